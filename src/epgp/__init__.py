@@ -1,0 +1,36 @@
+"""Gaussian processes that solve linear constant-coefficient differential equations exactly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from epgp.errors import EPGPError
+
+if TYPE_CHECKING:
+    from epgp import catalog
+    from epgp.api.fitting import fit
+    from epgp.api.posterior import Posterior
+    from epgp.api.prior import Prior
+    from epgp.pde import PDE, Unknown
+
+__all__ = ["PDE", "EPGPError", "Posterior", "Prior", "Unknown", "catalog", "fit"]
+
+# Names load on first use, so that `import epgp` and `epgp --help` do not wait for SciPy and SymPy.
+_HOMES = {
+    "PDE": "epgp.pde",
+    "Unknown": "epgp.pde",
+    "fit": "epgp.api.fitting",
+    "Posterior": "epgp.api.posterior",
+    "Prior": "epgp.api.prior",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "catalog":
+        return import_module("epgp.catalog")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'epgp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
