@@ -1,0 +1,1 @@
+"""Reference problems with known answers, and the scripts that score `epgp` on them."""

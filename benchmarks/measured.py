@@ -1,0 +1,187 @@
+"""Five measured data sets, with scikit-learn's Gaussian process beside ours.
+
+python -m benchmarks.measured FOLDER [NAME ...] [--no-peer]
+
+FOLDER holds `<set>/data.csv`, with a column per variable and unknown, and a column `split` that
+reads "train" or "test". The data belong to their authors and are not part of this repository.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+import epgp
+from benchmarks.scoring import Problem
+
+
+@dataclass(frozen=True)
+class MeasuredSet:
+    """A parameter of `None` is learned. `target` is in `unit`; `to_unit` converts the data's."""
+
+    folder: str
+    equations: str
+    variables: str
+    unknowns: str
+    target: float
+    unit: str
+    to_unit: float = 1.0
+    norm: Literal["rms", "vector", "worst"] = "rms"
+    parameters: Mapping[str, float | None] = field(default_factory=dict)
+
+
+SETS = {
+    "solenoid": MeasuredSet(
+        "solenoid", "curl(B) = 0; div(B) = 0", "x y z", "Bx By Bz", 0.9, "mT", 1e3, "worst"
+    ),
+    "soil": MeasuredSet(
+        "soil", "T_t = kappa*T_zz", "t z", "T", 0.22, "K", parameters={"kappa": 8.4e-7}
+    ),
+    "soil-learn": MeasuredSet(
+        "soil", "T_t = kappa*T_zz", "t z", "T", 0.22, "K", parameters={"kappa": None}
+    ),
+    "pendulum": MeasuredSet(
+        "pendulum",
+        "theta'' + c*theta' + k*theta = 0",
+        "t",
+        "theta",
+        0.021,
+        "rad",
+        parameters={"c": None, "k": None},
+    ),
+    "piv": MeasuredSet("piv", "u_x + v_y = 0", "x y", "u v", 11.0, "mm/s", 1e3, "vector"),
+    "aeromag": MeasuredSet("aeromag", "laplace(anomaly) = 0", "x y z", "anomaly", 55.6, "nT"),
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    """Errors are in the data's units."""
+
+    error: float
+    column_errors: dict[str, float]
+    seconds: float
+    peak_megabytes: float
+
+
+def load(folder: str | Path, name: str) -> Problem:
+    """The training rows as data, the test rows as truth, and the box round both as the domain."""
+    chosen = SETS[name]
+    table = pd.read_csv(Path(folder) / chosen.folder / "data.csv")
+    variables, unknowns = chosen.variables.split(), chosen.unknowns.split()
+    train, test = (table[table["split"] == s].reset_index(drop=True) for s in ("train", "test"))
+    parameters = {
+        symbol: epgp.Unknown() if value is None else value
+        for symbol, value in chosen.parameters.items()
+    }
+    return Problem(
+        name=name,
+        pde=epgp.PDE(
+            chosen.equations, variables=variables, unknowns=unknowns, parameters=parameters
+        ),
+        data=train[variables + unknowns],
+        domain={axis: (float(table[axis].min()), float(table[axis].max())) for axis in variables},
+        conditions=(),
+        points=test[variables],
+        truth=test[unknowns],
+        relative=False,
+        target=chosen.target / chosen.to_unit,
+        norm=chosen.norm,
+    )
+
+
+def _score(problem: Problem, mean: pd.DataFrame, seconds: float) -> Score:
+    errors = {
+        column: float(np.sqrt(np.mean((mean[column].to_numpy() - true.to_numpy()) ** 2)))
+        for column, true in problem.truth.items()
+    }
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
+    return Score(problem.field_error(mean), errors, seconds, peak)
+
+
+def score_epgp(folder: Path, name: str) -> Score:
+    problem = load(folder, name)
+    fit = epgp.fit  # The first use imports the library, which is no part of a fit's time.
+    start = time.perf_counter()
+    posterior = fit(problem.pde, problem.data, domain=problem.domain)
+    seconds = time.perf_counter() - start
+    return _score(problem, posterior.predict(problem.points).mean, seconds)
+
+
+def score_scikit_learn(folder: Path, name: str) -> Score:
+    """One process per column: RBF with a length per variable, white noise, three starts."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    problem = load(folder, name)
+    assert isinstance(problem.data, pd.DataFrame)
+    positions = problem.data[list(problem.points)]
+    train, test = ((p - positions.mean()) / positions.std() for p in (positions, problem.points))
+    lengths = RBF(np.ones(train.shape[1]), (1e-2, 1e3))
+    kernel = ConstantKernel() * lengths + WhiteKernel(1e-2, (1e-8, 1e1))
+    start = time.perf_counter()
+    models = {
+        column: GaussianProcessRegressor(
+            kernel, normalize_y=True, n_restarts_optimizer=2, random_state=0
+        ).fit(train, problem.data[column])
+        for column in problem.truth
+    }
+    seconds = time.perf_counter() - start
+    mean = pd.DataFrame({column: model.predict(test) for column, model in models.items()})
+    return _score(problem, mean, seconds)
+
+
+def _report(scorer: Callable[[Path, str], Score], folder: Path, name: str) -> str:
+    # Peak memory is a high-water mark of the process, so each fit gets a fresh one.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            score = pool.submit(scorer, folder, name).result()
+        except epgp.EPGPError as refusal:
+            return f"refused: {refusal}"
+    chosen = SETS[name]
+    columns = ", ".join(f"{c} {e * chosen.to_unit:.3g}" for c, e in score.column_errors.items())
+    return (
+        f"{score.error * chosen.to_unit:8.3g} {chosen.target:8.3g} {chosen.unit:5} "
+        f"{score.seconds:7.1f} {score.peak_megabytes:9.0f}  {columns}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(SETS)}")
+    parser.add_argument("--no-peer", action="store_true", help="leave out scikit-learn")
+    options = parser.parse_intermixed_args()
+    names = options.names or list(SETS)
+    for name in names:
+        if name not in SETS:
+            parser.error(f"no set {name}; choose from {', '.join(SETS)}")
+        if not (path := options.folder / SETS[name].folder / "data.csv").is_file():
+            parser.error(f"{path} is missing")
+    scorers = {"epgp": score_epgp}
+    if not options.no_peer:
+        scorers["scikit-learn"] = score_scikit_learn
+
+    print(f"{'set':11} {'method':13} {'RMSE':>8} {'target':>8} unit  {'fit, s':>7} {'peak, MB':>9}")
+    for name in names:
+        for label, scorer in scorers.items():
+            print(f"{name:11} {label:13} {_report(scorer, options.folder, name)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""A problem with a known answer, and how a posterior is scored on it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+import epgp
+
+Box = Mapping[str, tuple[float, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What a user would hand to `epgp.fit`, with the true field at test points.
+
+    `norm` says how the columns' errors combine: their root mean square, the length of the error
+    vector, or the worst column. Where `coefficients` holds the true values of learned
+    coefficients, the score is their largest relative error instead.
+    """
+
+    name: str
+    pde: epgp.PDE
+    data: pd.DataFrame | list[pd.DataFrame] | None
+    domain: Box | None
+    conditions: tuple[str, ...]
+    points: pd.DataFrame
+    truth: pd.DataFrame
+    relative: bool
+    target: float
+    norm: Literal["rms", "vector", "worst"] = "rms"
+    coefficients: Mapping[str, float] = field(default_factory=dict)
+
+    def fit(self, **options: Any) -> epgp.Posterior:
+        return epgp.fit(
+            self.pde, self.data, domain=self.domain, conditions=self.conditions, **options
+        )
+
+    def error(self, posterior: epgp.Posterior) -> float:
+        """The figure to compare with `target`."""
+        if self.coefficients:
+            return max(
+                abs(posterior.parameters[name].value / true - 1)
+                for name, true in self.coefficients.items()
+            )
+        return self.field_error(posterior.predict(self.points).mean)
+
+    def field_error(self, mean: pd.DataFrame) -> float:
+        """The error of any method's prediction at `points`."""
+        combine = {"rms": np.mean, "vector": np.sum, "worst": np.max}[self.norm]
+
+        def size(values: np.ndarray) -> float:
+            return float(np.sqrt(combine(np.mean(np.abs(values) ** 2, axis=0))))
+
+        error = size(self._residuals(mean))
+        return error / size(self.truth.to_numpy()) if self.relative else error
+
+    def coverage(self, posterior: epgp.Posterior) -> float:
+        """The share of true values inside the 95% intervals."""
+        prediction = posterior.predict(self.points)
+        half_width = 1.96 * prediction.std[list(self.truth)].to_numpy()
+        return float(np.mean(np.abs(self._residuals(prediction.mean)) <= half_width))
+
+    def _residuals(self, mean: pd.DataFrame) -> np.ndarray:
+        return mean[list(self.truth)].to_numpy() - self.truth.to_numpy()
