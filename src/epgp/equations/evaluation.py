@@ -1,0 +1,284 @@
+"""The meaning of a syntax tree: a linear form in the unknowns, or a vector of such forms."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from fractions import Fraction
+from functools import reduce
+from operator import add
+
+from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
+
+from epgp.equations import limits, tree
+from epgp.equations.forms import CONSTANT, Form
+from epgp.equations.numbers import COMPLEX_REMEDY, PI
+from epgp.equations.parser import TIME
+from epgp.equations.tree import Node, Span
+from epgp.errors import EquationError
+
+Value = Form | tuple[Form, ...]
+
+_ARITIES = {"laplace": 1, "grad": 1, "div": 1, "curl": 1, "dot": 2, "cross": 2}
+
+
+class Evaluator:
+    """Evaluates trees for one choice of names. A parameter whose value is None stays symbolic.
+
+    The generators of the polynomials are the frequencies, then the symbolic parameters.
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[str],
+        unknowns: Sequence[str],
+        parameters: Mapping[str, Fraction | None],
+    ) -> None:
+        learned = [name for name, value in parameters.items() if value is None]
+        context = fmpq_mpoly_ctx.get(("g", len(variables) + len(learned)), "degrevlex")
+        generators = dict(zip([*variables, *learned], context.gens(), strict=True))
+        self._one = context.constant(1)
+        self._frequencies = {variable: generators[variable] for variable in variables}
+        self._axes = [variable for variable in variables if variable != TIME]
+        self._scalars = {"pi": self._number(PI)}
+        for name, value in parameters.items():
+            self._scalars[name] = (
+                Form({CONSTANT: generators[name]}, self._one)
+                if value is None
+                else self._number(value)
+            )
+        for index, name in enumerate(unknowns):
+            self._scalars[name] = Form({index: self._one}, self._one)
+
+    def homogeneous(self, node: Node) -> Value:
+        """The value of `node`, refused if any term of it has no unknown."""
+        value = self.evaluate(node)
+        if any(CONSTANT in form.parts for form in _entries(value)):
+            span = self._source_term(node).span
+            raise span.error(
+                f"The term `{span.text}` has no unknown, and source terms are not supported. "
+                "Subtract a particular solution from the data, or make the source an unknown."
+            )
+        return value
+
+    def evaluate(self, node: Node) -> Value:
+        match node:
+            case tree.Number():
+                return self._number(node.value)
+            case tree.Name():
+                return self._name(node)
+            case tree.Derivative():
+                return self._derivative(node)
+            case tree.Call():
+                return self._call(node)
+            case tree.Vector():
+                if len(node.entries) != len(self._axes):
+                    raise node.span.error(
+                        f"A vector needs one entry for each variable of space: {len(self._axes)}."
+                    )
+                return tuple(self._scalar(entry, "A vector's entry") for entry in node.entries)
+            case tree.Negation():
+                value = self.evaluate(node.operand)
+                return -value if isinstance(value, Form) else tuple(-form for form in value)
+            case tree.Reciprocal():
+                return _reciprocal(self._scalar(node.operand, "A divisor"), node.span)
+            case tree.Sum():
+                return self._sum(node)
+            case tree.Product():
+                factors = map(self.evaluate, node.factors)
+                return reduce(lambda left, right: _multiply(left, right, node.span), factors)
+            case tree.Power():
+                return self._power(node)
+
+    def _number(self, value: Fraction) -> Form:
+        constant = self._one * fmpq(value.numerator, value.denominator)
+        return Form.reduced({CONSTANT: constant}, self._one)
+
+    def _name(self, node: tree.Name) -> Value:
+        name = node.name
+        if name in self._frequencies:
+            raise node.span.error(
+                f"`{name}` is a variable, but coefficients must be constant. "
+                "Variables may appear in subscripts only."
+            )
+        if name in self._scalars:
+            return self._scalars[name]
+        if self._axes and all(name + axis in self._scalars for axis in self._axes):
+            return tuple(self._scalars[name + axis] for axis in self._axes)
+        hint = f" If it is the imaginary unit: {COMPLEX_REMEDY}" if name in ("i", "I", "j") else ""
+        raise node.span.error(
+            f"`{name}` has no value. If it is a coefficient, give it in `parameters`, as a number "
+            "or as Unknown() to learn it. If it is a function, list it (or its components) in "
+            f"`unknowns` with the others.{hint}"
+        )
+
+    def _scalar(self, node: Node, role: str) -> Form:
+        value = self.evaluate(node)
+        if isinstance(value, Form):
+            return value
+        raise node.span.error(f"{role} must be a scalar, but `{node.span.text}` is a vector.")
+
+    def _vector(self, node: Node, function: str) -> tuple[Form, ...]:
+        value = self.evaluate(node)
+        if isinstance(value, Form):
+            components = " ".join("B" + axis for axis in self._axes)
+            raise node.span.error(
+                f"`{function}` needs a vector, but `{node.span.text}` is a scalar. For a vector "
+                f"`B`, list its components `{components}` in `unknowns`."
+            )
+        return value
+
+    def _sum(self, node: tree.Sum) -> Value:
+        terms = [(term, self.evaluate(term)) for term in node.terms]
+        # A plain zero stands for the zero vector too, as in `curl(B) = 0`.
+        terms = [(t, value) for t, value in terms if not isinstance(value, Form) or value.parts]
+        vectors = [value for _, value in terms if not isinstance(value, Form)]
+        if not vectors:
+            return reduce(add, (value for _, value in terms), self._number(Fraction(0)))
+        for term, value in terms:
+            if isinstance(value, Form):
+                raise term.span.error(
+                    f"`{term.span.text}` is a scalar, but other terms are vectors. "
+                    "Check the vector operators, or write the equation in components."
+                )
+        return tuple(reduce(add, column) for column in zip(*vectors, strict=True))
+
+    def _power(self, node: tree.Power) -> Form:
+        exponent = self._scalar(node.exponent, "An exponent").number
+        if exponent is None or exponent.denominator != 1:
+            raise node.span.error(
+                f"The exponent in `{node.span.text}` must be a whole number. "
+                "Name the whole coefficient and give it in `parameters`."
+            )
+        limits.EXPONENT.check(abs(exponent.numerator))
+        base = self._scalar(node.base, "The base of a power")
+        if base.has_unknown and exponent != 1:
+            raise _nonlinear(node.span)
+        if exponent < 0:
+            base = _reciprocal(base, node.span)
+        power = self._number(Fraction(1))
+        for _ in range(abs(exponent.numerator)):
+            power = base.scaled(power)
+        return power
+
+    def _derivative(self, node: tree.Derivative) -> Value:
+        for variable in node.variables:
+            if variable not in self._frequencies:
+                raise node.span.error(
+                    f"`{node.span.text}` is a derivative in `{variable}`, which is not among the "
+                    f"variables ({', '.join(self._frequencies)}). Correct it or add it to them."
+                )
+        value = self.evaluate(node.operand)
+        if isinstance(node.operand, tree.Name) and not any(f.has_unknown for f in _entries(value)):
+            raise node.span.error(
+                f"`{node.span.text}` differentiates a constant. If it is a coefficient of its "
+                "own, give it in `parameters` under that name."
+            )
+        if isinstance(value, Form):
+            return self._partial(value, *node.variables)
+        return tuple(self._partial(form, *node.variables) for form in value)
+
+    def _partial(self, form: Form, *variables: str) -> Form:
+        for variable in variables:
+            form = form.differentiated(self._frequencies[variable])
+        for part in form.parts.values():
+            limits.ORDER.check(_order(part, len(self._frequencies)))
+        return form
+
+    def _call(self, node: tree.Call) -> Value:
+        function, axes, first = node.function, self._axes, node.arguments[0]
+        self._check_call(node)
+        if function == "grad":
+            potential = self._scalar(first, "The argument of `grad`")
+            return tuple(self._partial(potential, axis) for axis in axes)
+        if function == "div":
+            return reduce(add, map(self._partial, self._vector(first, function), axes))
+        if function == "laplace":
+            value = self.evaluate(first)
+            forms = [reduce(add, (self._partial(f, a, a) for a in axes)) for f in _entries(value)]
+            return forms[0] if isinstance(value, Form) else tuple(forms)
+        if function == "curl":
+            field = self.evaluate(first) if len(axes) == 2 else self._vector(first, function)
+            if isinstance(field, Form):
+                return (self._partial(field, axes[1]), -self._partial(field, axes[0]))
+            return _wedge([[self._partial(form, axis) for form in field] for axis in axes])
+        left, right = (self._vector(argument, function) for argument in node.arguments)
+        if function == "dot":
+            return reduce(add, (_times(a, b, node.span) for a, b in zip(left, right, strict=True)))
+        return _wedge([[_times(a, b, node.span) for b in right] for a in left])
+
+    def _check_call(self, node: tree.Call) -> None:
+        function, span = node.function, node.span
+        if function not in _ARITIES:
+            if function in self._scalars:
+                raise span.error(
+                    f"`{function}` takes no arguments. Write it bare, and use `*` for a product."
+                )
+            close = get_close_matches(function[:40].lower(), _ARITIES, n=1, cutoff=0.7)
+            remedy = (
+                f"Did you mean `{close[0]}`?"
+                if close
+                else "Equations must be linear with constant coefficients, and the operators "
+                f"are {', '.join(_ARITIES)}. Give a constant as a number in `parameters`."
+            )
+            raise span.error(f"`{span.text}` is not supported. {remedy}")
+        if len(node.arguments) != _ARITIES[function]:
+            raise span.error(f"`{function}` takes {_ARITIES[function]} argument(s).")
+        if not self._axes:
+            raise span.error(f"`{function}` acts on variables other than `t`. List at least one.")
+        if function in ("curl", "cross") and len(self._axes) not in (2, 3):
+            raise span.error(f"`{function}` needs two or three variables other than `t`.")
+
+    def _source_term(self, node: Node) -> Node:
+        """The smallest term to blame for a constant part of `node`."""
+        if isinstance(node, tree.Sum | tree.Negation):
+            for term in tree.children(node):
+                if any(CONSTANT in form.parts for form in _entries(self.evaluate(term))):
+                    return self._source_term(term)
+        return node
+
+
+def _entries(value: Value) -> tuple[Form, ...]:
+    return (value,) if isinstance(value, Form) else value
+
+
+def _order(part: fmpq_mpoly, n_frequencies: int) -> int:
+    return max(int(sum(monomial[:n_frequencies])) for monomial in part.monoms())
+
+
+def _wedge(products: Sequence[Sequence[Form]]) -> Value:
+    """The cross product of a and b, given `products[i][j]` = a_i b_j. A scalar in the plane."""
+    if len(products) == 2:
+        return products[0][1] - products[1][0]
+    return tuple(products[i][j] - products[j][i] for i, j in ((1, 2), (2, 0), (0, 1)))
+
+
+def _nonlinear(span: Span) -> EquationError:
+    return span.error(
+        f"`{span.text}` is not linear in the unknowns. Linearise the equation, or, if one of "
+        "these names is a coefficient, give it in `parameters`."
+    )
+
+
+def _times(left: Form, right: Form, span: Span) -> Form:
+    if left.has_unknown and right.has_unknown:
+        raise _nonlinear(span)
+    return left.scaled(right) if left.has_unknown else right.scaled(left)
+
+
+def _multiply(left: Value, right: Value, span: Span) -> Value:
+    if isinstance(left, Form):
+        if isinstance(right, Form):
+            return _times(left, right, span)
+        return tuple(_times(left, form, span) for form in right)
+    if isinstance(right, Form):
+        return _multiply(right, left, span)
+    raise span.error(f"`{span.text}` multiplies two vectors. Use `dot` or `cross`.")
+
+
+def _reciprocal(form: Form, span: Span) -> Form:
+    if form.has_unknown:
+        raise span.error(
+            f"Dividing by `{span.text}` is not linear in the unknowns. Linearise the equation."
+        )
+    if not form.parts:
+        raise span.error(f"`{span.text}` causes a division by zero. Check the values in it.")
+    return form.reciprocal()

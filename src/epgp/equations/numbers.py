@@ -1,0 +1,63 @@
+"""Exact numbers. A rounded coefficient can merge two varieties or lose a polarisation."""
+
+import math
+import re
+from decimal import Decimal
+from fractions import Fraction
+from numbers import Complex, Rational, Real
+
+import sympy
+
+from epgp.equations import limits
+from epgp.errors import EquationError
+
+DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_RATIO = re.compile(rf"([+-]?{DECIMAL})(?:\s*/\s*({DECIMAL}))?")
+
+PI = Fraction("3.14159265358979323846264338328")
+
+COMPLEX_REMEDY = (
+    "Complex coefficients are not supported: split each unknown into its real and imaginary "
+    "parts and write the real system, such as `a_t = -b_xx; b_t = a_xx` for `u_t = i*u_xx`."
+)
+
+
+def read_decimal(text: str) -> Fraction:
+    """The exact value of a literal such as `2.5e-3`."""
+    limits.DIGITS.check(len(text))
+    limits.DIGITS.check(abs(int(text.lower().partition("e")[2] or 0)))
+    return Fraction(text)
+
+
+def check_size(number: int) -> None:
+    """Refuse an integer with too many digits, without writing it out."""
+    limits.DIGITS.check(int(number.bit_length() * math.log10(2)))
+
+
+def snap(value: sympy.Float) -> Fraction:
+    """A SymPy float to 15 digits, which undoes the rounding in sums such as 0.1 + 0.2."""
+    return read_decimal(str(sympy.Float(value, 15)))
+
+
+def exact_value(name: str, value: object) -> Fraction:
+    """The rational that a user means by `value`. A float is its shortest decimal form."""
+    if isinstance(value, Rational) and not isinstance(value, bool):
+        exact = Fraction(int(value.numerator), int(value.denominator))
+        check_size(max(abs(exact.numerator), exact.denominator))
+        return exact
+    if isinstance(value, sympy.Expr) and value.is_number:
+        if value.is_real:
+            return snap(value.evalf(20))
+        if value.is_finite:
+            raise EquationError(f"The parameter `{name}` is {value}. {COMPLEX_REMEDY}")
+    elif isinstance(value, str | Real | Decimal):
+        text = str(value).strip()
+        limits.DIGITS.check(len(text))
+        if (match := _RATIO.fullmatch(text)) and (divisor := read_decimal(match[2] or "1")):
+            return read_decimal(match[1]) / divisor
+    elif isinstance(value, Complex):
+        raise EquationError(f"The parameter `{name}` is {value}. {COMPLEX_REMEDY}")
+    raise EquationError(
+        f"The parameter `{name}` is {value!r:.60}. Give a finite number, a fraction such as "
+        '"1/3", or Unknown() to learn it.'
+    )

@@ -1,0 +1,175 @@
+"""A system of equations, read and checked: its names and its operator matrix."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import sympy
+
+from epgp.equations import limits, tree
+from epgp.equations.evaluation import Evaluator
+from epgp.equations.forms import Form
+from epgp.equations.from_sympy import SymPyWriter, checked_name
+from epgp.equations.inference import in_standard_order, infer_unknowns, infer_variables
+from epgp.equations.parser import parse_equation, parse_expression, split_equations
+from epgp.equations.polynomials import to_sympy, unused_symbol
+from epgp.errors import EquationError
+
+Names = str | Iterable[object]
+Parameters = Mapping[str, Fraction | None]
+"""The value of each named coefficient, or None for one that stays symbolic."""
+
+
+@dataclass(frozen=True)
+class System:
+    """Equations as text, with every name in them resolved."""
+
+    equations: tuple[str, ...]
+    variables: tuple[str, ...]
+    unknowns: tuple[str, ...]
+    parameters: Parameters
+
+    @property
+    def frequencies(self) -> tuple[sympy.Symbol, ...]:
+        """`s_x` for each variable `x`, lengthened if the user has that name."""
+        return tuple(unused_symbol(f"s_{name}", self._names) for name in self.variables)
+
+    @property
+    def parameter_symbols(self) -> tuple[sympy.Symbol, ...]:
+        return tuple(sympy.Symbol(name) for name, v in self.parameters.items() if v is None)
+
+    @property
+    def _names(self) -> set[str]:
+        return {*self.variables, *self.unknowns, *self.parameters}
+
+    def matrix(self) -> sympy.ImmutableMatrix:
+        """A, with one row for each scalar equation, scaled to have no denominators."""
+        evaluator = Evaluator(self.variables, self.unknowns, self.parameters)
+        forms: list[Form] = []
+        for text in self.equations:
+            residual = parse_equation(text, self._names, self.variables).residual
+            value = evaluator.homogeneous(residual)
+            forms.extend([value] if isinstance(value, Form) else value)
+        if not self.unknowns:
+            raise EquationError("The equations have no unknown. List them in `unknowns`.")
+        return sympy.ImmutableMatrix([self._row(form, _denominator(form)) for form in forms])
+
+    def operator(self, text: str) -> sympy.ImmutableMatrix:
+        """The row that stands for one scalar expression, linear in the unknowns."""
+        if not isinstance(text, str):
+            raise EquationError(f"{text!r:.60} is not text. Write an expression such as `u_x`.")
+        node = parse_expression(text, self._names, self.variables)
+        value = Evaluator(self.variables, self.unknowns, self.parameters).homogeneous(node)
+        if not isinstance(value, Form):
+            raise node.span.error(f"`{node.span.text}` is a vector. Name one of its components.")
+        if not any(self._mentions_unknown(part) for part in tree.walk(node)):
+            raise node.span.error(
+                f"`{node.span.text}` has no unknown. Use any of {', '.join(self.unknowns)}."
+            )
+        denominator = to_sympy(value.denominator, self.frequencies + self.parameter_symbols)
+        return sympy.ImmutableMatrix([[entry / denominator for entry in self._row(value, 1)]])
+
+    def _mentions_unknown(self, node: tree.Node) -> bool:
+        if not isinstance(node, tree.Name) or node.name in self.parameters:
+            return False
+        return any(node.name + suffix in self.unknowns for suffix in ("", *self.variables))
+
+    def _row(self, form: Form, scale: int) -> list[sympy.Expr]:
+        symbols = self.frequencies + self.parameter_symbols
+        row = [sympy.Integer(0)] * len(self.unknowns)
+        for index, part in form.parts.items():
+            row[index] = to_sympy(part * scale, symbols)
+        return row
+
+
+def read_system(
+    equations: object, variables: Names | None, unknowns: Names | None, parameters: Parameters
+) -> System:
+    """Bring equations into text form, and infer the names that are not listed."""
+    writer = SymPyWriter()
+    texts = _texts(equations, writer)
+    listed_variables = _listed(variables, "variables")
+    listed_unknowns = _listed(unknowns, "unknowns")
+    declared = {*listed_unknowns, *writer.unknowns, *writer.variables, *parameters}
+    residuals = [
+        parse_equation(text, declared, listed_variables or writer.variables).residual
+        for text in texts
+    ]
+
+    all_variables = listed_variables or in_standard_order(
+        writer.variables or infer_variables(residuals)
+    )
+    if not all_variables:
+        raise EquationError(
+            "The equations have no derivative. Write derivatives as `u_x` or `y'`, or list the "
+            "variables in `variables`."
+        )
+    limits.VARIABLES.check(len(all_variables))
+    all_unknowns = listed_unknowns or tuple(
+        dict.fromkeys([*writer.unknowns, *infer_unknowns(residuals, all_variables, parameters)])
+    )
+    limits.UNKNOWNS.check(len(all_unknowns))
+    _check_distinct({"variable": all_variables, "unknown": all_unknowns, "parameter": parameters})
+    _check_learned_are_used(residuals, all_variables, parameters)
+    return System(texts, all_variables, all_unknowns, parameters)
+
+
+def _texts(equations: object, writer: SymPyWriter) -> tuple[str, ...]:
+    single = isinstance(equations, str | bytes | Mapping | sympy.MatrixBase)
+    texts: list[str] = []
+    for item in equations if isinstance(equations, Iterable) and not single else [equations]:
+        if isinstance(item, str):
+            texts.extend(split_equations(item))
+        elif isinstance(item, sympy.Basic | sympy.MatrixBase):
+            texts.extend(writer.equations(item))
+        else:
+            raise EquationError(
+                f'{item!r:.60} is not an equation. Give text such as "u_t = u_xx", or a sympy.Eq.'
+            )
+        limits.EQUATIONS.check(len(texts))
+    if not texts:
+        raise EquationError('There is no equation. Give one, such as "u_t = u_xx".')
+    if len(texts) > 1:
+        limits.LENGTH.check(sum(map(len, texts)))
+    return tuple(texts)
+
+
+def _listed(names: Names | None, argument: str) -> tuple[str, ...]:
+    if names is None:
+        return ()
+    if isinstance(names, str):
+        names = names.replace(",", " ").split()
+    if isinstance(names, set | frozenset):
+        raise EquationError(f"`{argument}` needs an order. Give a list, not a set.")
+    return tuple(map(checked_name, names if isinstance(names, Iterable) else [names]))
+
+
+def _check_distinct(names_by_role: Mapping[str, Collection[str]]) -> None:
+    roles: dict[str, str] = {}
+    for role, names in names_by_role.items():
+        for name in names:
+            if name in roles:
+                raise EquationError(
+                    f"`{name}` is used twice, as {roles[name]} and as {role}. "
+                    "Give each its own name."
+                )
+            roles[name] = role
+
+
+def _check_learned_are_used(
+    residuals: Sequence[tree.Node], variables: Sequence[str], parameters: Parameters
+) -> None:
+    nodes = (node for residual in residuals for node in tree.walk(residual))
+    names = {node.name for node in nodes if isinstance(node, tree.Name)}
+    used = {name + suffix for name in names for suffix in ("", *variables)}
+    for name, value in parameters.items():
+        if value is None and name not in used:
+            raise EquationError(
+                f"The parameter `{name}` is to be learned, but no equation mentions it. "
+                "Check its spelling, or remove it."
+            )
+
+
+def _denominator(form: Form) -> int:
+    return math.lcm(*(int(c.q) for part in form.parts.values() for c in part.coeffs()))
