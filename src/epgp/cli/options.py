@@ -1,0 +1,82 @@
+"""From the text of command-line options to the arguments of `PDE` and `fit`."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from epgp.errors import EPGPError
+
+
+def parse_names(text: str | None) -> list[str] | None:
+    return None if text is None else text.replace(",", " ").split()
+
+
+def parse_coefficients(
+    given: Sequence[str], learned: Sequence[str]
+) -> tuple[dict[str, float], dict[str, float | None]]:
+    """The values from `--set`, and the guesses, if any, from `--learn`."""
+    set_usage = "--set takes a name and a number, as in --set c=340"
+    learn_usage = "--learn takes a name, with or without a guess, as in --learn kappa=1e-6"
+    values = {
+        name: _number(text, set_usage) for name, text in _assignments(_listed(given), set_usage)
+    }
+    guesses = {
+        name: _number(text, learn_usage) if text else None
+        for name, text in _assignments(_listed(learned), learn_usage, value_optional=True)
+    }
+    if both := sorted(values.keys() & guesses.keys()):
+        raise EPGPError(f"{', '.join(both)} is given to both --set and --learn. Choose one.")
+    return values, guesses
+
+
+def parse_domain(items: Sequence[str]) -> dict[str, tuple[float, float]]:
+    usage = "--domain takes a variable and a range, as in --domain t=0:3"
+    box = {}
+    for name, text in _assignments(items, usage):
+        ends = text.strip("()[]").replace(",", ":").split(":")
+        if len(ends) != 2:
+            raise EPGPError(f"{text!r} is not a range. {usage}.")
+        box[name] = (_number(ends[0], usage), _number(ends[1], usage))
+    return box
+
+
+def parse_noise(items: Sequence[str]) -> float | dict[str, float | str] | None:
+    usage = "--noise takes one number, or one entry per column, as in --noise u=0.1 --noise v=sigma"
+    if not items:
+        return None
+    if len(items) == 1 and "=" not in items[0]:
+        return _number(items[0], usage)
+    levels: dict[str, float | str] = {}
+    for column, text in _assignments(items, usage):
+        try:
+            levels[column] = float(text)
+        except ValueError:
+            levels[column] = text
+    return levels
+
+
+def _listed(items: Iterable[str]) -> list[str]:
+    return [part for item in items for part in item.split(",")]
+
+
+def _assignments(
+    items: Iterable[str], usage: str, *, value_optional: bool = False
+) -> list[tuple[str, str]]:
+    found: dict[str, str] = {}
+    for item in items:
+        name, _, text = (part.strip() for part in item.partition("="))
+        if not name or not (text or value_optional):
+            raise EPGPError(f"Cannot read {item!r}. {usage}.")
+        if name in found:
+            raise EPGPError(f"{name} is given twice. {usage}.")
+        found[name] = text
+    return list(found.items())
+
+
+def _number(text: str, usage: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise EPGPError(f"{text!r} is not a finite number. {usage}.")
+    return value

@@ -1,0 +1,106 @@
+"""The command line, as a user types it."""
+
+import io
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import epgp
+from epgp.cli import app, options
+from epgp.io.tables import read_table
+
+OSCILLATOR = "y'' + 4*y = 0"
+TIMES = np.linspace(0, 3, 12)
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(arguments), catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def folder_with_tables(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"t": TIMES, "y": np.cos(2 * TIMES)}).to_csv("data.csv", index=False)
+    pd.DataFrame({"t": [0.4, 9.0]}).to_csv("points.csv", index=False)
+
+
+def test_help_loads_no_numerics():
+    command = [sys.executable, "-X", "importtime", "-m", "epgp", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert all(name in result.stdout for name in ("demo", "explain", "fit"))
+    assert not re.search(r"\b(numpy|pandas|scipy|sympy|matplotlib)\b", result.stderr)
+
+
+def test_explain_prints_the_algebra():
+    result = run("explain", "u_t = k*u_xx", "--set", "k=2")
+    assert result.exit_code == 0
+    assert result.stdout.strip() == epgp.PDE("u_t = k*u_xx", parameters={"k": 2}).explain().strip()
+
+
+def test_fit_writes_only_csv_to_standard_output():
+    result = run("fit", OSCILLATOR, "data.csv")
+    table = pd.read_csv(io.StringIO(result.stdout))
+    assert list(table) == ["t", "y", "y_std"]
+    np.testing.assert_allclose(table["y"], np.cos(2 * TIMES), atol=1e-6)
+    assert result.stderr.strip()
+
+
+def test_fit_predicts_quantities_at_points_beyond_the_data():
+    arguments = ["--set", "k=4", "--noise", "0", "--at", "points.csv", "-q", "y_t", "-o", "out.csv"]
+    result = run("fit", "y'' + k*y = 0", "data.csv", *arguments)
+    assert (result.exit_code, result.stdout) == (0, "")
+    table = pd.read_csv("out.csv")
+    assert list(table) == ["t", "y_t", "y_t_std"]
+    np.testing.assert_allclose(table["y_t"], -2 * np.sin([0.8, 18.0]), atol=1e-6)
+
+
+def test_fit_keeps_the_imaginary_part():
+    pd.DataFrame({"t": TIMES, "y": np.exp(2j * TIMES)}).to_csv("complex.csv", index=False)
+    assert run("fit", OSCILLATOR, "complex.csv", "-o", "out.csv").exit_code == 0
+    np.testing.assert_allclose(read_table("out.csv")["y"], np.exp(2j * TIMES), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["explain", "u_t = u*u_x"], "u*u_x"),
+        (["fit", OSCILLATOR, "[bold]missing[/red].csv"], "[bold]missing[/red].csv"),
+        (["fit", "u_t = u_xx", "data.csv"], "no column x"),
+        (["fit", OSCILLATOR, "data.csv", "--set", "k"], "--set c=340"),
+        (["fit", OSCILLATOR, "data.csv", "--set", "k=fast"], "'fast'"),
+        (["fit", OSCILLATOR, "data.csv", "--set", "k=1", "--learn", "k"], "both"),
+        (["fit", OSCILLATOR, "data.csv", "--domain", "t=3"], "t=0:3"),
+        (["fit", OSCILLATOR, "data.csv", "--noise", "loud"], "'loud'"),
+        (["fit", OSCILLATOR, "data.csv", "--method", "magic"], "magic"),
+        (["fit", OSCILLATOR, "data.csv", "--seed", "-1"], "--seed"),
+        (["fit", OSCILLATOR, "data.csv", "-o", "nowhere/out.csv"], "no folder nowhere"),
+        (["fit", OSCILLATOR, "data.csv", "-o", "data.csv"], "also an input"),
+        (["demo", "-o", "picture.doc"], ".png"),
+    ],
+)
+def test_mistake_gives_a_message_and_a_failing_status(arguments, cause):
+    result = run(*arguments)
+    assert result.exit_code != 0
+    assert cause in result.stderr
+    assert result.stdout == ""
+
+
+def test_option_text_becomes_arguments():
+    assert options.parse_coefficients(["a=1,b=2e3"], ["c", "d=0.5"]) == (
+        {"a": 1, "b": 2000},
+        {"c": None, "d": 0.5},
+    )
+    assert options.parse_domain(["t=0:3", "x=(-1, 1)"]) == {"t": (0, 3), "x": (-1, 1)}
+    assert options.parse_noise(["u=0.1", "v_x - u_y=sigma"]) == {"u": 0.1, "v_x - u_y": "sigma"}
+
+
+def test_demo_is_accurate_and_draws_its_picture():
+    result = run("demo")
+    assert float(re.search(r"True error.*: ([\d.]+)%", result.stdout)[1]) < 5
+    assert Path("epgp-demo.png").read_bytes().startswith(b"\x89PNG")
