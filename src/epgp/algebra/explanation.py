@@ -1,6 +1,7 @@
 """Components in words and formulas, as a person would write them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import sympy
 from flint import fmpz_poly
@@ -95,8 +96,10 @@ def _points(component: Component) -> list[str]:
         return []
     names = _tuple([frequency.name for frequency in component.symbols.frequencies])
     coefficients = sympy.Poly(chart.minimal_polynomial, chart.root).all_coeffs()
+    # FLINT's type stubs omit the multiplicity that comes with each root.
+    roots: list[Any] = fmpz_poly([int(c) for c in reversed(coefficients)]).complex_roots()
     points = []
-    for ball, _ in fmpz_poly([int(c) for c in reversed(coefficients)]).complex_roots():
+    for ball, _ in roots:
         root = {chart.root: complex(ball)}
         values = [complex((top / bottom).subs(root)) for top, bottom in chart.coordinates]
         points.append(f"{names} = {_tuple([_format_complex(value) for value in values])}")

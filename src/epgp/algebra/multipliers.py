@@ -62,11 +62,31 @@ def _kernel(ring: Ring, equations: Module, unexplained: Module, prime: Prime, or
     multipliers = []
     for pivot, row in solutions.items():
         if pivot < explained:
-            starts = range(explained, len(row), width)
+            entries = _simplest_multiple(ring, prime, row[explained:])
             multipliers.append(
-                {a: row[start : start + width] for a, start in zip(monomials, starts, strict=True)}
+                {a: entries[i * width : (i + 1) * width] for i, a in enumerate(monomials)}
             )
     return Kernel(order, len(solutions), multipliers)
+
+
+def _simplest_multiple(ring: Ring, prime: Prime, vector: Vector) -> Vector:
+    """The multiple of `vector` by a power of the separating form that has the fewest terms.
+
+    Elimination makes one entry free of the dependent variables, which hides the natural form:
+    it turns the gradient (a, b, c) on the cone a^2 + b^2 + c^2 = 0 into (-b^2 - c^2, ab, ac).
+    """
+    divisors = _prime_in_every_column(ring, prime, len(vector))
+    candidates = [vector]
+    for _ in range(1, prime.branches):
+        multiple = ring.element(scaled(prime.separating_form, candidates[-1]))
+        candidates.append(ring.vector(divisors.remainder(multiple), len(vector)))
+    return min(candidates, key=lambda candidate: sum(map(len, candidate)))
+
+
+def _prime_in_every_column(ring: Ring, prime: Prime, width: int) -> Divisors:
+    """Division by these reduces each entry of a vector modulo `prime`."""
+    elements = (ring.element(generator, j) for j in range(width) for generator in prime.groebner)
+    return Divisors(ring.budget, elements)
 
 
 def _monomials(n_variables: int, order: int) -> list[Exponents]:
@@ -106,11 +126,7 @@ def _echelon_form(ring: Ring, prime: Prime, rows: Module, start: int) -> dict[in
     """Gauss–Jordan elimination modulo `prime`: the rows with a pivot from column `start` on."""
     width = len(rows[0])
     ordered = ring.by_position(width)
-    # Dividing by the prime in every column keeps all entries reduced.
-    divisors = Divisors(
-        ring.budget,
-        (ordered.element(generator, j) for j in range(width) for generator in prime.groebner),
-    )
+    divisors = _prime_in_every_column(ordered, prime, width)
     pivots: dict[int, Element] = {}
     for row in rows:
         element = divisors.remainder(ordered.element(row))

@@ -26,8 +26,8 @@ lexicographic), and multiplying by a monomial is an entrywise sum. Both are in t
 Element = dict[Term, Polynomial]
 """A vector as a map from its terms to their non-zero scalar coefficients."""
 
-WORK_LIMIT = 12_000_000
-"""Units of work for one computation. A unit takes about a microsecond."""
+WORK_LIMIT = 20_000_000
+"""Units of work for one computation. A unit takes roughly a microsecond."""
 
 
 @dataclass
