@@ -1,0 +1,1 @@
+"""`fit`, `Prior` and `Posterior`, as users see them."""

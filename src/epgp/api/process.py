@@ -1,0 +1,114 @@
+"""Reading a field in the user's terms: tables of positions and quantities by name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import sympy
+
+from epgp.api.data import positions
+from epgp.arrays import Array
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import System
+from epgp.compute.blas import one_thread_pool
+from epgp.compute.features import MAX_EXPONENT, Probe
+from epgp.errors import DataError, EPGPError
+from epgp.inference.fields import Field
+from epgp.io.tables import read_table
+
+if TYPE_CHECKING:
+    import xarray
+
+Quantities = str | Sequence[str] | None
+
+# A quarter of the box's width, in coordinates where the box is [−1, 1].
+MARGIN = 0.5
+_FARTHEST = 1e9
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise EPGPError(f"`{name}` is {value!r:.40}. Give a whole number of at least {least}.")
+    return int(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """A field, and the system that gives meaning to its coordinates."""
+
+    system: System
+    field: Field
+
+    def names(self, quantities: Quantities) -> list[str]:
+        if quantities is None:
+            return list(self.system.pde.unknowns)
+        names = [quantities] if isinstance(quantities, str) else list(dict.fromkeys(quantities))
+        if not names:
+            raise EPGPError("`quantities` is empty. Name one, or leave it out for the unknowns.")
+        return names
+
+    def operator(self, names: Sequence[str]) -> PolynomialMatrix:
+        return self.system.scaled(sympy.Matrix.vstack(*map(self.system.pde.operator, names)))
+
+    def table(self, points: Any) -> Any:
+        return read_table(points, self.system.pde.variables)
+
+    def probe(self, where: Array, names: Sequence[str]) -> Probe:
+        points = self.system.frame.normalised(where)
+        self.check_reach(points)
+        return Probe(points, self.operator(names))
+
+    def probe_at(self, points: Any, names: Sequence[str]) -> Probe:
+        return self.probe(positions(self.table(points), self.system.pde.variables), names)
+
+    def check_reach(self, points: Array) -> None:
+        """Refuse points so far outside the box that the fastest-growing solution overflows."""
+        extremes = np.array([points.min(axis=0, initial=0), points.max(axis=0, initial=0)])
+        distance = np.abs(extremes).max(axis=0)
+        if distance.max() <= 1 + MARGIN + 1e-9:
+            return
+        if distance.max() > _FARTHEST or self.field.growth(extremes) > MAX_EXPONENT:
+            frame, axis = self.system.frame, int(distance.argmax())
+            name, centre = self.system.pde.variables[axis], frame.centre[axis]
+            asked = frame.positions(extremes)[np.abs(extremes[:, axis]).argmax(), axis]
+            raise DataError(
+                f"{name} = {asked:.6g} is too far outside the domain, where {name} runs from "
+                f"{centre - frame.scale[axis]:.6g} to {centre + frame.scale[axis]:.6g}: the "
+                "solutions would overflow. Fit again with a `domain` that holds these points."
+            )
+
+    def joined(self, values: Array, quantities: int) -> Array:
+        """Values of a probe's readings as (quantities, points, ...), complex if the field is."""
+        copies = self.system.copies
+        shape = (copies, quantities, len(values) // (copies * quantities), *values.shape[1:])
+        parts = values.reshape(shape)
+        return np.asarray(parts[0] if copies == 1 else parts[0] + 1j * parts[1])
+
+    def sample(self, points: Any, n: int, seed: int, quantities: Quantities) -> xarray.Dataset:
+        import xarray
+
+        names, variables = self.names(quantities), self.system.pde.variables
+        table = self.table(points)
+        probe = self.probe(positions(table, variables), names)
+        with one_thread_pool():
+            draws = self.field.draw(probe, whole_number("n", n, 1), whole_number("seed", seed, 0))
+        values = self.joined(draws, len(names))
+        return xarray.Dataset(
+            {name: (("sample", "point"), part.T) for name, part in zip(names, values, strict=True)},
+            {name: ("point", table[name].to_numpy()) for name in variables},
+        )
+
+    def covariance(self, a: Any, b: Any, quantities: Quantities) -> Array:
+        names, copies = self.names(quantities), self.system.copies
+        first, second = self.probe_at(a, names), self.probe_at(b, names)
+        with one_thread_pool():
+            matrix = self.field.covariance(first, second)
+        rows, columns = len(first.points), len(second.points)
+        blocks = matrix.reshape(copies, len(names), rows, copies, len(names), columns)
+        signs = np.array([1, 1j]) if copies == 2 else np.ones(1)
+        total = np.einsum("c,cqadrb,d->aqbr", signs, blocks, signs.conj())
+        return np.asarray(total.reshape(rows * len(names), columns * len(names)))

@@ -1,0 +1,1 @@
+"""Exponential polynomials, and the solutions that sit at points of a variety."""

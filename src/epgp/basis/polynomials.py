@@ -1,0 +1,150 @@
+"""Matrices of polynomials in floating point, evaluated at many frequencies at once."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from scipy.special import comb
+
+from epgp.arrays import Array
+
+
+def exponents_up_to(degree: int, axes: Sequence[int], dimension: int) -> Array:
+    """All monomials of at most `degree` in the variables `axes`, lowest first: (M, dimension)."""
+    rows = [
+        np.bincount(np.array(choice, dtype=int), minlength=dimension)
+        for total in range(degree + 1)
+        for choice in itertools.combinations_with_replacement(axes, total)
+    ]
+    return np.array(rows)
+
+
+def monomials(points: Array, exponents: Array) -> Array:
+    """The monomials (M, d) at the points (..., d): shape (..., M)."""
+    values = np.ones((*points.shape[:-1], len(exponents)), dtype=points.dtype)
+    for axis in np.flatnonzero(exponents.any(axis=0)):
+        powers = points[..., axis, None] ** np.arange(exponents[:, axis].max() + 1)
+        values *= powers[..., exponents[:, axis]]
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class PolynomialMatrix:
+    """P(z) = Σ coefficients[i]·z^exponents[i]; read as P(∂), it is a differential operator."""
+
+    exponents: Array  # (terms, d)
+    coefficients: Array  # (terms, rows, columns)
+
+    @staticmethod
+    def constant(matrix: Array, dimension: int) -> PolynomialMatrix:
+        return PolynomialMatrix(np.zeros((1, dimension), dtype=int), matrix[None])
+
+    @staticmethod
+    def stack(parts: Sequence[PolynomialMatrix]) -> PolynomialMatrix:
+        """The matrices one below the other."""
+        exponents = np.unique(np.concatenate([part.exponents for part in parts]), axis=0)
+        blocks = [
+            np.tensordot((exponents[:, None] == part.exponents).all(-1), part.coefficients, 1)
+            for part in parts
+        ]
+        return PolynomialMatrix(exponents, np.concatenate(blocks, axis=1))
+
+    @property
+    def rows(self) -> int:
+        return int(self.coefficients.shape[1])
+
+    @property
+    def columns(self) -> int:
+        return int(self.coefficients.shape[2])
+
+    def __call__(self, z: Array) -> Array:
+        """Values at z (..., d): shape (..., rows, columns)."""
+        flat = self.coefficients.reshape(len(self.exponents), self.rows * self.columns)
+        values = monomials(z, self.exponents) @ flat
+        return np.asarray(values.reshape(*z.shape[:-1], self.rows, self.columns))
+
+    def row_sizes(self, z: Array) -> Array:
+        """The size that each row has near z when nothing cancels: (..., rows)."""
+        sizes = monomials(np.abs(z) + 1.0, self.exponents) @ np.abs(self.coefficients).sum(-1)
+        return np.where(sizes > 0, sizes, 1.0)
+
+    def derivative(self, orders: Array) -> PolynomialMatrix:
+        kept = (self.exponents >= orders).all(axis=1)
+        factor = np.ones(len(self.exponents))
+        for axis in np.flatnonzero(orders):
+            for step in range(orders[axis]):
+                factor *= self.exponents[:, axis] - step
+        coefficients = self.coefficients * factor[:, None, None]
+        return PolynomialMatrix(self.exponents[kept] - orders, coefficients[kept])
+
+    def partial(self, axis: int) -> PolynomialMatrix:
+        return self.derivative(np.eye(self.exponents.shape[1], dtype=int)[axis])
+
+    def stretched(self, factors: Array) -> PolynomialMatrix:
+        """The matrix z ↦ P(factors·z)."""
+        scale = monomials(factors, self.exponents)
+        return PolynomialMatrix(self.exponents, self.coefficients * scale[:, None, None])
+
+    def with_coefficients(self, coefficients: Array) -> PolynomialMatrix:
+        return PolynomialMatrix(self.exponents, coefficients)
+
+    def macaulay(self, z: Array, exponents: Array) -> Array:
+        """The matrix by which P(∂) acts on the polynomial B in B(x)·exp(z·x).
+
+        B is written in the monomials `exponents`, which must contain their own divisors.
+        The shape is (..., M·rows, M·columns).
+        """
+        count = len(exponents)
+        if count == 1:
+            return self(z)
+        matrix = np.zeros((*z.shape[:-1], count, self.rows, count, self.columns), dtype=z.dtype)
+        for orders in exponents:
+            value = self.derivative(orders)(z)
+            for low, high in np.argwhere(((exponents[:, None] + orders) == exponents).all(-1)):
+                matrix[..., low, :, high, :] = comb(exponents[high], orders).prod() * value
+        return matrix.reshape(*z.shape[:-1], count * self.rows, count * self.columns)
+
+
+def from_sympy(
+    matrix: sympy.ImmutableMatrix,
+    symbols: tuple[sympy.Symbol, ...],
+    parameters: tuple[sympy.Symbol, ...],
+    values: Array,
+) -> PolynomialMatrix:
+    """A matrix that is polynomial in `symbols`, with numbers put in for the `parameters`."""
+    exponents, numerators, denominator = _terms(matrix, symbols, parameters)
+    flat = numerators(values)[0] / denominator(values)[0, 0]
+    return PolynomialMatrix(exponents, flat.reshape(len(exponents), *matrix.shape))
+
+
+@lru_cache(maxsize=1024)
+def _terms(
+    matrix: sympy.ImmutableMatrix,
+    symbols: tuple[sympy.Symbol, ...],
+    parameters: tuple[sympy.Symbol, ...],
+) -> tuple[Array, PolynomialMatrix, PolynomialMatrix]:
+    """The monomials in `symbols`, and their coefficients as fractions in the parameters."""
+    entries, common = list(matrix), sympy.Integer(1)
+    if parameters:
+        common = sympy.lcm_list([sympy.denom(sympy.together(entry)) for entry in entries] + [1])
+        if common != 1:
+            entries = [sympy.cancel(entry * common) for entry in entries]
+    polynomials = [sympy.Poly(e, *symbols, *parameters).terms() for e in [*entries, common]]
+    split = len(symbols)
+    inner = sorted({powers[:split] for terms in polynomials for powers, _ in terms})
+    outer = sorted({powers[split:] for terms in polynomials for powers, _ in terms})
+    table = np.zeros((len(outer), len(inner), len(polynomials)))
+    for entry, terms in enumerate(polynomials):
+        for powers, coefficient in terms:
+            table[outer.index(powers[split:]), inner.index(powers[:split]), entry] = coefficient
+    outer_exponents = np.array(outer, dtype=int).reshape(len(outer), len(parameters))
+    return (
+        np.array(inner),
+        PolynomialMatrix(outer_exponents, table[:, :, :-1].reshape(len(outer), 1, -1)),
+        PolynomialMatrix(outer_exponents, table[:, :1, -1:]),
+    )

@@ -1,0 +1,110 @@
+"""A system of equations in floating point: scaled, and with a number for every coefficient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array
+from epgp.basis.charts import Chart, Variety
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.frame import Frame
+from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to, from_sympy
+from epgp.pde import PDE
+
+
+def numeric(pde: PDE, matrix: sympy.Matrix, values: Array) -> PolynomialMatrix:
+    """An operator in the user's units, with `values` for the coefficients that are learned."""
+    symbols, parameters = tuple(pde.frequencies), tuple(pde.parameter_symbols)
+    return from_sympy(sympy.ImmutableMatrix(matrix), symbols, parameters, values)
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The equations of `pde` in a `frame`.
+
+    The real and imaginary parts of a complex field solve the same real equations. They are
+    carried as two `copies` of the unknowns, so that everything downstream stays real.
+    """
+
+    pde: PDE
+    frame: Frame
+    values: Array
+    copies: int = 1
+
+    @property
+    def dimension(self) -> int:
+        return len(self.pde.variables)
+
+    @property
+    def unknowns(self) -> int:
+        return len(self.pde.unknowns) * self.copies
+
+    def scaled(self, matrix: sympy.Matrix) -> PolynomialMatrix:
+        """An operator on the scaled unknowns. Its rows are repeated for each copy."""
+        operator = self.frame.operator(numeric(self.pde, matrix, self.values))
+        return operator.with_coefficients(np.kron(np.eye(self.copies), operator.coefficients))
+
+    @cached_property
+    def equations(self) -> PolynomialMatrix:
+        return self.scaled(self.pde.matrix)
+
+    @cached_property
+    def charts(self) -> tuple[Chart, ...]:
+        """Every chart of every component."""
+        pde, shrink = self.pde, 1 / self.frame.scale
+        charts = []
+        for index, component in enumerate(pde.components):
+            ideal = numeric(pde, sympy.Matrix(list(component.ideal) or [0]), self.values)
+            variety = Variety(
+                index,
+                self.equations,
+                ideal.stretched(shrink),
+                component.order,
+                component.kernel_dimension * self.copies,
+                len(component.multipliers) * self.copies,
+                self.scaled(component.unexplained) if component.embedded else None,
+            )
+            for place, chart in enumerate(component.charts):
+                minimal, coordinates = (
+                    from_sympy(
+                        sympy.ImmutableMatrix(rows),
+                        (*pde.frequencies, chart.root),
+                        tuple(pde.parameter_symbols),
+                        self.values,
+                    ).stretched(np.append(shrink, 1.0))
+                    for rows in ([chart.minimal_polynomial], list(chart.coordinates) or [(0, 1)])
+                )
+                if chart.dependent:
+                    coordinates.coefficients[..., 0] *= self.frame.scale[list(chart.dependent)]
+                free, dependent = tuple(chart.free), tuple(chart.dependent)
+                charts.append(Chart(variety, free, dependent, minimal, coordinates, place == 0))
+        return tuple(charts)
+
+    def isolated_solutions(self) -> list[Exponentials]:
+        """The solutions at the varieties that are finite sets of points."""
+        charts = [chart for chart in self.charts if not chart.dimension]
+        roots = [chart.points(np.zeros((1, 0)))[0] for chart in charts]
+        return [
+            chart.solutions(z[np.isfinite(z).all(axis=1)])
+            for chart, z in zip(charts, roots, strict=True)
+            if np.isfinite(z).all(axis=1).any()
+        ]
+
+    def polynomial_solutions(self, degree: int) -> Exponentials:
+        """An orthonormal basis of the polynomial solutions of at most `degree`."""
+        exponents = exponents_up_to(degree, range(self.dimension), self.dimension)
+        origin = np.zeros((1, self.dimension))
+        kernel = null_space(self.equations.macaulay(origin, exponents)[0])
+        shape = (1, 1, len(exponents), self.unknowns, kernel.shape[1])
+        return Exponentials(origin[None] + 0j, kernel.reshape(shape) + 0j, exponents, paired=False)
+
+
+def null_space(matrix: Array, tolerance: float = 1e-13) -> Array:
+    """Orthonormal columns that span the kernel of a matrix whose rows may be in any units."""
+    sizes = np.abs(matrix).max(axis=1, keepdims=True, initial=0)
+    _, values, rows = np.linalg.svd(matrix / np.where(sizes > 0, sizes, 1))
+    return np.asarray(rows[np.count_nonzero(values > tolerance) :].conj().T)

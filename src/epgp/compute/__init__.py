@@ -1,0 +1,1 @@
+"""Evaluation of features, and the linear algebra on them."""

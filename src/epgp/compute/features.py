@@ -1,0 +1,141 @@
+"""Direct evaluation of exponential polynomials at scattered points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Basis, Exponentials, basis_size, split_weights
+from epgp.basis.polynomials import PolynomialMatrix, monomials
+
+# Entries worked on at a time: few enough to stay in the processor's cache.
+_TILE = 1 << 14
+# Growth outside the box is capped here, so that even squares stay finite.
+MAX_EXPONENT = 250.0
+_STEPS = 1 << 14
+_STEP = 2 * np.pi / _STEPS
+_CIRCLE = np.exp(1j * _STEP * np.arange(_STEPS))
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """The rows of an operator, read at some points: first row at every point, then the next.
+
+    With `mixing`, each point has one reading: its own combination of the rows.
+    """
+
+    points: Array  # (n, d), scaled
+    operator: PolynomialMatrix
+    mixing: Array | None = None  # (n, rows)
+
+    @property
+    def readings(self) -> int:
+        """Readings per point."""
+        return self.operator.rows if self.mixing is None else 1
+
+    @property
+    def size(self) -> int:
+        return len(self.points) * self.readings
+
+    def take(self, points: Array | slice) -> Probe:
+        mixing = None if self.mixing is None else self.mixing[points]
+        return replace(self, points=self.points[points], mixing=mixing)
+
+
+def exponentials(points: Array, frequencies: Array) -> Array:
+    """exp(z·x − ‖Re z‖₁) for points (n, d) and frequencies (m, d): shape (n, m).
+
+    A table of the unit circle and a short series are exact to rounding, and several times
+    faster than NumPy's complex exponential.
+    """
+    turns = points @ (frequencies.imag.T / _STEP)
+    nearest = np.rint(turns)
+    turns -= nearest
+    square = turns * turns
+    values = np.empty(turns.shape, dtype=complex)
+    values.real = 1 - (_STEP**2 / 2) * square
+    values.imag = turns * (_STEP - (_STEP**3 / 6) * square)
+    values *= _CIRCLE.take(nearest.astype(np.int64) & (_STEPS - 1))
+    rates = frequencies.real
+    if np.abs(rates).max(initial=0) > 0:
+        growth = points @ rates.T - np.abs(rates).sum(axis=1)
+        # Products of smaller numbers would be subnormal, which BLAS handles very slowly.
+        values *= np.exp(np.clip(growth, -100.0, MAX_EXPONENT, out=growth))
+    return values
+
+
+def tiles(count: int, width: int, entries: int = _TILE) -> list[slice]:
+    """Slices of range(count), each of about `entries` / `width` items."""
+    step = max(1, entries // max(width, 1))
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def _fill(out: Array, block: Exponentials, points: Array) -> None:
+    """Write the features of a block into `out` (rows, points, features)."""
+    nodes, images, count, rows, functions = block.coefficients.shape
+    frequencies = block.frequencies.reshape(nodes * images, -1)
+    coefficients = np.ascontiguousarray(block.coefficients.transpose(3, 2, 0, 4, 1))
+    powers = monomials(points, block.exponents)
+    for tile in tiles(len(points), nodes * images * functions, 2 * _TILE):
+        waves = exponentials(points[tile], frequencies).reshape(-1, nodes, 1, images)
+        if functions > 1:
+            waves = np.repeat(waves, functions, axis=2)
+        for row in range(rows):
+            factor = coefficients[row]
+            if count > 1:
+                factor = (powers[tile] @ factor.reshape(count, -1).view(float)).view(complex)
+            values = waves * factor.reshape(-1, nodes, functions, images)
+            if images > 1:
+                values = values.reshape(-1, images) @ np.ones(images)
+            values = values.reshape(len(waves), -1)
+            out[row, tile] = values.view(float) if block.paired else values.real
+
+
+def features(basis: Basis, probes: Sequence[Probe]) -> Array:
+    """The design matrix: a row for each reading, a column for each real feature."""
+    width = basis_size(basis)
+    design = np.empty((sum(probe.size for probe in probes), width))
+    start = 0
+    for probe in probes:
+        shape = (probe.operator.rows, len(probe.points), width)
+        rows = design[start : start + probe.size]
+        values = rows.reshape(shape) if probe.mixing is None else np.empty(shape)
+        column = 0
+        for block in basis:
+            if block.size:
+                out = values[:, :, column : column + block.size]
+                _fill(out, block.apply(probe.operator), probe.points)
+            column += block.size
+        if probe.mixing is not None:
+            rows[:] = np.einsum("qnf,nq->nf", values, probe.mixing)
+        start += probe.size
+    return design
+
+
+def superpose(basis: Basis, weights: Array, probe: Probe) -> Array:
+    """features(basis, [probe]) @ weights, without the features: shape (readings, s)."""
+    rows, draws = probe.operator.rows, weights.shape[1]
+    total = np.zeros((len(probe.points), rows, draws))
+    for block, part in zip(basis, split_weights(basis, weights), strict=True):
+        if block.size:
+            total += sum_terms(block.combined(part).apply(probe.operator), probe.points)
+    if probe.mixing is not None:
+        return np.asarray(np.einsum("nqs,nq->ns", total, probe.mixing))
+    return total.transpose(1, 0, 2).reshape(probe.size, draws)
+
+
+def sum_terms(block: Exponentials, points: Array) -> Array:
+    """The real part of the sum of all terms of a block: shape (points, unknowns, r)."""
+    frequencies = block.frequencies.reshape(-1, points.shape[1])
+    amplitudes = block.coefficients.reshape(len(frequencies), -1)
+    interleaved = np.stack([amplitudes.real, -amplitudes.imag], 1).reshape(-1, amplitudes.shape[1])
+    shape = block.coefficients.shape[2:]
+    total = np.empty((len(points), *shape[1:]))
+    for tile in tiles(len(points), len(frequencies), 2 * _TILE):
+        sums = exponentials(points[tile], frequencies).view(float) @ interleaved
+        powers = monomials(points[tile], block.exponents)
+        total[tile] = np.einsum("nm,nmkr->nkr", powers, sums.reshape(-1, *shape))
+    return total

@@ -1,0 +1,136 @@
+"""The linear model y = T·w + e, with standard normal weights w and errors e.
+
+All conditioning goes through here. The work is done in the smaller of the two spaces, weights or
+data, by Cholesky where that is accurate and by QR where it is not.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from epgp.arrays import Array
+from epgp.compute.blas import Householder, gram, product, solve_triangle
+
+# Above this trace of TᵀT, rounding in the product competes with the identity added to it.
+CHOLESKY_LIMIT = 5e13
+
+
+def prefers_weight_space(rows: int, features: int) -> bool:
+    return features <= 1.3 * rows
+
+
+def _cholesky(matrix: Array, normal: Array | None) -> Array | None:
+    """An upper triangle R with RᵀR = I + MᵀM, unless rounding would spoil it."""
+    trace = np.einsum("ij,ij->", matrix, matrix) if normal is None else np.trace(normal)
+    if not trace < CHOLESKY_LIMIT:
+        return None
+    normal = gram(matrix) if normal is None else normal
+    normal[np.diag_indices(len(normal))] += 1
+    factor, failed = lapack.dpotrf(normal, overwrite_a=True)
+    return None if failed else np.asarray(factor)
+
+
+def _above_identity(matrix: Array) -> Householder:
+    stacked = np.zeros((sum(matrix.shape), matrix.shape[1]), order="F")
+    stacked[: len(matrix)] = matrix
+    np.fill_diagonal(stacked[len(matrix) :], 1.0)
+    return Householder(stacked, overwrite=True)
+
+
+def regularised_factor(matrix: Array) -> Array:
+    """An upper triangle R with RᵀR = I + MᵀM."""
+    factor = _cholesky(matrix, None)
+    return _above_identity(matrix).triangle if factor is None else factor
+
+
+class Ridge:
+    """The posterior of w and e, and the evidence, for a design T (n, F) and values y (n,).
+
+    `normal` is TᵀT, if it is known, and is overwritten.
+    """
+
+    def __init__(self, design: Array, values: Array, normal: Array | None = None) -> None:
+        self.design, self.values = design, values
+        self.in_weight_space = prefers_weight_space(*design.shape)
+        matrix = design if self.in_weight_space else design.T
+        self._householder: Householder | None = None
+        factor = _cholesky(matrix, normal)
+        if factor is None:
+            self._householder = _above_identity(matrix)
+            factor = self._householder.triangle
+        self.factor: Array = factor
+
+    def _solve(self, targets: Array) -> Array:
+        return solve_triangle(self.factor, solve_triangle(self.factor, targets, transposed=True))
+
+    def explain(self, values: Array, passes: int = 1) -> tuple[Array, Array]:
+        """The shortest w and e with T·w + e = values. More `passes` refine a Cholesky solve."""
+        if self._householder is not None:
+            return self._explain_by_reflections(self._householder, values)
+        design = self.design
+        weights, errors = np.zeros((design.shape[1], *values.shape[1:])), values
+        if self.in_weight_space:
+            for _ in range(passes):
+                weights = weights + self._solve(product(design.T, errors) - weights)
+                errors = values - product(design, weights)
+            return weights, errors
+        errors = np.zeros_like(values)
+        for count in range(passes):
+            step = self._solve(values - product(design, weights) - errors if count else values)
+            weights, errors = weights + product(design.T, step), errors + step
+        return weights, errors
+
+    def _explain_by_reflections(self, q: Householder, values: Array) -> tuple[Array, Array]:
+        rows, size = self.design.shape
+        padding = np.zeros((size, *values.shape[1:]))
+        if self.in_weight_space:
+            rotated = q.apply(np.concatenate([values, padding]), transposed=True)
+            weights = solve_triangle(self.factor, rotated[:size])
+            rotated[:size] = 0
+            return weights, q.apply(rotated)[:rows]
+        both = q.apply(np.concatenate([self.whiten(values), padding]))
+        return both[:size], both[size:]
+
+    @cached_property
+    def solution(self) -> tuple[Array, Array]:
+        """The posterior means of w and e."""
+        largest = np.abs(np.diagonal(self.factor)).max()
+        return self.explain(self.values, 1 if largest < 1e3 else 2 if largest < 1e5 else 4)
+
+    @property
+    def misfit(self) -> float:
+        """yᵀC⁻¹y, where C = I + T·Tᵀ is the covariance of y."""
+        weights, errors = self.solution
+        return float(weights @ weights + errors @ errors)
+
+    @property
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(np.abs(np.diagonal(self.factor))).sum())
+
+    def whiten(self, columns: Array) -> Array:
+        """A matrix W, linear in the columns U, with WᵀW = UᵀC⁻¹U."""
+        if self.in_weight_space:
+            return np.concatenate(self.explain(columns))
+        return solve_triangle(self.factor, columns, transposed=True)
+
+    def _diagonal(self, own_space: bool) -> Array:
+        """diag((I + MᵀM)⁻¹) in the factored space, or diag((I + MMᵀ)⁻¹) in the other."""
+        if own_space:
+            inverse = lapack.dtrtri(self.factor)[0]
+            return np.asarray(np.einsum("ij,ij->i", inverse, inverse))
+        other = self.design.T if self.in_weight_space else self.design
+        half = solve_triangle(self.factor, other, transposed=True)
+        return np.asarray(1 - np.einsum("ij,ij->j", half, half))
+
+    @cached_property
+    def leverages(self) -> Array:
+        """For each weight, the share of its prior variance that the data remove."""
+        return np.asarray(np.clip(1 - self._diagonal(self.in_weight_space), 0, 1))
+
+    @cached_property
+    def precisions(self) -> Array:
+        """diag(C⁻¹): for each row, the share that the model cannot fit."""
+        return np.asarray(np.clip(self._diagonal(not self.in_weight_space), 1e-300, 1))

@@ -1,0 +1,145 @@
+"""Fitting the dense prior: learn the spectrum, move the nodes to where it matters, repeat."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.charts import Chart
+from epgp.inference.evidence import Design, Evidence, Model, maximise
+from epgp.inference.observations import Observations, initial_noise
+from epgp.priors.finite import modes, trends
+from epgp.priors.nodes import Band
+from epgp.priors.parts import Part
+from epgp.priors.space import Space
+from epgp.priors.spectrum import Quadrature, Spectrum, node_needs, spectrum_part
+from epgp.progress import tick
+
+log = logging.getLogger(__name__)
+
+FIRST_READINGS = 450
+MAX_FEATURES = 4096
+_MIN_FEATURES = 1000
+_ROUNDS = 7
+
+
+def resolvable_frequency(chart: Chart, readings: int) -> float:
+    """About the largest free frequency whose waves that many readings could tell apart."""
+    return float(2.5 * (readings / chart.variety.count) ** (1 / chart.dimension) + 4)
+
+
+def fluctuation(data: Observations) -> float:
+    """The readings' variance about their means, relative to their size."""
+    variances = [
+        np.var(values) / np.mean(values**2)
+        for index in range(len(data.groups))
+        if len(values := data.values[data.group == index]) > 2 and values.any()
+    ]
+    return max(*variances, 1e-6) if variances else 1.0
+
+
+def initial_model(space: Space, data: Observations, rng: np.random.Generator) -> Model:
+    """Every chart, with a wide band and a spectrum that has the variance of the data."""
+    variance = fluctuation(data)
+    parts = [*modes(space), *trends(space, variance)]
+    readings = min(data.size, FIRST_READINGS)
+    shares = np.array([chart.variety.count for chart in space.charts])
+    budget = _MIN_FEATURES + 10 * shares.sum()
+    for place, chart in enumerate(space.charts):
+        reach = resolvable_frequency(chart, readings)
+        spectrum = Spectrum(place, chart.free, chart.branches, reach)
+        belief = spectrum.belief(corner=min(0.25 * reach, 6.0))
+        theta = belief.mean.copy()
+        theta[len(spectrum.knots) + 2] = 0.0
+        band = Band.even(reach, np.ones(chart.dimension))
+        size = int(budget * shares[place] / shares.sum())
+        if part := spectrum_part(space, spectrum, band, size, belief, theta, rng):
+            level = np.log(variance)
+            level -= np.log(np.exp(part.log_variances).sum() / chart.variety.count)
+            belief = replace(belief, mean=spectrum.shifted(belief.mean, level))
+            parts.append(replace(part, belief=belief, theta=spectrum.shifted(theta, level)))
+    return Model(tuple(parts), initial_noise(data.groups))
+
+
+def _spectra(state: Evidence) -> list[tuple[Part, Quadrature, Array]]:
+    model = state.model
+    return [
+        (part, part.law, leverages)
+        for part, leverages in zip(model.parts, model.per_part(state.ridge.leverages), strict=True)
+        if isinstance(part.law, Quadrature)
+    ]
+
+
+def features_needed(state: Evidence) -> float:
+    return 2.5 * sum(float(node_needs(leverages).sum()) for *_, leverages in _spectra(state))
+
+
+def redrawn(
+    space: Space, state: Evidence, size: int, growth: float, rng: np.random.Generator
+) -> Model:
+    """The model on about `size` fresh nodes, for `growth` times as many readings."""
+    spectra = _spectra(state)
+    needs = np.array([node_needs(leverages).sum() + 1e-9 for *_, leverages in spectra])
+    # A chart goes once the data have shown, with readings to spare, that they do not need it.
+    decided = growth == 1 and state.freedom.sum() > 20
+    kept = (needs > 0.3 * decided) | (needs == needs.max())
+    shares = kept * (needs / needs.sum() + 0.1 / len(needs))
+    parts = [part for part in state.model.parts if not isinstance(part.law, Quadrature)]
+    for (part, law, leverages), share in zip(spectra, shares / shares.sum(), strict=True):
+        if share:
+            band = law.adapted_band(part.theta, leverages, growth ** (0.7 / len(law.band.stretch)))
+            count = int(share * size)
+            new = spectrum_part(space, law.spectrum, band, count, part.belief, part.theta, rng)
+            parts += [new] if new else []
+    return Model(tuple(parts), state.model.noise)
+
+
+def learn(model: Model, data: Observations, steps: int = 25) -> Evidence:
+    design = Design.of(model.basis, data)
+    if design.counts.max() > 3 * design.matrix.shape[1]:
+        design = design.compressed()
+    state = maximise(model, design, tolerance=0.2 + 1e-3 * data.size, steps=steps)
+    log.debug(
+        "%d readings, loss %.1f, noise %s, parts %s",
+        data.size,
+        state.loss,
+        np.round(0.5 * state.model.noise / np.log(10), 1),
+        [
+            (part.size, round(float(leverages.sum()), 1))
+            for part, leverages in zip(
+                model.parts, model.per_part(state.ridge.leverages), strict=True
+            )
+        ],
+    )
+    return state
+
+
+def refine(space: Space, state: Evidence, data: Observations, rng: np.random.Generator) -> Evidence:
+    """From a fit to some of the data, add readings and nodes until the evidence stops improving."""
+    for _ in range(_ROUNDS):
+        seen = int(state.design.counts.sum())
+        subset = data.thinned(3 * seen if 4 * seen < data.size else data.size)
+        if not _spectra(state):
+            return state if seen == data.size else learn(state.model, data)
+        growth = subset.size / seen
+        needed = features_needed(state) * growth**0.6
+        size = int(np.clip(needed, _MIN_FEATURES, MAX_FEATURES))
+        tick(f"Learning the spectrum on {size} features")
+        trial = learn(redrawn(space, state, size, growth, rng), subset, 8)
+        gain = state.loss - trial.loss if growth == 1 else np.inf
+        if gain < -3 - 0.02 * seen:
+            break
+        state = trial
+        enough = size >= min(0.7 * features_needed(state), MAX_FEATURES)
+        if subset.size == data.size and enough and (gain < 2 + 0.05 * seen or gain == np.inf):
+            break
+    return state
+
+
+def fit_dense(space: Space, data: Observations, rng: np.random.Generator) -> Evidence:
+    tick("Learning the spectrum")
+    first = data.thinned(FIRST_READINGS if data.size > 1.4 * FIRST_READINGS else data.size)
+    return refine(space, learn(initial_model(space, data, rng), first), data, rng)

@@ -1,0 +1,97 @@
+"""A Gaussian distribution over solutions, ready to be read at any probe."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Exponentials
+from epgp.compute.blas import product, solve_triangle
+from epgp.compute.features import Probe, features, superpose, tiles
+from epgp.compute.ridge import regularised_factor
+from epgp.inference.evidence import Evidence, Model
+
+# Entries of a block of features in prediction: large enough for BLAS, small beside any memory.
+BLOCK_ENTRIES = 1 << 22
+
+
+class Field(Protocol):
+    """Results follow the order of the probe's readings."""
+
+    def mean(self, probe: Probe) -> Array: ...
+
+    def variance(self, probe: Probe) -> Array: ...
+
+    def covariance(self, first: Probe, second: Probe) -> Array: ...
+
+    def draw(self, probe: Probe, count: int, seed: int) -> Array:
+        """Samples (readings, count). One seed gives the same functions at every probe."""
+
+    def growth(self, points: Array) -> float:
+        """The largest exponent that evaluating at these points would need."""
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureField:
+    """Features with Gaussian weights, whose prior deviations are `scales`.
+
+    `design` and `values` are the observations divided by their noise, for weights divided by
+    `scales`; any rows with the same Gram matrix will do.
+    """
+
+    basis: tuple[Exponentials, ...]
+    scales: Array
+    weights: Array
+    design: Array
+    values: Array
+
+    @staticmethod
+    def of(state: Evidence) -> FeatureField:
+        ridge = state.ridge
+        return FeatureField(
+            state.model.basis, state.scales, state.weights, ridge.design, ridge.values
+        )
+
+    @staticmethod
+    def before_data(model: Model) -> FeatureField:
+        scales = np.exp(0.5 * np.concatenate([part.log_variances for part in model.parts]))
+        nothing = np.zeros((0, len(scales)))
+        return FeatureField(model.basis, scales, 0 * scales, nothing, np.zeros(0))
+
+    @cached_property
+    def factor(self) -> Array:
+        """R, where RᵀR is the posterior precision of the weights over their scales."""
+        return regularised_factor(self.design)
+
+    def mean(self, probe: Probe) -> Array:
+        return superpose(self.basis, self.weights[:, None], probe)[:, 0]
+
+    def _root(self, probe: Probe) -> Array:
+        """A matrix whose Gram matrix is the covariance of the readings."""
+        scaled = features(self.basis, [probe])
+        scaled *= self.scales
+        return solve_triangle(self.factor, scaled.T, transposed=True)
+
+    def variance(self, probe: Probe) -> Array:
+        variance = np.empty((probe.readings, len(probe.points)))
+        for tile in tiles(len(probe.points), probe.readings * len(self.scales), BLOCK_ENTRIES):
+            root = self._root(probe.take(tile))
+            variance[:, tile] = np.einsum("fn,fn->n", root, root).reshape(probe.readings, -1)
+        return variance.ravel()
+
+    def covariance(self, first: Probe, second: Probe) -> Array:
+        return product(self._root(first).T, self._root(second))
+
+    def draw(self, probe: Probe, count: int, seed: int) -> Array:
+        normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
+        deviations = self.scales[:, None] * solve_triangle(self.factor, normal.T)
+        return superpose(self.basis, self.weights[:, None] + deviations, probe)
+
+    def growth(self, points: Array) -> float:
+        beyond = np.maximum(np.abs(points).max(axis=0, initial=0) - 1, 0)
+        rates = (np.abs(block.frequencies.real) @ beyond for block in self.basis)
+        return max((float(rate.max(initial=0)) for rate in rates), default=0.0)

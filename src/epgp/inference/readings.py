@@ -1,0 +1,156 @@
+"""Measurements in the user's units, and their translation into scaled observations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array
+from epgp.basis.frame import Frame, coupled_groups, natural_scales
+from epgp.basis.polynomials import monomials
+from epgp.basis.system import System, numeric
+from epgp.compute.features import Probe
+from epgp.inference.observations import NoiseGroup, NoiseKind, Observations
+from epgp.pde import PDE
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """Some linear expressions in the unknowns, each read at the same positions.
+
+    With `mixing`, there is one name, and each position reads its own combination of the rows of
+    `operator`, as a normal derivative on a curved wall does.
+    """
+
+    names: tuple[str, ...]
+    operator: sympy.ImmutableMatrix
+    positions: Array  # (n, d)
+    values: Array  # (names, n)
+    deviations: Array  # (names, n), or anything that broadcasts to it; NaN where learned
+    rows: Array  # (n,), the rows' numbers in their table
+    table: int = 0  # which table they came from; −1 for a condition
+    mixing: Array | None = None  # (n, rows of the operator)
+
+    def take(self, kept: Array | slice) -> Readings:
+        deviations = np.broadcast_to(self.deviations, self.values.shape)
+        return replace(
+            self,
+            positions=self.positions[kept],
+            values=self.values[:, kept],
+            deviations=deviations[:, kept],
+            rows=self.rows[kept],
+            mixing=None if self.mixing is None else self.mixing[kept],
+        )
+
+
+def count_readings(readings: Sequence[Readings]) -> int:
+    return sum(block.values.size for block in readings)
+
+
+def scaled_system(
+    pde: PDE, values: Array, box: Array, readings: Sequence[Readings], copies: int = 1
+) -> System:
+    """The system in a frame where the box (2, d) is [−1, 1] and the readings are of size 1."""
+    matrix = numeric(pde, pde.matrix, values)
+    half_widths = (box[1] - box[0]) / 2
+    natural, balance = natural_scales(matrix, half_widths)
+    scale = np.where(half_widths > 0, half_widths, natural)
+    frame = Frame(box.mean(axis=0), scale, balance)
+    groups = coupled_groups(matrix)
+    # For each group of unknowns and each order of derivative, the largest size that was read.
+    sizes: dict[int, dict[int, float]] = {}
+    for block in readings:
+        operator = numeric(pde, block.operator, values)
+        units = np.abs(frame.operator(operator).coefficients)
+        for row, read in enumerate(block.values):
+            terms = units[:, row] if block.mixing is None else units.max(axis=1)
+            if (size := _root_mean_square(read)) > 0 and terms.any():
+                order = int(operator.exponents[terms.any(axis=1)].sum(axis=1).max())
+                for group in set(groups[terms.any(axis=0)]):
+                    found = sizes.setdefault(group, {})
+                    found[order] = max(found.get(order, 0.0), size / terms.max())
+    levels = {group: found[min(found)] for group, found in sizes.items()}
+    unread = max(levels.values(), default=1 / balance.max())
+    balance = balance * [levels.get(group, unread) for group in groups]
+    return System(pde, replace(frame, balance=balance), values, copies)
+
+
+def _root_mean_square(values: Array) -> float:
+    peak = np.abs(values).max(initial=0)
+    return float(peak * np.sqrt(np.mean(np.abs(values / peak) ** 2))) if peak else 0.0
+
+
+def probe_of(system: System, block: Readings) -> Probe:
+    """Where and what a block reads. A complex field's real parts come first."""
+    points, operator = system.frame.normalised(block.positions), system.scaled(block.operator)
+    if block.mixing is None:
+        return Probe(points, operator)
+    mixing = np.kron(np.eye(system.copies), block.mixing)
+    return Probe(np.tile(points, (system.copies, 1)), operator, mixing)
+
+
+def real_values(values: Array, copies: int) -> Array:
+    return np.concatenate([values.real.ravel(), values.imag.ravel()][:copies])
+
+
+def _kinds(deviations: Array) -> dict[NoiseKind, Array]:
+    return {"learned": np.isnan(deviations), "exact": deviations == 0, "known": deviations > 0}
+
+
+def noise_groups(system: System, readings: Sequence[Readings]) -> tuple[NoiseGroup, ...]:
+    """A group for each observed expression and each kind of knowledge about its noise."""
+    members: dict[tuple[str, NoiseKind], list[Array]] = {}
+    expected: dict[str, float] = {}
+    for block in readings:
+        operator = system.scaled(block.operator)
+        sizes = np.tensordot(
+            monomials(np.ones(system.dimension), operator.exponents),
+            np.abs(operator.coefficients).sum(axis=2),
+            1,
+        )
+        deviations = np.broadcast_to(block.deviations, block.values.shape)
+        for row, name in enumerate(block.names):
+            expected[name] = float(sizes[row] if block.mixing is None else sizes.max()) or 1.0
+            for kind, rows in _kinds(deviations[row]).items():
+                if rows.any():
+                    members.setdefault((name, kind), []).append(block.values[row, rows])
+    groups = []
+    for (name, kind), pieces in members.items():
+        values = np.concatenate(pieces)
+        size = _root_mean_square(values)
+        # A column of zeros says nothing about its units, but the other columns do.
+        scale = size if size > 1e-3 * expected[name] else expected[name]
+        variation = float(np.std(values / scale)) if len(values) > 2 and scale == size else 1.0
+        groups.append(NoiseGroup(name, kind, scale, variation))
+    return tuple(groups)
+
+
+def observe(
+    system: System, readings: Sequence[Readings], groups: tuple[NoiseGroup, ...] | None = None
+) -> Observations:
+    """The readings in the system's frame, in the given noise groups or in their own."""
+    groups = noise_groups(system, readings) if groups is None else groups
+    index = {(group.name, group.kind): place for place, group in enumerate(groups)}
+    spreads, labels = [], []
+    for block in readings:
+        spread = np.broadcast_to(block.deviations, block.values.shape).astype(float)
+        label = np.zeros(spread.shape, dtype=int)
+        for row, name in enumerate(block.names):
+            for kind, rows in _kinds(spread[row].copy()).items():
+                if rows.any():
+                    place = label[row, rows] = index[name, kind]
+                    scale = groups[place].scale
+                    known = np.maximum(spread[row, rows], 1e-12 * scale)
+                    spread[row, rows] = known if kind == "known" else scale
+        spreads += [spread.ravel()] * system.copies
+        labels += [label.ravel()] * system.copies
+    return Observations(
+        tuple(probe_of(system, block) for block in readings),
+        np.concatenate([real_values(block.values, system.copies) for block in readings]),
+        np.concatenate(spreads),
+        np.concatenate(labels),
+        groups,
+    )

@@ -1,0 +1,1 @@
+"""Priors on solutions: spectra, lines, closed-form kernels, walls and sources."""

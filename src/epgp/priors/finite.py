@@ -1,0 +1,57 @@
+"""The parts of a prior that need no quadrature: isolated modes, offsets and trends."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.basis.exponentials import Exponentials, as_one_node
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import null_space
+from epgp.compute.features import Probe, features
+from epgp.priors.nodes import lattice
+from epgp.priors.parts import Part, grouped_part
+from epgp.priors.space import Space
+
+_TREND_DEGREE = 2
+_NORM_POINTS = 256
+
+
+def modes(space: Space) -> list[Part]:
+    """The solutions at isolated frequencies, made orthonormal over the box.
+
+    The prior then depends on their span alone, which stays smooth where roots collide.
+    """
+    blocks = space.isolated_solutions()
+    if not blocks:
+        return []
+    joined, system = as_one_node(blocks), space.system
+    corners = np.outer([-1, 1], np.ones(system.dimension))
+    points = np.vstack([2 * lattice(_NORM_POINTS, system.dimension, 0.5) - 1, corners])
+    identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
+    values = features([joined], [Probe(points, identity)]) / np.sqrt(len(points))
+    _, sizes, directions = np.linalg.svd(values, full_matrices=False)
+    # Conjugate roots give each real solution twice, so half of the features are independent.
+    count = joined.size // 2
+    whitened = joined.combined(directions[:count].T / np.maximum(sizes[:count], 1e-9 * sizes[0]))
+    return [grouped_part("modes", [whitened], np.zeros(count, dtype=int), np.array([1 / count]))]
+
+
+def trends(space: Space, variance: float) -> list[Part]:
+    """The polynomial solutions of low degree, with a variance for each degree."""
+    every = space.polynomial_solutions(_TREND_DEGREE)
+    if not space.charts or not every.size:
+        return []
+    shape = every.coefficients.shape
+    flat = every.coefficients.real.reshape(-1, shape[-1])
+    degrees = np.repeat(every.exponents.sum(axis=1), shape[-2])
+    columns, groups = np.zeros((shape[-1], 0)), list[int]()
+    for degree in range(_TREND_DEGREE + 1):
+        higher = np.where(np.abs(flat) > 1e-13, flat, 0)[degrees > degree]
+        new = null_space(np.vstack([higher, columns.T, np.zeros(shape[-1])]), 1e-10)
+        columns = np.hstack([columns, new])
+        groups += [degree] * new.shape[1]
+    block: Exponentials = replace(every, coefficients=every.coefficients @ columns)
+    variances = np.array([1.0] + [0.1 * variance] * _TREND_DEGREE)
+    return [grouped_part("trends", [block], np.array(groups), variances)]

@@ -1,0 +1,102 @@
+"""Quadrature nodes on a chart: evenly spread directions, and sizes from a given density."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv, gamma
+
+from epgp.arrays import Array
+from epgp.basis.charts import Chart
+
+
+def lattice(count: int, dimension: int, shift: Array | float) -> Array:
+    """Low-discrepancy points of the unit cube: even in the first axis, Kronecker in the others."""
+    ratio = 2.0
+    for _ in range(40):
+        ratio = (1 + ratio) ** (1 / max(dimension, 2))
+    index = np.arange(count)[:, None]
+    shifts = np.broadcast_to(shift, dimension)
+    others = (shifts[1:] + index * ratio ** -np.arange(1, dimension)) % 1
+    return np.hstack([(index + shifts[0]) / count, others])
+
+
+def directions(uniform: Array) -> Array:
+    """An area-preserving map from the unit cube (n, d − 1) to half the sphere in d dimensions.
+
+    The other half would repeat the same real features, as complex conjugates.
+    """
+    dimension = uniform.shape[1] + 1
+    if dimension == 1:
+        return np.ones((len(uniform), 1))
+    angle = np.pi * uniform[:, -1]
+    vectors = np.stack([np.cos(angle), np.sin(angle)], axis=1)
+    for axis in range(dimension - 2):
+        height = 2 * betaincinv(1 + axis / 2, 1 + axis / 2, uniform[:, axis, None]) - 1
+        vectors = np.hstack([vectors * np.sqrt(1 - height**2), height])
+    return vectors
+
+
+def radius(free: Array, stretch: Array) -> Array:
+    return np.asarray(np.linalg.norm(free / stretch, axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """A density of nodes over ρ = log(1 + size), where size = ‖frequency / stretch‖."""
+
+    edges: Array
+    shares: Array  # of each bin
+    stretch: Array
+
+    @staticmethod
+    def even(top: float, stretch: Array) -> Band:
+        """Even in ρ, which crowds the nodes towards low frequencies."""
+        edges = np.linspace(0, np.log1p(top), 17)
+        shares = np.minimum(np.expm1(edges[1:]) / 2, 1) ** (len(stretch) - 1)
+        return Band(edges, shares / shares.sum(), stretch)
+
+    @property
+    def top(self) -> float:
+        return float(np.expm1(self.edges[-1]))
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Frequencies (count, d), and the volume that each stands for."""
+        dimension = len(self.stretch)
+        uniform = lattice(count, dimension, rng.uniform(0.2, 0.8, dimension))
+        cumulative = np.append(0, np.cumsum(self.shares))
+        rho = np.interp(uniform[:, 0], cumulative, self.edges)
+        bins = np.clip(np.searchsorted(self.edges, rho) - 1, 0, len(self.shares) - 1)
+        density = count * (self.shares / np.diff(self.edges))[bins]
+        size = np.expm1(rho)
+        sphere = 2 * np.pi ** (dimension / 2) / gamma(dimension / 2)
+        volume = sphere * size ** (dimension - 1) * (1 + size) / density * self.stretch.prod()
+        return size[:, None] * directions(uniform[:, 1:]) * self.stretch, volume
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """Points of a chart whose free frequencies are imaginary."""
+
+    z: Array  # (n, d)
+    volume: Array
+    root: Array  # the rank of the point's growth rate among the branches
+
+    def take(self, kept: Array) -> Nodes:
+        return Nodes(self.z[kept], self.volume[kept], self.root[kept])
+
+
+def chart_nodes(chart: Chart, free: Array, volume: Array) -> Nodes:
+    """The points over i·`free`, on every branch."""
+    z = chart.points(1j * free)
+    z.real[np.abs(z.real) < 1e-13 * np.abs(z.imag)] = 0
+    rates = z.real.sum(axis=-1)
+    slower = rates[:, :, None] > rates[:, None] + 1e-6 * np.abs(z).max(axis=-1)[..., None]
+    flat = z.reshape(-1, z.shape[-1])
+    nodes = Nodes(flat, np.repeat(volume, chart.branches), slower.sum(axis=-1).ravel())
+    kept = np.isfinite(flat).all(axis=1)
+    if not chart.primary:
+        # The first chart already has every wave that neither grows nor decays.
+        kept &= np.abs(flat.real).sum(axis=1) > 1e-7 * np.abs(flat).sum(axis=1)
+    return nodes.take(kept)

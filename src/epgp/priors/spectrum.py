@@ -1,0 +1,167 @@
+"""The dense prior: fixed nodes on a chart, and a spectrum over them that is learned."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.charts import Chart
+from epgp.priors.nodes import Band, Nodes, chart_nodes, radius
+from epgp.priors.parts import Belief, Part
+from epgp.priors.space import Space
+
+_KNOT_SPACING = 0.4
+_TAILS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The log of the spectral density on one chart, as a function of hyperparameters.
+
+    With r the size of the stretched free frequencies and ρ = log(1 + r), it is
+
+        spline(ρ) − a·r/reach − b·(r/reach)² − c·growth + offset[root] + slope[root]·ρ.
+
+    The hyperparameters are the spline's knots, (a, b, c) ≥ 0, the offsets, the slopes and the log
+    of the stretch of each free variable. The term in c scales each wave on a slightly larger box,
+    which keeps fast-growing ones from spoiling predictions just outside the data.
+    """
+
+    chart: int  # its place among the charts of the space
+    free: tuple[int, ...]
+    branches: int
+    reach: float  # about the largest frequency that the data can resolve
+
+    @cached_property
+    def knots(self) -> Array:
+        return np.arange(0, np.log1p(self.reach) + 1.5, _KNOT_SPACING)
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) + _TAILS + 2 * self.branches + len(self.free)
+
+    def stretch(self, theta: Array) -> Array:
+        logs = theta[-len(self.free) :]
+        return np.asarray(np.exp(logs - logs.mean()))
+
+    def shifted(self, theta: Array, change: float) -> Array:
+        """Hyperparameters with every log-variance raised by `change`."""
+        return np.asarray(theta + change * (np.arange(self.size) < len(self.knots)))
+
+    def gaussian(self, widths: Array) -> Array:
+        """Hyperparameters of the density exp(−½·Σ (frequency / width)²)."""
+        theta = np.zeros(self.size)
+        theta[len(self.knots) + 1] = 0.5 * (self.reach / np.exp(np.log(widths).mean())) ** 2
+        theta[-len(self.free) :] = np.log(widths)
+        return theta
+
+    def belief(self, corner: float) -> Belief:
+        """A weak preference for a flat spectrum that falls smoothly beyond `corner`."""
+        count, dimension = len(self.knots), len(self.free)
+        mean = np.zeros(self.size)
+        mean[:count] = -(dimension / 2 + 2.5) * np.log1p((np.expm1(self.knots) / corner) ** 2)
+        mean[count + 2] = 0.3
+        identity = np.eye(count)
+        rows = np.vstack(
+            [
+                np.diff(identity, 2, axis=0) / 1.2,
+                np.diff(identity, 1, axis=0) / 3,
+                identity[:4].mean(axis=0) / 6,
+            ]
+        )
+        deviations = [*[np.inf] * count, 100, 300, 0.2, *[4] * self.branches]
+        deviations += [*[1.5] * self.branches, *[0.5] * dimension]
+        precision = np.diag(1 / np.array(deviations) ** 2)
+        precision[:count, :count] = rows.T @ rows
+        lower = np.full(self.size, -np.inf)
+        lower[count : count + _TAILS] = 0
+        return Belief(mean, precision, lower, np.full(self.size, np.inf))
+
+
+@dataclass(frozen=True, eq=False)
+class Quadrature:
+    """A spectrum on nodes: each feature's variance is the density times its node's volume."""
+
+    spectrum: Spectrum
+    nodes: Nodes
+    width: int  # features per node
+    band: Band
+
+    @property
+    def free(self) -> Array:
+        return np.asarray(self.nodes.z[:, self.spectrum.free].imag)
+
+    def _terms(self, theta: Array) -> tuple[Array, Array]:
+        """The design that multiplies all but the stretch, and its derivative in log r."""
+        spectrum = self.spectrum
+        size = radius(self.free, spectrum.stretch(theta))
+        rho, count = np.log1p(size), len(spectrum.knots)
+        place = np.minimum(rho / _KNOT_SPACING, count - 1)
+        left = np.minimum(place.astype(int), count - 2)
+        rows = np.arange(len(size))
+        design = np.zeros((len(size), spectrum.size - len(spectrum.free)))
+        design[rows, left] = 1 - (place - left)
+        design[rows, left + 1] = place - left
+        design[:, count] = -size / spectrum.reach
+        design[:, count + 1] = -((size / spectrum.reach) ** 2)
+        design[:, count + 2] = -np.abs(self.nodes.z.real).sum(axis=1)
+        offsets = count + _TAILS + self.nodes.root
+        design[rows, offsets] = 1
+        design[rows, offsets + spectrum.branches] = rho - 1
+        rise = (place < count - 1) * (theta[left + 1] - theta[left]) / _KNOT_SPACING
+        slope = (rise + theta[offsets + spectrum.branches]) * size / (1 + size)
+        return design, slope + design[:, count : count + 2] @ (theta[count : count + 2] * [1, 2])
+
+    def log_variances(self, theta: Array) -> Array:
+        design, _ = self._terms(theta)
+        return np.repeat(design @ theta[: design.shape[1]] + np.log(self.nodes.volume), self.width)
+
+    def jacobian(self, theta: Array) -> Array:
+        design, slope = self._terms(theta)
+        squares = (self.free / self.spectrum.stretch(theta)) ** 2
+        shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+        stretch = -slope[:, None] * (shares - 1 / shares.shape[1])
+        return np.repeat(np.hstack([design, stretch]), self.width, axis=0)
+
+    def adapted_band(self, theta: Array, leverages: Array, widen: float) -> Band:
+        """A band that puts nodes where the data determined the weights of these ones."""
+        stretch = self.spectrum.stretch(theta)
+        rho = np.log1p(radius(self.free, stretch))
+        need = node_needs(leverages).reshape(-1, self.width).sum(axis=1) + 1e-9
+        order = np.argsort(rho)
+        edge = rho[order][np.searchsorted(np.cumsum(need[order]), 0.99 * need.sum())]
+        even = Band.even(max(np.expm1(edge), 2.0) * 1.3 * widen, stretch)
+        centres = (even.edges[1:] + even.edges[:-1]) / 2
+        nearness = np.exp(-0.5 * ((centres[:, None] - rho - 0.5 * np.log(widen)) / 0.2) ** 2)
+        shares = nearness @ need + 1e-300
+        return replace(even, shares=0.75 * shares / shares.sum() + 0.25 * even.shares)
+
+
+def node_needs(leverages: Array) -> Array:
+    """How many features each one should become: a weight that the data fix alone is too few."""
+    return np.asarray(leverages / (1.3 - leverages))
+
+
+def spectrum_part(
+    space: Space,
+    spectrum: Spectrum,
+    band: Band,
+    features: int,
+    belief: Belief,
+    theta: Array,
+    rng: np.random.Generator,
+) -> Part | None:
+    """About `features` features on a chart; None if the chart adds nothing to the others."""
+    chart: Chart = space.charts[spectrum.chart]
+    wanted = max(features / (2 * chart.variety.count), 4.0)
+    count = int(np.ceil(wanted / chart.branches))
+    nodes = chart_nodes(chart, *band.draw(count, rng))
+    if 0 < len(nodes.z) < 0.8 * wanted:
+        nodes = chart_nodes(chart, *band.draw(int(count * min(wanted / len(nodes.z), 4)), rng))
+    if not len(nodes.z):
+        return None
+    block = space.solutions(chart, nodes.z)
+    return Part("spectrum", (block,), Quadrature(spectrum, nodes, block.width, band), belief, theta)
