@@ -74,8 +74,8 @@ class Prior:
             )
         self._amplitude = _positive("amplitude", amplitude)
         self._features = whole_number("features", features, 1)
-        if self._features > 2 * MAX_FEATURES:
-            raise LimitError(f"`features` is past the limit of {2 * MAX_FEATURES}. Use fewer.")
+        if self._features > MAX_FEATURES:
+            raise LimitError(f"`features` is past the limit of {MAX_FEATURES}. Use fewer.")
         self._seed = whole_number("seed", seed, 0)
         self._task = Task(pde, (), np.nan_to_num(stated_box(pde.variables, domain)))
         self._space = self._task.space(np.zeros(0))

@@ -40,10 +40,35 @@ def _above_identity(matrix: Array) -> Householder:
     return Householder(stacked, overwrite=True)
 
 
-def regularised_factor(matrix: Array) -> Array:
-    """An upper triangle R with RᵀR = I + MᵀM."""
-    factor = _cholesky(matrix, None)
-    return _above_identity(matrix).triangle if factor is None else factor
+class CovarianceRoot:
+    """A matrix S with SᵀS = (I + TᵀT)⁻¹, the posterior covariance of the weights.
+
+    Variances are then sums of squares: never negative, and free of cancellation.
+    """
+
+    def __init__(self, design: Array) -> None:
+        self._rows = len(design)
+        self._factor: Array | Householder
+        if 0 < len(design) < 0.25 * design.shape[1]:
+            self._factor = _above_identity(design.T)
+        else:
+            factor = _cholesky(design, None)
+            self._factor = _above_identity(design).triangle if factor is None else factor
+
+    def times(self, columns: Array) -> Array:
+        """S·columns."""
+        if not isinstance(self._factor, Householder):
+            return solve_triangle(self._factor, columns, transposed=True)
+        padded = np.zeros((len(columns) + self._rows, columns.shape[1]), order="F")
+        padded[: len(columns)] = columns
+        return self._factor.apply(padded, transposed=True)[self._rows :]
+
+    def transposed_times(self, columns: Array) -> Array:
+        """Sᵀ·columns."""
+        if not isinstance(self._factor, Householder):
+            return solve_triangle(self._factor, columns)
+        padded = np.concatenate([np.zeros((self._rows, columns.shape[1])), columns])
+        return self._factor.apply(padded)[: len(columns)]
 
 
 class Ridge:
@@ -62,6 +87,11 @@ class Ridge:
             self._householder = _above_identity(matrix)
             factor = self._householder.triangle
         self.factor: Array = factor
+
+    @property
+    def by_reflections(self) -> bool:
+        """Whether the problem was too ill-conditioned for Cholesky, and took the slower QR."""
+        return self._householder is not None
 
     def _solve(self, targets: Array) -> Array:
         return solve_triangle(self.factor, solve_triangle(self.factor, targets, transposed=True))

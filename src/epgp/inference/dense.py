@@ -21,8 +21,9 @@ from epgp.progress import tick
 log = logging.getLogger(__name__)
 
 FIRST_READINGS = 450
-MAX_FEATURES = 4096
+MAX_FEATURES = 8192
 _MIN_FEATURES = 1000
+_ROUND_FLOPS = 2e11
 _ROUNDS = 7
 
 
@@ -117,24 +118,38 @@ def learn(model: Model, data: Observations, steps: int = 25) -> Evidence:
     return state
 
 
+def _affordable_features(readings: int) -> int:
+    """More features are cheap while the readings are few, and the work is done in their space."""
+    return int(np.clip(6e6 / readings, 3072, MAX_FEATURES))
+
+
+def _affordable_steps(readings: int, size: int, state: Evidence) -> int:
+    small, large = sorted((readings, size))
+    work = 2 * small**2 * min(large, 3 * small) * (3 if state.ridge.by_reflections else 1)
+    return int(np.clip(_ROUND_FLOPS / work, 1, 8))
+
+
 def refine(space: Space, state: Evidence, data: Observations, rng: np.random.Generator) -> Evidence:
     """From a fit to some of the data, add readings and nodes until the evidence stops improving."""
     for _ in range(_ROUNDS):
         seen = int(state.design.counts.sum())
-        subset = data.thinned(3 * seen if 4 * seen < data.size else data.size)
         if not _spectra(state):
             return state if seen == data.size else learn(state.model, data)
-        growth = subset.size / seen
-        needed = features_needed(state) * growth**0.6
-        size = int(np.clip(needed, _MIN_FEATURES, MAX_FEATURES))
+        subset = data.thinned(3 * seen if 4 * seen < data.size else data.size)
+        growth, present = subset.size / seen, len(state.scales)
+        limit = _affordable_features(subset.size)
+        if growth == 1 and present > 0.75 * limit:
+            break
+        wanted = max(features_needed(state) * growth**0.6, 2 * present * (growth == 1))
+        size = int(np.clip(wanted, _MIN_FEATURES, limit))
         tick(f"Learning the spectrum on {size} features")
-        trial = learn(redrawn(space, state, size, growth, rng), subset, 8)
+        model = redrawn(space, state, size, growth, rng)
+        trial = learn(model, subset, _affordable_steps(subset.size, size, state))
         gain = state.loss - trial.loss if growth == 1 else np.inf
         if gain < -3 - 0.02 * seen:
             break
         state = trial
-        enough = size >= min(0.7 * features_needed(state), MAX_FEATURES)
-        if subset.size == data.size and enough and (gain < 2 + 0.05 * seen or gain == np.inf):
+        if gain < 2 + 0.02 * seen:
             break
     return state
 

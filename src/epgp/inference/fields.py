@@ -10,9 +10,9 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
-from epgp.compute.blas import product, solve_triangle
+from epgp.compute.blas import product
 from epgp.compute.features import Probe, features, superpose, tiles
-from epgp.compute.ridge import regularised_factor
+from epgp.compute.ridge import CovarianceRoot
 from epgp.inference.evidence import Evidence, Model
 
 # Entries of a block of features in prediction: large enough for BLAS, small beside any memory.
@@ -63,9 +63,8 @@ class FeatureField:
         return FeatureField(model.basis, scales, 0 * scales, nothing, np.zeros(0))
 
     @cached_property
-    def factor(self) -> Array:
-        """R, where RᵀR is the posterior precision of the weights over their scales."""
-        return regularised_factor(self.design)
+    def root(self) -> CovarianceRoot:
+        return CovarianceRoot(self.design)
 
     def mean(self, probe: Probe) -> Array:
         return superpose(self.basis, self.weights[:, None], probe)[:, 0]
@@ -74,7 +73,7 @@ class FeatureField:
         """A matrix whose Gram matrix is the covariance of the readings."""
         scaled = features(self.basis, [probe])
         scaled *= self.scales
-        return solve_triangle(self.factor, scaled.T, transposed=True)
+        return self.root.times(scaled.T)
 
     def variance(self, probe: Probe) -> Array:
         variance = np.empty((probe.readings, len(probe.points)))
@@ -88,7 +87,7 @@ class FeatureField:
 
     def draw(self, probe: Probe, count: int, seed: int) -> Array:
         normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
-        deviations = self.scales[:, None] * solve_triangle(self.factor, normal.T)
+        deviations = self.scales[:, None] * self.root.transposed_times(normal.T)
         return superpose(self.basis, self.weights[:, None] + deviations, probe)
 
     def growth(self, points: Array) -> float:

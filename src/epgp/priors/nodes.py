@@ -88,13 +88,16 @@ class Nodes:
 
 
 def chart_nodes(chart: Chart, free: Array, volume: Array) -> Nodes:
-    """The points over i·`free`, on every branch."""
+    """A point over each i·`free`, on the branches in turn: no two nodes share a frequency."""
     z = chart.points(1j * free)
     z.real[np.abs(z.real) < 1e-13 * np.abs(z.imag)] = 0
     rates = z.real.sum(axis=-1)
     slower = rates[:, :, None] > rates[:, None] + 1e-6 * np.abs(z).max(axis=-1)[..., None]
-    flat = z.reshape(-1, z.shape[-1])
-    nodes = Nodes(flat, np.repeat(volume, chart.branches), slower.sum(axis=-1).ravel())
+    roots, rows = slower.sum(axis=-1), np.arange(len(z))
+    order = np.lexsort((z.imag.sum(axis=-1), roots))
+    branch = order[rows, rows % chart.branches]
+    flat = z[rows, branch]
+    nodes = Nodes(flat, volume * chart.branches, roots[rows, branch])
     kept = np.isfinite(flat).all(axis=1)
     if not chart.primary:
         # The first chart already has every wave that neither grows nor decays.

@@ -157,7 +157,7 @@ def spectrum_part(
     """About `features` features on a chart; None if the chart adds nothing to the others."""
     chart: Chart = space.charts[spectrum.chart]
     wanted = max(features / (2 * chart.variety.count), 4.0)
-    count = int(np.ceil(wanted / chart.branches))
+    count = int(np.ceil(wanted / chart.branches)) * chart.branches
     nodes = chart_nodes(chart, *band.draw(count, rng))
     if 0 < len(nodes.z) < 0.8 * wanted:
         nodes = chart_nodes(chart, *band.draw(int(count * min(wanted / len(nodes.z), 4)), rng))

@@ -1,0 +1,142 @@
+"""A closed-form kernel and a polynomial trend, conditioned on readings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Exponentials
+from epgp.compute.blas import product, solve_triangle
+from epgp.compute.features import Probe, features, superpose, tiles
+from epgp.errors import EPGPError
+from epgp.inference.observations import Observations
+from epgp.priors.kernels import Kernel
+
+_BLOCK_ENTRIES = 1 << 21
+# Times √n, the share of each reading's prior variance that rounding leaves in doubt.
+_ROUNDING = 4e-16
+
+
+def factorise(covariance: Array, variances: Array) -> tuple[Array, float]:
+    """R with RᵀR = covariance + diag(variances + share·diagonal), and that share.
+
+    The share stands for rounding. It acts as noise on the readings, never on the field, so the
+    mean and the samples still solve the equations.
+    """
+    share = _ROUNDING * np.sqrt(len(variances))
+    while share < 1e-3:
+        total = covariance.copy()
+        np.fill_diagonal(total, np.diagonal(covariance) * (1 + share) + variances)
+        factor, failed = lapack.dpotrf(total.T, overwrite_a=True)
+        if not failed:
+            return np.asarray(factor), float(share)
+        share *= 8
+    raise EPGPError("The readings' covariance overflows. Check the data and the coefficients.")
+
+
+def solve(factor: Array, targets: Array) -> Array:
+    """(RᵀR)⁻¹·targets."""
+    return solve_triangle(factor, solve_triangle(factor, targets, transposed=True))
+
+
+def noise_variances(data: Observations, noise: Array) -> Array:
+    return np.asarray(data.spread**2 * np.exp(noise)[data.group])
+
+
+@dataclass(frozen=True, eq=False)
+class KernelField:
+    """The process given the `values` of `probes`, whose noise has the `variances`.
+
+    The trend's weights have the prior deviations `trend_scales`.
+    """
+
+    kernel: Kernel
+    trend: tuple[Exponentials, ...]
+    trend_scales: Array
+    probes: tuple[Probe, ...]
+    values: Array
+    variances: Array
+
+    def extended(self, data: Observations, noise: Array) -> KernelField:
+        """The field given further readings too. `noise` is the log factor of each of its groups."""
+        return replace(
+            self,
+            probes=(*self.probes, *data.probes),
+            values=np.concatenate([self.values, data.values]),
+            variances=np.concatenate([self.variances, noise_variances(data, noise)]),
+        )
+
+    def _trend(self, probes: tuple[Probe, ...]) -> Array:
+        return np.asarray(features(self.trend, probes) * self.trend_scales)
+
+    def _prior(self, first: tuple[Probe, ...], second: tuple[Probe, ...]) -> Array:
+        covariance = self.kernel.covariance(first, second)
+        if self.trend:
+            covariance += product(self._trend(first), self._trend(second).T)
+        return covariance
+
+    @cached_property
+    def _factored(self) -> tuple[Array, Array]:
+        """The factor of the readings' covariance, and the noise variances that it includes."""
+        covariance = self._prior(self.probes, self.probes)
+        factor, share = factorise(covariance, self.variances)
+        return factor, self.variances + share * np.diagonal(covariance)
+
+    @cached_property
+    def _weights(self) -> Array:
+        return solve(self._factored[0], self.values)
+
+    def _tiles(self, probe: Probe) -> list[slice]:
+        return tiles(len(probe.points), probe.readings * len(self.values), _BLOCK_ENTRIES)
+
+    def _combined(self, probe: Probe, weights: Array) -> Array:
+        """The prior covariance with the data, times `weights` (data, s)."""
+        count = weights.shape[1]
+        total = np.empty((probe.readings, len(probe.points), count))
+        for tile in self._tiles(probe):
+            sums = product(self.kernel.covariance((probe.take(tile),), self.probes), weights)
+            total[:, tile] = sums.reshape(probe.readings, tile.stop - tile.start, count)
+        trend = self.trend_scales[:, None] * (self._trend(self.probes).T @ weights)
+        return np.asarray(total.reshape(probe.size, count) + superpose(self.trend, trend, probe))
+
+    def mean(self, probe: Probe) -> Array:
+        return self._combined(probe, self._weights[:, None])[:, 0]
+
+    def _explained(self, probe: Probe) -> Array:
+        """A matrix whose Gram matrix is the covariance that the data remove."""
+        cross = self._prior((probe,), self.probes)
+        return solve_triangle(self._factored[0], cross.T, transposed=True)
+
+    def variance(self, probe: Probe) -> Array:
+        variance = np.empty((probe.readings, len(probe.points)))
+        for tile in self._tiles(probe):
+            part = probe.take(tile)
+            prior = self.kernel.diagonal(part) + (self._trend((part,)) ** 2).sum(axis=1)
+            root = self._explained(part)
+            # The difference cannot be known more closely than its terms.
+            left = np.maximum(prior - np.einsum("fn,fn->n", root, root), _ROUNDING * np.abs(prior))
+            variance[:, tile] = left.reshape(probe.readings, -1)
+        return variance.ravel()
+
+    def covariance(self, first: Probe, second: Probe) -> Array:
+        explained = product(self._explained(first).T, self._explained(second))
+        return np.asarray(self._prior((first,), (second,)) - explained)
+
+    def draw(self, probe: Probe, count: int, seed: int) -> Array:
+        """Prior samples, each corrected by the kernel's fit to its misfit (Matheron's rule)."""
+        factor, variances = self._factored
+        waves = self.kernel.features()
+        basis, scales = (waves, *self.trend), np.append(np.ones(waves.size), self.trend_scales)
+        normal = np.random.default_rng(seed).standard_normal((count, len(scales) + len(variances)))
+        weights = scales[:, None] * normal.T[: len(scales)]
+        errors = np.sqrt(variances)[:, None] * normal.T[len(scales) :]
+        seen = np.concatenate([superpose(basis, weights, read) for read in self.probes])
+        correction = solve(factor, self.values[:, None] - seen - errors)
+        return np.asarray(superpose(basis, weights, probe) + self._combined(probe, correction))
+
+    def growth(self, points: Array) -> float:
+        return self.kernel.growth(points)
