@@ -63,6 +63,11 @@ class KernelField:
 
     def extended(self, data: Observations, noise: Array) -> KernelField:
         """The field given further readings too. `noise` is the log factor of each of its groups."""
+        if any(self.kernel.diverging(probe.points).any() for probe in data.probes):
+            raise EPGPError(
+                "These readings lie too long before the domain's start. "
+                "Fit again with a `domain` that holds them."
+            )
         return replace(
             self,
             probes=(*self.probes, *data.probes),
@@ -111,26 +116,51 @@ class KernelField:
         cross = self._prior((probe,), self.probes)
         return solve_triangle(self._factored[0], cross.T, transposed=True)
 
+    @cached_property
+    def _sampler(self) -> tuple[tuple[Exponentials, ...], Array]:
+        """The features of prior samples, and their weights' deviations."""
+        waves = self.kernel.features()
+        return (waves, *self.trend), np.append(np.ones(waves.size), self.trend_scales)
+
+    def _sample_root(self, probe: Probe) -> Array:
+        """A matrix whose Gram matrix is the covariance of the samples.
+
+        Their frequencies are bounded, so it stays finite where the kernel's variance diverges.
+        """
+        (basis, scales), (factor, variances) = self._sampler, self._factored
+        gains = solve_triangle(factor, self._explained(probe))
+        misfit = features(basis, [probe]).T - product(features(basis, self.probes).T, gains)
+        return np.vstack([scales[:, None] * misfit, np.sqrt(variances)[:, None] * gains])
+
+    def _exact_variance(self, probe: Probe) -> Array:
+        prior = self.kernel.diagonal(probe) + (self._trend((probe,)) ** 2).sum(axis=1)
+        root = self._explained(probe)
+        # The difference cannot be known more closely than its terms.
+        floor = _ROUNDING * np.abs(prior)
+        return np.asarray(np.maximum(prior - np.einsum("fn,fn->n", root, root), floor))
+
     def variance(self, probe: Probe) -> Array:
         variance = np.empty((probe.readings, len(probe.points)))
-        for tile in self._tiles(probe):
-            part = probe.take(tile)
-            prior = self.kernel.diagonal(part) + (self._trend((part,)) ** 2).sum(axis=1)
-            root = self._explained(part)
-            # The difference cannot be known more closely than its terms.
-            left = np.maximum(prior - np.einsum("fn,fn->n", root, root), _ROUNDING * np.abs(prior))
-            variance[:, tile] = left.reshape(probe.readings, -1)
+        early = self.kernel.diverging(probe.points)
+        usual, others = np.flatnonzero(~early), np.flatnonzero(early)
+        for tile in self._tiles(probe.take(usual)):
+            values = self._exact_variance(probe.take(usual[tile]))
+            variance[:, usual[tile]] = values.reshape(probe.readings, -1)
+        width = len(self.values) + (len(self._sampler[1]) if len(others) else 0)
+        for tile in tiles(len(others), probe.readings * width, _BLOCK_ENTRIES):
+            values = (self._sample_root(probe.take(others[tile])) ** 2).sum(axis=0)
+            variance[:, others[tile]] = values.reshape(probe.readings, -1)
         return variance.ravel()
 
     def covariance(self, first: Probe, second: Probe) -> Array:
+        if any(self.kernel.diverging(probe.points).any() for probe in (first, second)):
+            return product(self._sample_root(first).T, self._sample_root(second))
         explained = product(self._explained(first).T, self._explained(second))
         return np.asarray(self._prior((first,), (second,)) - explained)
 
     def draw(self, probe: Probe, count: int, seed: int) -> Array:
         """Prior samples, each corrected by the kernel's fit to its misfit (Matheron's rule)."""
-        factor, variances = self._factored
-        waves = self.kernel.features()
-        basis, scales = (waves, *self.trend), np.append(np.ones(waves.size), self.trend_scales)
+        (basis, scales), (factor, variances) = self._sampler, self._factored
         normal = np.random.default_rng(seed).standard_normal((count, len(scales) + len(variances)))
         weights = scales[:, None] * normal.T[: len(scales)]
         errors = np.sqrt(variances)[:, None] * normal.T[len(scales) :]
