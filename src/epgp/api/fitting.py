@@ -13,8 +13,7 @@ from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError
-from epgp.inference.dense import fit_dense
-from epgp.inference.fields import FeatureField
+from epgp.inference.choice import choose
 from epgp.inference.fitted import Fitted
 from epgp.inference.task import Task
 from epgp.io.tables import read_table
@@ -44,6 +43,7 @@ def fit(
     conditions: Sequence[str] = (),
     domain: Domain | None = None,
     method: str = "auto",
+    lines: int | None = None,
     noise: Noise = None,
     seed: int = 0,
     device: str = "cpu",
@@ -61,17 +61,18 @@ def fit(
     with one_thread_pool(), showing_progress(progress):
         space = task.space(np.zeros(0))
         observed = task.observations(space)
-        state = fit_dense(space, observed, rng)
+        choice = choose(space, observed, method, lines, rng)
     return Posterior(
         Fitted(
             space.system,
-            FeatureField.of(state),
+            choice.field,
             observed.groups,
-            state.model.noise,
-            state.log_evidence,
+            choice.noise,
+            choice.log_evidence,
             task.size,
             task.readings,
-            "EPGP",
+            choice.name,
+            choice.notes,
             ignored=intake.ignored,
         )
     )

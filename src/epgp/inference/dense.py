@@ -12,7 +12,7 @@ from epgp.basis.charts import Chart
 from epgp.inference.evidence import Design, Evidence, Model, maximise
 from epgp.inference.observations import Observations, initial_noise
 from epgp.priors.finite import modes, trends
-from epgp.priors.nodes import Band
+from epgp.priors.nodes import Band, is_wavy, wave_speeds
 from epgp.priors.parts import Part
 from epgp.priors.space import Space
 from epgp.priors.spectrum import Quadrature, Spectrum, node_needs, spectrum_part
@@ -42,12 +42,31 @@ def fluctuation(data: Observations) -> float:
     return max(*variances, 1e-6) if variances else 1.0
 
 
-def initial_model(space: Space, data: Observations, rng: np.random.Generator) -> Model:
-    """Every chart, with a wide band and a spectrum that has the variance of the data."""
-    variance = fluctuation(data)
+def reaches_far(space: Space, data: Observations) -> set[int]:
+    """The varieties whose waves cross much of the box between the data and its far side."""
+    low = np.min([probe.points.min(axis=0) for probe in data.probes], axis=0)
+    high = np.max([probe.points.max(axis=0) for probe in data.probes], axis=0)
+    gap = np.maximum(low + 1, 1 - high)
+    return {
+        chart.variety.index
+        for chart in space.charts
+        if is_wavy(chart) and (np.where(gap > 1, gap, 0) * wave_speeds(chart)).max() > 0.5
+    }
+
+
+def initial_model(
+    space: Space, data: Observations, rng: np.random.Generator, share: float = 1.0
+) -> Model:
+    """Every chart, with a wide band and a spectrum that has a `share` of the data's variance."""
+    variance = share * fluctuation(data)
     parts = [*modes(space), *trends(space, variance)]
     readings = min(data.size, FIRST_READINGS)
-    shares = np.array([chart.variety.count for chart in space.charts])
+    # Far from the data only the equations carry information, and they carry it forward in the
+    # first chart. Waves that are free in that direction would fit the data, and then run wild.
+    closed = reaches_far(space, data)
+    shares = np.array(
+        [c.variety.count * (c.primary or c.variety.index not in closed) for c in space.charts]
+    )
     budget = _MIN_FEATURES + 10 * shares.sum()
     for place, chart in enumerate(space.charts):
         reach = resolvable_frequency(chart, readings)
@@ -57,12 +76,12 @@ def initial_model(space: Space, data: Observations, rng: np.random.Generator) ->
         theta[len(spectrum.knots) + 2] = 0.0
         band = Band.even(reach, np.ones(chart.dimension))
         size = int(budget * shares[place] / shares.sum())
-        if part := spectrum_part(space, spectrum, band, size, belief, theta, rng):
+        if size and (part := spectrum_part(space, spectrum, band, size, belief, theta, rng)):
             level = np.log(variance)
             level -= np.log(np.exp(part.log_variances).sum() / chart.variety.count)
             belief = replace(belief, mean=spectrum.shifted(belief.mean, level))
             parts.append(replace(part, belief=belief, theta=spectrum.shifted(theta, level)))
-    return Model(tuple(parts), initial_noise(data.groups))
+    return Model(tuple(parts), initial_noise(data.groups, share))
 
 
 def _spectra(state: Evidence) -> list[tuple[Part, Quadrature, Array]]:
@@ -129,7 +148,13 @@ def _affordable_steps(readings: int, size: int, state: Evidence) -> int:
     return int(np.clip(_ROUND_FLOPS / work, 1, 8))
 
 
-def refine(space: Space, state: Evidence, data: Observations, rng: np.random.Generator) -> Evidence:
+def refine(
+    space: Space,
+    state: Evidence,
+    data: Observations,
+    rng: np.random.Generator,
+    most: int = MAX_FEATURES,
+) -> Evidence:
     """From a fit to some of the data, add readings and nodes until the evidence stops improving."""
     for _ in range(_ROUNDS):
         seen = int(state.design.counts.sum())
@@ -137,7 +162,7 @@ def refine(space: Space, state: Evidence, data: Observations, rng: np.random.Gen
             return state if seen == data.size else learn(state.model, data)
         subset = data.thinned(3 * seen if 4 * seen < data.size else data.size)
         growth, present = subset.size / seen, len(state.scales)
-        limit = _affordable_features(subset.size)
+        limit = min(_affordable_features(subset.size), most)
         if growth == 1 and present > 0.75 * limit:
             break
         wanted = max(features_needed(state) * growth**0.6, 2 * present * (growth == 1))
@@ -146,15 +171,20 @@ def refine(space: Space, state: Evidence, data: Observations, rng: np.random.Gen
         model = redrawn(space, state, size, growth, rng)
         trial = learn(model, subset, _affordable_steps(subset.size, size, state))
         gain = state.loss - trial.loss if growth == 1 else np.inf
-        if gain < -3 - 0.02 * seen:
-            break
-        state = trial
+        state = trial if gain > 2 else state
         if gain < 2 + 0.02 * seen:
             break
     return state
 
 
-def fit_dense(space: Space, data: Observations, rng: np.random.Generator) -> Evidence:
+def fit_dense(
+    space: Space,
+    data: Observations,
+    rng: np.random.Generator,
+    model: Model | None = None,
+    most: int = MAX_FEATURES,
+) -> Evidence:
     tick("Learning the spectrum")
     first = data.thinned(FIRST_READINGS if data.size > 1.4 * FIRST_READINGS else data.size)
-    return refine(space, learn(initial_model(space, data, rng), first), data, rng)
+    model = initial_model(space, data, rng) if model is None else model
+    return refine(space, learn(model, first), data, rng, most)

@@ -70,9 +70,13 @@ def of_kind(groups: tuple[NoiseGroup, ...], kind: NoiseKind) -> Array:
     return np.array([group.kind == kind for group in groups], dtype=bool)
 
 
-def initial_noise(groups: tuple[NoiseGroup, ...]) -> Array:
+def initial_noise(groups: tuple[NoiseGroup, ...], share: float = 1.0) -> Array:
     variation = np.array([max(group.variation, 1e-3) for group in groups])
-    return np.where(of_kind(groups, "known"), 0.0, 2 * np.log(0.05 * variation))
+    return np.where(
+        of_kind(groups, "known"),
+        0.0,
+        np.log(np.maximum(share * (0.05 * variation) ** 2, NOISE_FLOOR**2)),
+    )
 
 
 def noise_belief(groups: tuple[NoiseGroup, ...]) -> Belief:

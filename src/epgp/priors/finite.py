@@ -14,7 +14,6 @@ from epgp.priors.nodes import lattice
 from epgp.priors.parts import Part, grouped_part
 from epgp.priors.space import Space
 
-_TREND_DEGREE = 2
 _NORM_POINTS = 256
 
 
@@ -38,20 +37,20 @@ def modes(space: Space) -> list[Part]:
     return [grouped_part("modes", [whitened], np.zeros(count, dtype=int), np.array([1 / count]))]
 
 
-def trends(space: Space, variance: float) -> list[Part]:
+def trends(space: Space, variance: float, degree: int = 2) -> list[Part]:
     """The polynomial solutions of low degree, with a variance for each degree."""
-    every = space.polynomial_solutions(_TREND_DEGREE)
+    every = space.polynomial_solutions(degree)
     if not space.charts or not every.size:
         return []
     shape = every.coefficients.shape
     flat = every.coefficients.real.reshape(-1, shape[-1])
     degrees = np.repeat(every.exponents.sum(axis=1), shape[-2])
     columns, groups = np.zeros((shape[-1], 0)), list[int]()
-    for degree in range(_TREND_DEGREE + 1):
-        higher = np.where(np.abs(flat) > 1e-13, flat, 0)[degrees > degree]
+    for order in range(degree + 1):
+        higher = np.where(np.abs(flat) > 1e-13, flat, 0)[degrees > order]
         new = null_space(np.vstack([higher, columns.T, np.zeros(shape[-1])]), 1e-10)
         columns = np.hstack([columns, new])
-        groups += [degree] * new.shape[1]
+        groups += [order] * new.shape[1]
     block: Exponentials = replace(every, coefficients=every.coefficients @ columns)
-    variances = np.array([1.0] + [0.1 * variance] * _TREND_DEGREE)
+    variances = np.array([1.0] + [0.1 * variance] * degree)
     return [grouped_part("trends", [block], np.array(groups), variances)]

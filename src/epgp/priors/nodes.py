@@ -57,6 +57,14 @@ class Band:
         shares = np.minimum(np.expm1(edges[1:]) / 2, 1) ** (len(stretch) - 1)
         return Band(edges, shares / shares.sum(), stretch)
 
+    @staticmethod
+    def searching(top: float, dimension: int) -> Band:
+        """Between even in ρ and even in volume, so that no line is far from a node."""
+        even = Band.even(top, np.ones(dimension))
+        volumes = np.diff(np.expm1(even.edges) ** dimension)
+        shares = np.sqrt(even.shares * volumes)
+        return Band(even.edges, shares / shares.sum(), even.stretch)
+
     @property
     def top(self) -> float:
         return float(np.expm1(self.edges[-1]))
@@ -103,3 +111,21 @@ def chart_nodes(chart: Chart, free: Array, volume: Array) -> Nodes:
         # The first chart already has every wave that neither grows nor decays.
         kept &= np.abs(flat.real).sum(axis=1) > 1e-7 * np.abs(flat).sum(axis=1)
     return nodes.take(kept)
+
+
+def _waves(chart: Chart) -> Array:
+    """Some points of a chart whose solutions neither grow nor decay."""
+    free, volume = Band.even(8.0, np.ones(chart.dimension)).draw(16, np.random.default_rng(0))
+    z = chart_nodes(chart, free, volume).z
+    return np.asarray(z[~z.real.any(axis=1)])
+
+
+def is_wavy(chart: Chart) -> bool:
+    return chart.primary and len(_waves(chart)) > 0
+
+
+def wave_speeds(chart: Chart) -> Array:
+    """How far a wave group travels for each unit of a dependent variable; 0 for the free ones."""
+    speeds = np.median(np.linalg.norm(chart.tangents(_waves(chart)), axis=-1), axis=0)
+    speeds[list(chart.free)] = 0
+    return np.asarray(speeds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
+from epgp.priors.nodes import Nodes, chart_nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,11 @@ class Space:
         """The charts that have free frequencies."""
         return tuple(chart for chart in self.system.charts if chart.dimension)
 
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether no wall restricts the solutions."""
+        return True
+
     def isolated_solutions(self) -> list[Exponentials]:
         return self.system.isolated_solutions()
 
@@ -32,5 +38,24 @@ class Space:
     def solutions(self, chart: Chart, z: Array) -> Exponentials:
         return chart.solutions(z)
 
-    def derivatives(self, chart: Chart, solutions: Exponentials) -> Exponentials:
-        return chart.derivatives(solutions, chart.tangents(solutions.frequencies[:, 0]))
+    def nodes(self, chart: Chart, free: Array, volume: Array) -> Nodes:
+        return chart_nodes(chart, free, volume)
+
+    def freedom(self, chart: Chart) -> int:
+        """In how many directions a point of the chart can move."""
+        return chart.dimension
+
+    def speeds(self, chart: Chart, z: Array) -> Array:
+        """The speed of each point in each of its directions, relative to the point's own size."""
+        tangents = np.abs(chart.tangents(z))
+        slack = 1 + np.abs(z) / (1 + np.abs(z[:, chart.free]).max(axis=1, keepdims=True))
+        return np.asarray(np.maximum((tangents / slack[..., None]).max(axis=1), 1))
+
+    def moved(self, chart: Chart, z: Array, change: Array) -> Array:
+        """The points z after a `change` (n, freedom, 1) of their free frequencies."""
+        return chart.polish(z + (chart.tangents(z) @ change)[..., 0])
+
+    def derivatives(self, chart: Chart, solutions: Exponentials, weights: Array) -> Exponentials:
+        """The derivatives, as the points move, of `solutions` times `weights` (n, r, 1)."""
+        field = replace(solutions, coefficients=solutions.coefficients @ weights[:, None, None])
+        return chart.derivatives(field, chart.tangents(solutions.frequencies[:, 0]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
-from epgp.priors.nodes import Band, Nodes, chart_nodes, radius
+from epgp.priors.nodes import Band, Nodes, radius
 from epgp.priors.parts import Belief, Part
 from epgp.priors.space import Space
 
@@ -158,9 +158,9 @@ def spectrum_part(
     chart: Chart = space.charts[spectrum.chart]
     wanted = max(features / (2 * chart.variety.count), 4.0)
     count = int(np.ceil(wanted / chart.branches)) * chart.branches
-    nodes = chart_nodes(chart, *band.draw(count, rng))
+    nodes = space.nodes(chart, *band.draw(count, rng))
     if 0 < len(nodes.z) < 0.8 * wanted:
-        nodes = chart_nodes(chart, *band.draw(int(count * min(wanted / len(nodes.z), 4)), rng))
+        nodes = space.nodes(chart, *band.draw(int(count * min(wanted / len(nodes.z), 4)), rng))
     if not len(nodes.z):
         return None
     block = space.solutions(chart, nodes.z)

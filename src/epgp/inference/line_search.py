@@ -1,0 +1,219 @@
+"""Finding lines: score many candidates against the residual, add the best, refine, repeat."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.compute.blas import product, solve_triangle
+from epgp.compute.features import features
+from epgp.inference.line_fit import Backdrop, LineFit, polish, pruned, with_damping
+from epgp.priors.lines import Lines
+from epgp.priors.nodes import Band, is_wavy
+from epgp.progress import tick
+
+log = logging.getLogger(__name__)
+
+_POOL_FEATURES = 3000
+_SHORTLIST = 24
+# Lines may use up this share of the readings as parameters.
+_MAX_SHARE = 0.6
+_MAX_PARAMETERS = 1200
+# Readings times parameters, summed over the rounds: some ten seconds.
+_MAX_WORK = 1.5e7
+_PATIENCE = 3
+_EXACT_LEVEL = 1e-20
+
+
+class Pool:
+    """Candidate lines on every chart, with their whitened features."""
+
+    def __init__(
+        self, backdrop: Backdrop, reach: float, plain: bool, rng: np.random.Generator
+    ) -> None:
+        space = backdrop.space
+        wavy = {chart.variety.index for chart in space.charts if plain and is_wavy(chart)}
+        shares = np.array(
+            [chart.primary or chart.variety.index not in wavy for chart in space.charts]
+        )
+        self.lines = Lines.none(space.system.dimension)
+        for place, (chart, share) in enumerate(
+            zip(space.charts, shares / shares.sum(), strict=True)
+        ):
+            if not share:
+                continue
+            count = (
+                int(
+                    min(
+                        share * _POOL_FEATURES / (2 * chart.variety.count),
+                        2 * (2 * reach) ** chart.dimension,
+                    )
+                )
+                + 8
+            )
+            free = Band.searching(reach, chart.dimension).draw(count, rng)
+            z = space.nodes(chart, *free).z
+            nothing = np.zeros(len(z), dtype=bool)
+            self.lines = self.lines.joined(Lines(np.full(len(z), place), z, nothing, 1.0 + nothing))
+        basis = self.lines.basis(space)
+        self.owners = self.lines.owners(basis)
+        self.matrix = backdrop.whiten(features(basis, backdrop.data.probes))
+        self.squares = np.einsum("nf,nf->f", self.matrix, self.matrix)
+
+    def best(self, fit: LineFit, count: int) -> Lines:
+        """Forward selection among the candidates that correlate most with the residual."""
+        sizes = np.bincount(self.owners, self.squares) + 1e-12 * self.squares.max() + 1e-300
+        scores = np.bincount(self.owners, (fit.residual @ self.matrix) ** 2) / sizes
+        shortlist = np.sort(np.argsort(-scores)[: _SHORTLIST + 5 * count])
+        listed = np.isin(self.owners, shortlist)
+        columns = self.matrix[:, listed]
+        normal, pull = product(columns.T, columns), fit.residual @ columns
+        # The ridge keeps out candidates that would help only with huge, cancelling weights.
+        normal[np.diag_indices_from(normal)] += 1e-6 * sizes[self.owners[listed]]
+        if len(fit.lines):
+            shared = solve_triangle(fit.factor, product(fit.matrix.T, columns), transposed=True)
+            normal -= product(shared.T, shared)
+        members = {line: np.flatnonzero(self.owners[listed] == line) for line in shortlist}
+        chosen, variances = [], []
+        for _ in range(min(count, len(members))):
+            weights = {line: _solve(normal, own, pull[own]) for line, own in members.items()}
+            line = max(members, key=lambda line: weights[line] @ pull[members[line]])
+            own = members.pop(line)
+            chosen.append(line)
+            variances.append(np.mean(weights[line] ** 2) + 1e-40)
+            pull = pull - normal[:, own] @ weights[line]
+            normal = normal - normal[:, own] @ _solve(normal, own, normal[own])
+        return replace(self.lines.take(np.array(chosen, dtype=int)), variance=np.array(variances))
+
+
+def _solve(normal: Array, own: Array, targets: Array) -> Array:
+    return np.linalg.solve(normal[own][:, own], targets)
+
+
+def _next_reach(fit: LineFit) -> float:
+    """Lines still missing are most likely near those found."""
+    charts = fit.backdrop.space.charts
+    sizes = [
+        np.linalg.norm(z[list(charts[c].free)])
+        for c, z in zip(fit.lines.chart, fit.lines.z, strict=True)
+    ]
+    return float(1.3 * np.quantile(sizes, 0.9) + 3) if sizes else fit.backdrop.reach
+
+
+def grow(
+    fit: LineFit, rng: np.random.Generator, plain: bool = True, exactly: int | None = None
+) -> Iterator[LineFit]:
+    """Fits with more and more lines, for as long as the caller wants and the data can bear.
+
+    A `plain` search keeps to undamped waves where the system has them. Damped and evanescent
+    lines imitate those so well that, offered from the start, they lead the search astray.
+    With `exactly`, no line is dropped and the last fit has that many.
+    """
+    backdrop = fit.backdrop
+    pool, most = (
+        Pool(backdrop, backdrop.reach, plain, rng),
+        min(_MAX_SHARE * backdrop.data.size, _MAX_PARAMETERS),
+    )
+    for turn in range(1, 1000):
+        before, count = fit.loss, len(fit.lines)
+        if (count >= exactly) if exactly else (fit.parameters > most or is_exact(fit)):
+            return
+        tick(f"Searching for lines: {count} so far")
+        batch = min(1 + count // 4, exactly - count if exactly else count + 1)
+        fit = LineFit(backdrop, fit.lines.joined(pool.best(fit, batch)), fit.level)
+        tolerance = 0.3 + 0.01 * backdrop.data.size
+        fit = polish(fit, 8, tolerance)
+        if not plain and (freed := with_damping(fit)) is not fit:
+            trial = polish(freed, 8, tolerance)
+            fit = trial if trial.loss < fit.loss else fit
+        if before - fit.loss > 2 * backdrop.data.size:
+            fit = polish(fit, 20, tolerance)
+        if not exactly:
+            fit = pruned(fit)
+        log.debug(
+            "%d lines, %d damped, level %.1e, loss %.1f",
+            len(fit.lines),
+            fit.lines.damped.sum(),
+            np.sqrt(fit.level),
+            fit.loss,
+        )
+        yield fit
+        if turn % 3 == 0 or fit.loss > before:
+            pool = Pool(
+                backdrop,
+                backdrop.reach if turn % 2 == 0 and fit.loss > before else _next_reach(fit),
+                plain,
+                rng,
+            )
+
+
+def is_exact(fit: LineFit) -> bool:
+    return fit.level <= fit.backdrop.floor
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    lines: Lines
+    level: float
+    loss: float
+
+
+class Search:
+    """A search under white noise that can be paused, and remembers the fits it went through."""
+
+    def __init__(self, start: LineFit, rng: np.random.Generator, plain: bool = True) -> None:
+        self.backdrop, self.size = start.backdrop, start.backdrop.data.size
+        self.path = [Checkpoint(start.lines, start.level, start.loss)]
+        self.finished = False
+        self._fits, self._work, self._stalls = grow(start, rng, plain), 0, 0
+
+    @property
+    def best(self) -> Checkpoint:
+        return min(self.path, key=lambda point: point.loss)
+
+    @property
+    def count(self) -> int:
+        return len(self.path[-1].lines)
+
+    @property
+    def exact(self) -> bool:
+        """Whether lines alone fit the data as well as floating point can."""
+        return self.best.level < _EXACT_LEVEL
+
+    @property
+    def slope(self) -> float:
+        """The recent gain per line."""
+        earlier, last = self.path[max(len(self.path) - 3, 0)], self.path[-1]
+        return (earlier.loss - last.loss) / max(len(last.lines) - len(earlier.lines), 1)
+
+    def advance(self) -> bool:
+        """Add some lines; false if the search is over."""
+        fit = None if self.finished else next(self._fits, None)
+        if fit is None:
+            self.finished = True
+            return False
+        self._stalls = self._stalls + 1 if fit.loss > self.best.loss - 1 else 0
+        self._work += self.size * fit.parameters
+        self.path.append(Checkpoint(fit.lines, fit.level, fit.loss))
+        self.finished = self._stalls >= _PATIENCE or self._work > _MAX_WORK or self.exact
+        return True
+
+    def chase(self, rival: float = np.inf, most: int = 10**6) -> None:
+        """Go on while the lines might yet reach the loss of a rival."""
+        while self.count < most and self.advance():
+            behind = self.best.loss - rival
+            if self.count > 4 and behind > max(self.slope * (4 * self.count + 20), 50):
+                break
+
+    def knee(self) -> Checkpoint:
+        """The fit that stops where further lines gain much less than the first ones did."""
+        start = self.path[0].loss
+        rate = max((start - point.loss) / max(len(point.lines), 1) for point in self.path)
+        return min(self.path, key=lambda point: point.loss + 0.7 * rate * len(point.lines))
+
+    def fit(self, point: Checkpoint) -> LineFit:
+        return LineFit(self.backdrop, point.lines, point.level)
