@@ -129,7 +129,7 @@ def test_learned_parameters():
         ("u_t = (u_xx + u", "(", "never closed"),
         ("u_t = u_xx)", ")", "out of place"),
         ("u_t = 2(u_xx)", "(", r"need `\*`"),
-        ("u_t = u_xx + 3*2", "3*2", "no unknown"),
+        ("u_t = (u + t)*sin(x)", "x", "must be constant"),
         ("grad(p) = div(u)", "div(u)", "is a scalar"),
         ("u_t = u_q", "u_q", "not among the variables"),
         ("u_t = i*u_xx", "i", "real and imaginary"),

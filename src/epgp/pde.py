@@ -1,7 +1,7 @@
 """A system of linear differential equations with constant coefficients."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -11,6 +11,8 @@ import sympy
 from epgp.algebra import Component, Symbols, find_components
 from epgp.algebra.explanation import describe, format_number
 from epgp.algebra.potentials import find_parametrization
+from epgp.equations.conditions import Statement, read_conditions
+from epgp.equations.formulas import Formula
 from epgp.equations.from_sympy import checked_name
 from epgp.equations.numbers import exact_value
 from epgp.equations.system import Names, read_system
@@ -45,12 +47,13 @@ Coefficient = float | Fraction | str | Unknown
 
 
 class PDE:
-    """A system A(∂) f = 0 of linear, homogeneous equations with constant coefficients.
+    """A system A(∂) f = g of linear equations with constant coefficients and a known source g.
 
     Args:
         equations: Text with equations split by `;` or line breaks, a list of such texts, or
             SymPy equations. Text takes subscripts (`u_tt`), primes for derivatives in `t`, and
-            `laplace`, `grad`, `div`, `curl`, `dot` and `cross`. It is parsed, never run.
+            `laplace`, `grad`, `div`, `curl`, `dot` and `cross`. Terms with no unknown, such
+            as `sin(pi*x)`, are the source. It is parsed, never run.
         variables: A list, or names split by spaces. By default the letters in subscripts, `t`
             first and then alphabetically. Vector operators need them listed.
         unknowns: Likewise; by default the differentiated names. The components of a vector `B`
@@ -79,7 +82,7 @@ class PDE:
             for name, value in self._parameters.items()
         }
         self._system = read_system(equations, variables, unknowns, values)
-        self._matrix = self._system.matrix()
+        self._matrix, self._sources = self._system.matrix_and_sources()
         self._symbols = Symbols(
             tuple(map(sympy.Symbol, self.variables)),
             self._system.frequencies,
@@ -128,6 +131,15 @@ class PDE:
         return self._matrix
 
     @property
+    def sources(self) -> tuple[Formula, ...]:
+        """g, with one formula for each row of `matrix` and scaled as that row is."""
+        return self._sources
+
+    @property
+    def has_source(self) -> bool:
+        return not all(source.is_zero for source in self._sources)
+
+    @property
     def components(self) -> tuple[Component, ...]:
         """The varieties and their multipliers, largest first; none if only zero is a solution.
 
@@ -164,6 +176,10 @@ class PDE:
         """
         return self._system.operator(text)
 
+    def read_conditions(self, texts: Sequence[str]) -> list[Statement]:
+        """The meaning of conditions such as `u = 0 on x = 0`, in the names of this system."""
+        return read_conditions(self._system, texts)
+
     def with_parameters(self, values: Mapping[str, Coefficient]) -> "PDE":
         """The same equations with other values for some parameters."""
         changes = _read_parameters(values)
@@ -194,12 +210,14 @@ class PDE:
             )
             lines.append(f"Parameters: {', '.join(values)}")
         lines += ["", *describe(self.components, self.unknowns)]
+        if self.has_source:
+            lines += ["", "The source adds one particular solution to these."]
         if self.is_controllable:
             lines += ["", "The system is controllable: its solutions derive from a free potential."]
         return "\n".join(lines)
 
     def __eq__(self, other: object) -> bool:
-        """Equal systems have the same names, parameters and matrix, however they were written."""
+        """Equal systems have the same names, parameters, matrix and sources."""
         if not isinstance(other, PDE):
             return NotImplemented
         return self._identity == other._identity
@@ -216,7 +234,8 @@ class PDE:
 
     @property
     def _identity(self) -> tuple[object, ...]:
-        return (self._symbols, self.unknowns, frozenset(self._parameters.items()), self._matrix)
+        parameters = frozenset(self._parameters.items())
+        return (self._symbols, self.unknowns, parameters, self._matrix, self._sources)
 
 
 def _read_parameters(values: Mapping[str, Coefficient]) -> dict[str, sympy.Rational | Unknown]:

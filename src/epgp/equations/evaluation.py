@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
 
-from epgp.equations import limits, tree
+from epgp.equations import expressions, limits, tree
 from epgp.equations.forms import CONSTANT, Form
 from epgp.equations.numbers import COMPLEX_REMEDY, PI
 from epgp.equations.parser import TIME
@@ -17,13 +17,16 @@ from epgp.errors import EquationError
 
 Value = Form | tuple[Form, ...]
 
+NORMAL = "n"
+
 _ARITIES = {"laplace": 1, "grad": 1, "div": 1, "curl": 1, "dot": 2, "cross": 2}
 
 
 class Evaluator:
     """Evaluates trees for one choice of names. A parameter whose value is None stays symbolic.
 
-    The generators of the polynomials are the frequencies, then the symbolic parameters.
+    The generators of the polynomials are the frequencies, then the symbolic parameters, and
+    `with_normal` the entries of a wall's normal. Sources number their symbols in the same way.
     """
 
     def __init__(
@@ -31,14 +34,24 @@ class Evaluator:
         variables: Sequence[str],
         unknowns: Sequence[str],
         parameters: Mapping[str, Fraction | None],
+        with_normal: bool = False,
     ) -> None:
         learned = [name for name, value in parameters.items() if value is None]
-        context = fmpq_mpoly_ctx.get(("g", len(variables) + len(learned)), "degrevlex")
-        generators = dict(zip([*variables, *learned], context.gens(), strict=True))
+        names = [*variables, *learned]
+        count = len(names) + with_normal * len(variables)
+        context = fmpq_mpoly_ctx.get(("g", count), "degrevlex")
+        generators = dict(zip(names, context.gens(), strict=False))
         self._one = context.constant(1)
-        self._frequencies = {variable: generators[variable] for variable in variables}
+        self._variables = list(variables)
         self._axes = [variable for variable in variables if variable != TIME]
-        self._scalars = {"pi": self._number(PI)}
+        self._own_names = {*variables, *unknowns, *parameters}
+        self._normal = {
+            variable: Form({CONSTANT: generator}, self._one)
+            for variable, generator in zip(variables, context.gens()[len(names) :], strict=False)
+            if variable != TIME
+        }
+        self._scalars = {NORMAL + axis: form for axis, form in self._normal.items()}
+        self._scalars["pi"] = self._number(PI)
         for name, value in parameters.items():
             self._scalars[name] = (
                 Form({CONSTANT: generators[name]}, self._one)
@@ -51,11 +64,11 @@ class Evaluator:
     def homogeneous(self, node: Node) -> Value:
         """The value of `node`, refused if any term of it has no unknown."""
         value = self.evaluate(node)
-        if any(CONSTANT in form.parts for form in _entries(value)):
+        if _has_known_term(value):
             span = self._source_term(node).span
             raise span.error(
-                f"The term `{span.text}` has no unknown, and source terms are not supported. "
-                "Subtract a particular solution from the data, or make the source an unknown."
+                f"The term `{span.text}` has no unknown. A quantity must be linear in the "
+                "unknowns: take the term out, and allow for it in the values."
             )
         return value
 
@@ -74,17 +87,17 @@ class Evaluator:
                     raise node.span.error(
                         f"A vector needs one entry for each variable of space: {len(self._axes)}."
                     )
-                return tuple(self._scalar(entry, "A vector's entry") for entry in node.entries)
+                return tuple(self.scalar(entry, "A vector's entry") for entry in node.entries)
             case tree.Negation():
                 value = self.evaluate(node.operand)
                 return -value if isinstance(value, Form) else tuple(-form for form in value)
             case tree.Reciprocal():
-                return _reciprocal(self._scalar(node.operand, "A divisor"), node.span)
+                return _reciprocal(self.scalar(node.operand, "A divisor"), node.span)
             case tree.Sum():
                 return self._sum(node)
             case tree.Product():
                 factors = map(self.evaluate, node.factors)
-                return reduce(lambda left, right: _multiply(left, right, node.span), factors)
+                return reduce(lambda left, right: self._multiply(left, right, node), factors)
             case tree.Power():
                 return self._power(node)
 
@@ -92,13 +105,13 @@ class Evaluator:
         constant = self._one * fmpq(value.numerator, value.denominator)
         return Form.reduced({CONSTANT: constant}, self._one)
 
+    def _source(self, expression: expressions.Expression) -> Form:
+        return Form({}, self._one, expression)
+
     def _name(self, node: tree.Name) -> Value:
         name = node.name
-        if name in self._frequencies:
-            raise node.span.error(
-                f"`{name}` is a variable, but coefficients must be constant. "
-                "Variables may appear in subscripts only."
-            )
+        if name in self._variables:
+            return self._source(expressions.symbol(self._variables.index(name)))
         if name in self._scalars:
             return self._scalars[name]
         if self._axes and all(name + axis in self._scalars for axis in self._axes):
@@ -110,7 +123,7 @@ class Evaluator:
             f"`unknowns` with the others.{hint}"
         )
 
-    def _scalar(self, node: Node, role: str) -> Form:
+    def scalar(self, node: Node, role: str) -> Form:
         value = self.evaluate(node)
         if isinstance(value, Form):
             return value
@@ -129,7 +142,9 @@ class Evaluator:
     def _sum(self, node: tree.Sum) -> Value:
         terms = [(term, self.evaluate(term)) for term in node.terms]
         # A plain zero stands for the zero vector too, as in `curl(B) = 0`.
-        terms = [(t, value) for t, value in terms if not isinstance(value, Form) or value.parts]
+        terms = [
+            (t, value) for t, value in terms if not isinstance(value, Form) or not value.is_zero
+        ]
         vectors = [value for _, value in terms if not isinstance(value, Form)]
         if not vectors:
             return reduce(add, (value for _, value in terms), self._number(Fraction(0)))
@@ -142,18 +157,21 @@ class Evaluator:
         return tuple(reduce(add, column) for column in zip(*vectors, strict=True))
 
     def _power(self, node: tree.Power) -> Form:
-        exponent = self._scalar(node.exponent, "An exponent").number
-        if exponent is None or exponent.denominator != 1:
-            raise node.span.error(
-                f"The exponent in `{node.span.text}` must be a whole number. "
-                "Name the whole coefficient and give it in `parameters`."
-            )
-        limits.EXPONENT.check(abs(exponent.numerator))
-        base = self._scalar(node.base, "The base of a power")
+        raised_to = self.scalar(node.exponent, "An exponent")
+        exponent = raised_to.number
+        if exponent is not None and exponent.denominator == 1:
+            limits.EXPONENT.check(abs(exponent.numerator))
+        base = self.scalar(node.base, "The base of a power")
+        if exponent is None or exponent.denominator != 1 or base.has_source and exponent != 1:
+            if base.has_unknown or raised_to.has_unknown:
+                raise _nonlinear(node.span)
+            return self._source(expressions.power(base.known, raised_to.known))
         if base.has_unknown and exponent != 1:
             raise _nonlinear(node.span)
         if exponent < 0:
             base = _reciprocal(base, node.span)
+        if exponent == 1:
+            return base
         power = self._number(Fraction(1))
         for _ in range(abs(exponent.numerator)):
             power = base.scaled(power)
@@ -161,13 +179,13 @@ class Evaluator:
 
     def _derivative(self, node: tree.Derivative) -> Value:
         for variable in node.variables:
-            if variable not in self._frequencies:
+            if variable not in self._variables and not (variable == NORMAL and self._normal):
                 raise node.span.error(
                     f"`{node.span.text}` is a derivative in `{variable}`, which is not among the "
-                    f"variables ({', '.join(self._frequencies)}). Correct it or add it to them."
+                    f"variables ({', '.join(self._variables)}). Correct it or add it to them."
                 )
         value = self.evaluate(node.operand)
-        if isinstance(node.operand, tree.Name) and not any(f.has_unknown for f in _entries(value)):
+        if isinstance(node.operand, tree.Name) and not _has_unknown(value):
             raise node.span.error(
                 f"`{node.span.text}` differentiates a constant. If it is a coefficient of its "
                 "own, give it in `parameters` under that name."
@@ -178,22 +196,28 @@ class Evaluator:
 
     def _partial(self, form: Form, *variables: str) -> Form:
         for variable in variables:
-            form = form.differentiated(self._frequencies[variable])
+            if variable in self._variables:
+                form = form.differentiated(self._variables.index(variable))
+            else:
+                slopes = (self._partial(form, a).scaled(n) for a, n in self._normal.items())
+                form = reduce(add, slopes)
         for part in form.parts.values():
-            limits.ORDER.check(_order(part, len(self._frequencies)))
+            limits.ORDER.check(_order(part, len(self._variables)))
         return form
 
     def _call(self, node: tree.Call) -> Value:
         function, axes, first = node.function, self._axes, node.arguments[0]
+        if function in expressions.FUNCTIONS and function not in self._own_names:
+            return self._function(node)
         self._check_call(node)
         if function == "grad":
-            potential = self._scalar(first, "The argument of `grad`")
+            potential = self.scalar(first, "The argument of `grad`")
             return tuple(self._partial(potential, axis) for axis in axes)
         if function == "div":
             return reduce(add, map(self._partial, self._vector(first, function), axes))
         if function == "laplace":
             value = self.evaluate(first)
-            forms = [reduce(add, (self._partial(f, a, a) for a in axes)) for f in _entries(value)]
+            forms = [reduce(add, (self._partial(f, a, a) for a in axes)) for f in entries(value)]
             return forms[0] if isinstance(value, Form) else tuple(forms)
         if function == "curl":
             field = self.evaluate(first) if len(axes) == 2 else self._vector(first, function)
@@ -202,22 +226,70 @@ class Evaluator:
             return _wedge([[self._partial(form, axis) for form in field] for axis in axes])
         left, right = (self._vector(argument, function) for argument in node.arguments)
         if function == "dot":
-            return reduce(add, (_times(a, b, node.span) for a, b in zip(left, right, strict=True)))
-        return _wedge([[_times(a, b, node.span) for b in right] for a in left])
+            return reduce(add, (self._times(a, b, node) for a, b in zip(left, right, strict=True)))
+        return _wedge([[self._times(a, b, node) for b in right] for a in left])
+
+    def _function(self, node: tree.Call) -> Form:
+        function, span = node.function, node.span
+        forms = [self.scalar(item, f"The argument of `{function}`") for item in node.arguments]
+        if _has_unknown(tuple(forms)):
+            raise span.error(f"`{span.text}` is not supported. Equations must be linear.")
+        takes_several = function in ("min", "max")
+        if takes_several != (len(forms) > 1):
+            count = "two or more arguments" if takes_several else "one argument"
+            raise span.error(f"`{function}` takes {count}.")
+        limits.NESTING.check(len(forms))
+        first, *others = (form.known for form in forms)
+        if others:
+            return self._source(reduce(partial(expressions.apply, function), others, first))
+        return self._source(expressions.apply(function, first))
+
+    def _times(self, left: Form, right: Form, node: Node) -> Form:
+        if left.has_unknown and right.has_unknown:
+            raise _nonlinear(node.span)
+        form, factor = (left, right) if left.has_unknown else (right, left)
+        if form.has_unknown and factor.has_source:
+            factors = [c for c in tree.children(node) if not _has_unknown(self.evaluate(c))]
+            raise self._inexact_coefficient([n for f in factors for n in tree.walk(f)], node.span)
+        return form.scaled(factor)
+
+    def _multiply(self, left: Value, right: Value, node: Node) -> Value:
+        if isinstance(left, Form):
+            if isinstance(right, Form):
+                return self._times(left, right, node)
+            return tuple(self._times(left, form, node) for form in right)
+        if isinstance(right, Form):
+            return self._multiply(right, left, node)
+        raise node.span.error(f"`{node.span.text}` multiplies two vectors. Use `dot` or `cross`.")
+
+    def _inexact_coefficient(self, nodes: Sequence[Node], span: Span) -> EquationError:
+        for node in nodes:
+            if isinstance(node, tree.Name) and node.name in self._variables:
+                return node.span.error(
+                    f"`{node.name}` is a variable, but coefficients must be constant. "
+                    "Variables may appear in subscripts and in terms that have no unknown."
+                )
+        culprits = (n for n in nodes if isinstance(n, tree.Power | tree.Call))
+        span = next((n.span for n in culprits if entries(self.evaluate(n))[0].has_source), span)
+        return span.error(
+            f"`{span.text}` cannot be in a coefficient, which takes no functions and only whole "
+            "numbers as exponents. Name the whole coefficient and give it in `parameters`."
+        )
 
     def _check_call(self, node: tree.Call) -> None:
         function, span = node.function, node.span
         if function not in _ARITIES:
-            if function in self._scalars:
+            if function in self._own_names:
                 raise span.error(
                     f"`{function}` takes no arguments. Write it bare, and use `*` for a product."
                 )
-            close = get_close_matches(function[:40].lower(), _ARITIES, n=1, cutoff=0.7)
+            known = [*_ARITIES, *expressions.FUNCTIONS]
+            close = get_close_matches(function[:40].lower(), known, n=1, cutoff=0.7)
             remedy = (
                 f"Did you mean `{close[0]}`?"
                 if close
-                else "Equations must be linear with constant coefficients, and the operators "
-                f"are {', '.join(_ARITIES)}. Give a constant as a number in `parameters`."
+                else "Equations must be linear with constant coefficients, and the functions "
+                f"are {', '.join(known)}. Give a constant as a number in `parameters`."
             )
             raise span.error(f"`{span.text}` is not supported. {remedy}")
         if len(node.arguments) != _ARITIES[function]:
@@ -231,13 +303,21 @@ class Evaluator:
         """The smallest term to blame for a constant part of `node`."""
         if isinstance(node, tree.Sum | tree.Negation):
             for term in tree.children(node):
-                if any(CONSTANT in form.parts for form in _entries(self.evaluate(term))):
+                if _has_known_term(self.evaluate(term)):
                     return self._source_term(term)
         return node
 
 
-def _entries(value: Value) -> tuple[Form, ...]:
+def entries(value: Value) -> tuple[Form, ...]:
     return (value,) if isinstance(value, Form) else value
+
+
+def _has_unknown(value: Value) -> bool:
+    return any(form.has_unknown for form in entries(value))
+
+
+def _has_known_term(value: Value) -> bool:
+    return any(CONSTANT in form.parts or form.has_source for form in entries(value))
 
 
 def _order(part: fmpq_mpoly, n_frequencies: int) -> int:
@@ -258,27 +338,11 @@ def _nonlinear(span: Span) -> EquationError:
     )
 
 
-def _times(left: Form, right: Form, span: Span) -> Form:
-    if left.has_unknown and right.has_unknown:
-        raise _nonlinear(span)
-    return left.scaled(right) if left.has_unknown else right.scaled(left)
-
-
-def _multiply(left: Value, right: Value, span: Span) -> Value:
-    if isinstance(left, Form):
-        if isinstance(right, Form):
-            return _times(left, right, span)
-        return tuple(_times(left, form, span) for form in right)
-    if isinstance(right, Form):
-        return _multiply(right, left, span)
-    raise span.error(f"`{span.text}` multiplies two vectors. Use `dot` or `cross`.")
-
-
 def _reciprocal(form: Form, span: Span) -> Form:
     if form.has_unknown:
         raise span.error(
             f"Dividing by `{span.text}` is not linear in the unknowns. Linearise the equation."
         )
-    if not form.parts:
+    if form.is_zero:
         raise span.error(f"`{span.text}` causes a division by zero. Check the values in it.")
     return form.reciprocal()

@@ -64,11 +64,13 @@ class SymPyWriter:
             return "*".join(self._factor(factor, depth) for factor in node.args)
         if isinstance(node, sympy.Pow):
             return "^".join(self._factor(part, depth) for part in node.args)
-        if isinstance(node, sympy.Function):
+        if isinstance(node, sympy.Function | sympy.Min | sympy.Max):
             arguments = ", ".join(self._write(argument, depth + 1) for argument in node.args)
-            return f"{type(node).__name__}({arguments})"
+            return f"{type(node).__name__.lower()}({arguments})"
         if node is sympy.pi:
             return "pi"
+        if node is sympy.E:
+            return "exp(1)"
         if node is sympy.I:
             raise EquationError(f"An equation holds the imaginary unit. {COMPLEX_REMEDY}")
         raise EquationError(

@@ -28,6 +28,15 @@ def infer_variables(residuals: Sequence[Node]) -> tuple[str, ...]:
     return in_standard_order(found)
 
 
+def source_variables(residuals: Sequence[Node], declared: Collection[str]) -> set[str]:
+    """Those of t, x, y and z that are mentioned, but neither declared nor differentiated."""
+    nodes = _all_nodes(residuals)
+    derivatives = [node for node in nodes if isinstance(node, tree.Derivative)]
+    differentiated = {n.name for n in _all_nodes(derivatives) if isinstance(n, tree.Name)}
+    mentioned = {node.name for node in nodes if isinstance(node, tree.Name)}
+    return (mentioned & {TIME, "x", "y", "z"}) - differentiated - set(declared)
+
+
 def infer_unknowns(
     residuals: Sequence[Node], variables: Sequence[str], parameters: Collection[str]
 ) -> tuple[str, ...]:
@@ -47,7 +56,9 @@ def infer_unknowns(
         if isinstance(inner, tree.Name)
     } - {*parameters, *constant_vectors, *variables, "pi"}
 
-    known = dict.fromkeys(parameters, False) | dict.fromkeys(constant_vectors, True)
+    known = dict.fromkeys([*parameters, *variables, "pi"], False) | dict.fromkeys(
+        constant_vectors, True
+    )
     shapes = _Shapes(known, planar=len(axes) == 2)
     shapes.settle(nodes)
     unknowns = [

@@ -60,9 +60,9 @@ def split_equations(text: str) -> list[str]:
 
 
 def parse_expression(
-    text: str, names: Collection[str] = (), variables: Collection[str] = ()
+    text: str | Span, names: Collection[str] = (), variables: Collection[str] = ()
 ) -> Node:
-    """The tree of one expression.
+    """The tree of one expression, which may be a span of a longer text.
 
     An underscore starts a subscript unless it is part of one of the declared `names` (`mu_0`).
     A subscript is cut into `variables`, or else into letters, each with any digits after it.
@@ -74,21 +74,22 @@ def parse_expression(
 
 
 def parse_equation(
-    text: str, names: Collection[str] = (), variables: Collection[str] = ()
+    text: str | Span, names: Collection[str] = (), variables: Collection[str] = ()
 ) -> tree.Equation:
     """The tree of `left = right`. An expression alone means `expression = 0`."""
     parser = _Parser(text, names, variables)
+    first = parser.next
     left = parser.sum()
     right = parser.sum() if parser.accept("=") else tree.Number(parser.next.span, Fraction(0))
     parser.finish()
-    return tree.Equation(Span(text, 0, len(text)), left, right)
+    return tree.Equation(parser.since(first), left, right)
 
 
-def _tokens(text: str, names: Collection[str]) -> Iterator[_Token]:
-    position = 0
-    while position < len(text):
+def _tokens(span: Span, names: Collection[str]) -> Iterator[_Token]:
+    text, position = span.source, span.start
+    while position < span.end:
         limits.LENGTH.check(position)
-        match = _TOKEN.match(text, position)
+        match = _TOKEN.match(text, position, span.end)
         if match is None:
             raise Span(text, position, position + 1).error(
                 f"The character {text[position]!r} has no meaning here. Write equations such as "
@@ -107,8 +108,11 @@ def _tokens(text: str, names: Collection[str]) -> Iterator[_Token]:
 
 
 class _Parser:
-    def __init__(self, text: str, names: Collection[str], variables: Collection[str]) -> None:
-        self.tokens = _tokens(text, [name for name in names if "_" in name])
+    def __init__(
+        self, text: str | Span, names: Collection[str], variables: Collection[str]
+    ) -> None:
+        span = Span(text, 0, len(text)) if isinstance(text, str) else text
+        self.tokens = _tokens(span, [name for name in names if "_" in name])
         self.previous = self.next = next(self.tokens)
         self.depth = 0
         longest_first = sorted(map(re.escape, variables), key=len, reverse=True)

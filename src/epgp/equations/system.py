@@ -7,11 +7,17 @@ from fractions import Fraction
 
 import sympy
 
-from epgp.equations import limits, tree
-from epgp.equations.evaluation import Evaluator
+from epgp.equations import expressions, limits, tree
+from epgp.equations.evaluation import Evaluator, entries
 from epgp.equations.forms import Form
+from epgp.equations.formulas import Formula
 from epgp.equations.from_sympy import SymPyWriter, checked_name
-from epgp.equations.inference import in_standard_order, infer_unknowns, infer_variables
+from epgp.equations.inference import (
+    in_standard_order,
+    infer_unknowns,
+    infer_variables,
+    source_variables,
+)
 from epgp.equations.parser import parse_equation, parse_expression, split_equations
 from epgp.equations.polynomials import to_sympy, unused_symbol
 from epgp.errors import EquationError
@@ -33,33 +39,48 @@ class System:
     @property
     def frequencies(self) -> tuple[sympy.Symbol, ...]:
         """`s_x` for each variable `x`, lengthened if the user has that name."""
-        return tuple(unused_symbol(f"s_{name}", self._names) for name in self.variables)
+        return tuple(unused_symbol(f"s_{name}", self.names) for name in self.variables)
 
     @property
     def parameter_symbols(self) -> tuple[sympy.Symbol, ...]:
-        return tuple(sympy.Symbol(name) for name, v in self.parameters.items() if v is None)
+        return tuple(map(sympy.Symbol, self.learned))
 
     @property
-    def _names(self) -> set[str]:
+    def learned(self) -> tuple[str, ...]:
+        return tuple(name for name, value in self.parameters.items() if value is None)
+
+    @property
+    def names(self) -> set[str]:
         return {*self.variables, *self.unknowns, *self.parameters}
 
-    def matrix(self) -> sympy.ImmutableMatrix:
-        """A, with one row for each scalar equation, scaled to have no denominators."""
+    def matrix_and_sources(self) -> tuple[sympy.ImmutableMatrix, tuple[Formula, ...]]:
+        """A and g in A(∂) f = g, with each row scaled so that A has no denominators."""
         evaluator = Evaluator(self.variables, self.unknowns, self.parameters)
-        forms: list[Form] = []
+        rows, sources = [], []
         for text in self.equations:
-            residual = parse_equation(text, self._names, self.variables).residual
-            value = evaluator.homogeneous(residual)
-            forms.extend([value] if isinstance(value, Form) else value)
+            residual = parse_equation(text, self.names, self.variables).residual
+            for form in entries(evaluator.evaluate(residual)):
+                operator, source = form.operator, form.known
+                scale = _denominator(operator)
+                if source != expressions.ZERO:
+                    if self.unknowns and not form.has_unknown:
+                        raise residual.span.error(
+                            "This equation, or a component of it, has a source but no unknown. "
+                            "Remove it, or check the names."
+                        )
+                    cleared = expressions.from_polynomial(operator.denominator * -scale)
+                    source = expressions.product(cleared, source)
+                rows.append(self._row(operator, scale))
+                sources.append(Formula(text, source, self.variables, self.learned))
         if not self.unknowns:
             raise EquationError("The equations have no unknown. List them in `unknowns`.")
-        return sympy.ImmutableMatrix([self._row(form, _denominator(form)) for form in forms])
+        return sympy.ImmutableMatrix(rows), tuple(sources)
 
     def operator(self, text: str) -> sympy.ImmutableMatrix:
         """The row that stands for one scalar expression, linear in the unknowns."""
         if not isinstance(text, str):
             raise EquationError(f"{text!r:.60} is not text. Write an expression such as `u_x`.")
-        node = parse_expression(text, self._names, self.variables)
+        node = parse_expression(text, self.names, self.variables)
         value = Evaluator(self.variables, self.unknowns, self.parameters).homogeneous(node)
         if not isinstance(value, Form):
             raise node.span.error(f"`{node.span.text}` is a vector. Name one of its components.")
@@ -105,6 +126,8 @@ def read_system(
             "The equations have no derivative. Write derivatives as `u_x` or `y'`, or list the "
             "variables in `variables`."
         )
+    if not listed_variables:
+        all_variables = in_standard_order([*all_variables, *source_variables(residuals, declared)])
     limits.VARIABLES.check(len(all_variables))
     all_unknowns = listed_unknowns or tuple(
         dict.fromkeys([*writer.unknowns, *infer_unknowns(residuals, all_variables, parameters)])

@@ -1,0 +1,235 @@
+"""Reading boundary and initial conditions.
+
+    condition    = equation "on" equation ["where" inequalities]
+                 | "periodic" variable "in" "(" sum "," sum ")"
+                 | inequalities
+    inequalities = sum ("<" | ">") sum {("<" | ">") sum} {"and" inequalities}
+
+Nothing here knows which side of a surface is the inside, so the normal stays a symbol.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array
+from epgp.equations import limits, tree
+from epgp.equations.evaluation import NORMAL, Evaluator, entries
+from epgp.equations.expressions import Expression, negative
+from epgp.equations.forms import Form
+from epgp.equations.formulas import Formula
+from epgp.equations.parser import parse_equation, parse_expression, split_equations
+from epgp.equations.polynomials import to_sympy
+from epgp.equations.system import System
+from epgp.equations.tree import Node, Span
+from epgp.errors import EquationError
+
+_PERIODIC = re.compile(r"periodic\s+(\w+)\s+in\b(.+)")
+_COMPARISON = r"<=?|>=?|≤|≥"
+
+
+@dataclass(frozen=True)
+class Period:
+    """The field repeats along the variable `axis`, from `low` to `high`."""
+
+    axis: int
+    low: float
+    high: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Inequality:
+    """The set where `level` is at most zero."""
+
+    level: Formula
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """One scalar condition: Σ normal^normal_powers[i]·operator[i]·f = value.
+
+    The symbols of `value` are the variables, the learned parameters and the normal's d entries.
+    """
+
+    operator: sympy.ImmutableMatrix  # (terms, unknowns)
+    normal_powers: Array  # (terms, d)
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """Relations that hold where `level` is zero and every one of `where` is at most zero."""
+
+    text: str
+    relations: tuple[Relation, ...]
+    level: Formula
+    where: tuple[Formula, ...]
+    needs_normal: bool
+
+
+Statement = Condition | Inequality | Period
+
+
+def split_conditions(conditions: str | Sequence[str]) -> tuple[str, ...]:
+    """One text for each condition."""
+    texts: list[str] = []
+    for item in conditions if isinstance(conditions, list | tuple) else [conditions]:
+        if not isinstance(item, str):
+            raise EquationError(
+                f'{item!r:.60} is not a condition. Give text such as "u = 0 on x = 0", '
+                "or a list of such texts."
+            )
+        limits.LENGTH.check(len(item))
+        texts.extend(split_equations(item))
+        limits.CONDITIONS.check(len(texts))
+    return tuple(texts)
+
+
+def read_conditions(system: System, texts: Sequence[str]) -> list[Statement]:
+    """What the texts state. A chain of inequalities gives one statement for each."""
+    return [statement for text in texts for statement in _Reader(system, text).statements()]
+
+
+def _split(span: Span, pattern: str) -> tuple[list[Span], list[Span]]:
+    """The pieces between the matches of `pattern`, and the matches."""
+    found = re.compile(pattern).finditer(span.source, span.start, span.end)
+    marks = [Span(span.source, *match.span()) for match in found]
+    starts, ends = [span.start, *(m.end for m in marks)], [*(m.start for m in marks), span.end]
+    return [Span(span.source, *piece) for piece in zip(starts, ends, strict=True)], marks
+
+
+class _Reader:
+    def __init__(self, system: System, text: str) -> None:
+        self.system, self.text = system, text
+        self.evaluator = Evaluator(
+            system.variables, system.unknowns, system.parameters, with_normal=True
+        )
+        self.first_normal = len(system.variables) + len(system.learned)
+
+    def statements(self) -> Sequence[Statement]:
+        whole = Span(self.text, 0, len(self.text))
+        pieces, marks = _split(whole, r"\bon\b")
+        if len(marks) > 1:
+            raise marks[1].error("This `on` is one too many. Put `;` between conditions.")
+        if marks:
+            return [self.condition(*pieces)]
+        if match := _PERIODIC.fullmatch(self.text):
+            return [self.period(*(Span(self.text, *match.span(group)) for group in (1, 2)))]
+        if re.search(_COMPARISON, self.text) and not re.search(r"\bwhere\b", self.text):
+            return [Inequality(level, self.text) for level in self.inequalities(whole)]
+        raise whole.error(
+            "This condition does not say where it holds. Write it as `u = 0 on x = 0`, "
+            "`periodic x in (0, 1)` or `y < x`."
+        )
+
+    def condition(self, statement: Span, place: Span) -> Condition:
+        (surface, *parts), marks = _split(place, r"\bwhere\b")
+        if len(marks) > 1:
+            raise marks[1].error("This `where` is one too many. Join inequalities with `and`.")
+        if marks := _split(surface, rf"{_COMPARISON}|\band\b")[1]:
+            raise marks[0].error(
+                "A surface is one equation. Give each surface its own condition, and "
+                "limit it with `where`, as in `u = 1 on x = 0 where y < 1`."
+            )
+        node = self.equation(statement)
+        forms = entries(self.evaluator.evaluate(node))
+        if not any(form.has_unknown for form in forms):
+            raise node.span.error(
+                f"`{node.span.text}` has no unknown. Use any of {', '.join(self.system.unknowns)}."
+            )
+        relations = tuple(self.relation(form, node.span) for form in forms)
+        needs_normal = any(
+            r.normal_powers.any() or max(r.value.symbols, default=0) >= self.first_normal
+            for r in relations
+        )
+        level = self.level(self.equation(surface))
+        if needs_normal and all(self.system.variables[axis] == "t" for axis in level.axes):
+            raise node.span.error(
+                "A surface in time has no normal in space. For a rate of change, write `_t`."
+            )
+        where = tuple(level for part in parts for level in self.inequalities(part))
+        return Condition(self.text, relations, level, where, needs_normal)
+
+    def relation(self, form: Form, span: Span) -> Relation:
+        operator, first = form.operator, self.first_normal
+        if any(operator.denominator.degrees()[first:]):
+            raise span.error("This divides by the normal. Multiply both sides by the divisor.")
+        dimension = len(self.system.variables)
+        symbols = [*self.system.frequencies, *self.system.parameter_symbols]
+        symbols += [sympy.Integer(1)] * dimension
+        denominator, context = to_sympy(operator.denominator, symbols), form.denominator.context()
+        rows: dict[tuple[int, ...], list[sympy.Expr]] = {}
+        for unknown, part in operator.parts.items():
+            for exponents, coefficient in part.terms():
+                powers = tuple(map(int, exponents[first:]))
+                row = rows.setdefault(powers, [sympy.Integer(0)] * len(self.system.unknowns))
+                term = context.from_dict({tuple(exponents): coefficient})
+                row[unknown] += to_sympy(term, symbols) / denominator
+        flat = [entry for row in rows.values() for entry in row]
+        return Relation(
+            sympy.ImmutableMatrix(len(rows), len(self.system.unknowns), flat),
+            np.array(list(rows), dtype=int).reshape(len(rows), dimension),
+            negative(form.known),
+        )
+
+    def inequalities(self, span: Span) -> list[Formula]:
+        levels = []
+        for chain in _split(span, r"\band\b")[0]:
+            pieces, marks = _split(chain, _COMPARISON)
+            if not marks:
+                raise chain.error("An inequality is needed here, such as `y < 1` or `0 < y < 1`.")
+            for sides, mark in zip(pairwise(map(self.expression, pieces)), marks, strict=True):
+                small, large = sides if mark.text[0] in "<≤" else sides[::-1]
+                difference = tree.Equation(sides[0].span.to(sides[1].span), small, large)
+                levels.append(self.level(difference.residual))
+        return levels
+
+    def period(self, variable: Span, interval: Span) -> Period:
+        variables = self.system.variables
+        if variable.text not in variables:
+            raise variable.error(
+                f"`{variable.text}` is not a variable. Use one of {', '.join(variables)}."
+            )
+        node = self.expression(interval)
+        ends = [self.known(end) for end in node.entries] if isinstance(node, tree.Vector) else []
+        numbers = [math.nan if end.symbols else end.number for end in ends]
+        if len(numbers) != 2 or not -math.inf < numbers[0] < numbers[1] < math.inf:
+            raise node.span.error("A period needs two fixed numbers (low, high) with low < high.")
+        return Period(variables.index(variable.text), numbers[0], numbers[1], self.text)
+
+    def level(self, node: Node) -> Formula:
+        formula = Formula(self.text, self.known(node), self.system.variables)
+        if formula.uses_learned:
+            raise node.span.error(
+                "The shape of the region cannot depend on the normal or on a parameter that is "
+                "learned. Use the variables and fixed numbers."
+            )
+        if all(not slope.symbols and not slope.number for slope in formula.partials):
+            raise node.span.error(
+                f"`{node.span.text}` does not depend on position. "
+                f"Use any of {', '.join(self.system.variables)}."
+            )
+        return formula
+
+    def known(self, node: Node) -> Expression:
+        form = self.evaluator.scalar(node, "A position")
+        if form.has_unknown:
+            raise node.span.error(
+                f"`{node.span.text}` holds an unknown, but places are given by the variables "
+                f"({', '.join(self.system.variables)})."
+            )
+        return form.known
+
+    def equation(self, span: Span) -> Node:
+        subscripts = (*self.system.variables, NORMAL)
+        return parse_equation(span, self.system.names, subscripts).residual
+
+    def expression(self, span: Span) -> Node:
+        return parse_expression(span, self.system.names, self.system.variables)

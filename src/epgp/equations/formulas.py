@@ -1,0 +1,92 @@
+"""Known functions of position: sources, boundary values and the shapes of walls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.equations.expansion import ExponentialTerms, expand
+from epgp.equations.expressions import ZERO, Expression
+from epgp.errors import EPGPError
+
+Values = Sequence[float] | Array
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A real function of the `variables` and of the `learned` parameters, in the user's units.
+
+    The symbols of the expression are the variables and then the parameters. `text` is the
+    equation or condition that it was read from.
+    """
+
+    text: str = field(compare=False)
+    expression: Expression = field(repr=False)
+    variables: tuple[str, ...]
+    learned: tuple[str, ...] = ()
+
+    @property
+    def is_zero(self) -> bool:
+        return self.expression == ZERO
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The variables that it depends on."""
+        return tuple(i for i in range(len(self.variables)) if i in self.expression.symbols)
+
+    @property
+    def uses_learned(self) -> bool:
+        return len(self.axes) < len(self.expression.symbols)
+
+    @cached_property
+    def partials(self) -> tuple[Expression, ...]:
+        return tuple(map(self.expression.derivative, range(len(self.variables))))
+
+    def __call__(self, positions: Array, values: Values = ()) -> Array:
+        """The values (n,) at positions (n, d), with `values` for the learned parameters."""
+        return self._finite(self.unchecked(positions, values), positions, "value")
+
+    def gradient(self, positions: Array, values: Values = ()) -> Array:
+        """The derivatives in the variables: (n, d)."""
+        return self._finite(self.unchecked_gradient(positions, values), positions, "derivative")
+
+    def unchecked(self, positions: Array, values: Values = ()) -> Array:
+        """The values, with NaN or infinity where there is none."""
+        return self._evaluate(self.expression, positions, values)
+
+    def unchecked_gradient(self, positions: Array, values: Values = ()) -> Array:
+        return np.stack([self._evaluate(p, positions, values) for p in self.partials], axis=1)
+
+    def exponential_terms(
+        self, centre: Array, scale: Array, values: Values = ()
+    ) -> ExponentialTerms | None:
+        """The formula as Σ terms[z][k]·ξ^k·exp(z·ξ), where ξ = (x − centre)/scale.
+
+        Conjugate terms are both listed. It is None if there is no such sum of moderate length.
+        """
+        return expand(self.expression, centre, scale, self._numbers(values))
+
+    def _numbers(self, values: Values) -> list[float]:
+        if self.uses_learned and len(values) != len(self.learned):
+            raise EPGPError(f"`{self.text}` needs a value for each of {', '.join(self.learned)}.")
+        return [float(value) for value in values]
+
+    def _evaluate(self, expression: Expression, positions: Array, values: Values) -> Array:
+        symbols = [*np.asarray(positions, dtype=float).T, *self._numbers(values)]
+        with np.errstate(all="ignore"):
+            return np.full(len(positions), expression.evaluate(symbols))
+
+    def _finite(self, results: Array, positions: Array, what: str) -> Array:
+        if not np.isfinite(results).all():
+            position = positions[np.argwhere(~np.isfinite(results))[0, 0]]
+            raise EPGPError(
+                f"`{self.text}` has no finite {what} at {describe(self.variables, position)}. "
+                "Correct the formula, or keep the domain away from there."
+            )
+        return results
+
+
+def describe(variables: Sequence[str], position: Array) -> str:
+    return ", ".join(f"{name} = {x:.6g}" for name, x in zip(variables, position, strict=True))

@@ -1,0 +1,99 @@
+"""A condition once its surface has an inside, and so an outward normal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array
+from epgp.equations import expressions
+from epgp.equations.conditions import Condition
+from epgp.equations.formulas import Formula
+from epgp.errors import EquationError
+from epgp.region.surfaces import Surface
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """One scalar condition: the rows of `operator` on the field, times `mixing`, sum to `value`."""
+
+    operator: sympy.ImmutableMatrix  # (terms, unknowns)
+    normal_powers: Array  # (terms, d)
+    value: Formula
+
+    def mixing(self, normals: Array) -> Array:
+        """The weight of each row where the normals are (n, d): shape (n, terms)."""
+        return np.asarray((normals[:, None] ** self.normal_powers).prod(axis=2))
+
+
+@dataclass(frozen=True, eq=False)
+class Boundary:
+    """Constraints on the part of `shape` that is inside all of `where`.
+
+    Conditions on one surface have the same number `surface`. A wall is a whole surface in space
+    with the region on one side of it.
+    """
+
+    text: str
+    surface: int
+    shape: Surface
+    where: tuple[Surface, ...]
+    is_wall: bool
+    constraints: tuple[Constraint, ...]
+
+    @property
+    def plane(self) -> tuple[Array, float] | None:
+        """The outward unit normal and the offset, with normal·x = offset; None if curved."""
+        return self.shape.plane
+
+    def normals(self, positions: Array) -> Array:
+        """Outward unit normals in the variables of space: (n, d), with zero for time."""
+        if self.plane is None:
+            slopes = self.shape.level.gradient(positions)
+        else:
+            slopes = np.tile(self.plane[0], (len(positions), 1))
+        slopes *= [name != "t" for name in self.shape.level.variables]
+        lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+        return np.asarray(slopes / np.where(lengths > 0, lengths, 1.0))
+
+
+def oriented_constraints(
+    condition: Condition, shape: Surface, learned: tuple[str, ...]
+) -> tuple[Constraint, ...]:
+    """The constraints of a condition, without the terms that vanish all over its surface."""
+    variables = shape.level.variables
+    normal = _normal(shape) if condition.needs_normal else []
+    flat = [axis for axis, entry in enumerate(normal) if entry == expressions.ZERO]
+    replacements = dict(enumerate(normal, start=len(variables) + len(learned)))
+    constraints = []
+    for relation in condition.relations:
+        kept = np.flatnonzero(~relation.normal_powers[:, flat].any(axis=1))
+        value = Formula(
+            condition.text, relation.value.substituted(replacements), variables, learned
+        )
+        if len(kept):
+            operator = sympy.ImmutableMatrix([relation.operator.row(int(row)) for row in kept])
+            constraints.append(Constraint(operator, relation.normal_powers[kept], value))
+        elif not value.is_zero:
+            raise EquationError(
+                f"`{condition.text}` cannot hold: one component has no unknown on this surface, "
+                "but its value is not zero. Correct the value."
+            )
+    if not constraints:
+        raise EquationError(
+            f"`{condition.text}` says nothing about the field on this surface. Remove it."
+        )
+    return tuple(constraints)
+
+
+def _normal(shape: Surface) -> list[expressions.Expression]:
+    slopes = (
+        shape.level.partials if shape.plane is None else map(expressions.number, shape.plane[0])
+    )
+    in_space = [
+        expressions.ZERO if name == "t" else slope
+        for name, slope in zip(shape.level.variables, slopes, strict=True)
+    ]
+    square = expressions.total(*(expressions.product(slope, slope) for slope in in_space))
+    scale = expressions.power(square, expressions.number(-0.5))
+    return [expressions.product(slope, scale) for slope in in_space]

@@ -1,0 +1,95 @@
+"""The points that mark how far a region reaches: its vertices and the extremes of its curves."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.equations.limits import Limit
+from epgp.region.surfaces import Surface, found, inside_all, project, usable_widths
+
+_MEETINGS = Limit("number of ways in which the walls can meet", 50_000)
+# A surface with points this many widths away is taken to be unbounded.
+_FAR = 1e8
+_STARTS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The part of a surface that is inside all of `where`."""
+
+    surface: Surface
+    where: tuple[Surface, ...] = ()
+
+
+def involved_axes(pieces: Sequence[Piece]) -> list[int]:
+    return sorted({axis for piece in pieces for axis in piece.surface.axes})
+
+
+def vertices(pieces: Sequence[Piece], fences: Sequence[Surface], box: Array) -> Array:
+    """The points inside the fences where as many pieces meet as they have variables.
+
+    The other variables are at the centre of the box, and fences in them are not heeded.
+    """
+    axes, widths = involved_axes(pieces), usable_widths(box)
+    centre = np.nan_to_num(box.mean(axis=0))
+    _MEETINGS.check(math.comb(len(pieces), len(axes)))
+    points = [np.zeros((0, len(widths)))]
+    for meeting in itertools.combinations(pieces, len(axes)):
+        if involved_axes(meeting) != axes:
+            continue
+        surfaces = [piece.surface for piece in meeting]
+        planes = [surface.plane for surface in surfaces if surface.plane is not None]
+        normals = np.array([normal[axes] for normal, _ in planes]).reshape(-1, len(axes))
+        if planes and np.linalg.matrix_rank(normals, tol=1e-12) < len(planes):
+            continue
+        if len(planes) == len(axes):
+            here = centre[None].copy()
+            here[0, axes] = np.linalg.solve(normals, [offset for _, offset in planes])
+        else:
+            here = found(project(surfaces, _starts(box, axes, 48, 3), widths))
+        limits = [*fences, *(fence for piece in meeting for fence in piece.where)]
+        points.append(_admitted(here, limits, axes, widths))
+    every = np.concatenate(points)
+    return np.asarray(every[np.unique(np.round(every / widths, 9), return_index=True, axis=0)[1]])
+
+
+def extremes(piece: Piece, fences: Sequence[Surface], box: Array) -> Array:
+    """The points of a curved piece that reach furthest along its axes; none if it is unbounded."""
+    axes, widths = list(piece.surface.axes), usable_widths(box)
+    rng = np.random.default_rng(0)
+
+    def reached(starts: Array) -> Array:
+        points = found(project([piece.surface], starts, widths))
+        return _admitted(points, [*fences, *piece.where], axes, widths)
+
+    points = reached(_starts(box, axes, _STARTS, 9))
+    if not len(points) or (np.abs(points - points[0]) > _FAR * widths).any():
+        return points[:0]
+    radius = np.zeros(len(widths))
+    radius[axes] = np.ptp(points, axis=0)[axes]
+    for _ in range(16):
+        best = points[[*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]]
+        trials = best + radius * rng.uniform(-1, 1, (24, *best.shape))
+        points = np.concatenate([best, reached(np.concatenate(trials))])
+        radius *= 0.4
+    return np.asarray(points[[*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]])
+
+
+def _starts(box: Array, axes: Sequence[int], count: int, decades: int) -> Array:
+    """Points at many distances from the box, since the size of a surface is not known."""
+    widths = usable_widths(box)
+    offsets = np.zeros((count, len(widths)))
+    offsets[:, axes] = np.random.default_rng(0).normal(size=(count, len(axes)))
+    distances = np.logspace(-3, decades, count)[:, None]
+    return np.asarray(np.nan_to_num(box.mean(axis=0)) + offsets * distances * widths)
+
+
+def _admitted(
+    points: Array, fences: Sequence[Surface], axes: Sequence[int], widths: Array
+) -> Array:
+    heeded = [fence for fence in fences if set(fence.axes) <= set(axes)]
+    return np.asarray(points[inside_all(heeded, points, widths, 1e-9)])

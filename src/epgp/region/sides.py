@@ -1,0 +1,112 @@
+"""Which side of a surface is the inside. A sign of 1 keeps its own, −1 flips it, 0 is open."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.errors import DataError
+from epgp.region.outline import Piece, extremes, involved_axes, vertices
+from epgp.region.surfaces import TOLERANCE, Surface, inside_all, usable_widths
+
+Data = Sequence[tuple[int, Array, Array]]
+"""For each block of data: the number of its table, its rows from zero, and its positions."""
+
+_ROWS_SHOWN = 5
+_TRIAL_CENTRES = 2000
+
+
+def side_of_data(piece: Piece, data: Data, widths: Array, strict: bool) -> int:
+    """The side with most of the data beside the piece. If `strict`, it must have them all."""
+    inner, outer = [], []
+    for _, _, positions in data:
+        distances = piece.surface.distance(positions, widths)
+        beside = inside_all(piece.where, positions, widths, -TOLERANCE)
+        inner.append(beside & (distances < -TOLERANCE))
+        outer.append(beside & (distances > TOLERANCE))
+    inside, outside = (sum(map(np.count_nonzero, masks)) for masks in (inner, outer))
+    if strict and inside and outside:
+        rows = _rows(data, outer if inside >= outside else inner)
+        raise DataError(
+            f"There are data on both sides of `{piece.surface.text}`, with the fewer in {rows}. "
+            "Remove those rows, or correct the condition."
+        )
+    return 0 if not inside + outside else 1 if inside >= outside else -1
+
+
+def check_data_inside(fence: Surface, data: Data, widths: Array) -> None:
+    outside = [~inside_all([fence], positions, widths) for _, _, positions in data]
+    if any(mask.any() for mask in outside):
+        raise DataError(
+            f"There are data outside `{fence.text}`, in {_rows(data, outside)}. "
+            "Remove those rows, or correct the condition."
+        )
+
+
+def side_of_point(surface: Surface, point: Array, widths: Array) -> int:
+    """The side of a point, which may have NaN for the variables that it leaves open."""
+    if np.isnan(point[list(surface.axes)]).any():
+        return 0
+    distance = surface.distance(np.nan_to_num(point)[None], widths)[0]
+    return int(distance < -TOLERANCE) - int(distance > TOLERANCE)
+
+
+def enclosed_point(
+    pieces: Sequence[Piece], fences: Sequence[Surface], box: Array
+) -> tuple[Array, Array]:
+    """The centroid of the vertices, with NaN where there is none, and the widths around it."""
+    axes, corners = involved_axes(pieces), vertices(pieces, fences, box)
+    centre, widths = np.full(box.shape[1], np.nan), usable_widths(box)
+    if len(corners) > 1 and all(piece.surface.plane is not None for piece in pieces):
+        corners = _polytope([piece.surface for piece in pieces], corners, len(axes))
+    groups = [(axes, corners)]
+    if not len(corners):
+        groups = [
+            (list(piece.surface.axes), extremes(piece, fences, box))
+            if piece.surface.plane is None
+            else (list(piece.surface.axes), vertices(_parallel(piece, pieces), fences, box))
+            for piece in pieces
+        ]
+    for own_axes, points in groups:
+        if len(points):
+            centre[own_axes] = points.mean(axis=0)[own_axes]
+            spans = np.ptp(points, axis=0)[own_axes]
+            widths[own_axes] = np.where(spans > 1e-12 * widths[own_axes], spans, widths[own_axes])
+    return centre, widths
+
+
+def _parallel(piece: Piece, pieces: Sequence[Piece]) -> list[Piece]:
+    return [other for other in pieces if other.surface.axes == piece.surface.axes]
+
+
+def _polytope(planes: Sequence[Surface], corners: Array, dimension: int) -> Array:
+    """The corners of the one cell that has a face on every plane; all corners if there is none.
+
+    Sides that are nearly parallel meet far away, which would drag the centroid out of a polygon.
+    """
+    widths = usable_widths(np.array([corners.min(axis=0), corners.max(axis=0)]))
+    distances = np.stack([plane.distance(corners, widths) for plane in planes], axis=1)
+    picks = np.random.default_rng(0).integers(len(corners), size=(_TRIAL_CENTRES, dimension + 1))
+    cells = []
+    for signs in np.unique(distances[picks].mean(axis=1) > 0, axis=0):
+        members = (np.where(signs, -distances, distances) < 1e-10).all(axis=1)
+        touching = np.count_nonzero(np.abs(distances[members]) < 1e-10, axis=0)
+        if (touching >= dimension).all() and (touching < members.sum()).all():
+            cells.append(corners[members])
+    return cells[0] if len(cells) == 1 else corners
+
+
+def _rows(data: Data, masks: Sequence[Array]) -> str:
+    tables: dict[int, list[Array]] = {}
+    for (table, rows, _), mask in zip(data, masks, strict=True):
+        if mask.any():
+            tables.setdefault(table, []).append(np.asarray(rows)[mask])
+    several = len({table for table, _, _ in data}) > 1
+    parts = []
+    for table, blocks in tables.items():
+        rows = np.unique(np.concatenate(blocks)) + 1
+        text = ("rows " if len(rows) > 1 else "row ") + ", ".join(map(str, rows[:_ROWS_SHOWN]))
+        if len(rows) > _ROWS_SHOWN:
+            text += f" and {len(rows) - _ROWS_SHOWN} more"
+        parts.append(f"{text} of table {table}" if several else text)
+    return "; ".join(parts)

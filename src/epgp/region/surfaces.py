@@ -1,0 +1,144 @@
+"""Surfaces given as the zeros of a formula, and Newton's method for reaching them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.equations import expressions
+from epgp.equations.formulas import Formula
+
+# How far a point may be from a surface and still count as on it, as a share of the box's width.
+TOLERANCE = 1e-6
+_NEWTON_STEPS = 150
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The zeros of `level`. Its inside is where the level is negative."""
+
+    level: Formula
+
+    @staticmethod
+    def face(variables: tuple[str, ...], axis: int, position: float) -> Surface:
+        """A plane across one axis, with the smaller values inside."""
+        level = expressions.total(expressions.symbol(axis), expressions.number(-position))
+        return Surface(Formula(f"{variables[axis]} = {position:g}", level, variables))
+
+    @property
+    def text(self) -> str:
+        return self.level.text
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.level.axes if self.plane is None else tuple(np.flatnonzero(self.plane[0]))
+
+    @property
+    def involves_time(self) -> bool:
+        return any(self.level.variables[axis] == "t" for axis in self.axes)
+
+    @cached_property
+    def plane(self) -> tuple[Array, float] | None:
+        """The outward unit normal and the offset, with normal·x = offset, if it is flat."""
+        if any(slope.symbols for slope in self.level.partials):
+            return None
+        origin = np.zeros((1, len(self.level.variables)))
+        slopes = self.level.gradient(origin)[0]
+        # A slope such as cos(pi/2) is rounding, and would tilt a wall that lies along the axes.
+        slopes[np.abs(slopes) < 3e-16 * np.abs(slopes).max()] = 0
+        length = np.linalg.norm(slopes)
+        return slopes / length + 0.0, float(-self.level(origin)[0] / length) + 0.0
+
+    @property
+    def crossing(self) -> tuple[int, float] | None:
+        """The axis and the position on it, if this is a plane across one axis."""
+        if self.plane is None or len(self.axes) > 1:
+            return None
+        return int(self.axes[0]), float(self.plane[1] / self.plane[0][self.axes[0]]) + 0.0
+
+    def facing(self, sign: int) -> Surface:
+        """The same surface, with inside and outside exchanged if `sign` is negative."""
+        flipped = expressions.negative(self.level.expression)
+        return self if sign > 0 else Surface(replace(self.level, expression=flipped))
+
+    def distance(self, positions: Array, widths: Array) -> Array:
+        """The signed distance to first order, in units of `widths`. NaN where it is undefined."""
+        if self.plane is not None:
+            normal, offset = self.plane
+            return np.asarray((positions @ normal - offset) / np.linalg.norm(normal * widths))
+        values = self.level.unchecked(positions)
+        with np.errstate(all="ignore"):
+            slopes = np.linalg.norm(self.level.unchecked_gradient(positions) * widths, axis=1)
+            return np.where(values == 0, 0.0, values / np.nan_to_num(slopes, posinf=0.0))
+
+
+def inside_all(
+    surfaces: Iterable[Surface], positions: Array, widths: Array, tolerance: float = TOLERANCE
+) -> Array:
+    inside = np.ones(len(positions), dtype=bool)
+    for surface in surfaces:
+        inside &= surface.distance(positions, widths) <= tolerance
+    return inside
+
+
+def box_faces(variables: tuple[str, ...], box: Array) -> list[Surface]:
+    """The faces of a box, facing outward. NaN gives none."""
+    return [
+        Surface.face(variables, int(axis), box[end, axis]).facing(1 if end else -1)
+        for end, axis in np.argwhere(np.isfinite(box))
+    ]
+
+
+def usable_widths(box: Array) -> Array:
+    """The widths of a box, with the largest standing in for those that it lacks."""
+    widths = np.nan_to_num(box[1] - box[0])
+    return np.where(widths > 0, widths, widths.max() or 1.0)
+
+
+def project(surfaces: Sequence[Surface], starts: Array, widths: Array) -> Array:
+    """Points on all the surfaces, each reached from one start; NaN where none was reached."""
+    points, moving = starts.copy(), np.arange(len(starts))
+    reached = np.zeros(len(starts), dtype=bool)
+    with np.errstate(all="ignore"):
+        for _ in range(_NEWTON_STEPS):
+            here = points[moving]
+            slopes = np.stack([s.level.unchecked_gradient(here) * widths for s in surfaces], 1)
+            lengths = np.linalg.norm(slopes, axis=2)
+            gaps = np.stack([s.level.unchecked(here) for s in surfaces], 1) / lengths
+            usable = np.isfinite(gaps + lengths).all(axis=1)
+            moving, here, gaps = moving[usable], here[usable], gaps[usable]
+            normals = slopes[usable] / lengths[usable, :, None]
+            # The damping keeps the step finite where the surfaces are parallel.
+            overlaps = normals @ normals.transpose(0, 2, 1) + 1e-12 * np.eye(len(surfaces))
+            steps = (np.linalg.solve(overlaps, gaps[..., None]) * normals).sum(axis=1)
+            points[moving] = here - steps * widths
+            rounding = 1e-15 * np.abs(normals * (here / widths)[:, None]).sum(axis=2)
+            done = (np.abs(gaps) <= 1e-12 + rounding).all(axis=1)
+            reached[moving[done]] = True
+            moving = moving[~done]
+            if not len(moving):
+                break
+    return np.where(reached[:, None], points, np.nan)
+
+
+def found(points: Array) -> Array:
+    return np.asarray(points[np.isfinite(points).all(axis=1)])
+
+
+def agreement(first: Surface, second: Surface, box: Array) -> int:
+    """1 for one surface with the same inside, −1 with opposite insides, 0 for two surfaces."""
+    if first.axes != second.axes or (first.plane is None) != (second.plane is None):
+        return 0
+    widths = usable_widths(box)
+    spread = np.random.default_rng(0).uniform(-1, 1, (24, len(widths)))
+    starts = np.nan_to_num(box.mean(axis=0)) + spread * widths
+    for one, other in ((first, second), (second, first)):
+        points = found(project([one], starts, widths))
+        if not len(points) or not (np.abs(other.distance(points, widths)) < 1e-9).all():
+            return 0
+    slopes = first.level.unchecked_gradient(points) * second.level.unchecked_gradient(points)
+    return 1 if np.nansum(slopes) > 0 else -1
