@@ -40,7 +40,7 @@ def _check_group(pde: PDE, group: Sequence[Boundary], points: Array, box: Array)
         [c.mixing(b.normals(points)) @ table for (b, c), table in zip(pairs, tables, strict=True)]
     )
     # Values off the surface give the scale against which sin(pi*x) is zero at x = 1.
-    everywhere = np.concatenate([points, rng.uniform(*box, (32, len(widths)))])
+    everywhere = np.concatenate([points, rng.uniform(box[0], box[1], (32, len(widths)))])
     values = np.stack([c.value.unchecked(everywhere, generic) for _, c in pairs])
     scales = np.abs(np.where(np.isfinite(values), values, 0)).max(axis=1)
     # Pieces that only touch do not overlap.

@@ -90,7 +90,7 @@ def _feet(box: Array, axis: int, lines: int, rng: np.random.Generator) -> Array:
         if 2**others <= lines // 2:
             unit[: 2**others] = list(itertools.product((0, 1), repeat=others))
     unit = np.insert(unit, axis, 0.0, axis=1)
-    return np.where(unit == 1, box[1], box[0] + unit * (box[1] - box[0]))
+    return np.asarray(np.where(unit == 1, box[1], box[0] + unit * (box[1] - box[0])))
 
 
 def _cuts(surface: Surface, box: Array, lines: int, rng: np.random.Generator) -> Array:
