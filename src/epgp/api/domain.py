@@ -35,10 +35,3 @@ def stated_box(variables: Sequence[str], domain: Domain | None) -> Array:
             )
         box[:, variables.index(name)] = ends.real
     return box
-
-
-def enclosing(*positions: Array) -> Array:
-    """The smallest box (2, d) around some arrays of points, passing over NaN."""
-    lows = np.fmin.reduce([np.fmin.reduce(points, initial=np.nan) for points in positions])
-    highs = np.fmax.reduce([np.fmax.reduce(points, initial=np.nan) for points in positions])
-    return np.array([lows, highs])

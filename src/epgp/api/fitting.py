@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from epgp.api.data import Intake, Noise, take_in
-from epgp.api.domain import Domain, enclosing, stated_box
+from epgp.api.domain import Domain, stated_box
 from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
+from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError
-from epgp.inference.choice import choose
-from epgp.inference.fitted import Fitted
+from epgp.inference.readings import Readings
+from epgp.inference.solving import Settings, planned_task, solve
 from epgp.inference.task import Task
 from epgp.io.tables import read_table
 from epgp.pde import PDE
 from epgp.progress import showing_progress
+from epgp.region import build_region
 
 METHODS = ("auto", "epgp", "s-epgp")
 
@@ -34,6 +37,15 @@ def checked_pde(pde: object) -> PDE:
 def read_data(pde: PDE, data: Any, noise: Noise) -> Intake:
     sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
     return take_in(pde, [read_table(s, (*pde.variables, *pde.unknowns)) for s in sources], noise)
+
+
+def make_task(
+    pde: PDE, readings: Sequence[Readings], conditions: Sequence[str], domain: Domain | None
+) -> tuple[Task, Array]:
+    places = [(block.table + 1, block.rows, block.positions) for block in readings]
+    region = build_region(pde, conditions, stated_box(pde.variables, domain), places)
+    copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
+    return planned_task(pde, readings, region, copies)
 
 
 def fit(
@@ -52,27 +64,17 @@ def fit(
     """Condition a prior on the solutions of `pde` on measurements, learning all its settings."""
     if method not in METHODS:
         raise EPGPError(f"The method {method!r:.40} is unknown. Use one of {', '.join(METHODS)}.")
-    rng = np.random.default_rng(whole_number("seed", seed, 0))
-    intake = read_data(checked_pde(pde), data, noise)
-    if not intake.readings:
-        raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
-    box = enclosing(stated_box(pde.variables, domain), *(b.positions for b in intake.readings))
-    task = Task(pde, intake.readings, box)
-    with one_thread_pool(), showing_progress(progress):
-        space = task.space(np.zeros(0))
-        observed = task.observations(space)
-        choice = choose(space, observed, method, lines, rng)
-    return Posterior(
-        Fitted(
-            space.system,
-            choice.field,
-            observed.groups,
-            choice.noise,
-            choice.log_evidence,
-            task.size,
-            task.readings,
-            choice.name,
-            choice.notes,
-            ignored=intake.ignored,
-        )
+    settings = Settings(
+        method,
+        None if lines is None else whole_number("lines", lines, 1),
+        whole_number("seed", seed, 0),
     )
+    if lines is not None and method != "s-epgp":
+        raise EPGPError('A number of `lines` needs method="s-epgp". Add that, or leave it out.')
+    intake = read_data(checked_pde(pde), data, noise)
+    with one_thread_pool(), showing_progress(progress):
+        task, typical = make_task(pde, intake.readings, conditions, domain)
+        if not task.readings and not task.enclosure.soft:
+            raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
+        fitted = solve(task, typical, settings)
+    return Posterior(replace(fitted, ignored=intake.ignored))

@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 
 from epgp.api.data import numbers, positions
-from epgp.api.process import Process, Quantities
+from epgp.api.process import Process, Quantities, named_operator, whole_number
+from epgp.api.reports import Checks, spectrum_table
 from epgp.api.summary import summarise
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
+from epgp.compute.features import Probe, superpose, total
 from epgp.errors import DataError
+from epgp.inference.coefficients.estimates import Estimate
 from epgp.inference.fitted import Fitted
+from epgp.inference.sensors import best_sensors
 from epgp.pde import PDE
 
 if TYPE_CHECKING:
@@ -52,7 +56,8 @@ class Posterior:
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
-        self._process = Process(fitted.system, fitted.field)
+        self._process = Process(fitted.system, fitted.field, fitted.offset)
+        self._checks = Checks(fitted)
 
     @property
     def pde(self) -> PDE:
@@ -88,6 +93,35 @@ class Posterior:
             name: learned.get(name, _typical(np.concatenate(rows))) for name, rows in given.items()
         }
 
+    @property
+    def parameters(self) -> dict[str, Estimate]:
+        """Each named coefficient's `.value` and `.std`.
+
+        `.std` is 0 for one that was given, and infinite for one that the data cannot fix.
+        """
+        return self._fitted.estimates
+
+    @property
+    def parameter_covariance(self) -> pd.DataFrame:
+        """The covariance of the learned coefficients."""
+        found, names = self._fitted.coefficients, list(self.pde.learned)
+        return pd.DataFrame(None if found is None else found.covariance.copy(), names, names)
+
+    def _coefficient_variance(self, probe: Probe, names: list[str]) -> Array | float:
+        """How far the mean moves as the coefficients move by their own deviations."""
+        found, variance = self._fitted.coefficients, np.zeros(probe.size)
+        for pair in found.alternatives if found else ():
+            ahead, behind = (
+                superpose(
+                    other.basis,
+                    other.weights[:, None],
+                    Probe(probe.points, named_operator(other.system, names)),
+                )[:, 0]
+                for other in pair
+            )
+            variance += ((ahead - behind) / 2) ** 2
+        return variance
+
     def _read(
         self, where: Array, names: list[str], wrap: Callable[[Array], Table]
     ) -> Prediction[Table]:
@@ -96,13 +130,15 @@ class Posterior:
 
         def deviation() -> Table:
             with one_thread_pool():
-                variance = process.field.variance(probe)
+                variance = process.field.variance(probe) + self._coefficient_variance(probe, names)
             return wrap(
                 np.sqrt(variance.reshape(process.system.copies, len(names), len(where)).sum(axis=0))
             )
 
         with one_thread_pool():
-            mean = process.joined(process.field.mean(probe), len(names))
+            mean = process.joined(
+                process.field.mean(probe) + total(process.offset, probe), len(names)
+            )
         return Prediction(wrap(mean), deviation)
 
     def predict(self, points: Any, quantities: Quantities = None) -> Prediction[pd.DataFrame]:
@@ -149,9 +185,48 @@ class Posterior:
         """
         return self._process.sample(points, n, seed, quantities)
 
+    def spectrum(self) -> pd.DataFrame:
+        """The terms of the mean, strongest first: lines, modes and trends, then the background.
+
+        A term goes like exp(−damping·x)·cos(frequency·x + phase), with a `frequency_` (radians
+        per unit) and a `damping_` column for each variable. `amplitude` is its peak size in the
+        domain, and `component` its variety's place in `pde.components`. Background terms only
+        mean something together.
+        """
+        return spectrum_table(self._fitted)
+
+    def leave_one_out(self) -> pd.DataFrame:
+        """Each reading's `residual` when it is predicted from all the others.
+
+        `table` and `row` count from 0. `std` is the size expected of the residual, noise
+        included, `z` is their ratio, and `outlier` marks the wild values.
+        """
+        return self._checks.residuals.copy()
+
+    def suggest(self, candidates: Any, n: int = 1, quantities: Quantities = None) -> pd.DataFrame:
+        """The `n` rows of `candidates` where sensors would most reduce the doubt in the domain.
+
+        A sensor reads `quantities`, by default the observed columns, with their present noise.
+        The rows come in the order in which to add them.
+        """
+        process, noise = self._process, self.noise
+        names = process.names(list(noise) or None if quantities is None else quantities)
+        table = process.table(candidates)
+        if whole_number("n", n, 1) > len(table):
+            raise DataError(f"There are only {len(table)} candidates for {n} sensors. Give more.")
+        system = self._fitted.system
+        deviations = np.tile([max(noise.get(name, 0.0), 1e-150) for name in names], system.copies)
+        targets = Probe(
+            self._fitted.inside[:: system.unknowns], process.operator(self.pde.unknowns)
+        )
+        weights = np.tile(1 / system.frame.balance, system.copies)
+        with one_thread_pool():
+            sensors = process.probe_at(table, names)
+            return table.iloc[best_sensors(process.field, sensors, deviations, targets, weights, n)]
+
     def summary(self) -> str:
         """What was fitted, how, and how far to trust it."""
-        return summarise(self._fitted, self.noise)
+        return summarise(self._checks, self.noise)
 
     def __repr__(self) -> str:
         return f"<Posterior of {'; '.join(self.pde.equations)} from {self._fitted.count} readings>"

@@ -10,23 +10,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from epgp.api.data import Noise
-from epgp.api.domain import Domain, stated_box
-from epgp.api.fitting import checked_pde, read_data
+from epgp.api.domain import Domain
+from epgp.api.fitting import checked_pde, make_task, read_data
 from epgp.api.posterior import Posterior
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError, LimitError
+from epgp.inference.choice import described
 from epgp.inference.dense import MAX_FEATURES, learn
 from epgp.inference.evidence import Model
 from epgp.inference.fields import FeatureField
-from epgp.inference.fitted import Fitted
 from epgp.inference.observations import initial_noise
-from epgp.inference.task import Task
+from epgp.inference.readings import Readings
+from epgp.inference.solving import CONDITION_READINGS, Round, with_conditions
+from epgp.inference.sparse import Solution
 from epgp.pde import PDE
 from epgp.priors.gaussian import gaussian_parts
+from epgp.priors.lines import Lines
 from epgp.priors.parts import Part
 from epgp.priors.space import Space
+from epgp.region import build_region
 
 if TYPE_CHECKING:
     import xarray
@@ -44,7 +48,7 @@ class Prior:
     Args:
         domain: The box, such as `{"x": (0, 1)}`. A variable left out is centred on 0 and takes
             its scale from the equations.
-        conditions: Homogeneous conditions on flat walls that can be built in exactly.
+        conditions: As in `fit`. Those that cannot be built in exactly are conditioned on.
         lengthscale: The distance over which the free variables vary: one number, or a dict by
             variable. By default an eighth of the domain's width.
         amplitude: The root mean square over the domain of the largest unknown.
@@ -77,11 +81,25 @@ class Prior:
         if self._features > MAX_FEATURES:
             raise LimitError(f"`features` is past the limit of {MAX_FEATURES}. Use fewer.")
         self._seed = whole_number("seed", seed, 0)
-        self._task = Task(pde, (), np.nan_to_num(stated_box(pde.variables, domain)))
-        self._space = self._task.space(np.zeros(0))
-        self._widths = self._space.system.frame.scale / self._lengths(lengthscale)
-        model = Model(self._parts(self._space), np.zeros(0))
-        self._process = Process(self._space.system, FeatureField.before_data(model))
+        with one_thread_pool():
+            self._task = make_task(pde, (), conditions, domain)[0]
+            self._space = self._task.space(np.zeros(0))
+            self._widths = self._space.system.frame.scale / self._lengths(lengthscale)
+            if self._task.enclosure.soft:
+                field = self._conditioned(()).choice.field
+            else:
+                field = FeatureField.before_data(Model(self._parts(self._space), np.zeros(0)))
+        self._process = Process(self._space.system, field, self._space.offset)
+
+    def _conditioned(self, readings: tuple[Readings, ...]) -> Round:
+        copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
+        task = replace(self._task, readings=readings, copies=copies)
+        task = with_conditions(task, CONDITION_READINGS[0], np.zeros(0))
+        space = task.enclosure.space(replace(self._space.system, copies=copies))
+        observed = task.observations(space)
+        state = learn(Model(self._parts(space), initial_noise(observed.groups)), observed)
+        choice = described(Solution(state, Lines.none(space.system.dimension)))
+        return Round(task, space, replace(choice, notes=("its spectrum was given",)), None)
 
     def _lengths(self, lengthscale: float | Mapping[str, float] | None) -> Array:
         variables, lengths = self.pde.variables, self._space.system.frame.scale / 4
@@ -115,22 +133,12 @@ class Prior:
         intake = read_data(self.pde, data, noise)
         if not intake.readings:
             raise DataError("There are no data to condition on. Give a table.")
-        task = replace(self._task, readings=intake.readings)
-        space = replace(self._space, system=replace(self._space.system, copies=task.copies))
-        observed = task.observations(space)
-        for probe in observed.probes:
-            self._process.check_reach(probe.points)
+        region = self._task.enclosure.region
+        places = [(block.table + 1, block.rows, block.positions) for block in intake.readings]
+        # Building the region again refuses data on both sides of a wall.
+        build_region(self.pde, region.texts, region.box, places)
+        for block in intake.readings:
+            self._process.check_reach(self._space.system.frame.normalised(block.positions))
         with one_thread_pool():
-            state = learn(Model(self._parts(space), initial_noise(observed.groups)), observed)
-        fitted = Fitted(
-            space.system,
-            FeatureField.of(state),
-            observed.groups,
-            state.model.noise,
-            state.log_evidence,
-            task.size,
-            task.readings,
-            "EPGP with a given Gaussian spectrum",
-            ignored=intake.ignored,
-        )
-        return Posterior(fitted)
+            fitted = self._conditioned(intake.readings).fitted()
+        return Posterior(replace(fitted, ignored=intake.ignored))

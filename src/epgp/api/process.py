@@ -12,10 +12,11 @@ import sympy
 
 from epgp.api.data import positions
 from epgp.arrays import Array
+from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
-from epgp.compute.features import MAX_EXPONENT, Probe
+from epgp.compute.features import MAX_EXPONENT, Probe, total
 from epgp.errors import DataError, EPGPError
 from epgp.inference.fields import Field
 from epgp.io.tables import read_table
@@ -36,12 +37,17 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
+def named_operator(system: System, names: Sequence[str]) -> PolynomialMatrix:
+    return system.scaled(sympy.Matrix.vstack(*map(system.pde.operator, names)))
+
+
 @dataclass(frozen=True, eq=False)
 class Process:
     """A field, and the system that gives meaning to its coordinates."""
 
     system: System
     field: Field
+    offset: tuple[Exponentials, ...]
 
     def names(self, quantities: Quantities) -> list[str]:
         if quantities is None:
@@ -52,7 +58,7 @@ class Process:
         return names
 
     def operator(self, names: Sequence[str]) -> PolynomialMatrix:
-        return self.system.scaled(sympy.Matrix.vstack(*map(self.system.pde.operator, names)))
+        return named_operator(self.system, names)
 
     def table(self, points: Any) -> Any:
         return read_table(points, self.system.pde.variables)
@@ -96,7 +102,7 @@ class Process:
         probe = self.probe(positions(table, variables), names)
         with one_thread_pool():
             draws = self.field.draw(probe, whole_number("n", n, 1), whole_number("seed", seed, 0))
-        values = self.joined(draws, len(names))
+        values = self.joined(draws + total(self.offset, probe)[:, None], len(names))
         return xarray.Dataset(
             {name: (("sample", "point"), part.T) for name, part in zip(names, values, strict=True)},
             {name: ("point", table[name].to_numpy()) for name in variables},

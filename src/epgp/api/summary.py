@@ -2,33 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+import numpy as np
+
+from epgp.api.reports import Checks
 from epgp.inference.fitted import Fitted
 
+_NAMED_OUTLIERS = 12
 
-def summary_rows(fitted: Fitted, noise: dict[str, float]) -> list[tuple[str, str]]:
+
+def _coefficients(fitted: Fitted) -> Iterator[str]:
+    learned, found = fitted.system.pde.learned, fitted.coefficients
+    for name, estimate in fitted.estimates.items():
+        if name not in learned:
+            yield f"{name} = {estimate.value:.6g} (given)"
+        elif np.isfinite(estimate.std):
+            yield f"{name} = {estimate} (learned)"
+        else:
+            yield f"{name} is not determined by these data"
+    if found and found.combinations:
+        ratios = all("/" in text for text, _ in found.combinations)
+        listed = ", ".join(f"{text} = {estimate}" for text, estimate in found.combinations)
+        yield f"only {'ratios' if ratios else 'combinations'} are determined: {listed}"
+
+
+def _outliers(checks: Checks) -> Iterator[str]:
+    table = checks.residuals
+    wild = table[table["outlier"]]
+    places = [
+        f"row {row + 1}" + f" of table {number + 1}" * bool(table["table"].any()) + f" ({name})"
+        for number, row, name in zip(wild["table"], wild["row"], wild["quantity"], strict=True)
+    ]
+    if places:
+        rest = len(places) - _NAMED_OUTLIERS
+        yield (
+            ", ".join(places[:_NAMED_OUTLIERS])
+            + f" and {rest} more" * (rest > 0)
+            + ", counting from 1"
+        )
+
+
+def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str]]:
     """Pairs of a heading and a sentence."""
+    fitted = checks.fitted
     pde, frame = fitted.system.pde, fitted.system.frame
     learned = fitted.deviations("learned")
     ranges = (
         f"{name} from {centre - scale:.6g} to {centre + scale:.6g}"
         for name, centre, scale in zip(pde.variables, frame.centre, frame.scale, strict=True)
     )
-    rows = [("Equation", equation) for equation in pde.equations]
-    rows += [("Domain", ", ".join(ranges)), ("Data", f"{fitted.count} readings")]
-    if fitted.ignored:
-        rows.append(("Left out", ", ".join(fitted.ignored)))
-    for name, deviation in noise.items():
-        rows.append(
-            ("Noise", f"{name}: {deviation:.3g} ({'learned' if name in learned else 'given'})")
-        )
-    rows += [("Method", fitted.method), *(("Method", note) for note in fitted.notes)]
-    rows.append(("Log evidence", f"{fitted.log_evidence:.1f}"))
-    return rows
+    sections = {
+        "Equations": pde.equations,
+        "Coefficients": _coefficients(fitted),
+        "Domain": [", ".join(ranges)],
+        "Conditions": fitted.condition_notes,
+        "Data": [f"{fitted.count} readings"],
+        "Left out": [", ".join(fitted.ignored)] if fitted.ignored else [],
+        "Noise": (
+            f"{name}: {deviation:.3g} ({'learned' if name in learned else 'given'})"
+            for name, deviation in noise.items()
+        ),
+        "Method": (fitted.method, *fitted.notes),
+        "Log evidence": [f"{fitted.log_evidence:.1f}"],
+        "Check": checks.verdicts,
+        "Outliers": _outliers(checks),
+    }
+    return [(heading, line) for heading, lines in sections.items() for line in lines]
 
 
-def summarise(fitted: Fitted, noise: dict[str, float]) -> str:
+def summarise(checks: Checks, noise: dict[str, float]) -> str:
     lines, previous = [], ""
-    for heading, sentence in summary_rows(fitted, noise):
+    for heading, sentence in summary_rows(checks, noise):
         lines.append(f"{heading if heading != previous else '':<14}{sentence}")
         previous = heading
     return "\n".join(lines)

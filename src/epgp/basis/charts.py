@@ -98,6 +98,13 @@ class Chart:
             z[:, :, self.dependent] = fractions[..., 0] / fractions[..., 1]
         return self.polish(z[..., :-1].reshape(-1, size)).reshape(len(free), self.branches, size)
 
+    def nearest(self, z: Array) -> Array:
+        """The points with the free frequencies of z (n, d) that lie closest to it."""
+        roots = self.points(z[:, self.free])
+        distances = np.nan_to_num(np.abs(roots - z[:, None]).sum(axis=-1), nan=np.inf)
+        closest = roots[np.arange(len(z)), distances.argmin(axis=1)]
+        return np.where(np.isfinite(closest), closest, z)
+
     def polish(self, z: Array) -> Array:
         """Newton's method on the dependent frequencies of z (n, d); NaN where it fails."""
         z = z.copy()

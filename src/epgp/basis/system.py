@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import sympy
@@ -34,6 +35,9 @@ class System:
     frame: Frame
     values: Array
     copies: int = 1
+    # Treat the learned coefficients as further free frequencies, so that the charts give the
+    # solutions for many values at once.
+    open_coefficients: bool = False
 
     @property
     def dimension(self) -> int:
@@ -43,10 +47,23 @@ class System:
     def unknowns(self) -> int:
         return len(self.pde.unknowns) * self.copies
 
+    @property
+    def _open(self) -> int:
+        return len(self.values) * self.open_coefficients
+
+    def _polynomials(self, rows: Any, *extra: sympy.Symbol) -> PolynomialMatrix:
+        """Polynomials in the scaled frequencies, the open coefficients and `extra` symbols."""
+        learned, split = tuple(self.pde.parameter_symbols), self._open
+        symbols = (*self.pde.frequencies, *learned[:split], *extra)
+        matrix = sympy.ImmutableMatrix(rows)
+        polynomials = from_sympy(matrix, symbols, learned[split:], self.values[split:])
+        return polynomials.stretched(np.append(1 / self.frame.scale, np.ones(split + len(extra))))
+
     def scaled(self, matrix: sympy.Matrix) -> PolynomialMatrix:
         """An operator on the scaled unknowns. Its rows are repeated for each copy."""
-        operator = self.frame.operator(numeric(self.pde, matrix, self.values))
-        return operator.with_coefficients(np.kron(np.eye(self.copies), operator.coefficients))
+        operator = self._polynomials(matrix)
+        balanced = operator.coefficients * self.frame.balance
+        return operator.with_coefficients(np.kron(np.eye(self.copies), balanced))
 
     @cached_property
     def equations(self) -> PolynomialMatrix:
@@ -55,32 +72,23 @@ class System:
     @cached_property
     def charts(self) -> tuple[Chart, ...]:
         """Every chart of every component."""
-        pde, shrink = self.pde, 1 / self.frame.scale
-        charts = []
-        for index, component in enumerate(pde.components):
-            ideal = numeric(pde, sympy.Matrix(list(component.ideal) or [0]), self.values)
+        charts, opened = [], tuple(range(self.dimension, self.dimension + self._open))
+        for index, component in enumerate(self.pde.components):
             variety = Variety(
                 index,
                 self.equations,
-                ideal.stretched(shrink),
+                self._polynomials(list(component.ideal) or [0]),
                 component.order,
                 component.kernel_dimension * self.copies,
                 len(component.multipliers) * self.copies,
                 self.scaled(component.unexplained) if component.embedded else None,
             )
             for place, chart in enumerate(component.charts):
-                minimal, coordinates = (
-                    from_sympy(
-                        sympy.ImmutableMatrix(rows),
-                        (*pde.frequencies, chart.root),
-                        tuple(pde.parameter_symbols),
-                        self.values,
-                    ).stretched(np.append(shrink, 1.0))
-                    for rows in ([chart.minimal_polynomial], list(chart.coordinates) or [(0, 1)])
-                )
+                minimal = self._polynomials([chart.minimal_polynomial], chart.root)
+                coordinates = self._polynomials(list(chart.coordinates) or [(0, 1)], chart.root)
                 if chart.dependent:
                     coordinates.coefficients[..., 0] *= self.frame.scale[list(chart.dependent)]
-                free, dependent = tuple(chart.free), tuple(chart.dependent)
+                free, dependent = (*chart.free, *opened), tuple(chart.dependent)
                 charts.append(Chart(variety, free, dependent, minimal, coordinates, place == 0))
         return tuple(charts)
 

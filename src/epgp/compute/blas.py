@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -14,27 +14,43 @@ from threadpoolctl import ThreadpoolController
 from epgp.arrays import Array
 
 _QR_BLOCK = 64
+_PARALLEL_FLOPS = 3e8
+_spare_threads: ContextVar[int] = ContextVar("spare_threads", default=0)
 
 
 @cache
-def _numpy_blas() -> ThreadpoolController:
-    controller = ThreadpoolController()
-    bundled = [
-        library["filepath"]
-        for library in controller.info()
-        if any(part.startswith("numpy") for part in Path(library["filepath"]).parts[-3:-1])
-    ]
-    return controller.select(filepath=bundled)
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def thread_count() -> int:
+    """How many threads the user's settings allow BLAS."""
+    counts = (library["num_threads"] for library in _libraries().info())
+    return _spare_threads.get() or max(counts, default=1)
 
 
 @contextmanager
 def one_thread_pool() -> Iterator[None]:
-    """Keep NumPy's own BLAS on one thread for a while.
+    """Keep BLAS on one thread, except in the large operations of this module.
 
-    The NumPy and SciPy wheels each bundle a BLAS whose idle threads spin. Calling them in turn
-    is several times slower than leaving the cores to one of them.
+    Idle BLAS threads spin. On small matrices they cost far more than they give, the more so as
+    the NumPy and SciPy wheels each bring a pool of their own.
     """
-    with _numpy_blas().limit(limits=1):
+    token = _spare_threads.set(thread_count())
+    try:
+        with _libraries().limit(limits=1):
+            yield
+    finally:
+        _spare_threads.reset(token)
+
+
+@contextmanager
+def all_cores(flops: float) -> Iterator[None]:
+    """Inside `one_thread_pool`, give the threads back for an operation that is large enough."""
+    if flops < _PARALLEL_FLOPS or _spare_threads.get() < 2:
+        yield
+        return
+    with _libraries().limit(limits=_spare_threads.get()):
         yield
 
 
@@ -49,7 +65,8 @@ def product(left: Array, right: Array) -> Array:
         return np.asarray(left @ right)
     (a, turn_a), (b, turn_b) = _fortran(right.T), _fortran(left.T)
     gemm = blas.zgemm if np.iscomplexobj(a) or np.iscomplexobj(b) else blas.dgemm
-    return np.asarray(gemm(1.0, a, b, trans_a=turn_a, trans_b=turn_b).T)
+    with all_cores(2 * left.size * right.shape[1]):
+        return np.asarray(gemm(1.0, a, b, trans_a=turn_a, trans_b=turn_b).T)
 
 
 def gram(matrix: Array) -> Array:
@@ -57,7 +74,8 @@ def gram(matrix: Array) -> Array:
     if 0 in matrix.shape:
         return np.zeros((matrix.shape[1],) * 2, order="F")
     array, turned = _fortran(matrix)
-    return np.asarray(blas.dsyrk(1.0, array, trans=not turned))
+    with all_cores(matrix.size * matrix.shape[1]):
+        return np.asarray(blas.dsyrk(1.0, array, trans=not turned))
 
 
 class Householder:
@@ -65,13 +83,15 @@ class Householder:
 
     def __init__(self, matrix: Array, overwrite: bool = False) -> None:
         size = min(matrix.shape)
-        self._packed, self._blocks, _ = lapack.dgeqrt(min(_QR_BLOCK, size), matrix, overwrite)
+        with all_cores(matrix.size * size):
+            self._packed, self._blocks, _ = lapack.dgeqrt(min(_QR_BLOCK, size), matrix, overwrite)
         self.triangle: Array = np.asfortranarray(np.triu(self._packed[:size]))
 
     def apply(self, targets: Array, transposed: bool = False) -> Array:
         """Q·targets, or Qᵀ·targets, where Q is square."""
         columns, turn = targets.reshape(len(targets), -1), "T" if transposed else "N"
-        result = lapack.dgemqrt(self._packed, self._blocks, columns, trans=turn)[0]
+        with all_cores(2 * self._packed.size * columns.shape[1]):
+            result = lapack.dgemqrt(self._packed, self._blocks, columns, trans=turn)[0]
         return np.asarray(result.reshape(targets.shape))
 
 
@@ -85,6 +105,14 @@ def solve_triangle(upper: Array, targets: Array, transposed: bool = False) -> Ar
     if targets.ndim == 1:
         return np.asarray(blas.dtrsv(upper, targets, trans=transposed))
     array, turned = _fortran(targets)
-    if turned:
-        return np.asarray(blas.dtrsm(1.0, upper, array, side=1, trans_a=not transposed).T)
-    return np.asarray(blas.dtrsm(1.0, upper, array, trans_a=transposed))
+    with all_cores(len(upper) * targets.size):
+        if turned:
+            return np.asarray(blas.dtrsm(1.0, upper, array, side=1, trans_a=not transposed).T)
+        return np.asarray(blas.dtrsm(1.0, upper, array, trans_a=transposed))
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """The upper factor, from the upper triangle, which may be overwritten; None on failure."""
+    with all_cores(len(matrix) ** 3 / 3):
+        factor, failed = lapack.dpotrf(matrix, overwrite_a=True)
+    return None if failed else np.asarray(factor)

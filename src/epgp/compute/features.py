@@ -139,3 +139,8 @@ def sum_terms(block: Exponentials, points: Array) -> Array:
         powers = monomials(points[tile], block.exponents)
         total[tile] = np.einsum("nm,nmkr->nkr", powers, sums.reshape(-1, *shape))
     return total
+
+
+def total(basis: Basis, probe: Probe) -> Array:
+    """The sum of all features, at the probe's readings."""
+    return superpose(basis, np.ones((basis_size(basis), 1)), probe)[:, 0]

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from epgp.arrays import Array
-from epgp.compute.blas import Householder, gram, product, solve_triangle
+from epgp.compute.blas import Householder, all_cores, cholesky, gram, product, solve_triangle
 
 # Above this trace of TᵀT, rounding in the product competes with the identity added to it.
 CHOLESKY_LIMIT = 5e13
@@ -29,8 +29,7 @@ def _cholesky(matrix: Array, normal: Array | None) -> Array | None:
         return None
     normal = gram(matrix) if normal is None else normal
     normal[np.diag_indices(len(normal))] += 1
-    factor, failed = lapack.dpotrf(normal, overwrite_a=True)
-    return None if failed else np.asarray(factor)
+    return cholesky(normal)
 
 
 def _above_identity(matrix: Array) -> Householder:
@@ -149,7 +148,8 @@ class Ridge:
     def _diagonal(self, own_space: bool) -> Array:
         """diag((I + MᵀM)⁻¹) in the factored space, or diag((I + MMᵀ)⁻¹) in the other."""
         if own_space:
-            inverse = lapack.dtrtri(self.factor)[0]
+            with all_cores(len(self.factor) ** 3 / 3):
+                inverse = lapack.dtrtri(self.factor)[0]
             return np.asarray(np.einsum("ij,ij->i", inverse, inverse))
         other = self.design.T if self.in_weight_space else self.design
         half = solve_triangle(self.factor, other, transposed=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from epgp.inference.dense import FIRST_READINGS, fit_dense, reaches_far
 from epgp.inference.fields import FeatureField, Field
 from epgp.inference.line_fit import polish
 from epgp.inference.line_search import Checkpoint, Search, grow
-from epgp.inference.observations import Observations
+from epgp.inference.observations import NoiseGroup, Observations
 from epgp.inference.sparse import Solution, lines_alone, lines_on_dense, without_lines
 from epgp.priors.lines import Lines
 from epgp.priors.space import Space
@@ -32,8 +33,13 @@ class Choice:
     result: Solution | ClosedFormFit
     loss: float
     notes: tuple[str, ...] = ()
+    groups: tuple[NoiseGroup, ...] = ()
 
     @property
+    def has_lines(self) -> bool:
+        return isinstance(self.result, Solution) and len(self.result.lines) > 0
+
+    @cached_property
     def field(self) -> Field:
         result = self.result
         return FeatureField.of(result.state) if isinstance(result, Solution) else result.field
@@ -63,7 +69,7 @@ def described(solution: Solution) -> Choice:
         name = f"S-EPGP with {lines}"
     else:
         name = f"the {len(solution.state.scales)} independent solutions of the system"
-    return Choice(name, solution, solution.loss)
+    return Choice(name, solution, solution.loss, groups=solution.state.design.groups)
 
 
 def _best(choices: list[Choice]) -> Choice:
@@ -87,7 +93,9 @@ def _spread(
         if kernel and data.size > FIRST_READINGS:
             kernel = fit_closed_form(space.system, data, kernel)
         choices += (
-            [Choice(f"EPGP with a {kernel.description}", kernel, kernel.loss)] if kernel else []
+            [Choice(f"EPGP with a {kernel.description}", kernel, kernel.loss, groups=data.groups)]
+            if kernel
+            else []
         )
     return choices
 
@@ -133,7 +141,8 @@ def choose(
     space: Space, data: Observations, method: str, count: int | None, rng: np.random.Generator
 ) -> Choice:
     """Fit the priors that `method` allows, and keep the one with the best evidence."""
-    kernels = space.is_unbounded
+    # A closed form has no features that could follow a changing coefficient.
+    kernels = space.is_unbounded and not space.system.pde.learned
     if not space.charts:
         if count:
             raise EPGPError("This system has finitely many solutions, and no lines to place.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 
@@ -23,8 +24,7 @@ log = logging.getLogger(__name__)
 FIRST_READINGS = 450
 MAX_FEATURES = 8192
 _MIN_FEATURES = 1000
-_ROUND_FLOPS = 2e11
-_ROUNDS = 7
+_CHART_PRICE = 4.0
 
 
 def resolvable_frequency(chart: Chart, readings: int) -> float:
@@ -55,7 +55,11 @@ def reaches_far(space: Space, data: Observations) -> set[int]:
 
 
 def initial_model(
-    space: Space, data: Observations, rng: np.random.Generator, share: float = 1.0
+    space: Space,
+    data: Observations,
+    rng: np.random.Generator,
+    share: float = 1.0,
+    features: int = _MIN_FEATURES,
 ) -> Model:
     """Every chart, with a wide band and a spectrum that has a `share` of the data's variance."""
     variance = share * fluctuation(data)
@@ -67,7 +71,7 @@ def initial_model(
     shares = np.array(
         [c.variety.count * (c.primary or c.variety.index not in closed) for c in space.charts]
     )
-    budget = _MIN_FEATURES + 10 * shares.sum()
+    budget = features + 10 * shares.sum()
     for place, chart in enumerate(space.charts):
         reach = resolvable_frequency(chart, readings)
         spectrum = Spectrum(place, chart.free, chart.branches, reach)
@@ -106,7 +110,7 @@ def redrawn(
     # A chart goes once the data have shown, with readings to spare, that they do not need it.
     decided = growth == 1 and state.freedom.sum() > 20
     kept = (needs > 0.3 * decided) | (needs == needs.max())
-    shares = kept * (needs / needs.sum() + 0.1 / len(needs))
+    shares = kept * (needs / needs.sum() + 0.06 / len(needs))
     parts = [part for part in state.model.parts if not isinstance(part.law, Quadrature)]
     for (part, law, leverages), share in zip(spectra, shares / shares.sum(), strict=True):
         if share:
@@ -137,15 +141,25 @@ def learn(model: Model, data: Observations, steps: int = 25) -> Evidence:
     return state
 
 
-def _affordable_features(readings: int) -> int:
-    """More features are cheap while the readings are few, and the work is done in their space."""
-    return int(np.clip(6e6 / readings, 3072, MAX_FEATURES))
+@dataclass(frozen=True)
+class Effort:
+    """Limits on the features, on the operations in one round of learning, and on the rounds."""
+
+    features: int = MAX_FEATURES
+    flops: float = 2e11
+    rounds: int = 7
+
+    def feature_limit(self, readings: int) -> int:
+        """More features are cheap while the readings are few, as the work is in their space."""
+        return min(int(np.clip(6.5e6 / readings, 3072, MAX_FEATURES)), self.features)
+
+    def steps(self, readings: int, size: int, by_reflections: bool) -> int:
+        small, large = sorted((readings, size))
+        work = 2 * small**2 * min(large, 3 * small) * (3 if by_reflections else 1)
+        return int(np.clip(self.flops / work, 1, 8))
 
 
-def _affordable_steps(readings: int, size: int, state: Evidence) -> int:
-    small, large = sorted((readings, size))
-    work = 2 * small**2 * min(large, 3 * small) * (3 if state.ridge.by_reflections else 1)
-    return int(np.clip(_ROUND_FLOPS / work, 1, 8))
+FULL_EFFORT = Effort()
 
 
 def refine(
@@ -153,28 +167,43 @@ def refine(
     state: Evidence,
     data: Observations,
     rng: np.random.Generator,
-    most: int = MAX_FEATURES,
+    effort: Effort = FULL_EFFORT,
 ) -> Evidence:
     """From a fit to some of the data, add readings and nodes until the evidence stops improving."""
-    for _ in range(_ROUNDS):
+    for turn in count(1):
         seen = int(state.design.counts.sum())
         if not _spectra(state):
             return state if seen == data.size else learn(state.model, data)
         subset = data.thinned(3 * seen if 4 * seen < data.size else data.size)
         growth, present = subset.size / seen, len(state.scales)
-        limit = min(_affordable_features(subset.size), most)
-        if growth == 1 and present > 0.75 * limit:
+        limit = effort.feature_limit(subset.size)
+        if growth == 1 and (present > 0.75 * limit or turn > effort.rounds):
             break
         wanted = max(features_needed(state) * growth**0.6, 2 * present * (growth == 1))
-        size = int(np.clip(wanted, _MIN_FEATURES, limit))
+        size = int(np.clip(wanted, min(_MIN_FEATURES, limit), limit))
         tick(f"Learning the spectrum on {size} features")
         model = redrawn(space, state, size, growth, rng)
-        trial = learn(model, subset, _affordable_steps(subset.size, size, state))
+        trial = learn(model, subset, effort.steps(subset.size, size, state.ridge.by_reflections))
         gain = state.loss - trial.loss if growth == 1 else np.inf
-        state = trial if gain > 2 else state
+        state = trial if gain > 2 or (turn == 1 and gain > -5) else state
         if gain < 2 + 0.02 * seen:
             break
     return state
+
+
+def _without_idle_charts(space: Space, state: Evidence, data: Observations) -> Evidence:
+    """Drop the evanescent charts of a wave equation unless they gain clearly.
+
+    On few data they always gain a little, by fitting chance.
+    """
+    wavy = {chart.variety.index for chart in space.charts if is_wavy(chart)}
+    charts = {id(part): space.charts[law.spectrum.chart] for part, law, _ in _spectra(state)}
+    extra = {key for key, c in charts.items() if not c.primary and c.variety.index in wavy}
+    if not extra or len(extra) == len(charts):
+        return state
+    parts = tuple(part for part in state.model.parts if id(part) not in extra)
+    trial = learn(Model(parts, state.model.noise), data, 6)
+    return trial if trial.loss < state.loss + _CHART_PRICE * len(extra) else state
 
 
 def fit_dense(
@@ -182,9 +211,11 @@ def fit_dense(
     data: Observations,
     rng: np.random.Generator,
     model: Model | None = None,
-    most: int = MAX_FEATURES,
+    effort: Effort = FULL_EFFORT,
 ) -> Evidence:
+    """Fit the dense prior, from scratch or from a `model` that may have other parts too."""
     tick("Learning the spectrum")
     first = data.thinned(FIRST_READINGS if data.size > 1.4 * FIRST_READINGS else data.size)
     model = initial_model(space, data, rng) if model is None else model
-    return refine(space, learn(model, first), data, rng, most)
+    state = refine(space, learn(model, first), data, rng, effort)
+    return _without_idle_charts(space, state, data) if first is data else state

@@ -37,6 +37,11 @@ class Model:
         return tuple(block for part in self.parts for block in part.basis)
 
     @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kind of each block of the basis."""
+        return tuple(part.kind for part in self.parts for _ in part.basis)
+
+    @property
     def theta(self) -> Array:
         return np.concatenate([*(part.theta for part in self.parts), self.noise])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -9,14 +10,19 @@ from typing import Protocol
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.exponentials import Exponentials, split_weights
 from epgp.compute.blas import product
 from epgp.compute.features import Probe, features, superpose, tiles
-from epgp.compute.ridge import CovarianceRoot
+from epgp.compute.ridge import CovarianceRoot, Ridge
 from epgp.inference.evidence import Evidence, Model
+from epgp.inference.observations import Observations
 
 # Entries of a block of features in prediction: large enough for BLAS, small beside any memory.
 BLOCK_ENTRIES = 1 << 22
+
+
+# A matrix's diagonal, and the product with it.
+Precision = tuple[Array, Callable[[Array], Array]]
 
 
 class Field(Protocol):
@@ -34,6 +40,12 @@ class Field(Protocol):
     def growth(self, points: Array) -> float:
         """The largest exponent that evaluating at these points would need."""
 
+    def terms(self) -> list[tuple[str, Exponentials]]:
+        """The kind of each block of frequencies, and one function per node that gives its size."""
+
+    def precision(self, data: Observations, sigma: Array) -> Precision:
+        """The inverse prior covariance of readings that are divided by their noise `sigma`."""
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureField:
@@ -44,6 +56,7 @@ class FeatureField:
     """
 
     basis: tuple[Exponentials, ...]
+    kinds: tuple[str, ...]  # of each block
     scales: Array
     weights: Array
     design: Array
@@ -53,14 +66,19 @@ class FeatureField:
     def of(state: Evidence) -> FeatureField:
         ridge = state.ridge
         return FeatureField(
-            state.model.basis, state.scales, state.weights, ridge.design, ridge.values
+            state.model.basis,
+            state.model.kinds,
+            state.scales,
+            state.weights,
+            ridge.design,
+            ridge.values,
         )
 
     @staticmethod
     def before_data(model: Model) -> FeatureField:
         scales = np.exp(0.5 * np.concatenate([part.log_variances for part in model.parts]))
         nothing = np.zeros((0, len(scales)))
-        return FeatureField(model.basis, scales, 0 * scales, nothing, np.zeros(0))
+        return FeatureField(model.basis, model.kinds, scales, 0 * scales, nothing, np.zeros(0))
 
     @cached_property
     def root(self) -> CovarianceRoot:
@@ -94,3 +112,14 @@ class FeatureField:
         beyond = np.maximum(np.abs(points).max(axis=0, initial=0) - 1, 0)
         rates = (np.abs(block.frequencies.real) @ beyond for block in self.basis)
         return max((float(rate.max(initial=0)) for rate in rates), default=0.0)
+
+    def terms(self) -> list[tuple[str, Exponentials]]:
+        weights = split_weights(self.basis, self.weights[:, None])
+        blocks = zip(self.kinds, self.basis, weights, strict=True)
+        return [(kind, block.combined(own)) for kind, block, own in blocks]
+
+    def precision(self, data: Observations, sigma: Array) -> Precision:
+        design = features(self.basis, data.probes) * self.scales
+        design /= sigma[:, None]
+        ridge = Ridge(design, data.values / sigma)
+        return ridge.precisions, lambda values: ridge.explain(values, 3)[1]

@@ -7,24 +7,57 @@ from dataclasses import dataclass
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
+from epgp.inference.coefficients.estimates import Coefficients, Estimate
 from epgp.inference.fields import Field
-from epgp.inference.observations import NoiseGroup
-from epgp.inference.readings import Readings
+from epgp.inference.observations import NoiseGroup, Observations
+from epgp.inference.readings import Readings, count_readings, observe, remainders
+from epgp.pde import Unknown
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     system: System
     field: Field
+    offset: tuple[Exponentials, ...]  # the known part of the field, from sources and wall values
     groups: tuple[NoiseGroup, ...]
     noise: Array  # the log of each group's variance factor
     log_evidence: float
-    count: int  # readings used
-    readings: tuple[Readings, ...]  # all of them, or a sample of a large table
+    count: int  # measured readings
+    readings: tuple[Readings, ...]  # all of them or, of a large table, a sample
+    inside: Array  # scaled points spread over the region
     method: str
-    notes: tuple[str, ...] = ()  # sentences for the summary
+    notes: tuple[str, ...] = ()  # on the choice of method
     ignored: tuple[str, ...] = ()  # columns
+    coefficients: Coefficients | None = None
+    conditions: tuple[str, ...] = ()
+    condition_notes: tuple[str, ...] = ()
+
+    @property
+    def keeps_every_reading(self) -> bool:
+        return count_readings([block for block in self.readings if block.table >= 0]) == self.count
+
+    def observations(self) -> Observations:
+        return observe(
+            self.system, remainders(self.system, self.offset, self.readings), self.groups
+        )
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        """Every named coefficient. Those that were given have no doubt."""
+        pde = self.system.pde
+        variances = [] if self.coefficients is None else np.diagonal(self.coefficients.covariance)
+        learned = {
+            name: Estimate(float(value), float(np.sqrt(variance)))
+            for name, value, variance in zip(
+                pde.learned, self.system.values, variances, strict=True
+            )
+        }
+        return {
+            name: learned[name] if isinstance(value, Unknown) else Estimate(float(value), 0.0)
+            for name, value in pde.parameters.items()
+        }
 
     def deviations(self, kind: str) -> dict[str, float]:
         """The noise of each group of that kind, in the user's units."""

@@ -10,9 +10,10 @@ from scipy.linalg import lapack
 
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
-from epgp.compute.blas import product, solve_triangle
+from epgp.compute.blas import cholesky, product, solve_triangle
 from epgp.compute.features import Probe, features, superpose, tiles
 from epgp.errors import EPGPError
+from epgp.inference.fields import Precision
 from epgp.inference.observations import Observations
 from epgp.priors.kernels import Kernel
 
@@ -31,9 +32,8 @@ def factorise(covariance: Array, variances: Array) -> tuple[Array, float]:
     while share < 1e-3:
         total = covariance.copy()
         np.fill_diagonal(total, np.diagonal(covariance) * (1 + share) + variances)
-        factor, failed = lapack.dpotrf(total.T, overwrite_a=True)
-        if not failed:
-            return np.asarray(factor), float(share)
+        if (factor := cholesky(total.T)) is not None:
+            return factor, float(share)
         share *= 8
     raise EPGPError("The readings' covariance overflows. Check the data and the coefficients.")
 
@@ -170,3 +170,13 @@ class KernelField:
 
     def growth(self, points: Array) -> float:
         return self.kernel.growth(points)
+
+    def terms(self) -> list[tuple[str, Exponentials]]:
+        """The frequencies that prior samples are made of, with their prior deviations."""
+        waves = self.kernel.features()
+        return [("spectrum", waves.combined(np.ones((waves.size, 1))))]
+
+    def precision(self, data: Observations, sigma: Array) -> Precision:
+        covariance = self._prior(data.probes, data.probes) / np.outer(sigma, sigma)
+        factor, _ = factorise(covariance, np.ones(data.size))
+        return np.diagonal(lapack.dpotri(factor)[0]).copy(), lambda values: solve(factor, values)

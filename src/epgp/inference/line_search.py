@@ -57,6 +57,7 @@ class Pool:
             )
             free = Band.searching(reach, chart.dimension).draw(count, rng)
             z = space.nodes(chart, *free).z
+            z = z[(np.abs(z.imag) < backdrop.data.nyquist).all(axis=1)]
             nothing = np.zeros(len(z), dtype=bool)
             self.lines = self.lines.joined(Lines(np.full(len(z), place), z, nothing, 1.0 + nothing))
         basis = self.lines.basis(space)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -43,6 +44,14 @@ class Observations:
     @property
     def size(self) -> int:
         return len(self.values)
+
+    @cached_property
+    def nyquist(self) -> Array:
+        """The frequency past which a wave is an alias of another, on each finely sampled axis."""
+        points = np.concatenate([probe.points for probe in self.probes])
+        steps = [np.diff(np.unique(np.round(column, 9))) for column in points.T]
+        most = max(*map(len, steps), 6)
+        return np.array([np.pi / s.min() if 2 * len(s) >= most else np.inf for s in steps])
 
     def thinned(self, size: int) -> Observations:
         """About `size` readings from random points. Smaller subsets lie within larger ones."""

@@ -9,10 +9,12 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
+from epgp.basis.exponentials import Basis
 from epgp.basis.frame import Frame, coupled_groups, natural_scales
 from epgp.basis.polynomials import monomials
 from epgp.basis.system import System, numeric
-from epgp.compute.features import Probe
+from epgp.compute.features import Probe, total
+from epgp.equations.formulas import Formula
 from epgp.inference.observations import NoiseGroup, NoiseKind, Observations
 from epgp.pde import PDE
 
@@ -33,6 +35,12 @@ class Readings:
     rows: Array  # (n,), the rows' numbers in their table
     table: int = 0  # which table they came from; −1 for a condition
     mixing: Array | None = None  # (n, rows of the operator)
+    formula: Formula | None = None  # the values, where they depend on learned coefficients
+
+    def settled(self, coefficients: Array) -> Readings:
+        if self.formula is None:
+            return self
+        return replace(self, values=self.formula(self.positions, coefficients)[None], formula=None)
 
     def take(self, kept: Array | slice) -> Readings:
         deviations = np.broadcast_to(self.deviations, self.values.shape)
@@ -94,6 +102,18 @@ def probe_of(system: System, block: Readings) -> Probe:
 
 def real_values(values: Array, copies: int) -> Array:
     return np.concatenate([values.real.ravel(), values.imag.ravel()][:copies])
+
+
+def remainders(system: System, known: Basis, readings: Sequence[Readings]) -> list[Readings]:
+    """The readings less the `known` part of the field, which is real."""
+    blocks = [block.settled(system.values) for block in readings]
+    if not known:
+        return blocks
+    seen = (total(known, probe_of(system, block))[: block.values.size] for block in blocks)
+    return [
+        replace(block, values=block.values - part.reshape(block.values.shape))
+        for block, part in zip(blocks, seen, strict=True)
+    ]
 
 
 def _kinds(deviations: Array) -> dict[NoiseKind, Array]:

@@ -11,6 +11,7 @@ from epgp.arrays import Array
 from epgp.compute.features import features
 from epgp.compute.ridge import Ridge
 from epgp.inference.dense import (
+    Effort,
     fit_dense,
     fluctuation,
     initial_model,
@@ -27,7 +28,7 @@ from epgp.priors.lines import Lines, line_parts
 from epgp.priors.parts import Part
 from epgp.priors.space import Space
 
-_BACKGROUND_FEATURES = 1200
+_BACKGROUND = Effort(features=3000, flops=3e10, rounds=2)
 _REFINING_READINGS = 6000
 _LINE_KINDS = ("lines", "slopes")
 # The prior deviation, in units of the noise, that leaves a weight to the data alone.
@@ -99,10 +100,10 @@ def _backdrop(space: Space, state: Evidence, data: Observations) -> tuple[Model,
     """A model without its lines, and its covariance on the data."""
     rest = tuple(part for part in state.model.parts if part.kind not in _LINE_KINDS)
     model = Model(rest, state.model.noise)
-    others = Evidence(model, Design.of(model.basis, data))
+    others = Evidence(model, Design.of(model.basis, data)).ridge if rest else None
     floor = min(_floor(data, model.noise), 1.0)
-    row_scales = others.row_scales / data.spread
-    return model, Backdrop(space, data, row_scales, others.ridge, floor, _reach(space, data))
+    row_scales = np.exp(-0.5 * model.noise)[data.group] / data.spread
+    return model, Backdrop(space, data, row_scales, others, floor, _reach(space, data))
 
 
 def lines_on_dense(fit: LineFit, data: Observations, rng: np.random.Generator) -> Solution:
@@ -114,7 +115,7 @@ def lines_on_dense(fit: LineFit, data: Observations, rng: np.random.Generator) -
     share = float(np.sum(fit.residual**2) / np.sum(fit.backdrop.values**2))
     start = initial_model(space, data, rng, max(share, NOISE_FLOOR**2))
     start = replace(start, parts=(*start.parts, *_parts(fit)))
-    solution = _solution(fit_dense(space, data, rng, start, _BACKGROUND_FEATURES), fit)
+    solution = _solution(fit_dense(space, data, rng, start, _BACKGROUND), fit)
     sample = data.thinned(_REFINING_READINGS)
     for _ in range(3):
         model, backdrop = _backdrop(space, solution.state, sample)
@@ -127,9 +128,23 @@ def lines_on_dense(fit: LineFit, data: Observations, rng: np.random.Generator) -
             fit = grown
         if before.loss - fit.loss < CLEAR_GAIN:
             break
-        trial = _solution(learn(replace(model, parts=(*model.parts, *_parts(fit))), data, 3), fit)
+        state = solution.state
+        steps = _BACKGROUND.steps(data.size, len(state.scales), state.ridge.by_reflections) - 1
+        model = replace(model, parts=(*model.parts, *_parts(fit)))
+        trial = _solution(learn(model, data, min(steps, 3)), fit)
         gain = solution.loss - trial.loss
         solution = trial if gain > 0 else solution
         if gain < 0.1 * data.size:
             break
     return solution
+
+
+def resettled(solution: Solution, space: Space, data: Observations) -> Solution:
+    """A solution whose model was carried to other coefficients, with its lines brought along."""
+    if not len(solution.lines):
+        return solution
+    model, backdrop = _backdrop(space, solution.state, data)
+    part = next(part for part in solution.state.model.parts if part.kind == "lines")
+    z = np.concatenate([block.frequencies[:, 0] for block in part.basis])
+    fit = polish(LineFit(backdrop, replace(solution.lines, z=z), 1.0), 8)
+    return _solution(learn(replace(model, parts=(*model.parts, *_parts(fit))), data, 4), fit)

@@ -8,17 +8,21 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import EPGPError
-from epgp.inference.observations import Observations
-from epgp.inference.readings import Readings, count_readings, observe, scaled_system
+from epgp.inference.enclosure import Enclosure
+from epgp.inference.observations import NoiseGroup, Observations
+from epgp.inference.readings import Readings, count_readings, observe, remainders, scaled_system
 from epgp.pde import PDE
 from epgp.priors.space import Space
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """`readings` are the data, and the conditions that are not built in."""
+
     pde: PDE
     readings: tuple[Readings, ...]
-    box: Array  # (2, d): the lower and the upper corner
+    enclosure: Enclosure
+    copies: int = 1  # 2 for a complex field
 
     def __post_init__(self) -> None:
         if not self.pde.components:
@@ -28,19 +32,37 @@ class Task:
             )
 
     @property
-    def copies(self) -> int:
-        return 2 if any(np.iscomplexobj(block.values) for block in self.readings) else 1
+    def box(self) -> Array:
+        """(2, d): the lower and the upper corner."""
+        return self.enclosure.region.box
 
     @property
     def size(self) -> int:
         return count_readings(self.readings) * self.copies
 
+    @property
+    def is_free(self) -> bool:
+        """Whether the readings are all there is: no source, and no value with a coefficient."""
+        return not self.pde.has_source and all(block.formula is None for block in self.readings)
+
     def space(self, values: Array) -> Space:
         """The solutions when the learned coefficients have these values."""
-        return Space(scaled_system(self.pde, values, self.box, self.readings, self.copies))
+        system = scaled_system(self.pde, values, self.box, self.readings, self.copies)
+        known = self.enclosure.known_part(system, self.enclosure.exact)
+        if known or not self.is_free:
+            left = remainders(system, known or (), self.readings)
+            system = scaled_system(self.pde, values, self.box, left, self.copies)
+        return self.enclosure.space(system)
 
-    def observations(self, space: Space) -> Observations:
-        return observe(space.system, self.readings)
+    def changed(self, space: Space, values: Array) -> Space:
+        """The space at other values of the coefficients, in the same frame."""
+        return self.enclosure.space(replace(space.system, values=values))
+
+    def observations(
+        self, space: Space, groups: tuple[NoiseGroup, ...] | None = None
+    ) -> Observations:
+        """What the prior has to explain."""
+        return observe(space.system, remainders(space.system, space.offset, self.readings), groups)
 
     def thinned(self, size: int) -> Task:
         """About `size` readings, from rows spread at random over each table."""

@@ -102,8 +102,9 @@ def line_parts(space: Space, lines: Lines, basis: list[Exponentials], weights: A
     if not len(lines):
         return []
     slopes = lines.slopes(space, basis, weights)
+    part = grouped_part("lines", basis, lines.owners(basis), lines.variance)
     size = sum(slope.size for slope in slopes)
     return [
-        grouped_part("lines", basis, lines.owners(basis), lines.variance),
+        replace(part, charts=tuple(int(lines.chart[run[0]]) for run in lines.runs)),
         fixed_part("slopes", tuple(slopes), np.zeros(size)),
     ]

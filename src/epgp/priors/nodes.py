@@ -49,6 +49,7 @@ class Band:
     edges: Array
     shares: Array  # of each bin
     stretch: Array
+    branches: Array | None = None  # their shares, if not equal
 
     @staticmethod
     def even(top: float, stretch: Array) -> Band:
@@ -89,23 +90,31 @@ class Nodes:
 
     z: Array  # (n, d)
     volume: Array
-    root: Array  # the rank of the point's growth rate among the branches
+    root: Array  # the rank of the point's growth rate among the branches; ties share a rank
+    branch: Array
 
     def take(self, kept: Array) -> Nodes:
-        return Nodes(self.z[kept], self.volume[kept], self.root[kept])
+        return Nodes(self.z[kept], self.volume[kept], self.root[kept], self.branch[kept])
 
 
-def chart_nodes(chart: Chart, free: Array, volume: Array) -> Nodes:
-    """A point over each i·`free`, on the branches in turn: no two nodes share a frequency."""
+def chart_nodes(chart: Chart, free: Array, volume: Array, shares: Array | None = None) -> Nodes:
+    """One point over each i·`free`, so that no two nodes share a frequency.
+
+    The branches, in order of growth rate, take turns in proportion to their `shares`.
+    """
     z = chart.points(1j * free)
     z.real[np.abs(z.real) < 1e-13 * np.abs(z.imag)] = 0
     rates = z.real.sum(axis=-1)
     slower = rates[:, :, None] > rates[:, None] + 1e-6 * np.abs(z).max(axis=-1)[..., None]
     roots, rows = slower.sum(axis=-1), np.arange(len(z))
     order = np.lexsort((z.imag.sum(axis=-1), roots))
-    branch = order[rows, rows % chart.branches]
+    shares = np.full(chart.branches, 1 / chart.branches) if shares is None else shares
+    # Each branch is due at even intervals; serving them as they fall due interleaves them.
+    due = (rows[:, None] + 0.5) / shares
+    turn = np.argsort(due, axis=None, kind="stable")[: len(z)] % chart.branches
+    branch = order[rows, turn]
     flat = z[rows, branch]
-    nodes = Nodes(flat, volume * chart.branches, roots[rows, branch])
+    nodes = Nodes(flat, volume / shares[turn], roots[rows, branch], turn)
     kept = np.isfinite(flat).all(axis=1)
     if not chart.primary:
         # The first chart already has every wave that neither grows nor decays.

@@ -63,6 +63,7 @@ class Part:
     law: VarianceLaw
     belief: Belief
     theta: Array
+    charts: tuple[int, ...] = ()  # for lines, the chart of each block
 
     @property
     def size(self) -> int:

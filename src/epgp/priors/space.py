@@ -15,9 +15,10 @@ from epgp.priors.nodes import Nodes, chart_nodes
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """All solutions of a system."""
+    """All solutions of a homogeneous system. The field is one of them plus the `offset`."""
 
     system: System
+    offset: tuple[Exponentials, ...] = ()
 
     @property
     def charts(self) -> tuple[Chart, ...]:
@@ -38,24 +39,34 @@ class Space:
     def solutions(self, chart: Chart, z: Array) -> Exponentials:
         return chart.solutions(z)
 
-    def nodes(self, chart: Chart, free: Array, volume: Array) -> Nodes:
-        return chart_nodes(chart, free, volume)
+    def nodes(self, chart: Chart, free: Array, volume: Array, shares: Array | None = None) -> Nodes:
+        return chart_nodes(chart, free, volume, shares)
+
+    def nearest(self, chart: Chart, z: Array) -> Array:
+        """The points of this space that continue the points z of one with other coefficients."""
+        return chart.nearest(z)
 
     def freedom(self, chart: Chart) -> int:
-        """In how many directions a point of the chart can move."""
-        return chart.dimension
+        return int(self.directions(chart).shape[1])
+
+    def directions(self, chart: Chart) -> Array:
+        """The ways (dimension, freedom) in which the free frequencies of a line can move."""
+        return np.eye(chart.dimension)
+
+    def _tangents(self, chart: Chart, z: Array) -> Array:
+        return np.asarray(chart.tangents(z) @ self.directions(chart))
 
     def speeds(self, chart: Chart, z: Array) -> Array:
         """The speed of each point in each of its directions, relative to the point's own size."""
-        tangents = np.abs(chart.tangents(z))
+        tangents = np.abs(self._tangents(chart, z))
         slack = 1 + np.abs(z) / (1 + np.abs(z[:, chart.free]).max(axis=1, keepdims=True))
         return np.asarray(np.maximum((tangents / slack[..., None]).max(axis=1), 1))
 
     def moved(self, chart: Chart, z: Array, change: Array) -> Array:
         """The points z after a `change` (n, freedom, 1) of their free frequencies."""
-        return chart.polish(z + (chart.tangents(z) @ change)[..., 0])
+        return chart.polish(z + (self._tangents(chart, z) @ change)[..., 0])
 
     def derivatives(self, chart: Chart, solutions: Exponentials, weights: Array) -> Exponentials:
         """The derivatives, as the points move, of `solutions` times `weights` (n, r, 1)."""
         field = replace(solutions, coefficients=solutions.coefficients @ weights[:, None, None])
-        return chart.derivatives(field, chart.tangents(solutions.frequencies[:, 0]))
+        return chart.derivatives(field, self._tangents(chart, solutions.frequencies[:, 0]))

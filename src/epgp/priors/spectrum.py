@@ -137,7 +137,12 @@ class Quadrature:
         centres = (even.edges[1:] + even.edges[:-1]) / 2
         nearness = np.exp(-0.5 * ((centres[:, None] - rho - 0.5 * np.log(widen)) / 0.2) ** 2)
         shares = nearness @ need + 1e-300
-        return replace(even, shares=0.75 * shares / shares.sum() + 0.25 * even.shares)
+        branches = np.bincount(self.nodes.branch, need, self.spectrum.branches) + 0.03 * need.sum()
+        return replace(
+            even,
+            shares=0.85 * shares / shares.sum() + 0.15 * even.shares,
+            branches=branches / branches.sum(),
+        )
 
 
 def node_needs(leverages: Array) -> Array:
@@ -158,9 +163,11 @@ def spectrum_part(
     chart: Chart = space.charts[spectrum.chart]
     wanted = max(features / (2 * chart.variety.count), 4.0)
     count = int(np.ceil(wanted / chart.branches)) * chart.branches
-    nodes = space.nodes(chart, *band.draw(count, rng))
+    nodes = space.nodes(chart, *band.draw(count, rng), band.branches)
     if 0 < len(nodes.z) < 0.8 * wanted:
-        nodes = space.nodes(chart, *band.draw(int(count * min(wanted / len(nodes.z), 4)), rng))
+        nodes = space.nodes(
+            chart, *band.draw(int(count * min(wanted / len(nodes.z), 4)), rng), band.branches
+        )
     if not len(nodes.z):
         return None
     block = space.solutions(chart, nodes.z)

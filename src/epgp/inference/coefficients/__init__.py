@@ -1,0 +1,1 @@
+"""Learning the unknown coefficients of the equations."""

@@ -1,0 +1,119 @@
+"""The local search: Newton's method on the evidence, with differences scaled to its curvature."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.inference.coefficients.ranges import Ranges
+from epgp.inference.evidence import Design, Evidence, Model, maximise
+from epgp.inference.task import Task
+from epgp.priors.finite import modes, trends
+from epgp.priors.parts import Part
+from epgp.priors.space import Space
+from epgp.priors.spectrum import Quadrature
+from epgp.progress import tick
+
+# No deviation is taken to be wider than this, in the logarithm.
+WIDEST = 3.0
+
+
+def carried(part: Part, space: Space) -> Part:
+    """The same part for other coefficients: free frequencies and hyperparameters stay."""
+    if isinstance(part.law, Quadrature):
+        chart = space.charts[part.law.spectrum.chart]
+        return replace(
+            part, basis=(space.solutions(chart, space.nearest(chart, part.law.nodes.z)),)
+        )
+    if part.kind == "lines":
+        charts = [space.charts[place] for place in part.charts]
+        basis = (
+            space.solutions(chart, space.nearest(chart, block.frequencies[:, 0]))
+            for chart, block in zip(charts, part.basis, strict=True)
+        )
+        return replace(part, basis=tuple(basis))
+    if part.kind == "slopes":
+        return part
+    fresh = modes(space) if part.kind == "modes" else trends(space, 1.0, len(part.theta) - 1)
+    return replace(part, basis=fresh[0].basis, law=fresh[0].law) if fresh else part
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A model conditioned on the data at some values of the coefficients."""
+
+    task: Task
+    space: Space
+    state: Evidence
+
+    def at(self, values: Array) -> Trial:
+        tick()
+        space = self.task.changed(self.space, values)
+        model = self.state.model
+        model = Model(tuple(carried(part, space) for part in model.parts), model.noise)
+        data = self.task.observations(space, self.state.design.groups)
+        return Trial(self.task, space, Evidence(model, Design.of(model.basis, data)))
+
+    def relearned(self, steps: int) -> Trial:
+        return replace(self, state=maximise(self.state.model, self.state.design, 0.05, steps))
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """`axes` has a column for each direction: one standard deviation, in `Ranges.to_steps`."""
+
+    trial: Trial
+    axes: Array
+    travelled: float  # in standard deviations
+
+
+def _stencil(trial: Trial, ranges: Ranges, axes: Array) -> tuple[Array, Array, Trial]:
+    """The loss's gradient and Hessian along the axes, and the best trial met."""
+    centre, best, size = ranges.to_steps(trial.space.system.values), trial, axes.shape[1]
+
+    def rise(move: Array) -> float:
+        nonlocal best
+        values = ranges.to_values(centre + move)
+        other = trial.at(values)
+        if other.state.loss < best.state.loss and (ranges.clipped(values) == values).all():
+            best = other
+        return other.state.loss - trial.state.loss
+
+    ahead, behind = (np.array([rise(sign * axis) for axis in axes.T]) for sign in (1, -1))
+    hessian = np.diag(ahead + behind)
+    for i, j in combinations(range(size), 2):
+        hessian[i, j] = hessian[j, i] = rise(axes[:, i] + axes[:, j]) - ahead[i] - ahead[j]
+    return (ahead - behind) / 2, hessian, best
+
+
+def descend(trial: Trial, ranges: Ranges, axes: Array, rounds: int = 12) -> Optimum:
+    """Alternate between a Newton step in the coefficients and learning the hyperparameters."""
+    start = ranges.to_steps(trial.space.system.values)
+    for _ in range(rounds):
+        before = trial.state.loss
+        # Half a deviation is wide enough to beat rounding, and narrow enough to be quadratic.
+        reach = 0.5 * axes / np.maximum(np.linalg.norm(axes, axis=0) / 0.5, 1)
+        gradient, hessian, best = _stencil(trial, ranges, reach)
+        if not np.isfinite(hessian).all():
+            axes = axes / 10
+            continue
+        curvatures, turn = np.linalg.eigh(hessian)
+        widest = WIDEST / np.linalg.norm(reach @ turn, axis=0)
+        widths = np.minimum(1 / np.sqrt(np.maximum(np.abs(curvatures), 1e-4)), widest)
+        axes = reach @ turn * widths
+        move = -axes @ (widths * (turn.T @ gradient))
+        move /= max(np.abs(move).max() / 0.7, 1)
+        centre = ranges.to_steps(trial.space.system.values)
+        for length in (1.0, 0.3):
+            other = trial.at(ranges.clipped(ranges.to_values(centre + length * move)))
+            if other.state.loss < best.state.loss:
+                best = other
+                break
+        trial = best.relearned(3)
+        if before - trial.state.loss < 0.15 and widths.min() > 0.4 and widths.max() < 30:
+            break
+    travelled = np.linalg.lstsq(axes, ranges.to_steps(trial.space.system.values) - start)[0]
+    return Optimum(trial, axes, float(np.linalg.norm(travelled)))

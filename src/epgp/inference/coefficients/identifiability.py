@@ -1,0 +1,106 @@
+"""Which combinations of the coefficients can change what is observed at all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.charts import adjoint
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.inference.task import Task
+from epgp.priors.space import Space
+
+_STEP = 1e-5
+_INVISIBLE = 1e-6
+
+
+def _fingerprint(task: Task, space: Space, points: list[Array], size: Array) -> Array:
+    """Numbers that fix the observable solutions, whatever basis the multipliers are in."""
+    system = space.system
+    observed = PolynomialMatrix.stack([system.scaled(block.operator) for block in task.readings])
+    marks = [task.observations(space).values / size]
+    for wall in getattr(space, "walls", ()):
+        rows = wall.operator(np.linspace(0.7, 1.9, system.dimension) * (1 + 1j))
+        marks.append(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+    for chart, old in zip(system.charts, points, strict=True):
+        z = chart.nearest(old)
+        seen = chart.solutions(z).apply(observed).coefficients
+        left, sizes, _ = np.linalg.svd(seen.reshape(len(z), -1, seen.shape[-1]), False)
+        left = left * (sizes > 1e-9 * np.abs(observed.row_sizes(z)).max())[:, None]
+        visible = left.any(axis=(1, 2))[:, None]
+        marks += [visible * z / (np.abs(old) + 1e-9), left @ adjoint(left)]
+    flat = np.concatenate([np.ravel(mark) for mark in marks])
+    return np.concatenate([flat.real, flat.imag])
+
+
+def determined_powers(task: Task, values: Array) -> Array:
+    """Rows a such that the products Π values^a span all that the observed quantities depend on.
+
+    They are in reduced echelon form, with the last coefficients as pivots.
+    """
+    space, rng = task.space(values), np.random.default_rng(0)
+    points = []
+    for chart in space.system.charts:
+        z = chart.points(rng.normal(size=(3, chart.dimension)) * (1 + 2j)).reshape(
+            -1, len(task.box[0])
+        )
+        points.append(z[np.isfinite(z).all(axis=1)])
+    columns, size = [], task.observations(space).spread
+    for change in _STEP * np.eye(len(values)):
+        ahead, behind = (
+            _fingerprint(task, task.changed(space, values * np.exp(sign * change)), points, size)
+            for sign in (1, -1)
+        )
+        columns.append((ahead - behind) / (2 * _STEP))
+    jacobian = np.array(columns).T
+    norms = np.linalg.norm(jacobian, axis=0)
+    norms = np.where(norms > 1e-9, norms, np.inf)
+    _, sizes, rows = np.linalg.svd(jacobian / norms, full_matrices=False)
+    return _echelon(rows[sizes > _INVISIBLE] * np.where(np.isfinite(norms), norms, 0))
+
+
+def _echelon(rows: Array) -> Array:
+    rows, done = rows / np.abs(rows).max(axis=1, keepdims=True, initial=1e-300), 0
+    for column in reversed(range(rows.shape[1])):
+        if done < len(rows) and np.abs(rows[done:, column]).max() > 1e-9:
+            pivot = done + int(np.abs(rows[done:, column]).argmax())
+            rows[[done, pivot]] = rows[[pivot, done]]
+            rows[done] /= rows[done, column]
+            others = np.arange(len(rows)) != done
+            rows[others] -= np.outer(rows[others, column], rows[done])
+            done += 1
+    return np.asarray(np.where(np.abs(rows) > 1e-5, rows, 0)[::-1])
+
+
+def pivots(powers: Array) -> Array:
+    """Whether each coefficient leads a row. Holding the others fixed loses nothing."""
+    leading = [np.flatnonzero(row)[-1] for row in powers]
+    return np.isin(np.arange(powers.shape[1]), leading)
+
+
+def _is_simple(numbers: Array) -> bool:
+    return all(abs(Fraction(x).limit_denominator(4) - x) < 1e-3 for x in numbers)
+
+
+def combination(names: Sequence[str], powers: Array, values: Array) -> tuple[str, float, Array]:
+    """A row of `determined_powers` as text, with its value and its gradient in the coefficients."""
+    used = np.flatnonzero(powers)[::-1]
+    slopes = powers / values * values[used[0]]
+    if not _is_simple(powers) and _is_simple(slopes):
+        terms = (
+            f"{slopes[i]:+.3g}*{names[i]}".replace("+1*", "+").replace("-1*", "-") for i in used
+        )
+        text = " ".join(f"{term[0]} {term[1:]}" for term in terms).removeprefix("+ ")
+        return text, float(np.round(slopes, 3) @ values), slopes
+    powers = np.round(powers, 3)
+    factors = (
+        "*/"[int(powers[i] < 0)]
+        + names[i]
+        + (f"^{abs(powers[i]):g}" if abs(powers[i]) != 1 else "")
+        for i in used
+    )
+    value = float(np.prod(np.abs(values) ** powers) * np.prod(np.sign(values)[powers % 2 == 1]))
+    return "".join(factors)[1:], value, value * powers / values

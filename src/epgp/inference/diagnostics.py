@@ -1,0 +1,127 @@
+"""When to distrust a fit: leave-one-out residuals, outliers, and an unconstrained rival."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from epgp.arrays import Array
+from epgp.basis.frame import Frame
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import System
+from epgp.compute.features import Probe
+from epgp.inference.closed_form import fit_closed_form
+from epgp.inference.fields import Field
+from epgp.inference.observations import NoiseGroup, Observations
+from epgp.pde import PDE
+
+_RIVAL_READINGS = 500
+_FEWEST_READINGS = 20
+# The chance that a clean table has a row named as an outlier.
+_FALSE_ALARM = 0.002
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """For each reading: its error when predicted from all others, and the deviation expected."""
+
+    residual: Array
+    deviation: Array
+    outlier: Array
+
+
+def leave_one_out(field: Field, data: Observations, noise: Array, complete: bool = True) -> HeldOut:
+    """Closed-form residuals. Unless `complete`, the field has seen many more readings than these.
+
+    Outliers are taken out one at a time, as each inflates the noise and its neighbours' residuals.
+    """
+    sigma = data.spread * np.exp(0.5 * noise)[data.group]
+    if complete:
+        diagonal, solve = field.precision(data, sigma)
+        pull = solve(data.values / sigma)
+    else:
+        pull = (data.values - np.concatenate([field.mean(p) for p in data.probes])) / sigma
+        variance = np.concatenate([field.variance(probe) for probe in data.probes])
+        diagonal = np.maximum(1 - variance / sigma**2, 1e-6)
+    result = HeldOut(sigma * pull / diagonal, sigma / np.sqrt(diagonal), np.zeros(data.size, bool))
+    limit, taken = -ndtri(_FALSE_ALARM / (2 * data.size)), list[Array]()
+    known = np.array([group.kind == "known" for group in data.groups])[data.group]
+    for _ in range(min(data.size // 10, 200)):
+        scores = np.where(result.outlier, 0, np.abs(pull) / np.sqrt(np.maximum(diagonal, 1e-300)))
+        typical = 1.4826 * np.median(scores[~result.outlier])
+        scores /= np.where(known, max(typical, 1.0), max(typical, 0.6 * np.std(scores), 0.3))
+        if scores[worst := int(scores.argmax())] < max(limit, 4.5):
+            break
+        result.outlier[worst] = True
+        if complete:
+            column = solve(np.eye(1, data.size, worst)[0])
+            column = column - sum(earlier * earlier[worst] for earlier in taken)
+            taken.append(column / np.sqrt(diagonal[worst]))
+            pull, diagonal = (
+                pull - column * pull[worst] / diagonal[worst],
+                diagonal - taken[-1] ** 2,
+            )
+    return result
+
+
+@lru_cache
+def _no_equation(dimension: int) -> System:
+    variables = [chr(ord("a") + axis) for axis in range(dimension)]
+    pde = PDE("nothing = 0", variables=variables, unknowns="value nothing")
+    return System(pde, Frame(np.zeros(dimension), np.ones(dimension), np.ones(2)), np.zeros(0))
+
+
+def unconstrained_error(points: Array, values: Array) -> float:
+    """The leave-one-out error of a plain Gaussian process that knows no equation."""
+    spread, count = float(np.std(values)), len(values)
+    probe = Probe(points, PolynomialMatrix.constant(np.array([[1.0, 0.0]]), points.shape[1]))
+    groups = (NoiseGroup("value", "learned", 1.0, 1.0),)
+    scaled = (values - values.mean()) / spread
+    data = Observations((probe,), scaled, np.ones(count), np.zeros(count, dtype=int), groups)
+    data = data.thinned(_RIVAL_READINGS)
+    fit = fit_closed_form(_no_equation(points.shape[1]), data)
+    assert fit is not None
+    return spread * _root_mean_square(leave_one_out(fit.field, data, fit.noise))
+
+
+def _root_mean_square(held: HeldOut, rows: Array | slice = slice(None)) -> float:
+    return float(np.sqrt(np.mean(held.residual[rows][~held.outlier[rows]] ** 2)))
+
+
+def verdicts(data: Observations, held: HeldOut, measured: Array) -> list[str]:
+    """Plain sentences on whether the equations explain the `measured` readings."""
+    points = np.concatenate([np.tile(probe.points, (probe.readings, 1)) for probe in data.probes])
+    complaints, checked = [], False
+    for index, group in enumerate(data.groups):
+        rows = np.flatnonzero((data.group == index) & measured)
+        rows = rows[~held.outlier[rows]]
+        spread = float(np.std(data.values[rows])) if len(rows) else 0.0
+        if len(rows) < _FEWEST_READINGS or spread < 1e-6 * group.scale:
+            continue
+        checked, ours = True, _root_mean_square(held, rows)
+        if ours < 1e-3 * spread:
+            continue
+        theirs = unconstrained_error(points[rows], data.values[rows])
+        scatter = np.sqrt(np.mean((held.residual / held.deviation)[rows] ** 2))
+        start = f"it predicts a held-out value of {group.name} to {ours:.3g}"
+        if ours > theirs * (1.15 + 3 / np.sqrt(min(len(rows), _RIVAL_READINGS))):
+            complaints.append(
+                f"The equation does not explain the data: {start}, and a Gaussian process that "
+                f"knows no equation does so to {theirs:.3g}. Check the equation and the units."
+            )
+        elif ours > 0.85 * spread:
+            complaints.append(
+                f"The equation does not explain the data, or they are too few or too noisy: "
+                f"{start}, where the values themselves spread by {spread:.3g}."
+            )
+        elif group.kind == "known" and scatter > 2:
+            complaints.append(
+                f"The residuals of {group.name} are {scatter:.1f} times what the given noise "
+                "allows: the noise is larger, or the equation does not explain the data."
+            )
+    if complaints or not checked:
+        return complaints or ["There are too few varied readings to test the equation against."]
+    return ["The equation predicts held-out readings about as well as a free fit, or better."]

@@ -1,0 +1,198 @@
+"""A whole fit: plan the walls, choose a prior, learn coefficients, refine the conditions."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.compute.features import Probe, total
+from epgp.errors import EquationError
+from epgp.inference.choice import Choice, choose
+from epgp.inference.coefficients.estimates import Coefficients
+from epgp.inference.coefficients.learning import learn_coefficients
+from epgp.inference.coefficients.ranges import search_ranges
+from epgp.inference.enclosure import Enclosure, condition_readings, region_points
+from epgp.inference.fitted import Fitted
+from epgp.inference.readings import Readings, probe_of, real_values, scaled_system
+from epgp.inference.task import Task
+from epgp.pde import PDE
+from epgp.priors.space import Space
+from epgp.progress import tick
+from epgp.region import Boundary, Region
+
+# Readings that stand for the conditions which are not built in, round by round.
+CONDITION_READINGS = (1200, 3600)
+_FRESH_POINTS = 600
+_PRECISE, _CONVERGED = 1e-7, 1e-3
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str = "auto"
+    lines: int | None = None
+    seed: int = 0
+
+
+def with_conditions(task: Task, count: int, values: Array) -> Task:
+    """The task with about `count` readings for the conditions that are not built in."""
+    soft, region = task.enclosure.soft, task.enclosure.region
+    points = max(count // max(sum(len(b.constraints) for b in soft), 1), 30)
+    blocks = [block for b in soft for block in condition_readings(region, b, points, 0, values)]
+    return replace(task, readings=(*(b for b in task.readings if b.table >= 0), *blocks))
+
+
+def planned_task(
+    pde: PDE, readings: Sequence[Readings], region: Region, copies: int
+) -> tuple[Task, Array]:
+    """A task whose walls are planned, and typical values of its unknown coefficients."""
+    task, values = Task(pde, tuple(readings), Enclosure(region), copies), np.ones(len(pde.learned))
+    if not region.texts:
+        return task, values
+    if pde.learned:
+        ranges = search_ranges(task)
+        values = ranges.clipped(1.1 * np.sqrt(ranges.smallest * ranges.largest))
+    frame = scaled_system(pde, values, region.box, readings, copies).frame
+    # Where time has no range, it runs forward from the one instant that is known.
+    forward = np.array([name == "t" for name in pde.variables]) * frame.scale
+    filled = frame.centre + forward + np.outer([-1, 1], frame.scale)
+    region = replace(region, box=np.where(region.box[1] > region.box[0], region.box, filled))
+    system = scaled_system(pde, values, region.box, readings, copies)
+    return replace(task, enclosure=Enclosure(region).planned(system)), values
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    task: Task
+    space: Space
+    choice: Choice
+    coefficients: Coefficients | None
+
+    def _miss(self, boundary: Boundary) -> Array:
+        """The condition's residuals at fresh points, relative to its terms inside the region."""
+        system, field, offset = self.space.system, self.choice.field, self.space.offset
+        region, found = self.task.enclosure.region, []
+        inside = region_points(region, system, 300)
+        for block in condition_readings(region, boundary, _FRESH_POINTS, 1, system.values):
+            probe, wanted = probe_of(system, block), real_values(block.values, system.copies)
+            bulk = Probe(inside, probe.operator)
+            sizes = [
+                np.sqrt(np.mean(v**2)) for v in (wanted, field.mean(bulk) + total(offset, bulk))
+            ]
+            found.append(
+                np.abs(field.mean(probe) + total(offset, probe) - wanted) / (max(sizes) or 1.0)
+            )
+        return np.concatenate(found)
+
+    @cached_property
+    def misses(self) -> dict[Boundary, Array]:
+        return {boundary: self._miss(boundary) for boundary in self.task.enclosure.soft}
+
+    @property
+    def residuals(self) -> dict[Boundary, float]:
+        return {boundary: float(np.sqrt(np.mean(m**2))) for boundary, m in self.misses.items()}
+
+    @property
+    def worst(self) -> float:
+        return max(self.residuals.values(), default=0.0)
+
+    def _notes(self) -> Iterator[str]:
+        enclosure = self.task.enclosure
+        for built_in in (
+            *(b for surface in enclosure.exact for b in surface),
+            *enclosure.region.periods,
+        ):
+            yield f"{built_in.text}: exact"
+        for boundary, residual in self.residuals.items():
+            yield f"{boundary.text}: as data, relative residual {residual:.1e} at fresh points"
+        if self.worst >= _CONVERGED:
+            yield (
+                f"the fit has not converged: a residual of {self.worst:.1e} remains. Values that "
+                "jump, have kinks, or disagree where two surfaces meet are the usual cause"
+            )
+        elif self.residuals:
+            yield f"the fit converged to a residual of {self.worst:.1e}"
+        if self.task.pde.has_source:
+            source = enclosure.particular(self.space.system)
+            approximate = f"approximated, relative residual {source.residual:.1e} at fresh points"
+            yield f"source: {'exact particular solution' if source.exact else approximate}"
+
+    def fitted(self) -> Fitted:
+        task, system, choice = self.task, self.space.system, self.choice
+        return Fitted(
+            system=system,
+            field=choice.field,
+            offset=self.space.offset,
+            groups=choice.groups,
+            noise=choice.noise,
+            log_evidence=choice.log_evidence,
+            count=sum(block.values.size for block in task.readings if block.table >= 0),
+            readings=tuple(block.settled(system.values) for block in task.readings),
+            inside=region_points(task.enclosure.region, system, 1500),
+            method=choice.name,
+            notes=choice.notes,
+            coefficients=self.coefficients,
+            conditions=task.enclosure.region.texts,
+            condition_notes=tuple(self._notes()),
+        )
+
+
+def _fit_once(task: Task, settings: Settings, rng: np.random.Generator) -> Round:
+    def pick(space: Space) -> Choice:
+        return choose(space, task.observations(space), settings.method, settings.lines, rng)
+
+    if task.pde.learned:
+        return Round(task, *learn_coefficients(task, pick, rng))
+    space = task.space(np.zeros(0))
+    return Round(task, space, pick(space), None)
+
+
+def _refuse_contradictions(result: Round, misses: dict[Boundary, Array]) -> None:
+    """Conditions that are missed almost everywhere, though nothing limits the prior, clash."""
+    finite = not result.space.charts
+    missed = [b for b, miss in misses.items() if np.median(miss) > (1e-5 if finite else 0.1)]
+    clashing = (
+        missed
+        if finite
+        else [
+            b
+            for pair in combinations(misses, 2)
+            if pair[0].surface == pair[1].surface and set(pair) & set(missed)
+            for b in pair
+        ]
+    )
+    if clashing:
+        named = dict.fromkeys(b.text for b in (misses if len(clashing) < 2 else clashing))
+        raise EquationError(
+            f"No solution of the equations meets `{'` and `'.join(named)}`. "
+            "These conditions contradict each other or the equations; drop or correct one."
+        )
+
+
+def solve(task: Task, typical: Array, settings: Settings) -> Fitted:
+    """Fit, and refine the conditions that act as data until they hold at fresh points."""
+    rng = np.random.default_rng(settings.seed)
+    rounds: list[Round] = []
+    for count in CONDITION_READINGS:
+        refined = with_conditions(task, count, typical)
+        if rounds and refined.size == rounds[-1].task.size:
+            break
+        result = _fit_once(refined, settings, rng)
+        tick("Checking the conditions")
+        _refuse_contradictions(result, result.misses)
+        rounds.append(result)
+        if result.worst < _PRECISE:
+            break
+        if settings.method == "auto" and not result.choice.has_lines:
+            settings = replace(settings, method="epgp")
+    result = min(rounds, key=lambda result: result.worst)
+    if result.worst >= _CONVERGED:
+        warnings.warn(
+            f"The conditions hold only to {result.worst:.1e}; see the summary.", stacklevel=3
+        )
+    return result.fitted()

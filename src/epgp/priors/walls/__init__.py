@@ -1,0 +1,1 @@
+"""Flat walls that every solution in a prior meets exactly (B-EPGP)."""

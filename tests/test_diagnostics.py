@@ -1,0 +1,69 @@
+"""Leave-one-out residuals, the check of the equation, and sensor placement."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import epgp
+from benchmarks.problems import TASKS
+
+WAVE = epgp.PDE("u_tt = u_xx")
+HEAT = epgp.PDE("u_t = u_xx")
+
+
+def travelling(rows=200, noise=0.01, seed=0):
+    rng = np.random.default_rng(seed)
+    t, x = rng.uniform(0, 2, (2, rows))
+    u = np.exp(-8 * (x - t - 0.2) ** 2) + 0.5 * np.sin(5 * (x + t))
+    return pd.DataFrame({"t": t, "x": x, "u": u + noise * rng.standard_normal(rows)})
+
+
+def test_wild_values_are_named():
+    data, wild = travelling(), [3, 50, 51, 120, 199]
+    data.loc[wild, "u"] += [1.0, -2.0, 0.7, 3.0, -0.8]
+    posterior = epgp.fit(WAVE, data)
+    assert posterior.leave_one_out().query("outlier")["row"].tolist() == wild
+    assert "row 121 (u)" in posterior.summary()
+
+
+def test_clean_data_raise_no_alarm():
+    posterior = epgp.fit(WAVE, travelling())
+    assert not posterior.leave_one_out()["outlier"].any()
+    assert "does not explain" not in posterior.summary()
+
+
+def test_the_wrong_equation_is_called_out():
+    wrong, right = epgp.fit(HEAT, travelling()), epgp.fit(WAVE, travelling())
+    assert "does not explain the data" in wrong.summary()
+    assert right.log_evidence > wrong.log_evidence + 50
+
+
+def test_residuals_equal_refitting_without_the_row():
+    data = travelling(30)
+    prior = epgp.Prior(WAVE, domain={"t": (0, 2), "x": (0, 2)}, features=200)
+    report = prior.condition(data, noise=0.05).leave_one_out()
+    for row in (0, 17):
+        held = prior.condition(data.drop(row), noise=0.05).predict(data.loc[[row]])
+        assert report["residual"][row] == pytest.approx(data["u"][row] - held.mean["u"][row])
+        assert report["std"][row] == pytest.approx(np.hypot(held.std["u"][row], 0.05))
+
+
+def test_evidence_is_a_density_in_the_users_units():
+    from scipy.stats import multivariate_normal
+
+    data = travelling(25)
+    prior = epgp.Prior(WAVE, domain={"t": (0, 2), "x": (0, 2)}, amplitude=3, features=200)
+    law = multivariate_normal(cov=prior.covariance(data, data) + 0.01 * np.eye(25))
+    assert prior.condition(data, noise=0.1).log_evidence == pytest.approx(law.logpdf(data["u"]))
+
+
+def test_suggested_sensors_beat_random_ones():
+    problem, pool = TASKS["wave-box-128"](), TASKS["wave-box-2048"](seed=1).data
+    chosen = problem.fit(method="epgp").suggest(pool, 96)
+
+    def error(extra):
+        more = epgp.fit(problem.pde, [problem.data, extra], domain=problem.domain, method="epgp")
+        return problem.error(more)
+
+    assert len(set(chosen.index)) == 96
+    assert error(chosen) < min(error(pool.sample(96, random_state=seed)) for seed in range(2))
