@@ -14,7 +14,7 @@ from epgp.inference.dense import FIRST_READINGS, fit_dense, reaches_far
 from epgp.inference.fields import FeatureField, Field
 from epgp.inference.line_fit import polish
 from epgp.inference.line_search import Checkpoint, Search, grow
-from epgp.inference.observations import NoiseGroup, Observations
+from epgp.inference.observations import NoiseGroup, Observations, of_kind
 from epgp.inference.sparse import Solution, lines_alone, lines_on_dense, without_lines
 from epgp.priors.lines import Lines
 from epgp.priors.space import Space
@@ -141,9 +141,10 @@ def choose(
     space: Space, data: Observations, method: str, count: int | None, rng: np.random.Generator
 ) -> Choice:
     """Fit the priors that `method` allows, and keep the one with the best evidence."""
+    zeros = of_kind(data.groups, "zero")
     # A closed form has no features that could follow a changing coefficient.
-    kernels = space.is_unbounded and not space.system.pde.learned
-    if not space.charts:
+    kernels = space.is_unbounded and not space.system.pde.learned and not zeros.any()
+    if not space.charts or zeros.all():
         if count:
             raise EPGPError("This system has finitely many solutions, and no lines to place.")
         return _best(_spread(space, data, rng, False))
@@ -164,7 +165,8 @@ def choose(
             choice, "the domain reaches far past the data, so only clear lines are kept"
         )
     choices = _spread(space, data, rng, kernels)
-    rival = min(choice.loss for choice in choices) * search.size / data.size
+    # The search counts the zeros as readings like any other; the evidence does not.
+    rival = min(choice.loss for choice in choices) * search.size / (~zeros[data.group]).sum()
     search = _completed(search, rival, rng)
     if search.exact:
         choices.append(described(lines_alone(search.fit(search.best), data)))

@@ -11,7 +11,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.inference.evidence import Design, Evidence, Model, maximise
-from epgp.inference.observations import Observations, initial_noise
+from epgp.inference.observations import Observations, initial_noise, with_tolerances
 from epgp.priors.finite import modes, trends
 from epgp.priors.nodes import Band, is_wavy, wave_speeds
 from epgp.priors.parts import Part
@@ -125,7 +125,14 @@ def learn(model: Model, data: Observations, steps: int = 25) -> Evidence:
     design = Design.of(model.basis, data)
     if design.counts.max() > 3 * design.matrix.shape[1]:
         design = design.compressed()
-    state = maximise(model, design, tolerance=0.2 + 1e-3 * data.size, steps=steps)
+    tolerance = 0.2 + 1e-3 * data.size
+    # The tolerance on zeros follows the other errors down, a stage at a time.
+    for _ in range(3):
+        noise = with_tolerances(data.groups, model.noise)
+        state = maximise(replace(model, noise=noise), design, tolerance, steps)
+        model = state.model
+        if steps < 4 or (with_tolerances(data.groups, model.noise) > model.noise - 4).all():
+            break
     log.debug(
         "%d readings, loss %.1f, noise %s, parts %s",
         data.size,

@@ -78,7 +78,7 @@ def unconstrained_error(points: Array, values: Array) -> float:
     """The leave-one-out error of a plain Gaussian process that knows no equation."""
     spread, count = float(np.std(values)), len(values)
     probe = Probe(points, PolynomialMatrix.constant(np.array([[1.0, 0.0]]), points.shape[1]))
-    groups = (NoiseGroup("value", "learned", 1.0, 1.0),)
+    groups = (NoiseGroup("value", "learned", "learned", 1.0, 1.0),)
     scaled = (values - values.mean()) / spread
     data = Observations((probe,), scaled, np.ones(count), np.zeros(count, dtype=int), groups)
     data = data.thinned(_RIVAL_READINGS)

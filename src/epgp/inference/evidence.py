@@ -68,14 +68,14 @@ class Design:
     group: Array
     counts: Array
     groups: tuple[NoiseGroup, ...]
-    log_spread: float  # summed over the readings
+    log_spread: float  # summed over the readings that count towards the evidence
 
     @staticmethod
     def of(basis: Sequence[Exponentials], data: Observations) -> Design:
         matrix = features(basis, data.probes)
         matrix /= data.spread[:, None]
         counts = np.bincount(data.group, minlength=len(data.groups))
-        log_spread = float(np.log(data.spread).sum())
+        log_spread = float(np.log(data.spread[~of_kind(data.groups, "zero")[data.group]]).sum())
         return Design(
             matrix, data.values / data.spread, data.group, counts, data.groups, log_spread
         )
@@ -112,13 +112,23 @@ class Evidence:
             normal = normal * factors
             normal *= factors[:, None]
         self.ridge = Ridge(matrix, design.values * self.row_scales, normal)
+        self.zero = of_kind(design.groups, "zero")
+        rows = self.zero[design.group]
+        self.given = Ridge(matrix[rows], np.zeros(rows.sum())) if rows.any() else None
 
     @cached_property
     def log_evidence(self) -> float:
         """The log-density of the readings, in the user's units."""
         design = self.design
-        noise = design.counts @ (self.model.noise + np.log(2 * np.pi)) + 2 * design.log_spread
-        return -0.5 * float(self.ridge.misfit + self.ridge.log_determinant + noise)
+        noise = (design.counts * ~self.zero) @ (self.model.noise + np.log(2 * np.pi))
+        volume = self.ridge.log_determinant - (self.given.log_determinant if self.given else 0)
+        return -0.5 * float(self.ridge.misfit + volume + noise) - design.log_spread
+
+    @property
+    def informed(self) -> Array:
+        """The share of each weight's variance that the readings remove, beyond the zeros."""
+        given = self.given.leverages if self.given else 0.0
+        return np.asarray(np.maximum(self.ridge.leverages - given, 0))
 
     @cached_property
     def loss(self) -> float:
@@ -211,12 +221,14 @@ class _Ascent:
         blocks = [
             _Variances(counts, means**2, part.law.jacobian(part.theta), part.belief, part.theta)
             for part, counts, means in zip(
-                model.parts, model.per_part(ridge.leverages), model.per_part(weights), strict=True
+                model.parts, model.per_part(state.informed), model.per_part(weights), strict=True
             )
         ]
         counts = state.freedom + 2 * EXACT_PRICE * of_kind(design.groups, "exact")
         squares = np.bincount(design.group, errors**2, groups)
         belief = noise_belief(design.groups)
+        lower, upper = (np.where(state.zero, model.noise, b) for b in (belief.lower, belief.upper))
+        belief = replace(belief, lower=lower, upper=upper)
         blocks.append(_Variances(counts, squares, np.eye(groups), belief, model.noise))
         self.gradient = np.concatenate([block.gradient for block in blocks])
         self.lower = np.concatenate([block.belief.lower - block.theta for block in blocks])

@@ -64,5 +64,5 @@ class Fitted:
         return {
             group.name: group.scale * float(np.exp(0.5 * factor))
             for group, factor in zip(self.groups, self.noise, strict=True)
-            if group.kind == kind
+            if group.stated == kind
         }

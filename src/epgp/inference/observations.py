@@ -18,7 +18,9 @@ NOISE_FLOOR = 1e-11
 # evidence pays this many nats for each unit of its log-variance, so it is used only at need.
 EXACT_PRICE = 3.0
 
-NoiseKind = Literal["learned", "known", "exact"]
+# "zero" is a quantity that vanishes wherever it is read, such as a wall's condition. A prior
+# could gain endless evidence there by shrinking, so the evidence is taken given these readings.
+NoiseKind = Literal["learned", "known", "exact", "zero"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class NoiseGroup:
 
     name: str
     kind: NoiseKind
+    stated: NoiseKind  # what the user said of the noise
     scale: float  # the standard deviation, in the user's units, when that factor is 1
     variation: float  # the readings' spread about their mean, over `scale`
 
@@ -88,10 +91,18 @@ def initial_noise(groups: tuple[NoiseGroup, ...], share: float = 1.0) -> Array:
     )
 
 
+def with_tolerances(groups: tuple[NoiseGroup, ...], noise: Array) -> Array:
+    """The noise, with zeros held well below the error of the best other readings."""
+    zero = of_kind(groups, "zero")
+    others = np.where(of_kind(groups, "known"), 0.0, noise)[~zero]
+    tolerance = 0.02 * np.exp(0.5 * others.min()) if len(others) else 1e-7
+    return np.where(zero, 2 * np.log(np.clip(tolerance, NOISE_FLOOR, 1e-4)), noise)
+
+
 def noise_belief(groups: tuple[NoiseGroup, ...]) -> Belief:
     """Columns are expected to have similar relative noise, of almost any size."""
     known = of_kind(groups, "known")
-    precision = np.diag(~known / (10.0**2 * len(groups)))
+    precision = np.diag((~known & ~of_kind(groups, "zero")) / (10.0**2 * len(groups)))
     for kind in ("learned", "exact"):
         members = of_kind(groups, kind).astype(float)
         precision += (np.diag(members) - np.outer(members, members) / max(members.sum(), 1)) / 4

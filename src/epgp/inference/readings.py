@@ -144,7 +144,10 @@ def noise_groups(system: System, readings: Sequence[Readings]) -> tuple[NoiseGro
         # A column of zeros says nothing about its units, but the other columns do.
         scale = size if size > 1e-3 * expected[name] else expected[name]
         variation = float(np.std(values / scale)) if len(values) > 2 and scale == size else 1.0
-        groups.append(NoiseGroup(name, kind, scale, variation))
+        # A few zeros among measurements can be chance; a condition or a full column is not.
+        certain = kind == "exact" or (kind == "learned" and len(values) > 5)
+        vanishes = certain and size <= 1e-13 * expected[name]
+        groups.append(NoiseGroup(name, "zero" if vanishes else kind, kind, scale, variation))
     return tuple(groups)
 
 
@@ -153,7 +156,7 @@ def observe(
 ) -> Observations:
     """The readings in the system's frame, in the given noise groups or in their own."""
     groups = noise_groups(system, readings) if groups is None else groups
-    index = {(group.name, group.kind): place for place, group in enumerate(groups)}
+    index = {(group.name, group.stated): place for place, group in enumerate(groups)}
     spreads, labels = [], []
     for block in readings:
         spread = np.broadcast_to(block.deviations, block.values.shape).astype(float)

@@ -178,19 +178,22 @@ def solve(task: Task, typical: Array, settings: Settings) -> Fitted:
     """Fit, and refine the conditions that act as data until they hold at fresh points."""
     rng = np.random.default_rng(settings.seed)
     rounds: list[Round] = []
+    if settings.method == "auto" and not task.readings:
+        # Conditions can be sampled at will, so nothing is gained by saving on parameters.
+        settings = replace(settings, method="epgp")
     for count in CONDITION_READINGS:
         refined = with_conditions(task, count, typical)
         if rounds and refined.size == rounds[-1].task.size:
             break
         result = _fit_once(refined, settings, rng)
         tick("Checking the conditions")
-        _refuse_contradictions(result, result.misses)
         rounds.append(result)
         if result.worst < _PRECISE:
             break
         if settings.method == "auto" and not result.choice.has_lines:
             settings = replace(settings, method="epgp")
     result = min(rounds, key=lambda result: result.worst)
+    _refuse_contradictions(result, result.misses)
     if result.worst >= _CONVERGED:
         warnings.warn(
             f"The conditions hold only to {result.worst:.1e}; see the summary.", stacklevel=3
