@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -67,3 +69,11 @@ class Problem:
 
     def _residuals(self, mean: pd.DataFrame) -> np.ndarray:
         return mean[list(self.truth)].to_numpy() - self.truth.to_numpy()
+
+
+def timed_fit(problem: Problem, **options: Any) -> tuple[float, float]:
+    """The seconds that a fit takes, and its error."""
+    import_module("epgp.api.fitting")  # Loading the library is no part of a fit.
+    start = time.perf_counter()
+    posterior = problem.fit(**options)
+    return time.perf_counter() - start, problem.error(posterior)

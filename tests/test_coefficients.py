@@ -25,7 +25,9 @@ def spring(seed=0, noise=0.01, rows=40):
 
 
 def oscillator(**parameters):
-    return epgp.PDE("y'' + c*y' + k*y = 0", parameters={"c": Unknown(), "k": Unknown()} | parameters)
+    return epgp.PDE(
+        "y'' + c*y' + k*y = 0", parameters={"c": Unknown(), "k": Unknown()} | parameters
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,9 @@ def test_doubt_about_coefficients_widens_predictions():
 
 
 def test_bounds_hold_and_signs_are_searched():
-    assert epgp.fit(oscillator(c=Unknown(bounds=(3, 5))), spring()).parameters["c"].value == pytest.approx(3)
+    assert epgp.fit(oscillator(c=Unknown(bounds=(3, 5))), spring()).parameters[
+        "c"
+    ].value == pytest.approx(3)
     growing = spring() | {"t": -np.linspace(0, 5, 40)}
     assert epgp.fit(oscillator(), growing).parameters["c"].value == pytest.approx(-2, rel=0.05)
 

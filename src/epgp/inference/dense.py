@@ -126,12 +126,13 @@ def learn(model: Model, data: Observations, steps: int = 25) -> Evidence:
     if design.counts.max() > 3 * design.matrix.shape[1]:
         design = design.compressed()
     tolerance = 0.2 + 1e-3 * data.size
+    finite = not {"spectrum", "lines"} & set(model.kinds)
     # The tolerance on zeros follows the other errors down, a stage at a time.
     for _ in range(3):
-        noise = with_tolerances(data.groups, model.noise)
+        noise = with_tolerances(data.groups, model.noise, finite)
         state = maximise(replace(model, noise=noise), design, tolerance, steps)
-        model = state.model
-        if steps < 4 or (with_tolerances(data.groups, model.noise) > model.noise - 4).all():
+        model, steps = state.model, steps // 2
+        if steps < 2 or (with_tolerances(data.groups, model.noise, finite) > model.noise - 4).all():
             break
     log.debug(
         "%d readings, loss %.1f, noise %s, parts %s",

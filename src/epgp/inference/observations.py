@@ -91,12 +91,16 @@ def initial_noise(groups: tuple[NoiseGroup, ...], share: float = 1.0) -> Array:
     )
 
 
-def with_tolerances(groups: tuple[NoiseGroup, ...], noise: Array) -> Array:
-    """The noise, with zeros held well below the error of the best other readings."""
+def with_tolerances(groups: tuple[NoiseGroup, ...], noise: Array, finite: bool) -> Array:
+    """The noise, with zeros held well below the error of the best other readings.
+
+    A `finite` basis is complete, and needs no slack.
+    """
     zero = of_kind(groups, "zero")
     others = np.where(of_kind(groups, "known"), 0.0, noise)[~zero]
     tolerance = 0.02 * np.exp(0.5 * others.min()) if len(others) else 1e-7
-    return np.where(zero, 2 * np.log(np.clip(tolerance, NOISE_FLOOR, 1e-4)), noise)
+    tolerance = NOISE_FLOOR if finite else np.clip(tolerance, 1e-9, 1e-4)
+    return np.where(zero, 2 * np.log(tolerance), noise)
 
 
 def noise_belief(groups: tuple[NoiseGroup, ...]) -> Belief:

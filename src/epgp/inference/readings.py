@@ -80,7 +80,11 @@ def scaled_system(
                 for group in set(groups[terms.any(axis=0)]):
                     found = sizes.setdefault(group, {})
                     found[order] = max(found.get(order, 0.0), size / terms.max())
-    levels = {group: found[min(found)] for group, found in sizes.items()}
+    # The lowest order tells the size best, unless it was read where it happens to vanish.
+    levels = {
+        group: max(size / 300.0 ** (order - min(found)) for order, size in found.items())
+        for group, found in sizes.items()
+    }
     unread = max(levels.values(), default=1 / balance.max())
     balance = balance * [levels.get(group, unread) for group in groups]
     return System(pde, replace(frame, balance=balance), values, copies)

@@ -1,0 +1,26 @@
+"""The plot that the benchmarks share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+
+Curves = Mapping[str, Sequence[tuple[float, float]]]
+
+
+def error_against_time(panels: Mapping[str, Curves], path: str) -> None:
+    """A panel for each task, and in it the (seconds, error) pairs of each method."""
+    figure = Figure((max(2.6 * len(panels), 7), 3), layout="constrained")
+    labels: dict[str, object] = {}
+    for axes, (task, curves) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+    ):
+        for label, pairs in curves.items():
+            labels.setdefault(label, None)
+            colour = f"C{list(labels).index(label)}"
+            (labels[label],) = axes.loglog(*zip(*pairs, strict=True), "o-", color=colour, ms=4)
+        axes.set(title=task, xlabel="seconds")
+    figure.axes[0].set_ylabel("error")
+    figure.legend(labels.values(), labels, loc="outside lower center", ncols=len(labels))
+    figure.savefig(path, dpi=80)
