@@ -9,13 +9,9 @@ reads "train" or "test". The data belong to their authors and are not part of th
 from __future__ import annotations
 
 import argparse
-import multiprocessing
-import resource
-import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -24,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 import epgp
+from benchmarks.isolation import isolated
 from benchmarks.scoring import Problem
 
 
@@ -73,7 +70,6 @@ class Score:
     error: float
     column_errors: dict[str, float]
     seconds: float
-    peak_megabytes: float
 
 
 def load(folder: str | Path, name: str) -> Problem:
@@ -107,9 +103,7 @@ def _score(problem: Problem, mean: pd.DataFrame, seconds: float) -> Score:
         column: float(np.sqrt(np.mean((mean[column].to_numpy() - true.to_numpy()) ** 2)))
         for column, true in problem.truth.items()
     }
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
-    return Score(problem.field_error(mean), errors, seconds, peak)
+    return Score(problem.field_error(mean), errors, seconds)
 
 
 def score_epgp(folder: Path, name: str) -> Score:
@@ -147,17 +141,15 @@ def score_scikit_learn(folder: Path, name: str) -> Score:
 
 
 def _report(scorer: Callable[[Path, str], Score], folder: Path, name: str) -> str:
-    # Peak memory is a high-water mark of the process, so each fit gets a fresh one.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            score = pool.submit(scorer, folder, name).result()
-        except epgp.EPGPError as refusal:
-            return f"refused: {refusal}"
+    try:
+        score, megabytes = isolated(scorer, folder, name)
+    except epgp.EPGPError as refusal:
+        return f"refused: {refusal}"
     chosen = SETS[name]
     columns = ", ".join(f"{c} {e * chosen.to_unit:.3g}" for c, e in score.column_errors.items())
     return (
         f"{score.error * chosen.to_unit:8.3g} {chosen.target:8.3g} {chosen.unit:5} "
-        f"{score.seconds:7.1f} {score.peak_megabytes:9.0f}  {columns}"
+        f"{score.seconds:7.1f} {megabytes:9.0f}  {columns}"
     )
 
 

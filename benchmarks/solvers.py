@@ -20,7 +20,7 @@ from benchmarks.charts import error_against_time
 from benchmarks.problems import TASKS, scatter
 from benchmarks.scoring import Problem, timed_fit
 
-CELLS = {"heat-plate": (16, 32, 64, 128), "wave-bump": (64, 128, 256, 512)}
+CELLS = {"heat-plate": (16, 32, 64, 128), "wave-bump": (32, 64, 128, 256)}
 TRUTHS = {"heat-plate": truths.heat_plate, "wave-bump": truths.wave_bump}
 WALL_POINTS = 300
 

@@ -21,6 +21,8 @@ _MAX_SIGNAL_TO_NOISE = 4e13
 # A line must earn its place by this many nats, beyond the price of its parameters.
 CLEAR_GAIN = 3.0
 _LONGEST_STEP = 1.5
+# Below this level, what a line explains is the unfinished convergence of the others.
+ROUNDING_LEVEL = 1e-18
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +194,7 @@ def pruned(fit: LineFit) -> LineFit:
         ):
             weights = fit.weights[own]
             worth[line] = 0.5 * weights @ np.linalg.solve(inverse[np.ix_(own, own)], weights)
-        margin = worth / fit.level - CLEAR_GAIN - fit.frequencies
+        margin = worth / max(fit.level, ROUNDING_LEVEL) - CLEAR_GAIN - fit.frequencies
         if margin.min() > 0:
             break
         # Lines that stand in for each other all look useless, so only a few go at a time.

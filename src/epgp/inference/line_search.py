@@ -11,7 +11,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.compute.blas import product, solve_triangle
 from epgp.compute.features import features
-from epgp.inference.line_fit import Backdrop, LineFit, polish, pruned, with_damping
+from epgp.inference.line_fit import ROUNDING_LEVEL, Backdrop, LineFit, polish, pruned, with_damping
 from epgp.priors.lines import Lines
 from epgp.priors.nodes import Band, is_wavy
 from epgp.progress import tick
@@ -135,6 +135,7 @@ def grow(
             fit = polish(fit, 20, tolerance)
         if not exactly:
             fit = pruned(fit)
+            fit = polish(fit, 5) if fit.level < 1e4 * ROUNDING_LEVEL else fit
         log.debug(
             "%d lines, %d damped, level %.1e, loss %.1f",
             len(fit.lines),

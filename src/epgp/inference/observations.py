@@ -48,6 +48,11 @@ class Observations:
     def size(self) -> int:
         return len(self.values)
 
+    @property
+    def has_surfaces(self) -> bool:
+        """Whether surfaces were sampled densely, for a fit by least squares on them."""
+        return sum(probe.size for probe in self.probes if probe.mixing is not None) > 2500
+
     @cached_property
     def nyquist(self) -> Array:
         """The frequency past which a wave is an alias of another, on each finely sampled axis."""

@@ -106,16 +106,21 @@ def _backdrop(space: Space, state: Evidence, data: Observations) -> tuple[Model,
     return model, Backdrop(space, data, row_scales, others, floor, _reach(space, data))
 
 
-def lines_on_dense(fit: LineFit, data: Observations, rng: np.random.Generator) -> Solution:
-    """A dense background for what the lines leave, and the lines refined under its covariance.
-
-    Under white noise, lines bend to fit what belongs to the background.
-    """
+def with_background(fit: LineFit, data: Observations, rng: np.random.Generator) -> Solution:
+    """The lines as they are, and a dense background that stands for the lines not found."""
     space = fit.backdrop.space
     share = float(np.sum(fit.residual**2) / np.sum(fit.backdrop.values**2))
     start = initial_model(space, data, rng, max(share, NOISE_FLOOR**2))
     start = replace(start, parts=(*start.parts, *_parts(fit)))
-    solution = _solution(fit_dense(space, data, rng, start, _BACKGROUND), fit)
+    return _solution(fit_dense(space, data, rng, start, _BACKGROUND), fit)
+
+
+def lines_on_dense(fit: LineFit, data: Observations, rng: np.random.Generator) -> Solution:
+    """Lines on a background, refined under its covariance.
+
+    Under white noise, lines bend to fit what belongs to the background.
+    """
+    space, solution = fit.backdrop.space, with_background(fit, data, rng)
     sample = data.thinned(_REFINING_READINGS)
     for _ in range(3):
         model, backdrop = _backdrop(space, solution.state, sample)
