@@ -4,6 +4,7 @@ import io
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 
 import epgp
 from epgp.cli import app, options
+from epgp.cli.safety import short_messages
 from epgp.io.tables import read_table
 
 OSCILLATOR = "y'' + 4*y = 0"
@@ -81,14 +83,56 @@ def test_fit_keeps_the_imaginary_part():
         (["fit", OSCILLATOR, "data.csv", "--seed", "-1"], "--seed"),
         (["fit", OSCILLATOR, "data.csv", "-o", "nowhere/out.csv"], "no folder nowhere"),
         (["fit", OSCILLATOR, "data.csv", "-o", "data.csv"], "also an input"),
+        (["fit", OSCILLATOR, "data.csv", "-o", "out.png"], ".xlsx"),
+        (["fit", OSCILLATOR, "data.csv", "--save", "points.csv"], "model.epgp"),
+        (["fit", OSCILLATOR, "data.csv", "--save", "out", "-o", "out"], "two outputs"),
+        (["fit", OSCILLATOR, "data.csv", "--save", "m.epgp", "-q", "y*y"], "y*y"),
+        (["fit", OSCILLATOR, "data.csv", "--column", "Height=y"], "'Height'"),
+        (["fit", OSCILLATOR, "data.csv", "--column", "y=Height"], "header first"),
+        (["fit", OSCILLATOR, "data.csv", "--device", "abacus"], "abacus"),
+        (["fit", OSCILLATOR, "data.csv", "--lines", "2", "--method", "epgp"], "s-epgp"),
+        (["fit", OSCILLATOR, "data.csv", "--condition", "y = 0"], "y = 0"),
+        (["fit", OSCILLATOR, "."], "Cannot read"),
+        (["fit", OSCILLATOR], "nothing to fit"),
+        (["predict", "data.csv", "points.csv"], "not an epgp model"),
+        (["predict", "data.csv", "points.csv", "-o", "points.csv"], "also an input"),
+        (["plot", "missing.epgp"], "missing.epgp"),
         (["demo", "-o", "picture.doc"], ".png"),
     ],
 )
 def test_mistake_gives_a_message_and_a_failing_status(arguments, cause):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
     result = run(*arguments)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
     assert result.exit_code != 0
+    assert "unexpected" not in result.stderr
     assert cause in result.stderr
     assert result.stdout == ""
+
+
+def test_own_table_becomes_a_picture_and_predictions():
+    table = pd.DataFrame({"Time (s)": TIMES, "Height [mm]": np.cos(2 * TIMES)})
+    table.to_csv("lab.csv", index=False, sep=";", decimal=",")
+    pd.DataFrame({"Time (ms)": [500]}).to_csv("when.csv", index=False)
+    mapping = ["--column", "Time=t", "--column", "Height=y"]
+    assert run("fit", OSCILLATOR, "lab.csv", *mapping, "--save", "m.epgp").stdout == ""
+    assert run("plot", "m.epgp", "-o", "m.svg").exit_code == 0
+    assert "y (mm)" in Path("m.svg").read_text(encoding="utf-8")
+    found = pd.read_csv(io.StringIO(run("predict", "m.epgp", "when.csv").stdout))
+    np.testing.assert_allclose(found[["t", "y"]], [[0.5, np.cos(1)]], atol=1e-6)
+
+
+def test_conditions_alone_are_answered_on_a_grid():
+    start = ["--condition", "y = 1 on t = 0", "--condition", "y_t = 0 on t = 0"]
+    table = pd.read_csv(io.StringIO(run("fit", OSCILLATOR, *start, "--domain", "t=0:3").stdout))
+    assert table["t"].max() == 3
+    np.testing.assert_allclose(table["y"], np.cos(2 * table["t"]), atol=1e-6)
+
+
+def test_warning_is_one_line(capsys):
+    with short_messages():
+        warnings.warn("The wall\nis rough.", stacklevel=1)
+    assert capsys.readouterr().err == "Warning: The wall is rough.\n"
 
 
 def test_option_text_becomes_arguments():

@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 from epgp.errors import DataError
-from epgp.io.tables import read_table, write_table
+from epgp.io.formats import write_table
+from epgp.io.tables import read_table
 
 NAMES = ["t", "x", "u"]
 CLEAN = pd.DataFrame({"t": [0.5, 1.5], "x": [1.25, -2.0], "u": [3.5, np.nan]})
@@ -22,6 +23,11 @@ FILES = {
     "title": "Run 7: u over t and x\nt,x,u\n0.5,1.25,3.5\n1.5,-2,\n",
     "header behind a hash": "# logger 3\n# t,x,u\n0.5,1.25,3.5\n# pause\n1.5,-2,\n",
     "case and units": "T (s),x [m],U\n0.5,1.25,3.5\n1.5,-2,\n",
+    "blanks and units": "#t (s)  x (m)  u [K]\n0.5 1.25 3.5\n1.5 -2 nan\n",
+    "row of units": "t,x,u\ns,m,°C\n0.5,1.25,3.5\n1.5,-2,\n",
+    "quoted decimal commas": 't,x,u\n"0,5","1,25","3,5"\n"1,5",-2,\n',
+    "typographic signs": "t,x,u\n0.5,1.25,0.35D+01\n1.5,−2,–\n",
+    "repeated header": "t,x,u\n0.5,1.25,3.5\nt,x,u\n1.5,-2,#N/A\n",
     "trailing delimiter": "t,x,u\n0.5,1.25,3.5,\n1.5,-2,,\n",
 }
 
@@ -40,6 +46,8 @@ def test_untidy_file_reads_as_the_clean_table(tmp_path, text):
         (b"PK\x03\x04\x00\x00", "not a text file"),
         (b"t,x,u\n0,5,1,25,3,5\n", "more cells"),
         (b"t,x,u\n0,1,2\n0,1,2,3\n", "line 3"),
+        (b't,x,u\n0,1,"1,234"\n', "1.234 or 1234"),
+        (b"t x u\n0 1 2\n0 2\n", "fewer"),
         (b"t,x,u,u (mm)\n0,1,2,3\n", "both stand for u"),
     ],
 )

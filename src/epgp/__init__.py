@@ -8,11 +8,11 @@ from epgp.errors import EPGPError
 if TYPE_CHECKING:
     from epgp import catalog
     from epgp.api.fitting import fit
-    from epgp.api.posterior import Posterior
+    from epgp.api.posterior import Posterior, load
     from epgp.api.prior import Prior
     from epgp.pde import PDE, Unknown
 
-__all__ = ["PDE", "EPGPError", "Posterior", "Prior", "Unknown", "catalog", "fit"]
+__all__ = ["PDE", "EPGPError", "Posterior", "Prior", "Unknown", "catalog", "fit", "load"]
 
 # Names load on first use, so that `import epgp` and `epgp --help` do not wait for SciPy and SymPy.
 _HOMES = {
@@ -20,6 +20,7 @@ _HOMES = {
     "Unknown": "epgp.pde",
     "fit": "epgp.api.fitting",
     "Posterior": "epgp.api.posterior",
+    "load": "epgp.api.posterior",
     "Prior": "epgp.api.prior",
 }
 

@@ -1,5 +1,6 @@
 """A system of linear differential equations with constant coefficients."""
 
+import html
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from epgp.equations.from_sympy import checked_name
 from epgp.equations.numbers import exact_value
 from epgp.equations.system import Names, read_system
 from epgp.errors import EPGPError, EquationError
+from epgp.typesetting import typeset
 
 
 @dataclass(frozen=True)
@@ -231,6 +233,18 @@ class PDE:
             f"PDE({'; '.join(self.equations)!r}, variables={' '.join(self.variables)!r}, "
             f"unknowns={' '.join(self.unknowns)!r}" + (f", parameters={values})" if values else ")")
         )
+
+    def _repr_latex_(self) -> str:
+        return f"$${typeset(self._system, self._known_components())}$$"
+
+    def _repr_html_(self) -> str:
+        return f"<div>{html.escape(self._repr_latex_(), quote=False)}</div>"
+
+    def _known_components(self) -> tuple[Component, ...]:
+        try:
+            return self.components
+        except EPGPError:
+            return ()  # The equations can still be shown.
 
     @property
     def _identity(self) -> tuple[object, ...]:

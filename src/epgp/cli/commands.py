@@ -1,14 +1,13 @@
-"""The commands and their options. Each imports the numerics itself, so that `--help` is fast."""
+"""The commands. Each imports the numerics itself, so that `--help` is fast."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from epgp.cli import arguments as given_as
 from epgp.cli import options
+from epgp.cli.safety import check_outputs, short_messages
 from epgp.errors import EPGPError
 
 if TYPE_CHECKING:
@@ -21,45 +20,8 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Equations = Annotated[
-    str,
-    typer.Argument(
-        metavar="EQUATIONS",
-        help='Equations split by ";", such as "u_t = k*u_xx". Put -- before a leading minus.',
-    ),
-]
-Variables = Annotated[
-    str | None, typer.Option(metavar="NAMES", help='Such as "t x y". Vector operators need them.')
-]
-Unknowns = Annotated[
-    str | None,
-    typer.Option(metavar="NAMES", help='Such as "u v p". Default: the differentiated names.'),
-]
-Given = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="A coefficient's value. Repeatable."),
-]
-Learned = Annotated[
-    list[str] | None,
-    typer.Option("--learn", metavar="NAME[=GUESS]", help="A coefficient to learn. Repeatable."),
-]
-Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
-
-
-@contextmanager
-def _refusals_as_messages() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise  # Typer ends quietly when the reader, such as `head`, has left.
-    except (EPGPError, OSError) as refusal:
-        typer.echo(f"Error: {refusal}", err=True)
-        raise typer.Exit(1) from refusal
-    except MemoryError as refusal:
-        typer.echo("Error: out of memory. Use fewer rows or fewer points.", err=True)
-        raise typer.Exit(1) from refusal
 
 
 def _build_pde(
@@ -83,109 +45,145 @@ def _build_pde(
 
 @app.command()
 def explain(
-    equations: Equations,
-    variables: Variables = None,
-    unknowns: Unknowns = None,
-    given: Given = None,
-    learned: Learned = None,
+    equations: given_as.Equations,
+    variables: given_as.Variables = None,
+    unknowns: given_as.Unknowns = None,
+    given: given_as.Given = None,
+    learned: given_as.Learned = None,
 ) -> None:
     """Print a system's characteristic varieties and multipliers."""
-    with _refusals_as_messages():
+    with short_messages():
         typer.echo(_build_pde(equations, variables, unknowns, given, learned).explain())
 
 
 @app.command()
 def fit(
-    equations: Equations,
-    data: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="DATA", help="CSV files with a column per variable and observed quantity."
-        ),
-    ],
-    given: Given = None,
-    learned: Learned = None,
-    at: Annotated[
-        Path | None,
-        typer.Option(metavar="POINTS", help="CSV file of positions. Default: those of the data."),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="OUT", help="CSV file. Default: standard output."),
-    ] = None,
-    quantities: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--quantities",
-            "-q",
-            metavar="EXPRESSION",
-            help='What to predict, such as "v_x - u_y". Repeatable. Default: the unknowns.',
-        ),
-    ] = None,
-    variables: Variables = None,
-    unknowns: Unknowns = None,
-    noise: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[COLUMN=]STD",
-            help="A standard deviation (0 is exact), or a column of them, as in u=sigma. "
-            "Repeatable. Default: learned.",
-        ),
-    ] = None,
-    domain: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME=LOW:HIGH",
-            help="Where answers are wanted. Repeatable. Default: round the data and the points.",
-        ),
-    ] = None,
-    conditions: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TEXT", help='Such as "u = 0 on x = 0". Repeatable.'),
-    ] = None,
-    method: Annotated[str, typer.Option(metavar="NAME", help="auto, epgp or s-epgp.")] = "auto",
-    seed: Seed = 0,
-    device: Annotated[str, typer.Option(metavar="NAME", help="Where to compute.")] = "cpu",
+    equations: given_as.Equations,
+    data: given_as.Data = None,
+    given: given_as.Given = None,
+    learned: given_as.Learned = None,
+    columns: given_as.Columns = None,
+    at: given_as.At = None,
+    output: given_as.Output = None,
+    save: given_as.Save = None,
+    quantities: given_as.Quantities = None,
+    variables: given_as.Variables = None,
+    unknowns: given_as.Unknowns = None,
+    noise: given_as.Noise = None,
+    domain: given_as.Domain = None,
+    conditions: given_as.Conditions = None,
+    method: given_as.Method = "auto",
+    lines: given_as.Lines = None,
+    seed: given_as.Seed = 0,
+    device: given_as.Device = "cpu",
 ) -> None:
-    """Fit measurements and predict the field, with its standard deviation.
+    """Fit measurements or conditions, and predict the field.
 
-    Predictions are CSV, with columns such as u and u_std. The summary goes to standard error.
+    Predictions have columns such as u and u_std. The summary goes to standard error.
+    With --save, predictions are made only if --at, -o or -q asks for them.
     """
-    with _refusals_as_messages():
-        noise_levels = options.parse_noise(noise or [])
-        box = options.parse_domain(domain or [])
+    with short_messages():
+        noise_levels, box = options.parse_noise(noise or []), options.parse_domain(domain or [])
+        mapping = options.parse_columns(columns or [])
+        check_outputs([output, save], [*(data or []), at])
 
         from epgp.api import fitting
         from epgp.cli import predictions
-        from epgp.io.tables import read_table, write_table
+        from epgp.io.conventions import TableReader
+        from epgp.io.formats import check_table_format, read_file
+        from epgp.io.models import check_model_name
+        from epgp.labels import NO_LABELS
 
         if output is not None:
-            predictions.check_output(output, inputs=data if at is None else [*data, at])
+            check_table_format(output)
+        if save is not None:
+            check_model_name(save)
         pde = _build_pde(equations, variables, unknowns, given, learned)
-        names = [*pde.variables, *pde.unknowns]
-        tables = [read_table(path, names) for path in data]
-        points = measured = predictions.positions(data, tables, pde.variables)
+        for quantity in quantities or []:
+            pde.operator(quantity)
+        reader = TableReader(pde, NO_LABELS, mapping, noise_levels)
+        # Each file is read once, since it may be a pipe.
+        sources = [(path, read_file(path, reader.expected)) for path in data or []]
+        tables = [predictions.conformed(reader, path, source, pde) for path, source in sources]
+        labels = reader.finished()
+        points = predictions.stacked(tables) if tables else None
         if at is not None:
-            points = predictions.positions([at], [read_table(at, names)], pde.variables)
-            box = {**predictions.reach_beyond(measured, points), **box}
+            measured, points = points, predictions.points_in(at, pde, labels)
+            known = points.head(0) if measured is None else measured
+            box = {**predictions.reach_beyond(known, points), **box}
         posterior = fitting.fit(
             pde,
-            tables[0] if len(tables) == 1 else tables,
+            [source for _, source in sources],
+            columns=mapping,
             conditions=conditions or (),
             domain=box or None,
-            method=method,
+            method="s-epgp" if lines and method == "auto" else method,
+            lines=lines,
             noise=noise_levels,
             seed=seed,
             device=device,
         )
         typer.echo(posterior.summary(), err=True)
-        field = posterior.predict(points, quantities=quantities or None)
-        table = predictions.tabulate(points, field.mean, field.std)
-        if output is None:
-            table.to_csv(sys.stdout, index=False, lineterminator="\n")
+        table = None
+        if save is None or at or output or quantities:
+            points = predictions.grid_points(posterior.domain) if points is None else points
+            table = predictions.tabulate(posterior, points, quantities or [])
+        if save is not None:
+            posterior.save(save)
+            typer.echo(f"Saved the model to {save}", err=True)
+        if table is not None:
+            predictions.deliver(posterior, table, output)
+
+
+@app.command()
+def predict(
+    model: given_as.Model,
+    points: given_as.Points,
+    output: given_as.Output = None,
+    quantities: given_as.Quantities = None,
+) -> None:
+    """Predict from a saved model, at the positions in a table."""
+    with short_messages():
+        check_outputs([output], [model, points])
+
+        from epgp.api.posterior import Posterior
+        from epgp.cli import predictions
+        from epgp.io.formats import check_table_format
+        from epgp.io.models import read_model
+
+        if output is not None:
+            check_table_format(output)
+        fitted = read_model(model)
+        posterior = Posterior(fitted)
+        where = predictions.points_in(points, posterior.pde, fitted.labels)
+        table = predictions.tabulate(posterior, where, quantities or [])
+        predictions.deliver(posterior, table, output)
+
+
+@app.command()
+def plot(
+    model: given_as.Model,
+    output: given_as.Picture = Path("epgp-plot.png"),
+    quantity: given_as.Drawn = None,
+    kind: given_as.Kind = "auto",
+    at: given_as.Fixed = None,
+    frames: given_as.Frames = 30,
+) -> None:
+    """Draw or animate a saved model."""
+    with short_messages():
+        fixed = options.parse_fixed(at or [])
+        animated = output.suffix.lower() == ".gif"
+        if animated and kind != "auto":
+            raise EPGPError("An animation shows the mean and its doubt. Leave out --kind.")
+        check_outputs([output], [model])
+
+        from epgp.api.posterior import load
+
+        if animated:
+            load(model).animate(output, quantity, at=fixed, frames=frames)
         else:
-            write_table(table, output)
-            typer.echo(f"Wrote {len(table)} rows to {output}", err=True)
+            load(model).plot(quantity, kind=kind, at=fixed, path=output)
+        typer.echo(f"Wrote {output}", err=True)
 
 
 @app.command()
@@ -194,10 +192,10 @@ def demo(
         Path, typer.Option("--output", "-o", metavar="PICTURE", help="A .png, .pdf or .svg file.")
     ] = Path("epgp-demo.png"),
     sensors: Annotated[int, typer.Option(min=1, help="The number of readings.")] = 400,
-    seed: Seed = 0,
+    seed: given_as.Seed = 0,
 ) -> None:
     """Reconstruct a 2D wave from scattered, noisy readings, and draw it."""
-    with _refusals_as_messages():
+    with short_messages():
         from epgp.cli.demo import run_demo
 
         run_demo(output, sensors, seed)

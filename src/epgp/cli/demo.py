@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from epgp.api.fitting import fit
-from epgp.errors import DataError
-from epgp.io.files import check_destination, replacing
+from epgp.io.files import replacing
+from epgp.io.plots import check_picture
 from epgp.pde import PDE
 
 EQUATION = "u_tt = u_xx + u_yy"
@@ -34,9 +34,7 @@ def true_wave(t: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def run_demo(picture: Path, sensors: int, seed: int) -> None:
-    check_destination(picture)
-    if picture.suffix.lower() not in {".png", ".pdf", ".svg"}:
-        raise DataError(f"Cannot draw to {picture}. End its name with .png, .pdf or .svg.")
+    check_picture(picture)
     rng = np.random.default_rng(seed)
     readings = {name: rng.uniform(low, high, sensors) for name, (low, high) in DOMAIN.items()}
     readings["u"] = true_wave(**readings) + NOISE * rng.standard_normal(sensors)

@@ -1,6 +1,7 @@
 """From the text of command-line options to the arguments of `PDE` and `fit`."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 from epgp.errors import EPGPError
@@ -28,15 +29,24 @@ def parse_coefficients(
     return values, guesses
 
 
-def parse_domain(items: Sequence[str]) -> dict[str, tuple[float, float]]:
+def parse_domain(items: Sequence[str]) -> dict[str, tuple[float | str, float | str]]:
     usage = "--domain takes a variable and a range, as in --domain t=0:3"
     box = {}
     for name, text in _assignments(items, usage):
-        ends = text.strip("()[]").replace(",", ":").split(":")
+        ends = text.strip("()[]").split("," if "," in text else ":")
         if len(ends) != 2:
             raise EPGPError(f"{text!r} is not a range. {usage}.")
-        box[name] = (_number(ends[0], usage), _number(ends[1], usage))
+        box[name] = (_position(ends[0], usage), _position(ends[1], usage))
     return box
+
+
+def parse_fixed(items: Sequence[str]) -> dict[str, float | str]:
+    usage = "--at takes a variable and its value, as in --at t=0.5"
+    return {name: _position(text, usage) for name, text in _assignments(_listed(items), usage)}
+
+
+def parse_columns(items: Sequence[str]) -> dict[str, str]:
+    return dict(_assignments(items, "--column takes a header and a name, as in --column Temp=T"))
 
 
 def parse_noise(items: Sequence[str]) -> float | dict[str, float | str] | None:
@@ -70,6 +80,11 @@ def _assignments(
             raise EPGPError(f"{name} is given twice. {usage}.")
         found[name] = text
     return list(found.items())
+
+
+def _position(text: str, usage: str) -> float | str:
+    """A number, or a date for the library to read."""
+    return text.strip() if re.match(r"\s*\d{4}-\d\d-\d\d", text) else _number(text, usage)
 
 
 def _number(text: str, usage: str) -> float:

@@ -1,56 +1,94 @@
-"""The table that `epgp fit` writes: where it predicts, and in which columns."""
+"""The table of predictions: where it is made, in which columns, and where it goes."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import typer
 
+from epgp.api.data import positions
+from epgp.api.posterior import Posterior
 from epgp.errors import DataError
-from epgp.io.files import check_destination
-from epgp.io.tables import check_table_format
+from epgp.io.conventions import TableReader, read_points
+from epgp.io.formats import as_text, write_table
+from epgp.labels import Labels
+from epgp.pde import PDE
+
+_GRID_POINTS = {1: 101, 2: 41, 3: 15}
 
 
-def check_output(output: Path, inputs: Sequence[Path]) -> None:
-    check_destination(output)
-    check_table_format(output)
-    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise DataError(f"{output} is also an input, and would be lost. Choose another output.")
+def points_in(path: Path, pde: PDE, labels: Labels) -> pd.DataFrame:
+    """The positions in a file, in the model's units, with every cell checked."""
+    table = read_points(path, pde, labels)
+    with _naming(path):
+        positions(table, pde.variables)
+    return table[list(pde.variables)]
 
 
-def positions(
-    paths: Sequence[Path], tables: Sequence[pd.DataFrame], variables: Sequence[str]
-) -> pd.DataFrame:
-    """The variables' columns of all the tables, one below the other."""
-    for path, table in zip(paths, tables, strict=True):
-        if missing := [name for name in variables if name not in table.columns]:
+def conformed(reader: TableReader, path: Path, source: object, pde: PDE) -> pd.DataFrame:
+    """The complete positions in a table of data."""
+    with _naming(path):
+        table = reader.read(source)
+        if missing := [name for name in pde.variables if name not in table.columns]:
             raise DataError(
-                f"{path} has no column {', '.join(missing)}; its columns are "
-                f"{', '.join(table.columns)}. Name one column after each variable."
+                f"There is no column {', '.join(missing)} among {', '.join(table.columns)}. "
+                f'Name one after each variable, or map it: --column "HEADER={missing[0]}".'
             )
-    return pd.concat([table[list(variables)] for table in tables], ignore_index=True)
+        positions(table, pde.variables, needed=False)
+    return table[list(pde.variables)].dropna()
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+
+
+def stacked(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    if any(not part.dtypes.equals(parts[0].dtypes) for part in parts):
+        parts = [part.apply(_in_utc) for part in parts]
+    return pd.concat(parts, ignore_index=True)
+
+
+def _in_utc(column: pd.Series) -> pd.Series:
+    zoned = isinstance(column.dtype, pd.DatetimeTZDtype)
+    return column.dt.tz_convert(None) if zoned else column
+
+
+def grid_points(domain: Mapping[str, tuple[float, float]]) -> pd.DataFrame:
+    axes = [np.linspace(*ends, _GRID_POINTS.get(len(domain), 7)) for ends in domain.values()]
+    return pd.MultiIndex.from_product(axes, names=list(domain)).to_frame(index=False)
 
 
 def reach_beyond(measured: pd.DataFrame, wanted: pd.DataFrame) -> dict[str, tuple[float, float]]:
     """The range round both tables, for each variable in which `wanted` leaves the data's range."""
-    box = {}
-    for name in measured.columns:
-        have, want = _finite_values(measured[name]), _finite_values(wanted[name])
-        if have.size and want.size and (want.min() < have.min() or want.max() > have.max()):
-            both = np.concatenate([have, want])
+    names, box = list(wanted.columns), {}
+    have, want = positions(measured, names, needed=False), positions(wanted, names)
+    for name, old, new in zip(names, have.T, want.T, strict=True):
+        old = old[np.isfinite(old)]
+        if new.size and (not old.size or new.min() < old.min() or new.max() > old.max()):
+            both = np.concatenate([old, new])
             box[name] = (float(both.min()), float(both.max()))
     return box
 
 
-def tabulate(points: pd.DataFrame, mean: pd.DataFrame, std: pd.DataFrame) -> pd.DataFrame:
-    columns = {name: points[name].to_numpy() for name in points.columns}
-    for quantity in mean.columns:
-        columns[quantity] = mean[quantity].to_numpy()
-        columns[f"{quantity}_std"] = std[quantity].to_numpy()
-    return pd.DataFrame(columns)
+def tabulate(posterior: Posterior, points: pd.DataFrame, quantities: list[str]) -> pd.DataFrame:
+    field = posterior.predict(points, quantities=quantities or None)
+    table = points.reset_index(drop=True)
+    for quantity in field.mean.columns:
+        table[quantity] = field.mean[quantity].to_numpy()
+        table[f"{quantity}_std"] = field.std[quantity].to_numpy()
+    return table
 
 
-def _finite_values(column: pd.Series) -> np.ndarray:
-    # Faulty cells are passed over here: `fit` and `predict` name their rows.
-    values = np.real(pd.to_numeric(column, errors="coerce").to_numpy()).astype(float)
-    return np.asarray(values[np.isfinite(values)])
+def deliver(posterior: Posterior, table: pd.DataFrame, output: Path | None) -> None:
+    if output is None:
+        as_text(table).to_csv(sys.stdout, index=False, lineterminator="\n")
+        return
+    write_table(table, output, {n: posterior.unit(n.removesuffix("_std")) for n in table.columns})
+    typer.echo(f"Wrote {len(table)} rows to {output}", err=True)

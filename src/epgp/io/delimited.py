@@ -1,24 +1,26 @@
 """CSV and its relatives, as spreadsheets and loggers write them."""
 
-import codecs
 import csv
 import io
 import re
 from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from charset_normalizer import from_bytes
 
 from epgp.errors import DataError
+from epgp.io.cells import tidy
 from epgp.io.headers import candidate_names
 
 _BLANKS = r"\s+"
-_DELIMITERS = ("\t", ";", ",", _BLANKS)
-_LINES_SEARCHED_FOR_HEADER = 100
-_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-_COMPLEX = re.compile(r"\(?[-+.\deE]*\dj\)?")
+_DELIMITERS = ("\t", ";", ",", "|", _BLANKS)
+LINES_SEARCHED_FOR_HEADER = 200
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# A spreadsheet's `#N/A` or `#DIV/0!` in the first cell starts a row, not a comment.
+_COMMENT = re.compile(r"^[ \t]*(?:#(?!N/A|[A-Z/0]+[!?])|%|//|```).*", re.MULTILINE)
+_WORD_WITH_UNIT = re.compile(r'"[^"]*"|\S+(?:\s+(?:\([^()]*\)|\[[^\[\]]*\]))?')
 
 
 def read_delimited(path: Path, names: Collection[str]) -> pd.DataFrame:
@@ -26,15 +28,17 @@ def read_delimited(path: Path, names: Collection[str]) -> pd.DataFrame:
     text = _read_text(path)
     try:
         header_line, delimiter, headers = _find_header(text, names)
+        # Blank lines stand in for the others, so that the parser's line numbers are the file's.
+        rest = "".join(text.split("\n", header_line + 1)[header_line + 1 :])
+        rest = _COMMENT.sub("", rest) if any(mark in rest for mark in "#%/`") else rest
+        first_row = next(filter(str.strip, io.StringIO(rest)), "")
         frame = pd.read_csv(
-            io.StringIO(text),
+            io.StringIO("\n" * (header_line + 1) + rest),
             sep=delimiter,
-            skiprows=header_line + 1,
             header=None,
-            comment="#" if "\n#" in text else None,
             skipinitialspace=True,
             low_memory=False,
-            names=range(max(len(headers), _first_row_width(text, header_line, delimiter))),
+            names=range(max(len(headers), len(_split(first_row, delimiter)))),
         )
     except (csv.Error, pd.errors.ParserError) as error:
         raise DataError(
@@ -46,51 +50,46 @@ def read_delimited(path: Path, names: Collection[str]) -> pd.DataFrame:
             f"{path} has rows with more cells than its {len(headers)} headers. Name every column, "
             "and separate the cells by semicolons if the numbers have decimal commas."
         )
-    frame = frame.iloc[:, : len(headers)].dropna(how="all").reset_index(drop=True)
-    for column in frame.select_dtypes(exclude=["number", "bool"]):
-        cells = [_read_cell(cell, delimiter != ",") for cell in frame[column]]
-        frame[column] = pd.Series(cells, dtype=object).infer_objects()
-        if all(isinstance(cell, float | complex) for cell in cells):
-            frame[column] = pd.to_numeric(frame[column])
-    return frame.set_axis(headers, axis="columns")
+    frame = frame.iloc[:, : len(headers)].dropna(how="all")
+    if delimiter == _BLANKS:
+        _refuse_short_rows(path, rest, len(headers), frame)
+    return tidy(frame, headers, names, semicolons=delimiter == ";")
 
 
 def _read_text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("latin-1")
-    if "\0" in text:
-        raise DataError(f"{path} is not a text file. Save the table as CSV.")
+    decoded = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise DataError(f"{path} is not a text file. Save the table as CSV, in UTF-8.")
     if not text.strip():
         raise DataError(f"{path} is empty. It needs a header line and a row per measurement.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _refuse_short_rows(path: Path, rows: str, width: int, frame: pd.DataFrame) -> None:
+    """Between blanks, an empty cell would move the later ones into the wrong columns."""
+    if frame.iloc[:, -1].isna().any():
+        for line in filter(str.strip, io.StringIO(rows)):
+            if len(line.split()) < width:
+                raise DataError(
+                    f"{path} has {width} columns, but the row {line.strip()!r:.60} has fewer. "
+                    "Write nan where nothing was measured."
+                )
 
 
 def _split(line: str, delimiter: str) -> list[str]:
     if delimiter == _BLANKS:
-        return line.split()
+        return [word.strip('"') for word in _WORD_WITH_UNIT.findall(line)]
     cells = next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
 
 def _is_row(line: str) -> bool:
-    return bool(line.strip()) and not line.startswith("#")
-
-
-def _first_row_width(text: str, header_line: int, delimiter: str) -> int:
-    rows = filter(_is_row, islice(io.StringIO(text), header_line + 1, None))
-    return len(_split(next(rows, ""), delimiter))
+    return bool(line.strip()) and not _COMMENT.match(line)
 
 
 def _find_header(text: str, names: Collection[str]) -> tuple[int, str, list[str]]:
     """The header's line number, the delimiter and the headers."""
-    lines = list(islice(io.StringIO(text), _LINES_SEARCHED_FOR_HEADER))
+    lines = list(islice(io.StringIO(text), LINES_SEARCHED_FOR_HEADER))
 
     def plausibility(choice: tuple[int, str, list[str]]) -> tuple[bool, int, bool, bool]:
         number, delimiter, headers = choice
@@ -101,21 +100,8 @@ def _find_header(text: str, names: Collection[str]) -> tuple[int, str, list[str]
         return lines_up and matches > 0, matches, lines_up and len(headers) > 1, bool(headers)
 
     choices = (
-        (number, delimiter, _split(line.lstrip("# "), delimiter))
+        (number, delimiter, _split(line.lstrip("#%/ "), delimiter))
         for number, line in enumerate(lines)
         for delimiter in _DELIMITERS
     )
     return max(choices, key=plausibility)
-
-
-def _read_cell(cell: Any, decimal_comma: bool) -> Any:
-    """A number where the text is one; anything else is left for the caller to judge."""
-    if not isinstance(cell, str):
-        return cell
-    text = cell.strip()
-    if decimal_comma and _DECIMAL_COMMA.fullmatch(text):
-        text = text.replace(",", ".")
-    try:
-        return complex(text) if _COMPLEX.fullmatch(text) else float(text or "nan")
-    except ValueError:
-        return cell

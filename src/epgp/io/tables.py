@@ -10,15 +10,12 @@ import numpy as np
 import pandas as pd
 
 from epgp.errors import DataError
-from epgp.io.delimited import read_delimited
-from epgp.io.files import replacing
-from epgp.io.headers import match_headers
-
-_NOT_CSV = {".h5", ".hdf5", ".mat", ".nc", ".npy", ".npz", ".parquet", ".xls", ".xlsx", ".zarr"}
+from epgp.io.formats import read_file
+from epgp.io.headers import candidate_names, match_headers
 
 
 def read_table(source: object, names: Iterable[str] = ()) -> pd.DataFrame:
-    """Turn a DataFrame, a dict of arrays, an xarray Dataset or a CSV file into a DataFrame.
+    """Turn a DataFrame, a dict of arrays, an xarray Dataset or a file into a DataFrame.
 
     `names` are the variables and unknowns. A header that differs from one only by letter case or
     by a unit in brackets is renamed to it, and an index that bears one becomes a column. Cells are
@@ -30,40 +27,33 @@ def read_table(source: object, names: Iterable[str] = ()) -> pd.DataFrame:
     1  0.5  2.0
     """
     known = list(names)
-    frame = _as_frame(source, known)
+    frame = as_frame(source, known)[0]
     headers = match_headers([str(column).strip() for column in frame.columns], known)
     return frame.set_axis(headers, axis="columns")
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write CSV at full precision, all or nothing. Complex cells read `(1+2j)`."""
-    check_table_format(path)
-    with replacing(path) as draft:
-        frame.to_csv(draft, index=False, sep="\t" if draft.suffix.lower() == ".tsv" else ",")
-
-
-def check_table_format(path: str | os.PathLike[str]) -> None:
-    """Refuse a file name that promises a format other than CSV."""
-    if (suffix := Path(path).suffix.lower()) in _NOT_CSV:
-        raise DataError(f"{path}: {suffix} files are not supported. Use a .csv file.")
-
-
-def _as_frame(source: object, names: Collection[str]) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        levels = [n for n in source.index.names if n in names and n not in source.columns]
-        return source.reset_index(level=levels) if levels else source
+def as_frame(source: object, names: Collection[str]) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The table under its own headers, and the units that it keeps apart from them."""
     if isinstance(source, str | os.PathLike):
-        check_table_format(source)
-        return read_delimited(Path(source), names)
+        source = read_file(Path(source), names)
+    if isinstance(source, pd.DataFrame):
+        levels = [
+            level
+            for level in source.index.names
+            if isinstance(level, str) and level not in source and candidate_names(level, names)
+        ]
+        return source.reset_index(level=levels) if levels else source, {}
     # Whoever holds a Dataset has imported xarray; everyone else is spared the wait.
     xarray = sys.modules.get("xarray")
     if xarray is not None and isinstance(source, xarray.Dataset):
-        return _from_dataset(source)
+        items = source.variables.items()
+        units = {str(name): str(item.attrs.get("units", "")) for name, item in items}
+        return _from_dataset(source), units
     if isinstance(source, Mapping):
-        return _from_columns(source)
+        return _from_columns(source), {}
     raise DataError(
         f"Cannot read a table from a {type(source).__name__}. Pass a DataFrame, a dict from "
-        "column name to array, an xarray Dataset or the path of a CSV file."
+        "column name to array, an xarray Dataset or the path of a file."
     )
 
 

@@ -1,0 +1,119 @@
+"""The arguments and options of the commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Equations = Annotated[
+    str,
+    Argument(
+        metavar="EQUATIONS",
+        help='Equations split by ";", such as "u_t = k*u_xx". Put -- before a leading minus.',
+    ),
+]
+Data = Annotated[
+    list[Path] | None,
+    Argument(
+        metavar="[DATA]...",
+        help="Tables (text, Excel, Parquet or NetCDF) with a column per variable and quantity.",
+    ),
+]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A file from `epgp fit --save`.")]
+Points = Annotated[Path, Argument(metavar="POINTS", help="A table of positions.")]
+
+Variables = Annotated[
+    str | None, Option(metavar="NAMES", help='Such as "t x y". Vector operators need them.')
+]
+Unknowns = Annotated[
+    str | None, Option(metavar="NAMES", help='Such as "u v p". Default: the differentiated names.')
+]
+Given = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="A coefficient's value. Repeatable."),
+]
+Learned = Annotated[
+    list[str] | None,
+    Option("--learn", metavar="NAME[=GUESS]", help="A coefficient to learn. Repeatable."),
+]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        "--columns",
+        metavar="HEADER=NAME",
+        help="What a column stands for, as in Temperature=T. Repeatable.",
+    ),
+]
+At = Annotated[
+    Path | None,
+    Option(metavar="POINTS", help="A table of positions. Default: the data's, else a grid."),
+]
+Output = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        help="A .csv, .tsv, .xlsx, .parquet or .nc file. Default: CSV on standard output.",
+    ),
+]
+Save = Annotated[
+    Path | None, Option(metavar="MODEL", help="Keep the model, for `predict` and `plot`.")
+]
+Quantities = Annotated[
+    list[str] | None,
+    Option(
+        "--quantity",
+        "--quantities",
+        "-q",
+        metavar="EXPRESSION",
+        help='What to predict, such as "v_x - u_y". Repeatable. Default: the unknowns.',
+    ),
+]
+Noise = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[COLUMN=]STD",
+        help="A standard deviation (0 is exact), or a column of them, as in u=sigma. "
+        "Repeatable. Default: learned.",
+    ),
+]
+Domain = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=LOW:HIGH",
+        help="Where answers are wanted; dates take a comma for the colon. Repeatable. "
+        "Default: round the data and the points.",
+    ),
+]
+Conditions = Annotated[
+    list[str] | None,
+    Option(
+        "--condition", "--conditions", metavar="TEXT", help='Such as "u = 0 on x = 0". Repeatable.'
+    ),
+]
+Method = Annotated[str, Option(metavar="NAME", help="auto, epgp or s-epgp.")]
+Lines = Annotated[
+    int | None, Option(min=1, metavar="N", help="The number of spectral lines; implies s-epgp.")
+]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+Device = Annotated[str, Option(metavar="NAME", help="Where to compute: cpu or cuda.")]
+
+Picture = Annotated[
+    Path,
+    Option("--output", "-o", metavar="PICTURE", help="A .png, .pdf or .svg file; .gif animates."),
+]
+Drawn = Annotated[
+    str | None,
+    Option("--quantity", "-q", metavar="EXPRESSION", help='Such as "u_t", or a vector: "u, v".'),
+]
+Kind = Annotated[
+    str,
+    Option(metavar="NAME", help="auto, mean, std, arrows, streamlines, spectrum or residuals."),
+]
+Fixed = Annotated[
+    list[str] | None,
+    Option("--at", metavar="NAME=VALUE", help="Hold a variable fixed, as in t=0.5. Repeatable."),
+]
+Frames = Annotated[int, Option(min=2, help="The length of an animation.")]

@@ -1,0 +1,54 @@
+"""Mistakes end in a short message, and leave existing files as they were."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from epgp.errors import DataError, EPGPError
+from epgp.io.files import check_destination
+
+
+def _fail(message: object) -> NoReturn:
+    typer.echo(f"Error: {message}", err=True)
+    raise typer.Exit(1)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    typer.echo(f"Warning: {' '.join(str(message).split())}", err=True)
+
+
+@contextmanager
+def short_messages() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
+    except BrokenPipeError:
+        raise  # Typer ends quietly when the reader, such as `head`, has left.
+    except (EPGPError, OSError) as refusal:
+        _fail(refusal)
+    except MemoryError:
+        _fail("out of memory. Use fewer rows or fewer points.")
+    except Exception as fault:
+        if os.environ.get("EPGP_TRACEBACK"):
+            raise
+        _fail(
+            f"unexpected {type(fault).__name__}: {fault!s:.200}\n"
+            "This is a fault in epgp. Set EPGP_TRACEBACK=1 for the details, and report them."
+        )
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    """Refuse outputs that cannot be written, or that would replace an input or each other."""
+    named = [path for path in outputs if path is not None]
+    for place, output in enumerate(named):
+        check_destination(output)
+        if output.is_file() and any(p and p.exists() and output.samefile(p) for p in inputs):
+            raise DataError(f"{output} is also an input, and would be lost. Choose another output.")
+        if any(output.resolve() == other.resolve() for other in named[:place]):
+            raise DataError(f"{output} is named for two outputs. Give each its own file.")
