@@ -29,6 +29,11 @@ def thread_count() -> int:
     return _spare_threads.get() or max(counts, default=1)
 
 
+def spare_threads() -> int:
+    """The threads that `one_thread_pool` has taken from BLAS; none outside it."""
+    return _spare_threads.get()
+
+
 @contextmanager
 def one_thread_pool() -> Iterator[None]:
     """Keep BLAS on one thread, except in the large operations of this module.
@@ -76,6 +81,13 @@ def gram(matrix: Array) -> Array:
     array, turned = _fortran(matrix)
     with all_cores(matrix.size * matrix.shape[1]):
         return np.asarray(blas.dsyrk(1.0, array, trans=not turned))
+
+
+def add_gram(upper: Array, matrix: Array) -> Array:
+    """upper + gram(matrix), written over `upper` if that is in Fortran order."""
+    array, turned = _fortran(matrix)
+    with all_cores(matrix.size * matrix.shape[1]):
+        return np.asarray(blas.dsyrk(1.0, array, 1.0, upper, trans=not turned, overwrite_c=True))
 
 
 class Householder:

@@ -10,11 +10,14 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.exponentials import Basis, Exponentials, basis_size, split_weights
 from epgp.basis.polynomials import PolynomialMatrix, monomials
+from epgp.compute.threads import for_each
 
 # Entries worked on at a time: few enough to stay in the processor's cache.
 _TILE = 1 << 14
 # Growth outside the box is capped here, so that even squares stay finite.
 MAX_EXPONENT = 250.0
+# One value of `exponentials` takes about as long as this many operations in BLAS.
+EXPONENTIAL_COST = 500
 _STEPS = 1 << 14
 _STEP = 2 * np.pi / _STEPS
 _CIRCLE = np.exp(1j * _STEP * np.arange(_STEPS))
@@ -79,7 +82,8 @@ def _fill(out: Array, block: Exponentials, points: Array) -> None:
     frequencies = block.frequencies.reshape(nodes * images, -1)
     coefficients = np.ascontiguousarray(block.coefficients.transpose(3, 2, 0, 4, 1))
     powers = monomials(points, block.exponents)
-    for tile in tiles(len(points), nodes * images * functions, 2 * _TILE):
+
+    def fill(tile: slice) -> None:
         waves = exponentials(points[tile], frequencies).reshape(-1, nodes, 1, images)
         if functions > 1:
             waves = np.repeat(waves, functions, axis=2)
@@ -92,6 +96,8 @@ def _fill(out: Array, block: Exponentials, points: Array) -> None:
                 values = values.reshape(-1, images) @ np.ones(images)
             values = values.reshape(len(waves), -1)
             out[row, tile] = values.view(float) if block.paired else values.real
+
+    for_each(fill, tiles(len(points), nodes * images * functions, 2 * _TILE))
 
 
 def features(basis: Basis, probes: Sequence[Probe]) -> Array:
@@ -134,10 +140,13 @@ def sum_terms(block: Exponentials, points: Array) -> Array:
     interleaved = np.stack([amplitudes.real, -amplitudes.imag], 1).reshape(-1, amplitudes.shape[1])
     shape = block.coefficients.shape[2:]
     total = np.empty((len(points), *shape[1:]))
-    for tile in tiles(len(points), len(frequencies), 2 * _TILE):
+
+    def fill(tile: slice) -> None:
         sums = exponentials(points[tile], frequencies).view(float) @ interleaved
         powers = monomials(points[tile], block.exponents)
         total[tile] = np.einsum("nm,nmkr->nkr", powers, sums.reshape(-1, *shape))
+
+    for_each(fill, tiles(len(points), len(frequencies), 2 * _TILE))
     return total
 
 

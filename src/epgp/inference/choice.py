@@ -10,12 +10,25 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.closed_form import ClosedFormFit, fit_closed_form
-from epgp.inference.dense import FIRST_READINGS, fit_dense, reaches_far
+from epgp.inference.dense import (
+    FIRST_READINGS,
+    FULL_EFFORT,
+    SAMPLE_EFFORT,
+    Effort,
+    fit_dense,
+    reaches_far,
+)
 from epgp.inference.fields import FeatureField, Field
 from epgp.inference.line_fit import polish
 from epgp.inference.line_search import Checkpoint, Search, grow
 from epgp.inference.observations import NoiseGroup, Observations, of_kind
-from epgp.inference.sparse import Solution, lines_alone, lines_on_dense, without_lines
+from epgp.inference.sparse import (
+    Solution,
+    lines_alone,
+    lines_on_dense,
+    with_background,
+    without_lines,
+)
 from epgp.priors.lines import Lines
 from epgp.priors.space import Space
 
@@ -83,10 +96,14 @@ def _with_note(choice: Choice, note: str) -> Choice:
 
 
 def _spread(
-    space: Space, data: Observations, rng: np.random.Generator, kernels: bool
+    space: Space,
+    data: Observations,
+    rng: np.random.Generator,
+    kernels: bool,
+    effort: Effort = FULL_EFFORT,
 ) -> list[Choice]:
     """The priors that spread their variance over whole varieties."""
-    state = fit_dense(space, data, rng)
+    state = fit_dense(space, data, rng, effort=effort)
     choices = [described(Solution(state, Lines.none(space.system.dimension)))]
     if kernels and data.size <= _KERNEL_READINGS:
         kernel = fit_closed_form(space.system, data.thinned(FIRST_READINGS))
@@ -138,33 +155,43 @@ def _counted_lines(
 
 
 def choose(
-    space: Space, data: Observations, method: str, count: int | None, rng: np.random.Generator
+    space: Space,
+    data: Observations,
+    method: str,
+    count: int | None,
+    rng: np.random.Generator,
+    sampled: bool = False,
 ) -> Choice:
     """Fit the priors that `method` allows, and keep the one with the best evidence."""
     zeros = of_kind(data.groups, "zero")
     # A closed form has no features that could follow a changing coefficient.
     kernels = space.is_unbounded and not space.system.pde.learned and not zeros.any()
+    # Nor has it features to reduce further rows to, and those rows will finish the learning.
+    kernels, effort = (False, SAMPLE_EFFORT) if sampled else (kernels, FULL_EFFORT)
     if not space.charts or zeros.all():
         if count:
             raise EPGPError("This system has finitely many solutions, and no lines to place.")
         return _best(_spread(space, data, rng, False))
     if method == "epgp":
-        return _best(_spread(space, data, rng, kernels))
+        return _best(_spread(space, data, rng, kernels, effort))
     if count:
         return _counted_lines(space, data, count, rng)
     search, far = _probe(space, data, rng), bool(reaches_far(space, data))
     if search.exact or method == "s-epgp":
         search = search if far or search.exact else _completed(search, np.inf, rng)
-        choice = described(lines_alone(search.fit(_trusted(search, far)), data))
+        fit = search.fit(_trusted(search, far))
+        choice = described(
+            lines_alone(fit, data) if search.exact else with_background(fit, data, rng)
+        )
         reason = "fit the data to rounding" if search.exact else "were counted by the evidence"
         return _with_note(choice, f"the lines {reason}")
     clear = search.knee().level < 0.1 * search.path[0].level
     if far and clear:
-        choice = described(lines_on_dense(search.fit(_trusted(search, far)), data, rng))
+        choice = described(with_background(search.fit(_trusted(search, far)), data, rng))
         return _with_note(
             choice, "the domain reaches far past the data, so only clear lines are kept"
         )
-    choices = _spread(space, data, rng, kernels)
+    choices = _spread(space, data, rng, kernels, effort)
     # The search counts the zeros as readings like any other; the evidence does not.
     rival = min(choice.loss for choice in choices) * search.size / (~zeros[data.group]).sum()
     search = _completed(search, rival, rng)

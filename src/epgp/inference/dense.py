@@ -25,6 +25,9 @@ FIRST_READINGS = 450
 MAX_FEATURES = 8192
 _MIN_FEATURES = 1000
 _CHART_PRICE = 4.0
+# With fewer readings per feature, a rough solution meets a condition only at the sampled points.
+_OVERSAMPLING = 2.4
+_SURFACE_FEATURES = 600
 
 
 def resolvable_frequency(chart: Chart, readings: int) -> float:
@@ -65,6 +68,7 @@ def initial_model(
     variance = share * fluctuation(data)
     parts = [*modes(space), *trends(space, variance)]
     readings = min(data.size, FIRST_READINGS)
+    features = min(features, _SURFACE_FEATURES) if data.has_surfaces else features
     # Far from the data only the equations carry information, and they carry it forward in the
     # first chart. Waves that are free in that direction would fit the data, and then run wild.
     closed = reaches_far(space, data)
@@ -168,6 +172,7 @@ class Effort:
 
 
 FULL_EFFORT = Effort()
+SAMPLE_EFFORT = Effort(features=2048, flops=4e10, rounds=1)
 
 
 def refine(
@@ -185,6 +190,8 @@ def refine(
         subset = data.thinned(3 * seen if 4 * seen < data.size else data.size)
         growth, present = subset.size / seen, len(state.scales)
         limit = effort.feature_limit(subset.size)
+        if data.has_surfaces:
+            limit = min(limit, int(subset.size / _OVERSAMPLING))
         if growth == 1 and (present > 0.75 * limit or turn > effort.rounds):
             break
         wanted = max(features_needed(state) * growth**0.6, 2 * present * (growth == 1))
@@ -199,7 +206,9 @@ def refine(
     return state
 
 
-def _without_idle_charts(space: Space, state: Evidence, data: Observations) -> Evidence:
+def without_idle_charts(
+    space: Space, state: Evidence, data: Observations, steps: int = 6
+) -> Evidence:
     """Drop the evanescent charts of a wave equation unless they gain clearly.
 
     On few data they always gain a little, by fitting chance.
@@ -210,7 +219,7 @@ def _without_idle_charts(space: Space, state: Evidence, data: Observations) -> E
     if not extra or len(extra) == len(charts):
         return state
     parts = tuple(part for part in state.model.parts if id(part) not in extra)
-    trial = learn(Model(parts, state.model.noise), data, 6)
+    trial = learn(Model(parts, state.model.noise), data, steps)
     return trial if trial.loss < state.loss + _CHART_PRICE * len(extra) else state
 
 
@@ -223,7 +232,8 @@ def fit_dense(
 ) -> Evidence:
     """Fit the dense prior, from scratch or from a `model` that may have other parts too."""
     tick("Learning the spectrum")
-    first = data.thinned(FIRST_READINGS if data.size > 1.4 * FIRST_READINGS else data.size)
+    start = int(_OVERSAMPLING * _SURFACE_FEATURES) if data.has_surfaces else FIRST_READINGS
+    first = data.thinned(start if data.size > 1.4 * start else data.size)
     model = initial_model(space, data, rng) if model is None else model
     state = refine(space, learn(model, first), data, rng, effort)
-    return _without_idle_charts(space, state, data) if first is data else state
+    return without_idle_charts(space, state, data) if first is data else state

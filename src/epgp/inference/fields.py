@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -11,7 +11,9 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials, split_weights
-from epgp.compute.blas import product
+from epgp.compute.atoms import taken_apart
+from epgp.compute.blas import product, triangle
+from epgp.compute.devices import Device
 from epgp.compute.features import Probe, features, superpose, tiles
 from epgp.compute.ridge import CovarianceRoot, Ridge
 from epgp.inference.evidence import Evidence, Model
@@ -27,6 +29,10 @@ Precision = tuple[Array, Callable[[Array], Array]]
 
 class Field(Protocol):
     """Results follow the order of the probe's readings."""
+
+    @property
+    def width(self) -> int:
+        """About how many numbers one reading or one sample takes while it is worked on."""
 
     def mean(self, probe: Probe) -> Array: ...
 
@@ -80,6 +86,25 @@ class FeatureField:
         nothing = np.zeros((0, len(scales)))
         return FeatureField(model.basis, model.kinds, scales, 0 * scales, nothing, np.zeros(0))
 
+    def compact(self) -> FeatureField:
+        """The same field, with at most features + 1 rows in its design."""
+        if len(self.values) <= len(self.scales) + 1:
+            return self
+        rows = triangle(np.column_stack([self.design, self.values]))
+        return replace(self, design=rows[:, :-1].copy(), values=rows[:, -1].copy())
+
+    def extended(self, matrix: Array, values: Array) -> tuple[FeatureField, float]:
+        """The field given further features and values, both divided by their noise.
+
+        Also the values' log-density given the earlier ones, but for the noise's normalisation.
+        """
+        old = self.compact()
+        design = np.vstack([old.design, matrix * self.scales])
+        new = replace(old, design=design, values=np.append(old.values, values)).compact()
+        before, after = Ridge(old.design, old.values), Ridge(new.design, new.values)
+        rise = after.misfit - before.misfit + after.log_determinant - before.log_determinant
+        return replace(new, weights=self.scales * after.solution[0]), -0.5 * rise
+
     @cached_property
     def root(self) -> CovarianceRoot:
         return CovarianceRoot(self.design)
@@ -100,6 +125,16 @@ class FeatureField:
             variance[:, tile] = np.einsum("fn,fn->n", root, root).reshape(probe.readings, -1)
         return variance.ravel()
 
+    @cached_property
+    def _dense_root(self) -> Array:
+        return self.root.times(np.diag(self.scales)).T
+
+    def variance_on(self, device: Device, probe: Probe) -> Array:
+        atoms, mixings = taken_apart(self.basis, probe.operator)
+        return np.concatenate(
+            [device.squares(atoms, probe.points, mixing @ self._dense_root) for mixing in mixings]
+        )
+
     def covariance(self, first: Probe, second: Probe) -> Array:
         return product(self._root(first).T, self._root(second))
 
@@ -107,6 +142,10 @@ class FeatureField:
         normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
         deviations = self.scales[:, None] * self.root.transposed_times(normal.T)
         return superpose(self.basis, self.weights[:, None] + deviations, probe)
+
+    @property
+    def width(self) -> int:
+        return len(self.scales)
 
     def growth(self, points: Array) -> float:
         beyond = np.maximum(np.abs(points).max(axis=0, initial=0) - 1, 0)

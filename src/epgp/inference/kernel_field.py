@@ -12,8 +12,9 @@ from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.compute.blas import cholesky, product, solve_triangle
 from epgp.compute.features import Probe, features, superpose, tiles
+from epgp.compute.ridge import Ridge
 from epgp.errors import EPGPError
-from epgp.inference.fields import Precision
+from epgp.inference.fields import FeatureField, Precision
 from epgp.inference.observations import Observations
 from epgp.priors.kernels import Kernel
 
@@ -74,6 +75,24 @@ class KernelField:
             values=np.concatenate([self.values, data.values]),
             variances=np.concatenate([self.variances, noise_variances(data, noise)]),
         )
+
+    def as_features(self) -> FeatureField:
+        """About the same field, on the features that its samples are made of."""
+        (basis, scales), sigma = self._sampler, np.sqrt(self._factored[1])
+        design, values = features(basis, self.probes) * scales / sigma[:, None], self.values / sigma
+        weights = scales * Ridge(design, values).solution[0]
+        kinds = ("spectrum", *("trends" for _ in self.trend))
+        return FeatureField(basis, kinds, scales, weights, design, values)
+
+    @property
+    def width(self) -> int:
+        return len(self.values) + len(self._sampler[1])
+
+    @property
+    def log_density(self) -> float:
+        """Of the values, under the prior."""
+        volume = np.log(np.sqrt(2 * np.pi) * np.diagonal(self._factored[0])).sum()
+        return float(-0.5 * self.values @ self._weights - volume)
 
     def _trend(self, probes: tuple[Probe, ...]) -> Array:
         return np.asarray(features(self.trend, probes) * self.trend_scales)

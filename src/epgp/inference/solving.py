@@ -13,21 +13,26 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.compute.features import Probe, total
 from epgp.errors import EquationError
-from epgp.inference.choice import Choice, choose
+from epgp.inference.all_rows import AllRows
+from epgp.inference.choice import Choice, choose, described
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
 from epgp.inference.enclosure import Enclosure, condition_readings, region_points
 from epgp.inference.fitted import Fitted
+from epgp.inference.observations import of_kind
 from epgp.inference.readings import Readings, probe_of, real_values, scaled_system
+from epgp.inference.sparse import Solution
+from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
 from epgp.pde import PDE
 from epgp.priors.space import Space
 from epgp.progress import tick
 from epgp.region import Boundary, Region
 
-# Readings that stand for the conditions which are not built in, round by round.
-CONDITION_READINGS = (1200, 3600)
+# Readings that stand for the conditions which are not built in, round by round. The first round
+# interpolates them, which is best for smooth solutions; the second is a least-squares fit.
+CONDITION_READINGS = (1200, 5400)
 _FRESH_POINTS = 600
 _PRECISE, _CONVERGED = 1e-7, 1e-3
 
@@ -37,6 +42,7 @@ class Settings:
     method: str = "auto"
     lines: int | None = None
     seed: int = 0
+    stream: Stream | None = None  # every row, where the task holds only a sample
 
 
 def with_conditions(task: Task, count: int, values: Array) -> Task:
@@ -101,6 +107,12 @@ class Round:
     def worst(self) -> float:
         return max(self.residuals.values(), default=0.0)
 
+    @property
+    def data_error(self) -> float:
+        """The largest learned noise, relative to its column."""
+        learned = of_kind(self.choice.groups, "learned")
+        return float(np.exp(0.5 * self.choice.noise[learned]).max(initial=0))
+
     def _notes(self) -> Iterator[str]:
         enclosure = self.task.enclosure
         for built_in in (
@@ -143,13 +155,20 @@ class Round:
 
 
 def _fit_once(task: Task, settings: Settings, rng: np.random.Generator) -> Round:
+    rows = AllRows(task, settings.stream) if settings.stream else None
+
     def pick(space: Space) -> Choice:
-        return choose(space, task.observations(space), settings.method, settings.lines, rng)
+        data = task.observations(space)
+        return choose(space, data, settings.method, settings.lines, rng, sampled=bool(rows))
 
     if task.pde.learned:
-        return Round(task, *learn_coefficients(task, pick, rng))
+        return Round(task, *learn_coefficients(task, pick, rng, rows))
     space = task.space(np.zeros(0))
-    return Round(task, space, pick(space), None)
+    choice = pick(space)
+    if rows:
+        assert isinstance(choice.result, Solution)
+        choice = replace(described(rows.refit(space, choice.result, rng)), notes=choice.notes)
+    return Round(task, space, choice, None)
 
 
 def _refuse_contradictions(result: Round, misses: dict[Boundary, Array]) -> None:
@@ -192,7 +211,7 @@ def solve(task: Task, typical: Array, settings: Settings) -> Fitted:
             break
         if settings.method == "auto" and not result.choice.has_lines:
             settings = replace(settings, method="epgp")
-    result = min(rounds, key=lambda result: result.worst)
+    result = min(rounds, key=lambda result: result.worst + result.data_error)
     _refuse_contradictions(result, result.misses)
     if result.worst >= _CONVERGED:
         warnings.warn(

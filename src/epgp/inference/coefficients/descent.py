@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.inference.all_rows import AllRows
 from epgp.inference.coefficients.ranges import Ranges
 from epgp.inference.evidence import Design, Evidence, Model, maximise
 from epgp.inference.task import Task
@@ -48,14 +49,19 @@ class Trial:
     task: Task
     space: Space
     state: Evidence
+    rows: AllRows | None = None  # where the task holds only a sample
 
     def at(self, values: Array) -> Trial:
         tick()
         space = self.task.changed(self.space, values)
         model = self.state.model
         model = Model(tuple(carried(part, space) for part in model.parts), model.noise)
-        data = self.task.observations(space, self.state.design.groups)
-        return Trial(self.task, space, Evidence(model, Design.of(model.basis, data)))
+        groups = self.state.design.groups
+        if self.rows:
+            design = self.rows.design(space, model, groups)
+        else:
+            design = Design.of(model.basis, self.task.observations(space, groups))
+        return replace(self, space=space, state=Evidence(model, design))
 
     def relearned(self, steps: int) -> Trial:
         return replace(self, state=maximise(self.state.model, self.state.design, 0.05, steps))

@@ -9,6 +9,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.exponentials import basis_size
+from epgp.inference.all_rows import AllRows
 from epgp.inference.choice import Choice, described
 from epgp.inference.coefficients.descent import WIDEST, Optimum, Trial, descend
 from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
@@ -16,6 +17,7 @@ from epgp.inference.coefficients.identifiability import combination, determined_
 from epgp.inference.coefficients.ranges import Ranges, search_ranges
 from epgp.inference.coefficients.scan import SCAN_READINGS, scan, sign_price, small_fit
 from epgp.inference.dense import FIRST_READINGS, Effort, fit_dense
+from epgp.inference.readings import Readings
 from epgp.inference.sparse import Solution, resettled
 from epgp.inference.task import Task
 from epgp.priors.space import Space
@@ -23,8 +25,17 @@ from epgp.priors.space import Space
 _QUICK = Effort(features=1500, rounds=1)
 
 
+def _loosened(block: Readings) -> Readings:
+    """Readings for the search. A small known noise would make the evidence a needle, so it is
+    learned; the last digits of a condition would drown out the data, so they are blurred."""
+    deviation = np.nan if block.table >= 0 else 1e-3 * np.abs(block.values).max()
+    return replace(block, deviations=np.full((1, 1), deviation))
+
+
 def _located(task: Task, ranges: Ranges, varied: Array, rng: np.random.Generator) -> Optimum:
     """The best coefficients for a coarse model of part of the data."""
+    if any(component.dimension for component in task.pde.components):
+        task = replace(task, readings=tuple(map(_loosened, task.readings)))
     few, seed = task.thinned(SCAN_READINGS), int(rng.integers(2**31))
     starts = scan(few, ranges, varied, seed)
     smooth = bool(few.space(starts[0]).charts)
@@ -89,7 +100,10 @@ def _doubt(optimum: Optimum, ranges: Ranges, powers: Array) -> Coefficients:
 
 
 def learn_coefficients(
-    task: Task, choose: Callable[[Space], Choice], rng: np.random.Generator
+    task: Task,
+    choose: Callable[[Space], Choice],
+    rng: np.random.Generator,
+    rows: AllRows | None = None,
 ) -> tuple[Space, Choice, Coefficients]:
     """The space at the best coefficients, the prior that `choose` fits on it, and the doubt."""
     ranges = search_ranges(task)
@@ -99,14 +113,16 @@ def learn_coefficients(
         space = task.space(ranges.candidates(1, varied)[0])
         choice = choose(space)
         assert isinstance(choice.result, Solution)
-        optimum = Optimum(Trial(task, space, choice.result.state), np.zeros((len(varied), 0)), 0.0)
+        found = rows.refit(space, choice.result, rng) if rows else choice.result
+        choice = replace(described(found), notes=choice.notes)
+        optimum = Optimum(Trial(task, space, found.state, rows), np.zeros((len(varied), 0)), 0.0)
         return space, choice, _doubt(optimum, ranges, np.zeros((0, len(varied))))
     optimum = _located(task, ranges, varied, rng)
     for _ in range(3):
         space = task.space(optimum.trial.space.system.values)
         choice = choose(space)
+        assert isinstance(choice.result, Solution)
         solution = choice.result
-        assert isinstance(solution, Solution)
         optimum = descend(Trial(task, space, solution.state), ranges, optimum.axes)
         # Lines that were chosen for wrong coefficients are partly there to make up for them.
         if optimum.travelled < 5 or not len(solution.lines):
@@ -114,7 +130,13 @@ def learn_coefficients(
     space = optimum.trial.space
     data = task.observations(space, solution.state.design.groups)
     solution = resettled(replace(solution, state=optimum.trial.state), space, data)
-    optimum = replace(optimum, trial=Trial(task, space, solution.state))
+    if rows:
+        solution = rows.refit(space, solution, rng)
+        trial = Trial(task, space, solution.state, rows)
+        optimum = descend(trial, ranges, optimum.axes / np.sqrt(rows.growth), 5)
+        space = optimum.trial.space
+        solution = rows.with_lines_settled(space, replace(solution, state=optimum.trial.state))
+    optimum = replace(optimum, trial=Trial(task, space, solution.state, rows))
     powers = np.eye(len(varied))
     if not varied.all():
         powers = determined_powers(task.thinned(SCAN_READINGS), space.system.values)

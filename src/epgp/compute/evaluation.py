@@ -1,0 +1,57 @@
+"""One solution at many points, by whichever engine is cheapest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Basis
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.compute.atoms import Atoms, taken_apart
+from epgp.compute.devices import Device
+from epgp.compute.features import EXPONENTIAL_COST, Probe, superpose, tiles
+from epgp.compute.grids import Grid, grid_field
+from epgp.compute.nufft import transform_cost, wave_field
+
+_ACCURACY = 1e-13
+_FEW_POINTS = 5000
+_ENTRIES = 1 << 20
+
+
+def _amplitudes(basis: Basis, weights: Array, operator: PolynomialMatrix) -> tuple[Atoms, Array]:
+    """Each row of the operator is the real part of Σ amplitudes (K, rows)·atoms."""
+    atoms, mixings = taken_apart(basis, operator)
+    real = np.stack([mixing @ weights for mixing in mixings], axis=1)
+    return atoms, real[0::2] - 1j * real[1::2]
+
+
+def _interleaved(amplitudes: Array) -> Array:
+    return np.ascontiguousarray(amplitudes.T).conj().view(float).T
+
+
+def evaluate(basis: Basis, weights: Array, probe: Probe, device: Device | None = None) -> Array:
+    """features(basis, [probe]) @ weights."""
+    points, rows = probe.points, probe.operator.rows
+    if not basis or probe.mixing is not None or (device is None and len(points) < _FEW_POINTS):
+        return superpose(basis, weights[:, None], probe)[:, 0]
+    atoms, amplitudes = _amplitudes(basis, weights, probe.operator)
+    if device is not None and len(atoms):
+        return device.combinations(atoms, points, _interleaved(amplitudes)).T.ravel()
+    plain = atoms.is_plain
+    waves = atoms.frequencies[plain].imag
+    cost = transform_cost(points, np.abs(waves).max(axis=0, initial=0), 2 * len(waves), _ACCURACY)
+    if (rows + 1) // 2 * cost > EXPONENTIAL_COST * len(points) * len(waves):
+        return superpose(basis, weights[:, None], probe)[:, 0]
+    field = wave_field(waves, amplitudes[plain], points, _ACCURACY)
+    others, mixing = atoms.take(~plain), _interleaved(amplitudes[~plain])
+    for tile in tiles(len(points) * bool(len(others)), len(others), _ENTRIES):
+        field[:, tile] += (others.at(points[tile]).view(float) @ mixing).T
+    return field.ravel()
+
+
+def evaluate_on_grid(basis: Basis, weights: Array, grid: Grid, operator: PolynomialMatrix) -> Array:
+    """The same at a grid's points, which are never listed."""
+    atoms, amplitudes = _amplitudes(basis, weights, operator)
+    if not len(atoms):
+        return np.zeros(operator.rows * grid.size)
+    return grid_field(atoms, amplitudes, grid).ravel()

@@ -1,0 +1,156 @@
+"""Sums of plane waves at scattered points, by FINUFFT's transform of type 3."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.compute.atoms import Atoms, real_columns, real_products
+from epgp.compute.blas import product, spare_threads
+from epgp.compute.features import tiles
+
+FINEST_ACCURACY = 1e-14
+_MOST_CELLS = 2e7
+# A transform cannot be interrupted, so none is given more points than this.
+_MOST_POINTS = 1 << 21
+_ENTRIES = 1 << 21
+
+
+def _spans(points: Array) -> Array:
+    return np.array([np.ptp(column) for column in points.T])
+
+
+def transform_cost(points: Array, reach: Array, others: int, accuracy: float) -> float:
+    """In BLAS operations, between the points and `others` frequencies of at most `reach`."""
+    spans, width = _spans(points), 2 - np.log10(accuracy)
+    varying = spans > 0
+    cells = np.prod(2 * (2 * spans * reach / np.pi + 2 * width)[varying])
+    if not 1 <= varying.sum() <= 3 or cells > _MOST_CELLS:
+        return np.inf
+    return float((len(points) + others) * (15 * width ** varying.sum() + 5e3) + 1500 * cells + 2e8)
+
+
+def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float) -> Array:
+    """Σ strengths·exp(i·source·target) for each target."""
+    import finufft
+
+    # An axis on which either side has one value only contributes a phase.
+    fixed_sources, fixed_targets = _spans(sources) == 0, _spans(targets) == 0
+    if fixed_targets.any():
+        strengths = strengths * np.exp(1j * (sources @ (targets[0] * fixed_targets)))
+    fixed_sources &= ~fixed_targets
+    axes = np.flatnonzero(~fixed_sources & ~fixed_targets)
+    sums = np.full(len(targets), strengths.sum(), dtype=complex)
+    if len(axes):
+        threads = max(spare_threads(), 1)
+        plan = finufft.Plan(3, len(axes), eps=accuracy, isign=1, nthreads=threads, upsampfac=2.0)
+        plan.setpts(
+            **{name: sources[:, axis].copy() for name, axis in zip("xyz", axes, strict=False)},
+            **{name: targets[:, axis].copy() for name, axis in zip("stu", axes, strict=False)},
+        )
+        sums = plan.execute(np.ascontiguousarray(strengths, dtype=complex))
+    if fixed_sources.any():
+        sums *= np.exp(1j * (targets @ (sources[0] * fixed_sources)))
+    return sums
+
+
+def wave_field(waves: Array, amplitudes: Array, points: Array, accuracy: float) -> Array:
+    """Re Σ amplitudes (K, q)·exp(i·waves·x), of shape (q, points)."""
+    sizes = np.abs(amplitudes).sum(axis=0) + 1e-300
+    field = np.empty((len(sizes), len(points)))
+    # With its conjugate terms a field is real, so one transform carries two.
+    both = np.vstack([waves, -waves])
+    halves = np.vstack([amplitudes, amplitudes.conj()]) / (2 * sizes)
+    for tile in tiles(len(points), 1, _MOST_POINTS):
+        for row in range(0, len(sizes), 2):
+            count = min(2, len(sizes) - row)
+            strengths = halves[:, row : row + count] @ np.array([1, 1j])[:count]
+            sums = _transform(both, strengths, points[tile], accuracy)
+            field[row : row + count, tile] = (sums.real, sums.imag)[:count]
+    field *= sizes[:, None]
+    return field
+
+
+def _real_transforms(
+    points: Array, strengths: list[Array], targets: list[Array], accuracy: float
+) -> list[Array]:
+    """The transforms of one or two sets of real strengths, each at its own targets, in one."""
+    sizes = [np.abs(own).max() + 1e-300 for own in strengths]
+    packed = np.zeros(len(points), dtype=complex)
+    for own, size, unit in zip(strengths, sizes, (1, 1j), strict=False):
+        packed += own * (unit / size)
+    joined = np.vstack(targets)
+    ahead, behind = _transform(points, packed, np.vstack([joined, -joined]), accuracy).reshape(
+        2, -1
+    )
+    split = len(targets[0])
+    parts = ((ahead + behind.conj())[:split] / 2, (ahead - behind.conj())[split:] / 2j)
+    return [part * size for part, size in zip(parts, sizes, strict=False)]
+
+
+def _envelopes(atoms: Atoms) -> list[Array]:
+    """Sets of atoms that differ only by a plane wave."""
+    keys = np.hstack([atoms.frequencies.real, atoms.exponents]) + 0.0
+    labels = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    return [np.flatnonzero(labels == label) for label in range(labels.max(initial=-1) + 1)]
+
+
+def products_cost(atoms: Atoms, points: Array, readings: int, accuracy: float) -> float:
+    plain = atoms.is_plain
+    if accuracy < FINEST_ACCURACY or not plain.any():
+        return np.inf
+    reach, rest = np.abs(atoms.frequencies.imag).max(axis=0), int((~plain).sum())
+    count = (len(_envelopes(atoms.take(~plain))) + readings + 1) // 2
+    waves = transform_cost(points, 2 * reach, int(plain.sum() * (plain.sum() + 4 * rest)), accuracy)
+    beside = count * transform_cost(points, 2 * reach, 0, accuracy)
+    return waves + beside + len(points) * rest * (4 * rest + 1000)
+
+
+def _among_waves(waves: Array, points: Array, strengths: Array, accuracy: float) -> Array:
+    first, second = np.triu_indices(len(waves))
+    targets = np.vstack([waves[first] + waves[second], waves[first] - waves[second]])
+    sums, differences = _transform(points, strengths, targets, accuracy).reshape(2, -1)
+    plain, conjugated = np.empty((2, len(waves), len(waves)), dtype=complex)
+    plain[first, second] = plain[second, first] = sums
+    conjugated[second, first], conjugated[first, second] = differences.conj(), differences
+    return real_products(plain, conjugated)
+
+
+def wave_products(
+    atoms: Atoms, points: Array, weights: Array, values: Array, accuracy: float
+) -> tuple[Array, Array]:
+    """AᵀA and Aᵀ·valuesᵀ, where A holds the atoms' real columns with rows times `weights`.
+
+    The product of two plane waves is another. Any other atom is a plane wave under an envelope,
+    which joins the weights at the price of half a transform.
+    """
+    plain, rest = np.flatnonzero(atoms.is_plain), np.flatnonzero(~atoms.is_plain)
+    waves, others, squares = atoms.frequencies[plain].imag, atoms.take(rest), weights**2
+    here, there, size = real_columns(plain), real_columns(rest), 2 * len(atoms)
+    whole = np.zeros((size, size + len(values)))
+    whole[np.ix_(here, here)] = _among_waves(waves, points, squares, accuracy)
+    late = np.append(there, size + np.arange(len(values)))
+    for tile in tiles(len(points) * bool(len(rest)), 2 * len(rest), _ENTRIES):
+        columns = others.at(points[tile]).view(float) * weights[tile, None]
+        whole[np.ix_(there, late)] += product(columns.T, np.hstack([columns, values[:, tile].T]))
+
+    def inputs(job: int | Array) -> tuple[Array, Array]:
+        if isinstance(job, int):
+            return weights * values[job], waves
+        envelope = Atoms(others.frequencies[job[:1]].real + 0j, others.exponents[job[:1]])
+        own = others.frequencies[job].imag
+        targets = np.stack([waves[:, None] + own, waves[:, None] - own])
+        return squares * envelope.at(points)[:, 0].real, targets.reshape(-1, points.shape[1])
+
+    jobs: list[int | Array] = [*range(len(values)), *_envelopes(others)]
+    for pair in (jobs[start : start + 2] for start in range(0, len(jobs), 2)):
+        strengths, targets = map(list, zip(*map(inputs, pair), strict=True))
+        found = _real_transforms(points, strengths, targets, accuracy)
+        for job, sums in zip(pair, found, strict=True):
+            if isinstance(job, int):
+                whole[here, size + job] = sums.view(float)
+            else:
+                block = real_products(*sums.reshape(2, len(waves), len(job)))
+                whole[np.ix_(here, real_columns(rest[job]))] = block
+                whole[np.ix_(real_columns(rest[job]), here)] = block.T
+    return whole[:, :size], whole[:, size:]

@@ -1,0 +1,170 @@
+"""The Gram matrix of many rows of features and values, by whichever engine is cheapest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Basis, basis_size
+from epgp.compute.atoms import Atoms, taken_apart
+from epgp.compute.blas import add_gram, all_cores, triangle
+from epgp.compute.devices import Device
+from epgp.compute.features import EXPONENTIAL_COST, Probe, features, tiles
+from epgp.compute.grids import find_grid, grid_products
+from epgp.compute.nufft import products_cost, wave_products
+from epgp.progress import tick
+
+# The relative error of a Gram matrix. Where less is needed, the rows go through QR instead.
+GRAM_ROUNDING = 1e-15
+_ENTRIES = 1 << 23
+_MOST_ATOMS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Rows [features, value], kept only as far as their Gram matrix: rowsᵀ·rows + gram.
+
+    Sums of different rows add. An entry (j, k) of `gram` is in doubt by √(doubt[j]·doubt[k]).
+    """
+
+    rows: Array
+    gram: Array | None = None
+    doubt: Array | float = 0.0
+
+    def __add__(self, other: Sums) -> Sums:
+        rows = np.vstack([self.rows, other.rows])
+        gram = other.gram if self.gram is None else self.gram
+        if self.gram is not None and other.gram is not None:
+            gram = self.gram + other.gram
+        rows = triangle(rows) if len(rows) > 2 * rows.shape[1] else rows
+        return Sums(rows, gram, self.doubt + other.doubt)
+
+    def scaled(self, factor: float) -> Sums:
+        gram = None if self.gram is None else factor**2 * self.gram
+        return Sums(factor * self.rows, gram, factor**2 * self.doubt)
+
+    def factor(self) -> Array:
+        """At most as many rows as columns, with this Gram matrix as far as it is known."""
+        rows = self.rows
+        if self.gram is not None:
+            units = np.sqrt(np.where(np.asarray(self.doubt) > 0, self.doubt, 1.0))
+            with all_cores(len(self.gram) ** 3 / 3):
+                upper, order, rank, _ = lapack.dpstrf(self.gram / units / units[:, None], tol=4.0)
+            rows = np.vstack([rows, np.triu(upper[:rank])[:, np.argsort(order)] * units])
+        return triangle(rows) if len(rows) > rows.shape[1] else rows
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Readings whose rows of features are multiplied by the same `weights` at each point."""
+
+    probe: Probe
+    weights: Array  # (points,)
+    values: Array  # (readings, points), already weighted
+
+    def reading(self, row: int) -> Batch:
+        if self.probe.readings == 1:
+            return self
+        operator = self.probe.operator
+        probe = replace(
+            self.probe, operator=operator.with_coefficients(operator.coefficients[:, [row]])
+        )
+        return Batch(probe, self.weights, self.values[row : row + 1])
+
+    def chunks(self, width: int, columns: Callable[[slice], Array]) -> Iterator[Array]:
+        """The weighted columns, with the values beside them."""
+        for tile in tiles(len(self.weights), width + len(self.values), _ENTRIES):
+            tick()
+            chunk = np.empty((tile.stop - tile.start, width + len(self.values)))
+            np.multiply(columns(tile), self.weights[tile, None], out=chunk[:, :width])
+            chunk[:, width:] = self.values[:, tile].T
+            yield chunk
+
+    def feature_chunks(self, basis: Basis) -> Iterator[Array]:
+        return self.chunks(basis_size(basis), lambda tile: features(basis, [self.probe.take(tile)]))
+
+
+def _gram(chunks: Iterator[Array], width: int) -> Array:
+    upper = np.zeros((width, width), order="F")
+    for chunk in chunks:
+        upper = add_gram(upper, chunk)
+    return np.asarray(upper + np.triu(upper, 1).T)
+
+
+def _by_reflections(basis: Basis, batch: Batch) -> Sums:
+    empty = Sums(np.zeros((0, basis_size(basis) + 1)))
+    return sum(map(Sums, batch.feature_chunks(basis)), empty)
+
+
+def _by_features(basis: Basis, batch: Batch) -> Sums:
+    gram = _gram(batch.feature_chunks(basis), basis_size(basis) + 1)
+    return Sums(gram[:0].copy(), gram, GRAM_ROUNDING * np.diagonal(gram))
+
+
+def _atom_products(
+    engine: str, atoms: Atoms, batch: Batch, accuracy: float, device: Device | None
+) -> tuple[Array, Array]:
+    points, size = batch.probe.points, 2 * len(atoms)
+    if engine == "device" and device is not None:
+        return device.products(atoms, points, batch.weights, batch.values)
+    if engine == "nufft":
+        return wave_products(atoms, points, batch.weights, batch.values, accuracy)
+    if engine == "grid" and (found := find_grid(points)):
+        ordered = np.empty_like(batch.values)
+        ordered[:, found[1]] = batch.values
+        gram, pull = grid_products(atoms, found[0], ordered)
+        return batch.weights[0] ** 2 * gram, batch.weights[0] * pull
+    chunks = batch.chunks(size, lambda tile: atoms.at(points[tile]).view(float))
+    whole = _gram(chunks, size + len(batch.values))
+    return whole[:size, :size], whole[:size, size:]
+
+
+def cheapest_engine(
+    atoms: Atoms, width: int, batch: Batch, accuracy: float, device: Device | None = None
+) -> str:
+    """The engine for a Gram matrix of `width` features, by estimated BLAS operations."""
+    points, readings, count = batch.probe.points, len(batch.values), len(atoms)
+    if accuracy < GRAM_ROUNDING or len(points) <= width:
+        return "qr"
+    if batch.probe.mixing is not None or not 0 < count <= _MOST_ATOMS:
+        return "direct"
+    if np.ptp(batch.weights) == 0 and find_grid(points):
+        return "grid"
+    if device is not None:
+        return "device"
+    costs = {
+        "direct": len(points) * readings * (width**2 + EXPONENTIAL_COST * count),
+        "atoms": len(points) * (4 * count**2 + EXPONENTIAL_COST * count),
+        "nufft": products_cost(atoms, points, readings, accuracy),
+    }
+    return min(costs, key=lambda engine: costs[engine])
+
+
+def batch_sums(
+    basis: Basis,
+    batch: Batch,
+    accuracy: float,
+    device: Device | None = None,
+    engine: str | None = None,
+) -> Iterator[Sums]:
+    """The sums of each of the batch's readings, to a relative `accuracy` in the Gram matrix."""
+    atoms, mixings = taken_apart(basis, batch.probe.operator)
+    engine = engine or cheapest_engine(atoms, basis_size(basis), batch, accuracy, device)
+    if engine in ("qr", "direct"):
+        method = _by_reflections if engine == "qr" else _by_features
+        yield from (method(basis, batch.reading(row)) for row in range(len(batch.values)))
+        return
+    products, pulls = _atom_products(engine, atoms, batch, accuracy, device)
+    sizes = np.repeat(np.diagonal(products).reshape(-1, 2).sum(axis=1), 2)
+    for mixing, pull, values in zip(mixings, pulls.T, batch.values, strict=True):
+        gram = np.empty((mixing.shape[1] + 1,) * 2)
+        gram[:-1, :-1] = mixing.T @ (mixing.T @ products).T
+        gram[-1] = gram[:, -1] = np.append(mixing.T @ pull, values @ values)
+        doubt = np.append(mixing.power(2).T @ sizes, gram[-1, -1])
+        yield Sums(
+            gram[:0].copy(), gram, doubt * (accuracy if engine == "nufft" else GRAM_ROUNDING)
+        )

@@ -1,0 +1,171 @@
+"""Any number of rows reduced to a small design, a chunk at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Protocol
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Basis, Exponentials, basis_size
+from epgp.basis.system import System
+from epgp.compute.devices import Device
+from epgp.compute.features import tiles
+from epgp.compute.memory import require_memory
+from epgp.compute.sums import Batch, Sums, batch_sums
+from epgp.inference.evidence import Design
+from epgp.inference.observations import NoiseGroup, Observations, of_kind
+from epgp.inference.readings import Readings, count_readings, observe, remainders
+
+_CHUNK_READINGS = 1 << 21
+_COARSEST_ACCURACY = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """All that the evidence needs of some readings. Tallies of different readings add."""
+
+    sums: dict[int, Sums]  # by noise group
+    counts: Array
+    log_spread: float
+
+    def __add__(self, other: Tally) -> Tally:
+        shared = {key: self.sums[key] + other.sums[key] for key in self.sums.keys() & other.sums}
+        sums = self.sums | other.sums | shared
+        return Tally(sums, self.counts + other.counts, self.log_spread + other.log_spread)
+
+    def design(self, groups: tuple[NoiseGroup, ...]) -> Design:
+        labels = sorted(self.sums)
+        blocks = [self.sums[label].factor() for label in labels]
+        group = np.repeat(labels, [len(block) for block in blocks])
+        matrix = np.vstack([block[:, :-1] for block in blocks])
+        values = np.concatenate([block[:, -1] for block in blocks])
+        return Design(matrix, values, group, self.counts, groups, self.log_spread)
+
+
+Job = Callable[[Sequence[Readings]], Tally]
+
+
+class Rows(Protocol):
+    """Measurements that can be gone through again and again, wherever they are."""
+
+    @property
+    def count(self) -> int:
+        """Of readings."""
+
+    def tally(self, job: Job) -> Tally:
+        """The sum of the job's results on each part."""
+
+
+@dataclass(frozen=True, eq=False)
+class LocalRows:
+    readings: tuple[Readings, ...]
+
+    @property
+    def count(self) -> int:
+        return count_readings(self.readings)
+
+    def tally(self, job: Job) -> Tally:
+        return job(self.readings)
+
+
+def _chunks(block: Readings) -> Iterator[Readings]:
+    step = _CHUNK_READINGS // len(block.names)
+    # A grid that is cut between two of its slices gives smaller grids.
+    period = max(int((column != column[0]).argmax()) for column in block.positions[:step].T)
+    step -= step % max(period, 1)
+    return (block.take(tile) for tile in tiles(len(block.rows), 1, step))
+
+
+def _batches(data: Observations) -> Iterator[tuple[Batch, list[tuple[int, float]]]]:
+    """The readings of one probe, with each one's noise group and its factor on the weights."""
+    (probe,) = data.probes
+    values, spread, group = (
+        array.reshape(probe.readings, -1) for array in (data.values, data.spread, data.group)
+    )
+    alike: dict[bytes, list[tuple[int, int, Array]]] = {}
+    for row, labels in enumerate(group):
+        for label in np.flatnonzero(np.bincount(labels)):
+            own = labels == label
+            pattern = np.where(own, spread[row, own.argmax()] / spread[row], 0.0)
+            alike.setdefault(pattern.tobytes(), []).append((row, int(label), own))
+    for key, members in alike.items():
+        rows, own = [row for row, *_ in members], members[0][2]
+        weights, part = np.frombuffer(key)[own], probe.take(own)
+        if probe.mixing is None:
+            operator = probe.operator.with_coefficients(probe.operator.coefficients[:, rows])
+            part = replace(part, operator=operator)
+        factors = [(label, 1 / spread[row, own.argmax()]) for row, label, _ in members]
+        yield Batch(part, weights, values[rows][:, own] * weights), factors
+
+
+def _tally(
+    system: System,
+    offset: tuple[Exponentials, ...],
+    groups: tuple[NoiseGroup, ...],
+    basis: Basis,
+    accuracies: Array,
+    device: Device | None,
+    readings: Sequence[Readings],
+) -> Tally:
+    total = Tally({}, np.zeros(len(groups), dtype=int), 0.0)
+    for chunk in (chunk for block in readings if len(block.rows) for chunk in _chunks(block)):
+        data = observe(system, remainders(system, offset, [chunk]), groups)
+        log_spread = float(np.log(data.spread[~of_kind(groups, "zero")[data.group]]).sum())
+        total += Tally({}, np.bincount(data.group, minlength=len(groups)), log_spread)
+        for batch, factors in _batches(data):
+            accuracy = min(accuracies[label] for label, _ in factors)
+            found = batch_sums(basis, batch, accuracy, device)
+            for sums, (label, factor) in zip(found, factors, strict=True):
+                total += Tally({label: sums.scaled(factor)}, 0 * total.counts, 0.0)
+    return total
+
+
+def needed_accuracies(sample: Observations, noise: Array, count: int) -> Array:
+    """For each group, the relative error in a Gram matrix that stays well below the prior's part.
+
+    `sample` stands for `count` readings.
+    """
+    scales = np.array([group.scale for group in sample.groups])[sample.group]
+    signal = np.maximum(np.abs(sample.values), scales) / sample.spread
+    strength = np.bincount(sample.group, signal**2, len(noise)) * np.exp(-noise)
+    return np.minimum(0.3 / (strength * max(count / sample.size, 1) + 1), _COARSEST_ACCURACY)
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Every measurement of a fit, and the device that works on them."""
+
+    tables: tuple[Rows, ...]
+    device: Device | None = None
+
+    @property
+    def count(self) -> int:
+        return sum(table.count for table in self.tables)
+
+    def including(self, readings: Sequence[Readings]) -> Stream:
+        return replace(self, tables=(*self.tables, LocalRows(tuple(readings))))
+
+    def design(
+        self,
+        system: System,
+        offset: tuple[Exponentials, ...],
+        basis: Basis,
+        sample: Observations,
+        noise: Array,
+    ) -> Design:
+        """One pass over the rows, in the noise groups of a `sample` of them."""
+        groups, width = sample.groups, basis_size(basis) + 1
+        count = self.count * system.copies
+        require_memory(
+            5 * width * (min(len(groups) * width, count) + width),
+            f"Fitting {width - 1} features to {len(groups)} columns with their own noise",
+            "Fit fewer columns at once.",
+        )
+        accuracies = needed_accuracies(sample, noise, count)
+        job = partial(_tally, system, offset, groups, basis, accuracies, self.device)
+        return reduce(add, (table.tally(job) for table in self.tables)).design(groups)
