@@ -45,7 +45,7 @@ def numbers(frame: pd.DataFrame, column: str) -> Array:
     if cells.dtype.kind == "M":
         return seconds(cells)
     if cells.dtype.kind == "m":
-        return cells.dt.total_seconds().to_numpy(dtype=float)
+        return np.asarray(cells.dt.total_seconds(), dtype=float)
     if cells.dtype.kind == "c":
         return cells.to_numpy(dtype=complex)
     if cells.dtype.kind in "biuf":
@@ -158,7 +158,7 @@ def table_readings(pde: PDE, frame: pd.DataFrame, noise: Noise, table: int = 0) 
 
 def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: Noise) -> Intake:
     """The readings of all tables."""
-    readings, ignored = [], {}
+    readings, ignored = list[Readings](), dict[str, None]()
     used = {*pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
     observed: set[str] = set()
     for table, frame in enumerate(frames):

@@ -11,6 +11,7 @@ import pandas as pd
 from epgp.api.data import numbers
 from epgp.arrays import Array
 from epgp.errors import DataError
+from epgp.io.dates import read_times
 
 Domain = Mapping[str, Sequence[Any]]
 
@@ -26,7 +27,7 @@ def stated_box(variables: Sequence[str], domain: Domain | None) -> Array:
                 f"The domain names {name!r}, but the variables are {', '.join(variables)}."
             )
         try:
-            ends = numbers(pd.DataFrame({name: list(bounds)}), name)
+            ends = numbers(read_times(pd.Series(list(bounds), name=name)).to_frame(), name)
         except (TypeError, ValueError):
             ends = np.zeros(0)
         if len(ends) != 2 or not np.isfinite(ends).all() or not ends[0].real <= ends[1].real:

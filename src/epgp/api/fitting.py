@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from epgp.api.data import Intake, Noise, take_in
+from epgp.api.data import Noise
 from epgp.api.domain import Domain, stated_box
 from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
+from epgp.api.sources import Tables
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
+from epgp.compute.devices import find_device
 from epgp.errors import DataError, EPGPError
 from epgp.inference.readings import Readings
 from epgp.inference.solving import Settings, planned_task, solve
 from epgp.inference.task import Task
-from epgp.io.tables import read_table
 from epgp.pde import PDE
 from epgp.progress import showing_progress
 from epgp.region import build_region
@@ -34,15 +35,15 @@ def checked_pde(pde: object) -> PDE:
     return pde
 
 
-def read_data(pde: PDE, data: Any, noise: Noise) -> Intake:
-    sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
-    return take_in(pde, [read_table(s, (*pde.variables, *pde.unknowns)) for s in sources], noise)
-
-
 def make_task(
-    pde: PDE, readings: Sequence[Readings], conditions: Sequence[str], domain: Domain | None
+    pde: PDE,
+    readings: Sequence[Readings],
+    conditions: Sequence[str],
+    domain: Domain | None,
+    whole: Sequence[Readings] = (),
 ) -> tuple[Task, Array]:
-    places = [(block.table + 1, block.rows, block.positions) for block in readings]
+    """Where `readings` are a sample, the region is still made to hold the `whole`."""
+    places = [(block.table + 1, block.rows, block.positions) for block in whole or readings]
     region = build_region(pde, conditions, stated_box(pde.variables, domain), places)
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
     return planned_task(pde, readings, region, copies)
@@ -52,6 +53,7 @@ def fit(
     pde: PDE,
     data: Any = None,
     *,
+    columns: Mapping[str, str] | None = None,
     conditions: Sequence[str] = (),
     domain: Domain | None = None,
     method: str = "auto",
@@ -71,10 +73,14 @@ def fit(
     )
     if lines is not None and method != "s-epgp":
         raise EPGPError('A number of `lines` needs method="s-epgp". Add that, or leave it out.')
-    intake = read_data(checked_pde(pde), data, noise)
+    engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
-        task, typical = make_task(pde, intake.readings, conditions, domain)
+        tables = Tables.read(checked_pde(pde), data, noise, columns=columns)
+        readings = tables.for_structure
+        task, typical = make_task(pde, readings, conditions, domain, tables.intake.readings)
+        if tables.is_large:
+            settings = replace(settings, stream=tables.stream(engine))
         if not task.readings and not task.enclosure.soft:
             raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
         fitted = solve(task, typical, settings)
-    return Posterior(replace(fitted, ignored=intake.ignored))
+    return Posterior(tables.recorded(fitted), engine)

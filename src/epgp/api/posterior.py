@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from epgp.api.data import numbers, positions
-from epgp.api.process import Process, Quantities, named_operator, whole_number
+from epgp.api.data import Noise, numbers, positions
+from epgp.api.predicting import LAZY_NUMBERS, Places, Predictor, lazily
+from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.reports import Checks, spectrum_table
-from epgp.api.summary import summarise
+from epgp.api.summary import summarise, summary_rows
+from epgp.api.updating import residuals_of, with_data
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
-from epgp.compute.features import Probe, superpose, total
+from epgp.compute.devices import Device
+from epgp.compute.features import Probe
+from epgp.compute.grids import Grid
+from epgp.compute.memory import require_memory
 from epgp.errors import DataError
 from epgp.inference.coefficients.estimates import Estimate
 from epgp.inference.fitted import Fitted
 from epgp.inference.sensors import best_sensors
+from epgp.io.dates import read_times
+from epgp.io.notebook import summary_html
+from epgp.io.units import quantity_unit
 from epgp.pde import PDE
 
 if TYPE_CHECKING:
     import xarray
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Table = TypeVar("Table")
 
@@ -54,9 +66,9 @@ class Posterior:
     expression in the unknowns, such as `"u_t"` or `"v_x - u_y"`.
     """
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
-        self._process = Process(fitted.system, fitted.field, fitted.offset)
+    def __init__(self, fitted: Fitted, device: Device | None = None) -> None:
+        self._fitted, self._device = fitted, device
+        self._process = Process(fitted.system, fitted.field, fitted.offset, fitted.labels)
         self._checks = Checks(fitted)
 
     @property
@@ -107,53 +119,43 @@ class Posterior:
         found, names = self._fitted.coefficients, list(self.pde.learned)
         return pd.DataFrame(None if found is None else found.covariance.copy(), names, names)
 
-    def _coefficient_variance(self, probe: Probe, names: list[str]) -> Array | float:
-        """How far the mean moves as the coefficients move by their own deviations."""
-        found, variance = self._fitted.coefficients, np.zeros(probe.size)
-        for pair in found.alternatives if found else ():
-            ahead, behind = (
-                superpose(
-                    other.basis,
-                    other.weights[:, None],
-                    Probe(probe.points, named_operator(other.system, names)),
-                )[:, 0]
-                for other in pair
-            )
-            variance += ((ahead - behind) / 2) ** 2
-        return variance
+    def _predictor(self, names: list[str]) -> Predictor:
+        return Predictor(self._process, self._fitted.coefficients, names, self._device)
 
     def _read(
-        self, where: Array, names: list[str], wrap: Callable[[Array], Table]
+        self, places: Places, names: list[str], wrap: Callable[[Array], Table]
     ) -> Prediction[Table]:
-        process = self._process
-        probe = process.probe(where, names)
+        predictor = self._predictor(names)
+        count = places.size if isinstance(places, Grid) else len(places)
+        require_memory(
+            4 * count * len(names) * self._fitted.system.copies,
+            f"Predicting {len(names)} quantities at {count} points",
+            "Ask for fewer at a time, or use `predict_grid` with lazy=True.",
+        )
 
-        def deviation() -> Table:
+        def read(method: Callable[[Places], Array]) -> Table:
             with one_thread_pool():
-                variance = process.field.variance(probe) + self._coefficient_variance(probe, names)
-            return wrap(
-                np.sqrt(variance.reshape(process.system.copies, len(names), len(where)).sum(axis=0))
-            )
+                return wrap(method(places))
 
-        with one_thread_pool():
-            mean = process.joined(
-                process.field.mean(probe) + total(process.offset, probe), len(names)
-            )
-        return Prediction(wrap(mean), deviation)
+        return Prediction(read(predictor.mean), lambda: read(predictor.deviation))
 
     def predict(self, points: Any, quantities: Quantities = None) -> Prediction[pd.DataFrame]:
         """Mean and deviation at the rows of a table, with a column for each quantity."""
         names, table = self._process.names(quantities), self._process.table(points)
         return self._read(
-            positions(table, self.pde.variables),
+            self._process.probe(positions(table, self.pde.variables), names).points,
             names,
             lambda values: pd.DataFrame(values.T, table.index, names),
         )
 
     def predict_grid(
-        self, quantities: Quantities = None, **axes: Any
+        self, quantities: Quantities = None, *, lazy: bool | None = None, **axes: Any
     ) -> Prediction[xarray.Dataset]:
-        """Mean and deviation on a grid. Each variable takes an array, or one number."""
+        """Mean and deviation on a grid. Each variable takes an array, or one number.
+
+        With `lazy`, the Datasets hold Dask arrays, which are computed a chunk at a time when they
+        are read or written (`.to_zarr`). That is the default past 5·10⁷ numbers.
+        """
         import xarray
 
         names, variables = self._process.names(quantities), self.pde.variables
@@ -162,8 +164,11 @@ class Posterior:
                 f"The grid needs exactly the axes {', '.join(variables)}, each an array or one "
                 f"number, but it has {', '.join(axes) or 'none'}."
             )
-        lines = [_axis(name, axes[name]) for name in variables]
-        where = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+        frame = self._fitted.system.frame
+        ranges = zip(variables, frame.centre, frame.scale, strict=True)
+        grid = Grid(tuple((_axis(v, axes[v]) - centre) / scale for v, centre, scale in ranges))
+        ends = [(axis.min(initial=0), axis.max(initial=0)) for axis in grid.axes]
+        self._process.check_reach(np.transpose(ends))
         dimensions = [name for name in variables if np.ndim(axes[name])]
         shape = [len(axes[name]) for name in dimensions]
         coordinates = {name: np.asarray(axes[name]) for name in variables}
@@ -174,7 +179,23 @@ class Posterior:
                 {n: (dimensions, v.reshape(shape)) for n, v in fields}, coordinates
             )
 
-        return self._read(where, names, wrap)
+        if lazy is None:
+            lazy = grid.size * len(names) > LAZY_NUMBERS and find_spec("dask") is not None
+        if not lazy or not grid.size:
+            return self._read(grid, names, wrap)
+        predictor, kind = self._predictor(names), (float, complex)[self._fitted.system.copies - 1]
+        return Prediction(
+            wrap(lazily(predictor.mean, grid, len(names), kind)),
+            lambda: wrap(lazily(predictor.deviation, grid, len(names), float)),
+        )
+
+    def update(self, new_data: Any, noise: Noise = None) -> Posterior:
+        """A new posterior given further tables too, at a cost that earlier rows do not raise.
+
+        The prior stays as it was fitted, and each column keeps its noise unless `noise` gives
+        another. A new column needs its noise given. Learned coefficients are refused.
+        """
+        return Posterior(with_data(self._fitted, new_data, noise, self._device), self._device)
 
     def sample(
         self, points: Any, n: int = 1, seed: int = 0, quantities: Quantities = None
@@ -195,13 +216,18 @@ class Posterior:
         """
         return spectrum_table(self._fitted)
 
-    def leave_one_out(self) -> pd.DataFrame:
+    def leave_one_out(self, data: Any = None, noise: Noise = None) -> pd.DataFrame:
         """Each reading's `residual` when it is predicted from all the others.
 
         `table` and `row` count from 0. `std` is the size expected of the residual, noise
         included, `z` is their ratio, and `outlier` marks the wild values.
+
+        Past 20,000 readings a fit keeps only a sample, and that is what the result covers. For
+        any other rows that were fitted, pass them as `data`, with `noise` if it was by row.
         """
-        return self._checks.residuals.copy()
+        if data is None:
+            return self._checks.residuals.copy()
+        return residuals_of(self._fitted, data, noise)
 
     def suggest(self, candidates: Any, n: int = 1, quantities: Quantities = None) -> pd.DataFrame:
         """The `n` rows of `candidates` where sensors would most reduce the doubt in the domain.
@@ -222,14 +248,72 @@ class Posterior:
         weights = np.tile(1 / system.frame.balance, system.copies)
         with one_thread_pool():
             sensors = process.probe_at(table, names)
-            return table.iloc[best_sensors(process.field, sensors, deviations, targets, weights, n)]
+            best = best_sensors(process.field, sensors, deviations, targets, weights, n)
+        return pd.DataFrame(table.iloc[best])
 
     def summary(self) -> str:
         """What was fitted, how, and how far to trust it."""
         return summarise(self._checks, self.noise)
 
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each variable and column whose header gave one; "dates" for dates."""
+        return {name: unit for name, unit in self._fitted.labels.units if unit}
+
+    def unit(self, quantity: str) -> str:
+        """The unit of any quantity, or empty text if the headers do not tell."""
+        return quantity_unit(self.pde, self._fitted.labels, quantity)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `epgp.load`. It holds the measurements, or a sample of them."""
+        from epgp.io.models import write_model
+
+        write_model(self._fitted, path)
+
+    def plot(
+        self,
+        quantity: str | None = None,
+        *,
+        kind: str = "auto",
+        at: Mapping[str, Any] | None = None,
+        ax: Axes | None = None,
+        path: str | os.PathLike[str] | None = None,
+    ) -> Figure:
+        """Draw a quantity, or a vector such as `"B"` or `"u, v"`; by default the unknowns.
+
+        `kind` is "auto", "mean", "std", "arrows", "streamlines", "spectrum" or "residuals".
+        `at` holds variables fixed, as in `{"t": 0.5}`. With `ax`, one panel is drawn there.
+        With `path`, the picture is written to that file, and pyplot is not involved.
+        """
+        from epgp.io.plots import Scene, plot
+
+        return plot(Scene(self, self._fitted), quantity, kind, at, ax, path)
+
+    def animate(
+        self,
+        path: str | os.PathLike[str],
+        quantity: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        frames: int = 30,
+    ) -> None:
+        """Write a GIF of a quantity over time or, without `t`, over the last free variable."""
+        from epgp.io.plots import Scene, animate
+
+        animate(Scene(self, self._fitted), path, quantity, at, whole_number("frames", frames, 2))
+
+    def _repr_html_(self) -> str:
+        return summary_html(summary_rows(self._checks, self.noise))
+
     def __repr__(self) -> str:
         return f"<Posterior of {'; '.join(self.pde.equations)} from {self._fitted.count} readings>"
+
+
+def load(path: str | os.PathLike[str]) -> Posterior:
+    """The posterior that `Posterior.save` wrote. Nothing in the file is run, nor fitted again."""
+    from epgp.io.models import read_model
+
+    return Posterior(read_model(path))
 
 
 def _typical(deviations: Array) -> float:
@@ -239,7 +323,8 @@ def _typical(deviations: Array) -> float:
 def _axis(name: str, values: Any) -> Array:
     if np.ndim(values) > 1:
         raise DataError(f"The axis {name} has {np.ndim(values)} dimensions. Give a flat array.")
-    line = numbers(pd.DataFrame({name: values if np.ndim(values) else [values]}), name)
+    cells = pd.DataFrame({name: values if np.ndim(values) else [values]})[name]
+    line = numbers(read_times(cells).to_frame(), name)
     if not np.isfinite(line).all() or np.iscomplexobj(line):
         raise DataError(f"The axis {name} must hold finite real numbers.")
     return line

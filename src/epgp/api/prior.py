@@ -11,12 +11,14 @@ import numpy as np
 
 from epgp.api.data import Noise
 from epgp.api.domain import Domain
-from epgp.api.fitting import checked_pde, make_task, read_data
+from epgp.api.fitting import checked_pde, make_task
 from epgp.api.posterior import Posterior
 from epgp.api.process import Process, Quantities, whole_number
+from epgp.api.sources import Tables
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError, LimitError
+from epgp.inference.all_rows import AllRows
 from epgp.inference.choice import described
 from epgp.inference.dense import MAX_FEATURES, learn
 from epgp.inference.evidence import Model
@@ -25,6 +27,7 @@ from epgp.inference.observations import initial_noise
 from epgp.inference.readings import Readings
 from epgp.inference.solving import CONDITION_READINGS, Round, with_conditions
 from epgp.inference.sparse import Solution
+from epgp.inference.streaming import Stream
 from epgp.pde import PDE
 from epgp.priors.gaussian import gaussian_parts
 from epgp.priors.lines import Lines
@@ -91,13 +94,15 @@ class Prior:
                 field = FeatureField.before_data(Model(self._parts(self._space), np.zeros(0)))
         self._process = Process(self._space.system, field, self._space.offset)
 
-    def _conditioned(self, readings: tuple[Readings, ...]) -> Round:
+    def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Round:
         copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
         task = replace(self._task, readings=readings, copies=copies)
         task = with_conditions(task, CONDITION_READINGS[0], np.zeros(0))
         space = task.enclosure.space(replace(self._space.system, copies=copies))
         observed = task.observations(space)
         state = learn(Model(self._parts(space), initial_noise(observed.groups)), observed)
+        if stream:
+            state = AllRows(task, stream).learn(space, state.model, state)
         choice = described(Solution(state, Lines.none(space.system.dimension)))
         return Round(task, space, replace(choice, notes=("its spectrum was given",)), None)
 
@@ -128,9 +133,12 @@ class Prior:
         """
         return self._process.covariance(a, b, quantities)
 
-    def condition(self, data: Any, noise: Noise = None) -> Posterior:
+    def condition(
+        self, data: Any, noise: Noise = None, *, columns: Mapping[str, str] | None = None
+    ) -> Posterior:
         """The posterior under this prior as it stands. Only noise that is not given is learned."""
-        intake = read_data(self.pde, data, noise)
+        tables = Tables.read(self.pde, data, noise, columns=columns)
+        intake = tables.intake
         if not intake.readings:
             raise DataError("There are no data to condition on. Give a table.")
         region = self._task.enclosure.region
@@ -140,5 +148,6 @@ class Prior:
         for block in intake.readings:
             self._process.check_reach(self._space.system.frame.normalised(block.positions))
         with one_thread_pool():
-            fitted = self._conditioned(intake.readings).fitted()
-        return Posterior(replace(fitted, ignored=intake.ignored))
+            stream = tables.stream() if tables.is_large else None
+            fitted = self._conditioned(tables.for_structure, stream).fitted()
+        return Posterior(tables.recorded(fitted))

@@ -17,9 +17,11 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.features import MAX_EXPONENT, Probe, total
+from epgp.compute.memory import require_memory
 from epgp.errors import DataError, EPGPError
 from epgp.inference.fields import Field
-from epgp.io.tables import read_table
+from epgp.io.conventions import read_points
+from epgp.labels import NO_LABELS, Labels
 
 if TYPE_CHECKING:
     import xarray
@@ -48,6 +50,7 @@ class Process:
     system: System
     field: Field
     offset: tuple[Exponentials, ...]
+    labels: Labels = NO_LABELS
 
     def names(self, quantities: Quantities) -> list[str]:
         if quantities is None:
@@ -61,7 +64,7 @@ class Process:
         return named_operator(self.system, names)
 
     def table(self, points: Any) -> Any:
-        return read_table(points, self.system.pde.variables)
+        return read_points(points, self.system.pde, self.labels)
 
     def probe(self, where: Array, names: Sequence[str]) -> Probe:
         points = self.system.frame.normalised(where)
@@ -100,8 +103,14 @@ class Process:
         names, variables = self.names(quantities), self.system.pde.variables
         table = self.table(points)
         probe = self.probe(positions(table, variables), names)
+        count = whole_number("n", n, 1)
+        require_memory(
+            count * (3 * probe.size + self.field.width * (4 + 2 * self.system.unknowns)),
+            f"Drawing {count} samples at {len(table)} points",
+            "Draw fewer, or split the points: one seed gives the same functions everywhere.",
+        )
         with one_thread_pool():
-            draws = self.field.draw(probe, whole_number("n", n, 1), whole_number("seed", seed, 0))
+            draws = self.field.draw(probe, count, whole_number("seed", seed, 0))
         values = self.joined(draws + total(self.offset, probe)[:, None], len(names))
         return xarray.Dataset(
             {name: (("sample", "point"), part.T) for name, part in zip(names, values, strict=True)},
@@ -111,6 +120,11 @@ class Process:
     def covariance(self, a: Any, b: Any, quantities: Quantities) -> Array:
         names, copies = self.names(quantities), self.system.copies
         first, second = self.probe_at(a, names), self.probe_at(b, names)
+        require_memory(
+            3 * (first.size * second.size + (first.size + second.size) * self.field.width),
+            f"The covariance of {first.size} by {second.size} readings",
+            "Ask for it in blocks, on fewer points.",
+        )
         with one_thread_pool():
             matrix = self.field.covariance(first, second)
         rows, columns = len(first.points), len(second.points)

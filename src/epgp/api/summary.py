@@ -8,6 +8,7 @@ import numpy as np
 
 from epgp.api.reports import Checks
 from epgp.inference.fitted import Fitted
+from epgp.io.dates import describe_position
 
 _NAMED_OUTLIERS = 12
 
@@ -25,6 +26,17 @@ def _coefficients(fitted: Fitted) -> Iterator[str]:
         ratios = all("/" in text for text, _ in found.combinations)
         listed = ", ".join(f"{text} = {estimate}" for text, estimate in found.combinations)
         yield f"only {'ratios' if ratios else 'combinations'} are determined: {listed}"
+
+
+def _units(fitted: Fitted) -> Iterator[str]:
+    labels = fitted.labels
+    if stated := [(name, unit) for name, unit in labels.units if unit]:
+        yield ", ".join(
+            f"{name} in {'s (from dates)' if labels.is_dated(name) else unit}"
+            for name, unit in stated
+        )
+    if labels.conversions:
+        yield f"converted {', '.join(labels.conversions)}"
 
 
 def _outliers(checks: Checks) -> Iterator[str]:
@@ -46,16 +58,18 @@ def _outliers(checks: Checks) -> Iterator[str]:
 def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str]]:
     """Pairs of a heading and a sentence."""
     fitted = checks.fitted
-    pde, frame = fitted.system.pde, fitted.system.frame
+    pde, frame, labels = fitted.system.pde, fitted.system.frame, fitted.labels
     learned = fitted.deviations("learned")
     ranges = (
-        f"{name} from {centre - scale:.6g} to {centre + scale:.6g}"
+        f"{name} from {describe_position(labels, name, centre - scale)} "
+        f"to {describe_position(labels, name, centre + scale)}"
         for name, centre, scale in zip(pde.variables, frame.centre, frame.scale, strict=True)
     )
     sections = {
         "Equations": pde.equations,
         "Coefficients": _coefficients(fitted),
         "Domain": [", ".join(ranges)],
+        "Units": _units(fitted),
         "Conditions": fitted.condition_notes,
         "Data": [f"{fitted.count} readings"],
         "Left out": [", ".join(fitted.ignored)] if fitted.ignored else [],

@@ -13,7 +13,11 @@ from epgp.inference.coefficients.estimates import Coefficients, Estimate
 from epgp.inference.fields import Field
 from epgp.inference.observations import NoiseGroup, Observations
 from epgp.inference.readings import Readings, count_readings, observe, remainders
+from epgp.labels import NO_LABELS, Labels
 from epgp.pde import Unknown
+
+# A fit keeps its readings up to the first number, and beyond it a sample of the second size.
+KEPT_READINGS, SAMPLED_READINGS = 20000, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,7 @@ class Fitted:
     coefficients: Coefficients | None = None
     conditions: tuple[str, ...] = ()
     condition_notes: tuple[str, ...] = ()
+    labels: Labels = NO_LABELS
 
     @property
     def keeps_every_reading(self) -> bool:
@@ -47,7 +52,7 @@ class Fitted:
     def estimates(self) -> dict[str, Estimate]:
         """Every named coefficient. Those that were given have no doubt."""
         pde = self.system.pde
-        variances = [] if self.coefficients is None else np.diagonal(self.coefficients.covariance)
+        variances = np.diagonal(self.coefficients.covariance) if self.coefficients else np.zeros(0)
         learned = {
             name: Estimate(float(value), float(np.sqrt(variance)))
             for name, value, variance in zip(

@@ -1,0 +1,205 @@
+"""Speed and memory on large tables, as ratios within one run.
+
+    python -m benchmarks.scale [PART ...]
+
+The parts are wave, maxwell, predict, solenoid and gram. Each case whose memory is reported runs
+in a process of its own. `solenoid` fits the measured set in the folder that `--data` names, and
+otherwise the field of a coil's dipoles.
+"""
+
+from __future__ import annotations
+
+import argparse
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import blas
+
+import epgp
+from benchmarks import measured, problems, truths
+from epgp.compute.blas import one_thread_pool
+from epgp.compute.features import Probe
+from epgp.compute.sums import Batch, batch_sums
+
+WAVE = "u_tt = u_xx + u_yy"
+BOX = {"t": (0.0, 3.0), "x": (-1.0, 1.0), "y": (-1.0, 1.0)}
+FEATURES, CHUNK, NOISE = 2048, 8192, 0.01
+
+
+def pulse(points: pd.DataFrame) -> pd.DataFrame:
+    """A ring that closes and opens again. Its spectrum is continuous, so no few lines fit it."""
+    squares = (0.5 + 1j * (points["t"] - 1.2)) ** 2 + (points["x"] - 0.2) ** 2 + points["y"] ** 2
+    return pd.DataFrame({"u": (0.5 / np.sqrt(squares.to_numpy())).real})
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def peak_gigabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def alone(function: Callable[..., tuple], *arguments: object) -> tuple:
+    # A forked process starts its own record of peak memory; a spawned one inherits it on Linux.
+    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def show(title: str, header: str, rows: Iterable[str]) -> None:
+    print(f"\n{title}\n\n| {header} |\n|{'---|' * (header.count('|') + 1)}", flush=True)
+    for row in rows:
+        print(f"| {row} |", flush=True)
+
+
+def syrk_seconds(rows: int) -> float:
+    """ΦᵀΦ alone, on all cores: timed on one chunk and scaled by the rows."""
+    chunk = np.random.default_rng(0).standard_normal((CHUNK, FEATURES))
+    return seconds(lambda: blas.dsyrk(1.0, chunk.T), 4) * rows / CHUNK
+
+
+def fit_case(name: str, rows: int) -> tuple[float, float, float, str]:
+    if name == "wave":
+        pde, box, truth = epgp.PDE(WAVE, variables="t x y"), BOX, pulse
+    else:
+        problem = problems.maxwell_waves()
+        pde, box, truth = problem.pde, problem.domain, truths.maxwell_waves
+    rng, fit = np.random.default_rng(0), epgp.fit
+    points = problems.scatter(rng, rows, box)
+    values = truth(points)
+    data = points.join(values + NOISE * values.std().to_numpy() * rng.standard_normal(values.shape))
+    start = time.perf_counter()
+    posterior = fit(pde, data)
+    elapsed, test = time.perf_counter() - start, problems.scatter(rng, 2000, box)
+    peak, true = peak_gigabytes(), truth(test)
+    error = np.linalg.norm(posterior.predict(test).mean - true) / np.linalg.norm(true)
+    return elapsed, peak, error, posterior._fitted.method
+
+
+def curve(name: str, powers: range) -> None:
+    def rows() -> Iterable[str]:
+        before = None
+        for power in powers:
+            elapsed, peak, error, method = alone(fit_case, name, 10**power)
+            growth = f"{elapsed / before:.1f}" if before else ""
+            share, before = elapsed / syrk_seconds(10**power), elapsed
+            yield (
+                f"1e{power} | {elapsed:.1f} | {growth} | {share:.2f} | {peak:.2f} | {error:.1e} "
+                f"| {method}"
+            )
+
+    show(
+        f"The default fit of `{name}`, with {NOISE:.0%} noise. The bare product for {FEATURES} "
+        f"features is timed on {CHUNK} rows and scaled by the rows. Targets: at most 12 times the "
+        "row above; for `wave` at 1e6 rows, at most 0.5 of the product and under 2 GB.",
+        "rows | seconds | over the row above | over the bare product | peak GB | error | method",
+        rows(),
+    )
+
+
+@cache
+def wave_posterior() -> epgp.Posterior:
+    points = problems.scatter(np.random.default_rng(0), 500, BOX)
+    prior = epgp.Prior(epgp.PDE(WAVE, variables="t x y"), domain=BOX, features=FEATURES)
+    return prior.condition(points.join(pulse(points)), noise=NOISE)
+
+
+def predict() -> None:
+    posterior, rng = wave_posterior(), np.random.default_rng(1)
+    z = np.vstack([block.frequencies[:, 0] for block in posterior._fitted.field.basis])
+    few, points = rng.uniform(-1, 1, (1000, 3)), problems.scatter(rng, 10**6, BOX)
+    direct = 1000 * seconds(lambda: (np.exp(few @ z.T) @ z[:, 0]).real, 5)
+    axes = {name: np.linspace(*span, 100) for name, span in BOX.items()}
+    times = {
+        "1e6 scattered points": seconds(lambda: posterior.predict(points), 2),
+        "100³ grid": seconds(lambda: posterior.predict_grid(**axes), 2),
+    }
+    show(
+        f"The mean of {len(z)} waves. Direct complex evaluation is timed on 1000 points and "
+        "scaled. Target: at least 20 times faster.",
+        "where | seconds | direct, seconds | times faster",
+        (f"{name} | {t:.2f} | {direct:.0f} | {direct / t:.0f}" for name, t in times.items()),
+    )
+
+
+def coil() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    points = problems.scatter(rng, 400, dict.fromkeys("xyz", (-1.0, 1.0)))
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    offsets = points.to_numpy()[:, None] - 2 * np.c_[np.cos(angles), np.sin(angles), 0 * angles]
+    r = np.linalg.norm(offsets, axis=2, keepdims=True)
+    field = (3 * offsets * offsets[..., 2:] / r**5 - np.eye(3)[2] / r**3).sum(axis=1)
+    field += NOISE * field.std() * rng.standard_normal(field.shape)
+    return points.join(pd.DataFrame(field, columns=["Bx", "By", "Bz"]))
+
+
+def solenoid_case(folder: str | None, side: int) -> tuple[float, float, float, str]:
+    chosen = measured.SETS["solenoid"]
+    pde = epgp.PDE(chosen.equations, variables=chosen.variables, unknowns=chosen.unknowns)
+    posterior = epgp.fit(pde, measured.load(folder, "solenoid").data if folder else coil())
+    fitting = peak_gigabytes()
+    axes = {name: np.linspace(*span, side) for name, span in posterior.domain.items()}
+    elapsed = seconds(lambda: posterior.predict_grid(**axes).std)
+    return elapsed, fitting, peak_gigabytes(), posterior._fitted.method
+
+
+def solenoid(folder: str | None, side: int) -> None:
+    elapsed, fitting, peak, method = alone(solenoid_case, folder, side)
+    show(
+        f"Mean and deviation of {'`solenoid`' if folder else 'a synthetic coil'} on a {side}³ "
+        "grid. Target: under 1 GB at 100³.",
+        "seconds | peak GB after the fit | peak GB after the grid | method",
+        [f"{elapsed:.0f} | {fitting:.2f} | {peak:.2f} | {method}"],
+    )
+
+
+def gram() -> None:
+    posterior, rows = wave_posterior(), 4 * CHUNK
+    points = np.random.default_rng(2).uniform(-1, 1, (rows, 3))
+    basis = posterior._fitted.field.basis
+    batch = Batch(Probe(points, posterior._process.operator(["u"])), np.ones(rows), points.T[:1])
+    with one_thread_pool():
+        ours = seconds(lambda: list(batch_sums(basis, batch, 1e-12, engine="direct")), 2)
+    width = sum(block.size for block in basis)
+    bare = syrk_seconds(rows) * (width / FEATURES) ** 2
+    show(
+        "The direct Gram engine, with its evaluation of the features. Target: at least 70%.",
+        "rows × features | seconds | bare syrk, seconds | share of its speed",
+        [f"{rows} × {width} | {ours:.2f} | {bare:.2f} | {bare / ours:.0%}"],
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--data", help="the folder of the measured sets")
+    parser.add_argument("--side", type=int, default=100, help="points on each axis of `solenoid`")
+    options = parser.parse_args()
+    parts = {
+        "wave": lambda: curve("wave", range(4, 8)),
+        "maxwell": lambda: curve("maxwell", range(4, 7)),
+        "predict": predict,
+        "solenoid": lambda: solenoid(options.data, options.side),
+        "gram": gram,
+    }
+    if strays := set(options.parts) - set(parts):
+        parser.error(f"no part {', '.join(strays)}; choose among {', '.join(parts)}")
+    for name in options.parts or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
