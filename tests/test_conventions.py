@@ -92,6 +92,12 @@ def test_units_are_converted_within_and_between_tables():
     np.testing.assert_allclose(table[["Bx", "By", "By_x - Bx_y"]], [[1, 0.5, 1]])
 
 
+@pytest.mark.parametrize(("unit", "slope"), [("°C", "K/cm"), ("K", "°C/cm"), ("-", "1/cm")])
+def test_derivative_takes_the_units_of_its_parts(unit, slope):
+    table = read(HEAT, {"x (m)": 1, f"T ({unit})": 1, f"T_x ({slope})": 2})
+    assert table["T_x"][0] == pytest.approx(200)
+
+
 def test_dataset_attributes_are_units():
     dataset = xr.Dataset({"x": ("n", [1.0], {"units": "km"}), "y": ("n", [5.0], {"units": "m"})})
     np.testing.assert_allclose(read(FIELD, dataset)[["x", "y"]], [[1, 0.005]])
@@ -106,6 +112,7 @@ def test_dataset_attributes_are_units():
         ([{"x (m)": 1, "y (mm)": 1, "T_y": 1}], "has no unit"),
         ([{"t": DATES}, {"t": [1, 2]}], "one kind of time"),
         ([{"t": ["01/02/2026", "03/02/2026"]}], "Row 1.*01/02/2026.*ambiguous"),
+        ([{"t": ["2026-02-01", "9999-12-31"]}], "Row 2"),
         ([{"t": ["01/02/26"]}], "two digits"),
         ([{"t": ["13/02/2026", "02/13/2026"]}], "Row 2"),
         ([{"t": ["2026-02-01", "today"]}], "Row 2"),

@@ -30,7 +30,7 @@ def tidy(
     Semicolons between the cells suggest that a comma in a number is its decimal mark.
     """
     body = body.dropna(how="all").set_axis(range(len(headers)), axis="columns")
-    texts = list(body.select_dtypes(include=["object", "string"]))
+    texts = [i for i, kind in enumerate(body.dtypes) if kind.kind in "OU"]
     if texts:
         repeats = [body[i].astype(str).str.lstrip("# ").str.strip() == headers[i] for i in texts]
         if len(texts) >= sum(map(bool, headers)):

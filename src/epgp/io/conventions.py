@@ -94,7 +94,7 @@ class TableReader:
             arguments = {part.strip() for part in unit.split(",")} <= set(pde.variables)
             if name == header or (arguments and header.startswith(f"{bare}(")):
                 unit = ""
-            stated[name] = unit or described.get(header, "")
+            stated[name] = "1" if unit == "-" else unit or described.get(header, "")
         frame = frame.set_axis(matched, axis="columns")
         if frame.columns.has_duplicates:
             stated = {name: unit for name, unit in stated.items() if matched.count(name) == 1}
@@ -118,7 +118,8 @@ class TableReader:
         return True
 
     def _converted(self, frame: pd.DataFrame, stated: dict[str, str], points: bool) -> pd.DataFrame:
-        pde, factors = self._pde, {}
+        pde = self._pde
+        converted: list[str] = []
         wanted = [*pde.variables, *(() if points else pde.unknowns)]
         if not points:
             others = [name for name in stated if name not in (*wanted, *self._deviations)]
@@ -126,9 +127,9 @@ class TableReader:
         for name in (name for name in wanted if name in stated):
             if name in pde.variables:
                 frame[name], stated[name] = self._timed(frame[name], name, stated[name], points)
-            if not stated[name] and name not in (*pde.variables, *pde.unknowns) and factors:
+            if not stated[name] and name not in (*pde.variables, *pde.unknowns) and converted:
                 raise DataError(
-                    f"The column {name!r} has no unit, but {', '.join(factors)} had to be "
+                    f"The column {name!r} has no unit, but {', '.join(converted)} had to be "
                     "converted. Put its unit in its header."
                 )
             target = self._target(name, stated[name]) if stated[name] else ""
@@ -140,7 +141,8 @@ class TableReader:
                         f"The points have {name} in {stated[name]} beside columns in {target}, and "
                         "the model's unit is not known. Give them all in the unit of the data."
                     )
-                frame[name], factors[name] = _scaled(frame[name], factor, offset), factor
+                frame[name] = _scaled(frame[name], factor, offset)
+                converted.append(name)
                 self._conversions[f"{name} from {stated[name]} to {target}"] = None
         for column, name in self._deviations.items():
             if column in stated and name in stated:

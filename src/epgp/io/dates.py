@@ -26,7 +26,8 @@ def is_time_layout(unit: str) -> bool:
 
 def as_dates(seconds: Array) -> pd.DatetimeIndex:
     """Seconds since 1970 as dates in UTC."""
-    return pd.to_datetime(np.round(np.asarray(seconds, dtype=float) * 1e6), unit="us")
+    microseconds = np.round(np.asarray(seconds, dtype=float) * 1e6).astype(np.int64)
+    return pd.DatetimeIndex(microseconds.astype("datetime64[us]"))
 
 
 def describe_position(labels: Labels, name: str, value: float, digits: int = 6) -> str:
@@ -77,8 +78,8 @@ def _stamps(texts: pd.Series) -> pd.Series:
     zoned = texts.dropna().str.contains(_ZONE)
     if zoned.any() and not zoned.all():
         raise DataError(
-            f"The column {texts.name!r} has times with a zone, as in row {zoned.idxmax() + 1}, "
-            f"and without, as in row {zoned.idxmin() + 1}. Give all or none a zone."
+            f"The column {texts.name!r} has times with a zone, as in row {_first(zoned) + 1}, "
+            f"and without, as in row {_first(~zoned) + 1}. Give all or none a zone."
         )
     stamps = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
     if stamps.isna().any():
@@ -105,7 +106,7 @@ def _year_last(texts: pd.Series, layout: str) -> pd.Series:
     elif mark.iloc[0] == "." or (one == two).all():
         day_first = True
     else:
-        row = int((one != two).idxmax())
+        row = _first(one != two)
         raise DataError(
             f"Row {row + 1}, column {texts.name!r} holds {texts[row]!r}, which is ambiguous: the "
             f"day or the month could come first. Write dates as YYYY-MM-DD, or head the column "
@@ -113,7 +114,11 @@ def _year_last(texts: pd.Series, layout: str) -> pd.Series:
         )
     day, month = (first, second) if day_first else (second, first)
     iso = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock
-    return _stamps(iso.where(pd.to_numeric(month) <= 12).rename(texts.name))
+    return _stamps(iso.where(pd.to_numeric(month) <= 12).rename(str(texts.name)))
+
+
+def _first(marked: pd.Series) -> int:
+    return int(marked.index[int(marked.to_numpy().argmax())])
 
 
 def _century(decade: str) -> str:
@@ -122,8 +127,11 @@ def _century(decade: str) -> str:
 
 def _placed(times: pd.Series, given: pd.Series, cells: pd.Series) -> pd.Series:
     """The times in the rows that they came from."""
+    if times.dtype.kind == "M":
+        # Loggers write the years 1 and 9999 for "no date".
+        times = times.where(times.dt.year.between(pd.Timestamp.min.year + 1, 2261))
     if times.isna().any():
-        row = int(times.isna().idxmax())
+        row = _first(times.isna())
         raise DataError(
             f"Row {row + 1}, column {cells.name!r} holds {given[row]!r:.40}, which is not a time "
             "like the others. Correct it; dates are safest as YYYY-MM-DD HH:MM:SS."
