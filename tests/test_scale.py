@@ -48,7 +48,7 @@ def assert_same(first, second, share=1e-3):
 
 def test_lines_and_noise_are_learned_from_every_row():
     data = table(200_000)
-    found = epgp.fit(WAVE, data, method="s-epgp")
+    found = epgp.fit(WAVE, data, method="s-epgp", lines=2)
     assert found.noise["u"] == pytest.approx(0.05, rel=0.01)
     assert abs(found.spectrum()["frequency_x"][0]) == pytest.approx(7, abs=2e-3)
     assert np.abs(found.predict(POINTS).mean.u - POINTS.u).max() < 2e-3
@@ -150,11 +150,11 @@ def test_cluster_that_loses_a_worker(tmp_path):
         distributed.Client(cluster),
     ):
         remote = frames.from_map(partition, range(4), meta=data[:0])
-        found = epgp.fit(WAVE, remote, method="s-epgp")
+        found = epgp.fit(WAVE, remote, method="s-epgp", lines=2)
         axes = {"t": np.linspace(0, 1, 30), "x": np.linspace(0, 1, 20)}
         lazy = found.predict_grid(lazy=True, **axes).std.compute()
     assert (tmp_path / "lost").exists()
-    assert_same(found, epgp.fit(WAVE, data, method="s-epgp"))
+    assert_same(found, epgp.fit(WAVE, data, method="s-epgp", lines=2))
     xarray.testing.assert_allclose(lazy, found.predict_grid(**axes).std)
 
 
@@ -196,7 +196,7 @@ def test_torch_device_changes_nothing():
     pytest.importorskip("torch")
     data = table(8000)
     on_device, plain = (
-        epgp.fit(WAVE, data, method="s-epgp", device=d) for d in ("torch:cpu", "cpu")
+        epgp.fit(WAVE, data, method="s-epgp", lines=2, device=d) for d in ("torch:cpu", "cpu")
     )
     assert_same(on_device, plain)
 
