@@ -15,6 +15,8 @@ from epgp.io.dates import read_times
 
 Domain = Mapping[str, Sequence[Any]]
 
+_LARGEST = 1e50
+
 
 def stated_box(variables: Sequence[str], domain: Domain | None) -> Array:
     """The user's bounds as (2, variables), with NaN for the variables left out."""
@@ -33,6 +35,10 @@ def stated_box(variables: Sequence[str], domain: Domain | None) -> Array:
         if len(ends) != 2 or not np.isfinite(ends).all() or not ends[0].real <= ends[1].real:
             raise DataError(
                 f"The domain of {name} is {bounds!r:.60}. Give two finite numbers, low then high."
+            )
+        if np.abs(ends).max() > _LARGEST:
+            raise DataError(
+                f"The domain of {name} is past the limit of {_LARGEST:g}. Change units."
             )
         box[:, variables.index(name)] = ends.real
     return box

@@ -63,7 +63,31 @@ def fit(
     device: str = "cpu",
     progress: bool | None = None,
 ) -> Posterior:
-    """Condition a prior on the solutions of `pde` on measurements, learning all its settings."""
+    """A posterior whose mean and samples solve `pde`, with all of its settings learned.
+
+    It suits smooth fields on convex regions, with independent Gaussian noise.
+
+    Args:
+        data: A table or a list of them: DataFrame, dict of arrays, xarray Dataset, Dask DataFrame
+            or file path. Columns named after the variables are positions. Those named after an
+            unknown or a linear expression (`u_t`) are measurements; empty cells are skipped.
+        columns: New names for columns, as in `{"depth": "z"}`.
+        conditions: Boundary and initial conditions, such as `"u = 0 on x = 0"`.
+        domain: The box where answers are wanted, such as `{"t": (0, 3)}`. Variables left out
+            take the range of the data, extended to the walls.
+        method: "epgp" for a dense spectrum, "s-epgp" for learned lines, or "auto".
+        lines: With "s-epgp", how many lines to learn; by default the evidence decides.
+        noise: A standard deviation (0 is exact), or a dict from column to one or to the name of
+            a column of them. What is not given is learned for each column.
+        seed: The same inputs and seed give the same result.
+        device: "cpu", or a PyTorch device such as "cuda" for the large operations.
+        progress: Whether to show a bar; by default on long fits in a terminal or a notebook.
+
+    >>> start = {"t": [0.0], "y": [1.0], "y'": [0.0]}
+    >>> swing = fit(PDE("y'' + 4y = 0"), start, noise=0)
+    >>> round(float(swing.predict({"t": np.pi / 2}).mean["y"][0]), 6)
+    -1.0
+    """
     if method not in METHODS:
         raise EPGPError(f"The method {method!r:.40} is unknown. Use one of {', '.join(METHODS)}.")
     settings = Settings(

@@ -206,15 +206,18 @@ class Posterior:
         """
         return self._process.sample(points, n, seed, quantities)
 
-    def spectrum(self) -> pd.DataFrame:
+    def spectrum(self, background: bool = False) -> pd.DataFrame:
         """The terms of the mean, strongest first: lines, modes and trends, then the background.
 
         A term goes like exp(−damping·x)·cos(frequency·x + phase), with a `frequency_` (radians
         per unit) and a `damping_` column for each variable. `amplitude` is its peak size in the
-        domain, and `component` its variety's place in `pde.components`. Background terms only
-        mean something together.
+        domain, and `component` its variety's place in `pde.components`. The terms of a dense
+        background only mean something together, so beside lines they are listed only on request.
         """
-        return spectrum_table(self._fitted)
+        table = spectrum_table(self._fitted)
+        if background or not (table["kind"] == "line").any():
+            return table
+        return table[table["kind"].isin(["line", "mode", "forced"])].reset_index(drop=True)
 
     def leave_one_out(self, data: Any = None, noise: Noise = None) -> pd.DataFrame:
         """Each reading's `residual` when it is predicted from all the others.

@@ -120,7 +120,7 @@ class Chart:
                 break
             active = active[moving]
             jacobian = self._jacobian(z[active], self.dependent) / sizes[moving]
-            z[np.ix_(active, self.dependent)] -= _least_squares(jacobian, residual[moving])[..., 0]
+            z[active[:, None], self.dependent] -= _least_squares(jacobian, residual[moving])[..., 0]
         z[error > _ON_VARIETY] = np.nan
         return z
 

@@ -28,7 +28,7 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
-_OPERATIONS = {**FUNCTIONS, "+": np.add, "*": np.multiply, "^": np.power}
+_OPERATIONS: dict[str, Any] = {**FUNCTIONS, "+": np.add, "*": np.multiply, "^": np.power}
 
 
 @dataclass(frozen=True)

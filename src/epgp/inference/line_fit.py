@@ -52,7 +52,8 @@ class Backdrop:
     def constant(self) -> float:
         """The part of the negative log evidence that the lines do not change."""
         others = 0.0 if self.others is None else self.others.log_determinant
-        return 0.5 * (others + self.data.size * np.log(2 * np.pi)) - np.log(self.row_scales).sum()
+        volume = others + self.data.size * np.log(2 * np.pi)
+        return float(0.5 * volume - np.log(self.row_scales).sum())
 
 
 class LineFit:

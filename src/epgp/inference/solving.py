@@ -115,11 +115,9 @@ class Round:
 
     def _notes(self) -> Iterator[str]:
         enclosure = self.task.enclosure
-        for built_in in (
-            *(b for surface in enclosure.exact for b in surface),
-            *enclosure.region.periods,
-        ):
-            yield f"{built_in.text}: exact"
+        walls = [boundary.text for surface in enclosure.exact for boundary in surface]
+        for text in walls + [period.text for period in enclosure.region.periods]:
+            yield f"{text}: exact"
         for boundary, residual in self.residuals.items():
             yield f"{boundary.text}: as data, relative residual {residual:.1e} at fresh points"
         if self.worst >= _CONVERGED:

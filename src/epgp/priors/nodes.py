@@ -115,7 +115,7 @@ def chart_nodes(chart: Chart, free: Array, volume: Array, shares: Array | None =
     branch = order[rows, turn]
     flat = z[rows, branch]
     nodes = Nodes(flat, volume / shares[turn], roots[rows, branch], turn)
-    kept = np.isfinite(flat).all(axis=1)
+    kept = np.asarray(np.isfinite(flat).all(axis=1))
     if not chart.primary:
         # The first chart already has every wave that neither grows nor decays.
         kept &= np.abs(flat.real).sum(axis=1) > 1e-7 * np.abs(flat).sum(axis=1)

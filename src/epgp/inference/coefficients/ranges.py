@@ -110,7 +110,7 @@ def search_ranges(task: Task) -> Ranges:
     weakest = _WEAKEST ** (0.5 / powers.max(axis=0))
     smallest, largest = found.min(axis=1) * weakest, found.max(axis=1) / weakest**0.5
     reach = np.maximum(np.abs(lower), np.abs(upper))
-    least = np.where(lower * upper > 0, np.minimum(np.abs(lower), np.abs(upper)), 0)
+    least = np.where((lower > 0) | (upper < 0), np.minimum(np.abs(lower), np.abs(upper)), 0)
     largest = np.clip(largest, 30 * least, reach) if least.any() else np.minimum(largest, reach)
     smallest = np.maximum(np.minimum(smallest, largest / 30), least)
     signed = (powers % 2).any(axis=0) | (upper <= 0)

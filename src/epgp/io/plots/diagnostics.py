@@ -10,7 +10,7 @@ from epgp.io.plots.scene import Scene, literal
 
 def draw_spectrum(scene: Scene, ax: Axes) -> None:
     """Each term's amplitude against its frequency in time or, without time, its wavenumber."""
-    table, labels = scene.model.spectrum(), scene.fitted.labels
+    table, labels = scene.model.spectrum(background=True), scene.fitted.labels
     table = table[table["amplitude"] > 1e-9 * table["amplitude"].max()]
     timed = "t" in scene.pde.variables
     # Diffusion does not oscillate in time; its terms are told apart by their wavenumbers.
