@@ -134,7 +134,7 @@ def readings(system, truth, count, seed, noise=0.0):
     rng = np.random.default_rng(seed)
     probe = Probe(rng.uniform(-1, 1, (count, 2)), system.scaled(sympy.eye(1)))
     values = truth(*system.frame.positions(probe.points).T) + noise * rng.normal(size=count)
-    groups = (NoiseGroup("u", "learned", 1.0, float(values.std())),)
+    groups = (NoiseGroup("u", "learned", "learned", 1.0, float(values.std())),)
     return Observations((probe,), values, np.ones(count), np.zeros(count, dtype=int), groups)
 
 

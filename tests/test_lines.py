@@ -108,3 +108,24 @@ def test_a_source_is_inferred_from_the_field():
 def test_reference_problems_meet_their_targets(name):
     problem = TASKS[name]()
     assert problem.error(problem.fit()) < problem.target
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.01])
+def test_one_snapshot_leaves_the_direction_of_a_wave_open(noise):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, 60)
+    snapshot = {"t": 0, "x": x, "u": np.cos(7 * x + 1) + rng.normal(0, noise, 60)}
+    posterior = epgp.fit(epgp.PDE("u_tt = u_xx"), snapshot, domain={"t": (0, 0.2)})
+    now, later = (posterior.predict({"t": t, "x": x}) for t in (0, 0.2))
+    assert now.std["u"].max() < 0.02
+    for direction in (1, -1):
+        misses = np.abs(later.mean["u"] - np.cos(7 * (x + direction * 0.2) + 1))
+        assert (misses < 3 * later.std["u"]).all()
+
+
+def test_electric_readings_leave_a_static_magnetic_field_open():
+    problem = TASKS["maxwell-waves-100"]()
+    posterior = epgp.fit(problem.pde, problem.data.drop(columns=["Bx", "By", "Bz"]))
+    field = posterior.predict(problem.points[:50])
+    assert np.abs(field.mean["Ex"] - problem.truth["Ex"][:50]).max() < 1e-8
+    assert field.std["Ex"].max() < 1e-6 < 1 < field.std["Bx"].min()

@@ -20,13 +20,17 @@ from epgp.pde import PDE
 
 _RIVAL_READINGS = 500
 _FEWEST_READINGS = 20
+_PEERS = 20
 # The chance that a clean table has a row named as an outlier.
 _FALSE_ALARM = 0.002
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """For each reading: its error when predicted from all others, and the deviation expected."""
+    """For each reading: its error when predicted from the others, and the deviation expected.
+
+    Outliers do not help to predict the rest.
+    """
 
     residual: Array
     deviation: Array
@@ -53,7 +57,10 @@ def leave_one_out(field: Field, data: Observations, noise: Array, complete: bool
         scores = np.where(result.outlier, 0, np.abs(pull) / np.sqrt(np.maximum(diagonal, 1e-300)))
         typical = 1.4826 * np.median(scores[~result.outlier])
         scores /= np.where(known, max(typical, 1.0), max(typical, 0.6 * np.std(scores), 0.3))
-        if scores[worst := int(scores.argmax())] < max(limit, 4.5):
+        worst = int(scores.argmax())
+        # A spectrum that has bent to an outlier is too cautious for some readings, not for all.
+        peers = np.argsort(np.abs(diagonal - diagonal[worst]) + result.outlier)[1 : _PEERS + 1]
+        if scores[worst] < max(limit, 4.5) * max(1.4826 * np.median(scores[peers]), 1):
             break
         result.outlier[worst] = True
         if complete:
@@ -64,6 +71,9 @@ def leave_one_out(field: Field, data: Observations, noise: Array, complete: bool
                 pull - column * pull[worst] / diagonal[worst],
                 diagonal - taken[-1] ** 2,
             )
+    others = ~result.outlier
+    result.residual[others] = sigma[others] * pull[others] / diagonal[others]
+    result.deviation[others] = sigma[others] / np.sqrt(diagonal[others])
     return result
 
 
@@ -122,6 +132,8 @@ def verdicts(data: Observations, held: HeldOut, measured: Array) -> list[str]:
                 f"The residuals of {group.name} are {scatter:.1f} times what the given noise "
                 "allows: the noise is larger, or the equation does not explain the data."
             )
+    if complaints and (held.outlier & measured).any():
+        complaints.append("The outliers may be the cause: drop them and fit again.")
     if complaints or not checked:
         return complaints or ["There are too few varied readings to test the equation against."]
     return ["The equation predicts held-out readings about as well as a free fit, or better."]

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials, split_weights
+from epgp.basis.exponentials import Basis, Exponentials, basis_size, split_weights
 from epgp.compute.atoms import taken_apart
 from epgp.compute.blas import product, triangle
 from epgp.compute.devices import Device
@@ -85,6 +85,18 @@ class FeatureField:
         scales = np.exp(0.5 * np.concatenate([part.log_variances for part in model.parts]))
         nothing = np.zeros((0, len(scales)))
         return FeatureField(model.basis, model.kinds, scales, 0 * scales, nothing, np.zeros(0))
+
+    def beside(self, unseen: Basis) -> FeatureField:
+        """The field plus functions that vanish at every reading, with standard normal weights."""
+        count = basis_size(unseen)
+        return replace(
+            self,
+            basis=(*self.basis, *unseen),
+            kinds=(*self.kinds, *("unseen" for _ in unseen)),
+            scales=np.append(self.scales, np.ones(count)),
+            weights=np.append(self.weights, np.zeros(count)),
+            design=np.pad(self.design, ((0, 0), (0, count))),
+        )
 
     def compact(self) -> FeatureField:
         """The same field, with at most features + 1 rows in its design."""

@@ -14,11 +14,13 @@ from epgp.arrays import Array
 from epgp.compute.features import Probe, total
 from epgp.errors import EquationError
 from epgp.inference.all_rows import AllRows
+from epgp.inference.blind_spots import blind_spots
 from epgp.inference.choice import Choice, choose, described
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
 from epgp.inference.enclosure import Enclosure, condition_readings, region_points
+from epgp.inference.fields import FeatureField, Field
 from epgp.inference.fitted import Fitted
 from epgp.inference.observations import of_kind
 from epgp.inference.readings import Readings, probe_of, real_values, scaled_system
@@ -132,11 +134,22 @@ class Round:
             approximate = f"approximated, relative residual {source.residual:.1e} at fresh points"
             yield f"source: {'exact particular solution' if source.exact else approximate}"
 
+    def _honest_field(self) -> tuple[Field, tuple[str, ...]]:
+        """The chosen field with its blind spots, and the notes on both."""
+        field, result, notes = self.choice.field, self.choice.result, self.choice.notes
+        if isinstance(field, FeatureField) and isinstance(result, Solution) and len(result.lines):
+            data = self.task.observations(self.space, self.choice.groups)
+            if unseen := blind_spots(self.space, result.lines, data):
+                note = "some solutions are invisible to these readings, and stay uncertain"
+                return field.beside(unseen), (*notes, note)
+        return field, notes
+
     def fitted(self) -> Fitted:
         task, system, choice = self.task, self.space.system, self.choice
+        field, notes = self._honest_field()
         return Fitted(
             system=system,
-            field=choice.field,
+            field=field,
             offset=self.space.offset,
             groups=choice.groups,
             noise=choice.noise,
@@ -145,7 +158,7 @@ class Round:
             readings=tuple(block.settled(system.values) for block in task.readings),
             inside=region_points(task.enclosure.region, system, 1500),
             method=choice.name,
-            notes=choice.notes,
+            notes=notes,
             coefficients=self.coefficients,
             conditions=task.enclosure.region.texts,
             condition_notes=tuple(self._notes()),

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials, as_one_node
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import null_space
@@ -17,6 +18,17 @@ from epgp.priors.space import Space
 _NORM_POINTS = 256
 
 
+def orthonormal_mixing(block: Exponentials) -> tuple[Array, Array]:
+    """Combinations of the features that are orthogonal over the box, and their falling sizes."""
+    dimension, unknowns = block.frequencies.shape[-1], block.coefficients.shape[-2]
+    corners = np.outer([-1, 1], np.ones(dimension))
+    points = np.vstack([2 * lattice(_NORM_POINTS, dimension, 0.5) - 1, corners])
+    identity = PolynomialMatrix.constant(np.eye(unknowns), dimension)
+    values = features([block], [Probe(points, identity)]) / np.sqrt(len(points))
+    _, sizes, directions = np.linalg.svd(values, full_matrices=False)
+    return directions.T, sizes
+
+
 def modes(space: Space) -> list[Part]:
     """The solutions at isolated frequencies, made orthonormal over the box.
 
@@ -25,15 +37,11 @@ def modes(space: Space) -> list[Part]:
     blocks = space.isolated_solutions()
     if not blocks:
         return []
-    joined, system = as_one_node(blocks), space.system
-    corners = np.outer([-1, 1], np.ones(system.dimension))
-    points = np.vstack([2 * lattice(_NORM_POINTS, system.dimension, 0.5) - 1, corners])
-    identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
-    values = features([joined], [Probe(points, identity)]) / np.sqrt(len(points))
-    _, sizes, directions = np.linalg.svd(values, full_matrices=False)
+    joined = as_one_node(blocks)
+    mixing, sizes = orthonormal_mixing(joined)
     # Conjugate roots give each real solution twice, so half of the features are independent.
     count = joined.size // 2
-    whitened = joined.combined(directions[:count].T / np.maximum(sizes[:count], 1e-9 * sizes[0]))
+    whitened = joined.combined(mixing[:, :count] / np.maximum(sizes[:count], 1e-9 * sizes[0]))
     return [grouped_part("modes", [whitened], np.zeros(count, dtype=int), np.array([1 / count]))]
 
 
