@@ -1,6 +1,6 @@
-"""Two pendulums of lengths 1 and 2 hang from one bar, whose acceleration is the input u. Conditioning
-on a swinging state at t = 0 and on rest at t = 4 plans an input that joins them. SciPy's ODE solver
-then applies that input, and the error is how far from rest it ends."""
+"""Two pendulums of lengths 1 and 2 hang from one bar, whose acceleration is the input u.
+Conditioning on a swinging state at t = 0 and on rest at t = 4 plans an input that joins them.
+SciPy's ODE solver then applies that input, and the error is how far from rest it ends."""
 
 import matplotlib.pyplot as plt
 import numpy as np

@@ -1,5 +1,6 @@
-"""A round drum is read at 150 points before t = 0.5, and predicted up to t = 1.5. By then its waves
-have met the rim, which enters as a condition. The truth is a sum of two Bessel modes."""
+"""A round drum is read with noise at 150 points before t = 0.5, and predicted up to t = 1.5. By
+then its waves have met the rim, which enters as a condition. The truth is a sum of two Bessel
+modes."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -21,7 +22,7 @@ def scatter(count, end):
 sensors, readings = scatter(150, end=0.5)
 posterior = epgp.fit(
     epgp.catalog.wave(2),
-    {**sensors, "u": readings},
+    {**sensors, "u": readings + rng.normal(0, 0.001, 150)},
     conditions=["u = 0 on x^2 + y^2 = 1"],
     domain={"t": (0, 1.5), "x": (-1, 1), "y": (-1, 1)},
     method="epgp",

@@ -15,7 +15,7 @@ def truth(t, x):
 rng = np.random.default_rng(0)
 t, x = rng.uniform(0, 3, 60), rng.uniform(-5, 5, 60)
 data = {"t": t, "x": x, "u": truth(t, x) + rng.normal(0, 0.001, 60)}
-posterior = epgp.fit(epgp.catalog.heat(), data, domain={"t": (0, 3), "x": (-5, 5)}, method="epgp")
+posterior = epgp.fit(epgp.catalog.heat(), data, domain={"t": (0, 3), "x": (-5, 5)})
 
 u = posterior.predict_grid(t=np.linspace(0, 3, 30), x=np.linspace(-5, 5, 50)).mean["u"]
 error = float(np.sqrt(((u - truth(u.t, u.x)) ** 2).mean()))

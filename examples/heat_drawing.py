@@ -18,9 +18,7 @@ def truth(t, x, y):
 x, y = (axis.ravel() for axis in np.meshgrid(*2 * [np.linspace(-1, 1, 24)]))
 pixels = truth(0, x, y) + np.random.default_rng(0).normal(0, 0.001, x.size)
 picture = {"t": 0, "x": x, "y": y, "u": pixels}
-posterior = epgp.fit(
-    epgp.catalog.heat(2), picture, noise=0.001, domain={"t": (0, 0.03)}, method="epgp"
-)
+posterior = epgp.fit(epgp.catalog.heat(2), picture, noise=0.001, domain={"t": (0, 0.03)})
 
 axis = np.linspace(-1, 1, 80)
 u = posterior.predict_grid(t=[0, 0.003, 0.01, 0.03], x=axis, y=axis).mean["u"]

@@ -10,7 +10,7 @@ rng = np.random.default_rng(0)
 t, x = rng.uniform(0, 1, 80), rng.uniform(-1, 1, 80)
 u = np.exp(-8 * (x - SPEED * t + 0.7) ** 2) - 0.7 * np.exp(-8 * (x + SPEED * t - 0.8) ** 2)
 data = {"t": t, "x": x, "u": u + rng.normal(0, 0.01, 80)}
-posterior = epgp.fit(epgp.catalog.wave(c=epgp.Unknown()), data, method="epgp")
+posterior = epgp.fit(epgp.catalog.wave(c=epgp.Unknown()), data)
 
 c = posterior.parameters["c"]
 error = abs(c.value / SPEED - 1)

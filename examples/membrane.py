@@ -22,7 +22,6 @@ posterior = epgp.fit(
     {"t": t, "x": x, "y": y, "u": truth(t, x, y)},
     conditions=[f"u = 0 on {edge}" for edge in ("x = 0", "x = 1", "y = 0", "y = 1")],
     domain={"t": (0, 1)},
-    method="epgp",
 )
 
 axis = np.linspace(0, 1, 60)

@@ -1,5 +1,6 @@
 """A membrane shaped as a 45 degree sector of a disc. Its two straight sides are built into the
-prior, and its arc becomes exact readings. The truth is a Bessel mode, read at 80 points."""
+prior, and its arc becomes exact readings. The truth is a Bessel mode, read with noise at 80
+points."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -20,7 +21,7 @@ def scatter(count):
 sensors, readings = scatter(80)
 posterior = epgp.fit(
     epgp.catalog.wave(2),
-    {**sensors, "u": readings},
+    {**sensors, "u": readings + rng.normal(0, 0.001, 80)},
     conditions=["u = 0 on y = 0", "u = 0 on y = x", "u = 0 on x^2 + y^2 = 1"],
     domain={"t": (0, 1), "x": (0, 1), "y": (0, 0.75)},
     method="epgp",

@@ -17,7 +17,7 @@ t, x = rng.uniform(0, 1, (2, 40))
 readings = {"t": t, "x": x, "u": truth(t, x) + rng.normal(0, 0.01, 40), "std": 0.01}
 zeros = {"t": np.linspace(0, 2, 7), "x": 0, "u": 0, "std": 0}
 wave = epgp.catalog.wave()
-options = {"noise": {"u": "std"}, "domain": {"t": (0, 2), "x": (0, 1)}, "method": "epgp"}
+options = {"noise": {"u": "std"}, "domain": {"t": (0, 2), "x": (0, 1)}}
 fits = {
     "wall as data": epgp.fit(wave, [readings, zeros], **options),
     "wall as a prior": epgp.fit(wave, readings, conditions=["u = 0 on x = 0"], **options),

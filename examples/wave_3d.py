@@ -15,7 +15,7 @@ def truth(t, x, y, z):
 rng = np.random.default_rng(0)
 t, (x, y, z) = rng.uniform(0, 0.75, 500), rng.uniform(-1, 1, (3, 500))
 data = {"t": t, "x": x, "y": y, "z": z, "u": truth(t, x, y, z) + rng.normal(0, 0.001, 500)}
-posterior = epgp.fit(epgp.catalog.wave(3), data, noise=0.001, method="epgp")
+posterior = epgp.fit(epgp.catalog.wave(3), data, noise=0.001)
 
 axis = np.linspace(-1, 1, 40)
 u = posterior.predict_grid(t=[0, 0.25, 0.5, 0.75], x=axis, y=axis, z=0).mean["u"]

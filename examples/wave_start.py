@@ -1,6 +1,6 @@
-"""A 2D wave in open space, from an initial shape and from an initial speed. There are no data and
-no mesh, only the two initial conditions. The truth is the Hankel transform of the solution,
-integrated numerically."""
+"""A 2D wave in open space, from an initial shape and from an initial speed. The displacement u and
+the speed u_t are given at 400 points at t = 0, and nothing is known later. The truth is the Hankel
+transform of the solution, integrated numerically."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,11 +9,12 @@ from scipy.special import j0
 
 import epgp
 
-BUMP = "exp(-10*(x^2 + y^2))"
+x, y = (part.ravel() for part in np.meshgrid(*2 * [np.linspace(-1.6, 1.6, 20)]))
+bump = np.exp(-10 * (x**2 + y**2))
 # The initial u and u_t, and the motion that they give to the wavenumber k.
 STARTS = {
-    "shape": (BUMP, "0", lambda k, t: np.cos(k * t)),
-    "speed": ("0", f"10*{BUMP}", lambda k, t: 10 * np.sin(k * t) / k),
+    "shape": (bump, 0, lambda k, t: np.cos(k * t)),
+    "speed": (0, 4 * bump, lambda k, t: 4 * np.sin(k * t) / k),
 }
 times, axis = np.array([0, 0.2, 0.4, 0.6]), np.linspace(-1, 1, 41)
 
@@ -28,11 +29,8 @@ def truth(motion):
 figure, rows = plt.subplots(2, 4, figsize=(9, 4.4), sharex=True, sharey=True, layout="compressed")
 error = 0.0
 for row, (name, (shape, speed, motion)) in zip(rows, STARTS.items(), strict=True):
-    posterior = epgp.fit(
-        epgp.catalog.wave(2),
-        conditions=[f"u = {shape} on t = 0", f"u_t = {speed} on t = 0"],
-        domain={"t": (0, 0.6), "x": (-1.5, 1.5), "y": (-1.5, 1.5)},
-    )
+    start = {"t": 0, "x": x, "y": y, "u": shape, "u_t": speed}
+    posterior = epgp.fit(epgp.catalog.wave(2), start, noise=1e-4, domain={"t": (0, 0.6)})
     u = posterior.predict_grid(t=times, x=axis, y=axis).mean["u"].to_numpy()
     error = max(error, np.abs(u - truth(motion)).max())
     for ax, time, frame in zip(row, times, u, strict=True):

@@ -129,3 +129,16 @@ def test_electric_readings_leave_a_static_magnetic_field_open():
     field = posterior.predict(problem.points[:50])
     assert np.abs(field.mean["Ex"] - problem.truth["Ex"][:50]).max() < 1e-8
     assert field.std["Ex"].max() < 1e-6 < 1 < field.std["Bx"].min()
+
+
+def test_a_single_pulse_is_not_forecast_to_come_again():
+    def pulse(t, x):
+        return np.exp(-20 * (t + x - 1) ** 2) - np.exp(-20 * (t - x - 1) ** 2)
+
+    rng = np.random.default_rng(0)
+    t, x = rng.uniform(0, 1, (2, 40))
+    data = {"t": t, "x": x, "u": pulse(t, x) + rng.normal(0, 0.01, 40)}
+    wave, wall = epgp.PDE("u_tt = u_xx"), ["u = 0 on x = 0"]
+    posterior = epgp.fit(wave, data, conditions=wall, domain={"t": (0, 2.2)})
+    later = posterior.predict({"t": 2.2 * t, "x": x}).mean["u"]
+    assert np.std(later - pulse(2.2 * t, x)) < 0.08

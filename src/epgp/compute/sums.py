@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from epgp.arrays import Array
 from epgp.basis.exponentials import Basis, basis_size
 from epgp.compute.atoms import Atoms, taken_apart
-from epgp.compute.blas import add_gram, all_cores, triangle
+from epgp.compute.blas import add_gram, all_cores, product, triangle
 from epgp.compute.devices import Device
 from epgp.compute.features import EXPONENTIAL_COST, Probe, features, tiles
 from epgp.compute.grids import find_grid, grid_products
@@ -22,6 +22,9 @@ from epgp.progress import tick
 GRAM_ROUNDING = 1e-15
 _ENTRIES = 1 << 23
 _MOST_ATOMS = 3000
+
+# Weighted columns at some points, and the values there.
+Chunk = tuple[Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,33 +78,39 @@ class Batch:
         )
         return Batch(probe, self.weights, self.values[row : row + 1])
 
-    def chunks(self, width: int, columns: Callable[[slice], Array]) -> Iterator[Array]:
-        """The weighted columns, with the values beside them."""
-        for tile in tiles(len(self.weights), width + len(self.values), _ENTRIES):
+    def chunks(self, width: int, columns: Callable[[slice], Array]) -> Iterator[Chunk]:
+        for tile in tiles(len(self.weights), width, _ENTRIES):
             tick()
-            chunk = np.empty((tile.stop - tile.start, width + len(self.values)))
-            np.multiply(columns(tile), self.weights[tile, None], out=chunk[:, :width])
-            chunk[:, width:] = self.values[:, tile].T
-            yield chunk
+            matrix = columns(tile)
+            if (self.weights[tile] != 1).any():
+                matrix *= self.weights[tile, None]
+            yield matrix, self.values[:, tile].T
 
-    def feature_chunks(self, basis: Basis) -> Iterator[Array]:
+    def feature_chunks(self, basis: Basis) -> Iterator[Chunk]:
         return self.chunks(basis_size(basis), lambda tile: features(basis, [self.probe.take(tile)]))
 
 
-def _gram(chunks: Iterator[Array], width: int) -> Array:
-    upper = np.zeros((width, width), order="F")
-    for chunk in chunks:
-        upper = add_gram(upper, chunk)
-    return np.asarray(upper + np.triu(upper, 1).T)
+def _products(chunks: Iterator[Chunk], width: int) -> tuple[Array, Array]:
+    """The columns' products with each other, and with the values."""
+    upper, pulls = np.zeros((width, width), order="F"), np.zeros(())
+    for matrix, values in chunks:
+        upper, pulls = add_gram(upper, matrix), pulls + product(matrix.T, values)
+    upper += np.triu(upper, 1).T
+    return upper, pulls
+
+
+def _bordered(gram: Array, pull: Array, values: Array) -> Array:
+    return np.block([[gram, pull[:, None]], [pull, values @ values]])
 
 
 def _by_reflections(basis: Basis, batch: Batch) -> Sums:
     empty = Sums(np.zeros((0, basis_size(basis) + 1)))
-    return sum(map(Sums, batch.feature_chunks(basis)), empty)
+    return sum((Sums(np.hstack(chunk)) for chunk in batch.feature_chunks(basis)), empty)
 
 
 def _by_features(basis: Basis, batch: Batch) -> Sums:
-    gram = _gram(batch.feature_chunks(basis), basis_size(basis) + 1)
+    products, pulls = _products(batch.feature_chunks(basis), basis_size(basis))
+    gram = _bordered(products, pulls[:, 0], batch.values[0])
     return Sums(gram[:0].copy(), gram, GRAM_ROUNDING * np.diagonal(gram))
 
 
@@ -118,9 +127,7 @@ def _atom_products(
         ordered[:, found[1]] = batch.values
         gram, pull = grid_products(atoms, found[0], ordered)
         return batch.weights[0] ** 2 * gram, batch.weights[0] * pull
-    chunks = batch.chunks(size, lambda tile: atoms.at(points[tile]).view(float))
-    whole = _gram(chunks, size + len(batch.values))
-    return whole[:size, :size], whole[:size, size:]
+    return _products(batch.chunks(size, lambda tile: atoms.at(points[tile]).view(float)), size)
 
 
 def cheapest_engine(
@@ -161,9 +168,7 @@ def batch_sums(
     products, pulls = _atom_products(engine, atoms, batch, accuracy, device)
     sizes = np.repeat(np.diagonal(products).reshape(-1, 2).sum(axis=1), 2)
     for mixing, pull, values in zip(mixings, pulls.T, batch.values, strict=True):
-        gram = np.empty((mixing.shape[1] + 1,) * 2)
-        gram[:-1, :-1] = mixing.T @ (mixing.T @ products).T
-        gram[-1] = gram[:, -1] = np.append(mixing.T @ pull, values @ values)
+        gram = _bordered(mixing.T @ (mixing.T @ products).T, mixing.T @ pull, values)
         doubt = np.append(mixing.power(2).T @ sizes, gram[-1, -1])
         yield Sums(
             gram[:0].copy(), gram, doubt * (accuracy if engine == "nufft" else GRAM_ROUNDING)

@@ -19,7 +19,7 @@ from epgp.inference.dense import (
     reaches_far,
 )
 from epgp.inference.fields import FeatureField, Field
-from epgp.inference.line_fit import polish
+from epgp.inference.line_fit import LineFit, polish
 from epgp.inference.line_search import Checkpoint, Search, grow
 from epgp.inference.observations import NoiseGroup, Observations, of_kind
 from epgp.inference.sparse import (
@@ -36,6 +36,7 @@ _SEARCH_READINGS = 6000
 _KERNEL_READINGS = 2500
 # Up to this many lines, a search that ends by itself has found real structure.
 _FEW_LINES = 16
+_GLANCE = Effort(rounds=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +155,19 @@ def _counted_lines(
     return _with_note(described(lines_alone(fit, data)), "the number of lines was given")
 
 
+def _for_forecast(
+    fit: LineFit, data: Observations, rng: np.random.Generator, kernels: bool, effort: Effort
+) -> Choice:
+    """Clear lines on a background, or no lines at all, as the evidence of a sample prefers."""
+    space, sample = fit.backdrop.space, data.thinned(FIRST_READINGS)
+    rival = fit_dense(space, sample, rng, effort=_GLANCE)
+    if rival.loss < with_background(fit, sample, rng, _GLANCE).loss:
+        spread = _best(_spread(space, data, rng, kernels, effort))
+        return _with_note(spread, "its evidence beats that of the clearest lines")
+    choice = described(with_background(fit, data, rng))
+    return _with_note(choice, "the domain reaches far past the data, so only clear lines are kept")
+
+
 def choose(
     space: Space,
     data: Observations,
@@ -187,10 +201,7 @@ def choose(
         return _with_note(choice, f"the lines {reason}")
     clear = search.knee().level < 0.1 * search.path[0].level
     if far and clear:
-        choice = described(with_background(search.fit(_trusted(search, far)), data, rng))
-        return _with_note(
-            choice, "the domain reaches far past the data, so only clear lines are kept"
-        )
+        return _for_forecast(search.fit(_trusted(search, far)), data, rng, kernels, effort)
     choices = _spread(space, data, rng, kernels, effort)
     # The search counts the zeros as readings like any other; the evidence does not.
     rival = min(choice.loss for choice in choices) * search.size / (~zeros[data.group]).sum()

@@ -115,6 +115,15 @@ class Round:
         learned = of_kind(self.choice.groups, "learned")
         return float(np.exp(0.5 * self.choice.noise[learned]).max(initial=0))
 
+    @property
+    def least_noise(self) -> float:
+        """The relative noise of the most precise measurement; 0 without measurements."""
+        data = self.task.observations(self.space, self.choice.groups)
+        scales = np.array([group.scale for group in data.groups])
+        relative = data.spread * (np.exp(0.5 * self.choice.noise) / scales)[data.group]
+        noisy = (of_kind(data.groups, "learned") | of_kind(data.groups, "known"))[data.group]
+        return float(relative[noisy].min()) if noisy.any() else 0.0
+
     def _notes(self) -> Iterator[str]:
         enclosure = self.task.enclosure
         walls = [boundary.text for surface in enclosure.exact for boundary in surface]
@@ -218,7 +227,8 @@ def solve(task: Task, typical: Array, settings: Settings) -> Fitted:
         result = _fit_once(refined, settings, rng)
         tick("Checking the conditions")
         rounds.append(result)
-        if result.worst < _PRECISE:
+        # Conditions need not hold far better than the data are known.
+        if result.worst < np.clip(0.1 * result.least_noise, _PRECISE, _CONVERGED):
             break
         if settings.method == "auto" and not result.choice.has_lines:
             settings = replace(settings, method="epgp")

@@ -106,13 +106,15 @@ def _backdrop(space: Space, state: Evidence, data: Observations) -> tuple[Model,
     return model, Backdrop(space, data, row_scales, others, floor, _reach(space, data))
 
 
-def with_background(fit: LineFit, data: Observations, rng: np.random.Generator) -> Solution:
+def with_background(
+    fit: LineFit, data: Observations, rng: np.random.Generator, effort: Effort = _BACKGROUND
+) -> Solution:
     """The lines as they are, and a dense background that stands for the lines not found."""
     space = fit.backdrop.space
     share = float(np.sum(fit.residual**2) / np.sum(fit.backdrop.values**2))
     start = initial_model(space, data, rng, max(share, NOISE_FLOOR**2))
     start = replace(start, parts=(*start.parts, *_parts(fit)))
-    return _solution(fit_dense(space, data, rng, start, _BACKGROUND), fit)
+    return _solution(fit_dense(space, data, rng, start, effort), fit)
 
 
 def lines_on_dense(fit: LineFit, data: Observations, rng: np.random.Generator) -> Solution:
