@@ -12,13 +12,17 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 
-def _with_peak(job: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
-    result = job(*arguments)
+def peak_megabytes() -> float:
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
+
+
+def _with_peak(job: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
+    return job(*arguments), peak_megabytes()
 
 
 def isolated(job: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
     """The job's result, and the peak megabytes of its process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # On Linux, a spawned process would inherit this one's high-water mark.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_with_peak, job, *arguments).result()

@@ -2,21 +2,19 @@
 
     python -m benchmarks.scale [PART ...]
 
-The parts are wave, maxwell, predict, solenoid and gram. Each case whose memory is reported runs
-in a process of its own. `solenoid` fits the measured set in the folder that `--data` names, and
-otherwise the field of a coil's dipoles.
+The parts are wave, maxwell, predict, solenoid, gram and start. Each case whose memory is reported
+runs in a process of its own. `solenoid` fits the measured set in the folder that `--data` names,
+and otherwise the field of a coil's dipoles.
 """
 
 from __future__ import annotations
 
 import argparse
-import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache
-from multiprocessing import get_context
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -24,6 +22,8 @@ from scipy.linalg import blas
 
 import epgp
 from benchmarks import measured, problems, truths
+from benchmarks.isolation import isolated, peak_megabytes
+from benchmarks.reporting import show
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.features import Probe
 from epgp.compute.sums import Batch, batch_sums
@@ -48,30 +48,13 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
-def peak_gigabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-
-
-def alone(function: Callable[..., tuple], *arguments: object) -> tuple:
-    # A forked process starts its own record of peak memory; a spawned one inherits it on Linux.
-    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def show(title: str, header: str, rows: Iterable[str]) -> None:
-    print(f"\n{title}\n\n| {header} |\n|{'---|' * (header.count('|') + 1)}", flush=True)
-    for row in rows:
-        print(f"| {row} |", flush=True)
-
-
 def syrk_seconds(rows: int) -> float:
     """ΦᵀΦ alone, on all cores: timed on one chunk and scaled by the rows."""
     chunk = np.random.default_rng(0).standard_normal((CHUNK, FEATURES))
     return seconds(lambda: blas.dsyrk(1.0, chunk.T), 4) * rows / CHUNK
 
 
-def fit_case(name: str, rows: int) -> tuple[float, float, float, str]:
+def fit_case(name: str, rows: int) -> tuple[float, float, str]:
     if name == "wave":
         pde, box, truth = epgp.PDE(WAVE, variables="t x y"), BOX, pulse
     else:
@@ -84,21 +67,21 @@ def fit_case(name: str, rows: int) -> tuple[float, float, float, str]:
     start = time.perf_counter()
     posterior = fit(pde, data)
     elapsed, test = time.perf_counter() - start, problems.scatter(rng, 2000, box)
-    peak, true = peak_gigabytes(), truth(test)
+    true = truth(test)
     error = np.linalg.norm(posterior.predict(test).mean - true) / np.linalg.norm(true)
-    return elapsed, peak, error, posterior._fitted.method
+    return elapsed, error, posterior._fitted.method
 
 
 def curve(name: str, powers: range) -> None:
     def rows() -> Iterable[str]:
         before = None
         for power in powers:
-            elapsed, peak, error, method = alone(fit_case, name, 10**power)
+            (elapsed, error, method), peak = isolated(fit_case, name, 10**power)
             growth = f"{elapsed / before:.1f}" if before else ""
             share, before = elapsed / syrk_seconds(10**power), elapsed
             yield (
-                f"1e{power} | {elapsed:.1f} | {growth} | {share:.2f} | {peak:.2f} | {error:.1e} "
-                f"| {method}"
+                f"1e{power} | {elapsed:.1f} | {growth} | {share:.2f} | {peak / 1e3:.2f} "
+                f"| {error:.1e} | {method}"
             )
 
     show(
@@ -146,23 +129,23 @@ def coil() -> pd.DataFrame:
     return points.join(pd.DataFrame(field, columns=["Bx", "By", "Bz"]))
 
 
-def solenoid_case(folder: str | None, side: int) -> tuple[float, float, float, str]:
+def solenoid_case(folder: str | None, side: int) -> tuple[float, float, str]:
     chosen = measured.SETS["solenoid"]
     pde = epgp.PDE(chosen.equations, variables=chosen.variables, unknowns=chosen.unknowns)
     posterior = epgp.fit(pde, measured.load(folder, "solenoid").data if folder else coil())
-    fitting = peak_gigabytes()
+    fitting = peak_megabytes()
     axes = {name: np.linspace(*span, side) for name, span in posterior.domain.items()}
     elapsed = seconds(lambda: posterior.predict_grid(**axes).std)
-    return elapsed, fitting, peak_gigabytes(), posterior._fitted.method
+    return elapsed, fitting, posterior._fitted.method
 
 
 def solenoid(folder: str | None, side: int) -> None:
-    elapsed, fitting, peak, method = alone(solenoid_case, folder, side)
+    (elapsed, fitting, method), peak = isolated(solenoid_case, folder, side)
     show(
         f"Mean and deviation of {'`solenoid`' if folder else 'a synthetic coil'} on a {side}³ "
         "grid. Target: under 1 GB at 100³.",
         "seconds | peak GB after the fit | peak GB after the grid | method",
-        [f"{elapsed:.0f} | {fitting:.2f} | {peak:.2f} | {method}"],
+        [f"{elapsed:.0f} | {fitting / 1e3:.2f} | {peak / 1e3:.2f} | {method}"],
     )
 
 
@@ -182,6 +165,24 @@ def gram() -> None:
     )
 
 
+def start_up() -> None:
+    commands = {
+        "python -c pass": ["-c", "pass"],
+        "import epgp": ["-c", "import epgp"],
+        "the first use of epgp.fit": ["-c", "import epgp; epgp.fit"],
+        "epgp --help": ["-m", "epgp", "--help"],
+    }
+    run = partial(subprocess.run, check=True, capture_output=True)
+    show(
+        "Starting a process. Targets: under 1 s to import, and under 0.5 s for the help.",
+        "what | seconds",
+        (
+            f"{name} | {seconds(partial(run, [sys.executable, *arguments]), 3):.2f}"
+            for name, arguments in commands.items()
+        ),
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
@@ -190,10 +191,11 @@ def main() -> None:
     options = parser.parse_args()
     parts = {
         "wave": lambda: curve("wave", range(4, 8)),
-        "maxwell": lambda: curve("maxwell", range(4, 7)),
+        "maxwell": lambda: curve("maxwell", range(4, 8)),
         "predict": predict,
         "solenoid": lambda: solenoid(options.data, options.side),
         "gram": gram,
+        "start": start_up,
     }
     if strays := set(options.parts) - set(parts):
         parser.error(f"no part {', '.join(strays)}; choose among {', '.join(parts)}")

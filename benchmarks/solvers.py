@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import truths
-from benchmarks.charts import error_against_time
 from benchmarks.problems import TASKS, scatter
+from benchmarks.reporting import error_against_time
 from benchmarks.scoring import Problem, timed_fit
 
 CELLS = {"heat-plate": (16, 32, 64, 128), "wave-bump": (32, 64, 128, 256)}

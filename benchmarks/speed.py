@@ -6,10 +6,11 @@ python -m benchmarks.speed [TASK ...] [--plot FILE]
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 
-from benchmarks.charts import error_against_time
 from benchmarks.problems import TASKS
 from benchmarks.recipe import RECIPES, train
+from benchmarks.reporting import error_against_time, show
 from benchmarks.scoring import timed_fit
 
 # The recipe's errors as measured with its authors' settings, to check ours against.
@@ -22,28 +23,30 @@ REFERENCE = {
 }
 
 
+def compared(name: str, curves: dict[str, list[tuple[float, float]]]) -> Iterator[str]:
+    """The table's rows for a task. Each method's pairs of time and error go into `curves`."""
+    problem = TASKS[name]()
+    recipe = next(recipe for key, recipe in RECIPES.items() if name.startswith(key))
+    *_, (their_seconds, their_error) = curves["published recipe"] = train(problem, recipe)
+    theirs = f"{their_error:.1e} ({REFERENCE[name]:.1e}) | {their_seconds:.0f}"
+    for method in ("auto", "s-epgp") if name.startswith("maxwell") else ("auto",):
+        seconds, error = timed_fit(problem, method=method)
+        curves[f"epgp, {method}"] = [(seconds, error)]
+        ours = f"{error:.1e} | {seconds:.2f}"
+        yield f"`{name}` | {method} | {ours} | {theirs} | {their_seconds / seconds:.0f}×"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(REFERENCE))
     parser.add_argument("--plot")
     options = parser.parse_args()
-    print(
-        "| Task | Method | Error | Time, s | Recipe's error (reference) | Recipe's time, s | Speed-up |"
+    panels = {name: {} for name in options.tasks}
+    show(
+        "Targets: 10 times faster by default, and 50 times for s-epgp on Maxwell.",
+        "Task | Method | Error | Time, s | Recipe's error (reference) | Its time, s | Speed-up",
+        (row for name, curves in panels.items() for row in compared(name, curves)),
     )
-    print("|---|---|---|---|---|---|---|")
-    panels = {}
-    for name in options.tasks:
-        problem = TASKS[name]()
-        history = train(problem, next(r for key, r in RECIPES.items() if name.startswith(key)))
-        panels[name] = {"published recipe": history}
-        for method in ("auto", "s-epgp") if name.startswith("maxwell") else ("auto",):
-            seconds, error = timed_fit(problem, method=method)
-            panels[name][f"epgp, {method}"] = [(seconds, error)]
-            print(
-                f"| `{name}` | {method} | {error:.1e} | {seconds:.2f} | {history[-1][1]:.1e} "
-                f"({REFERENCE[name]:.1e}) | {history[-1][0]:.0f} | {history[-1][0] / seconds:.0f}× |",
-                flush=True,
-            )
     if options.plot:
         error_against_time(panels, options.plot)
 

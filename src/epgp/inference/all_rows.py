@@ -70,7 +70,9 @@ class AllRows:
             state = without_idle_charts(space, state, sample, 2)
             state = _without_idle_trends(space, state, sample)
             most = max(_USUAL_FEATURES, _dense_size(state) * state.ridge.by_reflections)
-            size = np.clip(features_needed(state) * self.growth**0.4, _FEWEST_FEATURES, most)
+            # Behind lines there may be only noise, so a background has to earn more features.
+            wanted = features_needed(state) * (1 if len(solution.lines) else self.growth**0.4)
+            size = np.clip(wanted, _FEWEST_FEATURES, most)
             model = redrawn(space, state, int(size), min(self.growth, _GROWTH), rng)
         state = self.learn(space, model, state)
         solution = self.with_lines_settled(space, replace(solution, state=state))

@@ -1,12 +1,19 @@
-"""The plot that the benchmarks share."""
+"""The table and the plot that the benchmarks share."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from matplotlib.figure import Figure
 
 Curves = Mapping[str, Sequence[tuple[float, float]]]
+
+
+def show(title: str, header: str, rows: Iterable[str]) -> None:
+    """A Markdown table, printed a row at a time as the results come in."""
+    print(f"\n{title}\n\n| {header} |\n|{'---|' * (header.count('|') + 1)}", flush=True)
+    for row in rows:
+        print(f"| {row} |", flush=True)
 
 
 def error_against_time(panels: Mapping[str, Curves], path: str) -> None:

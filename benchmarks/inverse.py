@@ -1,0 +1,64 @@
+"""Learned coefficients, and what learning them costs beside a fit that is given them.
+
+python -m benchmarks.inverse [--data FOLDER]
+
+FOLDER holds the measured sets, as for `benchmarks.measured`. Times are the best of two runs.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+import epgp
+from benchmarks import measured
+from benchmarks.problems import TASKS
+from benchmarks.reporting import show
+from benchmarks.scoring import Problem, timed_fit
+
+
+def wave_speed(time_unit: float) -> Problem:
+    """`wave-box` with noise 0.01, and with every time multiplied by `time_unit`."""
+    problem = TASKS["wave-box-512"]()
+    noise = np.random.default_rng(0).normal(0, 0.01, len(problem.data))
+    return replace(
+        problem,
+        name=f"wave-box-512, times × {time_unit:g}",
+        pde=epgp.catalog.wave(2, c=epgp.Unknown()),
+        data=problem.data.assign(t=problem.data["t"] * time_unit, u=problem.data["u"] + noise),
+        points=problem.points.assign(t=problem.points["t"] * time_unit),
+        domain={**problem.domain, "t": (0, 3 * time_unit)},
+        coefficients={"c": 1 / time_unit},
+    )
+
+
+def rows(problems: list[Problem]) -> Iterator[str]:
+    for problem in problems:
+        found = problem.fit().parameters
+        values = {name: estimate.value for name, estimate in found.items()}
+        given = replace(problem, pde=problem.pde.with_parameters(values))
+        learning, knowing = (min(timed_fit(p)[0] for _ in range(2)) for p in (problem, given))
+        truth = ", ".join(f"{value:g}" for value in problem.coefficients.values())
+        learned = ", ".join(f"{name} = {estimate}" for name, estimate in found.items())
+        times = f"{learning:.2f} | {knowing:.2f} | {learning / knowing:.1f}"
+        yield f"`{problem.name}` | {learned} | {truth} | {times}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", help="the folder of the measured sets")
+    folder = parser.parse_args().data
+    problems = [wave_speed(1), wave_speed(1000), TASKS["heating"]()]
+    problems += [measured.load(folder, name) for name in ("soil-learn", "pendulum") if folder]
+    show(
+        "Target: learning costs at most 10 times a fit with the coefficients given.",
+        "Task | Learned | Truth | Time, s | Time when given, s | Ratio",
+        rows(problems),
+    )
+
+
+if __name__ == "__main__":
+    main()
