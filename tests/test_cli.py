@@ -98,6 +98,10 @@ def test_fit_keeps_the_imaginary_part():
         (["predict", "data.csv", "points.csv", "-o", "points.csv"], "also an input"),
         (["plot", "missing.epgp"], "missing.epgp"),
         (["demo", "-o", "picture.doc"], ".png"),
+        (["fit", "y'' + k*y = 0", "data.csv"], "--set NAME=VALUE or --learn NAME"),
+        (["fit", "y_tt", "=", "y", "data.csv"], "in quotes"),
+        (["fit", "data.csv", OSCILLATOR], "equations first"),
+        (["fit", OSCILLATOR, "data.csv", "--at", "t=100"], "--at takes a file"),
     ],
 )
 def test_mistake_gives_a_message_and_a_failing_status(arguments, cause):

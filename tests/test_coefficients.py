@@ -108,3 +108,34 @@ def test_units_of_time_only_scale_the_answer():
     nanoseconds = epgp.fit(oscillator(), data | {"t": 1e9 * data["t"]}).parameters["k"]
     assert 1e18 * nanoseconds.value == pytest.approx(seconds.value, rel=1e-4)
     assert 1e18 * nanoseconds.std == pytest.approx(seconds.std, rel=0.02)
+
+
+def test_a_narrow_valley_is_found_beside_a_broad_one():
+    t, x = (a.ravel() for a in np.meshgrid(np.arange(0, 901, 60.0), [0.03, 0.07, 0.12, 0.16]))
+    mode = np.exp(-1e-5 * (np.pi / 0.2) ** 2 * t) * np.sin(np.pi * x / 0.2)
+    noise = np.random.default_rng(1).normal(0, 0.1, len(t))
+    data = {"t": t, "x": x, "T": 20 + 300 * x + 30 * mode + noise}
+    heat = epgp.PDE("T_t = a*T_xx", parameters={"a": Unknown()})
+    found = epgp.fit(heat, data, domain={"t": (0, 3600)}).parameters["a"]
+    assert found.value == pytest.approx(1e-5, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("equation", "solution", "truth"),
+    [
+        ("y'' = -g", lambda t: 10 + 2 * t - 4.905 * t**2, {"g": 9.81}),
+        ("y' = -(y - a)/tau", lambda t: 21 + 6 * np.exp(-t / 4), {"a": 21, "tau": 4}),
+        (
+            "y'' + c*y' + k*y = g",
+            lambda t: 2 + np.exp(-0.1 * t) * np.cos(3 * t),
+            {"c": 0.2, "k": 9.01, "g": 18.02},
+        ),
+        ("y' = a*cos(w*t)", lambda t: 3 + 2 * np.sin(1.3 * t), {"a": 2.6, "w": 1.3}),
+    ],
+)
+def test_coefficients_in_sources_are_learned(equation, solution, truth):
+    t = np.linspace(0, 20, 100)
+    data = {"t": t, "y": solution(t) + np.random.default_rng(0).normal(0, 0.02, 100)}
+    pde = epgp.PDE(equation, parameters=dict.fromkeys(truth, Unknown()))
+    for name, found in epgp.fit(pde, data).parameters.items():
+        assert abs(found.value - truth[name]) < 4 * found.std < 0.1 * truth[name]

@@ -165,3 +165,45 @@ def test_points_and_updates_take_the_units_of_the_data(partitioned):
     assert posterior.units == {"t": "h", "y": "V"}
     found = posterior.predict({"t (min)": [30]}).mean["y"]
     np.testing.assert_allclose(found, np.exp(-0.5), rtol=1e-5)
+
+
+def night():
+    seconds = np.arange(0, 6 * 3600, 1800.0)
+    moments = pd.Timestamp("2026-03-04 21:00") + pd.to_timedelta(seconds, "s")
+    return pd.DataFrame(
+        {
+            "Date": moments.strftime("%Y-%m-%d"),
+            "Time": moments.strftime("%H:%M"),
+            "y": np.exp(-seconds / 7200),
+        }
+    )
+
+
+@pytest.mark.parametrize("mapped", ["Date", "Time"])
+def test_date_and_clock_time_in_two_columns_are_joined(mapped):
+    posterior = epgp.fit(epgp.PDE("y' = -y/7200"), night(), columns={mapped: "t"})
+    found = posterior.predict({"t": ["2026-03-05 01:00"]}).mean["y"][0]
+    assert found == pytest.approx(np.exp(-2))
+
+
+def test_clock_times_that_pass_midnight_need_a_date():
+    with pytest.raises(epgp.EPGPError, match="pass midnight at row 7"):
+        epgp.fit(epgp.PDE("y' = -y/7200"), night().drop(columns="Date"), columns={"Time": "t"})
+
+
+def test_conditions_take_dates():
+    decay, late = epgp.PDE("y'' = -y'/7200"), night().tail(1)
+    data = {"t": late["Date"] + " " + late["Time"], "y": late["y"]}
+    posterior = epgp.fit(decay, data, noise=0, conditions="y = 1 on t = 2026-03-04 22:00+01:00")
+    found = posterior.predict({"t": ["2026-03-04 23:00"]}).mean["y"][0]
+    assert found == pytest.approx(np.exp(-1))
+    with pytest.raises(epgp.EPGPError, match="Write a date there too"):
+        epgp.fit(decay, data, conditions="y = 1 on t = 0")
+
+
+def test_real_and_imaginary_columns_are_one_complex_column():
+    t = np.linspace(0, 2, 6)
+    data = {"t": t, "y_real (V)": np.cos(2 * t), "y_imag (V)": np.sin(2 * t)}
+    posterior = epgp.fit(epgp.PDE("y'' + 4y = 0"), data)
+    assert posterior.predict({"t": 0.5}).mean["y"][0] == pytest.approx(np.exp(1j))
+    assert posterior.units == {"y": "V"}

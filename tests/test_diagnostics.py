@@ -67,3 +67,12 @@ def test_suggested_sensors_beat_random_ones():
 
     assert len(set(chosen.index)) == 96
     assert error(chosen) < min(error(pool.sample(96, random_state=seed)) for seed in range(2))
+
+
+def test_a_wall_in_the_wrong_units_is_called_out():
+    t, x = np.random.default_rng(0).uniform(0, 0.2, (2, 60))
+    noise = np.random.default_rng(1).normal(0, 0.1, 60)
+    data = {"t": t, "x": x, "u": 20 + 300 * x + 30 * np.exp(-25 * t) * np.sin(15.7 * x) + noise}
+    ends = ["u = 20 on x = 0", "u = 80 on x = 200"]
+    posterior = epgp.fit(epgp.PDE("u_t = 0.1*u_xx"), data, conditions=ends, method="epgp")
+    assert "does not explain the data" in posterior.summary()

@@ -267,3 +267,29 @@ def test_prediction_a_quarter_outside_is_always_answered():
     posterior = epgp.fit(heat(), rod_readings(1.0), domain=ROD)
     corners = pd.DataFrame({"t": [-2.5, -2.5, 12.5, 12.5], "x": [-0.01, 0.05, -0.01, 0.05]})
     assert share_covered(posterior.predict(corners), "T", rod_temperature(corners)) >= 0.75
+
+
+@pytest.mark.parametrize("start", [-10, -40])
+def test_domain_that_starts_long_before_a_decay_was_read(start):
+    t = np.linspace(0, 3, 36)
+    data = {"t": t, "y": 60 * np.exp(-t) + np.random.default_rng(0).normal(0, 0.2, 36)}
+    posterior = epgp.fit(epgp.PDE("y'' + 3y' + 2y = 0"), data, domain={"t": (start, 3)})
+    assert posterior.predict({"t": 0.5}).mean["y"][0] == pytest.approx(60 * np.exp(-0.5), abs=0.2)
+    with pytest.raises(epgp.EPGPError, match="200 time constants"):
+        epgp.fit(epgp.PDE("y' = -y"), data, domain={"t": (-200, 3)})
+
+
+def test_fast_mode_of_a_stiff_system_stays_bounded_before_the_first_reading():
+    t = np.linspace(0.4, 5, 30)
+    data = {"t": t, "y": np.exp(-t) + np.random.default_rng(0).normal(0, 0.01, 30)}
+    posterior = epgp.fit(epgp.PDE("y'' + 51y' + 50y = 0"), data, domain={"t": (0, 5)})
+    start = posterior.predict({"t": 0})
+    assert abs(start.mean["y"][0] - 1) < 2 * start.std["y"][0] < 20
+
+
+def test_point_far_behind_a_wall_is_refused():
+    ends = ["T = 20 on x = 0", "T = 80 on x = 0.2"]
+    data = {"t": [0, 1, 2], "x": [0.05, 0.1, 0.15], "T": [35, 50, 65.1]}
+    posterior = epgp.fit(epgp.PDE("T_t = 1e-5*T_xx"), data, conditions=ends)
+    with pytest.raises(epgp.EPGPError, match="far behind the wall `T = 80 on x = 0.2`"):
+        posterior.predict({"t": 1, "x": 50})

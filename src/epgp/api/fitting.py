@@ -20,11 +20,13 @@ from epgp.errors import DataError, EPGPError
 from epgp.inference.readings import Readings
 from epgp.inference.solving import Settings, planned_task, solve
 from epgp.inference.task import Task
+from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
 from epgp.progress import showing_progress
-from epgp.region import build_region
+from epgp.region import Region, build_region
 
 METHODS = ("auto", "epgp", "s-epgp")
+_FIRST_YEAR = 365 * 86400.0
 
 
 def checked_pde(pde: object) -> PDE:
@@ -35,16 +37,29 @@ def checked_pde(pde: object) -> PDE:
     return pde
 
 
+def _refuse_undated_conditions(pde: PDE, region: Region, labels: Labels) -> None:
+    """Beside dates, `on t = 0` would mean 1970."""
+    for boundary in region.boundaries:
+        axis, seconds = boundary.shape.crossing or (0, np.inf)
+        if labels.is_dated(name := pde.variables[axis]) and abs(seconds) < _FIRST_YEAR:
+            raise DataError(
+                f"The data give {name} as dates, but `{boundary.text}` gives a small number. "
+                f"Write a date there too, as in `on {name} = 2026-03-04 21:00`."
+            )
+
+
 def make_task(
     pde: PDE,
     readings: Sequence[Readings],
     conditions: Sequence[str],
     domain: Domain | None,
     whole: Sequence[Readings] = (),
+    labels: Labels = NO_LABELS,
 ) -> tuple[Task, Array]:
     """Where `readings` are a sample, the region is still made to hold the `whole`."""
     places = [(block.table + 1, block.rows, block.positions) for block in whole or readings]
     region = build_region(pde, conditions, stated_box(pde.variables, domain), places)
+    _refuse_undated_conditions(pde, region, labels)
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
     return planned_task(pde, readings, region, copies)
 
@@ -101,7 +116,8 @@ def fit(
     with one_thread_pool(), showing_progress(progress):
         tables = Tables.read(checked_pde(pde), data, noise, columns=columns)
         readings = tables.for_structure
-        task, typical = make_task(pde, readings, conditions, domain, tables.intake.readings)
+        whole = tables.intake.readings
+        task, typical = make_task(pde, readings, conditions, domain, whole, tables.labels)
         if tables.is_large:
             settings = replace(settings, stream=tables.stream(engine))
         if not task.readings and not task.enclosure.soft:

@@ -68,7 +68,9 @@ class Posterior:
 
     def __init__(self, fitted: Fitted, device: Device | None = None) -> None:
         self._fitted, self._device = fitted, device
-        self._process = Process(fitted.system, fitted.field, fitted.offset, fitted.labels)
+        self._process = Process(
+            fitted.system, fitted.field, fitted.offset, fitted.labels, lambda: fitted.region.fences
+        )
         self._checks = Checks(fitted)
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -18,10 +18,13 @@ from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.features import MAX_EXPONENT, Probe, total
 from epgp.compute.memory import require_memory
+from epgp.equations.formulas import describe
 from epgp.errors import DataError, EPGPError
 from epgp.inference.fields import Field
 from epgp.io.conventions import read_points
+from epgp.io.dates import describe_position
 from epgp.labels import NO_LABELS, Labels
+from epgp.region.surfaces import Surface, inside_all
 
 if TYPE_CHECKING:
     import xarray
@@ -51,6 +54,7 @@ class Process:
     field: Field
     offset: tuple[Exponentials, ...]
     labels: Labels = NO_LABELS
+    walls: Callable[[], Sequence[Surface]] = tuple  # only needed for far points
 
     def names(self, quantities: Quantities) -> list[str]:
         if quantities is None:
@@ -75,20 +79,31 @@ class Process:
         return self.probe(positions(self.table(points), self.system.pde.variables), names)
 
     def check_reach(self, points: Array) -> None:
-        """Refuse points so far outside the box that the fastest-growing solution overflows."""
+        """Refuse points far outside the box that lie behind a wall, or that would overflow."""
         extremes = np.array([points.min(axis=0, initial=0), points.max(axis=0, initial=0)])
-        distance = np.abs(extremes).max(axis=0)
+        distance, frame = np.abs(extremes).max(axis=0), self.system.frame
         if distance.max() <= 1 + MARGIN + 1e-9:
             return
         if distance.max() > _FARTHEST or self.field.growth(extremes) > MAX_EXPONENT:
-            frame, axis = self.system.frame, int(distance.argmax())
-            name, centre = self.system.pde.variables[axis], frame.centre[axis]
-            asked = frame.positions(extremes)[np.abs(extremes[:, axis]).argmax(), axis]
-            raise DataError(
-                f"{name} = {asked:.6g} is too far outside the domain, where {name} runs from "
-                f"{centre - frame.scale[axis]:.6g} to {centre + frame.scale[axis]:.6g}: the "
-                "solutions would overflow. Fit again with a `domain` that holds these points."
+            axis = int(distance.argmax())
+            name, far = self.system.pde.variables[axis], np.abs(extremes[:, axis]).argmax()
+            asked, low, high = (
+                describe_position(self.labels, name, frame.centre[axis] + frame.scale[axis] * x)
+                for x in (extremes[far, axis], -1, 1)
             )
+            raise DataError(
+                f"{name} = {asked} is too far outside the domain, where {name} runs from {low} to "
+                f"{high}: the solutions would overflow. Fit again with a `domain` that holds "
+                "these points."
+            )
+        for wall in self.walls():
+            far = (np.abs(points[:, list(wall.axes)]) > 1 + MARGIN + 1e-9).any(axis=1)
+            where = frame.positions(points[far])
+            if len(behind := where[~inside_all([wall], where, 2 * frame.scale)]):
+                raise DataError(
+                    f"The point {describe(self.system.pde.variables, behind[0])} lies far behind "
+                    f"the wall `{wall.text}`. Check its units, or leave it out."
+                )
 
     def joined(self, values: Array, quantities: int) -> Array:
         """Values of a probe's readings as (quantities, points, ...), complex if the field is."""

@@ -32,7 +32,7 @@ def _units(fitted: Fitted) -> Iterator[str]:
     labels = fitted.labels
     if stated := [(name, unit) for name, unit in labels.units if unit]:
         yield ", ".join(
-            f"{name} in {'s (from dates)' if labels.is_dated(name) else unit}"
+            f"{name} in {'s (from dates, in UTC)' if labels.is_dated(name) else unit}"
             for name, unit in stated
         )
     if labels.conversions:

@@ -7,7 +7,7 @@ import typer
 
 from epgp.cli import arguments as given_as
 from epgp.cli import options
-from epgp.cli.safety import check_outputs, short_messages
+from epgp.cli.safety import check_inputs, check_outputs, short_messages
 from epgp.errors import EPGPError
 
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ def fit(
     with short_messages():
         noise_levels, box = options.parse_noise(noise or []), options.parse_domain(domain or [])
         mapping = options.parse_columns(columns or [])
+        check_inputs(equations, data or [], at)
         check_outputs([output, save], [*(data or []), at])
 
         from epgp.api import fitting

@@ -35,7 +35,8 @@ def conformed(reader: TableReader, path: Path, source: object, pde: PDE) -> pd.D
         if missing := [name for name in pde.variables if name not in table.columns]:
             raise DataError(
                 f"There is no column {', '.join(missing)} among {', '.join(table.columns)}. "
-                f'Name one after each variable, or map it: --column "HEADER={missing[0]}".'
+                f'Name one after each variable, or map it: --column "HEADER={missing[0]}". '
+                "A table with a column per sensor must be reshaped to a row per reading."
             )
         positions(table, pde.variables, needed=False)
     return table[list(pde.variables)].dropna()

@@ -12,9 +12,20 @@ import typer
 from epgp.errors import DataError, EPGPError
 from epgp.io.files import check_destination
 
+# The library's messages name its own arguments.
+_OPTIONS = {
+    "`parameters`": "--set NAME=VALUE or --learn NAME",
+    'variables="': "--variables",
+    "`unknowns`": "--unknowns",
+    "`domain`": "--domain",
+    "`noise": "--noise",
+}
+
 
 def _fail(message: object) -> NoReturn:
     typer.echo(f"Error: {message}", err=True)
+    if options := [option for word, option in _OPTIONS.items() if word in str(message)]:
+        typer.echo(f"On the command line: {'; '.join(options)}.", err=True)
     raise typer.Exit(1)
 
 
@@ -41,6 +52,18 @@ def short_messages() -> Iterator[None]:
             f"unexpected {type(fault).__name__}: {fault!s:.200}\n"
             "This is a fault in epgp. Set EPGP_TRACEBACK=1 for the details, and report them."
         )
+
+
+def check_inputs(equations: str, data: Sequence[Path], points: Path | None) -> None:
+    """Name the slips that would otherwise end in a puzzling message about the equations."""
+    if any("=" in str(path) and not path.exists() for path in data):
+        order = "Put the equations first" if "=" not in equations and "." in equations else ""
+        raise EPGPError(
+            f"{order or 'Put the equations in quotes'}, as in: "
+            'epgp fit "u_t = k*u_xx" data.csv --learn k'
+        )
+    if points is not None and "=" in str(points) and not points.exists():
+        raise EPGPError(f"--at takes a file with a column for each variable, not `{points}`.")
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

@@ -16,6 +16,8 @@ from epgp.compute.threads import for_each
 _TILE = 1 << 14
 # Growth outside the box is capped here, so that even squares stay finite.
 MAX_EXPONENT = 250.0
+# Products of smaller numbers would be subnormal, which BLAS handles very slowly.
+MIN_EXPONENT = -100.0
 # One value of `exponentials` takes about as long as this many operations in BLAS.
 EXPONENTIAL_COST = 500
 _STEPS = 1 << 14
@@ -65,8 +67,7 @@ def exponentials(points: Array, frequencies: Array) -> Array:
     rates = frequencies.real
     if np.abs(rates).max(initial=0) > 0:
         growth = points @ rates.T - np.abs(rates).sum(axis=1)
-        # Products of smaller numbers would be subnormal, which BLAS handles very slowly.
-        values *= np.exp(np.clip(growth, -100.0, MAX_EXPONENT, out=growth))
+        values *= np.exp(np.clip(growth, MIN_EXPONENT, MAX_EXPONENT, out=growth))
     return values
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Complex, Rational, Real
@@ -12,6 +13,7 @@ from epgp.equations import limits
 from epgp.errors import EquationError
 
 DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}(?::[0-9]{2}){1,2}(?:Z|[+-][0-9]{2}:[0-9]{2})?)?"
 _RATIO = re.compile(rf"([+-]?{DECIMAL})(?:\s*/\s*({DECIMAL}))?")
 
 PI = Fraction("3.14159265358979323846264338328")
@@ -27,6 +29,15 @@ def read_decimal(text: str) -> Fraction:
     limits.DIGITS.check(len(text))
     limits.DIGITS.check(abs(int(text.lower().partition("e")[2] or 0)))
     return Fraction(text)
+
+
+def read_date(text: str) -> Fraction:
+    """Seconds since 1970, as a dated variable counts them. With no zone, the date is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError as error:
+        raise EquationError(f"`{text}` is no date: {error}. Write YYYY-MM-DD HH:MM.") from None
+    return Fraction(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
 def check_size(number: int) -> None:

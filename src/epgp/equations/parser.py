@@ -5,7 +5,7 @@
     product  = signed {("*" | "/") signed}         the "*" may be left out between number and name
     signed   = ("+" | "-") signed | derived [("^" | "**") signed]
     derived  = atom {subscript | "'"}
-    atom     = number | name | name "(" sums ")" | "(" sum ")" | "[" sums "]"
+    atom     = number | date | name | name "(" sums ")" | "(" sum ")" | "[" sums "]"
 
 Sums and products are flat, so only brackets, signs and powers deepen the tree.
 """
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from epgp.equations import limits, tree
-from epgp.equations.numbers import DECIMAL, read_decimal
+from epgp.equations.numbers import DATE, DECIMAL, read_date, read_decimal
 from epgp.equations.tree import Node, Span
 
 TIME = "t"
@@ -29,8 +29,8 @@ NAME = re.compile(rf"{_WORD}(?:{_SUFFIX})*")
 
 _SUBSCRIPT = rf"{_SUFFIX}|_\{{\w+\}}"
 _TOKEN = re.compile(
-    rf"(?P<space>\s+)|(?P<number>{DECIMAL})|(?P<name>{NAME.pattern})|(?P<subscript>{_SUBSCRIPT})"
-    r"|(?P<mark>\*\*|==|[-+*/^=()\[\],'−·′’])"
+    rf"(?P<space>\s+)|(?P<date>{DATE})|(?P<number>{DECIMAL})|(?P<name>{NAME.pattern})"
+    rf"|(?P<subscript>{_SUBSCRIPT})|(?P<mark>\*\*|==|[-+*/^=()\[\],'−·′’])"
 )
 _SPELLINGS = {"**": "^", "==": "=", "−": "-", "·": "*", "′": "'", "’": "'"}
 _CLOSING = {"(": ")", "[": "]"}
@@ -38,7 +38,7 @@ _CLOSING = {"(": ")", "[": "]"}
 
 @dataclass(frozen=True)
 class _Token:
-    kind: str  # "number", "name", "subscript", "end", or the punctuation mark itself
+    kind: str  # "number", "date", "name", "subscript", "end", or the punctuation mark itself
     text: str
     span: Span
 
@@ -204,6 +204,8 @@ class _Parser:
         token = self.advance()
         if token.kind == "number":
             return tree.Number(token.span, read_decimal(token.text))
+        if token.kind == "date":
+            return tree.Number(token.span, read_date(token.text))
         if token.kind == "name":
             if bracket := self.accept("("):
                 arguments = self.bracketed(bracket)

@@ -82,7 +82,8 @@ def described(solution: Solution) -> Choice:
     elif count:
         name = f"S-EPGP with {lines}"
     else:
-        name = f"the {len(solution.state.scales)} independent solutions of the system"
+        size = len(solution.state.scales)
+        name = f"the {size} independent solution{'s' * (size != 1)} of the system"
     return Choice(name, solution, solution.loss, groups=solution.state.design.groups)
 
 

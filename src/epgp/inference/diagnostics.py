@@ -87,6 +87,8 @@ def _no_equation(dimension: int) -> System:
 def unconstrained_error(points: Array, values: Array) -> float:
     """The leave-one-out error of a plain Gaussian process that knows no equation."""
     spread, count = float(np.std(values)), len(values)
+    # The readings may fill only a corner of the box.
+    points = 2 * (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-300) - 1
     probe = Probe(points, PolynomialMatrix.constant(np.array([[1.0, 0.0]]), points.shape[1]))
     groups = (NoiseGroup("value", "learned", "learned", 1.0, 1.0),)
     scaled = (values - values.mean()) / spread
@@ -120,7 +122,8 @@ def verdicts(data: Observations, held: HeldOut, measured: Array) -> list[str]:
         if ours > theirs * (1.15 + 3 / np.sqrt(min(len(rows), _RIVAL_READINGS))):
             complaints.append(
                 f"The equation does not explain the data: {start}, and a Gaussian process that "
-                f"knows no equation does so to {theirs:.3g}. Check the equation and the units."
+                f"knows no equation does so to {theirs:.3g}. Check the equation, any conditions "
+                "and the units."
             )
         elif ours > 0.85 * spread:
             complaints.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from epgp.inference.observations import NoiseGroup, Observations
 from epgp.inference.readings import Readings, count_readings, observe, remainders
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import Unknown
+from epgp.region import Region, build_region
 
 # A fit keeps its readings up to the first number, and beyond it a sample of the second size.
 KEPT_READINGS, SAMPLED_READINGS = 20000, 4000
@@ -42,6 +44,14 @@ class Fitted:
     @property
     def keeps_every_reading(self) -> bool:
         return count_readings([block for block in self.readings if block.table >= 0]) == self.count
+
+    @cached_property
+    def region(self) -> Region:
+        frame = self.system.frame
+        box = np.array([frame.centre - frame.scale, frame.centre + frame.scale])
+        # Points known to be inside tell each wall's side, as the data did for the fit.
+        places = [(1, np.arange(len(self.inside)), frame.positions(self.inside))]
+        return build_region(self.system.pde, self.conditions, box, places)
 
     def observations(self) -> Observations:
         return observe(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.enclosure import Enclosure
+from epgp.inference.mode_window import with_mode_window
 from epgp.inference.observations import NoiseGroup, Observations
 from epgp.inference.readings import Readings, count_readings, observe, remainders, scaled_system
 from epgp.pde import PDE
@@ -40,6 +42,11 @@ class Task:
     def size(self) -> int:
         return count_readings(self.readings) * self.copies
 
+    @cached_property
+    def positions(self) -> Array:
+        nowhere = np.zeros((0, len(self.pde.variables)))
+        return np.concatenate([nowhere, *(block.positions for block in self.readings)])
+
     @property
     def is_free(self) -> bool:
         """Whether the readings are all there is: no source, and no value with a coefficient."""
@@ -52,11 +59,13 @@ class Task:
         if known or not self.is_free:
             left = remainders(system, known or (), self.readings)
             system = scaled_system(self.pde, values, self.box, left, self.copies)
-        return self.enclosure.space(system)
+        space = self.enclosure.space(system)
+        return with_mode_window(space, self.positions, lambda: self.observations(space))
 
     def changed(self, space: Space, values: Array) -> Space:
         """The space at other values of the coefficients, in the same frame."""
-        return self.enclosure.space(replace(space.system, values=values))
+        moved = self.enclosure.space(replace(space.system, values=values))
+        return replace(moved, window=space.window)
 
     def observations(
         self, space: Space, groups: tuple[NoiseGroup, ...] | None = None

@@ -9,6 +9,7 @@ import pandas as pd
 from epgp.errors import DataError, EPGPError
 from epgp.io.dates import is_time_layout, read_times
 from epgp.io.headers import candidate_names, find_header, match_headers, split_unit
+from epgp.io.pairs import with_complex_columns, with_whole_times
 from epgp.io.tables import as_frame
 from epgp.io.units import conversion, derived_unit
 from epgp.labels import DATES, Labels
@@ -82,6 +83,7 @@ class TableReader:
         pde = self._pde
         names = [*pde.variables, *pde.unknowns, *self._deviations]
         frame, described = as_frame(source, self.expected)
+        frame = with_complex_columns(frame)
         headers = [str(column).strip() for column in frame.columns]
         self._seen += headers
         matched = match_headers(headers, names, self._mapping(headers, names))
@@ -98,6 +100,8 @@ class TableReader:
         frame = frame.set_axis(matched, axis="columns")
         if frame.columns.has_duplicates:
             stated = {name: unit for name, unit in stated.items() if matched.count(name) == 1}
+        for name in (n for n in pde.variables if n in stated and not is_time_layout(stated[n])):
+            frame = with_whole_times(frame, name, names)
         return self._converted(frame, stated, points)
 
     def _mapping(self, headers: list[str], names: list[str]) -> dict[str, str]:

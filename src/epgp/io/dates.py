@@ -36,6 +36,14 @@ def describe_position(labels: Labels, name: str, value: float, digits: int = 6) 
     return f"{value:.{digits}g}"
 
 
+def looks_timed(cells: pd.Series) -> bool:
+    """Whether the first cell is a date or a clock time, in a spelling that needs no layout."""
+    filled = cells.dropna() if cells.dtype.kind in "OMm" else cells[:0]
+    if not len(filled) or isinstance(filled.iloc[0], date | time | timedelta):
+        return bool(len(filled))
+    return bool(re.match(rf"{_YEAR_FIRST}|{_CLOCK}$|{_YEAR_LAST}", str(filled.iloc[0]).strip()))
+
+
 def read_times(cells: pd.Series, layout: str = "") -> pd.Series:
     """Dates or durations where the cells spell them; otherwise the cells as they are."""
     layout = layout.upper() if is_time_layout(layout) else ""

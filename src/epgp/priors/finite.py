@@ -10,7 +10,7 @@ from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials, as_one_node
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import null_space
-from epgp.compute.features import Probe, features
+from epgp.compute.features import MIN_EXPONENT, Probe, features
 from epgp.priors.nodes import lattice
 from epgp.priors.parts import Part, grouped_part
 from epgp.priors.space import Space
@@ -18,11 +18,25 @@ from epgp.priors.space import Space
 _NORM_POINTS = 256
 
 
-def orthonormal_mixing(block: Exponentials) -> tuple[Array, Array]:
-    """Combinations of the features that are orthogonal over the box, and their falling sizes."""
+def decays(block: Exponentials, window: Array) -> Array:
+    """How many e-folds each term (n, G) falls from its peak on the box to that on a window."""
+    rates = block.frequencies.real
+    return np.asarray(block.growth - np.maximum(rates * window[0], rates * window[1]).sum(axis=-1))
+
+
+def _raised(block: Exponentials, window: Array) -> Exponentials:
+    factors = np.exp(np.minimum(decays(block, window), -MIN_EXPONENT))
+    return replace(block, coefficients=block.coefficients * factors[..., None, None, None])
+
+
+def orthonormal_mixing(block: Exponentials, window: Array | None = None) -> tuple[Array, Array]:
+    """Combinations of the features that are orthogonal over the box, or over a window of it, and
+    their falling sizes."""
     dimension, unknowns = block.frequencies.shape[-1], block.coefficients.shape[-2]
     corners = np.outer([-1, 1], np.ones(dimension))
     points = np.vstack([2 * lattice(_NORM_POINTS, dimension, 0.5) - 1, corners])
+    if window is not None:
+        points = window.mean(axis=0) + points * (window[1] - window[0]) / 2
     identity = PolynomialMatrix.constant(np.eye(unknowns), dimension)
     values = features([block], [Probe(points, identity)]) / np.sqrt(len(points))
     _, sizes, directions = np.linalg.svd(values, full_matrices=False)
@@ -37,8 +51,9 @@ def modes(space: Space) -> list[Part]:
     blocks = space.isolated_solutions()
     if not blocks:
         return []
-    joined = as_one_node(blocks)
-    mixing, sizes = orthonormal_mixing(joined)
+    window = space.window
+    joined = as_one_node(blocks if window is None else [_raised(b, window) for b in blocks])
+    mixing, sizes = orthonormal_mixing(joined, window)
     # Conjugate roots give each real solution twice, so half of the features are independent.
     count = joined.size // 2
     whitened = joined.combined(mixing[:, :count] / np.maximum(sizes[:count], 1e-9 * sizes[0]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,10 +15,14 @@ from epgp.priors.nodes import Nodes, chart_nodes
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """All solutions of a homogeneous system. The field is one of them plus the `offset`."""
+    """All solutions of a homogeneous system. The field is one of them plus the `offset`.
+
+    Isolated modes are of size 1 on the `window` (2, d), which by default is the whole box.
+    """
 
     system: System
     offset: tuple[Exponentials, ...] = ()
+    window: Array | None = field(default=None, kw_only=True)
 
     @property
     def charts(self) -> tuple[Chart, ...]:
@@ -68,5 +72,5 @@ class Space:
 
     def derivatives(self, chart: Chart, solutions: Exponentials, weights: Array) -> Exponentials:
         """The derivatives, as the points move, of `solutions` times `weights` (n, r, 1)."""
-        field = replace(solutions, coefficients=solutions.coefficients @ weights[:, None, None])
-        return chart.derivatives(field, self._tangents(chart, solutions.frequencies[:, 0]))
+        fitted = replace(solutions, coefficients=solutions.coefficients @ weights[:, None, None])
+        return chart.derivatives(fitted, self._tangents(chart, solutions.frequencies[:, 0]))

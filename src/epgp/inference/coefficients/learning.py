@@ -14,8 +14,8 @@ from epgp.inference.choice import Choice, described
 from epgp.inference.coefficients.descent import WIDEST, Optimum, Trial, descend
 from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
 from epgp.inference.coefficients.identifiability import combination, determined_powers, pivots
-from epgp.inference.coefficients.ranges import Ranges, search_ranges
-from epgp.inference.coefficients.scan import SCAN_READINGS, scan, sign_price, small_fit
+from epgp.inference.coefficients.ranges import Ranges, search_ranges, sign_price
+from epgp.inference.coefficients.scan import SCAN_READINGS, scan, small_fit
 from epgp.inference.dense import FIRST_READINGS, Effort, fit_dense
 from epgp.inference.readings import Readings
 from epgp.inference.sparse import Solution, resettled

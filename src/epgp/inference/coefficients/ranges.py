@@ -9,12 +9,21 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.basis.polynomials import from_sympy
+from epgp.basis.system import numeric
+from epgp.inference.readings import scaled_system
 from epgp.inference.task import Task
 from epgp.pde import Unknown
 from epgp.priors.nodes import lattice
 
 # A term may be this much weaker than the others, as light damping is, and still be looked for.
 _WEAKEST = 1e-2
+_SIZES = np.logspace(-30, 30, 241)
+# What a negative value must gain, in nats, to be preferred to a positive one.
+_NEGATIVE_PRICE = 2.0
+
+
+def sign_price(values: Array) -> Array:
+    return np.asarray(_NEGATIVE_PRICE * (values < 0).sum(axis=-1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +36,7 @@ class Ranges:
     upper: Array
     signed: Array
     guess: Array  # NaN where there is none
+    is_amplitude: Array  # whether it only scales a source
 
     def to_steps(self, values: Array) -> Array:
         """Coordinates that are logarithmic over the range, but pass smoothly through zero."""
@@ -48,7 +58,8 @@ class Ranges:
         """Values spread evenly in the logarithm; those not `varied` stay at their anchor."""
         size = len(self.guess)
         spread = np.full((count, size), 0.5)
-        spread[:, varied] = lattice(count, int(varied.sum()), 0.5)
+        if varied.any():
+            spread[:, varied] = lattice(count, int(varied.sum()), 0.5)
         # Most laws are written so that their coefficients are positive.
         negative = np.where(self.upper <= 0, 1.0, 0.3 * (self.signed & (self.lower < 0)))
         negative = np.where(varied | (negative == 1), negative, 0.0)
@@ -66,7 +77,7 @@ class Ranges:
 
 def _resolution(task: Task) -> Array:
     """For each variable, about the largest scaled frequency that the positions resolve."""
-    positions = np.concatenate([block.positions for block in task.readings])
+    positions = task.positions
     distinct = np.array([len(np.unique(column)) for column in positions.T])
     even = len(positions) ** (1 / max(len(distinct) - 1, 1))
     return np.asarray(1.5 * np.minimum(distinct, 2 * even) + 2)
@@ -81,6 +92,32 @@ def _sizes(task: Task, unknowns: int) -> tuple[Array, Array]:
                 place = task.pde.unknowns.index(name)
                 logs[place], weights[place] = np.log(np.std(values)), 0.3
     return logs, weights
+
+
+def _source_range(task: Task, values: Array, place: int) -> tuple[float, float, bool]:
+    """The sizes at which a coefficient changes a source by about as much as the equation's terms
+    are, and whether the source is linear in it."""
+    pde, where = task.pde, task.box[0] + lattice(40, len(task.box[0]), 0.5) * np.ptp(task.box, 0)
+    frame = scaled_system(pde, values, task.box, [b.settled(values) for b in task.readings]).frame
+    terms = frame.operator(numeric(pde, pde.matrix, values)).row_sizes(np.ones(len(where.T)))
+
+    def change(start: float, end: float) -> float:
+        before, after = (np.where(np.arange(len(values)) == place, v, values) for v in (start, end))
+        gaps = [s.unchecked(where, after) - s.unchecked(where, before) for s in pde.sources]
+        return float(np.abs(np.transpose(gaps) / terms).max())
+
+    with np.errstate(all="ignore"):
+        changes = np.nan_to_num([change(size, 2 * size) for size in _SIZES], posinf=1e300)
+    peak = int(changes.argmax())
+    if 0 < peak < len(_SIZES) - 1 and changes[peak] < 1e300:
+        # Like a frequency or a position, it changes the source by its amplitude at most.
+        least = _SIZES[np.argmax(changes > 0.1 * changes[peak])]
+        return float(least), float(20 * least * _resolution(task).max()), False
+    active = _SIZES[(changes > 1e-3) & (changes < 100)]
+    if not len(active):
+        return 0.1, 10.0, False
+    linear = np.isclose(change(0, active[-1]), change(active[-1], 2 * active[-1]), rtol=1e-6)
+    return float(active[0]), float(max(active[-1], 10 * active[0])), bool(linear)
 
 
 def search_ranges(task: Task) -> Ranges:
@@ -102,16 +139,25 @@ def search_ranges(task: Task) -> Ranges:
     pulls = np.append(1e-3 * 0.1 ** np.minimum(np.arange(count), 1), weights)
     system = np.vstack([terms, pulls[:, None] * np.eye(len(pulls), terms.shape[1])])
     corners = np.indices((2,) * len(widths)).reshape(len(widths), -1).T
-    frequencies = np.where(corners, _resolution(task), 0.7) / np.where(widths > 0, widths, 1)
+    widths = np.where(widths > 0, widths, 1)
+    spans = np.ptp(task.positions, axis=0) / 2
+    frequencies = np.where(
+        corners, _resolution(task) / np.where(spans, spans, widths), 0.7 / widths
+    )
     logs = np.log(np.abs(matrix.coefficients[term, row, column]))[:, None]
     logs = logs + orders @ np.log(frequencies).T
     wanted = np.tile((pulls * np.append(anchors, sizes))[:, None], len(corners))
     found = np.exp(np.linalg.lstsq(system, np.vstack([-logs, wanted]), rcond=1e-12)[0][:count])
-    weakest = _WEAKEST ** (0.5 / powers.max(axis=0))
+    weakest = _WEAKEST ** (0.5 / np.maximum(powers.max(axis=0), 1))
     smallest, largest = found.min(axis=1) * weakest, found.max(axis=1) / weakest**0.5
+    in_sources, is_amplitude = ~powers.any(axis=0), np.zeros(count, dtype=bool)
+    # Twice, since an amplitude hides a frequency until it has about the right size.
+    for place in 2 * np.flatnonzero(in_sources).tolist():
+        middles = np.sqrt(smallest * largest)
+        smallest[place], largest[place], is_amplitude[place] = _source_range(task, middles, place)
     reach = np.maximum(np.abs(lower), np.abs(upper))
     least = np.where((lower > 0) | (upper < 0), np.minimum(np.abs(lower), np.abs(upper)), 0)
     largest = np.clip(largest, 30 * least, reach) if least.any() else np.minimum(largest, reach)
     smallest = np.maximum(np.minimum(smallest, largest / 30), least)
-    signed = (powers % 2).any(axis=0) | (upper <= 0)
-    return Ranges(smallest, largest, lower, upper, signed, guess)
+    signed = (powers % 2).any(axis=0) | in_sources | (upper <= 0)
+    return Ranges(smallest, largest, lower, upper, signed, guess, is_amplitude)

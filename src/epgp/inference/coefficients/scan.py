@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.system import System
-from epgp.compute.features import features
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.ranges import Ranges
+from epgp.inference.coefficients.finite_scan import scan_finite, sources_agree
+from epgp.inference.coefficients.ranges import Ranges, sign_price
 from epgp.inference.dense import initial_model, learn
-from epgp.inference.evidence import Evidence
-from epgp.inference.observations import Observations
+from epgp.inference.evidence import Design, Evidence
 from epgp.inference.task import Task
 from epgp.priors.space import Space
 from epgp.progress import tick
 
 SCAN_READINGS = 260
 _SCAN_FEATURES = 360
-# What a negative value must gain, in nats, to be preferred to a positive one.
-_NEGATIVE_PRICE = 2.0
-_STARTS = 12
-
-
-def sign_price(values: Array) -> Array:
-    return np.asarray(_NEGATIVE_PRICE * (values < 0).sum(axis=-1))
+_VALLEYS = 4
 
 
 def small_fit(task: Task, values: Array, steps: int, seed: int) -> tuple[Space, Evidence]:
@@ -37,108 +30,85 @@ def small_fit(task: Task, values: Array, steps: int, seed: int) -> tuple[Space, 
     return space, learn(model, data, steps)
 
 
-def _dense_loss(task: Task, values: Array, steps: int, seed: int) -> float:
-    tick("Searching for the coefficients")
-    try:
-        with np.errstate(all="ignore"):
-            loss = small_fit(task, values, steps, seed)[1].loss + sign_price(values)
-    except (np.linalg.LinAlgError, EPGPError):
-        # Far from the truth, the equations can be too stiff to evaluate.
-        return np.inf
-    return float(loss) if np.isfinite(loss) else np.inf
+def _valleys(steps: Array, losses: Array, neighbours: int) -> tuple[Array, Array]:
+    """The best candidates that beat their nearest neighbours, and the distances to those."""
+    distances = np.linalg.norm(steps[:, None] - steps, axis=-1)
+    nearest = np.argsort(distances, axis=1)[:, 1 : neighbours + 1]
+    lowest = np.flatnonzero((losses[:, None] <= losses[nearest]).all(axis=1))
+    best = lowest[np.argsort(losses[lowest])[:_VALLEYS]]
+    return best, np.take_along_axis(distances, nearest, axis=1)[best].max(axis=1, initial=0)
 
 
-def _scan_dense(task: Task, ranges: Ranges, varied: Array, seed: int) -> Array:
-    count = int(
-        min(
-            np.prod(ranges.decades[varied] * (12 if varied.sum() == 1 else 3)),
-            100 + 60 * (varied.sum() - 2) * (varied.sum() > 2),
-        )
+@dataclass(frozen=True, eq=False)
+class _Scorer:
+    """Coarse fits at any values. The `solved` coefficients only scale a source."""
+
+    task: Task
+    ranges: Ranges
+    solved: Array
+    seed: int
+
+    def _with_amplitudes(self, values: Array) -> Array:
+        """The readings are linear in these, so least squares finds them in one step."""
+        task, steps = self.task, np.diag(self.ranges.largest)[self.solved]
+        space, state = small_fit(task, values, 0, self.seed)
+        data = task.observations(space)
+        others = [task.observations(task.changed(space, values + s), data.groups) for s in steps]
+        columns = np.column_stack([*(data.values - other.values for other in others), data.values])
+        scales = np.exp(-0.5 * state.model.noise)[data.group] / data.spread
+        prior = Evidence(state.model, Design.of(state.model.basis, data))
+        white = prior.ridge.whiten(columns * scales[:, None])
+        return self.ranges.clipped(values + np.linalg.lstsq(white[:, :-1], white[:, -1])[0] @ steps)
+
+    def __call__(self, values: Array, steps: int = 2) -> tuple[float, Array]:
+        """The loss, and the values with their amplitudes solved for."""
+        tick("Searching for the coefficients")
+        try:
+            with np.errstate(all="ignore"):
+                values = self._with_amplitudes(values) if self.solved.any() else values
+                loss = small_fit(self.task, values, steps, self.seed)[1].loss + sign_price(values)
+        except (np.linalg.LinAlgError, EPGPError):
+            # Far from the truth, the equations can be too stiff to evaluate.
+            return np.inf, values
+        return float(loss) if np.isfinite(loss) else np.inf, values
+
+
+def _valley_floors(score: _Scorer, varied: Array, per_decade: int) -> list[Array]:
+    """A coarse scan, then a closer look into each valley: the deepest is often the narrowest."""
+    ranges, size = score.ranges, int(varied.sum())
+    if not size:
+        return [ranges.candidates(1, varied)[0]]
+    wanted = np.prod(ranges.decades[varied] * (per_decade if size == 1 else 3))
+    count = int(np.clip(wanted, 24, 10 * per_decade if size == 1 else 60 * size - 20))
+    losses, candidates = map(
+        np.array, zip(*map(score, ranges.candidates(count, varied)), strict=True)
     )
-    candidates = ranges.candidates(max(count, 24), varied)
-    for steps, kept in ((2, 8), (8, 3 if varied.sum() > 1 else 2)):
-        losses = [_dense_loss(task, values, steps, seed) for values in candidates]
-        candidates = candidates[np.argsort(losses)[:kept]]
-    return candidates
-
-
-class _ManyFits:
-    """Least-squares fits of a finite basis, for a whole batch of coefficients at once."""
-
-    def __init__(self, system: System, data: Observations) -> None:
-        self.dimension, self.data = system.dimension, data
-        self.charts = replace(system, open_coefficients=True).charts
-
-    def residuals(self, values: Array) -> Array:
-        """(batch, readings). Roots that are aliases of slower ones explain nothing."""
-        data, size = self.data, self.dimension
-        blocks = []
-        for chart in self.charts:
-            z = chart.points(values + 0j).reshape(len(values) * chart.branches, -1)
-            found = chart.solutions(np.nan_to_num(z))
-            block = replace(
-                found,
-                frequencies=found.frequencies[..., :size],
-                exponents=found.exponents[:, :size],
-            )
-            seen = (np.abs(z[:, :size].imag) <= data.nyquist).all(axis=1)
-            block = replace(
-                block, coefficients=block.coefficients * seen[:, None, None, None, None]
-            )
-            blocks.append(features([block], data.probes).reshape(data.size, len(values), -1))
-        design = (
-            (np.concatenate(blocks, axis=2) / data.spread[:, None, None]).transpose(1, 2, 0).copy()
-        )
-        design /= np.abs(design).max(axis=2, keepdims=True) + 1e-20
-        target = data.values / data.spread
-        normal = design @ design.transpose(0, 2, 1) + 1e-11 * np.eye(design.shape[1])
-        weights = np.linalg.solve(normal, design @ target[:, None])
-        return np.asarray(target - (weights.transpose(0, 2, 1) @ design)[:, 0])
-
-    def losses(self, values: Array, residuals: Array) -> Array:
-        squares = np.nan_to_num((residuals**2).sum(axis=1), nan=np.inf) + 1e-22
-        return np.asarray(0.5 * self.data.size * np.log(squares) + sign_price(values))
-
-
-def _scan_finite(task: Task, ranges: Ranges, varied: Array) -> Array:
-    """A fine scan, then Levenberg-Marquardt from the best few, all in batches."""
-    size = int(varied.sum())
-    # A frequency must be hit to within a cycle over the record, so longer records need more.
-    count = int(np.clip(12 * task.size * size**2, 600, 8000))
-    values = ranges.candidates(count, varied)
-    space = task.space(np.median(np.abs(values), axis=0))
-    fits = _ManyFits(space.system, task.observations(space))
-    losses = fits.losses(values, fits.residuals(values))
-    steps = ranges.to_steps(values[np.argsort(losses)[:_STARTS]])
-    nudges = np.vstack([np.zeros(len(varied)), 1e-6 * np.eye(len(varied))[varied]])
-    best, damping = np.full(len(steps), np.inf), np.full(len(steps), 1e-3)
-    trial = steps.copy()
-    normal, pull = np.zeros((len(steps), size, size)), np.zeros((len(steps), size, 1))
-    for _ in range(40):
-        tried = ranges.to_values(trial[:, None] + nudges)
-        residuals = fits.residuals(tried.reshape(-1, len(varied))).reshape(*tried.shape[:2], -1)
-        losses = fits.losses(tried[:, 0], residuals[:, 0])
-        gains, better = best - losses, losses < best
-        jacobian = (residuals[better, 1:] - residuals[better, :1]) / 1e-6
-        normal[better] = jacobian @ jacobian.transpose(0, 2, 1)
-        pull[better] = jacobian @ residuals[better, 0, :, None]
-        steps[better], best[better] = trial[better], losses[better]
-        damping *= np.where(better, 0.2, 8)
-        # Starts that could not catch up at their present pace are not waited for.
-        if not (better & (gains > 0.01) & (best - 20 * gains < best.min())).any() and _ > 5:
-            break
-        stiff = (damping[:, None, None] * normal + 1e-14) * np.eye(size)
-        trial = steps.copy()
-        trial[:, varied] -= np.clip(np.linalg.solve(normal + stiff, pull)[..., 0], -1, 1)
-        trial = ranges.to_steps(ranges.clipped(ranges.to_values(trial)))
-    return ranges.to_values(steps[[best.argmin()]])
+    moves, floors = np.vstack([sign * np.eye(len(varied))[varied] for sign in (1, -1)]), []
+    valleys = _valleys(ranges.to_steps(candidates)[:, varied], losses, 2 * size)
+    for start, spacing in zip(*valleys, strict=True):
+        best = losses[start], candidates[start]
+        for length in spacing / size * np.array([0.4, 0.15]):
+            nearby = ranges.clipped(ranges.to_values(ranges.to_steps(best[1]) + length * moves))
+            best = min(best, *map(score, nearby), key=itemgetter(0))
+        floors.append(best[1])
+    return floors
 
 
 def scan(task: Task, ranges: Ranges, varied: Array, seed: int) -> Array:
     """A few promising rows of values, the best first."""
-    pde = task.pde
+    pde, solved = task.pde, varied & ranges.is_amplitude
     finite = all(component.dimension == 0 for component in pde.components)
     plain = not any(block.operator.has(*pde.parameter_symbols) for block in task.readings)
     if finite and plain and task.is_free:
-        return _scan_finite(task, ranges, varied)
-    return _scan_dense(task, ranges, varied, seed)
+        return scan_finite(task, ranges, varied)
+    score, searched = _Scorer(task, ranges, solved, seed), varied & ~solved
+    in_matrix = searched & [pde.matrix.has(symbol) for symbol in pde.parameter_symbols]
+    starts = []
+    if finite and plain and in_matrix.any() and (in_matrix == searched).all():
+        loss, values = score(scan_finite(task, ranges, searched)[0], 0)
+        if np.isfinite(loss) and sources_agree(task, values):
+            return values[None]
+        starts.append(values)
+    starts += _valley_floors(score, searched, 30 if finite else 10)
+    scored = sorted((score(values, 8) for values in starts), key=itemgetter(0))
+    return np.array([values for _, values in scored[: 3 if searched.sum() > 1 else 2]])

@@ -91,6 +91,11 @@ class Map:
         return Map(scene, subject, fixed, part, values, fine)
 
     @property
+    def clipped(self) -> str:
+        """The end of the colour scale that some values pass."""
+        return "max" if self.part == "std" else "neither"
+
+    @property
     def label(self) -> str:
         name = self.subject.name
         if self.part == "std":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import matplotlib.dates
@@ -18,7 +17,6 @@ from epgp.inference.fitted import Fitted
 from epgp.io.dates import as_dates, describe_position, read_times
 from epgp.io.units import quantity_unit
 from epgp.pde import PDE
-from epgp.region import Region, build_region
 
 Fixed = Mapping[str, float]
 
@@ -137,20 +135,13 @@ class Scene:
         shape = (len(names), *[count] * len(self.free(fixed)))
         return np.asarray(table[list(names)].to_numpy().T.reshape(shape))
 
-    @cached_property
-    def _region(self) -> Region:
-        frame = self.fitted.system.frame
-        box = np.array([frame.centre - frame.scale, frame.centre + frame.scale])
-        # Points known to be inside tell each wall's side, as the data did for the fit.
-        inside = frame.positions(self.fitted.inside)
-        places = [(1, np.arange(len(inside)), inside)]
-        return build_region(self.pde, self.fitted.conditions, box, places)
-
     def outside(self, fixed: Fixed, count: int) -> Array:
         shape = [count] * len(self.free(fixed))
         if not self.fitted.conditions:
             return np.zeros(shape, dtype=bool)
-        return np.asarray(~self._region.contains(self.grid(fixed, count).to_numpy()).reshape(shape))
+        return np.asarray(
+            ~self.fitted.region.contains(self.grid(fixed, count).to_numpy()).reshape(shape)
+        )
 
     def sensors(self, fixed: Fixed, quantity: str | None = None) -> tuple[pd.DataFrame, Array]:
         """The positions and values of the readings near a slice; all, or those of a quantity."""

@@ -126,7 +126,7 @@ def _draw_maps(
     for (row, column), panel in np.ndenumerate(panels):
         item = rows[row][column]
         image = item.draw(panel, colours[row][column], kind)
-        panel.figure.colorbar(image, ax=panel, label=item.label)
+        panel.figure.colorbar(image, ax=panel, label=item.label, extend=item.clipped)
 
 
 def _sweep(scene: Scene, fixed: Fixed) -> str:
@@ -149,7 +149,9 @@ def _draw_slices(canvas: _Canvas, scene: Scene, subject: Subject, fixed: Fixed, 
         for panel, item in zip(row, maps, strict=True):
             image = item.draw(panel, colours, kind)
             panel.label_outer()
-        canvas.figure.colorbar(image, ax=list(row), label=maps[0].label, pad=0.02)
+        canvas.figure.colorbar(
+            image, ax=list(row), label=maps[0].label, pad=0.02, extend=maps[0].clipped
+        )
     for panel in panels[1:].ravel():
         panel.set_title("")
 

@@ -1,0 +1,48 @@
+"""Where the isolated modes are of the size of the data: on the whole box, or only near the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.compute.features import MIN_EXPONENT
+from epgp.errors import DataError
+from epgp.inference.dense import FIRST_READINGS, learn
+from epgp.inference.evidence import Model
+from epgp.inference.observations import Observations, initial_noise
+from epgp.priors.finite import decays, modes
+from epgp.priors.space import Space
+
+_NOTICEABLE_DECAY = 4.0
+_CLEAR_GAIN = 10.0
+
+
+def with_mode_window(space: Space, positions: Array, observe: Callable[[], Observations]) -> Space:
+    """The space, with a window round the `positions` if the data need modes that peak elsewhere.
+
+    Modes that are bounded on the whole box are the safer prior: the fast mode of a stiff system
+    would otherwise fit the noise of the first reading, and explode just before it.
+    """
+    blocks = space.isolated_solutions()
+    if not blocks or not len(positions):
+        return space
+    seen = space.system.frame.normalised(np.array([positions.min(axis=0), positions.max(axis=0)]))
+    falls = np.concatenate([decays(block, seen).ravel() for block in blocks])
+    if falls.max() < _NOTICEABLE_DECAY:
+        return space
+    if falls.min() > -0.95 * MIN_EXPONENT and not space.charts:
+        raise DataError(
+            f"The domain reaches {falls.min():.0f} time constants past the data, in the direction "
+            "in which every solution grows. Narrow the domain, or check the coefficients."
+        )
+    fastest = max(np.abs(block.frequencies.real).max() for block in blocks)
+    near = replace(space, window=np.clip(seen + np.array([[-1], [1]]) / fastest, -1, 1))
+    data = observe().thinned(FIRST_READINGS)
+    wide_loss, near_loss = (
+        learn(Model(tuple(modes(option)), initial_noise(data.groups)), data).loss
+        for option in (space, near)
+    )
+    return near if near_loss < wide_loss - min(_CLEAR_GAIN, 1 + data.size / 2) else space
