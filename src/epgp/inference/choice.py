@@ -203,6 +203,8 @@ def choose(
     clear = search.knee().level < 0.1 * search.path[0].level
     if far and clear:
         return _for_forecast(search.fit(_trusted(search, far)), data, rng, kernels, effort)
+    if not zeros.any():
+        effort = replace(effort, hopeless=search.best.loss + 0.5 * search.size)
     choices = _spread(space, data, rng, kernels, effort)
     # The search counts the zeros as readings like any other; the evidence does not.
     rival = min(choice.loss for choice in choices) * search.size / (~zeros[data.group]).sum()

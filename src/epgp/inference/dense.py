@@ -155,15 +155,23 @@ def learn(model: Model, data: Observations, steps: int = 25) -> Evidence:
 
 @dataclass(frozen=True)
 class Effort:
-    """Limits on the features, on the operations in one round of learning, and on the rounds."""
+    """Limits on the features, on the operations in one round of learning, and on the rounds.
+
+    A fit to all the data whose loss is above `hopeless` is not refined.
+    """
 
     features: int = MAX_FEATURES
     flops: float = 2e11
     rounds: int = 7
+    hopeless: float = np.inf
 
-    def feature_limit(self, readings: int) -> int:
-        """More features are cheap while the readings are few, as the work is in their space."""
-        return min(int(np.clip(6.5e6 / readings, 3072, MAX_FEATURES)), self.features)
+    def feature_limit(self, readings: int, dimension: int) -> int:
+        """More features are cheap while the readings are few, as the work is in their space.
+
+        Nodes cover a variety of three dimensions so thinly that more are worth a longer fit.
+        """
+        entries = 6.5e6 if dimension < 3 else 1.4e7
+        return min(int(np.clip(entries / readings, 3072, MAX_FEATURES)), self.features)
 
     def steps(self, readings: int, size: int, by_reflections: bool) -> int:
         small, large = sorted((readings, size))
@@ -189,10 +197,11 @@ def refine(
             return state if seen == data.size else learn(state.model, data)
         subset = data.thinned(3 * seen if 4 * seen < data.size else data.size)
         growth, present = subset.size / seen, len(state.scales)
-        limit = effort.feature_limit(subset.size)
+        limit = effort.feature_limit(subset.size, max(chart.dimension for chart in space.charts))
         if data.has_surfaces:
             limit = min(limit, int(subset.size / _OVERSAMPLING))
-        if growth == 1 and (present > 0.75 * limit or turn > effort.rounds):
+        spent = present > 0.75 * limit or turn > effort.rounds or state.loss > effort.hopeless
+        if growth == 1 and spent:
             break
         wanted = max(features_needed(state) * growth**0.6, 2 * present * (growth == 1))
         size = int(np.clip(wanted, min(_MIN_FEATURES, limit), limit))

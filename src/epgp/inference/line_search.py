@@ -14,12 +14,15 @@ from epgp.compute.features import features
 from epgp.inference.line_fit import ROUNDING_LEVEL, Backdrop, LineFit, polish, pruned, with_damping
 from epgp.priors.lines import Lines
 from epgp.priors.nodes import Band, is_wavy
+from epgp.priors.space import Space
 from epgp.progress import tick
 
 log = logging.getLogger(__name__)
 
 _POOL_FEATURES = 3000
 _SHORTLIST = 24
+# From here on a round costs more than fresh candidates do.
+_MANY_LINES = 12
 # Lines may use up this share of the readings as parameters.
 _MAX_SHARE = 0.6
 _MAX_PARAMETERS = 1200
@@ -29,37 +32,47 @@ _PATIENCE = 3
 _EXACT_LEVEL = 1e-20
 
 
-class Pool:
-    """Candidate lines on every chart, with their whitened features."""
+def _candidates(space: Space, place: int, free: Array, volume: Array, nyquist: Array) -> Lines:
+    z = space.nodes(space.charts[place], free, volume).z
+    z = z[(np.abs(z.imag) < nyquist).all(axis=1)]
+    return Lines(np.full(len(z), place), z, np.zeros(len(z), dtype=bool), np.ones(len(z)))
 
-    def __init__(
-        self, backdrop: Backdrop, reach: float, plain: bool, rng: np.random.Generator
-    ) -> None:
-        space = backdrop.space
-        wavy = {chart.variety.index for chart in space.charts if plain and is_wavy(chart)}
-        shares = np.array(
-            [chart.primary or chart.variety.index not in wavy for chart in space.charts]
-        )
-        self.lines = Lines.none(space.system.dimension)
-        for place, (chart, share) in enumerate(
-            zip(space.charts, shares / shares.sum(), strict=True)
-        ):
-            if not share:
-                continue
-            count = (
-                int(
-                    min(
-                        share * _POOL_FEATURES / (2 * chart.variety.count),
-                        2 * (2 * reach) ** chart.dimension,
-                    )
-                )
-                + 8
-            )
-            free = Band.searching(reach, chart.dimension).draw(count, rng)
-            z = space.nodes(chart, *free).z
-            z = z[(np.abs(z.imag) < backdrop.data.nyquist).all(axis=1)]
-            nothing = np.zeros(len(z), dtype=bool)
-            self.lines = self.lines.joined(Lines(np.full(len(z), place), z, nothing, 1.0 + nothing))
+
+def _spread_out(backdrop: Backdrop, reach: float, plain: bool, rng: np.random.Generator) -> Lines:
+    """Candidates on every chart, up to the frequency `reach`."""
+    space, lines = backdrop.space, Lines.none(backdrop.space.system.dimension)
+    wavy = {chart.variety.index for chart in space.charts if plain and is_wavy(chart)}
+    charts = {p: c for p, c in enumerate(space.charts) if c.primary or c.variety.index not in wavy}
+    for place, chart in charts.items():
+        affordable = _POOL_FEATURES / (2 * chart.variety.count * len(charts))
+        count = int(min(affordable, 2 * (2 * reach) ** chart.dimension)) + 8
+        drawn = Band.searching(reach, chart.dimension).draw(count, rng)
+        lines = lines.joined(_candidates(space, place, *drawn, backdrop.data.nyquist))
+    return lines
+
+
+def _overtones(fit: LineFit, rng: np.random.Generator) -> Lines:
+    """Candidates in the directions of the lines found, as harmonics and pulses have them.
+
+    With three free frequencies, an affordable even spread would seldom come near these.
+    """
+    space, lines = fit.backdrop.space, Lines.none(fit.backdrop.space.system.dimension)
+    for place in np.unique(fit.lines.chart):
+        chart, own = space.charts[place], fit.lines.z[fit.lines.chart == place]
+        if space.freedom(chart) > 1:
+            count = _POOL_FEATURES * len(own) // (3 * chart.variety.count * len(fit.lines))
+            free = rng.choice(own[:, chart.free].imag, count // chart.branches + 1)
+            free = np.repeat(free * rng.uniform(0.3, 1.7, (len(free), 1)), chart.branches, axis=0)
+            nyquist = fit.backdrop.data.nyquist
+            lines = lines.joined(_candidates(space, place, free, np.ones(len(free)), nyquist))
+    return lines
+
+
+class Pool:
+    """Candidate lines, with their whitened features."""
+
+    def __init__(self, backdrop: Backdrop, lines: Lines) -> None:
+        space, self.lines = backdrop.space, lines
         basis = self.lines.basis(space)
         self.owners = self.lines.owners(basis)
         self.matrix = backdrop.whiten(features(basis, backdrop.data.probes))
@@ -115,10 +128,8 @@ def grow(
     With `exactly`, no line is dropped and the last fit has that many.
     """
     backdrop = fit.backdrop
-    pool, most = (
-        Pool(backdrop, backdrop.reach, plain, rng),
-        min(_MAX_SHARE * backdrop.data.size, _MAX_PARAMETERS),
-    )
+    pool = Pool(backdrop, _spread_out(backdrop, backdrop.reach, plain, rng))
+    most = min(_MAX_SHARE * backdrop.data.size, _MAX_PARAMETERS)
     for turn in range(1, 1000):
         before, count = fit.loss, len(fit.lines)
         if (count >= exactly) if exactly else (fit.parameters > most or is_exact(fit)):
@@ -144,13 +155,10 @@ def grow(
             fit.loss,
         )
         yield fit
-        if turn % 3 == 0 or fit.loss > before:
-            pool = Pool(
-                backdrop,
-                backdrop.reach if turn % 2 == 0 and fit.loss > before else _next_reach(fit),
-                plain,
-                rng,
-            )
+        if turn % 3 == 0 or fit.loss > before or count > _MANY_LINES:
+            reach = backdrop.reach if turn % 2 == 0 and fit.loss > before else _next_reach(fit)
+            candidates = _spread_out(backdrop, reach, plain, rng).joined(_overtones(fit, rng))
+            pool = Pool(backdrop, candidates)
 
 
 def is_exact(fit: LineFit) -> bool:

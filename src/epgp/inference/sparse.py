@@ -30,6 +30,8 @@ from epgp.priors.space import Space
 
 _BACKGROUND = Effort(features=3000, flops=3e10, rounds=2)
 _REFINING_READINGS = 6000
+# Readings times parameters. So many lines leave the background little, and are slow to refine.
+_REFINING_ENTRIES = 8e5
 _LINE_KINDS = ("lines", "slopes")
 # The prior deviation, in units of the noise, that leaves a weight to the data alone.
 _FLAT = 1e5
@@ -124,7 +126,7 @@ def lines_on_dense(fit: LineFit, data: Observations, rng: np.random.Generator) -
     """
     space, solution = fit.backdrop.space, with_background(fit, data, rng)
     sample = data.thinned(_REFINING_READINGS)
-    for _ in range(3):
+    for _ in range(3 if sample.size * fit.parameters <= _REFINING_ENTRIES else 0):
         model, backdrop = _backdrop(space, solution.state, sample)
         before = LineFit(backdrop, solution.lines, 1.0)
         before.update_variances()
