@@ -39,7 +39,7 @@ def rows(problems: list[Problem]) -> Iterator[str]:
     for problem in problems:
         found = problem.fit().parameters
         values = {name: estimate.value for name, estimate in found.items()}
-        given = replace(problem, pde=problem.pde.with_parameters(values))
+        given = replace(problem, pde=problem.pde.with_parameters(values), coefficients={})
         learning, knowing = (min(timed_fit(p)[0] for _ in range(2)) for p in (problem, given))
         truth = ", ".join(f"{value:g}" for value in problem.coefficients.values())
         learned = ", ".join(f"{name} = {estimate}" for name, estimate in found.items())

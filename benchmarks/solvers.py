@@ -16,13 +16,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import truths
-from benchmarks.problems import TASKS, scatter
+from benchmarks.problems import TASKS
 from benchmarks.reporting import error_against_time
 from benchmarks.scoring import Problem, timed_fit
 
 CELLS = {"heat-plate": (16, 32, 64, 128), "wave-bump": (32, 64, 128, 256)}
 TRUTHS = {"heat-plate": truths.heat_plate, "wave-bump": truths.wave_bump}
-WALL_POINTS = 300
 
 
 def finite_differences(name: str, cells: int) -> tuple[float, float]:
@@ -61,15 +60,9 @@ def time_to_reach(curve: list[tuple[float, float]], error: float) -> float:
 
 
 def walls_as_data(problem: Problem) -> Problem:
-    """The square's walls as exact rows of a table, in place of the conditions on them."""
-    rng, tables = np.random.default_rng(0), []
-    walls = [text for text in problem.conditions if " on t " not in text]
-    box = {"t": (0.0, problem.domain["t"][1]), "x": (0.0, 1.0), "y": (0.0, 1.0)}
-    for text in walls:
-        axis, end = text.split(" on ")[1].split(" = ")
-        tables.append(scatter(rng, WALL_POINTS, box).assign(**{axis: float(end), "u": 0.0}))
-    rest = tuple(text for text in problem.conditions if text not in walls)
-    return replace(problem, data=[pd.concat(tables)], conditions=rest)
+    """The same problem, but a wall with a `where` is sampled, and never built into the prior."""
+    texts = (text if " on t " in text else f"{text} where t >= 0" for text in problem.conditions)
+    return replace(problem, conditions=tuple(texts))
 
 
 def main() -> None:
@@ -82,7 +75,7 @@ def main() -> None:
         curve = [finite_differences(name, cells) for cells in sizes]
         ours = {
             "epgp, exact walls": timed_fit(problem),
-            "epgp, walls as data": timed_fit(walls_as_data(problem), method="epgp"),
+            "epgp, walls as data": timed_fit(walls_as_data(problem)),
         }
         panels[name] = {"py-pde": curve} | {label: [run] for label, run in ours.items()}
         rows = ours | {f"py-pde, {n}² cells": run for n, run in zip(sizes, curve, strict=True)}

@@ -329,3 +329,13 @@ def test_no_parametrization_without_controllability():
 def test_explain(text, phrases):
     explanation = PDE(text).explain()
     assert [phrase for phrase in phrases if phrase not in explanation] == []
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.lists(st.integers(10**15, 10**17), min_size=2, max_size=2, unique=True))
+def test_factors_with_long_coefficients_are_found(numerators):
+    a, b = (sympy.Rational(numerator, 10**16) for numerator in numerators)
+    pde = PDE(f"u_tt + ({a + b})*u_tx + ({a * b})*u_xx = 0", variables="t x")
+    z_t, z_x = pde.frequencies
+    speeds = {-sympy.solve(part.ideal[0], z_t)[0] / z_x for part in pde.components}
+    assert speeds == {a, b}

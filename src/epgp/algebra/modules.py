@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from operator import ge
 
 from epgp.algebra.groebner import Divisors, cancel, groebner_basis, primitive
-from epgp.algebra.ring import Element, Polynomial, Ring, Term, Vector, exponents, position
+from epgp.algebra.ring import (
+    Element,
+    Polynomial,
+    Ring,
+    Term,
+    Vector,
+    exponents,
+    factorised,
+    position,
+)
 
 Module = list[Vector]
 
@@ -72,7 +81,7 @@ def contraction(ring: Ring, local: Ring, groebner: Module) -> Module:
     module = basis(ring, groebner)
     factors: list[Polynomial] = []
     for element in map(local.element, groebner):
-        for factor, _ in element[max(element)].factor()[1]:
+        for factor, _ in factorised(element[max(element)]):
             if factor not in factors and any(factor.degrees()[j] for j in ring.main):
                 factors.append(factor)
     for factor in factors:

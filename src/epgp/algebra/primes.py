@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from epgp.algebra.modules import Module, Span, basis, quotient_dimension, scaled, syzygies
-from epgp.algebra.ring import Polynomial, Ring, Vector
+from epgp.algebra.ring import Polynomial, Ring, Vector, factorised
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _primes_of_vector(ring: Ring, module: Module, vector: Vector) -> list[Prime]
         form = next(forms)
         span = Span(ring, module, len(vector))
         minimal = _minimal_polynomial(span, vector, form, root)
-        factors = minimal.factor()[1]
+        factors = factorised(minimal)
         if [exponent for _, exponent in factors] != [1]:
             return [
                 prime

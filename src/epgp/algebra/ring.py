@@ -8,7 +8,7 @@ ever divided: a vector stands for all its multiples by scalars.
 from dataclasses import dataclass, field, replace
 from operator import ge
 
-from flint import fmpz, fmpz_mpoly, fmpz_mpoly_ctx
+from flint import fmpq_mpoly_ctx, fmpz, fmpz_mpoly, fmpz_mpoly_ctx
 
 from epgp.errors import LimitError
 
@@ -28,6 +28,17 @@ Element = dict[Term, Polynomial]
 
 WORK_LIMIT = 20_000_000
 """Units of work for one computation. A unit takes roughly a microsecond."""
+
+
+def factorised(polynomial: Polynomial) -> list[tuple[Polynomial, int]]:
+    """The irreducible factors that are not constant, with their exponents."""
+    # Over the integers, python-flint 0.9 overflows when it sorts factors with long coefficients.
+    integers = polynomial.context()
+    rationals = fmpq_mpoly_ctx.get(integers.names(), integers.ordering())
+    return [
+        (integers.from_dict({powers: value.numer() for powers, value in factor.terms()}), exponent)
+        for factor, exponent in rationals.from_dict(polynomial.to_dict()).factor()[1]
+    ]
 
 
 @dataclass
