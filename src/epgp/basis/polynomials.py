@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import add
 
 import numpy as np
 import sympy
-from scipy.special import comb
 
 from epgp.arrays import Array
 
@@ -103,11 +104,26 @@ class PolynomialMatrix:
         if count == 1:
             return self(z)
         matrix = np.zeros((*z.shape[:-1], count, self.rows, count, self.columns), dtype=z.dtype)
-        for orders in exponents:
-            value = self.derivative(orders)(z)
-            for low, high in np.argwhere(((exponents[:, None] + orders) == exponents).all(-1)):
-                matrix[..., low, :, high, :] = comb(exponents[high], orders).prod() * value
+        for orders, places in zip(exponents, _leibniz(tuple(map(tuple, exponents))), strict=True):
+            if (self.exponents >= orders).all(axis=1).any():
+                value = self.derivative(orders)(z)
+                for low, high, binomial in places:
+                    matrix[..., low, :, high, :] = binomial * value
         return matrix.reshape(*z.shape[:-1], count * self.rows, count * self.columns)
+
+
+@lru_cache(maxsize=64)
+def _leibniz(exponents: tuple[tuple[int, ...], ...]) -> list[list[tuple[int, int, int]]]:
+    """For each order of derivative: the monomial it leaves, the one it acts on, and the factor."""
+    places = {powers: place for place, powers in enumerate(exponents)}
+    return [
+        [
+            (low, places[raised], math.prod(map(math.comb, raised, orders)))
+            for low, powers in enumerate(exponents)
+            if (raised := tuple(map(add, powers, orders))) in places
+        ]
+        for orders in exponents
+    ]
 
 
 def from_sympy(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,12 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import Frame
 from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to, from_sympy
 from epgp.pde import PDE
+
+
+@lru_cache(maxsize=1024)
+def _immutable(rows: tuple[Any, ...]) -> sympy.ImmutableMatrix:
+    """A search for coefficients builds the same matrices hundreds of times."""
+    return sympy.ImmutableMatrix(rows)
 
 
 def numeric(pde: PDE, matrix: sympy.Matrix, values: Array) -> PolynomialMatrix:
@@ -55,7 +61,7 @@ class System:
         """Polynomials in the scaled frequencies, the open coefficients and `extra` symbols."""
         learned, split = tuple(self.pde.parameter_symbols), self._open
         symbols = (*self.pde.frequencies, *learned[:split], *extra)
-        matrix = sympy.ImmutableMatrix(rows)
+        matrix = _immutable(tuple(rows)) if isinstance(rows, list) else rows.as_immutable()
         polynomials = from_sympy(matrix, symbols, learned[split:], self.values[split:])
         return polynomials.stretched(np.append(1 / self.frame.scale, np.ones(split + len(extra))))
 
@@ -92,6 +98,7 @@ class System:
                 charts.append(Chart(variety, free, dependent, minimal, coordinates, place == 0))
         return tuple(charts)
 
+    @cached_property
     def isolated_solutions(self) -> list[Exponentials]:
         """The solutions at the varieties that are finite sets of points."""
         charts = [chart for chart in self.charts if not chart.dimension]

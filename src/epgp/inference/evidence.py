@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, lapack
 
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
@@ -162,15 +162,14 @@ def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) ->
     """A Newton step within lower ≤ step ≤ upper; entries that leave are held at their bound."""
     step = np.zeros(len(gradient))
     free = ~(((lower >= 0) & (gradient >= 0)) | ((upper <= 0) & (gradient <= 0)))
+    padded = hessian + np.diag(1e-10 * hessian.diagonal() + 1e-12)
     while free.any():
-        block = hessian[np.ix_(free, free)]
-        pull = gradient[free] + hessian[np.ix_(free, ~free)] @ step[~free]
-        step[free] = -np.linalg.solve(block + np.diag(1e-10 * np.diagonal(block) + 1e-12), pull)
+        step[free] = -lapack.dgesv(padded[free][:, free], (gradient + padded @ step)[free])[2]
         outside = (step < lower) | (step > upper)
-        step = np.clip(step, lower, upper)
         if not outside.any():
             break
         free &= ~outside
+        step = np.where(free, 0.0, np.clip(step, lower, upper))
     return step
 
 

@@ -35,7 +35,7 @@ class Space:
         return True
 
     def isolated_solutions(self) -> list[Exponentials]:
-        return self.system.isolated_solutions()
+        return self.system.isolated_solutions
 
     def polynomial_solutions(self, degree: int) -> Exponentials:
         return self.system.polynomial_solutions(degree)

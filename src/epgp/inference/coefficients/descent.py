@@ -113,7 +113,8 @@ def descend(trial: Trial, ranges: Ranges, axes: Array, rounds: int = 12) -> Opti
         move = -axes @ (widths * (turn.T @ gradient))
         move /= max(np.abs(move).max() / 0.7, 1)
         centre = ranges.to_steps(trial.space.system.values)
-        for length in (1.0, 0.3):
+        promised = 0.5 * np.sum((widths * (turn.T @ gradient)) ** 2)
+        for length in (1.0, 0.3) if promised > 1e-3 else ():
             other = trial.at(ranges.clipped(ranges.to_values(centre + length * move)))
             if other.state.loss < best.state.loss:
                 best = other

@@ -20,13 +20,16 @@ from epgp.progress import tick
 SCAN_READINGS = 260
 _SCAN_FEATURES = 360
 _VALLEYS = 4
+# A valley whose floor lies this many nats above the best one's is not followed further.
+_HOPELESS = 30.0
 
 
 def small_fit(task: Task, values: Array, steps: int, seed: int) -> tuple[Space, Evidence]:
     """A coarse dense fit. One seed gives the same nodes, so that values compete fairly."""
     space = task.space(values)
     data = task.observations(space)
-    model = initial_model(space, data, np.random.default_rng(seed), features=_SCAN_FEATURES)
+    size = min(_SCAN_FEATURES, 60 + 2 * data.size)
+    model = initial_model(space, data, np.random.default_rng(seed), features=size)
     return space, learn(model, data, steps)
 
 
@@ -79,7 +82,7 @@ def _valley_floors(score: _Scorer, varied: Array, per_decade: int) -> list[Array
     if not size:
         return [ranges.candidates(1, varied)[0]]
     wanted = np.prod(ranges.decades[varied] * (per_decade if size == 1 else 3))
-    count = int(np.clip(wanted, 24, 10 * per_decade if size == 1 else 60 * size - 20))
+    count = int(np.clip(wanted, 24, 10 * per_decade if size == 1 else 50 * size - 36))
     losses, candidates = map(
         np.array, zip(*map(score, ranges.candidates(count, varied)), strict=True)
     )
@@ -87,7 +90,7 @@ def _valley_floors(score: _Scorer, varied: Array, per_decade: int) -> list[Array
     valleys = _valleys(ranges.to_steps(candidates)[:, varied], losses, 2 * size)
     for start, spacing in zip(*valleys, strict=True):
         best = losses[start], candidates[start]
-        for length in spacing / size * np.array([0.4, 0.15]):
+        for length in spacing / size * np.array([0.4, 0.15] if size == 1 else [0.4]):
             nearby = ranges.clipped(ranges.to_values(ranges.to_steps(best[1]) + length * moves))
             best = min(best, *map(score, nearby), key=itemgetter(0))
         floors.append(best[1])
@@ -111,4 +114,5 @@ def scan(task: Task, ranges: Ranges, varied: Array, seed: int) -> Array:
         starts.append(values)
     starts += _valley_floors(score, searched, 30 if finite else 10)
     scored = sorted((score(values, 8) for values in starts), key=itemgetter(0))
-    return np.array([values for _, values in scored[: 3 if searched.sum() > 1 else 2]])
+    close = [values for loss, values in scored if loss <= scored[0][0] + _HOPELESS]
+    return np.array(close[:2])
