@@ -69,7 +69,7 @@ class Posterior:
     def __init__(self, fitted: Fitted, device: Device | None = None) -> None:
         self._fitted, self._device = fitted, device
         self._process = Process(
-            fitted.system, fitted.field, fitted.offset, fitted.labels, lambda: fitted.region.fences
+            fitted.system, fitted.field, fitted.offset, fitted.labels, fitted.walls
         )
         self._checks = Checks(fitted)
 

@@ -17,6 +17,7 @@ from epgp.inference.readings import Readings, count_readings, observe, remainder
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import Unknown
 from epgp.region import Region, build_region
+from epgp.region.surfaces import Surface
 
 # A fit keeps its readings up to the first number, and beyond it a sample of the second size.
 KEPT_READINGS, SAMPLED_READINGS = 20000, 4000
@@ -52,6 +53,9 @@ class Fitted:
         # Points known to be inside tell each wall's side, as the data did for the fit.
         places = [(1, np.arange(len(self.inside)), frame.positions(self.inside))]
         return build_region(self.system.pde, self.conditions, box, places)
+
+    def walls(self) -> tuple[Surface, ...]:
+        return self.region.fences
 
     def observations(self) -> Observations:
         return observe(
