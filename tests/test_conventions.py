@@ -207,3 +207,9 @@ def test_real_and_imaginary_columns_are_one_complex_column():
     posterior = epgp.fit(epgp.PDE("y'' + 4y = 0"), data)
     assert posterior.predict({"t": 0.5}).mean["y"][0] == pytest.approx(np.exp(1j))
     assert posterior.units == {"y": "V"}
+
+
+def test_a_number_in_brackets_is_not_read_as_positive(tmp_path):
+    (tmp_path / "ledger.csv").write_text("t,y\n0,1.5\n1,(0.62)\n2,(0.98)\n")
+    with pytest.raises(epgp.EPGPError, match=r"Row 2 .* holds '\(0.62\)'"):
+        epgp.fit(epgp.PDE("y'' + 4y = 0"), tmp_path / "ledger.csv")

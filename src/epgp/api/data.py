@@ -37,6 +37,13 @@ def seconds(dates: Any) -> Array:
     return np.asarray((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), dtype=float)
 
 
+def _as_complex(cell: Any) -> complex:
+    # Python would read `(5)` as 5, where a spreadsheet means −5.
+    if isinstance(cell, str) and "(" in cell and "j" not in cell:
+        raise ValueError(cell)
+    return complex(cell)
+
+
 def numbers(frame: pd.DataFrame, column: str) -> Array:
     """A column as floats or complex numbers, with NaN for its empty cells."""
     cells = frame[column]
@@ -54,7 +61,7 @@ def numbers(frame: pd.DataFrame, column: str) -> Array:
     for row, cell in enumerate(cells):
         try:
             if not (pd.isna(cell) is True or (isinstance(cell, str) and not cell.strip())):
-                values[row] = complex(cell)
+                values[row] = _as_complex(cell)
         except (TypeError, ValueError):
             raise DataError(
                 f"{_place(frame, row, column)} holds {cell!r:.40}, which is not a number. "
