@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import epgp
 from epgp.cli import app, options
 from epgp.cli.safety import short_messages
-from epgp.io.tables import read_table
+from tests.reading import read_table
 
 OSCILLATOR = "y'' + 4*y = 0"
 TIMES = np.linspace(0, 3, 12)

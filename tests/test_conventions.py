@@ -9,8 +9,8 @@ import epgp
 from epgp.errors import DataError
 from epgp.io.conventions import TableReader
 from epgp.io.formats import write_table
-from epgp.io.tables import read_table
 from epgp.labels import NO_LABELS
+from tests.reading import read_table
 
 HEAT = epgp.PDE("T_t = T_xx + T_yy")
 FIELD = epgp.PDE("div(B) = 0", variables="x y")

@@ -7,7 +7,7 @@ import xarray as xr
 
 from epgp.errors import DataError
 from epgp.io.formats import write_table
-from epgp.io.tables import read_table
+from tests.reading import read_table
 
 NAMES = ["t", "x", "u"]
 CLEAN = pd.DataFrame({"t": [0.5, 1.5], "x": [1.25, -2.0], "u": [3.5, np.nan]})

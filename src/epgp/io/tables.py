@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +11,14 @@ import pandas as pd
 
 from epgp.errors import DataError
 from epgp.io.formats import read_file
-from epgp.io.headers import candidate_names, match_headers
-
-
-def read_table(source: object, names: Iterable[str] = ()) -> pd.DataFrame:
-    """Turn a DataFrame, a dict of arrays, an xarray Dataset or a file into a DataFrame.
-
-    `names` are the variables and unknowns. A header that differs from one only by letter case or
-    by a unit in brackets is renamed to it, and an index that bears one becomes a column. Cells are
-    not validated, and `source` is never changed.
-
-    >>> read_table({"X (m)": [0.0, 0.5], "t": 2.0}, ["t", "x", "u"])
-         x    t
-    0  0.0  2.0
-    1  0.5  2.0
-    """
-    known = list(names)
-    frame = as_frame(source, known)[0]
-    headers = match_headers([str(column).strip() for column in frame.columns], known)
-    return frame.set_axis(headers, axis="columns")
+from epgp.io.headers import candidate_names
 
 
 def as_frame(source: object, names: Collection[str]) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The table under its own headers, and the units that it keeps apart from them."""
+    """The table under its own headers, and the units that it keeps apart from them.
+
+    An index that bears one of the `names` becomes a column. `source` is never changed.
+    """
     if isinstance(source, str | os.PathLike):
         source = read_file(Path(source), names)
     if isinstance(source, pd.DataFrame):

@@ -1,0 +1,10 @@
+"""A table as the library reads it, before any equation gives meaning to its columns."""
+
+from epgp.io.headers import match_headers
+from epgp.io.tables import as_frame
+
+
+def read_table(source, names=()):
+    frame = as_frame(source, list(names))[0]
+    headers = [str(column).strip() for column in frame.columns]
+    return frame.set_axis(match_headers(headers, list(names)), axis="columns")
