@@ -14,6 +14,8 @@ import argparse
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -89,6 +91,7 @@ def pinn(name: str, seed: int, budget: float) -> tuple[float, float]:
 def plain_gp(name: str, seed: int) -> tuple[float, float]:
     import gpytorch
     import torch
+    from linear_operator.utils.errors import NotPSDError
 
     class Model(gpytorch.models.ExactGP):
         def __init__(self, points, values):
@@ -117,9 +120,14 @@ def plain_gp(name: str, seed: int) -> tuple[float, float]:
             optimiser.zero_grad()
             value = -evidence(model(points), values)
             value.backward()
+            tried.append((value.item(), deepcopy(model.state_dict())))
             return value
 
-        optimiser.step(loss)
+        # On exact data a step can make the kernel matrix singular. The best state so far stands.
+        tried = []
+        with suppress(NotPSDError):
+            optimiser.step(loss)
+        model.load_state_dict(min(tried, key=lambda state: state[0])[1])
         with torch.no_grad(), gpytorch.settings.skip_posterior_variances():
             return model.eval()(tests).mean
 
