@@ -122,8 +122,8 @@ def verdicts(data: Observations, held: HeldOut, measured: Array) -> list[str]:
         if ours > theirs * (1.15 + 3 / np.sqrt(min(len(rows), _RIVAL_READINGS))):
             complaints.append(
                 f"The equation does not explain the data: {start}, and a Gaussian process that "
-                f"knows no equation does so to {theirs:.3g}. Check the equation, any conditions "
-                "and the units."
+                f"knows no equation does so to {theirs:.3g}. Check the equation, any "
+                "conditions, the units and the sensors' offsets."
             )
         elif ours > 0.85 * spread:
             complaints.append(

@@ -43,7 +43,7 @@ def with_whole_times(frame: pd.DataFrame, name: str, taken: Collection[str]) -> 
     is_clock = own.dtype.kind == "m"
     if not is_clock and not _is_day(own):
         return frame
-    spare = [column for column in frame if column not in taken and looks_timed(frame[column])]
+    spare = [c for c in map(str, frame.columns) if c not in taken and looks_timed(frame[c])]
     # Clock times may be durations or the like, unless their header says otherwise.
     spare = [column for column in spare if is_clock or _TIME_OF_DAY.match(column)]
     others = {column: read_times(frame[column], split_unit(column)[1]) for column in spare}
