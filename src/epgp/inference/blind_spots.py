@@ -43,8 +43,7 @@ def _families(
 
 def _invisible(family: Exponentials, mixing: Array, data: Observations) -> Array:
     """The combinations of the columns of `mixing` that vanish at every reading."""
-    scales = np.array([group.scale for group in data.groups])[data.group]
-    readings = features([family], data.probes) @ mixing / scales[:, None] / np.sqrt(data.size)
+    readings = features([family], data.probes) @ mixing / data.scales[:, None] / np.sqrt(data.size)
     padded = np.vstack([readings, np.zeros((mixing.shape[1],) * 2)])
     _, sizes, directions = np.linalg.svd(padded, full_matrices=False)
     return np.asarray(mixing @ directions[sizes < _INVISIBLE].T)

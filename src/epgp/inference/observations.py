@@ -49,6 +49,11 @@ class Observations:
         return len(self.values)
 
     @property
+    def scales(self) -> Array:
+        """The scale of each reading's noise group."""
+        return np.asarray(np.array([group.scale for group in self.groups])[self.group])
+
+    @property
     def has_surfaces(self) -> bool:
         """Whether surfaces were sampled densely, for a fit by least squares on them."""
         return sum(probe.size for probe in self.probes if probe.mixing is not None) > 2500

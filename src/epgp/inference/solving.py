@@ -119,8 +119,7 @@ class Round:
     def least_noise(self) -> float:
         """The relative noise of the most precise measurement; 0 without measurements."""
         data = self.task.observations(self.space, self.choice.groups)
-        scales = np.array([group.scale for group in data.groups])
-        relative = data.spread * (np.exp(0.5 * self.choice.noise) / scales)[data.group]
+        relative = data.spread * (np.exp(0.5 * self.choice.noise)[data.group] / data.scales)
         noisy = (of_kind(data.groups, "learned") | of_kind(data.groups, "known"))[data.group]
         return float(relative[noisy].min()) if noisy.any() else 0.0
 

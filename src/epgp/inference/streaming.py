@@ -130,8 +130,7 @@ def needed_accuracies(sample: Observations, noise: Array, count: int) -> Array:
 
     `sample` stands for `count` readings.
     """
-    scales = np.array([group.scale for group in sample.groups])[sample.group]
-    signal = np.maximum(np.abs(sample.values), scales) / sample.spread
+    signal = np.maximum(np.abs(sample.values), sample.scales) / sample.spread
     strength = np.bincount(sample.group, signal**2, len(noise)) * np.exp(-noise)
     return np.minimum(0.3 / (strength * max(count / sample.size, 1) + 1), _COARSEST_ACCURACY)
 
