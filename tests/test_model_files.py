@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -13,8 +14,10 @@ import pytest
 import epgp
 from epgp import PDE, EPGPError, Prior, Unknown
 from epgp.io import archive
+from tests.data.make_models import describe
 
-FIXTURE = Path(__file__).parent / "data" / "model-v1.epgp"
+STORED = sorted((Path(__file__).parent / "data").glob("v*/*.epgp"))
+FIXTURE = Path(__file__).parent / "data" / "v1" / "spring.epgp"
 DESCRIBE = """
 import sys, numpy as np, epgp
 def describe(model):
@@ -81,6 +84,20 @@ def test_file_of_the_first_version_still_loads():
     assert model.parameters["k"].value == pytest.approx(4, abs=0.01)
     assert model.units == {"t": "s", "y": "mm"}
     np.testing.assert_allclose(model.predict({"t": [1.0]}).mean["y"], np.cos(2), atol=2e-3)
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_stored_file_gives_what_it_gave(path, tmp_path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    epgp.load(path).save(tmp_path / "again")
+    for model in (epgp.load(path), epgp.load(tmp_path / "again")):
+        for name, found in describe(model).items():
+            np.testing.assert_allclose(found, expected[name], 1e-6, 1e-8, err_msg=name)
+
+
+def test_stored_files_use_every_tag_of_the_first_version():
+    documents = [zipfile.ZipFile(p).read("model.json") for p in STORED if p.parent.name == "v1"]
+    assert len(set(re.findall(rb'"type": ?"([a-z-]+)"', b"".join(documents)))) == 22
 
 
 def altered(change):
