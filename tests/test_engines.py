@@ -15,6 +15,7 @@ from epgp.compute.atoms import taken_apart
 from epgp.compute.devices import find_device
 from epgp.compute.features import Probe, features
 from epgp.compute.grids import Grid
+from epgp.compute.nufft import wave_field
 from epgp.compute.sums import Batch, batch_sums, cheapest_engine
 
 
@@ -133,3 +134,12 @@ def test_ctrl_c_stops_all_threads(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         threads.for_each(work, range(3000))
     assert len(done) < 1000
+
+
+@pytest.mark.parametrize("reach", [1e2, 1e4, 1e5])
+def test_nufft_is_not_asked_for_more_than_rounding_allows(reach):
+    rng = np.random.default_rng(0)
+    waves, points = rng.uniform(-reach, reach, (50, 1)), scattered(400, 1)
+    amplitudes = np.exp(2j * np.pi * rng.random((50, 1)))
+    expected = (np.exp(1j * points @ waves.T) @ amplitudes).real.T
+    assert_close(wave_field(waves, amplitudes, points, 1e-15), expected)

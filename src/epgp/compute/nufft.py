@@ -9,7 +9,7 @@ from epgp.compute.atoms import Atoms, real_columns, real_products
 from epgp.compute.blas import product, spare_threads
 from epgp.compute.features import tiles
 
-FINEST_ACCURACY = 1e-14
+_FINEST_ACCURACY, _ROUNDING = 2e-14, 2.0**-53
 _MOST_CELLS = 2e7
 # A transform cannot be interrupted, so none is given more points than this.
 _MOST_POINTS = 1 << 21
@@ -18,6 +18,15 @@ _ENTRIES = 1 << 21
 
 def _spans(points: Array) -> Array:
     return np.array([np.ptp(column) for column in points.T])
+
+
+def attainable_accuracy(spans: Array, bandwidths: Array) -> float:
+    """The least relative error of a transform between two boxes with these sides.
+
+    FINUFFT's manual bounds it by the rounding unit times the space-bandwidth product, which is the
+    condition number. Asked for less, versions from 2.6 on raise, and earlier ones miss silently.
+    """
+    return _FINEST_ACCURACY + _ROUNDING * float(spans @ bandwidths)
 
 
 def transform_cost(points: Array, reach: Array, others: int, accuracy: float) -> float:
@@ -31,7 +40,7 @@ def transform_cost(points: Array, reach: Array, others: int, accuracy: float) ->
 
 
 def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float) -> Array:
-    """Σ strengths·exp(i·source·target) for each target."""
+    """Σ strengths·exp(i·source·target) for each target, as near to `accuracy` as can be."""
     import finufft
 
     # An axis on which either side has one value only contributes a phase.
@@ -43,6 +52,7 @@ def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float
     sums = np.full(len(targets), strengths.sum(), dtype=complex)
     if len(axes):
         threads = max(spare_threads(), 1)
+        accuracy = max(accuracy, attainable_accuracy(_spans(sources), _spans(targets)))
         plan = finufft.Plan(3, len(axes), eps=accuracy, isign=1, nthreads=threads, upsampfac=2.0)
         plan.setpts(
             **{name: sources[:, axis].copy() for name, axis in zip("xyz", axes, strict=False)},
@@ -97,9 +107,10 @@ def _envelopes(atoms: Atoms) -> list[Array]:
 
 def products_cost(atoms: Atoms, points: Array, readings: int, accuracy: float) -> float:
     plain = atoms.is_plain
-    if accuracy < FINEST_ACCURACY or not plain.any():
-        return np.inf
     reach, rest = np.abs(atoms.frequencies.imag).max(axis=0), int((~plain).sum())
+    # Sums and differences of two frequencies span four times their reach.
+    if accuracy < attainable_accuracy(_spans(points), 4 * reach) or not plain.any():
+        return np.inf
     count = (len(_envelopes(atoms.take(~plain))) + readings + 1) // 2
     waves = transform_cost(points, 2 * reach, int(plain.sum() * (plain.sum() + 4 * rest)), accuracy)
     beside = count * transform_cost(points, 2 * reach, 0, accuracy)
