@@ -59,6 +59,7 @@ def every_kind():
         "curved wall": disc.condition({"x": x / 2, "y": t / 2, "u": error}, noise=0.1),
         "flat wall": epgp.fit(spring, {"t": t, "y": np.sin(2 * t)}, conditions=["y = 0 on t = 0"]),
         "source": epgp.fit(PDE("y' + y/3 = sin(t)"), {"t": t, "y": error}),
+        "exact start": epgp.fit(spring, {"t": t, "y": error}, conditions=["y = 1 on t = 0"]),
         "learned": epgp.fit(
             learned, {"t": t, "y": np.cos(2 * t) + error, "y_tt/k": -np.cos(2 * t)}
         ),

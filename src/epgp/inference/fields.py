@@ -150,9 +150,15 @@ class FeatureField:
     def covariance(self, first: Probe, second: Probe) -> Array:
         return product(self._root(first).T, self._root(second))
 
+    @cached_property
+    def _stored_root(self) -> CovarianceRoot:
+        """The root of the field as it is saved. Its signs decide which function a seed gives."""
+        compact = self.compact()
+        return self.root if compact is self else compact.root
+
     def draw(self, probe: Probe, count: int, seed: int) -> Array:
         normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
-        deviations = self.scales[:, None] * self.root.transposed_times(normal.T)
+        deviations = self.scales[:, None] * self._stored_root.transposed_times(normal.T)
         return superpose(self.basis, self.weights[:, None] + deviations, probe)
 
     @property
