@@ -12,8 +12,9 @@ from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.priors.nodes import Band
-from epgp.priors.walls.images import MEETS, EndlessImages, Mirrors, Wall
-from epgp.priors.walls.slabs import Slab, even_slab, find_slab, level_count, meets
+from epgp.priors.walls.images import MEETS, EndlessImages, Mirrors, Wall, is_free_across
+from epgp.priors.walls.levels import Gap
+from epgp.priors.walls.slabs import Slab, even_slab, level_count
 from epgp.priors.walls.walled import WalledSpace
 from epgp.region import Boundary, Period
 
@@ -59,14 +60,14 @@ def _parallel_slabs(
         if _cosine(first, second) > -1 + 1e-12:
             continue
         axes = set(np.flatnonzero(first.normal))
-        chart = next((c for c in system.charts if axes <= set(c.free)), None)
-        if chart is None or first.offset + second.offset <= 0:
+        charts = [chart for chart in system.charts if axes <= set(chart.free)]
+        if not charts or first.offset + second.offset <= 0:
             return None
-        pair = Mirrors(system, (first, second))
+        chart = next((c for c in charts if not is_free_across(c, first)), charts[0])
+        gap = Gap(Mirrors(system, (first, second)), chart)
         # Levels seldom depend on the coefficients, and checking them is quicker than searching.
         old = [slab for slab in known if np.allclose(slab.normal, first.normal)]
-        reusable = old and meets(pair, chart, old[0].levels[:6]).max() < MEETS
-        slab = old[0] if reusable else find_slab(pair, chart)
+        slab = old[0] if old and gap.allows(old[0].levels[:6]).all() else gap.slab()
         if slab is None:
             return None
         slabs.append(slab)

@@ -7,7 +7,7 @@ Closing one frequency under all walls gives a finite set of images, or shows tha
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,9 @@ from epgp.arrays import Array
 from epgp.basis.charts import Chart, adjoint, companion_roots
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
-from epgp.basis.system import System
+from epgp.basis.system import System, null_space
+from epgp.compute.features import Probe, features
+from epgp.priors.nodes import lattice
 
 MAX_IMAGES = 48
 _SAME = 1e-6
@@ -41,16 +43,48 @@ class Wall:
         return np.asarray(z - (z @ self.dual)[..., None] * self.normal)
 
 
-def _keys(z: Array) -> Array:
-    """One number that tells frequencies apart."""
-    weights = np.random.default_rng(0).uniform(0.5, 1.5, z.shape[-1])
-    return np.asarray(z @ (weights * np.exp(1j * np.arange(z.shape[-1]))))
+def polynomials_within(
+    system: System, walls: Sequence[Wall], periods: Sequence[Wall], degree: int
+) -> Exponentials:
+    """The polynomial solutions that meet the walls, and repeat along the periods."""
+    every = system.polynomial_solutions(degree)
+    if not every.size:
+        return every
+    points = 2 * lattice(4 * len(every.exponents), system.dimension, 0.3) - 1
+    rows = []
+    for wall in walls:
+        on_wall = points - (points @ wall.normal - wall.offset)[:, None] * wall.normal
+        rows.append(
+            features([every], [Probe(on_wall, wall.operator)])
+            / np.abs(wall.operator.coefficients).max()
+        )
+    for period in periods:
+        here, there = (
+            Probe(p, period.operator) for p in (points, points + period.offset * period.normal)
+        )
+        rows.append(features([every], [here]) - features([every], [there]))
+    conditions = np.vstack(rows)
+    allowed = null_space(conditions[np.abs(conditions).max(axis=1) > 1e-12], 1e-10)
+    return replace(every, coefficients=every.coefficients @ allowed)
+
+
+def is_free_across(chart: Chart, wall: Wall) -> bool:
+    """Whether the chart's variety allows every frequency across the wall."""
+    return len(_expansion(chart.variety.generators, wall.normal)) == 1
+
+
+def _axis_sizes(z: Array) -> Array:
+    """(n, 1, d): the size of each node's frequencies along each axis. A rate of decay can be so
+    large that, beside it, all waves across a wall would look alike."""
+    sizes = np.abs(z).max(axis=1, keepdims=True)
+    return np.asarray(1 + sizes)
 
 
 def _alike(z: Array) -> Array:
     """(n, G, G): which of each node's frequencies are the same."""
-    keys, sizes = _keys(z), 1 + np.abs(z[:, :1]).max(axis=-1, keepdims=True)
-    return np.asarray(np.abs(keys[:, :, None] - keys[:, None]) < _SAME * sizes)
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, z.shape[-1])
+    keys = z / _axis_sizes(z) @ (weights * np.exp(1j * np.arange(z.shape[-1])))
+    return np.asarray(np.abs(keys[:, :, None] - keys[:, None]) < _SAME)
 
 
 def _expansion(generators: PolynomialMatrix, normal: Array) -> list[PolynomialMatrix]:
@@ -82,11 +116,12 @@ class Orbits:
 
     @property
     def signatures(self) -> Array:
-        """Numbers that two nodes share if they give the same real solutions."""
+        """Numbers of order 1 that two nodes share if they give the same real solutions."""
         weights = np.random.default_rng(0).uniform(0.5, 1.5, self.z.shape[-1])
-        values = (self.z @ weights) * (self.variety >= 0)
+        sizes = _axis_sizes(self.z)
+        values = (self.z / sizes @ weights) * (self.variety >= 0)
         sums = [np.abs(values).sum(axis=1), values.real.sum(axis=1)]
-        return np.stack([*sums, np.linalg.norm(values, axis=1)], axis=1)
+        return np.column_stack([*sums, np.linalg.norm(values, axis=1), np.log(sizes[:, 0])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,10 +181,10 @@ class Mirrors:
             if labels.shape[1] > MAX_IMAGES:
                 raise EndlessImages
             settled, turn = settled + 1 if (labels >= 0).sum() == known else 1, turn + 1
-        images.real[np.abs(images.real) < 1e-14 * np.abs(images).max(axis=-1, keepdims=True)] = 0
+        images.real[np.abs(images.real) < 1e-14 * _axis_sizes(images)] = 0
         return Orbits(images, labels)
 
-    def _multipliers(self, orbits: Orbits) -> Array:
+    def multipliers(self, orbits: Orbits) -> Array:
         """(n, G, unknowns, r), with zero columns where an image has fewer."""
         most = max(chart.variety.count for chart in self._charts)
         multipliers = np.zeros((*orbits.variety.shape, self.system.unknowns, most), dtype=complex)
@@ -164,12 +199,14 @@ class Mirrors:
 
         The second result holds their multipliers: (n, G, unknowns, combinations).
         """
-        z, multipliers = orbits.z, self._multipliers(orbits)
+        z, multipliers = orbits.z, self.multipliers(orbits)
         nodes, images, _, count = multipliers.shape
         absent = ~multipliers.any(axis=2).reshape(nodes, -1)
         rows = [absent[:, :, None] * np.eye(images * count)]
+        # Only differences count, and a rate that the images share would drown them in rounding.
+        growth = (np.abs(z.real) - np.abs(z[:, :1].real)).sum(axis=-1)
         for wall in self.walls:
-            exponents = z @ wall.normal * wall.offset - np.abs(z.real).sum(axis=-1)
+            exponents = z @ wall.normal * wall.offset - growth
             together = _alike(wall.tangential(z)) & (orbits.variety >= 0)[:, None]
             peaks = np.where(together, exponents.real[:, None], -np.inf).max(axis=2, keepdims=True)
             factors = together * np.exp(np.where(together, exponents[:, None] - peaks, 0))

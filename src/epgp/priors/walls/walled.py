@@ -11,13 +11,15 @@ from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import null_space
-from epgp.compute.features import Probe, features
-from epgp.priors.nodes import Nodes, chart_nodes, lattice
+from epgp.priors.nodes import Nodes, chart_nodes
 from epgp.priors.space import Space
-from epgp.priors.walls.images import MEETS, Mirrors, Wall
+from epgp.priors.walls.images import MEETS, Mirrors, Wall, polynomials_within
 from epgp.priors.walls.slabs import Slab
 
 _DIFFERENCE_STEP = 1e-4
+_LOW_REACH, _LOW_MODES = 30.0, 60
+# Relative distances between roots. Parted by the second, a double root is still one to rounding.
+_COLLIDING, _LEAST_GAP = 1e-2, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,25 +54,28 @@ class WalledSpace(Space):
         return False
 
     def polynomial_solutions(self, degree: int) -> Exponentials:
-        every = self.system.polynomial_solutions(degree)
-        if not every.size:
-            return every
-        points = 2 * lattice(4 * len(every.exponents), self.system.dimension, 0.3) - 1
-        rows = []
-        for wall in self.walls:
-            on_wall = points - (points @ wall.normal - wall.offset)[:, None] * wall.normal
-            rows.append(
-                features([every], [Probe(on_wall, wall.operator)])
-                / np.abs(wall.operator.coefficients).max()
-            )
-        for period in self.periods:
-            here, there = (
-                Probe(p, period.operator) for p in (points, points + period.offset * period.normal)
-            )
-            rows.append(features([every], [here]) - features([every], [there]))
-        conditions = np.vstack(rows)
-        allowed = null_space(conditions[np.abs(conditions).max(axis=1) > 1e-12], 1e-10)
-        return replace(every, coefficients=every.coefficients @ allowed)
+        return polynomials_within(self.system, self.walls, self.periods, degree)
+
+    def isolated_solutions(self) -> list[Exponentials]:
+        """Both roots of each mode whose roots collide, as they do at critical damping.
+
+        Made orthonormal, they supply t·exp(λt), which independent weights on the two would miss.
+        """
+        blocks = []
+        for chart in () if self.system.pde.learned else self.charts:
+            if self.freedom(chart) or chart.branches < 2:
+                continue
+            z = self._modes(chart, np.full(chart.dimension, _LOW_REACH), _LOW_MODES).z
+            roots, rows = chart.points(z[:, chart.free]), np.arange(len(z))
+            twins = roots[rows, np.abs(roots - z[:, None]).sum(axis=2).argsort(axis=1)[:, 1]]
+            middles, halves = (z + twins) / 2, (z - twins) / 2
+            sizes, gaps = (np.abs(v[:, chart.dependent]).max(axis=1) for v in (middles, halves))
+            # At the origin, the polynomial solutions do this.
+            for row in np.flatnonzero((gaps < _COLLIDING * sizes) & (sizes > _COLLIDING)):
+                least = _LEAST_GAP * sizes[row] * np.eye(len(z.T))[chart.dependent[0]]
+                half = halves[row] if gaps[row] > least.max() else least
+                blocks.append(self.solutions(chart, middles[row] + np.outer([1, -1], half)))
+        return blocks
 
     def solutions(self, chart: Chart, z: Array) -> Exponentials:
         if not self.walls or not len(z):
@@ -114,7 +119,7 @@ class WalledSpace(Space):
         if not len(nodes.z):
             return nodes
         orbits = self.mirrors.orbits(nodes.z, chart.variety.index)
-        rounded = np.round(orbits.signatures / np.abs(orbits.signatures).max(initial=1.0), 10) + 0
+        rounded = np.round(orbits.signatures, 9) + 0
         kept = np.sort(np.unique(rounded, axis=0, return_index=True)[1])
         if self.walls:
             orbits = replace(orbits, z=orbits.z[kept], variety=orbits.variety[kept])
