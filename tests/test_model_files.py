@@ -121,7 +121,7 @@ def first_array(array):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda document, _: document.update(version=2), "newer"),
+        (lambda document, _: document.update(version=99), "newer"),
         (lambda document, _: document.update(format="other"), "not an epgp model"),
         (lambda document, _: document["model"].update(type="os.system"), "damaged"),
         (lambda document, _: document["model"].update(count="many"), "damaged"),

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from epgp.errors import EPGPError
+from epgp.errors import EPGPError, FitWarning
 
 if TYPE_CHECKING:
     from epgp import catalog
@@ -12,7 +12,17 @@ if TYPE_CHECKING:
     from epgp.api.prior import Prior
     from epgp.pde import PDE, Unknown
 
-__all__ = ["PDE", "EPGPError", "Posterior", "Prior", "Unknown", "catalog", "fit", "load"]
+__all__ = [
+    "PDE",
+    "EPGPError",
+    "FitWarning",
+    "Posterior",
+    "Prior",
+    "Unknown",
+    "catalog",
+    "fit",
+    "load",
+]
 
 # Names load on first use, so that `import epgp` and `epgp --help` do not wait for SciPy and SymPy.
 _HOMES = {

@@ -1,4 +1,4 @@
-"""The errors that the library raises on purpose."""
+"""The errors and the warning that the library raises on purpose."""
 
 
 class EPGPError(ValueError):
@@ -15,3 +15,7 @@ class DataError(EPGPError):
 
 class LimitError(EPGPError):
     """A job is past a stated limit of size, time or memory."""
+
+
+class FitWarning(UserWarning):
+    """A fit misses something that it was told is exact. Its deviations include the miss."""

@@ -13,10 +13,12 @@ from epgp.api.domain import Domain, stated_box
 from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
 from epgp.api.sources import Tables
+from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import find_device
-from epgp.errors import DataError, EPGPError
+from epgp.errors import DataError, EPGPError, LimitError
+from epgp.inference.line_search import MOST_LINES
 from epgp.inference.readings import Readings
 from epgp.inference.solving import Settings, planned_task, solve
 from epgp.inference.task import Task
@@ -112,6 +114,8 @@ def fit(
     )
     if lines is not None and method != "s-epgp":
         raise EPGPError('A number of `lines` needs method="s-epgp". Add that, or leave it out.')
+    if lines is not None and lines > MOST_LINES:
+        raise LimitError(f"`lines` is past the limit of {MOST_LINES}. Use fewer.")
     engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
         tables = Tables.read(checked_pde(pde), data, noise, columns=columns)
@@ -120,7 +124,8 @@ def fit(
         task, typical = make_task(pde, readings, conditions, domain, whole, tables.labels)
         if tables.is_large:
             settings = replace(settings, stream=tables.stream(engine))
-        if not task.readings and not task.enclosure.soft:
+        if not task.readings and not task.enclosure.drives_field(pde):
             raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
         fitted = solve(task, typical, settings)
+    warn_of(fitted.complaints)
     return Posterior(tables.recorded(fitted), engine)

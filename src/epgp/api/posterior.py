@@ -15,7 +15,7 @@ from epgp.api.data import Noise, numbers, positions
 from epgp.api.predicting import LAZY_NUMBERS, Places, Predictor, lazily
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.reports import Checks, spectrum_table
-from epgp.api.summary import summarise, summary_rows
+from epgp.api.summary import summarise, summary_rows, warn_of
 from epgp.api.updating import residuals_of, with_data
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
@@ -122,7 +122,9 @@ class Posterior:
         return pd.DataFrame(None if found is None else found.covariance.copy(), names, names)
 
     def _predictor(self, names: list[str]) -> Predictor:
-        return Predictor(self._process, self._fitted.coefficients, names, self._device)
+        return Predictor(
+            self._process, self._fitted.coefficients, self._fitted.shortfall, names, self._device
+        )
 
     def _read(
         self, places: Places, names: list[str], wrap: Callable[[Array], Table]
@@ -197,7 +199,9 @@ class Posterior:
         The prior stays as it was fitted, and each column keeps its noise unless `noise` gives
         another. A new column needs its noise given. Learned coefficients are refused.
         """
-        return Posterior(with_data(self._fitted, new_data, noise, self._device), self._device)
+        fitted = with_data(self._fitted, new_data, noise, self._device)
+        warn_of(fitted.complaints[len(self._fitted.complaints) :])
+        return Posterior(fitted, self._device)
 
     def sample(
         self, points: Any, n: int = 1, seed: int = 0, quantities: Quantities = None

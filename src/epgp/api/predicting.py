@@ -19,6 +19,7 @@ from epgp.compute.features import Probe, tiles
 from epgp.compute.grids import Grid
 from epgp.compute.interpolation import interpolated
 from epgp.extras import require
+from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.fields import FeatureField
 
@@ -41,6 +42,7 @@ class Predictor:
 
     process: Process
     coefficients: Coefficients | None
+    shortfall: Shortfall | None
     names: list[str]
     device: Device | None
 
@@ -88,6 +90,8 @@ class Predictor:
         variance = (
             interpolated(read, places) if isinstance(places, Grid) else read(places)
         ).ravel()
+        if self.shortfall and self.shortfall.misses:
+            variance += self._in_chunks(self.shortfall.variance, places, operator)
         # How far the mean moves as the coefficients move by their own deviations.
         for pair in self.coefficients.alternatives if self.coefficients else ():
             ahead, behind = (

@@ -15,6 +15,7 @@ from epgp.api.fitting import checked_pde, make_task
 from epgp.api.posterior import Posterior
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.sources import Tables
+from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError, LimitError
@@ -150,4 +151,5 @@ class Prior:
         with one_thread_pool():
             stream = tables.stream() if tables.is_large else None
             fitted = self._conditioned(tables.for_structure, stream).fitted()
+        warn_of(fitted.complaints)
         return Posterior(tables.recorded(fitted))

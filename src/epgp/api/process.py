@@ -93,8 +93,8 @@ class Process:
             )
             raise DataError(
                 f"{name} = {asked} is too far outside the domain, where {name} runs from {low} to "
-                f"{high}: the solutions would overflow. Fit again with a `domain` that holds "
-                "these points."
+                f"{high}: the solutions would overflow or lose their digits. Fit again with a "
+                "`domain` that holds these points."
             )
         for wall in self.walls():
             far = (np.abs(points[:, list(wall.axes)]) > 1 + MARGIN + 1e-9).any(axis=1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,7 +37,12 @@ def _components(system: System, z: Array) -> Array:
 def spectrum_table(fitted: Fitted) -> pd.DataFrame:
     system, tables = fitted.system, []
     frame, variables = system.frame, system.pde.variables
-    for kind, block in (*fitted.field.terms(), *(("source", block) for block in fitted.offset)):
+    terms = [*fitted.field.terms(), *(("source", block) for block in fitted.offset)]
+    if any(kind == "clusters" for kind, _ in terms):
+        # The terms of crowded roots cancel, so no amplitude belongs to any one of them.
+        roots = system.isolated_solutions
+        terms += [("modes", replace(b, coefficients=b.coefficients * np.nan)) for b in roots]
+    for kind, block in terms:
         if kind not in _KINDS or not block.size:
             continue
         z = block.frequencies.reshape(-1, system.dimension)

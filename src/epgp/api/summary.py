@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from epgp.api.reports import Checks
+from epgp.errors import FitWarning
 from epgp.inference.fitted import Fitted
 from epgp.io.dates import describe_position
 
@@ -55,6 +57,12 @@ def _outliers(checks: Checks) -> Iterator[str]:
         )
 
 
+def warn_of(complaints: Sequence[str]) -> None:
+    """Warn at the line that called the caller."""
+    for complaint in complaints:
+        warnings.warn(f"{complaint} The deviations include this.", FitWarning, stacklevel=3)
+
+
 def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str]]:
     """Pairs of a heading and a sentence."""
     fitted = checks.fitted
@@ -71,6 +79,7 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         "Domain": [", ".join(ranges)],
         "Units": _units(fitted),
         "Conditions": fitted.condition_notes,
+        "Missed": fitted.complaints,
         "Data": [f"{fitted.count} readings"],
         "Left out": [", ".join(fitted.ignored)] if fitted.ignored else [],
         "Noise": (
@@ -80,7 +89,7 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         "Method": (fitted.method, *fitted.notes),
         "Log evidence": [f"{fitted.log_evidence:.1f}"],
         "Check": checks.verdicts,
-        "Outliers": _outliers(checks),
+        "Outliers": _outliers(checks) if fitted.count else (),
     }
     return [(heading, line) for heading, lines in sections.items() for line in lines]
 

@@ -53,6 +53,12 @@ class Expression:
             return frozenset([self.index])
         return frozenset().union(*(argument.symbols for argument in self.arguments))
 
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it is free of the functions that jump or have kinks."""
+        rough = self.kind in ("abs", "sign", "min", "max", "sqrt")
+        return not rough and all(argument.is_smooth for argument in self.arguments)
+
     def evaluate(self, symbols: Sequence[Any]) -> Any:
         """The value, given a number or an array for each symbol."""
         if not self.arguments:

@@ -15,8 +15,8 @@ from epgp.basis.exponentials import Exponentials, as_one_node
 from epgp.compute.features import features
 from epgp.inference.dense import fluctuation
 from epgp.inference.observations import Observations
-from epgp.priors.finite import orthonormal_mixing
 from epgp.priors.lines import Lines
+from epgp.priors.modes import orthonormal_mixing
 from epgp.priors.space import Space
 
 _STRONGEST_LINES = 8

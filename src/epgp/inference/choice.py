@@ -82,7 +82,7 @@ def described(solution: Solution) -> Choice:
     elif count:
         name = f"S-EPGP with {lines}"
     else:
-        size = len(solution.state.scales)
+        size = sum(block.size for part in parts for block in part.basis if block.coefficients.any())
         name = f"the {size} independent solution{'s' * (size != 1)} of the system"
     return Choice(name, solution, solution.loss, groups=solution.state.design.groups)
 

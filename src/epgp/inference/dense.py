@@ -11,7 +11,13 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.inference.evidence import Design, Evidence, Model, maximise
-from epgp.inference.observations import Observations, initial_noise, with_tolerances
+from epgp.inference.observations import (
+    NOISE_FLOOR,
+    Observations,
+    initial_noise,
+    of_kind,
+    with_tolerances,
+)
 from epgp.priors.finite import modes, trends
 from epgp.priors.nodes import Band, is_wavy, wave_speeds
 from epgp.priors.parts import Part
@@ -125,12 +131,24 @@ def redrawn(
     return Model(tuple(parts), state.model.noise)
 
 
+def _can_interpolate(design: Design) -> bool:
+    """Whether some weights meet all the exact readings at once."""
+    rows = np.array([group.stated == "exact" for group in design.groups], dtype=bool)[design.group]
+    matrix, values = design.matrix[rows], design.values[rows]
+    misses = values - matrix @ np.linalg.lstsq(matrix, values, rcond=1e-14)[0]
+    return bool(np.abs(misses).max(initial=0) < 100 * NOISE_FLOOR)
+
+
 def learn(model: Model, data: Observations, steps: int = 25) -> Evidence:
     design = Design.of(model.basis, data)
     if design.counts.max() > 3 * design.matrix.shape[1]:
         design = design.compressed()
     tolerance = 0.2 + 1e-3 * data.size
     finite = not {"spectrum", "lines"} & set(model.kinds)
+    if finite and _can_interpolate(design):
+        # From a larger error, the evidence can settle on leaving exact readings unexplained.
+        floor = np.where(of_kind(data.groups, "exact"), 2 * np.log(NOISE_FLOOR), model.noise)
+        model = replace(model, noise=floor)
     # The tolerance on zeros follows the other errors down, a stage at a time.
     for _ in range(3):
         noise = with_tolerances(data.groups, model.noise, finite)

@@ -21,6 +21,7 @@ from epgp.pde import PDE
 _RIVAL_READINGS = 500
 _FEWEST_READINGS = 20
 _PEERS = 20
+_INTERPOLATED = 1e-12
 # The chance that a clean table has a row named as an outlier.
 _FALSE_ALARM = 0.002
 
@@ -54,7 +55,9 @@ def leave_one_out(field: Field, data: Observations, noise: Array, complete: bool
     limit, taken = -ndtri(_FALSE_ALARM / (2 * data.size)), list[Array]()
     known = np.array([group.kind == "known" for group in data.groups])[data.group]
     for _ in range(min(data.size // 10, 200)):
-        scores = np.where(result.outlier, 0, np.abs(pull) / np.sqrt(np.maximum(diagonal, 1e-300)))
+        # Nothing else predicts a reading that the fit interpolates, so it cannot look wild.
+        judged = ~result.outlier & (diagonal > _INTERPOLATED)
+        scores = judged * np.abs(pull) / np.sqrt(np.maximum(diagonal, 1e-300))
         typical = 1.4826 * np.median(scores[~result.outlier])
         scores /= np.where(known, max(typical, 1.0), max(typical, 0.6 * np.std(scores), 0.3))
         worst = int(scores.argmax())
@@ -71,7 +74,7 @@ def leave_one_out(field: Field, data: Observations, noise: Array, complete: bool
                 pull - column * pull[worst] / diagonal[worst],
                 diagonal - taken[-1] ** 2,
             )
-    others = ~result.outlier
+    others = ~result.outlier & (diagonal > 0)
     result.residual[others] = sigma[others] * pull[others] / diagonal[others]
     result.deviation[others] = sigma[others] / np.sqrt(diagonal[others])
     return result

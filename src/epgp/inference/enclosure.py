@@ -13,13 +13,16 @@ from epgp.basis.system import System
 from epgp.compute.features import Probe, total
 from epgp.errors import EquationError
 from epgp.inference.readings import Readings, probe_of, real_values
+from epgp.pde import PDE
 from epgp.priors.nodes import lattice
 from epgp.priors.sources import Particular, particular_solution
 from epgp.priors.space import Space
 from epgp.priors.walls.building import flat_wall, period_wall, walled_space
 from epgp.priors.walls.lifting import lifting
+from epgp.priors.walls.periodic import PeriodicModes
 from epgp.priors.walls.slabs import Slab
 from epgp.region import Boundary, Region
+from epgp.region.shape import is_inside
 
 _TEST_POINTS = 150
 
@@ -49,9 +52,9 @@ def condition_readings(
 
 
 def region_points(region: Region, system: System, count: int) -> Array:
-    """Up to `count` scaled points, spread over the part of the box that is inside the walls."""
+    """Up to `count` scaled points, spread over the part of the box that is in the region."""
     points = 2 * lattice(count, system.dimension, 0.5) - 1
-    inside = region.contains(system.frame.positions(points))
+    inside = is_inside(region, system.frame.positions(points))
     return np.asarray(points[inside] if inside.any() else points)
 
 
@@ -72,6 +75,13 @@ class Enclosure:
     def soft(self) -> list[Boundary]:
         built_in = {surface[0].surface for surface in self.exact}
         return [b for b in self.region.boundaries if not (b.surface in built_in and b.is_wall)]
+
+    def drives_field(self, pde: PDE) -> bool:
+        """Whether the conditions alone, with the sources, make a problem to solve."""
+        region = self.region
+        values = (c.value for boundary in region.boundaries for c in boundary.constraints)
+        forced = pde.has_source and bool(region.boundaries or region.periods)
+        return bool(self.soft) or forced or not all(value.is_zero for value in values)
 
     def particular(self, system: System) -> Particular:
         """The sources' solution. It is kept in the user's units, which outlast a frame."""
@@ -112,6 +122,8 @@ class Enclosure:
     ) -> tuple[Exponentials, ...] | None:
         """A solution with the sources and with these surfaces' values, if one is found."""
         basis = self.particular(system).basis
+        if modes := self._periodic_modes(system):
+            return modes.closed(basis)
         probes, values = self._shortfall(system, surfaces)
         if not probes:
             return basis
@@ -122,6 +134,14 @@ class Enclosure:
         walls = [flat_wall(system, surface) for surface in surfaces]
         lift = lifting(system, walls, np.reshape(seeds, (-1, system.dimension)), probes, values)
         return None if lift is None or not self._is_periodic(system, lift) else (*basis, *lift)
+
+    def _periodic_modes(self, system: System) -> PeriodicModes | None:
+        """The space of an ODE that has a period and finitely many solutions."""
+        if system.dimension > 1 or not self.region.periods or Space(system).charts:
+            return None
+        period = self.region.periods[0]
+        low, high = system.frame.normalised(np.array([period.low, period.high]))
+        return PeriodicModes(system, ends=(low, high))
 
     def _is_periodic(self, system: System, basis: Sequence[Exponentials]) -> bool:
         points = 2 * lattice(30, system.dimension, 0.3) - 1
@@ -139,6 +159,8 @@ class Enclosure:
     ) -> Space | None:
         if not surfaces and not self.region.periods:
             return Space(system)
+        if modes := self._periodic_modes(system):
+            return None if surfaces else modes
         periods = [period_wall(system, period) for period in self.region.periods]
         return walled_space(system, [flat_wall(system, s) for s in surfaces], periods, slabs)
 
@@ -161,13 +183,21 @@ class Enclosure:
             if boundary.is_wall and boundary.plane is not None:
                 surfaces[boundary.surface] = (*surfaces.get(boundary.surface, ()), boundary)
         space = self._walled(system, (), ())
-        if space is None or not self._is_periodic(system, self.particular(system).basis):
+        periods, known = "`, `".join(p.text for p in region.periods), self.known_part(system, ())
+        if known is None:
             raise EquationError(
-                f"`{'`, `'.join(period.text for period in region.periods)}` cannot be built in: "
-                "the sources must be periodic too, and the equations must leave the frequency "
-                "along each period free. State the values on both ends instead."
+                f"No solution of the equations meets `{periods}`: the source drives a periodic "
+                "mode at resonance. Correct the source or the period."
             )
-        flat = list(surfaces.values())
+        # An ODE's state is matched at the ends of its period, which is enough if the box is that.
+        matched = isinstance(space, PeriodicModes) and np.allclose(space.ends, (-1, 1))
+        if space is None or not (matched or self._is_periodic(system, known)):
+            raise EquationError(
+                f"`{periods}` cannot be built in: the sources must be periodic too, and the "
+                "equations must leave the frequency along each period free. State the values on "
+                "both ends instead."
+            )
+        flat = list(surfaces.values()) if space.charts else []
         if flat and self.known_part(system, flat) is None:
             flat = [surface for surface in flat if not self._shortfall(system, [surface])[0]]
         exact: list[Surface] = []

@@ -10,6 +10,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
+from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients, Estimate
 from epgp.inference.fields import Field
 from epgp.inference.observations import NoiseGroup, Observations
@@ -41,10 +42,15 @@ class Fitted:
     conditions: tuple[str, ...] = ()
     condition_notes: tuple[str, ...] = ()
     labels: Labels = NO_LABELS
+    shortfall: Shortfall | None = None  # files of format version 1 have none
 
     @property
     def keeps_every_reading(self) -> bool:
         return count_readings([block for block in self.readings if block.table >= 0]) == self.count
+
+    @property
+    def complaints(self) -> tuple[str, ...]:
+        return self.shortfall.complaints if self.shortfall else ()
 
     @cached_property
     def region(self) -> Region:

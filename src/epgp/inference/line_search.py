@@ -26,6 +26,8 @@ _MANY_LINES = 12
 # Lines may use up this share of the readings as parameters.
 _MAX_SHARE = 0.6
 _MAX_PARAMETERS = 1200
+# A line has two weights or more, and a frequency.
+MOST_LINES = _MAX_PARAMETERS // 3
 # Readings times parameters, summed over the rounds: some ten seconds.
 _MAX_WORK = 1.5e7
 _PATIENCE = 3

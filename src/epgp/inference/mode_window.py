@@ -13,11 +13,19 @@ from epgp.errors import DataError
 from epgp.inference.dense import FIRST_READINGS, learn
 from epgp.inference.evidence import Model
 from epgp.inference.observations import Observations, initial_noise
-from epgp.priors.finite import decays, modes
+from epgp.priors.finite import modes
+from epgp.priors.modes import decays
 from epgp.priors.space import Space
 
 _NOTICEABLE_DECAY = 4.0
 _CLEAR_GAIN = 10.0
+
+
+def window_round(space: Space, positions: Array) -> Array:
+    """The scaled box (2, d) of some positions, widened by the fastest mode's time constant."""
+    seen = space.system.frame.normalised(np.array([positions.min(axis=0), positions.max(axis=0)]))
+    fastest = max(np.abs(block.frequencies.real).max() for block in space.isolated_solutions())
+    return np.asarray(np.clip(seen + np.array([[-1], [1]]) / max(fastest, 0.5), -1, 1))
 
 
 def with_mode_window(space: Space, positions: Array, observe: Callable[[], Observations]) -> Space:
@@ -38,8 +46,7 @@ def with_mode_window(space: Space, positions: Array, observe: Callable[[], Obser
             f"The domain reaches {falls.min():.0f} time constants past the data, in the direction "
             "in which every solution grows. Narrow the domain, or check the coefficients."
         )
-    fastest = max(np.abs(block.frequencies.real).max() for block in blocks)
-    near = replace(space, window=np.clip(seen + np.array([[-1], [1]]) / fastest, -1, 1))
+    near = replace(space, window=window_round(space, positions))
     data = observe().thinned(FIRST_READINGS)
     wide_loss, near_loss = (
         learn(Model(tuple(modes(option)), initial_noise(data.groups)), data).loss

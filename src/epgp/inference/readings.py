@@ -17,6 +17,7 @@ from epgp.compute.features import Probe, total
 from epgp.equations.formulas import Formula
 from epgp.inference.observations import NoiseGroup, NoiseKind, Observations
 from epgp.pde import PDE
+from epgp.priors.modes import decays
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,17 @@ class Readings:
         if self.formula is None:
             return self
         return replace(self, values=self.formula(self.positions, coefficients)[None], formula=None)
+
+    def quantity(self, row: int) -> Readings:
+        """One of the names, of readings without `mixing`."""
+        deviations = np.broadcast_to(self.deviations, self.values.shape)
+        return replace(
+            self,
+            names=(self.names[row],),
+            operator=self.operator[row, :],
+            values=self.values[[row]],
+            deviations=deviations[[row]],
+        )
 
     def take(self, kept: Array | slice) -> Readings:
         deviations = np.broadcast_to(self.deviations, self.values.shape)
@@ -108,16 +120,31 @@ def real_values(values: Array, copies: int) -> Array:
     return np.concatenate([values.real.ravel(), values.imag.ravel()][:copies])
 
 
+def _term_sizes(known: Basis, probe: Probe) -> Array:
+    """For each of a probe's readings, the largest that the terms of a sum of features get there."""
+    sizes = np.zeros(probe.operator.rows)
+    low, high = probe.points.min(axis=0, initial=np.inf), probe.points.max(axis=0, initial=-np.inf)
+    for block in known if len(probe.points) else ():
+        terms = np.abs(block.coefficients).sum(axis=(2, 4))
+        terms *= np.exp(-decays(block, np.array([low, high])))[..., None]
+        operator = probe.operator.with_coefficients(np.abs(probe.operator.coefficients))
+        sizes += np.einsum("ngqu,ngu->q", operator(np.abs(block.frequencies) + 1), terms)
+    return sizes if probe.mixing is None else sizes.max(keepdims=True)
+
+
 def remainders(system: System, known: Basis, readings: Sequence[Readings]) -> list[Readings]:
     """The readings less the `known` part of the field, which is real."""
     blocks = [block.settled(system.values) for block in readings]
     if not known:
         return blocks
-    seen = (total(known, probe_of(system, block))[: block.values.size] for block in blocks)
-    return [
-        replace(block, values=block.values - part.reshape(block.values.shape))
-        for block, part in zip(blocks, seen, strict=True)
-    ]
+    left = []
+    for block in blocks:
+        probe = probe_of(system, block)
+        values = block.values - total(known, probe)[: block.values.size].reshape(block.values.shape)
+        # What cancels to rounding is zero, and would otherwise pass for a tiny signal.
+        cancelled = np.abs(values).max(axis=1, initial=0) < 1e-14 * _term_sizes(known, probe)
+        left.append(replace(block, values=np.where(cancelled[: len(values), None], 0, values)))
+    return left
 
 
 def _kinds(deviations: Array) -> dict[NoiseKind, Array]:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
+import sympy
 
 from epgp.arrays import Array
-from epgp.compute.features import Probe, total
-from epgp.errors import EquationError
 from epgp.inference.all_rows import AllRows
 from epgp.inference.blind_spots import blind_spots
 from epgp.inference.choice import Choice, choose, described
+from epgp.inference.closing.check import CONVERGED, PRECISE, ClosingCheck
+from epgp.inference.closing.measuring import Gauge
+from epgp.inference.closing.solvability import refuse_unsolvable
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
@@ -23,20 +23,18 @@ from epgp.inference.enclosure import Enclosure, condition_readings, region_point
 from epgp.inference.fields import FeatureField, Field
 from epgp.inference.fitted import Fitted
 from epgp.inference.observations import of_kind
-from epgp.inference.readings import Readings, probe_of, real_values, scaled_system
+from epgp.inference.readings import Readings, scaled_system
 from epgp.inference.sparse import Solution
 from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
 from epgp.pde import PDE
 from epgp.priors.space import Space
 from epgp.progress import tick
-from epgp.region import Boundary, Region
+from epgp.region import Region
 
 # Readings that stand for the conditions which are not built in, round by round. The first round
 # interpolates them, which is best for smooth solutions; the second is a least-squares fit.
 CONDITION_READINGS = (1200, 5400)
-_FRESH_POINTS = 600
-_PRECISE, _CONVERGED = 1e-7, 1e-3
 
 
 @dataclass(frozen=True)
@@ -47,12 +45,19 @@ class Settings:
     stream: Stream | None = None  # every row, where the task holds only a sample
 
 
+def _vacuous_reading(task: Task) -> Readings:
+    """0 = 0, which leaves the prior as it is: all that is left when every condition is built in."""
+    operator, zero = sympy.ImmutableMatrix.zeros(1, len(task.pde.unknowns)), np.zeros((1, 1))
+    return Readings(("0",), operator, task.box.mean(axis=0)[None], zero, zero, np.arange(1), -1)
+
+
 def with_conditions(task: Task, count: int, values: Array) -> Task:
     """The task with about `count` readings for the conditions that are not built in."""
     soft, region = task.enclosure.soft, task.enclosure.region
     points = max(count // max(sum(len(b.constraints) for b in soft), 1), 30)
     blocks = [block for b in soft for block in condition_readings(region, b, points, 0, values)]
-    return replace(task, readings=(*(b for b in task.readings if b.table >= 0), *blocks))
+    readings = (*(b for b in task.readings if b.table >= 0), *blocks)
+    return replace(task, readings=readings or (_vacuous_reading(task),))
 
 
 def planned_task(
@@ -81,33 +86,12 @@ class Round:
     choice: Choice
     coefficients: Coefficients | None
 
-    def _miss(self, boundary: Boundary) -> Array:
-        """The condition's residuals at fresh points, relative to its terms inside the region."""
-        system, field, offset = self.space.system, self.choice.field, self.space.offset
-        region, found = self.task.enclosure.region, []
-        inside = region_points(region, system, 300)
-        for block in condition_readings(region, boundary, _FRESH_POINTS, 1, system.values):
-            probe, wanted = probe_of(system, block), real_values(block.values, system.copies)
-            bulk = Probe(inside, probe.operator)
-            sizes = [
-                np.sqrt(np.mean(v**2)) for v in (wanted, field.mean(bulk) + total(offset, bulk))
-            ]
-            found.append(
-                np.abs(field.mean(probe) + total(offset, probe) - wanted) / (max(sizes) or 1.0)
-            )
-        return np.concatenate(found)
-
     @cached_property
-    def misses(self) -> dict[Boundary, Array]:
-        return {boundary: self._miss(boundary) for boundary in self.task.enclosure.soft}
-
-    @property
-    def residuals(self) -> dict[Boundary, float]:
-        return {boundary: float(np.sqrt(np.mean(m**2))) for boundary, m in self.misses.items()}
-
-    @property
-    def worst(self) -> float:
-        return max(self.residuals.values(), default=0.0)
+    def check(self) -> ClosingCheck:
+        task, system = self.task, self.space.system
+        inside = region_points(task.enclosure.region, system, 1500)
+        gauge = Gauge(system, self.choice.field, self.space.offset, inside)
+        return ClosingCheck(gauge, task.enclosure, task.readings)
 
     @property
     def data_error(self) -> float:
@@ -122,25 +106,6 @@ class Round:
         relative = data.spread * (np.exp(0.5 * self.choice.noise)[data.group] / data.scales)
         noisy = (of_kind(data.groups, "learned") | of_kind(data.groups, "known"))[data.group]
         return float(relative[noisy].min()) if noisy.any() else 0.0
-
-    def _notes(self) -> Iterator[str]:
-        enclosure = self.task.enclosure
-        walls = [boundary.text for surface in enclosure.exact for boundary in surface]
-        for text in walls + [period.text for period in enclosure.region.periods]:
-            yield f"{text}: exact"
-        for boundary, residual in self.residuals.items():
-            yield f"{boundary.text}: as data, relative residual {residual:.1e} at fresh points"
-        if self.worst >= _CONVERGED:
-            yield (
-                f"the fit has not converged: a residual of {self.worst:.1e} remains. Values that "
-                "jump, have kinks, or disagree where two surfaces meet are the usual cause"
-            )
-        elif self.residuals:
-            yield f"the fit converged to a residual of {self.worst:.1e}"
-        if self.task.pde.has_source:
-            source = enclosure.particular(self.space.system)
-            approximate = f"approximated, relative residual {source.residual:.1e} at fresh points"
-            yield f"source: {'exact particular solution' if source.exact else approximate}"
 
     def _honest_field(self) -> tuple[Field, tuple[str, ...]]:
         """The chosen field with its blind spots, and the notes on both."""
@@ -164,12 +129,13 @@ class Round:
             log_evidence=choice.log_evidence,
             count=sum(block.values.size for block in task.readings if block.table >= 0),
             readings=tuple(block.settled(system.values) for block in task.readings),
-            inside=region_points(task.enclosure.region, system, 1500),
+            inside=self.check.gauge.inside,
             method=choice.name,
             notes=notes,
             coefficients=self.coefficients,
             conditions=task.enclosure.region.texts,
-            condition_notes=tuple(self._notes()),
+            condition_notes=tuple(self.check.notes()),
+            shortfall=self.check.shortfall(),
         )
 
 
@@ -190,28 +156,6 @@ def _fit_once(task: Task, settings: Settings, rng: np.random.Generator) -> Round
     return Round(task, space, choice, None)
 
 
-def _refuse_contradictions(result: Round, misses: dict[Boundary, Array]) -> None:
-    """Conditions that are missed almost everywhere, though nothing limits the prior, clash."""
-    finite = not result.space.charts
-    missed = [b for b, miss in misses.items() if np.median(miss) > (1e-5 if finite else 0.1)]
-    clashing = (
-        missed
-        if finite
-        else [
-            b
-            for pair in combinations(misses, 2)
-            if pair[0].surface == pair[1].surface and set(pair) & set(missed)
-            for b in pair
-        ]
-    )
-    if clashing:
-        named = dict.fromkeys(b.text for b in (misses if len(clashing) < 2 else clashing))
-        raise EquationError(
-            f"No solution of the equations meets `{'` and `'.join(named)}`. "
-            "These conditions contradict each other or the equations; drop or correct one."
-        )
-
-
 def solve(task: Task, typical: Array, settings: Settings) -> Fitted:
     """Fit, and refine the conditions that act as data until they hold at fresh points."""
     rng = np.random.default_rng(settings.seed)
@@ -223,18 +167,15 @@ def solve(task: Task, typical: Array, settings: Settings) -> Fitted:
         refined = with_conditions(task, count, typical)
         if rounds and refined.size == rounds[-1].task.size:
             break
+        refuse_unsolvable(refined)
         result = _fit_once(refined, settings, rng)
         tick("Checking the conditions")
         rounds.append(result)
         # Conditions need not hold far better than the data are known.
-        if result.worst < np.clip(0.1 * result.least_noise, _PRECISE, _CONVERGED):
+        if result.check.worst < np.clip(0.1 * result.least_noise, PRECISE, CONVERGED):
             break
         if settings.method == "auto" and not result.choice.has_lines:
             settings = replace(settings, method="epgp")
-    result = min(rounds, key=lambda result: result.worst + result.data_error)
-    _refuse_contradictions(result, result.misses)
-    if result.worst >= _CONVERGED:
-        warnings.warn(
-            f"The conditions hold only to {result.worst:.1e}; see the summary.", stacklevel=3
-        )
+    result = min(rounds, key=lambda result: result.check.worst + result.data_error)
+    result.check.refuse_contradictions()
     return result.fitted()

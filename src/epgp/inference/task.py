@@ -6,10 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import sympy
 
 from epgp.arrays import Array
+from epgp.basis.exponentials import Basis
+from epgp.basis.system import System
+from epgp.compute.features import Probe, total
 from epgp.errors import EPGPError
-from epgp.inference.enclosure import Enclosure
+from epgp.inference.enclosure import Enclosure, region_points
 from epgp.inference.mode_window import with_mode_window
 from epgp.inference.observations import NoiseGroup, Observations
 from epgp.inference.readings import Readings, count_readings, observe, remainders, scaled_system
@@ -58,9 +62,19 @@ class Task:
         known = self.enclosure.known_part(system, self.enclosure.exact)
         if known or not self.is_free:
             left = remainders(system, known or (), self.readings)
+            if known and not any(block.values.any() for block in left):
+                # Whatever is still open may be as large as the part that is known.
+                left = [self._sampled(system, known)]
             system = scaled_system(self.pde, values, self.box, left, self.copies)
         space = self.enclosure.space(system)
         return with_mode_window(space, self.positions, lambda: self.observations(space))
+
+    def _sampled(self, system: System, known: Basis) -> Readings:
+        points = region_points(self.enclosure.region, system, 100)
+        names, identity = self.pde.unknowns, sympy.ImmutableMatrix.eye(len(self.pde.unknowns))
+        values = total(known, Probe(points, system.scaled(identity))).reshape(-1, len(points))
+        positions, rows = system.frame.positions(points), np.arange(len(points))
+        return Readings(names, identity, positions, values[: len(names)], np.zeros((1, 1)), rows)
 
     def changed(self, space: Space, values: Array) -> Space:
         """The space at other values of the coefficients, in the same frame."""

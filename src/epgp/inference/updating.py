@@ -9,6 +9,8 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import DataError, EPGPError
+from epgp.inference.closing.check import row_shortfall
+from epgp.inference.closing.measuring import Gauge
 from epgp.inference.fields import FeatureField, Field
 from epgp.inference.fitted import KEPT_READINGS, SAMPLED_READINGS, Fitted
 from epgp.inference.kernel_field import KernelField
@@ -90,6 +92,13 @@ def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> Fit
         new, gain = old.extended(design.matrix * row_scales[:, None], design.values * row_scales)
         counts = design.counts * [group.kind != "zero" for group in groups]
         gain -= 0.5 * counts @ (noise + np.log(2 * np.pi)) + design.log_spread
+    shortfall = row_shortfall(Gauge(system, new, fitted.offset, fitted.inside), readings)
+    if before := fitted.shortfall:
+        misses, complaints = (
+            before.misses + shortfall.misses,
+            before.complaints + shortfall.complaints,
+        )
+        shortfall = replace(before, misses=misses, complaints=complaints)
     method = fitted.method
     if type(new) is not type(field):
         method += ", continued on features"
@@ -97,6 +106,7 @@ def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> Fit
         fitted,
         field=new,
         method=method,
+        shortfall=shortfall,
         groups=groups,
         noise=noise,
         log_evidence=fitted.log_evidence + float(gain),

@@ -17,6 +17,7 @@ from epgp.basis.frame import Frame
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe
+from epgp.inference.closing.shortfall import Miss, Shortfall
 from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
 from epgp.inference.fields import FeatureField, Field
 from epgp.inference.fitted import Fitted
@@ -49,6 +50,8 @@ CLASSES: dict[str, type] = {
     "coefficients": Coefficients,
     "estimate": Estimate,
     "alternative": Alternative,
+    "shortfall": Shortfall,
+    "miss": Miss,
 }
 _TAGS = {kind: tag for tag, kind in CLASSES.items()}
 MAX_DEGREE = 200

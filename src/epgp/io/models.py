@@ -16,7 +16,7 @@ from epgp.inference.kernel_field import KernelField
 from epgp.io.archive import DOCUMENT, Archive, write_archive
 from epgp.io.model_codec import MAX_DEGREE, Decoder, Encoder
 
-FORMAT, VERSION = "epgp-model", 1
+FORMAT, VERSION = "epgp-model", 2
 _OTHER_FILES = {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".parquet", ".nc", ".png", ".py"}
 
 
@@ -111,6 +111,14 @@ def _is_consistent(fitted: Fitted) -> bool:
         shape = (*block.frequencies.shape[:2], len(block.exponents), system.unknowns)
         checks.append(block.coefficients.shape[:4] == shape and block.frequencies.shape[2:] == axes)
         checks.append(bool(((block.exponents >= 0) & (block.exponents <= MAX_DEGREE)).all()))
+    if fitted.shortfall:
+        checks.append(fitted.shortfall.frequencies.shape == axes)
+        for miss in fitted.shortfall.misses:
+            checks.append(
+                miss.points.shape
+                == miss.sizes.shape + miss.fading.shape
+                == (len(miss.sizes), *axes)
+            )
     for read in fitted.readings:
         checks.append(read.positions.shape == (len(read.rows), *axes))
         checks.append(read.values.shape == (len(read.names), len(read.rows)))

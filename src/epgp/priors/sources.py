@@ -225,10 +225,13 @@ def _collocated_solution(forcing: _Forcing) -> tuple[list[Exponentials], float]:
         _generic_rank(operator, varying) < _generic_rank(operator, np.ones(dimension))
     ):
         varying[:] = 1
+    axes = np.flatnonzero(varying)
+    # A longer period converges faster for a smooth source, but resolves less detail.
+    half_period = 1.6 if len(axes) <= 2 else 3.0
     best: tuple[list[Exponentials], float] = ([], math.inf)
     for share in (1 / 64, 1 / 16, 1 / 6, 0.4, 1):
         nodes = max(2, int(share * MAX_FEATURES) // (2 * operator.columns))
-        basis = [_collocate(forcing, _lattice(nodes, np.flatnonzero(varying), dimension))]
+        basis = [_collocate(forcing, fourier_lattice(nodes, axes, dimension, half_period))]
         residual = forcing.residual(basis, 1000)
         if residual < best[1]:
             best = (basis, residual)
@@ -237,7 +240,7 @@ def _collocated_solution(forcing: _Forcing) -> tuple[list[Exponentials], float]:
     return best
 
 
-def _lattice(count: int, axes: Array, dimension: int) -> Array:
+def fourier_lattice(count: int, axes: Array, dimension: int, half_period: float) -> Array:
     """The lowest frequencies of a Fourier series on an enlarged box, one of each conjugate pair."""
     # Growing the set from its lowest members stays cheap in any number of variables.
     steps = np.eye(dimension, dtype=int)[axes]
@@ -251,8 +254,6 @@ def _lattice(count: int, axes: Array, dimension: int) -> Array:
             if key not in seen:
                 seen.add(key)
                 heapq.heappush(waiting, (int(neighbour @ neighbour), key))
-    # A longer period converges faster for a smooth source, but resolves less detail.
-    half_period = 1.6 if len(axes) <= 2 else 3.0
     return np.asarray(1j * np.pi / half_period * np.array(lowest))
 
 

@@ -10,6 +10,7 @@ from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
+from epgp.priors.modes import orthonormal_modes
 from epgp.priors.nodes import Nodes, chart_nodes
 
 
@@ -36,6 +37,10 @@ class Space:
 
     def isolated_solutions(self) -> list[Exponentials]:
         return self.system.isolated_solutions
+
+    def mode_basis(self) -> tuple[Exponentials, bool]:
+        """The isolated solutions made orthonormal, and whether they are contour integrals."""
+        return orthonormal_modes(self.system.equations, self.isolated_solutions(), self.window)
 
     def polynomial_solutions(self, degree: int) -> Exponentials:
         return self.system.polynomial_solutions(degree)

@@ -15,6 +15,8 @@ from epgp.priors.space import Space
 
 _KNOT_SPACING = 0.4
 _TAILS = 3
+# In the logarithm. Past it, the sizes of the stretched frequencies would overflow when squared.
+_LONGEST_STRETCH = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,9 @@ class Spectrum:
         precision[:count, :count] = rows.T @ rows
         lower = np.full(self.size, -np.inf)
         lower[count : count + _TAILS] = 0
-        return Belief(mean, precision, lower, np.full(self.size, np.inf))
+        upper = np.full(self.size, np.inf)
+        lower[-dimension:], upper[-dimension:] = -_LONGEST_STRETCH, _LONGEST_STRETCH
+        return Belief(mean, precision, lower, upper)
 
 
 @dataclass(frozen=True, eq=False)

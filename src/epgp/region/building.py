@@ -48,8 +48,10 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
     for fence in inequalities:
         check_data_inside(fence, data, usable_widths(box))
 
+    # A range without width marks a place of interest, and does not cut the region short.
+    centre, domain = domain.mean(axis=0), np.where(domain[0] < domain[1], domain, np.nan)
     layout = _Layout(stated, pieces, inequalities, domain, box)
-    layout.decide_sides(data)
+    layout.decide_sides(data, centre)
     boundaries = tuple(layout.boundary(index, pde.learned) for index in range(len(stated)))
     fences = (*inequalities, *{b.surface: b.shape for b in boundaries if b.is_wall}.values())
     _extend_to_walls(box, domain, layout.outline, [*fences, *box_faces(pde.variables, domain)])
@@ -110,9 +112,10 @@ class _Layout:
         crossing = piece.surface.crossing
         return crossing is not None and np.count_nonzero(self.box == crossing[1]) == 1
 
-    def decide_sides(self, data: Data) -> None:
+    def decide_sides(self, data: Data, domain_centre: Array) -> None:
         for index, piece in enumerate(self.pieces):
-            self.signs[index] = self._evident_side(index, piece, data)
+            sign = self._evident_side(index, piece, data)
+            self.signs[index] = sign or side_of_point(piece.surface, domain_centre, self.widths)
         self._share_sides()
         open_ones = [
             index
@@ -145,8 +148,7 @@ class _Layout:
         if self.is_ode and self.walls[index]:
             return side_of_point(surface, self.box.mean(axis=0), self.widths)
         strict = self.walls[index] or (needs_normal and not surface.involves_time)
-        sign = side_of_data(piece, data, self.widths, strict and not self.is_ode)
-        return sign or side_of_point(surface, self.domain.mean(axis=0), self.widths)
+        return side_of_data(piece, data, self.widths, strict and not self.is_ode)
 
     def _share_sides(self) -> None:
         """Give every piece the side of the wall that it lies on."""

@@ -38,8 +38,8 @@ def carried(part: Part, space: Space) -> Part:
         return replace(part, basis=tuple(basis))
     if part.kind == "slopes":
         return part
-    fresh = modes(space) if part.kind == "modes" else trends(space, 1.0, len(part.theta) - 1)
-    return replace(part, basis=fresh[0].basis, law=fresh[0].law) if fresh else part
+    fresh = trends(space, 1.0, len(part.theta) - 1) if part.kind == "trends" else modes(space)
+    return replace(fresh[0], belief=part.belief, theta=part.theta) if fresh else part
 
 
 @dataclass(frozen=True, eq=False)

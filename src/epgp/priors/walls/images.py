@@ -155,6 +155,9 @@ class Mirrors:
                 steps = -2 * (z @ wall.dual)[..., None]
             else:
                 coefficients = np.stack([term(z)[..., 0, 0] for term in terms], axis=-1)
+                # A point of this variety is its own root. Rounding there would move the others.
+                own = np.abs(coefficients[..., 0]) < 1e-15 * terms[0].row_sizes(z)[..., 0]
+                coefficients[own, 0] = 0
                 steps = companion_roots(coefficients.reshape(-1, len(terms)))
             steps = steps.reshape(*z.shape[:2], -1, 1)
             images = (z[:, :, None] + steps * wall.normal).reshape(len(z), -1, z.shape[-1])

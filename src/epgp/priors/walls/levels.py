@@ -68,7 +68,9 @@ class Gap:
     @cached_property
     def _centre(self) -> float:
         """The images lie symmetrically about this real part, which drift moves off zero."""
-        return float(np.round(self._images(self._points(np.array([1.3j]))[0])[0][0].mean().real, 13))
+        return float(
+            np.round(self._images(self._points(np.array([1.3j]))[0])[0][0].mean().real, 13)
+        )
 
     def _misses(self, z: Array, skipped: Array | int = 0) -> Array:
         """The smallest singular value of the conditions at each point, after `skipped` others."""
@@ -207,7 +209,9 @@ class Gap:
         step = self._spacing / (_STEPS_PER_LEVEL * round(series))
         z = self._points(self._centre + 1j * step * np.arange(1, _STEPS_PER_LEVEL * count + 2))
         misses = self._misses(z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
-        levels = self._polished(z[1:-1][(misses[1:-1] <= misses[:-2]) & (misses[1:-1] < misses[2:])])
+        levels = self._polished(
+            z[1:-1][(misses[1:-1] <= misses[:-2]) & (misses[1:-1] < misses[2:])]
+        )
         if not len(levels) or self._weyl_counts(top).max() < 1.5 * count:
             return levels
         # Modes of two series can share a valley. The next singular value points to the other one.

@@ -57,6 +57,10 @@ class WalledSpace(Space):
         return polynomials_within(self.system, self.walls, self.periods, degree)
 
     def isolated_solutions(self) -> list[Exponentials]:
+        return self._colliding_modes
+
+    @cached_property
+    def _colliding_modes(self) -> list[Exponentials]:
         """Both roots of each mode whose roots collide, as they do at critical damping.
 
         Made orthonormal, they supply t·exp(λt), which independent weights on the two would miss.

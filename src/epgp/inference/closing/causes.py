@@ -1,0 +1,98 @@
+"""Why a condition is missed, and how far into the region that matters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from epgp.arrays import Array
+from epgp.basis.system import System, null_space
+from epgp.equations.formulas import describe
+from epgp.inference.closing.measuring import Residuals, root_mean_square
+from epgp.priors.walls.building import flat_wall
+from epgp.priors.walls.images import Mirrors, Orbits
+from epgp.region import Boundary, Region
+from epgp.region.shape import Hollow
+from epgp.region.surfaces import Surface, usable_widths
+
+# As a share of the box's width.
+_NEAR = 0.03
+# A residual's spectrum is broad, so its slower parts are taken to lie this far below its middle.
+_SLOWER = 10.0
+
+
+def place(system: System, point: Array) -> str:
+    """A scaled point in the user's terms, to the few digits that locating a miss needs."""
+    steps = 10.0 ** np.floor(np.log10(system.frame.scale) - 1.5)
+    return describe(
+        system.pde.variables, np.round(system.frame.positions(point) / steps) * steps + 0
+    )
+
+
+def _across(system: System, boundaries: Sequence[Boundary], size: float) -> tuple[Mirrors, Orbits]:
+    """The solutions that have a frequency of this size in each direction along a flat surface."""
+    wall = flat_wall(system, boundaries)
+    mirrors, along = Mirrors(system, [wall]), null_space(wall.dual[None]).T
+    # The waves are a little oblique, to keep clear of special frequencies.
+    return mirrors, mirrors.orbits(1j * size * (along + 0.03 * along.sum(axis=0)), -1)
+
+
+def fading(system: System, boundary: Boundary, residuals: Residuals) -> Array:
+    """The rate (d,) at which the slowest solution with these residuals decays across their surface.
+
+    It is zero where waves carry them along, and is taken to be so where the surface is curved.
+    """
+    points, errors = residuals.points, residuals.errors
+    if boundary.plane is None or len(points) < 3 or not errors.any():
+        return np.zeros(system.dimension)
+    distances, nearest = (array[:, 1] for array in KDTree(points).query(points, 2))
+    roughness = root_mean_square(errors - errors[nearest]) / root_mean_square(errors)
+    frequency = roughness / root_mean_square(distances) / _SLOWER
+    mirrors, orbits = _across(system, [boundary], frequency)
+    rates = np.abs((orbits.z @ mirrors.walls[0].dual).real)[orbits.variety >= 0]
+    return np.asarray((rates.min() if len(rates) else 0.0) * mirrors.walls[0].normal)
+
+
+def outnumber_solutions(system: System, boundaries: Sequence[Boundary]) -> bool:
+    """A rank test: whether the equations make the conditions on one plane depend on each other."""
+    components = system.pde.components
+    if boundaries[0].plane is None or any(c.order or not c.ideal for c in components):
+        return False
+    mirrors, orbits = _across(system, boundaries, 1.7)
+    operator = mirrors.walls[0].operator
+    rows = (operator(orbits.z) @ mirrors.multipliers(orbits)).swapaxes(1, 2)
+    rows = rows.reshape(*rows.shape[:2], -1) / operator.row_sizes(orbits.z).max(axis=1)[..., None]
+    return bool((np.linalg.matrix_rank(rows, tol=1e-10) < operator.rows).all())
+
+
+def causes(
+    system: System, region: Region, hollow: Hollow | None, boundary: Boundary, residuals: Residuals
+) -> Iterator[str]:
+    """What keeps smooth solutions from meeting a condition."""
+    worst = place(system, residuals.worst_point)
+    if hollow is not None:
+        where = place(system, system.frame.normalised(hollow.position))
+        shape = "has a hole" if hollow.is_hole else "has a re-entrant corner or a bay"
+        yield f"the region {shape} at {where}, and solutions may be singular there"
+        return
+    sizes, widths = np.abs(residuals.errors), usable_widths(region.box)
+    peaks = system.frame.positions(residuals.points[sizes > 0.5 * sizes.max()])
+    is_local = len(peaks) < 0.2 * len(sizes)
+
+    def touches(surface: Surface) -> bool:
+        return is_local and bool((np.abs(surface.distance(peaks, widths)) < _NEAR).any())
+
+    others = [b for b in region.boundaries if b.surface != boundary.surface]
+    corner = next((other for other in others if touches(other.shape)), None)
+    if corner is not None:
+        yield f"it disagrees with `{corner.text}` at the corner where they meet"
+    jumps = not all(c.value.expression.is_smooth for c in boundary.constraints)
+    if jumps or (corner is None and any(map(touches, boundary.where))):
+        yield f"its values have a jump or a kink, and are missed most at {worst}"
+    elif corner is None:
+        yield (
+            f"it is missed most at {worst}, so it has finer detail than the prior resolves, or "
+            "the data or the other conditions do not allow it"
+        )

@@ -1,0 +1,141 @@
+"""The verdict of the closing check: notes for the summary, complaints, and the doubt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.errors import EquationError
+from epgp.inference.closing.causes import causes, fading, outnumber_solutions, place
+from epgp.inference.closing.measuring import Gauge, Residuals
+from epgp.inference.closing.shortfall import Miss, Shortfall
+from epgp.inference.enclosure import Enclosure
+from epgp.inference.readings import Readings
+from epgp.region import Boundary
+from epgp.region.shape import Hollow, find_hollow
+
+# Relative residuals. Below the first nothing is worth recording, below the second a wall that is
+# built in deserves its name, and from the third on a fit warns.
+_ROUNDING, PRECISE, CONVERGED = 1e-13, 1e-7, 1e-3
+_FRESH_POINTS, _WALL_POINTS = 600, 60
+
+
+def _exact_parts(readings: Sequence[Readings]) -> Iterator[Readings]:
+    for block in (block for block in readings if block.table >= 0):
+        exact = np.broadcast_to(block.deviations == 0, block.values.shape)
+        for row in np.flatnonzero(exact.any(axis=1)):
+            yield block.take(exact[row]).quantity(int(row))
+
+
+def row_shortfall(gauge: Gauge, readings: Sequence[Readings]) -> Shortfall:
+    """What the mean misses of the exact rows among these readings."""
+    blocks, misses, complaints = list(_exact_parts(readings)), [], []
+    for block, found in zip(blocks, gauge.residuals(blocks), strict=True):
+        if found.relative > _ROUNDING:
+            misses.append(Miss.of(found.points, np.abs(found.errors), 0 * found.points[0]))
+        if found.relative >= CONVERGED:
+            complaints.append(
+                f"The exact rows of {block.names[0]} hold only to {found.relative:.1e}, and least "
+                f"at {place(gauge.system, found.worst_point)}. The field is singular, as it is at "
+                "a re-entrant corner, in a hole or at a jump, or the rows are not exact."
+            )
+    return Shortfall(tuple(misses), gauge.frequencies, tuple(complaints))
+
+
+@dataclass(frozen=True, eq=False)
+class ClosingCheck:
+    """A fit's mean, measured against the conditions, the sources and the exact `readings`."""
+
+    gauge: Gauge
+    enclosure: Enclosure
+    readings: Sequence[Readings]
+
+    @cached_property
+    def conditions(self) -> dict[Boundary, Residuals]:
+        """Those that act as data, and any wall that is built in and missed all the same."""
+        region, soft = self.enclosure.region, self.enclosure.soft
+        found = {
+            b: self.gauge.of_condition(region, b, _FRESH_POINTS if b in soft else _WALL_POINTS)
+            for b in region.boundaries
+        }
+        return {b: own for b, own in found.items() if b in soft or own.relative > PRECISE}
+
+    @property
+    def worst(self) -> float:
+        """The largest relative residual of a condition."""
+        return max((found.relative for found in self.conditions.values()), default=0.0)
+
+    @cached_property
+    def _source(self) -> Residuals | None:
+        if self.enclosure.particular(self.gauge.system).exact:
+            return None
+        return self.gauge.of_source(self.enclosure.region)
+
+    @cached_property
+    def _hollow(self) -> Hollow | None:
+        inside = self.gauge.system.frame.positions(self.gauge.inside)
+        return find_hollow(self.enclosure.region, inside)
+
+    def refuse_contradictions(self) -> None:
+        """Conditions on one plane clash if they depend on each other, and are grossly missed."""
+        for surface in {b.surface for b, found in self.conditions.items() if found.relative > 0.1}:
+            group = [b for b in self.conditions if b.surface == surface and not b.where]
+            if group[1:] and outnumber_solutions(self.gauge.system, group):
+                raise contradiction([boundary.text for boundary in group])
+
+    def _complaints(self) -> Iterator[str]:
+        system, region = self.gauge.system, self.enclosure.region
+        if self.worst >= CONVERGED:
+            boundary, found = max(self.conditions.items(), key=lambda item: item[1].relative)
+            reasons = "; ".join(causes(system, region, self._hollow, boundary, found))
+            yield f"The conditions hold only to {self.worst:.1e}, for `{boundary.text}`: {reasons}."
+        if self._source is not None and self._source.relative >= CONVERGED:
+            yield (
+                f"The source is not resolved: it is met only to {self._source.relative:.1e}, and "
+                f"is too sharp at {place(system, self._source.worst_point)}. Narrow the domain."
+            )
+
+    def _misses(self) -> Iterator[Miss]:
+        system = self.gauge.system
+        lasting = np.zeros(system.dimension)
+        for boundary, found in self.conditions.items():
+            if found.relative > _ROUNDING:
+                # On a convex region the prior lacks only fine detail, which may fade.
+                rate = lasting if self._hollow else fading(system, boundary, found)
+                yield Miss.of(found.points, np.abs(found.errors), rate)
+        if self._source is not None:
+            yield Miss(self._source.points, self._source.errors, lasting)
+
+    def shortfall(self) -> Shortfall:
+        rows = row_shortfall(self.gauge, self.readings)
+        complaints = (*self._complaints(), *rows.complaints)
+        return replace(rows, misses=(*self._misses(), *rows.misses), complaints=complaints)
+
+    def notes(self) -> Iterator[str]:
+        region = self.enclosure.region
+        for exact in (*region.boundaries, *region.periods):
+            if exact not in self.conditions:
+                yield f"{exact.text}: exact"
+        for boundary, found in self.conditions.items():
+            role = "as data" if boundary in self.enclosure.soft else "built in"
+            yield f"{boundary.text}: {role}, relative residual {found.relative:.1e} at fresh points"
+        if self._source is not None:
+            residual = self._source.relative
+            yield f"source: approximated, relative residual {residual:.1e} at fresh points"
+        elif self.gauge.system.pde.has_source:
+            yield "source: exact particular solution"
+        worst = max(self.worst, self._source.relative if self._source else 0.0)
+        if worst >= CONVERGED:
+            yield f"the fit has not converged: a residual of {worst:.1e} remains"
+        elif self.conditions:
+            yield f"the fit converged to a residual of {worst:.1e}"
+
+
+def contradiction(texts: Sequence[str]) -> EquationError:
+    return EquationError(
+        f"No solution of the equations meets `{'` and `'.join(dict.fromkeys(texts))}`. "
+        "These conditions contradict each other or the equations; drop or correct one."
+    )

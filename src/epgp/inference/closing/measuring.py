@@ -1,0 +1,130 @@
+"""Measuring a fitted field against its conditions, its exact rows and its sources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.charts import adjoint
+from epgp.basis.exponentials import Basis
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import System
+from epgp.compute.features import Probe, exponentials, total
+from epgp.equations.intervals import adaptive_quadrature
+from epgp.inference.enclosure import condition_readings
+from epgp.inference.fields import Field
+from epgp.inference.readings import Readings, probe_of, real_values
+from epgp.priors.sources import fourier_lattice
+from epgp.region import Boundary, Region
+
+_RESPONSE_FREQUENCIES = 2000
+
+
+def root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.abs(values) ** 2)))
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """At scaled `points` (n, d): the error of the scaled unknowns that each residual amounts to,
+    with its sign, and the residuals' root mean square beside what was asked for."""
+
+    points: Array
+    errors: Array
+    relative: float
+
+    @property
+    def worst_point(self) -> Array:
+        return np.asarray(self.points[np.abs(self.errors).argmax()])
+
+
+@dataclass(frozen=True, eq=False)
+class Gauge:
+    """The mean of a fit, with its size and its frequencies at scaled points `inside` the region.
+
+    A residual is set against the size that its terms have in such a field when none of them
+    vanishes. The terms themselves would not do: a flux can be zero everywhere.
+    """
+
+    system: System
+    field: Field
+    offset: Basis
+    inside: Array
+
+    def mean(self, probe: Probe) -> Array:
+        return np.asarray(self.field.mean(probe) + total(self.offset, probe))
+
+    @cached_property
+    def _scales(self) -> tuple[float, Array]:
+        dimension, unknowns = self.system.dimension, self.system.unknowns
+        orders = np.eye(dimension + 1, dimension, -1, dtype=int)
+        rows = np.eye((dimension + 1) * unknowns).reshape(-1, dimension + 1, unknowns)
+        probe = Probe(
+            self.inside[:: len(self.inside) // 200 + 1],
+            PolynomialMatrix(orders, rows.swapaxes(0, 1)),
+        )
+        values = self.mean(probe).reshape(dimension + 1, unknowns, -1)
+        sizes = np.sqrt(np.mean(values**2, axis=2)).max(axis=1)
+        # A large constant must not hide the residuals of what varies.
+        amplitude = float(max(values[0].std(axis=1).max(), 1e-2 * sizes[0])) or 1.0
+        return amplitude, sizes[1:] / amplitude
+
+    @property
+    def frequencies(self) -> Array:
+        return self._scales[1]
+
+    def residuals(self, blocks: Sequence[Readings]) -> Iterator[Residuals]:
+        """Of each quantity in the blocks."""
+        amplitude, copies = self._scales[0], self.system.copies
+        for block in blocks:
+            probe, shape = probe_of(self.system, block), (copies, *block.values.shape)
+            terms = probe.operator.row_sizes(self.frequencies)
+            terms = terms if probe.mixing is None else np.abs(probe.mixing) @ terms
+            terms = terms.reshape(copies, len(block.names), -1)[0]
+            parts = (self.mean(probe) - real_values(block.values, copies)).reshape(shape)
+            points = self.system.frame.normalised(block.positions)
+            differences = np.tensordot([1, 1j][:copies], parts, 1)
+            for errors, wanted in zip(differences / terms, block.values / terms, strict=True):
+                size = max(amplitude, root_mean_square(wanted))
+                yield Residuals(points, errors, root_mean_square(errors) / size)
+
+    def of_condition(self, region: Region, boundary: Boundary, count: int) -> Residuals:
+        """At points that the fit has not seen; of a vector's components, the worst."""
+        blocks = condition_readings(region, boundary, count, 1, self.system.values)
+        return max(self.residuals(blocks), key=lambda found: found.relative)
+
+    def of_source(self, region: Region) -> Residuals:
+        """The equations' residual in the region, as one error of the field at its worst point."""
+        system, sources = self.system, self.system.pde.sources
+        positions, shares = adaptive_quadrature(sources, region.box, system.values)
+        inside = region.contains(positions)
+        positions, shares = positions[inside], shares[inside]
+        points, rows = system.frame.normalised(positions), len(sources)
+        equations = system.equations.with_coefficients(system.equations.coefficients[:, :rows])
+        sizes = equations.row_sizes(np.zeros(system.dimension))[:, None]
+        equations = equations.with_coefficients(equations.coefficients / sizes)
+        wanted = np.array([source(positions, system.values) for source in sources]) / sizes
+        left = total(self.offset, Probe(points, equations)).reshape(rows, -1) - wanted
+        relative = np.sqrt((left**2 @ shares).sum() / ((wanted**2 @ shares).sum() or 1.0))
+        error = _response(equations, points, left * shares)
+        worst = points[[np.abs(left).max(axis=0).argmax()]]
+        return Residuals(worst, np.array([error]), float(relative))
+
+
+def _response(equations: PolynomialMatrix, points: Array, impulses: Array) -> float:
+    """About how large a field the `impulses` (equations, points) drive, by Parseval's identity.
+
+    The symbol is averaged over decays by one e-fold, since a finite box sees no sharper resonance.
+    """
+    dimension = points.shape[1]
+    z = fourier_lattice(_RESPONSE_FREQUENCIES, np.arange(dimension), dimension, 2.0)
+    spectrum = (impulses @ exponentials(points, -z)).T[..., None]
+    symbols = equations(z + np.vstack([np.eye(dimension), -np.eye(dimension)])[:, None])
+    stiffness = (symbols @ adjoint(symbols)).mean(axis=0)
+    return 2 * float(
+        np.sqrt(np.abs(adjoint(spectrum) @ np.linalg.pinv(stiffness) @ spectrum).sum())
+    )

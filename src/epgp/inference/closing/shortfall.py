@@ -1,0 +1,59 @@
+"""What a fit misses of the things that should be exact, as a doubt about its field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from epgp.arrays import Array
+from epgp.compute.features import Probe
+
+_CELLS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Miss:
+    """Errors of the scaled unknowns at some scaled points, and how far they reach.
+
+    At x the error's square is taken to be the mean of size²·exp(−2·|fading·(x − point)|), with
+    weights 1/distanceᵈ. These resemble the Poisson kernel, by which a wall's values reach inside.
+    """
+
+    points: Array  # (n, d)
+    sizes: Array  # (n,)
+    fading: Array  # (d,)
+
+    @staticmethod
+    def of(points: Array, errors: Array, fading: Array) -> Miss:
+        """The largest error in each of a few cells, which are spread by farthest-point sampling."""
+        centres, distances = [int(errors.argmax())], np.full(len(points), np.inf)
+        for _ in range(_CELLS - 1):
+            distances = np.minimum(distances, np.linalg.norm(points - points[centres[-1]], axis=1))
+            centres.append(int(distances.argmax()))
+        kept = points[np.unique(centres)]
+        sizes = np.zeros(len(kept))
+        np.maximum.at(sizes, cdist(points, kept).argmin(axis=1), errors)
+        return Miss(kept, sizes, fading)
+
+    def squares(self, points: Array) -> Array:
+        weights = (cdist(points, self.points) + 1e-3) ** -points.shape[1]
+        depths = np.abs((points @ self.fading)[:, None] - self.points @ self.fading)
+        return np.asarray((weights * np.exp(-2 * depths)) @ self.sizes**2 / weights.sum(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Shortfall:
+    """The misses of a fit, and a sentence on each that is large enough to warn of.
+
+    The field's usual scaled `frequencies` (d,) turn an error of the field into one of a derivative.
+    """
+
+    misses: tuple[Miss, ...]
+    frequencies: Array
+    complaints: tuple[str, ...]
+
+    def variance(self, probe: Probe) -> Array:
+        squares = sum((m.squares(probe.points) for m in self.misses), np.zeros(len(probe.points)))
+        return np.outer(probe.operator.row_sizes(self.frequencies) ** 2, squares).ravel()
