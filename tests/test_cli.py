@@ -152,3 +152,11 @@ def test_demo_is_accurate_and_draws_its_picture():
     result = run("demo")
     assert float(re.search(r"True error.*: ([\d.]+)%", result.stdout)[1]) < 5
     assert Path("epgp-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_one_point_on_a_wall_is_predicted():
+    pd.DataFrame({"t": [0.1], "x": [0.0]}).to_csv("wall.csv", index=False)
+    texts = ["u_x = 0 on x = 0", "u_x = 0 on x = 1", "u = cos(pi*x) on t = 0"]
+    conditions = [word for text in texts for word in ("--condition", text)]
+    run("fit", "u_t = u_xx", *conditions, "--at", "wall.csv", "-o", "out.csv")
+    assert pd.read_csv("out.csv")["u"][0] == pytest.approx(np.exp(-0.1 * np.pi**2), abs=1e-6)

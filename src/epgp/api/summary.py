@@ -28,6 +28,7 @@ def _coefficients(fitted: Fitted) -> Iterator[str]:
         ratios = all("/" in text for text, _ in found.combinations)
         listed = ", ".join(f"{text} = {estimate}" for text, estimate in found.combinations)
         yield f"only {'ratios' if ratios else 'combinations'} are determined: {listed}"
+    yield from found.notes if found else ()
 
 
 def _units(fitted: Fitted) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Sums of plane waves at scattered points, by FINUFFT's transform of type 3."""
+"""Sums of plane waves at scattered points, by FINUFFT's transforms."""
 
 from __future__ import annotations
 
@@ -62,6 +62,15 @@ def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float
     if fixed_sources.any():
         sums *= np.exp(1j * (targets @ (sources[0] * fixed_sources)))
     return sums
+
+
+def fourier_coefficients(angles: Array, values: Array, counts: Array) -> Array:
+    """Σ values·exp(−i·k·angles) for the whole k from −counts to counts, to a few digits."""
+    import finufft
+
+    plan = finufft.Plan(1, tuple(map(int, 2 * counts + 1)), eps=1e-4, isign=-1, nthreads=1)
+    plan.setpts(*(np.ascontiguousarray(column % (2 * np.pi)) for column in angles.T))
+    return np.asarray(plan.execute(values.astype(complex)))
 
 
 def wave_field(waves: Array, amplitudes: Array, points: Array, accuracy: float) -> Array:

@@ -16,6 +16,7 @@ _Terms = dict[tuple[Frequency, Exponents], complex]
 
 _MAX_PRODUCTS = 50_000
 _MAX_POWER = 64
+_MAX_FREQUENCIES = 16
 # Each function of a as a sum of weight·exp(rate·a).
 _EXPONENTIALS: dict[str, list[tuple[complex, complex]]] = {
     "exp": [(1, 1)],
@@ -122,3 +123,30 @@ def _sum(parts: Sequence[_Terms]) -> _Terms:
         for key, coefficient in part.items():
             result[key] = result.get(key, 0) + coefficient
     return {key: coefficient for key, coefficient in result.items() if coefficient}
+
+
+def frequencies(node: Expression, dimension: int, values: Array) -> Array:
+    """The frequencies (batch, count, d) of an expression's terms, for rows of later symbols'
+    `values`. A factor that is no exponential counts as a constant."""
+    constant = np.zeros((len(values), 1, dimension), dtype=complex)
+    if min(node.symbols, default=dimension) >= dimension or node.kind == "symbol":
+        return constant
+    if node.kind in _EXPONENTIALS:
+        slopes = [node.arguments[0].derivative(axis) for axis in range(dimension)]
+        if any(min(slope.symbols, default=dimension) < dimension for slope in slopes):
+            return constant
+        symbols = [*[0.0] * dimension, *values.T]
+        for axis, slope in enumerate(slopes):
+            constant[:, 0, axis] = slope.evaluate(symbols)
+        return np.concatenate([rate * constant for _, rate in _EXPONENTIALS[node.kind]], axis=1)
+    parts = [frequencies(argument, dimension, values) for argument in node.arguments]
+    if node.kind == "+":
+        return np.concatenate(parts, axis=1)[:, :_MAX_FREQUENCIES]
+    if node.kind == "^" and node.arguments[1].number in (2, 3, 4):
+        parts = parts[:1] * int(node.arguments[1].number)
+    elif node.kind != "*":
+        return constant
+    for part in parts:
+        sums = constant[:, :, None] + part[:, None]
+        constant = sums.reshape(len(values), -1, dimension)[:, :_MAX_FREQUENCIES]
+    return constant

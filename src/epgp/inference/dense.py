@@ -34,6 +34,7 @@ _CHART_PRICE = 4.0
 # With fewer readings per feature, a rough solution meets a condition only at the sampled points.
 _OVERSAMPLING = 2.4
 _SURFACE_FEATURES = 600
+_LOOSE = 2 * np.log(1e-2)
 
 
 def resolvable_frequency(chart: Chart, readings: int) -> float:
@@ -263,4 +264,11 @@ def fit_dense(
     first = data.thinned(start if data.size > 1.4 * start else data.size)
     model = initial_model(space, data, rng) if model is None else model
     state = refine(space, learn(model, first), data, rng, effort)
+    exact = of_kind(data.groups, "exact")
+    if (state.model.noise[exact] > _LOOSE).any():
+        # The evidence can settle on calling a sharp spectrum an error of the exact readings.
+        tight = learn(
+            replace(state.model, noise=np.where(exact, 2 * _LOOSE, state.model.noise)), data, 8
+        )
+        state = tight if tight.loss < state.loss else state
     return without_idle_charts(space, state, data) if first is data else state

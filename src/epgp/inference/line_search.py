@@ -12,6 +12,7 @@ from epgp.arrays import Array
 from epgp.compute.blas import product, solve_triangle
 from epgp.compute.features import features
 from epgp.inference.line_fit import ROUNDING_LEVEL, Backdrop, LineFit, polish, pruned, with_damping
+from epgp.inference.periodogram import Series
 from epgp.priors.lines import Lines
 from epgp.priors.nodes import Band, is_wavy
 from epgp.priors.space import Space
@@ -20,7 +21,7 @@ from epgp.progress import tick
 log = logging.getLogger(__name__)
 
 _POOL_FEATURES = 3000
-_SHORTLIST = 24
+_SHORTLIST, _TONES = 24, 16
 # From here on a round costs more than fresh candidates do.
 _MANY_LINES = 12
 # Lines may use up this share of the readings as parameters.
@@ -67,6 +68,27 @@ def _overtones(fit: LineFit, rng: np.random.Generator) -> Lines:
             free = np.repeat(free * rng.uniform(0.3, 1.7, (len(free), 1)), chart.branches, axis=0)
             nyquist = fit.backdrop.data.nyquist
             lines = lines.joined(_candidates(space, place, free, np.ones(len(free)), nyquist))
+    return lines
+
+
+def _tones(fit: LineFit) -> Lines:
+    """Candidates at the peaks of the residuals' periodogram, where sensors record series.
+
+    A long record fixes a frequency far more finely than any even spread can hit it.
+    """
+    space, data = fit.backdrop.space, fit.backdrop.data
+    lines, series = Lines.none(space.system.dimension), Series.of(data)
+    timed = [chart for chart in space.charts if chart.free == series.axes and space.freedom(chart)]
+    if len(series.axes) > 1 or not timed or not np.ptp(series.along):
+        return lines
+    peaks = series.peaks(fit.residual[-data.size :], _TONES)[0]
+    for chart in timed:
+        z = chart.points(1j * peaks).reshape(-1, space.system.dimension)
+        z = z[np.isfinite(z).all(axis=1)]
+        z.real[np.abs(z.real) < 1e-13 * np.abs(z.imag)] = 0
+        first = next(c for c in space.charts if c.variety is chart.variety)
+        places = np.where(z.real.any(axis=1), *map(space.charts.index, (chart, first)))
+        lines = lines.joined(Lines(places, z, np.zeros(len(z), dtype=bool), np.ones(len(z))))
     return lines
 
 
@@ -130,7 +152,7 @@ def grow(
     With `exactly`, no line is dropped and the last fit has that many.
     """
     backdrop = fit.backdrop
-    pool = Pool(backdrop, _spread_out(backdrop, backdrop.reach, plain, rng))
+    pool = Pool(backdrop, _spread_out(backdrop, backdrop.reach, plain, rng).joined(_tones(fit)))
     most = min(_MAX_SHARE * backdrop.data.size, _MAX_PARAMETERS)
     for turn in range(1, 1000):
         before, count = fit.loss, len(fit.lines)
@@ -160,7 +182,7 @@ def grow(
         if turn % 3 == 0 or fit.loss > before or count > _MANY_LINES:
             reach = backdrop.reach if turn % 2 == 0 and fit.loss > before else _next_reach(fit)
             candidates = _spread_out(backdrop, reach, plain, rng).joined(_overtones(fit, rng))
-            pool = Pool(backdrop, candidates)
+            pool = Pool(backdrop, candidates.joined(_tones(fit)))
 
 
 def is_exact(fit: LineFit) -> bool:

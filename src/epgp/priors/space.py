@@ -55,6 +55,15 @@ class Space:
         """The points of this space that continue the points z of one with other coefficients."""
         return chart.nearest(z)
 
+    def projected(self, chart: Chart, z: Array) -> Array:
+        """Likewise, but by the shortest way. What the data fix best then moves least, as the
+        frequency in time of a long record does."""
+        start = self.nearest(chart, z)
+        change = np.linalg.pinv(self._tangents(chart, start)) @ (z - start)[..., None]
+        change.real *= np.reshape(z[:, chart.free].real.any(axis=1), (-1, 1, 1))
+        moved = self.moved(chart, start, change)
+        return np.where(np.isfinite(moved).all(axis=1, keepdims=True), moved, start)
+
     def freedom(self, chart: Chart) -> int:
         return int(self.directions(chart).shape[1])
 

@@ -15,7 +15,7 @@ from epgp.priors.walls.building import flat_wall
 from epgp.priors.walls.images import Mirrors, Orbits
 from epgp.region import Boundary, Region
 from epgp.region.shape import Hollow
-from epgp.region.surfaces import Surface, usable_widths
+from epgp.region.surfaces import usable_widths
 
 # As a share of the box's width.
 _NEAR = 0.03
@@ -47,7 +47,7 @@ def fading(system: System, boundary: Boundary, residuals: Residuals) -> Array:
     points, errors = residuals.points, residuals.errors
     if boundary.plane is None or len(points) < 3 or not errors.any():
         return np.zeros(system.dimension)
-    distances, nearest = (array[:, 1] for array in KDTree(points).query(points, 2))
+    distances, nearest = (np.asarray(found)[:, 1] for found in KDTree(points).query(points, 2))
     roughness = root_mean_square(errors - errors[nearest]) / root_mean_square(errors)
     frequency = roughness / root_mean_square(distances) / _SLOWER
     mirrors, orbits = _across(system, [boundary], frequency)
@@ -79,17 +79,16 @@ def causes(
         return
     sizes, widths = np.abs(residuals.errors), usable_widths(region.box)
     peaks = system.frame.positions(residuals.points[sizes > 0.5 * sizes.max()])
-    is_local = len(peaks) < 0.2 * len(sizes)
-
-    def touches(surface: Surface) -> bool:
-        return is_local and bool((np.abs(surface.distance(peaks, widths)) < _NEAR).any())
-
     others = [b for b in region.boundaries if b.surface != boundary.surface]
-    corner = next((other for other in others if touches(other.shape)), None)
+    edges = [*(other.shape for other in others), *boundary.where]
+    near = np.reshape([np.abs(e.distance(peaks, widths)) < _NEAR for e in edges], (-1, len(peaks)))
+    # An edge is to blame if the large misses keep to the edges.
+    shares = near.mean(axis=1) * (near.any(axis=0).mean() > 0.5)
+    corner = others[shares[: len(others)].argmax()] if shares[: len(others)].any() else None
     if corner is not None:
         yield f"it disagrees with `{corner.text}` at the corner where they meet"
     jumps = not all(c.value.expression.is_smooth for c in boundary.constraints)
-    if jumps or (corner is None and any(map(touches, boundary.where))):
+    if jumps or (corner is None and shares.any()):
         yield f"its values have a jump or a kink, and are missed most at {worst}"
     elif corner is None:
         yield (

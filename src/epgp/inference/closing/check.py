@@ -33,13 +33,15 @@ def _exact_parts(readings: Sequence[Readings]) -> Iterator[Readings]:
 def row_shortfall(gauge: Gauge, readings: Sequence[Readings]) -> Shortfall:
     """What the mean misses of the exact rows among these readings."""
     blocks, misses, complaints = list(_exact_parts(readings)), [], []
-    for block, found in zip(blocks, gauge.residuals(blocks), strict=True):
+    for block, at_rows in zip(blocks, gauge.residuals(blocks), strict=True):
+        found = max(at_rows, gauge.swings(block), key=lambda residuals: residuals.relative)
         if found.relative > _ROUNDING:
             misses.append(Miss.of(found.points, np.abs(found.errors), 0 * found.points[0]))
         if found.relative >= CONVERGED:
             complaints.append(
                 f"The exact rows of {block.names[0]} hold only to {found.relative:.1e}, and least "
-                f"at {place(gauge.system, found.worst_point)}. The field is singular, as it is at "
+                f"{'at' if found is at_rows else 'between the rows round'} "
+                f"{place(gauge.system, found.worst_point)}. The field is singular, as it is at "
                 "a re-entrant corner, in a hole or at a jump, or the rows are not exact."
             )
     return Shortfall(tuple(misses), gauge.frequencies, tuple(complaints))
@@ -116,9 +118,8 @@ class ClosingCheck:
 
     def notes(self) -> Iterator[str]:
         region = self.enclosure.region
-        for exact in (*region.boundaries, *region.periods):
-            if exact not in self.conditions:
-                yield f"{exact.text}: exact"
+        yield from (f"{b.text}: exact" for b in region.boundaries if b not in self.conditions)
+        yield from (f"{period.text}: exact" for period in region.periods)
         for boundary, found in self.conditions.items():
             role = "as data" if boundary in self.enclosure.soft else "built in"
             yield f"{boundary.text}: {role}, relative residual {found.relative:.1e} at fresh points"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from epgp.arrays import Array
 from epgp.basis.charts import adjoint
@@ -22,6 +23,8 @@ from epgp.priors.sources import fourier_lattice
 from epgp.region import Boundary, Region
 
 _RESPONSE_FREQUENCIES = 2000
+# Between rows, in a box of width 2.
+_CLOSE = 0.1
 
 
 def root_mean_square(values: Array) -> float:
@@ -91,6 +94,27 @@ class Gauge:
             for errors, wanted in zip(differences / terms, block.values / terms, strict=True):
                 size = max(amplitude, root_mean_square(wanted))
                 yield Residuals(points, errors, root_mean_square(errors) / size)
+
+    def swings(self, block: Readings) -> Residuals:
+        """How far the mean strays between close rows of one quantity, past anything they suggest.
+
+        Solutions that vanish at every row can be huge between them.
+        """
+        points, values = self.system.frame.normalised(block.positions), block.values[0]
+        distances, nearest = (np.asarray(found)[:, 1] for found in KDTree(points).query(points, 2))
+        own = np.flatnonzero(distances < _CLOSE)
+        if not len(own):
+            return Residuals(points[:1], np.zeros(1), 0.0)
+        steps = block.positions[nearest[own]] - block.positions[own]
+        # The golden section lies on the nodes of no wave that the rows are blind to.
+        between = replace(block.take(own), positions=block.positions[own] + 0.382 * steps)
+        (found,) = self.residuals([between])
+        size = probe_of(self.system, between).operator.row_sizes(self.frequencies)[0]
+        allowed = (
+            3 * np.abs(values[nearest[own]] - values[own]).max() + np.abs(values).max()
+        ) / size
+        excess = np.where(np.abs(found.errors) > max(allowed, 1), np.abs(found.errors), 0)
+        return Residuals(found.points, excess, root_mean_square(excess))
 
     def of_condition(self, region: Region, boundary: Boundary, count: int) -> Residuals:
         """At points that the fit has not seen; of a vector's components, the worst."""

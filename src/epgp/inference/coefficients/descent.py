@@ -10,6 +10,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.inference.all_rows import AllRows
 from epgp.inference.coefficients.ranges import Ranges
+from epgp.inference.coefficients.valleys import WIDEST, Valley
 from epgp.inference.evidence import Design, Evidence, Model, maximise
 from epgp.inference.task import Task
 from epgp.priors.finite import modes, trends
@@ -18,12 +19,9 @@ from epgp.priors.space import Space
 from epgp.priors.spectrum import Quadrature
 from epgp.progress import tick
 
-# No deviation is taken to be wider than this, in the logarithm.
-WIDEST = 3.0
-
 
 def carried(part: Part, space: Space) -> Part:
-    """The same part for other coefficients: free frequencies and hyperparameters stay."""
+    """The part at other coefficients: nodes keep their free frequencies, and lines move least."""
     if isinstance(part.law, Quadrature):
         chart = space.charts[part.law.spectrum.chart]
         return replace(
@@ -32,7 +30,7 @@ def carried(part: Part, space: Space) -> Part:
     if part.kind == "lines":
         charts = [space.charts[place] for place in part.charts]
         basis = (
-            space.solutions(chart, space.nearest(chart, block.frequencies[:, 0]))
+            space.solutions(chart, space.projected(chart, block.frequencies[:, 0]))
             for chart, block in zip(charts, part.basis, strict=True)
         )
         return replace(part, basis=tuple(basis))
@@ -74,6 +72,10 @@ class Optimum:
     trial: Trial
     axes: Array
     travelled: float  # in standard deviations
+
+    @property
+    def valley(self) -> Valley:
+        return Valley(self.trial.space.system.values, self.axes, self.trial.state.loss)
 
 
 def _stencil(trial: Trial, ranges: Ranges, axes: Array) -> tuple[Array, Array, Trial]:

@@ -38,3 +38,4 @@ class Coefficients:
     covariance: Array
     combinations: tuple[tuple[str, Estimate], ...]
     alternatives: tuple[tuple[Alternative, Alternative], ...]
+    notes: tuple[str, ...] = ()  # on flat evidence and rival valleys

@@ -1,113 +1,196 @@
-"""The global search for a system with finitely many solutions, which can afford to be fine."""
+"""The global search for a system with finitely many solutions, by least squares."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.charts import Chart
 from epgp.compute.features import features
-from epgp.inference.coefficients.ranges import Ranges, sign_price
-from epgp.inference.observations import Observations
+from epgp.errors import EPGPError
+from epgp.inference.coefficients.ranges import sign_price
+from epgp.inference.coefficients.seeds import Seeder
+from epgp.inference.coefficients.valleys import RIVAL_NATS, LeastSquares, Valley, distinct
+from epgp.inference.observations import Observations, of_kind
 from epgp.inference.task import Task
 from epgp.priors.space import Space
+from epgp.progress import tick
 
-_STARTS = 12
-
-
-def _with_free_amplitudes(block: Exponentials) -> Exponentials:
-    """Every term of a block as a function of its own, in each unknown."""
-    nodes, images, monomials, unknowns, _ = block.coefficients.shape
-    each = np.eye(monomials * unknowns, dtype=complex).reshape(monomials, unknowns, -1)
-    coefficients = np.broadcast_to(each, (nodes * images, 1, *each.shape))
-    frequencies = block.frequencies.reshape(nodes * images, 1, -1)
-    return Exponentials(frequencies, coefficients, block.exponents)
+_LATTICE_READINGS = 260
+# How much more an exact reading counts than a measured one.
+_EXACT_WEIGHT = 100.0
+# Losses that agree this closely belong to one and the same fit.
+_TIE = 0.05
 
 
-class _ManyFits:
-    """Least-squares fits of a finite basis, for a whole batch of coefficients at once.
+def _projected(design: Array, targets: Array) -> Array:
+    """The targets (batch, n) less their best fits by the rows of `design` (batch, k, n)."""
+    design = design / (np.abs(design).max(axis=2, keepdims=True) + 1e-45)
+    normal = design @ design.transpose(0, 2, 1) + 1e-11 * np.eye(design.shape[1])
+    weights = np.linalg.solve(normal, design @ targets[..., None])
+    return np.asarray(targets - (weights.transpose(0, 2, 1) @ design)[:, 0])
 
-    The response to a source may have any amplitude and phase, which spares solving for it.
-    """
 
-    def __init__(self, space: Space, data: Observations) -> None:
-        self.dimension, self.data = space.system.dimension, data
-        self.charts = replace(space.system, open_coefficients=True).charts
-        self.forced = features(list(map(_with_free_amplitudes, space.offset)), data.probes)
+@dataclass(frozen=True, eq=False)
+class _Fits:
+    """The residuals of a task's readings at any coefficients, in the frame of a `space`."""
 
-    def residuals(self, values: Array) -> Array:
-        """(batch, readings). Roots that are aliases of slower ones explain nothing."""
-        data, size = self.data, self.dimension
-        blocks = [np.repeat(self.forced[:, None], len(values), axis=1)]
-        for chart in self.charts:
-            z = chart.points(values + 0j).reshape(len(values) * chart.branches, -1)
-            found = chart.solutions(np.nan_to_num(z))
+    task: Task
+    space: Space
+
+    @cached_property
+    def data(self) -> Observations:
+        """The readings as they are, whatever is known of the field."""
+        return self.task.observations(replace(self.space, offset=()))
+
+    @cached_property
+    def weights(self) -> Array:
+        data = self.data
+        exact = (of_kind(data.groups, "exact") | of_kind(data.groups, "zero"))[data.group]
+        relative = data.spread / data.scales
+        measured = np.median(relative[~exact]) if not exact.all() else 1.0
+        return np.asarray(np.where(exact, _EXACT_WEIGHT, measured / relative) / data.scales)
+
+    @cached_property
+    def _open_charts(self) -> tuple[Chart, ...]:
+        return replace(self.space.system, open_coefficients=True).charts
+
+    def roots(self, values: Array) -> list[Array]:
+        """For each chart, its points (batch, branches, d + coefficients)."""
+        return [np.nan_to_num(chart.points(values + 0j)) for chart in self._open_charts]
+
+    def free(self, values: Array) -> Array:
+        """Where only the modes depend on the coefficients, a whole batch is fitted at once."""
+        size, blocks = self.space.system.dimension, []
+        for chart, z in zip(self._open_charts, self.roots(values), strict=True):
+            found = chart.solutions(z.reshape(-1, z.shape[2]))
             block = replace(
                 found,
                 frequencies=found.frequencies[..., :size],
                 exponents=found.exponents[:, :size],
             )
-            seen = (np.abs(z[:, :size].imag) <= data.nyquist).all(axis=1)
-            block = replace(
-                block, coefficients=block.coefficients * seen[:, None, None, None, None]
+            blocks.append(
+                features([block], self.data.probes).T.reshape(len(values), -1, self.data.size)
             )
-            blocks.append(features([block], data.probes).reshape(data.size, len(values), -1))
-        design = (
-            (np.concatenate(blocks, axis=2) / data.spread[:, None, None]).transpose(1, 2, 0).copy()
+        targets = np.tile(self.data.values * self.weights, (len(values), 1))
+        return _projected(np.concatenate(blocks, axis=1) * self.weights, targets)
+
+    def driven(self, values: Array) -> Array:
+        """With any sources and conditions, one row of coefficients at a time."""
+        residuals = np.full((len(values), self.data.size), np.inf)
+        for row, own in enumerate(values):
+            tick()
+            # Far from the truth, the equations can be too stiff to evaluate.
+            with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
+                space = self.task.changed(self.space, own)
+                data = self.task.observations(space)
+                design = features([space.mode_basis()[0]], data.probes) * self.weights[:, None]
+                targets = data.values * self.weights
+                residuals[row] = targets - design @ np.linalg.lstsq(design, targets)[0]
+        return residuals
+
+
+def _with_amplitudes(problem: LeastSquares, values: Array) -> Array:
+    """The residuals are linear in a source's amplitudes, so one step finds those."""
+    ranges = problem.ranges
+    moves = np.diag(ranges.largest)[problem.varied & ranges.is_amplitude]
+    solved = values.copy()
+    for row in solved if len(moves) else ():
+        residuals = problem.residuals(row + np.insert(moves, 0, 0, axis=0))
+        if np.isfinite(residuals).all():
+            row += np.linalg.lstsq((residuals[0] - residuals[1:]).T, residuals[0])[0] @ moves
+    return ranges.clipped(solved)
+
+
+class _Search:
+    def __init__(self, seeder: Seeder, space: Space) -> None:
+        task = self.task = seeder.task
+        self.seeder, self.ranges, self.varied = seeder, seeder.ranges, seeder.varied
+        self.fits, self.few = _Fits(task, space), _Fits(task.thinned(_LATTICE_READINGS), space)
+        plain = not any(block.operator.has(*task.pde.parameter_symbols) for block in task.readings)
+        self.is_free = plain and task.is_free and not task.enclosure.region.periods
+
+    def problem(self, fits: _Fits) -> LeastSquares:
+        modes = sum(block.size for block in fits.space.isolated_solutions()) // 2
+        floor = 1e-16 * np.sum((fits.data.values * fits.weights) ** 2) + 1e-300
+        residuals = fits.free if self.is_free else fits.driven
+        return LeastSquares(
+            residuals, max(fits.data.size - modes, 1), floor, self.ranges, self.varied
         )
-        design /= np.abs(design).max(axis=2, keepdims=True) + 1e-45
-        target = data.values / data.spread
-        normal = design @ design.transpose(0, 2, 1) + 1e-11 * np.eye(design.shape[1])
-        weights = np.linalg.solve(normal, design @ target[:, None])
-        return np.asarray(target - (weights.transpose(0, 2, 1) @ design)[:, 0])
 
-    def losses(self, values: Array, residuals: Array) -> Array:
-        squares = np.nan_to_num((residuals**2).sum(axis=1), nan=np.inf) + 1e-22
-        return np.asarray(0.5 * self.data.size * np.log(squares) + sign_price(values))
+    def frequencies(self, values: Array) -> Array:
+        """(batch, count, d): the sizes of the roots' and the sources' frequencies, in order."""
+        size = self.fits.space.system.dimension
+        every = [
+            *(z[..., :size] for z in self.fits.roots(values)),
+            self.seeder.forced_frequencies(values),
+        ]
+        return np.sort(np.abs(np.concatenate(every, axis=1).imag), axis=1)
+
+    def _unaliased(self, values: Array) -> Array:
+        slow = (self.frequencies(values) <= self.fits.data.nyquist).all(axis=(1, 2))
+        return np.asarray(values[slow] if slow.any() else values)
+
+    def starts(self) -> Array:
+        """The best of a lattice over the ranges, and the best that have the data's own lines."""
+        whole, coarse = self.problem(self.fits), self.problem(self.few)
+        size = int((self.varied & ~self.ranges.is_amplitude).sum())
+        count, kept = (1000, 6) if self.is_free else (30, 4)
+        lattice = self._unaliased(self.ranges.candidates(count * size + 1, self.varied))
+        starts = [coarse.best(_with_amplitudes(coarse, lattice), kept)]
+        if size and self.seeder.is_usable and (matches := self.seeder.matching()):
+            seeds = self._unaliased(np.vstack([rows[: count // 3] for rows in matches]))
+            seeds = coarse.best(_with_amplitudes(coarse, seeds), 8 * kept)
+            starts.append(whole.best(seeds, kept))
+        return np.vstack(starts)
+
+    def is_restatement(self, valley: Valley, best: Valley) -> bool:
+        """Whether a valley is the best one but for an alias, a sign or a whole turn of phase."""
+        if abs(valley.loss - best.loss) > _TIE:
+            return False
+        pde, both = self.task.pde, np.array([valley.values, best.values])
+        in_matrix = [pde.matrix.has(symbol) for symbol in pde.parameter_symbols]
+        first, second = self.frequencies(both)
+        return bool(
+            not np.allclose(first, second, rtol=1e-2, atol=1)
+            or sign_price(valley.values) > sign_price(best.values)
+            or best.holds(np.where(in_matrix, valley.values, best.values), self.ranges)
+        )
+
+    def valleys(self) -> list[Valley]:
+        whole = self.problem(self.fits)
+        found = whole.valleys(self.starts())
+        if not found:
+            raise EPGPError(
+                "The equations overflow at all coefficients in reach. Give each a `guess`."
+            )
+        lowest = min(found, key=lambda valley: valley.depth).values
+        if self.seeder.is_usable and len(aliases := self.seeder.aliases(lowest)):
+            found += whole.valleys(_with_amplitudes(whole, aliases))
+        guesses = self.ranges.guessed(lowest)
+        guessed = whole.valleys(_with_amplitudes(whole, guesses)) if len(guesses) else []
+        deepest = min(found + guessed, key=lambda valley: valley.depth)
+        found.sort(
+            key=lambda valley: (
+                sign_price(valley.values),
+                np.abs(self.ranges.to_steps(valley.values)).sum(),
+            )
+        )
+        # Of valleys that fit alike, the guess's comes first, and then the plainest.
+        best = next(v for v in guessed + found if abs(v.loss - deepest.loss) <= _TIE)
+        rivals = sorted(guessed + found, key=lambda valley: valley.depth)
+        rivals = [
+            v
+            for v in rivals
+            if v.depth < best.depth + RIVAL_NATS and not self.is_restatement(v, best)
+        ]
+        return distinct([best, *rivals], self.ranges)
 
 
-def scan_finite(task: Task, ranges: Ranges, varied: Array) -> Array:
-    """A fine scan, then Levenberg-Marquardt from the best few, all in batches."""
-    size = int(varied.sum())
-    # A frequency must be hit to within a cycle over the record, so longer records need more.
-    count = int(np.clip(12 * task.size * size**2, 600, 8000))
-    values = ranges.candidates(count, varied)
-    space = task.space(np.median(np.abs(values), axis=0))
-    fits = _ManyFits(space, task.observations(space))
-    losses = fits.losses(values, fits.residuals(values))
-    steps = ranges.to_steps(values[np.argsort(losses)[:_STARTS]])
-    nudges = np.vstack([np.zeros(len(varied)), 1e-6 * np.eye(len(varied))[varied]])
-    best, damping = np.full(len(steps), np.inf), np.full(len(steps), 1e-3)
-    trial = steps.copy()
-    normal, pull = np.zeros((len(steps), size, size)), np.zeros((len(steps), size, 1))
-    for turn in range(40):
-        tried = ranges.to_values(trial[:, None] + nudges)
-        residuals = fits.residuals(tried.reshape(-1, len(varied))).reshape(*tried.shape[:2], -1)
-        losses = fits.losses(tried[:, 0], residuals[:, 0])
-        gains, better = best - losses, losses < best
-        jacobian = (residuals[better, 1:] - residuals[better, :1]) / 1e-6
-        normal[better] = jacobian @ jacobian.transpose(0, 2, 1)
-        pull[better] = jacobian @ residuals[better, 0, :, None]
-        steps[better], best[better] = trial[better], losses[better]
-        damping *= np.where(better, 0.2, 8)
-        # Starts that could not catch up at their present pace are not waited for.
-        if not (better & (gains > 0.01) & (best - 20 * gains < best.min())).any() and turn > 5:
-            break
-        stiff = (damping[:, None, None] * normal + 1e-14) * np.eye(size)
-        trial = steps.copy()
-        trial[:, varied] -= np.clip(np.linalg.solve(normal + stiff, pull)[..., 0], -1, 1)
-        trial = ranges.to_steps(ranges.clipped(ranges.to_values(trial)))
-    return ranges.to_values(steps[[best.argmin()]])
-
-
-def sources_agree(task: Task, values: Array) -> bool:
-    """Whether the true response to the sources fits about as well as one of any amplitude."""
-    space = task.space(values)
-    data = task.observations(space)
-    strict, free = (
-        np.sum(_ManyFits(option, data).residuals(values[None]) ** 2)
-        for option in (replace(space, offset=()), space)
-    )
-    return bool(strict < 1.5 * free + 1e-12)
+def scan_finite(seeder: Seeder, space: Space) -> list[Valley]:
+    """The best valley, and its rivals."""
+    return _Search(seeder, space).valleys()

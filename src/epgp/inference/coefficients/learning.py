@@ -3,100 +3,102 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import basis_size
 from epgp.inference.all_rows import AllRows
 from epgp.inference.choice import Choice, described
-from epgp.inference.coefficients.descent import WIDEST, Optimum, Trial, descend
-from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
-from epgp.inference.coefficients.identifiability import combination, determined_powers, pivots
-from epgp.inference.coefficients.ranges import Ranges, search_ranges, sign_price
-from epgp.inference.coefficients.scan import SCAN_READINGS, scan, small_fit
-from epgp.inference.dense import FIRST_READINGS, Effort, fit_dense
-from epgp.inference.readings import Readings
+from epgp.inference.coefficients.descent import Optimum, Trial, descend
+from epgp.inference.coefficients.doubt import Rival, coefficient_doubt
+from epgp.inference.coefficients.estimates import Coefficients
+from epgp.inference.coefficients.finite_scan import scan_finite
+from epgp.inference.coefficients.identifiability import determined_powers, pivots
+from epgp.inference.coefficients.ranges import Ranges, search_ranges
+from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
+from epgp.inference.coefficients.seeds import Seeder
+from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley
 from epgp.inference.sparse import Solution, resettled
 from epgp.inference.task import Task
 from epgp.priors.space import Space
-
-_QUICK = Effort(features=1500, rounds=1)
-
-
-def _loosened(block: Readings) -> Readings:
-    """Readings for the search. A small known noise would make the evidence a needle, so it is
-    learned; the last digits of a condition would drown out the data, so they are blurred."""
-    deviation = np.nan if block.table >= 0 else 1e-3 * np.abs(block.values).max()
-    return replace(block, deviations=np.full((1, 1), deviation))
+from epgp.progress import tick
 
 
-def _located(task: Task, ranges: Ranges, varied: Array, rng: np.random.Generator) -> Optimum:
-    """The best coefficients for a coarse model of part of the data."""
-    if any(component.dimension for component in task.pde.components):
-        task = replace(task, readings=tuple(map(_loosened, task.readings)))
-    few, seed = task.thinned(SCAN_READINGS), int(rng.integers(2**31))
-    starts = scan(few, ranges, varied, seed)
-    smooth = bool(few.space(starts[0]).charts)
-    axes = (0.05 if smooth else 1e-3) * np.eye(len(varied))[:, varied]
-    trials = [Trial(few, *small_fit(few, values, 10, seed)) for values in starts]
-    if not smooth and few.size == task.size:
-        return Optimum(trials[0], axes, 0.0)
-    optimum = min(
-        (descend(trial, ranges, axes, 5) for trial in trials),
-        key=lambda found: found.trial.state.loss + sign_price(found.trial.space.system.values),
-    )
-    if not smooth:
-        return optimum
-    more = task.thinned(FIRST_READINGS)
-    space = more.space(optimum.trial.space.system.values)
-    state = fit_dense(space, more.observations(space), rng, effort=_QUICK)
-    return descend(Trial(more, space, state), ranges, optimum.axes, 6)
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A valley, with the prior that was chosen in it."""
+
+    choice: Choice
+    optimum: Optimum
+
+    @property
+    def solution(self) -> Solution:
+        assert isinstance(self.choice.result, Solution)
+        return replace(self.choice.result, state=self.optimum.trial.state)
+
+    @property
+    def depth(self) -> float:
+        return self.optimum.valley.depth + self.solution.price
 
 
-def _alternative(trial: Trial, values: Array) -> Alternative:
-    other = trial.at(values)
-    offset, state = other.space.offset, other.state
-    weights = np.append(state.weights, np.ones(basis_size(offset)))
-    return Alternative(other.space.system, (*state.model.basis, *offset), weights)
+@dataclass(frozen=True, eq=False)
+class _Refiner:
+    task: Task
+    ranges: Ranges
+    choose: Callable[[Space], Choice]
+
+    def entered(self, valley: Valley, rounds: int = 12) -> _Candidate:
+        space = self.task.space(valley.values)
+        choice = self.choose(space)
+        assert isinstance(choice.result, Solution)
+        trial = Trial(self.task, space, choice.result.state)
+        return _Candidate(choice, descend(trial, self.ranges, valley.axes, rounds))
+
+    def settled(self, candidate: _Candidate) -> _Candidate:
+        """Lines that were chosen for wrong coefficients are partly there to make up for them."""
+        for _ in range(2):
+            if candidate.optimum.travelled < 5 or not len(candidate.solution.lines):
+                break
+            candidate = self.entered(candidate.optimum.valley)
+        return candidate
+
+    def contest(self, valleys: list[Valley]) -> tuple[_Candidate, list[Rival]]:
+        """The best of some valleys by the full evidence, and those that come near it."""
+        found = [self.entered(valley, 12 if len(valleys) == 1 else 4) for valley in valleys]
+        best = min(found, key=lambda candidate: candidate.depth)
+        # An earlier valley is preferred to one that is no better: that is often its alias.
+        best = next(c for c in found if c.depth < best.depth + 1)
+        others = [
+            c for c in found if not best.optimum.valley.holds(c.optimum.valley.values, self.ranges)
+        ]
+        rivals = [
+            Rival(other.optimum.trial, min(np.exp(best.depth - other.depth), 1))
+            for other in others
+            if other.depth < best.depth + RIVAL_NATS
+        ]
+        if len(valleys) > 1:
+            more = descend(best.optimum.trial, self.ranges, best.optimum.axes)
+            best = replace(
+                best, optimum=replace(more, travelled=more.travelled + best.optimum.travelled)
+            )
+        return self.settled(best), rivals
 
 
-def _doubt(optimum: Optimum, ranges: Ranges, powers: Array) -> Coefficients:
-    trial = optimum.trial
-    values = trial.space.system.values
-    # Learned noise is itself uncertain: this widens a normal interval to Student's.
-    freedom = max(trial.state.freedom.sum() - len(powers), 1.0)
-    learned = any(group.kind == "learned" for group in trial.state.design.groups)
-    axes = optimum.axes * (
-        np.sqrt(1 + len(powers) / freedom) * (1 + 1.5 / freedom) if learned else 1
-    )
-    root = np.hypot(values, ranges.smallest)[:, None] * axes
-    covariance = root @ root.T
-    alone = powers[np.count_nonzero(powers, axis=1) == 1].any(axis=0)
-    combinations = []
-    for row in powers[np.count_nonzero(powers, axis=1) > 1]:
-        text, value, slope = combination(trial.task.pde.learned, row, values)
-        combinations.append((text, Estimate(value, float(np.linalg.norm(slope @ root)))))
-    alone &= np.linalg.norm(axes, axis=1) < 0.9 * WIDEST
-    covariance[~np.outer(alone, alone)] = np.nan
-    covariance[~alone, ~alone] = np.inf
-    centre = ranges.to_steps(values)
-    # Coefficients that the observed quantities cannot show may still move the others.
-    unseen = np.eye(len(values))[~pivots(powers)] * 0.0
-    for row, column in enumerate(np.flatnonzero(~pivots(powers))):
-        unseen[row, column], unseen[row, pivots(powers)] = 1.0, -powers[:, column]
-    alternatives = tuple(
-        (
-            _alternative(trial, ranges.to_values(centre + move)),
-            _alternative(trial, ranges.to_values(centre - move)),
-        )
-        for move in axes.T / np.maximum(np.linalg.norm(axes, axis=0), 1)[:, None]
-    ) + tuple(
-        (_alternative(trial, values * np.exp(move)), _alternative(trial, values * np.exp(-move)))
-        for move in unseen
-    )
-    return Coefficients(covariance, tuple(combinations), alternatives)
+def _searched(
+    refiner: _Refiner, typical: Array, varied: Array, rng: np.random.Generator
+) -> tuple[_Candidate, list[Rival]]:
+    tick("Searching for the coefficients")
+    task, space = refiner.task, refiner.task.space(typical)
+    seeder = Seeder(task, space.system, refiner.ranges, varied)
+    if space.charts:
+        return refiner.contest(scan_dense(seeder, rng))
+    # Least squares is the evidence of a finite system, but for a factor that hardly changes.
+    first, *others = scan_finite(seeder, space)
+    best = refiner.entered(first)
+    odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
+    trials = (best.optimum.trial.at(other.values).relearned(5) for other in others)
+    return best, list(map(Rival, trials, odds))
 
 
 def learn_coefficients(
@@ -107,44 +109,32 @@ def learn_coefficients(
 ) -> tuple[Space, Choice, Coefficients]:
     """The space at the best coefficients, the prior that `choose` fits on it, and the doubt."""
     ranges = search_ranges(task)
-    generic = np.sqrt(ranges.smallest * ranges.largest) * rng.uniform(0.8, 1.25, len(ranges.guess))
-    varied = pivots(determined_powers(task.thinned(SCAN_READINGS), generic))
-    if not varied.any():
-        space = task.space(ranges.candidates(1, varied)[0])
-        choice = choose(space)
-        assert isinstance(choice.result, Solution)
-        found = rows.refit(space, choice.result, rng) if rows else choice.result
-        choice = replace(described(found), notes=choice.notes)
-        optimum = Optimum(Trial(task, space, found.state, rows), np.zeros((len(varied), 0)), 0.0)
-        return space, choice, _doubt(optimum, ranges, np.zeros((0, len(varied))))
-    optimum = _located(task, ranges, varied, rng)
-    for _ in range(3):
-        space = task.space(optimum.trial.space.system.values)
-        choice = choose(space)
-        assert isinstance(choice.result, Solution)
-        solution = choice.result
-        optimum = descend(Trial(task, space, solution.state), ranges, optimum.axes)
-        # Lines that were chosen for wrong coefficients are partly there to make up for them.
-        if optimum.travelled < 5 or not len(solution.lines):
-            break
-    space = optimum.trial.space
-    data = task.observations(space, solution.state.design.groups)
-    solution = resettled(replace(solution, state=optimum.trial.state), space, data)
+    typical = np.sqrt(ranges.smallest * ranges.largest) * rng.uniform(0.8, 1.25, len(ranges.guess))
+    varied = pivots(determined_powers(task.thinned(SCAN_READINGS), typical))
+    refiner, rivals = _Refiner(task, ranges, choose), list[Rival]()
+    if varied.any():
+        best, rivals = _searched(refiner, typical, varied, rng)
+    else:
+        anywhere = Valley(ranges.candidates(1, varied)[0], np.zeros((len(varied), 0)), 0.0)
+        best = refiner.entered(anywhere, 0)
+    optimum, space = best.optimum, best.optimum.trial.space
+    data = task.observations(space, best.solution.state.design.groups)
+    solution = resettled(best.solution, space, data)
     if rows:
         solution = rows.refit(space, solution, rng)
         trial = Trial(task, space, solution.state, rows)
-        optimum = descend(trial, ranges, optimum.axes / np.sqrt(rows.growth), 5)
+        optimum = descend(
+            trial, ranges, optimum.axes / np.sqrt(rows.growth), 5 * bool(varied.any())
+        )
         space = optimum.trial.space
         solution = rows.with_lines_settled(space, replace(solution, state=optimum.trial.state))
     optimum = replace(optimum, trial=Trial(task, space, solution.state, rows))
-    powers = np.eye(len(varied))
-    if not varied.all():
+    powers = np.eye(len(varied))[varied]
+    if varied.any() and not varied.all():
         powers = determined_powers(task.thinned(SCAN_READINGS), space.system.values)
     # Each coefficient pays for the range that it was sought in, like any other unknown.
-    price = float(
-        np.log(
-            np.maximum(ranges.decades[varied].mean() / np.linalg.norm(optimum.axes, axis=0), 1)
-        ).sum()
-    )
-    choice = replace(described(replace(solution, price=solution.price + price)), notes=choice.notes)
-    return space, choice, _doubt(optimum, ranges, powers)
+    decades = ranges.decades[varied].sum() / max(varied.sum(), 1)
+    price = float(np.log(np.maximum(decades / np.linalg.norm(optimum.axes, axis=0), 1)).sum())
+    solution = replace(solution, price=solution.price + price)
+    choice = replace(described(solution), notes=best.choice.notes)
+    return space, choice, coefficient_doubt(optimum, rivals, ranges, powers)

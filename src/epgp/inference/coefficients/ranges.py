@@ -17,6 +17,7 @@ from epgp.priors.nodes import lattice
 
 # A term may be this much weaker than the others, as light damping is, and still be looked for.
 _WEAKEST = 1e-2
+_SOURCE_WEIGHT = 0.05
 _SIZES = np.logspace(-30, 30, 241)
 # What a negative value must gain, in nats, to be preferred to a positive one.
 _NEGATIVE_PRICE = 2.0
@@ -53,6 +54,16 @@ class Ranges:
     @property
     def decades(self) -> Array:
         return np.asarray(np.log10(self.largest / self.smallest))
+
+    def guessed(self, values: Array) -> Array:
+        """One row, with the guesses in place of their values; no row if there are none."""
+        row = np.where(np.isnan(self.guess), values, self.guess)
+        return row[None][: int(np.isfinite(self.guess).any())]
+
+    def balanced(self, count: int, varied: Array) -> Array:
+        """Values at which every term matters at one frequency, from the slowest to the fastest."""
+        values = np.geomspace(self.smallest, self.largest, count)
+        return self.clipped(np.where(varied, values, self.candidates(1, varied)[0]))
 
     def candidates(self, count: int, varied: Array) -> Array:
         """Values spread evenly in the logarithm; those not `varied` stay at their anchor."""
@@ -94,10 +105,14 @@ def _sizes(task: Task, unknowns: int) -> tuple[Array, Array]:
     return logs, weights
 
 
+def _points_in_box(task: Task) -> Array:
+    return np.asarray(task.box[0] + lattice(40, len(task.box[0]), 0.5) * np.ptp(task.box, 0))
+
+
 def _source_range(task: Task, values: Array, place: int) -> tuple[float, float, bool]:
     """The sizes at which a coefficient changes a source by about as much as the equation's terms
     are, and whether the source is linear in it."""
-    pde, where = task.pde, task.box[0] + lattice(40, len(task.box[0]), 0.5) * np.ptp(task.box, 0)
+    pde, where = task.pde, _points_in_box(task)
     frame = scaled_system(pde, values, task.box, [b.settled(values) for b in task.readings]).frame
     terms = frame.operator(numeric(pde, pde.matrix, values)).row_sizes(np.ones(len(where.T)))
 
@@ -120,6 +135,37 @@ def _source_range(task: Task, values: Array, place: int) -> tuple[float, float, 
     return float(active[0]), float(max(active[-1], 10 * active[0])), bool(linear)
 
 
+def _source_terms(task: Task) -> tuple[Array, Array]:
+    """The sources as terms of the balance: their powers of the coefficients, with a mark for their
+    equation, and the logarithms of their sizes. Other than products of powers are left out."""
+    pde, where = task.pde, _points_in_box(task)
+    count, rows, logs = len(pde.learned), [], []
+    trials = np.vstack([np.ones(count), 1 + np.eye(count), np.full(count, 8.0)])
+    for equation, source in enumerate(pde.sources):
+        with np.errstate(all="ignore"):
+            first, *doubled, last = (
+                np.log2(np.abs(source.unchecked(where, v)).max()) for v in trials
+            )
+            powers = np.array(doubled) - first
+        if np.isfinite(first) and np.isclose(last - first, 3 * powers.sum()):
+            marks = np.eye(len(pde.sources))[equation]
+            rows.append(np.concatenate([powers, np.zeros(len(pde.unknowns)), marks]))
+            logs.append(first * np.log(2))
+    width = count + len(pde.unknowns) + len(pde.sources)
+    return np.reshape(rows, (len(rows), width)), np.array(logs)
+
+
+def _signs_in_sources(task: Task, values: Array) -> Array:
+    """Whether each coefficient's sign changes a source."""
+    where, flips = _points_in_box(task), 1 - 2 * np.eye(len(values) + 1, len(values), -1)
+    with np.errstate(all="ignore"):
+        first, *others = (
+            np.array([s.unchecked(where, flip * values) for s in task.pde.sources])
+            for flip in flips
+        )
+    return np.array([not np.array_equal(first, other) for other in others])
+
+
 def search_ranges(task: Task) -> Ranges:
     """Balance the terms of each equation at the slowest and the fastest frequencies in reach."""
     pde, nothing = task.pde, np.zeros(0)
@@ -134,6 +180,9 @@ def search_ranges(task: Task) -> Ranges:
     lower, upper = np.array([item.bounds or (-np.inf, np.inf) for item in unknowns]).T
     terms = np.hstack([powers, np.eye(matrix.columns)[column], np.eye(matrix.rows)[row]])
     sizes, weights = _sizes(task, matrix.columns)
+    source_terms, source_logs = _source_terms(task)
+    # A source need not be as large as the other terms, but it does set their common scale.
+    terms = np.vstack([terms, _SOURCE_WEIGHT * source_terms])
     # Where only ratios matter, the first coefficient is drawn to its guess, or to 1.
     anchors = np.log(np.abs(np.where(np.isfinite(guess) & (guess != 0), guess, 1.0)))
     pulls = np.append(1e-3 * 0.1 ** np.minimum(np.arange(count), 1), weights)
@@ -146,6 +195,7 @@ def search_ranges(task: Task) -> Ranges:
     )
     logs = np.log(np.abs(matrix.coefficients[term, row, column]))[:, None]
     logs = logs + orders @ np.log(frequencies).T
+    logs = np.vstack([logs, np.outer(_SOURCE_WEIGHT * source_logs, np.ones(len(corners)))])
     wanted = np.tile((pulls * np.append(anchors, sizes))[:, None], len(corners))
     found = np.exp(np.linalg.lstsq(system, np.vstack([-logs, wanted]), rcond=1e-12)[0][:count])
     weakest = _WEAKEST ** (0.5 / np.maximum(powers.max(axis=0), 1))
@@ -159,5 +209,5 @@ def search_ranges(task: Task) -> Ranges:
     least = np.where((lower > 0) | (upper < 0), np.minimum(np.abs(lower), np.abs(upper)), 0)
     largest = np.clip(largest, 30 * least, reach) if least.any() else np.minimum(largest, reach)
     smallest = np.maximum(np.minimum(smallest, largest / 30), least)
-    signed = (powers % 2).any(axis=0) | in_sources | (upper <= 0)
+    signed = (powers % 2).any(axis=0) | _signs_in_sources(task, smallest) | (upper <= 0)
     return Ranges(smallest, largest, lower, upper, signed, guess, is_amplitude)

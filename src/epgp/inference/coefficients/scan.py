@@ -1,27 +1,33 @@
-"""The global search: many values of the coefficients, each scored cheaply."""
+"""The global search for a system with infinitely many solutions: many coarse dense fits."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from operator import itemgetter
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.finite_scan import scan_finite, sources_agree
+from epgp.inference.coefficients.descent import Optimum, Trial, descend
 from epgp.inference.coefficients.ranges import Ranges, sign_price
-from epgp.inference.dense import initial_model, learn
+from epgp.inference.coefficients.seeds import Seeder
+from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley, distinct
+from epgp.inference.dense import FIRST_READINGS, Effort, fit_dense, initial_model, learn
 from epgp.inference.evidence import Design, Evidence
+from epgp.inference.readings import Readings
 from epgp.inference.task import Task
 from epgp.priors.space import Space
 from epgp.progress import tick
 
 SCAN_READINGS = 260
 _SCAN_FEATURES = 360
-_VALLEYS = 4
+_VALLEYS, _PER_DECADE = 4, 10
 # A valley whose floor lies this many nats above the best one's is not followed further.
 _HOPELESS = 30.0
+_FIRST_STEP = 0.05
+_QUICK = Effort(features=1500, rounds=1)
 
 
 def small_fit(task: Task, values: Array, steps: int, seed: int) -> tuple[Space, Evidence]:
@@ -76,13 +82,13 @@ class _Scorer:
         return float(loss) if np.isfinite(loss) else np.inf, values
 
 
-def _valley_floors(score: _Scorer, varied: Array, per_decade: int) -> list[Array]:
+def _valley_floors(score: _Scorer, varied: Array) -> list[Array]:
     """A coarse scan, then a closer look into each valley: the deepest is often the narrowest."""
     ranges, size = score.ranges, int(varied.sum())
     if not size:
         return [ranges.candidates(1, varied)[0]]
-    wanted = np.prod(ranges.decades[varied] * (per_decade if size == 1 else 3))
-    count = int(np.clip(wanted, 24, 10 * per_decade if size == 1 else 50 * size - 36))
+    wanted = np.prod(ranges.decades[varied] * (_PER_DECADE if size == 1 else 3))
+    count = int(np.clip(wanted, 24, 10 * _PER_DECADE if size == 1 else 50 * size - 36))
     losses, candidates = map(
         np.array, zip(*map(score, ranges.candidates(count, varied)), strict=True)
     )
@@ -97,22 +103,46 @@ def _valley_floors(score: _Scorer, varied: Array, per_decade: int) -> list[Array
     return floors
 
 
-def scan(task: Task, ranges: Ranges, varied: Array, seed: int) -> Array:
-    """A few promising rows of values, the best first."""
-    pde, solved = task.pde, varied & ranges.is_amplitude
-    finite = all(component.dimension == 0 for component in pde.components)
-    plain = not any(block.operator.has(*pde.parameter_symbols) for block in task.readings)
-    if finite and plain and task.is_free:
-        return scan_finite(task, ranges, varied)
-    score, searched = _Scorer(task, ranges, solved, seed), varied & ~solved
-    in_matrix = searched & [pde.matrix.has(symbol) for symbol in pde.parameter_symbols]
-    starts = []
-    if finite and plain and in_matrix.any() and (in_matrix == searched).all():
-        loss, values = score(scan_finite(task, ranges, searched)[0], 0)
-        if np.isfinite(loss) and sources_agree(task, values):
-            return values[None]
-        starts.append(values)
-    starts += _valley_floors(score, searched, 30 if finite else 10)
+def _loosened(block: Readings) -> Readings:
+    """Readings for the search. A small known noise would make the evidence a needle, so it is
+    learned; the last digits of a condition would drown out the data, so they are blurred."""
+    deviation = np.nan if block.table >= 0 else 1e-3 * np.abs(block.values).max()
+    return replace(block, deviations=np.full((1, 1), deviation))
+
+
+def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> list[Optimum]:
+    """The floors of the two best valleys, of the scan's or the `seeds`', the better first."""
+    starts = [*_valley_floors(score, varied & ~score.solved), *seeds]
     scored = sorted((score(values, 8) for values in starts), key=itemgetter(0))
-    close = [values for loss, values in scored if loss <= scored[0][0] + _HOPELESS]
-    return np.array(close[:2])
+    close = [values for loss, values in scored[:2] if loss <= scored[0][0] + _HOPELESS]
+    trials = [Trial(score.task, *small_fit(score.task, v, 10, score.seed)) for v in close]
+    axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
+    found = (descend(trial, score.ranges, axes, 5) for trial in trials)
+    return sorted(found, key=lambda optimum: optimum.valley.depth)
+
+
+def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[Valley]:
+    """The valleys that deserve a full fit: the guess's, the data's own, and the scan's.
+
+    A coarse fit cannot hold a long record or a short wave, so it has no say about the first two.
+    """
+    ranges, varied = seeder.ranges, seeder.varied
+    task = replace(seeder.task, readings=tuple(map(_loosened, seeder.task.readings)))
+    few, seed = task.thinned(SCAN_READINGS), int(rng.integers(2**31))
+    score = _Scorer(few, ranges, varied & ranges.is_amplitude, seed)
+    matches = seeder.matching() if seeder.is_usable else []
+    first, *others = _coarse_optima(score, varied, [rows[0] for rows in matches if len(rows)])
+    more = task.thinned(FIRST_READINGS)
+    space = more.space(first.valley.values)
+    state = fit_dense(space, more.observations(space), rng, effort=_QUICK)
+    scanned = [descend(Trial(more, space, state), ranges, first.axes, 6).valley]
+    scanned += [o.valley for o in others if o.valley.depth < first.valley.depth + RIVAL_NATS]
+    starts = ranges.guessed(scanned[0].values).tolist()
+    if matches and seeder.free.squares / len(seeder.free.values) < np.exp(state.model.noise).max():
+        starts += [score(values, 0)[1] for values in matches[-1][:1]]
+    axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
+    own = [Valley(np.array(values), axes, 0.0) for values in starts]
+    own += seeder.delays()[:2] if seeder.is_usable else []
+    # Where a start lies in the scan's valley, the scan has come closer to the floor.
+    apart = [start for start in own if not scanned[0].holds(start.values, ranges)]
+    return apart + distinct(scanned, ranges)

@@ -1,0 +1,71 @@
+"""Random problems with known answers: how often is a default fit confidently wrong?
+
+python -m benchmarks.trials SUITE [FIRST LAST] [--verbose]
+
+A trial is wrong if it fails, or if more than a tenth of its truths lie beyond four deviations.
+Its width is its deviation over its error, which should be near 1.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+import epgp
+from benchmarks.random_problems import SUITES
+
+
+def root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def score(suite: str, seed: int) -> dict[str, float | str]:
+    trial, start = SUITES[suite](np.random.default_rng(seed)), time.process_time()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", epgp.FitWarning)
+        try:
+            errors, deviations = trial.run()
+        except epgp.EPGPError:
+            errors = deviations = np.array([np.inf])
+    failed = not np.isfinite([errors, deviations]).all()
+    ratios = np.array([np.inf]) if failed else np.abs(errors) / deviations
+    return {
+        "seed": seed,
+        "problem": trial.label,
+        "beyond": np.mean(ratios > 4),
+        "coverage": np.mean(ratios <= 1.96),
+        "error": 1.0 if failed else root_mean_square(errors),
+        "width": 0.0 if failed else root_mean_square(deviations) / root_mean_square(errors),
+        "seconds": time.process_time() - start,
+    }
+
+
+def scores(suite: str, seeds: Iterable[int]) -> pd.DataFrame:
+    return pd.DataFrame([score(suite, seed) for seed in seeds]).set_index("seed")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("seeds", nargs="*", type=int, default=[0, 60], metavar="FIRST LAST")
+    parser.add_argument("--verbose", action="store_true", help="list every trial")
+    options = parser.parse_args()
+    table = scores(options.suite, range(*options.seeds))
+    wrong = table["beyond"] > 0.1
+    if options.verbose or wrong.any():
+        print(table[wrong | options.verbose].to_string(float_format="{:.2g}".format))
+    print(
+        f"wrong {wrong.mean():.1%}; coverage {table['coverage'].mean():.1%}; "
+        f"width {table['width'].median():.2f}, 90th percentile {table['width'].quantile(0.9):.1f}; "
+        f"geometric mean error {np.exp(np.log(table['error']).mean()):.2e}; "
+        f"CPU {table['seconds'].mean():.1f} s, at most {table['seconds'].max():.1f}"
+    )
+
+
+if __name__ == "__main__":
+    main()

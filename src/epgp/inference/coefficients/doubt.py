@@ -1,0 +1,190 @@
+"""How well the coefficients are known: the curvature, flat evidence, and rival valleys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import basis_size
+from epgp.errors import EPGPError
+from epgp.inference.coefficients.descent import Optimum, Trial
+from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
+from epgp.inference.coefficients.identifiability import combination, pivots
+from epgp.inference.coefficients.ranges import Ranges
+from epgp.inference.dense import Effort, fit_dense
+
+# A deviation, in the logarithm, from which on the evidence may be far from a parabola.
+_BROAD = 0.05
+# Nats above the optimum: values within the first fit as well, and past the second none is tried.
+# The first is 2 for a 95% interval, and one more for the luck of a dense prior's nodes.
+_AS_GOOD, _HOPELESS = 3.0, 8.0
+_PAST_THE_RANGE = 4.0
+_GLANCE = Effort(features=1500, rounds=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """Another valley, with its posterior odds against the best one."""
+
+    trial: Trial
+    odds: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Reach:
+    """How far along an axis the evidence stays flat, and whether that is as far as was searched."""
+
+    trial: Trial
+    is_open: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Profile:
+    """The evidence away from a trial's coefficients, with the prior learned again at each place."""
+
+    trial: Trial
+    ranges: Ranges
+
+    def _afresh(self, trial: Trial) -> Trial:
+        data = trial.task.observations(trial.space, trial.state.design.groups)
+        state = fit_dense(trial.space, data, np.random.default_rng(0), effort=_GLANCE)
+        return replace(trial, state=state)
+
+    @cached_property
+    def _fresh_loss(self) -> float:
+        return self._afresh(self.trial).state.loss
+
+    def rise(self, values: Array) -> tuple[float, Trial]:
+        """A dense prior's nodes were the luckiest at the optimum, so new ones are tried too."""
+        carried = self.trial.at(values).relearned(10)
+        options = [(carried.state.loss - self.trial.state.loss, carried)]
+        if self.trial.space.charts and self.trial.rows is None and options[0][0] > _AS_GOOD:
+            fresh = self._afresh(carried)
+            options.append(
+                (fresh.state.loss - min(self._fresh_loss, self.trial.state.loss + _HOPELESS), fresh)
+            )
+        return min(options, key=lambda option: option[0])
+
+    def reach(self, axis: Array) -> _Reach:
+        """In steps that double, to well past the range or to where a term is negligible."""
+        ranges = self.ranges
+        centre = ranges.to_steps(self.trial.space.system.values)
+        limit = np.maximum(ranges.to_steps(ranges.largest), np.abs(centre)) + _PAST_THE_RANGE
+        ends = np.where(axis * centre > 0, limit - np.abs(centre), np.abs(centre) + 0.1)
+        room, length = 1 / np.abs(axis / ends).max(), 1.5
+        found = _Reach(self.trial, room <= length)
+        while length < room:
+            length, rise, other = min(2 * length, room), np.inf, self.trial
+            with suppress(np.linalg.LinAlgError, EPGPError):
+                rise, other = self.rise(ranges.clipped(ranges.to_values(centre + length * axis)))
+            if not rise < _HOPELESS:
+                break
+            found = _Reach(other, length == room) if rise < _AS_GOOD else found
+        return found
+
+
+def _alternative(trial: Trial, share: float = 1.0) -> Alternative:
+    offset, state = trial.space.offset, trial.state
+    weights = share * np.append(state.weights, np.ones(basis_size(offset)))
+    return Alternative(trial.space.system, (*state.model.basis, *offset), weights)
+
+
+def _local_axes(optimum: Optimum, count: int) -> Array:
+    """Learned noise is itself uncertain: this widens a normal interval to Student's."""
+    state = optimum.trial.state
+    freedom = max(state.freedom.sum() - count, 1.0)
+    learned = any(group.kind == "learned" for group in state.design.groups)
+    return optimum.axes * (np.sqrt(1 + count / freedom) * (1 + 1.5 / freedom) if learned else 1)
+
+
+def _unseen_moves(powers: Array) -> Iterator[Array]:
+    """Changes, in the logarithm, that the observed quantities cannot show."""
+    leading = pivots(powers)
+    for column in np.flatnonzero(~leading):
+        move = np.eye(len(leading))[column]
+        move[leading] = -powers[:, column]
+        yield move
+
+
+class _Doubt:
+    """Shifts of the coefficients and of the mean, each of one standard deviation. They add up."""
+
+    def __init__(self, trial: Trial, ranges: Ranges) -> None:
+        self.trial, self.ranges, self.values = trial, ranges, trial.space.system.values
+        self.profile, self.names = _Profile(trial, ranges), trial.task.pde.learned
+        self.shifts: list[Array] = []
+        self.pairs: list[tuple[Alternative, Alternative]] = []
+        self.rivals: list[tuple[Array, float]] = []
+        # Coefficients that fit about as well, and for which the evidence is flat, or flat all over.
+        self.as_good = [self.values]
+        self.flat, self.endless, self.undetermined = np.zeros((3, len(self.values)), dtype=bool)
+
+    def add_axis(self, axis: Array) -> None:
+        ranges, values = self.ranges, self.values
+        centre, move = ranges.to_steps(values), axis / max(np.linalg.norm(axis), 1)
+        shift = np.hypot(values, ranges.smallest) * axis
+        ends = [self.trial.at(ranges.to_values(centre + sign * move)) for sign in (1, -1)]
+        if np.linalg.norm(axis) > _BROAD:
+            reaches = [self.profile.reach(sign * move / 1.5) for sign in (1, -1)]
+            limits = [reach.trial.space.system.values for reach in reaches]
+            farthest = max(limits, key=lambda v: np.linalg.norm((v - values) / ranges.smallest))
+            moving = np.abs(axis) > 0.3 * np.abs(axis).max()
+            self.as_good += limits
+            # A parabola would have risen by 8 nats at four deviations.
+            is_far = (np.abs(farthest - values) > 4 * np.abs(shift))[moving].any()
+            if is_far or all(reach.is_open for reach in reaches):
+                shift, ends = (farthest - values) / 2, [reach.trial for reach in reaches]
+                self.flat |= moving
+                self.endless |= moving & any(reach.is_open for reach in reaches)
+                self.undetermined |= moving & all(reach.is_open for reach in reaches)
+        self.shifts.append(shift)
+        self.pairs.append((_alternative(ends[0]), _alternative(ends[1])))
+
+    def add_rival(self, rival: Rival, total: float) -> None:
+        share, values = np.sqrt(rival.odds / total), rival.trial.space.system.values
+        self.shifts.append(share * (values - self.values))
+        self.pairs.append(
+            (_alternative(rival.trial, 2 * share), _alternative(self.trial, 2 * share))
+        )
+        self.rivals.append((values, share**2))
+
+    def notes(self) -> Iterator[str]:
+        good = np.array([*self.as_good, *(values for values, _ in self.rivals)])
+        for place in np.flatnonzero(self.flat & ~self.undetermined):
+            yield (
+                f"{self.names[place]} is barely determined: values from {good[:, place].min():.3g} "
+                f"to {good[:, place].max():.3g}{', or beyond,' * int(self.endless[place])} fit "
+                "about as well"
+            )
+        for values, chance in () if self.flat.all() else self.rivals:
+            listed = ", ".join(f"{n} = {v:.6g}" for n, v in zip(self.names, values, strict=True))
+            yield f"a rival valley at {listed} has a chance of {chance:.0%}"
+
+
+def coefficient_doubt(
+    optimum: Optimum, rivals: Sequence[Rival], ranges: Ranges, powers: Array
+) -> Coefficients:
+    """`powers` are the combinations that the observed quantities depend on."""
+    trial, axes = optimum.trial, _local_axes(optimum, len(powers))
+    doubt, values = _Doubt(trial, ranges), trial.space.system.values
+    for axis in axes.T:
+        doubt.add_axis(axis)
+    for rival in rivals:
+        doubt.add_rival(rival, 1 + sum(other.odds for other in rivals))
+    # Coefficients that the observed quantities cannot show may still move the others.
+    for move in _unseen_moves(powers):
+        ahead, behind = (_alternative(trial.at(values * np.exp(sign * move))) for sign in (1, -1))
+        doubt.pairs.append((ahead, behind))
+    root, combinations = np.reshape(doubt.shifts, (-1, len(values))).T, []
+    for row in powers[np.count_nonzero(powers, axis=1) > 1]:
+        text, value, slope = combination(trial.task.pde.learned, row, values)
+        combinations.append((text, Estimate(value, float(np.linalg.norm(slope @ root)))))
+    alone = powers[np.count_nonzero(powers, axis=1) == 1].any(axis=0) & ~doubt.undetermined
+    covariance = np.where(np.outer(alone, alone), root @ root.T, np.nan)
+    covariance[~alone, ~alone] = np.inf
+    return Coefficients(covariance, tuple(combinations), tuple(doubt.pairs), tuple(doubt.notes()))

@@ -1,0 +1,172 @@
+"""Starts for the search, at which the equations have the frequencies that the data show."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.polynomials import monomials
+from epgp.basis.system import System
+from epgp.compute.features import exponentials
+from epgp.equations.expansion import frequencies
+from epgp.inference.coefficients.free_fit import FreeFit, free_fit
+from epgp.inference.coefficients.ranges import Ranges
+from epgp.inference.coefficients.valleys import RIVAL_NATS, LeastSquares, Valley, distinct
+from epgp.inference.observations import Observations
+from epgp.inference.periodogram import Series
+from epgp.inference.readings import observe
+from epgp.inference.task import Task
+
+_STARTS, _MOST_LINES = 40, 8
+_PEAKS, _DELAY_CANDIDATES = 24, 1000
+# A peak says something about a delay only if the record holds a few of its periods.
+_FEWEST_PERIODS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Seeder:
+    """The measurements of a task, in the frame of a `system` at any coefficients."""
+
+    task: Task
+    system: System
+    ranges: Ranges
+    varied: Array
+
+    @cached_property
+    def _data(self) -> Observations:
+        return observe(self.system, [block for block in self.task.readings if block.table >= 0])
+
+    @cached_property
+    def _series(self) -> Series:
+        return Series.of(self._data)
+
+    @cached_property
+    def _open(self) -> System:
+        return replace(self.system, open_coefficients=True)
+
+    @property
+    def is_usable(self) -> bool:
+        measured = any(block.table >= 0 for block in self.task.readings)
+        return measured and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
+
+    def forced_frequencies(self, values: Array) -> Array:
+        """(batch, count, d): the scaled frequencies of the sources and the conditions' values."""
+        boundaries, scale = self.task.enclosure.region.boundaries, self.system.frame.scale
+        formulas = [*self.task.pde.sources, *(c.value for b in boundaries for c in b.constraints)]
+        found = [frequencies(f.expression, len(scale), values) for f in formulas if f.axes]
+        none = np.zeros((len(values), 0, len(scale)))
+        return np.asarray(np.concatenate([none, *found], axis=1) * scale)
+
+    def _mismatch(self, z: Array, values: Array) -> Array:
+        """(batch, lines): a product that vanishes where a line is on a variety, or is forced."""
+        axes = list(self._series.axes)
+        gaps = z[:, None] - self.forced_frequencies(values)[:, None][..., axes]
+        gaps = gaps @ np.sqrt(np.arange(1, len(axes) + 1))
+        product = (gaps / (np.abs(gaps) + np.abs(z).sum(axis=1)[:, None] + 1)).prod(axis=2)
+        if len(axes) < self.system.dimension:
+            return np.asarray(product)
+        both = np.concatenate(
+            [np.tile(z, (len(values), 1, 1)), np.repeat(values[:, None], len(z), 1)], axis=2
+        )
+        sizes = np.abs(both) + (np.arange(both.shape[2]) < len(axes))
+        for chart in (chart for chart in self._open.charts if chart.primary and chart.dependent):
+            generators = chart.variety.generators
+            scales = monomials(sizes, generators.exponents) @ np.abs(
+                generators.coefficients[..., 0]
+            )
+            product = product * (generators(both)[..., 0] / scales).mean(axis=2)
+        return np.asarray(product)
+
+    @cached_property
+    def free(self) -> FreeFit:
+        forced = self.forced_frequencies(self.system.values[None]).shape[1]
+        roots = sum(c.branches for c in self.system.charts if not c.dimension) or _MOST_LINES
+        return free_fit(self._series, self._data.values / self._data.scales, roots + forced)
+
+    def _matches(self, z: Array, starts: Array) -> Array:
+        """The rows of coefficients at which the equations have the lines z, the closest first."""
+
+        def residuals(values: Array) -> Array:
+            return (self._mismatch(z, values) + 0j).view(float)
+
+        problem = LeastSquares(residuals, 1.0, 1e-20, self.ranges, self.varied)
+        valleys = sorted(problem.valleys(starts, 60), key=lambda valley: valley.loss)
+        rows = np.reshape([valley.values for valley in valleys], (-1, len(self.varied)))
+        places = np.unique(self.ranges.to_steps(rows).round(4), axis=0, return_index=True)[1]
+        return np.asarray(rows[np.sort(places)])
+
+    def matching(self) -> list[Array]:
+        """The matches of a free fit's first line, of its first two, and so on. What they leave
+        open is spread over its range."""
+        spread = self.ranges.candidates(_STARTS * self.varied.sum(), self.varied)
+        starts = np.vstack([spread, self.ranges.balanced(_STARTS // 2, self.varied)])
+        return [self._matches(self.free.z[: n + 1], starts) for n in range(len(self.free.z))]
+
+    def aliases(self, values: Array) -> Array:
+        """Coefficients near these, at which one line lies on another peak of the periodogram."""
+        rows = [self._matches(other.z, values[None]) for other in self.free.aliases()]
+        return np.vstack([np.zeros((0, len(values))), *rows])
+
+    def _amplitudes(self) -> tuple[Array, Array]:
+        """The series' strongest frequencies, and each channel's complex amplitude at them."""
+        series, values = self._series, self._data.values / self._data.scales
+        times = series.along[:, 0]
+        window = np.sin(np.pi * (times - times.min()) / np.ptp(times)) ** 2
+        means = np.bincount(series.channel, values) / np.bincount(series.channel)
+        values = values - means[series.channel]
+        peaks, heights = series.peaks(values, _PEAKS, window)
+        # Weaker peaks may be the window's sidelobes, or noise.
+        peaks = peaks[heights > 1e-2 * heights[0]]
+        peaks = peaks[peaks[:, 0] * np.ptp(times) > 2 * np.pi * _FEWEST_PERIODS]
+        waves = exponentials(series.along, -1j * peaks) * window[:, None]
+        sums = [values[own] @ waves[own] / window[own].sum() for own in series.members]
+        return peaks[:, 0], np.transpose(sums)
+
+    def delays(self) -> list[Valley]:
+        """The valleys in which the phases and sizes at fixed sensors fit together, the best first.
+
+        At one frequency in time, a system in one more variable has finitely many solutions. If
+        the channels outnumber them, the rest of their amplitudes is a residual.
+        """
+        series, data, opened = self._series, self._data, self._open
+        charts = [c for c in opened.charts if c.free[: -len(self.varied)] == series.axes]
+        count = sum(chart.branches * chart.variety.count for chart in charts)
+        if self.system.dimension != 2 or not 0 < count < len(series.members):
+            return []
+        peaks, amplitudes = self._amplitudes()
+        if not len(peaks):
+            return []
+        first = [own[0] for own in series.members]
+        places = series.points[first] * (np.arange(2) != series.axes[0])
+        rows = [
+            (p.operator, row) for p in data.probes for row in range(p.readings) for _ in p.points
+        ]
+
+        def residuals(values: Array) -> Array:
+            free = np.column_stack(
+                [np.tile(1j * peaks, len(values)), np.repeat(values, len(peaks), 0)]
+            )
+            columns = []
+            for chart in charts:
+                z = np.nan_to_num(chart.points(free)).reshape(-1, 2 + len(self.varied))
+                multipliers = chart.solutions(z).coefficients[:, 0, 0]
+                seen = [rows[i][0](z[:, :2])[:, rows[i][1], None] @ multipliers for i in first]
+                phases = z[:, :2] @ places.T
+                waves = np.exp(phases - phases.real.max(axis=1, keepdims=True)) / data.scales[first]
+                block = np.concatenate(seen, axis=1) * waves[..., None]
+                columns.append(block.swapaxes(1, 2).reshape(len(free), -1, len(first)))
+            basis = np.linalg.qr(np.concatenate(columns, axis=1).swapaxes(1, 2))[0]
+            wanted = np.tile(amplitudes, (len(values), 1))[..., None]
+            left = wanted - basis @ (basis.conj().swapaxes(1, 2) @ wanted)
+            return np.asarray(left.reshape(len(values), -1).view(float))
+
+        power, freedom = np.sum(np.abs(amplitudes) ** 2), 2 * len(peaks) * (len(first) - count)
+        # Leakage and the bins' width limit how well the amplitudes are known.
+        problem = LeastSquares(residuals, freedom, 1e-5 * power, self.ranges, self.varied)
+        starts = problem.best(self.ranges.candidates(_DELAY_CANDIDATES, self.varied), _STARTS)
+        found = distinct(sorted(problem.valleys(starts), key=lambda v: v.depth), self.ranges)
+        explained = [v for v in found if np.exp(2 * v.loss / freedom) < 0.03 * power]
+        return [v for v in explained if v.depth < explained[0].depth + RIVAL_NATS]

@@ -1,0 +1,77 @@
+"""The frequencies that readings show by themselves, evenly spaced or not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.ndimage import maximum_filter
+
+from epgp.arrays import Array
+from epgp.compute.nufft import fourier_coefficients
+from epgp.inference.observations import Observations
+
+_MOST_BINS, _MOST_CHANNELS = 1 << 18, 64
+# Uneven points reveal frequencies past the Nyquist limit of their mean spacing: this many times it.
+_BEYOND_NYQUIST = 8
+_SHORTEST_SERIES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Readings in channels, each a function of the same few `axes`.
+
+    Where sensors stand still, each quantity at each sensor is a channel and time is the one axis.
+    """
+
+    axes: tuple[int, ...]
+    points: Array  # (n, d), scaled, with every axis
+    channel: Array  # (n,)
+    nyquist: Array  # (d,)
+
+    @staticmethod
+    def of(data: Observations) -> Series:
+        points = np.concatenate([np.tile(p.points, (p.readings, 1)) for p in data.probes])
+        lengths = [len(p.points) for p in data.probes for _ in range(p.readings)]
+        quantity = np.repeat(np.arange(len(lengths)), lengths)
+        distinct = [len(np.unique(column)) for column in points.T]
+        time = int(np.argmax(distinct))
+        places = np.column_stack([np.delete(points, time, axis=1), quantity])
+        sensor = np.unique(places, axis=0, return_inverse=True)[1].ravel()
+        if sensor.max() < min(_MOST_CHANNELS, len(points) / _SHORTEST_SERIES):
+            return Series((time,), points, sensor, data.nyquist)
+        axes = tuple(axis for axis, count in enumerate(distinct) if count > 1)
+        return Series(axes, points, quantity, data.nyquist)
+
+    @cached_property
+    def members(self) -> list[Array]:
+        return [np.flatnonzero(self.channel == label) for label in range(self.channel.max() + 1)]
+
+    @cached_property
+    def along(self) -> Array:
+        return np.asarray(self.points[:, list(self.axes)])
+
+    @cached_property
+    def bins(self) -> tuple[Array, Array]:
+        """The step between frequencies on each axis, and how many lie on either side of zero."""
+        dimension, resolution = len(self.axes), 2 * np.pi / np.ptp(self.along, axis=0)
+        steps = resolution / (4 if dimension == 1 else 2)
+        usual = _BEYOND_NYQUIST * resolution * max(map(len, self.members)) ** (1 / dimension) / 2
+        counts = np.minimum(usual, self.nyquist[list(self.axes)]) / steps
+        return steps, np.minimum(counts, _MOST_BINS ** (1 / dimension) / 2).astype(int) + 1
+
+    def peaks(self, values: Array, count: int, window: Array | float = 1.0) -> tuple[Array, Array]:
+        """The frequencies (count, axes) of the periodogram's highest peaks, and the sum of squares
+        that a wave under the `window` would explain at each."""
+        (steps, counts), window = self.bins, np.broadcast_to(window, len(values))
+        power = np.zeros(2 * counts + 1)
+        for own in self.members:
+            sums = fourier_coefficients(self.along[own] * steps, (values * window)[own], counts)
+            power += 2 * np.abs(sums) ** 2 / (window[own] @ window[own] + 1e-300)
+        # Real readings have the same power at opposite frequencies.
+        places = np.argwhere(power == maximum_filter(power, 3))
+        places = places[places[:, 0] >= counts[0]]
+        heights = power[tuple(places.T)]
+        best = np.argsort(-heights)[:count]
+        return (places[best] - counts) * steps, heights[best]
