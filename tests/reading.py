@@ -1,7 +1,7 @@
 """A table as the library reads it, before any equation gives meaning to its columns."""
 
-from epgp.io.headers import match_headers
-from epgp.io.tables import as_frame
+from epgp.tables.frames import as_frame
+from epgp.tables.headers import match_headers
 
 
 def read_table(source, names=()):

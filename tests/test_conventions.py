@@ -7,9 +7,9 @@ import xarray as xr
 
 import epgp
 from epgp.errors import DataError
-from epgp.io.conventions import TableReader
-from epgp.io.formats import write_table
 from epgp.labels import NO_LABELS
+from epgp.tables.conventions import TableReader
+from epgp.tables.formats import write_table
 from tests.reading import read_table
 
 HEAT = epgp.PDE("T_t = T_xx + T_yy")

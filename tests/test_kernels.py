@@ -11,10 +11,14 @@ from epgp.basis.frame import Frame
 from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
 from epgp.basis.system import System
 from epgp.compute.features import Probe, features
-from epgp.inference.closed_form import fit_closed_form
-from epgp.inference.observations import NoiseGroup, Observations
-from epgp.priors.kernels import find_kernel
-from epgp.priors.kernels.gaussian import HEAD_START
+from epgp.inference.evidence import Design
+from epgp.inference.fields import Seen
+from epgp.inference.kernel_moves import kernel_model
+from epgp.inference.optimiser import maximise
+from epgp.model.kernels import find_kernel
+from epgp.model.kernels.gaussian import HEAD_START
+from epgp.model.noise import NoiseGroup
+from epgp.model.observations import Observations
 
 GAUSSIAN = [
     ("u_t = 0.05*u_xx", "t x"),
@@ -130,6 +134,11 @@ def plane_wave(x, y):
     return np.cos(3 * x + 4 * y + 1)
 
 
+def fit_closed_form(system, data):
+    model = kernel_model(find_kernel(system), [], data)
+    return maximise(model, Design.of(model.basis, data))
+
+
 def readings(system, truth, count, seed, noise=0.0):
     rng = np.random.default_rng(seed)
     probe = Probe(rng.uniform(-1, 1, (count, 2)), system.scaled(sympy.eye(1)))
@@ -153,7 +162,7 @@ def test_fields_fit_and_solve_the_equation(case, truth, residual):
     assert np.sqrt(np.mean((exact.field.mean(probe) - fresh.values) ** 2)) < 1e-6
 
     fit = fit_closed_form(system, readings(system, truth, 60, 0, noise=0.02))
-    assert 0.012 < np.exp(fit.noise[0] / 2) < 0.03
+    assert 0.012 < fit.model.noise.factors[0] < 0.03
     field, probe = fit.field, probe.take(slice(10))
 
     def read(shift):
@@ -169,7 +178,7 @@ def test_fields_fit_and_solve_the_equation(case, truth, residual):
     variance = field.variance(probe)
     assert np.allclose(np.diagonal(field.covariance(probe, probe)), variance, rtol=1e-5)
     assert np.allclose(field.draw(probe, 400, 0).var(axis=1) / variance, 1, atol=0.3)
-    assert (field.extended(fresh, fit.noise).variance(probe) < variance).all()
+    assert (field.given(Seen.of(fresh, fit.model.noise)).variance(probe) < variance).all()
 
 
 def test_diffusion_is_answered_a_quarter_before_the_start_and_not_for_ever():

@@ -12,8 +12,8 @@ from epgp.basis.frame import Frame
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe, features
-from epgp.priors.lines import Lines
-from epgp.priors.space import Space
+from epgp.model.lines import Lines
+from epgp.solutions.space import Space
 
 
 @pytest.mark.parametrize("method", ["auto", "s-epgp"])
@@ -63,7 +63,7 @@ def test_the_number_of_lines_can_be_fixed():
 @pytest.mark.parametrize(
     "pde", [epgp.catalog.maxwell(), epgp.PDE("u_xxxx + 2*u_xxyy + u_yyyy = 0")]
 )
-def test_slopes_match_finite_differences(pde):
+def test_jacobians_match_finite_differences(pde):
     size, rng = len(pde.variables), np.random.default_rng(0)
     frame = Frame(np.zeros(size), np.ones(size), np.ones(len(pde.unknowns)))
     space = Space(System(pde, frame, np.zeros(0)))
@@ -74,10 +74,10 @@ def test_slopes_match_finite_differences(pde):
     identity = PolynomialMatrix.constant(np.eye(len(pde.unknowns)), size)
     probes = [Probe(rng.uniform(-1, 1, (30, size)), identity)]
     weights = rng.normal(size=basis[0].size)
-    slopes = lines.slopes(space, basis, weights)
-    step = 1e-5 * rng.normal(size=slopes[0].size)
-    predicted = features(basis, probes) @ weights + features(slopes, probes) @ step
-    moved = features(lines.moved(space, slopes, step).basis(space), probes)
+    jacobians = lines.jacobians(space, basis, weights)
+    step = 1e-5 * rng.normal(size=jacobians[0].size)
+    predicted = features(basis, probes) @ weights + features(jacobians, probes) @ step
+    moved = features(lines.moved(space, jacobians, step).basis(space), probes)
     # Whatever basis the moved multipliers have, their span holds the prediction to second order.
     assert np.linalg.norm(moved @ np.linalg.lstsq(moved, predicted)[0] - predicted) < 1e-8
 

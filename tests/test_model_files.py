@@ -13,7 +13,7 @@ import pytest
 
 import epgp
 from epgp import PDE, EPGPError, Prior, Unknown
-from epgp.io import archive
+from epgp.storage import archive
 from tests.data.make_models import describe
 
 STORED = sorted((Path(__file__).parent / "data").glob("v*/*.epgp"))

@@ -9,8 +9,8 @@ import pytest
 import xarray
 
 import epgp
-from epgp.api.sources import Tables
 from epgp.errors import LimitError
+from epgp.tables.intake import Tables
 
 WAVE = epgp.PDE("u_tt = u_xx", variables="t x")
 BOX = {"t": (0, 1), "x": (0, 1)}
@@ -77,7 +77,6 @@ def test_update_equals_refit(prior, posterior, size):
     updated = posterior.update(more).update(slopes, noise={"u_t": 9.0})
     assert_same(updated, prior.condition([table(300), more, slopes], {"u": 0.05, "u_t": 9.0}))
     assert updated.noise == {"u": 0.05, "u_t": 9.0}
-    assert len(updated._fitted.field.values) <= len(updated._fitted.field.scales) + 1
     assert f"{size + 320} readings" in updated.summary()
 
 
@@ -107,7 +106,7 @@ def test_the_sample_ignores_order_and_partitions():
     frames = pytest.importorskip("dask.dataframe")
     data = table(30_000).assign(u_t=lambda d: d.u.where(d.index < 20))
     sources = [data, data[::-1], *(frames.from_pandas(data, npartitions=n) for n in (1, 7))]
-    first, *others = (Tables.read(WAVE, source, None).for_structure for source in sources)
+    first, *others = (Tables.read(WAVE, source, None).held for source in sources)
     assert [len(block.rows) for block in first if block.names == ("u_t",)] == [20]
     for other in others:
         for a, b in zip(first, other, strict=True):

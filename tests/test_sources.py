@@ -8,7 +8,7 @@ from epgp import PDE, EPGPError, Unknown
 from epgp.basis.frame import Frame
 from epgp.basis.system import System
 from epgp.compute.features import sum_terms
-from epgp.priors.sources import particular_solution
+from epgp.solutions.particular import particular_solution
 
 
 def system_of(pde, values=(), copies=1):

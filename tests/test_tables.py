@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 from epgp.errors import DataError
-from epgp.io.formats import write_table
+from epgp.tables.formats import write_table
 from tests.reading import read_table
 
 NAMES = ["t", "x", "u"]

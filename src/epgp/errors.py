@@ -2,7 +2,11 @@
 
 
 class EPGPError(ValueError):
-    """A refusal. Its message names the cause and the remedy."""
+    """A refusal. Its message names the cause and the remedy, and `options` the arguments at fault."""
+
+    def __init__(self, message: str, *options: str) -> None:
+        super().__init__(message)
+        self.options = options
 
 
 class EquationError(EPGPError):
@@ -18,4 +22,4 @@ class LimitError(EPGPError):
 
 
 class FitWarning(UserWarning):
-    """A fit misses something that it was told is exact. Its deviations include the miss."""
+    """A fit was returned, but falls short of what was asked of it."""

@@ -10,7 +10,7 @@ from epgp.algebra import Component
 from epgp.algebra.explanation import format_number
 from epgp.equations import tree
 from epgp.equations.parser import parse_equation
-from epgp.equations.system import System
+from epgp.equations.system import ParsedSystem
 
 _OPERATORS = {
     "laplace": r"\Delta ",
@@ -20,7 +20,7 @@ _OPERATORS = {
 }
 
 
-def typeset(system: System, components: Sequence[Component]) -> str:
+def typeset(system: ParsedSystem, components: Sequence[Component]) -> str:
     """The equations as they were written, then a line for each variety and its multipliers."""
     lines = []
     for text in system.equations:

@@ -10,7 +10,7 @@ import numpy as np
 
 import epgp
 from epgp import PDE, Prior, Unknown
-from epgp.io.models import VERSION
+from epgp.storage.models import VERSION
 
 
 def describe(model):

@@ -4,8 +4,8 @@
 steps of the Ehrenpreis–Palamodov decomposition. The other modules present the result in SymPy.
 """
 
-from epgp.algebra.charts import Chart
+from epgp.algebra.charts import ExactChart
 from epgp.algebra.components import Component, find_components
 from epgp.algebra.symbols import Symbols
 
-__all__ = ["Chart", "Component", "Symbols", "find_components"]
+__all__ = ["ExactChart", "Component", "Symbols", "find_components"]

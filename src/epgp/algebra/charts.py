@@ -13,7 +13,7 @@ from epgp.algebra.symbols import Symbols
 
 
 @dataclass(frozen=True)
-class Chart:
+class ExactChart:
     """A variety as a many-valued function of its free frequencies.
 
     To get points, choose the frequencies `free` at will and take each of the `branches` roots
@@ -32,7 +32,7 @@ class Chart:
 
 def find_charts(
     ideal: Sequence[sympy.Expr], first: tuple[int, ...], symbols: Symbols
-) -> tuple[Chart, ...]:
+) -> tuple[ExactChart, ...]:
     """Every chart of a prime ideal, starting with the one whose dependent variables are `first`."""
     ring = symbols.ring()
     generators = [[symbols.polynomial(generator)] for generator in ideal]
@@ -41,7 +41,7 @@ def find_charts(
     for dependent in dict.fromkeys([first, *itertools.combinations(indices, len(first))]):
         if prime := _shape(ring.localised(dependent), generators):
             charts.append(
-                Chart(
+                ExactChart(
                     free=tuple(j for j in indices if j not in dependent),
                     dependent=dependent,
                     branches=prime.branches,

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache, reduce
 
 import sympy
 
-from epgp.algebra.charts import Chart, find_charts
+from epgp.algebra.charts import ExactChart, find_charts
 from epgp.algebra.decomposition import decompose, is_embedded
 from epgp.algebra.multipliers import Multiplier
 from epgp.algebra.symbols import Symbols
@@ -42,7 +42,7 @@ class Component:
     symbols: Symbols = field(repr=False)
 
     @cached_property
-    def charts(self) -> tuple[Chart, ...]:
+    def charts(self) -> tuple[ExactChart, ...]:
         """One chart for each set of variables that can be free. The first has `dependent`."""
         return find_charts(self.ideal, self.dependent, self.symbols)
 

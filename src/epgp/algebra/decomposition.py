@@ -14,27 +14,27 @@ from dataclasses import dataclass
 
 from epgp.algebra import modules
 from epgp.algebra.modules import Module
-from epgp.algebra.multipliers import Kernel, find_multipliers
+from epgp.algebra.multipliers import LocalSolutions, find_multipliers
 from epgp.algebra.primes import associated_primes, multiplicity
 from epgp.algebra.ring import Ring
 
 
 @dataclass(frozen=True)
-class Variety:
+class AssociatedPrime:
     """An associated prime, as the search found it."""
 
     ideal: Module
     dependent: tuple[int, ...]
     unexplained: Module
-    kernel: Kernel
+    kernel: LocalSolutions
 
 
-def decompose(ring: Ring, equations: Module, preference: Sequence[int]) -> list[Variety]:
+def decompose(ring: Ring, equations: Module, preference: Sequence[int]) -> list[AssociatedPrime]:
     """All associated primes. Variables early in `preference` are dependent where possible."""
     # `unexplained` generates the part of M that is left, and `relations` holds the syzygies of
     # those generators in M.
     unexplained, relations = ring.identity(len(equations[0])), equations
-    varieties: list[Variety] = []
+    varieties: list[AssociatedPrime] = []
     for dependent in _dependent_sets(preference):
         local, width = ring.localised(dependent), len(unexplained)
         groebner = modules.basis(local, relations)
@@ -45,7 +45,7 @@ def decompose(ring: Ring, equations: Module, preference: Sequence[int]) -> list[
             count = multiplicity(local, groebner, width, prime)
             kernel = find_multipliers(local, equations, unexplained, prime, count)
             ideal = modules.contraction(ring, local, prime.groebner)
-            varieties.append(Variety(ideal, dependent, unexplained, kernel))
+            varieties.append(AssociatedPrime(ideal, dependent, unexplained, kernel))
             dimension -= count * prime.branches
         assert dimension == 0, "the primes account for the whole quotient"
 
@@ -57,7 +57,7 @@ def decompose(ring: Ring, equations: Module, preference: Sequence[int]) -> list[
     return varieties
 
 
-def is_embedded(ring: Ring, variety: Variety, varieties: Sequence[Variety]) -> bool:
+def is_embedded(ring: Ring, variety: AssociatedPrime, varieties: Sequence[AssociatedPrime]) -> bool:
     """Whether `variety` lies inside a larger one of `varieties`."""
     return any(
         len(other.dependent) < len(variety.dependent)

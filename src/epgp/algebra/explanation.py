@@ -25,7 +25,7 @@ def describe(components: Sequence[Component], unknowns: Sequence[str]) -> list[s
         f"with the complex frequencies on {_count(len(components), 'variety', 'varieties')}.",
     ]
     for number, component in enumerate(components, 1):
-        lines += ["", f"Variety {number}: {_shape(component)}"]
+        lines += ["", f"AssociatedPrime {number}: {_shape(component)}"]
         lines += [f"    {_equation(g, component)}" for g in component.ideal]
         lines += [f"    that is, {point}" for point in _points(component)]
         lines.append(f"  {_count(len(component.multipliers), 'multiplier', 'multipliers')}:")

@@ -91,7 +91,7 @@ def contraction(ring: Ring, local: Ring, groebner: Module) -> Module:
     return module
 
 
-class Span:
+class ScalarSpan:
     """The span over the scalars of vectors modulo a Gröbner basis, grown one vector at a time.
 
     Each vector comes with a polynomial as its label, and linear relations are written in labels:

@@ -20,7 +20,7 @@ Multiplier = dict[Exponents, Vector]
 
 
 @dataclass(frozen=True)
-class Kernel:
+class LocalSolutions:
     """The solutions at one prime up to degree `order` in x."""
 
     order: int
@@ -31,7 +31,7 @@ class Kernel:
 
 def find_multipliers(
     ring: Ring, equations: Module, unexplained: Module, prime: Prime, count: int
-) -> Kernel:
+) -> LocalSolutions:
     """Raise the degree until `count` multipliers are found.
 
     The count is the only way to stop: the kernel at an embedded prime never stops growing.
@@ -40,7 +40,9 @@ def find_multipliers(
     return next(kernel for kernel in kernels if len(kernel.multipliers) == count)
 
 
-def _kernel(ring: Ring, equations: Module, unexplained: Module, prime: Prime, order: int) -> Kernel:
+def _kernel(
+    ring: Ring, equations: Module, unexplained: Module, prime: Prime, order: int
+) -> LocalSolutions:
     """Row-reduce [image under the equations | image under `unexplained` | identity].
 
     There is a row for each coefficient of B. A reduced row whose first block is zero is a
@@ -66,7 +68,7 @@ def _kernel(ring: Ring, equations: Module, unexplained: Module, prime: Prime, or
             multipliers.append(
                 {a: entries[i * width : (i + 1) * width] for i, a in enumerate(monomials)}
             )
-    return Kernel(order, len(solutions), multipliers)
+    return LocalSolutions(order, len(solutions), multipliers)
 
 
 def _simplest_multiple(ring: Ring, prime: Prime, vector: Vector) -> Vector:

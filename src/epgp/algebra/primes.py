@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from epgp.algebra.modules import Module, Span, basis, quotient_dimension, scaled, syzygies
+from epgp.algebra.modules import Module, ScalarSpan, basis, quotient_dimension, scaled, syzygies
 from epgp.algebra.ring import Polynomial, Ring, Vector, factorised
 
 
@@ -57,7 +57,7 @@ def multiplicity(ring: Ring, module: Module, width: int, prime: Prime) -> int:
 
 def inverse(ring: Ring, prime: Prime, polynomial: Polynomial) -> Polynomial:
     """A polynomial whose product with `polynomial` is a non-zero scalar modulo `prime`."""
-    span = Span(ring, prime.groebner, 1)
+    span = ScalarSpan(ring, prime.groebner, 1)
     for exponent in range(prime.branches):
         power = prime.separating_form**exponent
         span.relation([polynomial * power], power, extend=True)
@@ -73,7 +73,7 @@ def _primes_of_vector(ring: Ring, module: Module, vector: Vector) -> list[Prime]
     forms = _linear_forms(ring)
     while True:
         form = next(forms)
-        span = Span(ring, module, len(vector))
+        span = ScalarSpan(ring, module, len(vector))
         minimal = _minimal_polynomial(span, vector, form, root)
         factors = factorised(minimal)
         if [exponent for _, exponent in factors] != [1]:
@@ -97,7 +97,7 @@ def _linear_forms(ring: Ring) -> Iterator[Polynomial]:
 
 
 def _minimal_polynomial(
-    span: Span, vector: Vector, form: Polynomial, root: Polynomial
+    span: ScalarSpan, vector: Vector, form: Polynomial, root: Polynomial
 ) -> Polynomial:
     """The first relation among vector, form * vector, form^2 * vector, ..., written in `root`."""
     label = root**0
@@ -107,7 +107,7 @@ def _minimal_polynomial(
 
 
 def _coordinates(
-    ring: Ring, powers: Span, vector: Vector
+    ring: Ring, powers: ScalarSpan, vector: Vector
 ) -> tuple[tuple[Polynomial, Polynomial], ...] | None:
     """Each main variable in terms of the form whose `powers` are given, if it separates."""
     coordinates = []

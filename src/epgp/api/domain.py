@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from epgp.api.data import numbers
 from epgp.arrays import Array
 from epgp.errors import DataError
-from epgp.io.dates import read_times
+from epgp.tables.dates import read_times
+from epgp.tables.readings import numbers
 
 Domain = Mapping[str, Sequence[Any]]
 

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from epgp.api.data import Noise
 from epgp.api.domain import Domain, stated_box
 from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
-from epgp.api.sources import Tables
 from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import find_device
 from epgp.errors import DataError, EPGPError, LimitError
-from epgp.inference.line_search import MOST_LINES
-from epgp.inference.readings import Readings
-from epgp.inference.solving import Settings, planned_task, solve
+from epgp.inference.fitted import Request
+from epgp.inference.lines.growing import MOST_LINES
+from epgp.inference.readings import Readings, places
+from epgp.inference.solving import planned_task, solve
 from epgp.inference.task import Task
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
 from epgp.progress import showing_progress
 from epgp.region import Region, build_region
+from epgp.tables.intake import Tables
+from epgp.tables.readings import StatedNoise
 
 METHODS = ("auto", "epgp", "s-epgp")
 _FIRST_YEAR = 365 * 86400.0
@@ -59,8 +59,9 @@ def make_task(
     labels: Labels = NO_LABELS,
 ) -> tuple[Task, Array]:
     """Where `readings` are a sample, the region is still made to hold the `whole`."""
-    places = [(block.table + 1, block.rows, block.positions) for block in whole or readings]
-    region = build_region(pde, conditions, stated_box(pde.variables, domain), places)
+    region = build_region(
+        pde, conditions, stated_box(pde.variables, domain), places(whole or readings)
+    )
     _refuse_undated_conditions(pde, region, labels)
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
     return planned_task(pde, readings, region, copies)
@@ -75,7 +76,7 @@ def fit(
     domain: Domain | None = None,
     method: str = "auto",
     lines: int | None = None,
-    noise: Noise = None,
+    noise: StatedNoise = None,
     seed: int = 0,
     device: str = "cpu",
     progress: bool | None = None,
@@ -107,8 +108,8 @@ def fit(
     """
     if method not in METHODS:
         raise EPGPError(f"The method {method!r:.40} is unknown. Use one of {', '.join(METHODS)}.")
-    settings = Settings(
-        method,
+    request = Request(
+        cast(Any, method),
         None if lines is None else whole_number("lines", lines, 1),
         whole_number("seed", seed, 0),
     )
@@ -119,13 +120,11 @@ def fit(
     engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
         tables = Tables.read(checked_pde(pde), data, noise, columns=columns)
-        readings = tables.for_structure
+        readings = tables.held
         whole = tables.intake.readings
         task, typical = make_task(pde, readings, conditions, domain, whole, tables.labels)
-        if tables.is_large:
-            settings = replace(settings, stream=tables.stream(engine))
         if not task.readings and not task.enclosure.drives_field(pde):
             raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
-        fitted = solve(task, typical, settings)
+        fitted = solve(task, typical, request, tables.stream(engine) if tables.is_large else None)
     warn_of(fitted.complaints)
     return Posterior(tables.recorded(fitted), engine)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
-from epgp.api.data import Noise, numbers, positions
+from epgp.api.notebook import summary_html
 from epgp.api.predicting import LAZY_NUMBERS, Places, Predictor, lazily
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.reports import Checks, spectrum_table
@@ -27,10 +27,10 @@ from epgp.errors import DataError
 from epgp.inference.coefficients.estimates import Estimate
 from epgp.inference.fitted import Fitted
 from epgp.inference.sensors import best_sensors
-from epgp.io.dates import read_times
-from epgp.io.notebook import summary_html
-from epgp.io.units import quantity_unit
 from epgp.pde import PDE
+from epgp.tables.dates import read_times
+from epgp.tables.readings import StatedNoise, numbers, positions
+from epgp.tables.units import quantity_unit
 
 if TYPE_CHECKING:
     import xarray
@@ -69,7 +69,7 @@ class Posterior:
     def __init__(self, fitted: Fitted, device: Device | None = None) -> None:
         self._fitted, self._device = fitted, device
         self._process = Process(
-            fitted.system, fitted.field, fitted.offset, fitted.labels, fitted.walls
+            fitted.system, fitted.field, fitted.particular, fitted.labels, fitted.walls
         )
         self._checks = Checks(fitted)
 
@@ -100,7 +100,7 @@ class Posterior:
         for block in self._fitted.readings:
             deviations = np.broadcast_to(block.deviations, block.values.shape)
             for name, row in zip(block.names, deviations, strict=True):
-                if block.table >= 0:
+                if block.is_measured:
                     given.setdefault(name, []).append(row)
         learned = self._fitted.deviations("learned")
         return {
@@ -193,14 +193,16 @@ class Posterior:
             lambda: wrap(lazily(predictor.deviation, grid, len(names), float)),
         )
 
-    def update(self, new_data: Any, noise: Noise = None) -> Posterior:
+    def update(self, new_data: Any, noise: StatedNoise = None) -> Posterior:
         """A new posterior given further tables too, at a cost that earlier rows do not raise.
 
-        The prior stays as it was fitted, and each column keeps its noise unless `noise` gives
-        another. A new column needs its noise given. Learned coefficients are refused.
+        Each column keeps its noise unless `noise` gives another; a new column needs it given.
+        The prior stays too, unless the rows lie far outside its intervals. It is then learned
+        again from all rows or, if those were not kept, there is a `FitWarning`. Learned
+        coefficients are refused.
         """
         fitted = with_data(self._fitted, new_data, noise, self._device)
-        warn_of(fitted.complaints[len(self._fitted.complaints) :])
+        warn_of([text for text in fitted.complaints if text not in self._fitted.complaints])
         return Posterior(fitted, self._device)
 
     def sample(
@@ -225,7 +227,7 @@ class Posterior:
             return table
         return table[table["kind"].isin(["line", "mode", "forced"])].reset_index(drop=True)
 
-    def leave_one_out(self, data: Any = None, noise: Noise = None) -> pd.DataFrame:
+    def leave_one_out(self, data: Any = None, noise: StatedNoise = None) -> pd.DataFrame:
         """Each reading's `residual` when it is predicted from all the others.
 
         `table` and `row` count from 0. `std` is the size expected of the residual, noise
@@ -275,7 +277,7 @@ class Posterior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `epgp.load`. It holds the measurements, or a sample of them."""
-        from epgp.io.models import write_model
+        from epgp.storage.models import write_model
 
         write_model(self._fitted, path)
 
@@ -294,7 +296,7 @@ class Posterior:
         `at` holds variables fixed, as in `{"t": 0.5}`. With `ax`, one panel is drawn there.
         With `path`, the picture is written to that file, and pyplot is not involved.
         """
-        from epgp.io.plots import Scene, plot
+        from epgp.api.plots import Scene, plot
 
         return plot(Scene(self, self._fitted), quantity, kind, at, ax, path)
 
@@ -307,7 +309,7 @@ class Posterior:
         frames: int = 30,
     ) -> None:
         """Write a GIF of a quantity over time or, without `t`, over the last free variable."""
-        from epgp.io.plots import Scene, animate
+        from epgp.api.plots import Scene, animate
 
         animate(Scene(self, self._fitted), path, quantity, at, whole_number("frames", frames, 2))
 
@@ -320,7 +322,7 @@ class Posterior:
 
 def load(path: str | os.PathLike[str]) -> Posterior:
     """The posterior that `Posterior.save` wrote. Nothing in the file is run, nor fitted again."""
-    from epgp.io.models import read_model
+    from epgp.storage.models import read_model
 
     return Posterior(read_model(path))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -65,14 +64,14 @@ class Predictor:
         return self._in_chunks(lambda p: evaluate(basis, weights, p, self.device), places, operator)
 
     def mean(self, places: Places) -> Array:
-        process, field, offset = self.process, self.process.field, self.process.offset
-        operator, ones = process.operator(self.names), np.ones(basis_size(offset))
+        process, field, particular = self.process, self.process.field, self.process.particular
+        operator, ones = process.operator(self.names), np.ones(basis_size(particular))
         if isinstance(field, FeatureField):
-            basis, weights = (*field.basis, *offset), np.append(field.weights, ones)
+            basis, weights = (*field.basis, *particular), np.append(field.weights, ones)
             values = self._sum(basis, weights, places, operator)
         else:
             values = self._in_chunks(field.mean, places, operator)
-            values += self._sum(offset, ones, places, operator)
+            values += self._sum(particular, ones, places, operator)
         return process.joined(values, len(self.names))
 
     def _variance(self, probe: Probe) -> Array:
@@ -116,15 +115,15 @@ def lazily(read: Callable[[Grid], Array], grid: Grid, quantities: int, dtype: ty
     while np.prod(steps, dtype=float) > max(_LAZY_CHUNK, min(grid.size / 4096, 16 * _LAZY_CHUNK)):
         longest = int(np.argmax(steps))
         steps[longest] = (steps[longest] + 1) // 2
-    pieces = [
-        [axis[tile] for tile in tiles(len(axis), 1, step)]
-        for axis, step in zip(grid.axes, steps, strict=True)
-    ]
-    shared = dask.delayed([read], traverse=False)
-    name = f"epgp-grid-{shared.key}"
-    graph = dict(shared.dask)
-    for index in product(*(range(len(own)) for own in pieces)):
-        axes = (own[place] for own, place in zip(pieces, index, strict=True))
-        graph[name, 0, *index] = (_block, shared.key, *axes)
-    chunks = ((quantities,), *(tuple(map(len, own)) for own in pieces))
-    return arrays.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    # One node of the graph, so that the model is sent once and not with every task.
+    shared, places = dask.delayed([read], traverse=False), range(1, len(steps) + 1)
+    axes = zip(grid.axes, steps, places, strict=True)
+    return arrays.blockwise(
+        _block,
+        (0, *places),
+        shared,
+        None,
+        *(item for axis, step, place in axes for item in (arrays.from_array(axis, step), (place,))),
+        new_axes={0: quantities},
+        meta=np.empty((0,) * (len(steps) + 1), dtype),
+    )

@@ -9,32 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from epgp.api.data import Noise
 from epgp.api.domain import Domain
 from epgp.api.fitting import checked_pde, make_task
 from epgp.api.posterior import Posterior
 from epgp.api.process import Process, Quantities, whole_number
-from epgp.api.sources import Tables
 from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError, LimitError
-from epgp.inference.all_rows import AllRows
-from epgp.inference.choice import described
-from epgp.inference.dense import MAX_FEATURES, learn
-from epgp.inference.evidence import Model
+from epgp.inference.data import Data
 from epgp.inference.fields import FeatureField
-from epgp.inference.observations import initial_noise
-from epgp.inference.readings import Readings
-from epgp.inference.solving import CONDITION_READINGS, Round, with_conditions
-from epgp.inference.sparse import Solution
+from epgp.inference.optimiser import maximise
+from epgp.inference.outcome import Outcome
+from epgp.inference.readings import Readings, places
+from epgp.inference.settings import CONDITION_ROWS, MOST_FEATURES
+from epgp.inference.solving import with_conditions
 from epgp.inference.streaming import Stream
+from epgp.model.gaussian import gaussian_terms
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.terms import Term
 from epgp.pde import PDE
-from epgp.priors.gaussian import gaussian_parts
-from epgp.priors.lines import Lines
-from epgp.priors.parts import Part
-from epgp.priors.space import Space
 from epgp.region import build_region
+from epgp.solutions.space import Space
+from epgp.tables.intake import Tables
+from epgp.tables.readings import StatedNoise
 
 if TYPE_CHECKING:
     import xarray
@@ -82,30 +81,30 @@ class Prior:
             )
         self._amplitude = _positive("amplitude", amplitude)
         self._features = whole_number("features", features, 1)
-        if self._features > MAX_FEATURES:
-            raise LimitError(f"`features` is past the limit of {MAX_FEATURES}. Use fewer.")
+        if self._features > MOST_FEATURES:
+            raise LimitError(f"`features` is past the limit of {MOST_FEATURES}. Use fewer.")
         self._seed = whole_number("seed", seed, 0)
         with one_thread_pool():
             self._task = make_task(pde, (), conditions, domain)[0]
             self._space = self._task.space(np.zeros(0))
             self._widths = self._space.system.frame.scale / self._lengths(lengthscale)
             if self._task.enclosure.soft:
-                field = self._conditioned(()).choice.field
+                field = self._conditioned(()).fits[0].field
             else:
-                field = FeatureField.before_data(Model(self._parts(self._space), np.zeros(0)))
-        self._process = Process(self._space.system, field, self._space.offset)
+                field = FeatureField.before_data(Model(self._terms(self._space), Noise.start(())))
+        self._process = Process(self._space.system, field, self._space.particular)
 
-    def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Round:
+    def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Outcome:
         copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
         task = replace(self._task, readings=readings, copies=copies)
-        task = with_conditions(task, CONDITION_READINGS[0], np.zeros(0))
+        task = with_conditions(task, CONDITION_ROWS[0], np.zeros(0))
         space = task.enclosure.space(replace(self._space.system, copies=copies))
-        observed = task.observations(space)
-        state = learn(Model(self._parts(space), initial_noise(observed.groups)), observed)
+        data = Data(task, space, stream)
+        model = Model(self._terms(space), Noise.start(data.held.groups))
+        fit = maximise(model, data.design(model, data.held.size))
         if stream:
-            state = AllRows(task, stream).learn(space, state.model, state)
-        choice = described(Solution(state, Lines.none(space.system.dimension)))
-        return Round(task, space, replace(choice, notes=("its spectrum was given",)), None)
+            fit = maximise(fit.model, data.design(fit.model, data.size), 8)
+        return Outcome(data, [fit])
 
     def _lengths(self, lengthscale: float | Mapping[str, float] | None) -> Array:
         variables, lengths = self.pde.variables, self._space.system.frame.scale / 4
@@ -117,9 +116,9 @@ class Prior:
             lengths[variables.index(name)] = _positive("lengthscale", length)
         return lengths
 
-    def _parts(self, space: Space) -> tuple[Part, ...]:
+    def _terms(self, space: Space) -> tuple[Term, ...]:
         rng = np.random.default_rng(self._seed)
-        return gaussian_parts(space, self._widths, self._amplitude, self._features, rng)
+        return gaussian_terms(space, self._widths, self._amplitude, self._features, rng)
 
     def sample(
         self, points: Any, n: int = 1, seed: int = 0, quantities: Quantities = None
@@ -135,7 +134,7 @@ class Prior:
         return self._process.covariance(a, b, quantities)
 
     def condition(
-        self, data: Any, noise: Noise = None, *, columns: Mapping[str, str] | None = None
+        self, data: Any, noise: StatedNoise = None, *, columns: Mapping[str, str] | None = None
     ) -> Posterior:
         """The posterior under this prior as it stands. Only noise that is not given is learned."""
         tables = Tables.read(self.pde, data, noise, columns=columns)
@@ -143,13 +142,13 @@ class Prior:
         if not intake.readings:
             raise DataError("There are no data to condition on. Give a table.")
         region = self._task.enclosure.region
-        places = [(block.table + 1, block.rows, block.positions) for block in intake.readings]
         # Building the region again refuses data on both sides of a wall.
-        build_region(self.pde, region.texts, region.box, places)
+        build_region(self.pde, region.texts, region.box, places(intake.readings))
         for block in intake.readings:
             self._process.check_reach(self._space.system.frame.normalised(block.positions))
         with one_thread_pool():
             stream = tables.stream() if tables.is_large else None
-            fitted = self._conditioned(tables.for_structure, stream).fitted()
+            outcome = self._conditioned(tables.held, stream)
+            fitted = outcome.fitted(outcome.fits[0], None)
         warn_of(fitted.complaints)
         return Posterior(tables.recorded(fitted))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy
 
-from epgp.api.data import positions
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
@@ -21,10 +20,11 @@ from epgp.compute.memory import require_memory
 from epgp.equations.formulas import describe
 from epgp.errors import DataError, EPGPError
 from epgp.inference.fields import Field
-from epgp.io.conventions import read_points
-from epgp.io.dates import describe_position
 from epgp.labels import NO_LABELS, Labels
 from epgp.region.surfaces import Surface, inside_all
+from epgp.tables.conventions import read_points
+from epgp.tables.dates import describe_position
+from epgp.tables.readings import positions
 
 if TYPE_CHECKING:
     import xarray
@@ -52,7 +52,7 @@ class Process:
 
     system: System
     field: Field
-    offset: tuple[Exponentials, ...]
+    particular: tuple[Exponentials, ...]
     labels: Labels = NO_LABELS
     walls: Callable[[], Sequence[Surface]] = tuple  # only needed for far points
 
@@ -94,7 +94,8 @@ class Process:
             raise DataError(
                 f"{name} = {asked} is too far outside the domain, where {name} runs from {low} to "
                 f"{high}: the solutions would overflow or lose their digits. Fit again with a "
-                "`domain` that holds these points."
+                "`domain` that holds these points.",
+                "domain",
             )
         for wall in self.walls():
             far = (np.abs(points[:, list(wall.axes)]) > 1 + MARGIN + 1e-9).any(axis=1)
@@ -126,7 +127,7 @@ class Process:
         )
         with one_thread_pool():
             draws = self.field.draw(probe, count, whole_number("seed", seed, 0))
-        values = self.joined(draws + total(self.offset, probe)[:, None], len(names))
+        values = self.joined(draws + total(self.particular, probe)[:, None], len(names))
         return xarray.Dataset(
             {name: (("sample", "point"), part.T) for name, part in zip(names, values, strict=True)},
             {name: ("point", table[name].to_numpy()) for name in variables},

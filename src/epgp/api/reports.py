@@ -13,7 +13,7 @@ from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
 from epgp.inference.diagnostics import HeldOut, leave_one_out, verdicts
 from epgp.inference.fitted import Fitted
-from epgp.inference.observations import Observations
+from epgp.model.observations import Observations
 
 _KINDS = {
     "lines": "line",
@@ -37,7 +37,7 @@ def _components(system: System, z: Array) -> Array:
 def spectrum_table(fitted: Fitted) -> pd.DataFrame:
     system, tables = fitted.system, []
     frame, variables = system.frame, system.pde.variables
-    terms = [*fitted.field.terms(), *(("source", block) for block in fitted.offset)]
+    terms = [*fitted.field.terms(), *(("source", block) for block in fitted.particular)]
     if any(kind == "clusters" for kind, _ in terms):
         # The terms of crowded roots cancel, so no amplitude belongs to any one of them.
         roots = system.isolated_solutions
@@ -76,6 +76,7 @@ class Checks:
     """Diagnostics of a fit, computed when they are first asked for."""
 
     fitted: Fitted
+    is_part: bool = False  # whether the readings are only some of those that the field has seen
 
     @cached_property
     def _data(self) -> Observations:
@@ -84,14 +85,14 @@ class Checks:
     @cached_property
     def _held(self) -> HeldOut:
         fitted = self.fitted
-        complete = fitted.keeps_every_reading
+        complete = fitted.keeps_every_reading and not self.is_part
         with one_thread_pool():
             return leave_one_out(fitted.field, self._data, fitted.noise, complete)
 
     @cached_property
     def verdicts(self) -> list[str]:
         blocks, copies = self.fitted.readings, self.fitted.system.copies
-        measured = np.concatenate([np.full(b.values.size * copies, b.table >= 0) for b in blocks])
+        measured = np.concatenate([np.full(b.values.size * copies, b.is_measured) for b in blocks])
         with one_thread_pool():
             return verdicts(self._data, self._held, measured) if measured.any() else []
 
@@ -104,7 +105,8 @@ class Checks:
             residual = parts[0] if copies == 1 else parts[0] + 1j * parts[1]
             deviation = np.linalg.norm(held.deviation[own].reshape(copies, -1), axis=0)
             table = {
-                "table": block.table,
+                "table": block.table or 0,
+                "is_measured": block.is_measured,
                 "row": np.tile(block.rows, len(block.names)),
                 "quantity": np.repeat(block.names, len(block.rows)),
                 "value": block.values.ravel(),
@@ -114,5 +116,5 @@ class Checks:
                 "outlier": held.outlier[own].reshape(copies, -1).any(axis=0),
             }
             tables.append(pd.DataFrame(table))
-        joined = pd.concat(tables).query("table >= 0")
+        joined = pd.concat(tables).query("is_measured").drop(columns="is_measured")
         return joined.sort_values(["table", "row"], kind="stable", ignore_index=True)

@@ -10,7 +10,7 @@ import numpy as np
 from epgp.api.reports import Checks
 from epgp.errors import FitWarning
 from epgp.inference.fitted import Fitted
-from epgp.io.dates import describe_position
+from epgp.tables.dates import describe_position
 
 _NAMED_OUTLIERS = 12
 
@@ -61,7 +61,7 @@ def _outliers(checks: Checks) -> Iterator[str]:
 def warn_of(complaints: Sequence[str]) -> None:
     """Warn at the line that called the caller."""
     for complaint in complaints:
-        warnings.warn(f"{complaint} The deviations include this.", FitWarning, stacklevel=3)
+        warnings.warn(complaint, FitWarning, stacklevel=3)
 
 
 def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str]]:

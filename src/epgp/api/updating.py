@@ -9,30 +9,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from epgp.api.data import Noise
 from epgp.api.process import Process
 from epgp.api.reports import Checks
-from epgp.api.sources import Tables
+from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
-from epgp.inference.readings import noise_groups
+from epgp.inference.readings import count_readings, noise_groups, places, sample_readings
+from epgp.inference.settings import HELD_ROWS
+from epgp.inference.solving import planned_task, solve
 from epgp.inference.updating import updated
 from epgp.region import build_region
+from epgp.tables.intake import Tables
+from epgp.tables.readings import StatedNoise
 
 
 def _stated_noise(fitted: Fitted) -> dict[str, float]:
     """The columns whose noise was given as one number."""
     levels: dict[str, set[float]] = {}
-    for block in (block for block in fitted.readings if block.table >= 0):
+    for block in fitted.measured:
         deviations = np.broadcast_to(block.deviations, block.values.shape)
         for name, own in zip(block.names, deviations, strict=True):
             levels.setdefault(name, set()).update((float(own.min()), float(own.max())))
     return {name: min(own) for name, own in levels.items() if len(own) == 1 and min(own) >= 0}
 
 
-def _tables(fitted: Fitted, data: Any, noise: Noise, first: int) -> Tables:
+def _tables(fitted: Fitted, data: Any, noise: StatedNoise, first: int) -> Tables:
     """The tables, with the fit's own noise for the columns that `noise` leaves out."""
     pde = fitted.system.pde
     tables = Tables.read(pde, data, noise, first, fitted.labels)
@@ -46,36 +49,63 @@ def _tables(fitted: Fitted, data: Any, noise: Noise, first: int) -> Tables:
     return Tables.read(pde, data, noise, first, fitted.labels) if stated else tables
 
 
-def with_data(fitted: Fitted, data: Any, noise: Noise, device: Device | None) -> Fitted:
+def _refitted(
+    old: Fitted, new: Fitted, tables: Tables, box: Array, device: Device | None
+) -> Fitted:
+    """The prior learned again from all the rows, on a box that holds them."""
+    assert old.request is not None
+    pde, stream = old.system.pde, tables.stream(device).including(old.measured)
+    every = (*old.measured, *tables.intake.readings)
+    corners = np.vstack([box, *(block.positions for block in every)])
+    box = np.array([corners.min(axis=0), corners.max(axis=0)])
+    region = build_region(pde, old.conditions, box, places(every))
+    held = sample_readings(new.measured, min(HELD_ROWS / count_readings(new.measured), 1.0))
+    task, typical = planned_task(pde, held, region, old.system.copies)
+    result = solve(task, typical, old.request, stream if count_readings(held) < new.count else None)
+    conditions = (block for block in result.readings if not block.is_measured)
+    notes = (*result.notes, "an update came as a surprise, so the prior was learned again")
+    return replace(result, readings=(*new.measured, *conditions), count=new.count, notes=notes)
+
+
+def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | None) -> Fitted:
     system, frame = fitted.system, fitted.system.frame
     with one_thread_pool():
-        first = 1 + max((block.table for block in fitted.readings), default=-1)
+        first = 1 + max((block.table or 0 for block in fitted.measured), default=-1)
         tables = _tables(fitted, data, noise, first)
         readings = tables.intake.readings
         for block in readings:
             Process(system, fitted.field, ()).check_reach(frame.normalised(block.positions))
+        box = frame.positions(np.outer([-1, 1], np.ones(system.dimension)))
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
-            blocks = (block for block in (*fitted.readings, *readings) if block.table >= 0)
-            places = [(block.table + 1, block.rows, block.positions) for block in blocks]
-            box = frame.positions(np.outer([-1, 1], np.ones(system.dimension)))
-            build_region(system.pde, fitted.conditions, box, places)
-        result = updated(fitted, tables.kept, tables.stream(device))
+            build_region(system.pde, fitted.conditions, box, places((*fitted.measured, *readings)))
+        result, is_surprised = updated(fitted, tables.kept, tables.stream(device))
+        if is_surprised and fitted.request and fitted.keeps_every_reading:
+            result = _refitted(fitted, result, tables, box, device)
+        elif is_surprised:
+            cause = (
+                "has kept only a sample of its rows" if fitted.request else "was given its prior"
+            )
+            complaint = (
+                "The new rows lie far outside the earlier intervals, so the prior or the noise is "
+                f"wrong, and the intervals with it. The posterior {cause}: fit all the data again."
+            )
+            result = replace(result, warnings=(*result.warnings, complaint))
     ignored = tuple(dict.fromkeys(fitted.ignored + tables.intake.ignored))
     return replace(result, ignored=ignored, labels=tables.labels)
 
 
-def residuals_of(fitted: Fitted, data: Any, noise: Noise) -> pd.DataFrame:
+def residuals_of(fitted: Fitted, data: Any, noise: StatedNoise) -> pd.DataFrame:
     """Leave-one-out residuals of rows that the fit has seen."""
     tables = _tables(fitted, data, noise, 0)
     if not tables.is_at_hand:
         raise DataError("Residuals need the rows in memory. Pass one computed partition at a time.")
-    seen = {(group.name, group.stated) for group in fitted.groups}
+    seen = {(group.name, group.stated) for group in fitted.noise.groups}
     for group in noise_groups(fitted.system, tables.intake.readings):
         if (group.name, group.stated) not in seen:
             raise DataError(
                 f"{group.name!r} was not fitted with this kind of noise. "
-                "Pass rows that were fitted, with the `noise` that they had."
+                "Pass rows that were fitted, with the `noise` that they had.",
+                "noise",
             )
-    # No count matches the readings, so they are taken as a part of what the field has seen.
-    return Checks(replace(fitted, readings=tables.intake.readings, count=-1)).residuals
+    return Checks(replace(fitted, readings=tables.intake.readings), is_part=True).residuals

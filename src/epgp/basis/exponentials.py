@@ -120,3 +120,16 @@ def as_one_node(blocks: Basis) -> Exponentials:
         coefficients[images[i] : images[i + 1], ..., functions[i] : functions[i + 1]] = term
     frequencies = np.concatenate([np.concatenate(block.frequencies) for block in blocks])
     return Exponentials(frequencies[None], coefficients[None], exponents)
+
+
+def combinations(basis: Basis, mixing: Array) -> Exponentials:
+    """The functions whose real parts are the features times `mixing` (size, s), on a single node."""
+    exponents = np.unique(np.concatenate([block.exponents for block in basis]), axis=0)
+    blocks = [
+        block.combined(own).widened(exponents)
+        for block, own in zip(basis, split_weights(basis, mixing), strict=True)
+        if block.size
+    ]
+    frequencies = np.concatenate([np.concatenate(block.frequencies) for block in blocks])
+    coefficients = np.concatenate([np.concatenate(block.coefficients) for block in blocks])
+    return Exponentials(frequencies[None], coefficients[None], exponents, paired=False)

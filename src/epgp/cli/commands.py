@@ -90,10 +90,10 @@ def fit(
 
         from epgp.api import fitting
         from epgp.cli import predictions
-        from epgp.io.conventions import TableReader
-        from epgp.io.formats import check_table_format, read_file
-        from epgp.io.models import check_model_name
         from epgp.labels import NO_LABELS
+        from epgp.storage.models import check_model_name
+        from epgp.tables.conventions import TableReader
+        from epgp.tables.formats import check_table_format, read_file
 
         if output is not None:
             check_table_format(output)
@@ -149,8 +149,8 @@ def predict(
 
         from epgp.api.posterior import Posterior
         from epgp.cli import predictions
-        from epgp.io.formats import check_table_format
-        from epgp.io.models import read_model
+        from epgp.storage.models import read_model
+        from epgp.tables.formats import check_table_format
 
         if output is not None:
             check_table_format(output)

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from epgp.api.fitting import fit
-from epgp.io.files import replacing
-from epgp.io.plots import check_picture
+from epgp.api.plots import check_picture
 from epgp.pde import PDE
+from epgp.tables.files import replacing
 
 EQUATION = "u_tt = u_xx + u_yy"
 DOMAIN = {"t": (0.0, 1.2), "x": (-1.0, 1.0), "y": (-1.0, 1.0)}

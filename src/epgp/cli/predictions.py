@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import typer
 
-from epgp.api.data import positions
 from epgp.api.posterior import Posterior
 from epgp.errors import DataError
-from epgp.io.conventions import TableReader, read_points
-from epgp.io.formats import as_text, write_table
 from epgp.labels import Labels
 from epgp.pde import PDE
+from epgp.tables.conventions import TableReader, read_points
+from epgp.tables.formats import as_text, write_table
+from epgp.tables.readings import positions
 
 _GRID_POINTS = {1: 101, 2: 41, 3: 15}
 
@@ -47,7 +47,7 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise DataError(f"{path}: {error}") from None
+        raise DataError(f"{path}: {error}", *error.options) from None
 
 
 def stacked(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:

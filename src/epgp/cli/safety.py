@@ -10,22 +10,24 @@ from typing import NoReturn
 import typer
 
 from epgp.errors import DataError, EPGPError
-from epgp.io.files import check_destination
+from epgp.tables.files import check_destination
 
-# The library's messages name its own arguments.
+# The command line's words for the library's arguments.
 _OPTIONS = {
-    "`parameters`": "--set NAME=VALUE or --learn NAME",
-    'variables="': "--variables",
-    "`unknowns`": "--unknowns",
-    "`domain`": "--domain",
-    "`noise": "--noise",
+    "parameters": "--set NAME=VALUE or --learn NAME",
+    "variables": "--variables",
+    "unknowns": "--unknowns",
+    "domain": "--domain",
+    "noise": "--noise",
 }
 
 
-def _fail(message: object) -> NoReturn:
+def _fail(message: object, arguments: Sequence[str] = ()) -> NoReturn:
     typer.echo(f"Error: {message}", err=True)
-    if options := [option for word, option in _OPTIONS.items() if word in str(message)]:
-        typer.echo(f"On the command line: {'; '.join(options)}.", err=True)
+    if arguments:
+        typer.echo(
+            f"On the command line: {'; '.join(map(_OPTIONS.__getitem__, arguments))}.", err=True
+        )
     raise typer.Exit(1)
 
 
@@ -41,7 +43,9 @@ def short_messages() -> Iterator[None]:
             yield
     except BrokenPipeError:
         raise  # Typer ends quietly when the reader, such as `head`, has left.
-    except (EPGPError, OSError) as refusal:
+    except EPGPError as refusal:
+        _fail(refusal, refusal.options)
+    except OSError as refusal:
         _fail(refusal)
     except MemoryError:
         _fail("out of memory. Use fewer rows or fewer points.")

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from epgp.errors import LimitError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_ASSUMED_BYTES = 64e9
 
 
 def usable_memory() -> float:
     """Most of the machine's memory, or of its container's, in bytes."""
-    limits = []
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    limits = [psutil.virtual_memory().total]
     for path in _CONTAINER_LIMITS:
         with suppress(ValueError, OSError):
             limits.append(int(Path(path).read_text()))
-    return 0.8 * min(limits, default=_ASSUMED_BYTES)
+    return 0.8 * float(min(limits))
 
 
 def require_memory(numbers: float, job: str, remedy: str) -> None:

@@ -88,7 +88,7 @@ class Ridge:
         self.factor: Array = factor
 
     @property
-    def by_reflections(self) -> bool:
+    def by_qr(self) -> bool:
         """Whether the problem was too ill-conditioned for Cholesky, and took the slower QR."""
         return self._householder is not None
 
@@ -98,7 +98,7 @@ class Ridge:
     def explain(self, values: Array, passes: int = 1) -> tuple[Array, Array]:
         """The shortest w and e with T·w + e = values. More `passes` refine a Cholesky solve."""
         if self._householder is not None:
-            return self._explain_by_reflections(self._householder, values)
+            return self._explain_by_qr(self._householder, values)
         design = self.design
         weights, errors = np.zeros((design.shape[1], *values.shape[1:])), values
         if self.in_weight_space:
@@ -112,7 +112,7 @@ class Ridge:
             weights, errors = weights + product(design.T, step), errors + step
         return weights, errors
 
-    def _explain_by_reflections(self, q: Householder, values: Array) -> tuple[Array, Array]:
+    def _explain_by_qr(self, q: Householder, values: Array) -> tuple[Array, Array]:
         rows, size = self.design.shape
         padding = np.zeros((size, *values.shape[1:]))
         if self.in_weight_space:
@@ -144,6 +144,19 @@ class Ridge:
         if self.in_weight_space:
             return np.concatenate(self.explain(columns))
         return solve_triangle(self.factor, columns, transposed=True)
+
+    def doubt(self, columns: Array) -> tuple[Array, Array]:
+        """With P the weights' posterior covariance: a root of UᵀPU for the columns U, and P·U."""
+        if self.in_weight_space:
+            root = solve_triangle(self.factor, columns, transposed=True)
+            return root, solve_triangle(self.factor, root)
+        if self._householder is None:
+            weights, errors = self.explain(product(self.design, columns), 2)
+            return np.vstack([columns - weights, errors]), columns - weights
+        rows = len(self.design)
+        root = self._householder.apply(np.pad(columns, ((0, rows), (0, 0))), transposed=True)
+        root[:rows] = 0
+        return root, self._householder.apply(root)[: len(columns)]
 
     def _diagonal(self, own_space: bool) -> Array:
         """diag((I + MᵀM)⁻¹) in the factored space, or diag((I + MMᵀ)⁻¹) in the other."""

@@ -103,7 +103,7 @@ def _bordered(gram: Array, pull: Array, values: Array) -> Array:
     return np.block([[gram, pull[:, None]], [pull, values @ values]])
 
 
-def _by_reflections(basis: Basis, batch: Batch) -> Sums:
+def _by_qr(basis: Basis, batch: Batch) -> Sums:
     empty = Sums(np.zeros((0, basis_size(basis) + 1)))
     return sum((Sums(np.hstack(chunk)) for chunk in batch.feature_chunks(basis)), empty)
 
@@ -162,7 +162,7 @@ def batch_sums(
     atoms, mixings = taken_apart(basis, batch.probe.operator)
     engine = engine or cheapest_engine(atoms, basis_size(basis), batch, accuracy, device)
     if engine in ("qr", "direct"):
-        method = _by_reflections if engine == "qr" else _by_features
+        method = _by_qr if engine == "qr" else _by_features
         yield from (method(basis, batch.reading(row)) for row in range(len(batch.values)))
         return
     products, pulls = _atom_products(engine, atoms, batch, accuracy, device)

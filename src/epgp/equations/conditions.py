@@ -25,7 +25,7 @@ from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
 from epgp.equations.parser import parse_equation, parse_expression, split_equations
 from epgp.equations.polynomials import to_sympy
-from epgp.equations.system import System
+from epgp.equations.system import ParsedSystem
 from epgp.equations.tree import Node, Span
 from epgp.errors import EquationError
 
@@ -92,7 +92,7 @@ def split_conditions(conditions: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def read_conditions(system: System, texts: Sequence[str]) -> list[Statement]:
+def read_conditions(system: ParsedSystem, texts: Sequence[str]) -> list[Statement]:
     """What the texts state. A chain of inequalities gives one statement for each."""
     return [statement for text in texts for statement in _Reader(system, text).statements()]
 
@@ -106,7 +106,7 @@ def _split(span: Span, pattern: str) -> tuple[list[Span], list[Span]]:
 
 
 class _Reader:
-    def __init__(self, system: System, text: str) -> None:
+    def __init__(self, system: ParsedSystem, text: str) -> None:
         self.system, self.text = system, text
         self.evaluator = Evaluator(
             system.variables, system.unknowns, system.parameters, with_normal=True

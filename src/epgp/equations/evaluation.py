@@ -120,7 +120,9 @@ class Evaluator:
         raise node.span.error(
             f"`{name}` has no value. If it is a coefficient, give it in `parameters`, as a number "
             "or as Unknown() to learn it. If it is a function, list it (or its components) in "
-            f"`unknowns` with the others.{hint}"
+            f"`unknowns` with the others.{hint}",
+            "parameters",
+            "unknowns",
         )
 
     def scalar(self, node: Node, role: str) -> Form:
@@ -135,7 +137,8 @@ class Evaluator:
             components = " ".join("B" + axis for axis in self._axes)
             raise node.span.error(
                 f"`{function}` needs a vector, but `{node.span.text}` is a scalar. For a vector "
-                f"`B`, list its components `{components}` in `unknowns`."
+                f"`B`, list its components `{components}` in `unknowns`.",
+                "unknowns",
             )
         return value
 
@@ -188,7 +191,8 @@ class Evaluator:
         if isinstance(node.operand, tree.Name) and not _has_unknown(value):
             raise node.span.error(
                 f"`{node.span.text}` differentiates a constant. If it is a coefficient of its "
-                "own, give it in `parameters` under that name."
+                "own, give it in `parameters` under that name.",
+                "parameters",
             )
         if isinstance(value, Form):
             return self._partial(value, *node.variables)
@@ -273,7 +277,8 @@ class Evaluator:
         span = next((n.span for n in culprits if entries(self.evaluate(n))[0].has_source), span)
         return span.error(
             f"`{span.text}` cannot be in a coefficient, which takes no functions and only whole "
-            "numbers as exponents. Name the whole coefficient and give it in `parameters`."
+            "numbers as exponents. Name the whole coefficient and give it in `parameters`.",
+            "parameters",
         )
 
     def _check_call(self, node: tree.Call) -> None:
@@ -289,7 +294,8 @@ class Evaluator:
                 f"Did you mean `{close[0]}`?"
                 if close
                 else "Equations must be linear with constant coefficients, and the functions "
-                f"are {', '.join(known)}. Give a constant as a number in `parameters`."
+                f"are {', '.join(known)}. Give a constant as a number in `parameters`.",
+                "parameters",
             )
             raise span.error(f"`{span.text}` is not supported. {remedy}")
         if len(node.arguments) != _ARITIES[function]:
@@ -334,7 +340,8 @@ def _wedge(products: Sequence[Sequence[Form]]) -> Value:
 def _nonlinear(span: Span) -> EquationError:
     return span.error(
         f"`{span.text}` is not linear in the unknowns. Linearise the equation, or, if one of "
-        "these names is a coefficient, give it in `parameters`."
+        "these names is a coefficient, give it in `parameters`.",
+        "parameters",
     )
 
 

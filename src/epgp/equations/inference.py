@@ -23,7 +23,8 @@ def infer_variables(residuals: Sequence[Node]) -> tuple[str, ...]:
         elif isinstance(node, tree.Call) and node.function in DIFFERENTIAL_OPERATORS:
             raise node.span.error(
                 f"`{node.function}` needs to know the variables. List them, as in "
-                'variables="t x y".'
+                'variables="t x y".',
+                "variables",
             )
     return in_standard_order(found)
 

@@ -195,7 +195,9 @@ class _Parser:
                 span = self.since(first)
                 raise span.error(
                     f"The subscript of `{span.text}` is not made of variables. If this is one "
-                    "name, list it in `parameters` or `unknowns`."
+                    "name, list it in `parameters` or `unknowns`.",
+                    "parameters",
+                    "unknowns",
                 )
             yield match[0]
             position = match.end()

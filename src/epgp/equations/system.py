@@ -28,7 +28,7 @@ Parameters = Mapping[str, Fraction | None]
 
 
 @dataclass(frozen=True)
-class System:
+class ParsedSystem:
     """Equations as text, with every name in them resolved."""
 
     equations: tuple[str, ...]
@@ -73,7 +73,9 @@ class System:
                 rows.append(self._row(operator, scale))
                 sources.append(Formula(text, source, self.variables, self.learned))
         if not self.unknowns:
-            raise EquationError("The equations have no unknown. List them in `unknowns`.")
+            raise EquationError(
+                "The equations have no unknown. List them in `unknowns`.", "unknowns"
+            )
         return sympy.ImmutableMatrix(rows), tuple(sources)
 
     def operator(self, text: str) -> sympy.ImmutableMatrix:
@@ -106,7 +108,7 @@ class System:
 
 def read_system(
     equations: object, variables: Names | None, unknowns: Names | None, parameters: Parameters
-) -> System:
+) -> ParsedSystem:
     """Bring equations into text form, and infer the names that are not listed."""
     writer = SymPyWriter()
     texts = _texts(equations, writer)
@@ -135,7 +137,7 @@ def read_system(
     limits.UNKNOWNS.check(len(all_unknowns))
     _check_distinct({"variable": all_variables, "unknown": all_unknowns, "parameter": parameters})
     _check_learned_are_used(residuals, all_variables, parameters)
-    return System(texts, all_variables, all_unknowns, parameters)
+    return ParsedSystem(texts, all_variables, all_unknowns, parameters)
 
 
 def _texts(equations: object, writer: SymPyWriter) -> tuple[str, ...]:

@@ -26,13 +26,13 @@ class Span:
     def to(self, last: "Span") -> "Span":
         return Span(self.source, self.start, last.end)
 
-    def error(self, message: str) -> EquationError:
+    def error(self, message: str, *options: str) -> EquationError:
         """An error that shows the source with this span underlined."""
         left = max(0, self.start - _CONTEXT)
         end = min(self.end, self.start + _CONTEXT)
         excerpt = "".join(c if c.isprintable() else " " for c in self.source[left : end + _CONTEXT])
         marks = " " * (self.start - left) + "^" * max(1, end - self.start)
-        return EquationError(f"{message}\n    {excerpt}\n    {marks}")
+        return EquationError(f"{message}\n    {excerpt}\n    {marks}", *options)
 
 
 @dataclass(frozen=True)

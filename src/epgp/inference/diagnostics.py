@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy.special import ndtri
 
 from epgp.arrays import Array
-from epgp.basis.frame import Frame
-from epgp.basis.polynomials import PolynomialMatrix
-from epgp.basis.system import System
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
 from epgp.compute.features import Probe
-from epgp.inference.closed_form import fit_closed_form
+from epgp.inference.evidence import Design
 from epgp.inference.fields import Field
-from epgp.inference.observations import NoiseGroup, Observations
-from epgp.pde import PDE
+from epgp.inference.kernel_moves import kernel_model
+from epgp.inference.optimiser import maximise
+from epgp.model.kernels import Kernel
+from epgp.model.kernels.gaussian import GaussianMeasure
+from epgp.model.noise import Noise, NoiseGroup
+from epgp.model.observations import Observations
+from epgp.model.terms import fixed_term
 
 _RIVAL_READINGS = 500
 _FEWEST_READINGS = 20
@@ -38,12 +41,12 @@ class HeldOut:
     outlier: Array
 
 
-def leave_one_out(field: Field, data: Observations, noise: Array, complete: bool = True) -> HeldOut:
+def leave_one_out(field: Field, data: Observations, noise: Noise, complete: bool = True) -> HeldOut:
     """Closed-form residuals. Unless `complete`, the field has seen many more readings than these.
 
     Outliers are taken out one at a time, as each inflates the noise and its neighbours' residuals.
     """
-    sigma = data.spread * np.exp(0.5 * noise)[data.group]
+    sigma = data.deviations(noise)
     if complete:
         diagonal, solve = field.precision(data, sigma)
         pull = solve(data.values / sigma)
@@ -80,26 +83,24 @@ def leave_one_out(field: Field, data: Observations, noise: Array, complete: bool
     return result
 
 
-@lru_cache
-def _no_equation(dimension: int) -> System:
-    variables = [chr(ord("a") + axis) for axis in range(dimension)]
-    pde = PDE("nothing = 0", variables=variables, unknowns="value nothing")
-    return System(pde, Frame(np.zeros(dimension), np.ones(dimension), np.ones(2)), np.zeros(0))
-
-
 def unconstrained_error(points: Array, values: Array) -> float:
     """The leave-one-out error of a plain Gaussian process that knows no equation."""
     spread, count = float(np.std(values)), len(values)
     # The readings may fill only a corner of the box.
     points = 2 * (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-300) - 1
-    probe = Probe(points, PolynomialMatrix.constant(np.array([[1.0, 0.0]]), points.shape[1]))
+    probe = Probe(points, PolynomialMatrix.constant(np.eye(1), points.shape[1]))
     groups = (NoiseGroup("value", "learned", "learned", 1.0, 1.0),)
     scaled = (values - values.mean()) / spread
     data = Observations((probe,), scaled, np.ones(count), np.zeros(count, dtype=int), groups)
-    data = data.thinned(_RIVAL_READINGS)
-    fit = fit_closed_form(_no_equation(points.shape[1]), data)
-    assert fit is not None
-    return spread * _root_mean_square(leave_one_out(fit.field, data, fit.noise))
+    data = data.sample(_RIVAL_READINGS)
+    size = points.shape[1]
+    free = GaussianMeasure(np.ones(size), None, 0.0, np.zeros(size), np.zeros((size, size)))
+    powers = exponents_up_to(2, range(size), size)
+    monomials = np.eye(len(powers), dtype=complex)[None, None, :, None]
+    trend = Exponentials(np.zeros((1, 1, size), dtype=complex), monomials, powers, paired=False)
+    model = kernel_model(Kernel(free, probe.operator), [fixed_term("trends", [trend], -2.0)], data)
+    fit = maximise(model, Design.of(model.basis, data), 8)
+    return spread * _root_mean_square(leave_one_out(fit.field, data, fit.model.noise))
 
 
 def _root_mean_square(held: HeldOut, rows: Array | slice = slice(None)) -> float:

@@ -14,15 +14,15 @@ from epgp.compute.features import Probe, total
 from epgp.errors import EquationError
 from epgp.inference.readings import Readings, probe_of, real_values
 from epgp.pde import PDE
-from epgp.priors.nodes import lattice
-from epgp.priors.sources import Particular, particular_solution
-from epgp.priors.space import Space
-from epgp.priors.walls.building import flat_wall, period_wall, walled_space
-from epgp.priors.walls.lifting import lifting
-from epgp.priors.walls.periodic import PeriodicModes
-from epgp.priors.walls.slabs import Slab
 from epgp.region import Boundary, Region
+from epgp.region.lattice import lattice
 from epgp.region.shape import is_inside
+from epgp.solutions.particular import Particular, particular_solution
+from epgp.solutions.space import Space
+from epgp.solutions.walls.building import flat_wall, period_wall, walled_space
+from epgp.solutions.walls.lifting import lifting
+from epgp.solutions.walls.periodic import PeriodicModes
+from epgp.solutions.walls.slabs import Slab
 
 _TEST_POINTS = 150
 
@@ -43,7 +43,7 @@ def condition_readings(
             constraint.value(positions, values)[None],
             np.zeros((1, 1)),
             np.arange(len(positions)),
-            -1,
+            None,
             constraint.mixing(normals),
             constraint.value if constraint.value.uses_learned else None,
         )
@@ -174,7 +174,7 @@ class Enclosure:
                 f"The walls cannot be built in at the coefficients {system.values}. "
                 "Give the coefficients `bounds` that keep clear of these values."
             )
-        return replace(space, offset=known)
+        return replace(space, particular=known)
 
     def planned(self, system: System) -> Enclosure:
         """With as many flat walls built in as fit together."""

@@ -10,14 +10,15 @@ from typing import Protocol
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, Exponentials, basis_size, split_weights
+from epgp.basis.exponentials import Exponentials, split_weights
 from epgp.compute.atoms import taken_apart
 from epgp.compute.blas import product, triangle
 from epgp.compute.devices import Device
 from epgp.compute.features import Probe, features, superpose, tiles
 from epgp.compute.ridge import CovarianceRoot, Ridge
-from epgp.inference.evidence import Evidence, Model
-from epgp.inference.observations import Observations
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.observations import Observations
 
 # Entries of a block of features in prediction: large enough for BLAS, small beside any memory.
 BLOCK_ENTRIES = 1 << 22
@@ -27,12 +28,42 @@ BLOCK_ENTRIES = 1 << 22
 Precision = tuple[Array, Callable[[Array], Array]]
 
 
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """The `values` of some probes, whose independent errors have the `variances`."""
+
+    probes: tuple[Probe, ...]
+    values: Array
+    variances: Array
+
+    @staticmethod
+    def of(data: Observations, noise: Noise) -> Seen:
+        return Seen(data.probes, data.values, data.deviations(noise) ** 2)
+
+    def __add__(self, later: Seen) -> Seen:
+        values, variances = np.hstack([(seen.values, seen.variances) for seen in (self, later)])
+        return Seen(self.probes + later.probes, values, variances)
+
+
+NOTHING = Seen((), np.zeros(0), np.zeros(0))
+
+
 class Field(Protocol):
     """Results follow the order of the probe's readings."""
 
     @property
     def width(self) -> int:
         """About how many numbers one reading or one sample takes while it is worked on."""
+
+    @property
+    def seen(self) -> Seen: ...
+
+    def given(self, seen: Seen) -> Field:
+        """The field given further readings."""
+
+    @property
+    def fit(self) -> tuple[float, float]:
+        """yᵀC⁻¹y and log det C, for the whitened readings y so far and their covariance C."""
 
     def mean(self, probe: Probe) -> Array: ...
 
@@ -57,69 +88,55 @@ class Field(Protocol):
 class FeatureField:
     """Features with Gaussian weights, whose prior deviations are `scales`.
 
-    `design` and `values` are the observations divided by their noise, for weights divided by
-    `scales`; any rows with the same Gram matrix will do.
+    It is conditioned on what it has `seen`, and on `reduced` rows that stand for any others: the
+    whitened features times `scales`, and last the whitened value, with the same Gram matrix.
     """
 
     basis: tuple[Exponentials, ...]
     kinds: tuple[str, ...]  # of each block
     scales: Array
     weights: Array
-    design: Array
-    values: Array
-
-    @staticmethod
-    def of(state: Evidence) -> FeatureField:
-        ridge = state.ridge
-        return FeatureField(
-            state.model.basis,
-            state.model.kinds,
-            state.scales,
-            state.weights,
-            ridge.design,
-            ridge.values,
-        )
+    seen: Seen
+    reduced: Array
 
     @staticmethod
     def before_data(model: Model) -> FeatureField:
-        scales = np.exp(0.5 * np.concatenate([part.log_variances for part in model.parts]))
-        nothing = np.zeros((0, len(scales)))
-        return FeatureField(model.basis, model.kinds, scales, 0 * scales, nothing, np.zeros(0))
+        scales, no_rows = model.scales, np.zeros((0, len(model.scales) + 1))
+        return FeatureField(model.basis, model.kinds, scales, 0 * scales, NOTHING, no_rows)
 
-    def beside(self, unseen: Basis) -> FeatureField:
-        """The field plus functions that vanish at every reading, with standard normal weights."""
-        count = basis_size(unseen)
-        return replace(
-            self,
-            basis=(*self.basis, *unseen),
-            kinds=(*self.kinds, *("unseen" for _ in unseen)),
-            scales=np.append(self.scales, np.ones(count)),
-            weights=np.append(self.weights, np.zeros(count)),
-            design=np.pad(self.design, ((0, 0), (0, count))),
-        )
+    def _rows(self) -> Array:
+        design = np.column_stack([features(self.basis, self.seen.probes), self.seen.values])
+        design *= np.append(self.scales, 1) / np.sqrt(self.seen.variances)[:, None]
+        return np.vstack([self.reduced, design])
 
-    def compact(self) -> FeatureField:
-        """The same field, with at most features + 1 rows in its design."""
-        if len(self.values) <= len(self.scales) + 1:
-            return self
-        rows = triangle(np.column_stack([self.design, self.values]))
-        return replace(self, design=rows[:, :-1].copy(), values=rows[:, -1].copy())
+    @cached_property
+    def _solved(self) -> tuple[Array, float, float]:
+        rows = self._rows()
+        ridge = Ridge(rows[:, :-1].copy(), rows[:, -1].copy())
+        return self.scales * ridge.solution[0], ridge.misfit, ridge.log_determinant
 
-    def extended(self, matrix: Array, values: Array) -> tuple[FeatureField, float]:
-        """The field given further features and values, both divided by their noise.
+    @property
+    def fit(self) -> tuple[float, float]:
+        return self._solved[1:]
 
-        Also the values' log-density given the earlier ones, but for the noise's normalisation.
-        """
-        old = self.compact()
-        design = np.vstack([old.design, matrix * self.scales])
-        new = replace(old, design=design, values=np.append(old.values, values)).compact()
-        before, after = Ridge(old.design, old.values), Ridge(new.design, new.values)
-        rise = after.misfit - before.misfit + after.log_determinant - before.log_determinant
-        return replace(new, weights=self.scales * after.solution[0]), -0.5 * rise
+    def _with_weights(self, weights: Array | None) -> FeatureField:
+        return replace(self, weights=self._solved[0] if weights is None else weights)
+
+    def given(self, seen: Seen, weights: Array | None = None) -> FeatureField:
+        """`weights` are the new mean, if that is known."""
+        return replace(self, seen=self.seen + seen)._with_weights(weights)
+
+    def given_rows(
+        self, design: Array, values: Array, weights: Array | None = None
+    ) -> FeatureField:
+        """Likewise for further reduced rows. All that it has seen is reduced with them."""
+        rows = np.vstack([self._rows(), np.column_stack([design, values])])
+        rows = triangle(rows) if len(rows) > rows.shape[1] else rows
+        return replace(self, seen=NOTHING, reduced=rows)._with_weights(weights)
 
     @cached_property
     def root(self) -> CovarianceRoot:
-        return CovarianceRoot(self.design)
+        return CovarianceRoot(self._rows()[:, :-1].copy())
 
     def mean(self, probe: Probe) -> Array:
         return superpose(self.basis, self.weights[:, None], probe)[:, 0]
@@ -150,15 +167,9 @@ class FeatureField:
     def covariance(self, first: Probe, second: Probe) -> Array:
         return product(self._root(first).T, self._root(second))
 
-    @cached_property
-    def _stored_root(self) -> CovarianceRoot:
-        """The root of the field as it is saved. Its signs decide which function a seed gives."""
-        compact = self.compact()
-        return self.root if compact is self else compact.root
-
     def draw(self, probe: Probe, count: int, seed: int) -> Array:
         normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
-        deviations = self.scales[:, None] * self._stored_root.transposed_times(normal.T)
+        deviations = self.scales[:, None] * self.root.transposed_times(normal.T)
         return superpose(self.basis, self.weights[:, None] + deviations, probe)
 
     @property

@@ -1,9 +1,10 @@
-"""Everything that a fit found. It is plain data, and all that a model file has to hold."""
+"""Everything that a fit found. It is plain data."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -13,44 +14,62 @@ from epgp.basis.system import System
 from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients, Estimate
 from epgp.inference.fields import Field
-from epgp.inference.observations import NoiseGroup, Observations
 from epgp.inference.readings import Readings, count_readings, observe, remainders
 from epgp.labels import NO_LABELS, Labels
+from epgp.model.noise import Noise
+from epgp.model.observations import Observations
 from epgp.pde import Unknown
 from epgp.region import Region, build_region
 from epgp.region.surfaces import Surface
 
-# A fit keeps its readings up to the first number, and beyond it a sample of the second size.
-KEPT_READINGS, SAMPLED_READINGS = 20000, 4000
+# A fit keeps its readings up to this number, and beyond it a sample.
+KEPT_READINGS = 20000
+
+
+@dataclass(frozen=True)
+class Request:
+    """How the user asked for a prior to be learned."""
+
+    method: Literal["auto", "epgp", "s-epgp"] = "auto"
+    lines: int | None = None
+    seed: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     system: System
     field: Field
-    offset: tuple[Exponentials, ...]  # the known part of the field, from sources and wall values
-    groups: tuple[NoiseGroup, ...]
-    noise: Array  # the log of each group's variance factor
+    particular: tuple[
+        Exponentials, ...
+    ]  # the known part of the field, from sources and wall values
+    noise: Noise
     log_evidence: float
     count: int  # measured readings
     readings: tuple[Readings, ...]  # all of them or, of a large table, a sample
     inside: Array  # scaled points spread over the region
     method: str
     notes: tuple[str, ...] = ()  # on the choice of method
+    request: Request | None = None  # none where the prior was given
     ignored: tuple[str, ...] = ()  # columns
     coefficients: Coefficients | None = None
     conditions: tuple[str, ...] = ()
     condition_notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # on what the deviations do not include
     labels: Labels = NO_LABELS
-    shortfall: Shortfall | None = None  # files of format version 1 have none
+    shortfall: Shortfall | None = None
+
+    @property
+    def measured(self) -> tuple[Readings, ...]:
+        return tuple(block for block in self.readings if block.is_measured)
 
     @property
     def keeps_every_reading(self) -> bool:
-        return count_readings([block for block in self.readings if block.table >= 0]) == self.count
+        return count_readings(self.measured) == self.count
 
     @property
     def complaints(self) -> tuple[str, ...]:
-        return self.shortfall.complaints if self.shortfall else ()
+        missed = self.shortfall.complaints if self.shortfall else ()
+        return (*(f"{text} The deviations include this." for text in missed), *self.warnings)
 
     @cached_property
     def region(self) -> Region:
@@ -65,7 +84,7 @@ class Fitted:
 
     def observations(self) -> Observations:
         return observe(
-            self.system, remainders(self.system, self.offset, self.readings), self.groups
+            self.system, remainders(self.system, self.particular, self.readings), self.noise.groups
         )
 
     @property
@@ -87,7 +106,7 @@ class Fitted:
     def deviations(self, kind: str) -> dict[str, float]:
         """The noise of each group of that kind, in the user's units."""
         return {
-            group.name: group.scale * float(np.exp(0.5 * factor))
-            for group, factor in zip(self.groups, self.noise, strict=True)
+            group.name: group.scale * float(factor)
+            for group, factor in zip(self.noise.groups, self.noise.factors, strict=True)
             if group.stated == kind
         }

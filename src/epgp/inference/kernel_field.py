@@ -1,4 +1,4 @@
-"""A closed-form kernel and a polynomial trend, conditioned on readings."""
+"""A closed-form kernel and some features, conditioned on readings."""
 
 from __future__ import annotations
 
@@ -12,11 +12,10 @@ from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.compute.blas import cholesky, product, solve_triangle
 from epgp.compute.features import Probe, features, superpose, tiles
-from epgp.compute.ridge import Ridge
 from epgp.errors import EPGPError
-from epgp.inference.fields import FeatureField, Precision
-from epgp.inference.observations import Observations
-from epgp.priors.kernels import Kernel
+from epgp.inference.fields import NOTHING, FeatureField, Precision, Seen
+from epgp.model.kernels import Kernel
+from epgp.model.observations import Observations
 
 _BLOCK_ENTRIES = 1 << 21
 # Times √n, the share of each reading's prior variance that rounding leaves in doubt.
@@ -44,55 +43,38 @@ def solve(factor: Array, targets: Array) -> Array:
     return solve_triangle(factor, solve_triangle(factor, targets, transposed=True))
 
 
-def noise_variances(data: Observations, noise: Array) -> Array:
-    return np.asarray(data.spread**2 * np.exp(noise)[data.group])
-
-
 @dataclass(frozen=True, eq=False)
 class KernelField:
-    """The process given the `values` of `probes`, whose noise has the `variances`.
-
-    The trend's weights have the prior deviations `trend_scales`.
-    """
+    """The process given what it has `seen`. The `trend` is any features beside the kernel."""
 
     kernel: Kernel
     trend: tuple[Exponentials, ...]
-    trend_scales: Array
-    probes: tuple[Probe, ...]
-    values: Array
-    variances: Array
+    trend_scales: Array  # the prior deviations of its weights
+    seen: Seen
 
-    def extended(self, data: Observations, noise: Array) -> KernelField:
-        """The field given further readings too. `noise` is the log factor of each of its groups."""
-        if any(self.kernel.diverging(probe.points).any() for probe in data.probes):
+    def given(self, seen: Seen) -> KernelField:
+        if any(self.kernel.diverging(probe.points).any() for probe in seen.probes):
             raise EPGPError(
                 "These readings lie too long before the domain's start. "
-                "Fit again with a `domain` that holds them."
+                "Fit again with a `domain` that holds them.",
+                "domain",
             )
-        return replace(
-            self,
-            probes=(*self.probes, *data.probes),
-            values=np.concatenate([self.values, data.values]),
-            variances=np.concatenate([self.variances, noise_variances(data, noise)]),
-        )
+        return replace(self, seen=self.seen + seen)
 
     def as_features(self) -> FeatureField:
         """About the same field, on the features that its samples are made of."""
-        (basis, scales), sigma = self._sampler, np.sqrt(self._factored[1])
-        design, values = features(basis, self.probes) * scales / sigma[:, None], self.values / sigma
-        weights = scales * Ridge(design, values).solution[0]
-        kinds = ("spectrum", *("trends" for _ in self.trend))
-        return FeatureField(basis, kinds, scales, weights, design, values)
+        (basis, scales), seen = self._sampler, replace(self.seen, variances=self._factored[1])
+        kinds, no_rows = ("spectrum",) * len(basis), np.zeros((0, len(scales) + 1))
+        return FeatureField(basis, kinds, scales, 0 * scales, NOTHING, no_rows).given(seen)
 
     @property
     def width(self) -> int:
-        return len(self.values) + len(self._sampler[1])
+        return len(self.seen.values) + len(self._sampler[1])
 
     @property
-    def log_density(self) -> float:
-        """Of the values, under the prior."""
-        volume = np.log(np.sqrt(2 * np.pi) * np.diagonal(self._factored[0])).sum()
-        return float(-0.5 * self.values @ self._weights - volume)
+    def fit(self) -> tuple[float, float]:
+        volume = np.log(np.diagonal(self._factored[0]) ** 2 / self.seen.variances).sum()
+        return float(self.seen.values @ self._weights), float(volume)
 
     def _trend(self, probes: tuple[Probe, ...]) -> Array:
         return np.asarray(features(self.trend, probes) * self.trend_scales)
@@ -106,25 +88,25 @@ class KernelField:
     @cached_property
     def _factored(self) -> tuple[Array, Array]:
         """The factor of the readings' covariance, and the noise variances that it includes."""
-        covariance = self._prior(self.probes, self.probes)
-        factor, share = factorise(covariance, self.variances)
-        return factor, self.variances + share * np.diagonal(covariance)
+        covariance = self._prior(self.seen.probes, self.seen.probes)
+        factor, share = factorise(covariance, self.seen.variances)
+        return factor, self.seen.variances + share * np.diagonal(covariance)
 
     @cached_property
     def _weights(self) -> Array:
-        return solve(self._factored[0], self.values)
+        return solve(self._factored[0], self.seen.values)
 
     def _tiles(self, probe: Probe) -> list[slice]:
-        return tiles(len(probe.points), probe.readings * len(self.values), _BLOCK_ENTRIES)
+        return tiles(len(probe.points), probe.readings * len(self.seen.values), _BLOCK_ENTRIES)
 
     def _combined(self, probe: Probe, weights: Array) -> Array:
         """The prior covariance with the data, times `weights` (data, s)."""
         count = weights.shape[1]
         total = np.empty((probe.readings, len(probe.points), count))
         for tile in self._tiles(probe):
-            sums = product(self.kernel.covariance((probe.take(tile),), self.probes), weights)
+            sums = product(self.kernel.covariance((probe.take(tile),), self.seen.probes), weights)
             total[:, tile] = sums.reshape(probe.readings, tile.stop - tile.start, count)
-        trend = self.trend_scales[:, None] * (self._trend(self.probes).T @ weights)
+        trend = self.trend_scales[:, None] * (self._trend(self.seen.probes).T @ weights)
         return np.asarray(total.reshape(probe.size, count) + superpose(self.trend, trend, probe))
 
     def mean(self, probe: Probe) -> Array:
@@ -132,7 +114,7 @@ class KernelField:
 
     def _explained(self, probe: Probe) -> Array:
         """A matrix whose Gram matrix is the covariance that the data remove."""
-        cross = self._prior((probe,), self.probes)
+        cross = self._prior((probe,), self.seen.probes)
         return solve_triangle(self._factored[0], cross.T, transposed=True)
 
     @cached_property
@@ -148,7 +130,7 @@ class KernelField:
         """
         (basis, scales), (factor, variances) = self._sampler, self._factored
         gains = solve_triangle(factor, self._explained(probe))
-        misfit = features(basis, [probe]).T - product(features(basis, self.probes).T, gains)
+        misfit = features(basis, [probe]).T - product(features(basis, self.seen.probes).T, gains)
         return np.vstack([scales[:, None] * misfit, np.sqrt(variances)[:, None] * gains])
 
     def _exact_variance(self, probe: Probe) -> Array:
@@ -165,7 +147,7 @@ class KernelField:
         for tile in self._tiles(probe.take(usual)):
             values = self._exact_variance(probe.take(usual[tile]))
             variance[:, usual[tile]] = values.reshape(probe.readings, -1)
-        width = len(self.values) + (len(self._sampler[1]) if len(others) else 0)
+        width = len(self.seen.values) + (len(self._sampler[1]) if len(others) else 0)
         for tile in tiles(len(others), probe.readings * width, _BLOCK_ENTRIES):
             values = (self._sample_root(probe.take(others[tile])) ** 2).sum(axis=0)
             variance[:, others[tile]] = values.reshape(probe.readings, -1)
@@ -183,8 +165,8 @@ class KernelField:
         normal = np.random.default_rng(seed).standard_normal((count, len(scales) + len(variances)))
         weights = scales[:, None] * normal.T[: len(scales)]
         errors = np.sqrt(variances)[:, None] * normal.T[len(scales) :]
-        seen = np.concatenate([superpose(basis, weights, read) for read in self.probes])
-        correction = solve(factor, self.values[:, None] - seen - errors)
+        seen = np.concatenate([superpose(basis, weights, read) for read in self.seen.probes])
+        correction = solve(factor, self.seen.values[:, None] - seen - errors)
         return np.asarray(superpose(basis, weights, probe) + self._combined(probe, correction))
 
     def growth(self, points: Array) -> float:

@@ -10,12 +10,15 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.compute.features import MIN_EXPONENT
 from epgp.errors import DataError
-from epgp.inference.dense import FIRST_READINGS, learn
-from epgp.inference.evidence import Model
-from epgp.inference.observations import Observations, initial_noise
-from epgp.priors.finite import modes
-from epgp.priors.modes import decays
-from epgp.priors.space import Space
+from epgp.inference.evidence import Design
+from epgp.inference.optimiser import maximise
+from epgp.inference.settings import FIRST_ROWS
+from epgp.model.finite import modes
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.observations import Observations
+from epgp.solutions.modes import decays
+from epgp.solutions.space import Space
 
 _NOTICEABLE_DECAY = 4.0
 _CLEAR_GAIN = 10.0
@@ -47,9 +50,7 @@ def with_mode_window(space: Space, positions: Array, observe: Callable[[], Obser
             "in which every solution grows. Narrow the domain, or check the coefficients."
         )
     near = replace(space, window=window_round(space, positions))
-    data = observe().thinned(FIRST_READINGS)
-    wide_loss, near_loss = (
-        learn(Model(tuple(modes(option)), initial_noise(data.groups)), data).loss
-        for option in (space, near)
-    )
+    data = observe().sample(FIRST_ROWS)
+    models = [Model(tuple(modes(option)), Noise.start(data.groups)) for option in (space, near)]
+    wide_loss, near_loss = (maximise(model, Design.of(model.basis, data)).loss for model in models)
     return near if near_loss < wide_loss - min(_CLEAR_GAIN, 1 + data.size / 2) else space

@@ -10,7 +10,7 @@ from scipy.ndimage import maximum_filter
 
 from epgp.arrays import Array
 from epgp.compute.nufft import fourier_coefficients
-from epgp.inference.observations import Observations
+from epgp.model.observations import Observations
 
 _MOST_BINS, _MOST_CHANNELS = 1 << 18, 64
 # Uneven points reveal frequencies past the Nyquist limit of their mean spacing: this many times it.

@@ -15,9 +15,10 @@ from epgp.basis.polynomials import monomials
 from epgp.basis.system import System, numeric
 from epgp.compute.features import Probe, total
 from epgp.equations.formulas import Formula
-from epgp.inference.observations import NoiseGroup, NoiseKind, Observations
+from epgp.model.noise import NoiseGroup, NoiseKind
+from epgp.model.observations import Observations, nested_sample
 from epgp.pde import PDE
-from epgp.priors.modes import decays
+from epgp.solutions.modes import decays
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +35,13 @@ class Readings:
     values: Array  # (names, n)
     deviations: Array  # (names, n), or anything that broadcasts to it; NaN where learned
     rows: Array  # (n,), the rows' numbers in their table
-    table: int = 0  # which table they came from; −1 for a condition
+    table: int | None = 0  # which table they came from; none for a condition
     mixing: Array | None = None  # (n, rows of the operator)
     formula: Formula | None = None  # the values, where they depend on learned coefficients
+
+    @property
+    def is_measured(self) -> bool:
+        return self.table is not None
 
     def settled(self, coefficients: Array) -> Readings:
         if self.formula is None:
@@ -68,6 +73,15 @@ class Readings:
 
 def count_readings(readings: Sequence[Readings]) -> int:
     return sum(block.values.size for block in readings)
+
+
+def places(readings: Sequence[Readings]) -> list[tuple[int, Array, Array]]:
+    """For messages on a region: each block's table, counted from 1, its rows and its positions."""
+    return [((block.table or 0) + 1, block.rows, block.positions) for block in readings]
+
+
+def sample_readings(readings: Sequence[Readings], share: float) -> tuple[Readings, ...]:
+    return tuple(block.take(nested_sample(len(block.rows), share)) for block in readings)
 
 
 def scaled_system(

@@ -18,8 +18,9 @@ from epgp.compute.features import tiles
 from epgp.compute.memory import require_memory
 from epgp.compute.sums import Batch, Sums, batch_sums
 from epgp.inference.evidence import Design
-from epgp.inference.observations import NoiseGroup, Observations, of_kind
 from epgp.inference.readings import Readings, count_readings, observe, remainders
+from epgp.model.noise import Noise, NoiseGroup, of_kind
+from epgp.model.observations import Observations
 
 _CHUNK_READINGS = 1 << 21
 _COARSEST_ACCURACY = 1e-10
@@ -38,13 +39,13 @@ class Tally:
         sums = self.sums | other.sums | shared
         return Tally(sums, self.counts + other.counts, self.log_spread + other.log_spread)
 
-    def design(self, groups: tuple[NoiseGroup, ...]) -> Design:
+    def design(self) -> Design:
         labels = sorted(self.sums)
         blocks = [self.sums[label].factor() for label in labels]
         group = np.repeat(labels, [len(block) for block in blocks])
         matrix = np.vstack([block[:, :-1] for block in blocks])
         values = np.concatenate([block[:, -1] for block in blocks])
-        return Design(matrix, values, group, self.counts, groups, self.log_spread)
+        return Design(matrix, values, group, self.counts, self.log_spread)
 
 
 Job = Callable[[Sequence[Readings]], Tally]
@@ -105,7 +106,7 @@ def _batches(data: Observations) -> Iterator[tuple[Batch, list[tuple[int, float]
 
 def _tally(
     system: System,
-    offset: tuple[Exponentials, ...],
+    particular: tuple[Exponentials, ...],
     groups: tuple[NoiseGroup, ...],
     basis: Basis,
     accuracies: Array,
@@ -114,7 +115,7 @@ def _tally(
 ) -> Tally:
     total = Tally({}, np.zeros(len(groups), dtype=int), 0.0)
     for chunk in (chunk for block in readings if len(block.rows) for chunk in _chunks(block)):
-        data = observe(system, remainders(system, offset, [chunk]), groups)
+        data = observe(system, remainders(system, particular, [chunk]), groups)
         log_spread = float(np.log(data.spread[~of_kind(groups, "zero")[data.group]]).sum())
         total += Tally({}, np.bincount(data.group, minlength=len(groups)), log_spread)
         for batch, factors in _batches(data):
@@ -125,14 +126,15 @@ def _tally(
     return total
 
 
-def needed_accuracies(sample: Observations, noise: Array, count: int) -> Array:
+def needed_accuracies(sample: Observations, noise: Noise, count: int) -> Array:
     """For each group, the relative error in a Gram matrix that stays well below the prior's part.
 
     `sample` stands for `count` readings.
     """
     signal = np.maximum(np.abs(sample.values), sample.scales) / sample.spread
-    strength = np.bincount(sample.group, signal**2, len(noise)) * np.exp(-noise)
-    return np.minimum(0.3 / (strength * max(count / sample.size, 1) + 1), _COARSEST_ACCURACY)
+    strength = np.bincount(sample.group, signal**2, len(noise.groups)) / noise.factors**2
+    needed = 0.3 / (strength * max(count / sample.size, 1) + 1)
+    return np.asarray(np.minimum(needed, _COARSEST_ACCURACY))
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,10 +154,10 @@ class Stream:
     def design(
         self,
         system: System,
-        offset: tuple[Exponentials, ...],
+        particular: tuple[Exponentials, ...],
         basis: Basis,
         sample: Observations,
-        noise: Array,
+        noise: Noise,
     ) -> Design:
         """One pass over the rows, in the noise groups of a `sample` of them."""
         groups, width = sample.groups, basis_size(basis) + 1
@@ -166,5 +168,5 @@ class Stream:
             "Fit fewer columns at once.",
         )
         accuracies = needed_accuracies(sample, noise, count)
-        job = partial(_tally, system, offset, groups, basis, accuracies, self.device)
-        return reduce(add, (table.tally(job) for table in self.tables)).design(groups)
+        job = partial(_tally, system, particular, groups, basis, accuracies, self.device)
+        return reduce(add, (table.tally(job) for table in self.tables)).design()

@@ -15,10 +15,18 @@ from epgp.compute.features import Probe, total
 from epgp.errors import EPGPError
 from epgp.inference.enclosure import Enclosure, region_points
 from epgp.inference.mode_window import with_mode_window
-from epgp.inference.observations import NoiseGroup, Observations
-from epgp.inference.readings import Readings, count_readings, observe, remainders, scaled_system
+from epgp.inference.readings import (
+    Readings,
+    count_readings,
+    observe,
+    remainders,
+    sample_readings,
+    scaled_system,
+)
+from epgp.model.noise import NoiseGroup
+from epgp.model.observations import Observations
 from epgp.pde import PDE
-from epgp.priors.space import Space
+from epgp.solutions.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +53,14 @@ class Task:
     @property
     def size(self) -> int:
         return count_readings(self.readings) * self.copies
+
+    @property
+    def conditions(self) -> tuple[Readings, ...]:
+        return tuple(block for block in self.readings if not block.is_measured)
+
+    @property
+    def condition_rows(self) -> int:
+        return count_readings(self.conditions) * self.copies
 
     @cached_property
     def positions(self) -> Array:
@@ -85,17 +101,12 @@ class Task:
         self, space: Space, groups: tuple[NoiseGroup, ...] | None = None
     ) -> Observations:
         """What the prior has to explain."""
-        return observe(space.system, remainders(space.system, space.offset, self.readings), groups)
+        return observe(
+            space.system, remainders(space.system, space.particular, self.readings), groups
+        )
 
-    def thinned(self, size: int) -> Task:
-        """About `size` readings, from rows spread at random over each table."""
+    def sample(self, size: int) -> Task:
+        """With about `size` of the readings."""
         if size >= self.size:
             return self
-        blocks = []
-        for block in self.readings:
-            count = len(block.rows)
-            wanted = max(round(count * size / self.size), min(count, 12))
-            blocks.append(
-                block.take(np.sort(np.random.default_rng(0).choice(count, wanted, False)))
-            )
-        return replace(self, readings=tuple(blocks))
+        return replace(self, readings=sample_readings(self.readings, size / self.size))

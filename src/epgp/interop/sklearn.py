@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from epgp.api.data import Noise
 from epgp.api.domain import Domain
 from epgp.api.fitting import fit
 from epgp.errors import DataError
 from epgp.extras import require
 from epgp.pde import PDE
+from epgp.tables.readings import StatedNoise
 
 require("sklearn", "sklearn", "The regressor")
 
@@ -40,7 +40,7 @@ class EPGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         domain: Domain | None = None,
         method: str = "auto",
         lines: int | None = None,
-        noise: Noise = None,
+        noise: StatedNoise = None,
         seed: int = 0,
     ) -> None:
         self.pde = pde

@@ -75,13 +75,13 @@ class SolutionFeatures(nn.Module):
         self.variables, self.quantities = prior.pde.variables, tuple(process.names(quantities))
         self.size = len(field.scales)
         operator = process.operator(self.quantities)
-        self.basis, self.offset = (
+        self.basis, self.particular = (
             nn.ModuleList(_Block(block.apply(operator)) for block in blocks if block.size)
-            for blocks in (field.basis, process.offset)
+            for blocks in (field.basis, process.particular)
         )
-        self._has_mean = bool(field.weights.any() or basis_size(process.offset))
+        self._has_mean = bool(field.weights.any() or basis_size(process.particular))
         # Conditions that are not built into the features tie the weights together.
-        root = field.root.times(np.eye(self.size)).T if len(field.values) else None
+        root = field.root.times(np.eye(self.size)).T if len(field.seen.values) else None
         arrays: dict[str, Array | None] = {
             "centre": frame.centre,
             "half_width": frame.scale,
@@ -106,7 +106,7 @@ class SolutionFeatures(nn.Module):
 
     def mean(self, positions: Tensor) -> Tensor:
         """The part that sources and boundary values fix: (..., quantities)."""
-        known = self._evaluate(self.offset, positions).sum(dim=-1)
+        known = self._evaluate(self.particular, positions).sum(dim=-1)
         return (
             known + self._evaluate(self.basis, positions) @ self.weights
             if self._has_mean

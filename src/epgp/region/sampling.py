@@ -8,14 +8,15 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize.elementwise import find_root
 
 from epgp.arrays import Array
+from epgp.region.lattice import lattice
 from epgp.region.surfaces import Surface, box_faces, found, inside_all, project, usable_widths
 
 _PILOT_LINES = 512
 _MAX_LINES = 50_000
 _STEPS_ALONG_LINE = 48
-_BISECTIONS = 52
 
 
 def sample_surface(
@@ -57,15 +58,6 @@ def sample_surface(
     return points if len(points) else pilot[: max(count, 1)]
 
 
-def low_discrepancy(count: int, dimension: int, rng: np.random.Generator) -> Array:
-    """A randomly shifted Kronecker sequence in the unit cube, on the generalised golden ratio."""
-    ratio = 2.0
-    for _ in range(50):
-        ratio = (1 + ratio) ** (1 / (dimension + 1))
-    steps = ratio ** -np.arange(1.0, dimension + 1)
-    return np.asarray((rng.random(dimension) + np.arange(count)[:, None] * steps) % 1)
-
-
 def _spacing(lines: int, dimension: int) -> float:
     return float(lines ** (-1 / max(dimension - 1, 1)))
 
@@ -86,7 +78,9 @@ def _feet(box: Array, axis: int, lines: int, rng: np.random.Generator) -> Array:
     unit = np.zeros((1, 0))
     if others:
         overhang = 0.25 * _spacing(lines, box.shape[1])
-        unit = np.clip(low_discrepancy(lines, others, rng) * (1 + 2 * overhang) - overhang, 0, 1)
+        unit = np.clip(
+            lattice(lines, others, rng.random(others)) * (1 + 2 * overhang) - overhang, 0, 1
+        )
         if 2**others <= lines // 2:
             unit[: 2**others] = list(itertools.product((0, 1), repeat=others))
     unit = np.insert(unit, axis, 0.0, axis=1)
@@ -118,13 +112,14 @@ def _roots(surface: Surface, feet: Array, axis: int, width: float) -> Array:
     direction = np.eye(feet.shape[1])[axis]
     signs = np.stack([surface.level.unchecked(feet + step * direction) > 0 for step in steps], 1)
     line, step = np.nonzero(signs[:, 1:] != signs[:, :-1])
-    points, length = feet[line] + steps[step, None] * direction, steps[1] - steps[0]
-    first_signs = signs[line, step]
-    for _ in range(_BISECTIONS):
-        length /= 2
-        same = (surface.level.unchecked(points + length * direction) > 0) == first_signs
-        points[:, axis] += length * same
-    return np.asarray(points)
+
+    def level(along: Array, rows: Array) -> Array:
+        return surface.level.unchecked(feet[rows.astype(int)] + along[:, None] * direction)
+
+    if not len(line):
+        return feet[:0]
+    along = find_root(level, (steps[step], steps[step + 1]), args=(line,)).x
+    return np.asarray((feet[line] + along[:, None] * direction)[np.isfinite(along)])
 
 
 def _onto_edges(

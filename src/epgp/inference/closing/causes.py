@@ -11,11 +11,11 @@ from epgp.arrays import Array
 from epgp.basis.system import System, null_space
 from epgp.equations.formulas import describe
 from epgp.inference.closing.measuring import Residuals, root_mean_square
-from epgp.priors.walls.building import flat_wall
-from epgp.priors.walls.images import Mirrors, Orbits
 from epgp.region import Boundary, Region
 from epgp.region.shape import Hollow
 from epgp.region.surfaces import usable_widths
+from epgp.solutions.walls.building import flat_wall
+from epgp.solutions.walls.images import Mirrors, Orbits
 
 # As a share of the box's width.
 _NEAR = 0.03

@@ -24,7 +24,7 @@ _FRESH_POINTS, _WALL_POINTS = 600, 60
 
 
 def _exact_parts(readings: Sequence[Readings]) -> Iterator[Readings]:
-    for block in (block for block in readings if block.table >= 0):
+    for block in (block for block in readings if block.is_measured):
         exact = np.broadcast_to(block.deviations == 0, block.values.shape)
         for row in np.flatnonzero(exact.any(axis=1)):
             yield block.take(exact[row]).quantity(int(row))

@@ -19,8 +19,8 @@ from epgp.equations.intervals import adaptive_quadrature
 from epgp.inference.enclosure import condition_readings
 from epgp.inference.fields import Field
 from epgp.inference.readings import Readings, probe_of, real_values
-from epgp.priors.sources import fourier_lattice
 from epgp.region import Boundary, Region
+from epgp.solutions.particular import fourier_lattice
 
 _RESPONSE_FREQUENCIES = 2000
 # Between rows, in a box of width 2.
@@ -55,11 +55,11 @@ class Gauge:
 
     system: System
     field: Field
-    offset: Basis
+    particular: Basis
     inside: Array
 
     def mean(self, probe: Probe) -> Array:
-        return np.asarray(self.field.mean(probe) + total(self.offset, probe))
+        return np.asarray(self.field.mean(probe) + total(self.particular, probe))
 
     @cached_property
     def _scales(self) -> tuple[float, Array]:
@@ -132,7 +132,7 @@ class Gauge:
         sizes = equations.row_sizes(np.zeros(system.dimension))[:, None]
         equations = equations.with_coefficients(equations.coefficients / sizes)
         wanted = np.array([source(positions, system.values) for source in sources]) / sizes
-        left = total(self.offset, Probe(points, equations)).reshape(rows, -1) - wanted
+        left = total(self.particular, Probe(points, equations)).reshape(rows, -1) - wanted
         relative = np.sqrt((left**2 @ shares).sum() / ((wanted**2 @ shares).sum() or 1.0))
         error = _response(equations, points, left * shares)
         worst = points[[np.abs(left).max(axis=0).argmax()]]

@@ -54,6 +54,10 @@ class Shortfall:
     frequencies: Array
     complaints: tuple[str, ...]
 
+    def __add__(self, later: Shortfall) -> Shortfall:
+        misses, complaints = self.misses + later.misses, self.complaints + later.complaints
+        return Shortfall(misses, self.frequencies, complaints)
+
     def variance(self, probe: Probe) -> Array:
         squares = sum((m.squares(probe.points) for m in self.misses), np.zeros(len(probe.points)))
         return np.outer(probe.operator.row_sizes(self.frequencies) ** 2, squares).ravel()

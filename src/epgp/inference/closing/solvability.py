@@ -17,7 +17,7 @@ _SINGULAR, _AGREEMENT = 1e-13, 1e-8
 
 def refuse_unsolvable(task: Task) -> None:
     """Raise if the conditions' values do not share a linear dependence among their rows."""
-    blocks = [block for block in task.readings if block.table < 0]
+    blocks = [block for block in task.readings if not block.is_measured]
     if task.pde.learned or not blocks or any(c.dimension for c in task.pde.components):
         return
     space = task.space(np.zeros(0))
@@ -30,7 +30,7 @@ def refuse_unsolvable(task: Task) -> None:
     sizes = np.concatenate([np.full(p.size, p.operator.row_sizes(fastest).max()) for p in probes])
     wanted, left = (
         np.concatenate([real_values(block.values, system.copies) for block in given]) / sizes
-        for given in (blocks, remainders(system, space.offset, blocks))
+        for given in (blocks, remainders(system, space.particular, blocks))
     )
     directions, strengths, _ = np.linalg.svd(features([modes], probes) / sizes[:, None])
     dependences = directions[:, np.count_nonzero(strengths > _SINGULAR) :]

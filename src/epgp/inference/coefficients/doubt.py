@@ -16,7 +16,8 @@ from epgp.inference.coefficients.descent import Optimum, Trial
 from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
 from epgp.inference.coefficients.identifiability import combination, pivots
 from epgp.inference.coefficients.ranges import Ranges
-from epgp.inference.dense import Effort, fit_dense
+from epgp.inference.low_rank import LowRank
+from epgp.inference.search import glance
 
 # A deviation, in the logarithm, from which on the evidence may be far from a parabola.
 _BROAD = 0.05
@@ -24,7 +25,6 @@ _BROAD = 0.05
 # The first is 2 for a 95% interval, and one more for the luck of a dense prior's nodes.
 _AS_GOOD, _HOPELESS = 3.0, 8.0
 _PAST_THE_RANGE = 4.0
-_GLANCE = Effort(features=1500, rounds=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,29 +51,27 @@ class _Profile:
     ranges: Ranges
 
     def _afresh(self, trial: Trial) -> Trial:
-        data = trial.task.observations(trial.space, trial.state.design.groups)
-        state = fit_dense(trial.space, data, np.random.default_rng(0), effort=_GLANCE)
-        return replace(trial, state=state)
+        return replace(trial, fit=glance(trial.data, np.random.default_rng(0)))
 
     @cached_property
     def _fresh_loss(self) -> float:
-        return self._afresh(self.trial).state.loss
+        return self._afresh(self.trial).fit.loss
 
     def rise(self, values: Array) -> tuple[float, Trial]:
         """A dense prior's nodes were the luckiest at the optimum, so new ones are tried too."""
         carried = self.trial.at(values).relearned(10)
-        options = [(carried.state.loss - self.trial.state.loss, carried)]
-        if self.trial.space.charts and self.trial.rows is None and options[0][0] > _AS_GOOD:
+        options = [(carried.fit.loss - self.trial.fit.loss, carried)]
+        if self.trial.data.space.charts and not self.trial.data.stream and options[0][0] > _AS_GOOD:
             fresh = self._afresh(carried)
             options.append(
-                (fresh.state.loss - min(self._fresh_loss, self.trial.state.loss + _HOPELESS), fresh)
+                (fresh.fit.loss - min(self._fresh_loss, self.trial.fit.loss + _HOPELESS), fresh)
             )
         return min(options, key=lambda option: option[0])
 
     def reach(self, axis: Array) -> _Reach:
         """In steps that double, to well past the range or to where a term is negligible."""
         ranges = self.ranges
-        centre = ranges.to_steps(self.trial.space.system.values)
+        centre = ranges.to_steps(self.trial.values)
         limit = np.maximum(ranges.to_steps(ranges.largest), np.abs(centre)) + _PAST_THE_RANGE
         ends = np.where(axis * centre > 0, limit - np.abs(centre), np.abs(centre) + 0.1)
         room, length = 1 / np.abs(axis / ends).max(), 1.5
@@ -89,17 +87,10 @@ class _Profile:
 
 
 def _alternative(trial: Trial, share: float = 1.0) -> Alternative:
-    offset, state = trial.space.offset, trial.state
-    weights = share * np.append(state.weights, np.ones(basis_size(offset)))
-    return Alternative(trial.space.system, (*state.model.basis, *offset), weights)
-
-
-def _local_axes(optimum: Optimum, count: int) -> Array:
-    """Learned noise is itself uncertain: this widens a normal interval to Student's."""
-    state = optimum.trial.state
-    freedom = max(state.freedom.sum() - count, 1.0)
-    learned = any(group.kind == "learned" for group in state.design.groups)
-    return optimum.axes * (np.sqrt(1 + count / freedom) * (1 + 1.5 / freedom) if learned else 1)
+    space, fit = trial.data.space, trial.fit
+    assert isinstance(fit, LowRank)
+    weights = share * np.append(fit.weights, np.ones(basis_size(space.particular)))
+    return Alternative(space.system, (*fit.model.basis, *space.particular), weights)
 
 
 def _unseen_moves(powers: Array) -> Iterator[Array]:
@@ -115,8 +106,8 @@ class _Doubt:
     """Shifts of the coefficients and of the mean, each of one standard deviation. They add up."""
 
     def __init__(self, trial: Trial, ranges: Ranges) -> None:
-        self.trial, self.ranges, self.values = trial, ranges, trial.space.system.values
-        self.profile, self.names = _Profile(trial, ranges), trial.task.pde.learned
+        self.trial, self.ranges, self.values = trial, ranges, trial.values
+        self.profile, self.names = _Profile(trial, ranges), trial.data.task.pde.learned
         self.shifts: list[Array] = []
         self.pairs: list[tuple[Alternative, Alternative]] = []
         self.rivals: list[tuple[Array, float]] = []
@@ -131,7 +122,7 @@ class _Doubt:
         ends = [self.trial.at(ranges.to_values(centre + sign * move)) for sign in (1, -1)]
         if np.linalg.norm(axis) > _BROAD:
             reaches = [self.profile.reach(sign * move / 1.5) for sign in (1, -1)]
-            limits = [reach.trial.space.system.values for reach in reaches]
+            limits = [reach.trial.values for reach in reaches]
             farthest = max(limits, key=lambda v: np.linalg.norm((v - values) / ranges.smallest))
             moving = np.abs(axis) > 0.3 * np.abs(axis).max()
             self.as_good += limits
@@ -146,7 +137,7 @@ class _Doubt:
         self.pairs.append((_alternative(ends[0]), _alternative(ends[1])))
 
     def add_rival(self, rival: Rival, total: float) -> None:
-        share, values = np.sqrt(rival.odds / total), rival.trial.space.system.values
+        share, values = np.sqrt(rival.odds / total), rival.trial.values
         self.shifts.append(share * (values - self.values))
         self.pairs.append(
             (_alternative(rival.trial, 2 * share), _alternative(self.trial, 2 * share))
@@ -170,8 +161,8 @@ def coefficient_doubt(
     optimum: Optimum, rivals: Sequence[Rival], ranges: Ranges, powers: Array
 ) -> Coefficients:
     """`powers` are the combinations that the observed quantities depend on."""
-    trial, axes = optimum.trial, _local_axes(optimum, len(powers))
-    doubt, values = _Doubt(trial, ranges), trial.space.system.values
+    trial, axes = optimum.trial, optimum.axes
+    doubt, values = _Doubt(trial, ranges), trial.values
     for axis in axes.T:
         doubt.add_axis(axis)
     for rival in rivals:
@@ -182,7 +173,7 @@ def coefficient_doubt(
         doubt.pairs.append((ahead, behind))
     root, combinations = np.reshape(doubt.shifts, (-1, len(values))).T, []
     for row in powers[np.count_nonzero(powers, axis=1) > 1]:
-        text, value, slope = combination(trial.task.pde.learned, row, values)
+        text, value, slope = combination(trial.data.task.pde.learned, row, values)
         combinations.append((text, Estimate(value, float(np.linalg.norm(slope @ root)))))
     alone = powers[np.count_nonzero(powers, axis=1) == 1].any(axis=0) & ~doubt.undetermined
     covariance = np.where(np.outer(alone, alone), root @ root.T, np.nan)

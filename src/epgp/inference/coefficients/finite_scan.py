@@ -15,10 +15,11 @@ from epgp.errors import EPGPError
 from epgp.inference.coefficients.ranges import sign_price
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.valleys import RIVAL_NATS, LeastSquares, Valley, distinct
-from epgp.inference.observations import Observations, of_kind
 from epgp.inference.task import Task
-from epgp.priors.space import Space
+from epgp.model.noise import of_kind
+from epgp.model.observations import Observations
 from epgp.progress import tick
+from epgp.solutions.space import Space
 
 _LATTICE_READINGS = 260
 # How much more an exact reading counts than a measured one.
@@ -45,12 +46,12 @@ class _Fits:
     @cached_property
     def data(self) -> Observations:
         """The readings as they are, whatever is known of the field."""
-        return self.task.observations(replace(self.space, offset=()))
+        return self.task.observations(replace(self.space, particular=()))
 
     @cached_property
     def weights(self) -> Array:
         data = self.data
-        exact = (of_kind(data.groups, "exact") | of_kind(data.groups, "zero"))[data.group]
+        exact = of_kind(data.groups, "exact", "zero")[data.group]
         relative = data.spread / data.scales
         measured = np.median(relative[~exact]) if not exact.all() else 1.0
         return np.asarray(np.where(exact, _EXACT_WEIGHT, measured / relative) / data.scales)
@@ -110,7 +111,7 @@ class _Search:
     def __init__(self, seeder: Seeder, space: Space) -> None:
         task = self.task = seeder.task
         self.seeder, self.ranges, self.varied = seeder, seeder.ranges, seeder.varied
-        self.fits, self.few = _Fits(task, space), _Fits(task.thinned(_LATTICE_READINGS), space)
+        self.fits, self.few = _Fits(task, space), _Fits(task.sample(_LATTICE_READINGS), space)
         plain = not any(block.operator.has(*task.pde.parameter_symbols) for block in task.readings)
         self.is_free = plain and task.is_free and not task.enclosure.region.periods
 

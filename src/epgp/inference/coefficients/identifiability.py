@@ -11,7 +11,7 @@ from epgp.arrays import Array
 from epgp.basis.charts import adjoint
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.inference.task import Task
-from epgp.priors.space import Space
+from epgp.solutions.space import Space
 
 _STEP = 1e-5
 _INVISIBLE = 1e-6

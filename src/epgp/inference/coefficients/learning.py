@@ -8,133 +8,116 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.inference.all_rows import AllRows
-from epgp.inference.choice import Choice, described
 from epgp.inference.coefficients.descent import Optimum, Trial, descend
 from epgp.inference.coefficients.doubt import Rival, coefficient_doubt
-from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.ranges import Ranges, search_ranges
 from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley
-from epgp.inference.sparse import Solution, resettled
+from epgp.inference.data import Data
+from epgp.inference.doubt import averaged_noise
+from epgp.inference.evidence import Conditioned
+from epgp.inference.lines.moves import refined, stepped
+from epgp.inference.outcome import Outcome
+from epgp.inference.search import resumed
+from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
-from epgp.priors.space import Space
+from epgp.model.lines import LineTerm
 from epgp.progress import tick
 
-
-@dataclass(frozen=True, eq=False)
-class _Candidate:
-    """A valley, with the prior that was chosen in it."""
-
-    choice: Choice
-    optimum: Optimum
-
-    @property
-    def solution(self) -> Solution:
-        assert isinstance(self.choice.result, Solution)
-        return replace(self.choice.result, state=self.optimum.trial.state)
-
-    @property
-    def depth(self) -> float:
-        return self.optimum.valley.depth + self.solution.price
+BestFits = Callable[[Data], list[Conditioned]]
 
 
 @dataclass(frozen=True, eq=False)
 class _Refiner:
     task: Task
     ranges: Ranges
-    choose: Callable[[Space], Choice]
+    best_fits: BestFits
 
-    def entered(self, valley: Valley, rounds: int = 12) -> _Candidate:
-        space = self.task.space(valley.values)
-        choice = self.choose(space)
-        assert isinstance(choice.result, Solution)
-        trial = Trial(self.task, space, choice.result.state)
-        return _Candidate(choice, descend(trial, self.ranges, valley.axes, rounds))
+    def entered(self, valley: Valley, rounds: int = 12) -> Optimum:
+        """The valley's floor, under the model that a search finds in it."""
+        data = Data(self.task, self.task.space(valley.values))
+        return descend(Trial(data, self.best_fits(data)[0]), self.ranges, valley.axes, rounds)
 
-    def settled(self, candidate: _Candidate) -> _Candidate:
-        """Lines that were chosen for wrong coefficients are partly there to make up for them."""
-        for _ in range(2):
-            if candidate.optimum.travelled < 5 or not len(candidate.solution.lines):
-                break
-            candidate = self.entered(candidate.optimum.valley)
-        return candidate
-
-    def contest(self, valleys: list[Valley]) -> tuple[_Candidate, list[Rival]]:
+    def contest(self, valleys: list[Valley]) -> tuple[Optimum, list[Rival]]:
         """The best of some valleys by the full evidence, and those that come near it."""
         found = [self.entered(valley, 12 if len(valleys) == 1 else 4) for valley in valleys]
-        best = min(found, key=lambda candidate: candidate.depth)
         # An earlier valley is preferred to one that is no better: that is often its alias.
-        best = next(c for c in found if c.depth < best.depth + 1)
-        others = [
-            c for c in found if not best.optimum.valley.holds(c.optimum.valley.values, self.ranges)
-        ]
+        deepest = min(optimum.valley.depth for optimum in found)
+        best = next(optimum for optimum in found if optimum.valley.depth < deepest + 1)
         rivals = [
-            Rival(other.optimum.trial, min(np.exp(best.depth - other.depth), 1))
-            for other in others
-            if other.depth < best.depth + RIVAL_NATS
+            Rival(other.trial, min(np.exp(best.valley.depth - other.valley.depth), 1))
+            for other in found
+            if other.valley.depth < best.valley.depth + RIVAL_NATS
+            and not best.valley.holds(other.valley.values, self.ranges)
         ]
         if len(valleys) > 1:
-            more = descend(best.optimum.trial, self.ranges, best.optimum.axes)
-            best = replace(
-                best, optimum=replace(more, travelled=more.travelled + best.optimum.travelled)
-            )
-        return self.settled(best), rivals
+            more = descend(best.trial, self.ranges, best.axes)
+            best = replace(more, travelled=more.travelled + best.travelled)
+        # Lines that were chosen for wrong coefficients are partly there to make up for them.
+        for _ in range(2):
+            if best.travelled >= 5 and best.trial.fit.model.terms_of(LineTerm):
+                best = self.entered(best.valley)
+        return best, rivals
+
+    def searched(
+        self, typical: Array, varied: Array, rng: np.random.Generator
+    ) -> tuple[Optimum, list[Rival]]:
+        tick("Searching for the coefficients")
+        if not varied.any():
+            anywhere = self.ranges.candidates(1, varied)[0]
+            return self.entered(Valley(anywhere, np.zeros((len(varied), 0)), 0.0), 0), []
+        space = self.task.space(typical)
+        seeder = Seeder(self.task, space.system, self.ranges, varied)
+        if space.charts:
+            return self.contest(scan_dense(seeder, rng))
+        # Least squares is the evidence of a finite system, but for a factor that hardly changes.
+        first, *others = scan_finite(seeder, space)
+        best = self.entered(first)
+        odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
+        trials = (best.trial.at(other.values).relearned(5) for other in others)
+        return best, list(map(Rival, trials, odds))
 
 
-def _searched(
-    refiner: _Refiner, typical: Array, varied: Array, rng: np.random.Generator
-) -> tuple[_Candidate, list[Rival]]:
-    tick("Searching for the coefficients")
-    task, space = refiner.task, refiner.task.space(typical)
-    seeder = Seeder(task, space.system, refiner.ranges, varied)
-    if space.charts:
-        return refiner.contest(scan_dense(seeder, rng))
-    # Least squares is the evidence of a finite system, but for a factor that hardly changes.
-    first, *others = scan_finite(seeder, space)
-    best = refiner.entered(first)
-    odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
-    trials = (best.optimum.trial.at(other.values).relearned(5) for other in others)
-    return best, list(map(Rival, trials, odds))
+def _finished(
+    optimum: Optimum, ranges: Ranges, stream: Stream | None, rng: np.random.Generator
+) -> Optimum:
+    """On every row, with the lines' Jacobians renewed, and with the doubt about the noise."""
+    trial, axes = optimum.trial, optimum.axes
+    rounds = 5 if axes.size else 0
+    if trial.fit.model.terms_of(LineTerm):
+        trial = Trial.of(refined(trial.fit.model, trial.data), trial.data).relearned(4)
+    if stream:
+        data = replace(trial.data, stream=stream)
+        axes = axes * np.sqrt(data.held.size / data.size)
+        optimum = descend(Trial(data, resumed(trial.fit.model, data, rng)), ranges, axes, rounds)
+        trial, axes = optimum.trial, optimum.axes
+        if trial.fit.model.terms_of(LineTerm):
+            trial = Trial.of(stepped(trial.fit, trial.data), trial.data)
+    model, noise = trial.fit.model, averaged_noise(trial.fit, trial.data, axes.shape[1])
+    if (rise := (noise.factors / model.noise.factors).max()) > 1:
+        trial = Trial.of(replace(model, noise=replace(noise, pinned=True)), trial.data)
+        # Where the noise had collapsed, the curvature at its old size says little.
+        axes = descend(trial, ranges, axes * rise, rounds).axes if rise > 1.5 else axes * rise
+    return Optimum(trial, axes, 0.0)
 
 
 def learn_coefficients(
-    task: Task,
-    choose: Callable[[Space], Choice],
-    rng: np.random.Generator,
-    rows: AllRows | None = None,
-) -> tuple[Space, Choice, Coefficients]:
-    """The space at the best coefficients, the prior that `choose` fits on it, and the doubt."""
+    task: Task, stream: Stream | None, best_fits: BestFits, rng: np.random.Generator
+) -> Outcome:
+    """The best model at the best coefficients, and the doubt about these."""
     ranges = search_ranges(task)
     typical = np.sqrt(ranges.smallest * ranges.largest) * rng.uniform(0.8, 1.25, len(ranges.guess))
-    varied = pivots(determined_powers(task.thinned(SCAN_READINGS), typical))
-    refiner, rivals = _Refiner(task, ranges, choose), list[Rival]()
-    if varied.any():
-        best, rivals = _searched(refiner, typical, varied, rng)
-    else:
-        anywhere = Valley(ranges.candidates(1, varied)[0], np.zeros((len(varied), 0)), 0.0)
-        best = refiner.entered(anywhere, 0)
-    optimum, space = best.optimum, best.optimum.trial.space
-    data = task.observations(space, best.solution.state.design.groups)
-    solution = resettled(best.solution, space, data)
-    if rows:
-        solution = rows.refit(space, solution, rng)
-        trial = Trial(task, space, solution.state, rows)
-        optimum = descend(
-            trial, ranges, optimum.axes / np.sqrt(rows.growth), 5 * bool(varied.any())
-        )
-        space = optimum.trial.space
-        solution = rows.with_lines_settled(space, replace(solution, state=optimum.trial.state))
-    optimum = replace(optimum, trial=Trial(task, space, solution.state, rows))
-    powers = np.eye(len(varied))[varied]
+    varied = pivots(determined_powers(task.sample(SCAN_READINGS), typical))
+    optimum, rivals = _Refiner(task, ranges, best_fits).searched(typical, varied, rng)
+    optimum = _finished(optimum, ranges, stream, rng)
+    trial, powers = optimum.trial, np.eye(len(varied))[varied]
     if varied.any() and not varied.all():
-        powers = determined_powers(task.thinned(SCAN_READINGS), space.system.values)
+        powers = determined_powers(task.sample(SCAN_READINGS), trial.values)
     # Each coefficient pays for the range that it was sought in, like any other unknown.
     decades = ranges.decades[varied].sum() / max(varied.sum(), 1)
     price = float(np.log(np.maximum(decades / np.linalg.norm(optimum.axes, axis=0), 1)).sum())
-    solution = replace(solution, price=solution.price + price)
-    choice = replace(described(solution), notes=best.choice.notes)
-    return space, choice, coefficient_doubt(optimum, rivals, ranges, powers)
+    doubt = coefficient_doubt(optimum, rivals, ranges, powers)
+    return Outcome(trial.data, [trial.fit], doubt, price)

@@ -13,7 +13,7 @@ from epgp.basis.system import numeric
 from epgp.inference.readings import scaled_system
 from epgp.inference.task import Task
 from epgp.pde import Unknown
-from epgp.priors.nodes import lattice
+from epgp.region.lattice import lattice
 
 # A term may be this much weaker than the others, as light damping is, and still be looked for.
 _WEAKEST = 1e-2

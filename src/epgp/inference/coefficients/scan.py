@@ -14,11 +14,14 @@ from epgp.inference.coefficients.descent import Optimum, Trial, descend
 from epgp.inference.coefficients.ranges import Ranges, sign_price
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley, distinct
-from epgp.inference.dense import FIRST_READINGS, Effort, fit_dense, initial_model, learn
-from epgp.inference.evidence import Design, Evidence
+from epgp.inference.data import Data
+from epgp.inference.low_rank import LowRank
+from epgp.inference.optimiser import maximise
 from epgp.inference.readings import Readings
+from epgp.inference.search import glance
+from epgp.inference.settings import FIRST_ROWS
+from epgp.inference.spectrum_moves import dense_model
 from epgp.inference.task import Task
-from epgp.priors.space import Space
 from epgp.progress import tick
 
 SCAN_READINGS = 260
@@ -27,16 +30,14 @@ _VALLEYS, _PER_DECADE = 4, 10
 # A valley whose floor lies this many nats above the best one's is not followed further.
 _HOPELESS = 30.0
 _FIRST_STEP = 0.05
-_QUICK = Effort(features=1500, rounds=1)
 
 
-def small_fit(task: Task, values: Array, steps: int, seed: int) -> tuple[Space, Evidence]:
+def small_fit(task: Task, values: Array, steps: int, seed: int) -> Trial:
     """A coarse dense fit. One seed gives the same nodes, so that values compete fairly."""
-    space = task.space(values)
-    data = task.observations(space)
+    data = Data(task, task.space(values))
     size = min(_SCAN_FEATURES, 60 + 2 * data.size)
-    model = initial_model(space, data, np.random.default_rng(seed), features=size)
-    return space, learn(model, data, steps)
+    model = dense_model(data, np.random.default_rng(seed), features=size)
+    return Trial(data, maximise(model, data.design(model, data.size), steps))
 
 
 def _valleys(steps: Array, losses: Array, neighbours: int) -> tuple[Array, Array]:
@@ -60,13 +61,12 @@ class _Scorer:
     def _with_amplitudes(self, values: Array) -> Array:
         """The readings are linear in these, so least squares finds them in one step."""
         task, steps = self.task, np.diag(self.ranges.largest)[self.solved]
-        space, state = small_fit(task, values, 0, self.seed)
-        data = task.observations(space)
+        trial = small_fit(task, values, 0, self.seed)
+        space, data, model = trial.data.space, trial.data.held, trial.fit.model
         others = [task.observations(task.changed(space, values + s), data.groups) for s in steps]
         columns = np.column_stack([*(data.values - other.values for other in others), data.values])
-        scales = np.exp(-0.5 * state.model.noise)[data.group] / data.spread
-        prior = Evidence(state.model, Design.of(state.model.basis, data))
-        white = prior.ridge.whiten(columns * scales[:, None])
+        ridge = LowRank(model, trial.data.design(model, data.size)).ridge
+        white = ridge.whiten(columns / data.deviations(model.noise)[:, None])
         return self.ranges.clipped(values + np.linalg.lstsq(white[:, :-1], white[:, -1])[0] @ steps)
 
     def __call__(self, values: Array, steps: int = 2) -> tuple[float, Array]:
@@ -75,7 +75,7 @@ class _Scorer:
         try:
             with np.errstate(all="ignore"):
                 values = self._with_amplitudes(values) if self.solved.any() else values
-                loss = small_fit(self.task, values, steps, self.seed)[1].loss + sign_price(values)
+                loss = small_fit(self.task, values, steps, self.seed).fit.loss + sign_price(values)
         except (np.linalg.LinAlgError, EPGPError):
             # Far from the truth, the equations can be too stiff to evaluate.
             return np.inf, values
@@ -106,7 +106,7 @@ def _valley_floors(score: _Scorer, varied: Array) -> list[Array]:
 def _loosened(block: Readings) -> Readings:
     """Readings for the search. A small known noise would make the evidence a needle, so it is
     learned; the last digits of a condition would drown out the data, so they are blurred."""
-    deviation = np.nan if block.table >= 0 else 1e-3 * np.abs(block.values).max()
+    deviation = np.nan if block.is_measured else 1e-3 * np.abs(block.values).max()
     return replace(block, deviations=np.full((1, 1), deviation))
 
 
@@ -115,7 +115,7 @@ def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> lis
     starts = [*_valley_floors(score, varied & ~score.solved), *seeds]
     scored = sorted((score(values, 8) for values in starts), key=itemgetter(0))
     close = [values for loss, values in scored[:2] if loss <= scored[0][0] + _HOPELESS]
-    trials = [Trial(score.task, *small_fit(score.task, v, 10, score.seed)) for v in close]
+    trials = [small_fit(score.task, v, 10, score.seed) for v in close]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     found = (descend(trial, score.ranges, axes, 5) for trial in trials)
     return sorted(found, key=lambda optimum: optimum.valley.depth)
@@ -128,17 +128,20 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[Valley]:
     """
     ranges, varied = seeder.ranges, seeder.varied
     task = replace(seeder.task, readings=tuple(map(_loosened, seeder.task.readings)))
-    few, seed = task.thinned(SCAN_READINGS), int(rng.integers(2**31))
+    few, seed = task.sample(SCAN_READINGS), int(rng.integers(2**31))
     score = _Scorer(few, ranges, varied & ranges.is_amplitude, seed)
     matches = seeder.matching() if seeder.is_usable else []
     first, *others = _coarse_optima(score, varied, [rows[0] for rows in matches if len(rows)])
-    more = task.thinned(FIRST_READINGS)
-    space = more.space(first.valley.values)
-    state = fit_dense(space, more.observations(space), rng, effort=_QUICK)
-    scanned = [descend(Trial(more, space, state), ranges, first.axes, 6).valley]
+    more = task.sample(FIRST_ROWS)
+    data = Data(more, more.space(first.valley.values))
+    fit = glance(data, rng)
+    scanned = [descend(Trial(data, fit), ranges, first.axes, 6).valley]
     scanned += [o.valley for o in others if o.valley.depth < first.valley.depth + RIVAL_NATS]
     starts = ranges.guessed(scanned[0].values).tolist()
-    if matches and seeder.free.squares / len(seeder.free.values) < np.exp(state.model.noise).max():
+    if (
+        matches
+        and seeder.free.squares / len(seeder.free.values) < fit.model.noise.factors.max() ** 2
+    ):
         starts += [score(values, 0)[1] for values in matches[-1][:1]]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     own = [Valley(np.array(values), axes, 0.0) for values in starts]

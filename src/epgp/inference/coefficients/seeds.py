@@ -15,10 +15,10 @@ from epgp.equations.expansion import frequencies
 from epgp.inference.coefficients.free_fit import FreeFit, free_fit
 from epgp.inference.coefficients.ranges import Ranges
 from epgp.inference.coefficients.valleys import RIVAL_NATS, LeastSquares, Valley, distinct
-from epgp.inference.observations import Observations
 from epgp.inference.periodogram import Series
 from epgp.inference.readings import observe
 from epgp.inference.task import Task
+from epgp.model.observations import Observations
 
 _STARTS, _MOST_LINES = 40, 8
 _PEAKS, _DELAY_CANDIDATES = 24, 1000
@@ -37,7 +37,7 @@ class Seeder:
 
     @cached_property
     def _data(self) -> Observations:
-        return observe(self.system, [block for block in self.task.readings if block.table >= 0])
+        return observe(self.system, [block for block in self.task.readings if block.is_measured])
 
     @cached_property
     def _series(self) -> Series:
@@ -49,7 +49,7 @@ class Seeder:
 
     @property
     def is_usable(self) -> bool:
-        measured = any(block.table >= 0 for block in self.task.readings)
+        measured = any(block.is_measured for block in self.task.readings)
         return measured and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
 
     def forced_frequencies(self, values: Array) -> Array:

@@ -1,0 +1,206 @@
+"""Choosing a view, laying out its panels, and writing it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from PIL import Image
+
+from epgp.api.plots.diagnostics import draw_residuals, draw_spectrum
+from epgp.api.plots.panels import Curve, Map, shared_colours
+from epgp.api.plots.scene import Fixed, Scene, Subject
+from epgp.errors import DataError, LimitError
+from epgp.tables.files import check_destination, replacing
+
+Destination = str | os.PathLike[str]
+
+_DIAGNOSTICS = {"spectrum": draw_spectrum, "residuals": draw_residuals}
+_KINDS = ("auto", "mean", "std", "arrows", "streamlines", *_DIAGNOSTICS)
+_PICTURES = (".png", ".pdf", ".svg")
+# Points along each side of a map. The deviation costs far more than the mean, and varies less.
+_SINGLE, _REPEATED = {"mean": 137, "std": 61}, {"mean": 85, "std": 33}
+_SLICES, _MOST_ROWS, _MOST_FRAMES = 4, 4, 300
+
+
+def check_picture(path: Destination, suffixes: Sequence[str] = _PICTURES) -> None:
+    check_destination(path)
+    if Path(path).suffix.lower() not in suffixes:
+        raise DataError(f"Cannot draw to {path}. End its name with {' or '.join(suffixes)}.")
+
+
+def plot(
+    scene: Scene,
+    quantity: str | None,
+    kind: str,
+    at: Mapping[str, Any] | None,
+    ax: Axes | None,
+    path: Destination | None,
+) -> Figure:
+    if kind not in _KINDS:
+        raise DataError(f"The kind {kind!r:.40} is unknown. Use one of {', '.join(_KINDS)}.")
+    if ax is not None and not isinstance(ax, Axes):
+        raise DataError(f"`ax` is a {type(ax).__name__}. Give one Matplotlib axis.")
+    if path is not None:
+        check_picture(path)
+    subjects, fixed = scene.subjects(quantity), scene.fixed(at)
+    if kind in ("arrows", "streamlines"):
+        subjects = [subject for subject in subjects if subject.directions]
+        if not subjects or len(set(scene.space) - set(fixed)) < 2:
+            raise DataError(
+                f'{kind.capitalize()} need a vector, such as "B" or "u, v", and two free '
+                "space variables. Draw another kind."
+            )
+    canvas = _Canvas(ax, shown=path is None)
+    if kind in _DIAGNOSTICS:
+        _DIAGNOSTICS[kind](scene, canvas.panels(1, 1, (7, 4))[0, 0])
+    elif len(scene.free(fixed)) == 1:
+        names = [name for subject in subjects for name in subject.components]
+        bands = [Curve.of(scene, name, fixed) for name in names[: 1 if ax else 2 * _MOST_ROWS]]
+        _draw_bands(canvas, bands, kind)
+    elif ax is not None or len(scene.free(fixed)) == 2:
+        parts = _parts(kind)[: 1 if ax else 2]
+        fixed = scene.centred(fixed, 2, time_first=True)
+        rows = [
+            [Map.of(scene, subject, fixed, part, _SINGLE[part]) for part in parts]
+            for subject in subjects[: 1 if ax else _MOST_ROWS]
+        ]
+        _draw_maps(canvas, rows, [[shared_colours([item]) for item in row] for row in rows], kind)
+    else:
+        _draw_slices(canvas, scene, subjects[0], scene.centred(fixed, 3, time_first=False), kind)
+    if path is not None:
+        with replacing(path) as draft:
+            canvas.figure.savefig(draft, dpi=120, format=Path(path).suffix[1:].lower())
+    return canvas.figure
+
+
+class _Canvas:
+    """The user's axis, or a figure that is made once its layout is known."""
+
+    figure: Figure
+
+    def __init__(self, ax: Axes | None, shown: bool) -> None:
+        self._ax, self._shown = ax, shown
+
+    def panels(self, rows: int, columns: int, size: tuple[float, float], **options: Any) -> Any:
+        if self._ax is not None:
+            self.figure = self._ax.figure.figure
+            return np.array([[self._ax]])
+        if self._shown:
+            from matplotlib import pyplot
+
+            self.figure = pyplot.figure(figsize=size, layout="compressed")
+        else:
+            self.figure = Figure(figsize=size, layout="compressed")
+        return self.figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def _parts(kind: str) -> tuple[str, ...]:
+    return (kind,) if kind in ("mean", "std") else ("mean", "std")
+
+
+def _draw_bands(canvas: _Canvas, bands: Sequence[Curve], kind: str) -> Any:
+    panels = canvas.panels(len(bands), 1, (7.5, 1.8 + 2 * len(bands)), sharex=True)[:, 0]
+    for place, (panel, band) in enumerate(zip(panels, bands, strict=True)):
+        band.draw(panel, kind, legend=not place)
+        if place:
+            panel.set_title("")
+            panels[place - 1].set_xlabel("")
+    return panels
+
+
+def _draw_maps(
+    canvas: _Canvas,
+    rows: Sequence[Sequence[Map]],
+    colours: Sequence[Sequence[tuple[str, Normalize]]],
+    kind: str,
+) -> None:
+    panels = canvas.panels(len(rows), len(rows[0]), (5.2 * len(rows[0]), 3.9 * len(rows)))
+    for (row, column), panel in np.ndenumerate(panels):
+        item = rows[row][column]
+        image = item.draw(panel, colours[row][column], kind)
+        panel.figure.colorbar(image, ax=panel, label=item.label, extend=item.clipped)
+
+
+def _sweep(scene: Scene, fixed: Fixed) -> str:
+    free = scene.free(fixed)
+    return "t" if "t" in free else free[-1]
+
+
+def _draw_slices(canvas: _Canvas, scene: Scene, subject: Subject, fixed: Fixed, kind: str) -> None:
+    name, parts = _sweep(scene, fixed), _parts(kind)
+    levels = scene.line(name, 2 * _SLICES + 1)[1::2]
+    rows = [
+        [Map.of(scene, subject, {**fixed, name: level}, part, _REPEATED[part]) for level in levels]
+        for part in parts
+    ]
+    panels = canvas.panels(
+        len(rows), _SLICES, (12, 0.7 + 2.6 * len(rows)), sharex=True, sharey=True
+    )
+    for row, maps in zip(panels, rows, strict=True):
+        colours = shared_colours(maps)
+        for panel, item in zip(row, maps, strict=True):
+            image = item.draw(panel, colours, kind)
+            panel.label_outer()
+        canvas.figure.colorbar(
+            image, ax=list(row), label=maps[0].label, pad=0.02, extend=maps[0].clipped
+        )
+    for panel in panels[1:].ravel():
+        panel.set_title("")
+
+
+def animate(
+    scene: Scene, path: Destination, quantity: str | None, at: Mapping[str, Any] | None, frames: int
+) -> None:
+    check_picture(path, [".gif"])
+    if frames > _MOST_FRAMES:
+        raise LimitError(f"An animation has at most {_MOST_FRAMES} frames. Ask for fewer.")
+    subject, fixed = scene.subjects(quantity)[0], scene.centred(scene.fixed(at), 3, False)
+    if len(scene.free(fixed)) < 2:
+        raise DataError("An animation needs two free variables. Draw a still picture.")
+    name = _sweep(scene, fixed)
+    moments = [{**fixed, name: level} for level in scene.line(name, frames)]
+    canvases = [_Canvas(None, shown=False) for _ in moments]
+    pictures: list[Image.Image] = []
+    places: list[Any] = []
+
+    def capture(figure: Figure) -> None:
+        # The first frame's layout is kept, or the axes would jitter as the titles change.
+        if places:
+            figure.set_layout_engine("none")
+            for panel, place in zip(figure.axes, places, strict=True):
+                panel.set_position(place)
+        figure.set_dpi(80)
+        surface: Any = FigureCanvasAgg(figure)
+        surface.draw()
+        places[:] = places or [panel.get_position(original=True) for panel in figure.axes]
+        picture = Image.fromarray(np.asarray(surface.buffer_rgba())).convert("RGB")
+        pictures.append(picture.quantize(method=Image.Quantize.MAXCOVERAGE))
+        figure.clear()
+
+    if len(scene.free(fixed)) == 2:
+        bands = [Curve.of(scene, subject.components[0], moment) for moment in moments]
+        limits = np.array([band.limits for band in bands])
+        low, high = np.nanmin(limits), np.nanmax(limits)
+        margin = 0.05 * (high - low) or 1.0
+        for canvas, band in zip(canvases, bands, strict=True):
+            _draw_bands(canvas, [band], "auto")[0].set_ylim(low - margin, high + margin)
+            capture(canvas.figure)
+    else:
+        parts = _parts("auto")
+        rows = [[Map.of(scene, subject, m, p, _REPEATED[p]) for p in parts] for m in moments]
+        colours = [shared_colours(column) for column in zip(*rows, strict=True)]
+        for canvas, row in zip(canvases, rows, strict=True):
+            _draw_maps(canvas, [row], [colours], "auto")
+            capture(canvas.figure)
+    with replacing(path) as draft:
+        pictures[0].save(
+            draft, "GIF", save_all=True, append_images=pictures[1:], duration=100, loop=0
+        )

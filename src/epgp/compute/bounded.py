@@ -1,0 +1,30 @@
+"""A Newton step inside a box."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.optimize import lsq_linear
+
+from epgp.arrays import Array
+
+
+def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
+    """The minimum of gradient·s + ½·sᵀ·hessian·s on lower ≤ s ≤ upper, by bounded least squares.
+
+    Entries that the gradient presses against a bound stay there.
+    """
+    step = np.zeros(len(gradient))
+    free = ~(((lower >= 0) & (gradient >= 0)) | ((upper <= 0) & (gradient <= 0)))
+    if free.any():
+        sizes = np.sqrt(hessian.diagonal()[free] + 1e-12)
+        unit = hessian[free][:, free] / np.outer(sizes, sizes) + 1e-10 * np.eye(len(sizes))
+        root, descent = cholesky(unit), -gradient[free] / sizes
+        found, bounds = (
+            cho_solve((root, False), descent),
+            (lower[free] * sizes, upper[free] * sizes),
+        )
+        if (found != np.clip(found, *bounds)).any():
+            found = lsq_linear(root, solve_triangular(root, descent, "T"), bounds, "bvls").x
+        step[free] = found / sizes
+    return step

@@ -1,0 +1,85 @@
+"""The readings that a search works on: some in memory, and any number more in a stream."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.inference.evidence import Design
+from epgp.inference.settings import CONDITION_ROWS, FIRST_ROWS
+from epgp.inference.streaming import Stream
+from epgp.inference.task import Task
+from epgp.model.model import Model
+from epgp.model.noise import NoiseGroup
+from epgp.model.observations import Observations
+from epgp.solutions.nodes import is_wavy, wave_speeds
+from epgp.solutions.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A task in a space. Where the task holds only a sample, the `stream` has every measurement."""
+
+    task: Task
+    space: Space
+    stream: Stream | None = None
+    groups: tuple[NoiseGroup, ...] | None = None  # by default the readings' own
+
+    @cached_property
+    def held(self) -> Observations:
+        return self.task.observations(self.space, self.groups)
+
+    @cached_property
+    def _everything(self) -> Stream | None:
+        return self.stream and self.stream.including(self.task.conditions)
+
+    @cached_property
+    def size(self) -> int:
+        return self._everything.count * self.task.copies if self._everything else self.held.size
+
+    def design(self, model: Model, rows: int) -> Design:
+        """On about that many readings, or on all where memory holds fewer."""
+        if self._everything is None or rows <= self.held.size:
+            return Design.of(model.basis, self.held.sample(rows))
+        space = self.space
+        return self._everything.design(
+            space.system, space.particular, model.basis, self.held, model.noise
+        )
+
+    def count(self, rows: int) -> int:
+        """How many readings a design on about that many has."""
+        return self.held.sample(rows).size if rows <= self.held.size else self.size
+
+    def on(self, space: Space) -> Data:
+        """The same readings and noise groups, at other coefficients."""
+        return replace(self, space=space, groups=self.held.groups)
+
+    @cached_property
+    def is_oversampled(self) -> bool:
+        """Whether conditions were sampled densely, to be fitted by least squares."""
+        return self.task.condition_rows > 2 * CONDITION_ROWS[0]
+
+    @property
+    def first_rows(self) -> int:
+        first = FIRST_ROWS * (3 if self.is_oversampled else 1)
+        return first if self.held.size > 1.4 * first else self.held.size
+
+    def more_than(self, rows: int) -> int:
+        """The first rows, a stage halfway in the logarithm, those in memory, and then all."""
+        held = self.held.size
+        if rows >= held:
+            return self.size
+        return int(np.sqrt(rows * held)) if 4 * rows < held else held
+
+    @cached_property
+    def forecast(self) -> set[int]:
+        """The varieties whose waves cross much of the box between the data and its far side."""
+        points = np.concatenate([probe.points for probe in self.held.probes])
+        gap = np.maximum(points.min(axis=0) + 1, 1 - points.max(axis=0))
+        return {
+            chart.variety.index
+            for chart in self.space.charts
+            if is_wavy(chart) and (np.where(gap > 1, gap, 0) * wave_speeds(chart)).max() > 0.5
+        }

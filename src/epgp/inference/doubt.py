@@ -1,0 +1,231 @@
+"""Doubt about the prior itself.
+
+The best model switches off whatever the readings do not ask for, whether they refute it or cannot
+see it. Three steps put the second kind back. Each only adds solutions to the prior, so the result
+is one Gaussian process, and predictions, samples, `suggest` and `update` all see the doubt.
+
+1. *Rivals.* The priors of models with a like evidence are averaged.
+2. *Reserves.* Each part of a broad reference prior, and the noise, gets the variance that the
+   readings leave possible, averaged over its posterior.
+3. *Blind directions.* The few functions that hold most of what is still unknown may be larger than
+   anything that was read, and share a variance like the signal's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Basis, combinations
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.compute.blas import product, triangle
+from epgp.compute.features import Probe, features
+from epgp.inference import settings
+from epgp.inference.data import Data
+from epgp.inference.enclosure import region_points
+from epgp.inference.evidence import Conditioned, Design
+from epgp.inference.low_rank import LowRank
+from epgp.inference.optimiser import condition
+from epgp.inference.reference import bands, broad_reference, small_families
+from epgp.model.kernels.term import KernelTerm
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.observations import Observations
+from epgp.model.terms import Term, fixed_term
+
+_TARGETS, _ROWS, _NOISE_ROWS, _DIRECTIONS = 160, 2000, 200, 16
+# A reserve that would add less than this share to the variance is left out.
+_NEGLIGIBLE = 0.05
+# Blind directions whose shares of the signal's variance are well below this are not enlarged.
+_LARGE = 0.2
+# The noise may be up to this share of a column's variation.
+_MOST_NOISE = 0.15
+# With fewer measurements than this beside the conditions, the fitted spectrum is not trusted.
+_FEW_MEASUREMENTS = 20
+# A spectrum that was learned from so many determined weights needs no reserve.
+_MANY_WEIGHTS = 300
+# Nats behind the leader.
+_HOPELESS = 20.0
+_SCALES = np.exp(np.arange(-70, 0.1, 0.25))
+
+
+def _marginal_loss(fit: Conditioned) -> float:
+    """With the hyperparameters integrated out, by Laplace's approximation."""
+    prior = fit.model.hyperprior.precision + 1e-6 * np.eye(len(fit.model.theta))
+    return fit.loss + 0.5 * float(
+        np.linalg.slogdet(prior + fit.curvature().joint)[1] - np.linalg.slogdet(prior)[1]
+    )
+
+
+def _pooled(fits: Sequence[Conditioned]) -> Model:
+    if len(fits := [fit for fit in fits if fit.loss < fits[0].loss + _HOPELESS]) == 1:
+        return fits[0].model
+    chances = softmax([-settings.EVIDENCE_POWER * _marginal_loss(fit) for fit in fits])
+    kept = chances > 0.02
+    models = [fit.model for fit in compress(fits, kept)]
+    chances, terms = chances[kept] / chances[kept].sum(), list[Term]()
+    for model, chance in zip(models, chances, strict=True):
+        for term in (term.weighted(chance) for term in model.terms):
+            is_kept = model is fits[0].model or isinstance(term, KernelTerm)
+            terms.append(
+                term if is_kept else fixed_term("spectrum", term.basis, term.log_variances)
+            )
+    theta = logsumexp([model.noise.theta for model in models], axis=0, b=chances[:, None])
+    terms.sort(key=lambda term: not isinstance(term, KernelTerm))
+    return Model(tuple(terms), replace(models[0].noise, theta=np.asarray(theta)))
+
+
+def _mean_scale(
+    gains: Array, pulls: Array, sizes: Array, present: float = 0.0
+) -> tuple[float, float]:
+    """The scale α ≤ 1 on a reserve's variance that adds as much doubt as the mean over α does.
+
+    In its eigendirections, the reserve has the signal-to-noise ratios `gains` λ, and the whitened
+    residuals have the components `pulls` b. The evidence is Π (1 + αλ)^−½·exp(½·b²·αλ/(1 + αλ)),
+    and the doubt is Σ size·α/(1 + αλ). Also returns that doubt. `present` is in the model already.
+    """
+    ratios = np.outer(_SCALES, gains)
+    evidence = 0.5 * (pulls**2 * ratios / (1 + ratios) - np.log1p(ratios)).sum(axis=1)
+    prior = np.log(_SCALES) + (settings.RESERVE_POWER - 1) * np.log(_SCALES + present)
+    doubts = _SCALES * (sizes / (1 + ratios)).sum(axis=1)
+    doubt = float(softmax(settings.EVIDENCE_POWER * evidence + prior) @ doubts)
+    return float(np.exp(np.interp(doubt, doubts, np.log(_SCALES)))), doubt
+
+
+class _View:
+    """A model of features alone, read at the data and at `targets` all over the region."""
+
+    def __init__(self, fit: LowRank, targets: Probe) -> None:
+        assert fit.design.data is not None
+        self.fit, self.data, self.targets = fit, fit.design.data, targets
+        self._at_targets = self._read(fit.model.basis) * fit.model.scales
+        self._residuals = np.concatenate(fit.ridge.solution)
+        root, self._spread = fit.ridge.doubt(self._at_targets.T)
+        self.covariance = product(root.T, root)
+
+    @staticmethod
+    def of(model: Model, data: Observations, targets: Probe) -> _View:
+        terms = (t.as_features() if isinstance(t, KernelTerm) else t for t in model.terms)
+        model = replace(model, terms=tuple(terms))
+        return _View(LowRank(model, Design.of(model.basis, data)), targets)
+
+    def determined(self, kind: str) -> float:
+        """How many weights of the terms of that kind the readings determine."""
+        leverages = self.fit.model.per_term(self.fit.ridge.leverages)
+        return sum(float(own.sum()) for term, own in leverages.items() if term.kind == kind)
+
+    def _read(self, basis: Basis) -> Array:
+        return np.asarray(features(basis, [self.targets]) / np.sqrt(self.targets.size))
+
+    def _directions(self, seen: Array, unseen: Array | float) -> tuple[Array, Array, Array, Array]:
+        """The eigendirections of some features, with the terms of `_mean_scale` for each.
+
+        The features are `seen` at the whitened readings, and are `unseen` at the targets.
+        """
+        (weights, errors), size = self.fit.ridge.explain(seen), seen.shape[1]
+        white = np.vstack([weights, errors])
+        # Rows of zeros complete the directions where the readings are fewer than the features.
+        both = np.pad(np.column_stack([white, self._residuals]), ((0, size), (0, 0)))
+        reduced = triangle(both)[:size]
+        left, values, turn = np.linalg.svd(reduced[:, :-1])
+        missed = (unseen - product(self._at_targets, weights)) @ turn.T
+        return turn.T, values**2, reduced[:, -1] @ left, (missed**2).sum(axis=0)
+
+    def reserve(self, term: Term, is_shared: bool) -> Iterator[Term]:
+        """The term at the variance that remains possible: one scale, or one for each direction."""
+        deviations = np.sqrt(settings.RESERVE_VARIANCE * np.exp(term.log_variances))
+        seen = features(term.basis, self.data.probes) * deviations
+        seen /= self.data.deviations(self.fit.model.noise)[:, None]
+        turn, gains, pulls, sizes = self._directions(seen, self._read(term.basis) * deviations)
+        least = _NEGLIGIBLE * np.trace(self.covariance)
+        if is_shared:
+            scale, doubt = _mean_scale(gains, pulls, sizes)
+            if doubt > least:
+                yield term.weighted(settings.RESERVE_VARIANCE * scale)
+            return
+        scales, doubts = np.transpose(list(map(_mean_scale, gains, pulls, sizes)))
+        if (kept := doubts > least).any():
+            block = combinations(term.basis, deviations[:, None] * turn[:, kept])
+            yield fixed_term("doubt", [block], np.log(scales[kept]))
+
+    def noise(self, spent: int) -> Noise:
+        """With the learned noise averaged over its posterior; `spent` readings fixed coefficients."""
+        noise, group = self.fit.model.noise, self.data.group
+        is_learned = noise.of_kind("learned")
+        if not 0 < len(rows := np.flatnonzero(is_learned[group])) <= _NOISE_ROWS:
+            return noise
+        variations = np.array([max(own.variation, 1e-3) for own in noise.groups])
+        most = np.maximum(_MOST_NOISE * variations, 3 * noise.factors)
+        ratios, seen = most / noise.factors, np.zeros((len(group), len(rows)))
+        seen[rows, np.arange(len(rows))] = ratios[group[rows]]
+        gains, pulls, sizes = (np.append(part, 0) for part in self._directions(seen, 0.0)[1:])
+        # The coefficients take the sharpest directions, and leave what is in them to the next.
+        spent = min(spent, len(rows))
+        pulls[spent], gains[:spent] = np.linalg.norm(pulls[: spent + 1]), 0
+        # The doubt about the noise's own size counts too, where no target depends on it.
+        sizes[-1] = 1 / len(rows)
+        scale = _mean_scale(gains, pulls, sizes, float(np.mean(ratios[is_learned] ** -2)))[0]
+        return noise.with_kind_at("learned", np.log(noise.factors**2 + scale * most**2))
+
+    def blind_directions(self, signal: float, large: float) -> Iterator[Term]:
+        """The posterior's principal components, with variances ∝ the squares of their own.
+
+        They fill what the present doubt leaves of BLIND_VARIANCE times the `signal`'s variance,
+        unless their own shares of it are well below `large`.
+        """
+        known = float(np.trace(self.covariance))
+        variances, turn = (part[..., -_DIRECTIONS:] for part in np.linalg.eigh(self.covariance))
+        room = max(settings.BLIND_VARIANCE * signal - known, 0.0)
+        added = room * variances**2 / (variances @ variances + (large * signal) ** 2)
+        if (kept := added > np.maximum(_NEGLIGIBLE * known / _DIRECTIONS, 1e-6 * signal)).any():
+            model = self.fit.model
+            mixing = model.scales[:, None] * (self._spread @ turn[:, kept]) / variances[kept]
+            yield fixed_term("doubt", [combinations(model.basis, mixing)], np.log(added[kept]))
+
+
+def _view(model: Model, fit: Conditioned, data: Data) -> _View:
+    system = data.space.system
+    inside = region_points(data.task.enclosure.region, system, max(_TARGETS // system.unknowns, 40))
+    targets = Probe(inside, PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension))
+    if model is fit.model and isinstance(fit, LowRank) and len(fit.design.values) == fit.rows:
+        if fit.design.data is not None:
+            return _View(fit, targets)
+    return _View.of(model, data.held.sample(_ROWS), targets)
+
+
+def averaged_noise(fit: Conditioned, data: Data, spent: int) -> Noise:
+    if data.size > _NOISE_ROWS + data.task.condition_rows:
+        return fit.model.noise
+    return _view(fit.model, fit, data).noise(spent)
+
+
+def with_doubt(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -> Conditioned:
+    """The leader of some `fits`, conditioned again with the doubt about it added to its prior."""
+    best, model, signal = fits[0], _pooled(fits), data.held.fluctuation
+    view = _view(model, best, data)
+    if not model.noise.pinned:
+        model = replace(model, noise=view.noise(0))
+    if data.space.charts:
+        reference = broad_reference(data, best.field, rng)
+        if measured := data.size - data.task.condition_rows:
+            parts = bands(reference) if view.determined("spectrum") < _MANY_WEIGHTS else ()
+            reserves = [t for part in parts for t in view.reserve(part, True)]
+            reserves += [
+                t for part in small_families(best.model, data) for t in view.reserve(part, False)
+            ]
+            model = model.plus(*reserves, *view.blind_directions(signal, _LARGE))
+        if data.task.enclosure.soft and measured < _FEW_MEASUREMENTS:
+            # Conditions are no sample of the field: whatever they leave open is open.
+            plain = _View.of(Model(reference, best.model.noise), view.data, view.targets)
+            share = 1 - measured / _FEW_MEASUREMENTS
+            model = model.plus(
+                *(t.weighted(share) for t in plain.blind_directions(signal, _LARGE / 10))
+            )
+    if model.terms == best.model.terms and (model.noise.theta == best.model.noise.theta).all():
+        return best
+    return condition(model, data.design(model, data.size))

@@ -1,0 +1,1 @@
+"""S-EPGP: a fast inner solver that proposes lines to the search."""

@@ -1,0 +1,199 @@
+"""The moves of lines: more of them, damped ones, a background, and a refinement against it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from epgp.compute.features import features
+from epgp.compute.ridge import Ridge
+from epgp.inference import settings
+from epgp.inference.data import Data
+from epgp.inference.evidence import Conditioned, Design
+from epgp.inference.lines.growing import Checkpoint, Growth, grow
+from epgp.inference.lines.refining import CLEAR_GAIN, LineFit, Nuisance, polish, pruned
+from epgp.inference.low_rank import LowRank
+from epgp.inference.moves import Move, Stage
+from epgp.inference.spectrum_moves import dense_model
+from epgp.model.finite import modes, trends
+from epgp.model.lines import Lines, LineTerm, line_term
+from epgp.model.model import Model
+from epgp.model.noise import NOISE_FLOOR, Noise
+from epgp.model.spectrum import SpectrumTerm, resolvable_frequency
+from epgp.model.terms import Term
+
+# Up to this many lines, a search that ends by itself has found real structure.
+_FEW_LINES = 16
+# The prior deviation, in units of the noise, that leaves a weight to the data alone.
+_FLAT = 1e5
+_REFINED, _SETTLED = "lines refined on their background", "lines settled on every row"
+
+
+def _companions(data: Data) -> list[Term]:
+    """What lines cannot stand for: isolated modes, and a large offset."""
+    variance = data.held.fluctuation
+    return [*modes(data.space), *(trends(data.space, variance, 0) if variance < 0.5 else ())]
+
+
+def _nuisance(data: Data, noise: Noise, others: Ridge | None) -> Nuisance:
+    is_known = noise.of_kind("known").any()
+    floor = 1.0 if is_known else min((NOISE_FLOOR / noise.factors.max()) ** 2, 1.0)
+    reach = max(resolvable_frequency(chart, data.held.size) for chart in data.space.charts)
+    return Nuisance(data.space, data.held, 1 / data.held.deviations(noise), others, floor, reach)
+
+
+def _without_lines(data: Data) -> LineFit:
+    """The start of a search under white noise."""
+    held, others = data.held, None
+    if basis := [block for term in _companions(data) for block in term.basis]:
+        matrix = features(basis, held.probes) / held.spread[:, None]
+        others = Ridge(matrix * (_FLAT / np.abs(matrix).max()), held.values / held.spread)
+    nuisance = _nuisance(data, Noise(held.groups, np.zeros(len(held.groups))), others)
+    fit = LineFit(nuisance, Lines.none(data.space.system.dimension), 1.0)
+    fit.update_variances()
+    return fit
+
+
+def _terms(fit: LineFit) -> list[LineTerm]:
+    if not len(fit.lines):
+        return []
+    # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
+    price = fit.frequencies.sum() * np.log(fit.nuisance.reach) + CLEAR_GAIN * len(fit.lines)
+    price += settings.DAMPING_PRICE * fit.lines.damped.any()
+    return [line_term(fit.nuisance.space, fit.lines, fit.weights, float(price))]
+
+
+def _alone(fit: LineFit, data: Data) -> Model:
+    terms = (*_companions(data), *_terms(fit)) or tuple(trends(data.space, 1.0))
+    noise = Noise(data.held.groups, np.full(len(data.held.groups), np.log(fit.factor)))
+    return Model(terms, noise.with_kind_at("known", 0.0))
+
+
+def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
+    """Exactly that many lines, which are taken to be all there is."""
+    start, fits = _without_lines(data), []
+    for plain in (True, False) if count <= _FEW_LINES else (True,):
+        *_, last = grow(start, rng, plain, exactly=count)
+        fits.append(polish(last, 30))
+    return _alone(min(fits, key=lambda fit: fit.loss), data)
+
+
+def refined(model: Model, data: Data, rng: np.random.Generator | None = None) -> Model:
+    """The lines polished under the covariance of the other terms; with `rng`, also counted again.
+
+    Under white noise, lines bend to fit what belongs to a background.
+    """
+    for term in model.terms_of(LineTerm):
+        rest = model.without(term)
+        others = LowRank(rest, Design.of(rest.basis, data.held)).ridge if rest.terms else None
+        fit = polish(LineFit(_nuisance(data, model.noise, others), term.lines, 1.0), 5)
+        if rng is not None:
+            fit = pruned(fit)
+            for grown in () if data.forecast else islice(grow(fit, rng), 3):
+                if grown.loss > fit.loss - CLEAR_GAIN:
+                    break
+                fit = grown
+        model = rest.plus(*_terms(fit))
+    return model
+
+
+def stepped(fit: Conditioned, data: Data) -> Model:
+    """The lines after the Gauss-Newton step that the weights of their Jacobians are."""
+    model = fit.model
+    for term in model.terms_of(LineTerm):
+        assert isinstance(fit, LowRank)
+        amplitudes, step = term.split(fit.model.per_term(fit.weights)[term])
+        lines = term.lines.moved(data.space, term.jacobians, np.clip(step, -1, 1))
+        model = model.without(term).plus(line_term(data.space, lines, amplitudes, term.price))
+    return model
+
+
+def refining_moves(stage: Stage) -> Iterator[Move]:
+    """For lines that a model already has."""
+    fit, data = stage.fit, stage.data
+    for term in fit.model.terms_of(LineTerm):
+        assert isinstance(fit, LowRank)
+        if fit.design.data is None:
+            step, known = (
+                term.split(fit.model.per_term(values)[term])[1]
+                for values in (fit.weights, fit.ridge.leverages)
+            )
+            is_off = np.sum(step**2 / np.maximum(1 - known, 1e-16)) > 0.25 * len(step)
+            if is_off and _SETTLED not in stage.gains:
+                yield Move(_SETTLED, partial(stepped, fit, data), steps=4)
+        elif fit.model.terms_of(SpectrumTerm) and not data.forecast:
+            gain = stage.expected(_REFINED, CLEAR_GAIN + settings.HOPE * fit.rows)
+            # Every candidate and every trial is whitened by the background.
+            size = len(fit.model.scales)
+            cost = stage.cost(size, 2) + 8.0 * fit.rows * size * (4000 + 40 * term.size)
+            yield Move(_REFINED, partial(refined, fit.model, data, stage.rng), gain, cost, 3)
+
+
+class LineMoves:
+    """Proposes the lines of two growths under white noise: undamped waves, and any lines."""
+
+    def __init__(self, data: Data, rng: np.random.Generator) -> None:
+        """Lines are grown for as long as each explains a good share. The first few are *clear* if
+        they leave under a tenth of the variance."""
+        self._data, self._rng = data, rng
+        self._growth = growth = Growth(_without_lines(data), rng)
+        self._tried_damped, self._on_background = False, set[int]()
+        growth.extend(_FEW_LINES, 1.5 * settings.HOPE * growth.size)
+        knee = growth.knee()
+        self._clear = knee if knee.factor < 0.1 * growth.path[0].factor else None
+        self.are_exact = growth.exact
+        self.are_forecast = bool(data.forecast and self._clear and not growth.exact)
+        # Far from the data, lines that only polish the fit spoil the prediction.
+        is_settled = growth.finished and len(growth.best.lines) <= _FEW_LINES
+        self._latest = growth.fit(knee if self.are_forecast and not is_settled else growth.best)
+
+    def first(self) -> Model:
+        return _alone(self._latest, self._data)
+
+    def _proposed(self, growth: Growth, point: Checkpoint) -> Model:
+        self._latest = growth.fit(point)
+        return _alone(self._latest, self._data)
+
+    def _more(self) -> Model:
+        self._growth.extend(3 * self._growth.count // 2 + 2)
+        return self._proposed(self._growth, self._growth.best)
+
+    def _damped(self) -> Model | None:
+        plain, self._tried_damped = self._growth, True
+        growth = Growth(plain.fit(plain.path[0]), self._rng, plain=False)
+        growth.extend(_FEW_LINES, (plain.path[0].loss - plain.best.loss) / (2 * _FEW_LINES))
+        return self._proposed(growth, growth.best) if growth.best.loss < plain.best.loss else None
+
+    def _with_background(self, fit: LineFit) -> Model | None:
+        """A dense spectrum stands for the lines that were not found."""
+        if len(fit.lines) in self._on_background:
+            return None
+        self._on_background.add(len(fit.lines))
+        share = np.sum(fit.residual**2) / np.sum(fit.nuisance.values**2)
+        return dense_model(self._data, self._rng, max(share, NOISE_FLOOR**2)).plus(*_terms(fit))
+
+    def __call__(self, stage: Stage) -> Iterator[Move]:
+        model, growth, rows = stage.fit.model, self._growth, stage.fit.rows
+        hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
+
+        def background(name: str, fit: LineFit, gain: float) -> Move:
+            cost = stage.cost(settings.FIRST_FEATURES + fit.parameters, 10)
+            return Move(name, partial(self._with_background, fit), gain, cost, from_scratch=True)
+
+        if not stage.fit.design.data or model.family == {"lines", "spectrum"}:
+            return
+        if model.family <= {"lines"} and self.are_forecast:
+            yield background("a background", self._latest, np.inf)
+        elif model.family <= {"lines"} and not growth.exact:
+            yield background("a background", self._latest, hope)
+            if not growth.finished:
+                gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 50)
+                yield Move("more lines", self._more, gain, steps=2)
+            if not self._tried_damped:
+                yield Move("damped lines", self._damped, 2.0 * rows, steps=2)
+        elif self._clear and not model.family <= {"lines"}:
+            if len(self._clear.lines) <= _FEW_LINES // 2 and not self.are_forecast:
+                yield background("the clear lines", growth.fit(self._clear), hope)

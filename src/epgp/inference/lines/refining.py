@@ -1,0 +1,232 @@
+"""A given set of lines fitted to data: their weights, variances and frequencies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from epgp.arrays import Array
+from epgp.compute.blas import gram, product, solve_triangle
+from epgp.compute.features import features
+from epgp.compute.ridge import Ridge
+from epgp.model.lines import Lines
+from epgp.model.observations import Observations
+from epgp.solutions.space import Space
+
+# A line's variance is capped so that Cholesky still works; the bias is below 1e-11.
+_MAX_SIGNAL_TO_NOISE = 4e13
+# A line must earn its place by this many nats, beyond the price of its parameters.
+CLEAR_GAIN = 3.0
+_LONGEST_STEP = 1.5
+# Below this factor, what a line explains is the unfinished convergence of the others.
+ROUNDING_FACTOR = 1e-18
+
+
+@dataclass(frozen=True, eq=False)
+class Nuisance:
+    """All that the lines need not explain: noise, and any other parts of the prior.
+
+    Its covariance is known up to a factor, the `factor`, which is at least `floor`.
+    """
+
+    space: Space
+    data: Observations
+    row_scales: Array
+    others: Ridge | None
+    floor: float
+    reach: float  # of the frequencies that were searched
+
+    def whiten(self, columns: Array) -> Array:
+        """Overwrites `columns`."""
+        columns *= self.row_scales[:, None]
+        return columns if self.others is None else self.others.whiten(columns)
+
+    @cached_property
+    def values(self) -> Array:
+        return np.ascontiguousarray(self.whiten(self.data.values[:, None].copy())[:, 0])
+
+    @cached_property
+    def constant(self) -> float:
+        """The part of the negative log evidence that the lines do not change."""
+        others = 0.0 if self.others is None else self.others.log_determinant
+        volume = others + self.data.size * np.log(2 * np.pi)
+        return float(0.5 * volume - np.log(self.row_scales).sum())
+
+
+class LineFit:
+    """Lines at fixed frequencies, with the weights that fit best under a nuisance's `factor`."""
+
+    def __init__(self, nuisance: Nuisance, lines: Lines, factor: float) -> None:
+        self.nuisance, self.lines = nuisance, lines
+        self.basis = lines.basis(nuisance.space)
+        self.owners = lines.owners(self.basis)
+        self.matrix = nuisance.whiten(features(self.basis, nuisance.data.probes))
+        self.normal = gram(self.matrix)
+        self._solve(factor)
+
+    def _solve(self, factor: float) -> None:
+        self.factor = factor
+        size = len(self.owners)
+        # One ridge for each line, since its multipliers turn freely from one step to the next.
+        squares = self.per_line(np.diagonal(self.normal)) / self.per_line(np.ones(size))
+        least = size * squares[self.owners] / _MAX_SIGNAL_TO_NOISE
+        self.ridges = np.maximum(factor / self.lines.variance[self.owners], least)
+        self.weights, self.residual = np.zeros(size), self.nuisance.values
+        self.root = np.zeros((0, 0))
+        if size:
+            self.root = lapack.dpotrf(self.normal + np.diag(self.ridges))[0]
+            for _ in range(2):
+                descent = self.residual @ self.matrix - self.ridges * self.weights
+                self.weights = self.weights + lapack.dpotrs(self.root, descent)[0]
+                self.residual = self.nuisance.values - self.matrix @ self.weights
+
+    @property
+    def misfit(self) -> float:
+        return float(self.residual @ self.residual + self.weights**2 @ self.ridges) / self.factor
+
+    def inverse(self) -> Array:
+        """The weights' posterior covariance, over the factor."""
+        upper = lapack.dpotri(self.root)[0] if len(self.root) else self.root
+        return np.asarray(upper + np.triu(upper, 1).T)
+
+    @cached_property
+    def frequencies(self) -> Array:
+        """How many real numbers place each line."""
+        space = self.nuisance.space
+        freedom = np.array([space.freedom(chart) for chart in space.charts], dtype=int)
+        return np.asarray(freedom[self.lines.chart] * (1 + self.lines.damped))
+
+    @property
+    def parameters(self) -> int:
+        return len(self.owners) + int(self.frequencies.sum())
+
+    def per_line(self, values: Array) -> Array:
+        return np.bincount(self.owners, values, len(self.lines))
+
+    def update_variances(self) -> None:
+        """MacKay's update of each line's variance and of the factor."""
+        leverages = np.clip(1 - self.ridges * np.diagonal(self.inverse()), 1e-6, 1)
+        size = self.nuisance.data.size
+        freedom = max(size - leverages.sum() - self.frequencies.sum(), 0.1 * size)
+        factor = max(self.residual @ self.residual / freedom, self.nuisance.floor)
+        variance = self.per_line(self.weights**2) / np.maximum(self.per_line(leverages), 1e-6)
+        self.lines = replace(self.lines, variance=np.clip(variance, 1e-40, 1e8))
+        self._solve(factor)
+
+    @property
+    def prices(self) -> Array:
+        """The Occam factor of each line's frequencies: their range over their precision."""
+        signal = self.per_line(self.weights**2 * np.diagonal(self.normal)) / self.factor
+        pinned = 0.5 * np.log1p(self.nuisance.reach**2 * signal / 30)
+        return np.asarray(self.frequencies * pinned + CLEAR_GAIN)
+
+    @property
+    def loss(self) -> float:
+        """The negative log evidence, with the frequencies counted as parameters."""
+        volume = np.log(
+            np.diagonal(self.root) ** 2 * self.lines.variance[self.owners] / self.factor
+        )
+        spread = self.nuisance.data.size * np.log(self.factor) + np.maximum(volume, 0).sum()
+        shrinkage = self.weights**2 @ (1 / self.lines.variance[self.owners])
+        misfit = self.residual @ self.residual / self.factor + shrinkage
+        return float(0.5 * (misfit + spread) + self.prices.sum() + self.nuisance.constant)
+
+    def linearised(self, every: bool = False) -> Linearisation:
+        return Linearisation(self, every)
+
+
+class Linearisation:
+    """The Gauss-Newton model of a fit in its frequencies, with the weights eliminated."""
+
+    def __init__(self, fit: LineFit, every: bool) -> None:
+        nuisance = fit.nuisance
+        self.jacobians = fit.lines.jacobians(nuisance.space, fit.basis, fit.weights, every)
+        self.owners = fit.lines.owners(self.jacobians)
+        jacobian = nuisance.whiten(features(self.jacobians, nuisance.data.probes))
+        shared = solve_triangle(fit.root, product(fit.matrix.T, jacobian), transposed=True)
+        whole = gram(jacobian)
+        self.sizes = np.diagonal(whole).copy()
+        # The factor stands for a prior of unit variance on each step.
+        self.hessian = whole - gram(shared) + np.diag(1e-13 * self.sizes)
+        self.lengths = fit.lines.step_lengths(nuisance.space, self.jacobians)
+        self.hessian += np.diag(fit.factor * self.lengths**2)
+        # Damping in proportion to each line's strength alone would let weak lines jump about.
+        self.stiffness = self.sizes + fit.factor * len(jacobian) * self.lengths**2
+        self.descent = fit.residual @ jacobian
+
+    def step(self, damping: float) -> Array:
+        factor, failed = lapack.dpotrf(self.hessian + np.diag(damping * self.stiffness))
+        step = 0 * self.descent if failed else lapack.dpotrs(factor, self.descent)[0]
+        lengths = np.sqrt(np.bincount(self.owners, (self.lengths * step) ** 2))[self.owners]
+        return np.asarray(step / np.maximum(lengths / _LONGEST_STEP, 1))
+
+
+def polish(fit: LineFit, steps: int, tolerance: float = 0.5) -> LineFit:
+    """Levenberg-Marquardt on all frequencies, until a step gains less than `tolerance` nats."""
+    damping = 1e-4
+    fit.update_variances()
+    for _ in range(steps if fit.frequencies.sum() else 0):
+        model = fit.linearised()
+        for _attempt in range(7):
+            step = model.step(damping)
+            if 0.5 * step @ model.descent < 0.1 * tolerance * fit.factor:
+                return fit
+            lines = fit.lines.moved(fit.nuisance.space, model.jacobians, step)
+            trial = LineFit(fit.nuisance, lines, fit.factor)
+            if trial.misfit < fit.misfit:
+                break
+            damping *= 12
+        else:
+            return fit
+        gain, fit, damping = 0.5 * (fit.misfit - trial.misfit), trial, damping / 6
+        fit.update_variances()
+        if gain < tolerance:
+            break
+    return fit
+
+
+def _worth(fit: LineFit) -> Array:
+    """Half the rise in the sum of squares if each line alone were dropped."""
+    inverse, weights = fit.inverse(), fit.weights
+    members = np.split(np.arange(len(fit.owners)), np.flatnonzero(np.diff(fit.owners)) + 1)
+    return np.array(
+        [
+            0.5 * weights[own] @ np.linalg.solve(inverse[np.ix_(own, own)], weights[own])
+            for own in members
+        ]
+    )
+
+
+def pruned(fit: LineFit) -> LineFit:
+    """The fit without the lines that earn less than their price."""
+    while len(fit.lines):
+        margin = _worth(fit) / max(fit.factor, ROUNDING_FACTOR) - CLEAR_GAIN - fit.frequencies
+        if margin.min() > 0:
+            break
+        # Lines that stand in for each other all look useless, so only a few go at a time.
+        dropped = np.argsort(margin)[: max(1, int((margin <= 0).sum()) // 3)]
+        kept = np.delete(np.arange(len(margin)), dropped)
+        fit = LineFit(fit.nuisance, fit.lines.take(kept), fit.factor)
+        fit.update_variances()
+    return fit
+
+
+def with_damping(fit: LineFit) -> LineFit:
+    """Free the lines that clearly gain by leaving the imaginary axis (a score test)."""
+    candidates = ~fit.lines.damped & (fit.frequencies > 0)
+    if not candidates.any():
+        return fit
+    model = fit.linearised(every=True)
+    factor, failed = lapack.dpotrf(model.hessian + np.diag(1e-10 * model.sizes))
+    if failed:
+        return fit
+    step, variances = lapack.dpotrs(factor, model.descent)[0], np.diagonal(lapack.dpotri(factor)[0])
+    gains = np.bincount(model.owners[1::2], (0.5 * step**2 / variances)[1::2], len(fit.lines))
+    freed = candidates & (gains / fit.factor > fit.prices)
+    if not freed.any():
+        return fit
+    lines = replace(fit.lines, damped=fit.lines.damped | freed).sorted()
+    return LineFit(fit.nuisance, lines, fit.factor)

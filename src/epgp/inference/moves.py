@@ -1,0 +1,65 @@
+"""What the terms of a model propose to the search."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from epgp.inference.data import Data
+from epgp.inference.evidence import Conditioned
+from epgp.inference.settings import Budget
+from epgp.model.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """A model to try, which `propose` builds only if the move is taken.
+
+    It is expected to lower the loss by `gain` for `cost` operations. A move of infinite gain is
+    always taken, and replaces the fit that it came from. Its hyperparameters are learned in up to
+    `steps` steps; if `from_scratch`, on the first rows before the others.
+    """
+
+    name: str
+    propose: Callable[[], Model | None]
+    gain: float = np.inf
+    cost: float = 0.0
+    steps: int = 8
+    from_scratch: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A fit that the search has reached, and the last `gains` of the moves tried in its family."""
+
+    fit: Conditioned
+    data: Data
+    budget: Budget
+    rng: np.random.Generator
+    gains: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def awaits_rows(self) -> bool:
+        return self.fit.rows < self.data.size
+
+    def expected(self, move: str, at_first: float) -> float:
+        """The gain of a move, which falls fast when it is repeated."""
+        return min(at_first, self.gains.get(move, np.inf) / 4)
+
+    def cost(self, features: float, steps: int = 3) -> float:
+        """Of learning a model of that size on the fit's rows."""
+        fit = self.fit
+        # Rows that are not in memory are read again, at a cost of some thousand operations each.
+        reading = 0 if fit.design.data else 2e4 * fit.rows
+        return steps * step_cost(fit.model, min(fit.rows, 3 * features), features) + reading
+
+
+Proposer = Callable[[Stage], Iterable[Move]]
+
+
+def step_cost(model: Model, rows: float, features: float) -> float:
+    """Operations for one factorisation and its leverages. Precise readings need the slower QR."""
+    small, large = sorted((rows, features))
+    return 2 * small**2 * min(large, 3 * small) * (3 if model.noise.factors.min() < 1e-5 else 1)

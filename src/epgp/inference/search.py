@@ -1,0 +1,193 @@
+"""The one search for a model.
+
+Models belong to *families*, by the kinds of terms that approximate a continuum: a spectrum, a
+kernel, lines, or lines on a spectrum. The search keeps the best fit of each family, all on the same
+rows. Each such fit proposes moves, with the gain that they are expected to bring and their cost.
+
+1. Take the move that is expected to end farthest ahead of the leader, after its cost.
+2. Learn its hyperparameters. If it beats its family's best, it and its moves replace those.
+3. When no move is worth its cost, or the budget is spent, give the leader more rows, and go on.
+
+Proposals are heuristics, but only `Conditioned.loss` decides. `settings` has the numbers.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from epgp.errors import EPGPError
+from epgp.inference import settings
+from epgp.inference.data import Data
+from epgp.inference.evidence import Conditioned, Design
+from epgp.inference.kernel_moves import kernel_model, kernel_moves
+from epgp.inference.lines.moves import LineMoves, counted_lines, refining_moves
+from epgp.inference.moves import Move, Proposer, Stage, step_cost
+from epgp.inference.optimiser import condition, maximise
+from epgp.inference.settings import FULL, Budget
+from epgp.inference.spectrum_moves import dense_model, for_more_rows, spectrum_moves
+from epgp.model.finite import trends
+from epgp.model.kernels import find_kernel
+from epgp.model.model import Model
+from epgp.model.noise import of_kind
+from epgp.progress import tick
+
+log = logging.getLogger(__name__)
+
+Family = frozenset[str]
+PROPOSERS: tuple[Proposer, ...] = (spectrum_moves, kernel_moves, refining_moves)
+
+
+@dataclass(eq=False)
+class Search:
+    data: Data
+    rng: np.random.Generator
+    budget: Budget = FULL
+    proposers: Sequence[Proposer] = PROPOSERS
+    _best: dict[Family, Conditioned] = field(default_factory=dict)
+    _moves: dict[Family, list[Move]] = field(default_factory=dict)
+    _gains: dict[Family, dict[str, float]] = field(default_factory=dict)
+    _spent: float = 0.0
+
+    def run(self, starts: Sequence[Move], rows: int | None = None) -> list[Conditioned]:
+        """The best fit of each complete family, the leader first.
+
+        The families compete on that many `rows`, by default on all that are in memory.
+        """
+        waiting, rows = list(starts), rows or self.data.held.size
+        self._take(waiting.pop(0), rows)
+        while True:
+            leader, (move, worth) = self._ranked[0], self._most_promising()
+            if waiting and worth < settings.HOPELESS * leader.rows:
+                self._take(waiting.pop(0), leader.rows)
+            elif move is not None and (worth > settings.TOLERANCE or self._is_open):
+                self._moves = {
+                    f: [m for m in own if m is not move] for f, own in self._moves.items()
+                }
+                self._take(move, leader.rows)
+            elif leader.rows < self.data.size:
+                self._best, self._moves, self._gains = {}, {}, {}
+                self._enter(self._with_more_rows(leader))
+            else:
+                return [fit for fit in self._ranked if fit is leader or fit.model.family]
+
+    @property
+    def _ranked(self) -> list[Conditioned]:
+        """A model without a family holds only an offset, and is never the answer if another is."""
+        return sorted(self._best.values(), key=lambda fit: (not fit.model.family, fit.loss))
+
+    @property
+    def _is_open(self) -> bool:
+        return not self._ranked[0].model.family
+
+    def _most_promising(self) -> tuple[Move | None, float]:
+        """The move that is expected to end farthest ahead of the leader, and by how much."""
+        leader, options = self._ranked[0], list[tuple[Move | None, float]]()
+        for family, moves in self._moves.items():
+            behind = self._best[family].loss - leader.loss
+            for move in moves:
+                if self._spent < self.budget.flops or np.isinf(move.gain):
+                    options.append((move, move.gain - behind - move.cost / settings.FLOPS_PER_NAT))
+        return max(options, key=lambda option: option[1], default=(None, -np.inf))
+
+    def _take(self, move: Move, rows: int) -> None:
+        tick(f"Trying {move.name}")
+        self._spent += move.cost
+        if (model := move.propose()) is None:
+            return
+        if move.from_scratch:
+            # Fewer rows would not even fix the weights of the lines.
+            fixed = sum(term.size for term in model.terms if term.kind != "spectrum")
+            fit = self._learned(model, min(max(self.data.first_rows, 3 * fixed), rows), 25)
+        else:
+            fit = self._learned(model, rows, move.steps)
+        while fit.rows < self.data.count(rows):
+            if self._is_hopeless(fit):
+                return
+            fit = self._with_more_rows(fit)
+        rival = self._best.get(fit.model.family)
+        gain = rival.loss - fit.loss if rival else np.inf
+        log.debug("%s: expected %.0f, gained %.0f, loss %.1f", move.name, move.gain, gain, fit.loss)
+        self._gains.setdefault(fit.model.family, {})[move.name] = gain
+        if gain > 0 or np.isinf(move.gain):
+            self._enter(fit)
+
+    def _is_hopeless(self, fit: Conditioned) -> bool:
+        """Whether a fit to some rows, past the first, is far behind the leader on those rows."""
+        if not self._best or fit.rows < 2 * self.data.first_rows or fit.design.data is None:
+            return False
+        model = self._ranked[0].model
+        leader = condition(model, Design.of(model.basis, fit.design.data))
+        return fit.loss > leader.loss + settings.HOPELESS * fit.rows
+
+    def _enter(self, fit: Conditioned) -> None:
+        family = fit.model.family
+        stage = Stage(fit, self.data, self.budget, self.rng, self._gains.get(family, {}))
+        self._best[family] = fit
+        self._moves[family] = [move for propose in self.proposers for move in propose(stage)]
+
+    def _with_more_rows(self, fit: Conditioned) -> Conditioned:
+        rows = self.data.more_than(fit.rows)
+        tick(f"Reading {rows} readings")
+        model = for_more_rows(Stage(fit, self.data, self.budget, self.rng), rows)
+        return self._learned(model, rows, 8 if rows >= self.data.held.size else 4)
+
+    def _learned(self, model: Model, rows: int, steps: int) -> Conditioned:
+        """In as many of the steps as one move may cost."""
+        design = self.data.design(model, rows)
+        size = len(design.values) if "kernel" in model.family else len(model.scales)
+        # A background is only what lines leave over, and deserves less work.
+        flops = self.budget.move_flops * (0.15 if len(model.family) > 1 else 1)
+        affordable = flops / step_cost(model, len(design.values), size)
+        fit = maximise(model, design, int(np.clip(affordable, 1 if design.data else 4, steps)))
+        log.debug("  %d rows, %d features, noise %s", fit.rows, size, fit.model.noise.factors)
+        return fit
+
+
+def _starts(data: Data, rng: np.random.Generator) -> list[Move]:
+    """The priors that spread their variance over whole varieties."""
+    space, held = data.space, data.held
+    starts = [Move("a spectrum", partial(dense_model, data, rng), from_scratch=True)]
+    # A kernel knows no walls, follows no coefficient, and cannot be taken given some zeros.
+    is_plain = space.charts and space.is_unbounded and not space.system.pde.learned
+    is_plain = is_plain and not of_kind(held.groups, "zero").any()
+    if is_plain and data.size <= settings.KERNEL_ROWS and (shape := find_kernel(space.system)):
+        propose = partial(kernel_model, shape, trends(space, 1.0), held)
+        starts.append(Move("a kernel", propose, from_scratch=True))
+    return starts
+
+
+def search(
+    data: Data, method: str, lines: int | None, rng: np.random.Generator
+) -> list[Conditioned]:
+    """The best models that the user's `method` and number of `lines` allow, the leader first."""
+    has_lines = bool(data.space.charts) and not of_kind(data.held.groups, "zero").all()
+    if lines and not has_lines:
+        raise EPGPError("This system has finitely many solutions, and no lines to place.")
+    if lines:
+        start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
+        return Search(data, rng).run([start])
+    if method == "epgp" or not has_lines:
+        return Search(data, rng).run(_starts(data, rng))
+    growth = LineMoves(data, rng)
+    starts = [Move("a few lines", growth.first, steps=6)]
+    # Lines that fit to rounding cannot be beaten.
+    starts += _starts(data, rng) if method == "auto" and not growth.are_exact else []
+    # Many rows reward the detail between them, which says nothing about a forecast.
+    rows = data.first_rows if growth.are_forecast else None
+    return Search(data, rng, FULL, (*PROPOSERS, growth)).run(starts, rows)
+
+
+def glance(data: Data, rng: np.random.Generator) -> Conditioned:
+    """A spectrum alone, on a small budget."""
+    return Search(data, rng, settings.QUICK).run(_starts(data, rng)[:1])[0]
+
+
+def resumed(model: Model, data: Data, rng: np.random.Generator) -> Conditioned:
+    """A model of the readings in memory, taken on to every row."""
+    start = Move("the same model", partial(replace, model), steps=4)
+    return Search(data, rng).run([start])[0]

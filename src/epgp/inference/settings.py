@@ -1,0 +1,45 @@
+"""Every number that steers the search and the doubt. Gains and prices are in nats."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# Rows. Models start on FIRST_ROWS readings, and compete on up to HELD_ROWS, which stay in memory.
+FIRST_ROWS, HELD_ROWS = 450, 6000
+# A closed-form kernel costs the cube of its rows.
+KERNEL_ROWS = 2500
+# Conditions that are not built in are interpolated at the first number of points. If that does not
+# hold at fresh points, they are fitted at the second, with OVERSAMPLING points for each feature.
+CONDITION_ROWS, OVERSAMPLING = (1200, 5400), 2.4
+
+# A move is tried if it promises more than the tolerance, and more than its work is worth.
+TOLERANCE, FLOPS_PER_NAT = 2.0, 1e9
+# For each reading: what a change of structure is expected to gain where nothing better is known,
+# and how far behind a new model must be to get no more rows.
+HOPE, HOPELESS = 0.1, 3.0
+
+# Features of a spectrum. Rows times features stay below the entries, or twice that on varieties of
+# three dimensions, which nodes cover thinly.
+FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192, 6.5e6
+
+# Prior odds on structure. Nodes that were never drawn again are a coarse quadrature; evanescent
+# waves and damped lines always gain a little by chance; each power in a trend costs a transform.
+COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
+
+# The doubt. The evidence counts to this power: it has been used once already, to choose the model.
+EVIDENCE_POWER = 0.5
+# What the model lacks has a variance of at most this many times the signal's, with a prior
+# ∝ variance^RESERVE_POWER in its logarithm. Blind directions share up to BLIND_VARIANCE times.
+RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 6.0, 0.15, 2.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits on one search: on features, and on the operations of one move and of all."""
+
+    features: int = MOST_FEATURES
+    move_flops: float = 2e11
+    flops: float = 3e12
+
+
+FULL, QUICK = Budget(), Budget(features=1500, flops=1e10)

@@ -1,0 +1,164 @@
+"""The moves of the dense prior: nodes go where the data determine weights, and idle terms go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.inference import settings
+from epgp.inference.data import Data
+from epgp.inference.low_rank import LowRank
+from epgp.inference.moves import Move, Stage
+from epgp.model.finite import Trends, modes, trends
+from epgp.model.lines import LineTerm
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.spectrum import (
+    SpectrumTerm,
+    broad_spectra,
+    node_needs,
+    resolvable_frequency,
+    spectrum_term,
+)
+from epgp.solutions.nodes import is_wavy
+from epgp.solutions.space import Space
+
+_MORE_NODES, _TIGHTER = "more nodes", "tighter exact rows"
+_LOOSE = 1e-2
+
+
+def _chart_price(space: Space, term: SpectrumTerm) -> float:
+    chart = space.charts[term.spectrum.chart]
+    has_waves = any(other.variety is chart.variety and is_wavy(other) for other in space.charts)
+    return settings.EVANESCENT_PRICE * (has_waves and not chart.primary)
+
+
+def dense_model(
+    data: Data,
+    rng: np.random.Generator,
+    share: float = 1.0,
+    features: int = settings.FIRST_FEATURES,
+) -> Model:
+    """Every chart, with a wide band and a spectrum that has a `share` of the data's variance."""
+    space, variance, bands = data.space, share * data.held.fluctuation, {}
+    for place, chart in enumerate(space.charts):
+        # Far from the data only the equations carry information, and they carry it forward in the
+        # first chart. Waves that are free in that direction would fit the data, and then run wild.
+        if chart.primary or chart.variety.index not in data.forecast:
+            reach = resolvable_frequency(chart, min(data.held.size, settings.FIRST_ROWS))
+            bands[place] = min(0.25 * reach, 6.0), reach
+    if data.is_oversampled:
+        features = min(features, int(data.first_rows / settings.OVERSAMPLING))
+    spectra = list(broad_spectra(space, bands, variance, features, rng))
+    priced = (
+        replace(term, price=_chart_price(space, term) + settings.COARSE_PRICE / len(spectra))
+        for term in spectra
+    )
+    terms = (*modes(space), *trends(space, variance), *priced)
+    return Model(terms, Noise.start(data.held.groups, share))
+
+
+def _leverages(stage: Stage) -> dict[SpectrumTerm, Array]:
+    fit = stage.fit
+    if not isinstance(fit, LowRank):
+        return {}
+    leverages = fit.model.per_term(fit.ridge.leverages)
+    return {term: leverages[term] for term in fit.model.terms_of(SpectrumTerm)}
+
+
+def _most_features(stage: Stage, rows: int) -> int:
+    """More features are cheap while the readings are few, as the work is then in their space."""
+    data, dimension = stage.data, max(chart.dimension for chart in stage.data.space.charts)
+    entries = settings.DESIGN_ENTRIES * (1 if dimension < 3 else 2.15)
+    entries *= not stage.fit.model.terms_of(LineTerm)
+    most = min(max(entries / rows, settings.USUAL_FEATURES), stage.budget.features)
+    return int(min(most, rows / settings.OVERSAMPLING) if data.is_oversampled else most)
+
+
+def _redrawn(stage: Stage, size: int, growth: float, may_drop: bool = False) -> Model:
+    """The model on about `size` fresh nodes, in bands for `growth` times as many readings."""
+    space, leverages, terms = stage.data.space, _leverages(stage), []
+    needs = np.array([node_needs(own).sum() + 1e-9 for own in leverages.values()])
+    shares = ((needs > 0.3 * may_drop) | (needs == needs.max())) * (
+        needs / needs.sum() + 0.06 / len(needs)
+    )
+    for (term, own), share in zip(leverages.items(), shares / shares.sum(), strict=True):
+        band = term.adapted_band(own, growth ** (0.7 / len(term.band.stretch)))
+        drawn = (term.spectrum, band, int(share * size), term.hyperprior, term.theta, stage.rng)
+        if share and (new := spectrum_term(space, *drawn)):
+            terms.append(replace(new, price=_chart_price(space, new)))
+    return stage.fit.model.without(*leverages).plus(*terms)
+
+
+def _features_needed(leverages: dict[SpectrumTerm, Array]) -> float:
+    return 2.5 * sum(float(node_needs(own).sum()) for own in leverages.values())
+
+
+def for_more_rows(stage: Stage, rows: int) -> Model:
+    """The model with as many nodes as that many readings can use.
+
+    More rows reveal higher frequencies, but slowly, as most spectra fall fast.
+    """
+    if not (leverages := _leverages(stage)):
+        return stage.fit.model
+    growth = min(rows / stage.fit.rows, 4.0)
+    # On very many rows each feature costs a pass over them all, so fewer are taken for granted.
+    fewest = np.clip(np.sqrt(1e10 / rows), settings.FIRST_FEATURES / 2, settings.FIRST_FEATURES)
+    wanted = max(_features_needed(leverages) * growth**0.6, fewest)
+    return _redrawn(stage, int(min(wanted, _most_features(stage, rows))), growth)
+
+
+def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
+    """Whether the data fix the weights of the highest frequencies that there are."""
+    outer = np.repeat(term.radii >= np.quantile(term.radii, 0.97), term.width)
+    return bool(leverages[outer].mean() > 0.5)
+
+
+def _more_nodes(stage: Stage, leverages: dict[SpectrumTerm, Array]) -> Iterator[Move]:
+    """Twice the nodes. A weight that the data fix by itself stands for several, which gain."""
+    fit, present = stage.fit, sum(term.size for term in leverages)
+    assert isinstance(fit, LowRank)
+    most, narrow = (
+        _most_features(stage, fit.rows),
+        any(map(_band_is_narrow, *zip(*leverages.items()))),
+    )
+    if present > 0.75 * most and not (narrow and _MORE_NODES not in stage.gains):
+        return
+    coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)
+    size = int(min(max(2 * present, _features_needed(leverages), settings.FIRST_FEATURES), most))
+    rise = np.clip(size / present - 1, 0.25, 1)
+    gain = coarse + rise * sum(float(own @ own) for own in leverages.values())
+    # A chart goes once the data have shown, with readings to spare, that they do not need it.
+    propose = partial(_redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20)
+    yield Move(_MORE_NODES, propose, stage.expected(_MORE_NODES, gain), stage.cost(size))
+
+
+def spectrum_moves(stage: Stage) -> Iterator[Move]:
+    if not (leverages := _leverages(stage)):
+        return
+    model, space, cost = stage.fit.model, stage.data.space, stage.cost(len(stage.fit.model.scales))
+    if not stage.awaits_rows:
+        yield from _more_nodes(stage, leverages)
+    # What is dropped before a stream is read also spares its transforms, which repays the trial.
+    awaits_stream = stage.awaits_rows and stage.data.stream is not None
+    trial_cost = cost * (not awaits_stream)
+    idle = [term for term in leverages if _chart_price(space, term)]
+    if 0 < len(idle) < len(leverages) and stage.fit.design.data:
+        gain = settings.EVANESCENT_PRICE * len(idle)
+        steps = 2 if awaits_stream else 6
+        yield Move("no evanescent waves", lambda: model.without(*idle), gain, trial_cost, steps)
+    for trend in model.terms_of(Trends) if awaits_stream else ():
+        if len(trend.theta) > 1:
+            price = -settings.TREND_PRICE
+            flat = [replace(t, theta=trend.theta[:1], price=price) for t in trends(space, 1.0, 0)]
+            yield Move("no trend", partial(model.without(trend).plus, *flat), -price, steps=1)
+    if (
+        model.noise.factors[model.noise.of_kind("exact")] > _LOOSE
+    ).any() and _TIGHTER not in stage.gains:
+        # The evidence can settle on calling a sharp spectrum an error of the exact readings.
+        tight = replace(model, noise=model.noise.with_kind_at("exact", 4 * np.log(_LOOSE)))
+        yield Move(_TIGHTER, lambda: tight, stage.fit.rows, cost)

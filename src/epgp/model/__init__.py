@@ -1,0 +1,1 @@
+"""A model is a value: a sum of terms, and a noise."""

@@ -1,0 +1,77 @@
+"""The terms that need no quadrature: isolated modes, offsets and trends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.system import null_space
+from epgp.model.terms import Grouped, Hyperprior, Term
+from epgp.solutions.space import Space
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Modes(Grouped):
+    """The solutions at isolated frequencies, made orthonormal over the box.
+
+    The prior then depends on their span alone, which stays smooth where roots collide.
+    """
+
+    def on(self, space: Space) -> Term:
+        return replace((*modes(space), self)[0], hyperprior=self.hyperprior, theta=self.theta)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trends(Grouped):
+    """The polynomial solutions of low degree, with a variance for each degree."""
+
+    def on(self, space: Space) -> Term:
+        fresh = (*trends(space, 1.0, len(self.theta) - 1), self)[0]
+        return replace(self, basis=fresh.basis, membership=fresh.membership)
+
+
+def modes(space: Space) -> list[Modes]:
+    if not space.isolated_solutions():
+        return []
+    block, by_contours = space.mode_basis()
+    theta = -np.log([block.size])
+    return [
+        Modes(
+            kind="clusters" if by_contours else "modes",
+            basis=(block,),
+            theta=theta,
+            is_approximate=False,
+            hyperprior=Hyperprior.around(theta),
+            membership=np.ones((block.size, 1)),
+        )
+    ]
+
+
+def trends(space: Space, variance: float, degree: int = 2) -> list[Trends]:
+    """A constant of the data's size, and higher degrees with a tenth of the `variance`."""
+    every = space.polynomial_solutions(degree)
+    if not space.charts or not every.size:
+        return []
+    shape = every.coefficients.shape
+    flat = every.coefficients.real.reshape(-1, shape[-1])
+    degrees = np.repeat(every.exponents.sum(axis=1), shape[-2])
+    columns, groups = np.zeros((shape[-1], 0)), list[int]()
+    for order in range(degree + 1):
+        higher = np.where(np.abs(flat) > 1e-13, flat, 0)[degrees > order]
+        new = null_space(np.vstack([higher, columns.T, np.zeros(shape[-1])]), 1e-10)
+        columns = np.hstack([columns, new])
+        groups += [order] * new.shape[1]
+    block: Exponentials = replace(every, coefficients=every.coefficients @ columns)
+    theta = np.log([1.0] + [0.1 * variance] * degree)
+    return [
+        Trends(
+            kind="trends",
+            basis=(block,),
+            theta=theta,
+            is_approximate=False,
+            hyperprior=Hyperprior.around(theta),
+            membership=np.eye(degree + 1)[groups],
+        )
+    ]

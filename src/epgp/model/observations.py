@@ -1,0 +1,79 @@
+"""Observations in scaled coordinates, with what is known about their noise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.compute.features import Probe
+from epgp.model.noise import Noise, NoiseGroup
+
+
+def nested_sample(count: int, share: float) -> Array:
+    """About that share of range(count), at random. Smaller samples lie within larger ones."""
+    wanted = max(round(count * share), min(count, 12))
+    return np.sort(np.random.default_rng(0).permutation(count)[:wanted])
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Readings of probes. Reading i has the noise variance spread[i]²·exp(theta[group[i]])."""
+
+    probes: tuple[Probe, ...]
+    values: Array
+    spread: Array
+    group: Array
+    groups: tuple[NoiseGroup, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    @property
+    def scales(self) -> Array:
+        """The scale of each reading's noise group."""
+        return np.asarray(np.array([group.scale for group in self.groups])[self.group])
+
+    def deviations(self, noise: Noise) -> Array:
+        return np.asarray(self.spread * noise.factors[self.group])
+
+    @cached_property
+    def fluctuation(self) -> float:
+        """The readings' variance about their means, relative to their size."""
+        variances = [
+            np.var(values) / np.mean(values**2)
+            for index in range(len(self.groups))
+            if len(values := self.values[self.group == index]) > 2 and values.any()
+        ]
+        return float(max(*variances, 1e-6)) if variances else 1.0
+
+    @cached_property
+    def nyquist(self) -> Array:
+        """The frequency past which a wave is an alias of another, on each finely sampled axis."""
+        points = np.concatenate([probe.points for probe in self.probes])
+        steps = [np.diff(np.unique(np.round(column, 9))) for column in points.T]
+        most = max(*map(len, steps), 6)
+        return np.array([np.pi / s.min() if 2 * len(s) >= most else np.inf for s in steps])
+
+    def sample(self, size: int) -> Observations:
+        """About `size` of the readings."""
+        if size >= self.size:
+            return self
+        probes, kept, start = [], [], 0
+        for probe in self.probes:
+            count = len(probe.points)
+            chosen = nested_sample(count, size / self.size)
+            probes.append(probe.take(chosen))
+            kept.append((start + count * np.arange(probe.readings)[:, None] + chosen).ravel())
+            start += probe.size
+        rows = np.concatenate(kept)
+        return replace(
+            self,
+            probes=tuple(probes),
+            values=self.values[rows],
+            spread=self.spread[rows],
+            group=self.group[rows],
+        )

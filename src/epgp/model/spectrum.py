@@ -1,0 +1,233 @@
+"""The dense prior: fixed nodes on a chart, and a spectrum over them that is learned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.charts import Chart
+from epgp.model.terms import Hyperprior, Term
+from epgp.solutions.nodes import Band, Nodes, radius
+from epgp.solutions.space import Space
+
+_KNOT_SPACING = 0.4
+_TAILS = 3
+# In the logarithm. Past it, the sizes of the stretched frequencies would overflow when squared.
+_LONGEST_STRETCH = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The log of the spectral density on one chart, as a function of hyperparameters.
+
+    With r the size of the stretched free frequencies and ρ = log(1 + r), it is
+
+        spline(ρ) − a·r/reach − b·(r/reach)² − c·growth + offset[root] + slope[root]·ρ.
+
+    The hyperparameters are the spline's knots, (a, b, c) ≥ 0, the offsets, the slopes and the log
+    of the stretch of each free variable. The term in c scales each wave on a slightly larger box,
+    which keeps fast-growing ones from spoiling predictions just outside the data.
+    """
+
+    chart: int  # its place among the charts of the space
+    free: tuple[int, ...]
+    branches: int
+    reach: float  # about the largest frequency that the data can resolve
+
+    @cached_property
+    def knots(self) -> Array:
+        return np.arange(0, np.log1p(self.reach) + 1.5, _KNOT_SPACING)
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) + _TAILS + 2 * self.branches + len(self.free)
+
+    def stretch(self, theta: Array) -> Array:
+        logs = theta[-len(self.free) :]
+        return np.asarray(np.exp(logs - logs.mean()))
+
+    def shifted(self, theta: Array, change: float) -> Array:
+        """Hyperparameters with every log-variance raised by `change`."""
+        return np.asarray(theta + change * (np.arange(self.size) < len(self.knots)))
+
+    def gaussian(self, widths: Array) -> Array:
+        """Hyperparameters of the density exp(−½·Σ (frequency / width)²)."""
+        theta = np.zeros(self.size)
+        theta[len(self.knots) + 1] = 0.5 * (self.reach / np.exp(np.log(widths).mean())) ** 2
+        theta[-len(self.free) :] = np.log(widths)
+        return theta
+
+    def hyperprior(self, corner: float) -> Hyperprior:
+        """A weak preference for a flat spectrum that falls smoothly beyond `corner`."""
+        count, dimension = len(self.knots), len(self.free)
+        mean = np.zeros(self.size)
+        mean[:count] = -(dimension / 2 + 2.5) * np.log1p((np.expm1(self.knots) / corner) ** 2)
+        mean[count + 2] = 0.3
+        identity = np.eye(count)
+        rows = np.vstack(
+            [
+                np.diff(identity, 2, axis=0) / 1.2,
+                np.diff(identity, 1, axis=0) / 3,
+                identity[:4].mean(axis=0) / 6,
+            ]
+        )
+        deviations = [*[np.inf] * count, 100, 300, 0.2, *[4] * self.branches]
+        deviations += [*[1.5] * self.branches, *[0.5] * dimension]
+        precision = np.diag(1 / np.array(deviations) ** 2)
+        precision[:count, :count] = rows.T @ rows
+        lower = np.full(self.size, -np.inf)
+        lower[count : count + _TAILS] = 0
+        upper = np.full(self.size, np.inf)
+        lower[-dimension:], upper[-dimension:] = -_LONGEST_STRETCH, _LONGEST_STRETCH
+        return Hyperprior(mean, precision, lower, upper)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpectrumTerm(Term):
+    """A spectrum on nodes: each feature's variance is the density times its node's volume."""
+
+    spectrum: Spectrum
+    nodes: Nodes
+    band: Band
+
+    @property
+    def width(self) -> int:
+        """Features per node."""
+        return self.basis[0].width
+
+    @property
+    def free(self) -> Array:
+        return np.asarray(self.nodes.z[:, self.spectrum.free].imag)
+
+    @property
+    def radii(self) -> Array:
+        """The size of each node's stretched free frequencies."""
+        return radius(self.free, self.spectrum.stretch(self.theta))
+
+    @cached_property
+    def _design(self) -> tuple[Array, Array]:
+        """The design that multiplies all but the stretch, and its derivative in log r."""
+        spectrum, theta, size = self.spectrum, self.theta, self.radii
+        rho, count = np.log1p(size), len(spectrum.knots)
+        place = np.minimum(rho / _KNOT_SPACING, count - 1)
+        left = np.minimum(place.astype(int), count - 2)
+        rows = np.arange(len(size))
+        design = np.zeros((len(size), spectrum.size - len(spectrum.free)))
+        design[rows, left] = 1 - (place - left)
+        design[rows, left + 1] = place - left
+        design[:, count] = -size / spectrum.reach
+        design[:, count + 1] = -((size / spectrum.reach) ** 2)
+        design[:, count + 2] = -np.abs(self.nodes.z.real).sum(axis=1)
+        offsets = count + _TAILS + self.nodes.root
+        design[rows, offsets] = 1
+        design[rows, offsets + spectrum.branches] = rho - 1
+        rise = (place < count - 1) * (theta[left + 1] - theta[left]) / _KNOT_SPACING
+        slope = (rise + theta[offsets + spectrum.branches]) * size / (1 + size)
+        return design, slope + design[:, count : count + 2] @ (theta[count : count + 2] * [1, 2])
+
+    @property
+    def log_variances(self) -> Array:
+        design = self._design[0]
+        density = design @ self.theta[: design.shape[1]]
+        return np.repeat(density + np.log(self.nodes.volume), self.width)
+
+    @property
+    def jacobian(self) -> Array:
+        design, slope = self._design
+        squares = (self.free / self.spectrum.stretch(self.theta)) ** 2
+        shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+        stretch = -slope[:, None] * (shares - 1 / shares.shape[1])
+        return np.repeat(np.hstack([design, stretch]), self.width, axis=0)
+
+    def on(self, space: Space) -> Term:
+        """The nodes keep their free frequencies."""
+        chart = space.charts[self.spectrum.chart]
+        return replace(self, basis=(space.solutions(chart, space.nearest(chart, self.nodes.z)),))
+
+    def with_variance(self, variance: float) -> SpectrumTerm:
+        """With every variance, and its hyperprior, shifted to give this sum."""
+        change = np.log(variance) - np.log(np.exp(self.log_variances).sum())
+        mean, theta = (self.spectrum.shifted(v, change) for v in (self.hyperprior.mean, self.theta))
+        return replace(self, hyperprior=replace(self.hyperprior, mean=mean), theta=theta)
+
+    def adapted_band(self, leverages: Array, widen: float) -> Band:
+        """A band that puts nodes where the data determined the weights of these ones."""
+        stretch, rho = self.spectrum.stretch(self.theta), np.log1p(self.radii)
+        need = node_needs(leverages).reshape(-1, self.width).sum(axis=1) + 1e-9
+        order = np.argsort(rho)
+        edge = rho[order][np.searchsorted(np.cumsum(need[order]), 0.99 * need.sum())]
+        even = Band.even(max(np.expm1(edge), 2.0) * 1.3 * widen, stretch)
+        centres = (even.edges[1:] + even.edges[:-1]) / 2
+        nearness = np.exp(-0.5 * ((centres[:, None] - rho - 0.5 * np.log(widen)) / 0.2) ** 2)
+        shares = nearness @ need + 1e-300
+        branches = np.bincount(self.nodes.branch, need, self.spectrum.branches) + 0.03 * need.sum()
+        return replace(
+            even,
+            shares=0.85 * shares / shares.sum() + 0.15 * even.shares,
+            branches=branches / branches.sum(),
+        )
+
+
+def node_needs(leverages: Array) -> Array:
+    """How many features each one should become: a weight that the data fix alone is too few."""
+    return np.asarray(leverages / (1.3 - leverages))
+
+
+def spectrum_term(
+    space: Space,
+    spectrum: Spectrum,
+    band: Band,
+    features: int,
+    hyperprior: Hyperprior,
+    theta: Array,
+    rng: np.random.Generator,
+) -> SpectrumTerm | None:
+    """About `features` features on a chart; None if the chart adds nothing to the others."""
+    chart: Chart = space.charts[spectrum.chart]
+    wanted = max(features / (2 * chart.variety.count), 4.0)
+    count = int(np.ceil(wanted / chart.branches)) * chart.branches
+    nodes = space.nodes(chart, *band.draw(count, rng), band.branches)
+    if 0 < len(nodes.z) < 0.8 * wanted:
+        nodes = space.nodes(
+            chart, *band.draw(int(count * min(wanted / len(nodes.z), 4)), rng), band.branches
+        )
+    if not len(nodes.z):
+        return None
+    return SpectrumTerm(
+        kind="spectrum",
+        basis=(space.solutions(chart, nodes.z),),
+        theta=theta,
+        hyperprior=hyperprior,
+        spectrum=spectrum,
+        nodes=nodes,
+        band=band,
+    )
+
+
+def resolvable_frequency(chart: Chart, readings: float) -> float:
+    """About the largest free frequency whose waves that many readings could tell apart."""
+    return float(2.5 * (readings / chart.variety.count) ** (1 / chart.dimension) + 4)
+
+
+def broad_spectra(
+    space: Space,
+    bands: Mapping[int, tuple[float, float]],
+    variance: float,
+    features: int,
+    rng: np.random.Generator,
+) -> Iterator[SpectrumTerm]:
+    """On each chart that has a (corner, reach), a spectrum that is flat up to that corner."""
+    total = sum(space.charts[place].variety.count for place in bands)
+    for place, (corner, reach) in bands.items():
+        chart = space.charts[place]
+        spectrum = Spectrum(place, chart.free, chart.branches, reach)
+        hyperprior, count = spectrum.hyperprior(corner), chart.variety.count
+        theta = hyperprior.mean.copy()
+        theta[len(spectrum.knots) + 2] = 0.0
+        band, size = Band.even(reach, np.ones(chart.dimension)), (features // total + 10) * count
+        if term := spectrum_term(space, spectrum, band, size, hyperprior, theta, rng):
+            yield term.with_variance(variance * count)

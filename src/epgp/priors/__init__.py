@@ -1,1 +1,0 @@
-"""Priors on solutions: spectra, lines, closed-form kernels, walls and sources."""

@@ -1,6 +1,0 @@
-"""EPGP kernels whose integral over the variety is known in closed form."""
-
-from epgp.priors.kernels.kernel import Kernel
-from epgp.priors.kernels.shapes import find_kernel
-
-__all__ = ["Kernel", "find_kernel"]

@@ -1,0 +1,19 @@
+"""Evenly spread points."""
+
+import numpy as np
+
+from epgp.arrays import Array
+
+
+def lattice(count: int, dimension: int, shift: Array | float) -> Array:
+    """Low-discrepancy points of the unit cube: even in the first axis, Kronecker in the others.
+
+    The samples of saved kernels are made of these points, so they must never change.
+    """
+    ratio = 2.0
+    for _ in range(40):
+        ratio = (1 + ratio) ** (1 / max(dimension, 2))
+    index = np.arange(count)[:, None]
+    shifts = np.broadcast_to(shift, dimension)
+    others = (shifts[1:] + index * ratio ** -np.arange(1, dimension)) % 1
+    return np.hstack([(index + shifts[0]) / count, others])

@@ -1,0 +1,90 @@
+"""The solutions that a prior may use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.charts import Chart
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.system import System
+from epgp.solutions.modes import orthonormal_modes
+from epgp.solutions.nodes import Nodes, chart_nodes
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """All solutions of a homogeneous system. The field is one of them plus the `particular`.
+
+    Isolated modes are of size 1 on the `window` (2, d), which by default is the whole box.
+    """
+
+    system: System
+    particular: tuple[Exponentials, ...] = ()
+    window: Array | None = field(default=None, kw_only=True)
+
+    @property
+    def charts(self) -> tuple[Chart, ...]:
+        """The charts that have free frequencies."""
+        return tuple(chart for chart in self.system.charts if chart.dimension)
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether no wall restricts the solutions."""
+        return True
+
+    def isolated_solutions(self) -> list[Exponentials]:
+        return self.system.isolated_solutions
+
+    def mode_basis(self) -> tuple[Exponentials, bool]:
+        """The isolated solutions made orthonormal, and whether they are contour integrals."""
+        return orthonormal_modes(self.system.equations, self.isolated_solutions(), self.window)
+
+    def polynomial_solutions(self, degree: int) -> Exponentials:
+        return self.system.polynomial_solutions(degree)
+
+    def solutions(self, chart: Chart, z: Array) -> Exponentials:
+        return chart.solutions(z)
+
+    def nodes(self, chart: Chart, free: Array, volume: Array, shares: Array | None = None) -> Nodes:
+        return chart_nodes(chart, free, volume, shares)
+
+    def nearest(self, chart: Chart, z: Array) -> Array:
+        """The points of this space that continue the points z of one with other coefficients."""
+        return chart.nearest(z)
+
+    def projected(self, chart: Chart, z: Array) -> Array:
+        """Likewise, but by the shortest way. What the data fix best then moves least, as the
+        frequency in time of a long record does."""
+        start = self.nearest(chart, z)
+        change = np.linalg.pinv(self._tangents(chart, start)) @ (z - start)[..., None]
+        change.real *= np.reshape(z[:, chart.free].real.any(axis=1), (-1, 1, 1))
+        moved = self.moved(chart, start, change)
+        return np.where(np.isfinite(moved).all(axis=1, keepdims=True), moved, start)
+
+    def freedom(self, chart: Chart) -> int:
+        return int(self.directions(chart).shape[1])
+
+    def directions(self, chart: Chart) -> Array:
+        """The ways (dimension, freedom) in which the free frequencies of a line can move."""
+        return np.eye(chart.dimension)
+
+    def _tangents(self, chart: Chart, z: Array) -> Array:
+        return np.asarray(chart.tangents(z) @ self.directions(chart))
+
+    def speeds(self, chart: Chart, z: Array) -> Array:
+        """The speed of each point in each of its directions, relative to the point's own size."""
+        tangents = np.abs(self._tangents(chart, z))
+        slack = 1 + np.abs(z) / (1 + np.abs(z[:, chart.free]).max(axis=1, keepdims=True))
+        return np.asarray(np.maximum((tangents / slack[..., None]).max(axis=1), 1))
+
+    def moved(self, chart: Chart, z: Array, change: Array) -> Array:
+        """The points z after a `change` (n, freedom, 1) of their free frequencies."""
+        return chart.polish(z + (self._tangents(chart, z) @ change)[..., 0])
+
+    def derivatives(self, chart: Chart, solutions: Exponentials, weights: Array) -> Exponentials:
+        """The derivatives, as the points move, of `solutions` times `weights` (n, r, 1)."""
+        fitted = replace(solutions, coefficients=solutions.coefficients @ weights[:, None, None])
+        return chart.derivatives(fitted, self._tangents(chart, solutions.frequencies[:, 0]))

@@ -1,0 +1,58 @@
+"""One exact solution that takes the walls' values, so that the rest need only vanish there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.polynomials import exponents_up_to
+from epgp.basis.system import System
+from epgp.compute.features import Probe, features
+from epgp.solutions.walls.images import EndlessImages, Mirrors, Wall
+
+_MAX_FREQUENCIES = 40
+
+
+def _solutions_at(system: System, z: Array) -> Exponentials:
+    degree = 4 if not z.any() and system.dimension < 4 else 2
+    exponents = exponents_up_to(degree, range(system.dimension), system.dimension)
+    sizes = np.tile(system.equations.row_sizes(z), len(exponents))
+    _, values, rows = np.linalg.svd(system.equations.macaulay(z, exponents) / sizes[:, None])
+    kernel = rows[np.count_nonzero(values > 1e-12) :].conj().T
+    shape = (1, 1, len(exponents), system.unknowns, kernel.shape[1])
+    return Exponentials(z[None, None], kernel.reshape(shape), exponents)
+
+
+def _frequencies(system: System, walls: Sequence[Wall], seeds: Array) -> Array:
+    """The seeds, and the points of the varieties that agree with them along the walls."""
+    found = [seeds]
+    for wall in walls:
+        try:
+            orbits = Mirrors(system, [wall]).orbits(seeds, len(system.pde.components))
+            found.append(orbits.z[orbits.variety >= 0])
+        except EndlessImages:
+            continue
+    z = np.concatenate(found)
+    return np.asarray(z[np.unique(np.round(z, 6) + 0, axis=0, return_index=True)[1]])
+
+
+def lifting(
+    system: System, walls: Sequence[Wall], seeds: Array, probes: Sequence[Probe], values: Array
+) -> tuple[Exponentials, ...] | None:
+    """A solution with these `values` at the probes, from frequencies related to the `seeds`."""
+    frequencies = _frequencies(system, walls, np.vstack([np.zeros(system.dimension) + 0j, seeds]))
+    if len(frequencies) > _MAX_FREQUENCIES:
+        return None
+    basis = [block for z in frequencies if (block := _solutions_at(system, z)).size]
+    if not basis:
+        return None
+    design = features(basis, probes)
+    sizes = np.concatenate([np.full(p.size, np.abs(p.operator.coefficients).max()) for p in probes])
+    weights = np.linalg.lstsq(design / sizes[:, None], values / sizes, rcond=1e-12)[0]
+    if np.abs((design @ weights - values) / sizes).max() > 1e-12 * np.abs(values / sizes).max():
+        return None
+    parts = np.split(weights[:, None], np.cumsum([block.size for block in basis])[:-1])
+    return tuple(block.combined(part) for block, part in zip(basis, parts, strict=True))

@@ -1,0 +1,43 @@
+"""Between parallel walls, only some frequencies across them are possible: the levels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.solutions.walls.images import Wall
+
+
+@dataclass(frozen=True, eq=False)
+class Slab:
+    """The values that z·dual may take. `spacing` is about the distance between them."""
+
+    normal: Array
+    dual: Array
+    levels: Array
+    spacing: float
+
+    def closest(self, across: Array) -> Array:
+        return np.asarray(self.levels[np.abs(across[:, None] - self.levels).argmin(axis=1)])
+
+    def snapped(self, across: Array) -> Array:
+        """A level for each imaginary frequency, such that even frequencies reach every level."""
+        if (self.levels.imag >= 0).all():
+            across = 1j * np.abs(across.imag)
+        slots = self.levels.imag + self.spacing * 0.25 * np.cumsum(self.levels.imag == 0) * (
+            self.levels.imag == 0
+        )
+        return np.asarray(self.levels[np.abs(across.imag[:, None] - slots).argmin(axis=1)])
+
+
+def level_count(dimension: int) -> int:
+    """Enough levels for the largest prior on a variety of this dimension."""
+    return {1: 500, 2: 100}.get(dimension, 40)
+
+
+def even_slab(wall: Wall, spacing: float, count: int, signed: bool = False) -> Slab:
+    return Slab(
+        wall.normal, wall.dual, 1j * spacing * np.arange(-count * signed, count + 1), spacing
+    )

@@ -1,0 +1,95 @@
+"""Model files: one versioned archive, from which no code is ever run."""
+
+import os
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.errors import DataError, LimitError
+from epgp.inference.fitted import Fitted
+from epgp.storage import schema, version_1
+from epgp.storage.archive import DOCUMENT, Archive, write_archive
+from epgp.storage.reading import fit_of
+from epgp.storage.writing import document_of
+
+FORMAT, VERSION = "epgp-model", 2
+_OTHER_FILES = {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".parquet", ".nc", ".png", ".py"}
+
+
+def check_model_name(path: str | os.PathLike[str]) -> None:
+    """A model under a table's name is a slip, and could replace measurements."""
+    if (suffix := Path(path).suffix.lower()) in _OTHER_FILES:
+        raise DataError(f"A model is no {suffix} file. Give it a name such as model.epgp.")
+
+
+def write_model(fitted: Fitted, path: str | os.PathLike[str]) -> None:
+    check_model_name(path)
+    arrays: list[Array] = []
+
+    def encoded(value: Array | np.generic) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays.append(value)
+        return len(arrays) - 1
+
+    header = {"format": FORMAT, "version": VERSION, "written_by": f"epgp {version('epgp')}"}
+    model = msgspec.to_builtins(document_of(fitted), enc_hook=encoded)
+    write_archive(path, {**header, "model": model}, arrays)
+
+
+def read_model(path: str | os.PathLike[str]) -> Fitted:
+    foreign = f"{path} is not an epgp model. Make one with `epgp fit --save` or `.save(path)`."
+    try:
+        stream = Path(path).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    with stream:
+        try:
+            if not zipfile.is_zipfile(stream):
+                stream.seek(0)
+                if DOCUMENT.encode() in stream.read(64):
+                    raise ValueError("it is cut short")
+                raise _Unsuitable(foreign)
+            with zipfile.ZipFile(stream) as content:
+                if DOCUMENT not in content.namelist():
+                    raise _Unsuitable(foreign)
+                return _unpacked(Archive(content), path, foreign)
+        except _Unsuitable as error:
+            raise DataError(str(error)) from None
+        except (LimitError, MemoryError) as error:
+            raise LimitError(
+                f"{path} is too large: {error or 'it does not fit in memory.'}"
+            ) from None
+        except Exception as error:  # Damage can surface as almost any type.
+            raise DataError(
+                f"{path} is damaged ({type(error).__name__}: {error!s:.100}). "
+                "Copy it again, or fit and save again."
+            ) from error
+
+
+class _Unsuitable(Exception):
+    """The file may be sound, but it is not for this reader."""
+
+
+def _unpacked(archive: Archive, path: object, foreign: str) -> Fitted:
+    document = archive.document()
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise _Unsuitable(foreign)
+    if document["version"] > VERSION:
+        raise _Unsuitable(
+            f"{path} is in the newer format version {document['version']}; this epgp reads "
+            f"version {VERSION}. Upgrade epgp."
+        )
+    model = document["model"]
+    if document["version"] == 1:
+        model = version_1.migrated(model, archive.array)
+
+    def decoded(_: type, value: Array | int) -> Array:
+        return value if isinstance(value, np.ndarray) else archive.array(value)
+
+    return fit_of(msgspec.convert(model, schema.Document, dec_hook=decoded))

@@ -1,0 +1,179 @@
+"""A document of the current schema as a fit. Parts that do not fit together raise a ValueError."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Exponentials, basis_size
+from epgp.basis.frame import Frame
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import System
+from epgp.compute.features import Probe
+from epgp.inference.closing.shortfall import Miss, Shortfall
+from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
+from epgp.inference.fields import FeatureField, Field, Seen
+from epgp.inference.fitted import Fitted, Request
+from epgp.inference.kernel_field import KernelField
+from epgp.inference.readings import Readings
+from epgp.labels import Labels
+from epgp.model.kernels import Kernel
+from epgp.model.kernels.bessel import EllipsoidMeasure
+from epgp.model.kernels.gaussian import GaussianMeasure
+from epgp.model.noise import Noise, NoiseGroup
+from epgp.pde import PDE, Unknown
+from epgp.storage import schema
+
+
+def _shaped(array: Array | None, *shape: int) -> Array:
+    """The array, which must have this shape; −1 stands for any length."""
+    if array is None or not all(n in (-1, m) for n, m in zip(shape, array.shape, strict=True)):
+        raise ValueError("its parts do not fit together")
+    return array
+
+
+def _monomials(powers: Array, dimension: int) -> Array:
+    if ((powers < 0) | (powers > schema.MAX_DEGREE)).any():
+        raise ValueError("a polynomial has an impossible degree")
+    return _shaped(powers, -1, dimension)
+
+
+def _system(document: schema.Document) -> System:
+    def learned(value: schema.Learned) -> Unknown:
+        bounds = value.bounds and (float(value.bounds[0]), float(value.bounds[1]))
+        return Unknown(None if value.guess is None else float(value.guess), bounds)
+
+    given, scaling = document.equations, document.scaling
+    parameters = {n: Fraction(v) if isinstance(v, str) else learned(v) for n, v in given.parameters}
+    pde = PDE(given.text, variables=given.variables, unknowns=given.unknowns, parameters=parameters)
+    centre, widths = (_shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
+    if not (np.isfinite(centre).all() and (widths > 0).all()):
+        raise ValueError("its domain is impossible")
+    frame = Frame(centre, widths, _shaped(scaling.sizes, len(pde.unknowns)))
+    return System(
+        pde, frame, _shaped(document.coefficients, len(pde.learned)), 1 + scaling.is_complex
+    )
+
+
+def _basis(blocks: Sequence[schema.Block], system: System) -> tuple[Exponentials, ...]:
+    return tuple(
+        Exponentials(
+            _shaped(b.frequencies, -1, -1, system.dimension),
+            _shaped(b.multipliers, *b.frequencies.shape[:2], len(b.monomials), system.unknowns, -1),
+            _monomials(b.monomials, system.dimension),
+            b.has_imaginary_parts,
+        )
+        for b in blocks
+    )
+
+
+def _polynomials(given: schema.Polynomials, system: System) -> PolynomialMatrix:
+    coefficients = _shaped(given.coefficients, len(given.monomials), -1, -1)
+    return PolynomialMatrix(_monomials(given.monomials, system.dimension), coefficients)
+
+
+def _field(process: schema.Process, system: System) -> Field:
+    probes = tuple(
+        Probe(_shaped(f.points, -1, system.dimension), _polynomials(f.operator, system), f.mixing)
+        for f in process.functionals
+    )
+    count, basis = sum(probe.size for probe in probes), _basis(process.blocks, system)
+    seen = Seen(probes, _shaped(process.values, count), _shaped(process.variances, count))
+    scales = _shaped(process.deviations, size := basis_size(basis))
+    if (given := process.kernel) is None:
+        kinds, weights = tuple(b.kind for b in process.blocks), _shaped(process.weights, size)
+        return FeatureField(
+            basis, kinds, scales, weights, seen, _shaped(process.reduced, -1, size + 1)
+        )
+    measure = (
+        EllipsoidMeasure(given.axes)
+        if isinstance(given, schema.BesselKernel)
+        else GaussianMeasure(given.lengths, given.time, given.rate, given.drift, given.diffusion)
+    )
+    return KernelField(
+        Kernel(measure, _polynomials(given.multipliers, system)), basis, scales, seen
+    )
+
+
+def _operator(given: schema.Operator) -> sympy.ImmutableMatrix:
+    symbols = [sympy.Symbol(name) for name in given.symbols]
+
+    def term(powers: list[int], factor: str) -> sympy.Expr:
+        monomial = (symbol**power for symbol, power in zip(symbols, powers, strict=True))
+        return sympy.Mul(sympy.Rational(*Fraction(factor).as_integer_ratio()), *monomial)
+
+    entries = [
+        sympy.Add(*(term(*t) for t in above)) / sympy.Add(*(term(*t) for t in below))
+        for above, below in given.entries
+    ]
+    return sympy.ImmutableMatrix(*given.shape, entries)
+
+
+def _readings(table: schema.Table, system: System) -> Readings:
+    return Readings(
+        tuple(table.columns),
+        _operator(table.operator),
+        _shaped(table.positions, len(table.rows), system.dimension),
+        _shaped(table.values, len(table.columns), len(table.rows)),
+        table.deviations,
+        table.rows,
+        table.number,
+        table.mixing,
+    )
+
+
+def _coefficients(doubt: schema.CoefficientDoubt, system: System) -> Coefficients:
+    def alternative(mean: schema.Mean) -> Alternative:
+        basis, values = _basis(mean.blocks, system), _shaped(mean.coefficients, len(system.values))
+        weights = _shaped(mean.weights, basis_size(basis))
+        return Alternative(replace(system, values=values), basis, weights)
+
+    return Coefficients(
+        _shaped(doubt.covariance, len(system.values), len(system.values)),
+        tuple(
+            (text, Estimate(float(value), float(std))) for text, value, std in doubt.combinations
+        ),
+        tuple((alternative(ahead), alternative(behind)) for ahead, behind in doubt.shifts),
+        tuple(doubt.notes),
+    )
+
+
+def _shortfall(given: schema.Misses, size: int) -> Shortfall:
+    misses = (
+        Miss(_shaped(m.points, len(m.sizes), size), _shaped(m.sizes, -1), _shaped(m.fading, size))
+        for m in given.misses
+    )
+    return Shortfall(tuple(misses), _shaped(given.frequencies, size), tuple(given.complaints))
+
+
+def fit_of(document: schema.Document) -> Fitted:
+    system, report, options = _system(document), document.report, document.options
+    doubt, misses = document.coefficient_doubt, document.misses
+    groups = (
+        NoiseGroup(n.column, n.treated_as, n.stated, n.scale, n.variation) for n in document.noise
+    )
+    return Fitted(
+        system=system,
+        field=_field(document.process, system),
+        particular=_basis(document.particular_solution, system),
+        noise=Noise(tuple(groups), np.array([column.log_factor for column in document.noise])),
+        log_evidence=float(report.log_evidence),
+        count=report.reading_count,
+        readings=tuple(_readings(table, system) for table in document.tables),
+        inside=_shaped(document.region.inside, -1, system.dimension),
+        method=report.method,
+        notes=tuple(report.notes),
+        request=Request(options.method, options.lines, options.seed) if options else None,
+        ignored=tuple(report.ignored_columns),
+        coefficients=_coefficients(doubt, system) if doubt else None,
+        conditions=tuple(document.region.conditions),
+        condition_notes=tuple(report.condition_notes),
+        warnings=tuple(report.warnings),
+        labels=Labels(tuple(report.units), tuple(report.headers), tuple(report.conversions)),
+        shortfall=_shortfall(misses, system.dimension) if misses else None,
+    )

@@ -1,0 +1,199 @@
+"""What a model file holds, in version 2. These names are the format; no class outside it is.
+
+In the JSON, an array is the number of its file.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from epgp.arrays import Array
+
+MAX_DEGREE = 200
+Fraction = Annotated[str, msgspec.Meta(pattern=r"^-?\d{1,2000}(/\d{1,2000})?$")]
+Power = Annotated[int, msgspec.Meta(ge=0, le=MAX_DEGREE)]
+# JSON has no infinity.
+Number = float | Literal["inf", "-inf", "nan"]
+NoiseKind = Literal["learned", "known", "exact", "zero"]
+Pairs = list[tuple[str, str]]
+
+
+class Record(msgspec.Struct, forbid_unknown_fields=True):
+    """An object of the JSON, with exactly these keys."""
+
+
+class Learned(Record):
+    guess: Number | None
+    bounds: tuple[Number, Number] | None
+
+
+class Equations(Record):
+    text: list[str]
+    variables: list[str]
+    unknowns: list[str]
+    parameters: list[tuple[str, Fraction | Learned]]
+
+
+class Scaling(Record):
+    """A position is centre + half_widths·x, and an unknown is sizes·f."""
+
+    centre: Array
+    half_widths: Array
+    sizes: Array
+    is_complex: bool
+
+
+class Block(Record):
+    """Functions Σ B(x)·exp(z·x − ‖Re z‖₁) of the scaled position."""
+
+    kind: str
+    frequencies: Array  # (nodes, images, variables)
+    multipliers: Array  # (nodes, images, monomials, unknowns, functions)
+    monomials: Array  # (monomials, variables)
+    has_imaginary_parts: bool
+
+
+class Polynomials(Record):
+    monomials: Array
+    coefficients: Array  # (monomials, rows, columns)
+
+
+class Functional(Record):
+    """An operator at scaled points; with `mixing`, one combination of its rows at each."""
+
+    points: Array
+    operator: Polynomials
+    mixing: Array | None
+
+
+class GaussianKernel(Record, tag="gaussian"):
+    multipliers: Polynomials
+    lengths: Array
+    time: int | None
+    rate: float
+    drift: Array
+    diffusion: Array
+
+
+class BesselKernel(Record, tag="bessel"):
+    multipliers: Polynomials
+    axes: Array
+
+
+class Process(Record):
+    """The prior is the blocks' features with these deviations, plus any kernel.
+
+    It is conditioned on the `values` of the `functionals`, whose errors have the `variances`, and
+    on `reduced` rows. The mean's `weights` are kept where there is no kernel.
+    """
+
+    blocks: list[Block]
+    deviations: Array
+    kernel: GaussianKernel | BesselKernel | None
+    functionals: list[Functional]
+    values: Array
+    variances: Array
+    reduced: Array | None
+    weights: Array | None
+
+
+class Operator(Record):
+    """Row by row, a numerator and a denominator for each entry, as [powers, factor] terms."""
+
+    shape: tuple[Annotated[int, msgspec.Meta(gt=0)], Annotated[int, msgspec.Meta(gt=0)]]
+    symbols: list[str]
+    entries: list[tuple[list[tuple[list[Power], Fraction]], list[tuple[list[Power], Fraction]]]]
+
+
+class Table(Record):
+    """Readings in the user's units. Those of a condition belong to no table."""
+
+    number: int | None
+    rows: Array
+    positions: Array
+    columns: list[str]
+    operator: Operator
+    mixing: Array | None
+    values: Array
+    deviations: Array
+
+
+class ColumnNoise(Record):
+    """The deviation is scale·exp(log_factor/2), or the stated one times that factor."""
+
+    column: str
+    stated: NoiseKind
+    treated_as: NoiseKind
+    scale: float
+    variation: float
+    log_factor: float
+
+
+class Mean(Record):
+    """The field at other values of the learned coefficients."""
+
+    coefficients: Array
+    blocks: list[Block]
+    weights: Array
+
+
+class CoefficientDoubt(Record):
+    covariance: Array
+    combinations: list[tuple[str, Number, Number]]  # text, value, deviation
+    shifts: list[tuple[Mean, Mean]]  # one standard deviation to either side
+    notes: list[str]
+
+
+class Missed(Record):
+    points: Array
+    sizes: Array
+    fading: Array
+
+
+class Misses(Record):
+    frequencies: Array
+    misses: list[Missed]
+    complaints: list[str]
+
+
+class Options(Record):
+    method: Literal["auto", "epgp", "s-epgp"]
+    lines: int | None
+    seed: int
+
+
+class Region(Record):
+    """The points `inside` are scaled, and tell the side of each wall."""
+
+    conditions: list[str]
+    inside: Array
+
+
+class Report(Record):
+    log_evidence: Number
+    reading_count: int
+    method: str
+    notes: list[str]
+    condition_notes: list[str]
+    warnings: list[str]
+    ignored_columns: list[str]
+    units: Pairs
+    headers: Pairs
+    conversions: list[str]
+
+
+class Document(Record):
+    equations: Equations
+    coefficients: Array  # the learned ones' values
+    coefficient_doubt: CoefficientDoubt | None
+    scaling: Scaling
+    region: Region
+    particular_solution: list[Block]
+    process: Process
+    noise: list[ColumnNoise]
+    tables: list[Table]
+    misses: Misses | None
+    options: Options | None  # none where the prior was given
+    report: Report

@@ -1,0 +1,1 @@
+"""Users' tables: files, units and dates; their readings; samples of them; Dask."""

@@ -1,0 +1,95 @@
+"""Dask tables, whose rows are reduced where they are and never gather on the client."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib import import_module
+from operator import add
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from epgp.errors import DataError
+from epgp.extras import require
+from epgp.inference.streaming import Job, Tally
+from epgp.pde import PDE
+from epgp.tables.readings import StatedNoise, table_readings
+from epgp.tables.sampling import Survey
+
+Result = TypeVar("Result")
+Conform = Callable[[pd.DataFrame], pd.DataFrame]
+
+# A Parquet file below this size is read whole, and needs no Dask.
+_SMALL_FILE_BYTES = 1 << 24
+
+
+def as_dask_frame(source: object) -> Any:
+    """A Dask DataFrame for one, or for Parquet files; None for any other table."""
+    # Whoever holds a Dask DataFrame has imported its module.
+    module = sys.modules.get("dask.dataframe")
+    if module is not None and isinstance(source, module.DataFrame):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source)
+    if path.suffix.lower() != ".parquet" and not (path.is_dir() and any(path.rglob("*.parquet"))):
+        return None
+    if path.is_file() and path.stat().st_size < _SMALL_FILE_BYTES:
+        return None
+    reader = require("dask.dataframe", "dask", "Reading Parquet").read_parquet
+    try:
+        return reader(str(path.resolve(strict=True)))
+    except (OSError, ValueError) as error:
+        raise DataError(f"Cannot read {path} as Parquet: {error}. Check the path.") from error
+
+
+def _on_partition(
+    work: Callable[[pd.DataFrame], Result], conform: Conform, part: pd.DataFrame, place: int
+) -> list[Result]:
+    try:
+        return [work(conform(part))]
+    except DataError as error:
+        raise DataError(f"Partition {place + 1}: {error}", *error.options) from None
+
+
+def _tally(pde: PDE, noise: StatedNoise, job: Job, frame: pd.DataFrame) -> Tally:
+    return job(table_readings(pde, frame, noise))
+
+
+def _survey(pde: PDE, noise: StatedNoise, frame: pd.DataFrame) -> Survey:
+    return Survey.of(pde, noise, frame)
+
+
+@dataclass(frozen=True, eq=False)
+class DaskRows:
+    """Every task is a pure function of a partition, so Dask can redo those of a lost worker."""
+
+    pde: PDE
+    noise: StatedNoise
+    frame: Any
+    conform: Conform  # brings a partition to the names and units of the model
+
+    def _reduced(self, work: Callable[[pd.DataFrame], Result]) -> Result:
+        delayed, bag = require("dask", "dask", "A Dask table").delayed, import_module("dask.bag")
+        # One node of the graph, so that the basis is sent once and not with every task.
+        shared = delayed([partial(_on_partition, work, self.conform)], traverse=False)[0]
+        parts = [shared(part, place) for place, part in enumerate(self.frame.to_delayed())]
+        total = bag.from_delayed(parts).fold(add, split_every=2).to_delayed(optimize_graph=False)
+        result: Result = total.compute()
+        return result
+
+    @cached_property
+    def survey(self) -> Survey:
+        return self._reduced(partial(_survey, self.pde, self.noise))
+
+    @property
+    def count(self) -> int:
+        return self.survey.counts.total()
+
+    def tally(self, job: Job) -> Tally:
+        return self._reduced(partial(_tally, self.pde, self.noise, job))

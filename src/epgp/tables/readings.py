@@ -1,0 +1,219 @@
+"""From users' tables to readings and positions, with every cell checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from epgp.arrays import Array
+from epgp.errors import DataError, EPGPError
+from epgp.inference.readings import Readings
+from epgp.pde import PDE
+
+StatedNoise = float | Mapping[str, float | str] | None
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What was read from the tables, and the columns that were not."""
+
+    readings: tuple[Readings, ...]
+    ignored: tuple[str, ...]
+
+
+def _place(frame: pd.DataFrame, row: int, column: str) -> str:
+    return f"Row {row + 1} (index {frame.index[row]}), column {column!r}"
+
+
+def seconds(dates: Any) -> Array:
+    """Dates as seconds since 1970 in UTC; those without a time zone are taken as they stand."""
+    stamps = pd.to_datetime(dates, utc=True)
+    return np.asarray((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), dtype=float)
+
+
+def _as_complex(cell: Any) -> complex:
+    # Python would read `(5)` as 5, where a spreadsheet means −5.
+    if isinstance(cell, str) and "(" in cell and "j" not in cell:
+        raise ValueError(cell)
+    return complex(cell)
+
+
+def numbers(frame: pd.DataFrame, column: str) -> Array:
+    """A column as floats or complex numbers, with NaN for its empty cells."""
+    cells = frame[column]
+    if isinstance(cells, pd.DataFrame):
+        raise DataError(f"There are two columns named {column!r}. Rename or drop one.")
+    if cells.dtype.kind == "M":
+        return seconds(cells)
+    if cells.dtype.kind == "m":
+        return np.asarray(cells.dt.total_seconds(), dtype=float)
+    if cells.dtype.kind == "c":
+        return cells.to_numpy(dtype=complex)
+    if cells.dtype.kind in "biuf":
+        return cells.to_numpy(dtype=float, na_value=np.nan)
+    values = np.full(len(cells), np.nan, dtype=complex)
+    for row, cell in enumerate(cells):
+        try:
+            if not (pd.isna(cell) is True or (isinstance(cell, str) and not cell.strip())):
+                values[row] = _as_complex(cell)
+        except (TypeError, ValueError):
+            raise DataError(
+                f"{_place(frame, row, column)} holds {cell!r:.40}, which is not a number. "
+                "Correct it; leave a cell empty where nothing was measured."
+            ) from None
+    return values if values.imag.any() else values.real
+
+
+def _refuse(frame: pd.DataFrame, column: str, faulty: Array, complaint: str) -> None:
+    if faulty.any():
+        raise DataError(f"{_place(frame, int(faulty.argmax()), column)} {complaint}")
+
+
+def positions(frame: pd.DataFrame, variables: Sequence[str], needed: Array | bool = True) -> Array:
+    """The variables' columns, as (rows, variables). The `needed` rows must be complete."""
+    if missing := [name for name in variables if name not in frame.columns]:
+        raise DataError(
+            f"The table has no column for the variable {', '.join(missing)}. It has "
+            f"{', '.join(map(str, frame.columns)) or 'no columns'}; add or rename one."
+        )
+    result = np.empty((len(frame), len(variables)))
+    for axis, name in enumerate(variables):
+        values = numbers(frame, name)
+        faulty = needed & (~np.isfinite(values) | (values.imag != 0))
+        _refuse(frame, name, faulty, "is missing or infinite. A position must be a real number.")
+        result[:, axis] = values.real
+    return result
+
+
+def _checked_deviation(value: object) -> float:
+    if isinstance(value, Real) and 0 <= float(value) < np.inf:
+        return float(value)
+    raise DataError(
+        f"The noise {value!r:.40} is not usable. Give a standard deviation of at least 0, or a "
+        "dict from column to such a number or to the name of a column of them."
+    )
+
+
+def _deviations(frame: pd.DataFrame, column: str, noise: StatedNoise, read: Array) -> Array:
+    setting = noise.get(column) if isinstance(noise, Mapping) else noise
+    if setting is None:
+        return np.full(1, np.nan)
+    if not (isinstance(setting, str) and isinstance(noise, Mapping)):
+        return np.full(1, _checked_deviation(setting))
+    if setting not in frame.columns:
+        raise DataError(f"The noise of {column!r} is to be in {setting!r}, which is no column.")
+    values = numbers(frame, setting)
+    faulty = read & ~(np.isfinite(values) & (values.real >= 0) & (values.imag == 0))
+    _refuse(frame, setting, faulty, "must hold a standard deviation: a number of at least 0.")
+    return np.asarray(values.real[read])
+
+
+def observed_columns(
+    pde: PDE, columns: Sequence[str], noise: StatedNoise
+) -> dict[str, sympy.Matrix]:
+    """The columns that are named after a linear expression in the unknowns, with its operator."""
+    reserved = {*pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
+    operators = {}
+    for column in columns:
+        try:
+            if column not in reserved:
+                operators[column] = pde.operator(column)
+        except EPGPError:
+            continue
+    return operators
+
+
+def table_readings(
+    pde: PDE, frame: pd.DataFrame, noise: StatedNoise, table: int = 0
+) -> list[Readings]:
+    """A block of readings for each set of columns that are filled in the same rows."""
+    operators = observed_columns(pde, list(frame.columns), noise)
+    if not operators:
+        raise DataError(
+            f"No column matches an unknown. The unknowns are {', '.join(pde.unknowns)}, and the "
+            f"columns are {', '.join(frame.columns) or 'none'}. Rename the measured column."
+        )
+    values = {column: numbers(frame, column) for column in operators}
+    together: dict[bytes, list[str]] = {}
+    used = np.zeros(len(frame), dtype=bool)
+    for column, cells in values.items():
+        _refuse(frame, column, np.isinf(cells), "is infinite. Correct it or leave it empty.")
+        if (read := ~np.isnan(cells)).any():
+            together.setdefault(np.packbits(read).tobytes(), []).append(column)
+            used |= read
+    where = positions(frame, pde.variables, used)
+    blocks = []
+    for columns in together.values():
+        read = ~np.isnan(values[columns[0]])
+        rows = slice(None) if read.all() else read
+        deviations = [_deviations(frame, column, noise, read) for column in columns]
+        blocks.append(
+            Readings(
+                tuple(columns),
+                sympy.ImmutableMatrix.vstack(*(operators[column] for column in columns)),
+                where[rows],
+                np.stack([values[column][rows] for column in columns]),
+                np.stack(np.broadcast_arrays(*deviations)),
+                np.flatnonzero(read),
+                table,
+            )
+        )
+    return blocks
+
+
+def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> Intake:
+    """The readings of all tables."""
+    readings, ignored = list[Readings](), dict[str, None]()
+    used = {*pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
+    observed: set[str] = set()
+    for table, frame in enumerate(frames):
+        try:
+            readings += table_readings(pde, frame, noise, table) if len(frame) else []
+        except DataError as error:
+            raise DataError(
+                f"Table {table + 1}: {error}" if frames[1:] else str(error), *error.options
+            ) from None
+        observed |= set(observed_columns(pde, list(frame.columns), noise))
+        ignored |= dict.fromkeys(name for name in frame.columns if name not in used | observed)
+    if frames and not readings:
+        raise DataError("The data have no rows with a measured value. Give at least one.")
+    if isinstance(noise, Mapping) and (strays := [name for name in noise if name not in observed]):
+        raise DataError(
+            f"Noise is given for {strays[0]!r}, which is not an observed column. "
+            f"Those are {', '.join(sorted(observed)) or 'none'}."
+        )
+    refuse_conflicts(readings)
+    return Intake(tuple(readings), tuple(ignored))
+
+
+def refuse_conflicts(readings: Sequence[Readings]) -> None:
+    """Exact readings of one quantity at one position must agree."""
+    exact: dict[str, list[tuple[Array, Array, Array, Array]]] = {}
+    for block in readings:
+        deviations = np.broadcast_to(block.deviations, block.values.shape)
+        for name, values, zero in zip(block.names, block.values, deviations == 0, strict=True):
+            rows = block.rows[zero]
+            found = (block.positions[zero], values[zero], rows, np.full(len(rows), block.table))
+            exact.setdefault(name, []).append(found)
+    for name, pieces in exact.items():
+        where, values, rows, tables = map(np.concatenate, zip(*pieces, strict=True))
+        order = np.lexsort(where.T)
+        same = (np.diff(where[order], axis=0) == 0).all(axis=1)
+        clash = same & (np.abs(np.diff(values[order])) > 1e-9 * np.abs(values).max(initial=0))
+        if clash.any():
+            first, second = (
+                f"{values[i]:.10g} in row {rows[i] + 1}"
+                + (f" of table {tables[i] + 1}" if tables.any() else "")
+                for i in order[clash.argmax() :][:2]
+            )
+            raise DataError(
+                f"The exact data conflict: at one position, {name!r} is {first} and {second}. "
+                "Correct one, or leave out `noise=0` so that the noise is learned.",
+                "noise",
+            )

@@ -1,0 +1,103 @@
+"""A sample of a large table that depends neither on the rows' order nor on their partition.
+
+Each row has a key, a hash of its numbers, and the sample is the rows with the smallest keys.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from epgp.arrays import Array
+from epgp.inference.readings import Readings
+from epgp.inference.settings import HELD_ROWS
+from epgp.pde import PDE
+from epgp.tables.readings import StatedNoise, table_readings
+
+# A column, and whether its readings are exact. Each is sampled, however rare it is.
+Stratum = tuple[str, bool]
+_FEWEST = 48
+_CHUNK_ROWS = 1 << 20
+
+
+def _mixed(keys: Array, numbers: Array) -> Array:
+    """SplitMix64's finaliser, applied to the keys plus the numbers' bits."""
+    keys = keys + (numbers + 0.0).view(np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray(keys ^ (keys >> np.uint64(31)))
+
+
+def _index(blocks: Sequence[Readings], length: int) -> tuple[Array, dict[Stratum, Array]]:
+    """Each row's key, and the rows of each stratum."""
+    keys, strata = np.zeros(length, dtype=np.uint64), dict[Stratum, Array]()
+    for block in blocks:
+        place = np.zeros(len(block.rows), dtype=np.uint64)
+        for column in block.positions.T:
+            place = _mixed(place, column)
+        exact = np.broadcast_to(block.deviations == 0, block.values.shape)
+        for name, values, zero in zip(block.names, block.values, exact, strict=True):
+            keys[block.rows] += _mixed(place, values.real)
+            strata |= {(name, k): block.rows[zero == k] for k in (False, True) if (zero == k).any()}
+    return keys, strata
+
+
+def _chosen(
+    blocks: Sequence[Readings], length: int, quotas: Mapping[Stratum, int]
+) -> tuple[Array, Counter[Stratum]]:
+    """The sampled rows in the order of their keys, and the size of each stratum."""
+    keys, strata = _index(blocks, length)
+    chosen = [np.zeros(0, dtype=int)]
+    for stratum, rows in strata.items():
+        quota = min(quotas.get(stratum, HELD_ROWS), len(rows))
+        chosen.append(rows[np.argpartition(keys[rows], quota - 1)[:quota]])
+    # The outermost rows give the sample the table's box, and one complex value makes it complex.
+    marks = [
+        np.vstack([b.positions.T, -b.positions.T, np.abs(b.values.imag).max(axis=0)])
+        for b in blocks
+    ]
+    for axis, top in enumerate(np.max([m.max(axis=1) for m in marks], axis=0) if marks else ()):
+        rows = np.concatenate([b.rows[m[axis] == top] for b, m in zip(blocks, marks, strict=True)])
+        chosen.append(rows[[keys[rows].argmin()]])
+    rows = np.unique(np.concatenate(chosen))
+    counts = Counter({stratum: len(own) for stratum, own in strata.items()})
+    return rows[np.argsort(keys[rows], kind="stable")], counts
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The candidates for a sample of a run of rows. Surveys of consecutive runs add."""
+
+    pde: PDE
+    noise: StatedNoise
+    candidates: pd.DataFrame
+    rows: Array  # the candidates' numbers in the run
+    length: int
+    counts: Counter[Stratum]
+
+    @staticmethod
+    def of(pde: PDE, noise: StatedNoise, frame: pd.DataFrame) -> Survey:
+        if len(frame) > _CHUNK_ROWS:
+            halves = frame.iloc[: len(frame) // 2], frame.iloc[len(frame) // 2 :]
+            return Survey.of(pde, noise, halves[0]) + Survey.of(pde, noise, halves[1])
+        rows, counts = _chosen(table_readings(pde, frame, noise), len(frame), {})
+        return Survey(pde, noise, frame.iloc[rows], rows, len(frame), counts)
+
+    def __add__(self, later: Survey) -> Survey:
+        frames = [survey.candidates for survey in (self, later) if len(survey.rows)]
+        both = Survey.of(self.pde, self.noise, pd.concat(frames or [self.candidates]))
+        rows = np.append(self.rows, later.rows + self.length)[both.rows]
+        length, counts = self.length + later.length, self.counts + later.counts
+        return replace(both, rows=rows, length=length, counts=counts)
+
+    def sample(self, share: float, table: int) -> list[Readings]:
+        """About this share of the readings."""
+        quotas = {key: max(round(share * count), _FEWEST) for key, count in self.counts.items()}
+        every = table_readings(self.pde, self.candidates, self.noise)
+        chosen, _ = _chosen(every, len(self.rows), quotas)
+        blocks = table_readings(self.pde, self.candidates.iloc[chosen], self.noise, table)
+        return [replace(block, rows=self.rows[chosen][block.rows]) for block in blocks]
