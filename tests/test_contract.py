@@ -11,7 +11,7 @@ import epgp
 from benchmarks.problems import grid, scatter
 from tests.differences import Terms, derivative, residual
 
-STEP = 0.002
+STEP = 1e-3
 
 
 @dataclass(frozen=True)

@@ -167,7 +167,7 @@ def test_fields_fit_and_solve_the_equation(case, truth, residual):
 
     def read(shift):
         moved = Probe(probe.points + shift / system.frame.scale, probe.operator)
-        return np.column_stack([field.mean(moved), field.draw(moved, 2, seed=3)])
+        return np.column_stack([field.mean(moved), field.scatter(moved, 2, seed=3)])
 
     step, centre = 1e-3, read(np.zeros(2))
     pairs = [(read(shift), read(-shift)) for shift in step * np.eye(2)]
@@ -177,7 +177,7 @@ def test_fields_fit_and_solve_the_equation(case, truth, residual):
 
     variance = field.variance(probe)
     assert np.allclose(np.diagonal(field.covariance(probe, probe)), variance, rtol=1e-5)
-    assert np.allclose(field.draw(probe, 400, 0).var(axis=1) / variance, 1, atol=0.3)
+    assert np.allclose(field.scatter(probe, 400, 0).var(axis=1) / variance, 1, atol=0.3)
     assert (field.given(Seen.of(fresh, fit.model.noise)).variance(probe) < variance).all()
 
 

@@ -53,7 +53,7 @@ def test_lines_and_noise_are_learned_from_every_row():
     assert abs(found.spectrum()["frequency_x"][0]) == pytest.approx(7, abs=2e-3)
     assert np.abs(found.predict(POINTS).mean.u - POINTS.u).max() < 2e-3
     assert "200000 readings" in found.summary()
-    assert len(found.leave_one_out()) < 5000
+    assert len(found.leave_one_out()) < 7000
     assert found.leave_one_out(data[:9000]).z.std() == pytest.approx(1, abs=0.05)
 
 

@@ -69,7 +69,12 @@ class Posterior:
     def __init__(self, fitted: Fitted, device: Device | None = None) -> None:
         self._fitted, self._device = fitted, device
         self._process = Process(
-            fitted.system, fitted.field, fitted.particular, fitted.labels, fitted.walls
+            fitted.system,
+            fitted.field,
+            fitted.spread,
+            fitted.particular,
+            fitted.labels,
+            fitted.walls,
         )
         self._checks = Checks(fitted)
 
@@ -259,7 +264,7 @@ class Posterior:
         weights = np.tile(1 / system.frame.balance, system.copies)
         with one_thread_pool():
             sensors = process.probe_at(table, names)
-            best = best_sensors(process.field, sensors, deviations, targets, weights, n)
+            best = best_sensors(process.spread, sensors, deviations, targets, weights, n)
         return pd.DataFrame(table.iloc[best])
 
     def summary(self) -> str:

@@ -75,7 +75,7 @@ class Predictor:
         return process.joined(values, len(self.names))
 
     def _variance(self, probe: Probe) -> Array:
-        field = self.process.field
+        field = self.process.spread
         if self.device is not None and isinstance(field, FeatureField):
             return field.variance_on(self.device, probe)
         return field.variance(probe)

@@ -92,7 +92,7 @@ class Prior:
                 field = self._conditioned(()).fits[0].field
             else:
                 field = FeatureField.before_data(Model(self._terms(self._space), Noise.start(())))
-        self._process = Process(self._space.system, field, self._space.particular)
+        self._process = Process(self._space.system, field, field, self._space.particular)
 
     def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Outcome:
         copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
@@ -149,6 +149,6 @@ class Prior:
         with one_thread_pool():
             stream = tables.stream() if tables.is_large else None
             outcome = self._conditioned(tables.held, stream)
-            fitted = outcome.fitted(outcome.fits[0], None)
+            fitted = outcome.fitted(None)
         warn_of(fitted.complaints)
         return Posterior(tables.recorded(fitted))

@@ -48,10 +48,11 @@ def named_operator(system: System, names: Sequence[str]) -> PolynomialMatrix:
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """A field, and the system that gives meaning to its coordinates."""
+    """The mean of a `field` with the covariance of a `spread`, and the system that they solve."""
 
     system: System
     field: Field
+    spread: Field
     particular: tuple[Exponentials, ...]
     labels: Labels = NO_LABELS
     walls: Callable[[], Sequence[Surface]] = tuple  # only needed for far points
@@ -84,7 +85,8 @@ class Process:
         distance, frame = np.abs(extremes).max(axis=0), self.system.frame
         if distance.max() <= 1 + MARGIN + 1e-9:
             return
-        if distance.max() > _FARTHEST or self.field.growth(extremes) > MAX_EXPONENT:
+        growth = max(self.field.growth(extremes), self.spread.growth(extremes))
+        if distance.max() > _FARTHEST or growth > MAX_EXPONENT:
             axis = int(distance.argmax())
             name, far = self.system.pde.variables[axis], np.abs(extremes[:, axis]).argmax()
             asked, low, high = (
@@ -121,12 +123,13 @@ class Process:
         probe = self.probe(positions(table, variables), names)
         count = whole_number("n", n, 1)
         require_memory(
-            count * (3 * probe.size + self.field.width * (4 + 2 * self.system.unknowns)),
+            count * (3 * probe.size + self.spread.width * (4 + 2 * self.system.unknowns)),
             f"Drawing {count} samples at {len(table)} points",
             "Draw fewer, or split the points: one seed gives the same functions everywhere.",
         )
         with one_thread_pool():
-            draws = self.field.draw(probe, count, whole_number("seed", seed, 0))
+            draws = self.spread.scatter(probe, count, whole_number("seed", seed, 0))
+            draws += self.field.mean(probe)[:, None]
         values = self.joined(draws + total(self.particular, probe)[:, None], len(names))
         return xarray.Dataset(
             {name: (("sample", "point"), part.T) for name, part in zip(names, values, strict=True)},
@@ -137,12 +140,12 @@ class Process:
         names, copies = self.names(quantities), self.system.copies
         first, second = self.probe_at(a, names), self.probe_at(b, names)
         require_memory(
-            3 * (first.size * second.size + (first.size + second.size) * self.field.width),
+            3 * (first.size * second.size + (first.size + second.size) * self.spread.width),
             f"The covariance of {first.size} by {second.size} readings",
             "Ask for it in blocks, on fewer points.",
         )
         with one_thread_pool():
-            matrix = self.field.covariance(first, second)
+            matrix = self.spread.covariance(first, second)
         rows, columns = len(first.points), len(second.points)
         blocks = matrix.reshape(copies, len(names), rows, copies, len(names), columns)
         signs = np.array([1, 1j]) if copies == 2 else np.ones(1)

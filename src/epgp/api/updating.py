@@ -74,7 +74,9 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         tables = _tables(fitted, data, noise, first)
         readings = tables.intake.readings
         for block in readings:
-            Process(system, fitted.field, ()).check_reach(frame.normalised(block.positions))
+            Process(system, fitted.field, fitted.spread, ()).check_reach(
+                frame.normalised(block.positions)
+            )
         box = frame.positions(np.outer([-1, 1], np.ones(system.dimension)))
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
@@ -90,7 +92,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
                 "The new rows lie far outside the earlier intervals, so the prior or the noise is "
                 f"wrong, and the intervals with it. The posterior {cause}: fit all the data again."
             )
-            result = replace(result, warnings=(*result.warnings, complaint))
+            result = replace(result, field=result.spread, warnings=(*result.warnings, complaint))
     ignored = tuple(dict.fromkeys(fitted.ignored + tables.intake.ignored))
     return replace(result, ignored=ignored, labels=tables.labels)
 

@@ -1,8 +1,8 @@
 """Doubt about the prior itself.
 
 The best model switches off whatever the readings do not ask for, whether they refute it or cannot
-see it. Three steps put the second kind back. Each only adds solutions to the prior, so the result
-is one Gaussian process, and predictions, samples, `suggest` and `update` all see the doubt.
+see it. It gives the mean. The covariance comes from a wider prior, into which three steps put the
+second kind back. They only add solutions, so samples still solve the equations.
 
 1. *Rivals.* The priors of models with a like evidence are averaged.
 2. *Reserves.* Each part of a broad reference prior, and the noise, gets the variance that the
@@ -29,10 +29,12 @@ from epgp.inference import settings
 from epgp.inference.data import Data
 from epgp.inference.enclosure import region_points
 from epgp.inference.evidence import Conditioned, Design
+from epgp.inference.fields import FeatureField, Field, Seen
 from epgp.inference.low_rank import LowRank
 from epgp.inference.optimiser import condition
-from epgp.inference.reference import bands, broad_reference, small_families
+from epgp.inference.reference import bands, broad_reference, rings, small_families, twins
 from epgp.model.kernels.term import KernelTerm
+from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
@@ -45,13 +47,16 @@ _NEGLIGIBLE = 0.05
 _LARGE = 0.2
 # The noise may be up to this share of a column's variation.
 _MOST_NOISE = 0.15
-# With fewer measurements than this beside the conditions, the fitted spectrum is not trusted.
-_FEW_MEASUREMENTS = 20
 # A spectrum that was learned from so many determined weights needs no reserve.
 _MANY_WEIGHTS = 300
 # Nats behind the leader.
 _HOPELESS = 20.0
 _SCALES = np.exp(np.arange(-70, 0.1, 0.25))
+
+
+def _power(fit: Conditioned) -> float:
+    """To which the evidence counts. The fewer the readings, the more the model has bent to them."""
+    return settings.EVIDENCE_POWER * fit.rows / (fit.rows + settings.FEW_READINGS)
 
 
 def _marginal_loss(fit: Conditioned) -> float:
@@ -65,35 +70,40 @@ def _marginal_loss(fit: Conditioned) -> float:
 def _pooled(fits: Sequence[Conditioned]) -> Model:
     if len(fits := [fit for fit in fits if fit.loss < fits[0].loss + _HOPELESS]) == 1:
         return fits[0].model
-    chances = softmax([-settings.EVIDENCE_POWER * _marginal_loss(fit) for fit in fits])
+    chances = softmax([-_power(fit) * _marginal_loss(fit) for fit in fits])
     kept = chances > 0.02
     models = [fit.model for fit in compress(fits, kept)]
-    chances, terms = chances[kept] / chances[kept].sum(), list[Term]()
-    for model, chance in zip(models, chances, strict=True):
-        for term in (term.weighted(chance) for term in model.terms):
-            is_kept = model is fits[0].model or isinstance(term, KernelTerm)
-            terms.append(
-                term if is_kept else fixed_term("spectrum", term.basis, term.log_variances)
-            )
+    chances = chances[kept] / chances[kept].sum()
+    pairs = zip(models, chances, strict=True)
+    terms = [term.weighted(chance) for model, chance in pairs for term in model.terms]
     theta = logsumexp([model.noise.theta for model in models], axis=0, b=chances[:, None])
     terms.sort(key=lambda term: not isinstance(term, KernelTerm))
     return Model(tuple(terms), replace(models[0].noise, theta=np.asarray(theta)))
 
 
+def _scale_prior(power: float, odds: float = 0.0, present: float = 0.0) -> Array:
+    """On `_SCALES`, the log of a prior ∝ (α + present)^power in log(α + present).
+
+    `odds` are those that α is zero, and `present` is what the model has already.
+    """
+    prior = np.log(_SCALES) + (power - 1) * np.log(_SCALES + present)
+    prior[0] = np.logaddexp(prior[0], logsumexp(prior) + np.log(odds + 1e-300))
+    return np.asarray(prior)
+
+
 def _mean_scale(
-    gains: Array, pulls: Array, sizes: Array, present: float = 0.0
+    gains: Array, pulls: Array, sizes: Array, prior: Array, power: float
 ) -> tuple[float, float]:
     """The scale α ≤ 1 on a reserve's variance that adds as much doubt as the mean over α does.
 
     In its eigendirections, the reserve has the signal-to-noise ratios `gains` λ, and the whitened
     residuals have the components `pulls` b. The evidence is Π (1 + αλ)^−½·exp(½·b²·αλ/(1 + αλ)),
-    and the doubt is Σ size·α/(1 + αλ). Also returns that doubt. `present` is in the model already.
+    and the doubt, which is returned too, is Σ size·α/(1 + αλ).
     """
     ratios = np.outer(_SCALES, gains)
     evidence = 0.5 * (pulls**2 * ratios / (1 + ratios) - np.log1p(ratios)).sum(axis=1)
-    prior = np.log(_SCALES) + (settings.RESERVE_POWER - 1) * np.log(_SCALES + present)
     doubts = _SCALES * (sizes / (1 + ratios)).sum(axis=1)
-    doubt = float(softmax(settings.EVIDENCE_POWER * evidence + prior) @ doubts)
+    doubt = float(softmax(power * evidence + prior) @ doubts)
     return float(np.exp(np.interp(doubt, doubts, np.log(_SCALES)))), doubt
 
 
@@ -103,6 +113,7 @@ class _View:
     def __init__(self, fit: LowRank, targets: Probe) -> None:
         assert fit.design.data is not None
         self.fit, self.data, self.targets = fit, fit.design.data, targets
+        self._power = _power(fit)
         self._at_targets = self._read(fit.model.basis) * fit.model.scales
         self._residuals = np.concatenate(fit.ridge.solution)
         root, self._spread = fit.ridge.doubt(self._at_targets.T)
@@ -113,6 +124,12 @@ class _View:
         terms = (t.as_features() if isinstance(t, KernelTerm) else t for t in model.terms)
         model = replace(model, terms=tuple(terms))
         return _View(LowRank(model, Design.of(model.basis, data)), targets)
+
+    @property
+    def variation(self) -> float:
+        """The mean's variance over the region, which is more than was read where readings huddle."""
+        mean = (self._at_targets @ self.fit.ridge.solution[0]).reshape(self.targets.readings, -1)
+        return float(mean.var(axis=1).mean() * mean.size)
 
     def determined(self, kind: str) -> float:
         """How many weights of the terms of that kind the readings determine."""
@@ -136,22 +153,23 @@ class _View:
         missed = (unseen - product(self._at_targets, weights)) @ turn.T
         return turn.T, values**2, reduced[:, -1] @ left, (missed**2).sum(axis=0)
 
-    def reserve(self, term: Term, is_shared: bool) -> Iterator[Term]:
+    def reserve(self, term: Term, prior: Array, is_shared: bool = True) -> Iterator[Term]:
         """The term at the variance that remains possible: one scale, or one for each direction."""
-        deviations = np.sqrt(settings.RESERVE_VARIANCE * np.exp(term.log_variances))
+        deviations = np.exp(0.5 * term.log_variances)
         seen = features(term.basis, self.data.probes) * deviations
         seen /= self.data.deviations(self.fit.model.noise)[:, None]
         turn, gains, pulls, sizes = self._directions(seen, self._read(term.basis) * deviations)
         least = _NEGLIGIBLE * np.trace(self.covariance)
         if is_shared:
-            scale, doubt = _mean_scale(gains, pulls, sizes)
+            scale, doubt = _mean_scale(gains, pulls, sizes, prior, self._power)
             if doubt > least:
-                yield term.weighted(settings.RESERVE_VARIANCE * scale)
+                yield term.weighted(scale)
             return
-        scales, doubts = np.transpose(list(map(_mean_scale, gains, pulls, sizes)))
+        each = zip(gains, pulls, sizes, strict=True)
+        scales, doubts = np.transpose([_mean_scale(*own, prior, self._power) for own in each])
         if (kept := doubts > least).any():
             block = combinations(term.basis, deviations[:, None] * turn[:, kept])
-            yield fixed_term("doubt", [block], np.log(scales[kept]))
+            yield fixed_term("reserve", [block], np.log(scales[kept]))
 
     def noise(self, spent: int) -> Noise:
         """With the learned noise averaged over its posterior; `spent` readings fixed coefficients."""
@@ -169,7 +187,8 @@ class _View:
         pulls[spent], gains[:spent] = np.linalg.norm(pulls[: spent + 1]), 0
         # The doubt about the noise's own size counts too, where no target depends on it.
         sizes[-1] = 1 / len(rows)
-        scale = _mean_scale(gains, pulls, sizes, float(np.mean(ratios[is_learned] ** -2)))[0]
+        prior = _scale_prior(settings.RESERVE_POWER, present=np.mean(ratios[is_learned] ** -2))
+        scale = _mean_scale(gains, pulls, sizes, prior, self._power)[0]
         return noise.with_kind_at("learned", np.log(noise.factors**2 + scale * most**2))
 
     def blind_directions(self, signal: float, large: float) -> Iterator[Term]:
@@ -185,7 +204,7 @@ class _View:
         if (kept := added > np.maximum(_NEGLIGIBLE * known / _DIRECTIONS, 1e-6 * signal)).any():
             model = self.fit.model
             mixing = model.scales[:, None] * (self._spread @ turn[:, kept]) / variances[kept]
-            yield fixed_term("doubt", [combinations(model.basis, mixing)], np.log(added[kept]))
+            yield fixed_term("blind", [combinations(model.basis, mixing)], np.log(added[kept]))
 
 
 def _view(model: Model, fit: Conditioned, data: Data) -> _View:
@@ -204,28 +223,43 @@ def averaged_noise(fit: Conditioned, data: Data, spent: int) -> Noise:
     return _view(fit.model, fit, data).noise(spent)
 
 
-def with_doubt(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -> Conditioned:
-    """The leader of some `fits`, conditioned again with the doubt about it added to its prior."""
+def _reserves(
+    view: _View, model: Model, reference: Sequence[Term], data: Data, rng: np.random.Generator
+) -> Iterator[Term]:
+    usual, most = _scale_prior(settings.RESERVE_POWER), settings.RESERVE_VARIANCE
+    if view.determined("spectrum") < _MANY_WEIGHTS:
+        count = sum(len(term.lines) for term in model.terms_of(LineTerm))
+        odds = (settings.SPARSE_LINES / count) ** 3 if model.family == {"lines"} else 0.0
+        for band in bands(reference):
+            yield from view.reserve(band.weighted(most), _scale_prior(settings.RESERVE_POWER, odds))
+        for twin in twins(model, data, rng):
+            yield from view.reserve(twin, _scale_prior(1.0))
+    for ring, is_open in rings(model, data, rng):
+        yield from [ring] if is_open else view.reserve(ring.weighted(most), usual)
+    for family in small_families(model, data):
+        yield from view.reserve(family.weighted(most), usual, is_shared=False)
+
+
+def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -> Model:
+    """The model of the first of some `fits`, with the doubt about it."""
     best, model, signal = fits[0], _pooled(fits), data.held.fluctuation
-    view = _view(model, best, data)
-    if not model.noise.pinned:
-        model = replace(model, noise=view.noise(0))
+    view, added = _view(model, best, data), list[Term]()
+    noise = model.noise if model.noise.pinned else view.noise(0)
     if data.space.charts:
         reference = broad_reference(data, best.field, rng)
         if measured := data.size - data.task.condition_rows:
-            parts = bands(reference) if view.determined("spectrum") < _MANY_WEIGHTS else ()
-            reserves = [t for part in parts for t in view.reserve(part, True)]
-            reserves += [
-                t for part in small_families(best.model, data) for t in view.reserve(part, False)
-            ]
-            model = model.plus(*reserves, *view.blind_directions(signal, _LARGE))
-        if data.task.enclosure.soft and measured < _FEW_MEASUREMENTS:
+            added += _reserves(view, best.model, reference, data, rng)
+            added += view.blind_directions(max(signal, view.variation), _LARGE)
+        if data.task.enclosure.soft and (share := 1 - measured / settings.FEW_READINGS) > 0:
             # Conditions are no sample of the field: whatever they leave open is open.
             plain = _View.of(Model(reference, best.model.noise), view.data, view.targets)
-            share = 1 - measured / _FEW_MEASUREMENTS
-            model = model.plus(
-                *(t.weighted(share) for t in plain.blind_directions(signal, _LARGE / 10))
-            )
-    if model.terms == best.model.terms and (model.noise.theta == best.model.noise.theta).all():
-        return best
-    return condition(model, data.design(model, data.size))
+            added += (term.weighted(share) for term in plain.blind_directions(signal, _LARGE / 10))
+    return Model((*model.terms, *added), noise) if added or noise is not model.noise else model
+
+
+def spread_of(model: Model, data: Data) -> Field:
+    """A field with the model's posterior covariance. Rows in memory are solved for when needed."""
+    if data.stream or model.terms_of(KernelTerm):
+        return condition(model, data.design(model, data.size)).field
+    prior = FeatureField.before_data(model)
+    return prior.given(Seen.of(data.held, model.noise), prior.weights)

@@ -71,8 +71,8 @@ class Field(Protocol):
 
     def covariance(self, first: Probe, second: Probe) -> Array: ...
 
-    def draw(self, probe: Probe, count: int, seed: int) -> Array:
-        """Samples (readings, count). One seed gives the same functions at every probe."""
+    def scatter(self, probe: Probe, count: int, seed: int) -> Array:
+        """Samples less the mean: (readings, count). One seed is one set of functions."""
 
     def growth(self, points: Array) -> float:
         """The largest exponent that evaluating at these points would need."""
@@ -167,10 +167,10 @@ class FeatureField:
     def covariance(self, first: Probe, second: Probe) -> Array:
         return product(self._root(first).T, self._root(second))
 
-    def draw(self, probe: Probe, count: int, seed: int) -> Array:
+    def scatter(self, probe: Probe, count: int, seed: int) -> Array:
         normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
         deviations = self.scales[:, None] * self.root.transposed_times(normal.T)
-        return superpose(self.basis, self.weights[:, None] + deviations, probe)
+        return superpose(self.basis, deviations, probe)
 
     @property
     def width(self) -> int:

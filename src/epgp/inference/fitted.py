@@ -38,7 +38,8 @@ class Request:
 @dataclass(frozen=True, eq=False)
 class Fitted:
     system: System
-    field: Field
+    field: Field  # gives the mean
+    spread: Field  # gives the covariance: the same, or that of a wider prior
     particular: tuple[
         Exponentials, ...
     ]  # the known part of the field, from sources and wall values

@@ -159,14 +159,14 @@ class KernelField:
         explained = product(self._explained(first).T, self._explained(second))
         return np.asarray(self._prior((first,), (second,)) - explained)
 
-    def draw(self, probe: Probe, count: int, seed: int) -> Array:
+    def scatter(self, probe: Probe, count: int, seed: int) -> Array:
         """Prior samples, each corrected by the kernel's fit to its misfit (Matheron's rule)."""
         (basis, scales), (factor, variances) = self._sampler, self._factored
         normal = np.random.default_rng(seed).standard_normal((count, len(scales) + len(variances)))
         weights = scales[:, None] * normal.T[: len(scales)]
         errors = np.sqrt(variances)[:, None] * normal.T[len(scales) :]
         seen = np.concatenate([superpose(basis, weights, read) for read in self.seen.probes])
-        correction = solve(factor, self.seen.values[:, None] - seen - errors)
+        correction = solve(factor, -seen - errors)
         return np.asarray(superpose(basis, weights, probe) + self._combined(probe, correction))
 
     def growth(self, points: Array) -> float:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from epgp.inference.data import Data
 from epgp.inference.evidence import Conditioned
+from epgp.inference.low_rank import LowRank
 from epgp.inference.settings import Budget
 from epgp.model.model import Model
 
@@ -57,6 +58,14 @@ class Stage:
 
 
 Proposer = Callable[[Stage], Iterable[Move]]
+
+
+def more_steps(stage: Stage) -> Iterator[Move]:
+    """Where the steps ran out with χ² far above its mean, even a common scale would gain this."""
+    fit, name = stage.fit, "more steps"
+    if isinstance(fit, LowRank) and (ratio := fit.ridge.misfit / fit.rows) > 1:
+        gain = stage.expected(name, 0.5 * fit.rows * (ratio - 1 - np.log(ratio)))
+        yield Move(name, lambda: fit.model, gain, stage.cost(len(fit.model.scales)))
 
 
 def step_cost(model: Model, rows: float, features: float) -> float:

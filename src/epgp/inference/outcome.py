@@ -11,6 +11,7 @@ from epgp.inference.closing.check import ClosingCheck
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.data import Data
+from epgp.inference.doubt import spread_of
 from epgp.inference.enclosure import region_points
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fitted import Fitted, Request
@@ -45,12 +46,9 @@ class Outcome:
 
     @cached_property
     def check(self) -> ClosingCheck:
-        return self._check(self.fits[0])
-
-    def _check(self, fit: Conditioned) -> ClosingCheck:
         task, space = self.data.task, self.data.space
         inside = region_points(task.enclosure.region, space.system, 1500)
-        gauge = Gauge(space.system, fit.field, space.particular, inside)
+        gauge = Gauge(space.system, self.fits[0].field, space.particular, inside)
         return ClosingCheck(gauge, task.enclosure, task.readings)
 
     def relative_noise(self) -> Array:
@@ -58,7 +56,7 @@ class Outcome:
         held, noise = self.data.held, self.fits[0].model.noise
         return (held.deviations(noise) / held.scales)[noise.of_kind("learned", "known")[held.group]]
 
-    def _notes(self, request: Request | None, final: Model) -> Iterator[str]:
+    def _notes(self, request: Request | None, wide: Model) -> Iterator[str]:
         best, *others = self.fits
         if request is None:
             yield "its spectrum was given"
@@ -70,24 +68,25 @@ class Outcome:
             yield "the domain reaches far past the data, so the lines carry the forecast"
         for other in others:
             yield f"its evidence beats {described(other.model)} by {other.loss - best.loss:.1f} nats"
-        if "doubt" in final.kinds:
+        if "blind" in wide.kinds:
             yield "some solutions are invisible to these readings, and stay uncertain"
 
-    def fitted(self, final: Conditioned, request: Request | None) -> Fitted:
-        """`final` is the leader, with any doubt about its prior."""
-        task, space, best = self.data.task, self.data.space, self.fits[0]
-        check = self.check if final is best else self._check(final)
+    def fitted(self, request: Request | None, wide: Model | None = None) -> Fitted:
+        """`wide` is the leader's model with the doubt about it."""
+        task, space, best, check = self.data.task, self.data.space, self.fits[0], self.check
+        wide = wide or best.model
         return Fitted(
             system=space.system,
-            field=final.field,
+            field=best.field,
+            spread=best.field if wide is best.model else spread_of(wide, self.data),
             particular=space.particular,
-            noise=final.model.noise,
+            noise=wide.noise,
             log_evidence=best.log_evidence - best.model.price - self.price,
             count=sum(block.values.size for block in task.readings if block.is_measured),
             readings=tuple(block.settled(space.system.values) for block in task.readings),
             inside=check.gauge.inside,
             method=described(best.model),
-            notes=tuple(self._notes(request, final.model)),
+            notes=tuple(self._notes(request, wide)),
             request=request,
             coefficients=self.coefficients,
             conditions=task.enclosure.region.texts,

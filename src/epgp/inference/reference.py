@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
+from epgp.arrays import Array
+from epgp.basis.exponentials import basis_size
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.data import Data
 from epgp.inference.fields import Field
+from epgp.inference.periodogram import Series
 from epgp.model.finite import modes
-from epgp.model.lines import LineTerm
+from epgp.model.lines import Lines, LineTerm
 from epgp.model.model import Model
-from epgp.model.spectrum import SpectrumTerm, broad_spectra, resolvable_frequency
+from epgp.model.spectrum import SpectrumTerm, broad_spectra, resolvable_frequency, spectrum_term
 from epgp.model.terms import Term, fixed_term
+from epgp.region.lattice import lattice
 
-_FEATURES, _BANDS, _STRONGEST_LINES = 500, 3, 8
+_FEATURES, _BANDS, _STRONGEST_LINES, _RING_NODES = 500, 3, 8, 24
+# In radians over half the record.
+_SAME_TONE = 0.5
 
 
 def broad_reference(data: Data, field: Field, rng: np.random.Generator) -> tuple[Term, ...]:
@@ -42,12 +50,29 @@ def bands(terms: Sequence[Term]) -> Iterator[Term]:
                 yield fixed_term("spectrum", [term.basis[0].take(nodes)], variances)
 
 
+def twins(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:
+    """The strongest learned spectrum, with all roots alike, on each chart with the same free axes.
+
+    Waves that run the other way are as likely as those that happened to be chosen.
+    """
+    spectra = {term: np.exp(term.log_variances).sum() for term in model.terms_of(SpectrumTerm)}
+    for term in sorted(spectra, key=spectra.__getitem__)[-1:]:
+        shape, band = term.spectrum, replace(term.band, branches=None)
+        theta = shape.with_equal_roots(term.theta)
+        for place, chart in enumerate(data.space.charts):
+            is_new = place != shape.chart or not np.allclose(theta, term.theta, atol=2)
+            if is_new and (chart.free, chart.branches) == (shape.free, shape.branches):
+                given = (replace(shape, chart=place), band, _FEATURES // 2, term.hyperprior, theta)
+                if twin := spectrum_term(data.space, *given, rng):
+                    yield twin.with_variance(spectra[term])
+
+
 def small_families(model: Model, data: Data) -> Iterator[Term]:
     """Polynomials, and the waves that agree with a strong line along all but the dependent axes,
     as a wave and its reverse do at one instant."""
     space = data.space
     if (polynomials := space.polynomial_solutions(2)).size:
-        yield fixed_term("doubt", [polynomials], np.log(data.held.fluctuation))
+        yield fixed_term("reserve", [polynomials], np.log(data.held.fluctuation))
     for lines in (term.lines for term in model.terms_of(LineTerm)):
         for line in np.argsort(-lines.variance)[:_STRONGEST_LINES]:
             for free in dict.fromkeys(chart.free for chart in space.charts):
@@ -58,4 +83,37 @@ def small_families(model: Model, data: Data) -> Iterator[Term]:
                         blocks.append(space.solutions(chart, z))
                 if blocks:
                     variance = min(lines.variance[line], data.held.fluctuation)
-                    yield fixed_term("doubt", blocks, np.log(variance))
+                    yield fixed_term("reserve", blocks, np.log(variance))
+
+
+def _tones(lines: Lines, axis: int) -> Iterator[Array]:
+    """The lines that share a frequency along an axis, the strongest first."""
+    left, along = np.argsort(-lines.variance), lines.z[:, axis]
+    along = along.real + 1j * np.abs(along.imag)
+    while len(left):
+        is_near = np.abs(along[left] - along[left[0]]) < _SAME_TONE
+        yield left[is_near]
+        left = left[~is_near]
+
+
+def rings(model: Model, data: Data, rng: np.random.Generator) -> Iterator[tuple[Term, bool]]:
+    """For each strong tone at fixed sensors, its waves from every direction, and whether the lines
+    interpolate it. At one frequency m sensors give 2m numbers, and lines that take up half of them
+    rule out nothing else."""
+    space, series = data.space, Series.of(data.held)
+    if len(series.axes) != 1:
+        return
+    (axis,) = series.axes
+    charts = [chart for chart in space.charts if axis in chart.free and space.freedom(chart) > 1]
+    for lines in (term.lines for term in model.terms_of(LineTerm) if charts):
+        for own in islice(_tones(lines, axis), _STRONGEST_LINES):
+            z, blocks = lines.z[own[0]], []
+            for chart in charts:
+                cube = lattice(_RING_NODES, chart.dimension - 1, rng.random(chart.dimension - 1))
+                across = 1j * (1 + np.linalg.norm(np.delete(z, axis))) * (2 * cube - 1)
+                points = chart.points(np.insert(across, chart.free.index(axis), z[axis], 1))
+                points = points[np.isfinite(points).all(axis=2)]
+                blocks.append(space.solutions(chart, points))
+            variance = min(lines.variance[own].sum(), data.held.fluctuation)
+            ring = fixed_term("spectrum", blocks, np.log(2 * variance / basis_size(blocks)))
+            yield ring, len(own) * (1 + charts[0].dimension) >= len(series.members) and len(own) > 1

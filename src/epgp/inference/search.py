@@ -26,7 +26,7 @@ from epgp.inference.data import Data
 from epgp.inference.evidence import Conditioned, Design
 from epgp.inference.kernel_moves import kernel_model, kernel_moves
 from epgp.inference.lines.moves import LineMoves, counted_lines, refining_moves
-from epgp.inference.moves import Move, Proposer, Stage, step_cost
+from epgp.inference.moves import Move, Proposer, Stage, more_steps, step_cost
 from epgp.inference.optimiser import condition, maximise
 from epgp.inference.settings import FULL, Budget
 from epgp.inference.spectrum_moves import dense_model, for_more_rows, spectrum_moves
@@ -39,7 +39,7 @@ from epgp.progress import tick
 log = logging.getLogger(__name__)
 
 Family = frozenset[str]
-PROPOSERS: tuple[Proposer, ...] = (spectrum_moves, kernel_moves, refining_moves)
+PROPOSERS: tuple[Proposer, ...] = (more_steps, spectrum_moves, kernel_moves, refining_moves)
 
 
 @dataclass(eq=False)
@@ -61,10 +61,10 @@ class Search:
         waiting, rows = list(starts), rows or self.data.held.size
         self._take(waiting.pop(0), rows)
         while True:
-            leader, (move, worth) = self._ranked[0], self._most_promising()
-            if waiting and worth < settings.HOPELESS * leader.rows:
+            leader, (move, gain) = self._ranked[0], self._most_promising()
+            if waiting and gain < settings.HOPELESS * leader.rows:
                 self._take(waiting.pop(0), leader.rows)
-            elif move is not None and (worth > settings.TOLERANCE or self._is_open):
+            elif move is not None:
                 self._moves = {
                     f: [m for m in own if m is not move] for f, own in self._moves.items()
                 }
@@ -80,19 +80,19 @@ class Search:
         """A model without a family holds only an offset, and is never the answer if another is."""
         return sorted(self._best.values(), key=lambda fit: (not fit.model.family, fit.loss))
 
-    @property
-    def _is_open(self) -> bool:
-        return not self._ranked[0].model.family
-
     def _most_promising(self) -> tuple[Move | None, float]:
-        """The move that is expected to end farthest ahead of the leader, and by how much."""
-        leader, options = self._ranked[0], list[tuple[Move | None, float]]()
+        """The move of most gain over the leader for its cost, and that gain.
+
+        Until the leader has a family, any move is worth trying.
+        """
+        leader, options = self._ranked[0], list[tuple[Move, float]]()
         for family, moves in self._moves.items():
-            behind = self._best[family].loss - leader.loss
             for move in moves:
-                if self._spent < self.budget.flops or np.isinf(move.gain):
-                    options.append((move, move.gain - behind - move.cost / settings.FLOPS_PER_NAT))
-        return max(options, key=lambda option: option[1], default=(None, -np.inf))
+                gain = move.gain - (self._best[family].loss - leader.loss)
+                is_worthwhile = gain > settings.TOLERANCE + move.cost / settings.FLOPS_PER_NAT
+                is_worthwhile &= self._spent < self.budget.flops or np.isinf(gain)
+                options += [(move, gain)] if is_worthwhile or not leader.model.family else []
+        return max(options, key=lambda option: option[1] / (option[0].cost + 1), default=(None, 0))
 
     def _take(self, move: Move, rows: int) -> None:
         tick(f"Trying {move.name}")

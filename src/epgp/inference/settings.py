@@ -27,10 +27,13 @@ FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192
 COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
 
 # The doubt. The evidence counts to this power: it has been used once already, to choose the model.
-EVIDENCE_POWER = 0.5
+# With fewer readings than the second number, a learned spectrum is trusted less still.
+EVIDENCE_POWER, FEW_READINGS = 0.5, 20
 # What the model lacks has a variance of at most this many times the signal's, with a prior
 # ∝ variance^RESERVE_POWER in its logarithm. Blind directions share up to BLIND_VARIANCE times.
-RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 6.0, 0.15, 2.0
+RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 6.0, 0.15, 2.5
+# Where fewer lines than this explain the data, the odds are that the field has nothing else.
+SPARSE_LINES = 6
 
 
 @dataclass(frozen=True)

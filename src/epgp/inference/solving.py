@@ -14,7 +14,7 @@ from epgp.inference.closing.solvability import refuse_unsolvable
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
 from epgp.inference.data import Data
-from epgp.inference.doubt import with_doubt
+from epgp.inference.doubt import widened
 from epgp.inference.enclosure import Enclosure, condition_readings
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fitted import Fitted, Request
@@ -101,6 +101,4 @@ def solve(task: Task, typical: Array, request: Request, stream: Stream | None = 
     best.check.refuse_contradictions()
     tick("Weighing the doubt")
     # Lines that were counted by the user are taken to be all there is.
-    return best.fitted(
-        best.fits[0] if request.lines else with_doubt(best.fits, best.data, rng), request
-    )
+    return best.fitted(request, None if request.lines else widened(best.fits, best.data, rng))

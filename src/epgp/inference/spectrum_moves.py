@@ -29,6 +29,8 @@ from epgp.solutions.space import Space
 
 _MORE_NODES, _TIGHTER = "more nodes", "tighter exact rows"
 _LOOSE = 1e-2
+# Nats for each squared leverage. Gains range from none to ten, and hope must be on the high side.
+_NODE_GAIN = 4.0
 
 
 def _chart_price(space: Space, term: SpectrumTerm) -> float:
@@ -131,7 +133,7 @@ def _more_nodes(stage: Stage, leverages: dict[SpectrumTerm, Array]) -> Iterator[
     coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)
     size = int(min(max(2 * present, _features_needed(leverages), settings.FIRST_FEATURES), most))
     rise = np.clip(size / present - 1, 0.25, 1)
-    gain = coarse + rise * sum(float(own @ own) for own in leverages.values())
+    gain = coarse + rise * _NODE_GAIN * sum(float(own @ own) for own in leverages.values())
     # A chart goes once the data have shown, with readings to spare, that they do not need it.
     propose = partial(_redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20)
     yield Move(_MORE_NODES, propose, stage.expected(_MORE_NODES, gain), stage.cost(size))

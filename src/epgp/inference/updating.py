@@ -72,7 +72,7 @@ def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tup
 
     `readings` are all of the stream's readings, or a sample of many.
     """
-    system, field = fitted.system, fitted.field
+    system = fitted.system
     if system.pde.learned:
         raise EPGPError(
             f"An update cannot learn {', '.join(system.pde.learned)} further. Fit all the data "
@@ -83,22 +83,26 @@ def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tup
     left = remainders(system, fitted.particular, readings)
     noise = _noise(fitted, left)
     data, count = observe(system, left, noise.groups), stream.count * system.copies
-    rows = len(field.seen.values) + count if data.size == count else np.inf
-    if isinstance(field, KernelField) and rows > KERNEL_ROWS:
-        field = field.as_features()
-    new: Field
-    if isinstance(field, FeatureField) and rows > HELD_ROWS:
+
+    def extended(field: Field) -> tuple[Field, Field, Design]:
+        """The field in a form that can take the new readings, and the field given them."""
+        rows = len(field.seen.values) + count if data.size == count else np.inf
+        if isinstance(field, KernelField) and rows > KERNEL_ROWS:
+            field = field.as_features()
+        if not isinstance(field, FeatureField) or rows <= HELD_ROWS:
+            return field, field.given(Seen.of(data, noise)), Design.of((), data)
         design = stream.design(system, fitted.particular, field.basis, data, noise)
         matrix = noise.whiten(design.group, design.matrix * field.scales)
-        new = field.given_rows(matrix, design.values / noise.factors[design.group])
-    else:
-        design, new = Design.of((), data), field.given(Seen.of(data, noise))
+        return field, field.given_rows(matrix, design.values / noise.factors[design.group]), design
+
+    field, new, design = extended(fitted.field)
     misfit, volume = np.subtract(new.fit, field.fit)
     gain = -0.5 * (misfit + volume + noise.log_determinant(design.counts)) - design.log_spread
     shortfall = row_shortfall(Gauge(system, new, fitted.particular, fitted.inside), readings)
     result = replace(
         fitted,
         field=new,
+        spread=new if fitted.spread is fitted.field else extended(fitted.spread)[1],
         method=fitted.method + ", continued on features" * (field is not fitted.field),
         shortfall=fitted.shortfall + shortfall if fitted.shortfall else shortfall,
         noise=noise,

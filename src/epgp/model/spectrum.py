@@ -54,6 +54,13 @@ class Spectrum:
         """Hyperparameters with every log-variance raised by `change`."""
         return np.asarray(theta + change * (np.arange(self.size) < len(self.knots)))
 
+    def with_equal_roots(self, theta: Array) -> Array:
+        """Hyperparameters in which every root has the offset and the slope of the strongest."""
+        start, theta = len(self.knots) + _TAILS, theta.copy()
+        roots = theta[start : start + 2 * self.branches].reshape(2, -1)
+        roots[:] = roots[:, [roots[0].argmax()]]
+        return theta
+
     def gaussian(self, widths: Array) -> Array:
         """Hyperparameters of the density exp(−½·Σ (frequency / width)²)."""
         theta = np.zeros(self.size)

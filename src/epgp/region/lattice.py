@@ -17,3 +17,8 @@ def lattice(count: int, dimension: int, shift: Array | float) -> Array:
     shifts = np.broadcast_to(shift, dimension)
     others = (shifts[1:] + index * ratio ** -np.arange(1, dimension)) % 1
     return np.hstack([(index + shifts[0]) / count, others])
+
+
+def kronecker(count: int, dimension: int, rng: np.random.Generator) -> Array:
+    """A randomly shifted sequence in the unit cube, of which every run is evenly spread."""
+    return np.asarray(lattice(count, dimension + 1, np.append(0, rng.random(dimension)))[:, 1:])

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize.elementwise import find_root
 
 from epgp.arrays import Array
-from epgp.region.lattice import lattice
+from epgp.region.lattice import kronecker
 from epgp.region.surfaces import Surface, box_faces, found, inside_all, project, usable_widths
 
 _PILOT_LINES = 512
@@ -78,9 +78,7 @@ def _feet(box: Array, axis: int, lines: int, rng: np.random.Generator) -> Array:
     unit = np.zeros((1, 0))
     if others:
         overhang = 0.25 * _spacing(lines, box.shape[1])
-        unit = np.clip(
-            lattice(lines, others, rng.random(others)) * (1 + 2 * overhang) - overhang, 0, 1
-        )
+        unit = np.clip(kronecker(lines, others, rng) * (1 + 2 * overhang) - overhang, 0, 1)
         if 2**others <= lines // 2:
             unit[: 2**others] = list(itertools.product((0, 1), repeat=others))
     unit = np.insert(unit, axis, 0.0, axis=1)

@@ -21,7 +21,7 @@ from epgp.compute.features import Probe, features, sum_terms
 from epgp.compute.ridge import Ridge
 from epgp.equations.formulas import Formula
 from epgp.errors import EquationError
-from epgp.region.lattice import lattice
+from epgp.region.lattice import kronecker
 
 TARGET_RESIDUAL = 1e-9
 MAX_FEATURES = 2500
@@ -83,8 +83,7 @@ class _Forcing:
 
     def points(self, count: int, seed: int) -> Array:
         """Points that crowd towards the faces of the box, where a fit is weakest."""
-        size = self.system.dimension
-        unit = lattice(count, size, np.random.default_rng(seed).random(size))
+        unit = kronecker(count, self.system.dimension, np.random.default_rng(seed))
         return np.asarray(np.cos(np.pi * unit))
 
     def values(self, points: Array) -> Array:

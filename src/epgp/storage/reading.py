@@ -153,13 +153,15 @@ def _shortfall(given: schema.Misses, size: int) -> Shortfall:
 
 def fit_of(document: schema.Document) -> Fitted:
     system, report, options = _system(document), document.report, document.options
+    field = _field(document.process, system)
     doubt, misses = document.coefficient_doubt, document.misses
     groups = (
         NoiseGroup(n.column, n.treated_as, n.stated, n.scale, n.variation) for n in document.noise
     )
     return Fitted(
         system=system,
-        field=_field(document.process, system),
+        field=field,
+        spread=_field(document.spread, system) if document.spread else field,
         particular=_basis(document.particular_solution, system),
         noise=Noise(tuple(groups), np.array([column.log_factor for column in document.noise])),
         log_evidence=float(report.log_evidence),

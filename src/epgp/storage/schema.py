@@ -192,6 +192,7 @@ class Document(Record):
     region: Region
     particular_solution: list[Block]
     process: Process
+    spread: Process | None  # the process whose covariance is used, if that is another
     noise: list[ColumnNoise]
     tables: list[Table]
     misses: Misses | None

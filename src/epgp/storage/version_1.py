@@ -112,6 +112,7 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
         "region": _renamed(fit, "conditions", "inside"),
         "particular_solution": _blocks(fit["offset"], ["source"]),
         "process": _process(fit["field"]),
+        "spread": None,
         "noise": [
             _renamed(group, "stated", "scale", "variation", **noise_names) | {"log_factor": theta}
             for group, theta in zip(fit["groups"], fit["noise"].tolist(), strict=True)

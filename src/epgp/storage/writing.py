@@ -124,6 +124,7 @@ def document_of(fitted: Fitted) -> schema.Document:
         region=schema.Region(list(fitted.conditions), fitted.inside),
         particular_solution=_blocks(fitted.particular, "source"),
         process=_process(fitted.field),
+        spread=None if fitted.spread is fitted.field else _process(fitted.spread),
         noise=[
             schema.ColumnNoise(g.name, g.stated, g.kind, g.scale, g.variation, theta)
             for g, theta in zip(fitted.noise.groups, fitted.noise.theta, strict=True)

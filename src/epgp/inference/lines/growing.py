@@ -181,7 +181,7 @@ def grow(
             fit = polish(fit, 20, tolerance)
         if not exactly:
             fit = pruned(fit)
-            fit = polish(fit, 5) if fit.factor < 1e4 * ROUNDING_FACTOR else fit
+            fit = pruned(polish(fit, 5)) if fit.factor < 1e4 * ROUNDING_FACTOR else fit
         log.debug(
             "%d lines, %d damped, factor %.1e, loss %.1f",
             len(fit.lines),

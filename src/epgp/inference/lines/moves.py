@@ -151,11 +151,13 @@ class LineMoves:
         self._latest = growth.fit(knee if self.are_forecast and not is_settled else growth.best)
 
     def first(self) -> Model:
-        return _alone(self._latest, self._data)
+        """Where nothing at all was found, a background stands for everything."""
+        model = _alone(self._latest, self._data)
+        return model if model.terms else dense_model(self._data, self._rng)
 
     def _proposed(self, growth: Growth, point: Checkpoint) -> Model:
         self._latest = growth.fit(point)
-        return _alone(self._latest, self._data)
+        return self.first()
 
     def _more(self) -> Model:
         self._growth.extend(3 * self._growth.count // 2 + 2)
@@ -189,11 +191,13 @@ class LineMoves:
             yield background("a background", self._latest, np.inf)
         elif model.family <= {"lines"} and not growth.exact:
             yield background("a background", self._latest, hope)
+            # Some rounds, each of which scores a pool of candidates and refines every line.
+            cost = 3e9 + rows * (3e6 + 60.0 * self._latest.parameters**2)
             if not growth.finished:
                 gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 50)
-                yield Move("more lines", self._more, gain, steps=2)
+                yield Move("more lines", self._more, gain, cost, 2)
             if not self._tried_damped:
-                yield Move("damped lines", self._damped, 2.0 * rows, steps=2)
+                yield Move("damped lines", self._damped, 2.0 * rows, 2 * cost, 2)
         elif self._clear and not model.family <= {"lines"}:
             if len(self._clear.lines) <= _FEW_LINES // 2 and not self.are_forecast:
                 yield background("the clear lines", growth.fit(self._clear), hope)
