@@ -71,7 +71,7 @@ class Data:
         held = self.held.size
         if rows >= held:
             return self.size
-        return int(np.sqrt(rows * held)) if 4 * rows < held else held
+        return int(np.sqrt(rows * held)) if 3 * rows < held else held
 
     @cached_property
     def forecast(self) -> set[int]:

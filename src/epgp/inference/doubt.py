@@ -32,7 +32,14 @@ from epgp.inference.evidence import Conditioned, Design
 from epgp.inference.fields import FeatureField, Field, Seen
 from epgp.inference.low_rank import LowRank
 from epgp.inference.optimiser import condition
-from epgp.inference.reference import bands, broad_reference, rings, small_families, twins
+from epgp.inference.reference import (
+    bands,
+    broad_reference,
+    neighbours,
+    rings,
+    small_families,
+    twins,
+)
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
@@ -67,9 +74,21 @@ def _marginal_loss(fit: Conditioned) -> float:
     )
 
 
+def _calibrated(fit: Conditioned) -> Model:
+    """The model, with all variances raised alike if learning stopped at a χ² far above its mean."""
+    model, noise = fit.model, fit.model.noise
+    if not isinstance(fit, LowRank) or not model.family or noise.of_kind("known").any():
+        return model
+    if (ratio := fit.ridge.misfit / fit.rows) < 1.5 + 20 / fit.rows:
+        return model
+    # The spectrum's shape is then unfinished too, so the variances go a little past χ² = rows.
+    terms = tuple(term.weighted(ratio**1.25) for term in model.terms)
+    return Model(terms, replace(noise, theta=noise.theta + np.log(ratio)))
+
+
 def _pooled(fits: Sequence[Conditioned]) -> Model:
     if len(fits := [fit for fit in fits if fit.loss < fits[0].loss + _HOPELESS]) == 1:
-        return fits[0].model
+        return _calibrated(fits[0])
     chances = softmax([-_power(fit) * _marginal_loss(fit) for fit in fits])
     kept = chances > 0.02
     models = [fit.model for fit in compress(fits, kept)]
@@ -230,7 +249,7 @@ def _reserves(
     if view.determined("spectrum") < _MANY_WEIGHTS:
         count = sum(len(term.lines) for term in model.terms_of(LineTerm))
         odds = (settings.SPARSE_LINES / count) ** 3 if model.family == {"lines"} else 0.0
-        for band in bands(reference):
+        for band in (*bands(reference), *neighbours(model, data, rng)):
             yield from view.reserve(band.weighted(most), _scale_prior(settings.RESERVE_POWER, odds))
         for twin in twins(model, data, rng):
             yield from view.reserve(twin, _scale_prior(1.0))

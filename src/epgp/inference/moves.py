@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from epgp.inference.data import Data
 from epgp.inference.evidence import Conditioned
-from epgp.inference.low_rank import LowRank
 from epgp.inference.settings import Budget
 from epgp.model.model import Model
 
@@ -18,9 +17,9 @@ from epgp.model.model import Model
 class Move:
     """A model to try, which `propose` builds only if the move is taken.
 
-    It is expected to lower the loss by `gain` for `cost` operations. A move of infinite gain is
-    always taken, and replaces the fit that it came from. Its hyperparameters are learned in up to
-    `steps` steps; if `from_scratch`, on the first rows before the others.
+    It is expected to lower the loss by `gain` for `cost` operations. Its hyperparameters are
+    learned in up to `steps` steps; if `from_scratch`, on the first rows before the others. It is
+    kept unless its loss is above that of its family's best by more than `slack`.
     """
 
     name: str
@@ -29,6 +28,7 @@ class Move:
     cost: float = 0.0
     steps: int = 8
     from_scratch: bool = False
+    slack: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,14 +58,6 @@ class Stage:
 
 
 Proposer = Callable[[Stage], Iterable[Move]]
-
-
-def more_steps(stage: Stage) -> Iterator[Move]:
-    """Where the steps ran out with χ² far above its mean, even a common scale would gain this."""
-    fit, name = stage.fit, "more steps"
-    if isinstance(fit, LowRank) and (ratio := fit.ridge.misfit / fit.rows) > 1:
-        gain = stage.expected(name, 0.5 * fit.rows * (ratio - 1 - np.log(ratio)))
-        yield Move(name, lambda: fit.model, gain, stage.cost(len(fit.model.scales)))
 
 
 def step_cost(model: Model, rows: float, features: float) -> float:

@@ -67,6 +67,18 @@ def twins(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:
                     yield twin.with_variance(spectra[term])
 
 
+def neighbours(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:
+    """Lines near those that were found, which is where any that were not found are likeliest."""
+    space = data.space
+    for lines in (term.lines for term in model.terms_of(LineTerm)):
+        blocks = []
+        for place in np.unique(lines.chart):
+            chart, z = space.charts[place], np.tile(lines.z[lines.chart == place], (2, 1))
+            moved = space.moved(chart, z, 1j * rng.normal(size=(len(z), space.freedom(chart), 1)))
+            blocks.append(space.solutions(chart, np.where(np.isfinite(moved), moved, z)))
+        yield fixed_term("spectrum", blocks, np.log(data.held.fluctuation / basis_size(blocks)))
+
+
 def small_families(model: Model, data: Data) -> Iterator[Term]:
     """Polynomials, and the waves that agree with a strong line along all but the dependent axes,
     as a wave and its reverse do at one instant."""

@@ -26,7 +26,7 @@ from epgp.inference.data import Data
 from epgp.inference.evidence import Conditioned, Design
 from epgp.inference.kernel_moves import kernel_model, kernel_moves
 from epgp.inference.lines.moves import LineMoves, counted_lines, refining_moves
-from epgp.inference.moves import Move, Proposer, Stage, more_steps, step_cost
+from epgp.inference.moves import Move, Proposer, Stage, step_cost
 from epgp.inference.optimiser import condition, maximise
 from epgp.inference.settings import FULL, Budget
 from epgp.inference.spectrum_moves import dense_model, for_more_rows, spectrum_moves
@@ -39,7 +39,7 @@ from epgp.progress import tick
 log = logging.getLogger(__name__)
 
 Family = frozenset[str]
-PROPOSERS: tuple[Proposer, ...] = (more_steps, spectrum_moves, kernel_moves, refining_moves)
+PROPOSERS: tuple[Proposer, ...] = (spectrum_moves, kernel_moves, refining_moves)
 
 
 @dataclass(eq=False)
@@ -113,7 +113,7 @@ class Search:
         gain = rival.loss - fit.loss if rival else np.inf
         log.debug("%s: expected %.0f, gained %.0f, loss %.1f", move.name, move.gain, gain, fit.loss)
         self._gains.setdefault(fit.model.family, {})[move.name] = gain
-        if gain > 0 or np.isinf(move.gain):
+        if gain > -move.slack:
             self._enter(fit)
 
     def _is_hopeless(self, fit: Conditioned) -> bool:

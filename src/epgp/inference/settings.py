@@ -31,7 +31,7 @@ COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
 EVIDENCE_POWER, FEW_READINGS = 0.5, 20
 # What the model lacks has a variance of at most this many times the signal's, with a prior
 # ∝ variance^RESERVE_POWER in its logarithm. Blind directions share up to BLIND_VARIANCE times.
-RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 6.0, 0.15, 2.5
+RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 9.0, 0.15, 2.5
 # Where fewer lines than this explain the data, the odds are that the field has nothing else.
 SPARSE_LINES = 6
 

@@ -95,7 +95,8 @@ def _finished(
         optimum = descend(Trial(data, resumed(trial.fit.model, data, rng)), ranges, axes, rounds)
         trial, axes = optimum.trial, optimum.axes
         if trial.fit.model.terms_of(LineTerm):
-            trial = Trial.of(stepped(trial.fit, trial.data), trial.data)
+            models = (stepped(trial.fit, trial.data, length) for length in (1.0, 0.0))
+            trial = min((Trial.of(m, trial.data) for m in models), key=lambda t: t.fit.loss)
     model, noise = trial.fit.model, averaged_noise(trial.fit, trial.data, axes.shape[1])
     if (rise := (noise.factors / model.noise.factors).max()) > 1:
         trial = Trial.of(replace(model, noise=replace(noise, pinned=True)), trial.data)

@@ -17,6 +17,7 @@ from epgp.inference.lines.refining import (
     Nuisance,
     polish,
     pruned,
+    untangled,
     with_damping,
 )
 from epgp.inference.periodogram import Series
@@ -71,8 +72,13 @@ def _overtones(fit: LineFit, rng: np.random.Generator) -> Lines:
         chart, own = space.charts[place], fit.lines.z[fit.lines.chart == place]
         if space.freedom(chart) > 1:
             count = _POOL_FEATURES * len(own) // (3 * chart.variety.count * len(fit.lines))
-            free = rng.choice(own[:, chart.free].imag, count // chart.branches + 1)
-            free = np.repeat(free * rng.uniform(0.3, 1.7, (len(free), 1)), chart.branches, axis=0)
+            free, count = own[:, chart.free].imag, count // chart.branches + 1
+            sizes = np.linalg.norm(free, axis=1, keepdims=True) + 1e-9
+            # Strong lines have the surest directions, and any line shows a size that occurs.
+            trust = fit.lines.variance[fit.lines.chart == place] ** 0.25
+            ways = rng.choice(free / sizes, count, p=trust / trust.sum())
+            free = ways * rng.choice(sizes, count) * rng.uniform(0.3, 1.7, (count, 1))
+            free = np.repeat(free, chart.branches, axis=0)
             nyquist = fit.nuisance.data.nyquist
             lines = lines.joined(_candidates(space, place, free, np.ones(len(free)), nyquist))
     return lines
@@ -180,7 +186,7 @@ def grow(
         if before - fit.loss > 2 * nuisance.data.size:
             fit = polish(fit, 20, tolerance)
         if not exactly:
-            fit = pruned(fit)
+            fit = pruned(untangled(fit) if count <= _MANY_LINES else fit)
             fit = pruned(polish(fit, 5)) if fit.factor < 1e4 * ROUNDING_FACTOR else fit
         log.debug(
             "%d lines, %d damped, factor %.1e, loss %.1f",

@@ -100,13 +100,13 @@ def refined(model: Model, data: Data, rng: np.random.Generator | None = None) ->
     return model
 
 
-def stepped(fit: Conditioned, data: Data) -> Model:
+def stepped(fit: Conditioned, data: Data, length: float = 1.0) -> Model:
     """The lines after the Gauss-Newton step that the weights of their Jacobians are."""
     model = fit.model
     for term in model.terms_of(LineTerm):
         assert isinstance(fit, LowRank)
         amplitudes, step = term.split(fit.model.per_term(fit.weights)[term])
-        lines = term.lines.moved(data.space, term.jacobians, np.clip(step, -1, 1))
+        lines = term.lines.moved(data.space, term.jacobians, length * np.clip(step, -1, 1))
         model = model.without(term).plus(line_term(data.space, lines, amplitudes, term.price))
     return model
 
@@ -123,7 +123,8 @@ def refining_moves(stage: Stage) -> Iterator[Move]:
             )
             is_off = np.sum(step**2 / np.maximum(1 - known, 1e-16)) > 0.25 * len(step)
             if is_off and _SETTLED not in stage.gains:
-                yield Move(_SETTLED, partial(stepped, fit, data), steps=4)
+                # The Jacobians hold this gain already; the step puts it into the frequencies.
+                yield Move(_SETTLED, partial(stepped, fit, data), steps=4, slack=len(step) + 5)
         elif fit.model.terms_of(SpectrumTerm) and not data.forecast:
             gain = stage.expected(_REFINED, CLEAR_GAIN + settings.HOPE * fit.rows)
             # Every candidate and every trial is whitened by the background.

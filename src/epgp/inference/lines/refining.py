@@ -21,6 +21,8 @@ _MAX_SIGNAL_TO_NOISE = 4e13
 # A line must earn its place by this many nats, beyond the price of its parameters.
 CLEAR_GAIN = 3.0
 _LONGEST_STEP = 1.5
+# In the logarithm of the variance.
+_WIDE_GAP = 4.0
 # Below this factor, what a line explains is the unfinished convergence of the others.
 ROUNDING_FACTOR = 1e-18
 
@@ -198,6 +200,17 @@ def _worth(fit: LineFit) -> Array:
             for own in members
         ]
     )
+
+
+def untangled(fit: LineFit) -> LineFit:
+    """Without the lines below a wide gap in strength, if they only held another line off its place."""
+    order = np.argsort(-fit.lines.variance)
+    gaps = -np.diff(np.log(fit.lines.variance[order]))
+    if not len(gaps) or gaps.max() < _WIDE_GAP:
+        return fit
+    strong = np.sort(order[: 1 + np.argmax(gaps >= _WIDE_GAP)])
+    trial = polish(LineFit(fit.nuisance, fit.lines.take(strong), fit.factor), 20)
+    return trial if trial.loss < fit.loss else fit
 
 
 def pruned(fit: LineFit) -> LineFit:
