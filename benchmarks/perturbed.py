@@ -43,9 +43,13 @@ def with_points(build: Builder, seed: int, share: float, extra: int = 0) -> Prob
 def with_domain(build: Builder, seed: int, factor: float) -> Problem:
     """Each range is scaled from its lower end; the test points that stay inside are scored."""
     problem = build(seed=seed)
-    domain = {name: (low, low + factor * (high - low)) for name, (low, high) in problem.domain.items()}
+    domain = {
+        name: (low, low + factor * (high - low)) for name, (low, high) in problem.domain.items()
+    }
     inside = np.all([problem.points[name] <= high for name, (_, high) in domain.items()], axis=0)
-    return replace(problem, domain=domain, points=problem.points[inside], truth=problem.truth[inside])
+    return replace(
+        problem, domain=domain, points=problem.points[inside], truth=problem.truth[inside]
+    )
 
 
 CHANGES: dict[str, Callable[[Builder, int], Problem]] = {
@@ -69,7 +73,8 @@ def rows(names: Sequence[str], changes: Sequence[str], seeds: range) -> Iterator
         medians = [np.median(errors[change]) for change in MORE_POINTS if change in errors]
         is_cliff = any(later > max(3 * earlier, 1e-6) for earlier, later in pairwise(medians))
         cells = (
-            f"{np.median(errors[c]):.1e}, {max(errors[c]):.0e}" if c in errors else "" for c in changes
+            f"{np.median(errors[c]):.1e}, {max(errors[c]):.0e}" if c in errors else ""
+            for c in changes
         )
         yield " | ".join([f"`{name}`", *cells, "cliff" * is_cliff])
 

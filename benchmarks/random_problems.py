@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import epgp
-
-Rng = np.random.Generator
+from benchmarks.random_fields import LAWS, Law, Rng
 
 
 @dataclass(frozen=True)
@@ -56,4 +55,55 @@ def rates(rng: Rng) -> Trial:
     return Trial(f"{kind}, {periods:.0f} periods, {count} rows, noise {noise:.1g}", run)
 
 
-SUITES: dict[str, Callable[[Rng], Trial]] = {"rates": rates}
+def _layout(rng: Rng, law: Law) -> tuple[str, np.ndarray]:
+    size, count = len(law.variables), int(log_uniform(rng, 12, 1200))
+    kinds = ["sensors", "sensors", "snapshots"] if "t" in law.variables else ["rim", "tracks"]
+    kind, points = rng.choice(["scattered", *kinds]), rng.random((count, size))
+    if kind == "sensors":
+        points = fixed_sensors(rng, law, rng.integers(2, 5 * size - 2), log_uniform(rng, 30, 1500))
+    elif kind == "snapshots":
+        points[:, 0] = rng.integers(steps := rng.integers(2, 5), size=count) / (steps - 1)
+    elif kind == "rim":
+        np.put_along_axis(
+            points, rng.integers(size, size=(count, 1)), rng.integers(2, size=(count, 1)), 1
+        )
+    elif kind == "tracks":
+        starts, ends = rng.random((2, rng.integers(2, 6), size))
+        track = rng.integers(len(starts), size=count)
+        points = starts[track] + points[:, :1] * (ends - starts)[track]
+    return kind, points
+
+
+def fixed_sensors(rng: Rng, law: Law, count: int, steps: float) -> np.ndarray:
+    """Each sensor's rows in turn, at even times from 0 to 1."""
+    places, times = rng.random((count, len(law.variables) - 1)), np.linspace(0, 1, int(steps))
+    return np.array([(time, *place) for place in places for time in times])
+
+
+def field_trial(
+    label: str, law: Law, table: np.ndarray, test: np.ndarray, truth: np.ndarray, end: float = 1
+) -> Trial:
+    """`table` has the positions, and then the readings. Time runs to `end`, and space to 1."""
+
+    def run() -> tuple[np.ndarray, np.ndarray]:
+        domain = {name: (0, end if name == "t" else 1) for name in law.variables}
+        data = dict(zip(f"{law.variables}u", table.T, strict=True))
+        posterior = epgp.fit(epgp.PDE(law.text), data, domain=domain)
+        found = posterior.predict(dict(zip(law.variables, test.T, strict=True)))
+        errors, deviations = found.mean["u"].to_numpy() - truth, found.std["u"].to_numpy()
+        return errors / truth.std(), deviations / truth.std()
+
+    return Trial(f"{law.text}, {label}", run)
+
+
+def fields(rng: Rng) -> Trial:
+    """The law and the noise are as assumed. The system, the field and the layout are drawn."""
+    law = LAWS[rng.integers(len(LAWS))]
+    (style, field), (kind, points) = law.draw(rng), _layout(rng, law)
+    test, noise = rng.uniform(0.03, 0.97, (300, len(law.variables))), log_uniform(rng, 1e-3, 0.1)
+    values = field(points) + rng.normal(0, noise * field(test).std(), len(points))
+    label = f"{style}, {kind}, {len(points)} rows, noise {noise:.1g}"
+    return field_trial(label, law, np.column_stack([points, values]), test, field(test))
+
+
+SUITES: dict[str, Callable[[Rng], Trial]] = {"fields": fields, "rates": rates}

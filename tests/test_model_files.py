@@ -147,3 +147,11 @@ def test_cut_flipped_foreign_and_huge_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "MAX_BYTES", 1000)
     with pytest.raises(EPGPError, match="too large"):
         epgp.load(FIXTURE)
+
+
+def test_a_model_of_two_thousand_readings_is_small(tmp_path):
+    rng = np.random.default_rng(0)
+    t, x = rng.random((2, 2000))
+    u = np.exp(-30 * (x - t) ** 2) + rng.normal(0, 0.01, 2000)
+    epgp.fit(PDE("u_tt = u_xx"), {"t": t, "x": x, "u": u}, method="epgp").save(tmp_path / "m")
+    assert (tmp_path / "m").stat().st_size < 1e6

@@ -8,3 +8,9 @@ def test_oscillators_get_their_coefficients():
     assert not table["beyond"].any()
     assert table["error"].median() < 1e-3
     assert table["width"].median() < 3
+
+
+def test_fields_are_inside_their_intervals():
+    table = scores("fields", range(8))
+    assert (table["beyond"] < 0.1).all()
+    assert table["width"].median() < 2.5

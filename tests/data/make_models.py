@@ -4,6 +4,7 @@ Those of older versions were written by the code of their time, and stay as they
 """
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,7 @@ def small_models():
         "source": epgp.fit(
             PDE("y'' + y = sin(3*t)"), {"t": t, "y": error}, conditions=["y = 0 on t = 0"]
         ),
+        "missed": epgp.fit(PDE("y' = 0"), {"t": t, "y": t}, noise=0),
         "complex": epgp.fit(PDE("y'' + 4*y = 0"), {"t": t, "y": np.exp(2j * t) + error}),
     }
 
@@ -61,6 +63,7 @@ def small_models():
 if __name__ == "__main__":
     folder = Path(__file__).with_name(f"v{VERSION}")
     folder.mkdir(exist_ok=True)
+    warnings.simplefilter("ignore", epgp.FitWarning)
     for name, model in small_models().items():
         model.save(folder / f"{name}.epgp")
         stored = epgp.load(folder / f"{name}.epgp")

@@ -172,12 +172,21 @@ class _View:
         missed = (unseen - product(self._at_targets, weights)) @ turn.T
         return turn.T, values**2, reduced[:, -1] @ left, (missed**2).sum(axis=0)
 
+    def _seen(self, term: Term) -> Array:
+        seen = features(term.basis, self.data.probes) * np.exp(0.5 * term.log_variances)
+        return np.asarray(seen / self.data.deviations(self.fit.model.noise)[:, None])
+
+    def like_the_noise(self, term: Term) -> Term:
+        """The term at twice the size at which it alone would leave the residuals: lines that were
+        picked to fit them have hidden a part."""
+        unexplained = np.sum(self.fit.ridge.whiten(self._seen(term)) ** 2)
+        return term.weighted(min(4 * self.data.size / unexplained, 1.0))
+
     def reserve(self, term: Term, prior: Array, is_shared: bool = True) -> Iterator[Term]:
         """The term at the variance that remains possible: one scale, or one for each direction."""
         deviations = np.exp(0.5 * term.log_variances)
-        seen = features(term.basis, self.data.probes) * deviations
-        seen /= self.data.deviations(self.fit.model.noise)[:, None]
-        turn, gains, pulls, sizes = self._directions(seen, self._read(term.basis) * deviations)
+        unseen = self._read(term.basis) * deviations
+        turn, gains, pulls, sizes = self._directions(self._seen(term), unseen)
         least = _NEGLIGIBLE * np.trace(self.covariance)
         if is_shared:
             scale, doubt = _mean_scale(gains, pulls, sizes, prior, self._power)
@@ -249,7 +258,9 @@ def _reserves(
     if view.determined("spectrum") < _MANY_WEIGHTS:
         count = sum(len(term.lines) for term in model.terms_of(LineTerm))
         odds = (settings.SPARSE_LINES / count) ** 3 if model.family == {"lines"} else 0.0
-        for band in (*bands(reference), *neighbours(model, data, rng)):
+        # Many lines stand for a continuum, and what they take for noise may be more of it.
+        yield from map(view.like_the_noise, neighbours(model, data, rng) if 0 < odds < 0.05 else ())
+        for band in bands(reference):
             yield from view.reserve(band.weighted(most), _scale_prior(settings.RESERVE_POWER, odds))
         for twin in twins(model, data, rng):
             yield from view.reserve(twin, _scale_prior(1.0))

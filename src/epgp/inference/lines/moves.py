@@ -183,7 +183,7 @@ class LineMoves:
         hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
 
         def background(name: str, fit: LineFit, gain: float) -> Move:
-            cost = stage.cost(settings.FIRST_FEATURES + fit.parameters, 10)
+            cost = stage.cost(1.5 * settings.FIRST_FEATURES + fit.parameters, 12)
             return Move(name, partial(self._with_background, fit), gain, cost, from_scratch=True)
 
         if not stage.fit.design.data or model.family == {"lines", "spectrum"}:
