@@ -26,10 +26,12 @@ class Data:
     space: Space
     stream: Stream | None = None
     groups: tuple[NoiseGroup, ...] | None = None  # by default the readings' own
+    most_rows: int | None = None
 
     @cached_property
     def held(self) -> Observations:
-        return self.task.observations(self.space, self.groups)
+        every = self.task.observations(self.space, self.groups)
+        return every.sample(self.most_rows or every.size)
 
     @cached_property
     def _everything(self) -> Stream | None:
@@ -66,12 +68,15 @@ class Data:
         first = FIRST_ROWS * (3 if self.is_oversampled else 1)
         return first if self.held.size > 1.4 * first else self.held.size
 
-    def more_than(self, rows: int) -> int:
-        """The first rows, a stage halfway in the logarithm, those in memory, and then all."""
-        held = self.held.size
-        if rows >= held:
-            return self.size
-        return int(np.sqrt(rows * held)) if 3 * rows < held else held
+    def towards(self, goal: int, rows: int) -> int:
+        """The rows to take after these: from the first ones, halfway in the logarithm."""
+        goal_in_memory = min(goal, self.held.size)
+        is_far = 3 * rows < goal_in_memory and rows < 1.5 * self.first_rows
+        return int(np.sqrt(rows * goal_in_memory)) if is_far else goal
+
+    def sample(self, rows: int) -> Data:
+        """With only about that many readings, the same as a design on them has."""
+        return replace(self, stream=None, groups=self.held.groups, most_rows=rows)
 
     @cached_property
     def forecast(self) -> set[int]:

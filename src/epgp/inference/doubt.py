@@ -150,11 +150,6 @@ class _View:
         mean = (self._at_targets @ self.fit.ridge.solution[0]).reshape(self.targets.readings, -1)
         return float(mean.var(axis=1).mean() * mean.size)
 
-    def determined(self, kind: str) -> float:
-        """How many weights of the terms of that kind the readings determine."""
-        leverages = self.fit.model.per_term(self.fit.ridge.leverages)
-        return sum(float(own.sum()) for term, own in leverages.items() if term.kind == kind)
-
     def _read(self, basis: Basis) -> Array:
         return np.asarray(features(basis, [self.targets]) / np.sqrt(self.targets.size))
 
@@ -255,7 +250,7 @@ def _reserves(
     view: _View, model: Model, reference: Sequence[Term], data: Data, rng: np.random.Generator
 ) -> Iterator[Term]:
     usual, most = _scale_prior(settings.RESERVE_POWER), settings.RESERVE_VARIANCE
-    if view.determined("spectrum") < _MANY_WEIGHTS:
+    if view.fit.determined("spectrum") < _MANY_WEIGHTS:
         count = sum(len(term.lines) for term in model.terms_of(LineTerm))
         odds = (settings.SPARSE_LINES / count) ** 3 if model.family == {"lines"} else 0.0
         # Many lines stand for a continuum, and what they take for noise may be more of it.

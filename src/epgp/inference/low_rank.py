@@ -70,6 +70,11 @@ class LowRank(Conditioned):
         merged = design.counts - np.bincount(design.group, minlength=size)
         return np.asarray(merged + np.bincount(design.group, self.ridge.precisions, size))
 
+    def determined(self, kind: str) -> float:
+        """How many weights of the terms of that kind the readings determine."""
+        leverages = self.model.per_term(self.ridge.leverages)
+        return sum(float(own.sum()) for term, own in leverages.items() if term.kind == kind)
+
     @cached_property
     def field(self) -> FeatureField:
         model, data = self.model, self.design.data

@@ -53,25 +53,24 @@ class Search:
     _gains: dict[Family, dict[str, float]] = field(default_factory=dict)
     _spent: float = 0.0
 
-    def run(self, starts: Sequence[Move], rows: int | None = None) -> list[Conditioned]:
+    def run(self, starts: Sequence[Move], rows: int) -> list[Conditioned]:
         """The best fit of each complete family, the leader first.
 
-        The families compete on that many `rows`, by default on all that are in memory.
+        The families compete on about that many `rows`.
         """
-        waiting, rows = list(starts), rows or self.data.held.size
-        self._take(waiting.pop(0), rows)
+        for start in starts:
+            self._take(start, rows)
         while True:
-            leader, (move, gain) = self._ranked[0], self._most_promising()
-            if waiting and gain < settings.HOPELESS * leader.rows:
-                self._take(waiting.pop(0), leader.rows)
-            elif move is not None:
+            leader = self._ranked[0]
+            if move := self._most_promising():
                 self._moves = {
                     f: [m for m in own if m is not move] for f, own in self._moves.items()
                 }
-                self._take(move, leader.rows)
+                self._take(move, rows)
             elif leader.rows < self.data.size:
                 self._best, self._moves, self._gains = {}, {}, {}
-                self._enter(self._with_more_rows(leader))
+                rows = self.data.size
+                self._enter(self._with_more_rows(leader, rows))
             else:
                 return [fit for fit in self._ranked if fit is leader or fit.model.family]
 
@@ -80,19 +79,18 @@ class Search:
         """A model without a family holds only an offset, and is never the answer if another is."""
         return sorted(self._best.values(), key=lambda fit: (not fit.model.family, fit.loss))
 
-    def _most_promising(self) -> tuple[Move | None, float]:
-        """The move of most gain over the leader for its cost, and that gain.
-
-        Until the leader has a family, any move is worth trying.
-        """
-        leader, options = self._ranked[0], list[tuple[Move, float]]()
+    def _most_promising(self) -> Move | None:
+        """The move of most gain over the leader for its cost. Until the leader has a family, any
+        move is worth trying."""
+        leader, options = self._ranked[0], dict[Move, float]()
         for family, moves in self._moves.items():
             for move in moves:
                 gain = move.gain - (self._best[family].loss - leader.loss)
                 is_worthwhile = gain > settings.TOLERANCE + move.cost / settings.FLOPS_PER_NAT
                 is_worthwhile &= self._spent < self.budget.flops or np.isinf(gain)
-                options += [(move, gain)] if is_worthwhile or not leader.model.family else []
-        return max(options, key=lambda option: option[1] / (option[0].cost + 1), default=(None, 0))
+                if is_worthwhile or not leader.model.family:
+                    options[move] = gain / (move.cost + 1)
+        return max(options, key=options.__getitem__, default=None)
 
     def _take(self, move: Move, rows: int) -> None:
         tick(f"Trying {move.name}")
@@ -108,7 +106,7 @@ class Search:
         while fit.rows < self.data.count(rows):
             if self._is_hopeless(fit):
                 return
-            fit = self._with_more_rows(fit)
+            fit = self._with_more_rows(fit, self.data.towards(rows, fit.rows))
         rival = self._best.get(fit.model.family)
         gain = rival.loss - fit.loss if rival else np.inf
         log.debug("%s: expected %.0f, gained %.0f, loss %.1f", move.name, move.gain, gain, fit.loss)
@@ -117,12 +115,16 @@ class Search:
             self._enter(fit)
 
     def _is_hopeless(self, fit: Conditioned) -> bool:
-        """Whether a fit to some rows, past the first, is far behind the leader on those rows."""
+        """Whether a fit to some rows is so far behind the leader on them that more cannot help.
+
+        A little is enough once both have reached the same noise.
+        """
         if not self._best or fit.rows < 2 * self.data.first_rows or fit.design.data is None:
             return False
         model = self._ranked[0].model
-        leader = condition(model, Design.of(model.basis, fit.design.data))
-        return fit.loss > leader.loss + settings.HOPELESS * fit.rows
+        behind = fit.loss - condition(model, Design.of(model.basis, fit.design.data)).loss
+        is_level = abs(np.mean(fit.model.noise.theta - model.noise.theta)) < 0.3
+        return behind > fit.rows * (settings.HOPE if is_level else settings.HOPELESS)
 
     def _enter(self, fit: Conditioned) -> None:
         family = fit.model.family
@@ -130,18 +132,18 @@ class Search:
         self._best[family] = fit
         self._moves[family] = [move for propose in self.proposers for move in propose(stage)]
 
-    def _with_more_rows(self, fit: Conditioned) -> Conditioned:
-        rows = self.data.more_than(fit.rows)
+    def _with_more_rows(self, fit: Conditioned, rows: int) -> Conditioned:
         tick(f"Reading {rows} readings")
         model = for_more_rows(Stage(fit, self.data, self.budget, self.rng), rows)
-        return self._learned(model, rows, 8 if rows >= self.data.held.size else 4)
+        return self._learned(model, rows, 8 if rows >= self.data.size else 4)
 
     def _learned(self, model: Model, rows: int, steps: int) -> Conditioned:
         """In as many of the steps as one move may cost."""
         design = self.data.design(model, rows)
         size = len(design.values) if "kernel" in model.family else len(model.scales)
-        # A background is only what lines leave over, and deserves less work.
-        flops = self.budget.move_flops * (0.15 if len(model.family) > 1 else 1)
+        # Less work goes into a background, and into rows that more will follow.
+        is_minor = len(model.family) > 1 or rows < self.data.size
+        flops = self.budget.move_flops * (0.15 if is_minor else 1)
         affordable = flops / step_cost(model, len(design.values), size)
         fit = maximise(model, design, int(np.clip(affordable, 1 if design.data else 4, steps)))
         log.debug("  %d rows, %d features, noise %s", fit.rows, size, fit.model.noise.factors)
@@ -170,24 +172,26 @@ def search(
         raise EPGPError("This system has finitely many solutions, and no lines to place.")
     if lines:
         start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
-        return Search(data, rng).run([start])
+        return Search(data, rng).run([start], data.held.size)
+    # Conditions that are fitted by least squares need all their points from the start.
+    rows = data.held.size if data.is_oversampled else min(data.held.size, settings.CONTEST_ROWS)
     if method == "epgp" or not has_lines:
-        return Search(data, rng).run(_starts(data, rng))
-    growth = LineMoves(data, rng)
+        return Search(data, rng).run(_starts(data, rng), rows)
+    growth = LineMoves(data.sample(rows), rng)
     starts = [Move("a few lines", growth.first, steps=6)]
     # Lines that fit to rounding cannot be beaten.
     starts += _starts(data, rng) if method == "auto" and not growth.are_exact else []
     # Many rows reward the detail between them, which says nothing about a forecast.
-    rows = data.first_rows if growth.are_forecast else None
+    rows = data.first_rows if growth.are_forecast else rows
     return Search(data, rng, FULL, (*PROPOSERS, growth)).run(starts, rows)
 
 
 def glance(data: Data, rng: np.random.Generator) -> Conditioned:
     """A spectrum alone, on a small budget."""
-    return Search(data, rng, settings.QUICK).run(_starts(data, rng)[:1])[0]
+    return Search(data, rng, settings.QUICK).run(_starts(data, rng)[:1], data.held.size)[0]
 
 
 def resumed(model: Model, data: Data, rng: np.random.Generator) -> Conditioned:
     """A model of the readings in memory, taken on to every row."""
     start = Move("the same model", partial(replace, model), steps=4)
-    return Search(data, rng).run([start])[0]
+    return Search(data, rng).run([start], data.held.size)[0]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-# Rows. Models start on FIRST_ROWS readings, and compete on up to HELD_ROWS, which stay in memory.
-FIRST_ROWS, HELD_ROWS = 450, 6000
-# A closed-form kernel costs the cube of its rows.
-KERNEL_ROWS = 2500
+# Rows. Models start on FIRST_ROWS readings, and compete on up to CONTEST_ROWS. Up to HELD_ROWS stay
+# in memory. A closed-form kernel costs the cube of its rows, and takes at most KERNEL_ROWS.
+FIRST_ROWS, CONTEST_ROWS, HELD_ROWS, KERNEL_ROWS = 450, 2600, 6000, 2500
 # Conditions that are not built in are interpolated at the first number of points. If that does not
 # hold at fresh points, they are fitted at the second, with OVERSAMPLING points for each feature.
 CONDITION_ROWS, OVERSAMPLING = (1200, 5400), 2.4

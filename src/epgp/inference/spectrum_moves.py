@@ -29,8 +29,8 @@ from epgp.solutions.space import Space
 
 _MORE_NODES, _TIGHTER = "more nodes", "tighter exact rows"
 _LOOSE = 1e-2
-# Nats for each squared leverage. Gains range from none to ten, and hope must be on the high side.
-_NODE_GAIN = 4.0
+# Nats for the fourth power of each leverage. Gains vary widely, and hope must be on the high side.
+_NODE_GAIN = 6.0
 
 
 def _chart_price(space: Space, term: SpectrumTerm) -> float:
@@ -76,7 +76,7 @@ def _most_features(stage: Stage, rows: int) -> int:
     """More features are cheap while the readings are few, as the work is then in their space."""
     data, dimension = stage.data, max(chart.dimension for chart in stage.data.space.charts)
     entries = settings.DESIGN_ENTRIES * (1 if dimension < 3 else 2.15)
-    entries *= not stage.fit.model.terms_of(LineTerm)
+    entries *= rows >= data.size and not stage.fit.model.terms_of(LineTerm)
     most = min(max(entries / rows, settings.USUAL_FEATURES), stage.budget.features)
     return int(min(most, rows / settings.OVERSAMPLING) if data.is_oversampled else most)
 
@@ -132,8 +132,8 @@ def _more_nodes(stage: Stage, leverages: dict[SpectrumTerm, Array]) -> Iterator[
         return
     coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)
     size = int(min(max(2 * present, _features_needed(leverages), settings.FIRST_FEATURES), most))
-    rise = np.clip(size / present - 1, 0.25, 1)
-    gain = coarse + rise * _NODE_GAIN * sum(float(own @ own) for own in leverages.values())
+    rise = np.clip(size / present - 1, 0.08, 1)
+    gain = coarse + rise * _NODE_GAIN * sum(float(np.sum(own**4)) for own in leverages.values())
     # A chart goes once the data have shown, with readings to spare, that they do not need it.
     propose = partial(_redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20)
     yield Move(_MORE_NODES, propose, stage.expected(_MORE_NODES, gain), stage.cost(size))

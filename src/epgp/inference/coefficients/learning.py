@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.inference import settings
 from epgp.inference.coefficients.descent import Optimum, Trial, descend
 from epgp.inference.coefficients.doubt import Rival, coefficient_doubt
 from epgp.inference.coefficients.finite_scan import scan_finite
@@ -43,7 +44,10 @@ class _Refiner:
 
     def contest(self, valleys: list[Valley]) -> tuple[Optimum, list[Rival]]:
         """The best of some valleys by the full evidence, and those that come near it."""
-        found = [self.entered(valley, 12 if len(valleys) == 1 else 4) for valley in valleys]
+        found: list[Optimum] = []
+        for valley in valleys:
+            if not any(optimum.valley.holds(valley.values, self.ranges) for optimum in found):
+                found.append(self.entered(valley, 12 if len(valleys) == 1 else 4))
         # An earlier valley is preferred to one that is no better: that is often its alias.
         deepest = min(optimum.valley.depth for optimum in found)
         best = next(optimum for optimum in found if optimum.valley.depth < deepest + 1)
@@ -58,8 +62,11 @@ class _Refiner:
             best = replace(more, travelled=more.travelled + best.travelled)
         # Lines that were chosen for wrong coefficients are partly there to make up for them.
         for _ in range(2):
-            if best.travelled >= 5 and best.trial.fit.model.terms_of(LineTerm):
-                best = self.entered(best.valley)
+            if best.travelled < 5 or not best.trial.fit.model.terms_of(LineTerm):
+                break
+            before, best = best, self.entered(best.valley)
+            if best.valley.loss > before.valley.loss - settings.HOPE * best.trial.fit.rows:
+                break
         return best, rivals
 
     def searched(

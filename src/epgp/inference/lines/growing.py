@@ -12,7 +12,7 @@ from epgp.arrays import Array
 from epgp.compute.blas import product, solve_triangle
 from epgp.compute.features import features
 from epgp.inference.lines.refining import (
-    ROUNDING_FACTOR,
+    NEAR_ROUNDING,
     LineFit,
     Nuisance,
     polish,
@@ -187,7 +187,7 @@ def grow(
             fit = polish(fit, 20, tolerance)
         if not exactly:
             fit = pruned(untangled(fit) if count <= _MANY_LINES else fit)
-            fit = pruned(polish(fit, 5)) if fit.factor < 1e4 * ROUNDING_FACTOR else fit
+            fit = pruned(polish(fit, 5)) if fit.factor < NEAR_ROUNDING else fit
         log.debug(
             "%d lines, %d damped, factor %.1e, loss %.1f",
             len(fit.lines),

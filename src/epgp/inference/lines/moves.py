@@ -22,7 +22,7 @@ from epgp.model.finite import modes, trends
 from epgp.model.lines import Lines, LineTerm, line_term
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise
-from epgp.model.spectrum import SpectrumTerm, resolvable_frequency
+from epgp.model.spectrum import resolvable_frequency
 from epgp.model.terms import Term
 
 # Up to this many lines, a search that ends by itself has found real structure.
@@ -125,8 +125,11 @@ def refining_moves(stage: Stage) -> Iterator[Move]:
             if is_off and _SETTLED not in stage.gains:
                 # The Jacobians hold this gain already; the step puts it into the frequencies.
                 yield Move(_SETTLED, partial(stepped, fit, data), steps=4, slack=len(step) + 5)
-        elif fit.model.terms_of(SpectrumTerm) and not data.forecast:
-            gain = stage.expected(_REFINED, CLEAR_GAIN + settings.HOPE * fit.rows)
+        elif not data.forecast:
+            # Lines gain from a background that holds something, or from rows that are new to them.
+            hope = settings.HOPE * (fit.rows - settings.CONTEST_ROWS)
+            hope = max(hope, min(settings.HOPE * fit.rows, fit.determined("spectrum")))
+            gain = stage.expected(_REFINED, hope)
             # Every candidate and every trial is whitened by the background.
             size = len(fit.model.scales)
             cost = stage.cost(size, 2) + 8.0 * fit.rows * size * (4000 + 40 * term.size)
@@ -186,7 +189,7 @@ class LineMoves:
             cost = stage.cost(1.5 * settings.FIRST_FEATURES + fit.parameters, 12)
             return Move(name, partial(self._with_background, fit), gain, cost, from_scratch=True)
 
-        if not stage.fit.design.data or model.family == {"lines", "spectrum"}:
+        if rows > growth.size or model.family == {"lines", "spectrum"}:
             return
         if model.family <= {"lines"} and self.are_forecast:
             yield background("a background", self._latest, np.inf)
@@ -195,7 +198,7 @@ class LineMoves:
             # Some rounds, each of which scores a pool of candidates and refines every line.
             cost = 3e9 + rows * (3e6 + 60.0 * self._latest.parameters**2)
             if not growth.finished:
-                gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 50)
+                gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 20)
                 yield Move("more lines", self._more, gain, cost, 2)
             if not self._tried_damped:
                 yield Move("damped lines", self._damped, 2.0 * rows, 2 * cost, 2)

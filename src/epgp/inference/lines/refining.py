@@ -24,7 +24,7 @@ _LONGEST_STEP = 1.5
 # In the logarithm of the variance.
 _WIDE_GAP = 4.0
 # Below this factor, what a line explains is the unfinished convergence of the others.
-ROUNDING_FACTOR = 1e-18
+_ROUNDING_FACTOR, NEAR_ROUNDING = 1e-18, 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,20 +203,26 @@ def _worth(fit: LineFit) -> Array:
 
 
 def untangled(fit: LineFit) -> LineFit:
-    """Without the lines below a wide gap in strength, if they only held another line off its place."""
+    """Without lines that only hold another off its place, and give way when that one moves.
+
+    The suspects are those below a wide gap in strength or, near rounding, the most dispensable.
+    """
     order = np.argsort(-fit.lines.variance)
-    gaps = -np.diff(np.log(fit.lines.variance[order]))
-    if not len(gaps) or gaps.max() < _WIDE_GAP:
-        return fit
-    strong = np.sort(order[: 1 + np.argmax(gaps >= _WIDE_GAP)])
-    trial = polish(LineFit(fit.nuisance, fit.lines.take(strong), fit.factor), 20)
-    return trial if trial.loss < fit.loss else fit
+    wide = np.flatnonzero(-np.diff(np.log(fit.lines.variance[order])) >= _WIDE_GAP)
+    suspects = [order[gap + 1 :] for gap in wide[:1]]
+    if fit.factor < NEAR_ROUNDING and len(order) > 1:
+        suspects.append(_worth(fit).argmin(keepdims=True))
+    for dropped in suspects:
+        rest = fit.lines.take(np.delete(np.arange(len(order)), dropped))
+        if (trial := polish(LineFit(fit.nuisance, rest, fit.factor), 20)).loss < fit.loss:
+            return untangled(trial)
+    return fit
 
 
 def pruned(fit: LineFit) -> LineFit:
     """The fit without the lines that earn less than their price."""
     while len(fit.lines):
-        margin = _worth(fit) / max(fit.factor, ROUNDING_FACTOR) - CLEAR_GAIN - fit.frequencies
+        margin = _worth(fit) / max(fit.factor, _ROUNDING_FACTOR) - CLEAR_GAIN - fit.frequencies
         if margin.min() > 0:
             break
         # Lines that stand in for each other all look useless, so only a few go at a time.
