@@ -66,7 +66,7 @@ def _radial(size: int, profile: Field) -> Callable[[Rng, float], Field]:
 
 @dataclass(frozen=True)
 class Law:
-    """`exponents` maps real wave vectors (n, free) and signs (n, 1) to the parts of exp(z·x)'s z."""
+    """`exponents` maps real wave vectors (n, free) and signs (n, 1) to the columns of z."""
 
     text: str
     variables: str

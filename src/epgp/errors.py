@@ -2,7 +2,7 @@
 
 
 class EPGPError(ValueError):
-    """A refusal. Its message names the cause and the remedy, and `options` the arguments at fault."""
+    """A refusal. It names the cause and the remedy; `options` are the arguments at fault."""
 
     def __init__(self, message: str, *options: str) -> None:
         super().__init__(message)

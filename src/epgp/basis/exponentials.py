@@ -123,7 +123,7 @@ def as_one_node(blocks: Basis) -> Exponentials:
 
 
 def combinations(basis: Basis, mixing: Array) -> Exponentials:
-    """The functions whose real parts are the features times `mixing` (size, s), on a single node."""
+    """The functions whose real parts are the features times `mixing` (size, s), on one node."""
     exponents = np.unique(np.concatenate([block.exponents for block in basis]), axis=0)
     blocks = [
         block.combined(own).widened(exponents)

@@ -11,7 +11,7 @@ from epgp.inference.closing.check import ClosingCheck
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.data import Data
-from epgp.inference.doubt import spread_of
+from epgp.inference.doubt.widening import spread_of
 from epgp.inference.enclosure import region_points
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fitted import Fitted, Request
@@ -67,7 +67,8 @@ class Outcome:
         elif self.data.forecast and best.model.terms_of(LineTerm):
             yield "the domain reaches far past the data, so the lines carry the forecast"
         for other in others:
-            yield f"its evidence beats {described(other.model)} by {other.loss - best.loss:.1f} nats"
+            margin = other.loss - best.loss
+            yield f"its evidence beats {described(other.model)} by {margin:.1f} nats"
         if "blind" in wide.kinds:
             yield "some solutions are invisible to these readings, and stay uncertain"
 

@@ -4,9 +4,10 @@ Models belong to *families*, by the kinds of terms that approximate a continuum:
 kernel, lines, or lines on a spectrum. The search keeps the best fit of each family, all on the same
 rows. Each such fit proposes moves, with the gain that they are expected to bring and their cost.
 
-1. Take the move that is expected to end farthest ahead of the leader, after its cost.
-2. Learn its hyperparameters. If it beats its family's best, it and its moves replace those.
-3. When no move is worth its cost, or the budget is spent, give the leader more rows, and go on.
+1. Take the move that promises the most gain over the leader for its cost.
+2. Learn its hyperparameters. A new model starts on a few rows, and takes more unless hopeless.
+3. If it beats its family's best, it and its moves replace those.
+4. When no move is worth its cost, or the budget is spent, the leader takes every row; go on at 1.
 
 Proposals are heuristics, but only `Conditioned.loss` decides. `settings` has the numbers.
 """
@@ -54,7 +55,7 @@ class Search:
     _spent: float = 0.0
 
     def run(self, starts: Sequence[Move], rows: int) -> list[Conditioned]:
-        """The best fit of each complete family, the leader first.
+        """The best fit of each family, the leader first.
 
         The families compete on about that many `rows`.
         """
@@ -63,9 +64,7 @@ class Search:
         while True:
             leader = self._ranked[0]
             if move := self._most_promising():
-                self._moves = {
-                    f: [m for m in own if m is not move] for f, own in self._moves.items()
-                }
+                next(own for own in self._moves.values() if move in own).remove(move)
                 self._take(move, rows)
             elif leader.rows < self.data.size:
                 self._best, self._moves, self._gains = {}, {}, {}

@@ -1,4 +1,4 @@
-"""Every number that steers the search and the doubt. Gains and prices are in nats."""
+"""The numbers that steer the search and the doubt. Gains and prices are in nats."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ TOLERANCE, FLOPS_PER_NAT = 2.0, 1e9
 # and how far behind a new model must be to get no more rows.
 HOPE, HOPELESS = 0.1, 3.0
 
+# Up to this many lines are real structure, and more stand for a continuum.
+FEW_LINES = 16
+
 # Features of a spectrum. Rows times features stay below the entries, or twice that on varieties of
 # three dimensions, which nodes cover thinly.
 FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192, 6.5e6
@@ -25,9 +28,9 @@ FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192
 # waves and damped lines always gain a little by chance; each power in a trend costs a transform.
 COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
 
-# The doubt. The evidence counts to this power: it has been used once already, to choose the model.
-# With fewer readings than the second number, a learned spectrum is trusted less still.
-EVIDENCE_POWER, FEW_READINGS = 0.5, 20
+# The doubt. The evidence counts to this power, and to half of it on FEW_READINGS, but is never
+# discounted by more than CHANCE_NATS.
+EVIDENCE_POWER, FEW_READINGS, CHANCE_NATS = 0.5, 20, 15.0
 # What the model lacks has a variance of at most this many times the signal's, with a prior
 # ∝ variance^RESERVE_POWER in its logarithm. Blind directions share up to BLIND_VARIANCE times.
 RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 9.0, 0.15, 2.5

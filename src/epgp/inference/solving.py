@@ -14,7 +14,7 @@ from epgp.inference.closing.solvability import refuse_unsolvable
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
 from epgp.inference.data import Data
-from epgp.inference.doubt import widened
+from epgp.inference.doubt.widening import widened
 from epgp.inference.enclosure import Enclosure, condition_readings
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fitted import Fitted, Request

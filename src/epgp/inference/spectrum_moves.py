@@ -124,10 +124,8 @@ def _more_nodes(stage: Stage, leverages: dict[SpectrumTerm, Array]) -> Iterator[
     """Twice the nodes. A weight that the data fix by itself stands for several, which gain."""
     fit, present = stage.fit, sum(term.size for term in leverages)
     assert isinstance(fit, LowRank)
-    most, narrow = (
-        _most_features(stage, fit.rows),
-        any(map(_band_is_narrow, *zip(*leverages.items()))),
-    )
+    most = _most_features(stage, fit.rows)
+    narrow = any(_band_is_narrow(term, own) for term, own in leverages.items())
     if present > 0.75 * most and not (narrow and _MORE_NODES not in stage.gains):
         return
     coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)

@@ -1,4 +1,4 @@
-"""Further readings for a finished fit, under its prior and its noise, and whether they surprise it."""
+"""Further readings for a finished fit, under its prior, and whether they surprise it."""
 
 from __future__ import annotations
 

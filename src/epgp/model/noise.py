@@ -65,7 +65,7 @@ class Noise:
         return np.asarray(np.exp(0.5 * self.theta))
 
     def whiten(self, group: Array, columns: Array) -> Array:
-        """Columns (n, k) that are already divided by their readings' spreads; they are overwritten."""
+        """Overwrites the columns (n, k), which are already divided by their readings' spreads."""
         columns /= self.factors[group, None]
         return columns
 

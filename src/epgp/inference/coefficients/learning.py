@@ -18,7 +18,7 @@ from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley
 from epgp.inference.data import Data
-from epgp.inference.doubt import averaged_noise
+from epgp.inference.doubt.widening import averaged_noise
 from epgp.inference.evidence import Conditioned
 from epgp.inference.lines.moves import refined, stepped
 from epgp.inference.outcome import Outcome

@@ -25,8 +25,6 @@ from epgp.model.noise import NOISE_FLOOR, Noise
 from epgp.model.spectrum import resolvable_frequency
 from epgp.model.terms import Term
 
-# Up to this many lines, a search that ends by itself has found real structure.
-_FEW_LINES = 16
 # The prior deviation, in units of the noise, that leaves a weight to the data alone.
 _FLAT = 1e5
 _REFINED, _SETTLED = "lines refined on their background", "lines settled on every row"
@@ -75,7 +73,7 @@ def _alone(fit: LineFit, data: Data) -> Model:
 def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
     """Exactly that many lines, which are taken to be all there is."""
     start, fits = _without_lines(data), []
-    for plain in (True, False) if count <= _FEW_LINES else (True,):
+    for plain in (True, False) if count <= settings.FEW_LINES else (True,):
         *_, last = grow(start, rng, plain, exactly=count)
         fits.append(polish(last, 30))
     return _alone(min(fits, key=lambda fit: fit.loss), data)
@@ -145,13 +143,13 @@ class LineMoves:
         self._data, self._rng = data, rng
         self._growth = growth = Growth(_without_lines(data), rng)
         self._tried_damped, self._on_background = False, set[int]()
-        growth.extend(_FEW_LINES, 1.5 * settings.HOPE * growth.size)
+        growth.extend(settings.FEW_LINES, 1.5 * settings.HOPE * growth.size)
         knee = growth.knee()
         self._clear = knee if knee.factor < 0.1 * growth.path[0].factor else None
         self.are_exact = growth.exact
         self.are_forecast = bool(data.forecast and self._clear and not growth.exact)
         # Far from the data, lines that only polish the fit spoil the prediction.
-        is_settled = growth.finished and len(growth.best.lines) <= _FEW_LINES
+        is_settled = growth.finished and len(growth.best.lines) <= settings.FEW_LINES
         self._latest = growth.fit(knee if self.are_forecast and not is_settled else growth.best)
 
     def first(self) -> Model:
@@ -170,7 +168,9 @@ class LineMoves:
     def _damped(self) -> Model | None:
         plain, self._tried_damped = self._growth, True
         growth = Growth(plain.fit(plain.path[0]), self._rng, plain=False)
-        growth.extend(_FEW_LINES, (plain.path[0].loss - plain.best.loss) / (2 * _FEW_LINES))
+        growth.extend(
+            settings.FEW_LINES, (plain.path[0].loss - plain.best.loss) / (2 * settings.FEW_LINES)
+        )
         return self._proposed(growth, growth.best) if growth.best.loss < plain.best.loss else None
 
     def _with_background(self, fit: LineFit) -> Model | None:
@@ -202,6 +202,6 @@ class LineMoves:
                 yield Move("more lines", self._more, gain, cost, 2)
             if not self._tried_damped:
                 yield Move("damped lines", self._damped, 2.0 * rows, 2 * cost, 2)
-        elif self._clear and not model.family <= {"lines"}:
-            if len(self._clear.lines) <= _FEW_LINES // 2 and not self.are_forecast:
-                yield background("the clear lines", growth.fit(self._clear), hope)
+        elif self._clear and not (model.family <= {"lines"} or self.are_forecast):
+            is_few = len(self._clear.lines) <= settings.FEW_LINES // 2
+            yield background("the clear lines", growth.fit(self._clear), hope * is_few)

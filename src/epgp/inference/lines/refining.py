@@ -211,7 +211,7 @@ def untangled(fit: LineFit) -> LineFit:
     wide = np.flatnonzero(-np.diff(np.log(fit.lines.variance[order])) >= _WIDE_GAP)
     suspects = [order[gap + 1 :] for gap in wide[:1]]
     if fit.factor < NEAR_ROUNDING and len(order) > 1:
-        suspects.append(_worth(fit).argmin(keepdims=True))
+        suspects.append(np.argsort(_worth(fit))[:1])
     for dropped in suspects:
         rest = fit.lines.take(np.delete(np.arange(len(order)), dropped))
         if (trial := polish(LineFit(fit.nuisance, rest, fit.factor), 20)).loss < fit.loss:

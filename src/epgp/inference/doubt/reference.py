@@ -27,7 +27,7 @@ _SAME_TONE = 0.5
 
 
 def broad_reference(data: Data, field: Field, rng: np.random.Generator) -> tuple[Term, ...]:
-    """On every chart, a spectrum that is flat up to the frequencies of the field at the readings."""
+    """On every chart, a spectrum that is flat up to the field's frequencies at the readings."""
     space, held = data.space, data.held
     points = np.concatenate([probe.points for probe in held.probes])
     frequencies, bands = Gauge(space.system, field, (), points).frequencies, {}

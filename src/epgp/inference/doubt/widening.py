@@ -1,0 +1,99 @@
+"""The wider prior whose covariance a fit reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.compute.features import Probe
+from epgp.inference import settings
+from epgp.inference.data import Data
+from epgp.inference.doubt.reference import (
+    bands,
+    broad_reference,
+    neighbours,
+    rings,
+    small_families,
+    twins,
+)
+from epgp.inference.doubt.reserves import NOISE_ROWS, View, scale_prior
+from epgp.inference.doubt.rivals import pooled
+from epgp.inference.enclosure import region_points
+from epgp.inference.evidence import Conditioned
+from epgp.inference.fields import FeatureField, Field, Seen
+from epgp.inference.low_rank import LowRank
+from epgp.inference.optimiser import condition
+from epgp.model.kernels.term import KernelTerm
+from epgp.model.lines import LineTerm
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.terms import Term
+
+_TARGETS, _ROWS = 160, 2000
+# Blind directions whose shares of the signal's variance are well below this are not enlarged.
+_LARGE = 0.2
+# A spectrum that was learned from so many determined weights needs no reserve.
+_MANY_WEIGHTS = 300
+
+
+def _view(model: Model, fit: Conditioned, data: Data) -> View:
+    system = data.space.system
+    inside = region_points(data.task.enclosure.region, system, max(_TARGETS // system.unknowns, 40))
+    targets = Probe(inside, PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension))
+    has_every_row = fit.design.data is not None and len(fit.design.values) == fit.rows
+    if model is fit.model and isinstance(fit, LowRank) and has_every_row:
+        return View(fit, targets)
+    return View.of(model, data.held.sample(_ROWS), targets)
+
+
+def averaged_noise(fit: Conditioned, data: Data, spent: int) -> Noise:
+    if data.size > NOISE_ROWS + data.task.condition_rows:
+        return fit.model.noise
+    return _view(fit.model, fit, data).noise(spent)
+
+
+def _reserves(
+    view: View, model: Model, reference: Sequence[Term], data: Data, rng: np.random.Generator
+) -> Iterator[Term]:
+    usual, most = scale_prior(settings.RESERVE_POWER), settings.RESERVE_VARIANCE
+    if view.fit.determined("spectrum") < _MANY_WEIGHTS:
+        count = sum(len(term.lines) for term in model.terms_of(LineTerm))
+        odds = (settings.SPARSE_LINES / count) ** 3 if model.family == {"lines"} else 0.0
+        # Many lines stand for a continuum, and what they take for noise may be more of it.
+        if odds and count > settings.FEW_LINES:
+            yield from map(view.like_the_noise, neighbours(model, data, rng))
+        for band in bands(reference):
+            yield from view.reserve(band.weighted(most), scale_prior(settings.RESERVE_POWER, odds))
+        for twin in twins(model, data, rng):
+            yield from view.reserve(twin, scale_prior(1.0))
+    for ring, is_open in rings(model, data, rng):
+        yield from [ring] if is_open else view.reserve(ring.weighted(most), usual)
+    for family in small_families(model, data):
+        yield from view.reserve(family.weighted(most), usual, is_shared=False)
+
+
+def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -> Model:
+    """The model of the first of some `fits`, with the doubt about it."""
+    best, model, signal = fits[0], pooled(fits), data.held.fluctuation
+    view, added = _view(model, best, data), list[Term]()
+    noise = model.noise if model.noise.pinned else view.noise(0)
+    if data.space.charts:
+        reference = broad_reference(data, best.field, rng)
+        if measured := data.size - data.task.condition_rows:
+            added += _reserves(view, best.model, reference, data, rng)
+            added += view.blind_directions(max(signal, view.variation), _LARGE)
+        if data.task.enclosure.soft and (share := 1 - measured / settings.FEW_READINGS) > 0:
+            # Conditions are no sample of the field: whatever they leave open is open.
+            plain = View.of(Model(reference, best.model.noise), view.data, view.targets)
+            added += (term.weighted(share) for term in plain.blind_directions(signal, _LARGE / 10))
+    return Model((*model.terms, *added), noise) if added or noise is not model.noise else model
+
+
+def spread_of(model: Model, data: Data) -> Field:
+    """A field with the model's posterior covariance. Rows in memory are solved for when needed."""
+    if data.stream or model.terms_of(KernelTerm):
+        return condition(model, data.design(model, data.size)).field
+    prior = FeatureField.before_data(model)
+    return prior.given(Seen.of(data.held, model.noise), prior.weights)
