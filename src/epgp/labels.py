@@ -13,6 +13,8 @@ class Labels:
     units: tuple[tuple[str, str], ...] = ()  # by name; empty text for a column that stated none
     columns: tuple[tuple[str, str], ...] = ()  # the user's headers, and the names they stand for
     conversions: tuple[str, ...] = ()  # for the summary
+    sensor_column: str | None = None
+    sensors: tuple[str, ...] = ()  # the labels in it, and the names of tracks
 
     def unit(self, name: str) -> str:
         return dict(self.units).get(name, "")

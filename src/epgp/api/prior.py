@@ -104,7 +104,7 @@ class Prior:
         fit = maximise(model, data.design(model, data.held.size))
         if stream:
             fit = maximise(fit.model, data.design(fit.model, data.size), 8)
-        return Outcome(data, [fit])
+        return Outcome(data=data, fits=[fit])
 
     def _lengths(self, lengthscale: float | Mapping[str, float] | None) -> Array:
         variables, lengths = self.pde.variables, self._space.system.frame.scale / 4
@@ -149,6 +149,6 @@ class Prior:
         with one_thread_pool():
             stream = tables.stream() if tables.is_large else None
             outcome = self._conditioned(tables.held, stream)
-            fitted = outcome.fitted(None)
+            fitted = outcome.fitted(None, np.random.default_rng(self._seed))
         warn_of(fitted.complaints)
         return Posterior(tables.recorded(fitted))

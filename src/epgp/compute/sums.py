@@ -50,6 +50,12 @@ class Sums:
         gram = None if self.gram is None else factor**2 * self.gram
         return Sums(factor * self.rows, gram, factor**2 * self.doubt)
 
+    def less(self, rows: Array) -> Sums:
+        """Without the part of the Gram matrix that these rows have."""
+        gram = product(self.rows.T, self.rows) + (0 if self.gram is None else self.gram)
+        doubt = self.doubt + GRAM_ROUNDING * np.diagonal(gram)
+        return Sums(rows[:0], gram - product(rows.T, rows), doubt)
+
     def factor(self) -> Array:
         """At most as many rows as columns, with this Gram matrix as far as it is known."""
         rows = self.rows

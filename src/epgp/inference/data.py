@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from epgp.inference.bins import Bins
 from epgp.inference.evidence import Design
 from epgp.inference.settings import CONDITION_ROWS, FIRST_ROWS
 from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
 from epgp.model.model import Model
-from epgp.model.noise import NoiseGroup
+from epgp.model.noise import Noise, NoiseGroup
 from epgp.model.observations import Observations
 from epgp.solutions.nodes import is_wavy, wave_speeds
 from epgp.solutions.space import Space
@@ -20,13 +21,17 @@ from epgp.solutions.space import Space
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """A task in a space. Where the task holds only a sample, the `stream` has every measurement."""
+    """A task in a space. Where the task holds only a sample, the `stream` has every measurement.
+
+    Where the sensors were found to have shared errors, new models start from that `noise`.
+    """
 
     task: Task
     space: Space
     stream: Stream | None = None
     groups: tuple[NoiseGroup, ...] | None = None  # by default the readings' own
     most_rows: int | None = None
+    noise: Noise | None = None
 
     @cached_property
     def held(self) -> Observations:
@@ -45,9 +50,9 @@ class Data:
         """On about that many readings, or on all where memory holds fewer."""
         if self._everything is None or rows <= self.held.size:
             return Design.of(model.basis, self.held.sample(rows))
-        space = self.space
+        space, bins = self.space, Bins.of(self.held) if self.task.errors.shared else None
         return self._everything.design(
-            space.system, space.particular, model.basis, self.held, model.noise
+            space.system, space.particular, model.basis, self.held, model.noise, bins
         )
 
     def count(self, rows: int) -> int:

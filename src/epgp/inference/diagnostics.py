@@ -12,7 +12,7 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
 from epgp.compute.features import Probe
 from epgp.inference.evidence import Design
-from epgp.inference.fields import Field
+from epgp.inference.fields import Field, Seen
 from epgp.inference.kernel_moves import kernel_model
 from epgp.inference.optimiser import maximise
 from epgp.model.kernels import Kernel
@@ -48,7 +48,12 @@ def leave_one_out(field: Field, data: Observations, noise: Noise, complete: bool
     """
     sigma = data.deviations(noise)
     if complete:
-        diagonal, solve = field.precision(data, sigma)
+        diagonal, inverse = field.precision(Seen.of(data, noise))
+        diagonal = diagonal * sigma**2
+
+        def solve(values: Array) -> Array:
+            return np.asarray(sigma * inverse(sigma * values))
+
         pull = solve(data.values / sigma)
     else:
         pull = (data.values - np.concatenate([field.mean(p) for p in data.probes])) / sigma

@@ -18,6 +18,7 @@ from epgp.compute.blas import gram, triangle
 from epgp.compute.features import features
 from epgp.compute.ridge import prefers_weight_space
 from epgp.inference.fields import Field
+from epgp.model.channels import Channels
 from epgp.model.model import Model
 from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
@@ -29,6 +30,7 @@ class Design:
 
     The rows of a noise group may be replaced by any others with the same Gram matrix, so `counts`
     keeps the true number of readings. `data` are the readings themselves, if they are in memory.
+    A design that was compressed keeps the `whole` one.
     """
 
     matrix: Array
@@ -37,6 +39,8 @@ class Design:
     counts: Array
     log_spread: float  # summed over the readings that count towards the evidence
     data: Observations | None = None
+    channels: Channels | None = None
+    whole: Design | None = None
 
     @staticmethod
     def of(basis: Basis, data: Observations) -> Design:
@@ -44,16 +48,18 @@ class Design:
         matrix /= data.spread[:, None]
         counts = np.bincount(data.group, minlength=len(data.groups))
         log_spread = float(np.log(data.spread[~of_kind(data.groups, "zero")[data.group]]).sum())
-        return Design(matrix, data.values / data.spread, data.group, counts, log_spread, data)
+        values = data.values / data.spread
+        return Design(matrix, values, data.group, counts, log_spread, data, data.channels)
 
     def compressed(self) -> Design:
-        """The same evidence from at most features + 1 rows for each noise group."""
+        """The same evidence, if errors are independent, from at most features + 1 rows a group."""
         rows = np.column_stack([self.matrix, self.values])
         blocks = [rows[self.group == index] for index in range(len(self.counts))]
         blocks = [triangle(block) if len(block) > rows.shape[1] else block for block in blocks]
         group = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
         rows = np.vstack(blocks)
-        return replace(self, matrix=rows[:, :-1].copy(), values=rows[:, -1].copy(), group=group)
+        matrix, values = rows[:, :-1].copy(), rows[:, -1].copy()
+        return replace(self, matrix=matrix, values=values, group=group, channels=None, whole=self)
 
     @cached_property
     def normal(self) -> Array | None:
@@ -106,7 +112,7 @@ class Conditioned(ABC):
     @property
     @abstractmethod
     def _deviance(self) -> float:
-        """yᵀC⁻¹y + log det C, for the whitened readings y and their covariance C."""
+        """yᵀC⁻¹y + log det C, for readings y over their independent errors, of covariance C."""
 
     @property
     @abstractmethod

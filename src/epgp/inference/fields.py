@@ -10,12 +10,13 @@ from typing import Protocol
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials, split_weights
+from epgp.basis.exponentials import Basis, Exponentials, split_weights
 from epgp.compute.atoms import taken_apart
-from epgp.compute.blas import product, triangle
+from epgp.compute.blas import product, solve_triangle, triangle
 from epgp.compute.devices import Device
 from epgp.compute.features import Probe, features, superpose, tiles
 from epgp.compute.ridge import CovarianceRoot, Ridge
+from epgp.model.covariance import ErrorCovariance
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
@@ -26,26 +27,32 @@ BLOCK_ENTRIES = 1 << 22
 
 # A matrix's diagonal, and the product with it.
 Precision = tuple[Array, Callable[[Array], Array]]
+# Reduced rows of channels are merged down to this many.
+MOST_BINS = 3000
 
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """The `values` of some probes, whose independent errors have the `variances`."""
+    """The `values` of some probes."""
 
     probes: tuple[Probe, ...]
     values: Array
-    variances: Array
+    errors: ErrorCovariance
 
     @staticmethod
     def of(data: Observations, noise: Noise) -> Seen:
-        return Seen(data.probes, data.values, data.deviations(noise) ** 2)
+        return Seen(data.probes, data.values, data.errors(noise))
+
+    @property
+    def variances(self) -> Array:
+        return self.errors.variances
 
     def __add__(self, later: Seen) -> Seen:
-        values, variances = np.hstack([(seen.values, seen.variances) for seen in (self, later)])
-        return Seen(self.probes + later.probes, values, variances)
+        values = np.append(self.values, later.values)
+        return Seen(self.probes + later.probes, values, self.errors + later.errors)
 
 
-NOTHING = Seen((), np.zeros(0), np.zeros(0))
+NOTHING = Seen((), np.zeros(0), ErrorCovariance.independent(np.zeros(0)))
 
 
 class Field(Protocol):
@@ -63,7 +70,7 @@ class Field(Protocol):
 
     @property
     def fit(self) -> tuple[float, float]:
-        """yᵀC⁻¹y and log det C, for the whitened readings y so far and their covariance C."""
+        """yᵀC⁻¹y and log det C, for the readings y so far over their independent errors."""
 
     def mean(self, probe: Probe) -> Array: ...
 
@@ -80,8 +87,8 @@ class Field(Protocol):
     def terms(self) -> list[tuple[str, Exponentials]]:
         """The kind of each block of frequencies, and one function per node that gives its size."""
 
-    def precision(self, data: Observations, sigma: Array) -> Precision:
-        """The inverse prior covariance of readings that are divided by their noise `sigma`."""
+    def precision(self, seen: Seen) -> Precision:
+        """The inverse of some readings' prior covariance, with their errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +96,7 @@ class FeatureField:
     """Features with Gaussian weights, whose prior deviations are `scales`.
 
     It is conditioned on what it has `seen`, and on `reduced` rows that stand for any others: the
-    whitened features times `scales`, and last the whitened value, with the same Gram matrix.
+    features times `scales`, and last the value. Their errors have the covariance `reduced_errors`.
     """
 
     basis: tuple[Exponentials, ...]
@@ -98,22 +105,29 @@ class FeatureField:
     weights: Array
     seen: Seen
     reduced: Array
+    reduced_errors: ErrorCovariance
+
+    @staticmethod
+    def of(basis: Basis, kinds: tuple[str, ...], scales: Array) -> FeatureField:
+        """Before any data."""
+        no_rows = np.zeros((0, len(scales) + 1)), NOTHING.errors
+        return FeatureField(tuple(basis), kinds, scales, 0 * scales, NOTHING, *no_rows)
 
     @staticmethod
     def before_data(model: Model) -> FeatureField:
-        scales, no_rows = model.scales, np.zeros((0, len(model.scales) + 1))
-        return FeatureField(model.basis, model.kinds, scales, 0 * scales, NOTHING, no_rows)
+        return FeatureField.of(model.basis, model.kinds, model.scales)
 
-    def _rows(self) -> Array:
+    def _rows(self) -> tuple[Array, ErrorCovariance]:
         design = np.column_stack([features(self.basis, self.seen.probes), self.seen.values])
-        design *= np.append(self.scales, 1) / np.sqrt(self.seen.variances)[:, None]
-        return np.vstack([self.reduced, design])
+        design *= np.append(self.scales, 1)
+        return np.vstack([self.reduced, design]), self.reduced_errors + self.seen.errors
 
     @cached_property
     def _solved(self) -> tuple[Array, float, float]:
-        rows = self._rows()
+        rows, errors = self._rows()
+        rows = errors.whiten(rows)
         ridge = Ridge(rows[:, :-1].copy(), rows[:, -1].copy())
-        return self.scales * ridge.solution[0], ridge.misfit, ridge.log_determinant
+        return self.scales * ridge.solution[0], ridge.misfit, ridge.log_determinant + errors.excess
 
     @property
     def fit(self) -> tuple[float, float]:
@@ -127,16 +141,26 @@ class FeatureField:
         return replace(self, seen=self.seen + seen)._with_weights(weights)
 
     def given_rows(
-        self, design: Array, values: Array, weights: Array | None = None
+        self, design: Array, values: Array, errors: ErrorCovariance, weights: Array | None = None
     ) -> FeatureField:
         """Likewise for further reduced rows. All that it has seen is reduced with them."""
-        rows = np.vstack([self._rows(), np.column_stack([design, values])])
-        rows = triangle(rows) if len(rows) > rows.shape[1] else rows
-        return replace(self, seen=NOTHING, reduced=rows)._with_weights(weights)
+        rows, earlier = self._rows()
+        rows = np.vstack([rows, np.column_stack([design * self.scales, values])])
+        errors = earlier + errors
+        while len(errors.channels.chain) > MOST_BINS + 2 * errors.channels.labels.max(initial=0):
+            rows, errors = errors.coarsened(rows)
+        shared, alone = errors.channels.chain, errors.channels.key == 0
+        white = rows[alone] / np.sqrt(errors.variances[alone, None])
+        white = triangle(white) if len(white) > white.shape[1] else white
+        errors = ErrorCovariance.independent(np.ones(len(white))) + errors.take(shared)
+        reduced = np.vstack([white, rows[shared]])
+        field = replace(self, seen=NOTHING, reduced=reduced, reduced_errors=errors)
+        return field._with_weights(weights)
 
     @cached_property
     def root(self) -> CovarianceRoot:
-        return CovarianceRoot(self._rows()[:, :-1].copy())
+        rows, errors = self._rows()
+        return CovarianceRoot(errors.whiten(rows[:, :-1].copy()))
 
     def mean(self, probe: Probe) -> Array:
         return superpose(self.basis, self.weights[:, None], probe)[:, 0]
@@ -188,8 +212,17 @@ class FeatureField:
         blocks = zip(self.kinds, self.basis, weights, strict=True)
         return [(kind, block.combined(own)) for kind, block, own in blocks]
 
-    def precision(self, data: Observations, sigma: Array) -> Precision:
-        design = features(self.basis, data.probes) * self.scales
-        design /= sigma[:, None]
-        ridge = Ridge(design, data.values / sigma)
-        return ridge.precisions, lambda values: ridge.explain(values, 3)[1]
+    def precision(self, seen: Seen) -> Precision:
+        errors = seen.errors
+        ridge = Ridge(errors.whiten(features(self.basis, seen.probes) * self.scales), seen.values)
+
+        def solve(values: Array) -> Array:
+            return errors.whiten(ridge.explain(errors.whiten(values.copy()), 3)[1], transposed=True)
+
+        if errors.is_independent:
+            return ridge.precisions / errors.variances, solve
+        columns = ridge.design.T if ridge.in_weight_space else np.eye(len(seen.values))
+        half = solve_triangle(ridge.factor, columns, transposed=True)
+        squares = (errors.whiten(half.T.copy(), transposed=True) ** 2).sum(axis=1)
+        diagonal = errors.precisions - squares if ridge.in_weight_space else squares
+        return np.maximum(diagonal, 1e-300), solve

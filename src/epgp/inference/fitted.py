@@ -15,6 +15,7 @@ from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients, Estimate
 from epgp.inference.fields import Field
 from epgp.inference.readings import Readings, count_readings, observe, remainders
+from epgp.inference.task import ANY_ERRORS, Errors
 from epgp.labels import NO_LABELS, Labels
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
@@ -33,6 +34,8 @@ class Request:
     method: Literal["auto", "epgp", "s-epgp"] = "auto"
     lines: int | None = None
     seed: int = 0
+    errors: Errors = ANY_ERRORS
+    exact: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,9 @@ class Fitted:
     warnings: tuple[str, ...] = ()  # on what the deviations do not include
     labels: Labels = NO_LABELS
     shortfall: Shortfall | None = None
+    wild: tuple[Readings, ...] = ()  # left out, and not counted
+    # The fit with a random source, where the data show that the law is only nearly true.
+    relaxed: Fitted | None = None
 
     @property
     def measured(self) -> tuple[Readings, ...]:

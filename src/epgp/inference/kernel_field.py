@@ -13,9 +13,9 @@ from epgp.basis.exponentials import Exponentials
 from epgp.compute.blas import cholesky, product, solve_triangle
 from epgp.compute.features import Probe, features, superpose, tiles
 from epgp.errors import EPGPError
-from epgp.inference.fields import NOTHING, FeatureField, Precision, Seen
+from epgp.inference.fields import FeatureField, Precision, Seen
+from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
-from epgp.model.observations import Observations
 
 _BLOCK_ENTRIES = 1 << 21
 # Times √n, the share of each reading's prior variance that rounding leaves in doubt.
@@ -45,7 +45,10 @@ def solve(factor: Array, targets: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class KernelField:
-    """The process given what it has `seen`. The `trend` is any features beside the kernel."""
+    """The process given what it has `seen`, with independent errors.
+
+    The `trend` is any features beside the kernel.
+    """
 
     kernel: Kernel
     trend: tuple[Exponentials, ...]
@@ -63,9 +66,9 @@ class KernelField:
 
     def as_features(self) -> FeatureField:
         """About the same field, on the features that its samples are made of."""
-        (basis, scales), seen = self._sampler, replace(self.seen, variances=self._factored[1])
-        kinds, no_rows = ("spectrum",) * len(basis), np.zeros((0, len(scales) + 1))
-        return FeatureField(basis, kinds, scales, 0 * scales, NOTHING, no_rows).given(seen)
+        (basis, scales), errors = self._sampler, ErrorCovariance.independent(self._factored[1])
+        prior = FeatureField.of(basis, ("spectrum",) * len(basis), scales)
+        return prior.given(replace(self.seen, errors=errors))
 
     @property
     def width(self) -> int:
@@ -177,7 +180,6 @@ class KernelField:
         waves = self.kernel.features()
         return [("spectrum", waves.combined(np.ones((waves.size, 1))))]
 
-    def precision(self, data: Observations, sigma: Array) -> Precision:
-        covariance = self._prior(data.probes, data.probes) / np.outer(sigma, sigma)
-        factor, _ = factorise(covariance, np.ones(data.size))
+    def precision(self, seen: Seen) -> Precision:
+        factor, _ = factorise(self._prior(seen.probes, seen.probes), seen.variances)
         return np.diagonal(lapack.dpotri(factor)[0]).copy(), lambda values: solve(factor, values)

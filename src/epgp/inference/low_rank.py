@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,8 @@ from epgp.inference.evidence import Conditioned, Curvature, Design, secants
 from epgp.inference.fields import FeatureField, Seen
 from epgp.model.model import Model
 from epgp.model.terms import Hyperprior
+
+_DRAWS, _NUDGE = 24, 1e-4
 
 
 def _mackay_change(
@@ -41,20 +44,21 @@ class LowRank(Conditioned):
 
     def __init__(self, model: Model, design: Design) -> None:
         super().__init__(model, design)
-        noise, normal = model.noise, design.normal
-        matrix = noise.whiten(design.group, design.matrix * model.scales)
-        if normal is not None:
+        noise = model.noise
+        self.errors = noise.covariance(design.group, design.channels)
+        matrix = self.errors.whiten(design.matrix * model.scales)
+        if (normal := design.normal if self.errors.is_independent else None) is not None:
             factors = model.scales / noise.factors[0]
             normal = normal * factors
             normal *= factors[:, None]
-        self.ridge = Ridge(matrix, design.values / noise.factors[design.group], normal)
+        self.ridge = Ridge(matrix, self.errors.whiten(design.values.copy()), normal)
         zeros = noise.of_kind("zero")[design.group]
         self._given = Ridge(matrix[zeros], np.zeros(zeros.sum())) if zeros.any() else None
 
     @property
     def _deviance(self) -> float:
         given = self._given.log_determinant if self._given else 0.0
-        return self.ridge.misfit + self.ridge.log_determinant - given
+        return self.ridge.misfit + self.ridge.log_determinant + self.errors.excess - given
 
     @property
     def weights(self) -> Array:
@@ -80,12 +84,11 @@ class LowRank(Conditioned):
         model, data = self.model, self.design.data
         prior = FeatureField.before_data(model)
         if data is None:
-            return prior.given_rows(self.ridge.design, self.ridge.values, self.weights)
+            return prior.given_rows(self.design.matrix, self.design.values, self.errors, self.weights)
         return prior.given(Seen.of(data, model.noise), self.weights)
 
     def curvature(self) -> Curvature:
-        model, ridge, group, noise = self.model, self.ridge, self.design.group, self.model.noise
-        (weights, errors), groups = ridge.solution, np.eye(len(noise.groups))
+        model, ridge, weights = self.model, self.ridge, self.ridge.solution[0]
         # The share of each weight's variance that the readings remove, beyond the zeros.
         informed = np.maximum(ridge.leverages - (self._given.leverages if self._given else 0), 0)
         gradients, moves, counts = [], [], model.per_term(informed)
@@ -94,15 +97,53 @@ class LowRank(Conditioned):
             change = _mackay_change(counts[term], means**2, jacobian, term.hyperprior, term.theta)
             gradients.append(0.5 * jacobian.T @ (counts[term] - means**2))
             moves.append((means * np.sqrt(secants(change)))[:, None] * jacobian)
-        freedom, squares = self.freedom + 2 * noise.prices, errors**2 @ groups[group]
-        change = _mackay_change(freedom, squares, groups, noise.hyperprior, noise.theta)
-        noise_moves = errors[:, None] * groups[group] * np.sqrt(secants(change))
+        gradient, noise_moves, separate, is_time = self._noise_curvature()
         whitened = ridge.whiten(np.hstack([product(ridge.design, block_diag(*moves)), noise_moves]))
+        joint = 0.5 * product(whitened.T, whitened)
+        separate = np.where(is_time, np.diagonal(joint)[-len(separate) :], separate)
         return Curvature(
-            np.concatenate([*gradients, 0.5 * (freedom - squares)]),
-            0.5 * product(whitened.T, whitened),
-            0.5 * block_diag(*(move.T @ move for move in (*moves, noise_moves))),
+            np.concatenate([*gradients, gradient]),
+            joint,
+            block_diag(*(0.5 * move.T @ move for move in moves), np.diag(separate)),
+            np.append(np.full(len(joint) - len(is_time), np.inf), np.where(is_time, 1.0, np.inf)),
         )
+
+    def _noise_curvature(self) -> tuple[Array, Array, Array, Array]:
+        """For the noise's parameters: the gradient, the whitened moves of the readings, the
+        separate curvature, and which one is a correlation time."""
+        noise, residuals = self.model.noise, self.ridge.solution[1]
+        members = np.eye(len(noise.groups))[self.design.group]
+        if noise.shared:
+            counts, squares, moves = self._shared_derivatives(members)
+        else:
+            counts, squares, moves = self.freedom, residuals**2 @ members, residuals[:, None] * members
+        counts = counts + 2 * np.pad(noise.prices, (0, len(counts) - len(noise.groups)))
+        is_time = np.arange(len(counts)) >= len(noise.groups) * (1 + len(noise.shared))
+        given = (counts * ~is_time, squares * ~is_time, np.diag(1.0 - is_time))
+        slopes = secants(_mackay_change(*given, noise.hyperprior, noise.parameters))
+        return 0.5 * (counts - squares), moves * np.sqrt(slopes), 0.5 * squares * slopes, is_time
+
+    def _shared_derivatives(self, members: Array) -> tuple[Array, Array, Array]:
+        """tr(C⁻¹N'), aᵀN'a and the whitened N'a, for each derivative N' of the errors' covariance.
+
+        a is C⁻¹y. The traces come from a few draws whose covariance is C⁻¹ (Hutchinson's method).
+        """
+        ridge, errors, rng = self.ridge, self.errors, np.random.default_rng(0)
+        weights, draws = (rng.standard_normal((n, _DRAWS)) for n in ridge.design.shape[::-1])
+        draws = ridge.explain(draws + product(ridge.design, weights), 2)[1]
+        pulls = errors.whiten(np.column_stack([ridge.solution[1], draws]), transposed=True)
+        products = {"offset": errors.offset_product, "drift": errors.drift_product}
+        changes = [(errors.variances[:, None] * pulls, members)]
+        changes += [(products[error.kind](pulls), members) for error in self.model.noise.shared]
+        if self.model.noise.error("drift"):
+            slower = replace(errors, times=errors.times * np.exp(_NUDGE)).drift_product(pulls)
+            changes.append(((slower - changes[-1][0]) / _NUDGE, np.ones((len(pulls), 1))))
+        sums = np.vstack([own.T @ (change * pulls) for change, own in changes])
+        moves = errors.whiten(np.hstack([change[:, :1] * own for change, own in changes]))
+        counts = sums[:, 1:].mean(axis=1)
+        # Rows that were merged away had independent errors, and told nothing about the weights.
+        counts[: members.shape[1]] += self.design.counts - members.sum(axis=0)
+        return counts, sums[:, 0], moves
 
     def moved(self, step: Array) -> Model:
         """The step is shortened until no variance jumps blindly into the data."""

@@ -63,8 +63,10 @@ def maximise(model: Model, design: Design, steps: int = 25) -> Conditioned:
     """The model at the hyperparameters of least loss."""
     tolerance = 0.2 + 2e-3 * len(design.values)
     is_approximate = bool(model.family)
-    if design.counts.max() > 3 * len(model.scales) and not model.terms_of(KernelTerm):
-        design = design.compressed() if design.data else design
+    if model.noise.shared:
+        design = design.whole or design
+    elif design.counts.max() > 3 * len(model.scales) and not model.terms_of(KernelTerm):
+        design = design.compressed() if design.data and not design.whole else design
     if not is_approximate and _can_interpolate(model, design):
         # From a larger error, the evidence can settle on leaving exact readings unexplained.
         model = replace(model, noise=model.noise.with_kind_at("exact", LOG_FLOOR))

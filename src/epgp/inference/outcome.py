@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from epgp.arrays import Array
 from epgp.inference.closing.check import ClosingCheck
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.data import Data
-from epgp.inference.doubt.widening import spread_of
+from epgp.inference.doubt.widening import spread_of, widened
 from epgp.inference.enclosure import region_points
 from epgp.inference.evidence import Conditioned
+from epgp.inference.fields import Field
 from epgp.inference.fitted import Fitted, Request
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
-from epgp.model.noise import NOISE_FLOOR
+from epgp.model.noise import NOISE_FLOOR, Noise
+from epgp.progress import tick
 
 
 def described(model: Model) -> str:
@@ -35,26 +40,86 @@ def described(model: Model) -> str:
     return f"the {size} independent solution{'s' * (size != 1)} of the system"
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """The best `fits` to some data, the leader first. `price` is that of learned coefficients."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Found(ABC):
+    """A field that was fitted to some data. `price` is that of learned coefficients."""
 
     data: Data
-    fits: Sequence[Conditioned]
     coefficients: Coefficients | None = None
     price: float = 0.0
+
+    @property
+    @abstractmethod
+    def field(self) -> Field: ...
+
+    @property
+    @abstractmethod
+    def noise(self) -> Noise: ...
+
+    @property
+    @abstractmethod
+    def log_evidence(self) -> float:
+        """Less the prices of all that was learned."""
+
+    @abstractmethod
+    def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
+        """With the doubt about its prior, unless that was given."""
 
     @cached_property
     def check(self) -> ClosingCheck:
         task, space = self.data.task, self.data.space
         inside = region_points(task.enclosure.region, space.system, 1500)
-        gauge = Gauge(space.system, self.fits[0].field, space.particular, inside)
+        gauge = Gauge(space.system, self.field, space.particular, inside)
         return ClosingCheck(gauge, task.enclosure, task.readings)
 
     def relative_noise(self) -> Array:
         """Of each measurement that is not exact, over its column's size."""
-        held, noise = self.data.held, self.fits[0].model.noise
+        held, noise = self.data.held, self.noise
         return (held.deviations(noise) / held.scales)[noise.of_kind("learned", "known")[held.group]]
+
+    def _fitted(
+        self, request: Request | None, spread: Field, noise: Noise, method: str, notes: Iterable[str]
+    ) -> Fitted:
+        task, space, check = self.data.task, self.data.space, self.check
+        return Fitted(
+            system=space.system,
+            field=self.field,
+            spread=spread,
+            particular=space.particular,
+            noise=noise,
+            log_evidence=self.log_evidence,
+            count=sum(block.values.size for block in task.readings if block.is_measured),
+            readings=tuple(block.settled(space.system.values) for block in task.readings),
+            inside=check.gauge.inside,
+            method=method,
+            notes=tuple(notes),
+            request=request,
+            coefficients=self.coefficients,
+            conditions=task.enclosure.region.texts,
+            condition_notes=tuple(check.notes()),
+            shortfall=check.shortfall(),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Outcome(Found):
+    """The best `fits` of a search, the leader first."""
+
+    fits: Sequence[Conditioned]
+
+    @property
+    def field(self) -> Field:
+        return self.fits[0].field
+
+    @property
+    def noise(self) -> Noise:
+        return self.fits[0].model.noise
+
+    @property
+    def log_evidence(self) -> float:
+        best = self.fits[0]
+        errors = sum(error.price for error in self.noise.shared)
+        return best.log_evidence - best.model.price - errors - self.price
 
     def _notes(self, request: Request | None, wide: Model) -> Iterator[str]:
         best, *others = self.fits
@@ -72,25 +137,12 @@ class Outcome:
         if "blind" in wide.kinds:
             yield "some solutions are invisible to these readings, and stay uncertain"
 
-    def fitted(self, request: Request | None, wide: Model | None = None) -> Fitted:
-        """`wide` is the leader's model with the doubt about it."""
-        task, space, best, check = self.data.task, self.data.space, self.fits[0], self.check
-        wide = wide or best.model
-        return Fitted(
-            system=space.system,
-            field=best.field,
-            spread=best.field if wide is best.model else spread_of(wide, self.data),
-            particular=space.particular,
-            noise=wide.noise,
-            log_evidence=best.log_evidence - best.model.price - self.price,
-            count=sum(block.values.size for block in task.readings if block.is_measured),
-            readings=tuple(block.settled(space.system.values) for block in task.readings),
-            inside=check.gauge.inside,
-            method=described(best.model),
-            notes=tuple(self._notes(request, wide)),
-            request=request,
-            coefficients=self.coefficients,
-            conditions=task.enclosure.region.texts,
-            condition_notes=tuple(check.notes()),
-            shortfall=check.shortfall(),
-        )
+    def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
+        model = wide = self.fits[0].model
+        # Lines that were counted by the user are taken to be all there is.
+        if request and not request.lines:
+            tick("Weighing the doubt")
+            wide = widened(self.fits, self.data, rng)
+        spread = self.field if wide is model else spread_of(wide, self.data)
+        notes = self._notes(request, wide)
+        return self._fitted(request, spread, wide.noise, described(model), notes)

@@ -32,7 +32,7 @@ class Series:
 
     @staticmethod
     def of(data: Observations) -> Series:
-        points = np.concatenate([np.tile(p.points, (p.readings, 1)) for p in data.probes])
+        points = data.points
         lengths = [len(p.points) for p in data.probes for _ in range(p.readings)]
         quantity = np.repeat(np.arange(len(lengths)), lengths)
         distinct = [len(np.unique(column)) for column in points.T]

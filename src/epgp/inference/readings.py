@@ -14,11 +14,17 @@ from epgp.basis.frame import Frame, coupled_groups, natural_scales
 from epgp.basis.polynomials import monomials
 from epgp.basis.system import System, numeric
 from epgp.compute.features import Probe, total
+from epgp.compute.hashing import mixed, row_keys
 from epgp.equations.formulas import Formula
-from epgp.model.noise import NoiseGroup, NoiseKind
+from epgp.model.channels import Channels
+from epgp.model.noise import NoiseGroup, NoiseKind, of_kind
 from epgp.model.observations import Observations, nested_sample
 from epgp.pde import PDE
 from epgp.solutions.modes import decays
+
+_TIME_NAMES = ("t", "time", "tau")
+# In the order of rows, each table begins this far after the one before.
+_TABLE_GAP = 2.0**36
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +44,7 @@ class Readings:
     table: int | None = 0  # which table they came from; none for a condition
     mixing: Array | None = None  # (n, rows of the operator)
     formula: Formula | None = None  # the values, where they depend on learned coefficients
+    sensors: Array | None = None  # (n,), a key for each row's label or track; 0 for none
 
     @property
     def is_measured(self) -> bool:
@@ -68,6 +75,7 @@ class Readings:
             deviations=deviations[:, kept],
             rows=self.rows[kept],
             mixing=None if self.mixing is None else self.mixing[kept],
+            sensors=None if self.sensors is None else self.sensors[kept],
         )
 
 
@@ -82,6 +90,30 @@ def places(readings: Sequence[Readings]) -> list[tuple[int, Array, Array]]:
 
 def sample_readings(readings: Sequence[Readings], share: float) -> tuple[Readings, ...]:
     return tuple(block.take(nested_sample(len(block.rows), share)) for block in readings)
+
+
+def selected(readings: Sequence[Readings], chosen: Array, copies: int) -> tuple[Readings, ...]:
+    """Blocks of one quantity each, with the readings of which an observation is `chosen`."""
+    parts = np.split(chosen, np.cumsum([copies * block.values.size for block in readings])[:-1])
+    return tuple(
+        block.take(own).quantity(row)
+        for block, part in zip(readings, parts, strict=False)
+        for row, own in enumerate(part.reshape(copies, *block.values.shape).any(axis=0))
+        if own.any()
+    )
+
+
+def without(readings: Sequence[Readings], dropped: Sequence[Readings]) -> tuple[Readings, ...]:
+    """The readings less those of some blocks of one quantity each."""
+    kept: list[Readings] = []
+    for block in readings:
+        gone = np.zeros(block.values.shape, dtype=bool)
+        for other in (o for o in dropped if o.table == block.table and o.names[0] in block.names):
+            gone[block.names.index(other.names[0])] |= np.isin(block.rows, other.rows)
+        touched = gone.any(axis=0)
+        kept.append(block.take(~touched) if touched.any() else block)
+        kept += selected([block], (touched & ~gone).ravel(), 1)
+    return tuple(block for block in kept if len(block.rows))
 
 
 def scaled_system(
@@ -196,6 +228,38 @@ def noise_groups(system: System, readings: Sequence[Readings]) -> tuple[NoiseGro
     return tuple(groups)
 
 
+def time_axis(pde: PDE) -> int | None:
+    return next((pde.variables.index(name) for name in _TIME_NAMES if name in pde.variables), None)
+
+
+def sensor_keys(system: System, block: Readings) -> Array:
+    """Each row's sensor: by its label or else, where there is a time, by its place in space."""
+    axis = time_axis(system.pde)
+    if block.sensors is not None:
+        return block.sensors
+    if axis is None or not block.is_measured:
+        return np.zeros(len(block.rows), dtype=np.int64)
+    space = np.delete(system.frame.normalised(block.positions), axis, axis=1)
+    return row_keys(space.round(9)).view(np.int64)
+
+
+def _channels(system: System, readings: Sequence[Readings], data: Observations) -> Channels | None:
+    """A channel for each sensor, each noise group that is not exact, and each part of a complex."""
+    axis, keys, orders, parts = time_axis(system.pde), [], [], []
+    if axis is None and all(block.sensors is None for block in readings):
+        return None
+    for block in readings:
+        count = len(block.names) * system.copies
+        keys.append(np.tile(sensor_keys(system, block), count))
+        orders.append(np.tile(block.rows + _TABLE_GAP * (block.table or 0), count))
+        parts.append(np.repeat(np.arange(system.copies), block.values.size))
+    sensors, kinds = np.concatenate(keys), 2.0 * data.group + np.concatenate(parts)
+    is_noisy = of_kind(data.groups, "learned", "known")[data.group] & (sensors != 0)
+    key = mixed(sensors.view(np.uint64), kinds).view(np.int64) * is_noisy
+    order = np.concatenate(orders) if axis is None else data.points[:, axis]
+    return Channels(key, order, data.scales / data.spread)
+
+
 def observe(
     system: System, readings: Sequence[Readings], groups: tuple[NoiseGroup, ...] | None = None
 ) -> Observations:
@@ -215,10 +279,11 @@ def observe(
                     spread[row, rows] = known if kind == "known" else scale
         spreads += [spread.ravel()] * system.copies
         labels += [label.ravel()] * system.copies
-    return Observations(
+    data = Observations(
         tuple(probe_of(system, block) for block in readings),
         np.concatenate([real_values(block.values, system.copies) for block in readings]),
         np.concatenate(spreads),
         np.concatenate(labels),
         groups,
     )
+    return replace(data, channels=_channels(system, readings, data))

@@ -24,6 +24,7 @@ import numpy as np
 from epgp.errors import EPGPError
 from epgp.inference import settings
 from epgp.inference.data import Data
+from epgp.inference.error_moves import error_moves, with_errors
 from epgp.inference.evidence import Conditioned, Design
 from epgp.inference.kernel_moves import kernel_model, kernel_moves
 from epgp.inference.lines.moves import LineMoves, counted_lines, refining_moves
@@ -40,7 +41,7 @@ from epgp.progress import tick
 log = logging.getLogger(__name__)
 
 Family = frozenset[str]
-PROPOSERS: tuple[Proposer, ...] = (spectrum_moves, kernel_moves, refining_moves)
+PROPOSERS: tuple[Proposer, ...] = (error_moves, spectrum_moves, kernel_moves, refining_moves)
 
 
 @dataclass(eq=False)
@@ -136,9 +137,15 @@ class Search:
         model = for_more_rows(Stage(fit, self.data, self.budget, self.rng), rows)
         return self._learned(model, rows, 8 if rows >= self.data.size else 4)
 
+    def _design(self, model: Model, rows: int) -> Design:
+        for fit in self._best.values():
+            if fit.model.basis == model.basis and fit.rows == self.data.count(rows):
+                return fit.design
+        return self.data.design(model, rows)
+
     def _learned(self, model: Model, rows: int, steps: int) -> Conditioned:
         """In as many of the steps as one move may cost."""
-        design = self.data.design(model, rows)
+        design = self._design(model, rows)
         size = len(design.values) if "kernel" in model.family else len(model.scales)
         # Less work goes into a background, and into rows that more will follow.
         is_minor = len(model.family) > 1 or rows < self.data.size
@@ -149,17 +156,32 @@ class Search:
         return fit
 
 
-def _starts(data: Data, rng: np.random.Generator) -> list[Move]:
-    """The priors that spread their variance over whole varieties."""
+def _spectrum(data: Data, rng: np.random.Generator) -> Move:
+    return Move("a spectrum", partial(dense_model, data, rng), from_scratch=True)
+
+
+def _with_shared_errors(data: Data, rows: int, rng: np.random.Generator) -> tuple[Data, Move]:
+    """The data with the offsets and the drift that a spectrum finds in them, and that spectrum."""
+    kinds = data.task.errors.shared
+    if not kinds or not data.held.has_series:
+        return data, _spectrum(data, rng)
+    first = with_errors(dense_model(data, rng), data, kinds)
+    start = Move("sensors' errors", partial(replace, first), from_scratch=True)
+    model = Search(data.sample(rows), rng, FULL, [error_moves]).run([start], rows)[0].model
+    data = replace(data, noise=model.noise) if model.noise.shared else data
+    return data, Move("a spectrum", partial(replace, model), steps=0)
+
+
+def _kernels(data: Data) -> list[Move]:
+    """A kernel knows no walls, follows no coefficient, cannot be taken given some zeros, and has
+    independent errors."""
     space, held = data.space, data.held
-    starts = [Move("a spectrum", partial(dense_model, data, rng), from_scratch=True)]
-    # A kernel knows no walls, follows no coefficient, and cannot be taken given some zeros.
     is_plain = space.charts and space.is_unbounded and not space.system.pde.learned
-    is_plain = is_plain and not of_kind(held.groups, "zero").any()
+    is_plain = is_plain and not of_kind(held.groups, "zero").any() and not data.noise
     if is_plain and data.size <= settings.KERNEL_ROWS and (shape := find_kernel(space.system)):
         propose = partial(kernel_model, shape, trends(space, 1.0), held)
-        starts.append(Move("a kernel", propose, from_scratch=True))
-    return starts
+        return [Move("a kernel", propose, from_scratch=True)]
+    return []
 
 
 def search(
@@ -169,17 +191,23 @@ def search(
     has_lines = bool(data.space.charts) and not of_kind(data.held.groups, "zero").all()
     if lines and not has_lines:
         raise EPGPError("This system has finitely many solutions, and no lines to place.")
-    if lines:
-        start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
-        return Search(data, rng).run([start], data.held.size)
     # Conditions that are fitted by least squares need all their points from the start.
     rows = data.held.size if data.is_oversampled else min(data.held.size, settings.CONTEST_ROWS)
-    if method == "epgp" or not has_lines:
-        return Search(data, rng).run(_starts(data, rng), rows)
+    if lines or method == "epgp" or not has_lines:
+        data, spectrum = _with_shared_errors(data, rows, rng)
+        if not lines:
+            return Search(data, rng).run([spectrum, *_kernels(data)], rows)
+        start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
+        return Search(data, rng).run([start], data.held.size)
     growth = LineMoves(data.sample(rows), rng)
-    starts = [Move("a few lines", growth.first, steps=6)]
+    starts = [] if data.task.errors.stated and data.held.has_series and data.task.errors.shared else [growth.start]
     # Lines that fit to rounding cannot be beaten.
-    starts += _starts(data, rng) if method == "auto" and not growth.are_exact else []
+    if not (growth.are_exact and starts):
+        data, spectrum = _with_shared_errors(data, rows, rng)
+        if data.noise:
+            growth = LineMoves(data.sample(rows), rng)
+            starts.append(growth.start)
+        starts += [spectrum, *_kernels(data)] if method == "auto" else []
     # Many rows reward the detail between them, which says nothing about a forecast.
     rows = data.first_rows if growth.are_forecast else rows
     return Search(data, rng, FULL, (*PROPOSERS, growth)).run(starts, rows)
@@ -187,7 +215,7 @@ def search(
 
 def glance(data: Data, rng: np.random.Generator) -> Conditioned:
     """A spectrum alone, on a small budget."""
-    return Search(data, rng, settings.QUICK).run(_starts(data, rng)[:1], data.held.size)[0]
+    return Search(data, rng, settings.QUICK).run([_spectrum(data, rng)], data.held.size)[0]
 
 
 def resumed(model: Model, data: Data, rng: np.random.Generator) -> Conditioned:

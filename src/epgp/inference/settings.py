@@ -11,6 +11,10 @@ FIRST_ROWS, CONTEST_ROWS, HELD_ROWS, KERNEL_ROWS = 450, 2600, 6000, 2500
 # hold at fresh points, they are fitted at the second, with OVERSAMPLING points for each feature.
 CONDITION_ROWS, OVERSAMPLING = (1200, 5400), 2.4
 
+# Fixed sensors make a long record if this many of the frequencies that they resolve hold something.
+# If that determines more weights than the second number, no other model is tried.
+LONG_RECORD, RECORD_WEIGHTS = 24, 700
+
 # A move is tried if it promises more than the tolerance, and more than its work is worth.
 TOLERANCE, FLOPS_PER_NAT = 2.0, 1e9
 # For each reading: what a change of structure is expected to gain where nothing better is known,
@@ -27,6 +31,9 @@ FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192
 # Prior odds on structure. Nodes that were never drawn again are a coarse quadrature; evanescent
 # waves and damped lines always gain a little by chance; each power in a trend costs a transform.
 COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
+
+# Likewise for sensors' offsets, for their drift, and for a misfit of the law.
+ERROR_PRICE, MISFIT_PRICE = 5.0, 8.0
 
 # The doubt. The evidence counts to this power, and to half of it on FEW_READINGS, but is never
 # discounted by more than CHANCE_NATS.

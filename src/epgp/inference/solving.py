@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import sympy
@@ -14,16 +15,17 @@ from epgp.inference.closing.solvability import refuse_unsolvable
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
 from epgp.inference.data import Data
-from epgp.inference.doubt.widening import widened
 from epgp.inference.enclosure import Enclosure, condition_readings
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fitted import Fitted, Request
-from epgp.inference.outcome import Outcome
+from epgp.inference.outcome import Found, Outcome
 from epgp.inference.readings import Readings, scaled_system
+from epgp.inference.records.fitting import fit_record, long_record
 from epgp.inference.search import search
-from epgp.inference.settings import CONDITION_ROWS
+from epgp.inference.settings import CONDITION_ROWS, RECORD_WEIGHTS
 from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
+from epgp.inference.wild import robustly
 from epgp.model.lines import LineTerm
 from epgp.pde import PDE
 from epgp.progress import tick
@@ -73,15 +75,14 @@ def _outcome(
     if task.pde.learned:
         return learn_coefficients(task, stream, best_fits, rng)
     data = Data(task, task.space(np.zeros(0)), stream)
-    return Outcome(data, best_fits(data))
+    return Outcome(data=data, fits=best_fits(data))
 
 
-def solve(task: Task, typical: Array, request: Request, stream: Stream | None = None) -> Fitted:
-    """Fit, and refine the conditions that act as data until they hold at fresh points.
-
-    Where the task holds only a sample, the `stream` has every measurement.
-    """
-    rng, outcomes = np.random.default_rng(request.seed), list[Outcome]()
+def _converged(
+    typical: Array, request: Request, rng: np.random.Generator, task: Task, stream: Stream | None
+) -> Outcome:
+    """Fit, and refine the conditions that act as data until they hold at fresh points."""
+    outcomes = list[Outcome]()
     # Conditions can be sampled at will, so lines save nothing unless measurements ask for them.
     has_lines = bool(task.readings)
     for count in CONDITION_ROWS:
@@ -97,8 +98,19 @@ def solve(task: Task, typical: Array, request: Request, stream: Stream | None = 
         if outcome.check.worst < np.clip(0.1 * least_noise, PRECISE, CONVERGED):
             break
         has_lines = bool(outcome.fits[0].model.terms_of(LineTerm))
-    best = min(outcomes, key=lambda o: o.check.worst + o.relative_noise().max(initial=0))
+    return min(outcomes, key=lambda o: o.check.worst + o.relative_noise().max(initial=0))
+
+
+def solve(task: Task, typical: Array, request: Request, stream: Stream | None = None) -> Fitted:
+    """Where the task holds only a sample, the `stream` has every measurement."""
+    rng, task = np.random.default_rng(request.seed), replace(task, errors=request.errors)
+    options, weights = list[tuple[Found, tuple[Readings, ...]]](), 0.0
+    if request.method != "s-epgp" and (whole := long_record(task, typical, stream)):
+        record, wild = robustly(lambda rest, _: fit_record(rest, rng), whole, typical, None)
+        options, weights = [(record, wild)], record.field.determined
+    if weights < RECORD_WEIGHTS:
+        options.append(robustly(partial(_converged, typical, request, rng), task, typical, stream))
+    import os; os.environ.get("O") and weights and print("      options", round(weights), [round(o[0].log_evidence) for o in options])
+    best, wild = max(options, key=lambda option: option[0].log_evidence / option[0].data.size)
     best.check.refuse_contradictions()
-    tick("Weighing the doubt")
-    # Lines that were counted by the user are taken to be all there is.
-    return best.fitted(request, None if request.lines else widened(best.fits, best.data, rng))
+    return replace(best.fitted(request, rng), wild=wild)

@@ -61,7 +61,7 @@ def dense_model(
         for term in spectra
     )
     terms = (*modes(space), *trends(space, variance), *priced)
-    return Model(terms, Noise.start(data.held.groups, share))
+    return Model(terms, data.noise or Noise.start(data.held.groups, share))
 
 
 def _leverages(stage: Stage) -> dict[SpectrumTerm, Array]:

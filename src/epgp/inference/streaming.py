@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from epgp.compute.devices import Device
 from epgp.compute.features import tiles
 from epgp.compute.memory import require_memory
 from epgp.compute.sums import Batch, Sums, batch_sums
+from epgp.inference.bins import Bins
 from epgp.inference.evidence import Design
-from epgp.inference.readings import Readings, count_readings, observe, remainders
+from epgp.inference.readings import Readings, count_readings, observe, remainders, without
+from epgp.model.channels import Channels
 from epgp.model.noise import Noise, NoiseGroup, of_kind
 from epgp.model.observations import Observations
 
@@ -33,22 +35,33 @@ class Tally:
     sums: dict[int, Sums]  # by noise group
     counts: Array
     log_spread: float
+    binned: Array | float = 0.0  # the sums of any `Bins`
 
     def __add__(self, other: Tally) -> Tally:
         shared = {key: self.sums[key] + other.sums[key] for key in self.sums.keys() & other.sums}
-        sums = self.sums | other.sums | shared
-        return Tally(sums, self.counts + other.counts, self.log_spread + other.log_spread)
+        return Tally(
+            self.sums | other.sums | shared,
+            self.counts + other.counts,
+            self.log_spread + other.log_spread,
+            self.binned + other.binned,
+        )
 
-    def design(self) -> Design:
-        labels = sorted(self.sums)
-        blocks = [self.sums[label].factor() for label in labels]
-        group = np.repeat(labels, [len(block) for block in blocks])
-        matrix = np.vstack([block[:, :-1] for block in blocks])
-        values = np.concatenate([block[:, -1] for block in blocks])
-        return Design(matrix, values, group, self.counts, self.log_spread)
+    def design(self, bins: Bins | None) -> Design:
+        sums, means = dict(sorted(self.sums.items())), []
+        if bins:
+            rows, group, channels = bins.means(np.asarray(self.binned))
+            sums |= {label: sums[label].less(rows[group == label]) for label in np.unique(group)}
+            means = [(group, rows)]
+        blocks = [(label, own.factor()) for label, own in sums.items()] + means
+        group = np.concatenate([np.broadcast_to(label, len(rows)) for label, rows in blocks])
+        matrix = np.vstack([rows[:, :-1] for _, rows in blocks])
+        values = np.concatenate([rows[:, -1] for _, rows in blocks])
+        every = Channels.none(len(values) - len(channels.key)) + channels if bins else None
+        return Design(matrix, values, group, self.counts, self.log_spread, channels=every)
 
 
-Job = Callable[[Sequence[Readings]], Tally]
+Result = TypeVar("Result")
+Job = Callable[[Sequence[Readings]], Result]
 
 
 class Rows(Protocol):
@@ -58,7 +71,7 @@ class Rows(Protocol):
     def count(self) -> int:
         """Of readings."""
 
-    def tally(self, job: Job) -> Tally:
+    def tally(self, job: Job[Result]) -> Result:
         """The sum of the job's results on each part."""
 
 
@@ -70,11 +83,11 @@ class LocalRows:
     def count(self) -> int:
         return count_readings(self.readings)
 
-    def tally(self, job: Job) -> Tally:
+    def tally(self, job: Job[Result]) -> Result:
         return job(self.readings)
 
 
-def _chunks(block: Readings) -> Iterator[Readings]:
+def chunks(block: Readings) -> Iterator[Readings]:
     step = _CHUNK_READINGS // len(block.names)
     # A grid that is cut between two of its slices gives smaller grids.
     period = max(int((column != column[0]).argmax()) for column in block.positions[:step].T)
@@ -110,14 +123,16 @@ def _tally(
     groups: tuple[NoiseGroup, ...],
     basis: Basis,
     accuracies: Array,
+    bins: Bins | None,
     device: Device | None,
     readings: Sequence[Readings],
 ) -> Tally:
     total = Tally({}, np.zeros(len(groups), dtype=int), 0.0)
-    for chunk in (chunk for block in readings if len(block.rows) for chunk in _chunks(block)):
+    for chunk in (chunk for block in readings if len(block.rows) for chunk in chunks(block)):
         data = observe(system, remainders(system, particular, [chunk]), groups)
         log_spread = float(np.log(data.spread[~of_kind(groups, "zero")[data.group]]).sum())
-        total += Tally({}, np.bincount(data.group, minlength=len(groups)), log_spread)
+        counts = np.bincount(data.group, minlength=len(groups))
+        total += Tally({}, counts, log_spread, bins.sums(basis, data) if bins else 0.0)
         for batch, factors in _batches(data):
             accuracy = min(accuracies[label] for label, _ in factors)
             found = batch_sums(basis, batch, accuracy, device)
@@ -137,19 +152,28 @@ def needed_accuracies(sample: Observations, noise: Noise, count: int) -> Array:
     return np.asarray(np.minimum(needed, _COARSEST_ACCURACY))
 
 
+def _on_the_rest(job: Job[Result], wild: Sequence[Readings], readings: Sequence[Readings]) -> Result:
+    return job(without(readings, wild))
+
+
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """Every measurement of a fit, and the device that works on them."""
+    """Every measurement of a fit but the `wild` ones, and the device that works on them."""
 
     tables: tuple[Rows, ...]
     device: Device | None = None
+    wild: tuple[Readings, ...] = ()
 
     @property
     def count(self) -> int:
-        return sum(table.count for table in self.tables)
+        return sum(table.count for table in self.tables) - count_readings(self.wild)
 
     def including(self, readings: Sequence[Readings]) -> Stream:
         return replace(self, tables=(*self.tables, LocalRows(tuple(readings))))
+
+    def tally(self, job: Job[Result]) -> Result:
+        job = partial(_on_the_rest, job, self.wild) if self.wild else job
+        return reduce(add, (table.tally(job) for table in self.tables))
 
     def design(
         self,
@@ -158,6 +182,7 @@ class Stream:
         basis: Basis,
         sample: Observations,
         noise: Noise,
+        bins: Bins | None,
     ) -> Design:
         """One pass over the rows, in the noise groups of a `sample` of them."""
         groups, width = sample.groups, basis_size(basis) + 1
@@ -168,5 +193,5 @@ class Stream:
             "Fit fewer columns at once.",
         )
         accuracies = needed_accuracies(sample, noise, count)
-        job = partial(_tally, system, particular, groups, basis, accuracies, self.device)
-        return reduce(add, (table.tally(job) for table in self.tables)).design()
+        job = partial(_tally, system, particular, groups, basis, accuracies, bins, self.device)
+        return self.tally(job).design(bins)

@@ -23,10 +23,25 @@ from epgp.inference.readings import (
     sample_readings,
     scaled_system,
 )
-from epgp.model.noise import NoiseGroup
+from epgp.model.noise import SHARED_KINDS, NoiseGroup, SharedKind
 from epgp.model.observations import Observations
 from epgp.pde import PDE
 from epgp.solutions.space import Space
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The kinds of error that sensors may have; unless they are `stated`, the evidence chooses."""
+
+    kinds: tuple[str, ...] = ()
+    stated: bool = False
+
+    @property
+    def shared(self) -> tuple[SharedKind, ...]:
+        return tuple(kind for kind in SHARED_KINDS if kind in self.kinds)
+
+
+ANY_ERRORS = Errors((*SHARED_KINDS, "wild"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +52,7 @@ class Task:
     readings: tuple[Readings, ...]
     enclosure: Enclosure
     copies: int = 1  # 2 for a complex field
+    errors: Errors = Errors()
 
     def __post_init__(self) -> None:
         if not self.pde.components:

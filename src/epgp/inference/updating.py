@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.errors import DataError, EPGPError
+from epgp.inference.bins import Bins
 from epgp.inference.closing.check import row_shortfall
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.evidence import Design
@@ -24,7 +25,7 @@ from epgp.inference.readings import (
 )
 from epgp.inference.settings import HELD_ROWS, KERNEL_ROWS
 from epgp.inference.streaming import Stream
-from epgp.model.noise import Noise
+from epgp.model.noise import LOG_FLOOR, Noise
 
 # The relative error that is allowed to exact readings of a column which had none.
 _EXACT_ERROR = 1e-8
@@ -53,7 +54,9 @@ def _noise(fitted: Fitted, readings: Sequence[Readings]) -> Noise:
         if old is None:
             groups.append(group)
             theta.append(0.0 if group.kind == "known" else 2 * np.log(_EXACT_ERROR))
-    return Noise(tuple(groups), np.array(theta))
+    known, added = len(fitted.noise.groups), np.full(len(groups) - len(fitted.noise.groups), LOG_FLOOR)
+    shared = (replace(e, theta=np.insert(e.theta, known, added)) for e in fitted.noise.shared)
+    return Noise(tuple(groups), np.array(theta), shared=tuple(shared))
 
 
 def _kept(fitted: Fitted, readings: Sequence[Readings], count: int) -> tuple[Readings, ...]:
@@ -91,9 +94,10 @@ def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tup
             field = field.as_features()
         if not isinstance(field, FeatureField) or rows <= HELD_ROWS:
             return field, field.given(Seen.of(data, noise)), Design.of((), data)
-        design = stream.design(system, fitted.particular, field.basis, data, noise)
-        matrix = noise.whiten(design.group, design.matrix * field.scales)
-        return field, field.given_rows(matrix, design.values / noise.factors[design.group]), design
+        bins = Bins.of(data) if noise.shared else None
+        design = stream.design(system, fitted.particular, field.basis, data, noise, bins)
+        errors = noise.covariance(design.group, design.channels)
+        return field, field.given_rows(design.matrix, design.values, errors), design
 
     field, new, design = extended(fitted.field)
     misfit, volume = np.subtract(new.fit, field.fit)

@@ -44,7 +44,7 @@ class Model:
 
     @property
     def theta(self) -> Array:
-        return np.concatenate([*(term.theta for term in self.terms), self.noise.theta])
+        return np.concatenate([*(term.theta for term in self.terms), self.noise.parameters])
 
     @cached_property
     def hyperprior(self) -> Hyperprior:
@@ -57,9 +57,8 @@ class Model:
     @property
     def penalty(self) -> float:
         """The negative log prior of the structure and of the hyperparameters."""
-        noise = self.noise
-        own = noise.hyperprior.penalty(noise.theta) + float(noise.prices @ noise.theta)
-        return self.price + own + sum(term.hyperprior.penalty(term.theta) for term in self.terms)
+        own = sum(term.hyperprior.penalty(term.theta) for term in self.terms)
+        return self.price + self.noise.penalty + own
 
     @property
     def family(self) -> frozenset[str]:
@@ -78,7 +77,7 @@ class Model:
     def with_theta(self, theta: Array) -> Model:
         *pieces, noise = np.split(theta, np.cumsum([len(term.theta) for term in self.terms]))
         terms = (replace(term, theta=piece) for term, piece in zip(self.terms, pieces, strict=True))
-        return Model(tuple(terms), replace(self.noise, theta=noise))
+        return Model(tuple(terms), self.noise.with_parameters(noise))
 
     def on(self, space: Space) -> Model:
         return replace(self, terms=tuple(term.on(space) for term in self.terms))

@@ -1,4 +1,4 @@
-"""The errors of readings: independent and Gaussian, with one variance factor for each group."""
+"""The errors of readings: an independent part for each group, and sensors' offsets and drift."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Literal
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.model.channels import Channels
+from epgp.model.covariance import ErrorCovariance
 from epgp.model.terms import Hyperprior
 
 # Relative to a column's size. Doubles cannot hold a fit to less.
@@ -21,6 +23,8 @@ _EXACT_PRICE = 3.0
 # "zero" is a quantity that vanishes wherever it is read, such as a wall's condition. A prior
 # could gain endless evidence there by shrinking, so the evidence is taken given these readings.
 NoiseKind = Literal["learned", "known", "exact", "zero"]
+SharedKind = Literal["offset", "drift"]
+SHARED_KINDS: tuple[SharedKind, ...] = ("offset", "drift")
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,52 @@ def of_kind(groups: tuple[NoiseGroup, ...], *kinds: NoiseKind) -> Array:
     return np.array([group.kind in kinds for group in groups], dtype=bool)
 
 
+def _alike(members: Array) -> Array:
+    """The precision that keeps the log-variances of some groups near each other."""
+    members = members + 0.0
+    return np.asarray(np.diag(members) - np.outer(members, members) / max(members.sum(), 1)) / 4
+
+
+@dataclass(frozen=True, eq=False)
+class SharedError:
+    """An error that the readings of a channel share.
+
+    `theta` is the log of its variance in each group, over the square of the group's scale. For a
+    drift, the log of its correlation time follows. One without a `price` is never dropped.
+    """
+
+    kind: SharedKind
+    theta: Array
+    hyperprior: Hyperprior
+    price: float = 0.0
+
+    @staticmethod
+    def start(
+        kind: SharedKind, groups: tuple[NoiseGroup, ...], channels: Channels, price: float
+    ) -> SharedError:
+        """As large as the noise starts, and correlated over a part of a channel's length."""
+        noisy = of_kind(groups, "learned", "known")
+        mean = 2 * np.log([0.05 * max(group.variation, 1e-3) for group in groups])
+        precision = np.eye(len(groups)) / (10.0**2 * len(groups)) + _alike(noisy)
+        prior = Hyperprior(mean, precision, *(np.where(noisy, b, mean) for b in (LOG_FLOOR, 3)))
+        if kind == "drift":
+            step, length = np.log([[channels.usual_step], [np.median(channels.lengths)]])
+            time = Hyperprior(step + 0.6 * length, np.eye(1) / 9, step, step + length + 3)
+            prior = Hyperprior.joined([prior, time])
+        return SharedError(kind, prior.mean, prior, price)
+
+
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """`theta` is the log of each group's factor. A `pinned` noise is not learned further."""
+    """`theta` is the log of each group's factor on the variance of its independent errors.
+
+    Those of a `pinned` noise are not learned further.
+    """
 
     groups: tuple[NoiseGroup, ...]
     theta: Array
     pinned: bool = False
+    shared: tuple[SharedError, ...] = ()
 
     @staticmethod
     def start(groups: tuple[NoiseGroup, ...], share: float = 1.0) -> Noise:
@@ -64,13 +107,48 @@ class Noise:
         """On each group's standard deviation."""
         return np.asarray(np.exp(0.5 * self.theta))
 
-    def whiten(self, group: Array, columns: Array) -> Array:
-        """Overwrites the columns (n, k), which are already divided by their readings' spreads."""
-        columns /= self.factors[group, None]
-        return columns
+    def error(self, kind: SharedKind) -> SharedError | None:
+        return next((error for error in self.shared if error.kind == kind), None)
+
+    def sizes(self, kind: SharedKind) -> Array:
+        """The deviation of a shared error in each group, over the group's scale."""
+        theta = error.theta[: len(self.groups)] if (error := self.error(kind)) else -np.inf
+        return np.asarray(self.of_kind("learned", "known") * np.exp(0.5 * theta))
+
+    def without(self, dropped: SharedError) -> Noise:
+        return replace(self, shared=tuple(error for error in self.shared if error is not dropped))
+
+    def times(self, factor: float) -> Noise:
+        """With every variance multiplied."""
+        change = np.arange(len(self.groups) + 1) < len(self.groups)
+        shared = (
+            replace(error, theta=error.theta + np.log(factor) * change[: len(error.theta)])
+            for error in self.shared
+        )
+        return replace(self, theta=self.theta + np.log(factor), shared=tuple(shared))
+
+    def covariance(self, group: Array, channels: Channels | None) -> ErrorCovariance:
+        """Of readings that are divided by their spreads."""
+        variances = np.exp(self.theta)[group]
+        if channels is None or not self.shared:
+            return ErrorCovariance.independent(variances)
+        offsets, drifts = (self.sizes(kind)[group] * channels.loading for kind in SHARED_KINDS)
+        time = np.exp(drift.theta[-1]) if (drift := self.error("drift")) else 1.0
+        return ErrorCovariance(variances, channels, offsets, drifts, np.full(len(group), time))
+
+    @property
+    def parameters(self) -> Array:
+        """`theta`, and then that of each shared error."""
+        return np.concatenate([self.theta, *(error.theta for error in self.shared)])
+
+    def with_parameters(self, parameters: Array) -> Noise:
+        ends = np.cumsum([len(own.theta) for own in (self, *self.shared)])
+        theta, *pieces = np.split(parameters, ends[:-1])
+        shared = (replace(e, theta=piece) for e, piece in zip(self.shared, pieces, strict=True))
+        return replace(self, theta=theta, shared=tuple(shared))
 
     def log_determinant(self, counts: Array) -> float:
-        """Of 2π times the covariance of so many readings of each group, over their spreads."""
+        """Of 2π times the independent part, for so many readings over their spreads."""
         return float((counts * ~self.of_kind("zero")) @ (self.theta + np.log(2 * np.pi)))
 
     @cached_property
@@ -78,17 +156,23 @@ class Noise:
         """Columns are expected to have similar relative noise, of almost any size."""
         free = self.of_kind("learned", "exact")
         precision = np.diag(free / (10.0**2 * len(self.groups)))
-        for members in (self.of_kind("learned") + 0.0, self.of_kind("exact") + 0.0):
-            precision += (np.diag(members) - np.outer(members, members) / max(members.sum(), 1)) / 4
+        precision += _alike(self.of_kind("learned")) + _alike(self.of_kind("exact"))
         lower, upper = (
             np.where(free & ~np.bool(self.pinned), b, self.theta) for b in (LOG_FLOOR, 3)
         )
-        return Hyperprior(Noise.start(self.groups).theta, precision, lower, upper)
+        own = Hyperprior(Noise.start(self.groups).theta, precision, lower, upper)
+        return Hyperprior.joined([own, *(e.hyperprior for e in self.shared)]) if self.shared else own
 
     @property
     def prices(self) -> Array:
         """For each unit of `theta`, in nats."""
         return np.asarray(_EXACT_PRICE * self.of_kind("exact"))
+
+    @property
+    def penalty(self) -> float:
+        """The negative log prior of the hyperparameters, and of the shared errors' presence."""
+        prices = float(self.prices @ self.theta) + sum(error.price for error in self.shared)
+        return self.hyperprior.penalty(self.parameters) + prices
 
     def with_zeros_held(self, is_approximate: bool) -> Noise:
         """With zeros held well below the error of the best other readings, or else to rounding."""

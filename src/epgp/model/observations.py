@@ -9,6 +9,8 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.compute.features import Probe
+from epgp.model.channels import Channels
+from epgp.model.covariance import ErrorCovariance
 from epgp.model.noise import Noise, NoiseGroup
 
 
@@ -20,13 +22,14 @@ def nested_sample(count: int, share: float) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """Readings of probes. Reading i has the noise variance spread[i]²·exp(theta[group[i]])."""
+    """Readings of probes. Reading i has an independent error of spread[i]·factors[group[i]]."""
 
     probes: tuple[Probe, ...]
     values: Array
     spread: Array
     group: Array
     groups: tuple[NoiseGroup, ...]
+    channels: Channels | None = None
 
     @property
     def size(self) -> int:
@@ -39,6 +42,18 @@ class Observations:
 
     def deviations(self, noise: Noise) -> Array:
         return np.asarray(self.spread * noise.factors[self.group])
+
+    def errors(self, noise: Noise) -> ErrorCovariance:
+        return noise.covariance(self.group, self.channels).scaled(self.spread)
+
+    @cached_property
+    def points(self) -> Array:
+        """Of each reading."""
+        return np.concatenate([np.tile(probe.points, (probe.readings, 1)) for probe in self.probes])
+
+    @property
+    def has_series(self) -> bool:
+        return self.channels is not None and self.channels.are_series
 
     @cached_property
     def fluctuation(self) -> float:
@@ -76,4 +91,5 @@ class Observations:
             values=self.values[rows],
             spread=self.spread[rows],
             group=self.group[rows],
+            channels=self.channels and self.channels.take(rows),
         )

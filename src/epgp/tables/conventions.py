@@ -223,13 +223,6 @@ def _scaled(cells: pd.Series, factor: float, offset: float) -> pd.Series:
     return cells.astype(object).map(scaled)
 
 
-def read_again(
-    pde: PDE, labels: Labels, columns: Mapping[str, str] | None, deviations: object, part: object
-) -> pd.DataFrame:
-    """A further part of a table whose first rows gave the `labels`."""
-    return TableReader(pde, labels, columns, deviations).read(part)
-
-
 def read_points(source: object, pde: PDE, labels: Labels) -> pd.DataFrame:
     """A table of positions in the terms of a finished model."""
     return TableReader(pde, labels).read(source, points=True)

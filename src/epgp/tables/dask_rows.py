@@ -5,24 +5,28 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
 from operator import add
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
+from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.extras import require
-from epgp.inference.streaming import Job, Tally
+from epgp.inference.streaming import Job
 from epgp.pde import PDE
 from epgp.tables.readings import StatedNoise, table_readings
 from epgp.tables.sampling import Survey
 
 Result = TypeVar("Result")
 Conform = Callable[[pd.DataFrame], pd.DataFrame]
+# On a partition and its place among them.
+Work = Callable[[pd.DataFrame, int], Result]
 
 # A Parquet file below this size is read whole, and needs no Dask.
 _SMALL_FILE_BYTES = 1 << 24
@@ -49,19 +53,28 @@ def as_dask_frame(source: object) -> Any:
 
 
 def _on_partition(
-    work: Callable[[pd.DataFrame], Result], conform: Conform, part: pd.DataFrame, place: int
+    work: Work[Result], conform: Conform, part: pd.DataFrame, place: int
 ) -> list[Result]:
     try:
-        return [work(conform(part))]
+        return [work(conform(part), place)]
     except DataError as error:
         raise DataError(f"Partition {place + 1}: {error}", *error.options) from None
 
 
-def _tally(pde: PDE, noise: StatedNoise, job: Job, frame: pd.DataFrame) -> Tally:
-    return job(table_readings(pde, frame, noise))
+def _tally(
+    pde: PDE,
+    noise: StatedNoise,
+    table: int,
+    starts: Array,
+    job: Job[Result],
+    frame: pd.DataFrame,
+    place: int,
+) -> Result:
+    blocks = table_readings(pde, frame, noise, table)
+    return job([replace(block, rows=block.rows + starts[place]) for block in blocks])
 
 
-def _survey(pde: PDE, noise: StatedNoise, frame: pd.DataFrame) -> Survey:
+def _survey(pde: PDE, noise: StatedNoise, frame: pd.DataFrame, _: int) -> Survey:
     return Survey.of(pde, noise, frame)
 
 
@@ -73,8 +86,9 @@ class DaskRows:
     noise: StatedNoise
     frame: Any
     conform: Conform  # brings a partition to the names and units of the model
+    table: int
 
-    def _reduced(self, work: Callable[[pd.DataFrame], Result]) -> Result:
+    def _reduced(self, work: Work[Result]) -> Result:
         delayed, bag = require("dask", "dask", "A Dask table").delayed, import_module("dask.bag")
         # One node of the graph, so that the basis is sent once and not with every task.
         shared = delayed([partial(_on_partition, work, self.conform)], traverse=False)[0]
@@ -91,5 +105,6 @@ class DaskRows:
     def count(self) -> int:
         return self.survey.counts.total()
 
-    def tally(self, job: Job) -> Tally:
-        return self._reduced(partial(_tally, self.pde, self.noise, job))
+    def tally(self, job: Job[Result]) -> Result:
+        starts = np.cumsum([0, *self.survey.lengths])
+        return self._reduced(partial(_tally, self.pde, self.noise, self.table, starts, job))

@@ -10,16 +10,26 @@ from typing import Any
 import pandas as pd
 
 from epgp.compute.devices import Device
+from epgp.errors import DataError
 from epgp.inference.fitted import KEPT_READINGS, Fitted
-from epgp.inference.readings import Readings
+from epgp.inference.readings import Readings, count_readings, without
 from epgp.inference.settings import HELD_ROWS
 from epgp.inference.streaming import LocalRows, Stream
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
-from epgp.tables.conventions import TableReader, read_again
+from epgp.tables.conventions import TableReader
 from epgp.tables.dask_rows import DaskRows, as_dask_frame
-from epgp.tables.readings import Intake, StatedNoise, take_in
+from epgp.tables.readings import SENSOR, Intake, StatedNoise, take_in
 from epgp.tables.sampling import Survey
+from epgp.tables.sensors import with_sensors
+
+
+def _conformed(
+    pde: PDE, labels: Labels, columns: Mapping[str, str] | None, noise: StatedNoise, part: object
+) -> pd.DataFrame:
+    """A further part of a table whose first rows gave the `labels`."""
+    frame = TableReader(pde, labels, columns, noise).read(part)
+    return with_sensors(pde, labels.sensor_column, None, frame)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +54,28 @@ class Tables:
     ) -> Tables:
         reader = TableReader(pde, labels, columns, noise)
         parts: list[pd.DataFrame | DaskRows] = []
-        for source in [] if data is None else data if isinstance(data, list | tuple) else [data]:
+        column, names = labels.sensor_column, dict.fromkeys(labels.sensors)
+        sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
+        for table, source in enumerate(sources, first):
             if (frame := as_dask_frame(source)) is None:
-                parts.append(reader.read(source))
+                local, found = with_sensors(pde, column, table, reader.read(source))
+                parts.append(local)
             else:
                 reader.read(frame.partitions[0].map_partitions(pd.DataFrame.head).compute())
-                conform = partial(read_again, pde, reader.labels_so_far, columns, noise)
-                parts.append(DaskRows(pde, noise, frame, conform))
-        labels = reader.finished()
+                conform = partial(_conformed, pde, reader.labels_so_far, columns, noise)
+                parts.append(remote := DaskRows(pde, noise, frame, conform, table))
+                found = with_sensors(pde, column, None, remote.survey.candidates)[1]
+            names |= dict.fromkeys(found)
+        labels = replace(reader.finished(), sensors=tuple(names))
         frames = [part.survey.candidates if isinstance(part, DaskRows) else part for part in parts]
+        if column is not None and not first and not any(column in frame for frame in frames):
+            headers = ", ".join(dict.fromkeys(h for frame in frames for h in frame if h != SENSOR))
+            raise DataError(
+                f"`sensors` names {column!r}, which is no column. There are {headers or 'none'}.",
+                "sensors",
+            )
         intake = take_in(pde, frames, noise)
+        intake = replace(intake, ignored=tuple(name for name in intake.ignored if name != column))
         blocks = []
         for block in intake.readings:
             part = parts[block.table or 0]
@@ -109,7 +131,9 @@ class Tables:
 
     def recorded(self, fitted: Fitted) -> Fitted:
         """The fit, with its account of these tables."""
-        if self.is_large:
+        if self.is_large and fitted.count + count_readings(fitted.wild) < self.count:
             conditions = (block for block in fitted.readings if not block.is_measured)
-            fitted = replace(fitted, readings=(*self.kept, *conditions), count=self.count)
+            readings = (*without(self.kept, fitted.wild), *conditions)
+            count = self.count - count_readings(fitted.wild)
+            fitted = replace(fitted, readings=readings, count=count)
         return replace(fitted, ignored=self.intake.ignored, labels=self.labels)

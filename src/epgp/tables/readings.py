@@ -17,6 +17,8 @@ from epgp.inference.readings import Readings
 from epgp.pde import PDE
 
 StatedNoise = float | Mapping[str, float | str] | None
+# The column that holds the keys of sensors' labels. No header is read as this.
+SENSOR = " sensor "
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def observed_columns(
     pde: PDE, columns: Sequence[str], noise: StatedNoise
 ) -> dict[str, sympy.Matrix]:
     """The columns that are named after a linear expression in the unknowns, with its operator."""
-    reserved = {*pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
+    reserved = {SENSOR, *pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
     operators = {}
     for column in columns:
         try:
@@ -137,7 +139,8 @@ def table_readings(
     if not operators:
         raise DataError(
             f"No column matches an unknown. The unknowns are {', '.join(pde.unknowns)}, and the "
-            f"columns are {', '.join(frame.columns) or 'none'}. Rename the measured column."
+            f"columns are {', '.join(frame.columns.drop(SENSOR, errors='ignore')) or 'none'}. "
+            "Rename the measured column."
         )
     values = {column: numbers(frame, column) for column in operators}
     together: dict[bytes, list[str]] = {}
@@ -162,6 +165,7 @@ def table_readings(
                 np.stack(np.broadcast_arrays(*deviations)),
                 np.flatnonzero(read),
                 table,
+                sensors=frame[SENSOR].to_numpy()[rows] if SENSOR in frame.columns else None,
             )
         )
     return blocks
@@ -170,7 +174,7 @@ def table_readings(
 def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> Intake:
     """The readings of all tables."""
     readings, ignored = list[Readings](), dict[str, None]()
-    used = {*pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
+    used = {SENSOR, *pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
     observed: set[str] = set()
     for table, frame in enumerate(frames):
         try:

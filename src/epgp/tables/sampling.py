@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from epgp.arrays import Array
+from epgp.compute.hashing import mixed, row_keys
 from epgp.inference.readings import Readings
 from epgp.inference.settings import HELD_ROWS
 from epgp.pde import PDE
@@ -24,24 +25,14 @@ _FEWEST = 48
 _CHUNK_ROWS = 1 << 20
 
 
-def _mixed(keys: Array, numbers: Array) -> Array:
-    """SplitMix64's finaliser, applied to the keys plus the numbers' bits."""
-    keys = keys + (numbers + 0.0).view(np.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(keys ^ (keys >> np.uint64(31)))
-
-
 def _index(blocks: Sequence[Readings], length: int) -> tuple[Array, dict[Stratum, Array]]:
     """Each row's key, and the rows of each stratum."""
     keys, strata = np.zeros(length, dtype=np.uint64), dict[Stratum, Array]()
     for block in blocks:
-        place = np.zeros(len(block.rows), dtype=np.uint64)
-        for column in block.positions.T:
-            place = _mixed(place, column)
+        place = row_keys(block.positions)
         exact = np.broadcast_to(block.deviations == 0, block.values.shape)
         for name, values, zero in zip(block.names, block.values, exact, strict=True):
-            keys[block.rows] += _mixed(place, values.real)
+            keys[block.rows] += mixed(place, values.real)
             strata |= {(name, k): block.rows[zero == k] for k in (False, True) if (zero == k).any()}
     return keys, strata
 
@@ -60,6 +51,12 @@ def _chosen(
         np.vstack([b.positions.T, -b.positions.T, np.abs(b.values.imag).max(axis=0)])
         for b in blocks
     ]
+    # The extreme values tell whether the table has wild ones.
+    for name in dict.fromkeys(name for block in blocks for name in block.names):
+        own = [(b.values[b.names.index(name)].real, b.rows) for b in blocks if name in b.names]
+        values, rows = map(np.concatenate, zip(*own, strict=True))
+        ties = (rows[values == extreme] for extreme in (values.min(), values.max()))
+        chosen += [tied[[keys[tied].argmin()]] for tied in ties]
     for axis, top in enumerate(np.max([m.max(axis=1) for m in marks], axis=0) if marks else ()):
         rows = np.concatenate([b.rows[m[axis] == top] for b, m in zip(blocks, marks, strict=True)])
         chosen.append(rows[[keys[rows].argmin()]])
@@ -76,23 +73,24 @@ class Survey:
     noise: StatedNoise
     candidates: pd.DataFrame
     rows: Array  # the candidates' numbers in the run
-    length: int
+    lengths: tuple[int, ...]  # of the parts that were added
     counts: Counter[Stratum]
 
     @staticmethod
     def of(pde: PDE, noise: StatedNoise, frame: pd.DataFrame) -> Survey:
         if len(frame) > _CHUNK_ROWS:
             halves = frame.iloc[: len(frame) // 2], frame.iloc[len(frame) // 2 :]
-            return Survey.of(pde, noise, halves[0]) + Survey.of(pde, noise, halves[1])
+            first, second = (Survey.of(pde, noise, half) for half in halves)
+            return replace(first + second, lengths=(len(frame),))
         rows, counts = _chosen(table_readings(pde, frame, noise), len(frame), {})
-        return Survey(pde, noise, frame.iloc[rows], rows, len(frame), counts)
+        return Survey(pde, noise, frame.iloc[rows], rows, (len(frame),), counts)
 
     def __add__(self, later: Survey) -> Survey:
         frames = [survey.candidates for survey in (self, later) if len(survey.rows)]
         both = Survey.of(self.pde, self.noise, pd.concat(frames or [self.candidates]))
-        rows = np.append(self.rows, later.rows + self.length)[both.rows]
-        length, counts = self.length + later.length, self.counts + later.counts
-        return replace(both, rows=rows, length=length, counts=counts)
+        rows = np.append(self.rows, later.rows + sum(self.lengths))[both.rows]
+        lengths, counts = self.lengths + later.lengths, self.counts + later.counts
+        return replace(both, rows=rows, lengths=lengths, counts=counts)
 
     def sample(self, share: float, table: int) -> list[Readings]:
         """About this share of the readings."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -30,9 +30,11 @@ def _exact_parts(readings: Sequence[Readings]) -> Iterator[Readings]:
             yield block.take(exact[row]).quantity(int(row))
 
 
-def row_shortfall(gauge: Gauge, readings: Sequence[Readings]) -> Shortfall:
+def row_shortfall(gauge: Gauge, readings: Sequence[Readings]) -> Shortfall | None:
     """What the mean misses of the exact rows among these readings."""
     blocks, misses, complaints = list(_exact_parts(readings)), [], []
+    if not blocks:
+        return None
     for block, at_rows in zip(blocks, gauge.residuals(blocks), strict=True):
         found = max(at_rows, gauge.swings(block), key=lambda residuals: residuals.relative)
         if found.relative > _ROUNDING:
@@ -111,10 +113,11 @@ class ClosingCheck:
         if self._source is not None:
             yield Miss(self._source.points, self._source.errors, lasting)
 
-    def shortfall(self) -> Shortfall:
-        rows = row_shortfall(self.gauge, self.readings)
-        complaints = (*self._complaints(), *rows.complaints)
-        return replace(rows, misses=(*self._misses(), *rows.misses), complaints=complaints)
+    def shortfall(self) -> Shortfall | None:
+        rows, misses = row_shortfall(self.gauge, self.readings), tuple(self._misses())
+        if not misses:
+            return rows
+        return Shortfall(misses, self.gauge.frequencies, tuple(self._complaints())) + rows
 
     def notes(self) -> Iterator[str]:
         region = self.enclosure.region

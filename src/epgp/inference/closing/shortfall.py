@@ -54,7 +54,9 @@ class Shortfall:
     frequencies: Array
     complaints: tuple[str, ...]
 
-    def __add__(self, later: Shortfall) -> Shortfall:
+    def __add__(self, later: Shortfall | None) -> Shortfall:
+        if later is None:
+            return self
         misses, complaints = self.misses + later.misses, self.complaints + later.complaints
         return Shortfall(misses, self.frequencies, complaints)
 

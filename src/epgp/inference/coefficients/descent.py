@@ -4,22 +4,53 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.exponentials import Basis
 from epgp.inference.coefficients.ranges import Ranges
 from epgp.inference.coefficients.valleys import WIDEST, Valley
 from epgp.inference.data import Data
 from epgp.inference.evidence import Conditioned
+from epgp.inference.low_rank import LowRank
 from epgp.inference.optimiser import ascend, condition
+from epgp.inference.search import glance
 from epgp.model.model import Model
 from epgp.progress import tick
 
 
+class AnyTrial(Protocol):
+    """A fit at some values of the coefficients."""
+
+    @property
+    def data(self) -> Data: ...
+
+    @property
+    def values(self) -> Array: ...
+
+    @property
+    def loss(self) -> float: ...
+
+    def at(self, values: Array) -> Self:
+        """With the same hyperparameters."""
+
+    def relearned(self, steps: int) -> Self: ...
+
+    def afresh(self) -> Self | None:
+        """With a small prior on new random nodes, if it has such."""
+
+    def mean(self) -> tuple[Basis, Array]:
+        """Features, and their weights."""
+
+
+SomeTrial = TypeVar("SomeTrial", bound=AnyTrial)
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A model conditioned on the data at some values of the coefficients."""
+    """A model conditioned on the data."""
 
     data: Data
     fit: Conditioned
@@ -32,6 +63,10 @@ class Trial:
     def values(self) -> Array:
         return self.data.space.system.values
 
+    @property
+    def loss(self) -> float:
+        return self.fit.loss
+
     def at(self, values: Array) -> Trial:
         tick()
         space = self.data.task.changed(self.data.space, values)
@@ -40,21 +75,32 @@ class Trial:
     def relearned(self, steps: int) -> Trial:
         return replace(self, fit=ascend(self.fit, 0.05, steps))
 
+    def afresh(self) -> Trial | None:
+        if not self.data.space.charts or self.data.stream:
+            return None
+        noise = self.fit.model.noise
+        data = replace(self.data, noise=noise if noise.shared else None)
+        return replace(self, fit=glance(data, np.random.default_rng(0)))
+
+    def mean(self) -> tuple[Basis, Array]:
+        assert isinstance(self.fit, LowRank)
+        return self.fit.model.basis, self.fit.weights
+
 
 @dataclass(frozen=True, eq=False)
-class Optimum:
+class Optimum(Generic[SomeTrial]):
     """`axes` has a column for each direction: one standard deviation, in `Ranges.to_steps`."""
 
-    trial: Trial
+    trial: SomeTrial
     axes: Array
     travelled: float  # in standard deviations
 
     @property
     def valley(self) -> Valley:
-        return Valley(self.trial.values, self.axes, self.trial.fit.loss)
+        return Valley(self.trial.values, self.axes, self.trial.loss)
 
 
-def _stencil(trial: Trial, ranges: Ranges, axes: Array) -> tuple[Array, Array, Trial]:
+def _stencil(trial: SomeTrial, ranges: Ranges, axes: Array) -> tuple[Array, Array, SomeTrial]:
     """The loss's gradient and Hessian along the axes, and the best trial met."""
     centre, best, size = ranges.to_steps(trial.values), trial, axes.shape[1]
 
@@ -62,9 +108,9 @@ def _stencil(trial: Trial, ranges: Ranges, axes: Array) -> tuple[Array, Array, T
         nonlocal best
         values = ranges.to_values(centre + move)
         other = trial.at(values)
-        if other.fit.loss < best.fit.loss and (ranges.clipped(values) == values).all():
+        if other.loss < best.loss and (ranges.clipped(values) == values).all():
             best = other
-        return other.fit.loss - trial.fit.loss
+        return other.loss - trial.loss
 
     ahead, behind = (np.array([rise(sign * axis) for axis in axes.T]) for sign in (1, -1))
     hessian = np.diag(ahead + behind)
@@ -73,11 +119,11 @@ def _stencil(trial: Trial, ranges: Ranges, axes: Array) -> tuple[Array, Array, T
     return (ahead - behind) / 2, hessian, best
 
 
-def descend(trial: Trial, ranges: Ranges, axes: Array, rounds: int = 12) -> Optimum:
+def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> Optimum[SomeTrial]:
     """Alternate between a Newton step in the coefficients and learning the hyperparameters."""
     start = ranges.to_steps(trial.values)
     for _ in range(rounds):
-        before = trial.fit.loss
+        before = trial.loss
         # Half a deviation is wide enough to beat rounding, and narrow enough to be quadratic.
         reach = 0.5 * axes / np.maximum(np.linalg.norm(axes, axis=0) / 0.5, 1)
         gradient, hessian, best = _stencil(trial, ranges, reach)
@@ -94,11 +140,11 @@ def descend(trial: Trial, ranges: Ranges, axes: Array, rounds: int = 12) -> Opti
         promised = 0.5 * np.sum((widths * (turn.T @ gradient)) ** 2)
         for length in (1.0, 0.3) if promised > 1e-3 else ():
             other = trial.at(ranges.clipped(ranges.to_values(centre + length * move)))
-            if other.fit.loss < best.fit.loss:
+            if other.loss < best.loss:
                 best = other
                 break
         trial = best.relearned(3)
-        if before - trial.fit.loss < 0.15 and widths.min() > 0.4 and widths.max() < 30:
+        if before - trial.loss < 0.15 and widths.min() > 0.4 and widths.max() < 30:
             break
     travelled = np.linalg.lstsq(axes, ranges.to_steps(trial.values) - start)[0]
     return Optimum(trial, axes, float(np.linalg.norm(travelled)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,12 +12,10 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.exponentials import basis_size
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.descent import Optimum, Trial
+from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial
 from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
 from epgp.inference.coefficients.identifiability import combination, pivots
 from epgp.inference.coefficients.ranges import Ranges
-from epgp.inference.low_rank import LowRank
-from epgp.inference.search import glance
 
 # A deviation, in the logarithm, from which on the evidence may be far from a parabola.
 _BROAD = 0.05
@@ -31,7 +29,7 @@ _PAST_THE_RANGE = 4.0
 class Rival:
     """Another valley, with its posterior odds against the best one."""
 
-    trial: Trial
+    trial: AnyTrial
     odds: float
 
 
@@ -39,7 +37,7 @@ class Rival:
 class _Reach:
     """How far along an axis the evidence stays flat, and whether that is as far as was searched."""
 
-    trial: Trial
+    trial: AnyTrial
     is_open: bool
 
 
@@ -47,25 +45,19 @@ class _Reach:
 class _Profile:
     """The evidence away from a trial's coefficients, with the prior learned again at each place."""
 
-    trial: Trial
+    trial: AnyTrial
     ranges: Ranges
-
-    def _afresh(self, trial: Trial) -> Trial:
-        return replace(trial, fit=glance(trial.data, np.random.default_rng(0)))
 
     @cached_property
     def _fresh_loss(self) -> float:
-        return self._afresh(self.trial).fit.loss
+        return (self.trial.afresh() or self.trial).loss
 
-    def rise(self, values: Array) -> tuple[float, Trial]:
+    def rise(self, values: Array) -> tuple[float, AnyTrial]:
         """A dense prior's nodes were the luckiest at the optimum, so new ones are tried too."""
         carried = self.trial.at(values).relearned(10)
-        options = [(carried.fit.loss - self.trial.fit.loss, carried)]
-        if self.trial.data.space.charts and not self.trial.data.stream and options[0][0] > _AS_GOOD:
-            fresh = self._afresh(carried)
-            options.append(
-                (fresh.fit.loss - min(self._fresh_loss, self.trial.fit.loss + _HOPELESS), fresh)
-            )
+        options = [(carried.loss - self.trial.loss, carried)]
+        if options[0][0] > _AS_GOOD and (fresh := carried.afresh()):
+            options.append((fresh.loss - min(self._fresh_loss, self.trial.loss + _HOPELESS), fresh))
         return min(options, key=lambda option: option[0])
 
     def reach(self, axis: Array) -> _Reach:
@@ -86,11 +78,10 @@ class _Profile:
         return found
 
 
-def _alternative(trial: Trial, share: float = 1.0) -> Alternative:
-    space, fit = trial.data.space, trial.fit
-    assert isinstance(fit, LowRank)
-    weights = share * np.append(fit.weights, np.ones(basis_size(space.particular)))
-    return Alternative(space.system, (*fit.model.basis, *space.particular), weights)
+def _alternative(trial: AnyTrial, share: float = 1.0) -> Alternative:
+    space, (basis, weights) = trial.data.space, trial.mean()
+    weights = share * np.append(weights, np.ones(basis_size(space.particular)))
+    return Alternative(space.system, (*basis, *space.particular), weights)
 
 
 def _unseen_moves(powers: Array) -> Iterator[Array]:
@@ -105,7 +96,7 @@ def _unseen_moves(powers: Array) -> Iterator[Array]:
 class _Doubt:
     """Shifts of the coefficients and of the mean, each of one standard deviation. They add up."""
 
-    def __init__(self, trial: Trial, ranges: Ranges) -> None:
+    def __init__(self, trial: AnyTrial, ranges: Ranges) -> None:
         self.trial, self.ranges, self.values = trial, ranges, trial.values
         self.profile, self.names = _Profile(trial, ranges), trial.data.task.pde.learned
         self.shifts: list[Array] = []
@@ -158,7 +149,7 @@ class _Doubt:
 
 
 def coefficient_doubt(
-    optimum: Optimum, rivals: Sequence[Rival], ranges: Ranges, powers: Array
+    optimum: Optimum[SomeTrial], rivals: Sequence[Rival], ranges: Ranges, powers: Array
 ) -> Coefficients:
     """`powers` are the combinations that the observed quantities depend on."""
     trial, axes = optimum.trial, optimum.axes

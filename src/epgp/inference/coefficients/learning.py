@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.inference import settings
-from epgp.inference.coefficients.descent import Optimum, Trial, descend
+from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.doubt import Rival, coefficient_doubt
+from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.ranges import Ranges, search_ranges
@@ -37,14 +38,14 @@ class _Refiner:
     ranges: Ranges
     best_fits: BestFits
 
-    def entered(self, valley: Valley, rounds: int = 12) -> Optimum:
+    def entered(self, valley: Valley, rounds: int = 12) -> Optimum[Trial]:
         """The valley's floor, under the model that a search finds in it."""
         data = Data(self.task, self.task.space(valley.values))
         return descend(Trial(data, self.best_fits(data)[0]), self.ranges, valley.axes, rounds)
 
-    def contest(self, valleys: list[Valley]) -> tuple[Optimum, list[Rival]]:
+    def contest(self, valleys: list[Valley]) -> tuple[Optimum[Trial], list[Rival]]:
         """The best of some valleys by the full evidence, and those that come near it."""
-        found: list[Optimum] = []
+        found: list[Optimum[Trial]] = []
         for valley in valleys:
             if not any(optimum.valley.holds(valley.values, self.ranges) for optimum in found):
                 found.append(self.entered(valley, 12 if len(valleys) == 1 else 4))
@@ -71,7 +72,7 @@ class _Refiner:
 
     def searched(
         self, typical: Array, varied: Array, rng: np.random.Generator
-    ) -> tuple[Optimum, list[Rival]]:
+    ) -> tuple[Optimum[Trial], list[Rival]]:
         tick("Searching for the coefficients")
         if not varied.any():
             anywhere = self.ranges.candidates(1, varied)[0]
@@ -89,8 +90,8 @@ class _Refiner:
 
 
 def _finished(
-    optimum: Optimum, ranges: Ranges, stream: Stream | None, rng: np.random.Generator
-) -> Optimum:
+    optimum: Optimum[Trial], ranges: Ranges, stream: Stream | None, rng: np.random.Generator
+) -> Optimum[Trial]:
     """On every row, with the lines' Jacobians renewed, and with the doubt about the noise."""
     trial, axes = optimum.trial, optimum.axes
     rounds = 5 if axes.size else 0
@@ -112,20 +113,32 @@ def _finished(
     return Optimum(trial, axes, 0.0)
 
 
+def searched_coefficients(task: Task, rng: np.random.Generator) -> tuple[Ranges, Array, Array]:
+    """Their ranges, typical values, and which of them are varied to reach all that can be seen."""
+    ranges = search_ranges(task)
+    typical = np.sqrt(ranges.smallest * ranges.largest) * rng.uniform(0.8, 1.25, len(ranges.guess))
+    return ranges, typical, pivots(determined_powers(task.sample(SCAN_READINGS), typical))
+
+
+def account(
+    optimum: Optimum[SomeTrial], rivals: Sequence[Rival], ranges: Ranges, varied: Array
+) -> tuple[Coefficients, float]:
+    """The doubt about the coefficients, and their price: each pays for the range that it was sought
+    in, like any other unknown."""
+    trial, powers = optimum.trial, np.eye(len(varied))[varied]
+    if varied.any() and not varied.all():
+        powers = determined_powers(trial.data.task.sample(SCAN_READINGS), trial.values)
+    decades = ranges.decades[varied].sum() / max(varied.sum(), 1)
+    price = float(np.log(np.maximum(decades / np.linalg.norm(optimum.axes, axis=0), 1)).sum())
+    return coefficient_doubt(optimum, rivals, ranges, powers), price
+
+
 def learn_coefficients(
     task: Task, stream: Stream | None, best_fits: BestFits, rng: np.random.Generator
 ) -> Outcome:
     """The best model at the best coefficients, and the doubt about these."""
-    ranges = search_ranges(task)
-    typical = np.sqrt(ranges.smallest * ranges.largest) * rng.uniform(0.8, 1.25, len(ranges.guess))
-    varied = pivots(determined_powers(task.sample(SCAN_READINGS), typical))
+    ranges, typical, varied = searched_coefficients(task, rng)
     optimum, rivals = _Refiner(task, ranges, best_fits).searched(typical, varied, rng)
     optimum = _finished(optimum, ranges, stream, rng)
-    trial, powers = optimum.trial, np.eye(len(varied))[varied]
-    if varied.any() and not varied.all():
-        powers = determined_powers(task.sample(SCAN_READINGS), trial.values)
-    # Each coefficient pays for the range that it was sought in, like any other unknown.
-    decades = ranges.decades[varied].sum() / max(varied.sum(), 1)
-    price = float(np.log(np.maximum(decades / np.linalg.norm(optimum.axes, axis=0), 1)).sum())
-    doubt = coefficient_doubt(optimum, rivals, ranges, powers)
-    return Outcome(trial.data, [trial.fit], doubt, price)
+    trial, (doubt, price) = optimum.trial, account(optimum, rivals, ranges, varied)
+    return Outcome(data=trial.data, fits=[trial.fit], coefficients=doubt, price=price)

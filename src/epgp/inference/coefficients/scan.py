@@ -66,7 +66,7 @@ class _Scorer:
         others = [task.observations(task.changed(space, values + s), data.groups) for s in steps]
         columns = np.column_stack([*(data.values - other.values for other in others), data.values])
         ridge = LowRank(model, trial.data.design(model, data.size)).ridge
-        white = ridge.whiten(columns / data.deviations(model.noise)[:, None])
+        white = ridge.whiten(data.errors(model.noise).whiten(columns))
         return self.ranges.clipped(values + np.linalg.lstsq(white[:, :-1], white[:, -1])[0] @ steps)
 
     def __call__(self, values: Array, steps: int = 2) -> tuple[float, Array]:
@@ -110,7 +110,7 @@ def _loosened(block: Readings) -> Readings:
     return replace(block, deviations=np.full((1, 1), deviation))
 
 
-def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> list[Optimum]:
+def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> list[Optimum[Trial]]:
     """The floors of the two best valleys, of the scan's or the `seeds`', the better first."""
     starts = [*_valley_floors(score, varied & ~score.solved), *seeds]
     scored = sorted((score(values, 8) for values in starts), key=itemgetter(0))

@@ -98,7 +98,7 @@ class View:
 
     def _seen(self, term: Term) -> Array:
         seen = features(term.basis, self.data.probes) * np.exp(0.5 * term.log_variances)
-        return np.asarray(seen / self.data.deviations(self.fit.model.noise)[:, None])
+        return self.data.errors(self.fit.model.noise).whiten(seen)
 
     def like_the_noise(self, term: Term) -> Term:
         """The term at twice the size at which it alone would leave the residuals: lines that were

@@ -48,18 +48,20 @@ def _calibrated(fit: Conditioned) -> Model:
         return model
     # The spectrum's shape is then unfinished too, so the variances go a little past χ² = rows.
     terms = tuple(term.weighted(ratio**1.25) for term in model.terms)
-    return Model(terms, replace(noise, theta=noise.theta + np.log(ratio)))
+    return Model(terms, noise.times(ratio))
 
 
 def pooled(fits: Sequence[Conditioned]) -> Model:
     if len(fits := [fit for fit in fits if fit.loss < fits[0].loss + _HOPELESS]) == 1:
         return _calibrated(fits[0])
     chances = softmax(tempered(-np.array(list(map(_marginal_loss, fits))), fits[0].rows))
-    kept = chances > 0.02
+    # A kernel cannot be conditioned on readings with shared errors.
+    is_apt = [not (fit.model.terms_of(KernelTerm) and fits[0].model.noise.shared) for fit in fits]
+    kept = (chances > 0.02) & is_apt | (np.arange(len(fits)) == 0) & (chances * is_apt <= 0.02).all()
     models = [fit.model for fit in compress(fits, kept)]
     chances = chances[kept] / chances[kept].sum()
     pairs = zip(models, chances, strict=True)
     terms = [term.weighted(chance) for model, chance in pairs for term in model.terms]
     theta = logsumexp([model.noise.theta for model in models], axis=0, b=chances[:, None])
     terms.sort(key=lambda term: not isinstance(term, KernelTerm))
-    return Model(tuple(terms), replace(models[0].noise, theta=np.asarray(theta)))
+    return Model(tuple(terms), replace(fits[0].model.noise, theta=np.asarray(theta)))

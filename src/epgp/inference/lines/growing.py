@@ -214,7 +214,7 @@ class Checkpoint:
 
 
 class Growth:
-    """A search under white noise that can be paused, and remembers the fits it went through."""
+    """A search with no background that can be paused, and remembers the fits it went through."""
 
     def __init__(self, start: LineFit, rng: np.random.Generator, plain: bool = True) -> None:
         self.nuisance, self.size = start.nuisance, start.nuisance.data.size

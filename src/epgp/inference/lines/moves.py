@@ -40,17 +40,20 @@ def _nuisance(data: Data, noise: Noise, others: Ridge | None) -> Nuisance:
     is_known = noise.of_kind("known").any()
     floor = 1.0 if is_known else min((NOISE_FLOOR / noise.factors.max()) ** 2, 1.0)
     reach = max(resolvable_frequency(chart, data.held.size) for chart in data.space.charts)
-    return Nuisance(data.space, data.held, 1 / data.held.deviations(noise), others, floor, reach)
+    return Nuisance(data.space, data.held, data.held.errors(noise), others, floor, reach)
+
+
+def _unit_noise(data: Data) -> Noise:
+    """The noise that a factor of 1 stands for, where lines are all that there is."""
+    return data.noise or Noise(data.held.groups, np.zeros(len(data.held.groups)))
 
 
 def _without_lines(data: Data) -> LineFit:
-    """The start of a search under white noise."""
-    held, others = data.held, None
+    held, noise, others = data.held, _unit_noise(data), None
     if basis := [block for term in _companions(data) for block in term.basis]:
-        matrix = features(basis, held.probes) / held.spread[:, None]
-        others = Ridge(matrix * (_FLAT / np.abs(matrix).max()), held.values / held.spread)
-    nuisance = _nuisance(data, Noise(held.groups, np.zeros(len(held.groups))), others)
-    fit = LineFit(nuisance, Lines.none(data.space.system.dimension), 1.0)
+        matrix = held.errors(noise).whiten(features(basis, held.probes))
+        others = Ridge(matrix * (_FLAT / np.abs(matrix).max()), held.values)
+    fit = LineFit(_nuisance(data, noise, others), Lines.none(data.space.system.dimension), 1.0)
     fit.update_variances()
     return fit
 
@@ -66,8 +69,7 @@ def _terms(fit: LineFit) -> list[LineTerm]:
 
 def _alone(fit: LineFit, data: Data) -> Model:
     terms = (*_companions(data), *_terms(fit)) or tuple(trends(data.space, 1.0))
-    noise = Noise(data.held.groups, np.full(len(data.held.groups), np.log(fit.factor)))
-    return Model(terms, noise.with_kind_at("known", 0.0))
+    return Model(terms, _unit_noise(data).times(fit.factor).with_kind_at("known", 0.0))
 
 
 def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
@@ -135,7 +137,7 @@ def refining_moves(stage: Stage) -> Iterator[Move]:
 
 
 class LineMoves:
-    """Proposes the lines of two growths under white noise: undamped waves, and any lines."""
+    """Proposes the lines of two growths with no background: undamped waves, and any lines."""
 
     def __init__(self, data: Data, rng: np.random.Generator) -> None:
         """Lines are grown for as long as each explains a good share. The first few are *clear* if
@@ -152,14 +154,18 @@ class LineMoves:
         is_settled = growth.finished and len(growth.best.lines) <= settings.FEW_LINES
         self._latest = growth.fit(knee if self.are_forecast and not is_settled else growth.best)
 
-    def first(self) -> Model:
+    @property
+    def start(self) -> Move:
+        return Move("a few lines", self._model, steps=6)
+
+    def _model(self) -> Model:
         """Where nothing at all was found, a background stands for everything."""
         model = _alone(self._latest, self._data)
         return model if model.terms else dense_model(self._data, self._rng)
 
     def _proposed(self, growth: Growth, point: Checkpoint) -> Model:
         self._latest = growth.fit(point)
-        return self.first()
+        return self._model()
 
     def _more(self) -> Model:
         self._growth.extend(3 * self._growth.count // 2 + 2)

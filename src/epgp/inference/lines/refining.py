@@ -12,6 +12,7 @@ from epgp.arrays import Array
 from epgp.compute.blas import gram, product, solve_triangle
 from epgp.compute.features import features
 from epgp.compute.ridge import Ridge
+from epgp.model.covariance import ErrorCovariance
 from epgp.model.lines import Lines
 from epgp.model.observations import Observations
 from epgp.solutions.space import Space
@@ -36,14 +37,14 @@ class Nuisance:
 
     space: Space
     data: Observations
-    row_scales: Array
+    errors: ErrorCovariance
     others: Ridge | None
     floor: float
     reach: float  # of the frequencies that were searched
 
     def whiten(self, columns: Array) -> Array:
         """Overwrites `columns`."""
-        columns *= self.row_scales[:, None]
+        columns = self.errors.whiten(columns)
         return columns if self.others is None else self.others.whiten(columns)
 
     @cached_property
@@ -54,8 +55,8 @@ class Nuisance:
     def constant(self) -> float:
         """The part of the negative log evidence that the lines do not change."""
         others = 0.0 if self.others is None else self.others.log_determinant
-        volume = others + self.data.size * np.log(2 * np.pi)
-        return float(0.5 * volume - np.log(self.row_scales).sum())
+        volume = self.errors.excess + np.log(2 * np.pi * self.errors.variances).sum()
+        return float(0.5 * (others + volume))
 
 
 class LineFit:

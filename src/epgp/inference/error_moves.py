@@ -1,0 +1,72 @@
+"""The moves of sensors' offsets and drift.
+
+A field bends far to explain errors that its model lacks, and then hides them from every test. So
+the first model has them all, and loses those that the evidence does not ask for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.stats import chi2
+
+from epgp.inference import settings
+from epgp.inference.data import Data
+from epgp.inference.low_rank import LowRank
+from epgp.inference.moves import Move, Stage
+from epgp.inference.optimiser import condition
+from epgp.model.model import Model
+from epgp.model.noise import SHARED_KINDS, SharedError, SharedKind
+
+_MORE_ERRORS = "offsets and drift"
+# Nats that learning the other hyperparameters again may win back after an error is dropped.
+_RECOVERY = 15.0
+_STRETCHES = (1, 8)
+
+
+def with_errors(model: Model, data: Data, kinds: Sequence[SharedKind]) -> Model:
+    channels, noise = data.held.channels, model.noise
+    assert channels is not None
+    price = 0.0 if data.task.errors.stated else settings.ERROR_PRICE
+    shared = (
+        noise.error(kind) or SharedError.start(kind, noise.groups, channels, price)
+        for kind in SHARED_KINDS
+        if kind in kinds or noise.error(kind)
+    )
+    return replace(model, noise=replace(noise, shared=tuple(shared)))
+
+
+def _without(fit: LowRank, error: SharedError) -> Model | None:
+    model = replace(fit.model, noise=fit.model.noise.without(error))
+    return model if condition(model, fit.design).loss < fit.loss + _RECOVERY else None
+
+
+def _surprise(fit: LowRank) -> float:
+    """In nats, at the means of the whitened residuals over whole channels or over their parts."""
+    design = fit.design.whole or fit.design
+    if (channels := design.channels) is None:
+        return 0.0
+    errors, chain, found = fit.model.noise.covariance(design.group, channels), channels.chain, []
+    residuals = errors.whiten(design.values - design.matrix @ fit.weights)[chain]
+    loading = channels.loading[chain]
+    for labels in map(channels.stretches, _STRETCHES):
+        squares = np.bincount(labels, loading * residuals) ** 2 / np.bincount(labels, loading**2)
+        found.append(-chi2.logsf(squares.sum(), len(squares)))
+    return float(min(max(found), 1e6))
+
+
+def error_moves(stage: Stage) -> Iterator[Move]:
+    fit, data = stage.fit, stage.data
+    if not isinstance(fit, LowRank):
+        return
+    for error in (error for error in reversed(fit.model.noise.shared) if error.price):
+        yield Move(f"no {error.kind}", partial(_without, fit, error), error.price, steps=3)
+    # More rows, or a stiffer model, show errors that were too small to bend the first one.
+    kinds = data.task.errors.shared
+    if len(fit.model.noise.shared) < len(kinds) and _MORE_ERRORS not in stage.gains:
+        gain = _surprise(fit) - settings.ERROR_PRICE if data.held.has_series else 0.0
+        propose = partial(with_errors, fit.model, data, kinds)
+        yield Move(_MORE_ERRORS, propose, gain * (gain > 0), slack=settings.ERROR_PRICE)

@@ -1,0 +1,147 @@
+"""Readings predicted from the others, in closed form, with the prior and the noise as fitted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import ndtri
+
+from epgp.arrays import Array
+from epgp.compute.blas import product
+from epgp.compute.evaluation import evaluate
+from epgp.inference.fields import FeatureField, Field, Precision, Seen
+from epgp.inference.records.field import RecordField
+from epgp.model.noise import Noise, of_kind
+from epgp.model.observations import Observations
+
+# The chance that a clean table has a row named as wild.
+_FALSE_ALARM = 0.002
+_NEIGHBOURS, _ROUNDS = 6, 25
+# A wild value is off by at least this share of its column's variation.
+_LEAST_WILD = 3e-3
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """For each reading: its error when predicted from others, and the deviation expected."""
+
+    residual: Array
+    deviation: Array
+    outlier: Array
+
+    @property
+    def scores(self) -> Array:
+        return np.asarray(self.residual / self.deviation)
+
+
+def robust_deviation(values: Array, axis: int | None = None) -> Array:
+    """The standard deviation of a Gaussian about zero, from its median size."""
+    return np.asarray(np.median(np.abs(values), axis=axis) / ndtri(0.75))
+
+
+def wild_limit(count: int) -> float:
+    """In deviations."""
+    return float(max(-ndtri(_FALSE_ALARM / (2 * count)), 4.5))
+
+
+def smallest_wild(data: Observations) -> Array:
+    """For each reading, the least error that can count as wild; infinite for exact ones."""
+    sizes = np.array([_LEAST_WILD * group.scale * group.variation for group in data.groups])
+    return np.asarray(np.where(of_kind(data.groups, "learned", "known"), sizes, np.inf)[data.group])
+
+
+def residuals(field: Field, data: Observations) -> Array:
+    if isinstance(field, FeatureField):
+        means = [evaluate(field.basis, field.weights, probe) for probe in data.probes]
+    else:
+        means = [field.mean(probe) for probe in data.probes]
+    return np.asarray(data.values - np.concatenate(means))
+
+
+def neighbours(data: Observations, rows: Array) -> Array:
+    """For some rows, the nearest other readings: in a series, or else of the same quantity."""
+    found = np.zeros((len(rows), min(_NEIGHBOURS + 1, data.size)), dtype=int)
+    is_scattered = np.ones(len(rows), dtype=bool)
+    if (channels := data.channels) and len(channels.chain):
+        sizes, place = np.bincount(channels.labels), np.full(data.size, -1)
+        place[channels.chain] = np.arange(len(channels.chain))
+        is_scattered = (place[rows] < 0) | (channels.lengths[place[rows]] <= _NEIGHBOURS)
+        own = place[rows[~is_scattered]]
+        ends = np.cumsum(sizes)[label := channels.labels[own]]
+        first = np.clip(own - _NEIGHBOURS // 2, ends - sizes[label], ends - _NEIGHBOURS - 1)
+        found[~is_scattered] = channels.chain[first[:, None] + np.arange(found.shape[1])]
+    if is_scattered.any():
+        places = np.column_stack([data.points, 100.0 * data.group])
+        tree = KDTree(places, balanced_tree=False)
+        found[is_scattered] = tree.query(places[rows[is_scattered]], found.shape[1])[1]
+    order = np.argsort(found == rows[:, None], axis=1, kind="stable")
+    return np.take_along_axis(found, order, axis=1)[:, :-1]
+
+
+def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array, Array]:
+    """Each reading predicted from all the others that are not `absent`, by a Schur complement."""
+    (diagonal, solve), rows = precision, np.flatnonzero(absent)
+    # Their values cancel, but huge ones would leave their rounding.
+    pull = solve(np.where(absent, 0, values))
+    if not len(rows):
+        return pull / diagonal, diagonal**-0.5
+    units = np.zeros((len(values), len(rows)))
+    units[rows, np.arange(len(rows))] = 1
+    columns = solve(units)
+    block = columns[rows] + np.diag(1e-10 * diagonal[rows])
+    covariance = np.linalg.inv(block)
+    gains = product(columns, covariance)
+    left = np.maximum(diagonal - np.einsum("ns,ns->n", gains, columns), 1e-12 * diagonal)
+    residual, variance = (pull - gains @ pull[rows]) / left, 1 / left
+    residual[rows], variance[rows] = values[rows] + covariance @ pull[rows], np.diagonal(covariance)
+    return residual, np.sqrt(np.abs(variance))
+
+
+def _wildness(held: HeldOut, data: Observations) -> Array:
+    """Each score over the limit for a wild one. Where neighbours are off too, the field is."""
+    scores, limit = np.abs(held.scores), wild_limit(data.size)
+    for index, group in enumerate(data.groups):
+        if (own := data.group == index).any():
+            # Wild values that are still in the fit have inflated a learned noise.
+            scores[own] /= max(robust_deviation(scores[own]), 1.0 if group.kind == "known" else 0.3)
+    wildness = scores / limit * (np.abs(held.residual) > smallest_wild(data))
+    if len(rows := np.flatnonzero(wildness > 1)):
+        around = np.where(held.outlier, 0, scores)[neighbours(data, rows)]
+        wildness[rows] /= np.maximum(robust_deviation(around, 1) / 3, 1)
+    return np.asarray(wildness)
+
+
+def leave_one_out(field: Field, data: Observations, noise: Noise, suspects: Array) -> HeldOut:
+    """Outliers do not help to predict the rest. They start as the `suspects`.
+
+    The worst go first, as each inflates its neighbours' residuals.
+    """
+    if isinstance(field, RecordField):
+        predict = partial(field.held_out, data)
+    else:
+        predict = partial(_held_out, field.precision(Seen.of(data, noise)), data.values)
+    outlier = suspects
+    for _ in range(_ROUNDS):
+        held = HeldOut(*predict(outlier), outlier)
+        wildness = _wildness(held, data)
+        found = wildness > np.where(outlier, 1, max(1, 0.6 * wildness[~outlier].max(initial=0)))
+        if (found == outlier).all() or found.sum() > max(data.size // 10, suspects.sum()):
+            break
+        outlier = found
+    return held
+
+
+def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Array) -> HeldOut:
+    """The readings of each label predicted from all the others; those below 0 are not."""
+    solve = field.precision(Seen.of(data, noise))[1]
+    precision, held = solve(np.eye(data.size)), np.full((2, data.size), np.nan)
+    pull = precision @ data.values
+    for rows in (np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])):
+        block = precision[np.ix_(rows, rows)]
+        values, turn = np.linalg.eigh(block)
+        values = np.maximum(values, 1e-14 * values.max())
+        held[:, rows] = turn @ (pull[rows] @ turn / values), np.sqrt(turn**2 @ (1 / values))
+    return HeldOut(held[0], held[1], np.zeros(data.size, dtype=bool))

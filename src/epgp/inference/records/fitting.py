@@ -1,0 +1,160 @@
+"""A record's prior and its missing readings, learned in turns."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import Exponentials
+from epgp.compute.features import features
+from epgp.inference.coefficients.descent import descend
+from epgp.inference.coefficients.learning import account, searched_coefficients
+from epgp.inference.data import Data
+from epgp.inference.fitted import Fitted, Request
+from epgp.inference.outcome import Found
+from epgp.inference.readings import observe, scaled_system, time_axis, without
+from epgp.inference.records.coefficients import RecordTrial, scan
+from epgp.inference.records.field import RecordField
+from epgp.inference.records.power import Snapshots
+from epgp.inference.records.record import MOST_CELLS, Record, are_fixed
+from epgp.inference.records.waves import Waves, timed_charts
+from epgp.inference.settings import HELD_ROWS, LONG_RECORD
+from epgp.inference.streaming import Stream
+from epgp.inference.task import Task
+from epgp.inference.wild import suspects
+from epgp.model.noise import Noise, SharedError, SharedKind
+from epgp.model.terms import Hyperprior
+from epgp.progress import tick
+from epgp.solutions.space import Space
+
+log = logging.getLogger(__name__)
+
+# Bins times channels times waves.
+_MOST_ENTRIES = 5e7
+_TURNS, _SCANNED_BINS = 7, 6
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecordOutcome(Found):
+    posterior: RecordField
+
+    @property
+    def field(self) -> RecordField:
+        return self.posterior
+
+    @cached_property
+    def log_evidence(self) -> float:
+        field, record = self.field, self.field.record
+        filled, counts = field.filled[..., None], (~record.missing).sum(axis=0)
+        misfit = np.vdot(filled, field.circulant.inverse @ filled)
+        volume = record.share * field.circulant.log_determinant
+        units = counts @ np.log(2 * np.pi * record.spread**2)
+        return float(-0.5 * (misfit + volume + units) - field.power.price - self.price)
+
+    def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
+        power, record = self.field.power, self.field.record
+        method = (
+            f"stationary EPGP with {len(self.field.bins)} frequencies in "
+            f"{power.waves.any(axis=1).sum()} bands, for {len(record.keys)} series at even times"
+        )
+        return self._fitted(request, self.field, self.noise, method, ())
+
+    @property
+    def noise(self) -> Noise:
+        """With the exponential correlation that is most like the errors' own."""
+        record, power, groups = self.field.record, self.field.power, self.data.held.groups
+        first, steps = np.unique(record.group, return_index=True)[1], len(record.values)
+        units = (record.spread[first] / [group.scale for group in groups]) ** 2 / steps
+        errors, widths = power.errors[:, first] * units, np.diff(power.edges)
+        offsets, drifts = errors[0], 2 * widths[1:] @ errors[1:]
+        shared = list[tuple[SharedKind, Array]]()
+        if offsets.any():
+            shared.append(("offset", np.log(offsets + 1e-300)))
+        if drifts.any():
+            # Half of such a drift's variance lies below the frequency 1/τ.
+            below = np.cumsum(widths[1:] * errors[1:].sum(axis=1))
+            corner = record.frequencies(power.edges[2 + np.searchsorted(below, below[-1] / 2)])
+            shared.append(("drift", np.log(np.append(drifts + 1e-300, 1 / corner))))
+        found = tuple(SharedError(kind, theta, Hyperprior.around(theta)) for kind, theta in shared)
+        return Noise(groups, np.log(power.white[first]), shared=found)
+
+
+def long_record(task: Task, typical: Array, stream: Stream | None) -> Task | None:
+    """The task with every reading, if those are a long record that the equations have waves for."""
+    axis, pde = time_axis(task.pde), task.pde
+    is_plain = not pde.learned or task.is_free and not any(
+        block.operator.has(*pde.parameter_symbols) for block in task.readings
+    )
+    if axis is None or not task.readings or task.enclosure.soft or not is_plain:
+        return None
+    system = scaled_system(pde, typical, task.box, task.readings, task.copies)
+    if not timed_charts(Space(system), axis) or not are_fixed(observe(system, task.readings), axis):
+        return None
+    if stream and stream.count > MOST_CELLS / 2:
+        return None
+    whole = replace(task, readings=stream.tally(tuple)) if stream else task
+    # Wild values would raise the floor that the frequencies stand out of.
+    tame = without(whole.readings, suspects(system, whole.readings))
+    record = Record.of(observe(system, tame), axis)
+    if record is None or len(record.occupied) < LONG_RECORD:
+        return None
+    waves = Waves(task.space(typical), axis, float(record.occupied[-1]))
+    entries = len(record.occupied) * len(record.probes)
+    is_apt = waves.are_periodic and entries * len(waves.columns[0]) < _MOST_ENTRIES
+    return whole if is_apt else None
+
+
+def _without_constant(record: Record, data: Data) -> tuple[Record, tuple[Exponentials, ...]]:
+    """A large mean would take all the digits of the steady bin."""
+    block = data.space.polynomial_solutions(0)
+    if not block.size:
+        return record, ()
+    matrix = features([block], record.probes) / record.spread[:, None]
+    weights = np.linalg.lstsq(matrix, np.nanmean(record.values, axis=0))[0]
+    return record.less(matrix @ weights), (block.combined(weights[:, None]),)
+
+
+def _laid_out(data: Data) -> tuple[Record, tuple[Exponentials, ...], Waves]:
+    axis = time_axis(data.task.pde)
+    record = None if axis is None else Record.of(data.held, axis)
+    assert record is not None
+    top = record.occupied.max(initial=record.frequencies(np.ones(())))
+    return *_without_constant(record, data), Waves(data.space, record.axis, float(top))
+
+
+def fit_record(task: Task, rng: np.random.Generator) -> RecordOutcome:
+    """For a task from `long_record`."""
+    values, optimum = np.zeros(0), None
+    if task.pde.learned:
+        ranges, values, varied = searched_coefficients(task.sample(HELD_ROWS), rng)
+        record, _, waves = _laid_out(data := Data(task, task.space(values)))
+        few = Snapshots.of(record, data.held.groups, waves, record.interpolated, _SCANNED_BINS)
+        optimum = scan(RecordTrial(data, few, few.learned((), 0)), ranges, varied)
+        values = optimum.trial.values
+    record, constant, waves = _laid_out(data := Data(task, task.space(values)))
+    filled, groups, evidence, is_last = record.interpolated, data.held.groups, -np.inf, False
+    for turn in range(_TURNS + 1):
+        tick("Learning the record's spectrum")
+        snapshots = Snapshots.of(record, groups, waves, filled)
+        trial = RecordTrial(data, snapshots, snapshots.learned(task.errors.shared, 8 + 16 * is_last))
+        if optimum:
+            optimum = descend(trial, ranges, optimum.axes, 3)
+            trial, waves = optimum.trial, optimum.trial.snapshots.waves
+        basis = waves.at(record.frequencies(trial.power.occupied))
+        field = RecordField(record, trial.power, basis, constant, filled)
+        field = field.refilled(*((0.3, 300) if is_last else (3.0, 40)))
+        outcome = RecordOutcome(data=trial.data, posterior=field)
+        data, filled, gain = trial.data, field.filled, outcome.log_evidence - evidence
+        evidence = outcome.log_evidence
+        log.debug("record: %d bins, noise %s, evidence %.1f", len(field.bins), field.power.white[0] ** 0.5, evidence)
+        if is_last:
+            break
+        is_last = turn == _TURNS - 1 or gain < 3 + 0.01 * field.determined
+    if not optimum:
+        return outcome
+    doubt, price = account(replace(optimum, trial=replace(trial, field=field)), (), ranges, varied)
+    return replace(outcome, coefficients=doubt, price=price)

@@ -1,0 +1,72 @@
+"""Channels: the series of readings that one sensor takes of one quantity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+
+_SHORTEST_SERIES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """For each reading: its channel's `key` (0 for none), and its time or place in the `order`.
+
+    An error of one scale of its noise group moves the reading by `loading` times its spread.
+    """
+
+    key: Array
+    order: Array
+    loading: Array
+
+    @staticmethod
+    def none(count: int) -> Channels:
+        return Channels(np.zeros(count, dtype=np.int64), np.zeros(count), np.zeros(count))
+
+    def take(self, rows: Array) -> Channels:
+        return Channels(self.key[rows], self.order[rows], self.loading[rows])
+
+    def __add__(self, later: Channels) -> Channels:
+        order, loading = np.hstack([(own.order, own.loading) for own in (self, later)])
+        return Channels(np.append(self.key, later.key), order, loading)
+
+    @cached_property
+    def chain(self) -> Array:
+        """The readings that have a channel: one channel after the other, each in its order."""
+        rows = np.flatnonzero(self.key)
+        return np.asarray(rows[np.lexsort((self.order[rows], self.key[rows]))])
+
+    @cached_property
+    def steps(self) -> Array:
+        """Along the chain, how far each reading follows the one before; infinite for a first."""
+        key, order = self.key[self.chain], self.order[self.chain]
+        return np.where(np.diff(key, prepend=0) == 0, np.diff(order, prepend=0), np.inf)
+
+    @cached_property
+    def labels(self) -> Array:
+        """Along the chain, the channels counted from 0."""
+        return np.cumsum(np.isinf(self.steps)) - 1
+
+    @cached_property
+    def lengths(self) -> Array:
+        """Along the chain, the number of distinct times in each reading's channel."""
+        return np.asarray(np.bincount(self.labels, self.steps > 0)[self.labels])
+
+    @property
+    def are_series(self) -> bool:
+        """Whether a third of the readings, or more, come from sensors that read again and again."""
+        return bool(3 * np.count_nonzero(self.lengths >= _SHORTEST_SERIES) > len(self.chain))
+
+    @property
+    def usual_step(self) -> float:
+        return float(np.median(self.steps[np.isfinite(self.steps) & (self.steps > 0)]))
+
+    def stretches(self, count: int) -> Array:
+        """Along the chain, labels from 0 that cut each channel into up to that many equal parts."""
+        first = np.flatnonzero(np.isinf(self.steps))[self.labels]
+        part = (np.arange(len(first)) - first) * count // np.bincount(self.labels)[self.labels]
+        return np.unique(count * self.labels + part, return_inverse=True)[1]

@@ -1,0 +1,66 @@
+"""Which sensor or track each row of a table belongs to."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from epgp.arrays import Array
+from epgp.compute.grids import find_grid
+from epgp.inference.readings import time_axis
+from epgp.pde import PDE
+from epgp.tables.readings import SENSOR, positions
+
+# Along a track, the usual step is at most this share of the box, and none is this many times it.
+_LONGEST_STEP, _JUMP, _SHORTEST_TRACK = 0.05, 6.0, 10
+
+
+def key_of(name: str) -> int:
+    return int.from_bytes(blake2b(name.encode(), digest_size=8).digest(), "big", signed=True)
+
+
+def _name(label: object) -> str:
+    """A column of whole numbers turns into floats where it has an empty cell."""
+    is_whole = isinstance(label, Real) and float(label).is_integer()
+    return str(int(label) if is_whole else label).strip()  # type: ignore[call-overload]
+
+
+def _tracks(pde: PDE, frame: pd.DataFrame) -> Array | None:
+    """Numbers from 1 for the runs of rows that move in small steps, if the table is made of such."""
+    if not set(pde.variables) <= set(frame.columns) or len(frame) < 3 * _SHORTEST_TRACK:
+        return None
+    where, axis = positions(frame, pde.variables, needed=False), time_axis(pde)
+    space = where if axis is None else np.delete(where, axis, axis=1)
+    if len(pde.variables) < 2 or not np.isfinite(where).all() or not np.ptp(space, axis=0).any():
+        return None
+    steps = np.linalg.norm(np.diff(space, axis=0), axis=1) / np.ptp(space, axis=0).max()
+    usual = np.median(steps)
+    breaks = steps > _JUMP * usual
+    if axis is not None:
+        breaks |= np.diff(where[:, axis]) <= 0
+    is_tracked = 0 < usual < _LONGEST_STEP and _SHORTEST_TRACK * (breaks.sum() + 1) <= len(frame)
+    return np.cumsum(np.append(1, breaks)) if is_tracked and not find_grid(where) else None
+
+
+def labelled(frame: pd.DataFrame, labels: object) -> tuple[pd.DataFrame, list[str]]:
+    """The table with a key for each row's label, and the labels' names."""
+    codes, distinct = pd.factorize(pd.Series(labels))
+    names = [_name(label) for label in distinct]
+    keys = np.array([*map(key_of, names), 0], dtype=np.int64)
+    return frame.assign(**{SENSOR: keys[codes]}), names
+
+
+def with_sensors(
+    pde: PDE, column: str | None, table: int | None, frame: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str]]:
+    """Labelled by the `column` or else, for a whole `table` with its number, by any tracks."""
+    if column is not None and column in frame.columns:
+        return labelled(frame, frame[column])
+    if table is None or (tracks := _tracks(pde, frame)) is None:
+        return frame, []
+    where = f" of table {table + 1}" * bool(table)
+    names = [f"track {number + 1}{where}" for number in range(tracks[-1])]
+    return labelled(frame, pd.Categorical.from_codes(tracks - 1, pd.Index(names)))
