@@ -19,7 +19,7 @@ from epgp.inference.fitted import Request
 from epgp.inference.lines.growing import MOST_LINES
 from epgp.inference.readings import Readings, places
 from epgp.inference.solving import planned_task, solve
-from epgp.inference.task import Task
+from epgp.inference.task import ANY_ERRORS, Errors, Task
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
 from epgp.progress import showing_progress
@@ -67,6 +67,19 @@ def make_task(
     return planned_task(pde, readings, region, copies)
 
 
+def _errors(errors: object) -> Errors:
+    if isinstance(errors, str) and errors == "auto":
+        return ANY_ERRORS
+    kinds = tuple(errors) if isinstance(errors, list | tuple | set) else (errors,)
+    if strangers := [kind for kind in kinds if kind not in ANY_ERRORS.kinds]:
+        raise EPGPError(
+            f'`errors` has {strangers[0]!r:.40}. Give "auto", or a list of any of '
+            f"{', '.join(ANY_ERRORS.kinds)}.",
+            "errors",
+        )
+    return Errors(tuple(kind for kind in ANY_ERRORS.kinds if kind in kinds), stated=True)
+
+
 def fit(
     pde: PDE,
     data: Any = None,
@@ -77,13 +90,16 @@ def fit(
     method: str = "auto",
     lines: int | None = None,
     noise: StatedNoise = None,
+    sensors: str | None = None,
+    errors: str | Sequence[str] = "auto",
+    exact: bool = True,
     seed: int = 0,
     device: str = "cpu",
     progress: bool | None = None,
 ) -> Posterior:
     """A posterior whose mean and samples solve `pde`, with all of its settings learned.
 
-    It suits smooth fields on convex regions, with independent Gaussian noise.
+    It suits smooth fields on convex regions. A `FitWarning` says when it fails its own checks.
 
     Args:
         data: A table or a list of them: DataFrame, dict of arrays, xarray Dataset, Dask DataFrame
@@ -97,6 +113,12 @@ def fit(
         lines: With "s-epgp", how many lines to learn; by default the evidence decides.
         noise: A standard deviation (0 is exact), or a dict from column to one or to the name of
             a column of them. What is not given is learned for each column.
+        sensors: The column that tells each row's instrument or track. Without it, rows at one place
+            in space are one sensor, and so are runs of rows that move in small steps.
+        errors: Which errors the sensors have beside the noise: "auto" keeps those of "offset",
+            "drift" and "wild" that the evidence asks for, and a list fixes them.
+        exact: Where the data show that the law is only nearly true, whether the mean and the samples
+            still solve it. The deviations include the misfit either way.
         seed: The same inputs and seed give the same result.
         device: "cpu", or a PyTorch device such as "cuda" for the large operations.
         progress: Whether to show a bar; by default on long fits in a terminal or a notebook.
@@ -112,19 +134,26 @@ def fit(
         cast(Any, method),
         None if lines is None else whole_number("lines", lines, 1),
         whole_number("seed", seed, 0),
+        _errors(errors),
+        bool(exact),
     )
+    if sensors is not None and not isinstance(sensors, str):
+        raise EPGPError(f"`sensors` is {sensors!r:.40}. Give the name of a column.", "sensors")
     if lines is not None and method != "s-epgp":
         raise EPGPError('A number of `lines` needs method="s-epgp". Add that, or leave it out.')
     if lines is not None and lines > MOST_LINES:
         raise LimitError(f"`lines` is past the limit of {MOST_LINES}. Use fewer.")
     engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
-        tables = Tables.read(checked_pde(pde), data, noise, columns=columns)
+        tables = Tables.read(
+            checked_pde(pde), data, noise, 0, Labels(sensor_column=sensors), columns
+        )
         readings = tables.held
         whole = tables.intake.readings
         task, typical = make_task(pde, readings, conditions, domain, whole, tables.labels)
         if not task.readings and not task.enclosure.drives_field(pde):
             raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
         fitted = solve(task, typical, request, tables.stream(engine) if tables.is_large else None)
-    warn_of(fitted.complaints)
-    return Posterior(tables.recorded(fitted), engine)
+    posterior = Posterior(tables.recorded(fitted), engine)
+    warn_of([*fitted.complaints, *posterior._checks.complaints])
+    return posterior

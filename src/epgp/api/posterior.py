@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from epgp.api.checks import Checks
 from epgp.api.notebook import summary_html
 from epgp.api.predicting import LAZY_NUMBERS, Places, Predictor, lazily
 from epgp.api.process import Process, Quantities, whole_number
-from epgp.api.reports import Checks, spectrum_table
+from epgp.api.spectrum import spectrum_table
 from epgp.api.summary import summarise, summary_rows, warn_of
 from epgp.api.updating import residuals_of, with_data
 from epgp.arrays import Array
@@ -26,7 +27,8 @@ from epgp.compute.memory import require_memory
 from epgp.errors import DataError
 from epgp.inference.coefficients.estimates import Estimate
 from epgp.inference.fitted import Fitted
-from epgp.inference.sensors import best_sensors
+from epgp.inference.placement import best_sensors
+from epgp.model.noise import SHARED_KINDS
 from epgp.pde import PDE
 from epgp.tables.dates import read_times
 from epgp.tables.readings import StatedNoise, numbers, positions
@@ -43,17 +45,32 @@ Table = TypeVar("Table")
 class Prediction(Generic[Table]):
     """The posterior mean of some quantities, and their standard deviation.
 
-    `std` is the uncertainty of the field itself, without sensor noise. It costs more than the
-    mean, and is computed when first read. For a complex field it is √E|f − mean|².
+    `std` is the doubt about the true field, with any misfit of the law. It costs more than the
+    mean, and is computed when first read. `reading_std` adds the noise, the offset and the drift
+    of a new sensor: compare held-out readings with that. For a complex field each is √E|error|².
     """
 
-    def __init__(self, mean: Table, deviation: Callable[[], Table]) -> None:
-        self.mean = mean
-        self._deviation = deviation
+    def __init__(
+        self,
+        wrap: Callable[[Array], Table],
+        mean: Array,
+        deviation: Callable[[], Array],
+        errors: Array,
+    ) -> None:
+        self.mean = wrap(mean)
+        self._wrap, self._compute, self._errors = wrap, deviation, errors
+
+    @cached_property
+    def _deviation(self) -> Array:
+        return self._compute()
 
     @cached_property
     def std(self) -> Table:
-        return self._deviation()
+        return self._wrap(self._deviation.copy())
+
+    @cached_property
+    def reading_std(self) -> Table:
+        return self._wrap(np.hypot(self._deviation.T, self._errors).T)
 
     def __repr__(self) -> str:
         return f"Prediction with .mean and .std; the mean is\n{self.mean!r}"
@@ -68,14 +85,7 @@ class Posterior:
 
     def __init__(self, fitted: Fitted, device: Device | None = None) -> None:
         self._fitted, self._device = fitted, device
-        self._process = Process(
-            fitted.system,
-            fitted.field,
-            fitted.spread,
-            fitted.particular,
-            fitted.labels,
-            fitted.walls,
-        )
+        self._process = Process.of(fitted)
         self._checks = Checks(fitted)
 
     @property
@@ -100,14 +110,14 @@ class Posterior:
 
     @property
     def noise(self) -> dict[str, float]:
-        """Each column's standard deviation; the root mean square where it was given by row."""
+        """Each column's independent noise; the root mean square where it was given by row."""
         given: dict[str, list[Array]] = {}
         for block in self._fitted.readings:
             deviations = np.broadcast_to(block.deviations, block.values.shape)
             for name, row in zip(block.names, deviations, strict=True):
                 if block.is_measured:
                     given.setdefault(name, []).append(row)
-        learned = self._fitted.deviations("learned")
+        learned = self._fitted.fullest.deviations("learned")
         return {
             name: learned.get(name, _typical(np.concatenate(rows))) for name, rows in given.items()
         }
@@ -123,18 +133,20 @@ class Posterior:
     @property
     def parameter_covariance(self) -> pd.DataFrame:
         """The covariance of the learned coefficients."""
-        found, names = self._fitted.coefficients, list(self.pde.learned)
-        return pd.DataFrame(None if found is None else found.covariance.copy(), names, names)
+        names = list(self.pde.learned)
+        return pd.DataFrame(self._fitted.covariance.copy(), names, names)
 
-    def _predictor(self, names: list[str]) -> Predictor:
-        return Predictor(
-            self._process, self._fitted.coefficients, self._fitted.shortfall, names, self._device
-        )
+    def _sensor_errors(self, names: list[str]) -> Array:
+        """The deviation of a new sensor's reading of each quantity."""
+        fit = self._fitted.fullest
+        parts = (self.noise, *map(fit.shared_errors, SHARED_KINDS))
+        sizes = np.linalg.norm([[part.get(name, 0.0) for name in names] for part in parts], axis=0)
+        return np.asarray(np.sqrt(fit.system.copies) * sizes)
 
     def _read(
         self, places: Places, names: list[str], wrap: Callable[[Array], Table]
     ) -> Prediction[Table]:
-        predictor = self._predictor(names)
+        predictor = Predictor.of(self._fitted, names, self._device)
         count = places.size if isinstance(places, Grid) else len(places)
         require_memory(
             4 * count * len(names) * self._fitted.system.copies,
@@ -142,11 +154,12 @@ class Posterior:
             "Ask for fewer at a time, or use `predict_grid` with lazy=True.",
         )
 
-        def read(method: Callable[[Places], Array]) -> Table:
+        def read(method: Callable[[Places], Array]) -> Array:
             with one_thread_pool():
-                return wrap(method(places))
+                return method(places)
 
-        return Prediction(read(predictor.mean), lambda: read(predictor.deviation))
+        errors = self._sensor_errors(names)
+        return Prediction(wrap, read(predictor.mean), partial(read, predictor.deviation), errors)
 
     def predict(self, points: Any, quantities: Quantities = None) -> Prediction[pd.DataFrame]:
         """Mean and deviation at the rows of a table, with a column for each quantity."""
@@ -192,10 +205,14 @@ class Posterior:
             lazy = grid.size * len(names) > LAZY_NUMBERS and find_spec("dask") is not None
         if not lazy or not grid.size:
             return self._read(grid, names, wrap)
-        predictor, kind = self._predictor(names), (float, complex)[self._fitted.system.copies - 1]
+        predictor = Predictor.of(self._fitted, names, self._device)
         return Prediction(
-            wrap(lazily(predictor.mean, grid, len(names), kind)),
-            lambda: wrap(lazily(predictor.deviation, grid, len(names), float)),
+            wrap,
+            lazily(
+                predictor.mean, grid, len(names), (float, complex)[self._fitted.system.copies - 1]
+            ),
+            partial(lazily, predictor.deviation, grid, len(names), float),
+            self._sensor_errors(names),
         )
 
     def update(self, new_data: Any, noise: StatedNoise = None) -> Posterior:
@@ -204,7 +221,7 @@ class Posterior:
         Each column keeps its noise unless `noise` gives another; a new column needs it given.
         The prior stays too, unless the rows lie far outside its intervals. It is then learned
         again from all rows or, if those were not kept, there is a `FitWarning`. Learned
-        coefficients are refused.
+        coefficients are refused. A long record is always fitted again as a whole.
         """
         fitted = with_data(self._fitted, new_data, noise, self._device)
         warn_of([text for text in fitted.complaints if text not in self._fitted.complaints])
@@ -244,6 +261,25 @@ class Posterior:
         if data is None:
             return self._checks.residuals.copy()
         return residuals_of(self._fitted, data, noise)
+
+    def sensors(self) -> pd.DataFrame:
+        """A row for each sensor and quantity: its place, its `offset` ± `offset_std`, the root mean
+        square of its `drift`, and its `wild_rows`, counted from 0, which were left out.
+
+        An offset is what the sensor reads too high. Past 20,000 readings, unless they are a long
+        record, offsets and drift come from the sample that the fit keeps.
+        """
+        return self._checks.sensors()
+
+    def cross_validate(self, by: Any = None) -> pd.DataFrame:
+        """How well the readings of each sensor, or of each other group, follow from the rest.
+
+        `by` is "sensor" (the default where there are any), "row", a variable whose values are held
+        out in turn, or a label for each row. The prior and the noise stay as they were fitted, and
+        up to 2500 readings take part. `error` and `expected` are root mean squares, `z` is that of
+        their ratio and should be near 1, and `coverage` is the share inside the 95% intervals.
+        """
+        return self._checks.cross_validated(by)
 
     def suggest(self, candidates: Any, n: int = 1, quantities: Quantities = None) -> pd.DataFrame:
         """The `n` rows of `candidates` where sensors would most reduce the doubt in the domain.

@@ -21,6 +21,7 @@ from epgp.extras import require
 from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.fields import FeatureField
+from epgp.inference.fitted import Fitted
 
 # Numbers in a grid above which it comes back lazily, and points in one of its chunks.
 LAZY_NUMBERS = 5e7
@@ -37,13 +38,23 @@ def _count(places: Places) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Some quantities of a posterior. Results have the shape (quantities, points)."""
+    """Some quantities of a posterior. Results have the shape (quantities, points).
+
+    Where the law is only nearly true, the deviation is the distance from the `relaxed` posterior.
+    """
 
     process: Process
     coefficients: Coefficients | None
     shortfall: Shortfall | None
     names: list[str]
     device: Device | None
+    relaxed: Predictor | None = None
+
+    @staticmethod
+    def of(fitted: Fitted, names: list[str], device: Device | None) -> Predictor:
+        relaxed = fitted.relaxed and Predictor.of(fitted.relaxed, names, device)
+        doubts = fitted.coefficients, fitted.shortfall
+        return Predictor(Process.of(fitted), *doubts, names, device, relaxed)
 
     def _in_chunks(
         self, read: Callable[[Probe], Array], places: Places, operator: PolynomialMatrix
@@ -81,6 +92,9 @@ class Predictor:
         return field.variance(probe)
 
     def deviation(self, places: Places) -> Array:
+        if self.relaxed:
+            apart = np.abs(self.relaxed.mean(places) - self.mean(places))
+            return np.asarray(np.hypot(self.relaxed.deviation(places), apart))
         operator = self.process.operator(self.names)
 
         def read(where: Places) -> Array:

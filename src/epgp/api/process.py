@@ -20,6 +20,7 @@ from epgp.compute.memory import require_memory
 from epgp.equations.formulas import describe
 from epgp.errors import DataError, EPGPError
 from epgp.inference.fields import Field
+from epgp.inference.fitted import Fitted
 from epgp.labels import NO_LABELS, Labels
 from epgp.region.surfaces import Surface, inside_all
 from epgp.tables.conventions import read_points
@@ -56,6 +57,11 @@ class Process:
     particular: tuple[Exponentials, ...]
     labels: Labels = NO_LABELS
     walls: Callable[[], Sequence[Surface]] = tuple  # only needed for far points
+
+    @staticmethod
+    def of(fitted: Fitted) -> Process:
+        parts = fitted.system, fitted.field, fitted.spread, fitted.particular
+        return Process(*parts, fitted.labels, fitted.walls)
 
     def names(self, quantities: Quantities) -> list[str]:
         if quantities is None:

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from epgp.api.reports import Checks
+from epgp.api.checks import Checks
 from epgp.errors import FitWarning
 from epgp.inference.fitted import Fitted
+from epgp.inference.readings import count_readings
 from epgp.tables.dates import describe_position
 
 _NAMED_OUTLIERS = 12
@@ -42,20 +43,32 @@ def _units(fitted: Fitted) -> Iterator[str]:
         yield f"converted {', '.join(labels.conversions)}"
 
 
+def _shared_errors(fitted: Fitted) -> Iterator[str]:
+    for kind, words in (("offset", "offsets"), ("drift", "a drift")):
+        for name, size in fitted.shared_errors(kind).items():
+            yield f"{name}: {words} of about {size:.2g} (learned)"
+
+
+def _misfit(fitted: Fitted) -> Iterator[str]:
+    if sizes := ", ".join(f"{name} by {size:.2g}" for name, size in fitted.misfit):
+        yield f"the law is only nearly true: its solutions miss {sizes}"
+        yield "the deviations include this" if fitted.relaxed else "the mean follows the data there"
+
+
 def _outliers(checks: Checks) -> Iterator[str]:
-    table = checks.residuals
-    wild = table[table["outlier"]]
+    fitted = checks.fitted
+    if is_left_out := bool(fitted.request and "wild" in fitted.request.errors.kinds):
+        wild = sorted((b.table, row, b.names[0]) for b in fitted.wild for row in b.rows.tolist())
+    else:
+        wild = checks.residuals.query("outlier")[["table", "row", "quantity"]].to_numpy().tolist()
+    has_tables = any(block.table for block in (*fitted.measured, *fitted.wild))
     places = [
-        f"row {row + 1}" + f" of table {number + 1}" * bool(table["table"].any()) + f" ({name})"
-        for number, row, name in zip(wild["table"], wild["row"], wild["quantity"], strict=True)
+        f"row {row + 1}" + f" of table {(number or 0) + 1}" * has_tables + f" ({name})"
+        for number, row, name in wild[:_NAMED_OUTLIERS]
     ]
     if places:
-        rest = len(places) - _NAMED_OUTLIERS
-        yield (
-            ", ".join(places[:_NAMED_OUTLIERS])
-            + f" and {rest} more" * (rest > 0)
-            + ", counting from 1"
-        )
+        rest = f" and {len(wild) - len(places)} more" * (len(wild) > len(places))
+        yield f"{', '.join(places)}{rest}, counting from 1" + "; left out of the fit" * is_left_out
 
 
 def warn_of(complaints: Sequence[str]) -> None:
@@ -81,12 +94,14 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         "Units": _units(fitted),
         "Conditions": fitted.condition_notes,
         "Missed": fitted.complaints,
-        "Data": [f"{fitted.count} readings"],
+        "Data": [f"{fitted.count + count_readings(fitted.wild)} readings"],
         "Left out": [", ".join(fitted.ignored)] if fitted.ignored else [],
         "Noise": (
             f"{name}: {deviation:.3g} ({'learned' if name in learned else 'given'})"
             for name, deviation in noise.items()
         ),
+        "Sensors": _shared_errors(fitted.fullest),
+        "Misfit": _misfit(fitted),
         "Method": (fitted.method, *fitted.notes),
         "Log evidence": [f"{fitted.log_evidence:.1f}"],
         "Check": checks.verdicts,

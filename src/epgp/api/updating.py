@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from epgp.api.checks import Checks
 from epgp.api.process import Process
-from epgp.api.reports import Checks
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.inference.readings import count_readings, noise_groups, places, sample_readings
+from epgp.inference.records.field import RecordField
 from epgp.inference.settings import HELD_ROWS
 from epgp.inference.solving import planned_task, solve
-from epgp.inference.updating import updated
+from epgp.inference.updating import check_updatable, merged_sample, updated
 from epgp.region import build_region
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
@@ -49,31 +50,36 @@ def _tables(fitted: Fitted, data: Any, noise: StatedNoise, first: int) -> Tables
     return Tables.read(pde, data, noise, first, fitted.labels) if stated else tables
 
 
-def _refitted(
-    old: Fitted, new: Fitted, tables: Tables, box: Array, device: Device | None
-) -> Fitted:
+def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) -> Fitted:
     """The prior learned again from all the rows, on a box that holds them."""
     assert old.request is not None
-    pde, stream = old.system.pde, tables.stream(device).including(old.measured)
-    every = (*old.measured, *tables.intake.readings)
+    earlier = (*old.measured, *old.wild)
+    pde, stream = old.system.pde, tables.stream(device).including(earlier)
+    every, kept = (
+        (*earlier, *tables.intake.readings),
+        merged_sample(earlier, count_readings(earlier), tables.kept, tables.count),
+    )
     corners = np.vstack([box, *(block.positions for block in every)])
     box = np.array([corners.min(axis=0), corners.max(axis=0)])
     region = build_region(pde, old.conditions, box, places(every))
-    held = sample_readings(new.measured, min(HELD_ROWS / count_readings(new.measured), 1.0))
+    held = sample_readings(kept, min(HELD_ROWS / count_readings(kept), 1.0))
     task, typical = planned_task(pde, held, region, old.system.copies)
-    result = solve(task, typical, old.request, stream if count_readings(held) < new.count else None)
-    conditions = (block for block in result.readings if not block.is_measured)
-    notes = (*result.notes, "an update came as a surprise, so the prior was learned again")
-    return replace(result, readings=(*new.measured, *conditions), count=new.count, notes=notes)
+    result = solve(
+        task, typical, old.request, stream if count_readings(held) < stream.count else None
+    )
+    return result.of_table(kept, stream.count)
 
 
 def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | None) -> Fitted:
     system, frame = fitted.system, fitted.system.frame
     with one_thread_pool():
-        first = 1 + max((block.table or 0 for block in fitted.measured), default=-1)
+        first = 1 + max(
+            (block.table or 0 for block in (*fitted.measured, *fitted.wild)), default=-1
+        )
         tables = _tables(fitted, data, noise, first)
-        readings = tables.intake.readings
-        for block in readings:
+        readings, is_record = tables.intake.readings, isinstance(fitted.field, RecordField)
+        check_updatable(fitted, readings)
+        for block in () if is_record else readings:
             Process(system, fitted.field, fitted.spread, ()).check_reach(
                 frame.normalised(block.positions)
             )
@@ -81,9 +87,13 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
             build_region(system.pde, fitted.conditions, box, places((*fitted.measured, *readings)))
+        if is_record:
+            return tables.recorded(_refitted(fitted, tables, box, device), fitted.ignored)
         result, is_surprised = updated(fitted, tables.kept, tables.stream(device))
         if is_surprised and fitted.request and fitted.keeps_every_reading:
-            result = _refitted(fitted, result, tables, box, device)
+            result = _refitted(fitted, tables, box, device)
+            note = "an update came as a surprise, so the prior was learned again"
+            result = replace(result, notes=(*result.notes, note))
         elif is_surprised:
             cause = (
                 "has kept only a sample of its rows" if fitted.request else "was given its prior"
@@ -93,8 +103,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
                 f"wrong, and the intervals with it. The posterior {cause}: fit all the data again."
             )
             result = replace(result, field=result.spread, warnings=(*result.warnings, complaint))
-    ignored = tuple(dict.fromkeys(fitted.ignored + tables.intake.ignored))
-    return replace(result, ignored=ignored, labels=tables.labels)
+    return tables.recorded(result, fitted.ignored)
 
 
 def residuals_of(fitted: Fitted, data: Any, noise: StatedNoise) -> pd.DataFrame:
@@ -110,4 +119,5 @@ def residuals_of(fitted: Fitted, data: Any, noise: StatedNoise) -> pd.DataFrame:
                 "Pass rows that were fitted, with the `noise` that they had.",
                 "noise",
             )
-    return Checks(replace(fitted, readings=tables.intake.readings), is_part=True).residuals
+    unscreened = replace(fitted.fullest, wild=())
+    return Checks(unscreened).residuals_of(tables.intake.readings, is_complete=False)

@@ -79,6 +79,26 @@ Noise = Annotated[
         "Repeatable. Default: learned.",
     ),
 ]
+Sensors = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column that tells each row's sensor or track.")
+]
+Errors = Annotated[
+    str,
+    Option(
+        metavar="KINDS",
+        help='The sensors\' errors: auto, none, or any of "offset, drift, wild".',
+    ),
+]
+Exact = Annotated[
+    bool,
+    Option("--exact/--no-exact", help="Whether the mean solves a law that is only nearly true."),
+]
+ReadingStd = Annotated[
+    bool, Option("--reading-std", help="Add columns such as u_reading_std, for a new sensor.")
+]
+By = Annotated[
+    str | None, Option(metavar="WHAT", help="sensor, row or a variable. Default: sensor, if any.")
+]
 Domain = Annotated[
     list[str] | None,
     Option(

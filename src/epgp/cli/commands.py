@@ -11,6 +11,11 @@ from epgp.cli.safety import check_inputs, check_outputs, short_messages
 from epgp.errors import EPGPError
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pandas import DataFrame
+
+    from epgp.api.posterior import Posterior
     from epgp.pde import PDE
 
 # Without markup, brackets in users' equations and headers are printed as they were typed.
@@ -70,6 +75,10 @@ def fit(
     variables: given_as.Variables = None,
     unknowns: given_as.Unknowns = None,
     noise: given_as.Noise = None,
+    sensors: given_as.Sensors = None,
+    errors: given_as.Errors = "auto",
+    exact: given_as.Exact = True,
+    reading_std: given_as.ReadingStd = False,
     domain: given_as.Domain = None,
     conditions: given_as.Conditions = None,
     method: given_as.Method = "auto",
@@ -121,6 +130,9 @@ def fit(
             method="s-epgp" if lines and method == "auto" else method,
             lines=lines,
             noise=noise_levels,
+            sensors=sensors,
+            errors=options.parse_errors(errors),
+            exact=exact,
             seed=seed,
             device=device,
         )
@@ -128,7 +140,7 @@ def fit(
         table = None
         if save is None or at or output or quantities:
             points = predictions.grid_points(posterior.domain) if points is None else points
-            table = predictions.tabulate(posterior, points, quantities or [])
+            table = predictions.tabulate(posterior, points, quantities or [], reading_std)
         if save is not None:
             posterior.save(save)
             typer.echo(f"Saved the model to {save}", err=True)
@@ -142,6 +154,7 @@ def predict(
     points: given_as.Points,
     output: given_as.Output = None,
     quantities: given_as.Quantities = None,
+    reading_std: given_as.ReadingStd = False,
 ) -> None:
     """Predict from a saved model, at the positions in a table."""
     with short_messages():
@@ -157,8 +170,41 @@ def predict(
         fitted = read_model(model)
         posterior = Posterior(fitted)
         where = predictions.points_in(points, posterior.pde, fitted.labels)
-        table = predictions.tabulate(posterior, where, quantities or [])
+        table = predictions.tabulate(posterior, where, quantities or [], reading_std)
         predictions.deliver(posterior, table, output)
+
+
+def _report(model: Path, output: Path | None, table_of: "Callable[[Posterior], DataFrame]") -> None:
+    with short_messages():
+        check_outputs([output], [model])
+
+        from epgp.api.posterior import load
+        from epgp.cli import predictions
+
+        posterior = load(model)
+        predictions.deliver(posterior, table_of(posterior), output)
+
+
+@app.command()
+def sensors(model: given_as.Model, output: given_as.Output = None) -> None:
+    """List the offset, the drift and the wild rows of each sensor of a saved model."""
+
+    def listed(rows: list[int]) -> str:
+        return " ".join(str(row + 1) for row in rows)
+
+    def table_of(posterior: "Posterior") -> "DataFrame":
+        table = posterior.sensors()
+        return table.assign(wild_rows=table["wild_rows"].map(listed))
+
+    _report(model, output, table_of)
+
+
+@app.command()
+def cross_validate(
+    model: given_as.Model, by: given_as.By = None, output: given_as.Output = None
+) -> None:
+    """Predict each sensor of a saved model from the others, and list the errors."""
+    _report(model, output, lambda posterior: posterior.cross_validate(by))
 
 
 @app.command()

@@ -11,6 +11,10 @@ def parse_names(text: str | None) -> list[str] | None:
     return None if text is None else text.replace(",", " ").split()
 
 
+def parse_errors(text: str) -> str | list[str]:
+    return text if text == "auto" else [name for name in parse_names(text) or () if name != "none"]
+
+
 def parse_coefficients(
     given: Sequence[str], learned: Sequence[str]
 ) -> tuple[dict[str, float], dict[str, float | None]]:

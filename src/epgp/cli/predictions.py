@@ -78,12 +78,16 @@ def reach_beyond(measured: pd.DataFrame, wanted: pd.DataFrame) -> dict[str, tupl
     return box
 
 
-def tabulate(posterior: Posterior, points: pd.DataFrame, quantities: list[str]) -> pd.DataFrame:
+def tabulate(
+    posterior: Posterior, points: pd.DataFrame, quantities: list[str], for_readings: bool
+) -> pd.DataFrame:
     field = posterior.predict(points, quantities=quantities or None)
     table = points.reset_index(drop=True)
     for quantity in field.mean.columns:
         table[quantity] = field.mean[quantity].to_numpy()
         table[f"{quantity}_std"] = field.std[quantity].to_numpy()
+        if for_readings:
+            table[f"{quantity}_reading_std"] = field.reading_std[quantity].to_numpy()
     return table
 
 
@@ -91,5 +95,8 @@ def deliver(posterior: Posterior, table: pd.DataFrame, output: Path | None) -> N
     if output is None:
         as_text(table).to_csv(sys.stdout, index=False, lineterminator="\n")
         return
-    write_table(table, output, {n: posterior.unit(n.removesuffix("_std")) for n in table.columns})
+    units = {
+        n: posterior.unit(n.removesuffix("_std").removesuffix("_reading")) for n in table.columns
+    }
+    write_table(table, output, units)
     typer.echo(f"Wrote {len(table)} rows to {output}", err=True)

@@ -19,6 +19,8 @@ _OPTIONS = {
     "unknowns": "--unknowns",
     "domain": "--domain",
     "noise": "--noise",
+    "sensors": "--sensors COLUMN",
+    "errors": "--errors auto, none or a list",
 }
 
 

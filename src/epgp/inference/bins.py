@@ -58,7 +58,9 @@ class Bins:
         if (channels := data.channels) is None or not (members := self._members(channels)).nnz:
             return total
         loading = channels.loading
-        total[:, -3:] = members @ np.c_[data.values / data.spread, loading, loading * channels.order]
+        total[:, -3:] = (
+            members @ np.c_[data.values / data.spread, loading, loading * channels.order]
+        )
         rows = np.arange(data.size).reshape(probe.readings, -1)
         for tile in tiles(len(probe.points), probe.readings * len(total.T), BLOCK_ENTRIES):
             tick()

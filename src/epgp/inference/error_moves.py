@@ -62,11 +62,13 @@ def error_moves(stage: Stage) -> Iterator[Move]:
     fit, data = stage.fit, stage.data
     if not isinstance(fit, LowRank):
         return
-    for error in (error for error in reversed(fit.model.noise.shared) if error.price):
+    # A sensor that drifts has an offset too, even where the field could account for that.
+    for error in (error for error in fit.model.noise.shared[-1:] if error.price):
         yield Move(f"no {error.kind}", partial(_without, fit, error), error.price, steps=3)
     # More rows, or a stiffer model, show errors that were too small to bend the first one.
     kinds = data.task.errors.shared
-    if len(fit.model.noise.shared) < len(kinds) and _MORE_ERRORS not in stage.gains:
-        gain = _surprise(fit) - settings.ERROR_PRICE if data.held.has_series else 0.0
+    is_open = len(fit.model.noise.shared) < len(kinds) and _MORE_ERRORS not in stage.gains
+    if is_open and data.held.has_series and (gain := _surprise(fit) - settings.ERROR_PRICE) > 0:
         propose = partial(with_errors, fit.model, data, kinds)
-        yield Move(_MORE_ERRORS, propose, gain * (gain > 0), slack=settings.ERROR_PRICE)
+        # One of the two kinds may be idle, and is dropped next.
+        yield Move(_MORE_ERRORS, propose, gain, slack=settings.ERROR_PRICE * (gain > _RECOVERY))

@@ -62,16 +62,6 @@ class Field(Protocol):
     def width(self) -> int:
         """About how many numbers one reading or one sample takes while it is worked on."""
 
-    @property
-    def seen(self) -> Seen: ...
-
-    def given(self, seen: Seen) -> Field:
-        """The field given further readings."""
-
-    @property
-    def fit(self) -> tuple[float, float]:
-        """yᵀC⁻¹y and log det C, for the readings y so far over their independent errors."""
-
     def mean(self, probe: Probe) -> Array: ...
 
     def variance(self, probe: Probe) -> Array: ...
@@ -86,9 +76,6 @@ class Field(Protocol):
 
     def terms(self) -> list[tuple[str, Exponentials]]:
         """The kind of each block of frequencies, and one function per node that gives its size."""
-
-    def precision(self, seen: Seen) -> Precision:
-        """The inverse of some readings' prior covariance, with their errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +118,7 @@ class FeatureField:
 
     @property
     def fit(self) -> tuple[float, float]:
+        """yᵀC⁻¹y and log det C, for the readings y so far over their independent errors."""
         return self._solved[1:]
 
     def _with_weights(self, weights: Array | None) -> FeatureField:
@@ -213,6 +201,7 @@ class FeatureField:
         return [(kind, block.combined(own)) for kind, block, own in blocks]
 
     def precision(self, seen: Seen) -> Precision:
+        """The inverse of some readings' prior covariance, with their errors."""
         errors = seen.errors
         ridge = Ridge(errors.whiten(features(self.basis, seen.probes) * self.scales), seen.values)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -14,10 +15,10 @@ from epgp.basis.system import System
 from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients, Estimate
 from epgp.inference.fields import Field
-from epgp.inference.readings import Readings, count_readings, observe, remainders
+from epgp.inference.readings import Readings, count_readings, observe, remainders, without
 from epgp.inference.task import ANY_ERRORS, Errors
 from epgp.labels import NO_LABELS, Labels
-from epgp.model.noise import Noise
+from epgp.model.noise import NOISE_FLOOR, Noise, SharedKind
 from epgp.model.observations import Observations
 from epgp.pde import Unknown
 from epgp.region import Region, build_region
@@ -62,12 +63,30 @@ class Fitted:
     labels: Labels = NO_LABELS
     shortfall: Shortfall | None = None
     wild: tuple[Readings, ...] = ()  # left out, and not counted
-    # The fit with a random source, where the data show that the law is only nearly true.
+    # Where the law is only nearly true: how far its solutions miss each column, and the fit with a
+    # random source, unless this is that fit.
+    misfit: tuple[tuple[str, float], ...] = ()
     relaxed: Fitted | None = None
+
+    @property
+    def fullest(self) -> Fitted:
+        """The fit that explains the readings best."""
+        return self.relaxed or self
 
     @property
     def measured(self) -> tuple[Readings, ...]:
         return tuple(block for block in self.readings if block.is_measured)
+
+    def with_measured(self, readings: Sequence[Readings]) -> Fitted:
+        conditions = (block for block in self.readings if not block.is_measured)
+        return replace(self, readings=(*readings, *conditions))
+
+    def of_table(self, kept: Sequence[Readings], count: int) -> Fitted:
+        """A fit to that many readings, with these to keep in place of the sample that it held."""
+        if (count := count - count_readings(self.wild)) == self.count:
+            return self
+        relaxed = self.relaxed and self.relaxed.of_table(kept, count + count_readings(self.wild))
+        return replace(self.with_measured(without(kept, self.wild)), count=count, relaxed=relaxed)
 
     @property
     def keeps_every_reading(self) -> bool:
@@ -95,10 +114,21 @@ class Fitted:
         )
 
     @property
+    def covariance(self) -> Array:
+        """Of the learned coefficients, about these values."""
+        own = self.coefficients.covariance if self.coefficients else np.zeros((0, 0))
+        if self.relaxed is None or not own.size:
+            return own
+        shift = self.relaxed.system.values - self.system.values
+        wider = self.relaxed.covariance + np.outer(shift, shift)
+        # Only the first fit has looked for rival valleys.
+        return wider + np.diag(np.fmax(np.diagonal(own) - np.nan_to_num(np.diagonal(wider)), 0))
+
+    @property
     def estimates(self) -> dict[str, Estimate]:
         """Every named coefficient. Those that were given have no doubt."""
         pde = self.system.pde
-        variances = np.diagonal(self.coefficients.covariance) if self.coefficients else np.zeros(0)
+        variances = np.diagonal(self.covariance)
         learned = {
             name: Estimate(float(value), float(np.sqrt(variance)))
             for name, value, variance in zip(
@@ -117,3 +147,8 @@ class Fitted:
             for group, factor in zip(self.noise.groups, self.noise.factors, strict=True)
             if group.stated == kind
         }
+
+    def shared_errors(self, kind: SharedKind) -> dict[str, float]:
+        """The deviation of each column's offsets or drift, where it has any, in the user's units."""
+        pairs = zip(self.noise.groups, self.noise.sizes(kind), strict=True)
+        return {g.name: g.scale * float(size) for g, size in pairs if size > 10 * NOISE_FLOOR}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from epgp.arrays import Array
 from epgp.compute.blas import product
 from epgp.compute.evaluation import evaluate
 from epgp.inference.fields import FeatureField, Field, Precision, Seen
+from epgp.inference.kernel_field import KernelField
 from epgp.inference.records.field import RecordField
 from epgp.model.noise import Noise, of_kind
 from epgp.model.observations import Observations
@@ -47,9 +48,14 @@ def wild_limit(count: int) -> float:
     return float(max(-ndtri(_FALSE_ALARM / (2 * count)), 4.5))
 
 
-def smallest_wild(data: Observations) -> Array:
-    """For each reading, the least error that can count as wild; infinite for exact ones."""
-    sizes = np.array([_LEAST_WILD * group.scale * group.variation for group in data.groups])
+def smallest_wild(data: Observations, noise: Noise) -> Array:
+    """For each reading, the least error that can count as wild; infinite for exact ones.
+
+    A drift stands for real features too, which are sharper in places than it expects.
+    """
+    sizes = _LEAST_WILD * np.array([group.variation for group in data.groups])
+    sizes = np.maximum(sizes, wild_limit(data.size) * noise.sizes("drift"))
+    sizes *= [group.scale for group in data.groups]
     return np.asarray(np.where(of_kind(data.groups, "learned", "known"), sizes, np.inf)[data.group])
 
 
@@ -81,6 +87,13 @@ def neighbours(data: Observations, rows: Array) -> Array:
     return np.take_along_axis(found, order, axis=1)[:, :-1]
 
 
+def _precision(field: Field, seen: Seen) -> Precision:
+    assert isinstance(field, FeatureField | KernelField)
+    if isinstance(field, KernelField) and not seen.errors.is_independent:
+        field = field.as_features()
+    return field.precision(seen)
+
+
 def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array, Array]:
     """Each reading predicted from all the others that are not `absent`, by a Schur complement."""
     (diagonal, solve), rows = precision, np.flatnonzero(absent)
@@ -100,14 +113,14 @@ def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array
     return residual, np.sqrt(np.abs(variance))
 
 
-def _wildness(held: HeldOut, data: Observations) -> Array:
+def _wildness(held: HeldOut, data: Observations, noise: Noise) -> Array:
     """Each score over the limit for a wild one. Where neighbours are off too, the field is."""
     scores, limit = np.abs(held.scores), wild_limit(data.size)
     for index, group in enumerate(data.groups):
         if (own := data.group == index).any():
             # Wild values that are still in the fit have inflated a learned noise.
             scores[own] /= max(robust_deviation(scores[own]), 1.0 if group.kind == "known" else 0.3)
-    wildness = scores / limit * (np.abs(held.residual) > smallest_wild(data))
+    wildness = scores / limit * (np.abs(held.residual) > smallest_wild(data, noise))
     if len(rows := np.flatnonzero(wildness > 1)):
         around = np.where(held.outlier, 0, scores)[neighbours(data, rows)]
         wildness[rows] /= np.maximum(robust_deviation(around, 1) / 3, 1)
@@ -122,11 +135,11 @@ def leave_one_out(field: Field, data: Observations, noise: Noise, suspects: Arra
     if isinstance(field, RecordField):
         predict = partial(field.held_out, data)
     else:
-        predict = partial(_held_out, field.precision(Seen.of(data, noise)), data.values)
+        predict = partial(_held_out, _precision(field, Seen.of(data, noise)), data.values)
     outlier = suspects
     for _ in range(_ROUNDS):
         held = HeldOut(*predict(outlier), outlier)
-        wildness = _wildness(held, data)
+        wildness = _wildness(held, data, noise)
         found = wildness > np.where(outlier, 1, max(1, 0.6 * wildness[~outlier].max(initial=0)))
         if (found == outlier).all() or found.sum() > max(data.size // 10, suspects.sum()):
             break
@@ -136,7 +149,9 @@ def leave_one_out(field: Field, data: Observations, noise: Noise, suspects: Arra
 
 def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Array) -> HeldOut:
     """The readings of each label predicted from all the others; those below 0 are not."""
-    solve = field.precision(Seen.of(data, noise))[1]
+    if isinstance(field, RecordField):
+        return HeldOut(*field.channels_held_out(data, labels), np.zeros(data.size, dtype=bool))
+    solve = _precision(field, Seen.of(data, noise))[1]
     precision, held = solve(np.eye(data.size)), np.full((2, data.size), np.nan)
     pull = precision @ data.values
     for rows in (np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])):
@@ -145,3 +160,31 @@ def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Arr
         values = np.maximum(values, 1e-14 * values.max())
         held[:, rows] = turn @ (pull[rows] @ turn / values), np.sqrt(turn**2 @ (1 / values))
     return HeldOut(held[0], held[1], np.zeros(data.size, dtype=bool))
+
+
+def shared_errors(field: Field, data: Observations, noise: Noise) -> tuple[Array, Array, Array]:
+    """For each channel, by rising key: its offset, the deviation of that, and the size of its drift.
+
+    Offsets that the noise lacks are taken to be about as large as its independent part.
+    """
+    if isinstance(field, RecordField):
+        return field.shared_errors()
+    errors, channels = data.errors(noise), data.channels
+    assert channels is not None
+    chain, labels = channels.chain, channels.labels
+    sizes = np.bincount(
+        labels, (errors.offsets if noise.error("offset") else errors.variances**0.5)[chain]
+    )
+    sizes, members = sizes / np.bincount(labels), np.zeros((data.size, labels[-1] + 1))
+    members[chain, labels] = sizes[labels]
+    errors = replace(errors, channels=channels, offsets=members.sum(axis=1))
+    pulls = _precision(field, Seen(data.probes, data.values, errors))[1](
+        np.c_[data.values, members]
+    )
+    left = np.maximum(1 - np.einsum("nc,nc->c", members, pulls[:, 1:]), 0)
+    drifts = np.bincount(labels, errors.drift_product(pulls[:, :1])[chain, 0] ** 2)
+    return (
+        sizes * (pulls[:, 0] @ members),
+        sizes * np.sqrt(left),
+        np.sqrt(drifts / np.bincount(labels)),
+    )

@@ -44,4 +44,4 @@ def kernel_moves(stage: Stage) -> Iterator[Move]:
     for term in model.terms_of(KernelTerm) if is_noisy and _OTHER_LENGTH not in stage.gains else ():
         others, rows = model.without(term).terms, data.sample(settings.FIRST_ROWS)
         propose, gain = partial(_best_length, term.shape, others, rows), settings.HOPE * data.size
-        yield Move(_OTHER_LENGTH, propose, gain, stage.cost(data.size), from_scratch=True)
+        yield Move(_OTHER_LENGTH, propose, gain, stage.cost(data.size), 25, stage.data.first_rows)

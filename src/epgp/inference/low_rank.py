@@ -84,7 +84,9 @@ class LowRank(Conditioned):
         model, data = self.model, self.design.data
         prior = FeatureField.before_data(model)
         if data is None:
-            return prior.given_rows(self.design.matrix, self.design.values, self.errors, self.weights)
+            return prior.given_rows(
+                self.design.matrix, self.design.values, self.errors, self.weights
+            )
         return prior.given(Seen.of(data, model.noise), self.weights)
 
     def curvature(self) -> Curvature:
@@ -116,7 +118,11 @@ class LowRank(Conditioned):
         if noise.shared:
             counts, squares, moves = self._shared_derivatives(members)
         else:
-            counts, squares, moves = self.freedom, residuals**2 @ members, residuals[:, None] * members
+            counts, squares, moves = (
+                self.freedom,
+                residuals**2 @ members,
+                residuals[:, None] * members,
+            )
         counts = counts + 2 * np.pad(noise.prices, (0, len(counts) - len(noise.groups)))
         is_time = np.arange(len(counts)) >= len(noise.groups) * (1 + len(noise.shared))
         given = (counts * ~is_time, squares * ~is_time, np.diag(1.0 - is_time))

@@ -18,7 +18,7 @@ class Move:
     """A model to try, which `propose` builds only if the move is taken.
 
     It is expected to lower the loss by `gain` for `cost` operations. Its hyperparameters are
-    learned in up to `steps` steps; if `from_scratch`, on the first rows before the others. It is
+    learned in up to `steps` steps; first on that many `rows`, if given. It is
     kept unless its loss is above that of its family's best by more than `slack`.
     """
 
@@ -27,7 +27,7 @@ class Move:
     gain: float = np.inf
     cost: float = 0.0
     steps: int = 8
-    from_scratch: bool = False
+    rows: int | None = None
     slack: float = 0.0
 
 

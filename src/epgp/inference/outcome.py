@@ -13,6 +13,7 @@ from epgp.arrays import Array
 from epgp.inference.closing.check import ClosingCheck
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.coefficients.estimates import Coefficients
+from epgp.inference.coefficients.ranges import Ranges
 from epgp.inference.data import Data
 from epgp.inference.doubt.widening import spread_of, widened
 from epgp.inference.enclosure import region_points
@@ -32,6 +33,8 @@ def described(model: Model) -> str:
     lines = f"S-EPGP with {count} line{'s' * (count != 1)}"
     for term in model.terms_of(KernelTerm):
         return f"EPGP with a {term.shape.description}"
+    if tones := sum(term.kind == "tones" for term in model.terms):
+        return f"EPGP with {tones} tone{'s' * (tones != 1)} from every direction"
     if dense and count:
         return f"{lines}, on a dense EPGP background of {dense} features"
     if dense or count:
@@ -78,7 +81,12 @@ class Found(ABC):
         return (held.deviations(noise) / held.scales)[noise.of_kind("learned", "known")[held.group]]
 
     def _fitted(
-        self, request: Request | None, spread: Field, noise: Noise, method: str, notes: Iterable[str]
+        self,
+        request: Request | None,
+        spread: Field,
+        noise: Noise,
+        method: str,
+        notes: Iterable[str],
     ) -> Fitted:
         task, space, check = self.data.task, self.data.space, self.check
         return Fitted(
@@ -103,9 +111,13 @@ class Found(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Outcome(Found):
-    """The best `fits` of a search, the leader first."""
+    """The best `fits` of a search, the leader first.
+
+    `valley` has the learned coefficients' ranges, which of them were varied, and the axes of doubt.
+    """
 
     fits: Sequence[Conditioned]
+    valley: tuple[Ranges, Array, Array] | None = None
 
     @property
     def field(self) -> Field:

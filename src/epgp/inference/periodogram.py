@@ -12,7 +12,7 @@ from epgp.arrays import Array
 from epgp.compute.nufft import fourier_coefficients
 from epgp.model.observations import Observations
 
-_MOST_BINS, _MOST_CHANNELS = 1 << 18, 64
+_MOST_BINS_IN_SPACE, _MOST_CHANNELS = 1 << 18, 64
 # Uneven points reveal frequencies past the Nyquist limit of their mean spacing: this many times it.
 _BEYOND_NYQUIST = 8
 _SHORTEST_SERIES = 16
@@ -29,6 +29,7 @@ class Series:
     points: Array  # (n, d), scaled, with every axis
     channel: Array  # (n,)
     nyquist: Array  # (d,)
+    most_bins: int = 1 << 20
 
     @staticmethod
     def of(data: Observations) -> Series:
@@ -42,7 +43,7 @@ class Series:
         if sensor.max() < min(_MOST_CHANNELS, len(points) / _SHORTEST_SERIES):
             return Series((time,), points, sensor, data.nyquist)
         axes = tuple(axis for axis, count in enumerate(distinct) if count > 1)
-        return Series(axes, points, quantity, data.nyquist)
+        return Series(axes, points, quantity, data.nyquist, _MOST_BINS_IN_SPACE)
 
     @cached_property
     def members(self) -> list[Array]:
@@ -59,7 +60,7 @@ class Series:
         steps = resolution / (4 if dimension == 1 else 2)
         usual = _BEYOND_NYQUIST * resolution * max(map(len, self.members)) ** (1 / dimension) / 2
         counts = np.minimum(usual, self.nyquist[list(self.axes)]) / steps
-        return steps, np.minimum(counts, _MOST_BINS ** (1 / dimension) / 2).astype(int) + 1
+        return steps, np.minimum(counts, self.most_bins ** (1 / dimension) / 2).astype(int) + 1
 
     def peaks(self, values: Array, count: int, window: Array | float = 1.0) -> tuple[Array, Array]:
         """The frequencies (count, axes) of the periodogram's highest peaks, and the sum of squares

@@ -28,12 +28,15 @@ from epgp.inference.error_moves import error_moves, with_errors
 from epgp.inference.evidence import Conditioned, Design
 from epgp.inference.kernel_moves import kernel_model, kernel_moves
 from epgp.inference.lines.moves import LineMoves, counted_lines, refining_moves
+from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Move, Proposer, Stage, step_cost
 from epgp.inference.optimiser import condition, maximise
 from epgp.inference.settings import FULL, Budget
 from epgp.inference.spectrum_moves import dense_model, for_more_rows, spectrum_moves
+from epgp.inference.tone_moves import tone_starts
 from epgp.model.finite import trends
 from epgp.model.kernels import find_kernel
+from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import of_kind
 from epgp.progress import tick
@@ -97,12 +100,9 @@ class Search:
         self._spent += move.cost
         if (model := move.propose()) is None:
             return
-        if move.from_scratch:
-            # Fewer rows would not even fix the weights of the lines.
-            fixed = sum(term.size for term in model.terms if term.kind != "spectrum")
-            fit = self._learned(model, min(max(self.data.first_rows, 3 * fixed), rows), 25)
-        else:
-            fit = self._learned(model, rows, move.steps)
+        # Fewer rows would not even fix the weights of the lines.
+        fixed = 3 * sum(term.size for term in model.terms_of(LineTerm))
+        fit = self._learned(model, min(max(move.rows or rows, fixed), rows), move.steps)
         while fit.rows < self.data.count(rows):
             if self._is_hopeless(fit):
                 return
@@ -157,7 +157,7 @@ class Search:
 
 
 def _spectrum(data: Data, rng: np.random.Generator) -> Move:
-    return Move("a spectrum", partial(dense_model, data, rng), from_scratch=True)
+    return Move("a spectrum", partial(dense_model, data, rng), steps=25, rows=data.first_rows)
 
 
 def _with_shared_errors(data: Data, rows: int, rng: np.random.Generator) -> tuple[Data, Move]:
@@ -165,23 +165,30 @@ def _with_shared_errors(data: Data, rows: int, rng: np.random.Generator) -> tupl
     kinds = data.task.errors.shared
     if not kinds or not data.held.has_series:
         return data, _spectrum(data, rng)
-    first = with_errors(dense_model(data, rng), data, kinds)
-    start = Move("sensors' errors", partial(replace, first), from_scratch=True)
-    model = Search(data.sample(rows), rng, FULL, [error_moves]).run([start], rows)[0].model
+    model, first = dense_model(data, rng), data.first_rows
+    for count in dict.fromkeys((data.towards(rows, first), rows)):
+        propose = partial(with_errors, model, data, kinds)
+        start = Move("sensors' errors", propose, steps=25, rows=first)
+        fit = Search(data.sample(count), rng, FULL, [error_moves]).run([start], count)[0]
+        model, first = fit.model, count
+        # Errors can hide only where the field has used up many of the readings.
+        if model.noise.shared or isinstance(fit, LowRank) and fit.freedom.sum() > 0.8 * count:
+            break
     data = replace(data, noise=model.noise) if model.noise.shared else data
-    return data, Move("a spectrum", partial(replace, model), steps=0)
+    return data, Move("a spectrum", partial(replace, model), steps=0, rows=first)
 
 
-def _kernels(data: Data) -> list[Move]:
-    """A kernel knows no walls, follows no coefficient, cannot be taken given some zeros, and has
-    independent errors."""
-    space, held = data.space, data.held
+def _continua(spectrum: Move, data: Data, rows: int) -> list[Move]:
+    """The priors that spread their variance over many frequencies or directions."""
+    space, held, starts = data.space, data.held, [*tone_starts(data.sample(rows)), spectrum]
+    # A kernel knows no walls, follows no coefficient, cannot be taken given some zeros, and has
+    # independent errors.
     is_plain = space.charts and space.is_unbounded and not space.system.pde.learned
     is_plain = is_plain and not of_kind(held.groups, "zero").any() and not data.noise
     if is_plain and data.size <= settings.KERNEL_ROWS and (shape := find_kernel(space.system)):
         propose = partial(kernel_model, shape, trends(space, 1.0), held)
-        return [Move("a kernel", propose, from_scratch=True)]
-    return []
+        starts.append(Move("a kernel", propose, steps=25, rows=data.first_rows))
+    return starts
 
 
 def search(
@@ -196,18 +203,19 @@ def search(
     if lines or method == "epgp" or not has_lines:
         data, spectrum = _with_shared_errors(data, rows, rng)
         if not lines:
-            return Search(data, rng).run([spectrum, *_kernels(data)], rows)
+            return Search(data, rng).run(_continua(spectrum, data, rows), rows)
         start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
         return Search(data, rng).run([start], data.held.size)
     growth = LineMoves(data.sample(rows), rng)
-    starts = [] if data.task.errors.stated and data.held.has_series and data.task.errors.shared else [growth.start]
+    errors = data.task.errors
+    starts = [] if errors.stated and errors.shared and data.held.has_series else [growth.start]
     # Lines that fit to rounding cannot be beaten.
     if not (growth.are_exact and starts):
         data, spectrum = _with_shared_errors(data, rows, rng)
         if data.noise:
             growth = LineMoves(data.sample(rows), rng)
             starts.append(growth.start)
-        starts += [spectrum, *_kernels(data)] if method == "auto" else []
+        starts += _continua(spectrum, data, rows) if method == "auto" else []
     # Many rows reward the detail between them, which says nothing about a forecast.
     rows = data.first_rows if growth.are_forecast else rows
     return Search(data, rng, FULL, (*PROPOSERS, growth)).run(starts, rows)

@@ -13,7 +13,7 @@ CONDITION_ROWS, OVERSAMPLING = (1200, 5400), 2.4
 
 # Fixed sensors make a long record if this many of the frequencies that they resolve hold something.
 # If that determines more weights than the second number, no other model is tried.
-LONG_RECORD, RECORD_WEIGHTS = 24, 700
+LONG_RECORD, RECORD_WEIGHTS = 24, 300
 
 # A move is tried if it promises more than the tolerance, and more than its work is worth.
 TOLERANCE, FLOPS_PER_NAT = 2.0, 1e9
@@ -40,7 +40,7 @@ ERROR_PRICE, MISFIT_PRICE = 5.0, 8.0
 EVIDENCE_POWER, FEW_READINGS, CHANCE_NATS = 0.5, 20, 15.0
 # What the model lacks has a variance of at most this many times the signal's, with a prior
 # ∝ variance^RESERVE_POWER in its logarithm. Blind directions share up to BLIND_VARIANCE times.
-RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 9.0, 0.15, 2.5
+RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 9.0, 0.1, 2.5
 # Where fewer lines than this explain the data, the odds are that the field has nothing else.
 SPARSE_LINES = 6
 

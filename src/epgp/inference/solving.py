@@ -18,6 +18,7 @@ from epgp.inference.data import Data
 from epgp.inference.enclosure import Enclosure, condition_readings
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fitted import Fitted, Request
+from epgp.inference.misfit import distances, relaxed
 from epgp.inference.outcome import Found, Outcome
 from epgp.inference.readings import Readings, scaled_system
 from epgp.inference.records.fitting import fit_record, long_record
@@ -110,7 +111,11 @@ def solve(task: Task, typical: Array, request: Request, stream: Stream | None = 
         options, weights = [(record, wild)], record.field.determined
     if weights < RECORD_WEIGHTS:
         options.append(robustly(partial(_converged, typical, request, rng), task, typical, stream))
-    import os; os.environ.get("O") and weights and print("      options", round(weights), [round(o[0].log_evidence) for o in options])
     best, wild = max(options, key=lambda option: option[0].log_evidence / option[0].data.size)
     best.check.refuse_contradictions()
-    return replace(best.fitted(request, rng), wild=wild)
+    if not isinstance(best, Outcome) or not (loose := relaxed(best, rng)):
+        return replace(best.fitted(request, rng), wild=wild)
+    wider = replace(loose.fitted(request, rng), wild=wild, misfit=distances(best, loose))
+    if not request.exact:
+        return wider
+    return replace(best.fitted(request, rng), wild=wild, misfit=wider.misfit, relaxed=wider)

@@ -152,7 +152,9 @@ def needed_accuracies(sample: Observations, noise: Noise, count: int) -> Array:
     return np.asarray(np.minimum(needed, _COARSEST_ACCURACY))
 
 
-def _on_the_rest(job: Job[Result], wild: Sequence[Readings], readings: Sequence[Readings]) -> Result:
+def _on_the_rest(
+    job: Job[Result], wild: Sequence[Readings], readings: Sequence[Readings]
+) -> Result:
     return job(without(readings, wild))
 
 

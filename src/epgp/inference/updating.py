@@ -22,22 +22,23 @@ from epgp.inference.readings import (
     observe,
     remainders,
     sample_readings,
+    without,
 )
 from epgp.inference.settings import HELD_ROWS, KERNEL_ROWS
 from epgp.inference.streaming import Stream
-from epgp.model.noise import LOG_FLOOR, Noise
+from epgp.inference.wild import Judge
+from epgp.model.noise import Noise
 
-# The relative error that is allowed to exact readings of a column which had none.
-_EXACT_ERROR = 1e-8
+Updatable = FeatureField | KernelField
+
 # New readings surprise if their χ² is this many of its deviations above this multiple of its mean.
 _SURPRISE_DEVIATIONS, _SURPRISE_FACTOR = 6.0, 1.3
 
 
 def _noise(fitted: Fitted, readings: Sequence[Readings]) -> Noise:
     """The fit's noise, with the groups that the readings add."""
-    groups, theta = list(fitted.noise.groups), list(fitted.noise.theta)
-    present = {(group.name, group.stated): group for group in groups}
-    for group in noise_groups(fitted.system, readings):
+    present = {(group.name, group.stated): group for group in fitted.noise.groups}
+    for group in (groups := noise_groups(fitted.system, readings)):
         old = present.get((group.name, group.stated))
         if old is None and group.stated == "learned":
             raise DataError(
@@ -51,30 +52,32 @@ def _noise(fitted: Fitted, readings: Sequence[Readings]) -> Noise:
                 "Give it with `noise`, or fit all the data again.",
                 "noise",
             )
-        if old is None:
-            groups.append(group)
-            theta.append(0.0 if group.kind == "known" else 2 * np.log(_EXACT_ERROR))
-    known, added = len(fitted.noise.groups), np.full(len(groups) - len(fitted.noise.groups), LOG_FLOOR)
-    shared = (replace(e, theta=np.insert(e.theta, known, added)) for e in fitted.noise.shared)
-    return Noise(tuple(groups), np.array(theta), shared=tuple(shared))
+    return fitted.noise.including(groups)
 
 
-def _kept(fitted: Fitted, readings: Sequence[Readings], count: int) -> tuple[Readings, ...]:
-    """Old and new readings: all while they are few, and then a sample in proportion."""
-    if (total := fitted.count + count) <= KEPT_READINGS:
-        return (*fitted.readings, *readings)
-    kept = [block for block in fitted.readings if not block.is_measured]
-    for blocks, meant in ((fitted.measured, fitted.count), (readings, count)):
+def _wild(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple[Readings, ...]:
+    """The new readings that stand alone, and far outside their intervals."""
+    if not fitted.request or "wild" not in fitted.request.errors.kinds:
+        return ()
+    noise = _noise(fitted, remainders(fitted.system, fitted.particular, readings))
+    judge = Judge(fitted.system, fitted.particular, fitted.field, noise)
+    return judge.beyond_doubt(stream.tally(judge.spikes), fitted.spread)
+
+
+def merged_sample(
+    old: Sequence[Readings], old_count: int, new: Sequence[Readings], new_count: int
+) -> tuple[Readings, ...]:
+    """Of readings that stand for so many: all while they are few, and then a sample in proportion."""
+    if (total := old_count + new_count) <= KEPT_READINGS:
+        return (*old, *new)
+    kept: list[Readings] = []
+    for blocks, meant in ((old, old_count), (new, new_count)):
         share = HELD_ROWS * meant / total / max(count_readings(blocks), 1)
         kept += sample_readings(blocks, min(share, 1.0))
     return tuple(kept)
 
 
-def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple[Fitted, bool]:
-    """The fit given the `stream` too, and whether that came as a surprise.
-
-    `readings` are all of the stream's readings, or a sample of many.
-    """
+def check_updatable(fitted: Fitted, readings: Sequence[Readings]) -> None:
     system = fitted.system
     if system.pde.learned:
         raise EPGPError(
@@ -83,12 +86,36 @@ def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tup
         )
     if system.copies == 1 and any(np.iscomplexobj(block.values) for block in readings):
         raise DataError("The new data are complex and the fit is real. Fit all the data again.")
+
+
+def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple[Fitted, bool]:
+    """The fit given the `stream` too, and whether that came as a surprise.
+
+    `readings` are all of the stream's readings, or a sample of many.
+    """
+    wild = _wild(fitted.fullest, readings, stream)
+    fitted, readings = replace(fitted, wild=fitted.wild + wild), without(readings, wild)
+    if not readings:
+        return fitted, False
+    result, is_surprised = _conditioned(fitted, readings, replace(stream, wild=wild))
+    if fitted.relaxed:
+        relaxed = replace(fitted.relaxed, wild=fitted.wild)
+        relaxed, is_surprised = _conditioned(relaxed, readings, replace(stream, wild=wild))
+        result = replace(result, relaxed=relaxed)
+    return result, is_surprised
+
+
+def _conditioned(
+    fitted: Fitted, readings: Sequence[Readings], stream: Stream
+) -> tuple[Fitted, bool]:
+    system = fitted.system
     left = remainders(system, fitted.particular, readings)
     noise = _noise(fitted, left)
     data, count = observe(system, left, noise.groups), stream.count * system.copies
 
-    def extended(field: Field) -> tuple[Field, Field, Design]:
+    def extended(field: Field) -> tuple[Updatable, Updatable, Design]:
         """The field in a form that can take the new readings, and the field given them."""
+        assert isinstance(field, Updatable)
         rows = len(field.seen.values) + count if data.size == count else np.inf
         if isinstance(field, KernelField) and rows > KERNEL_ROWS:
             field = field.as_features()
@@ -112,6 +139,5 @@ def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tup
         noise=noise,
         log_evidence=fitted.log_evidence + float(gain),
         count=fitted.count + stream.count,
-        readings=_kept(fitted, readings, stream.count),
-    )
+    ).with_measured(merged_sample(fitted.measured, fitted.count, readings, stream.count))
     return result, misfit > _SURPRISE_FACTOR * count + _SURPRISE_DEVIATIONS * np.sqrt(2 * count + 4)

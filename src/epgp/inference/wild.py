@@ -100,7 +100,7 @@ class Judge:
     def wild(self, seen: Sequence[Readings], doubted: Sequence[Readings]) -> tuple[Readings, ...]:
         """Among the readings that the field has seen, and some that it has not."""
         data, copies = self._observed((*seen, *doubted)), self.system.copies
-        least = smallest_wild(data)
+        least = smallest_wild(data, self.noise)
         if np.isfinite(least).sum() < _FEWEST_READINGS:
             return ()
         if not doubted and np.isfinite(least).sum() > _MANY_READINGS:
@@ -118,12 +118,21 @@ class Judge:
         for chunk in (chunk for block in readings if block.is_measured for chunk in chunks(block)):
             data = self._observed([chunk])
             misses, limit = residuals(self.field, data), 1.2 * wild_limit(data.size)
-            least = np.maximum(smallest_wild(data), limit * data.deviations(self.noise))
+            least = np.maximum(smallest_wild(data, self.noise), limit * data.deviations(self.noise))
             is_large = np.abs(misses) > least
             wild = _spikes(data, misses, np.where(is_large, least, np.inf))
             wild |= is_large & (np.abs(misses) > _GAP * data.scales)
             found += selected([chunk], wild, self.system.copies)
         return found
+
+    def beyond_doubt(self, readings: Sequence[Readings], spread: Field) -> tuple[Readings, ...]:
+        """Of some readings that the field has not seen, those that its `spread` cannot explain."""
+        if not readings:
+            return ()
+        data = self._observed(readings)
+        doubt = np.concatenate([spread.variance(probe) for probe in data.probes])
+        is_far = residuals(self.field, data) ** 2 > wild_limit(data.size) ** 2 * doubt
+        return selected(readings, is_far, self.system.copies)
 
 
 def robustly(

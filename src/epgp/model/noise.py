@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -19,6 +20,8 @@ LOG_FLOOR = 2 * np.log(NOISE_FLOOR)
 # Exact data get a small learned error too, for what the features cannot represent. The
 # evidence pays this many nats for each unit of its log-variance, so it is used only at need.
 _EXACT_PRICE = 3.0
+# The relative error that is allowed to exact readings which join a finished fit.
+_EXACT_ERROR = 1e-8
 
 # "zero" is a quantity that vanishes wherever it is read, such as a wall's condition. A prior
 # could gain endless evidence there by shrinking, so the evidence is taken given these readings.
@@ -60,6 +63,10 @@ class SharedError:
     theta: Array
     hyperprior: Hyperprior
     price: float = 0.0
+
+    @staticmethod
+    def fixed(kind: SharedKind, theta: Array) -> SharedError:
+        return SharedError(kind, theta, Hyperprior(theta, np.eye(len(theta)), theta, theta))
 
     @staticmethod
     def start(
@@ -115,6 +122,24 @@ class Noise:
         theta = error.theta[: len(self.groups)] if (error := self.error(kind)) else -np.inf
         return np.asarray(self.of_kind("learned", "known") * np.exp(0.5 * theta))
 
+    def including(self, groups: Sequence[NoiseGroup]) -> Noise:
+        """With those of the groups that it lacks. They have no shared errors, and are not learned."""
+        present = {(group.name, group.stated) for group in self.groups}
+        new = tuple(group for group in groups if (group.name, group.stated) not in present)
+        places, none = [len(self.groups)] * len(new), np.full(len(new), LOG_FLOOR)
+
+        def longer(error: SharedError) -> SharedError:
+            prior = error.hyperprior
+            precision = np.insert(np.insert(prior.precision, places, 0, 0), places, 0, 1)
+            theta, mean, lower, upper = (
+                np.insert(own, places, none)
+                for own in (error.theta, prior.mean, prior.lower, prior.upper)
+            )
+            return replace(error, theta=theta, hyperprior=Hyperprior(mean, precision, lower, upper))
+
+        theta = np.append(self.theta, np.where(of_kind(new, "known"), 0, 2 * np.log(_EXACT_ERROR)))
+        return Noise(self.groups + new, theta, self.pinned, tuple(map(longer, self.shared)))
+
     def without(self, dropped: SharedError) -> Noise:
         return replace(self, shared=tuple(error for error in self.shared if error is not dropped))
 
@@ -161,7 +186,9 @@ class Noise:
             np.where(free & ~np.bool(self.pinned), b, self.theta) for b in (LOG_FLOOR, 3)
         )
         own = Hyperprior(Noise.start(self.groups).theta, precision, lower, upper)
-        return Hyperprior.joined([own, *(e.hyperprior for e in self.shared)]) if self.shared else own
+        return (
+            Hyperprior.joined([own, *(e.hyperprior for e in self.shared)]) if self.shared else own
+        )
 
     @property
     def prices(self) -> Array:

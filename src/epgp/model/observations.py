@@ -73,18 +73,30 @@ class Observations:
         most = max(*map(len, steps), 6)
         return np.array([np.pi / s.min() if 2 * len(s) >= most else np.inf for s in steps])
 
+    def _sampled_points(self, size: int) -> list[Array]:
+        share = min(size / self.size, 1)
+        return [nested_sample(len(probe.points), share) for probe in self.probes]
+
+    def sampled_rows(self, size: int) -> Array:
+        """Those of `sample`."""
+        starts = np.cumsum([0, *(probe.size for probe in self.probes)])
+        return np.concatenate(
+            [
+                (start + len(probe.points) * np.arange(probe.readings)[:, None] + own).ravel()
+                for probe, start, own in zip(
+                    self.probes, starts, self._sampled_points(size), strict=False
+                )
+            ]
+        )
+
     def sample(self, size: int) -> Observations:
         """About `size` of the readings."""
         if size >= self.size:
             return self
-        probes, kept, start = [], [], 0
-        for probe in self.probes:
-            count = len(probe.points)
-            chosen = nested_sample(count, size / self.size)
-            probes.append(probe.take(chosen))
-            kept.append((start + count * np.arange(probe.readings)[:, None] + chosen).ravel())
-            start += probe.size
-        rows = np.concatenate(kept)
+        probes, rows = (
+            map(Probe.take, self.probes, self._sampled_points(size)),
+            self.sampled_rows(size),
+        )
         return replace(
             self,
             probes=tuple(probes),

@@ -29,17 +29,16 @@ def check_model_name(path: str | os.PathLike[str]) -> None:
 
 def write_model(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     check_model_name(path)
-    arrays: list[Array] = []
+    arrays: dict[int, tuple[int, Array]] = {}
 
     def encoded(value: Array | np.generic) -> Any:
         if isinstance(value, np.generic):
             return value.item()
-        arrays.append(value)
-        return len(arrays) - 1
+        return arrays.setdefault(id(value), (len(arrays), value))[0]
 
     header = {"format": FORMAT, "version": VERSION, "written_by": f"epgp {version('epgp')}"}
     model = msgspec.to_builtins(document_of(fitted), enc_hook=encoded)
-    write_archive(path, {**header, "model": model}, arrays)
+    write_archive(path, {**header, "model": model}, [array for _, array in arrays.values()])
 
 
 def read_model(path: str | os.PathLike[str]) -> Fitted:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
+import msgspec
 import numpy as np
 import sympy
 
@@ -21,11 +22,17 @@ from epgp.inference.fields import FeatureField, Field, Seen
 from epgp.inference.fitted import Fitted, Request
 from epgp.inference.kernel_field import KernelField
 from epgp.inference.readings import Readings
+from epgp.inference.records.field import RecordField
+from epgp.inference.records.power import Power
+from epgp.inference.records.record import Record
+from epgp.inference.task import Errors
 from epgp.labels import Labels
+from epgp.model.channels import Channels
+from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
 from epgp.model.kernels.bessel import EllipsoidMeasure
 from epgp.model.kernels.gaussian import GaussianMeasure
-from epgp.model.noise import Noise, NoiseGroup
+from epgp.model.noise import Noise, NoiseGroup, SharedError, SharedKind
 from epgp.pde import PDE, Unknown
 from epgp.storage import schema
 
@@ -77,19 +84,53 @@ def _polynomials(given: schema.Polynomials, system: System) -> PolynomialMatrix:
     return PolynomialMatrix(_monomials(given.monomials, system.dimension), coefficients)
 
 
-def _field(process: schema.Process, system: System) -> Field:
-    probes = tuple(
+def _probes(functionals: Sequence[schema.Functional], system: System) -> tuple[Probe, ...]:
+    return tuple(
         Probe(_shaped(f.points, -1, system.dimension), _polynomials(f.operator, system), f.mixing)
-        for f in process.functionals
+        for f in functionals
     )
-    count, basis = sum(probe.size for probe in probes), _basis(process.blocks, system)
-    seen = Seen(probes, _shaped(process.values, count), _shaped(process.variances, count))
+
+
+def _errors(given: schema.Errors, count: int) -> ErrorCovariance:
+    variances, shared = _shaped(given.variances, count), given.shared
+    if shared is None:
+        return ErrorCovariance.independent(variances)
+    key, order, *sizes = (_shaped(own, count) for own in msgspec.structs.astuple(shared))
+    return ErrorCovariance(variances, Channels(key, order, np.ones(count)), *sizes)
+
+
+def _stationary(process: schema.StationaryProcess, system: System) -> RecordField:
+    series, edges = process.series, _shaped(process.band_edges, -1)
+    probes, count = _probes(series.functionals, system), len(series.functionals)
+    filled = _shaped(series.values, 2 * edges[-1], count)
+    channels = (_shaped(own, count) for own in (series.noise_columns, series.units))
+    values = np.where(_shaped(series.missing, *filled.shape), np.nan, filled)
+    record = Record(
+        series.axis, series.step, _shaped(series.keys, count), probes, *channels, values
+    )
+    power = Power(
+        edges,
+        _shaped(process.wave_variances, len(edges) - 1, -1),
+        _shaped(process.error_variances, len(edges) - 1, count),
+        _shaped(process.noise_variances, count),
+    )
+    basis, constant = _basis(process.blocks, system), _basis(process.constant, system)
+    _shaped(power.waves, -1, basis_size(basis) // (2 * len(power.occupied)))
+    return RecordField(record, power, basis, constant, filled)
+
+
+def _field(process: schema.Process | schema.StationaryProcess, system: System) -> Field:
+    if isinstance(process, schema.StationaryProcess):
+        return _stationary(process, system)
+    probes, basis = _probes(process.functionals, system), _basis(process.blocks, system)
+    count = sum(probe.size for probe in probes)
+    seen = Seen(probes, _shaped(process.values, count), _errors(process.errors, count))
     scales = _shaped(process.deviations, size := basis_size(basis))
     if (given := process.kernel) is None:
         kinds, weights = tuple(b.kind for b in process.blocks), _shaped(process.weights, size)
-        return FeatureField(
-            basis, kinds, scales, weights, seen, _shaped(process.reduced, -1, size + 1)
-        )
+        reduced = _shaped(process.reduced, -1, size + 1)
+        errors = _errors(process.reduced_errors or process.errors, len(reduced))
+        return FeatureField(basis, kinds, scales, weights, seen, reduced, errors)
     measure = (
         EllipsoidMeasure(given.axes)
         if isinstance(given, schema.BesselKernel)
@@ -124,6 +165,7 @@ def _readings(table: schema.Table, system: System) -> Readings:
         table.rows,
         table.number,
         table.mixing,
+        sensors=None if table.sensors is None else _shaped(table.sensors, len(table.rows)),
     )
 
 
@@ -151,31 +193,48 @@ def _shortfall(given: schema.Misses, size: int) -> Shortfall:
     return Shortfall(tuple(misses), _shaped(given.frequencies, size), tuple(given.complaints))
 
 
+def _noise(document: schema.Document) -> Noise:
+    columns, time = document.noise, document.log_drift_time
+    groups = (NoiseGroup(n.column, n.treated_as, n.stated, n.scale, n.variation) for n in columns)
+    thetas: dict[SharedKind, list[float | None]] = {
+        "offset": [column.offset for column in columns],
+        "drift": [*(column.drift for column in columns), time],
+    }
+    shared = (SharedError.fixed(k, np.array(t)) for k, t in thetas.items() if t and None not in t)
+    return Noise(tuple(groups), np.array([n.log_factor for n in columns]), shared=tuple(shared))
+
+
+def _request(options: schema.Options) -> Request:
+    errors = Errors(tuple(options.errors), options.errors_are_stated)
+    return Request(options.method, options.lines, options.seed, errors, options.exact)
+
+
 def fit_of(document: schema.Document) -> Fitted:
     system, report, options = _system(document), document.report, document.options
     field = _field(document.process, system)
     doubt, misses = document.coefficient_doubt, document.misses
-    groups = (
-        NoiseGroup(n.column, n.treated_as, n.stated, n.scale, n.variation) for n in document.noise
-    )
+    headers = tuple(report.units), tuple(report.headers), tuple(report.conversions)
     return Fitted(
         system=system,
         field=field,
         spread=_field(document.spread, system) if document.spread else field,
         particular=_basis(document.particular_solution, system),
-        noise=Noise(tuple(groups), np.array([column.log_factor for column in document.noise])),
+        noise=_noise(document),
         log_evidence=float(report.log_evidence),
         count=report.reading_count,
         readings=tuple(_readings(table, system) for table in document.tables),
         inside=_shaped(document.region.inside, -1, system.dimension),
         method=report.method,
         notes=tuple(report.notes),
-        request=Request(options.method, options.lines, options.seed) if options else None,
+        request=_request(options) if options else None,
         ignored=tuple(report.ignored_columns),
         coefficients=_coefficients(doubt, system) if doubt else None,
         conditions=tuple(document.region.conditions),
         condition_notes=tuple(report.condition_notes),
         warnings=tuple(report.warnings),
-        labels=Labels(tuple(report.units), tuple(report.headers), tuple(report.conversions)),
+        labels=Labels(*headers, report.sensor_column, tuple(report.sensor_names)),
         shortfall=_shortfall(misses, system.dimension) if misses else None,
+        wild=tuple(_readings(table, system) for table in document.wild),
+        misfit=tuple(report.misfit),
+        relaxed=fit_of(document.relaxed) if document.relaxed else None,
     )

@@ -82,11 +82,27 @@ class BesselKernel(Record, tag="bessel"):
     axes: Array
 
 
-class Process(Record):
+class SharedErrors(Record):
+    """For each row: its channel (0 for none), its time in that, the deviations of its offset and of
+    its drift, and the time in which the drift's correlation falls by e."""
+
+    channels: Array
+    times: Array
+    offsets: Array
+    drifts: Array
+    drift_times: Array
+
+
+class Errors(Record):
+    variances: Array  # of the independent part
+    shared: SharedErrors | None
+
+
+class Process(Record, tag="features"):
     """The prior is the blocks' features with these deviations, plus any kernel.
 
-    It is conditioned on the `values` of the `functionals`, whose errors have the `variances`, and
-    on `reduced` rows. The mean's `weights` are kept where there is no kernel.
+    It is conditioned on the `values` of the `functionals`, and on `reduced` rows. The mean's
+    `weights` are kept where there is no kernel.
     """
 
     blocks: list[Block]
@@ -94,9 +110,36 @@ class Process(Record):
     kernel: GaussianKernel | BesselKernel | None
     functionals: list[Functional]
     values: Array
-    variances: Array
+    errors: Errors
     reduced: Array | None
+    reduced_errors: Errors | None
     weights: Array | None
+
+
+class Series(Record):
+    """Channels that read at even steps along an axis, each from the time of its functional on."""
+
+    axis: int
+    step: float
+    keys: Array
+    functionals: list[Functional]
+    noise_columns: Array
+    units: Array
+    values: Array  # (steps, channels), with the conditional mean where they are `missing`
+    missing: Array
+
+
+class StationaryProcess(Record, tag="stationary"):
+    """The `constant` plus waves, given the series. The blocks have the same nodes at each frequency
+    of the bands that have waves. The variances are those of the series' Fourier transform."""
+
+    series: Series
+    constant: list[Block]
+    blocks: list[Block]
+    band_edges: Array
+    wave_variances: Array  # (bands, waves)
+    error_variances: Array  # (bands, channels)
+    noise_variances: Array  # (channels,)
 
 
 class Operator(Record):
@@ -118,10 +161,12 @@ class Table(Record):
     mixing: Array | None
     values: Array
     deviations: Array
+    sensors: Array | None  # a key for each row's label
 
 
 class ColumnNoise(Record):
-    """The deviation is scale·exp(log_factor/2), or the stated one times that factor."""
+    """The deviation is scale·exp(log_factor/2), or the stated one times that factor. Offsets and
+    drift have the deviation scale·exp(½·their entry)."""
 
     column: str
     stated: NoiseKind
@@ -129,6 +174,8 @@ class ColumnNoise(Record):
     scale: float
     variation: float
     log_factor: float
+    offset: float | None
+    drift: float | None
 
 
 class Mean(Record):
@@ -162,6 +209,9 @@ class Options(Record):
     method: Literal["auto", "epgp", "s-epgp"]
     lines: int | None
     seed: int
+    errors: list[Literal["offset", "drift", "wild"]]
+    errors_are_stated: bool
+    exact: bool
 
 
 class Region(Record):
@@ -182,6 +232,9 @@ class Report(Record):
     units: Pairs
     headers: Pairs
     conversions: list[str]
+    sensor_column: str | None
+    sensor_names: list[str]
+    misfit: list[tuple[str, float]]
 
 
 class Document(Record):
@@ -191,10 +244,13 @@ class Document(Record):
     scaling: Scaling
     region: Region
     particular_solution: list[Block]
-    process: Process
+    process: Process | StationaryProcess
     spread: Process | None  # the process whose covariance is used, if that is another
     noise: list[ColumnNoise]
+    log_drift_time: float | None
     tables: list[Table]
+    wild: list[Table]  # the readings that were left out
     misses: Misses | None
     options: Options | None  # none where the prior was given
     report: Report
+    relaxed: Document | None  # the fit with a random source, whose doubt is used

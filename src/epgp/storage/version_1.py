@@ -49,23 +49,32 @@ def _polynomials(node: Node) -> Node:
     return _renamed(node, "coefficients", monomials="exponents")
 
 
+def _independent(variances: Array) -> Node:
+    return {"variances": variances, "shared": None}
+
+
 def _process(field: Node) -> Node:
     if "kernel" not in field:
         return _renamed(field, "weights", deviations="scales") | {
+            "type": "features",
             "blocks": _blocks(field["basis"], field["kinds"]),
             "kernel": None,
             "functionals": [],
             "values": np.zeros(0),
-            "variances": np.zeros(0),
+            "errors": _independent(np.zeros(0)),
             "reduced": np.column_stack([field["design"], field["values"]]),
+            "reduced_errors": _independent(np.ones(len(field["values"]))),
         }
     measure, multipliers = field["kernel"]["measure"], _polynomials(field["kernel"]["multipliers"])
     shape = "bessel" if "axes" in measure else "gaussian"
-    return _renamed(field, "values", "variances", deviations="trend_scales") | {
+    return _renamed(field, "values", deviations="trend_scales") | {
+        "type": "features",
+        "errors": _independent(field["variances"]),
         "blocks": _blocks(field["trend"], ["trends"]),
         "kernel": measure | {"type": shape, "multipliers": multipliers},
         "functionals": [p | {"operator": _polynomials(p["operator"])} for p in field["probes"]],
         "reduced": None,
+        "reduced_errors": None,
         "weights": None,
     }
 
@@ -88,7 +97,7 @@ def _coefficient_doubt(node: Node) -> Node:
 def _table(block: Node) -> Node:
     same = ("rows", "positions", "operator", "mixing", "values", "deviations")
     number = None if block["table"] < 0 else block["table"]
-    return _renamed(block, *same, columns="names") | {"number": number}
+    return _renamed(block, *same, columns="names") | {"number": number, "sensors": None}
 
 
 def migrated(model: Node, array: Callable[[int], Array]) -> Node:
@@ -102,6 +111,10 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
     report |= _renamed(fit["labels"], "units", "conversions", headers="columns")
     # Version 1 did not record how a prior was to be learned, only whether it was.
     is_given = "its spectrum was given" in fit["notes"]
+    options = {"method": "auto", "lines": None, "seed": 0, "exact": True}
+    # Its readings were all kept, with independent errors, and stay so in an update.
+    options |= {"errors": [], "errors_are_stated": True}
+    report |= {"warnings": [], "sensor_column": None, "sensor_names": [], "misfit": []}
     return {
         "equations": _renamed(
             system["pde"], "variables", "unknowns", "parameters", text="equations"
@@ -114,11 +127,15 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
         "process": _process(fit["field"]),
         "spread": None,
         "noise": [
-            _renamed(group, "stated", "scale", "variation", **noise_names) | {"log_factor": theta}
+            _renamed(group, "stated", "scale", "variation", **noise_names)
+            | {"log_factor": theta, "offset": None, "drift": None}
             for group, theta in zip(fit["groups"], fit["noise"].tolist(), strict=True)
         ],
         "tables": list(map(_table, fit["readings"])),
+        "log_drift_time": None,
+        "wild": [],
         "misses": None,
-        "options": None if is_given else {"method": "auto", "lines": None, "seed": 0},
-        "report": report | {"ignored_columns": fit["ignored"], "warnings": []},
+        "relaxed": None,
+        "options": None if is_given else options,
+        "report": report | {"ignored_columns": fit["ignored"]},
     }

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy
 
 from epgp.basis.exponentials import Basis
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.compute.features import Probe
 from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Alternative, Coefficients
 from epgp.inference.fields import FeatureField, Field
-from epgp.inference.fitted import Fitted
+from epgp.inference.fitted import Fitted, Request
 from epgp.inference.kernel_field import KernelField
 from epgp.inference.readings import Readings
+from epgp.inference.records.field import RecordField
+from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
 from epgp.model.kernels.bessel import EllipsoidMeasure
+from epgp.model.noise import SHARED_KINDS, Noise
 from epgp.pde import PDE, Unknown
 from epgp.storage import schema
 
@@ -59,16 +63,58 @@ def _kernel(kernel: Kernel) -> schema.GaussianKernel | schema.BesselKernel:
     )
 
 
+def _functionals(probes: Sequence[Probe]) -> list[schema.Functional]:
+    return [schema.Functional(p.points, _polynomials(p.operator), p.mixing) for p in probes]
+
+
+def _errors(errors: ErrorCovariance) -> schema.Errors:
+    channels, sizes = errors.channels, (errors.offsets, errors.drifts, errors.times)
+    shared = schema.SharedErrors(channels.key, channels.order, *sizes)
+    return schema.Errors(errors.variances, None if errors.is_independent else shared)
+
+
 def _process(field: Field) -> schema.Process:
-    seen = field.seen
-    read = [schema.Functional(p.points, _polynomials(p.operator), p.mixing) for p in seen.probes]
-    given = (read, seen.values, seen.variances)
+    assert isinstance(field, FeatureField | KernelField)
+    given = (_functionals(field.seen.probes), field.seen.values, _errors(field.seen.errors))
     if isinstance(field, KernelField):
         blocks, kernel = _blocks(field.trend, "trends"), _kernel(field.kernel)
-        return schema.Process(blocks, field.trend_scales, kernel, *given, None, None)
-    assert isinstance(field, FeatureField)
-    blocks = _blocks(field.basis, field.kinds)
-    return schema.Process(blocks, field.scales, None, *given, field.reduced, field.weights)
+        return schema.Process(blocks, field.trend_scales, kernel, *given, None, None, None)
+    blocks, reduced = (
+        _blocks(field.basis, field.kinds),
+        (field.reduced, _errors(field.reduced_errors)),
+    )
+    return schema.Process(blocks, field.scales, None, *given, *reduced, field.weights)
+
+
+def _stationary(field: RecordField) -> schema.StationaryProcess:
+    record, power = field.record, field.power
+    series = schema.Series(
+        axis=record.axis,
+        step=record.step,
+        keys=record.keys,
+        functionals=_functionals(record.probes),
+        noise_columns=record.group,
+        units=record.spread,
+        values=field.filled,
+        missing=record.missing,
+    )
+    blocks = _blocks(field.constant, "trends"), _blocks(field.basis, "spectrum")
+    return schema.StationaryProcess(
+        series, *blocks, power.edges, power.waves, power.errors, power.white
+    )
+
+
+def _noise(noise: Noise) -> Iterator[schema.ColumnNoise]:
+    for place, group in enumerate(noise.groups):
+        offset, drift = (e and float(e.theta[place]) for e in map(noise.error, SHARED_KINDS))
+        given = group.name, group.stated, group.kind, group.scale, group.variation
+        yield schema.ColumnNoise(*given, noise.theta[place], offset, drift)
+
+
+def _options(request: Request) -> schema.Options:
+    errors: Any = list(request.errors.kinds)
+    given = request.method, request.lines, request.seed
+    return schema.Options(*given, errors, request.errors.stated, request.exact)
 
 
 def _operator(matrix: sympy.MatrixBase) -> schema.Operator:
@@ -93,6 +139,7 @@ def _table(block: Readings) -> schema.Table:
         mixing=block.mixing,
         values=block.values,
         deviations=block.deviations,
+        sensors=block.sensors,
     )
 
 
@@ -114,7 +161,7 @@ def _misses(shortfall: Shortfall) -> schema.Misses:
 
 
 def document_of(fitted: Fitted) -> schema.Document:
-    system, labels = fitted.system, fitted.labels
+    system, labels, field = fitted.system, fitted.labels, fitted.field
     frame, doubt, request = system.frame, fitted.coefficients, fitted.request
     return schema.Document(
         equations=_equations(system.pde),
@@ -123,15 +170,14 @@ def document_of(fitted: Fitted) -> schema.Document:
         scaling=schema.Scaling(frame.centre, frame.scale, frame.balance, system.copies == 2),
         region=schema.Region(list(fitted.conditions), fitted.inside),
         particular_solution=_blocks(fitted.particular, "source"),
-        process=_process(fitted.field),
+        process=_stationary(field) if isinstance(field, RecordField) else _process(field),
         spread=None if fitted.spread is fitted.field else _process(fitted.spread),
-        noise=[
-            schema.ColumnNoise(g.name, g.stated, g.kind, g.scale, g.variation, theta)
-            for g, theta in zip(fitted.noise.groups, fitted.noise.theta, strict=True)
-        ],
+        noise=list(_noise(fitted.noise)),
+        log_drift_time=drift.theta[-1] if (drift := fitted.noise.error("drift")) else None,
         tables=[_table(block) for block in fitted.readings],
+        wild=[_table(block) for block in fitted.wild],
         misses=_misses(fitted.shortfall) if fitted.shortfall else None,
-        options=schema.Options(request.method, request.lines, request.seed) if request else None,
+        options=_options(request) if request else None,
         report=schema.Report(
             log_evidence=_number(fitted.log_evidence),
             reading_count=fitted.count,
@@ -143,5 +189,9 @@ def document_of(fitted: Fitted) -> schema.Document:
             units=list(labels.units),
             headers=list(labels.columns),
             conversions=list(labels.conversions),
+            sensor_column=labels.sensor_column,
+            sensor_names=list(labels.sensors),
+            misfit=list(fitted.misfit),
         ),
+        relaxed=document_of(fitted.relaxed) if fitted.relaxed else None,
     )

@@ -115,8 +115,13 @@ def write_table(
 
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """Brackets keep a spreadsheet from running a header such as `-u_x` as a formula."""
-    return frame.rename(columns=lambda name: f"({name})" if str(name)[:1] in "=+-@" else name)
+    """Brackets keep a spreadsheet from running a header or a label such as `-u_x` as a formula."""
+
+    def inert(cell: Any) -> Any:
+        return f"({cell})" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell
+
+    texts = {name: cells.map(inert) for name, cells in frame.items() if cells.dtype.kind in "OT"}
+    return frame.assign(**{str(name): cells for name, cells in texts.items()}).rename(columns=inert)
 
 
 def _real(frame: pd.DataFrame) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import KEPT_READINGS, Fitted
-from epgp.inference.readings import Readings, count_readings, without
+from epgp.inference.readings import Readings
 from epgp.inference.settings import HELD_ROWS
 from epgp.inference.streaming import LocalRows, Stream
 from epgp.labels import NO_LABELS, Labels
@@ -129,11 +129,10 @@ class Tables:
         whole = self.is_at_hand and self.count <= KEPT_READINGS
         return self.intake.readings if whole else self._sample(HELD_ROWS)
 
-    def recorded(self, fitted: Fitted) -> Fitted:
-        """The fit, with its account of these tables."""
-        if self.is_large and fitted.count + count_readings(fitted.wild) < self.count:
-            conditions = (block for block in fitted.readings if not block.is_measured)
-            readings = (*without(self.kept, fitted.wild), *conditions)
-            count = self.count - count_readings(fitted.wild)
-            fitted = replace(fitted, readings=readings, count=count)
-        return replace(fitted, ignored=self.intake.ignored, labels=self.labels)
+    def recorded(self, fitted: Fitted, ignored: Sequence[str] = ()) -> Fitted:
+        """The fit, with its account of these tables and of the columns that others had `ignored`."""
+        if self.is_large and not self.first:
+            fitted = fitted.of_table(self.kept, self.count)
+        ignored = tuple(dict.fromkeys((*ignored, *self.intake.ignored)))
+        relaxed = fitted.relaxed and replace(fitted.relaxed, labels=self.labels)
+        return replace(fitted, ignored=ignored, labels=self.labels, relaxed=relaxed)

@@ -133,12 +133,28 @@ def account(
     return coefficient_doubt(optimum, rivals, ranges, powers), price
 
 
+def _outcome(
+    optimum: Optimum[Trial], rivals: Sequence[Rival], ranges: Ranges, varied: Array
+) -> Outcome:
+    trial, (doubt, price) = optimum.trial, account(optimum, rivals, ranges, varied)
+    valley = ranges, varied, optimum.axes
+    return Outcome(
+        data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, valley=valley
+    )
+
+
 def learn_coefficients(
     task: Task, stream: Stream | None, best_fits: BestFits, rng: np.random.Generator
 ) -> Outcome:
     """The best model at the best coefficients, and the doubt about these."""
     ranges, typical, varied = searched_coefficients(task, rng)
     optimum, rivals = _Refiner(task, ranges, best_fits).searched(typical, varied, rng)
-    optimum = _finished(optimum, ranges, stream, rng)
-    trial, (doubt, price) = optimum.trial, account(optimum, rivals, ranges, varied)
-    return Outcome(data=trial.data, fits=[trial.fit], coefficients=doubt, price=price)
+    return _outcome(_finished(optimum, ranges, stream, rng), rivals, ranges, varied)
+
+
+def followed(outcome: Outcome) -> Outcome:
+    """An outcome whose model has changed, at the coefficients that are now the best."""
+    if outcome.valley is None:
+        return outcome
+    (ranges, varied, axes), trial = outcome.valley, Trial(outcome.data, outcome.fits[0])
+    return _outcome(descend(trial, ranges, axes, 6 if axes.size else 0), (), ranges, varied)

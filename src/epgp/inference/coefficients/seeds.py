@@ -12,9 +12,9 @@ from epgp.basis.polynomials import monomials
 from epgp.basis.system import System
 from epgp.compute.features import exponentials
 from epgp.equations.expansion import frequencies
-from epgp.inference.coefficients.free_fit import FreeFit, free_fit
 from epgp.inference.coefficients.ranges import Ranges
 from epgp.inference.coefficients.valleys import RIVAL_NATS, LeastSquares, Valley, distinct
+from epgp.inference.free_fit import FreeFit, free_fit
 from epgp.inference.periodogram import Series
 from epgp.inference.readings import observe
 from epgp.inference.task import Task

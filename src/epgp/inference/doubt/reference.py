@@ -15,6 +15,7 @@ from epgp.inference.data import Data
 from epgp.inference.fields import Field
 from epgp.inference.periodogram import Series
 from epgp.model.finite import modes
+from epgp.model.forcing import Forcing
 from epgp.model.lines import Lines, LineTerm
 from epgp.model.model import Model
 from epgp.model.spectrum import SpectrumTerm, broad_spectra, resolvable_frequency, spectrum_term
@@ -48,6 +49,15 @@ def bands(terms: Sequence[Term]) -> Iterator[Term]:
             for nodes in (order[labels == label] for label in np.unique(labels)):
                 variances = np.repeat(logs[nodes], term.width)
                 yield fixed_term("spectrum", [term.basis[0].take(nodes)], variances)
+
+
+def sources(model: Model, variance: float) -> Iterator[Term]:
+    """Each band of a random source by itself, with that variance."""
+    for term in model.terms_of(Forcing):
+        (block,), shifts = term.basis, np.asarray(term.shifts)
+        for members in term.membership.T > 0:
+            part = block.take(members[:: block.width])
+            yield fixed_term(term.kind, [part], shifts[members] + np.log(variance))
 
 
 def twins(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:

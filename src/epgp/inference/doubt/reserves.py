@@ -143,6 +143,25 @@ class View:
         scale = _mean_scale(gains, pulls, sizes, prior, self.fit.rows)[0]
         return noise.with_kind_at("learned", np.log(noise.factors**2 + scale * most**2))
 
+    def with_offsets(self, noise: Noise) -> Noise:
+        """The noise with its offsets averaged likewise. A few sensors hardly tell their size."""
+        channels, error = self.data.channels, noise.error("offset")
+        if channels is None or error is None or channels.labels[-1] >= NOISE_ROWS:
+            return noise
+        variations = np.array([max(own.variation, 1e-3) for own in noise.groups])
+        most = np.maximum(_MOST_NOISE * variations, 3 * noise.sizes("offset"))
+        seen, chain = np.zeros((self.data.size, channels.labels[-1] + 1)), channels.chain
+        seen[chain, channels.labels] = (most[self.data.group] * self.data.scales)[chain]
+        seen = self.data.errors(self.fit.model.noise).whiten(seen)
+        gains, pulls, sizes = (np.append(part, 0) for part in self._directions(seen, 0.0)[1:])
+        sizes[-1] = 1 / len(sizes)
+        prior = scale_prior(
+            settings.RESERVE_POWER, present=np.mean((noise.sizes("offset") / most) ** 2)
+        )
+        scale = _mean_scale(gains, pulls, sizes, prior, self.fit.rows)[0]
+        wider = replace(error, theta=np.logaddexp(error.theta, np.log(scale * most**2)))
+        return replace(noise, shared=(wider, *noise.shared[1:]))
+
     def blind_directions(self, signal: float, large: float) -> Iterator[Term]:
         """The posterior's principal components, with variances ∝ the squares of their own.
 

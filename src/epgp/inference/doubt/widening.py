@@ -16,6 +16,7 @@ from epgp.inference.doubt.reference import (
     neighbours,
     rings,
     small_families,
+    sources,
     twins,
 )
 from epgp.inference.doubt.reserves import NOISE_ROWS, View, scale_prior
@@ -78,7 +79,9 @@ def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -
     """The model of the first of some `fits`, with the doubt about it."""
     best, model, signal = fits[0], pooled(fits), data.held.fluctuation
     view, added = _view(model, best, data), list[Term]()
-    noise = model.noise if model.noise.pinned else view.noise(0)
+    noise = view.with_offsets(model.noise if model.noise.pinned else view.noise(0))
+    for band in sources(best.model, signal):
+        added += view.reserve(band, scale_prior(settings.RESERVE_POWER))
     if data.space.charts:
         reference = broad_reference(data, best.field, rng)
         if measured := data.size - data.task.condition_rows:

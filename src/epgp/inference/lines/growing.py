@@ -25,6 +25,7 @@ from epgp.model.lines import Lines
 from epgp.progress import tick
 from epgp.solutions.nodes import Band, is_wavy
 from epgp.solutions.space import Space
+from epgp.solutions.waves import INNER, Waves
 
 log = logging.getLogger(__name__)
 
@@ -91,14 +92,13 @@ def _tones(fit: LineFit) -> Lines:
     """
     space, data = fit.nuisance.space, fit.nuisance.data
     lines, series = Lines.none(space.system.dimension), Series.of(data)
-    timed = [chart for chart in space.charts if chart.free == series.axes and space.freedom(chart)]
-    if len(series.axes) > 1 or not timed or not np.ptp(series.along):
+    if len(series.axes) > 1 or not np.ptp(series.along):
         return lines
-    peaks = series.peaks(fit.residual[-data.size :], _TONES)[0]
-    for chart in timed:
-        z = chart.points(1j * peaks).reshape(-1, space.system.dimension)
+    count = _TONES // max(space.system.dimension - 1, 1) ** 2
+    peaks = series.peaks(fit.residual[-data.size :], count)[0][:, 0]
+    for chart, z, kinds in Waves(space, series.axes[0], peaks.max()).points(peaks):
+        z = z[:, kinds == INNER].reshape(-1, space.system.dimension)
         z = z[np.isfinite(z).all(axis=1)]
-        z.real[np.abs(z.real) < 1e-13 * np.abs(z.imag)] = 0
         first = next(c for c in space.charts if c.variety is chart.variety)
         places = np.where(z.real.any(axis=1), *map(space.charts.index, (chart, first)))
         lines = lines.joined(Lines(places, z, np.zeros(len(z), dtype=bool), np.ones(len(z))))

@@ -193,7 +193,9 @@ class LineMoves:
 
         def background(name: str, fit: LineFit, gain: float) -> Move:
             cost = stage.cost(1.5 * settings.FIRST_FEATURES + fit.parameters, 12)
-            return Move(name, partial(self._with_background, fit), gain, cost, from_scratch=True)
+            return Move(
+                name, partial(self._with_background, fit), gain, cost, 25, stage.data.first_rows
+            )
 
         if rows > growth.size or model.family == {"lines", "spectrum"}:
             return

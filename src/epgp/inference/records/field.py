@@ -15,12 +15,13 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, exponentials, tiles, total
 from epgp.compute.hashing import row_keys
 from epgp.compute.nufft import wave_field
+from epgp.errors import DataError
 from epgp.inference.records.circulant import Circulant, transform
 from epgp.inference.records.gaps import Gaps, bridged
 from epgp.inference.records.power import Power
 from epgp.inference.records.record import Record
-from epgp.inference.records.waves import amplitudes
 from epgp.model.observations import Observations
+from epgp.solutions.waves import amplitudes
 
 # Draws of what is missing, which give the doubt near gaps to about a seventh.
 _DRAWS, _DRAW_STEPS, _DRAW_TOLERANCE = 24, 60, 5.0
@@ -66,7 +67,9 @@ class RecordField:
         return Circulant(noise, self.bins, blocks)
 
     def refilled(self, tolerance: float, steps: int) -> RecordField:
-        filled = Gaps(self.circulant.inverse, self.record.missing).filled(self.filled, tolerance, steps)
+        filled = Gaps(self.circulant.inverse, self.record.missing).filled(
+            self.filled, tolerance, steps
+        )
         other = replace(self, filled=filled)
         vars(other).update(_matrix=self._matrix, circulant=self.circulant)
         return other
@@ -118,9 +121,43 @@ class RecordField:
         series[cells], missing[cells] = np.where(absent, series[cells], values), absent
         if (missing != record.missing).any():
             series = Gaps(precision, missing).filled(series, 1.0, _DRAW_STEPS)
-        pulls, diagonal = (precision @ series[..., None])[cells][:, 0], precision.variances[cells[1]]
+        pulls, diagonal = (
+            (precision @ series[..., None])[cells][:, 0],
+            precision.variances[cells[1]],
+        )
         residuals = np.where(absent, values - series[cells], pulls / diagonal)
         return residuals * spread, spread / np.sqrt(diagonal)
+
+    def channels_held_out(self, data: Observations, labels: Array) -> tuple[Array, Array]:
+        """Likewise when the channels of each label are predicted from all the others."""
+        (steps, channel), precision = self.record.cells(data), self.circulant.inverse
+        owners = np.zeros(len(self.record.keys), dtype=int)
+        owners[channel] = labels
+        if (owners[channel] != labels).any():
+            raise DataError("A long record is cross-validated by rows, or by whole sensors.")
+        blocks = np.linalg.inv(precision.blocks * (owners[:, None] == owners))
+        left = replace(self.circulant, blocks=blocks)
+        errors = (left @ (precision @ self.filled[..., None]))[steps, channel, 0]
+        spread = self.record.spread
+        return errors * spread[channel], (np.sqrt(left.variances) * spread)[channel]
+
+    def shared_errors(self) -> tuple[Array, Array, Array]:
+        """Each channel's offset, the deviation of that, and the size of its drift."""
+        power, steps, spread = self.power, len(self.filled), self.record.spread
+        prior, spectra = (
+            np.where(power.errors[0], power.errors[0], steps * power.white),
+            transform(self.filled),
+        )
+        inverse = np.linalg.inv(self.circulant.blocks[0].real + np.diag(prior - power.errors[0]))
+        offsets, left = prior * (inverse @ spectra[0].real), prior - prior**2 * np.diagonal(inverse)
+        pulls = transform(self.circulant.inverse @ self.filled[..., None])[1:-1, :, 0]
+        drifts = 2 * np.sum(np.abs(power.errors[power.bands[1:]] * pulls) ** 2, axis=0)
+        units = spread / np.sqrt(steps)
+        return (
+            offsets * units,
+            np.sqrt(np.abs(left)) * units,
+            np.sqrt(drifts / self.record.share) * units,
+        )
 
     def _places(self, probe: Probe) -> Iterator[tuple[Array, Array]]:
         """For each place in space, its points and its waves (readings, bins, waves) at time 0."""
@@ -201,10 +238,14 @@ class RecordField:
         size, waves = deviations.size, self._variances.shape[1]
         rngs = (np.random.default_rng([seed, number]) for number in numbers)
         normal = np.array([rng.standard_normal(2 * size + _DRAWS) for rng in rngs])
-        prior = (normal[:, :size] + 1j * normal[:, size : 2 * size]).T.reshape(*deviations.shape, -1)
+        prior = (normal[:, :size] + 1j * normal[:, size : 2 * size]).T.reshape(
+            *deviations.shape, -1
+        )
         prior *= deviations[..., None] / np.where(self.bins > 0, np.sqrt(2), 1)[:, None, None]
         seen = self._matrix @ prior[:, :waves] + prior[:, waves:]
-        return np.asarray(prior[:, :waves] - self._explain(seen - self._gaps @ normal[:, -_DRAWS:].T))
+        return np.asarray(
+            prior[:, :waves] - self._explain(seen - self._gaps @ normal[:, -_DRAWS:].T)
+        )
 
     def scatter(self, probe: Probe, count: int, seed: int) -> Array:
         parts = tiles(count, self._variances.size, 2 * _ENTRIES)
@@ -224,6 +265,8 @@ class RecordField:
     def terms(self) -> list[tuple[str, Exponentials]]:
         weights = self.weights[..., 0] * self._factors[:, None]
         ends = np.cumsum([block.size // (2 * len(self.bins)) for block in self.basis])
-        parts = (part.conj().ravel().view(float)[:, None] for part in np.split(weights, ends[:-1], 1))
+        parts = (
+            part.conj().ravel().view(float)[:, None] for part in np.split(weights, ends[:-1], 1)
+        )
         blocks = [block.combined(part) for block, part in zip(self.basis, parts, strict=True)]
         return [*(("trends", b) for b in self.constant), *(("spectrum", b) for b in blocks)]

@@ -11,7 +11,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.compute.features import features
-from epgp.inference.coefficients.descent import descend
+from epgp.inference.coefficients.descent import Optimum, descend
 from epgp.inference.coefficients.learning import account, searched_coefficients
 from epgp.inference.data import Data
 from epgp.inference.fitted import Fitted, Request
@@ -21,21 +21,20 @@ from epgp.inference.records.coefficients import RecordTrial, scan
 from epgp.inference.records.field import RecordField
 from epgp.inference.records.power import Snapshots
 from epgp.inference.records.record import MOST_CELLS, Record, are_fixed
-from epgp.inference.records.waves import Waves, timed_charts
 from epgp.inference.settings import HELD_ROWS, LONG_RECORD
 from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
 from epgp.inference.wild import suspects
 from epgp.model.noise import Noise, SharedError, SharedKind
-from epgp.model.terms import Hyperprior
 from epgp.progress import tick
 from epgp.solutions.space import Space
+from epgp.solutions.waves import Waves, timed_charts
 
 log = logging.getLogger(__name__)
 
 # Bins times channels times waves.
 _MOST_ENTRIES = 5e7
-_TURNS, _SCANNED_BINS = 7, 6
+_TURNS, _SCANNED_BINS = 5, 6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,15 +78,17 @@ class RecordOutcome(Found):
             below = np.cumsum(widths[1:] * errors[1:].sum(axis=1))
             corner = record.frequencies(power.edges[2 + np.searchsorted(below, below[-1] / 2)])
             shared.append(("drift", np.log(np.append(drifts + 1e-300, 1 / corner))))
-        found = tuple(SharedError(kind, theta, Hyperprior.around(theta)) for kind, theta in shared)
+        found = tuple(SharedError.fixed(kind, theta) for kind, theta in shared)
         return Noise(groups, np.log(power.white[first]), shared=found)
 
 
 def long_record(task: Task, typical: Array, stream: Stream | None) -> Task | None:
     """The task with every reading, if those are a long record that the equations have waves for."""
     axis, pde = time_axis(task.pde), task.pde
-    is_plain = not pde.learned or task.is_free and not any(
-        block.operator.has(*pde.parameter_symbols) for block in task.readings
+    is_plain = (
+        not pde.learned
+        or task.is_free
+        and not any(block.operator.has(*pde.parameter_symbols) for block in task.readings)
     )
     if axis is None or not task.readings or task.enclosure.soft or not is_plain:
         return None
@@ -118,43 +119,63 @@ def _without_constant(record: Record, data: Data) -> tuple[Record, tuple[Exponen
     return record.less(matrix @ weights), (block.combined(weights[:, None]),)
 
 
-def _laid_out(data: Data) -> tuple[Record, tuple[Exponentials, ...], Waves]:
-    axis = time_axis(data.task.pde)
-    record = None if axis is None else Record.of(data.held, axis)
-    assert record is not None
-    top = record.occupied.max(initial=record.frequencies(np.ones(())))
-    return *_without_constant(record, data), Waves(data.space, record.axis, float(top))
+class _Turns:
+    """Learns the power from the filled record, and fills the record under that power."""
+
+    def __init__(self, data: Data) -> None:
+        axis = time_axis(data.task.pde)
+        record = None if axis is None else Record.of(data.held, axis)
+        assert record is not None
+        top = float(record.occupied.max(initial=record.frequencies(np.ones(()))))
+        self.data, self.waves = data, Waves(data.space, record.axis, top)
+        self.record, self.constant = _without_constant(record, data)
+        self.filled, self.groups = self.record.interpolated, data.held.groups
+
+    def trial(self, shared: tuple[SharedKind, ...], steps: int, *most: int) -> RecordTrial:
+        tick("Learning the record's spectrum")
+        snapshots = Snapshots.of(self.record, self.groups, self.waves, self.filled, *most)
+        return RecordTrial(self.data, snapshots, snapshots.learned(shared, steps))
+
+    def fill(self, trial: RecordTrial, tolerance: float, steps: int) -> RecordOutcome:
+        self.data, self.waves = trial.data, trial.snapshots.waves
+        basis = self.waves.at(self.record.frequencies(trial.power.occupied))
+        field = RecordField(self.record, trial.power, basis, self.constant, self.filled)
+        outcome = RecordOutcome(data=trial.data, posterior=field.refilled(tolerance, steps))
+        self.filled = outcome.field.filled
+        log.debug("record: %d bins, evidence %.1f", len(field.bins), outcome.log_evidence)
+        return outcome
 
 
 def fit_record(task: Task, rng: np.random.Generator) -> RecordOutcome:
     """For a task from `long_record`."""
-    values, optimum = np.zeros(0), None
+    values, axes = np.zeros(0), np.zeros((0, 0))
     if task.pde.learned:
         ranges, values, varied = searched_coefficients(task.sample(HELD_ROWS), rng)
-        record, _, waves = _laid_out(data := Data(task, task.space(values)))
-        few = Snapshots.of(record, data.held.groups, waves, record.interpolated, _SCANNED_BINS)
-        optimum = scan(RecordTrial(data, few, few.learned((), 0)), ranges, varied)
-        values = optimum.trial.values
-    record, constant, waves = _laid_out(data := Data(task, task.space(values)))
-    filled, groups, evidence, is_last = record.interpolated, data.held.groups, -np.inf, False
-    for turn in range(_TURNS + 1):
-        tick("Learning the record's spectrum")
-        snapshots = Snapshots.of(record, groups, waves, filled)
-        trial = RecordTrial(data, snapshots, snapshots.learned(task.errors.shared, 8 + 16 * is_last))
-        if optimum:
-            optimum = descend(trial, ranges, optimum.axes, 3)
-            trial, waves = optimum.trial, optimum.trial.snapshots.waves
-        basis = waves.at(record.frequencies(trial.power.occupied))
-        field = RecordField(record, trial.power, basis, constant, filled)
-        field = field.refilled(*((0.3, 300) if is_last else (3.0, 40)))
-        outcome = RecordOutcome(data=trial.data, posterior=field)
-        data, filled, gain = trial.data, field.filled, outcome.log_evidence - evidence
-        evidence = outcome.log_evidence
-        log.debug("record: %d bins, noise %s, evidence %.1f", len(field.bins), field.power.white[0] ** 0.5, evidence)
-        if is_last:
+        coarse = _Turns(Data(task, task.space(values))).trial((), 0, _SCANNED_BINS)
+        start = scan(coarse, ranges, varied).valley
+        values, axes = start.values, start.axes
+    turns, shared = _Turns(Data(task, task.space(values))), task.errors.shared
+
+    def refined(trial: RecordTrial) -> RecordTrial:
+        nonlocal axes
+        if axes.size:
+            optimum = descend(trial, ranges, axes, 3)
+            trial, axes = optimum.trial, optimum.axes
+        return trial
+
+    # Sensors' errors come second, as they would explain a poor filling and so keep it in place.
+    for kinds in dict.fromkeys([(), shared]):
+        evidence = -np.inf
+        for _ in range(_TURNS):
+            outcome = turns.fill(refined(turns.trial(kinds, 8)), 3.0, 40)
+            gain, evidence = outcome.log_evidence - evidence, outcome.log_evidence
+            if gain < 3 + 0.01 * outcome.field.determined:
+                break
+        if not (trial := turns.trial(shared, 24)).power.errors.any():
             break
-        is_last = turn == _TURNS - 1 or gain < 3 + 0.01 * field.determined
-    if not optimum:
+    outcome = turns.fill(trial := refined(trial), 0.3, 300)
+    if not task.pde.learned:
         return outcome
-    doubt, price = account(replace(optimum, trial=replace(trial, field=field)), (), ranges, varied)
+    optimum = Optimum(replace(trial, field=outcome.field), axes, 0.0)
+    doubt, price = account(optimum, (), ranges, varied)
     return replace(outcome, coefficients=doubt, price=price)

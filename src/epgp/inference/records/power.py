@@ -12,8 +12,8 @@ from epgp.basis.charts import adjoint
 from epgp.inference import settings
 from epgp.inference.records.circulant import transform
 from epgp.inference.records.record import Record
-from epgp.inference.records.waves import OUTER, STEADY, Waves, amplitudes
 from epgp.model.noise import NoiseGroup, of_kind
+from epgp.solutions.waves import OUTER, STEADY, Waves, amplitudes
 
 # Nats for cutting a band in two, and the most bins of a band that its variances are learned from.
 _CUT_PRICE, _SAMPLED_BINS, _FIRST_STEPS = 4.0, 128, 4
@@ -101,7 +101,9 @@ class Snapshots:
     @cached_property
     def _matrix(self) -> Array:
         record = self.record
-        found = amplitudes(self.waves.at(record.frequencies(self.bins)), len(self.bins), record.probes)
+        found = amplitudes(
+            self.waves.at(record.frequencies(self.bins)), len(self.bins), record.probes
+        )
         return np.ascontiguousarray(found.swapaxes(0, 1) / record.spread[:, None])
 
     def _by_band(self, values: Array) -> Array:
@@ -181,7 +183,9 @@ class Snapshots:
 
     def _without_idle_errors(self, power: Power) -> Power:
         gains = self.losses(replace(power, errors=0 * power.errors)) - self.losses(power)
-        return replace(power, errors=power.errors * (gains > settings.ERROR_PRICE)[:, None])
+        # One that is below the noise matters little, and is what an unfinished filling leaves.
+        is_kept = (gains > settings.ERROR_PRICE) & (power.errors > power.white).any(axis=1)
+        return replace(power, errors=power.errors * is_kept[:, None])
 
     def _without_idle_waves(self, power: Power) -> Power:
         gains = self.losses(replace(power, waves=0 * power.waves)) - self.losses(power)
@@ -190,10 +194,11 @@ class Snapshots:
 
     def learned(self, shared: tuple[str, ...], steps: int) -> Power:
         """Short waves look like noise, so the noise gives way only to those that earn their price."""
-        power = self._start(shared)
+        start = self._start(shared)
+        power = replace(start, errors=0 * start.errors)
         for _ in range(_FIRST_STEPS):
             power = replace(self.improved(power), white=power.white)
-        power = self._without_idle_waves(power)
+        power = replace(self._without_idle_waves(power), errors=start.errors)
         for step in range(steps):
             power = self.improved(power)
             if step == steps // 2:

@@ -37,7 +37,7 @@ def amplitudes(basis: Basis, bins: int, probes: Sequence[Probe]) -> Array:
 
 def _points(chart: Chart, axis: int, frequencies: Array, across: Array) -> Array:
     """(frequencies, nodes·branches, d), for the other free frequencies (frequencies, nodes, ·)."""
-    free = np.insert(across, chart.free.index(axis), frequencies[:, None], axis=2)
+    free = np.insert(across + 0j, chart.free.index(axis), frequencies[:, None], axis=2)
     z = chart.points(1j * free.reshape(-1, chart.dimension))
     z.real[np.abs(z.real) < 1e-13 * np.abs(z.imag)] = 0
     # A branch keeps its place from one frequency to the next.
@@ -58,12 +58,12 @@ class Waves:
     top: float
 
     @cached_property
-    def _charts(self) -> list[Chart]:
+    def charts(self) -> list[Chart]:
         return timed_charts(self.space, self.axis)
 
     def _reach(self, frequencies: Array) -> Array:
         reach = np.full((len(frequencies), self.space.system.dimension), _LEAST_REACH)
-        for chart in self._charts:
+        for chart in self.charts:
             across = np.zeros((len(frequencies), 1, chart.dimension - 1))
             z = np.abs(np.nan_to_num(_points(chart, self.axis, frequencies, across)))
             reach = np.maximum(reach, z.max(axis=1))
@@ -102,31 +102,35 @@ class Waves:
         kept = np.eye(0) if rates is None else null_space(np.where(np.abs(rates) > 1e-12, rates, 0))
         return replace(every, coefficients=every.coefficients @ kept, paired=True)
 
-    def _blocks(self, frequencies: Array) -> Iterator[Exponentials]:
+    def points(self, frequencies: Array) -> Iterator[tuple[Chart, Array, Array]]:
+        """For each chart: points (frequencies, nodes, d), NaN where a root escapes, and their kinds."""
         reach = self._reach(frequencies)
-        for chart in self._charts:
+        for chart in self.charts:
             shares, beyond = self._nodes(chart)
             others = [axis for axis in chart.free if axis != self.axis]
             z = _points(chart, self.axis, frequencies, reach[:, None, others] * shares + beyond)
+            yield chart, z, np.repeat(np.where(beyond.any(axis=1), OUTER, INNER), chart.branches)
+
+    def at(self, frequencies: Array) -> tuple[Exponentials, ...]:
+        """A block for each chart, and the steady solutions, which vanish but at the frequency 0."""
+        blocks = []
+        for chart, z, _ in self.points(frequencies):
             z = z.reshape(-1, z.shape[2])
             exists = np.isfinite(z).all(axis=1)
             block = self.space.solutions(chart, np.where(exists[:, None], z, z[exists.argmax()]))
-            yield replace(block, coefficients=(block.coefficients.T * exists).T)
+            blocks.append(replace(block, coefficients=(block.coefficients.T * exists).T))
         if self.steady.size:
             block = self.steady.take(np.zeros(len(frequencies), dtype=int))
-            yield replace(block, coefficients=(block.coefficients.T * (frequencies == 0)).T)
-
-    def at(self, frequencies: Array) -> tuple[Exponentials, ...]:
-        return tuple(self._blocks(frequencies))
+            blocks.append(
+                replace(block, coefficients=(block.coefficients.T * (frequencies == 0)).T)
+            )
+        return tuple(blocks)
 
     @cached_property
     def columns(self) -> tuple[Array, Array]:
         """For each wave of a frequency: its kind, and its node, whose waves share a variance."""
-        basis, nodes = self.at(np.array([self.top])), (self._nodes(c)[1] for c in self._charts)
-        kinds = [
-            np.repeat(np.where(beyond.any(axis=1), OUTER, INNER), chart.branches)
-            for chart, beyond in zip(self._charts, nodes, strict=True)
-        ]
+        basis = self.at(top := np.array([self.top]))
+        kinds = [kinds for *_, kinds in self.points(top)]
         widths = np.concatenate([np.full(block.nodes, block.width // 2) for block in basis])
         kinds_by_node = np.concatenate([*kinds, [STEADY]])[: len(widths)]
         return np.repeat(kinds_by_node, widths), np.repeat(np.arange(len(widths)), widths)
@@ -134,9 +138,9 @@ class Waves:
     @property
     def are_periodic(self) -> bool:
         """Whether there are any, and the walls give them no images at other frequencies."""
-        if not self._charts:
+        if not self.charts:
             return False
-        blocks = self.at(np.array([self.top]))[: len(self._charts)]
+        blocks = self.at(np.array([self.top]))[: len(self.charts)]
         return all(
             b.paired and np.allclose(b.frequencies[..., self.axis], 1j * self.top) for b in blocks
         )

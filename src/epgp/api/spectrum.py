@@ -1,25 +1,22 @@
-"""Tables that describe a fit: its frequencies, and its residuals."""
+"""The table of a fit's frequencies."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from epgp.arrays import Array
 from epgp.basis.system import System
-from epgp.compute.blas import one_thread_pool
-from epgp.inference.diagnostics import HeldOut, leave_one_out, verdicts
 from epgp.inference.fitted import Fitted
-from epgp.model.observations import Observations
 
 _KINDS = {
     "lines": "line",
     "modes": "mode",
     "trends": "trend",
     "spectrum": "background",
+    "tones": "background",
     "source": "forced",
 }
 
@@ -69,52 +66,3 @@ def spectrum_table(fitted: Fitted) -> pd.DataFrame:
     joined = pd.concat(tables, ignore_index=True)
     order = np.lexsort((-joined["amplitude"], joined["kind"] == "background"))
     return joined.iloc[order].reset_index(drop=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Checks:
-    """Diagnostics of a fit, computed when they are first asked for."""
-
-    fitted: Fitted
-    is_part: bool = False  # whether the readings are only some of those that the field has seen
-
-    @cached_property
-    def _data(self) -> Observations:
-        return self.fitted.observations()
-
-    @cached_property
-    def _held(self) -> HeldOut:
-        fitted = self.fitted
-        complete = fitted.keeps_every_reading and not self.is_part
-        with one_thread_pool():
-            return leave_one_out(fitted.field, self._data, fitted.noise, complete)
-
-    @cached_property
-    def verdicts(self) -> list[str]:
-        blocks, copies = self.fitted.readings, self.fitted.system.copies
-        measured = np.concatenate([np.full(b.values.size * copies, b.is_measured) for b in blocks])
-        with one_thread_pool():
-            return verdicts(self._data, self._held, measured) if measured.any() else []
-
-    @cached_property
-    def residuals(self) -> pd.DataFrame:
-        held, copies, start, tables = self._held, self.fitted.system.copies, 0, []
-        for block in self.fitted.readings:
-            own = slice(start, start := start + copies * block.values.size)
-            parts = held.residual[own].reshape(copies, -1)
-            residual = parts[0] if copies == 1 else parts[0] + 1j * parts[1]
-            deviation = np.linalg.norm(held.deviation[own].reshape(copies, -1), axis=0)
-            table = {
-                "table": block.table or 0,
-                "is_measured": block.is_measured,
-                "row": np.tile(block.rows, len(block.names)),
-                "quantity": np.repeat(block.names, len(block.rows)),
-                "value": block.values.ravel(),
-                "residual": residual,
-                "std": deviation,
-                "z": residual / deviation,
-                "outlier": held.outlier[own].reshape(copies, -1).any(axis=0),
-            }
-            tables.append(pd.DataFrame(table))
-        joined = pd.concat(tables).query("is_measured").drop(columns="is_measured")
-        return joined.sort_values(["table", "row"], kind="stable", ignore_index=True)

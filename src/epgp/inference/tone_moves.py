@@ -1,0 +1,53 @@
+"""The move of tones, where fixed sensors hear a few frequencies from directions that they cannot
+tell apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from epgp.inference.data import Data
+from epgp.inference.evidence import Design
+from epgp.inference.free_fit import FreeFit, free_fit
+from epgp.inference.low_rank import LowRank
+from epgp.inference.moves import Move
+from epgp.inference.optimiser import maximise
+from epgp.inference.periodogram import Series
+from epgp.model.finite import modes, trends
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.tones import tone, tone_jacobian
+from epgp.solutions.waves import Waves, timed_charts
+
+_MOST_TONES = 6
+# A tone's Jacobian stands for a slower damping than this.
+_LEAST_RATE = 0.01
+
+
+def _tones(data: Data, free: FreeFit) -> Model:
+    held, series = data.held, free.series
+    rates = free.z[:, 0].real
+    frequencies = np.abs(free.z[:, 0].imag) - 1j * rates * (np.abs(rates) > _LEAST_RATE)
+    waves = [Waves(data.space, series.axes[0], abs(frequency)) for frequency in frequencies]
+    # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
+    price, variance = float(np.log(np.prod(series.bins))), held.fluctuation / len(waves)
+    tones = [tone(*own, variance, price) for own in zip(waves, frequencies, strict=True)]
+    others = (*modes(data.space), *trends(data.space, held.fluctuation, 0))
+    model = Model((*tones, *others), data.noise or Noise.start(held.groups))
+    fit = maximise(model, Design.of(model.basis, held), 6)
+    assert isinstance(fit, LowRank)
+    weights = fit.model.per_term(fit.weights).values()
+    return fit.model.plus(*map(tone_jacobian, waves, tones, weights))
+
+
+def tone_starts(data: Data) -> Iterator[Move]:
+    """Where a few sinusoids are all that the sensors' series show."""
+    space, held = data.space, data.held
+    series = Series.of(held)
+    charts = timed_charts(space, series.axes[0]) if len(series.axes) == 1 else []
+    if any(chart.dimension > 1 for chart in charts) and not space.system.pde.learned:
+        free = free_fit(series, held.values / held.scales, _MOST_TONES)
+        if 0 < len(free.z) < _MOST_TONES:
+            yield Move("tones", partial(_tones, data, free))
