@@ -95,7 +95,7 @@ def test_doubt_about_coefficients_widens_predictions():
 
 
 def test_bounds_hold_and_signs_are_searched():
-    assert epgp.fit(oscillator(c=Unknown(bounds=(3, 5))), spring()).parameters[
+    assert epgp.fit(oscillator(c=Unknown(bounds=(3, 5))), spring(), errors=()).parameters[
         "c"
     ].value == pytest.approx(3)
     growing = spring() | {"t": -np.linspace(0, 5, 40)}

@@ -62,8 +62,8 @@ def readings(name):
 
 
 @cache
-def posterior_of(name):
-    return epgp.fit(SYSTEMS[name].pde(), readings(name), domain=SYSTEMS[name].box)
+def posterior_of(name, exact=True):
+    return epgp.fit(SYSTEMS[name].pde(), readings(name), domain=SYSTEMS[name].box, exact=exact)
 
 
 @cache
@@ -158,7 +158,8 @@ def test_conditioning_a_prior_is_gaussian_conditioning():
 
 @every_system
 def test_posterior_samples_have_the_predicted_mean_and_spread(name):
-    posterior, points = posterior_of(name), SYSTEMS[name].points(4)
+    # Samples that solve the equations could not show the misfit that the deviations include.
+    posterior, points = posterior_of(name, exact=False), SYSTEMS[name].points(4)
     field, draws = posterior.predict(points), posterior.sample(points, n=1000)
     for unknown in SYSTEMS[name].unknowns.split():
         assert draws[unknown].dims == ("sample", "point")

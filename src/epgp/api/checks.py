@@ -54,7 +54,7 @@ class Checks:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return Diagnosis(self.fitted, lambda row: self._sensor_names(np.array([row]))[0])
+        return Diagnosis(self.fitted, self._sensor_names)
 
     @cached_property
     def _index(self) -> pd.DataFrame:

@@ -52,7 +52,7 @@ class Predictor:
 
     @staticmethod
     def of(fitted: Fitted, names: list[str], device: Device | None) -> Predictor:
-        relaxed = fitted.relaxed and Predictor.of(fitted.relaxed, names, device)
+        relaxed = Predictor.of(fitted.relaxed, names, device) if fitted.relaxed else None
         doubts = fitted.coefficients, fitted.shortfall
         return Predictor(Process.of(fitted), *doubts, names, device, relaxed)
 

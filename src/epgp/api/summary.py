@@ -11,6 +11,7 @@ from epgp.api.checks import Checks
 from epgp.errors import FitWarning
 from epgp.inference.fitted import Fitted
 from epgp.inference.readings import count_readings
+from epgp.model.noise import SHARED_KINDS
 from epgp.tables.dates import describe_position
 
 _NAMED_OUTLIERS = 12
@@ -44,7 +45,7 @@ def _units(fitted: Fitted) -> Iterator[str]:
 
 
 def _shared_errors(fitted: Fitted) -> Iterator[str]:
-    for kind, words in (("offset", "offsets"), ("drift", "a drift")):
+    for kind, words in zip(SHARED_KINDS, ("offsets", "a drift"), strict=True):
         for name, size in fitted.shared_errors(kind).items():
             yield f"{name}: {words} of about {size:.2g} (learned)"
 

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import cache
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import blas, lapack
 from threadpoolctl import ThreadpoolController
 
@@ -128,3 +129,11 @@ def cholesky(matrix: Array) -> Array | None:
     with all_cores(len(matrix) ** 3 / 3):
         factor, failed = lapack.dpotrf(matrix, overwrite_a=True)
     return None if failed else np.asarray(factor)
+
+
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """By divide and conquer or, where that does not converge, by the slower QR iteration."""
+    try:
+        return linalg.svd(matrix)
+    except linalg.LinAlgError:
+        return linalg.svd(matrix, lapack_driver="gesvd")

@@ -12,6 +12,7 @@ from epgp.basis.exponentials import Basis, basis_size
 from epgp.compute.features import features, tiles
 from epgp.inference.fields import BLOCK_ENTRIES, MOST_BINS
 from epgp.model.channels import Channels
+from epgp.model.noise import Noise
 from epgp.model.observations import Observations
 from epgp.progress import tick
 
@@ -22,8 +23,8 @@ _MOST_PER_CHANNEL = 250
 class Bins:
     """Each has a channel's `key` and noise `group`, and holds its readings from `start` on.
 
-    The drift is taken to be constant in a bin. What the readings have beyond their bin's mean then
-    has independent errors, and sums over any parts of a table add.
+    A bin's mean has the channel's offset and drift, and its slope has some drift. What the readings
+    have beyond these is taken to be independent. Sums over any parts of a table add.
     """
 
     key: Array
@@ -41,37 +42,68 @@ class Bins:
         first = channels.chain[np.unique(channels.stretches(count), return_index=True)[1]]
         return Bins(channels.key[first], sample.group[series][first], channels.order[first])
 
-    def _members(self, channels: Channels) -> sparse.csc_array:
-        """(bins, readings): the readings' loadings."""
+    def _find(self, channels: Channels) -> tuple[Array, Array]:
+        """The readings that have a bin, and their bins."""
         keys, first, counts = np.unique(self.key, return_index=True, return_counts=True)
         label = np.minimum(np.searchsorted(keys, channels.key), len(keys) - 1)
         rows = np.flatnonzero(keys[label] == channels.key)
         # Complex numbers sort by their real part first.
         starts = np.repeat(np.arange(len(keys)), counts) + 1j * self.start
         bins = np.searchsorted(starts, label[rows] + 1j * channels.order[rows], "right") - 1
-        entries = (channels.loading[rows], (np.maximum(bins, first[label[rows]]), rows))
-        return sparse.csc_array(entries, shape=(len(self.key), len(channels.key)))
+        return rows, np.maximum(bins, first[label[rows]])
 
     def sums(self, basis: Basis, data: Observations) -> Array:
-        """For each bin, Σ loading·[features, value, loading, loading·order] over the spreads."""
-        (probe,), total = data.probes, np.zeros((len(self.key), basis_size(basis) + 3))
-        if (channels := data.channels) is None or not (members := self._members(channels)).nnz:
-            return total
-        loading = channels.loading
-        total[:, -3:] = (
-            members @ np.c_[data.values / data.spread, loading, loading * channels.order]
-        )
-        rows = np.arange(data.size).reshape(probe.readings, -1)
-        for tile in tiles(len(probe.points), probe.readings * len(total.T), BLOCK_ENTRIES):
-            tick()
-            own = rows[:, tile].ravel()
-            weights = members[:, own] / data.spread[own]
-            total[:, :-3] += weights @ features(basis, [probe.take(tile)])
-        return total
+        """(2, bins, ·): Σ l·[features, value, l, l·t] over the spreads, and the same times t.
 
-    def means(self, sums: Array) -> tuple[Array, Array, Channels]:
-        """Rows of unit noise for the bins that hold anything, with their groups and channels."""
-        filled = sums[:, -2] > 0
-        sums, loading = sums[filled], np.sqrt(sums[filled, -2])
-        channels = Channels(self.key[filled], sums[:, -1] / sums[:, -2], loading)
-        return sums[:, :-2] / loading[:, None], self.group[filled], channels
+        l is a reading's loading, and t its time since the start of its bin.
+        """
+        (probe,), count = data.probes, len(self.key)
+        total = np.zeros((2 * count, basis_size(basis) + 3))
+        rows, bins = self._find(channels := data.channels or Channels.none(data.size))
+        loading, times = channels.loading, np.zeros(data.size)
+        times[rows] = channels.order[rows] - self.start[bins]
+        entries = np.append(loading[rows], (loading * times)[rows])
+        places = np.append(bins, bins + count), np.tile(rows, 2)
+        members = sparse.csc_array((entries, places), shape=(2 * count, data.size))
+        total[:, -3:] = members @ np.c_[data.values / data.spread, loading, loading * times]
+        every = np.arange(data.size).reshape(probe.readings, -1)
+        width = probe.readings * len(total.T)
+        for tile in tiles(len(probe.points) * bool(len(rows)), width, BLOCK_ENTRIES):
+            tick()
+            own = every[:, tile].ravel()
+            total[:, :-3] += (members[:, own] / data.spread[own]) @ features(
+                basis, [probe.take(tile)]
+            )
+        return total.reshape(2, count, -1)
+
+    def summary(self, sums: Array, noise: Noise) -> BinRows:
+        filled = sums[0, :, -2] > 0
+        plain, timed = sums[:, filled]
+        group, weight, centre = self.group[filled], plain[:, -2], plain[:, -1] / plain[:, -2]
+        spread = timed[:, -1] - weight * centre**2
+        sloped = spread > 1e-9 * timed[:, -1]
+        slopes = (timed - centre[:, None] * plain)[sloped, :-2] / np.sqrt(spread[sloped, None])
+        # An Ornstein-Uhlenbeck slope over x correlation times has about x/(5 + x²/2) of the bin's
+        # variance. It counts twice, since the means have told much the same.
+        drift = noise.error("drift")
+        x = np.sqrt(12 * spread[sloped] / weight[sloped]) / np.exp(drift.theta[-1] if drift else 0)
+        ratios = (noise.sizes("drift") / noise.factors)[group[sloped]]
+        excess = 2 * ratios**2 * weight[sloped] * x / (5 + x**2 / 2)
+        means = Channels(self.key[filled], self.start[filled] + centre, np.sqrt(weight))
+        return BinRows(
+            np.vstack([slopes, plain[:, :-2] / np.sqrt(weight)[:, None]]),
+            np.append(group[sloped], group),
+            Channels.none(len(slopes)) + means,
+            np.append(np.sqrt(1 + excess), np.ones(len(group))),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class BinRows:
+    """The bins' slopes and means, as orthonormal combinations of the readings' rows. Their
+    independent errors are `spread` times those of the readings."""
+
+    rows: Array
+    group: Array
+    channels: Channels
+    spread: Array

@@ -11,6 +11,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.inference.fitted import Fitted
 from epgp.inference.held_out import HeldOut, leave_groups_out, leave_one_out, residuals
+from epgp.inference.lawless import lawless_residuals
 from epgp.inference.leftovers import FEWEST_READINGS, Leftover, leftovers, tested_groups
 from epgp.inference.readings import observe
 from epgp.inference.records.field import RecordField
@@ -20,8 +21,9 @@ from epgp.model.observations import Observations
 _CHECKED_ROWS = 400
 # A pattern in the residuals counts from this many nats on, and from this size in deviations.
 _CLEAR_NATS, _CLEAR_SIZE = 12.0, 0.5
-# Shares of a column's variation: of a misfit or a drift, and of all that is unexplained.
-_LARGE_MISFIT, _NOTHING_EXPLAINED = 0.3, 0.85
+# Shares of a column's variation: of a noise worth doubting, of a misfit or a drift that is too
+# large, and of a noise that leaves nothing explained.
+_LARGE_NOISE, _LARGE_MISFIT, _NOTHING_EXPLAINED = 0.05, 0.3, 0.85
 # In expected deviations: the errors of held-out sensors, and those beside a given noise.
 _OVERCONFIDENT, _NOISIER = 3.0, 2.0
 _UNEXPLAINED = "The equation does not explain the data"
@@ -33,10 +35,10 @@ def _size(values: Array) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """`sensor_at` names the sensor of one of the fit's observations."""
+    """`sensors_at` names the sensors of some of the fit's observations."""
 
     fitted: Fitted
-    sensor_at: Callable[[int], str]
+    sensors_at: Callable[[Array], list[str]]
 
     @cached_property
     def data(self) -> Observations:
@@ -95,11 +97,29 @@ class Diagnosis:
             )
         return None
 
+    def _outdone(self, index: int, rows: Array) -> str | None:
+        """On a few readings, the tests of residuals have less power than a rival has."""
+        fit, data, ours = self.fitted.fullest, self.data, _size(self._residuals[rows])
+        if (
+            fit.noise.shared
+            or len(rows) > _CHECKED_ROWS
+            or ours < _LARGE_NOISE * self._variations[index]
+        ):
+            return None
+        theirs = _size(lawless_residuals(data.points[rows], data.values[rows]))
+        if ours < theirs * (1.15 + 3 / np.sqrt(len(rows))):
+            return None
+        return (
+            f"{_UNEXPLAINED}: it leaves {ours:.3g} of {data.groups[index].name}, and a Gaussian process "
+            f"that knows no equation predicts it to {theirs:.3g}. Check any conditions and the units."
+        )
+
     def _pattern(self, found: Leftover) -> str:
         name, axes = self.data.groups[found.group].name, self.fitted.system.pde.variables
         if found.kind == "biased":
+            (sensor,) = self.sensors_at(np.array([int(found.value)]))
             return (
-                f"The sensor {self.sensor_at(int(found.value))} reads {name} off by "
+                f"The sensor {sensor} reads {name} off by "
                 f"{found.size:.1f} deviations throughout. Correct it, or allow `errors` an offset."
             )
         what = "a wave" if found.kind == "tone" else f"a smooth pattern in {', '.join(axes)}"
@@ -107,6 +127,17 @@ class Diagnosis:
             f"{_UNEXPLAINED}: the residuals of {name} hold {what}, with {min(found.size**2, 1):.0%} "
             "of their variance. It was taken for noise, so the intervals may be too narrow."
         )
+
+    def _patterns(self) -> Iterator[Leftover]:
+        strict, fit = self.fitted, self.fitted.fullest
+        # A record's bands take up any pattern, so its residuals have none.
+        if not isinstance(fit.field, RecordField):
+            yield from leftovers(self.data, self._residuals, fit.noise)
+        # A random source stands in for offsets that were ruled out.
+        if strict.relaxed and strict.request and "offset" not in strict.request.errors.kinds:
+            data = strict.observations()
+            found = leftovers(data, residuals(strict.field, data), strict.noise)
+            yield from (pattern for pattern in found if pattern.kind == "biased")
 
     def _overconfidence(self, sensors: Array) -> Iterator[str]:
         rows, held = self.held_out(sensors, _CHECKED_ROWS)
@@ -126,14 +157,11 @@ class Diagnosis:
         groups = dict(tested_groups(data, self._residuals))
         if not groups:
             return ["The equation leaves next to nothing of the readings unexplained."], False
-        found = {index: self._unexplained(index, rows) for index, rows in groups.items()}
-        # A record's bands take up any pattern, so its residuals have none.
-        patterns = (
-            ()
-            if isinstance(fit.field, RecordField)
-            else leftovers(data, self._residuals, fit.noise)
-        )
-        for pattern in sorted(patterns, key=lambda pattern: -pattern.nats):
+        found = {
+            index: self._unexplained(index, rows) or self._outdone(index, rows)
+            for index, rows in groups.items()
+        }
+        for pattern in sorted(self._patterns(), key=lambda pattern: -pattern.nats):
             if pattern.nats > _CLEAR_NATS and pattern.size > _CLEAR_SIZE:
                 found[pattern.group] = found[pattern.group] or self._pattern(pattern)
         complaints = list(filter(None, found.values()))

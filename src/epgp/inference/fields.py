@@ -135,7 +135,9 @@ class FeatureField:
         rows, earlier = self._rows()
         rows = np.vstack([rows, np.column_stack([design * self.scales, values])])
         errors = earlier + errors
-        while len(errors.channels.chain) > MOST_BINS + 2 * errors.channels.labels.max(initial=0):
+        # An offset alone needs one row.
+        most = MOST_BINS * errors.drifts.any() + errors.channels.labels.max(initial=0) + 1
+        while len(errors.channels.chain) > most:
             rows, errors = errors.coarsened(rows)
         shared, alone = errors.channels.chain, errors.channels.key == 0
         white = rows[alone] / np.sqrt(errors.variances[alone, None])

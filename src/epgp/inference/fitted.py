@@ -122,7 +122,8 @@ class Fitted:
         shift = self.relaxed.system.values - self.system.values
         wider = self.relaxed.covariance + np.outer(shift, shift)
         # Only the first fit has looked for rival valleys.
-        return wider + np.diag(np.fmax(np.diagonal(own) - np.nan_to_num(np.diagonal(wider)), 0))
+        more = np.fmax(np.diagonal(own) - np.nan_to_num(np.diagonal(wider)), 0)
+        return np.asarray(wider + np.diag(more))
 
     @property
     def estimates(self) -> dict[str, Estimate]:

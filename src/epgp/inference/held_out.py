@@ -172,10 +172,10 @@ def shared_errors(field: Field, data: Observations, noise: Noise) -> tuple[Array
     errors, channels = data.errors(noise), data.channels
     assert channels is not None
     chain, labels = channels.chain, channels.labels
-    sizes = np.bincount(
+    totals = np.bincount(
         labels, (errors.offsets if noise.error("offset") else errors.variances**0.5)[chain]
     )
-    sizes, members = sizes / np.bincount(labels), np.zeros((data.size, labels[-1] + 1))
+    sizes, members = totals / np.bincount(labels), np.zeros((data.size, labels[-1] + 1))
     members[chain, labels] = sizes[labels]
     errors = replace(errors, channels=channels, offsets=members.sum(axis=1))
     pulls = _precision(field, Seen(data.probes, data.values, errors))[1](

@@ -28,6 +28,8 @@ from epgp.progress import tick
 # On so few readings no test has any power, and the trial costs little.
 _FEW_READINGS, _SUSPICIOUS_NATS = 100, 4.0
 _WALL_POINTS = 60
+# Radians across the readings that the source reaches beyond the field's own frequencies.
+_DETAIL = 24.0
 
 
 def _unexplained(outcome: Outcome) -> float:
@@ -74,7 +76,8 @@ def relaxed(outcome: Outcome, rng: np.random.Generator) -> Outcome | None:
         return None
     tick("Testing the law")
     data, noise = _with_walls(outcome.data, best.model.noise)
-    reach = 2.5 * outcome.check.gauge.frequencies + 12
+    extent = np.ptp(outcome.data.held.points, axis=0)
+    reach = 2.5 * outcome.check.gauge.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
     source = forcing(
         system, _frequencies(best.field, rng), reach, variance, settings.MISFIT_PRICE, rng
     )

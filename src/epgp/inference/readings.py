@@ -98,7 +98,7 @@ def selected(readings: Sequence[Readings], chosen: Array, copies: int) -> tuple[
     return tuple(
         block.take(own).quantity(row)
         for block, part in zip(readings, parts, strict=False)
-        for row, own in enumerate(part.reshape(copies, *block.values.shape).any(axis=0))
+        for row, own in enumerate(part.reshape(copies, *block.values.shape).sum(axis=0) > 0)
         if own.any()
     )
 
@@ -110,7 +110,7 @@ def without(readings: Sequence[Readings], dropped: Sequence[Readings]) -> tuple[
         gone = np.zeros(block.values.shape, dtype=bool)
         for other in (o for o in dropped if o.table == block.table and o.names[0] in block.names):
             gone[block.names.index(other.names[0])] |= np.isin(block.rows, other.rows)
-        touched = gone.any(axis=0)
+        touched = np.asarray(gone.any(axis=0))
         kept.append(block.take(~touched) if touched.any() else block)
         kept += selected([block], (touched & ~gone).ravel(), 1)
     return tuple(block for block in kept if len(block.rows))

@@ -223,7 +223,8 @@ def search(
 
 def glance(data: Data, rng: np.random.Generator) -> Conditioned:
     """A spectrum alone, on a small budget."""
-    return Search(data, rng, settings.QUICK).run([_spectrum(data, rng)], data.held.size)[0]
+    data, spectrum = _with_shared_errors(data, data.held.size, rng)
+    return Search(data, rng, settings.QUICK).run([spectrum], data.held.size)[0]
 
 
 def resumed(model: Model, data: Data, rng: np.random.Generator) -> Conditioned:

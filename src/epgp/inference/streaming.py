@@ -17,7 +17,7 @@ from epgp.compute.devices import Device
 from epgp.compute.features import tiles
 from epgp.compute.memory import require_memory
 from epgp.compute.sums import Batch, Sums, batch_sums
-from epgp.inference.bins import Bins
+from epgp.inference.bins import BinRows, Bins
 from epgp.inference.evidence import Design
 from epgp.inference.readings import Readings, count_readings, observe, remainders, without
 from epgp.model.channels import Channels
@@ -46,18 +46,18 @@ class Tally:
             self.binned + other.binned,
         )
 
-    def design(self, bins: Bins | None) -> Design:
-        sums, means = dict(sorted(self.sums.items())), []
+    def design(self, bins: BinRows | None) -> Design:
+        sums, log_spread, more = dict(sorted(self.sums.items())), self.log_spread, []
         if bins:
-            rows, group, channels = bins.means(np.asarray(self.binned))
-            sums |= {label: sums[label].less(rows[group == label]) for label in np.unique(group)}
-            means = [(group, rows)]
-        blocks = [(label, own.factor()) for label, own in sums.items()] + means
+            sums |= {g: sums[g].less(bins.rows[bins.group == g]) for g in np.unique(bins.group)}
+            more = [(bins.group, bins.rows / bins.spread[:, None])]
+            log_spread += float(np.log(bins.spread).sum())
+        blocks = [(label, own.factor()) for label, own in sums.items()] + more
         group = np.concatenate([np.broadcast_to(label, len(rows)) for label, rows in blocks])
         matrix = np.vstack([rows[:, :-1] for _, rows in blocks])
         values = np.concatenate([rows[:, -1] for _, rows in blocks])
-        every = Channels.none(len(values) - len(channels.key)) + channels if bins else None
-        return Design(matrix, values, group, self.counts, self.log_spread, channels=every)
+        channels = Channels.none(len(values) - len(bins.rows)) + bins.channels if bins else None
+        return Design(matrix, values, group, self.counts, log_spread, channels=channels)
 
 
 Result = TypeVar("Result")
@@ -196,4 +196,5 @@ class Stream:
         )
         accuracies = needed_accuracies(sample, noise, count)
         job = partial(_tally, system, particular, groups, basis, accuracies, bins, self.device)
-        return self.tally(job).design(bins)
+        total = self.tally(job)
+        return total.design(bins.summary(np.asarray(total.binned), noise) if bins else None)

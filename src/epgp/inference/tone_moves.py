@@ -15,6 +15,7 @@ from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Move
 from epgp.inference.optimiser import maximise
 from epgp.inference.periodogram import Series
+from epgp.inference.readings import time_axis
 from epgp.model.finite import modes, trends
 from epgp.model.model import Model
 from epgp.model.noise import Noise
@@ -46,7 +47,9 @@ def tone_starts(data: Data) -> Iterator[Move]:
     """Where a few sinusoids are all that the sensors' series show."""
     space, held = data.space, data.held
     series = Series.of(held)
-    charts = timed_charts(space, series.axes[0]) if len(series.axes) == 1 else []
+    charts = (
+        timed_charts(space, series.axes[0]) if series.axes == (time_axis(data.task.pde),) else []
+    )
     if any(chart.dimension > 1 for chart in charts) and not space.system.pde.learned:
         free = free_fit(series, held.values / held.scales, _MOST_TONES)
         if 0 < len(free.z) < _MOST_TONES:

@@ -49,7 +49,7 @@ class Channels:
     @cached_property
     def labels(self) -> Array:
         """Along the chain, the channels counted from 0."""
-        return np.cumsum(np.isinf(self.steps)) - 1
+        return np.asarray(np.cumsum(np.isinf(self.steps)) - 1)
 
     @cached_property
     def lengths(self) -> Array:

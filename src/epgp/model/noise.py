@@ -123,7 +123,7 @@ class Noise:
         return np.asarray(self.of_kind("learned", "known") * np.exp(0.5 * theta))
 
     def including(self, groups: Sequence[NoiseGroup]) -> Noise:
-        """With those of the groups that it lacks. They have no shared errors, and are not learned."""
+        """With those of the groups that it lacks. They get no shared errors."""
         present = {(group.name, group.stated) for group in self.groups}
         new = tuple(group for group in groups if (group.name, group.stated) not in present)
         places, none = [len(self.groups)] * len(new), np.full(len(new), LOG_FLOOR)
@@ -167,7 +167,7 @@ class Noise:
         return np.concatenate([self.theta, *(error.theta for error in self.shared)])
 
     def with_parameters(self, parameters: Array) -> Noise:
-        ends = np.cumsum([len(own.theta) for own in (self, *self.shared)])
+        ends = np.cumsum([len(self.theta), *(len(error.theta) for error in self.shared)])
         theta, *pieces = np.split(parameters, ends[:-1])
         shared = (replace(e, theta=piece) for e, piece in zip(self.shared, pieces, strict=True))
         return replace(self, theta=theta, shared=tuple(shared))

@@ -41,7 +41,7 @@ def tone(waves: Waves, frequency: complex, variance: float, price: float) -> Gro
 
 
 def tone_jacobian(waves: Waves, term: Grouped, weights: Array) -> Grouped:
-    """The derivative in its frequency of a tone with these weights, which carries the doubt on that."""
+    """The derivative of a tone with these weights in its frequency, for the doubt about that."""
     space, blocks = waves.space, []
     parts = zip(waves.charts, term.basis, split_weights(term.basis, weights), strict=True)
     for chart, block, own in parts:

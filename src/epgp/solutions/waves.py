@@ -30,7 +30,7 @@ def timed_charts(space: Space, axis: int) -> list[Chart]:
 
 
 def amplitudes(basis: Basis, bins: int, probes: Sequence[Probe]) -> Array:
-    """(readings, bins, waves): the complex values of blocks that have the same nodes in each bin."""
+    """(readings, bins, waves): complex values of blocks that have the same nodes in each bin."""
     parts = [features([block], probes).view(complex) for block in basis]
     return np.concatenate([part.reshape(len(part), bins, -1) for part in parts], axis=2)
 
@@ -103,7 +103,7 @@ class Waves:
         return replace(every, coefficients=every.coefficients @ kept, paired=True)
 
     def points(self, frequencies: Array) -> Iterator[tuple[Chart, Array, Array]]:
-        """For each chart: points (frequencies, nodes, d), NaN where a root escapes, and their kinds."""
+        """By chart: points (frequencies, nodes, d), NaN where a root escapes, and their kinds."""
         reach = self._reach(frequencies)
         for chart in self.charts:
             shares, beyond = self._nodes(chart)
@@ -116,7 +116,7 @@ class Waves:
         blocks = []
         for chart, z, _ in self.points(frequencies):
             z = z.reshape(-1, z.shape[2])
-            exists = np.isfinite(z).all(axis=1)
+            exists = np.asarray(np.isfinite(z).all(axis=1))
             block = self.space.solutions(chart, np.where(exists[:, None], z, z[exists.argmax()]))
             blocks.append(replace(block, coefficients=(block.coefficients.T * exists).T))
         if self.steady.size:

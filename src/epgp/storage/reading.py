@@ -103,10 +103,10 @@ def _stationary(process: schema.StationaryProcess, system: System) -> RecordFiel
     series, edges = process.series, _shaped(process.band_edges, -1)
     probes, count = _probes(series.functionals, system), len(series.functionals)
     filled = _shaped(series.values, 2 * edges[-1], count)
-    channels = (_shaped(own, count) for own in (series.noise_columns, series.units))
+    group, spread = (_shaped(own, count) for own in (series.noise_columns, series.units))
     values = np.where(_shaped(series.missing, *filled.shape), np.nan, filled)
     record = Record(
-        series.axis, series.step, _shaped(series.keys, count), probes, *channels, values
+        series.axis, series.step, _shaped(series.keys, count), probes, group, spread, values
     )
     power = Power(
         edges,

@@ -111,7 +111,7 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
     report |= _renamed(fit["labels"], "units", "conversions", headers="columns")
     # Version 1 did not record how a prior was to be learned, only whether it was.
     is_given = "its spectrum was given" in fit["notes"]
-    options = {"method": "auto", "lines": None, "seed": 0, "exact": True}
+    options: Node = {"method": "auto", "lines": None, "seed": 0, "exact": True}
     # Its readings were all kept, with independent errors, and stay so in an update.
     options |= {"errors": [], "errors_are_stated": True}
     report |= {"warnings": [], "sensor_column": None, "sensor_names": [], "misfit": []}

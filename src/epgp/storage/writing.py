@@ -106,7 +106,7 @@ def _stationary(field: RecordField) -> schema.StationaryProcess:
 
 def _noise(noise: Noise) -> Iterator[schema.ColumnNoise]:
     for place, group in enumerate(noise.groups):
-        offset, drift = (e and float(e.theta[place]) for e in map(noise.error, SHARED_KINDS))
+        offset, drift = (e.theta[place] if e else None for e in map(noise.error, SHARED_KINDS))
         given = group.name, group.stated, group.kind, group.scale, group.variation
         yield schema.ColumnNoise(*given, noise.theta[place], offset, drift)
 

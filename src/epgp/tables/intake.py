@@ -69,7 +69,9 @@ class Tables:
         labels = replace(reader.finished(), sensors=tuple(names))
         frames = [part.survey.candidates if isinstance(part, DaskRows) else part for part in parts]
         if column is not None and not first and not any(column in frame for frame in frames):
-            headers = ", ".join(dict.fromkeys(h for frame in frames for h in frame if h != SENSOR))
+            headers = ", ".join(
+                dict.fromkeys(h for frame in frames for h in frame.columns if h != SENSOR)
+            )
             raise DataError(
                 f"`sensors` names {column!r}, which is no column. There are {headers or 'none'}.",
                 "sensors",
@@ -130,7 +132,7 @@ class Tables:
         return self.intake.readings if whole else self._sample(HELD_ROWS)
 
     def recorded(self, fitted: Fitted, ignored: Sequence[str] = ()) -> Fitted:
-        """The fit, with its account of these tables and of the columns that others had `ignored`."""
+        """The fit, with its account of these tables and of the columns `ignored` in others."""
         if self.is_large and not self.first:
             fitted = fitted.of_table(self.kept, self.count)
         ignored = tuple(dict.fromkeys((*ignored, *self.intake.ignored)))

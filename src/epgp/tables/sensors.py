@@ -29,7 +29,7 @@ def _name(label: object) -> str:
 
 
 def _tracks(pde: PDE, frame: pd.DataFrame) -> Array | None:
-    """Numbers from 1 for the runs of rows that move in small steps, if the table is made of such."""
+    """Numbers from 1 for the runs of rows that move in small steps, if all rows do."""
     if not set(pde.variables) <= set(frame.columns) or len(frame) < 3 * _SHORTEST_TRACK:
         return None
     where, axis = positions(frame, pde.variables, needed=False), time_axis(pde)

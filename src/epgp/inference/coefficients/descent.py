@@ -78,9 +78,7 @@ class Trial:
     def afresh(self) -> Trial | None:
         if not self.data.space.charts or self.data.stream:
             return None
-        noise = self.fit.model.noise
-        data = replace(self.data, noise=noise if noise.shared else None)
-        return replace(self, fit=glance(data, np.random.default_rng(0)))
+        return replace(self, fit=glance(self.data, np.random.default_rng(0)))
 
     def mean(self) -> tuple[Basis, Array]:
         assert isinstance(self.fit, LowRank)

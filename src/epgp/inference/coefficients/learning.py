@@ -30,6 +30,8 @@ from epgp.model.lines import LineTerm
 from epgp.progress import tick
 
 BestFits = Callable[[Data], list[Conditioned]]
+# A deviation, in the logarithm.
+_NARROW = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,9 @@ class _Refiner:
         """The best of some valleys by the full evidence, and those that come near it."""
         found: list[Optimum[Trial]] = []
         for valley in valleys:
-            if not any(optimum.valley.holds(valley.values, self.ranges) for optimum in found):
+            # A broad valley can hold a deeper one.
+            narrow = (o.valley for o in found if np.abs(o.axes).max(initial=0) < _NARROW)
+            if not any(earlier.holds(valley.values, self.ranges) for earlier in narrow):
                 found.append(self.entered(valley, 12 if len(valleys) == 1 else 4))
         # An earlier valley is preferred to one that is no better: that is often its alias.
         deepest = min(optimum.valley.depth for optimum in found)

@@ -15,6 +15,7 @@ from epgp.inference.coefficients.ranges import Ranges, sign_price
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley, distinct
 from epgp.inference.data import Data
+from epgp.inference.error_moves import with_errors
 from epgp.inference.low_rank import LowRank
 from epgp.inference.optimiser import maximise
 from epgp.inference.readings import Readings
@@ -37,6 +38,9 @@ def small_fit(task: Task, values: Array, steps: int, seed: int) -> Trial:
     data = Data(task, task.space(values))
     size = min(_SCAN_FEATURES, 60 + 2 * data.size)
     model = dense_model(data, np.random.default_rng(seed), features=size)
+    if task.errors.shared and data.held.has_series:
+        # Some coefficients could otherwise win by explaining the sensors' own errors.
+        model = with_errors(model, data, task.errors.shared)
     return Trial(data, maximise(model, data.design(model, data.size), steps))
 
 

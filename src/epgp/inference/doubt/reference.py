@@ -89,12 +89,15 @@ def neighbours(model: Model, data: Data, rng: np.random.Generator) -> Iterator[T
         yield fixed_term("spectrum", blocks, np.log(data.held.fluctuation / basis_size(blocks)))
 
 
-def small_families(model: Model, data: Data) -> Iterator[Term]:
-    """Polynomials, and the waves that agree with a strong line along all but the dependent axes,
-    as a wave and its reverse do at one instant."""
+def polynomials(data: Data) -> Iterator[Term]:
+    if (block := data.space.polynomial_solutions(2)).size:
+        yield fixed_term("reserve", [block], np.log(data.held.fluctuation))
+
+
+def siblings(model: Model, data: Data) -> Iterator[Term]:
+    """The waves that agree with a strong line along all but the dependent axes, as a wave and its
+    reverse do at one instant."""
     space = data.space
-    if (polynomials := space.polynomial_solutions(2)).size:
-        yield fixed_term("reserve", [polynomials], np.log(data.held.fluctuation))
     for lines in (term.lines for term in model.terms_of(LineTerm)):
         for line in np.argsort(-lines.variance)[:_STRONGEST_LINES]:
             for free in dict.fromkeys(chart.free for chart in space.charts):

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 
 from epgp.arrays import Array
 from epgp.basis.exponentials import Basis, combinations
-from epgp.compute.blas import product, triangle
+from epgp.compute.blas import product, svd, triangle
 from epgp.compute.features import Probe, features
 from epgp.inference import settings
 from epgp.inference.doubt.rivals import tempered
@@ -92,7 +92,7 @@ class View:
         # Rows of zeros complete the directions where the readings are fewer than the features.
         both = np.pad(np.column_stack([white, self._residuals]), ((0, size), (0, 0)))
         reduced = triangle(both)[:size]
-        left, values, turn = np.linalg.svd(reduced[:, :-1])
+        left, values, turn = svd(reduced[:, :-1])
         missed = (unseen - product(self._at_targets, weights)) @ turn.T
         return turn.T, values**2, reduced[:, -1] @ left, (missed**2).sum(axis=0)
 

@@ -14,8 +14,9 @@ from epgp.inference.doubt.reference import (
     bands,
     broad_reference,
     neighbours,
+    polynomials,
     rings,
-    small_families,
+    siblings,
     sources,
     twins,
 )
@@ -59,9 +60,9 @@ def _reserves(
     view: View, model: Model, reference: Sequence[Term], data: Data, rng: np.random.Generator
 ) -> Iterator[Term]:
     usual, most = scale_prior(settings.RESERVE_POWER), settings.RESERVE_VARIANCE
+    count = sum(len(term.lines) for term in model.terms_of(LineTerm))
+    odds = (settings.SPARSE_LINES / count) ** 3 if model.family == {"lines"} else 0.0
     if view.fit.determined("spectrum") < _MANY_WEIGHTS:
-        count = sum(len(term.lines) for term in model.terms_of(LineTerm))
-        odds = (settings.SPARSE_LINES / count) ** 3 if model.family == {"lines"} else 0.0
         # Many lines stand for a continuum, and what they take for noise may be more of it.
         if odds and count > settings.FEW_LINES:
             yield from map(view.like_the_noise, neighbours(model, data, rng))
@@ -71,7 +72,11 @@ def _reserves(
             yield from view.reserve(twin, scale_prior(1.0))
     for ring, is_open in rings(model, data, rng):
         yield from [ring] if is_open else view.reserve(ring.weighted(most), usual)
-    for family in small_families(model, data):
+    for family in polynomials(data):
+        # A trend beside a few lines is likelier than a whole spectrum is.
+        prior = scale_prior(settings.RESERVE_POWER, np.sqrt(odds))
+        yield from view.reserve(family.weighted(most), prior, is_shared=False)
+    for family in siblings(model, data):
         yield from view.reserve(family.weighted(most), usual, is_shared=False)
 
 

@@ -21,6 +21,7 @@ from epgp.inference.lines.refining import (
     with_damping,
 )
 from epgp.inference.periodogram import Series
+from epgp.inference.readings import time_axis
 from epgp.model.lines import Lines
 from epgp.progress import tick
 from epgp.solutions.nodes import Band, is_wavy
@@ -92,7 +93,8 @@ def _tones(fit: LineFit) -> Lines:
     """
     space, data = fit.nuisance.space, fit.nuisance.data
     lines, series = Lines.none(space.system.dimension), Series.of(data)
-    if len(series.axes) > 1 or not np.ptp(series.along):
+    is_timed = space.system.dimension < 3 or series.axes == (time_axis(space.system.pde),)
+    if len(series.axes) > 1 or not is_timed or not np.ptp(series.along):
         return lines
     count = _TONES // max(space.system.dimension - 1, 1) ** 2
     peaks = series.peaks(fit.residual[-data.size :], count)[0][:, 0]

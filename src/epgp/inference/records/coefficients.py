@@ -37,6 +37,9 @@ class RecordTrial:
 
     @cached_property
     def loss(self) -> float:
+        # At extreme coefficients, rounding changes the number of steady solutions.
+        if len(self.snapshots.waves.columns[0]) != self.power.waves.shape[1]:
+            return np.inf
         return float(self.snapshots.losses(self.power).sum())
 
     def at(self, values: Array) -> RecordTrial:

@@ -126,7 +126,7 @@ class _Turns:
         axis = time_axis(data.task.pde)
         record = None if axis is None else Record.of(data.held, axis)
         assert record is not None
-        top = float(record.occupied.max(initial=record.frequencies(np.ones(()))))
+        top = float(max(*record.occupied, *record.frequencies(np.arange(2))))
         self.data, self.waves = data, Waves(data.space, record.axis, top)
         self.record, self.constant = _without_constant(record, data)
         self.filled, self.groups = self.record.interpolated, data.held.groups

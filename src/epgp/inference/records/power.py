@@ -66,7 +66,7 @@ class Power:
     @property
     def occupied(self) -> Array:
         """The bins that have waves."""
-        return np.flatnonzero(self.waves.any(axis=1)[self.bands])
+        return np.flatnonzero(self.waves.max(axis=1)[self.bands])
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,4 +204,11 @@ class Snapshots:
             if step == steps // 2:
                 power = self._without_idle_waves(self._without_idle_errors(power))
         bands = power.waves.any(axis=1).sum() + power.errors.any(axis=1).sum()
-        return replace(power, price=power.price + _CUT_PRICE * bands)
+        return replace(self._with_offsets_averaged(power), price=power.price + _CUT_PRICE * bands)
+
+    def _with_offsets_averaged(self, power: Power) -> Power:
+        """From ν numbers, the mean of a variance's posterior is about ν/(ν − 2) times its mode."""
+        errors = power.errors.copy()
+        freedom = errors[0] @ np.diagonal(np.linalg.inv(self._covariance(power)[0])).real
+        errors[0] *= max(freedom / max(freedom - 2, 0.3), 1)
+        return replace(power, errors=errors)
