@@ -7,6 +7,7 @@ nav:
   - How to:
       - equations.md
       - fitting.md
+      - sensors.md
       - conditions.md
       - coefficients.md
       - diagnostics.md

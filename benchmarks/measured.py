@@ -1,6 +1,6 @@
 """Five measured data sets, with scikit-learn's Gaussian process beside ours.
 
-python -m benchmarks.measured FOLDER [NAME ...] [--no-peer]
+python -m benchmarks.measured FOLDER [NAME ...] [--no-peer] [--probes]
 
 FOLDER holds `<set>/data.csv`, with a column per variable and unknown, and a column `split` that
 reads "train" or "test". The data belong to their authors and are not part of this repository.
@@ -11,7 +11,7 @@ from __future__ import annotations
 import argparse
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -21,6 +21,7 @@ import pandas as pd
 
 import epgp
 from benchmarks.isolation import isolated
+from benchmarks.reporting import show
 from benchmarks.scoring import Problem
 
 
@@ -70,6 +71,7 @@ class Score:
     error: float
     column_errors: dict[str, float]
     seconds: float
+    coverage: float  # of the held-out readings by their 95% intervals
 
 
 def load(folder: str | Path, name: str) -> Problem:
@@ -98,12 +100,13 @@ def load(folder: str | Path, name: str) -> Problem:
     )
 
 
-def _score(problem: Problem, mean: pd.DataFrame, seconds: float) -> Score:
+def _score(problem: Problem, mean: pd.DataFrame, std: pd.DataFrame, seconds: float) -> Score:
     errors = {
         column: float(np.sqrt(np.mean((mean[column].to_numpy() - true.to_numpy()) ** 2)))
         for column, true in problem.truth.items()
     }
-    return Score(problem.field_error(mean), errors, seconds)
+    inside = (mean - problem.truth).abs() <= 1.96 * std
+    return Score(problem.field_error(mean), errors, seconds, float(inside.mean(axis=None)))
 
 
 def score_epgp(folder: Path, name: str) -> Score:
@@ -112,7 +115,8 @@ def score_epgp(folder: Path, name: str) -> Score:
     start = time.perf_counter()
     posterior = fit(problem.pde, problem.data, domain=problem.domain)
     seconds = time.perf_counter() - start
-    return _score(problem, posterior.predict(problem.points).mean, seconds)
+    found = posterior.predict(problem.points)
+    return _score(problem, found.mean, found.reading_std, seconds)
 
 
 def score_scikit_learn(folder: Path, name: str) -> Score:
@@ -136,8 +140,22 @@ def score_scikit_learn(folder: Path, name: str) -> Score:
         for column in problem.truth
     }
     seconds = time.perf_counter() - start
-    mean = pd.DataFrame({column: model.predict(test) for column, model in models.items()})
-    return _score(problem, mean, seconds)
+    found = {column: model.predict(test, return_std=True) for column, model in models.items()}
+    mean, std = (pd.DataFrame({c: pair[part] for c, pair in found.items()}) for part in (0, 1))
+    return _score(problem, mean, std, seconds)
+
+
+def probes_left_out(folder: Path) -> Iterator[str]:
+    """Each Hall probe of `solenoid`, predicted from the rows of all the others."""
+    table, pde = pd.read_csv(folder / "solenoid" / "data.csv"), load(folder, "solenoid").pde
+    domain = {axis: (table[axis].min(), table[axis].max()) for axis in pde.variables}
+    for probe, test in table.groupby("probe"):
+        posterior = epgp.fit(pde, table.drop(test.index), domain=domain, sensors="probe")
+        found = posterior.predict(test)
+        errors = found.mean - test[list(pde.unknowns)]
+        inside = (errors.abs() <= 1.96 * found.reading_std).mean()
+        worst = 1e3 * np.sqrt((errors**2).mean().max())
+        yield f"{probe} | {worst:.2f} | " + " | ".join(f"{share:.0%}" for share in inside)
 
 
 def _report(scorer: Callable[[Path, str], Score], folder: Path, name: str) -> str:
@@ -149,7 +167,7 @@ def _report(scorer: Callable[[Path, str], Score], folder: Path, name: str) -> st
     columns = ", ".join(f"{c} {e * chosen.to_unit:.3g}" for c, e in score.column_errors.items())
     return (
         f"{score.error * chosen.to_unit:8.3g} {chosen.target:8.3g} {chosen.unit:5} "
-        f"{score.seconds:7.1f} {megabytes:9.0f}  {columns}"
+        f"{score.seconds:7.1f} {megabytes:9.0f} {score.coverage:7.0%}  {columns}"
     )
 
 
@@ -158,6 +176,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(SETS)}")
     parser.add_argument("--no-peer", action="store_true", help="leave out scikit-learn")
+    parser.add_argument("--probes", action="store_true", help="leave out each Hall probe in turn")
     options = parser.parse_intermixed_args()
     names = options.names or list(SETS)
     for name in names:
@@ -169,7 +188,10 @@ def main() -> None:
     if not options.no_peer:
         scorers["scikit-learn"] = score_scikit_learn
 
-    print(f"{'set':11} {'method':13} {'RMSE':>8} {'target':>8} unit  {'fit, s':>7} {'peak, MB':>9}")
+    if options.probes:
+        show("Probes", "Probe | Error, mT | Bx | By | Bz", probes_left_out(options.folder))
+        return
+    print("set         method            RMSE   target unit   fit, s  peak, MB  in 95%")
     for name in names:
         for label, scorer in scorers.items():
             print(f"{name:11} {label:13} {_report(scorer, options.folder, name)}", flush=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.signal import lfilter
 from scipy.special import hankel1
 
 Rng = np.random.Generator
@@ -22,6 +23,13 @@ def _distance_to_source(rng: Rng, size: int) -> Field:
     source = rng.random(size)
     source[rng.integers(size)] = 0.5 + rng.choice([-1, 1]) * rng.uniform(0.75, 1.5)
     return lambda points: _length(points[:, -size:] - source)[:, 0]
+
+
+def drift(rng: Rng, shape: tuple[int, int], steps: float) -> np.ndarray:
+    """Rows of unit variance, whose correlation falls by e in that many steps."""
+    carried, shocks = np.exp(-1 / steps), rng.normal(size=shape)
+    shocks[:, 1:] *= np.sqrt(1 - carried**2)
+    return lfilter([1], [1, -carried], shocks)
 
 
 def ripples(rng: Rng, top: float) -> Field:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import epgp
-from benchmarks.random_fields import LAWS, Law, Rng
+from benchmarks.random_fields import LAWS, Law, Rng, drift, ripples
 
 
 @dataclass(frozen=True)
@@ -106,4 +106,46 @@ def fields(rng: Rng) -> Trial:
     return field_trial(label, law, np.column_stack([points, values]), test, field(test))
 
 
-SUITES: dict[str, Callable[[Rng], Trial]] = {"fields": fields, "rates": rates}
+def sensors(rng: Rng) -> Trial:
+    """Fixed sensors with offsets, a drift or wild values, of which the fit is not told."""
+    timed = [law for law in LAWS if "t" in law.variables]
+    law = timed[rng.integers(len(timed))]
+    (style, field), size = law.draw(rng), len(law.variables)
+    shape = rng.integers(8, 15) * (size - 1) ** 2, int(log_uniform(rng, 40, 300))
+    points, test = fixed_sensors(rng, law, *shape), rng.uniform(0.03, 0.97, (300, size))
+    defects = {
+        "offsets": rng.normal(0, 0.1, (shape[0], 1)),
+        "drift": 0.05 * drift(rng, shape, 0.2 * shape[1]),
+        "wild values": (rng.random(shape) < 0.02)
+        * rng.choice([3, 1e4])
+        * rng.uniform(0.5, 1, shape),
+    }
+    defect = rng.choice(list(defects))
+    errors = field(test).std() * (rng.normal(0, 0.01, shape) + defects[defect])
+    table = np.column_stack([points, field(points) + errors.ravel()])
+    return field_trial(f"{style}, {defect}, {shape[0]} × {shape[1]}", law, table, test, field(test))
+
+
+def records(rng: Rng) -> Trial:
+    """A few fixed sensors record tones, or a band of frequencies, for 10 to 400 periods."""
+    law, is_band = LAWS[rng.integers(3)], rng.random() < 0.5
+    size, top, periods = len(law.variables), rng.uniform(3, 7), int(log_uniform(rng, 10, 400))
+    # Of diffusion, only the fields that are driven from an end last.
+    signs = (-1, 1) if law.text.startswith("u_tt") else (-1,)
+    end = 2 * np.pi * periods / abs(law.exponents(np.full((1, 1), top), -np.ones((1, 1)))[0].item())
+    field = law.waves(rng, 6 * periods if is_band else rng.integers(1, 4), top, signs)
+    field = ripples(rng, top) if size == 3 and not is_band else field
+    count, steps = rng.integers(3, 6) * (size - 1) + 2 * (size - 2), periods * rng.integers(4, 13)
+    points, noise = fixed_sensors(rng, law, count, steps), log_uniform(rng, 0.003, 0.1)
+    between = rng.dirichlet(np.full(count, 0.4), 300) @ points[::steps, 1:]
+    test = np.column_stack([rng.uniform(0.05, 0.95, 300) * end, between])
+    points[:, 0] *= end
+    clean = field(points)
+    table = np.column_stack([points, clean + rng.normal(0, noise * clean.std(), len(clean))])
+    label = f"{'a band' if is_band else 'tones'}, {periods} periods, {count} × {steps}"
+    return field_trial(label, law, table, test, field(test), end)
+
+
+SUITES: dict[str, Callable[[Rng], Trial]] = {
+    suite.__name__: suite for suite in (fields, rates, sensors, records)
+}

@@ -33,9 +33,61 @@ def test_clean_data_raise_no_alarm():
 
 
 def test_the_wrong_equation_is_called_out():
-    wrong, right = epgp.fit(HEAT, travelling()), epgp.fit(WAVE, travelling())
+    with pytest.warns(epgp.FitWarning, match="does not explain the data"):
+        wrong = epgp.fit(HEAT, travelling())
+    right = epgp.fit(WAVE, travelling())
     assert "does not explain the data" in wrong.summary()
     assert right.log_evidence > wrong.log_evidence + 50
+
+
+def test_a_steady_response_passes():
+    t, error = np.linspace(0, 10, 100), np.random.default_rng(0).normal(0, 0.01, 100)
+    data = {"t": t, "y": (np.sin(3 * t) - 3 * np.cos(3 * t)) / 5 + error}
+    assert "look like the noise" in epgp.fit(epgp.PDE("y' + y = 2*sin(3*t)"), data).summary()
+
+
+def test_a_small_wave_on_a_large_offset_is_tested():
+    data = travelling().assign(u=lambda table: 101325 + 0.05 * table["u"])
+    with pytest.warns(epgp.FitWarning, match="does not explain the data"):
+        epgp.fit(HEAT, data)
+
+
+def cooling():
+    t, x = (a.ravel() for a in np.meshgrid(np.linspace(0, 0.1, 120), np.linspace(0, 1, 6)))
+    error = np.random.default_rng(0).normal(0, 0.01, len(t))
+    return pd.DataFrame({"t": t, "x": x, "u": np.exp(-9 * t) * np.sin(3 * x) + error})
+
+
+def test_a_tone_that_was_taken_for_noise_is_called_out():
+    with pytest.warns(epgp.FitWarning, match="hold a wave"):
+        epgp.fit(
+            HEAT, cooling().assign(u=lambda table: table["u"] + 0.02 * np.sin(2500 * table["t"]))
+        )
+
+
+def test_a_biased_sensor_is_called_out_unless_it_may_have_an_offset():
+    data = cooling().assign(u=lambda table: table["u"] + 0.02 * np.isclose(table["x"], 0.4))
+    with pytest.warns(epgp.FitWarning, match="sensor x = 0.4 reads u off"):
+        epgp.fit(HEAT, data, errors=())
+    assert epgp.fit(HEAT, data).sensors()["offset"].argmax() == 2
+
+
+def test_cross_validation_equals_refitting_without_the_sensor():
+    data, prior = (
+        cooling()[::7],
+        epgp.Prior(HEAT, domain={"t": (0, 0.1), "x": (0, 1)}, features=200),
+    )
+    posterior, is_held = prior.condition(data, noise=0.01), np.isclose(data["x"], 0.4)
+    found = prior.condition(data[~is_held], noise=0.01).predict(data[is_held])
+    error = np.sqrt(np.mean((data["u"] - found.mean["u"])[is_held] ** 2))
+    expected = np.sqrt(np.mean(found.reading_std["u"] ** 2))
+    for by in ("sensor", "x", data["x"]):
+        row = posterior.cross_validate(by).iloc[2]
+        assert row[["readings", "error", "expected"]].tolist() == pytest.approx(
+            [is_held.sum(), error, expected]
+        )
+    with pytest.raises(epgp.EPGPError, match="Cannot hold out by 'depth'"):
+        posterior.cross_validate("depth")
 
 
 def test_residuals_equal_refitting_without_the_row():

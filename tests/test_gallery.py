@@ -16,6 +16,7 @@ LARGEST_ERRORS = {
     "heat_drawing": 2e-2,
     "heat_plate": 1e-5,
     "inverse": 1e-2,
+    "logger_year": 1e-1,
     "maxwell": 1e-2,
     "membrane": 3e-4,
     "prior_samples": 1e-11,

@@ -14,3 +14,15 @@ def test_fields_are_inside_their_intervals():
     table = scores("fields", range(8))
     assert (table["beyond"] < 0.1).all()
     assert table["width"].median() < 2.5
+
+
+def test_faulty_sensors_leave_fields_inside_their_intervals():
+    table = scores("sensors", range(4))
+    assert (table["beyond"] < 0.1).all()
+    assert table["error"].median() < 0.05
+
+
+def test_long_records_are_inside_their_intervals():
+    table = scores("records", range(4))
+    assert (table["beyond"] < 0.1).all()
+    assert table["error"].max() < 0.1

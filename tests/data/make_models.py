@@ -44,7 +44,22 @@ def small_models():
     )
     spot = np.exp(-4 * (x - 0.5) ** 2 / (4 * t + 1)) / np.sqrt(4 * t + 1)
     ring = sum(np.cos(4 * (np.cos(a) * x + np.sin(a) * t) + a * a) for a in range(9))
+    steps, places = (a.ravel() for a in np.meshgrid(np.linspace(0, 1, 12), [0.1, 0.4, 0.9]))
+    faults = 0.3 * places**2 + 50 * (np.arange(36) == 7) + rng.normal(0, 0.01, 36)
+    probes = {"t": steps, "x": places, "u": np.sin(5 * (places - steps)) + faults, "p": 10 * places}
+    noise = np.convolve(rng.normal(size=520), np.hanning(21), "valid")
+    delayed = np.append(noise[2:], noise[:-2]) + rng.normal(0, 0.01, 996)
+    record = {"t": np.tile(np.arange(498), 2), "x": np.repeat([0, 2], 498), "u": delayed}
     return {
+        "sensors": epgp.fit(
+            wave, probes, method="s-epgp", lines=1, sensors="p", errors=["offset", "drift", "wild"]
+        ),
+        "record": epgp.fit(PDE("u_t + u_x = 0"), record),
+        "misfit": epgp.fit(
+            PDE("y' = 0"),
+            {"t": steps[:, None] + [0, 1], "y": np.sin(steps[:, None] + [0, 1])},
+            errors=(),
+        ),
         "learned": epgp.fit(spring, {"t (s)": 3 * t, "y (mm)": np.cos(6 * t) + error}),
         "ratio": epgp.fit(free, {"t": 3 * t, "y": np.cos(6 * t) + error}),
         "lines": epgp.fit(wave, ripple, method="s-epgp", lines=1),

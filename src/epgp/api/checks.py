@@ -106,7 +106,7 @@ class Checks:
         return self.verdicts if self._verdicts[1] else []
 
     def residuals_of(self, readings: Sequence[Readings], is_complete: bool) -> pd.DataFrame:
-        """Of fitted readings and of the wild ones. Unless `is_complete`, the field has seen more."""
+        """Of fitted readings and the wild ones. Unless `is_complete`, the field has seen more."""
         fit = self.fitted.fullest
         fit = replace(fit, readings=(*readings, *fit.wild))
         data, index = fit.observations(), _index(fit)

@@ -117,8 +117,8 @@ def fit(
             in space are one sensor, and so are runs of rows that move in small steps.
         errors: Which errors the sensors have beside the noise: "auto" keeps those of "offset",
             "drift" and "wild" that the evidence asks for, and a list fixes them.
-        exact: Where the data show that the law is only nearly true, whether the mean and the samples
-            still solve it. The deviations include the misfit either way.
+        exact: Where the data show that the law is only nearly true, whether the mean and the
+            samples still solve it. The deviations include the misfit either way.
         seed: The same inputs and seed give the same result.
         device: "cpu", or a PyTorch device such as "cuda" for the large operations.
         progress: Whether to show a bar; by default on long fits in a terminal or a notebook.

@@ -110,8 +110,9 @@ class Diagnosis:
         if ours < theirs * (1.15 + 3 / np.sqrt(len(rows))):
             return None
         return (
-            f"{_UNEXPLAINED}: it leaves {ours:.3g} of {data.groups[index].name}, and a Gaussian process "
-            f"that knows no equation predicts it to {theirs:.3g}. Check any conditions and the units."
+            f"{_UNEXPLAINED}: it leaves {ours:.3g} of {data.groups[index].name}, and a Gaussian "
+            f"process that knows no equation predicts it to {theirs:.3g}. Check any conditions "
+            "and the units."
         )
 
     def _pattern(self, found: Leftover) -> str:
@@ -124,8 +125,9 @@ class Diagnosis:
             )
         what = "a wave" if found.kind == "tone" else f"a smooth pattern in {', '.join(axes)}"
         return (
-            f"{_UNEXPLAINED}: the residuals of {name} hold {what}, with {min(found.size**2, 1):.0%} "
-            "of their variance. It was taken for noise, so the intervals may be too narrow."
+            f"{_UNEXPLAINED}: the residuals of {name} hold {what}, with "
+            f"{min(found.size**2, 1):.0%} of their variance. It was taken for noise, so the "
+            "intervals may be too narrow."
         )
 
     def _patterns(self) -> Iterator[Leftover]:

@@ -150,6 +150,6 @@ class Fitted:
         }
 
     def shared_errors(self, kind: SharedKind) -> dict[str, float]:
-        """The deviation of each column's offsets or drift, where it has any, in the user's units."""
+        """The deviation of each column's offsets or drift, if it has any, in the user's units."""
         pairs = zip(self.noise.groups, self.noise.sizes(kind), strict=True)
         return {g.name: g.scale * float(size) for g, size in pairs if size > 10 * NOISE_FLOOR}

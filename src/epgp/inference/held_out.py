@@ -163,7 +163,7 @@ def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Arr
 
 
 def shared_errors(field: Field, data: Observations, noise: Noise) -> tuple[Array, Array, Array]:
-    """For each channel, by rising key: its offset, the deviation of that, and the size of its drift.
+    """By rising key: each channel's offset, the deviation of that, and the size of its drift.
 
     Offsets that the noise lacks are taken to be about as large as its independent part.
     """

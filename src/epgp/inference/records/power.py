@@ -193,7 +193,7 @@ class Snapshots:
         return replace(power, waves=power.waves * is_kept[:, None])
 
     def learned(self, shared: tuple[str, ...], steps: int) -> Power:
-        """Short waves look like noise, so the noise gives way only to those that earn their price."""
+        """Short waves look like noise, which gives way only to those that earn their price."""
         start = self._start(shared)
         power = replace(start, errors=0 * start.errors)
         for _ in range(_FIRST_STEPS):
