@@ -73,7 +73,7 @@ def test_fit_keeps_the_imaginary_part():
     [
         (["explain", "u_t = u*u_x"], "u*u_x"),
         (["fit", OSCILLATOR, "[bold]missing[/red].csv"], "[bold]missing[/red].csv"),
-        (["fit", "u_t = u_xx", "data.csv"], "no column x"),
+        (["fit", "y_t = y_xx", "data.csv"], "no column x"),
         (["fit", OSCILLATOR, "data.csv", "--set", "k"], "--set c=340"),
         (["fit", OSCILLATOR, "data.csv", "--set", "k=fast"], "'fast'"),
         (["fit", OSCILLATOR, "data.csv", "--set", "k=1", "--learn", "k"], "both"),
@@ -86,7 +86,7 @@ def test_fit_keeps_the_imaginary_part():
         (["fit", OSCILLATOR, "data.csv", "-o", "out.png"], ".xlsx"),
         (["fit", OSCILLATOR, "data.csv", "--save", "points.csv"], "model.epgp"),
         (["fit", OSCILLATOR, "data.csv", "--save", "out", "-o", "out"], "two outputs"),
-        (["fit", OSCILLATOR, "data.csv", "--save", "m.epgp", "-q", "y*y"], "y*y"),
+        (["fit", OSCILLATOR, "data.csv", "--save", "m.epgp", "-q", "floor(y)"], "floor"),
         (["fit", OSCILLATOR, "data.csv", "--column", "Height=y"], "'Height'"),
         (["fit", OSCILLATOR, "data.csv", "--column", "y=Height"], "header first"),
         (["fit", OSCILLATOR, "data.csv", "--device", "abacus"], "abacus"),
@@ -101,7 +101,7 @@ def test_fit_keeps_the_imaginary_part():
         (["fit", "y'' + k*y = 0", "data.csv"], "--set NAME=VALUE or --learn NAME"),
         (["fit", "y_tt", "=", "y", "data.csv"], "in quotes"),
         (["fit", "data.csv", OSCILLATOR], "equations first"),
-        (["fit", OSCILLATOR, "data.csv", "--at", "t=100"], "--at takes a file"),
+        (["fit", OSCILLATOR, "data.csv", "--at", "x=100"], "variables are t"),
     ],
 )
 def test_mistake_gives_a_message_and_a_failing_status(arguments, cause):

@@ -23,7 +23,8 @@ def spring():
 def drum():
     wave, wall = PDE("u_tt = u_xx + u_yy"), ["x^2 + y^2 < 1"]
     prior = Prior(wave, domain={"t": (-1, 1), **SQUARE}, conditions=wall, features=32)
-    return prior.condition({"t": T, "x": X, "y": Y, "u": np.sin(X - T)}, noise=0.1)
+    t, x, y = np.random.default_rng(0).uniform(-0.7, 0.7, (3, 300))
+    return prior.condition({"t": t, "x": x, "y": y, "u": np.sin(x - t)}, noise=0.01)
 
 
 def test_band_is_drawn_on_the_given_axis(spring):

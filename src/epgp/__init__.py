@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from epgp.api.prior import Prior
     from epgp.pde import PDE, Unknown
 
+    __version__: str
+
 __all__ = [
     "PDE",
     "EPGPError",
@@ -38,6 +40,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "catalog":
         return import_module("epgp.catalog")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("epgp")
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'epgp' has no attribute {name!r}")

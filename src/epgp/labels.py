@@ -14,10 +14,18 @@ class Labels:
     columns: tuple[tuple[str, str], ...] = ()  # the user's headers, and the names they stand for
     conversions: tuple[str, ...] = ()  # for the summary
     sensor_column: str | None = None
-    sensors: tuple[str, ...] = ()  # the labels in it, and the names of tracks
+    sensors: tuple[str, ...] = ()  # the labels in it, and the names of tracks and of wide columns
+    header: tuple[str, ...] = ()  # for tables that have none
+    missing: tuple[str, ...] = ()  # the user's own codes for "not measured"
+    fills: tuple[str, ...] = ()  # for the summary: the codes that were found
+    # By number, the tables with a column per sensor, and how many rows each of theirs became.
+    widths: tuple[tuple[int, int], ...] = ()
 
     def unit(self, name: str) -> str:
         return dict(self.units).get(name, "")
+
+    def width(self, table: int | None) -> int:
+        return next((width for number, width in self.widths if number == table), 1)
 
     def is_dated(self, name: str) -> bool:
         return self.unit(name) == DATES

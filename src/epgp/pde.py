@@ -16,6 +16,7 @@ from epgp.equations.conditions import Statement, read_conditions
 from epgp.equations.formulas import Formula
 from epgp.equations.from_sympy import checked_name
 from epgp.equations.numbers import exact_value
+from epgp.equations.quantities import Quantity, read_quantity
 from epgp.equations.system import Names, read_system
 from epgp.errors import EPGPError, EquationError
 from epgp.typesetting import typeset
@@ -177,6 +178,16 @@ class PDE:
         Matrix([[-s_y, s_x]])
         """
         return self._system.operator(text)
+
+    def quantity(self, text: str) -> Quantity:
+        """Any scalar expression in the unknowns, as a function of linear ones.
+
+        >>> PDE("u_x + v_y = 0").quantity("norm(u, v)^2/2").operator
+        Matrix([
+        [1, 0],
+        [0, 1]])
+        """
+        return read_quantity(self._system, text)
 
     def read_conditions(self, texts: Sequence[str]) -> list[Statement]:
         """The meaning of conditions such as `u = 0 on x = 0`, in the names of this system."""

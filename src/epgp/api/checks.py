@@ -22,21 +22,24 @@ from epgp.tables.dates import describe_position
 from epgp.tables.sensors import key_of
 
 
-def _index(fitted: Fitted) -> pd.DataFrame:
-    """A row for each of the fit's observations. A complex reading has two, one for each `part`."""
-    copies, parts = fitted.system.copies, []
-    for block in fitted.readings:
+def _index(fitted: Fitted, readings: Sequence[Readings]) -> pd.DataFrame:
+    """A row for each observation of some readings. A complex one has two, one for each `part`."""
+    copies, labels, parts = fitted.system.copies, fitted.labels, []
+    for block in readings or [fitted.readings[0].take(slice(0))]:
         count, size = len(block.names) * copies, len(block.rows)
         columns = {
             "table": block.table if block.is_measured else -1,
-            "row": np.tile(block.rows, count),
+            "row": np.tile(block.rows // labels.width(block.table), count),
             "quantity": np.tile(np.repeat(np.array(block.names, dtype=object), size), copies),
             "part": np.repeat(np.arange(copies), block.values.size),
             "value": np.tile(block.values.ravel(), copies),
             "key": np.tile(sensor_keys(fitted.system, block), count),
         }
         parts.append(pd.DataFrame(columns))
-    return pd.concat(parts, ignore_index=True)
+    index = pd.concat(parts, ignore_index=True)
+    if labels.widths:
+        index.insert(2, "sensor", index["key"].map({key_of(name): name for name in labels.sensors}))
+    return index
 
 
 def _complex(values: Array, index: pd.DataFrame) -> tuple[Array, Array]:
@@ -58,7 +61,14 @@ class Checks:
 
     @cached_property
     def _index(self) -> pd.DataFrame:
-        return _index(self.fitted.fullest)
+        return _index(self.fitted, self.fitted.fullest.readings)
+
+    @property
+    def wild(self) -> pd.DataFrame:
+        """The readings that were left out."""
+        return (
+            _index(self.fitted, self.fitted.wild).query("part == 0").sort_values(["table", "row"])
+        )
 
     @cached_property
     def _sensors(self) -> Array:
@@ -109,7 +119,7 @@ class Checks:
         """Of fitted readings and the wild ones. Unless `is_complete`, the field has seen more."""
         fit = self.fitted.fullest
         fit = replace(fit, readings=(*readings, *fit.wild))
-        data, index = fit.observations(), _index(fit)
+        data, index = fit.observations(), _index(fit, fit.readings)
         is_wild = np.arange(data.size) >= count_readings(readings) * fit.system.copies
         with one_thread_pool():
             if is_complete:
@@ -160,8 +170,7 @@ class Checks:
         )
         order, table = index["channel"].to_numpy(), index.query("part == 0")
         own, counts = table["channel"].to_numpy(), np.bincount(labels)
-        wild = _index(replace(fit, readings=fit.wild)).query("part == 0") if fit.wild else index[:0]
-        rows = wild.groupby(["key", "quantity"])["row"].agg(sorted).to_dict()
+        rows = self.wild.groupby(["key", "quantity"])["row"].agg(sorted).to_dict()
         places = {
             v: (np.bincount(labels, at) / counts)[own] for v, at in self._places(chain).items()
         }

@@ -13,7 +13,7 @@ from epgp.api.process import whole_number
 from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
-from epgp.compute.devices import find_device
+from epgp.compute.devices import Device, find_device
 from epgp.errors import DataError, EPGPError, LimitError
 from epgp.inference.fitted import Request
 from epgp.inference.lines.growing import MOST_LINES
@@ -24,7 +24,7 @@ from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
 from epgp.progress import showing_progress
 from epgp.region import Region, build_region
-from epgp.tables.intake import Tables
+from epgp.tables.intake import Tables, stated_labels
 from epgp.tables.readings import StatedNoise
 
 METHODS = ("auto", "epgp", "s-epgp")
@@ -85,6 +85,9 @@ def fit(
     data: Any = None,
     *,
     columns: Mapping[str, str] | None = None,
+    positions: Any = None,
+    header: str | Sequence[str] | None = None,
+    missing: Any = None,
     conditions: Sequence[str] = (),
     domain: Domain | None = None,
     method: str = "auto",
@@ -105,7 +108,12 @@ def fit(
         data: A table or a list of them: DataFrame, dict of arrays, xarray Dataset, Dask DataFrame
             or file path. Columns named after the variables are positions. Those named after an
             unknown or a linear expression (`u_t`) are measurements; empty cells are skipped.
-        columns: New names for columns, as in `{"depth": "z"}`.
+        columns: What headers stand for, as in `{"depth": "z (cm)"}`, or `{"Probe 2": "T at z=0.1"}`
+            for a column that one sensor has to itself.
+        positions: For many such columns, a table with a row for each: its header, its place, and
+            a `quantity` if there are several unknowns.
+        header: The names of the columns of a table that has none, as in `"x y u v"`.
+        missing: A number or a word, or a list of them, that means "not measured", beside the usual.
         conditions: Boundary and initial conditions, such as `"u = 0 on x = 0"`.
         domain: The box where answers are wanted, such as `{"t": (0, 3)}`. Variables left out
             take the range of the data, extended to the walls.
@@ -128,32 +136,41 @@ def fit(
     >>> round(float(swing.predict({"t": np.pi / 2}).mean["y"][0]), 6)
     -1.0
     """
-    if method not in METHODS:
-        raise EPGPError(f"The method {method!r:.40} is unknown. Use one of {', '.join(METHODS)}.")
-    request = Request(
-        cast(Any, method),
-        None if lines is None else whole_number("lines", lines, 1),
-        whole_number("seed", seed, 0),
-        _errors(errors),
-        bool(exact),
-    )
-    if sensors is not None and not isinstance(sensors, str):
-        raise EPGPError(f"`sensors` is {sensors!r:.40}. Give the name of a column.", "sensors")
-    if lines is not None and method != "s-epgp":
-        raise EPGPError('A number of `lines` needs method="s-epgp". Add that, or leave it out.')
-    if lines is not None and lines > MOST_LINES:
-        raise LimitError(f"`lines` is past the limit of {MOST_LINES}. Use fewer.")
+    request = checked_request(method, lines, seed, errors, exact)
     engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
-        tables = Tables.read(
-            checked_pde(pde), data, noise, 0, Labels(sensor_column=sensors), columns
-        )
-        readings = tables.held
-        whole = tables.intake.readings
-        task, typical = make_task(pde, readings, conditions, domain, whole, tables.labels)
-        if not task.readings and not task.enclosure.drives_field(pde):
-            raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
-        fitted = solve(task, typical, request, tables.stream(engine) if tables.is_large else None)
-    posterior = Posterior(tables.recorded(fitted), engine)
-    warn_of([*fitted.complaints, *posterior._checks.complaints])
+        labels = stated_labels(checked_pde(pde), sensors, header, missing, positions)
+        tables = Tables.read(pde, data, noise, 0, labels, columns)
+        posterior = fit_tables(tables, conditions, domain, request, engine)
+    warn_of(posterior._complaints)
     return posterior
+
+
+def checked_request(
+    method: str, lines: int | None, seed: int, errors: str | Sequence[str], exact: bool
+) -> Request:
+    if method not in METHODS:
+        raise EPGPError(f"The method {method!r:.40} is unknown. Use one of {', '.join(METHODS)}.")
+    count = None if lines is None else whole_number("lines", lines, 1)
+    if count and method != "s-epgp":
+        raise EPGPError('A number of `lines` needs method="s-epgp". Add that, or leave it out.')
+    if count and count > MOST_LINES:
+        raise LimitError(f"`lines` is past the limit of {MOST_LINES}. Use fewer.")
+    return Request(
+        cast(Any, method), count, whole_number("seed", seed, 0), _errors(errors), bool(exact)
+    )
+
+
+def fit_tables(
+    tables: Tables,
+    conditions: Sequence[str],
+    domain: Domain | None,
+    request: Request,
+    engine: Device | None,
+) -> Posterior:
+    pde, whole = tables.pde, tables.intake.readings
+    task, typical = make_task(pde, tables.held, conditions, domain, whole, tables.labels)
+    if not task.readings and not task.enclosure.drives_field(pde):
+        raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
+    fitted = solve(task, typical, request, tables.stream(engine) if tables.is_large else None)
+    return Posterior(tables.recorded(fitted), engine)

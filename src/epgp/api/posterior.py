@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from collections.abc import Mapping
+from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from epgp.api.checks import Checks
 from epgp.api.notebook import summary_html
-from epgp.api.predicting import LAZY_NUMBERS, Places, Predictor, lazily
+from epgp.api.predicting import LAZY_NUMBERS, lazily
 from epgp.api.process import Process, Quantities, whole_number
+from epgp.api.quantities import Prediction, Reader
 from epgp.api.spectrum import spectrum_table
 from epgp.api.summary import summarise, summary_rows, warn_of
 from epgp.api.updating import residuals_of, with_data
@@ -30,8 +32,7 @@ from epgp.inference.fitted import Fitted
 from epgp.inference.placement import best_sensors
 from epgp.model.noise import SHARED_KINDS
 from epgp.pde import PDE
-from epgp.tables.dates import read_times
-from epgp.tables.readings import StatedNoise, numbers, positions
+from epgp.tables.readings import StatedNoise, numbers
 from epgp.tables.units import quantity_unit
 
 if TYPE_CHECKING:
@@ -39,54 +40,22 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Table = TypeVar("Table")
-
-
-class Prediction(Generic[Table]):
-    """The posterior mean of some quantities, and their standard deviation.
-
-    `std` is the doubt about the true field, with any misfit of the law. It costs more than the
-    mean, and is computed when first read. `reading_std` adds the noise, the offset and the drift
-    of a new sensor: compare held-out readings with that. For a complex field each is √E|error|².
-    """
-
-    def __init__(
-        self,
-        wrap: Callable[[Array], Table],
-        mean: Array,
-        deviation: Callable[[], Array],
-        errors: Array,
-    ) -> None:
-        self.mean = wrap(mean)
-        self._wrap, self._compute, self._errors = wrap, deviation, errors
-
-    @cached_property
-    def _deviation(self) -> Array:
-        return self._compute()
-
-    @cached_property
-    def std(self) -> Table:
-        return self._wrap(self._deviation.copy())
-
-    @cached_property
-    def reading_std(self) -> Table:
-        return self._wrap(np.hypot(self._deviation.T, self._errors).T)
-
-    def __repr__(self) -> str:
-        return f"Prediction with .mean and .std; the mean is\n{self.mean!r}"
-
 
 class Posterior:
     """A Gaussian process whose mean and samples solve the equations, given the data.
 
-    It comes from `epgp.fit` or `Prior.condition`. A quantity is an unknown or any linear
-    expression in the unknowns, such as `"u_t"` or `"v_x - u_y"`.
+    It comes from `epgp.fit` or `Prior.condition`. A quantity is an unknown or an expression in
+    the unknowns, such as `"u_t"`, `"v_x - u_y"`, `"abs(p)"` or `"norm(B)"`.
     """
 
     def __init__(self, fitted: Fitted, device: Device | None = None) -> None:
         self._fitted, self._device = fitted, device
         self._process = Process.of(fitted)
         self._checks = Checks(fitted)
+
+    @property
+    def _complaints(self) -> list[str]:
+        return [*self._fitted.complaints, *self._checks.complaints]
 
     @property
     def pde(self) -> PDE:
@@ -136,38 +105,27 @@ class Posterior:
         names = list(self.pde.learned)
         return pd.DataFrame(self._fitted.covariance.copy(), names, names)
 
-    def _sensor_errors(self, names: list[str]) -> Array:
-        """The deviation of a new sensor's reading of each quantity."""
+    def _reader(self, names: list[str], count: int) -> Reader:
         fit = self._fitted.fullest
-        parts = (self.noise, *map(fit.shared_errors, SHARED_KINDS))
-        sizes = np.linalg.norm([[part.get(name, 0.0) for name in names] for part in parts], axis=0)
-        return np.asarray(np.sqrt(fit.system.copies) * sizes)
-
-    def _read(
-        self, places: Places, names: list[str], wrap: Callable[[Array], Table]
-    ) -> Prediction[Table]:
-        predictor = Predictor.of(self._fitted, names, self._device)
-        count = places.size if isinstance(places, Grid) else len(places)
         require_memory(
-            4 * count * len(names) * self._fitted.system.copies,
+            4 * count * len(names) * fit.system.copies,
             f"Predicting {len(names)} quantities at {count} points",
             "Ask for fewer at a time, or use `predict_grid` with lazy=True.",
         )
-
-        def read(method: Callable[[Places], Array]) -> Array:
-            with one_thread_pool():
-                return method(places)
-
-        errors = self._sensor_errors(names)
-        return Prediction(wrap, read(predictor.mean), partial(read, predictor.deviation), errors)
+        offsets, drifts = map(fit.shared_errors, SHARED_KINDS)
+        errors = {
+            self.pde.operator(name): math.hypot(noise, offsets.get(name, 0), drifts.get(name, 0))
+            for name, noise in self.noise.items()
+        }
+        return Reader(self._fitted, list(map(self.pde.quantity, names)), errors, self._device)
 
     def predict(self, points: Any, quantities: Quantities = None) -> Prediction[pd.DataFrame]:
         """Mean and deviation at the rows of a table, with a column for each quantity."""
         names, table = self._process.names(quantities), self._process.table(points)
-        return self._read(
-            self._process.probe(positions(table, self.pde.variables), names).points,
-            names,
-            lambda values: pd.DataFrame(values.T, table.index, names),
+        reader = self._reader(names, len(table))
+        places = self._process.points(table)
+        return Prediction(
+            reader, names, lambda read, _: read(places), partial(pd.DataFrame, index=table.index)
         )
 
     def predict_grid(
@@ -186,34 +144,44 @@ class Posterior:
                 f"The grid needs exactly the axes {', '.join(variables)}, each an array or one "
                 f"number, but it has {', '.join(axes) or 'none'}."
             )
-        frame = self._fitted.system.frame
-        ranges = zip(variables, frame.centre, frame.scale, strict=True)
-        grid = Grid(tuple((_axis(v, axes[v]) - centre) / scale for v, centre, scale in ranges))
+        frame, lines = (
+            self._fitted.system.frame,
+            (self._axis(name, axes[name]) for name in variables),
+        )
+        grid = Grid(
+            tuple((a - c) / s for a, c, s in zip(lines, frame.centre, frame.scale, strict=True))
+        )
         ends = [(axis.min(initial=0), axis.max(initial=0)) for axis in grid.axes]
         self._process.check_reach(np.transpose(ends))
         dimensions = [name for name in variables if np.ndim(axes[name])]
         shape = [len(axes[name]) for name in dimensions]
-        coordinates = {name: np.asarray(axes[name]) for name in variables}
+        coordinates = {
+            name: np.asarray(getattr(axes[name], "magnitude", axes[name])) for name in variables
+        }
 
-        def wrap(values: Array) -> xarray.Dataset:
-            fields = zip(names, values, strict=True)
+        def dataset(fields: Mapping[str, Array]) -> xarray.Dataset:
             return xarray.Dataset(
-                {n: (dimensions, v.reshape(shape)) for n, v in fields}, coordinates
+                {n: (dimensions, v.reshape(shape)) for n, v in fields.items()}, coordinates
             )
 
         if lazy is None:
             lazy = grid.size * len(names) > LAZY_NUMBERS and find_spec("dask") is not None
-        if not lazy or not grid.size:
-            return self._read(grid, names, wrap)
-        predictor = Predictor.of(self._fitted, names, self._device)
+        if lazy and grid.size:
+            later = partial(lazily, grid=grid, quantities=len(names))
+            return Prediction(
+                self._reader(names, 0), names, lambda read, kind: later(read, dtype=kind), dataset
+            )
         return Prediction(
-            wrap,
-            lazily(
-                predictor.mean, grid, len(names), (float, complex)[self._fitted.system.copies - 1]
-            ),
-            partial(lazily, predictor.deviation, grid, len(names), float),
-            self._sensor_errors(names),
+            self._reader(names, grid.size), names, lambda read, _: read(grid), dataset
         )
+
+    def _axis(self, name: str, values: Any) -> Array:
+        if np.ndim(values) > 1:
+            raise DataError(f"The axis {name} has {np.ndim(values)} dimensions. Give a flat array.")
+        line = numbers(self._process.table({name: values}), name)
+        if not np.isfinite(line).all() or np.iscomplexobj(line):
+            raise DataError(f"The axis {name} must hold finite real numbers.")
+        return line
 
     def update(self, new_data: Any, noise: StatedNoise = None) -> Posterior:
         """A new posterior given further tables too, at a cost that earlier rows do not raise.
@@ -333,13 +301,14 @@ class Posterior:
     ) -> Figure:
         """Draw a quantity, or a vector such as `"B"` or `"u, v"`; by default the unknowns.
 
-        `kind` is "auto", "mean", "std", "arrows", "streamlines", "spectrum" or "residuals".
+        `kind` is "auto", "mean", "std", "series", "arrows", "streamlines", "spectrum" or
+        "residuals". What the fit knows nothing about is grey.
         `at` holds variables fixed, as in `{"t": 0.5}`. With `ax`, one panel is drawn there.
         With `path`, the picture is written to that file, and pyplot is not involved.
         """
         from epgp.api.plots import Scene, plot
 
-        return plot(Scene(self, self._fitted), quantity, kind, at, ax, path)
+        return plot(Scene.of(self, self._fitted, at), quantity, kind, at, ax, path)
 
     def animate(
         self,
@@ -352,7 +321,9 @@ class Posterior:
         """Write a GIF of a quantity over time or, without `t`, over the last free variable."""
         from epgp.api.plots import Scene, animate
 
-        animate(Scene(self, self._fitted), path, quantity, at, whole_number("frames", frames, 2))
+        animate(
+            Scene.of(self, self._fitted, at), path, quantity, at, whole_number("frames", frames, 2)
+        )
 
     def _repr_html_(self) -> str:
         return summary_html(summary_rows(self._checks, self.noise))
@@ -370,13 +341,3 @@ def load(path: str | os.PathLike[str]) -> Posterior:
 
 def _typical(deviations: Array) -> float:
     return float(deviations[0] if np.ptp(deviations) == 0 else np.sqrt(np.mean(deviations**2)))
-
-
-def _axis(name: str, values: Any) -> Array:
-    if np.ndim(values) > 1:
-        raise DataError(f"The axis {name} has {np.ndim(values)} dimensions. Give a flat array.")
-    cells = pd.DataFrame({name: values if np.ndim(values) else [values]})[name]
-    line = numbers(read_times(cells).to_frame(), name)
-    if not np.isfinite(line).all() or np.iscomplexobj(line):
-        raise DataError(f"The axis {name} must hold finite real numbers.")
-    return line

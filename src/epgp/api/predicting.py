@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import sympy
 
-from epgp.api.process import Process, named_operator
 from epgp.arrays import Array
 from epgp.basis.exponentials import Basis, basis_size
 from epgp.basis.polynomials import PolynomialMatrix
@@ -18,8 +19,6 @@ from epgp.compute.features import Probe, tiles
 from epgp.compute.grids import Grid
 from epgp.compute.interpolation import interpolated
 from epgp.extras import require
-from epgp.inference.closing.shortfall import Shortfall
-from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.fields import FeatureField
 from epgp.inference.fitted import Fitted
 
@@ -32,88 +31,133 @@ _CHUNK_POINTS = 1 << 17
 Places = Array | Grid
 
 
-def _count(places: Places) -> int:
+def count_of(places: Places) -> int:
     return places.size if isinstance(places, Grid) else len(places)
+
+
+def points_of(places: Places, tile: slice) -> Array:
+    return places.points(tile) if isinstance(places, Grid) else places[tile]
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Some quantities of a posterior. Results have the shape (quantities, points).
+    """The `rows` of an operator on a posterior. Results have the shape (rows, points).
 
-    Where the law is only nearly true, the deviation is the distance from the `relaxed` posterior.
+    Where the law is only nearly true, the deviation is the distance from the relaxed posterior.
     """
 
-    process: Process
-    coefficients: Coefficients | None
-    shortfall: Shortfall | None
-    names: list[str]
+    fitted: Fitted
+    rows: sympy.ImmutableMatrix
     device: Device | None
-    relaxed: Predictor | None = None
 
-    @staticmethod
-    def of(fitted: Fitted, names: list[str], device: Device | None) -> Predictor:
-        relaxed = Predictor.of(fitted.relaxed, names, device) if fitted.relaxed else None
-        doubts = fitted.coefficients, fitted.shortfall
-        return Predictor(Process.of(fitted), *doubts, names, device, relaxed)
+    @cached_property
+    def _operator(self) -> PolynomialMatrix:
+        """For a complex field it has the real parts, and then the imaginary ones."""
+        return self.fitted.system.scaled(self.rows)
+
+    @cached_property
+    def _relaxed(self) -> Predictor | None:
+        return replace(self, fitted=self.fitted.relaxed) if self.fitted.relaxed else None
 
     def _in_chunks(
         self, read: Callable[[Probe], Array], places: Places, operator: PolynomialMatrix
     ) -> Array:
-        values = np.empty((operator.rows, _count(places)))
-        for tile in tiles(_count(places), 1, _CHUNK_POINTS):
-            points = places.points(tile) if isinstance(places, Grid) else places[tile]
-            values[:, tile] = read(Probe(points, operator)).reshape(operator.rows, -1)
-        return values.ravel()
+        values = np.empty((operator.rows, count_of(places)))
+        for tile in tiles(count_of(places), 1, _CHUNK_POINTS):
+            probe = Probe(points_of(places, tile), operator)
+            values[:, tile] = read(probe).reshape(operator.rows, -1)
+        return values
 
     def _sum(
         self, basis: Basis, weights: Array, places: Places, operator: PolynomialMatrix
     ) -> Array:
-        if not isinstance(places, Grid):
-            return evaluate(basis, weights, Probe(places, operator), self.device)
-        if places.is_separable:
-            return evaluate_on_grid(basis, weights, places, operator)
-        return self._in_chunks(lambda p: evaluate(basis, weights, p, self.device), places, operator)
+        if isinstance(places, Grid) and not places.is_separable:
+            return self._in_chunks(
+                lambda p: evaluate(basis, weights, p, self.device), places, operator
+            )
+        if isinstance(places, Grid):
+            values = evaluate_on_grid(basis, weights, places, operator)
+        else:
+            values = evaluate(basis, weights, Probe(places, operator), self.device)
+        return values.reshape(operator.rows, count_of(places))
 
-    def mean(self, places: Places) -> Array:
-        process, field, particular = self.process, self.process.field, self.process.particular
-        operator, ones = process.operator(self.names), np.ones(basis_size(particular))
+    def parts(self, places: Places) -> Array:
+        """The means of the real parts, and then of any imaginary ones."""
+        field, particular, operator = self.fitted.field, self.fitted.particular, self._operator
+        ones = np.ones(basis_size(particular))
         if isinstance(field, FeatureField):
             basis, weights = (*field.basis, *particular), np.append(field.weights, ones)
-            values = self._sum(basis, weights, places, operator)
-        else:
-            values = self._in_chunks(field.mean, places, operator)
-            values += self._sum(particular, ones, places, operator)
-        return process.joined(values, len(self.names))
+            return self._sum(basis, weights, places, operator)
+        known = self._sum(particular, ones, places, operator)
+        return np.asarray(self._in_chunks(field.mean, places, operator) + known)
+
+    def mean(self, places: Places) -> Array:
+        parts = self.parts(places)
+        return (
+            parts
+            if len(parts) == self.rows.rows
+            else parts[: self.rows.rows] + 1j * parts[self.rows.rows :]
+        )
 
     def _variance(self, probe: Probe) -> Array:
-        field = self.process.spread
+        field = self.fitted.spread
         if self.device is not None and isinstance(field, FeatureField):
             return field.variance_on(self.device, probe)
         return field.variance(probe)
 
-    def deviation(self, places: Places) -> Array:
-        if self.relaxed:
-            apart = np.abs(self.relaxed.mean(places) - self.mean(places))
-            return np.asarray(np.hypot(self.relaxed.deviation(places), apart))
-        operator = self.process.operator(self.names)
-
-        def read(where: Places) -> Array:
-            return self._in_chunks(self._variance, where, operator).reshape(operator.rows, -1)
-
-        variance = (
-            interpolated(read, places) if isinstance(places, Grid) else read(places)
-        ).ravel()
-        if self.shortfall and self.shortfall.misses:
-            variance += self._in_chunks(self.shortfall.variance, places, operator)
-        # How far the mean moves as the coefficients move by their own deviations.
-        for pair in self.coefficients.alternatives if self.coefficients else ():
+    def _shifts(self, places: Places) -> Iterator[Array]:
+        """How far the mean moves as the coefficients move by their own deviations."""
+        for pair in self.fitted.coefficients.alternatives if self.fitted.coefficients else ():
             ahead, behind = (
-                self._sum(o.basis, o.weights, places, named_operator(o.system, self.names))
-                for o in pair
+                self._sum(o.basis, o.weights, places, o.system.scaled(self.rows)) for o in pair
             )
-            variance += ((ahead - behind) / 2) ** 2
-        shape = (self.process.system.copies, len(self.names), _count(places))
+            yield (ahead - behind) / 2
+
+    def _missed(self, places: Places) -> Array | float:
+        if (shortfall := self.fitted.shortfall) and shortfall.misses:
+            return self._in_chunks(shortfall.variance, places, self._operator)
+        return 0.0
+
+    def deviation(self, places: Places) -> Array:
+        if self._relaxed:
+            apart = np.abs(self._relaxed.mean(places) - self.mean(places))
+            return np.asarray(np.hypot(self._relaxed.deviation(places), apart))
+        read = partial(self._in_chunks, self._variance, operator=self._operator)
+        variance = interpolated(read, places) if isinstance(places, Grid) else read(places)
+        variance += self._missed(places) + sum(shift**2 for shift in self._shifts(places))
+        shape = (self.fitted.system.copies, self.rows.rows, count_of(places))
         return np.asarray(np.sqrt(variance.reshape(shape).sum(axis=0)))
+
+    def covariance(self, points: Array) -> Array:
+        """(points, parts, parts): that of the `parts`, with all that `deviation` has."""
+        if self._relaxed:
+            apart = self._relaxed.parts(points) - self.parts(points)
+            return np.asarray(
+                self._relaxed.covariance(points) + np.einsum("in,jn->nij", apart, apart)
+            )
+        operator, variances = (
+            self._operator,
+            self._in_chunks(self._variance, points, self._operator),
+        )
+        covariance, every = (
+            np.zeros((len(points), operator.rows, operator.rows)),
+            range(operator.rows),
+        )
+        covariance[:, every, every] = (variances + self._missed(points)).T
+        first, second = np.triu_indices(operator.rows, 1)
+        if len(first):
+            # By polarisation, from the variances of sums whose terms are of like size.
+            sizes = np.sqrt(np.median(variances, axis=1)) + 1e-150
+            scaled = operator.coefficients / sizes[:, None]
+            sums = operator.with_coefficients(scaled[:, first] + scaled[:, second])
+            own = variances / sizes[:, None] ** 2
+            halves = (self._in_chunks(self._variance, points, sums) - own[first] - own[second]) / 2
+            covariance[:, first, second] = covariance[:, second, first] = (
+                halves.T * sizes[first] * sizes[second]
+            )
+        return np.asarray(
+            covariance + sum(np.einsum("in,jn->nij", s, s) for s in self._shifts(points))
+        )
 
 
 def _block(read: list[Callable[[Grid], Array]], *axes: Array) -> Array:

@@ -22,6 +22,7 @@ from epgp.errors import DataError, EPGPError
 from epgp.inference.fields import Field
 from epgp.inference.fitted import Fitted
 from epgp.labels import NO_LABELS, Labels
+from epgp.pde import Unknown
 from epgp.region.surfaces import Surface, inside_all
 from epgp.tables.conventions import read_points
 from epgp.tables.dates import describe_position
@@ -43,8 +44,13 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-def named_operator(system: System, names: Sequence[str]) -> PolynomialMatrix:
-    return system.scaled(sympy.Matrix.vstack(*map(system.pde.operator, names)))
+def known_values(system: System, points: Array) -> dict[str, Any]:
+    """What a quantity may use beside the unknowns: the variables (n, 1), and the coefficients."""
+    pde, where = system.pde, system.frame.positions(points).T[..., None]
+    given = {
+        name: np.float64(v) for name, v in pde.parameters.items() if not isinstance(v, Unknown)
+    }
+    return dict(zip((*pde.variables, *pde.learned), (*where, *system.values), strict=True)) | given
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,18 +78,19 @@ class Process:
         return names
 
     def operator(self, names: Sequence[str]) -> PolynomialMatrix:
-        return named_operator(self.system, names)
+        return self.system.scaled(sympy.Matrix.vstack(*map(self.system.pde.operator, names)))
 
     def table(self, points: Any) -> Any:
         return read_points(points, self.system.pde, self.labels)
 
-    def probe(self, where: Array, names: Sequence[str]) -> Probe:
-        points = self.system.frame.normalised(where)
+    def points(self, table: Any) -> Array:
+        """Scaled, from a table in the model's terms."""
+        points = self.system.frame.normalised(positions(table, self.system.pde.variables))
         self.check_reach(points)
-        return Probe(points, self.operator(names))
+        return points
 
     def probe_at(self, points: Any, names: Sequence[str]) -> Probe:
-        return self.probe(positions(self.table(points), self.system.pde.variables), names)
+        return Probe(self.points(self.table(points)), self.operator(names))
 
     def check_reach(self, points: Array) -> None:
         """Refuse points far outside the box that lie behind a wall, or that would overflow."""
@@ -126,7 +133,9 @@ class Process:
 
         names, variables = self.names(quantities), self.system.pde.variables
         table = self.table(points)
-        probe = self.probe(positions(table, variables), names)
+        wanted = list(map(self.system.pde.quantity, names))
+        rows = sympy.Matrix.vstack(*(quantity.operator for quantity in wanted))
+        probe = Probe(self.points(table), self.system.scaled(rows))
         count = whole_number("n", n, 1)
         require_memory(
             count * (3 * probe.size + self.spread.width * (4 + 2 * self.system.unknowns)),
@@ -136,9 +145,16 @@ class Process:
         with one_thread_pool():
             draws = self.spread.scatter(probe, count, whole_number("seed", seed, 0))
             draws += self.field.mean(probe)[:, None]
-        values = self.joined(draws + total(self.particular, probe)[:, None], len(names))
+        values = self.joined(draws + total(self.particular, probe)[:, None], rows.rows)
+        parts = np.split(values[..., None], np.cumsum([len(q.rows) for q in wanted])[:-1])
+        known = {
+            k: np.expand_dims(v, -1) for k, v in known_values(self.system, probe.points).items()
+        }
+        found = (
+            quantity(part, known)[..., 0].T for quantity, part in zip(wanted, parts, strict=True)
+        )
         return xarray.Dataset(
-            {name: (("sample", "point"), part.T) for name, part in zip(names, values, strict=True)},
+            {name: (("sample", "point"), own) for name, own in zip(names, found, strict=True)},
             {name: ("point", table[name].to_numpy()) for name in variables},
         )
 

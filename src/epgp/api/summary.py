@@ -13,8 +13,9 @@ from epgp.inference.fitted import Fitted
 from epgp.inference.readings import count_readings
 from epgp.model.noise import SHARED_KINDS
 from epgp.tables.dates import describe_position
+from epgp.tables.readings import shortened
 
-_NAMED_OUTLIERS = 12
+_MOST_NAMED = 12
 
 
 def _coefficients(fitted: Fitted) -> Iterator[str]:
@@ -57,19 +58,20 @@ def _misfit(fitted: Fitted) -> Iterator[str]:
 
 
 def _outliers(checks: Checks) -> Iterator[str]:
-    fitted = checks.fitted
+    fitted, labels = checks.fitted, checks.fitted.labels
     if is_left_out := bool(fitted.request and "wild" in fitted.request.errors.kinds):
-        wild = sorted((b.table, row, b.names[0]) for b in fitted.wild for row in b.rows.tolist())
+        wild = checks.wild
     else:
-        wild = checks.residuals.query("outlier")[["table", "row", "quantity"]].to_numpy().tolist()
+        wild = checks.residuals.query("outlier")
     has_tables = any(block.table for block in (*fitted.measured, *fitted.wild))
+    names = wild["sensor"].fillna(wild["quantity"]) if labels.widths else wild["quantity"]
     places = [
-        f"row {row + 1}" + f" of table {(number or 0) + 1}" * has_tables + f" ({name})"
-        for number, row, name in wild[:_NAMED_OUTLIERS]
+        f"row {row + 1}" + f" of table {number + 1}" * has_tables + f" ({name})"
+        for number, row, name in zip(wild["table"], wild["row"], names, strict=True)
     ]
     if places:
-        rest = f" and {len(wild) - len(places)} more" * (len(wild) > len(places))
-        yield f"{', '.join(places)}{rest}, counting from 1" + "; left out of the fit" * is_left_out
+        left_out = "; left out of the fit" * is_left_out
+        yield f"{shortened(places, _MOST_NAMED)}, counting from 1{left_out}"
 
 
 def warn_of(complaints: Sequence[str]) -> None:
@@ -96,7 +98,8 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         "Conditions": fitted.condition_notes,
         "Missed": fitted.complaints,
         "Data": [f"{fitted.count + count_readings(fitted.wild)} readings"],
-        "Left out": [", ".join(fitted.ignored)] if fitted.ignored else [],
+        "Left out": [shortened(fitted.ignored, _MOST_NAMED)] if fitted.ignored else [],
+        "Not measured": [shortened(labels.fills, _MOST_NAMED)] if labels.fills else [],
         "Noise": (
             f"{name}: {deviation:.3g} ({'learned' if name in learned else 'given'})"
             for name, deviation in noise.items()

@@ -16,11 +16,11 @@ Data = Annotated[
     list[Path] | None,
     Argument(
         metavar="[DATA]...",
-        help="Tables (text, Excel, Parquet or NetCDF) with a column per variable and quantity.",
+        help="Tables (text, Excel, Parquet, NetCDF or MATLAB), or folders of Parquet files.",
     ),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file from `epgp fit --save`.")]
-Points = Annotated[Path, Argument(metavar="POINTS", help="A table of positions.")]
+Points = Annotated[Path | None, Argument(metavar="[POINTS]", help="A table of positions.")]
 
 Variables = Annotated[
     str | None, Option(metavar="NAMES", help='Such as "t x y". Vector operators need them.')
@@ -42,12 +42,27 @@ Columns = Annotated[
         "--column",
         "--columns",
         metavar="HEADER=NAME",
-        help="What a column stands for, as in Temperature=T. Repeatable.",
+        help='What a column stands for, as in Temperature=T or "Probe 2=T at z=0.1". Repeatable.',
     ),
 ]
-At = Annotated[
+Positions = Annotated[
     Path | None,
-    Option(metavar="POINTS", help="A table of positions. Default: the data's, else a grid."),
+    Option(metavar="TABLE", help="A row for each sensor's column: its header and its place."),
+]
+Header = Annotated[
+    str | None, Option(metavar="NAMES", help='For a table without a header, such as "x y u v".')
+]
+Missing = Annotated[
+    list[str] | None,
+    Option(metavar="CODE", help='A number or a word for "not measured". Repeatable.'),
+]
+At = Annotated[
+    list[str] | None,
+    Option(
+        metavar="POINTS",
+        help='A table of positions, or values such as z=0.2,0.3 or "t=2026-03-01 12:00". '
+        "Repeatable. Default: the data's positions, else a grid.",
+    ),
 ]
 Output = Annotated[
     Path | None,
@@ -68,7 +83,7 @@ Quantities = Annotated[
         "--quantities",
         "-q",
         metavar="EXPRESSION",
-        help='What to predict, such as "v_x - u_y". Repeatable. Default: the unknowns.',
+        help='What to predict, such as "v_x - u_y" or "abs(p)". Repeatable. Default: the unknowns.',
     ),
 ]
 Noise = Annotated[
@@ -130,7 +145,9 @@ Drawn = Annotated[
 ]
 Kind = Annotated[
     str,
-    Option(metavar="NAME", help="auto, mean, std, arrows, streamlines, spectrum or residuals."),
+    Option(
+        metavar="NAME", help="auto, mean, std, series, arrows, streamlines, spectrum or residuals."
+    ),
 ]
 Fixed = Annotated[
     list[str] | None,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import epgp
 from epgp.cli import arguments as given_as
 from epgp.cli import options
 from epgp.cli.safety import check_inputs, check_outputs, short_messages
@@ -20,13 +21,28 @@ if TYPE_CHECKING:
 
 # Without markup, brackets in users' equations and headers are printed as they were typed.
 app = typer.Typer(
-    help="Gaussian processes that solve linear constant-coefficient differential equations.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"epgp {epgp.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """Gaussian processes that solve linear constant-coefficient differential equations."""
 
 
 def _build_pde(
@@ -68,6 +84,9 @@ def fit(
     given: given_as.Given = None,
     learned: given_as.Learned = None,
     columns: given_as.Columns = None,
+    positions: given_as.Positions = None,
+    header: given_as.Header = None,
+    missing: given_as.Missing = None,
     at: given_as.At = None,
     output: given_as.Output = None,
     save: given_as.Save = None,
@@ -93,16 +112,22 @@ def fit(
     """
     with short_messages():
         noise_levels, box = options.parse_noise(noise or []), options.parse_domain(domain or [])
-        mapping = options.parse_columns(columns or [])
-        check_inputs(equations, data or [], at)
-        check_outputs([output, save], [*(data or []), at])
+        mapping, (points_file, values) = (
+            options.parse_columns(columns or []),
+            options.parse_points(at or []),
+        )
+        check_inputs(equations, data or [])
+        check_outputs([output, save], [*(data or []), points_file, positions])
 
-        from epgp.api import fitting
+        from epgp.api.fitting import checked_request, fit_tables
+        from epgp.api.summary import warn_of
         from epgp.cli import predictions
-        from epgp.labels import NO_LABELS
+        from epgp.compute.blas import one_thread_pool
+        from epgp.compute.devices import find_device
+        from epgp.progress import showing_progress
         from epgp.storage.models import check_model_name
-        from epgp.tables.conventions import TableReader
-        from epgp.tables.formats import check_table_format, read_file
+        from epgp.tables.formats import check_table_format
+        from epgp.tables.intake import Tables, stated_labels
 
         if output is not None:
             check_table_format(output)
@@ -110,36 +135,20 @@ def fit(
             check_model_name(save)
         pde = _build_pde(equations, variables, unknowns, given, learned)
         for quantity in quantities or []:
-            pde.operator(quantity)
-        reader = TableReader(pde, NO_LABELS, mapping, noise_levels)
-        # Each file is read once, since it may be a pipe.
-        sources = [(path, read_file(path, reader.expected)) for path in data or []]
-        tables = [predictions.conformed(reader, path, source, pde) for path, source in sources]
-        labels = reader.finished()
-        points = predictions.stacked(tables) if tables else None
-        if at is not None:
-            measured, points = points, predictions.points_in(at, pde, labels)
-            known = points.head(0) if measured is None else measured
-            box = {**predictions.reach_beyond(known, points), **box}
-        posterior = fitting.fit(
-            pde,
-            [source for _, source in sources],
-            columns=mapping,
-            conditions=conditions or (),
-            domain=box or None,
-            method="s-epgp" if lines and method == "auto" else method,
-            lines=lines,
-            noise=noise_levels,
-            sensors=sensors,
-            errors=options.parse_errors(errors),
-            exact=exact,
-            seed=seed,
-            device=device,
-        )
+            pde.quantity(quantity)
+        method = "s-epgp" if lines and method == "auto" else method
+        request = checked_request(method, lines, seed, options.parse_errors(errors), exact)
+        with one_thread_pool(), showing_progress(None):
+            labels = stated_labels(pde, sensors, header, missing, positions)
+            tables = Tables.read(pde, data, noise_levels, 0, labels, mapping)
+            asked = predictions.asked_for(points_file, values, pde, tables.labels)
+            box = box if asked is None else {**predictions.reach_beyond(tables, asked), **box}
+            posterior = fit_tables(tables, conditions or (), box, request, find_device(device))
+        warn_of(posterior._complaints)
         typer.echo(posterior.summary(), err=True)
         table = None
         if save is None or at or output or quantities:
-            points = predictions.grid_points(posterior.domain) if points is None else points
+            points = predictions.completed(asked, predictions.measured_at(tables), posterior)
             table = predictions.tabulate(posterior, points, quantities or [], reading_std)
         if save is not None:
             posterior.save(save)
@@ -151,13 +160,15 @@ def fit(
 @app.command()
 def predict(
     model: given_as.Model,
-    points: given_as.Points,
+    points: given_as.Points = None,
+    at: given_as.At = None,
     output: given_as.Output = None,
     quantities: given_as.Quantities = None,
     reading_std: given_as.ReadingStd = False,
 ) -> None:
-    """Predict from a saved model, at the positions in a table."""
+    """Predict from a saved model, at the positions in a table or at given values."""
     with short_messages():
+        points, values = options.parse_points([*(at or []), *([str(points)] if points else [])])
         check_outputs([output], [model, points])
 
         from epgp.api.posterior import Posterior
@@ -169,7 +180,8 @@ def predict(
             check_table_format(output)
         fitted = read_model(model)
         posterior = Posterior(fitted)
-        where = predictions.points_in(points, posterior.pde, fitted.labels)
+        asked = predictions.asked_for(points, values, posterior.pde, fitted.labels)
+        where = predictions.completed(asked, None, posterior)
         table = predictions.tabulate(posterior, where, quantities or [], reading_std)
         predictions.deliver(posterior, table, output)
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from epgp.errors import EPGPError
 
@@ -47,6 +48,25 @@ def parse_domain(items: Sequence[str]) -> dict[str, tuple[float | str, float | s
 def parse_fixed(items: Sequence[str]) -> dict[str, float | str]:
     usage = "--at takes a variable and its value, as in --at t=0.5"
     return {name: _position(text, usage) for name, text in _assignments(_listed(items), usage)}
+
+
+def parse_points(items: Sequence[str]) -> tuple[Path | None, dict[str, list[float | str]]]:
+    """From `--at`: any file, and the values of some variables."""
+    usage = "--at takes one file, or a variable and its values, as in --at z=0.2,0.3"
+    files = [Path(item) for item in items if "=" not in item or Path(item).exists()]
+    if len(files) > 1:
+        raise EPGPError(f"There are {len(files)} files of points. {usage}.")
+    given = (
+        part
+        for item in items
+        if Path(item) not in files
+        for part in re.split(r",(?=\s*\w+\s*=)", item)
+    )
+    values = {
+        name: [_position(own, usage) for own in text.split(",")]
+        for name, text in _assignments(given, usage)
+    }
+    return next(iter(files), None), values
 
 
 def parse_columns(items: Sequence[str]) -> dict[str, str]:

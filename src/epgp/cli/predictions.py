@@ -1,8 +1,8 @@
 """The table of predictions: where it is made, in which columns, and where it goes."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -13,47 +13,76 @@ from epgp.api.posterior import Posterior
 from epgp.errors import DataError
 from epgp.labels import Labels
 from epgp.pde import PDE
-from epgp.tables.conventions import TableReader, read_points
+from epgp.tables.conventions import read_points
+from epgp.tables.dates import as_dates
 from epgp.tables.formats import as_text, write_table
+from epgp.tables.intake import Tables, naming
 from epgp.tables.readings import positions
 
 _GRID_POINTS = {1: 101, 2: 41, 3: 15}
 
 
-def points_in(path: Path, pde: PDE, labels: Labels) -> pd.DataFrame:
-    """The positions in a file, in the model's units, with every cell checked."""
-    table = read_points(path, pde, labels)
-    with _naming(path):
-        positions(table, pde.variables)
-    return table[list(pde.variables)]
+def asked_for(
+    path: Path | None, values: Mapping[str, Sequence[float | str]], pde: PDE, labels: Labels
+) -> pd.DataFrame | None:
+    """Every combination of the positions in a file and of the `values`, in the model's terms."""
+    if strangers := [name for name in values if name not in pde.variables]:
+        raise DataError(
+            f"--at names {strangers[0]}, but the variables are {', '.join(pde.variables)}."
+        )
+    parts = [read_points({name: list(own)}, pde, labels) for name, own in values.items()]
+    if path is not None:
+        with naming(path):
+            table = read_points(path, pde, labels)
+            positions(table, others := [name for name in pde.variables if name not in values])
+        parts.insert(0, table[others])
+    return reduce(partial(pd.merge, how="cross"), parts) if parts else None
 
 
-def conformed(reader: TableReader, path: Path, source: object, pde: PDE) -> pd.DataFrame:
-    """The complete positions in a table of data."""
-    with _naming(path):
-        table = reader.read(source)
-        if missing := [name for name in pde.variables if name not in table.columns]:
-            raise DataError(
-                f"There is no column {', '.join(missing)} among {', '.join(table.columns)}. "
-                f'Name one after each variable, or map it: --column "HEADER={missing[0]}". '
-                "A table with a column per sensor must be reshaped to a row per reading."
-            )
-        positions(table, pde.variables, needed=False)
-    return table[list(pde.variables)].dropna()
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{path}: {error}", *error.options) from None
-
-
-def stacked(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def measured_at(tables: Tables) -> pd.DataFrame | None:
+    """The complete positions in the tables, if those are all in memory."""
+    frames = [part for part in tables.parts if isinstance(part, pd.DataFrame)]
+    if not frames or len(frames) < len(tables.parts):
+        return None
+    parts = [frame[list(tables.pde.variables)].dropna() for frame in frames if len(frame)]
     if any(not part.dtypes.equals(parts[0].dtypes) for part in parts):
         parts = [part.apply(_in_utc) for part in parts]
     return pd.concat(parts, ignore_index=True)
+
+
+def _shown(table: pd.DataFrame, labels: Labels) -> pd.DataFrame:
+    return table.assign(
+        **{n: as_dates(table[n].to_numpy()) for n in table.columns if labels.is_dated(n)}
+    )
+
+
+def completed(
+    asked: pd.DataFrame | None, measured: pd.DataFrame | None, posterior: Posterior
+) -> pd.DataFrame:
+    """The variables that were not asked for take the data's values, or else those of a grid."""
+    fitted = posterior._fitted
+    variables = list(posterior.pde.variables)
+    if not (others := [name for name in variables if asked is None or name not in asked.columns]):
+        assert asked is not None
+        return asked[variables]
+    if measured is None and fitted.count and fitted.keeps_every_reading:
+        where = np.vstack([block.positions for block in fitted.measured])
+        measured = _shown(
+            pd.DataFrame(where, columns=variables).sort_values(variables), fitted.labels
+        )
+    if measured is None:
+        axes = [
+            np.linspace(*posterior.domain[name], _GRID_POINTS.get(len(others), 7))
+            for name in others
+        ]
+        measured = _shown(
+            pd.MultiIndex.from_product(axes, names=others).to_frame(index=False), fitted.labels
+        )
+    return (
+        measured
+        if asked is None
+        else asked.merge(measured[others].drop_duplicates(), "cross")[variables]
+    )
 
 
 def _in_utc(column: pd.Series) -> pd.Series:
@@ -61,17 +90,14 @@ def _in_utc(column: pd.Series) -> pd.Series:
     return column.dt.tz_convert(None) if zoned else column
 
 
-def grid_points(domain: Mapping[str, tuple[float, float]]) -> pd.DataFrame:
-    axes = [np.linspace(*ends, _GRID_POINTS.get(len(domain), 7)) for ends in domain.values()]
-    return pd.MultiIndex.from_product(axes, names=list(domain)).to_frame(index=False)
-
-
-def reach_beyond(measured: pd.DataFrame, wanted: pd.DataFrame) -> dict[str, tuple[float, float]]:
-    """The range round both tables, for each variable in which `wanted` leaves the data's range."""
-    names, box = list(wanted.columns), {}
-    have, want = positions(measured, names, needed=False), positions(wanted, names)
-    for name, old, new in zip(names, have.T, want.T, strict=True):
-        old = old[np.isfinite(old)]
+def reach_beyond(tables: Tables, wanted: pd.DataFrame) -> dict[str, tuple[float, float]]:
+    """The range round the data and the points, in each variable where those leave the data's."""
+    box, names = {}, list(wanted.columns)
+    for name, new in zip(names, positions(wanted, names).T, strict=True):
+        axis = tables.pde.variables.index(name)
+        old = np.concatenate(
+            [new[:0], *(block.positions[:, axis] for block in tables.intake.readings)]
+        )
         if new.size and (not old.size or new.min() < old.min() or new.max() > old.max()):
             both = np.concatenate([old, new])
             box[name] = (float(both.min()), float(both.max()))

@@ -19,6 +19,9 @@ _OPTIONS = {
     "unknowns": "--unknowns",
     "domain": "--domain",
     "noise": "--noise",
+    "columns": '--column "HEADER=NAME"',
+    "positions": "--positions TABLE",
+    "header": '--header "NAME NAME ..."',
     "sensors": "--sensors COLUMN",
     "errors": "--errors auto, none or a list",
 }
@@ -60,7 +63,7 @@ def short_messages() -> Iterator[None]:
         )
 
 
-def check_inputs(equations: str, data: Sequence[Path], points: Path | None) -> None:
+def check_inputs(equations: str, data: Sequence[Path]) -> None:
     """Name the slips that would otherwise end in a puzzling message about the equations."""
     if any("=" in str(path) and not path.exists() for path in data):
         order = "Put the equations first" if "=" not in equations and "." in equations else ""
@@ -68,8 +71,6 @@ def check_inputs(equations: str, data: Sequence[Path], points: Path | None) -> N
             f"{order or 'Put the equations in quotes'}, as in: "
             'epgp fit "u_t = k*u_xx" data.csv --learn k'
         )
-    if points is not None and "=" in str(points) and not points.exists():
-        raise EPGPError(f"--at takes a file with a column for each variable, not `{points}`.")
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
@@ -79,5 +80,7 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         check_destination(output)
         if output.is_file() and any(p and p.exists() and output.samefile(p) for p in inputs):
             raise DataError(f"{output} is also an input, and would be lost. Choose another output.")
+        if any(p and p.is_dir() and output.resolve().is_relative_to(p.resolve()) for p in inputs):
+            raise DataError(f"{output} lies in a folder that is an input. Choose another output.")
         if any(output.resolve() == other.resolve() for other in named[:place]):
             raise DataError(f"{output} is named for two outputs. Give each its own file.")

@@ -19,7 +19,7 @@ Value = Form | tuple[Form, ...]
 
 NORMAL = "n"
 
-_ARITIES = {"laplace": 1, "grad": 1, "div": 1, "curl": 1, "dot": 2, "cross": 2}
+ARITIES = {"laplace": 1, "grad": 1, "div": 1, "curl": 1, "dot": 2, "cross": 2}
 
 
 class Evaluator:
@@ -283,23 +283,22 @@ class Evaluator:
 
     def _check_call(self, node: tree.Call) -> None:
         function, span = node.function, node.span
-        if function not in _ARITIES:
+        if function not in ARITIES:
             if function in self._own_names:
                 raise span.error(
                     f"`{function}` takes no arguments. Write it bare, and use `*` for a product."
                 )
-            known = [*_ARITIES, *expressions.FUNCTIONS]
+            known = [*ARITIES, *expressions.FUNCTIONS]
             close = get_close_matches(function[:40].lower(), known, n=1, cutoff=0.7)
             remedy = (
                 f"Did you mean `{close[0]}`?"
                 if close
                 else "Equations must be linear with constant coefficients, and the functions "
-                f"are {', '.join(known)}. Give a constant as a number in `parameters`.",
-                "parameters",
+                f"are {', '.join(known)}. Give a constant as a number in `parameters`."
             )
-            raise span.error(f"`{span.text}` is not supported. {remedy}")
-        if len(node.arguments) != _ARITIES[function]:
-            raise span.error(f"`{function}` takes {_ARITIES[function]} argument(s).")
+            raise span.error(f"`{span.text}` is not supported. {remedy}", "parameters")
+        if len(node.arguments) != ARITIES[function]:
+            raise span.error(f"`{function}` takes {ARITIES[function]} argument(s).")
         if not self._axes:
             raise span.error(f"`{function}` acts on variables other than `t`. List at least one.")
         if function in ("curl", "cross") and len(self._axes) not in (2, 3):

@@ -86,17 +86,20 @@ class ParsedSystem:
         value = Evaluator(self.variables, self.unknowns, self.parameters).homogeneous(node)
         if not isinstance(value, Form):
             raise node.span.error(f"`{node.span.text}` is a vector. Name one of its components.")
-        if not any(self._mentions_unknown(part) for part in tree.walk(node)):
+        if not self.mentions_unknown(node):
             raise node.span.error(
                 f"`{node.span.text}` has no unknown. Use any of {', '.join(self.unknowns)}."
             )
-        denominator = to_sympy(value.denominator, self.frequencies + self.parameter_symbols)
-        return sympy.ImmutableMatrix([[entry / denominator for entry in self._row(value, 1)]])
+        return self.row_of(value)
 
-    def _mentions_unknown(self, node: tree.Node) -> bool:
-        if not isinstance(node, tree.Name) or node.name in self.parameters:
-            return False
-        return any(node.name + suffix in self.unknowns for suffix in ("", *self.variables))
+    def row_of(self, form: Form) -> sympy.ImmutableMatrix:
+        denominator = to_sympy(form.denominator, self.frequencies + self.parameter_symbols)
+        return sympy.ImmutableMatrix([[entry / denominator for entry in self._row(form, 1)]])
+
+    def mentions_unknown(self, node: tree.Node) -> bool:
+        names = {part.name for part in tree.walk(node) if isinstance(part, tree.Name)}
+        stems, suffixes = names - self.parameters.keys(), ("", *self.variables)
+        return any(stem + suffix in self.unknowns for stem in stems for suffix in suffixes)
 
     def _row(self, form: Form, scale: int) -> list[sympy.Expr]:
         symbols = self.frequencies + self.parameter_symbols

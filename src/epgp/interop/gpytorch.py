@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from epgp.api.prior import Prior
 from epgp.api.process import Quantities
 from epgp.errors import DataError
@@ -56,7 +58,11 @@ class EPGPKernel(gpytorch.kernels.Kernel):  # type: ignore[misc]
             raise DataError("The kernel of a PDE is no product over its variables.")
         first = self._rows(x1)
         second = first if x2 is x1 else self._rows(x2)
-        return ((first * second).sum(dim=-1) if diag else first @ second.mT).to(x1.dtype)
+        values = (first * second).sum(dim=-1) if diag else first @ second.mT
+        # It has no parameters, so every member of a batch is the same.
+        own = values.shape[-1 if diag else -2 :]
+        batch = np.broadcast_shapes(self.batch_shape, values.shape[: -len(own)])
+        return values.expand(*batch, *own).to(x1.dtype)
 
 
 class EPGPMean(gpytorch.means.Mean):  # type: ignore[misc]

@@ -59,7 +59,6 @@ class SolutionFeatures(nn.Module):
     Positions are (..., variables) in the user's units, and `.double()` is the default.
     """
 
-    centre: Tensor
     half_width: Tensor
     scales: Tensor
     weights: Tensor
@@ -79,11 +78,12 @@ class SolutionFeatures(nn.Module):
             nn.ModuleList(_Block(block.apply(operator)) for block in blocks if block.size)
             for blocks in (field.basis, process.particular)
         )
+        # No buffer, which `.float()` would round: far from the origin, that would move the box.
+        self._centre = frame.centre
         self._has_mean = bool(field.weights.any() or basis_size(process.particular))
         # Conditions that are not built into the features tie the weights together.
         root = field.root.times(np.eye(self.size)).T if len(field.seen.values) else None
         arrays: dict[str, Array | None] = {
-            "centre": frame.centre,
             "half_width": frame.scale,
             "scales": field.scales,
             "weights": field.weights,
@@ -98,8 +98,11 @@ class SolutionFeatures(nn.Module):
                 f"The positions have the shape {tuple(positions.shape)}. Their last axis must "
                 f"hold {', '.join(self.variables)}."
             )
-        points = ((positions - self.centre) / self.half_width).reshape(-1, len(self.variables))
-        points = points.to(self.centre.dtype)
+        positions = positions.to(torch.promote_types(positions.dtype, self.scales.dtype))
+        rounded = positions.new_tensor(self._centre)
+        rest = positions.new_tensor(self._centre - rounded.cpu().double().numpy())
+        points = (positions - rounded - rest).to(self.scales.dtype) / self.half_width
+        points = points.reshape(-1, len(self.variables))
         none = points.new_zeros(len(points), len(self.quantities), 0)
         values = torch.cat([none, *(block(points) for block in blocks)], dim=-1)
         return values.reshape(*positions.shape[:-1], *values.shape[1:])

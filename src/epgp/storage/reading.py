@@ -209,11 +209,24 @@ def _request(options: schema.Options) -> Request:
     return Request(options.method, options.lines, options.seed, errors, options.exact)
 
 
+def _labels(report: schema.Report) -> Labels:
+    return Labels(
+        units=tuple(report.units),
+        columns=tuple(report.headers),
+        conversions=tuple(report.conversions),
+        sensor_column=report.sensor_column,
+        sensors=tuple(report.sensor_names),
+        header=tuple(report.header),
+        missing=tuple(report.missing),
+        fills=tuple(report.fill_codes),
+        widths=tuple(report.sensors_per_row),
+    )
+
+
 def fit_of(document: schema.Document) -> Fitted:
     system, report, options = _system(document), document.report, document.options
     field = _field(document.process, system)
     doubt, misses = document.coefficient_doubt, document.misses
-    headers = tuple(report.units), tuple(report.headers), tuple(report.conversions)
     return Fitted(
         system=system,
         field=field,
@@ -232,7 +245,7 @@ def fit_of(document: schema.Document) -> Fitted:
         conditions=tuple(document.region.conditions),
         condition_notes=tuple(report.condition_notes),
         warnings=tuple(report.warnings),
-        labels=Labels(*headers, report.sensor_column, tuple(report.sensor_names)),
+        labels=_labels(report),
         shortfall=_shortfall(misses, system.dimension) if misses else None,
         wild=tuple(_readings(table, system) for table in document.wild),
         misfit=tuple(report.misfit),

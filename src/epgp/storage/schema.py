@@ -234,6 +234,10 @@ class Report(Record):
     conversions: list[str]
     sensor_column: str | None
     sensor_names: list[str]
+    header: list[str]
+    missing: list[str]
+    fill_codes: list[str]
+    sensors_per_row: list[tuple[int, Annotated[int, msgspec.Meta(gt=0)]]]  # by table
     misfit: list[tuple[str, float]]
 
 

@@ -115,6 +115,7 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
     # Its readings were all kept, with independent errors, and stay so in an update.
     options |= {"errors": [], "errors_are_stated": True}
     report |= {"warnings": [], "sensor_column": None, "sensor_names": [], "misfit": []}
+    report |= {"header": [], "missing": [], "fill_codes": [], "sensors_per_row": []}
     return {
         "equations": _renamed(
             system["pde"], "variables", "unknowns", "parameters", text="equations"

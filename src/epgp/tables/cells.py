@@ -1,4 +1,4 @@
-"""The cells below a header: numbers as people spell them, and rows that are no measurements."""
+"""The cells below a header: numbers as people spell them."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from epgp.errors import DataError
-from epgp.tables.headers import candidate_names, split_unit
+from epgp.tables.headers import is_expected
+from epgp.tables.words import EMPTY
 
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _COMMA = re.compile(rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:\.\d{{3}})+),\d+{_EXPONENT}")
@@ -17,9 +18,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
 _GAP = re.compile(r"(?<=\d)[ '’\u00a0\u202f\u2009](?=\d{3}(?!\d))")
 _FORTRAN = re.compile(r"(?<=[\d.])[dD](?=[+-]\d+$)")
 _COMPLEX = re.compile(r"\(?[-+.\deE]*\d[ij]\)?")
-_UNIT_CELL = re.compile(r"[(\[]?(?:1 ?/ ?)?(?:[^\W\d]|[°%-]).{0,20}")
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．＋－", "0123456789.+-")
-_EMPTY = {"", "-", "--", "–", "—", "n/a", "na", "n.a.", "nan", "null", "none", "#n/a"}
 
 
 def tidy(
@@ -29,22 +28,19 @@ def tidy(
 
     Semicolons between the cells suggest that a comma in a number is its decimal mark.
     """
-    body = body.dropna(how="all").set_axis(range(len(headers)), axis="columns")
-    texts = [i for i, kind in enumerate(body.dtypes) if kind.kind in "OU"]
-    if texts:
-        repeats = [body[i].astype(str).str.lstrip("# ").str.strip() == headers[i] for i in texts]
-        if len(texts) >= sum(map(bool, headers)):
-            named = [same for i, same in zip(texts, repeats, strict=True) if headers[i]]
-            body = body[~pd.concat(named, axis="columns").all(axis="columns")] if named else body
-        body, headers = _with_unit_row(body, headers, names)
+    body = body.dropna(how="all").set_axis(range(len(headers)), axis="columns").infer_objects()
     body = body.reset_index(drop=True)
-    cells = {i: [_plain(cell) for cell in body[i]] for i in texts}
+    cells = {
+        i: [_plain(cell) for cell in body[i]]
+        for i, kind in enumerate(body.dtypes)
+        if kind.kind in "OU"
+    }
     spelled = [cell for column in cells.values() for cell in column if isinstance(cell, str)]
     commas = semicolons and any("," in cell and _EITHER.fullmatch(cell) for cell in spelled)
     shown = _decimal_mark(spelled) or ("," if commas else "")
     for i, column in cells.items():
         mark = _decimal_mark([cell for cell in column if isinstance(cell, str)]) or shown
-        if not mark and candidate_names(headers[i], names):
+        if not mark and is_expected(headers[i], names):
             _refuse_ambiguous(column, headers[i])
         values = [_number(cell, mark or ".") for cell in column]
         body[i] = pd.Series(values, dtype=object).infer_objects()
@@ -55,32 +51,11 @@ def tidy(
     return body.set_axis([headers[i] or f"column {i + 1}" for i in kept], axis="columns")
 
 
-def _with_unit_row(
-    body: pd.DataFrame, headers: Sequence[str], names: Collection[str]
-) -> tuple[pd.DataFrame, Sequence[str]]:
-    """Move a row of units, as loggers write below the header, into the headers."""
-    if len(body) < 2:
-        return body, headers
-    units = [_plain(cell) for cell in body.iloc[0]]
-    stated = {i: unit for i, unit in enumerate(units) if not pd.isna(unit)}
-    known = [i for i, header in enumerate(headers) if candidate_names(header, names)]
-    wordy = all(isinstance(unit, str) and _UNIT_CELL.fullmatch(unit) for unit in stated.values())
-    if not wordy or any(isinstance(_number(unit, "."), float) for unit in stated.values()):
-        return body, headers
-    if not any(i in stated for i in known) or any(split_unit(headers[i])[1] for i in known):
-        return body, headers
-    joined = [
-        f"{header} [{stated[i].strip('()[]')}]" if i in stated and header else header
-        for i, header in enumerate(headers)
-    ]
-    return body.iloc[1:], joined
-
-
 def _plain(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     text = cell.strip()
-    if text.casefold() in _EMPTY:
+    if text.casefold() in EMPTY:
         return float("nan")
     return _FORTRAN.sub("e", _GAP.sub("", text.replace("−", "-")))
 

@@ -1,33 +1,59 @@
 """Bringing a table to a model's names, units and dates."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from epgp.errors import DataError, EPGPError
+from epgp.errors import DataError
+from epgp.inference.readings import time_axis
 from epgp.labels import DATES, Labels
 from epgp.pde import PDE
-from epgp.tables.dates import is_time_layout, read_times
-from epgp.tables.frames import as_frame
-from epgp.tables.headers import candidate_names, find_header, match_headers, split_unit
+from epgp.tables.dates import Forms, forms_of, read_times, since_an_epoch
+from epgp.tables.fills import Spread, without_codes
+from epgp.tables.frames import Role, as_frame
+from epgp.tables.headers import candidate_names, find_header, split_unit
+from epgp.tables.layouts import describes_times
+from epgp.tables.meanings import Meaning, is_observed, mapped_meanings, meanings_of
+from epgp.tables.model_units import ModelUnits
 from epgp.tables.pairs import with_complex_columns, with_whole_times
-from epgp.tables.units import conversion, derived_unit
+from epgp.tables.readings import SENSOR, numbers, positions
+from epgp.tables.sensors import key_of, labelled
+from epgp.tables.wide import Station, melted, stations_of
 
 
-def checked_columns(columns: object) -> tuple[tuple[str, str], ...]:
+def checked_columns(columns: object) -> dict[str, str]:
     pairs = tuple(columns.items()) if isinstance(columns, Mapping) else ()
     texts = all(isinstance(name, str) for _, name in pairs)
     if columns is not None and not (isinstance(columns, Mapping) and texts):
         raise DataError('`columns` must be a dict from header to name, like {"Temp": "T"}.')
-    return tuple((str(header).strip(), name.strip()) for header, name in pairs)
+    return {str(header).strip(): name.strip() for header, name in pairs}
+
+
+@dataclass(frozen=True)
+class Traits:
+    """By header, what decides how a whole column is read. Those of the parts of a table add."""
+
+    forms: Mapping[str, Forms]
+    spreads: Mapping[str, Spread]
+
+    def __add__(self, other: Traits) -> Traits:
+        forms = {h: own & other.forms.get(h, own) for h, own in self.forms.items()}
+        spreads = {
+            h: self.spreads[h] + other.spreads[h] for h in self.spreads.keys() & other.spreads
+        }
+        return Traits({**other.forms, **forms}, {**self.spreads, **other.spreads, **spreads})
 
 
 class TableReader:
     """Reads tables one after another. The first unit that it meets for a name is the model's.
 
-    `columns` maps headers to names, and `deviations` a quantity to the column of its noise.
+    `columns` maps headers to what they stand for, and `deviations` a quantity to the column of its
+    noise. `width` is how many rows each row of the last table became.
     """
 
     def __init__(
@@ -37,28 +63,26 @@ class TableReader:
         columns: Mapping[str, str] | None = None,
         deviations: object = None,
     ) -> None:
-        self._pde, self._labels = pde, labels
-        self._columns = dict(checked_columns(columns))
-        self._unused = dict(self._columns)
+        self._pde, self._labels, self._units = pde, labels, ModelUnits(pde, labels)
+        self._columns = checked_columns(columns)
         pairs = deviations.items() if isinstance(deviations, Mapping) else ()
         self._deviations = {column: name for name, column in pairs if isinstance(column, str)}
-        self._units = dict(labels.units)
-        self._conversions = dict.fromkeys(labels.conversions)
-        self._seen: list[str] = []
-        for header, name in self._columns.items():
-            if name not in (*pde.variables, *self._deviations) and not self._is_observed(name):
-                raise DataError(
-                    f"The column {header!r} is mapped to {name!r}, which is no variable, unknown "
-                    f"or expression in them. Put the header first, and then one of "
-                    f"{', '.join((*pde.variables, *pde.unknowns))}."
-                )
+        self._names = [*pde.variables, *pde.unknowns, *self._deviations]
+        # An earlier table may have had columns of deviations that these do not.
+        earlier = [*self._names, *(split_unit(text)[0] for _, text in labels.columns)]
+        self._mapped = mapped_meanings(pde, dict(labels.columns), earlier)
+        self._mapped |= mapped_meanings(pde, self._columns, self._names)
+        self._sensors, self._fills = dict.fromkeys(labels.sensors), dict.fromkeys(labels.fills)
+        self.seen: dict[str, None] = {}
+        self.ignored: dict[str, None] = {}
+        self.width = 1
 
     def finished(self) -> Labels:
         """What is known after the last table."""
-        if self._unused:
+        if unused := [h for h in self._columns if find_header(h, list(self.seen)) is None]:
             raise DataError(
-                f"No table has the column {next(iter(self._unused))!r}. The columns are "
-                f"{', '.join(dict.fromkeys(self._seen)) or 'none'}."
+                f"No table has the column {unused[0]!r}. The columns are "
+                f"{', '.join(self.seen) or 'none'}."
             )
         return self.labels_so_far
 
@@ -66,163 +90,184 @@ class TableReader:
     def labels_so_far(self) -> Labels:
         return replace(
             self._labels,
-            units=tuple(self._units.items()),
+            units=tuple(self._units.units.items()),
             columns=tuple((dict(self._labels.columns) | self._columns).items()),
-            conversions=tuple(self._conversions),
+            conversions=tuple(self._units.conversions),
+            sensors=tuple(self._sensors),
+            fills=tuple(self._fills),
         )
 
-    @property
-    def expected(self) -> list[str]:
-        """The words by which a file's header line is recognised."""
-        mapped = (split_unit(h)[0] for h in (*self._columns, *dict(self._labels.columns)))
-        own = (*self._pde.variables, *self._pde.unknowns, *self._deviations)
-        return list(dict.fromkeys([*own, *mapped]))
+    def _mapping(self, headers: list[str]) -> dict[str, Meaning]:
+        """A model remembers its mapping, but a table that uses the model's own names needs none."""
+        present, units = {split_unit(header)[0] for header in headers}, self._units.units
+        return {
+            header: own
+            for header, own in self._mapped.items()
+            if header in self._columns
+            or (own.place or own.name not in present)
+            and not (candidate_names(header, self._names) == [header] and header in units)
+        }
 
-    def read(self, source: object, points: bool = False) -> pd.DataFrame:
-        """The table in the model's terms. Of `points`, only the positions matter."""
-        pde = self._pde
-        names = [*pde.variables, *pde.unknowns, *self._deviations]
-        frame, described = as_frame(source, self.expected)
+    def _role(self, header: str) -> Role:
+        """Of a variable of a dataset."""
+        stem = header.removesuffix("_real").removesuffix("_imag")
+        (own,) = meanings_of(self._pde, [stem], self._names, self._mapping([stem]))
+        if is_observed(self._pde, own.name):
+            return "measured"
+        return "shared" if own.name in (*self._names, self._labels.sensor_column) else None
+
+    def _opened(self, source: object) -> tuple[pd.DataFrame, list[Meaning]]:
+        """The table under its own headers, and what each stands for."""
+        expected = [*self._names, *self._mapped, *(split_unit(h)[0] for h in self._mapped)]
+        frame, described = as_frame(source, expected, self._labels.header, self._role)
         frame = with_complex_columns(frame)
         headers = [str(column).strip() for column in frame.columns]
-        self._seen += headers
-        matched = match_headers(headers, names, self._mapping(headers, names))
-        stated = {}
-        for place, (header, name) in enumerate(zip(headers, matched, strict=True)):
-            bare, unit = split_unit(header)
-            if name == header and unit and not points and self._is_observed(bare):
-                name = matched[place] = bare
-            # `u(t, x)` lists a function's arguments, not its unit.
-            arguments = {part.strip() for part in unit.split(",")} <= set(pde.variables)
-            if name == header or (arguments and header.startswith(f"{bare}(")):
-                unit = ""
-            stated[name] = "1" if unit == "-" else unit or described.get(header, "")
-        frame = frame.set_axis(matched, axis="columns")
-        if frame.columns.has_duplicates:
-            stated = {name: unit for name, unit in stated.items() if matched.count(name) == 1}
-        for name in (n for n in pde.variables if n in stated and not is_time_layout(stated[n])):
-            frame = with_whole_times(frame, name, names)
-        return self._converted(frame, stated, points)
+        meanings = meanings_of(self._pde, headers, self._names, self._mapping(headers))
+        frame = frame.set_axis(headers, axis="columns")
+        for place in range(len(headers) if self._labels.missing else 0):
+            frame.isetitem(place, without_codes(frame.iloc[:, place], self._labels.missing).array)
+        pairs = zip(headers, meanings, strict=True)
+        return frame, [replace(own, unit=own.unit or described.get(h, "")) for h, own in pairs]
 
-    def _mapping(self, headers: list[str], names: list[str]) -> dict[str, str]:
-        for header in self._columns:
-            if find_header(header, headers) is not None:
-                self._unused.pop(header, None)
-        # A model remembers its mapping, but a table that uses the model's own names needs none.
-        present = {split_unit(header)[0] for header in headers}
-        remembered = {h: name for h, name in self._labels.columns if name not in present}
-        own = {h for h in remembered if candidate_names(h, names) == [h] and h in self._units}
-        return {h: name for h, name in remembered.items() if h not in own} | self._columns
+    def traits(self, source: object) -> Traits:
+        """Of a part of a table."""
+        frame, meanings = self._opened(source)
+        forms, spreads = {}, {}
+        for (header, cells), own in zip(frame.items(), meanings, strict=True):
+            is_time = own.name in self._pde.variables or cells.dtype.kind == "O"
+            if is_time and (found := forms_of(cells, own.unit)) is not None:
+                forms[str(header)] = found
+            if cells.dtype.kind in "iuf":
+                spreads[str(header)] = Spread.of(numbers(cells.to_frame(), str(header)))
+        return Traits(forms, spreads)
 
-    def _is_observed(self, name: str) -> bool:
-        try:
-            self._pde.operator(name)
-        except EPGPError:
-            return False
-        return True
+    def read(
+        self, source: object, points: bool = False, whole: Traits | None = None
+    ) -> pd.DataFrame:
+        """The table in the model's terms, with a row for each position.
 
-    def _converted(self, frame: pd.DataFrame, stated: dict[str, str], points: bool) -> pd.DataFrame:
-        pde = self._pde
-        converted: list[str] = []
-        wanted = [*pde.variables, *(() if points else pde.unknowns)]
-        if not points:
-            others = [name for name in stated if name not in (*wanted, *self._deviations)]
-            wanted += filter(self._is_observed, others)
-        for name in (name for name in wanted if name in stated):
-            if name in pde.variables:
-                frame[name], stated[name] = self._timed(frame[name], name, stated[name], points)
-            if not stated[name] and name not in (*pde.variables, *pde.unknowns) and converted:
+        Of `points`, only the positions matter. A part of a table needs the traits of the `whole`.
+        """
+        (frame, meanings), pde = self._opened(source), self._pde
+        headers, whole = list(frame.columns), whole or Traits({}, {})
+        self.seen |= dict.fromkeys(headers)
+        self._units.start_table()
+        for place, (header, own) in enumerate(zip(headers, meanings, strict=True)):
+            is_used = own.name in self._names or is_observed(pde, own.name)
+            if is_used and not points and frame.dtypes.iloc[place].kind in "iuf":
+                column, spread = frame.iloc[:, [place]], whole.spreads.get(header)
+                frame.isetitem(place, self._unfilled(column, spread))
+        plain = [place for place, own in enumerate(meanings) if not own.place]
+        names = [meanings[place].name for place in plain]
+        table = frame.iloc[:, plain].set_axis(names, axis="columns")
+        once = [place for place in plain if names.count(meanings[place].name) == 1]
+        units = {meanings[place].name: meanings[place].unit for place in once}
+        forms = {meanings[place].name: whole.forms.get(headers[place]) for place in once}
+        table = self._with_positions(table, units, forms, points)
+        wide = [] if points else [place for place, own in enumerate(meanings) if own.place]
+        columns = [self._station(frame.iloc[:, [place]], meanings[place]) for place in wide]
+        measured = [] if points else [name for name in units if is_observed(pde, name)]
+        for name in sorted(measured, key=lambda name: (*pde.unknowns, name).index(name)):
+            table[name] = self._units.converted(name, table[name], units[name])
+        for deviation, name in self._deviations.items():
+            if deviation in units and name in self._units.units:
+                unit = units[deviation] or units.get(name, "")
+                table[deviation] = self._units.as_difference(name, table[deviation], unit)
+        self.width = 1
+        return self._long(table, measured, stations_of(columns)) if columns else table
+
+    def _unfilled(self, column: pd.DataFrame, spread: Spread | None) -> Any:
+        values = numbers(column, header := str(column.columns[0]))
+        spread = spread or Spread.of(values)
+        for code, count in spread.fills.items():
+            self._fills[f"{code:.7g} in {header} ({count} cell{'s' * (count > 1)})"] = None
+        return spread.blanked(values) if spread.fills else column[header]
+
+    def _with_positions(
+        self,
+        table: pd.DataFrame,
+        units: dict[str, str],
+        forms: dict[str, Forms | None],
+        points: bool,
+    ) -> pd.DataFrame:
+        pde, known = self._pde, self._units.units
+
+        def times(name: str) -> pd.Series:
+            is_time = name in pde.variables and pde.variables.index(name) == time_axis(pde)
+            is_time &= known.get(name, DATES) == DATES
+            unit = units[name] if name in pde.variables else split_unit(name)[1]
+            return read_times(table[name], unit, forms.get(name), is_time)
+
+        for name in (name for name in pde.variables if name in units):
+            table[name], unit = since_an_epoch(table[name], units[name])
+            units[name] = unit
+            table = with_whole_times(table, name, self._names, times)
+            cells, unit = times(name), "" if describes_times(unit) else unit
+            is_dated = cells.dtype.kind == "M"
+            # Bare numbers may ask a dated model for seconds since 1970.
+            is_excused = cells.isna().all() or (points and not is_dated and not unit)
+            if name in known and is_dated != (known[name] == DATES) and not is_excused:
+                here, there = ("dates", "numbers") if is_dated else ("numbers", "dates")
                 raise DataError(
-                    f"The column {name!r} has no unit, but {', '.join(converted)} had to be "
-                    "converted. Put its unit in its header."
+                    f"The column {name!r} holds {here} here, but {there} in the first data. "
+                    "Use one kind of time throughout."
                 )
-            target = self._target(name, stated[name]) if stated[name] else ""
-            self._units[name] = self._units.get(name) or target
-            factor, offset = self._conversion(name, stated[name], target)
-            if (factor, offset) != (1, 0):
-                if points and not self._labels.unit(name) and not self._labelled_peers(name):
-                    raise DataError(
-                        f"The points have {name} in {stated[name]} beside columns in {target}, and "
-                        "the model's unit is not known. Give them all in the unit of the data."
-                    )
-                frame[name] = _scaled(frame[name], factor, offset)
-                converted.append(name)
-                self._conversions[f"{name} from {stated[name]} to {target}"] = None
-        for column, name in self._deviations.items():
-            if column in stated and name in stated:
-                target = self._units.get(name, "")
-                factor = self._conversion(column, stated[column] or stated[name], target)[0]
-                frame[column] = _scaled(frame[column], factor, 0.0)
+            if cells.dtype.kind == "m":
+                cells, unit = cells.dt.total_seconds(), "s"
+            table[name] = self._units.converted(name, cells, DATES if is_dated else unit, points)
+        return table
+
+    def _station(self, column: pd.DataFrame, meaning: Meaning) -> Station:
+        header, convert = str(column.columns[0]), self._units.converted
+        place = {
+            v: float(convert(v, pd.Series([at]), unit).iloc[0]) for v, at, unit in meaning.place
+        }
+        values = convert(meaning.name, pd.Series(numbers(column, header)), meaning.unit)
+        return Station(split_unit(header)[0], place, {meaning.name: values.to_numpy()})
+
+    def _long(
+        self, table: pd.DataFrame, measured: list[str], stations: list[Station]
+    ) -> pd.DataFrame:
+        pde, column = self._pde, self._labels.sensor_column
+        if measured:
+            stations.append(Station("", {}, {name: numbers(table, name) for name in measured}))
+        filled = pd.DataFrame(
+            {i: pd.DataFrame(dict(s.columns)).notna().any(axis=1) for i, s in enumerate(stations)}
+        )
+        for place, station in enumerate(stations):
+            others = [name for name in pde.variables if name not in station.place]
+            if absent := [name for name in others if name not in table.columns]:
+                raise DataError(
+                    f"Nothing tells {absent[0]} for the column {station.label or measured[0]!r}. "
+                    f"Map a column to {absent[0]}, or add it to that one's place.",
+                    "columns",
+                )
+            # Faults are named here, while rows still have the file's numbers.
+            positions(table, others, filled[place].to_numpy())
+        shared = [
+            name for name in table.columns if name in (*pde.variables, *self._deviations, column)
+        ]
+        self.ignored |= dict.fromkeys(
+            name for name in table.columns if name not in (*shared, *measured)
+        )
+        long, self.width = melted(table[shared], stations), len(stations)
+        axis = time_axis(pde)
+        # Columns for each instant are no sensors.
+        if column not in shared and not any(
+            axis is not None and pde.variables[axis] in s.place for s in stations
+        ):
+            self._sensors |= dict.fromkeys(station.label for station in stations if station.label)
+            keys = [key_of(station.label) if station.label else 0 for station in stations]
+            long[SENSOR] = np.tile(np.array(keys, dtype=np.int64), len(table))
+        return long
+
+    def with_sensors(self, frame: pd.DataFrame, table: int | None) -> pd.DataFrame:
+        """With keys for the labels of sensors or else, in a whole `table`, for any tracks."""
+        frame, names = labelled(self._pde, self._labels.sensor_column, table, frame)
+        self._sensors |= dict.fromkeys(names)
         return frame
-
-    def _labelled_peers(self, name: str) -> bool:
-        return any(self._labels.unit(peer) for peer in self._peers(name))
-
-    def _timed(self, cells: pd.Series, name: str, unit: str, points: bool) -> tuple[pd.Series, str]:
-        cells = read_times(cells, unit)
-        dated = cells.dtype.kind == "M"
-        # Bare numbers may ask a dated model for seconds since 1970.
-        excused = cells.isna().all() or (points and not dated and not unit)
-        if name in self._units and dated != (self._units[name] == DATES) and not excused:
-            here, there = ("dates", "numbers") if dated else ("numbers", "dates")
-            raise DataError(
-                f"The column {name!r} holds {here} here, but {there} in the first data. "
-                "Use one kind of time throughout."
-            )
-        if cells.dtype.kind == "m":
-            return cells.dt.total_seconds(), "s"
-        return cells, DATES if dated else "" if is_time_layout(unit) else unit
-
-    def _peers(self, name: str) -> list[str]:
-        """The names that must share this one's unit: space, or the components of one vector."""
-        variables = self._pde.variables
-        if name in variables:
-            return [other for other in variables if "t" not in (name, other)]
-        stems = [name.removesuffix(v) for v in variables if name.endswith(v) and name != v]
-        return [s + v for s in stems for v in variables if s + v in self._pde.unknowns]
-
-    def _target(self, name: str, unit: str) -> str:
-        """The model's unit for a column that states `unit`."""
-        if unit == DATES:
-            return unit
-        if known := self._units.get(name):
-            return known
-        if name not in (*self._pde.variables, *self._pde.unknowns):
-            derived = derived_unit(self._pde, self._units, name)
-            return derived or unit
-        for other in filter(None, map(self._units.get, self._peers(name))):
-            # Time may go by another name than t, and is then no part of space.
-            timed = other != unit and [u for u in (unit, other) if u == DATES or conversion(u, "s")]
-            if not (name in self._pde.variables and timed and len(timed) == 1):
-                return other
-        # The u and v of a flow are components too, though their names do not say so.
-        alike = self._pde.unknowns if name in self._pde.unknowns else ()
-        units = filter(None, map(self._units.get, alike))
-        return next((other for other in units if conversion(unit, other)), unit)
-
-    def _conversion(self, name: str, unit: str, target: str) -> tuple[float, float]:
-        found = conversion(unit, target) if unit and target else (1.0, 0.0)
-        if found is None:
-            raise DataError(
-                f"The column {name!r} is in {unit!r}, which cannot be converted to {target!r}, "
-                "the unit that the other columns call for. Correct the header, or convert it."
-            )
-        return found
-
-
-def _scaled(cells: pd.Series, factor: float, offset: float) -> pd.Series:
-    if cells.dtype.kind in "iufc":
-        return cells * factor + offset
-
-    def scaled(cell: Any) -> Any:
-        try:
-            return (float(cell) if isinstance(cell, str) else cell) * factor + offset
-        except (TypeError, ValueError):
-            return cell  # It is refused later, with its row.
-
-    return cells.astype(object).map(scaled)
 
 
 def read_points(source: object, pde: PDE, labels: Labels) -> pd.DataFrame:
     """A table of positions in the terms of a finished model."""
-    return TableReader(pde, labels).read(source, points=True)
+    return TableReader(pde, replace(labels, missing=())).read(source, points=True)

@@ -61,6 +61,21 @@ def _on_partition(
         raise DataError(f"Partition {place + 1}: {error}", *error.options) from None
 
 
+def _reduced(frame: Any, conform: Conform, work: Work[Result]) -> Result:
+    delayed, bag = require("dask", "dask", "A Dask table").delayed, import_module("dask.bag")
+    # One node of the graph, so that the basis is sent once and not with every task.
+    shared = delayed([partial(_on_partition, work, conform)], traverse=False)[0]
+    parts = [shared(part, place) for place, part in enumerate(frame.to_delayed())]
+    total = bag.from_delayed(parts).fold(add, split_every=2).to_delayed(optimize_graph=False)
+    result: Result = total.compute()
+    return result
+
+
+def summed(frame: Any, work: Callable[[pd.DataFrame], Result]) -> Result:
+    """Over the partitions as they are."""
+    return _reduced(frame, lambda part: part, lambda part, _: work(part))
+
+
 def _tally(
     pde: PDE,
     noise: StatedNoise,
@@ -88,18 +103,9 @@ class DaskRows:
     conform: Conform  # brings a partition to the names and units of the model
     table: int
 
-    def _reduced(self, work: Work[Result]) -> Result:
-        delayed, bag = require("dask", "dask", "A Dask table").delayed, import_module("dask.bag")
-        # One node of the graph, so that the basis is sent once and not with every task.
-        shared = delayed([partial(_on_partition, work, self.conform)], traverse=False)[0]
-        parts = [shared(part, place) for place, part in enumerate(self.frame.to_delayed())]
-        total = bag.from_delayed(parts).fold(add, split_every=2).to_delayed(optimize_graph=False)
-        result: Result = total.compute()
-        return result
-
     @cached_property
     def survey(self) -> Survey:
-        return self._reduced(partial(_survey, self.pde, self.noise))
+        return _reduced(self.frame, self.conform, partial(_survey, self.pde, self.noise))
 
     @property
     def count(self) -> int:
@@ -107,4 +113,5 @@ class DaskRows:
 
     def tally(self, job: Job[Result]) -> Result:
         starts = np.cumsum([0, *self.survey.lengths])
-        return self._reduced(partial(_tally, self.pde, self.noise, self.table, starts, job))
+        work = partial(_tally, self.pde, self.noise, self.table, starts, job)
+        return _reduced(self.frame, self.conform, work)

@@ -1,9 +1,9 @@
 """Dates and clock times in a column of positions."""
 
 import re
-import warnings
+from collections.abc import Collection
 from datetime import date, time, timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,29 @@ import pandas as pd
 from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.labels import Labels
+from epgp.tables.layouts import spelled_out, stated_layout, stated_zone, zone_of
 
-_YEAR_FIRST = r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{8}T\d"
-_YEAR_LAST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d{2})(?!\d),?(.*)"
-_MONTH_NAME = r"(?i)(?=.*\d{4})(?=.*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
-_CLOCK = r"\d+:\d\d(?::\d\d(?:\.\d+)?)?"
-_ZONE = r"\d:\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+# A column's dates are all in one of these, once their separators have become blanks.
+_ORDERS: tuple[str, ...] = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%Y%m%d")
+_ORDERS += ("%d %m %y", "%m %d %y", "%y %m %d")
+_ORDERS += ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
+_YEARS = pd.Timestamp.min.year + 1, pd.Timestamp.max.year - 1
+_COMPACT = {8: "YYYYMMDD", 10: "YYYYMMDDHH", 12: "YYYYMMDDHHMM", 14: "YYYYMMDDHHMMSS"}
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_TIMED = re.compile(
+    rf"(?i)\d{{1,4}}[-/.]\d\d?[-/.]\d\d?|\d{{8}}[T ]\d|\d+:\d\d|(?=.*\d.*\d).*\b(?:{_MONTH})"
+)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
+_ISO_ZONE = r"[T ][\d:.,]+\s*(?:Z|[+-][\d:]+)$"
+_PARTS = (
+    r"^(?P<day>.*?)[\sT,_]*(?:(?<![\d:])(?P<first>\d+):(?P<second>[0-5]\d(?:[.,]\d+)?)"
+    r"(?::(?P<third>[0-6]\d(?:[.,]\d+)?))?\s*(?:(?P<half>[AaPp])\.?[Mm]\.?(?!\w))?"
+    r"\s*(?P<zone>.*?)\s*(?P<year>(?<![-+−\d])\d{4})?)?$"
+)
+_WEEKDAY = r"(?i)\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b"
 
-
-def is_time_layout(unit: str) -> bool:
-    """Whether a header's brackets spell out the cells, as in `t (DD/MM/YYYY)`."""
-    return bool(re.search("YY|HH:?MM", unit.upper()))
+# The forms that all the cells of a column can have.
+Forms = frozenset[str]
 
 
 def as_dates(seconds: Array) -> pd.DatetimeIndex:
@@ -36,112 +48,212 @@ def describe_position(labels: Labels, name: str, value: float, digits: int = 6) 
     return f"{value:.{digits}g}"
 
 
+def is_timed(text: str) -> bool:
+    return bool(_TIMED.match(text))
+
+
 def looks_timed(cells: pd.Series) -> bool:
     """Whether the first cell is a date or a clock time, in a spelling that needs no layout."""
     filled = cells.dropna() if cells.dtype.kind in "OMm" else cells[:0]
     if not len(filled) or isinstance(filled.iloc[0], date | time | timedelta):
         return bool(len(filled))
-    return bool(re.match(rf"{_YEAR_FIRST}|{_CLOCK}$|{_YEAR_LAST}", str(filled.iloc[0]).strip()))
+    return is_timed(str(filled.iloc[0]).strip())
 
 
-def read_times(cells: pd.Series, layout: str = "") -> pd.Series:
-    """Dates or durations where the cells spell them; otherwise the cells as they are."""
-    layout = layout.upper() if is_time_layout(layout) else ""
-    if cells.dtype.kind in "Mm" or (cells.dtype.kind != "O" and not layout) or cells.isna().all():
+def _refuse(texts: pd.Series, faulty: pd.Series, complaint: str, *options: str) -> NoReturn:
+    row = int(faulty.index[int(faulty.to_numpy().argmax())])
+    raise DataError(
+        f"Row {row + 1}, column {texts.name!r} holds {texts[row]!r:.40}, {complaint}", *options
+    )
+
+
+def _texts(cells: pd.Series, layout: list[str]) -> pd.Series:
+    """The filled cells as text, indexed by their rows."""
+
+    def spelled(cell: Any) -> str:
+        text = cell.isoformat() if isinstance(cell, date | time) else " ".join(str(cell).split())
+        digits = text.removesuffix(".0")
+        return spelled_out(digits, layout) if layout and digits.isdecimal() else text
+
+    return cells.reset_index(drop=True).dropna().map(spelled).astype(object)
+
+
+def _days(parts: pd.DataFrame) -> pd.Series:
+    codes, days = pd.factorize(parts["day"] + " " + parts["year"].fillna(""))
+    plain = pd.Series(days, dtype=object).str.replace(_WEEKDAY, "", regex=True)
+    plain = plain.str.replace(rf"(?i)({_MONTH})[a-z]*", r" \1 ", regex=True)
+    plain = plain.str.replace(r"[-/.,\s]+", " ", regex=True).str.strip()
+    return pd.Series(plain.to_numpy()[codes], parts.index)
+
+
+def _parsed(days: pd.Series, order: str) -> pd.Series:
+    """Loggers write the years 1 and 9999 for "no date"."""
+    # pandas reads `today` and `now` under any format.
+    dates = pd.to_datetime(days.mask(days.str.isalpha()), format=order, errors="coerce")
+    return dates.where(dates.dt.year.between(*_YEARS))
+
+
+def _compact_layout(cells: pd.Series) -> str:
+    """That of whole numbers which are all dates if their digits are read so, and otherwise none."""
+    numbers = cells.dropna().to_numpy(dtype=float)
+    size = len(str(int(np.nan_to_num(numbers[0], posinf=0))))
+    if size not in _COMPACT or (numbers % 1).any() or (size < 12 and len(numbers) < 3):
+        return ""
+    days, clock = np.divmod(numbers * 10.0 ** (14 - size), 1e6)
+    is_date = (days > 19e6) & (days < 22e6) & (clock <= 24e4) & (clock % 1e4 < 6e3)
+    is_date &= _parsed(pd.Series(days).map("{:.0f}".format), "%Y%m%d").notna().to_numpy()
+    # A few faulty stamps must be named, and not turn the whole column into plain numbers.
+    return _COMPACT[size] if is_date.mean() > (0.5 if size > 10 else 1 - 1e-12) else ""
+
+
+def forms_of(cells: pd.Series, unit: str = "") -> Forms | None:
+    """For a table in parts, to intersect. None where the cells say nothing."""
+    if cells.isna().all() or cells.dtype.kind in "Mm":
+        return None
+    if not (layout := stated_layout(unit)) and cells.dtype.kind in "iuf":
+        return frozenset([_compact_layout(cells)])
+    if not layout and not looks_timed(cells):
+        return None
+    days = _days(_texts(cells, layout).str.extract(_PARTS)).drop_duplicates()
+    return frozenset(order for order in _ORDERS if _parsed(days, order).notna().all())
+
+
+def _dates(
+    texts: pd.Series, parts: pd.DataFrame, layout: list[str], orders: Collection[str]
+) -> pd.Series:
+    """In the one order that fits every cell. A header's layout, or else dots, settle a tie."""
+    days, stated = _days(parts), "".join(run[0] for run in layout if run != "DDD")[:3].lower()
+    if "y" in stated:
+        orders = [o for o in orders if re.sub("[% ]", "", o.lower()).replace("b", "m") == stated]
+    elif re.match(r"\d\d?\.\d\d?\.", texts.iloc[0]) and any(o.startswith("%d") for o in orders):
+        orders = [order for order in orders if order.startswith("%d")]
+    readings = [_parsed(days, order) for order in _ORDERS if order in orders]
+    if not (whole := [dates for dates in readings if dates.notna().all()]):
+        best = max(readings, key=lambda dates: dates.isna().argmax(), default=days.where(days == 0))
+        _refuse(texts, best.isna(), "which is not a date like the others. Correct it.")
+    for other in (dates for dates in whole if (dates != whole[0]).any()):
+        is_short = not re.search(r"\d{4}", parts["day"].iloc[0])
+        year, doubt = ("YY", "its year has two digits") if is_short else ("YYYY", "")
+        _refuse(
+            texts,
+            other != whole[0],
+            f"which is ambiguous: {doubt or 'the day or the month could come first'}. Head or "
+            f"map the column as '{texts.name} (DD/MM/{year})' or '{texts.name} (MM/DD/{year})'.",
+            "columns",
+        )
+    return whole[0]
+
+
+def _clock(texts: pd.Series, parts: pd.DataFrame, layout: list[str]) -> pd.Series:
+    """The time since midnight; NaT where there is none."""
+    first, second, third = (
+        parts[name].astype(object).str.replace(",", ".").astype(float)
+        for name in ("first", "second", "third")
+    )
+    half, is_short = parts["half"].astype(object).str.lower(), third.isna() & first.notna()
+    if (faulty := half.notna() & ~first.between(1, 12)).any():
+        _refuse(texts, faulty, "which is no time on a twelve-hour clock. Correct it.")
+    first = first.where(half.isna(), first % 12 + 12 * (half == "p"))
+    has_fractions = (second[is_short] % 1 > 0).any()
+    if [run[0] for run in layout] == ["M", "S"] or (not layout and has_fractions):
+        if layout and not is_short.all():
+            _refuse(texts, ~is_short, "but its header says minutes and seconds. Correct one.")
+        second, third = second.mask(is_short, first), third.fillna(second)
+        first = first.mask(is_short, 0)
+    return pd.to_timedelta(((3600 * first + 60 * second + third.fillna(0)) * 1e6).round(), "us")
+
+
+def _same_zoning(texts: pd.Series, is_zoned: pd.Series) -> bool:
+    if is_zoned.any() and not is_zoned.all():
+        faulty = is_zoned != is_zoned.iloc[0]
+        _refuse(texts, faulty, "but only some of the times have a zone. Give all or none a zone.")
+    return bool(is_zoned.all())
+
+
+def _stamps(texts: pd.Series, layout: list[str], forms: Forms | None) -> pd.Series:
+    """Dates, in UTC where the cells have a zone, or else durations."""
+    if not layout and _ISO.match(texts.iloc[0]):
+        stamps = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+        if stamps.dt.year.between(*_YEARS).all() and texts.str.match(_ISO).all():
+            is_zoned = _same_zoning(texts, texts.str.contains(_ISO_ZONE))
+            return stamps if is_zoned else stamps.dt.tz_localize(None)
+    parts = texts.str.extract(_PARTS)
+    clock, zones = _clock(texts, parts, layout), parts["zone"].fillna("")
+    if not parts["day"].iloc[0]:
+        if (faulty := clock.isna() | (parts["day"] != "") | (zones != "")).any():
+            _refuse(texts, faulty, "which is not a clock time like the others. Correct it.")
+        return clock
+    if (faulty := clock > pd.Timedelta(days=1)).any():
+        _refuse(texts, faulty, "which is past the end of its day. Correct it.")
+    stamps = _dates(texts, parts, layout, _ORDERS if forms is None else forms)
+    stamps = stamps + clock.fillna(pd.Timedelta(0))
+    if not _same_zoning(texts, zones != ""):
+        return stamps
+    known = {text: zone.utcoffset(None) for text in zones.unique() if (zone := zone_of(text))}
+    if (offsets := pd.to_timedelta(zones.map(known))).isna().any():
+        _refuse(texts, offsets.isna(), "whose zone is not known. Write it as an offset: +02:00.")
+    return (stamps - offsets).dt.tz_localize("UTC")
+
+
+def _in_zone(times: pd.Series, unit: str) -> pd.Series:
+    zone = stated_zone(unit)
+    if zone is None or times.dtype.kind != "M" or times.dt.tz is not None:
+        return times
+    try:
+        return pd.Series(times.dt.tz_localize(zone, ambiguous="infer").dt.tz_convert("UTC"))
+    except Exception as error:  # Its type depends on the version of pandas.
+        raise DataError(
+            f"The column {times.name!r} does not keep to the clock changes of {zone} "
+            f"({error!s:.80}). State its fixed offset instead, as in '{times.name} (UTC+01:00)'.",
+            "columns",
+        ) from error
+
+
+def read_times(
+    cells: pd.Series, unit: str = "", forms: Forms | None = None, is_time: bool = False
+) -> pd.Series:
+    """Dates or durations where the cells spell them; otherwise the cells as they are.
+
+    `forms` are those of the whole column, if this is a part. Only a column that `is_time` can be
+    dates whose digits run together with no layout in its header.
+    """
+    layout = stated_layout(unit)
+    if cells.dtype.kind in "Mm" or cells.isna().all():
+        return _in_zone(cells, unit)
+    if not layout and cells.dtype.kind in "iuf":
+        if is_time and (not unit or stated_zone(unit)):
+            layout = stated_layout(_compact_layout(cells) if forms is None else "".join(forms))
+        forms = None
+    if not layout and not looks_timed(cells):
         return cells
-    filled = cells.notna().to_numpy()
-    given = cells[filled].reset_index(drop=True).set_axis(np.flatnonzero(filled))
-    if isinstance(given.iloc[0], timedelta):
-        return _placed(pd.to_timedelta(given, errors="coerce"), given, cells)
-    texts = given.map(lambda cell: _spelled(cell, layout)).astype(str)
-    if re.fullmatch(_CLOCK, texts.iloc[0]):
-        whole = texts.where(texts.str.count(":") != 1, texts + ":00")
-        durations = pd.to_timedelta(whole.where(texts.str.fullmatch(_CLOCK)), errors="coerce")
-        return _placed(durations, given, cells)
-    if re.match(_YEAR_LAST, texts.iloc[0]):
-        return _placed(_year_last(texts, layout), given, cells)
-    if re.match(_YEAR_FIRST, texts.iloc[0]) or re.match(_MONTH_NAME, texts.iloc[0]):
-        usable = texts.str.match(_YEAR_FIRST) | texts.str.match(_MONTH_NAME)
-        return _placed(_stamps(texts.where(usable)), given, cells)
-    return cells
-
-
-def _spelled(cell: Any, layout: str) -> str:
-    """The cell as text; digits that run together are split as the layout says."""
-    if isinstance(cell, date | time):
-        return cell.isoformat()
-    text = str(cell).strip()
-    if not (layout and re.fullmatch(r"\d+(\.0)?", text)):
-        return text
-    digits = text.removesuffix(".0")
-    if "YY" not in layout:
-        return ":".join(re.findall("..", digits.zfill(6 if "SS" in layout else 4)))
-    if layout.startswith("YY"):
-        return f"{digits[:4]}-{digits[4:6]}-{digits[6:8]} {digits[8:]}".strip()
-    digits = digits.zfill(8 if "YYY" in layout else 6)
-    return f"{digits[:2]}/{digits[2:4]}/{digits[4:]}"
-
-
-def _stamps(texts: pd.Series) -> pd.Series:
-    zoned = texts.dropna().str.contains(_ZONE)
-    if zoned.any() and not zoned.all():
-        raise DataError(
-            f"The column {texts.name!r} has times with a zone, as in row {_first(zoned) + 1}, "
-            f"and without, as in row {_first(~zoned) + 1}. Give all or none a zone."
-        )
-    stamps = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
-    if stamps.isna().any():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            stamps = pd.to_datetime(texts, format="mixed", utc=True, errors="coerce")
-    return stamps if zoned.any() else stamps.dt.tz_localize(None)
-
-
-def _year_last(texts: pd.Series, layout: str) -> pd.Series:
-    parts = texts.str.extract(_YEAR_LAST)
-    first, mark, second, year, clock = (parts[i] for i in range(5))
-    if (year.str.len() == 2).any() and not layout.startswith(("D", "M")):
-        raise DataError(
-            f"The column {texts.name!r} holds {texts.iloc[0]!r}, whose year has two digits and "
-            f"could stand first or last. Write YYYY-MM-DD, or head it '{texts.name} (DD/MM/YY)'."
-        )
-    year = year.where(year.str.len() != 2, year.str[:1].map(_century, na_action="ignore") + year)
-    one, two = pd.to_numeric(first), pd.to_numeric(second)
-    if layout.startswith(("D", "M")):
-        day_first = layout.startswith("D")
-    elif (one > 12).any() or (two > 12).any():
-        day_first = bool((one > 12).any())
-    elif mark.iloc[0] == "." or (one == two).all():
-        day_first = True
-    else:
-        row = _first(one != two)
-        raise DataError(
-            f"Row {row + 1}, column {texts.name!r} holds {texts[row]!r}, which is ambiguous: the "
-            f"day or the month could come first. Write dates as YYYY-MM-DD, or head the column "
-            f"'{texts.name} (DD/MM/YYYY)' or '{texts.name} (MM/DD/YYYY)'."
-        )
-    day, month = (first, second) if day_first else (second, first)
-    iso = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock
-    return _stamps(iso.where(pd.to_numeric(month) <= 12).rename(str(texts.name)))
-
-
-def _first(marked: pd.Series) -> int:
-    return int(marked.index[int(marked.to_numpy().argmax())])
-
-
-def _century(decade: str) -> str:
-    return "19" if decade >= "7" else "20"
-
-
-def _placed(times: pd.Series, given: pd.Series, cells: pd.Series) -> pd.Series:
-    """The times in the rows that they came from."""
-    if times.dtype.kind == "M":
-        # Loggers write the years 1 and 9999 for "no date".
-        times = times.where(times.dt.year.between(pd.Timestamp.min.year + 1, 2261))
-    if times.isna().any():
-        row = _first(times.isna())
-        raise DataError(
-            f"Row {row + 1}, column {cells.name!r} holds {given[row]!r:.40}, which is not a time "
-            "like the others. Correct it; dates are safest as YYYY-MM-DD HH:MM:SS."
-        )
+    if isinstance(cells.dropna().iloc[0], timedelta):
+        cells = cells.map(lambda cell: _as_clock(cell) if isinstance(cell, timedelta) else cell)
+    stamps = _stamps(_texts(cells, layout), layout, forms)
+    times = _in_zone(pd.Series(stamps, name=cells.name), unit)
     return times.reindex(range(len(cells))).set_axis(cells.index)
+
+
+def _as_clock(duration: timedelta) -> str:
+    minutes, seconds = divmod(duration.total_seconds(), 60)
+    return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+
+
+def since_an_epoch(
+    cells: pd.Series, unit: str, calendar: str = "standard"
+) -> tuple[pd.Series, str]:
+    """Numbers in a unit such as `hours since 2020-01-01` as dates, by the CF conventions.
+
+    Where the epoch is no date of our calendar, they stay numbers, in the unit's first word.
+    """
+    step, _, epoch = unit.partition(" since ")
+    if not epoch or cells.dtype.kind not in "iuf":
+        return cells, unit
+    import xarray
+
+    encoded = xarray.Dataset({"t": ("n", cells.to_numpy(), {"units": unit, "calendar": calendar})})
+    try:
+        dates = xarray.decode_cf(encoded)["t"].to_numpy()
+    except (ValueError, OverflowError):
+        return cells, step
+    is_dated = dates.dtype.kind == "M"
+    return (pd.Series(dates, cells.index, name=cells.name), "") if is_dated else (cells, step)

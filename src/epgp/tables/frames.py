@@ -2,25 +2,36 @@
 
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from epgp.errors import DataError
-from epgp.tables.formats import read_file
+from epgp.tables.dates import since_an_epoch
+from epgp.tables.formats import checked_header, read_file
 from epgp.tables.headers import candidate_names
 
+# A dataset's variable is a measurement, something that goes with those, or nothing to the fit.
+Role = Literal["measured", "shared"] | None
 
-def as_frame(source: object, names: Collection[str]) -> tuple[pd.DataFrame, dict[str, str]]:
+
+def as_frame(
+    source: object,
+    names: Collection[str],
+    header: Sequence[str] = (),
+    role: Callable[[str], Role] = lambda _: "shared",
+) -> tuple[pd.DataFrame, dict[str, str]]:
     """The table under its own headers, and the units that it keeps apart from them.
 
     An index that bears one of the `names` becomes a column. `source` is never changed.
     """
     if isinstance(source, str | os.PathLike):
-        source = read_file(Path(source), names)
+        source = read_file(Path(source), names, header)
+    if isinstance(source, np.ndarray) and source.ndim == 2:
+        source = pd.DataFrame(source, columns=checked_header(header, source.shape[1]))
     if isinstance(source, pd.DataFrame):
         levels = [
             level
@@ -30,25 +41,53 @@ def as_frame(source: object, names: Collection[str]) -> tuple[pd.DataFrame, dict
         return source.reset_index(level=levels) if levels else source, {}
     # Whoever holds a Dataset has imported xarray; everyone else is spared the wait.
     xarray = sys.modules.get("xarray")
-    if xarray is not None and isinstance(source, xarray.Dataset):
-        items = source.variables.items()
-        units = {str(name): str(item.attrs.get("units", "")) for name, item in items}
-        return _from_dataset(source), units
+    if xarray and isinstance(source, Mapping) and not isinstance(source, xarray.Dataset):
+        axes = {item.dims for item in source.values() if isinstance(item, xarray.DataArray)}
+        are_named = all(isinstance(v, xarray.DataArray) or np.isscalar(v) for v in source.values())
+        if are_named and max(map(len, axes), default=0) > 1:
+            source = xarray.Dataset({k: getattr(v, "variable", v) for k, v in source.items()})
+    if xarray and isinstance(source, xarray.Dataset):
+        return _from_dataset(source, role)
     if isinstance(source, Mapping):
-        return _from_columns(source), {}
+        return _from_columns(source), {str(name): _unit(item) for name, item in source.items()}
     raise DataError(
         f"Cannot read a table from a {type(source).__name__}. Pass a DataFrame, a dict from "
         "column name to array, an xarray Dataset or the path of a file."
     )
 
 
-def _from_dataset(dataset: Any) -> pd.DataFrame:
-    if not dataset.sizes:
-        return _from_columns({name: item.values for name, item in dataset.variables.items()})
-    frame: pd.DataFrame = dataset.to_dataframe()
-    # A dimension without coordinates only counts rows; its numbers are not positions.
-    levels = [n for n in frame.index.names if n in dataset.coords and n not in frame.columns]
-    return (frame.reset_index(level=levels) if levels else frame).reset_index(drop=True)
+def _unit(item: Any) -> str:
+    """Of a Pint quantity, or in the attributes of an array."""
+    held = item.data if hasattr(item, "dims") else item
+    if hasattr(held, "magnitude"):
+        return f"{held.units:~C}"
+    return str(getattr(item, "attrs", {}).get("units", ""))
+
+
+def _from_dataset(dataset: Any, role: Callable[[str], Role]) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Flattened over the dimensions of the variables that have a role, and no others."""
+    items = {str(name): item for name, item in dataset.variables.items()}
+    roles = {name: role(name) for name in items}
+    used = [item for name, item in items.items() if roles[name] == "measured"]
+    used += [item for name, item in items.items() if roles[name] == "shared"]
+    sizes = {axis: size for item in used for axis, size in item.sizes.items()}
+    placed = {axis for name, item in items.items() if roles[name] == "shared" for axis in item.dims}
+    columns, units = {}, {name: _unit(item) for name, item in items.items()}
+    for name, item in items.items():
+        if roles[name] is None:
+            columns[name] = pd.Series(np.nan, range(int(np.prod(list(sizes.values())))))
+            continue
+        values = _as_array(name, item.set_dims(sizes).data)
+        # Along a dimension that is no position, a measurement that lacks it counts once.
+        for place, axis in enumerate(sizes):
+            if roles[name] == "measured" and axis not in (*item.dims, *placed):
+                is_first: np.ndarray = np.indices(values.shape, sparse=True)[place] == 0
+                values = np.where(is_first, values, np.nan)
+        calendar = item.attrs.get("calendar", "standard")
+        columns[name], units[name] = since_an_epoch(
+            pd.Series(values.ravel()), units[name], calendar
+        )
+    return pd.DataFrame(columns), units
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
@@ -65,6 +104,8 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def _as_array(name: object, values: Any) -> np.ndarray:
+    values = values.data if hasattr(values, "dims") else values
+    values = getattr(values, "magnitude", values)
     if np.ma.isMaskedArray(values):
         return np.where(np.ma.getmaskarray(values), np.nan, values.data)
     try:

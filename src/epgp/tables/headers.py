@@ -7,15 +7,31 @@ from collections.abc import Collection, Mapping, Sequence
 from epgp.errors import DataError
 
 _UNIT = re.compile(r"(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])$")
+_AFTER_COMMA = re.compile(r"([^,=(\[]+),\s*([^\s,=]+(?: [CF])?)")
+_PLACED = re.compile(r"(.+?)(?:\s+at\s+|\s*@\s*)(\w+\s*=.*)", re.IGNORECASE)
 
 
 def split_unit(header: str) -> tuple[str, str]:
-    """`x (m)` as `x` and `m`."""
+    """`x (m)` or `x, m` as `x` and `m`. After the second form, brackets hold a remark."""
     header = header.strip()
     found = _UNIT.search(header)
-    if not found:
+    bare = header[: found.start()].strip() if found else header
+    if after_comma := _AFTER_COMMA.fullmatch(bare):
+        return after_comma[1].strip(), after_comma[2]
+    return bare, (found[1] or found[2] or "").strip() if found else ""
+
+
+def split_place(header: str) -> tuple[str, str]:
+    """`T at z=0.1 (K)` as `T (K)` and `z=0.1`."""
+    if not (found := _PLACED.fullmatch(header.strip())):
         return header, ""
-    return header[: found.start()].strip(), (found[1] or found[2] or "").strip()
+    unit = _UNIT.search(found[2])
+    return f"{found[1]} {unit[0] if unit else ''}".strip(), _UNIT.sub("", found[2]).strip()
+
+
+def is_expected(header: str, names: Collection[str]) -> bool:
+    """Whether a cell of a file looks like one of the headers that are wanted."""
+    return header in names or bool(candidate_names(split_place(header)[0], names))
 
 
 def _folded(text: str) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -17,19 +19,59 @@ from epgp.inference.settings import HELD_ROWS
 from epgp.inference.streaming import LocalRows, Stream
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
-from epgp.tables.conventions import TableReader
-from epgp.tables.dask_rows import DaskRows, as_dask_frame
-from epgp.tables.readings import SENSOR, Intake, StatedNoise, take_in
+from epgp.tables.conventions import TableReader, Traits
+from epgp.tables.dask_rows import DaskRows, as_dask_frame, summed
+from epgp.tables.delimited import split_header
+from epgp.tables.headers import find_header
+from epgp.tables.readings import Intake, StatedNoise, take_in
 from epgp.tables.sampling import Survey
-from epgp.tables.sensors import with_sensors
+from epgp.tables.wide import placed_columns
+
+Columns = Mapping[str, str] | None
+
+
+def stated_labels(
+    pde: PDE, sensors: object, header: object, missing: object, positions: object
+) -> Labels:
+    """From the arguments of `fit` that say how its tables are to be read."""
+    if sensors is not None and not isinstance(sensors, str):
+        raise DataError(f"`sensors` is {sensors!r:.40}. Give the name of a column.", "sensors")
+    if isinstance(header, str):
+        header = split_header(header)
+    if header is not None and not isinstance(header, Iterable):
+        raise DataError('`header` must name the columns, as in header="x y u v".', "header")
+    codes = (
+        missing if isinstance(missing, list | tuple | set) else [missing] * (missing is not None)
+    )
+    return Labels(
+        columns=() if positions is None else tuple(placed_columns(pde, positions).items()),
+        sensor_column=sensors,
+        header=tuple(map(str, () if header is None else header)),
+        missing=tuple(str(code).strip() for code in codes),
+    )
+
+
+def _traits(pde: PDE, labels: Labels, columns: Columns, noise: StatedNoise, part: object) -> Traits:
+    return TableReader(pde, labels, columns, noise).traits(part)
 
 
 def _conformed(
-    pde: PDE, labels: Labels, columns: Mapping[str, str] | None, noise: StatedNoise, part: object
+    pde: PDE, labels: Labels, columns: Columns, noise: StatedNoise, whole: Traits, part: object
 ) -> pd.DataFrame:
-    """A further part of a table whose first rows gave the `labels`."""
-    frame = TableReader(pde, labels, columns, noise).read(part)
-    return with_sensors(pde, labels.sensor_column, None, frame)[0]
+    """A part of a table whose first rows gave the `labels`."""
+    reader = TableReader(pde, labels, columns, noise)
+    return reader.with_sensors(reader.read(part, whole=whole), None)
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Refusals start with the file's name."""
+    try:
+        yield
+    except DataError as error:
+        if not isinstance(source, str | os.PathLike) or str(source) in str(error):
+            raise
+        raise DataError(f"{source}: {error}", *error.options) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,34 +92,42 @@ class Tables:
         noise: StatedNoise,
         first: int = 0,
         labels: Labels = NO_LABELS,
-        columns: Mapping[str, str] | None = None,
+        columns: Columns = None,
     ) -> Tables:
-        reader = TableReader(pde, labels, columns, noise)
+        reader, widths = TableReader(pde, labels, columns, noise), dict(labels.widths)
         parts: list[pd.DataFrame | DaskRows] = []
-        column, names = labels.sensor_column, dict.fromkeys(labels.sensors)
         sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
         for table, source in enumerate(sources, first):
-            if (frame := as_dask_frame(source)) is None:
-                local, found = with_sensors(pde, column, table, reader.read(source))
-                parts.append(local)
-            else:
-                reader.read(frame.partitions[0].map_partitions(pd.DataFrame.head).compute())
-                conform = partial(_conformed, pde, reader.labels_so_far, columns, noise)
-                parts.append(remote := DaskRows(pde, noise, frame, conform, table))
-                found = with_sensors(pde, column, None, remote.survey.candidates)[1]
-            names |= dict.fromkeys(found)
-        labels = replace(reader.finished(), sensors=tuple(names))
+            with naming(source):
+                if (frame := as_dask_frame(source)) is None:
+                    parts.append(reader.with_sensors(reader.read(source), table))
+                else:
+                    traits = partial(_traits, pde, reader.labels_so_far, columns, noise)
+                    head = frame.partitions[0].map_partitions(pd.DataFrame.head).compute()
+                    reader.read(head, whole=(whole := summed(frame, traits)))
+                    conform = partial(_conformed, pde, reader.labels_so_far, columns, noise, whole)
+                    parts.append(remote := DaskRows(pde, noise, frame, conform, table))
+                    reader.with_sensors(remote.survey.candidates, None)
+            widths |= {table: reader.width} if reader.width > 1 else {}
+        listed, column = [header for header, _ in labels.columns], labels.sensor_column
+        labels = replace(reader.finished(), widths=tuple(widths.items()))
+        if not first and listed and all(find_header(h, list(reader.seen)) is None for h in listed):
+            raise DataError(
+                f"No table has any of the columns that `positions` lists, such as {listed[0]!r}. "
+                f"The columns are {', '.join(reader.seen) or 'none'}.",
+                "positions",
+            )
         frames = [part.survey.candidates if isinstance(part, DaskRows) else part for part in parts]
         if column is not None and not first and not any(column in frame for frame in frames):
-            headers = ", ".join(
-                dict.fromkeys(h for frame in frames for h in frame.columns if h != SENSOR)
-            )
             raise DataError(
-                f"`sensors` names {column!r}, which is no column. There are {headers or 'none'}.",
+                f"`sensors` names {column!r}, which is no column. "
+                f"There are {', '.join(reader.seen) or 'none'}.",
                 "sensors",
             )
-        intake = take_in(pde, frames, noise)
-        intake = replace(intake, ignored=tuple(name for name in intake.ignored if name != column))
+        with naming(sources[0] if len(sources) == 1 else None):
+            intake = take_in(pde, frames, noise)
+        ignored = (name for name in (*intake.ignored, *reader.ignored) if name != column)
+        intake = replace(intake, ignored=tuple(ignored))
         blocks = []
         for block in intake.readings:
             part = parts[block.table or 0]

@@ -1,14 +1,14 @@
 """Two columns that hold one quantity: a date and a clock time, or a real and an imaginary part."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pandas as pd
 
 from epgp.arrays import Array
 from epgp.errors import DataError
-from epgp.tables.dates import looks_timed, read_times
+from epgp.tables.dates import looks_timed
 from epgp.tables.headers import split_unit
 
 _TIME_OF_DAY = re.compile(r"(?i)(time|clock|uhrzeit|zeit|heure|hora|ora|tijd|tid)\b")
@@ -35,18 +35,23 @@ def _is_day(times: pd.Series) -> bool:
     return times.dtype.kind == "M" and bool((times.dt.normalize() == times)[times.notna()].all())
 
 
-def with_whole_times(frame: pd.DataFrame, name: str, taken: Collection[str]) -> pd.DataFrame:
-    """The column `name`, if it holds only days or only clock times, joined with its other half."""
+def with_whole_times(
+    frame: pd.DataFrame, name: str, taken: Collection[str], read: Callable[[str], pd.Series]
+) -> pd.DataFrame:
+    """The column `name`, if it holds only days or only clock times, joined with its other half.
+
+    `read` gives the times in a column.
+    """
     if frame.columns.has_duplicates or not looks_timed(frame[name]):
         return frame
-    own = read_times(frame[name])
+    own = read(name)
     is_clock = own.dtype.kind == "m"
     if not is_clock and not _is_day(own):
         return frame
     spare = [c for c in map(str, frame.columns) if c not in taken and looks_timed(frame[c])]
     # Clock times may be durations or the like, unless their header says otherwise.
     spare = [column for column in spare if is_clock or _TIME_OF_DAY.match(column)]
-    others = {column: read_times(frame[column], split_unit(column)[1]) for column in spare}
+    others = {column: read(column) for column in spare}
     halves = [c for c, t in others.items() if (_is_day(t) if is_clock else t.dtype.kind == "m")]
     if len(halves) > 1:
         raise DataError(

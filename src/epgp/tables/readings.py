@@ -33,6 +33,14 @@ def _place(frame: pd.DataFrame, row: int, column: str) -> str:
     return f"Row {row + 1} (index {frame.index[row]}), column {column!r}"
 
 
+def listing(frame: pd.DataFrame) -> str:
+    return shortened([str(header) for header in frame.columns if header != SENSOR], 40) or "none"
+
+
+def shortened(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
 def seconds(dates: Any) -> Array:
     """Dates as seconds since 1970 in UTC; those without a time zone are taken as they stand."""
     stamps = pd.to_datetime(dates, utc=True)
@@ -81,8 +89,9 @@ def positions(frame: pd.DataFrame, variables: Sequence[str], needed: Array | boo
     """The variables' columns, as (rows, variables). The `needed` rows must be complete."""
     if missing := [name for name in variables if name not in frame.columns]:
         raise DataError(
-            f"The table has no column for the variable {', '.join(missing)}. It has "
-            f"{', '.join(map(str, frame.columns)) or 'no columns'}; add or rename one."
+            f"There is no column {', '.join(missing)} among {listing(frame)}. Name one after each "
+            "variable, or map it. Map the column of a sensor to its place: 'u at x=0.1'.",
+            "columns",
         )
     result = np.empty((len(frame), len(variables)))
     for axis, name in enumerate(variables):
@@ -139,8 +148,9 @@ def table_readings(
     if not operators:
         raise DataError(
             f"No column matches an unknown. The unknowns are {', '.join(pde.unknowns)}, and the "
-            f"columns are {', '.join(frame.columns.drop(SENSOR, errors='ignore')) or 'none'}. "
-            "Rename the measured column."
+            f"columns are {listing(frame)}. Rename or map the measured column, or give each "
+            "sensor's column its place, as in 'u at x=0.1'.",
+            "columns",
         )
     values = {column: numbers(frame, column) for column in operators}
     together: dict[bytes, list[str]] = {}

@@ -45,7 +45,7 @@ def _tracks(pde: PDE, frame: pd.DataFrame) -> Array | None:
     return np.cumsum(np.append(1, breaks)) if is_tracked and not find_grid(where) else None
 
 
-def labelled(frame: pd.DataFrame, labels: object) -> tuple[pd.DataFrame, list[str]]:
+def _keyed(frame: pd.DataFrame, labels: object) -> tuple[pd.DataFrame, list[str]]:
     """The table with a key for each row's label, and the labels' names."""
     codes, distinct = pd.factorize(pd.Series(labels))
     names = [_name(label) for label in distinct]
@@ -53,14 +53,14 @@ def labelled(frame: pd.DataFrame, labels: object) -> tuple[pd.DataFrame, list[st
     return frame.assign(**{SENSOR: keys[codes]}), names
 
 
-def with_sensors(
+def labelled(
     pde: PDE, column: str | None, table: int | None, frame: pd.DataFrame
 ) -> tuple[pd.DataFrame, list[str]]:
     """Labelled by the `column` or else, for a whole `table` with its number, by any tracks."""
     if column is not None and column in frame.columns:
-        return labelled(frame, frame[column])
-    if table is None or (tracks := _tracks(pde, frame)) is None:
+        return _keyed(frame, frame[column])
+    if table is None or SENSOR in frame.columns or (tracks := _tracks(pde, frame)) is None:
         return frame, []
     where = f" of table {table + 1}" * bool(table)
     names = [f"track {number + 1}{where}" for number in range(tracks[-1])]
-    return labelled(frame, pd.Categorical.from_codes(tracks - 1, pd.Index(names)))
+    return _keyed(frame, pd.Categorical.from_codes(tracks - 1, pd.Index(names)))

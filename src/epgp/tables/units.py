@@ -1,9 +1,11 @@
 """Converting between the units in headers. Pint is loaded only where two of them differ."""
 
 import re
+import unicodedata
 from functools import cache
 from typing import Any
 
+import numpy as np
 import sympy
 
 from epgp.errors import EPGPError
@@ -12,52 +14,74 @@ from epgp.pde import PDE
 
 _POWER_TOWER = re.compile(r"(\^|\*\*)[^A-Za-z]*(\^|\*\*)|\d{3}")
 _BARE_POWER = re.compile(r"(?<=[A-Za-z])(-?\d)(?![\dA-Za-z])")
-_SPELLINGS = {"deg C": "degC", "° C": "degC", "deg F": "degF", "° F": "degF", "Gs": "gauss"}
-# Pint's gauss belongs to another system, in which it cannot be converted to tesla.
-_GAUSS = {"G": "1e-4 tesla", "gauss": "1e-4 tesla", "kG": "0.1 tesla", "mG": "1e-7 tesla"}
+_TEMPERATURE = re.compile(
+    r"(?i)(?:deg(?:rees?)?[ _.]?|°\s?)(c|f)(?:elsius|ahrenheit)?\b|(c)elsius|(f)ahrenheit"
+)
+_SPELLED_OUT = re.compile(r"\b[A-Z][a-z]{3,}\b")
+# Pint takes these for the lengths of typesetting, and an image's pixel has no fixed size.
+_NO_UNITS = re.compile(r"(?i)\b(?:px|pix|pixels?|dots?|pts?|points?|mils?)\b")
 
 
 @cache
 def _registry() -> Any:
     import pint
 
-    return pint.UnitRegistry()
+    registry: Any = pint.UnitRegistry()
+    # Pint's own gauss belongs to another system, in which it cannot be converted to tesla.
+    registry.define("si_gauss = 1e-4 * tesla")
+    return registry
 
 
 @cache
-def _parsed(text: str) -> tuple[float, Any] | None:
-    """A factor and a unit, or None for text that names none."""
-    text = _SPELLINGS.get(text, text)
-    if text in _GAUSS:
-        factor, unit = _GAUSS[text].split()
-        return float(factor), _registry().parse_units(unit)
-    if len(text) > 60 or _POWER_TOWER.search(text):
+def _parsed(text: str) -> Any:
+    """The unit, or None for text that names none."""
+    text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    text = _TEMPERATURE.sub(lambda found: f"deg{(found[1] or found[2] or found[3]).upper()}", text)
+    text = _SPELLED_OUT.sub(lambda found: found[0].lower(), text)
+    text = re.sub(r"\b([kmµμu]?)(?:Gs?|gauss)\b", r"\1si_gauss", text)
+    if len(text) > 60 or _POWER_TOWER.search(text) or _NO_UNITS.search(text):
         return None
     try:
-        return 1.0, _registry().parse_units(_BARE_POWER.sub(r"**\1", text))
+        return _registry().parse_units(_BARE_POWER.sub(r"**\1", text))
     except Exception:  # Pint's parser raises a dozen unrelated types.
         return None
 
 
+def is_unit(text: str) -> bool:
+    return bool(text) and _parsed(text) is not None
+
+
 def conversion(source: str, target: str) -> tuple[float, float] | None:
-    """The factor and the offset that take numbers from one unit to the other, if any do."""
+    """The factor and the offset that take numbers from one unit to the other, if any do.
+
+    None do for levels such as dBm, nor between angles and plain numbers, as from Hz to rad/s: Pint
+    would drop the 2π.
+    """
     if source.replace(" ", "") == target.replace(" ", ""):
         return 1.0, 0.0
     old, new = _parsed(source), _parsed(target)
-    if old is None or new is None or old[1].dimensionality != new[1].dimensionality:
+    if old is None or new is None or old.dimensionality != new.dimensionality:
         return None
-    zero, one = (_registry().Quantity(value * old[0], old[1]) for value in (0.0, 1.0))
     try:
-        offset, end = (float(point.to(new[1]).magnitude) / new[0] for point in (zero, one))
-    except TypeError:  # a temperature and a difference of temperatures
+        with np.errstate(all="ignore"):
+            zero, one, two = _registry().Quantity(np.arange(3.0), old).to(new).magnitude
+        is_alike = _registry().get_root_units(old)[1] == _registry().get_root_units(new)[1]
+    except (TypeError, ValueError):  # a temperature and a difference of temperatures
         return None
-    return (float(f"{end - offset:.12g}"), offset) if offset else (end, 0.0)
+    if not is_alike or not np.isclose(two - one, one - zero, 1e-9, 0):
+        return None
+    return (float(f"{one - zero:.12g}"), float(zero)) if zero else (float(one), 0.0)
 
 
 def quantity_unit(pde: PDE, labels: Labels, quantity: str) -> str:
     """The unit in which the model gives a quantity, or nothing if the headers do not tell."""
     if quantity in pde.variables or quantity in pde.unknowns:
         return labels.unit(quantity)
+    if found := re.fullmatch(r"\s*(abs|norm|real|imag|conj|angle|atan2)\(([^()]*)\)\s*", quantity):
+        # A vector has the unit of its components.
+        names = (found[2].split(",")[0].strip() + axis for axis in ("", *pde.variables))
+        own = next(filter(None, (quantity_unit(pde, labels, name) for name in names)), "")
+        return "rad" if found[1] in ("angle", "atan2") else own
     return dict(labels.units).get(quantity) or derived_unit(pde, dict(labels.units), quantity)
 
 

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.dates
 import numpy as np
 import pandas as pd
 
+from epgp.api.plots.coordinates import FLAT, Coordinates, own_coordinates, plane_coordinates
 from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
+from epgp.inference.readings import Readings
 from epgp.pde import PDE
-from epgp.tables.dates import as_dates, describe_position, read_times
+from epgp.tables.dates import as_dates, describe_position
+from epgp.tables.readings import numbers
 from epgp.tables.units import quantity_unit
 
 if TYPE_CHECKING:
@@ -23,14 +27,22 @@ if TYPE_CHECKING:
 
 Fixed = Mapping[str, float]
 
-# Sensors are shown on a slice if they lie within this share of the domain's width from it.
-_NEAR = 0.04
-_MOST_SENSORS = 1500
+_MOST_SENSORS, _TYPICAL_POINTS = 1500, 40
+_SHORTEST_SERIES, _MOST_SERIES = 8, 200
+# The fit knows nothing where its deviation is this share of the variation at the sensors, and that
+# share of the mean's own distance from them.
+_BLIND, _UNSURE = 0.7, 0.2
 
 
 def literal(text: str) -> str:
     """Text that Matplotlib shows as it stands, and does not read as mathematics."""
     return text.replace("$", r"\$")
+
+
+def _values(block: Readings, quantity: str | None) -> Array:
+    if quantity is not None and quantity not in block.names:
+        return np.full(len(block.rows), np.nan)
+    return np.asarray(block.values[block.names.index(quantity) if quantity else 0])
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,19 @@ class Subject:
 class Scene:
     posterior: Posterior
     fitted: Fitted
+    coordinates: Coordinates
+    _sizes: dict[tuple[str, ...], tuple[Array, float]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(posterior: Posterior, fitted: Fitted, at: Mapping[str, Any] | None) -> Scene:
+        """In the plane of the data, unless `at` chooses another."""
+        own = own_coordinates(posterior.domain)
+        is_chosen = isinstance(at, Mapping) and any(name != "t" for name in at)
+        return Scene(posterior, fitted, own if is_chosen else plane_coordinates(fitted, own))
+
+    @property
+    def domain(self) -> Mapping[str, tuple[float, float]]:
+        return self.coordinates.domain
 
     @property
     def pde(self) -> PDE:
@@ -55,9 +80,8 @@ class Scene:
     def space(self) -> tuple[str, ...]:
         return tuple(name for name in self.pde.variables if name != "t")
 
-    @property
-    def is_complex(self) -> bool:
-        return self.fitted.system.copies == 2
+    def is_complex(self, quantity: str) -> bool:
+        return self.posterior._reader([quantity], 0).are_complex[0]
 
     def subjects(self, quantity: str | None) -> list[Subject]:
         """What the user named, or all unknowns with their vectors put together."""
@@ -78,9 +102,11 @@ class Scene:
             raise DataError('Name one quantity as text, such as "u_t" or, for a vector, "u, v".')
         if quantity.strip() in vectors:
             return [vectors[quantity.strip()]]
-        parts = tuple(part.strip() for part in re.split(r",(?![^()]*\))", quantity))
+        parts = tuple(
+            part.strip() for part in re.split(r",(?![^()]*(?:\([^()]*\)[^()]*)*\))", quantity)
+        )
         for part in parts:
-            self.pde.operator(part)
+            self.pde.quantity(part)
         if 1 < len(parts) == len(space):
             return [Subject(f"({', '.join(parts)})", parts, space)]
         return [Subject(part, (part,)) for part in parts]
@@ -93,9 +119,10 @@ class Scene:
             if name not in self.pde.variables:
                 listing = ", ".join(self.pde.variables)
                 raise DataError(f"`at` names {name!r}, but the variables are {listing}.")
-            cell = read_times(pd.Series([value], name=name)).iloc[0]
             try:
-                found[name] = cell.timestamp() if isinstance(cell, pd.Timestamp) else float(cell)
+                found[name] = float(
+                    numbers(self.posterior._process.table({name: value}), name).item()
+                )
             except (TypeError, ValueError):
                 raise DataError(f"`at` gives {name} as {value!r:.40}. Give one number.") from None
         if len(found) == len(self.pde.variables):
@@ -103,64 +130,141 @@ class Scene:
         return found
 
     def free(self, fixed: Fixed) -> list[str]:
-        return [name for name in self.pde.variables if name not in fixed]
+        return [name for name in self.domain if name not in fixed]
+
+    @cached_property
+    def _readings(self) -> pd.DataFrame:
+        """The coordinates of every row that was kept."""
+        where = [np.zeros((0, len(self.domain))), *(b.positions for b in self.fitted.measured)]
+        return pd.DataFrame(self.coordinates.of(np.vstack(where)), columns=list(self.domain))
+
+    @cached_property
+    def places(self) -> list[Array]:
+        """The rows of each fixed sensor, in the order of their places; none if sensors move."""
+        others = [name for name in self.domain if name != "t"]
+        if "t" not in self.domain or not others or not len(self._readings):
+            return []
+        groups = self._readings.groupby(others).indices.values()
+        series = [np.asarray(rows) for rows in groups if len(rows) >= _SHORTEST_SERIES]
+        are_most = 2 * sum(map(len, series)) > len(self._readings)
+        return series if are_most and len(series) <= _MOST_SERIES else []
+
+    @property
+    def has_series(self) -> bool:
+        return bool(self.places)
+
+    def series(self, rows: Array, quantity: str) -> tuple[pd.DataFrame, Array]:
+        """The coordinates of some rows and their readings of a quantity, in the order of time."""
+        rows = rows[np.argsort(self._readings["t"].to_numpy()[rows], kind="stable")]
+        values = np.concatenate([_values(block, quantity) for block in self.fitted.measured])
+        return self._readings.iloc[rows], values[rows]
+
+    def at_the_data(self, fixed: Fixed) -> dict[str, float]:
+        """`fixed`, and the variables of space in which the data are flat, while two are left."""
+        found, spans = dict(fixed), self._readings.max() - self._readings.min()
+        free = [name for name in self.free(fixed) if name != "t"]
+        for name in sorted(free, key=lambda name: spans[name] / np.ptp(self.domain[name])):
+            others = [spans[other] for other in free if other != name and other not in found]
+            # One that spans far less than all the others do is a height, whatever the domain.
+            extent = max(np.ptp(self.domain[name]), min(others, default=0))
+            if len(others) > 1 and spans[name] <= FLAT * extent:
+                found[name] = float(self._readings[name].median())
+        return found
 
     def centred(self, fixed: Fixed, left: int, time_first: bool) -> dict[str, float]:
-        """`fixed`, with more variables held at their middle until only `left` are free."""
+        """`fixed`, with more variables held amid the data until only `left` are free."""
         free = self.free(fixed)
         order = sorted(free, key=lambda name: ((name == "t") != time_first, -free.index(name)))
         held = order[: max(0, len(free) - left)]
-        return {**fixed, **{name: sum(self.posterior.domain[name]) / 2 for name in held}}
+        return {**fixed, **{name: float(self.levels(name, 1)[0]) for name in held}}
+
+    def levels(self, name: str, count: int) -> Array:
+        """Up to that many slices: the data's own planes if those are few, or else even ones."""
+        planes = np.unique(self._readings[name].to_numpy().astype(np.float32), return_index=True)[1]
+        if name == "t" or not 0 < len(planes) <= 8:
+            return self.line(name, 2 * count + 1)[1::2]
+        chosen = np.unique((np.arange(count) + 0.5) * len(planes) // count).astype(int)
+        return np.asarray(self._readings[name].to_numpy()[planes[chosen]])
 
     def line(self, name: str, count: int) -> Array:
-        return np.linspace(*self.posterior.domain[name], count)
+        return np.linspace(*self.domain[name], count)
 
-    def grid(self, fixed: Fixed, count: int) -> pd.DataFrame:
-        """Points in the order of an array with one axis for each free variable."""
+    def distinct(self, name: str) -> int:
+        return int(self._readings[name].nunique())
+
+    def grid(self, fixed: Fixed, counts: Sequence[int]) -> pd.DataFrame:
+        """Positions in the order of an array with one axis for each free variable."""
         free = self.free(fixed)
-        axes = np.meshgrid(*(self.line(name, count) for name in free), indexing="ij")
+        axes = np.meshgrid(*map(self.line, free, counts), indexing="ij")
         columns = {name: axis.ravel() for name, axis in zip(free, axes, strict=True)}
-        return pd.DataFrame({**columns, **fixed})[list(self.pde.variables)]
-
-    def values(self, names: Sequence[str], fixed: Fixed, count: int, part: str) -> Array:
-        """The "mean" or the "std", as (names, count, ...)."""
-        table = getattr(self.posterior.predict(self.grid(fixed, count), list(names)), part)
-        shape = (len(names), *[count] * len(self.free(fixed)))
-        return np.asarray(table[list(names)].to_numpy().T.reshape(shape))
-
-    def outside(self, fixed: Fixed, count: int) -> Array:
-        shape = [count] * len(self.free(fixed))
-        if not self.fitted.conditions:
-            return np.zeros(shape, dtype=bool)
-        return np.asarray(
-            ~self.fitted.region.contains(self.grid(fixed, count).to_numpy()).reshape(shape)
+        coordinates = pd.DataFrame({**columns, **fixed})[list(self.domain)].to_numpy()
+        return pd.DataFrame(
+            self.coordinates.positions(coordinates), columns=list(self.pde.variables)
         )
 
+    def values(self, names: Sequence[str], fixed: Fixed, counts: Sequence[int], part: str) -> Array:
+        """The "mean" or the "std", as (names, *counts)."""
+        table = getattr(self.posterior.predict(self.grid(fixed, counts), list(names)), part)
+        return np.asarray(table[list(names)].to_numpy().T.reshape(len(names), *counts))
+
+    def outside(self, fixed: Fixed, counts: Sequence[int]) -> Array:
+        if not self.fitted.conditions:
+            return np.zeros(counts, dtype=bool)
+        return np.asarray(
+            ~self.fitted.region.contains(self.grid(fixed, counts).to_numpy()).reshape(counts)
+        )
+
+    def typical(self, names: tuple[str, ...]) -> tuple[Array, float]:
+        """Some quantities' mean where the readings are, and how much they vary there."""
+        if names not in self._sizes:
+            system = self.fitted.system
+            where = np.vstack([block.positions for block in self.fitted.readings])
+            where = where if self.fitted.count else system.frame.positions(self.fitted.inside)
+            where = where[np.random.default_rng(0).permutation(len(where))[:_TYPICAL_POINTS]]
+            found = self.posterior.predict(
+                pd.DataFrame(where, columns=list(self.pde.variables)), names
+            )
+            mean, doubt = found.mean.to_numpy(), np.linalg.norm(found.std.median())
+            # Where the readings hardly vary, it is only a far larger doubt than theirs that counts.
+            size = max(
+                np.linalg.norm(mean.std(axis=0)),
+                5 * doubt,
+                1e-3 * np.linalg.norm(mean.mean(axis=0)),
+            )
+            self._sizes[names] = mean.mean(axis=0), float(size)
+        return self._sizes[names]
+
+    def is_unknown(self, names: tuple[str, ...], mean: Array, std: Array) -> Array:
+        """Where the fit knows nothing, from the means (names, ...) and their joint deviation."""
+        centre, size = self.typical(names)
+        distance = np.linalg.norm((mean.T - centre).T, axis=0)
+        return np.asarray(~(std <= np.maximum(_BLIND * size, _UNSURE * distance)))
+
     def sensors(self, fixed: Fixed, quantity: str | None = None) -> tuple[pd.DataFrame, Array]:
-        """The positions and values of the readings near a slice; all, or those of a quantity."""
-        variables, domain = list(self.pde.variables), self.posterior.domain
-        places, values = [np.zeros((0, len(variables)))], [np.zeros(0)]
-        for block in self.fitted.readings:
-            if block.is_measured and (quantity is None or quantity in block.names):
-                places.append(block.positions)
-                values.append(block.values[block.names.index(quantity) if quantity else 0])
-        table = pd.DataFrame(np.concatenate(places), columns=variables)
-        near = np.ones(len(table), dtype=bool)
+        """The coordinates and values of the readings near a slice; all, or those of a quantity."""
+        blocks, near = self.fitted.measured, np.ones(len(self._readings), dtype=bool)
+        values = np.concatenate([np.zeros(0), *(_values(block, quantity) for block in blocks)])
         for name, value in fixed.items():
-            near &= np.abs(table[name].to_numpy() - value) <= _NEAR * np.ptp(domain[name])
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(near))[:_MOST_SENSORS]
-        return table.iloc[rows], np.concatenate(values)[rows]
+            gaps = np.abs(self._readings[name].to_numpy() - value)
+            is_flat = (
+                len(gaps) > 0 and name in self.at_the_data({}) and np.median(gaps) < np.ptp(gaps)
+            )
+            near &= (gaps <= FLAT * np.ptp(self.domain[name])) | is_flat
+        rows = np.flatnonzero(near & ~np.isnan(values))
+        rows = np.random.default_rng(0).permutation(rows)[:_MOST_SENSORS]
+        return self._readings.iloc[rows], values[rows]
 
     def label(self, text: str, quantity: str | None = None) -> str:
         """`text` with the unit of `quantity`, which by default is the text itself."""
         name, labels = quantity or text, self.fitted.labels
+        name = self.space[0] if name in self.domain and name not in self.pde.variables else name
         unit = "" if labels.is_dated(name) else quantity_unit(self.pde, labels, name)
         return literal(f"{text} ({unit})" if unit else text)
 
     def caption(self, fixed: Fixed) -> str:
         labels, parts = self.fitted.labels, []
-        for name in (name for name in self.pde.variables if name in fixed):
-            width = np.ptp(self.posterior.domain[name])
+        for name in (name for name in self.domain if name in fixed):
+            width = np.ptp(self.domain[name])
             value = fixed[name] if abs(fixed[name]) > 1e-9 * width else 0.0
             digits = 3 + int(np.log10(max(1, abs(value) / width)))
             unit = "" if labels.is_dated(name) else labels.unit(name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,18 @@ from PIL import Image
 from epgp.api.plots.diagnostics import draw_residuals, draw_spectrum
 from epgp.api.plots.panels import Curve, Map, shared_colours
 from epgp.api.plots.scene import Fixed, Scene, Subject
+from epgp.api.plots.series import draw_every_series, shown_sensors
 from epgp.errors import DataError, LimitError
 from epgp.tables.files import check_destination, replacing
 
 Destination = str | os.PathLike[str]
 
 _DIAGNOSTICS = {"spectrum": draw_spectrum, "residuals": draw_residuals}
-_KINDS = ("auto", "mean", "std", "arrows", "streamlines", *_DIAGNOSTICS)
+_KINDS = ("auto", "mean", "std", "series", "arrows", "streamlines", *_DIAGNOSTICS)
 _PICTURES = (".png", ".pdf", ".svg")
-# Points along each side of a map. The deviation costs far more than the mean, and varies less.
-_SINGLE, _REPEATED = {"mean": 137, "std": 61}, {"mean": 85, "std": 33}
+# Points along each side of a map, for the mean and for the deviation.
+_SINGLE, _REPEATED = (137, 61), (85, 33)
+_SERIES_HEIGHT = 1.9
 _SLICES, _MOST_ROWS, _MOST_FRAMES = 4, 4, 300
 
 
@@ -58,23 +61,17 @@ def plot(
                 f'{kind.capitalize()} need a vector, such as "B" or "u, v", and two free '
                 "space variables. Draw another kind."
             )
-    canvas = _Canvas(ax, shown=path is None)
+    canvas, first = _Canvas(ax, shown=path is None), subjects[0].components[0]
+    if kind == "series" and not scene.has_series:
+        raise DataError("These data have no sensors that stand still over time. Draw another kind.")
+    if kind == "series" or (kind == "auto" and scene.has_series and ax is None and not fixed):
+        canvas.series_rows = (len(shown_sensors(scene)) + 1) // 2
     if kind in _DIAGNOSTICS:
         _DIAGNOSTICS[kind](scene, canvas.panels(1, 1, (7, 4))[0, 0])
-    elif len(scene.free(fixed)) == 1:
-        names = [name for subject in subjects for name in subject.components]
-        bands = [Curve.of(scene, name, fixed) for name in names[: 1 if ax else 2 * _MOST_ROWS]]
-        _draw_bands(canvas, bands, kind)
-    elif ax is not None or len(scene.free(fixed)) == 2:
-        parts = _parts(kind)[: 1 if ax else 2]
-        fixed = scene.centred(fixed, 2, time_first=True)
-        rows = [
-            [Map.of(scene, subject, fixed, part, _SINGLE[part]) for part in parts]
-            for subject in subjects[: 1 if ax else _MOST_ROWS]
-        ]
-        _draw_maps(canvas, rows, [[shared_colours([item]) for item in row] for row in rows], kind)
-    else:
-        _draw_slices(canvas, scene, subjects[0], scene.centred(fixed, 3, time_first=False), kind)
+    elif kind != "series":
+        _draw_field(canvas, scene, subjects, scene.at_the_data(fixed), kind)
+    if canvas.series_rows:
+        draw_every_series(scene, first, canvas.series_panels())
     if path is not None:
         with replacing(path) as draft:
             canvas.figure.savefig(draft, dpi=120, format=Path(path).suffix[1:].lower())
@@ -82,28 +79,66 @@ def plot(
 
 
 class _Canvas:
-    """The user's axis, or a figure that is made once its layout is known."""
+    """The user's axis, or a figure that is made once its layout is known.
+
+    Below the other panels it leaves room for some rows of series.
+    """
 
     figure: Figure
 
     def __init__(self, ax: Axes | None, shown: bool) -> None:
-        self._ax, self._shown = ax, shown
+        self.ax, self._shown, self.series_rows = ax, shown, 0
+        self._below: Any = None
 
     def panels(self, rows: int, columns: int, size: tuple[float, float], **options: Any) -> Any:
-        if self._ax is not None:
-            self.figure = self._ax.figure.figure
-            return np.array([[self._ax]])
+        if self.ax is not None:
+            self.figure = self.ax.figure.figure
+            return np.array([[self.ax]])
+        heights = size[1], _SERIES_HEIGHT * self.series_rows
+        size = size[0], sum(heights)
+        layout: Any = "constrained" if self.series_rows else "compressed"
         if self._shown:
             from matplotlib import pyplot
 
-            self.figure = pyplot.figure(figsize=size, layout="compressed")
+            self.figure = pyplot.figure(figsize=size, layout=layout)
         else:
-            self.figure = Figure(figsize=size, layout="compressed")
-        return self.figure.subplots(rows, columns, squeeze=False, **options)
+            self.figure = Figure(figsize=size, layout=layout)
+        above: Any = self.figure
+        if self.series_rows:
+            parts: Any = self.figure.subfigures(2, height_ratios=heights)
+            above, self._below = parts
+        return above.subplots(rows, columns, squeeze=False, **options)
+
+    def series_panels(self) -> Any:
+        rows, self.series_rows = self.series_rows, 0
+        if self._below is None:
+            return self.panels(rows, 2, (11, 0.5 + _SERIES_HEIGHT * rows), sharex=True)
+        return self._below.subplots(rows, 2, squeeze=False)
 
 
-def _parts(kind: str) -> tuple[str, ...]:
-    return (kind,) if kind in ("mean", "std") else ("mean", "std")
+def _chosen(maps: Mapping[str, Map], kind: str) -> list[Map]:
+    """The mean of a complex field is its amplitude and its phase."""
+    left_out = {"mean": ["std"], "std": ["mean", "phase"]}.get(kind, [])
+    return [item for part, item in maps.items() if part not in left_out]
+
+
+def _draw_field(
+    canvas: _Canvas, scene: Scene, subjects: Sequence[Subject], fixed: Fixed, kind: str
+) -> None:
+    free, is_single = len(scene.free(fixed)), canvas.ax is not None
+    if free == 1:
+        names = (name for subject in subjects for name in subject.components)
+        curves = (curve for name in names for curve in Curve.every(scene, name, fixed))
+        _draw_bands(canvas, list(islice(curves, 1 if is_single else 2 * _MOST_ROWS)), kind)
+    elif is_single or free == 2:
+        fixed = scene.centred(fixed, 2, time_first=True)
+        rows = [
+            _chosen(Map.every(scene, subject, fixed, *_SINGLE), kind)[: 1 if is_single else None]
+            for subject in subjects[: 1 if is_single else _MOST_ROWS]
+        ]
+        _draw_maps(canvas, rows, [[shared_colours([item]) for item in row] for row in rows], kind)
+    else:
+        _draw_slices(canvas, scene, subjects[0], scene.centred(fixed, 3, time_first=False), kind)
 
 
 def _draw_bands(canvas: _Canvas, bands: Sequence[Curve], kind: str) -> Any:
@@ -122,8 +157,12 @@ def _draw_maps(
     colours: Sequence[Sequence[tuple[str, Normalize]]],
     kind: str,
 ) -> None:
-    panels = canvas.panels(len(rows), len(rows[0]), (5.2 * len(rows[0]), 3.9 * len(rows)))
+    columns = max(map(len, rows))
+    panels = canvas.panels(len(rows), columns, (min(5.2 * columns, 13.5), 3.9 * len(rows)))
     for (row, column), panel in np.ndenumerate(panels):
+        if column >= len(rows[row]):
+            panel.remove()
+            continue
         item = rows[row][column]
         image = item.draw(panel, colours[row][column], kind)
         panel.figure.colorbar(image, ax=panel, label=item.label, extend=item.clipped)
@@ -135,21 +174,20 @@ def _sweep(scene: Scene, fixed: Fixed) -> str:
 
 
 def _draw_slices(canvas: _Canvas, scene: Scene, subject: Subject, fixed: Fixed, kind: str) -> None:
-    name, parts = _sweep(scene, fixed), _parts(kind)
-    levels = scene.line(name, 2 * _SLICES + 1)[1::2]
-    rows = [
-        [Map.of(scene, subject, {**fixed, name: level}, part, _REPEATED[part]) for level in levels]
-        for part in parts
+    name = _sweep(scene, fixed)
+    slices = [
+        Map.every(scene, subject, {**fixed, name: at}, *_REPEATED)
+        for at in scene.levels(name, _SLICES)
     ]
-    panels = canvas.panels(
-        len(rows), _SLICES, (12, 0.7 + 2.6 * len(rows)), sharex=True, sharey=True
-    )
+    rows = list(zip(*(_chosen(maps, kind) for maps in slices), strict=True))
+    size = (1.6 + 2.6 * len(slices), 0.7 + 2.6 * len(rows))
+    panels = canvas.panels(len(rows), len(slices), size, sharex=True, sharey=True)
     for row, maps in zip(panels, rows, strict=True):
         colours = shared_colours(maps)
         for panel, item in zip(row, maps, strict=True):
             image = item.draw(panel, colours, kind)
             panel.label_outer()
-        canvas.figure.colorbar(
+        row[0].figure.colorbar(
             image, ax=list(row), label=maps[0].label, pad=0.02, extend=maps[0].clipped
         )
     for panel in panels[1:].ravel():
@@ -162,7 +200,10 @@ def animate(
     check_picture(path, [".gif"])
     if frames > _MOST_FRAMES:
         raise LimitError(f"An animation has at most {_MOST_FRAMES} frames. Ask for fewer.")
-    subject, fixed = scene.subjects(quantity)[0], scene.centred(scene.fixed(at), 3, False)
+    subject, fixed = scene.subjects(quantity)[0], scene.fixed(at)
+    if "t" in scene.free(fixed) and len(scene.free(fixed)) > 3:
+        fixed = scene.at_the_data(fixed)
+    fixed = scene.centred(fixed, 3, time_first=False)
     if len(scene.free(fixed)) < 2:
         raise DataError("An animation needs two free variables. Draw a still picture.")
     name = _sweep(scene, fixed)
@@ -186,16 +227,15 @@ def animate(
         figure.clear()
 
     if len(scene.free(fixed)) == 2:
-        bands = [Curve.of(scene, subject.components[0], moment) for moment in moments]
-        limits = np.array([band.limits for band in bands])
+        bands = [next(Curve.every(scene, subject.components[0], moment)) for moment in moments]
+        limits = np.concatenate([band.limits for band in bands])
         low, high = np.nanmin(limits), np.nanmax(limits)
         margin = 0.05 * (high - low) or 1.0
         for canvas, band in zip(canvases, bands, strict=True):
             _draw_bands(canvas, [band], "auto")[0].set_ylim(low - margin, high + margin)
             capture(canvas.figure)
     else:
-        parts = _parts("auto")
-        rows = [[Map.of(scene, subject, m, p, _REPEATED[p]) for p in parts] for m in moments]
+        rows = [list(Map.every(scene, subject, moment, *_REPEATED).values()) for moment in moments]
         colours = [shared_colours(column) for column in zip(*rows, strict=True)]
         for canvas, row in zip(canvases, rows, strict=True):
             _draw_maps(canvas, [row], [colours], "auto")

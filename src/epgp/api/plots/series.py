@@ -1,0 +1,56 @@
+"""The time series of fixed sensors, with the fit and its band."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from epgp.api.plots.panels import draw_band, draw_readings, real_parts
+from epgp.api.plots.scene import Scene
+from epgp.arrays import Array
+
+MOST_PANELS = 8
+_FEWEST_TIMES, _MOST_TIMES = 300, 20_000
+
+
+def shown_sensors(scene: Scene) -> list[Array]:
+    """Of many, some that are spread over their order."""
+    chosen = np.linspace(0, len(scene.places) - 1, min(len(scene.places), MOST_PANELS))
+    return [scene.places[int(place)] for place in chosen.round()]
+
+
+def draw_series(scene: Scene, quantity: str, rows: Array, ax: Axes) -> None:
+    """The band is that of a reading. Of a very long record, only the start is drawn."""
+    places, read = scene.series(rows, quantity)
+    low, high = scene.domain["t"]
+    if len(rows) > _MOST_TIMES:
+        places, read = places[: _MOST_TIMES // 10], read[: _MOST_TIMES // 10]
+        low, high = places["t"].iloc[[0, -1]]
+    fixed = {name: float(places[name].iloc[0]) for name in scene.domain if name != "t"}
+    times = np.linspace(low, high, max(len(read), _FEWEST_TIMES))
+    where = pd.DataFrame({**fixed, "t": times})[list(scene.domain)].to_numpy()
+    points = pd.DataFrame(scene.coordinates.positions(where), columns=list(scene.pde.variables))
+    name, part = next(iter(real_parts(scene, quantity).items()))
+    found = scene.posterior.predict(points, name)
+    mean, std = (table[name].to_numpy() for table in (found.mean, found.reading_std))
+    draw_band(ax, scene.drawn("t", times), mean, std, "95% of readings")
+    draw_readings(ax, scene.drawn("t", places["t"]), part(read), "readings")
+    ax.margins(x=0.01)
+    ax.set_title(scene.caption(fixed), fontsize="medium")
+    ax.set_ylabel(scene.label(name))
+    scene.name_axis(ax.xaxis, "t")
+
+
+def draw_every_series(scene: Scene, quantity: str, panels: Any) -> None:
+    sensors = shown_sensors(scene)[: panels.size]
+    for place, ax in enumerate(panels.flat):
+        if place >= len(sensors):
+            ax.remove()
+            continue
+        draw_series(scene, quantity, sensors[place], ax)
+        if place + panels.shape[1] < len(sensors):
+            ax.set_xlabel("")
+    panels.flat[0].legend(fontsize="small", ncols=3)

@@ -1,0 +1,155 @@
+"""Predictions of any quantities. Nonlinear ones come from draws of their linear parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+import sympy
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from epgp.api.predicting import Places, Predictor, count_of, points_of
+from epgp.api.process import known_values
+from epgp.arrays import Array
+from epgp.compute.blas import one_thread_pool
+from epgp.compute.devices import Device
+from epgp.compute.features import tiles
+from epgp.equations.quantities import Quantity
+from epgp.inference.fitted import Fitted
+
+Table = TypeVar("Table")
+
+_DRAWS, _ENTRIES = 256, 1 << 21
+
+
+class Prediction(Generic[Table]):
+    """The posterior mean of some quantities, and their standard deviation.
+
+    `std` is the doubt about the true field, with any misfit of the law. It costs more than the
+    mean, and is computed when first read. `reading_std` adds the noise, the offset and the drift
+    of a new sensor: compare held-out readings with that. For a complex field each is √E|error|².
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        names: Sequence[str],
+        run: Callable[[Callable[[Places], Array], type], Array],
+        table_of: Callable[[Mapping[str, Array]], Table],
+    ) -> None:
+        """`run` takes a method of the reader, and the type of its numbers, to the places."""
+        self._reader, self._names, self._run, self._table_of = reader, names, run, table_of
+        kinds = reader.are_complex
+        means = zip(names, run(reader.mean, complex if any(kinds) else float), kinds, strict=True)
+        self.mean = table_of({name: own if kind else own.real for name, own, kind in means})
+
+    def _deviations(self, read: Callable[[Places], Array]) -> Table:
+        return self._table_of(dict(zip(self._names, self._run(read, float), strict=True)))
+
+    @cached_property
+    def std(self) -> Table:
+        return self._deviations(self._reader.deviation)
+
+    @cached_property
+    def reading_std(self) -> Table:
+        return self._deviations(self._reader.reading_deviation)
+
+    def __repr__(self) -> str:
+        return f"Prediction with .mean and .std; the mean is\n{self.mean!r}"
+
+
+@cache
+def _normal_draws(size: int) -> Array:
+    """(size, draws): zero, and then opposite pairs whose covariance is exactly the identity."""
+    half = ndtri(qmc.Sobol(size, rng=0).random(_DRAWS // 2)).T
+    half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
+    return np.hstack([np.zeros((size, 1)), half, -half])
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Some quantities of a fit, as arrays (quantities, points).
+
+    `errors` has the deviation of a new sensor's reading of each observed row, in each real part.
+    """
+
+    fitted: Fitted
+    quantities: Sequence[Quantity]
+    errors: Mapping[sympy.ImmutableMatrix, float]
+    device: Device | None
+
+    @cached_property
+    def _linear(self) -> list[int]:
+        return [place for place, quantity in enumerate(self.quantities) if quantity.is_linear]
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        rows = (self.quantities[place].operator for place in self._linear)
+        return Predictor(self.fitted, sympy.ImmutableMatrix.vstack(*rows), self.device)
+
+    @property
+    def are_complex(self) -> list[bool]:
+        value = 1j if self.fitted.system.copies == 2 else 1.0
+        known = known_values(self.fitted.system, np.zeros((1, self.fitted.system.dimension)))
+        return [
+            np.iscomplexobj(q(np.full((len(q.rows), 1, 1), value), known)) for q in self.quantities
+        ]
+
+    def _moments(self, quantity: Quantity, points: Array, has_errors: bool) -> tuple[Array, Array]:
+        system, size = self.fitted.system, len(quantity.rows)
+        predictor = Predictor(self.fitted, quantity.operator, self.device)
+        errors = np.tile(
+            [self.errors.get(row, 0.0) * has_errors for row in quantity.rows], system.copies
+        )
+        covariance = predictor.covariance(points) + np.diag(errors**2)
+        sizes = np.sqrt(np.einsum("nii->ni", covariance))[..., None] + 1e-300
+        values, turn = np.linalg.eigh(covariance / sizes / sizes.swapaxes(1, 2))
+        roots = sizes * (turn * np.sqrt(np.maximum(values, 0))[:, None]) @ turn.swapaxes(1, 2)
+        normal = _normal_draws(len(errors) + len(system.values))
+        parts = predictor.parts(points)[..., None] + (roots @ normal[: len(errors)]).swapaxes(0, 1)
+        known = known_values(system, points)
+        for name, own in zip(system.pde.learned, normal[len(errors) :], strict=True):
+            known[name] = known[name] + self.fitted.estimates[name].std * own
+        draws = quantity(parts if system.copies == 1 else parts[:size] + 1j * parts[size:], known)
+        # A root or a logarithm is taken where it exists, if that is so at the mean.
+        valid = np.ma.masked_array(
+            draws[:, 1:], ~np.isfinite(draws[:, 1:]) | np.isnan(draws[:, :1])
+        )
+        return np.ma.filled(valid.mean(axis=1), np.nan), np.ma.filled(valid.std(axis=1), np.nan)
+
+    def _read(
+        self, linear: Callable[[Places], Array], places: Places, moment: int, has_errors: bool
+    ) -> Array:
+        with one_thread_pool():
+            if len(self._linear) == len(self.quantities):
+                return linear(places)
+            found = dict(zip(self._linear, linear(places) if self._linear else (), strict=True))
+            for place, quantity in enumerate(self.quantities):
+                if place not in found:
+                    chunks = tiles(count_of(places), _DRAWS * len(quantity.rows), _ENTRIES)
+                    parts = (
+                        self._moments(quantity, points_of(places, tile), has_errors)
+                        for tile in chunks
+                    )
+                    found[place] = np.concatenate([np.zeros(0), *(part[moment] for part in parts)])
+        return np.array([found[place] for place in range(len(found))])
+
+    def mean(self, places: Places) -> Array:
+        return self._read(lambda where: self._predictor.mean(where), places, 0, False)
+
+    def deviation(self, places: Places) -> Array:
+        return self._read(lambda where: self._predictor.deviation(where), places, 1, False)
+
+    def reading_deviation(self, places: Places) -> Array:
+        def linear(where: Places) -> Array:
+            errors = [
+                [self.errors.get(self.quantities[place].operator, 0.0)] for place in self._linear
+            ]
+            total = np.sqrt(self.fitted.system.copies) * np.array(errors)
+            return np.asarray(np.hypot(self._predictor.deviation(where), total))
+
+        return self._read(linear, places, 1, True)

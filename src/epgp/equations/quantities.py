@@ -1,0 +1,157 @@
+"""Quantities that need not be linear: functions of some linear expressions in the unknowns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array
+from epgp.equations import tree
+from epgp.equations.evaluation import ARITIES, Evaluator, entries
+from epgp.equations.forms import Form
+from epgp.equations.parser import parse_expression
+from epgp.equations.system import ParsedSystem
+from epgp.errors import EquationError
+
+_OF_ONE: dict[str, Callable[[Any], Any]] = {
+    "abs": np.abs,
+    "angle": np.angle,
+    "real": np.real,
+    "imag": np.imag,
+    "conj": np.conj,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "log10": np.log10,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "tanh": np.tanh,
+}
+_FUNCTIONS = (*_OF_ONE, "atan2", "norm", "dot")
+# The entries of a vector, or one for a scalar.
+Value = list[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """A tree whose largest linear parts are `rows` of an operator. `linear` has their places."""
+
+    root: tree.Node
+    rows: list[sympy.ImmutableMatrix] = field(default_factory=list)
+    linear: dict[tree.Node, list[int]] = field(default_factory=dict)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.root in self.linear
+
+    @property
+    def operator(self) -> sympy.ImmutableMatrix:
+        return sympy.ImmutableMatrix.vstack(*self.rows)
+
+    def __call__(self, rows: Array, known: Mapping[str, Any]) -> Array:
+        """From the values of the rows, and of the variables and the coefficients that are `known`.
+
+        The last axis holds draws, of which the first is the centre. Angles are continued from it,
+        and so do not jump by a turn.
+        """
+
+        def value(node: tree.Node) -> Value:
+            if node in self.linear:
+                return [rows[place] for place in self.linear[node]]
+            if isinstance(node, tree.Number):
+                return [np.float64(node.value)]
+            if isinstance(node, tree.Name):
+                return [{"pi": np.pi, **known}[node.name]]
+            return _combined(node, [value(child) for child in tree.children(node)])
+
+        with np.errstate(all="ignore"):
+            found = value(self.root)
+        if len(found) > 1:
+            raise self.root.span.error(
+                f"`{self.root.span.text}` is a vector. Name one of its components, or its `norm`."
+            )
+        return np.asarray(found[0])
+
+
+def _turned(angles: Array) -> Array:
+    centre = angles[..., :1] if np.ndim(angles) else angles
+    return np.asarray(centre + (angles - centre + np.pi) % (2 * np.pi) - np.pi)
+
+
+def _called(node: tree.Call, arguments: list[Value]) -> Any:
+    name, sizes = node.function, [len(argument) for argument in arguments]
+    if name == "norm" or (name == "abs" and len(sizes) == 1):
+        return np.sqrt(sum(np.abs(entry) ** 2 for argument in arguments for entry in argument))
+    if name == "dot" and len(sizes) == 2 and sizes[0] == sizes[1]:
+        return sum(a * b for a, b in zip(*arguments, strict=True))
+    if name == "atan2" and sizes == [1, 1]:
+        return _turned(np.arctan2(*(np.real(argument[0]) for argument in arguments)))
+    if name in _OF_ONE and sizes == [1]:
+        found = _OF_ONE[name](arguments[0][0])
+        return _turned(found) if name == "angle" else found
+    raise node.span.error(f"`{name}` has the wrong number or kind of arguments here.")
+
+
+def _combined(node: tree.Node, parts: list[Value]) -> Value:
+    if isinstance(node, tree.Call):
+        return [_called(node, parts)]
+    if isinstance(node, tree.Vector):
+        return [entry for part in parts for entry in part]
+    vectors = sum(len(part) > 1 for part in parts)
+    if isinstance(node, tree.Sum) and len(set(map(len, parts))) == 1:
+        return [sum(terms) for terms in zip(*parts, strict=True)]
+    if isinstance(node, tree.Product) and vectors < 2:
+        return reduce(lambda left, right: [a * b for a in left for b in right], parts)
+    if isinstance(node, tree.Negation):
+        return [-entry for entry in parts[0]]
+    if not vectors:
+        return [
+            1 / parts[0][0] if isinstance(node, tree.Reciprocal) else parts[0][0] ** parts[1][0]
+        ]
+    raise node.span.error(f"`{node.span.text}` needs scalars. Use `norm`, `dot` or components.")
+
+
+def _split(quantity: Quantity, node: tree.Node, system: ParsedSystem, evaluator: Evaluator) -> None:
+    try:
+        forms: tuple[Form, ...] = entries(evaluator.homogeneous(node))
+    except EquationError:
+        is_known = isinstance(node, tree.Name) and node.name in (*system.names, "pi")
+        if isinstance(node, tree.Derivative) or (isinstance(node, tree.Name) and not is_known):
+            raise
+        if isinstance(node, tree.Call) and node.function not in _FUNCTIONS:
+            if node.function in (*ARITIES, *system.names):
+                raise
+            raise node.span.error(
+                f"`{node.function}` is unknown. A quantity may use {', '.join(_FUNCTIONS)}."
+            ) from None
+        for child in tree.children(node):
+            _split(quantity, child, system, evaluator)
+        return
+    if system.mentions_unknown(node):
+        rows = [system.row_of(form) for form in forms]
+        quantity.rows.extend(row for row in dict.fromkeys(rows) if row not in quantity.rows)
+        quantity.linear[node] = [quantity.rows.index(row) for row in rows]
+
+
+def read_quantity(system: ParsedSystem, text: str) -> Quantity:
+    if not isinstance(text, str):
+        raise EquationError(f"{text!r:.60} is not text. Write an expression such as `u_x`.")
+    quantity = Quantity(parse_expression(text, system.names, system.variables))
+    _split(
+        quantity,
+        quantity.root,
+        system,
+        Evaluator(system.variables, system.unknowns, system.parameters),
+    )
+    if not quantity.rows:
+        raise quantity.root.span.error(
+            f"`{quantity.root.span.text}` has no unknown. Use any of {', '.join(system.unknowns)}."
+        )
+    quantity(np.ones((len(quantity.rows), 1)), dict.fromkeys(system.names, np.float64(1)))
+    return quantity

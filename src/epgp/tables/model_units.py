@@ -1,0 +1,102 @@
+"""The units of a model: for each name, the first that a table states."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from epgp.errors import DataError
+from epgp.labels import DATES, Labels
+from epgp.pde import PDE
+from epgp.tables.units import conversion, derived_unit
+
+
+def _scaled(cells: pd.Series, factor: float, offset: float) -> pd.Series:
+    if cells.dtype.kind in "iufc":
+        return cells * factor + offset
+
+    def scaled(cell: Any) -> Any:
+        try:
+            return (float(cell) if isinstance(cell, str) else cell) * factor + offset
+        except (TypeError, ValueError):
+            return cell  # It is refused later, with its row.
+
+    return cells.astype(object).map(scaled)
+
+
+class ModelUnits:
+    def __init__(self, pde: PDE, labels: Labels) -> None:
+        self._pde, self._labels = pde, labels
+        self.units = dict(labels.units)
+        self.conversions = dict.fromkeys(labels.conversions)
+        self._converted: dict[str, None] = {}
+
+    def start_table(self) -> None:
+        self._converted = {}
+
+    def converted(
+        self, name: str, cells: pd.Series, unit: str, are_points: bool = False
+    ) -> pd.Series:
+        """Cells of a `unit` in the model's."""
+        pde = self._pde
+        if not unit and name not in (*pde.variables, *pde.unknowns) and self._converted:
+            raise DataError(
+                f"The column {name!r} has no unit, but {', '.join(self._converted)} had to be "
+                "converted. Put its unit in its header."
+            )
+        target = self._target(name, unit) if unit else ""
+        self.units[name] = self.units.get(name) or target
+        if (change := self._conversion(name, unit, target)) == (1, 0):
+            return cells
+        if are_points and not any(map(self._labels.unit, [name, *self._peers(name)])):
+            raise DataError(
+                f"The points have {name} in {unit} beside columns in {target}, and the model's "
+                "unit is not known. Give them all in the unit of the data."
+            )
+        self._converted[name] = self.conversions[f"{name} from {unit} to {target}"] = None
+        return _scaled(cells, *change)
+
+    def as_difference(self, name: str, cells: pd.Series, unit: str) -> pd.Series:
+        """Deviations of a quantity in the model's unit."""
+        return _scaled(
+            cells, self._conversion(str(cells.name), unit, self.units.get(name, ""))[0], 0.0
+        )
+
+    def _peers(self, name: str) -> list[str]:
+        """The names that must share this one's unit: space, or the components of one vector."""
+        variables = self._pde.variables
+        if name in variables:
+            return [other for other in variables if "t" not in (name, other)]
+        stems = [name.removesuffix(v) for v in variables if name.endswith(v) and name != v]
+        return [s + v for s in stems for v in variables if s + v in self._pde.unknowns]
+
+    def _target(self, name: str, unit: str) -> str:
+        """The model's unit for a column that states `unit`."""
+        if unit == DATES:
+            return unit
+        if known := self.units.get(name):
+            return known
+        if name not in (*self._pde.variables, *self._pde.unknowns):
+            derived = derived_unit(self._pde, self.units, name)
+            return derived or unit
+        for other in filter(None, map(self.units.get, self._peers(name))):
+            # Time may go by another name than t, and is then no part of space.
+            timed = other != unit and [u for u in (unit, other) if u == DATES or conversion(u, "s")]
+            if not (name in self._pde.variables and timed and len(timed) == 1):
+                return other
+        # The u and v of a flow are components too, though their names do not say so.
+        alike = self._pde.unknowns if name in self._pde.unknowns else ()
+        units = filter(None, map(self.units.get, alike))
+        return next((other for other in units if conversion(unit, other)), unit)
+
+    def _conversion(self, name: str, unit: str, target: str) -> tuple[float, float]:
+        found = conversion(unit, target) if unit and target else (1.0, 0.0)
+        if found is None:
+            raise DataError(
+                f"The column {name!r} is in {unit!r}, which cannot be converted to {target!r}, "
+                "the unit that the other columns call for. Convert it, or map it to its name with "
+                f"the right unit, as in '{name} ({target})'.",
+                "columns",
+            )
+        return found

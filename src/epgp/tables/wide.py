@@ -1,0 +1,92 @@
+"""Tables with a column for each sensor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from epgp.arrays import Array
+from epgp.errors import DataError
+from epgp.pde import PDE
+from epgp.tables.frames import as_frame
+from epgp.tables.headers import match_headers, split_unit
+from epgp.tables.readings import positions
+
+_QUANTITY = "quantity"
+
+
+@dataclass(frozen=True, eq=False)
+class Station:
+    """Columns, by their quantities, that were read at one `place`. `label` names the sensor."""
+
+    label: str
+    place: Mapping[str, float]
+    columns: Mapping[str, Array]
+
+
+def stations_of(columns: Sequence[Station]) -> list[Station]:
+    """Single columns joined by their place. Two of one quantity there stay two sensors."""
+    joined: list[Station] = []
+    for own in columns:
+        partners = (
+            s for s in joined if s.place == own.place and not s.columns.keys() & own.columns
+        )
+        if partner := next(partners, None):
+            both = {**partner.columns, **own.columns}
+            joined[joined.index(partner)] = Station(
+                f"{partner.label}, {own.label}", own.place, both
+            )
+        else:
+            joined.append(own)
+    return joined
+
+
+def melted(shared: pd.DataFrame, stations: Sequence[Station]) -> pd.DataFrame:
+    """A row for each station in each row. The `shared` columns hold for all of them."""
+    table = shared.iloc[np.repeat(np.arange(len(shared)), len(stations))].reset_index(drop=True)
+    every: list[dict[str, Any]] = [{**station.place, **station.columns} for station in stations]
+    for name in dict.fromkeys(name for own in every for name in own):
+        others = shared[name].to_numpy() if name in shared else np.nan
+        parts = (np.broadcast_to(own.get(name, others), len(shared)) for own in every)
+        table[name] = np.stack(list(parts), axis=1).ravel()
+    return table
+
+
+def placed_columns(pde: PDE, source: object) -> dict[str, str]:
+    """From a table with a row for each sensor's column: what those stand for, as in `columns`."""
+    names = [*pde.variables, _QUANTITY]
+    frame, described = as_frame(source, names)
+    frame = frame.reset_index() if frame.index.dtype.kind == "O" else frame
+    headers = [str(header).strip() for header in frame.columns]
+    frame = frame.set_axis(matched := match_headers(headers, names), axis="columns")
+    variables = [name for name in pde.variables if name in matched]
+    others = [name for name in matched if name not in names]
+    if not variables or not others or (len(pde.unknowns) > 1 and _QUANTITY not in matched):
+        raise DataError(
+            f"The table of positions has the columns {', '.join(headers)}. It needs first one with "
+            f"the sensors' headers, then their places among {', '.join(pde.variables)}, and, with "
+            f"several unknowns, one named {_QUANTITY}.",
+            "positions",
+        )
+    units = {
+        n: split_unit(h)[1] or described.get(h, "") for n, h in zip(matched, headers, strict=True)
+    }
+    sensors = frame[next((name for name in others if frame[name].dtype.kind == "O"), others[0])]
+    if (repeated := sensors.duplicated()).any():
+        raise DataError(
+            f"The table of positions lists {sensors[repeated].iloc[0]!r} twice.", "positions"
+        )
+    quantities = frame[_QUANTITY] if _QUANTITY in matched else [pde.unknowns[0]] * len(frame)
+    return {
+        str(sensor).strip(): f"{quantity} at "
+        + ", ".join(
+            f"{v}={float(at)!r} {units[v]}".strip() for v, at in zip(variables, place, strict=True)
+        )
+        for sensor, quantity, place in zip(
+            sensors, quantities, positions(frame, variables), strict=True
+        )
+    }
