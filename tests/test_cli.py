@@ -1,6 +1,7 @@
 """The command line, as a user types it."""
 
 import io
+import os
 import re
 import subprocess
 import sys
@@ -160,3 +161,21 @@ def test_one_point_on_a_wall_is_predicted():
     conditions = [word for text in texts for word in ("--condition", text)]
     run("fit", "u_t = u_xx", *conditions, "--at", "wall.csv", "-o", "out.csv")
     assert pd.read_csv("out.csv")["u"][0] == pytest.approx(np.exp(-0.1 * np.pi**2), abs=1e-6)
+
+
+def test_version():
+    assert run("--version").stdout.split()[-1] == epgp.__version__
+
+
+def test_text_survives_a_pipe_in_another_encoding():
+    command = [sys.executable, "-m", "epgp", "explain", "θ'' + θ = 0"]
+    piped = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+    result = subprocess.run(command, capture_output=True, check=True, env=piped)
+    assert "θ" in result.stdout.decode()
+
+
+def test_folder_of_parquet_files_and_a_nonlinear_quantity():
+    frames = pytest.importorskip("dask.dataframe")
+    frames.from_pandas(pd.read_csv("data.csv"), npartitions=3).to_parquet("parts")
+    result = run("fit", OSCILLATOR, "parts", "--at", "t=1,2", "-q", "y^2 + y_t^2/4")
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(result.stdout)).iloc[:, 1], 1, atol=1e-6)

@@ -46,6 +46,20 @@ def test_regressor_takes_columns_by_name():
     np.testing.assert_allclose(model.predict(table), table["x"], atol=1e-6)
 
 
+def test_regressor_matches_targets_and_headers_with_units():
+    pytest.importorskip("sklearn")
+    from epgp.interop.sklearn import EPGPRegressor
+
+    table = pd.DataFrame(WHERE, columns=["y (m)", "x (m)"])
+    targets = pd.DataFrame({"v": -table["y (m)"], "u": table["x (m)"]})
+    model = EPGPRegressor("u_x + v_y = 0").fit(table, targets)
+    found = model.posterior_.predict({"x": [0.3], "y": [0.6]}).mean
+    np.testing.assert_allclose(found[["u", "v"]], [[0.3, -0.6]], atol=1e-3)
+    np.testing.assert_allclose(model.predict(table), targets, atol=1e-3)
+    with pytest.raises(epgp.EPGPError, match="Name all the columns"):
+        model.fit(table.set_axis(["y", "east"], axis="columns"), targets)
+
+
 def test_estimator_checks():
     """A check picks its own number of columns, so each gets a system with that many."""
     pytest.importorskip("sklearn")
@@ -91,6 +105,29 @@ def test_layer_solves_the_equation_for_any_weights():
     assert abs(u[-1].item()) < 1e-10
     assert torch.autograd.grad(u.sum(), weights)[0][1].abs().sum() > 0
     assert layer.float()(points.float()).dtype == torch.float32
+
+
+def test_layer_in_single_precision_far_from_the_origin():
+    torch = pytest.importorskip("torch")
+    from epgp.interop.torch import SolutionLayer
+
+    origin = np.array([512_000.0, 6_100_000.0])
+    domain = {name: (low, low + 64) for name, low in zip("xy", origin, strict=True)}
+    layer = SolutionLayer(Prior(PDE("u_xx + u_yy = 0"), domain=domain, features=24))
+    points = torch.tensor(origin + np.round(64 * WHERE))
+    exact = layer(points).detach()
+    single = layer.float()(points.float()).detach()
+    np.testing.assert_allclose(single, exact, atol=1e-4 * exact.abs().max().item())
+
+
+def test_kernel_with_a_batch_shape():
+    torch = pytest.importorskip("gpytorch") and pytest.importorskip("torch")
+    from epgp.interop.gpytorch import EPGPKernel
+
+    prior, points = Prior(PDE("u_xx + u_yy = 0"), domain=BOX, features=24), torch.tensor(WHERE)
+    batch = EPGPKernel(prior, batch_shape=torch.Size([3]))(points).to_dense()
+    assert batch.shape == (3, 12, 12)
+    np.testing.assert_allclose(batch[2], EPGPKernel(prior)(points).to_dense())
 
 
 @pytest.mark.parametrize("conditions", [[], ["u = 1 on x = 0"]])

@@ -1,9 +1,12 @@
 """Pictures show the model's own numbers, and users' text as it stands."""
 
+import re
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.quiver import Quiver
+from matplotlib.text import Text
 from PIL import Image
 
 import epgp
@@ -37,7 +40,67 @@ def test_band_is_drawn_on_the_given_axis(spring):
 
 @pytest.mark.parametrize("kind", ["auto", "std", "spectrum", "residuals"])
 def test_text_is_not_read_as_mathematics(spring, tmp_path, kind):
-    spring.plot(kind=kind, path=tmp_path / "picture.svg")
+    figure = spring.plot(kind=kind, path=tmp_path / "picture.svg")
+    labels = [text.get_text() for text in figure.findobj(Text)]
+    assert any(labels) and not any(re.search(r"(?<!\\)\$\\oops", label) for label in labels)
+
+
+def maps_of(posterior, tmp_path, *arguments, **options):
+    figure = posterior.plot(*arguments, path=tmp_path / "picture.png", **options)
+    return [ax for ax in figure.axes if ax.images]
+
+
+def shown_at(ax, x, y):
+    picture, (left, right, bottom, top) = ax.images[0].get_array(), ax.images[0].get_extent()
+    row, column = (y - bottom) / (top - bottom), (x - left) / (right - left)
+    return picture[round(row * (len(picture) - 1)), round(column * (picture.shape[1] - 1))]
+
+
+@pytest.mark.parametrize("slope", [0, 0.7])
+def test_data_in_one_plane_are_drawn_in_it(tmp_path, slope):
+    x, y = np.random.default_rng(1).uniform(-1, 1, (2, 60))
+    z, box = 2 + slope * x, {"z": (0, 9)}
+    data = {"x": x, "y": y, "z": z, "u": np.exp(z - 2) * np.cos(y)}
+    posterior = epgp.fit(PDE("u_xx + u_yy + u_zz = 0"), data, domain=box, noise=1e-3)
+    mean, _ = maps_of(posterior, tmp_path)
+    assert mean.get_title() == ("off the plane = 0" if slope else "z = 2")
+    assert len(mean.collections[0].get_offsets()) == 60
+    assert 0.9 < mean.images[0].norm.vmax / data["u"].max() < 2
+
+
+def test_what_is_not_known_is_grey_and_does_not_set_the_colours(tmp_path):
+    t, x = np.random.default_rng(2).uniform(0, 1, (2, 80))
+    data = {"t": t, "x": x, "u": np.exp(-20 * (x - t) ** 2)}
+    posterior = epgp.fit(PDE("u_tt = u_xx"), data, domain={"x": (-4, 5)}, noise=0.01)
+    mean, _ = maps_of(posterior, tmp_path)
+    assert shown_at(mean, 0.5, 4.5) is np.ma.masked
+    assert shown_at(mean, 0.5, 0.5) == pytest.approx(1, abs=0.05)
+    assert mean.images[0].norm.vmax < 1.3
+
+
+def test_complex_field_has_amplitude_and_phase(tmp_path):
+    data = {"x": X, "y": Y, "p": 2 * np.exp(3j * X)}
+    posterior = epgp.fit(PDE("p_xx + p_yy + 9*p = 0"), data, noise=1e-3)
+    amplitude, phase, _ = maps_of(posterior, tmp_path)
+    assert shown_at(amplitude, 0.2, 0) == pytest.approx(2, abs=0.02)
+    assert shown_at(phase, 0.2, 0) == pytest.approx(0.6, abs=0.02)
+    level, _ = maps_of(posterior, tmp_path, "20*log10(abs(p))")
+    assert shown_at(level, 0.2, 0) == pytest.approx(6.02, abs=0.1)
+
+
+def test_fixed_sensors_get_their_series(tmp_path):
+    t, x = np.meshgrid(np.linspace(0, 2, 30), [0.1, 0.5, 0.8])
+    posterior = epgp.fit(
+        PDE("u_t = u_xx"), {"t": t, "x": x, "u": np.exp(-t) * np.sin(x)}, noise=0.01
+    )
+    figure = posterior.plot(path=tmp_path / "picture.png")
+    panels = {ax.get_title(): ax for ax in figure.axes if ax.lines}
+    assert list(panels) == ["x = 0.1", "x = 0.5", "x = 0.8"]
+    fit, readings = (line.get_data() for line in panels["x = 0.5"].lines)
+    for times, values in (fit, readings):
+        np.testing.assert_allclose(values, np.exp(-times) * np.sin(0.5), atol=0.01)
+    band = panels["x = 0.5"].collections[0].get_paths()[0].vertices
+    assert 0.019 < np.abs(band[:, 1] - np.exp(-band[:, 0]) * np.sin(0.5)).mean() < 0.03
 
 
 def test_map_is_the_mean_and_is_masked_outside(drum):

@@ -13,7 +13,7 @@ from epgp.errors import DataError
 from epgp.inference.readings import time_axis
 from epgp.labels import DATES, Labels
 from epgp.pde import PDE
-from epgp.tables.dates import Forms, forms_of, read_times, since_an_epoch
+from epgp.tables.dates import Forms, forms_of, read_times, refuse_serial_dates, since_an_epoch
 from epgp.tables.fills import Spread, without_codes
 from epgp.tables.frames import Role, as_frame
 from epgp.tables.headers import candidate_names, find_header, split_unit
@@ -21,7 +21,7 @@ from epgp.tables.layouts import describes_times
 from epgp.tables.meanings import Meaning, is_observed, mapped_meanings, meanings_of
 from epgp.tables.model_units import ModelUnits
 from epgp.tables.pairs import with_complex_columns, with_whole_times
-from epgp.tables.readings import SENSOR, numbers, positions
+from epgp.tables.readings import SENSOR, measurements, numbers, positions
 from epgp.tables.sensors import key_of, labelled
 from epgp.tables.wide import Station, melted, stations_of
 
@@ -153,6 +153,8 @@ class TableReader:
         self.seen |= dict.fromkeys(headers)
         self._units.start_table()
         for place, (header, own) in enumerate(zip(headers, meanings, strict=True)):
+            if own.name in pde.variables and not own.unit:
+                refuse_serial_dates(frame.iloc[:, place], header, own.name)
             is_used = own.name in self._names or is_observed(pde, own.name)
             if is_used and not points and frame.dtypes.iloc[place].kind in "iuf":
                 column, spread = frame.iloc[:, [place]], whole.spreads.get(header)
@@ -222,7 +224,7 @@ class TableReader:
         place = {
             v: float(convert(v, pd.Series([at]), unit).iloc[0]) for v, at, unit in meaning.place
         }
-        values = convert(meaning.name, pd.Series(numbers(column, header)), meaning.unit)
+        values = convert(meaning.name, pd.Series(measurements(column, header)), meaning.unit)
         return Station(split_unit(header)[0], place, {meaning.name: values.to_numpy()})
 
     def _long(

@@ -18,6 +18,7 @@ _ORDERS: tuple[str, ...] = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%Y%m%d")
 _ORDERS += ("%d %m %y", "%m %d %y", "%y %m %d")
 _ORDERS += ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
 _YEARS = pd.Timestamp.min.year + 1, pd.Timestamp.max.year - 1
+_SERIAL_DAYS = 29_221, 58_440  # 1980 to 2060
 _COMPACT = {8: "YYYYMMDD", 10: "YYYYMMDDHH", 12: "YYYYMMDDHHMM", 14: "YYYYMMDDHHMMSS"}
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _TIMED = re.compile(
@@ -104,6 +105,18 @@ def _compact_layout(cells: pd.Series) -> str:
     is_date &= _parsed(pd.Series(days).map("{:.0f}".format), "%Y%m%d").notna().to_numpy()
     # A few faulty stamps must be named, and not turn the whole column into plain numbers.
     return _COMPACT[size] if is_date.mean() > (0.5 if size > 10 else 1 - 1e-12) else ""
+
+
+def refuse_serial_dates(cells: pd.Series, header: str, name: str) -> None:
+    """Numbers without a unit, under a header that promises dates, may be a spreadsheet's days."""
+    is_promised = re.search(r"(?i)date|stamp", header) and cells.dtype.kind in "iuf"
+    if is_promised and cells.notna().any() and cells.dropna().between(*_SERIAL_DAYS).all():
+        raise DataError(
+            f"The column {header!r} holds numbers such as {cells.dropna().iloc[0]:.10g}, which may "
+            f"be a spreadsheet's dates. If so, map it to '{name} (days since 1899-12-30)'; if not, "
+            f"give its unit, as in '{name} (s)'.",
+            "columns",
+        )
 
 
 def forms_of(cells: pd.Series, unit: str = "") -> Forms | None:

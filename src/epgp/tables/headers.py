@@ -7,13 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from epgp.errors import DataError
 
 _UNIT = re.compile(r"(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])$")
+_BRACKETS = str.maketrans("（）［］", "()[]")
 _AFTER_COMMA = re.compile(r"([^,=(\[]+),\s*([^\s,=]+(?: [CF])?)")
 _PLACED = re.compile(r"(.+?)(?:\s+at\s+|\s*@\s*)(\w+\s*=.*)", re.IGNORECASE)
 
 
 def split_unit(header: str) -> tuple[str, str]:
     """`x (m)` or `x, m` as `x` and `m`. After the second form, brackets hold a remark."""
-    header = header.strip()
+    header = header.strip().translate(_BRACKETS)
     found = _UNIT.search(header)
     bare = header[: found.start()].strip() if found else header
     if after_comma := _AFTER_COMMA.fullmatch(bare):

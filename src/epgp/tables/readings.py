@@ -140,6 +140,13 @@ def observed_columns(
     return operators
 
 
+def measurements(frame: pd.DataFrame, column: str) -> Array:
+    """NaN where nothing was measured."""
+    cells = numbers(frame, column)
+    _refuse(frame, column, np.isinf(cells), "is infinite. Correct it or leave it empty.")
+    return cells
+
+
 def table_readings(
     pde: PDE, frame: pd.DataFrame, noise: StatedNoise, table: int = 0
 ) -> list[Readings]:
@@ -152,11 +159,10 @@ def table_readings(
             "sensor's column its place, as in 'u at x=0.1'.",
             "columns",
         )
-    values = {column: numbers(frame, column) for column in operators}
+    values = {column: measurements(frame, column) for column in operators}
     together: dict[bytes, list[str]] = {}
     used = np.zeros(len(frame), dtype=bool)
     for column, cells in values.items():
-        _refuse(frame, column, np.isinf(cells), "is infinite. Correct it or leave it empty.")
         if (read := ~np.isnan(cells)).any():
             together.setdefault(np.packbits(read).tobytes(), []).append(column)
             used |= read

@@ -53,4 +53,5 @@ def draw_every_series(scene: Scene, quantity: str, panels: Any) -> None:
         draw_series(scene, quantity, sensors[place], ax)
         if place + panels.shape[1] < len(sensors):
             ax.set_xlabel("")
-    panels.flat[0].legend(fontsize="small", ncols=3)
+    first = panels.flat[0]
+    first.figure.legend(*first.get_legend_handles_labels(), loc="outside lower center", ncols=3)
