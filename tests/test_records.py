@@ -78,7 +78,7 @@ def test_gaps_offsets_and_wild_values(seed):
     share = data["t"] / data["t"].max()
     is_lost = share.between(0.3, 0.36) | (share.between(0.5, 0.9) & (data["z"] == 0.1))
     data = data[~is_lost & (rng.random(len(data)) > 0.05)].reset_index(drop=True)
-    data.loc[wild := [40, 3000, 7000], "u"] = [-9999, 60, -20]
+    data.loc[wild := [40, 3000, 7000], "u"] = [-5000, 60, -20]
     posterior = replace(problem, data=data).fit()
     found, table = posterior.predict(problem.points), posterior.sensors()
     errors, in_gap = (

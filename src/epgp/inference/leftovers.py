@@ -18,6 +18,8 @@ from epgp.model.observations import Observations
 FEWEST_READINGS = 20
 # Residuals below this share of a column's variation are what the prior's features leave.
 NEGLIGIBLE = 1e-3
+# No pattern matters in residuals this far below the noise that the user stated.
+_HARMLESS = 0.3
 _BINS_IN_SPACE = 1 << 13
 
 
@@ -76,7 +78,10 @@ def leftovers(data: Observations, residuals: Array, noise: Noise) -> Iterator[Le
     white, series = data.errors(noise).whiten(residuals.copy()), Series.of(data)
     series = series if len(series.axes) == 1 else replace(series, most_bins=_BINS_IN_SPACE)
     for group, rows in tested_groups(data, residuals):
-        white[rows] /= np.sqrt(np.mean(white[rows] ** 2))
+        size = np.sqrt(np.mean(white[rows] ** 2))
+        if data.groups[group].kind == "known" and size < _HARMLESS:
+            continue
+        white[rows] /= size
         yield _smooth(data, white, rows, group)
         if 0 < len(series.axes) <= 3:
             yield _tone(series, white, rows, group)
