@@ -68,13 +68,13 @@ def test_data_on_the_wrong_side_are_named():
 def test_points_of_an_ode():
     region = region_of("u = 0 on x = 0; u = 1 on x = 1; u_n = 0 on x = 2", PDE("u_xxx = 0"))
     assert [boundary.is_wall for boundary in region.boundaries] == [True, False, True]
-    assert region.sample(region.boundaries[1], 50, 0, region.box).tolist() == [[1.0]]
+    assert region.sample(region.boundaries[1], 50, 0).tolist() == [[1.0]]
 
 
 def test_samples_cover_an_arc_to_its_ends():
     region = region_of([CIRCLE, "0 < y < x"])
     (arc,) = region.boundaries
-    points, others = (region.sample(arc, 100, seed, region.box) for seed in (0, 1))
+    points, others = (region.sample(arc, 100, seed) for seed in (0, 1))
     angles = np.sort(np.arctan2(points[:, 1], points[:, 0]))
     assert 80 <= len(points) <= 120
     np.testing.assert_allclose(arc.normals(points), points, atol=1e-12)
@@ -86,14 +86,14 @@ def test_samples_cover_an_arc_to_its_ends():
 def test_samples_heed_walls_and_where():
     region = region_of([CIRCLE, "u = 1 on t = 0 where x > 0", "u = 2 on t = 1 where x > 3"], HEAT)
     side, start, nowhere = region.boundaries
-    t, x, y = region.sample(start, 400, 0, region.box).T
+    t, x, y = region.sample(start, 400, 0).T
     assert 340 < len(t) < 460 and not t.any() and x.min() == 0
     assert np.hypot(x, y).max() == pytest.approx(1, abs=1e-9)
     assert np.mean(y > 0) == pytest.approx(0.5, abs=0.05)
-    t, x, y = region.sample(side, 400, 0, region.box).T
+    t, x, y = region.sample(side, 400, 0).T
     assert (t.min(), t.max()) == (0, 1) and np.abs(np.hypot(x, y) - 1).max() < 1e-12
     with pytest.raises(EPGPError, match="no point"):
-        region.sample(nowhere, 10, 0, region.box)
+        region.sample(nowhere, 10, 0)
 
 
 def test_normals_enter_operators_and_values():

@@ -16,9 +16,10 @@ D, DAY = 6e-7, 86400
 SOIL = PDE("T_t = D*T_zz", parameters={"D": D})
 DEPTHS = {"a1": 0.04, "a2": 0.1, "a3": 0.25, "a4": 0.4}
 DATES = pd.date_range("2024-06-13", periods=96, freq="h")
+SECONDS = 3600.0 * np.arange(96)
 
 
-def truth(z, seconds=3600.0 * np.arange(96)):
+def truth(z, seconds=SECONDS):
     k = np.sqrt(np.pi / DAY / D)
     return 15 + 6 * np.exp(-k * z) * np.cos(2 * np.pi * seconds / DAY - k * z)
 

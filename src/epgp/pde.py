@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import sympy
@@ -16,6 +17,7 @@ from epgp.equations.conditions import Statement, read_conditions
 from epgp.equations.formulas import Formula
 from epgp.equations.from_sympy import checked_name
 from epgp.equations.numbers import exact_value
+from epgp.equations.point_sources import PointSource, point_sources, spread_part
 from epgp.equations.quantities import Quantity, read_quantity
 from epgp.equations.system import Names, read_system
 from epgp.errors import EPGPError, EquationError
@@ -46,7 +48,7 @@ class Unknown:
                 )
 
 
-Coefficient = float | Fraction | str | Unknown
+Coefficient = complex | Fraction | str | Unknown
 
 
 class PDE:
@@ -56,7 +58,8 @@ class PDE:
         equations: Text with equations split by `;` or line breaks, a list of such texts, or
             SymPy equations. Text takes subscripts (`u_tt`), primes for derivatives in `t`, and
             `laplace`, `grad`, `div`, `curl`, `dot` and `cross`. Terms with no unknown, such
-            as `sin(pi*x)`, are the source. It is parsed, never run.
+            as `sin(pi*x)`, are the source, `delta(x - 1, y)` is a point source, and `i` is the
+            imaginary unit. It is parsed, never run.
         variables: A list, or names split by spaces. By default the letters in subscripts, `t`
             first and then alphabetically. Vector operators need them listed.
         unknowns: Likewise; by default the differentiated names. The components of a vector `B`
@@ -80,12 +83,11 @@ class PDE:
         parameters: Mapping[str, Coefficient] | None = None,
     ) -> None:
         self._parameters = _read_parameters({} if parameters is None else parameters)
-        values = {
-            name: None if isinstance(value, Unknown) else Fraction(value.p, value.q)
-            for name, value in self._parameters.items()
-        }
+        values = {n: None if isinstance(v, Unknown) else v for n, v in self._parameters.items()}
         self._system = read_system(equations, variables, unknowns, values)
-        self._matrix, self._sources = self._system.matrix_and_sources()
+        self._matrix, sources = self._system.matrix_and_sources()
+        self._sources = tuple(map(spread_part, sources))
+        self._points = tuple(p for row, g in enumerate(sources) for p in point_sources(row, g))
         self._symbols = Symbols(
             tuple(map(sympy.Symbol, self.variables)),
             self._system.frequencies,
@@ -106,7 +108,7 @@ class PDE:
         return self._system.unknowns
 
     @property
-    def parameters(self) -> dict[str, sympy.Rational | Unknown]:
+    def parameters(self) -> dict[str, sympy.Expr | Unknown]:
         """The exact value of each named coefficient, or its `Unknown`."""
         return dict(self._parameters)
 
@@ -129,18 +131,45 @@ class PDE:
     def matrix(self) -> sympy.ImmutableMatrix:
         """A, of shape (scalar equations, unknowns), with the denominators of each row cleared.
 
-        Its entries are integer polynomials in `frequencies` and `parameter_symbols`.
+        Its entries are integer polynomials in `frequencies`, `parameter_symbols` and i.
         """
         return self._matrix
 
+    @cached_property
+    def is_complex(self) -> bool:
+        """Whether a coefficient is."""
+        return bool(self._matrix.has(sympy.I))
+
+    @cached_property
+    def real_matrix(self) -> sympy.ImmutableMatrix:
+        """`matrix` or, if that is complex, its action on the real and then the imaginary parts."""
+        if not self.is_complex:
+            return self._matrix
+        real = self._matrix.subs(sympy.I, 0)
+        imaginary = ((self._matrix - real) / sympy.I).expand()
+        return sympy.ImmutableMatrix(sympy.BlockMatrix([[real, -imaginary], [imaginary, real]]))
+
+    @property
+    def symbols(self) -> Symbols:
+        return self._symbols
+
     @property
     def sources(self) -> tuple[Formula, ...]:
-        """g, with one formula for each row of `matrix` and scaled as that row is."""
+        """g apart from its `point_sources`, with one formula for each row of `matrix` and scaled
+        as that row is."""
         return self._sources
 
     @property
-    def has_source(self) -> bool:
+    def point_sources(self) -> tuple[PointSource, ...]:
+        return self._points
+
+    @property
+    def has_spread_source(self) -> bool:
         return not all(source.is_zero for source in self._sources)
+
+    @property
+    def has_source(self) -> bool:
+        return self.has_spread_source or bool(self._points)
 
     @property
     def components(self) -> tuple[Component, ...]:
@@ -148,8 +177,9 @@ class PDE:
 
         They hold at the fixed parameters' values, and at generic values of the learned ones.
         They are computed on first use, or refused with a `LimitError` if that is too much work.
+        With complex coefficients, they are those of `real_matrix`.
         """
-        return find_components(self._matrix, self._symbols)
+        return find_components(self.real_matrix, self._symbols)
 
     @property
     def is_controllable(self) -> bool:
@@ -169,7 +199,7 @@ class PDE:
                 "This system is not controllable, so no free potential gives its solutions. "
                 "Use `components` or `explain()`, which describe the solutions of every system."
             )
-        return find_parametrization(self._matrix, self._symbols)
+        return find_parametrization(self.real_matrix, self._symbols)
 
     def operator(self, text: str) -> sympy.ImmutableMatrix:
         """The row, of shape (1, unknowns), of a scalar expression that is linear in the unknowns.
@@ -222,7 +252,8 @@ class PDE:
                 for name, value in self._parameters.items()
             )
             lines.append(f"Parameters: {', '.join(values)}")
-        lines += ["", *describe(self.components, self.unknowns)]
+        parts = ("Re ", "Im ") if self.is_complex else ("",)
+        lines += ["", *describe(self.components, [p + u for p in parts for u in self.unknowns])]
         if self.has_source:
             lines += ["", "The source adds one particular solution to these."]
         if self.is_controllable:
@@ -239,7 +270,10 @@ class PDE:
         return hash(self._identity)
 
     def __repr__(self) -> str:
-        values = {n: v if isinstance(v, Unknown) else str(v) for n, v in self._parameters.items()}
+        values = {
+            name: v if isinstance(v, Unknown) else str(v) if v.is_real else complex(v)
+            for name, v in self._parameters.items()
+        }
         return (
             f"PDE({'; '.join(self.equations)!r}, variables={' '.join(self.variables)!r}, "
             f"unknowns={' '.join(self.unknowns)!r}" + (f", parameters={values})" if values else ")")
@@ -260,20 +294,14 @@ class PDE:
     @property
     def _identity(self) -> tuple[object, ...]:
         parameters = frozenset(self._parameters.items())
-        return (self._symbols, self.unknowns, parameters, self._matrix, self._sources)
+        return self._symbols, self.unknowns, parameters, self._matrix, self._sources, self._points
 
 
-def _read_parameters(values: Mapping[str, Coefficient]) -> dict[str, sympy.Rational | Unknown]:
+def _read_parameters(values: Mapping[str, Coefficient]) -> dict[str, sympy.Expr | Unknown]:
     if not isinstance(values, Mapping):
         raise EquationError('Parameters must be a dict from name to value, such as {"c": 340}.')
-    parameters: dict[str, sympy.Rational | Unknown] = {}
-    for key, value in values.items():
-        name = checked_name(key)
-        if isinstance(value, Unknown):
-            parameters[name] = value
-        else:
-            parameters[name] = sympy.Rational(*exact_value(name, value).as_integer_ratio())
-    return parameters
+    named = ((checked_name(key), value) for key, value in values.items())
+    return {n: v if isinstance(v, Unknown) else exact_value(n, v) for n, v in named}
 
 
 def _as_float(value: Any) -> float:

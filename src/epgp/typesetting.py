@@ -44,8 +44,10 @@ def typeset(system: ParsedSystem, components: Sequence[Component]) -> str:
     return r"\begin{aligned}" + r" \\ ".join(f"& {line}" for line in lines) + r"\end{aligned}"
 
 
-def _number(value: Fraction) -> str:
-    text = format_number(sympy.Rational(value.numerator, value.denominator))
+def _number(value: Fraction | sympy.Expr) -> str:
+    if not (value := sympy.S(value)).is_real:
+        return "{} + {} i".format(*map(_number, value.as_real_imag())).replace("+ -", "- ")
+    text = format_number(value)
     digits, _, exponent = text.partition("e")
     return rf"{digits} \cdot 10^{{{int(exponent)}}}" if exponent else text
 

@@ -25,7 +25,7 @@ def describe(components: Sequence[Component], unknowns: Sequence[str]) -> list[s
         f"with the complex frequencies on {_count(len(components), 'variety', 'varieties')}.",
     ]
     for number, component in enumerate(components, 1):
-        lines += ["", f"AssociatedPrime {number}: {_shape(component)}"]
+        lines += ["", f"Variety {number}: {_shape(component)}"]
         lines += [f"    {_equation(g, component)}" for g in component.ideal]
         lines += [f"    that is, {point}" for point in _points(component)]
         lines.append(f"  {_count(len(component.multipliers), 'multiplier', 'multipliers')}:")
@@ -35,8 +35,10 @@ def describe(components: Sequence[Component], unknowns: Sequence[str]) -> list[s
     return lines
 
 
-def format_number(value: sympy.Rational) -> str:
+def format_number(value: sympy.Expr) -> str:
     """The exact value: as a decimal, unless a fraction is shorter or the only exact way."""
+    if not value.is_real:
+        return "{} + {}*i".format(*map(format_number, value.as_real_imag())).replace("+ -", "- ")
     fraction = str(value)
     if 10 ** value.q.bit_length() % value.q or not 1e-300 < abs(value) < 1e300:
         return fraction

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, cast
 
 import numpy as np
@@ -96,13 +97,14 @@ def fit(
     sensors: str | None = None,
     errors: str | Sequence[str] = "auto",
     exact: bool = True,
+    tolerance: float | None = None,
     seed: int = 0,
     device: str = "cpu",
     progress: bool | None = None,
 ) -> Posterior:
     """A posterior whose mean and samples solve `pde`, with all of its settings learned.
 
-    It suits smooth fields on convex regions. A `FitWarning` says when it fails its own checks.
+    A `FitWarning` says when it fails its own checks.
 
     Args:
         data: A table or a list of them: DataFrame, dict of arrays, xarray Dataset, Dask DataFrame
@@ -127,6 +129,8 @@ def fit(
             "drift" and "wild" that the evidence asks for, and a list fixes them.
         exact: Where the data show that the law is only nearly true, whether the mean and the
             samples still solve it. The deviations include the misfit either way.
+        tolerance: The relative residual to which conditions must hold. By default they are refined
+            for as long as that gains digits.
         seed: The same inputs and seed give the same result.
         device: "cpu", or a PyTorch device such as "cuda" for the large operations.
         progress: Whether to show a bar; by default on long fits in a terminal or a notebook.
@@ -136,7 +140,7 @@ def fit(
     >>> round(float(swing.predict({"t": np.pi / 2}).mean["y"][0]), 6)
     -1.0
     """
-    request = checked_request(method, lines, seed, errors, exact)
+    request = checked_request(method, lines, seed, errors, exact, tolerance)
     engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
         labels = stated_labels(checked_pde(pde), sensors, header, missing, positions)
@@ -147,8 +151,10 @@ def fit(
 
 
 def checked_request(
-    method: str, lines: int | None, seed: int, errors: str | Sequence[str], exact: bool
+    method: str, lines: int | None, seed: int, errors: str | Sequence[str], exact: bool, tolerance: float | None
 ) -> Request:
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < 1):
+        raise EPGPError(f"`tolerance` is {tolerance!r:.40}. Give a number between 0 and 1.", "tolerance")
     if method not in METHODS:
         raise EPGPError(f"The method {method!r:.40} is unknown. Use one of {', '.join(METHODS)}.")
     count = None if lines is None else whole_number("lines", lines, 1)
@@ -157,7 +163,7 @@ def checked_request(
     if count and count > MOST_LINES:
         raise LimitError(f"`lines` is past the limit of {MOST_LINES}. Use fewer.")
     return Request(
-        cast(Any, method), count, whole_number("seed", seed, 0), _errors(errors), bool(exact)
+        cast(Any, method), count, whole_number("seed", seed, 0), _errors(errors), bool(exact), tolerance and float(tolerance)
     )
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, basis_size
+from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.exponentials import are_exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.devices import Device
 from epgp.compute.evaluation import evaluate, evaluate_on_grid
@@ -71,7 +72,7 @@ class Predictor:
     def _sum(
         self, basis: Basis, weights: Array, places: Places, operator: PolynomialMatrix
     ) -> Array:
-        if isinstance(places, Grid) and not places.is_separable:
+        if isinstance(places, Grid) and not (places.is_separable and are_exponentials(basis)):
             return self._in_chunks(
                 lambda p: evaluate(basis, weights, p, self.device), places, operator
             )
@@ -101,7 +102,7 @@ class Predictor:
 
     def _variance(self, probe: Probe) -> Array:
         field = self.fitted.spread
-        if self.device is not None and isinstance(field, FeatureField):
+        if self.device is not None and isinstance(field, FeatureField) and are_exponentials(field.basis):
             return field.variance_on(self.device, probe)
         return field.variance(probe)
 

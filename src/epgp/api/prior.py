@@ -23,7 +23,6 @@ from epgp.inference.optimiser import maximise
 from epgp.inference.outcome import Outcome
 from epgp.inference.readings import Readings, places
 from epgp.inference.settings import CONDITION_ROWS, MOST_FEATURES
-from epgp.inference.solving import with_conditions
 from epgp.inference.streaming import Stream
 from epgp.model.gaussian import gaussian_terms
 from epgp.model.model import Model
@@ -95,9 +94,9 @@ class Prior:
         self._process = Process(self._space.system, field, field, self._space.particular)
 
     def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Outcome:
-        copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
+        copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else self._task.copies
         task = replace(self._task, readings=readings, copies=copies)
-        task = with_conditions(task, CONDITION_ROWS[0], np.zeros(0))
+        task = task.with_conditions(CONDITION_ROWS[0], np.zeros(0))
         space = task.enclosure.space(replace(self._space.system, copies=copies))
         data = Data(task, space, stream)
         model = Model(self._terms(space), Noise.start(data.held.groups))

@@ -11,18 +11,18 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.blocks import Block
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.features import MAX_EXPONENT, Probe, total
 from epgp.compute.memory import require_memory
 from epgp.equations.formulas import describe
+from epgp.equations.numbers import as_number
 from epgp.errors import DataError, EPGPError
 from epgp.inference.fields import Field
 from epgp.inference.fitted import Fitted
 from epgp.labels import NO_LABELS, Labels
-from epgp.pde import Unknown
 from epgp.region.surfaces import Surface, inside_all
 from epgp.tables.conventions import read_points
 from epgp.tables.dates import describe_position
@@ -47,9 +47,7 @@ def whole_number(name: str, value: object, least: int) -> int:
 def known_values(system: System, points: Array) -> dict[str, Any]:
     """What a quantity may use beside the unknowns: the variables (n, 1), and the coefficients."""
     pde, where = system.pde, system.frame.positions(points).T[..., None]
-    given = {
-        name: np.float64(v) for name, v in pde.parameters.items() if not isinstance(v, Unknown)
-    }
+    given = {n: np.array(as_number(v)) for n, v in pde.parameters.items() if n not in pde.learned}
     return dict(zip((*pde.variables, *pde.learned), (*where, *system.values), strict=True)) | given
 
 
@@ -60,7 +58,7 @@ class Process:
     system: System
     field: Field
     spread: Field
-    particular: tuple[Exponentials, ...]
+    particular: tuple[Block, ...]
     labels: Labels = NO_LABELS
     walls: Callable[[], Sequence[Surface]] = tuple  # only needed for far points
 

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from epgp.arrays import Array
+from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
+from epgp.errors import EPGPError
 from epgp.inference.fitted import Fitted
 
 _KINDS = {
@@ -40,7 +42,7 @@ def spectrum_table(fitted: Fitted) -> pd.DataFrame:
         roots = system.isolated_solutions
         terms += [("modes", replace(b, coefficients=b.coefficients * np.nan)) for b in roots]
     for kind, block in terms:
-        if kind not in _KINDS or not block.size:
+        if kind not in _KINDS or not block.size or not isinstance(block, Exponentials):
             continue
         z = block.frequencies.reshape(-1, system.dimension)
         amplitudes = block.coefficients[..., 0].reshape(len(z), len(block.exponents), -1)
@@ -63,6 +65,8 @@ def spectrum_table(fitted: Fitted) -> pd.DataFrame:
         }
         table["amplitude"] = np.linalg.norm(merged, axis=(1, 2))
         tables.append(pd.DataFrame(table))
+    if not tables:
+        raise EPGPError("This field has no waves: it is made of poles. See `sources()`.")
     joined = pd.concat(tables, ignore_index=True)
     order = np.lexsort((-joined["amplitude"], joined["kind"] == "background"))
     return joined.iloc[order].reset_index(drop=True)

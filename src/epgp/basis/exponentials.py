@@ -2,77 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.blocks import Basis, Block, split_weights
 from epgp.basis.polynomials import PolynomialMatrix
 
 
 @dataclass(frozen=True, eq=False)
-class Exponentials:
-    """Vector-valued functions Σ B(x)·exp(z·x − ‖Re z‖₁), on coordinates scaled to [−1, 1].
+class Exponentials(Block):
+    """The functions Σ B(x)·exp(z·x − ‖Re z‖₁). The shift keeps each term at most 1 on the box.
 
-    Each of the n nodes has G terms, its images, and r functions that share their frequencies.
-    The shift keeps each exponential at most 1 on the box. The real features are the real and the
-    imaginary part of each function in turn, or the real part alone where `paired` is false.
+    The `exponents` (M, d) are closed under division, with the constant first.
     """
-
-    frequencies: Array  # (n, G, d)
-    coefficients: Array  # (n, G, M, unknowns, r)
-    exponents: Array  # (M, d), closed under division, the constant first
-    paired: bool = True
-
-    @property
-    def nodes(self) -> int:
-        return len(self.frequencies)
-
-    @property
-    def width(self) -> int:
-        """Real features per node."""
-        return int(self.coefficients.shape[-1]) * (2 if self.paired else 1)
-
-    @property
-    def size(self) -> int:
-        return self.nodes * self.width
 
     @property
     def growth(self) -> Array:
         """How many e-folds each term falls from its peak to the centre of the box: (n, G)."""
         return np.asarray(np.abs(self.frequencies.real).sum(axis=-1))
 
-    def take(self, nodes: Array | slice) -> Exponentials:
-        return replace(
-            self, frequencies=self.frequencies[nodes], coefficients=self.coefficients[nodes]
-        )
-
     def apply(self, operator: PolynomialMatrix) -> Exponentials:
-        """The differential operator applied to every function."""
         nodes, images, count, unknowns, functions = self.coefficients.shape
         flat = self.coefficients.reshape(nodes, images, count * unknowns, functions)
         result = operator.macaulay(self.frequencies, self.exponents) @ flat
         shape = (nodes, images, count, operator.rows, functions)
         return replace(self, coefficients=result.reshape(shape))
-
-    def complex_weights(self, weights: Array) -> Array:
-        """Weights (size, s) of the real features as weights (n, r, s) under one real part."""
-        shape = (self.nodes, self.coefficients.shape[-1], weights.shape[1])
-        if self.paired:
-            return np.asarray((weights[0::2] - 1j * weights[1::2]).reshape(shape))
-        return weights.reshape(shape).astype(complex)
-
-    def combined(self, weights: Array) -> Exponentials:
-        """At each node, the s functions whose real parts are the features times `weights`."""
-        mixing = self.complex_weights(weights)[:, None, None]
-        return replace(self, coefficients=self.coefficients @ mixing, paired=False)
-
-    def widened(self, exponents: Array) -> Exponentials:
-        """The same functions, written in a larger set of monomials."""
-        place = (exponents[:, None] == self.exponents).all(-1).astype(float)
-        coefficients = np.einsum("am,ngmkr->ngakr", place, self.coefficients)
-        return replace(self, coefficients=coefficients, exponents=exponents)
 
     def varied(self, frequencies: Array, coefficients: Array) -> Exponentials:
         """The derivative d(B·exp(z·x)) = (dB + B·x·dz)·exp(z·x), for p variations.
@@ -97,16 +53,12 @@ class Exponentials:
         return replace(self, coefficients=merged, exponents=exponents)
 
 
-Basis = Sequence[Exponentials]
+def exponential_blocks(basis: Basis) -> list[Exponentials]:
+    return [block for block in basis if isinstance(block, Exponentials)]
 
 
-def basis_size(basis: Basis) -> int:
-    return sum(block.size for block in basis)
-
-
-def split_weights(basis: Basis, weights: Array) -> list[Array]:
-    """The rows of `weights` that belong to each block."""
-    return np.split(weights, np.cumsum([block.size for block in basis])[:-1])[: len(basis)]
+def are_exponentials(basis: Basis) -> bool:
+    return all(isinstance(block, Exponentials) for block in basis)
 
 
 def as_one_node(blocks: Basis) -> Exponentials:
@@ -124,6 +76,7 @@ def as_one_node(blocks: Basis) -> Exponentials:
 
 def combinations(basis: Basis, mixing: Array) -> Exponentials:
     """The functions whose real parts are the features times `mixing` (size, s), on one node."""
+    assert are_exponentials(basis)
     exponents = np.unique(np.concatenate([block.exponents for block in basis]), axis=0)
     blocks = [
         block.combined(own).widened(exponents)

@@ -86,6 +86,26 @@ class PolynomialMatrix:
     def partial(self, axis: int) -> PolynomialMatrix:
         return self.derivative(np.eye(self.exponents.shape[1], dtype=int)[axis])
 
+    def along(self, direction: Array) -> PolynomialMatrix:
+        """The derivative in a direction."""
+        parts = [(self.partial(axis), direction[axis]) for axis in np.flatnonzero(direction)]
+        exponents = np.concatenate([part.exponents for part, _ in parts])
+        return PolynomialMatrix(exponents, np.concatenate([k * p.coefficients for p, k in parts]))
+
+    def expanded(self, origin: Array, directions: Array) -> tuple[Array, Array]:
+        """η ↦ P(origin + η·directions), for origins (..., d) and directions (k, d), by Taylor's
+        formula: its monomials (M, k), and their coefficients (..., M, rows, columns)."""
+        found, values = {(0,) * len(directions): self}, []
+        for powers in (waiting := list(found)):
+            values.append(found[powers](origin) / math.prod(map(math.factorial, powers)))
+            for axis, direction in enumerate(directions):
+                raised = (*powers[:axis], powers[axis] + 1, *powers[axis + 1 :])
+                if raised not in found and (slope := found[powers].along(direction)).coefficients.any():
+                    found[raised] = slope
+                    waiting.append(raised)
+        kept = [place for place, value in enumerate(values) if value.any()] or [0]
+        return np.array(waiting)[kept], np.stack([values[place] for place in kept], axis=-3)
+
     def stretched(self, factors: Array) -> PolynomialMatrix:
         """The matrix z ↦ P(factors·z)."""
         scale = monomials(factors, self.exponents)
@@ -154,10 +174,12 @@ def _terms(
     split = len(symbols)
     inner = sorted({powers[:split] for terms in polynomials for powers, _ in terms})
     outer = sorted({powers[split:] for terms in polynomials for powers, _ in terms})
-    table = np.zeros((len(outer), len(inner), len(polynomials)))
+    kind = complex if matrix.has(sympy.I) else float
+    table = np.zeros((len(outer), len(inner), len(polynomials)), dtype=kind)
     for entry, terms in enumerate(polynomials):
         for powers, coefficient in terms:
-            table[outer.index(powers[split:]), inner.index(powers[:split]), entry] = coefficient
+            table[outer.index(powers[split:]), inner.index(powers[:split]), entry] = kind(
+ coefficient)
     outer_exponents = np.array(outer, dtype=int).reshape(len(outer), len(parameters))
     return (
         np.array(inner),

@@ -14,6 +14,8 @@ from epgp.basis.charts import Chart, Variety
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import Frame
 from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to, from_sympy
+from epgp.equations.formulas import Formula
+from epgp.errors import EPGPError
 from epgp.pde import PDE
 
 
@@ -33,8 +35,8 @@ def numeric(pde: PDE, matrix: sympy.Matrix, values: Array) -> PolynomialMatrix:
 class System:
     """The equations of `pde` in a `frame`.
 
-    The real and imaginary parts of a complex field solve the same real equations. They are
-    carried as two `copies` of the unknowns, so that everything downstream stays real.
+    The real and imaginary parts of a complex field are carried as two `copies` of the unknowns, so
+    that everything downstream stays real. Complex coefficients couple the copies.
     """
 
     pde: PDE
@@ -44,6 +46,8 @@ class System:
     # Treat the learned coefficients as further free frequencies, so that the charts give the
     # solutions for many values at once.
     open_coefficients: bool = False
+    # Steady waves leave their sources as exp(radiation·ikr).
+    radiation: int = 1
 
     @property
     def dimension(self) -> int:
@@ -66,27 +70,39 @@ class System:
         return polynomials.stretched(np.append(1 / self.frame.scale, np.ones(split + len(extra))))
 
     def scaled(self, matrix: sympy.Matrix) -> PolynomialMatrix:
-        """An operator on the scaled unknowns. Its rows are repeated for each copy."""
-        operator = self._polynomials(matrix)
-        balanced = operator.coefficients * self.frame.balance
-        return operator.with_coefficients(np.kron(np.eye(self.copies), balanced))
+        """An operator on the scaled unknowns. Its rows are repeated for each copy, unless it has
+        a column for each already."""
+        operator, repeats = self._polynomials(matrix), self.unknowns // matrix.cols
+        balanced = operator.coefficients * np.tile(self.frame.balance, self.copies // repeats)
+        terms = np.kron(np.eye(repeats), balanced.real)
+        if np.iscomplexobj(balanced):
+            if repeats == 1:
+                raise EPGPError("This field is real, so its quantities cannot have the factor `i`.")
+            terms = terms + np.kron([[0, -1], [1, 0]], balanced.imag)
+        return operator.with_coefficients(terms)
 
     @cached_property
     def equations(self) -> PolynomialMatrix:
         return self.scaled(self.pde.matrix)
 
     @cached_property
+    def sources(self) -> tuple[Formula, ...]:
+        """Of each row of `equations`."""
+        return tuple(g.parts[copy] for copy in range(self.copies) for g in self.pde.sources)
+
+    @cached_property
     def charts(self) -> tuple[Chart, ...]:
         """Every chart of every component."""
         charts, opened = [], tuple(range(self.dimension, self.dimension + self._open))
+        repeats = self.unknowns // self.pde.real_matrix.cols
         for index, component in enumerate(self.pde.components):
             variety = Variety(
                 index,
                 self.equations,
                 self._polynomials(list(component.ideal) or [0]),
                 component.order,
-                component.kernel_dimension * self.copies,
-                len(component.multipliers) * self.copies,
+                component.kernel_dimension * repeats,
+                len(component.multipliers) * repeats,
                 self.scaled(component.unexplained) if component.embedded else None,
             )
             for place, chart in enumerate(component.charts):

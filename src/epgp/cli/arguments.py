@@ -108,6 +108,10 @@ Exact = Annotated[
     bool,
     Option("--exact/--no-exact", help="Whether the mean solves a law that is only nearly true."),
 ]
+Tolerance = Annotated[
+    float | None,
+    Option(metavar="RESIDUAL", help="To which conditions must hold. Default: as well as they can."),
+]
 ReadingStd = Annotated[
     bool, Option("--reading-std", help="Add columns such as u_reading_std, for a new sensor.")
 ]

@@ -97,6 +97,7 @@ def fit(
     sensors: given_as.Sensors = None,
     errors: given_as.Errors = "auto",
     exact: given_as.Exact = True,
+    tolerance: given_as.Tolerance = None,
     reading_std: given_as.ReadingStd = False,
     domain: given_as.Domain = None,
     conditions: given_as.Conditions = None,
@@ -137,7 +138,7 @@ def fit(
         for quantity in quantities or []:
             pde.quantity(quantity)
         method = "s-epgp" if lines and method == "auto" else method
-        request = checked_request(method, lines, seed, options.parse_errors(errors), exact)
+        request = checked_request(method, lines, seed, options.parse_errors(errors), exact, tolerance)
         with one_thread_pool(), showing_progress(None):
             labels = stated_labels(pde, sensors, header, missing, positions)
             tables = Tables.read(pde, data, noise_levels, 0, labels, mapping)

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, basis_size
+from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.exponentials import are_exponentials
 from epgp.basis.polynomials import PolynomialMatrix, monomials
 from epgp.compute.features import exponentials, tiles
 from epgp.compute.threads import for_each
@@ -59,6 +60,7 @@ class Atoms:
 
 def taken_apart(basis: Basis, operator: PolynomialMatrix) -> tuple[Atoms, list[sparse.csr_array]]:
     """Atoms, and for each row of the operator the matrix (2K, features) that mixes them."""
+    assert are_exponentials(basis)
     dimension = operator.exponents.shape[1]
     frequencies = [np.zeros((0, dimension), dtype=complex)]
     exponents = [np.zeros((0, dimension), dtype=int)]

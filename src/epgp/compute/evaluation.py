@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis
+from epgp.basis.blocks import Basis
+from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.atoms import Atoms, taken_apart
 from epgp.compute.devices import Device
@@ -25,6 +28,14 @@ def _amplitudes(basis: Basis, weights: Array, operator: PolynomialMatrix) -> tup
     return atoms, real[0::2] - 1j * real[1::2]
 
 
+def _parted(basis: Basis, weights: Array) -> tuple[tuple[Basis, Array], tuple[Basis, Array]]:
+    """The exponentials, which the fast engines take, and the other blocks."""
+    is_fast = np.array([isinstance(block, Exponentials) for block in basis], dtype=bool)
+    own = np.repeat(is_fast, [block.size for block in basis])
+    fast, slow = (list(compress(basis, kept)) for kept in (is_fast, ~is_fast))
+    return (fast, weights[own]), (slow, weights[~own])
+
+
 def _interleaved(amplitudes: Array) -> Array:
     return np.ascontiguousarray(amplitudes.T).conj().view(float).T
 
@@ -34,6 +45,10 @@ def evaluate(basis: Basis, weights: Array, probe: Probe, device: Device | None =
     points, rows = probe.points, probe.operator.rows
     if not basis or probe.mixing is not None or (device is None and len(points) < _FEW_POINTS):
         return superpose(basis, weights[:, None], probe)[:, 0]
+    fast, (poles, strengths) = _parted(basis, weights)
+    if poles:
+        direct = superpose(poles, strengths[:, None], probe)[:, 0]
+        return np.asarray(evaluate(*fast, probe, device) + direct)
     atoms, amplitudes = _amplitudes(basis, weights, probe.operator)
     if device is not None and len(atoms):
         return device.combinations(atoms, points, _interleaved(amplitudes)).T.ravel()

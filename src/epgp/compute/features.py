@@ -1,4 +1,4 @@
-"""Direct evaluation of exponential polynomials at scattered points."""
+"""Direct evaluation of features at scattered points."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, Exponentials, basis_size, split_weights
+from epgp.basis.blocks import Basis, Block, basis_size, split_weights
+from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix, monomials
+from epgp.compute.radial import pole_terms
 from epgp.compute.threads import for_each
 
 # Entries worked on at a time: few enough to stay in the processor's cache.
@@ -77,8 +79,25 @@ def tiles(count: int, width: int, entries: int = _TILE) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def _fill(out: Array, block: Exponentials, points: Array) -> None:
+def _fill_poles(out: Array, block: Poles, points: Array) -> None:
+    nodes, images, count, rows, functions = block.coefficients.shape
+    coefficients = block.coefficients.reshape(nodes, images * count, rows * functions)
+
+    def fill(tile: slice) -> None:
+        terms = pole_terms(block, points[tile]).reshape(-1, nodes, images * count).swapaxes(0, 1)
+        is_real = not block.paired and not np.iscomplexobj(terms)
+        values = terms @ (coefficients.real if is_real else coefficients)
+        values = values.reshape(nodes, -1, rows, functions).transpose(2, 1, 0, 3)
+        values = np.ascontiguousarray(values).reshape(rows, -1, nodes * functions)
+        out[:, tile] = values.view(float) if block.paired else values.real
+
+    for_each(fill, tiles(len(points), nodes * images, 2 * _TILE))
+
+
+def _fill(out: Array, block: Block, points: Array) -> None:
     """Write the features of a block into `out` (rows, points, features)."""
+    if isinstance(block, Poles):
+        return _fill_poles(out, block, points)
     nodes, images, count, rows, functions = block.coefficients.shape
     frequencies = block.frequencies.reshape(nodes * images, -1)
     coefficients = np.ascontiguousarray(block.coefficients.transpose(3, 2, 0, 4, 1))
@@ -98,7 +117,7 @@ def _fill(out: Array, block: Exponentials, points: Array) -> None:
             values = values.reshape(len(waves), -1)
             out[row, tile] = values.view(float) if block.paired else values.real
 
-    for_each(fill, tiles(len(points), nodes * images * functions, 2 * _TILE))
+    return for_each(fill, tiles(len(points), nodes * images * functions, 2 * _TILE))
 
 
 def features(basis: Basis, probes: Sequence[Probe]) -> Array:
@@ -134,7 +153,7 @@ def superpose(basis: Basis, weights: Array, probe: Probe) -> Array:
     return total.transpose(1, 0, 2).reshape(probe.size, draws)
 
 
-def sum_terms(block: Exponentials, points: Array) -> Array:
+def sum_terms(block: Block, points: Array) -> Array:
     """The real part of the sum of all terms of a block: shape (points, unknowns, r)."""
     frequencies = block.frequencies.reshape(-1, points.shape[1])
     amplitudes = block.coefficients.reshape(len(frequencies), -1)
@@ -143,6 +162,9 @@ def sum_terms(block: Exponentials, points: Array) -> Array:
     total = np.empty((len(points), *shape[1:]))
 
     def fill(tile: slice) -> None:
+        if isinstance(block, Poles):
+            total[tile] = np.tensordot(pole_terms(block, points[tile]), block.coefficients, 3).real
+            return
         sums = exponentials(points[tile], frequencies).view(float) @ interleaved
         powers = monomials(points[tile], block.exponents)
         total[tile] = np.einsum("nm,nmkr->nkr", powers, sums.reshape(-1, *shape))

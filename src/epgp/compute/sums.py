@@ -9,7 +9,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, basis_size
+from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.exponentials import are_exponentials
 from epgp.compute.atoms import Atoms, taken_apart
 from epgp.compute.blas import add_gram, all_cores, product, triangle
 from epgp.compute.devices import Device
@@ -165,7 +166,8 @@ def batch_sums(
     engine: str | None = None,
 ) -> Iterator[Sums]:
     """The sums of each of the batch's readings, to a relative `accuracy` in the Gram matrix."""
-    atoms, mixings = taken_apart(basis, batch.probe.operator)
+    # Without atoms, the choice is between the two engines that read features directly.
+    atoms, mixings = taken_apart(basis if are_exponentials(basis) else (), batch.probe.operator)
     engine = engine or cheapest_engine(atoms, basis_size(basis), batch, accuracy, device)
     if engine in ("qr", "direct"):
         method = _by_qr if engine == "qr" else _by_features

@@ -1,9 +1,11 @@
 """Reading boundary and initial conditions.
 
     condition    = equation "on" equation ["where" inequalities]
+                 | equation ("at" infinity | "on" variable "=" ["-"] infinity)
                  | "periodic" variable "in" "(" sum "," sum ")"
                  | inequalities
-    inequalities = sum ("<" | ">") sum {("<" | ">") sum} {"and" inequalities}
+    inequalities = chains {"or" chains}
+    chains       = sum ("<" | ">") sum {("<" | ">") sum} {"and" chains}
 
 Nothing here knows which side of a surface is the inside, so the normal stays a symbol.
 """
@@ -11,7 +13,8 @@ Nothing here knows which side of a surface is the inside, so the normal stays a 
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import pairwise
 
 import numpy as np
@@ -20,16 +23,18 @@ import sympy
 from epgp.arrays import Array
 from epgp.equations import limits, tree
 from epgp.equations.evaluation import NORMAL, Evaluator, entries
-from epgp.equations.expressions import Expression, negative
+from epgp.equations.expressions import Expression, apply, negative
 from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
-from epgp.equations.parser import parse_equation, parse_expression, split_equations
+from epgp.equations.parser import TIME, parse_equation, parse_expression, split_equations
 from epgp.equations.polynomials import to_sympy
 from epgp.equations.system import ParsedSystem
 from epgp.equations.tree import Node, Span
 from epgp.errors import EquationError
 
 _PERIODIC = re.compile(r"periodic\s+(\w+)\s+in\b(.+)")
+_INFINITY = "(?:infinity|inf|∞)"
+_FAR = re.compile(rf"(.+?)\s+(?:at\s+{_INFINITY}|on\s+(\w+)\s*=\s*([-+−]?)\s*({_INFINITY}))")
 _COMPARISON = r"<=?|>=?|≤|≥"
 
 
@@ -49,6 +54,17 @@ class Inequality:
 
     level: Formula
     text: str
+
+    @property
+    def members(self) -> list[Formula]:
+        """The levels that it joins, if it is a union."""
+
+        def parts(node: Expression) -> list[Expression]:
+            is_joint = node.kind in ("min", "max")
+            return [p for own in node.arguments for p in parts(own)] if is_joint else [node]
+
+        found = parts(self.level.expression) if self.level.expression.kind == "min" else []
+        return [replace(self.level, expression=part) for part in found]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +90,19 @@ class Condition:
     needs_normal: bool
 
 
-Statement = Condition | Inequality | Period
+@dataclass(frozen=True, eq=False)
+class Infinity:
+    """Far away the field tends to the solution that meets the `relations`.
+
+    That is so in every direction of space, or else towards one `end`: an axis and a sign.
+    """
+
+    text: str
+    relations: tuple[Relation, ...]
+    end: tuple[int, int] | None
+
+
+Statement = Condition | Inequality | Period | Infinity
 
 
 def split_conditions(conditions: str | Sequence[str]) -> tuple[str, ...]:
@@ -115,6 +143,8 @@ class _Reader:
 
     def statements(self) -> Sequence[Statement]:
         whole = Span(self.text, 0, len(self.text))
+        if (far := _FAR.fullmatch(self.text)) and far[4] not in self.system.names:
+            return [self.infinity(far)]
         pieces, marks = _split(whole, r"\bon\b")
         if len(marks) > 1:
             raise marks[1].error("This `on` is one too many. Put `;` between conditions.")
@@ -126,7 +156,7 @@ class _Reader:
             return [Inequality(level, self.text) for level in self.inequalities(whole)]
         raise whole.error(
             "This condition does not say where it holds. Write it as `u = 0 on x = 0`, "
-            "`periodic x in (0, 1)` or `y < x`."
+            "`u = 0 at infinity`, `periodic x in (0, 1)` or `y < x`."
         )
 
     def condition(self, statement: Span, place: Span) -> Condition:
@@ -138,37 +168,56 @@ class _Reader:
                 "A surface is one equation. Give each surface its own condition, and "
                 "limit it with `where`, as in `u = 1 on x = 0 where y < 1`."
             )
+        relations, needs_normal = self.relations(statement)
+        level = self.level(self.equation(surface))
+        if needs_normal and all(self.system.variables[axis] == "t" for axis in level.axes):
+            raise statement.error(
+                "A surface in time has no normal in space. For a rate of change, write `_t`."
+            )
+        where = tuple(level for part in parts for level in self.inequalities(part))
+        return Condition(self.text, relations, level, where, needs_normal)
+
+    def infinity(self, far: re.Match[str]) -> Infinity:
+        whole, variables = Span(self.text, *far.span()), self.system.variables
+        relations, needs_normal = self.relations(Span(self.text, *far.span(1)))
+        if needs_normal:
+            raise whole.error("Infinity has no normal. Write the value there: `u = 0 at infinity`.")
+        if far[2] is None:
+            if variables == (TIME,):
+                raise whole.error("Infinity lies in space. Give a domain that is long in `t`.")
+            return Infinity(self.text, relations, None)
+        if far[2] not in variables or far[2] == TIME:
+            raise whole.error(f"`{far[2]}` is no variable of space.")
+        return Infinity(self.text, relations, (variables.index(far[2]), -1 if far[3] in ("-", "−") else 1))
+
+    def relations(self, statement: Span) -> tuple[tuple[Relation, ...], bool]:
+        """And whether they need the normal."""
         node = self.equation(statement)
         forms = entries(self.evaluator.evaluate(node))
         if not any(form.has_unknown for form in forms):
             raise node.span.error(
                 f"`{node.span.text}` has no unknown. Use any of {', '.join(self.system.unknowns)}."
             )
+        if any(form.known.has_delta for form in forms):
+            raise node.span.error("A `delta` belongs in the equations, not in a condition.")
         relations = tuple(self.relation(form, node.span) for form in forms)
-        needs_normal = any(
+        return relations, any(
             r.normal_powers.any() or max(r.value.symbols, default=0) >= self.first_normal
             for r in relations
         )
-        level = self.level(self.equation(surface))
-        if needs_normal and all(self.system.variables[axis] == "t" for axis in level.axes):
-            raise node.span.error(
-                "A surface in time has no normal in space. For a rate of change, write `_t`."
-            )
-        where = tuple(level for part in parts for level in self.inequalities(part))
-        return Condition(self.text, relations, level, where, needs_normal)
 
     def relation(self, form: Form, span: Span) -> Relation:
         operator, first = form.operator, self.first_normal
-        if any(operator.denominator.degrees()[first:]):
+        if any(operator.denominator.degrees()[first:-1]):
             raise span.error("This divides by the normal. Multiply both sides by the divisor.")
         dimension = len(self.system.variables)
         symbols = [*self.system.frequencies, *self.system.parameter_symbols]
-        symbols += [sympy.Integer(1)] * dimension
+        symbols += [sympy.Integer(1)] * dimension + [sympy.I]
         denominator, context = to_sympy(operator.denominator, symbols), form.denominator.context()
         rows: dict[tuple[int, ...], list[sympy.Expr]] = {}
         for unknown, part in operator.parts.items():
             for exponents, coefficient in part.terms():
-                powers = tuple(map(int, exponents[first:]))
+                powers = tuple(map(int, exponents[first:-1]))
                 row = rows.setdefault(powers, [sympy.Integer(0)] * len(self.system.unknowns))
                 term = context.from_dict({tuple(exponents): coefficient})
                 row[unknown] += to_sympy(term, symbols) / denominator
@@ -180,6 +229,14 @@ class _Reader:
         )
 
     def inequalities(self, span: Span) -> list[Formula]:
+        """Levels that must all be at most zero. A union is one: the least of its parts' greatest."""
+        options = [self.chains(part) for part in _split(span, r"\bor\b")[0]]
+        if len(options) == 1:
+            return options[0]
+        joint = (reduce(partial(apply, "max"), (f.expression for f in own)) for own in options)
+        return [replace(options[0][0], expression=reduce(partial(apply, "min"), joint))]
+
+    def chains(self, span: Span) -> list[Formula]:
         levels = []
         for chain in _split(span, r"\band\b")[0]:
             pieces, marks = _split(chain, _COMPARISON)
@@ -199,7 +256,7 @@ class _Reader:
             )
         node = self.expression(interval)
         ends = [self.known(end) for end in node.entries] if isinstance(node, tree.Vector) else []
-        numbers = [math.nan if end.symbols else end.number for end in ends]
+        numbers = [math.nan if end.symbols else end.number.real for end in ends]
         if len(numbers) != 2 or not -math.inf < numbers[0] < numbers[1] < math.inf:
             raise node.span.error("A period needs two fixed numbers (low, high) with low < high.")
         return Period(variables.index(variable.text), numbers[0], numbers[1], self.text)
@@ -220,6 +277,8 @@ class _Reader:
 
     def known(self, node: Node) -> Expression:
         form = self.evaluator.scalar(node, "A position")
+        if form.known.is_complex or form.known.has_delta:
+            raise node.span.error(f"`{node.span.text}` gives a place, so it must be real.")
         if form.has_unknown:
             raise node.span.error(
                 f"`{node.span.text}` holds an unknown, but places are given by the variables "

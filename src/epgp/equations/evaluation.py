@@ -6,12 +6,13 @@ from fractions import Fraction
 from functools import partial, reduce
 from operator import add
 
+import sympy
 from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
 
 from epgp.equations import expressions, limits, tree
 from epgp.equations.forms import CONSTANT, Form
-from epgp.equations.numbers import COMPLEX_REMEDY, PI
-from epgp.equations.parser import TIME
+from epgp.equations.numbers import PI
+from epgp.equations.parser import IMAGINARY_UNIT, TIME
 from epgp.equations.tree import Node, Span
 from epgp.errors import EquationError
 
@@ -25,20 +26,20 @@ ARITIES = {"laplace": 1, "grad": 1, "div": 1, "curl": 1, "dot": 2, "cross": 2}
 class Evaluator:
     """Evaluates trees for one choice of names. A parameter whose value is None stays symbolic.
 
-    The generators of the polynomials are the frequencies, then the symbolic parameters, and
-    `with_normal` the entries of a wall's normal. Sources number their symbols in the same way.
+    The generators of the polynomials are the frequencies, then the symbolic parameters,
+    `with_normal` the entries of a wall's normal, and the imaginary unit. Sources number their symbols in the same way.
     """
 
     def __init__(
         self,
         variables: Sequence[str],
         unknowns: Sequence[str],
-        parameters: Mapping[str, Fraction | None],
+        parameters: Mapping[str, sympy.Expr | None],
         with_normal: bool = False,
     ) -> None:
         learned = [name for name, value in parameters.items() if value is None]
         names = [*variables, *learned]
-        count = len(names) + with_normal * len(variables)
+        count = len(names) + with_normal * len(variables) + 1
         context = fmpq_mpoly_ctx.get(("g", count), "degrevlex")
         generators = dict(zip(names, context.gens(), strict=False))
         self._one = context.constant(1)
@@ -47,17 +48,18 @@ class Evaluator:
         self._own_names = {*variables, *unknowns, *parameters}
         self._normal = {
             variable: Form({CONSTANT: generator}, self._one)
-            for variable, generator in zip(variables, context.gens()[len(names) :], strict=False)
+            for variable, generator in zip(variables, context.gens()[len(names) : -1], strict=False)
             if variable != TIME
         }
         self._scalars = {NORMAL + axis: form for axis, form in self._normal.items()}
         self._scalars["pi"] = self._number(PI)
+        self._scalars[IMAGINARY_UNIT] = unit = Form({CONSTANT: context.gens()[-1]}, self._one)
         for name, value in parameters.items():
-            self._scalars[name] = (
-                Form({CONSTANT: generators[name]}, self._one)
-                if value is None
-                else self._number(value)
-            )
+            if value is None:
+                self._scalars[name] = Form({CONSTANT: generators[name]}, self._one)
+            else:
+                real, imaginary = (self._number(Fraction(v.p, v.q)) for v in value.as_real_imag())
+                self._scalars[name] = real + imaginary.scaled(unit)
         for index, name in enumerate(unknowns):
             self._scalars[name] = Form({index: self._one}, self._one)
 
@@ -116,7 +118,7 @@ class Evaluator:
             return self._scalars[name]
         if self._axes and all(name + axis in self._scalars for axis in self._axes):
             return tuple(self._scalars[name + axis] for axis in self._axes)
-        hint = f" If it is the imaginary unit: {COMPLEX_REMEDY}" if name in ("i", "I", "j") else ""
+        hint = " The imaginary unit is `i`." if name in ("I", "j") else ""
         raise node.span.error(
             f"`{name}` has no value. If it is a coefficient, give it in `parameters`, as a number "
             "or as Unknown() to learn it. If it is a function, list it (or its components) in "
@@ -213,6 +215,8 @@ class Evaluator:
         function, axes, first = node.function, self._axes, node.arguments[0]
         if function in expressions.FUNCTIONS and function not in self._own_names:
             return self._function(node)
+        if function == expressions.DELTA and function not in self._own_names:
+            return self._delta(node)
         self._check_call(node)
         if function == "grad":
             potential = self.scalar(first, "The argument of `grad`")
@@ -238,15 +242,33 @@ class Evaluator:
         forms = [self.scalar(item, f"The argument of `{function}`") for item in node.arguments]
         if _has_unknown(tuple(forms)):
             raise span.error(f"`{span.text}` is not supported. Equations must be linear.")
-        takes_several = function in ("min", "max")
-        if takes_several != (len(forms) > 1):
-            count = "two or more arguments" if takes_several else "one argument"
+        if function in ("min", "max") and len(forms) < 2:
+            raise span.error(f"`{function}` takes two or more arguments.")
+        if function not in ("min", "max") and len(forms) != 1 + (function == "atan2"):
+            count = "two arguments" if function == "atan2" else "one argument"
             raise span.error(f"`{function}` takes {count}.")
         limits.NESTING.check(len(forms))
         first, *others = (form.known for form in forms)
+        if function in expressions.ROUGH and any(own.is_complex for own in (first, *others)):
+            raise span.error(f"`{function}` needs real arguments here.")
         if others:
             return self._source(reduce(partial(expressions.apply, function), others, first))
         return self._source(expressions.apply(function, first))
+
+    def _delta(self, node: tree.Call) -> Form:
+        """A product of one factor for each argument."""
+        factors = []
+        for argument in node.arguments:
+            form = self.scalar(argument, "The argument of `delta`")
+            axes = [axis for axis in form.known.symbols if axis < len(self._variables)]
+            is_plain = len(axes) == 1 and not form.has_unknown and not form.known.is_complex
+            if not is_plain or form.known.has_delta or form.known.derivative(axes[0]).symbols:
+                raise argument.span.error(
+                    "An argument of `delta` is one variable less its place, as in "
+                    "`delta(x - 1, y - b)`."
+                )
+            factors.append(expressions.Expression(expressions.DELTA, (form.known,), index=0))
+        return self._source(expressions.product(*factors))
 
     def _times(self, left: Form, right: Form, node: Node) -> Form:
         if left.has_unknown and right.has_unknown:
@@ -288,7 +310,7 @@ class Evaluator:
                 raise span.error(
                     f"`{function}` takes no arguments. Write it bare, and use `*` for a product."
                 )
-            known = [*ARITIES, *expressions.FUNCTIONS]
+            known = [*ARITIES, *expressions.FUNCTIONS, expressions.DELTA]
             close = get_close_matches(function[:40].lower(), known, n=1, cutoff=0.7)
             remedy = (
                 f"Did you mean `{close[0]}`?"

@@ -70,6 +70,11 @@ class _Expander:
             return self.product([self.terms(argument) for argument in node.arguments])
         if node.kind == "^":
             return self.power(*node.arguments)
+        if node.kind in ("real", "imag"):
+            half = 0.5 if node.kind == "real" else -0.5j
+            own = {key: half * value for key, value in self.terms(node.arguments[0]).items()}
+            mirrored = {(tuple(np.conj(z).tolist()), p): v.conjugate() for (z, p), v in own.items()}
+            return _sum([own, mirrored])
         if node.kind not in _EXPONENTIALS:
             raise _NoExpansion
         inner = self.terms(node.arguments[0])
@@ -95,6 +100,8 @@ class _Expander:
             rate = np.log(base.evaluate(self.symbols))
             return self.exponential(self.terms(exponent), 1, complex(rate))
         if not exponent.symbols.isdisjoint(self.axes):
+            raise _NoExpansion
+        if exponent.is_complex:
             raise _NoExpansion
         count, terms = float(exponent.evaluate(self.symbols)), self.terms(base)
         if count.is_integer() and 0 <= count <= _MAX_POWER:

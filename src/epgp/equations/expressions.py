@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from flint import fmpq_mpoly
 
 from epgp.equations import limits
+
+
+def _special(name: str) -> Callable[[Any], Any]:
+    """SciPy is loaded only if the function is used."""
+    return lambda value: getattr(import_module("scipy.special"), name)(value)
+
 
 FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "exp": np.exp,
@@ -21,6 +28,13 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "sinh": np.sinh,
     "cosh": np.cosh,
     "tanh": np.tanh,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "erf": _special("erf"),
+    "erfc": _special("erfc"),
+    "step": lambda value: np.heaviside(value, 1.0),
     "sqrt": np.sqrt,
     "log": np.log,
     "abs": np.abs,
@@ -28,16 +42,23 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+# These jump or have a kink, and take real arguments only.
+ROUGH = ("abs", "sign", "step", "min", "max", "atan2")
+DELTA = "delta"
 _OPERATIONS: dict[str, Any] = {**FUNCTIONS, "+": np.add, "*": np.multiply, "^": np.power}
+_OPERATIONS |= {"real": np.real, "imag": np.imag}
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A "number", a "symbol", or one of `+`, `*`, `^` and the functions with its arguments."""
+    """A "number", a "symbol", or one of `+`, `*`, `^` and the functions with its arguments.
+
+    A "delta" has no value. Its `index` is how often it was differentiated.
+    """
 
     kind: str
     arguments: tuple[Expression, ...] = ()
-    number: float = 0.0
+    number: complex = 0.0
     index: int = -1
 
     def __post_init__(self) -> None:
@@ -56,8 +77,32 @@ class Expression:
     @property
     def is_smooth(self) -> bool:
         """Whether it is free of the functions that jump or have kinks."""
-        rough = self.kind in ("abs", "sign", "min", "max", "sqrt")
-        return not rough and all(argument.is_smooth for argument in self.arguments)
+        return not any(part.kind in (*ROUGH, "sqrt") for part in self.walk())
+
+    @cached_property
+    def is_complex(self) -> bool:
+        has_complex = any(argument.is_complex for argument in self.arguments)
+        return bool(self.number.imag) or (has_complex and self.kind not in ("real", "imag"))
+
+    @property
+    def has_delta(self) -> bool:
+        return any(part.kind == DELTA for part in self.walk())
+
+    @property
+    def creases(self) -> list[Expression]:
+        """It jumps or has a kink only where one of these is zero."""
+        return [
+            total(part.arguments[0], negative(part.arguments[1]))
+            if part.kind in ("min", "max")
+            else part.arguments[0]
+            for part in self.walk()
+            if part.kind in (*ROUGH, "sqrt")
+        ]
+
+    def walk(self) -> Iterator[Expression]:
+        yield self
+        for argument in self.arguments:
+            yield from argument.walk()
 
     def evaluate(self, symbols: Sequence[Any]) -> Any:
         """The value, given a number or an array for each symbol."""
@@ -86,6 +131,8 @@ class Expression:
         changes = [argument.derivative(index) for argument in arguments]
         if self.kind == "+":
             return total(*changes)
+        if self.kind in ("real", "imag"):
+            return apply(self.kind, *changes)
         terms = (product(self._slope(i), c) for i, c in enumerate(changes) if c != ZERO)
         return total(*terms)
 
@@ -118,11 +165,24 @@ class Expression:
                 return product(number(0.5), reciprocal(self))
             case "log":
                 return reciprocal(inner)
+            case "asin" | "acos":
+                root = power(total(ONE, negative(product(inner, inner))), number(-0.5))
+                return root if self.kind == "asin" else negative(root)
+            case "atan":
+                return reciprocal(total(ONE, product(inner, inner)))
+            case "atan2":
+                square = total(product(inner, inner), product(*others, *others))
+                return product(number(1 - 2 * place), others[0], reciprocal(square))
+            case "erf" | "erfc":
+                peak = (2 if self.kind == "erf" else -2) / math.sqrt(math.pi)
+                return product(number(peak), apply("exp", negative(product(inner, inner))))
+            case "delta":
+                return replace(self, index=self.index + 1)
         return ZERO
 
 
-def number(value: float) -> Expression:
-    return Expression("number", number=float(value))
+def number(value: complex) -> Expression:
+    return Expression("number", number=complex(value) if value.imag else float(value.real))
 
 
 def symbol(index: int) -> Expression:
@@ -165,19 +225,20 @@ def reciprocal(expression: Expression) -> Expression:
 
 
 def from_polynomial(polynomial: fmpq_mpoly) -> Expression:
-    """The polynomial, with symbol i for its generator i."""
+    """The polynomial, with symbol k for its generator k. The last one is the imaginary unit."""
     terms = []
     for exponents, coefficient in polynomial.terms():
         try:
             scale = int(coefficient.p) / int(coefficient.q)
         except OverflowError:
             scale = math.inf if coefficient > 0 else -math.inf
-        powers = (power(symbol(i), number(int(e))) for i, e in enumerate(exponents) if e)
-        terms.append(product(number(scale), *powers))
+        powers = (power(symbol(k), number(int(e))) for k, e in enumerate(exponents[:-1]) if e)
+        turn = (1, 1j, -1, -1j)[exponents[-1] % 4]
+        terms.append(product(number(scale * turn), *powers))
     return total(*terms)
 
 
-def _flattened(kind: str, items: Sequence[Expression]) -> tuple[list[float], list[Expression]]:
+def _flattened(kind: str, items: Sequence[Expression]) -> tuple[list[complex], list[Expression]]:
     flat = [part for item in items for part in (item.arguments if item.kind == kind else [item])]
     return [p.number for p in flat if p.kind == "number"], [p for p in flat if p.kind != "number"]
 

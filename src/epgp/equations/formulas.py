@@ -1,14 +1,16 @@
 """Known functions of position: sources, boundary values and the shapes of walls."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.expansion import ExponentialTerms, expand
-from epgp.equations.expressions import ZERO, Expression
+from epgp.equations.expressions import ZERO, Expression, apply
 from epgp.errors import EPGPError
 
 Values = Sequence[float] | Array
@@ -16,7 +18,7 @@ Values = Sequence[float] | Array
 
 @dataclass(frozen=True)
 class Formula:
-    """A real function of the `variables` and of the `learned` parameters, in the user's units.
+    """A function of the `variables` and of the `learned` parameters, in the user's units.
 
     The symbols of the expression are the variables and then the parameters. `text` is the
     equation or condition that it was read from.
@@ -39,6 +41,14 @@ class Formula:
     @property
     def uses_learned(self) -> bool:
         return len(self.axes) < len(self.expression.symbols)
+
+    @property
+    def parts(self) -> tuple[Formula, Formula]:
+        """The real and the imaginary part."""
+        if not self.expression.is_complex:
+            return self, replace(self, expression=ZERO)
+        real, imaginary = (apply(part, self.expression) for part in ("real", "imag"))
+        return replace(self, expression=real), replace(self, expression=imaginary)
 
     @cached_property
     def partials(self) -> tuple[Expression, ...]:
@@ -64,7 +74,7 @@ class Formula:
     ) -> ExponentialTerms | None:
         """The formula as Σ terms[z][k]·ξ^k·exp(z·ξ), where ξ = (x − centre)/scale.
 
-        Conjugate terms are both listed. It is None if there is no such sum of moderate length.
+        A real one has both conjugates. It is None if there is no such sum of moderate length.
         """
         return expand(self.expression, centre, scale, self._numbers(values))
 

@@ -6,9 +6,11 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from epgp.equations import limits
-from epgp.equations.numbers import COMPLEX_REMEDY, check_size, snap
-from epgp.equations.parser import NAME
+from epgp.equations.numbers import check_size, snap
+from epgp.equations.parser import IMAGINARY_UNIT, NAME
 from epgp.errors import EquationError
+
+_RENAMED = {"Heaviside": "step", "DiracDelta": "delta"}
 
 
 def checked_name(item: object) -> str:
@@ -27,6 +29,8 @@ class SymPyWriter:
     def __init__(self) -> None:
         self.unknowns: list[str] = []
         self.variables: set[str] = set()
+        self.symbols: set[str] = set()
+        self.has_imaginary_unit = False
 
     def equations(self, equation: sympy.Basic | sympy.MatrixBase) -> list[str]:
         """One text for each scalar equation. An expression alone means `expression = 0`."""
@@ -46,6 +50,7 @@ class SymPyWriter:
         if isinstance(node, sympy.Float):
             return str(snap(node))
         if isinstance(node, sympy.Symbol):
+            self.symbols.add(checked_name(node))
             return checked_name(node)
         if isinstance(node, AppliedUndef):
             return self._unknown(node)
@@ -65,14 +70,17 @@ class SymPyWriter:
         if isinstance(node, sympy.Pow):
             return "^".join(self._factor(part, depth) for part in node.args)
         if isinstance(node, sympy.Function | sympy.Min | sympy.Max):
-            arguments = ", ".join(self._write(argument, depth + 1) for argument in node.args)
-            return f"{type(node).__name__.lower()}({arguments})"
+            given = node.args[:1] if isinstance(node, sympy.Heaviside) else node.args
+            arguments = ", ".join(self._write(argument, depth + 1) for argument in given)
+            name = type(node).__name__
+            return f"{_RENAMED.get(name, name.lower())}({arguments})"
         if node is sympy.pi:
             return "pi"
         if node is sympy.E:
             return "exp(1)"
         if node is sympy.I:
-            raise EquationError(f"An equation holds the imaginary unit. {COMPLEX_REMEDY}")
+            self.has_imaginary_unit = True
+            return IMAGINARY_UNIT
         raise EquationError(
             f"`{node!s:.60}` is not supported. Build equations with sympy.Eq from functions, "
             "their derivatives, symbols and finite numbers."

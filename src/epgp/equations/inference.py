@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from epgp.equations import tree
-from epgp.equations.parser import TIME
+from epgp.equations.parser import IMAGINARY_UNIT, TIME
 from epgp.equations.tree import Node
 
 DIFFERENTIAL_OPERATORS = ("laplace", "grad", "div", "curl")
@@ -57,9 +57,8 @@ def infer_unknowns(
         if isinstance(inner, tree.Name)
     } - {*parameters, *constant_vectors, *variables, "pi"}
 
-    known = dict.fromkeys([*parameters, *variables, "pi"], False) | dict.fromkeys(
-        constant_vectors, True
-    )
+    scalars = [*parameters, *variables, "pi", *({IMAGINARY_UNIT} - differentiated)]
+    known = dict.fromkeys(scalars, False) | dict.fromkeys(constant_vectors, True)
     shapes = _Shapes(known, planar=len(axes) == 2)
     shapes.settle(nodes)
     unknowns = [

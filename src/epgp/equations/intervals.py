@@ -1,6 +1,7 @@
 """Interval arithmetic on formulas, and a quadrature that it steers to their narrow features."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -22,8 +23,18 @@ def _product(a: Interval, b: Interval) -> Interval:
     return _hull(*(x * y for x in a for y in b))
 
 
+def _without_phases(node: Expression) -> Expression:
+    if node.kind == "exp" and node.is_complex:
+        return Expression("cos", (_without_phases(node.arguments[0]),))
+    size = abs(node.number) if node.number.imag else node.number
+    return replace(node, arguments=tuple(map(_without_phases, node.arguments)), number=size)
+
+
 def enclosure(node: Expression, symbols: Sequence[Interval]) -> Interval:
     """Bounds on the expression's values, given bounds on each symbol."""
+    if node.kind in ("real", "imag"):
+        # The sizes of the parts bound a complex value only roughly, which is enough for steering.
+        return enclosure(_without_phases(node.arguments[0]), symbols)
     if not node.arguments:
         return symbols[node.index] if node.kind == "symbol" else (np.array(node.number),) * 2
     parts = [enclosure(argument, symbols) for argument in node.arguments]
@@ -39,6 +50,8 @@ def enclosure(node: Expression, symbols: Sequence[Interval]) -> Interval:
             return _hull(*(x**y for x in (low, high, nearest_zero) for y in parts[1]))
         case "min" | "max":
             return reduce(FUNCTIONS[node.kind], lows), reduce(FUNCTIONS[node.kind], highs)
+        case "atan2":
+            return _hull(*(np.arctan2(y, x) for y in parts[0] for x in parts[1]))
     function = FUNCTIONS[node.kind]
     least, most = _hull(function(low), function(high), function(nearest_zero))
     if node.kind not in ("sin", "cos"):

@@ -19,7 +19,7 @@ from epgp.equations import limits, tree
 from epgp.equations.numbers import DATE, DECIMAL, read_date, read_decimal
 from epgp.equations.tree import Node, Span
 
-TIME = "t"
+TIME, IMAGINARY_UNIT = "t", "i"
 
 # Python counts superscript digits as letters, which would make `c²` a name.
 _LETTER = r"[^\W\d_²³¹⁰⁴-⁹]"

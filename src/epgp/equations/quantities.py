@@ -14,7 +14,7 @@ from epgp.arrays import Array
 from epgp.equations import tree
 from epgp.equations.evaluation import ARITIES, Evaluator, entries
 from epgp.equations.forms import Form
-from epgp.equations.parser import parse_expression
+from epgp.equations.parser import IMAGINARY_UNIT, parse_expression
 from epgp.equations.system import ParsedSystem
 from epgp.errors import EquationError
 
@@ -33,6 +33,7 @@ _OF_ONE: dict[str, Callable[[Any], Any]] = {
     "tan": np.tan,
     "tanh": np.tanh,
 }
+_CONSTANTS = {"pi": np.pi, IMAGINARY_UNIT: 1j}
 _FUNCTIONS = (*_OF_ONE, "atan2", "norm", "dot")
 # The entries of a vector, or one for a scalar.
 Value = list[Any]
@@ -67,7 +68,7 @@ class Quantity:
             if isinstance(node, tree.Number):
                 return [np.float64(node.value)]
             if isinstance(node, tree.Name):
-                return [{"pi": np.pi, **known}[node.name]]
+                return [{**_CONSTANTS, **known}[node.name]]
             return _combined(node, [value(child) for child in tree.children(node)])
 
         with np.errstate(all="ignore"):
@@ -121,7 +122,7 @@ def _split(quantity: Quantity, node: tree.Node, system: ParsedSystem, evaluator:
     try:
         forms: tuple[Form, ...] = entries(evaluator.homogeneous(node))
     except EquationError:
-        is_known = isinstance(node, tree.Name) and node.name in (*system.names, "pi")
+        is_known = isinstance(node, tree.Name) and node.name in (*system.names, *_CONSTANTS)
         if isinstance(node, tree.Derivative) or (isinstance(node, tree.Name) and not is_known):
             raise
         if isinstance(node, tree.Call) and node.function not in _FUNCTIONS:
@@ -135,6 +136,11 @@ def _split(quantity: Quantity, node: tree.Node, system: ParsedSystem, evaluator:
         return
     if system.mentions_unknown(node):
         rows = [system.row_of(form) for form in forms]
+        # A real field has no room for a complex operator, so such factors are applied afterwards.
+        if any(row.has(sympy.I) for row in rows) and not isinstance(node, tree.Derivative):
+            for child in tree.children(node):
+                _split(quantity, child, system, evaluator)
+            return
         quantity.rows.extend(row for row in dict.fromkeys(rows) if row not in quantity.rows)
         quantity.linear[node] = [quantity.rows.index(row) for row in rows]
 

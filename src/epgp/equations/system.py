@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import sympy
 
@@ -18,12 +17,12 @@ from epgp.equations.inference import (
     infer_variables,
     source_variables,
 )
-from epgp.equations.parser import parse_equation, parse_expression, split_equations
+from epgp.equations.parser import IMAGINARY_UNIT, parse_equation, parse_expression, split_equations
 from epgp.equations.polynomials import to_sympy, unused_symbol
 from epgp.errors import EquationError
 
 Names = str | Iterable[object]
-Parameters = Mapping[str, Fraction | None]
+Parameters = Mapping[str, sympy.Expr | None]
 """The value of each named coefficient, or None for one that stays symbolic."""
 
 
@@ -44,6 +43,11 @@ class ParsedSystem:
     @property
     def parameter_symbols(self) -> tuple[sympy.Symbol, ...]:
         return tuple(map(sympy.Symbol, self.learned))
+
+    @property
+    def generators(self) -> tuple[sympy.Expr, ...]:
+        """Those of an `Evaluator` without a normal."""
+        return (*self.frequencies, *self.parameter_symbols, sympy.I)
 
     @property
     def learned(self) -> tuple[str, ...]:
@@ -93,7 +97,7 @@ class ParsedSystem:
         return self.row_of(value)
 
     def row_of(self, form: Form) -> sympy.ImmutableMatrix:
-        denominator = to_sympy(form.denominator, self.frequencies + self.parameter_symbols)
+        denominator = to_sympy(form.denominator, self.generators)
         return sympy.ImmutableMatrix([[entry / denominator for entry in self._row(form, 1)]])
 
     def mentions_unknown(self, node: tree.Node) -> bool:
@@ -102,10 +106,9 @@ class ParsedSystem:
         return any(stem + suffix in self.unknowns for stem in stems for suffix in suffixes)
 
     def _row(self, form: Form, scale: int) -> list[sympy.Expr]:
-        symbols = self.frequencies + self.parameter_symbols
         row = [sympy.Integer(0)] * len(self.unknowns)
         for index, part in form.parts.items():
-            row[index] = to_sympy(part * scale, symbols)
+            row[index] = to_sympy(part * scale, self.generators)
         return row
 
 
@@ -118,6 +121,8 @@ def read_system(
     listed_variables = _listed(variables, "variables")
     listed_unknowns = _listed(unknowns, "unknowns")
     declared = {*listed_unknowns, *writer.unknowns, *writer.variables, *parameters}
+    if writer.has_imaginary_unit and IMAGINARY_UNIT in (*declared, *writer.symbols):
+        raise EquationError("Beside the imaginary unit, nothing may be named `i`. Rename it.")
     residuals = [
         parse_equation(text, declared, listed_variables or writer.variables).residual
         for text in texts

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, basis_size
+from epgp.basis.blocks import Basis, basis_size
 from epgp.compute.features import features, tiles
 from epgp.inference.fields import BLOCK_ENTRIES, MOST_BINS
 from epgp.model.channels import Channels

@@ -8,16 +8,25 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials
-from epgp.basis.system import System
+from epgp.basis.blocks import Basis, Block
+from epgp.basis.exponentials import exponential_blocks
+from epgp.basis.poles import Poles
+from epgp.basis.system import System, numeric
 from epgp.compute.features import Probe, total
+from epgp.equations.expressions import ZERO
+from epgp.equations.parser import TIME
 from epgp.errors import EquationError
+from epgp.inference.far_field import check_open_space, far_field
 from epgp.inference.readings import Readings, probe_of, real_values
 from epgp.pde import PDE
 from epgp.region import Boundary, Region
 from epgp.region.lattice import lattice
-from epgp.region.shape import is_inside
+from epgp.region.skin import Hollow, find_hollow
+from epgp.solutions.open_space import OpenSpace
 from epgp.solutions.particular import Particular, particular_solution
+from epgp.solutions.poles.families import families
+from epgp.solutions.poles.point_sources import source_fields
+from epgp.solutions.poles.reflections import find_images, with_images
 from epgp.solutions.space import Space
 from epgp.solutions.walls.building import flat_wall, period_wall, walled_space
 from epgp.solutions.walls.lifting import lifting
@@ -33,7 +42,10 @@ def condition_readings(
     region: Region, boundary: Boundary, count: int, seed: int, values: Array
 ) -> list[Readings]:
     """A condition as exact readings at about `count` points of its surface."""
-    positions = region.sample(boundary, count, seed, region.box)
+    return readings_at(boundary, region.sample(boundary, count, seed), values)
+
+
+def readings_at(boundary: Boundary, positions: Array, values: Array) -> list[Readings]:
     normals, many = boundary.normals(positions), len(boundary.constraints) > 1
     return [
         Readings(
@@ -51,14 +63,22 @@ def condition_readings(
     ]
 
 
+def importance(region: Region, pde: PDE, boundary: Boundary, block: Readings) -> Array:
+    """How much an error in each of a condition's readings matters, from 0 at a corner to 1."""
+    if region.grading is None or boundary.shape.involves_time:
+        return np.ones(len(block.rows))
+    order = numeric(pde, block.operator, np.ones(len(pde.learned))).exponents.sum(axis=1).max()
+    return region.grading.singularities.weights(block.positions, int(order))
+
+
 def region_points(region: Region, system: System, count: int) -> Array:
     """Up to `count` scaled points, spread over the part of the box that is in the region."""
     points = 2 * lattice(count, system.dimension, 0.5) - 1
-    inside = is_inside(region, system.frame.positions(points))
+    inside = region.contains(system.frame.positions(points))
     return np.asarray(points[inside] if inside.any() else points)
 
 
-def _rescaled(basis: Sequence[Exponentials], factors: Array) -> tuple[Exponentials, ...]:
+def _rescaled(basis: Basis, factors: Array) -> tuple[Block, ...]:
     return tuple(replace(b, coefficients=b.coefficients * factors[:, None]) for b in basis)
 
 
@@ -69,6 +89,7 @@ class Enclosure:
     region: Region
     exact: tuple[Surface, ...] = ()
     slabs: tuple[Slab, ...] = ()
+    hollow: Hollow | None = None
     _particulars: dict[bytes, Particular] = field(default_factory=dict)
 
     @property
@@ -80,22 +101,40 @@ class Enclosure:
         """Whether the conditions alone, with the sources, make a problem to solve."""
         region = self.region
         values = (c.value for boundary in region.boundaries for c in boundary.constraints)
-        forced = pde.has_source and bool(region.boundaries or region.periods)
+        far = (relation.value for infinity in region.infinities for relation in infinity.relations)
+        forced = pde.has_source and bool(region.boundaries or region.periods or region.infinities)
+        forced |= any(value != ZERO for value in far)
         return bool(self.soft) or forced or not all(value.is_zero for value in values)
 
     def particular(self, system: System) -> Particular:
         """The sources' solution. It is kept in the user's units, which outlast a frame."""
         balance = np.tile(system.frame.balance, system.copies)
-        key = system.values.tobytes() + system.frame.scale.tobytes()
+        key = system.values.tobytes() + system.frame.scale.tobytes() + bytes([system.copies, system.radiation + 1])
         if key not in self._particulars:
             found = particular_solution(system)
-            self._particulars[key] = replace(found, basis=_rescaled(found.basis, balance))
+            basis = (*found.basis, *source_fields(system, self.onset(system)))
+            self._particulars[key] = replace(found, basis=_rescaled(basis, balance))
         kept = self._particulars[key]
         return replace(kept, basis=_rescaled(kept.basis, 1 / balance))
 
-    def _shortfall(self, system: System, surfaces: Sequence[Surface]) -> tuple[list[Probe], Array]:
-        """What the particular solution leaves of the surfaces' values; empty if nothing."""
+    def onset(self, system: System) -> float | None:
+        """The scaled time of the first initial condition."""
+        if (start := self.region.start) is None or system.dimension == 1:
+            return None
+        axis = system.pde.variables.index(TIME)
+        return float((start - system.frame.centre[axis]) / system.frame.scale[axis])
+
+    def _given(self, system: System, surfaces: Sequence[Surface]) -> tuple[Block, ...]:
+        """The fields of the sources, with their images in the surfaces, and that at infinity."""
         basis = self.particular(system).basis
+        if surfaces and system.pde.point_sources:
+            images = find_images(system, [flat_wall(system, own) for own in surfaces]) or ()
+            basis = tuple(with_images(b, images) if isinstance(b, Poles) else b for b in basis)
+        return (*basis, *far_field(self.region, system))
+
+    def _shortfall(self, system: System, surfaces: Sequence[Surface]) -> tuple[list[Probe], Array]:
+        """What the given fields leave of the surfaces' values; empty if nothing."""
+        basis = self._given(system, surfaces) if surfaces else ()
         boundaries = [boundary for surface in surfaces for boundary in surface]
         if not basis and all(c.value.is_zero for b in boundaries for c in b.constraints):
             return [], np.zeros(0)
@@ -119,15 +158,18 @@ class Enclosure:
 
     def known_part(
         self, system: System, surfaces: Sequence[Surface]
-    ) -> tuple[Exponentials, ...] | None:
+    ) -> tuple[Block, ...] | None:
         """A solution with the sources and with these surfaces' values, if one is found."""
-        basis = self.particular(system).basis
+        basis = self._given(system, surfaces)
         if modes := self._periodic_modes(system):
             return modes.closed(basis)
         probes, values = self._shortfall(system, surfaces)
         if not probes:
             return basis
-        frame, seeds = system.frame, [z for block in basis for z in block.frequencies[:, 0]]
+        if self.region.infinities:
+            return None
+        frame = system.frame
+        seeds = [z for block in exponential_blocks(basis) for z in block.frequencies[:, 0]]
         for constraint in (c for surface in surfaces for b in surface for c in b.constraints):
             terms = constraint.value.exponential_terms(frame.centre, frame.scale, system.values)
             seeds += [np.array(z) for z in terms or ()]
@@ -143,7 +185,7 @@ class Enclosure:
         low, high = system.frame.normalised(np.array([period.low, period.high]))
         return PeriodicModes(system, ends=(low, high))
 
-    def _is_periodic(self, system: System, basis: Sequence[Exponentials]) -> bool:
+    def _is_periodic(self, system: System, basis: Basis) -> bool:
         points = 2 * lattice(30, system.dimension, 0.3) - 1
         for wall in (period_wall(system, period) for period in self.region.periods):
             here, there = (
@@ -174,11 +216,23 @@ class Enclosure:
                 f"The walls cannot be built in at the coefficients {system.values}. "
                 "Give the coefficients `bounds` that keep clear of these values."
             )
+        if self.region.infinities:
+            ends, has_packets = self.region.open_ends, self._has_packets(system)
+            return OpenSpace(system, known, inner=space, ends=ends, has_packets=has_packets)
         return replace(space, particular=known)
+
+    def _has_packets(self, system: System) -> bool:
+        """Whether a field in open space can have more than what its poles send out."""
+        if TIME not in system.pde.variables:
+            return False
+        if self.region.start is None:
+            return not (self.hollow or system.pde.point_sources)
+        found = families(system)
+        return not (self.region.starts_at_rest and found and all(own.diffuses for own in found))
 
     def planned(self, system: System) -> Enclosure:
         """With as many flat walls built in as fit together."""
-        region, surfaces = self.region, dict[int, Surface]()
+        region, surfaces, hollow = self.region, dict[int, Surface](), find_hollow(self.region)
         for boundary in region.boundaries:
             if boundary.is_wall and boundary.plane is not None:
                 surfaces[boundary.surface] = (*surfaces.get(boundary.surface, ()), boundary)
@@ -198,6 +252,10 @@ class Enclosure:
                 "both ends instead."
             )
         flat = list(surfaces.values()) if space.charts else []
+        # Poles meet walls only by their images, and so either all walls or none.
+        if flat and ((hollow and families(system)) or system.pde.point_sources):
+            is_imaged = find_images(system, [flat_wall(system, own) for own in flat]) is not None
+            flat = flat if is_imaged and self.known_part(system, flat) is not None else []
         if flat and self.known_part(system, flat) is None:
             flat = [surface for surface in flat if not self._shortfall(system, [surface])[0]]
         exact: list[Surface] = []
@@ -205,4 +263,9 @@ class Enclosure:
             trial = self._walled(system, [*exact, surface], getattr(space, "slabs", ()))
             if trial is not None:
                 exact, space = [*exact, surface], trial
-        return replace(self, exact=tuple(exact), slabs=getattr(space, "slabs", ()))
+        if exact != flat and self.known_part(system, exact) is None:
+            exact, space = [], self._walled(system, (), ())
+        if region.infinities:
+            poles = [block for block in self._given(system, exact) if isinstance(block, Poles)]
+            check_open_space(region, system, poles)
+        return replace(self, exact=tuple(exact), slabs=getattr(space, "slabs", ()), hollow=hollow)

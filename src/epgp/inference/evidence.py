@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis
+from epgp.basis.blocks import Basis
 from epgp.compute.blas import gram, triangle
 from epgp.compute.features import features
 from epgp.compute.ridge import prefers_weight_space

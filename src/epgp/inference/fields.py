@@ -10,7 +10,8 @@ from typing import Protocol
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, Exponentials, split_weights
+from epgp.basis.blocks import Basis, Block, split_weights
+from epgp.basis.exponentials import exponential_blocks
 from epgp.compute.atoms import taken_apart
 from epgp.compute.blas import product, solve_triangle, triangle
 from epgp.compute.devices import Device
@@ -74,7 +75,7 @@ class Field(Protocol):
     def growth(self, points: Array) -> float:
         """The largest exponent that evaluating at these points would need."""
 
-    def terms(self) -> list[tuple[str, Exponentials]]:
+    def terms(self) -> list[tuple[str, Block]]:
         """The kind of each block of frequencies, and one function per node that gives its size."""
 
 
@@ -86,7 +87,7 @@ class FeatureField:
     features times `scales`, and last the value. Their errors have the covariance `reduced_errors`.
     """
 
-    basis: tuple[Exponentials, ...]
+    basis: tuple[Block, ...]
     kinds: tuple[str, ...]  # of each block
     scales: Array
     weights: Array
@@ -194,10 +195,10 @@ class FeatureField:
         beyond = np.maximum(np.abs(points).max(axis=0, initial=0) - 1, 0)
         if "clusters" in self.kinds and beyond.any():
             return np.inf
-        rates = (np.abs(block.frequencies.real) @ beyond for block in self.basis)
+        rates = (np.abs(block.frequencies.real) @ beyond for block in exponential_blocks(self.basis))
         return max((float(rate.max(initial=0)) for rate in rates), default=0.0)
 
-    def terms(self) -> list[tuple[str, Exponentials]]:
+    def terms(self) -> list[tuple[str, Block]]:
         weights = split_weights(self.basis, self.weights[:, None])
         blocks = zip(self.kinds, self.basis, weights, strict=True)
         return [(kind, block.combined(own)) for kind, block, own in blocks]

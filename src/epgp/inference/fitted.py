@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.blocks import Block
 from epgp.basis.system import System
+from epgp.equations.numbers import as_number
 from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients, Estimate
 from epgp.inference.fields import Field
@@ -37,6 +38,7 @@ class Request:
     seed: int = 0
     errors: Errors = ANY_ERRORS
     exact: bool = True
+    tolerance: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +46,7 @@ class Fitted:
     system: System
     field: Field  # gives the mean
     spread: Field  # gives the covariance: the same, or that of a wider prior
-    particular: tuple[
-        Exponentials, ...
-    ]  # the known part of the field, from sources and wall values
+    particular: tuple[Block, ...]  # the known part of the field, from sources and wall values
     noise: Noise
     log_evidence: float
     count: int  # measured readings
@@ -129,7 +129,7 @@ class Fitted:
     def estimates(self) -> dict[str, Estimate]:
         """Every named coefficient. Those that were given have no doubt."""
         pde = self.system.pde
-        variances = np.diagonal(self.covariance)
+        variances, given = np.diagonal(self.covariance), cast(Callable[..., float], as_number)
         learned = {
             name: Estimate(float(value), float(np.sqrt(variance)))
             for name, value, variance in zip(
@@ -137,7 +137,7 @@ class Fitted:
             )
         }
         return {
-            name: learned[name] if isinstance(value, Unknown) else Estimate(float(value), 0.0)
+            name: learned[name] if isinstance(value, Unknown) else Estimate(given(value), 0.0)
             for name, value in pde.parameters.items()
         }
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.blocks import Block
 from epgp.compute.blas import cholesky, product, solve_triangle
 from epgp.compute.features import Probe, features, superpose, tiles
 from epgp.errors import EPGPError
@@ -51,7 +51,7 @@ class KernelField:
     """
 
     kernel: Kernel
-    trend: tuple[Exponentials, ...]
+    trend: tuple[Block, ...]
     trend_scales: Array  # the prior deviations of its weights
     seen: Seen
 
@@ -121,7 +121,7 @@ class KernelField:
         return solve_triangle(self._factored[0], cross.T, transposed=True)
 
     @cached_property
-    def _sampler(self) -> tuple[tuple[Exponentials, ...], Array]:
+    def _sampler(self) -> tuple[tuple[Block, ...], Array]:
         """The features of prior samples, and their weights' deviations."""
         waves = self.kernel.features()
         return (waves, *self.trend), np.append(np.ones(waves.size), self.trend_scales)
@@ -175,7 +175,7 @@ class KernelField:
     def growth(self, points: Array) -> float:
         return self.kernel.growth(points)
 
-    def terms(self) -> list[tuple[str, Exponentials]]:
+    def terms(self) -> list[tuple[str, Block]]:
         """The frequencies that prior samples are made of, with their prior deviations."""
         waves = self.kernel.features()
         return [("spectrum", waves.combined(np.ones((waves.size, 1))))]

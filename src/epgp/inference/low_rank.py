@@ -52,8 +52,11 @@ class LowRank(Conditioned):
             normal = normal * factors
             normal *= factors[:, None]
         self.ridge = Ridge(matrix, self.errors.whiten(design.values.copy()), normal)
-        zeros = noise.of_kind("zero")[design.group]
-        self._given = Ridge(matrix[zeros], np.zeros(zeros.sum())) if zeros.any() else None
+
+    @cached_property
+    def _given(self) -> Ridge | None:
+        zeros = self.model.noise.of_kind("zero")[self.design.group]
+        return Ridge(self.ridge.design[zeros], np.zeros(zeros.sum())) if zeros.any() else None
 
     @property
     def _deviance(self) -> float:

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.exponentials import exponential_blocks
 from epgp.inference import settings
 from epgp.inference.coefficients.learning import followed
 from epgp.inference.data import Data
@@ -48,7 +49,9 @@ def _unexplained(outcome: Outcome) -> float:
 
 def _frequencies(field: Field, rng: np.random.Generator) -> Array:
     """Some of the field's own, drawn by their amplitudes."""
-    blocks = [block for _, block in field.terms() if block.size]
+    blocks = exponential_blocks([block for _, block in field.terms() if block.size])
+    if not blocks:
+        return np.zeros((1, field.terms()[0][1].frequencies.shape[-1]))
     z = np.concatenate([np.concatenate(block.frequencies) for block in blocks])
     sizes = [np.abs(block.coefficients).sum(axis=(2, 3, 4)).ravel() for block in blocks]
     chances = np.concatenate(sizes) * np.exp(-np.abs(z.real).sum(axis=1)) + 1e-300

@@ -26,8 +26,21 @@ from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise
 from epgp.progress import tick
 
+_POLES = {
+    "poles": "{} features of dense poles",
+    "shell": "{} features of poles round the data",
+    "sources": "learned poles at {1} place(s)",
+}
+
 
 def described(model: Model) -> str:
+    poles = [term for term in model.terms if term.kind in _POLES]
+    names = [_POLES[term.kind].format(term.size, len(getattr(term, "places", ()))) for term in poles]
+    rest = model.without(*poles)
+    return ", with ".join([_smooth_part(rest)] * bool(rest.family or not poles) + names)
+
+
+def _smooth_part(model: Model) -> str:
     count = sum(len(term.lines) for term in model.terms_of(LineTerm))
     dense = sum(term.size for term in model.terms if term.kind == "spectrum")
     lines = f"S-EPGP with {count} line{'s' * (count != 1)}"
@@ -40,6 +53,8 @@ def described(model: Model) -> str:
     if dense or count:
         return f"dense EPGP with {dense} features" if dense else lines
     size = sum(block.size for block in model.basis if block.coefficients.any())
+    if not size:
+        return "the field of the sources alone"
     return f"the {size} independent solution{'s' * (size != 1)} of the system"
 
 
@@ -118,6 +133,7 @@ class Outcome(Found):
 
     fits: Sequence[Conditioned]
     valley: tuple[Ranges, Array, Array] | None = None
+    is_determined: bool = False  # by conditions alone, so that the prior does not matter
 
     @property
     def field(self) -> Field:
@@ -152,7 +168,7 @@ class Outcome(Found):
     def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
         model = wide = self.fits[0].model
         # Lines that were counted by the user are taken to be all there is.
-        if request and not request.lines:
+        if request and not request.lines and not self.is_determined:
             tick("Weighing the doubt")
             wide = widened(self.fits, self.data, rng)
         spread = self.field if wide is model else spread_of(wide, self.data)

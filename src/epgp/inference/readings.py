@@ -9,7 +9,8 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis
+from epgp.basis.blocks import Basis
+from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.frame import Frame, coupled_groups, natural_scales
 from epgp.basis.polynomials import monomials
 from epgp.basis.system import System, numeric
@@ -45,6 +46,7 @@ class Readings:
     mixing: Array | None = None  # (n, rows of the operator)
     formula: Formula | None = None  # the values, where they depend on learned coefficients
     sensors: Array | None = None  # (n,), a key for each row's label or track; 0 for none
+    weights: Array | None = None  # (n,), on the values of the formula
 
     @property
     def is_measured(self) -> bool:
@@ -53,7 +55,14 @@ class Readings:
     def settled(self, coefficients: Array) -> Readings:
         if self.formula is None:
             return self
-        return replace(self, values=self.formula(self.positions, coefficients)[None], formula=None)
+        values = self.formula(self.positions, coefficients)[None]
+        return replace(self, values=values * (1 if self.weights is None else self.weights), formula=None)
+
+    def weighted(self, weights: Array) -> Readings:
+        """With each reading multiplied, of readings with `mixing`."""
+        assert self.mixing is not None
+        mixing = self.mixing * weights[:, None]
+        return replace(self, values=self.values * weights, mixing=mixing, weights=weights)
 
     def quantity(self, row: int) -> Readings:
         """One of the names, of readings without `mixing`."""
@@ -76,6 +85,7 @@ class Readings:
             rows=self.rows[kept],
             mixing=None if self.mixing is None else self.mixing[kept],
             sensors=None if self.sensors is None else self.sensors[kept],
+            weights=None if self.weights is None else self.weights[kept],
         )
 
 
@@ -170,7 +180,7 @@ def _term_sizes(known: Basis, probe: Probe) -> Array:
     """For each of a probe's readings, the largest that the terms of a sum of features get there."""
     sizes = np.zeros(probe.operator.rows)
     low, high = probe.points.min(axis=0, initial=np.inf), probe.points.max(axis=0, initial=-np.inf)
-    for block in known if len(probe.points) else ():
+    for block in exponential_blocks(known) if len(probe.points) else ():
         terms = np.abs(block.coefficients).sum(axis=(2, 4))
         terms *= np.exp(-decays(block, np.array([low, high])))[..., None]
         operator = probe.operator.with_coefficients(np.abs(probe.operator.coefficients))
@@ -179,14 +189,15 @@ def _term_sizes(known: Basis, probe: Probe) -> Array:
 
 
 def remainders(system: System, known: Basis, readings: Sequence[Readings]) -> list[Readings]:
-    """The readings less the `known` part of the field, which is real."""
+    """The readings less the `known` part of the field."""
     blocks = [block.settled(system.values) for block in readings]
     if not known:
         return blocks
     left = []
     for block in blocks:
         probe = probe_of(system, block)
-        values = block.values - total(known, probe)[: block.values.size].reshape(block.values.shape)
+        parts = total(known, probe).reshape(system.copies, *block.values.shape)
+        values = block.values - (parts[0] if system.copies == 1 else parts[0] + 1j * parts[1])
         # What cancels to rounding is zero, and would otherwise pass for a tiny signal.
         cancelled = np.abs(values).max(axis=1, initial=0) < 1e-14 * _term_sizes(known, probe)
         left.append(replace(block, values=np.where(cancelled[: len(values), None], 0, values)))

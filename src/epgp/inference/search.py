@@ -183,7 +183,7 @@ def _continua(spectrum: Move, data: Data, rows: int) -> list[Move]:
     space, held, starts = data.space, data.held, [*tone_starts(data.sample(rows)), spectrum]
     # A kernel knows no walls, follows no coefficient, cannot be taken given some zeros, and has
     # independent errors.
-    is_plain = space.charts and space.is_unbounded and not space.system.pde.learned
+    is_plain = space.charts and space.is_unbounded and not data.task.layout and not space.system.pde.learned
     is_plain = is_plain and not of_kind(held.groups, "zero").any() and not data.noise
     if is_plain and data.size <= settings.KERNEL_ROWS and (shape := find_kernel(space.system)):
         propose = partial(kernel_model, shape, trends(space, 1.0), held)

@@ -10,6 +10,11 @@ FIRST_ROWS, CONTEST_ROWS, HELD_ROWS, KERNEL_ROWS = 450, 2600, 6000, 2500
 # Conditions that are not built in are interpolated at the first number of points. If that does not
 # hold at fresh points, they are fitted at the second, with OVERSAMPLING points for each feature.
 CONDITION_ROWS, OVERSAMPLING = (1200, 5400), 2.4
+# The refinement of dense poles that goes with each.
+POLE_LEVELS = (3, 5)
+
+# Conditions alone are solved to this relative residual, unless that needs more features.
+TOLERANCE_OF_CONDITIONS, GROWTH_FEATURES = 3e-11, 3400
 
 # Fixed sensors make a long record if this many of the frequencies that they resolve hold something.
 # If that determines more weights than the second number, no other model is tried.

@@ -10,50 +10,60 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
+from epgp.basis.system import System
 from epgp.inference.closing.check import CONVERGED, PRECISE
 from epgp.inference.closing.solvability import refuse_unsolvable
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
 from epgp.inference.data import Data
-from epgp.inference.enclosure import Enclosure, condition_readings
+from epgp.inference.enclosure import Enclosure
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fitted import Fitted, Request
+from epgp.inference.growth import grown, is_determined
 from epgp.inference.misfit import distances, relaxed
 from epgp.inference.outcome import Found, Outcome
 from epgp.inference.readings import Readings, scaled_system
 from epgp.inference.records.fitting import fit_record, long_record
 from epgp.inference.search import search
-from epgp.inference.settings import CONDITION_ROWS, RECORD_WEIGHTS
+from epgp.inference.settings import (
+    CONDITION_ROWS,
+    POLE_LEVELS,
+    RECORD_WEIGHTS,
+)
 from epgp.inference.streaming import Stream
+from epgp.inference.surroundings import surroundings, with_poles
 from epgp.inference.task import Task
 from epgp.inference.wild import robustly
 from epgp.model.lines import LineTerm
+from epgp.model.poles import PoleTerm
 from epgp.pde import PDE
 from epgp.progress import tick
 from epgp.region import Region
+from epgp.solutions.poles.families import families
 
 
-def _vacuous_reading(task: Task) -> Readings:
-    """0 = 0, which leaves the prior as it is: all that is left when every condition is built in."""
-    operator, zero = sympy.ImmutableMatrix.zeros(1, len(task.pde.unknowns)), np.zeros((1, 1))
-    return Readings(("0",), operator, task.box.mean(axis=0)[None], zero, zero, np.arange(1), None)
+def _is_complex(pde: PDE, region: Region) -> bool:
+    relations = [relation for infinity in region.infinities for relation in infinity.relations]
+    constraints = [own for boundary in region.boundaries for own in boundary.constraints]
+    formulas = (*pde.sources, *(p.strength for p in pde.point_sources), *(c.value for c in constraints))
+    values = (*(formula.expression for formula in formulas), *(r.value for r in relations))
+    operators = (pde.matrix, *(own.operator for own in (*constraints, *relations)))
+    return any(own.is_complex for own in values) or any(own.has(sympy.I) for own in operators)
 
 
-def with_conditions(task: Task, count: int, values: Array) -> Task:
-    """The task with about `count` readings for the conditions that are not built in."""
-    soft, region = task.enclosure.soft, task.enclosure.region
-    points = max(count // max(sum(len(b.constraints) for b in soft), 1), 30)
-    blocks = [block for b in soft for block in condition_readings(region, b, points, 0, values)]
-    readings = (*(b for b in task.readings if b.is_measured), *blocks)
-    return replace(task, readings=readings or (_vacuous_reading(task),))
+def _radiates(system: System) -> bool:
+    """Whether a steady field has waves, which need a phase to have a direction."""
+    return any(family.time is None and family.radiates for family in families(system))
 
 
 def planned_task(
     pde: PDE, readings: Sequence[Readings], region: Region, copies: int
 ) -> tuple[Task, Array]:
     """A task whose walls are planned, and typical values of its unknown coefficients."""
+    is_complex = _is_complex(pde, region) or any(block.operator.has(sympy.I) for block in readings)
+    copies = 2 if is_complex else copies
     task, values = Task(pde, tuple(readings), Enclosure(region), copies), np.ones(len(pde.learned))
-    if not region.texts:
+    if not region.texts and not pde.point_sources:
         return task, values
     if pde.learned:
         ranges = search_ranges(task)
@@ -64,6 +74,8 @@ def planned_task(
     filled = frame.centre + forward + np.outer([-1, 1], frame.scale)
     region = replace(region, box=np.where(region.box[1] > region.box[0], region.box, filled))
     system = scaled_system(pde, values, region.box, readings, copies)
+    if region.infinities and _radiates(system):
+        task, system = replace(task, copies=2), replace(system, copies=2)
     return replace(task, enclosure=Enclosure(region).planned(system)), values
 
 
@@ -84,11 +96,26 @@ def _converged(
 ) -> Outcome:
     """Fit, and refine the conditions that act as data until they hold at fresh points."""
     outcomes = list[Outcome]()
+    is_plain = not task.readings and not task.pde.learned and request.method == "auto"
+    if is_plain and task.enclosure.soft:
+        first = task.with_conditions(0, typical)
+        if not first.space(typical).is_finite and (quick := grown(first, request.tolerance, rng)):
+            if (is_settled := is_determined(quick)) or quick.check.worst < CONVERGED:
+                outcomes.append(quick := replace(quick, is_determined=is_settled))
+            is_best = quick.fits[0].model.terms_of(PoleTerm)
+            if is_settled and (quick.check.worst < (request.tolerance or CONVERGED) or is_best):
+                return quick
     # Conditions can be sampled at will, so lines save nothing unless measurements ask for them.
     has_lines = bool(task.readings)
-    for count in CONDITION_ROWS:
-        refined = with_conditions(task, count, typical)
-        if outcomes and refined.size == outcomes[-1].data.task.size:
+    is_bare = task.enclosure.hollow or (task.enclosure.region.infinities and task.enclosure.soft)
+    around = surroundings(task.with_conditions(0, typical), typical) if is_bare else None
+    for count, level in zip(CONDITION_ROWS, POLE_LEVELS, strict=True):
+        refined = task
+        if around:
+            corners = tuple(replace(corner, count=4 * level) for corner in around.corners)
+            refined = with_poles(task, around, level, corners, bool(task.enclosure.region.infinities))
+        refined = refined.with_conditions(count, typical)
+        if outcomes and refined.size == outcomes[-1].data.task.size and count > CONDITION_ROWS[0]:
             break
         refuse_unsolvable(refined)
         method = "epgp" if request.method == "auto" and not has_lines else request.method
@@ -96,7 +123,7 @@ def _converged(
         tick("Checking the conditions")
         # Conditions need not hold far better than the data are known.
         least_noise = min(outcome.relative_noise(), default=0.0)
-        if outcome.check.worst < np.clip(0.1 * least_noise, PRECISE, CONVERGED):
+        if outcome.check.worst < (request.tolerance or np.clip(0.1 * least_noise, PRECISE, CONVERGED)):
             break
         has_lines = bool(outcome.fits[0].model.terms_of(LineTerm))
     return min(outcomes, key=lambda o: o.check.worst + o.relative_noise().max(initial=0))

@@ -13,10 +13,12 @@ from epgp.inference import settings
 from epgp.inference.data import Data
 from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Move, Stage
-from epgp.model.finite import Trends, modes, trends
+from epgp.inference.surroundings import courses
+from epgp.model.finite import Trends, modes, nothing, trends
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import Noise
+from epgp.model.poles import PoleTerm, pole_term
 from epgp.model.spectrum import (
     SpectrumTerm,
     broad_spectra,
@@ -37,6 +39,13 @@ def _chart_price(space: Space, term: SpectrumTerm) -> float:
     chart = space.charts[term.spectrum.chart]
     has_waves = any(other.variety is chart.variety and is_wavy(other) for other in space.charts)
     return settings.EVANESCENT_PRICE * (has_waves and not chart.primary)
+
+
+def dense_poles_of(data: Data, variance: float) -> list[PoleTerm]:
+    if (layout := data.task.layout) is None:
+        return []
+    timing = courses(data.task.enclosure, data.space.system, layout.level)
+    return pole_term(data.space, layout.spots, timing, variance)
 
 
 def dense_model(
@@ -60,8 +69,8 @@ def dense_model(
         replace(term, price=_chart_price(space, term) + settings.COARSE_PRICE / len(spectra))
         for term in spectra
     )
-    terms = (*modes(space), *trends(space, variance), *priced)
-    return Model(terms, data.noise or Noise.start(data.held.groups, share))
+    terms = (*modes(space), *trends(space, variance), *priced, *dense_poles_of(data, variance))
+    return Model(terms or (nothing(space),), data.noise or Noise.start(data.held.groups, share))
 
 
 def _leverages(stage: Stage) -> dict[SpectrumTerm, Array]:
@@ -81,7 +90,7 @@ def _most_features(stage: Stage, rows: int) -> int:
     return int(min(most, rows / settings.OVERSAMPLING) if data.is_oversampled else most)
 
 
-def _redrawn(stage: Stage, size: int, growth: float, may_drop: bool = False) -> Model:
+def redrawn(stage: Stage, size: int, growth: float, may_drop: bool = False) -> Model:
     """The model on about `size` fresh nodes, in bands for `growth` times as many readings."""
     space, leverages, terms = stage.data.space, _leverages(stage), []
     needs = np.array([node_needs(own).sum() + 1e-9 for own in leverages.values()])
@@ -111,7 +120,11 @@ def for_more_rows(stage: Stage, rows: int) -> Model:
     # On very many rows each feature costs a pass over them all, so fewer are taken for granted.
     fewest = np.clip(np.sqrt(1e10 / rows), settings.FIRST_FEATURES / 2, settings.FIRST_FEATURES)
     wanted = max(_features_needed(leverages) * growth**0.6, fewest)
-    return _redrawn(stage, int(min(wanted, _most_features(stage, rows))), growth)
+    return redrawn(stage, int(min(wanted, _most_features(stage, rows))), growth)
+
+
+def has_narrow_band(stage: Stage) -> bool:
+    return any(_band_is_narrow(term, own) for term, own in _leverages(stage).items())
 
 
 def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
@@ -125,7 +138,7 @@ def _more_nodes(stage: Stage, leverages: dict[SpectrumTerm, Array]) -> Iterator[
     fit, present = stage.fit, sum(term.size for term in leverages)
     assert isinstance(fit, LowRank)
     most = _most_features(stage, fit.rows)
-    narrow = any(_band_is_narrow(term, own) for term, own in leverages.items())
+    narrow = has_narrow_band(stage)
     if present > 0.75 * most and not (narrow and _MORE_NODES not in stage.gains):
         return
     coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)
@@ -133,7 +146,7 @@ def _more_nodes(stage: Stage, leverages: dict[SpectrumTerm, Array]) -> Iterator[
     rise = np.clip(size / present - 1, 0.08, 1)
     gain = coarse + rise * _NODE_GAIN * sum(float(np.sum(own**4)) for own in leverages.values())
     # A chart goes once the data have shown, with readings to spare, that they do not need it.
-    propose = partial(_redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20)
+    propose = partial(redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20)
     yield Move(_MORE_NODES, propose, stage.expected(_MORE_NODES, gain), stage.cost(size))
 
 

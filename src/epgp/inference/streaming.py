@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, Exponentials, basis_size
+from epgp.basis.blocks import Basis, Block, basis_size
 from epgp.basis.system import System
 from epgp.compute.devices import Device
 from epgp.compute.features import tiles
@@ -119,7 +119,7 @@ def _batches(data: Observations) -> Iterator[tuple[Batch, list[tuple[int, float]
 
 def _tally(
     system: System,
-    particular: tuple[Exponentials, ...],
+    particular: tuple[Block, ...],
     groups: tuple[NoiseGroup, ...],
     basis: Basis,
     accuracies: Array,
@@ -180,7 +180,7 @@ class Stream:
     def design(
         self,
         system: System,
-        particular: tuple[Exponentials, ...],
+        particular: tuple[Block, ...],
         basis: Basis,
         sample: Observations,
         noise: Noise,

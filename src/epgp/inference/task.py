@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,11 +10,11 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis
+from epgp.basis.blocks import Basis
 from epgp.basis.system import System
 from epgp.compute.features import Probe, total
 from epgp.errors import EPGPError
-from epgp.inference.enclosure import Enclosure, region_points
+from epgp.inference.enclosure import Enclosure, importance, readings_at, region_points
 from epgp.inference.mode_window import with_mode_window
 from epgp.inference.readings import (
     Readings,
@@ -26,6 +27,7 @@ from epgp.inference.readings import (
 from epgp.model.noise import SHARED_KINDS, NoiseGroup, SharedKind
 from epgp.model.observations import Observations
 from epgp.pde import PDE
+from epgp.solutions.poles.layout import Layout
 from epgp.solutions.space import Space
 
 
@@ -42,6 +44,7 @@ class Errors:
 
 
 ANY_ERRORS = Errors((*SHARED_KINDS, "wild"))
+_ROWS_PER_POLE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,8 @@ class Task:
     enclosure: Enclosure
     copies: int = 1  # 2 for a complex field
     errors: Errors = Errors()
+    radiation: int = 1
+    layout: Layout | None = None  # of dense poles
 
     def __post_init__(self) -> None:
         if not self.pde.components:
@@ -88,25 +93,53 @@ class Task:
         """Whether the readings are all there is: no source, and no value with a coefficient."""
         return not self.pde.has_source and all(block.formula is None for block in self.readings)
 
+    def with_conditions(self, count: int, values: Array, least: int = 0) -> Task:
+        """With about `count` readings for the conditions that are not built in, more where dense
+        poles need them, and, for least squares, at `least` so many real ones."""
+        soft, region, blocks = self.enclosure.soft, self.enclosure.region, []
+        widths = np.array([len(boundary.constraints) for boundary in soft])
+        needs = [self.layout.points.get(b.shape.level, 0) if self.layout else 0 for b in soft]
+        counts = max(count // max(widths.sum(), 1), 30) + _ROWS_PER_POLE * np.array(needs)
+        counts = counts * max(least / max(counts @ widths * self.copies, 1), 1)
+        for boundary, points in zip(soft, counts, strict=True):
+            positions, shares = (
+                region.quadrature(boundary, int(points)) if least else (region.sample(boundary, int(points), 0), 1.0)
+            )
+            for block in readings_at(boundary, positions, values):
+                weights = np.sqrt(shares) * importance(region, self.pde, boundary, block)
+                blocks.append(block.weighted(weights) if least or region.grading else block)
+        readings = (*(block for block in self.readings if block.is_measured), *blocks)
+        return replace(self, readings=readings or (self._vacuous_reading(),))
+
+    def _vacuous_reading(self) -> Readings:
+        """0 = 0, which leaves the prior as it is: all that is left when every condition is built in."""
+        operator, zero = sympy.ImmutableMatrix.zeros(1, len(self.pde.unknowns)), np.zeros((1, 1))
+        return Readings(("0",), operator, self.box.mean(axis=0)[None], zero, zero, np.arange(1), None)
+
     def space(self, values: Array) -> Space:
         """The solutions when the learned coefficients have these values."""
-        system = scaled_system(self.pde, values, self.box, self.readings, self.copies)
+        system = self._system(values, self.readings)
         known = self.enclosure.known_part(system, self.enclosure.exact)
         if known or not self.is_free:
             left = remainders(system, known or (), self.readings)
             if known and not any(block.values.any() for block in left):
                 # Whatever is still open may be as large as the part that is known.
                 left = [self._sampled(system, known)]
-            system = scaled_system(self.pde, values, self.box, left, self.copies)
+            system = self._system(values, left)
         space = self.enclosure.space(system)
         return with_mode_window(space, self.positions, lambda: self.observations(space))
+
+    def _system(self, values: Array, readings: Sequence[Readings]) -> System:
+        system = scaled_system(self.pde, values, self.box, readings, self.copies)
+        return replace(system, radiation=self.radiation)
 
     def _sampled(self, system: System, known: Basis) -> Readings:
         points = region_points(self.enclosure.region, system, 100)
         names, identity = self.pde.unknowns, sympy.ImmutableMatrix.eye(len(self.pde.unknowns))
         values = total(known, Probe(points, system.scaled(identity))).reshape(-1, len(points))
+        own = np.tensordot([1, 1j][: self.copies], values.reshape(self.copies, len(names), -1), 1)
         positions, rows = system.frame.positions(points), np.arange(len(points))
-        return Readings(names, identity, positions, values[: len(names)], np.zeros((1, 1)), rows)
+        return Readings(names, identity, positions, own, np.zeros((1, 1)), rows)
 
     def changed(self, space: Space, values: Array) -> Space:
         """The space at other values of the coefficients, in the same frame."""

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis
+from epgp.basis.blocks import Basis
 from epgp.basis.system import System
 from epgp.inference.fields import Field
 from epgp.inference.held_out import (

@@ -9,7 +9,8 @@ import numpy as np
 from epgp.api.prior import Prior
 from epgp.api.process import Quantities
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials, basis_size
+from epgp.basis.blocks import basis_size
+from epgp.basis.exponentials import Exponentials
 from epgp.errors import DataError, EPGPError
 from epgp.extras import require
 from epgp.inference.fields import FeatureField

@@ -8,7 +8,7 @@ import numpy as np
 
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import null_space
-from epgp.model.terms import Grouped, Hyperprior, Term
+from epgp.model.terms import Grouped, Hyperprior, Term, fixed_term
 from epgp.solutions.space import Space
 
 
@@ -47,6 +47,15 @@ def modes(space: Space) -> list[Modes]:
             membership=np.ones((block.size, 1)),
         )
     ]
+
+
+def nothing(space: Space) -> Term:
+    """A feature that is zero, for a field that its sources determine."""
+    system = space.system
+    origin, zero = np.zeros((1, 1, system.dimension)), np.zeros((1, 1, 1, system.unknowns, 1))
+    block = Exponentials(origin + 0j, zero + 0j, origin[0].astype(int), paired=False)
+    fixed = fixed_term("modes", [block], 0.0)
+    return Modes(**vars(fixed) | {"is_approximate": False})
 
 
 def trends(space: Space, variance: float, degree: int = 2) -> list[Trends]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials, basis_size, split_weights
+from epgp.basis.blocks import basis_size, split_weights
+from epgp.basis.exponentials import Exponentials
 from epgp.model.terms import Grouped, Hyperprior, Term
 from epgp.solutions.space import Space
 

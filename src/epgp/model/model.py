@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.blocks import Block
 from epgp.model.noise import Noise
 from epgp.model.terms import Hyperprior, Term
 from epgp.solutions.space import Space
@@ -23,7 +23,7 @@ class Model:
     noise: Noise
 
     @property
-    def basis(self) -> tuple[Exponentials, ...]:
+    def basis(self) -> tuple[Block, ...]:
         return tuple(block for term in self.terms for block in term.basis)
 
     @property

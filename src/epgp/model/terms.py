@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, Exponentials, basis_size
+from epgp.basis.blocks import Basis, Block, basis_size
 from epgp.solutions.space import Space
 
 
@@ -49,7 +49,7 @@ class Term(ABC):
     """
 
     kind: str
-    basis: tuple[Exponentials, ...]
+    basis: tuple[Block, ...]
     theta: Array
     hyperprior: Hyperprior
     price: float = 0.0

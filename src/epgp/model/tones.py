@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import combinations, split_weights
+from epgp.basis.blocks import split_weights
+from epgp.basis.exponentials import combinations
 from epgp.model.terms import Grouped, Hyperprior, fixed_term
 from epgp.solutions.waves import OUTER, Waves
 

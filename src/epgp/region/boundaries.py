@@ -10,6 +10,7 @@ from epgp.equations import expressions
 from epgp.equations.conditions import Condition
 from epgp.equations.formulas import Formula
 from epgp.errors import EquationError
+from epgp.region.outline import Piece
 from epgp.region.surfaces import Surface
 
 
@@ -45,6 +46,11 @@ class Boundary:
     def plane(self) -> tuple[Array, float] | None:
         """The outward unit normal and the offset, with normal·x = offset; None if curved."""
         return self.shape.plane
+
+    @property
+    def piece(self) -> Piece:
+        """Where in space it holds at some time."""
+        return Piece(self.shape, tuple(fence for fence in self.where if not fence.involves_time))
 
     def normals(self, positions: Array) -> Array:
         """Outward unit normals in the variables of space: (n, d), with zero for time."""

@@ -1,15 +1,18 @@
 """From conditions, a domain and data to the region that they describe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.equations.conditions import Condition, Inequality, Period, split_conditions
+from epgp.equations.conditions import Condition, Inequality, Infinity, Period, split_conditions
 from epgp.errors import EquationError
 from epgp.pde import PDE
 from epgp.region.boundaries import Boundary, oriented_constraints
 from epgp.region.contradictions import check_agreement
+from epgp.region.enclosing import find_outline
 from epgp.region.outline import Piece, extremes, involved_axes, vertices
 from epgp.region.region import Region
 from epgp.region.sides import (
@@ -18,8 +21,13 @@ from epgp.region.sides import (
     enclosed_point,
     side_of_data,
     side_of_point,
+    sides_of_cell,
 )
+from epgp.region.skin import inner_sides
 from epgp.region.surfaces import Surface, agreement, box_faces, usable_widths
+
+# So many positions of each table tell the side of an outline.
+_DATA_SIDED = 5000
 
 
 def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Data) -> Region:
@@ -33,11 +41,17 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
     for _, _, positions in data:
         _cover(box, positions, range(len(pde.variables)))
     if not texts:
-        return Region((), np.nan_to_num(box))
+        return Region(pde.variables, (), np.nan_to_num(box))
 
     statements = pde.read_conditions(texts)
     periods = _distinct([s for s in statements if isinstance(s, Period)])
     inequalities = [Surface(s.level) for s in statements if isinstance(s, Inequality)]
+    infinities = tuple(s for s in statements if isinstance(s, Infinity))
+    unions = {
+        fence: list(map(Surface, members))
+        for fence in inequalities
+        if (members := Inequality(fence.level, "").members)
+    }
     stated = [s for s in statements if isinstance(s, Condition)]
     pieces = [Piece(Surface(c.level), tuple(map(Surface, c.where))) for c in stated]
     ends = [(period.axis, end) for period in periods for end in (period.low, period.high)]
@@ -50,14 +64,61 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
 
     # A range without width marks a place of interest, and does not cut the region short.
     centre, domain = domain.mean(axis=0), np.where(domain[0] < domain[1], domain, np.nan)
-    layout = _Layout(stated, pieces, inequalities, domain, box)
-    layout.decide_sides(data, centre)
+    pieces = [_on_union(piece, unions, box) for piece in pieces]
+    members = [member for own in unions.values() for member in own]
+    layout = _Layout(stated, pieces, inequalities, members, domain, box)
+    layout.decide_sides(data, centre, bool(infinities))
     boundaries = tuple(layout.boundary(index, pde.learned) for index in range(len(stated)))
     fences = (*inequalities, *{b.surface: b.shape for b in boundaries if b.is_wall}.values())
+    # In open space every obstacle matters, wherever answers are wanted.
+    domain = domain * np.nan if infinities else domain
     _extend_to_walls(box, domain, layout.outline, [*fences, *box_faces(pde.variables, domain)])
-    region = Region(texts, np.nan_to_num(box), boundaries, periods, fences)
+    box, faces = np.nan_to_num(box), tuple(layout.free_faces)
+    where = np.concatenate([box[:0], *(positions[:_DATA_SIDED] for *_, positions in data)])
+    outline = find_outline(_open_pieces(boundaries), fences, box, where, bool(infinities))
+    region = Region(pde.variables, texts, box, boundaries, periods, fences, faces, infinities, outline)
+    if outline is not None:
+        for index, boundary in enumerate(boundaries):
+            layout.signs[index] = _side_in(region, boundary, layout.pieces[index]) or layout.signs[index]
+        boundaries = tuple(layout.boundary(index, pde.learned) for index in range(len(stated)))
+        region = replace(region, boundaries=boundaries)
+    if unsided := layout.unsided():
+        raise _unclear(unsided)
     check_agreement(pde, region)
     return region
+
+
+def _unclear(text: str) -> EquationError:
+    return EquationError(
+        f"It is not clear which side of `{text}` is the inside. Add an inequality to the "
+        "conditions, such as `x > 0` or `y < x`."
+    )
+
+
+def _on_union(piece: Piece, unions: Mapping[Surface, Sequence[Surface]], box: Array) -> Piece:
+    """A condition on a surface of a union holds where that is the union's own edge."""
+    edges = (
+        union.facing(-1)
+        for union, members in unions.items()
+        if any(agreement(piece.surface, member, box) for member in members)
+    )
+    return Piece(piece.surface, (*piece.where, *edges))
+
+
+def _open_pieces(boundaries: Sequence[Boundary]) -> list[list[Piece]]:
+    """By surface, the conditions in space that lie on no wall."""
+    walls, groups = {b.surface for b in boundaries if b.is_wall}, dict[int, list[Piece]]()
+    for boundary in boundaries:
+        if boundary.surface not in walls and not boundary.shape.involves_time:
+            groups.setdefault(boundary.surface, []).append(boundary.piece)
+    return list(groups.values()) if boundaries and len(boundaries[0].shape.level.variables) > 1 else []
+
+
+def _side_in(region: Region, boundary: Boundary, piece: Piece) -> int:
+    if boundary.is_wall or boundary.shape.involves_time:
+        return 0
+    points = region.sample(boundary, 20, 0)
+    return int(np.sign(inner_sides(region, piece.surface, points).sum()))
 
 
 class _Layout:
@@ -68,10 +129,11 @@ class _Layout:
         conditions: Sequence[Condition],
         pieces: Sequence[Piece],
         inequalities: Sequence[Surface],
+        members: Sequence[Surface],
         domain: Array,
         box: Array,
     ) -> None:
-        self.conditions, self.inequalities = conditions, inequalities
+        self.conditions, self.inequalities, self.members = conditions, inequalities, members
         self.domain, self.box, self.widths = domain, box, usable_widths(box)
         self.is_ode = box.shape[1] == 1
         self.surfaces: list[Surface] = []
@@ -93,9 +155,14 @@ class _Layout:
             for number, piece in zip(self.numbers, self.pieces, strict=True)
             if not piece.surface.involves_time
         }
-        others = [f for f in self.inequalities if not f.involves_time]
-        others = [f for f in others if not any(agreement(f, s, self.box) for s in self.surfaces)]
-        return [*unique.values(), *map(Piece, others)]
+        return [*unique.values(), *map(Piece, self.free_faces)]
+
+    @cached_property
+    def free_faces(self) -> list[Surface]:
+        """The surfaces of the inequalities that have no condition."""
+        plain = [f for f in self.inequalities if not Inequality(f.level, "").members]
+        faces = [f for f in (*plain, *self.members) if not f.involves_time]
+        return [f for f in faces if not any(agreement(f, s, self.box) for s in self.surfaces)]
 
     def _number(self, surface: Surface) -> int:
         for number, other in enumerate(self.surfaces):
@@ -112,17 +179,18 @@ class _Layout:
         crossing = piece.surface.crossing
         return crossing is not None and np.count_nonzero(self.box == crossing[1]) == 1
 
-    def decide_sides(self, data: Data, domain_centre: Array) -> None:
-        for index, piece in enumerate(self.pieces):
-            sign = self._evident_side(index, piece, data)
-            self.signs[index] = sign or side_of_point(piece.surface, domain_centre, self.widths)
+    def decide_sides(self, data: Data, domain_centre: Array, is_open: bool) -> None:
+        self.signs = [self._evident_side(i, piece, data) for i, piece in enumerate(self.pieces)]
+        walls = {n: i for i, n in enumerate(self.numbers) if self.walls[i]}.values()
+        surfaces, signs = [self.pieces[i].surface for i in walls], [self.signs[i] for i in walls]
+        cell = sides_of_cell(surfaces, signs, self.inequalities, self.box, is_open)
+        for index, sign in zip(walls, cell, strict=True):
+            self.signs[index] = sign
         self._share_sides()
-        open_ones = [
-            index
-            for index, sign in enumerate(self.signs)
-            if not sign and (self.walls[index] or self.conditions[index].needs_normal)
-        ]
-        if not open_ones:
+        for index, piece in enumerate(self.pieces):
+            self.signs[index] = self.signs[index] or side_of_point(piece.surface, domain_centre, self.widths)
+        self._share_sides()
+        if not self.unsided():
             return
         variables = self.surfaces[0].level.variables
         decided = zip(self.pieces, self.signs, self.walls, strict=True)
@@ -131,24 +199,35 @@ class _Layout:
         centre, widths = self.box[0] * np.nan, self.widths
         if outline := self.outline:
             centre, widths = enclosed_point(outline, fences, self.box)
-        for index in open_ones:
+        for index in self._open_ones:
             self.signs[index] = side_of_point(self.pieces[index].surface, centre, widths)
-            if not self.signs[index]:
-                raise EquationError(
-                    f"It is not clear which side of `{self.conditions[index].text}` is the "
-                    "inside. Add an inequality to the conditions, such as `x > 0` or `y < x`."
-                )
+            if not self.signs[index] and self.walls[index]:
+                raise _unclear(self.conditions[index].text)
         self._share_sides()
+
+    @property
+    def _open_ones(self) -> list[int]:
+        needs = (wall or c.needs_normal for wall, c in zip(self.walls, self.conditions, strict=True))
+        return [index for index, need in enumerate(needs) if need and not self.signs[index]]
+
+    def unsided(self) -> str:
+        """A condition that needs a side and has none."""
+        return next((self.conditions[index].text for index in self._open_ones), "")
 
     def _evident_side(self, index: int, piece: Piece, data: Data) -> int:
         surface, needs_normal = piece.surface, self.conditions[index].needs_normal
-        for fence in self.inequalities:
+        for fence in (*self.inequalities, *self.members):
             if sign := agreement(surface, fence, self.box):
                 return sign
         if self.is_ode and self.walls[index]:
             return side_of_point(surface, self.box.mean(axis=0), self.widths)
-        strict = self.walls[index] or (needs_normal and not surface.involves_time)
+        strict = self.walls[index] or (needs_normal and not surface.involves_time and self._is_alone(piece))
         return side_of_data(piece, data, self.widths, strict and not self.is_ode)
+
+    def _is_alone(self, piece: Piece) -> bool:
+        """Whether no piece of another surface could close an outline with it."""
+        others = (own for own in self.pieces if own.where and not own.surface.involves_time)
+        return all(agreement(own.surface, piece.surface, self.box) for own in others)
 
     def _share_sides(self) -> None:
         """Give every piece the side of the wall that it lies on."""
@@ -192,7 +271,9 @@ def _extend_to_walls(
     """Widen the box, in the variables left out of the domain, to slanted and curved walls."""
     slanted = [piece for piece in pieces if piece.surface.crossing is None]
     axes = involved_axes(slanted)
-    left_out = [axis for axis in axes if np.isnan(domain[0, axis])]
+    ends = {(f.crossing[0], f.plane[0].sum() > 0) for f in fences if f.crossing and f.plane}
+    left_out = [axis for axis in axes if not {(axis, True), (axis, False)} <= ends]
+    left_out = [axis for axis in left_out if np.isnan(domain[0, axis])]
     if not left_out:
         return
     faces = map(Piece, box_faces(slanted[0].surface.level.variables, domain))

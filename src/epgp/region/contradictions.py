@@ -11,7 +11,7 @@ from epgp.errors import EquationError
 from epgp.pde import PDE
 from epgp.region.boundaries import Boundary, Constraint
 from epgp.region.region import Region
-from epgp.region.sampling import sample_surface
+from epgp.region.sampling import Sampler
 from epgp.region.surfaces import TOLERANCE, inside_all, usable_widths
 
 _POINTS = 24
@@ -26,7 +26,7 @@ def check_agreement(pde: PDE, region: Region) -> None:
         constraints = [constraint for boundary in group for constraint in boundary.constraints]
         if len(constraints) > 1 and not all(c.value.is_zero for c in constraints):
             samples = [
-                sample_surface(b.shape, [*region.fences, *b.where], box, _POINTS, 0) for b in group
+                Sampler(b.shape, [*region.fences, *b.where], box)(_POINTS, 0) for b in group
             ]
             _check_group(pde, group, np.concatenate(samples), box)
 

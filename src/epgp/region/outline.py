@@ -79,6 +79,11 @@ def extremes(piece: Piece, fences: Sequence[Surface], box: Array) -> Array:
     return np.asarray(points[[*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]])
 
 
+def scattered_on(surface: Surface, box: Array) -> Array:
+    """Points of a surface, wherever it lies."""
+    return found(project([surface], _starts(box, surface.axes, _STARTS, 3), usable_widths(box)))
+
+
 def _starts(box: Array, axes: Sequence[int], count: int, decades: int) -> Array:
     """Points at many distances from the box, since the size of a surface is not known."""
     widths = usable_widths(box)

@@ -1,15 +1,24 @@
 """The region in which the field is modelled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.equations.conditions import Period
+from epgp.equations.conditions import Infinity, Period
+from epgp.equations.parser import TIME
 from epgp.errors import EPGPError
 from epgp.region.boundaries import Boundary
-from epgp.region.sampling import sample_surface
-from epgp.region.surfaces import Surface, inside_all, usable_widths
+from epgp.region.enclosing import Outline
+from epgp.region.grading import Grading
+from epgp.region.lattice import lattice
+from epgp.region.sampling import Sampler
+from epgp.region.surfaces import Surface, found, inside_all, project, usable_widths
+
+# As shares of the box: the earliest times at which walls and initial values are read after an onset,
+# and how far the latter keep from the walls.
+EARLIEST, _INSTANT, _CLEARANCE = 1e-6, 1e-13, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,26 +26,107 @@ class Region:
     """Conditions and the space that they enclose, in the user's units.
 
     `box` (2, d) covers the domain, the data, the conditions and the periods. It has no width
-    where nothing gives a range. `fences` are the walls and the inequalities.
+    where nothing gives a range. `fences` are the walls and the inequalities, of which `free_faces`
+    are the surfaces that carry no condition.
     """
 
+    variables: tuple[str, ...]
     texts: tuple[str, ...]
     box: Array
     boundaries: tuple[Boundary, ...] = ()
     periods: tuple[Period, ...] = ()
     fences: tuple[Surface, ...] = ()
+    free_faces: tuple[Surface, ...] = ()
+    infinities: tuple[Infinity, ...] = ()
+    outline: Outline | None = None
+    grading: Grading | None = None
+    _samplers: dict[object, Sampler] = field(default_factory=dict)
 
     def contains(self, positions: Array) -> Array:
-        """Whether each position (n, d) is inside or on all walls and inequalities."""
-        return inside_all(self.fences, positions, usable_widths(self.box))
+        """Whether each position (n, d) is inside or on all walls, inequalities and any outline."""
+        inside = inside_all(self.fences, positions, usable_widths(self.box))
+        if self.outline is not None:
+            inside[inside] = self.outline.contains(positions[inside])
+        return inside
 
-    def sample(self, boundary: Boundary, count: int, seed: int, box: Array) -> Array:
-        """About `count` evenly spread points of the boundary within `box`, edges included."""
-        fences = [*self.fences, *boundary.where]
-        points = sample_surface(boundary.shape, fences, np.asarray(box, dtype=float), count, seed)
+    @cached_property
+    def open_ends(self) -> tuple[tuple[int, int], ...]:
+        """Each axis and sign in which the region reaches a stated infinity."""
+        stated = {infinity.end for infinity in self.infinities}
+        every = [(a, sign) for a, name in enumerate(self.variables) if name != TIME for sign in (-1, 1)]
+        ends = [end for end in every if None in stated or end in stated]
+        widths, periodic = usable_widths(self.box), [period.axis for period in self.periods]
+        starts = self.box[0] + lattice(50, len(widths), 0.5) * (self.box[1] - self.box[0])
+        return tuple(
+            (axis, sign)
+            for axis, sign in ends
+            if axis not in periodic
+            and self.contains(starts + 1e3 * sign * widths * np.eye(len(widths))[axis]).any()
+        )
+
+    @cached_property
+    def extent(self) -> Array:
+        """Where conditions are read: the box, and as much again towards each open end."""
+        extent, widths = self.box.copy(), usable_widths(self.box)
+        for axis, sign in self.open_ends:
+            extent[int(sign > 0), axis] += sign * widths[axis]
+        return extent
+
+    @property
+    def start(self) -> float | None:
+        """The time of the first initial condition."""
+        crossings = (b.shape.crossing for b in self.boundaries if b.shape.involves_time)
+        return min((crossing[1] for crossing in crossings if crossing), default=None)
+
+    @property
+    def starts_at_rest(self) -> bool:
+        initial = [boundary for boundary in self.boundaries if boundary.shape.involves_time]
+        return bool(initial) and all(c.value.is_zero for b in initial for c in b.constraints)
+
+    def sampler(self, surface: Surface, fences: tuple[Surface, ...], box: Array) -> Sampler:
+        if (key := (surface, fences, box.tobytes())) not in self._samplers:
+            self._samplers[key] = Sampler(surface, fences, box)
+        return self._samplers[key]
+
+    def quadrature(self, boundary: Boundary, count: int) -> tuple[Array, Array]:
+        """Points with their relative weights. Least squares on Gauss's points is a projection, in
+        which the detail that a basis lacks does not leak into the rest."""
+        sampler = self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)
+        if self.outline is None and self.grading is None and (rule := sampler.quadrature(count)):
+            return rule
+        return (points := self.sample(boundary, count, 0)), np.ones(len(points))
+
+    def sample(self, boundary: Boundary, count: int, seed: int) -> Array:
+        """About `count` evenly spread points of the boundary, edges included, and any graded ones."""
+        points = self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)(count, seed)
+        if self.outline is not None:
+            points = points[self.outline.contains(points)]
         if not len(points):
             raise EPGPError(
                 f"`{boundary.text}` holds at no point of the region. Check its surface against "
                 "the domain and the other walls, or state the inside with an inequality."
             )
-        return points
+        return self._graded(self.grading, boundary, points, seed) if self.grading else points
+
+    def _graded(self, grading: Grading, boundary: Boundary, points: Array, seed: int) -> Array:
+        rng, widths = np.random.default_rng(seed), usable_widths(self.box)
+        near = np.concatenate([points[:0], *grading.rays(boundary, rng)])
+        if TIME in self.variables:
+            near, time = np.tile(near, (8, 1)), self.variables.index(TIME)
+            near[:, time] = rng.choice(points[:, time], len(near))
+        if len(near):
+            near = found(project([boundary.shape], near, widths))
+            near = near[inside_all(boundary.where, near, widths, 1e-14) & self.contains(near)]
+        points = np.concatenate([points, near])
+        if grading.onset is not None:
+            axis, start = grading.onset
+            if boundary.shape.involves_time:
+                points[:, axis] += max(_INSTANT * widths[axis], 4 * np.spacing(start))
+                walls = [b.shape for b in self.boundaries if not b.shape.involves_time]
+                gaps = [np.abs(wall.distance(points, widths)) > _CLEARANCE for wall in walls]
+                return np.asarray(points[np.all([np.ones(len(points)), *gaps], axis=0)])
+            is_early = (rng.random(len(points)) < 0.4) | (points[:, axis] <= start)
+            points[is_early, axis] = start + widths[axis] * EARLIEST ** rng.random(is_early.sum())
+            points = points[inside_all(boundary.where, points, widths)]
+        # On a corner itself, two conditions may disagree.
+        return np.asarray(points[(grading.singularities.distances(points) > 1e-14).all(axis=1)])

@@ -6,9 +6,11 @@ the surface takes its points from the axis nearest to its normal, so the density
 
 import itertools
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
+from scipy.special import roots_legendre
 
 from epgp.arrays import Array
 from epgp.region.lattice import kronecker
@@ -19,43 +21,61 @@ _MAX_LINES = 50_000
 _STEPS_ALONG_LINE = 48
 
 
-def sample_surface(
-    surface: Surface, fences: Sequence[Surface], box: Array, count: int, seed: int
-) -> Array:
-    """About `count` points of the surface that are in the box and inside the fences."""
-    widths, box = usable_widths(box), _tightened(box, fences)
-    tolerance = 1e-10 + 1e-15 * float((np.abs(box) / widths).max())
-    fences = [*fences, *box_faces(surface.level.variables, box)]
+class Sampler:
+    """Draws points of the surface that are in the box and inside the fences."""
 
-    def accepted(points: Array) -> Array:
-        return np.asarray(points[inside_all(fences, points, widths, tolerance)])
+    def __init__(self, surface: Surface, fences: Sequence[Surface], box: Array) -> None:
+        self._surface, self._widths, self._box = surface, usable_widths(box), _tightened(box, fences)
+        self._tolerance = 1e-10 + 1e-15 * float((np.abs(self._box) / self._widths).max())
+        self._fences = [*fences, *box_faces(surface.level.variables, self._box)]
+        self._drawn: dict[tuple[int, int], Array] = {}
+        self._lines_per_point = 1.0
 
-    def draw(window: Array, lines: int, rng: np.random.Generator) -> Array:
-        points = _cuts(surface, window, lines, rng)
-        reach = 0.5 * _spacing(lines, len(widths))
-        edges = _onto_edges(surface, fences, points, usable_widths(window), reach)
-        return np.unique(accepted(np.concatenate([points, edges])), axis=0)
+    def _accepted(self, points: Array) -> Array:
+        return np.asarray(points[inside_all(self._fences, points, self._widths, self._tolerance)])
 
-    rng = np.random.default_rng(seed)
-    if len(widths) == 1:
-        return accepted(_cuts(surface, box, 1, rng))
-    for lines in (_PILOT_LINES, _MAX_LINES):
-        pilot = accepted(_cuts(surface, box, lines, rng))
-        if len(pilot):
-            break
-    else:
-        return pilot
-    # A piece that is small in the box is drawn from a window around it.
-    margin = 4 * _spacing(lines, len(widths)) * (box[1] - box[0])
-    window = np.clip([pilot.min(axis=0) - margin, pilot.max(axis=0) + margin], *box)
-    lines = max(count, 1)
-    for _ in range(4):
-        points = draw(window, lines, rng)
-        ratio = max(count, 1) / max(len(points), 1)
-        if len(points) and 0.9 < ratio < 1.1:
-            break
-        lines = int(np.clip(np.ceil(lines * ratio), 1, max(_MAX_LINES, 4 * count)))
-    return points if len(points) else pilot[: max(count, 1)]
+    @cached_property
+    def _pilot(self) -> tuple[Array, Array]:
+        """Some points, and a window round them, since a piece may be small in the box."""
+        box, rng = self._box, np.random.default_rng(0)
+        for lines in (_PILOT_LINES, _MAX_LINES) if len(self._widths) > 1 else (1,):
+            if len(pilot := self._accepted(_cuts(self._surface, box, lines, rng))):
+                margin = 4 * _spacing(lines, len(self._widths)) * (box[1] - box[0])
+                return pilot, np.clip([pilot.min(axis=0) - margin, pilot.max(axis=0) + margin], *box)
+        return pilot, box
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        pilot, window = self._pilot
+        if len(self._widths) == 1 or not len(pilot):
+            return pilot
+        for _ in range(4):
+            lines = int(np.clip(np.ceil(count * self._lines_per_point), 1, max(_MAX_LINES, 4 * count)))
+            points, reach = _cuts(self._surface, window, lines, rng), 0.5 * _spacing(lines, len(self._widths))
+            edges = _onto_edges(self._surface, self._fences, points, usable_widths(window), reach)
+            points = np.unique(self._accepted(np.concatenate([points, edges])), axis=0)
+            if len(points) and 0.9 < count / len(points) < 1.1:
+                break
+            self._lines_per_point = lines / max(len(points), 1)
+        return points if len(points) else pilot[:count]
+
+    def __call__(self, count: int, seed: int) -> Array:
+        """About `count` points."""
+        if (count, seed) not in self._drawn:
+            self._drawn[count, seed] = self._draw(max(count, 1), np.random.default_rng(seed))
+        return self._drawn[count, seed].copy()
+
+    def quadrature(self, count: int) -> tuple[Array, Array] | None:
+        """Gauss's points and their relative weights, if the piece is a box across an axis."""
+        if not (crossing := self._surface.crossing) or not all(f.crossing for f in self._fences):
+            return None
+        box = self._box.copy()
+        box[:, crossing[0]] = crossing[1]
+        if not (spans := box[1] > box[0]).any() or not len(self._accepted(box.mean(axis=0)[None])):
+            return None
+        nodes, weights = roots_legendre(round(count ** (1 / spans.sum())))
+        places = np.array(list(np.ndindex(*np.where(spans, len(nodes), 1))))
+        points = box[0] + (nodes[places] + 1) / 2 * (box[1] - box[0])
+        return points, np.where(spans, weights[places] / weights.mean(), 1).prod(axis=1)
 
 
 def _spacing(lines: int, dimension: int) -> float:
@@ -108,7 +128,8 @@ def _roots(surface: Surface, feet: Array, axis: int, width: float) -> Array:
     """Where the level changes sign on lines that start at `feet` and cross the box."""
     steps = np.linspace(-0.03, 1.03, _STEPS_ALONG_LINE) * width
     direction = np.eye(feet.shape[1])[axis]
-    signs = np.stack([surface.level.unchecked(feet + step * direction) > 0 for step in steps], 1)
+    on_lines = (feet[:, None] + steps[:, None] * direction).reshape(-1, len(direction))
+    signs = surface.level.unchecked(on_lines).reshape(len(feet), -1) > 0
     line, step = np.nonzero(signs[:, 1:] != signs[:, :-1])
 
     def level(along: Array, rows: Array) -> Array:

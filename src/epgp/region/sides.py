@@ -6,14 +6,14 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import DataError
-from epgp.region.outline import Piece, extremes, involved_axes, vertices
+from epgp.region.outline import Piece, extremes, involved_axes, scattered_on, vertices
 from epgp.region.surfaces import TOLERANCE, Surface, inside_all, usable_widths
 
 Data = Sequence[tuple[int, Array, Array]]
 """For each block of data: the number of its table, its rows from zero, and its positions."""
 
 _ROWS_SHOWN = 5
-_TRIAL_CENTRES = 2000
+_TRIAL_CENTRES, _FAR = 2000, 1e6
 
 
 def side_of_data(piece: Piece, data: Data, widths: Array, strict: bool) -> int:
@@ -49,6 +49,30 @@ def side_of_point(surface: Surface, point: Array, widths: Array) -> int:
         return 0
     distance = surface.distance(np.nan_to_num(point)[None], widths)[0]
     return int(distance < -TOLERANCE) - int(distance > TOLERANCE)
+
+
+def sides_of_cell(
+    walls: Sequence[Surface], known: Sequence[int], fences: Sequence[Surface], box: Array, is_open: bool
+) -> list[int]:
+    """The `known` sides, and those that follow for curved walls: in open space their outside, and
+    otherwise the sides of the one cell that touches every wall, as the ring between two circles."""
+    signs, widths = list(known), usable_widths(box)
+    if all(signs) or all(wall.plane is not None for wall in walls):
+        return signs
+    if is_open:
+        far = np.nan_to_num(box.mean(axis=0)) + _FAR * widths * np.random.default_rng(0).normal(size=(40, len(widths)))
+        outer = (-np.sign(wall.level.unchecked(far)) for wall in walls)
+        signs = [sign or int(own[0]) * int(np.ptp(own) == 0) for sign, own in zip(signs, map(np.nan_to_num, outer), strict=True)]
+    if all(signs) or len(walls) < 2:
+        return signs
+    touching = []
+    for place, wall in enumerate(walls):
+        points = scattered_on(wall, box)
+        points = points[inside_all(fences, points, widths)]
+        sides = np.where([other.level.unchecked(points) < 0 for other in walls], 1, -1).T.tolist()
+        touching.append({(*own[:place], sign, *own[place + 1 :]) for own in sides for sign in (1, -1)})
+    cells = [cell for cell in set.intersection(*touching) if min(np.multiply(cell, signs)) >= 0]
+    return list(cells[0]) if len(cells) == 1 else signs
 
 
 def enclosed_point(

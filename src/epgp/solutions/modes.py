@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.blocks import Basis
 from epgp.basis.clusters import clusters, contour_solutions
-from epgp.basis.exponentials import Basis, Exponentials, as_one_node
+from epgp.basis.exponentials import Exponentials, as_one_node
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import MIN_EXPONENT, Probe, features
 from epgp.region.lattice import lattice

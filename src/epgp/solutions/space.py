@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.blocks import Block
 from epgp.basis.charts import Chart
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
 from epgp.solutions.modes import orthonormal_modes
 from epgp.solutions.nodes import Nodes, chart_nodes
+from epgp.solutions.poles.reflections import Reflection
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +24,7 @@ class Space:
     """
 
     system: System
-    particular: tuple[Exponentials, ...] = ()
+    particular: tuple[Block, ...] = ()
     window: Array | None = field(default=None, kw_only=True)
 
     @property
@@ -34,6 +36,21 @@ class Space:
     def is_unbounded(self) -> bool:
         """Whether no wall restricts the solutions."""
         return True
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the solutions must decay or radiate."""
+        return False
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the equations have finitely many solutions."""
+        return not any(chart.dimension for chart in self.system.charts)
+
+    @property
+    def images(self) -> tuple[Reflection, ...] | None:
+        """Those that make a pole meet the walls; None if it cannot."""
+        return ()
 
     def isolated_solutions(self) -> list[Exponentials]:
         return self.system.isolated_solutions

@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.blocks import Basis
 from epgp.basis.charts import Chart
-from epgp.basis.exponentials import Basis, Exponentials
+from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import null_space
 from epgp.compute.features import Probe, features

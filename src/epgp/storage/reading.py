@@ -11,8 +11,10 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials, basis_size
+from epgp.basis.blocks import Block, basis_size
+from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import Frame
+from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe
@@ -34,7 +36,10 @@ from epgp.model.kernels.bessel import EllipsoidMeasure
 from epgp.model.kernels.gaussian import GaussianMeasure
 from epgp.model.noise import Noise, NoiseGroup, SharedError, SharedKind
 from epgp.pde import PDE, Unknown
+from epgp.region.grading import Singularities
 from epgp.storage import schema
+
+_MOST_DERIVATIVES = 40
 
 
 def _shaped(array: Array | None, *shape: int) -> Array:
@@ -50,33 +55,49 @@ def _monomials(powers: Array, dimension: int) -> Array:
     return _shaped(powers, -1, dimension)
 
 
+def _exact(given: schema.Exact) -> sympy.Expr:
+    real, imaginary = map(Fraction, (given, "0") if isinstance(given, str) else given)
+    return sympy.Rational(real) + sympy.I * sympy.Rational(imaginary)
+
+
 def _system(document: schema.Document) -> System:
     def learned(value: schema.Learned) -> Unknown:
         bounds = value.bounds and (float(value.bounds[0]), float(value.bounds[1]))
         return Unknown(None if value.guess is None else float(value.guess), bounds)
 
     given, scaling = document.equations, document.scaling
-    parameters = {n: Fraction(v) if isinstance(v, str) else learned(v) for n, v in given.parameters}
+    parameters = {n: learned(v) if isinstance(v, schema.Learned) else _exact(v) for n, v in given.parameters}
     pde = PDE(given.text, variables=given.variables, unknowns=given.unknowns, parameters=parameters)
     centre, widths = (_shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
     if not (np.isfinite(centre).all() and (widths > 0).all()):
         raise ValueError("its domain is impossible")
     frame = Frame(centre, widths, _shaped(scaling.sizes, len(pde.unknowns)))
-    return System(
-        pde, frame, _shaped(document.coefficients, len(pde.learned)), 1 + scaling.is_complex
+    values = _shaped(document.coefficients, len(pde.learned))
+    return System(pde, frame, values, 1 + scaling.is_complex, radiation=scaling.radiation)
+
+
+def _block(given: schema.Block, system: System) -> Block:
+    frequencies, radial = _shaped(given.frequencies, -1, -1, system.dimension), given.radial
+    shape, size = frequencies.shape[:2], len(radial.metric) if radial else system.dimension
+    multipliers = _shaped(given.multipliers, *shape, len(given.monomials), system.unknowns, -1)
+    common = frequencies, multipliers, _monomials(given.monomials, size), given.has_imaginary_parts
+    if radial is None:
+        return Exponentials(*common)
+    if given.monomials.sum(axis=1).max() > _MOST_DERIVATIVES or (radial.onset or 0) >= system.dimension:
+        raise ValueError("a pole is impossible")
+    return Poles(
+        *common,
+        centres=_shaped(radial.centres, *frequencies.shape),
+        rates=_shaped(radial.rates, *shape),
+        depths=_shaped(radial.depths, *shape),
+        metric=_shaped(radial.metric, size, system.dimension),
+        order=radial.order,
+        onset=radial.onset,
     )
 
 
-def _basis(blocks: Sequence[schema.Block], system: System) -> tuple[Exponentials, ...]:
-    return tuple(
-        Exponentials(
-            _shaped(b.frequencies, -1, -1, system.dimension),
-            _shaped(b.multipliers, *b.frequencies.shape[:2], len(b.monomials), system.unknowns, -1),
-            _monomials(b.monomials, system.dimension),
-            b.has_imaginary_parts,
-        )
-        for b in blocks
-    )
+def _basis(blocks: Sequence[schema.Block], system: System) -> tuple[Block, ...]:
+    return tuple(_block(block, system) for block in blocks)
 
 
 def _polynomials(given: schema.Polynomials, system: System) -> PolynomialMatrix:
@@ -144,9 +165,9 @@ def _field(process: schema.Process | schema.StationaryProcess, system: System) -
 def _operator(given: schema.Operator) -> sympy.ImmutableMatrix:
     symbols = [sympy.Symbol(name) for name in given.symbols]
 
-    def term(powers: list[int], factor: str) -> sympy.Expr:
+    def term(powers: list[int], factor: schema.Exact) -> sympy.Expr:
         monomial = (symbol**power for symbol, power in zip(symbols, powers, strict=True))
-        return sympy.Mul(sympy.Rational(*Fraction(factor).as_integer_ratio()), *monomial)
+        return sympy.Mul(_exact(factor), *monomial)
 
     entries = [
         sympy.Add(*(term(*t) for t in above)) / sympy.Add(*(term(*t) for t in below))
@@ -185,9 +206,14 @@ def _coefficients(doubt: schema.CoefficientDoubt, system: System) -> Coefficient
     )
 
 
+def _corners(given: schema.Corners, size: int) -> Singularities:
+    points, scales = (_shaped(own, len(given.powers), size) for own in (given.points, given.scales))
+    return Singularities(points, scales, _shaped(given.powers, -1), _shaped(given.floors, len(points)))
+
+
 def _shortfall(given: schema.Misses, size: int) -> Shortfall:
     misses = (
-        Miss(_shaped(m.points, len(m.sizes), size), _shaped(m.sizes, -1), _shaped(m.fading, size))
+        Miss(_shaped(m.points, len(m.sizes), size), _shaped(m.sizes, -1), _shaped(m.fading, size), m.corners and _corners(m.corners, size))
         for m in given.misses
     )
     return Shortfall(tuple(misses), _shaped(given.frequencies, size), tuple(given.complaints))
@@ -206,7 +232,7 @@ def _noise(document: schema.Document) -> Noise:
 
 def _request(options: schema.Options) -> Request:
     errors = Errors(tuple(options.errors), options.errors_are_stated)
-    return Request(options.method, options.lines, options.seed, errors, options.exact)
+    return Request(options.method, options.lines, options.seed, errors, options.exact, options.tolerance)
 
 
 def _labels(report: schema.Report) -> Labels:

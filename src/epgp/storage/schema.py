@@ -13,6 +13,8 @@ from epgp.arrays import Array
 
 MAX_DEGREE = 200
 Fraction = Annotated[str, msgspec.Meta(pattern=r"^-?\d{1,2000}(/\d{1,2000})?$")]
+# A complex number has its real and its imaginary part.
+Exact = Fraction | tuple[Fraction, Fraction]
 Power = Annotated[int, msgspec.Meta(ge=0, le=MAX_DEGREE)]
 # JSON has no infinity.
 Number = float | Literal["inf", "-inf", "nan"]
@@ -33,7 +35,7 @@ class Equations(Record):
     text: list[str]
     variables: list[str]
     unknowns: list[str]
-    parameters: list[tuple[str, Fraction | Learned]]
+    parameters: list[tuple[str, Exact | Learned]]
 
 
 class Scaling(Record):
@@ -43,16 +45,31 @@ class Scaling(Record):
     half_widths: Array
     sizes: Array
     is_complex: bool
+    radiation: Literal[1, -1]
+
+
+class Radial(Record):
+    """With y = x − centre, the function exp(z·y + rate·depth)·(rate/r)^order·K_order(rate·r) of
+    r = |metric·y|. With an `onset` axis, it is zero up to the centre along that."""
+
+    centres: Array  # (nodes, images, variables)
+    rates: Array
+    depths: Array
+    metric: Array
+    order: Annotated[float, msgspec.Meta(ge=-20, le=20, multiple_of=0.5)]
+    onset: Annotated[int, msgspec.Meta(ge=0)] | None
 
 
 class Block(Record):
-    """Functions Σ B(x)·exp(z·x − ‖Re z‖₁) of the scaled position."""
+    """Functions Σ B(x)·exp(z·x − ‖Re z‖₁) of the scaled position; or derivatives B(∂) of a `radial`
+    function, in the coordinates of its metric."""
 
     kind: str
     frequencies: Array  # (nodes, images, variables)
     multipliers: Array  # (nodes, images, monomials, unknowns, functions)
     monomials: Array  # (monomials, variables)
     has_imaginary_parts: bool
+    radial: Radial | None
 
 
 class Polynomials(Record):
@@ -147,7 +164,7 @@ class Operator(Record):
 
     shape: tuple[Annotated[int, msgspec.Meta(gt=0)], Annotated[int, msgspec.Meta(gt=0)]]
     symbols: list[str]
-    entries: list[tuple[list[tuple[list[Power], Fraction]], list[tuple[list[Power], Fraction]]]]
+    entries: list[tuple[list[tuple[list[Power], Exact]], list[tuple[list[Power], Exact]]]]
 
 
 class Table(Record):
@@ -193,10 +210,18 @@ class CoefficientDoubt(Record):
     notes: list[str]
 
 
+class Corners(Record):
+    points: Array
+    scales: Array
+    powers: Array
+    floors: Array
+
+
 class Missed(Record):
     points: Array
     sizes: Array
     fading: Array
+    corners: Corners | None
 
 
 class Misses(Record):
@@ -212,6 +237,7 @@ class Options(Record):
     errors: list[Literal["offset", "drift", "wild"]]
     errors_are_stated: bool
     exact: bool
+    tolerance: float | None
 
 
 class Region(Record):

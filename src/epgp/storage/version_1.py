@@ -40,7 +40,7 @@ def _blocks(basis: Node, kinds: Node) -> Node:
         "has_imaginary_parts": "paired",
     }
     return [
-        _renamed(block, "frequencies", **names) | {"kind": kind.replace("slopes", "jacobian")}
+        _renamed(block, "frequencies", **names) | {"kind": kind.replace("slopes", "jacobian"), "radial": None}
         for block, kind in zip(basis, kinds * len(basis) if len(kinds) == 1 else kinds, strict=True)
     ]
 
@@ -113,7 +113,7 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
     is_given = "its spectrum was given" in fit["notes"]
     options: Node = {"method": "auto", "lines": None, "seed": 0, "exact": True}
     # Its readings were all kept, with independent errors, and stay so in an update.
-    options |= {"errors": [], "errors_are_stated": True}
+    options |= {"errors": [], "errors_are_stated": True, "tolerance": None}
     report |= {"warnings": [], "sensor_column": None, "sensor_names": [], "misfit": []}
     report |= {"header": [], "missing": [], "fill_codes": [], "sensors_per_row": []}
     return {
@@ -122,7 +122,7 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
         ),
         "coefficients": system["values"],
         "coefficient_doubt": fit["coefficients"] and _coefficient_doubt(fit["coefficients"]),
-        "scaling": scaling | {"is_complex": {1: False, 2: True}[system["copies"]]},
+        "scaling": scaling | {"is_complex": {1: False, 2: True}[system["copies"]], "radiation": 1},
         "region": _renamed(fit, "conditions", "inside"),
         "particular_solution": _blocks(fit["offset"], ["source"]),
         "process": _process(fit["field"]),

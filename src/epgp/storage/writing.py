@@ -8,7 +8,8 @@ from typing import Any
 
 import sympy
 
-from epgp.basis.exponentials import Basis
+from epgp.basis.blocks import Basis, Block
+from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
 from epgp.inference.closing.shortfall import Shortfall
@@ -23,11 +24,17 @@ from epgp.model.kernels import Kernel
 from epgp.model.kernels.bessel import EllipsoidMeasure
 from epgp.model.noise import SHARED_KINDS, Noise
 from epgp.pde import PDE, Unknown
+from epgp.region.grading import Singularities
 from epgp.storage import schema
 
 
 def _number(value: float) -> Any:
     return float(value) if math.isfinite(value) else str(float(value))
+
+
+def _exact(value: sympy.Expr) -> schema.Exact:
+    real, imaginary = (str(sympy.Rational(part)) for part in value.as_real_imag())
+    return real if value.is_real else (real, imaginary)
 
 
 def _equations(pde: PDE) -> schema.Equations:
@@ -36,16 +43,23 @@ def _equations(pde: PDE) -> schema.Equations:
         return schema.Learned(None if value.guess is None else _number(value.guess), bounds)
 
     parameters = [
-        (name, learned(value) if isinstance(value, Unknown) else str(value))
+        (name, learned(value) if isinstance(value, Unknown) else _exact(value))
         for name, value in pde.parameters.items()
     ]
     return schema.Equations([*pde.equations], [*pde.variables], [*pde.unknowns], parameters)
 
 
+def _radial(block: Block) -> schema.Radial | None:
+    if not isinstance(block, Poles):
+        return None
+    arrays = block.centres, block.rates, block.depths, block.metric
+    return schema.Radial(*arrays, block.order, block.onset)
+
+
 def _blocks(basis: Basis, kinds: Sequence[str] | str) -> list[schema.Block]:
     kinds = [kinds] * len(basis) if isinstance(kinds, str) else kinds
     return [
-        schema.Block(kind, block.frequencies, block.coefficients, block.exponents, block.paired)
+        schema.Block(kind, block.frequencies, block.coefficients, block.exponents, block.paired, _radial(block))
         for kind, block in zip(kinds, basis, strict=True)
     ]
 
@@ -114,15 +128,15 @@ def _noise(noise: Noise) -> Iterator[schema.ColumnNoise]:
 def _options(request: Request) -> schema.Options:
     errors: Any = list(request.errors.kinds)
     given = request.method, request.lines, request.seed
-    return schema.Options(*given, errors, request.errors.stated, request.exact)
+    return schema.Options(*given, errors, request.errors.stated, request.exact, request.tolerance)
 
 
 def _operator(matrix: sympy.MatrixBase) -> schema.Operator:
     symbols = sorted(matrix.free_symbols, key=str)
 
-    def terms(polynomial: sympy.Expr) -> list[tuple[list[int], str]]:
+    def terms(polynomial: sympy.Expr) -> list[tuple[list[int], schema.Exact]]:
         found = sympy.Poly(polynomial, *symbols).terms() if symbols else [((), polynomial)]
-        return [(list(powers), str(sympy.Rational(factor))) for powers, factor in found]
+        return [(list(powers), _exact(factor)) for powers, factor in found]
 
     fractions = (sympy.fraction(sympy.together(entry)) for entry in matrix)
     entries = [(terms(above), terms(below)) for above, below in fractions]
@@ -156,7 +170,10 @@ def _coefficient_doubt(doubt: Coefficients) -> schema.CoefficientDoubt:
 
 
 def _misses(shortfall: Shortfall) -> schema.Misses:
-    misses = [schema.Missed(miss.points, miss.sizes, miss.fading) for miss in shortfall.misses]
+    def corners(own: Singularities | None) -> schema.Corners | None:
+        return own and schema.Corners(own.points, own.scales, own.powers, own.floors)
+
+    misses = [schema.Missed(m.points, m.sizes, m.fading, corners(m.corners)) for m in shortfall.misses]
     return schema.Misses(shortfall.frequencies, misses, list(shortfall.complaints))
 
 
@@ -167,7 +184,7 @@ def document_of(fitted: Fitted) -> schema.Document:
         equations=_equations(system.pde),
         coefficients=system.values,
         coefficient_doubt=_coefficient_doubt(doubt) if doubt else None,
-        scaling=schema.Scaling(frame.centre, frame.scale, frame.balance, system.copies == 2),
+        scaling=schema.Scaling(frame.centre, frame.scale, frame.balance, system.copies == 2, 1 if system.radiation > 0 else -1),
         region=schema.Region(list(fitted.conditions), fitted.inside),
         particular_solution=_blocks(fitted.particular, "source"),
         process=_stationary(field) if isinstance(field, RecordField) else _process(field),

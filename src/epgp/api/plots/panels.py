@@ -16,7 +16,7 @@ from scipy import ndimage
 
 from epgp.api.plots.scene import Fixed, Scene, Subject, literal
 from epgp.arrays import Array
-from epgp.basis.exponentials import basis_size
+from epgp.basis.blocks import basis_size
 from epgp.inference.records.field import RecordField
 
 _LINE_POINTS, _MOST_TIMES = 500, 700

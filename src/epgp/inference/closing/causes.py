@@ -12,8 +12,9 @@ from epgp.basis.system import System, null_space
 from epgp.equations.formulas import describe
 from epgp.inference.closing.measuring import Residuals, root_mean_square
 from epgp.region import Boundary, Region
-from epgp.region.shape import Hollow
+from epgp.region.skin import Hollow
 from epgp.region.surfaces import usable_widths
+from epgp.solutions.poles.families import obstacle
 from epgp.solutions.walls.building import flat_wall
 from epgp.solutions.walls.images import Mirrors, Orbits
 
@@ -75,8 +76,10 @@ def causes(
     if hollow is not None:
         where = place(system, system.frame.normalised(hollow.position))
         shape = "has a hole" if hollow.is_hole else "has a re-entrant corner or a bay"
-        yield f"the region {shape} at {where}, and solutions may be singular there"
-        return
+        if cause := obstacle(system):
+            yield f"the region {shape} at {where}, and no singular solutions are known: {cause}"
+            return
+        yield f"the region {shape} at {where}, and the poles there have not converged"
     sizes, widths = np.abs(residuals.errors), usable_widths(region.box)
     peaks = system.frame.positions(residuals.points[sizes > 0.5 * sizes.max()])
     others = [b for b in region.boundaries if b.surface != boundary.surface]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,6 @@ from epgp.inference.closing.shortfall import Miss, Shortfall
 from epgp.inference.enclosure import Enclosure
 from epgp.inference.readings import Readings
 from epgp.region import Boundary
-from epgp.region.shape import Hollow, find_hollow
 
 # Relative residuals. Below the first nothing is worth recording, below the second a wall that is
 # built in deserves its name, and from the third on a fit warns.
@@ -78,11 +77,6 @@ class ClosingCheck:
             return None
         return self.gauge.of_source(self.enclosure.region)
 
-    @cached_property
-    def _hollow(self) -> Hollow | None:
-        inside = self.gauge.system.frame.positions(self.gauge.inside)
-        return find_hollow(self.enclosure.region, inside)
-
     def refuse_contradictions(self) -> None:
         """Conditions on one plane clash if they depend on each other, and are grossly missed."""
         for surface in {b.surface for b, found in self.conditions.items() if found.relative > 0.1}:
@@ -94,7 +88,7 @@ class ClosingCheck:
         system, region = self.gauge.system, self.enclosure.region
         if self.worst >= CONVERGED:
             boundary, found = max(self.conditions.items(), key=lambda item: item[1].relative)
-            reasons = "; ".join(causes(system, region, self._hollow, boundary, found))
+            reasons = "; ".join(causes(system, region, self.enclosure.hollow, boundary, found))
             yield f"The conditions hold only to {self.worst:.1e}, for `{boundary.text}`: {reasons}."
         if self._source is not None and self._source.relative >= CONVERGED:
             yield (
@@ -104,12 +98,14 @@ class ClosingCheck:
 
     def _misses(self) -> Iterator[Miss]:
         system = self.gauge.system
-        lasting = np.zeros(system.dimension)
+        lasting, grading = np.zeros(system.dimension), self.enclosure.region.grading
+        corners = grading and grading.singularities.scaled(system.frame.centre, system.frame.scale)
         for boundary, found in self.conditions.items():
             if found.relative > _ROUNDING:
                 # On a convex region the prior lacks only fine detail, which may fade.
-                rate = lasting if self._hollow else fading(system, boundary, found)
-                yield Miss.of(found.points, np.abs(found.errors), rate)
+                is_lasting = self.enclosure.hollow or grading
+                rate = lasting if is_lasting else fading(system, boundary, found)
+                yield replace(Miss.of(found.points, np.abs(found.errors), rate), corners=corners)
         if self._source is not None:
             yield Miss(self._source.points, self._source.errors, lasting)
 

@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from epgp.arrays import Array
+from epgp.basis.blocks import Basis, basis_size
 from epgp.basis.charts import adjoint
-from epgp.basis.exponentials import Basis
+from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
+from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe, exponentials, total
 from epgp.equations.intervals import adaptive_quadrature
-from epgp.inference.enclosure import condition_readings
+from epgp.inference.enclosure import condition_readings, importance
 from epgp.inference.fields import Field
 from epgp.inference.readings import Readings, probe_of, real_values
 from epgp.region import Boundary, Region
-from epgp.solutions.particular import fourier_lattice
+from epgp.solutions.fourier import fourier_lattice
 
 _RESPONSE_FREQUENCIES = 2000
 # Between rows, in a box of width 2.
@@ -77,12 +80,16 @@ class Gauge:
         return amplitude, sizes[1:] / amplitude
 
     @property
+    def amplitude(self) -> float:
+        return self._scales[0]
+
+    @property
     def frequencies(self) -> Array:
         return self._scales[1]
 
-    def residuals(self, blocks: Sequence[Readings]) -> Iterator[Residuals]:
-        """Of each quantity in the blocks."""
-        amplitude, copies = self._scales[0], self.system.copies
+    def residuals(self, blocks: Sequence[Readings], weights: Array | float = 1.0) -> Iterator[Residuals]:
+        """Of each quantity in the blocks, times the `weights` of their points."""
+        amplitude, copies = self.amplitude, self.system.copies
         for block in blocks:
             probe, shape = probe_of(self.system, block), (copies, *block.values.shape)
             terms = probe.operator.row_sizes(self.frequencies)
@@ -90,7 +97,7 @@ class Gauge:
             terms = terms.reshape(copies, len(block.names), -1)[0]
             parts = (self.mean(probe) - real_values(block.values, copies)).reshape(shape)
             points = self.system.frame.normalised(block.positions)
-            differences = np.tensordot([1, 1j][:copies], parts, 1)
+            differences, terms = np.tensordot([1, 1j][:copies], parts, 1), terms / weights
             for errors, wanted in zip(differences / terms, block.values / terms, strict=True):
                 size = max(amplitude, root_mean_square(wanted))
                 yield Residuals(points, errors, root_mean_square(errors) / size)
@@ -119,20 +126,23 @@ class Gauge:
     def of_condition(self, region: Region, boundary: Boundary, count: int) -> Residuals:
         """At points that the fit has not seen; of a vector's components, the worst."""
         blocks = condition_readings(region, boundary, count, 1, self.system.values)
-        return max(self.residuals(blocks), key=lambda found: found.relative)
+        weights = (importance(region, self.system.pde, boundary, block) for block in blocks)
+        each = (self.residuals([block], own) for block, own in zip(blocks, weights, strict=True))
+        return max(chain(*each), key=lambda found: found.relative)
 
     def of_source(self, region: Region) -> Residuals:
         """The equations' residual in the region, as one error of the field at its worst point."""
-        system, sources = self.system, self.system.pde.sources
+        system, sources = self.system, self.system.sources
         positions, shares = adaptive_quadrature(sources, region.box, system.values)
         inside = region.contains(positions)
         positions, shares = positions[inside], shares[inside]
         points, rows = system.frame.normalised(positions), len(sources)
-        equations = system.equations.with_coefficients(system.equations.coefficients[:, :rows])
+        equations, spread = system.equations, exponential_blocks(self.particular)
         sizes = equations.row_sizes(np.zeros(system.dimension))[:, None]
         equations = equations.with_coefficients(equations.coefficients / sizes)
         wanted = np.array([source(positions, system.values) for source in sources]) / sizes
-        left = total(self.particular, Probe(points, equations)).reshape(rows, -1) - wanted
+        reached = evaluate(spread, np.ones(basis_size(spread)), Probe(points, equations))
+        left = reached.reshape(rows, -1) - wanted
         relative = np.sqrt((left**2 @ shares).sum() / ((wanted**2 @ shares).sum() or 1.0))
         error = _response(equations, points, left * shares)
         worst = points[[np.abs(left).max(axis=0).argmax()]]

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
 from epgp.compute.features import Probe
+from epgp.region.grading import Singularities
 
 _CELLS = 40
 
@@ -19,11 +20,13 @@ class Miss:
 
     At x the error's square is taken to be the mean of size²·exp(−2·|fading·(x − point)|), with
     weights 1/distanceᵈ. These resemble the Poisson kernel, by which a wall's values reach inside.
+    Near `corners` the sizes were discounted, and so the error is larger there.
     """
 
     points: Array  # (n, d)
     sizes: Array  # (n,)
     fading: Array  # (d,)
+    corners: Singularities | None = None
 
     @staticmethod
     def of(points: Array, errors: Array, fading: Array) -> Miss:
@@ -61,5 +64,12 @@ class Shortfall:
         return Shortfall(misses, self.frequencies, complaints)
 
     def variance(self, probe: Probe) -> Array:
-        squares = sum((m.squares(probe.points) for m in self.misses), np.zeros(len(probe.points)))
-        return np.outer(probe.operator.row_sizes(self.frequencies) ** 2, squares).ravel()
+        points, operator = probe.points, probe.operator
+        variance = np.zeros((len(points), operator.rows))
+        for miss in self.misses:
+            squares, frequencies = miss.squares(points), self.frequencies
+            if miss.corners is not None and len(miss.corners.powers):
+                squares /= miss.corners.weights(points) ** 2
+                frequencies = (1 + frequencies) / miss.corners.distances(points).min(axis=1, keepdims=True)
+            variance += squares[:, None] * operator.row_sizes(frequencies) ** 2
+        return variance.T.ravel()

@@ -9,7 +9,7 @@ from typing import Generic, Protocol, Self, TypeVar
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis
+from epgp.basis.blocks import Basis
 from epgp.inference.coefficients.ranges import Ranges
 from epgp.inference.coefficients.valleys import WIDEST, Valley
 from epgp.inference.data import Data

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import basis_size
+from epgp.basis.blocks import basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial
 from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.blocks import Block
 from epgp.basis.system import System
 
 
@@ -27,7 +27,7 @@ class Alternative:
     """The posterior mean when the coefficients are off by one standard deviation."""
 
     system: System
-    basis: tuple[Exponentials, ...]
+    basis: tuple[Block, ...]
     weights: Array
 
 

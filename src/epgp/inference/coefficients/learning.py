@@ -83,7 +83,7 @@ class _Refiner:
             return self.entered(Valley(anywhere, np.zeros((len(varied), 0)), 0.0), 0), []
         space = self.task.space(typical)
         seeder = Seeder(self.task, space.system, self.ranges, varied)
-        if space.charts:
+        if not space.is_finite:
             return self.contest(scan_dense(seeder, rng))
         # Least squares is the evidence of a finite system, but for a factor that hardly changes.
         first, *others = scan_finite(seeder, space)

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import basis_size
+from epgp.basis.blocks import basis_size
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.data import Data
 from epgp.inference.fields import Field

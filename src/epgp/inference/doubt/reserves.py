@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, combinations
+from epgp.basis.blocks import Basis
+from epgp.basis.exponentials import combinations
 from epgp.compute.blas import product, svd, triangle
 from epgp.compute.features import Probe, features
 from epgp.inference import settings

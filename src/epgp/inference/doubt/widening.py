@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from epgp.basis.exponentials import are_exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
 from epgp.inference import settings
@@ -27,6 +28,7 @@ from epgp.inference.evidence import Conditioned
 from epgp.inference.fields import FeatureField, Field, Seen
 from epgp.inference.low_rank import LowRank
 from epgp.inference.optimiser import condition
+from epgp.model.finite import nothing
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
@@ -91,7 +93,10 @@ def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -
         reference = broad_reference(data, best.field, rng)
         if measured := data.size - data.task.condition_rows:
             added += _reserves(view, best.model, reference, data, rng)
-            added += view.blind_directions(max(signal, view.variation), _LARGE)
+            # Only exponentials can be summed into single functions.
+            poles = [term for term in model.terms if not are_exponentials(term.basis)]
+            smooth = View.of(model.without(*poles).plus(nothing(data.space)), view.data, view.targets) if poles else view
+            added += smooth.blind_directions(max(signal, view.variation), _LARGE)
         if data.task.enclosure.soft and (share := 1 - measured / settings.FEW_READINGS) > 0:
             # Conditions are no sample of the field: whatever they leave open is open.
             plain = View.of(Model(reference, best.model.noise), view.data, view.targets)

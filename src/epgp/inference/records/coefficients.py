@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, basis_size
+from epgp.basis.blocks import Basis, basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, descend
 from epgp.inference.coefficients.ranges import Ranges, sign_price

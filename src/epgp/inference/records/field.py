@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.blocks import Block
 from epgp.basis.charts import adjoint
-from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, exponentials, tiles, total
 from epgp.compute.hashing import row_keys
@@ -38,8 +38,8 @@ class RecordField:
 
     record: Record
     power: Power
-    basis: tuple[Exponentials, ...]
-    constant: tuple[Exponentials, ...]
+    basis: tuple[Block, ...]
+    constant: tuple[Block, ...]
     filled: Array
 
     @cached_property
@@ -262,7 +262,7 @@ class RecordField:
         rates = (np.abs(block.frequencies.real) @ beyond for block in self.basis)
         return np.inf if beyond[self.record.axis] > 0.5 else max(float(own.max()) for own in rates)
 
-    def terms(self) -> list[tuple[str, Exponentials]]:
+    def terms(self) -> list[tuple[str, Block]]:
         weights = self.weights[..., 0] * self._factors[:, None]
         ends = np.cumsum([block.size // (2 * len(self.bins)) for block in self.basis])
         parts = (

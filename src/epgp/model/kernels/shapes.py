@@ -16,6 +16,8 @@ from epgp.model.kernels.symbols import collected
 def find_kernel(system: System) -> Kernel | None:
     """The closed-form kernel of the system, with unit lengths, if its variety has one."""
     pde, size = system.pde, system.dimension
+    if pde.is_complex:
+        return None
     if pde.is_controllable:
         free = GaussianMeasure(np.ones(size), None, 0.0, np.zeros(size), np.zeros((size, size)))
         return Kernel(free, _multipliers(system, pde.parametrization()))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.exponentials import Basis, Exponentials, basis_size
+from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, features
 from epgp.solutions.space import Space

@@ -1,0 +1,135 @@
+"""Solving to a tolerance. With conditions alone there is little for the evidence to learn, so the
+model starts small, and grows until the residual at fresh points meets the tolerance."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.compute.features import Probe
+from epgp.inference import settings
+from epgp.inference.closing.check import CONVERGED, PRECISE
+from epgp.inference.data import Data
+from epgp.inference.low_rank import LowRank
+from epgp.inference.moves import Stage
+from epgp.inference.optimiser import maximise
+from epgp.inference.outcome import Outcome
+from epgp.inference.spectrum_moves import dense_model, dense_poles_of, has_narrow_band, redrawn
+from epgp.inference.surroundings import surroundings, with_poles
+from epgp.inference.task import Task
+from epgp.model.finite import trends
+from epgp.model.model import Model
+from epgp.model.noise import LOG_FLOOR, Noise
+from epgp.progress import tick
+from epgp.region.grading import Corner
+from epgp.solutions.poles.families import families, obstacle
+from epgp.solutions.poles.layout import Surroundings
+
+log = logging.getLogger(__name__)
+
+_NO_VALUES = np.zeros(0)
+_FIRST_FEATURES, _MOST_LEVELS, _TEST_POINTS = 50, 14, 30
+# A corner gets more poles while it has this share of the largest residual.
+_CULPRIT = 0.03
+# Features that cost little, and a residual over the tolerance that takes more than one level.
+_CHEAP, _FAR = 500, 1e4
+
+
+def _refined_corners(outcome: Outcome, around: Surroundings, corners: tuple[Corner, ...], steps: int) -> tuple[Corner, ...]:
+    found = outcome.check.conditions.values()
+    if not corners or not found:
+        return corners
+    positions = outcome.data.space.system.frame.positions(np.vstack([own.points for own in found]))
+    errors = np.abs(np.concatenate([own.errors for own in found]))
+    apart = positions[:, None] - np.array([corner.position for corner in corners])
+    distances = np.linalg.norm(apart @ around.metric.T, axis=2)
+    is_near = (distances == distances.min(axis=1, keepdims=True)) & (distances < [0.3 * c.reach for c in corners])
+    worst = (errors[:, None] * is_near).max(axis=0)
+    return tuple(c.finer(steps) if own > _CULPRIT * errors.max() else c for c, own in zip(corners, worst, strict=True))
+
+
+def _by_poles(task: Task, around: Surroundings, tolerance: float) -> Iterator[Outcome]:
+    """Poles all round the region, with fixed variances: one solve for each level."""
+    corners, level, space = around.corners, 0, task.space(_NO_VALUES)
+    while level < _MOST_LEVELS:
+        graded = with_poles(task, around, level, corners, everywhere=True)
+        poles = dense_poles_of(Data(graded, space), 1.0)
+        if not poles or (size := poles[0].size) > settings.GROWTH_FEATURES:
+            return
+        graded = graded.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size))
+        data, is_steady = Data(graded, space), families(space.system)[0].time is None
+        noise = Noise(data.held.groups, np.full(len(data.held.groups), LOG_FLOOR - 4))
+        model = Model((*trends(space, 1.0)[:is_steady], *poles), noise)
+        yield (outcome := Outcome(data=data, fits=[LowRank(model, data.design(model, data.size))]))
+        # While solves are cheap, their fixed cost counts most.
+        is_far = is_steady and outcome.check.worst > _FAR * tolerance and size < _CHEAP
+        corners, level = _refined_corners(outcome, around, corners, 1 + is_far), level + 1 + is_far
+
+
+def _by_spectrum(task: Task, rng: np.random.Generator) -> Iterator[Outcome]:
+    """More nodes each time, drawn where the last ones were needed. Only the small fits learn."""
+    stage, size = None, _FIRST_FEATURES * task.copies * len(task.pde.unknowns)
+    space, residuals = task.space(_NO_VALUES), list[float]()
+    while size <= settings.GROWTH_FEATURES:
+        data = Data(task.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size)), space)
+        if stage is None:
+            model = dense_model(data, rng, features=size)
+        else:
+            stage = replace(stage, data=data)
+            model = redrawn(stage, size, 3.0 if has_narrow_band(stage) else 1.5)
+            # The error is expected to fall as fast as it last did.
+            fall = 2 * np.log(min(residuals[-1] / residuals[-2:][0], 0.5)) * (size > _CHEAP)
+            theta = np.maximum(model.noise.theta + 2 * fall, LOG_FLOOR)
+            model = replace(model, noise=Noise(data.held.groups, theta))
+        steps = 8 if stage is None else 3 * (size <= _CHEAP)
+        fit = maximise(model, data.design(model, data.size), steps)
+        yield (outcome := Outcome(data=data, fits=[fit]))
+        residuals.append(outcome.check.worst + 1e-300)
+        stage, size = Stage(fit, data, settings.FULL, rng), int(size * (2 if size < _CHEAP else 1.5))
+
+
+def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | None:
+    """It stops at the tolerance, or where further digits cost much more than these did."""
+    best, history = None, [np.inf] * 4
+    for outcome in outcomes:
+        tick("Refining the solution")
+        history.append(worst := outcome.check.worst)
+        size = len(outcome.fits[0].model.scales)
+        log.debug("%d features, %d rows: %.1e", size, outcome.data.size, worst)
+        best = outcome if worst <= min(history) else best
+        gain, is_costly = min(history[:-2]) / min(history[-2:]), size > _CHEAP
+        if worst < (tolerance or settings.TOLERANCE_OF_CONDITIONS) or (is_costly and gain < 1.5):
+            break
+        is_slow = is_costly and gain < 10 and worst < CONVERGED
+        if not tolerance and (is_slow or (worst < PRECISE and (history[-2] < 2 * worst or size > 2 * _CHEAP))):
+            break
+    return best
+
+
+def is_determined(outcome: Outcome) -> bool:
+    """Whether the conditions fix the field, apart from a constant."""
+    system, inside = outcome.data.space.system, outcome.check.gauge.inside
+    identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
+    probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], identity)
+    draws = outcome.field.scatter(probe, 3, 0).reshape(system.unknowns, -1, 3)
+    doubt = draws.std(axis=1).max() / outcome.check.gauge.amplitude
+    return bool(doubt < max(1e-5, 10 * outcome.check.worst))
+
+
+def grown(task: Task, tolerance: float | None, rng: np.random.Generator) -> Outcome | None:
+    """The best solution that fixed recipes give, for a task without measurements or unknowns."""
+    enclosure, space = task.enclosure, task.space(_NO_VALUES)
+    found, system = list[Outcome | None](), space.system
+    is_steady = not obstacle(system) and families(system)[0].time is None
+    needs_poles = bool(enclosure.hollow or enclosure.region.infinities or task.pde.point_sources)
+    if space.charts and (enclosure.exact or not (is_steady or needs_poles)):
+        found.append(_best(_by_spectrum(task, rng), tolerance))
+    if (is_steady or needs_poles) and not (found and found[0] and found[0].check.worst < (tolerance or PRECISE / 10)):
+        bare = task if space.images is not None else replace(task, enclosure=replace(enclosure, exact=(), slabs=()))
+        if around := surroundings(bare, _NO_VALUES):
+            found.append(_best(_by_poles(bare, around, tolerance or settings.TOLERANCE_OF_CONDITIONS), tolerance))
+    return min(filter(None, found), key=lambda outcome: outcome.check.worst, default=None)

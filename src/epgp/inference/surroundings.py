@@ -1,0 +1,75 @@
+"""The dense poles that a task's region needs, and the condition readings that go with them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.system import System
+from epgp.equations.expansion import frequencies
+from epgp.inference.enclosure import Enclosure
+from epgp.inference.task import Task
+from epgp.region.grading import Corner
+from epgp.solutions.poles.dense import STEADY, Courses
+from epgp.solutions.poles.families import families
+from epgp.solutions.poles.layout import Surroundings
+
+# The frequencies of a band lie this far apart, so that their sums do not repeat within the box.
+_BAND_STEP = np.pi / 1.6
+
+
+def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
+    """The rates in time of the conditions' values and of the known fields, one of each pair."""
+    frame, rates = system.frame, [0j]
+    values = [c.value for boundary in enclosure.region.boundaries for c in boundary.constraints]
+    for formula in (value for value in values if time in value.axes):
+        rates += list(frequencies(formula.expression, system.dimension, system.values[None])[0, :, time] * frame.scale[time])
+    for block in enclosure.known_part(system, enclosure.exact) or ():
+        rates += list(block.frequencies[..., time].ravel()[:8]) if getattr(block, "onset", None) is None else []
+    found = np.real(rates) + 1j * np.abs(np.imag(rates))
+    return np.asarray(found[np.unique(found.round(10), return_index=True)[1]])
+
+
+def courses(enclosure: Enclosure, system: System, level: int) -> Courses:
+    """What is forced comes first. Each level adds decays to a diffusion, and frequencies to a band."""
+    found = families(system)
+    if (time := found[0].time) is None:
+        return STEADY
+    forced, onset = _forced_rates(enclosure, system, time), enclosure.onset(system)
+    periods = [p.high - p.low for p in enclosure.region.periods if p.axis == time]
+    if periods:
+        step = 2 * np.pi * system.frame.scale[time] / periods[0]
+        return Courses(1j * step * np.unique(np.append(np.round(forced.imag / step), np.arange(2 * level))))
+    if onset is not None and any(family.diffuses for family in found):
+        decays = -np.geomspace(0.25, 0.5 * 4.0**level, int(2.5 * level))
+        slow = 1j * np.arange(1, level) * _BAND_STEP
+        return Courses(np.unique(np.concatenate([forced, decays, slow])), onset)
+    is_tonal = onset is None and forced.imag.any()
+    band = 1j * _BAND_STEP * (np.arange(0 if is_tonal else 2 + 2 * level) + 0.5)
+    return Courses(np.append(forced, band))
+
+
+def surroundings(task: Task, values: Array) -> Surroundings | None:
+    """None if the task's space has no poles."""
+    space = task.space(values)
+    system, enclosure = space.system, task.enclosure
+    if space.is_finite or space.images is None or not (found := families(system)):
+        return None
+    first, time = found[0], found[0].time
+    others = np.zeros((1, system.dimension), dtype=complex)
+    if time is not None:
+        others[0, time] = 1j * _forced_rates(enclosure, system, time).imag.max()
+    rates = [np.abs(own.shape(others)[2][0]) for own in found]
+    is_switched = time is not None and enclosure.region.start is not None and first.diffuses
+    onset = (time, enclosure.region.start) if is_switched else None
+    return Surroundings(enclosure.region, first.metric / system.frame.scale, max(rates), onset)  # type: ignore[arg-type]
+
+
+def with_poles(
+    task: Task, around: Surroundings, level: int, corners: tuple[Corner, ...], everywhere: bool
+) -> Task:
+    """With poles in the hollows or else `everywhere`, and conditions that are graded to match."""
+    enclosure = replace(task.enclosure, region=around.graded(corners))
+    return replace(task, enclosure=enclosure, layout=around.layout(level, corners, not everywhere))

@@ -1,0 +1,107 @@
+"""Finding the corners of a region in the plane."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from epgp.arrays import Array
+from epgp.region.boundaries import Boundary
+from epgp.region.grading import Corner
+from epgp.region.outline import Piece
+from epgp.region.region import Region
+from epgp.region.skin import Skin, in_extent
+from epgp.region.surfaces import Surface, found, inside_all, project, usable_widths
+
+_NEAR, _SAME, _PROBE, _DIRECTIONS = 0.02, 1e-7, 5e-4, 720
+
+
+def _creases(boundary: Boundary) -> Iterator[Surface]:
+    """The surfaces across which its shape, its limits or its values change abruptly."""
+    level = boundary.shape.level
+    for formula in (level, *(constraint.value for constraint in boundary.constraints)):
+        for crease in formula.expression.creases:
+            if crease.symbols and max(crease.symbols) < len(level.variables) and not crease.is_complex:
+                yield Surface(replace(level, expression=crease))
+    yield from boundary.where
+
+
+def _meetings(region: Region, skin: Skin) -> Array:
+    widths, every = usable_widths(region.box), [skin.points[:0]]
+    spatial = [boundary for boundary in region.boundaries if not boundary.shape.involves_time]
+    for boundary in spatial:
+        on_it = np.abs(boundary.shape.distance(skin.points, widths)) < 1e-9
+        points = skin.points[on_it & inside_all(boundary.piece.where, skin.points, widths)]
+        others = [other.piece for other in spatial if other.surface != boundary.surface]
+        others += [Piece(own) for own in _creases(boundary) if not own.involves_time]
+        for other in others:
+            near = points[np.abs(other.surface.distance(points, widths)) < _NEAR]
+            if len(near := near[inside_all(other.where, near, widths, _NEAR)]):
+                starts = near[:: 1 + len(near) // 24]
+                met = found(project([boundary.shape, other.surface], starts, widths))
+                met = met[inside_all([*boundary.piece.where, *other.where], met, widths)]
+                # A limit that runs along the surface meets it everywhere, and so nowhere.
+                spots = np.unique(np.round(met / widths, 5), axis=0)
+                every += [met] if len(spots) < max(len(starts) / 2, 2) else []
+    points = np.concatenate(every)
+    points = points[region.contains(points) & in_extent(region, points)]
+    twins = KDTree(points / widths).query_ball_point(points / widths, _SAME)
+    return np.asarray(points[sorted({min(own) for own in twins})])
+
+
+def _jumps(position: Array, edges: list[tuple[Boundary, Array]]) -> bool:
+    values: dict[object, list[Array]] = {}
+    for boundary, direction in edges:
+        for own in (c for c in boundary.constraints if not c.value.uses_learned):
+            near = own.value.unchecked(position + np.outer([1e-10, 0.1], direction))
+            values.setdefault(own.operator, []).append(np.nan_to_num(near))
+    return any(np.ptp(np.abs(np.array(own)[:, 0] - own[0][0])) > 1e-4 * np.abs(own).max() for own in values.values())
+
+
+def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Corner | None:
+    """From a small circle round the position. None for the tip of a slit, which has no outside."""
+    widths, inverse = usable_widths(region.box), np.linalg.pinv(metric)
+    step = 2 * np.pi / _DIRECTIONS
+
+    def towards(angles: Array) -> Array:
+        return np.asarray(np.stack([np.cos(angles), np.sin(angles)], axis=-1) @ inverse.T)
+
+    def is_inside(positions: Array) -> Array:
+        return np.asarray(region.contains(positions) & in_extent(region, positions))
+
+    angles = step * (np.arange(_DIRECTIONS) + 0.37)
+    outside = ~is_inside(position + _PROBE * towards(angles))
+    changes = angles[outside != np.roll(outside, 1)] - step / 2
+    if len(changes) != 2:
+        return None
+    outer, bisector = step * outside.sum(), towards(np.angle(np.exp(1j * angles[outside]).sum()))
+    edges = [
+        (boundary, direction)
+        for direction in towards(changes)
+        for boundary in region.boundaries
+        if not boundary.shape.involves_time
+        and abs(boundary.shape.distance(ahead := position + _PROBE * direction[None], widths)[0]) < 0.02 * _PROBE
+        and inside_all(boundary.piece.where, ahead, widths)[0]
+    ]
+    distances = np.geomspace(2 * _PROBE, 1, 40)
+    ray = position + np.outer(distances, bisector)
+    clearance = 0.7 * distances * np.sin(min(outer, np.pi) / 2)
+    is_clear = ~is_inside(ray) & (skin.query(ray @ metric.T)[0] > clearance)
+    reach = distances[max(np.append(is_clear, False).argmin() - 1, 0)]
+    # The first singular exponent is about π over the inner angle, and half that where the kind of
+    # condition changes.
+    kinds = [{c.operator for b, own in edges if (own == d).all() for c in b.constraints} for d in towards(changes)]
+    power = min(1.0, 0.8 * np.pi / (2 * np.pi - outer) / (1 + (kinds[0] != kinds[1])))
+    jumps = _jumps(position, edges)
+    finest = 1e-12 * max(1.0, float(np.abs(region.box @ metric.T).max()))
+    return Corner(position, tuple(edges), bisector, outer, float(reach), power, jumps, finest)
+
+
+def find_corners(region: Region, skin: Skin, metric: Array) -> tuple[Corner, ...]:
+    """`metric` (2, d) takes positions to isotropic coordinates, in which the region has size 1."""
+    tree = KDTree(skin.points @ metric.T)
+    corners = (_corner(region, position, metric, tree) for position in _meetings(region, skin))
+    return tuple(corner for corner in corners if corner is not None)

@@ -1,0 +1,90 @@
+"""Where a field is singular on its walls: points crowd there, and errors count for less."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.region.boundaries import Boundary
+
+
+@dataclass(frozen=True, eq=False)
+class Singularities:
+    """A wall's error at the distance r from one of these acts afar like r^power times as much.
+
+    r is ‖(x − point)·scale‖, and at most 1. The discount ends at a floor.
+    """
+
+    points: Array  # (k, d)
+    scales: Array  # (k, d); zero along the variables in which it extends
+    powers: Array
+    floors: Array
+
+    def distances(self, positions: Array) -> Array:
+        """(n, k)"""
+        apart = np.linalg.norm((positions[:, None] - self.points) * self.scales, axis=2)
+        return np.asarray(np.clip(apart, 1e-16, 1))
+
+    def weights(self, positions: Array, order: int = 0) -> Array:
+        """Of errors in a derivative of that order."""
+        distances = self.distances(positions)
+        weights = np.maximum(distances, self.floors) ** self.powers * distances**order
+        return np.asarray(weights.min(axis=1, initial=1))
+
+    def scaled(self, centre: Array, scale: Array) -> Singularities:
+        return Singularities((self.points - centre) / scale, self.scales * scale, self.powers, self.floors)
+
+
+@dataclass(frozen=True, eq=False)
+class Corner:
+    """A point of a region in the plane where walls meet, end or bend, or where their values jump.
+
+    Directions are the changes of position for a unit step in isotropic coordinates. `count` poles
+    lie along the `bisector` of the `outer` angle, up to the distance `reach`.
+    """
+
+    position: Array
+    edges: tuple[tuple[Boundary, Array], ...]  # each condition, with a direction along it
+    bisector: Array
+    outer: float
+    reach: float
+    power: float
+    jumps: bool  # whether its edges give one quantity two values
+    finest: float  # the least distance that rounding leaves apart
+    count: int = 0
+
+    def distances(self, steps: Array, count: float) -> Array:
+        """Gopal and Trefethen's tapered clustering. A narrow outside needs closer neighbours."""
+        rate = min(4.0, 2.5 * np.sqrt(self.outer))
+        distances = self.reach * np.exp(rate * (np.sqrt(steps) - np.sqrt(count)))
+        return np.asarray(distances[distances > self.finest])
+
+    @property
+    def nearest(self) -> float:
+        """The least distance at which conditions are read."""
+        least = self.distances(np.zeros(1), max(self.count, 2))
+        return float(max(0.01 * least.max(initial=0), 0.1 * self.finest))
+
+    def finer(self, steps: int) -> Corner:
+        return replace(self, count=round((np.sqrt(self.count) + 1.2 * steps) ** 2 + 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Grading:
+    """The corners, and the `onset` in time of a diffusion: its axis and its place."""
+
+    corners: tuple[Corner, ...]
+    singularities: Singularities
+    onset: tuple[int, float] | None = None
+
+    def rays(self, boundary: Boundary, rng: np.random.Generator) -> Iterator[Array]:
+        """Points near a boundary, which crowd towards each of its corners, and past its poles."""
+        for corner in self.corners:
+            count = max(corner.count, 2)
+            for direction in (own for edge, own in corner.edges if edge is boundary):
+                distances = corner.distances(np.arange(rng.random(), 3 * count) / 3, count)
+                past = np.geomspace(corner.nearest, distances.min(), 4)[:-1] * rng.uniform(1, 2)
+                yield corner.position + np.outer(np.append(past, distances), direction)

@@ -1,0 +1,97 @@
+"""The whole edge of a region in space, as points with normals; and whether the region is convex."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.equations.parser import TIME
+from epgp.region.outline import Piece
+from epgp.region.region import Region
+from epgp.region.surfaces import Surface, box_faces, inside_all, usable_widths
+
+_NUDGE, _FEW_POINTS, _RAY_STEPS = 2e-5, 60, 64
+
+
+def in_extent(region: Region, positions: Array) -> Array:
+    faces = box_faces(region.variables, region.extent)
+    return inside_all(faces, positions, usable_widths(region.box))
+
+
+def inner_sides(region: Region, surface: Surface, points: Array) -> Array:
+    """At points of a surface: 1 where the region is on its inside alone, −1 on its outside alone."""
+    widths = usable_widths(region.box)
+    slopes = surface.level.unchecked_gradient(points) * widths
+    steps = _NUDGE * widths * slopes / (np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300)
+    inner, outer = (region.contains(own) & in_extent(region, own) for own in (points - steps, points + steps))
+    return np.asarray(inner * 1 - outer)
+
+
+@dataclass(frozen=True, eq=False)
+class Skin:
+    """Points on the `faces`, at one instant, with the outward gradient of each one's level.
+
+    The first `walls` faces are the region's own, and the others those of its box.
+    """
+
+    faces: tuple[Piece, ...]
+    walls: int
+    points: Array
+    slopes: Array
+    face: Array
+
+    @staticmethod
+    def of(region: Region, count: int) -> Skin:
+        """With about `count` points on each face. Where the box is open, it has none."""
+        box, widths = region.extent.copy(), usable_widths(region.box)
+        is_time = np.array([name == TIME for name in region.variables])
+        box[:, is_time] = box[:, is_time].mean(axis=0)
+        spatial = (b for b in region.boundaries if not b.shape.involves_time)
+        faces = list({(b.surface, *(w.level for w in b.piece.where)): b.piece for b in spatial}.values())
+        faces += map(Piece, region.free_faces)
+        walls, ends = len(faces), np.where(is_time, np.nan, box)
+        for axis, sign in region.open_ends:
+            ends[int(sign > 0), axis] = np.nan
+        faces += map(Piece, box_faces(region.variables, ends))
+        fences, parts = [fence for fence in region.fences if not fence.involves_time], []
+        for number, face in enumerate(faces):
+            # A face of the box counts only where it lies on no wall.
+            sampler = region.sampler(face.surface, (*fences, *face.where), box)
+            points = sampler(count if number < walls else count // 2, 0)
+            for wall in faces[:walls] if number >= walls else ():
+                on_it = np.abs(wall.surface.distance(points, widths)) < 1e-3
+                points = points[~(on_it & inside_all(wall.where, points, widths))]
+            sides = inner_sides(region, face.surface, points)
+            slopes = face.surface.level.unchecked_gradient(points) * sides[:, None]
+            parts.append((points[sides != 0], slopes[sides != 0], np.full(np.count_nonzero(sides), number)))
+        nothing = (box[:0], box[:0], np.zeros(0, dtype=int))
+        return Skin(tuple(faces), walls, *map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Hollow:
+    """A place between the walls that is not in the region, which is therefore not convex."""
+
+    position: Array
+    is_hole: bool
+
+
+def find_hollow(region: Region) -> Hollow | None:
+    """Look midway between points of each face, and of all."""
+    if region.outline is None and all(f.plane is not None or f.involves_time for f in region.fences):
+        return None
+    skin, rng = Skin.of(region, _FEW_POINTS), np.random.default_rng(0)
+    groups = [*(skin.points[skin.face == face] for face in np.unique(skin.face)), *[skin.points] * 4]
+    between = np.concatenate([(own + rng.permutation(own)) / 2 for own in groups])
+    outside = between[~region.contains(between)][:: 1 + len(between) // 2000]
+    if len(outside) < 3:
+        return None
+    is_enclosed, widths = np.ones(len(outside := outside[:: 1 + len(outside) // 40]), dtype=bool), usable_widths(region.box)
+    for axis in (axis for axis, name in enumerate(region.variables) if name != TIME):
+        for sign in (-1, 1):
+            ray = sign * np.outer(np.geomspace(1e-3, 1, _RAY_STEPS), widths * np.eye(len(widths))[axis])
+            on_ray = (outside[:, None] + ray).reshape(-1, len(widths))
+            is_enclosed &= region.contains(on_ray).reshape(len(outside), -1).any(axis=1)
+    return Hollow(outside[is_enclosed.argmax()], bool(is_enclosed.any()))

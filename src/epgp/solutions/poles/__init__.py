@@ -1,0 +1,1 @@
+"""Singular solutions: for point sources, holes, corners and open space."""

@@ -1,0 +1,212 @@
+"""The singular solutions of a system, in its frame."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import sympy
+
+from epgp.algebra.radial import RadialColumns, find_radial_columns
+from epgp.arrays import Array
+from epgp.basis.poles import Poles, side_by_side
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import System, numeric
+from epgp.compute.radial import ladder
+from epgp.equations.parser import TIME
+from epgp.pde import PDE
+
+
+def space_axes(pde: PDE) -> tuple[int, ...]:
+    return tuple(axis for axis, name in enumerate(pde.variables) if name != TIME)
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """The solutions B(∂)G of one `quadric` p, which is γ·(η² − κ²) at z = w + η·metric.
+
+    B are the `columns`, and A·B = p^power·sources. Where the field is complex, each function has
+    its real part in one copy and its imaginary part in the other, and so keeps its direction of
+    travel. Steady waves go as exp(radiation·ikr).
+    """
+
+    axes: tuple[int, ...]
+    quadric: PolynomialMatrix
+    power: int
+    columns: PolynomialMatrix
+    sources: PolynomialMatrix
+    metric: Array
+    copies: int
+    radiation: int = 1
+
+    @property
+    def time(self) -> int | None:
+        """The axis beside those of space, if there is just one."""
+        others = set(range(self.metric.shape[1])) - set(self.axes)
+        return others.pop() if len(others) == 1 else None
+
+    @property
+    def diffuses(self) -> bool:
+        """Whether κ² is linear in the frequency of time, and grows with it."""
+        if self.time is None or self.quadric.exponents[:, self.time].max() != 1:
+            return False
+        first, second, third = self._shape(np.outer([1, 2, 3], self.time_direction))[2]
+        slope = second - first
+        return bool(slope.real > 0 and not slope.imag and np.isclose(third - second, slope))
+
+    @property
+    def time_direction(self) -> Array:
+        return np.asarray(np.eye(self.metric.shape[1])[self.time])
+
+    @property
+    def radiates(self) -> bool:
+        """Whether its steady solutions are waves."""
+        rate = self.shape(np.zeros((1, self.metric.shape[1])))[2][0]
+        return bool(rate.imag and not rate.real)
+
+    def _shape(self, others: Array) -> tuple[Array, Array, Array]:
+        constant, size = self.quadric(others + 0j)[:, 0, 0], len(self.axes)
+        slopes = np.stack([self.quadric.along(v)(others + 0j)[:, 0, 0] for v in self.metric], 1)
+        lead = self.quadric.along(self.metric[0]).along(self.metric[0])(others + 0j)[:, 0, 0] / 2
+        shift = -slopes / (2 * lead[:, None])
+        squares = (shift**2).sum(axis=1) - constant / lead
+        is_flat = np.abs(squares) < 1e-14 * size * np.abs(constant / lead)
+        return others + shift @ self.metric, lead, np.where(is_flat, 0, squares)
+
+    def shape(self, others: Array) -> tuple[Array, Array, Array]:
+        """w, γ and κ, where the variables outside `axes` have the frequencies `others` (n, d).
+
+        Of two roots that do not decay, κ is the one that would if the source grew slowly in time.
+        """
+        shifts, leads, squares = self._shape(others)
+        rates = np.sqrt(squares)
+        turns = np.full(len(others), -self.radiation)
+        if self.time is not None:
+            nudge = 1e-6 * np.abs(others[:, [self.time]]) * self.time_direction
+            later = np.sign(self._shape(others + nudge)[2].imag)
+            turns = np.where(later != 0, later, turns)
+        is_wave = (squares.real < 0) & (np.abs(squares.imag) < 1e-13 * np.abs(squares))
+        return shifts, leads, np.where(is_wave, 1j * turns * np.abs(rates), rates)
+
+    def poles(self, centres: Array, others: Array, depths: Array) -> Poles:
+        """The columns as they are, on one copy of the unknowns."""
+        shifts, _, rates = self.shape(others)
+        exponents, terms = self.columns.expanded(shifts, self.metric)
+        return Poles(
+            shifts[:, None],
+            terms[:, None],
+            exponents,
+            centres=centres[:, None],
+            rates=rates[:, None],
+            depths=depths[:, None],
+            metric=self.metric,
+            order=len(self.axes) / 2 - self.power,
+        )
+
+    def impulse(self, others: Array) -> Array:
+        """The factor c in p^power(∂)·g = c·δ(x), for each row of frequencies."""
+        size, power = len(self.axes), self.power
+        volume = abs(np.linalg.det(self.metric[:, self.axes]))
+        radial = (2 * np.pi) ** (size / 2) * 2 ** (power - 1) * math.factorial(power - 1)
+        return np.asarray((-self.shape(others)[1]) ** power * radial / volume)
+
+    def on_copies(self, block: Poles) -> Poles:
+        if self.copies == 1:
+            parts = (block.rates, block.frequencies, block.coefficients)
+            return replace(block, paired=block.paired and any(part.imag.any() for part in parts))
+        terms = np.concatenate([block.coefficients, -1j * block.coefficients], axis=3)
+        return replace(block, coefficients=terms)
+
+
+def with_slopes(block: Poles) -> Poles:
+    """The first derivatives of each function."""
+    units = np.eye(len(block.metric))
+    return side_by_side([block.differentiated(np.tile(unit, (block.nodes, 1))) for unit in units])
+
+
+def decaying(block: Poles) -> Poles:
+    """With the functions that do not decay replaced by their derivatives."""
+    used = np.abs(block.coefficients).max(axis=(0, 1, 3)) > 0
+    degrees = np.where(used, block.exponents.sum(axis=1)[:, None], np.inf).min(axis=0)
+    if block.rates.any() or (is_good := degrees > -2 * block.order).all():
+        return block
+    good, bad = (replace(block, coefficients=block.coefficients[..., k]) for k in (is_good, ~is_good))
+    return side_by_side([good, decaying(with_slopes(bad))])
+
+
+def normalised(block: Poles) -> Poles:
+    """With each function of about size 1 at its depth, in its least singular unknown.
+
+    For a source in diffusion, the factor is analytic in κ.
+    """
+    degrees, depths, rates = block.exponents.sum(axis=1), block.depths, block.rates
+    rungs = ladder(block.order, degrees.max() + 1, rates, depths**2)
+    sizes = np.stack([rungs[n] * depths**n for n in degrees], axis=2)
+    if not rates.any():
+        sizes = depths[..., None] ** (-2 * block.order - degrees)
+    by_unknown = np.einsum("ngm,ngmkr->ngkr", sizes, np.abs(block.coefficients))
+    largest = np.abs(by_unknown).max(axis=2, keepdims=True)
+    least = np.where(np.abs(by_unknown) > 1e-13 * largest, np.abs(by_unknown), np.inf).argmin(axis=2)
+    size = np.take_along_axis(by_unknown, least[:, :, None], axis=2)
+    drift = np.linalg.norm(block.frequencies.real @ np.linalg.pinv(block.metric), axis=2)
+    size = np.where(size != 0, size, 1) * np.exp(np.minimum(drift * depths, 40))[..., None, None]
+    return replace(block, coefficients=block.coefficients / size[:, :, None])
+
+
+def _metric(quadric: PolynomialMatrix, axes: tuple[int, ...]) -> Array | None:
+    """Its longest row has length 1. None unless the quadric is definite, and one shape in time."""
+    size = quadric.exponents.shape[1]
+    z = np.outer([0.7 + 0.2j, -1.3j], np.ones(size))
+    forms = np.array([[quadric.partial(a).partial(b)(z)[:, 0, 0] for a in axes] for b in axes])
+    if not forms[0, 0].all():
+        return None
+    first, second = np.moveaxis(forms / forms[0, 0], 2, 0)
+    if not np.allclose(first, second.real, 1e-12, 0):
+        return None
+    units = np.sqrt(np.abs(np.diagonal(first.real)))
+    if not units.all() or np.linalg.eigvalsh(form := first.real / units / units[:, None])[0] < 1e-9:
+        return None
+    metric = np.zeros((len(axes), size))
+    metric[:, axes] = np.linalg.inv(np.linalg.cholesky(form)) / units
+    return np.asarray(metric / np.linalg.norm(metric, axis=1).max())
+
+
+def _family(system: System, exact: RadialColumns, axes: tuple[int, ...]) -> Family | None:
+    frame = system.frame
+    quadric, columns, sources = (
+        numeric(system.pde, matrix, system.values).stretched(1 / frame.scale)
+        for matrix in (sympy.ImmutableMatrix([exact.quadric]), exact.columns, exact.sources)
+    )
+    if (metric := _metric(quadric, axes)) is None:
+        return None
+    columns = columns.with_coefficients(columns.coefficients / frame.balance[:, None])
+    return Family(axes, quadric, exact.power, columns, sources, metric, system.copies, system.radiation)
+
+
+@lru_cache(maxsize=8)
+def families(system: System, axes: tuple[int, ...] | None = None) -> tuple[Family, ...]:
+    """Those that are radial in the variables `axes`, by default all of space."""
+    pde = system.pde
+    if not (axes := axes or space_axes(pde)):
+        return ()
+    found = (_family(system, own, axes) for own in find_radial_columns(pde.matrix, pde.symbols, axes)[0])
+    return tuple(family for family in found if family is not None)
+
+
+def obstacle(system: System, axes: tuple[int, ...] | None = None) -> str:
+    """Why some of the system's singular solutions are not known; empty if all are."""
+    pde = system.pde
+    if not (axes := axes or space_axes(pde)):
+        return "the equations have no variable of space"
+    found, others = find_radial_columns(pde.matrix, pde.symbols, axes)
+    names = ", ".join(pde.variables[axis] for axis in axes)
+    ideals = [own.ideal for own in others]
+    ideals += [(own.quadric,) for own in found if _family(system, own, axes) is None]
+    for ideal in ideals:
+        if not ideal:
+            return "the equations leave a function free"
+        variety = ", ".join(f"{generator} = 0" for generator in ideal).replace("**", "^")
+        return f"the variety {variety:.80} is no definite quadric in {names}"
+    return ""

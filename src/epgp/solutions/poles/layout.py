@@ -1,0 +1,226 @@
+"""Where dense poles lie: in a layer behind the walls, amid holes, and crowded at corners."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from epgp.arrays import Array
+from epgp.region import Region
+from epgp.region.corners import find_corners
+from epgp.region.grading import Corner, Grading, Singularities
+from epgp.region.region import EARLIEST
+from epgp.region.skin import Skin, in_extent
+
+# A layer's error falls like exp(−2π·depth/spacing), so this ratio reaches rounding.
+_DEPTH_OVER_SPACING = 7.0
+# As shares of the largest ball that fits behind a wall, and of a corner's reach.
+_DEEPEST, _LEFT_TO_CORNER = 0.6, 0.2
+# Less room than this behind a wall marks a hole or a bay.
+_HOLLOW = 1.5
+_CORNER_SIZE, _ONSET_POWER, _LEAST_WEIGHT = 0.3, 0.75, 3e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Spots:
+    """Positions (n, d) of poles, each with its isotropic distance from the region.
+
+    Each also has its derivatives in the direction `across` (k,), if given, and all up to `order`.
+    Those of one `site` share a variance.
+    """
+
+    positions: Array
+    depths: Array
+    site: Array
+    across: Array | None = None
+    order: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The poles at one `level` of refinement, and the points that each face needs for them."""
+
+    spots: tuple[Spots, ...]
+    level: int
+    points: dict[object, int]
+
+
+def _thinned(points: Array, spacings: Array) -> Array:
+    """Indices of points that keep about their `spacings` apart, the finest first."""
+    tree, is_free, kept = KDTree(points), np.ones(len(points), dtype=bool), []
+    for index in np.lexsort((points[:, 0], np.round(np.log(spacings)))):
+        if is_free[index]:
+            kept.append(index)
+            is_free[tree.query_ball_point(points[index], 0.9 * spacings[index])] = False
+    return np.array(kept, dtype=int)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rim:
+    """A skin in isotropic coordinates, with the radius of the largest ball behind each point."""
+
+    skin: Skin
+    feet: Array
+    normals: Array
+    room: Array
+
+    @cached_property
+    def nearest_hollows(self) -> Array:
+        """A wall mirrors the singularities in other faces' hollows, so its poles must lie nearer."""
+        distances = np.full(len(self.feet), np.inf)
+        for face in np.unique(self.skin.face[self.room < _HOLLOW]):
+            is_own = self.skin.face == face
+            hollow = is_own & (self.room < _HOLLOW)
+            gaps, nearest = KDTree(self.feet[hollow]).query(self.feet[~is_own])
+            reach = _DEEPEST * (gaps + self.room[hollow][nearest])
+            distances[~is_own] = np.minimum(distances[~is_own], reach)
+        return distances
+
+    @staticmethod
+    def of(skin: Skin, metric: Array) -> _Rim:
+        feet, normals = skin.points @ metric.T, skin.slopes @ np.linalg.pinv(metric)
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        # Offsets from the middle keep the digits of a region that lies far from the origin.
+        near = feet - feet.mean(axis=0) if len(feet) else feet
+        others = near[:: 1 + len(near) // 1500]
+        heights = normals @ others.T - (normals * near).sum(axis=1, keepdims=True)
+        radii = cdist(near, others, "sqeuclidean") / (2 * np.maximum(heights, 1e-300))
+        return _Rim(skin, feet, normals, np.where(heights > 1e-7, radii, np.inf).min(axis=1, initial=np.inf))
+
+
+@dataclass(frozen=True, eq=False)
+class Surroundings:
+    """What lies round a region. `metric` (k, d) takes positions to isotropic coordinates, in which
+    the box has the half-width 1, and `wavenumber` is the size of κ in them."""
+
+    region: Region
+    metric: Array
+    wavenumber: float
+    onset: tuple[int, float] | None
+    _rims: dict[int, _Rim] = field(default_factory=dict)
+
+    def _rim(self, count: int) -> _Rim:
+        if count not in self._rims:
+            self._rims[count] = _Rim.of(Skin.of(self.region, count), self.metric)
+        return self._rims[count]
+
+    def _spacing(self, level: int) -> float:
+        ratio = 1.45 if len(self.metric) < 3 else 1.25
+        return float(min(1.0, 3.0 * ratio ** (level / 2) / (self.wavenumber + 1e-9)) / ratio**level)
+
+    def _rim_for(self, level: int) -> _Rim:
+        if len(self.metric) > 2:
+            return self._rim(max(6000 // (len(self.region.boundaries) + 1), 600))
+        return self._rim(240 if self._spacing(level) > 0.05 else 1200)
+
+    @cached_property
+    def corners(self) -> tuple[Corner, ...]:
+        is_plane = len(self.metric) == 2
+        return find_corners(self.region, self._rim_for(0).skin, self.metric) if is_plane else ()
+
+    def graded(self, corners: tuple[Corner, ...]) -> Region:
+        size = self.metric.shape[1]
+        points = [corner.position for corner in corners]
+        scales = [np.linalg.norm(self.metric, axis=0) / min(_CORNER_SIZE, c.reach) for c in corners]
+        powers = [corner.power for corner in corners]
+        # Where the field is continuous, it must stay accurate up to the corner itself.
+        floors = [
+            max(c.nearest / min(_CORNER_SIZE, c.reach), _LEAST_WEIGHT ** (1 / c.power) * (not c.jumps))
+            for c in corners
+        ]
+        if self.onset is not None:
+            axis, start = self.onset
+            points.append(np.full(size, start))
+            scales.append(np.eye(size)[axis] / _CORNER_SIZE / np.ptp(self.region.box[:, axis]))
+            powers.append(_ONSET_POWER)
+            floors.append(EARLIEST)
+        found = Singularities(np.reshape(points, (-1, size)), np.reshape(scales, (-1, size)), np.array(powers), np.array(floors))
+        return replace(self.region, grading=Grading(corners, found, self.onset))
+
+    def _positions(self, starts: Array, steps: Array) -> Array:
+        return np.asarray(starts + steps @ np.linalg.pinv(self.metric).T)
+
+    def _is_outside(self, positions: Array) -> Array:
+        region = self.region
+        # Beyond an open end the region goes on.
+        near = positions.copy()
+        for axis, sign in region.open_ends:
+            near[:, axis] = (np.minimum if sign > 0 else np.maximum)(near[:, axis], region.box[int(sign > 0), axis])
+        return np.asarray(~(region.contains(positions) & in_extent(region, near)))
+
+    def _rays(self, rim: _Rim) -> tuple[Array, Array, Array]:
+        """The skin's points with their normals and room, and fans of more round its convex edges."""
+        rng, size = np.random.default_rng(0), len(self.metric)
+        middle, radius = rim.feet.mean(axis=0), np.ptp(rim.feet, axis=0).max()
+        far = rng.standard_normal((150 * size**2, size))
+        far = middle + 3 * radius * far / np.linalg.norm(far, axis=1, keepdims=True)
+        gaps, nearest = KDTree(rim.feet).query(far)
+        fans = (far - rim.feet[nearest]) / np.reshape(gaps, (-1, 1))
+        is_new = ((fans * rim.normals[nearest]).sum(axis=1) < 0.99) & np.isinf(rim.room[nearest])
+        index = np.append(np.arange(len(rim.feet)), np.asarray(nearest)[is_new])
+        return index, np.vstack([rim.normals, fans[is_new]]), rim.room[index]
+
+    def _layer(self, rim: _Rim, level: int, only_hollows: bool) -> tuple[Spots, Array]:
+        """And the spacing of each pole."""
+        (index, normals, room), spacing = self._rays(rim), self._spacing(level)
+        feet, is_kept = rim.feet[index], np.isfinite(room) | (not only_hollows)
+        for corner in (corner for corner in self.corners if corner.outer < np.pi):
+            edges = [boundary.shape.level for boundary, _ in corner.edges]
+            is_near = np.array([face.surface.level in edges for face in rim.skin.faces])[rim.skin.face[index]]
+            is_near &= np.linalg.norm(feet - self.metric @ corner.position, axis=1) < corner.reach
+            is_kept &= ~(is_near & (room < _LEFT_TO_CORNER * corner.reach))
+        depths = np.minimum(_DEEPEST * room, min(1.0, _DEPTH_OVER_SPACING * spacing))
+        depths = np.minimum(depths, rim.nearest_hollows[index])
+        # Beside an edge in space the room shrinks without end.
+        is_kept &= depths > (0.15 if len(self.metric) > 2 else 0.005) * spacing
+        steps = depths[:, None] * normals
+        positions = self._positions(rim.skin.points[index], steps)
+        is_kept &= self._is_outside(positions) & (KDTree(rim.feet).query(feet + steps)[0] > 0.9 * depths)
+        spacings = np.minimum(spacing, depths / min(0.8 + 0.7 * level, _DEPTH_OVER_SPACING))
+        both = np.hstack([feet, feet + steps * (not self.wavenumber * spacing > 0.2)]) / np.sqrt(2)
+        kept = np.flatnonzero(is_kept)[_thinned(both[is_kept], spacings[is_kept])]
+        return Spots(positions[kept], depths[kept], rim.skin.face[index][kept]), spacings[kept]
+
+    def _centres(self, rim: _Rim, level: int) -> Spots:
+        """Of the largest ball behind each face that has a hollow."""
+        positions, depths, faces = [], [], []
+        for face in np.unique(rim.skin.face[rim.room < _HOLLOW]):
+            own = np.flatnonzero(rim.skin.face == face)
+            best = own[np.where(rim.room[own] < _HOLLOW, rim.room[own], 0).argmax()]
+            step = rim.room[best] * rim.normals[best]
+            gaps = np.linalg.norm(rim.feet - rim.feet[best] - step, axis=1)
+            position = self._positions(rim.skin.points[best], step)
+            apart = (np.linalg.norm(self.metric @ (position - other)) for other in positions)
+            if min(apart, default=np.inf) > 0.5 * gaps.min() and self._is_outside(position[None])[0]:
+                # Only a round face is known to keep clear of the ball between its points.
+                depths.append(gaps.min() - min(0.03 * gaps.min(), np.ptp(gaps[own])))
+                positions.append(position), faces.append(face)  # type: ignore[func-returns-value]
+        size = self.metric.shape[1]
+        return Spots(np.reshape(positions, (-1, size)), np.array(depths), np.array(faces), order=min(1 + level, 3))
+
+    def _clustered(self, corner: Corner, site: int) -> Spots:
+        distances = corner.distances(np.arange(1, corner.count + 1), corner.count)
+        x, y = self.metric @ corner.bisector
+        return Spots(
+            corner.position + np.outer(distances, corner.bisector),
+            0.97 * distances * np.sin(min(corner.outer, np.pi) / 2),
+            np.full(len(distances), site),
+            np.array([-y, x]),
+        )
+
+    def layout(self, level: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
+        rim = self._rim_for(level)
+        if not len(rim.feet):
+            return Layout((), level, {})
+        layer, spacings = self._layer(rim, level, only_hollows)
+        clusters = (self._clustered(own, -1 - place) for place, own in enumerate(corners))
+        spots, points = (layer, self._centres(rim, level), *clusters), dict[object, int]()
+        for face, piece in enumerate(rim.skin.faces):
+            own = spacings[layer.site == face]
+            uneven = np.mean((own / own.min()) ** (len(self.metric) - 1)) if len(own) else 0
+            points[piece.surface.level] = int(len(own) * min(uneven, 3))
+        return Layout(tuple(own for own in spots if len(own.depths)), level, points)

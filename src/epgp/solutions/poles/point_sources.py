@@ -1,0 +1,172 @@
+"""The field of stated point sources: the fundamental solution, as a sum over the families."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.poles import Poles, polynomial_product
+from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
+from epgp.basis.system import System, numeric
+from epgp.equations.point_sources import PointSource
+from epgp.errors import EquationError
+from epgp.solutions.poles.families import Family, families, obstacle
+from epgp.solutions.poles.switching import Pulse, inverse_transform, is_enclosed
+
+# How many e-folds the terms of a switched source may rise above their sum.
+_MOST_CANCELLATION = 14.0
+
+
+def by_place(sources: Sequence[PointSource]) -> list[list[PointSource]]:
+    """Those at one place are solved together, since their divergence may cancel only so."""
+    groups: dict[object, list[PointSource]] = {}
+    for source in sources:
+        groups.setdefault((source.axes, source.place), []).append(source)
+    return list(groups.values())
+
+
+def place_of(source: PointSource, values: Array) -> Array:
+    """In the user's units, along the source's own axes."""
+    nowhere = np.zeros((1, len(source.strength.variables)))
+    return np.array([formula(nowhere, values)[0] for formula in source.place])
+
+
+def _as_columns(polynomial: tuple[Array, Array], shifts: Array, exponents: Array) -> Array:
+    """(n, monomials·rows, shifts·columns): the matrix that multiplies it by a polynomial."""
+    own, terms = polynomial
+    places = ((shifts[:, None] + own)[:, :, None] == exponents).all(axis=-1)
+    matrix = np.einsum("sme,nmrc->nersc", places, terms)
+    return np.asarray(matrix.reshape(len(terms), len(exponents) * terms.shape[2], -1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Site:
+    """The sources at one place."""
+
+    system: System
+    sources: Sequence[PointSource]
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.sources[0].axes
+
+    @cached_property
+    def families(self) -> tuple[Family, ...]:
+        if not (found := families(self.system, self.axes)):
+            raise self.refusal(obstacle(self.system, self.axes))
+        return found
+
+    def refusal(self, cause: str) -> EquationError:
+        return EquationError(
+            f"The point source in `{self.sources[0].strength.text}` has no known field: {cause}."
+        )
+
+    def terms(self, source: PointSource, start: Array) -> Iterator[tuple[Array, int, complex]]:
+        """Of its strength, about the scaled point `start`: frequency, power of time, and size."""
+        frame, time = self.system.frame, self.families[0].time
+        found = source.strength.exponential_terms(frame.positions(start), frame.scale, self.system.values)
+        if found is None:
+            raise self.refusal("its factor is no sum of polynomials times exponentials")
+        units = frame.scale[list(self.axes)] ** (1.0 + np.array(source.orders))
+        for z, polynomial in found.items():
+            for powers, size in polynomial.items():
+                if sum(powers) > (0 if time is None else powers[time]):
+                    raise self.refusal("its factor has a polynomial in space")
+                yield np.array(z), sum(powers), size / units.prod()
+
+    def _multipliers(self, others: Array, sizes: Array) -> list[tuple[Array, Array]]:
+        """For each family, polynomials c with Σ sources·c = the point sources (n, sources).
+
+        The equations' own columns join in: their part of the field lies at the pole alone.
+        """
+        system, units = self.system, np.eye(self.system.dimension)[list(self.axes)]
+        equations = system.frame.operator(numeric(system.pde, system.pde.matrix, system.values))
+        given = [m.expanded(others, units) for m in (*(f.sources for f in self.families), equations)]
+        orders = np.array([source.orders for source in self.sources])
+        rows = np.eye(equations.rows)[[source.row for source in self.sources]]
+        wanted = orders, (sizes[..., None] * rows)[..., None]
+        scales = equations.row_sizes(others)
+        for degree in range(orders.sum(axis=1).max() + 3):
+            shifts = exponents_up_to(degree, range(len(units)), len(units))
+            sums = [(shifts[:, None] + own).reshape(-1, len(units)) for own, _ in given]
+            exponents = np.unique(np.vstack([orders, *sums]), axis=0)
+            weights = 1 / np.tile(scales, len(exponents))[..., None]
+            parts = [_as_columns(own, shifts, exponents) * weights for own in given]
+            matrix, target = np.concatenate(parts, 2), _as_columns(wanted, shifts[:1], exponents) * weights
+            norms = np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300
+            found = np.linalg.pinv(matrix / norms, 1e-13) @ target / norms.swapaxes(1, 2)
+            misses = np.abs(matrix @ found - target).max(axis=(1, 2))
+            if (misses <= 1e-9 * np.abs(target).max(axis=(1, 2))).all():
+                pieces = np.split(found, np.cumsum([part.shape[2] for part in parts])[:-1], axis=1)
+                return [(shifts, own.reshape(len(own), len(shifts), -1, 1)) for own in pieces[:-1]]
+        raise self.refusal(
+            obstacle(system, self.axes)
+            or "it breaks an identity of the equations, as a current with a divergence does"
+        )
+
+    def fields(self, start: Array, others: Array, sizes: Array) -> Iterator[Poles]:
+        """Σ sizes (n, sources)·exp(others·(x − start)) times the sources, on one copy."""
+        frame, axes, centre = self.system.frame, list(self.axes), start.copy()
+        place = place_of(self.sources[0], self.system.values)
+        centre[axes] = (place - frame.centre[axes]) / frame.scale[axes]
+        for family, (powers, factors) in zip(self.families, self._multipliers(others, sizes), strict=True):
+            rates = family.shape(others)[2]
+            for own in filter(np.any, (rates == 0, rates != 0)):
+                count = int(own.sum())
+                block = family.poles(np.tile(centre, (count, 1)), others[own], np.zeros(count))
+                # The multipliers are in ∂_x, which is w + η·metric on the radial function.
+                units = PolynomialMatrix(powers, np.eye(len(powers))[:, None])
+                exponents, terms = units.expanded(block.frequencies[:, 0, axes], family.metric[:, axes])
+                mixing = terms @ factors[own, None, :, :, 0] / family.impulse(others[own])[:, None, None, None]
+                given = block.exponents, block.coefficients
+                exponents, terms = polynomial_product(given, (exponents, mixing.swapaxes(2, 3)[:, None]))
+                yield replace(block, exponents=exponents, coefficients=terms, paired=False).grouped(count)
+
+    def lasting(self) -> Iterator[Poles]:
+        """For sources that have always been on."""
+        start, sizes = np.zeros(self.system.dimension), dict[tuple[complex, ...], Array]()
+        for place, source in enumerate(self.sources):
+            for z, power, size in self.terms(source, start):
+                if power:
+                    raise self.refusal("a polynomial in time needs diffusion from an initial condition")
+                sizes.setdefault(tuple(z), np.zeros(len(self.sources), complex))[place] += size
+        if sizes:
+            blocks = self.fields(start, np.array(list(sizes)), np.array(list(sizes.values())))
+            yield from map(self.families[0].on_copies, blocks)
+
+    def switched(self, onset: float) -> Iterator[Poles]:
+        """For sources that act from a scaled time on. Each part of a complex one has its own copy."""
+        first, span, copies = self.families[0], max(1.5 - onset, 0.5), self.system.copies
+        start = onset * first.time_direction
+        for copy in range(copies):
+            profiles = [
+                [Pulse(z[first.time], k * (-1j) ** copy, n) for z, n, k in self.terms(source, start)]
+                for source in self.sources
+            ]
+            if any(p.power and not is_enclosed(p.rate, span) for own in profiles for p in own):
+                raise self.refusal("its factor has a polynomial times an oscillation or a growth")
+            nodes, weights = inverse_transform(profiles, span)
+            if not weights.any():
+                continue
+            for block in self.fields(start, np.outer(nodes, first.time_direction), weights):
+                drift = np.linalg.norm(block.frequencies.real @ np.linalg.pinv(block.metric), axis=2)
+                if (drift - block.rates.real).max() * 2 * math.sqrt(len(self.axes)) > _MOST_CANCELLATION:
+                    raise self.refusal("drift outruns diffusion too far. Narrow the domain")
+                terms = np.kron(np.eye(copies)[:, [copy]], block.coefficients)
+                yield replace(block, coefficients=terms, onset=first.time)
+
+
+def source_fields(system: System, onset: float | None) -> tuple[Poles, ...]:
+    """The sum of their features solves the equations. Diffusion starts at the scaled time `onset`."""
+    blocks: list[Poles] = []
+    for site in (_Site(system, own) for own in by_place(system.pde.point_sources)):
+        if onset is not None and all(family.diffuses for family in site.families):
+            blocks += site.switched(onset)
+        else:
+            blocks += site.lasting()
+    return tuple(blocks)

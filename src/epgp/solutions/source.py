@@ -1,0 +1,77 @@
+"""The equations beside a source that is spread in space."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import System
+from epgp.compute.evaluation import evaluate
+from epgp.compute.features import Probe
+from epgp.equations.intervals import adaptive_quadrature
+from epgp.region.lattice import kronecker
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Each row is scaled to unit size. The `system` has one copy where that is enough for all."""
+
+    system: System
+    copies: int
+
+    @staticmethod
+    def of(system: System) -> Source:
+        pde = system.pde
+        is_complex = pde.is_complex or any(source.expression.is_complex for source in pde.sources)
+        return Source(system if is_complex else replace(system, copies=1), system.copies)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return self.system.equations.row_sizes(np.zeros(self.system.dimension))
+
+    @cached_property
+    def operator(self) -> PolynomialMatrix:
+        equations = self.system.equations
+        return equations.with_coefficients(equations.coefficients / self.sizes[:, None])
+
+    def rank(self, varying: Array) -> int:
+        """Of the symbol, at a typical frequency that is zero where `varying` is."""
+        z = np.random.default_rng(0).normal(size=(len(varying), 2)) @ [1, 1j] * varying
+        rows = self.operator(z) / self.operator.row_sizes(z)[:, None]
+        return int(np.linalg.matrix_rank(rows, tol=1e-12))
+
+    def points(self, count: int, seed: int) -> Array:
+        """Points that crowd towards the faces of the box, where a fit is weakest."""
+        unit = kronecker(count, self.system.dimension, np.random.default_rng(seed))
+        return np.asarray(np.cos(np.pi * unit))
+
+    @cached_property
+    def test_points(self) -> Array:
+        """Those, and others on any narrow peak."""
+        system = self.system
+        box = system.frame.positions(np.outer([-1, 1], np.ones(system.dimension)))
+        positions, shares = adaptive_quadrature(system.sources, box, system.values)
+        finest = system.frame.normalised(positions[np.argsort(shares)[:1200:3]])
+        return np.vstack([self.points(600, seed=1), finest])
+
+    def values(self, points: Array) -> Array:
+        """The sources at scaled points: (n, equations)."""
+        system, positions = self.system, self.system.frame.positions(points)
+        columns = [source(positions, system.values) for source in system.sources]
+        return np.asarray(np.stack(columns, axis=1) / self.sizes)
+
+    def residual(self, basis: Basis, points: Array) -> float:
+        wanted = self.values(points).T.ravel()
+        reached = evaluate(basis, np.ones(basis_size(basis)), Probe(points, self.operator))
+        return float(np.abs(reached - wanted).max() / (np.abs(wanted).max() or 1.0))
+
+    def on_copies(self, block: Exponentials) -> Exponentials:
+        others = [np.zeros_like(block.coefficients)] * (self.copies - self.system.copies)
+        terms = np.concatenate([block.coefficients, *others], axis=3)
+        return replace(block, coefficients=terms, paired=False)
