@@ -1,6 +1,6 @@
 """What every prior and posterior promises, whatever the equations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -20,6 +20,7 @@ class System:
     variables: str
     unknowns: str
     terms: list[Terms]
+    conditions: tuple = ()
 
     @property
     def box(self):
@@ -48,6 +49,14 @@ SYSTEMS = {
         ],
     ),
 }
+SYSTEMS["stokes round a hole"] = replace(SYSTEMS["stokes"], conditions=("x^2 + y^2 > 0.002",))
+SYSTEMS["heat round a hole"] = System(
+    "u_t = 0.1*(u_xx + u_yy)",
+    "t x y",
+    "u",
+    [{"u_t": 1, "u_xx": -0.1, "u_yy": -0.1}],
+    ("x^2 + y^2 > 0.002",),
+)
 every_system = pytest.mark.parametrize("name", SYSTEMS)
 
 
@@ -63,7 +72,9 @@ def readings(name):
 
 @cache
 def posterior_of(name, exact=True):
-    return epgp.fit(SYSTEMS[name].pde(), readings(name), domain=SYSTEMS[name].box, exact=exact)
+    system = SYSTEMS[name]
+    given = {"domain": system.box, "conditions": system.conditions, "exact": exact}
+    return epgp.fit(system.pde(), readings(name), **given)
 
 
 @cache

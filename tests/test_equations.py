@@ -132,7 +132,7 @@ def test_learned_parameters():
         ("u_t = (u + t)*sin(x)", "x", "must be constant"),
         ("grad(p) = div(u)", "div(u)", "is a scalar"),
         ("u_t = u_q", "u_q", "not among the variables"),
-        ("u_t = i*u_xx", "i", "real and imaginary"),
+        ("u_t = j*u_xx", "j", "imaginary unit is `i`"),
         ("u_t = 2^0.5*u", "2^0.5", "whole number"),
         ("u_t = u = 0", "=", "one too many"),
         ("u_t = mu_0*u", "mu_0", "list it"),
@@ -225,6 +225,13 @@ def test_sympy_equations_become_text_that_reads_back():
     assert pde == PDE("u_tt = 4u_xx - u_x - f_x/2 + 0.3f", parameters={"c": 2})
     names = {"variables": pde.variables, "unknowns": pde.unknowns, "parameters": pde.parameters}
     assert PDE(pde.equations, **names) == pde == pickle.loads(pickle.dumps(pde))
-    for wrong in (sympy.I * u, u**2, sympy.sin(u), x * u, u.subs(x, 0), sympy.oo * u):
+    for wrong in (
+        sympy.I * sympy.Symbol("i") * u,
+        u**2,
+        sympy.sin(u),
+        x * u,
+        u.subs(x, 0),
+        sympy.oo * u,
+    ):
         with pytest.raises(EquationError):
             PDE(sympy.Eq(u.diff(t), wrong))

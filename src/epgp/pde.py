@@ -17,7 +17,7 @@ from epgp.equations.conditions import Statement, read_conditions
 from epgp.equations.formulas import Formula
 from epgp.equations.from_sympy import checked_name
 from epgp.equations.numbers import exact_value
-from epgp.equations.point_sources import PointSource, point_sources, spread_part
+from epgp.equations.point_sources import PointSource
 from epgp.equations.quantities import Quantity, read_quantity
 from epgp.equations.system import Names, read_system
 from epgp.errors import EPGPError, EquationError
@@ -85,9 +85,7 @@ class PDE:
         self._parameters = _read_parameters({} if parameters is None else parameters)
         values = {n: None if isinstance(v, Unknown) else v for n, v in self._parameters.items()}
         self._system = read_system(equations, variables, unknowns, values)
-        self._matrix, sources = self._system.matrix_and_sources()
-        self._sources = tuple(map(spread_part, sources))
-        self._points = tuple(p for row, g in enumerate(sources) for p in point_sources(row, g))
+        self._matrix, self._sources, self._points = self._system.matrix_and_sources()
         self._symbols = Symbols(
             tuple(map(sympy.Symbol, self.variables)),
             self._system.frequencies,

@@ -54,6 +54,14 @@ def small_models():
         "sensors": epgp.fit(
             wave, probes, method="s-epgp", lines=1, sensors="p", errors=["offset", "drift", "wild"]
         ),
+        "poles": epgp.fit(
+            PDE("u_xx + u_yy + k^2*u = delta(x - 2, y)", parameters={"k": 1 + 0.5j}),
+            conditions=["u = step(y) on x^2 + y^2 = 1"],
+            tolerance=0.02,
+        ),
+        "found": epgp.fit(
+            PDE("u_xx + u_yy = 0"), {"x": x, "y": t, "u": 5 * np.log(np.hypot(x + 0.3, t)) + error}
+        ),
         "record": epgp.fit(PDE("u_t + u_x = 0"), record),
         "misfit": epgp.fit(
             PDE("y' = 0"),

@@ -151,10 +151,17 @@ def fit(
 
 
 def checked_request(
-    method: str, lines: int | None, seed: int, errors: str | Sequence[str], exact: bool, tolerance: float | None
+    method: str,
+    lines: int | None,
+    seed: int,
+    errors: str | Sequence[str],
+    exact: bool,
+    tolerance: float | None,
 ) -> Request:
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < 1):
-        raise EPGPError(f"`tolerance` is {tolerance!r:.40}. Give a number between 0 and 1.", "tolerance")
+        raise EPGPError(
+            f"`tolerance` is {tolerance!r:.40}. Give a number between 0 and 1.", "tolerance"
+        )
     if method not in METHODS:
         raise EPGPError(f"The method {method!r:.40} is unknown. Use one of {', '.join(METHODS)}.")
     count = None if lines is None else whole_number("lines", lines, 1)
@@ -163,7 +170,12 @@ def checked_request(
     if count and count > MOST_LINES:
         raise LimitError(f"`lines` is past the limit of {MOST_LINES}. Use fewer.")
     return Request(
-        cast(Any, method), count, whole_number("seed", seed, 0), _errors(errors), bool(exact), tolerance and float(tolerance)
+        cast(Any, method),
+        count,
+        whole_number("seed", seed, 0),
+        _errors(errors),
+        bool(exact),
+        tolerance and float(tolerance),
     )
 
 

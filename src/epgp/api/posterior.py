@@ -17,6 +17,7 @@ from epgp.api.notebook import summary_html
 from epgp.api.predicting import LAZY_NUMBERS, lazily
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.quantities import Prediction, Reader
+from epgp.api.sources import source_table
 from epgp.api.spectrum import spectrum_table
 from epgp.api.summary import summarise, summary_rows, warn_of
 from epgp.api.updating import residuals_of, with_data
@@ -229,6 +230,15 @@ class Posterior:
         if data is None:
             return self._checks.residuals.copy()
         return residuals_of(self._fitted, data, noise)
+
+    def sources(self) -> pd.DataFrame:
+        """A row for each point source: its `kind`, its place and its `strength`, with deviations.
+
+        Those that were "stated" with `delta` have the strength that was written. A learned
+        "monopole" has the factor of exp(ikr)/4πr, or of its like for other equations; a "dipole",
+        or the pole of a vector field, has the length of its moment.
+        """
+        return source_table(self._fitted)
 
     def sensors(self) -> pd.DataFrame:
         """A row for each sensor and quantity: its place, its `offset` ± `offset_std`, the root mean

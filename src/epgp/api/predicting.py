@@ -102,7 +102,11 @@ class Predictor:
 
     def _variance(self, probe: Probe) -> Array:
         field = self.fitted.spread
-        if self.device is not None and isinstance(field, FeatureField) and are_exponentials(field.basis):
+        if (
+            self.device is not None
+            and isinstance(field, FeatureField)
+            and are_exponentials(field.basis)
+        ):
             return field.variance_on(self.device, probe)
         return field.variance(probe)
 

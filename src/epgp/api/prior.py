@@ -94,7 +94,9 @@ class Prior:
         self._process = Process(self._space.system, field, field, self._space.particular)
 
     def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Outcome:
-        copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else self._task.copies
+        copies = (
+            2 if any(np.iscomplexobj(block.values) for block in readings) else self._task.copies
+        )
         task = replace(self._task, readings=readings, copies=copies)
         task = task.with_conditions(CONDITION_ROWS[0], np.zeros(0))
         space = task.enclosure.space(replace(self._space.system, copies=copies))

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from epgp.api.checks import Checks
+from epgp.api.sources import every_source
 from epgp.errors import FitWarning
+from epgp.inference.coefficients.estimates import Estimate
 from epgp.inference.fitted import Fitted
 from epgp.inference.readings import count_readings
 from epgp.model.noise import SHARED_KINDS
@@ -49,6 +51,12 @@ def _shared_errors(fitted: Fitted) -> Iterator[str]:
     for kind, words in zip(SHARED_KINDS, ("offsets", "a drift"), strict=True):
         for name, size in fitted.shared_errors(kind).items():
             yield f"{name}: {words} of about {size:.2g} (learned)"
+
+
+def _sources(fitted: Fitted) -> Iterator[str]:
+    for source in (own for own in every_source(fitted) if own.kind != "stated"):
+        parts = zip(fitted.system.pde.variables, source.place, source.place_std, strict=True)
+        yield f"a {source.kind} at " + ", ".join(f"{v} = {Estimate(*own)}" for v, *own in parts)
 
 
 def _misfit(fitted: Fitted) -> Iterator[str]:
@@ -105,6 +113,7 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
             for name, deviation in noise.items()
         ),
         "Sensors": _shared_errors(fitted.fullest),
+        "Sources": _sources(fitted),
         "Misfit": _misfit(fitted),
         "Method": (fitted.method, *fitted.notes),
         "Log evidence": [f"{fitted.log_evidence:.1f}"],

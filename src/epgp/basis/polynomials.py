@@ -100,7 +100,10 @@ class PolynomialMatrix:
             values.append(found[powers](origin) / math.prod(map(math.factorial, powers)))
             for axis, direction in enumerate(directions):
                 raised = (*powers[:axis], powers[axis] + 1, *powers[axis + 1 :])
-                if raised not in found and (slope := found[powers].along(direction)).coefficients.any():
+                if (
+                    raised not in found
+                    and (slope := found[powers].along(direction)).coefficients.any()
+                ):
                     found[raised] = slope
                     waiting.append(raised)
         kept = [place for place, value in enumerate(values) if value.any()] or [0]
@@ -179,7 +182,8 @@ def _terms(
     for entry, terms in enumerate(polynomials):
         for powers, coefficient in terms:
             table[outer.index(powers[split:]), inner.index(powers[:split]), entry] = kind(
- coefficient)
+                coefficient
+            )
     outer_exponents = np.array(outer, dtype=int).reshape(len(outer), len(parameters))
     return (
         np.array(inner),

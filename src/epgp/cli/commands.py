@@ -138,7 +138,9 @@ def fit(
         for quantity in quantities or []:
             pde.quantity(quantity)
         method = "s-epgp" if lines and method == "auto" else method
-        request = checked_request(method, lines, seed, options.parse_errors(errors), exact, tolerance)
+        request = checked_request(
+            method, lines, seed, options.parse_errors(errors), exact, tolerance
+        )
         with one_thread_pool(), showing_progress(None):
             labels = stated_labels(pde, sensors, header, missing, positions)
             tables = Tables.read(pde, data, noise_levels, 0, labels, mapping)
@@ -196,6 +198,12 @@ def _report(model: Path, output: Path | None, table_of: "Callable[[Posterior], D
 
         posterior = load(model)
         predictions.deliver(posterior, table_of(posterior), output)
+
+
+@app.command()
+def sources(model: given_as.Model, output: given_as.Output = None) -> None:
+    """List the place and the strength of each point source of a saved model."""
+    _report(model, output, lambda posterior: posterior.sources())
 
 
 @app.command()

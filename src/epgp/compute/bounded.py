@@ -15,7 +15,7 @@ def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) ->
     Entries that the gradient presses against a bound stay there.
     """
     step = np.zeros(len(gradient))
-    free = ~(((lower >= 0) & (gradient >= 0)) | ((upper <= 0) & (gradient <= 0)))
+    free = ~(((lower >= 0) & (gradient >= 0)) | ((upper <= 0) & (gradient <= 0))) & (lower < upper)
     if free.any():
         sizes = np.sqrt(hessian.diagonal()[free] + 1e-12)
         unit = hessian[free][:, free] / np.outer(sizes, sizes) + 1e-10 * np.eye(len(sizes))

@@ -171,7 +171,7 @@ class _Reader:
         relations, needs_normal = self.relations(statement)
         level = self.level(self.equation(surface))
         if needs_normal and all(self.system.variables[axis] == "t" for axis in level.axes):
-            raise statement.error(
+            raise self.equation(statement).span.error(
                 "A surface in time has no normal in space. For a rate of change, write `_t`."
             )
         where = tuple(level for part in parts for level in self.inequalities(part))
@@ -188,7 +188,9 @@ class _Reader:
             return Infinity(self.text, relations, None)
         if far[2] not in variables or far[2] == TIME:
             raise whole.error(f"`{far[2]}` is no variable of space.")
-        return Infinity(self.text, relations, (variables.index(far[2]), -1 if far[3] in ("-", "−") else 1))
+        return Infinity(
+            self.text, relations, (variables.index(far[2]), -1 if far[3] in ("-", "−") else 1)
+        )
 
     def relations(self, statement: Span) -> tuple[tuple[Relation, ...], bool]:
         """And whether they need the normal."""

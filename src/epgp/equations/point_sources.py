@@ -17,7 +17,8 @@ from epgp.errors import EquationError
 class PointSource:
     """strength·∂^orders δ(x − place) in one `row` of the equations, for the variables `axes`.
 
-    The strength may depend on the other variables.
+    The strength may depend on the other variables. It is scaled as the row is, and so is `unit`
+    times what the user wrote.
     """
 
     row: int
@@ -25,6 +26,7 @@ class PointSource:
     place: tuple[Formula, ...]
     orders: tuple[int, ...]
     strength: Formula
+    unit: Formula
 
 
 def _products(node: Expression, text: str) -> list[list[Expression]]:
@@ -43,7 +45,9 @@ def _products(node: Expression, text: str) -> list[list[Expression]]:
     return terms
 
 
-def _point_source(row: int, source: Formula, factors: list[Expression]) -> PointSource:
+def _point_source(
+    row: int, source: Formula, unit: Expression, factors: list[Expression]
+) -> PointSource:
     found, others = {}, [factor for factor in factors if factor.kind != DELTA]
     deltas = [factor for factor in factors if factor.kind == DELTA]
     for delta in deltas:
@@ -65,17 +69,23 @@ def _point_source(row: int, source: Formula, factors: list[Expression]) -> Point
             "one instant as an initial condition."
         )
     places, orders = zip(*(found[axis] for axis in sorted(found)), strict=True)
-    return PointSource(row, tuple(sorted(found)), places, orders, strength)
+    return PointSource(
+        row, tuple(sorted(found)), places, orders, strength, replace(source, expression=unit)
+    )
 
 
-def point_sources(row: int, source: Formula) -> Iterator[PointSource]:
+def point_sources(row: int, source: Formula, unit: Expression) -> Iterator[PointSource]:
     for factors in _products(source.expression, source.text):
         if any(factor.kind == DELTA for factor in factors):
-            yield _point_source(row, source, factors)
+            yield _point_source(row, source, unit, factors)
 
 
 def spread_part(source: Formula) -> Formula:
     """The source without its point sources."""
     terms = _products(source.expression, source.text)
     kept = (expressions.product(*own) for own in terms if all(f.kind != DELTA for f in own))
-    return replace(source, expression=expressions.total(*kept)) if source.expression.has_delta else source
+    return (
+        replace(source, expression=expressions.total(*kept))
+        if source.expression.has_delta
+        else source
+    )

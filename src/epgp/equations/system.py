@@ -18,6 +18,7 @@ from epgp.equations.inference import (
     source_variables,
 )
 from epgp.equations.parser import IMAGINARY_UNIT, parse_equation, parse_expression, split_equations
+from epgp.equations.point_sources import PointSource, point_sources, spread_part
 from epgp.equations.polynomials import to_sympy, unused_symbol
 from epgp.errors import EquationError
 
@@ -57,30 +58,34 @@ class ParsedSystem:
     def names(self) -> set[str]:
         return {*self.variables, *self.unknowns, *self.parameters}
 
-    def matrix_and_sources(self) -> tuple[sympy.ImmutableMatrix, tuple[Formula, ...]]:
-        """A and g in A(∂) f = g, with each row scaled so that A has no denominators."""
+    def matrix_and_sources(
+        self,
+    ) -> tuple[sympy.ImmutableMatrix, tuple[Formula, ...], tuple[PointSource, ...]]:
+        """A and the two kinds of g in A(∂) f = g. Each row is scaled to clear A's denominators."""
         evaluator = Evaluator(self.variables, self.unknowns, self.parameters)
-        rows, sources = [], []
+        rows, sources, points = [], [], list[PointSource]()
         for text in self.equations:
             residual = parse_equation(text, self.names, self.variables).residual
             for form in entries(evaluator.evaluate(residual)):
                 operator, source = form.operator, form.known
                 scale = _denominator(operator)
+                unit = expressions.from_polynomial(operator.denominator * scale)
                 if source != expressions.ZERO:
                     if self.unknowns and not form.has_unknown:
                         raise residual.span.error(
                             "This equation, or a component of it, has a source but no unknown. "
                             "Remove it, or check the names."
                         )
-                    cleared = expressions.from_polynomial(operator.denominator * -scale)
-                    source = expressions.product(cleared, source)
+                    source = expressions.product(expressions.negative(unit), source)
+                whole = Formula(text, source, self.variables, self.learned)
+                points += point_sources(len(rows), whole, unit)
                 rows.append(self._row(operator, scale))
-                sources.append(Formula(text, source, self.variables, self.learned))
+                sources.append(spread_part(whole))
         if not self.unknowns:
             raise EquationError(
                 "The equations have no unknown. List them in `unknowns`.", "unknowns"
             )
-        return sympy.ImmutableMatrix(rows), tuple(sources)
+        return sympy.ImmutableMatrix(rows), tuple(sources), tuple(points)
 
     def operator(self, text: str) -> sympy.ImmutableMatrix:
         """The row that stands for one scalar expression, linear in the unknowns."""

@@ -109,10 +109,17 @@ class Enclosure:
     def particular(self, system: System) -> Particular:
         """The sources' solution. It is kept in the user's units, which outlast a frame."""
         balance = np.tile(system.frame.balance, system.copies)
-        key = system.values.tobytes() + system.frame.scale.tobytes() + bytes([system.copies, system.radiation + 1])
+        key = (
+            system.values.tobytes()
+            + system.frame.scale.tobytes()
+            + bytes([system.copies, system.radiation + 1])
+        )
         if key not in self._particulars:
             found = particular_solution(system)
-            basis = (*found.basis, *source_fields(system, self.onset(system)))
+            basis = (
+                *found.basis,
+                *source_fields(system, self.onset(system), system.pde.point_sources),
+            )
             self._particulars[key] = replace(found, basis=_rescaled(basis, balance))
         kept = self._particulars[key]
         return replace(kept, basis=_rescaled(kept.basis, 1 / balance))
@@ -156,9 +163,7 @@ class Enclosure:
             return [], np.zeros(0)
         return probes, np.concatenate(left)
 
-    def known_part(
-        self, system: System, surfaces: Sequence[Surface]
-    ) -> tuple[Block, ...] | None:
+    def known_part(self, system: System, surfaces: Sequence[Surface]) -> tuple[Block, ...] | None:
         """A solution with the sources and with these surfaces' values, if one is found."""
         basis = self._given(system, surfaces)
         if modes := self._periodic_modes(system):

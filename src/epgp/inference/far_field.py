@@ -29,10 +29,15 @@ def far_field(region: Region, system: System) -> Sequence[Block]:
     if all(value.is_zero for value, _ in given):
         return ()
     points = 2 * lattice(200, system.dimension, 0.3) - 1
-    terms = (value.exponential_terms(frame.centre, frame.scale, system.values) for value, _ in given)
+    terms = (
+        value.exponential_terms(frame.centre, frame.scale, system.values) for value, _ in given
+    )
     seeds = np.reshape([z for own in terms for z in own or ()], (-1, system.dimension))
     probes = [Probe(points, system.scaled(operator)) for _, operator in given]
-    values = (real_values(value(frame.positions(points), system.values), system.copies) for value, _ in given)
+    values = (
+        real_values(value(frame.positions(points), system.values), system.copies)
+        for value, _ in given
+    )
     if (found := lifting(system, (), seeds, probes, np.concatenate(list(values)))) is None:
         text = next(value.text for value, _ in given if not value.is_zero)
         raise EquationError(
@@ -55,7 +60,9 @@ def check_open_space(region: Region, system: System, sources: Basis) -> None:
     if sources and all(family.time is None for family in families(system)):
         identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
         ends = np.array([sign * np.eye(system.dimension)[axis] for axis, sign in region.open_ends])
-        near, far = (np.abs(total(sources, Probe(k * ends + 0.1, identity))).max() for k in (1e3, 1e7))
+        near, far = (
+            np.abs(total(sources, Probe(k * ends + 0.1, identity))).max() for k in (1e3, 1e7)
+        )
         is_wave = system.dimension == 1 and system.copies == 2 and far < 10 * near
         if far > 0.5 * near and far > 1e-9 and not is_wave:
             raise EquationError(
@@ -66,4 +73,6 @@ def check_open_space(region: Region, system: System, sources: Basis) -> None:
 
 def no_solutions(region: Region, system: System) -> EquationError:
     cause = obstacle(system) or "none of their solutions decays there"
-    return EquationError(f"`{region.infinities[0].text}` cannot be met for these equations: {cause}.")
+    return EquationError(
+        f"`{region.infinities[0].text}` cannot be met for these equations: {cause}."
+    )

@@ -195,7 +195,9 @@ class FeatureField:
         beyond = np.maximum(np.abs(points).max(axis=0, initial=0) - 1, 0)
         if "clusters" in self.kinds and beyond.any():
             return np.inf
-        rates = (np.abs(block.frequencies.real) @ beyond for block in exponential_blocks(self.basis))
+        rates = (
+            np.abs(block.frequencies.real) @ beyond for block in exponential_blocks(self.basis)
+        )
         return max((float(rate.max(initial=0)) for rate in rates), default=0.0)
 
     def terms(self) -> list[tuple[str, Block]]:

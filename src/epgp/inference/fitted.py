@@ -17,6 +17,7 @@ from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients, Estimate
 from epgp.inference.fields import Field
 from epgp.inference.readings import Readings, count_readings, observe, remainders, without
+from epgp.inference.sources.listing import Source
 from epgp.inference.task import ANY_ERRORS, Errors
 from epgp.labels import NO_LABELS, Labels
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedKind
@@ -67,6 +68,7 @@ class Fitted:
     # random source, unless this is that fit.
     misfit: tuple[tuple[str, float], ...] = ()
     relaxed: Fitted | None = None
+    sources: tuple[Source, ...] = ()  # the learned poles
 
     @property
     def fullest(self) -> Fitted:

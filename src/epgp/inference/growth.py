@@ -39,7 +39,9 @@ _CULPRIT = 0.03
 _CHEAP, _FAR = 500, 1e4
 
 
-def _refined_corners(outcome: Outcome, around: Surroundings, corners: tuple[Corner, ...], steps: int) -> tuple[Corner, ...]:
+def _refined_corners(
+    outcome: Outcome, around: Surroundings, corners: tuple[Corner, ...], steps: int
+) -> tuple[Corner, ...]:
     found = outcome.check.conditions.values()
     if not corners or not found:
         return corners
@@ -47,9 +49,14 @@ def _refined_corners(outcome: Outcome, around: Surroundings, corners: tuple[Corn
     errors = np.abs(np.concatenate([own.errors for own in found]))
     apart = positions[:, None] - np.array([corner.position for corner in corners])
     distances = np.linalg.norm(apart @ around.metric.T, axis=2)
-    is_near = (distances == distances.min(axis=1, keepdims=True)) & (distances < [0.3 * c.reach for c in corners])
+    is_near = (distances == distances.min(axis=1, keepdims=True)) & (
+        distances < [0.3 * c.reach for c in corners]
+    )
     worst = (errors[:, None] * is_near).max(axis=0)
-    return tuple(c.finer(steps) if own > _CULPRIT * errors.max() else c for c, own in zip(corners, worst, strict=True))
+    return tuple(
+        c.finer(steps) if own > _CULPRIT * errors.max() else c
+        for c, own in zip(corners, worst, strict=True)
+    )
 
 
 def _by_poles(task: Task, around: Surroundings, tolerance: float) -> Iterator[Outcome]:
@@ -89,7 +96,10 @@ def _by_spectrum(task: Task, rng: np.random.Generator) -> Iterator[Outcome]:
         fit = maximise(model, data.design(model, data.size), steps)
         yield (outcome := Outcome(data=data, fits=[fit]))
         residuals.append(outcome.check.worst + 1e-300)
-        stage, size = Stage(fit, data, settings.FULL, rng), int(size * (2 if size < _CHEAP else 1.5))
+        stage, size = (
+            Stage(fit, data, settings.FULL, rng),
+            int(size * (2 if size < _CHEAP else 1.5)),
+        )
 
 
 def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | None:
@@ -105,7 +115,8 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
         if worst < (tolerance or settings.TOLERANCE_OF_CONDITIONS) or (is_costly and gain < 1.5):
             break
         is_slow = is_costly and gain < 10 and worst < CONVERGED
-        if not tolerance and (is_slow or (worst < PRECISE and (history[-2] < 2 * worst or size > 2 * _CHEAP))):
+        is_flat = history[-2] < (10 if is_costly else 2) * worst
+        if not tolerance and (is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP))):
             break
     return best
 
@@ -128,8 +139,19 @@ def grown(task: Task, tolerance: float | None, rng: np.random.Generator) -> Outc
     needs_poles = bool(enclosure.hollow or enclosure.region.infinities or task.pde.point_sources)
     if space.charts and (enclosure.exact or not (is_steady or needs_poles)):
         found.append(_best(_by_spectrum(task, rng), tolerance))
-    if (is_steady or needs_poles) and not (found and found[0] and found[0].check.worst < (tolerance or PRECISE / 10)):
-        bare = task if space.images is not None else replace(task, enclosure=replace(enclosure, exact=(), slabs=()))
+    if (is_steady or needs_poles) and not (
+        found and found[0] and found[0].check.worst < (tolerance or PRECISE / 10)
+    ):
+        bare = (
+            task
+            if space.images is not None
+            else replace(task, enclosure=replace(enclosure, exact=(), slabs=()))
+        )
         if around := surroundings(bare, _NO_VALUES):
-            found.append(_best(_by_poles(bare, around, tolerance or settings.TOLERANCE_OF_CONDITIONS), tolerance))
+            found.append(
+                _best(
+                    _by_poles(bare, around, tolerance or settings.TOLERANCE_OF_CONDITIONS),
+                    tolerance,
+                )
+            )
     return min(filter(None, found), key=lambda outcome: outcome.check.worst, default=None)

@@ -15,9 +15,11 @@ from epgp.compute.ridge import Ridge
 from epgp.inference.evidence import Conditioned, Curvature, Design, secants
 from epgp.inference.fields import FeatureField, Seen
 from epgp.model.model import Model
+from epgp.model.observations import Observations
 from epgp.model.terms import Hyperprior
 
 _DRAWS, _NUDGE = 24, 1e-4
+_GROSS_MISS = 2 * np.log(1e-2)
 
 
 def _mackay_change(
@@ -62,6 +64,20 @@ class LowRank(Conditioned):
     def _deviance(self) -> float:
         given = self._given.log_determinant if self._given else 0.0
         return self.ridge.misfit + self.ridge.log_determinant + self.errors.excess - given
+
+    def loss_given(self, groups: Array, data: Observations) -> float:
+        """The loss of the other readings of `data`, given those of some exact groups.
+
+        The given ones count only as far as they are grossly missed.
+        """
+        ridge, noise, own = self.ridge, self.model.noise, groups[self.design.group]
+        given = Ridge(ridge.design[own], ridge.values[own])
+        deviance = ridge.misfit + ridge.log_determinant - given.misfit - given.log_determinant
+        deviance += self.errors.excess + noise.log_determinant(self.design.counts * ~groups)
+        is_counted = (groups & ~noise.of_kind("zero"))[data.group]
+        spread = self.design.log_spread - np.log(data.spread[is_counted]).sum()
+        missed = (noise.prices * groups) @ np.maximum(noise.theta - _GROSS_MISS, 0)
+        return float(0.5 * deviance + spread + missed + self.model.price)
 
     @property
     def weights(self) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,22 +20,24 @@ from epgp.inference.enclosure import region_points
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fields import Field
 from epgp.inference.fitted import Fitted, Request
+from epgp.inference.sources.listing import learned_sources, mirror_images
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise
+from epgp.model.sources import SourceTerm
 from epgp.progress import tick
 
 _POLES = {
     "poles": "{} features of dense poles",
     "shell": "{} features of poles round the data",
-    "sources": "learned poles at {1} place(s)",
+    "sources": "learned poles ({1})",
 }
 
 
 def described(model: Model) -> str:
     poles = [term for term in model.terms if term.kind in _POLES]
-    names = [_POLES[term.kind].format(term.size, len(getattr(term, "places", ()))) for term in poles]
+    names = [_POLES[term.kind].format(term.size, len(getattr(term, "poles", ()))) for term in poles]
     rest = model.without(*poles)
     return ", with ".join([_smooth_part(rest)] * bool(rest.family or not poles) + names)
 
@@ -104,6 +106,8 @@ class Found(ABC):
         notes: Iterable[str],
     ) -> Fitted:
         task, space, check = self.data.task, self.data.space, self.check
+        if request and request.tolerance:
+            check = replace(check, accepted=request.tolerance)
         return Fitted(
             system=space.system,
             field=self.field,
@@ -151,6 +155,9 @@ class Outcome(Found):
 
     def _notes(self, request: Request | None, wide: Model) -> Iterator[str]:
         best, *others = self.fits
+        poles = (pole for term in best.model.terms_of(SourceTerm) for pole in term.poles)
+        if min([self.data.space.system.radiation, *(pole.kind.radiation for pole in poles)]) < 0:
+            yield "the data show that waves leave their sources as exp(-ikr)"
         if request is None:
             yield "its spectrum was given"
         elif request.lines:
@@ -162,6 +169,8 @@ class Outcome(Found):
         for other in others:
             margin = other.loss - best.loss
             yield f"its evidence beats {described(other.model)} by {margin:.1f} nats"
+        if any(is_alike for _, is_alike in mirror_images(best.model, self.data)):
+            yield "the readings lie in one plane, so each pole may as well be its mirror image"
         if "blind" in wide.kinds:
             yield "some solutions are invisible to these readings, and stay uncertain"
 
@@ -173,4 +182,6 @@ class Outcome(Found):
             wide = widened(self.fits, self.data, rng)
         spread = self.field if wide is model else spread_of(wide, self.data)
         notes = self._notes(request, wide)
-        return self._fitted(request, spread, wide.noise, described(model), notes)
+        fitted = self._fitted(request, spread, wide.noise, described(model), notes)
+        widening = float((wide.noise.factors / model.noise.factors).max())
+        return replace(fitted, sources=tuple(learned_sources(self.fits[0], self.data, widening)))

@@ -56,7 +56,9 @@ class Readings:
         if self.formula is None:
             return self
         values = self.formula(self.positions, coefficients)[None]
-        return replace(self, values=values * (1 if self.weights is None else self.weights), formula=None)
+        return replace(
+            self, values=values * (1 if self.weights is None else self.weights), formula=None
+        )
 
     def weighted(self, weights: Array) -> Readings:
         """With each reading multiplied, of readings with `mixing`."""

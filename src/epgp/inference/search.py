@@ -32,6 +32,7 @@ from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Move, Proposer, Stage, step_cost
 from epgp.inference.optimiser import condition, maximise
 from epgp.inference.settings import FULL, Budget
+from epgp.inference.sources.moves import source_moves, source_starts
 from epgp.inference.spectrum_moves import dense_model, for_more_rows, spectrum_moves
 from epgp.inference.tone_moves import tone_starts
 from epgp.model.finite import trends
@@ -44,7 +45,13 @@ from epgp.progress import tick
 log = logging.getLogger(__name__)
 
 Family = frozenset[str]
-PROPOSERS: tuple[Proposer, ...] = (error_moves, spectrum_moves, kernel_moves, refining_moves)
+PROPOSERS: tuple[Proposer, ...] = (
+    error_moves,
+    spectrum_moves,
+    kernel_moves,
+    refining_moves,
+    source_moves,
+)
 
 
 @dataclass(eq=False)
@@ -183,7 +190,12 @@ def _continua(spectrum: Move, data: Data, rows: int) -> list[Move]:
     space, held, starts = data.space, data.held, [*tone_starts(data.sample(rows)), spectrum]
     # A kernel knows no walls, follows no coefficient, cannot be taken given some zeros, and has
     # independent errors.
-    is_plain = space.charts and space.is_unbounded and not data.task.layout and not space.system.pde.learned
+    is_plain = (
+        space.charts
+        and space.is_unbounded
+        and not data.task.layout
+        and not space.system.pde.learned
+    )
     is_plain = is_plain and not of_kind(held.groups, "zero").any() and not data.noise
     if is_plain and data.size <= settings.KERNEL_ROWS and (shape := find_kernel(space.system)):
         propose = partial(kernel_model, shape, trends(space, 1.0), held)
@@ -203,7 +215,8 @@ def search(
     if lines or method == "epgp" or not has_lines:
         data, spectrum = _with_shared_errors(data, rows, rng)
         if not lines:
-            return Search(data, rng).run(_continua(spectrum, data, rows), rows)
+            poles = source_starts(data) if method == "auto" or data.space.is_open else []
+            return Search(data, rng).run([*_continua(spectrum, data, rows), *poles], rows)
         start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
         return Search(data, rng).run([start], data.held.size)
     growth = LineMoves(data.sample(rows), rng)
@@ -215,7 +228,9 @@ def search(
         if data.noise:
             growth = LineMoves(data.sample(rows), rng)
             starts.append(growth.start)
-        starts += _continua(spectrum, data, rows) if method == "auto" else []
+        starts += (
+            [*_continua(spectrum, data, rows), *source_starts(data)] if method == "auto" else []
+        )
     # Many rows reward the detail between them, which says nothing about a forecast.
     rows = data.first_rows if growth.are_forecast else rows
     return Search(data, rng, FULL, (*PROPOSERS, growth)).run(starts, rows)

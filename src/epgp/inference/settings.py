@@ -12,6 +12,8 @@ FIRST_ROWS, CONTEST_ROWS, HELD_ROWS, KERNEL_ROWS = 450, 2600, 6000, 2500
 CONDITION_ROWS, OVERSAMPLING = (1200, 5400), 2.4
 # The refinement of dense poles that goes with each.
 POLE_LEVELS = (3, 5)
+# In two variables, conditions lie on curves, and fewer points are tried first.
+CURVE_ROWS = 300
 
 # Conditions alone are solved to this relative residual, unless that needs more features.
 TOLERANCE_OF_CONDITIONS, GROWTH_FEATURES = 3e-11, 3400
@@ -36,6 +38,9 @@ FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192
 # Prior odds on structure. Nodes that were never drawn again are a coarse quadrature; evanescent
 # waves and damped lines always gain a little by chance; each power in a trend costs a transform.
 COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
+
+# A learned pole pays for the search for its place, and more where the equations were said to hold.
+POLE_PRICE, INNER_POLE_PRICE = 6.0, 15.0
 
 # Likewise for sensors' offsets, for their drift, and for a misfit of the law.
 ERROR_PRICE, MISFIT_PRICE = 5.0, 8.0

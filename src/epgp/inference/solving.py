@@ -18,6 +18,7 @@ from epgp.inference.coefficients.ranges import search_ranges
 from epgp.inference.data import Data
 from epgp.inference.enclosure import Enclosure
 from epgp.inference.evidence import Conditioned
+from epgp.inference.far_field import no_solutions
 from epgp.inference.fitted import Fitted, Request
 from epgp.inference.growth import grown, is_determined
 from epgp.inference.misfit import distances, relaxed
@@ -27,6 +28,8 @@ from epgp.inference.records.fitting import fit_record, long_record
 from epgp.inference.search import search
 from epgp.inference.settings import (
     CONDITION_ROWS,
+    CURVE_ROWS,
+    MISFIT_PRICE,
     POLE_LEVELS,
     RECORD_WEIGHTS,
 )
@@ -45,7 +48,11 @@ from epgp.solutions.poles.families import families
 def _is_complex(pde: PDE, region: Region) -> bool:
     relations = [relation for infinity in region.infinities for relation in infinity.relations]
     constraints = [own for boundary in region.boundaries for own in boundary.constraints]
-    formulas = (*pde.sources, *(p.strength for p in pde.point_sources), *(c.value for c in constraints))
+    formulas = (
+        *pde.sources,
+        *(p.strength for p in pde.point_sources),
+        *(c.value for c in constraints),
+    )
     values = (*(formula.expression for formula in formulas), *(r.value for r in relations))
     operators = (pde.matrix, *(own.operator for own in (*constraints, *relations)))
     return any(own.is_complex for own in values) or any(own.has(sympy.I) for own in operators)
@@ -67,12 +74,13 @@ def planned_task(
         return task, values
     if pde.learned:
         ranges = search_ranges(task)
-        values = ranges.clipped(1.1 * np.sqrt(ranges.smallest * ranges.largest))
+        values = ranges.clipped(1.1 * ranges.typical - 0.1 * ranges.origin)
     frame = scaled_system(pde, values, region.box, readings, copies).frame
     # Where time has no range, it runs forward from the one instant that is known.
     forward = np.array([name == "t" for name in pde.variables]) * frame.scale
     filled = frame.centre + forward + np.outer([-1, 1], frame.scale)
-    region = replace(region, box=np.where(region.box[1] > region.box[0], region.box, filled))
+    if region.boundaries or region.periods:
+        region = replace(region, box=np.where(region.box[1] > region.box[0], region.box, filled))
     system = scaled_system(pde, values, region.box, readings, copies)
     if region.infinities and _radiates(system):
         task, system = replace(task, copies=2), replace(system, copies=2)
@@ -109,13 +117,18 @@ def _converged(
     has_lines = bool(task.readings)
     is_bare = task.enclosure.hollow or (task.enclosure.region.infinities and task.enclosure.soft)
     around = surroundings(task.with_conditions(0, typical), typical) if is_bare else None
-    for count, level in zip(CONDITION_ROWS, POLE_LEVELS, strict=True):
+    rounds = list(zip(CONDITION_ROWS, POLE_LEVELS, strict=True))
+    if len(task.pde.variables) == 2 and not around:
+        rounds.insert(0, (CURVE_ROWS, 0))
+    for count, level in rounds:
         refined = task
         if around:
             corners = tuple(replace(corner, count=4 * level) for corner in around.corners)
-            refined = with_poles(task, around, level, corners, bool(task.enclosure.region.infinities))
+            refined = with_poles(
+                task, around, level, corners, bool(task.enclosure.region.infinities)
+            )
         refined = refined.with_conditions(count, typical)
-        if outcomes and refined.size == outcomes[-1].data.task.size and count > CONDITION_ROWS[0]:
+        if outcomes and refined.size == outcomes[-1].data.task.size and count > rounds[0][0]:
             break
         refuse_unsolvable(refined)
         method = "epgp" if request.method == "auto" and not has_lines else request.method
@@ -123,14 +136,45 @@ def _converged(
         tick("Checking the conditions")
         # Conditions need not hold far better than the data are known.
         least_noise = min(outcome.relative_noise(), default=0.0)
-        if outcome.check.worst < (request.tolerance or np.clip(0.1 * least_noise, PRECISE, CONVERGED)):
+        if outcome.check.worst < (
+            request.tolerance or np.clip(0.1 * least_noise, PRECISE, CONVERGED)
+        ):
             break
+        if task.enclosure.hollow and not around and outcome.check.worst > 100 * CONVERGED:
+            break  # No number of points makes up for singular solutions.
         has_lines = bool(outcome.fits[0].model.terms_of(LineTerm))
     return min(outcomes, key=lambda o: o.check.worst + o.relative_noise().max(initial=0))
 
 
+def _refuse_empty_space(best: Found) -> None:
+    space, region = best.data.space, best.data.task.enclosure.region
+    if (
+        region.infinities
+        and not space.particular
+        and not any(b.coefficients.any() for _, b in best.field.terms())
+        and best.data.held.values.any()
+    ):
+        raise no_solutions(region, space.system)
+
+
 def solve(task: Task, typical: Array, request: Request, stream: Stream | None = None) -> Fitted:
     """Where the task holds only a sample, the `stream` has every measurement."""
+    fits = [_solved(task, typical, request, stream)]
+    system, is_stated = fits[0].system, task.pde.point_sources or task.enclosure.region.boundaries
+    # Half the world writes outgoing waves with the other sign, and only data can show that.
+    if (
+        task.readings
+        and is_stated
+        and system.copies == 2
+        and not task.pde.is_complex
+        and _radiates(system)
+    ):
+        if task.enclosure.region.infinities or not task.enclosure.region.boundaries:
+            fits.append(_solved(replace(task, radiation=-1), typical, request, stream))
+    return max(fits, key=lambda fit: fit.log_evidence - MISFIT_PRICE * (fit.system.radiation < 0))
+
+
+def _solved(task: Task, typical: Array, request: Request, stream: Stream | None) -> Fitted:
     rng, task = np.random.default_rng(request.seed), replace(task, errors=request.errors)
     options, weights = list[tuple[Found, tuple[Readings, ...]]](), 0.0
     if request.method != "s-epgp" and (whole := long_record(task, typical, stream)):
@@ -140,6 +184,7 @@ def solve(task: Task, typical: Array, request: Request, stream: Stream | None = 
         options.append(robustly(partial(_converged, typical, request, rng), task, typical, stream))
     best, wild = max(options, key=lambda option: option[0].log_evidence / option[0].data.size)
     best.check.refuse_contradictions()
+    _refuse_empty_space(best)
     if not isinstance(best, Outcome) or not (loose := relaxed(best, rng)):
         return replace(best.fitted(request, rng), wild=wild)
     wider = replace(loose.fitted(request, rng), wild=wild, misfit=distances(best, loose))

@@ -25,9 +25,16 @@ def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
     frame, rates = system.frame, [0j]
     values = [c.value for boundary in enclosure.region.boundaries for c in boundary.constraints]
     for formula in (value for value in values if time in value.axes):
-        rates += list(frequencies(formula.expression, system.dimension, system.values[None])[0, :, time] * frame.scale[time])
+        rates += list(
+            frequencies(formula.expression, system.dimension, system.values[None])[0, :, time]
+            * frame.scale[time]
+        )
     for block in enclosure.known_part(system, enclosure.exact) or ():
-        rates += list(block.frequencies[..., time].ravel()[:8]) if getattr(block, "onset", None) is None else []
+        rates += (
+            list(block.frequencies[..., time].ravel()[:8])
+            if getattr(block, "onset", None) is None
+            else []
+        )
     found = np.real(rates) + 1j * np.abs(np.imag(rates))
     return np.asarray(found[np.unique(found.round(10), return_index=True)[1]])
 
@@ -41,7 +48,9 @@ def courses(enclosure: Enclosure, system: System, level: int) -> Courses:
     periods = [p.high - p.low for p in enclosure.region.periods if p.axis == time]
     if periods:
         step = 2 * np.pi * system.frame.scale[time] / periods[0]
-        return Courses(1j * step * np.unique(np.append(np.round(forced.imag / step), np.arange(2 * level))))
+        return Courses(
+            1j * step * np.unique(np.append(np.round(forced.imag / step), np.arange(2 * level)))
+        )
     if onset is not None and any(family.diffuses for family in found):
         decays = -np.geomspace(0.25, 0.5 * 4.0**level, int(2.5 * level))
         slow = 1j * np.arange(1, level) * _BAND_STEP
@@ -62,14 +71,26 @@ def surroundings(task: Task, values: Array) -> Surroundings | None:
     if time is not None:
         others[0, time] = 1j * _forced_rates(enclosure, system, time).imag.max()
     rates = [np.abs(own.shape(others)[2][0]) for own in found]
-    is_switched = time is not None and enclosure.region.start is not None and first.diffuses
-    onset = (time, enclosure.region.start) if is_switched else None
-    return Surroundings(enclosure.region, first.metric / system.frame.scale, max(rates), onset)  # type: ignore[arg-type]
+    start = enclosure.region.start
+    onset = (time, start) if time is not None and start is not None and first.diffuses else None
+
+    def images(positions: Array) -> list[Array]:
+        points = system.frame.normalised(positions)
+        return [
+            system.frame.positions(points @ own.matrix.T + own.shift) for own in space.images or ()
+        ]
+
+    return Surroundings(
+        enclosure.region, first.metric / system.frame.scale, max(rates), onset, images
+    )
 
 
 def with_poles(
     task: Task, around: Surroundings, level: int, corners: tuple[Corner, ...], everywhere: bool
 ) -> Task:
     """With poles in the hollows or else `everywhere`, and conditions that are graded to match."""
-    enclosure = replace(task.enclosure, region=around.graded(corners))
-    return replace(task, enclosure=enclosure, layout=around.layout(level, corners, not everywhere))
+    if not (layout := around.layout(level, corners, not everywhere)).spots:
+        return task
+    return replace(
+        task, enclosure=replace(task.enclosure, region=around.graded(corners)), layout=layout
+    )

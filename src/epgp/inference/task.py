@@ -103,7 +103,9 @@ class Task:
         counts = counts * max(least / max(counts @ widths * self.copies, 1), 1)
         for boundary, points in zip(soft, counts, strict=True):
             positions, shares = (
-                region.quadrature(boundary, int(points)) if least else (region.sample(boundary, int(points), 0), 1.0)
+                region.quadrature(boundary, int(points))
+                if least
+                else (region.sample(boundary, int(points), 0), 1.0)
             )
             for block in readings_at(boundary, positions, values):
                 weights = np.sqrt(shares) * importance(region, self.pde, boundary, block)
@@ -114,7 +116,9 @@ class Task:
     def _vacuous_reading(self) -> Readings:
         """0 = 0, which leaves the prior as it is: all that is left when every condition is built in."""
         operator, zero = sympy.ImmutableMatrix.zeros(1, len(self.pde.unknowns)), np.zeros((1, 1))
-        return Readings(("0",), operator, self.box.mean(axis=0)[None], zero, zero, np.arange(1), None)
+        return Readings(
+            ("0",), operator, self.box.mean(axis=0)[None], zero, zero, np.arange(1), None
+        )
 
     def space(self, values: Array) -> Space:
         """The solutions when the learned coefficients have these values."""

@@ -9,8 +9,8 @@ import numpy as np
 from epgp.api.prior import Prior
 from epgp.api.process import Quantities
 from epgp.arrays import Array
-from epgp.basis.blocks import basis_size
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.blocks import Block, basis_size
+from epgp.basis.exponentials import are_exponentials
 from epgp.errors import DataError, EPGPError
 from epgp.extras import require
 from epgp.inference.fields import FeatureField
@@ -30,7 +30,7 @@ class _Block(nn.Module):
     frequencies: Tensor
     coefficients: Tensor
 
-    def __init__(self, block: Exponentials) -> None:
+    def __init__(self, block: Block) -> None:
         super().__init__()
         self.paired, self.exponents = block.paired, block.exponents.tolist()
         for name in ("frequencies", "coefficients"):
@@ -72,6 +72,8 @@ class SolutionFeatures(nn.Module):
         process = prior._process
         field, frame = process.field, process.system.frame
         assert isinstance(field, FeatureField)
+        if not are_exponentials(process.particular):
+            raise EPGPError("The PyTorch features have no point sources. Use `epgp.fit` for those.")
         self.variables, self.quantities = prior.pde.variables, tuple(process.names(quantities))
         self.size = len(field.scales)
         operator = process.operator(self.quantities)

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from epgp.basis.blocks import basis_size
 from epgp.model.terms import Grouped, Hyperprior, Term
 from epgp.solutions.poles.dense import Courses, dense_poles
 from epgp.solutions.poles.layout import Spots
 from epgp.solutions.space import Space
+
+# Of the log-variances: the spread between sets of spots, and between the sites of one set.
+_SHARED_SPREAD, _OWN_SPREAD = 4.0, 1.5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,34 +26,51 @@ class PoleTerm(Grouped):
     courses: Courses
 
     def on(self, space: Space) -> Term:
-        basis = tuple(b for own in self.spots for b in dense_poles(space, own, self.courses))
-        return replace(self, basis=basis) if basis_size(basis) == self.size else self.weighted(1e-60)
+        basis = tuple(
+            b
+            for own in self.spots
+            for b in dense_poles(space, own, self.courses, self.spots[0].positions[0])
+        )
+        return (
+            replace(self, basis=basis) if basis_size(basis) == self.size else self.weighted(1e-60)
+        )
 
 
 def pole_term(
     space: Space, spots: Sequence[Spots], courses: Courses, variance: float, kind: str = "poles"
 ) -> list[PoleTerm]:
     """None where there are no spots, or no singular solutions."""
-    blocks = [(own, block) for own in spots for block in dense_poles(space, own, courses)]
-    if not basis_size(basis := tuple(block for _, block in blocks)):
+    blocks = [
+        (n, own, block)
+        for n, own in enumerate(spots)
+        for block in dense_poles(space, own, courses, spots[0].positions[0])
+    ]
+    if not basis_size(basis := tuple(block for *_, block in blocks)):
         return []
-    sites, depths = np.hstack(
-        [np.repeat([own.site, own.depths], block.size // len(own.site), axis=1) for own, block in blocks]
+    *sites, depths = np.hstack(
+        [
+            np.repeat([0 * own.site + n, own.site, own.depths], b.size // len(own.site), axis=1)
+            for n, own, b in blocks
+        ]
     )
-    _, labels, counts = np.unique(sites, return_inverse=True, return_counts=True)
-    deepest = np.zeros(len(counts))
+    (groups, _), labels, counts = np.unique(sites, axis=1, return_inverse=True, return_counts=True)
+    labels, deepest = labels.ravel(), np.zeros(len(counts))
     np.maximum.at(deepest, labels, depths)
+    alike = groups[:, None] == groups
+    covariance = block_diag(_SHARED_SPREAD**2 * alike + _OWN_SPREAD**2 * np.eye(len(counts)), 1.0)
     mean = np.append(np.full(len(counts), np.log(variance)), 0.0)
-    prior = Hyperprior.around(mean, 4.0)
-    prior.precision[-1, -1], prior.lower[-1], prior.upper[-1] = 1.0, -1.0, 8.0
+    prior = replace(Hyperprior.around(mean), precision=np.linalg.inv(covariance))
+    prior.lower[-1], prior.upper[-1] = -1.0, 8.0
     return [
         PoleTerm(
             kind=kind,
             basis=basis,
             theta=mean,
             hyperprior=prior,
-            membership=np.column_stack([np.eye(len(counts))[labels], np.log(depths / deepest[labels])]),
-            shifts=-0.5 * np.log(counts[labels]),
+            membership=np.column_stack(
+                [np.eye(len(counts))[labels], np.log(depths / deepest[labels])]
+            ),
+            shifts=-0.5 * np.log((alike @ counts)[labels]),
             spots=tuple(spots),
             courses=courses,
         )

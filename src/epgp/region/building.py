@@ -76,10 +76,14 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
     box, faces = np.nan_to_num(box), tuple(layout.free_faces)
     where = np.concatenate([box[:0], *(positions[:_DATA_SIDED] for *_, positions in data)])
     outline = find_outline(_open_pieces(boundaries), fences, box, where, bool(infinities))
-    region = Region(pde.variables, texts, box, boundaries, periods, fences, faces, infinities, outline)
+    region = Region(
+        pde.variables, texts, box, boundaries, periods, fences, faces, infinities, outline
+    )
     if outline is not None:
         for index, boundary in enumerate(boundaries):
-            layout.signs[index] = _side_in(region, boundary, layout.pieces[index]) or layout.signs[index]
+            layout.signs[index] = (
+                _side_in(region, boundary, layout.pieces[index]) or layout.signs[index]
+            )
         boundaries = tuple(layout.boundary(index, pde.learned) for index in range(len(stated)))
         region = replace(region, boundaries=boundaries)
     if unsided := layout.unsided():
@@ -111,7 +115,9 @@ def _open_pieces(boundaries: Sequence[Boundary]) -> list[list[Piece]]:
     for boundary in boundaries:
         if boundary.surface not in walls and not boundary.shape.involves_time:
             groups.setdefault(boundary.surface, []).append(boundary.piece)
-    return list(groups.values()) if boundaries and len(boundaries[0].shape.level.variables) > 1 else []
+    return (
+        list(groups.values()) if boundaries and len(boundaries[0].shape.level.variables) > 1 else []
+    )
 
 
 def _side_in(region: Region, boundary: Boundary, piece: Piece) -> int:
@@ -188,7 +194,9 @@ class _Layout:
             self.signs[index] = sign
         self._share_sides()
         for index, piece in enumerate(self.pieces):
-            self.signs[index] = self.signs[index] or side_of_point(piece.surface, domain_centre, self.widths)
+            self.signs[index] = self.signs[index] or side_of_point(
+                piece.surface, domain_centre, self.widths
+            )
         self._share_sides()
         if not self.unsided():
             return
@@ -207,7 +215,9 @@ class _Layout:
 
     @property
     def _open_ones(self) -> list[int]:
-        needs = (wall or c.needs_normal for wall, c in zip(self.walls, self.conditions, strict=True))
+        needs = (
+            wall or c.needs_normal for wall, c in zip(self.walls, self.conditions, strict=True)
+        )
         return [index for index, need in enumerate(needs) if need and not self.signs[index]]
 
     def unsided(self) -> str:
@@ -221,7 +231,9 @@ class _Layout:
                 return sign
         if self.is_ode and self.walls[index]:
             return side_of_point(surface, self.box.mean(axis=0), self.widths)
-        strict = self.walls[index] or (needs_normal and not surface.involves_time and self._is_alone(piece))
+        strict = self.walls[index] or (
+            needs_normal and not surface.involves_time and self._is_alone(piece)
+        )
         return side_of_data(piece, data, self.widths, strict and not self.is_ode)
 
     def _is_alone(self, piece: Piece) -> bool:

@@ -25,9 +25,7 @@ def check_agreement(pde: PDE, region: Region) -> None:
         group = [boundary for boundary in region.boundaries if boundary.surface == surface]
         constraints = [constraint for boundary in group for constraint in boundary.constraints]
         if len(constraints) > 1 and not all(c.value.is_zero for c in constraints):
-            samples = [
-                Sampler(b.shape, [*region.fences, *b.where], box)(_POINTS, 0) for b in group
-            ]
+            samples = [Sampler(b.shape, [*region.fences, *b.where], box)(_POINTS, 0) for b in group]
             _check_group(pde, group, np.concatenate(samples), box)
 
 

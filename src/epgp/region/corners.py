@@ -24,7 +24,11 @@ def _creases(boundary: Boundary) -> Iterator[Surface]:
     level = boundary.shape.level
     for formula in (level, *(constraint.value for constraint in boundary.constraints)):
         for crease in formula.expression.creases:
-            if crease.symbols and max(crease.symbols) < len(level.variables) and not crease.is_complex:
+            if (
+                crease.symbols
+                and max(crease.symbols) < len(level.variables)
+                and not crease.is_complex
+            ):
                 yield Surface(replace(level, expression=crease))
     yield from boundary.where
 
@@ -58,7 +62,10 @@ def _jumps(position: Array, edges: list[tuple[Boundary, Array]]) -> bool:
         for own in (c for c in boundary.constraints if not c.value.uses_learned):
             near = own.value.unchecked(position + np.outer([1e-10, 0.1], direction))
             values.setdefault(own.operator, []).append(np.nan_to_num(near))
-    return any(np.ptp(np.abs(np.array(own)[:, 0] - own[0][0])) > 1e-4 * np.abs(own).max() for own in values.values())
+    return any(
+        np.ptp(np.abs(np.array(own)[:, 0] - own[0][0])) > 1e-4 * np.abs(own).max()
+        for own in values.values()
+    )
 
 
 def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Corner | None:
@@ -83,7 +90,8 @@ def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Cor
         for direction in towards(changes)
         for boundary in region.boundaries
         if not boundary.shape.involves_time
-        and abs(boundary.shape.distance(ahead := position + _PROBE * direction[None], widths)[0]) < 0.02 * _PROBE
+        and abs(boundary.shape.distance(ahead := position + _PROBE * direction[None], widths)[0])
+        < 0.02 * _PROBE
         and inside_all(boundary.piece.where, ahead, widths)[0]
     ]
     distances = np.geomspace(2 * _PROBE, 1, 40)
@@ -93,7 +101,10 @@ def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Cor
     reach = distances[max(np.append(is_clear, False).argmin() - 1, 0)]
     # The first singular exponent is about π over the inner angle, and half that where the kind of
     # condition changes.
-    kinds = [{c.operator for b, own in edges if (own == d).all() for c in b.constraints} for d in towards(changes)]
+    kinds = [
+        {c.operator for b, own in edges if (own == d).all() for c in b.constraints}
+        for d in towards(changes)
+    ]
     power = min(1.0, 0.8 * np.pi / (2 * np.pi - outer) / (1 + (kinds[0] != kinds[1])))
     jumps = _jumps(position, edges)
     finest = 1e-12 * max(1.0, float(np.abs(region.box @ metric.T).max()))

@@ -71,7 +71,11 @@ class Outline:
 
 
 def find_outline(
-    pieces: Sequence[Sequence[Piece]], fences: Sequence[Surface], box: Array, data: Array, is_open: bool
+    pieces: Sequence[Sequence[Piece]],
+    fences: Sequence[Surface],
+    box: Array,
+    data: Array,
+    is_open: bool,
 ) -> Outline | None:
     """None unless the pieces cut the box in two, with all of the `data` on one side.
 

@@ -35,7 +35,9 @@ class Singularities:
         return np.asarray(weights.min(axis=1, initial=1))
 
     def scaled(self, centre: Array, scale: Array) -> Singularities:
-        return Singularities((self.points - centre) / scale, self.scales * scale, self.powers, self.floors)
+        return Singularities(
+            (self.points - centre) / scale, self.scales * scale, self.powers, self.floors
+        )
 
 
 @dataclass(frozen=True, eq=False)

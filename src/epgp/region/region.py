@@ -53,7 +53,9 @@ class Region:
     def open_ends(self) -> tuple[tuple[int, int], ...]:
         """Each axis and sign in which the region reaches a stated infinity."""
         stated = {infinity.end for infinity in self.infinities}
-        every = [(a, sign) for a, name in enumerate(self.variables) if name != TIME for sign in (-1, 1)]
+        every = [
+            (a, sign) for a, name in enumerate(self.variables) if name != TIME for sign in (-1, 1)
+        ]
         ends = [end for end in every if None in stated or end in stated]
         widths, periodic = usable_widths(self.box), [period.axis for period in self.periods]
         starts = self.box[0] + lattice(50, len(widths), 0.5) * (self.box[1] - self.box[0])
@@ -98,7 +100,9 @@ class Region:
 
     def sample(self, boundary: Boundary, count: int, seed: int) -> Array:
         """About `count` evenly spread points of the boundary, edges included, and any graded ones."""
-        points = self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)(count, seed)
+        points = self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)(
+            count, seed
+        )
         if self.outline is not None:
             points = points[self.outline.contains(points)]
         if not len(points):

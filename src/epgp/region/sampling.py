@@ -25,7 +25,11 @@ class Sampler:
     """Draws points of the surface that are in the box and inside the fences."""
 
     def __init__(self, surface: Surface, fences: Sequence[Surface], box: Array) -> None:
-        self._surface, self._widths, self._box = surface, usable_widths(box), _tightened(box, fences)
+        self._surface, self._widths, self._box = (
+            surface,
+            usable_widths(box),
+            _tightened(box, fences),
+        )
         self._tolerance = 1e-10 + 1e-15 * float((np.abs(self._box) / self._widths).max())
         self._fences = [*fences, *box_faces(surface.level.variables, self._box)]
         self._drawn: dict[tuple[int, int], Array] = {}
@@ -41,7 +45,9 @@ class Sampler:
         for lines in (_PILOT_LINES, _MAX_LINES) if len(self._widths) > 1 else (1,):
             if len(pilot := self._accepted(_cuts(self._surface, box, lines, rng))):
                 margin = 4 * _spacing(lines, len(self._widths)) * (box[1] - box[0])
-                return pilot, np.clip([pilot.min(axis=0) - margin, pilot.max(axis=0) + margin], *box)
+                return pilot, np.clip(
+                    [pilot.min(axis=0) - margin, pilot.max(axis=0) + margin], *box
+                )
         return pilot, box
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -49,8 +55,13 @@ class Sampler:
         if len(self._widths) == 1 or not len(pilot):
             return pilot
         for _ in range(4):
-            lines = int(np.clip(np.ceil(count * self._lines_per_point), 1, max(_MAX_LINES, 4 * count)))
-            points, reach = _cuts(self._surface, window, lines, rng), 0.5 * _spacing(lines, len(self._widths))
+            lines = int(
+                np.clip(np.ceil(count * self._lines_per_point), 1, max(_MAX_LINES, 4 * count))
+            )
+            points, reach = (
+                _cuts(self._surface, window, lines, rng),
+                0.5 * _spacing(lines, len(self._widths)),
+            )
             edges = _onto_edges(self._surface, self._fences, points, usable_widths(window), reach)
             points = np.unique(self._accepted(np.concatenate([points, edges])), axis=0)
             if len(points) and 0.9 < count / len(points) < 1.1:

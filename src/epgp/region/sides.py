@@ -52,7 +52,11 @@ def side_of_point(surface: Surface, point: Array, widths: Array) -> int:
 
 
 def sides_of_cell(
-    walls: Sequence[Surface], known: Sequence[int], fences: Sequence[Surface], box: Array, is_open: bool
+    walls: Sequence[Surface],
+    known: Sequence[int],
+    fences: Sequence[Surface],
+    box: Array,
+    is_open: bool,
 ) -> list[int]:
     """The `known` sides, and those that follow for curved walls: in open space their outside, and
     otherwise the sides of the one cell that touches every wall, as the ring between two circles."""
@@ -60,9 +64,14 @@ def sides_of_cell(
     if all(signs) or all(wall.plane is not None for wall in walls):
         return signs
     if is_open:
-        far = np.nan_to_num(box.mean(axis=0)) + _FAR * widths * np.random.default_rng(0).normal(size=(40, len(widths)))
+        far = np.nan_to_num(box.mean(axis=0)) + _FAR * widths * np.random.default_rng(0).normal(
+            size=(40, len(widths))
+        )
         outer = (-np.sign(wall.level.unchecked(far)) for wall in walls)
-        signs = [sign or int(own[0]) * int(np.ptp(own) == 0) for sign, own in zip(signs, map(np.nan_to_num, outer), strict=True)]
+        signs = [
+            sign or int(own[0]) * int(np.ptp(own) == 0)
+            for sign, own in zip(signs, map(np.nan_to_num, outer), strict=True)
+        ]
     if all(signs) or len(walls) < 2:
         return signs
     touching = []
@@ -70,7 +79,9 @@ def sides_of_cell(
         points = scattered_on(wall, box)
         points = points[inside_all(fences, points, widths)]
         sides = np.where([other.level.unchecked(points) < 0 for other in walls], 1, -1).T.tolist()
-        touching.append({(*own[:place], sign, *own[place + 1 :]) for own in sides for sign in (1, -1)})
+        touching.append(
+            {(*own[:place], sign, *own[place + 1 :]) for own in sides for sign in (1, -1)}
+        )
     cells = [cell for cell in set.intersection(*touching) if min(np.multiply(cell, signs)) >= 0]
     return list(cells[0]) if len(cells) == 1 else signs
 

@@ -25,7 +25,9 @@ def inner_sides(region: Region, surface: Surface, points: Array) -> Array:
     widths = usable_widths(region.box)
     slopes = surface.level.unchecked_gradient(points) * widths
     steps = _NUDGE * widths * slopes / (np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300)
-    inner, outer = (region.contains(own) & in_extent(region, own) for own in (points - steps, points + steps))
+    inner, outer = (
+        region.contains(own) & in_extent(region, own) for own in (points - steps, points + steps)
+    )
     return np.asarray(inner * 1 - outer)
 
 
@@ -49,7 +51,9 @@ class Skin:
         is_time = np.array([name == TIME for name in region.variables])
         box[:, is_time] = box[:, is_time].mean(axis=0)
         spatial = (b for b in region.boundaries if not b.shape.involves_time)
-        faces = list({(b.surface, *(w.level for w in b.piece.where)): b.piece for b in spatial}.values())
+        faces = list(
+            {(b.surface, *(w.level for w in b.piece.where)): b.piece for b in spatial}.values()
+        )
         faces += map(Piece, region.free_faces)
         walls, ends = len(faces), np.where(is_time, np.nan, box)
         for axis, sign in region.open_ends:
@@ -65,7 +69,9 @@ class Skin:
                 points = points[~(on_it & inside_all(wall.where, points, widths))]
             sides = inner_sides(region, face.surface, points)
             slopes = face.surface.level.unchecked_gradient(points) * sides[:, None]
-            parts.append((points[sides != 0], slopes[sides != 0], np.full(np.count_nonzero(sides), number)))
+            parts.append(
+                (points[sides != 0], slopes[sides != 0], np.full(np.count_nonzero(sides), number))
+            )
         nothing = (box[:0], box[:0], np.zeros(0, dtype=int))
         return Skin(tuple(faces), walls, *map(np.concatenate, zip(nothing, *parts, strict=True)))
 
@@ -80,18 +86,28 @@ class Hollow:
 
 def find_hollow(region: Region) -> Hollow | None:
     """Look midway between points of each face, and of all."""
-    if region.outline is None and all(f.plane is not None or f.involves_time for f in region.fences):
+    if region.outline is None and all(
+        f.plane is not None or f.involves_time for f in region.fences
+    ):
         return None
     skin, rng = Skin.of(region, _FEW_POINTS), np.random.default_rng(0)
-    groups = [*(skin.points[skin.face == face] for face in np.unique(skin.face)), *[skin.points] * 4]
+    groups = [
+        *(skin.points[skin.face == face] for face in np.unique(skin.face)),
+        *[skin.points] * 4,
+    ]
     between = np.concatenate([(own + rng.permutation(own)) / 2 for own in groups])
     outside = between[~region.contains(between)][:: 1 + len(between) // 2000]
     if len(outside) < 3:
         return None
-    is_enclosed, widths = np.ones(len(outside := outside[:: 1 + len(outside) // 40]), dtype=bool), usable_widths(region.box)
+    is_enclosed, widths = (
+        np.ones(len(outside := outside[:: 1 + len(outside) // 40]), dtype=bool),
+        usable_widths(region.box),
+    )
     for axis in (axis for axis, name in enumerate(region.variables) if name != TIME):
         for sign in (-1, 1):
-            ray = sign * np.outer(np.geomspace(1e-3, 1, _RAY_STEPS), widths * np.eye(len(widths))[axis])
+            ray = sign * np.outer(
+                np.geomspace(1e-3, 1, _RAY_STEPS), widths * np.eye(len(widths))[axis]
+            )
             on_ray = (outside[:, None] + ray).reshape(-1, len(widths))
             is_enclosed &= region.contains(on_ray).reshape(len(outside), -1).any(axis=1)
     return Hollow(outside[is_enclosed.argmax()], bool(is_enclosed.any()))

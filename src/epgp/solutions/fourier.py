@@ -48,7 +48,9 @@ def _attempts(source: Source) -> Iterator[Exponentials]:
     def collocated(share: float) -> Exponentials:
         nodes = max(2, int(share * _MOST_FEATURES) // (2 * source.operator.columns))
         # A longer period converges faster for a smooth source, but resolves less detail.
-        return _collocate(source, fourier_lattice(nodes, axes, size, 1.6 if len(axes) <= 2 else 3.0))
+        return _collocate(
+            source, fourier_lattice(nodes, axes, size, 1.6 if len(axes) <= 2 else 3.0)
+        )
 
     yield from map(collocated, (1 / 64, 1 / 16, 1 / 6))
     steps = 64
@@ -74,7 +76,9 @@ def _transformed(source: Source, axes: Array, steps: int) -> Exponentials | None
     beyond = (np.abs(unit) * halves - 1) / (halves - 1) - 0.5
     window = (erfc(_WINDOW_STEEPNESS * beyond) / 2 * np.exp(-0.5j * np.pi * unit)).prod(axis=-1)
     windowed = window[..., None] * (values / source.sizes).reshape(*window.shape, -1)
-    spectrum = np.fft.fftn(np.fft.ifftshift(windowed, tuple(range(len(axes)))), axes=range(len(axes)))
+    spectrum = np.fft.fftn(
+        np.fft.ifftshift(windowed, tuple(range(len(axes)))), axes=range(len(axes))
+    )
     sizes = np.abs(spectrum).max(axis=-1) / len(points)
     # A conjugate pair is one term.
     floor = 1e-3 * TARGET_RESIDUAL * np.abs(values / source.sizes).max() / math.sqrt(steps)

@@ -27,6 +27,7 @@ from epgp.inference.readings import Readings
 from epgp.inference.records.field import RecordField
 from epgp.inference.records.power import Power
 from epgp.inference.records.record import Record
+from epgp.inference.sources.listing import Source
 from epgp.inference.task import Errors
 from epgp.labels import Labels
 from epgp.model.channels import Channels
@@ -66,7 +67,9 @@ def _system(document: schema.Document) -> System:
         return Unknown(None if value.guess is None else float(value.guess), bounds)
 
     given, scaling = document.equations, document.scaling
-    parameters = {n: learned(v) if isinstance(v, schema.Learned) else _exact(v) for n, v in given.parameters}
+    parameters = {
+        n: learned(v) if isinstance(v, schema.Learned) else _exact(v) for n, v in given.parameters
+    }
     pde = PDE(given.text, variables=given.variables, unknowns=given.unknowns, parameters=parameters)
     centre, widths = (_shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
     if not (np.isfinite(centre).all() and (widths > 0).all()):
@@ -83,7 +86,10 @@ def _block(given: schema.Block, system: System) -> Block:
     common = frequencies, multipliers, _monomials(given.monomials, size), given.has_imaginary_parts
     if radial is None:
         return Exponentials(*common)
-    if given.monomials.sum(axis=1).max() > _MOST_DERIVATIVES or (radial.onset or 0) >= system.dimension:
+    if (
+        given.monomials.sum(axis=1).max() > _MOST_DERIVATIVES
+        or (radial.onset or 0) >= system.dimension
+    ):
         raise ValueError("a pole is impossible")
     return Poles(
         *common,
@@ -208,12 +214,19 @@ def _coefficients(doubt: schema.CoefficientDoubt, system: System) -> Coefficient
 
 def _corners(given: schema.Corners, size: int) -> Singularities:
     points, scales = (_shaped(own, len(given.powers), size) for own in (given.points, given.scales))
-    return Singularities(points, scales, _shaped(given.powers, -1), _shaped(given.floors, len(points)))
+    return Singularities(
+        points, scales, _shaped(given.powers, -1), _shaped(given.floors, len(points))
+    )
 
 
 def _shortfall(given: schema.Misses, size: int) -> Shortfall:
     misses = (
-        Miss(_shaped(m.points, len(m.sizes), size), _shaped(m.sizes, -1), _shaped(m.fading, size), m.corners and _corners(m.corners, size))
+        Miss(
+            _shaped(m.points, len(m.sizes), size),
+            _shaped(m.sizes, -1),
+            _shaped(m.fading, size),
+            m.corners and _corners(m.corners, size),
+        )
         for m in given.misses
     )
     return Shortfall(tuple(misses), _shaped(given.frequencies, size), tuple(given.complaints))
@@ -230,9 +243,18 @@ def _noise(document: schema.Document) -> Noise:
     return Noise(tuple(groups), np.array([n.log_factor for n in columns]), shared=tuple(shared))
 
 
+def _source(given: schema.Source, size: int) -> Source:
+    place, std = (_shaped(own, size) for own in (given.place, given.place_std))
+    return Source(
+        given.kind, place, std, _shaped(given.strength, 1).item(), float(given.strength_std)
+    )
+
+
 def _request(options: schema.Options) -> Request:
     errors = Errors(tuple(options.errors), options.errors_are_stated)
-    return Request(options.method, options.lines, options.seed, errors, options.exact, options.tolerance)
+    return Request(
+        options.method, options.lines, options.seed, errors, options.exact, options.tolerance
+    )
 
 
 def _labels(report: schema.Report) -> Labels:
@@ -274,6 +296,7 @@ def fit_of(document: schema.Document) -> Fitted:
         labels=_labels(report),
         shortfall=_shortfall(misses, system.dimension) if misses else None,
         wild=tuple(_readings(table, system) for table in document.wild),
+        sources=tuple(_source(own, system.dimension) for own in document.sources),
         misfit=tuple(report.misfit),
         relaxed=fit_of(document.relaxed) if document.relaxed else None,
     )

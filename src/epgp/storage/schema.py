@@ -230,6 +230,16 @@ class Misses(Record):
     complaints: list[str]
 
 
+class Source(Record):
+    """A learned pole, in the user's units. The strength is one real or complex number."""
+
+    kind: Literal["monopole", "dipole"]
+    place: Array
+    place_std: Array
+    strength: Array
+    strength_std: Number
+
+
 class Options(Record):
     method: Literal["auto", "epgp", "s-epgp"]
     lines: int | None
@@ -281,6 +291,7 @@ class Document(Record):
     tables: list[Table]
     wild: list[Table]  # the readings that were left out
     misses: Misses | None
+    sources: list[Source]
     options: Options | None  # none where the prior was given
     report: Report
     relaxed: Document | None  # the fit with a random source, whose doubt is used

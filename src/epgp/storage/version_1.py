@@ -40,7 +40,8 @@ def _blocks(basis: Node, kinds: Node) -> Node:
         "has_imaginary_parts": "paired",
     }
     return [
-        _renamed(block, "frequencies", **names) | {"kind": kind.replace("slopes", "jacobian"), "radial": None}
+        _renamed(block, "frequencies", **names)
+        | {"kind": kind.replace("slopes", "jacobian"), "radial": None}
         for block, kind in zip(basis, kinds * len(basis) if len(kinds) == 1 else kinds, strict=True)
     ]
 
@@ -136,6 +137,7 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
         "log_drift_time": None,
         "wild": [],
         "misses": None,
+        "sources": [],
         "relaxed": None,
         "options": None if is_given else options,
         "report": report | {"ignored_columns": fit["ignored"]},

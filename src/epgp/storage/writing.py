@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import sympy
 
 from epgp.basis.blocks import Basis, Block
@@ -19,6 +20,7 @@ from epgp.inference.fitted import Fitted, Request
 from epgp.inference.kernel_field import KernelField
 from epgp.inference.readings import Readings
 from epgp.inference.records.field import RecordField
+from epgp.inference.sources.listing import Source
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
 from epgp.model.kernels.bessel import EllipsoidMeasure
@@ -59,7 +61,14 @@ def _radial(block: Block) -> schema.Radial | None:
 def _blocks(basis: Basis, kinds: Sequence[str] | str) -> list[schema.Block]:
     kinds = [kinds] * len(basis) if isinstance(kinds, str) else kinds
     return [
-        schema.Block(kind, block.frequencies, block.coefficients, block.exponents, block.paired, _radial(block))
+        schema.Block(
+            kind,
+            block.frequencies,
+            block.coefficients,
+            block.exponents,
+            block.paired,
+            _radial(block),
+        )
         for kind, block in zip(kinds, basis, strict=True)
     ]
 
@@ -173,8 +182,16 @@ def _misses(shortfall: Shortfall) -> schema.Misses:
     def corners(own: Singularities | None) -> schema.Corners | None:
         return own and schema.Corners(own.points, own.scales, own.powers, own.floors)
 
-    misses = [schema.Missed(m.points, m.sizes, m.fading, corners(m.corners)) for m in shortfall.misses]
+    misses = [
+        schema.Missed(m.points, m.sizes, m.fading, corners(m.corners)) for m in shortfall.misses
+    ]
     return schema.Misses(shortfall.frequencies, misses, list(shortfall.complaints))
+
+
+def _source(found: Source) -> schema.Source:
+    kind: Any = found.kind
+    strength = np.array([found.strength])
+    return schema.Source(kind, found.place, found.place_std, strength, _number(found.strength_std))
 
 
 def document_of(fitted: Fitted) -> schema.Document:
@@ -184,7 +201,13 @@ def document_of(fitted: Fitted) -> schema.Document:
         equations=_equations(system.pde),
         coefficients=system.values,
         coefficient_doubt=_coefficient_doubt(doubt) if doubt else None,
-        scaling=schema.Scaling(frame.centre, frame.scale, frame.balance, system.copies == 2, 1 if system.radiation > 0 else -1),
+        scaling=schema.Scaling(
+            frame.centre,
+            frame.scale,
+            frame.balance,
+            system.copies == 2,
+            1 if system.radiation > 0 else -1,
+        ),
         region=schema.Region(list(fitted.conditions), fitted.inside),
         particular_solution=_blocks(fitted.particular, "source"),
         process=_stationary(field) if isinstance(field, RecordField) else _process(field),
@@ -194,6 +217,7 @@ def document_of(fitted: Fitted) -> schema.Document:
         tables=[_table(block) for block in fitted.readings],
         wild=[_table(block) for block in fitted.wild],
         misses=_misses(fitted.shortfall) if fitted.shortfall else None,
+        sources=list(map(_source, fitted.sources)),
         options=_options(request) if request else None,
         report=schema.Report(
             log_evidence=_number(fitted.log_evidence),

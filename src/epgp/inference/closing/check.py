@@ -55,6 +55,7 @@ class ClosingCheck:
     gauge: Gauge
     enclosure: Enclosure
     readings: Sequence[Readings]
+    accepted: float = CONVERGED  # from this residual on, it complains
 
     @cached_property
     def conditions(self) -> dict[Boundary, Residuals]:
@@ -86,7 +87,7 @@ class ClosingCheck:
 
     def _complaints(self) -> Iterator[str]:
         system, region = self.gauge.system, self.enclosure.region
-        if self.worst >= CONVERGED:
+        if self.worst >= self.accepted:
             boundary, found = max(self.conditions.items(), key=lambda item: item[1].relative)
             reasons = "; ".join(causes(system, region, self.enclosure.hollow, boundary, found))
             yield f"The conditions hold only to {self.worst:.1e}, for `{boundary.text}`: {reasons}."
@@ -128,7 +129,7 @@ class ClosingCheck:
         elif self.gauge.system.pde.has_source:
             yield "source: exact particular solution"
         worst = max(self.worst, self._source.relative if self._source else 0.0)
-        if worst >= CONVERGED:
+        if worst >= self.accepted:
             yield f"the fit has not converged: a residual of {worst:.1e} remains"
         elif self.conditions:
             yield f"the fit converged to a residual of {worst:.1e}"

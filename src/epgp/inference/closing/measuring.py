@@ -87,7 +87,9 @@ class Gauge:
     def frequencies(self) -> Array:
         return self._scales[1]
 
-    def residuals(self, blocks: Sequence[Readings], weights: Array | float = 1.0) -> Iterator[Residuals]:
+    def residuals(
+        self, blocks: Sequence[Readings], weights: Array | float = 1.0
+    ) -> Iterator[Residuals]:
         """Of each quantity in the blocks, times the `weights` of their points."""
         amplitude, copies = self.amplitude, self.system.copies
         for block in blocks:

@@ -70,6 +70,8 @@ class Shortfall:
             squares, frequencies = miss.squares(points), self.frequencies
             if miss.corners is not None and len(miss.corners.powers):
                 squares /= miss.corners.weights(points) ** 2
-                frequencies = (1 + frequencies) / miss.corners.distances(points).min(axis=1, keepdims=True)
+                frequencies = (1 + frequencies) / miss.corners.distances(points).min(
+                    axis=1, keepdims=True
+                )
             variance += squares[:, None] * operator.row_sizes(frequencies) ** 2
         return variance.T.ravel()

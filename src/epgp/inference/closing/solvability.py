@@ -21,6 +21,8 @@ def refuse_unsolvable(task: Task) -> None:
     if task.pde.learned or not blocks or any(c.dimension for c in task.pde.components):
         return
     space = task.space(np.zeros(0))
+    if not space.isolated_solutions():
+        return
     system, positions = space.system, np.concatenate([block.positions for block in blocks])
     source = task.enclosure.particular(system)
     probes = [probe_of(system, block) for block in blocks]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -63,9 +64,16 @@ class Trial:
     def values(self) -> Array:
         return self.data.space.system.values
 
-    @property
+    @cached_property
     def loss(self) -> float:
-        return self.fit.loss
+        """A source changes what the conditions leave to the prior. That they would be likelier with
+        a weaker one is no evidence about it."""
+        data, names = self.data, {block.names[0] for block in self.data.task.conditions}
+        given = np.array([group.name in names for group in data.held.groups])
+        if data.space.is_finite or not data.task.pde.has_source or given.all() or not given.any():
+            return self.fit.loss
+        assert isinstance(self.fit, LowRank)
+        return self.fit.loss_given(given, data.held)
 
     def at(self, values: Array) -> Trial:
         tick()

@@ -109,7 +109,7 @@ class _Doubt:
     def add_axis(self, axis: Array) -> None:
         ranges, values = self.ranges, self.values
         centre, move = ranges.to_steps(values), axis / max(np.linalg.norm(axis), 1)
-        shift = np.hypot(values, ranges.smallest) * axis
+        shift = np.hypot(values - ranges.origin, ranges.smallest) * axis
         ends = [self.trial.at(ranges.to_values(centre + sign * move)) for sign in (1, -1)]
         if np.linalg.norm(axis) > _BROAD:
             reaches = [self.profile.reach(sign * move / 1.5) for sign in (1, -1)]

@@ -120,7 +120,9 @@ def _finished(
 def searched_coefficients(task: Task, rng: np.random.Generator) -> tuple[Ranges, Array, Array]:
     """Their ranges, typical values, and which of them are varied to reach all that can be seen."""
     ranges = search_ranges(task)
-    typical = np.sqrt(ranges.smallest * ranges.largest) * rng.uniform(0.8, 1.25, len(ranges.guess))
+    typical = ranges.origin + (ranges.typical - ranges.origin) * rng.uniform(
+        0.8, 1.25, len(ranges.guess)
+    )
     return ranges, typical, pivots(determined_powers(task.sample(SCAN_READINGS), typical))
 
 

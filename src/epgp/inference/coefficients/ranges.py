@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
@@ -10,10 +10,13 @@ import sympy
 from epgp.arrays import Array
 from epgp.basis.polynomials import from_sympy
 from epgp.basis.system import numeric
+from epgp.equations.expressions import number, product, total
+from epgp.equations.formulas import Formula
 from epgp.inference.readings import scaled_system
 from epgp.inference.task import Task
 from epgp.pde import Unknown
 from epgp.region.lattice import lattice
+from epgp.region.surfaces import usable_widths
 
 # A term may be this much weaker than the others, as light damping is, and still be looked for.
 _WEAKEST = 1e-2
@@ -38,13 +41,19 @@ class Ranges:
     signed: Array
     guess: Array  # NaN where there is none
     is_amplitude: Array  # whether it only scales a source
+    is_place: Array  # whether it places a point source; its sizes are then distances from `origin`
+    origin: Array
+
+    @property
+    def typical(self) -> Array:
+        return np.asarray(self.origin + np.sqrt(self.smallest * self.largest))
 
     def to_steps(self, values: Array) -> Array:
         """Coordinates that are logarithmic over the range, but pass smoothly through zero."""
-        return np.asarray(np.arcsinh(values / self.smallest))
+        return np.asarray(np.arcsinh((values - self.origin) / self.smallest))
 
     def to_values(self, steps: Array) -> Array:
-        return np.asarray(self.smallest * np.sinh(np.clip(steps, -80, 80)))
+        return np.asarray(self.origin + self.smallest * np.sinh(np.clip(steps, -80, 80)))
 
     def clipped(self, values: Array) -> Array:
         return np.asarray(
@@ -62,7 +71,7 @@ class Ranges:
 
     def balanced(self, count: int, varied: Array) -> Array:
         """Values at which every term matters at one frequency, from the slowest to the fastest."""
-        values = np.geomspace(self.smallest, self.largest, count)
+        values = self.origin + np.geomspace(self.smallest, self.largest, count)
         return self.clipped(np.where(varied, values, self.candidates(1, varied)[0]))
 
     def candidates(self, count: int, varied: Array) -> Array:
@@ -79,6 +88,7 @@ class Ranges:
             flipped, negative, 1 - negative
         )
         values = np.where(flipped, -1, 1) * self.smallest * (self.largest / self.smallest) ** share
+        values += self.origin
         guessed = np.where(np.isnan(self.guess), values, self.guess)
         values = np.where(varied, values, guessed)
         if np.isfinite(self.guess).any():
@@ -109,16 +119,43 @@ def _points_in_box(task: Task) -> Array:
     return np.asarray(task.box[0] + lattice(40, len(task.box[0]), 0.5) * np.ptp(task.box, 0))
 
 
+def _densities(task: Task) -> list[Formula]:
+    """The source of each equation, with its point sources spread over the box."""
+    sources, widths = list(task.pde.sources), usable_widths(task.box)
+    for point in task.pde.point_sources:
+        share = number(np.prod(widths[list(point.axes)] ** (-1.0 - np.array(point.orders))))
+        whole = total(sources[point.row].expression, product(share, point.strength.expression))
+        sources[point.row] = replace(sources[point.row], expression=whole)
+    return sources
+
+
+def _places(task: Task) -> dict[int, tuple[float, float]]:
+    """For each coefficient in a point source's place: the values that put it mid-box, and that
+    move it by half the box."""
+    found, size, widths = {}, len(task.pde.variables), usable_widths(task.box)
+    for point in task.pde.point_sources:
+        for axis, formula in zip(point.axes, point.place, strict=True):
+            for place in (symbol - size for symbol in formula.expression.symbols):
+                values = np.eye(len(task.pde.learned))[place]
+                start, end = (formula(task.box[:1], k * values)[0] for k in (0, 1))
+                slope = (end - start) or 1.0
+                found[place] = (
+                    (task.box[:, axis].mean() - start) / slope,
+                    widths[axis] / 2 / abs(slope),
+                )
+    return found
+
+
 def _source_range(task: Task, values: Array, place: int) -> tuple[float, float, bool]:
     """The sizes at which a coefficient changes a source by about as much as the equation's terms
     are, and whether the source is linear in it."""
-    pde, where = task.pde, _points_in_box(task)
+    pde, where, sources = task.pde, _points_in_box(task), _densities(task)
     frame = scaled_system(pde, values, task.box, [b.settled(values) for b in task.readings]).frame
     terms = frame.operator(numeric(pde, pde.matrix, values)).row_sizes(np.ones(len(where.T)))
 
     def change(start: float, end: float) -> float:
         before, after = (np.where(np.arange(len(values)) == place, v, values) for v in (start, end))
-        gaps = [s.unchecked(where, after) - s.unchecked(where, before) for s in pde.sources]
+        gaps = [s.unchecked(where, after) - s.unchecked(where, before) for s in sources]
         return float(np.abs(np.transpose(gaps) / terms).max())
 
     with np.errstate(all="ignore"):
@@ -141,7 +178,7 @@ def _source_terms(task: Task) -> tuple[Array, Array]:
     pde, where = task.pde, _points_in_box(task)
     count, rows, logs = len(pde.learned), [], []
     trials = np.vstack([np.ones(count), 1 + np.eye(count), np.full(count, 8.0)])
-    for equation, source in enumerate(pde.sources):
+    for equation, source in enumerate(_densities(task)):
         with np.errstate(all="ignore"):
             first, *doubled, last = (
                 np.log2(np.abs(source.unchecked(where, v)).max()) for v in trials
@@ -160,7 +197,7 @@ def _signs_in_sources(task: Task, values: Array) -> Array:
     where, flips = _points_in_box(task), 1 - 2 * np.eye(len(values) + 1, len(values), -1)
     with np.errstate(all="ignore"):
         first, *others = (
-            np.array([s.unchecked(where, flip * values) for s in task.pde.sources])
+            np.array([s.unchecked(where, flip * values) for s in _densities(task)])
             for flip in flips
         )
     return np.array([not np.array_equal(first, other) for other in others])
@@ -210,4 +247,9 @@ def search_ranges(task: Task) -> Ranges:
     largest = np.clip(largest, 30 * least, reach) if least.any() else np.minimum(largest, reach)
     smallest = np.maximum(np.minimum(smallest, largest / 30), least)
     signed = (powers % 2).any(axis=0) | _signs_in_sources(task, smallest) | (upper <= 0)
-    return Ranges(smallest, largest, lower, upper, signed, guess, is_amplitude)
+    is_place, origin = np.zeros(count, dtype=bool), np.zeros(count)
+    for place, (middle, reach) in _places(task).items():
+        origin[place], smallest[place], largest[place] = middle, 0.2 * reach, 2 * reach
+        is_place[place] = signed[place] = True
+    is_amplitude &= ~is_place
+    return Ranges(smallest, largest, lower, upper, signed, guess, is_amplitude, is_place, origin)

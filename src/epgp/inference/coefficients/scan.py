@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
@@ -11,6 +12,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, Trial, descend
+from epgp.inference.coefficients.places import place_starts
 from epgp.inference.coefficients.ranges import Ranges, sign_price
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley, distinct
@@ -79,7 +81,7 @@ class _Scorer:
         try:
             with np.errstate(all="ignore"):
                 values = self._with_amplitudes(values) if self.solved.any() else values
-                loss = small_fit(self.task, values, steps, self.seed).fit.loss + sign_price(values)
+                loss = small_fit(self.task, values, steps, self.seed).loss + sign_price(values)
         except (np.linalg.LinAlgError, EPGPError):
             # Far from the truth, the equations can be too stiff to evaluate.
             return np.inf, values
@@ -116,12 +118,20 @@ def _loosened(block: Readings) -> Readings:
 
 def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> list[Optimum[Trial]]:
     """The floors of the two best valleys, of the scan's or the `seeds`', the better first."""
-    starts = [*_valley_floors(score, varied & ~score.solved), *seeds]
+    ranges = score.ranges
+    starts = [*_valley_floors(score, varied & ~score.solved & ~ranges.is_place), *seeds]
+    if ranges.is_place.any():
+        # Other coefficients that were scanned with the sources astray may be astray too.
+        others = varied & ~score.solved & ~ranges.is_place
+        bases = [*starts[:2], *ranges.balanced(6 * others.any(), others)]
+        with suppress(np.linalg.LinAlgError, EPGPError):
+            for trial in (small_fit(score.task, values, 0, score.seed) for values in bases):
+                starts += place_starts(trial, ranges)
     scored = sorted((score(values, 8) for values in starts), key=itemgetter(0))
     close = [values for loss, values in scored[:2] if loss <= scored[0][0] + _HOPELESS]
     trials = [small_fit(score.task, v, 10, score.seed) for v in close]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
-    found = (descend(trial, score.ranges, axes, 5) for trial in trials)
+    found = (descend(trial, ranges, axes, 12 if ranges.is_place.any() else 5) for trial in trials)
     return sorted(found, key=lambda optimum: optimum.valley.depth)
 
 

@@ -28,6 +28,10 @@ from epgp.inference.evidence import Conditioned
 from epgp.inference.fields import FeatureField, Field, Seen
 from epgp.inference.low_rank import LowRank
 from epgp.inference.optimiser import condition
+from epgp.inference.sources.hull import Hull
+from epgp.inference.sources.listing import mirror_images
+from epgp.inference.sources.moves import needs_shell
+from epgp.inference.sources.shell import shell_depths
 from epgp.model.finite import nothing
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
@@ -89,13 +93,26 @@ def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -
     noise = view.with_offsets(model.noise if model.noise.pinned else view.noise(0))
     for band in sources(best.model, signal):
         added += view.reserve(band, scale_prior(settings.RESERVE_POWER))
+    for change, is_alike in mirror_images(best.model, data):
+        added += [change] if is_alike else view.reserve(change, scale_prior(1.0))
+    if (
+        (hull := Hull.of(data))
+        and needs_shell(hull)
+        and (data.space.is_open or "shell" in best.model.family)
+    ):
+        for depth in shell_depths(hull, settings.RESERVE_VARIANCE * signal):
+            added += view.reserve(depth, scale_prior(settings.RESERVE_POWER))
     if data.space.charts:
         reference = broad_reference(data, best.field, rng)
         if measured := data.size - data.task.condition_rows:
             added += _reserves(view, best.model, reference, data, rng)
             # Only exponentials can be summed into single functions.
             poles = [term for term in model.terms if not are_exponentials(term.basis)]
-            smooth = View.of(model.without(*poles).plus(nothing(data.space)), view.data, view.targets) if poles else view
+            smooth = (
+                View.of(model.without(*poles).plus(nothing(data.space)), view.data, view.targets)
+                if poles
+                else view
+            )
             added += smooth.blind_directions(max(signal, view.variation), _LARGE)
         if data.task.enclosure.soft and (share := 1 - measured / settings.FEW_READINGS) > 0:
             # Conditions are no sample of the field: whatever they leave open is open.

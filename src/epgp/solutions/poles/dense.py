@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.poles import Poles, polynomial_product, side_by_side
-from epgp.basis.polynomials import exponents_up_to
-from epgp.solutions.poles.families import Family, decaying, families, normalised
+from epgp.basis.poles import Poles, polynomial_product, side_by_side, summed
+from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
+from epgp.compute.features import Probe, features
+from epgp.solutions.poles.families import Family, families, normalised, tempered
 from epgp.solutions.poles.layout import Spots
 from epgp.solutions.poles.reflections import with_images
 from epgp.solutions.poles.switching import Pulse, inverse_transform
@@ -55,29 +56,67 @@ def _at_rates(space: Space, family: Family, spots: Spots, rates: Array, start: f
     if family.time is not None:
         centres[:, family.time], others[:, family.time] = start, np.tile(rates, len(spots.depths))
     block = family.poles(centres, others, np.repeat(spots.depths, len(rates)))
-    return normalised(_multipoles(decaying(block) if space.is_open else block, spots))
+    return normalised(_multipoles(tempered(block) if space.is_open else block, spots))
 
 
 def _blocks(space: Space, family: Family, spots: Spots, courses: Courses) -> Iterator[Poles]:
     if courses.onset is not None and family.diffuses:
         nodes, weights = inverse_transform(courses.profiles, 1.5 - courses.onset)
         block = _at_rates(space, family, spots, nodes, courses.onset)
-        terms = block.coefficients[..., None] * np.tile(weights, (len(spots.depths), 1))[:, None, None, None, None]
+        terms = (
+            block.coefficients[..., None]
+            * np.tile(weights, (len(spots.depths), 1))[:, None, None, None, None]
+        )
         terms = np.kron(np.eye(family.copies), terms.reshape(*terms.shape[:4], -1))
-        yield replace(block, coefficients=terms, paired=False, onset=family.time).grouped(len(nodes))
+        yield replace(block, coefficients=terms, paired=False, onset=family.time).grouped(
+            len(nodes)
+        )
         return
     rates = courses.rates[courses.rates.real == 0]
     if family.copies == 2 and family.time is not None:
         rates = np.unique(np.append(rates, rates.conj()))
-    others = np.outer(rates, family.time_direction) if family.time is not None else np.zeros((1, family.metric.shape[1]))
+    others = (
+        np.outer(rates, family.time_direction)
+        if family.time is not None
+        else np.zeros((1, family.metric.shape[1]))
+    )
     is_flat = family.shape(others)[2] == 0
     for own in filter(len, (rates[is_flat], rates[~is_flat])):
         yield family.on_copies(_at_rates(space, family, spots, own, 0.0))
 
 
-def dense_poles(space: Space, spots: Spots, courses: Courses) -> Sequence[Poles]:
-    """In each block, the features are in the order of the spots."""
+def decays(space: Space, block: Poles) -> Array:
+    """Whether each function of a block's first node does, with its images."""
+    size = space.system.dimension
+    if block.rates.any():
+        return np.ones(block.coefficients.shape[-1], dtype=bool)
+    first = replace(with_images(block.take(slice(1)), space.images or ()), paired=False)
+    identity = PolynomialMatrix.constant(np.eye(space.system.unknowns), size)
+    rays = np.random.default_rng(0).standard_normal((6, size)) * block.metric.any(axis=0)
+    near, far = (
+        np.abs(features([first], [Probe(k * rays, identity)])).max(axis=0) for k in (1e2, 1e6)
+    )
+    return np.asarray(far <= 0.01 * near)
+
+
+def _balanced(space: Space, block: Poles, anchor: Array) -> Poles:
+    """A source whose field would grow like a logarithm gets an equal sink at the `anchor`."""
+    if (is_fine := decays(space, block)).all():
+        return block
+    centres = np.broadcast_to(space.system.frame.normalised(anchor), block.centres.shape)
+    return summed(
+        [block, replace(block, centres=centres, coefficients=-block.coefficients * ~is_fine)]
+    )
+
+
+def dense_poles(space: Space, spots: Spots, courses: Courses, anchor: Array) -> Sequence[Poles]:
+    """In each block, the features are in the order of the spots. `anchor` is any pole's position."""
     if space.images is None:
         return ()
-    blocks = (b for family in families(space.system) for b in _blocks(space, family, spots, courses))
-    return [with_images(block, space.images) for block in blocks]
+    blocks = (
+        b for family in families(space.system) for b in _blocks(space, family, spots, courses)
+    )
+    return [
+        with_images(_balanced(space, b, anchor) if space.is_open else b, space.images)
+        for b in blocks
+    ]

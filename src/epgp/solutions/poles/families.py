@@ -126,14 +126,16 @@ def with_slopes(block: Poles) -> Poles:
     return side_by_side([block.differentiated(np.tile(unit, (block.nodes, 1))) for unit in units])
 
 
-def decaying(block: Poles) -> Poles:
-    """With the functions that do not decay replaced by their derivatives."""
+def tempered(block: Poles) -> Poles:
+    """With the functions that outgrow a logarithm replaced by their derivatives."""
     used = np.abs(block.coefficients).max(axis=(0, 1, 3)) > 0
     degrees = np.where(used, block.exponents.sum(axis=1)[:, None], np.inf).min(axis=0)
-    if block.rates.any() or (is_good := degrees > -2 * block.order).all():
+    if block.rates.any() or (is_good := degrees >= -2 * block.order).all():
         return block
-    good, bad = (replace(block, coefficients=block.coefficients[..., k]) for k in (is_good, ~is_good))
-    return side_by_side([good, decaying(with_slopes(bad))])
+    good, bad = (
+        replace(block, coefficients=block.coefficients[..., k]) for k in (is_good, ~is_good)
+    )
+    return side_by_side([good, tempered(with_slopes(bad))])
 
 
 def normalised(block: Poles) -> Poles:
@@ -148,7 +150,9 @@ def normalised(block: Poles) -> Poles:
         sizes = depths[..., None] ** (-2 * block.order - degrees)
     by_unknown = np.einsum("ngm,ngmkr->ngkr", sizes, np.abs(block.coefficients))
     largest = np.abs(by_unknown).max(axis=2, keepdims=True)
-    least = np.where(np.abs(by_unknown) > 1e-13 * largest, np.abs(by_unknown), np.inf).argmin(axis=2)
+    least = np.where(np.abs(by_unknown) > 1e-13 * largest, np.abs(by_unknown), np.inf).argmin(
+        axis=2
+    )
     size = np.take_along_axis(by_unknown, least[:, :, None], axis=2)
     drift = np.linalg.norm(block.frequencies.real @ np.linalg.pinv(block.metric), axis=2)
     size = np.where(size != 0, size, 1) * np.exp(np.minimum(drift * depths, 40))[..., None, None]
@@ -182,7 +186,9 @@ def _family(system: System, exact: RadialColumns, axes: tuple[int, ...]) -> Fami
     if (metric := _metric(quadric, axes)) is None:
         return None
     columns = columns.with_coefficients(columns.coefficients / frame.balance[:, None])
-    return Family(axes, quadric, exact.power, columns, sources, metric, system.copies, system.radiation)
+    return Family(
+        axes, quadric, exact.power, columns, sources, metric, system.copies, system.radiation
+    )
 
 
 @lru_cache(maxsize=8)
@@ -191,7 +197,9 @@ def families(system: System, axes: tuple[int, ...] | None = None) -> tuple[Famil
     pde = system.pde
     if not (axes := axes or space_axes(pde)):
         return ()
-    found = (_family(system, own, axes) for own in find_radial_columns(pde.matrix, pde.symbols, axes)[0])
+    found = (
+        _family(system, own, axes) for own in find_radial_columns(pde.matrix, pde.symbols, axes)[0]
+    )
     return tuple(family for family in found if family is not None)
 
 

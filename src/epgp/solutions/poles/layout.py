@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -89,7 +90,9 @@ class _Rim:
         others = near[:: 1 + len(near) // 1500]
         heights = normals @ others.T - (normals * near).sum(axis=1, keepdims=True)
         radii = cdist(near, others, "sqeuclidean") / (2 * np.maximum(heights, 1e-300))
-        return _Rim(skin, feet, normals, np.where(heights > 1e-7, radii, np.inf).min(axis=1, initial=np.inf))
+        return _Rim(
+            skin, feet, normals, np.where(heights > 1e-7, radii, np.inf).min(axis=1, initial=np.inf)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +104,7 @@ class Surroundings:
     metric: Array
     wavenumber: float
     onset: tuple[int, float] | None
+    images: Callable[[Array], Iterable[Array]]  # of some positions, in the walls that are built in
     _rims: dict[int, _Rim] = field(default_factory=dict)
 
     def _rim(self, count: int) -> _Rim:
@@ -129,7 +133,10 @@ class Surroundings:
         powers = [corner.power for corner in corners]
         # Where the field is continuous, it must stay accurate up to the corner itself.
         floors = [
-            max(c.nearest / min(_CORNER_SIZE, c.reach), _LEAST_WEIGHT ** (1 / c.power) * (not c.jumps))
+            max(
+                c.nearest / min(_CORNER_SIZE, c.reach),
+                _LEAST_WEIGHT ** (1 / c.power) * (not c.jumps),
+            )
             for c in corners
         ]
         if self.onset is not None:
@@ -138,18 +145,31 @@ class Surroundings:
             scales.append(np.eye(size)[axis] / _CORNER_SIZE / np.ptp(self.region.box[:, axis]))
             powers.append(_ONSET_POWER)
             floors.append(EARLIEST)
-        found = Singularities(np.reshape(points, (-1, size)), np.reshape(scales, (-1, size)), np.array(powers), np.array(floors))
+        found = Singularities(
+            np.reshape(points, (-1, size)),
+            np.reshape(scales, (-1, size)),
+            np.array(powers),
+            np.array(floors),
+        )
         return replace(self.region, grading=Grading(corners, found, self.onset))
 
     def _positions(self, starts: Array, steps: Array) -> Array:
         return np.asarray(starts + steps @ np.linalg.pinv(self.metric).T)
 
     def _is_outside(self, positions: Array) -> Array:
+        """With all their images."""
+        return np.asarray(
+            np.all(list(map(self._is_beyond, (positions, *self.images(positions)))), axis=0)
+        )
+
+    def _is_beyond(self, positions: Array) -> Array:
         region = self.region
         # Beyond an open end the region goes on.
         near = positions.copy()
         for axis, sign in region.open_ends:
-            near[:, axis] = (np.minimum if sign > 0 else np.maximum)(near[:, axis], region.box[int(sign > 0), axis])
+            near[:, axis] = (np.minimum if sign > 0 else np.maximum)(
+                near[:, axis], region.box[int(sign > 0), axis]
+            )
         return np.asarray(~(region.contains(positions) & in_extent(region, near)))
 
     def _rays(self, rim: _Rim) -> tuple[Array, Array, Array]:
@@ -170,7 +190,9 @@ class Surroundings:
         feet, is_kept = rim.feet[index], np.isfinite(room) | (not only_hollows)
         for corner in (corner for corner in self.corners if corner.outer < np.pi):
             edges = [boundary.shape.level for boundary, _ in corner.edges]
-            is_near = np.array([face.surface.level in edges for face in rim.skin.faces])[rim.skin.face[index]]
+            is_near = np.array([face.surface.level in edges for face in rim.skin.faces])[
+                rim.skin.face[index]
+            ]
             is_near &= np.linalg.norm(feet - self.metric @ corner.position, axis=1) < corner.reach
             is_kept &= ~(is_near & (room < _LEFT_TO_CORNER * corner.reach))
         depths = np.minimum(_DEEPEST * room, min(1.0, _DEPTH_OVER_SPACING * spacing))
@@ -179,7 +201,9 @@ class Surroundings:
         is_kept &= depths > (0.15 if len(self.metric) > 2 else 0.005) * spacing
         steps = depths[:, None] * normals
         positions = self._positions(rim.skin.points[index], steps)
-        is_kept &= self._is_outside(positions) & (KDTree(rim.feet).query(feet + steps)[0] > 0.9 * depths)
+        is_kept &= self._is_outside(positions) & (
+            KDTree(rim.feet).query(feet + steps)[0] > 0.9 * depths
+        )
         spacings = np.minimum(spacing, depths / min(0.8 + 0.7 * level, _DEPTH_OVER_SPACING))
         both = np.hstack([feet, feet + steps * (not self.wavenumber * spacing > 0.2)]) / np.sqrt(2)
         kept = np.flatnonzero(is_kept)[_thinned(both[is_kept], spacings[is_kept])]
@@ -195,15 +219,25 @@ class Surroundings:
             gaps = np.linalg.norm(rim.feet - rim.feet[best] - step, axis=1)
             position = self._positions(rim.skin.points[best], step)
             apart = (np.linalg.norm(self.metric @ (position - other)) for other in positions)
-            if min(apart, default=np.inf) > 0.5 * gaps.min() and self._is_outside(position[None])[0]:
+            if (
+                min(apart, default=np.inf) > 0.5 * gaps.min()
+                and self._is_outside(position[None])[0]
+            ):
                 # Only a round face is known to keep clear of the ball between its points.
                 depths.append(gaps.min() - min(0.03 * gaps.min(), np.ptp(gaps[own])))
                 positions.append(position), faces.append(face)  # type: ignore[func-returns-value]
         size = self.metric.shape[1]
-        return Spots(np.reshape(positions, (-1, size)), np.array(depths), np.array(faces), order=min(1 + level, 3))
+        return Spots(
+            np.reshape(positions, (-1, size)),
+            np.array(depths),
+            np.array(faces),
+            order=min(1 + level, 3),
+        )
 
     def _clustered(self, corner: Corner, site: int) -> Spots:
         distances = corner.distances(np.arange(1, corner.count + 1), corner.count)
+        if not self._is_outside(corner.position + 1e-3 * corner.bisector[None])[0]:
+            distances = distances[:0]
         x, y = self.metric @ corner.bisector
         return Spots(
             corner.position + np.outer(distances, corner.bisector),

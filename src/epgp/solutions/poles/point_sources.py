@@ -69,7 +69,9 @@ class _Site:
     def terms(self, source: PointSource, start: Array) -> Iterator[tuple[Array, int, complex]]:
         """Of its strength, about the scaled point `start`: frequency, power of time, and size."""
         frame, time = self.system.frame, self.families[0].time
-        found = source.strength.exponential_terms(frame.positions(start), frame.scale, self.system.values)
+        found = source.strength.exponential_terms(
+            frame.positions(start), frame.scale, self.system.values
+        )
         if found is None:
             raise self.refusal("its factor is no sum of polynomials times exponentials")
         units = frame.scale[list(self.axes)] ** (1.0 + np.array(source.orders))
@@ -86,7 +88,9 @@ class _Site:
         """
         system, units = self.system, np.eye(self.system.dimension)[list(self.axes)]
         equations = system.frame.operator(numeric(system.pde, system.pde.matrix, system.values))
-        given = [m.expanded(others, units) for m in (*(f.sources for f in self.families), equations)]
+        given = [
+            m.expanded(others, units) for m in (*(f.sources for f in self.families), equations)
+        ]
         orders = np.array([source.orders for source in self.sources])
         rows = np.eye(equations.rows)[[source.row for source in self.sources]]
         wanted = orders, (sizes[..., None] * rows)[..., None]
@@ -97,7 +101,10 @@ class _Site:
             exponents = np.unique(np.vstack([orders, *sums]), axis=0)
             weights = 1 / np.tile(scales, len(exponents))[..., None]
             parts = [_as_columns(own, shifts, exponents) * weights for own in given]
-            matrix, target = np.concatenate(parts, 2), _as_columns(wanted, shifts[:1], exponents) * weights
+            matrix, target = (
+                np.concatenate(parts, 2),
+                _as_columns(wanted, shifts[:1], exponents) * weights,
+            )
             norms = np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300
             found = np.linalg.pinv(matrix / norms, 1e-13) @ target / norms.swapaxes(1, 2)
             misses = np.abs(matrix @ found - target).max(axis=(1, 2))
@@ -114,18 +121,30 @@ class _Site:
         frame, axes, centre = self.system.frame, list(self.axes), start.copy()
         place = place_of(self.sources[0], self.system.values)
         centre[axes] = (place - frame.centre[axes]) / frame.scale[axes]
-        for family, (powers, factors) in zip(self.families, self._multipliers(others, sizes), strict=True):
+        for family, (powers, factors) in zip(
+            self.families, self._multipliers(others, sizes), strict=True
+        ):
             rates = family.shape(others)[2]
             for own in filter(np.any, (rates == 0, rates != 0)):
                 count = int(own.sum())
                 block = family.poles(np.tile(centre, (count, 1)), others[own], np.zeros(count))
                 # The multipliers are in ∂_x, which is w + η·metric on the radial function.
                 units = PolynomialMatrix(powers, np.eye(len(powers))[:, None])
-                exponents, terms = units.expanded(block.frequencies[:, 0, axes], family.metric[:, axes])
-                mixing = terms @ factors[own, None, :, :, 0] / family.impulse(others[own])[:, None, None, None]
+                exponents, terms = units.expanded(
+                    block.frequencies[:, 0, axes], family.metric[:, axes]
+                )
+                mixing = (
+                    terms
+                    @ factors[own, None, :, :, 0]
+                    / family.impulse(others[own])[:, None, None, None]
+                )
                 given = block.exponents, block.coefficients
-                exponents, terms = polynomial_product(given, (exponents, mixing.swapaxes(2, 3)[:, None]))
-                yield replace(block, exponents=exponents, coefficients=terms, paired=False).grouped(count)
+                exponents, terms = polynomial_product(
+                    given, (exponents, mixing.swapaxes(2, 3)[:, None])
+                )
+                yield replace(block, exponents=exponents, coefficients=terms, paired=False).grouped(
+                    count
+                )
 
     def lasting(self) -> Iterator[Poles]:
         """For sources that have always been on."""
@@ -133,7 +152,9 @@ class _Site:
         for place, source in enumerate(self.sources):
             for z, power, size in self.terms(source, start):
                 if power:
-                    raise self.refusal("a polynomial in time needs diffusion from an initial condition")
+                    raise self.refusal(
+                        "a polynomial in time needs diffusion from an initial condition"
+                    )
                 sizes.setdefault(tuple(z), np.zeros(len(self.sources), complex))[place] += size
         if sizes:
             blocks = self.fields(start, np.array(list(sizes)), np.array(list(sizes.values())))
@@ -145,7 +166,10 @@ class _Site:
         start = onset * first.time_direction
         for copy in range(copies):
             profiles = [
-                [Pulse(z[first.time], k * (-1j) ** copy, n) for z, n, k in self.terms(source, start)]
+                [
+                    Pulse(z[first.time], k * (-1j) ** copy, n)
+                    for z, n, k in self.terms(source, start)
+                ]
                 for source in self.sources
             ]
             if any(p.power and not is_enclosed(p.rate, span) for own in profiles for p in own):
@@ -154,17 +178,23 @@ class _Site:
             if not weights.any():
                 continue
             for block in self.fields(start, np.outer(nodes, first.time_direction), weights):
-                drift = np.linalg.norm(block.frequencies.real @ np.linalg.pinv(block.metric), axis=2)
-                if (drift - block.rates.real).max() * 2 * math.sqrt(len(self.axes)) > _MOST_CANCELLATION:
+                drift = np.linalg.norm(
+                    block.frequencies.real @ np.linalg.pinv(block.metric), axis=2
+                )
+                if (drift - block.rates.real).max() * 2 * math.sqrt(
+                    len(self.axes)
+                ) > _MOST_CANCELLATION:
                     raise self.refusal("drift outruns diffusion too far. Narrow the domain")
                 terms = np.kron(np.eye(copies)[:, [copy]], block.coefficients)
                 yield replace(block, coefficients=terms, onset=first.time)
 
 
-def source_fields(system: System, onset: float | None) -> tuple[Poles, ...]:
+def source_fields(
+    system: System, onset: float | None, sources: Sequence[PointSource]
+) -> tuple[Poles, ...]:
     """The sum of their features solves the equations. Diffusion starts at the scaled time `onset`."""
     blocks: list[Poles] = []
-    for site in (_Site(system, own) for own in by_place(system.pde.point_sources)):
+    for site in (_Site(system, own) for own in by_place(sources)):
         if onset is not None and all(family.diffuses for family in site.families):
             blocks += site.switched(onset)
         else:

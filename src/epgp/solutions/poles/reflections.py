@@ -93,7 +93,10 @@ def find_images(system: System, walls: Sequence[Wall]) -> tuple[Reflection, ...]
                 group.append(new)
     imaged = [with_images(block, group[1:]) for block in samples]
     for probes in (_probes(system, wall) for wall in walls):
-        if np.abs(features(imaged, probes)).max() > _MEETS * np.abs(features(samples, probes)).max():
+        if (
+            np.abs(features(imaged, probes)).max()
+            > _MEETS * np.abs(features(samples, probes)).max()
+        ):
             return None
     # In a wedge whose angle does not divide π, some images lie inside.
     points = np.random.default_rng(0).normal(size=(400, size)) * 3

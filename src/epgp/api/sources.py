@@ -1,0 +1,57 @@
+"""The table of a fit's point sources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from epgp.arrays import Array
+from epgp.equations.point_sources import PointSource
+from epgp.inference.fitted import Fitted
+from epgp.inference.sources.listing import Source
+from epgp.solutions.poles.families import space_axes
+from epgp.solutions.poles.point_sources import place_of
+
+
+def _stated(fitted: Fitted, source: PointSource) -> Source:
+    """A strength that varies is given by its largest value in the domain."""
+    system, deviations = fitted.system, np.sqrt(np.diagonal(fitted.covariance))
+    where = system.frame.positions(fitted.inside)
+
+    def numbers(values: Array) -> Array:
+        strengths = source.strength(where, values) / source.unit(where, values)
+        return np.append(place_of(source, values), strengths[np.abs(strengths).argmax()])
+
+    centre, steps = (
+        numbers(system.values),
+        1e-6 * np.fmin(deviations, np.abs(system.values)) + 1e-300,
+    )
+    changes = [numbers(system.values + step) - centre for step in np.diag(steps)]
+    slopes = np.reshape(changes, (len(steps), len(centre))) / steps[:, None]
+    stds = [
+        np.sqrt(np.abs(own[used].conj() @ fitted.covariance[np.ix_(used, used)] @ own[used]))
+        for own, used in zip(slopes.T, slopes.T != 0, strict=True)
+    ]
+    place, place_std = np.full((2, system.dimension), np.nan)
+    place[list(source.axes)], place_std[list(source.axes)] = centre[:-1].real, stds[:-1]
+    return Source("stated", place, place_std, centre[-1], float(stds[-1]))
+
+
+def every_source(fitted: Fitted) -> Iterator[Source]:
+    """The stated ones, and then the learned ones, the strongest first."""
+    yield from (_stated(fitted, source) for source in fitted.system.pde.point_sources)
+    yield from sorted(
+        fitted.sources, key=lambda source: (source.kind == "dipole", -abs(source.strength))
+    )
+
+
+def source_table(fitted: Fitted) -> pd.DataFrame:
+    pde, sources = fitted.system.pde, list(every_source(fitted))
+    columns: dict[str, object] = {"kind": [source.kind for source in sources]}
+    for axis in space_axes(pde) or (0,):
+        columns[pde.variables[axis]] = [source.place[axis] for source in sources]
+        columns[f"{pde.variables[axis]}_std"] = [source.place_std[axis] for source in sources]
+    columns["strength"] = [source.strength for source in sources]
+    return pd.DataFrame(columns | {"strength_std": [source.strength_std for source in sources]})

@@ -1,0 +1,74 @@
+"""Starts for the places of stated point sources: where a source best explains the readings."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.exponentials import exponential_blocks
+from epgp.compute.features import features
+from epgp.inference.coefficients.descent import Trial
+from epgp.inference.coefficients.ranges import Ranges
+from epgp.inference.low_rank import LowRank
+from epgp.region.lattice import lattice
+from epgp.solutions.poles.point_sources import by_place, place_of, source_fields
+from epgp.solutions.poles.reflections import with_images
+
+# Values of radial functions for one source.
+_ENTRIES, _MOST_PLACES, _STARTS = 2e6, 4000, 3
+
+
+def _responses(trial: Trial, site: int, ranges: Ranges) -> tuple[Array, Array]:
+    """Rows of coefficients that move one site about, and its field at the readings for each."""
+    (task, space), values = (trial.data.task, trial.data.space), trial.values
+    system, sources = space.system, by_place(task.pde.point_sources)[site]
+    blocks = source_fields(system, task.enclosure.onset(system), sources)
+    here, axes = place_of(sources[0], values), list(sources[0].axes)
+    slopes = np.array(
+        [place_of(sources[0], values + step) - here for step in np.diag(ranges.smallest)]
+    )
+    moving = np.flatnonzero(slopes.any(axis=1))
+    terms = trial.data.held.size * sum(block.rates.size for block in blocks)
+    count = int(np.clip(_ENTRIES / max(terms, 1), 50, _MOST_PLACES))
+    rows, unit = np.tile(values, (count, 1)), 2 * lattice(count, max(len(moving), 1), 0.5) - 1
+    # Half of them lie in the box.
+    rows[:, moving] = (
+        ranges.origin[moving] + ranges.largest[moving] * unit * np.resize([0.5, 1], count)[:, None]
+    )
+    rows, shifts = ranges.clipped(rows), np.zeros((count, 1, system.dimension))
+    shifts[:, 0, axes] = (rows - values) / ranges.smallest @ slopes / system.frame.scale[axes]
+    field = np.zeros((trial.data.held.size, count))
+    for block in (block.take(np.zeros(count, dtype=int)) for block in blocks):
+        moved = with_images(replace(block, centres=block.centres + shifts), space.images or ())
+        field += features([moved], trial.data.held.probes)
+    return rows, field
+
+
+def place_starts(trial: Trial, ranges: Ranges) -> list[Array]:
+    """Each site in turn takes the place that best explains what the earlier ones have left."""
+    assert isinstance(trial.fit, LowRank)
+    task, space, held, ridge = trial.data.task, trial.data.space, trial.data.held, trial.fit.ridge
+
+    def whitened(columns: Array) -> Array:
+        return ridge.whiten(held.errors(trial.fit.model.noise).whiten(columns))
+
+    smooth = tuple(exponential_blocks(space.particular))
+    left = whitened(
+        task.observations(replace(space, particular=smooth), held.groups).values[:, None]
+    )[:, 0]
+    sites = [
+        _responses(trial, site, ranges) for site in range(len(by_place(task.pde.point_sources)))
+    ]
+    options, starts = [(rows, whitened(field)) for rows, field in sites], []
+    for rank in range(_STARTS):
+        values, chosen = trial.values.copy(), np.zeros((len(left), 0))
+        for turn, (rows, field) in enumerate(options):
+            field = field - chosen @ (chosen.T @ field)
+            field /= np.linalg.norm(field, axis=0) + 1e-300
+            best = np.argsort(-np.abs(left @ field))[rank * (not turn)]
+            values = np.where(np.ptp(rows, axis=0) > 0, rows[best], values)
+            chosen = np.column_stack([chosen, field[:, best]])
+        starts.append(values)
+    return starts

@@ -1,0 +1,160 @@
+"""What poles outside the data propose to the search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.inference import settings
+from epgp.inference.data import Data
+from epgp.inference.evidence import Conditioned, Design
+from epgp.inference.low_rank import LowRank
+from epgp.inference.moves import Move, Stage
+from epgp.inference.optimiser import maximise
+from epgp.inference.sources.hull import Hull
+from epgp.inference.sources.pursuit import Found, Pursuit
+from epgp.inference.sources.shell import crowding, finer_shell, shell_term
+from epgp.inference.spectrum_moves import dense_model
+from epgp.model.finite import nothing, trends
+from epgp.model.model import Model
+from epgp.model.noise import NOISE_FLOOR, Noise
+from epgp.model.observations import Observations
+from epgp.model.poles import PoleTerm
+from epgp.model.sources import Pole, SourceTerm, source_term
+
+_MOST_POLES, _PURSUED_ROWS = 8, 260
+_REFINING, _BACKGROUND = "better places for the poles", "poles on a background"
+_FINER = "a finer shell"
+
+
+def _priced(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
+    term = source_term(hull.data.space, poles, settings.POLE_PRICE)
+    inside = hull.is_in_domain(np.array([pole.place for pole in poles])).sum()
+    return replace(term, price=term.price + settings.INNER_POLE_PRICE * inside)
+
+
+def _under(hull: Hull, rest: Model, readings: Observations) -> Pursuit:
+    """The pursuit of poles that join the `rest` of a model."""
+    ridge, errors = (
+        LowRank(rest, Design.of(rest.basis, readings)).ridge,
+        readings.errors(rest.noise),
+    )
+
+    def whiten(columns: Array) -> Array:
+        return ridge.whiten(errors.whiten(columns))
+
+    return Pursuit(hull, readings, whiten)
+
+
+def _plain(data: Data) -> Model:
+    """An offset, where the field may have one."""
+    terms = tuple(trends(data.space, 1.0, 0)) or (nothing(data.space),)
+    return Model(terms, data.noise or Noise.start(data.held.groups))
+
+
+def _pursued(hull: Hull) -> Model | None:
+    """Poles are added for as long as each pays for itself."""
+    data, plain = hull.data, _plain(hull.data)
+    readings = data.held.sample(_PURSUED_ROWS)
+    pursuit, best = _under(hull, plain, readings), None
+    found: Found | None = Found(
+        (), 0.0, np.zeros((len(pursuit.whiten(readings.values[:, None].copy())), 0))
+    )
+    while found and len(found.poles) < _MOST_POLES and (found := pursuit.extended(found)):
+        noise = plain.noise.times(max(found.squares / readings.size, NOISE_FLOOR**2))
+        noise = noise.with_kind_at("known", 0.0)
+        model = Model((*plain.terms, _priced(hull, found.poles)), noise)
+        fit = maximise(model, Design.of(model.basis, readings), 2)
+        if best is not None and fit.loss > best.loss - settings.TOLERANCE:
+            break
+        best = fit
+    return best and best.model
+
+
+def shell_model(hull: Hull, share: float = 1.0) -> Model | None:
+    data, plain = hull.data, _plain(hull.data)
+    shell = shell_term(hull, share * data.held.fluctuation)
+    return (
+        Model((*plain.terms, *shell), data.noise or Noise.start(data.held.groups, share))
+        if shell
+        else None
+    )
+
+
+def needs_shell(hull: Hull) -> bool:
+    """Waves cover flat data poorly, and open space without a stated source has nothing else."""
+    task = hull.data.task
+    return not (task.layout or task.pde.point_sources) and (hull.is_flat or hull.data.space.is_open)
+
+
+def source_starts(data: Data) -> list[Move]:
+    """Where the equations hold all the way to infinity, the stated sources are all there are."""
+    task, hull = data.task, Hull.of(data)
+    if (
+        hull is None
+        or task.layout
+        or task.enclosure.soft
+        or (data.space.is_open and task.pde.point_sources)
+    ):
+        return []
+    starts = [Move("a few poles", partial(_pursued, hull), steps=6)]
+    if needs_shell(hull):
+        starts.append(
+            Move("a shell of poles", partial(shell_model, hull), steps=20, rows=data.first_rows)
+        )
+    return starts
+
+
+def _refined(hull: Hull, fit: Conditioned, term: SourceTerm) -> Model:
+    rest = fit.model.without(term)
+    found = _under(hull, rest, hull.data.held.sample(fit.rows)).refined(term.poles)
+    return rest.plus(_priced(hull, found.poles))
+
+
+def _on_background(hull: Hull, stage: Stage, term: SourceTerm) -> Model | None:
+    noise, held = stage.fit.model.noise, hull.data.held
+    share = np.mean((held.deviations(noise) / held.scales) ** 2) / held.fluctuation
+    share = float(np.clip(share, NOISE_FLOOR**2, 1))
+    rest = (
+        shell_model(hull, share) if needs_shell(hull) else dense_model(hull.data, stage.rng, share)
+    )
+    return rest and rest.plus(term)
+
+
+def _finer(hull: Hull, model: Model, shell: PoleTerm, leverages: Array) -> Model | None:
+    finer = finer_shell(hull, shell, leverages)
+    return finer and model.without(shell).plus(finer)
+
+
+def source_moves(stage: Stage) -> Iterator[Move]:
+    model, rows = stage.fit.model, stage.fit.rows
+    if not model.family & {"shell", "sources"} or (hull := Hull.of(stage.data)) is None:
+        return
+    for shell in (term for term in model.terms_of(PoleTerm) if term.kind == "shell"):
+        assert isinstance(stage.fit, LowRank)
+        leverages = model.per_term(stage.fit.ridge.leverages)[shell]
+        gain, propose = (
+            2 * rows * crowding(shell, leverages) ** 2,
+            partial(_finer, hull, model, shell, leverages),
+        )
+        yield Move(_FINER, propose, stage.expected(_FINER, gain), stage.cost(2 * shell.size), 5)
+    for term in model.terms_of(SourceTerm):
+        gain = stage.expected(_REFINING, 0.3 * rows + 10)
+        yield Move(
+            _REFINING,
+            partial(_refined, hull, stage.fit, term),
+            gain,
+            stage.cost(len(model.scales)),
+            4,
+        )
+        if model.family == {"sources"} and _REFINING not in stage.gains:
+            hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
+            propose, cost = (
+                partial(_on_background, hull, stage, term),
+                stage.cost(settings.FIRST_FEATURES, 12),
+            )
+            yield Move(_BACKGROUND, propose, hope, cost, 20, stage.data.first_rows)

@@ -1,0 +1,111 @@
+"""Learned poles: a few point sources outside the data, with the doubt about their places."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.poles import Poles, side_by_side
+from epgp.model.terms import Grouped, Hyperprior, Term
+from epgp.solutions.poles.families import Family, families
+from epgp.solutions.poles.reflections import with_images
+from epgp.solutions.space import Space
+
+# The prior deviation of a place, as a share of its distance from the data.
+_LATITUDE = 0.3
+
+
+@dataclass(frozen=True)
+class PoleKind:
+    """The number of a family, whether it is differentiated, and the way in which its waves go."""
+
+    family: int
+    is_dipole: bool
+    radiation: int
+
+    def _family(self, space: Space) -> Family:
+        return replace(families(space.system)[self.family], radiation=self.radiation)
+
+    def _slopes(self, space: Space, block: Poles) -> Poles:
+        """The derivatives in each variable of space, in the user's units."""
+        steps = (block.metric / space.system.frame.scale).T[list(self._family(space).axes)]
+        return side_by_side(
+            [block.differentiated(np.tile(step, (block.nodes, 1))) for step in steps]
+        )
+
+    def bare(self, space: Space, places: Array) -> Poles:
+        """G is the fundamental solution of (κ² − Δ)ᵐ in the user's units, as e^{−κr}/4πr is."""
+        family, size = self._family(space), len(self._family(space).axes)
+        block = family.poles(places, 0j * places, np.zeros(len(places)))
+        stretch = abs(np.linalg.det(family.metric / space.system.frame.scale)) ** (
+            1 - 2 * family.power / size
+        )
+        radial = (
+            (2 * np.pi) ** (size / 2) * 2 ** (family.power - 1) * math.factorial(family.power - 1)
+        )
+        block = replace(block, coefficients=block.coefficients * stretch / radial)
+        return family.on_copies(self._slopes(space, block) if self.is_dipole else block)
+
+    def poles(self, space: Space, places: Array) -> Poles:
+        """At scaled places (n, d)."""
+        return with_images(self.bare(space, places), space.images or ())
+
+    def jacobian(self, space: Space, place: Array, weights: Array) -> Poles:
+        """How the pole times its weights changes as it moves, for a unit of each scaled variable."""
+        block = self.bare(space, place[None]).combined(weights[:, None])
+        block = self._slopes(space, block)
+        # A drift's exponential moves with the pole too, but that only changes the strength.
+        moved = replace(block, coefficients=-block.coefficients * space.system.frame.scale)
+        return with_images(moved, space.images or ())
+
+
+@dataclass(frozen=True, eq=False)
+class Pole:
+    """`distance` is from the data, in isotropic coordinates."""
+
+    kind: PoleKind
+    place: Array
+    weights: Array
+    distance: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SourceTerm(Grouped):
+    """Each pole has a block of functions with one learned variance, and a block of Jacobians."""
+
+    poles: tuple[Pole, ...]
+
+    def on(self, space: Space) -> Term:
+        return replace(self, basis=tuple(_blocks(space, self.poles)))
+
+
+def _blocks(space: Space, poles: Sequence[Pole]) -> Iterator[Poles]:
+    for pole in poles:
+        yield pole.kind.poles(space, pole.place[None])
+        yield pole.kind.jacobian(space, pole.place, pole.weights)
+
+
+def source_term(space: Space, poles: Sequence[Pole], price: float) -> SourceTerm:
+    """`price` is that of each pole's place, beyond what its Jacobians pay."""
+    steps = np.linalg.norm(families(space.system)[0].metric, axis=0)
+    members, shifts = [], []
+    for number, pole in enumerate(poles):
+        members += [number] * len(pole.weights) + [len(poles)] * len(steps)
+        shifts += [np.zeros(len(pole.weights)), 2 * np.log(_LATITUDE * pole.distance / steps)]
+    theta = np.log([np.mean(pole.weights**2) + 1e-300 for pole in poles])
+    prior = Hyperprior(theta, np.eye(len(theta)) / 4, theta - 20, theta + 20)
+    return SourceTerm(
+        kind="sources",
+        basis=tuple(_blocks(space, poles)),
+        theta=theta,
+        hyperprior=prior,
+        price=price * len(poles),
+        membership=np.eye(len(poles) + 1, len(poles))[members],
+        shifts=np.concatenate(shifts),
+        labels=("sources", "jacobian") * len(poles),
+        poles=tuple(poles),
+    )
