@@ -9,6 +9,7 @@ nav:
       - fitting.md
       - sensors.md
       - conditions.md
+      - poles.md
       - coefficients.md
       - diagnostics.md
       - files.md

@@ -1,4 +1,4 @@
-"""Five measured data sets, with scikit-learn's Gaussian process beside ours.
+"""Measured data sets, with scikit-learn's Gaussian process beside ours.
 
 python -m benchmarks.measured FOLDER [NAME ...] [--no-peer] [--probes]
 
@@ -38,6 +38,7 @@ class MeasuredSet:
     to_unit: float = 1.0
     norm: Literal["rms", "vector", "worst"] = "rms"
     parameters: Mapping[str, float | None] = field(default_factory=dict)
+    conditions: tuple[str, ...] = ()
 
 
 SETS = {
@@ -61,6 +62,20 @@ SETS = {
     ),
     "piv": MeasuredSet("piv", "u_x + v_y = 0", "x y", "u v", 11.0, "mm/s", 1e3, "vector"),
     "aeromag": MeasuredSet("aeromag", "laplace(anomaly) = 0", "x y z", "anomaly", 55.6, "nT"),
+    "osborne": MeasuredSet("osborne", "laplace(u) = 0", "x y z", "u", 100, "nT"),
+    "osborne-above": MeasuredSet(
+        "osborne", "laplace(u) = 0", "x y z", "u", 100, "nT", conditions=("u = 0 on z = inf",)
+    ),
+    "pumping": MeasuredSet(
+        "pumping",
+        "s_t = D*laplace(s) + q*delta(x, y)",
+        "t x y",
+        "s",
+        0.02,
+        "m",
+        parameters={"D": None, "q": None},
+        conditions=("s = 0 on t = 0", "s = 0 at infinity"),
+    ),
 }
 
 
@@ -91,7 +106,7 @@ def load(folder: str | Path, name: str) -> Problem:
         ),
         data=train[variables + unknowns],
         domain={axis: (float(table[axis].min()), float(table[axis].max())) for axis in variables},
-        conditions=(),
+        conditions=chosen.conditions,
         points=test[variables],
         truth=test[unknowns],
         relative=False,
@@ -113,7 +128,7 @@ def score_epgp(folder: Path, name: str) -> Score:
     problem = load(folder, name)
     fit = epgp.fit  # The first use imports the library, which is no part of a fit's time.
     start = time.perf_counter()
-    posterior = fit(problem.pde, problem.data, domain=problem.domain)
+    posterior = fit(problem.pde, problem.data, domain=problem.domain, conditions=problem.conditions)
     seconds = time.perf_counter() - start
     found = posterior.predict(problem.points)
     return _score(problem, found.mean, found.reading_std, seconds)

@@ -153,3 +153,11 @@ def test_notebook_forms(spring):
     heat = PDE("u_t = kappa*u_xx/2", parameters={"kappa": epgp.Unknown()})
     assert r"\partial_{t} u = \frac{\kappa\, \partial_{x}^{2} u}{2}" in heat._repr_latex_()
     assert r"\kappa s_{x}^{2}" in heat._repr_html_()
+
+
+def test_holes_are_grey_and_sources_are_marked(tmp_path):
+    pde, walls = PDE("-u_xx - u_yy = delta(x - 1.5, y)"), ["x^2 + y^2 = 1", "x^2 + y^2 = 4"]
+    posterior = epgp.fit(pde, conditions=[f"u = 0 on {wall}" for wall in walls], tolerance=1e-4)
+    mean, _ = maps_of(posterior, tmp_path)
+    assert shown_at(mean, 0.3, 0) is np.ma.masked and shown_at(mean, 1.3, 0) > 0.1
+    np.testing.assert_allclose(mean.lines[0].get_xydata(), [[1.5, 0]])

@@ -35,7 +35,8 @@ def edge(start, end):
     """The line through two complex points, between them."""
 
     def along(direction):
-        return f"({direction.real!r})*(x - ({start.real!r})) + ({direction.imag!r})*(y - ({start.imag!r}))"
+        x, y = f"(x - ({start.real!r}))", f"(y - ({start.imag!r}))"
+        return f"({direction.real!r})*{x} + ({direction.imag!r})*{y}"
 
     step = end - start
     return f"{along(1j * step)} = 0 where 0 < {along(step)} < {abs(step) ** 2!r}"
@@ -262,3 +263,16 @@ def test_a_hole_is_named_where_no_poles_are_known():
 def test_refusals_say_why(equation, conditions, cause):
     with pytest.raises(EPGPError, match=cause):
         epgp.fit(PDE(equation), conditions=conditions, domain={"x": (-2, 1), "y": (-2, 2)})
+
+
+def test_a_wall_is_met_all_the_way_to_infinity():
+    conditions = ["u = 1/(1 + x^2) on y = 0", "u = 0 at infinity"]
+    posterior = epgp.fit(LAPLACE, conditions=conditions, domain={"x": (-2, 2), "y": (0, 2)})
+    x, y = np.random.default_rng(0).random((2, 50))
+    assert_solves(posterior, {"x": x, "y": y}, (y + 1) / (x**2 + (y + 1) ** 2), 1e-6)
+
+
+def test_a_side_without_a_condition_stays_uncertain():
+    conditions = [f"u = 1 on {RIM}", "x^2 + y^2 > 1"]
+    posterior = epgp.fit(LAPLACE, conditions=conditions, domain={"x": (-3, 3), "y": (-3, 3)})
+    assert posterior.predict({"x": 2.5, "y": 0}).std["u"][0] > 0.05

@@ -67,7 +67,8 @@ def find_radial_columns(
     if matrix.has(sympy.I):
         symbols = replace(symbols, parameters=(*symbols.parameters, unit))
         matrix = matrix.subs(sympy.I, unit)
-    radial, found, others = [symbols.frequencies[axis] for axis in axes], [], []
+    radial = [symbols.frequencies[axis] for axis in axes]
+    found, others = list[RadialColumns](), list[Component]()
     for component in find_components(matrix, symbols):
         if (quadric := _quadric(component, radial)) is None:
             others.append(component)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _BY_TERM = ("frequencies", "coefficients", "centres", "rates", "depths")
 def polynomial_product(
     left: tuple[Array, Array], right: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """Of two matrices, each as its monomials (M, k) and their coefficients (..., M, rows, columns)."""
+    """Of two matrices, each as monomials (M, k) and coefficients (..., M, rows, columns)."""
     sums = (left[0][:, None] + right[0]).reshape(-1, left[0].shape[1])
     exponents, places = np.unique(sums, axis=0, return_inverse=True)
     shape = np.broadcast_shapes(left[1].shape[:-3], right[1].shape[:-3])
@@ -91,7 +92,9 @@ def _in_common(blocks: Sequence[Poles]) -> list[Poles]:
 def summed(blocks: Sequence[Poles]) -> Poles:
     """Node by node, of blocks with one radial function."""
     blocks = _in_common(blocks)
-    joined = {name: np.concatenate([getattr(b, name) for b in blocks], 1) for name in _BY_TERM}
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(b, name) for b in blocks], 1) for name in _BY_TERM
+    }
     return replace(blocks[0], **joined)
 
 

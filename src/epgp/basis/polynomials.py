@@ -88,7 +88,7 @@ class PolynomialMatrix:
 
     def along(self, direction: Array) -> PolynomialMatrix:
         """The derivative in a direction."""
-        parts = [(self.partial(axis), direction[axis]) for axis in np.flatnonzero(direction)]
+        parts = [(self.partial(int(axis)), direction[axis]) for axis in np.flatnonzero(direction)]
         exponents = np.concatenate([part.exponents for part, _ in parts])
         return PolynomialMatrix(exponents, np.concatenate([k * p.coefficients for p, k in parts]))
 

@@ -34,7 +34,7 @@ def _scaled_bessel(order: int, arguments: Array) -> Array:
         x = np.abs(arguments.imag)
         first, second = ((special.j0, special.y0), (special.j1, special.y1))[order]
         values = np.pi / 2 * 1j ** (order + 1) * (first(x) + 1j * second(x)) * np.exp(-1j * x)
-        return np.where(arguments.imag < 0, values, values.conj())
+        return np.asarray(np.where(arguments.imag < 0, values, values.conj()))
     return np.asarray(special.kve(order, arguments))
 
 

@@ -231,7 +231,7 @@ class _Reader:
         )
 
     def inequalities(self, span: Span) -> list[Formula]:
-        """Levels that must all be at most zero. A union is one: the least of its parts' greatest."""
+        """Levels that must all be at most zero. A union is one level, made with min and max."""
         options = [self.chains(part) for part in _split(span, r"\bor\b")[0]]
         if len(options) == 1:
             return options[0]

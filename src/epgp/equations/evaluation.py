@@ -27,7 +27,8 @@ class Evaluator:
     """Evaluates trees for one choice of names. A parameter whose value is None stays symbolic.
 
     The generators of the polynomials are the frequencies, then the symbolic parameters,
-    `with_normal` the entries of a wall's normal, and the imaginary unit. Sources number their symbols in the same way.
+    `with_normal` the entries of a wall's normal, and the imaginary unit. Sources number their
+    symbols in the same way.
     """
 
     def __init__(

@@ -150,7 +150,7 @@ def frequencies(node: Expression, dimension: int, values: Array) -> Array:
     if node.kind == "+":
         return np.concatenate(parts, axis=1)[:, :_MAX_FREQUENCIES]
     if node.kind == "^" and node.arguments[1].number in (2, 3, 4):
-        parts = parts[:1] * int(node.arguments[1].number)
+        parts = parts[:1] * int(node.arguments[1].number.real)
     elif node.kind != "*":
         return constant
     for part in parts:

@@ -63,7 +63,7 @@ class ParsedSystem:
     ) -> tuple[sympy.ImmutableMatrix, tuple[Formula, ...], tuple[PointSource, ...]]:
         """A and the two kinds of g in A(∂) f = g. Each row is scaled to clear A's denominators."""
         evaluator = Evaluator(self.variables, self.unknowns, self.parameters)
-        rows, sources, points = [], [], list[PointSource]()
+        rows, sources, points = list[list[sympy.Expr]](), [], list[PointSource]()
         for text in self.equations:
             residual = parse_equation(text, self.names, self.variables).residual
             for form in entries(evaluator.evaluate(residual)):

@@ -1,4 +1,4 @@
-"""What a condition at infinity asks: the solution that the field tends to, and a rest that decays."""
+"""A condition at infinity: the solution that the field tends to, and a rest that decays."""
 
 from __future__ import annotations
 

@@ -37,6 +37,7 @@ _FIRST_FEATURES, _MOST_LEVELS, _TEST_POINTS = 50, 14, 30
 _CULPRIT = 0.03
 # Features that cost little, and a residual over the tolerance that takes more than one level.
 _CHEAP, _FAR = 500, 1e4
+_LOOSE = 1e-2
 
 
 def _refined_corners(
@@ -61,17 +62,21 @@ def _refined_corners(
 
 def _by_poles(task: Task, around: Surroundings, tolerance: float) -> Iterator[Outcome]:
     """Poles all round the region, with fixed variances: one solve for each level."""
-    corners, level, space = around.corners, 0, task.space(_NO_VALUES)
+    space = task.space(_NO_VALUES)
+    is_steady = families(space.system)[0].time is None
+    # With one course in time, conditions that leave the rest open would seem to fix the field.
+    corners, level = around.corners, 0 if is_steady else 1
     while level < _MOST_LEVELS:
         graded = with_poles(task, around, level, corners, everywhere=True)
         poles = dense_poles_of(Data(graded, space), 1.0)
         if not poles or (size := poles[0].size) > settings.GROWTH_FEATURES:
             return
         graded = graded.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size))
-        data, is_steady = Data(graded, space), families(space.system)[0].time is None
+        data = Data(graded, space)
         noise = Noise(data.held.groups, np.full(len(data.held.groups), LOG_FLOOR - 4))
         model = Model((*trends(space, 1.0)[:is_steady], *poles), noise)
-        yield (outcome := Outcome(data=data, fits=[LowRank(model, data.design(model, data.size))]))
+        outcome = Outcome(data=data, fits=[LowRank(model, data.design(model, data.size))])
+        yield outcome
         # While solves are cheap, their fixed cost counts most.
         is_far = is_steady and outcome.check.worst > _FAR * tolerance and size < _CHEAP
         corners, level = _refined_corners(outcome, around, corners, 1 + is_far), level + 1 + is_far
@@ -121,7 +126,7 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
     return best
 
 
-def is_determined(outcome: Outcome) -> bool:
+def _is_determined(outcome: Outcome) -> bool:
     """Whether the conditions fix the field, apart from a constant."""
     system, inside = outcome.data.space.system, outcome.check.gauge.inside
     identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
@@ -131,27 +136,42 @@ def is_determined(outcome: Outcome) -> bool:
     return bool(doubt < max(1e-5, 10 * outcome.check.worst))
 
 
-def grown(task: Task, tolerance: float | None, rng: np.random.Generator) -> Outcome | None:
-    """The best solution that fixed recipes give, for a task without measurements or unknowns."""
-    enclosure, space = task.enclosure, task.space(_NO_VALUES)
-    found, system = list[Outcome | None](), space.system
-    is_steady = not obstacle(system) and families(system)[0].time is None
-    needs_poles = bool(enclosure.hollow or enclosure.region.infinities or task.pde.point_sources)
+def grown(
+    task: Task, tolerance: float | None, rng: np.random.Generator
+) -> tuple[Outcome | None, bool]:
+    """For a task without measurements or unknowns: the best solution that these recipes give, and
+    whether a search for the prior could add nothing."""
+    enclosure, space, best = task.enclosure, task.space(_NO_VALUES), None
+    region, found = enclosure.region, families(space.system)
+    is_steady = bool(found) and not obstacle(space.system) and found[0].time is None
+    needs_poles = bool(found and (enclosure.hollow or region.infinities or task.pde.point_sources))
     if space.charts and (enclosure.exact or not (is_steady or needs_poles)):
-        found.append(_best(_by_spectrum(task, rng), tolerance))
-    if (is_steady or needs_poles) and not (
-        found and found[0] and found[0].check.worst < (tolerance or PRECISE / 10)
+        best = _best(_by_spectrum(task, rng), tolerance)
+    # Poles alone cannot take on initial values.
+    is_quiet = region.start is None or (
+        region.starts_at_rest and all(own.diffuses for own in found)
+    )
+    if (is_steady or (needs_poles and is_quiet)) and not (
+        best and best.check.worst < (tolerance or PRECISE / 10)
     ):
         bare = (
-            task
-            if space.images is not None
-            else replace(task, enclosure=replace(enclosure, exact=(), slabs=()))
+            replace(task, enclosure=replace(enclosure, exact=(), slabs=()))
+            if space.images is None
+            else task
         )
-        if around := surroundings(bare, _NO_VALUES):
-            found.append(
-                _best(
-                    _by_poles(bare, around, tolerance or settings.TOLERANCE_OF_CONDITIONS),
-                    tolerance,
-                )
+        around = surroundings(bare, _NO_VALUES)
+        other = (
+            _best(_by_poles(bare, around, tolerance or settings.TOLERANCE_OF_CONDITIONS), tolerance)
+            if around
+            else None
+        )
+        if around and other and not (best and best.check.worst < other.check.worst):
+            is_fixed = around.is_enclosed and _is_determined(other)
+            is_final = is_fixed or (needs_poles and other.check.worst < CONVERGED)
+            model = other.fits[0].model
+            # So few poles cannot cancel to rounding, and would all seem to be pinned down.
+            loose = replace(
+                model, noise=replace(model.noise, theta=0 * model.noise.theta + 2 * np.log(_LOOSE))
             )
-    return min(filter(None, found), key=lambda outcome: outcome.check.worst, default=None)
+            return replace(other, wide=model if is_fixed else loose), is_final
+    return best, bool(best and best.check.worst < (tolerance or CONVERGED) and _is_determined(best))

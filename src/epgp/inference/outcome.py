@@ -137,7 +137,7 @@ class Outcome(Found):
 
     fits: Sequence[Conditioned]
     valley: tuple[Ranges, Array, Array] | None = None
-    is_determined: bool = False  # by conditions alone, so that the prior does not matter
+    wide: Model | None = None  # the model that gives the covariance, if that is known already
 
     @property
     def field(self) -> Field:
@@ -175,9 +175,10 @@ class Outcome(Found):
             yield "some solutions are invisible to these readings, and stay uncertain"
 
     def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
-        model = wide = self.fits[0].model
+        model = self.fits[0].model
+        wide = self.wide or model
         # Lines that were counted by the user are taken to be all there is.
-        if request and not request.lines and not self.is_determined:
+        if request and not request.lines and not self.wide:
             tick("Weighing the doubt")
             wide = widened(self.fits, self.data, rng)
         spread = self.field if wide is model else spread_of(wide, self.data)

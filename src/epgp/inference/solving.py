@@ -20,7 +20,7 @@ from epgp.inference.enclosure import Enclosure
 from epgp.inference.evidence import Conditioned
 from epgp.inference.far_field import no_solutions
 from epgp.inference.fitted import Fitted, Request
-from epgp.inference.growth import grown, is_determined
+from epgp.inference.growth import grown
 from epgp.inference.misfit import distances, relaxed
 from epgp.inference.outcome import Found, Outcome
 from epgp.inference.readings import Readings, scaled_system
@@ -38,7 +38,6 @@ from epgp.inference.surroundings import surroundings, with_poles
 from epgp.inference.task import Task
 from epgp.inference.wild import robustly
 from epgp.model.lines import LineTerm
-from epgp.model.poles import PoleTerm
 from epgp.pde import PDE
 from epgp.progress import tick
 from epgp.region import Region
@@ -54,7 +53,11 @@ def _is_complex(pde: PDE, region: Region) -> bool:
         *(c.value for c in constraints),
     )
     values = (*(formula.expression for formula in formulas), *(r.value for r in relations))
-    operators = (pde.matrix, *(own.operator for own in (*constraints, *relations)))
+    operators = (
+        pde.matrix,
+        *(own.operator for own in constraints),
+        *(r.operator for r in relations),
+    )
     return any(own.is_complex for own in values) or any(own.has(sympy.I) for own in operators)
 
 
@@ -107,12 +110,11 @@ def _converged(
     is_plain = not task.readings and not task.pde.learned and request.method == "auto"
     if is_plain and task.enclosure.soft:
         first = task.with_conditions(0, typical)
-        if not first.space(typical).is_finite and (quick := grown(first, request.tolerance, rng)):
-            if (is_settled := is_determined(quick)) or quick.check.worst < CONVERGED:
-                outcomes.append(quick := replace(quick, is_determined=is_settled))
-            is_best = quick.fits[0].model.terms_of(PoleTerm)
-            if is_settled and (quick.check.worst < (request.tolerance or CONVERGED) or is_best):
+        if not first.space(typical).is_finite:
+            quick, is_final = grown(first, request.tolerance, rng)
+            if quick and is_final:
                 return quick
+            outcomes += [quick] if quick else []
     # Conditions can be sampled at will, so lines save nothing unless measurements ask for them.
     has_lines = bool(task.readings)
     is_bare = task.enclosure.hollow or (task.enclosure.region.infinities and task.enclosure.soft)
@@ -157,21 +159,24 @@ def _refuse_empty_space(best: Found) -> None:
         raise no_solutions(region, space.system)
 
 
+def _has_direction(task: Task, system: System) -> bool:
+    """Whether a measured field of real equations has waves that are known to run outwards."""
+    region = task.enclosure.region
+    is_open = region.infinities or not region.boundaries
+    is_measured = task.readings and system.copies == 2 and not task.pde.is_complex
+    return bool(
+        is_open and is_measured and (task.pde.point_sources or region.boundaries)
+    ) and _radiates(system)
+
+
 def solve(task: Task, typical: Array, request: Request, stream: Stream | None = None) -> Fitted:
     """Where the task holds only a sample, the `stream` has every measurement."""
-    fits = [_solved(task, typical, request, stream)]
-    system, is_stated = fits[0].system, task.pde.point_sources or task.enclosure.region.boundaries
+    usual = _solved(task, typical, request, stream)
+    if not _has_direction(task, usual.system):
+        return usual
     # Half the world writes outgoing waves with the other sign, and only data can show that.
-    if (
-        task.readings
-        and is_stated
-        and system.copies == 2
-        and not task.pde.is_complex
-        and _radiates(system)
-    ):
-        if task.enclosure.region.infinities or not task.enclosure.region.boundaries:
-            fits.append(_solved(replace(task, radiation=-1), typical, request, stream))
-    return max(fits, key=lambda fit: fit.log_evidence - MISFIT_PRICE * (fit.system.radiation < 0))
+    other = _solved(replace(task, radiation=-1), typical, request, stream)
+    return other if other.log_evidence > usual.log_evidence + MISFIT_PRICE else usual
 
 
 def _solved(task: Task, typical: Array, request: Request, stream: Stream | None) -> Fitted:

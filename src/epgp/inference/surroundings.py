@@ -40,7 +40,7 @@ def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
 
 
 def courses(enclosure: Enclosure, system: System, level: int) -> Courses:
-    """What is forced comes first. Each level adds decays to a diffusion, and frequencies to a band."""
+    """What is forced comes first. Each level adds decays to a diffusion, or widens a band."""
     found = families(system)
     if (time := found[0].time) is None:
         return STEADY
@@ -52,7 +52,7 @@ def courses(enclosure: Enclosure, system: System, level: int) -> Courses:
             1j * step * np.unique(np.append(np.round(forced.imag / step), np.arange(2 * level)))
         )
     if onset is not None and any(family.diffuses for family in found):
-        decays = -np.geomspace(0.25, 0.5 * 4.0**level, int(2.5 * level))
+        decays = -np.geomspace(0.25, min(3.0**level, 1e6), int(3.5 * level))
         slow = 1j * np.arange(1, level) * _BAND_STEP
         return Courses(np.unique(np.concatenate([forced, decays, slow])), onset)
     is_tonal = onset is None and forced.imag.any()

@@ -114,7 +114,7 @@ class Task:
         return replace(self, readings=readings or (self._vacuous_reading(),))
 
     def _vacuous_reading(self) -> Readings:
-        """0 = 0, which leaves the prior as it is: all that is left when every condition is built in."""
+        """0 = 0, which changes nothing: all that is left when every condition is built in."""
         operator, zero = sympy.ImmutableMatrix.zeros(1, len(self.pde.unknowns)), np.zeros((1, 1))
         return Readings(
             ("0",), operator, self.box.mean(axis=0)[None], zero, zero, np.arange(1), None

@@ -8,7 +8,7 @@ import numpy as np
 
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import null_space
-from epgp.model.terms import Grouped, Hyperprior, Term, fixed_term
+from epgp.model.terms import Grouped, Hyperprior, Term
 from epgp.solutions.space import Space
 
 
@@ -54,8 +54,15 @@ def nothing(space: Space) -> Term:
     system = space.system
     origin, zero = np.zeros((1, 1, system.dimension)), np.zeros((1, 1, 1, system.unknowns, 1))
     block = Exponentials(origin + 0j, zero + 0j, origin[0].astype(int), paired=False)
-    fixed = fixed_term("modes", [block], 0.0)
-    return Modes(**vars(fixed) | {"is_approximate": False})
+    none = np.zeros(0)
+    return Modes(
+        kind="modes",
+        basis=(block,),
+        theta=none,
+        is_approximate=False,
+        hyperprior=Hyperprior.around(none),
+        membership=none[None],
+    )
 
 
 def trends(space: Space, variance: float, degree: int = 2) -> list[Trends]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size, split_weights
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.exponentials import Exponentials, exponential_blocks
 from epgp.model.terms import Grouped, Hyperprior, Term
 from epgp.solutions.space import Space
 
@@ -117,7 +117,7 @@ class LineTerm(Grouped):
 
     @property
     def jacobians(self) -> list[Exponentials]:
-        return list(self.basis[len(self.basis) // 2 :])
+        return exponential_blocks(self.basis[len(self.basis) // 2 :])
 
     def split(self, values: Array) -> list[Array]:
         """An array with an entry for each feature, as those of the lines and of the Jacobians."""

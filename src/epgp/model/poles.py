@@ -57,7 +57,9 @@ def pole_term(
     labels, deepest = labels.ravel(), np.zeros(len(counts))
     np.maximum.at(deepest, labels, depths)
     alike = groups[:, None] == groups
-    covariance = block_diag(_SHARED_SPREAD**2 * alike + _OWN_SPREAD**2 * np.eye(len(counts)), 1.0)
+    covariance = block_diag(
+        _SHARED_SPREAD**2 * alike + _OWN_SPREAD**2 * np.eye(len(counts)), np.eye(1)
+    )
     mean = np.append(np.full(len(counts), np.log(variance)), 0.0)
     prior = replace(Hyperprior.around(mean), precision=np.linalg.inv(covariance))
     prior.lower[-1], prior.upper[-1] = -1.0, 8.0

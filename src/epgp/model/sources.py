@@ -55,7 +55,7 @@ class PoleKind:
         return with_images(self.bare(space, places), space.images or ())
 
     def jacobian(self, space: Space, place: Array, weights: Array) -> Poles:
-        """How the pole times its weights changes as it moves, for a unit of each scaled variable."""
+        """How the pole times its weights changes, for a unit of each scaled variable."""
         block = self.bare(space, place[None]).combined(weights[:, None])
         block = self._slopes(space, block)
         # A drift's exponential moves with the pole too, but that only changes the strength.

@@ -8,7 +8,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import split_weights
-from epgp.basis.exponentials import combinations
+from epgp.basis.exponentials import combinations, exponential_blocks
 from epgp.model.terms import Grouped, Hyperprior, fixed_term
 from epgp.solutions.waves import OUTER, Waves
 
@@ -44,7 +44,12 @@ def tone(waves: Waves, frequency: complex, variance: float, price: float) -> Gro
 def tone_jacobian(waves: Waves, term: Grouped, weights: Array) -> Grouped:
     """The derivative of a tone with these weights in its frequency, for the doubt about that."""
     space, blocks = waves.space, []
-    parts = zip(waves.charts, term.basis, split_weights(term.basis, weights), strict=True)
+    parts = zip(
+        waves.charts,
+        exponential_blocks(term.basis),
+        split_weights(term.basis, weights),
+        strict=True,
+    )
     for chart, block, own in parts:
         every = space.derivatives(chart, block, block.complex_weights(own[:, None]))
         in_time = every.coefficients[..., [chart.free.index(waves.axis)]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.conditions import Condition, Inequality, Infinity, Period, split_conditions
-from epgp.errors import EquationError
+from epgp.errors import EPGPError, EquationError
 from epgp.pde import PDE
 from epgp.region.boundaries import Boundary, oriented_constraints
 from epgp.region.contradictions import check_agreement
@@ -65,8 +65,8 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
     # A range without width marks a place of interest, and does not cut the region short.
     centre, domain = domain.mean(axis=0), np.where(domain[0] < domain[1], domain, np.nan)
     pieces = [_on_union(piece, unions, box) for piece in pieces]
-    members = [member for own in unions.values() for member in own]
-    layout = _Layout(stated, pieces, inequalities, members, domain, box)
+    joined = [member for own in unions.values() for member in own]
+    layout = _Layout(stated, pieces, inequalities, joined, domain, box)
     layout.decide_sides(data, centre, bool(infinities))
     boundaries = tuple(layout.boundary(index, pde.learned) for index in range(len(stated)))
     fences = (*inequalities, *{b.surface: b.shape for b in boundaries if b.is_wall}.values())
@@ -79,7 +79,9 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
     region = Region(
         pde.variables, texts, box, boundaries, periods, fences, faces, infinities, outline
     )
-    if outline is not None:
+    if outline is not None and not _keeps_every_condition(region):
+        region = replace(region, outline=None)
+    if region.outline is not None:
         for index, boundary in enumerate(boundaries):
             layout.signs[index] = (
                 _side_in(region, boundary, layout.pieces[index]) or layout.signs[index]
@@ -115,9 +117,20 @@ def _open_pieces(boundaries: Sequence[Boundary]) -> list[list[Piece]]:
     for boundary in boundaries:
         if boundary.surface not in walls and not boundary.shape.involves_time:
             groups.setdefault(boundary.surface, []).append(boundary.piece)
+    pieces = (piece for group in groups.values() for piece in group)
+    # Whole planes that hold only at some times enclose nothing.
+    can_close = any(piece.where or piece.surface.plane is None for piece in pieces)
     return (
-        list(groups.values()) if boundaries and len(boundaries[0].shape.level.variables) > 1 else []
+        list(groups.values()) if can_close and len(boundaries[0].shape.level.variables) > 1 else []
     )
+
+
+def _keeps_every_condition(region: Region) -> bool:
+    """If not, the outline is a partition inside the region."""
+    try:
+        return all(len(region.sample(boundary, 20, 0)) for boundary in region.boundaries)
+    except EPGPError:
+        return False
 
 
 def _side_in(region: Region, boundary: Boundary, piece: Piece) -> int:

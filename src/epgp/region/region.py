@@ -12,13 +12,15 @@ from epgp.errors import EPGPError
 from epgp.region.boundaries import Boundary
 from epgp.region.enclosing import Outline
 from epgp.region.grading import Grading
-from epgp.region.lattice import lattice
+from epgp.region.lattice import kronecker, lattice
+from epgp.region.outline import Piece
 from epgp.region.sampling import Sampler
 from epgp.region.surfaces import Surface, found, inside_all, project, usable_widths
 
-# As shares of the box: the earliest times at which walls and initial values are read after an onset,
+# As shares of the box: the earliest times at which walls and initial values are read after onset,
 # and how far the latter keep from the walls.
 EARLIEST, _INSTANT, _CLEARANCE = 1e-6, 1e-13, 0.01
+_FARTHEST = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +101,7 @@ class Region:
         return (points := self.sample(boundary, count, 0)), np.ones(len(points))
 
     def sample(self, boundary: Boundary, count: int, seed: int) -> Array:
-        """About `count` evenly spread points of the boundary, edges included, and any graded ones."""
+        """About `count` even points of the boundary, edges included, and any graded ones."""
         points = self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)(
             count, seed
         )
@@ -112,6 +114,17 @@ class Region:
             )
         return self._graded(self.grading, boundary, points, seed) if self.grading else points
 
+    def far_points(self, piece: Piece, points: Array, rng: np.random.Generator) -> Array:
+        """More than these points, and ever sparser, if they lie on a wall that runs to infinity."""
+        widths, middle = usable_widths(self.box), self.box.mean(axis=0)
+        is_beyond = np.abs(points - middle) > 1.3 * widths
+        if piece.surface.involves_time or not is_beyond.any():
+            return points[:0]
+        starts = rng.choice(points[is_beyond.any(axis=1)], 2 * len(points))
+        stretch = np.where(is_beyond.any(axis=0), _FARTHEST ** kronecker(len(starts), 1, rng), 1)
+        far = found(project([piece.surface], middle + stretch * (starts - middle), widths))
+        return np.asarray(far[inside_all(piece.where, far, widths) & self.contains(far)])
+
     def _graded(self, grading: Grading, boundary: Boundary, points: Array, seed: int) -> Array:
         rng, widths = np.random.default_rng(seed), usable_widths(self.box)
         near = np.concatenate([points[:0], *grading.rays(boundary, rng)])
@@ -121,7 +134,7 @@ class Region:
         if len(near):
             near = found(project([boundary.shape], near, widths))
             near = near[inside_all(boundary.where, near, widths, 1e-14) & self.contains(near)]
-        points = np.concatenate([points, near])
+        points = np.concatenate([points, near, self.far_points(boundary.piece, points, rng)])
         if grading.onset is not None:
             axis, start = grading.onset
             if boundary.shape.involves_time:

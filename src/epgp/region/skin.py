@@ -15,18 +15,25 @@ from epgp.region.surfaces import Surface, box_faces, inside_all, usable_widths
 _NUDGE, _FEW_POINTS, _RAY_STEPS = 2e-5, 60, 64
 
 
-def in_extent(region: Region, positions: Array) -> Array:
-    faces = box_faces(region.variables, region.extent)
-    return inside_all(faces, positions, usable_widths(region.box))
+def _closed_faces(region: Region) -> list[Surface]:
+    ends = np.where([name == TIME for name in region.variables], np.nan, region.box)
+    for axis, sign in region.open_ends:
+        ends[int(sign > 0), axis] = np.nan
+    return box_faces(region.variables, ends)
+
+
+def in_box(region: Region, positions: Array) -> Array:
+    """Within the faces of the box, other than its open ones."""
+    return inside_all(_closed_faces(region), positions, usable_widths(region.box))
 
 
 def inner_sides(region: Region, surface: Surface, points: Array) -> Array:
-    """At points of a surface: 1 where the region is on its inside alone, −1 on its outside alone."""
+    """At points of a surface: 1 where the region is on its inside alone, −1 on its outside."""
     widths = usable_widths(region.box)
     slopes = surface.level.unchecked_gradient(points) * widths
     steps = _NUDGE * widths * slopes / (np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300)
     inner, outer = (
-        region.contains(own) & in_extent(region, own) for own in (points - steps, points + steps)
+        region.contains(own) & in_box(region, own) for own in (points - steps, points + steps)
     )
     return np.asarray(inner * 1 - outer)
 
@@ -55,10 +62,8 @@ class Skin:
             {(b.surface, *(w.level for w in b.piece.where)): b.piece for b in spatial}.values()
         )
         faces += map(Piece, region.free_faces)
-        walls, ends = len(faces), np.where(is_time, np.nan, box)
-        for axis, sign in region.open_ends:
-            ends[int(sign > 0), axis] = np.nan
-        faces += map(Piece, box_faces(region.variables, ends))
+        walls = len(faces)
+        faces += map(Piece, _closed_faces(region))
         fences, parts = [fence for fence in region.fences if not fence.involves_time], []
         for number, face in enumerate(faces):
             # A face of the box counts only where it lies on no wall.
@@ -67,6 +72,10 @@ class Skin:
             for wall in faces[:walls] if number >= walls else ():
                 on_it = np.abs(wall.surface.distance(points, widths)) < 1e-3
                 points = points[~(on_it & inside_all(wall.where, points, widths))]
+            if number < walls:
+                points = np.vstack(
+                    [points, region.far_points(face, points, np.random.default_rng(0))]
+                )
             sides = inner_sides(region, face.surface, points)
             slopes = face.surface.level.unchecked_gradient(points) * sides[:, None]
             parts.append(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.blocks import Basis
 from epgp.basis.clusters import clusters, contour_solutions
 from epgp.basis.exponentials import Exponentials, as_one_node
 from epgp.basis.polynomials import PolynomialMatrix
@@ -60,7 +60,9 @@ def _cluster(block: Exponentials, count: int, window: Array | None) -> Exponenti
     return replace(block, coefficients=block.coefficients @ mixing)
 
 
-def _by_contours(equations: PolynomialMatrix, blocks: Basis, window: Array) -> list[Exponentials]:
+def _by_contours(
+    equations: PolynomialMatrix, blocks: Sequence[Exponentials], window: Array
+) -> list[Exponentials]:
     single = [block.take(np.array([node])) for block in blocks for node in range(block.nodes)]
     roots = np.array([block.frequencies.item() for block in single])
     counts = np.array([block.width // 2 for block in single])
@@ -77,7 +79,7 @@ def _by_contours(equations: PolynomialMatrix, blocks: Basis, window: Array) -> l
 
 
 def orthonormal_modes(
-    equations: PolynomialMatrix, blocks: Basis, window: Array | None
+    equations: PolynomialMatrix, blocks: Sequence[Exponentials], window: Array | None
 ) -> tuple[Exponentials, bool]:
     """Real functions that span the blocks and are orthonormal over the window, by default the box.
 

@@ -225,7 +225,7 @@ def _shortfall(given: schema.Misses, size: int) -> Shortfall:
             _shaped(m.points, len(m.sizes), size),
             _shaped(m.sizes, -1),
             _shaped(m.fading, size),
-            m.corners and _corners(m.corners, size),
+            _corners(m.corners, size) if m.corners else None,
         )
         for m in given.misses
     )

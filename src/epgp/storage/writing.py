@@ -180,7 +180,7 @@ def _coefficient_doubt(doubt: Coefficients) -> schema.CoefficientDoubt:
 
 def _misses(shortfall: Shortfall) -> schema.Misses:
     def corners(own: Singularities | None) -> schema.Corners | None:
-        return own and schema.Corners(own.points, own.scales, own.powers, own.floors)
+        return schema.Corners(own.points, own.scales, own.powers, own.floors) if own else None
 
     misses = [
         schema.Missed(m.points, m.sizes, m.fading, corners(m.corners)) for m in shortfall.misses

@@ -206,6 +206,11 @@ class Map:
             x, y = (scene.drawn(name, places[name]) for name in (across, up))
             size = float(np.clip(900 / max(len(x), 1), 1.5, 14))
             ax.scatter(x, y, size, "black", edgecolors="white", linewidths=0.4 * (size > 4))
+        if len(sources := scene.sources(self.fixed)):
+            x, y = (scene.drawn(name, sources[name]) for name in (across, up))
+            ax.plot(
+                x, y, "*", color="lime", markeredgecolor="black", markersize=13, label="sources"
+            )
         ax.set(xlim=(left, right), ylim=(bottom, top), facecolor=GREY)
         ax.set_title(scene.caption(self.fixed), fontsize="medium")
         scene.name_axis(ax.xaxis, across)
@@ -246,7 +251,9 @@ def shared_colours(maps: Sequence[Map]) -> tuple[str, Normalize]:
         # A corner of great doubt must not wash out the rest.
         most = 1.5 * maps[0].scene.typical(maps[0].subject.components)[1]
         return "viridis", Normalize(0, min(float(np.quantile(values, 0.99)), most) or 1.0)
-    low, high = float(values.min()), float(values.max())
+    # The peak of a point source would leave one colour for all the rest.
+    tail = 0.005 * bool(len(maps[0].scene.sources({})))
+    low, high = np.quantile(values, [tail, 1 - tail]).tolist()
     if maps[0].is_size:
         return "YlOrRd", Normalize(0, (1.3 if maps[0].subject.directions else 1) * high or 1.0)
     if min(-low, high) > 0.1 * (peak := max(-low, high)):

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from epgp.api.plots.coordinates import FLAT, Coordinates, own_coordinates, plane_coordinates
+from epgp.api.sources import every_source
 from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
@@ -253,6 +254,18 @@ class Scene:
         rows = np.flatnonzero(near & ~np.isnan(values))
         rows = np.random.default_rng(0).permutation(rows)[:_MOST_SENSORS]
         return self._readings.iloc[rows], values[rows]
+
+    def sources(self, fixed: Fixed) -> pd.DataFrame:
+        """The coordinates of the point sources, whatever their distance from a slice."""
+        middle = self.coordinates.positions(
+            np.array([fixed.get(n, np.mean(own)) for n, own in self.domain.items()])
+        )
+        places = [
+            np.where(np.isnan(own.place), middle, own.place) for own in every_source(self.fitted)
+        ]
+        return pd.DataFrame(
+            self.coordinates.of(np.reshape(places, (-1, len(middle)))), columns=list(self.domain)
+        )
 
     def label(self, text: str, quantity: str | None = None) -> str:
         """`text` with the unit of `quantity`, which by default is the text itself."""

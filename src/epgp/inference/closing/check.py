@@ -100,7 +100,8 @@ class ClosingCheck:
     def _misses(self) -> Iterator[Miss]:
         system = self.gauge.system
         lasting, grading = np.zeros(system.dimension), self.enclosure.region.grading
-        corners = grading and grading.singularities.scaled(system.frame.centre, system.frame.scale)
+        frame = system.frame
+        corners = grading.singularities.scaled(frame.centre, frame.scale) if grading else None
         for boundary, found in self.conditions.items():
             if found.relative > _ROUNDING:
                 # On a convex region the prior lacks only fine detail, which may fade.

@@ -123,7 +123,7 @@ def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> lis
     if ranges.is_place.any():
         # Other coefficients that were scanned with the sources astray may be astray too.
         others = varied & ~score.solved & ~ranges.is_place
-        bases = [*starts[:2], *ranges.balanced(6 * others.any(), others)]
+        bases = [*starts[:2], *ranges.balanced(6 * bool(others.any()), others)]
         with suppress(np.linalg.LinAlgError, EPGPError):
             for trial in (small_fit(score.task, values, 0, score.seed) for values in bases):
                 starts += place_starts(trial, ranges)

@@ -37,6 +37,7 @@ from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import Noise
+from epgp.model.sources import SourceTerm
 from epgp.model.terms import Term
 
 _TARGETS, _ROWS = 160, 2000
@@ -67,7 +68,9 @@ def _reserves(
 ) -> Iterator[Term]:
     usual, most = scale_prior(settings.RESERVE_POWER), settings.RESERVE_VARIANCE
     count = sum(len(term.lines) for term in model.terms_of(LineTerm))
-    odds = (settings.SPARSE_LINES / count) ** 3 if model.family == {"lines"} else 0.0
+    poles = sum(len(term.poles) for term in model.terms_of(SourceTerm))
+    is_sparse = model.family in ({"lines"}, {"sources"})
+    odds = (settings.SPARSE_LINES / (count + 2 * poles)) ** 3 if is_sparse else 0.0
     if view.fit.determined("spectrum") < _MANY_WEIGHTS:
         # Many lines stand for a continuum, and what they take for noise may be more of it.
         if odds and count > settings.FEW_LINES:

@@ -72,7 +72,7 @@ class Hull:
         return np.asarray(places - 2 * self.scaled(np.outer(heights, self.axes[0])))
 
     def allows(self, places: Array) -> Array:
-        """No pole, and no image of one, may lie in a half-space where the field is known to decay."""
+        """With their images they lie outside the hull, and in no half-space that is open."""
         images = (places @ own.matrix.T + own.shift for own in self.data.space.images or ())
         allowed = np.ones(len(places), dtype=bool)
         for own in (places, *images):

@@ -48,8 +48,8 @@ def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[S
             place = frame.positions(pole.place + means[2 * number + 1])
             place_std = np.linalg.norm(roots[2 * number + 1], axis=0) * frame.scale
             length, root = np.linalg.norm(weights), roots[2 * number]
-            strength, std = length, np.linalg.norm(root @ weights) / (length + 1e-300)
-            strength = weights[0] if len(weights) == 1 else strength
+            std = np.linalg.norm(root @ weights) / (length + 1e-300)
+            strength = float(weights[0] if len(weights) == 1 else length)
             yield Source(
                 "dipole" if pole.kind.is_dipole else "monopole",
                 place,

@@ -72,7 +72,7 @@ def _pursued(hull: Hull) -> Model | None:
         if best is not None and fit.loss > best.loss - settings.TOLERANCE:
             break
         best = fit
-    return best and best.model
+    return best.model if best else None
 
 
 def shell_model(hull: Hull, share: float = 1.0) -> Model | None:
@@ -127,7 +127,7 @@ def _on_background(hull: Hull, stage: Stage, term: SourceTerm) -> Model | None:
 
 def _finer(hull: Hull, model: Model, shell: PoleTerm, leverages: Array) -> Model | None:
     finer = finer_shell(hull, shell, leverages)
-    return finer and model.without(shell).plus(finer)
+    return model.without(shell).plus(finer) if finer else None
 
 
 def source_moves(stage: Stage) -> Iterator[Move]:

@@ -15,7 +15,8 @@ from epgp.region import Region
 from epgp.region.corners import find_corners
 from epgp.region.grading import Corner, Grading, Singularities
 from epgp.region.region import EARLIEST
-from epgp.region.skin import Skin, in_extent
+from epgp.region.skin import Skin, in_box
+from epgp.region.surfaces import usable_widths
 
 # A layer's error falls like exp(−2π·depth/spacing), so this ratio reaches rounding.
 _DEPTH_OVER_SPACING = 7.0
@@ -71,7 +72,7 @@ class _Rim:
 
     @cached_property
     def nearest_hollows(self) -> Array:
-        """A wall mirrors the singularities in other faces' hollows, so its poles must lie nearer."""
+        """A wall mirrors the singularities in other hollows, so its poles must lie nearer."""
         distances = np.full(len(self.feet), np.inf)
         for face in np.unique(self.skin.face[self.room < _HOLLOW]):
             is_own = self.skin.face == face
@@ -116,15 +117,33 @@ class Surroundings:
         ratio = 1.45 if len(self.metric) < 3 else 1.25
         return float(min(1.0, 3.0 * ratio ** (level / 2) / (self.wavenumber + 1e-9)) / ratio**level)
 
-    def _rim_for(self, level: int) -> _Rim:
-        if len(self.metric) > 2:
-            return self._rim(max(6000 // (len(self.region.boundaries) + 1), 600))
-        return self._rim(240 if self._spacing(level) > 0.05 else 1200)
+    @property
+    def _coarse(self) -> _Rim:
+        is_plane = len(self.metric) < 3
+        return self._rim(240 if is_plane else max(6000 // (len(self.region.boundaries) + 1), 600))
+
+    @property
+    def is_enclosed(self) -> bool:
+        """Whether every face has a condition."""
+        skin = self._coarse.skin
+        return bool((skin.face < skin.walls - len(self.region.free_faces)).all())
+
+    def _rim_for(self, level: int, only_hollows: bool) -> _Rim:
+        """In the plane, one whose points lie closer than the poles behind them."""
+        rim = self._coarse
+        if len(self.metric) != 2 or not len(rim.feet):
+            return rim
+        layer, spacings = self._layer(rim, level, only_hollows)
+        lengths = np.minimum(
+            [np.ptp(rim.feet[rim.skin.face == f], axis=0).sum() for f in layer.site], 20
+        )
+        needed = 2 * np.max(lengths / spacings, initial=0)
+        return self._rim(240 if needed < 300 else 800 if needed < 1000 else 2400)
 
     @cached_property
     def corners(self) -> tuple[Corner, ...]:
         is_plane = len(self.metric) == 2
-        return find_corners(self.region, self._rim_for(0).skin, self.metric) if is_plane else ()
+        return find_corners(self.region, self._coarse.skin, self.metric) if is_plane else ()
 
     def graded(self, corners: tuple[Corner, ...]) -> Region:
         size = self.metric.shape[1]
@@ -163,17 +182,10 @@ class Surroundings:
         )
 
     def _is_beyond(self, positions: Array) -> Array:
-        region = self.region
-        # Beyond an open end the region goes on.
-        near = positions.copy()
-        for axis, sign in region.open_ends:
-            near[:, axis] = (np.minimum if sign > 0 else np.maximum)(
-                near[:, axis], region.box[int(sign > 0), axis]
-            )
-        return np.asarray(~(region.contains(positions) & in_extent(region, near)))
+        return np.asarray(~(self.region.contains(positions) & in_box(self.region, positions)))
 
     def _rays(self, rim: _Rim) -> tuple[Array, Array, Array]:
-        """The skin's points with their normals and room, and fans of more round its convex edges."""
+        """The skin's points with their normals and room, and fans of more round convex edges."""
         rng, size = np.random.default_rng(0), len(self.metric)
         middle, radius = rim.feet.mean(axis=0), np.ptp(rim.feet, axis=0).max()
         far = rng.standard_normal((150 * size**2, size))
@@ -181,6 +193,9 @@ class Surroundings:
         gaps, nearest = KDTree(rim.feet).query(far)
         fans = (far - rim.feet[nearest]) / np.reshape(gaps, (-1, 1))
         is_new = ((fans * rim.normals[nearest]).sum(axis=1) < 0.99) & np.isinf(rim.room[nearest])
+        # Where a wall runs on to infinity, its last point is no edge.
+        margin, ends = 0.5 * usable_widths(self.region.box), rim.skin.points[nearest]
+        is_new &= (np.abs(ends - np.clip(ends, *self.region.box)) < margin).all(axis=1)
         index = np.append(np.arange(len(rim.feet)), np.asarray(nearest)[is_new])
         return index, np.vstack([rim.normals, fans[is_new]]), rim.room[index]
 
@@ -188,14 +203,17 @@ class Surroundings:
         """And the spacing of each pole."""
         (index, normals, room), spacing = self._rays(rim), self._spacing(level)
         feet, is_kept = rim.feet[index], np.isfinite(room) | (not only_hollows)
-        for corner in (corner for corner in self.corners if corner.outer < np.pi):
+        for corner in (corner for corner in self.corners if corner.outer < 0.9 * np.pi):
             edges = [boundary.shape.level for boundary, _ in corner.edges]
             is_near = np.array([face.surface.level in edges for face in rim.skin.faces])[
                 rim.skin.face[index]
             ]
             is_near &= np.linalg.norm(feet - self.metric @ corner.position, axis=1) < corner.reach
             is_kept &= ~(is_near & (room < _LEFT_TO_CORNER * corner.reach))
-        depths = np.minimum(_DEEPEST * room, min(1.0, _DEPTH_OVER_SPACING * spacing))
+        # Along a wall that runs off to infinity, everything grows with the distance.
+        middle = self.metric @ self.region.box.mean(axis=0)
+        scales = np.maximum(np.linalg.norm(feet - middle, axis=1) - 0.8, 1)
+        depths = np.minimum(_DEEPEST * room, scales * min(1.0, _DEPTH_OVER_SPACING * spacing))
         depths = np.minimum(depths, rim.nearest_hollows[index])
         # Beside an edge in space the room shrinks without end.
         is_kept &= depths > (0.15 if len(self.metric) > 2 else 0.005) * spacing
@@ -204,14 +222,18 @@ class Surroundings:
         is_kept &= self._is_outside(positions) & (
             KDTree(rim.feet).query(feet + steps)[0] > 0.9 * depths
         )
-        spacings = np.minimum(spacing, depths / min(0.8 + 0.7 * level, _DEPTH_OVER_SPACING))
+        spacings = np.minimum(
+            scales * spacing, depths / min(0.8 + 0.7 * level, _DEPTH_OVER_SPACING)
+        )
         both = np.hstack([feet, feet + steps * (not self.wavenumber * spacing > 0.2)]) / np.sqrt(2)
         kept = np.flatnonzero(is_kept)[_thinned(both[is_kept], spacings[is_kept])]
-        return Spots(positions[kept], depths[kept], rim.skin.face[index][kept]), spacings[kept]
+        return Spots(positions[kept], depths[kept], rim.skin.face[index][kept]), (
+            spacings / scales
+        )[kept]
 
     def _centres(self, rim: _Rim, level: int) -> Spots:
         """Of the largest ball behind each face that has a hollow."""
-        positions, depths, faces = [], [], []
+        positions, depths, faces = list[Array](), [], []
         for face in np.unique(rim.skin.face[rim.room < _HOLLOW]):
             own = np.flatnonzero(rim.skin.face == face)
             best = own[np.where(rim.room[own] < _HOLLOW, rim.room[own], 0).argmax()]
@@ -225,7 +247,8 @@ class Surroundings:
             ):
                 # Only a round face is known to keep clear of the ball between its points.
                 depths.append(gaps.min() - min(0.03 * gaps.min(), np.ptp(gaps[own])))
-                positions.append(position), faces.append(face)  # type: ignore[func-returns-value]
+                positions.append(position)
+                faces.append(face)
         size = self.metric.shape[1]
         return Spots(
             np.reshape(positions, (-1, size)),
@@ -247,7 +270,7 @@ class Surroundings:
         )
 
     def layout(self, level: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
-        rim = self._rim_for(level)
+        rim = self._rim_for(level, only_hollows)
         if not len(rim.feet):
             return Layout((), level, {})
         layer, spacings = self._layer(rim, level, only_hollows)

@@ -161,13 +161,13 @@ class _Site:
             yield from map(self.families[0].on_copies, blocks)
 
     def switched(self, onset: float) -> Iterator[Poles]:
-        """For sources that act from a scaled time on. Each part of a complex one has its own copy."""
+        """For sources that act from a scaled time on. Each part of a complex one has its copy."""
         first, span, copies = self.families[0], max(1.5 - onset, 0.5), self.system.copies
         start = onset * first.time_direction
         for copy in range(copies):
             profiles = [
                 [
-                    Pulse(z[first.time], k * (-1j) ** copy, n)
+                    Pulse(complex(z @ first.time_direction), k * (-1j) ** copy, n)
                     for z, n, k in self.terms(source, start)
                 ]
                 for source in self.sources
@@ -192,7 +192,7 @@ class _Site:
 def source_fields(
     system: System, onset: float | None, sources: Sequence[PointSource]
 ) -> tuple[Poles, ...]:
-    """The sum of their features solves the equations. Diffusion starts at the scaled time `onset`."""
+    """The sum of their features is a solution. Diffusion starts at the scaled time `onset`."""
     blocks: list[Poles] = []
     for site in (_Site(system, own) for own in by_place(sources)):
         if onset is not None and all(family.diffuses for family in site.families):

@@ -78,7 +78,7 @@ def _reflection(system: System, wall: Wall, samples: Sequence[Poles]) -> Reflect
 
 
 def find_images(system: System, walls: Sequence[Wall]) -> tuple[Reflection, ...] | None:
-    """The group that the walls' reflections generate, without its identity; None if it will not do."""
+    """The group that the walls' reflections generate, less its identity, if it meets them."""
     samples = [block for family in families(system) for block in _samples(family)]
     if not samples:
         return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.blocks import Basis, Block, basis_size
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, features
@@ -44,7 +44,7 @@ class PeriodicModes(Space):
         # Where only zero is periodic, that function stands in for an empty basis.
         return every.combined(periodic if periodic.size else np.zeros((every.size, 1))), by_contours
 
-    def closed(self, particular: Basis) -> tuple[Exponentials, ...] | None:
+    def closed(self, particular: Basis) -> tuple[Block, ...] | None:
         """The particular solution plus the modes that make it periodic; None at resonance."""
         if not particular:
             return ()
