@@ -25,6 +25,8 @@ from epgp.region.lattice import lattice
 _FEATURES, _BANDS, _STRONGEST_LINES, _RING_NODES = 500, 3, 8, 24
 # In radians over half the record.
 _SAME_TONE = 0.5
+# In e-folds over half the box.
+_STEEPEST = 30.0
 
 
 def broad_reference(data: Data, field: Field, rng: np.random.Generator) -> tuple[Term, ...]:
@@ -39,11 +41,15 @@ def broad_reference(data: Data, field: Field, rng: np.random.Generator) -> tuple
     return (*modes(space), *(t.with_variance(held.fluctuation / len(spectra)) for t in spectra))
 
 
-def bands(terms: Sequence[Term]) -> Iterator[Term]:
-    """Each spectrum, cut into bands that hold falling shares of its variance."""
+def bands(terms: Sequence[Term], times: Sequence[int]) -> Iterator[Term]:
+    """Each spectrum, cut into bands that hold falling shares of its variance. `times` are the axes
+    along which fast decays are usual."""
     for term in terms:
         if isinstance(term, SpectrumTerm):
             logs, order = term.log_variances[:: term.width], np.argsort(term.radii)
+            # Across flat data a wave may grow by hundreds of e-folds just outside the box.
+            growth = np.abs(np.delete(term.nodes.z.real, times, axis=1)).sum(axis=1)
+            logs = logs - 0.3 * np.maximum(growth - _STEEPEST, 0)
             above = np.cumsum(np.exp(logs[order])[::-1])[::-1]
             labels = np.minimum(np.log(above[0] / above) // 1.2, _BANDS)
             for nodes in (order[labels == label] for label in np.unique(labels)):

@@ -28,6 +28,7 @@ from epgp.inference.evidence import Conditioned
 from epgp.inference.fields import FeatureField, Field, Seen
 from epgp.inference.low_rank import LowRank
 from epgp.inference.optimiser import condition
+from epgp.inference.readings import time_axis
 from epgp.inference.sources.hull import Hull
 from epgp.inference.sources.listing import mirror_images
 from epgp.inference.sources.moves import needs_shell
@@ -75,7 +76,8 @@ def _reserves(
         # Many lines stand for a continuum, and what they take for noise may be more of it.
         if odds and count > settings.FEW_LINES:
             yield from map(view.like_the_noise, neighbours(model, data, rng))
-        for band in bands(reference):
+        time = time_axis(data.task.pde)
+        for band in bands(reference, [] if time is None else [time]):
             yield from view.reserve(band.weighted(most), scale_prior(settings.RESERVE_POWER, odds))
         for twin in twins(model, data, rng):
             yield from view.reserve(twin, scale_prior(1.0))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from epgp.arrays import Array
 from epgp.inference.data import Data
@@ -49,6 +50,14 @@ class Hull:
     def is_flat(self) -> bool:
         thinnest, *_, longest = np.ptp(self.points @ self.axes.T, axis=0)
         return bool(thinnest < _FLAT * longest)
+
+    @cached_property
+    def fill_distance(self) -> float:
+        """Nine tenths of the hull lie within this of a reading."""
+        rng = np.random.default_rng(0)
+        starts, ends = rng.choice(self.points, (2, 5 * _DIRECTIONS))
+        between = starts + rng.random((len(starts), 1)) * (ends - starts)
+        return float(np.quantile(KDTree(self.points).query(between)[0], 0.9))
 
     @cached_property
     def _support(self) -> tuple[Array, Array]:

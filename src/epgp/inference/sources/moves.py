@@ -137,11 +137,10 @@ def source_moves(stage: Stage) -> Iterator[Move]:
     for shell in (term for term in model.terms_of(PoleTerm) if term.kind == "shell"):
         assert isinstance(stage.fit, LowRank)
         leverages = model.per_term(stage.fit.ridge.leverages)[shell]
-        gain, propose = (
-            2 * rows * crowding(shell, leverages) ** 2,
-            partial(_finer, hull, model, shell, leverages),
-        )
-        yield Move(_FINER, propose, stage.expected(_FINER, gain), stage.cost(2 * shell.size), 5)
+        # Each depth holds another octave of the field, and so may gain as much as the last.
+        gain = min(2 * rows * crowding(shell, leverages) ** 2, 2 * stage.gains.get(_FINER, np.inf))
+        propose = partial(_finer, hull, model, shell, leverages)
+        yield Move(_FINER, propose, gain, stage.cost(2 * shell.size), 5)
     for term in model.terms_of(SourceTerm):
         gain = stage.expected(_REFINING, 0.3 * rows + 10)
         yield Move(

@@ -108,7 +108,10 @@ def finer_shell(hull: Hull, term: PoleTerm, leverages: Array) -> PoleTerm | None
     room = _MOST_FEATURES / width - sum(len(own.site) for own in kept)
     for depth in finest / np.array([2, 1.7, 1.4]):
         places, face = _shell(hull, depth)
-        if 0 < (chosen := is_crowded[parents.query(places @ hull.metric.T)[1]]).sum() <= room:
+        chosen = is_crowded[parents.query(places @ hull.metric.T)[1]]
+        # Poles that are shallower than the gaps between readings fit each track by itself, and
+        # leave nothing between the tracks (Dampney, Geophysics 1969).
+        if 0 < chosen.sum() <= room and depth > 0.9 * hull.fill_distance:
             break
     else:
         return None
@@ -119,7 +122,7 @@ def finer_shell(hull: Hull, term: PoleTerm, leverages: Array) -> PoleTerm | None
     gaps, nearest = KDTree(located(term.spots, 10)).query(located(spots, 10))
     wanted, starts = np.zeros(new.size), np.cumsum([0, *(len(own.site) for own in spots)])
     for start, own in zip(starts, _by_spot(new, np.arange(new.size)), strict=False):
-        wanted[own] = (old[nearest] - 2.0 * (gaps > 1))[start : start + len(own), None]
+        wanted[own] = (old[nearest] - 3.0 * (gaps > 1))[start : start + len(own), None]
     return replace(new, theta=np.linalg.lstsq(new.membership, wanted - new.shifts)[0])
 
 
