@@ -16,6 +16,7 @@ from epgp.algebra.potentials import find_parametrization
 from epgp.equations.conditions import Statement, read_conditions
 from epgp.equations.formulas import Formula
 from epgp.equations.from_sympy import checked_name
+from epgp.equations.inexact import InexactEquation
 from epgp.equations.numbers import exact_value
 from epgp.equations.point_sources import PointSource
 from epgp.equations.quantities import Quantity, read_quantity
@@ -85,7 +86,13 @@ class PDE:
         self._parameters = _read_parameters({} if parameters is None else parameters)
         values = {n: None if isinstance(v, Unknown) else v for n, v in self._parameters.items()}
         self._system = read_system(equations, variables, unknowns, values)
-        self._matrix, self._sources, self._points = self._system.matrix_and_sources()
+        self._inexact = self._system.inexact_equations()
+        self._matrix, self._sources, self._points = self._system.matrix_and_sources(self._inexact)
+        if self._inexact and (self._points or any(e.residual.has_delta for e in self.inexact)):
+            raise EquationError(
+                "A `delta` needs linear equations with constant coefficients. Write the source as "
+                "a narrow bump, or leave its place out of the region."
+            )
         self._symbols = Symbols(
             tuple(map(sympy.Symbol, self.variables)),
             self._system.frequencies,
@@ -124,6 +131,16 @@ class PDE:
     def parameter_symbols(self) -> tuple[sympy.Symbol, ...]:
         """The symbols of the `learned` parameters."""
         return self._symbols.parameters
+
+    @property
+    def inexact(self) -> tuple[InexactEquation, ...]:
+        """The scalar equations that are met only approximately. `matrix` has the others."""
+        return tuple(own for equations in self._inexact.values() for own in equations)
+
+    @property
+    def exact_equations(self) -> tuple[str, ...]:
+        """Those of the `equations` that every mean and every sample solves."""
+        return tuple(text for text in self.equations if text not in self._inexact)
 
     @property
     def matrix(self) -> sympy.ImmutableMatrix:
@@ -239,7 +256,11 @@ class PDE:
 
     def explain(self) -> str:
         """The system, its varieties and its multipliers, for a person to read."""
-        lines = [*self.equations, ""]
+        lines = [
+            text + (": approximate" if text in self._inexact else ": exact") * bool(self._inexact)
+            for text in self.equations
+        ]
+        lines.append("")
         lines.append(f"Variables: {', '.join(self.variables)}")
         lines.append(f"Unknowns: {', '.join(self.unknowns)}")
         if self._parameters:
@@ -252,9 +273,11 @@ class PDE:
             lines.append(f"Parameters: {', '.join(values)}")
         parts = ("Re ", "Im ") if self.is_complex else ("",)
         lines += ["", *describe(self.components, [p + u for p in parts for u in self.unknowns])]
+        if self._inexact:
+            lines += ["", "These solve the exact equations. A fit meets the others by collocation."]
         if self.has_source:
             lines += ["", "The source adds one particular solution to these."]
-        if self.is_controllable:
+        if self.is_controllable and not self._inexact:
             lines += ["", "The system is controllable: its solutions derive from a free potential."]
         return "\n".join(lines)
 
@@ -292,7 +315,8 @@ class PDE:
     @property
     def _identity(self) -> tuple[object, ...]:
         parameters = frozenset(self._parameters.items())
-        return self._symbols, self.unknowns, parameters, self._matrix, self._sources, self._points
+        terms = self._matrix, self._sources, self._points, self.inexact
+        return self._symbols, self.unknowns, parameters, terms
 
 
 def _read_parameters(values: Mapping[str, Coefficient]) -> dict[str, sympy.Expr | Unknown]:

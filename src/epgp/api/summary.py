@@ -20,6 +20,13 @@ from epgp.tables.readings import shortened
 _MOST_NAMED = 12
 
 
+def _equations(fitted: Fitted) -> Iterator[str]:
+    pde = fitted.system.pde
+    yield from (text + ": exact" * bool(pde.inexact) for text in pde.exact_equations)
+    for text, residual in fitted.residuals:
+        yield f"{text}: approximate, relative residual {residual:.1e} at fresh points"
+
+
 def _coefficients(fitted: Fitted) -> Iterator[str]:
     learned, found = fitted.system.pde.learned, fitted.coefficients
     for name, estimate in fitted.estimates.items():
@@ -99,7 +106,7 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         for name, centre, scale in zip(pde.variables, frame.centre, frame.scale, strict=True)
     )
     sections = {
-        "Equations": pde.equations,
+        "Equations": _equations(fitted),
         "Coefficients": _coefficients(fitted),
         "Domain": [", ".join(ranges)],
         "Units": _units(fitted),

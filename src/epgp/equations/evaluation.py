@@ -23,6 +23,10 @@ NORMAL = "n"
 ARITIES = {"laplace": 1, "grad": 1, "div": 1, "curl": 1, "dot": 2, "cross": 2}
 
 
+class InexactError(EquationError):
+    """An expression is not linear with constant coefficients, where it must be."""
+
+
 class Evaluator:
     """Evaluates trees for one choice of names. A parameter whose value is None stays symbolic.
 
@@ -108,6 +112,9 @@ class Evaluator:
         constant = self._one * fmpq(value.numerator, value.denominator)
         return Form.reduced({CONSTANT: constant}, self._one)
 
+    def _is_field(self, form: Form) -> bool:
+        return form.has_unknown
+
     def _source(self, expression: expressions.Expression) -> Form:
         return Form({}, self._one, expression)
 
@@ -191,7 +198,7 @@ class Evaluator:
                     f"variables ({', '.join(self._variables)}). Correct it or add it to them."
                 )
         value = self.evaluate(node.operand)
-        if isinstance(node.operand, tree.Name) and not _has_unknown(value):
+        if isinstance(node.operand, tree.Name) and not any(map(self._is_field, entries(value))):
             raise node.span.error(
                 f"`{node.span.text}` differentiates a constant. If it is a coefficient of its "
                 "own, give it in `parameters` under that name.",
@@ -242,7 +249,7 @@ class Evaluator:
         function, span = node.function, node.span
         forms = [self.scalar(item, f"The argument of `{function}`") for item in node.arguments]
         if _has_unknown(tuple(forms)):
-            raise span.error(f"`{span.text}` is not supported. Equations must be linear.")
+            raise _nonlinear(span)
         if function in ("min", "max") and len(forms) < 2:
             raise span.error(f"`{function}` takes two or more arguments.")
         if function not in ("min", "max") and len(forms) != 1 + (function == "atan2"):
@@ -292,13 +299,15 @@ class Evaluator:
     def _inexact_coefficient(self, nodes: Sequence[Node], span: Span) -> EquationError:
         for node in nodes:
             if isinstance(node, tree.Name) and node.name in self._variables:
-                return node.span.error(
-                    f"`{node.name}` is a variable, but coefficients must be constant. "
-                    "Variables may appear in subscripts and in terms that have no unknown."
+                return _inexact(
+                    node.span,
+                    f"`{node.name}` is a variable, but here coefficients must be constant. "
+                    "Divide by it, or put in its value.",
                 )
         culprits = (n for n in nodes if isinstance(n, tree.Power | tree.Call))
         span = next((n.span for n in culprits if entries(self.evaluate(n))[0].has_source), span)
-        return span.error(
+        return _inexact(
+            span,
             f"`{span.text}` cannot be in a coefficient, which takes no functions and only whole "
             "numbers as exponents. Name the whole coefficient and give it in `parameters`.",
             "parameters",
@@ -316,8 +325,8 @@ class Evaluator:
             remedy = (
                 f"Did you mean `{close[0]}`?"
                 if close
-                else "Equations must be linear with constant coefficients, and the functions "
-                f"are {', '.join(known)}. Give a constant as a number in `parameters`."
+                else f"The functions are {', '.join(known)}. "
+                "Give a constant as a number in `parameters`."
             )
             raise span.error(f"`{span.text}` is not supported. {remedy}", "parameters")
         if len(node.arguments) != ARITIES[function]:
@@ -359,19 +368,19 @@ def _wedge(products: Sequence[Sequence[Form]]) -> Value:
     return tuple(products[i][j] - products[j][i] for i, j in ((1, 2), (2, 0), (0, 1)))
 
 
-def _nonlinear(span: Span) -> EquationError:
-    return span.error(
-        f"`{span.text}` is not linear in the unknowns. Linearise the equation, or, if one of "
-        "these names is a coefficient, give it in `parameters`.",
-        "parameters",
+def _inexact(span: Span, message: str, *options: str) -> InexactError:
+    return InexactError(str(span.error(message)), *options)
+
+
+def _nonlinear(span: Span) -> InexactError:
+    return _inexact(
+        span, f"`{span.text}` is not linear in the unknowns, as conditions and columns must be."
     )
 
 
 def _reciprocal(form: Form, span: Span) -> Form:
     if form.has_unknown:
-        raise span.error(
-            f"Dividing by `{span.text}` is not linear in the unknowns. Linearise the equation."
-        )
+        raise _nonlinear(span)
     if form.is_zero:
         raise span.error(f"`{span.text}` causes a division by zero. Check the values in it.")
     return form.reciprocal()

@@ -51,8 +51,7 @@ def infer_unknowns(
     differentiated = {
         inner.name
         for node in nodes
-        if isinstance(node, tree.Derivative)
-        or (isinstance(node, tree.Call) and node.function in DIFFERENTIAL_OPERATORS)
+        if _differentiates(node)
         for inner in tree.walk(node)
         if isinstance(inner, tree.Name)
     } - {*parameters, *constant_vectors, *variables, "pi"}
@@ -68,6 +67,31 @@ def infer_unknowns(
         for suffix in (axes if shapes.known.get(name) else [""])
     ]
     return tuple(dict.fromkeys(unknowns))
+
+
+def flux_factors(residuals: Sequence[Node]) -> set[str]:
+    """The names that are differentiated only as factors of a derivative, as `k` in `(k*u_x)_x`."""
+    inside: set[str] = set()
+    own: set[str] = set()
+
+    def visit(node: Node, is_differentiated: bool, is_factor: bool) -> None:
+        if isinstance(node, tree.Name) and is_differentiated:
+            (inside if is_factor else own).add(node.name)
+        if _differentiates(node):
+            is_differentiated, is_factor = True, False
+        elif isinstance(node, tree.Product):
+            is_factor |= any(map(_differentiates, tree.walk(node)))
+        for child in tree.children(node):
+            visit(child, is_differentiated, is_factor)
+
+    for residual in residuals:
+        visit(residual, False, False)
+    return inside - own
+
+
+def _differentiates(node: Node) -> bool:
+    is_operator = isinstance(node, tree.Call) and node.function in DIFFERENTIAL_OPERATORS
+    return is_operator or isinstance(node, tree.Derivative)
 
 
 def _all_nodes(residuals: Sequence[Node]) -> list[Node]:

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import sympy
 
 from epgp.equations import expressions, limits, tree
-from epgp.equations.evaluation import Evaluator, entries
+from epgp.equations.evaluation import Evaluator, InexactError, entries
 from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
 from epgp.equations.from_sympy import SymPyWriter, checked_name
+from epgp.equations.inexact import InexactEquation, JetEvaluator
 from epgp.equations.inference import (
+    flux_factors,
     in_standard_order,
     infer_unknowns,
     infer_variables,
@@ -58,13 +61,46 @@ class ParsedSystem:
     def names(self) -> set[str]:
         return {*self.variables, *self.unknowns, *self.parameters}
 
+    def inexact_equations(self) -> dict[str, list[InexactEquation]]:
+        """By their texts, the equations that the prior cannot hold.
+
+        Beside those, it holds none with a learned parameter either: Gauss–Newton steps need
+        features that stay the same while the parameters move.
+        """
+        evaluator, found, nodes = self._evaluator, {}, self._residuals
+
+        def general(text: str) -> list[InexactEquation]:
+            reader = JetEvaluator(self.variables, self.unknowns, self.parameters)
+            return reader.equations(text, nodes[text])
+
+        for text, node in nodes.items():
+            try:
+                evaluator.evaluate(node)
+            except InexactError:
+                found[text] = general(text)
+                if all(own.has_constant_coefficients for own in found[text]):
+                    raise
+        learned = set(range(len(self.variables), len(self.variables) + len(self.learned)))
+        for text in nodes if found and learned else ():
+            if any(learned & own.residual.symbols for own in general(text)):
+                found[text] = general(text)
+        return {text: found[text] for text in nodes if text in found}
+
+    @property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.variables, self.unknowns, self.parameters)
+
+    @cached_property
+    def _residuals(self) -> dict[str, tree.Node]:
+        return {t: parse_equation(t, self.names, self.variables).residual for t in self.equations}
+
     def matrix_and_sources(
-        self,
+        self, left_out: Collection[str]
     ) -> tuple[sympy.ImmutableMatrix, tuple[Formula, ...], tuple[PointSource, ...]]:
         """A and the two kinds of g in A(∂) f = g. Each row is scaled to clear A's denominators."""
-        evaluator = Evaluator(self.variables, self.unknowns, self.parameters)
+        evaluator = self._evaluator
         rows, sources, points = list[list[sympy.Expr]](), [], list[PointSource]()
-        for text in self.equations:
+        for text in [text for text in self.equations if text not in left_out] or ["0"]:
             residual = parse_equation(text, self.names, self.variables).residual
             for form in entries(evaluator.evaluate(residual)):
                 operator, source = form.operator, form.known
@@ -92,7 +128,7 @@ class ParsedSystem:
         if not isinstance(text, str):
             raise EquationError(f"{text!r:.60} is not text. Write an expression such as `u_x`.")
         node = parse_expression(text, self.names, self.variables)
-        value = Evaluator(self.variables, self.unknowns, self.parameters).homogeneous(node)
+        value = self._evaluator.homogeneous(node)
         if not isinstance(value, Form):
             raise node.span.error(f"`{node.span.text}` is a vector. Name one of its components.")
         if not self.mentions_unknown(node):
@@ -147,6 +183,9 @@ def read_system(
     all_unknowns = listed_unknowns or tuple(
         dict.fromkeys([*writer.unknowns, *infer_unknowns(residuals, all_variables, parameters)])
     )
+    for name in () if listed_unknowns else flux_factors(residuals):
+        # A coefficient that was forgotten must not pass for an unknown field.
+        all_unknowns = tuple(own for own in all_unknowns if own != name or own in writer.unknowns)
     limits.UNKNOWNS.check(len(all_unknowns))
     _check_distinct({"variable": all_variables, "unknown": all_unknowns, "parameter": parameters})
     _check_learned_are_used(residuals, all_variables, parameters)

@@ -102,7 +102,9 @@ class Enclosure:
         region = self.region
         values = (c.value for boundary in region.boundaries for c in boundary.constraints)
         far = (relation.value for infinity in region.infinities for relation in infinity.relations)
-        forced = pde.has_source and bool(region.boundaries or region.periods or region.infinities)
+        forced = bool(pde.has_source or pde.inexact) and bool(
+            region.boundaries or region.periods or region.infinities
+        )
         forced |= any(value != ZERO for value in far)
         return bool(self.soft) or forced or not all(value.is_zero for value in values)
 
@@ -256,7 +258,7 @@ class Enclosure:
                 "equations must leave the frequency along each period free. State the values on "
                 "both ends instead."
             )
-        flat = list(surfaces.values()) if space.charts else []
+        flat = list(surfaces.values()) if space.charts and not system.pde.inexact else []
         # Poles meet walls only by their images, and so either all walls or none.
         if flat and ((hollow and families(system)) or system.pde.point_sources):
             is_imaged = find_images(system, [flat_wall(system, own) for own in flat]) is not None

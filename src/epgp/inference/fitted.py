@@ -69,6 +69,7 @@ class Fitted:
     misfit: tuple[tuple[str, float], ...] = ()
     relaxed: Fitted | None = None
     sources: tuple[Source, ...] = ()  # the learned poles
+    residuals: tuple[tuple[str, float], ...] = ()  # of the inexact equations, at fresh points
 
     @property
     def fullest(self) -> Fitted:

@@ -22,10 +22,10 @@ _DRAWS, _NUDGE = 24, 1e-4
 _GROSS_MISS = 2 * np.log(1e-2)
 
 
-def _mackay_change(
+def mackay_step(
     counts: Array, squares: Array, jacobian: Array, hyperprior: Hyperprior, theta: Array
 ) -> Array:
-    """The change of some log-variances that matches squares to counts, as if they did not interact.
+    """The step in `theta` that matches squares to counts, as if the variances did not interact.
 
     Each has determined `counts` numbers, whose squares sum to `squares` in units of the variance.
     """
@@ -38,7 +38,7 @@ def _mackay_change(
         step += change
         if -gradient @ change < 0.02:
             break
-    return np.asarray(jacobian @ step)
+    return step
 
 
 class LowRank(Conditioned):
@@ -115,9 +115,9 @@ class LowRank(Conditioned):
         gradients, moves, counts = [], [], model.per_term(informed)
         for term, means in model.per_term(weights).items():
             jacobian = term.jacobian
-            change = _mackay_change(counts[term], means**2, jacobian, term.hyperprior, term.theta)
+            step = mackay_step(counts[term], means**2, jacobian, term.hyperprior, term.theta)
             gradients.append(0.5 * jacobian.T @ (counts[term] - means**2))
-            moves.append((means * np.sqrt(secants(change)))[:, None] * jacobian)
+            moves.append((means * np.sqrt(secants(jacobian @ step)))[:, None] * jacobian)
         gradient, noise_moves, separate, is_time = self._noise_curvature()
         whitened = ridge.whiten(np.hstack([product(ridge.design, block_diag(*moves)), noise_moves]))
         joint = 0.5 * product(whitened.T, whitened)
@@ -145,7 +145,7 @@ class LowRank(Conditioned):
         counts = counts + 2 * np.pad(noise.prices, (0, len(counts) - len(noise.groups)))
         is_time = np.arange(len(counts)) >= len(noise.groups) * (1 + len(noise.shared))
         given = (counts * ~is_time, squares * ~is_time, np.diag(1.0 - is_time))
-        slopes = secants(_mackay_change(*given, noise.hyperprior, noise.parameters))
+        slopes = secants(mackay_step(*given, noise.hyperprior, noise.parameters) * ~is_time)
         return 0.5 * (counts - squares), moves * np.sqrt(slopes), 0.5 * squares * slopes, is_time
 
     def _shared_derivatives(self, members: Array) -> tuple[Array, Array, Array]:

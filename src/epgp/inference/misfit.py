@@ -18,7 +18,7 @@ from epgp.inference.fields import Field
 from epgp.inference.held_out import residuals
 from epgp.inference.leftovers import leftovers, tested_groups
 from epgp.inference.moves import Move
-from epgp.inference.outcome import Outcome
+from epgp.inference.outcome import Found, Outcome
 from epgp.inference.readings import noise_groups, remainders
 from epgp.inference.search import Search
 from epgp.model.forcing import forcing
@@ -92,7 +92,7 @@ def relaxed(outcome: Outcome, rng: np.random.Generator) -> Outcome | None:
     return followed(replace(outcome, data=data, fits=[fit]))
 
 
-def distances(strict: Outcome, loose: Outcome) -> tuple[tuple[str, float], ...]:
+def distances(strict: Found, loose: Found) -> tuple[tuple[str, float], ...]:
     """For each column, the root mean square at its readings between the two means."""
     few = strict.data.held.sample(settings.CONTEST_ROWS)
     gauges = strict.check.gauge, loose.check.gauge

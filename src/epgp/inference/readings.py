@@ -33,7 +33,8 @@ class Readings:
     """Some linear expressions in the unknowns, each read at the same positions.
 
     With `mixing`, there is one name, and each position reads its own combination of the rows of
-    `operator`, as a normal derivative on a curved wall does.
+    `operator`, as a normal derivative on a curved wall does. A complex one has a factor for the
+    real part of each row, and then for each imaginary part.
     """
 
     names: tuple[str, ...]
@@ -170,7 +171,10 @@ def probe_of(system: System, block: Readings) -> Probe:
     points, operator = system.frame.normalised(block.positions), system.scaled(block.operator)
     if block.mixing is None:
         return Probe(points, operator)
-    mixing = np.kron(np.eye(system.copies), block.mixing)
+    if np.iscomplexobj(block.mixing):
+        mixing = np.vstack([block.mixing.real, block.mixing.imag])
+    else:
+        mixing = np.kron(np.eye(system.copies), block.mixing)
     return Probe(np.tile(points, (system.copies, 1)), operator, mixing)
 
 

@@ -17,6 +17,12 @@ CURVE_ROWS = 300
 
 # Conditions alone are solved to this relative residual, unless that needs more features.
 TOLERANCE_OF_CONDITIONS, GROWTH_FEATURES = 3e-11, 3400
+# All the Gauss–Newton steps for inexact equations take at most about this many operations.
+COLLOCATION_FLOPS = 8e11
+# The more features they need, the sooner they stop: the residual that is enough at each number.
+COLLOCATION_GOALS = ((600, 3e-12), (1400, 1e-8), (2000, 1e-6), (3400, 1e-5))
+# The doubt after them is that of a spectrum whose density is raised to this power.
+COLLOCATION_TAIL = 0.75
 
 # Fixed sensors make a long record if this many of the frequencies that they resolve hold something.
 # If that determines more weights than the second number, no other model is tried.

@@ -11,10 +11,12 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.basis.system import System
+from epgp.errors import EPGPError
 from epgp.inference.closing.check import CONVERGED, PRECISE
 from epgp.inference.closing.solvability import refuse_unsolvable
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
+from epgp.inference.collocation.outcome import collocated
 from epgp.inference.data import Data
 from epgp.inference.enclosure import Enclosure
 from epgp.inference.evidence import Conditioned
@@ -43,6 +45,8 @@ from epgp.progress import tick
 from epgp.region import Region
 from epgp.solutions.poles.families import families
 
+Wild = tuple[Readings, ...]
+
 
 def _is_complex(pde: PDE, region: Region) -> bool:
     relations = [relation for infinity in region.infinities for relation in infinity.relations]
@@ -58,6 +62,7 @@ def _is_complex(pde: PDE, region: Region) -> bool:
         *(own.operator for own in constraints),
         *(r.operator for r in relations),
     )
+    values += tuple(equation.residual for equation in pde.inexact)
     return any(own.is_complex for own in values) or any(own.has(sympy.I) for own in operators)
 
 
@@ -75,7 +80,7 @@ def planned_task(
     task, values = Task(pde, tuple(readings), Enclosure(region), copies), np.ones(len(pde.learned))
     if not region.texts and not pde.point_sources:
         return task, values
-    if pde.learned:
+    if pde.learned and not pde.inexact:
         ranges = search_ranges(task)
         values = ranges.clipped(1.1 * ranges.typical - 0.1 * ranges.origin)
     frame = scaled_system(pde, values, region.box, readings, copies).frame
@@ -179,9 +184,41 @@ def solve(task: Task, typical: Array, request: Request, stream: Stream | None = 
     return other if other.log_evidence > usual.log_evidence + MISFIT_PRICE else usual
 
 
+def _finished(
+    best: Found, loose: Found | None, wild: Wild, request: Request, rng: np.random.Generator
+) -> Fitted:
+    """`loose` is the fit with a random source, if the data ask for one."""
+    if loose is None:
+        return replace(best.fitted(request, rng), wild=wild)
+    wider = replace(loose.fitted(request, rng), wild=wild, misfit=distances(best, loose))
+    if not request.exact:
+        return wider
+    return replace(best.fitted(request, rng), wild=wild, misfit=wider.misfit, relaxed=wider)
+
+
+def _refuse_options(task: Task, request: Request) -> None:
+    """Those that rest on the exact solutions of the whole system."""
+    text = task.pde.inexact[0].text
+    if request.method == "s-epgp":
+        raise EPGPError(
+            f'Lines cannot solve `{text}`. Leave out method="s-epgp" and `lines`.', "method"
+        )
+    if task.enclosure.region.infinities:
+        raise EPGPError(
+            f"A condition at infinity cannot go with `{text}`, which is met only inside the "
+            "domain. State the condition on the faces of a large domain."
+        )
+
+
 def _solved(task: Task, typical: Array, request: Request, stream: Stream | None) -> Fitted:
     rng, task = np.random.default_rng(request.seed), replace(task, errors=request.errors)
-    options, weights = list[tuple[Found, tuple[Readings, ...]]](), 0.0
+    if task.pde.inexact:
+        _refuse_options(task, request)
+        found, wild = robustly(partial(collocated, request, rng), task, typical, None)
+        fitted = _finished(found, found.loose, wild, request, rng)
+        sampled = (f"it uses a sample of {fitted.count} of the readings",) * bool(stream)
+        return replace(fitted, notes=fitted.notes + sampled)
+    options, weights = list[tuple[Found, Wild]](), 0.0
     if request.method != "s-epgp" and (whole := long_record(task, typical, stream)):
         record, wild = robustly(lambda rest, _: fit_record(rest, rng), whole, typical, None)
         options, weights = [(record, wild)], record.field.determined
@@ -190,9 +227,5 @@ def _solved(task: Task, typical: Array, request: Request, stream: Stream | None)
     best, wild = max(options, key=lambda option: option[0].log_evidence / option[0].data.size)
     best.check.refuse_contradictions()
     _refuse_empty_space(best)
-    if not isinstance(best, Outcome) or not (loose := relaxed(best, rng)):
-        return replace(best.fitted(request, rng), wild=wild)
-    wider = replace(loose.fitted(request, rng), wild=wild, misfit=distances(best, loose))
-    if not request.exact:
-        return wider
-    return replace(best.fitted(request, rng), wild=wild, misfit=wider.misfit, relaxed=wider)
+    loose = relaxed(best, rng) if isinstance(best, Outcome) else None
+    return _finished(best, loose, wild, request, rng)

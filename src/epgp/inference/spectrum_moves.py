@@ -90,9 +90,19 @@ def _most_features(stage: Stage, rows: int) -> int:
     return int(min(most, rows / settings.OVERSAMPLING) if data.is_oversampled else most)
 
 
-def redrawn(stage: Stage, size: int, growth: float, may_drop: bool = False) -> Model:
-    """The model on about `size` fresh nodes, in bands for `growth` times as many readings."""
-    space, leverages, terms = stage.data.space, _leverages(stage), []
+def redrawn(
+    stage: Stage, size: int, growth: float, may_drop: bool = False, learned: Model | None = None
+) -> Model:
+    """The model on about `size` fresh nodes, in bands for `growth` times as many readings.
+
+    `learned` is the same model with later hyperparameters.
+    """
+    model, terms = learned or stage.fit.model, []
+    own_terms = model.terms_of(SpectrumTerm)
+    space, leverages = (
+        stage.data.space,
+        dict(zip(own_terms, _leverages(stage).values(), strict=True)),
+    )
     needs = np.array([node_needs(own).sum() + 1e-9 for own in leverages.values()])
     shares = ((needs > 0.3 * may_drop) | (needs == needs.max())) * (
         needs / needs.sum() + 0.06 / len(needs)
@@ -102,11 +112,15 @@ def redrawn(stage: Stage, size: int, growth: float, may_drop: bool = False) -> M
         drawn = (term.spectrum, band, int(share * size), term.hyperprior, term.theta, stage.rng)
         if share and (new := spectrum_term(space, *drawn)):
             terms.append(replace(new, price=_chart_price(space, new)))
-    return stage.fit.model.without(*leverages).plus(*terms)
+    return model.without(*leverages).plus(*terms)
 
 
 def _features_needed(leverages: dict[SpectrumTerm, Array]) -> float:
     return 2.5 * sum(float(node_needs(own).sum()) for own in leverages.values())
+
+
+def features_needed(stage: Stage) -> float:
+    return _features_needed(_leverages(stage))
 
 
 def for_more_rows(stage: Stage, rows: int) -> Model:

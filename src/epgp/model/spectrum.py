@@ -10,12 +10,14 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
-from epgp.model.terms import Hyperprior, Term
+from epgp.model.terms import Hyperprior, Term, fixed_term
 from epgp.solutions.nodes import Band, Nodes, radius
 from epgp.solutions.space import Space
 
 _KNOT_SPACING = 0.4
 _TAILS = 3
+# In nats: the usual second difference of the knots, where they should follow one power.
+_ANALYTIC_BEND = 0.05
 # In the logarithm. Past it, the sizes of the stretched frequencies would overflow when squared.
 _LONGEST_STRETCH = 30.0
 
@@ -92,6 +94,18 @@ class Spectrum:
         lower[-dimension:], upper[-dimension:] = -_LONGEST_STRETCH, _LONGEST_STRETCH
         return Hyperprior(mean, precision, lower, upper)
 
+    def analytic(self, corner: float) -> Hyperprior:
+        """A firm preference for a power times an exponential, the spectrum of an analytic field.
+
+        Such a tail foretells the frequencies that no reading has yet asked for.
+        """
+        prior, count = self.hyperprior(corner), len(self.knots)
+        bends = np.diff(np.eye(count), 2, axis=0) / _ANALYTIC_BEND
+        prior.precision[:count, :count] += bends.T @ bends
+        prior.mean[:count] = 0
+        prior.mean[count], prior.upper[count + 1] = self.reach / corner, 0.0
+        return prior
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SpectrumTerm(Term):
@@ -160,6 +174,21 @@ class SpectrumTerm(Term):
         change = np.log(variance) - np.log(np.exp(self.log_variances).sum())
         mean, theta = (self.spectrum.shifted(v, change) for v in (self.hyperprior.mean, self.theta))
         return replace(self, hyperprior=replace(self.hyperprior, mean=mean), theta=theta)
+
+    def leaning(self, space: Space, lean: Array) -> SpectrumTerm:
+        """With waves that grow across the box, so that the rate a at which the density falls
+        becomes a·(1 − lean·x): the field is rougher on one side."""
+        spectrum, chart = self.spectrum, space.charts[self.spectrum.chart]
+        rate, z = self.theta[len(spectrum.knots)] / spectrum.reach, self.nodes.z.copy()
+        z.real[:, chart.free] = 0.5 * rate * np.outer(self.radii, lean[list(chart.free)])
+        nodes = replace(self.nodes, z=chart.nearest(z))
+        return replace(self, nodes=nodes, basis=(space.solutions(chart, nodes.z),))
+
+    def tempered(self, power: float) -> Term:
+        """With the density, over its peak, raised to a `power`. Below 1, the tail is heavier."""
+        density = self.log_variances - np.repeat(np.log(self.nodes.volume), self.width)
+        lifted = self.log_variances + (1 - power) * (density.max() - density)
+        return fixed_term(self.kind, self.basis, lifted)
 
     def adapted_band(self, leverages: Array, widen: float) -> Band:
         """A band that puts nodes where the data determined the weights of these ones."""

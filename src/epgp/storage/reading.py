@@ -298,5 +298,6 @@ def fit_of(document: schema.Document) -> Fitted:
         wild=tuple(_readings(table, system) for table in document.wild),
         sources=tuple(_source(own, system.dimension) for own in document.sources),
         misfit=tuple(report.misfit),
+        residuals=tuple(report.residuals),
         relaxed=fit_of(document.relaxed) if document.relaxed else None,
     )

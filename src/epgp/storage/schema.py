@@ -275,6 +275,7 @@ class Report(Record):
     fill_codes: list[str]
     sensors_per_row: list[tuple[int, Annotated[int, msgspec.Meta(gt=0)]]]  # by table
     misfit: list[tuple[str, float]]
+    residuals: list[tuple[str, float]]  # of the equations that are met approximately
 
 
 class Document(Record):

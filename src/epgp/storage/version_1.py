@@ -115,7 +115,8 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
     options: Node = {"method": "auto", "lines": None, "seed": 0, "exact": True}
     # Its readings were all kept, with independent errors, and stay so in an update.
     options |= {"errors": [], "errors_are_stated": True, "tolerance": None}
-    report |= {"warnings": [], "sensor_column": None, "sensor_names": [], "misfit": []}
+    report |= {"warnings": [], "sensor_column": None, "sensor_names": []}
+    report |= {"misfit": [], "residuals": []}
     report |= {"header": [], "missing": [], "fill_codes": [], "sensors_per_row": []}
     return {
         "equations": _renamed(

@@ -237,6 +237,7 @@ def document_of(fitted: Fitted) -> schema.Document:
             fill_codes=list(labels.fills),
             sensors_per_row=list(labels.widths),
             misfit=list(fitted.misfit),
+            residuals=list(fitted.residuals),
         ),
         relaxed=document_of(fitted.relaxed) if fitted.relaxed else None,
     )

@@ -1,0 +1,228 @@
+"""Gauss–Newton steps with a tolerance that shrinks, on features that grow to meet it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from epgp.arrays import Array
+from epgp.inference import settings
+from epgp.inference.closing.check import CONVERGED
+from epgp.inference.closing.measuring import Gauge, root_mean_square
+from epgp.inference.collocation.learning import analytic, lean, learned, with_spectra
+from epgp.inference.collocation.linearising import Iterate, Linearised, collocation_points
+from epgp.inference.collocation.newton import Step
+from epgp.inference.collocation.starts import first_iterate
+from epgp.inference.data import Data
+from epgp.inference.fields import FeatureField
+from epgp.inference.moves import Stage
+from epgp.inference.spectrum_moves import features_needed, has_narrow_band, redrawn
+from epgp.inference.task import Task
+from epgp.model.model import Model
+from epgp.model.noise import Noise, NoiseGroup
+from epgp.progress import tick
+
+log = logging.getLogger(__name__)
+
+_POINTS_PER_FEATURE, _FRESH_POINTS = 0.75, 500
+# What a linearisation leaves out is smooth, and so weighs more than an independent error.
+# Beyond the second number a linearisation is not valid, and its weight falls fast.
+_SMOOTHNESS, _VALID = 2.0, 0.01
+# The tolerance falls no further while the equations still spread through the region.
+_MARCHING_TOLERANCE = 2e-3
+# The operations that a step takes whatever its size.
+_OVERHEAD = 2e9
+_MOST_REPEATS = 8
+# A noise that rises by this factor in a step has not settled.
+_RISE = 1.2
+
+
+def random_sources(laws: list[Linearised], tolerance: float) -> list[Array]:
+    """Where the field is still in doubt, so is its linearisation. The equations therefore take hold
+    near the readings first, and march outwards from there."""
+    left_out = (_SMOOTHNESS * law.curvature * (1 + (law.curvature / _VALID) ** 2) for law in laws)
+    return [np.hypot(tolerance, own) for own in left_out]
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A step, and how its end meets the equations and the conditions at fresh points."""
+
+    step: Step
+
+    @cached_property
+    def laws(self) -> list[Linearised]:
+        task, system = self.step.task, self.step.end.space.system
+        count = max(_FRESH_POINTS, len(self.step.laws[0].positions) // 2) + 1
+        return self.step.end.linearised(
+            collocation_points(task.enclosure.region, system, count, 0.31)
+        )
+
+    @cached_property
+    def misses(self) -> list[Array]:
+        return [np.fmin(np.abs(law.relative), 1) for law in self.laws]
+
+    @cached_property
+    def gauge(self) -> Gauge:
+        end, model = self.step.end, self.step.fit.model
+        field = replace(FeatureField.before_data(model), weights=end.weights)
+        inside = end.space.system.frame.normalised(self.laws[0].positions)
+        return Gauge(end.space.system, field, end.space.particular, inside)
+
+    @cached_property
+    def _of_conditions(self) -> float:
+        enclosure = self.step.task.enclosure
+        found = (self.gauge.of_condition(enclosure.region, own, 100) for own in enclosure.soft)
+        return max((own.relative for own in found), default=0.0)
+
+    @property
+    def residual(self) -> float:
+        return max(*map(root_mean_square, self.misses), self._of_conditions)
+
+    @cached_property
+    def excess(self) -> float:
+        """The residual over what the random sources allow."""
+        frame = self.step.end.space.system.frame
+        given, fresh = (frame.normalised(laws[0].positions) for laws in (self.step.laws, self.laws))
+        nearest = KDTree(given).query(fresh, 2)[1]
+        pairs = zip(self.misses, self.step.deviations, strict=True)
+        found = (root_mean_square(miss / own[nearest].max(axis=1)) for miss, own in pairs)
+        return max(*found, self._of_conditions / self.step.tolerance)
+
+    @property
+    def looseness(self) -> float:
+        """The mean logarithm of the random sources over the tolerance."""
+        return float(np.mean(np.log(self.step.deviations)) - np.log(self.step.tolerance))
+
+    @cached_property
+    def learned(self) -> Model:
+        return learned(self.step)
+
+    @cached_property
+    def noise(self) -> Array:
+        """Of each measurement that is not exact, over its column's size."""
+        held, noise = self.step.data.held, self.learned.noise
+        is_noisy = noise.of_kind("learned", "known")[held.group] & ~self.step.is_law
+        return np.asarray((held.deviations(noise) / held.scales)[is_noisy])
+
+    @property
+    def is_resolved(self) -> bool:
+        return self.excess < 1.5
+
+    @property
+    def goal(self) -> float:
+        """The equations need not hold far better than the data are known. An error in them adds up
+        over the radians of the field."""
+        size, (sizes, goals) = len(self.step.prior.scales), np.transpose(settings.COLLOCATION_GOALS)
+        least = float(np.exp(np.interp(size, sizes, np.log(goals))))
+        if not len(self.noise):
+            return least
+        share = (0.003 if size < sizes[0] else 0.1) / (1 + self.gauge.frequencies.max())
+        return float(np.clip(share * np.median(self.noise), least, CONVERGED / 3))
+
+
+def _with_laws(noise: Noise, task: Task) -> Noise:
+    groups = tuple(NoiseGroup(own.text, "known", "known", 1.0, 1.0) for own in task.pde.inexact)
+    return Noise(noise.groups + groups, np.append(noise.theta, np.zeros(len(groups))))
+
+
+@dataclass(eq=False)
+class Continuation:
+    """`task` has the measurements. `wanted` is the user's tolerance, if any."""
+
+    task: Task
+    wanted: float | None
+    rng: np.random.Generator
+    spent: float = 0.0
+
+    def _points(self, model: Model, iterate: Iterate) -> int:
+        """For each equation."""
+        functions = max(chart.variety.count for chart in iterate.space.charts)
+        return int(_POINTS_PER_FEATURE * len(model.scales) / functions)
+
+    def step(self, iterate: Iterate, model: Model, tolerance: float) -> Step:
+        system, count = iterate.space.system, self._points(model, iterate)
+        positions = collocation_points(self.task.enclosure.region, system, count, 0.5)
+        on_faces = (
+            2
+            * count ** (1 - 1 / system.dimension)
+            * sum(len(b.constraints) for b in self.task.enclosure.soft)
+        )
+        task, laws = (
+            self.task.with_conditions(int(on_faces), iterate.values),
+            iterate.linearised(positions),
+        )
+        step = Step(task, iterate, laws, random_sources(laws, tolerance), tolerance, model)
+        self.spent += self.cost(len(model.scales), step.data.held.size)
+        return step
+
+    @staticmethod
+    def cost(features: float, rows: float) -> float:
+        small, large = sorted((features, rows))
+        return _OVERHEAD + 3 * small**2 * (large + small)
+
+    def _resized(self, level: Level, model: Model) -> Model:
+        """On fresh nodes, as many as the weights that were determined ask for and the budget
+        allows."""
+        step, size = level.step, len(model.scales)
+        stage = Stage(step.fit, step.data, settings.FULL, self.rng)
+        wanted = max(1.2 * features_needed(stage), 0 if level.is_resolved else 1.4 * size)
+        is_narrow = has_narrow_band(stage)
+        wanted, rows = min(wanted, 2 * size, settings.GROWTH_FEATURES), step.data.held.size / size
+        while (
+            wanted > size
+            and 4 * self.cost(wanted, rows * wanted) > settings.COLLOCATION_FLOPS - self.spent
+        ):
+            wanted /= 1.1
+        if wanted < 1.15 * size and not is_narrow:
+            return model
+        model = redrawn(stage, int(max(wanted, size)), 3.0 if is_narrow else 1.5, learned=model)
+        if level.residual > CONVERGED or not step.end.space.is_unbounded:
+            return model
+        return with_spectra(model, lambda term: term.leaning(step.end.space, lean(level.gauge)))
+
+    def start(self) -> tuple[Iterate, Model]:
+        first = self.task.with_conditions(
+            100 * len(self.task.pde.variables), np.ones(len(self.task.pde.learned))
+        )
+        iterate, fit = first_iterate(first, self.rng)
+        data = Data(first, iterate.space)
+        stage = Stage(fit, data, settings.FULL, self.rng)
+        least = 40 * data.space.system.dimension**2 * data.space.system.unknowns
+        model = with_spectra(fit.model, analytic)
+        size = int(np.clip(1.2 * features_needed(stage), min(least, 900), 1500))
+        model = redrawn(stage, size, 3.0, learned=model)
+        noise = replace(model.noise, groups=data.held.groups)
+        return iterate, replace(model, noise=_with_laws(noise, self.task))
+
+    def levels(self, start: tuple[Iterate, Model], tolerance: float = 0.1) -> Iterator[Level]:
+        """Each step in turn. The tolerance falls tenfold whenever the last one was met."""
+        (iterate, model), repeats, looseness = start, 0, -np.inf
+        while True:
+            tick("Solving the equations")
+            yield (level := Level(step := self.step(iterate, model, tolerance)))
+            size = len(model.scales)
+            log.debug("%d features, tolerance %.0e: %.1e", size, tolerance, level.residual)
+            if self.spent > settings.COLLOCATION_FLOPS:
+                return
+            iterate, model, goal = step.end, level.learned, self.wanted or level.goal
+            is_marching = level.looseness < looseness - 0.03
+            repeats, looseness = 0 if is_marching else repeats + 1, level.looseness
+            if not step.has_converged and repeats < (_MOST_REPEATS if level.is_resolved else 2):
+                continue
+            is_still = not is_marching and repeats > (level.looseness > 0.1)
+            is_still &= bool(np.all(model.noise.factors < _RISE * step.noise.factors))
+            if level.is_resolved and is_still and (level.residual < goal or tolerance <= goal):
+                return
+            resized = self._resized(level, model)
+            may_fall = tolerance > max(goal, _MARCHING_TOLERANCE * is_marching)
+            if level.is_resolved and may_fall:
+                tolerance, repeats, looseness = max(tolerance / 10, goal), 0, -np.inf
+            elif resized is model and repeats > (2 if step.has_converged else _MOST_REPEATS):
+                return
+            model = resized
