@@ -10,6 +10,7 @@ nav:
       - sensors.md
       - conditions.md
       - poles.md
+      - beyond.md
       - coefficients.md
       - diagnostics.md
       - files.md

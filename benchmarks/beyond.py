@@ -92,7 +92,11 @@ def wall(seed: int = 0, learned: bool = False) -> Problem:
         "c": dict(zip(layers, c, strict=True)),
     }
     pde = epgp.PDE("c*T_t = (k*T_x)_x", parameters=parameters)
-    faces = ["T = 10*cos(2*pi*t/86400) on x = 0", "k*T_x + 8*T = 0 on x = 0.32", "periodic in t"]
+    faces = [
+        "T = 10*cos(2*pi*t/86400) on x = 0",
+        "k*T_x + 8*T = 0 on x = 0.32",
+        "periodic t in (0, 86400)",
+    ]
     truth = partial(wall_temperature, edges=(0, 0.02, 0.12, 0.32), conductivities=k, capacities=c)
     box = {"t": (0, DAY), "x": (0, 0.32)}
     problem = _problem(pde, lambda t, x: {"T": truth(t, x)}, box, seed, faces)

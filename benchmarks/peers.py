@@ -11,6 +11,7 @@ kernel with a length for each variable, trained for each column by L-BFGS on the
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import time
 from collections.abc import Callable
@@ -21,20 +22,32 @@ import numpy as np
 import pandas as pd
 import sympy
 
+from benchmarks import beyond, problems
 from benchmarks.isolation import isolated
-from benchmarks.problems import TASKS
 from benchmarks.scoring import Problem, timed_fit
 
-LARGEST = ["spring", "heat-1d-100", "wave-box-2048", "membrane", "maxwell-waves-100"]
+TASKS = {**problems.TASKS, "kovasznay": beyond.kovasznay}
+LARGEST = ["spring", "heat-1d-100", "wave-box-2048", "membrane", "maxwell-waves-100", "kovasznay"]
 LEAST_SECONDS = 20.0
 # With five noisy points, one draw of the noise says little.
 SEEDS = {"spring": 5}
 
 
+def _measured(problem: Problem) -> list[str]:
+    return [name for name in problem.truth if name in problem.data]
+
+
 def _arrays(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     variables = list(problem.pde.variables)
-    data = problem.data[variables], problem.data[list(problem.truth)], problem.points[variables]
+    data = problem.data[variables], problem.data[_measured(problem)], problem.points[variables]
     return tuple(table.to_numpy(copy=True) for table in data)
+
+
+def _polynomial(node, symbols):
+    """An expression of sums and products, on tensors."""
+    if node.kind in ("number", "symbol"):
+        return node.number if node.kind == "number" else symbols[node.index]
+    return {"+": sum, "*": math.prod}[node.kind](_polynomial(n, symbols) for n in node.arguments)
 
 
 def _residuals(problem: Problem) -> Callable:
@@ -55,7 +68,15 @@ def _residuals(problem: Problem) -> Callable:
         ]
         for row in problem.pde.matrix.tolist()
     ]
-    return lambda x, y: [sum(c * derivative(x, y, *term) for c, *term in row) for row in rows]
+
+    def residuals(x, y):
+        found = [sum(c * derivative(x, y, *term) for c, *term in row) for row in rows if row]
+        for equation in problem.pde.inexact:
+            jets = [derivative(x, y, *jet) for jet in equation.jets]
+            found.append(_polynomial(equation.residual, [*x.T[..., None], *jets]))
+        return found
+
+    return residuals
 
 
 def pinn(name: str, seed: int, budget: float) -> tuple[float, float]:
@@ -71,7 +92,9 @@ def pinn(name: str, seed: int, budget: float) -> tuple[float, float]:
     box = dde.geometry.Hypercube(low, high) if len(low) > 1 else dde.geometry.Interval(*low, *high)
     seen = [dde.icbc.PointSetBC(points, values[:, [k]], k) for k in range(values.shape[1])]
     data = dde.data.PDE(box, _residuals(problem), seen, num_domain=min(200 * len(low) ** 2, 2000))
-    network = dde.nn.FNN([len(low), 32, 32, 32, values.shape[1]], "tanh", "Glorot uniform")
+    network = dde.nn.FNN(
+        [len(low), 32, 32, 32, len(problem.truth.columns)], "tanh", "Glorot uniform"
+    )
     model, start = dde.Model(data, network), time.perf_counter()
     model.compile("adam", lr=1e-3, verbose=0)
     while time.perf_counter() - start < budget / 2:
@@ -167,7 +190,8 @@ def main() -> None:
         seconds, our_error, _ = runs["epgp"]
         budget = max(10 * seconds, LEAST_SECONDS / len(seeds))
         runs["DeepXDE PINN"] = medians(pinn, name, seeds, budget)
-        runs["GPyTorch GP"] = medians(plain_gp, name, seeds)
+        if _measured(problem := TASKS[name]()) == list(problem.truth):
+            runs["GPyTorch GP"] = medians(plain_gp, name, seeds)
         for label, (seconds, error, megabytes) in runs.items():
             cells = f"{error:.1e} | {seconds:.2f} | {megabytes:.0f} | {error / our_error:.2g}"
             print(f"| `{name}` | {label} | {cells} |", flush=True)

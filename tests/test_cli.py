@@ -72,7 +72,7 @@ def test_fit_keeps_the_imaginary_part():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["explain", "u_t = u*u_x"], "u*u_x"),
+        (["explain", "u_t = u*/u_x"], "u*/u_x"),
         (["fit", OSCILLATOR, "[bold]missing[/red].csv"], "[bold]missing[/red].csv"),
         (["fit", "y_t = y_xx", "data.csv"], "no column x"),
         (["fit", OSCILLATOR, "data.csv", "--set", "k"], "--set c=340"),

@@ -118,18 +118,13 @@ def test_learned_parameters():
 @pytest.mark.parametrize(
     ("text", "term", "cause"),
     [
-        ("u_t = u*u_x", "u*u_x", "not linear"),
-        ("u_t = u_x^2", "u_x^2", "not linear"),
-        ("u_t = 1/u", "u", "not linear"),
-        ("u_t = x*u_xx", "x", "must be constant"),
-        ("u_t = sin(u)", "sin(u)", "must be linear"),
+        ("u_t = jump(u)", "jump(u)", "between two layers"),
         ("u_t = div(u)", "u", "needs a vector"),
         ("u_t = laplce(u)", "laplce(u)", "Did you mean `laplace`"),
         ("u_t = k*u_xx", "k", "has no value"),
         ("u_t = (u_xx + u", "(", "never closed"),
         ("u_t = u_xx)", ")", "out of place"),
         ("u_t = 2(u_xx)", "(", r"need `\*`"),
-        ("u_t = (u + t)*sin(x)", "x", "must be constant"),
         ("grad(p) = div(u)", "div(u)", "is a scalar"),
         ("u_t = u_q", "u_q", "not among the variables"),
         ("u_t = j*u_xx", "j", "imaginary unit is `i`"),
@@ -227,9 +222,6 @@ def test_sympy_equations_become_text_that_reads_back():
     assert PDE(pde.equations, **names) == pde == pickle.loads(pickle.dumps(pde))
     for wrong in (
         sympy.I * sympy.Symbol("i") * u,
-        u**2,
-        sympy.sin(u),
-        x * u,
         u.subs(x, 0),
         sympy.oo * u,
     ):

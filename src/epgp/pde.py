@@ -1,12 +1,8 @@
-"""A system of linear differential equations with constant coefficients."""
+"""A system of differential equations."""
 
 import html
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 import sympy
 
@@ -15,45 +11,23 @@ from epgp.algebra.explanation import describe, format_number
 from epgp.algebra.potentials import find_parametrization
 from epgp.equations.conditions import Statement, read_conditions
 from epgp.equations.formulas import Formula
-from epgp.equations.from_sympy import checked_name
 from epgp.equations.inexact import InexactEquation
-from epgp.equations.numbers import exact_value
+from epgp.equations.layers import Layering, by_coefficient, split_name
+from epgp.equations.parameters import Coefficient, Coefficients, Unknown, read_parameters
 from epgp.equations.point_sources import PointSource
 from epgp.equations.quantities import Quantity, read_quantity
-from epgp.equations.system import Names, read_system
+from epgp.equations.system import Names, ParsedSystem, read_system
 from epgp.errors import EPGPError, EquationError
 from epgp.typesetting import typeset
 
-
-@dataclass(frozen=True)
-class Unknown:
-    """A coefficient to learn from the data.
-
-    `guess` is where the search starts, and `bounds` is the range `(low, high)` that it stays in.
-    Both are optional, and a bound may be infinite.
-    """
-
-    guess: float | None = None
-    bounds: tuple[float, float] | None = None
-
-    def __post_init__(self) -> None:
-        if self.guess is not None:
-            object.__setattr__(self, "guess", _checked_guess(self.guess))
-        if self.bounds is not None:
-            object.__setattr__(self, "bounds", _checked_bounds(self.bounds))
-            low, high = self.bounds
-            if self.guess is not None and not low <= self.guess <= high:
-                raise EquationError(
-                    f"The guess {self.guess} is outside the bounds {self.bounds}. "
-                    "Move it inside, or widen them."
-                )
-
-
-Coefficient = complex | Fraction | str | Unknown
+__all__ = ["PDE", "Coefficient", "Unknown"]
 
 
 class PDE:
-    """A system A(∂) f = g of linear equations with constant coefficients and a known source g.
+    """A system of differential equations.
+
+    Linear ones with constant coefficients, A(∂) f = g with a known source g, are solved exactly,
+    and so they are in each of several layers. Any others are `inexact`, and are met by collocation.
 
     Args:
         equations: Text with equations split by `;` or line breaks, a list of such texts, or
@@ -66,7 +40,8 @@ class PDE:
         unknowns: Likewise; by default the differentiated names. The components of a vector `B`
             are `Bx`, `By` and `Bz`.
         parameters: A number for each named coefficient, or `Unknown()` to learn it. Numbers are
-            exact: 0.1 is one tenth, and `"1/3"` is one third.
+            exact: 0.1 is one tenth, and `"1/3"` is one third. Layers are a dict, such as
+            `{"k": {"x < 0.4": 1, "x > 0.4": 5}}`, whose values are then named `k[x < 0.4]`.
 
     >>> heat = PDE("u_t = kappa*u_xx", parameters={"kappa": Unknown()})
     >>> heat.variables, heat.unknowns
@@ -81,13 +56,25 @@ class PDE:
         *,
         variables: Names | None = None,
         unknowns: Names | None = None,
-        parameters: Mapping[str, Coefficient] | None = None,
+        parameters: Coefficients | None = None,
     ) -> None:
-        self._parameters = _read_parameters({} if parameters is None else parameters)
+        self._parameters = read_parameters({} if parameters is None else parameters)
         values = {n: None if isinstance(v, Unknown) else v for n, v in self._parameters.items()}
-        self._system = read_system(equations, variables, unknowns, values)
+        system = read_system(equations, variables, unknowns, by_coefficient(values))
+        self._layering = Layering.of(system, values)
+        self._place: int | None = None
+        # Texts are read in the first of these, and the second has the matrix.
+        self._system = self._layering.system if self._layering else system
         self._inexact = self._system.inexact_equations()
-        self._matrix, self._sources, self._points = self._system.matrix_and_sources(self._inexact)
+        if self._inexact and self._layering:
+            raise EquationError(
+                f"`{next(iter(self._inexact))}` has layers, so it must otherwise be linear with "
+                "constant coefficients. For a pipe or a ball, use the variables x, y and z."
+            )
+        self._take(self._layering.piece(0) if self._layering else system)
+
+    def _take(self, system: ParsedSystem) -> None:
+        self._matrix, self._sources, self._points = system.matrix_and_sources(self._inexact)
         if self._inexact and (self._points or any(e.residual.has_delta for e in self.inexact)):
             raise EquationError(
                 "A `delta` needs linear equations with constant coefficients. Write the source as "
@@ -96,8 +83,35 @@ class PDE:
         self._symbols = Symbols(
             tuple(map(sympy.Symbol, self.variables)),
             self._system.frequencies,
-            self._system.parameter_symbols,
+            system.parameter_symbols,
         )
+
+    @property
+    def layering(self) -> Layering | None:
+        return self._layering if self._place is None else None
+
+    @cached_property
+    def layers(self) -> dict[str, "PDE"]:
+        """The system in each layer; none without layers. `matrix` and `components` are the first's.
+
+        >>> list(PDE("(k*u_x)_x = 0", parameters={"k": {"x < 1": 2, "x > 1": 3}}).layers)
+        ['x < 1', 'x > 1']
+        """
+        found: dict[str, PDE] = {}
+        for place, layer in enumerate(self.layering.layers if self.layering else ()):
+            assert self.layering is not None
+            found[layer.text] = own = object.__new__(PDE)
+            own._parameters, own._system, own._inexact = self._parameters, self._system, {}
+            own._layering, own._place = self._layering, place
+            own._take(self.layering.piece(place))
+        return found
+
+    def in_layers(self, operator: sympy.ImmutableMatrix) -> list[sympy.ImmutableMatrix]:
+        """An operator with the coefficients of each layer, or alone if it has none of them."""
+        if self._layering is None or not self._layering.varies(operator):
+            return [operator]
+        places = range(len(self._layering.layers)) if self._place is None else [self._place]
+        return [self._layering.within(operator, place) for place in places]
 
     @property
     def equations(self) -> tuple[str, ...]:
@@ -136,6 +150,10 @@ class PDE:
     def inexact(self) -> tuple[InexactEquation, ...]:
         """The scalar equations that are met only approximately. `matrix` has the others."""
         return tuple(own for equations in self._inexact.values() for own in equations)
+
+    def in_jets(self) -> list[InexactEquation]:
+        """Every scalar equation, in the form of the `inexact` ones."""
+        return [own for text in self.equations for own in self._system.in_jets(text)]
 
     @property
     def exact_equations(self) -> tuple[str, ...]:
@@ -236,13 +254,17 @@ class PDE:
 
     def read_conditions(self, texts: Sequence[str]) -> list[Statement]:
         """The meaning of conditions such as `u = 0 on x = 0`, in the names of this system."""
+        if self._layering:
+            return self._layering.read_conditions(texts)
         return read_conditions(self._system, texts)
 
-    def with_parameters(self, values: Mapping[str, Coefficient]) -> "PDE":
+    def with_parameters(self, values: Coefficients) -> "PDE":
         """The same equations with other values for some parameters."""
-        changes = _read_parameters(values)
+        changes, stems = read_parameters(values), {split_name(n)[0] for n in self._parameters}
+        # A coefficient that is given by its own name loses the layers that it had.
+        kept = {n: own for n, own in self._parameters.items() if split_name(n)[0] not in values}
         for name in changes:
-            if name not in self._parameters:
+            if name not in self._parameters and split_name(name)[0] not in stems & set(values):
                 raise EquationError(
                     f"`{name}` is not a parameter of this system. "
                     f"It has {', '.join(self._parameters) or 'none'}."
@@ -251,7 +273,12 @@ class PDE:
             self.equations,
             variables=self.variables,
             unknowns=self.unknowns,
-            parameters=self._parameters | changes,
+            parameters={
+                n: changes.get(n, own)
+                for n, own in self._parameters.items()
+                if n in kept or n in changes
+            }
+            | changes,
         )
 
     def explain(self) -> str:
@@ -271,8 +298,10 @@ class PDE:
                 for name, value in self._parameters.items()
             )
             lines.append(f"Parameters: {', '.join(values)}")
-        parts = ("Re ", "Im ") if self.is_complex else ("",)
-        lines += ["", *describe(self.components, [p + u for p in parts for u in self.unknowns])]
+        for text, own in (self.layers or {"": self}).items():
+            parts = ("Re ", "Im ") if own.is_complex else ("",)
+            lines += ["", f"Where {text}:"] if text else [""]
+            lines += describe(own.components, [p + u for p in parts for u in self.unknowns])
         if self._inexact:
             lines += ["", "These solve the exact equations. A fit meets the others by collocation."]
         if self.has_source:
@@ -308,7 +337,7 @@ class PDE:
 
     def _known_components(self) -> tuple[Component, ...]:
         try:
-            return self.components
+            return () if self.layering else self.components
         except EPGPError:
             return ()  # The equations can still be shown.
 
@@ -316,37 +345,4 @@ class PDE:
     def _identity(self) -> tuple[object, ...]:
         parameters = frozenset(self._parameters.items())
         terms = self._matrix, self._sources, self._points, self.inexact
-        return self._symbols, self.unknowns, parameters, terms
-
-
-def _read_parameters(values: Mapping[str, Coefficient]) -> dict[str, sympy.Expr | Unknown]:
-    if not isinstance(values, Mapping):
-        raise EquationError('Parameters must be a dict from name to value, such as {"c": 340}.')
-    named = ((checked_name(key), value) for key, value in values.items())
-    return {n: v if isinstance(v, Unknown) else exact_value(n, v) for n, v in named}
-
-
-def _as_float(value: Any) -> float:
-    """`value` as a float, or NaN if it is not a real number."""
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-
-
-def _checked_guess(guess: object) -> float:
-    if not math.isfinite(value := _as_float(guess)):
-        raise EquationError(f"The guess {guess!r:.60} is not usable. Give a finite real number.")
-    return value
-
-
-def _checked_bounds(bounds: object) -> tuple[float, float]:
-    ends = []
-    if isinstance(bounds, Iterable) and not isinstance(bounds, str):
-        ends = [_as_float(end) for end in bounds]
-    if len(ends) != 2 or not ends[0] < ends[1]:
-        raise EquationError(
-            f"The bounds {bounds!r:.60} are not usable. Give (low, high) with low < high; "
-            "either may be infinite."
-        )
-    return ends[0], ends[1]
+        return self._symbols, self.unknowns, parameters, terms, self._place

@@ -9,6 +9,7 @@ import sympy
 from epgp.algebra import Component
 from epgp.algebra.explanation import format_number
 from epgp.equations import tree
+from epgp.equations.layers import split_name
 from epgp.equations.parser import parse_equation
 from epgp.equations.system import ParsedSystem
 
@@ -53,6 +54,8 @@ def _number(value: Fraction | sympy.Expr) -> str:
 
 
 def _name(name: str) -> str:
+    if (split := split_name(name))[1]:
+        return rf"{_name(split[0])}[\text{{{split[1].replace('^', '**')}}}]"
     return str(sympy.latex(sympy.Symbol(name)))
 
 

@@ -54,6 +54,11 @@ def small_models():
         "sensors": epgp.fit(
             wave, probes, method="s-epgp", lines=1, sensors="p", errors=["offset", "drift", "wild"]
         ),
+        "layers": epgp.fit(
+            PDE("(k*u_x)_x = 1", parameters={"k": {"x < 0.5": 1, "x > 0.5": Unknown()}}),
+            {"x": x, "u": np.where(x < 0.5, x**2 / 2, x**2 / 4 + 1 / 16) + error},
+        ),
+        "nonlinear": epgp.fit(PDE("y' = -y^2"), {"t": t, "y": 1 / (1 + t) + error}, tolerance=1e-2),
         "poles": epgp.fit(
             PDE("u_xx + u_yy + k^2*u = delta(x - 2, y)", parameters={"k": 1 + 0.5j}),
             conditions=["u = step(y) on x^2 + y^2 = 1"],

@@ -78,11 +78,8 @@ class Prior:
             raise EPGPError(
                 f"A prior needs a value for {', '.join(pde.learned)}. Give one, or use `fit`."
             )
-        if pde.inexact:
-            raise EPGPError(
-                f"`{pde.inexact[0].text}` is not linear with constant coefficients, so its "
-                "solutions have no Gaussian prior here. Use `fit`."
-            )
+        if pde.inexact or pde.layering:
+            raise EPGPError("A prior needs linear equations with constant coefficients. Use `fit`.")
         self._amplitude = _positive("amplitude", amplitude)
         self._features = whole_number("features", features, 1)
         if self._features > MOST_FEATURES:

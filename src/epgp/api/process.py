@@ -12,6 +12,7 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
+from epgp.basis.confined import Confined
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
@@ -48,6 +49,13 @@ def known_values(system: System, points: Array) -> dict[str, Any]:
     """What a quantity may use beside the unknowns: the variables (n, 1), and the coefficients."""
     pde, where = system.pde, system.frame.positions(points).T[..., None]
     given = {n: np.array(as_number(v)) for n, v in pde.parameters.items() if n not in pde.learned}
+    if system.partition:
+        shares = system.partition.shares(system.frame.positions(points)).T
+        learned = dict(zip(pde.parameter_symbols, system.values, strict=True))
+        for name in system.partition.layering.coefficients:
+            layers = system.partition.layering.layers
+            values = [as_number(sympy.S(own.values[name].subs(learned))) for own in layers]
+            given[name] = shares @ np.reshape(values, (-1, 1))
     return dict(zip((*pde.variables, *pde.learned), (*where, *system.values), strict=True)) | given
 
 
@@ -90,8 +98,23 @@ class Process:
     def probe_at(self, points: Any, names: Sequence[str]) -> Probe:
         return Probe(self.points(self.table(points)), self.operator(names))
 
+    def _check_layers(self, points: Array) -> None:
+        """Nothing was fitted in a layer that the domain does not reach."""
+        if not (partition := self.system.partition) or not len(points):
+            return
+        blocks = (*(block for _, block in self.spread.terms()), *self.particular)
+        fitted = [block.support.layer for block in blocks if isinstance(block, Confined)]
+        where = self.system.frame.positions(points)
+        for place in where[partition.shares(where)[fitted].sum(axis=0) == 0][:1]:
+            raise DataError(
+                f"The point {describe(self.system.pde.variables, place)} lies in a layer that the "
+                "domain does not reach. Fit again with a `domain` that holds it.",
+                "domain",
+            )
+
     def check_reach(self, points: Array) -> None:
         """Refuse points far outside the box that lie behind a wall, or that would overflow."""
+        self._check_layers(points[(np.abs(points) > 1 + 1e-9).any(axis=1)])
         extremes = np.array([points.min(axis=0, initial=0), points.max(axis=0, initial=0)])
         distance, frame = np.abs(extremes).max(axis=0), self.system.frame
         if distance.max() <= 1 + MARGIN + 1e-9:

@@ -46,14 +46,14 @@ class PolynomialMatrix:
         return PolynomialMatrix(np.zeros((1, dimension), dtype=int), matrix[None])
 
     @staticmethod
-    def stack(parts: Sequence[PolynomialMatrix]) -> PolynomialMatrix:
-        """The matrices one below the other."""
+    def stack(parts: Sequence[PolynomialMatrix], axis: int = 0) -> PolynomialMatrix:
+        """The matrices one below the other, or along axis 1 side by side."""
         exponents = np.unique(np.concatenate([part.exponents for part in parts]), axis=0)
         blocks = [
             np.tensordot((exponents[:, None] == part.exponents).all(-1), part.coefficients, 1)
             for part in parts
         ]
-        return PolynomialMatrix(exponents, np.concatenate(blocks, axis=1))
+        return PolynomialMatrix(exponents, np.concatenate(blocks, axis=1 + axis))
 
     @property
     def rows(self) -> int:

@@ -17,6 +17,7 @@ from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to, from_sympy
 from epgp.equations.formulas import Formula
 from epgp.errors import EPGPError
 from epgp.pde import PDE
+from epgp.region.layers import Partition
 
 
 @lru_cache(maxsize=1024)
@@ -26,9 +27,14 @@ def _immutable(rows: tuple[Any, ...]) -> sympy.ImmutableMatrix:
 
 
 def numeric(pde: PDE, matrix: sympy.Matrix, values: Array) -> PolynomialMatrix:
-    """An operator in the user's units, with `values` for the coefficients that are learned."""
+    """An operator in the user's units, with `values` for the coefficients that are learned.
+
+    With layers, it is that of the layer in which it is largest.
+    """
     symbols, parameters = tuple(pde.frequencies), tuple(pde.parameter_symbols)
-    return from_sympy(sympy.ImmutableMatrix(matrix), symbols, parameters, values)
+    layers = pde.in_layers(sympy.ImmutableMatrix(matrix))
+    found = (from_sympy(own, symbols, parameters, values) for own in layers)
+    return max(found, key=lambda own: np.abs(own.coefficients).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +77,15 @@ class System:
 
     def scaled(self, matrix: sympy.Matrix) -> PolynomialMatrix:
         """An operator on the scaled unknowns. Its rows are repeated for each copy, unless it has
-        a column for each already."""
+        a column for each already. If it differs between layers, it has columns for each in turn."""
+        layers = [self._scaled(own) for own in self.pde.in_layers(matrix.as_immutable())]
+        return PolynomialMatrix.stack(layers, axis=1) if layers[1:] else layers[0]
+
+    @cached_property
+    def partition(self) -> Partition | None:
+        return Partition(self.pde.layering, 2 * self.frame.scale) if self.pde.layering else None
+
+    def _scaled(self, matrix: sympy.ImmutableMatrix) -> PolynomialMatrix:
         operator, repeats = self._polynomials(matrix), self.unknowns // matrix.cols
         balanced = operator.coefficients * np.tile(self.frame.balance, self.copies // repeats)
         terms = np.kron(np.eye(repeats), balanced.real)

@@ -97,7 +97,8 @@ def _assignments(
 ) -> list[tuple[str, str]]:
     found: dict[str, str] = {}
     for item in items:
-        name, _, text = (part.strip() for part in item.partition("="))
+        # The name of a layer's value may hold `<=`.
+        name, text = (*map(str.strip, re.split(r"=(?![^\[]*\])", item, maxsplit=1)), "")[:2]
         if not name or not (text or value_optional):
             raise EPGPError(f"Cannot read {item!r}. {usage}.")
         if name in found:

@@ -9,6 +9,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, basis_size, split_weights
+from epgp.basis.confined import Confined
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix, monomials
 from epgp.compute.radial import pole_terms
@@ -94,10 +95,20 @@ def _fill_poles(out: Array, block: Poles, points: Array) -> None:
     for_each(fill, tiles(len(points), nodes * images, 2 * _TILE))
 
 
+def _fill_confined(out: Array, block: Confined, points: Array) -> None:
+    own = np.flatnonzero(shares := block.support.shares(points))
+    out[:], inside = 0, np.empty((len(out), len(own), block.size))
+    if len(own):
+        _fill(inside, block.inner, block.support.local(points[own]))
+        out[:, own] = inside * shares[own, None]
+
+
 def _fill(out: Array, block: Block, points: Array) -> None:
     """Write the features of a block into `out` (rows, points, features)."""
     if isinstance(block, Poles):
         return _fill_poles(out, block, points)
+    if isinstance(block, Confined):
+        return _fill_confined(out, block, points)
     nodes, images, count, rows, functions = block.coefficients.shape
     frequencies = block.frequencies.reshape(nodes * images, -1)
     coefficients = np.ascontiguousarray(block.coefficients.transpose(3, 2, 0, 4, 1))
@@ -155,6 +166,11 @@ def superpose(basis: Basis, weights: Array, probe: Probe) -> Array:
 
 def sum_terms(block: Block, points: Array) -> Array:
     """The real part of the sum of all terms of a block: shape (points, unknowns, r)."""
+    if isinstance(block, Confined):
+        own = np.flatnonzero(shares := block.support.shares(points))
+        sums = np.zeros((len(points), *block.coefficients.shape[3:]))
+        sums[own] = sum_terms(block.inner, block.support.local(points[own]))
+        return np.asarray(sums * shares[:, None, None])
     frequencies = block.frequencies.reshape(-1, points.shape[1])
     amplitudes = block.coefficients.reshape(len(frequencies), -1)
     interleaved = np.stack([amplitudes.real, -amplitudes.imag], 1).reshape(-1, amplitudes.shape[1])

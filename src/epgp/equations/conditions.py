@@ -125,6 +125,16 @@ def read_conditions(system: ParsedSystem, texts: Sequence[str]) -> list[Statemen
     return [statement for text in texts for statement in _Reader(system, text).statements()]
 
 
+def read_levels(system: ParsedSystem, text: str) -> tuple[Formula, ...]:
+    """The levels that are all at most zero where some inequalities hold."""
+    return tuple(_Reader(system, text).inequalities(Span(text, 0, len(text))))
+
+
+def relation_of(system: ParsedSystem, form: Form, span: Span) -> Relation:
+    """Of a form with a normal."""
+    return _Reader(system, span.source).relation(form, span)
+
+
 def _split(span: Span, pattern: str) -> tuple[list[Span], list[Span]]:
     """The pieces between the matches of `pattern`, and the matches."""
     found = re.compile(pattern).finditer(span.source, span.start, span.end)

@@ -19,6 +19,8 @@ from epgp.errors import EquationError
 Value = Form | tuple[Form, ...]
 
 NORMAL = "n"
+# A symbolic parameter that no text can name: the sign of a side of an interface.
+JUMP, SIDE = "jump", "[side]"
 
 ARITIES = {"laplace": 1, "grad": 1, "div": 1, "curl": 1, "dot": 2, "cross": 2}
 
@@ -28,7 +30,8 @@ class InexactError(EquationError):
 
 
 class Evaluator:
-    """Evaluates trees for one choice of names. A parameter whose value is None stays symbolic.
+    """Evaluates trees for one choice of names. A parameter whose value is None stays symbolic,
+    and one whose value is a symbol stands for the parameter of that name.
 
     The generators of the polynomials are the frequencies, then the symbolic parameters,
     `with_normal` the entries of a wall's normal, and the imaginary unit. Sources number their
@@ -60,8 +63,9 @@ class Evaluator:
         self._scalars["pi"] = self._number(PI)
         self._scalars[IMAGINARY_UNIT] = unit = Form({CONSTANT: context.gens()[-1]}, self._one)
         for name, value in parameters.items():
-            if value is None:
-                self._scalars[name] = Form({CONSTANT: generators[name]}, self._one)
+            if value is None or value.is_Symbol:
+                own = name if value is None else value.name
+                self._scalars[name] = Form({CONSTANT: generators[own]}, self._one)
             else:
                 real, imaginary = (self._number(Fraction(v.p, v.q)) for v in value.as_real_imag())
                 self._scalars[name] = real + imaginary.scaled(unit)
@@ -225,6 +229,13 @@ class Evaluator:
             return self._function(node)
         if function == expressions.DELTA and function not in self._own_names:
             return self._delta(node)
+        if function == JUMP and function not in self._own_names:
+            if SIDE not in self._scalars or not self._normal or node.arguments[1:]:
+                raise node.span.error(
+                    "`jump` takes one argument, and belongs in a condition between two layers. "
+                    'State those as in `parameters={"k": {"x < 0.4": 1, "x > 0.4": 5}}`.'
+                )
+            return self._multiply(self._scalars[SIDE], self.evaluate(first), node)
         self._check_call(node)
         if function == "grad":
             potential = self.scalar(first, "The argument of `grad`")

@@ -67,12 +67,7 @@ class ParsedSystem:
         Beside those, it holds none with a learned parameter either: Gauss–Newton steps need
         features that stay the same while the parameters move.
         """
-        evaluator, found, nodes = self._evaluator, {}, self._residuals
-
-        def general(text: str) -> list[InexactEquation]:
-            reader = JetEvaluator(self.variables, self.unknowns, self.parameters)
-            return reader.equations(text, nodes[text])
-
+        evaluator, found, nodes, general = self._evaluator, {}, self._residuals, self.in_jets
         for text, node in nodes.items():
             try:
                 evaluator.evaluate(node)
@@ -85,6 +80,11 @@ class ParsedSystem:
             if any(learned & own.residual.symbols for own in general(text)):
                 found[text] = general(text)
         return {text: found[text] for text in nodes if text in found}
+
+    def in_jets(self, text: str) -> list[InexactEquation]:
+        """One of the equations, in the general form."""
+        reader = JetEvaluator(self.variables, self.unknowns, self.parameters)
+        return reader.equations(text, self._residuals[text])
 
     @property
     def _evaluator(self) -> Evaluator:

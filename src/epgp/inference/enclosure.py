@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -106,7 +106,12 @@ class Enclosure:
             region.boundaries or region.periods or region.infinities
         )
         forced |= any(value != ZERO for value in far)
-        return bool(self.soft) or forced or not all(value.is_zero for value in values)
+        has_walls = len(self.soft) > len(region.interfaces)
+        return has_walls or forced or not all(value.is_zero for value in values)
+
+    def parts(self, system: System) -> Iterator[tuple[Enclosure, System]]:
+        """Each layer, in coordinates of its own."""
+        yield self, system
 
     def particular(self, system: System) -> Particular:
         """The sources' solution. It is kept in the user's units, which outlast a frame."""

@@ -19,7 +19,7 @@ from epgp.inference.moves import Stage
 from epgp.inference.optimiser import maximise
 from epgp.inference.outcome import Outcome
 from epgp.inference.spectrum_moves import dense_model, dense_poles_of, has_narrow_band, redrawn
-from epgp.inference.surroundings import surroundings, with_poles
+from epgp.inference.surroundings import Around, surroundings, with_poles
 from epgp.inference.task import Task
 from epgp.model.finite import trends
 from epgp.model.model import Model
@@ -27,7 +27,6 @@ from epgp.model.noise import LOG_FLOOR, Noise
 from epgp.progress import tick
 from epgp.region.grading import Corner
 from epgp.solutions.poles.families import families, obstacle
-from epgp.solutions.poles.layout import Surroundings
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ _LOOSE = 1e-2
 
 
 def _refined_corners(
-    outcome: Outcome, around: Surroundings, corners: tuple[Corner, ...], steps: int
+    outcome: Outcome, around: Around, corners: tuple[Corner, ...], steps: int
 ) -> tuple[Corner, ...]:
     found = outcome.check.conditions.values()
     if not corners or not found:
@@ -60,12 +59,15 @@ def _refined_corners(
     )
 
 
-def _by_poles(task: Task, around: Surroundings, tolerance: float) -> Iterator[Outcome]:
+def _by_poles(task: Task, around: Around, tolerance: float) -> Iterator[Outcome]:
     """Poles all round the region, with fixed variances: one solve for each level."""
     space = task.space(_NO_VALUES)
     is_steady = families(space.system)[0].time is None
     # With one course in time, conditions that leave the rest open would seem to fix the field.
     corners, level = around.corners, 0 if is_steady else 1
+    region = task.enclosure.region
+    is_offset = region.start is not None and not region.starts_at_rest
+    smooth = trends(space, 1.0, 2 * is_steady) if is_steady or is_offset else []
     while level < _MOST_LEVELS:
         graded = with_poles(task, around, level, corners, everywhere=True)
         poles = dense_poles_of(Data(graded, space), 1.0)
@@ -74,7 +76,7 @@ def _by_poles(task: Task, around: Surroundings, tolerance: float) -> Iterator[Ou
         graded = graded.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size))
         data = Data(graded, space)
         noise = Noise(data.held.groups, np.full(len(data.held.groups), LOG_FLOOR - 4))
-        model = Model((*trends(space, 1.0)[:is_steady], *poles), noise)
+        model = Model((*smooth, *poles), noise)
         outcome = Outcome(data=data, fits=[LowRank(model, data.design(model, data.size))])
         yield outcome
         # While solves are cheap, their fixed cost counts most.
@@ -86,6 +88,7 @@ def _by_spectrum(task: Task, rng: np.random.Generator) -> Iterator[Outcome]:
     """More nodes each time, drawn where the last ones were needed. Only the small fits learn."""
     stage, size = None, _FIRST_FEATURES * task.copies * len(task.pde.unknowns)
     space, residuals = task.space(_NO_VALUES), list[float]()
+    size *= len(space.parts)
     while size <= settings.GROWTH_FEATURES:
         data = Data(task.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size)), space)
         if stage is None:
@@ -133,7 +136,7 @@ def _is_determined(outcome: Outcome) -> bool:
     probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], identity)
     draws = outcome.field.scatter(probe, 3, 0).reshape(system.unknowns, -1, 3)
     doubt = draws.std(axis=1).max() / outcome.check.gauge.amplitude
-    return bool(doubt < max(1e-5, 10 * outcome.check.worst))
+    return bool(doubt < max(CONVERGED, 10 * outcome.check.worst))
 
 
 def grown(
@@ -145,12 +148,13 @@ def grown(
     region, found = enclosure.region, families(space.system)
     is_steady = bool(found) and not obstacle(space.system) and found[0].time is None
     needs_poles = bool(found and (enclosure.hollow or region.infinities or task.pde.point_sources))
+    # Poles cannot take on initial values, but a trend takes a constant.
+    is_even = region.starts_at_rest if region.infinities else region.starts_evenly
+    is_quiet = region.start is None or (is_even and all(own.diffuses for own in found))
+    # No wall is built into layers, so only poles can follow a sudden start.
+    needs_poles |= bool(found and task.pde.layering and region.start is not None and is_quiet)
     if space.charts and (enclosure.exact or not (is_steady or needs_poles)):
         best = _best(_by_spectrum(task, rng), tolerance)
-    # Poles alone cannot take on initial values.
-    is_quiet = region.start is None or (
-        region.starts_at_rest and all(own.diffuses for own in found)
-    )
     if (is_steady or (needs_poles and is_quiet)) and not (
         best and best.check.worst < (tolerance or PRECISE / 10)
     ):

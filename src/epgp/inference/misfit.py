@@ -81,10 +81,13 @@ def relaxed(outcome: Outcome, rng: np.random.Generator) -> Outcome | None:
     data, noise = _with_walls(outcome.data, best.model.noise)
     extent = np.ptp(outcome.data.held.points, axis=0)
     reach = 2.5 * outcome.check.gauge.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
-    source = forcing(
-        system, _frequencies(best.field, rng), reach, variance, settings.MISFIT_PRICE, rng
-    )
-    model = Model((*best.model.terms, source), replace(noise, pinned=False))
+    own, space, terms = _frequencies(best.field, rng), outcome.data.space, best.model.terms
+    price = settings.MISFIT_PRICE / len(space.parts)
+    for part in space.parts:
+        ratio = part.system.frame.scale / system.frame.scale
+        source = forcing(part.system, own * ratio, reach * np.sqrt(ratio), variance, price, rng)
+        terms += (replace(source, basis=(space.placed(part, source.basis[0]),)),)
+    model = Model(terms, replace(noise, pinned=False))
     start = Move("a random source", partial(replace, model), steps=10)
     fit = Search(data, rng, settings.FULL, [error_moves]).run([start], data.held.size)[0]
     if fit.loss > best.loss:

@@ -23,6 +23,7 @@ from epgp.inference.evidence import Conditioned
 from epgp.inference.far_field import no_solutions
 from epgp.inference.fitted import Fitted, Request
 from epgp.inference.growth import grown
+from epgp.inference.layers import LayeredEnclosure
 from epgp.inference.misfit import distances, relaxed
 from epgp.inference.outcome import Found, Outcome
 from epgp.inference.readings import Readings, scaled_system
@@ -62,6 +63,8 @@ def _is_complex(pde: PDE, region: Region) -> bool:
         *(own.operator for own in constraints),
         *(r.operator for r in relations),
     )
+    values += tuple(source.expression for own in pde.layers.values() for source in own.sources)
+    operators += tuple(own.matrix for own in pde.layers.values())
     values += tuple(equation.residual for equation in pde.inexact)
     return any(own.is_complex for own in values) or any(own.has(sympy.I) for own in operators)
 
@@ -78,7 +81,7 @@ def planned_task(
     is_complex = _is_complex(pde, region) or any(block.operator.has(sympy.I) for block in readings)
     copies = 2 if is_complex else copies
     task, values = Task(pde, tuple(readings), Enclosure(region), copies), np.ones(len(pde.learned))
-    if not region.texts and not pde.point_sources:
+    if not region.texts and not pde.point_sources and not pde.layering:
         return task, values
     if pde.learned and not pde.inexact:
         ranges = search_ranges(task)
@@ -92,6 +95,8 @@ def planned_task(
     system = scaled_system(pde, values, region.box, readings, copies)
     if region.infinities and _radiates(system):
         task, system = replace(task, copies=2), replace(system, copies=2)
+    if pde.layering:
+        return replace(task, enclosure=LayeredEnclosure.of(region, system)), values
     return replace(task, enclosure=Enclosure(region).planned(system)), values
 
 
@@ -121,7 +126,7 @@ def _converged(
                 return quick
             outcomes += [quick] if quick else []
     # Conditions can be sampled at will, so lines save nothing unless measurements ask for them.
-    has_lines = bool(task.readings)
+    has_lines = bool(task.readings) and not task.pde.layering
     is_bare = task.enclosure.hollow or (task.enclosure.region.infinities and task.enclosure.soft)
     around = surroundings(task.with_conditions(0, typical), typical) if is_bare else None
     rounds = list(zip(CONDITION_ROWS, POLE_LEVELS, strict=True))
@@ -198,28 +203,30 @@ def _finished(
 
 def _refuse_options(task: Task, request: Request) -> None:
     """Those that rest on the exact solutions of the whole system."""
-    text = task.pde.inexact[0].text
-    if request.method == "s-epgp":
+    pde = task.pde
+    if request.method == "s-epgp" and (pde.inexact or pde.layering):
         raise EPGPError(
-            f'Lines cannot solve `{text}`. Leave out method="s-epgp" and `lines`.', "method"
+            'Lines need linear equations with constant coefficients. Leave out method="s-epgp".',
+            "method",
         )
-    if task.enclosure.region.infinities:
+    if pde.inexact and task.enclosure.region.infinities:
         raise EPGPError(
-            f"A condition at infinity cannot go with `{text}`, which is met only inside the "
-            "domain. State the condition on the faces of a large domain."
+            f"A condition at infinity cannot go with `{pde.inexact[0].text}`, which is met only "
+            "inside the domain. State the condition on the faces of a large domain."
         )
 
 
 def _solved(task: Task, typical: Array, request: Request, stream: Stream | None) -> Fitted:
     rng, task = np.random.default_rng(request.seed), replace(task, errors=request.errors)
+    _refuse_options(task, request)
     if task.pde.inexact:
-        _refuse_options(task, request)
         found, wild = robustly(partial(collocated, request, rng), task, typical, None)
         fitted = _finished(found, found.loose, wild, request, rng)
         sampled = (f"it uses a sample of {fitted.count} of the readings",) * bool(stream)
         return replace(fitted, notes=fitted.notes + sampled)
     options, weights = list[tuple[Found, Wild]](), 0.0
-    if request.method != "s-epgp" and (whole := long_record(task, typical, stream)):
+    is_plain = request.method != "s-epgp" and not task.pde.layering
+    if is_plain and (whole := long_record(task, typical, stream)):
         record, wild = robustly(lambda rest, _: fit_record(rest, rng), whole, typical, None)
         options, weights = [(record, wild)], record.field.determined
     if weights < RECORD_WEIGHTS:

@@ -10,11 +10,15 @@ from epgp.arrays import Array
 from epgp.basis.system import System
 from epgp.equations.expansion import frequencies
 from epgp.inference.enclosure import Enclosure
+from epgp.inference.layers import LayeredSurroundings
 from epgp.inference.task import Task
 from epgp.region.grading import Corner
 from epgp.solutions.poles.dense import STEADY, Courses
 from epgp.solutions.poles.families import families
 from epgp.solutions.poles.layout import Surroundings
+from epgp.solutions.space import Space
+
+Around = Surroundings | LayeredSurroundings
 
 # The frequencies of a band lie this far apart, so that their sums do not repeat within the box.
 _BAND_STEP = np.pi / 1.6
@@ -60,10 +64,18 @@ def courses(enclosure: Enclosure, system: System, level: int) -> Courses:
     return Courses(np.append(forced, band))
 
 
-def surroundings(task: Task, values: Array) -> Surroundings | None:
+def surroundings(task: Task, values: Array) -> Around | None:
     """None if the task's space has no poles."""
     space = task.space(values)
-    system, enclosure = space.system, task.enclosure
+    pairs = zip(task.enclosure.parts(space.system), space.parts, strict=True)
+    found = [own for (enclosure, _), part in pairs if (own := _round(enclosure, part))]
+    if len(found) < len(space.parts):
+        return None
+    return LayeredSurroundings(task.enclosure.region, found) if task.pde.layering else found[0]
+
+
+def _round(enclosure: Enclosure, space: Space) -> Surroundings | None:
+    system = space.system
     if space.is_finite or space.images is None or not (found := families(system)):
         return None
     first, time = found[0], found[0].time
@@ -86,7 +98,7 @@ def surroundings(task: Task, values: Array) -> Surroundings | None:
 
 
 def with_poles(
-    task: Task, around: Surroundings, level: int, corners: tuple[Corner, ...], everywhere: bool
+    task: Task, around: Around, level: int, corners: tuple[Corner, ...], everywhere: bool
 ) -> Task:
     """With poles in the hollows or else `everywhere`, and conditions that are graded to match."""
     if not (layout := around.layout(level, corners, not everywhere)).spots:

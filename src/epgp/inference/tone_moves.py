@@ -50,7 +50,8 @@ def tone_starts(data: Data) -> Iterator[Move]:
     charts = (
         timed_charts(space, series.axes[0]) if series.axes == (time_axis(data.task.pde),) else []
     )
-    if any(chart.dimension > 1 for chart in charts) and not space.system.pde.learned:
+    pde = space.system.pde
+    if any(chart.dimension > 1 for chart in charts) and not (pde.learned or pde.layering):
         free = free_fit(series, held.values / held.scales, _MOST_TONES)
         if 0 < len(free.z) < _MOST_TONES:
             yield Move("tones", partial(_tones, data, free))

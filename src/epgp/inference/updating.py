@@ -79,7 +79,7 @@ def merged_sample(
 
 def check_updatable(fitted: Fitted, readings: Sequence[Readings]) -> None:
     system = fitted.system
-    if system.pde.learned:
+    if system.pde.learned and not system.pde.inexact:
         raise EPGPError(
             f"An update cannot learn {', '.join(system.pde.learned)} further. Fit all the data "
             "again, or fit with the learned values given as numbers and update that."

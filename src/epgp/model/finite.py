@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from epgp.basis.blocks import Block, basis_size
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import null_space
 from epgp.model.terms import Grouped, Hyperprior, Term
@@ -32,19 +33,25 @@ class Trends(Grouped):
         return replace(self, basis=fresh.basis, membership=fresh.membership)
 
 
+def mode_blocks(space: Space) -> list[tuple[Block, bool]]:
+    """For each layer: its orthonormal modes, and whether they are contour integrals."""
+    found = ((part, *part.mode_basis()) for part in space.parts if part.isolated_solutions())
+    return [(space.placed(part, block), by_contours) for part, block, by_contours in found]
+
+
 def modes(space: Space) -> list[Modes]:
-    if not space.isolated_solutions():
+    if not (found := mode_blocks(space)):
         return []
-    block, by_contours = space.mode_basis()
-    theta = -np.log([block.size])
+    basis, by_contours = zip(*found, strict=True)
+    theta = -np.log([basis_size(basis) / len(basis)])
     return [
         Modes(
-            kind="clusters" if by_contours else "modes",
-            basis=(block,),
+            kind="clusters" if any(by_contours) else "modes",
+            basis=basis,
             theta=theta,
             is_approximate=False,
             hyperprior=Hyperprior.around(theta),
-            membership=np.ones((block.size, 1)),
+            membership=np.ones((basis_size(basis), 1)),
         )
     ]
 
@@ -57,7 +64,7 @@ def nothing(space: Space) -> Term:
     none = np.zeros(0)
     return Modes(
         kind="modes",
-        basis=(block,),
+        basis=(space.placed(space.parts[0], block),),
         theta=none,
         is_approximate=False,
         hyperprior=Hyperprior.around(none),
@@ -65,11 +72,8 @@ def nothing(space: Space) -> Term:
     )
 
 
-def trends(space: Space, variance: float, degree: int = 2) -> list[Trends]:
-    """A constant of the data's size, and higher degrees with a tenth of the `variance`."""
-    every = space.polynomial_solutions(degree)
-    if not space.charts or not every.size:
-        return []
+def _by_degree(every: Exponentials, degree: int) -> tuple[Exponentials, list[int]]:
+    """The same polynomials with the least degrees, and those."""
     shape = every.coefficients.shape
     flat = every.coefficients.real.reshape(-1, shape[-1])
     degrees = np.repeat(every.exponents.sum(axis=1), shape[-2])
@@ -79,12 +83,23 @@ def trends(space: Space, variance: float, degree: int = 2) -> list[Trends]:
         new = null_space(np.vstack([higher, columns.T, np.zeros(shape[-1])]), 1e-10)
         columns = np.hstack([columns, new])
         groups += [order] * new.shape[1]
-    block: Exponentials = replace(every, coefficients=every.coefficients @ columns)
+    return replace(every, coefficients=every.coefficients @ columns), groups
+
+
+def trends(space: Space, variance: float, degree: int = 2) -> list[Trends]:
+    """A constant of the data's size, and higher degrees with a tenth of the `variance`."""
+    basis, groups = list[Block](), list[int]()
+    for part in (part for part in space.parts if part.charts):
+        if (every := part.polynomial_solutions(degree)).size:
+            block, degrees = _by_degree(every, degree)
+            basis, groups = [*basis, space.placed(part, block)], groups + degrees
+    if not basis:
+        return []
     theta = np.log([1.0] + [0.1 * variance] * degree)
     return [
         Trends(
             kind="trends",
-            basis=(block,),
+            basis=tuple(basis),
             theta=theta,
             is_approximate=False,
             hyperprior=Hyperprior.around(theta),

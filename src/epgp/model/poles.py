@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from epgp.basis.blocks import basis_size
+from epgp.basis.blocks import Block, basis_size
 from epgp.model.terms import Grouped, Hyperprior, Term
 from epgp.solutions.poles.dense import Courses, dense_poles
 from epgp.solutions.poles.layout import Spots
@@ -26,25 +26,27 @@ class PoleTerm(Grouped):
     courses: Courses
 
     def on(self, space: Space) -> Term:
-        basis = tuple(
-            b
-            for own in self.spots
-            for b in dense_poles(space, own, self.courses, self.spots[0].positions[0])
-        )
+        basis = tuple(block for *_, block in _blocks(space, self.spots, self.courses))
         return (
             replace(self, basis=basis) if basis_size(basis) == self.size else self.weighted(1e-60)
         )
+
+
+def _blocks(
+    space: Space, spots: Sequence[Spots], courses: Courses
+) -> Iterator[tuple[int, Spots, Block]]:
+    for number, own in enumerate(spots):
+        part = space.parts[own.part]
+        anchor = next(other for other in spots if other.part == own.part).positions[0]
+        for block in dense_poles(part, own, courses, anchor):
+            yield number, own, space.placed(part, block)
 
 
 def pole_term(
     space: Space, spots: Sequence[Spots], courses: Courses, variance: float, kind: str = "poles"
 ) -> list[PoleTerm]:
     """None where there are no spots, or no singular solutions."""
-    blocks = [
-        (n, own, block)
-        for n, own in enumerate(spots)
-        for block in dense_poles(space, own, courses, spots[0].positions[0])
-    ]
+    blocks = list(_blocks(space, spots, courses))
     if not basis_size(basis := tuple(block for *_, block in blocks)):
         return []
     *sites, depths = np.hstack(

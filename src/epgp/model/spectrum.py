@@ -167,7 +167,7 @@ class SpectrumTerm(Term):
     def on(self, space: Space) -> Term:
         """The nodes keep their free frequencies."""
         chart = space.charts[self.spectrum.chart]
-        return replace(self, basis=(space.solutions(chart, space.nearest(chart, self.nodes.z)),))
+        return replace(self, basis=(space.waves(chart, space.nearest(chart, self.nodes.z)),))
 
     def with_variance(self, variance: float) -> SpectrumTerm:
         """With every variance, and its hyperprior, shifted to give this sum."""
@@ -182,7 +182,7 @@ class SpectrumTerm(Term):
         rate, z = self.theta[len(spectrum.knots)] / spectrum.reach, self.nodes.z.copy()
         z.real[:, chart.free] = 0.5 * rate * np.outer(self.radii, lean[list(chart.free)])
         nodes = replace(self.nodes, z=chart.nearest(z))
-        return replace(self, nodes=nodes, basis=(space.solutions(chart, nodes.z),))
+        return replace(self, nodes=nodes, basis=(space.waves(chart, nodes.z),))
 
     def tempered(self, power: float) -> Term:
         """With the density, over its peak, raised to a `power`. Below 1, the tail is heavier."""
@@ -235,7 +235,7 @@ def spectrum_term(
         return None
     return SpectrumTerm(
         kind="spectrum",
-        basis=(space.solutions(chart, nodes.z),),
+        basis=(space.waves(chart, nodes.z),),
         theta=theta,
         hyperprior=hyperprior,
         spectrum=spectrum,

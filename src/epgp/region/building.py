@@ -8,11 +8,13 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.conditions import Condition, Inequality, Infinity, Period, split_conditions
+from epgp.equations.layers import has_jump
 from epgp.errors import EPGPError, EquationError
 from epgp.pde import PDE
 from epgp.region.boundaries import Boundary, oriented_constraints
 from epgp.region.contradictions import check_agreement
 from epgp.region.enclosing import find_outline
+from epgp.region.layers import surfaces_of, with_interfaces
 from epgp.region.outline import Piece, extremes, involved_axes, vertices
 from epgp.region.region import Region
 from epgp.region.sides import (
@@ -40,7 +42,7 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
     box = domain.copy()
     for _, _, positions in data:
         _cover(box, positions, range(len(pde.variables)))
-    if not texts:
+    if not texts and not pde.layering:
         return Region(pde.variables, (), np.nan_to_num(box))
 
     statements = pde.read_conditions(texts)
@@ -52,7 +54,7 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
         for fence in inequalities
         if (members := Inequality(fence.level, "").members)
     }
-    stated = [s for s in statements if isinstance(s, Condition)]
+    stated = [s for s in statements if isinstance(s, Condition) and not has_jump(s)]
     pieces = [Piece(Surface(c.level), tuple(map(Surface, c.where))) for c in stated]
     ends = [(period.axis, end) for period in periods for end in (period.low, period.high)]
     ends += [piece.surface.crossing for piece in pieces if piece.surface.crossing]
@@ -72,7 +74,11 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
     fences = (*inequalities, *{b.surface: b.shape for b in boundaries if b.is_wall}.values())
     # In open space every obstacle matters, wherever answers are wanted.
     domain = domain * np.nan if infinities else domain
-    _extend_to_walls(box, domain, layout.outline, [*fences, *box_faces(pde.variables, domain)])
+    obstacles = surfaces_of(pde.layering, box) if pde.layering and infinities else []
+    for axis, end in (own.crossing for own in obstacles if own.crossing):
+        _cover(box, end + np.outer([-0.1, 0.1], usable_widths(box)), [axis])
+    edges = [*layout.outline, *map(Piece, obstacles)]
+    _extend_to_walls(box, domain, edges, [*fences, *box_faces(pde.variables, domain)])
     box, faces = np.nan_to_num(box), tuple(layout.free_faces)
     where = np.concatenate([box[:0], *(positions[:_DATA_SIDED] for *_, positions in data)])
     outline = find_outline(_open_pieces(boundaries), fences, box, where, bool(infinities))
@@ -91,7 +97,8 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
     if unsided := layout.unsided():
         raise _unclear(unsided)
     check_agreement(pde, region)
-    return region
+    jumps = [s for s in statements if isinstance(s, Condition) and has_jump(s)]
+    return with_interfaces(region, pde.layering, jumps) if pde.layering else region
 
 
 def _unclear(text: str) -> EquationError:

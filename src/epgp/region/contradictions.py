@@ -75,7 +75,7 @@ def _coefficients(pde: PDE, constraints: Sequence[Constraint], values: Array) ->
     columns: dict[tuple[int, tuple[int, ...]], int] = {}
     found = []
     for index, constraint in enumerate(constraints):
-        for (term, unknown), entry in constraint.operator.todok().items():
+        for (term, unknown), entry in pde.in_layers(constraint.operator)[0].todok().items():
             for orders, coefficient in sympy.Poly(entry.subs(numbers), *pde.frequencies).terms():
                 column = columns.setdefault((unknown, orders), len(columns))
                 found.append((index, term, column, float(coefficient)))

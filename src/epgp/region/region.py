@@ -42,6 +42,7 @@ class Region:
     infinities: tuple[Infinity, ...] = ()
     outline: Outline | None = None
     grading: Grading | None = None
+    interfaces: tuple[Boundary, ...] = ()  # those of the boundaries that lie between layers
     _samplers: dict[object, Sampler] = field(default_factory=dict)
 
     def contains(self, positions: Array) -> Array:
@@ -86,6 +87,11 @@ class Region:
     def starts_at_rest(self) -> bool:
         initial = [boundary for boundary in self.boundaries if boundary.shape.involves_time]
         return bool(initial) and all(c.value.is_zero for b in initial for c in b.constraints)
+
+    @property
+    def starts_evenly(self) -> bool:
+        initial = [boundary for boundary in self.boundaries if boundary.shape.involves_time]
+        return not any(b.where or c.value.axes for b in initial for c in b.constraints)
 
     def sampler(self, surface: Surface, fences: tuple[Surface, ...], box: Array) -> Sampler:
         if (key := (surface, fences, box.tobytes())) not in self._samplers:

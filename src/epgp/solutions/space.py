@@ -33,6 +33,15 @@ class Space:
         return tuple(chart for chart in self.system.charts if chart.dimension)
 
     @property
+    def parts(self) -> tuple[Space, ...]:
+        """The space of each layer, in coordinates of its own."""
+        return (self,)
+
+    def placed(self, part: Space, block: Block) -> Block:
+        """A block of one of the `parts`, as a block of this space."""
+        return block
+
+    @property
     def is_unbounded(self) -> bool:
         """Whether no wall restricts the solutions."""
         return True
@@ -64,6 +73,10 @@ class Space:
 
     def solutions(self, chart: Chart, z: Array) -> Exponentials:
         return chart.solutions(z)
+
+    def waves(self, chart: Chart, z: Array) -> Block:
+        """The `solutions`, within their layer."""
+        return self.solutions(chart, z)
 
     def nodes(self, chart: Chart, free: Array, volume: Array, shares: Array | None = None) -> Nodes:
         return chart_nodes(chart, free, volume, shares)

@@ -12,6 +12,7 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Block, basis_size
+from epgp.basis.confined import Support
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import Frame
 from epgp.basis.poles import Poles
@@ -102,8 +103,17 @@ def _block(given: schema.Block, system: System) -> Block:
     )
 
 
+def _confined(block: Block, given: schema.Support | None, system: System) -> Block:
+    if given is None:
+        return block
+    centre, widths = (_shaped(own, system.dimension) for own in (given.centre, given.half_widths))
+    if given.layer >= len(system.pde.layers) or not (widths > 0).all():
+        raise ValueError("a layer is impossible")
+    return Support(system, given.layer, centre, widths).confined(block)
+
+
 def _basis(blocks: Sequence[schema.Block], system: System) -> tuple[Block, ...]:
-    return tuple(_block(block, system) for block in blocks)
+    return tuple(_confined(_block(own, system), own.support, system) for own in blocks)
 
 
 def _polynomials(given: schema.Polynomials, system: System) -> PolynomialMatrix:

@@ -60,6 +60,14 @@ class Radial(Record):
     onset: Annotated[int, msgspec.Meta(ge=0)] | None
 
 
+class Support(Record):
+    """The block is zero outside a layer, and its position is (x − centre)/half_widths."""
+
+    layer: Annotated[int, msgspec.Meta(ge=0)]
+    centre: Array
+    half_widths: Array
+
+
 class Block(Record):
     """Functions Σ B(x)·exp(z·x − ‖Re z‖₁) of the scaled position; or derivatives B(∂) of a `radial`
     function, in the coordinates of its metric."""
@@ -70,6 +78,7 @@ class Block(Record):
     monomials: Array  # (monomials, variables)
     has_imaginary_parts: bool
     radial: Radial | None
+    support: Support | None
 
 
 class Polynomials(Record):

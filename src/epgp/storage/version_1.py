@@ -41,7 +41,7 @@ def _blocks(basis: Node, kinds: Node) -> Node:
     }
     return [
         _renamed(block, "frequencies", **names)
-        | {"kind": kind.replace("slopes", "jacobian"), "radial": None}
+        | {"kind": kind.replace("slopes", "jacobian"), "radial": None, "support": None}
         for block, kind in zip(basis, kinds * len(basis) if len(kinds) == 1 else kinds, strict=True)
     ]
 

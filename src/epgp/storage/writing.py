@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from epgp.basis.blocks import Basis, Block
+from epgp.basis.confined import Confined
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
@@ -58,19 +59,18 @@ def _radial(block: Block) -> schema.Radial | None:
     return schema.Radial(*arrays, block.order, block.onset)
 
 
+def _block(kind: str, block: Block) -> schema.Block:
+    support = None
+    if isinstance(block, Confined):
+        own, block = block.support, block.inner
+        support = schema.Support(own.layer, own.centre, own.scale)
+    arrays = block.frequencies, block.coefficients, block.exponents
+    return schema.Block(kind, *arrays, block.paired, _radial(block), support)
+
+
 def _blocks(basis: Basis, kinds: Sequence[str] | str) -> list[schema.Block]:
     kinds = [kinds] * len(basis) if isinstance(kinds, str) else kinds
-    return [
-        schema.Block(
-            kind,
-            block.frequencies,
-            block.coefficients,
-            block.exponents,
-            block.paired,
-            _radial(block),
-        )
-        for kind, block in zip(kinds, basis, strict=True)
-    ]
+    return [_block(kind, block) for kind, block in zip(kinds, basis, strict=True)]
 
 
 def _polynomials(matrix: PolynomialMatrix) -> schema.Polynomials:

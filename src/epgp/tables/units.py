@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from epgp.equations.layers import split_name
 from epgp.errors import EPGPError
 from epgp.labels import DATES, Labels
 from epgp.pde import PDE
@@ -88,7 +89,7 @@ def quantity_unit(pde: PDE, labels: Labels, quantity: str) -> str:
 def derived_unit(pde: PDE, units: dict[str, str], quantity: str) -> str:
     """The unit of an expression such as `v_x - u_y`, from those of its names."""
     # A named coefficient has a unit of its own, which nobody has stated.
-    if set(re.findall(r"[^\W\d]\w*", quantity)) & set(pde.parameters):
+    if set(re.findall(r"[^\W\d]\w*", quantity)) & {split_name(n)[0] for n in pde.parameters}:
         return ""
     try:
         row = pde.operator(quantity)

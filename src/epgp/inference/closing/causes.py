@@ -46,7 +46,7 @@ def fading(system: System, boundary: Boundary, residuals: Residuals) -> Array:
     It is zero where waves carry them along, and is taken to be so where the surface is curved.
     """
     points, errors = residuals.points, residuals.errors
-    if boundary.plane is None or len(points) < 3 or not errors.any():
+    if boundary.plane is None or system.pde.layering or len(points) < 3 or not errors.any():
         return np.zeros(system.dimension)
     distances, nearest = (np.asarray(found)[:, 1] for found in KDTree(points).query(points, 2))
     roughness = root_mean_square(errors - errors[nearest]) / root_mean_square(errors)
@@ -58,8 +58,8 @@ def fading(system: System, boundary: Boundary, residuals: Residuals) -> Array:
 
 def outnumber_solutions(system: System, boundaries: Sequence[Boundary]) -> bool:
     """A rank test: whether the equations make the conditions on one plane depend on each other."""
-    components = system.pde.components
-    if boundaries[0].plane is None or any(c.order or not c.ideal for c in components):
+    components, is_plain = system.pde.components, boundaries[0].plane and not system.pde.layering
+    if not is_plain or any(c.order or not c.ideal for c in components):
         return False
     mirrors, orbits = _across(system, boundaries, 1.7)
     operator = mirrors.walls[0].operator

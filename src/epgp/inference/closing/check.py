@@ -10,7 +10,7 @@ import numpy as np
 
 from epgp.errors import EquationError
 from epgp.inference.closing.causes import causes, fading, outnumber_solutions, place
-from epgp.inference.closing.measuring import Gauge, Residuals
+from epgp.inference.closing.measuring import Gauge, Residuals, source_residuals
 from epgp.inference.closing.shortfall import Miss, Shortfall
 from epgp.inference.enclosure import Enclosure
 from epgp.inference.readings import Readings
@@ -74,9 +74,13 @@ class ClosingCheck:
 
     @cached_property
     def _source(self) -> Residuals | None:
-        if self.enclosure.particular(self.gauge.system).exact:
-            return None
-        return self.gauge.of_source(self.enclosure.region)
+        whole, found = self.gauge.system.frame, list[Residuals]()
+        for part, system in self.enclosure.parts(self.gauge.system):
+            if not (particular := part.particular(system)).exact:
+                own = source_residuals(system, particular.basis, part.region)
+                points = whole.normalised(system.frame.positions(own.points))
+                found.append(replace(own, points=points))
+        return max(found, key=lambda own: own.relative, default=None)
 
     def refuse_contradictions(self) -> None:
         """Conditions on one plane clash if they depend on each other, and are grossly missed."""

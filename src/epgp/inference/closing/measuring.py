@@ -132,23 +132,24 @@ class Gauge:
         each = (self.residuals([block], own) for block, own in zip(blocks, weights, strict=True))
         return max(chain(*each), key=lambda found: found.relative)
 
-    def of_source(self, region: Region) -> Residuals:
-        """The equations' residual in the region, as one error of the field at its worst point."""
-        system, sources = self.system, self.system.sources
-        positions, shares = adaptive_quadrature(sources, region.box, system.values)
-        inside = region.contains(positions)
-        positions, shares = positions[inside], shares[inside]
-        points, rows = system.frame.normalised(positions), len(sources)
-        equations, spread = system.equations, exponential_blocks(self.particular)
-        sizes = equations.row_sizes(np.zeros(system.dimension))[:, None]
-        equations = equations.with_coefficients(equations.coefficients / sizes)
-        wanted = np.array([source(positions, system.values) for source in sources]) / sizes
-        reached = evaluate(spread, np.ones(basis_size(spread)), Probe(points, equations))
-        left = reached.reshape(rows, -1) - wanted
-        relative = np.sqrt((left**2 @ shares).sum() / ((wanted**2 @ shares).sum() or 1.0))
-        error = _response(equations, points, left * shares)
-        worst = points[[np.abs(left).max(axis=0).argmax()]]
-        return Residuals(worst, np.array([error]), float(relative))
+
+def source_residuals(system: System, particular: Basis, region: Region) -> Residuals:
+    """The equations' residual in the region, as one error of the field at its worst point."""
+    sources = system.sources
+    positions, shares = adaptive_quadrature(sources, region.box, system.values)
+    inside = region.contains(positions)
+    positions, shares = positions[inside], shares[inside]
+    points, rows = system.frame.normalised(positions), len(sources)
+    equations, spread = system.equations, exponential_blocks(particular)
+    sizes = equations.row_sizes(np.zeros(system.dimension))[:, None]
+    equations = equations.with_coefficients(equations.coefficients / sizes)
+    wanted = np.array([source(positions, system.values) for source in sources]) / sizes
+    reached = evaluate(spread, np.ones(basis_size(spread)), Probe(points, equations))
+    left = reached.reshape(rows, -1) - wanted
+    relative = np.sqrt((left**2 @ shares).sum() / ((wanted**2 @ shares).sum() or 1.0))
+    error = _response(equations, points, left * shares)
+    worst = points[[np.abs(left).max(axis=0).argmax()]]
+    return Residuals(worst, np.array([error]), float(relative))
 
 
 def _response(equations: PolynomialMatrix, points: Array, impulses: Array) -> float:

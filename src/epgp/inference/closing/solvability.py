@@ -11,6 +11,7 @@ from epgp.inference.closing.check import contradiction
 from epgp.inference.mode_window import window_round
 from epgp.inference.readings import probe_of, real_values, remainders
 from epgp.inference.task import Task
+from epgp.model.finite import mode_blocks
 
 _SINGULAR, _AGREEMENT = 1e-13, 1e-8
 
@@ -21,23 +22,24 @@ def refuse_unsolvable(task: Task) -> None:
     if task.pde.learned or not blocks or any(c.dimension for c in task.pde.components):
         return
     space = task.space(np.zeros(0))
-    if not space.isolated_solutions():
-        return
     system, positions = space.system, np.concatenate([block.positions for block in blocks])
-    source = task.enclosure.particular(system)
+    if space.isolated_solutions():
+        space = replace(space, window=window_round(space, positions))
+    if not (modes := [block for block, _ in mode_blocks(space)]):
+        return
+    residual = max(part.particular(own).residual for part, own in task.enclosure.parts(system))
     probes = [probe_of(system, block) for block in blocks]
-    modes = replace(space, window=window_round(space, positions)).mode_basis()[0]
     # Each row is set against the size of its terms, which no cancellation can make vanish.
-    fastest = np.abs(modes.frequencies).max(axis=(0, 1))
+    fastest = np.max([np.abs(block.frequencies).max(axis=(0, 1)) for block in modes], axis=0)
     sizes = np.concatenate([np.full(p.size, p.operator.row_sizes(fastest).max()) for p in probes])
     wanted, left = (
         np.concatenate([real_values(block.values, system.copies) for block in given]) / sizes
         for given in (blocks, remainders(system, space.particular, blocks))
     )
-    directions, strengths, _ = np.linalg.svd(features([modes], probes) / sizes[:, None])
+    directions, strengths, _ = np.linalg.svd(features(modes, probes) / sizes[:, None])
     dependences = directions[:, np.count_nonzero(strengths > _SINGULAR) :]
     misfits = np.abs(dependences @ (dependences.T @ left))
-    tolerance = max(_AGREEMENT, 100 * source.residual) * np.abs([wanted, left]).max()
+    tolerance = max(_AGREEMENT, 100 * residual) * np.abs([wanted, left]).max()
     if misfits.max() > tolerance:
         names = np.repeat([block.names[0] for block in blocks], [probe.size for probe in probes])
         raise contradiction(names[misfits > 1e-6 * misfits.max()].tolist())

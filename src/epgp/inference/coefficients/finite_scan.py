@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.blocks import basis_size
 from epgp.basis.charts import Chart
 from epgp.compute.features import features
 from epgp.errors import EPGPError
@@ -16,6 +17,7 @@ from epgp.inference.coefficients.ranges import sign_price
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.valleys import RIVAL_NATS, LeastSquares, Valley, distinct
 from epgp.inference.task import Task
+from epgp.model.finite import mode_blocks
 from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
 from epgp.progress import tick
@@ -89,7 +91,8 @@ class _Fits:
             with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
                 space = self.task.changed(self.space, own)
                 data = self.task.observations(space)
-                design = features([space.mode_basis()[0]], data.probes) * self.weights[:, None]
+                modes = [block for block, _ in mode_blocks(space)]
+                design = features(modes, data.probes) * self.weights[:, None]
                 targets = data.values * self.weights
                 residuals[row] = targets - design @ np.linalg.lstsq(design, targets)[0]
         return residuals
@@ -113,10 +116,11 @@ class _Search:
         self.seeder, self.ranges, self.varied = seeder, seeder.ranges, seeder.varied
         self.fits, self.few = _Fits(task, space), _Fits(task.sample(_LATTICE_READINGS), space)
         plain = not any(block.operator.has(*task.pde.parameter_symbols) for block in task.readings)
+        plain &= not task.pde.layering
         self.is_free = plain and task.is_free and not task.enclosure.region.periods
 
     def problem(self, fits: _Fits) -> LeastSquares:
-        modes = sum(block.size for block in fits.space.isolated_solutions()) // 2
+        modes = sum(basis_size(part.isolated_solutions()) for part in fits.space.parts) // 2
         floor = 1e-16 * np.sum((fits.data.values * fits.weights) ** 2) + 1e-300
         residuals = fits.free if self.is_free else fits.driven
         return LeastSquares(
@@ -154,7 +158,8 @@ class _Search:
         if abs(valley.loss - best.loss) > _TIE:
             return False
         pde, both = self.task.pde, np.array([valley.values, best.values])
-        in_matrix = [pde.matrix.has(symbol) for symbol in pde.parameter_symbols]
+        matrices = [own.matrix for own in (pde, *pde.layers.values())]
+        in_matrix = [any(own.has(s) for own in matrices) for s in pde.parameter_symbols]
         first, second = self.frequencies(both)
         return bool(
             not np.allclose(first, second, rtol=1e-2, atol=1)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
+import sympy
 
 from epgp.arrays import Array
-from epgp.basis.charts import adjoint
+from epgp.basis.charts import Chart, adjoint
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.inference.task import Task
 from epgp.solutions.space import Space
@@ -17,15 +18,27 @@ _STEP = 1e-5
 _INVISIBLE = 1e-6
 
 
+def _charts(space: Space) -> list[Chart]:
+    return [chart for part in space.parts for chart in part.system.charts]
+
+
 def _fingerprint(task: Task, space: Space, points: list[Array], size: Array) -> Array:
     """Numbers that fix the observable solutions, whatever basis the multipliers are in."""
     system = space.system
-    observed = PolynomialMatrix.stack([system.scaled(block.operator) for block in task.readings])
+    operators = [block.operator for block in task.readings]
+    operators = [sympy.eye(len(task.pde.unknowns))] if task.pde.layering else operators
+    observed = PolynomialMatrix.stack(list(map(system.scaled, operators)))
     marks = [task.observations(space).values / size]
+    anywhere = np.linspace(0.7, 1.9, system.dimension) * (1 + 1j)
     for wall in getattr(space, "walls", ()):
-        rows = wall.operator(np.linspace(0.7, 1.9, system.dimension) * (1 + 1j))
+        rows = wall.operator(anywhere)
         marks.append(rows / np.linalg.norm(rows, axis=1, keepdims=True))
-    for chart, old in zip(system.charts, points, strict=True):
+    for block in task.readings if task.pde.layering else ():
+        # Layers meet in these operators, whose scale matters only where something is read.
+        rows = system.scaled(block.operator)(anywhere)
+        marks.append(rows / (np.linalg.norm(rows) or 1))
+        marks.append(np.log(np.linalg.norm(rows) or 1) * block.settled(system.values).values.any())
+    for chart, old in zip(_charts(space), points, strict=True):
         z = chart.nearest(old)
         seen = chart.solutions(z).apply(observed).coefficients
         left, sizes, _ = np.linalg.svd(seen.reshape(len(z), -1, seen.shape[-1]), False)
@@ -43,7 +56,7 @@ def determined_powers(task: Task, values: Array) -> Array:
     """
     space, rng = task.space(values), np.random.default_rng(0)
     points = []
-    for chart in space.system.charts:
+    for chart in _charts(space):
         z = chart.points(rng.normal(size=(3, chart.dimension)) * (1 + 2j)).reshape(
             -1, len(task.box[0])
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import sympy
@@ -12,6 +13,7 @@ from epgp.basis.polynomials import from_sympy
 from epgp.basis.system import numeric
 from epgp.equations.expressions import number, product, total
 from epgp.equations.formulas import Formula
+from epgp.equations.layers import split_name
 from epgp.inference.readings import scaled_system
 from epgp.inference.task import Task
 from epgp.pde import Unknown
@@ -21,6 +23,8 @@ from epgp.region.surfaces import usable_widths
 # A term may be this much weaker than the others, as light damping is, and still be looked for.
 _WEAKEST = 1e-2
 _SOURCE_WEIGHT = 0.05
+# How far the search for a layer's value reaches past those of the other layers.
+_CONTRAST = 300.0
 _SIZES = np.logspace(-30, 30, 241)
 # What a negative value must gain, in nats, to be preferred to a positive one.
 _NEGATIVE_PRICE = 2.0
@@ -203,7 +207,34 @@ def _signs_in_sources(task: Task, values: Array) -> Array:
     return np.array([not np.array_equal(first, other) for other in others])
 
 
+def _layered_ranges(task: Task) -> Ranges:
+    """Each value's range in its own layer or, beside known values in other layers, round those."""
+    pde, found = task.pde, []
+    pieces = {own: _balanced_ranges(replace(task, pde=own)) for own in pde.layers.values()}
+    assert pde.layering is not None
+    for place, symbol in enumerate(pde.parameter_symbols):
+        stem, layers = split_name(symbol.name)[0], pde.layering.layers
+        owners = (own.values.get(stem, symbol) == symbol for own in layers)
+        ranges = pieces[next(compress(pde.layers.values(), owners))]
+        own = {name: values[place] for name, values in vars(ranges).items()}
+        others = [layer.values.get(stem, symbol) for layer in layers]
+        known = [float(other) for other in others if other.is_number and other.is_real and other]
+        if known and min(known) > 0 and own["upper"] > 0 and not own["is_amplitude"]:
+            ends = np.array([min(known) / _CONTRAST, max(known) * _CONTRAST])
+            own["smallest"] = np.clip(ends[0], own["lower"], own["upper"] / 2)
+            own["largest"], own["signed"] = (
+                np.clip(ends[1], 2 * own["smallest"], own["upper"]),
+                False,
+            )
+        found.append(own)
+    return Ranges(**{name: np.array([own[name] for own in found]) for name in found[0]})
+
+
 def search_ranges(task: Task) -> Ranges:
+    return _layered_ranges(task) if task.pde.layering else _balanced_ranges(task)
+
+
+def _balanced_ranges(task: Task) -> Ranges:
     """Balance the terms of each equation at the slowest and the fastest frequencies in reach."""
     pde, nothing = task.pde, np.zeros(0)
     symbols = (*pde.frequencies, *pde.parameter_symbols)

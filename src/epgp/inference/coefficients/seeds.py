@@ -50,6 +50,7 @@ class Seeder:
     @property
     def is_usable(self) -> bool:
         measured = any(block.is_measured for block in self.task.readings)
+        measured &= not self.task.pde.layering
         return measured and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
 
     def forced_frequencies(self, values: Array) -> Array:

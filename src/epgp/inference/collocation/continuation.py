@@ -17,6 +17,7 @@ from epgp.inference.closing.measuring import Gauge, root_mean_square
 from epgp.inference.collocation.learning import analytic, lean, learned, with_spectra
 from epgp.inference.collocation.linearising import Iterate, Linearised, collocation_points
 from epgp.inference.collocation.newton import Step
+from epgp.inference.collocation.shooting import shot
 from epgp.inference.collocation.starts import first_iterate
 from epgp.inference.data import Data
 from epgp.inference.fields import FeatureField
@@ -38,6 +39,8 @@ _MARCHING_TOLERANCE = 2e-3
 # The operations that a step takes whatever its size.
 _OVERHEAD = 2e9
 _MOST_REPEATS = 8
+# A loose tolerance would let the prior pull a good start astray.
+_FIRST_TOLERANCE, _GUIDED_TOLERANCE = 0.1, 1e-5
 # A noise that rises by this factor in a step has not settled.
 _RISE = 1.2
 
@@ -109,6 +112,28 @@ class Level:
         held, noise = self.step.data.held, self.learned.noise
         is_noisy = noise.of_kind("learned", "known")[held.group] & ~self.step.is_law
         return np.asarray((held.deviations(noise) / held.scales)[is_noisy])
+
+    @property
+    def size(self) -> int:
+        return len(self.step.prior.scales)
+
+    @property
+    def is_noise_rising(self) -> bool:
+        return bool(np.any(self.learned.noise.factors > _RISE * self.step.noise.factors))
+
+    def is_ahead_of(self, last: Level | None) -> bool:
+        """Whether the equations have taken hold in more of the region."""
+        return last is not None and self.looseness < last.looseness - 0.03
+
+    def is_stuck_after(self, last: Level | None) -> bool:
+        """Whether more features did not help, and the collocation points themselves are missed.
+        The prior then outweighs the equations, as it does where a solution grows."""
+        is_larger = last and self.size > last.size and self.excess > 0.9 * last.excess
+        if not is_larger or not self.step.has_converged:
+            return False
+        laws = self.step.end.linearised(self.step.laws[0].positions)
+        misses = np.fmin(np.abs([law.relative for law in laws]), 1) / self.step.deviations
+        return max(map(root_mean_square, misses)) > 0.5 * self.excess
 
     @property
     def is_resolved(self) -> bool:
@@ -186,43 +211,45 @@ class Continuation:
             return model
         return with_spectra(model, lambda term: term.leaning(step.end.space, lean(level.gauge)))
 
-    def start(self) -> tuple[Iterate, Model]:
+    def start(self) -> tuple[Iterate, Model, float]:
         first = self.task.with_conditions(
             100 * len(self.task.pde.variables), np.ones(len(self.task.pde.learned))
         )
-        iterate, fit = first_iterate(first, self.rng)
+        (iterate, fit), tolerance = first_iterate(first, self.rng), _FIRST_TOLERANCE
+        if path := shot(first, iterate):
+            guided = replace(first, readings=(path,))
+            (iterate, fit), tolerance = first_iterate(guided, self.rng), _GUIDED_TOLERANCE
         data = Data(first, iterate.space)
         stage = Stage(fit, data, settings.FULL, self.rng)
         least = 40 * data.space.system.dimension**2 * data.space.system.unknowns
         model = with_spectra(fit.model, analytic)
         size = int(np.clip(1.2 * features_needed(stage), min(least, 900), 1500))
         model = redrawn(stage, size, 3.0, learned=model)
-        noise = replace(model.noise, groups=data.held.groups)
-        return iterate, replace(model, noise=_with_laws(noise, self.task))
+        groups = data.held.groups
+        noise = Noise.start(groups) if path else replace(model.noise, groups=groups)
+        return iterate, replace(model, noise=_with_laws(noise, self.task)), tolerance
 
-    def levels(self, start: tuple[Iterate, Model], tolerance: float = 0.1) -> Iterator[Level]:
+    def levels(self, iterate: Iterate, model: Model, tolerance: float) -> Iterator[Level]:
         """Each step in turn. The tolerance falls tenfold whenever the last one was met."""
-        (iterate, model), repeats, looseness = start, 0, -np.inf
+        repeats, last = 0, None
         while True:
             tick("Solving the equations")
             yield (level := Level(step := self.step(iterate, model, tolerance)))
-            size = len(model.scales)
-            log.debug("%d features, tolerance %.0e: %.1e", size, tolerance, level.residual)
+            log.debug("%d features, tolerance %.0e: %.1e", level.size, tolerance, level.residual)
             if self.spent > settings.COLLOCATION_FLOPS:
                 return
             iterate, model, goal = step.end, level.learned, self.wanted or level.goal
-            is_marching = level.looseness < looseness - 0.03
-            repeats, looseness = 0 if is_marching else repeats + 1, level.looseness
+            is_marching, is_stuck = level.is_ahead_of(last), level.is_stuck_after(last)
+            repeats, last = 0 if is_marching else repeats + 1, level
             if not step.has_converged and repeats < (_MOST_REPEATS if level.is_resolved else 2):
                 continue
-            is_still = not is_marching and repeats > (level.looseness > 0.1)
-            is_still &= bool(np.all(model.noise.factors < _RISE * step.noise.factors))
+            is_still = repeats > (level.looseness > 0.1) and not level.is_noise_rising
             if level.is_resolved and is_still and (level.residual < goal or tolerance <= goal):
                 return
-            resized = self._resized(level, model)
             may_fall = tolerance > max(goal, _MARCHING_TOLERANCE * is_marching)
-            if level.is_resolved and may_fall:
-                tolerance, repeats, looseness = max(tolerance / 10, goal), 0, -np.inf
+            resized = model if is_stuck and may_fall else self._resized(level, model)
+            if (level.is_resolved or is_stuck) and may_fall:
+                tolerance, repeats, last = max(tolerance / 10, goal), 0, None
             elif resized is model and repeats > (2 if step.has_converged else _MOST_REPEATS):
                 return
             model = resized

@@ -106,7 +106,10 @@ class Collocated(Found):
         given, fresh = (frame.normalised(laws[0].positions) for laws in (step.laws, level.laws))
         near = KDTree(fresh).query(given, min(_NEIGHBOURS, len(fresh)))[1].reshape(len(given), -1)
         deviations = [
-            np.maximum(own * _COVER**self.is_relaxed, _COVER * np.hypot(miss[near].max(axis=1), np.median(miss)))
+            np.maximum(
+                own * _COVER**self.is_relaxed,
+                _COVER * np.hypot(miss[near].max(axis=1), np.median(miss)),
+            )
             for own, miss in zip(step.deviations, level.misses, strict=True)
         ]
         return replace(step, deviations=deviations)
@@ -193,7 +196,7 @@ def collocated(
 ) -> Collocated:
     """On the readings in memory: each step would have to read the `stream` again."""
     solver = Continuation(task, request.tolerance, rng)
-    levels = list(solver.levels(solver.start()))
+    levels = list(solver.levels(*solver.start()))
     loose, last = _relaxed(levels), levels[-1]
     held = last.step.data.held
     # With one sensor for each column, its drift and the law's misfit are the same thing.
@@ -202,7 +205,7 @@ def collocated(
     is_explained = loose and is_single and not task.errors.stated
     if not is_explained and (noise := sensor_errors(last.step, rng)):
         start = last.step.end, replace(last.learned, noise=noise)
-        levels += solver.levels(start, last.step.tolerance)
+        levels += solver.levels(*start, last.step.tolerance)
         # A drift may as well be the law's misfit, but offsets are the sensors' own.
         loose = loose if noise.error("drift") else None
     return replace(Collocated.of(levels[-1], levels), loose=loose)

@@ -77,6 +77,7 @@ def twins(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:
         theta = shape.with_equal_roots(term.theta)
         for place, chart in enumerate(data.space.charts):
             is_new = place != shape.chart or not np.allclose(theta, term.theta, atol=2)
+            is_new &= place == shape.chart or not data.task.pde.layering
             if is_new and (chart.free, chart.branches) == (shape.free, shape.branches):
                 given = (replace(shape, chart=place), band, _FEATURES // 2, term.hyperprior, theta)
                 if twin := spectrum_term(data.space, *given, rng):

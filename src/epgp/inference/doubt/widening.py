@@ -122,7 +122,10 @@ def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -
         if data.task.enclosure.soft and (share := 1 - measured / settings.FEW_READINGS) > 0:
             # Conditions are no sample of the field: whatever they leave open is open.
             plain = View.of(Model(reference, best.model.noise), view.data, view.targets)
-            added += (term.weighted(share) for term in plain.blind_directions(signal, _LARGE / 10))
+            if all(are_exponentials(term.basis) for term in reference):
+                added += (t.weighted(share) for t in plain.blind_directions(signal, _LARGE / 10))
+            elif np.trace(plain.covariance) > (_LARGE / 10) ** 2 * signal:
+                added += (term.weighted(share) for term in reference)
     return Model((*model.terms, *added), noise) if added or noise is not model.noise else model
 
 

@@ -30,6 +30,7 @@ class Hull:
             return None
         if (
             "t" in system.pde.variables
+            or system.pde.layering
             or obstacle(system)
             or not families(system)
             or space.images is None

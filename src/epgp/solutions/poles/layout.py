@@ -32,7 +32,7 @@ class Spots:
     """Positions (n, d) of poles, each with its isotropic distance from the region.
 
     Each also has its derivatives in the direction `across` (k,), if given, and all up to `order`.
-    Those of one `site` share a variance.
+    Those of one `site` share a variance. They belong to one `part` of a space.
     """
 
     positions: Array
@@ -40,6 +40,7 @@ class Spots:
     site: Array
     across: Array | None = None
     order: int = 0
+    part: int = 0
 
 
 @dataclass(frozen=True, eq=False)

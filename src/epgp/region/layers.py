@@ -1,0 +1,238 @@
+"""Layers in a region: which one holds a position, and the conditions on their interfaces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array
+from epgp.equations.conditions import Condition, Inequality
+from epgp.equations.formulas import Formula, describe
+from epgp.equations.layers import SIDE_SYMBOL, Layering
+from epgp.errors import EquationError
+from epgp.region.boundaries import Boundary, Constraint, oriented_constraints
+from epgp.region.lattice import lattice
+from epgp.region.region import Region
+from epgp.region.sampling import Sampler
+from epgp.region.surfaces import Surface, agreement, box_faces, inside_all, usable_widths
+
+# As shares of the box: how near an interface a point is on it, and how far beside it is clear.
+_ON, _BESIDE = 1e-11, 1e-5
+_TRIAL_POINTS, _SURFACE_POINTS = 3000, 200
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The layers of a system, in a box of these `widths`."""
+
+    layering: Layering
+    widths: Array
+
+    @cached_property
+    def fences(self) -> list[tuple[Surface, ...]]:
+        return [tuple(map(Surface, layer.levels)) for layer in self.layering.layers]
+
+    def distances(self, positions: Array) -> Array:
+        """(layers, n), negative inside."""
+        each = ([own.distance(positions, self.widths) for own in layer] for layer in self.fences)
+        return np.nan_to_num([np.max(own, axis=0) for own in each], nan=np.inf)
+
+    def shares(self, positions: Array) -> Array:
+        """(layers, n). Layers share their interfaces equally, and the nearest one takes a gap."""
+        distances = self.distances(positions)
+        rounding = _ON + 1e-15 * np.abs(positions / self.widths).max(initial=0)
+        is_in = distances <= np.maximum(distances.min(axis=0), 0) + rounding
+        return np.asarray(is_in / is_in.sum(axis=0))
+
+
+def surfaces_of(layering: Layering, box: Array) -> list[Surface]:
+    """Those that bound a layer. A plane across an axis faces its larger values."""
+    found: list[Surface] = []
+    for level in (level for layer in layering.layers for level in layer.levels):
+        for surface in map(Surface, Inequality(level, "").members or [level]):
+            if not any(agreement(surface, other, box) for other in found):
+                found.append(_forward(surface))
+    return found
+
+
+def _forward(surface: Surface) -> Surface:
+    is_backward = surface.crossing and surface.plane and surface.plane[0].sum() < 0
+    return surface.facing(-1 if is_backward else 1)
+
+
+def _kind(operator: sympy.ImmutableMatrix, frequencies: set[sympy.Symbol]) -> tuple[int, set[int]]:
+    """The order in space of the terms that jump, and their unknowns."""
+    entries = operator.diff(SIDE_SYMBOL).todok()
+    numerators = (sympy.numer(sympy.together(entry)) for entry in entries.values())
+    orders = (sympy.Poly(own, *frequencies).total_degree() for own in numerators)
+    return max(orders, default=-1), {unknown for _, unknown in entries}
+
+
+def _plain(constraint: Constraint) -> Constraint:
+    """Without a factor of the normal that all its terms share."""
+    if constraint.operator.rows > 1 or not constraint.value.is_zero:
+        return constraint
+    operator = constraint.operator.applyfunc(sympy.expand)
+    first = next(entry for entry in operator if entry != 0).as_coeff_Mul()[0]
+    return Constraint(operator / first, 0 * constraint.normal_powers, constraint.value)
+
+
+@dataclass(frozen=True, eq=False)
+class _Interface:
+    """Some `points` of a surface, which has the layer `before` on its inside."""
+
+    layering: Layering
+    surface: Surface
+    before: int
+    after: int
+    points: Array
+
+    @property
+    def text(self) -> str:
+        first, second = (self.layering.layers[own].text for own in (self.before, self.after))
+        return f"continuity between {first} and {second}"
+
+    def is_under(self, condition: Condition, box: Array) -> bool:
+        if not agreement(Surface(condition.level), self.surface, box):
+            return False
+        inside = inside_all(map(Surface, condition.where), self.points, usable_widths(box))
+        if 0.05 < inside.mean() < 0.95:
+            raise EquationError(
+                f"`{condition.text}` holds on a part of an interface. Split a layer in two there."
+            )
+        return bool(inside.mean() > 0.5)
+
+    def stated(self, condition: Condition, box: Array) -> tuple[Surface, tuple[Constraint, ...]]:
+        """A jump is taken towards the side on which the condition's level is positive."""
+        shape = _forward(Surface(condition.level))
+        sides = (self.before, self.after)[:: agreement(shape, self.surface, box)]
+        relations = tuple(self.layering.between(own, *sides) for own in condition.relations)
+        two_sided = replace(condition, relations=relations)
+        return shape, oriented_constraints(two_sided, shape, self.layering.learned)
+
+    def implied(self, stated: Sequence[Condition]) -> tuple[Constraint, ...]:
+        """What the equations ask for. A stated jump replaces those of its order and unknowns."""
+        system, level = self.layering.system, self.surface.level
+        pairs = zip(system.frequencies, system.variables, strict=True)
+        in_space = {frequency for frequency, name in pairs if name != "t"}
+        given = [_kind(r.operator, in_space) for own in stated for r in own.relations]
+        flat = [] if self.surface.plane is None else self.surface.plane[0] == 0
+        found: dict[object, Constraint] = {}
+        for law in sorted(self.layering.continuities, key=lambda own: own.doubt):
+            kept = np.flatnonzero(~law.relation.normal_powers[:, flat].any(axis=1)).tolist()
+            order, unknowns = _kind(law.relation.operator[kept, :], in_space)
+            if not kept or any(order == own and unknowns & others for own, others in given):
+                continue
+            relation = self.layering.between(law.relation, self.before, self.after)
+            condition = Condition(self.text, (relation,), level, (), True)
+            own = _plain(*oriented_constraints(condition, self.surface, self.layering.learned))
+            if law.doubt and (own.operator, own.normal_powers.tobytes()) not in found:
+                raise _open_law(law.doubt, level)
+            found[own.operator, own.normal_powers.tobytes()] = own
+        return tuple(found.values())
+
+
+def _open_law(equation: str, level: Formula) -> EquationError:
+    return EquationError(
+        f"`{equation}` does not say what is continuous at the edge of `{level.text}`. Write it in "
+        "flux form, as in `c*T_t = (k*T_x)_x`, or state that in a condition, as in "
+        "`jump(k*T_x) = 0 on x = 0.4`.",
+        "conditions",
+    )
+
+
+def _interfaces(partition: Partition, region: Region) -> Iterator[_Interface]:
+    widths, layering = partition.widths, partition.layering
+    faces = box_faces(region.variables, np.where(np.ptp(region.box, 0) > 0, region.extent, np.nan))
+    for surface in surfaces_of(layering, region.box):
+        points = Sampler(surface, region.fences, region.extent)(_SURFACE_POINTS, 0)
+        slopes = surface.level.unchecked_gradient(points) * widths
+        steps = _BESIDE * widths * slopes / np.linalg.norm(slopes, axis=1, keepdims=True)
+        beside = points - steps, points + steps
+        is_inner = np.all(
+            [region.contains(own) & inside_all(faces, own, widths) for own in beside], 0
+        )
+        _check_cover(partition, region, np.vstack([own[is_inner] for own in beside]))
+        sides = np.column_stack([partition.distances(own).argmin(axis=0) for own in beside])
+        is_inner &= sides[:, 0] != sides[:, 1]
+        for before, after in np.unique(sides[is_inner], axis=0).tolist():
+            own = points[is_inner & (sides == [before, after]).all(axis=1)]
+            yield _Interface(layering, surface, before, after, own)
+
+
+def _check_cover(partition: Partition, region: Region, positions: Array) -> None:
+    distances, layers = partition.distances(positions), partition.layering.layers
+    for point in np.flatnonzero(distances.min(axis=0, initial=np.inf) > _BESIDE / 2):
+        where = describe(region.variables, positions[point])
+        raise EquationError(f"No layer holds {where}. Close the gap.", "parameters")
+    for point in np.flatnonzero((distances < -_BESIDE / 2).sum(axis=0) > 1):
+        first, second = (layers[own].text for own in distances[:, point].argsort()[:2])
+        raise EquationError(
+            f"The layers `{first}` and `{second}` overlap at "
+            f"{describe(region.variables, positions[point])}. Give each both its ends, as in "
+            "`0.1 < x < 0.4`.",
+            "parameters",
+        )
+
+
+def _trial_points(region: Region) -> Array:
+    box = region.box
+    points = box[0] + lattice(_TRIAL_POINTS, box.shape[1], 0.41) * (box[1] - box[0])
+    return np.asarray(points[region.contains(points)])
+
+
+def with_interfaces(region: Region, layering: Layering, jumps: Sequence[Condition]) -> Region:
+    """With a boundary for each condition on each interface."""
+    partition, box = Partition(layering, usable_widths(region.box)), region.box
+    for period in region.periods:
+        if any(period.axis in own.axes for layer in partition.fences for own in layer):
+            raise EquationError(
+                f"`{period.text}` runs across layers, which is not supported. If the field is "
+                "symmetric, state its values or its flux on the planes of symmetry."
+            )
+    _check_cover(partition, region, _trial_points(region))
+    found, first = list[Boundary](), len(region.boundaries)
+    for number, own in enumerate(_interfaces(partition, region), first):
+        fences = (*partition.fences[own.before], *partition.fences[own.after])
+        where = tuple(fence for fence in fences if not agreement(fence, own.surface, box))
+        stated = [condition for condition in jumps if own.is_under(condition, box)]
+        laws = [(condition.text, *own.stated(condition, box)) for condition in stated]
+        for text, shape, constraints in [*laws, (own.text, own.surface, own.implied(stated))]:
+            found += [Boundary(text, number, shape, where, False, constraints)] * bool(constraints)
+    for condition in jumps:
+        if not any(boundary.text == condition.text for boundary in found):
+            raise EquationError(
+                f"`{condition.text}` is not on an interface between two layers inside the region. "
+                "Check its surface. Layers may have equal values."
+            )
+    return replace(region, boundaries=(*region.boundaries, *found), interfaces=tuple(found))
+
+
+def layer_regions(region: Region, layering: Layering) -> dict[int, Region]:
+    """Each layer that the region reaches, in a box of its own."""
+    partition, box = Partition(layering, usable_widths(region.box)), region.box
+    edges = (region.sample(own, _SURFACE_POINTS, 0) for own in region.boundaries)
+    points = np.clip(np.vstack([_trial_points(region), *edges]), *box)
+    pad = partition.widths * _TRIAL_POINTS ** (-1 / box.shape[1])
+    found = {}
+    for place, distances in enumerate(partition.distances(points)):
+        fences, own = partition.fences[place], points[distances <= 100 * _ON]
+        axes = [axis for fence in fences for axis in fence.axes]
+        if not len(own) or (len(points) > len(own) and not np.ptp(own, axis=0)[axes].all()):
+            continue
+        # Trial points fall short of the box's faces.
+        ends = np.array([own.min(axis=0), own.max(axis=0)])
+        is_short = np.abs(ends - box) < pad * (distances < 0).any()
+        inner = replace(region, fences=(*region.fences, *fences), box=box.copy())
+        inner.box[:, axes] = np.where(is_short, box, ends)[:, axes]
+        for fence in (fence for fence in fences if fence.plane and fence.crossing):
+            assert fence.plane is not None and fence.crossing is not None
+            axis, position = fence.crossing
+            end = int(fence.plane[0][axis] > 0)
+            inner.box[end, axis] = (max, min)[end](inner.box[end, axis], position)
+        found[place] = inner if inner.open_ends else replace(inner, infinities=())
+    return found
