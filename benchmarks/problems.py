@@ -220,6 +220,14 @@ def wave_bump(seed: int = 0, noise: float = 0.0) -> Problem:
     return replace(problem, conditions=FIXED_EDGES + start)
 
 
+def disc(seed: int = 0, noise: float = 0.0) -> Problem:
+    """Conditions only, so `seed` and `noise` change nothing."""
+    points = _test_points(dict.fromkeys("xy", (-1, 1)), lambda at: at["x"] ** 2 + at["y"] ** 2 < 1)
+    truth = pd.DataFrame({"u": np.exp(points["x"]) * np.cos(points["y"])})
+    rim = ("u = exp(x)*cos(y) on x^2 + y^2 = 1",)
+    return Problem("disc", epgp.PDE("u_xx + u_yy = 0"), None, None, rim, points, truth, True, 1e-10)
+
+
 def bipendulum(seed: int = 0, noise: float = 0.0) -> Problem:
     times = grid(t=np.linspace(1, 6, 25))
     data = _measure(truths.bipendulum, times, np.random.default_rng(seed), noise)
@@ -264,6 +272,7 @@ TASKS: dict[str, Callable[..., Problem]] = {
     "drum": drum,
     "heat-plate": heat_plate,
     "wave-bump": wave_bump,
+    "disc": disc,
     "bipendulum": bipendulum,
     "three-tank": three_tank,
     "heating": heating,

@@ -19,6 +19,18 @@ def adjoint(matrices: Array) -> Array:
     return np.asarray(np.conj(np.swapaxes(matrices, -1, -2)))
 
 
+def _eigenvalues(companions: Array) -> Array:
+    """LAPACK's overhead would dominate for the usual degrees."""
+    if companions.shape[1] == 1:
+        return companions[:, 0]
+    if companions.shape[1] > 2:
+        return np.linalg.eigvals(companions)
+    constant, half = companions[:, 0, 1], companions[:, 1, 1] / 2
+    root = np.sqrt(half**2 + constant)
+    larger = half + np.where((half.conj() * root).real < 0, -root, root)
+    return np.column_stack([larger, -constant / np.where(larger == 0, 1, larger)])
+
+
 def companion_roots(coefficients: Array) -> Array:
     """The roots (n, degree) of polynomials whose coefficients (n, degree + 1) ascend."""
     count, degree = len(coefficients), coefficients.shape[1] - 1
@@ -28,7 +40,7 @@ def companion_roots(coefficients: Array) -> Array:
         companion[:, :, -1] = -coefficients[:, :-1] / coefficients[:, -1:]
     finite = np.isfinite(companion).all(axis=(1, 2))
     roots = np.full((count, degree), np.nan, dtype=complex)
-    roots[finite] = np.linalg.eigvals(companion[finite])
+    roots[finite] = _eigenvalues(companion[finite])
     return roots
 
 
@@ -115,7 +127,7 @@ class Chart:
             sizes = generators.row_sizes(z[active])[..., None]
             residual = generators(z[active]) / sizes
             error[active] = np.abs(residual).max(axis=(1, 2))
-            moving = error[active] > 3e-16
+            moving = error[active] > 6e-16
             if not moving.any():
                 break
             active = active[moving]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import add
+from typing import Any
 
 import numpy as np
 import sympy
@@ -27,11 +28,15 @@ def exponents_up_to(degree: int, axes: Sequence[int], dimension: int) -> Array:
 
 def monomials(points: Array, exponents: Array) -> Array:
     """The monomials (M, d) at the points (..., d): shape (..., M)."""
-    values = np.ones((*points.shape[:-1], len(exponents)), dtype=points.dtype)
-    for axis in np.flatnonzero(exponents.any(axis=0)):
-        powers = points[..., axis, None] ** np.arange(exponents[:, axis].max() + 1)
-        values *= powers[..., exponents[:, axis]]
-    return values
+    values = np.ones((len(exponents), *points.shape[:-1]), dtype=points.dtype)
+    for axis, column in enumerate(exponents.T.tolist()):
+        powers: list[Any] = [1, points[..., axis]]
+        for term, order in enumerate(column):
+            while len(powers) <= order:
+                powers.append(powers[-1] * powers[1])
+            if order:
+                values[term] *= powers[order]
+    return values.transpose(*range(1, values.ndim), 0)
 
 
 @dataclass(frozen=True, eq=False)

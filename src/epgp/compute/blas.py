@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,6 +18,8 @@ from epgp.arrays import Array
 
 _QR_BLOCK = 64
 _PARALLEL_FLOPS = 3e8
+# If that share of so many seconds is lost, threads rest that many times as long.
+_LOST_SHARE, _WATCHED_SECONDS, _PATIENCE = 0.25, 0.08, 20
 _spare_threads: ContextVar[int] = ContextVar("spare_threads", default=0)
 
 
@@ -50,13 +54,43 @@ def one_thread_pool() -> Iterator[None]:
         _spare_threads.reset(token)
 
 
+@dataclass
+class _Traffic:
+    """Whether other work competes for the cores.
+
+    BLAS threads spin while they wait for each other, so one that loses its core stalls them all.
+    The calling thread gets less processor time than passes. It then works alone for a while.
+    """
+
+    seconds: float = 0.0
+    lost: float = 0.0
+    alone_until: float = 0.0
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        start, busy = time.perf_counter(), time.thread_time()
+        yield
+        now = time.perf_counter()
+        self.seconds += now - start
+        self.lost += now - start - (time.thread_time() - busy)
+        if self.seconds > _WATCHED_SECONDS:
+            if self.lost > _LOST_SHARE * self.seconds:
+                self.alone_until = now + _PATIENCE * min(self.seconds, 1.0)
+            self.seconds = self.lost = 0.0
+
+
+_traffic = _Traffic()
+
+
 @contextmanager
 def all_cores(flops: float) -> Iterator[None]:
-    """Inside `one_thread_pool`, give the threads back for an operation that is large enough."""
-    if flops < _PARALLEL_FLOPS or _spare_threads.get() < 2:
+    """Inside `one_thread_pool`, give the threads back for an operation that is large enough, unless
+    the machine is busy."""
+    threads = _spare_threads.get()
+    if flops < _PARALLEL_FLOPS or threads < 2 or time.perf_counter() < _traffic.alone_until:
         yield
         return
-    with _libraries().limit(limits=_spare_threads.get()):
+    with _libraries().limit(limits=threads), _traffic.watched():
         yield
 
 

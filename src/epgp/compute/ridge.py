@@ -16,6 +16,7 @@ from epgp.compute.blas import Householder, all_cores, cholesky, gram, product, s
 
 # Above this trace of TᵀT, rounding in the product competes with the identity added to it.
 CHOLESKY_LIMIT = 5e13
+_DRAWS = 24
 
 
 def prefers_weight_space(rows: int, features: int) -> bool:
@@ -172,6 +173,24 @@ class Ridge:
     def leverages(self) -> Array:
         """For each weight, the share of its prior variance that the data remove."""
         return np.asarray(np.clip(1 - self._diagonal(self.in_weight_space), 0, 1))
+
+    @cached_property
+    def shares(self) -> tuple[Array, Array]:
+        """The `leverages` and the `precisions`, from a few draws where that costs less.
+
+        A draw of (w, e) splits into a part that its values reveal and a part that they do not. The
+        ratio of their mean squares is accurate both near 0 and near 1.
+        """
+        if min(self.design.shape) < _DRAWS * 8:
+            return self.leverages, self.precisions
+        rng = np.random.default_rng(0)
+        draws = [rng.choice([-1.0, 1.0], (n, _DRAWS)) for n in self.design.shape[::-1]]
+        found = self.explain(product(self.design, draws[0]) + draws[1])
+        seen, unseen = (
+            [np.einsum("ns,ns->n", own, own) for own in parts]
+            for parts in (found, map(np.subtract, draws, found))
+        )
+        return seen[0] / (seen[0] + unseen[0]), seen[1] / (seen[1] + unseen[1]) + 1e-300
 
     @cached_property
     def precisions(self) -> Array:

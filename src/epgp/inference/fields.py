@@ -182,13 +182,10 @@ class FeatureField:
     def covariance(self, first: Probe, second: Probe) -> Array:
         return product(self._root(first).T, self._root(second))
 
-    def deviations(self, count: int, seed: int) -> Array:
-        """Samples of the weights less their mean: (features, count)."""
-        normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
-        return np.asarray(self.scales[:, None] * self.root.transposed_times(normal.T))
-
     def scatter(self, probe: Probe, count: int, seed: int) -> Array:
-        return superpose(self.basis, self.deviations(count, seed), probe)
+        normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
+        deviations = self.scales[:, None] * self.root.transposed_times(normal.T)
+        return superpose(self.basis, deviations, probe)
 
     @property
     def width(self) -> int:

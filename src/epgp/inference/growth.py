@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.basis.polynomials import PolynomialMatrix
-from epgp.compute.features import Probe
+from epgp.compute.features import Probe, superpose
 from epgp.inference import settings
 from epgp.inference.closing.check import CONVERGED, PRECISE
 from epgp.inference.data import Data
@@ -134,7 +134,9 @@ def _is_determined(outcome: Outcome) -> bool:
     system, inside = outcome.data.space.system, outcome.check.gauge.inside
     identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
     probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], identity)
-    draws = outcome.field.scatter(probe, 3, 0).reshape(system.unknowns, -1, 3)
+    (fit,) = outcome.fits
+    assert isinstance(fit, LowRank)
+    draws = superpose(fit.model.basis, fit.draws(3), probe).reshape(system.unknowns, -1, 3)
     doubt = draws.std(axis=1).max() / outcome.check.gauge.amplitude
     return bool(doubt < max(CONVERGED, 10 * outcome.check.worst))
 

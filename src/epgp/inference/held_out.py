@@ -23,6 +23,9 @@ _FALSE_ALARM = 0.002
 _NEIGHBOURS, _ROUNDS = 6, 25
 # A wild value is off by at least this share of its column's variation.
 _LEAST_WILD = 3e-3
+# Below this share it must stand out up to ten times as far. On precise data a learned noise is the
+# detail that the prior lacks, and that has heavy tails.
+_CLEARLY_WILD = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +124,11 @@ def _wildness(held: HeldOut, data: Observations, noise: Noise) -> Array:
             # Wild values that are still in the fit have inflated a learned noise.
             scores[own] /= max(robust_deviation(scores[own]), 1.0 if group.kind == "known" else 0.3)
     wildness = scores / limit * (np.abs(held.residual) > smallest_wild(data, noise))
+    sizes = np.array([_CLEARLY_WILD * group.variation * group.scale for group in data.groups])
+    is_learned = of_kind(data.groups, "learned")[data.group]
+    wildness[is_learned] *= np.clip(np.abs(held.residual) / (sizes[data.group] + 1e-300), 0.1, 1)[
+        is_learned
+    ]
     if len(rows := np.flatnonzero(wildness > 1)):
         around = np.where(held.outlier, 0, scores)[neighbours(data, rows)]
         wildness[rows] /= np.maximum(robust_deviation(around, 1) / 3, 1)

@@ -48,11 +48,14 @@ class LowRank(Conditioned):
         super().__init__(model, design)
         noise = model.noise
         self.errors = noise.covariance(design.group, design.channels)
-        matrix = self.errors.whiten(design.matrix * model.scales)
-        if (normal := design.normal if self.errors.is_independent else None) is not None:
+        if len(design.counts) == 1 and self.errors.is_independent:
             factors = model.scales / noise.factors[0]
-            normal = normal * factors
-            normal *= factors[:, None]
+            matrix, normal = design.matrix * factors, design.normal
+            if normal is not None:
+                normal = normal * factors
+                normal *= factors[:, None]
+        else:
+            matrix, normal = self.errors.whiten(design.matrix * model.scales), None
         self.ridge = Ridge(matrix, self.errors.whiten(design.values.copy()), normal)
 
     @cached_property
@@ -84,18 +87,30 @@ class LowRank(Conditioned):
         """The posterior mean of the features' weights."""
         return np.asarray(self.model.scales * self.ridge.solution[0])
 
+    def draws(self, count: int) -> Array:
+        """Of the weights less their mean, by Matheron's rule. They are the same each time."""
+        ridge, rng = self.ridge, np.random.default_rng(0)
+        weights, errors = (rng.standard_normal((n, count)) for n in ridge.design.shape[::-1])
+        weights -= ridge.explain(product(ridge.design, weights) + errors, 3)[0]
+        return np.asarray(self.model.scales[:, None] * weights)
+
+    @property
+    def leverages(self) -> Array:
+        """Estimated, unless those of the zeros are to be taken from them."""
+        return self.ridge.leverages if self._given else self.ridge.shares[0]
+
     @cached_property
     def freedom(self) -> Array:
         """For each noise group, the readings that are not used up by the weights."""
         design, size = self.design, len(self.design.counts)
-        if size == 1 and self.ridge.in_weight_space:
-            return np.asarray(np.maximum(design.counts - self.ridge.leverages.sum(), 1e-9))
+        if size == 1 and len(design.values) > 2 * len(self.leverages):
+            return np.asarray(design.counts - self.leverages.sum())
         merged = design.counts - np.bincount(design.group, minlength=size)
-        return np.asarray(merged + np.bincount(design.group, self.ridge.precisions, size))
+        return np.asarray(merged + np.bincount(design.group, self.ridge.shares[1], size))
 
     def determined(self, kind: str) -> float:
         """How many weights of the terms of that kind the readings determine."""
-        leverages = self.model.per_term(self.ridge.leverages)
+        leverages = self.model.per_term(self.leverages)
         return sum(float(own.sum()) for term, own in leverages.items() if term.kind == kind)
 
     @cached_property
@@ -111,7 +126,7 @@ class LowRank(Conditioned):
     def curvature(self) -> Curvature:
         model, ridge, weights = self.model, self.ridge, self.ridge.solution[0]
         # The share of each weight's variance that the readings remove, beyond the zeros.
-        informed = np.maximum(ridge.leverages - (self._given.leverages if self._given else 0), 0)
+        informed = np.maximum(self.leverages - (self._given.leverages if self._given else 0), 0)
         gradients, moves, counts = [], [], model.per_term(informed)
         for term, means in model.per_term(weights).items():
             jacobian = term.jacobian
@@ -172,7 +187,7 @@ class LowRank(Conditioned):
 
     def moved(self, step: Array) -> Model:
         """The step is shortened until no variance jumps blindly into the data."""
-        room = np.minimum(4 + np.maximum(-np.log(self.ridge.leverages + 1e-300) - 1, 0), 60)
+        room = np.minimum(4 + np.maximum(-np.log(self.leverages + 1e-300) - 1, 0), 60)
         for _ in range(30):
             model = super().moved(step)
             if (model.log_variances - self.model.log_variances <= room).all():

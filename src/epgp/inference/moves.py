@@ -12,6 +12,9 @@ from epgp.inference.evidence import Conditioned
 from epgp.inference.settings import Budget
 from epgp.model.model import Model
 
+# Passes over the design cost as much as this many more rows or features would.
+_PER_ENTRY = 250
+
 
 @dataclass(frozen=True, eq=False)
 class Move:
@@ -63,4 +66,4 @@ Proposer = Callable[[Stage], Iterable[Move]]
 def step_cost(model: Model, rows: float, features: float) -> float:
     """Operations for one factorisation and its leverages. Precise readings need the slower QR."""
     small, large = sorted((rows, features))
-    return 2 * small**2 * min(large, 3 * small) * (3 if model.noise.factors.min() < 1e-5 else 1)
+    return 2 * (small + _PER_ENTRY) * small * large * (3 if model.noise.factors.min() < 1e-5 else 1)

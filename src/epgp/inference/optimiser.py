@@ -15,6 +15,9 @@ from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR
 from epgp.progress import tick
 
+# For each reading. So many nats are that share of a typical error.
+_FINAL_NATS, _ROUGH_NATS = 8e-3, 4e-2
+
 
 def condition(model: Model, design: Design) -> Conditioned:
     return (FullRank if model.terms_of(KernelTerm) else LowRank)(model, design)
@@ -59,9 +62,9 @@ def _can_interpolate(model: Model, design: Design) -> bool:
     return bool(np.abs(misses).max(initial=0) < 100 * NOISE_FLOOR)
 
 
-def maximise(model: Model, design: Design, steps: int = 25) -> Conditioned:
-    """The model at the hyperparameters of least loss."""
-    tolerance = 0.2 + 2e-3 * len(design.values)
+def maximise(model: Model, design: Design, steps: int = 25, is_final: bool = True) -> Conditioned:
+    """The model at the hyperparameters of least loss; roughly, if more rows are to follow."""
+    tolerance = 0.2 + (_FINAL_NATS if is_final else _ROUGH_NATS) * len(design.values)
     is_approximate = bool(model.family)
     if model.noise.shared:
         design = design.whole or design

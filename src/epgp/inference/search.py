@@ -158,7 +158,10 @@ class Search:
         is_minor = len(model.family) > 1 or rows < self.data.size
         flops = self.budget.move_flops * (0.15 if is_minor else 1)
         affordable = flops / step_cost(model, len(design.values), size)
-        fit = maximise(model, design, int(np.clip(affordable, 1 if design.data else 4, steps)))
+        steps = int(np.clip(affordable, 1 if design.data else 4, steps))
+        fit = maximise(
+            model, design, steps, is_final=rows >= min(self.data.size, settings.CONTEST_ROWS)
+        )
         log.debug("  %d rows, %d features, noise %s", fit.rows, size, fit.model.noise.factors)
         return fit
 

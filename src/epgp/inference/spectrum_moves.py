@@ -77,7 +77,7 @@ def _leverages(stage: Stage) -> dict[SpectrumTerm, Array]:
     fit = stage.fit
     if not isinstance(fit, LowRank):
         return {}
-    leverages = fit.model.per_term(fit.ridge.leverages)
+    leverages = fit.model.per_term(fit.leverages)
     return {term: leverages[term] for term in fit.model.terms_of(SpectrumTerm)}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import betaincinv, gamma
@@ -112,6 +113,7 @@ def chart_nodes(chart: Chart, free: Array, volume: Array, shares: Array | None =
     return nodes.take(kept)
 
 
+@lru_cache(maxsize=64)
 def _waves(chart: Chart) -> Array:
     """Some points of a chart whose solutions neither grow nor decay."""
     free, volume = Band.even(8.0, np.ones(chart.dimension)).draw(16, np.random.default_rng(0))

@@ -88,7 +88,7 @@ def learned(step: Step) -> Model:
     the readings fix, and among no more: the prior would otherwise shrink the field.
     """
     fit, noise, (weights, errors) = step.fit, step.noise, step.solution
-    leverages, group = fit.ridge.leverages, fit.design.group
+    leverages, group = fit.leverages, fit.design.group
     by_readings = (fit.design.counts - fit.freedom)[np.unique(group[~step.is_law])].sum()
     ratio = np.clip(leverages.sum() / max(by_readings, 1e-9), 1, _MOST_WEIGHTS_PER_READING)
     counts, squares = map(fit.model.per_term, (leverages, ratio * weights**2))

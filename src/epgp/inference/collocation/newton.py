@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.compute.blas import product
 from epgp.compute.features import superpose
 from epgp.inference.collocation.linearising import Iterate, Linearised
 from epgp.inference.data import Data
@@ -171,13 +170,9 @@ class Step:
         return ridge.explain(ridge.values - self.columns @ self._coefficient_step[0], 4)
 
     def _draws(self) -> Array:
-        """By Matheron's rule. The same numbers each time keep the iteration from jittering."""
         if all(law.equation.is_linear for law in self.laws):
             return np.zeros((len(self.prior.scales), 0))
-        ridge, rng = self.fit.ridge, np.random.default_rng(0)
-        weights, errors = (rng.standard_normal((n, _DRAWS)) for n in ridge.design.shape[::-1])
-        weights -= ridge.explain(product(ridge.design, weights) + errors, 3)[0]
-        return np.asarray(self.prior.scales[:, None] * weights)
+        return self.fit.draws(_DRAWS)
 
     @cached_property
     def _searched(self) -> tuple[Iterate, float]:

@@ -167,7 +167,7 @@ def first_iterate(task: Task, rng: np.random.Generator) -> tuple[Iterate, LowRan
     space = task.space(values)
     fit = glance(Data(few, space), rng)
     assert isinstance(fit, LowRank)
-    draws = fit.field.deviations(8, 0)
+    draws = fit.draws(8)
     iterate, unread = Iterate(space, fit.model.basis, fit.weights, draws), _unread(task, space)
     laws = iterate.linearised(positions := _near_readings(task, space))
     if len(values):

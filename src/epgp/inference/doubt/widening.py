@@ -38,6 +38,7 @@ from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import Noise
+from epgp.model.observations import Observations
 from epgp.model.sources import SourceTerm
 from epgp.model.terms import Term
 
@@ -48,10 +49,14 @@ _LARGE = 0.2
 _MANY_WEIGHTS = 300
 
 
-def _view(model: Model, fit: Conditioned, data: Data) -> View:
+def _targets(data: Data) -> Probe:
     system = data.space.system
     inside = region_points(data.task.enclosure.region, system, max(_TARGETS // system.unknowns, 40))
-    targets = Probe(inside, PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension))
+    return Probe(inside, PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension))
+
+
+def _view(model: Model, fit: Conditioned, data: Data) -> View:
+    targets = _targets(data)
     has_every_row = fit.design.data is not None and len(fit.design.values) == fit.rows
     if model is fit.model and isinstance(fit, LowRank) and has_every_row:
         return View(fit, targets)
@@ -91,41 +96,59 @@ def _reserves(
         yield from view.reserve(family.weighted(most), usual, is_shared=False)
 
 
+def _left_open(
+    reference: Sequence[Term], noise: Noise, data: Data, rows: Observations
+) -> Iterator[Term]:
+    """Conditions are no sample of the field: whatever they leave open is open."""
+    signal, plain = (
+        data.held.fluctuation,
+        View.of(Model(tuple(reference), noise), rows, _targets(data)),
+    )
+    if all(are_exponentials(term.basis) for term in reference):
+        yield from plain.blind_directions(signal, _LARGE / 10)
+    elif np.trace(plain.covariance) > (_LARGE / 10) ** 2 * signal:
+        yield from reference
+
+
+def _unseen(
+    view: View,
+    best: Model,
+    model: Model,
+    reference: Sequence[Term],
+    data: Data,
+    rng: np.random.Generator,
+) -> Iterator[Term]:
+    """What the measurements leave possible, beside the `model` that pools the `best` one."""
+    signal = data.held.fluctuation
+    for band in sources(best, signal):
+        yield from view.reserve(band, scale_prior(settings.RESERVE_POWER))
+    for change, is_alike in mirror_images(best, data):
+        yield from [change] if is_alike else view.reserve(change, scale_prior(1.0))
+    hull = Hull.of(data)
+    if hull and needs_shell(hull) and (data.space.is_open or "shell" in best.family):
+        for depth in shell_depths(hull, settings.RESERVE_VARIANCE * signal):
+            yield from view.reserve(depth, scale_prior(settings.RESERVE_POWER))
+    if data.space.charts:
+        yield from _reserves(view, best, reference, data, rng)
+        # Only exponentials can be summed into single functions.
+        poles = [term for term in model.terms if not are_exponentials(term.basis)]
+        rest = model.without(*poles).plus(nothing(data.space))
+        smooth = View.of(rest, view.data, view.targets) if poles else view
+        yield from smooth.blind_directions(max(signal, view.variation), _LARGE)
+
+
 def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -> Model:
     """The model of the first of some `fits`, with the doubt about it."""
-    best, model, signal = fits[0], pooled(fits), data.held.fluctuation
-    view, added = _view(model, best, data), list[Term]()
-    noise = view.with_offsets(model.noise if model.noise.pinned else view.noise(0))
-    for band in sources(best.model, signal):
-        added += view.reserve(band, scale_prior(settings.RESERVE_POWER))
-    for change, is_alike in mirror_images(best.model, data):
-        added += [change] if is_alike else view.reserve(change, scale_prior(1.0))
-    if (
-        (hull := Hull.of(data))
-        and needs_shell(hull)
-        and (data.space.is_open or "shell" in best.model.family)
-    ):
-        for depth in shell_depths(hull, settings.RESERVE_VARIANCE * signal):
-            added += view.reserve(depth, scale_prior(settings.RESERVE_POWER))
-    if data.space.charts:
-        reference = broad_reference(data, best.field, rng)
-        if measured := data.size - data.task.condition_rows:
-            added += _reserves(view, best.model, reference, data, rng)
-            # Only exponentials can be summed into single functions.
-            poles = [term for term in model.terms if not are_exponentials(term.basis)]
-            smooth = (
-                View.of(model.without(*poles).plus(nothing(data.space)), view.data, view.targets)
-                if poles
-                else view
-            )
-            added += smooth.blind_directions(max(signal, view.variation), _LARGE)
-        if data.task.enclosure.soft and (share := 1 - measured / settings.FEW_READINGS) > 0:
-            # Conditions are no sample of the field: whatever they leave open is open.
-            plain = View.of(Model(reference, best.model.noise), view.data, view.targets)
-            if all(are_exponentials(term.basis) for term in reference):
-                added += (t.weighted(share) for t in plain.blind_directions(signal, _LARGE / 10))
-            elif np.trace(plain.covariance) > (_LARGE / 10) ** 2 * signal:
-                added += (term.weighted(share) for term in reference)
+    best, model, measured = fits[0], pooled(fits), data.size - data.task.condition_rows
+    reference = broad_reference(data, best.field, rng) if data.space.charts else ()
+    noise, added = model.noise, list[Term]()
+    if measured:
+        view = _view(model, best, data)
+        noise = view.with_offsets(noise if noise.pinned else view.noise(0))
+        added += _unseen(view, best.model, model, reference, data, rng)
+    if reference and data.task.enclosure.soft and measured < settings.FEW_READINGS:
+        found = _left_open(reference, best.model.noise, data, data.held.sample(_ROWS))
+        added += (term.weighted(1 - measured / settings.FEW_READINGS) for term in found)
     return Model((*model.terms, *added), noise) if added or noise is not model.noise else model
 
 
