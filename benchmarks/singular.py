@@ -60,7 +60,7 @@ def l_shape() -> Problem:
     return _problem("l-shape", epgp.catalog.laplace(), walls, point, {"u": [1.0267919261]}, 1e-8)
 
 
-def _series_round_holes(z: np.ndarray) -> np.ndarray:
+def series_round_holes(z: np.ndarray) -> np.ndarray:
     """Least squares on a Taylor series, and Laurent series at the holes and their mirror images."""
     across = [sign - HOLES.conj()[HOLES.real * sign > 0] for sign in (1, -1)]
     centres = np.concatenate([HOLES, *across, *(1j * own for own in across)])
@@ -82,7 +82,7 @@ def holes() -> Problem:
     z = z[abs(z[:, None] - HOLES).min(axis=1) > 0.1]
     walls = [f"u = 1 on {side}" for side in _sides(-0.5, 0.5)]
     walls += [f"u = 0 on (x - ({c.real}))^2 + (y - ({c.imag}))^2 = 0.01" for c in HOLES]
-    points, truth = {"x": z.real, "y": z.imag}, {"u": _series_round_holes(z)}
+    points, truth = {"x": z.real, "y": z.imag}, {"u": series_round_holes(z)}
     return _problem("holes", epgp.catalog.laplace(), walls, points, truth, 5e-5)
 
 

@@ -123,7 +123,7 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         "Sources": _sources(fitted),
         "Misfit": _misfit(fitted),
         "Method": (fitted.method, *fitted.notes),
-        "Log evidence": [f"{fitted.log_evidence:.1f}"],
+        "Log evidence": [f"{fitted.log_evidence:.1f}"] * bool(fitted.count),
         "Check": checks.verdicts,
         "Outliers": _outliers(checks) if fitted.count else (),
     }

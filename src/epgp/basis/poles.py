@@ -20,6 +20,8 @@ def polynomial_product(
     left: tuple[Array, Array], right: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     """Of two matrices, each as monomials (M, k) and coefficients (..., M, rows, columns)."""
+    if len(left[0]) == 1:
+        return left[0] + right[0], (left[1] + 0j) @ right[1]
     sums = (left[0][:, None] + right[0]).reshape(-1, left[0].shape[1])
     exponents, places = np.unique(sums, axis=0, return_inverse=True)
     shape = np.broadcast_shapes(left[1].shape[:-3], right[1].shape[:-3])

@@ -103,7 +103,7 @@ class PolynomialMatrix:
         found, values = {(0,) * len(directions): self}, []
         for powers in (waiting := list(found)):
             values.append(found[powers](origin) / math.prod(map(math.factorial, powers)))
-            for axis, direction in enumerate(directions):
+            for axis, direction in enumerate(directions if found[powers].exponents.any() else ()):
                 raised = (*powers[:axis], powers[axis] + 1, *powers[axis + 1 :])
                 if (
                     raised not in found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import lsq_linear
 
 from epgp.arrays import Array
@@ -19,12 +19,10 @@ def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) ->
     if free.any():
         sizes = np.sqrt(hessian.diagonal()[free] + 1e-12)
         unit = hessian[free][:, free] / np.outer(sizes, sizes) + 1e-10 * np.eye(len(sizes))
-        root, descent = cholesky(unit), -gradient[free] / sizes
-        found, bounds = (
-            cho_solve((root, False), descent),
-            (lower[free] * sizes, upper[free] * sizes),
-        )
+        descent, bounds = -gradient[free] / sizes, (lower[free] * sizes, upper[free] * sizes)
+        found = np.linalg.solve(unit, descent)
         if (found != np.clip(found, *bounds)).any():
+            root = cholesky(unit)
             found = lsq_linear(root, solve_triangular(root, descent, "T"), bounds, "bvls").x
         step[free] = found / sizes
     return step

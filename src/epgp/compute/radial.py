@@ -41,7 +41,12 @@ def _scaled_bessel(order: int, arguments: Array) -> Array:
 def ladder(order: float, count: int, rates: Array, squares: Array) -> list[Array]:
     """exp(κr)·g at ν = order, order + 1 and so on. Each is −d/d(r²/2) of the one before."""
     if not rates.any():
-        return [_power(order + step, squares) for step in range(count)]
+        rungs = [_power(order, squares)]
+        for below in order + np.arange(count - 1):
+            rungs.append(
+                2 * below * rungs[-1] / squares if below > 0 else _power(below + 1, squares)
+            )
+        return rungs
     radii, orders = np.sqrt(squares), order + np.arange(count)
     if order % 1:
         known = {-0.5: np.sqrt(np.pi / 2) / rates, 0.5: np.sqrt(np.pi / 2) / radii}
@@ -66,13 +71,17 @@ def _hermite_terms(powers: list[int]) -> Iterator[tuple[float, list[int], int]]:
 
 
 def _derivatives(block: Poles, offsets: list[Array], squares: Array, rates: Array) -> Array:
-    expansions = [list(_hermite_terms(powers)) for powers in block.exponents.tolist()]
+    expansions = [list(_hermite_terms(orders)) for orders in block.exponents.tolist()]
     steps = [step for terms in expansions for *_, step in terms]
     rungs = ladder(block.order + min(steps), max(steps) - min(steps) + 1, rates, squares)
     values = np.zeros((*squares.shape, len(expansions)), dtype=np.result_type(*rungs))
+    powers = [
+        list(itertools.accumulate([offset] * top, np.multiply))
+        for offset, top in zip(offsets, block.exponents.max(axis=0), strict=True)
+    ]
     for place, terms in enumerate(expansions):
         for factor, left, step in terms:
-            factors = (offset**power for offset, power in zip(offsets, left, strict=True) if power)
+            factors = (own[power - 1] for own, power in zip(powers, left, strict=True) if power)
             values[..., place] += math.prod(factors, start=factor) * rungs[step - min(steps)]
     return values
 

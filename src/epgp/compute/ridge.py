@@ -7,6 +7,7 @@ data, by Cholesky where that is accurate and by QR where it is not.
 from __future__ import annotations
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -69,6 +70,14 @@ class CovarianceRoot:
             return solve_triangle(self._factor, columns)
         padded = np.concatenate([np.zeros((self._rows, columns.shape[1])), columns])
         return self._factor.apply(padded)[: len(columns)]
+
+
+class Doubt(NamedTuple):
+    """For some columns U, with P the weights' posterior covariance."""
+
+    root: Array  # of UᵀPU
+    spread: Array  # P·U
+    gains: Array  # its transpose takes the first rows of whitened values to the mean of Uᵀw
 
 
 class Ridge:
@@ -146,18 +155,21 @@ class Ridge:
             return np.concatenate(self.explain(columns))
         return solve_triangle(self.factor, columns, transposed=True)
 
-    def doubt(self, columns: Array) -> tuple[Array, Array]:
-        """With P the weights' posterior covariance: a root of UᵀPU for the columns U, and P·U."""
+    def doubt(self, columns: Array) -> Doubt:
+        """About the combinations Uᵀw of the weights, for the columns U."""
         if self.in_weight_space:
             root = solve_triangle(self.factor, columns, transposed=True)
-            return root, solve_triangle(self.factor, root)
+            return Doubt(root, solve_triangle(self.factor, root), columns)
         if self._householder is None:
-            weights, errors = self.explain(product(self.design, columns), 2)
-            return np.vstack([columns - weights, errors]), columns - weights
+            # Rounding enters this sum of squares only to second order, so it needs no refinement.
+            gains = self.whiten(product(self.design, columns))
+            errors = solve_triangle(self.factor, gains)
+            left = columns - product(self.design.T, errors)
+            return Doubt(np.vstack([left, errors]), left, gains)
         rows = len(self.design)
         root = self._householder.apply(np.pad(columns, ((0, rows), (0, 0))), transposed=True)
-        root[:rows] = 0
-        return root, self._householder.apply(root)[: len(columns)]
+        gains, root[:rows] = root[:rows].copy(), 0
+        return Doubt(root, self._householder.apply(root)[: len(columns)], gains)
 
     def _diagonal(self, own_space: bool) -> Array:
         """diag((I + MᵀM)⁻¹) in the factored space, or diag((I + MMᵀ)⁻¹) in the other."""

@@ -33,7 +33,7 @@ class Formula:
     def is_zero(self) -> bool:
         return self.expression == ZERO
 
-    @property
+    @cached_property
     def axes(self) -> tuple[int, ...]:
         """The variables that it depends on."""
         return tuple(i for i in range(len(self.variables)) if i in self.expression.symbols)
@@ -79,7 +79,7 @@ class Formula:
         return expand(self.expression, centre, scale, self._numbers(values))
 
     def _numbers(self, values: Values) -> list[float]:
-        if self.uses_learned and len(values) != len(self.learned):
+        if len(values) != len(self.learned) and self.uses_learned:
             raise EPGPError(f"`{self.text}` needs a value for each of {', '.join(self.learned)}.")
         return [float(value) for value in values]
 

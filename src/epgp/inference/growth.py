@@ -111,12 +111,13 @@ def _by_spectrum(task: Task, rng: np.random.Generator) -> Iterator[Outcome]:
 
 
 def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | None:
-    """It stops at the tolerance, or where further digits cost much more than these did."""
-    best, history = None, [np.inf] * 4
+    """It stops at the tolerance or where that is out of reach, and without one, where further
+    digits cost much more than these did."""
+    best, history, sizes = None, [np.inf] * 4, [1, 1]
     for outcome in outcomes:
         tick("Refining the solution")
         history.append(worst := outcome.check.worst)
-        size = len(outcome.fits[0].model.scales)
+        sizes.append(size := len(outcome.fits[0].model.scales))
         log.debug("%d features, %d rows: %.1e", size, outcome.data.size, worst)
         best = outcome if worst <= min(history) else best
         gain, is_costly = min(history[:-2]) / min(history[-2:]), size > _CHEAP
@@ -124,7 +125,12 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
             break
         is_slow = is_costly and gain < 10 and worst < CONVERGED
         is_flat = history[-2] < (10 if is_costly else 2) * worst
-        if not tolerance and (is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP))):
+        if tolerance:
+            # Slow gains follow a power of the size.
+            levels = np.log(settings.GROWTH_FEATURES / size) / np.log(max(size / sizes[-3], 1.01))
+            if is_slow and np.log(worst / tolerance) > levels * np.log(gain):
+                break
+        elif is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP)):
             break
     return best
 
@@ -179,5 +185,6 @@ def grown(
             loose = replace(
                 model, noise=replace(model.noise, theta=0 * model.noise.theta + 2 * np.log(_LOOSE))
             )
-            return replace(other, wide=model if is_fixed else loose), is_final
-    return best, bool(best and best.check.worst < (tolerance or CONVERGED) and _is_determined(best))
+            return other.with_doubt(model if is_fixed else loose), is_final
+    is_close = best and best.check.worst < max(tolerance or 0, CONVERGED)
+    return best, bool(best and is_close and _is_determined(best))

@@ -62,6 +62,13 @@ def smallest_wild(data: Observations, noise: Noise) -> Array:
     return np.asarray(np.where(of_kind(data.groups, "learned", "known"), sizes, np.inf)[data.group])
 
 
+def prominence(errors: Array, data: Observations) -> Array:
+    """From 0.1 to 1: how fully each error's score counts towards calling its reading wild."""
+    sizes = np.array([_CLEARLY_WILD * group.variation * group.scale for group in data.groups])
+    shares = np.clip(np.abs(errors) / (sizes[data.group] + 1e-300), 0.1, 1)
+    return np.where(of_kind(data.groups, "learned")[data.group], shares, 1.0)
+
+
 def residuals(field: Field, data: Observations) -> Array:
     if isinstance(field, FeatureField):
         means = [evaluate(field.basis, field.weights, probe) for probe in data.probes]
@@ -124,11 +131,7 @@ def _wildness(held: HeldOut, data: Observations, noise: Noise) -> Array:
             # Wild values that are still in the fit have inflated a learned noise.
             scores[own] /= max(robust_deviation(scores[own]), 1.0 if group.kind == "known" else 0.3)
     wildness = scores / limit * (np.abs(held.residual) > smallest_wild(data, noise))
-    sizes = np.array([_CLEARLY_WILD * group.variation * group.scale for group in data.groups])
-    is_learned = of_kind(data.groups, "learned")[data.group]
-    wildness[is_learned] *= np.clip(np.abs(held.residual) / (sizes[data.group] + 1e-300), 0.1, 1)[
-        is_learned
-    ]
+    wildness *= prominence(held.residual, data)
     if len(rows := np.flatnonzero(wildness > 1)):
         around = np.where(held.outlier, 0, scores)[neighbours(data, rows)]
         wildness[rows] /= np.maximum(robust_deviation(around, 1) / 3, 1)

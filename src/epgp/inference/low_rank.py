@@ -96,8 +96,7 @@ class LowRank(Conditioned):
 
     @property
     def leverages(self) -> Array:
-        """Estimated, unless those of the zeros are to be taken from them."""
-        return self.ridge.leverages if self._given else self.ridge.shares[0]
+        return self.ridge.shares[0]
 
     @cached_property
     def freedom(self) -> Array:
@@ -126,7 +125,9 @@ class LowRank(Conditioned):
     def curvature(self) -> Curvature:
         model, ridge, weights = self.model, self.ridge, self.ridge.solution[0]
         # The share of each weight's variance that the readings remove, beyond the zeros.
-        informed = np.maximum(self.leverages - (self._given.leverages if self._given else 0), 0)
+        informed = self.leverages
+        if self._given:  # A difference of estimates would not do.
+            informed = np.maximum(ridge.leverages - self._given.leverages, 0)
         gradients, moves, counts = [], [], model.per_term(informed)
         for term, means in model.per_term(weights).items():
             jacobian = term.jacobian

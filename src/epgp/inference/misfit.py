@@ -36,6 +36,8 @@ _DETAIL = 24.0
 def _unexplained(outcome: Outcome) -> float:
     """The residuals' relative variance, if they give a reason to doubt the law, and otherwise 0."""
     held, noise = outcome.data.held, outcome.noise
+    if not outcome.data.task.is_measured:
+        return 0.0
     misses = residuals(outcome.field, held)
     if not (groups := [rows for _, rows in tested_groups(held, misses)]):
         return 0.0

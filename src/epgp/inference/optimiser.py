@@ -39,7 +39,7 @@ def ascend(fit: Conditioned, tolerance: float, steps: int) -> Conditioned:
         for length in (1.0, 0.5, 0.15):
             hessian = (1 - slack) * local.joint + slack * local.separate + prior.precision
             step = length * bounded_step(hessian, gradient, lower, upper)
-            if -gradient @ step < tolerance:
+            if -0.5 * gradient @ step < tolerance:
                 return fit
             trial = condition(fit.moved(step), fit.design)
             if trial.loss < fit.loss:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.inference.closing.check import ClosingCheck
+from epgp.inference.closing.check import CONVERGED, ClosingCheck
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.coefficients.ranges import Ranges
@@ -106,8 +106,7 @@ class Found(ABC):
         notes: Iterable[str],
     ) -> Fitted:
         task, space, check = self.data.task, self.data.space, self.check
-        if request and request.tolerance:
-            check = replace(check, accepted=request.tolerance)
+        accepted = request and request.tolerance or CONVERGED
         return Fitted(
             system=space.system,
             field=self.field,
@@ -123,8 +122,8 @@ class Found(ABC):
             request=request,
             coefficients=self.coefficients,
             conditions=task.enclosure.region.texts,
-            condition_notes=tuple(check.notes()),
-            shortfall=check.shortfall(),
+            condition_notes=tuple(check.notes(accepted)),
+            shortfall=check.shortfall(accepted),
         )
 
 
@@ -149,9 +148,17 @@ class Outcome(Found):
 
     @property
     def log_evidence(self) -> float:
+        if not self.data.task.is_measured:
+            return 0.0
         best = self.fits[0]
         errors = sum(error.price for error in self.noise.shared)
         return best.log_evidence - best.model.price - errors - self.price
+
+    def with_doubt(self, wide: Model) -> Outcome:
+        """The mean is the same, and so is its check."""
+        outcome = replace(self, wide=wide)
+        vars(outcome)["check"] = self.check
+        return outcome
 
     def _notes(self, request: Request | None, wide: Model) -> Iterator[str]:
         best, *others = self.fits

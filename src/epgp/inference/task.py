@@ -76,6 +76,10 @@ class Task:
         return count_readings(self.readings) * self.copies
 
     @property
+    def is_measured(self) -> bool:
+        return any(block.is_measured for block in self.readings)
+
+    @property
     def conditions(self) -> tuple[Readings, ...]:
         return tuple(block for block in self.readings if not block.is_measured)
 

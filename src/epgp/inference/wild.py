@@ -19,6 +19,7 @@ from epgp.inference.fields import Field
 from epgp.inference.held_out import (
     leave_one_out,
     neighbours,
+    prominence,
     residuals,
     robust_deviation,
     smallest_wild,
@@ -45,7 +46,7 @@ _MOST_FITS = 3
 # Values are gross if they are this many times farther from the median than any other is.
 _GAP, _MOST_GROSS, _FEWEST_READINGS = 100.0, 0.2, 10
 # From here on, a wild value shows in the residuals, since no fit can bend to it.
-_MANY_READINGS = 400
+_MANY_READINGS, _BENDING = 400, 3.0
 
 
 def _gross(values: Array) -> Array:
@@ -105,8 +106,10 @@ class Judge:
             return ()
         if not doubted and np.isfinite(least).sum() > _MANY_READINGS:
             misses = residuals(self.field, data)
-            white = data.errors(self.noise).whiten(misses.copy())[np.abs(misses) > least]
-            if np.abs(white).max(initial=0) < 0.9 * wild_limit(data.size):
+            white = data.errors(self.noise).whiten(misses.copy())
+            # The fit has bent towards each reading, so its error when held out is larger.
+            scores = np.abs(white) * prominence(_BENDING * misses, data)
+            if scores[np.abs(misses) > least].max(initial=0) < 0.9 * wild_limit(data.size):
                 return ()
         absent = np.arange(data.size) >= count_readings(seen) * copies
         outlier = leave_one_out(self.field, data, self.noise, absent).outlier

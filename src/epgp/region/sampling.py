@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize.elementwise import find_root
 from scipy.special import roots_legendre
 
 from epgp.arrays import Array
@@ -18,7 +17,7 @@ from epgp.region.surfaces import Surface, box_faces, found, inside_all, project,
 
 _PILOT_LINES = 512
 _MAX_LINES = 50_000
-_STEPS_ALONG_LINE = 48
+_STEPS_ALONG_LINE, _ROOT_STEPS = 48, 60
 
 
 class Sampler:
@@ -54,6 +53,7 @@ class Sampler:
         pilot, window = self._pilot
         if len(self._widths) == 1 or not len(pilot):
             return pilot
+        before = -1
         for _ in range(4):
             lines = int(
                 np.clip(np.ceil(count * self._lines_per_point), 1, max(_MAX_LINES, 4 * count))
@@ -64,8 +64,10 @@ class Sampler:
             )
             edges = _onto_edges(self._surface, self._fences, points, usable_widths(window), reach)
             points = np.unique(self._accepted(np.concatenate([points, edges])), axis=0)
-            if len(points) and 0.9 < count / len(points) < 1.1:
+            # Where a surface only touches the region, more lines find nothing more.
+            if len(points) and (0.9 < count / len(points) < 1.1 or len(points) == before):
                 break
+            before = len(points)
             self._lines_per_point = lines / max(len(points), 1)
         return points if len(points) else pilot[:count]
 
@@ -125,31 +127,36 @@ def _cuts(surface: Surface, box: Array, lines: int, rng: np.random.Generator) ->
         points[:, axis] = 0
         points[:, axis] = (offset - points @ normal) / normal[axis] + 0.0
         return points
-    parts = []
-    for axis in surface.axes:
-        points = _roots(surface, _feet(box, axis, lines, rng), axis, widths[axis])
-        slopes = np.abs(surface.level.unchecked_gradient(points) * widths)
-        # A pole changes sign too, but is not at distance zero.
-        on_surface = np.abs(surface.level.unchecked(points)) <= 1e-6 * slopes.max(axis=1)
-        parts.append(points[on_surface & (slopes.argmax(axis=1) == axis)])
-    return np.concatenate(parts)
+    feet = np.concatenate([_feet(box, axis, lines, rng) for axis in surface.axes])
+    axes = np.repeat(surface.axes, lines if len(widths) > 1 else 1)
+    points, line = _roots(surface, feet, np.diag(widths)[axes])
+    slopes = np.abs(surface.level.unchecked_gradient(points) * widths)
+    # A pole changes sign too, but is not at distance zero.
+    on_surface = np.abs(surface.level.unchecked(points)) <= 1e-6 * slopes.max(axis=1)
+    return np.asarray(points[on_surface & (slopes.argmax(axis=1) == axes[line])])
 
 
-def _roots(surface: Surface, feet: Array, axis: int, width: float) -> Array:
-    """Where the level changes sign on lines that start at `feet` and cross the box."""
-    steps = np.linspace(-0.03, 1.03, _STEPS_ALONG_LINE) * width
-    direction = np.eye(feet.shape[1])[axis]
-    on_lines = (feet[:, None] + steps[:, None] * direction).reshape(-1, len(direction))
-    signs = surface.level.unchecked(on_lines).reshape(len(feet), -1) > 0
-    line, step = np.nonzero(signs[:, 1:] != signs[:, :-1])
-
-    def level(along: Array, rows: Array) -> Array:
-        return surface.level.unchecked(feet[rows.astype(int)] + along[:, None] * direction)
-
-    if not len(line):
-        return feet[:0]
-    along = find_root(level, (steps[step], steps[step + 1]), args=(line,)).x
-    return np.asarray((feet[line] + along[:, None] * direction)[np.isfinite(along)])
+def _roots(surface: Surface, feet: Array, spans: Array) -> tuple[Array, Array]:
+    """Where the level changes sign on the lines from `feet` to `feet + spans`, and on which."""
+    steps = np.linspace(-0.03, 1.03, _STEPS_ALONG_LINE)
+    on_lines = (feet[:, None] + steps[:, None] * spans[:, None]).reshape(-1, feet.shape[1])
+    levels = surface.level.unchecked(on_lines).reshape(len(feet), -1)
+    line, step = np.nonzero(np.diff(levels > 0))
+    feet, spans = feet[line], spans[line]
+    old, new = ((steps[step + end], levels[line, step + end]) for end in (0, 1))
+    # The Illinois method. SciPy's `find_root` spends ten times as long on its bookkeeping.
+    with np.errstate(all="ignore"):
+        for _ in range(_ROOT_STEPS):
+            change = new[1] * (old[0] - new[0]) / (new[1] - old[1])
+            if not (np.abs(change) > 2e-16).any():
+                break
+            along = new[0] + change
+            level = surface.level.unchecked(feet + along[:, None] * spans)
+            is_across = (level > 0) != (new[1] > 0)
+            old = np.where(is_across, new[0], old[0]), np.where(is_across, new[1], old[1] / 2)
+            new = along, level
+    is_found = np.isfinite(new[0])
+    return (feet + new[0][:, None] * spans)[is_found], line[is_found]
 
 
 def _onto_edges(
@@ -164,6 +171,8 @@ def _onto_edges(
             # The nearest always moves, so that a curve gets its end points.
             limit = max(reach, min(distances[missed].min(), 8 * reach))
             near = points[missed[distances[missed] <= limit]]
+            if not len(near):
+                continue
             moved = found(project([surface, fence], near, widths))
             distinct = np.unique(np.round(moved / widths, 9), axis=0, return_index=True)[1]
             edges.append(moved[distinct])

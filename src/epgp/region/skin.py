@@ -8,11 +8,12 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.parser import TIME
+from epgp.region.lattice import lattice
 from epgp.region.outline import Piece
 from epgp.region.region import Region
 from epgp.region.surfaces import Surface, box_faces, inside_all, usable_widths
 
-_NUDGE, _FEW_POINTS, _RAY_STEPS = 2e-5, 60, 64
+_NUDGE, _FEW_POINTS, _FACE_POINTS, _RAY_STEPS = 2e-5, 60, 2000, 64
 
 
 def _closed_faces(region: Region) -> list[Surface]:
@@ -36,6 +37,15 @@ def inner_sides(region: Region, surface: Surface, points: Array) -> Array:
         region.contains(own) & in_box(region, own) for own in (points - steps, points + steps)
     )
     return np.asarray(inner * 1 - outer)
+
+
+def _is_cut_off(face: Surface, fences: list[Surface], box: Array) -> bool:
+    """Whether curved fences leave nothing of a face of the box but where they touch it."""
+    assert face.crossing is not None
+    points = box[0] + lattice(_FACE_POINTS, box.shape[1], 0.5) * (box[1] - box[0])
+    points[:, face.crossing[0]] = face.crossing[1]
+    curved = (fence for fence in fences if fence.plane is None)
+    return not inside_all(curved, points, usable_widths(box), -_NUDGE).any()
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +77,8 @@ class Skin:
         fences, parts = [fence for fence in region.fences if not fence.involves_time], []
         for number, face in enumerate(faces):
             # A face of the box counts only where it lies on no wall.
+            if number >= walls and _is_cut_off(face.surface, fences, box):
+                continue
             sampler = region.sampler(face.surface, (*fences, *face.where), box)
             points = sampler(count if number < walls else count // 2, 0)
             for wall in faces[:walls] if number >= walls else ():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from epgp.equations.formulas import Formula
 
 # How far a point may be from a surface and still count as on it, as a share of the box's width.
 TOLERANCE = 1e-6
-_NEWTON_STEPS = 150
+_NEWTON_STEPS, _PATIENCE = 150, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +33,11 @@ class Surface:
     def text(self) -> str:
         return self.level.text
 
-    @property
+    @cached_property
     def axes(self) -> tuple[int, ...]:
         return self.level.axes if self.plane is None else tuple(np.flatnonzero(self.plane[0]))
 
-    @property
+    @cached_property
     def involves_time(self) -> bool:
         return any(self.level.variables[axis] == "t" for axis in self.axes)
 
@@ -53,7 +53,7 @@ class Surface:
         length = np.linalg.norm(slopes)
         return slopes / length + 0.0, float(-self.level(origin)[0] / length) + 0.0
 
-    @property
+    @cached_property
     def crossing(self) -> tuple[int, float] | None:
         """The axis and the position on it, if this is a plane across one axis."""
         if self.plane is None or len(self.axes) > 1:
@@ -73,7 +73,7 @@ class Surface:
         values = self.level.unchecked(positions)
         with np.errstate(all="ignore"):
             slopes = np.linalg.norm(self.level.unchecked_gradient(positions) * widths, axis=1)
-            return np.where(values == 0, 0.0, values / np.nan_to_num(slopes, posinf=0.0))
+            return np.where(values == 0, 0.0, values / np.where(slopes < np.inf, slopes, 0.0))
 
 
 def inside_all(
@@ -82,20 +82,27 @@ def inside_all(
     inside = np.ones(len(positions), dtype=bool)
     for surface in surfaces:
         inside &= surface.distance(positions, widths) <= tolerance
+        if not inside.any():
+            break
     return inside
+
+
+@lru_cache(maxsize=256)
+def _face(variables: tuple[str, ...], axis: int, position: float, sign: int) -> Surface:
+    return Surface.face(variables, axis, position).facing(sign)
 
 
 def box_faces(variables: tuple[str, ...], box: Array) -> list[Surface]:
     """The faces of a box, facing outward. NaN gives none."""
     return [
-        Surface.face(variables, int(axis), box[end, axis]).facing(1 if end else -1)
+        _face(variables, int(axis), float(box[end, axis]), 1 if end else -1)
         for end, axis in np.argwhere(np.isfinite(box))
     ]
 
 
 def usable_widths(box: Array) -> Array:
     """The widths of a box, with the largest standing in for those that it lacks."""
-    widths = np.nan_to_num(box[1] - box[0])
+    widths = np.fmax(box[1] - box[0], 0)
     return np.where(widths > 0, widths, widths.max() or 1.0)
 
 
@@ -103,13 +110,18 @@ def project(surfaces: Sequence[Surface], starts: Array, widths: Array) -> Array:
     """Points on all the surfaces, each reached from one start; NaN where none was reached."""
     points, moving = starts.copy(), np.arange(len(starts))
     reached = np.zeros(len(starts), dtype=bool)
+    lowest, stalls = np.full(len(starts), np.inf), np.zeros(len(starts))
     with np.errstate(all="ignore"):
         for _ in range(_NEWTON_STEPS):
             here = points[moving]
             slopes = np.stack([s.level.unchecked_gradient(here) * widths for s in surfaces], 1)
             lengths = np.linalg.norm(slopes, axis=2)
-            gaps = np.stack([s.level.unchecked(here) for s in surfaces], 1) / lengths
-            usable = np.isfinite(gaps + lengths).all(axis=1)
+            levels = np.stack([s.level.unchecked(here) for s in surfaces], 1)
+            # Where the surfaces do not meet, the steps wander without end.
+            gaps, size = levels / lengths, np.abs(levels).sum(axis=1)
+            stalls[moving] = np.where(size < 0.9 * lowest[moving], 0, stalls[moving] + 1)
+            lowest[moving] = np.fmin(lowest[moving], size)
+            usable = np.isfinite(gaps + lengths).all(axis=1) & (stalls[moving] <= _PATIENCE)
             moving, here, gaps = moving[usable], here[usable], gaps[usable]
             normals = slopes[usable] / lengths[usable, :, None]
             # The damping keeps the step finite where the surfaces are parallel.

@@ -55,7 +55,6 @@ class ClosingCheck:
     gauge: Gauge
     enclosure: Enclosure
     readings: Sequence[Readings]
-    accepted: float = CONVERGED  # from this residual on, it complains
 
     @cached_property
     def conditions(self) -> dict[Boundary, Residuals]:
@@ -89,9 +88,9 @@ class ClosingCheck:
             if group[1:] and outnumber_solutions(self.gauge.system, group):
                 raise contradiction([boundary.text for boundary in group])
 
-    def _complaints(self) -> Iterator[str]:
+    def _complaints(self, accepted: float) -> Iterator[str]:
         system, region = self.gauge.system, self.enclosure.region
-        if self.worst >= self.accepted:
+        if self.worst >= accepted:
             boundary, found = max(self.conditions.items(), key=lambda item: item[1].relative)
             reasons = "; ".join(causes(system, region, self.enclosure.hollow, boundary, found))
             yield f"The conditions hold only to {self.worst:.1e}, for `{boundary.text}`: {reasons}."
@@ -115,13 +114,14 @@ class ClosingCheck:
         if self._source is not None:
             yield Miss(self._source.points, self._source.errors, lasting)
 
-    def shortfall(self) -> Shortfall | None:
+    def shortfall(self, accepted: float) -> Shortfall | None:
+        """It complains of a residual of `accepted` or more."""
         rows, misses = row_shortfall(self.gauge, self.readings), tuple(self._misses())
         if not misses:
             return rows
-        return Shortfall(misses, self.gauge.frequencies, tuple(self._complaints())) + rows
+        return Shortfall(misses, self.gauge.frequencies, tuple(self._complaints(accepted))) + rows
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, accepted: float) -> Iterator[str]:
         region = self.enclosure.region
         yield from (f"{b.text}: exact" for b in region.boundaries if b not in self.conditions)
         yield from (f"{period.text}: exact" for period in region.periods)
@@ -134,7 +134,7 @@ class ClosingCheck:
         elif self.gauge.system.pde.has_source:
             yield "source: exact particular solution"
         worst = max(self.worst, self._source.relative if self._source else 0.0)
-        if worst >= self.accepted:
+        if worst >= accepted:
             yield f"the fit has not converged: a residual of {worst:.1e} remains"
         elif self.conditions:
             yield f"the fit converged to a residual of {worst:.1e}"

@@ -49,7 +49,7 @@ class Seeder:
 
     @property
     def is_usable(self) -> bool:
-        measured = any(block.is_measured for block in self.task.readings)
+        measured = self.task.is_measured
         measured &= not self.task.pde.layering
         return measured and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
 

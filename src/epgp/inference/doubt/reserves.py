@@ -64,8 +64,7 @@ class View:
         assert fit.design.data is not None
         self.fit, self.data, self.targets = fit, fit.design.data, targets
         self._at_targets = self._read(fit.model.basis) * fit.model.scales
-        self._residuals = np.concatenate(fit.ridge.solution)
-        root, self._spread = fit.ridge.doubt(self._at_targets.T)
+        root, self._spread, self._gains = fit.ridge.doubt(self._at_targets.T)
         self.covariance = product(root.T, root)
 
     @staticmethod
@@ -88,13 +87,16 @@ class View:
 
         The features are `seen` at the whitened readings, and are `unseen` at the targets.
         """
-        (weights, errors), size = self.fit.ridge.explain(seen), seen.shape[1]
-        white = np.vstack([weights, errors])
+        ridge, size = self.fit.ridge, seen.shape[1]
+        white = ridge.whiten(seen)
+        own = (
+            np.concatenate(ridge.solution) if ridge.in_weight_space else ridge.whiten(ridge.values)
+        )
         # Rows of zeros complete the directions where the readings are fewer than the features.
-        both = np.pad(np.column_stack([white, self._residuals]), ((0, size), (0, 0)))
+        both = np.pad(np.column_stack([white, own]), ((0, max(size - len(own), 0)), (0, 0)))
         reduced = triangle(both)[:size]
         left, values, turn = svd(reduced[:, :-1])
-        missed = (unseen - product(self._at_targets, weights)) @ turn.T
+        missed = (unseen - product(self._gains.T, white[: len(self._gains)])) @ turn.T
         return turn.T, values**2, reduced[:, -1] @ left, (missed**2).sum(axis=0)
 
     def _seen(self, term: Term) -> Array:

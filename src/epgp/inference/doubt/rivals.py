@@ -52,7 +52,8 @@ def _calibrated(fit: Conditioned) -> Model:
 
 
 def pooled(fits: Sequence[Conditioned]) -> Model:
-    if len(fits := [fit for fit in fits if fit.loss < fits[0].loss + _HOPELESS]) == 1:
+    fits = [fits[0], *(fit for fit in fits[1:] if fit.loss < fits[0].loss + _HOPELESS)]
+    if len(fits) == 1:
         return _calibrated(fits[0])
     chances = softmax(tempered(-np.array(list(map(_marginal_loss, fits))), fits[0].rows))
     # A kernel cannot be conditioned on readings with shared errors.

@@ -147,7 +147,8 @@ def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -
         noise = view.with_offsets(noise if noise.pinned else view.noise(0))
         added += _unseen(view, best.model, model, reference, data, rng)
     if reference and data.task.enclosure.soft and measured < settings.FEW_READINGS:
-        found = _left_open(reference, best.model.noise, data, data.held.sample(_ROWS))
+        rows = max(settings.OVERSAMPLING * sum(term.size for term in reference), _ROWS / 2)
+        found = _left_open(reference, best.model.noise, data, data.held.sample(int(rows)))
         added += (term.weighted(1 - measured / settings.FEW_READINGS) for term in found)
     return Model((*model.terms, *added), noise) if added or noise is not model.noise else model
 

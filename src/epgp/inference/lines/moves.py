@@ -203,8 +203,8 @@ class LineMoves:
             yield background("a background", self._latest, np.inf)
         elif model.family <= {"lines"} and not growth.exact:
             yield background("a background", self._latest, hope)
-            # Some rounds, each of which scores a pool of candidates and refines every line.
-            cost = 3e9 + rows * (3e6 + 60.0 * self._latest.parameters**2)
+            # All the rounds that the gain takes. Each scores a pool, and refines every line.
+            cost = 4e9 + rows * (2e7 + 60.0 * self._latest.parameters**2)
             if not growth.finished:
                 gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 20)
                 yield Move("more lines", self._more, gain, cost, 2)

@@ -40,7 +40,7 @@ def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[S
         picks[own, np.arange(len(own))] = model.scales[own]
         ends = np.cumsum([block.size for block in term.basis])[:-1]
         roots, means = (
-            np.split(widening * fit.ridge.doubt(picks)[0], ends, 1),
+            np.split(widening * fit.ridge.doubt(picks).root, ends, 1),
             np.split(fit.weights[own], ends),
         )
         for number, pole in enumerate(term.poles):

@@ -192,7 +192,7 @@ class Surroundings:
         far = rng.standard_normal((150 * size**2, size))
         far = middle + 3 * radius * far / np.linalg.norm(far, axis=1, keepdims=True)
         gaps, nearest = KDTree(rim.feet).query(far)
-        fans = (far - rim.feet[nearest]) / np.reshape(gaps, (-1, 1))
+        fans = (far - rim.feet[nearest]) / (np.reshape(gaps, (-1, 1)) + 1e-300)
         is_new = ((fans * rim.normals[nearest]).sum(axis=1) < 0.99) & np.isinf(rim.room[nearest])
         # Where a wall runs on to infinity, its last point is no edge.
         margin, ends = 0.5 * usable_widths(self.region.box), rim.skin.points[nearest]

@@ -90,9 +90,9 @@ class Gap:
 
     def _newton_step(self, z: Array, misses: Array, skipped: Array | int = 0) -> Array:
         """To the tip of the cone c·|level − level₀| that a singular value forms round its zero."""
-        around = [
-            self._misses(self._shifted(z, np.full(len(z), h)), skipped) ** 2 for h in _DIFFERENCES
-        ]
+        count = len(_DIFFERENCES)
+        near = self._shifted(np.tile(z, (count, 1)), np.repeat(_DIFFERENCES, len(z)))
+        around = self._misses(near, np.resize(skipped, len(near))).reshape(count, -1) ** 2
         slope = (_DIFFERENCES @ around) / (2 * abs(_DIFFERENCES[0]) ** 2)
         return np.asarray(-2 * misses**2 * slope / (np.abs(slope) ** 2 + 1e-300))
 
