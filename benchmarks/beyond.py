@@ -8,8 +8,7 @@ Pressures are compared up to a constant.
 from __future__ import annotations
 
 import argparse
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,7 +20,7 @@ from scipy.special import exp1
 
 import epgp
 from benchmarks.reporting import show
-from benchmarks.scoring import Box, Problem
+from benchmarks.scoring import SCORES, Box, Problem, over_seeds
 
 DAY = 86400
 FLOW = "{0}u*u_x + v*u_y + p_x = nu*(u_xx + u_yy); {1}u*v_x + v*v_y + p_y = nu*(v_xx + v_yy)"
@@ -252,30 +251,13 @@ TASKS: dict[str, Callable[..., Problem]] = {
 }
 
 
-def _rows(names: Sequence[str], seeds: range) -> Iterator[str]:
-    airy().fit()  # Loading the library is no part of a fit.
-    for name in names:
-        found = []
-        for seed in seeds:
-            problem, start = TASKS[name](seed=seed), time.perf_counter()
-            posterior = problem.fit(seed=seed)
-            seconds = time.perf_counter() - start
-            found.append((problem.error(posterior), problem.coverage(posterior), seconds))
-        errors, inside, seconds = np.transpose(found)
-        yield (
-            f"`{name}` | {np.median(errors):.1e}, {errors.max():.1e} | "
-            f"{inside.mean():.0%}, {inside.min():.0%} | "
-            f"{np.median(seconds):.1f}, {seconds.max():.1f}"
-        )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(TASKS))
     parser.add_argument("--seeds", type=int, default=10)
     given = parser.parse_args()
-    header = "Task | Error, worst | Inside 95%, worst | Time, s, worst"
-    show("Beyond constant coefficients", header, _rows(given.names, range(100, 100 + given.seeds)))
+    rows = over_seeds({name: TASKS[name] for name in given.names}, range(100, 100 + given.seeds))
+    show("Beyond constant coefficients", SCORES, rows)
 
 
 if __name__ == "__main__":

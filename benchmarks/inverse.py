@@ -54,7 +54,7 @@ def main() -> None:
     problems = [wave_speed(1), wave_speed(1000), TASKS["heating"]()]
     problems += [measured.load(folder, name) for name in ("soil-learn", "pendulum") if folder]
     show(
-        "Target: learning costs at most 10 times a fit with the coefficients given.",
+        "Learned coefficients",
         "Task | Learned | Truth | Time, s | Time when given, s | Ratio",
         rows(problems),
     )

@@ -86,8 +86,7 @@ def curve(name: str, powers: range) -> None:
 
     show(
         f"The default fit of `{name}`, with {NOISE:.0%} noise. The bare product for {FEATURES} "
-        f"features is timed on {CHUNK} rows and scaled by the rows. Targets: at most 12 times the "
-        "row above; for `wave` at 1e6 rows, at most 0.5 of the product and under 2 GB.",
+        f"features is timed on {CHUNK} rows and scaled by the rows.",
         "rows | seconds | over the row above | over the bare product | peak GB | error | method",
         rows(),
     )
@@ -112,7 +111,7 @@ def predict() -> None:
     }
     show(
         f"The mean of {len(z)} waves. Direct complex evaluation is timed on 1000 points and "
-        "scaled. Target: at least 20 times faster.",
+        "scaled.",
         "where | seconds | direct, seconds | times faster",
         (f"{name} | {t:.2f} | {direct:.0f} | {direct / t:.0f}" for name, t in times.items()),
     )
@@ -143,7 +142,7 @@ def solenoid(folder: str | None, side: int) -> None:
     (elapsed, fitting, method), peak = isolated(solenoid_case, folder, side)
     show(
         f"Mean and deviation of {'`solenoid`' if folder else 'a synthetic coil'} on a {side}³ "
-        "grid. Target: under 1 GB at 100³.",
+        "grid.",
         "seconds | peak GB after the fit | peak GB after the grid | method",
         [f"{elapsed:.0f} | {fitting / 1e3:.2f} | {peak / 1e3:.2f} | {method}"],
     )
@@ -159,7 +158,7 @@ def gram() -> None:
     width = sum(block.size for block in basis)
     bare = syrk_seconds(rows) * (width / FEATURES) ** 2
     show(
-        "The direct Gram engine, with its evaluation of the features. Target: at least 70%.",
+        "The direct Gram engine, with its evaluation of the features.",
         "rows × features | seconds | bare syrk, seconds | share of its speed",
         [f"{rows} × {width} | {ours:.2f} | {bare:.2f} | {bare / ours:.0%}"],
     )
@@ -174,7 +173,7 @@ def start_up() -> None:
     }
     run = partial(subprocess.run, check=True, capture_output=True)
     show(
-        "Starting a process. Targets: under 1 s to import, and under 0.5 s for the help.",
+        "Starting a process.",
         "what | seconds",
         (
             f"{name} | {seconds(partial(run, [sys.executable, *arguments]), 3):.2f}"

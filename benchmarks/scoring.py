@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Literal
@@ -14,6 +14,7 @@ import pandas as pd
 import epgp
 
 Box = Mapping[str, tuple[float, float]]
+SCORES = "Task | Error, worst | Inside 95%, worst | Time in s, worst"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +78,23 @@ def timed_fit(problem: Problem, **options: Any) -> tuple[float, float]:
     start = time.perf_counter()
     posterior = problem.fit(**options)
     return time.perf_counter() - start, problem.error(posterior)
+
+
+def over_seeds(
+    builders: Mapping[str, Callable[..., Problem]], seeds: Iterable[int], **options: Any
+) -> Iterator[str]:
+    """Rows of `SCORES`: medians, but the mean for coverage. A seed draws both data and nodes."""
+    import_module("epgp.api.fitting")
+    for name, build in builders.items():
+        found = []
+        for seed in seeds:
+            problem, start = build(seed=seed), time.perf_counter()
+            posterior = problem.fit(seed=seed, **options)
+            seconds = time.perf_counter() - start
+            found.append((problem.error(posterior), problem.coverage(posterior), seconds))
+        errors, inside, seconds = np.transpose(found)
+        yield (
+            f"`{name}` | {np.median(errors):.1e}, {errors.max():.1e} | "
+            f"{inside.mean():.0%}, {inside.min():.0%} | "
+            f"{np.median(seconds):.2g}, {seconds.max():.2g}"
+        )

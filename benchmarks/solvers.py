@@ -1,4 +1,4 @@
-"""Initial-boundary value problems beside py-pde's finite differences, and walls given as data.
+"""Problems without data, beside py-pde's finite differences and scikit-fem's quadratic elements.
 
 python -m benchmarks.solvers [--plot FILE]
 
@@ -10,17 +10,22 @@ from __future__ import annotations
 
 import argparse
 import time
-from dataclasses import replace
+from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import make_interp_spline
 
-from benchmarks import truths
+from benchmarks import elements, singular, truths
 from benchmarks.problems import TASKS
-from benchmarks.reporting import error_against_time
-from benchmarks.scoring import Problem, timed_fit
+from benchmarks.reporting import error_against_time, show
+from benchmarks.scoring import timed_fit
+
+Runs = list[tuple[float, float]]  # seconds and errors
 
 CELLS = {"heat-plate": (16, 32, 64, 128), "wave-bump": (32, 64, 128, 256)}
+GOALS = dict.fromkeys(CELLS, (1e-3, 1e-4, 1e-5)) | dict.fromkeys(("l-shape", "holes"), (1e-4, 1e-6))
 TRUTHS = {"heat-plate": truths.heat_plate, "wave-bump": truths.wave_bump}
 
 
@@ -53,37 +58,47 @@ def finite_differences(name: str, cells: int) -> tuple[float, float]:
     return seconds, float(np.linalg.norm(np.subtract(found, expected)) / np.linalg.norm(expected))
 
 
-def time_to_reach(curve: list[tuple[float, float]], error: float) -> float:
-    """Interpolated, or extrapolated, along the two runs nearest to that error."""
-    seconds, errors = np.log(sorted(curve, key=lambda run: abs(np.log(run[1] / error)))[:2]).T
-    return float(np.exp(np.polyval(np.polyfit(errors, seconds, 1), np.log(error))))
+def time_to_reach(curve: Runs, error: float) -> float:
+    """Along the power law that fits a mesh's four finest runs, in error and in time."""
+    seconds, errors = np.log(curve[-4:]).T
+    steps = np.arange(len(errors))
+    slope, start = np.polyfit(steps, errors, 1)
+    return float(np.exp(make_interp_spline(steps, seconds, k=1)((np.log(error) - start) / slope)))
 
 
-def walls_as_data(problem: Problem) -> Problem:
-    """The same problem, but a wall with a `where` is sampled, and never built into the prior."""
-    texts = (text if " on t " in text else f"{text} where t >= 0" for text in problem.conditions)
-    return replace(problem, conditions=tuple(texts))
+def meshes(name: str) -> dict[str, Runs]:
+    if name in CELLS:
+        return {"py-pde": [finite_differences(name, cells) for cells in CELLS[name]]}
+    if name == "holes":
+        return {"scikit-fem": [elements.holes(level) for level in range(5)]}
+    gradings = {"scikit-fem": 1, "scikit-fem, graded by hand": 3}
+    return {
+        label: [elements.l_shape(level, grading) for level in range(2, 8)]
+        for label, grading in gradings.items()
+    }
+
+
+def _rows(panels: dict[str, dict[str, Runs]]) -> Iterator[str]:
+    for name, goals in GOALS.items():
+        problem, ours = (TASKS | singular.TASKS)[name](), []
+        for tolerance in 10.0 ** -np.arange(2, 8):
+            ours.append(min(timed_fit(problem, tolerance=tolerance) for _ in range(3)))
+            if ours[-1][1] < min(goals):
+                break
+        panels[name] = {"epgp": ours, **(peers := meshes(name))}
+        for (label, curve), goal in product(peers.items(), goals):
+            seconds = min((own for own, error in ours if error < goal), default=np.inf)
+            theirs = time_to_reach(curve, goal)
+            times = f"{seconds:.2f} | {theirs:.2g} | {theirs / seconds:.2g}"
+            yield f"`{name}` | {label} | {goal:.0e} | {times}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot")
     options, panels = parser.parse_args(), {}
-    print("| Task | Method | Relative error | Time, s |\n|---|---|---|---|")
-    for name, sizes in CELLS.items():
-        problem = TASKS[name]()
-        curve = [finite_differences(name, cells) for cells in sizes]
-        ours = {
-            "epgp, exact walls": timed_fit(problem),
-            "epgp, walls as data": timed_fit(walls_as_data(problem)),
-        }
-        panels[name] = {"py-pde": curve} | {label: [run] for label, run in ours.items()}
-        rows = ours | {f"py-pde, {n}² cells": run for n, run in zip(sizes, curve, strict=True)}
-        rows |= {
-            f"py-pde, estimated for {e:.0e}": (time_to_reach(curve, e), e) for e in (1e-3, 1e-5)
-        }
-        for label, (seconds, error) in rows.items():
-            print(f"| `{name}` | {label} | {error:.1e} | {seconds:.3g} |", flush=True)
+    header = "Task | Peer | Error | Time, s | Its time, s | Times faster"
+    show("Time to reach an error", header, _rows(panels))
     if options.plot:
         error_against_time(panels, options.plot)
 

@@ -1,5 +1,7 @@
 """Leave-one-out residuals, the check of the equation, and sensor placement."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,15 +112,17 @@ def test_evidence_is_a_density_in_the_users_units():
 
 
 def test_suggested_sensors_beat_random_ones():
-    problem, pool = TASKS["wave-box-128"](), TASKS["wave-box-2048"](seed=1).data
-    chosen = problem.fit(method="epgp").suggest(pool, 96)
-
-    def error(extra):
-        more = epgp.fit(problem.pde, [problem.data, extra], domain=problem.domain, method="epgp")
-        return problem.error(more)
-
-    assert len(set(chosen.index)) == 96
-    assert error(chosen) < min(error(pool.sample(96, random_state=seed)) for seed in range(2))
+    ratios = []
+    for seed in range(3):
+        problem, pool = TASKS["wave-box-128"](seed), TASKS["wave-box-2048"](seed + 1).data
+        chosen = problem.fit(method="epgp").suggest(pool, 96)
+        assert len(set(chosen.index)) == 96
+        suggested, random = (
+            problem.error(replace(problem, data=[problem.data, extra]).fit(method="epgp"))
+            for extra in (chosen, pool.sample(96, random_state=seed))
+        )
+        ratios.append(suggested / random)
+    assert np.mean(ratios) < 0.92
 
 
 def test_a_wall_in_the_wrong_units_is_called_out():

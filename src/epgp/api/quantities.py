@@ -10,7 +10,6 @@ from typing import Generic, TypeVar
 import numpy as np
 import sympy
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from epgp.api.predicting import Places, Predictor, count_of, points_of
 from epgp.api.process import known_values
@@ -65,6 +64,8 @@ class Prediction(Generic[Table]):
 @cache
 def _normal_draws(size: int) -> Array:
     """(size, draws): zero, and then opposite pairs whose covariance is exactly the identity."""
+    from scipy.stats import qmc  # Slow to load, and seldom needed.
+
     half = ndtri(qmc.Sobol(size, rng=0).random(_DRAWS // 2)).T
     half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
     return np.hstack([np.zeros((size, 1)), half, -half])

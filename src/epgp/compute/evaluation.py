@@ -13,7 +13,7 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.atoms import Atoms, taken_apart
 from epgp.compute.devices import Device
 from epgp.compute.features import EXPONENTIAL_COST, Probe, superpose, tiles
-from epgp.compute.grids import Grid, grid_field
+from epgp.compute.grids import Grid, find_grid, grid_field
 from epgp.compute.nufft import transform_cost, wave_field
 
 _ACCURACY = 1e-13
@@ -52,6 +52,8 @@ def evaluate(basis: Basis, weights: Array, probe: Probe, device: Device | None =
     atoms, amplitudes = _amplitudes(basis, weights, probe.operator)
     if device is not None and len(atoms):
         return device.combinations(atoms, points, _interleaved(amplitudes)).T.ravel()
+    if len(atoms) and (found := find_grid(points)):
+        return grid_field(atoms, amplitudes, found[0])[:, found[1]].ravel()
     plain = atoms.is_plain
     waves = atoms.frequencies[plain].imag
     cost = transform_cost(points, np.abs(waves).max(axis=0, initial=0), 2 * len(waves), _ACCURACY)

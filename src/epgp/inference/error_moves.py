@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtrc
 
 from epgp.inference import settings
 from epgp.inference.data import Data
@@ -54,8 +54,8 @@ def _surprise(fit: LowRank) -> float:
     loading = channels.loading[chain]
     for labels in map(channels.stretches, _STRETCHES):
         squares = np.bincount(labels, loading * residuals) ** 2 / np.bincount(labels, loading**2)
-        found.append(-chi2.logsf(squares.sum(), len(squares)))
-    return float(min(max(found), 1e6))
+        found.append(chdtrc(len(squares), squares.sum()))
+    return float(-np.log(min(found))) if min(found) else 1e6
 
 
 def error_moves(stage: Stage) -> Iterator[Move]:

@@ -59,7 +59,7 @@ def _refined_corners(
     )
 
 
-def _by_poles(task: Task, around: Around, tolerance: float) -> Iterator[Outcome]:
+def by_poles(task: Task, around: Around, tolerance: float) -> Iterator[Outcome]:
     """Poles all round the region, with fixed variances: one solve for each level."""
     space = task.space(_NO_VALUES)
     is_steady = families(space.system)[0].time is None
@@ -173,7 +173,7 @@ def grown(
         )
         around = surroundings(bare, _NO_VALUES)
         other = (
-            _best(_by_poles(bare, around, tolerance or settings.TOLERANCE_OF_CONDITIONS), tolerance)
+            _best(by_poles(bare, around, tolerance or settings.TOLERANCE_OF_CONDITIONS), tolerance)
             if around
             else None
         )

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_ndtr
-from scipy.stats import gamma
+from scipy.special import gammaincc, log_ndtr
 
 from epgp.arrays import Array
 from epgp.inference.held_out import neighbours
@@ -49,7 +48,7 @@ def _tone(series: Series, white: Array, rows: Array, group: int) -> Leftover:
     own[rows] = white[rows]
     (frequency,), (height,) = series.peaks(own, 1)
     channels = len(np.unique(series.channel[rows]))
-    nats = -gamma.logsf(min(height / 2, 600.0), channels) - np.log(2 * series.bins[1]).sum()
+    nats = -np.log(gammaincc(channels, min(height / 2, 600.0))) - np.log(2 * series.bins[1]).sum()
     size = np.sqrt(max(height - 2 * channels, 0) / len(rows))
     return Leftover("tone", group, float(nats), float(size), float(np.linalg.norm(frequency)))
 

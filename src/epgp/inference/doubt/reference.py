@@ -50,8 +50,8 @@ def bands(terms: Sequence[Term], times: Sequence[int]) -> Iterator[Term]:
             # Across flat data a wave may grow by hundreds of e-folds just outside the box.
             growth = np.abs(np.delete(term.nodes.z.real, times, axis=1)).sum(axis=1)
             logs = logs - 0.3 * np.maximum(growth - _STEEPEST, 0)
-            above = np.cumsum(np.exp(logs[order])[::-1])[::-1]
-            labels = np.minimum(np.log(above[0] / above) // 1.2, _BANDS)
+            above = np.logaddexp.accumulate(logs[order][::-1])[::-1]
+            labels = np.minimum((above[0] - above) // 1.2, _BANDS)
             for nodes in (order[labels == label] for label in np.unique(labels)):
                 variances = np.repeat(logs[nodes], term.width)
                 yield fixed_term("spectrum", [term.basis[0].take(nodes)], variances)

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 from scipy.ndimage import median_filter
-from scipy.signal.windows import kaiser
 
 from epgp.arrays import Array
 from epgp.compute.features import Probe
@@ -114,7 +113,7 @@ class Record:
         """The frequencies, one for each that the record resolves, that stand out of its floor."""
         read = np.flatnonzero(~self.missing.all(axis=1))
         values = self.interpolated[read[0] : read[-1] + 1]
-        values = (values - values.mean(axis=0)) * kaiser(len(values), 10)[:, None]
+        values = (values - values.mean(axis=0)) * np.kaiser(len(values), 10)[:, None]
         power = np.abs(fft.rfft(values, axis=0)) ** 2
         floor = median_filter(power.mean(axis=1), min(len(power) // 8, 100) + 1).min()
         bins = np.flatnonzero(power.mean(axis=1) > 20 * floor)
