@@ -114,7 +114,7 @@ def test_evidence_is_a_density_in_the_users_units():
 def test_suggested_sensors_beat_random_ones():
     ratios = []
     for seed in range(3):
-        problem, pool = TASKS["wave-box-128"](seed), TASKS["wave-box-2048"](seed + 1).data
+        problem, pool = TASKS["wave-box-128"](seed), TASKS["wave-box-512"](seed + 1).data
         chosen = problem.fit(method="epgp").suggest(pool, 96)
         assert len(set(chosen.index)) == 96
         suggested, random = (
