@@ -25,4 +25,5 @@ nav:
   - Background:
       - method.md
       - benchmarks.md
+      - convergence.md
       - architecture.md

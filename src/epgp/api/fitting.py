@@ -58,11 +58,11 @@ def make_task(
     domain: Domain | None,
     whole: Sequence[Readings] = (),
     labels: Labels = NO_LABELS,
+    wanted: Domain | None = None,
 ) -> tuple[Task, Array]:
     """Where `readings` are a sample, the region is still made to hold the `whole`."""
-    region = build_region(
-        pde, conditions, stated_box(pde.variables, domain), places(whole or readings)
-    )
+    stated, covered = (stated_box(pde.variables, own) for own in (domain, wanted))
+    region = build_region(pde, conditions, stated, places(whole or readings), covered)
     _refuse_undated_conditions(pde, region, labels)
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
     return planned_task(pde, readings, region, copies)
@@ -185,9 +185,11 @@ def fit_tables(
     domain: Domain | None,
     request: Request,
     engine: Device | None,
+    wanted: Domain | None = None,
 ) -> Posterior:
+    """Variables that the `domain` leaves out cover the `wanted` ranges too."""
     pde, whole = tables.pde, tables.intake.readings
-    task, typical = make_task(pde, tables.held, conditions, domain, whole, tables.labels)
+    task, typical = make_task(pde, tables.held, conditions, domain, whole, tables.labels, wanted)
     if not task.readings and not task.enclosure.drives_field(pde):
         raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
     fitted = solve(task, typical, request, tables.stream(engine) if tables.is_large else None)

@@ -32,14 +32,22 @@ from epgp.region.surfaces import Surface, agreement, box_faces, usable_widths
 _DATA_SIDED = 5000
 
 
-def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Data) -> Region:
+def build_region(
+    pde: PDE,
+    conditions: str | Sequence[str],
+    box: Array,
+    data: Data,
+    wanted: Array | float = np.nan,
+) -> Region:
     """The region that the conditions enclose.
 
-    `box` (2, d) is the stated domain, with NaN for the variables left out. The inside of a wall
-    is given by an inequality, else the data, else the domain's centre, else the vertices.
+    `box` (2, d) is the stated domain, with NaN for the variables left out. Those cover the `wanted`
+    box, which cuts off no wall. The inside of a wall is given by an inequality, else the data, else
+    the domain's centre, else the vertices.
     """
     texts, domain = split_conditions(conditions), np.asarray(box, dtype=float)
-    box = domain.copy()
+    box = np.where(np.isnan(domain), wanted, domain)
+    centre = box.mean(axis=0)
     for _, _, positions in data:
         _cover(box, positions, range(len(pde.variables)))
     if not texts and not pde.layering:
@@ -65,7 +73,7 @@ def build_region(pde: PDE, conditions: str | Sequence[str], box: Array, data: Da
         check_data_inside(fence, data, usable_widths(box))
 
     # A range without width marks a place of interest, and does not cut the region short.
-    centre, domain = domain.mean(axis=0), np.where(domain[0] < domain[1], domain, np.nan)
+    domain = np.where(domain[0] < domain[1], domain, np.nan)
     pieces = [_on_union(piece, unions, box) for piece in pieces]
     joined = [member for own in unions.values() for member in own]
     layout = _Layout(stated, pieces, inequalities, joined, domain, box)
