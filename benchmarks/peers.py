@@ -123,10 +123,8 @@ def plain_gp(name: str, seed: int) -> tuple[float, float]:
                 points, values, gpytorch.likelihoods.GaussianLikelihood(noise_constraint=floor)
             )
             radial = gpytorch.kernels.RBFKernel(ard_num_dims=points.shape[1])
-            self.mean, self.kernel = (
-                gpytorch.means.ConstantMean(),
-                gpytorch.kernels.ScaleKernel(radial),
-            )
+            self.mean = gpytorch.means.ConstantMean()
+            self.kernel = gpytorch.kernels.ScaleKernel(radial)
 
         def forward(self, points):
             return gpytorch.distributions.MultivariateNormal(self.mean(points), self.kernel(points))

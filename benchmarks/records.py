@@ -48,10 +48,8 @@ def microphones(seed: int = 0, length: float = 1.0) -> Problem:
         delays = (x * np.cos(angles) + y * np.sin(angles)) / SOUND
         return np.fft.irfft((spectra * np.exp(-2j * np.pi * hertz * delays)).sum(axis=0))[:count]
 
-    times, places = (
-        np.arange(count) / 8000,
-        pd.DataFrame(rng.uniform(0, 0.3, (8, 2)), None, [*"xy"]),
-    )
+    times = np.arange(count) / 8000
+    places = pd.DataFrame(rng.uniform(0, 0.3, (8, 2)), None, [*"xy"])
     data = _logged(times, places, series)
     test = _logged(times, pd.DataFrame(rng.dirichlet(np.full(8, 0.5), 8)) @ places, series)
     data["u"] += rng.normal(0, 0.01, len(data))

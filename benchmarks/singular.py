@@ -155,10 +155,8 @@ def cavity() -> Problem:
     weights = np.linalg.lstsq(design / sizes, -np.cross(wall, _dipole(4 * wall)).ravel())[0] / sizes
     field = _dipole(inside) + _vector_harmonics(inside) @ weights
     pde = epgp.PDE("curl(curl(E)) - 4*E = [delta(x, y, z - 1), 0, 0]", variables="x y z")
-    points, truth = (
-        dict(zip("xyz", inside.T, strict=True)),
-        dict(zip(pde.unknowns, field.T, strict=True)),
-    )
+    points = dict(zip("xyz", inside.T, strict=True))
+    truth = dict(zip(pde.unknowns, field.T, strict=True))
     return _problem("cavity", pde, ["cross(n, E) = 0 on x^2 + y^2 + z^2 = 16"], points, truth, 1e-6)
 
 
@@ -180,10 +178,8 @@ def warm_hole() -> Problem:
 def sharp_source() -> Problem:
     r2, (z, _) = "((x - 0.5)^2 + (y - 0.5)^2)", _ring(0, 0.5)
     pde = epgp.PDE(f"-u_xx - u_yy = 4000*(1 - 1000*{r2})*exp(-1000*{r2})")
-    walls, points = (
-        [f"u = 0 on {side}" for side in _sides(0, 1)],
-        {"x": z.real + 0.5, "y": z.imag + 0.5},
-    )
+    walls = [f"u = 0 on {side}" for side in _sides(0, 1)]
+    points = {"x": z.real + 0.5, "y": z.imag + 0.5}
     return _problem("sharp-source", pde, walls, points, {"u": np.exp(-1000 * abs(z) ** 2)}, 1e-6)
 
 

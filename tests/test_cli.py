@@ -134,6 +134,13 @@ def test_conditions_alone_are_answered_on_a_grid():
     np.testing.assert_allclose(table["y"], np.cos(2 * table["t"]), atol=1e-6)
 
 
+def test_the_points_asked_for_cut_no_wall_short():
+    walls = ["--condition", "T = 1 on x^2 + y^2 = 1", "--condition", "T = 0 on x^2 + y^2 = 4"]
+    result = run("fit", "T_xx + T_yy = 0", *walls, "--at", "x=1.2,1.5", "--at", "y=0,0.5")
+    table = pd.read_csv(io.StringIO(result.stdout))
+    np.testing.assert_allclose(table["T"], 1 - np.log2(np.hypot(table.x, table.y)), atol=1e-9)
+
+
 def test_warning_is_one_line(capsys):
     with short_messages():
         warnings.warn("The wall\nis rough.", stacklevel=1)

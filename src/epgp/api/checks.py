@@ -79,10 +79,8 @@ class Checks:
     def _places(self, rows: Array) -> dict[str, Array]:
         """Where in space some observations were made."""
         system = self.fitted.system
-        positions, time = (
-            system.frame.positions(self._diagnosis.data.points[rows]),
-            time_axis(system.pde),
-        )
+        positions = system.frame.positions(self._diagnosis.data.points[rows])
+        time = time_axis(system.pde)
         return {
             v: positions[:, axis] for axis, v in enumerate(system.pde.variables) if axis != time
         }
@@ -136,10 +134,8 @@ class Checks:
                     misses, deviations, np.abs(misses) > wild_limit(data.size) * deviations
                 )
         table = index.query("part == 0").drop(columns=["part", "key"])
-        table["residual"], table["std"] = (
-            _complex(held.residual, index)[0],
-            _complex(held.deviation, index)[1],
-        )
+        table["residual"] = _complex(held.residual, index)[0]
+        table["std"] = _complex(held.deviation, index)[1]
         table["z"] = table["residual"] / table["std"]
         table["outlier"] = _complex(1.0 * (held.outlier | is_wild), index)[1] > 0
         return table.query("table >= 0").sort_values(

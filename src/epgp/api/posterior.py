@@ -145,10 +145,8 @@ class Posterior:
                 f"The grid needs exactly the axes {', '.join(variables)}, each an array or one "
                 f"number, but it has {', '.join(axes) or 'none'}."
             )
-        frame, lines = (
-            self._fitted.system.frame,
-            (self._axis(name, axes[name]) for name in variables),
-        )
+        frame = self._fitted.system.frame
+        lines = (self._axis(name, axes[name]) for name in variables)
         grid = Grid(
             tuple((a - c) / s for a, c, s in zip(lines, frame.centre, frame.scale, strict=True))
         )

@@ -140,14 +140,10 @@ class Predictor:
             return np.asarray(
                 self._relaxed.covariance(points) + np.einsum("in,jn->nij", apart, apart)
             )
-        operator, variances = (
-            self._operator,
-            self._in_chunks(self._variance, points, self._operator),
-        )
-        covariance, every = (
-            np.zeros((len(points), operator.rows, operator.rows)),
-            range(operator.rows),
-        )
+        operator = self._operator
+        variances = self._in_chunks(self._variance, points, self._operator)
+        covariance = np.zeros((len(points), operator.rows, operator.rows))
+        every = range(operator.rows)
         covariance[:, every, every] = (variances + self._missed(points)).T
         first, second = np.triu_indices(operator.rows, 1)
         if len(first):

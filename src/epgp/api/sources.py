@@ -24,10 +24,8 @@ def _stated(fitted: Fitted, source: PointSource) -> Source:
         strengths = source.strength(where, values) / source.unit(where, values)
         return np.append(place_of(source, values), strengths[np.abs(strengths).argmax()])
 
-    centre, steps = (
-        numbers(system.values),
-        1e-6 * np.fmin(deviations, np.abs(system.values)) + 1e-300,
-    )
+    centre = numbers(system.values)
+    steps = 1e-6 * np.fmin(deviations, np.abs(system.values)) + 1e-300
     changes = [numbers(system.values + step) - centre for step in np.diag(steps)]
     slopes = np.reshape(changes, (len(steps), len(centre))) / steps[:, None]
     stds = [

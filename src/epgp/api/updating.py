@@ -55,10 +55,8 @@ def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) ->
     assert old.request is not None
     earlier = (*old.measured, *old.wild)
     pde, stream = old.system.pde, tables.stream(device).including(earlier)
-    every, kept = (
-        (*earlier, *tables.intake.readings),
-        merged_sample(earlier, count_readings(earlier), tables.kept, tables.count),
-    )
+    every = (*earlier, *tables.intake.readings)
+    kept = merged_sample(earlier, count_readings(earlier), tables.kept, tables.count)
     corners = np.vstack([box, *(block.positions for block in every)])
     box = np.array([corners.min(axis=0), corners.max(axis=0)])
     region = build_region(pde, old.conditions, box, places(every))

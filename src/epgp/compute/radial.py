@@ -62,10 +62,8 @@ def ladder(order: float, count: int, rates: Array, squares: Array) -> list[Array
 def _hermite_terms(powers: list[int]) -> Iterator[tuple[float, list[int], int]]:
     """∂^β g_ν = Σ factor·ξ^α·g_{ν+n}: each factor, α and n."""
     for pairs in itertools.product(*(range(power // 2 + 1) for power in powers)):
-        step, left = (
-            sum(powers) - sum(pairs),
-            [p - 2 * k for p, k in zip(powers, pairs, strict=True)],
-        )
+        step = sum(powers) - sum(pairs)
+        left = [p - 2 * k for p, k in zip(powers, pairs, strict=True)]
         below = math.prod(map(math.factorial, (*pairs, *left))) * 2 ** sum(pairs)
         yield (-1) ** step * math.prod(map(math.factorial, powers)) / below, left, step
 

@@ -97,11 +97,6 @@ class Ridge:
             factor = self._householder.triangle
         self.factor: Array = factor
 
-    @property
-    def by_qr(self) -> bool:
-        """Whether the problem was too ill-conditioned for Cholesky, and took the slower QR."""
-        return self._householder is not None
-
     def _solve(self, targets: Array) -> Array:
         return solve_triangle(self.factor, solve_triangle(self.factor, targets, transposed=True))
 

@@ -124,9 +124,7 @@ class JetEvaluator(Evaluator):
                 self._first + old: expressions.symbol(self._first + new)
                 for new, old in enumerate(used)
             }
-            name, jets = (
-                text + f" [{number}]" * (len(residuals) > 1),
-                tuple(self._jets[p] for p in used),
-            )
+            name = text + f" [{number}]" * (len(residuals) > 1)
+            jets = tuple(self._jets[p] for p in used)
             found.append(InexactEquation(name, residual.substituted(packed), jets, self._first))
         return found

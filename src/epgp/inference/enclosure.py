@@ -219,10 +219,8 @@ class Enclosure:
         return walled_space(system, [flat_wall(system, s) for s in surfaces], periods, slabs)
 
     def space(self, system: System) -> Space:
-        space, known = (
-            self._walled(system, self.exact, self.slabs),
-            self.known_part(system, self.exact),
-        )
+        space = self._walled(system, self.exact, self.slabs)
+        known = self.known_part(system, self.exact)
         if space is None or known is None:
             raise EquationError(
                 f"The walls cannot be built in at the coefficients {system.values}. "

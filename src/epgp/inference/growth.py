@@ -27,6 +27,7 @@ from epgp.model.noise import LOG_FLOOR, Noise
 from epgp.progress import tick
 from epgp.region.grading import Corner
 from epgp.solutions.poles.families import families, obstacle
+from epgp.solutions.space import Space
 
 log = logging.getLogger(__name__)
 
@@ -104,10 +105,8 @@ def _by_spectrum(task: Task, rng: np.random.Generator) -> Iterator[Outcome]:
         fit = maximise(model, data.design(model, data.size), steps)
         yield (outcome := Outcome(data=data, fits=[fit]))
         residuals.append(outcome.check.worst + 1e-300)
-        stage, size = (
-            Stage(fit, data, settings.FULL, rng),
-            int(size * (2 if size < _CHEAP else 1.5)),
-        )
+        stage = Stage(fit, data, settings.FULL, rng)
+        size = int(size * (2 if size < _CHEAP else 1.5))
 
 
 def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | None:
@@ -147,44 +146,52 @@ def _is_determined(outcome: Outcome) -> bool:
     return bool(doubt < max(CONVERGED, 10 * outcome.check.worst))
 
 
+def _pole_roles(task: Task, space: Space) -> tuple[bool, bool, bool]:
+    """Whether poles are steady, whether only they can meet the conditions, and whether they can
+    follow the initial values."""
+    enclosure, region, found = task.enclosure, task.enclosure.region, families(space.system)
+    is_steady = bool(found) and not obstacle(space.system) and found[0].time is None
+    # Poles cannot take on initial values, but a trend takes a constant.
+    is_even = region.starts_at_rest if region.infinities else region.starts_evenly
+    is_quiet = region.start is None or (is_even and all(own.diffuses for own in found))
+    is_singular = enclosure.hollow or region.infinities or task.pde.point_sources
+    # No wall is built into layers, so only poles can follow a sudden start.
+    is_sudden = task.pde.layering and region.start is not None and is_quiet
+    return is_steady, bool(found and (is_singular or is_sudden)), is_quiet
+
+
+def _with_poles_alone(
+    task: Task, space: Space, tolerance: float | None
+) -> tuple[Outcome, bool] | None:
+    """The best solution by poles, and whether the conditions fix it."""
+    if space.images is None:
+        task = replace(task, enclosure=replace(task.enclosure, exact=(), slabs=()))
+    if not (around := surroundings(task, _NO_VALUES)):
+        return None
+    outcomes = by_poles(task, around, tolerance or settings.TOLERANCE_OF_CONDITIONS)
+    if not (best := _best(outcomes, tolerance)):
+        return None
+    model, is_fixed = best.fits[0].model, around.is_enclosed and _is_determined(best)
+    if not is_fixed:
+        # So few poles cannot cancel to rounding, and would all seem to be pinned down.
+        theta = np.full(len(model.noise.theta), 2 * np.log(_LOOSE))
+        model = replace(model, noise=replace(model.noise, theta=theta))
+    return best.with_doubt(model), is_fixed
+
+
 def grown(
     task: Task, tolerance: float | None, rng: np.random.Generator
 ) -> tuple[Outcome | None, bool]:
     """For a task without measurements or unknowns: the best solution that these recipes give, and
     whether a search for the prior could add nothing."""
-    enclosure, space, best = task.enclosure, task.space(_NO_VALUES), None
-    region, found = enclosure.region, families(space.system)
-    is_steady = bool(found) and not obstacle(space.system) and found[0].time is None
-    needs_poles = bool(found and (enclosure.hollow or region.infinities or task.pde.point_sources))
-    # Poles cannot take on initial values, but a trend takes a constant.
-    is_even = region.starts_at_rest if region.infinities else region.starts_evenly
-    is_quiet = region.start is None or (is_even and all(own.diffuses for own in found))
-    # No wall is built into layers, so only poles can follow a sudden start.
-    needs_poles |= bool(found and task.pde.layering and region.start is not None and is_quiet)
-    if space.charts and (enclosure.exact or not (is_steady or needs_poles)):
+    space, best = task.space(_NO_VALUES), None
+    is_steady, needs_poles, is_quiet = _pole_roles(task, space)
+    if space.charts and (task.enclosure.exact or not (is_steady or needs_poles)):
         best = _best(_by_spectrum(task, rng), tolerance)
-    if (is_steady or (needs_poles and is_quiet)) and not (
-        best and best.check.worst < (tolerance or PRECISE / 10)
-    ):
-        bare = (
-            replace(task, enclosure=replace(enclosure, exact=(), slabs=()))
-            if space.images is None
-            else task
-        )
-        around = surroundings(bare, _NO_VALUES)
-        other = (
-            _best(by_poles(bare, around, tolerance or settings.TOLERANCE_OF_CONDITIONS), tolerance)
-            if around
-            else None
-        )
-        if around and other and not (best and best.check.worst < other.check.worst):
-            is_fixed = around.is_enclosed and _is_determined(other)
-            is_final = is_fixed or (needs_poles and other.check.worst < CONVERGED)
-            model = other.fits[0].model
-            # So few poles cannot cancel to rounding, and would all seem to be pinned down.
-            loose = replace(
-                model, noise=replace(model.noise, theta=0 * model.noise.theta + 2 * np.log(_LOOSE))
-            )
-            return other.with_doubt(model if is_fixed else loose), is_final
-    is_close = best and best.check.worst < max(tolerance or 0, CONVERGED)
-    return best, bool(best and is_close and _is_determined(best))
+    residual = best.check.worst if best else np.inf
+    has_poles = is_steady or (needs_poles and is_quiet)
+    if has_poles and residual >= (tolerance or PRECISE / 10):
+        other, is_fixed = _with_poles_alone(task, space, tolerance) or (None, False)
+        if other and other.check.worst <= residual:
+            return other, is_fixed or (needs_poles and other.check.worst < CONVERGED)
+    return best, bool(best and residual < max(tolerance or 0, CONVERGED) and _is_determined(best))

@@ -153,11 +153,9 @@ class LowRank(Conditioned):
         if noise.shared:
             counts, squares, moves = self._shared_derivatives(members)
         else:
-            counts, squares, moves = (
-                self.freedom,
-                residuals**2 @ members,
-                residuals[:, None] * members,
-            )
+            counts = self.freedom
+            squares = residuals**2 @ members
+            moves = residuals[:, None] * members
         counts = counts + 2 * np.pad(noise.prices, (0, len(counts) - len(noise.groups)))
         is_time = np.arange(len(counts)) >= len(noise.groups) * (1 + len(noise.shared))
         given = (counts * ~is_time, squares * ~is_time, np.diag(1.0 - is_time))

@@ -99,10 +99,8 @@ def redrawn(
     """
     model, terms = learned or stage.fit.model, []
     own_terms = model.terms_of(SpectrumTerm)
-    space, leverages = (
-        stage.data.space,
-        dict(zip(own_terms, _leverages(stage).values(), strict=True)),
-    )
+    space = stage.data.space
+    leverages = dict(zip(own_terms, _leverages(stage).values(), strict=True))
     needs = np.array([node_needs(own).sum() + 1e-9 for own in leverages.values()])
     shares = ((needs > 0.3 * may_drop) | (needs == needs.max())) * (
         needs / needs.sum() + 0.06 / len(needs)

@@ -93,10 +93,8 @@ class Observations:
         """About `size` of the readings."""
         if size >= self.size:
             return self
-        probes, rows = (
-            map(Probe.take, self.probes, self._sampled_points(size)),
-            self.sampled_rows(size),
-        )
+        probes = map(Probe.take, self.probes, self._sampled_points(size))
+        rows = self.sampled_rows(size)
         return replace(
             self,
             probes=tuple(probes),

@@ -24,11 +24,9 @@ class Sampler:
     """Draws points of the surface that are in the box and inside the fences."""
 
     def __init__(self, surface: Surface, fences: Sequence[Surface], box: Array) -> None:
-        self._surface, self._widths, self._box = (
-            surface,
-            usable_widths(box),
-            _tightened(box, fences),
-        )
+        self._surface = surface
+        self._widths = usable_widths(box)
+        self._box = _tightened(box, fences)
         self._tolerance = 1e-10 + 1e-15 * float((np.abs(self._box) / self._widths).max())
         self._fences = [*fences, *box_faces(surface.level.variables, self._box)]
         self._drawn: dict[tuple[int, int], Array] = {}
@@ -58,10 +56,8 @@ class Sampler:
             lines = int(
                 np.clip(np.ceil(count * self._lines_per_point), 1, max(_MAX_LINES, 4 * count))
             )
-            points, reach = (
-                _cuts(self._surface, window, lines, rng),
-                0.5 * _spacing(lines, len(self._widths)),
-            )
+            points = _cuts(self._surface, window, lines, rng)
+            reach = 0.5 * _spacing(lines, len(self._widths))
             edges = _onto_edges(self._surface, self._fences, points, usable_widths(window), reach)
             points = np.unique(self._accepted(np.concatenate([points, edges])), axis=0)
             # Where a surface only touches the region, more lines find nothing more.

@@ -120,10 +120,8 @@ def find_hollow(region: Region) -> Hollow | None:
     outside = between[~region.contains(between)][:: 1 + len(between) // 2000]
     if len(outside) < 3:
         return None
-    is_enclosed, widths = (
-        np.ones(len(outside := outside[:: 1 + len(outside) // 40]), dtype=bool),
-        usable_widths(region.box),
-    )
+    is_enclosed = np.ones(len(outside := outside[:: 1 + len(outside) // 40]), dtype=bool)
+    widths = usable_widths(region.box)
     for axis in (axis for axis, name in enumerate(region.variables) if name != TIME):
         for sign in (-1, 1):
             ray = sign * np.outer(

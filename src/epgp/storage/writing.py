@@ -102,10 +102,8 @@ def _process(field: Field) -> schema.Process:
     if isinstance(field, KernelField):
         blocks, kernel = _blocks(field.trend, "trends"), _kernel(field.kernel)
         return schema.Process(blocks, field.trend_scales, kernel, *given, None, None, None)
-    blocks, reduced = (
-        _blocks(field.basis, field.kinds),
-        (field.reduced, _errors(field.reduced_errors)),
-    )
+    blocks = _blocks(field.basis, field.kinds)
+    reduced = (field.reduced, _errors(field.reduced_errors))
     return schema.Process(blocks, field.scales, None, *given, *reduced, field.weights)
 
 

@@ -37,10 +37,8 @@ def is_observed(pde: PDE, name: str) -> bool:
 def _place(pde: PDE, text: str, header: str) -> tuple[tuple[str, float, str], ...]:
     place = []
     for name, value in _ASSIGNMENT.findall(text):
-        options, found = (
-            candidate_names(name, pde.variables),
-            _VALUE.fullmatch(value.replace("−", "-")),
-        )
+        options = candidate_names(name, pde.variables)
+        found = _VALUE.fullmatch(value.replace("−", "-"))
         if len(options) != 1 or not found:
             raise DataError(
                 f"Cannot read `{name}={value}` in {header!r}. Give a number to one of "

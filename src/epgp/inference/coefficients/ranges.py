@@ -222,10 +222,8 @@ def _layered_ranges(task: Task) -> Ranges:
         if known and min(known) > 0 and own["upper"] > 0 and not own["is_amplitude"]:
             ends = np.array([min(known) / _CONTRAST, max(known) * _CONTRAST])
             own["smallest"] = np.clip(ends[0], own["lower"], own["upper"] / 2)
-            own["largest"], own["signed"] = (
-                np.clip(ends[1], 2 * own["smallest"], own["upper"]),
-                False,
-            )
+            own["largest"] = np.clip(ends[1], 2 * own["smallest"], own["upper"])
+            own["signed"] = False
         found.append(own)
     return Ranges(**{name: np.array([own[name] for own in found]) for name in found[0]})
 

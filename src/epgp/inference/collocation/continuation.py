@@ -178,10 +178,8 @@ class Continuation:
             * count ** (1 - 1 / system.dimension)
             * sum(len(b.constraints) for b in self.task.enclosure.soft)
         )
-        task, laws = (
-            self.task.with_conditions(int(on_faces), iterate.values),
-            iterate.linearised(positions),
-        )
+        task = self.task.with_conditions(int(on_faces), iterate.values)
+        laws = iterate.linearised(positions)
         step = Step(task, iterate, laws, random_sources(laws, tolerance), tolerance, model)
         self.spent += self.cost(len(model.scales), step.data.held.size)
         return step

@@ -44,10 +44,8 @@ def _coefficients(step: Step) -> Coefficients | None:
     known = np.ones(basis_size(end.space.particular))
 
     def alternative(axis: Array, response: Array) -> Alternative:
-        basis, weights = (
-            (*end.basis, *end.space.particular),
-            np.append(end.weights + response, known),
-        )
+        basis = (*end.basis, *end.space.particular)
+        weights = np.append(end.weights + response, known)
         return Alternative(end.at(end.values + units * axis).space.system, basis, weights)
 
     pairs = tuple(

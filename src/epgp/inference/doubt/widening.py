@@ -100,10 +100,8 @@ def _left_open(
     reference: Sequence[Term], noise: Noise, data: Data, rows: Observations
 ) -> Iterator[Term]:
     """Conditions are no sample of the field: whatever they leave open is open."""
-    signal, plain = (
-        data.held.fluctuation,
-        View.of(Model(tuple(reference), noise), rows, _targets(data)),
-    )
+    signal = data.held.fluctuation
+    plain = View.of(Model(tuple(reference), noise), rows, _targets(data))
     if all(are_exponentials(term.basis) for term in reference):
         yield from plain.blind_directions(signal, _LARGE / 10)
     elif np.trace(plain.covariance) > (_LARGE / 10) ** 2 * signal:

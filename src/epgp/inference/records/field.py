@@ -121,10 +121,8 @@ class RecordField:
         series[cells], missing[cells] = np.where(absent, series[cells], values), absent
         if (missing != record.missing).any():
             series = Gaps(precision, missing).filled(series, 1.0, _DRAW_STEPS)
-        pulls, diagonal = (
-            (precision @ series[..., None])[cells][:, 0],
-            precision.variances[cells[1]],
-        )
+        pulls = (precision @ series[..., None])[cells][:, 0]
+        diagonal = precision.variances[cells[1]]
         residuals = np.where(absent, values - series[cells], pulls / diagonal)
         return residuals * spread, spread / np.sqrt(diagonal)
 
@@ -144,10 +142,8 @@ class RecordField:
     def shared_errors(self) -> tuple[Array, Array, Array]:
         """Each channel's offset, the deviation of that, and the size of its drift."""
         power, steps, spread = self.power, len(self.filled), self.record.spread
-        prior, spectra = (
-            np.where(power.errors[0], power.errors[0], steps * power.white),
-            transform(self.filled),
-        )
+        prior = np.where(power.errors[0], power.errors[0], steps * power.white)
+        spectra = transform(self.filled)
         inverse = np.linalg.inv(self.circulant.blocks[0].real + np.diag(prior - power.errors[0]))
         offsets, left = prior * (inverse @ spectra[0].real), prior - prior**2 * np.diagonal(inverse)
         pulls = transform(self.circulant.inverse @ self.filled[..., None])[1:-1, :, 0]

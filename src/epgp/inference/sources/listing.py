@@ -39,10 +39,8 @@ def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[S
         picks = np.zeros((len(model.scales), len(own)))
         picks[own, np.arange(len(own))] = model.scales[own]
         ends = np.cumsum([block.size for block in term.basis])[:-1]
-        roots, means = (
-            np.split(widening * fit.ridge.doubt(picks).root, ends, 1),
-            np.split(fit.weights[own], ends),
-        )
+        roots = np.split(widening * fit.ridge.doubt(picks).root, ends, 1)
+        means = np.split(fit.weights[own], ends)
         for number, pole in enumerate(term.poles):
             weights = means[2 * number]
             place = frame.positions(pole.place + means[2 * number + 1])

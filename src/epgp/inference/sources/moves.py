@@ -39,10 +39,8 @@ def _priced(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
 
 def _under(hull: Hull, rest: Model, readings: Observations) -> Pursuit:
     """The pursuit of poles that join the `rest` of a model."""
-    ridge, errors = (
-        LowRank(rest, Design.of(rest.basis, readings)).ridge,
-        readings.errors(rest.noise),
-    )
+    ridge = LowRank(rest, Design.of(rest.basis, readings)).ridge
+    errors = readings.errors(rest.noise)
 
     def whiten(columns: Array) -> Array:
         return ridge.whiten(errors.whiten(columns))
@@ -152,8 +150,6 @@ def source_moves(stage: Stage) -> Iterator[Move]:
         )
         if model.family == {"sources"} and _REFINING not in stage.gains:
             hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
-            propose, cost = (
-                partial(_on_background, hull, stage, term),
-                stage.cost(settings.FIRST_FEATURES, 12),
-            )
+            propose = partial(_on_background, hull, stage, term)
+            cost = stage.cost(settings.FIRST_FEATURES, 12)
             yield Move(_BACKGROUND, propose, hope, cost, 20, stage.data.first_rows)

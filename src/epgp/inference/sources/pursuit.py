@@ -129,10 +129,8 @@ class Pursuit:
         )
         steps *= (lengths / np.linalg.norm(steps, axis=1))[:, None]
         places = hull.scaled(rng.choice(hull.points, len(steps)) + steps)
-        places, found = (
-            places[hull.allows(places) & (hull.distances(places) > 0.3 * lengths)][:count],
-            {},
-        )
+        places = places[hull.allows(places) & (hull.distances(places) > 0.3 * lengths)][:count]
+        found = {}
         for kind in self._kinds() if len(places) else ():
             width = kind.poles(space, places[:1]).width
             own = places[: int(_ENTRIES / (len(self._values) * width**2) * 2)]

@@ -101,10 +101,8 @@ class _Site:
             exponents = np.unique(np.vstack([orders, *sums]), axis=0)
             weights = 1 / np.tile(scales, len(exponents))[..., None]
             parts = [_as_columns(own, shifts, exponents) * weights for own in given]
-            matrix, target = (
-                np.concatenate(parts, 2),
-                _as_columns(wanted, shifts[:1], exponents) * weights,
-            )
+            matrix = np.concatenate(parts, 2)
+            target = _as_columns(wanted, shifts[:1], exponents) * weights
             norms = np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300
             found = np.linalg.pinv(matrix / norms, 1e-13) @ target / norms.swapaxes(1, 2)
             misses = np.abs(matrix @ found - target).max(axis=(1, 2))
