@@ -27,6 +27,8 @@ from epgp.model.terms import Term
 
 # The prior deviation, in units of the noise, that leaves a weight to the data alone.
 _FLAT = 1e5
+# Nats. Even a slight background may hold what some misplaced lines leave over.
+_SLIGHT_BACKGROUND = 8.0
 _REFINED, _SETTLED = "lines refined on their background", "lines settled on every row"
 
 
@@ -128,11 +130,15 @@ def refining_moves(stage: Stage) -> Iterator[Move]:
         elif not data.forecast:
             # Lines gain from a background that holds something, or from rows that are new to them.
             hope = settings.HOPE * (fit.rows - settings.CONTEST_ROWS)
-            hope = max(hope, min(settings.HOPE * fit.rows, fit.determined("spectrum")))
+            held = fit.determined("spectrum") + _SLIGHT_BACKGROUND * (
+                "spectrum" in fit.model.family
+            )
+            hope = max(hope, min(settings.HOPE * fit.rows, held))
             gain = stage.expected(_REFINED, hope)
             # Every candidate and every trial is whitened by the background.
             size = len(fit.model.scales)
-            cost = stage.cost(size, 2) + 8.0 * fit.rows * size * (4000 + 40 * term.size)
+            whitening = 8.0 * fit.rows * min(size, 2 * fit.rows)
+            cost = stage.cost(size, 2) + whitening * (4000 + 40 * term.size)
             yield Move(_REFINED, partial(refined, fit.model, data, stage.rng), gain, cost, 3)
 
 
