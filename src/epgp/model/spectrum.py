@@ -176,12 +176,15 @@ class SpectrumTerm(Term):
         return replace(self, hyperprior=replace(self.hyperprior, mean=mean), theta=theta)
 
     def leaning(self, space: Space, lean: Array) -> SpectrumTerm:
-        """With waves that grow across the box, so that the rate a at which the density falls
-        becomes a·(1 − lean·x): the field is rougher on one side."""
-        spectrum, chart = self.spectrum, space.charts[self.spectrum.chart]
-        rate, z = self.theta[len(spectrum.knots)] / spectrum.reach, self.nodes.z.copy()
-        z.real[:, chart.free] = 0.5 * rate * np.outer(self.radii, lean[list(chart.free)])
-        nodes = replace(self.nodes, z=chart.nearest(z))
+        """With waves that grow across the box, so that the tail of the density is about that at
+        r·(1 − lean·x): the field is rougher on one side."""
+        chart, z = space.charts[self.spectrum.chart], self.nodes.z.copy()
+        fall = np.maximum(-self._design[1], 0)
+        z.real[:, chart.free] = 0.5 * np.outer(fall, lean[list(chart.free)])
+        z = chart.nearest(z)
+        # Waves are scaled to their largest value in the box, which must not shrink its middle.
+        growth = np.abs(z.real).sum(axis=1) - np.abs(self.nodes.z.real).sum(axis=1)
+        nodes = replace(self.nodes, z=z, volume=self.nodes.volume * np.exp(2 * growth))
         return replace(self, nodes=nodes, basis=(space.waves(chart, nodes.z),))
 
     def tempered(self, power: float) -> Term:
