@@ -17,7 +17,7 @@ from epgp.compute.blas import Householder, all_cores, cholesky, gram, product, s
 
 # Above this trace of TᵀT, rounding in the product competes with the identity added to it.
 CHOLESKY_LIMIT = 5e13
-_DRAWS = 24
+_DRAWS, _CANCELLED = 24, 1e-5
 
 
 def prefers_weight_space(rows: int, features: int) -> bool:
@@ -202,4 +202,10 @@ class Ridge:
     @cached_property
     def precisions(self) -> Array:
         """diag(C⁻¹): for each row, the share that the model cannot fit."""
-        return np.asarray(np.clip(self._diagonal(not self.in_weight_space), 1e-300, 1))
+        shares = self._diagonal(not self.in_weight_space)
+        if self.in_weight_space and len(lost := np.flatnonzero(shares < _CANCELLED)):
+            # Those were differences from 1. As sums of squares they keep their digits.
+            units = np.zeros((len(shares), len(lost)))
+            units[lost, np.arange(len(lost))] = 1
+            shares[lost] = sum(np.sum(part**2, axis=0) for part in self.explain(units, 2))
+        return np.asarray(np.clip(shares, 1e-300, 1))
