@@ -14,6 +14,7 @@ from epgp.model.model import Model
 
 # Passes over the design cost as much as this many more rows or features would.
 _PER_ENTRY = 250
+_UNDER_DRIFT = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,12 @@ class Stage:
     @property
     def awaits_rows(self) -> bool:
         return self.fit.rows < self.data.size
+
+    @property
+    def hidden_detail(self) -> float:
+        """The factor on what finer features promise. A drift takes up the detail that they would
+        add, so that the leverages show only a part of it."""
+        return _UNDER_DRIFT if self.fit.model.noise.error("drift") else 1.0
 
     def expected(self, move: str, at_first: float) -> float:
         """The gain of a move, which falls fast when it is repeated."""

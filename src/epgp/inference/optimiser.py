@@ -15,8 +15,9 @@ from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR
 from epgp.progress import tick
 
-# For each reading. So many nats are that share of a typical error.
-_FINAL_NATS, _ROUGH_NATS = 8e-3, 4e-2
+# For each reading. So many nats are that share of a typical error. Drift and offsets can stand in
+# for the field, so that with them a small gain may come with a large change.
+_FINAL_NATS, _ROUGH_NATS, _SHARED_NATS = 8e-3, 4e-2, 1e-3
 
 
 def condition(model: Model, design: Design) -> Conditioned:
@@ -64,7 +65,8 @@ def _can_interpolate(model: Model, design: Design) -> bool:
 
 def maximise(model: Model, design: Design, steps: int = 25, is_final: bool = True) -> Conditioned:
     """The model at the hyperparameters of least loss; roughly, if more rows are to follow."""
-    tolerance = 0.2 + (_FINAL_NATS if is_final else _ROUGH_NATS) * len(design.values)
+    final = _SHARED_NATS if model.noise.shared else _FINAL_NATS
+    tolerance = 0.2 + (final if is_final else _ROUGH_NATS) * len(design.values)
     is_approximate = bool(model.family)
     if model.noise.shared:
         design = design.whole or design

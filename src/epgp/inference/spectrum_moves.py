@@ -159,7 +159,8 @@ def _more_nodes(stage: Stage, leverages: dict[SpectrumTerm, Array]) -> Iterator[
     gain = coarse + rise * _NODE_GAIN * sum(float(np.sum(own**4)) for own in leverages.values())
     # A chart goes once the data have shown, with readings to spare, that they do not need it.
     propose = partial(redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20)
-    yield Move(_MORE_NODES, propose, stage.expected(_MORE_NODES, gain), stage.cost(size))
+    gain = stage.expected(_MORE_NODES, gain) * stage.hidden_detail
+    yield Move(_MORE_NODES, propose, gain, stage.cost(size))
 
 
 def spectrum_moves(stage: Stage) -> Iterator[Move]:

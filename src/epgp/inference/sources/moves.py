@@ -136,7 +136,8 @@ def source_moves(stage: Stage) -> Iterator[Move]:
         assert isinstance(stage.fit, LowRank)
         leverages = model.per_term(stage.fit.ridge.leverages)[shell]
         # Each depth holds another octave of the field, and so may gain as much as the last.
-        gain = min(2 * rows * crowding(shell, leverages) ** 2, 2 * stage.gains.get(_FINER, np.inf))
+        gain = 2 * rows * crowding(shell, leverages) ** 2 * stage.hidden_detail
+        gain = min(gain, 2 * stage.gains.get(_FINER, np.inf))
         propose = partial(_finer, hull, model, shell, leverages)
         yield Move(_FINER, propose, gain, stage.cost(2 * shell.size), 5)
     for term in model.terms_of(SourceTerm):
