@@ -10,14 +10,11 @@ from epgp.compute.bounded import bounded_step
 from epgp.inference.evidence import Conditioned, Design
 from epgp.inference.full_rank import FullRank
 from epgp.inference.low_rank import LowRank
+from epgp.inference.settings import USUAL_NATS
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR
 from epgp.progress import tick
-
-# For each reading. So many nats are that share of a typical error. Drift and offsets can stand in
-# for the field, so that with them a small gain may come with a large change.
-_FINAL_NATS, _ROUGH_NATS, _SHARED_NATS = 8e-3, 4e-2, 1e-3
 
 
 def condition(model: Model, design: Design) -> Conditioned:
@@ -63,10 +60,11 @@ def _can_interpolate(model: Model, design: Design) -> bool:
     return bool(np.abs(misses).max(initial=0) < 100 * NOISE_FLOOR)
 
 
-def maximise(model: Model, design: Design, steps: int = 25, is_final: bool = True) -> Conditioned:
-    """The model at the hyperparameters of least loss; roughly, if more rows are to follow."""
-    final = _SHARED_NATS if model.noise.shared else _FINAL_NATS
-    tolerance = 0.2 + (final if is_final else _ROUGH_NATS) * len(design.values)
+def maximise(
+    model: Model, design: Design, steps: int = 25, nats: float = USUAL_NATS
+) -> Conditioned:
+    """The model at the hyperparameters of least loss, to within some `nats` for each reading."""
+    tolerance = 0.2 + nats * len(design.values)
     is_approximate = bool(model.family)
     if model.noise.shared:
         design = design.whole or design

@@ -150,6 +150,16 @@ class Search:
                 return fit.design
         return self.data.design(model, rows)
 
+    def _precision(self, model: Model, rows: int) -> float:
+        """Nats for each reading. A spectrum's tail hardly shows in the loss, but sets the band, and
+        with it the cost of reading a stream. Drift and offsets can stand in for the field, so that
+        a small gain may come with a large change."""
+        if self.data.stream:
+            return settings.CLOSE_NATS
+        if rows < min(self.data.size, settings.CONTEST_ROWS):
+            return settings.ROUGH_NATS
+        return settings.CLOSE_NATS if model.noise.shared else settings.USUAL_NATS
+
     def _learned(self, model: Model, rows: int, steps: int) -> Conditioned:
         """In as many of the steps as one move may cost."""
         design = self._design(model, rows)
@@ -159,9 +169,7 @@ class Search:
         flops = self.budget.move_flops * (0.15 if is_minor else 1)
         affordable = flops / step_cost(model, len(design.values), size)
         steps = int(np.clip(affordable, 1 if design.data else 4, steps))
-        fit = maximise(
-            model, design, steps, is_final=rows >= min(self.data.size, settings.CONTEST_ROWS)
-        )
+        fit = maximise(model, design, steps, self._precision(model, rows))
         log.debug("  %d rows, %d features, noise %s", fit.rows, size, fit.model.noise.factors)
         return fit
 

@@ -34,6 +34,9 @@ TOLERANCE, FLOPS_PER_NAT = 2.0, 1e9
 # and how far behind a new model must be to get no more rows.
 HOPE, HOPELESS = 0.1, 3.0
 
+# Learning stops within so many nats for each reading, which is that share of a typical error.
+ROUGH_NATS, USUAL_NATS, CLOSE_NATS = 4e-2, 8e-3, 1e-3
+
 # Up to this many lines are real structure, and more stand for a continuum.
 FEW_LINES = 16
 
