@@ -154,7 +154,7 @@ class Search:
         """Nats for each reading. A spectrum's tail hardly shows in the loss, but sets the band, and
         with it the cost of reading a stream. Drift and offsets can stand in for the field, so that
         a small gain may come with a large change."""
-        if self.data.stream:
+        if self.data.stream and rows < self.data.size:
             return settings.CLOSE_NATS
         if rows < min(self.data.size, settings.CONTEST_ROWS):
             return settings.ROUGH_NATS
