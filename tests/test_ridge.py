@@ -42,5 +42,5 @@ def test_estimated_leverages_are_near_the_exact_ones_at_every_size():
     design = np.random.default_rng(2).normal(size=(300, 400)) * np.geomspace(1e-4, 1e2, 400)
     ridge = Ridge(design, np.zeros(300))
     exact = 1 - np.diag(np.linalg.inv(np.eye(400) + design.T @ design))
-    assert ridge.shares[0].sum() == pytest.approx(exact.sum(), rel=0.03)
-    assert np.abs(np.log(ridge.shares[0] / exact)).max() < 1.5
+    assert ridge.rough_leverages.sum() == pytest.approx(exact.sum(), rel=0.03)
+    assert np.abs(np.log(ridge.rough_leverages / exact)).max() < 1.5

@@ -114,7 +114,7 @@ def fit(
     with short_messages():
         noise_levels, box = options.parse_noise(noise or []), options.parse_domain(domain or [])
         mapping = options.parse_columns(columns or [])
-        (points_file, values) = options.parse_points(at or [])
+        points_file, values = options.parse_points(at or [])
         check_inputs(equations, data or [])
         check_outputs([output, save], [*(data or []), points_file, positions])
 

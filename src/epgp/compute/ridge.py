@@ -181,15 +181,23 @@ class Ridge:
         """For each weight, the share of its prior variance that the data remove."""
         return np.asarray(np.clip(1 - self._diagonal(self.in_weight_space), 0, 1))
 
+    @property
+    def rough_leverages(self) -> Array:
+        return self.leverages if self._estimates is None else self._estimates[0]
+
+    @property
+    def rough_precisions(self) -> Array:
+        return self.precisions if self._estimates is None else self._estimates[1]
+
     @cached_property
-    def shares(self) -> tuple[Array, Array]:
-        """The `leverages` and the `precisions`, from a few draws where that costs less.
+    def _estimates(self) -> tuple[Array, Array] | None:
+        """The `leverages` and the `precisions` from a few draws, where that costs less.
 
         A draw of (w, e) splits into a part that its values reveal and a part that they do not. The
         ratio of their mean squares is accurate both near 0 and near 1.
         """
         if min(self.design.shape) < _DRAWS * 8:
-            return self.leverages, self.precisions
+            return None
         rng = np.random.default_rng(0)
         draws = [rng.choice([-1.0, 1.0], (n, _DRAWS)) for n in self.design.shape[::-1]]
         found = self.explain(product(self.design, draws[0]) + draws[1])

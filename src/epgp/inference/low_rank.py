@@ -96,7 +96,7 @@ class LowRank(Conditioned):
 
     @property
     def leverages(self) -> Array:
-        return self.ridge.shares[0]
+        return self.ridge.rough_leverages
 
     @cached_property
     def freedom(self) -> Array:
@@ -105,7 +105,7 @@ class LowRank(Conditioned):
         if size == 1 and len(design.values) > 2 * len(self.leverages):
             return np.asarray(design.counts - self.leverages.sum())
         merged = design.counts - np.bincount(design.group, minlength=size)
-        return np.asarray(merged + np.bincount(design.group, self.ridge.shares[1], size))
+        return np.asarray(merged + np.bincount(design.group, self.ridge.rough_precisions, size))
 
     def determined(self, kind: str) -> float:
         """How many weights of the terms of that kind the readings determine."""

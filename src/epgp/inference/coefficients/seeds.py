@@ -49,8 +49,7 @@ class Seeder:
 
     @property
     def is_usable(self) -> bool:
-        measured = self.task.is_measured
-        measured &= not self.task.pde.layering
+        measured = self.task.is_measured and not self.task.pde.layering
         return measured and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
 
     def forced_frequencies(self, values: Array) -> Array:

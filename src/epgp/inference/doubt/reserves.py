@@ -64,7 +64,11 @@ class View:
         assert fit.design.data is not None
         self.fit, self.data, self.targets = fit, fit.design.data, targets
         self._at_targets = self._read(fit.model.basis) * fit.model.scales
-        root, self._spread, self._gains = fit.ridge.doubt(self._at_targets.T)
+        ridge = fit.ridge
+        self._residuals = (
+            np.concatenate(ridge.solution) if ridge.in_weight_space else ridge.whiten(ridge.values)
+        )
+        root, self._spread, self._gains = ridge.doubt(self._at_targets.T)
         self.covariance = product(root.T, root)
 
     @staticmethod
@@ -87,13 +91,11 @@ class View:
 
         The features are `seen` at the whitened readings, and are `unseen` at the targets.
         """
-        ridge, size = self.fit.ridge, seen.shape[1]
-        white = ridge.whiten(seen)
-        own = (
-            np.concatenate(ridge.solution) if ridge.in_weight_space else ridge.whiten(ridge.values)
-        )
+        white, size = self.fit.ridge.whiten(seen), seen.shape[1]
         # Rows of zeros complete the directions where the readings are fewer than the features.
-        both = np.pad(np.column_stack([white, own]), ((0, max(size - len(own), 0)), (0, 0)))
+        both = np.pad(
+            np.column_stack([white, self._residuals]), ((0, max(size - len(white), 0)), (0, 0))
+        )
         reduced = triangle(both)[:size]
         left, values, turn = svd(reduced[:, :-1])
         missed = (unseen - product(self._gains.T, white[: len(self._gains)])) @ turn.T
