@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -77,4 +78,5 @@ def basis_size(basis: Basis) -> int:
 
 def split_weights(basis: Basis, weights: Array) -> list[Array]:
     """The rows of `weights` that belong to each block."""
-    return np.split(weights, np.cumsum([block.size for block in basis])[:-1])[: len(basis)]
+    ends = accumulate((block.size for block in basis), initial=0)
+    return [weights[start:end] for start, end in pairwise(ends)]

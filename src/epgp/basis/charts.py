@@ -16,7 +16,7 @@ _ON_VARIETY = 1e-13
 
 
 def adjoint(matrices: Array) -> Array:
-    return np.asarray(np.conj(np.swapaxes(matrices, -1, -2)))
+    return matrices.swapaxes(-1, -2).conj()
 
 
 def _eigenvalues(companions: Array) -> Array:
@@ -46,6 +46,8 @@ def companion_roots(coefficients: Array) -> Array:
 
 def _least_squares(matrices: Array, targets: Array) -> Array:
     """Batched least squares for Newton steps, which forgive its squared condition number."""
+    if matrices.shape[-1] == 1:
+        return np.asarray(adjoint(matrices) @ targets / (adjoint(matrices) @ matrices + 1e-300))
     sizes = np.maximum(np.linalg.norm(matrices, axis=-2, keepdims=True), 1e-150)
     scaled = matrices / sizes
     normal = adjoint(scaled) @ scaled + 1e-15 * np.eye(matrices.shape[-1])
@@ -90,8 +92,9 @@ class Chart:
         return exponents_up_to(self.variety.order, self.dependent, size)
 
     @cached_property
-    def _gradient(self) -> list[PolynomialMatrix]:
-        return [self.variety.generators.partial(axis) for axis in range(self.exponents.shape[1])]
+    def _jacobian(self) -> PolynomialMatrix:
+        """Of the generators, with a column for each frequency."""
+        return PolynomialMatrix.stack(self.variety.generators.gradient, axis=1)
 
     def points(self, free: Array) -> Array:
         """All points (n, branches, d) over the free frequencies; NaN where a root escapes."""
@@ -131,28 +134,26 @@ class Chart:
             if not moving.any():
                 break
             active = active[moving]
-            jacobian = self._jacobian(z[active], self.dependent) / sizes[moving]
+            jacobian = self._jacobian(z[active])[..., self.dependent] / sizes[moving]
             z[active[:, None], self.dependent] -= _least_squares(jacobian, residual[moving])[..., 0]
         z[error > _ON_VARIETY] = np.nan
         return z
-
-    def _jacobian(self, z: Array, axes: tuple[int, ...]) -> Array:
-        return np.concatenate([self._gradient[axis](z) for axis in axes], axis=-1)
 
     def tangents(self, z: Array) -> Array:
         """The derivatives (n, d, dimension) of z in its free frequencies."""
         tangents = np.zeros((*z.shape, self.dimension), dtype=complex)
         tangents[:, self.free] = np.eye(self.dimension)
         if self.dependent and self.free:
-            sizes = self.variety.generators.row_sizes(z)[..., None]
+            jacobian = self._jacobian(z) / self.variety.generators.row_sizes(z)[..., None]
             tangents[:, self.dependent] = -_least_squares(
-                self._jacobian(z, self.dependent) / sizes, self._jacobian(z, self.free) / sizes
+                jacobian[..., self.dependent], jacobian[..., self.free]
             )
         return tangents
 
-    def _macaulay(self, operator: PolynomialMatrix, z: Array) -> Array:
-        sizes = np.tile(self.variety.equations.row_sizes(z), len(self.exponents))
-        return np.asarray(operator.macaulay(z, self.exponents) / sizes[..., None])
+    def _macaulay(self, z: Array, *operators: PolynomialMatrix) -> list[Array]:
+        """The Macaulay matrix of each, with its rows over the sizes of the equations'."""
+        sizes = np.tile(self.variety.equations.row_sizes(z), len(self.exponents))[..., None]
+        return [operator.macaulay(z, self.exponents) / sizes for operator in operators]
 
     def solutions(self, z: Array) -> Exponentials:
         """The solutions at the points z (n, d), with orthonormal multipliers.
@@ -165,7 +166,7 @@ class Chart:
         if variety.kernel_dimension == columns:
             kernel = np.broadcast_to(np.eye(columns, dtype=complex), (len(z), columns, columns))
         else:
-            kernel = null_vectors(self._macaulay(variety.equations, z), variety.kernel_dimension)
+            kernel = null_vectors(self._macaulay(z, variety.equations)[0], variety.kernel_dimension)
         if variety.unexplained is not None:
             seen = variety.unexplained.macaulay(z, self.exponents) @ kernel
             kernel = kernel @ adjoint(np.linalg.svd(seen)[2][:, : variety.count])
@@ -183,10 +184,9 @@ class Chart:
         rank = count * unknowns - self.variety.kernel_dimension
         change = np.zeros((*flat.shape, tangents.shape[-1]), dtype=complex)
         if rank:
-            inverse = pseudo_inverse(self._macaulay(equations, z), rank)
-            for axis in range(z.shape[1]):
-                step = inverse @ (self._macaulay(equations.partial(axis), z) @ flat)
-                change -= step[..., None] * tangents[:, axis, None, None]
+            matrix, *slopes = self._macaulay(z, equations, *equations.gradient)
+            steps = pseudo_inverse(matrix, rank) @ (np.array(slopes) @ flat)
+            change -= np.einsum("anfr,nap->nfrp", steps, tangents)
         shape = (*solutions.coefficients.shape, tangents.shape[-1])
         return solutions.varied(tangents[:, None], change.reshape(shape))
 

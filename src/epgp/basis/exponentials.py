@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -36,21 +37,24 @@ class Exponentials(Block):
         `frequencies` holds dz (n, G, d, p), and `coefficients` dB (n, G, M, unknowns, r, p).
         The result has r·p functions at each node.
         """
-        steps = np.eye(self.exponents.shape[1], dtype=int)
-        raised = self.exponents + steps[:, None]
-        exponents = np.unique(np.concatenate([self.exponents, *raised]), axis=0)
-
-        def places(rows: Array) -> Array:
-            return np.asarray((rows[:, None] == exponents).all(-1).argmax(axis=1))
-
+        exponents, (own, *raised) = _times_each_variable(tuple(map(tuple, self.exponents.tolist())))
         shape = (*coefficients.shape[:2], len(exponents), *coefficients.shape[3:])
         total = np.zeros(shape, dtype=complex)
-        total[:, :, places(self.exponents)] = coefficients
-        for axis, rows in enumerate(raised):
+        total[:, :, own] = coefficients
+        for axis, places in enumerate(raised):
             change = frequencies[:, :, axis, None, None, None]
-            total[:, :, places(rows)] += self.coefficients[..., None] * change
+            total[:, :, places] += self.coefficients[..., None] * change
         merged = total.reshape(*shape[:4], shape[4] * shape[5])
         return replace(self, coefficients=merged, exponents=exponents)
+
+
+@lru_cache(maxsize=64)
+def _times_each_variable(exponents: tuple[tuple[int, ...], ...]) -> tuple[Array, Array]:
+    """All products of some monomials with 1 or a variable, and the place (1 + d, M) of each."""
+    dimension = len(exponents[0])
+    products = np.array(exponents) + np.eye(dimension + 1, dimension, -1, dtype=int)[:, None]
+    found, places = np.unique(np.concatenate(products), axis=0, return_inverse=True)
+    return found, places.reshape(dimension + 1, -1)
 
 
 def exponential_blocks(basis: Basis) -> list[Exponentials]:

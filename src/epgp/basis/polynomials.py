@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import add
 from typing import Any
 
@@ -14,6 +14,9 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
+
+# Below this many, the calls cost more than general powers do.
+_FEW_POWERS = 500
 
 
 def exponents_up_to(degree: int, axes: Sequence[int], dimension: int) -> Array:
@@ -28,6 +31,8 @@ def exponents_up_to(degree: int, axes: Sequence[int], dimension: int) -> Array:
 
 def monomials(points: Array, exponents: Array) -> Array:
     """The monomials (M, d) at the points (..., d): shape (..., M)."""
+    if points.size * len(exponents) < _FEW_POWERS:
+        return np.asarray((points[..., None, :] ** exponents).prod(axis=-1))
     values = np.ones((len(exponents), *points.shape[:-1]), dtype=points.dtype)
     for axis, column in enumerate(exponents.T.tolist()):
         powers: list[Any] = [1, points[..., axis]]
@@ -76,8 +81,12 @@ class PolynomialMatrix:
 
     def row_sizes(self, z: Array) -> Array:
         """The size that each row has near z when nothing cancels: (..., rows)."""
-        sizes = monomials(np.abs(z) + 1.0, self.exponents) @ np.abs(self.coefficients).sum(-1)
+        sizes = monomials(np.abs(z) + 1.0, self.exponents) @ self._term_sizes
         return np.where(sizes > 0, sizes, 1.0)
+
+    @cached_property
+    def _term_sizes(self) -> Array:
+        return np.asarray(np.abs(self.coefficients).sum(-1))
 
     def derivative(self, orders: Array) -> PolynomialMatrix:
         kept = (self.exponents >= orders).all(axis=1)
@@ -88,12 +97,14 @@ class PolynomialMatrix:
         coefficients = self.coefficients * factor[:, None, None]
         return PolynomialMatrix(self.exponents[kept] - orders, coefficients[kept])
 
-    def partial(self, axis: int) -> PolynomialMatrix:
-        return self.derivative(np.eye(self.exponents.shape[1], dtype=int)[axis])
+    @cached_property
+    def gradient(self) -> list[PolynomialMatrix]:
+        """The derivative in each variable."""
+        return list(map(self.derivative, np.eye(self.exponents.shape[1], dtype=int)))
 
     def along(self, direction: Array) -> PolynomialMatrix:
         """The derivative in a direction."""
-        parts = [(self.partial(int(axis)), direction[axis]) for axis in np.flatnonzero(direction)]
+        parts = [(self.gradient[int(axis)], direction[axis]) for axis in np.flatnonzero(direction)]
         exponents = np.concatenate([part.exponents for part, _ in parts])
         return PolynomialMatrix(exponents, np.concatenate([k * p.coefficients for p, k in parts]))
 

@@ -17,7 +17,7 @@ from threadpoolctl import ThreadpoolController
 from epgp.arrays import Array
 
 _QR_BLOCK = 64
-_PARALLEL_FLOPS = 3e8
+_PARALLEL_FLOPS = 1e8
 # If that share of so many seconds is lost, threads rest that many times as long.
 _LOST_SHARE, _WATCHED_SECONDS, _PATIENCE = 0.25, 0.08, 20
 _spare_threads: ContextVar[int] = ContextVar("spare_threads", default=0)

@@ -3,26 +3,38 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.optimize import lsq_linear
+from scipy.linalg import lapack
+from scipy.optimize import nnls
 
 from epgp.arrays import Array
 
 
 def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
-    """The minimum of gradient·s + ½·sᵀ·hessian·s on lower ≤ s ≤ upper, by bounded least squares.
+    """The minimum of gradient·s + ½·sᵀ·hessian·s on lower ≤ s ≤ upper.
 
     Entries that the gradient presses against a bound stay there.
     """
     step = np.zeros(len(gradient))
     free = ~(((lower >= 0) & (gradient >= 0)) | ((upper <= 0) & (gradient <= 0))) & (lower < upper)
     if free.any():
-        sizes = np.sqrt(hessian.diagonal()[free] + 1e-12)
-        unit = hessian[free][:, free] / np.outer(sizes, sizes) + 1e-10 * np.eye(len(sizes))
-        descent, bounds = -gradient[free] / sizes, (lower[free] * sizes, upper[free] * sizes)
-        found = np.linalg.solve(unit, descent)
-        if (found != np.clip(found, *bounds)).any():
-            root = cholesky(unit)
-            found = lsq_linear(root, solve_triangular(root, descent, "T"), bounds, "bvls").x
-        step[free] = found / sizes
+        hessian, lower, upper = hessian[free][:, free], lower[free], upper[free]
+        hessian.flat[:: len(hessian) + 1] += 1e-10 * hessian.diagonal() + 1e-22
+        root = lapack.dtrtri(lapack.dpotrf(hessian)[0])[0]
+        found = -root @ (gradient[free] @ root)
+        if ((found < lower) | (found > upper)).any():
+            found += root @ _least_distance(
+                np.vstack([root, -root]), np.append(lower - found, found - upper)
+            )
+        step[free] = found.clip(lower, upper)
     return step
+
+
+def _least_distance(rows: Array, least: Array) -> Array:
+    """The shortest x with rows·x ≥ least, from its dual (Lawson and Hanson, chapter 23)."""
+    finite = np.isfinite(least)
+    lengths = np.linalg.norm(rows[finite], axis=1)
+    dual = np.vstack([rows[finite].T, least[finite]]) / lengths
+    dual[-1] /= (unit := dual[-1].max())
+    target = np.eye(len(dual))[-1]
+    residual = dual @ nnls(dual, target)[0] - target
+    return np.asarray(-unit * residual[:-1] / residual[-1])

@@ -62,13 +62,17 @@ def exponentials(points: Array, frequencies: Array) -> Array:
     turns = points @ (frequencies.imag.T / _STEP)
     nearest = np.rint(turns)
     turns -= nearest
-    square = turns * turns
+    places = nearest.astype(np.int64)
+    places &= _STEPS - 1
+    square = np.multiply(turns, turns, out=nearest)
     values = np.empty(turns.shape, dtype=complex)
-    values.real = 1 - (_STEP**2 / 2) * square
-    values.imag = turns * (_STEP - (_STEP**3 / 6) * square)
-    values *= _CIRCLE.take(nearest.astype(np.int64) & (_STEPS - 1))
+    np.subtract(1, (_STEP**2 / 2) * square, out=values.real)
+    square *= -(_STEP**3) / 6
+    square += _STEP
+    np.multiply(turns, square, out=values.imag)
+    values *= _CIRCLE.take(places, mode="clip")
     rates = frequencies.real
-    if np.abs(rates).max(initial=0) > 0:
+    if rates.any():
         growth = points @ rates.T - np.abs(rates).sum(axis=1)
         values *= np.exp(np.clip(growth, MIN_EXPONENT, MAX_EXPONENT, out=growth))
     return values
@@ -122,7 +126,8 @@ def _fill(out: Array, block: Block, points: Array) -> None:
             factor = coefficients[row]
             if count > 1:
                 factor = (powers[tile] @ factor.reshape(count, -1).view(float)).view(complex)
-            values = waves * factor.reshape(-1, nodes, functions, images)
+            factor = factor.reshape(-1, nodes, functions, images)
+            values = np.multiply(waves, factor, out=waves if row == rows - 1 else None)
             if images > 1:
                 values = values.reshape(-1, images) @ np.ones(images)
             values = values.reshape(len(waves), -1)

@@ -13,23 +13,35 @@ import numpy as np
 from scipy.linalg import lapack
 
 from epgp.arrays import Array
-from epgp.compute.blas import Householder, all_cores, cholesky, gram, product, solve_triangle
+from epgp.compute.blas import (
+    Householder,
+    add_gram,
+    all_cores,
+    cholesky,
+    gram,
+    product,
+    solve_triangle,
+)
+from epgp.compute.features import tiles
 
-# Above this trace of TᵀT, rounding in the product competes with the identity added to it.
-CHOLESKY_LIMIT = 5e13
+# Rounding changes a Gram matrix of order n by about 5e-16·trace/√n. Up to this trace over √n, that
+# stays below a hundredth of the identity that is added to it.
+_CHOLESKY_LIMIT = 1e13
 _DRAWS, _CANCELLED = 24, 1e-5
+# Entries that are scaled at a time. Fresh memory for all of them would cost more than the scaling.
+_ENTRIES = 1 << 20
 
 
 def prefers_weight_space(rows: int, features: int) -> bool:
     return features <= 1.3 * rows
 
 
-def _cholesky(matrix: Array, normal: Array | None) -> Array | None:
-    """An upper triangle R with RᵀR = I + MᵀM, unless rounding would spoil it."""
-    trace = np.einsum("ij,ij->", matrix, matrix) if normal is None else np.trace(normal)
-    if not trace < CHOLESKY_LIMIT:
-        return None
-    normal = gram(matrix) if normal is None else normal
+def _suits_cholesky(trace: float, order: int) -> bool:
+    return bool(trace < _CHOLESKY_LIMIT * np.sqrt(max(order, 25)))
+
+
+def _cholesky_with_identity(normal: Array) -> Array | None:
+    """R with RᵀR = I + normal, which is overwritten."""
     normal[np.diag_indices(len(normal))] += 1
     return cholesky(normal)
 
@@ -53,7 +65,8 @@ class CovarianceRoot:
         if 0 < len(design) < 0.25 * design.shape[1]:
             self._factor = _above_identity(design.T)
         else:
-            factor = _cholesky(design, None)
+            suits = _suits_cholesky(np.einsum("ij,ij->", design, design), design.shape[1])
+            factor = _cholesky_with_identity(gram(design)) if suits else None
             self._factor = _above_identity(design).triangle if factor is None else factor
 
     def times(self, columns: Array) -> Array:
@@ -83,19 +96,54 @@ class Doubt(NamedTuple):
 class Ridge:
     """The posterior of w and e, and the evidence, for a design T (n, F) and values y (n,).
 
-    `normal` is TᵀT, if it is known, and is overwritten.
+    T is the `matrix` with its columns times `scales`. `normal` is the matrix's Gram matrix, if that
+    is known.
     """
 
-    def __init__(self, design: Array, values: Array, normal: Array | None = None) -> None:
-        self.design, self.values = design, values
-        self.in_weight_space = prefers_weight_space(*design.shape)
-        matrix = design if self.in_weight_space else design.T
+    def __init__(
+        self, matrix: Array, values: Array, scales: Array | float = 1.0, normal: Array | None = None
+    ) -> None:
+        self._matrix, self._scales = matrix, np.broadcast_to(scales, matrix.shape[1])
+        self.shape, self.values = matrix.shape, values
+        self.in_weight_space = prefers_weight_space(*self.shape)
         self._householder: Householder | None = None
-        factor = _cholesky(matrix, normal)
+        factor = self._cholesky(normal)
         if factor is None:
-            self._householder = _above_identity(matrix)
+            self._householder = _above_identity(
+                self.design if self.in_weight_space else self.design.T
+            )
             factor = self._householder.triangle
         self.factor: Array = factor
+
+    @property
+    def design(self) -> Array:
+        return np.asarray(self._matrix * self._scales)
+
+    def take(self, rows: Array) -> Ridge:
+        return Ridge(self._matrix[rows], self.values[rows], self._scales)
+
+    def times(self, weights: Array) -> Array:
+        """T·weights."""
+        return product(self._matrix, (weights.T * self._scales).T)
+
+    def _transposed_times(self, errors: Array) -> Array:
+        return np.asarray((product(self._matrix.T, errors).T * self._scales).T)
+
+    def _cholesky(self, normal: Array | None) -> Array | None:
+        """Of I + TᵀT or of I + T·Tᵀ, unless rounding would spoil it."""
+        matrix, scales, (rows, size) = self._matrix, self._scales, self.shape
+        squares = np.einsum("ij,ij->j", matrix, matrix) if normal is None else normal.diagonal()
+        if not _suits_cholesky(squares @ scales**2, size if self.in_weight_space else rows):
+            return None
+        if self.in_weight_space:
+            total = gram(matrix) if normal is None else normal.copy("F")
+            total *= scales
+            total *= scales[:, None]
+        else:
+            total = np.zeros((rows, rows), order="F")
+            for tile in tiles(size * bool(rows), rows, _ENTRIES):
+                total = add_gram(total, (matrix[:, tile] * scales[tile]).T)
+        return _cholesky_with_identity(total)
 
     def _solve(self, targets: Array) -> Array:
         return solve_triangle(self.factor, solve_triangle(self.factor, targets, transposed=True))
@@ -104,21 +152,20 @@ class Ridge:
         """The shortest w and e with T·w + e = values. More `passes` refine a Cholesky solve."""
         if self._householder is not None:
             return self._explain_by_qr(self._householder, values)
-        design = self.design
-        weights, errors = np.zeros((design.shape[1], *values.shape[1:])), values
+        weights, errors = np.zeros((self.shape[1], *values.shape[1:])), values
         if self.in_weight_space:
             for _ in range(passes):
-                weights = weights + self._solve(product(design.T, errors) - weights)
-                errors = values - product(design, weights)
+                weights = weights + self._solve(self._transposed_times(errors) - weights)
+                errors = values - self.times(weights)
             return weights, errors
         errors = np.zeros_like(values)
         for count in range(passes):
-            step = self._solve(values - product(design, weights) - errors if count else values)
-            weights, errors = weights + product(design.T, step), errors + step
+            step = self._solve(values - self.times(weights) - errors if count else values)
+            weights, errors = weights + self._transposed_times(step), errors + step
         return weights, errors
 
     def _explain_by_qr(self, q: Householder, values: Array) -> tuple[Array, Array]:
-        rows, size = self.design.shape
+        rows, size = self.shape
         padding = np.zeros((size, *values.shape[1:]))
         if self.in_weight_space:
             rotated = q.apply(np.concatenate([values, padding]), transposed=True)
@@ -157,11 +204,11 @@ class Ridge:
             return Doubt(root, solve_triangle(self.factor, root), columns)
         if self._householder is None:
             # Rounding enters this sum of squares only to second order, so it needs no refinement.
-            gains = self.whiten(product(self.design, columns))
+            gains = self.whiten(self.times(columns))
             errors = solve_triangle(self.factor, gains)
-            left = columns - product(self.design.T, errors)
+            left = columns - self._transposed_times(errors)
             return Doubt(np.vstack([left, errors]), left, gains)
-        rows = len(self.design)
+        rows = self.shape[0]
         root = self._householder.apply(np.pad(columns, ((0, rows), (0, 0))), transposed=True)
         gains, root[:rows] = root[:rows].copy(), 0
         return Doubt(root, self._householder.apply(root)[: len(columns)], gains)
@@ -196,11 +243,11 @@ class Ridge:
         A draw of (w, e) splits into a part that its values reveal and a part that they do not. The
         ratio of their mean squares is accurate both near 0 and near 1.
         """
-        if min(self.design.shape) < _DRAWS * 8:
+        if min(self.shape) < _DRAWS * 8:
             return None
         rng = np.random.default_rng(0)
-        draws = [rng.choice([-1.0, 1.0], (n, _DRAWS)) for n in self.design.shape[::-1]]
-        found = self.explain(product(self.design, draws[0]) + draws[1])
+        draws = [rng.choice([-1.0, 1.0], (n, _DRAWS)) for n in self.shape[::-1]]
+        found = self.explain(self.times(draws[0]) + draws[1])
         seen, unseen = (
             [np.einsum("ns,ns->n", own, own) for own in parts]
             for parts in (found, map(np.subtract, draws, found))

@@ -208,7 +208,7 @@ class FeatureField:
     def precision(self, seen: Seen) -> Precision:
         """The inverse of some readings' prior covariance, with their errors."""
         errors = seen.errors
-        ridge = Ridge(errors.whiten(features(self.basis, seen.probes) * self.scales), seen.values)
+        ridge = Ridge(errors.whiten(features(self.basis, seen.probes)), seen.values, self.scales)
 
         def solve(values: Array) -> Array:
             return errors.whiten(ridge.explain(errors.whiten(values.copy()), 3)[1], transposed=True)

@@ -48,20 +48,17 @@ class LowRank(Conditioned):
         super().__init__(model, design)
         noise = model.noise
         self.errors = noise.covariance(design.group, design.channels)
+        values = self.errors.whiten(design.values.copy())
         if len(design.counts) == 1 and self.errors.is_independent:
-            factors = model.scales / noise.factors[0]
-            matrix, normal = design.matrix * factors, design.normal
-            if normal is not None:
-                normal = normal * factors
-                normal *= factors[:, None]
+            scales = model.scales / noise.factors[0]
+            self.ridge = Ridge(design.matrix, values, scales, design.normal)
         else:
-            matrix, normal = self.errors.whiten(design.matrix * model.scales), None
-        self.ridge = Ridge(matrix, self.errors.whiten(design.values.copy()), normal)
+            self.ridge = Ridge(self.errors.whiten(design.matrix.copy()), values, model.scales)
 
     @cached_property
     def _given(self) -> Ridge | None:
         zeros = self.model.noise.of_kind("zero")[self.design.group]
-        return Ridge(self.ridge.design[zeros], np.zeros(zeros.sum())) if zeros.any() else None
+        return self.ridge.take(zeros) if zeros.any() else None
 
     @property
     def _deviance(self) -> float:
@@ -74,7 +71,7 @@ class LowRank(Conditioned):
         The given ones count only as far as they are grossly missed.
         """
         ridge, noise, own = self.ridge, self.model.noise, groups[self.design.group]
-        given = Ridge(ridge.design[own], ridge.values[own])
+        given = ridge.take(own)
         deviance = ridge.misfit + ridge.log_determinant - given.misfit - given.log_determinant
         deviance += self.errors.excess + noise.log_determinant(self.design.counts * ~groups)
         is_counted = (groups & ~noise.of_kind("zero"))[data.group]
@@ -90,8 +87,8 @@ class LowRank(Conditioned):
     def draws(self, count: int) -> Array:
         """Of the weights less their mean, by Matheron's rule. They are the same each time."""
         ridge, rng = self.ridge, np.random.default_rng(0)
-        weights, errors = (rng.standard_normal((n, count)) for n in ridge.design.shape[::-1])
-        weights -= ridge.explain(product(ridge.design, weights) + errors, 3)[0]
+        weights, errors = (rng.standard_normal((n, count)) for n in ridge.shape[::-1])
+        weights -= ridge.explain(ridge.times(weights) + errors, 3)[0]
         return np.asarray(self.model.scales[:, None] * weights)
 
     @property
@@ -135,7 +132,7 @@ class LowRank(Conditioned):
             gradients.append(0.5 * jacobian.T @ (counts[term] - means**2))
             moves.append((means * np.sqrt(secants(jacobian @ step)))[:, None] * jacobian)
         gradient, noise_moves, separate, is_time = self._noise_curvature()
-        whitened = ridge.whiten(np.hstack([product(ridge.design, block_diag(*moves)), noise_moves]))
+        whitened = ridge.whiten(np.hstack([ridge.times(block_diag(*moves)), noise_moves]))
         joint = 0.5 * product(whitened.T, whitened)
         separate = np.where(is_time, np.diagonal(joint)[-len(separate) :], separate)
         return Curvature(
@@ -168,8 +165,8 @@ class LowRank(Conditioned):
         a is C⁻¹y. The traces come from a few draws whose covariance is C⁻¹ (Hutchinson's method).
         """
         ridge, errors, rng = self.ridge, self.errors, np.random.default_rng(0)
-        weights, draws = (rng.standard_normal((n, _DRAWS)) for n in ridge.design.shape[::-1])
-        draws = ridge.explain(draws + product(ridge.design, weights), 2)[1]
+        weights, draws = (rng.standard_normal((n, _DRAWS)) for n in ridge.shape[::-1])
+        draws = ridge.explain(draws + ridge.times(weights), 2)[1]
         pulls = errors.whiten(np.column_stack([ridge.solution[1], draws]), transposed=True)
         products = {"offset": errors.offset_product, "drift": errors.drift_product}
         changes = [(errors.variances[:, None] * pulls, members)]

@@ -15,7 +15,6 @@ from epgp.inference.data import Data
 from epgp.inference.enclosure import condition_readings
 from epgp.inference.error_moves import error_moves
 from epgp.inference.fields import Field
-from epgp.inference.held_out import residuals
 from epgp.inference.leftovers import leftovers, tested_groups
 from epgp.inference.moves import Move
 from epgp.inference.outcome import Found, Outcome
@@ -38,7 +37,7 @@ def _unexplained(outcome: Outcome) -> float:
     held, noise = outcome.data.held, outcome.noise
     if not outcome.data.task.is_measured:
         return 0.0
-    misses = residuals(outcome.field, held)
+    misses = outcome.residuals
     if not (groups := [rows for _, rows in tested_groups(held, misses)]):
         return 0.0
     rows = np.concatenate(groups)

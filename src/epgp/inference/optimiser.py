@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,19 +17,27 @@ from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR
 from epgp.progress import tick
 
+# The gain that is expected of a change of terms, after which a fit will be learned again.
+Pending = Callable[[Conditioned], float]
+_SHARE_OF_PENDING = 0.2
+
 
 def condition(model: Model, design: Design) -> Conditioned:
     return (FullRank if model.terms_of(KernelTerm) else LowRank)(model, design)
 
 
-def ascend(fit: Conditioned, tolerance: float, steps: int) -> Conditioned:
-    """Newton steps, until one promises or gains less than `tolerance` nats.
+def ascend(
+    fit: Conditioned, tolerance: float, steps: int, pending: Pending = lambda fit: 0.0
+) -> Conditioned:
+    """Newton steps, until one promises or gains less than `tolerance` nats, or little beside
+    what is `pending`.
 
     The Hessian blends the two of `Curvature`. A failed step gives more `slack` to the separate one.
     """
     slack = 0.3
     for _ in range(steps):
         tick()
+        enough = max(tolerance, _SHARE_OF_PENDING * pending(fit))
         local, prior, theta = fit.curvature(), fit.model.hyperprior, fit.model.theta
         gradient = local.gradient + prior.gradient(theta)
         lower, upper = np.clip(
@@ -37,7 +46,7 @@ def ascend(fit: Conditioned, tolerance: float, steps: int) -> Conditioned:
         for length in (1.0, 0.5, 0.15):
             hessian = (1 - slack) * local.joint + slack * local.separate + prior.precision
             step = length * bounded_step(hessian, gradient, lower, upper)
-            if -0.5 * gradient @ step < tolerance:
+            if -0.5 * gradient @ step < enough:
                 return fit
             trial = condition(fit.moved(step), fit.design)
             if trial.loss < fit.loss:
@@ -46,7 +55,7 @@ def ascend(fit: Conditioned, tolerance: float, steps: int) -> Conditioned:
         else:
             return fit
         gain, fit = fit.loss - trial.loss, trial
-        if gain < tolerance and length == 1:
+        if gain < enough and length == 1:
             break
         slack = max(slack / 3, 0.02) if gain > -0.3 * gradient @ step else min(1, 2 * slack)
     return fit
@@ -61,7 +70,11 @@ def _can_interpolate(model: Model, design: Design) -> bool:
 
 
 def maximise(
-    model: Model, design: Design, steps: int = 25, nats: float = USUAL_NATS
+    model: Model,
+    design: Design,
+    steps: int = 25,
+    nats: float = USUAL_NATS,
+    pending: Pending = lambda fit: 0.0,
 ) -> Conditioned:
     """The model at the hyperparameters of least loss, to within some `nats` for each reading."""
     tolerance = 0.2 + nats * len(design.values)
@@ -76,7 +89,7 @@ def maximise(
     # The tolerance on zeros follows the other errors down, a stage at a time.
     for _ in range(3):
         held = replace(model, noise=model.noise.with_zeros_held(is_approximate))
-        fit = ascend(condition(held, design), tolerance, steps)
+        fit = ascend(condition(held, design), tolerance, steps, pending)
         model, steps = fit.model, steps // 2
         fall = model.noise.theta - model.noise.with_zeros_held(is_approximate).theta
         if steps < 2 or fall.max() < 4:

@@ -20,6 +20,8 @@ from epgp.inference.enclosure import region_points
 from epgp.inference.evidence import Conditioned
 from epgp.inference.fields import Field
 from epgp.inference.fitted import Fitted, Request
+from epgp.inference.held_out import residuals
+from epgp.inference.low_rank import LowRank
 from epgp.inference.sources.listing import learned_sources, mirror_images
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
@@ -92,6 +94,11 @@ class Found(ABC):
         gauge = Gauge(space.system, self.field, space.particular, inside)
         return ClosingCheck(gauge, task.enclosure, task.readings)
 
+    @cached_property
+    def residuals(self) -> Array:
+        """Of the readings in memory."""
+        return residuals(self.field, self.data.held)
+
     def relative_noise(self) -> Array:
         """Of each measurement that is not exact, over its column's size."""
         held, noise = self.data.held, self.noise
@@ -153,6 +160,14 @@ class Outcome(Found):
         best = self.fits[0]
         errors = sum(error.price for error in self.noise.shared)
         return best.log_evidence - best.model.price - errors - self.price
+
+    @cached_property
+    def residuals(self) -> Array:
+        best, held = self.fits[0], self.data.held
+        design = best.design.whole or best.design
+        if isinstance(best, LowRank) and design.data is held:
+            return np.asarray(held.values - held.spread * (design.matrix @ best.weights))
+        return super().residuals
 
     def with_doubt(self, wide: Model) -> Outcome:
         """The mean is the same, and so is its check."""

@@ -33,7 +33,7 @@ from epgp.inference.moves import Move, Proposer, Stage, step_cost
 from epgp.inference.optimiser import condition, maximise
 from epgp.inference.settings import FULL, Budget
 from epgp.inference.sources.moves import source_moves, source_starts
-from epgp.inference.spectrum_moves import dense_model, for_more_rows, spectrum_moves
+from epgp.inference.spectrum_moves import dense_model, for_more_rows, more_nodes, spectrum_moves
 from epgp.inference.tone_moves import tone_starts
 from epgp.model.finite import trends
 from epgp.model.kernels import find_kernel
@@ -96,11 +96,25 @@ class Search:
         for family, moves in self._moves.items():
             for move in moves:
                 gain = move.gain - (self._best[family].loss - leader.loss)
-                is_worthwhile = gain > settings.TOLERANCE + move.cost / settings.FLOPS_PER_NAT
-                is_worthwhile &= self._spent < self.budget.flops or np.isinf(gain)
-                if is_worthwhile or not leader.model.family:
+                if self._is_worthwhile(gain, move.cost) or not leader.model.family:
                     options[move] = gain / (move.cost + 1)
         return max(options, key=options.__getitem__, default=None)
+
+    def _is_worthwhile(self, gain: float, cost: float) -> bool:
+        is_affordable = self._spent < self.budget.flops or gain == np.inf
+        return is_affordable and gain > settings.TOLERANCE + cost / settings.FLOPS_PER_NAT
+
+    def _gain(self, fit: Conditioned) -> float:
+        """Over the best of its family, on the same rows."""
+        rival = self._best.get(fit.model.family)
+        return rival.loss - fit.loss if rival else np.inf
+
+    def _pending(self, name: str, fit: Conditioned) -> float:
+        """The gain of more nodes, if they would follow the move of that name."""
+        gains = self._gains.get(fit.model.family, {}) | {name: self._gain(fit)}
+        moves = more_nodes(Stage(fit, self.data, self.budget, self.rng, gains))
+        is_offered = spectrum_moves in self.proposers
+        return sum(m.gain for m in moves if is_offered and self._is_worthwhile(m.gain, m.cost))
 
     def _take(self, move: Move, rows: int) -> None:
         tick(f"Trying {move.name}")
@@ -109,13 +123,12 @@ class Search:
             return
         # Fewer rows would not even fix the weights of the lines.
         fixed = 3 * sum(term.size for term in model.terms_of(LineTerm))
-        fit = self._learned(model, min(max(move.rows or rows, fixed), rows), move.steps)
+        fit = self._learned(model, min(max(move.rows or rows, fixed), rows), move.steps, move.name)
         while fit.rows < self.data.count(rows):
             if self._is_hopeless(fit):
                 return
             fit = self._with_more_rows(fit, self.data.towards(rows, fit.rows))
-        rival = self._best.get(fit.model.family)
-        gain = rival.loss - fit.loss if rival else np.inf
+        gain = self._gain(fit)
         log.debug("%s: expected %.0f, gained %.0f, loss %.1f", move.name, move.gain, gain, fit.loss)
         self._gains.setdefault(fit.model.family, {})[move.name] = gain
         if gain > -move.slack:
@@ -142,7 +155,7 @@ class Search:
     def _with_more_rows(self, fit: Conditioned, rows: int) -> Conditioned:
         tick(f"Reading {rows} readings")
         model = for_more_rows(Stage(fit, self.data, self.budget, self.rng), rows)
-        return self._learned(model, rows, 8 if rows >= self.data.size else 4)
+        return self._learned(model, rows, 8 if rows >= self.data.size else 4, "more rows")
 
     def _design(self, model: Model, rows: int) -> Design:
         for fit in self._best.values():
@@ -160,7 +173,7 @@ class Search:
             return settings.ROUGH_NATS
         return settings.CLOSE_NATS if model.noise.shared else settings.USUAL_NATS
 
-    def _learned(self, model: Model, rows: int, steps: int) -> Conditioned:
+    def _learned(self, model: Model, rows: int, steps: int, move: str) -> Conditioned:
         """In as many of the steps as one move may cost."""
         design = self._design(model, rows)
         size = len(design.values) if "kernel" in model.family else len(model.scales)
@@ -169,7 +182,9 @@ class Search:
         flops = self.budget.move_flops * (0.15 if is_minor else 1)
         affordable = flops / step_cost(model, len(design.values), size)
         steps = int(np.clip(affordable, 1 if design.data else 4, steps))
-        fit = maximise(model, design, steps, self._precision(model, rows))
+        fit = maximise(
+            model, design, steps, self._precision(model, rows), partial(self._pending, move)
+        )
         log.debug("  %d rows, %d features, noise %s", fit.rows, size, fit.model.noise.factors)
         return fit
 

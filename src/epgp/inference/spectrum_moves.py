@@ -121,17 +121,28 @@ def features_needed(stage: Stage) -> float:
     return _features_needed(_leverages(stage))
 
 
+def _digits(stage: Stage) -> float:
+    """Of the readings' variation, that lie above the noise."""
+    assert isinstance(fit := stage.fit, LowRank)
+    squares = fit.ridge.values @ fit.ridge.values * stage.data.held.fluctuation
+    return 0.5 * float(np.log10(1 + squares / fit.rows))
+
+
 def for_more_rows(stage: Stage, rows: int) -> Model:
     """The model with as many nodes as that many readings can use.
 
-    More rows reveal higher frequencies, but slowly, as most spectra fall fast.
+    More rows reveal higher frequencies, but slowly, as most spectra fall fast. Precise readings
+    need a finer quadrature, which the last rows get at once: it would be their next move.
     """
     if not (leverages := _leverages(stage)):
         return stage.fit.model
     growth = min(rows / stage.fit.rows, 4.0)
     # On very many rows each feature costs a pass over them all, so fewer are taken for granted.
     fewest = np.clip(np.sqrt(1e10 / rows), settings.FIRST_FEATURES / 2, settings.FIRST_FEATURES)
-    wanted = max(_features_needed(leverages) * growth**0.6, fewest)
+    wanted = _features_needed(leverages) * growth**0.6
+    if not stage.data.stream and rows >= stage.data.size:
+        wanted *= np.clip(_digits(stage) / 2, 1, 2)
+    wanted = max(wanted, fewest)
     return redrawn(stage, int(min(wanted, _most_features(stage, rows))), growth)
 
 
@@ -141,12 +152,14 @@ def has_narrow_band(stage: Stage) -> bool:
 
 def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
     """Whether the data fix the weights of the highest frequencies that there are."""
-    outer = np.repeat(term.radii >= np.quantile(term.radii, 0.97), term.width)
-    return bool(leverages[outer].mean() > 0.5)
+    outer = np.argsort(term.radii)[int(np.ceil(0.97 * (len(term.radii) - 1))) :]
+    return bool(leverages.reshape(-1, term.width)[outer].mean() > 0.5)
 
 
-def _more_nodes(stage: Stage, leverages: dict[SpectrumTerm, Array]) -> Iterator[Move]:
+def more_nodes(stage: Stage) -> Iterator[Move]:
     """Twice the nodes. A weight that the data fix by itself stands for several, which gain."""
+    if stage.awaits_rows or not (leverages := _leverages(stage)):
+        return
     fit, present = stage.fit, sum(term.size for term in leverages)
     assert isinstance(fit, LowRank)
     most = _most_features(stage, fit.rows)
@@ -167,8 +180,7 @@ def spectrum_moves(stage: Stage) -> Iterator[Move]:
     if not (leverages := _leverages(stage)):
         return
     model, space, cost = stage.fit.model, stage.data.space, stage.cost(len(stage.fit.model.scales))
-    if not stage.awaits_rows:
-        yield from _more_nodes(stage, leverages)
+    yield from more_nodes(stage)
     # What is dropped before a stream is read also spares its transforms, which repays the trial.
     awaits_stream = stage.awaits_rows and stage.data.stream is not None
     trial_cost = cost * (not awaits_stream)

@@ -98,14 +98,15 @@ class Judge:
         left = remainders(self.system, self.particular, readings)
         return observe(self.system, left, self.noise.groups)
 
-    def wild(self, seen: Sequence[Readings], doubted: Sequence[Readings]) -> tuple[Readings, ...]:
-        """Among the readings that the field has seen, and some that it has not."""
+    def wild(
+        self, seen: Sequence[Readings], doubted: Sequence[Readings], misses: Array
+    ) -> tuple[Readings, ...]:
+        """Among the readings that the field has seen and `misses`, and some that it has not."""
         data, copies = self._observed((*seen, *doubted)), self.system.copies
         least = smallest_wild(data, self.noise)
         if np.isfinite(least).sum() < _FEWEST_READINGS:
             return ()
         if not doubted and np.isfinite(least).sum() > _MANY_READINGS:
-            misses = residuals(self.field, data)
             white = data.errors(self.noise).whiten(misses.copy())
             # The fit has bent towards each reading, so its error when held out is larger.
             scores = np.abs(white) * prominence(_BENDING * misses, data)
@@ -158,7 +159,7 @@ def robustly(
         found = fit_without(wild, None if wild else stream)
         space = found.data.space
         judge = Judge(space.system, space.particular, found.field, found.noise)
-        verdict = judge.wild(found.data.task.readings, wild) if remaining else wild
+        verdict = judge.wild(found.data.task.readings, wild, found.residuals) if remaining else wild
         if not without(verdict, wild) and not without(wild, verdict):
             break
         wild = verdict

@@ -32,7 +32,7 @@ def _responses(system: System, frequencies: Array) -> Exponentials:
     """A(iξ)⁺·exp(iξ·x) for orthonormal sources, with Tikhonov's inverse near a resonance."""
     equations, z = system.equations, 1j * frequencies
     sizes = equations.row_sizes(np.ones(system.dimension))[:, None]
-    slopes = sum(np.abs(equations.partial(axis)(z) / sizes) ** 2 for axis in range(z.shape[1]))
+    slopes = sum(np.abs(slope(z) / sizes) ** 2 for slope in equations.gradient)
     _, values, rows = np.linalg.svd(equations(z) / sizes, full_matrices=False)
     damping = _RESOLUTION**2 * np.sum(slopes, axis=(1, 2))[:, None] / values.shape[1] + 1e-2
     columns = adjoint(rows) * (values / (values**2 + damping))[:, None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -47,11 +48,11 @@ class Lines:
             np.append(self.variance, other.variance),
         ).sorted()
 
-    @property
+    @cached_property
     def runs(self) -> list[Array]:
         """The lines that share a chart and a kind, and so a block of features."""
-        changes = np.flatnonzero(np.diff(2 * self.chart + self.damped)) + 1
-        return np.split(np.arange(len(self)), changes) if len(self) else []
+        kinds = 2 * self.chart + self.damped
+        return [np.flatnonzero(kinds == kind) for kind in sorted(set(kinds.tolist()))]
 
     def basis(self, space: Space) -> list[Exponentials]:
         return [space.solutions(space.charts[self.chart[run[0]]], self.z[run]) for run in self.runs]

@@ -124,7 +124,7 @@ class SpectrumTerm(Term):
     def free(self) -> Array:
         return np.asarray(self.nodes.z[:, self.spectrum.free].imag)
 
-    @property
+    @cached_property
     def radii(self) -> Array:
         """The size of each node's stretched free frequencies."""
         return radius(self.free, self.spectrum.stretch(self.theta))
@@ -150,7 +150,7 @@ class SpectrumTerm(Term):
         slope = (rise + theta[offsets + spectrum.branches]) * size / (1 + size)
         return design, slope + design[:, count : count + 2] @ (theta[count : count + 2] * [1, 2])
 
-    @property
+    @cached_property
     def log_variances(self) -> Array:
         design = self._design[0]
         density = design @ self.theta[: design.shape[1]]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
@@ -37,7 +37,7 @@ def scale_prior(power: float, odds: float = 0.0, present: float = 0.0) -> Array:
     `odds` are those that α is zero, and `present` is what the model has already.
     """
     prior = np.log(_SCALES) + (power - 1) * np.log(_SCALES + present)
-    prior[0] = np.logaddexp(prior[0], logsumexp(prior) + np.log(odds + 1e-300))
+    prior[0] = np.logaddexp(prior[0], np.logaddexp.reduce(prior) + np.log(odds + 1e-300))
     return np.asarray(prior)
 
 

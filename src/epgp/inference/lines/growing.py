@@ -5,8 +5,10 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 
 import numpy as np
+from scipy.linalg import lapack
 
 from epgp.arrays import Array
 from epgp.compute.blas import product, solve_triangle
@@ -130,7 +132,8 @@ class Pool:
         if len(fit.lines):
             shared = solve_triangle(fit.root, product(fit.matrix.T, columns), transposed=True)
             normal -= product(shared.T, shared)
-        members = {line: np.flatnonzero(self.owners[listed] == line) for line in shortlist}
+        starts = np.searchsorted(self.owners[listed], np.append(shortlist, len(self.lines)))
+        members = dict(zip(shortlist, starmap(slice, pairwise(starts)), strict=True))
         chosen, variances = [], []
         for _ in range(min(count, len(members))):
             weights = {line: _solve(normal, own, descent[own]) for line, own in members.items()}
@@ -143,8 +146,8 @@ class Pool:
         return replace(self.lines.take(np.array(chosen, dtype=int)), variance=np.array(variances))
 
 
-def _solve(normal: Array, own: Array, targets: Array) -> Array:
-    return np.linalg.solve(normal[own][:, own], targets)
+def _solve(normal: Array, own: slice, targets: Array) -> Array:
+    return np.asarray(lapack.dgesv(normal[own, own], targets)[2])
 
 
 def _next_reach(fit: LineFit) -> float:

@@ -54,7 +54,7 @@ def _without_lines(data: Data) -> LineFit:
     held, noise, others = data.held, _unit_noise(data), None
     if basis := [block for term in _companions(data) for block in term.basis]:
         matrix = held.errors(noise).whiten(features(basis, held.probes))
-        others = Ridge(matrix * (_FLAT / np.abs(matrix).max()), held.values)
+        others = Ridge(matrix, held.values, _FLAT / np.abs(matrix).max())
     fit = LineFit(_nuisance(data, noise, others), Lines.none(data.space.system.dimension), 1.0)
     fit.update_variances()
     return fit

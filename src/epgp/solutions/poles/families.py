@@ -163,7 +163,7 @@ def _metric(quadric: PolynomialMatrix, axes: tuple[int, ...]) -> Array | None:
     """Its longest row has length 1. None unless the quadric is definite, and one shape in time."""
     size = quadric.exponents.shape[1]
     z = np.outer([0.7 + 0.2j, -1.3j], np.ones(size))
-    forms = np.array([[quadric.partial(a).partial(b)(z)[:, 0, 0] for a in axes] for b in axes])
+    forms = np.array([[quadric.gradient[a].gradient[b](z)[:, 0, 0] for a in axes] for b in axes])
     if not forms[0, 0].all():
         return None
     first, second = np.moveaxis(forms / forms[0, 0], 2, 0)

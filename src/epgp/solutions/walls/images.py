@@ -91,7 +91,7 @@ def _expansion(generators: PolynomialMatrix, normal: Array) -> list[PolynomialMa
     """The Taylor coefficients along `normal` of the generator of least positive degree there."""
     series, size = [generators], np.abs(generators.coefficients).max(initial=0)
     while size:
-        parts = [series[-1].partial(int(axis)) for axis in np.flatnonzero(normal)]
+        parts = [series[-1].gradient[int(axis)] for axis in np.flatnonzero(normal)]
         stacked = PolynomialMatrix.stack(parts)
         split = stacked.coefficients.reshape(len(stacked.exponents), len(parts), generators.rows, 1)
         terms = split * normal[normal != 0][:, None, None] / len(series)
