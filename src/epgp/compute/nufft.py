@@ -129,7 +129,11 @@ def products_cost(atoms: Atoms, points: Array, readings: int, accuracy: float) -
 def _among_waves(waves: Array, points: Array, strengths: Array, accuracy: float) -> Array:
     first, second = np.triu_indices(len(waves))
     targets = np.vstack([waves[first] + waves[second], waves[first] - waves[second]])
-    sums, differences = _transform(points, strengths, targets, accuracy).reshape(2, -1)
+    # The strengths are real, so half the space of frequencies is enough, on half the grid.
+    is_turned = targets[:, np.argmax(_spans(targets) * _spans(points))] < 0
+    targets[is_turned] *= -1
+    found = _transform(points, strengths, targets, accuracy)
+    sums, differences = np.conjugate(found, out=found, where=is_turned).reshape(2, -1)
     plain, conjugated = np.empty((2, len(waves), len(waves)), dtype=complex)
     plain[first, second] = plain[second, first] = sums
     conjugated[second, first], conjugated[first, second] = differences.conj(), differences

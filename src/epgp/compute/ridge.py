@@ -32,10 +32,6 @@ _DRAWS, _CANCELLED = 24, 1e-5
 _ENTRIES = 1 << 20
 
 
-def prefers_weight_space(rows: int, features: int) -> bool:
-    return features <= 1.3 * rows
-
-
 def _suits_cholesky(trace: float, order: int) -> bool:
     return bool(trace < _CHOLESKY_LIMIT * np.sqrt(max(order, 25)))
 
@@ -96,16 +92,22 @@ class Doubt(NamedTuple):
 class Ridge:
     """The posterior of w and e, and the evidence, for a design T (n, F) and values y (n,).
 
-    T is the `matrix` with its columns times `scales`. `normal` is the matrix's Gram matrix, if that
-    is known.
+    T is the `matrix` with its columns times `scales` and its rows over `deviations`. `normal` is
+    TᵀT for scales of 1, if that is known.
     """
 
     def __init__(
-        self, matrix: Array, values: Array, scales: Array | float = 1.0, normal: Array | None = None
+        self,
+        matrix: Array,
+        values: Array,
+        scales: Array | float = 1.0,
+        deviations: Array | None = None,
+        normal: Array | None = None,
     ) -> None:
         self._matrix, self._scales = matrix, np.broadcast_to(scales, matrix.shape[1])
+        self._deviations = deviations
         self.shape, self.values = matrix.shape, values
-        self.in_weight_space = prefers_weight_space(*self.shape)
+        self.in_weight_space = normal is not None or matrix.shape[1] <= len(matrix)
         self._householder: Householder | None = None
         factor = self._cholesky(normal)
         if factor is None:
@@ -117,32 +119,46 @@ class Ridge:
 
     @property
     def design(self) -> Array:
-        return np.asarray(self._matrix * self._scales)
+        return self._block(slice(None), slice(None))
+
+    def _block(self, rows: slice, columns: slice) -> Array:
+        block = self._matrix[rows, columns] * self._scales[columns]
+        if self._deviations is not None:
+            block /= self._deviations[rows, None]
+        return np.asarray(block)
 
     def take(self, rows: Array) -> Ridge:
-        return Ridge(self._matrix[rows], self.values[rows], self._scales)
+        deviations = None if self._deviations is None else self._deviations[rows]
+        return Ridge(self._matrix[rows], self.values[rows], self._scales, deviations)
+
+    def _over_deviations(self, rows: Array) -> Array:
+        return rows if self._deviations is None else (rows.T / self._deviations).T
 
     def times(self, weights: Array) -> Array:
         """T·weights."""
-        return product(self._matrix, (weights.T * self._scales).T)
+        return self._over_deviations(product(self._matrix, (weights.T * self._scales).T))
 
     def _transposed_times(self, errors: Array) -> Array:
-        return np.asarray((product(self._matrix.T, errors).T * self._scales).T)
+        pulls = product(self._matrix.T, self._over_deviations(errors))
+        return np.asarray((pulls.T * self._scales).T)
 
     def _cholesky(self, normal: Array | None) -> Array | None:
         """Of I + TᵀT or of I + T·Tᵀ, unless rounding would spoil it."""
-        matrix, scales, (rows, size) = self._matrix, self._scales, self.shape
-        squares = np.einsum("ij,ij->j", matrix, matrix) if normal is None else normal.diagonal()
-        if not _suits_cholesky(squares @ scales**2, size if self.in_weight_space else rows):
-            return None
+        (rows, size), every = self.shape, slice(None)
+        order = size if self.in_weight_space else rows
+        if normal is not None:
+            total = normal * self._scales
+            total *= self._scales[:, None]
+            return _cholesky_with_identity(total) if _suits_cholesky(total.trace(), order) else None
         if self.in_weight_space:
-            total = gram(matrix) if normal is None else normal.copy("F")
-            total *= scales
-            total *= scales[:, None]
+            blocks = (self._block(tile, every) for tile in tiles(rows, size, _ENTRIES))
         else:
-            total = np.zeros((rows, rows), order="F")
-            for tile in tiles(size * bool(rows), rows, _ENTRIES):
-                total = add_gram(total, (matrix[:, tile] * scales[tile]).T)
+            blocks = (self._block(every, tile).T for tile in tiles(size, rows, _ENTRIES))
+        total = np.zeros((order, order), order="F")
+        for block in blocks if order else ():
+            if not _suits_cholesky(total.trace() + np.linalg.norm(block) ** 2, order):
+                return None
+            total = add_gram(total, block)
         return _cholesky_with_identity(total)
 
     def _solve(self, targets: Array) -> Array:
@@ -193,9 +209,14 @@ class Ridge:
 
     def whiten(self, columns: Array) -> Array:
         """A matrix W, linear in the columns U, with WᵀW = UᵀC⁻¹U."""
-        if self.in_weight_space:
+        if not self.in_weight_space:
+            return solve_triangle(self.factor, columns, transposed=True)
+        if self._householder is not None:
             return np.concatenate(self.explain(columns))
-        return solve_triangle(self.factor, columns, transposed=True)
+        both, size = np.empty((sum(self.shape), *columns.shape[1:])), self.shape[1]
+        both[:size] = self._solve(self._transposed_times(columns))
+        np.subtract(columns, self.times(both[:size]), out=both[size:])
+        return both
 
     def doubt(self, columns: Array) -> Doubt:
         """About the combinations Uᵀw of the weights, for the columns U."""

@@ -16,7 +16,6 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.compute.blas import gram, triangle
 from epgp.compute.features import features
-from epgp.compute.ridge import prefers_weight_space
 from epgp.inference.fields import Field
 from epgp.model.channels import Channels
 from epgp.model.model import Model
@@ -64,7 +63,7 @@ class Design:
     @cached_property
     def normal(self) -> Array | None:
         """The Gram matrix, where forming it once serves every choice of hyperparameters."""
-        usable = len(self.counts) == 1 and prefers_weight_space(*self.matrix.shape)
+        usable = len(self.counts) == 1 and self.matrix.shape[1] <= len(self.matrix)
         return gram(self.matrix) if usable else None
 
 

@@ -20,6 +20,7 @@ NEGLIGIBLE = 1e-3
 # No pattern matters in residuals this far below the noise that the user stated.
 _HARMLESS = 0.3
 _BINS_IN_SPACE = 1 << 13
+_SUSPICIOUS_NATS = 4.0
 
 
 @dataclass(frozen=True)
@@ -86,3 +87,8 @@ def leftovers(data: Observations, residuals: Array, noise: Noise) -> Iterator[Le
             yield _tone(series, white, rows, group)
         if data.has_series:
             yield _biased(data, white, rows, group)
+
+
+def has_pattern(data: Observations, residuals: Array, noise: Noise) -> bool:
+    """Whether any test gives a reason to look for more than the noise."""
+    return any(found.nats > _SUSPICIOUS_NATS for found in leftovers(data, residuals, noise))

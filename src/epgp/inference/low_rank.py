@@ -51,7 +51,9 @@ class LowRank(Conditioned):
         values = self.errors.whiten(design.values.copy())
         if len(design.counts) == 1 and self.errors.is_independent:
             scales = model.scales / noise.factors[0]
-            self.ridge = Ridge(design.matrix, values, scales, design.normal)
+            self.ridge = Ridge(design.matrix, values, scales, normal=design.normal)
+        elif self.errors.is_independent:
+            self.ridge = Ridge(design.matrix, values, model.scales, noise.factors[design.group])
         else:
             self.ridge = Ridge(self.errors.whiten(design.matrix.copy()), values, model.scales)
 
@@ -83,6 +85,18 @@ class LowRank(Conditioned):
     def weights(self) -> Array:
         """The posterior mean of the features' weights."""
         return np.asarray(self.model.scales * self.ridge.solution[0])
+
+    @property
+    def residuals(self) -> Array:
+        """Of readings in memory, in the user's units."""
+        design = self.design.whole or self.design
+        assert design.data is not None
+        return np.asarray(design.data.spread * (design.values - design.matrix @ self.weights))
+
+    @property
+    def complexity(self) -> float:
+        """The part of the loss that pays for the model: its Occam factor, in nats."""
+        return 0.5 * self.ridge.log_determinant + self.model.price
 
     def draws(self, count: int) -> Array:
         """Of the weights less their mean, by Matheron's rule. They are the same each time."""

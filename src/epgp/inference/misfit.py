@@ -15,18 +15,19 @@ from epgp.inference.data import Data
 from epgp.inference.enclosure import condition_readings
 from epgp.inference.error_moves import error_moves
 from epgp.inference.fields import Field
-from epgp.inference.leftovers import leftovers, tested_groups
+from epgp.inference.leftovers import has_pattern, tested_groups
 from epgp.inference.moves import Move
+from epgp.inference.optimiser import condition
 from epgp.inference.outcome import Found, Outcome
 from epgp.inference.readings import noise_groups, remainders
-from epgp.inference.search import Search
+from epgp.inference.search import Search, resumed
 from epgp.model.forcing import forcing
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.progress import tick
 
 # On so few readings no test has any power, and the trial costs little.
-_FEW_READINGS, _SUSPICIOUS_NATS = 100, 4.0
+_FEW_READINGS = 100
 _WALL_POINTS = 60
 # Radians across the readings that the source reaches beyond the field's own frequencies.
 _DETAIL = 24.0
@@ -43,7 +44,7 @@ def _unexplained(outcome: Outcome) -> float:
     rows = np.concatenate(groups)
     is_large = np.mean((misses**2 / held.errors(noise).diagonal)[rows]) > 2
     is_suspect = is_large or len(rows) <= _FEW_READINGS or noise.error("drift")
-    if is_suspect or any(found.nats > _SUSPICIOUS_NATS for found in leftovers(held, misses, noise)):
+    if is_suspect or has_pattern(held, misses, noise):
         return float(np.mean((misses / held.scales)[rows] ** 2))
     return 0.0
 
@@ -88,10 +89,18 @@ def relaxed(outcome: Outcome, rng: np.random.Generator) -> Outcome | None:
         ratio = part.system.frame.scale / system.frame.scale
         source = forcing(part.system, own * ratio, reach * np.sqrt(ratio), variance, price, rng)
         terms += (replace(source, basis=(space.placed(part, source.basis[0]),)),)
-    model = Model(terms, replace(noise, pinned=False))
-    start = Move("a random source", partial(replace, model), steps=10)
-    fit = Search(data, rng, settings.FULL, [error_moves]).run([start], data.held.size)[0]
-    if fit.loss > best.loss:
+    noise = replace(noise, pinned=False)
+    start = Move("a random source", partial(replace, Model(terms, noise)), steps=10)
+    rows, strict = data.held.size, best
+    if data.stream:
+        strict = condition(best.model, outcome.data.design(best.model, outcome.data.held.size))
+    fit = Search(data.sample(rows) if data.stream else data, rng, settings.FULL, [error_moves]).run(
+        [start], rows
+    )[0]
+    # The rows that gave the reason must bear it out, before a stream is read again.
+    if data.stream and fit.loss < strict.loss + 0.5 * settings.MISFIT_PRICE:
+        fit, strict = resumed(fit.model, data, rng, [error_moves]), best
+    if fit.loss > strict.loss:
         return None
     return followed(replace(outcome, data=data, fits=[fit]))
 

@@ -37,13 +37,15 @@ class Move:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A fit that the search has reached, and the last `gains` of the moves tried in its family."""
+    """A fit that the search has reached, the last `gains` of the moves tried in its family, and
+    the `leader` on the same rows."""
 
     fit: Conditioned
     data: Data
     budget: Budget
     rng: np.random.Generator
     gains: Mapping[str, float] = field(default_factory=dict)
+    leader: Conditioned | None = None
 
     @property
     def awaits_rows(self) -> bool:

@@ -163,10 +163,9 @@ class Outcome(Found):
 
     @cached_property
     def residuals(self) -> Array:
-        best, held = self.fits[0], self.data.held
-        design = best.design.whole or best.design
-        if isinstance(best, LowRank) and design.data is held:
-            return np.asarray(held.values - held.spread * (design.matrix @ best.weights))
+        best = self.fits[0]
+        if isinstance(best, LowRank) and best.design.data is self.data.held:
+            return best.residuals
         return super().residuals
 
     def with_doubt(self, wide: Model) -> Outcome:

@@ -278,7 +278,10 @@ def _channels(system: System, readings: Sequence[Readings], data: Observations) 
 
 
 def observe(
-    system: System, readings: Sequence[Readings], groups: tuple[NoiseGroup, ...] | None = None
+    system: System,
+    readings: Sequence[Readings],
+    groups: tuple[NoiseGroup, ...] | None = None,
+    by_channel: bool = True,
 ) -> Observations:
     """The readings in the system's frame, in the given noise groups or in their own."""
     groups = noise_groups(system, readings) if groups is None else groups
@@ -303,4 +306,4 @@ def observe(
         np.concatenate(labels),
         groups,
     )
-    return replace(data, channels=_channels(system, readings, data))
+    return replace(data, channels=_channels(system, readings, data)) if by_channel else data

@@ -148,8 +148,8 @@ class Search:
 
     def _enter(self, fit: Conditioned) -> None:
         family = fit.model.family
-        stage = Stage(fit, self.data, self.budget, self.rng, self._gains.get(family, {}))
-        self._best[family] = fit
+        self._best[family], gains = fit, self._gains.get(family, {})
+        stage = Stage(fit, self.data, self.budget, self.rng, gains, self._ranked[0])
         self._moves[family] = [move for propose in self.proposers for move in propose(stage)]
 
     def _with_more_rows(self, fit: Conditioned, rows: int) -> Conditioned:
@@ -268,7 +268,9 @@ def glance(data: Data, rng: np.random.Generator) -> Conditioned:
     return Search(data, rng, settings.QUICK).run([spectrum], data.held.size)[0]
 
 
-def resumed(model: Model, data: Data, rng: np.random.Generator) -> Conditioned:
+def resumed(
+    model: Model, data: Data, rng: np.random.Generator, proposers: Sequence[Proposer] = PROPOSERS
+) -> Conditioned:
     """A model of the readings in memory, taken on to every row."""
     start = Move("the same model", partial(replace, model), steps=4)
-    return Search(data, rng).run([start], data.held.size)[0]
+    return Search(data, rng, FULL, proposers).run([start], data.held.size)[0]

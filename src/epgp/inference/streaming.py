@@ -129,7 +129,7 @@ def _tally(
 ) -> Tally:
     total = Tally({}, np.zeros(len(groups), dtype=int), 0.0)
     for chunk in (chunk for block in readings if len(block.rows) for chunk in chunks(block)):
-        data = observe(system, remainders(system, particular, [chunk]), groups)
+        data = observe(system, remainders(system, particular, [chunk]), groups, bins is not None)
         log_spread = float(np.log(data.spread[~of_kind(groups, "zero")[data.group]]).sum())
         counts = np.bincount(data.group, minlength=len(groups))
         total += Tally({}, counts, log_spread, bins.sums(basis, data) if bins else 0.0)

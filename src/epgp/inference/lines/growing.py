@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from epgp.arrays import Array
 from epgp.compute.blas import product, solve_triangle
-from epgp.compute.features import features
+from epgp.compute.features import features, tiles
 from epgp.inference.lines.refining import (
     NEAR_ROUNDING,
     LineFit,
@@ -32,7 +32,7 @@ from epgp.solutions.waves import INNER, Waves
 
 log = logging.getLogger(__name__)
 
-_POOL_FEATURES = 3000
+_POOL_FEATURES, _PIECE_ENTRIES = 3000, 1 << 20
 _SHORTLIST, _TONES = 24, 16
 # From here on a round costs more than fresh candidates do.
 _MANY_LINES = 12
@@ -113,20 +113,31 @@ class Pool:
     """Candidate lines, with their whitened features."""
 
     def __init__(self, nuisance: Nuisance, lines: Lines) -> None:
-        space, self.lines = nuisance.space, lines
-        basis = self.lines.basis(space)
-        self.owners = self.lines.owners(basis)
-        self.matrix = nuisance.whiten(features(basis, nuisance.data.probes))
-        self.squares = np.einsum("nf,nf->f", self.matrix, self.matrix)
+        self.lines, basis = lines, lines.basis(nuisance.space)
+        self.owners = lines.owners(basis)
+        # In pieces, which stay in the cache and are whitened in little memory.
+        self._pieces = [
+            nuisance.whiten(features([block.take(tile)], nuisance.data.probes))
+            for block in basis
+            for tile in tiles(block.nodes, block.width * nuisance.data.size, _PIECE_ENTRIES)
+        ]
+        self.squares = np.hstack([np.einsum("nf,nf->f", piece, piece) for piece in self._pieces])
+
+    def _columns(self, kept: Array) -> Array:
+        ends = np.cumsum([piece.shape[1] for piece in self._pieces])
+        return np.hstack(
+            [p[:, own] for p, own in zip(self._pieces, np.split(kept, ends[:-1]), strict=True)]
+        )
 
     def best(self, fit: LineFit, count: int) -> Lines:
         """Forward selection among the candidates that correlate most with the residual."""
         sizes = np.bincount(self.owners, self.squares) + 1e-12 * self.squares.max() + 1e-300
-        scores = np.bincount(self.owners, (fit.residual @ self.matrix) ** 2) / sizes
+        pulls = np.hstack([fit.residual @ piece for piece in self._pieces])
+        scores = np.bincount(self.owners, pulls**2) / sizes
         shortlist = np.sort(np.argsort(-scores)[: _SHORTLIST + 5 * count])
         listed = np.isin(self.owners, shortlist)
-        columns = self.matrix[:, listed]
-        normal, descent = product(columns.T, columns), fit.residual @ columns
+        columns = self._columns(listed)
+        normal, descent = product(columns.T, columns), pulls[listed]
         # The ridge keeps out candidates that would help only with huge, cancelling weights.
         normal[np.diag_indices_from(normal)] += 1e-6 * sizes[self.owners[listed]]
         if len(fit.lines):
@@ -204,6 +215,7 @@ def grow(
         if turn % 3 == 0 or fit.loss > before or count > _MANY_LINES:
             reach = nuisance.reach if turn % 2 == 0 and fit.loss > before else _next_reach(fit)
             candidates = _spread_out(nuisance, reach, plain, rng).joined(_overtones(fit, rng))
+            del pool
             pool = Pool(nuisance, candidates.joined(_tones(fit)))
 
 
@@ -242,8 +254,9 @@ class Growth:
 
     @property
     def pace(self) -> float:
-        """The recent gain per line."""
-        earlier, last = self.path[max(len(self.path) - 3, 0)], self.path[-1]
+        """The recent gain per line: over two rounds, while each adds only a few."""
+        rounds = 1 if self.count > 2 * _MANY_LINES else 2
+        earlier, last = self.path[max(len(self.path) - 1 - rounds, 0)], self.path[-1]
         return (earlier.loss - last.loss) / max(len(last.lines) - len(earlier.lines), 1)
 
     @property

@@ -13,6 +13,7 @@ from epgp.compute.ridge import Ridge
 from epgp.inference import settings
 from epgp.inference.data import Data
 from epgp.inference.evidence import Conditioned, Design
+from epgp.inference.leftovers import has_pattern, tested_groups
 from epgp.inference.lines.growing import Checkpoint, Growth, grow
 from epgp.inference.lines.refining import CLEAR_GAIN, LineFit, Nuisance, polish, pruned
 from epgp.inference.low_rank import LowRank
@@ -142,6 +143,21 @@ def refining_moves(stage: Stage) -> Iterator[Move]:
             yield Move(_REFINED, partial(refined, fit.model, data, stage.rng), gain, cost, 3)
 
 
+def _is_outrun(stage: Stage, growth: Growth) -> bool:
+    """Whether the leader leaves only noise, which the lines would pay more to reach."""
+    fit, leader = stage.fit, stage.leader
+    if not (isinstance(fit, LowRank) and isinstance(leader, LowRank) and growth.count):
+        return False
+    price, data = fit.complexity / growth.count, leader.design.data
+    gap = (fit.loss - fit.complexity) - (leader.loss - leader.complexity)
+    needed = growth.count + max(gap, 0) / max(growth.pace + price, 1e-9)
+    if data is None or price * needed <= leader.complexity or leader.freedom.sum() < data.size / 2:
+        return False
+    misses = leader.residuals
+    is_tested = len(list(tested_groups(data, misses))) == len(data.groups)
+    return is_tested and not has_pattern(data, misses, leader.model.noise)
+
+
 class LineMoves:
     """Proposes the lines of two growths with no background: undamped waves, and any lines."""
 
@@ -177,12 +193,11 @@ class LineMoves:
         self._growth.extend(3 * self._growth.count // 2 + 2)
         return self._proposed(self._growth, self._growth.best)
 
-    def _damped(self) -> Model | None:
+    def _damped(self, goal: float) -> Model | None:
+        """They are grown while they keep half the pace that takes a few to a loss of `goal`."""
         plain, self._tried_damped = self._growth, True
         growth = Growth(plain.fit(plain.path[0]), self._rng, plain=False)
-        growth.extend(
-            settings.FEW_LINES, (plain.path[0].loss - plain.best.loss) / (2 * settings.FEW_LINES)
-        )
+        growth.extend(settings.FEW_LINES, (plain.path[0].loss - goal) / (2 * settings.FEW_LINES))
         return self._proposed(growth, growth.best) if growth.best.loss < plain.best.loss else None
 
     def _with_background(self, fit: LineFit) -> Model | None:
@@ -211,11 +226,17 @@ class LineMoves:
             yield background("a background", self._latest, hope)
             # All the rounds that the gain takes. Each scores a pool, and refines every line.
             cost = 4e9 + rows * (2e7 + 60.0 * self._latest.parameters**2)
-            if not growth.finished:
-                gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 20)
+            gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 20)
+            lead = stage.fit.loss - (stage.leader or stage.fit).loss
+            # Where plain lines give up the chase, damped ones inherit its goal.
+            inherited = 0.0
+            if not growth.finished and 0 < lead < gain and _is_outrun(stage, growth):
+                inherited = lead
+            elif not growth.finished:
                 yield Move("more lines", self._more, gain, cost, 2)
             if not self._tried_damped:
-                yield Move("damped lines", self._damped, 2.0 * rows, 2 * cost, 2)
+                propose = partial(self._damped, growth.best.loss - inherited)
+                yield Move("damped lines", propose, 2.0 * rows + inherited, 2 * cost, 2)
         elif self._clear and not (model.family <= {"lines"} or self.are_forecast):
             is_few = len(self._clear.lines) <= settings.FEW_LINES // 2
             yield background("the clear lines", growth.fit(self._clear), hope * is_few)
