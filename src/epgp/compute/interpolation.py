@@ -10,7 +10,7 @@ from numpy.polynomial.chebyshev import chebpts2, chebvander
 from epgp.arrays import Array
 from epgp.compute.grids import Grid
 
-_ORDERS = (12, 17, 24, 34, 48, 68, 96, 136, 192, 272)
+_ORDERS: list[int] = np.geomspace(12, 272, 28).astype(int).tolist()
 _LEAST_POINTS = 50_000
 _CHECKS = 500
 _TOLERANCE = 1e-3

@@ -28,6 +28,8 @@ from epgp.compute.features import tiles
 # stays below a hundredth of the identity that is added to it.
 _CHOLESKY_LIMIT = 1e13
 _DRAWS, _CANCELLED = 24, 1e-5
+# A difference keeps six digits if it is this share of its terms.
+_SAFE_SHARE = 1e-9
 # Entries that are scaled at a time. Fresh memory for all of them would cost more than the scaling.
 _ENTRIES = 1 << 20
 
@@ -56,12 +58,13 @@ class CovarianceRoot:
     """
 
     def __init__(self, design: Array) -> None:
-        self._rows = len(design)
+        self._rows, self._size = design.shape
+        self._trace = float(np.linalg.norm(design)) ** 2
         self._factor: Array | Householder
-        if 0 < len(design) < 0.25 * design.shape[1]:
+        if 0 < len(design) < 0.4 * design.shape[1]:
             self._factor = _above_identity(design.T)
         else:
-            suits = _suits_cholesky(np.einsum("ij,ij->", design, design), design.shape[1])
+            suits = _suits_cholesky(self._trace, self._size)
             factor = _cholesky_with_identity(gram(design)) if suits else None
             self._factor = _above_identity(design).triangle if factor is None else factor
 
@@ -72,6 +75,29 @@ class CovarianceRoot:
         padded = np.zeros((len(columns) + self._rows, columns.shape[1]), order="F")
         padded[: len(columns)] = columns
         return self._factor.apply(padded, transposed=True)[self._rows :]
+
+    @cached_property
+    def _informed(self) -> Array:
+        """Q, with SᵀS = I − Q·Qᵀ."""
+        assert isinstance(self._factor, Householder)
+        return self._factor.apply(np.eye(self._size + self._rows, self._rows))[: self._size].copy()
+
+    def squares(self, columns: Array) -> Array:
+        """The squared length of each of S·columns.
+
+        With few rows, the prior's less what they remove costs half, and serves unless it cancels.
+        """
+
+        def lengths(vectors: Array) -> Array:
+            return np.asarray(np.einsum("fn,fn->n", vectors, vectors))
+
+        if not isinstance(self._factor, Householder) or self._trace * _SAFE_SHARE > self._rows:
+            return lengths(self.times(columns))
+        prior = lengths(columns)
+        left = prior - lengths(product(self._informed.T, columns))
+        if (lost := left < _SAFE_SHARE * prior).any():
+            left[lost] = lengths(self.times(columns[:, lost]))
+        return np.asarray(left)
 
     def transposed_times(self, columns: Array) -> Array:
         """Sᵀ·columns."""

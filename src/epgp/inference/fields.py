@@ -156,17 +156,16 @@ class FeatureField:
     def mean(self, probe: Probe) -> Array:
         return superpose(self.basis, self.weights[:, None], probe)[:, 0]
 
-    def _root(self, probe: Probe) -> Array:
-        """A matrix whose Gram matrix is the covariance of the readings."""
+    def _columns(self, probe: Probe) -> Array:
         scaled = features(self.basis, [probe])
         scaled *= self.scales
-        return self.root.times(scaled.T)
+        return scaled.T
 
     def variance(self, probe: Probe) -> Array:
         variance = np.empty((probe.readings, len(probe.points)))
         for tile in tiles(len(probe.points), probe.readings * len(self.scales), BLOCK_ENTRIES):
-            root = self._root(probe.take(tile))
-            variance[:, tile] = np.einsum("fn,fn->n", root, root).reshape(probe.readings, -1)
+            squares = self.root.squares(self._columns(probe.take(tile)))
+            variance[:, tile] = squares.reshape(probe.readings, -1)
         return variance.ravel()
 
     @cached_property
@@ -180,7 +179,8 @@ class FeatureField:
         )
 
     def covariance(self, first: Probe, second: Probe) -> Array:
-        return product(self._root(first).T, self._root(second))
+        left, right = (self.root.times(self._columns(probe)) for probe in (first, second))
+        return product(left.T, right)
 
     def scatter(self, probe: Probe, count: int, seed: int) -> Array:
         normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))

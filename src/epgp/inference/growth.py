@@ -37,7 +37,7 @@ _FIRST_FEATURES, _MOST_LEVELS, _TEST_POINTS = 50, 14, 30
 _CULPRIT = 0.03
 # Features that cost little, and a residual over the tolerance that takes more than one level.
 _CHEAP, _FAR = 500, 1e4
-_LOOSE = 1e-2
+_LOOSE, _ROUNDING = 1e-2, 1e-13
 
 
 def _refined_corners(
@@ -120,7 +120,8 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
         log.debug("%d features, %d rows: %.1e", size, outcome.data.size, worst)
         best = outcome if worst <= min(history) else best
         gain, is_costly = min(history[:-2]) / min(history[-2:]), size > _CHEAP
-        if worst < (tolerance or settings.TOLERANCE_OF_CONDITIONS) or (is_costly and gain < 1.5):
+        goal = settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else _ROUNDING
+        if worst < (tolerance or goal) or (is_costly and gain < 1.5):
             break
         is_slow = is_costly and gain < 10 and worst < CONVERGED
         is_flat = history[-2] < (10 if is_costly else 2) * worst
