@@ -7,15 +7,18 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from typer.testing import CliRunner
 
 import epgp
 from epgp.cli import app, options
 from epgp.cli.safety import short_messages
+from epgp.errors import Option
 from tests.reading import read_table
 
 OSCILLATOR = "y'' + 4*y = 0"
@@ -186,3 +189,15 @@ def test_folder_of_parquet_files_and_a_nonlinear_quantity():
     frames.from_pandas(pd.read_csv("data.csv"), npartitions=3).to_parquet("parts")
     result = run("fit", OSCILLATOR, "parts", "--at", "t=1,2", "-q", "y^2 + y_t^2/4")
     np.testing.assert_allclose(pd.read_csv(io.StringIO(result.stdout)).iloc[:, 1], 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("option", get_args(Option))
+def test_every_argument_at_fault_is_named_as_an_option(option, capsys):
+    with pytest.raises(typer.Exit), short_messages():
+        raise epgp.EPGPError("No.", option)
+    assert "On the command line: --" in capsys.readouterr().err
+
+
+def test_a_wrong_tolerance_is_a_short_message():
+    result = run("fit", OSCILLATOR, "data.csv", "--tolerance", "2")
+    assert result.exit_code == 1 and "between 0 and 1" in result.output

@@ -1,4 +1,4 @@
-"""Names for the array types."""
+"""The array type, and complex arrays that are kept as two real ones."""
 
 from typing import Any, TypeAlias
 
@@ -6,3 +6,9 @@ from numpy.typing import NDArray
 
 # Most routines take real and complex arrays alike; docstrings give the shapes.
 Array: TypeAlias = NDArray[Any]
+
+
+def from_parts(parts: Array) -> Array:
+    """Values from their real parts and any imaginary ones, which follow along the first axis."""
+    values: Array = parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
+    return values

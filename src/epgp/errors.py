@@ -1,10 +1,29 @@
 """The errors and the warning that the library raises on purpose."""
 
+from typing import Literal
+
+# The arguments that a refusal may blame. The command line has words of its own for each.
+Option = Literal[
+    "parameters",
+    "variables",
+    "unknowns",
+    "domain",
+    "conditions",
+    "method",
+    "tolerance",
+    "noise",
+    "columns",
+    "positions",
+    "header",
+    "sensors",
+    "errors",
+]
+
 
 class EPGPError(ValueError):
     """A refusal. It names the cause and the remedy; `options` are the arguments at fault."""
 
-    def __init__(self, message: str, *options: str) -> None:
+    def __init__(self, message: str, *options: Option) -> None:
         super().__init__(message)
         self.options = options
 

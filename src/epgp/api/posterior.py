@@ -65,13 +65,8 @@ class Posterior:
     @property
     def domain(self) -> dict[str, tuple[float, float]]:
         """The box that the fit was made for."""
-        frame = self._fitted.system.frame
-        return {
-            name: (float(centre - scale), float(centre + scale))
-            for name, centre, scale in zip(
-                self.pde.variables, frame.centre, frame.scale, strict=True
-            )
-        }
+        ends = self._fitted.system.frame.box.T.tolist()
+        return {v: (low, high) for v, (low, high) in zip(self.pde.variables, ends, strict=True)}
 
     @property
     def log_evidence(self) -> float:

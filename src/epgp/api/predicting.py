@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from epgp.arrays import Array
+from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Basis, basis_size
 from epgp.basis.exponentials import are_exponentials
 from epgp.basis.polynomials import PolynomialMatrix
@@ -93,12 +93,8 @@ class Predictor:
         return np.asarray(self._in_chunks(field.mean, places, operator) + known)
 
     def mean(self, places: Places) -> Array:
-        parts = self.parts(places)
-        return (
-            parts
-            if len(parts) == self.rows.rows
-            else parts[: self.rows.rows] + 1j * parts[self.rows.rows :]
-        )
+        shape = self.fitted.system.copies, self.rows.rows, count_of(places)
+        return from_parts(self.parts(places).reshape(shape))
 
     def _variance(self, probe: Probe) -> Array:
         field = self.fitted.spread

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy
 
-from epgp.arrays import Array
+from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Block
 from epgp.basis.confined import Confined
 from epgp.basis.polynomials import PolynomialMatrix
@@ -147,7 +147,7 @@ class Process:
         copies = self.system.copies
         shape = (copies, quantities, len(values) // (copies * quantities), *values.shape[1:])
         parts = values.reshape(shape)
-        return np.asarray(parts[0] if copies == 1 else parts[0] + 1j * parts[1])
+        return from_parts(parts)
 
     def sample(self, points: Any, n: int, seed: int, quantities: Quantities) -> xarray.Dataset:
         import xarray

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from epgp.api.predicting import Places, Predictor, count_of, points_of
 from epgp.api.process import known_values
-from epgp.arrays import Array
+from epgp.arrays import Array, from_parts
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.compute.features import tiles
@@ -115,7 +115,7 @@ class Reader:
         known = known_values(system, points)
         for name, own in zip(system.pde.learned, normal[len(errors) :], strict=True):
             known[name] = known[name] + self.fitted.estimates[name].std * own
-        draws = quantity(parts if system.copies == 1 else parts[:size] + 1j * parts[size:], known)
+        draws = quantity(from_parts(parts.reshape(system.copies, size, *parts.shape[1:])), known)
         # A root or a logarithm is taken where it exists, if that is so at the mean.
         valid = np.ma.masked_array(
             draws[:, 1:], ~np.isfinite(draws[:, 1:]) | np.isnan(draws[:, :1])

@@ -27,9 +27,7 @@ def _components(system: System, z: Array) -> Array:
     """For each frequency, the first of the smallest varieties that it lies on."""
     found = np.full(len(z), -1)
     for chart in sorted((c for c in system.charts if c.primary), key=lambda c: c.dimension):
-        generators = chart.variety.generators
-        error = (np.abs(generators(z)[..., 0]) / generators.row_sizes(z)).max(axis=1)
-        found[(found < 0) & (error < 1e-9)] = chart.variety.index
+        found[(found < 0) & (chart.variety.misses(z) < 1e-9)] = chart.variety.index
     return found
 
 

@@ -101,9 +101,9 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
     pde, frame, labels = fitted.system.pde, fitted.system.frame, fitted.labels
     learned = fitted.deviations("learned")
     ranges = (
-        f"{name} from {describe_position(labels, name, centre - scale)} "
-        f"to {describe_position(labels, name, centre + scale)}"
-        for name, centre, scale in zip(pde.variables, frame.centre, frame.scale, strict=True)
+        f"{name} from {describe_position(labels, name, low)} "
+        f"to {describe_position(labels, name, high)}"
+        for name, low, high in zip(pde.variables, *frame.box, strict=True)
     )
     sections = {
         "Equations": _equations(fitted),

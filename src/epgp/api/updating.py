@@ -81,7 +81,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
             Process(system, fitted.field, fitted.spread, ()).check_reach(
                 frame.normalised(block.positions)
             )
-        box = frame.positions(np.outer([-1, 1], np.ones(system.dimension)))
+        box = frame.box
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
             build_region(system.pde, fitted.conditions, box, places((*fitted.measured, *readings)))

@@ -66,6 +66,11 @@ class Variety:
     count: int  # multipliers
     unexplained: PolynomialMatrix | None  # tells an embedded variety's own solutions from others
 
+    def misses(self, z: Array) -> Array:
+        """At points (..., d), the largest residual of a generator beside its terms."""
+        residuals = np.abs(self.generators(z)[..., 0]) / self.generators.row_sizes(z)
+        return np.asarray(residuals.max(axis=-1))
+
 
 @dataclass(frozen=True, eq=False)
 class Chart:

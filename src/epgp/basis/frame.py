@@ -22,6 +22,11 @@ class Frame:
     scale: Array
     balance: Array
 
+    @property
+    def box(self) -> Array:
+        """(2, d): the lower and the upper corner."""
+        return np.array([self.centre - self.scale, self.centre + self.scale])
+
     def normalised(self, positions: Array) -> Array:
         return np.asarray((positions - self.centre) / self.scale)
 
@@ -46,8 +51,8 @@ def natural_scales(matrix: PolynomialMatrix, half_widths: Array) -> tuple[Array,
     start = np.log(np.where(known, half_widths, half_widths.max() if known.any() else 1.0))
     powers = matrix.exponents[term]
     terms = np.hstack([-powers, np.eye(matrix.columns)[column], np.eye(matrix.rows)[row]])
-    pull = np.where(known, _BOX_WEIGHT, 1e-4 * _BOX_WEIGHT)
-    system = np.vstack([terms, pull[:, None] * np.eye(dimension, terms.shape[1])])
+    penalties = np.where(known, _BOX_WEIGHT, 1e-4 * _BOX_WEIGHT)
+    system = np.vstack([terms, penalties[:, None] * np.eye(dimension, terms.shape[1])])
     sizes = np.log(np.abs(matrix.coefficients[term, row, column])) - powers @ start
     solution = np.linalg.lstsq(system, np.append(-sizes, np.zeros(dimension)), rcond=1e-12)[0]
     balance = solution[dimension : dimension + matrix.columns]

@@ -64,6 +64,11 @@ class System:
         return len(self.pde.unknowns) * self.copies
 
     @property
+    def identity(self) -> PolynomialMatrix:
+        """The operator that reads every scaled unknown."""
+        return PolynomialMatrix.constant(np.eye(self.unknowns), self.dimension)
+
+    @property
     def _open(self) -> int:
         return len(self.values) * self.open_coefficients
 

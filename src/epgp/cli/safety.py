@@ -9,15 +9,18 @@ from typing import NoReturn
 
 import typer
 
-from epgp.errors import DataError, EPGPError
+from epgp.errors import DataError, EPGPError, Option
 from epgp.tables.files import check_destination
 
 # The command line's words for the library's arguments.
-_OPTIONS = {
+_OPTIONS: dict[Option, str] = {
     "parameters": "--set NAME=VALUE or --learn NAME",
     "variables": "--variables",
     "unknowns": "--unknowns",
     "domain": "--domain",
+    "conditions": "--condition TEXT",
+    "method": "--method or --lines",
+    "tolerance": "--tolerance",
     "noise": "--noise",
     "columns": '--column "HEADER=NAME"',
     "positions": "--positions TABLE",
@@ -27,7 +30,7 @@ _OPTIONS = {
 }
 
 
-def _fail(message: object, arguments: Sequence[str] = ()) -> NoReturn:
+def _fail(message: object, arguments: Sequence[Option] = ()) -> NoReturn:
     typer.echo(f"Error: {message}", err=True)
     if arguments:
         typer.echo(

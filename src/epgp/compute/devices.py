@@ -56,12 +56,15 @@ class Device:
     ) -> tuple[Array, Array]:
         """AᵀA and Aᵀ·valuesᵀ, where A holds the atoms' real columns with rows times `weights`."""
         size = 2 * len(atoms)
-        gram, pull = self._put(np.zeros((size, size))), self._put(np.zeros((size, len(values))))
+        gram, projection = (
+            self._put(np.zeros((size, size))),
+            self._put(np.zeros((size, len(values)))),
+        )
         for tile, columns in self._columns(atoms, points, 0):
             columns = columns * self._put(weights[tile, None])
             gram += columns.T @ columns
-            pull += columns.T @ self._put(values[:, tile].T)
-        return self._get(gram), self._get(pull)
+            projection += columns.T @ self._put(values[:, tile].T)
+        return self._get(gram), self._get(projection)
 
     def combinations(self, atoms: Atoms, points: Array, mixing: Array) -> Array:
         """A·mixing."""

@@ -165,8 +165,8 @@ class Ridge:
         return self._over_deviations(product(self._matrix, (weights.T * self._scales).T))
 
     def _transposed_times(self, errors: Array) -> Array:
-        pulls = product(self._matrix.T, self._over_deviations(errors))
-        return np.asarray((pulls.T * self._scales).T)
+        projections = product(self._matrix.T, self._over_deviations(errors))
+        return np.asarray((projections.T * self._scales).T)
 
     def _cholesky(self, normal: Array | None) -> Array | None:
         """Of I + TᵀT or of I + T·Tᵀ, unless rounding would spoil it."""

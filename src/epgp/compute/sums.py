@@ -99,15 +99,15 @@ class Batch:
 
 def _products(chunks: Iterator[Chunk], width: int) -> tuple[Array, Array]:
     """The columns' products with each other, and with the values."""
-    upper, pulls = np.zeros((width, width), order="F"), np.zeros(())
+    upper, projections = np.zeros((width, width), order="F"), np.zeros(())
     for matrix, values in chunks:
-        upper, pulls = add_gram(upper, matrix), pulls + product(matrix.T, values)
+        upper, projections = add_gram(upper, matrix), projections + product(matrix.T, values)
     upper += np.triu(upper, 1).T
-    return upper, pulls
+    return upper, projections
 
 
-def _bordered(gram: Array, pull: Array, values: Array) -> Array:
-    return np.block([[gram, pull[:, None]], [pull, values @ values]])
+def _bordered(gram: Array, projection: Array, values: Array) -> Array:
+    return np.block([[gram, projection[:, None]], [projection, values @ values]])
 
 
 def _by_qr(basis: Basis, batch: Batch) -> Sums:
@@ -116,8 +116,8 @@ def _by_qr(basis: Basis, batch: Batch) -> Sums:
 
 
 def _by_features(basis: Basis, batch: Batch) -> Sums:
-    products, pulls = _products(batch.feature_chunks(basis), basis_size(basis))
-    gram = _bordered(products, pulls[:, 0], batch.values[0])
+    products, projections = _products(batch.feature_chunks(basis), basis_size(basis))
+    gram = _bordered(products, projections[:, 0], batch.values[0])
     return Sums(gram[:0].copy(), gram, GRAM_ROUNDING * np.diagonal(gram))
 
 
@@ -132,8 +132,8 @@ def _atom_products(
     if engine == "grid" and (found := find_grid(points)):
         ordered = np.empty_like(batch.values)
         ordered[:, found[1]] = batch.values
-        gram, pull = grid_products(atoms, found[0], ordered)
-        return batch.weights[0] ** 2 * gram, batch.weights[0] * pull
+        gram, projection = grid_products(atoms, found[0], ordered)
+        return batch.weights[0] ** 2 * gram, batch.weights[0] * projection
     return _products(batch.chunks(size, lambda tile: atoms.at(points[tile]).view(float)), size)
 
 
@@ -173,10 +173,10 @@ def batch_sums(
         method = _by_qr if engine == "qr" else _by_features
         yield from (method(basis, batch.reading(row)) for row in range(len(batch.values)))
         return
-    products, pulls = _atom_products(engine, atoms, batch, accuracy, device)
+    products, projections = _atom_products(engine, atoms, batch, accuracy, device)
     sizes = np.repeat(np.diagonal(products).reshape(-1, 2).sum(axis=1), 2)
-    for mixing, pull, values in zip(mixings, pulls.T, batch.values, strict=True):
-        gram = _bordered(mixing.T @ (mixing.T @ products).T, mixing.T @ pull, values)
+    for mixing, projection, values in zip(mixings, projections.T, batch.values, strict=True):
+        gram = _bordered(mixing.T @ (mixing.T @ products).T, mixing.T @ projection, values)
         doubt = np.append(mixing.power(2).T @ sizes, gram[-1, -1])
         yield Sums(
             gram[:0].copy(), gram, doubt * (accuracy if engine == "nufft" else GRAM_ROUNDING)

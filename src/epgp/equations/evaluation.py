@@ -14,7 +14,7 @@ from epgp.equations.forms import CONSTANT, Form
 from epgp.equations.numbers import PI
 from epgp.equations.parser import IMAGINARY_UNIT, TIME
 from epgp.equations.tree import Node, Span
-from epgp.errors import EquationError
+from epgp.errors import EquationError, Option
 
 Value = Form | tuple[Form, ...]
 
@@ -379,7 +379,7 @@ def _wedge(products: Sequence[Sequence[Form]]) -> Value:
     return tuple(products[i][j] - products[j][i] for i, j in ((1, 2), (2, 0), (0, 1)))
 
 
-def _inexact(span: Span, message: str, *options: str) -> InexactError:
+def _inexact(span: Span, message: str, *options: Option) -> InexactError:
     return InexactError(str(span.error(message)), *options)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from epgp.errors import EquationError
+from epgp.errors import EquationError, Option
 
 _CONTEXT = 40
 
@@ -26,7 +26,7 @@ class Span:
     def to(self, last: "Span") -> "Span":
         return Span(self.source, self.start, last.end)
 
-    def error(self, message: str, *options: str) -> EquationError:
+    def error(self, message: str, *options: Option) -> EquationError:
         """An error that shows the source with this span underlined."""
         left = max(0, self.start - _CONTEXT)
         end = min(self.end, self.start + _CONTEXT)

@@ -35,7 +35,8 @@ from epgp.solutions.walls.slabs import Slab
 
 _TEST_POINTS = 150
 
-Surface = tuple[Boundary, ...]
+# The conditions on one surface.
+Face = tuple[Boundary, ...]
 
 
 def condition_readings(
@@ -87,7 +88,7 @@ class Enclosure:
     """A region, and those of its surfaces that every function of the prior meets exactly."""
 
     region: Region
-    exact: tuple[Surface, ...] = ()
+    exact: tuple[Face, ...] = ()
     slabs: tuple[Slab, ...] = ()
     hollow: Hollow | None = None
     _particulars: dict[bytes, Particular] = field(default_factory=dict)
@@ -138,7 +139,7 @@ class Enclosure:
         axis = system.pde.variables.index(TIME)
         return float((start - system.frame.centre[axis]) / system.frame.scale[axis])
 
-    def _given(self, system: System, surfaces: Sequence[Surface]) -> tuple[Block, ...]:
+    def _given(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...]:
         """The fields of the sources, with their images in the surfaces, and that at infinity."""
         basis = self.particular(system).basis
         if surfaces and system.pde.point_sources:
@@ -146,7 +147,7 @@ class Enclosure:
             basis = tuple(with_images(b, images) if isinstance(b, Poles) else b for b in basis)
         return (*basis, *far_field(self.region, system))
 
-    def _shortfall(self, system: System, surfaces: Sequence[Surface]) -> tuple[list[Probe], Array]:
+    def _shortfall(self, system: System, surfaces: Sequence[Face]) -> tuple[list[Probe], Array]:
         """What the given fields leave of the surfaces' values; empty if nothing."""
         basis = self._given(system, surfaces) if surfaces else ()
         boundaries = [boundary for surface in surfaces for boundary in surface]
@@ -170,7 +171,7 @@ class Enclosure:
             return [], np.zeros(0)
         return probes, np.concatenate(left)
 
-    def known_part(self, system: System, surfaces: Sequence[Surface]) -> tuple[Block, ...] | None:
+    def known_part(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...] | None:
         """A solution with the sources and with these surfaces' values, if one is found."""
         basis = self._given(system, surfaces)
         if modes := self._periodic_modes(system):
@@ -209,7 +210,7 @@ class Enclosure:
         return True
 
     def _walled(
-        self, system: System, surfaces: Sequence[Surface], slabs: Sequence[Slab]
+        self, system: System, surfaces: Sequence[Face], slabs: Sequence[Slab]
     ) -> Space | None:
         if not surfaces and not self.region.periods:
             return Space(system)
@@ -242,7 +243,7 @@ class Enclosure:
 
     def planned(self, system: System) -> Enclosure:
         """With as many flat walls built in as fit together."""
-        region, surfaces, hollow = self.region, dict[int, Surface](), find_hollow(self.region)
+        region, surfaces, hollow = self.region, dict[int, Face](), find_hollow(self.region)
         for boundary in region.boundaries:
             if boundary.is_wall and boundary.plane is not None:
                 surfaces[boundary.surface] = (*surfaces.get(boundary.surface, ()), boundary)
@@ -268,7 +269,7 @@ class Enclosure:
             flat = flat if is_imaged and self.known_part(system, flat) is not None else []
         if flat and self.known_part(system, flat) is None:
             flat = [surface for surface in flat if not self._shortfall(system, [surface])[0]]
-        exact: list[Surface] = []
+        exact: list[Face] = []
         for surface in flat:
             trial = self._walled(system, [*exact, surface], getattr(space, "slabs", ()))
             if trial is not None:

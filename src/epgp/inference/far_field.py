@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from epgp.basis.blocks import Basis, Block
-from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe, total
 from epgp.equations.formulas import Formula
@@ -58,10 +57,9 @@ def check_open_space(region: Region, system: System, sources: Basis) -> None:
     if not region.open_ends:
         raise EquationError(f"`{text}` has no effect, as walls close the region. Remove it.")
     if sources and all(family.time is None for family in families(system)):
-        identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
         ends = np.array([sign * np.eye(system.dimension)[axis] for axis, sign in region.open_ends])
         near, far = (
-            np.abs(total(sources, Probe(k * ends + 0.1, identity))).max() for k in (1e3, 1e7)
+            np.abs(total(sources, Probe(k * ends + 0.1, system.identity))).max() for k in (1e3, 1e7)
         )
         is_wave = system.dimension == 1 and system.copies == 2 and far < 10 * near
         if far > 0.5 * near and far > 1e-9 and not is_wave:

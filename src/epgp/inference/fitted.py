@@ -103,10 +103,9 @@ class Fitted:
     @cached_property
     def region(self) -> Region:
         frame = self.system.frame
-        box = np.array([frame.centre - frame.scale, frame.centre + frame.scale])
         # Points known to be inside tell each wall's side, as the data did for the fit.
         places = [(1, np.arange(len(self.inside)), frame.positions(self.inside))]
-        return build_region(self.system.pde, self.conditions, box, places)
+        return build_region(self.system.pde, self.conditions, frame.box, places)
 
     def walls(self) -> tuple[Surface, ...]:
         return self.region.fences

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, superpose
 from epgp.inference import settings
 from epgp.inference.closing.check import CONVERGED, PRECISE
@@ -32,10 +31,10 @@ from epgp.solutions.space import Space
 log = logging.getLogger(__name__)
 
 _NO_VALUES = np.zeros(0)
-_FIRST_FEATURES, _MOST_LEVELS, _TEST_POINTS = 50, 14, 30
+_FIRST_FEATURES, _MOST_REFINEMENTS, _TEST_POINTS = 50, 14, 30
 # A corner gets more poles while it has this share of the largest residual.
 _CULPRIT = 0.03
-# Features that cost little, and a residual over the tolerance that takes more than one level.
+# Features that cost little, and a residual over the tolerance that takes more than one refinement.
 _CHEAP, _FAR = 500, 1e4
 _LOOSE, _ROUNDING = 1e-2, 1e-13
 
@@ -61,16 +60,16 @@ def _refined_corners(
 
 
 def by_poles(task: Task, around: Around, tolerance: float) -> Iterator[Outcome]:
-    """Poles all round the region, with fixed variances: one solve for each level."""
+    """Poles all round the region, with fixed variances: one solve for each refinement."""
     space = task.space(_NO_VALUES)
     is_steady = families(space.system)[0].time is None
     # With one course in time, conditions that leave the rest open would seem to fix the field.
-    corners, level = around.corners, 0 if is_steady else 1
+    corners, refinement = around.corners, 0 if is_steady else 1
     region = task.enclosure.region
     is_offset = region.start is not None and not region.starts_at_rest
     smooth = trends(space, 1.0, 2 * is_steady) if is_steady or is_offset else []
-    while level < _MOST_LEVELS:
-        graded = with_poles(task, around, level, corners, everywhere=True)
+    while refinement < _MOST_REFINEMENTS:
+        graded = with_poles(task, around, refinement, corners, everywhere=True)
         poles = dense_poles_of(Data(graded, space), 1.0)
         if not poles or (size := poles[0].size) > settings.GROWTH_FEATURES:
             return
@@ -82,7 +81,10 @@ def by_poles(task: Task, around: Around, tolerance: float) -> Iterator[Outcome]:
         yield outcome
         # While solves are cheap, their fixed cost counts most.
         is_far = is_steady and outcome.check.worst > _FAR * tolerance and size < _CHEAP
-        corners, level = _refined_corners(outcome, around, corners, 1 + is_far), level + 1 + is_far
+        corners, refinement = (
+            _refined_corners(outcome, around, corners, 1 + is_far),
+            refinement + 1 + is_far,
+        )
 
 
 def _by_spectrum(task: Task, rng: np.random.Generator) -> Iterator[Outcome]:
@@ -127,8 +129,8 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
         is_flat = history[-2] < (10 if is_costly else 2) * worst
         if tolerance:
             # Slow gains follow a power of the size.
-            levels = np.log(settings.GROWTH_FEATURES / size) / np.log(max(size / sizes[-3], 1.01))
-            if is_slow and np.log(worst / tolerance) > levels * np.log(gain):
+            rounds = np.log(settings.GROWTH_FEATURES / size) / np.log(max(size / sizes[-3], 1.01))
+            if is_slow and np.log(worst / tolerance) > rounds * np.log(gain):
                 break
         elif is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP)):
             break
@@ -138,8 +140,7 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
 def _is_determined(outcome: Outcome) -> bool:
     """Whether the conditions fix the field, apart from a constant."""
     system, inside = outcome.data.space.system, outcome.check.gauge.inside
-    identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
-    probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], identity)
+    probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], system.identity)
     (fit,) = outcome.fits
     assert isinstance(fit, LowRank)
     draws = superpose(fit.model.basis, fit.draws(3), probe).reshape(system.unknowns, -1, 3)

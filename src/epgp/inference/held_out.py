@@ -108,9 +108,9 @@ def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array
     """Each reading predicted from all the others that are not `absent`, by a Schur complement."""
     (diagonal, solve), rows = precision, np.flatnonzero(absent)
     # Their values cancel, but huge ones would leave their rounding.
-    pull = solve(np.where(absent, 0, values))
+    duals = solve(np.where(absent, 0, values))
     if not len(rows):
-        return pull / diagonal, diagonal**-0.5
+        return duals / diagonal, diagonal**-0.5
     units = np.zeros((len(values), len(rows)))
     units[rows, np.arange(len(rows))] = 1
     columns = solve(units)
@@ -118,8 +118,11 @@ def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array
     covariance = np.linalg.inv(block)
     gains = product(columns, covariance)
     left = np.maximum(diagonal - np.einsum("ns,ns->n", gains, columns), 1e-12 * diagonal)
-    residual, variance = (pull - gains @ pull[rows]) / left, 1 / left
-    residual[rows], variance[rows] = values[rows] + covariance @ pull[rows], np.diagonal(covariance)
+    residual, variance = (duals - gains @ duals[rows]) / left, 1 / left
+    residual[rows], variance[rows] = (
+        values[rows] + covariance @ duals[rows],
+        np.diagonal(covariance),
+    )
     return residual, np.sqrt(np.abs(variance))
 
 
@@ -164,12 +167,12 @@ def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Arr
         return HeldOut(*field.channels_held_out(data, labels), np.zeros(data.size, dtype=bool))
     solve = _precision(field, Seen.of(data, noise))[1]
     precision, held = solve(np.eye(data.size)), np.full((2, data.size), np.nan)
-    pull = precision @ data.values
+    duals = precision @ data.values
     for rows in (np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])):
         block = precision[np.ix_(rows, rows)]
         values, turn = np.linalg.eigh(block)
         values = np.maximum(values, 1e-14 * values.max())
-        held[:, rows] = turn @ (pull[rows] @ turn / values), np.sqrt(turn**2 @ (1 / values))
+        held[:, rows] = turn @ (duals[rows] @ turn / values), np.sqrt(turn**2 @ (1 / values))
     return HeldOut(held[0], held[1], np.zeros(data.size, dtype=bool))
 
 
@@ -189,13 +192,13 @@ def shared_errors(field: Field, data: Observations, noise: Noise) -> tuple[Array
     sizes, members = totals / np.bincount(labels), np.zeros((data.size, labels[-1] + 1))
     members[chain, labels] = sizes[labels]
     errors = replace(errors, channels=channels, offsets=members.sum(axis=1))
-    pulls = _precision(field, Seen(data.probes, data.values, errors))[1](
+    duals = _precision(field, Seen(data.probes, data.values, errors))[1](
         np.c_[data.values, members]
     )
-    left = np.maximum(1 - np.einsum("nc,nc->c", members, pulls[:, 1:]), 0)
-    drifts = np.bincount(labels, errors.drift_product(pulls[:, :1])[chain, 0] ** 2)
+    left = np.maximum(1 - np.einsum("nc,nc->c", members, duals[:, 1:]), 0)
+    drifts = np.bincount(labels, errors.drift_product(duals[:, :1])[chain, 0] ** 2)
     return (
-        sizes * (pulls[:, 0] @ members),
+        sizes * (duals[:, 0] @ members),
         sizes * np.sqrt(left),
         np.sqrt(drifts / np.bincount(labels)),
     )

@@ -14,7 +14,7 @@ from epgp.basis.blocks import Block
 from epgp.basis.confined import Support
 from epgp.basis.frame import Frame
 from epgp.basis.system import System
-from epgp.inference.enclosure import Enclosure, Surface
+from epgp.inference.enclosure import Enclosure, Face
 from epgp.region import Region
 from epgp.region.grading import Corner, Grading, Singularities
 from epgp.region.layers import layer_regions
@@ -58,7 +58,7 @@ class LayeredEnclosure(Enclosure):
         known = (own.confined(block) for part, own in layers.items() for block in part.particular)
         return LayeredSpace(system, tuple(known), layers=layers)
 
-    def known_part(self, system: System, surfaces: Sequence[Surface]) -> tuple[Block, ...]:
+    def known_part(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...]:
         return self.space(system).particular
 
 
@@ -91,10 +91,10 @@ class LayeredSurroundings:
         joined = Singularities(*map(np.concatenate, zip(*found, strict=True)))
         return replace(self.region, grading=Grading(corners, joined, self.parts[0].onset))
 
-    def layout(self, level: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
+    def layout(self, refinement: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
         spots, points = list[Spots](), Counter[object]()
         for place, (part, own) in enumerate(self._with(corners)):
-            layout = part.layout(level, own, only_hollows)
+            layout = part.layout(refinement, own, only_hollows)
             spots += [replace(each, part=place) for each in layout.spots]
             points.update(layout.points)
-        return Layout(tuple(spots), level, dict(points))
+        return Layout(tuple(spots), refinement, dict(points))

@@ -181,14 +181,14 @@ class LowRank(Conditioned):
         ridge, errors, rng = self.ridge, self.errors, np.random.default_rng(0)
         weights, draws = (rng.standard_normal((n, _DRAWS)) for n in ridge.shape[::-1])
         draws = ridge.explain(draws + ridge.times(weights), 2)[1]
-        pulls = errors.whiten(np.column_stack([ridge.solution[1], draws]), transposed=True)
+        duals = errors.whiten(np.column_stack([ridge.solution[1], draws]), transposed=True)
         products = {"offset": errors.offset_product, "drift": errors.drift_product}
-        changes = [(errors.variances[:, None] * pulls, members)]
-        changes += [(products[error.kind](pulls), members) for error in self.model.noise.shared]
+        changes = [(errors.variances[:, None] * duals, members)]
+        changes += [(products[error.kind](duals), members) for error in self.model.noise.shared]
         if self.model.noise.error("drift"):
-            slower = replace(errors, times=errors.times * np.exp(_NUDGE)).drift_product(pulls)
-            changes.append(((slower - changes[-1][0]) / _NUDGE, np.ones((len(pulls), 1))))
-        sums = np.vstack([own.T @ (change * pulls) for change, own in changes])
+            slower = replace(errors, times=errors.times * np.exp(_NUDGE)).drift_product(duals)
+            changes.append(((slower - changes[-1][0]) / _NUDGE, np.ones((len(duals), 1))))
+        sums = np.vstack([own.T @ (change * duals) for change, own in changes])
         moves = errors.whiten(np.hstack([change[:, :1] * own for change, own in changes]))
         counts = sums[:, 1:].mean(axis=1)
         # Rows that were merged away had independent errors, and told nothing about the weights.

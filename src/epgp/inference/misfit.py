@@ -14,6 +14,7 @@ from epgp.inference.coefficients.learning import followed
 from epgp.inference.data import Data
 from epgp.inference.enclosure import condition_readings
 from epgp.inference.error_moves import error_moves
+from epgp.inference.evidence import Design
 from epgp.inference.fields import Field
 from epgp.inference.leftovers import has_pattern, tested_groups
 from epgp.inference.moves import Move
@@ -91,16 +92,15 @@ def relaxed(outcome: Outcome, rng: np.random.Generator) -> Outcome | None:
         terms += (replace(source, basis=(space.placed(part, source.basis[0]),)),)
     noise = replace(noise, pinned=False)
     start = Move("a random source", partial(replace, Model(terms, noise)), steps=10)
-    rows, strict = data.held.size, best
+    rows = data.held.size
+    fit = Search(replace(data, stream=None), rng, proposers=[error_moves]).run([start], rows)[0]
     if data.stream:
-        strict = condition(best.model, outcome.data.design(best.model, outcome.data.held.size))
-    fit = Search(data.sample(rows) if data.stream else data, rng, settings.FULL, [error_moves]).run(
-        [start], rows
-    )[0]
-    # The rows that gave the reason must bear it out, before a stream is read again.
-    if data.stream and fit.loss < strict.loss + 0.5 * settings.MISFIT_PRICE:
-        fit, strict = resumed(fit.model, data, rng, [error_moves]), best
-    if fit.loss > strict.loss:
+        # The rows that gave the reason must nearly bear it out, before all are read again.
+        strict = condition(best.model, Design.of(best.model.basis, outcome.data.held))
+        if fit.loss > strict.loss + settings.MISFIT_PRICE / 2:
+            return None
+        fit = resumed(fit.model, data, rng, [error_moves])
+    if fit.loss > best.loss:
         return None
     return followed(replace(outcome, data=data, fits=[fit]))
 

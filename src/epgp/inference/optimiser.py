@@ -20,6 +20,8 @@ from epgp.progress import tick
 # The gain that is expected of a change of terms, after which a fit will be learned again.
 Pending = Callable[[Conditioned], float]
 _SHARE_OF_PENDING = 0.2
+# The weight of the separate Hessian, and the shares of a step that are tried in turn.
+_FIRST_SLACK, _LEAST_SLACK, _LENGTHS = 0.3, 0.02, (1.0, 0.5, 0.15)
 
 
 def condition(model: Model, design: Design) -> Conditioned:
@@ -34,7 +36,7 @@ def ascend(
 
     The Hessian blends the two of `Curvature`. A failed step gives more `slack` to the separate one.
     """
-    slack = 0.3
+    slack = _FIRST_SLACK
     for _ in range(steps):
         tick()
         enough = max(tolerance, _SHARE_OF_PENDING * pending(fit))
@@ -43,7 +45,7 @@ def ascend(
         lower, upper = np.clip(
             [prior.lower - theta, prior.upper - theta], -local.reach, local.reach
         )
-        for length in (1.0, 0.5, 0.15):
+        for length in _LENGTHS:
             hessian = (1 - slack) * local.joint + slack * local.separate + prior.precision
             step = length * bounded_step(hessian, gradient, lower, upper)
             if -0.5 * gradient @ step < enough:
@@ -57,7 +59,7 @@ def ascend(
         gain, fit = fit.loss - trial.loss, trial
         if gain < enough and length == 1:
             break
-        slack = max(slack / 3, 0.02) if gain > -0.3 * gradient @ step else min(1, 2 * slack)
+        slack = max(slack / 3, _LEAST_SLACK) if gain > -0.3 * gradient @ step else min(1, 2 * slack)
     return fit
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import sympy
 
-from epgp.arrays import Array
+from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Basis
 from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.frame import Frame, coupled_groups, natural_scales
@@ -203,7 +203,7 @@ def remainders(system: System, known: Basis, readings: Sequence[Readings]) -> li
     for block in blocks:
         probe = probe_of(system, block)
         parts = total(known, probe).reshape(system.copies, *block.values.shape)
-        values = block.values - (parts[0] if system.copies == 1 else parts[0] + 1j * parts[1])
+        values = block.values - from_parts(parts)
         # What cancels to rounding is zero, and would otherwise pass for a tiny signal.
         cancelled = np.abs(values).max(axis=1, initial=0) < 1e-14 * _term_sizes(known, probe)
         left.append(replace(block, values=np.where(cancelled[: len(values), None], 0, values)))

@@ -44,6 +44,15 @@ from epgp.progress import tick
 
 log = logging.getLogger(__name__)
 
+# Newton steps for a new model, for one that has taken more rows, and for one on its last rows.
+_FIRST_STEPS, _FURTHER_STEPS, _LAST_STEPS = 25, 4, 8
+# The share of a move's operations for a background, or for rows that more will follow.
+_MINOR_SHARE = 0.15
+# Log-variances this close are the same noise.
+_SAME_NOISE = 0.3
+# Errors can hide only where the field has left fewer than this share of the readings free.
+_SPARE_SHARE = 0.8
+
 Family = frozenset[str]
 PROPOSERS: tuple[Proposer, ...] = (
     error_moves,
@@ -143,8 +152,8 @@ class Search:
             return False
         model = self._ranked[0].model
         behind = fit.loss - condition(model, Design.of(model.basis, fit.design.data)).loss
-        is_level = abs(np.mean(fit.model.noise.theta - model.noise.theta)) < 0.3
-        return behind > fit.rows * (settings.HOPE if is_level else settings.HOPELESS)
+        is_alike = abs(np.mean(fit.model.noise.theta - model.noise.theta)) < _SAME_NOISE
+        return behind > fit.rows * (settings.HOPE if is_alike else settings.HOPELESS)
 
     def _enter(self, fit: Conditioned) -> None:
         family = fit.model.family
@@ -155,7 +164,8 @@ class Search:
     def _with_more_rows(self, fit: Conditioned, rows: int) -> Conditioned:
         tick(f"Reading {rows} readings")
         model = for_more_rows(Stage(fit, self.data, self.budget, self.rng), rows)
-        return self._learned(model, rows, 8 if rows >= self.data.size else 4, "more rows")
+        steps = _LAST_STEPS if rows >= self.data.size else _FURTHER_STEPS
+        return self._learned(model, rows, steps, "more rows")
 
     def _design(self, model: Model, rows: int) -> Design:
         for fit in self._best.values():
@@ -177,11 +187,10 @@ class Search:
         """In as many of the steps as one move may cost."""
         design = self._design(model, rows)
         size = len(design.values) if "kernel" in model.family else len(model.scales)
-        # Less work goes into a background, and into rows that more will follow.
         is_minor = len(model.family) > 1 or rows < self.data.size
-        flops = self.budget.move_flops * (0.15 if is_minor else 1)
+        flops = self.budget.move_flops * (_MINOR_SHARE if is_minor else 1)
         affordable = flops / step_cost(model, len(design.values), size)
-        steps = int(np.clip(affordable, 1 if design.data else 4, steps))
+        steps = int(np.clip(affordable, 1 if design.data else _FURTHER_STEPS, steps))
         fit = maximise(
             model, design, steps, self._precision(model, rows), partial(self._pending, move)
         )
@@ -190,7 +199,9 @@ class Search:
 
 
 def _spectrum(data: Data, rng: np.random.Generator) -> Move:
-    return Move("a spectrum", partial(dense_model, data, rng), steps=25, rows=data.first_rows)
+    return Move(
+        "a spectrum", partial(dense_model, data, rng), steps=_FIRST_STEPS, rows=data.first_rows
+    )
 
 
 def _with_shared_errors(data: Data, rows: int, rng: np.random.Generator) -> tuple[Data, Move]:
@@ -201,11 +212,11 @@ def _with_shared_errors(data: Data, rows: int, rng: np.random.Generator) -> tupl
     model, first = dense_model(data, rng), data.first_rows
     for count in dict.fromkeys((data.towards(rows, first), rows)):
         propose = partial(with_errors, model, data, kinds)
-        start = Move("sensors' errors", propose, steps=25, rows=first)
+        start = Move("sensors' errors", propose, steps=_FIRST_STEPS, rows=first)
         fit = Search(data.sample(count), rng, FULL, [error_moves]).run([start], count)[0]
         model, first = fit.model, count
-        # Errors can hide only where the field has used up many of the readings.
-        if model.noise.shared or isinstance(fit, LowRank) and fit.freedom.sum() > 0.8 * count:
+        is_spare = isinstance(fit, LowRank) and fit.freedom.sum() > _SPARE_SHARE * count
+        if model.noise.shared or is_spare:
             break
     data = replace(data, noise=model.noise) if model.noise.shared else data
     return data, Move("a spectrum", partial(replace, model), steps=0, rows=first)
@@ -225,7 +236,7 @@ def _continua(spectrum: Move, data: Data, rows: int) -> list[Move]:
     is_plain = is_plain and not of_kind(held.groups, "zero").any() and not data.noise
     if is_plain and data.size <= settings.KERNEL_ROWS and (shape := find_kernel(space.system)):
         propose = partial(kernel_model, shape, trends(space, 1.0), held)
-        starts.append(Move("a kernel", propose, steps=25, rows=data.first_rows))
+        starts.append(Move("a kernel", propose, steps=_FIRST_STEPS, rows=data.first_rows))
     return starts
 
 
@@ -272,5 +283,5 @@ def resumed(
     model: Model, data: Data, rng: np.random.Generator, proposers: Sequence[Proposer] = PROPOSERS
 ) -> Conditioned:
     """A model of the readings in memory, taken on to every row."""
-    start = Move("the same model", partial(replace, model), steps=4)
+    start = Move("the same model", partial(replace, model), steps=_FURTHER_STEPS)
     return Search(data, rng, FULL, proposers).run([start], data.held.size)[0]

@@ -11,7 +11,7 @@ FIRST_ROWS, CONTEST_ROWS, HELD_ROWS, KERNEL_ROWS = 450, 2600, 6000, 2500
 # hold at fresh points, they are fitted at the second, with OVERSAMPLING points for each feature.
 CONDITION_ROWS, OVERSAMPLING = (1200, 5400), 2.4
 # The refinement of dense poles that goes with each.
-POLE_LEVELS = (3, 5)
+POLE_REFINEMENTS = (3, 5)
 # In two variables, conditions lie on curves, and fewer points are tried first.
 CURVE_ROWS = 300
 

@@ -33,7 +33,7 @@ from epgp.inference.settings import (
     CONDITION_ROWS,
     CURVE_ROWS,
     MISFIT_PRICE,
-    POLE_LEVELS,
+    POLE_REFINEMENTS,
     RECORD_WEIGHTS,
 )
 from epgp.inference.streaming import Stream
@@ -129,15 +129,15 @@ def _converged(
     has_lines = bool(task.readings) and not task.pde.layering
     is_bare = task.enclosure.hollow or (task.enclosure.region.infinities and task.enclosure.soft)
     around = surroundings(task.with_conditions(0, typical), typical) if is_bare else None
-    rounds = list(zip(CONDITION_ROWS, POLE_LEVELS, strict=True))
+    rounds = list(zip(CONDITION_ROWS, POLE_REFINEMENTS, strict=True))
     if len(task.pde.variables) == 2 and not around:
         rounds.insert(0, (CURVE_ROWS, 0))
-    for count, level in rounds:
+    for count, refinement in rounds:
         refined = task
         if around:
-            corners = tuple(replace(corner, count=4 * level) for corner in around.corners)
+            corners = tuple(replace(corner, count=4 * refinement) for corner in around.corners)
             refined = with_poles(
-                task, around, level, corners, bool(task.enclosure.region.infinities)
+                task, around, refinement, corners, bool(task.enclosure.region.infinities)
             )
         refined = refined.with_conditions(count, typical)
         if outcomes and refined.size == outcomes[-1].data.task.size and count > rounds[0][0]:
@@ -148,9 +148,8 @@ def _converged(
         tick("Checking the conditions")
         # Conditions need not hold far better than the data are known.
         least_noise = min(outcome.relative_noise(), default=0.0)
-        if outcome.check.worst < (
-            request.tolerance or np.clip(0.1 * least_noise, PRECISE, CONVERGED)
-        ):
+        goal = request.tolerance or np.clip(0.1 * least_noise, PRECISE, CONVERGED)
+        if outcome.check.worst < goal:
             break
         if task.enclosure.hollow and not around and outcome.check.worst > 100 * CONVERGED:
             break  # No number of points makes up for singular solutions.

@@ -33,6 +33,12 @@ _MORE_NODES, _TIGHTER = "more nodes", "tighter exact rows"
 _LOOSE = 1e-2
 # Nats for the fourth power of each leverage. Gains vary widely, and hope must be on the high side.
 _NODE_GAIN = 6.0
+# Features for each weight that is needed, and the power of the rows by which the need grows.
+_MARGIN, _NEED_POWER = 2.5, 0.6
+# A chart that needs fewer weights is idle. Each is sure of a part of this share of the nodes.
+_IDLE_NEED, _EVEN_SHARE = 0.3, 0.06
+# More nodes are not offered from this share of the most that are allowed.
+_NEARLY_FULL = 0.75
 
 
 def _chart_price(space: Space, term: SpectrumTerm) -> float:
@@ -44,7 +50,7 @@ def _chart_price(space: Space, term: SpectrumTerm) -> float:
 def dense_poles_of(data: Data, variance: float) -> list[PoleTerm]:
     if (layout := data.task.layout) is None:
         return []
-    timing = courses(data.task.enclosure, data.space.system, layout.level)
+    timing = courses(data.task.enclosure, data.space.system, layout.refinement)
     return pole_term(data.space, layout.spots, timing, variance)
 
 
@@ -102,9 +108,8 @@ def redrawn(
     space = stage.data.space
     leverages = dict(zip(own_terms, _leverages(stage).values(), strict=True))
     needs = np.array([node_needs(own).sum() + 1e-9 for own in leverages.values()])
-    shares = ((needs > 0.3 * may_drop) | (needs == needs.max())) * (
-        needs / needs.sum() + 0.06 / len(needs)
-    )
+    is_kept = (needs > _IDLE_NEED * may_drop) | (needs == needs.max())
+    shares = is_kept * (needs / needs.sum() + _EVEN_SHARE / len(needs))
     for (term, own), share in zip(leverages.items(), shares / shares.sum(), strict=True):
         band = term.adapted_band(own, growth ** (0.7 / len(term.band.stretch)))
         drawn = (term.spectrum, band, int(share * size), term.hyperprior, term.theta, stage.rng)
@@ -114,7 +119,7 @@ def redrawn(
 
 
 def _features_needed(leverages: dict[SpectrumTerm, Array]) -> float:
-    return 2.5 * sum(float(node_needs(own).sum()) for own in leverages.values())
+    return _MARGIN * sum(float(node_needs(own).sum()) for own in leverages.values())
 
 
 def features_needed(stage: Stage) -> float:
@@ -139,7 +144,7 @@ def for_more_rows(stage: Stage, rows: int) -> Model:
     growth = min(rows / stage.fit.rows, 4.0)
     # On very many rows each feature costs a pass over them all, so fewer are taken for granted.
     fewest = np.clip(np.sqrt(1e10 / rows), settings.FIRST_FEATURES / 2, settings.FIRST_FEATURES)
-    wanted = _features_needed(leverages) * growth**0.6
+    wanted = _features_needed(leverages) * growth**_NEED_POWER
     if not stage.data.stream and rows >= stage.data.size:
         wanted *= np.clip(_digits(stage) / 2, 1, 2)
     wanted = max(wanted, fewest)
@@ -164,7 +169,7 @@ def more_nodes(stage: Stage) -> Iterator[Move]:
     assert isinstance(fit, LowRank)
     most = _most_features(stage, fit.rows)
     narrow = has_narrow_band(stage)
-    if present > 0.75 * most and not (narrow and _MORE_NODES not in stage.gains):
+    if present > _NEARLY_FULL * most and not (narrow and _MORE_NODES not in stage.gains):
         return
     coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)
     size = int(min(max(2 * present, _features_needed(leverages), settings.FIRST_FEATURES), most))

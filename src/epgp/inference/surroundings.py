@@ -43,8 +43,8 @@ def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
     return np.asarray(found[np.unique(found.round(10), return_index=True)[1]])
 
 
-def courses(enclosure: Enclosure, system: System, level: int) -> Courses:
-    """What is forced comes first. Each level adds decays to a diffusion, or widens a band."""
+def courses(enclosure: Enclosure, system: System, refinement: int) -> Courses:
+    """What is forced comes first. Each refinement adds decays to a diffusion, or widens a band."""
     found = families(system)
     if (time := found[0].time) is None:
         return STEADY
@@ -53,14 +53,16 @@ def courses(enclosure: Enclosure, system: System, level: int) -> Courses:
     if periods:
         step = 2 * np.pi * system.frame.scale[time] / periods[0]
         return Courses(
-            1j * step * np.unique(np.append(np.round(forced.imag / step), np.arange(2 * level)))
+            1j
+            * step
+            * np.unique(np.append(np.round(forced.imag / step), np.arange(2 * refinement)))
         )
     if onset is not None and any(family.diffuses for family in found):
-        decays = -np.geomspace(0.25, min(3.0**level, 1e6), int(3.5 * level))
-        slow = 1j * np.arange(1, level) * _BAND_STEP
+        decays = -np.geomspace(0.25, min(3.0**refinement, 1e6), int(3.5 * refinement))
+        slow = 1j * np.arange(1, refinement) * _BAND_STEP
         return Courses(np.unique(np.concatenate([forced, decays, slow])), onset)
     is_tonal = onset is None and forced.imag.any()
-    band = 1j * _BAND_STEP * (np.arange(0 if is_tonal else 2 + 2 * level) + 0.5)
+    band = 1j * _BAND_STEP * (np.arange(0 if is_tonal else 2 + 2 * refinement) + 0.5)
     return Courses(np.append(forced, band))
 
 
@@ -98,10 +100,10 @@ def _round(enclosure: Enclosure, space: Space) -> Surroundings | None:
 
 
 def with_poles(
-    task: Task, around: Around, level: int, corners: tuple[Corner, ...], everywhere: bool
+    task: Task, around: Around, refinement: int, corners: tuple[Corner, ...], everywhere: bool
 ) -> Task:
     """With poles in the hollows or else `everywhere`, and conditions that are graded to match."""
-    if not (layout := around.layout(level, corners, not everywhere)).spots:
+    if not (layout := around.layout(refinement, corners, not everywhere)).spots:
         return task
     return replace(
         task, enclosure=replace(task.enclosure, region=around.graded(corners)), layout=layout

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import sympy
 
-from epgp.arrays import Array
+from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Basis
 from epgp.basis.system import System
 from epgp.compute.features import Probe, total
@@ -145,7 +145,7 @@ class Task:
         points = region_points(self.enclosure.region, system, 100)
         names, identity = self.pde.unknowns, sympy.ImmutableMatrix.eye(len(self.pde.unknowns))
         values = total(known, Probe(points, system.scaled(identity))).reshape(-1, len(points))
-        own = np.tensordot([1, 1j][: self.copies], values.reshape(self.copies, len(names), -1), 1)
+        own = from_parts(values.reshape(self.copies, len(names), -1))
         positions, rows = system.frame.positions(points), np.arange(len(points))
         return Readings(names, identity, positions, own, np.zeros((1, 1)), rows)
 

@@ -144,8 +144,8 @@ class ErrorCovariance:
             own = _solve_bidiagonal(-(below**2), diagonal[:, None] ** -2, transposed=True)[:, 0]
             carried = self._recurrence[0]
             own += np.roll(own * carried * (carried + 2 * below), -1)
-            pulls = self._innovations_transposed(white[:, None])[:, 0]
-            result[self.channels.chain] = own - pulls**2 / (1 + squares[self.channels.labels])
+            duals = self._innovations_transposed(white[:, None])[:, 0]
+            result[self.channels.chain] = own - duals**2 / (1 + squares[self.channels.labels])
         return np.asarray(result)
 
     def offset_product(self, columns: Array) -> Array:
@@ -159,8 +159,8 @@ class ErrorCovariance:
         """K·columns."""
         chain, result = self.channels.chain, np.zeros_like(columns)
         carried, shocks = self._recurrence
-        pulls = _solve_bidiagonal(-carried, columns[chain], transposed=True)
-        result[chain] = _solve_bidiagonal(-carried, shocks[:, None] * pulls)
+        duals = _solve_bidiagonal(-carried, columns[chain], transposed=True)
+        result[chain] = _solve_bidiagonal(-carried, shocks[:, None] * duals)
         return result
 
     def coarsened(self, rows: Array) -> tuple[Array, ErrorCovariance]:

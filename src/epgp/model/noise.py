@@ -22,6 +22,8 @@ LOG_FLOOR = 2 * np.log(NOISE_FLOOR)
 _EXACT_PRICE = 3.0
 # The relative error that is allowed to exact readings which join a finished fit.
 _EXACT_ERROR = 1e-8
+# The share of a column's variation at which errors start.
+_FIRST_NOISE = 0.05
 
 # "zero" is a quantity that vanishes wherever it is read, such as a wall's condition. A prior
 # could gain endless evidence there by shrinking, so the evidence is taken given these readings.
@@ -43,6 +45,11 @@ class NoiseGroup:
 
 def of_kind(groups: tuple[NoiseGroup, ...], *kinds: NoiseKind) -> Array:
     return np.array([group.kind in kinds for group in groups], dtype=bool)
+
+
+def variations(groups: tuple[NoiseGroup, ...]) -> Array:
+    """Of each group. Even a constant column is taken to vary a little."""
+    return np.array([max(group.variation, 1e-3) for group in groups])
 
 
 def _alike(members: Array) -> Array:
@@ -74,7 +81,7 @@ class SharedError:
     ) -> SharedError:
         """As large as the noise starts, and correlated over a part of a channel's length."""
         noisy = of_kind(groups, "learned", "known")
-        mean = 2 * np.log([0.05 * max(group.variation, 1e-3) for group in groups])
+        mean = 2 * np.log(_FIRST_NOISE * variations(groups))
         precision = np.eye(len(groups)) / (10.0**2 * len(groups)) + _alike(noisy)
         prior = Hyperprior(mean, precision, *(np.where(noisy, b, mean) for b in (LOG_FLOOR, 3)))
         if kind == "drift":
@@ -99,8 +106,7 @@ class Noise:
     @staticmethod
     def start(groups: tuple[NoiseGroup, ...], share: float = 1.0) -> Noise:
         """A twentieth of each column's variation, or of that `share` of its variance."""
-        variation = np.array([max(group.variation, 1e-3) for group in groups])
-        theta = np.log(np.maximum(share * (0.05 * variation) ** 2, NOISE_FLOOR**2))
+        theta = np.log(np.maximum(share * (_FIRST_NOISE * variations(groups)) ** 2, NOISE_FLOOR**2))
         return Noise(groups, np.where(of_kind(groups, "known"), 0.0, theta))
 
     def of_kind(self, *kinds: NoiseKind) -> Array:

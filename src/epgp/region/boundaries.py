@@ -55,12 +55,12 @@ class Boundary:
     def normals(self, positions: Array) -> Array:
         """Outward unit normals in the variables of space: (n, d), with zero for time."""
         if self.plane is None:
-            slopes = self.shape.level.gradient(positions)
+            gradients = self.shape.level.gradient(positions)
         else:
-            slopes = np.tile(self.plane[0], (len(positions), 1))
-        slopes *= [name != "t" for name in self.shape.level.variables]
-        lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
-        return np.asarray(slopes / np.where(lengths > 0, lengths, 1.0))
+            gradients = np.tile(self.plane[0], (len(positions), 1))
+        gradients *= [name != "t" for name in self.shape.level.variables]
+        lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
+        return np.asarray(gradients / np.where(lengths > 0, lengths, 1.0))
 
 
 def oriented_constraints(
@@ -93,12 +93,12 @@ def oriented_constraints(
 
 
 def _normal(shape: Surface) -> list[expressions.Expression]:
-    slopes = (
+    gradients = (
         shape.level.partials if shape.plane is None else map(expressions.number, shape.plane[0])
     )
     in_space = [
         expressions.ZERO if name == "t" else slope
-        for name, slope in zip(shape.level.variables, slopes, strict=True)
+        for name, slope in zip(shape.level.variables, gradients, strict=True)
     ]
     square = expressions.total(*(expressions.product(slope, slope) for slope in in_space))
     scale = expressions.power(square, expressions.number(-0.5))

@@ -18,7 +18,7 @@ from epgp.region.layers import surfaces_of, with_interfaces
 from epgp.region.outline import Piece, extremes, involved_axes, vertices
 from epgp.region.region import Region
 from epgp.region.sides import (
-    Data,
+    DataPlaces,
     check_data_inside,
     enclosed_point,
     side_of_data,
@@ -36,7 +36,7 @@ def build_region(
     pde: PDE,
     conditions: str | Sequence[str],
     box: Array,
-    data: Data,
+    data: DataPlaces,
     wanted: Array | float = np.nan,
 ) -> Region:
     """The region that the conditions enclose.
@@ -76,18 +76,18 @@ def build_region(
     domain = np.where(domain[0] < domain[1], domain, np.nan)
     pieces = [_on_union(piece, unions, box) for piece in pieces]
     joined = [member for own in unions.values() for member in own]
-    layout = _Layout(stated, pieces, inequalities, joined, domain, box)
-    layout.decide_sides(data, centre, bool(infinities))
-    boundaries = tuple(layout.boundary(index, pde.learned) for index in range(len(stated)))
+    sides = _Sides(stated, pieces, inequalities, joined, domain, box)
+    sides.decide_sides(data, centre, bool(infinities))
+    boundaries = tuple(sides.boundary(index, pde.learned) for index in range(len(stated)))
     fences = (*inequalities, *{b.surface: b.shape for b in boundaries if b.is_wall}.values())
     # In open space every obstacle matters, wherever answers are wanted.
     domain = domain * np.nan if infinities else domain
     obstacles = surfaces_of(pde.layering, box) if pde.layering and infinities else []
     for axis, end in (own.crossing for own in obstacles if own.crossing):
         _cover(box, end + np.outer([-0.1, 0.1], usable_widths(box)), [axis])
-    edges = [*layout.outline, *map(Piece, obstacles)]
+    edges = [*sides.outline, *map(Piece, obstacles)]
     _extend_to_walls(box, domain, edges, [*fences, *box_faces(pde.variables, domain)])
-    box, faces = np.nan_to_num(box), tuple(layout.free_faces)
+    box, faces = np.nan_to_num(box), tuple(sides.free_faces)
     where = np.concatenate([box[:0], *(positions[:_DATA_SIDED] for *_, positions in data)])
     outline = find_outline(_open_pieces(boundaries), fences, box, where, bool(infinities))
     region = Region(
@@ -97,12 +97,12 @@ def build_region(
         region = replace(region, outline=None)
     if region.outline is not None:
         for index, boundary in enumerate(boundaries):
-            layout.signs[index] = (
-                _side_in(region, boundary, layout.pieces[index]) or layout.signs[index]
+            sides.signs[index] = (
+                _side_in(region, boundary, sides.pieces[index]) or sides.signs[index]
             )
-        boundaries = tuple(layout.boundary(index, pde.learned) for index in range(len(stated)))
+        boundaries = tuple(sides.boundary(index, pde.learned) for index in range(len(stated)))
         region = replace(region, boundaries=boundaries)
-    if unsided := layout.unsided():
+    if unsided := sides.unsided():
         raise _unclear(unsided)
     check_agreement(pde, region)
     jumps = [s for s in statements if isinstance(s, Condition) and has_jump(s)]
@@ -155,7 +155,7 @@ def _side_in(region: Region, boundary: Boundary, piece: Piece) -> int:
     return int(np.sign(inner_sides(region, piece.surface, points).sum()))
 
 
-class _Layout:
+class _Sides:
     """The conditions' surfaces while their sides are being decided."""
 
     def __init__(
@@ -213,7 +213,7 @@ class _Layout:
         crossing = piece.surface.crossing
         return crossing is not None and np.count_nonzero(self.box == crossing[1]) == 1
 
-    def decide_sides(self, data: Data, domain_centre: Array, is_open: bool) -> None:
+    def decide_sides(self, data: DataPlaces, domain_centre: Array, is_open: bool) -> None:
         self.signs = [self._evident_side(i, piece, data) for i, piece in enumerate(self.pieces)]
         walls = {n: i for i, n in enumerate(self.numbers) if self.walls[i]}.values()
         surfaces, signs = [self.pieces[i].surface for i in walls], [self.signs[i] for i in walls]
@@ -252,7 +252,7 @@ class _Layout:
         """A condition that needs a side and has none."""
         return next((self.conditions[index].text for index in self._open_ones), "")
 
-    def _evident_side(self, index: int, piece: Piece, data: Data) -> int:
+    def _evident_side(self, index: int, piece: Piece, data: DataPlaces) -> int:
         surface, needs_normal = piece.surface, self.conditions[index].needs_normal
         for fence in (*self.inequalities, *self.members):
             if sign := agreement(surface, fence, self.box):

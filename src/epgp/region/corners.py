@@ -14,7 +14,7 @@ from epgp.region.boundaries import Boundary
 from epgp.region.grading import Corner
 from epgp.region.outline import Piece
 from epgp.region.region import Region
-from epgp.region.skin import Skin, in_box
+from epgp.region.skin import Skin, is_within
 from epgp.region.surfaces import Surface, found, inside_all, project, usable_widths
 
 _NEAR, _SAME, _PROBE, _DIRECTIONS = 0.02, 1e-7, 5e-4, 720
@@ -52,7 +52,7 @@ def _meetings(region: Region, skin: Skin) -> Array:
                 spots = np.unique(np.round(met / widths, 5), axis=0)
                 every += [met] if len(spots) < max(len(starts) / 2, 2) else []
     points = np.concatenate(every)
-    points = points[region.contains(points) & in_box(region, points)]
+    points = points[is_within(region, points)]
     twins = cdist(points / widths, points / widths) < _SAME
     return np.asarray(points[~np.tril(twins, -1).any(axis=1)])
 
@@ -77,11 +77,8 @@ def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Cor
     def towards(angles: Array) -> Array:
         return np.asarray(np.stack([np.cos(angles), np.sin(angles)], axis=-1) @ inverse.T)
 
-    def is_inside(positions: Array) -> Array:
-        return np.asarray(region.contains(positions) & in_box(region, positions))
-
     angles = step * (np.arange(_DIRECTIONS) + 0.37)
-    outside = ~is_inside(position + _PROBE * towards(angles))
+    outside = ~is_within(region, position + _PROBE * towards(angles))
     changes = angles[outside != np.roll(outside, 1)] - step / 2
     if len(changes) != 2:
         return None
@@ -98,7 +95,7 @@ def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Cor
     distances = np.geomspace(2 * _PROBE, 1, 40)
     ray = position + np.outer(distances, bisector)
     clearance = 0.7 * distances * np.sin(min(outer, np.pi) / 2)
-    is_clear = ~is_inside(ray) & (skin.query(ray @ metric.T)[0] > clearance)
+    is_clear = ~is_within(region, ray) & (skin.query(ray @ metric.T)[0] > clearance)
     reach = distances[max(int(np.append(is_clear, False).argmin()) - 1, 0)]
     # The first singular exponent is about π over the inner angle, and half that where the kind of
     # condition changes.

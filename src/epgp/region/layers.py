@@ -150,8 +150,8 @@ def _interfaces(partition: Partition, region: Region) -> Iterator[_Interface]:
     faces = box_faces(region.variables, np.where(np.ptp(region.box, 0) > 0, region.extent, np.nan))
     for surface in surfaces_of(layering, region.box):
         points = Sampler(surface, region.fences, region.extent)(_SURFACE_POINTS, 0)
-        slopes = surface.level.unchecked_gradient(points) * widths
-        steps = _BESIDE * widths * slopes / np.linalg.norm(slopes, axis=1, keepdims=True)
+        gradients = surface.level.unchecked_gradient(points) * widths
+        steps = _BESIDE * widths * gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
         beside = points - steps, points + steps
         is_inner = np.all(
             [region.contains(own) & inside_all(faces, own, widths) for own in beside], 0

@@ -126,10 +126,10 @@ def _cuts(surface: Surface, box: Array, lines: int, rng: np.random.Generator) ->
     feet = np.concatenate([_feet(box, axis, lines, rng) for axis in surface.axes])
     axes = np.repeat(surface.axes, lines if len(widths) > 1 else 1)
     points, line = _roots(surface, feet, np.diag(widths)[axes])
-    slopes = np.abs(surface.level.unchecked_gradient(points) * widths)
+    gradients = np.abs(surface.level.unchecked_gradient(points) * widths)
     # A pole changes sign too, but is not at distance zero.
-    on_surface = np.abs(surface.level.unchecked(points)) <= 1e-6 * slopes.max(axis=1)
-    return np.asarray(points[on_surface & (slopes.argmax(axis=1) == axes[line])])
+    on_surface = np.abs(surface.level.unchecked(points)) <= 1e-6 * gradients.max(axis=1)
+    return np.asarray(points[on_surface & (gradients.argmax(axis=1) == axes[line])])
 
 
 def _roots(surface: Surface, feet: Array, spans: Array) -> tuple[Array, Array]:

@@ -9,14 +9,14 @@ from epgp.errors import DataError
 from epgp.region.outline import Piece, extremes, involved_axes, scattered_on, vertices
 from epgp.region.surfaces import TOLERANCE, Surface, inside_all, usable_widths
 
-Data = Sequence[tuple[int, Array, Array]]
+DataPlaces = Sequence[tuple[int, Array, Array]]
 """For each block of data: the number of its table, its rows from zero, and its positions."""
 
 _ROWS_SHOWN = 5
 _TRIAL_CENTRES, _FAR = 2000, 1e6
 
 
-def side_of_data(piece: Piece, data: Data, widths: Array, strict: bool) -> int:
+def side_of_data(piece: Piece, data: DataPlaces, widths: Array, strict: bool) -> int:
     """The side with most of the data beside the piece. If `strict`, it must have them all."""
     inner, outer = [], []
     for _, _, positions in data:
@@ -34,7 +34,7 @@ def side_of_data(piece: Piece, data: Data, widths: Array, strict: bool) -> int:
     return 0 if not inside + outside else 1 if inside >= outside else -1
 
 
-def check_data_inside(fence: Surface, data: Data, widths: Array) -> None:
+def check_data_inside(fence: Surface, data: DataPlaces, widths: Array) -> None:
     outside = [~inside_all([fence], positions, widths) for _, _, positions in data]
     if any(mask.any() for mask in outside):
         raise DataError(
@@ -131,7 +131,7 @@ def _polytope(planes: Sequence[Surface], corners: Array, dimension: int) -> Arra
     return cells[0] if len(cells) == 1 else corners
 
 
-def _rows(data: Data, masks: Sequence[Array]) -> str:
+def _rows(data: DataPlaces, masks: Sequence[Array]) -> str:
     tables: dict[int, list[Array]] = {}
     for (table, rows, _), mask in zip(data, masks, strict=True):
         if mask.any():

@@ -23,19 +23,20 @@ def _closed_faces(region: Region) -> list[Surface]:
     return box_faces(region.variables, ends)
 
 
-def in_box(region: Region, positions: Array) -> Array:
-    """Within the faces of the box, other than its open ones."""
-    return inside_all(_closed_faces(region), positions, usable_widths(region.box))
+def is_within(region: Region, positions: Array) -> Array:
+    """In the region, and within the faces of its box other than the open ones."""
+    in_box = inside_all(_closed_faces(region), positions, usable_widths(region.box))
+    return np.asarray(in_box & region.contains(positions))
 
 
 def inner_sides(region: Region, surface: Surface, points: Array) -> Array:
     """At points of a surface: 1 where the region is on its inside alone, −1 on its outside."""
     widths = usable_widths(region.box)
-    slopes = surface.level.unchecked_gradient(points) * widths
-    steps = _NUDGE * widths * slopes / (np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300)
-    inner, outer = (
-        region.contains(own) & in_box(region, own) for own in (points - steps, points + steps)
+    gradients = surface.level.unchecked_gradient(points) * widths
+    steps = (
+        _NUDGE * widths * gradients / (np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-300)
     )
+    inner, outer = (is_within(region, own) for own in (points - steps, points + steps))
     return np.asarray(inner * 1 - outer)
 
 
@@ -58,7 +59,7 @@ class Skin:
     faces: tuple[Piece, ...]
     walls: int
     points: Array
-    slopes: Array
+    gradients: Array
     face: Array
 
     @staticmethod
@@ -89,9 +90,13 @@ class Skin:
                     [points, region.far_points(face, points, np.random.default_rng(0))]
                 )
             sides = inner_sides(region, face.surface, points)
-            slopes = face.surface.level.unchecked_gradient(points) * sides[:, None]
+            gradients = face.surface.level.unchecked_gradient(points) * sides[:, None]
             parts.append(
-                (points[sides != 0], slopes[sides != 0], np.full(np.count_nonzero(sides), number))
+                (
+                    points[sides != 0],
+                    gradients[sides != 0],
+                    np.full(np.count_nonzero(sides), number),
+                )
             )
         nothing = (box[:0], box[:0], np.zeros(0, dtype=int))
         return Skin(tuple(faces), walls, *map(np.concatenate, zip(nothing, *parts, strict=True)))

@@ -47,11 +47,11 @@ class Surface:
         if any(slope.symbols for slope in self.level.partials):
             return None
         origin = np.zeros((1, len(self.level.variables)))
-        slopes = self.level.gradient(origin)[0]
+        gradients = self.level.gradient(origin)[0]
         # A slope such as cos(pi/2) is rounding, and would tilt a wall that lies along the axes.
-        slopes[np.abs(slopes) < 3e-16 * np.abs(slopes).max()] = 0
-        length = np.linalg.norm(slopes)
-        return slopes / length + 0.0, float(-self.level(origin)[0] / length) + 0.0
+        gradients[np.abs(gradients) < 3e-16 * np.abs(gradients).max()] = 0
+        length = np.linalg.norm(gradients)
+        return gradients / length + 0.0, float(-self.level(origin)[0] / length) + 0.0
 
     @cached_property
     def crossing(self) -> tuple[int, float] | None:
@@ -72,8 +72,8 @@ class Surface:
             return np.asarray((positions @ normal - offset) / np.linalg.norm(normal * widths))
         values = self.level.unchecked(positions)
         with np.errstate(all="ignore"):
-            slopes = np.linalg.norm(self.level.unchecked_gradient(positions) * widths, axis=1)
-            return np.where(values == 0, 0.0, values / np.where(slopes < np.inf, slopes, 0.0))
+            gradients = np.linalg.norm(self.level.unchecked_gradient(positions) * widths, axis=1)
+            return np.where(values == 0, 0.0, values / np.where(gradients < np.inf, gradients, 0.0))
 
 
 def inside_all(
@@ -114,8 +114,8 @@ def project(surfaces: Sequence[Surface], starts: Array, widths: Array) -> Array:
     with np.errstate(all="ignore"):
         for _ in range(_NEWTON_STEPS):
             here = points[moving]
-            slopes = np.stack([s.level.unchecked_gradient(here) * widths for s in surfaces], 1)
-            lengths = np.linalg.norm(slopes, axis=2)
+            gradients = np.stack([s.level.unchecked_gradient(here) * widths for s in surfaces], 1)
+            lengths = np.linalg.norm(gradients, axis=2)
             levels = np.stack([s.level.unchecked(here) for s in surfaces], 1)
             # Where the surfaces do not meet, the steps wander without end.
             gaps, size = levels / lengths, np.abs(levels).sum(axis=1)
@@ -123,7 +123,7 @@ def project(surfaces: Sequence[Surface], starts: Array, widths: Array) -> Array:
             lowest[moving] = np.fmin(lowest[moving], size)
             usable = np.isfinite(gaps + lengths).all(axis=1) & (stalls[moving] <= _PATIENCE)
             moving, here, gaps = moving[usable], here[usable], gaps[usable]
-            normals = slopes[usable] / lengths[usable, :, None]
+            normals = gradients[usable] / lengths[usable, :, None]
             # The damping keeps the step finite where the surfaces are parallel.
             overlaps = normals @ normals.transpose(0, 2, 1) + 1e-12 * np.eye(len(surfaces))
             steps = (np.linalg.solve(overlaps, gaps[..., None]) * normals).sum(axis=1)
@@ -152,5 +152,5 @@ def agreement(first: Surface, second: Surface, box: Array) -> int:
         points = found(project([one], starts, widths))
         if not len(points) or not (np.abs(other.distance(points, widths)) < 1e-9).all():
             return 0
-    slopes = first.level.unchecked_gradient(points) * second.level.unchecked_gradient(points)
-    return 1 if np.nansum(slopes) > 0 else -1
+    gradients = first.level.unchecked_gradient(points) * second.level.unchecked_gradient(points)
+    return 1 if np.nansum(gradients) > 0 else -1

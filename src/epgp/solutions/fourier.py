@@ -17,7 +17,7 @@ from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.compute.features import Probe, features
 from epgp.compute.ridge import Ridge
-from epgp.solutions.source import Source
+from epgp.solutions.source import SpreadSource
 
 TARGET_RESIDUAL = 1e-9
 _MOST_FEATURES, _MOST_CELLS, _MOST_TERMS = 2500, 1 << 21, 60_000
@@ -26,7 +26,7 @@ _RIDGE = 1e-12
 _MARGIN, _WINDOW_STEEPNESS = 0.5, 9.5
 
 
-def fourier_solution(source: Source) -> tuple[list[Exponentials], float]:
+def fourier_solution(source: SpreadSource) -> tuple[list[Exponentials], float]:
     """The best of some series of rising cost, and its residual."""
     best: tuple[list[Exponentials], float] = ([], math.inf)
     for block in _attempts(source):
@@ -37,7 +37,7 @@ def fourier_solution(source: Source) -> tuple[list[Exponentials], float]:
     return best
 
 
-def _attempts(source: Source) -> Iterator[Exponentials]:
+def _attempts(source: SpreadSource) -> Iterator[Exponentials]:
     size = source.system.dimension
     # The solution need not vary where the source does not, unless that loses an equation.
     varying = np.isin(np.arange(size), [a for own in source.system.sources for a in own.axes]) * 1.0
@@ -61,7 +61,7 @@ def _attempts(source: Source) -> Iterator[Exponentials]:
     yield from map(collocated, (0.4, 1))
 
 
-def _transformed(source: Source, axes: Array, steps: int) -> Exponentials | None:
+def _transformed(source: SpreadSource, axes: Array, steps: int) -> Exponentials | None:
     """None if the source has no values round the box, or needs too many terms."""
     system, operator = source.system, source.operator
     # Unequal periods, and frequencies halfway between their harmonics, keep clear of resonances.
@@ -109,7 +109,7 @@ def fourier_lattice(count: int, axes: Array, dimension: int, half_period: float)
     return np.asarray(1j * np.pi / half_period * np.array(lowest))
 
 
-def _collocate(source: Source, frequencies: Array) -> Exponentials:
+def _collocate(source: SpreadSource, frequencies: Array) -> Exponentials:
     operator, unknowns = source.operator, source.operator.columns
     amplitudes = 1 / operator.row_sizes(frequencies).max(axis=1)
     coefficients = amplitudes[:, None, None, None, None] * np.eye(unknowns) + 0j

@@ -17,7 +17,7 @@ from epgp.basis.system import System, numeric
 from epgp.equations.formulas import Formula
 from epgp.errors import EquationError
 from epgp.solutions.fourier import fourier_solution
-from epgp.solutions.source import Source
+from epgp.solutions.source import SpreadSource
 
 # A symbol this small against its terms counts as resonant. Dividing by it would give a huge
 # solution, most of which the homogeneous part then had to cancel.
@@ -45,7 +45,7 @@ def particular_solution(system: System) -> Particular:
     """An exact solution for a sum of polynomials times exponentials, else an approximate one."""
     if not system.pde.has_spread_source:
         return Particular((), True, 0.0)
-    given = Source.of(system)
+    given = SpreadSource.of(system)
     basis = _exact_solution(given)
     residual = math.inf if basis is None else given.residual(basis, given.points(32, seed=1))
     exact = residual < 1e-7
@@ -55,7 +55,7 @@ def particular_solution(system: System) -> Particular:
     return Particular(tuple(map(given.on_copies, basis)), exact, residual)
 
 
-def _exact_solution(given: Source) -> list[Exponentials] | None:
+def _exact_solution(given: SpreadSource) -> list[Exponentials] | None:
     terms = _terms_by_frequency(given)
     if terms is None:
         return None
@@ -68,7 +68,7 @@ def _exact_solution(given: Source) -> list[Exponentials] | None:
     return basis
 
 
-def _terms_by_frequency(given: Source) -> list[tuple[Array, _Polynomial]] | None:
+def _terms_by_frequency(given: SpreadSource) -> list[tuple[Array, _Polynomial]] | None:
     """The source as the real part of a sum, with conjugate terms joined."""
     system, frame = given.system, given.system.frame
     groups: list[tuple[Array, _Polynomial]] = []
@@ -123,7 +123,7 @@ def _solve_at(operator: PolynomialMatrix, z: Array, source: _Polynomial) -> Expo
     return fallback
 
 
-def _check_compatible(given: Source) -> None:
+def _check_compatible(given: SpreadSource) -> None:
     """Refuse a source unless every operator that annihilates the equations annihilates it."""
     system, pde = given.system, given.system.pde
     if given.rank(np.ones(system.dimension)) == given.operator.rows:

@@ -19,17 +19,17 @@ from epgp.region.lattice import kronecker
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SpreadSource:
     """Each row is scaled to unit size. The `system` has one copy where that is enough for all."""
 
     system: System
     copies: int
 
     @staticmethod
-    def of(system: System) -> Source:
+    def of(system: System) -> SpreadSource:
         pde = system.pde
         is_complex = pde.is_complex or any(source.expression.is_complex for source in pde.sources)
-        return Source(system if is_complex else replace(system, copies=1), system.copies)
+        return SpreadSource(system if is_complex else replace(system, copies=1), system.copies)
 
     @cached_property
     def sizes(self) -> Array:
@@ -55,8 +55,7 @@ class Source:
     def test_points(self) -> Array:
         """Those, and others on any narrow peak."""
         system = self.system
-        box = system.frame.positions(np.outer([-1, 1], np.ones(system.dimension)))
-        positions, shares = adaptive_quadrature(system.sources, box, system.values)
+        positions, shares = adaptive_quadrature(system.sources, system.frame.box, system.values)
         finest = system.frame.normalised(positions[np.argsort(shares)[:1200:3]])
         return np.vstack([self.points(600, seed=1), finest])
 

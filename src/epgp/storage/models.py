@@ -62,7 +62,7 @@ def read_model(path: str | os.PathLike[str]) -> Fitted:
             raise DataError(str(error)) from None
         except (LimitError, MemoryError) as error:
             raise LimitError(
-                f"{path} is too large: {error or 'it does not fit in memory.'}"
+                f"{path} is too large: {str(error) or 'it does not fit in memory.'}"
             ) from None
         except Exception as error:  # Damage can surface as almost any type.
             raise DataError(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from epgp.arrays import Array
-from epgp.errors import DataError
+from epgp.errors import DataError, Option
 from epgp.labels import Labels
 from epgp.tables.layouts import spelled_out, stated_layout, stated_zone, zone_of
 
@@ -61,7 +61,7 @@ def looks_timed(cells: pd.Series) -> bool:
     return is_timed(str(filled.iloc[0]).strip())
 
 
-def _refuse(texts: pd.Series, faulty: pd.Series, complaint: str, *options: str) -> NoReturn:
+def _refuse(texts: pd.Series, faulty: pd.Series, complaint: str, *options: Option) -> NoReturn:
     row = int(faulty.index[int(faulty.to_numpy().argmax())])
     raise DataError(
         f"Row {row + 1}, column {texts.name!r} holds {texts[row]!r:.40}, {complaint}", *options

@@ -177,9 +177,9 @@ class Scene:
         free = self.free(fixed)
         order = sorted(free, key=lambda name: ((name == "t") != time_first, -free.index(name)))
         held = order[: max(0, len(free) - left)]
-        return {**fixed, **{name: float(self.levels(name, 1)[0]) for name in held}}
+        return {**fixed, **{name: float(self.slices(name, 1)[0]) for name in held}}
 
-    def levels(self, name: str, count: int) -> Array:
+    def slices(self, name: str, count: int) -> Array:
         """Up to that many slices: the data's own planes if those are few, or else even ones."""
         planes = np.unique(self._readings[name].to_numpy().astype(np.float32), return_index=True)[1]
         if name == "t" or not 0 < len(planes) <= 8:

@@ -177,7 +177,7 @@ def _draw_slices(canvas: _Canvas, scene: Scene, subject: Subject, fixed: Fixed, 
     name = _sweep(scene, fixed)
     slices = [
         Map.every(scene, subject, {**fixed, name: at}, *_REPEATED)
-        for at in scene.levels(name, _SLICES)
+        for at in scene.slices(name, _SLICES)
     ]
     rows = list(zip(*(_chosen(maps, kind) for maps in slices), strict=True))
     size = (1.6 + 2.6 * len(slices), 0.7 + 2.6 * len(rows))

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 from scipy.spatial import KDTree
 
-from epgp.arrays import Array
+from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Basis, basis_size
 from epgp.basis.charts import adjoint
 from epgp.basis.exponentials import exponential_blocks
@@ -99,7 +99,7 @@ class Gauge:
             terms = terms.reshape(copies, len(block.names), -1)[0]
             parts = (self.mean(probe) - real_values(block.values, copies)).reshape(shape)
             points = self.system.frame.normalised(block.positions)
-            differences, terms = np.tensordot([1, 1j][:copies], parts, 1), terms / weights
+            differences, terms = from_parts(parts), terms / weights
             for errors, wanted in zip(differences / terms, block.values / terms, strict=True):
                 size = max(amplitude, root_mean_square(wanted))
                 yield Residuals(points, errors, root_mean_square(errors) / size)

@@ -251,8 +251,8 @@ def _balanced_ranges(task: Task) -> Ranges:
     terms = np.vstack([terms, _SOURCE_WEIGHT * source_terms])
     # Where only ratios matter, the first coefficient is drawn to its guess, or to 1.
     anchors = np.log(np.abs(np.where(np.isfinite(guess) & (guess != 0), guess, 1.0)))
-    pulls = np.append(1e-3 * 0.1 ** np.minimum(np.arange(count), 1), weights)
-    system = np.vstack([terms, pulls[:, None] * np.eye(len(pulls), terms.shape[1])])
+    penalties = np.append(1e-3 * 0.1 ** np.minimum(np.arange(count), 1), weights)
+    system = np.vstack([terms, penalties[:, None] * np.eye(len(penalties), terms.shape[1])])
     corners = np.indices((2,) * len(widths)).reshape(len(widths), -1).T
     widths = np.where(widths > 0, widths, 1)
     spans = np.ptp(task.positions, axis=0) / 2
@@ -262,7 +262,7 @@ def _balanced_ranges(task: Task) -> Ranges:
     logs = np.log(np.abs(matrix.coefficients[term, row, column]))[:, None]
     logs = logs + orders @ np.log(frequencies).T
     logs = np.vstack([logs, np.outer(_SOURCE_WEIGHT * source_logs, np.ones(len(corners)))])
-    wanted = np.tile((pulls * np.append(anchors, sizes))[:, None], len(corners))
+    wanted = np.tile((penalties * np.append(anchors, sizes))[:, None], len(corners))
     found = np.exp(np.linalg.lstsq(system, np.vstack([-logs, wanted]), rcond=1e-12)[0][:count])
     weakest = _WEAKEST ** (0.5 / np.maximum(powers.max(axis=0), 1))
     smallest, largest = found.min(axis=1) * weakest, found.max(axis=1) / weakest**0.5

@@ -17,7 +17,7 @@ RIVAL_NATS = 4.6
 _NUDGE = 1e-7
 
 # Residuals (batch, n) for rows of coefficients (batch, coefficients).
-Residuals = Callable[[Array], Array]
+ResidualFunction = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class LeastSquares:
     Only the `varied` coefficients move. Sums of squares below `floor` are all alike.
     """
 
-    residuals: Residuals
+    residuals: ResidualFunction
     freedom: float
     floor: float
     ranges: Ranges
@@ -78,7 +78,7 @@ class LeastSquares:
         count, size = len(starts), len(directions)
         steps, trial = ranges.to_steps(starts), ranges.to_steps(starts)
         best, damping, moving = np.full(count, np.inf), np.full(count, 1e-3), np.arange(count)
-        normal, pull = np.zeros((count, size, size)), np.zeros((count, size, 1))
+        normal, gradient = np.zeros((count, size, size)), np.zeros((count, size, 1))
         for turn in range(turns):
             tried = ranges.to_values(trial[moving, None] + np.insert(_NUDGE * directions, 0, 0, 0))
             residuals = self.residuals(tried.reshape(-1, len(self.varied)))
@@ -90,7 +90,7 @@ class LeastSquares:
             gains, moved = best[moving[better]] - losses[better], moving[better]
             jacobian = (residuals[better, 1:] - residuals[better, :1]) / _NUDGE
             normal[moved] = jacobian @ jacobian.transpose(0, 2, 1)
-            pull[moved] = jacobian @ residuals[better, 0, :, None]
+            gradient[moved] = jacobian @ residuals[better, 0, :, None]
             steps[moved], best[moved] = trial[moved], losses[better]
             damping[moving] *= np.where(better, 0.1, 10)
             # A start that could not catch up at its present pace is not waited for.
@@ -102,7 +102,7 @@ class LeastSquares:
                 break
             scales = np.trace(normal, axis1=1, axis2=2)[:, None, None]
             stiff = (damping[:, None, None] * normal + 1e-15 * scales + 1e-300) * np.eye(size)
-            change = np.linalg.solve(normal + stiff, pull)[..., 0]
+            change = np.linalg.solve(normal + stiff, gradient)[..., 0]
             change /= np.maximum(np.abs(change).max(axis=1, keepdims=True), 1)
             trial = ranges.to_steps(ranges.clipped(ranges.to_values(steps - change @ directions)))
         found = []

@@ -53,7 +53,7 @@ def random_sources(laws: list[Linearised], tolerance: float) -> list[Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Level:
+class CheckedStep:
     """A step, and how its end meets the equations and the conditions at fresh points."""
 
     step: Step
@@ -121,11 +121,11 @@ class Level:
     def is_noise_rising(self) -> bool:
         return bool(np.any(self.learned.noise.factors > _RISE * self.step.noise.factors))
 
-    def is_ahead_of(self, last: Level | None) -> bool:
+    def is_ahead_of(self, last: CheckedStep | None) -> bool:
         """Whether the equations have taken hold in more of the region."""
         return last is not None and self.looseness < last.looseness - 0.03
 
-    def is_stuck_after(self, last: Level | None) -> bool:
+    def is_stuck_after(self, last: CheckedStep | None) -> bool:
         """Whether more features did not help, and the collocation points themselves are missed.
         The prior then outweighs the equations, as it does where a solution grows."""
         is_larger = last and self.size > last.size and self.excess > 0.9 * last.excess
@@ -143,7 +143,7 @@ class Level:
     def goal(self) -> float:
         """The equations need not hold far better than the data are known. An error in them adds up
         over the radians of the field."""
-        size, (sizes, goals) = len(self.step.prior.scales), np.transpose(settings.COLLOCATION_GOALS)
+        size, (sizes, goals) = self.size, np.transpose(settings.COLLOCATION_GOALS)
         least = float(np.exp(np.interp(size, sizes, np.log(goals))))
         if not len(self.noise):
             return least
@@ -189,12 +189,12 @@ class Continuation:
         small, large = sorted((features, rows))
         return _OVERHEAD + 3 * small**2 * (large + small)
 
-    def _resized(self, level: Level, model: Model) -> Model:
+    def _resized(self, checked: CheckedStep, model: Model) -> Model:
         """On fresh nodes, as many as the weights that were determined ask for and the budget
         allows."""
-        step, size = level.step, len(model.scales)
+        step, size = checked.step, len(model.scales)
         stage = Stage(step.fit, step.data, settings.FULL, self.rng)
-        wanted = max(1.2 * features_needed(stage), 0 if level.is_resolved else 1.4 * size)
+        wanted = max(1.2 * features_needed(stage), 0 if checked.is_resolved else 1.4 * size)
         is_narrow = has_narrow_band(stage)
         wanted, rows = min(wanted, 2 * size, settings.GROWTH_FEATURES), step.data.held.size / size
         while (
@@ -205,9 +205,9 @@ class Continuation:
         if wanted < 1.15 * size and not is_narrow:
             return model
         model = redrawn(stage, int(max(wanted, size)), 3.0 if is_narrow else 1.5, learned=model)
-        if level.residual > CONVERGED or not step.end.space.is_unbounded:
+        if checked.residual > CONVERGED or not step.end.space.is_unbounded:
             return model
-        return with_spectra(model, lambda term: term.leaning(step.end.space, lean(level.gauge)))
+        return with_spectra(model, lambda term: term.leaning(step.end.space, lean(checked.gauge)))
 
     def start(self) -> tuple[Iterate, Model, float]:
         first = self.task.with_conditions(
@@ -227,26 +227,28 @@ class Continuation:
         noise = Noise.start(groups) if path else replace(model.noise, groups=groups)
         return iterate, replace(model, noise=_with_laws(noise, self.task)), tolerance
 
-    def levels(self, iterate: Iterate, model: Model, tolerance: float) -> Iterator[Level]:
+    def history(self, iterate: Iterate, model: Model, tolerance: float) -> Iterator[CheckedStep]:
         """Each step in turn. The tolerance falls tenfold whenever the last one was met."""
         repeats, last = 0, None
         while True:
             tick("Solving the equations")
-            yield (level := Level(step := self.step(iterate, model, tolerance)))
-            log.debug("%d features, tolerance %.0e: %.1e", level.size, tolerance, level.residual)
+            yield (checked := CheckedStep(step := self.step(iterate, model, tolerance)))
+            log.debug(
+                "%d features, tolerance %.0e: %.1e", checked.size, tolerance, checked.residual
+            )
             if self.spent > settings.COLLOCATION_FLOPS:
                 return
-            iterate, model, goal = step.end, level.learned, self.wanted or level.goal
-            is_marching, is_stuck = level.is_ahead_of(last), level.is_stuck_after(last)
-            repeats, last = 0 if is_marching else repeats + 1, level
-            if not step.has_converged and repeats < (_MOST_REPEATS if level.is_resolved else 2):
+            iterate, model, goal = step.end, checked.learned, self.wanted or checked.goal
+            is_marching, is_stuck = checked.is_ahead_of(last), checked.is_stuck_after(last)
+            repeats, last = 0 if is_marching else repeats + 1, checked
+            if not step.has_converged and repeats < (_MOST_REPEATS if checked.is_resolved else 2):
                 continue
-            is_still = repeats > (level.looseness > 0.1) and not level.is_noise_rising
-            if level.is_resolved and is_still and (level.residual < goal or tolerance <= goal):
+            is_still = repeats > (checked.looseness > 0.1) and not checked.is_noise_rising
+            if checked.is_resolved and is_still and (checked.residual < goal or tolerance <= goal):
                 return
             may_fall = tolerance > max(goal, _MARCHING_TOLERANCE * is_marching)
-            resized = model if is_stuck and may_fall else self._resized(level, model)
-            if (level.is_resolved or is_stuck) and may_fall:
+            resized = model if is_stuck and may_fall else self._resized(checked, model)
+            if (checked.is_resolved or is_stuck) and may_fall:
                 tolerance, repeats, last = max(tolerance / 10, goal), 0, None
             elif resized is model and repeats > (2 if step.has_converged else _MOST_REPEATS):
                 return

@@ -7,9 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp.arrays import Array
+from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Basis
-from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe, superpose, total
 from epgp.equations.inexact import InexactEquation
@@ -59,13 +58,12 @@ class Iterate:
         parts = superpose(self.basis, np.column_stack([self.weights, self.draws]), probe)
         parts[:, 0] += total(self.space.particular, probe)
         parts = parts.reshape(copies, -1, len(probe.points), parts.shape[1]).swapaxes(2, 3)
-        return np.asarray(parts[0] if copies == 1 else parts[0] + 1j * parts[1])
+        return from_parts(parts)
 
     def linearised(self, positions: Array) -> list[Linearised]:
         system = self.space.system
         frame, pde, points = system.frame, system.pde, system.frame.normalised(positions)
-        identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
-        own = self.read(Probe(points[:: 1 + len(points) // 100], identity))[:, 0]
+        own = self.read(Probe(points[:: 1 + len(points) // 100], system.identity))[:, 0]
         # A derivative that happens to vanish must not make its term look small.
         variations = frame.balance * np.maximum(own.std(axis=1), 1e-3 * np.abs(own).max(axis=1))
         variations = np.where(variations > 1e-9 * frame.balance, 0.1 * variations, frame.balance)
@@ -99,7 +97,7 @@ class Linearised:
         return self.equation(self.positions, self.values, jets)
 
     @cached_property
-    def slopes(self) -> Array:
+    def jacobian(self) -> Array:
         """(J, n), or (2J, n) in the real and then the imaginary parts: `abs` is not analytic."""
         count, found = len(self.jets), []
         steps = _DIFFERENCE_STEP * (np.abs(self.jets) + 1e-3 * self.usual[:, None])
@@ -112,7 +110,7 @@ class Linearised:
     @cached_property
     def sizes(self) -> Array:
         """Of the terms at each position, if none of the jets vanished there."""
-        sizes = self.usual @ np.abs(self.slopes).reshape(-1, *self.jets.shape).max(axis=0)
+        sizes = self.usual @ np.abs(self.jacobian).reshape(-1, *self.jets.shape).max(axis=0)
         return np.asarray(sizes + 0.1 * np.median(sizes) + 1e-300)
 
     @cached_property
@@ -131,12 +129,12 @@ class Linearised:
         return np.asarray(np.sqrt(np.mean(np.fmin(left_out, 1) ** 2, axis=0)))
 
     def readings(self, system: System, deviations: Array) -> Readings:
-        """slopes·jets = slopes·(these jets) − residual, over the size of the terms.
+        """jacobian·jets = jacobian·(these jets) − residual, over the size of the terms.
 
         Where the field has left the range of the equation's functions, they say nothing.
         """
         is_valid, pde = np.isfinite(self.relative), system.pde
-        mixing = np.where(is_valid, self.slopes / self.sizes, 0)
+        mixing = np.where(is_valid, self.jacobian / self.sizes, 0)
         parts = np.vstack([self.jets.real, self.jets.imag][: system.copies])
         return Readings(
             (self.equation.text,),

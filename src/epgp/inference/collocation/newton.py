@@ -17,7 +17,7 @@ from epgp.inference.low_rank import LowRank
 from epgp.inference.readings import real_values
 from epgp.inference.task import Task
 from epgp.model.model import Model
-from epgp.model.noise import LOG_FLOOR, Noise
+from epgp.model.noise import LOG_FLOOR, Noise, variations
 from epgp.pde import Unknown
 
 _DRAWS, _DIFFERENCE_STEP = 8, 1e-5
@@ -83,7 +83,7 @@ class Step:
         held, noise = self.data.held, self.prior.noise
         counts = np.maximum(np.bincount(held.group, minlength=len(noise.groups)), 1)
         spreads = np.bincount(held.group, held.spread / held.scales, len(counts)) / counts
-        sizes = np.array([max(group.variation, 1e-3) for group in noise.groups])
+        sizes = variations(noise.groups)
         floor = np.maximum(
             2 * np.log(_LEAD * self.tolerance * sizes / (spreads + 1e-300)), LOG_FLOOR
         )
@@ -204,9 +204,8 @@ class Step:
             return full, excess
         length = min((1.0, 0.5, 0.2, 0.05), key=loss)
         weights = full.weights + (1 - length) * (start.weights - full.weights)
-        return replace(full, weights=weights).at(
-            values + (1 - length) * (start.values - values)
-        ), excess
+        values = values + (1 - length) * (start.values - values)
+        return replace(full, weights=weights).at(values), excess
 
     @property
     def end(self) -> Iterate:

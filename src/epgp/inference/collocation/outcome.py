@@ -11,7 +11,6 @@ from scipy.spatial import KDTree
 
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
-from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
 from epgp.inference import settings
 from epgp.inference.closing.causes import place
@@ -19,7 +18,7 @@ from epgp.inference.closing.check import CONVERGED
 from epgp.inference.closing.measuring import root_mean_square
 from epgp.inference.closing.shortfall import Miss, Shortfall
 from epgp.inference.coefficients.estimates import Alternative, Coefficients
-from epgp.inference.collocation.continuation import Continuation, Level
+from epgp.inference.collocation.continuation import CheckedStep, Continuation
 from epgp.inference.collocation.learning import left_out, sensor_errors, with_spectra
 from epgp.inference.collocation.newton import Step
 from epgp.inference.fields import FeatureField, Seen
@@ -62,36 +61,36 @@ def _coefficients(step: Step) -> Coefficients | None:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Collocated(Found):
-    """The fit of a `level`. `coarser` is an earlier one, on fewer features, and `loose` the fit
-    with a larger random source, where the data ask for that."""
+    """The fit of a `checked` step. `coarser` is an earlier one, on fewer features, and `loose`
+    the fit with a larger random source, where the data ask for that."""
 
-    level: Level
-    coarser: Level
+    checked: CheckedStep
+    coarser: CheckedStep
     loose: Collocated | None = None
     is_relaxed: bool = False
 
     @staticmethod
-    def of(level: Level, levels: Sequence[Level]) -> Collocated:
-        size = len(level.step.prior.scales)
-        earlier = [own for own in levels if len(own.step.prior.scales) < 0.9 * size]
+    def of(checked: CheckedStep, history: Sequence[CheckedStep]) -> Collocated:
+        size = checked.size
+        earlier = [own for own in history if own.size < 0.9 * size]
         # The equations' rows have no noise to test, and none of them is wild.
-        groups, count = level.step.noise.groups, len(level.laws)
+        groups, count = checked.step.noise.groups, len(checked.laws)
         groups = (*groups[:-count], *(replace(own, kind="exact") for own in groups[-count:]))
-        data = replace(level.step.data, space=level.step.end.space, groups=groups)
-        return Collocated(data=data, level=level, coarser=[levels[0], *earlier][-1])
+        data = replace(checked.step.data, space=checked.step.end.space, groups=groups)
+        return Collocated(data=data, checked=checked, coarser=[history[0], *earlier][-1])
 
     @cached_property
     def field(self) -> FeatureField:
-        return replace(self.level.step.fit.field, weights=self.level.step.end.weights)
+        return replace(self.checked.step.fit.field, weights=self.checked.step.end.weights)
 
     @property
     def noise(self) -> Noise:
-        return replace(self.level.step.noise, groups=self.data.held.groups)
+        return replace(self.checked.step.noise, groups=self.data.held.groups)
 
     @property
     def log_evidence(self) -> float:
         """Of the measurements and the conditions, each given all the other rows."""
-        step = self.level.step
+        step = self.checked.step
         own, held = slice(step.task.size), step.data.held
         shares, errors = step.fit.ridge.precisions[own], step.solution[1][own]
         variances = held.errors(step.noise).diagonal[own] / shares
@@ -99,42 +98,42 @@ class Collocated(Found):
 
     def _covering(self) -> Step:
         """The last step, with random sources as large as the residuals near each point."""
-        level, step = self.level, self.level.step
+        checked, step = self.checked, self.checked.step
         frame = step.end.space.system.frame
-        given, fresh = (frame.normalised(laws[0].positions) for laws in (step.laws, level.laws))
+        given, fresh = (frame.normalised(laws[0].positions) for laws in (step.laws, checked.laws))
         near = KDTree(fresh).query(given, min(_NEIGHBOURS, len(fresh)))[1].reshape(len(given), -1)
         deviations = [
             np.maximum(
                 own * _COVER**self.is_relaxed,
                 _COVER * np.hypot(miss[near].max(axis=1), np.median(miss)),
             )
-            for own, miss in zip(step.deviations, level.misses, strict=True)
+            for own, miss in zip(step.deviations, checked.misses, strict=True)
         ]
         return replace(step, deviations=deviations)
 
     def _failure(self, accepted: float) -> Shortfall | None:
         """A linearisation about the wrong field says little, so its doubt is that of the last
         refinement, and as large a share of the field as the residual allows."""
-        level, system = self.level, self.data.space.system
-        worst = int(np.argmax([root_mean_square(miss) for miss in level.misses]))
-        law, miss = level.laws[worst], level.misses[worst]
+        checked, system = self.checked, self.data.space.system
+        worst = int(np.argmax([root_mean_square(miss) for miss in checked.misses]))
+        law, miss = checked.laws[worst], checked.misses[worst]
         if (residual := root_mean_square(miss)) < accepted:
             return None
-        gauge = level.gauge
-        probe = Probe(
-            gauge.inside, PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
-        )
+        gauge = checked.gauge
+        probe = Probe(gauge.inside, system.identity)
         changes = np.abs(gauge.mean(probe) - self.coarser.gauge.mean(probe)).reshape(
             system.unknowns, -1
         )
-        share = min(1.0, 3 * residual + (residual / _GROSS) ** 2) if level.step.has_converged else 1
+        share = (
+            min(1.0, 3 * residual + (residual / _GROSS) ** 2) if checked.step.has_converged else 1
+        )
         sizes = np.hypot(changes.max(axis=0), share * max(gauge.amplitude, share))
         where = place(system, gauge.inside[miss.argmax()])
         if root_mean_square(law.curvature) > residual:
             cause = (
                 f"the data and conditions leave the field open near {where}, or it is chaotic there"
             )
-        elif level.step.has_converged:
+        elif checked.step.has_converged:
             cause = f"the field has a shock or finer detail than was resolved, near {where}"
         else:
             cause = f"the iteration did not converge near {where}. There may be no solution"
@@ -143,23 +142,23 @@ class Collocated(Found):
         return Shortfall((found,), gauge.frequencies, (complaint,))
 
     def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
-        level, covering, model = self.level, self._covering(), self.level.step.fit.model
+        checked, covering, model = self.checked, self._covering(), self.checked.step.fit.model
         rougher = with_spectra(model, lambda term: term.tempered(settings.COLLOCATION_TAIL))
         prior = FeatureField.before_data(rougher)
         spread = prior.given(Seen.of(covering.data.held, model.noise), prior.weights)
-        count = len(level.step.laws[0].positions)
+        count = len(checked.step.laws[0].positions)
         method = f"{described(model)}, and Gauss–Newton steps at {count} collocation points"
         fitted = self._fitted(request, spread, self.noise, method, ())
         # Where noise leaves the field in doubt, its mean cannot meet a nonlinear equation.
-        accepted = np.clip(0.3 * np.max(level.noise, initial=0), CONVERGED, _GROSS / 2)
+        accepted = np.clip(0.3 * np.max(checked.noise, initial=0), CONVERGED, _GROSS / 2)
         failure = (
             None if self.is_relaxed else self._failure(request and request.tolerance or accepted)
         )
         residuals = (
             (own.equation.text, root_mean_square(m))
-            for own, m in zip(level.laws, level.misses, strict=True)
+            for own, m in zip(checked.laws, checked.misses, strict=True)
         )
-        doubt = _coefficients(level.step)
+        doubt = _coefficients(checked.step)
         return replace(
             fitted,
             coefficients=doubt,
@@ -168,25 +167,25 @@ class Collocated(Found):
         )
 
 
-def _predictive_score(level: Level) -> float:
+def _predictive_score(checked: CheckedStep) -> float:
     """The log-density of each noisy reading given all other rows, at the best common scale."""
-    step = level.step
+    step = checked.step
     groups = step.noise.of_kind("learned", "known")
     groups[step.fit.design.group[step.is_law]] = False
     errors, deviations = left_out(step, groups)
     return float(-np.log(deviations * root_mean_square(errors / deviations) + 1e-300).sum())
 
 
-def _relaxed(levels: Sequence[Level]) -> Collocated | None:
-    """The level of a larger tolerance, if it predicts the readings clearly better."""
-    least = 3 * levels[-1].step.tolerance
-    looser = [own for own in levels if own.step.tolerance > least and own.step.has_converged]
-    if not looser or not len(levels[-1].noise):
+def _relaxed(history: Sequence[CheckedStep]) -> Collocated | None:
+    """The step of a larger tolerance, if it predicts the readings clearly better."""
+    least = 3 * history[-1].step.tolerance
+    looser = [own for own in history if own.step.tolerance > least and own.step.has_converged]
+    if not looser or not len(history[-1].noise):
         return None
     best = max(looser, key=_predictive_score)
-    if _predictive_score(best) < _predictive_score(levels[-1]) + settings.MISFIT_PRICE:
+    if _predictive_score(best) < _predictive_score(history[-1]) + settings.MISFIT_PRICE:
         return None
-    return replace(Collocated.of(best, levels), is_relaxed=True)
+    return replace(Collocated.of(best, history), is_relaxed=True)
 
 
 def collocated(
@@ -194,8 +193,8 @@ def collocated(
 ) -> Collocated:
     """On the readings in memory: each step would have to read the `stream` again."""
     solver = Continuation(task, request.tolerance, rng)
-    levels = list(solver.levels(*solver.start()))
-    loose, last = _relaxed(levels), levels[-1]
+    history = list(solver.history(*solver.start()))
+    loose, last = _relaxed(history), history[-1]
     held = last.step.data.held
     # With one sensor for each column, its drift and the law's misfit are the same thing.
     keys = held.channels.key if held.channels else 0 * held.group
@@ -203,7 +202,7 @@ def collocated(
     is_explained = loose and is_single and not task.errors.stated
     if not is_explained and (noise := sensor_errors(last.step, rng)):
         start = last.step.end, replace(last.learned, noise=noise)
-        levels += solver.levels(*start, last.step.tolerance)
+        history += solver.history(*start, last.step.tolerance)
         # A drift may as well be the law's misfit, but offsets are the sensors' own.
         loose = loose if noise.error("drift") else None
-    return replace(Collocated.of(levels[-1], levels), loose=loose)
+    return replace(Collocated.of(history[-1], history), loose=loose)

@@ -42,8 +42,8 @@ class _FirstOrder:
                     for own in self.equations
                 ]
             )
-            slopes = (residuals[:, :-1] - residuals[:, -1:]) / step
-            self.jets[self.is_highest] -= (change := np.linalg.solve(slopes, residuals[:, -1]))
+            jacobian = (residuals[:, :-1] - residuals[:, -1:]) / step
+            self.jets[self.is_highest] -= (change := np.linalg.solve(jacobian, residuals[:, -1]))
             if np.abs(change).max() < 1e-3 * step:
                 break
         return self.jets

@@ -171,9 +171,8 @@ def first_iterate(task: Task, rng: np.random.Generator) -> tuple[Iterate, LowRan
     iterate, unread = Iterate(space, fit.model.basis, fit.weights, draws), _unread(task, space)
     laws = iterate.linearised(positions := _near_readings(task, space))
     if len(values):
-        laws = (iterate := iterate.at(_matched(task, laws, np.isfinite(guesses)))).linearised(
-            positions
-        )
+        iterate = iterate.at(_matched(task, laws, np.isfinite(guesses)))
+        laws = iterate.linearised(positions)
     frame, balance = space.system.frame, space.system.frame.balance.copy()
     for unknown in np.flatnonzero(unread).tolist():
         balance[unknown] = _balancing_size(laws, unknown, frame.scale) or balance[unknown]
@@ -181,7 +180,7 @@ def first_iterate(task: Task, rng: np.random.Generator) -> tuple[Iterate, LowRan
     factors = np.array([(balance / frame.balance)[groups == own].max() for own in groups])
     system = replace(iterate.space.system, frame=replace(frame, balance=frame.balance * factors))
     iterate = replace(iterate, space=task.enclosure.space(system))
-    if not all(np.isfinite(law.relative).mean() > 0.5 and law.slopes.any() for law in laws):
+    if not all(np.isfinite(law.relative).mean() > 0.5 and law.jacobian.any() for law in laws):
         iterate = _lifted(iterate, task, unread)
     for law in iterate.linearised(positions):
         if not np.isfinite(law.relative).any():

@@ -19,7 +19,7 @@ from epgp.inference.evidence import Design
 from epgp.inference.low_rank import LowRank
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
-from epgp.model.noise import Noise
+from epgp.model.noise import Noise, variations
 from epgp.model.observations import Observations
 from epgp.model.terms import Term, fixed_term
 
@@ -42,16 +42,16 @@ def scale_prior(power: float, odds: float = 0.0, present: float = 0.0) -> Array:
 
 
 def _mean_scale(
-    gains: Array, pulls: Array, sizes: Array, prior: Array, rows: int
+    gains: Array, components: Array, sizes: Array, prior: Array, rows: int
 ) -> tuple[float, float]:
     """The scale α ≤ 1 on a reserve's variance that adds as much doubt as the mean over α does.
 
     In its eigendirections, the reserve has the signal-to-noise ratios `gains` λ, and the whitened
-    residuals have the components `pulls` b. The evidence is Π (1 + αλ)^−½·exp(½·b²·αλ/(1 + αλ)),
+    residuals have the `components` b. The evidence is Π (1 + αλ)^−½·exp(½·b²·αλ/(1 + αλ)),
     and the doubt, which is returned too, is Σ size·α/(1 + αλ).
     """
     ratios = np.outer(_SCALES, gains)
-    evidence = 0.5 * (pulls**2 * ratios / (1 + ratios) - np.log1p(ratios)).sum(axis=1)
+    evidence = 0.5 * (components**2 * ratios / (1 + ratios) - np.log1p(ratios)).sum(axis=1)
     doubts = _SCALES * (sizes / (1 + ratios)).sum(axis=1)
     doubt = float(softmax(tempered(evidence, rows) + prior) @ doubts)
     return float(np.exp(np.interp(doubt, doubts, np.log(_SCALES)))), doubt
@@ -115,14 +115,14 @@ class View:
         """The term at the variance that remains possible: one scale, or one for each direction."""
         deviations = np.exp(0.5 * term.log_variances)
         unseen = self._read(term.basis) * deviations
-        turn, gains, pulls, sizes = self._directions(self._seen(term), unseen)
+        turn, gains, components, sizes = self._directions(self._seen(term), unseen)
         least = _NEGLIGIBLE * np.trace(self.covariance)
         if is_shared:
-            scale, doubt = _mean_scale(gains, pulls, sizes, prior, self.fit.rows)
+            scale, doubt = _mean_scale(gains, components, sizes, prior, self.fit.rows)
             if doubt > least:
                 yield term.weighted(scale)
             return
-        each = zip(gains, pulls, sizes, strict=True)
+        each = zip(gains, components, sizes, strict=True)
         scales, doubts = np.transpose([_mean_scale(*own, prior, self.fit.rows) for own in each])
         if (kept := doubts > least).any():
             block = combinations(term.basis, deviations[:, None] * turn[:, kept])
@@ -134,18 +134,17 @@ class View:
         is_learned = noise.of_kind("learned")
         if not 0 < len(rows := np.flatnonzero(is_learned[group])) <= NOISE_ROWS:
             return noise
-        variations = np.array([max(own.variation, 1e-3) for own in noise.groups])
-        most = np.maximum(_MOST_NOISE * variations, 3 * noise.factors)
+        most = np.maximum(_MOST_NOISE * variations(noise.groups), 3 * noise.factors)
         ratios, seen = most / noise.factors, np.zeros((len(group), len(rows)))
         seen[rows, np.arange(len(rows))] = ratios[group[rows]]
-        gains, pulls, sizes = (np.append(part, 0) for part in self._directions(seen, 0.0)[1:])
+        gains, components, sizes = (np.append(part, 0) for part in self._directions(seen, 0.0)[1:])
         # The coefficients take the sharpest directions, and leave what is in them to the next.
         spent = min(spent, len(rows))
-        pulls[spent], gains[:spent] = np.linalg.norm(pulls[: spent + 1]), 0
+        components[spent], gains[:spent] = np.linalg.norm(components[: spent + 1]), 0
         # The doubt about the noise's own size counts too, where no target depends on it.
         sizes[-1] = 1 / len(rows)
         prior = scale_prior(settings.RESERVE_POWER, present=np.mean(ratios[is_learned] ** -2))
-        scale = _mean_scale(gains, pulls, sizes, prior, self.fit.rows)[0]
+        scale = _mean_scale(gains, components, sizes, prior, self.fit.rows)[0]
         return noise.with_kind_at("learned", np.log(noise.factors**2 + scale * most**2))
 
     def with_offsets(self, noise: Noise) -> Noise:
@@ -153,17 +152,16 @@ class View:
         channels, error = self.data.channels, noise.error("offset")
         if channels is None or error is None or channels.labels[-1] >= NOISE_ROWS:
             return noise
-        variations = np.array([max(own.variation, 1e-3) for own in noise.groups])
-        most = np.maximum(_MOST_NOISE * variations, 3 * noise.sizes("offset"))
+        most = np.maximum(_MOST_NOISE * variations(noise.groups), 3 * noise.sizes("offset"))
         seen, chain = np.zeros((self.data.size, channels.labels[-1] + 1)), channels.chain
         seen[chain, channels.labels] = (most[self.data.group] * self.data.scales)[chain]
         seen = self.data.errors(self.fit.model.noise).whiten(seen)
-        gains, pulls, sizes = (np.append(part, 0) for part in self._directions(seen, 0.0)[1:])
+        gains, components, sizes = (np.append(part, 0) for part in self._directions(seen, 0.0)[1:])
         sizes[-1] = 1 / len(sizes)
         prior = scale_prior(
             settings.RESERVE_POWER, present=np.mean((noise.sizes("offset") / most) ** 2)
         )
-        scale = _mean_scale(gains, pulls, sizes, prior, self.fit.rows)[0]
+        scale = _mean_scale(gains, components, sizes, prior, self.fit.rows)[0]
         wider = replace(error, theta=np.logaddexp(error.theta, np.log(scale * most**2)))
         return replace(noise, shared=(wider, *noise.shared[1:]))
 

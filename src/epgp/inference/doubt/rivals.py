@@ -18,6 +18,7 @@ from epgp.model.model import Model
 
 # Nats behind the leader.
 _HOPELESS = 20.0
+_LEAST_CHANCE = 0.02
 
 
 def tempered(log_evidence: Array, rows: int) -> Array:
@@ -58,9 +59,8 @@ def pooled(fits: Sequence[Conditioned]) -> Model:
     chances = softmax(tempered(-np.array(list(map(_marginal_loss, fits))), fits[0].rows))
     # A kernel cannot be conditioned on readings with shared errors.
     is_apt = [not (fit.model.terms_of(KernelTerm) and fits[0].model.noise.shared) for fit in fits]
-    kept = (chances > 0.02) & is_apt | (np.arange(len(fits)) == 0) & (
-        chances * is_apt <= 0.02
-    ).all()
+    kept = (chances > _LEAST_CHANCE) & is_apt
+    kept[0] |= not kept.any()
     models = [fit.model for fit in compress(fits, kept)]
     chances = chances[kept] / chances[kept].sum()
     pairs = zip(models, chances, strict=True)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from epgp.basis.exponentials import are_exponentials
-from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
 from epgp.inference import settings
 from epgp.inference.data import Data
@@ -52,7 +51,7 @@ _MANY_WEIGHTS = 300
 def _targets(data: Data) -> Probe:
     system = data.space.system
     inside = region_points(data.task.enclosure.region, system, max(_TARGETS // system.unknowns, 40))
-    return Probe(inside, PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension))
+    return Probe(inside, system.identity)
 
 
 def _view(model: Model, fit: Conditioned, data: Data) -> View:

@@ -43,7 +43,10 @@ _MAX_PARAMETERS = 1200
 MOST_LINES = _MAX_PARAMETERS // 3
 # Readings times parameters, summed over the rounds: some ten seconds.
 _MAX_WORK = 1.5e7
-_PATIENCE = 3
+# Rounds without a gain that end a search, and lines that are grown whatever they gain.
+_PATIENCE, _FIRST_LINES = 3, 4
+# Past the knee, a line gains less than this share of what the best ones did.
+_KNEE = 0.7
 _EXACT_FACTOR = 1e-20
 
 
@@ -132,12 +135,12 @@ class Pool:
     def best(self, fit: LineFit, count: int) -> Lines:
         """Forward selection among the candidates that correlate most with the residual."""
         sizes = np.bincount(self.owners, self.squares) + 1e-12 * self.squares.max() + 1e-300
-        pulls = np.hstack([fit.residual @ piece for piece in self._pieces])
-        scores = np.bincount(self.owners, pulls**2) / sizes
+        projections = np.hstack([fit.residual @ piece for piece in self._pieces])
+        scores = np.bincount(self.owners, projections**2) / sizes
         shortlist = np.sort(np.argsort(-scores)[: _SHORTLIST + 5 * count])
         listed = np.isin(self.owners, shortlist)
         columns = self._columns(listed)
-        normal, descent = product(columns.T, columns), pulls[listed]
+        normal, descent = product(columns.T, columns), projections[listed]
         # The ridge keeps out candidates that would help only with huge, cancelling weights.
         normal[np.diag_indices_from(normal)] += 1e-6 * sizes[self.owners[listed]]
         if len(fit.lines):
@@ -281,14 +284,14 @@ class Growth:
     def extend(self, count: int, least_pace: float = -np.inf) -> None:
         """Go on to `count` lines, unless those after the first few gain less than this each."""
         while self.count < count and self.advance():
-            if self.count > 4 and self.pace < least_pace:
+            if self.count > _FIRST_LINES and self.pace < least_pace:
                 break
 
     def knee(self) -> Checkpoint:
         """The fit that stops where further lines gain much less than the first ones did."""
         start = self.path[0].loss
         rate = max((start - point.loss) / max(len(point.lines), 1) for point in self.path)
-        return min(self.path, key=lambda point: point.loss + 0.7 * rate * len(point.lines))
+        return min(self.path, key=lambda point: point.loss + _KNEE * rate * len(point.lines))
 
     def fit(self, point: Checkpoint) -> LineFit:
         return LineFit(self.nuisance, point.lines, point.factor)

@@ -30,6 +30,8 @@ from epgp.model.terms import Term
 _FLAT = 1e5
 # Nats. Even a slight background may hold what some misplaced lines leave over.
 _SLIGHT_BACKGROUND = 8.0
+# Nats for each reading that a first line should gain, and the variance that clear lines leave.
+_GOOD_PACE, _CLEAR_SHARE = 0.15, 0.1
 _REFINED, _SETTLED = "lines refined on their background", "lines settled on every row"
 
 
@@ -131,9 +133,8 @@ def refining_moves(stage: Stage) -> Iterator[Move]:
         elif not data.forecast:
             # Lines gain from a background that holds something, or from rows that are new to them.
             hope = settings.HOPE * (fit.rows - settings.CONTEST_ROWS)
-            held = fit.determined("spectrum") + _SLIGHT_BACKGROUND * (
-                "spectrum" in fit.model.family
-            )
+            has_background = "spectrum" in fit.model.family
+            held = fit.determined("spectrum") + _SLIGHT_BACKGROUND * has_background
             hope = max(hope, min(settings.HOPE * fit.rows, held))
             gain = stage.expected(_REFINED, hope)
             # Every candidate and every trial is whitened by the background.
@@ -167,9 +168,9 @@ class LineMoves:
         self._data, self._rng = data, rng
         self._growth = growth = Growth(_without_lines(data), rng)
         self._tried_damped, self._on_background = False, set[int]()
-        growth.extend(settings.FEW_LINES, 1.5 * settings.HOPE * growth.size)
+        growth.extend(settings.FEW_LINES, _GOOD_PACE * growth.size)
         knee = growth.knee()
-        self._clear = knee if knee.factor < 0.1 * growth.path[0].factor else None
+        self._clear = knee if knee.factor < _CLEAR_SHARE * growth.path[0].factor else None
         self.are_exact = growth.exact
         self.are_forecast = bool(data.forecast and self._clear and not growth.exact)
         # Far from the data, lines that only polish the fit spoil the prediction.

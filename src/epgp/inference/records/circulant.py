@@ -76,9 +76,8 @@ class Circulant:
         for tile in tiles(columns.shape[1], chosen.size, _ENTRIES):
             series = np.zeros((chosen.size, tile.stop - tile.start))
             series[places] = columns[:, tile]
-            result[:, tile] = (self @ series.reshape(*chosen.shape, -1)).reshape(series.shape)[
-                places
-            ]
+            whole = self @ series.reshape(*chosen.shape, -1)
+            result[:, tile] = whole.reshape(series.shape)[places]
         return result
 
     def averaged(self, width: int, is_diagonal: bool) -> Circulant:

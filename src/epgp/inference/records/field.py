@@ -76,8 +76,8 @@ class RecordField:
 
     def _explain(self, spectra: Array) -> Array:
         """The mean of the weights (bins, waves, columns), given the channels' transforms."""
-        pulls = self.circulant.inverse.blocks @ spectra
-        return np.asarray(self._variances[..., None] * adjoint(adjoint(pulls) @ self._matrix))
+        duals = self.circulant.inverse.blocks @ spectra
+        return np.asarray(self._variances[..., None] * adjoint(adjoint(duals) @ self._matrix))
 
     @cached_property
     def _factors(self) -> Array:
@@ -103,8 +103,8 @@ class RecordField:
             draw = root @ rng.standard_normal((*missing.shape, 1))
             guess = bridged(draw[..., 0], missing)[..., None]
             parts.append(((draw - guess)[missing], (circulant.inverse @ guess)[missing]))
-        errors, pulls = map(np.hstack, zip(*parts, strict=True))
-        errors -= Gaps(circulant.inverse, missing).corrections(pulls, _DRAW_TOLERANCE, _DRAW_STEPS)
+        errors, duals = map(np.hstack, zip(*parts, strict=True))
+        errors -= Gaps(circulant.inverse, missing).corrections(duals, _DRAW_TOLERANCE, _DRAW_STEPS)
         series, found = np.zeros(missing.shape), []
         for error in errors.T:
             series[missing] = error / np.sqrt(_DRAWS)
@@ -121,9 +121,9 @@ class RecordField:
         series[cells], missing[cells] = np.where(absent, series[cells], values), absent
         if (missing != record.missing).any():
             series = Gaps(precision, missing).filled(series, 1.0, _DRAW_STEPS)
-        pulls = (precision @ series[..., None])[cells][:, 0]
+        duals = (precision @ series[..., None])[cells][:, 0]
         diagonal = precision.variances[cells[1]]
-        residuals = np.where(absent, values - series[cells], pulls / diagonal)
+        residuals = np.where(absent, values - series[cells], duals / diagonal)
         return residuals * spread, spread / np.sqrt(diagonal)
 
     def channels_held_out(self, data: Observations, labels: Array) -> tuple[Array, Array]:
@@ -146,8 +146,8 @@ class RecordField:
         spectra = transform(self.filled)
         inverse = np.linalg.inv(self.circulant.blocks[0].real + np.diag(prior - power.errors[0]))
         offsets, left = prior * (inverse @ spectra[0].real), prior - prior**2 * np.diagonal(inverse)
-        pulls = transform(self.circulant.inverse @ self.filled[..., None])[1:-1, :, 0]
-        drifts = 2 * np.sum(np.abs(power.errors[power.bands[1:]] * pulls) ** 2, axis=0)
+        duals = transform(self.circulant.inverse @ self.filled[..., None])[1:-1, :, 0]
+        drifts = 2 * np.sum(np.abs(power.errors[power.bands[1:]] * duals) ** 2, axis=0)
         units = spread / np.sqrt(steps)
         return (
             offsets * units,

@@ -57,15 +57,15 @@ class Gaps:
             result[own] = inverse.among(chosen, columns[own])
         return result
 
-    def corrections(self, pulls: Array, tolerance: float, steps: int) -> Array:
+    def corrections(self, gradients: Array, tolerance: float, steps: int) -> Array:
         """What to add to the missing readings of some series y to minimise yᵀQy, where Qy has the
-        `pulls` (missing, columns) there. That gives them their conditional mean.
+        `gradients` (missing, columns) there. That gives them their conditional mean.
 
         Block conjugate gradients do it, until some steps gain less than the `tolerance`. What slows
         them lies at the edges of gaps, and is the same for every column.
         """
-        found, descent, gains = np.zeros_like(pulls), -pulls, []
-        direction, patience = self._preconditioned(descent), max(10 // pulls.shape[1], 2)
+        found, descent, gains = np.zeros_like(gradients), -gradients, []
+        direction, patience = self._preconditioned(descent), max(10 // gradients.shape[1], 2)
         for _ in range(steps):
             tick()
             direction /= np.linalg.norm(direction, axis=0) + 1e-300
@@ -83,6 +83,6 @@ class Gaps:
 
     def filled(self, series: Array, tolerance: float, steps: int) -> Array:
         """One series with the conditional mean in its gaps, from what it holds there."""
-        pulls, series = (self.precision @ series[..., None])[self.missing], series.copy()
-        series[self.missing] += self.corrections(pulls, tolerance, steps)[:, 0]
+        gradients, series = (self.precision @ series[..., None])[self.missing], series.copy()
+        series[self.missing] += self.corrections(gradients, tolerance, steps)[:, 0]
         return series

@@ -126,8 +126,8 @@ class Snapshots:
         """The negative log-likelihood of each band's snapshots. What was filled in is no reading,
         so the determinant counts by the share that was read (after Szegő's limit)."""
         covariance = self._covariance(power)
-        pulls = np.linalg.solve(covariance, self.values[..., None])[..., 0]
-        misfit = (self.values.conj() * pulls).real.sum(axis=1)
+        duals = np.linalg.solve(covariance, self.values[..., None])[..., 0]
+        misfit = (self.values.conj() * duals).real.sum(axis=1)
         return self._by_band(misfit + self.record.share * np.linalg.slogdet(covariance)[1])
 
     def _start(self, shared: tuple[str, ...]) -> Power:
@@ -156,14 +156,14 @@ class Snapshots:
     def improved(self, power: Power) -> Power:
         """After MacKay's update of every variance."""
         precision, share = np.linalg.inv(self._covariance(power)), self.record.share
-        pulls, solved = (precision @ self.values[..., None])[..., 0], precision @ self._matrix
+        duals, solved = (precision @ self.values[..., None])[..., 0], precision @ self._matrix
         counts = np.einsum("kcw,kcw->kw", self._matrix.view(float), solved.view(float))
         counts = share * power.waves * self._by_band(counts[:, ::2] + counts[:, 1::2])
-        squares = np.abs((pulls.conj()[:, None] @ self._matrix)[:, 0]) ** 2
+        squares = np.abs((duals.conj()[:, None] @ self._matrix)[:, 0]) ** 2
         waves = self._updated(power.waves, counts, power.waves * self._by_band(squares))
         alike = self.record.group[:, None] == self.record.group
         left = share * self._by_band(np.einsum("kcc->kc", precision).real) @ alike
-        unexplained = self._by_band(np.abs(pulls) ** 2) @ alike
+        unexplained = self._by_band(np.abs(duals) ** 2) @ alike
         sizes = np.diff(self.edges) / self._counts
         white = self._held_white(power.white * (sizes @ unexplained) / (sizes @ left))
         errors = power.errors * np.clip(unexplained / left, 0.03, 30)

@@ -16,7 +16,7 @@ from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Move, Stage
 from epgp.inference.optimiser import maximise
 from epgp.inference.sources.hull import Hull
-from epgp.inference.sources.pursuit import Found, Pursuit
+from epgp.inference.sources.pursuit import PoleFit, Pursuit
 from epgp.inference.sources.shell import crowding, finer_shell, shell_term
 from epgp.inference.spectrum_moves import dense_model
 from epgp.model.finite import nothing, trends
@@ -59,7 +59,7 @@ def _pursued(hull: Hull) -> Model | None:
     data, plain = hull.data, _plain(hull.data)
     readings = data.held.sample(_PURSUED_ROWS)
     pursuit, best = _under(hull, plain, readings), None
-    found: Found | None = Found(
+    found: PoleFit | None = PoleFit(
         (), 0.0, np.zeros((len(pursuit.whiten(readings.values[:, None].copy())), 0))
     )
     while found and len(found.poles) < _MOST_POLES and (found := pursuit.extended(found)):

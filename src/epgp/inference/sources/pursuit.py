@@ -24,7 +24,7 @@ _STEPS = 15
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class PoleFit:
     """Poles, the sum of squares that they leave, and an orthonormal basis of what they explain."""
 
     poles: tuple[Pole, ...]
@@ -47,7 +47,7 @@ class Pursuit:
     def _values(self) -> Array:
         return self.whiten(self.readings.values[:, None].copy())[:, 0]
 
-    def solved(self, poles: Sequence[Pole]) -> Found:
+    def solved(self, poles: Sequence[Pole]) -> PoleFit:
         """With the best weights at these places."""
         blocks = [pole.kind.poles(self.hull.data.space, pole.place[None]) for pole in poles]
         design = self._read(blocks)
@@ -64,23 +64,22 @@ class Pursuit:
             replace(p, weights=w, distance=d)
             for p, w, d in zip(poles, weights, distances, strict=False)
         )
-        return Found(
+        return PoleFit(
             tuple(found), float(np.sum((self._values - span @ (span.T @ self._values)) ** 2)), span
         )
 
-    def refined(self, poles: Sequence[Pole], steps: int = _STEPS) -> Found:
+    def refined(self, poles: Sequence[Pole], steps: int = _STEPS) -> PoleFit:
         hull, best, damping = self.hull, self.solved(poles), 1e-3
         for _ in range(steps):
-            slopes = self._read(
+            jacobian = self._read(
                 [p.kind.jacobian(hull.data.space, p.place, p.weights) for p in best.poles]
             )
-            slopes -= best.span @ (best.span.T @ slopes)
-            normal, pull = slopes.T @ slopes, slopes.T @ self._values
+            jacobian -= best.span @ (best.span.T @ jacobian)
+            normal, descent = jacobian.T @ jacobian, jacobian.T @ self._values
             places, before = np.array([pole.place for pole in best.poles]), best
             for _ in range(5):
-                step = np.linalg.lstsq(normal + damping * np.diag(np.diagonal(normal)), pull)[
-                    0
-                ].reshape(places.shape)
+                damped = normal + damping * np.diag(np.diagonal(normal))
+                step = np.linalg.lstsq(damped, descent)[0].reshape(places.shape)
                 # No pole goes farther in a step than half its distance from the data.
                 lengths = np.linalg.norm(step @ hull.metric.T, axis=1) / [
                     p.distance for p in best.poles
@@ -137,21 +136,19 @@ class Pursuit:
             found[kind] = own, self._read([kind.poles(space, own)]).reshape(-1, len(own), width)
         return found
 
-    def _best_place(self, kind: PoleKind, known: Found) -> tuple[float, Pole]:
+    def _best_place(self, kind: PoleKind, known: PoleFit) -> tuple[float, Pole]:
         places, columns = self._candidates[kind]
         flat = columns.reshape(len(columns), -1)
         left = self._values - known.span @ (known.span.T @ self._values)
         inside = (known.span.T @ flat).reshape(-1, *columns.shape[1:])
         grams = np.einsum("rna,rnb->nab", columns, columns, optimize=True)
-        grams += 1e-9 * np.einsum("naa,bc->nbc", grams, np.eye(grams.shape[1])) + 1e-300 * np.eye(
-            grams.shape[1]
-        )
+        grams += (1e-9 * np.einsum("naa->n", grams) + 1e-300)[:, None, None] * np.eye(len(grams[0]))
         grams -= np.einsum("rna,rnb->nab", inside, inside)
-        pulls = (left @ flat).reshape(len(places), -1, 1)
-        gains = (pulls * np.linalg.solve(grams, pulls)).sum(axis=(1, 2))
+        projections = (left @ flat).reshape(len(places), -1, 1)
+        gains = (projections * np.linalg.solve(grams, projections)).sum(axis=(1, 2))
         return float(gains.max()), Pole(kind, places[gains.argmax()], np.zeros(0), 0.0)
 
-    def extended(self, known: Found) -> Found | None:
+    def extended(self, known: PoleFit) -> PoleFit | None:
         """With one more pole: a monopole or a dipole, whichever explains more for its weights."""
         tick("Looking for sources")
         ways = {pole.kind.radiation for pole in known.poles} or {1, -1}

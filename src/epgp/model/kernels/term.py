@@ -8,6 +8,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.model.kernels.kernel import Kernel
+from epgp.model.noise import variations
 from epgp.model.observations import Observations
 from epgp.model.terms import Hyperprior, Term, fixed_term
 
@@ -43,7 +44,7 @@ class KernelTerm(Term):
 
 def kernel_term(shape: Kernel, data: Observations, length: float) -> KernelTerm:
     """The kernel with this length, and with the variance of the data."""
-    sizes = np.array([group.scale * max(group.variation, 1e-3) for group in data.groups])
+    sizes = variations(data.groups) * [group.scale for group in data.groups]
 
     def theta(length: float) -> Array:
         lengths = np.full(len(shape.lengths), length)

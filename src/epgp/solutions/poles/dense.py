@@ -1,4 +1,4 @@
-"""The singular solutions at given spots, for every course in time that a level allows."""
+"""The singular solutions at given spots, for every course in time that a refinement allows."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.poles import Poles, polynomial_product, side_by_side, summed
-from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
+from epgp.basis.polynomials import exponents_up_to
 from epgp.compute.features import Probe, features
 from epgp.solutions.poles.families import Family, families, normalised, tempered
 from epgp.solutions.poles.layout import Spots
@@ -91,10 +91,10 @@ def decays(space: Space, block: Poles) -> Array:
     if block.rates.any():
         return np.ones(block.coefficients.shape[-1], dtype=bool)
     first = replace(with_images(block.take(slice(1)), space.images or ()), paired=False)
-    identity = PolynomialMatrix.constant(np.eye(space.system.unknowns), size)
     rays = np.random.default_rng(0).standard_normal((6, size)) * block.metric.any(axis=0)
     near, far = (
-        np.abs(features([first], [Probe(k * rays, identity)])).max(axis=0) for k in (1e2, 1e6)
+        np.abs(features([first], [Probe(k * rays, space.system.identity)])).max(axis=0)
+        for k in (1e2, 1e6)
     )
     return np.asarray(far <= 0.01 * near)
 

@@ -15,7 +15,7 @@ from epgp.region import Region
 from epgp.region.corners import find_corners
 from epgp.region.grading import Corner, Grading, Singularities
 from epgp.region.region import EARLIEST
-from epgp.region.skin import Skin, in_box
+from epgp.region.skin import Skin, is_within
 from epgp.region.surfaces import usable_widths
 
 # A layer's error falls like exp(−2π·depth/spacing), so this ratio reaches rounding.
@@ -45,10 +45,10 @@ class Spots:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The poles at one `level` of refinement, and the points that each face needs for them."""
+    """The poles at one `refinement`, and the points that each face needs for them."""
 
     spots: tuple[Spots, ...]
-    level: int
+    refinement: int
     points: dict[object, int]
 
 
@@ -85,7 +85,7 @@ class _Rim:
 
     @staticmethod
     def of(skin: Skin, metric: Array) -> _Rim:
-        feet, normals = skin.points @ metric.T, skin.slopes @ np.linalg.pinv(metric)
+        feet, normals = skin.points @ metric.T, skin.gradients @ np.linalg.pinv(metric)
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         # Offsets from the middle keep the digits of a region that lies far from the origin.
         near = feet - feet.mean(axis=0) if len(feet) else feet
@@ -114,9 +114,11 @@ class Surroundings:
             self._rims[count] = _Rim.of(Skin.of(self.region, count), self.metric)
         return self._rims[count]
 
-    def _spacing(self, level: int) -> float:
+    def _spacing(self, refinement: int) -> float:
         ratio = 1.45 if len(self.metric) < 3 else 1.25
-        return float(min(1.0, 3.0 * ratio ** (level / 2) / (self.wavenumber + 1e-9)) / ratio**level)
+        return float(
+            min(1.0, 3.0 * ratio ** (refinement / 2) / (self.wavenumber + 1e-9)) / ratio**refinement
+        )
 
     @property
     def _coarse(self) -> _Rim:
@@ -129,12 +131,12 @@ class Surroundings:
         skin = self._coarse.skin
         return bool((skin.face < skin.walls - len(self.region.free_faces)).all())
 
-    def _rim_for(self, level: int, only_hollows: bool) -> _Rim:
+    def _rim_for(self, refinement: int, only_hollows: bool) -> _Rim:
         """In the plane, one whose points lie closer than the poles behind them."""
         rim = self._coarse
         if len(self.metric) != 2 or not len(rim.feet):
             return rim
-        layer, spacings = self._layer(rim, level, only_hollows)
+        layer, spacings = self._layer(rim, refinement, only_hollows)
         lengths = np.minimum(
             [np.ptp(rim.feet[rim.skin.face == f], axis=0).sum() for f in layer.site], 20
         )
@@ -178,12 +180,8 @@ class Surroundings:
 
     def _is_outside(self, positions: Array) -> Array:
         """With all their images."""
-        return np.asarray(
-            np.all(list(map(self._is_beyond, (positions, *self.images(positions)))), axis=0)
-        )
-
-    def _is_beyond(self, positions: Array) -> Array:
-        return np.asarray(~(self.region.contains(positions) & in_box(self.region, positions)))
+        every = (positions, *self.images(positions))
+        return np.asarray(~np.any([is_within(self.region, own) for own in every], axis=0))
 
     def _rays(self, rim: _Rim) -> tuple[Array, Array, Array]:
         """The skin's points with their normals and room, and fans of more round convex edges."""
@@ -200,15 +198,14 @@ class Surroundings:
         index = np.append(np.arange(len(rim.feet)), np.asarray(nearest)[is_new])
         return index, np.vstack([rim.normals, fans[is_new]]), rim.room[index]
 
-    def _layer(self, rim: _Rim, level: int, only_hollows: bool) -> tuple[Spots, Array]:
+    def _layer(self, rim: _Rim, refinement: int, only_hollows: bool) -> tuple[Spots, Array]:
         """And the spacing of each pole."""
-        (index, normals, room), spacing = self._rays(rim), self._spacing(level)
+        (index, normals, room), spacing = self._rays(rim), self._spacing(refinement)
         feet, is_kept = rim.feet[index], np.isfinite(room) | (not only_hollows)
         for corner in (corner for corner in self.corners if corner.outer < 0.9 * np.pi):
             edges = [boundary.shape.level for boundary, _ in corner.edges]
-            is_near = np.array([face.surface.level in edges for face in rim.skin.faces])[
-                rim.skin.face[index]
-            ]
+            is_edge = np.array([face.surface.level in edges for face in rim.skin.faces])
+            is_near = is_edge[rim.skin.face[index]]
             is_near &= np.linalg.norm(feet - self.metric @ corner.position, axis=1) < corner.reach
             is_kept &= ~(is_near & (room < _LEFT_TO_CORNER * corner.reach))
         # Along a wall that runs off to infinity, everything grows with the distance.
@@ -224,15 +221,14 @@ class Surroundings:
             KDTree(rim.feet).query(feet + steps)[0] > 0.9 * depths
         )
         spacings = np.minimum(
-            scales * spacing, depths / min(0.8 + 0.7 * level, _DEPTH_OVER_SPACING)
+            scales * spacing, depths / min(0.8 + 0.7 * refinement, _DEPTH_OVER_SPACING)
         )
         both = np.hstack([feet, feet + steps * (not self.wavenumber * spacing > 0.2)]) / np.sqrt(2)
         kept = np.flatnonzero(is_kept)[_thinned(both[is_kept], spacings[is_kept])]
-        return Spots(positions[kept], depths[kept], rim.skin.face[index][kept]), (
-            spacings / scales
-        )[kept]
+        spots = Spots(positions[kept], depths[kept], rim.skin.face[index][kept])
+        return spots, (spacings / scales)[kept]
 
-    def _centres(self, rim: _Rim, level: int) -> Spots:
+    def _centres(self, rim: _Rim, refinement: int) -> Spots:
         """Of the largest ball behind each face that has a hollow."""
         positions, depths, faces = list[Array](), [], []
         for face in np.unique(rim.skin.face[rim.room < _HOLLOW]):
@@ -255,7 +251,7 @@ class Surroundings:
             np.reshape(positions, (-1, size)),
             np.array(depths),
             np.array(faces),
-            order=min(1 + level, 3),
+            order=min(1 + refinement, 3),
         )
 
     def _clustered(self, corner: Corner, site: int) -> Spots:
@@ -270,15 +266,15 @@ class Surroundings:
             np.array([-y, x]),
         )
 
-    def layout(self, level: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
-        rim = self._rim_for(level, only_hollows)
+    def layout(self, refinement: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
+        rim = self._rim_for(refinement, only_hollows)
         if not len(rim.feet):
-            return Layout((), level, {})
-        layer, spacings = self._layer(rim, level, only_hollows)
+            return Layout((), refinement, {})
+        layer, spacings = self._layer(rim, refinement, only_hollows)
         clusters = (self._clustered(own, -1 - place) for place, own in enumerate(corners))
-        spots, points = (layer, self._centres(rim, level), *clusters), dict[object, int]()
+        spots, points = (layer, self._centres(rim, refinement), *clusters), dict[object, int]()
         for face, piece in enumerate(rim.skin.faces):
             own = spacings[layer.site == face]
             uneven = np.mean((own / own.min()) ** (len(self.metric) - 1)) if len(own) else 0
             points[piece.surface.level] = int(len(own) * min(uneven, 3))
-        return Layout(tuple(own for own in spots if len(own.depths)), level, points)
+        return Layout(tuple(own for own in spots if len(own.depths)), refinement, points)

@@ -179,9 +179,8 @@ class _Site:
                 drift = np.linalg.norm(
                     block.frequencies.real @ np.linalg.pinv(block.metric), axis=2
                 )
-                if (drift - block.rates.real).max() * 2 * math.sqrt(
-                    len(self.axes)
-                ) > _MOST_CANCELLATION:
+                rise = 2 * math.sqrt(len(self.axes)) * (drift - block.rates.real).max()
+                if rise > _MOST_CANCELLATION:
                     raise self.refusal("drift outruns diffusion too far. Narrow the domain")
                 terms = np.kron(np.eye(copies)[:, [copy]], block.coefficients)
                 yield replace(block, coefficients=terms, onset=first.time)

@@ -41,8 +41,7 @@ def flat_wall(system: System, boundaries: Sequence[Boundary]) -> Wall:
 
 
 def period_wall(system: System, period: Period) -> Wall:
-    identity = PolynomialMatrix.constant(np.eye(system.unknowns), system.dimension)
-    wall = _wall(system, np.eye(system.dimension)[period.axis], 0.0, identity)
+    wall = _wall(system, np.eye(system.dimension)[period.axis], 0.0, system.identity)
     return replace(wall, offset=(period.high - period.low) / system.frame.scale[period.axis])
 
 

@@ -161,10 +161,8 @@ class Mirrors:
                 steps = companion_roots(coefficients.reshape(-1, len(terms)))
             steps = steps.reshape(*z.shape[:2], -1, 1)
             images = (z[:, :, None] + steps * wall.normal).reshape(len(z), -1, z.shape[-1])
-            generators = chart.variety.generators
-            error = (np.abs(generators(images)[..., 0]) / generators.row_sizes(images)).max(axis=-1)
             found.append(images)
-            labels.append(np.where(error < 1e-11, chart.variety.index, -1))
+            labels.append(np.where(chart.variety.misses(images) < 1e-11, chart.variety.index, -1))
         return Orbits(np.concatenate(found, axis=1), np.concatenate(labels, axis=1))
 
     def orbits(self, z: Array, variety: int) -> Orbits:

@@ -190,9 +190,7 @@ class Gap:
         z = orbits.z[np.arange(len(z)), likeness.argmax(axis=1)]
         for chart in self.mirrors.system.charts:
             if is_free_across(chart, wall):
-                generators = chart.variety.generators
-                errors = np.abs(generators(z)[..., 0]) / generators.row_sizes(z)
-                z[errors.max(axis=1) < _AGREES] = np.nan
+                z[chart.variety.misses(z) < _AGREES] = np.nan
         return np.asarray(z)
 
     def _weyl_counts(self, z: Array) -> Array:

@@ -26,9 +26,8 @@ class Slab:
         """A level for each imaginary frequency, such that even frequencies reach every level."""
         if (self.levels.imag >= 0).all():
             across = 1j * np.abs(across.imag)
-        slots = self.levels.imag + self.spacing * 0.25 * np.cumsum(self.levels.imag == 0) * (
-            self.levels.imag == 0
-        )
+        is_real = self.levels.imag == 0
+        slots = self.levels.imag + self.spacing * 0.25 * np.cumsum(is_real) * is_real
         return np.asarray(self.levels[np.abs(across.imag[:, None] - slots).argmin(axis=1)])
 
 
