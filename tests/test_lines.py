@@ -14,6 +14,7 @@ from epgp.basis.system import System
 from epgp.compute.features import Probe, features
 from epgp.model.lines import Lines
 from epgp.solutions.space import Space
+from tests.seeds import seeded
 
 
 @pytest.mark.parametrize("method", ["auto", "s-epgp"])
@@ -53,6 +54,17 @@ def test_the_modes_of_an_ode_are_listed():
     assert table[["frequency_t", "damping_t", "amplitude"]].to_numpy() == pytest.approx(
         np.array([[3, 1, 2]])
     )
+
+
+@seeded(2)
+def test_many_waves_are_found_though_a_spectrum_leads_at_first(seed):
+    rng = np.random.default_rng(seed)
+    numbers = rng.uniform(-9, 9, (18, 2))
+    waves, phases = np.c_[np.linalg.norm(numbers, axis=1), numbers], rng.uniform(0, 7, 18)
+    points = pd.DataFrame(rng.uniform(0, 3, (700, 3)), columns=list("txy"))
+    u = np.cos(points.to_numpy() @ waves.T + phases).sum(axis=1)
+    posterior = epgp.fit(epgp.PDE("u_tt = u_xx + u_yy"), points[:500].assign(u=u[:500]))
+    np.testing.assert_allclose(posterior.predict(points[500:]).mean["u"], u[500:], atol=1e-6)
 
 
 def test_the_number_of_lines_can_be_fixed():

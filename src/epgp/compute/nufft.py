@@ -44,7 +44,8 @@ def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float
     import finufft
 
     # An axis on which either side has one value only contributes a phase.
-    fixed_sources, fixed_targets = _spans(sources) == 0, _spans(targets) == 0
+    spans, bandwidths = _spans(sources), _spans(targets)
+    fixed_sources, fixed_targets = spans == 0, bandwidths == 0
     if fixed_targets.any():
         strengths = strengths * np.exp(1j * (sources @ (targets[0] * fixed_targets)))
     fixed_sources &= ~fixed_targets
@@ -52,7 +53,7 @@ def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float
     sums = np.full(len(targets), strengths.sum(), dtype=complex)
     if len(axes):
         threads = max(spare_threads(), 1)
-        accuracy = max(accuracy, attainable_accuracy(_spans(sources), _spans(targets)))
+        accuracy = max(accuracy, attainable_accuracy(spans, bandwidths))
         plan = finufft.Plan(3, len(axes), eps=accuracy, isign=1, nthreads=threads, upsampfac=2.0)
         plan.setpts(
             **{name: sources[:, axis].copy() for name, axis in zip("xyz", axes, strict=False)},

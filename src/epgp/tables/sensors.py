@@ -16,6 +16,7 @@ from epgp.tables.readings import SENSOR, positions
 
 # Along a track, the usual step is at most this share of the box, and none is this many times it.
 _LONGEST_STEP, _JUMP, _SHORTEST_TRACK = 0.05, 6.0, 10
+_SAMPLED_STEPS = 1 << 16
 
 
 def key_of(name: str) -> int:
@@ -30,18 +31,24 @@ def _name(label: object) -> str:
 
 def _tracks(pde: PDE, frame: pd.DataFrame) -> Array | None:
     """Numbers from 1 for the runs of rows that move in small steps, if all rows do."""
-    if not set(pde.variables) <= set(frame.columns) or len(frame) < 3 * _SHORTEST_TRACK:
+    names, axis = pde.variables, time_axis(pde)
+    if not set(names) <= set(frame.columns) or len(names) < 2 or len(frame) < 3 * _SHORTEST_TRACK:
         return None
-    where, axis = positions(frame, pde.variables, needed=False), time_axis(pde)
-    space = where if axis is None else np.delete(where, axis, axis=1)
-    if len(pde.variables) < 2 or not np.isfinite(where).all() or not np.ptp(space, axis=0).any():
+    where = positions(frame, names, needed=False)
+    space = [column for own, column in enumerate(where.T) if own != axis]
+    if not np.isfinite(where).all():
         return None
-    steps = np.linalg.norm(np.diff(space, axis=0), axis=1) / np.ptp(space, axis=0).max()
-    usual = np.median(steps)
-    breaks = steps > _JUMP * usual
+
+    def steps(stride: int) -> Array:
+        return np.asarray(np.sqrt(sum((own[1::stride] - own[:-1:stride]) ** 2 for own in space)))
+
+    usual = np.median(steps(1 + len(frame) // _SAMPLED_STEPS))
+    if not 0 < usual < _LONGEST_STEP * max(map(np.ptp, space)):
+        return None
+    breaks = steps(1) > _JUMP * usual
     if axis is not None:
         breaks |= np.diff(where[:, axis]) <= 0
-    is_tracked = 0 < usual < _LONGEST_STEP and _SHORTEST_TRACK * (breaks.sum() + 1) <= len(frame)
+    is_tracked = _SHORTEST_TRACK * (breaks.sum() + 1) <= len(frame)
     return np.cumsum(np.append(1, breaks)) if is_tracked and not find_grid(where) else None
 
 
