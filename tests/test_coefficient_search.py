@@ -31,6 +31,19 @@ def test_a_thousand_periods(guess):
     assert abs(k.value - 1) < 4 * k.std < 1e-5
 
 
+@seeded(3)
+def test_a_spring_that_does_not_rest_at_zero(seed):
+    rng = np.random.default_rng(seed)
+    t, w, decay = times(rng, 10, 120), rng.uniform(1, 6), rng.uniform(0.1, 0.4)
+    y = (
+        10 ** rng.uniform(-0.5, 2.5)
+        + np.exp(-decay * t) * np.cos(w * t)
+        + rng.normal(0, 0.01, len(t))
+    )
+    truth = {"c": 2 * decay, "k": w**2 + decay**2}
+    assert_learned("y'' + c*y' + k*y = 0", {"t": t, "y": y}, truth, 0.05)
+
+
 @seeded(2)
 def test_three_tones(seed):
     rng = np.random.default_rng(seed)

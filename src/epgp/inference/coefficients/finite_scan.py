@@ -44,6 +44,7 @@ class _Fits:
 
     task: Task
     space: Space
+    has_offsets: bool
 
     @cached_property
     def data(self) -> Observations:
@@ -57,6 +58,20 @@ class _Fits:
         relative = data.spread / data.scales
         measured = np.median(relative[~exact]) if not exact.all() else 1.0
         return np.asarray(np.where(exact, _EXACT_WEIGHT, measured / relative) / data.scales)
+
+    @cached_property
+    def levels(self) -> Array:
+        """Orthonormal rows: what an offset of each channel adds to the weighted readings."""
+        if not self.has_offsets or (channels := self.data.channels) is None:
+            return np.zeros((0, self.data.size))
+        chain, rows = channels.chain, np.zeros((channels.labels[-1] + 1, self.data.size))
+        rows[channels.labels, chain] = (channels.loading * self.weights)[chain]
+        return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300))
+
+    def _weighted(self, rows: Array) -> Array:
+        """Rows (..., n) of readings, with any offsets projected out."""
+        rows = rows * self.weights
+        return rows - rows @ self.levels.T @ self.levels if len(self.levels) else rows
 
     @cached_property
     def _open_charts(self) -> tuple[Chart, ...]:
@@ -79,8 +94,8 @@ class _Fits:
             blocks.append(
                 features([block], self.data.probes).T.reshape(len(values), -1, self.data.size)
             )
-        targets = np.tile(self.data.values * self.weights, (len(values), 1))
-        return _projected(np.concatenate(blocks, axis=1) * self.weights, targets)
+        targets = np.tile(self._weighted(self.data.values), (len(values), 1))
+        return _projected(self._weighted(np.concatenate(blocks, axis=1)), targets)
 
     def driven(self, values: Array) -> Array:
         """With any sources and conditions, one row of coefficients at a time."""
@@ -92,8 +107,8 @@ class _Fits:
                 space = self.task.changed(self.space, own)
                 data = self.task.observations(space)
                 modes = [block for block, _ in mode_blocks(space)]
-                design = features(modes, data.probes) * self.weights[:, None]
-                targets = data.values * self.weights
+                design = self._weighted(features(modes, data.probes).T).T
+                targets = self._weighted(data.values)
                 residuals[row] = targets - design @ np.linalg.lstsq(design, targets)[0]
         return residuals
 
@@ -114,7 +129,8 @@ class _Search:
     def __init__(self, seeder: Seeder, space: Space) -> None:
         task = self.task = seeder.task
         self.seeder, self.ranges, self.varied = seeder, seeder.ranges, seeder.varied
-        self.fits, self.few = _Fits(task, space), _Fits(task.sample(_LATTICE_READINGS), space)
+        self.fits = _Fits(task, space, seeder.has_offsets)
+        self.few = replace(self.fits, task=task.sample(_LATTICE_READINGS))
         plain = not any(block.operator.has(*task.pde.parameter_symbols) for block in task.readings)
         plain &= not task.pde.layering
         self.is_free = plain and task.is_free and not task.enclosure.region.periods
@@ -123,9 +139,8 @@ class _Search:
         modes = sum(basis_size(part.isolated_solutions()) for part in fits.space.parts) // 2
         floor = 1e-16 * np.sum((fits.data.values * fits.weights) ** 2) + 1e-300
         residuals = fits.free if self.is_free else fits.driven
-        return LeastSquares(
-            residuals, max(fits.data.size - modes, 1), floor, self.ranges, self.varied
-        )
+        freedom = max(fits.data.size - modes - len(fits.levels), 1)
+        return LeastSquares(residuals, freedom, floor, self.ranges, self.varied)
 
     def frequencies(self, values: Array) -> Array:
         """(batch, count, d): the sizes of the roots' and the sources' frequencies, in order."""

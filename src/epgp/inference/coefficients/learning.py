@@ -27,11 +27,24 @@ from epgp.inference.search import resumed
 from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
 from epgp.model.lines import LineTerm
+from epgp.model.noise import variations
 from epgp.progress import tick
+from epgp.solutions.space import Space
 
 BestFits = Callable[[Data], list[Conditioned]]
 # A deviation, in the logarithm.
 _NARROW = 0.15
+# A fit that leaves less than this share of each column's variation has found its field.
+_CLEAN = 0.1
+
+
+def _may_hide_offsets(trial: Trial) -> bool:
+    """A large offset makes a constant the best solution, and the field its error."""
+    noise, data = trial.fit.model.noise, trial.data
+    if "offset" not in data.task.errors.shared or not data.held.has_series:
+        return False
+    left = (noise.factors / variations(noise.groups))[noise.of_kind("learned")]
+    return bool(noise.shared) or bool((left > _CLEAN).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +58,14 @@ class _Refiner:
         data = Data(self.task, self.task.space(valley.values))
         return descend(Trial(data, self.best_fits(data)[0]), self.ranges, valley.axes, rounds)
 
+    def _rivals(self, best: Optimum[Trial], others: Sequence[Optimum[Trial]]) -> list[Rival]:
+        return [
+            Rival(other.trial, min(np.exp(best.valley.depth - other.valley.depth), 1))
+            for other in others
+            if other.valley.depth < best.valley.depth + RIVAL_NATS
+            and not best.valley.holds(other.valley.values, self.ranges)
+        ]
+
     def contest(self, valleys: list[Valley]) -> tuple[Optimum[Trial], list[Rival]]:
         """The best of some valleys by the full evidence, and those that come near it."""
         found: list[Optimum[Trial]] = []
@@ -56,12 +77,7 @@ class _Refiner:
         # An earlier valley is preferred to one that is no better: that is often its alias.
         deepest = min(optimum.valley.depth for optimum in found)
         best = next(optimum for optimum in found if optimum.valley.depth < deepest + 1)
-        rivals = [
-            Rival(other.trial, min(np.exp(best.valley.depth - other.valley.depth), 1))
-            for other in found
-            if other.valley.depth < best.valley.depth + RIVAL_NATS
-            and not best.valley.holds(other.valley.values, self.ranges)
-        ]
+        rivals = self._rivals(best, found)
         if len(valleys) > 1:
             more = descend(best.trial, self.ranges, best.axes)
             best = replace(more, travelled=more.travelled + best.travelled)
@@ -85,7 +101,16 @@ class _Refiner:
         seeder = Seeder(self.task, space.system, self.ranges, varied)
         if not space.is_finite:
             return self.contest(scan_dense(seeder, rng))
-        # Least squares is the evidence of a finite system, but for a factor that hardly changes.
+        best, rivals = self._by_least_squares(seeder, space)
+        if not _may_hide_offsets(best.trial):
+            return best, rivals
+        other, more = self._by_least_squares(replace(seeder, has_offsets=True), space)
+        if other.valley.depth < best.valley.depth - 1:
+            return other, more + self._rivals(other, [best])
+        return best, rivals + self._rivals(best, [other])
+
+    def _by_least_squares(self, seeder: Seeder, space: Space) -> tuple[Optimum[Trial], list[Rival]]:
+        """That is the evidence of a finite system, but for a factor that hardly changes."""
         first, *others = scan_finite(seeder, space)
         best = self.entered(first)
         odds = (min(np.exp(first.depth - other.depth), 1) for other in others)

@@ -28,12 +28,16 @@ _FEWEST_PERIODS = 3
 
 @dataclass(frozen=True, eq=False)
 class Seeder:
-    """The measurements of a task, in the frame of a `system` at any coefficients."""
+    """The measurements of a task, in the frame of a `system` at any coefficients.
+
+    If it `has_offsets`, the level of each channel says nothing.
+    """
 
     task: Task
     system: System
     ranges: Ranges
     varied: Array
+    has_offsets: bool = False
 
     @cached_property
     def _data(self) -> Observations:
@@ -42,6 +46,12 @@ class Seeder:
     @cached_property
     def _series(self) -> Series:
         return Series.of(self._data)
+
+    @property
+    def _centred(self) -> Array:
+        """The scaled readings, less their channels' means."""
+        channel, values = self._series.channel, self._data.values / self._data.scales
+        return np.asarray(values - (np.bincount(channel, values) / np.bincount(channel))[channel])
 
     @cached_property
     def _open(self) -> System:
@@ -84,7 +94,8 @@ class Seeder:
     def free(self) -> FreeFit:
         forced = self.forced_frequencies(self.system.values[None]).shape[1]
         roots = sum(c.branches for c in self.system.charts if not c.dimension) or _MOST_LINES
-        return free_fit(self._series, self._data.values / self._data.scales, roots + forced)
+        values = self._centred if self.has_offsets else self._data.values / self._data.scales
+        return free_fit(self._series, values, roots + forced)
 
     def _matches(self, z: Array, starts: Array) -> Array:
         """The rows of coefficients at which the equations have the lines z, the closest first."""
@@ -112,11 +123,9 @@ class Seeder:
 
     def _amplitudes(self) -> tuple[Array, Array]:
         """The series' strongest frequencies, and each channel's complex amplitude at them."""
-        series, values = self._series, self._data.values / self._data.scales
+        series, values = self._series, self._centred
         times = series.along[:, 0]
         window = np.sin(np.pi * (times - times.min()) / np.ptp(times)) ** 2
-        means = np.bincount(series.channel, values) / np.bincount(series.channel)
-        values = values - means[series.channel]
         peaks, heights = series.peaks(values, _PEAKS, window)
         # Weaker peaks may be the window's sidelobes, or noise.
         peaks = peaks[heights > 1e-2 * heights[0]]
