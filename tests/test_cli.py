@@ -198,6 +198,7 @@ def test_every_argument_at_fault_is_named_as_an_option(option, capsys):
     assert "On the command line: --" in capsys.readouterr().err
 
 
-def test_a_wrong_tolerance_is_a_short_message():
-    result = run("fit", OSCILLATOR, "data.csv", "--tolerance", "2")
-    assert result.exit_code == 1 and "between 0 and 1" in result.output
+@pytest.mark.parametrize("tolerance", ["2", "1e-20"])
+def test_a_wrong_tolerance_is_a_short_message(tolerance):
+    result = run("fit", OSCILLATOR, "data.csv", "--tolerance", tolerance)
+    assert result.exit_code == 1 and "between 1e-13" in result.output

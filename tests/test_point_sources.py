@@ -201,3 +201,11 @@ def test_complex_source_and_learned_damping():
 def test_faults_are_named(equation, cause):
     with pytest.raises(EPGPError, match=cause):
         PDE(equation)
+
+
+def test_the_sources_of_a_failed_fit_come_with_its_warning():
+    x, y = np.random.default_rng(0).uniform(-1, 1, (2, 60))
+    with pytest.warns(epgp.FitWarning):
+        posterior = epgp.fit(PDE("u_xx + u_yy = 0"), {"x": x, "y": y, "u": np.log(x**2 + y**2)})
+    with pytest.warns(epgp.FitWarning, match="does not explain"):
+        posterior.sources()

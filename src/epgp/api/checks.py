@@ -167,8 +167,11 @@ class Checks:
         order, table = index["channel"].to_numpy(), index.query("part == 0")
         own, counts = table["channel"].to_numpy(), np.bincount(labels)
         rows = self.wild.groupby(["key", "quantity"])["row"].agg(sorted).to_dict()
+        # Means about the first place give that of a fixed sensor back exactly.
+        starts = np.isinf(data.channels.steps)
         places = {
-            v: (np.bincount(labels, at) / counts)[own] for v, at in self._places(chain).items()
+            name: (at[starts] + np.bincount(labels, at - at[starts][labels]) / counts)[own]
+            for name, at in self._places(chain).items()
         }
         wild_rows = [
             rows.get(pair, []) for pair in zip(table["key"], table["quantity"], strict=True)

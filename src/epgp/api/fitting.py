@@ -16,6 +16,7 @@ from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device, find_device
 from epgp.errors import DataError, EPGPError, LimitError
+from epgp.inference.closing.check import ROUNDING
 from epgp.inference.fitted import Request
 from epgp.inference.lines.growing import MOST_LINES
 from epgp.inference.readings import Readings, places
@@ -158,9 +159,13 @@ def checked_request(
     exact: bool,
     tolerance: float | None,
 ) -> Request:
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < 1):
+    if tolerance is not None and not (
+        isinstance(tolerance, Real) and ROUNDING <= float(tolerance) < 1
+    ):
         raise EPGPError(
-            f"`tolerance` is {tolerance!r:.40}. Give a number between 0 and 1.", "tolerance"
+            f"`tolerance` is {tolerance!r:.40}. Give a number between {ROUNDING}, which is "
+            "rounding, and 1.",
+            "tolerance",
         )
     if method not in METHODS:
         raise EPGPError(f"The method {method!r:.40} is unknown. Use one of {', '.join(METHODS)}.")

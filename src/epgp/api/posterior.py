@@ -229,8 +229,10 @@ class Posterior:
 
         Those that were "stated" with `delta` have the strength that was written. A learned
         "monopole" has the factor of exp(ikr)/4πr, or of its like for other equations; a "dipole",
-        or the pole of a vector field, has the length of its moment.
+        or the pole of a vector field, has the length of its moment. If the fit failed its checks,
+        their warnings are repeated: such a fit invents sources.
         """
+        warn_of(self._complaints)
         return source_table(self._fitted)
 
     def sensors(self) -> pd.DataFrame:

@@ -66,19 +66,25 @@ class Diagnosis:
         groups = (data.values[data.group == index] for index in range(len(data.groups)))
         return [float(values.std()) if len(values) else 0.0 for values in groups]
 
-    def _unexplained(self, index: int, rows: Array) -> str | None:
-        fit, data, variation = self.fitted.fullest, self.data, self._variations[index]
-        group, misses = data.groups[index], self._residuals[rows]
+    def _absorbed(self, index: int) -> str | None:
+        """A misfit or a drift can take up all that is wrong, and leave no residuals to test."""
+        fit, variation = self.fitted.fullest, self._variations[index]
+        group = self.data.groups[index]
         parts = {
             "its solutions miss": dict(fit.misfit),
             "the sensors drift in": fit.shared_errors("drift"),
         }
         for words, sizes in parts.items():
-            if (size := sizes.get(group.name, 0)) > _LARGE_MISFIT * variation:
+            if (size := sizes.get(group.name, 0)) > _LARGE_MISFIT * variation > 0:
                 return (
                     f"{_UNEXPLAINED}: {words} {group.name} by {size:.3g}, where the values vary by "
                     f"{variation:.3g}. Check the equation, any conditions and the units."
                 )
+        return None
+
+    def _unexplained(self, index: int, rows: Array) -> str | None:
+        fit, data, variation = self.fitted.fullest, self.data, self._variations[index]
+        group, misses = data.groups[index], self._residuals[rows]
         scatter = np.sqrt(np.mean(misses**2 / data.errors(fit.noise).diagonal[rows]))
         if group.kind == "known" and scatter > _NOISIER:
             return (
@@ -93,7 +99,8 @@ class Diagnosis:
         ):
             return (
                 f"{_UNEXPLAINED}, or they are too few or too noisy: it takes {noise:.3g} of "
-                f"{group.name} for noise, where the values vary by {variation:.3g}."
+                f"{group.name} for noise, where the values vary by {variation:.3g}. Any source "
+                "among the sensors must be in the equation."
             )
         return None
 
@@ -157,12 +164,13 @@ class Diagnosis:
         if fit.count * fit.system.copies < FEWEST_READINGS:
             return ["There are too few readings to test the equation against."], False
         groups = dict(tested_groups(data, self._residuals))
-        if not groups:
+        found = {index: self._absorbed(index) for index in range(len(data.groups))}
+        if not groups and not any(found.values()):
             return ["The equation leaves next to nothing of the readings unexplained."], False
-        found = {
-            index: self._unexplained(index, rows) or self._outdone(index, rows)
-            for index, rows in groups.items()
-        }
+        for index, rows in groups.items():
+            found[index] = (
+                found[index] or self._unexplained(index, rows) or self._outdone(index, rows)
+            )
         for pattern in sorted(self._patterns(), key=lambda pattern: -pattern.nats):
             if pattern.nats > _CLEAR_NATS and pattern.size > _CLEAR_SIZE:
                 found[pattern.group] = found[pattern.group] or self._pattern(pattern)

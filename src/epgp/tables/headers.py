@@ -99,7 +99,8 @@ def match_headers(
         if name in origins:
             raise DataError(
                 f"The columns {origins[name]!r} and {header!r} both stand for {name}. "
-                "Rename or remove one."
+                "Rename or remove one or, if they are sensors, map each to its place: "
+                f"'{name} at x=0.1'."
             )
         origins[name] = header
         matched.append(name)

@@ -18,7 +18,7 @@ from epgp.region import Boundary
 
 # Relative residuals. Below the first nothing is worth recording, below the second a wall that is
 # built in deserves its name, and from the third on a fit warns.
-_ROUNDING, PRECISE, CONVERGED = 1e-13, 1e-7, 1e-3
+ROUNDING, PRECISE, CONVERGED = 1e-13, 1e-7, 1e-3
 _FRESH_POINTS, _WALL_POINTS = 600, 60
 
 
@@ -36,7 +36,7 @@ def row_shortfall(gauge: Gauge, readings: Sequence[Readings]) -> Shortfall | Non
         return None
     for block, at_rows in zip(blocks, gauge.residuals(blocks), strict=True):
         found = max(at_rows, gauge.swings(block), key=lambda residuals: residuals.relative)
-        if found.relative > _ROUNDING:
+        if found.relative > ROUNDING:
             misses.append(Miss.of(found.points, np.abs(found.errors), 0 * found.points[0]))
         if found.relative >= CONVERGED:
             complaints.append(
@@ -106,7 +106,7 @@ class ClosingCheck:
         frame = system.frame
         corners = grading.singularities.scaled(frame.centre, frame.scale) if grading else None
         for boundary, found in self.conditions.items():
-            if found.relative > _ROUNDING:
+            if found.relative > ROUNDING:
                 # On a convex region the prior lacks only fine detail, which may fade.
                 is_lasting = self.enclosure.hollow or grading
                 rate = lasting if is_lasting else fading(system, boundary, found)
