@@ -153,7 +153,8 @@ def score_scikit_learn(folder: Path, name: str) -> Score:
     problem = load(folder, name)
     assert isinstance(problem.data, pd.DataFrame)
     positions = problem.data[list(problem.points)]
-    train, test = ((p - positions.mean()) / positions.std() for p in (positions, problem.points))
+    spreads = positions.std().replace(0, 1)
+    train, test = ((p - positions.mean()) / spreads for p in (positions, problem.points))
     lengths = RBF(np.ones(train.shape[1]), (1e-2, 1e3))
     kernel = ConstantKernel() * lengths + WhiteKernel(1e-2, (1e-8, 1e1))
     start = time.perf_counter()
