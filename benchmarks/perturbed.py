@@ -65,9 +65,10 @@ MORE_POINTS = ("half", "same", "one-more", "twice")
 
 def rows(names: Sequence[str], changes: Sequence[str], seeds: range) -> Iterator[str]:
     for name in names:
-        errors = {}
+        errors, plain = {}, TASKS[name]()
         for change in changes:
-            if change == "same" or change not in MORE_POINTS or TASKS[name]().data is not None:
+            changed = plain.data if change in MORE_POINTS else plain.domain
+            if change == "same" or changed is not None:
                 problems = (CHANGES[change](TASKS[name], seed) for seed in seeds)
                 errors[change] = [problem.error(problem.fit()) for problem in problems]
         medians = [np.median(errors[change]) for change in MORE_POINTS if change in errors]
