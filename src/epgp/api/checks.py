@@ -159,7 +159,8 @@ class Checks:
         with one_thread_pool():
             offsets, deviations, drifts = shared_errors(fit.spread, data, fit.noise)
         chain, labels = data.channels.chain, data.channels.labels
-        first = chain[np.isinf(data.channels.steps)]
+        starts = np.isinf(data.channels.steps)
+        first = chain[starts]
         index = self._index.iloc[first].assign(channel=np.arange(len(first)), first=first)
         index = index.assign(number=self._sensors[first]).sort_values(
             ["number", "quantity", "part"]
@@ -168,7 +169,6 @@ class Checks:
         own, counts = table["channel"].to_numpy(), np.bincount(labels)
         rows = self.wild.groupby(["key", "quantity"])["row"].agg(sorted).to_dict()
         # Means about the first place give that of a fixed sensor back exactly.
-        starts = np.isinf(data.channels.steps)
         places = {
             name: (at[starts] + np.bincount(labels, at - at[starts][labels]) / counts)[own]
             for name, at in self._places(chain).items()

@@ -11,7 +11,7 @@ import numpy as np
 
 from epgp.compute.features import Probe, superpose
 from epgp.inference import settings
-from epgp.inference.closing.check import CONVERGED, PRECISE
+from epgp.inference.closing.check import CONVERGED, PRECISE, ROUNDING
 from epgp.inference.data import Data
 from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Stage
@@ -36,7 +36,7 @@ _FIRST_FEATURES, _MOST_REFINEMENTS, _TEST_POINTS = 50, 14, 30
 _CULPRIT = 0.03
 # Features that cost little, and a residual over the tolerance that takes more than one refinement.
 _CHEAP, _FAR = 500, 1e4
-_LOOSE, _ROUNDING = 1e-2, 1e-13
+_LOOSE = 1e-2
 
 
 def _refined_corners(
@@ -122,7 +122,7 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
         log.debug("%d features, %d rows: %.1e", size, outcome.data.size, worst)
         best = outcome if worst <= min(history) else best
         gain, is_costly = min(history[:-2]) / min(history[-2:]), size > _CHEAP
-        goal = settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else _ROUNDING
+        goal = settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING
         if worst < (tolerance or goal) or (is_costly and gain < 1.5):
             break
         is_slow = is_costly and gain < 10 and worst < CONVERGED

@@ -120,10 +120,11 @@ class Search:
 
     def _pending(self, name: str, fit: Conditioned) -> float:
         """The gain of more nodes, if they would follow the move of that name."""
+        if spectrum_moves not in self.proposers:
+            return 0.0
         gains = self._gains.get(fit.model.family, {}) | {name: self._gain(fit)}
         moves = more_nodes(Stage(fit, self.data, self.budget, self.rng, gains))
-        is_offered = spectrum_moves in self.proposers
-        return sum(m.gain for m in moves if is_offered and self._is_worthwhile(m.gain, m.cost))
+        return sum(m.gain for m in moves if self._is_worthwhile(m.gain, m.cost))
 
     def _take(self, move: Move, rows: int) -> None:
         tick(f"Trying {move.name}")
