@@ -87,16 +87,18 @@ def test_file_of_the_first_version_still_loads():
     np.testing.assert_allclose(model.predict({"t": [1.0]}).mean["y"], np.cos(2), atol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore::epgp.FitWarning")
 @pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_stored_file_gives_what_it_gave(path, tmp_path):
     expected = json.loads(path.with_suffix(".json").read_text())
     epgp.load(path).save(tmp_path / "again")
     for model in (epgp.load(path), epgp.load(tmp_path / "again")):
-        for name, found in describe(model).items():
+        found = describe(model)
+        for name in expected:
             # A kernel's variance is a small difference, whose rounding depends on the processor.
-            is_rounded = name in ("std", "samples") and path.stem == "gaussian"
+            is_rounded = name in ("std", "samples") and path.stem in ("gaussian", "potential")
             np.testing.assert_allclose(
-                found, expected[name], 1e-6, 1e-7 if is_rounded else 1e-8, err_msg=name
+                found[name], expected[name], 1e-6, 1e-7 if is_rounded else 1e-8, err_msg=name
             )
 
 

@@ -1,6 +1,6 @@
 """Write the fixtures of the current model format, and what they predict.
 
-Those of older versions were written by the code of their time, and stay as they are.
+A stored file was written by the code of its time, and is never replaced.
 """
 
 import json
@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from scipy.special import exp1, hankel2
 
 import epgp
 from epgp import PDE, Prior, Unknown
@@ -26,11 +27,12 @@ def describe(model):
         "noise": list(model.noise.values()),
         "coefficients": [(found.value, found.std) for found in model.parameters.values()],
         "readings": model.leave_one_out()["value"],
+        "sources": model.sources().select_dtypes("number"),
     }
     return {k: np.ravel(np.asarray(v, complex)).view(float).tolist() for k, v in parts.items()}
 
 
-def small_models():
+def basic_recipes():
     rng = np.random.default_rng(0)
     t, x, error = rng.uniform(0, 1, 14), rng.uniform(0, 1, 14), 1e-3 * rng.standard_normal(14)
     wave, ripple = PDE("u_tt = u_xx"), {"t": t, "x": x, "u": np.sin(5 * (x - t)) + error}
@@ -51,40 +53,177 @@ def small_models():
     delayed = np.append(noise[2:], noise[:-2]) + rng.normal(0, 0.01, 996)
     record = {"t": np.tile(np.arange(498), 2), "x": np.repeat([0, 2], 498), "u": delayed}
     return {
-        "sensors": epgp.fit(
+        "sensors": lambda: epgp.fit(
             wave, probes, method="s-epgp", lines=1, sensors="p", errors=["offset", "drift", "wild"]
         ),
-        "layers": epgp.fit(
+        "layers": lambda: epgp.fit(
             PDE("(k*u_x)_x = 1", parameters={"k": {"x < 0.5": 1, "x > 0.5": Unknown()}}),
             {"x": x, "u": np.where(x < 0.5, x**2 / 2, x**2 / 4 + 1 / 16) + error},
         ),
-        "nonlinear": epgp.fit(PDE("y' = -y^2"), {"t": t, "y": 1 / (1 + t) + error}, tolerance=1e-2),
-        "poles": epgp.fit(
+        "nonlinear": lambda: epgp.fit(
+            PDE("y' = -y^2"), {"t": t, "y": 1 / (1 + t) + error}, tolerance=1e-2
+        ),
+        "poles": lambda: epgp.fit(
             PDE("u_xx + u_yy + k^2*u = delta(x - 2, y)", parameters={"k": 1 + 0.5j}),
             conditions=["u = step(y) on x^2 + y^2 = 1"],
             tolerance=0.02,
         ),
-        "found": epgp.fit(
+        "found": lambda: epgp.fit(
             PDE("u_xx + u_yy = 0"), {"x": x, "y": t, "u": 5 * np.log(np.hypot(x + 0.3, t)) + error}
         ),
-        "record": epgp.fit(PDE("u_t + u_x = 0"), record),
-        "misfit": epgp.fit(
+        "record": lambda: epgp.fit(PDE("u_t + u_x = 0"), record),
+        "misfit": lambda: epgp.fit(
             PDE("y' = 0"),
             {"t": steps[:, None] + [0, 1], "y": np.sin(steps[:, None] + [0, 1])},
             errors=(),
         ),
-        "learned": epgp.fit(spring, {"t (s)": 3 * t, "y (mm)": np.cos(6 * t) + error}),
-        "ratio": epgp.fit(free, {"t": 3 * t, "y": np.cos(6 * t) + error}),
-        "lines": epgp.fit(wave, ripple, method="s-epgp", lines=1),
-        "dense": Prior(wave, domain={"t": (0, 1), "x": (0, 1)}, features=16).condition(ripple),
-        "gaussian": epgp.fit(PDE("u_t = u_xx/4"), {"t": t, "x": x, "u": spot}, method="epgp"),
-        "bessel": epgp.fit(PDE("u_xx + u_yy + 16*u = 0"), {"x": x, "y": t, "u": ring}),
-        "curved-wall": disc.condition({"x": x / 2, "y": t / 2, "u": error}, noise=0.1),
-        "source": epgp.fit(
+        "learned": lambda: epgp.fit(spring, {"t (s)": 3 * t, "y (mm)": np.cos(6 * t) + error}),
+        "ratio": lambda: epgp.fit(free, {"t": 3 * t, "y": np.cos(6 * t) + error}),
+        "lines": lambda: epgp.fit(wave, ripple, method="s-epgp", lines=1),
+        "dense": lambda: Prior(wave, domain={"t": (0, 1), "x": (0, 1)}, features=16).condition(
+            ripple
+        ),
+        "gaussian": lambda: epgp.fit(
+            PDE("u_t = u_xx/4"), {"t": t, "x": x, "u": spot}, method="epgp"
+        ),
+        "bessel": lambda: epgp.fit(PDE("u_xx + u_yy + 16*u = 0"), {"x": x, "y": t, "u": ring}),
+        "curved-wall": lambda: disc.condition({"x": x / 2, "y": t / 2, "u": error}, noise=0.1),
+        "source": lambda: epgp.fit(
             PDE("y'' + y = sin(3*t)"), {"t": t, "y": error}, conditions=["y = 0 on t = 0"]
         ),
-        "missed": epgp.fit(PDE("y' = 0"), {"t": t, "y": t}, noise=0),
-        "complex": epgp.fit(PDE("y'' + 4*y = 0"), {"t": t, "y": np.exp(2j * t) + error}),
+        "missed": lambda: epgp.fit(PDE("y' = 0"), {"t": t, "y": t}, noise=0),
+        "complex": lambda: epgp.fit(PDE("y'' + 4*y = 0"), {"t": t, "y": np.exp(2j * t) + error}),
+    }
+
+
+def boundary_recipes():
+    rng = np.random.default_rng(1)
+    (t, x, y), error = rng.uniform(0, 1, (3, 20)), 1e-3 * rng.standard_normal(20)
+    laplace, heat = PDE("u_xx + u_yy = 0"), PDE("u_t = u_xx/8")
+    square = dict.fromkeys("xy", (0, 1))
+    survey = {"x": x, "y": 0, "u": np.sqrt((x - 0.3 + 0.1j) * (x - 0.7 + 0.1j)).real + error}
+    well = PDE(
+        "s_t = s_xx + s_yy + q*delta(x + 0.5, y)", variables="t x y", parameters={"q": Unknown()}
+    )
+    drawdown = {"t": t + 0.1, "x": x, "y": y, "s": exp1(((x + 0.5) ** 2 + y**2) / (4 * t + 0.4))}
+    return {
+        "slab": lambda: epgp.fit(
+            heat,
+            {"t": t, "x": x, "u": np.exp(-(np.pi**2) * t / 32) * np.sin(np.pi * x / 2) + error},
+            conditions=["u = 0 on x = 0", "u_x = 0 on x = 1"],
+        ),
+        "periodic": lambda: epgp.fit(
+            PDE("u_t + u_x = 0"),
+            {"t": t, "x": x, "u": np.sin(2 * np.pi * (x - t)) + error},
+            conditions=["periodic x in (0, 1)"],
+        ),
+        "corner": lambda: epgp.fit(
+            laplace,
+            conditions=["u = 1 on x = 0", "u = 0 on y = 0", "u = 0 on x = 1", "u_y = 0 on y = 1"],
+            tolerance=0.05,
+        ),
+        "open-space": lambda: epgp.fit(
+            PDE("u_xx + u_yy + 4*u = 0"),
+            conditions=["u = x on x^2 + y^2 = 1", "u = 0 at infinity"],
+            domain=dict.fromkeys("xy", (-1, 9)),
+            tolerance=1e-3,
+        ),
+        "half-space": lambda: epgp.fit(
+            laplace,
+            survey,
+            conditions=["u = 0 on y = inf"],
+            domain=square,
+        ),
+        "shell": lambda: epgp.fit(laplace, survey, conditions=["u = 0 at infinity"], domain=square),
+        "inward": lambda: epgp.fit(
+            PDE("u_xx + u_yy + 9*u = -delta(x + 0.5, y)"),
+            {"x": x, "y": y, "u": -0.25j * hankel2(0, 3 * np.hypot(x + 0.5, y)) + error},
+            conditions=["u = 0 at infinity"],
+        ),
+        "poles-in-time": lambda: epgp.fit(
+            well, drawdown, conditions=["s = 0 on t = 0", "s = 0 at infinity"], noise=1e-3
+        ),
+        "unknown-place": lambda: epgp.fit(
+            PDE(
+                "-u_xx - u_yy = 2*pi*delta(x - a, y - b)", parameters=dict.fromkeys("ab", Unknown())
+            ),
+            {"x": x, "y": y, "u": error - np.log(np.hypot(x - 0.3, y - 0.6))},
+        ),
+        "dipole": lambda: epgp.fit(
+            laplace, {"x": x, "y": y, "u": np.real(1 / (x + 0.2 + 1j * (y - 0.4))) + error}
+        ),
+        "inclusion": lambda: epgp.fit(
+            PDE(
+                "div(k*grad(u)) = 0",
+                variables="x y",
+                parameters={"k": {"x^2 + y^2 < 1": 3, "x^2 + y^2 > 1": 1}},
+            ),
+            conditions=["u = x on x^2 + y^2 = 9"],
+            tolerance=0.01,
+        ),
+    }
+
+
+def data_recipes():
+    rng = np.random.default_rng(2)
+    (t, x, y), error = rng.uniform(0, 1, (3, 20)), 1e-3 * rng.standard_normal(20)
+    spring, swing = PDE("y'' + 4*y = 0"), {"t": t, "y": np.cos(2 * t) + error}
+    places, times = np.tile(rng.uniform(0, 1, (2, 8)), 16), np.repeat(rng.uniform(0, 1, 16), 8)
+    ways = rng.uniform(0, 2 * np.pi, (30, 1))
+    hum = np.cos(9 * (times - np.cos(ways) * places[0] - np.sin(ways) * places[1]) + ways**2)
+    heard = {"t": times, "x": places[0], "y": places[1], "u": hum.sum(0) + rng.normal(0, 0.01, 128)}
+    # Whole numbers pack well, and past 20,000 readings only a sample is kept.
+    ticks = np.arange(20_500) % 8
+    stream = {"t": ticks, "y": np.round(20 * np.exp(-ticks / 4) + rng.normal(size=len(ticks)))}
+    hours = np.arange(12)
+    cooling = np.exp(-hours / 4) * (1 + error[:12])
+    log = {
+        "Time": np.datetime64("2026-03-01") + hours.astype("timedelta64[h]"),
+        "upper (K)": np.where(hours == 3, -9999, cooling),
+        "lower (mK)": np.where(hours == 5, -1, 2000 * cooling),
+        "battery": 12.0,
+    }
+    steps = np.linspace(0, 2, 24)
+    return {
+        "tones": lambda: epgp.fit(PDE("u_tt = u_xx + u_yy"), heard, errors=()),
+        "clusters": lambda: epgp.fit(
+            PDE("y_tttt + 2.000001*y_tt + 1.000001*y = 0"), {"t": t, "y": t * np.sin(t) + error}
+        ),
+        "potential": lambda: epgp.fit(
+            PDE("u_x + v_y = 0"),
+            {"x": x, "y": y, "u": np.sin(3 * y + x) + error, "v": -np.sin(3 * y + x) / 3},
+            method="epgp",
+        ),
+        "nonlinear-pde": lambda: epgp.fit(
+            PDE("u_t + u*u_x = 0"), {"t": t, "x": x, "u": x / (1 + t) + 10 * error}, tolerance=0.05
+        ),
+        "inexact-learned": lambda: epgp.fit(
+            PDE("y' = -k*y^2", parameters={"k": Unknown(bounds=(-np.inf, 9))}),
+            {"t": t, "y": 1 / (1 + 2 * t) + error},
+            tolerance=1e-2,
+        ),
+        "undetermined": lambda: epgp.fit(
+            PDE("y' + k*y = 0", parameters={"k": Unknown()}),
+            {"t": [0, 1, 2], "y": [1, 0, 0]},
+            noise=0.01,
+        ),
+        "streamed": lambda: epgp.fit(PDE("y' = -y/4"), stream, errors=()),
+        "wide": lambda: epgp.fit(
+            PDE("T_t = -T/14400; T_zz = 0"),
+            log,
+            columns={"Time": "t", "upper": "T at z=10 cm", "lower": "T at z=0.2 m"},
+            missing=-1,
+        ),
+        "headless": lambda: epgp.fit(
+            spring, np.column_stack([t, 2j * np.cos(2 * t) + error]), header=["t", "2*i*y"]
+        ),
+        "updated": lambda: epgp.fit(spring, swing).update({"t": 1.1, "y": np.cos(2.2)}),
+        "surprised": lambda: (
+            Prior(spring, domain={"t": (0, 1)}).condition(swing).update({"t": 0.5, "y": 9.0})
+        ),
+        "relaxed": lambda: epgp.fit(
+            PDE("y' = 0"), {"t": steps, "y": np.sin(steps)}, errors=(), exact=False
+        ),
     }
 
 
@@ -92,7 +231,7 @@ if __name__ == "__main__":
     folder = Path(__file__).with_name(f"v{VERSION}")
     folder.mkdir(exist_ok=True)
     warnings.simplefilter("ignore", epgp.FitWarning)
-    for name, model in small_models().items():
-        model.save(folder / f"{name}.epgp")
-        stored = epgp.load(folder / f"{name}.epgp")
-        (folder / f"{name}.json").write_text(json.dumps(describe(stored)) + "\n")
+    for name, make in (basic_recipes() | boundary_recipes() | data_recipes()).items():
+        if not (path := folder / f"{name}.epgp").exists():
+            make().save(path)
+            path.with_suffix(".json").write_text(json.dumps(describe(epgp.load(path))) + "\n")
