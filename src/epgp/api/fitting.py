@@ -55,7 +55,7 @@ def _refuse_undated_conditions(pde: PDE, region: Region, labels: Labels) -> None
 def make_task(
     pde: PDE,
     readings: Sequence[Readings],
-    conditions: Sequence[str],
+    conditions: Sequence[str] | None,
     domain: Domain | None,
     whole: Sequence[Readings] = (),
     labels: Labels = NO_LABELS,
@@ -63,7 +63,8 @@ def make_task(
 ) -> tuple[Task, Array]:
     """Where `readings` are a sample, the region is still made to hold the `whole`."""
     stated, covered = (stated_box(pde.variables, own) for own in (domain, wanted))
-    region = build_region(pde, conditions, stated, places(whole or readings), covered)
+    texts = () if conditions is None else conditions
+    region = build_region(pde, texts, stated, places(whole or readings), covered)
     _refuse_undated_conditions(pde, region, labels)
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
     return planned_task(pde, readings, region, copies)
@@ -90,7 +91,7 @@ def fit(
     positions: Any = None,
     header: str | Sequence[str] | None = None,
     missing: Any = None,
-    conditions: Sequence[str] = (),
+    conditions: Sequence[str] | None = None,
     domain: Domain | None = None,
     method: str = "auto",
     lines: int | None = None,
@@ -186,7 +187,7 @@ def checked_request(
 
 def fit_tables(
     tables: Tables,
-    conditions: Sequence[str],
+    conditions: Sequence[str] | None,
     domain: Domain | None,
     request: Request,
     engine: Device | None,

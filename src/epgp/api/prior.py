@@ -67,7 +67,7 @@ class Prior:
         pde: PDE,
         *,
         domain: Domain,
-        conditions: Sequence[str] = (),
+        conditions: Sequence[str] | None = None,
         lengthscale: float | Mapping[str, float] | None = None,
         amplitude: float = 1.0,
         features: int = 1024,

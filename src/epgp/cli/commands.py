@@ -144,9 +144,7 @@ def fit(
             tables = Tables.read(pde, data, noise_levels, 0, labels, mapping)
             asked = predictions.asked_for(points_file, values, pde, tables.labels)
             wanted = None if asked is None else predictions.reach_beyond(tables, asked)
-            posterior = fit_tables(
-                tables, conditions or (), box, request, find_device(device), wanted
-            )
+            posterior = fit_tables(tables, conditions, box, request, find_device(device), wanted)
         warn_of(posterior._complaints)
         typer.echo(posterior.summary(), err=True)
         table = None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from threading import Lock
 
 import numpy as np
 from scipy import linalg
@@ -21,6 +23,7 @@ _PARALLEL_FLOPS = 1e8
 # If that share of so many seconds is lost, threads rest that many times as long.
 _LOST_SHARE, _WATCHED_SECONDS, _PATIENCE = 0.25, 0.08, 20
 _spare_threads: ContextVar[int] = ContextVar("spare_threads", default=0)
+_limit_lock = Lock()
 
 
 @cache
@@ -30,8 +33,11 @@ def _libraries() -> ThreadpoolController:
 
 def thread_count() -> int:
     """How many threads the user's settings allow BLAS."""
-    counts = (library["num_threads"] for library in _libraries().info())
-    return _spare_threads.get() or max(counts, default=1)
+    if counts := [library["num_threads"] for library in _libraries().info()]:
+        return int(max(counts))
+    # threadpoolctl does not see every BLAS: Apple's Accelerate is one.
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    return int(setting) if setting.isdecimal() else os.cpu_count() or 1
 
 
 def spare_threads() -> int:
@@ -45,13 +51,20 @@ def one_thread_pool() -> Iterator[None]:
 
     Idle BLAS threads spin. On small matrices they cost far more than they give, the more so as
     the NumPy and SciPy wheels each bring a pool of their own.
+
+    OpenBLAS has one limit for the process, and MKL has one for each thread. So that either is
+    restored, only one thread at a time sets it; others work under the limit that they find.
     """
+    if not _limit_lock.acquire(blocking=False):
+        yield
+        return
     token = _spare_threads.set(thread_count())
     try:
         with _libraries().limit(limits=1):
             yield
     finally:
         _spare_threads.reset(token)
+        _limit_lock.release()
 
 
 @dataclass

@@ -12,14 +12,15 @@ from epgp.arrays import Array
 def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
     """The minimum of gradient·s + ½·sᵀ·hessian·s on lower ≤ s ≤ upper.
 
-    Entries that the gradient presses against a bound stay there.
+    Entries that the gradient presses against a bound stay there. There is no step where the
+    Hessian has overflowed.
     """
     step = np.zeros(len(gradient))
     free = ~(((lower >= 0) & (gradient >= 0)) | ((upper <= 0) & (gradient <= 0))) & (lower < upper)
-    if free.any():
+    if free.any() and np.isfinite(hessian[free][:, free]).all():
         hessian, lower, upper = hessian[free][:, free], lower[free], upper[free]
         hessian.flat[:: len(hessian) + 1] += 1e-10 * hessian.diagonal() + 1e-22
-        root = lapack.dtrtri(lapack.dpotrf(hessian)[0])[0]
+        root = _inverse_root(hessian)
         found = -root @ (gradient[free] @ root)
         if ((found < lower) | (found > upper)).any():
             found += root @ _least_distance(
@@ -27,6 +28,17 @@ def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) ->
             )
         step[free] = found.clip(lower, upper)
     return step
+
+
+def _inverse_root(hessian: Array) -> Array:
+    """W with W·Wᵀ = hessian⁻¹. Where Cholesky fails, eigenvalues count by their size, so that the
+    step still descends."""
+    factor, failed = lapack.dpotrf(hessian)
+    if not failed:
+        return np.asarray(lapack.dtrtri(factor)[0])
+    scales = np.sqrt(np.abs(hessian.diagonal())) + 1e-11
+    values, vectors = np.linalg.eigh(hessian / np.outer(scales, scales))
+    return np.asarray(vectors / np.sqrt(np.abs(values) + 1e-10) / scales[:, None])
 
 
 def _least_distance(rows: Array, least: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,15 +10,27 @@ import psutil
 
 from epgp.errors import LimitError
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By the name of the controller: the file of the limit in version 2 of control groups, and in 1.
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of the process's control group and of each group above it, which all apply."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controller, name = line.split(":", 2)
+        if controller in _LIMIT_FILES:
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                yield _GROUPS / controller / folder / _LIMIT_FILES[controller]
 
 
 def usable_memory() -> float:
-    """Most of the machine's memory, or of its container's, in bytes."""
+    """Most of the machine's memory, or of what a container or a batch job may use, in bytes."""
     limits = [psutil.virtual_memory().total]
-    for path in _CONTAINER_LIMITS:
+    for path in _limit_files():
         with suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return 0.8 * float(min(limits))
 
 
