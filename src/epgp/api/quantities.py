@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from epgp.api.predicting import Places, Predictor, count_of, points_of
 from epgp.api.process import known_values
 from epgp.arrays import Array, from_parts
+from epgp.basis.system import numeric
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.compute.features import tiles
@@ -23,6 +24,7 @@ from epgp.inference.fitted import Fitted
 Table = TypeVar("Table")
 
 _DRAWS, _ENTRIES = 256, 1 << 21
+_OUTSIDE_SPAN = 1e-8
 
 
 class Prediction(Generic[Table]):
@@ -100,12 +102,30 @@ class Reader:
             np.iscomplexobj(q(np.full((len(q.rows), 1, 1), value), known)) for q in self.quantities
         ]
 
+    def _error(self, row: sympy.ImmutableMatrix) -> float:
+        """The deviation of a new reading of a row, which is 0 unless observed rows add up to it.
+
+        For Σ c·(observed rows) with the least c, the variance is Σ |c|²σ²/h. The leverages h are 1
+        for independent rows. Dividing by them keeps redundant rows from averaging their errors.
+        """
+        if row in self.errors or not self.errors:
+            return self.errors.get(row, 0.0)
+        system, rows = self.fitted.system, sympy.ImmutableMatrix.vstack(row, *self.errors)
+        terms = system.frame.operator(numeric(system.pde, rows, system.values)).coefficients
+        vectors = terms.swapaxes(1, 2).reshape(-1, rows.rows)
+        sizes = np.linalg.norm(vectors, axis=0)
+        wanted, observed = np.split(vectors / np.where(sizes > 0, sizes, 1), [1], axis=1)
+        inverse = np.linalg.pinv(observed)
+        if np.linalg.norm(observed @ (factors := inverse @ wanted) - wanted) > _OUTSIDE_SPAN:
+            return 0.0
+        variances = np.abs(factors[:, 0] * list(self.errors.values())) ** 2
+        shares = np.abs(np.diagonal(inverse @ observed)) * sizes[1:] ** 2
+        return float(sizes[0] * np.sqrt(np.sum(variances[shares > 0] / shares[shares > 0])))
+
     def _moments(self, quantity: Quantity, points: Array, has_errors: bool) -> tuple[Array, Array]:
         system, size = self.fitted.system, len(quantity.rows)
         predictor = Predictor(self.fitted, quantity.operator, self.device)
-        errors = np.tile(
-            [self.errors.get(row, 0.0) * has_errors for row in quantity.rows], system.copies
-        )
+        errors = np.tile([self._error(row) * has_errors for row in quantity.rows], system.copies)
         covariance = predictor.covariance(points) + np.diag(errors**2)
         sizes = np.sqrt(np.einsum("nii->ni", covariance))[..., None] + 1e-300
         values, turn = np.linalg.eigh(covariance / sizes / sizes.swapaxes(1, 2))
@@ -147,9 +167,7 @@ class Reader:
 
     def reading_deviation(self, places: Places) -> Array:
         def linear(where: Places) -> Array:
-            errors = [
-                [self.errors.get(self.quantities[place].operator, 0.0)] for place in self._linear
-            ]
+            errors = [[self._error(self.quantities[place].operator)] for place in self._linear]
             total = np.sqrt(self.fitted.system.copies) * np.array(errors)
             return np.asarray(np.hypot(self._predictor.deviation(where), total))
 

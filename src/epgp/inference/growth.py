@@ -121,9 +121,11 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
         sizes.append(size := len(outcome.fits[0].model.scales))
         log.debug("%d features, %d rows: %.1e", size, outcome.data.size, worst)
         best = outcome if worst <= min(history) else best
-        gain, is_costly = min(history[:-2]) / min(history[-2:]), size > _CHEAP
         goal = settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING
-        if worst < (tolerance or goal) or (is_costly and gain < 1.5):
+        if worst < (tolerance or goal):
+            break
+        gain, is_costly = min(history[:-2]) / min(history[-2:]), size > _CHEAP
+        if is_costly and gain < 1.5:
             break
         is_slow = is_costly and gain < 10 and worst < CONVERGED
         is_flat = history[-2] < (10 if is_costly else 2) * worst

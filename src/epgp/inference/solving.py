@@ -11,7 +11,7 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.basis.system import System
-from epgp.errors import EPGPError
+from epgp.errors import DataError, EPGPError
 from epgp.inference.closing.check import CONVERGED, PRECISE
 from epgp.inference.closing.solvability import refuse_unsolvable
 from epgp.inference.coefficients.learning import learn_coefficients
@@ -84,6 +84,11 @@ def planned_task(
     if not region.texts and not pde.point_sources and not pde.layering:
         return task, values
     if pde.learned and not pde.inexact:
+        if not readings:
+            raise DataError(
+                f"There are no data to learn {', '.join(pde.learned)} from: conditions alone fix "
+                "no coefficient, and no eigenvalue. Give readings, with noise=0 if they are exact."
+            )
         ranges = search_ranges(task)
         values = ranges.clipped(1.1 * ranges.typical - 0.1 * ranges.origin)
     frame = scaled_system(pde, values, region.box, readings, copies).frame

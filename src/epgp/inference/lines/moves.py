@@ -19,7 +19,7 @@ from epgp.inference.lines.refining import CLEAR_GAIN, LineFit, Nuisance, polish,
 from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Move, Stage
 from epgp.inference.spectrum_moves import dense_model
-from epgp.model.finite import modes, trends
+from epgp.model.finite import modes, nothing, trends
 from epgp.model.lines import Lines, LineTerm, line_term
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise
@@ -57,7 +57,7 @@ def _without_lines(data: Data) -> LineFit:
     held, noise, others = data.held, _unit_noise(data), None
     if basis := [block for term in _companions(data) for block in term.basis]:
         matrix = held.errors(noise).whiten(features(basis, held.probes))
-        others = Ridge(matrix, held.values, _FLAT / np.abs(matrix).max())
+        others = Ridge(matrix, held.values, _FLAT / (np.abs(matrix).max() or 1.0))
     fit = LineFit(_nuisance(data, noise, others), Lines.none(data.space.system.dimension), 1.0)
     fit.update_variances()
     return fit
@@ -102,7 +102,7 @@ def refined(model: Model, data: Data, rng: np.random.Generator | None = None) ->
                     break
                 fit = grown
         model = rest.plus(*_terms(fit))
-    return model
+    return model if model.terms else model.plus(nothing(data.space))
 
 
 def stepped(fit: Conditioned, data: Data, length: float = 1.0) -> Model:
