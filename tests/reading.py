@@ -2,9 +2,10 @@
 
 from epgp.tables.frames import as_frame
 from epgp.tables.headers import match_headers
+from epgp.tables.wanted import Wanted
 
 
 def read_table(source, names=()):
-    frame = as_frame(source, list(names))[0]
+    frame = as_frame(source, Wanted(list(names)))[0]
     headers = [str(column).strip() for column in frame.columns]
     return frame.set_axis(match_headers(headers, list(names)), axis="columns")

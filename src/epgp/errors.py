@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from epgp.printable import printable
+
 # The arguments that a refusal may blame. The command line has words of its own for each.
 Option = Literal[
     "parameters",
@@ -15,6 +17,7 @@ Option = Literal[
     "columns",
     "positions",
     "header",
+    "rate",
     "sensors",
     "errors",
 ]
@@ -24,7 +27,7 @@ class EPGPError(ValueError):
     """A refusal. It names the cause and the remedy; `options` are the arguments at fault."""
 
     def __init__(self, message: str, *options: Option) -> None:
-        super().__init__(message)
+        super().__init__(printable(message))
         self.options = options
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 # In place of a unit: the variable was given as dates, and counts seconds since 1970 in UTC.
 DATES = "dates"
+# Before a variable's name, among the units: what its numbers count from, where that is no date.
+EPOCH_OF = "epoch of "
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from epgp.progress import showing_progress
 from epgp.region import Region, build_region
 from epgp.tables.intake import Tables, stated_labels
 from epgp.tables.readings import StatedNoise
+from epgp.tables.strays import refuse_stray_times
 
 METHODS = ("auto", "epgp", "s-epgp")
 _FIRST_YEAR = 365 * 86400.0
@@ -87,10 +88,11 @@ def fit(
     pde: PDE,
     data: Any = None,
     *,
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[Any, str] | None = None,
     positions: Any = None,
     header: str | Sequence[str] | None = None,
     missing: Any = None,
+    rate: float | None = None,
     conditions: Sequence[str] | None = None,
     domain: Domain | None = None,
     method: str = "auto",
@@ -113,11 +115,13 @@ def fit(
             or file path. Columns named after the variables are positions. Those named after an
             unknown or a linear expression (`u_t`) are measurements; empty cells are skipped.
         columns: What headers stand for, as in `{"depth": "z (cm)"}`, or `{"Probe 2": "T at z=0.1"}`
-            for a column that one sensor has to itself.
+            for a column that one sensor has to itself. A column's number, from 1, may stand for
+            its header.
         positions: For many such columns, a table with a row for each: its header, its place, and
             a `quantity` if there are several unknowns.
         header: The names of the columns of a table that has none, as in `"x y u v"`.
         missing: A number or a word, or a list of them, that means "not measured", beside the usual.
+        rate: The samples per second of a table with no time. Its first row is at time 0.
         conditions: Boundary and initial conditions, such as `"u = 0 on x = 0"`.
         domain: The box where answers are wanted, such as `{"t": (0, 3)}`. Variables left out
             take the range of the data, extended to the walls.
@@ -146,7 +150,7 @@ def fit(
     engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
         labels = stated_labels(checked_pde(pde), sensors, header, missing, positions)
-        tables = Tables.read(pde, data, noise, 0, labels, columns)
+        tables = Tables.read(pde, data, noise, 0, labels, columns, rate)
         posterior = fit_tables(tables, conditions, domain, request, engine)
     warn_of(posterior._complaints)
     return posterior
@@ -195,6 +199,7 @@ def fit_tables(
 ) -> Posterior:
     """Variables that the `domain` leaves out cover the `wanted` ranges too."""
     pde, whole = tables.pde, tables.intake.readings
+    refuse_stray_times(pde, whole, tables.labels, stated_box(pde.variables, domain))
     task, typical = make_task(pde, tables.held, conditions, domain, whole, tables.labels, wanted)
     if not task.readings and not task.enclosure.drives_field(pde):
         raise DataError("There is nothing to fit. Give data, or initial and boundary values.")

@@ -13,7 +13,9 @@ from epgp.errors import FitWarning
 from epgp.inference.coefficients.estimates import Estimate
 from epgp.inference.fitted import Fitted
 from epgp.inference.readings import count_readings
+from epgp.labels import EPOCH_OF
 from epgp.model.noise import SHARED_KINDS
+from epgp.printable import printable
 from epgp.tables.dates import describe_position
 from epgp.tables.readings import shortened
 
@@ -45,11 +47,12 @@ def _coefficients(fitted: Fitted) -> Iterator[str]:
 
 def _units(fitted: Fitted) -> Iterator[str]:
     labels = fitted.labels
-    if stated := [(name, unit) for name, unit in labels.units if unit]:
+    if stated := [(name, unit) for name, unit in labels.units if unit and EPOCH_OF not in name]:
         yield ", ".join(
             f"{name} in {'s (from dates, in UTC)' if labels.is_dated(name) else unit}"
             for name, unit in stated
         )
+    yield from (f"{name}: {epoch}" for name, epoch in labels.units if EPOCH_OF in name)
     if labels.conversions:
         yield f"converted {', '.join(labels.conversions)}"
 
@@ -92,7 +95,7 @@ def _outliers(checks: Checks) -> Iterator[str]:
 def warn_of(complaints: Sequence[str]) -> None:
     """Warn at the line that called the caller."""
     for complaint in complaints:
-        warnings.warn(complaint, FitWarning, stacklevel=3)
+        warnings.warn(printable(complaint), FitWarning, stacklevel=3)
 
 
 def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str]]:
@@ -127,7 +130,7 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         "Check": checks.verdicts,
         "Outliers": _outliers(checks) if fitted.count else (),
     }
-    return [(heading, line) for heading, lines in sections.items() for line in lines]
+    return [(heading, printable(line)) for heading, lines in sections.items() for line in lines]
 
 
 def summarise(checks: Checks, noise: dict[str, float]) -> str:

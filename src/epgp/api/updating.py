@@ -24,6 +24,7 @@ from epgp.inference.updating import check_updatable, merged_sample, updated
 from epgp.region import build_region
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
+from epgp.tables.strays import refuse_stray_times
 
 
 def _stated_noise(fitted: Fitted) -> dict[str, float]:
@@ -77,6 +78,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         tables = _tables(fitted, data, noise, first)
         readings, is_record = tables.intake.readings, isinstance(fitted.field, RecordField)
         check_updatable(fitted, readings)
+        refuse_stray_times(system.pde, readings, tables.labels, frame.box)
         for block in () if is_record else readings:
             Process(system, fitted.field, fitted.spread, ()).check_reach(
                 frame.normalised(block.positions)

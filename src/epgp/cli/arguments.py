@@ -16,7 +16,7 @@ Data = Annotated[
     list[Path] | None,
     Argument(
         metavar="[DATA]...",
-        help="Tables (text, Excel, Parquet, NetCDF or MATLAB), or folders of Parquet files.",
+        help="Tables (text, Excel, Parquet, NetCDF, MATLAB or WAV), or folders of Parquet files.",
     ),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file from `epgp fit --save`.")]
@@ -42,7 +42,8 @@ Columns = Annotated[
         "--column",
         "--columns",
         metavar="HEADER=NAME",
-        help='What a column stands for, as in Temperature=T or "Probe 2=T at z=0.1". Repeatable.',
+        help='What a column stands for, as in Temperature=T or "Probe 2=T at z=0.1"; by its '
+        "number from 1, as in 4=T. Repeatable.",
     ),
 ]
 Positions = Annotated[
@@ -55,6 +56,9 @@ Header = Annotated[
 Missing = Annotated[
     list[str] | None,
     Option(metavar="CODE", help='A number or a word for "not measured". Repeatable.'),
+]
+Rate = Annotated[
+    float | None, Option(metavar="HZ", help="The samples per second of a table with no time.")
 ]
 At = Annotated[
     list[str] | None,

@@ -87,6 +87,7 @@ def fit(
     positions: given_as.Positions = None,
     header: given_as.Header = None,
     missing: given_as.Missing = None,
+    rate: given_as.Rate = None,
     at: given_as.At = None,
     output: given_as.Output = None,
     save: given_as.Save = None,
@@ -141,7 +142,7 @@ def fit(
         )
         with one_thread_pool(), showing_progress(None):
             labels = stated_labels(pde, sensors, header, missing, positions)
-            tables = Tables.read(pde, data, noise_levels, 0, labels, mapping)
+            tables = Tables.read(pde, data, noise_levels, 0, labels, mapping, rate)
             asked = predictions.asked_for(points_file, values, pde, tables.labels)
             wanted = None if asked is None else predictions.reach_beyond(tables, asked)
             posterior = fit_tables(tables, conditions, box, request, find_device(device), wanted)

@@ -15,7 +15,7 @@ from epgp.labels import Labels
 from epgp.pde import PDE
 from epgp.tables.conventions import read_points
 from epgp.tables.dates import as_dates
-from epgp.tables.formats import as_text, write_table
+from epgp.tables.formats import write_table, write_text
 from epgp.tables.intake import Tables, naming
 from epgp.tables.readings import positions
 
@@ -119,7 +119,7 @@ def tabulate(
 
 def deliver(posterior: Posterior, table: pd.DataFrame, output: Path | None) -> None:
     if output is None:
-        as_text(table).to_csv(sys.stdout, index=False, lineterminator="\n")
+        write_text(table, sys.stdout, lineterminator="\n")
         return
     units = {
         n: posterior.unit(n.removesuffix("_std").removesuffix("_reading")) for n in table.columns

@@ -10,6 +10,7 @@ from typing import NoReturn
 import typer
 
 from epgp.errors import DataError, EPGPError, Option
+from epgp.printable import printable
 from epgp.tables.files import check_destination
 
 # The command line's words for the library's arguments.
@@ -25,13 +26,14 @@ _OPTIONS: dict[Option, str] = {
     "columns": '--column "HEADER=NAME"',
     "positions": "--positions TABLE",
     "header": '--header "NAME NAME ..."',
+    "rate": "--rate SAMPLES_PER_SECOND",
     "sensors": "--sensors COLUMN",
     "errors": "--errors auto, none or a list",
 }
 
 
 def _fail(message: object, arguments: Sequence[Option] = ()) -> NoReturn:
-    typer.echo(f"Error: {message}", err=True)
+    typer.echo(printable(f"Error: {message}"), err=True)
     if arguments:
         typer.echo(
             f"On the command line: {'; '.join(map(_OPTIONS.__getitem__, arguments))}.", err=True
@@ -40,7 +42,7 @@ def _fail(message: object, arguments: Sequence[Option] = ()) -> NoReturn:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    typer.echo(f"Warning: {' '.join(str(message).split())}", err=True)
+    typer.echo(printable(f"Warning: {' '.join(str(message).split())}"), err=True)
 
 
 @contextmanager

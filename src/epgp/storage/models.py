@@ -18,7 +18,7 @@ from epgp.storage.reading import fit_of
 from epgp.storage.writing import document_of
 
 FORMAT, VERSION = "epgp-model", 2
-_OTHER_FILES = {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".parquet", ".nc", ".png", ".py"}
+_OTHER_FILES = {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".parquet", ".nc", ".wav", ".png", ".py"}
 
 
 def check_model_name(path: str | os.PathLike[str]) -> None:

@@ -1,13 +1,13 @@
 """The cells below a header: numbers as people spell them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from epgp.errors import DataError
-from epgp.tables.headers import is_expected
+from epgp.tables.wanted import Wanted, column_name
 from epgp.tables.words import EMPTY
 
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
@@ -22,33 +22,40 @@ _FULL_WIDTH = str.maketrans("０１２３４５６７８９．＋－", "01234567
 
 
 def tidy(
-    body: pd.DataFrame, headers: Sequence[str], names: Collection[str], semicolons: bool = False
+    body: pd.DataFrame, headers: Sequence[str], wanted: Wanted, semicolons: bool = False
 ) -> pd.DataFrame:
     """The table with numbers for the text that spells one. Other text is left to be judged.
 
     Semicolons between the cells suggest that a comma in a number is its decimal mark.
     """
-    body = body.dropna(how="all").set_axis(range(len(headers)), axis="columns").infer_objects()
-    body = body.reset_index(drop=True)
+    body = body.set_axis(range(len(headers)), axis="columns").infer_objects()
+    labels = [i for i, header in enumerate(headers) if wanted.is_label(header)]
+    for i in labels:
+        body[i] = body[i].map(lambda own: (own.strip() or None) if isinstance(own, str) else own)
+    body = _without_empty_rows(body, wanted)
     cells = {
         i: [_plain(cell) for cell in body[i]]
         for i, kind in enumerate(body.dtypes)
-        if kind.kind in "OU"
+        if kind.kind in "OU" and i not in labels
     }
     spelled = [cell for column in cells.values() for cell in column if isinstance(cell, str)]
     commas = semicolons and any("," in cell and _EITHER.fullmatch(cell) for cell in spelled)
     shown = _decimal_mark(spelled) or ("," if commas else "")
     for i, column in cells.items():
         mark = _decimal_mark([cell for cell in column if isinstance(cell, str)]) or shown
-        if not mark and is_expected(headers[i], names):
-            _refuse_ambiguous(column, headers[i])
+        if not mark and i in wanted.places(headers):
+            _refuse_ambiguous(column, headers[i] or column_name(i + 1))
         values = [_number(cell, mark or ".") for cell in column]
         body[i] = pd.Series(values, dtype=object).infer_objects()
         if all(isinstance(value, float | complex) for value in values):
             body[i] = pd.to_numeric(body[i])
-    kept = [i for i, header in enumerate(headers) if header or body[i].notna().any()]
-    body = body[kept].dropna(how="all").reset_index(drop=True)
-    return body.set_axis([headers[i] or f"column {i + 1}" for i in kept], axis="columns")
+    kept = [i for i, name in enumerate(headers) if name or wanted.numbers or body[i].notna().any()]
+    names = [headers[i] or column_name(i + 1) for i in kept]
+    return _without_empty_rows(body[kept], wanted).set_axis(names, axis="columns")
+
+
+def _without_empty_rows(body: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
+    return (body if wanted.counts_rows else body.dropna(how="all")).reset_index(drop=True)
 
 
 def _plain(cell: Any) -> Any:

@@ -13,16 +13,20 @@ from epgp.errors import DataError
 from epgp.inference.readings import time_axis
 from epgp.labels import DATES, Labels
 from epgp.pde import PDE
-from epgp.tables.dates import Forms, forms_of, read_times, refuse_serial_dates, since_an_epoch
+from epgp.tables.dates import Forms, forms_of, read_times, refuse_serial_dates
+from epgp.tables.epochs import since_an_epoch
 from epgp.tables.fills import Spread, without_codes
+from epgp.tables.formats import OWN_RATE
 from epgp.tables.frames import Role, as_frame
-from epgp.tables.headers import candidate_names, find_header, split_unit
+from epgp.tables.headers import candidate_names, find_header, is_expected, split_unit
 from epgp.tables.layouts import describes_times
 from epgp.tables.meanings import Meaning, is_observed, mapped_meanings, meanings_of
 from epgp.tables.model_units import ModelUnits
 from epgp.tables.pairs import with_complex_columns, with_whole_times
+from epgp.tables.rates import COUNTED, checked_rate, with_counted_times
 from epgp.tables.readings import SENSOR, measurements, numbers, positions
 from epgp.tables.sensors import key_of, labelled
+from epgp.tables.wanted import Wanted, column_name, column_number
 from epgp.tables.wide import Station, melted, stations_of
 
 
@@ -53,18 +57,20 @@ class TableReader:
     """Reads tables one after another. The first unit that it meets for a name is the model's.
 
     `columns` maps headers to what they stand for, and `deviations` a quantity to the column of its
-    noise. `width` is how many rows each row of the last table became.
+    noise. `rate` gives the times of tables that have none. `width` is how many rows each row of
+    the last table became.
     """
 
     def __init__(
         self,
         pde: PDE,
         labels: Labels,
-        columns: Mapping[str, str] | None = None,
+        columns: Mapping[Any, str] | None = None,
         deviations: object = None,
+        rate: float | None = None,
     ) -> None:
         self._pde, self._labels, self._units = pde, labels, ModelUnits(pde, labels)
-        self._columns = checked_columns(columns)
+        self._columns, self._rate = checked_columns(columns), checked_rate(pde, rate)
         pairs = deviations.items() if isinstance(deviations, Mapping) else ()
         self._deviations = {column: name for name, column in pairs if isinstance(column, str)}
         self._names = [*pde.variables, *pde.unknowns, *self._deviations]
@@ -79,7 +85,8 @@ class TableReader:
 
     def finished(self) -> Labels:
         """What is known after the last table."""
-        if unused := [h for h in self._columns if find_header(h, list(self.seen)) is None]:
+        asked = (header for header in self._columns if f"column {header}" not in self._columns)
+        if unused := [h for h in asked if find_header(h, list(self.seen)) is None]:
             raise DataError(
                 f"No table has the column {unused[0]!r}. The columns are "
                 f"{', '.join(self.seen) or 'none'}."
@@ -116,16 +123,59 @@ class TableReader:
             return "measured"
         return "shared" if own.name in (*self._names, self._labels.sensor_column) else None
 
+    def _numbered(self, headers: list[str]) -> list[str]:
+        """With `column 4` for a header that is asked for by its number.
+
+        Bare numbers count columns only in a table that has none of them for a header.
+        """
+        keys = [key for key in self._columns if key.isdecimal()]
+        for key in keys if set(keys).isdisjoint(headers) else ():
+            if (number := column_number(f"column {key}")) and number <= len(headers):
+                name = column_name(number)
+                self._columns[name], self._mapped[name] = self._columns[key], self._mapped[key]
+        renamed = list(headers)
+        for name in self._mapping(headers):
+            if (number := column_number(name)) and number <= len(headers) and name not in headers:
+                bare, unit = split_unit(own := headers[number - 1])
+                # A number that the model only remembers gives way to one of its names.
+                is_named = is_expected(own, self._names) or is_observed(self._pde, bare)
+                if name in self._columns or not is_named:
+                    renamed[number - 1] = f"{name} [{unit}]" if unit else name
+        return renamed
+
+    def _wanted(self) -> Wanted:
+        names = [*self._names, *self._mapped, *(split_unit(h)[0] for h in self._mapped)]
+        keys = (*self._mapped, *(f"column {key}" for key in self._columns))
+        return Wanted(
+            names,
+            self._labels.header,
+            set(filter(None, map(column_number, keys))),
+            lambda header: header == self._labels.sensor_column,
+            counts_rows=self._rate is not None,
+        )
+
     def _opened(self, source: object) -> tuple[pd.DataFrame, list[Meaning]]:
         """The table under its own headers, and what each stands for."""
-        expected = [*self._names, *self._mapped, *(split_unit(h)[0] for h in self._mapped)]
-        frame, described = as_frame(source, expected, self._labels.header, self._role)
-        frame = with_complex_columns(frame)
-        headers = [str(column).strip() for column in frame.columns]
+        frame, described = as_frame(source, self._wanted(), self._role)
+        own_rate, given = frame.attrs.get(OWN_RATE), [str(c).strip() for c in frame.columns]
+        headers = self._numbered(given)
+        described = {new: described.get(old, "") for old, new in zip(given, headers, strict=True)}
+        # A recording of one channel needs no name for the only unknown.
+        if own_rate and len(self._pde.unknowns) == 1 and headers == ["channel 1"]:
+            headers = headers if headers[0] in self._mapped else [*self._pde.unknowns]
+        frame = with_complex_columns(frame.set_axis(headers, axis="columns"))
+        headers = list(frame.columns)
         meanings = meanings_of(self._pde, headers, self._names, self._mapping(headers))
-        frame = frame.set_axis(headers, axis="columns")
+        if rate := self._rate or own_rate:
+            frame, meanings = with_counted_times(
+                self._pde, frame, meanings, rate, self._labels.sensor_column
+            )
+            headers = list(frame.columns)
         for place in range(len(headers) if self._labels.missing else 0):
-            frame.isetitem(place, without_codes(frame.iloc[:, place], self._labels.missing).array)
+            if headers[place] not in (self._labels.sensor_column, COUNTED):
+                frame.isetitem(
+                    place, without_codes(frame.iloc[:, place], self._labels.missing).array
+                )
         pairs = zip(headers, meanings, strict=True)
         return frame, [replace(own, unit=own.unit or described.get(h, "")) for h, own in pairs]
 
@@ -156,7 +206,12 @@ class TableReader:
             if own.name in pde.variables and not own.unit:
                 refuse_serial_dates(frame.iloc[:, place], header, own.name)
             is_used = own.name in self._names or is_observed(pde, own.name)
-            if is_used and not points and frame.dtypes.iloc[place].kind in "iuf":
+            if (
+                is_used
+                and not points
+                and header != COUNTED
+                and frame.dtypes.iloc[place].kind in "iuf"
+            ):
                 column, spread = frame.iloc[:, [place]], whole.spreads.get(header)
                 frame.isetitem(place, self._unfilled(column, spread))
         plain = [place for place, own in enumerate(meanings) if not own.place]
@@ -201,10 +256,10 @@ class TableReader:
             return read_times(table[name], unit, forms.get(name), is_time)
 
         for name in (name for name in pde.variables if name in units):
-            table[name], unit = since_an_epoch(table[name], units[name])
-            units[name] = unit
-            table = with_whole_times(table, name, self._names, times)
-            cells, unit = times(name), "" if describes_times(unit) else unit
+            table[name], units[name] = since_an_epoch(table[name], units[name])
+            unit, _, epoch = units[name].partition(" since ")
+            table = with_whole_times(table, name, unit, self._names, times)
+            cells, unit = table[name], "" if describes_times(unit) else unit
             is_dated = cells.dtype.kind == "M"
             # Bare numbers may ask a dated model for seconds since 1970.
             is_excused = cells.isna().all() or (points and not is_dated and not unit)
@@ -217,6 +272,8 @@ class TableReader:
             if cells.dtype.kind == "m":
                 cells, unit = cells.dt.total_seconds(), "s"
             table[name] = self._units.converted(name, cells, DATES if is_dated else unit, points)
+            if epoch and not is_dated:
+                table[name] = self._units.from_first_epoch(name, table[name], epoch)
         return table
 
     def _station(self, column: pd.DataFrame, meaning: Meaning) -> Station:

@@ -208,31 +208,18 @@ def _stamps(texts: pd.Series, layout: list[str], forms: Forms | None) -> pd.Seri
     return (stamps - offsets).dt.tz_localize("UTC")
 
 
-def _in_zone(times: pd.Series, unit: str) -> pd.Series:
-    zone = stated_zone(unit)
-    if zone is None or times.dtype.kind != "M" or times.dt.tz is not None:
-        return times
-    try:
-        return pd.Series(times.dt.tz_localize(zone, ambiguous="infer").dt.tz_convert("UTC"))
-    except Exception as error:  # Its type depends on the version of pandas.
-        raise DataError(
-            f"The column {times.name!r} does not keep to the clock changes of {zone} "
-            f"({error!s:.80}). State its fixed offset instead, as in '{times.name} (UTC+01:00)'.",
-            "columns",
-        ) from error
-
-
 def read_times(
     cells: pd.Series, unit: str = "", forms: Forms | None = None, is_time: bool = False
 ) -> pd.Series:
     """Dates or durations where the cells spell them; otherwise the cells as they are.
 
-    `forms` are those of the whole column, if this is a part. Only a column that `is_time` can be
-    dates whose digits run together with no layout in its header.
+    Any zone in the `unit` is not yet applied. `forms` are those of the whole column, if this is a
+    part. Only a column that `is_time` can be dates whose digits run together with no layout in
+    its header.
     """
     layout = stated_layout(unit)
     if cells.dtype.kind in "Mm" or cells.isna().all():
-        return _in_zone(cells, unit)
+        return cells
     if not layout and cells.dtype.kind in "iuf":
         if is_time and (not unit or stated_zone(unit)):
             layout = stated_layout(_compact_layout(cells) if forms is None else "".join(forms))
@@ -242,31 +229,10 @@ def read_times(
     if isinstance(cells.dropna().iloc[0], timedelta):
         cells = cells.map(lambda cell: _as_clock(cell) if isinstance(cell, timedelta) else cell)
     stamps = _stamps(_texts(cells, layout), layout, forms)
-    times = _in_zone(pd.Series(stamps, name=cells.name), unit)
+    times = pd.Series(stamps, name=cells.name)
     return times.reindex(range(len(cells))).set_axis(cells.index)
 
 
 def _as_clock(duration: timedelta) -> str:
     minutes, seconds = divmod(duration.total_seconds(), 60)
     return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-
-
-def since_an_epoch(
-    cells: pd.Series, unit: str, calendar: str = "standard"
-) -> tuple[pd.Series, str]:
-    """Numbers in a unit such as `hours since 2020-01-01` as dates, by the CF conventions.
-
-    Where the epoch is no date of our calendar, they stay numbers, in the unit's first word.
-    """
-    step, _, epoch = unit.partition(" since ")
-    if not epoch or cells.dtype.kind not in "iuf":
-        return cells, unit
-    import xarray
-
-    encoded = xarray.Dataset({"t": ("n", cells.to_numpy(), {"units": unit, "calendar": calendar})})
-    try:
-        dates = xarray.decode_cf(encoded)["t"].to_numpy()
-    except (ValueError, OverflowError):
-        return cells, step
-    is_dated = dates.dtype.kind == "M"
-    return (pd.Series(dates, cells.index, name=cells.name), "") if is_dated else (cells, step)

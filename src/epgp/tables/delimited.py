@@ -1,170 +1,205 @@
 """CSV and its relatives, as spreadsheets and loggers write them."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
 import re
-import zipfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from charset_normalizer import from_bytes
 
-from epgp.errors import DataError, LimitError
+from epgp.errors import DataError
+from epgp.tables import tops
 from epgp.tables.cells import tidy
-from epgp.tables.headers import is_expected
-from epgp.tables.words import EMPTY, is_value, is_words, refuse_other_tables, with_units
+from epgp.tables.text import (
+    BLANKS,
+    COMMENT,
+    DELIMITERS,
+    STARTS_WITH_NUMBER,
+    as_records,
+    read_lines,
+    split,
+)
+from epgp.tables.wanted import Wanted
+from epgp.tables.words import is_words, refuse_other_tables, with_units
 
-_BLANKS = r"\s+"
-_DELIMITERS = ("\t", ";", ",", "|", _BLANKS)
-LINES_SEARCHED_FOR_HEADER = 200
-MOST_BYTES = 1 << 30
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-# A spreadsheet's `#N/A` or `#DIV/0!` in the first cell starts a row, not a comment.
-_COMMENT = re.compile(r"[ \t]*(?:#(?!N/A|[A-Z/0]+[!?])|%|/|```)")
-_STARTS_WITH_NUMBER = re.compile(r"""[\s"',;|]*[-+]?\.?\d""")
-_WORD_WITH_UNIT = re.compile(r'"[^"]*"|\S+(?:\s+(?:\([^()]*\)|\[[^\[\]]*\]))?')
-
-
-def _only_member(path: Path) -> Any:
-    archive = zipfile.ZipFile(path)
-    names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
-    if len(names) != 1:
-        raise DataError(f"{path} holds {len(names)} files. Unpack it, and pass the tables.")
-    return archive.open(names[0])
+_ELEMENT = re.compile(r"\s*\d+(?:[\s,]+\d+){2,}\s*|\s*")
+# Before version 3.1, pandas reads only 17 digits by default, and counts leading zeros among them.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EVERY_DIGIT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
-OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _only_member,
-}
+@dataclass(frozen=True)
+class _Top:
+    """Rows of units may stand from the line `first` on, and data from `start` on."""
+
+    delimiter: str
+    headers: list[str]
+    first: int
+    start: int = 0
 
 
-def _read_lines(path: Path) -> list[str]:
-    opener = OPENERS.get(path.suffix.lower())
-    with opener(path) if opener else path.open("rb") as stream:
-        content = stream.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise LimitError(f"{path} has more than {MOST_BYTES >> 20} MB of text. Save it as Parquet.")
-    decoded = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if decoded is None or "\0" in (text := str(decoded)):
-        raise DataError(f"{path} is not a text file. Save the table as CSV, in UTF-8.")
-    if not text.strip():
-        raise DataError(f"{path} is empty. It needs a header line and a row per measurement.")
-    return re.split(r"\r\n|[\r\n]", text.lstrip("\ufeff").rstrip("\x1a"))
+def _cells(records: Sequence[str], delimiter: str) -> list[list[str]]:
+    """Of would-be headers. One may stand in a comment, or end in a rule that its rows lack."""
+    rows = [split(record.lstrip("#%/ "), delimiter) for record in records]
+    is_ruled = next((cells for cells in reversed(rows) if cells), [])[-1:] == ["|"]
+    return [cells[:-1] if cells[-1:] == ["|"] and not is_ruled else cells for cells in rows]
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == _BLANKS:
-        return [word.strip('"') for word in _WORD_WITH_UNIT.findall(line)]
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+def _uncommented(records: Sequence[str], delimiter: str) -> list[list[str]]:
+    return [[] if COMMENT.match(record) else split(record, delimiter) for record in records]
 
 
-def split_header(text: str) -> list[str]:
-    """Names as the user types them: between commas or semicolons, or else between blanks."""
-    return _split(text, next((mark for mark in ";," if mark in text), _BLANKS))
-
-
-def is_data(cells: Sequence[str]) -> bool:
-    """Whether a row is mostly values, as no header is."""
-    filled = [cell for cell in cells if cell.casefold() not in EMPTY]
-    return 2 * sum(map(is_value, filled)) > len(filled)
-
-
-def _find_header(lines: Sequence[str], names: Collection[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, the delimiter and the headers."""
+def _by_names(records: dict[str, list[str]], wanted: Wanted) -> _Top:
+    """The header is the row that has most of the names, with the delimiter that makes it so."""
     choices = []
-    for delimiter in _DELIMITERS:
-        rows, below = [_split(line.lstrip("#%/ "), delimiter) for line in lines], [-1] * 2
+    for rank, (delimiter, lines) in enumerate(records.items()):
+        rows, below = _cells(lines, delimiter), [-1] * 2
         for number in reversed(range(len(lines))):
-            cells, matches = rows[number], sum(is_expected(cell, names) for cell in rows[number])
+            cells, matches = rows[number], wanted.matches(rows[number])
             # A title can hold the names too, but it does not line up with the rows below it.
             lines_up = len(cells) in below
             merits = lines_up and matches > 0, matches, lines_up and len(cells) > 1, bool(cells)
-            choices.append((merits, -number, -_DELIMITERS.index(delimiter), delimiter, cells))
-            if lines[number].strip() and not _COMMENT.match(lines[number]):
+            choices.append((merits, -number, -rank, delimiter, cells))
+            if lines[number].strip() and not COMMENT.match(lines[number]):
                 below = [len(cells), below[1] if is_words(cells, below[1]) else len(cells)]
     _, number, _, delimiter, headers = max(choices)
-    return -number, delimiter, headers
+    return _Top(delimiter, headers, 1 - number)
 
 
-def _below_nothing(
-    path: Path, lines: Sequence[str], header: Sequence[str]
-) -> tuple[int, str, list[str]]:
-    """Likewise for the user's `header`, which goes above the first row of as many values."""
-    for number, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            cells = _split(line.rstrip(",;"), delimiter)
-            if len(cells) == len(header) and is_data(cells) and not _COMMENT.match(line):
-                return number - 1, delimiter, list(header)
+def _by_values(records: dict[str, list[str]], wanted: Wanted) -> _Top | None:
+    """The rows of values are found first, and then any header that lines up with them."""
+    found = {}
+    for delimiter, lines in records.items():
+        rows = _uncommented(lines, delimiter)
+        data = tops.rows_of_data(rows, wanted)
+        found[delimiter] = {n: rows[n] for n in data if rows[n][1:] or delimiter == BLANKS}
+    if not (most := max(map(len, found.values()))):
+        return None
+    delimiter = next(mark for mark, own in found.items() if 2 * len(own) > most)
+    start, body = min(found[delimiter]), list(found[delimiter].values())
+    above = _cells(records[delimiter], delimiter)[:start]
+    if (number := tops.header_above(above, body, wanted, delimiter != BLANKS)) is None:
+        return _Top(delimiter, [""] * min(map(len, body)), start)
+    return _Top(delimiter, above[number], number + 1, start)
+
+
+def _by_given_header(records: dict[str, list[str]], header: Sequence[str], path: Path) -> _Top:
+    """The user's header goes above the first row of as many values."""
+    for number, versions in enumerate(zip(*records.values(), strict=True)):
+        for delimiter, record in zip(records, versions, strict=True):
+            cells = split(record.rstrip(",;"), delimiter)
+            if len(cells) == len(header) and tops.is_data(cells) and not COMMENT.match(record):
+                return _Top(delimiter, list(header), number)
     raise DataError(
         f"`header` has {len(header)} names, but no row of {path} has as many cells.", "header"
     )
 
 
-def prefers(header: Sequence[str], own: Sequence[str], names: Collection[str], path: Path) -> bool:
-    """Whether the user's `header` takes the place of a file's `own`, which may be a row of data."""
-    given, found = (sum(is_expected(cell, names) for cell in row) for row in (header, own))
-    if not header and not found and is_data(own):
+def _top(lines: Sequence[str], wanted: Wanted, path: Path) -> _Top:
+    records = {mark: as_records(lines[: tops.ROWS_SEARCHED], mark) for mark in DELIMITERS}
+    top = _by_names(records, wanted)
+    below = _uncommented(records[top.delimiter][top.first :], top.delimiter)
+    if tops.goes_by_numbers(top.headers, below, wanted) and (own := _by_values(records, wanted)):
+        return own
+    if not (wanted.header or wanted.matches(top.headers)) and (own := _by_values(records, wanted)):
+        # The refusal that follows should list the file's true headers.
+        top = own if any(own.headers) else top
+    if tops.takes_given_header(top.headers, below, wanted, path):
+        return _by_given_header(records, wanted.header, path)
+    return top
+
+
+def _refuse_mesh(lines: Sequence[str], path: Path) -> None:
+    """Rows of whole numbers that end a file and name each row before them are a mesh's elements."""
+    elements = list(takewhile(_ELEMENT.fullmatch, reversed(lines)))
+    if not any(map(str.strip, elements)):
+        return
+    start = len(lines) - len(elements)
+    points = sum(bool(STARTS_WITH_NUMBER.match(line)) for line in lines[:start])
+    named = set(re.findall(r"\d+", " ".join(elements))) if points > 3 else set()
+    if named and any(named == set(map(str, range(first, first + points))) for first in (0, 1)):
         raise DataError(
-            f"{path} has no header: it starts with {' '.join(own):.50}. Name its columns in "
-            f'`header`, as in header="{" ".join(list(dict.fromkeys(names))[: len(own)])}".',
-            "header",
+            f"{path} lists the elements of a mesh after its {points} points, from line {start + 1} "
+            "on. Delete those lines, or export the points alone."
         )
-    return bool(header) and (not found or (given > found and len(header) == len(own)))
 
 
-def _without_words(
-    lines: list[str], start: int, delimiter: str, headers: list[str], names: Collection[str]
-) -> list[str]:
+def _without_words(lines: list[str], top: _Top, wanted: Wanted) -> list[str]:
     """Blanks all that is no row of data, so that the parser's line numbers stay the file's.
 
     It returns the headers with any row of units.
     """
-    top, later, has_data = [headers], [], False
-    lines[:start] = [""] * start
-    for number in range(start, len(lines)):
-        if not (line := lines[number]).strip() or (has_data and _STARTS_WITH_NUMBER.match(line)):
+    headers, delimiter = top.headers, top.delimiter
+    above, later, has_data = [headers], [], False
+    lines[: top.first] = [""] * top.first
+    # Beyond the columns of the data, a row of units may hold settings.
+    sample = _uncommented(lines[top.first + 1 : top.first + tops.ROWS_SEARCHED], delimiter)
+    ends = (p + 1 for row in sample if tops.is_data(row) for p, cell in enumerate(row) if cell)
+    width = max(ends, default=None)
+    for number in range(top.first, len(lines)):
+        if not (line := lines[number]).strip() or (has_data and STARTS_WITH_NUMBER.match(line)):
             continue
-        cells = _split(line, delimiter)
-        if _COMMENT.match(line) and (has_data or not line.lstrip().startswith("%" + delimiter)):
+        cells = split(line, delimiter)
+        if not has_data and cells[:width] and is_words(cells[:width], 0):
+            cells = cells if is_words(cells, 0) else [*cells[:width], *[""] * len(cells[width:])]
+        if COMMENT.match(line) and (has_data or not line.lstrip().startswith("%" + delimiter)):
             lines[number] = ""
         elif cells == headers or is_words(cells, len(headers)):
-            lines[number] = ""
-            if has_data:
-                later.append((number, cells))
+            if not has_data:
+                above.append(cells)
+            elif wanted.counts_rows and cells not in above:
+                continue
             else:
-                top.append(cells)
+                later.append((number, cells))
+            lines[number] = ""
+        elif number < top.start:
+            lines[number] = ""
         else:
             has_data |= any(cells)
-    refuse_other_tables(top, later, names)
-    return with_units(headers, top[1:], names)
+    refuse_other_tables(above, later, wanted.names)
+    return with_units(headers, above[1:], wanted.places(headers))
 
 
-def read_delimited(path: Path, names: Collection[str], header: Sequence[str] = ()) -> pd.DataFrame:
-    """Read a text table, finding its header line and delimiter by the `names` expected in it."""
-    lines = _read_lines(path)
-    try:
-        number, delimiter, headers = _find_header(first := lines[:LINES_SEARCHED_FOR_HEADER], names)
-        if prefers(header, headers, names, path):
-            number, delimiter, headers = _below_nothing(path, first, header)
-        headers = _without_words(lines, number + 1, delimiter, headers, names)
-        width = max(len(headers), len(_split(next(filter(str.strip, lines), ""), delimiter)))
-        frame = pd.read_csv(
-            io.StringIO("\n".join(lines)),
-            sep=delimiter,
-            header=None,
-            skipinitialspace=True,
-            low_memory=False,
-            names=range(width),
+def _refuse_gaps(records: Sequence[str], data: Sequence[str], path: Path) -> None:
+    """In a single column, an empty line could be a missing sample or nothing at all."""
+    filled = [number for number, line in enumerate(data) if line.strip()] or [0]
+    for number in (n for n in range(filled[0], filled[-1]) if not records[n].strip()):
+        raise DataError(
+            f"Line {number + 1} of {path} is empty, and the rows are counted to tell the time. "
+            "Write nan if a sample is missing there, or else delete the line."
         )
+
+
+def _parsed(lines: Sequence[str], delimiter: str, headers: list[str], wanted: Wanted) -> Any:
+    frame = pd.read_csv(
+        io.StringIO("\n".join(lines)),
+        sep=delimiter,
+        header=None,
+        skipinitialspace=True,
+        low_memory=False,
+        names=range(max(len(headers), len(split(next(filter(str.strip, lines), ""), delimiter)))),
+        # A blank before a label keeps pandas from taking `NA` for no label.
+        converters={i: " {}".format for i, own in enumerate(headers) if wanted.is_label(own)},
+        **_EVERY_DIGIT,
+    )
+    if len(frame) < sum(map(bool, map(str.strip, lines))):
+        raise csv.Error("a quote opens a cell and does not close it")
+    return frame
+
+
+def read_delimited(path: Path, wanted: Wanted) -> pd.DataFrame:
+    """Read a text table, finding its header line and delimiter by what is wanted of it."""
+    _refuse_mesh(lines := read_lines(path), path)
+    try:
+        top = _top(lines, wanted, path)
+        records, delimiter = as_records(lines, top.delimiter), top.delimiter
+        lines = list(records)
+        headers = _without_words(lines, top, wanted)
+        frame = _parsed(lines, delimiter, headers, wanted)
     except (csv.Error, pd.errors.ParserError) as error:
         raise DataError(
             f"{path} is not a regular table ({str(error).strip()}). "
@@ -175,12 +210,14 @@ def read_delimited(path: Path, names: Collection[str], header: Sequence[str] = (
             f"{path} has rows with more cells than its {len(headers)} headers. Name every column, "
             "and separate the cells by semicolons if the numbers have decimal commas."
         )
-    frame = frame.iloc[:, : len(headers)].dropna(how="all")
+    frame = frame.iloc[:, : len(headers)]
+    if wanted.counts_rows and len(headers) == 1:
+        _refuse_gaps(records, lines, path)
     # Between blanks, an empty cell would move the later ones into the wrong columns.
-    if delimiter == _BLANKS and frame.iloc[:, -1].isna().any():
+    if delimiter == BLANKS and (frame.iloc[:, -1].isna() | frame.iloc[:, -1].eq(" ")).any():
         for line in (line for line in lines if 0 < len(line.split()) < len(headers)):
             raise DataError(
                 f"{path} has {len(headers)} columns, but the row {line.strip()!r:.60} has fewer. "
                 "Write nan where nothing was measured."
             )
-    return tidy(frame, headers, names, semicolons=delimiter == ";")
+    return tidy(frame, headers, wanted, semicolons=delimiter == ";")

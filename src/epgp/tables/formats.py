@@ -1,8 +1,9 @@
-"""Table files by their extension: text, Excel, Parquet, NetCDF and MATLAB."""
+"""Table files by their extension: text, Excel, Parquet, NetCDF, MATLAB and WAV."""
 
+import csv
 import os
-import warnings
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import pandas as pd
 
 from epgp.errors import DataError, EPGPError
 from epgp.extras import require
-from epgp.tables.cells import tidy
-from epgp.tables.delimited import LINES_SEARCHED_FOR_HEADER, prefers, read_delimited
+from epgp.printable import printable
+from epgp.tables.delimited import read_delimited
 from epgp.tables.files import replacing
-from epgp.tables.headers import is_expected
-from epgp.tables.words import is_words, refuse_other_tables, with_units
+from epgp.tables.wanted import Wanted
+from epgp.tables.workbooks import read_workbook, write_workbook
 
+# Among a DataFrame's `attrs`: the samples per second of a recording.
+OWN_RATE = "epgp.rate"
 _BINARY = {
     **dict.fromkeys((".xlsx", ".xlsm"), "Excel"),
     **dict.fromkeys((".parquet", ".pq"), "Parquet"),
@@ -26,7 +29,9 @@ _LIBRARIES = {"Excel": "openpyxl", "Parquet": "pyarrow", "NetCDF": "netCDF4"}
 _SEPARATORS = {"": ",", ".csv": ",", ".tsv": "\t", ".tab": "\t", ".txt": "\t", ".dat": "\t"}
 _UNREAD = {".h5", ".hdf5", ".npy", ".npz", ".ods", ".xls", ".zarr", ".json", ".epgp"}
 _CHOICES = "Use .csv, .tsv, .txt, .dat, .xlsx, .parquet or .nc."
-_EXCEL_ROWS = 1_048_575
+_READ_ONLY = {".mat": "MATLAB", ".wav": "WAV"}
+# A spreadsheet may start a new cell at a semicolon, a tab or a line break, whatever the quotes say.
+_FORMULA = re.compile(r'(^|[;\t\n])([ "]*[-=+@][^;\t\n]*)')
 
 
 def _binary_kind(path: Path) -> str | None:
@@ -35,19 +40,21 @@ def _binary_kind(path: Path) -> str | None:
     return kind
 
 
-def read_file(path: Path, names: Collection[str], header: Sequence[str] = ()) -> Any:
-    """A DataFrame, a Dataset or a dict of arrays. `header` is for a table that has none."""
+def read_file(path: Path, wanted: Wanted) -> Any:
+    """A DataFrame, a Dataset or a dict of arrays."""
     if path.suffix.lower() in _UNREAD:
         raise DataError(f"{path}: tables are not read from {path.suffix} files. {_CHOICES}")
-    kind = "MATLAB" if path.suffix.lower() == ".mat" else _binary_kind(path) or "text"
+    kind = _READ_ONLY.get(path.suffix.lower()) or _binary_kind(path) or "text"
     try:
         if kind == "text":
-            return read_delimited(path, names, header)
+            return read_delimited(path, wanted)
         path.stat()
         if kind == "Excel":
-            return _read_workbook(path, names, header)
+            return read_workbook(path, wanted)
         if kind == "Parquet":
             return pd.read_parquet(path.resolve())
+        if kind == "WAV":
+            return _read_sound(path, wanted)
         return _read_netcdf(path) if kind == "NetCDF" else _read_matlab(path)
     except (EPGPError, MemoryError):
         raise
@@ -61,19 +68,38 @@ def read_file(path: Path, names: Collection[str], header: Sequence[str] = ()) ->
 
 
 def _read_netcdf(path: Path) -> Any:
-    """Times are decoded later, where an epoch that is no date can be left alone."""
+    """netCDF4 unpacks and masks. Times are decoded later, where their calendar is known."""
+    import netCDF4
     import xarray
 
-    dataset = xarray.load_dataset(path.resolve(), engine="netcdf4", decode_cf=False)
-    # Valid ranges are in packed numbers, and xarray does not apply them.
-    valid = {}
-    for name, item in dataset.data_vars.items():
-        ends = item.attrs.get("valid_min", -np.inf), item.attrs.get("valid_max", np.inf)
-        low, high = item.attrs.get("valid_range", ends)
-        if item.dtype.kind in "iuf" and (is_invalid := (item < low) | (item > high)).any():
-            valid[name] = ~is_invalid.to_numpy()
-    dataset = xarray.decode_cf(dataset, decode_times=False, decode_timedelta=False)
-    return dataset.assign({name: dataset[name].where(own) for name, own in valid.items()})
+    variables = {}
+    with netCDF4.Dataset(path.resolve()) as file:
+        file.set_auto_chartostring(False)
+        for name, item in file.variables.items():
+            values = np.ma.asarray(item[...])
+            if np.ma.is_masked(values) and values.dtype.kind in "iuf":
+                values = np.ma.asarray(np.where(values.mask, np.nan, values.data))
+            variables[name] = (item.dimensions, values.data, item.__dict__)
+    return xarray.decode_cf(
+        xarray.Dataset(variables), mask_and_scale=False, decode_times=False, decode_timedelta=False
+    )
+
+
+def _read_sound(path: Path, wanted: Wanted) -> pd.DataFrame:
+    """A column for each channel, in parts of the full scale."""
+    from scipy.io import wavfile
+
+    rate, samples = wavfile.read(path)
+    values = np.column_stack([samples]).astype(float)
+    if samples.dtype.kind in "iu":
+        # Samples of one byte are unsigned, with silence in the middle.
+        values = values / 2.0 ** (8 * samples.itemsize - 1) - (samples.dtype.kind == "u")
+    names = [f"channel {place + 1}" for place in range(values.shape[1])]
+    frame = pd.DataFrame(
+        values, columns=wanted.header_of_width(len(names)) if wanted.header else names
+    )
+    frame.attrs[OWN_RATE] = rate
+    return frame
 
 
 def _read_matlab(path: Path) -> Any:
@@ -96,54 +122,6 @@ def _read_matlab(path: Path) -> Any:
     return xarray.Dataset({k: ([f"{n} values" for n in a.shape], a) for k, a in arrays.items()})
 
 
-def _read_workbook(path: Path, names: Collection[str], header: Sequence[str]) -> pd.DataFrame:
-    """The sheet whose header row holds most of the names."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # about styles, never about cells
-        sheets = pd.read_excel(path, sheet_name=None, header=None, engine="openpyxl", dtype=object)
-    found = {}
-    for title, sheet in sheets.items():
-        sheet = sheet.dropna(how="all").dropna(how="all", axis="columns")
-        rows = [
-            [str(cell).strip() for cell in row] for row in sheet.where(sheet.notna(), "").to_numpy()
-        ]
-        if counts := [
-            sum(is_expected(c, names) for c in row) for row in rows[:LINES_SEARCHED_FOR_HEADER]
-        ]:
-            found[title] = (max(counts), int(np.argmax(counts)), rows, sheet)
-    if not found:
-        raise DataError(f"{path} is empty. It needs a header row and a row per measurement.")
-    most = max(count for count, *_ in found.values())
-    best = [title for title in found if found[title][0] == most]
-    if most and best[1:]:
-        raise DataError(
-            f"The sheets {', '.join(map(repr, best))} of {path} could each be the table. "
-            "Save each as its own file, and pass those that you want."
-        )
-    _, top, rows, sheet = found[best[0]]
-    headers = rows[top]
-    if prefers(header, headers, names, path):
-        top, headers = -1, checked_header(header, len(headers))
-    below = [(n, row) for n, row in enumerate(rows) if n > top]
-    words = {
-        n: row for n, row in below if row == headers or is_words(list(filter(None, row)), len(row))
-    }
-    data = [number for number, _ in below if number not in words]
-    leading = rows[top + 1 : data[0] if data else None]
-    later = [(int(sheet.index[n]), row) for n, row in words.items() if data and n > data[0]]
-    refuse_other_tables([headers, *leading], later, names)
-    return tidy(sheet.iloc[data], with_units(headers, leading, names), names)
-
-
-def checked_header(header: Sequence[str], width: int) -> list[str]:
-    if len(header) != width:
-        raise DataError(
-            f"The table has {width} columns with no names, and `header` names {len(header)}.",
-            "header",
-        )
-    return list(header)
-
-
 def check_table_format(path: str | os.PathLike[str]) -> None:
     """Refuse a file name whose format cannot be written."""
     suffix = Path(path).suffix.lower()
@@ -162,23 +140,37 @@ def write_table(
     kind = _binary_kind(Path(path))
     with replacing(path) as draft:
         if kind is None:
-            as_text(frame).to_csv(draft, index=False, sep=_SEPARATORS[Path(path).suffix.lower()])
+            write_text(frame, draft, sep=_SEPARATORS[Path(path).suffix.lower()])
         elif kind == "Parquet":
             _real(frame).to_parquet(draft, index=False)
         elif kind == "Excel":
-            _write_workbook(_without_zones(_real(frame)), draft)
+            write_workbook(_with_texts(_without_zones(_real(frame)), printable), draft)
         else:
-            _write_netcdf(_without_zones(_real(frame)), draft, units or {})
+            _write_netcdf(_with_texts(_without_zones(_real(frame)), printable), draft, units or {})
 
 
-def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+def write_text(frame: pd.DataFrame, target: Any, **options: Any) -> None:
     """Brackets keep a spreadsheet from running a header or a label such as `-u_x` as a formula."""
+    texts = set()
 
-    def inert(cell: Any) -> Any:
-        return f"({cell})" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell
+    def inert(text: str) -> str:
+        texts.add(text)
+        return _FORMULA.sub(r"\1(\2)", printable(text))
 
-    texts = {name: cells.map(inert) for name, cells in frame.items() if cells.dtype.kind in "OT"}
-    return frame.assign(**{str(name): cells for name, cells in texts.items()}).rename(columns=inert)
+    shown = _with_texts(frame, inert)
+    # Quotes around a semicolon keep it from being taken for the delimiter.
+    quoting: Any = csv.QUOTE_NONNUMERIC if ";" in "".join(texts) else csv.QUOTE_MINIMAL
+    shown.to_csv(target, index=False, quoting=quoting, **options)
+
+
+def _with_texts(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    """With a change to each header, and to each cell of text."""
+
+    def changed(cell: Any) -> Any:
+        return change(cell) if isinstance(cell, str) else cell
+
+    texts = {str(n): cells.map(changed) for n, cells in frame.items() if cells.dtype.kind in "OT"}
+    return frame.assign(**texts).rename(columns=changed)
 
 
 def _real(frame: pd.DataFrame) -> pd.DataFrame:
@@ -195,17 +187,6 @@ def _real(frame: pd.DataFrame) -> pd.DataFrame:
 def _without_zones(frame: pd.DataFrame) -> pd.DataFrame:
     zoned = frame.select_dtypes("datetimetz")
     return frame.assign(**{name: zoned[name].dt.tz_convert(None) for name in zoned.columns})
-
-
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
-    if len(frame) > _EXCEL_ROWS:
-        raise DataError(f"Excel holds at most {_EXCEL_ROWS} rows. Write .csv or .parquet.")
-    with path.open("wb") as stream, pd.ExcelWriter(stream, engine="openpyxl") as writer:
-        frame.to_excel(writer, index=False, sheet_name="epgp")
-        for row in writer.sheets["epgp"].iter_rows():
-            for cell in row:
-                if cell.data_type == "f":  # Text that starts with = would become a formula.
-                    cell.data_type = "s"
 
 
 def _write_netcdf(frame: pd.DataFrame, path: Path, units: Mapping[str, str]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from epgp.errors import DataError
-from epgp.tables.dates import since_an_epoch
-from epgp.tables.formats import checked_header, read_file
+from epgp.tables.epochs import since_an_epoch
+from epgp.tables.formats import read_file
 from epgp.tables.headers import candidate_names
+from epgp.tables.wanted import Wanted
 
 # A dataset's variable is a measurement, something that goes with those, or nothing to the fit.
 Role = Literal["measured", "shared"] | None
@@ -20,23 +21,24 @@ Role = Literal["measured", "shared"] | None
 
 def as_frame(
     source: object,
-    names: Collection[str],
-    header: Sequence[str] = (),
+    wanted: Wanted,
     role: Callable[[str], Role] = lambda _: "shared",
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """The table under its own headers, and the units that it keeps apart from them.
 
-    An index that bears one of the `names` becomes a column. `source` is never changed.
+    An index that bears a wanted name becomes a column. `source` is never changed.
     """
     if isinstance(source, str | os.PathLike):
-        source = read_file(Path(source), names, header)
+        source = read_file(Path(source), wanted)
     if isinstance(source, np.ndarray) and source.ndim == 2:
-        source = pd.DataFrame(source, columns=checked_header(header, source.shape[1]))
+        source = pd.DataFrame(source, columns=wanted.header_of_width(source.shape[1]))
     if isinstance(source, pd.DataFrame):
         levels = [
             level
             for level in source.index.names
-            if isinstance(level, str) and level not in source and candidate_names(level, names)
+            if isinstance(level, str)
+            and level not in source
+            and candidate_names(level, wanted.names)
         ]
         return source.reset_index(level=levels) if levels else source, {}
     # Whoever holds a Dataset has imported xarray; everyone else is spared the wait.
@@ -83,7 +85,7 @@ def _from_dataset(dataset: Any, role: Callable[[str], Role]) -> tuple[pd.DataFra
             if roles[name] == "measured" and axis not in (*item.dims, *placed):
                 is_first: np.ndarray = np.indices(values.shape, sparse=True)[place] == 0
                 values = np.where(is_first, values, np.nan)
-        calendar = item.attrs.get("calendar", "standard")
+        calendar = str(item.attrs.get("calendar", ""))
         columns[name], units[name] = since_an_epoch(
             pd.Series(values.ravel()), units[name], calendar
         )

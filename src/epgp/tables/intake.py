@@ -21,13 +21,13 @@ from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
 from epgp.tables.conventions import TableReader, Traits
 from epgp.tables.dask_rows import DaskRows, as_dask_frame, summed
-from epgp.tables.delimited import split_header
 from epgp.tables.headers import find_header
 from epgp.tables.readings import Intake, StatedNoise, take_in
 from epgp.tables.sampling import Survey
+from epgp.tables.text import split_header
 from epgp.tables.wide import placed_columns
 
-Columns = Mapping[str, str] | None
+Columns = Mapping[Any, str] | None
 
 
 def stated_labels(
@@ -93,14 +93,21 @@ class Tables:
         first: int = 0,
         labels: Labels = NO_LABELS,
         columns: Columns = None,
+        rate: float | None = None,
     ) -> Tables:
-        reader, widths = TableReader(pde, labels, columns, noise), dict(labels.widths)
+        reader, widths = TableReader(pde, labels, columns, noise, rate), dict(labels.widths)
         parts: list[pd.DataFrame | DaskRows] = []
         sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
         for table, source in enumerate(sources, first):
             with naming(source):
                 if (frame := as_dask_frame(source)) is None:
                     parts.append(reader.with_sensors(reader.read(source), table))
+                elif rate is not None:
+                    raise DataError(
+                        "`rate` cannot count the rows of a table in partitions. Add a column of "
+                        "times, or load the table into memory.",
+                        "rate",
+                    )
                 else:
                     traits = partial(_traits, pde, reader.labels_so_far, columns, noise)
                     head = frame.partitions[0].map_partitions(pd.DataFrame.head).compute()

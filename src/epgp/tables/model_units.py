@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from epgp.errors import DataError
-from epgp.labels import DATES, Labels
+from epgp.labels import DATES, EPOCH_OF, Labels
 from epgp.pde import PDE
+from epgp.tables.epochs import epoch_shift
 from epgp.tables.units import conversion, derived_unit
 
 
@@ -56,6 +57,11 @@ class ModelUnits:
             )
         self._converted[name] = self.conversions[f"{name} from {unit} to {target}"] = None
         return _scaled(cells, *change)
+
+    def from_first_epoch(self, name: str, cells: pd.Series, epoch: str) -> pd.Series:
+        """Times in the model's unit, counted from the first epoch that a table stated."""
+        first = self.units.setdefault(f"{EPOCH_OF}{name}", epoch)
+        return _scaled(cells, 1, epoch_shift(name, epoch, first, self.units[name]))
 
     def as_difference(self, name: str, cells: pd.Series, unit: str) -> pd.Series:
         """Deviations of a quantity in the model's unit."""

@@ -13,8 +13,10 @@ from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.pde import PDE
 from epgp.tables.frames import as_frame
-from epgp.tables.headers import match_headers, split_unit
+from epgp.tables.headers import is_expected, match_headers, split_unit
 from epgp.tables.readings import positions
+from epgp.tables.wanted import Wanted
+from epgp.tables.words import is_value
 
 _QUANTITY = "quantity"
 
@@ -59,7 +61,9 @@ def melted(shared: pd.DataFrame, stations: Sequence[Station]) -> pd.DataFrame:
 def placed_columns(pde: PDE, source: object) -> dict[str, str]:
     """From a table with a row for each sensor's column: what those stand for, as in `columns`."""
     names = [*pde.variables, _QUANTITY]
-    frame, described = as_frame(source, names)
+    frame, described = as_frame(
+        source, Wanted(names, is_label=lambda own: not is_expected(own, names))
+    )
     frame = frame.reset_index() if frame.index.dtype.kind == "O" else frame
     headers = [str(header).strip() for header in frame.columns]
     frame = frame.set_axis(matched := match_headers(headers, names), axis="columns")
@@ -75,7 +79,8 @@ def placed_columns(pde: PDE, source: object) -> dict[str, str]:
     units = {
         n: split_unit(h)[1] or described.get(h, "") for n, h in zip(matched, headers, strict=True)
     }
-    sensors = frame[next((name for name in others if frame[name].dtype.kind == "O"), others[0])]
+    worded = (name for name in others if not frame[name].dropna().map(str).map(is_value).all())
+    sensors = frame[next(worded, others[0])]
     if (repeated := sensors.duplicated()).any():
         raise DataError(
             f"The table of positions lists {sensors[repeated].iloc[0]!r} twice.", "positions"

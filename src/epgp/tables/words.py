@@ -12,7 +12,7 @@ EMPTY = {"", "-", "--", "---", "–", "—", "*", "n/a", "na", "n.a.", "nan", "n
 _NUMBER = re.compile(
     r"(?i)[(]?[-+−＋－]?(?:[\d.,'’\s]*\d[.,]?(?:[ed][-+]?\d+)?(?:[-+].*[ij])?[ij]?|inf)[)]?"
 )
-_UNIT_CELL = re.compile(r"[(\[]?(?:1 ?/ ?)?(?:[^\W\d]|[°%℃℉-]).{0,40}")
+_UNIT_CELL = re.compile(r"[(\[]?(?:1 ?/ ?)?(?:[^\W\d]|[°%℃℉+-]).{0,40}")
 
 
 def is_value(cell: str) -> bool:
@@ -27,10 +27,12 @@ def is_words(cells: Sequence[str], width: int) -> bool:
 
 
 def with_units(
-    headers: Sequence[str], rows: Sequence[Sequence[str]], names: Collection[str]
+    headers: Sequence[str], rows: Sequence[Sequence[str]], known: Sequence[int]
 ) -> list[str]:
-    """The headers joined with the row of units among the rows of words below them."""
-    known = [place for place, header in enumerate(headers) if is_expected(header, names)]
+    """The headers joined with the row of units among the rows of words below them.
+
+    `known` are the places of the headers that matter.
+    """
     rows = [
         [*row, *[""] * len(headers)][: len(headers)] for row in rows if len(row) > len(headers) / 2
     ]

@@ -1,0 +1,48 @@
+"""The times of a table that has none, from its samples per second."""
+
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from epgp.errors import DataError
+from epgp.inference.readings import time_axis
+from epgp.pde import PDE
+from epgp.tables.meanings import Meaning
+
+# The header of such times.
+COUNTED = "the time of the sample"
+
+
+def checked_rate(pde: PDE, rate: object) -> float | None:
+    if rate is None:
+        return None
+    if isinstance(rate, bool) or not (isinstance(rate, Real) and 1e-30 < float(rate) < 1e30):
+        raise DataError(f"`rate` is {rate!r:.40}. Give the samples per second, above 0.", "rate")
+    _time_of(pde)
+    return float(rate)
+
+
+def _time_of(pde: PDE) -> str:
+    if (axis := time_axis(pde)) is None and len(pde.variables) > 1:
+        raise DataError(
+            f"A rate gives times, but none of {', '.join(pde.variables)} is time. Name that t.",
+            "rate",
+        )
+    return pde.variables[axis or 0]
+
+
+def with_counted_times(
+    pde: PDE, frame: pd.DataFrame, meanings: list[Meaning], rate: float, sensors: str | None
+) -> tuple[pd.DataFrame, list[Meaning]]:
+    """Each row is the next sample from time 0 on; where `sensors` are labelled, its sensor's."""
+    name = _time_of(pde)
+    for header, own in zip(frame.columns, meanings, strict=True):
+        if own.name == name or name in (variable for variable, *_ in own.place):
+            raise DataError(
+                f"The column {header!r} already tells {name}. Leave out `rate`, or that column.",
+                "rate",
+            )
+    is_labelled = sensors is not None and list(frame.columns).count(sensors) == 1
+    counts = frame.groupby(sensors, dropna=False).cumcount() if is_labelled else range(len(frame))
+    return frame.assign(**{COUNTED: np.asarray(counts) / rate}), [*meanings, Meaning(name, "s")]
