@@ -88,7 +88,7 @@ class System:
 
     @cached_property
     def partition(self) -> Partition | None:
-        return Partition(self.pde.layering, 2 * self.frame.scale) if self.pde.layering else None
+        return Partition(self.pde.layering, self.frame.box) if self.pde.layering else None
 
     def _scaled(self, matrix: sympy.ImmutableMatrix) -> PolynomialMatrix:
         operator, repeats = self._polynomials(matrix), self.unknowns // matrix.cols

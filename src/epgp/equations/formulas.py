@@ -15,6 +15,8 @@ from epgp.errors import EPGPError
 
 Values = Sequence[float] | Array
 
+_ROUNDING = 1e-14
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -56,7 +58,15 @@ class Formula:
 
     def __call__(self, positions: Array, values: Values = ()) -> Array:
         """The values (n,) at positions (n, d), with `values` for the learned parameters."""
-        return self._finite(self.unchecked(positions, values), positions, "value")
+        results = self.unchecked(positions, values)
+        # Rounding may put a point of a wall just past the end of a root, as of sqrt(1 - x^2 - y^2).
+        if np.isnan(results).any():
+            steps = np.diag(_ROUNDING * np.abs(positions).max(axis=0))
+            for step in (*steps, *-steps):
+                results = np.where(
+                    np.isnan(results), self.unchecked(positions + step, values), results
+                )
+        return self._finite(results, positions, "value")
 
     def gradient(self, positions: Array, values: Values = ()) -> Array:
         """The derivatives in the variables: (n, d)."""

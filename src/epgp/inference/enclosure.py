@@ -66,10 +66,14 @@ def readings_at(boundary: Boundary, positions: Array, values: Array) -> list[Rea
 
 def importance(region: Region, pde: PDE, boundary: Boundary, block: Readings) -> Array:
     """How much an error in each of a condition's readings matters, from 0 at a corner to 1."""
-    if region.grading is None or boundary.shape.involves_time:
+    if not region.is_graded or boundary.shape.involves_time:
         return np.ones(len(block.rows))
     order = numeric(pde, block.operator, np.ones(len(pde.learned))).exponents.sum(axis=1).max()
-    return region.grading.singularities.weights(block.positions, int(order))
+    # An error in a derivative changes the field in proportion to the length over which it acts.
+    weights = region.details.scales(block.positions) ** order
+    if region.grading is not None:
+        weights *= region.grading.singularities.weights(block.positions, int(order))
+    return np.asarray(weights)
 
 
 def region_points(region: Region, system: System, count: int) -> Array:

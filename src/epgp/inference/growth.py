@@ -47,9 +47,11 @@ def _refined_corners(
         return corners
     positions = outcome.data.space.system.frame.positions(np.vstack([own.points for own in found]))
     errors = np.abs(np.concatenate([own.errors for own in found]))
-    apart = positions[:, None] - np.array([corner.position for corner in corners])
-    distances = np.linalg.norm(apart @ around.metric.T, axis=2)
-    is_near = (distances == distances.min(axis=1, keepdims=True)) & (
+    apart = np.array([positions - corner.position for corner in corners])
+    # Layers that share a corner each measure it in their own coordinates.
+    gaps = np.linalg.norm(apart @ around.metric.T, axis=2).T
+    distances = np.linalg.norm(apart @ np.array([c.metric.T for c in corners]), axis=2).T
+    is_near = (gaps <= 1.001 * gaps.min(axis=1, keepdims=True)) & (
         distances < [0.3 * c.reach for c in corners]
     )
     worst = (errors[:, None] * is_near).max(axis=0)

@@ -113,7 +113,7 @@ class Task:
             )
             for block in readings_at(boundary, positions, values):
                 weights = np.sqrt(shares) * importance(region, self.pde, boundary, block)
-                blocks.append(block.weighted(weights) if least or region.grading else block)
+                blocks.append(block.weighted(weights) if least or region.is_graded else block)
         readings = (*(block for block in self.readings if block.is_measured), *blocks)
         return replace(self, readings=readings or (self._vacuous_reading(),))
 

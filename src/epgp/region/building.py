@@ -30,6 +30,7 @@ from epgp.region.surfaces import Surface, agreement, box_faces, usable_widths
 
 # So many positions of each table tell the side of an outline.
 _DATA_SIDED = 5000
+_SEARCHES = 3
 
 
 def build_region(
@@ -217,7 +218,8 @@ class _Sides:
         self.signs = [self._evident_side(i, piece, data) for i, piece in enumerate(self.pieces)]
         walls = {n: i for i, n in enumerate(self.numbers) if self.walls[i]}.values()
         surfaces, signs = [self.pieces[i].surface for i in walls], [self.signs[i] for i in walls]
-        cell = sides_of_cell(surfaces, signs, self.inequalities, self.box, is_open)
+        has_domain = any(np.isfinite(domain_centre[list(own.axes)]).any() for own in surfaces)
+        cell = sides_of_cell(surfaces, signs, self.inequalities, self.box, is_open, has_domain)
         for index, sign in zip(walls, cell, strict=True):
             self.signs[index] = sign
         self._share_sides()
@@ -318,9 +320,15 @@ def _extend_to_walls(
         return
     faces = map(Piece, box_faces(slanted[0].surface.level.variables, domain))
     meeting = [piece for piece in (*pieces, *faces) if set(piece.surface.axes) <= set(axes)]
-    start = box.copy()
-    _cover(box, vertices(meeting, fences, start), left_out)
-    for piece in slanted:
-        if piece.surface.plane is None:
-            own_axes = [axis for axis in left_out if axis in piece.surface.axes]
-            _cover(box, extremes(piece, fences, start), own_axes)
+    for _ in range(_SEARCHES):
+        start = box.copy()
+        _cover(box, vertices(meeting, fences, start), left_out)
+        for piece in slanted:
+            if piece.surface.plane is None:
+                own_axes = [axis for axis in left_out if axis in piece.surface.axes]
+                _cover(box, extremes(piece, fences, start), own_axes)
+        # A search from a box of another size, or in another place, may have missed some.
+        guess, widths = usable_widths(start), usable_widths(box)
+        shift = np.abs(box.mean(axis=0) - np.nan_to_num(start.mean(axis=0)))
+        if not (np.fmax(shift, guess) > 10 * widths)[left_out].any():
+            break

@@ -15,9 +15,20 @@ from epgp.region.grading import Corner
 from epgp.region.outline import Piece
 from epgp.region.region import Region
 from epgp.region.skin import Skin, is_within
-from epgp.region.surfaces import Surface, found, inside_all, project, usable_widths
+from epgp.region.surfaces import (
+    NUDGE,
+    Surface,
+    found,
+    grain,
+    inside_all,
+    project,
+    usable_widths,
+    within,
+)
 
-_NEAR, _SAME, _PROBE, _DIRECTIONS = 0.02, 1e-7, 5e-4, 720
+# As shares of the local scale of the region.
+_NEAR, _SAME, _PROBE, _LARGEST = 0.02, 1e-7, 5e-4, 0.3
+_DIRECTIONS = 720
 
 
 def _creases(boundary: Boundary) -> Iterator[Surface]:
@@ -35,33 +46,40 @@ def _creases(boundary: Boundary) -> Iterator[Surface]:
 
 
 def _meetings(region: Region, skin: Skin) -> Array:
-    widths, every = usable_widths(region.box), [skin.points[:0]]
+    box, widths, every = region.box, usable_widths(region.box), [skin.points[:0]]
     spatial = [boundary for boundary in region.boundaries if not boundary.shape.involves_time]
     for boundary in spatial:
-        on_it = np.abs(boundary.shape.distance(skin.points, widths)) < 1e-9
-        points = skin.points[on_it & inside_all(boundary.piece.where, skin.points, widths)]
+        on_it = np.abs(boundary.shape.distance(skin.points, grain(box))) < NUDGE
+        points = skin.points[on_it & within(boundary.piece.where, skin.points, box)]
+        reach = _NEAR * region.details.scales(points)
         others = [other.piece for other in spatial if other.surface != boundary.surface]
         others += [Piece(own) for own in _creases(boundary) if not own.involves_time]
         for other in others:
-            near = points[np.abs(other.surface.distance(points, widths)) < _NEAR]
-            if len(near := near[inside_all(other.where, near, widths, _NEAR)]):
+            is_near = np.abs(other.surface.distance(points, widths)) < reach
+            if len(near := points[is_near & inside_all(other.where, points, widths, reach)]):
                 starts = near[:: 1 + len(near) // 24]
                 met = found(project([boundary.shape, other.surface], starts, widths))
-                met = met[inside_all([*boundary.piece.where, *other.where], met, widths)]
+                met = met[inside_all([*boundary.piece.where, *other.where], met, grain(box), NUDGE)]
                 # A limit that runs along the surface meets it everywhere, and so nowhere.
-                spots = np.unique(np.round(met / widths, 5), axis=0)
+                spots = _distinct(region, met, 100 * _SAME)
                 every += [met] if len(spots) < max(len(starts) / 2, 2) else []
     points = np.concatenate(every)
-    points = points[is_within(region, points)]
-    twins = cdist(points / widths, points / widths) < _SAME
+    return _distinct(region, points[is_within(region, points)], _SAME)
+
+
+def _distinct(region: Region, points: Array, share: float) -> Array:
+    """Without those within this share of the local scale of an earlier one."""
+    units = points / usable_widths(region.box)
+    rounding = NUDGE * (grain(region.box) / usable_widths(region.box)).max()
+    twins = cdist(units, units) < share * region.details.scales(points) + rounding
     return np.asarray(points[~np.tril(twins, -1).any(axis=1)])
 
 
-def _jumps(position: Array, edges: list[tuple[Boundary, Array]]) -> bool:
+def _jumps(position: Array, edges: list[tuple[Boundary, Array]], size: float) -> bool:
     values: dict[object, list[Array]] = {}
     for boundary, direction in edges:
         for own in (c for c in boundary.constraints if not c.value.uses_learned):
-            near = own.value.unchecked(position + np.outer([1e-10, 0.1], direction))
+            near = own.value.unchecked(position + np.outer([1e-10, size / 3], direction))
             values.setdefault(own.operator, []).append(np.nan_to_num(near))
     return any(
         np.ptp(np.abs(np.array(own)[:, 0] - own[0][0])) > 1e-4 * np.abs(own).max()
@@ -69,16 +87,23 @@ def _jumps(position: Array, edges: list[tuple[Boundary, Array]]) -> bool:
     )
 
 
-def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Corner | None:
-    """From a small circle round the position. None for the tip of a slit, which has no outside."""
+def _corner(
+    region: Region, position: Array, metric: Array, skin: KDTree, gap: float
+) -> Corner | None:
+    """From a small circle round the position. None for the tip of a slit, which has no outside.
+
+    `gap` is the distance to the next corner.
+    """
     widths, inverse = usable_widths(region.box), np.linalg.pinv(metric)
-    step = 2 * np.pi / _DIRECTIONS
+    step, rounding = 2 * np.pi / _DIRECTIONS, np.abs(metric @ grain(region.box)).max()
+    scale = region.details.scales(position[None])[0]
+    probe = min(max(_PROBE * scale, 300 * rounding), 0.1 * gap)
 
     def towards(angles: Array) -> Array:
         return np.asarray(np.stack([np.cos(angles), np.sin(angles)], axis=-1) @ inverse.T)
 
     angles = step * (np.arange(_DIRECTIONS) + 0.37)
-    outside = ~is_within(region, position + _PROBE * towards(angles))
+    outside = ~is_within(region, position + probe * towards(angles))
     changes = angles[outside != np.roll(outside, 1)] - step / 2
     if len(changes) != 2:
         return None
@@ -88,11 +113,11 @@ def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Cor
         for direction in towards(changes)
         for boundary in region.boundaries
         if not boundary.shape.involves_time
-        and abs(boundary.shape.distance(ahead := position + _PROBE * direction[None], widths)[0])
-        < 0.02 * _PROBE
-        and inside_all(boundary.piece.where, ahead, widths)[0]
+        and abs(boundary.shape.distance(ahead := position + probe * direction[None], widths)[0])
+        < 0.02 * probe
+        and inside_all(boundary.piece.where, ahead, widths, 0.02 * probe)[0]
     ]
-    distances = np.geomspace(2 * _PROBE, 1, 40)
+    distances = np.geomspace(2 * probe, 1, round(-5.8 * np.log(2 * probe)))
     ray = position + np.outer(distances, bisector)
     clearance = 0.7 * distances * np.sin(min(outer, np.pi) / 2)
     is_clear = ~is_within(region, ray) & (skin.query(ray @ metric.T)[0] > clearance)
@@ -104,13 +129,30 @@ def _corner(region: Region, position: Array, metric: Array, skin: KDTree) -> Cor
         for d in towards(changes)
     ]
     power = min(1.0, 0.8 * np.pi / (2 * np.pi - outer) / (1 + (kinds[0] != kinds[1])))
-    jumps = _jumps(position, edges)
+    size = min(_LARGEST, reach, gap)
+    jumps = _jumps(position, edges, size)
     finest = 1e-12 * max(1.0, float(np.abs(region.box @ metric.T).max()))
-    return Corner(position, tuple(edges), bisector, outer, float(reach), power, jumps, finest)
+    return Corner(
+        position,
+        tuple(edges),
+        bisector,
+        outer,
+        float(reach),
+        power,
+        jumps,
+        finest,
+        size,
+        probe,
+        metric,
+    )
 
 
 def find_corners(region: Region, skin: Skin, metric: Array) -> tuple[Corner, ...]:
     """`metric` (2, d) takes positions to isotropic coordinates, in which the region has size 1."""
     tree = KDTree(skin.points @ metric.T)
-    corners = (_corner(region, position, metric, tree) for position in _meetings(region, skin))
+    positions = _meetings(region, skin)
+    gaps = np.asarray(KDTree(feet := positions @ metric.T).query(feet, 2)[0])[:, 1]
+    corners = (
+        _corner(region, at, metric, tree, gap) for at, gap in zip(positions, gaps, strict=True)
+    )
     return tuple(corner for corner in corners if corner is not None)

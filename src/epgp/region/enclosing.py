@@ -9,28 +9,20 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.region.lattice import lattice
+from epgp.region.locating import crossings
 from epgp.region.outline import Piece, involved_axes
-from epgp.region.surfaces import TOLERANCE, Surface, inside_all, usable_widths
+from epgp.region.sampling import Sampler
+from epgp.region.surfaces import (
+    TOLERANCE,
+    Surface,
+    beside,
+    box_faces,
+    grain,
+    inside_all,
+    usable_widths,
+)
 
-_STEPS, _BISECTIONS, _TRIALS = 48, 24, 400
-
-
-def _cuts(surface: Surface, starts: Array, ends: Array) -> tuple[Array, Array]:
-    """The segments that cross a surface, once for each time, and where they do."""
-    steps = 1 if surface.plane is not None else _STEPS
-
-    def level(segments: Array | slice, shares: Array | float) -> Array:
-        shares = np.reshape(shares, (-1, 1))
-        return surface.level.unchecked((1 - shares) * starts[segments] + shares * ends[segments])
-
-    levels = np.stack([level(slice(None), step / steps) for step in range(steps + 1)], axis=1)
-    segments, step = np.nonzero((levels[:, 1:] > 0) != (levels[:, :-1] > 0))
-    before, after = levels[segments, step], levels[segments, step + 1]
-    shares = before / (before - after) if steps == 1 else (step + 0.5) / steps
-    for turn in range(_BISECTIONS * (steps > 1)):
-        is_short = (level(segments, shares) > 0) == (before > 0)
-        shares += np.where(is_short, 1, -1) / steps / 2 ** (turn + 2)
-    return segments, starts[segments] + shares[:, None] * (ends - starts)[segments]
+_TRIALS, _TRIALS_PER_PIECE = 400, 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +39,16 @@ class Outline:
     def _is_odd(self, starts: Array, ends: Array) -> Array:
         counts, widths = np.zeros(len(ends), dtype=int), usable_widths(self.box)
         for group in self.pieces:
-            segments, cuts = _cuts(group[0].surface, np.broadcast_to(starts, ends.shape), ends)
+            segments, cuts = crossings(group[0].surface, np.broadcast_to(starts, ends.shape), ends)
             on_piece = np.any([inside_all(own.where, cuts, widths, 0.0) for own in group], axis=0)
             np.add.at(counts, segments[on_piece], 1)
         return np.asarray(counts % 2 == 1)
 
-    def touches(self, positions: Array) -> Array:
-        widths = usable_widths(self.box)
+    def touches(self, positions: Array, reach: Array) -> Array:
+        """Whether each position is on a piece, give or take `reach` (d,)."""
         on_each = (
-            (np.abs(own.surface.distance(positions, widths)) <= TOLERANCE)
-            & inside_all(own.where, positions, widths)
+            (np.abs(own.surface.distance(positions, reach)) <= 1)
+            & inside_all(own.where, positions, reach, 1.0)
             for group in self.pieces
             for own in group
         )
@@ -64,10 +56,26 @@ class Outline:
 
     def contains(self, positions: Array) -> Array:
         """Beyond the box, the region goes on wherever no piece closes the box's face."""
-        near, widths = np.clip(positions, *self.box), usable_widths(self.box)
+        near, reach = np.clip(positions, *self.box), grain(self.box)
         axes = involved_axes([own for group in self.pieces for own in group])
-        is_beyond = (np.abs(near - positions) > TOLERANCE * widths)[:, axes].any(axis=1)
-        return np.where(self.touches(near), ~is_beyond, ~self._is_odd(self.anchor, near))
+        is_beyond = (np.abs(near - positions) > reach)[:, axes].any(axis=1)
+        return np.where(self.touches(near, reach), ~is_beyond, ~self._is_odd(self.anchor, near))
+
+    def is_closed(self, starts: Array, ends: Array) -> bool:
+        """Whether the segments cross it as often as the sides of their ends imply."""
+        differs = self.contains(starts) != self.contains(ends)
+        return bool(np.sum(self._is_odd(starts, ends) != differs) <= 0.01 * len(ends))
+
+
+def _beside_pieces(outline: Outline, fences: Sequence[Surface]) -> Array:
+    """Positions on both sides of each piece, since what they enclose may be small in the box."""
+    box, sides = outline.box, list[Array]()
+    for piece in (own for group in outline.pieces for own in group):
+        points = Sampler(piece.surface, (*fences, *piece.where), box)(_TRIALS_PER_PIECE, 0)
+        sides += beside(piece.surface, points, box)
+    positions, faces = np.vstack(sides), box_faces(piece.surface.level.variables, box)
+    positions = positions[inside_all([*fences, *faces], positions, grain(box), -1.0)]
+    return np.asarray(positions[~outline.touches(positions, grain(box))])
 
 
 def find_outline(
@@ -87,20 +95,21 @@ def find_outline(
     if not pieces or len(trials := trials[inside_all(fences, trials, widths, -TOLERANCE)]) < 3:
         return None
     outline = Outline(tuple(map(tuple, pieces)), box, trials[0])
-    is_odd = ~outline.contains(trials)
-    agrees = outline._is_odd(trials, np.roll(trials, 1, axis=0)) == is_odd ^ np.roll(is_odd, 1)
-    if not is_odd.any() or agrees.mean() < 0.99:
+    every = np.vstack([trials, near := _beside_pieces(outline, fences)])
+    is_odd, reach = ~outline.contains(every), TOLERANCE * widths
+    ways = ((np.resize(np.roll(trials, 1, axis=0), own.shape), own) for own in (trials, near))
+    if not is_odd.any() or not all(outline.is_closed(*own) for own in ways):
         return None
     faces = trials.copy()
     axes = rng.choice(involved_axes([own for group in pieces for own in group]), len(faces))
     faces[np.arange(len(faces)), axes] = box[rng.integers(2, size=len(faces)), axes]
-    faces = faces[inside_all(fences, faces, widths, -TOLERANCE) & ~outline.touches(faces)]
-    if len(data := data[~outline.touches(data)]):
+    faces = faces[inside_all(fences, faces, widths, -TOLERANCE) & ~outline.touches(faces, reach)]
+    if len(data := data[~outline.touches(data, reach)]):
         odd_share = np.mean(~outline.contains(data))
         if 0 < odd_share < 1:
             return None
     elif len(faces):
         odd_share = np.mean(outline.contains(faces) ^ is_open)
     else:
-        odd_share = is_odd.mean()
-    return replace(outline, anchor=trials[is_odd.argmax()]) if odd_share > 0.5 else outline
+        odd_share = is_odd[: len(trials)].mean()
+    return replace(outline, anchor=every[is_odd.argmax()]) if odd_share > 0.5 else outline

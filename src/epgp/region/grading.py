@@ -56,6 +56,9 @@ class Corner:
     power: float
     jumps: bool  # whether its edges give one quantity two values
     finest: float  # the least distance that rounding leaves apart
+    size: float  # up to this distance, the field is that of a wedge
+    probe: float  # the distance at which its angle was measured
+    metric: Array  # (2, d), to isotropic coordinates
     count: int = 0
 
     def distances(self, steps: Array, count: float) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,49 +14,70 @@ from epgp.arrays import Array
 from epgp.equations.conditions import Condition, Inequality
 from epgp.equations.formulas import Formula, describe
 from epgp.equations.layers import SIDE_SYMBOL, Layering
-from epgp.errors import EquationError
+from epgp.errors import EquationError, LimitError
 from epgp.region.boundaries import Boundary, Constraint, oriented_constraints
 from epgp.region.lattice import lattice
 from epgp.region.region import Region
 from epgp.region.sampling import Sampler
-from epgp.region.surfaces import Surface, agreement, box_faces, inside_all, usable_widths
+from epgp.region.surfaces import (
+    NUDGE,
+    SMALLEST,
+    Surface,
+    agreement,
+    beside,
+    box_faces,
+    grain,
+    inside_all,
+    usable_widths,
+    within,
+)
 
-# As shares of the box: how near an interface a point is on it, and how far beside it is clear.
-_ON, _BESIDE = 1e-11, 1e-5
-_TRIAL_POINTS, _SURFACE_POINTS = 3000, 200
+# In grains: how near an interface a point is on it.
+_ON = 5.0
+_TRIAL_POINTS, _SURFACE_POINTS, _FEW_POINTS = 3000, 200, 50
+# As a share of a layer's width: how far its points may fall short of its edge.
+_SHORT = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """The layers of a system, in a box of these `widths`."""
+    """The layers of a system, in a `box` (2, d)."""
 
     layering: Layering
-    widths: Array
+    box: Array
 
     @cached_property
     def fences(self) -> list[tuple[Surface, ...]]:
         return [tuple(map(Surface, layer.levels)) for layer in self.layering.layers]
 
+    @cached_property
+    def bounds(self) -> list[list[Surface]]:
+        """The surfaces of each layer, with a union taken apart."""
+        members = (
+            [own for level in layer.levels for own in Inequality(level, "").members or [level]]
+            for layer in self.layering.layers
+        )
+        return [list(map(Surface, own)) for own in members]
+
     def distances(self, positions: Array) -> Array:
-        """(layers, n), negative inside."""
-        each = ([own.distance(positions, self.widths) for own in layer] for layer in self.fences)
+        """(layers, n), in grains, and negative inside."""
+        units = grain(self.box)
+        each = ([own.distance(positions, units) for own in layer] for layer in self.fences)
         return np.nan_to_num([np.max(own, axis=0) for own in each], nan=np.inf)
 
     def shares(self, positions: Array) -> Array:
         """(layers, n). Layers share their interfaces equally, and the nearest one takes a gap."""
         distances = self.distances(positions)
-        rounding = _ON + 1e-15 * np.abs(positions / self.widths).max(initial=0)
-        is_in = distances <= np.maximum(distances.min(axis=0), 0) + rounding
+        is_in = distances <= np.maximum(distances.min(axis=0), 0) + _ON
         return np.asarray(is_in / is_in.sum(axis=0))
 
 
 def surfaces_of(layering: Layering, box: Array) -> list[Surface]:
     """Those that bound a layer. A plane across an axis faces its larger values."""
     found: list[Surface] = []
-    for level in (level for layer in layering.layers for level in layer.levels):
-        for surface in map(Surface, Inequality(level, "").members or [level]):
-            if not any(agreement(surface, other, box) for other in found):
-                found.append(_forward(surface))
+    for surface in itertools.chain(*Partition(layering, box).bounds):
+        if not any(agreement(surface, other, box) for other in found):
+            found.append(_forward(surface))
     return found
 
 
@@ -120,7 +142,7 @@ class _Interface:
         pairs = zip(system.frequencies, system.variables, strict=True)
         in_space = {frequency for frequency, name in pairs if name != "t"}
         given = [_kind(r.operator, in_space) for own in stated for r in own.relations]
-        flat = [] if self.surface.plane is None else self.surface.plane[0] == 0
+        flat = [axis for axis in range(len(system.variables)) if axis not in self.surface.axes]
         found: dict[object, Constraint] = {}
         for law in sorted(self.layering.continuities, key=lambda own: own.doubt):
             kept = np.flatnonzero(~law.relation.normal_powers[:, flat].any(axis=1)).tolist()
@@ -145,19 +167,26 @@ def _open_law(equation: str, level: Formula) -> EquationError:
     )
 
 
+def _points_between(partition: Partition, region: Region, surface: Surface) -> Array:
+    """Points on each part of a surface that bounds one layer or joins two, however short it is."""
+    sides: dict[int, list[tuple[Surface, ...]]] = {1: [()], -1: [()], 0: []}
+    for fences, bounds in zip(partition.fences, partition.bounds, strict=True):
+        for sign in {agreement(own, surface, region.box) for own in bounds}:
+            sides[sign].append(fences)
+    parts = list(itertools.product(sides[1], sides[-1]))[1:]
+    samplers = (Sampler(surface, (*region.fences, *a, *b), region.extent) for a, b in parts)
+    return np.vstack([own(_FEW_POINTS, 0) for own in samplers])
+
+
 def _interfaces(partition: Partition, region: Region) -> Iterator[_Interface]:
-    widths, layering = partition.widths, partition.layering
-    faces = box_faces(region.variables, np.where(np.ptp(region.box, 0) > 0, region.extent, np.nan))
-    for surface in surfaces_of(layering, region.box):
-        points = Sampler(surface, region.fences, region.extent)(_SURFACE_POINTS, 0)
-        gradients = surface.level.unchecked_gradient(points) * widths
-        steps = _BESIDE * widths * gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
-        beside = points - steps, points + steps
-        is_inner = np.all(
-            [region.contains(own) & inside_all(faces, own, widths) for own in beside], 0
-        )
-        _check_cover(partition, region, np.vstack([own[is_inner] for own in beside]))
-        sides = np.column_stack([partition.distances(own).argmin(axis=0) for own in beside])
+    box, layering = region.box, partition.layering
+    faces = box_faces(region.variables, np.where(np.ptp(box, 0) > 0, region.extent, np.nan))
+    for surface in surfaces_of(layering, box):
+        points = _points_between(partition, region, surface)
+        pair = beside(surface, points, box)
+        is_inner = np.all([region.contains(own) & within(faces, own, box) for own in pair], 0)
+        _check_cover(partition, region, np.vstack([own[is_inner] for own in pair]))
+        sides = np.column_stack([partition.distances(own).argmin(axis=0) for own in pair])
         is_inner &= sides[:, 0] != sides[:, 1]
         for before, after in np.unique(sides[is_inner], axis=0).tolist():
             own = points[is_inner & (sides == [before, after]).all(axis=1)]
@@ -166,10 +195,10 @@ def _interfaces(partition: Partition, region: Region) -> Iterator[_Interface]:
 
 def _check_cover(partition: Partition, region: Region, positions: Array) -> None:
     distances, layers = partition.distances(positions), partition.layering.layers
-    for point in np.flatnonzero(distances.min(axis=0, initial=np.inf) > _BESIDE / 2):
+    for point in np.flatnonzero(distances.min(axis=0, initial=np.inf) > NUDGE / 2):
         where = describe(region.variables, positions[point])
         raise EquationError(f"No layer holds {where}. Close the gap.", "parameters")
-    for point in np.flatnonzero((distances < -_BESIDE / 2).sum(axis=0) > 1):
+    for point in np.flatnonzero((distances < -NUDGE / 2).sum(axis=0) > 1):
         first, second = (layers[own].text for own in distances[:, point].argsort()[:2])
         raise EquationError(
             f"The layers `{first}` and `{second}` overlap at "
@@ -179,21 +208,44 @@ def _check_cover(partition: Partition, region: Region, positions: Array) -> None
         )
 
 
+def _refuse_thin_layers(partition: Partition, region: Region) -> None:
+    """Those that a step off one of their surfaces would cross, and so overlook."""
+    box, widths = region.box, usable_widths(region.box)
+    for layer, fences, bounds in zip(
+        partition.layering.layers, partition.fences, partition.bounds, strict=True
+    ):
+        for surface in bounds:
+            points = Sampler(surface, (*region.fences, *fences), region.extent)(_FEW_POINTS, 0)
+            inner, outer = (surface.level.unchecked(own) for own in beside(surface, points, box))
+            # A layer of no thickness at all is left where two coefficients share an interface.
+            rounding = 1e-15 * np.abs(points / widths).max(initial=0)
+            depths = (-fence.distance(points, widths) for fence in fences)
+            is_thin = [inner * outer > 0, *((rounding < own) & (own < SMALLEST) for own in depths)]
+            if len(points) and np.all(is_thin, axis=1).any():
+                raise LimitError(
+                    f"`{layer.text}` is past the limit: a layer must span {SMALLEST:g} of the box. "
+                    "State a thinner one as a `jump`, and a smaller source as a `delta`."
+                )
+
+
 def _trial_points(region: Region) -> Array:
+    """Some are on the faces of the box."""
     box = region.box
-    points = box[0] + lattice(_TRIAL_POINTS, box.shape[1], 0.41) * (box[1] - box[0])
+    unit = 1.1 * lattice(_TRIAL_POINTS, box.shape[1], 0.41) - 0.05
+    points = np.clip(box[0] + unit * (box[1] - box[0]), *box)
     return np.asarray(points[region.contains(points)])
 
 
 def with_interfaces(region: Region, layering: Layering, jumps: Sequence[Condition]) -> Region:
     """With a boundary for each condition on each interface."""
-    partition, box = Partition(layering, usable_widths(region.box)), region.box
+    partition, box = Partition(layering, region.box), region.box
     for period in region.periods:
         if any(period.axis in own.axes for layer in partition.fences for own in layer):
             raise EquationError(
                 f"`{period.text}` runs across layers, which is not supported. If the field is "
                 "symmetric, state its values or its flux on the planes of symmetry."
             )
+    _refuse_thin_layers(partition, region)
     _check_cover(partition, region, _trial_points(region))
     found, first = list[Boundary](), len(region.boundaries)
     for number, own in enumerate(_interfaces(partition, region), first):
@@ -214,19 +266,18 @@ def with_interfaces(region: Region, layering: Layering, jumps: Sequence[Conditio
 
 def layer_regions(region: Region, layering: Layering) -> dict[int, Region]:
     """Each layer that the region reaches, in a box of its own."""
-    partition, box = Partition(layering, usable_widths(region.box)), region.box
-    edges = (region.sample(own, _SURFACE_POINTS, 0) for own in region.boundaries)
-    points = np.clip(np.vstack([_trial_points(region), *edges]), *box)
-    pad = partition.widths * _TRIAL_POINTS ** (-1 / box.shape[1])
-    found = {}
+    partition, box = Partition(layering, region.box), region.box
+    edges = [region.sample(own, _SURFACE_POINTS, 0) for own in region.boundaries]
+    edges += [region.sampler(f, region.fences, box)(_SURFACE_POINTS, 0) for f in region.free_faces]
+    points, found = np.clip(np.vstack([_trial_points(region), *edges]), *box), {}
     for place, distances in enumerate(partition.distances(points)):
-        fences, own = partition.fences[place], points[distances <= 100 * _ON]
+        fences, own = partition.fences[place], points[distances <= _ON]
         axes = [axis for fence in fences for axis in fence.axes]
         if not len(own) or (len(points) > len(own) and not np.ptp(own, axis=0)[axes].all()):
             continue
-        # Trial points fall short of the box's faces.
+        # The points fall a little short of a curved edge.
         ends = np.array([own.min(axis=0), own.max(axis=0)])
-        is_short = np.abs(ends - box) < pad * (distances < 0).any()
+        is_short = np.abs(ends - box) < _SHORT * (ends[1] - ends[0])
         inner = replace(region, fences=(*region.fences, *fences), box=box.copy())
         inner.box[:, axes] = np.where(is_short, box, ends)[:, axes]
         for fence in (fence for fence in fences if fence.plane and fence.crossing):

@@ -79,9 +79,31 @@ def extremes(piece: Piece, fences: Sequence[Surface], box: Array) -> Array:
     return np.asarray(points[[*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]])
 
 
-def scattered_on(surface: Surface, box: Array) -> Array:
-    """Points of a surface, wherever it lies."""
-    return found(project([surface], _starts(box, surface.axes, _STARTS, 3), usable_widths(box)))
+def scattered_on(surfaces: Sequence[Surface], box: Array) -> list[Array]:
+    """Points of each surface: at all distances, and between the places where the others cut it."""
+    widths, rng = usable_widths(box), np.random.default_rng(0)
+    starts = _starts(box, involved_axes(list(map(Piece, surfaces))), _STARTS, 9)
+    points = [found(project([own], starts, widths)) for own in surfaces]
+    meetings: list[list[Array]] = [[] for _ in surfaces]
+    for one, other in itertools.permutations(range(len(surfaces)), 2):
+        if (
+            0
+            < np.count_nonzero(surfaces[other].level.unchecked(points[one]) < 0)
+            < len(points[one])
+        ):
+            met = found(project([surfaces[one], surfaces[other]], points[one][::8], widths))
+            meetings[one].append(met)
+            meetings[other].append(met)
+    for place, surface in enumerate(surfaces):
+        if len(ends := np.vstack([starts[:0], *meetings[place]])):
+            first, second = rng.choice(ends, (2, _STARTS))
+            between = first + rng.uniform(-1, 1, (_STARTS, 1)) * (second - first)
+            # At a meeting itself, rounding decides the side.
+            between = between[
+                (np.abs(second - first) > 1e-11 * (np.abs(first) + widths)).any(axis=1)
+            ]
+            points[place] = np.vstack([points[place], found(project([surface], between, widths))])
+    return points
 
 
 def _starts(box: Array, axes: Sequence[int], count: int, decades: int) -> Array:
@@ -97,4 +119,5 @@ def _admitted(
     points: Array, fences: Sequence[Surface], axes: Sequence[int], widths: Array
 ) -> Array:
     heeded = [fence for fence in fences if set(fence.axes) <= set(axes)]
-    return np.asarray(points[inside_all(heeded, points, widths, 1e-9)])
+    rounding = 1e-12 + 1e-13 * np.abs(points / widths).max(axis=1)
+    return np.asarray(points[inside_all(heeded, points, widths, rounding)])

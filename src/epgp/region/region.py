@@ -10,12 +10,21 @@ from epgp.equations.conditions import Infinity, Period
 from epgp.equations.parser import TIME
 from epgp.errors import EPGPError
 from epgp.region.boundaries import Boundary
+from epgp.region.details import Details
 from epgp.region.enclosing import Outline
 from epgp.region.grading import Grading
 from epgp.region.lattice import kronecker, lattice
 from epgp.region.outline import Piece
 from epgp.region.sampling import Sampler
-from epgp.region.surfaces import Surface, found, inside_all, project, usable_widths
+from epgp.region.surfaces import (
+    Surface,
+    box_faces,
+    found,
+    inside_all,
+    project,
+    usable_widths,
+    within,
+)
 
 # As shares of the box: the earliest times at which walls and initial values are read after onset,
 # and how far the latter keep from the walls.
@@ -47,7 +56,7 @@ class Region:
 
     def contains(self, positions: Array) -> Array:
         """Whether each position (n, d) is inside or on all walls, inequalities and any outline."""
-        inside = inside_all(self.fences, positions, usable_widths(self.box))
+        inside = within(self.fences, positions, self.box)
         if self.outline is not None:
             inside[inside] = self.outline.contains(positions[inside])
         return inside
@@ -98,19 +107,40 @@ class Region:
             self._samplers[key] = Sampler(surface, fences, box)
         return self._samplers[key]
 
+    @cached_property
+    def details(self) -> Details:
+        """The parts of its edge that are small in the box: holes, wires, notches and patches."""
+        pieces = {(b.surface, b.where): b for b in self.boundaries if not b.shape.involves_time}
+        samplers = [self._sampler_of(boundary) for boundary in pieces.values()]
+        samplers += [self.sampler(face, self.fences, self.extent) for face in self.free_faces]
+        is_space = np.array([name != TIME for name in self.variables])
+        return Details.among([w for own in samplers for w in own.windows], self.box, is_space)
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether its points crowd anywhere."""
+        return self.grading is not None or len(self.details) > 0
+
+    def _sampler_of(self, boundary: Boundary) -> Sampler:
+        return self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)
+
+    def points_near(self, piece: Piece, starts: Array) -> Array:
+        """The points of a piece in the region that are nearest to some `starts`."""
+        near = found(project([piece.surface], starts, usable_widths(self.box)))
+        fences = (*piece.where, *box_faces(self.variables, self.extent))
+        return np.asarray(near[within(fences, near, self.box) & self.contains(near)])
+
     def quadrature(self, boundary: Boundary, count: int) -> tuple[Array, Array]:
         """Points with their relative weights. Least squares on Gauss's points is a projection, in
         which the detail that a basis lacks does not leak into the rest."""
-        sampler = self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)
-        if self.outline is None and self.grading is None and (rule := sampler.quadrature(count)):
+        is_plain = self.outline is None and not self.is_graded
+        if is_plain and (rule := self._sampler_of(boundary).quadrature(count)):
             return rule
         return (points := self.sample(boundary, count, 0)), np.ones(len(points))
 
     def sample(self, boundary: Boundary, count: int, seed: int) -> Array:
         """About `count` even points of the boundary, edges included, and any graded ones."""
-        points = self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)(
-            count, seed
-        )
+        points = self._sampler_of(boundary)(count, seed)
         if self.outline is not None:
             points = points[self.outline.contains(points)]
         if not len(points):
@@ -118,7 +148,17 @@ class Region:
                 f"`{boundary.text}` holds at no point of the region. Check its surface against "
                 "the domain and the other walls, or state the inside with an inequality."
             )
+        piece = Piece(boundary.shape, boundary.where)
+        points = np.vstack([points, self.crowded(piece, count, seed)])
         return self._graded(self.grading, boundary, points, seed) if self.grading else points
+
+    def crowded(self, piece: Piece, count: int, seed: int) -> Array:
+        """Points that crowd towards the details beside a piece, to go with `count` even ones."""
+        if not len(self.details):
+            return self.box[:0]
+        windows = self.sampler(piece.surface, (*self.fences, *piece.where), self.extent).windows
+        starts = self.details.around(piece.surface, windows, count, np.random.default_rng(seed))
+        return self.points_near(piece, starts)
 
     def far_points(self, piece: Piece, points: Array, rng: np.random.Generator) -> Array:
         """More than these points, and ever sparser, if they lie on a wall that runs to infinity."""
@@ -150,6 +190,6 @@ class Region:
                 return np.asarray(points[np.all([np.ones(len(points)), *gaps], axis=0)])
             is_early = (rng.random(len(points)) < 0.4) | (points[:, axis] <= start)
             points[is_early, axis] = start + widths[axis] * EARLIEST ** rng.random(is_early.sum())
-            points = points[inside_all(boundary.where, points, widths)]
+            points = points[within(boundary.where, points, self.box)]
         # On a corner itself, two conditions may disagree.
         return np.asarray(points[(grading.singularities.distances(points) > 1e-14).all(axis=1)])

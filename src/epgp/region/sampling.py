@@ -1,7 +1,8 @@
 """Evenly spread points on a piece of a surface.
 
-Lines along an axis are laid through a low-discrepancy set, and cut with the surface. Each part of
-the surface takes its points from the axis nearest to its normal, so the density is nearly even.
+In a window round each of its parts, lines along an axis are laid through a low-discrepancy set, and
+cut with the surface. Each place takes its points from the axis nearest to its normal, so the
+density is nearly even.
 """
 
 import itertools
@@ -13,64 +14,62 @@ from scipy.special import roots_legendre
 
 from epgp.arrays import Array
 from epgp.region.lattice import kronecker
-from epgp.region.surfaces import Surface, box_faces, found, inside_all, project, usable_widths
+from epgp.region.locating import crossings, windows
+from epgp.region.surfaces import Surface, box_faces, found, grain, project, usable_widths, within
 
-_PILOT_LINES = 512
-_MAX_LINES = 50_000
-_STEPS_ALONG_LINE, _ROOT_STEPS = 48, 60
+_MAX_LINES, _FEWEST_POINTS = 50_000, 16
+# Lines reach past their window, so that a surface on its face is cut.
+_OVERSHOOT = 0.03
 
 
 class Sampler:
     """Draws points of the surface that are in the box and inside the fences."""
 
     def __init__(self, surface: Surface, fences: Sequence[Surface], box: Array) -> None:
-        self._surface = surface
-        self._widths = usable_widths(box)
+        self._surface, self._whole = surface, box
         self._box = _tightened(box, fences)
-        self._tolerance = 1e-10 + 1e-15 * float((np.abs(self._box) / self._widths).max())
         self._fences = [*fences, *box_faces(surface.level.variables, self._box)]
         self._drawn: dict[tuple[int, int], Array] = {}
-        self._lines_per_point = 1.0
+        self._lines_per_point: dict[int, float] = {}
 
     def _accepted(self, points: Array) -> Array:
-        return np.asarray(points[inside_all(self._fences, points, self._widths, self._tolerance)])
+        return np.clip(points[within(self._fences, points, self._whole)], *self._box)
 
     @cached_property
-    def _pilot(self) -> tuple[Array, Array]:
-        """Some points, and a window round them, since a piece may be small in the box."""
-        box, rng = self._box, np.random.default_rng(0)
-        for lines in (_PILOT_LINES, _MAX_LINES) if len(self._widths) > 1 else (1,):
-            if len(pilot := self._accepted(_cuts(self._surface, box, lines, rng))):
-                margin = 4 * _spacing(lines, len(self._widths)) * (box[1] - box[0])
-                return pilot, np.clip(
-                    [pilot.min(axis=0) - margin, pilot.max(axis=0) + margin], *box
-                )
-        return pilot, box
+    def windows(self) -> list[Array]:
+        """A box (2, d) round each connected part."""
+        return windows(self._surface, self._fences, self._box)
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        pilot, window = self._pilot
-        if len(self._widths) == 1 or not len(pilot):
-            return pilot
-        before = -1
+    def _draw(self, place: int, count: int, rng: np.random.Generator) -> Array:
+        surface, window = self._surface, self.windows[place]
+        widths, before = usable_widths(window), -1
+        if len(widths) == 1:
+            return self._accepted(_cuts(surface, window, widths, 1, rng))
         for _ in range(4):
-            lines = int(
-                np.clip(np.ceil(count * self._lines_per_point), 1, max(_MAX_LINES, 4 * count))
-            )
-            points = _cuts(self._surface, window, lines, rng)
-            reach = 0.5 * _spacing(lines, len(self._widths))
-            edges = _onto_edges(self._surface, self._fences, points, usable_widths(window), reach)
+            wanted = np.ceil(count * self._lines_per_point.get(place, 1.0))
+            lines = int(np.clip(wanted, 1, max(_MAX_LINES, 4 * count)))
+            points = _cuts(surface, window, widths, lines, rng)
+            reach = 0.5 * _spacing(lines, len(widths))
+            edges = _onto_edges(surface, self._fences, points, widths, reach)
             points = np.unique(self._accepted(np.concatenate([points, edges])), axis=0)
             # Where a surface only touches the region, more lines find nothing more.
-            if len(points) and (0.9 < count / len(points) < 1.1 or len(points) == before):
+            if 0.9 * len(points) < count < 1.1 * len(points) or len(points) == before:
                 break
             before = len(points)
-            self._lines_per_point = lines / max(len(points), 1)
-        return points if len(points) else pilot[:count]
+            self._lines_per_point[place] = lines / max(len(points), 1)
+        if 2 * len(points) < count and surface.plane is None:
+            # Lines miss a thin tube that runs across the axes.
+            starts = window[0] + kronecker(count, len(widths), rng) * (window[1] - window[0])
+            points = np.vstack([points, self._accepted(found(project([surface], starts, widths)))])
+        return points
 
     def __call__(self, count: int, seed: int) -> Array:
-        """About `count` points."""
+        """About `count` points, which the parts share equally."""
         if (count, seed) not in self._drawn:
-            self._drawn[count, seed] = self._draw(max(count, 1), np.random.default_rng(seed))
+            rng, parts = np.random.default_rng(seed), len(self.windows)
+            each = max(count // max(parts, 1), min(count, _FEWEST_POINTS), 1)
+            drawn = (self._draw(place, each, rng) for place in range(parts))
+            self._drawn[count, seed] = np.vstack([self._box[:0], *drawn])
         return self._drawn[count, seed].copy()
 
     def quadrature(self, count: int) -> tuple[Array, Array] | None:
@@ -114,8 +113,9 @@ def _feet(box: Array, axis: int, lines: int, rng: np.random.Generator) -> Array:
     return np.asarray(np.where(unit == 1, box[1], box[0] + unit * (box[1] - box[0])))
 
 
-def _cuts(surface: Surface, box: Array, lines: int, rng: np.random.Generator) -> Array:
-    widths = usable_widths(box)
+def _cuts(
+    surface: Surface, box: Array, widths: Array, lines: int, rng: np.random.Generator
+) -> Array:
     if surface.plane is not None:
         normal, offset = surface.plane
         axis = int(np.abs(normal * widths).argmax())
@@ -124,35 +124,14 @@ def _cuts(surface: Surface, box: Array, lines: int, rng: np.random.Generator) ->
         points[:, axis] = (offset - points @ normal) / normal[axis] + 0.0
         return points
     feet = np.concatenate([_feet(box, axis, lines, rng) for axis in surface.axes])
-    axes = np.repeat(surface.axes, lines if len(widths) > 1 else 1)
-    points, line = _roots(surface, feet, np.diag(widths)[axes])
-    gradients = np.abs(surface.level.unchecked_gradient(points) * widths)
+    axes = np.repeat(surface.axes, lines)
+    spans = np.diag(widths)[axes]
+    line, points = crossings(surface, feet - _OVERSHOOT * spans, feet + (1 + _OVERSHOOT) * spans)
+    gradients = np.abs(surface.level.unchecked_gradient(points))
     # A pole changes sign too, but is not at distance zero.
-    on_surface = np.abs(surface.level.unchecked(points)) <= 1e-6 * gradients.max(axis=1)
-    return np.asarray(points[on_surface & (gradients.argmax(axis=1) == axes[line])])
-
-
-def _roots(surface: Surface, feet: Array, spans: Array) -> tuple[Array, Array]:
-    """Where the level changes sign on the lines from `feet` to `feet + spans`, and on which."""
-    steps = np.linspace(-0.03, 1.03, _STEPS_ALONG_LINE)
-    on_lines = (feet[:, None] + steps[:, None] * spans[:, None]).reshape(-1, feet.shape[1])
-    levels = surface.level.unchecked(on_lines).reshape(len(feet), -1)
-    line, step = np.nonzero(np.diff(levels > 0))
-    feet, spans = feet[line], spans[line]
-    old, new = ((steps[step + end], levels[line, step + end]) for end in (0, 1))
-    # The Illinois method. SciPy's `find_root` spends ten times as long on its bookkeeping.
-    with np.errstate(all="ignore"):
-        for _ in range(_ROOT_STEPS):
-            change = new[1] * (old[0] - new[0]) / (new[1] - old[1])
-            if not (np.abs(change) > 2e-16).any():
-                break
-            along = new[0] + change
-            level = surface.level.unchecked(feet + along[:, None] * spans)
-            is_across = (level > 0) != (new[1] > 0)
-            old = np.where(is_across, new[0], old[0]), np.where(is_across, new[1], old[1] / 2)
-            new = along, level
-    is_found = np.isfinite(new[0])
-    return (feet + new[0][:, None] * spans)[is_found], line[is_found]
+    reach = gradients @ (1e-6 * widths + 10 * grain(box))
+    on_surface = np.abs(surface.level.unchecked(points)) <= reach
+    return np.asarray(points[on_surface & ((gradients * widths).argmax(axis=1) == axes[line])])
 
 
 def _onto_edges(

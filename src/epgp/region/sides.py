@@ -7,7 +7,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.region.outline import Piece, extremes, involved_axes, scattered_on, vertices
-from epgp.region.surfaces import TOLERANCE, Surface, inside_all, usable_widths
+from epgp.region.surfaces import TOLERANCE, Surface, inside_all, usable_widths, within
 
 DataPlaces = Sequence[tuple[int, Array, Array]]
 """For each block of data: the number of its table, its rows from zero, and its positions."""
@@ -57,9 +57,11 @@ def sides_of_cell(
     fences: Sequence[Surface],
     box: Array,
     is_open: bool,
+    has_domain: bool,
 ) -> list[int]:
     """The `known` sides, and those that follow for curved walls: in open space their outside, and
-    otherwise the sides of the one cell that touches every wall, as the ring between two circles."""
+    otherwise the sides of the one cell that touches every wall, as the ring between two circles.
+    Where no domain says otherwise, a bounded cell goes before those that are not."""
     signs, widths = list(known), usable_widths(box)
     if all(signs) or all(wall.plane is not None for wall in walls):
         return signs
@@ -74,16 +76,19 @@ def sides_of_cell(
         ]
     if all(signs) or len(walls) < 2:
         return signs
-    touching = []
-    for place, wall in enumerate(walls):
-        points = scattered_on(wall, box)
-        points = points[inside_all(fences, points, widths)]
-        sides = np.where([other.level.unchecked(points) < 0 for other in walls], 1, -1).T.tolist()
-        touching.append(
-            {(*own[:place], sign, *own[place + 1 :]) for own in sides for sign in (1, -1)}
-        )
-    cells = [cell for cell in set.intersection(*touching) if min(np.multiply(cell, signs)) >= 0]
-    return list(cells[0]) if len(cells) == 1 else signs
+    centre, touching = np.nan_to_num(box.mean(axis=0)), []
+    unbounded = set[tuple[int, ...]]()
+    for place, points in enumerate(scattered_on(walls, box)):
+        points = points[within(fences, points, box)]
+        sides = np.where([other.level.unchecked(points) < 0 for other in walls], 1, -1).T
+        both = np.vstack([sides, sides * np.where(np.arange(len(walls)) == place, -1, 1)])
+        is_far = np.tile((np.abs(points - centre) > 100 * _FAR * widths).any(axis=1), 2)
+        touching.append(set(map(tuple, both.tolist())))
+        unbounded |= set(map(tuple, both[is_far].tolist()))
+    cells = {cell for cell in set.intersection(*touching) if min(np.multiply(cell, signs)) >= 0}
+    if len(cells) > 1 and not is_open and not has_domain:
+        cells -= unbounded
+    return list(cells.pop()) if len(cells) == 1 else signs
 
 
 def enclosed_point(

@@ -11,9 +11,9 @@ from epgp.equations.parser import TIME
 from epgp.region.lattice import lattice
 from epgp.region.outline import Piece
 from epgp.region.region import Region
-from epgp.region.surfaces import Surface, box_faces, inside_all, usable_widths
+from epgp.region.surfaces import Surface, beside, box_faces, inside_all, usable_widths, within
 
-_NUDGE, _FEW_POINTS, _FACE_POINTS, _RAY_STEPS = 2e-5, 60, 2000, 64
+_TOUCHING, _FEW_POINTS, _FACE_POINTS, _RAY_STEPS = 2e-5, 60, 2000, 64
 
 
 def _closed_faces(region: Region) -> list[Surface]:
@@ -25,18 +25,13 @@ def _closed_faces(region: Region) -> list[Surface]:
 
 def is_within(region: Region, positions: Array) -> Array:
     """In the region, and within the faces of its box other than the open ones."""
-    in_box = inside_all(_closed_faces(region), positions, usable_widths(region.box))
+    in_box = within(_closed_faces(region), positions, region.box)
     return np.asarray(in_box & region.contains(positions))
 
 
 def inner_sides(region: Region, surface: Surface, points: Array) -> Array:
     """At points of a surface: 1 where the region is on its inside alone, −1 on its outside."""
-    widths = usable_widths(region.box)
-    gradients = surface.level.unchecked_gradient(points) * widths
-    steps = (
-        _NUDGE * widths * gradients / (np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-300)
-    )
-    inner, outer = (is_within(region, own) for own in (points - steps, points + steps))
+    inner, outer = (is_within(region, own) for own in beside(surface, points, region.box))
     return np.asarray(inner * 1 - outer)
 
 
@@ -46,7 +41,7 @@ def _is_cut_off(face: Surface, fences: list[Surface], box: Array) -> bool:
     points = box[0] + lattice(_FACE_POINTS, box.shape[1], 0.5) * (box[1] - box[0])
     points[:, face.crossing[0]] = face.crossing[1]
     curved = (fence for fence in fences if fence.plane is None)
-    return not inside_all(curved, points, usable_widths(box), -_NUDGE).any()
+    return not inside_all(curved, points, usable_widths(box), -_TOUCHING).any()
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +81,9 @@ class Skin:
                 on_it = np.abs(wall.surface.distance(points, widths)) < 1e-3
                 points = points[~(on_it & inside_all(wall.where, points, widths))]
             if number < walls:
-                points = np.vstack(
-                    [points, region.far_points(face, points, np.random.default_rng(0))]
-                )
+                far = region.far_points(face, points, np.random.default_rng(0))
+                near = region.crowded(face, count, 0)
+                points = np.vstack([points, far, np.where(is_time, box[0], near)])
             sides = inner_sides(region, face.surface, points)
             gradients = face.surface.level.unchecked_gradient(points) * sides[:, None]
             parts.append(

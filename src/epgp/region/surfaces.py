@@ -12,8 +12,11 @@ from epgp.arrays import Array
 from epgp.equations import expressions
 from epgp.equations.formulas import Formula
 
-# How far a point may be from a surface and still count as on it, as a share of the box's width.
-TOLERANCE = 1e-6
+# As shares of the box's width: how far a reading may be from a surface and still count as on it,
+# and the thickness of the thinnest layer.
+TOLERANCE, SMALLEST = 1e-6, 1e-9
+# In grains: a step that leaves a surface, and crosses no other.
+NUDGE = 30.0
 _NEWTON_STEPS, _PATIENCE = 150, 10
 
 
@@ -77,7 +80,10 @@ class Surface:
 
 
 def inside_all(
-    surfaces: Iterable[Surface], positions: Array, widths: Array, tolerance: float = TOLERANCE
+    surfaces: Iterable[Surface],
+    positions: Array,
+    widths: Array,
+    tolerance: Array | float = TOLERANCE,
 ) -> Array:
     inside = np.ones(len(positions), dtype=bool)
     for surface in surfaces:
@@ -104,6 +110,25 @@ def usable_widths(box: Array) -> Array:
     """The widths of a box, with the largest standing in for those that it lacks."""
     widths = np.fmax(box[1] - box[0], 0)
     return np.where(widths > 0, widths, widths.max() or 1.0)
+
+
+def grain(box: Array) -> Array:
+    """For each variable, how far apart rounding and Newton's method may leave equal positions."""
+    return np.asarray(1e-12 * usable_widths(box) + 2e-15 * np.nan_to_num(np.abs(box)).max(axis=0))
+
+
+def within(surfaces: Iterable[Surface], positions: Array, box: Array) -> Array:
+    """Whether each position is inside or on all the surfaces, to rounding."""
+    return inside_all(surfaces, positions, grain(box), 1.0)
+
+
+def beside(surface: Surface, points: Array, box: Array) -> tuple[Array, Array]:
+    """Positions just inside and just outside of a surface, from points on it."""
+    units = grain(box)
+    gradients = surface.level.unchecked_gradient(points) * units
+    lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
+    steps = NUDGE * units * gradients / np.where(lengths > 0, lengths, 1)
+    return points - steps, points + steps
 
 
 def project(surfaces: Sequence[Surface], starts: Array, widths: Array) -> Array:
@@ -134,6 +159,9 @@ def project(surfaces: Sequence[Surface], starts: Array, widths: Array) -> Array:
             moving = moving[~done]
             if not len(moving):
                 break
+    # A formula may have no value a rounding error away from a wall, as sqrt(x) beside x = 0.
+    for axis, position in (surface.crossing for surface in surfaces if surface.crossing):
+        points[:, axis] = position
     return np.where(reached[:, None], points, np.nan)
 
 
@@ -145,12 +173,27 @@ def agreement(first: Surface, second: Surface, box: Array) -> int:
     """1 for one surface with the same inside, −1 with opposite insides, 0 for two surfaces."""
     if first.axes != second.axes or (first.plane is None) != (second.plane is None):
         return 0
+    if first.level.expression == second.level.expression:
+        return 1
     widths = usable_widths(box)
+    if first.plane is not None and second.plane is not None:
+        sign = 1 if first.plane[0] @ second.plane[0] > 0 else -1
+        turn, shift = (
+            first.plane[0] - sign * second.plane[0],
+            first.plane[1] - sign * second.plane[1],
+        )
+        centre, units = np.nan_to_num(box.mean(axis=0)), np.abs(first.plane[0]) @ grain(box)
+        return sign * bool(abs(turn @ centre - shift) + np.abs(turn) @ widths < units)
     spread = np.random.default_rng(0).uniform(-1, 1, (24, len(widths)))
     starts = np.nan_to_num(box.mean(axis=0)) + spread * widths
     for one, other in ((first, second), (second, first)):
         points = found(project([one], starts, widths))
-        if not len(points) or not (np.abs(other.distance(points, widths)) < 1e-9).all():
+        if not len(points):
+            return 0
+        # The box may not be known yet, so the surface's own size sets the scale.
+        size = np.minimum(widths, np.ptp(points, axis=0).max() or np.inf)
+        units = 1e-12 * size + 1e-14 * np.abs(points).max(axis=0)
+        if not (np.abs(other.distance(points, units)) < 1).all():
             return 0
     gradients = first.level.unchecked_gradient(points) * second.level.unchecked_gradient(points)
     return 1 if np.nansum(gradients) > 0 else -1

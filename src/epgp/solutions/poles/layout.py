@@ -91,9 +91,12 @@ class _Rim:
         near = feet - feet.mean(axis=0) if len(feet) else feet
         others = near[:: 1 + len(near) // 1500]
         heights = normals @ others.T - (normals * near).sum(axis=1, keepdims=True)
-        radii = cdist(near, others, "sqeuclidean") / (2 * np.maximum(heights, 1e-300))
+        squares = cdist(near, others, "sqeuclidean")
+        radii = squares / (2 * np.maximum(heights, 1e-300))
+        rounding = 1e-12 + 1e-14 * np.abs(feet).max(initial=0)
+        is_behind = heights > 1e-7 * np.sqrt(squares) + rounding
         return _Rim(
-            skin, feet, normals, np.where(heights > 1e-7, radii, np.inf).min(axis=1, initial=np.inf)
+            skin, feet, normals, np.where(is_behind, radii, np.inf).min(axis=1, initial=np.inf)
         )
 
 
@@ -151,12 +154,12 @@ class Surroundings:
     def graded(self, corners: tuple[Corner, ...]) -> Region:
         size = self.metric.shape[1]
         points = [corner.position for corner in corners]
-        scales = [np.linalg.norm(self.metric, axis=0) / min(_CORNER_SIZE, c.reach) for c in corners]
+        scales = [np.linalg.norm(self.metric, axis=0) / c.size for c in corners]
         powers = [corner.power for corner in corners]
         # Where the field is continuous, it must stay accurate up to the corner itself.
         floors = [
             max(
-                c.nearest / min(_CORNER_SIZE, c.reach),
+                c.nearest / c.size,
                 _LEAST_WEIGHT ** (1 / c.power) * (not c.jumps),
             )
             for c in corners
@@ -214,7 +217,8 @@ class Surroundings:
         depths = np.minimum(_DEEPEST * room, scales * min(1.0, _DEPTH_OVER_SPACING * spacing))
         depths = np.minimum(depths, rim.nearest_hollows[index])
         # Beside an edge in space the room shrinks without end.
-        is_kept &= depths > (0.15 if len(self.metric) > 2 else 0.005) * spacing
+        scale = self.region.details.scales(rim.skin.points[index])
+        is_kept &= depths > (0.15 if len(self.metric) > 2 else 0.005) * spacing * scale
         steps = depths[:, None] * normals
         positions = self._positions(rim.skin.points[index], steps)
         is_kept &= self._is_outside(positions) & (
@@ -256,7 +260,7 @@ class Surroundings:
 
     def _clustered(self, corner: Corner, site: int) -> Spots:
         distances = corner.distances(np.arange(1, corner.count + 1), corner.count)
-        if not self._is_outside(corner.position + 1e-3 * corner.bisector[None])[0]:
+        if not self._is_outside(corner.position + 2 * corner.probe * corner.bisector[None])[0]:
             distances = distances[:0]
         x, y = self.metric @ corner.bisector
         return Spots(
@@ -276,5 +280,6 @@ class Surroundings:
         for face, piece in enumerate(rim.skin.faces):
             own = spacings[layer.site == face]
             uneven = np.mean((own / own.min()) ** (len(self.metric) - 1)) if len(own) else 0
-            points[piece.surface.level] = int(len(own) * min(uneven, 3))
+            # A face of the box may have the level of a wall.
+            points.setdefault(piece.surface.level, int(len(own) * min(uneven, 3)))
         return Layout(tuple(own for own in spots if len(own.depths)), refinement, points)
