@@ -113,7 +113,8 @@ def walled_space(
 ) -> WalledSpace | None:
     """The solutions that meet all these walls, or None if they cannot be built in together."""
     components = system.pde.components
-    if any(not c.dimension or (walls and c.order) for c in components):
+    # Images of a free function would make it odd or even, and so fix all its higher derivatives.
+    if any(not c.dimension or (walls and (c.order or not c.ideal)) for c in components):
         return None
     if any(abs(_cosine(wall, period)) > 1e-12 for wall in walls for period in periods):
         return None
