@@ -229,3 +229,9 @@ def test_messages_show_control_characters_as_escapes():
     for text in (str(refusal.value), epgp.fit(DECAY, table).summary()):
         assert "\\x9b2J" in text
         assert text.replace("\n", "").isprintable()
+
+
+def test_many_readings_at_one_time_are_averaged():
+    values = np.random.default_rng(0).normal(5, 1, 40)
+    found = epgp.fit(DECAY, {"t": 0.0, "V": values}, domain={"t": (0, 1)}).predict({"t": 0})
+    assert found.mean["V"][0] == pytest.approx(values.mean(), 0.01)

@@ -152,6 +152,12 @@ def boundary_recipes():
         "dipole": lambda: epgp.fit(
             laplace, {"x": x, "y": y, "u": np.real(1 / (x + 0.2 + 1j * (y - 0.4))) + error}
         ),
+        "sudden-start": lambda: epgp.fit(
+            heat,
+            conditions=["u = 0 on t = 0", "u = 1 on x = 0", "u = 0 at infinity"],
+            domain=dict.fromkeys("tx", (0, 1)),
+            tolerance=0.01,
+        ),
         "inclusion": lambda: epgp.fit(
             PDE(
                 "div(k*grad(u)) = 0",
@@ -201,6 +207,9 @@ def data_recipes():
             PDE("y' = -k*y^2", parameters={"k": Unknown(bounds=(-np.inf, 9))}),
             {"t": t, "y": 1 / (1 + 2 * t) + error},
             tolerance=1e-2,
+        ),
+        "nonlinear-complex": lambda: epgp.fit(
+            PDE("y' = i*abs(y)^2*y"), {"t": t, "y": np.exp(1j * t) + error}, tolerance=1e-2
         ),
         "undetermined": lambda: epgp.fit(
             PDE("y' + k*y = 0", parameters={"k": Unknown()}),

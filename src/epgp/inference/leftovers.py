@@ -83,7 +83,7 @@ def leftovers(data: Observations, residuals: Array, noise: Noise) -> Iterator[Le
             continue
         white[rows] /= size
         yield _smooth(data, white, rows, group)
-        if 0 < len(series.axes) <= 3:
+        if 0 < len(series.axes) <= 3 and np.ptp(series.along, axis=0).all():
             yield _tone(series, white, rows, group)
         if data.has_series:
             yield _biased(data, white, rows, group)

@@ -1,7 +1,9 @@
 """Model files: one versioned archive, from which no code is ever run."""
 
+import json
 import os
 import zipfile
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,12 @@ import msgspec
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, LimitError
 from epgp.inference.fitted import Fitted
 from epgp.storage import schema, version_1
-from epgp.storage.archive import DOCUMENT, Archive, write_archive
+from epgp.storage.archive import DOCUMENT, Archive, as_stored, write_archive
+from epgp.storage.checking import check_fit, check_numbers
 from epgp.storage.reading import fit_of
 from epgp.storage.writing import document_of
 
@@ -38,7 +42,14 @@ def write_model(fitted: Fitted, path: str | os.PathLike[str]) -> None:
 
     header = {"format": FORMAT, "version": VERSION, "written_by": f"epgp {version('epgp')}"}
     model = msgspec.to_builtins(document_of(fitted), enc_hook=encoded)
-    write_archive(path, {**header, "model": model}, [array for _, array in arrays.values()])
+    stored = [as_stored(array) for _, array in arrays.values()]
+    # What could not be opened again is not written.
+    try:
+        text = json.dumps({**header, "model": model}, allow_nan=False)
+        _checked_fit(json.loads(text)["model"], stored.__getitem__)
+    except ValueError as error:
+        raise DataError(f"This model cannot be saved: {error!s:.200}.") from error
+    write_archive(path, text, stored)
 
 
 def read_model(path: str | os.PathLike[str]) -> Fitted:
@@ -62,7 +73,7 @@ def read_model(path: str | os.PathLike[str]) -> Fitted:
             raise DataError(str(error)) from None
         except (LimitError, MemoryError) as error:
             raise LimitError(
-                f"{path} is too large: {str(error) or 'it does not fit in memory.'}"
+                f"{path} is too large. {str(error) or 'It does not fit in memory.'}"
             ) from None
         except Exception as error:  # Damage can surface as almost any type.
             raise DataError(
@@ -87,8 +98,15 @@ def _unpacked(archive: Archive, path: object, foreign: str) -> Fitted:
     model = document["model"]
     if document["version"] == 1:
         model = version_1.migrated(model, archive.array)
+    return _checked_fit(model, archive.array)
 
+
+def _checked_fit(model: Any, array: Callable[[int], Array]) -> Fitted:
     def decoded(_: type, value: Array | int) -> Array:
-        return value if isinstance(value, np.ndarray) else archive.array(value)
+        return value if isinstance(value, np.ndarray) else array(value)
 
-    return fit_of(msgspec.convert(model, schema.Document, dec_hook=decoded))
+    document = msgspec.convert(model, schema.Document, dec_hook=decoded)
+    with one_thread_pool(), np.errstate(all="ignore"):
+        check_numbers(document)
+        check_fit(fitted := fit_of(document))
+    return fitted

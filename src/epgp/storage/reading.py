@@ -52,7 +52,7 @@ def _shaped(array: Array | None, *shape: int) -> Array:
 
 
 def _monomials(powers: Array, dimension: int) -> Array:
-    if ((powers < 0) | (powers > schema.MAX_DEGREE)).any():
+    if (powers > schema.MAX_DEGREE).any():
         raise ValueError("a polynomial has an impossible degree")
     return _shaped(powers, -1, dimension)
 
@@ -73,8 +73,6 @@ def _system(document: schema.Document) -> System:
     }
     pde = PDE(given.text, variables=given.variables, unknowns=given.unknowns, parameters=parameters)
     centre, widths = (_shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
-    if not (np.isfinite(centre).all() and (widths > 0).all()):
-        raise ValueError("its domain is impossible")
     frame = Frame(centre, widths, _shaped(scaling.sizes, len(pde.unknowns)))
     values = _shaped(document.coefficients, len(pde.learned))
     return System(pde, frame, values, 1 + scaling.is_complex, radiation=scaling.radiation)
@@ -107,7 +105,7 @@ def _confined(block: Block, given: schema.Support | None, system: System) -> Blo
     if given is None:
         return block
     centre, widths = (_shaped(own, system.dimension) for own in (given.centre, given.half_widths))
-    if given.layer >= len(system.pde.layers) or not (widths > 0).all():
+    if given.layer >= len(system.pde.layers):
         raise ValueError("a layer is impossible")
     return Support(system, given.layer, centre, widths).confined(block)
 
@@ -116,16 +114,25 @@ def _basis(blocks: Sequence[schema.Block], system: System) -> tuple[Block, ...]:
     return tuple(_confined(_block(own, system), own.support, system) for own in blocks)
 
 
-def _polynomials(given: schema.Polynomials, system: System) -> PolynomialMatrix:
-    coefficients = _shaped(given.coefficients, len(given.monomials), -1, -1)
+def _polynomials(
+    given: schema.Polynomials, system: System, rows: int, columns: int
+) -> PolynomialMatrix:
+    coefficients = _shaped(given.coefficients, len(given.monomials), rows, columns)
     return PolynomialMatrix(_monomials(given.monomials, system.dimension), coefficients)
 
 
+def _probe(given: schema.Functional, system: System) -> Probe:
+    points = _shaped(given.points, -1, system.dimension)
+    # An operator that differs between layers has columns for each.
+    is_shared = given.operator.coefficients.shape[-1:] == (system.unknowns,)
+    columns = system.unknowns * (1 if is_shared else len(system.pde.layers))
+    operator = _polynomials(given.operator, system, -1, columns or system.unknowns)
+    mixing = None if given.mixing is None else _shaped(given.mixing, len(points), operator.rows)
+    return Probe(points, operator, mixing)
+
+
 def _probes(functionals: Sequence[schema.Functional], system: System) -> tuple[Probe, ...]:
-    return tuple(
-        Probe(_shaped(f.points, -1, system.dimension), _polynomials(f.operator, system), f.mixing)
-        for f in functionals
-    )
+    return tuple(_probe(own, system) for own in functionals)
 
 
 def _errors(given: schema.Errors, count: int) -> ErrorCovariance:
@@ -156,6 +163,19 @@ def _stationary(process: schema.StationaryProcess, system: System) -> RecordFiel
     return RecordField(record, power, basis, constant, filled)
 
 
+def _measure(
+    given: schema.GaussianKernel | schema.BesselKernel, size: int
+) -> GaussianMeasure | EllipsoidMeasure:
+    if isinstance(given, schema.BesselKernel):
+        return EllipsoidMeasure(_shaped(given.axes, size, size))
+    free = len([axis for axis in range(size) if axis != given.time])
+    lengths, drift = (
+        _shaped(own, size - (given.time is not None)) for own in (given.lengths, given.drift)
+    )
+    diffusion = _shaped(given.diffusion, free, free)
+    return GaussianMeasure(lengths, given.time, given.rate, drift, diffusion)
+
+
 def _field(process: schema.Process | schema.StationaryProcess, system: System) -> Field:
     if isinstance(process, schema.StationaryProcess):
         return _stationary(process, system)
@@ -168,13 +188,14 @@ def _field(process: schema.Process | schema.StationaryProcess, system: System) -
         reduced = _shaped(process.reduced, -1, size + 1)
         errors = _errors(process.reduced_errors or process.errors, len(reduced))
         return FeatureField(basis, kinds, scales, weights, seen, reduced, errors)
-    measure = (
-        EllipsoidMeasure(given.axes)
-        if isinstance(given, schema.BesselKernel)
-        else GaussianMeasure(given.lengths, given.time, given.rate, given.drift, given.diffusion)
-    )
     return KernelField(
-        Kernel(measure, _polynomials(given.multipliers, system)), basis, scales, seen
+        Kernel(
+            _measure(given, system.dimension),
+            _polynomials(given.multipliers, system, system.unknowns, -1),
+        ),
+        basis,
+        scales,
+        seen,
     )
 
 
@@ -193,15 +214,21 @@ def _operator(given: schema.Operator) -> sympy.ImmutableMatrix:
 
 
 def _readings(table: schema.Table, system: System) -> Readings:
+    values = _shaped(table.values, len(table.columns), len(_shaped(table.rows, -1)))
+    np.broadcast_to(table.deviations, values.shape)
+    if system.copies == 1 and any(
+        own is not None and np.iscomplexobj(own) for own in (values, table.mixing)
+    ):
+        raise ValueError("a real field has complex readings")
     return Readings(
         tuple(table.columns),
         _operator(table.operator),
         _shaped(table.positions, len(table.rows), system.dimension),
-        _shaped(table.values, len(table.columns), len(table.rows)),
+        values,
         table.deviations,
         table.rows,
         table.number,
-        table.mixing,
+        None if table.mixing is None else _shaped(table.mixing, len(table.rows), -1),
         sensors=None if table.sensors is None else _shaped(table.sensors, len(table.rows)),
     )
 
