@@ -1,19 +1,16 @@
-"""Interval arithmetic: bounds on the values of a formula over whole cells.
+"""Interval arithmetic: bounds on the values of a real formula over whole cells.
 
 Bounds are NaN on a cell in which the formula has no value. Rounding is not directed.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache, reduce
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.expressions import FUNCTIONS, Expression
-from epgp.equations.formulas import Formula, Values
 
-_EVEN_SPLITS, _ROUNDS, _SPLITS_PER_ROUND = 10, 30, 64
 _JUMPS = ("step", "sign", "atan2")
 
 Interval = tuple[Array, Array]
@@ -33,13 +30,6 @@ def _ends(interval: Interval) -> Sequence[Array]:
 
 def _widened(interval: Interval, where: Array, size: float = np.inf) -> Interval:
     return np.where(where, -size, interval[0]), np.where(where, size, interval[1])
-
-
-def _without_phases(node: Expression) -> Expression:
-    if node.kind == "exp" and node.is_complex:
-        return Expression("cos", (_without_phases(node.arguments[0]),))
-    size = abs(node.number) if node.number.imag else node.number
-    return replace(node, arguments=tuple(map(_without_phases, node.arguments)), number=size)
 
 
 def _function(kind: str, parts: Sequence[Interval]) -> Interval:
@@ -93,8 +83,6 @@ def enclosure(node: Expression, symbols: Sequence[Interval], is_tight: bool = Tr
     Terms that share a symbol may cancel, which their own bounds cannot show. If it `is_tight`, such
     a sum is also bounded by the mean value theorem.
     """
-    if node.kind in ("real", "imag"):
-        return enclosure(_without_phases(node.arguments[0]), symbols, False)
     if not node.arguments:
         return symbols[node.index] if node.kind == "symbol" else (np.array(node.number),) * 2
     parts = [enclosure(argument, symbols, is_tight) for argument in node.arguments]
@@ -127,31 +115,3 @@ def slope_bounds(node: Expression, low: Array, high: Array, directions: Array) -
             term = _product(enclosure(partial, symbols, False), (along, along))
             least, most = least + np.where(along, term[0], 0), most + np.where(along, term[1], 0)
         return _widened((least, most), _jumps(node, symbols))
-
-
-def adaptive_quadrature(
-    formulas: Sequence[Formula], box: Array, values: Values
-) -> tuple[Array, Array]:
-    """Positions in the box (2, d), and the share of its volume that each stands for.
-
-    Cells are halved where the formulas may vary most. Unlike sampled values, bounds cannot
-    overlook a peak that is narrower than a cell.
-    """
-    varying = np.isin(np.arange(box.shape[1]), [a for formula in formulas for a in formula.axes])
-    corners, sides = np.zeros((1, len(varying))), np.ones((1, len(varying)))
-    widths, numbers = box[1] - box[0], [(np.array(value),) * 2 for value in values]
-    for turn in range(_EVEN_SPLITS + _ROUNDS):
-        chosen = np.arange(len(corners))
-        if turn >= _EVEN_SPLITS:
-            low, high = (box[0] + unit * widths for unit in (corners, corners + sides))
-            symbols = [*zip(low.T, high.T, strict=True), *numbers]
-            with np.errstate(all="ignore"):
-                bounds = (enclosure(formula.expression, symbols, False) for formula in formulas)
-                spreads = np.nan_to_num(sum(most - least for least, most in bounds), posinf=1e300)
-            chosen = np.argsort(-spreads * sides.prod(axis=1) ** 0.25)[:_SPLITS_PER_ROUND]
-        cut = np.eye(len(varying))[(sides[chosen] * (varying + 1e-30)).argmax(axis=1)]
-        sides[chosen] *= 1 - cut / 2
-        corners = np.vstack([corners, corners[chosen] + cut * sides[chosen]])
-        sides = np.vstack([sides, sides[chosen]])
-    unit = corners + sides * np.random.default_rng(0).random(sides.shape)
-    return box[0] + unit * widths, sides.prod(axis=1)

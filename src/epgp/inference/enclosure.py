@@ -157,11 +157,11 @@ class Enclosure:
         boundaries = [boundary for surface in surfaces for boundary in surface]
         if not basis and all(c.value.is_zero for b in boundaries for c in b.constraints):
             return [], np.zeros(0)
-        blocks = [
-            block
-            for boundary in boundaries
-            for block in condition_readings(self.region, boundary, _TEST_POINTS, 7, system.values)
-        ]
+        blocks = []
+        for boundary in boundaries:
+            sharp = (own.positions for own in self.region.sharp_points(boundary, system.values))
+            positions = np.vstack([self.region.sample(boundary, _TEST_POINTS, 7), *sharp])
+            blocks += readings_at(boundary, positions, system.values)
         probes = [probe_of(system, block) for block in blocks]
         left = [
             real_values(b.values, system.copies) - total(basis, p)

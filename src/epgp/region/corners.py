@@ -27,7 +27,9 @@ from epgp.region.surfaces import (
 )
 
 # As shares of the local scale of the region.
-_NEAR, _SAME, _PROBE, _LARGEST = 0.02, 1e-7, 5e-4, 0.3
+_NEAR, _SAME, _PROBE, _LARGEST = 0.02, 1e-9, 5e-4, 0.3
+# Newton's method finds the place where two surfaces touch only this well.
+_BLURRED = 1e-5
 _DIRECTIONS = 720
 
 
@@ -61,7 +63,7 @@ def _meetings(region: Region, skin: Skin) -> Array:
                 met = found(project([boundary.shape, other.surface], starts, widths))
                 met = met[inside_all([*boundary.piece.where, *other.where], met, grain(box), NUDGE)]
                 # A limit that runs along the surface meets it everywhere, and so nowhere.
-                spots = _distinct(region, met, 100 * _SAME)
+                spots = _distinct(region, met, _BLURRED)
                 every += [met] if len(spots) < max(len(starts) / 2, 2) else []
     points = np.concatenate(every)
     return _distinct(region, points[is_within(region, points)], _SAME)

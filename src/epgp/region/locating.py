@@ -20,10 +20,12 @@ _NARROWEST = 1e3
 _PARTS, _DEPTH, _MOST_PARTS, _ROOT_STEPS = 4, 22, 256, 60
 
 
-def _may_hold(surface: Surface, fences: Sequence[Surface], low: Array, high: Array) -> Array:
-    """Whether each cell may have a point of the surface that is inside the fences."""
-    least, most = bounds(surface.level.expression, low, high)
-    kept = np.flatnonzero((least <= 0) & (most >= 0))
+def may_hold(surface: Surface | None, fences: Sequence[Surface], low: Array, high: Array) -> Array:
+    """Whether each cell may have a point that is inside the fences, and on the surface if any."""
+    kept = np.arange(len(low))
+    if surface is not None:
+        least, most = bounds(surface.level.expression, low, high)
+        kept = kept[(least <= 0) & (most >= 0)]
     for fence in fences:
         kept = kept[bounds(fence.level.expression, low[kept], high[kept])[0] <= 0]
     return np.isin(np.arange(len(low)), kept)
@@ -48,7 +50,7 @@ def windows(surface: Surface, fences: Sequence[Surface], box: Array) -> list[Arr
         counts = np.where(window[1] - window[0] > _NARROWEST * margin, shape, 1)
         steps = (window[1] - window[0]) / counts
         low = window[0] + np.indices(tuple(counts)).reshape(len(counts), -1).T * steps
-        is_kept = _may_hold(surface, fences, low - margin, low + steps + margin)
+        is_kept = may_hold(surface, fences, low - margin, low + steps + margin)
         cells = is_kept.reshape(counts).squeeze() if counts.max() > 1 else is_kept
         clusters = ndimage.label(cells, np.ones((3,) * cells.ndim))[0].reshape(counts)
         parts = ndimage.find_objects(clusters)

@@ -1,5 +1,6 @@
 """The region in which the field is modelled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.conditions import Infinity, Period
+from epgp.equations.expressions import Expression
 from epgp.equations.parser import TIME
 from epgp.errors import EPGPError
 from epgp.region.boundaries import Boundary
@@ -15,6 +17,7 @@ from epgp.region.enclosing import Outline
 from epgp.region.grading import Grading
 from epgp.region.lattice import kronecker, lattice
 from epgp.region.outline import Piece
+from epgp.region.quadrature import Quadrature, adaptive_quadrature, sharp_parts
 from epgp.region.sampling import Sampler
 from epgp.region.surfaces import (
     Surface,
@@ -159,6 +162,27 @@ class Region:
         windows = self.sampler(piece.surface, (*self.fences, *piece.where), self.extent).windows
         starts = self.details.around(piece.surface, windows, count, np.random.default_rng(seed))
         return self.points_near(piece, starts)
+
+    def _inside(self, rule: Quadrature, where: Sequence[Surface] = ()) -> Quadrature:
+        fences = (*where, *box_faces(self.variables, self.extent))
+        return rule.take(within(fences, rule.positions, self.box) & self.contains(rule.positions))
+
+    def sharp_points(self, boundary: Boundary, values: Array) -> list[Quadrature]:
+        """For each part of a boundary, if its values may have narrow features there."""
+        formulas = [constraint.value.expression for constraint in boundary.constraints]
+        if not (parts := sharp_parts(formulas, len(self.variables), values)):
+            return []
+        fences, windows = (*self.fences, *boundary.where), self._sampler_of(boundary).windows
+        rules = (adaptive_quadrature(parts, own, fences, boundary.shape) for own in windows)
+        inside = (self._inside(own, boundary.where) for own in rules if own.axes.any())
+        return [own for own in inside if len(own.shares)]
+
+    def sharp_points_inside(self, formula: Expression, values: Array) -> list[Quadrature]:
+        """One for the whole region, if the formula may have narrow features there."""
+        if not (parts := sharp_parts([formula], len(self.variables), values)):
+            return []
+        rule = self._inside(adaptive_quadrature(parts, self.box, self.fences))
+        return [rule] if len(rule.shares) and rule.axes.any() else []
 
     def far_points(self, piece: Piece, points: Array, rng: np.random.Generator) -> Array:
         """More than these points, and ever sparser, if they lie on a wall that runs to infinity."""

@@ -19,7 +19,7 @@ from epgp.compute.features import Probe, features
 from epgp.compute.ridge import Ridge
 from epgp.solutions.source import SpreadSource
 
-TARGET_RESIDUAL = 1e-9
+TARGET_RESIDUAL, _UNRESOLVED = 1e-9, 0.1
 _MOST_FEATURES, _MOST_CELLS, _MOST_TERMS = 2500, 1 << 21, 60_000
 _RIDGE = 1e-12
 # The window falls from 1 to rounding between the box and the end of the period.
@@ -28,12 +28,15 @@ _MARGIN, _WINDOW_STEEPNESS = 0.5, 9.5
 
 def fourier_solution(source: SpreadSource) -> tuple[list[Exponentials], float]:
     """The best of some series of rising cost, and its residual."""
-    best: tuple[list[Exponentials], float] = ([], math.inf)
+    tried = list[tuple[list[Exponentials], float]]()
     for block in _attempts(source):
-        if (residual := source.residual([block], source.test_points)) < best[1]:
-            best = [block], residual
-        if residual < TARGET_RESIDUAL:
+        tried.append(([block], source.residual([block], source.test_points)))
+        if tried[-1][1] < TARGET_RESIDUAL:
             break
+    best = min(tried, key=lambda own: own[1])
+    # Beside a peak that no series resolves, the largest residual hides any error elsewhere.
+    if best[1] > _UNRESOLVED:
+        return min(tried, key=lambda own: source.integrated_residual(own[0]))
     return best
 
 

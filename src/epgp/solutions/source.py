@@ -14,8 +14,8 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe
-from epgp.equations.intervals import adaptive_quadrature
 from epgp.region.lattice import kronecker
+from epgp.region.quadrature import Quadrature, source_quadrature
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +52,14 @@ class SpreadSource:
         return np.asarray(np.cos(np.pi * unit))
 
     @cached_property
+    def _quadrature(self) -> Quadrature:
+        return source_quadrature(self.system.sources, self.system.frame.box, self.system.values)
+
+    @cached_property
     def test_points(self) -> Array:
         """Those, and others on any narrow peak."""
-        system = self.system
-        positions, shares = adaptive_quadrature(system.sources, system.frame.box, system.values)
-        finest = system.frame.normalised(positions[np.argsort(shares)[:1200:3]])
-        return np.vstack([self.points(600, seed=1), finest])
+        fine = self.system.frame.normalised(self._quadrature.positions[~self._quadrature.is_broad])
+        return np.vstack([self.points(600, seed=1), fine[:: 1 + len(fine) // 400]])
 
     def values(self, points: Array) -> Array:
         """The sources at scaled points: (n, equations)."""
@@ -65,10 +67,20 @@ class SpreadSource:
         columns = [source(positions, system.values) for source in system.sources]
         return np.asarray(np.stack(columns, axis=1) / self.sizes)
 
-    def residual(self, basis: Basis, points: Array) -> float:
-        wanted = self.values(points).T.ravel()
+    def _misfits(self, basis: Basis, points: Array) -> tuple[Array, Array]:
+        wanted = self.values(points).T
         reached = evaluate(basis, np.ones(basis_size(basis)), Probe(points, self.operator))
-        return float(np.abs(reached - wanted).max() / (np.abs(wanted).max() or 1.0))
+        return np.abs(reached.reshape(wanted.shape) - wanted), np.abs(wanted)
+
+    def residual(self, basis: Basis, points: Array) -> float:
+        """The largest, over the source's largest value."""
+        misfits, sizes = self._misfits(basis, points)
+        return float(misfits.max() / (sizes.max() or 1.0))
+
+    def integrated_residual(self, basis: Basis) -> float:
+        rule = self._quadrature
+        misfits, _ = self._misfits(basis, self.system.frame.normalised(rule.positions))
+        return float(misfits.sum(axis=0) @ rule.shares)
 
     def on_copies(self, block: Exponentials) -> Exponentials:
         others = [np.zeros_like(block.coefficients)] * (self.copies - self.system.copies)

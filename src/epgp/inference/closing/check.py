@@ -11,6 +11,7 @@ import numpy as np
 from epgp.errors import EquationError
 from epgp.inference.closing.causes import causes, fading, outnumber_solutions, place
 from epgp.inference.closing.measuring import Gauge, Residuals, source_residuals
+from epgp.inference.closing.peaks import Peak, condition_peaks, equation_peaks, source_peaks
 from epgp.inference.closing.shortfall import Miss, Shortfall
 from epgp.inference.enclosure import Enclosure
 from epgp.inference.readings import Readings
@@ -81,6 +82,21 @@ class ClosingCheck:
                 found.append(replace(own, points=points))
         return max(found, key=lambda own: own.relative, default=None)
 
+    @cached_property
+    def peaks(self) -> list[Peak]:
+        """The narrow features of the conditions and the equations that the mean misses."""
+        gauge, enclosure, region = self.gauge, self.enclosure, self.enclosure.region
+        found = [own for b in region.boundaries for own in condition_peaks(gauge, region, b)]
+        for part, system in enclosure.parts(gauge.system):
+            if not (particular := part.particular(system)).exact:
+                found += source_peaks(gauge, system, particular.basis, part.region)
+        for equation in gauge.system.pde.inexact:
+            found += equation_peaks(gauge, region, equation)
+        return [own for own in found if own.miss.sizes.max() > ROUNDING]
+
+    def _unresolved(self, accepted: float) -> list[Peak]:
+        return [peak for peak in self.peaks if peak.relative >= max(accepted, CONVERGED)]
+
     def refuse_contradictions(self) -> None:
         """Conditions on one plane clash if they depend on each other, and are grossly missed."""
         for surface in {b.surface for b, found in self.conditions.items() if found.relative > 0.1}:
@@ -90,6 +106,7 @@ class ClosingCheck:
 
     def _complaints(self, accepted: float) -> Iterator[str]:
         system, region = self.gauge.system, self.enclosure.region
+        yield from (peak.complaint for peak in self._unresolved(accepted))
         if self.worst >= accepted:
             boundary, found = max(self.conditions.items(), key=lambda item: item[1].relative)
             reasons = "; ".join(causes(system, region, self.enclosure.hollow, boundary, found))
@@ -113,6 +130,7 @@ class ClosingCheck:
                 yield replace(Miss.of(found.points, np.abs(found.errors), rate), corners=corners)
         if self._source is not None:
             yield Miss(self._source.points, self._source.errors, lasting)
+        yield from (peak.miss for peak in self.peaks)
 
     def shortfall(self, accepted: float) -> Shortfall | None:
         """It complains of a residual of `accepted` or more."""
@@ -134,7 +152,9 @@ class ClosingCheck:
         elif self.gauge.system.pde.has_source:
             yield "source: exact particular solution"
         worst = max(self.worst, self._source.relative if self._source else 0.0)
-        if worst >= accepted:
+        if missed := self._unresolved(accepted):
+            yield from (f"{own.text}: its peak at {own.place} is not resolved" for own in missed)
+        elif worst >= accepted:
             yield f"the fit has not converged: a residual of {worst:.1e} remains"
         elif self.conditions:
             yield f"the fit converged to a residual of {worst:.1e}"

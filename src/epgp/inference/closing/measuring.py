@@ -18,11 +18,11 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe, exponentials, total
-from epgp.equations.intervals import adaptive_quadrature
 from epgp.inference.enclosure import condition_readings, importance
 from epgp.inference.fields import Field
 from epgp.inference.readings import Readings, probe_of, real_values
 from epgp.region import Boundary, Region
+from epgp.region.quadrature import source_quadrature
 from epgp.solutions.fourier import fourier_lattice
 
 _RESPONSE_FREQUENCIES = 2000
@@ -136,9 +136,9 @@ class Gauge:
 def source_residuals(system: System, particular: Basis, region: Region) -> Residuals:
     """The equations' residual in the region, as one error of the field at its worst point."""
     sources = system.sources
-    positions, shares = adaptive_quadrature(sources, region.box, system.values)
-    inside = region.contains(positions)
-    positions, shares = positions[inside], shares[inside]
+    rule = source_quadrature(sources, region.box, system.values)
+    inside = region.contains(rule.positions)
+    positions, shares = rule.positions[inside], rule.shares[inside]
     points, rows = system.frame.normalised(positions), len(sources)
     equations, spread = system.equations, exponential_blocks(particular)
     sizes = equations.row_sizes(np.zeros(system.dimension))[:, None]
