@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations import expressions
 from epgp.equations.expressions import Expression
-from epgp.equations.formulas import Formula
+from epgp.equations.formulas import Formula, describe
 from epgp.equations.intervals import bounds
 from epgp.region.locating import may_hold
 from epgp.region.surfaces import Surface, grain, project, usable_widths
@@ -85,6 +86,10 @@ class Quadrature:
     def is_broad(self) -> Array:
         """Which positions are in cells that no feature made smaller."""
         return np.asarray(self.sizes == self.sizes.max())
+
+    def describe(self, variables: Sequence[str], position: Array) -> str:
+        """In the variables along which the formulas vary."""
+        return describe(list(compress(variables, self.axes)), position[self.axes])
 
     def take(self, kept: Array) -> Quadrature:
         own = self.positions[kept], self.shares[kept], self.sizes[kept]

@@ -13,13 +13,13 @@ from epgp.equations.formulas import describe
 from epgp.inference.closing.measuring import Residuals, root_mean_square
 from epgp.region import Boundary, Region
 from epgp.region.skin import Hollow
-from epgp.region.surfaces import usable_widths
+from epgp.region.surfaces import project, usable_widths
 from epgp.solutions.poles.families import obstacle
 from epgp.solutions.walls.building import flat_wall
 from epgp.solutions.walls.images import Mirrors, Orbits
 
-# As a share of the box's width.
-_NEAR = 0.03
+# As shares of the box's width: near an edge, and the cells that only a jump or a kink asks for.
+_NEAR, _KINK = 0.03, 1e-9
 # A residual's spectrum is broad, so its slower parts are taken to lie this far below its middle.
 _SLOWER = 10.0
 
@@ -68,6 +68,37 @@ def outnumber_solutions(system: System, boundaries: Sequence[Boundary]) -> bool:
     return bool((np.linalg.matrix_rank(rows, tol=1e-10) < operator.rows).all())
 
 
+def _agree(system: System, region: Region, one: Boundary, other: Boundary, near: Array) -> bool:
+    """Whether two conditions give the same quantities the same values where they meet."""
+    met = project([one.shape, other.shape], near[None], usable_widths(region.box))
+    shared = [
+        (a.value, b.value)
+        for a in one.constraints
+        for b in other.constraints
+        if a.operator == b.operator and not (a.normal_powers.any() or b.normal_powers.any())
+    ]
+    for pair in shared:
+        first, second = (
+            value.unchecked(np.vstack([met, region.sample(own, 20, 0)]), system.values)
+            for value, own in zip(pair, (one, other), strict=True)
+        )
+        if not abs(first[0] - second[0]) <= 1e-6 * np.nanmax(np.abs(np.append(first, second))):
+            return False
+    return bool(shared) and one.surface != other.surface
+
+
+def _nearest_kink(system: System, region: Region, boundary: Boundary, near: Array) -> str:
+    """The place where a condition's formulas jump or have a kink; empty if they have none."""
+    for rule in region.sharp_points(boundary, system.values):
+        if len(kinks := rule.positions[rule.sizes < _KINK]):
+            gaps = np.linalg.norm((kinks - near) / system.frame.scale, axis=1)
+            steps = 10.0 ** np.floor(np.log10(system.frame.scale) - 6)
+            return rule.describe(
+                system.pde.variables, np.round(kinks[gaps.argmin()] / steps) * steps + 0
+            )
+    return ""
+
+
 def causes(
     system: System, region: Region, hollow: Hollow | None, boundary: Boundary, residuals: Residuals
 ) -> Iterator[str]:
@@ -88,11 +119,19 @@ def causes(
     # An edge is to blame if the large misses keep to the edges.
     shares = near.mean(axis=1) * (near.any(axis=0).mean() > 0.5)
     corner = others[shares[: len(others)].argmax()] if shares[: len(others)].any() else None
+    position = system.frame.positions(residuals.worst_point)
+    if corner is not None and _agree(system, region, boundary, corner, position):
+        corner, shares = None, 0 * shares
     if corner is not None:
         yield f"it disagrees with `{corner.text}` at the corner where they meet"
-    jumps = not all(c.value.expression.is_smooth for c in boundary.constraints)
-    if jumps or (corner is None and shares.any()):
+    kinks = ((own, _nearest_kink(system, region, own, position)) for own in (boundary, *others))
+    rough, kink = next(((own, kink) for own, kink in kinks if kink), (boundary, ""))
+    if kink and rough is boundary:
+        yield f"its values have a jump or a kink at {kink}, and are missed most at {worst}"
+    elif corner is None and shares.any():
         yield f"its values have a jump or a kink, and are missed most at {worst}"
+    elif corner is None and kink:
+        yield f"it is missed most at {worst}, and `{rough.text}` has a jump or a kink at {kink}"
     elif corner is None:
         yield (
             f"it is missed most at {worst}, so it has finer detail than the prior resolves, or "

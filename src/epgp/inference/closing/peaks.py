@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe
-from epgp.equations.formulas import describe
 from epgp.equations.inexact import InexactEquation
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.closing.shortfall import Miss
@@ -98,7 +96,7 @@ class _Missed:
             floors = (far / near) ** (1 / powers)
             spots = Singularities(centres, np.tile(scales, (len(centres), 1)), powers, floors)
         miss = Miss(points[:1], np.array([near if spots is None else far]), lasting, spots)
-        place = describe(list(compress(system.pde.variables, axes)), positions[self.sizes.argmax(), axes])
+        place = self.rule.describe(system.pde.variables, positions[self.sizes.argmax()])
         return Peak(text, place, self.is_distinct * near / gauge.amplitude, miss)
 
     def driven(self, gauge: Gauge, text: str, terms: Array) -> Peak:
