@@ -43,7 +43,7 @@ def test_a_short_pulse_in_a_long_record_is_resolved_or_named():
         return epgp.fit(pde, conditions="y = 0 on t = 0", domain={"t": (0, 1000)})
 
     assert fitted(5).predict({"t": 500}).mean["y"][0] == pytest.approx(np.sqrt(np.pi), 1e-8)
-    with pytest.warns(epgp.FitWarning, match=r"source is not resolved.*t = 33\d"):
+    with pytest.warns(epgp.FitWarning, match=r"narrow peak at t = 333"):
         assert_covered(fitted(500), {"t": [500.0]}, np.sqrt(np.pi))
 
 

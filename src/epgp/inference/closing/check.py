@@ -106,12 +106,14 @@ class ClosingCheck:
 
     def _complaints(self, accepted: float) -> Iterator[str]:
         system, region = self.gauge.system, self.enclosure.region
-        yield from (peak.complaint for peak in self._unresolved(accepted))
+        peaks = self._unresolved(accepted)
+        yield from dict.fromkeys(peak.complaint for peak in peaks)
         if self.worst >= accepted:
             boundary, found = max(self.conditions.items(), key=lambda item: item[1].relative)
             reasons = "; ".join(causes(system, region, self.enclosure.hollow, boundary, found))
             yield f"The conditions hold only to {self.worst:.1e}, for `{boundary.text}`: {reasons}."
-        if self._source is not None and self._source.relative >= CONVERGED:
+        is_named = {own.text for own in peaks} - {b.text for b in region.boundaries}
+        if self._source is not None and self._source.relative >= CONVERGED and not is_named:
             yield (
                 f"The source is not resolved: it is met only to {self._source.relative:.1e}, and "
                 f"is too sharp at {place(system, self._source.worst_point)}. Narrow the domain."
