@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +20,32 @@ _MOST_PER_CHANNEL = 250
 
 
 @dataclass(frozen=True, eq=False)
+class Census:
+    """Each channel of some readings: its key, its noise group, its first time, and its number of
+    readings. Censuses of different readings add."""
+
+    key: Array
+    group: Array
+    start: Array
+    count: Array
+
+    @staticmethod
+    def of(data: Observations) -> Census:
+        channels = data.channels or Channels.none(data.size)
+        chain = channels.chain
+        first = chain[np.isinf(channels.steps)]
+        counts = np.bincount(channels.labels)
+        return Census(channels.key[first], data.group[first], channels.order[first], counts)
+
+    def __add__(self, other: Census) -> Census:
+        key, group, start, count = map(np.append, vars(self).values(), vars(other).values())
+        order = np.lexsort((start, key))
+        keys, first = np.unique(key[order], return_index=True)
+        counts = np.add.reduceat(count[order], first)
+        return Census(keys, group[order][first], start[order][first], counts)
+
+
+@dataclass(frozen=True, eq=False)
 class Bins:
     """Each has a channel's `key` and noise `group`, and holds its readings from `start` on.
 
@@ -32,15 +58,32 @@ class Bins:
     start: Array
 
     @staticmethod
-    def of(sample: Observations) -> Bins | None:
-        """For the channels of a sample, with about the same share of its readings in each."""
-        if (channels := sample.channels) is None or not channels.are_series:
+    def of(sample: Observations, census: Census | None = None) -> Bins | None:
+        """For the series of a sample, with about the same share of its readings in each. Every
+        other channel of the `census` that reads more than once gets one bin."""
+        channels, parts = sample.channels, []
+        if channels is not None and channels.are_series:
+            series = channels.chain[channels.lengths > 1]
+            own = channels.take(series)
+            count = int(np.clip(MOST_BINS // (2 * own.labels[-1] + 2), 1, _MOST_PER_CHANNEL))
+            first = own.chain[np.unique(own.stretches(count), return_index=True)[1]]
+            parts.append((own.key[first], sample.group[series][first], own.order[first]))
+        if census is not None:
+            new = (census.count > 1) & ~np.isin(census.key, parts[0][0] if parts else [])
+            parts += [(census.key[new], census.group[new], census.start[new])] * bool(new.any())
+        if not parts:
             return None
-        series = channels.chain[channels.lengths > 1]
-        channels = channels.take(series)
-        count = int(np.clip(MOST_BINS // (2 * channels.labels[-1] + 2), 1, _MOST_PER_CHANNEL))
-        first = channels.chain[np.unique(channels.stretches(count), return_index=True)[1]]
-        return Bins(channels.key[first], sample.group[series][first], channels.order[first])
+        key, group, start = map(np.concatenate, zip(*parts, strict=True))
+        order = np.lexsort((start, key))
+        return Bins(key[order], group[order], start[order])
+
+    def with_lone_errors(self, data: Observations, noise: Noise) -> Observations:
+        """A reading with no bin shares its offset and drift with no other, so they are noise."""
+        if data.channels is None or not noise.shared:
+            return data
+        errors, is_lone = data.errors(noise), ~np.isin(data.channels.key, self.key)
+        factors = np.where(is_lone, np.sqrt(errors.diagonal / errors.variances), 1)
+        return replace(data, spread=data.spread * factors)
 
     def _find(self, channels: Channels) -> tuple[Array, Array]:
         """The readings that have a bin, and their bins."""

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp.inference.bins import Bins
-from epgp.inference.evidence import Design
+from epgp.inference.evidence import Conditioned, Design
 from epgp.inference.settings import CONDITION_ROWS, FIRST_ROWS
 from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
@@ -50,10 +49,22 @@ class Data:
         """On about that many readings, or on all where memory holds fewer."""
         if self._everything is None or rows <= self.held.size:
             return Design.of(model.basis, self.held.sample(rows))
-        space, bins = self.space, Bins.of(self.held) if self.task.errors.shared else None
+        space, is_binned = self.space, bool(self.task.errors.shared)
         return self._everything.design(
-            space.system, space.particular, model.basis, self.held, model.noise, bins
+            space.system, space.particular, model.basis, self.held, model.noise, is_binned
         )
+
+    def worth_reading(self, noise: Noise) -> Data:
+        """Without the stream if, from one row in memory to the next, the sensors drift by more than
+        their noise. The rows between would average nothing away, and the field would bend to
+        their drift."""
+        if self.stream and np.median(self.held.errors(noise).drift_ratios) > 1:
+            return replace(self, stream=None)
+        return self
+
+    def read_by(self, fit: Conditioned) -> Data:
+        """Without the stream, unless the fit has read it."""
+        return self if fit.rows == self.size else replace(self, stream=None)
 
     def count(self, rows: int) -> int:
         """How many readings a design on about that many has."""

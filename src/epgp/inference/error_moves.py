@@ -49,9 +49,14 @@ def _surprise(fit: LowRank) -> float:
     design = fit.design.whole or fit.design
     if (channels := design.channels) is None:
         return 0.0
-    errors, chain, found = fit.model.noise.covariance(design.group, channels), channels.chain, []
-    residuals = errors.whiten(design.values - design.matrix @ fit.weights)[chain]
-    loading = channels.loading[chain]
+    errors, found = fit.model.noise.covariance(design.group, channels), []
+    residuals = errors.whiten(design.values - design.matrix @ fit.weights)
+    # A reading that is alone in its channel shows no shared error, but a bin of a stream does.
+    rows = channels.chain[channels.lengths > bool(design.data)]
+    if not len(rows):
+        return 0.0
+    channels, residuals = channels.take(rows), residuals[rows]
+    loading = channels.loading
     for labels in map(channels.stretches, _STRETCHES):
         squares = np.bincount(labels, loading * residuals) ** 2 / np.bincount(labels, loading**2)
         found.append(chdtrc(len(squares), squares.sum()))
@@ -68,7 +73,9 @@ def error_moves(stage: Stage) -> Iterator[Move]:
     # More rows, or a stiffer model, show errors that were too small to bend the first one.
     kinds = data.task.errors.shared
     is_open = len(fit.model.noise.shared) < len(kinds) and _MORE_ERRORS not in stage.gains
-    if is_open and data.held.has_series and (gain := _surprise(fit) - settings.ERROR_PRICE) > 0:
+    # The sample of a large table has only a reading or two from each of very many sensors.
+    has_series = data.held.has_series or (data.stream and data.held.has_repeats)
+    if is_open and has_series and (gain := _surprise(fit) - settings.ERROR_PRICE) > 0:
         propose = partial(with_errors, fit.model, data, kinds)
         # One of the two kinds may be idle, and is dropped next.
         yield Move(_MORE_ERRORS, propose, gain, slack=settings.ERROR_PRICE * (gain > _RECOVERY))

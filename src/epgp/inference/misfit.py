@@ -99,7 +99,8 @@ def relaxed(outcome: Outcome, rng: np.random.Generator) -> Outcome | None:
         strict = condition(best.model, Design.of(best.model.basis, outcome.data.held))
         if fit.loss > strict.loss + settings.MISFIT_PRICE / 2:
             return None
-        fit = resumed(fit.model, data, rng, [error_moves])
+        if (fit := resumed(fit.model, data, rng, [error_moves])).rows < data.size:
+            best, data = strict, data.read_by(fit)
     if fit.loss > best.loss:
         return None
     return followed(replace(outcome, data=data, fits=[fit]))

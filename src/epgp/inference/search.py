@@ -7,7 +7,8 @@ rows. Each such fit proposes moves, with the gain that they are expected to brin
 1. Take the move that promises the most gain over the leader for its cost.
 2. Learn its hyperparameters. A new model starts on a few rows, and takes more unless hopeless.
 3. If it beats its family's best, it and its moves replace those.
-4. When no move is worth its cost, or the budget is spent, the leader takes every row; go on at 1.
+4. When no move is worth its cost, or the budget is spent, the leader takes every row that
+   is worth reading; go on at 1.
 
 Proposals are heuristics, but only `Conditioned.loss` decides. `settings` has the numbers.
 """
@@ -81,17 +82,17 @@ class Search:
         """
         for start in starts:
             self._take(start, rows)
+        whole = self.data
         while True:
-            leader = self._ranked[0]
-            if move := self._most_promising():
+            while move := self._most_promising():
                 next(own for own in self._moves.values() if move in own).remove(move)
                 self._take(move, rows)
-            elif leader.rows < self.data.size:
-                self._best, self._moves, self._gains = {}, {}, {}
-                rows = self.data.size
-                self._enter(self._with_more_rows(leader, rows))
-            else:
+            leader = self._ranked[0]
+            self.data = whole.worth_reading(leader.model.noise)
+            if leader.rows >= (rows := self.data.size):
                 return [fit for fit in self._ranked if fit is leader or fit.model.family]
+            self._best, self._moves, self._gains = {}, {}, {}
+            self._enter(self._with_more_rows(leader, rows))
 
     @property
     def _ranked(self) -> list[Conditioned]:
@@ -170,7 +171,9 @@ class Search:
 
     def _design(self, model: Model, rows: int) -> Design:
         for fit in self._best.values():
-            if fit.model.basis == model.basis and fit.rows == self.data.count(rows):
+            # A stream's design has every sensor's mean only if it was read with shared errors.
+            is_apt = fit.design.data or fit.model.noise.shared or not model.noise.shared
+            if is_apt and fit.model.basis == model.basis and fit.rows == self.data.count(rows):
                 return fit.design
         return self.data.design(model, rows)
 

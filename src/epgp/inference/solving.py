@@ -26,7 +26,7 @@ from epgp.inference.growth import grown
 from epgp.inference.layers import LayeredEnclosure
 from epgp.inference.misfit import distances, relaxed
 from epgp.inference.outcome import Found, Outcome
-from epgp.inference.readings import Readings, scaled_system
+from epgp.inference.readings import Readings, count_readings, scaled_system
 from epgp.inference.records.fitting import fit_record, long_record
 from epgp.inference.search import search
 from epgp.inference.settings import (
@@ -114,7 +114,8 @@ def _outcome(
     if task.pde.learned:
         return learn_coefficients(task, stream, best_fits, rng)
     data = Data(task, task.space(np.zeros(0)), stream)
-    return Outcome(data=data, fits=best_fits(data))
+    fits = best_fits(data)
+    return Outcome(data=data.read_by(fits[0]), fits=fits)
 
 
 def _converged(
@@ -205,6 +206,18 @@ def _finished(
     return replace(best.fitted(request, rng), wild=wild, misfit=wider.misfit, relaxed=wider)
 
 
+def _with_sample_note(fitted: Fitted, found: Found, stream: Stream | None) -> Fitted:
+    if (
+        not stream
+        or found.data.stream
+        or fitted.count + count_readings(fitted.wild) >= stream.count
+    ):
+        return fitted
+    reason = ", as the sensors' drift leaves the rest nothing to add" * (not fitted.residuals)
+    note = f"it uses a sample of {fitted.count} of the readings{reason}"
+    return replace(fitted, notes=(*fitted.notes, note))
+
+
 def _refuse_options(task: Task, request: Request) -> None:
     """Those that rest on the exact solutions of the whole system."""
     pde = task.pde
@@ -225,9 +238,7 @@ def _solved(task: Task, typical: Array, request: Request, stream: Stream | None)
     _refuse_options(task, request)
     if task.pde.inexact:
         found, wild = robustly(partial(collocated, request, rng), task, typical, None)
-        fitted = _finished(found, found.loose, wild, request, rng)
-        sampled = (f"it uses a sample of {fitted.count} of the readings",) * bool(stream)
-        return replace(fitted, notes=fitted.notes + sampled)
+        return _with_sample_note(_finished(found, found.loose, wild, request, rng), found, stream)
     options, weights = list[tuple[Found, Wild]](), 0.0
     is_plain = request.method != "s-epgp" and not task.pde.layering
     if is_plain and (whole := long_record(task, typical, stream)):
@@ -239,4 +250,4 @@ def _solved(task: Task, typical: Array, request: Request, stream: Stream | None)
     best.check.refuse_contradictions()
     _refuse_empty_space(best)
     loose = relaxed(best, rng) if isinstance(best, Outcome) else None
-    return _finished(best, loose, wild, request, rng)
+    return _with_sample_note(_finished(best, loose, wild, request, rng), best, stream)

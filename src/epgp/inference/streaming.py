@@ -17,7 +17,7 @@ from epgp.compute.devices import Device
 from epgp.compute.features import tiles
 from epgp.compute.memory import require_memory
 from epgp.compute.sums import Batch, Sums, batch_sums
-from epgp.inference.bins import BinRows, Bins
+from epgp.inference.bins import BinRows, Bins, Census
 from epgp.inference.evidence import Design
 from epgp.inference.readings import Readings, count_readings, observe, remainders, without
 from epgp.model.channels import Channels
@@ -117,19 +117,28 @@ def _batches(data: Observations) -> Iterator[tuple[Batch, list[tuple[int, float]
         yield Batch(part, weights, values[rows][:, own] * weights), factors
 
 
+def _census(system: System, groups: tuple[NoiseGroup, ...], readings: Sequence[Readings]) -> Census:
+    none, measured = np.zeros(0, dtype=np.int64), (b for b in readings if b.is_measured)
+    parts = (chunk for block in measured if len(block.rows) for chunk in chunks(block))
+    each = (Census.of(observe(system, [chunk], groups)) for chunk in parts)
+    return sum(each, Census(none, none, none, none))
+
+
 def _tally(
     system: System,
     particular: tuple[Block, ...],
-    groups: tuple[NoiseGroup, ...],
+    noise: Noise,
     basis: Basis,
     accuracies: Array,
     bins: Bins | None,
     device: Device | None,
     readings: Sequence[Readings],
 ) -> Tally:
+    groups = noise.groups
     total = Tally({}, np.zeros(len(groups), dtype=int), 0.0)
     for chunk in (chunk for block in readings if len(block.rows) for chunk in chunks(block)):
         data = observe(system, remainders(system, particular, [chunk]), groups, bins is not None)
+        data = bins.with_lone_errors(data, noise) if bins else data
         log_spread = float(np.log(data.spread[~of_kind(groups, "zero")[data.group]]).sum())
         counts = np.bincount(data.group, minlength=len(groups))
         total += Tally({}, counts, log_spread, bins.sums(basis, data) if bins else 0.0)
@@ -184,9 +193,10 @@ class Stream:
         basis: Basis,
         sample: Observations,
         noise: Noise,
-        bins: Bins | None,
+        is_binned: bool,
     ) -> Design:
-        """One pass over the rows, in the noise groups of a `sample` of them."""
+        """One pass over the rows, in the noise groups of a `sample` of them. If it `is_binned`,
+        the design shows the errors that a sensor's readings share."""
         groups, width = sample.groups, basis_size(basis) + 1
         count = self.count * system.copies
         require_memory(
@@ -194,7 +204,15 @@ class Stream:
             f"Fitting {width - 1} features to {len(groups)} columns with their own noise",
             "Fit fewer columns at once.",
         )
+        # A sensor that the sample has missed would otherwise count as free of any offset.
+        census = self.tally(partial(_census, system, groups)) if noise.shared else None
+        if bins := Bins.of(sample, census) if is_binned or noise.shared else None:
+            require_memory(
+                8 * width * len(bins.key),
+                f"Fitting {width - 1} features to {len(bins.key)} series with offsets of their own",
+                "Fit fewer sensors at once, or remove their offsets and give errors=().",
+            )
         accuracies = needed_accuracies(sample, noise, count)
-        job = partial(_tally, system, particular, groups, basis, accuracies, bins, self.device)
+        job = partial(_tally, system, particular, noise, basis, accuracies, bins, self.device)
         total = self.tally(job)
         return total.design(bins.summary(np.asarray(total.binned), noise) if bins else None)

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.errors import DataError, EPGPError
-from epgp.inference.bins import Bins
 from epgp.inference.closing.check import row_shortfall
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.evidence import Design
@@ -121,8 +120,7 @@ def _conditioned(
             field = field.as_features()
         if not isinstance(field, FeatureField) or rows <= HELD_ROWS:
             return field, field.given(Seen.of(data, noise)), Design.of((), data)
-        bins = Bins.of(data) if noise.shared else None
-        design = stream.design(system, fitted.particular, field.basis, data, noise, bins)
+        design = stream.design(system, fitted.particular, field.basis, data, noise, False)
         errors = noise.covariance(design.group, design.channels)
         return field, field.given_rows(design.matrix, design.values, errors), design
 

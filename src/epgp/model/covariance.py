@@ -71,6 +71,13 @@ class ErrorCovariance:
         carried = np.exp(-decay) * drifts / np.where(before > 0, before, np.inf)
         return carried, -np.expm1(-2 * decay) * drifts**2
 
+    @property
+    def drift_ratios(self) -> Array:
+        """For each reading, the variance of the drift since the one before, over its noise's."""
+        shocks, channels = np.zeros(len(self.variances)), self.channels
+        shocks[channels.chain] = self._recurrence[1] * np.isfinite(channels.steps)
+        return shocks / self.variances
+
     @cached_property
     def _factor(self) -> tuple[Array, Array]:
         """B·(V + K)·Bᵀ = L·D²·Lᵀ with ones on the diagonal of L: what is below it, and D."""

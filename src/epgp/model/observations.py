@@ -55,6 +55,11 @@ class Observations:
     def has_series(self) -> bool:
         return self.channels is not None and self.channels.are_series
 
+    @property
+    def has_repeats(self) -> bool:
+        """Whether any sensor reads at two times."""
+        return self.channels is not None and bool((self.channels.lengths > 1).any())
+
     @cached_property
     def fluctuation(self) -> float:
         """The readings' variance about their means, relative to their size."""

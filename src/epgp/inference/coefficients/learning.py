@@ -128,8 +128,9 @@ def _finished(
         trial = Trial.of(refined(trial.fit.model, trial.data), trial.data).relearned(4)
     if stream:
         data = replace(trial.data, stream=stream)
+        data = data.read_by(fit := resumed(trial.fit.model, data, rng))
         axes = axes * np.sqrt(data.held.size / data.size)
-        optimum = descend(Trial(data, resumed(trial.fit.model, data, rng)), ranges, axes, rounds)
+        optimum = descend(Trial(data, fit), ranges, axes, rounds)
         trial, axes = optimum.trial, optimum.axes
         if trial.fit.model.terms_of(LineTerm):
             models = (stepped(trial.fit, trial.data, length) for length in (1.0, 0.0))
