@@ -30,9 +30,11 @@ _STRETCHES = (1, 8)
 def with_errors(model: Model, data: Data, kinds: Sequence[SharedKind]) -> Model:
     channels, noise = data.held.channels, model.noise
     assert channels is not None
-    price = 0.0 if data.task.errors.stated else settings.ERROR_PRICE
+    prices = {"offset": settings.OFFSET_PRICE, "drift": settings.ERROR_PRICE}
+    is_priced = not data.task.errors.stated
     shared = (
-        noise.error(kind) or SharedError.start(kind, noise.groups, channels, price)
+        noise.error(kind)
+        or SharedError.start(kind, noise.groups, channels, is_priced * prices[kind])
         for kind in SHARED_KINDS
         if kind in kinds or noise.error(kind)
     )
@@ -69,7 +71,8 @@ def error_moves(stage: Stage) -> Iterator[Move]:
         return
     # A sensor that drifts has an offset too, even where the field could account for that.
     for error in (error for error in fit.model.noise.shared[-1:] if error.price):
-        yield Move(f"no {error.kind}", partial(_without, fit, error), error.price, steps=3)
+        hope = max(error.price, settings.ERROR_PRICE)
+        yield Move(f"no {error.kind}", partial(_without, fit, error), hope, steps=3)
     # More rows, or a stiffer model, show errors that were too small to bend the first one.
     kinds = data.task.errors.shared
     is_open = len(fit.model.noise.shared) < len(kinds) and _MORE_ERRORS not in stage.gains

@@ -51,8 +51,9 @@ COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
 # A learned pole pays for the search for its place, and more where the equations were said to hold.
 POLE_PRICE, INNER_POLE_PRICE = 6.0, 15.0
 
-# Likewise for sensors' offsets, for their drift, and for a misfit of the law.
-ERROR_PRICE, MISFIT_PRICE = 5.0, 8.0
+# Likewise for sensors' drift, and for a misfit of the law. Offsets are usual, and a field that
+# imitates them is wrong everywhere, so they are kept on less evidence.
+ERROR_PRICE, OFFSET_PRICE, MISFIT_PRICE = 5.0, 1.5, 8.0
 
 # The doubt. The evidence counts to this power, and to half of it on FEW_READINGS, but is never
 # discounted by more than CHANCE_NATS.

@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.poles import Poles, side_by_side
+from epgp.basis.poles import Poles, side_by_side, summed
+from epgp.compute.features import features
+from epgp.model.observations import Observations
 from epgp.model.terms import Grouped, Hyperprior, Term
 from epgp.solutions.poles.families import Family, families
 from epgp.solutions.poles.reflections import with_images
 from epgp.solutions.space import Space
-
-# The prior deviation of a place, as a share of its distance from the data.
-_LATITUDE = 0.3
 
 
 @dataclass(frozen=True)
@@ -75,32 +74,51 @@ class Pole:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SourceTerm(Grouped):
-    """Each pole has a block of functions with one learned variance, and a block of Jacobians."""
+    """Each pole has a block of functions with one learned variance, and a block of Jacobians.
+
+    A move away from the readings mostly looks like a change of strength or phase. Each Jacobian is
+    less that part, which is its `imitation` (weights, d) by the pole's own functions, so that the
+    prior on the strength does not seem to fix the place.
+    """
 
     poles: tuple[Pole, ...]
+    imitations: tuple[Array, ...]
 
     def on(self, space: Space) -> Term:
-        return replace(self, basis=tuple(_blocks(space, self.poles)))
+        return replace(self, basis=tuple(_blocks(space, self.poles, self.imitations)))
 
 
-def _blocks(space: Space, poles: Sequence[Pole]) -> Iterator[Poles]:
-    for pole in poles:
-        yield pole.kind.poles(space, pole.place[None])
-        yield pole.kind.jacobian(space, pole.place, pole.weights)
+def _blocks(space: Space, poles: Sequence[Pole], imitations: Sequence[Array]) -> Iterator[Poles]:
+    for pole, imitation in zip(poles, imitations, strict=True):
+        yield (own := pole.kind.poles(space, pole.place[None]))
+        yield summed(
+            [pole.kind.jacobian(space, pole.place, pole.weights), own.combined(-imitation)]
+        )
 
 
-def source_term(space: Space, poles: Sequence[Pole], price: float) -> SourceTerm:
-    """`price` is that of each pole's place, beyond what its Jacobians pay."""
+def _imitation(space: Space, pole: Pole, data: Observations) -> Array:
+    own = pole.kind.poles(space, pole.place[None])
+    blocks = own, pole.kind.jacobian(space, pole.place, pole.weights)
+    given, wanted = (features([block], data.probes) / data.scales[:, None] for block in blocks)
+    return np.asarray(np.linalg.lstsq(given, wanted, rcond=1e-6)[0])
+
+
+def source_term(
+    space: Space, poles: Sequence[Pole], price: float, data: Observations
+) -> SourceTerm:
+    """`price` is that of each pole's place, beyond what its Jacobians pay. The prior deviation of a
+    place is its distance from the `data`: to first order, that reaches to infinity."""
+    imitations = tuple(_imitation(space, pole, data) for pole in poles)
     steps = np.linalg.norm(families(space.system)[0].metric, axis=0)
     members, shifts = [], []
     for number, pole in enumerate(poles):
         members += [number] * len(pole.weights) + [len(poles)] * len(steps)
-        shifts += [np.zeros(len(pole.weights)), 2 * np.log(_LATITUDE * pole.distance / steps)]
+        shifts += [np.zeros(len(pole.weights)), 2 * np.log(pole.distance / steps)]
     theta = np.log([np.mean(pole.weights**2) + 1e-300 for pole in poles])
     prior = Hyperprior(theta, np.eye(len(theta)) / 4, theta - 20, theta + 20)
     return SourceTerm(
         kind="sources",
-        basis=tuple(_blocks(space, poles)),
+        basis=tuple(_blocks(space, poles, imitations)),
         theta=theta,
         hyperprior=prior,
         price=price * len(poles),
@@ -108,4 +126,5 @@ def source_term(space: Space, poles: Sequence[Pole], price: float) -> SourceTerm
         shifts=np.concatenate(shifts),
         labels=("sources", "jacobian") * len(poles),
         poles=tuple(poles),
+        imitations=imitations,
     )

@@ -10,12 +10,15 @@ import pandas as pd
 
 from epgp.arrays import Array
 from epgp.compute.grids import find_grid
+from epgp.inference.held_out import robust_deviation
 from epgp.inference.readings import time_axis
 from epgp.pde import PDE
 from epgp.tables.readings import SENSOR, positions
 
-# Along a track, the usual step is at most this share of the box, and none is this many times it.
-_LONGEST_STEP, _JUMP, _SHORTEST_TRACK = 0.05, 6.0, 10
+# Along a track, the usual step is at most this share of the box.
+_LONGEST_STEP, _SHORTEST_TRACK = 0.05, 10
+# In usual steps: more than one lost row leaves, and more than any track's steps vary.
+_LEAST_JUMP, _SURE_JUMP = 2.5, 6.0
 _SAMPLED_STEPS = 1 << 16
 
 
@@ -42,14 +45,19 @@ def _tracks(pde: PDE, frame: pd.DataFrame) -> Array | None:
     def steps(stride: int) -> Array:
         return np.asarray(np.sqrt(sum((own[1::stride] - own[:-1:stride]) ** 2 for own in space)))
 
-    usual = np.median(steps(1 + len(frame) // _SAMPLED_STEPS))
+    usual = np.median(sampled := steps(1 + len(frame) // _SAMPLED_STEPS))
     if not 0 < usual < _LONGEST_STEP * max(map(np.ptp, space)):
         return None
-    breaks = steps(1) > _JUMP * usual
+    lengths = steps(1)
     if axis is not None:
-        breaks |= np.diff(where[:, axis]) <= 0
-    is_tracked = _SHORTEST_TRACK * (breaks.sum() + 1) <= len(frame)
-    return np.cumsum(np.append(1, breaks)) if is_tracked and not find_grid(where) else None
+        lengths[np.diff(where[:, axis]) <= 0] = np.inf
+    # The more even the steps, the smaller the jump that stands out of them.
+    unusual = 1 + _SURE_JUMP * robust_deviation(sampled - usual) / usual
+    for jump in (np.clip(unusual, _LEAST_JUMP, _SURE_JUMP), _SURE_JUMP):
+        breaks = lengths > jump * usual
+        if _SHORTEST_TRACK * (breaks.sum() + 1) <= len(frame):
+            return None if find_grid(where) else np.cumsum(np.append(1, breaks))
+    return None
 
 
 def _keyed(frame: pd.DataFrame, labels: object) -> tuple[pd.DataFrame, list[str]]:

@@ -17,6 +17,10 @@ from epgp.inference.sources.hull import Hull
 from epgp.model.model import Model
 from epgp.model.sources import SourceTerm
 from epgp.model.terms import Term, fixed_term
+from epgp.solutions.poles.families import families
+
+# Deviations by which the inverse distance of a source differs from zero.
+_SURE = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,10 @@ class Source:
 
 
 def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[Source]:
-    """Where a pole has several weights, as a wave or a dipole has, its strength is their length."""
+    """Where a pole has several weights, as a wave or a dipole has, its strength is their length.
+
+    A pole that may as well be infinitely far away stands for a plane wave or a trend, and is none.
+    """
     frame, model = data.space.system.frame, fit.model
     for term in model.terms_of(SourceTerm):
         assert isinstance(fit, LowRank)
@@ -42,10 +49,15 @@ def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[S
         roots = np.split(widening * fit.ridge.doubt(picks).root, ends, 1)
         means = np.split(fit.weights[own], ends)
         for number, pole in enumerate(term.poles):
-            weights = means[2 * number]
-            place = frame.positions(pole.place + means[2 * number + 1])
-            place_std = np.linalg.norm(roots[2 * number + 1], axis=0) * frame.scale
-            length, root = np.linalg.norm(weights), roots[2 * number]
+            weights, shift, moves = means[2 * number], means[2 * number + 1], roots[2 * number + 1]
+            metric = families(data.space.system)[0].metric
+            reach = np.linalg.norm(metric @ shift) + _SURE * np.linalg.norm(moves @ metric.T)
+            if reach > np.linalg.norm(metric @ (pole.place - data.held.points.mean(axis=0))):
+                continue
+            place = frame.positions(pole.place + shift)
+            place_std = np.linalg.norm(moves, axis=0) * frame.scale
+            length = np.linalg.norm(weights)
+            root = roots[2 * number] - moves @ term.imitations[number].T
             std = np.linalg.norm(root @ weights) / (length + 1e-300)
             strength = float(weights[0] if len(weights) == 1 else length)
             yield Source(

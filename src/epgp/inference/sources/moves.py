@@ -16,6 +16,7 @@ from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Move, Stage
 from epgp.inference.optimiser import maximise
 from epgp.inference.sources.hull import Hull
+from epgp.inference.sources.listing import learned_sources
 from epgp.inference.sources.pursuit import PoleFit, Pursuit
 from epgp.inference.sources.shell import crowding, finer_shell, shell_term
 from epgp.inference.spectrum_moves import dense_model
@@ -32,7 +33,8 @@ _FINER = "a finer shell"
 
 
 def _priced(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
-    term = source_term(hull.data.space, poles, settings.POLE_PRICE)
+    readings = hull.data.held.sample(_PURSUED_ROWS)
+    term = source_term(hull.data.space, poles, settings.POLE_PRICE, readings)
     inside = hull.is_in_domain(np.array([pole.place for pole in poles])).sum()
     return replace(term, price=term.price + settings.INNER_POLE_PRICE * inside)
 
@@ -70,12 +72,15 @@ def _pursued(hull: Hull) -> Model | None:
         if best is not None and fit.loss > best.loss - settings.TOLERANCE:
             break
         best = fit
-    return best.model if best else None
+    # Poles that may all be infinitely far away are plane waves, which lines describe exactly.
+    return best.model if best and any(learned_sources(best, data, 1.0)) else None
 
 
 def shell_model(hull: Hull, share: float = 1.0) -> Model | None:
     data, plain = hull.data, _plain(hull.data)
-    shell = shell_term(hull, share * data.held.fluctuation)
+    # Its many variances gain a little by chance, as those of a spectrum do.
+    terms = shell_term(hull, share * data.held.fluctuation)
+    shell = [replace(term, price=settings.COARSE_PRICE) for term in terms]
     return (
         Model((*plain.terms, *shell), data.noise or Noise.start(data.held.groups, share))
         if shell

@@ -21,6 +21,8 @@ from epgp.solutions.poles.families import families
 
 _CANDIDATES, _ENTRIES, _NEAREST, _FARTHEST = 300, 6e6, 0.06, 12.0
 _STEPS = 15
+# In e-folds: how much of a source's field may die away before it reaches the readings.
+_MOST_DECAY = 15.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,19 @@ class Pursuit:
     @cached_property
     def _values(self) -> Array:
         return self.whiten(self.readings.values[:, None].copy())[:, 0]
+
+    @cached_property
+    def _rates(self) -> Array:
+        """κ of each family of poles, whose fields go like exp(−κr)."""
+        origin = np.zeros((1, len(self.hull.metric)))
+        return np.array(
+            [own.shape(origin)[2].item() for own in families(self.hull.data.space.system)]
+        )
+
+    def _allows(self, places: Array) -> Array:
+        distances, decay = self.hull.distances(places), np.abs(self._rates.real).min()
+        is_near = (distances < 3 * _FARTHEST) & (decay * distances < _MOST_DECAY)
+        return np.asarray(self.hull.allows(places) & is_near)
 
     def solved(self, poles: Sequence[Pole]) -> PoleFit:
         """With the best weights at these places."""
@@ -85,8 +100,7 @@ class Pursuit:
                     p.distance for p in best.poles
                 ]
                 moved = places + step / np.maximum(2 * lengths, 1)[:, None]
-                is_free = hull.allows(moved) & (hull.distances(moved) < 3 * _FARTHEST)
-                moved = np.where(is_free[:, None], moved, places)
+                moved = np.where(self._allows(moved)[:, None], moved, places)
                 trial = self.solved(
                     [replace(p, place=own) for p, own in zip(best.poles, moved, strict=True)]
                 )
@@ -117,10 +131,7 @@ class Pursuit:
     def _candidates(self) -> dict[PoleKind, tuple[Array, Array]]:
         """Places (n, d), and their features (readings, n, width). Short waves need more."""
         hull, rng, space = self.hull, np.random.default_rng(0), self.hull.data.space
-        size = len(hull.metric)
-        rate = max(
-            np.abs(own.shape(np.zeros((1, size)))[2].imag.item()) for own in families(space.system)
-        )
+        size, rate = len(hull.metric), np.abs(self._rates.imag).max()
         count = int(min(_CANDIDATES * (size - 1) * (1 + rate / 6) ** (size - 1), 40_000))
         steps = rng.standard_normal((3 * count, size))
         lengths = _NEAREST * (_FARTHEST / _NEAREST) ** rng.random(len(steps)) ** (
@@ -128,7 +139,7 @@ class Pursuit:
         )
         steps *= (lengths / np.linalg.norm(steps, axis=1))[:, None]
         places = hull.scaled(rng.choice(hull.points, len(steps)) + steps)
-        places = places[hull.allows(places) & (hull.distances(places) > 0.3 * lengths)][:count]
+        places = places[self._allows(places) & (hull.distances(places) > 0.3 * lengths)][:count]
         found = {}
         for kind in self._kinds() if len(places) else ():
             width = kind.poles(space, places[:1]).width

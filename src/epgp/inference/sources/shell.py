@@ -123,7 +123,8 @@ def finer_shell(hull: Hull, term: PoleTerm, leverages: Array) -> PoleTerm | None
     wanted, starts = np.zeros(new.size), np.cumsum([0, *(len(own.site) for own in spots)])
     for start, own in zip(starts, _by_spot(new, np.arange(new.size)), strict=False):
         wanted[own] = (old[nearest] - 3.0 * (gaps > 1))[start : start + len(own), None]
-    return replace(new, theta=np.linalg.lstsq(new.membership, wanted - new.shifts)[0])
+    theta = np.linalg.lstsq(new.membership, wanted - new.shifts)[0]
+    return replace(new, theta=theta, price=term.price)
 
 
 def shell_depths(hull: Hull, variance: float) -> Iterator[Term]:
