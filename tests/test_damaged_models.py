@@ -62,7 +62,7 @@ def parts(kind, holder, key, name):
         kind = form_of(kind, holder[key])
     yield name, kind, holder, key
     if isinstance(kind, inspect.StructType):
-        for field in kind.fields:
+        for field in (field for field in kind.fields if field.name in holder[key]):
             own = f"{kind.cls.__name__}.{field.name}"
             yield from parts(field.type, holder[key], field.name, own)
     elif isinstance(kind, inspect.ListType | inspect.TupleType):

@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from epgp.storage import schema
 
-STORED = sorted((Path(__file__).parent / "data" / "v2").glob("*.epgp"))
+STORED = sorted((Path(__file__).parent / "data").glob("v[23]/*.epgp"))
 ROOT = inspect.type_info(schema.Document)
 
 
@@ -55,7 +55,8 @@ def used(kind, place, value):
     match kind:
         case inspect.StructType():
             for field in kind.fields:
-                yield from used(field.type, f"{name_of(kind)}.{field.name}", value[field.name])
+                own = value[field.name] if field.required else value.get(field.name)
+                yield from used(field.type, f"{name_of(kind)}.{field.name}", own)
         case inspect.UnionType():
             yield place, name_of(form := form_of(kind, value))
             yield from used(form, place, value)

@@ -171,6 +171,7 @@ def boundary_recipes():
 
 
 def data_recipes():
+    line = np.linspace(0, 1, 200)
     rng = np.random.default_rng(2)
     (t, x, y), error = rng.uniform(0, 1, (3, 20)), 1e-3 * rng.standard_normal(20)
     spring, swing = PDE("y'' + 4*y = 0"), {"t": t, "y": np.cos(2 * t) + error}
@@ -226,6 +227,13 @@ def data_recipes():
         "headless": lambda: epgp.fit(
             spring, np.column_stack([t, 2j * np.cos(2 * t) + error]), header=["t", "2*i*y"]
         ),
+        "detail": lambda: epgp.fit(
+            PDE("u_t + u_x = 0"),
+            {"t": 0, "x": line, "u": np.sin(5 * line) + np.sin(60 * line**2) / 9},
+            method="s-epgp",
+            lines=1,
+            domain={"t": (0, 1)},
+        ),
         "updated": lambda: epgp.fit(spring, swing).update({"t": 1.1, "y": np.cos(2.2)}),
         "surprised": lambda: (
             Prior(spring, domain={"t": (0, 1)}).condition(swing).update({"t": 0.5, "y": 9.0})
@@ -241,6 +249,6 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     warnings.simplefilter("ignore", epgp.FitWarning)
     for name, make in (basic_recipes() | boundary_recipes() | data_recipes()).items():
-        if not (path := folder / f"{name}.epgp").exists():
-            make().save(path)
+        if not any(folder.parent.glob(f"v[2-9]/{name}.epgp")):
+            make().save(path := folder / f"{name}.epgp")
             path.with_suffix(".json").write_text(json.dumps(describe(epgp.load(path))) + "\n")

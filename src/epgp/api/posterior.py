@@ -109,10 +109,13 @@ class Posterior:
             "Ask for fewer at a time, or use `predict_grid` with lazy=True.",
         )
         offsets, drifts = map(fit.shared_errors, SHARED_KINDS)
-        errors = {
-            self.pde.operator(name): math.hypot(noise, offsets.get(name, 0), drifts.get(name, 0))
-            for name, noise in self.noise.items()
-        }
+        # The deviation of the field already has the part of the errors that is unresolved detail.
+        detail, errors = dict(fit.detail.columns if fit.detail else ()), {}
+        for name, noise in self.noise.items():
+            total = math.hypot(noise, offsets.get(name, 0), drifts.get(name, 0))
+            errors[self.pde.operator(name)] = math.sqrt(
+                total**2 - min(abs(detail.get(name, 0)), total) ** 2
+            )
         return Reader(self._fitted, list(map(self.pde.quantity, names)), errors, self._device)
 
     def predict(self, points: Any, quantities: Quantities = None) -> Prediction[pd.DataFrame]:

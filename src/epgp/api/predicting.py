@@ -119,12 +119,21 @@ class Predictor:
             return self._in_chunks(shortfall.variance, places, self._operator)
         return 0.0
 
+    def _unresolved(self, places: Places, variance: Array) -> Array | float:
+        """What the readings show and the fit lacks, beside the posterior's own `variance`."""
+        if (detail := self.fitted.detail) is None:
+            return 0.0
+        parts = tiles(count_of(places), 1, _CHUNK_POINTS)
+        each = ((Probe(points_of(places, own), self._operator), variance[:, own]) for own in parts)
+        return np.hstack([variance[:, :0], *(detail.variance(*own) for own in each)])
+
     def deviation(self, places: Places) -> Array:
         if self._relaxed:
             apart = np.abs(self._relaxed.mean(places) - self.mean(places))
             return np.asarray(np.hypot(self._relaxed.deviation(places), apart))
         read = partial(self._in_chunks, self._variance, operator=self._operator)
         variance = interpolated(read, places) if isinstance(places, Grid) else read(places)
+        variance += self._unresolved(places, variance)
         variance += self._missed(places) + sum(shift**2 for shift in self._shifts(places))
         shape = (self.fitted.system.copies, self.rows.rows, count_of(places))
         return np.asarray(np.sqrt(variance.reshape(shape).sum(axis=0)))
@@ -140,7 +149,9 @@ class Predictor:
         variances = self._in_chunks(self._variance, points, self._operator)
         covariance = np.zeros((len(points), operator.rows, operator.rows))
         every = range(operator.rows)
-        covariance[:, every, every] = (variances + self._missed(points)).T
+        covariance[:, every, every] = (
+            variances + self._missed(points) + self._unresolved(points, variances)
+        ).T
         first, second = np.triu_indices(operator.rows, 1)
         if len(first):
             # By polarisation, from the variances of sums whose terms are of like size.

@@ -9,10 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.inference.closing.causes import place
 from epgp.inference.fitted import Fitted
 from epgp.inference.held_out import HeldOut, leave_groups_out, leave_one_out, residuals
 from epgp.inference.lawless import lawless_residuals
-from epgp.inference.leftovers import FEWEST_READINGS, Leftover, leftovers, tested_groups
+from epgp.inference.leftovers import FEWEST_READINGS, NEGLIGIBLE, Leftover, leftovers, tested_groups
 from epgp.inference.readings import observe
 from epgp.inference.records.field import RecordField
 from epgp.model.observations import Observations
@@ -27,6 +28,7 @@ _LARGE_NOISE, _LARGE_MISFIT, _NOTHING_EXPLAINED = 0.05, 0.3, 0.85
 # In expected deviations: the errors of held-out sensors, and those beside a given noise.
 _OVERCONFIDENT, _NOISIER = 3.0, 2.0
 _UNEXPLAINED = "The equation does not explain the data"
+_ROUGHER = "The field has detail that the fit does not resolve"
 
 
 def _size(values: Array) -> float:
@@ -131,11 +133,32 @@ class Diagnosis:
                 f"{found.size:.1f} deviations throughout. Correct it, or allow `errors` an offset."
             )
         what = "a wave" if found.kind == "tone" else f"a smooth pattern in {', '.join(axes)}"
+        detail, held = self.fitted.fullest.detail, "the intervals may be too narrow"
+        if detail and name in dict(detail.columns):
+            held = "the deviations include what neighbouring readings share of it"
         return (
             f"{_UNEXPLAINED}: the residuals of {name} hold {what}, with "
-            f"{min(found.size**2, 1):.0%} of their variance. It was taken for noise, so the "
-            "intervals may be too narrow."
+            f"{min(found.size**2, 1):.0%} of their variance. It was taken for noise, and {held}."
         )
+
+    def _detail(self) -> Iterator[tuple[int | None, str, bool]]:
+        """A sentence on each part of the unresolved field: its group, if it has one, and whether
+        it is large enough to complain of."""
+        fit, data = self.fitted.fullest, self.data
+        sizes = dict(fit.detail.columns) if fit.detail else {}
+        for index, group in enumerate(data.groups):
+            if group.name in sizes and len(rows := np.flatnonzero(data.group == index)):
+                size, errors = sizes[group.name], _size(self._residuals[rows])
+                is_large = size > max(_CLEAR_SIZE * errors, NEGLIGIBLE * self._variations[index])
+                cause = f"{_UNEXPLAINED}, or the fit cannot resolve them" if is_large else _ROUGHER
+                shared = f"neighbouring readings of {group.name} share a residual of {size:.2g}"
+                yield index, f"{cause}: {shared}. The deviations include it.", is_large
+        if fit.detail and len(spots := fit.detail.spots):
+            where = f"near {place(fit.system, fit.detail.points[spots[0]])}" + ", and elsewhere" * (
+                len(spots) > 1
+            )
+            is_large = fit.detail.sizes[spots[0]] > _LARGE_NOISE * data.fluctuation**0.5
+            yield None, f"{_ROUGHER} {where}. The deviations include it.", is_large
 
     def _patterns(self) -> Iterator[Leftover]:
         strict, fit = self.fitted, self.fitted.fullest
@@ -165,18 +188,23 @@ class Diagnosis:
             return ["There are too few readings to test the equation against."], False
         groups = dict(tested_groups(data, self._residuals))
         found = {index: self._absorbed(index) for index in range(len(data.groups))}
-        if not groups and not any(found.values()):
+        detail = list(self._detail())
+        if not groups and not any(found.values()) and not any(large for *_, large in detail):
             return ["The equation leaves next to nothing of the readings unexplained."], False
         for index, rows in groups.items():
             found[index] = (
                 found[index] or self._unexplained(index, rows) or self._outdone(index, rows)
             )
+        owned = {(index, is_large) for index, _, is_large in detail}
         for pattern in sorted(self._patterns(), key=lambda pattern: -pattern.nats):
-            if pattern.nats > _CLEAR_NATS and pattern.size > _CLEAR_SIZE:
+            is_owned = pattern.kind == "smooth" and (pattern.group, True) in owned
+            if pattern.nats > _CLEAR_NATS and pattern.size > _CLEAR_SIZE and not is_owned:
                 found[pattern.group] = found[pattern.group] or self._pattern(pattern)
         complaints = list(filter(None, found.values()))
+        complaints += [text for _, text, is_large in detail if is_large]
         has_sensors = data.has_series and len(np.unique(sensors[sensors >= 0])) > 2
         if has_sensors and not complaints:
             complaints += self._overconfidence(sensors)
         held = ", and sensors that are held out are predicted within their intervals" * has_sensors
-        return complaints or [f"The residuals look like the noise{held}."], bool(complaints)
+        passed = [text for _, text, _ in detail] or [f"The residuals look like the noise{held}."]
+        return complaints or passed, bool(complaints)

@@ -19,6 +19,7 @@ from epgp.inference.fields import Field
 from epgp.inference.readings import Readings, count_readings, observe, remainders, without
 from epgp.inference.sources.listing import Source
 from epgp.inference.task import ANY_ERRORS, Errors
+from epgp.inference.unresolved.detail import Detail
 from epgp.labels import NO_LABELS, Labels
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedKind
 from epgp.model.observations import Observations
@@ -70,6 +71,7 @@ class Fitted:
     relaxed: Fitted | None = None
     sources: tuple[Source, ...] = ()  # the learned poles
     residuals: tuple[tuple[str, float], ...] = ()  # of the inexact equations, at fresh points
+    detail: Detail | None = None  # what the readings show of the field, and the fit lacks
 
     @property
     def fullest(self) -> Fitted:

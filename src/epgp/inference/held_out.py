@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -161,18 +162,26 @@ def leave_one_out(field: Field, data: Observations, noise: Noise, suspects: Arra
     return held
 
 
+def held_out_groups(
+    field: Field, data: Observations, noise: Noise, labels: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For each label from 0 on: its rows, their errors when all other rows predict them, and a
+    root of the covariance of those errors."""
+    precision = _precision(field, Seen.of(data, noise))[1](np.eye(data.size))
+    duals = precision @ data.values
+    for rows in (np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])):
+        values, turn = np.linalg.eigh(precision[np.ix_(rows, rows)])
+        root = turn / np.sqrt(np.maximum(values, 1e-14 * values.max()))
+        yield rows, root @ (duals[rows] @ root), root
+
+
 def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Array) -> HeldOut:
     """The readings of each label predicted from all the others; those below 0 are not."""
     if isinstance(field, RecordField):
         return HeldOut(*field.channels_held_out(data, labels), np.zeros(data.size, dtype=bool))
-    solve = _precision(field, Seen.of(data, noise))[1]
-    precision, held = solve(np.eye(data.size)), np.full((2, data.size), np.nan)
-    duals = precision @ data.values
-    for rows in (np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])):
-        block = precision[np.ix_(rows, rows)]
-        values, turn = np.linalg.eigh(block)
-        values = np.maximum(values, 1e-14 * values.max())
-        held[:, rows] = turn @ (duals[rows] @ turn / values), np.sqrt(turn**2 @ (1 / values))
+    held = np.full((2, data.size), np.nan)
+    for rows, errors, root in held_out_groups(field, data, noise, labels):
+        held[:, rows] = errors, np.linalg.norm(root, axis=1)
     return HeldOut(held[0], held[1], np.zeros(data.size, dtype=bool))
 
 

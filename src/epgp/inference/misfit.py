@@ -9,22 +9,29 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.exponentials import exponential_blocks
+from epgp.compute.evaluation import evaluate
+from epgp.compute.features import Probe
 from epgp.inference import settings
 from epgp.inference.coefficients.learning import followed
 from epgp.inference.data import Data
+from epgp.inference.doubt.rivals import marginal_loss
 from epgp.inference.enclosure import condition_readings
 from epgp.inference.error_moves import error_moves
 from epgp.inference.evidence import Design
 from epgp.inference.fields import Field
+from epgp.inference.held_out import leave_one_out
 from epgp.inference.leftovers import has_pattern, tested_groups
+from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Move
 from epgp.inference.optimiser import condition
 from epgp.inference.outcome import Found, Outcome
 from epgp.inference.readings import noise_groups, remainders
 from epgp.inference.search import Search, resumed
-from epgp.model.forcing import forcing
+from epgp.inference.spectrum_moves import dense_model, evanescent_terms
+from epgp.model.forcing import Forcing, forcing
 from epgp.model.model import Model
 from epgp.model.noise import Noise
+from epgp.model.terms import Term
 from epgp.progress import tick
 
 # On so few readings no test has any power, and the trial costs little.
@@ -32,6 +39,8 @@ _FEW_READINGS = 100
 _WALL_POINTS = 60
 # Radians across the readings that the source reaches beyond the field's own frequencies.
 _DETAIL = 24.0
+# The share of the field's variance by which two explanations of the readings differ grossly.
+_GROSS = 0.25
 
 
 def _unexplained(outcome: Outcome) -> float:
@@ -40,6 +49,9 @@ def _unexplained(outcome: Outcome) -> float:
     if not outcome.data.task.is_measured:
         return 0.0
     misses = outcome.residuals
+    if held.size <= _FEW_READINGS and outcome.fits[0].model.family:
+        # So few can be interpolated, whatever the law lacks.
+        misses = leave_one_out(outcome.field, held, noise, np.zeros(held.size, bool)).residual
     if not (groups := [rows for _, rows in tested_groups(held, misses)]):
         return 0.0
     rows = np.concatenate(groups)
@@ -75,25 +87,30 @@ def _with_walls(data: Data, noise: Noise) -> tuple[Data, Noise]:
     return replace(data, task=task, groups=noise.groups), noise
 
 
-def relaxed(outcome: Outcome, rng: np.random.Generator) -> Outcome | None:
-    """The fit with a random source, if the evidence asks for one."""
-    best, system = outcome.fits[0], outcome.data.space.system
-    if outcome.data.task.enclosure.region.periods or not (variance := _unexplained(outcome)):
-        return None
-    tick("Testing the law")
+def _with_source(
+    outcome: Outcome, terms: tuple[Term, ...], variance: float, rng: np.random.Generator
+) -> Outcome:
+    """A fit of those terms and a random source to the readings in memory."""
+    best, space = outcome.fits[0], outcome.data.space
     data, noise = _with_walls(outcome.data, best.model.noise)
     extent = np.ptp(outcome.data.held.points, axis=0)
     reach = 2.5 * outcome.check.gauge.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
-    own, space, terms = _frequencies(best.field, rng), outcome.data.space, best.model.terms
-    price = settings.MISFIT_PRICE / len(space.parts)
+    own, price = _frequencies(best.field, rng), settings.MISFIT_PRICE / len(space.parts)
     for part in space.parts:
-        ratio = part.system.frame.scale / system.frame.scale
+        ratio = part.system.frame.scale / space.system.frame.scale
         source = forcing(part.system, own * ratio, reach * np.sqrt(ratio), variance, price, rng)
         terms += (replace(source, basis=(space.placed(part, source.basis[0]),)),)
-    noise = replace(noise, pinned=False)
-    start = Move("a random source", partial(replace, Model(terms, noise)), steps=10)
-    rows = data.held.size
-    fit = Search(replace(data, stream=None), rng, proposers=[error_moves]).run([start], rows)[0]
+    model = Model(terms, replace(noise, pinned=False))
+    start = Move("a random source", partial(replace, model), steps=10)
+    search = Search(replace(data, stream=None), rng, proposers=[error_moves])
+    return replace(outcome, data=data, fits=search.run([start], data.held.size)[:1])
+
+
+def _relaxed(outcome: Outcome, variance: float, rng: np.random.Generator) -> Outcome | None:
+    """The fit with a random source, if that earns its price."""
+    best = outcome.fits[0]
+    loose = _with_source(outcome, best.model.terms, variance, rng)
+    fit, data = loose.fits[0], loose.data
     if data.stream:
         # The rows that gave the reason must nearly bear it out, before all are read again.
         strict = condition(best.model, Design.of(best.model.basis, outcome.data.held))
@@ -101,9 +118,66 @@ def relaxed(outcome: Outcome, rng: np.random.Generator) -> Outcome | None:
             return None
         if (fit := resumed(fit.model, data, rng, [error_moves])).rows < data.size:
             best, data = strict, data.read_by(fit)
-    if fit.loss > best.loss:
+    return replace(loose, data=data, fits=[fit]) if fit.loss <= best.loss else None
+
+
+def _without_imitations(
+    outcome: Outcome, variance: float, rng: np.random.Generator
+) -> Outcome | None:
+    """The fit with a random source in place of evanescent waves, if it nearly earns its
+    price. On few readings such waves can imitate any misfit, and are huge just beyond them."""
+    best, data = outcome.fits[0], outcome.data
+    if data.size > _FEW_READINGS or not evanescent_terms(best.model, data.space):
         return None
-    return followed(replace(outcome, data=data, fits=[fit]))
+    fresh = dense_model(data, rng)
+    terms = fresh.without(*evanescent_terms(fresh, data.space)).terms
+    loose = _with_source(outcome, tuple(replace(own, price=0.0) for own in terms), variance, rng)
+    is_likely = marginal_loss(loose.fits[0]) < marginal_loss(best) + settings.MISFIT_PRICE / 2
+    return loose if is_likely else None
+
+
+def _cautious(strict: Outcome, loose: Outcome) -> Outcome | None:
+    """The solutions of the `loose` fit with its source taken for noise, if the strict mean lies
+    grossly far from the loose one and this mean lies nearer.
+
+    An exact solution that is forced through a misfit can be worse than none between the readings.
+    """
+    fit, data, system = loose.fits[0], strict.data, strict.data.space.system
+    if system.pde.learned or not isinstance(fit, LowRank):
+        return None
+    probe = Probe(strict.check.gauge.inside[::4], system.identity)
+    wanted = fit.field.mean(probe)
+    distance = np.mean((strict.field.mean(probe) - wanted) ** 2)
+    if distance <= _GROSS * wanted.reshape(probe.readings, -1).var(1).mean():
+        return None
+    held, forced = data.held, fit.model.terms_of(Forcing)
+    weights = np.hstack([fit.model.per_term(fit.weights)[term] for term in forced])
+    basis = [block for term in forced for block in term.basis]
+    missed = np.hstack([evaluate(basis, weights, own) for own in held.probes]) / held.spread
+    counts, noise = np.bincount(held.group, minlength=len(held.groups)), strict.noise
+    squares = np.bincount(held.group, missed**2, len(counts)) / np.maximum(counts, 1)
+    theta = np.log(noise.factors**2 + squares * noise.of_kind("learned", "known"))
+    model = replace(fit.model.without(*forced), noise=replace(noise, theta=theta, pinned=True))
+    other = condition(model, data.design(model, data.size))
+    is_nearer = np.mean((other.field.mean(probe) - wanted) ** 2) < distance
+    return replace(strict, fits=[other], wide=None) if is_nearer else None
+
+
+def with_misfit(outcome: Outcome, rng: np.random.Generator) -> tuple[Outcome, Outcome | None]:
+    """The fit that gives the exact mean, and the fit with a random source if that is needed.
+
+    The source must earn its price, unless the choice is a tie and matters grossly.
+    """
+    if outcome.data.task.enclosure.region.periods or not (variance := _unexplained(outcome)):
+        return outcome, None
+    tick("Testing the law")
+    if loose := _relaxed(outcome, variance, rng):
+        return _cautious(outcome, loose) or outcome, followed(loose)
+    if (rival := _without_imitations(outcome, variance, rng)) and (
+        own := _cautious(outcome, rival)
+    ):
+        return own, rival
+    return outcome, None
 
 
 def distances(strict: Found, loose: Found) -> tuple[tuple[str, float], ...]:

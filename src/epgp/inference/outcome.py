@@ -144,6 +144,7 @@ class Outcome(Found):
     fits: Sequence[Conditioned]
     valley: tuple[Ranges, Array, Array] | None = None
     wide: Model | None = None  # the model that gives the covariance, if that is known already
+    remarks: tuple[str, ...] = ()  # on how it was chosen
 
     @property
     def field(self) -> Field:
@@ -176,6 +177,7 @@ class Outcome(Found):
 
     def _notes(self, request: Request | None, wide: Model) -> Iterator[str]:
         best, *others = self.fits
+        yield from self.remarks
         poles = (pole for term in best.model.terms_of(SourceTerm) for pole in term.poles)
         if min([self.data.space.system.radiation, *(pole.kind.radiation for pole in poles)]) < 0:
             yield "the data show that waves leave their sources as exp(-ikr)"

@@ -260,6 +260,13 @@ def sensor_keys(system: System, block: Readings) -> Array:
     return row_keys(space.round(9)).view(np.int64)
 
 
+def sensor_labels(system: System, readings: Sequence[Readings]) -> Array:
+    """For each observation, a number from 0 for its sensor, or −1 if it has none."""
+    keys = [np.tile(sensor_keys(system, b), len(b.names) * system.copies) for b in readings]
+    distinct, labels = np.unique(np.concatenate(keys), return_inverse=True)
+    return np.where(distinct[labels] == 0, -1, labels)
+
+
 def _channels(system: System, readings: Sequence[Readings], data: Observations) -> Channels | None:
     """A channel for each sensor, each noise group that is not exact, and each part of a complex."""
     axis, keys, orders, parts = time_axis(system.pde), [], [], []

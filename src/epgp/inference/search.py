@@ -259,7 +259,8 @@ def search(
             poles = source_starts(data) if method == "auto" or data.space.is_open else []
             return Search(data, rng).run([*_continua(spectrum, data, rows), *poles], rows)
         start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
-        return Search(data, rng).run([start], data.held.size)
+        proposers = error_moves, partial(refining_moves, is_counted=True)
+        return Search(data, rng, FULL, proposers).run([start], data.held.size)
     growth = LineMoves(data.sample(rows), rng)
     errors = data.task.errors
     starts = [] if errors.stated and errors.shared and data.held.has_series else [growth.start]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import sympy
@@ -24,10 +25,11 @@ from epgp.inference.far_field import no_solutions
 from epgp.inference.fitted import Fitted, Request
 from epgp.inference.growth import grown
 from epgp.inference.layers import LayeredEnclosure
-from epgp.inference.misfit import distances, relaxed
+from epgp.inference.misfit import distances, with_misfit
 from epgp.inference.outcome import Found, Outcome
-from epgp.inference.readings import Readings, count_readings, scaled_system
+from epgp.inference.readings import Readings, scaled_system
 from epgp.inference.records.fitting import fit_record, long_record
+from epgp.inference.screening import Screened, robustly
 from epgp.inference.search import search
 from epgp.inference.settings import (
     CONDITION_ROWS,
@@ -38,15 +40,14 @@ from epgp.inference.settings import (
 )
 from epgp.inference.streaming import Stream
 from epgp.inference.surroundings import surroundings, with_poles
-from epgp.inference.task import Task
-from epgp.inference.wild import robustly
+from epgp.inference.task import Errors, Task
+from epgp.inference.unresolved.finding import unresolved
+from epgp.inference.validation import doubts_shared_errors, predicts_better
 from epgp.model.lines import LineTerm
 from epgp.pde import PDE
 from epgp.progress import tick
 from epgp.region import Region
 from epgp.solutions.poles.families import families
-
-Wild = tuple[Readings, ...]
 
 
 def _is_complex(pde: PDE, region: Region) -> bool:
@@ -163,6 +164,19 @@ def _converged(
     return min(outcomes, key=lambda o: o.check.worst + o.relative_noise().max(initial=0))
 
 
+def _validated(
+    typical: Array, request: Request, rng: np.random.Generator, task: Task, stream: Stream | None
+) -> Outcome:
+    """Without offsets and drift, if sensors that are held out are then predicted better."""
+    outcome = _converged(typical, request, rng, task, stream)
+    if doubts_shared_errors(outcome):
+        plain = _converged(typical, request, rng, replace(task, errors=Errors()), stream)
+        if predicts_better(plain, outcome):
+            remark = "offsets and drift are left out, as they predict held-out sensors worse"
+            return replace(plain, remarks=(remark,))
+    return outcome
+
+
 def _refuse_empty_space(best: Found) -> None:
     space, region = best.data.space, best.data.task.enclosure.region
     if (
@@ -195,27 +209,26 @@ def solve(task: Task, typical: Array, request: Request, stream: Stream | None = 
 
 
 def _finished(
-    best: Found, loose: Found | None, wild: Wild, request: Request, rng: np.random.Generator
+    screened: Screened[Any],
+    loose: Found | None,
+    request: Request,
+    stream: Stream | None,
+    rng: np.random.Generator,
 ) -> Fitted:
     """`loose` is the fit with a random source, if the data ask for one."""
-    if loose is None:
-        return replace(best.fitted(request, rng), wild=wild)
-    wider = replace(loose.fitted(request, rng), wild=wild, misfit=distances(best, loose))
-    if not request.exact:
-        return wider
-    return replace(best.fitted(request, rng), wild=wild, misfit=wider.misfit, relaxed=wider)
-
-
-def _with_sample_note(fitted: Fitted, found: Found, stream: Stream | None) -> Fitted:
-    if (
-        not stream
-        or found.data.stream
-        or fitted.count + count_readings(fitted.wild) >= stream.count
-    ):
-        return fitted
-    reason = ", as the sensors' drift leaves the rest nothing to add" * (not fitted.residuals)
-    note = f"it uses a sample of {fitted.count} of the readings{reason}"
-    return replace(fitted, notes=(*fitted.notes, note))
+    best, wild = screened.found, screened.wild
+    stream = stream and replace(stream, wild=wild)
+    detail = unresolved(loose or best, screened.events, stream)
+    fitted = replace((loose or best).fitted(request, rng), wild=wild, detail=detail)
+    if loose is not None:
+        fitted = replace(fitted, misfit=distances(best, loose))
+    if loose is not None and request.exact:
+        fitted = replace(best.fitted(request, rng), wild=wild, misfit=fitted.misfit, relaxed=fitted)
+    if stream and not best.data.stream and fitted.count < stream.count:
+        reason = ", as the sensors' drift leaves the rest nothing to add" * (not fitted.residuals)
+        note = f"it uses a sample of {fitted.count} of the readings{reason}"
+        fitted = replace(fitted, notes=(*fitted.notes, note))
+    return fitted
 
 
 def _refuse_options(task: Task, request: Request) -> None:
@@ -237,17 +250,19 @@ def _solved(task: Task, typical: Array, request: Request, stream: Stream | None)
     rng, task = np.random.default_rng(request.seed), replace(task, errors=request.errors)
     _refuse_options(task, request)
     if task.pde.inexact:
-        found, wild = robustly(partial(collocated, request, rng), task, typical, None)
-        return _with_sample_note(_finished(found, found.loose, wild, request, rng), found, stream)
-    options, weights = list[tuple[Found, Wild]](), 0.0
+        met = robustly(partial(collocated, request, rng), task, typical, None)
+        return _finished(met, met.found.loose, request, stream, rng)
+    options, weights = list[Screened[Any]](), 0.0
     is_plain = request.method != "s-epgp" and not task.pde.layering
     if is_plain and (whole := long_record(task, typical, stream)):
-        record, wild = robustly(lambda rest, _: fit_record(rest, rng), whole, typical, None)
-        options, weights = [(record, wild)], record.field.determined
+        record = robustly(lambda rest, _: fit_record(rest, rng), whole, typical, None)
+        options, weights = [record], record.found.field.determined
     if weights < RECORD_WEIGHTS:
-        options.append(robustly(partial(_converged, typical, request, rng), task, typical, stream))
-    best, wild = max(options, key=lambda option: option[0].log_evidence / option[0].data.size)
+        options.append(robustly(partial(_validated, typical, request, rng), task, typical, stream))
+    screened = max(options, key=lambda own: own.found.log_evidence / own.found.data.size)
+    best, loose = screened.found, None
     best.check.refuse_contradictions()
     _refuse_empty_space(best)
-    loose = relaxed(best, rng) if isinstance(best, Outcome) else None
-    return _with_sample_note(_finished(best, loose, wild, request, rng), best, stream)
+    if isinstance(best, Outcome):
+        best, loose = with_misfit(best, rng)
+    return _finished(replace(screened, found=best), loose, request, stream, rng)

@@ -47,6 +47,10 @@ def _chart_price(space: Space, term: SpectrumTerm) -> float:
     return settings.EVANESCENT_PRICE * (has_waves and not chart.primary)
 
 
+def evanescent_terms(model: Model, space: Space) -> list[SpectrumTerm]:
+    return [term for term in model.terms_of(SpectrumTerm) if _chart_price(space, term)]
+
+
 def dense_poles_of(data: Data, variance: float) -> list[PoleTerm]:
     if (layout := data.task.layout) is None:
         return []
@@ -189,7 +193,7 @@ def spectrum_moves(stage: Stage) -> Iterator[Move]:
     # What is dropped before a stream is read also spares its transforms, which repays the trial.
     awaits_stream = stage.awaits_rows and stage.data.stream is not None
     trial_cost = cost * (not awaits_stream)
-    idle = [term for term in leverages if _chart_price(space, term)]
+    idle = evanescent_terms(model, space)
     if 0 < len(idle) < len(leverages) and stage.fit.design.data:
         gain = settings.EVANESCENT_PRICE * len(idle)
         steps = 2 if awaits_stream else 6

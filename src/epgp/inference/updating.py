@@ -10,6 +10,7 @@ import numpy as np
 from epgp.errors import DataError, EPGPError
 from epgp.inference.closing.check import row_shortfall
 from epgp.inference.closing.measuring import Gauge
+from epgp.inference.events import UNUSUAL
 from epgp.inference.evidence import Design
 from epgp.inference.fields import FeatureField, Field, Seen
 from epgp.inference.fitted import KEPT_READINGS, Fitted
@@ -21,12 +22,14 @@ from epgp.inference.readings import (
     observe,
     remainders,
     sample_readings,
+    selected,
     without,
 )
 from epgp.inference.settings import HELD_ROWS, KERNEL_ROWS
 from epgp.inference.streaming import Stream
 from epgp.inference.wild import Judge
 from epgp.model.noise import Noise
+from epgp.solutions.space import Space
 
 Updatable = FeatureField | KernelField
 
@@ -60,7 +63,12 @@ def _wild(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple
         return ()
     noise = _noise(fitted, remainders(fitted.system, fitted.particular, readings))
     judge = Judge(fitted.system, fitted.particular, fitted.field, noise)
-    return judge.beyond_doubt(stream.tally(judge.spikes), fitted.spread)
+    wild = judge.beyond_doubt(stream.tally(judge.spikes), fitted.spread)
+    if not wild or fitted.system.pde.layering:
+        return wild
+    seen = observe(fitted.system, readings, noise.groups)
+    chances = judge.events(Space(fitted.system), seen, wild, stream.count)
+    return selected(wild, chances >= UNUSUAL, fitted.system.copies)
 
 
 def merged_sample(

@@ -6,15 +6,16 @@ them then judges every reading by how well the others predict it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import gammainc
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.basis.system import System
+from epgp.inference.events import UNUSUAL, event_chances
 from epgp.inference.fields import Field
 from epgp.inference.held_out import (
     leave_one_out,
@@ -25,28 +26,24 @@ from epgp.inference.held_out import (
     smallest_wild,
     wild_limit,
 )
-from epgp.inference.outcome import Found
 from epgp.inference.readings import (
     Readings,
     count_readings,
     observe,
     remainders,
-    scaled_system,
     selected,
-    without,
 )
-from epgp.inference.streaming import Stream, chunks
-from epgp.inference.task import Task
+from epgp.inference.streaming import chunks
 from epgp.model.noise import Noise, of_kind
 from epgp.model.observations import Observations
+from epgp.solutions.space import Space
 
-SomeFound = TypeVar("SomeFound", bound=Found)
-
-_MOST_FITS = 3
 # Values are gross if they are this many times farther from the median than any other is.
 _GAP, _MOST_GROSS, _FEWEST_READINGS = 100.0, 0.2, 10
 # From here on, a wild value shows in the residuals, since no fit can bend to it.
 _MANY_READINGS, _BENDING = 400, 3.0
+# The sizes of wild values spread over so many e-folds.
+_WILD_RANGE = 10.0
 
 
 def _gross(values: Array) -> Array:
@@ -129,6 +126,44 @@ class Judge:
             found += selected([chunk], wild, self.system.copies)
         return found
 
+    def events(
+        self, space: Space, seen: Observations, wild: Sequence[Readings], count: int
+    ) -> Array:
+        """`event_chances` for some readings among `count` others, of which `seen` is a sample."""
+        data, thinning = self._observed(wild), max(count * self.system.copies / seen.size, 1)
+        return event_chances(space, seen, data, residuals(self.field, data), thinning)
+
+    def transients(self, seen: Observations, wild: Sequence[Readings]) -> Array:
+        """Those of some readings that come before or after all others of their series, where a
+        solution that changes fast shows alone. With several variables, they must be too many for
+        chance."""
+        data = self._observed(wild)
+        if self.system.dimension == 1:
+            own, others = ((d.group + 1, d.points[:, 0]) for d in (data, seen))
+        elif data.channels and seen.channels and seen.has_series:
+            own, others = ((c.key, c.order) for c in (data.channels, seen.channels))
+        else:
+            return np.zeros(data.size, dtype=bool)
+        keys, labels = np.unique(np.append(own[0], others[0]), return_inverse=True)
+        mine, theirs = np.split(labels, [data.size])
+        expected, at_edge = len(keys) * data.size / seen.size, np.zeros(data.size, dtype=bool)
+        for sign in (-1, 1):
+            np.maximum.at(edges := np.full(len(keys), -np.inf), theirs, sign * others[1])
+            beyond = (sign * own[1] > edges[mine]) & np.isfinite(edges[mine])
+            count = len(np.unique(mine[beyond]))
+            if self.system.dimension == 1 or count > 1 and gammainc(count, expected) < UNUSUAL:
+                at_edge |= beyond
+        return at_edge
+
+    def are_gross(self, readings: Sequence[Readings]) -> Array:
+        data = self._observed(readings)
+        return np.abs(residuals(self.field, data)) > _GAP * data.scales
+
+    def price(self, group: Sequence[Readings], share: float) -> float:
+        """The negative log-density of some readings as wild values, if that `share` of all are."""
+        misses = np.abs(residuals(self.field, self._observed(group))) + 1e-300
+        return float(np.log(2 * _WILD_RANGE * misses).sum() - count_readings(group) * np.log(share))
+
     def beyond_doubt(self, readings: Sequence[Readings], spread: Field) -> tuple[Readings, ...]:
         """Of some readings that the field has not seen, those that its `spread` cannot explain."""
         if not readings:
@@ -137,33 +172,3 @@ class Judge:
         doubt = np.concatenate([spread.variance(probe) for probe in data.probes])
         is_far = residuals(self.field, data) ** 2 > wild_limit(data.size) ** 2 * doubt
         return selected(readings, is_far, self.system.copies)
-
-
-def robustly(
-    fit: Callable[[Task, Stream | None], SomeFound],
-    task: Task,
-    typical: Array,
-    stream: Stream | None,
-) -> tuple[SomeFound, tuple[Readings, ...]]:
-    """A fit without the wild readings, and those. The coefficients have `typical` values."""
-
-    def fit_without(wild: tuple[Readings, ...], stream: Stream | None) -> SomeFound:
-        rest = replace(task, readings=without(task.readings, wild))
-        return fit(rest, stream and replace(stream, wild=wild))
-
-    if "wild" not in task.errors.kinds or not task.readings:
-        return fit(task, stream), ()
-    system = scaled_system(task.pde, typical, task.box, task.readings, task.copies)
-    wild = suspects(system, task.readings)
-    for remaining in reversed(range(_MOST_FITS)):
-        found = fit_without(wild, None if wild else stream)
-        space = found.data.space
-        judge = Judge(space.system, space.particular, found.field, found.noise)
-        verdict = judge.wild(found.data.task.readings, wild, found.residuals) if remaining else wild
-        if not without(verdict, wild) and not without(wild, verdict):
-            break
-        wild = verdict
-    if stream and wild:
-        wild = stream.tally(judge.spikes)
-        found = fit_without(wild, stream)
-    return found, wild

@@ -30,6 +30,7 @@ from epgp.inference.records.power import Power
 from epgp.inference.records.record import Record
 from epgp.inference.sources.listing import Source
 from epgp.inference.task import Errors
+from epgp.inference.unresolved.detail import Detail
 from epgp.labels import Labels
 from epgp.model.channels import Channels
 from epgp.model.covariance import ErrorCovariance
@@ -269,6 +270,14 @@ def _shortfall(given: schema.Misses, size: int) -> Shortfall:
     return Shortfall(tuple(misses), _shaped(given.frequencies, size), tuple(given.complaints))
 
 
+def _detail(given: schema.Detail, size: int) -> Detail:
+    points, fading = (_shaped(own, len(given.sizes), size) for own in (given.points, given.fading))
+    sizes, gains = (_shaped(own, len(points)) for own in (given.sizes, given.gains))
+    return Detail(
+        points, fading, sizes, gains, _shaped(given.frequencies, size), tuple(given.columns)
+    )
+
+
 def _noise(document: schema.Document) -> Noise:
     columns, time = document.noise, document.log_drift_time
     groups = (NoiseGroup(n.column, n.treated_as, n.stated, n.scale, n.variation) for n in columns)
@@ -336,5 +345,6 @@ def fit_of(document: schema.Document) -> Fitted:
         sources=tuple(_source(own, system.dimension) for own in document.sources),
         misfit=tuple(report.misfit),
         residuals=tuple(report.residuals),
+        detail=_detail(document.detail, system.dimension) if document.detail else None,
         relaxed=fit_of(document.relaxed) if document.relaxed else None,
     )

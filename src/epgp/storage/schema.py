@@ -1,4 +1,4 @@
-"""What a model file holds, in version 2. These names are the format; no class outside it is.
+"""What a model file holds, in version 3. These names are the format; no class outside it is.
 
 In the JSON, an array is the number of its file.
 """
@@ -239,6 +239,18 @@ class Misses(Record):
     complaints: list[str]
 
 
+class Detail(Record):
+    """Unresolved field, whose variance at x is the largest size²·exp(−|fading·(x − point)|²).
+    Where a gain is positive, size² is at most that many times the posterior's variance."""
+
+    points: Array
+    fading: Array
+    sizes: Array
+    gains: Array
+    frequencies: Array
+    columns: list[tuple[str, float]]  # how much of each column's errors it is
+
+
 class Source(Record):
     """A learned pole, in the user's units. The strength is one real or complex number."""
 
@@ -305,3 +317,4 @@ class Document(Record):
     options: Options | None  # none where the prior was given
     report: Report
     relaxed: Document | None  # the fit with a random source, whose doubt is used
+    detail: Detail | None = None  # version 2 lacks it

@@ -22,6 +22,7 @@ from epgp.inference.kernel_field import KernelField
 from epgp.inference.readings import Readings
 from epgp.inference.records.field import RecordField
 from epgp.inference.sources.listing import Source
+from epgp.inference.unresolved.detail import Detail
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
 from epgp.model.kernels.bessel import EllipsoidMeasure
@@ -186,6 +187,11 @@ def _misses(shortfall: Shortfall) -> schema.Misses:
     return schema.Misses(shortfall.frequencies, misses, list(shortfall.complaints))
 
 
+def _detail(own: Detail) -> schema.Detail:
+    arrays = own.points, own.fading, own.sizes, own.gains, own.frequencies
+    return schema.Detail(*arrays, list(own.columns))
+
+
 def _source(found: Source) -> schema.Source:
     kind: Any = found.kind
     strength = np.array([found.strength])
@@ -215,6 +221,7 @@ def document_of(fitted: Fitted) -> schema.Document:
         tables=[_table(block) for block in fitted.readings],
         wild=[_table(block) for block in fitted.wild],
         misses=_misses(fitted.shortfall) if fitted.shortfall else None,
+        detail=_detail(fitted.detail) if fitted.detail else None,
         sources=list(map(_source, fitted.sources)),
         options=_options(request) if request else None,
         report=schema.Report(

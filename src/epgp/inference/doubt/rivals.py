@@ -32,7 +32,7 @@ def tempered(log_evidence: Array, rows: int) -> Array:
     return np.asarray(np.minimum(power * behind, behind + settings.CHANCE_NATS))
 
 
-def _marginal_loss(fit: Conditioned) -> float:
+def marginal_loss(fit: Conditioned) -> float:
     """With the hyperparameters integrated out, by Laplace's approximation."""
     prior = fit.model.hyperprior.precision + 1e-6 * np.eye(len(fit.model.theta))
     return fit.loss + 0.5 * float(
@@ -56,7 +56,7 @@ def pooled(fits: Sequence[Conditioned]) -> Model:
     fits = [fits[0], *(fit for fit in fits[1:] if fit.loss < fits[0].loss + _HOPELESS)]
     if len(fits) == 1:
         return _calibrated(fits[0])
-    chances = softmax(tempered(-np.array(list(map(_marginal_loss, fits))), fits[0].rows))
+    chances = softmax(tempered(-np.array(list(map(marginal_loss, fits))), fits[0].rows))
     # A kernel cannot be conditioned on readings with shared errors.
     is_apt = [not (fit.model.terms_of(KernelTerm) and fits[0].model.noise.shared) for fit in fits]
     kept = (chances > _LEAST_CHANCE) & is_apt

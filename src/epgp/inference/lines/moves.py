@@ -116,8 +116,8 @@ def stepped(fit: Conditioned, data: Data, length: float = 1.0) -> Model:
     return model
 
 
-def refining_moves(stage: Stage) -> Iterator[Move]:
-    """For lines that a model already has."""
+def refining_moves(stage: Stage, is_counted: bool = False) -> Iterator[Move]:
+    """For lines that a model already has. Their number is free, unless the user gave it."""
     fit, data = stage.fit, stage.data
     for term in fit.model.terms_of(LineTerm):
         assert isinstance(fit, LowRank)
@@ -141,7 +141,8 @@ def refining_moves(stage: Stage) -> Iterator[Move]:
             size = len(fit.model.scales)
             whitening = 8.0 * fit.rows * min(size, 2 * fit.rows)
             cost = stage.cost(size, 2) + whitening * (4000 + 40 * term.size)
-            yield Move(_REFINED, partial(refined, fit.model, data, stage.rng), gain, cost, 3)
+            rng = None if is_counted else stage.rng
+            yield Move(_REFINED, partial(refined, fit.model, data, rng), gain, cost, 3)
 
 
 def _is_outrun(stage: Stage, growth: Growth) -> bool:

@@ -19,7 +19,7 @@ from epgp.model.sources import SourceTerm
 from epgp.model.terms import Term, fixed_term
 from epgp.solutions.poles.families import families
 
-# Deviations by which the inverse distance of a source differs from zero.
+# At so many deviations, a source stays within half its distance of where it was found.
 _SURE = 2.0
 
 
@@ -52,7 +52,7 @@ def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[S
             weights, shift, moves = means[2 * number], means[2 * number + 1], roots[2 * number + 1]
             metric = families(data.space.system)[0].metric
             reach = np.linalg.norm(metric @ shift) + _SURE * np.linalg.norm(moves @ metric.T)
-            if reach > np.linalg.norm(metric @ (pole.place - data.held.points.mean(axis=0))):
+            if reach > np.linalg.norm(metric @ (pole.place - data.held.points.mean(axis=0))) / 2:
                 continue
             place = frame.positions(pole.place + shift)
             place_std = np.linalg.norm(moves, axis=0) * frame.scale

@@ -72,8 +72,10 @@ def _pursued(hull: Hull) -> Model | None:
         if best is not None and fit.loss > best.loss - settings.TOLERANCE:
             break
         best = fit
-    # Poles that may all be infinitely far away are plane waves, which lines describe exactly.
-    return best.model if best and any(learned_sources(best, data, 1.0)) else None
+    # Poles with a wavenumber that may all be infinitely far away are plane waves, and so lines.
+    if best and pursuit.rates.all() and not any(learned_sources(best, data, 1.0)):
+        return None
+    return best.model if best else None
 
 
 def shell_model(hull: Hull, share: float = 1.0) -> Model | None:

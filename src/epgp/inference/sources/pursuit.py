@@ -50,7 +50,7 @@ class Pursuit:
         return self.whiten(self.readings.values[:, None].copy())[:, 0]
 
     @cached_property
-    def _rates(self) -> Array:
+    def rates(self) -> Array:
         """κ of each family of poles, whose fields go like exp(−κr)."""
         origin = np.zeros((1, len(self.hull.metric)))
         return np.array(
@@ -58,7 +58,7 @@ class Pursuit:
         )
 
     def _allows(self, places: Array) -> Array:
-        distances, decay = self.hull.distances(places), np.abs(self._rates.real).min()
+        distances, decay = self.hull.distances(places), np.abs(self.rates.real).min()
         is_near = (distances < 3 * _FARTHEST) & (decay * distances < _MOST_DECAY)
         return np.asarray(self.hull.allows(places) & is_near)
 
@@ -131,7 +131,7 @@ class Pursuit:
     def _candidates(self) -> dict[PoleKind, tuple[Array, Array]]:
         """Places (n, d), and their features (readings, n, width). Short waves need more."""
         hull, rng, space = self.hull, np.random.default_rng(0), self.hull.data.space
-        size, rate = len(hull.metric), np.abs(self._rates.imag).max()
+        size, rate = len(hull.metric), np.abs(self.rates.imag).max()
         count = int(min(_CANDIDATES * (size - 1) * (1 + rate / 6) ** (size - 1), 40_000))
         steps = rng.standard_normal((3 * count, size))
         lengths = _NEAREST * (_FARTHEST / _NEAREST) ** rng.random(len(steps)) ** (
