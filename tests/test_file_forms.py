@@ -105,6 +105,20 @@ def test_columns_by_their_numbers(written, top, row, columns):
 def test_a_first_row_that_holds_the_numbers_is_no_header(written):
     tables = taken(written(["2,1,moved", "3,5,", "4,6,"], None), columns={1: "t", 2: "V"})
     assert list(tables.intake.readings[0].values[0]) == [1, 5, 6]
+    gappy = written(["0,7,4", "2,1,", "3,5,4", "4,6,4"], None)
+    assert taken(gappy, columns={1: "t", 2: "V"}).count == 4
+
+
+def test_by_numbers_no_faulty_or_quoted_row_is_passed_over(written):
+    columns = {1: "t", 2: "V"}
+    with pytest.raises(DataError, match="Row 1 .* 'about 0'"):
+        taken(written(["Zeit,U,I", "about 0,5,7"], "{t},{v},2"), columns=columns)
+    assert taken(written(["0;2,5", "1;1,5", "2;0,5"], None), columns=columns).count == 3
+
+
+def test_the_column_of_sensors_may_differ_in_case_and_have_a_unit(written):
+    path = written(["t,V,Probe", "s,mV,-"], "{t},{v},1.10")
+    assert taken(path, sensors="probe").labels.sensors == ("1.10",)
 
 
 def test_numbers_in_other_tables_and_their_units(tmp_path, written):
@@ -142,7 +156,7 @@ def test_settings_beside_the_data_are_no_header(written, line):
 
 
 def test_a_rate_gives_the_times(written):
-    path = written(["A,B,Start,Step,", "Volt,Volt,0.0,6e1"], "{v},1,")
+    path = written(["A,B,Start,Step,", "Volt,Volt,0.0,6e1", "-,-,"], "{v},1,")
     with pytest.raises(DataError, match="no column t .* `rate`"):
         taken(path, columns={"A": "V"})
     for source, name in ((path, "A"), (path, 1), ({"A": VOLTS}, "A")):

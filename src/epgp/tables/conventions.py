@@ -143,6 +143,12 @@ class TableReader:
                     renamed[number - 1] = f"{name} [{unit}]" if unit else name
         return renamed
 
+    def _tells_sensors(self, header: str) -> bool:
+        """Like other columns, that of the sensors may differ from its name in case or by a unit."""
+        if (column := self._labels.sensor_column) is None or header == column:
+            return column is not None
+        return find_header(column, [header]) is not None and not is_expected(header, self._names)
+
     def _wanted(self) -> Wanted:
         names = [*self._names, *self._mapped, *(split_unit(h)[0] for h in self._mapped)]
         keys = (*self._mapped, *(f"column {key}" for key in self._columns))
@@ -150,7 +156,7 @@ class TableReader:
             names,
             self._labels.header,
             set(filter(None, map(column_number, keys))),
-            lambda header: header == self._labels.sensor_column,
+            self._tells_sensors,
             counts_rows=self._rate is not None,
         )
 
@@ -159,6 +165,8 @@ class TableReader:
         frame, described = as_frame(source, self._wanted(), self._role)
         own_rate, given = frame.attrs.get(OWN_RATE), [str(c).strip() for c in frame.columns]
         headers = self._numbered(given)
+        if (column := self._labels.sensor_column) and column not in headers:
+            headers = [column if self._tells_sensors(own) else own for own in headers]
         described = {new: described.get(old, "") for old, new in zip(given, headers, strict=True)}
         # A recording of one channel needs no name for the only unknown.
         if own_rate and len(self._pde.unknowns) == 1 and headers == ["channel 1"]:

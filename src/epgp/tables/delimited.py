@@ -102,8 +102,10 @@ def _by_given_header(records: dict[str, list[str]], header: Sequence[str], path:
 def _top(lines: Sequence[str], wanted: Wanted, path: Path) -> _Top:
     records = {mark: as_records(lines[: tops.ROWS_SEARCHED], mark) for mark in DELIMITERS}
     top = _by_names(records, wanted)
-    below = _uncommented(records[top.delimiter][top.first :], top.delimiter)
-    if tops.goes_by_numbers(top.headers, below, wanted) and (own := _by_values(records, wanted)):
+    rows = _uncommented(records[top.delimiter], top.delimiter)
+    above, below = rows[: top.first - 1], rows[top.first :]
+    by_numbers = tops.goes_by_numbers(above, top.headers, below, wanted)
+    if by_numbers and (own := _by_values(records, wanted)):
         return own
     if not (wanted.header or wanted.matches(top.headers)) and (own := _by_values(records, wanted)):
         # The refusal that follows should list the file's true headers.
@@ -148,6 +150,8 @@ def _without_words(lines: list[str], top: _Top, wanted: Wanted) -> list[str]:
             cells = cells if is_words(cells, 0) else [*cells[:width], *[""] * len(cells[width:])]
         if COMMENT.match(line) and (has_data or not line.lstrip().startswith("%" + delimiter)):
             lines[number] = ""
+        elif not has_data and set("".join(cells)) == {"-"}:  # a rule, or units that are none
+            lines[number] = ""
         elif cells == headers or is_words(cells, len(headers)):
             if not has_data:
                 above.append(cells)
@@ -156,7 +160,7 @@ def _without_words(lines: list[str], top: _Top, wanted: Wanted) -> list[str]:
             else:
                 later.append((number, cells))
             lines[number] = ""
-        elif number < top.start:
+        elif number < top.start and not (len(cells) == len(headers) and tops.is_data(cells)):
             lines[number] = ""
         else:
             has_data |= any(cells)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from epgp.errors import DataError
 from epgp.tables.dates import is_timed
-from epgp.tables.headers import is_expected
 from epgp.tables.units import is_unit
 from epgp.tables.wanted import Wanted
 from epgp.tables.words import EMPTY, is_value
@@ -43,7 +42,7 @@ def is_like_data(cells: Sequence[str], below: Rows, wanted: Wanted) -> bool:
     numbers = [str(number) for number in wanted.numbers if number <= len(cells)]
     own = [cells[place] if place < len(cells) else "" for place in _columns_of_values(below)]
     return bool(own) and all(
-        is_value(cell) and (cell in numbers or not is_expected(cell, wanted.names)) for cell in own
+        is_value(cell) and (cell in numbers or cell not in wanted.names) for cell in own
     )
 
 
@@ -66,12 +65,14 @@ def takes_given_header(own: Sequence[str], below: Rows, wanted: Wanted, path: Pa
     return bool(header) and (not found or (given > found and len(header) == len(own)))
 
 
-def goes_by_numbers(own: Sequence[str], below: Rows, wanted: Wanted) -> bool:
+def goes_by_numbers(above: Rows, own: Sequence[str], below: Rows, wanted: Wanted) -> bool:
     """Whether the wanted numbers count columns, and are not the file's `own` headers."""
     lines_up = any(len(cells) == len(own) or cells[len(own) :] == [""] for cells in below)
     are_headers = lines_up and any(str(number) in own for number in wanted.numbers)
+    # No header stands below rows of its own data.
+    alike = (cells for cells in (*above, own) if len(cells) == len(own))
     return bool(wanted.numbers and not wanted.header) and (
-        not are_headers or is_like_data(own, below, wanted)
+        not are_headers or any(is_like_data(cells, below, wanted) for cells in alike)
     )
 
 

@@ -54,7 +54,7 @@ def _best_sheet(path: Path, wanted: Wanted) -> tuple[int, list[list[str]], pd.Da
 def read_workbook(path: Path, wanted: Wanted) -> pd.DataFrame:
     top, rows, sheet = _best_sheet(path, wanted)
     first, headers, start = rows[: tops.ROWS_SEARCHED], rows[top], 0
-    if tops.goes_by_numbers(headers, first[top + 1 :], wanted) and (
+    if tops.goes_by_numbers(first[:top], headers, first[top + 1 :], wanted) and (
         body := tops.rows_of_data(first, wanted)
     ):
         start = body[0]
@@ -66,7 +66,11 @@ def read_workbook(path: Path, wanted: Wanted) -> pd.DataFrame:
     words = {
         n: row for n, row in below if row == headers or is_words(list(filter(None, row)), len(row))
     }
-    data = [number for number, _ in below if number not in words and number >= start]
+    data = [
+        number
+        for number, row in below
+        if number not in words and (number >= start or tops.is_data(row))
+    ]
     leading = [row for n, row in words.items() if not data or n < data[0]]
     later = [(int(sheet.index[n]), row) for n, row in words.items() if data and n > data[0]]
     refuse_other_tables([headers, *leading], later, wanted.names)
