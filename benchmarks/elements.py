@@ -26,11 +26,11 @@ def _solved(mesh: skfem.Mesh, on_walls: Callable) -> tuple[skfem.Basis, np.ndarr
     return basis, skfem.solve(*system)
 
 
-def l_shape(refinements: int, grading: float = 1.0) -> tuple[float, float]:
-    """Seconds and error. Distances from the corner are raised to the power `grading`."""
+def l_shape(refinements: int) -> tuple[float, float]:
+    """Seconds and error. The mesh is graded by hand: distances from the corner are cubed."""
     start = time.perf_counter()
     mesh = skfem.MeshTri.init_lshaped().refined(refinements)
-    mesh = replace(mesh, doflocs=1 + mesh.p * np.abs(mesh.p).max(axis=0) ** (grading - 1))
+    mesh = replace(mesh, doflocs=1 + mesh.p * np.abs(mesh.p).max(axis=0) ** 2)
     basis, values = _solved(mesh, lambda x, y: x**2)
     seconds, problem = time.perf_counter() - start, singular.l_shape()
     found = basis.probes(problem.points.to_numpy().T) @ values

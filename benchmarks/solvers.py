@@ -1,4 +1,4 @@
-"""Problems without data, beside py-pde's finite differences and scikit-fem's quadratic elements.
+"""Problems without data, beside finite differences, quadratic elements and hp-elements.
 
 python -m benchmarks.solvers [--plot FILE]
 
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy.interpolate import make_interp_spline
 
-from benchmarks import elements, singular, truths
+from benchmarks import elements, hp_elements, singular, truths
 from benchmarks.problems import TASKS
 from benchmarks.reporting import error_against_time, show
 from benchmarks.scoring import timed_fit
@@ -26,6 +26,7 @@ Runs = list[tuple[float, float]]  # seconds and errors
 
 CELLS = {"heat-plate": (16, 32, 64, 128), "wave-bump": (32, 64, 128, 256)}
 GOALS = dict.fromkeys(CELLS, (1e-3, 1e-4, 1e-5)) | dict.fromkeys(("l-shape", "holes"), (1e-4, 1e-6))
+HP = "NGSolve"
 TRUTHS = {"heat-plate": truths.heat_plate, "wave-bump": truths.wave_bump}
 
 
@@ -58,6 +59,10 @@ def finite_differences(name: str, cells: int) -> tuple[float, float]:
     return seconds, float(np.linalg.norm(np.subtract(found, expected)) / np.linalg.norm(expected))
 
 
+def fastest_within(runs: Runs, error: float) -> float:
+    return min((seconds for seconds, own in runs if own < error), default=np.inf)
+
+
 def time_to_reach(curve: Runs, error: float) -> float:
     """Along the power law that fits a mesh's four finest runs, in error and in time."""
     seconds, errors = np.log(curve[-4:]).T
@@ -69,13 +74,12 @@ def time_to_reach(curve: Runs, error: float) -> float:
 def meshes(name: str) -> dict[str, Runs]:
     if name in CELLS:
         return {"py-pde": [finite_differences(name, cells) for cells in CELLS[name]]}
+    solve = hp_elements.holes if name == "holes" else hp_elements.l_shape
+    hp = {HP: [min(solve(order) for _ in range(3)) for order in range(2, 11)]}
     if name == "holes":
-        return {"scikit-fem": [elements.holes(level) for level in range(5)]}
-    gradings = {"scikit-fem": 1, "scikit-fem, graded by hand": 3}
-    return {
-        label: [elements.l_shape(level, grading) for level in range(2, 8)]
-        for label, grading in gradings.items()
-    }
+        return hp | {"scikit-fem": [elements.holes(level) for level in range(5)]}
+    graded = [elements.l_shape(level) for level in range(2, 8)]
+    return hp | {"scikit-fem": graded}
 
 
 def _rows(panels: dict[str, dict[str, Runs]]) -> Iterator[str]:
@@ -87,8 +91,8 @@ def _rows(panels: dict[str, dict[str, Runs]]) -> Iterator[str]:
                 break
         panels[name] = {"epgp": ours, **(peers := meshes(name))}
         for (label, curve), goal in product(peers.items(), goals):
-            seconds = min((own for own, error in ours if error < goal), default=np.inf)
-            theirs = time_to_reach(curve, goal)
+            seconds = fastest_within(ours, goal)
+            theirs = (fastest_within if label == HP else time_to_reach)(curve, goal)
             times = f"{seconds:.2f} | {theirs:.2g} | {theirs / seconds:.2g}"
             yield f"`{name}` | {label} | {goal:.0e} | {times}"
 

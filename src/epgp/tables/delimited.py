@@ -148,9 +148,11 @@ def _without_words(lines: list[str], top: _Top, wanted: Wanted) -> list[str]:
         cells = split(line, delimiter)
         if not has_data and cells[:width] and is_words(cells[:width], 0):
             cells = cells if is_words(cells, 0) else [*cells[:width], *[""] * len(cells[width:])]
-        if COMMENT.match(line) and (has_data or not line.lstrip().startswith("%" + delimiter)):
-            lines[number] = ""
-        elif not has_data and set("".join(cells)) == {"-"}:  # a rule, or units that are none
+        is_remark = COMMENT.match(line) and (
+            has_data or not line.lstrip().startswith("%" + delimiter)
+        )
+        # Dashes below the header are a rule, or units that are none.
+        if is_remark or (not has_data and set("".join(cells)) == {"-"}):
             lines[number] = ""
         elif cells == headers or is_words(cells, len(headers)):
             if not has_data:
