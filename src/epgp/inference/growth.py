@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp.compute.features import Probe, superpose
 from epgp.inference import settings
-from epgp.inference.closing.check import CONVERGED, PRECISE, ROUNDING
+from epgp.inference.closing.check import CONVERGED, PRECISE, ROUNDING, ClosingCheck
+from epgp.inference.closing.errors import is_determined
 from epgp.inference.data import Data
 from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Stage
@@ -31,7 +31,7 @@ from epgp.solutions.space import Space
 log = logging.getLogger(__name__)
 
 _NO_VALUES = np.zeros(0)
-_FIRST_FEATURES, _MOST_REFINEMENTS, _TEST_POINTS = 50, 14, 30
+_FIRST_FEATURES, _MOST_REFINEMENTS = 50, 14
 # A corner gets more poles while it has this share of the largest residual.
 _CULPRIT = 0.03
 # Features that cost little, and a residual over the tolerance that takes more than one refinement.
@@ -117,12 +117,14 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
     """It stops at the tolerance or where that is out of reach, and without one, where further
     digits cost much more than these did."""
     best, history, sizes = None, [np.inf] * 4, [1, 1]
+    coarser: tuple[ClosingCheck, ...] = ()
     for outcome in outcomes:
         tick("Refining the solution")
         history.append(worst := outcome.check.worst)
         sizes.append(size := len(outcome.fits[0].model.scales))
         log.debug("%d features, %d rows: %.1e", size, outcome.data.size, worst)
-        best = outcome if worst <= min(history) else best
+        best = outcome.with_doubt(coarser=coarser) if worst <= min(history) else best
+        coarser = (*coarser[-1:], outcome.check)
         goal = settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING
         if worst < (tolerance or goal):
             break
@@ -142,14 +144,19 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
 
 
 def _is_determined(outcome: Outcome) -> bool:
-    """Whether the conditions fix the field, apart from a constant."""
-    system, inside = outcome.data.space.system, outcome.check.gauge.inside
-    probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], system.identity)
     (fit,) = outcome.fits
     assert isinstance(fit, LowRank)
-    draws = superpose(fit.model.basis, fit.draws(3), probe).reshape(system.unknowns, -1, 3)
-    doubt = draws.std(axis=1).max() / outcome.check.gauge.amplitude
-    return bool(doubt < max(CONVERGED, 10 * outcome.check.worst))
+    return is_determined(fit, outcome.check)
+
+
+def _densely_read(outcome: Outcome) -> Outcome:
+    """With the conditions at enough points for the covariance, which has many more features than a
+    small fit. Whatever vanishes at its few points would otherwise seem to be left open."""
+    data, rows = outcome.data, settings.CONDITION_ROWS[0]
+    if data.size >= rows:
+        return outcome
+    task = data.task.with_conditions(0, _NO_VALUES, rows)
+    return outcome.with_doubt(data=Data(task, data.space, groups=data.held.groups))
 
 
 def _pole_roles(task: Task, space: Space) -> tuple[bool, bool, bool]:
@@ -182,7 +189,7 @@ def _with_poles_alone(
         # So few poles cannot cancel to rounding, and would all seem to be pinned down.
         theta = np.full(len(model.noise.theta), 2 * np.log(_LOOSE))
         model = replace(model, noise=replace(model.noise, theta=theta))
-    return best.with_doubt(model), is_fixed
+    return best.with_doubt(wide=model), is_fixed
 
 
 def grown(
@@ -200,4 +207,6 @@ def grown(
         other, is_fixed = _with_poles_alone(task, space, tolerance) or (None, False)
         if other and other.check.worst <= residual:
             return other, is_fixed or (needs_poles and other.check.worst < CONVERGED)
-    return best, bool(best and residual < max(tolerance or 0, CONVERGED) and _is_determined(best))
+    if best and residual < max(tolerance or 0, CONVERGED) and _is_determined(best):
+        return _densely_read(best), True
+    return best, False

@@ -6,12 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.inference.closing.check import CONVERGED, ClosingCheck
+from epgp.inference.closing.errors import amplified
 from epgp.inference.closing.measuring import Gauge
+from epgp.inference.closing.shortfall import Shortfall
 from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.coefficients.ranges import Ranges
 from epgp.inference.data import Data
@@ -87,6 +90,9 @@ class Found(ABC):
     def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
         """With the doubt about its prior, unless that was given."""
 
+    def _shortfall(self, accepted: float) -> Shortfall | None:
+        return self.check.shortfall(accepted)
+
     @cached_property
     def check(self) -> ClosingCheck:
         task, space = self.data.task, self.data.space
@@ -130,7 +136,7 @@ class Found(ABC):
             coefficients=self.coefficients,
             conditions=task.enclosure.region.texts,
             condition_notes=tuple(check.notes(accepted)),
-            shortfall=check.shortfall(accepted),
+            shortfall=self._shortfall(accepted),
         )
 
 
@@ -139,12 +145,14 @@ class Outcome(Found):
     """The best `fits` of a search, the leader first.
 
     `valley` has the learned coefficients' ranges, which of them were varied, and the axes of doubt.
+    `coarser` are the checks of the fits that this one refines, the finest last.
     """
 
     fits: Sequence[Conditioned]
     valley: tuple[Ranges, Array, Array] | None = None
     wide: Model | None = None  # the model that gives the covariance, if that is known already
     remarks: tuple[str, ...] = ()  # on how it was chosen
+    coarser: tuple[ClosingCheck, ...] = ()
 
     @property
     def field(self) -> Field:
@@ -169,11 +177,16 @@ class Outcome(Found):
             return best.residuals
         return super().residuals
 
-    def with_doubt(self, wide: Model) -> Outcome:
-        """The mean is the same, and so is its check."""
-        outcome = replace(self, wide=wide)
+    def with_doubt(self, **changes: Any) -> Outcome:
+        """With changes that leave the mean the same, and so its check."""
+        outcome = replace(self, **changes)
         vars(outcome)["check"] = self.check
         return outcome
+
+    def _shortfall(self, accepted: float) -> Shortfall | None:
+        best, missed = self.fits[0], self.check.shortfall(accepted)
+        more = isinstance(best, LowRank) and amplified(best, self.check, self.coarser, accepted)
+        return more + missed if more else missed
 
     def _notes(self, request: Request | None, wide: Model) -> Iterator[str]:
         best, *others = self.fits

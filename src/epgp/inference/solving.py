@@ -13,7 +13,7 @@ import sympy
 from epgp.arrays import Array
 from epgp.basis.system import System
 from epgp.errors import DataError, EPGPError
-from epgp.inference.closing.check import CONVERGED, PRECISE
+from epgp.inference.closing.check import CONVERGED, PRECISE, ClosingCheck
 from epgp.inference.closing.solvability import refuse_unsolvable
 from epgp.inference.coefficients.learning import learn_coefficients
 from epgp.inference.coefficients.ranges import search_ranges
@@ -139,6 +139,7 @@ def _converged(
     rounds = list(zip(CONDITION_ROWS, POLE_REFINEMENTS, strict=True))
     if len(task.pde.variables) == 2 and not around:
         rounds.insert(0, (CURVE_ROWS, 0))
+    coarser: tuple[ClosingCheck, ...] = ()
     for count, refinement in rounds:
         refined = task
         if around:
@@ -151,7 +152,9 @@ def _converged(
             break
         refuse_unsolvable(refined)
         method = "epgp" if request.method == "auto" and not has_lines else request.method
-        outcomes.append(outcome := _outcome(refined, replace(request, method=method), stream, rng))
+        outcome = _outcome(refined, replace(request, method=method), stream, rng)
+        outcomes.append(outcome := replace(outcome, coarser=coarser))
+        coarser = (*coarser, outcome.check)
         tick("Checking the conditions")
         # Conditions need not hold far better than the data are known.
         least_noise = min(outcome.relative_noise(), default=0.0)

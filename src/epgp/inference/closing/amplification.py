@@ -1,41 +1,121 @@
-"""From residual to error: solving for a residual shows how much the problem amplifies it."""
+"""From residual to error, by solving for it: the fit's response to errors in its exact rows."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, superpose
-from epgp.inference.closing.measuring import Gauge
+from epgp.inference.closing.check import CONVERGED, ClosingCheck
+from epgp.inference.closing.measuring import VANISHED, Gauge, root_mean_square
+from epgp.inference.closing.shortfall import Miss
 from epgp.inference.low_rank import LowRank
-from epgp.model.model import Model
 
-_DRAWS = 12
+_DRAWS, _SAMPLED_ROWS = 12, 30
+_EPSILON = float(np.finfo(float).eps)
+# Real errors are correlated, and so act more strongly than independent ones of their size.
+_MARGIN = 2.0
+# On the prior's deviations. It is about the most that leaves a solve any digits.
+_BROADER = 1e9
+# The share of a residual below which a correction has found the field, and no noise.
+CLEARLY_LESS = 0.5
+# An error that is worth a warning, in accepted residuals.
+_NOTABLE = 10.0
 
 
-def broadened(model: Model, factor: float) -> Model:
-    """With every prior deviation multiplied."""
-    return replace(model, terms=tuple(term.weighted(factor**2) for term in model.terms))
+def _group_sizes(squares: Array, group: Array, count: int) -> Array:
+    rows = np.maximum(np.bincount(group, minlength=count), 1)
+    return np.asarray(np.sqrt(np.bincount(group, squares, count) / rows))
 
 
-def residual_levels(fit: LowRank, rows: Array) -> Array:
-    """Of the whitened `rows`, the root mean square residual of each one's group; 0 for the rest.
+def row_residuals(fit: LowRank) -> Array:
+    """The root mean square of each group's residuals, over their spreads."""
+    data = fit.design.data
+    assert data is not None
+    return _group_sizes((fit.residuals / data.spread) ** 2, data.group, len(data.groups))
 
-    It includes the rounding of the features' sum, which no evaluation of the residual can resolve.
+
+def _slopes(gauge: Gauge, probe: Probe) -> float:
+    """The root mean square of the gradient of a probe's readings, summed over the axes."""
+    few, operator = (
+        probe.take(slice(None, None, 1 + len(probe.points) // _SAMPLED_ROWS)),
+        probe.operator,
+    )
+    raised = (
+        PolynomialMatrix(operator.exponents + step, operator.coefficients)
+        for step in np.eye(gauge.system.dimension, dtype=int)
+    )
+    return sum(root_mean_square(gauge.mean(replace(few, operator=own))) for own in raised)
+
+
+def hidden_errors(fit: LowRank, gauge: Gauge, field_error: float) -> Array:
+    """Likewise, the errors that no residual at the rows shows.
+
+    These are the rounding of the features' sum, that of their positions and frequencies, and an
+    error of the scaled field's known part.
     """
-    design, weights = fit.design, fit.weights
-    squares = (design.values - design.matrix @ weights) ** 2
-    squares += np.finfo(float).eps ** 2 * np.einsum("nf,nf,f->n", *[design.matrix] * 2, weights**2)
-    means = np.bincount(design.group, squares) / np.maximum(np.bincount(design.group), 1)
-    return np.asarray(rows * np.sqrt(means[design.group]) / fit.model.noise.factors[design.group])
+    design = fit.design.whole or fit.design
+    data = design.data
+    assert data is not None
+    squares = _EPSILON**2 * np.einsum("nf,nf,f->n", design.matrix, design.matrix, fit.weights**2)
+    # A frequency is rounded alike in all rows, and so acts like √rows times as large an error.
+    errors = [
+        _EPSILON * np.sqrt(data.size) * _slopes(gauge, probe)
+        + field_error * gauge.term_sizes(probe)
+        for probe in data.probes
+    ]
+    squares += (np.concatenate(errors) / data.spread) ** 2
+    return _group_sizes(squares, data.group, len(data.groups))
 
 
-def response(fit: LowRank, levels: Array, gauge: Gauge, points: Array) -> Array:
-    """(unknowns, n): the root mean square change of the scaled field at some points, if the
-    whitened rows change by independent errors whose deviations are the `levels`."""
-    errors = levels[:, None] * np.random.default_rng(0).standard_normal((len(levels), _DRAWS))
-    weights = fit.model.scales[:, None] * fit.ridge.explain(errors, 2)[0]
+def response(fit: LowRank, errors: Array, gauge: Gauge) -> Miss:
+    """The root mean square change of the mean, if the rows of each group change by independent
+    `errors` over their spreads."""
+    levels, points = (errors / fit.model.noise.factors)[fit.design.group], gauge.sample
+    draws = levels[:, None] * np.random.default_rng(0).standard_normal((len(levels), _DRAWS))
+    weights = fit.model.scales[:, None] * fit.ridge.explain(draws, 2)[0]
     changes = superpose(fit.model.basis, weights, Probe(points, gauge.system.identity))
-    return np.asarray(np.sqrt(np.mean(changes**2, axis=1)).reshape(-1, len(points)))
+    sizes = np.sqrt(np.mean(changes**2, axis=1)).reshape(-1, len(points)).max(axis=0)
+    return Miss.inside(points, _MARGIN * sizes)
+
+
+def corrected_weights(fit: LowRank) -> Array:
+    """The weights after a solve for their residuals, under a prior that is too broad to bind.
+
+    A solution that grows can be so much larger than the prior allows that a fit rather misses its
+    rows. The result may as well be noise between the rows, which only fresh points can tell.
+    """
+    terms = tuple(term.weighted(_BROADER**2) for term in fit.model.terms)
+    residuals = fit.design.values - fit.design.matrix @ fit.weights
+    broad = LowRank(replace(fit.model, terms=terms), replace(fit.design, values=residuals))
+    return fit.weights + broad.weights
+
+
+def distance(check: ClosingCheck, other: Gauge) -> Miss:
+    """From the checked mean to another. What the conditions cannot fix may differ by any amount, so
+    constants are left out, and so are unknowns that no condition names, such as a pressure."""
+    gauge, system = check.gauge, check.gauge.system
+    operators = (c.operator for b in check.enclosure.region.boundaries for c in b.constraints)
+    is_named = np.zeros(system.unknowns, dtype=bool)
+    for own in operators:
+        is_named |= system.scaled(own).coefficients.reshape(-1, system.unknowns).any(axis=0)
+    changes = (gauge.jets(gauge.sample) - other.jets(gauge.sample))[0, is_named]
+    changes -= np.median(changes, axis=1, keepdims=True)
+    return Miss.inside(gauge.sample, np.abs(changes).max(axis=0, initial=0))
+
+
+def amplified_warning(
+    misses: Sequence[Miss], gauge: Gauge, residual: float, accepted: float
+) -> tuple[str, ...]:
+    """For a large error, if the relative `residual` is too small to be warned of itself."""
+    error = max(root_mean_square(miss.sizes) for miss in misses) / max(gauge.amplitude, VANISHED)
+    if residual >= accepted or error < _NOTABLE * max(accepted, CONVERGED):
+        return ()
+    return (
+        f"The residual is only {residual:.1e}, but the field may be off by {error:.1e} of its "
+        "size: the problem amplifies errors, as resonance, fast growth or a junction of layers do.",
+    )

@@ -97,6 +97,16 @@ class ClosingCheck:
     def _unresolved(self, accepted: float) -> list[Peak]:
         return [peak for peak in self.peaks if peak.relative >= max(accepted, CONVERGED)]
 
+    @property
+    def residual(self) -> float:
+        """The largest relative residual of a condition or of the source."""
+        return max(self.worst, self._source.relative if self._source else 0.0)
+
+    @property
+    def source_error(self) -> float:
+        """Of the scaled field, where the source was approximated."""
+        return float(self._source.errors.max()) if self._source else 0.0
+
     def refuse_contradictions(self) -> None:
         """Conditions on one plane clash if they depend on each other, and are grossly missed."""
         for surface in {b.surface for b, found in self.conditions.items() if found.relative > 0.1}:
@@ -153,10 +163,9 @@ class ClosingCheck:
             yield f"source: approximated, relative residual {residual:.1e} at fresh points"
         elif self.gauge.system.pde.has_source:
             yield "source: exact particular solution"
-        worst = max(self.worst, self._source.relative if self._source else 0.0)
         if missed := self._unresolved(accepted):
             yield from (f"{own.text}: its peak at {own.place} is not resolved" for own in missed)
-        elif worst >= accepted:
+        elif (worst := self.residual) >= accepted:
             yield f"the fit has not converged: a residual of {worst:.1e} remains"
         elif self.conditions:
             yield f"the fit converged to a residual of {worst:.1e}"

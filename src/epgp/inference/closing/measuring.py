@@ -28,6 +28,9 @@ from epgp.solutions.fourier import fourier_lattice
 _RESPONSE_FREQUENCIES = 2000
 # Between rows, in a box of width 2.
 _CLOSE = 0.1
+# The readings of a scaled field have the size 1. Beside that, these are the most and the least that
+# its amplitude counts for: resonance inflates it, and a thin layer hides it from the points inside.
+_BLOWN_UP, VANISHED = 100.0, 1e-3
 
 
 def root_mean_square(values: Array) -> float:
@@ -64,16 +67,22 @@ class Gauge:
     def mean(self, probe: Probe) -> Array:
         return np.asarray(self.field.mean(probe) + total(self.particular, probe))
 
-    @cached_property
-    def _scales(self) -> tuple[float, Array]:
+    @property
+    def sample(self) -> Array:
+        """Up to 200 of the points."""
+        return self.inside[:: len(self.inside) // 200 + 1]
+
+    def jets(self, points: Array) -> Array:
+        """(1 + d, unknowns, n): the mean, and its derivative along each axis."""
         dimension, unknowns = self.system.dimension, self.system.unknowns
         orders = np.eye(dimension + 1, dimension, -1, dtype=int)
         rows = np.eye((dimension + 1) * unknowns).reshape(-1, dimension + 1, unknowns)
-        probe = Probe(
-            self.inside[:: len(self.inside) // 200 + 1],
-            PolynomialMatrix(orders, rows.swapaxes(0, 1)),
-        )
-        values = self.mean(probe).reshape(dimension + 1, unknowns, -1)
+        probe = Probe(points, PolynomialMatrix(orders, rows.swapaxes(0, 1)))
+        return self.mean(probe).reshape(dimension + 1, unknowns, -1)
+
+    @cached_property
+    def _scales(self) -> tuple[float, Array]:
+        values = self.jets(self.sample)
         sizes = np.sqrt(np.mean(values**2, axis=2)).max(axis=1)
         # A large constant must not hide the residuals of what varies.
         amplitude = float(max(values[0].std(axis=1).max(), 1e-2 * sizes[0])) or 1.0
@@ -87,21 +96,32 @@ class Gauge:
     def frequencies(self) -> Array:
         return self._scales[1]
 
+    @cached_property
+    def _reference(self) -> float:
+        """The amplitude, unless the field has blown up far past its readings and its known part."""
+        known = total(self.particular, Probe(self.sample, self.system.identity))
+        return min(self.amplitude, _BLOWN_UP * max(1.0, float(np.abs(known).max())))
+
+    def term_sizes(self, probe: Probe) -> Array:
+        """For each reading, its size in a field of amplitude 1 if none of its terms vanishes."""
+        terms = probe.operator.row_sizes(self.frequencies)
+        if probe.mixing is None:
+            return np.repeat(terms, len(probe.points))
+        return np.asarray(np.abs(probe.mixing) @ terms)
+
     def residuals(
         self, blocks: Sequence[Readings], weights: Array | float = 1.0
     ) -> Iterator[Residuals]:
         """Of each quantity in the blocks, times the `weights` of their points."""
-        amplitude, copies = self.amplitude, self.system.copies
+        copies = self.system.copies
         for block in blocks:
             probe, shape = probe_of(self.system, block), (copies, *block.values.shape)
-            terms = probe.operator.row_sizes(self.frequencies)
-            terms = terms if probe.mixing is None else np.abs(probe.mixing) @ terms
-            terms = terms.reshape(copies, len(block.names), -1)[0]
+            terms = self.term_sizes(probe).reshape(shape)[0]
             parts = (self.mean(probe) - real_values(block.values, copies)).reshape(shape)
             points = self.system.frame.normalised(block.positions)
             differences, terms = from_parts(parts), terms / weights
             for errors, wanted in zip(differences / terms, block.values / terms, strict=True):
-                size = max(amplitude, root_mean_square(wanted))
+                size = max(self._reference, root_mean_square(wanted) or VANISHED)
                 yield Residuals(points, errors, root_mean_square(errors) / size)
 
     def swings(self, block: Readings) -> Residuals:

@@ -40,6 +40,14 @@ class Miss:
         np.maximum.at(sizes, cdist(points, kept).argmin(axis=1), errors)
         return Miss(kept, sizes, fading)
 
+    @staticmethod
+    def inside(points: Array, errors: Array) -> Miss:
+        """Of errors all over the region. They fade at half the rate at which they grow across it,
+        so that those of a growing field leave its start alone."""
+        logs = np.log(errors + 1e-300 + 1e-30 * errors.max())
+        slope = np.linalg.lstsq(points - points.mean(axis=0), logs - logs.mean())[0]
+        return Miss.of(points, errors, slope / 2)
+
     def squares(self, points: Array) -> Array:
         weights = (cdist(points, self.points) + 1e-3) ** -points.shape[1]
         depths = np.abs((points @ self.fading)[:, None] - self.points @ self.fading)
@@ -50,7 +58,7 @@ class Miss:
 class Shortfall:
     """The misses of a fit, and a sentence on each that is large enough to warn of.
 
-    The field's usual scaled `frequencies` (d,) turn an error of the field into one of a derivative.
+    The scaled `frequencies` (d,) of the errors turn one of the field into one of a derivative.
     """
 
     misses: tuple[Miss, ...]
@@ -61,7 +69,7 @@ class Shortfall:
         if later is None:
             return self
         misses, complaints = self.misses + later.misses, self.complaints + later.complaints
-        return Shortfall(misses, self.frequencies, complaints)
+        return Shortfall(misses, np.maximum(self.frequencies, later.frequencies), complaints)
 
     def variance(self, probe: Probe) -> Array:
         points, operator = probe.points, probe.operator

@@ -22,6 +22,7 @@ from epgp.inference.collocation.starts import first_iterate
 from epgp.inference.data import Data
 from epgp.inference.fields import FeatureField
 from epgp.inference.moves import Stage
+from epgp.inference.readings import Readings
 from epgp.inference.spectrum_moves import features_needed, has_narrow_band, redrawn
 from epgp.inference.task import Task
 from epgp.model.model import Model
@@ -158,12 +159,16 @@ def _with_laws(noise: Noise, task: Task) -> Noise:
 
 @dataclass(eq=False)
 class Continuation:
-    """`task` has the measurements. `wanted` is the user's tolerance, if any."""
+    """`task` has the measurements. `wanted` is the user's tolerance, if any.
+
+    `path` is an integrator's solution, where the steps start from one.
+    """
 
     task: Task
     wanted: float | None
     rng: np.random.Generator
     spent: float = 0.0
+    path: Readings | None = None
 
     def _points(self, model: Model, iterate: Iterate) -> int:
         """For each equation."""
@@ -214,7 +219,8 @@ class Continuation:
             100 * len(self.task.pde.variables), np.ones(len(self.task.pde.learned))
         )
         (iterate, fit), tolerance = first_iterate(first, self.rng), _FIRST_TOLERANCE
-        if path := shot(first, iterate):
+        self.path = path = shot(first, iterate)
+        if path:
             guided = replace(first, readings=(path,))
             (iterate, fit), tolerance = first_iterate(guided, self.rng), _GUIDED_TOLERANCE
         data = Data(first, iterate.space)

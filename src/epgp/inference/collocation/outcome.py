@@ -13,8 +13,14 @@ from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
 from epgp.compute.features import Probe
 from epgp.inference import settings
+from epgp.inference.closing.amplification import (
+    CLEARLY_LESS,
+    amplified_warning,
+    corrected_weights,
+    distance,
+)
 from epgp.inference.closing.causes import place
-from epgp.inference.closing.check import CONVERGED
+from epgp.inference.closing.check import CONVERGED, PRECISE
 from epgp.inference.closing.measuring import root_mean_square
 from epgp.inference.closing.shortfall import Miss, Shortfall
 from epgp.inference.coefficients.estimates import Alternative, Coefficients
@@ -24,6 +30,7 @@ from epgp.inference.collocation.newton import Step
 from epgp.inference.fields import FeatureField, Seen
 from epgp.inference.fitted import Fitted, Request
 from epgp.inference.outcome import Found, described
+from epgp.inference.readings import Readings, probe_of, real_values
 from epgp.inference.streaming import Stream
 from epgp.inference.task import Task
 from epgp.model.noise import Noise
@@ -62,11 +69,12 @@ def _coefficients(step: Step) -> Coefficients | None:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Collocated(Found):
     """The fit of a `checked` step. `coarser` is an earlier one, on fewer features, and `loose`
-    the fit with a larger random source, where the data ask for that."""
+    the fit with a larger random source, where the data ask for that. `path` is an integrator's."""
 
     checked: CheckedStep
     coarser: CheckedStep
     loose: Collocated | None = None
+    path: Readings | None = None
     is_relaxed: bool = False
 
     @staticmethod
@@ -141,6 +149,35 @@ class Collocated(Found):
         found = Miss.of(gauge.inside, sizes, np.zeros(system.dimension))
         return Shortfall((found,), gauge.frequencies, (complaint,))
 
+    def _from_path(self, path: Readings) -> Miss:
+        gauge = self.check.gauge
+        probe = probe_of(gauge.system, path)
+        errors = np.abs(gauge.mean(probe) - real_values(path.values, gauge.system.copies))
+        sizes = (errors / gauge.term_sizes(probe)).reshape(-1, len(probe.points))
+        return Miss.inside(probe.points, sizes.max(axis=0))
+
+    def _from_correction(self) -> Miss | None:
+        """If it clearly lowers the residuals, beside terms of their present size."""
+        checked, check, weights = self.checked, self.check, corrected_weights(self.checked.step.fit)
+        laws = replace(checked.step.end, weights=weights).linearised(checked.laws[0].positions)
+        pairs = zip(laws, checked.laws, strict=True)
+        left = (root_mean_square(replace(new, usual=old.usual).relative) for new, old in pairs)
+        gauge = replace(check.gauge, field=replace(self.field, weights=weights))
+        worst = np.max([*left, replace(check, gauge=gauge).worst])
+        return distance(check, gauge) if worst < CLEARLY_LESS * checked.residual else None
+
+    def _shortfall(self, accepted: float) -> Shortfall | None:
+        """The covariance amplifies a residual only as far as the prior allows, and without
+        measurements nothing has tested the prior. So the field is compared with one that has none.
+        """
+        missed, checked, gauge = self.check.shortfall(accepted), self.checked, self.check.gauge
+        if checked.step.task.is_measured or checked.residual < PRECISE:
+            return missed
+        if not (miss := self._from_path(self.path) if self.path else self._from_correction()):
+            return missed
+        complaints = amplified_warning([miss], gauge, checked.residual, accepted)
+        return Shortfall((miss,), gauge.frequencies, complaints) + missed
+
     def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
         checked, covering, model = self.checked, self._covering(), self.checked.step.fit.model
         rougher = with_spectra(model, lambda term: term.tempered(settings.COLLOCATION_TAIL))
@@ -205,4 +242,4 @@ def collocated(
         history += solver.history(*start, last.step.tolerance)
         # A drift may as well be the law's misfit, but offsets are the sensors' own.
         loose = loose if noise.error("drift") else None
-    return replace(Collocated.of(history[-1], history), loose=loose)
+    return replace(Collocated.of(history[-1], history), loose=loose, path=solver.path)

@@ -27,6 +27,7 @@ from epgp.pde import Unknown
 from epgp.solutions.space import Space
 
 _POINTS, _SWEEPS, _POLISHED = 250, 2, 4
+_FAINT = 1e-3
 _SIZES, _FINE_SIZES = np.logspace(-30, 30, 121), np.logspace(-12, 12, 2401)
 
 
@@ -124,13 +125,25 @@ def _balancing_size(laws: Sequence[Linearised], unknown: int, scale: Array) -> f
     for law in laws:
         units = [(u == unknown) * np.prod((2 / scale) ** orders) for u, orders in law.equation.jets]
         pattern = np.array(units)[:, None] * rng.uniform(0.5, 1.5, law.jets.shape)
-        others = np.where(pattern > 0, 0, law.jets)
+        # A factor that all but vanishes would ask for an unknown of any size.
+        is_faint = np.abs(law.jets).mean(axis=1) < _FAINT * law.usual
+        others = np.where((pattern > 0) | is_faint[:, None], 0, law.jets)
         residuals = law.residual_of(others[:, None] + _SIZES[:, None] * pattern[:, None])
         changes = np.fmin(np.abs(residuals - residuals[0]), 1e200).mean(axis=1)
         missing = np.abs(residuals[0]).mean()
         if missing > 1e-6 * law.sizes.mean() * others.any() + 1e-25 and (changes > missing).any():
             found.append(_SIZES[np.argmax(changes > missing)])
     return max(found, default=None)
+
+
+def _driven_size(laws: Sequence[Linearised], unknown: int, scale: Array) -> float:
+    """The size that the source gives an unknown, in the equation with its highest derivative."""
+
+    def order(law: Linearised) -> int:
+        return max((sum(orders) for u, orders in law.equation.jets if u == unknown), default=-1)
+
+    own = max(laws, key=order)
+    return _balancing_size([replace(own, jets=0 * own.jets)], unknown, scale) or 0.0
 
 
 def _near_readings(task: Task, space: Space) -> Array:
@@ -176,6 +189,10 @@ def first_iterate(task: Task, rng: np.random.Generator) -> tuple[Iterate, LowRan
     frame, balance = space.system.frame, space.system.frame.balance.copy()
     for unknown in np.flatnonzero(unread).tolist():
         balance[unknown] = _balancing_size(laws, unknown, frame.scale) or balance[unknown]
+    # Conditions may be far smaller than the field that a source drives between them.
+    for unknown in np.flatnonzero(~unread).tolist() if not task.is_measured else ():
+        if _FAINT * (driven := _driven_size(laws, unknown, frame.scale)) > balance[unknown]:
+            balance[unknown] = driven
     groups = coupled_groups(numeric(task.pde, task.pde.matrix, values))
     factors = np.array([(balance / frame.balance)[groups == own].max() for own in groups])
     system = replace(iterate.space.system, frame=replace(frame, balance=frame.balance * factors))
