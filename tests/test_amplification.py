@@ -1,4 +1,4 @@
-"""A residual adds as much doubt as the problem makes of it, and an exact answer has next to none."""
+"""A residual adds as much doubt as the problem makes of it; an exact answer has next to none."""
 
 import warnings
 

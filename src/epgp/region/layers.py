@@ -188,6 +188,8 @@ def _interfaces(partition: Partition, region: Region) -> Iterator[_Interface]:
         _check_cover(partition, region, np.vstack([own[is_inner] for own in pair]))
         sides = np.column_stack([partition.distances(own).argmin(axis=0) for own in pair])
         is_inner &= sides[:, 0] != sides[:, 1]
+        # Layers that only touch at a junction share no interface.
+        is_inner &= (partition.distances(points) < NUDGE / 2).sum(axis=0) <= 2
         for before, after in np.unique(sides[is_inner], axis=0).tolist():
             own = points[is_inner & (sides == [before, after]).all(axis=1)]
             yield _Interface(layering, surface, before, after, own)
