@@ -83,6 +83,18 @@ def test_place_and_strength_of_a_source_in_a_disc(seed):
         assert abs(found[name] - truth) < 4 * found[f"{name}_std"] < 0.1 * max(abs(truth), 1)
 
 
+@seeded(1)
+def test_place_of_a_source_above_a_wall_in_open_space(seed):
+    rng = np.random.default_rng(seed)
+    (x, y), (a, b) = rng.random((2, 30)), rng.uniform(0.3, 0.7, 2)
+    u = np.log(np.hypot(x - a, y + b) / np.hypot(x - a, y - b)) + rng.normal(0, 1e-3, 30)
+    pde = PDE("-u_xx - u_yy = 2*pi*delta(x - a, y - b)", parameters=dict.fromkeys("ab", Unknown()))
+    walls = ["u = 0 on y = 0", "u = 0 at infinity"]
+    found = epgp.fit(pde, {"x": x, "y": y, "u": u}, conditions=walls).parameters
+    for name, truth in (("a", a), ("b", b)):
+        assert abs(found[name].value - truth) < 4 * found[name].std < 0.01
+
+
 def test_a_well_gives_its_diffusivity():
     t, x = (own.ravel() for own in np.meshgrid(np.geomspace(60, 4e4, 20), [12, 40]))
     s = exp1(x**2 / (4 * 0.3 * t)) + 0.01 * np.random.default_rng(0).normal(size=40)

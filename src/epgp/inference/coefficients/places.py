@@ -49,7 +49,9 @@ def _responses(trial: Trial, site: int, ranges: Ranges) -> tuple[Array, Array]:
 def place_starts(trial: Trial, ranges: Ranges) -> list[Array]:
     """Each site in turn takes the place that best explains what the earlier ones have left."""
     assert isinstance(trial.fit, LowRank)
-    task, space, held, ridge = trial.data.task, trial.data.space, trial.data.held, trial.fit.ridge
+    task, space, held, fit = trial.data.task, trial.data.space, trial.data.held, trial.fit
+    # The responses have a row for each reading, which a reduced design has not.
+    ridge = (LowRank(fit.model, fit.design.whole) if fit.design.whole else fit).ridge
 
     def whitened(columns: Array) -> Array:
         return ridge.whiten(held.errors(trial.fit.model.noise).whiten(columns))
