@@ -56,6 +56,7 @@ class Region:
     grading: Grading | None = None
     interfaces: tuple[Boundary, ...] = ()  # those of the boundaries that lie between layers
     _samplers: dict[object, Sampler] = field(default_factory=dict)
+    _quadratures: dict[object, list[Quadrature]] = field(default_factory=dict)
 
     def contains(self, positions: Array) -> Array:
         """Whether each position (n, d) is inside or on all walls, inequalities and any outline."""
@@ -172,9 +173,11 @@ class Region:
         formulas = [constraint.value.expression for constraint in boundary.constraints]
         if not (parts := sharp_parts(formulas, len(self.variables), values)):
             return []
-        fences, windows = (*self.fences, *boundary.where), self._sampler_of(boundary).windows
-        rules = (adaptive_quadrature(parts, own, fences, boundary.shape) for own in windows)
-        inside = (self._inside(own, boundary.where) for own in rules if own.axes.any())
+        if (key := (self._sampler_of(boundary), *parts)) not in self._quadratures:
+            fences, windows = (*self.fences, *boundary.where), self._sampler_of(boundary).windows
+            rules = (adaptive_quadrature(parts, own, fences, boundary.shape) for own in windows)
+            self._quadratures[key] = [own for own in rules if own.axes.any()]
+        inside = (self._inside(own, boundary.where) for own in self._quadratures[key])
         return [own for own in inside if len(own.shares)]
 
     def sharp_points_inside(self, formula: Expression, values: Array) -> list[Quadrature]:

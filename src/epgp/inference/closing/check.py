@@ -10,6 +10,7 @@ import numpy as np
 
 from epgp.errors import EquationError
 from epgp.inference.closing.causes import causes, fading, outnumber_solutions, place
+from epgp.inference.closing.corner_limits import limited
 from epgp.inference.closing.measuring import Gauge, Residuals, source_residuals
 from epgp.inference.closing.peaks import Peak, condition_peaks, equation_peaks, source_peaks
 from epgp.inference.closing.shortfall import Miss, Shortfall
@@ -134,12 +135,15 @@ class ClosingCheck:
         lasting, grading = np.zeros(system.dimension), self.enclosure.region.grading
         frame = system.frame
         corners = grading.singularities.scaled(frame.centre, frame.scale) if grading else None
+        misses = list[Miss]()
         for boundary, found in self.conditions.items():
             if found.relative > ROUNDING:
                 # On a convex region the prior lacks only fine detail, which may fade.
                 is_lasting = self.enclosure.hollow or grading
                 rate = lasting if is_lasting else fading(system, boundary, found)
-                yield replace(Miss.of(found.points, np.abs(found.errors), rate), corners=corners)
+                miss = Miss.of(found.points, np.abs(found.errors), rate)
+                misses.append(replace(miss, corners=corners))
+        yield from limited(self.gauge, grading, misses) if grading and misses else misses
         if self._source is not None:
             yield Miss(self._source.points, self._source.errors, lasting)
         yield from (peak.miss for peak in self.peaks)
