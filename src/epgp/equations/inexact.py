@@ -32,7 +32,8 @@ class InexactEquation:
     first: int
 
     @cached_property
-    def _slopes(self) -> list[Expression]:
+    def slopes(self) -> list[Expression]:
+        """The residual's derivative in each of the jets."""
         return [self.residual.derivative(self.first + place) for place in range(len(self.jets))]
 
     @property
@@ -42,11 +43,11 @@ class InexactEquation:
             part.kind in expressions.ROUGH and max(part.symbols) >= self.first
             for part in self.residual.walk()
         )
-        return not is_rough and all(max(s.symbols, default=-1) < self.first for s in self._slopes)
+        return not is_rough and all(max(s.symbols, default=-1) < self.first for s in self.slopes)
 
     @property
     def has_constant_coefficients(self) -> bool:
-        return self.is_linear and not any(slope.symbols for slope in self._slopes)
+        return self.is_linear and not any(slope.symbols for slope in self.slopes)
 
     def operator(self, frequencies: Sequence[sympy.Symbol], unknowns: int) -> sympy.ImmutableMatrix:
         """A row for each jet."""

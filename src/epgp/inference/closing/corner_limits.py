@@ -19,7 +19,7 @@ from epgp.inference.closing.measuring import Gauge
 from epgp.inference.closing.shortfall import Miss, Shortfall
 from epgp.region.grading import Corner, Grading
 
-_STEPS = 24
+_STEPS = 48
 
 
 def _limit(gauge: Gauge, shortfall: Shortfall, corner: Corner, floor: float) -> float:
@@ -28,10 +28,14 @@ def _limit(gauge: Gauge, shortfall: Shortfall, corner: Corner, floor: float) -> 
     distances = np.geomspace(corner.finest, max(floor * corner.size, corner.finest), _STEPS)
     points = system.frame.normalised(corner.position - np.outer(distances, corner.bisector))
     rows = np.eye(system.dimension * system.unknowns).reshape(-1, system.dimension, system.unknowns)
-    probe = Probe(points, PolynomialMatrix(np.eye(system.dimension, dtype=int), rows.swapaxes(0, 1)))
-    gradients, variances = (own(probe).reshape(-1, _STEPS) for own in (gauge.mean, shortfall.variance))
+    probe = Probe(
+        points, PolynomialMatrix(np.eye(system.dimension, dtype=int), rows.swapaxes(0, 1))
+    )
+    gradients, variances = (
+        own(probe).reshape(-1, _STEPS) for own in (gauge.mean, shortfall.variance)
+    )
     is_met = ((gradients - gradients[:, :1]) ** 2 > variances).any(axis=0)
-    return float(distances[max(np.append(is_met, True).argmax() - 1, 0)])
+    return float(distances[np.append(is_met[:-1], True).argmax()])
 
 
 def limited(gauge: Gauge, grading: Grading, misses: list[Miss]) -> list[Miss]:

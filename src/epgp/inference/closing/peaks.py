@@ -7,18 +7,19 @@ peak, and its integral M the error afar.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from epgp.arrays import Array, from_parts
+from epgp.arrays import Array
 from epgp.basis.blocks import Basis, basis_size
 from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe
 from epgp.equations.inexact import InexactEquation
+from epgp.inference.closing.instability import growth, linearised
 from epgp.inference.closing.measuring import Gauge
 from epgp.inference.closing.shortfall import Miss
 from epgp.inference.enclosure import readings_at
@@ -28,7 +29,7 @@ from epgp.region.grading import Singularities
 from epgp.region.quadrature import Quadrature
 from epgp.solutions.poles.families import families, obstacle
 
-_DIFFERENCE_STEP, _RESOLVED = 1e-6, 1e-3
+_RESOLVED = 1e-3
 # Over the residual in the broad cells: one that may belong to a peak, and one that no kink leaves.
 _RAISED, _DISTINCT = 3.0, 1e3
 
@@ -55,11 +56,16 @@ class Peak:
 
 @dataclass(frozen=True, eq=False)
 class _Missed:
-    """The `sizes` of those residuals on a quadrature that belong to peaks, and zero for others."""
+    """The `sizes` of those residuals on a quadrature that belong to peaks, and zero for others.
+
+    `shifts` are the jumps of the scaled unknowns that a pulse should cause. They may carry a field
+    past a threshold.
+    """
 
     rule: Quadrature
     sizes: Array
     is_distinct: bool
+    shifts: Array | None = None
 
     @staticmethod
     def of(read: Callable[[Array], Array], rule: Quadrature, residuals: Array) -> _Missed | None:
@@ -82,11 +88,17 @@ class _Missed:
         is_distinct &= sizes @ rule.shares > _RESOLVED * (excess * (sizes > 0)) @ rule.shares
         return _Missed(rule, sizes, bool(is_distinct)) if sizes.any() else None
 
-    def peak(self, gauge: Gauge, text: str, near: float, far: float, power: int) -> Peak:
+    def peak(
+        self, gauge: Gauge, region: Region, text: str, near: float, far: float, power: int
+    ) -> Peak:
         """Waves carry the error `near` anywhere. Elliptic equations and diffusion spread it out, so
         that it falls like 1/distance^power to `far`."""
         system, axes, positions = gauge.system, self.rule.axes, self.rule.positions
         points = system.frame.normalised(positions[self.sizes > 0])
+        if self.is_distinct:
+            starts = positions[self.sizes > 0]
+            gain = max(growth(gauge, region, starts, own) for own in (None, self.shifts))
+            near, far = max(near, gain * min(near, far)), gain * far
         lasting, spots = np.zeros(system.dimension), None
         if near > far and _spreads_out(system):
             centres = Miss.of(points, self.sizes[self.sizes > 0], lasting).points
@@ -99,17 +111,19 @@ class _Missed:
         place = self.rule.describe(system.pde.variables, positions[self.sizes.argmax()])
         return Peak(text, place, self.is_distinct * near / gauge.amplitude, miss)
 
-    def driven(self, gauge: Gauge, text: str, terms: Array) -> Peak:
+    def driven(self, gauge: Gauge, region: Region, text: str, terms: Array, orders: Array) -> Peak:
         """As the source of an equation, whose `terms` have these sizes in a scaled field of size 1.
 
-        The error is at most H over all the terms. Afar it is M over the weakest term, and near the
-        peak it is the integral along a line.
+        The error is at most H over all the terms. Afar it is M over the weakest of the highest
+        derivatives, whose `orders` are (terms, d). Near the peak it is the integral along a line.
         """
         height, mass = self.sizes.max(), self.sizes @ self.rule.shares
         count, most = int(self.rule.axes.sum()), height / terms.sum()
-        far = min(most, 4 * mass / terms[terms > 0].min())
+        orders = orders * (terms > 0)[:, None]
+        leading = [terms[own == own.max()].max() for own in orders.T if own.any()]
+        far = max((min(most, 4 * mass / own) for own in leading), default=most)
         near = min(most, far * (height / mass) ** (1 - 1 / count))
-        return self.peak(gauge, text, near, far, count - 1)
+        return self.peak(gauge, region, text, near, far, count - 1)
 
 
 def _spreads_out(system: System) -> bool:
@@ -143,7 +157,7 @@ def condition_peaks(gauge: Gauge, region: Region, boundary: Boundary) -> Iterato
                 errors = missed.sizes / terms
                 far = 2 * _imbalance(system) * errors @ rule.shares
                 count = max(int(rule.axes.sum()) - (boundary.shape.crossing is None), 1)
-                yield missed.peak(gauge, boundary.text, errors.max(), far, count)
+                yield missed.peak(gauge, region, boundary.text, errors.max(), far, count)
 
 
 def source_peaks(gauge: Gauge, system: System, particular: Basis, region: Region) -> Iterator[Peak]:
@@ -156,24 +170,27 @@ def source_peaks(gauge: Gauge, system: System, particular: Basis, region: Region
             read = partial(source.unchecked, values=system.values)
             residuals = evaluate(spread, np.ones(basis_size(spread)), probe) - read(rule.positions)
             if missed := _Missed.of(read, rule, residuals):
-                yield missed.driven(gauge, source.text, np.abs(own.coefficients).sum(axis=(1, 2)))
+                terms = np.abs(own.coefficients).sum(axis=(1, 2))
+                yield missed.driven(gauge, region, source.text, terms, own.exponents)
 
 
 def equation_peaks(gauge: Gauge, region: Region, equation: InexactEquation) -> Iterator[Peak]:
     """Of an inexact equation. Its peaks are those of its residual in a field that is held fixed."""
-    system = gauge.system
-    pde, values = system.pde, system.values
-    operator = system.scaled(equation.operator(pde.frequencies, len(pde.unknowns)))
+    values, orders = gauge.system.values, np.array([own for _, own in equation.jets])
     for rule in region.sharp_points_inside(equation.residual, values):
-        parts = gauge.mean(Probe(system.frame.normalised(rule.positions), operator))
-        jets = from_parts(parts.reshape(system.copies, len(equation.jets), -1))
+        jets, slopes = linearised(gauge, equation, rule.positions)
 
         def read(positions: Array, jets: Array = jets) -> Array:
             return equation(positions, values, np.tile(jets, len(positions) // jets.shape[1]))
 
-        residuals, step = read(rule.positions), _DIFFERENCE_STEP * gauge.amplitude
-        units = np.diag(np.abs(operator.coefficients).sum(axis=(0, 2))[: len(jets)])
-        ahead = equation(rule.positions, values, jets[:, None] + step * units[..., None])
-        terms = np.median(np.nan_to_num(np.abs(ahead - residuals))[:, rule.is_broad], axis=1) / step
-        if terms.any() and (missed := _Missed.of(read, rule, residuals)):
-            yield missed.driven(gauge, equation.text, terms)
+        terms = np.median(np.abs(slopes[:, rule.is_broad]), axis=1)
+        if terms.any() and (missed := _Missed.of(read, rule, residuals := read(rule.positions))):
+            # Integrating across a pulse leaves the jump of the term with the highest derivative.
+            lead = int(np.argmax((terms > 0) * orders[:, rule.axes].sum(axis=1)))
+            slope = np.median(slopes[lead, rule.is_broad].real) or np.inf
+            jump = -2 * (residuals.real * (missed.sizes > 0)) @ rule.shares / slope
+            shifts = (
+                np.nan_to_num(jump) * np.eye(len(gauge.system.pde.unknowns))[equation.jets[lead][0]]
+            )
+            missed = replace(missed, shifts=shifts)
+            yield missed.driven(gauge, region, equation.text, terms, orders)
