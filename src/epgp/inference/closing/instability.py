@@ -52,8 +52,8 @@ def _rates(matrices: Array) -> Array:
 def growth(gauge: Gauge, region: Region, starts: Array, shifts: Array | None) -> float:
     """exp ∫ λ dt from the first of some positions on, in the mean plus any `shifts`.
 
-    λ is the fastest rate at which a change that is even in space grows, with the coefficients frozen
-    at each point. In an ODE, time runs away from the one place that has conditions.
+    λ is the fastest rate at which a change that is even in space grows, with the coefficients
+    frozen at each point. In an ODE, time runs away from the one place that has conditions.
     """
     system, pde = gauge.system, gauge.system.pde
     places = {own.shape.crossing[1] for own in region.boundaries if own.shape.crossing}
