@@ -146,6 +146,28 @@ def records(rng: Rng) -> Trial:
     return field_trial(label, law, table, test, field(test), end)
 
 
+def events(rng: Rng) -> Trial:
+    """A plane pulse of one to five samples passes a few fixed sensors, beside some wild values.
+    The truths lie on the pulse, between the sensors."""
+    law = LAWS[rng.integers(2)]
+    size, steps = len(law.variables), int(log_uniform(rng, 60, 200))
+    count, way = rng.integers(2, 9) + 2 * (size - 2), rng.normal(size=size - 1)
+    waves, height = law.waves(rng, 2, rng.uniform(2, 6)), log_uniform(rng, 3, 100)
+    width, way = rng.uniform(1, 5) * 2 / steps, way / np.linalg.norm(way)
+
+    def field(points: np.ndarray) -> np.ndarray:
+        lags = (points[:, 0] - 2 - (points[:, 1:] - 0.5) @ way) / width
+        return waves(points) + height * np.exp(-2 * lags**2)
+
+    points = fixed_sensors(rng, law, count, steps) * [4, 1, 1][:size]
+    between = rng.dirichlet(np.ones(count), 300) @ points[::steps, 1:]
+    test = np.column_stack([2 + (between - 0.5) @ way + width * rng.uniform(-1, 1, 300), between])
+    values = field(points) + rng.normal(0, 0.02, len(points))
+    values[rng.integers(len(values), size=(wild := rng.integers(3)))] += 3 * height
+    label = f"{count} × {steps}, {width * steps / 2:.1f} samples, {wild} wild"
+    return field_trial(label, law, np.column_stack([points, values]), test, field(test), 4)
+
+
 SUITES: dict[str, Callable[[Rng], Trial]] = {
-    suite.__name__: suite for suite in (fields, rates, sensors, records)
+    suite.__name__: suite for suite in (fields, rates, sensors, records, events)
 }

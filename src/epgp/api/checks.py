@@ -149,7 +149,7 @@ class Checks:
     def sensors(self) -> pd.DataFrame:
         fit, data = self.fitted.fullest, self._diagnosis.data
         if data.channels is None or not (
-            data.has_series or fit.labels.sensors and len(data.channels.chain)
+            data.has_series or (fit.labels.sensors or fit.noise.shared) and len(data.channels.chain)
         ):
             raise DataError(
                 "These data have no sensors that read again and again with some noise. "

@@ -1,8 +1,8 @@
 """Real events among suspected wild values: spikes at several sensors that one wave could cause.
 
 A wave exp(z·x) of the frequency ω in time reaches a place Δx away after the delay −Im z·Δx/ω. Two
-spikes are *linked* if they are of like size, and lie apart by such a delay. Wild values are linked
-only by chance, so the number of links that a spike has is tested against Poisson's law.
+spikes are *linked* if they are of like size and length, and lie apart by such a delay. Wild values
+are linked only by chance, so the number of links that a spike has is tested as binomial.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammainc
+from scipy.spatial import KDTree
+from scipy.special import bdtrc
 
 from epgp.arrays import Array
 from epgp.compute.features import tiles
@@ -29,6 +30,9 @@ _FADING = 3.5
 _BAND = np.array([0.1, 0.2, 0.4, 0.7, 1.0])
 # A delay is known to so many steps, and to this share of the longest one.
 _STEPS_OFF, _SHARE_OFF = 1.0, 0.06
+# The log of the ratio by which the lengths of one event's spikes may differ, and the share of
+# faulty tables whose wild values come in bursts.
+_LONGER, _BURSTS = np.log(2.7), 0.2
 _RANDOM_PAIRS, _MOST_PAIRS = 2000, 50_000
 
 
@@ -36,12 +40,13 @@ _RANDOM_PAIRS, _MOST_PAIRS = 2000, 50_000
 class Spikes:
     """Runs of suspects that follow each other in a channel, in the order of time.
 
-    Each has the scaled point and the size of its peak, and half its `length` in time. `labels`
-    gives the run of each suspect, or −1.
+    Each has the scaled point and the size of its peak, its `samples`, and half its length in time.
+    `labels` gives the run of each suspect, or −1.
     """
 
     points: Array
     sizes: Array
+    samples: Array
     lengths: Array
     labels: Array
 
@@ -55,7 +60,8 @@ class Spikes:
         ends = np.maximum.reduceat(channels.order[chain], first) - channels.order[chain[first]]
         order = np.argsort(suspects.points[peaks, axis], kind="stable")
         labels[chain] = np.argsort(order)[runs]
-        return Spikes(suspects.points[peaks[order]], sizes[peaks[order]], ends[order] / 2, labels)
+        peaks, samples = peaks[order], np.bincount(runs)[order]
+        return Spikes(suspects.points[peaks], sizes[peaks], samples, ends[order] / 2, labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,10 +141,14 @@ def event_chances(
     overlap = 1 - np.abs(random[:, axis]) / span
     rate = 2 * window / span * (by_chance @ overlap + 1) / _RANDOM_PAIRS
 
-    places = row_keys(np.delete(points, axis, axis=1).round(9))
-    logs = np.log(spikes.sizes + 1e-300)
-    one, other = _close_pairs(points[:, axis], window)
-    is_alike = (np.abs(logs[one] - logs[other]) < _FADING) & (places[one] != places[other])
+    places, (one, other) = (
+        row_keys(np.delete(points, axis, 1).round(9)),
+        _close_pairs(points[:, axis], window),
+    )
+    shapes = np.c_[np.log(spikes.sizes + 1e-300) / _FADING, np.log(spikes.samples) / _LONGER]
+    is_alike = (np.abs(shapes[one] - shapes[other]) < 1).all(axis=1) & (
+        places[one] != places[other]
+    )
     one, other = one[is_alike], other[is_alike]
     apart = points[other] - points[one]
     linked = delays.link(apart, np.maximum(spikes.lengths[one], spikes.lengths[other]))
@@ -150,9 +160,13 @@ def event_chances(
 
     links = sensors(linked)
     links *= links >= sensors(~linked & (np.abs(apart[:, axis]) < delays.step / 2))
-    alike = np.ptp(np.searchsorted(np.sort(logs), logs + [[-_FADING], [_FADING]]), axis=0) - 1
+    alike = KDTree(shapes).query_ball_point(shapes, 1, np.inf, return_length=True)
     # The links of one event are counted once for each of its spikes.
-    tails = gammainc(np.maximum(links, 1), rate * alike + 1e-300) * count / (links + 1)
-    own = np.where(links > 0, tails, np.inf)
+    tails = (
+        bdtrc(np.maximum(links, 1) - 1, np.maximum(alike - 1, 1), min(rate, 1))
+        * alike
+        / (links + 1)
+    )
+    own = np.where(links > 0, tails * np.where(spikes.samples > 1, _BURSTS, 1), np.inf)
     np.minimum.at(best := own.copy(), other[linked], own[one[linked]])
     return np.where(spikes.labels < 0, chances, best[spikes.labels])

@@ -49,7 +49,7 @@ FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192
 COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
 
 # A learned pole pays for the search for its place, and more where the equations were said to hold.
-POLE_PRICE, INNER_POLE_PRICE = 6.0, 15.0
+POLE_PRICE, INNER_POLE_PRICE = 4.5, 15.0
 
 # Likewise for sensors' drift, and for a misfit of the law. Offsets are usual, and a field that
 # imitates them is wrong everywhere, so they are kept on less evidence.
