@@ -1,5 +1,7 @@
 """Problems with nothing in them get their answer, or a refusal that names the cause."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,3 +53,19 @@ def test_one_reading_in_each_of_many_directions_gives_the_noise_of_one_sensor(se
         rows.append({"x": x, "y": y, f"({a})*u_x + ({b})*u_y": rng.normal(a * x - b * y, 0.1)})
     posterior = epgp.fit(LAPLACE, pd.DataFrame(rows), noise=0.1)
     assert added_noise(posterior, "0.6*u_x + 0.8*u_y") == pytest.approx(0.1, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("equation", "data"),
+    [
+        ("i*u_t = u_xx", {"t": [0.5], "x": [0.5], "u": [1j]}),
+        ("u_xxxx = 5000*u", {"x": np.linspace(0, 1, 25), "u": np.ones(25)}),
+        ("u_x = v_y; u_y = 1 - v_x", {"x": [0.5], "y": [0.5], "u": [1j], "v": [2]}),
+    ],
+)
+def test_readings_that_do_not_vary_get_an_answer(equation, data):
+    pde = epgp.PDE(equation)
+    with warnings.catch_warnings(action="ignore", category=epgp.FitWarning):
+        posterior = epgp.fit(pde, data, domain=dict.fromkeys(pde.variables, (0, 1)))
+    found = posterior.predict(dict.fromkeys(pde.variables, 0.3))
+    assert np.isfinite([found.mean["u"][0], found.std["u"][0]]).all()

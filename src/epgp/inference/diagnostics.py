@@ -112,7 +112,7 @@ class Diagnosis:
         if (
             fit.noise.shared
             or len(rows) > _CHECKED_ROWS
-            or ours < _LARGE_NOISE * self._variations[index]
+            or not 0 < _LARGE_NOISE * self._variations[index] <= ours
         ):
             return None
         theirs = _size(lawless_residuals(data.points[rows], data.values[rows]))

@@ -218,5 +218,7 @@ class FeatureField:
         columns = ridge.design.T if ridge.in_weight_space else np.eye(len(seen.values))
         half = solve_triangle(ridge.factor, columns, transposed=True)
         squares = (errors.whiten(half.T.copy(), transposed=True) ** 2).sum(axis=1)
-        diagonal = errors.precisions - squares if ridge.in_weight_space else squares
-        return np.maximum(diagonal, 1e-300), solve
+        if not ridge.in_weight_space:
+            return np.maximum(squares, 1e-300), solve
+        # The difference is known only to the rounding of its terms.
+        return np.maximum(errors.precisions - squares, 1e-16 * errors.precisions), solve

@@ -66,7 +66,8 @@ def smallest_wild(data: Observations, noise: Noise) -> Array:
 def prominence(errors: Array, data: Observations) -> Array:
     """From 0.1 to 1: how fully each error's score counts towards calling its reading wild."""
     sizes = np.array([_CLEARLY_WILD * group.variation * group.scale for group in data.groups])
-    shares = np.clip(np.abs(errors) / (sizes[data.group] + 1e-300), 0.1, 1)
+    misses = np.abs(errors)
+    shares = np.maximum(misses / (np.maximum(sizes[data.group], misses) + 1e-300), 0.1)
     return np.where(of_kind(data.groups, "learned")[data.group], shares, 1.0)
 
 

@@ -205,8 +205,9 @@ def remainders(system: System, known: Basis, readings: Sequence[Readings]) -> li
         parts = total(known, probe).reshape(system.copies, *block.values.shape)
         values = block.values - from_parts(parts)
         # What cancels to rounding is zero, and would otherwise pass for a tiny signal.
-        cancelled = np.abs(values).max(axis=1, initial=0) < 1e-14 * _term_sizes(known, probe)
-        left.append(replace(block, values=np.where(cancelled[: len(values), None], 0, values)))
+        sizes = _term_sizes(known, probe).reshape(-1, len(values)).max(axis=0)
+        cancelled = np.abs(values).max(axis=1, initial=0) < 1e-14 * sizes
+        left.append(replace(block, values=np.where(cancelled[:, None], 0, values)))
     return left
 
 

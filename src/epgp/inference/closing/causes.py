@@ -59,7 +59,7 @@ def fading(system: System, boundary: Boundary, residuals: Residuals) -> Array:
 def outnumber_solutions(system: System, boundaries: Sequence[Boundary]) -> bool:
     """A rank test: whether the equations make the conditions on one plane depend on each other."""
     components, is_plain = system.pde.components, boundaries[0].plane and not system.pde.layering
-    if not is_plain or any(c.order or not c.ideal for c in components):
+    if not is_plain or system.dimension == 1 or any(c.order or not c.ideal for c in components):
         return False
     mirrors, orbits = _across(system, boundaries, 1.7)
     operator = mirrors.walls[0].operator

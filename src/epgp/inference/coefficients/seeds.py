@@ -143,7 +143,9 @@ class Seeder:
         series, data, opened = self._series, self._data, self._open
         charts = [c for c in opened.charts if c.free[: -len(self.varied)] == series.axes]
         count = sum(chart.branches * chart.variety.count for chart in charts)
-        if self.system.dimension != 2 or not 0 < count < len(series.members):
+        if (self.system.dimension, len(series.axes)) != (2, 1) or not 0 < count < len(
+            series.members
+        ):
             return []
         peaks, amplitudes = self._amplitudes()
         if not len(peaks):

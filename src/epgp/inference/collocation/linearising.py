@@ -111,7 +111,9 @@ class Linearised:
     def sizes(self) -> Array:
         """Of the terms at each position, if none of the jets vanished there."""
         sizes = self.usual @ np.abs(self.jacobian).reshape(-1, *self.jets.shape).max(axis=0)
-        return np.asarray(sizes + 0.1 * np.median(sizes) + 1e-300)
+        # Beside a far larger source, the differences round to zero.
+        least = _DIFFERENCE_STEP * np.nan_to_num(np.abs(self.residual_of(self.jets)), posinf=0)
+        return np.asarray(np.maximum(sizes + 0.1 * np.median(sizes), least) + 1e-300)
 
     @cached_property
     def relative(self) -> Array:

@@ -99,7 +99,7 @@ def _tones(fit: LineFit) -> Lines:
     space, data = fit.nuisance.space, fit.nuisance.data
     lines, series = Lines.none(space.system.dimension), Series.of(data)
     is_timed = space.system.dimension < 3 or series.axes == (time_axis(space.system.pde),)
-    if len(series.axes) > 1 or not is_timed or not np.ptp(series.along):
+    if len(series.axes) != 1 or not is_timed or not np.ptp(series.along):
         return lines
     count = _TONES // max(space.system.dimension - 1, 1) ** 2
     peaks = series.peaks(fit.residual[-data.size :], count)[0][:, 0]
@@ -188,8 +188,9 @@ def grow(
     With `exactly`, no line is dropped and the last fit has that many.
     """
     nuisance = fit.nuisance
-    pool = Pool(nuisance, _spread_out(nuisance, nuisance.reach, plain, rng).joined(_tones(fit)))
-    most = _most_parameters(nuisance.data.size)
+    if not len(candidates := _spread_out(nuisance, nuisance.reach, plain, rng).joined(_tones(fit))):
+        return
+    pool, most = Pool(nuisance, candidates), _most_parameters(nuisance.data.size)
     for turn in range(1, 1000):
         before, count = fit.loss, len(fit.lines)
         if (count >= exactly) if exactly else (fit.parameters > most or is_exact(fit)):

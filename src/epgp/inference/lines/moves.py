@@ -81,7 +81,7 @@ def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
     """Exactly that many lines, which are taken to be all there is."""
     start, fits = _without_lines(data), []
     for plain in (True, False) if count <= settings.FEW_LINES else (True,):
-        *_, last = grow(start, rng, plain, exactly=count)
+        *_, last = start, *grow(start, rng, plain, exactly=count)
         fits.append(polish(last, 30))
     return _alone(min(fits, key=lambda fit: fit.loss), data)
 
@@ -207,7 +207,7 @@ class LineMoves:
         if len(fit.lines) in self._on_background:
             return None
         self._on_background.add(len(fit.lines))
-        share = np.sum(fit.residual**2) / np.sum(fit.nuisance.values**2)
+        share = np.sum(fit.residual**2) / (np.sum(fit.nuisance.values**2) or 1.0)
         return dense_model(self._data, self._rng, max(share, NOISE_FLOOR**2)).plus(*_terms(fit))
 
     def __call__(self, stage: Stage) -> Iterator[Move]:

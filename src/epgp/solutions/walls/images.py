@@ -176,7 +176,9 @@ class Mirrors:
             images = np.where(labels[..., None] >= 0, images, images[:, :1])
             repeated = np.tril(_alike(images) & (labels[:, :, None] == labels[:, None]), -1)
             labels = np.where(repeated.any(axis=2), -1, labels)
-            order = np.argsort(labels < 0, axis=1, kind="stable")[:, : (labels >= 0).sum(1).max()]
+            # On a characteristic plane a frequency may have no image, and only padding is left.
+            width = (labels >= 0).sum(axis=1).max(initial=1)
+            order = np.argsort(labels < 0, axis=1, kind="stable")[:, :width]
             images = np.take_along_axis(images, order[..., None], axis=1)
             labels = np.take_along_axis(labels, order, axis=1)
             if labels.shape[1] > MAX_IMAGES:
