@@ -53,7 +53,7 @@ POLE_PRICE, INNER_POLE_PRICE = 4.5, 15.0
 
 # Likewise for sensors' drift, and for a misfit of the law. Offsets are usual, and a field that
 # imitates them is wrong everywhere, so they are kept on less evidence.
-ERROR_PRICE, OFFSET_PRICE, MISFIT_PRICE = 5.0, 1.5, 8.0
+ERROR_PRICE, OFFSET_PRICE, MISFIT_PRICE = 5.0, 0.75, 8.0
 
 # The doubt. The evidence counts to this power, and to half of it on FEW_READINGS, but is never
 # discounted by more than CHANCE_NATS.
