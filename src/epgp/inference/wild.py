@@ -15,7 +15,7 @@ from scipy.special import gammainc
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.basis.system import System
-from epgp.inference.events import UNUSUAL, event_chances
+from epgp.inference.events import event_chances
 from epgp.inference.fields import Field
 from epgp.inference.held_out import (
     leave_one_out,
@@ -42,6 +42,8 @@ from epgp.solutions.space import Space
 _GAP, _MOST_GROSS, _FEWEST_READINGS = 100.0, 0.2, 10
 # From here on, a wild value shows in the residuals, since no fit can bend to it.
 _MANY_READINGS, _BENDING = 400, 3.0
+# Suspects at the ends of several series are worth a fit if chance so seldom puts as many there.
+_RARE = 0.005
 # The sizes of wild values spread over so many e-folds.
 _WILD_RANGE = 10.0
 
@@ -151,7 +153,7 @@ class Judge:
             np.maximum.at(edges := np.full(len(keys), -np.inf), theirs, sign * others[1])
             beyond = (sign * own[1] > edges[mine]) & np.isfinite(edges[mine])
             count = len(np.unique(mine[beyond]))
-            if self.system.dimension == 1 or count > 1 and gammainc(count, expected) < UNUSUAL:
+            if self.system.dimension == 1 or count > 1 and gammainc(count, expected) < _RARE:
                 at_edge |= beyond
         return at_edge
 

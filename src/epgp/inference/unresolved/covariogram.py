@@ -44,8 +44,9 @@ def extrapolated(distances: Array, products: Array) -> Shared:
     counts = np.diff(starts, append=len(products))
     means, squares = (np.add.reduceat(products**k, starts) / counts for k in (1, 2))
     weights = 1 / (squares / counts + (_SHAPE_ERROR * means.max()) ** 2)
-    ends = distances[[min(_FIRST_BIN, len(distances)) // 2, -1]]
-    lengths = np.geomspace(max(ends[0], 1e-3 * ends[1]) / 3 + 1e-12, 3 * ends[1] + 1e-9, 24)
+    apart = distances[distances > 0] if distances[-1] else np.ones(1)
+    nearest = max(apart[min(_FIRST_BIN, len(apart)) // 2], 1e-3 * apart[-1])
+    lengths = np.geomspace(nearest / 3, 3 * apart[-1], 24)
     shapes = (
         np.add.reduceat(np.exp(-0.5 * np.divide.outer(distances, lengths) ** 2), starts).T / counts
     )
@@ -66,6 +67,11 @@ class Column:
     misses: Array
 
     @cached_property
+    def _distinct(self) -> Array:
+        """The places, each moved a little: a tree is slow to search among equal points."""
+        return self.places + 1e-9 * np.random.default_rng(0).random(self.places.shape)
+
+    @cached_property
     def pairs(self) -> tuple[Array, Array, Array]:
         """Close readings of different sensors, and their distances, the closest first.
 
@@ -82,7 +88,7 @@ class Column:
             is_even = rng.permutation(owners.max() + 1)[owners] % 2 == 0
             own, others = np.flatnonzero(is_even), np.flatnonzero(~is_even)
             nearest = others[
-                KDTree(self.places[others], balanced_tree=False).query(self.places[own])[1]
+                KDTree(self._distinct[others], balanced_tree=False).query(self._distinct[own])[1]
             ]
             found.append(np.minimum(own, nearest) * count + np.maximum(own, nearest))
         one, other = np.divmod(np.unique(np.concatenate(found)), count)
@@ -127,11 +133,13 @@ class Column:
             large = large[self.misses[large] ** 2 > _PATCH * limit]
         if not len(large):
             return large, 0.0 * large, 0.0 * large, members
-        tree = KDTree(self.places, balanced_tree=False)
-        distances, around = map(np.asarray, tree.query(self.places[large], _PATCH))
+        tree = KDTree(self._distinct, balanced_tree=False)
+        distances, around = map(np.asarray, tree.query(self._distinct[large], _PATCH))
         squares, chosen = np.mean(self.misses[around] ** 2, axis=1), list[int]()
         for place in np.argsort(-squares)[: np.count_nonzero(squares > limit)]:
             if not members[large[place]] and len(chosen) < MOST_PATCHES:
                 chosen.append(place)
-                members[tree.query_ball_point(self.places[large[place]], distances[place, -1])] = 1
+                members[
+                    tree.query_ball_point(self._distinct[large[place]], distances[place, -1])
+                ] = 1
         return large[chosen], 1.5 * distances[chosen, -1], np.sqrt(squares[chosen]), members

@@ -14,7 +14,15 @@ from epgp.inference.events import Delays
 from epgp.inference.held_out import residuals
 from epgp.inference.leftovers import FEWEST_READINGS
 from epgp.inference.outcome import Found
-from epgp.inference.readings import Readings, observe, remainders, time_axis
+from epgp.inference.readings import (
+    Readings,
+    count_readings,
+    observe,
+    remainders,
+    sample_readings,
+    time_axis,
+    without,
+)
 from epgp.inference.records.field import RecordField
 from epgp.inference.streaming import Stream
 from epgp.inference.unresolved.covariogram import MOST_PATCHES, Column
@@ -59,7 +67,9 @@ def _examined(found: Found, metric: Array, stream: Stream | None) -> tuple[Readi
     count = int(np.ceil(_EXAMINED / (near * thinning)))
     centres = np.random.default_rng(0).choice(held.points, count, p=chances / chances.sum())
     radii = KDTree(held.points * metric).query(centres * metric, [near + 1], p=np.inf)[0]
-    return stream.tally(partial(_in_windows, system.frame, centres, radii / metric))
+    closer = stream.tally(partial(_in_windows, system.frame, centres, radii / metric))
+    # A window holds far more where readings are repeated at one place.
+    return sample_readings(closer, min(2 * _EXAMINED / max(count_readings(closer), 1), 1))
 
 
 def _observed(found: Found, readings: Sequence[Readings]) -> tuple[Observations, Array]:
@@ -97,15 +107,11 @@ def _of_column(column: Column, metric: Array) -> Iterator[Detail]:
     data, rows, size = column.data, column.rows, len(metric)
     middles, radii, sizes, is_hot = column.patches()
     if local := column.shared(is_hot, _LIKELY):
-        frequencies = metric / min(local.length, radii.min() + 1e-12, 1)
+        reaches = np.maximum(radii, local.length)
+        frequencies = metric / min(local.length, 1)
         sizes = sizes / _units(data, frequencies)[rows[middles]]
-        yield Detail(
-            data.points[rows[middles]],
-            np.outer(1 / (radii + 1e-12), metric),
-            sizes,
-            0 * sizes,
-            frequencies,
-        )
+        points, fading = data.points[rows[middles]], np.outer(1 / reaches, metric)
+        yield Detail(points, fading, sizes, 0 * sizes, frequencies)
     rest = ~is_hot if local else np.ones(len(rows), dtype=bool)
     if broad := column.shared(rest, _SURE):
         frequencies, name = metric / min(broad.length, 1), data.groups[data.group[rows[0]]].name
@@ -151,11 +157,8 @@ def unresolved(found: Found, events: Sequence[Readings], stream: Stream | None) 
         metric = np.hypot(found.check.gauge.frequencies, 0.3)
         readings, data, misses = task.readings, found.data.held, found.residuals
         if misses[is_noisy].any() and (closer := _examined(found, metric, stream)):
-            known = {block.table: np.zeros(0) for block in task.readings}
-            for block in closer:
-                known[block.table] = np.append(known[block.table], block.rows)
-            rest = (block.take(~np.isin(block.rows, known[block.table])) for block in task.readings)
-            readings = (*closer, *(block for block in rest if len(block.rows)))
+            single = [block.quantity(row) for block in closer for row in range(len(block.names))]
+            readings = (*closer, *without(task.readings, single))
             data, misses = _observed(found, readings)
         for column in _columns(readings, data, misses, found, metric):
             parts += _of_column(column, metric)
