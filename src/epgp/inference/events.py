@@ -23,16 +23,19 @@ from epgp.solutions.space import Space
 from epgp.solutions.waves import INNER, Waves
 
 # A group is tried as an event if wild values alone would give fewer tables than this its like.
-UNUSUAL = 0.05
+UNUSUAL = 0.1
 # In e-folds: how much a wave may fade between two sensors that both see it.
 _FADING = 3.5
 # The frequencies of a spike, as shares of the highest that its samples resolve.
 _BAND = np.array([0.1, 0.2, 0.4, 0.7, 1.0])
 # A delay is known to so many steps, and to this share of the longest one.
 _STEPS_OFF, _SHARE_OFF = 1.0, 0.06
-# The log of the ratio by which the lengths of one event's spikes may differ, and the share of
-# faulty tables whose wild values come in bursts.
-_LONGER, _BURSTS = np.log(2.7), 0.2
+# The log of the ratio by which the lengths of one event's spikes may differ.
+_LONGER = np.log(2.7)
+# The share of tables that have wild values, and the share of those in which they come in bursts.
+_FAULTY, _BURSTS = 0.1, 0.2
+# Samples below this share of a spike's peak do not count towards its length.
+_FLANK = 0.1
 _RANDOM_PAIRS, _MOST_PAIRS = 2000, 50_000
 
 
@@ -60,7 +63,8 @@ class Spikes:
         ends = np.maximum.reduceat(channels.order[chain], first) - channels.order[chain[first]]
         order = np.argsort(suspects.points[peaks, axis], kind="stable")
         labels[chain] = np.argsort(order)[runs]
-        peaks, samples = peaks[order], np.bincount(runs)[order]
+        samples = np.bincount(runs, sizes[chain] > _FLANK * sizes[peaks][runs])
+        peaks, samples = peaks[order], np.maximum(samples[order], 1)
         return Spikes(suspects.points[peaks], sizes[peaks], samples, ends[order] / 2, labels)
 
 
@@ -161,12 +165,11 @@ def event_chances(
     links = sensors(linked)
     links *= links >= sensors(~linked & (np.abs(apart[:, axis]) < delays.step / 2))
     alike = KDTree(shapes).query_ball_point(shapes, 1, np.inf, return_length=True)
-    # The links of one event are counted once for each of its spikes.
-    tails = (
-        bdtrc(np.maximum(links, 1) - 1, np.maximum(alike - 1, 1), min(rate, 1))
-        * alike
-        / (links + 1)
-    )
+    tails = bdtrc(np.maximum(links, 1) - 1, np.maximum(alike - 1, 1), min(rate, 1))
+    # Each of these many groups had its chance. And where there are several, the table is known to
+    # have wild values, which is unusual in itself.
+    groups = alike / (links + 1)
+    tails *= groups * np.clip(groups, 1, 1 / _FAULTY)
     own = np.where(links > 0, tails * np.where(spikes.samples > 1, _BURSTS, 1), np.inf)
     np.minimum.at(best := own.copy(), other[linked], own[one[linked]])
     return np.where(spikes.labels < 0, chances, best[spikes.labels])
