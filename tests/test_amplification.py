@@ -105,7 +105,7 @@ def test_a_single_mode_has_a_deviation_near_rounding(seed, system):
         points, shape, text = points | {"y": y}, shape * np.sin(pi * y), text + "*sin(pi*y)"
     conditions = [*held, f"u = {text} on t = 0", "u_t = 0 on t = 0"]
     posterior = epgp.fit(epgp.PDE(equation), conditions=conditions, domain={"t": (0, 1)})
-    assert covering_deviations(posterior, points, shape * np.cos(rate * t)).max() < 1e-6
+    assert covering_deviations(posterior, points, shape * np.cos(rate * t)).max() < 1e-8
 
 
 @pytest.mark.parametrize("peclet", [1e2, 1e4, 1e6])

@@ -13,6 +13,7 @@ from epgp.inference import settings
 from epgp.inference.closing.check import CONVERGED, PRECISE, ROUNDING, ClosingCheck
 from epgp.inference.closing.errors import is_determined
 from epgp.inference.data import Data
+from epgp.inference.doubt.widening import widened
 from epgp.inference.low_rank import LowRank
 from epgp.inference.moves import Stage
 from epgp.inference.optimiser import maximise
@@ -22,7 +23,7 @@ from epgp.inference.surroundings import Around, surroundings, with_poles
 from epgp.inference.task import Task
 from epgp.model.finite import trends
 from epgp.model.model import Model
-from epgp.model.noise import LOG_FLOOR, Noise
+from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR, Noise
 from epgp.progress import tick
 from epgp.region.grading import Corner
 from epgp.solutions.poles.families import families, obstacle
@@ -36,7 +37,7 @@ _FIRST_FEATURES, _MOST_REFINEMENTS = 50, 14
 _CULPRIT = 0.03
 # Features that cost little, and a residual over the tolerance that takes more than one refinement.
 _CHEAP, _FAR = 500, 1e4
-_LOOSE = 1e-2
+_LOOSE, _NOISE_OVER_RESIDUAL = 1e-2, 100.0
 
 
 def _refined_corners(
@@ -149,14 +150,17 @@ def _is_determined(outcome: Outcome) -> bool:
     return is_determined(fit, outcome.check)
 
 
-def _densely_read(outcome: Outcome) -> Outcome:
-    """With the conditions at enough points for the covariance, which has many more features than a
-    small fit. Whatever vanishes at its few points would otherwise seem to be left open."""
+def _as_checked(outcome: Outcome, rng: np.random.Generator) -> Outcome:
+    """With a covariance that knows what the check has shown: that the conditions hold between the
+    few rows of a small fit too, and often far better than its learned noise says."""
     data, rows = outcome.data, settings.CONDITION_ROWS[0]
-    if data.size >= rows:
-        return outcome
-    task = data.task.with_conditions(0, _NO_VALUES, rows)
-    return outcome.with_doubt(data=Data(task, data.space, groups=data.held.groups))
+    if data.size < rows:
+        task = data.task.with_conditions(0, _NO_VALUES, rows)
+        data = Data(task, data.space, groups=data.held.groups)
+    wide = widened(outcome.fits, data, rng)
+    most = 2 * np.log(max(_NOISE_OVER_RESIDUAL * outcome.check.residual, NOISE_FLOOR))
+    noise = replace(wide.noise, theta=np.minimum(wide.noise.theta, most))
+    return outcome.with_doubt(data=data, wide=replace(wide, noise=noise))
 
 
 def _pole_roles(task: Task, space: Space) -> tuple[bool, bool, bool]:
@@ -208,5 +212,5 @@ def grown(
         if other and other.check.worst <= residual:
             return other, is_fixed or (needs_poles and other.check.worst < CONVERGED)
     if best and residual < max(tolerance or 0, CONVERGED) and _is_determined(best):
-        return _densely_read(best), True
+        return _as_checked(best, rng), True
     return best, False
