@@ -35,7 +35,7 @@ _LONGER = np.log(2.7)
 # The share of tables that have wild values, and the share of those in which they come in bursts.
 _FAULTY, _BURSTS = 0.1, 0.2
 # Samples below this share of a spike's peak do not count towards its length.
-_FLANK = 0.1
+_FLANK = 0.2
 _RANDOM_PAIRS, _MOST_PAIRS = 2000, 50_000
 
 
