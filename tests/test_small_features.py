@@ -33,7 +33,7 @@ def check(posterior, points, right, tolerance=1e-7):
     found, size = posterior.predict(points), np.abs(right).max()
     misses = np.abs(found.mean["u"] - right)
     assert misses.max() < tolerance * size
-    assert np.mean(misses > 4 * found.std["u"] + 1e-10 * size) <= 0.1
+    assert np.mean(misses > 4 * found.std["u"] + 1e-11 * size) <= 0.1
 
 
 @pytest.mark.parametrize(
@@ -134,6 +134,18 @@ def test_a_coating_resists_as_much_as_the_wall(seed):
     x = np.append(np.linspace(0, 1, 21), start + size / 2)
     resistance = np.interp(x, [0, start, start + size, 1], [0, start, start + 1, 2 - size])
     check(coated(size, start), {"x": x}, resistance / (2 - size))
+
+
+@seeded(3)
+def test_a_heating_foil_far_from_the_origin(seed):
+    size, centre, _ = drawn(seed)
+    start = 0.5 + centre.real
+    low, high, x = f"{1000 + start}", f"{1000 + start} + {size}", np.linspace(0, 1, 20)
+    heat = {f"x < {low}": 0, f"{low} < x < {high}": 1 / size, f"x > {high}": 0}
+    ends = ["u = 0 on x = 1000", "u = 0 on x = 1001"]
+    right = np.minimum(x * (1 - start - size / 2), (1 - x) * (start + size / 2))
+    posterior = fit(PDE("u_xx = -q", parameters={"q": heat}), conditions=ends)
+    check(posterior, {"x": 1000 + x}, right, 1e-5)
 
 
 @pytest.mark.parametrize("thickness", [1e-10, 1e-13])

@@ -17,7 +17,7 @@ from epgp.inference.surroundings import courses
 from epgp.model.finite import Trends, modes, nothing, trends
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
-from epgp.model.noise import Noise
+from epgp.model.noise import LOG_FLOOR, Noise
 from epgp.model.poles import PoleTerm, pole_term
 from epgp.model.spectrum import (
     SpectrumTerm,
@@ -80,7 +80,11 @@ def dense_model(
         for term in spectra
     )
     terms = (*modes(space), *trends(space, variance), *priced, *dense_poles_of(data, variance))
-    return Model(terms or (nothing(space),), data.noise or Noise.start(data.held.groups, share))
+    noise = Noise.start(data.held.groups, share)
+    if space.is_finite and space.system.pde.layering:
+        # A thin layer's slope dwarfs the other terms of its flux, which would then pass for noise.
+        noise = replace(noise, theta=np.where(noise.of_kind("exact"), LOG_FLOOR, noise.theta))
+    return Model(terms or (nothing(space),), data.noise or noise)
 
 
 def _leverages(stage: Stage) -> dict[SpectrumTerm, Array]:

@@ -125,6 +125,16 @@ class Region:
         """Whether its points crowd anywhere."""
         return self.grading is not None or len(self.details) > 0
 
+    @property
+    def blur(self) -> float:
+        """The relative error of a field that no residual shows. Rounding its edges changes the size
+        of a small part, and a small hole lets in heat before the walls are first read."""
+        rounding = np.spacing(np.abs(self.box).max(axis=0)) / usable_widths(self.box)
+        is_early = len(self.details) and self.grading and self.grading.onset
+        return float(
+            max(rounding.max() / self.details.sizes.min(initial=1), EARLIEST * bool(is_early))
+        )
+
     def _sampler_of(self, boundary: Boundary) -> Sampler:
         return self.sampler(boundary.shape, (*self.fences, *boundary.where), self.extent)
 

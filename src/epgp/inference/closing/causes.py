@@ -69,8 +69,11 @@ def outnumber_solutions(system: System, boundaries: Sequence[Boundary]) -> bool:
 
 
 def _agree(system: System, region: Region, one: Boundary, other: Boundary, near: Array) -> bool:
-    """Whether two conditions give the same quantities the same values where they meet."""
-    met = project([one.shape, other.shape], near[None], usable_widths(region.box))
+    """Whether two conditions give the same quantities the same values wherever they meet."""
+    if np.isnan(
+        met := project([one.shape, other.shape], near[None], usable_widths(region.box))
+    ).any():
+        return True
     shared = [
         (a.value, b.value)
         for a in one.constraints
@@ -84,7 +87,7 @@ def _agree(system: System, region: Region, one: Boundary, other: Boundary, near:
         )
         if not abs(first[0] - second[0]) <= 1e-6 * np.nanmax(np.abs(np.append(first, second))):
             return False
-    return bool(shared) and one.surface != other.surface
+    return bool(shared)
 
 
 def _nearest_kink(system: System, region: Region, boundary: Boundary, near: Array) -> str:

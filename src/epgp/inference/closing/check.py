@@ -146,6 +146,10 @@ class ClosingCheck:
         yield from limited(self.gauge, grading, misses) if grading and misses else misses
         if self._source is not None:
             yield Miss(self._source.points, self._source.errors, lasting)
+        parts = (part.region for part, _ in self.enclosure.parts(system))
+        blur = max(own.blur for own in (self.enclosure.region, *parts))
+        if self.conditions and blur > ROUNDING:
+            yield Miss(self.gauge.inside[:1], np.array([blur * self.gauge.amplitude]), lasting)
         yield from (peak.miss for peak in self.peaks)
 
     def shortfall(self, accepted: float) -> Shortfall | None:
