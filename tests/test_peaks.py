@@ -30,7 +30,7 @@ def check(name, place, points, right, *arguments, **options):
     with pytest.warns(FitWarning) as caught:
         found = fit(*arguments, **options).predict(points)
     named = [str(w.message).partition(f"narrow peak at {name} = ")[2].split(",")[0] for w in caught]
-    assert [float(own) for own in named if own] == pytest.approx([place], abs=1e-3)
+    assert [float(own) for own in named if own] == pytest.approx([place], rel=3e-3)
     misses, deviations = np.abs(found.mean.iloc[:, 0] - right), found.std.iloc[:, 0]
     assert (misses < 4 * deviations).all()
     assert deviations.median() < 300 * misses.max()
@@ -57,6 +57,15 @@ def test_a_flash_on_a_wall_is_covered_long_after(seed):
     conditions = ["T_x = 0 on x = 1", f"T_x = -{flux} on x = 0", "T = 293 on t = 0"]
     problem = {"pde": PDE(f"T_t = {rate}*T_xx"), "conditions": conditions, "domain": {"t": (0, 1)}}
     check("t", when, {"t": 1, "x": PLACES}, 293 + rate * right, **problem)
+
+
+@pytest.mark.parametrize("start", [0, 293])
+def test_the_far_tail_of_a_pulse_does_not_underflow(start):
+    conditions = ["T_x = 0 on x = 1", "T_x = -1e5*exp(-(t - 1000)^2) on x = 0"]
+    conditions += [f"T = {start} on t = 0"]
+    problem = {"conditions": conditions, "domain": {"t": (0, 7200)}}
+    right = start + 10 * np.sqrt(np.pi)
+    check("t", 1000, {"t": 7000, "x": [0.5]}, right, PDE("T_t = 1e-4*T_xx"), **problem)
 
 
 @seeded(2)

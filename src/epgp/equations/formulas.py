@@ -16,6 +16,8 @@ from epgp.errors import EPGPError
 Values = Sequence[float] | Array
 
 _ROUNDING = 1e-14
+# Smaller values are zero. As the units of a fit, the far tail of a pulse would overflow its peak.
+_TAIL = 1e-75
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Formula:
                 results = np.where(
                     np.isnan(results), self.unchecked(positions + step, values), results
                 )
-        return self._finite(results, positions, "value")
+        return self._finite(np.where(np.abs(results) < _TAIL, 0, results), positions, "value")
 
     def gradient(self, positions: Array, values: Values = ()) -> Array:
         """The derivatives in the variables: (n, d)."""

@@ -63,11 +63,10 @@ class Observations:
     @cached_property
     def fluctuation(self) -> float:
         """The readings' variance about their means, relative to their size."""
-        variances = [
-            np.var(values) / np.mean(values**2)
-            for index in range(len(self.groups))
-            if len(values := self.values[self.group == index]) > 2 and values.any()
-        ]
+        columns = (self.values[self.group == index] for index in range(len(self.groups)))
+        # The square of a pulse's far tail would underflow.
+        units = (own / np.abs(own).max() for own in columns if len(own) > 2 and own.any())
+        variances = [np.var(own) / np.mean(own**2) for own in units]
         return float(max(*variances, 1e-6)) if variances else 1.0
 
     @cached_property

@@ -109,7 +109,9 @@ class _Missed:
             spots = Singularities(centres, np.tile(scales, (len(centres), 1)), powers, floors)
         miss = Miss(points[:1], np.array([near if spots is None else far]), lasting, spots)
         place = self.rule.describe(system.pde.variables, positions[self.sizes.argmax()])
-        return Peak(text, place, self.is_distinct * near / gauge.amplitude, miss)
+        # A mean of zero has an amplitude of 1 by convention, and misses all there is.
+        size = gauge.amplitude if gauge.jets(gauge.sample).any() else near
+        return Peak(text, place, self.is_distinct * near / size, miss)
 
     def driven(self, gauge: Gauge, region: Region, text: str, terms: Array, orders: Array) -> Peak:
         """As the source of an equation, whose `terms` have these sizes in a scaled field of size 1.
@@ -155,7 +157,7 @@ def condition_peaks(gauge: Gauge, region: Region, boundary: Boundary) -> Iterato
                 partial(formula.unchecked, values=values), rule, found.errors * terms
             ):
                 errors = missed.sizes / terms
-                far = 2 * _imbalance(system) * errors @ rule.shares
+                far = 4 * _imbalance(system) * errors @ rule.shares
                 count = max(int(rule.axes.sum()) - (boundary.shape.crossing is None), 1)
                 yield missed.peak(gauge, region, boundary.text, errors.max(), far, count)
 
