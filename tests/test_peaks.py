@@ -60,12 +60,12 @@ def test_a_flash_on_a_wall_is_covered_long_after(seed):
 
 
 @pytest.mark.parametrize("start", [0, 293])
-def test_the_far_tail_of_a_pulse_does_not_underflow(start):
-    conditions = ["T_x = 0 on x = 1", "T_x = -1e5*exp(-(t - 1000)^2) on x = 0"]
-    conditions += [f"T = {start} on t = 0"]
-    problem = {"conditions": conditions, "domain": {"t": (0, 7200)}}
-    right = start + 10 * np.sqrt(np.pi)
-    check("t", 1000, {"t": 7000, "x": [0.5]}, right, PDE("T_t = 1e-4*T_xx"), **problem)
+def test_a_far_tail_does_not_underflow(start):
+    """The second term is all that evenly spread points read of the flux."""
+    flux, when = pulse(0, "t")
+    conditions = ["T_x = 0 on x = 1", f"T_x = -{flux} - exp(-500 - t^2) on x = 0"]
+    problem = {"conditions": [*conditions, f"T = {start} on t = 0"], "domain": {"t": (0, 1)}}
+    check("t", when, {"t": 1, "x": [0.5]}, start + 1, PDE("T_t = T_xx"), **problem)
 
 
 @seeded(2)
