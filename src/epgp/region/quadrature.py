@@ -143,10 +143,12 @@ def adaptive_quadrature(
         sides, chances = np.where(axes, 0.5**depth, 1), np.ones(len(corners))
         low = box[0] + corners * widths
         cells = np.array([low, low + sides * widths])
-        is_held = may_hold(surface, fences, cells[0] - margin, cells[1] + margin)
+        is_fine = (len(halves) / (1 + bool(len(cut)))) ** (depth + 0.5) > _FIRST_CELLS or depth > 9
+        # Broad cells are all halved, so the fences can wait.
+        is_held = may_hold(surface, fences if is_fine else (), cells[0] - margin, cells[1] + margin)
         if depth == _DEPTH or not axes.any():
             chances *= 0
-        elif (len(halves) / (1 + bool(len(cut)))) ** (depth + 0.5) > _FIRST_CELLS or depth > 9:
+        elif is_fine:
             watched, chances = _followed(parts, watched & is_held, cells, ranges)
         is_leaf = is_held & (chances == 0)
         unit = rng.random((np.count_nonzero(is_leaf), len(widths)))
