@@ -128,7 +128,10 @@ def _check_compatible(given: SpreadSource) -> None:
     system, pde = given.system, given.system.pde
     if given.rank(np.ones(system.dimension)) == given.operator.rows:
         return
-    relations = numeric(pde, find_parametrization(pde.real_matrix.T, pde.symbols).T, system.values)
+    # Extreme coefficients can lose a rank that the equations have.
+    if not len(identities := find_parametrization(pde.real_matrix.T, pde.symbols).T):
+        return
+    relations = numeric(pde, identities, system.values)
     repeats = np.eye(given.operator.rows // relations.columns)
     relations = relations.with_coefficients(np.kron(repeats, relations.coefficients))
     positions = system.frame.positions(given.points(64, seed=2))

@@ -85,7 +85,10 @@ class Gauge:
         values = self.jets(self.sample)
         sizes = np.sqrt(np.mean(values**2, axis=2)).max(axis=1)
         # A large constant must not hide the residuals of what varies.
-        amplitude = float(max(values[0].std(axis=1).max(), 1e-2 * sizes[0])) or 1.0
+        amplitude = float(max(values[0].std(axis=1).max(), 1e-2 * sizes[0]))
+        # Points that all lie on a zero of the field tell its slope, and no frequency.
+        if amplitude <= 1e-12 * sizes.max():
+            amplitude = float(sizes.max()) or 1.0
         return amplitude, sizes[1:] / amplitude
 
     @property
