@@ -87,8 +87,9 @@ def planned_task(
     if pde.learned and not pde.inexact:
         if not readings:
             raise DataError(
-                f"There are no data to learn {', '.join(pde.learned)} from: conditions alone fix "
-                "no coefficient, and no eigenvalue. Give readings, with noise=0 if they are exact."
+                f"There are no data to learn {', '.join(pde.learned)} from: coefficients and "
+                "eigenvalues are not learned from conditions alone. Give readings, with noise=0 if "
+                "they are exact."
             )
         ranges = search_ranges(task)
         values = ranges.clipped(1.1 * ranges.typical - 0.1 * ranges.origin)
