@@ -119,6 +119,16 @@ def test_each_of_very_many_sensors_has_its_offset(count, steps):
     assert "look like the noise" in posterior.summary()
 
 
+def test_two_neighbours_with_like_offsets_are_no_rough_patch():
+    rng, places = np.random.default_rng(0), np.append([0.5, 0.51], np.linspace(0, 1, 14))
+    t, x = (a.ravel() for a in np.meshgrid(np.linspace(0, 1, 100), places))
+    errors = (
+        rng.normal(0, 0.005, (16, 100)) + np.append([0.2, 0.2], rng.normal(0, 0.03, 14))[:, None]
+    )
+    data = {"t": t, "x": x, "u": np.cos(4 * (x - t)) + errors.ravel()}
+    assert "look like the noise" in epgp.fit(CARRIED, data, method="s-epgp", lines=1).summary()
+
+
 def test_rows_between_which_the_sensors_only_drift_are_not_read():
     rng, shape = np.random.default_rng(0), (5, 3000)
     t, x = (a.ravel() for a in np.meshgrid(np.linspace(0, 1, shape[1]), np.linspace(0, 1, 5)))

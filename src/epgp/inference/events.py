@@ -32,8 +32,8 @@ _BAND = np.array([0.1, 0.2, 0.4, 0.7, 1.0])
 _STEPS_OFF, _SHARE_OFF = 1.0, 0.06
 # The log of the ratio by which the lengths of one event's spikes may differ.
 _LONGER = np.log(2.7)
-# The share of tables that have wild values, and the share of those in which they come in bursts.
-_FAULTY, _BURSTS = 0.1, 0.2
+# The share of tables that have wild values of a given size, and of those in which they are bursts.
+_FAULTY, _BURSTS = 0.02, 0.2
 # Samples below this share of a spike's peak do not count towards its length.
 _FLANK = 0.2
 _RANDOM_PAIRS, _MOST_PAIRS = 2000, 50_000
@@ -167,9 +167,9 @@ def event_chances(
     alike = KDTree(shapes).query_ball_point(shapes, 1, np.inf, return_length=True)
     tails = bdtrc(np.maximum(links, 1) - 1, np.maximum(alike - 1, 1), min(rate, 1))
     # Each of these many groups had its chance. And where there are several, the table is known to
-    # have wild values, which is unusual in itself.
+    # have wild values of just this size, which is unusual in itself.
     groups = alike / (links + 1)
-    tails *= groups * np.clip(groups, 1, 1 / _FAULTY)
+    tails *= groups * np.clip(groups**2, 1, 1 / _FAULTY)
     own = np.where(links > 0, tails * np.where(spikes.samples > 1, _BURSTS, 1), np.inf)
     np.minimum.at(best := own.copy(), other[linked], own[one[linked]])
     return np.where(spikes.labels < 0, chances, best[spikes.labels])

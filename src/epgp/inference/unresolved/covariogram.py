@@ -72,17 +72,22 @@ class Column:
         return self.places + 1e-9 * np.random.default_rng(0).random(self.places.shape)
 
     @cached_property
+    def _owners(self) -> Array:
+        """Numbers from 0, which are the same for readings whose errors the noise links."""
+        channels, alone = self.data.channels, np.arange(len(self.rows))
+        if channels is None or not self.noise.shared:
+            return alone
+        keys = np.where(channels.key[self.rows], channels.key[self.rows], alone)
+        return np.asarray(np.unique(keys, return_inverse=True)[1])
+
+    @cached_property
     def pairs(self) -> tuple[Array, Array, Array]:
         """Close readings of different sensors, and their distances, the closest first.
 
         The sensors are split in halves at random, and each reading is paired with the nearest of
         the other half.
         """
-        channels, rng, count = self.data.channels, np.random.default_rng(0), len(self.rows)
-        owners = np.arange(count)
-        if channels is not None and self.noise.shared:
-            keys = np.where(channels.key[self.rows], channels.key[self.rows], owners)
-            owners = np.unique(keys, return_inverse=True)[1]
+        owners, rng, count = self._owners, np.random.default_rng(0), len(self.rows)
         found = [np.zeros(0, dtype=int)]
         for _ in range(_HALVINGS if owners.any() else 0):
             is_even = rng.permutation(owners.max() + 1)[owners] % 2 == 0
@@ -98,14 +103,16 @@ class Column:
         order = order[np.argsort(distances[order], kind="stable")]
         return one[order], other[order], distances[order]
 
-    def _chance_spread(self, one: Array, other: Array, ends: Array) -> Array:
-        """The deviation that offsets and drift alone give the sums of the pairs' products."""
+    def _chance_spread(self, one: Array, other: Array, ends: Array, variance: float) -> Array:
+        """The deviation that offsets and drift alone give the sums of the pairs' products, among
+        readings of that `variance`, or of their sensor's own if that is larger."""
         errors = self.data.errors(self.noise)
         normal = np.random.default_rng(0).standard_normal((self.data.size, _DRAWS))
         duals = errors.whiten(normal, transposed=True)
         draws = errors.offset_product(duals) + errors.drift_product(duals)
         draws = (draws + errors.variances[:, None] * duals)[self.rows]
-        draws *= np.sqrt(np.mean(self.misses**2) / np.mean(draws**2))
+        own = np.bincount(self._owners, self.misses**2) / np.bincount(self._owners)
+        draws *= np.sqrt(np.maximum(own, variance)[self._owners, None] / np.mean(draws**2))
         sums = np.cumsum(draws[one] * draws[other], axis=0)[ends]
         return np.asarray(np.sqrt(np.mean(sums**2, axis=1)))
 
@@ -118,11 +125,12 @@ class Column:
             return None
         ends = np.unique(np.minimum(_FIRST_BIN * 2 ** np.arange(30), len(products))) - 1
         sums, spread = np.cumsum(products)[ends], np.sqrt(np.cumsum(products**2)[ends])
+        variance = float(np.mean(self.misses[members] ** 2))
         if self.noise.shared and (sums > sure * spread).any():
-            spread = np.maximum(spread, self._chance_spread(one, other, ends))
+            spread = np.maximum(spread, self._chance_spread(one, other, ends, variance))
         if not (sums > sure * spread).any():
             return None
-        return extrapolated(distances, products / np.mean(self.misses[members] ** 2))
+        return extrapolated(distances, products / variance)
 
     def patches(self) -> tuple[Array, Array, Array, Array]:
         """Where the residuals stand out: each patch's middle reading, its radius and its size, and

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from epgp.arrays import Array
 from epgp.basis.frame import Frame
 from epgp.inference.events import Delays
-from epgp.inference.held_out import residuals
+from epgp.inference.held_out import residuals, robust_deviation
 from epgp.inference.leftovers import FEWEST_READINGS
 from epgp.inference.outcome import Found
 from epgp.inference.readings import (
@@ -135,7 +135,9 @@ def _of_events(found: Found, events: Sequence[Readings]) -> Iterator[Detail]:
     crossing = Delays(space, axis, step).longest(np.diff(gauge.inside, axis=0)).max(initial=0)
     fading = (np.arange(len(frequencies)) == axis) / (2 * step + crossing / 2)
     levels = np.bincount(held.group, held.values) / np.maximum(np.bincount(held.group), 1)
-    is_missed = misses**2 > _SURE**2 * data.errors(found.noise).diagonal
+    # A learned noise may have swollen with the event itself.
+    usual = robust_deviation(found.residuals / held.scales)
+    is_missed = np.abs(misses) > _SURE * usual * data.scales
     parts = (
         (_BENT * is_missed * misses, 0.0),
         (data.values - levels[data.group], held.size / data.size),
