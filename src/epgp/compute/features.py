@@ -48,6 +48,13 @@ class Probe:
     def size(self) -> int:
         return len(self.points) * self.readings
 
+    def term_sizes(self, frequencies: Array) -> Array:
+        """Each reading's size if nothing cancels, in a field of size 1 at those frequencies."""
+        terms = self.operator.row_sizes(frequencies)
+        if self.mixing is None:
+            return np.repeat(terms, len(self.points))
+        return np.asarray(np.abs(self.mixing) @ terms)
+
     def take(self, points: Array | slice) -> Probe:
         mixing = None if self.mixing is None else self.mixing[points]
         return replace(self, points=self.points[points], mixing=mixing)

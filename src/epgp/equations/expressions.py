@@ -74,11 +74,6 @@ class Expression:
             return frozenset([self.index])
         return frozenset().union(*(argument.symbols for argument in self.arguments))
 
-    @property
-    def is_smooth(self) -> bool:
-        """Whether it is free of the functions that jump or have kinks."""
-        return not any(part.kind in (*ROUGH, "sqrt") for part in self.walk())
-
     @cached_property
     def is_complex(self) -> bool:
         has_complex = any(argument.is_complex for argument in self.arguments)

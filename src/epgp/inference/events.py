@@ -68,6 +68,10 @@ class Spikes:
         return Spikes(suspects.points[peaks], sizes[peaks], samples, ends[order] / 2, labels)
 
 
+def _longest(delays: Array) -> Array:
+    return np.asarray(np.nan_to_num(np.abs(delays)).max(axis=1, initial=0))
+
+
 @dataclass(frozen=True, eq=False)
 class Delays:
     """The waves that a spike of a series with this `step` is made of."""
@@ -95,15 +99,16 @@ class Delays:
         return np.where(is_seen, -(apart @ z.imag.T) / z.imag[:, self.axis], np.nan)
 
     def longest(self, apart: Array) -> Array:
-        return np.asarray(np.nan_to_num(np.abs(self._of(apart))).max(axis=1, initial=0))
+        return _longest(self._of(apart))
 
     def link(self, apart: Array, lengths: Array) -> Array:
         """Whether points that lie so far `apart` (n, d) can see one spike of that half length."""
         linked = np.zeros(len(apart), dtype=bool)
         for tile in tiles(len(apart), len(self._waves) + 1, 1 << 22):
-            lags, longest = apart[tile, self.axis], self.longest(apart[tile])
+            lags, delays = apart[tile, self.axis], self._of(apart[tile])
+            longest = _longest(delays)
             slack = _STEPS_OFF * self.step + lengths[tile] / 2 + _SHARE_OFF * longest
-            fits = np.abs(self._of(apart[tile]) - lags[:, None]) <= slack[:, None]
+            fits = np.abs(delays - lags[:, None]) <= slack[:, None]
             # A logger's glitch strikes all its sensors at once, however far apart they are.
             is_glitch = (np.abs(lags) < self.step / 2) & (longest > 3 * self.step)
             linked[tile] = fits.any(axis=1) & ~(is_glitch & (lengths[tile] == 0))
@@ -145,10 +150,8 @@ def event_chances(
     overlap = 1 - np.abs(random[:, axis]) / span
     rate = 2 * window / span * (by_chance @ overlap + 1) / _RANDOM_PAIRS
 
-    places, (one, other) = (
-        row_keys(np.delete(points, axis, 1).round(9)),
-        _close_pairs(points[:, axis], window),
-    )
+    places = row_keys(np.delete(points, axis, 1).round(9))
+    one, other = _close_pairs(points[:, axis], window)
     shapes = np.c_[np.log(spikes.sizes + 1e-300) / _FADING, np.log(spikes.samples) / _LONGER]
     is_alike = (np.abs(shapes[one] - shapes[other]) < 1).all(axis=1) & (
         places[one] != places[other]

@@ -154,8 +154,7 @@ def _cautious(strict: Outcome, loose: Outcome) -> Outcome | None:
     weights = np.hstack([fit.model.per_term(fit.weights)[term] for term in forced])
     basis = [block for term in forced for block in term.basis]
     missed = np.hstack([evaluate(basis, weights, own) for own in held.probes]) / held.spread
-    counts, noise = np.bincount(held.group, minlength=len(held.groups)), strict.noise
-    squares = np.bincount(held.group, missed**2, len(counts)) / np.maximum(counts, 1)
+    squares, noise = held.group_means(missed**2), strict.noise
     theta = np.log(noise.factors**2 + squares * noise.of_kind("learned", "known"))
     model = replace(fit.model.without(*forced), noise=replace(noise, theta=theta, pinned=True))
     other = condition(model, data.design(model, data.size))

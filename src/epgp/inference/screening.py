@@ -62,11 +62,8 @@ def _with_events(
 ) -> Screened[SomeFound]:
     """With the suspects that a wave links. Those that might be chance stay out if no solution fits
     them, but they remain events for the doubt, unless they are absurdly large."""
-    judge, wild = screened.judge, screened.wild
-    chances, copies = (
-        judge.events(screened.found.data.space, screened.found.data.held, wild, count),
-        judge.system.copies,
-    )
+    judge, wild, data = screened.judge, screened.wild, screened.found.data
+    chances, copies = judge.events(data.space, data.held, wild, count), judge.system.copies
     if not (events := selected(wild, chances < UNUSUAL, copies)):
         return screened
     clear = selected(wild, chances < _CLEAR, copies)

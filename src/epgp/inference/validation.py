@@ -77,10 +77,8 @@ def doubts_shared_errors(found: Found) -> bool:
     if found.data.task.errors.stated or not noise.shared or not found.data.held.has_series:
         return False
     shared = sum(noise.sizes(kind) ** 2 for kind in SHARED_KINDS)
-    blunt, measured = (
-        replace(noise, theta=np.log(noise.factors**2 + shared)),
-        _measured(found, _ROWS),
-    )
+    blunt = replace(noise, theta=np.log(noise.factors**2 + shared))
+    measured = _measured(found, _ROWS)
     ours, theirs = (HeldOutSensors.of(found, own, measured) for own in (noise, blunt))
     return ours.lose_to(theirs)
 

@@ -43,6 +43,11 @@ class Observations:
     def deviations(self, noise: Noise) -> Array:
         return np.asarray(self.spread * noise.factors[self.group])
 
+    def group_means(self, values: Array) -> Array:
+        """Of a number for each reading, the mean in each noise group; 0 in one that is empty."""
+        sums, counts = (np.bincount(self.group, own, len(self.groups)) for own in (values, None))
+        return np.asarray(sums / np.maximum(counts, 1))
+
     def errors(self, noise: Noise) -> ErrorCovariance:
         return noise.covariance(self.group, self.channels).scaled(self.spread)
 

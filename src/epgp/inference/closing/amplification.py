@@ -27,16 +27,11 @@ CLEARLY_LESS = 0.5
 _NOTABLE = 10.0
 
 
-def _group_sizes(squares: Array, group: Array, count: int) -> Array:
-    rows = np.maximum(np.bincount(group, minlength=count), 1)
-    return np.asarray(np.sqrt(np.bincount(group, squares, count) / rows))
-
-
 def row_residuals(fit: LowRank) -> Array:
     """The root mean square of each group's residuals, over their spreads."""
     data = fit.design.data
     assert data is not None
-    return _group_sizes((fit.residuals / data.spread) ** 2, data.group, len(data.groups))
+    return np.asarray(np.sqrt(data.group_means((fit.residuals / data.spread) ** 2)))
 
 
 def _slopes(gauge: Gauge, probe: Probe) -> float:
@@ -65,11 +60,11 @@ def hidden_errors(fit: LowRank, gauge: Gauge, field_error: float) -> Array:
     # A frequency is rounded alike in all rows, and so acts like √rows times as large an error.
     errors = [
         _EPSILON * np.sqrt(data.size) * _slopes(gauge, probe)
-        + field_error * gauge.term_sizes(probe)
+        + field_error * probe.term_sizes(gauge.frequencies)
         for probe in data.probes
     ]
     squares += (np.concatenate(errors) / data.spread) ** 2
-    return _group_sizes(squares, data.group, len(data.groups))
+    return np.asarray(np.sqrt(data.group_means(squares)))
 
 
 def response(fit: LowRank, errors: Array, gauge: Gauge) -> Miss:

@@ -105,13 +105,6 @@ class Gauge:
         known = total(self.particular, Probe(self.sample, self.system.identity))
         return min(self.amplitude, _BLOWN_UP * max(1.0, float(np.abs(known).max())))
 
-    def term_sizes(self, probe: Probe) -> Array:
-        """For each reading, its size in a field of amplitude 1 if none of its terms vanishes."""
-        terms = probe.operator.row_sizes(self.frequencies)
-        if probe.mixing is None:
-            return np.repeat(terms, len(probe.points))
-        return np.asarray(np.abs(probe.mixing) @ terms)
-
     def residuals(
         self, blocks: Sequence[Readings], weights: Array | float = 1.0
     ) -> Iterator[Residuals]:
@@ -119,7 +112,7 @@ class Gauge:
         copies = self.system.copies
         for block in blocks:
             probe, shape = probe_of(self.system, block), (copies, *block.values.shape)
-            terms = self.term_sizes(probe).reshape(shape)[0]
+            terms = probe.term_sizes(self.frequencies).reshape(shape)[0]
             parts = (self.mean(probe) - real_values(block.values, copies)).reshape(shape)
             points = self.system.frame.normalised(block.positions)
             differences, terms = from_parts(parts), terms / weights

@@ -149,15 +149,13 @@ def condition_peaks(gauge: Gauge, region: Region, boundary: Boundary) -> Iterato
         blocks = readings_at(boundary, rule.positions, values)
         for constraint, block in zip(boundary.constraints, blocks, strict=True):
             (found,) = gauge.residuals([block])
-            probe = probe_of(system, block)
-            assert probe.mixing is not None
-            terms = np.abs(probe.mixing) @ probe.operator.row_sizes(gauge.frequencies)
+            terms = probe_of(system, block).term_sizes(gauge.frequencies)
             terms, formula = terms[: len(rule.shares)], constraint.value
             if missed := _Missed.of(
                 partial(formula.unchecked, values=values), rule, found.errors * terms
             ):
                 errors = missed.sizes / terms
-                far = 4 * _imbalance(system) * errors @ rule.shares
+                far = float(4 * _imbalance(system) * errors @ rule.shares)
                 count = max(int(rule.axes.sum()) - (boundary.shape.crossing is None), 1)
                 yield missed.peak(gauge, region, boundary.text, errors.max(), far, count)
 

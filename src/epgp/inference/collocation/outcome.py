@@ -153,7 +153,7 @@ class Collocated(Found):
         gauge = self.check.gauge
         probe = probe_of(gauge.system, path)
         errors = np.abs(gauge.mean(probe) - real_values(path.values, gauge.system.copies))
-        sizes = (errors / gauge.term_sizes(probe)).reshape(-1, len(probe.points))
+        sizes = (errors / probe.term_sizes(gauge.frequencies)).reshape(-1, len(probe.points))
         return Miss.inside(probe.points, sizes.max(axis=0))
 
     def _from_correction(self) -> Miss | None:

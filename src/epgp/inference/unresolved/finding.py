@@ -94,13 +94,7 @@ def _columns(
 
 def _units(data: Observations, frequencies: Array) -> Array:
     """For each reading, its size in a field of size 1 that has these frequencies."""
-    sizes = ((probe, probe.operator.row_sizes(frequencies)) for probe in data.probes)
-    return np.concatenate(
-        [
-            np.repeat(own, len(p.points)) if p.mixing is None else np.abs(p.mixing) @ own
-            for p, own in sizes
-        ]
-    )
+    return np.concatenate([probe.term_sizes(frequencies) for probe in data.probes])
 
 
 def _of_column(column: Column, metric: Array) -> Iterator[Detail]:
@@ -134,7 +128,7 @@ def _of_events(found: Found, events: Sequence[Readings]) -> Iterator[Detail]:
     frequencies = gauge.frequencies * max(np.pi / step / (gauge.frequencies[axis] + 1), 1)
     crossing = Delays(space, axis, step).longest(np.diff(gauge.inside, axis=0)).max(initial=0)
     fading = (np.arange(len(frequencies)) == axis) / (2 * step + crossing / 2)
-    levels = np.bincount(held.group, held.values) / np.maximum(np.bincount(held.group), 1)
+    levels = held.group_means(held.values)
     # A learned noise may have swollen with the event itself.
     usual = robust_deviation(found.residuals / held.scales)
     is_missed = np.abs(misses) > _SURE * usual * data.scales
