@@ -20,16 +20,16 @@ from matplotlib.figure import Figure
 
 import epgp
 from benchmarks.reporting import show
-from epgp.api.fitting import make_task
+from epgp.api.fitting import stated_problem
 from epgp.api.posterior import Posterior
-from epgp.inference.data import Data
 from epgp.inference.growth import by_poles
-from epgp.inference.moves import Stage
-from epgp.inference.optimiser import maximise
 from epgp.inference.outcome import Outcome
-from epgp.inference.settings import FULL
-from epgp.inference.spectrum_moves import dense_model, redrawn
-from epgp.inference.surroundings import surroundings
+from epgp.problem.surroundings import surroundings
+from epgp.search.moves import Stage
+from epgp.search.spectrum_moves import dense_model, redrawn
+from epgp.settings import FULL
+from epgp.solvers.data import Data
+from epgp.solvers.optimiser import maximise
 
 LAPLACE, SQUARE = epgp.catalog.laplace(), dict.fromkeys("xy", (-1, 1))
 NOISY_READINGS = 400
@@ -85,10 +85,10 @@ CASES = {
 def by_features(case: Case, sizes: Sequence[int], seed: int = 0) -> Curve:
     """From values on the rims. Poles come in levels, up to about the largest size."""
     rims = [f"u = {case.text} on x^2 + y^2 = {r**2}" for r in case.rims]
-    (task, none), rng = make_task(LAPLACE, (), rims, None), np.random.default_rng(seed)
+    (problem, none), rng = stated_problem(LAPLACE, (), rims, None), np.random.default_rng(seed)
 
     def with_spectrum(size: int) -> Outcome:
-        data = Data(task.with_conditions(0, none, 4 * size), task.space(none))
+        data = Data(problem.with_conditions(0, none, 4 * size), problem.space(none))
         model = dense_model(data, rng, features=size)
         for _ in range(3):
             fit = maximise(model, data.design(model, data.size))
@@ -99,7 +99,7 @@ def by_features(case: Case, sizes: Sequence[int], seed: int = 0) -> Curve:
         return len(outcome.fits[0].model.scales), case.error(Posterior(outcome.fitted(None, rng)))
 
     if case.has_poles:
-        outcomes = islice(by_poles(task, surroundings(task, none), 1.0), len(sizes) - 1)
+        outcomes = islice(by_poles(problem, surroundings(problem, none), 1.0), len(sizes) - 1)
     else:
         outcomes = map(with_spectrum, sizes)
     return np.transpose(list(map(point, outcomes)))

@@ -59,7 +59,7 @@ def main() -> None:
     archive = subprocess.check_output(["git", "archive", options.commit, "src"], cwd=ROOT)
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        header = "Task | Error | Time, s | Error then | Time then, s | Times faster"
+        header = "Problem | Error | Time, s | Error then | Time then, s | Times faster"
         show("Medians", header, _rows(Path(folder), options.tasks, options.seeds))
 
 

@@ -55,7 +55,7 @@ def main() -> None:
     problems += [measured.load(folder, name) for name in ("soil-learn", "pendulum") if folder]
     show(
         "Learned coefficients",
-        "Task | Learned | Truth | Time, s | Time when given, s | Ratio",
+        "Problem | Learned | Truth | Time, s | Time when given, s | Ratio",
         rows(problems),
     )
 

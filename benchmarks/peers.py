@@ -180,7 +180,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=LARGEST)
     names = parser.parse_args().tasks
-    print("| Task | Method | Error | Time, s | Peak memory, MB | Error over ours |")
+    print("| Problem | Method | Error | Time, s | Peak memory, MB | Error over ours |")
     print("|---|---|---|---|---|---|")
     for name in names:
         seeds = range(SEEDS.get(name, 1))

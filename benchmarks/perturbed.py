@@ -90,7 +90,7 @@ def main() -> None:
         parser.error(f"no task {', '.join(strangers)}; choose from {', '.join(TASKS)}")
     warnings.simplefilter("ignore", epgp.FitWarning)
     found = rows(options.names or list(TASKS), options.changes, range(*options.seeds))
-    show("Median and worst error", " | ".join(["Task", *options.changes, "Verdict"]), found)
+    show("Median and worst error", " | ".join(["Problem", *options.changes, "Verdict"]), found)
 
 
 if __name__ == "__main__":

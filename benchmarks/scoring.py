@@ -14,7 +14,7 @@ import pandas as pd
 import epgp
 
 Box = Mapping[str, tuple[float, float]]
-SCORES = "Task | Error, worst | Inside 95%, worst | Time in s, worst"
+SCORES = "Problem | Error, worst | Inside 95%, worst | Time in s, worst"
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,9 @@ def main() -> None:
     usual = ["wave-box-512", "wave-box-2048", "membrane", "wave-bump"]
     parser.add_argument("tasks", nargs="*", default=usual)
     show(
-        "Sharing", "Task | Alone, s | Two at once over one, worst", _rows(parser.parse_args().tasks)
+        "Sharing",
+        "Problem | Alone, s | Two at once over one, worst",
+        _rows(parser.parse_args().tasks),
     )
 
 

@@ -247,7 +247,7 @@ def main() -> None:
     given = parser.parse_args()
     show(
         "Solved",
-        "Task | Error | Inside 95% | Time, s",
+        "Problem | Error | Inside 95% | Time, s",
         _rows(given.names or list(TASKS), given.data, given.tolerance),
     )
     if not given.names:

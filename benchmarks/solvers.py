@@ -101,7 +101,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot")
     options, panels = parser.parse_args(), {}
-    header = "Task | Peer | Error | Time, s | Its time, s | Times faster"
+    header = "Problem | Peer | Error | Time, s | Its time, s | Times faster"
     show("Time to reach an error", header, _rows(panels))
     if options.plot:
         error_against_time(panels, options.plot)

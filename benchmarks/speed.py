@@ -37,7 +37,7 @@ def main() -> None:
     panels = {name: {} for name in options.tasks}
     show(
         "Beside the recipe",
-        "Task | Error, worst | Time in s, worst | Recipe's error | Its time, s | Times faster",
+        "Problem | Error, worst | Time in s, worst | Recipe's error | Its time, s | Times faster",
         (compared(name, curves) for name, curves in panels.items()),
     )
     if options.plot:

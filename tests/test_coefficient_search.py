@@ -138,11 +138,11 @@ def test_two_piezometers_and_no_stated_well_say_little(seed):
     assert abs(found.value - 6e4) < 4 * found.std
 
 
-def test_rival_valleys_are_named():
+def test_rival_minima_are_named():
     """Two bursts of readings leave the number of periods between them open."""
     t = np.append(np.linspace(0, 10, 15), 400 + np.linspace(0, 10, 15))
     data = {"t": t, "y": np.cos(t) + np.random.default_rng(0).normal(0, 0.15, 30)}
     posterior = epgp.fit(epgp.PDE("y'' + k*y = 0", parameters={"k": Unknown()}), data)
     k = posterior.parameters["k"]
-    assert "a rival valley at k = " in posterior.summary()
+    assert "a rival minimum at k = " in posterior.summary()
     assert abs(k.value - 1) < 4 * k.std

@@ -110,7 +110,7 @@ def test_units_of_time_only_scale_the_answer():
     assert 1e18 * nanoseconds.std == pytest.approx(seconds.std, rel=0.02)
 
 
-def test_a_narrow_valley_is_found_beside_a_broad_one():
+def test_a_narrow_minimum_is_found_beside_a_broad_one():
     t, x = (a.ravel() for a in np.meshgrid(np.arange(0, 901, 60.0), [0.03, 0.07, 0.12, 0.16]))
     mode = np.exp(-1e-5 * (np.pi / 0.2) ** 2 * t) * np.sin(np.pi * x / 0.2)
     noise = np.random.default_rng(1).normal(0, 0.1, len(t))

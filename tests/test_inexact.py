@@ -7,8 +7,7 @@ from scipy.integrate import solve_ivp
 
 import epgp
 from benchmarks import beyond
-from epgp import PDE, EPGPError, FitWarning, Unknown
-from epgp.inference import settings
+from epgp import PDE, EPGPError, FitWarning, Unknown, settings
 from tests.seeds import seeded
 
 LOGISTIC = PDE("y' = r*y*(1 - y)", parameters={"r": Unknown()})

@@ -11,14 +11,14 @@ from epgp.basis.frame import Frame
 from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
 from epgp.basis.system import System
 from epgp.compute.features import Probe, features
-from epgp.inference.evidence import Design
-from epgp.inference.fields import Seen
-from epgp.inference.kernel_moves import kernel_model
-from epgp.inference.optimiser import maximise
 from epgp.model.kernels import find_kernel
 from epgp.model.kernels.gaussian import HEAD_START
 from epgp.model.noise import NoiseGroup
 from epgp.model.observations import Observations
+from epgp.search.kernel_moves import kernel_model
+from epgp.solvers.evidence import Design
+from epgp.solvers.fields import Seen
+from epgp.solvers.optimiser import maximise
 
 GAUSSIAN = [
     ("u_t = 0.05*u_xx", "t x"),

@@ -9,8 +9,8 @@ import pytest
 
 import epgp
 from benchmarks.records import microphones, thermometers
-from epgp.inference.records.circulant import Circulant
-from epgp.inference.records.gaps import Gaps
+from epgp.solvers.records.circulant import Circulant
+from epgp.solvers.records.gaps import Gaps
 from tests.seeds import seeded
 
 

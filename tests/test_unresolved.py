@@ -6,7 +6,7 @@ import pytest
 from scipy.special import eval_legendre, spherical_jn, spherical_yn
 
 import epgp
-from epgp.inference.unresolved.covariogram import extrapolated
+from epgp.uncertainty.unresolved.covariogram import extrapolated
 from tests.seeds import seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::epgp.FitWarning")

@@ -12,12 +12,12 @@ import pandas as pd
 
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
+from epgp.diagnostics.held_out import HeldOut, leave_one_out, residuals, shared_errors, wild_limit
 from epgp.errors import DataError
-from epgp.inference.diagnostics import Diagnosis
 from epgp.inference.fitted import Fitted
-from epgp.inference.held_out import HeldOut, leave_one_out, residuals, shared_errors, wild_limit
-from epgp.inference.readings import Readings, count_readings, sensor_keys, time_axis
-from epgp.inference.settings import KERNEL_ROWS
+from epgp.inference.verdicts import Diagnosis
+from epgp.problem.readings import Readings, count_readings, sensor_keys, time_axis
+from epgp.settings import KERNEL_ROWS
 from epgp.tables.dates import describe_position
 from epgp.tables.sensors import key_of
 

@@ -15,17 +15,17 @@ from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device, find_device
+from epgp.diagnostics.closing.check import ROUNDING
 from epgp.errors import DataError, EPGPError, LimitError
-from epgp.inference.closing.check import ROUNDING
 from epgp.inference.fitted import Request
-from epgp.inference.lines.growing import MOST_LINES
-from epgp.inference.readings import Readings, places
-from epgp.inference.solving import planned_task, solve
-from epgp.inference.task import ANY_ERRORS, Errors, Task
+from epgp.inference.solving import planned, solve
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
+from epgp.problem.problem import ANY_ERRORS, Errors, Problem
+from epgp.problem.readings import Readings, places
 from epgp.progress import showing_progress
 from epgp.region import Region, build_region
+from epgp.search.lines.growing import MOST_LINES
 from epgp.tables.intake import Tables, stated_labels
 from epgp.tables.readings import StatedNoise
 from epgp.tables.strays import refuse_stray_times
@@ -53,7 +53,7 @@ def _refuse_undated_conditions(pde: PDE, region: Region, labels: Labels) -> None
             )
 
 
-def make_task(
+def stated_problem(
     pde: PDE,
     readings: Sequence[Readings],
     conditions: Sequence[str] | None,
@@ -61,14 +61,14 @@ def make_task(
     whole: Sequence[Readings] = (),
     labels: Labels = NO_LABELS,
     wanted: Domain | None = None,
-) -> tuple[Task, Array]:
+) -> tuple[Problem, Array]:
     """Where `readings` are a sample, the region is still made to hold the `whole`."""
     stated, covered = (stated_box(pde.variables, own) for own in (domain, wanted))
     texts = () if conditions is None else conditions
     region = build_region(pde, texts, stated, places(whole or readings), covered)
     _refuse_undated_conditions(pde, region, labels)
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
-    return planned_task(pde, readings, region, copies)
+    return planned(pde, readings, region, copies)
 
 
 def _errors(errors: object) -> Errors:
@@ -200,8 +200,10 @@ def fit_tables(
     """Variables that the `domain` leaves out cover the `wanted` ranges too."""
     pde, whole = tables.pde, tables.intake.readings
     refuse_stray_times(pde, whole, tables.labels, stated_box(pde.variables, domain))
-    task, typical = make_task(pde, tables.held, conditions, domain, whole, tables.labels, wanted)
-    if not task.readings and not task.enclosure.drives_field(pde):
+    problem, typical = stated_problem(
+        pde, tables.held, conditions, domain, whole, tables.labels, wanted
+    )
+    if not problem.readings and not problem.enclosure.drives_field(pde):
         raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
-    fitted = solve(task, typical, request, tables.stream(engine) if tables.is_large else None)
+    fitted = solve(problem, typical, request, tables.stream(engine) if tables.is_large else None)
     return Posterior(tables.recorded(fitted), engine)

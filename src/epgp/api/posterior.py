@@ -27,14 +27,14 @@ from epgp.compute.devices import Device
 from epgp.compute.features import Probe
 from epgp.compute.grids import Grid
 from epgp.compute.memory import require_memory
+from epgp.diagnostics.placement import best_sensors
 from epgp.errors import DataError
-from epgp.inference.coefficients.estimates import Estimate
 from epgp.inference.fitted import Fitted
-from epgp.inference.placement import best_sensors
 from epgp.model.noise import SHARED_KINDS
 from epgp.pde import PDE
 from epgp.tables.readings import StatedNoise, numbers
 from epgp.tables.units import quantity_unit
+from epgp.uncertainty.estimates import Estimate
 
 if TYPE_CHECKING:
     import xarray

@@ -20,8 +20,8 @@ from epgp.compute.features import Probe, tiles
 from epgp.compute.grids import Grid
 from epgp.compute.interpolation import interpolated
 from epgp.extras import require
-from epgp.inference.fields import FeatureField
 from epgp.inference.fitted import Fitted
+from epgp.solvers.fields import FeatureField
 
 # Numbers in a grid above which it comes back lazily, and points in one of its chunks.
 LAZY_NUMBERS = 5e7

@@ -10,27 +10,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from epgp.api.domain import Domain
-from epgp.api.fitting import checked_pde, make_task
+from epgp.api.fitting import checked_pde, stated_problem
 from epgp.api.posterior import Posterior
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError, LimitError
-from epgp.inference.data import Data
-from epgp.inference.fields import FeatureField
-from epgp.inference.optimiser import maximise
 from epgp.inference.outcome import Outcome
-from epgp.inference.readings import Readings, places
-from epgp.inference.settings import CONDITION_ROWS, MOST_FEATURES
-from epgp.inference.streaming import Stream
 from epgp.model.gaussian import gaussian_terms
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.terms import Term
 from epgp.pde import PDE
+from epgp.problem.readings import Readings, places
 from epgp.region import build_region
+from epgp.settings import CONDITION_ROWS, MOST_FEATURES
 from epgp.solutions.space import Space
+from epgp.solvers.data import Data
+from epgp.solvers.fields import FeatureField
+from epgp.solvers.optimiser import maximise
+from epgp.solvers.streaming import Stream
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
 
@@ -86,10 +86,10 @@ class Prior:
             raise LimitError(f"`features` is past the limit of {MOST_FEATURES}. Use fewer.")
         self._seed = whole_number("seed", seed, 0)
         with one_thread_pool():
-            self._task = make_task(pde, (), conditions, domain)[0]
-            self._space = self._task.space(np.zeros(0))
+            self._problem = stated_problem(pde, (), conditions, domain)[0]
+            self._space = self._problem.space(np.zeros(0))
             self._widths = self._space.system.frame.scale / self._lengths(lengthscale)
-            if self._task.enclosure.soft:
+            if self._problem.enclosure.soft:
                 field = self._conditioned(()).fits[0].field
             else:
                 field = FeatureField.before_data(Model(self._terms(self._space), Noise.start(())))
@@ -97,12 +97,12 @@ class Prior:
 
     def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Outcome:
         copies = (
-            2 if any(np.iscomplexobj(block.values) for block in readings) else self._task.copies
+            2 if any(np.iscomplexobj(block.values) for block in readings) else self._problem.copies
         )
-        task = replace(self._task, readings=readings, copies=copies)
-        task = task.with_conditions(CONDITION_ROWS[0], np.zeros(0))
-        space = task.enclosure.space(replace(self._space.system, copies=copies))
-        data = Data(task, space, stream)
+        problem = replace(self._problem, readings=readings, copies=copies)
+        problem = problem.with_conditions(CONDITION_ROWS[0], np.zeros(0))
+        space = problem.enclosure.space(replace(self._space.system, copies=copies))
+        data = Data(problem, space, stream)
         model = Model(self._terms(space), Noise.start(data.held.groups))
         fit = maximise(model, data.design(model, data.held.size))
         if stream:
@@ -144,7 +144,7 @@ class Prior:
         intake = tables.intake
         if not intake.readings:
             raise DataError("There are no data to condition on. Give a table.")
-        region = self._task.enclosure.region
+        region = self._problem.enclosure.region
         # Building the region again refuses data on both sides of a wall.
         build_region(self.pde, region.texts, region.box, places(intake.readings))
         for block in intake.readings:

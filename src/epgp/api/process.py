@@ -21,10 +21,10 @@ from epgp.compute.memory import require_memory
 from epgp.equations.formulas import describe
 from epgp.equations.numbers import as_number
 from epgp.errors import DataError, EPGPError
-from epgp.inference.fields import Field
 from epgp.inference.fitted import Fitted
 from epgp.labels import NO_LABELS, Labels
 from epgp.region.surfaces import Surface, inside_all
+from epgp.solvers.fields import Field
 from epgp.tables.conventions import read_points
 from epgp.tables.dates import describe_position
 from epgp.tables.readings import positions

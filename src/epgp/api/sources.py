@@ -10,7 +10,7 @@ import pandas as pd
 from epgp.arrays import Array
 from epgp.equations.point_sources import PointSource
 from epgp.inference.fitted import Fitted
-from epgp.inference.sources.listing import Source
+from epgp.search.sources.listing import Source
 from epgp.solutions.poles.families import space_axes
 from epgp.solutions.poles.point_sources import place_of
 

@@ -10,14 +10,14 @@ import numpy as np
 from epgp.api.checks import Checks
 from epgp.api.sources import every_source
 from epgp.errors import FitWarning
-from epgp.inference.coefficients.estimates import Estimate
 from epgp.inference.fitted import Fitted
-from epgp.inference.readings import count_readings
 from epgp.labels import EPOCH_OF
 from epgp.model.noise import SHARED_KINDS
 from epgp.printable import printable
+from epgp.problem.readings import count_readings
 from epgp.tables.dates import describe_position
 from epgp.tables.readings import shortened
+from epgp.uncertainty.estimates import Estimate
 
 _MOST_NAMED = 12
 

@@ -16,12 +16,12 @@ from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
-from epgp.inference.readings import count_readings, noise_groups, places, sample_readings
-from epgp.inference.records.field import RecordField
-from epgp.inference.settings import HELD_ROWS
-from epgp.inference.solving import planned_task, solve
+from epgp.inference.solving import planned, solve
 from epgp.inference.updating import check_updatable, merged_sample, updated
+from epgp.problem.readings import count_readings, noise_groups, places, sample_readings
 from epgp.region import build_region
+from epgp.settings import HELD_ROWS
+from epgp.solvers.records.field import RecordField
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
 from epgp.tables.strays import refuse_stray_times
@@ -62,9 +62,9 @@ def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) ->
     box = np.array([corners.min(axis=0), corners.max(axis=0)])
     region = build_region(pde, old.conditions, box, places(every))
     held = sample_readings(kept, min(HELD_ROWS / count_readings(kept), 1.0))
-    task, typical = planned_task(pde, held, region, old.system.copies)
+    problem, typical = planned(pde, held, region, old.system.copies)
     result = solve(
-        task, typical, old.request, stream if count_readings(held) < stream.count else None
+        problem, typical, old.request, stream if count_readings(held) < stream.count else None
     )
     return result.of_table(kept, stream.count)
 

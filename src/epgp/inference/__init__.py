@@ -1,1 +1,1 @@
-"""From a prior and observations to a posterior."""
+"""The loop of a fit, the refinements that repeat it, and its result."""

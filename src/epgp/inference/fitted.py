@@ -12,20 +12,20 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.system import System
+from epgp.diagnostics.closing.shortfall import Shortfall
 from epgp.equations.numbers import as_number
-from epgp.inference.closing.shortfall import Shortfall
-from epgp.inference.coefficients.estimates import Coefficients, Estimate
-from epgp.inference.fields import Field
-from epgp.inference.readings import Readings, count_readings, observe, remainders, without
-from epgp.inference.sources.listing import Source
-from epgp.inference.task import ANY_ERRORS, Errors
-from epgp.inference.unresolved.detail import Detail
 from epgp.labels import NO_LABELS, Labels
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedKind
 from epgp.model.observations import Observations
 from epgp.pde import Unknown
+from epgp.problem.problem import ANY_ERRORS, Errors
+from epgp.problem.readings import Readings, count_readings, observe, remainders, without
 from epgp.region import Region, build_region
 from epgp.region.surfaces import Surface
+from epgp.search.sources.listing import Source
+from epgp.solvers.fields import Field
+from epgp.uncertainty.estimates import Coefficients, Estimate
+from epgp.uncertainty.unresolved.detail import Detail
 
 # A fit keeps its readings up to this number, and beyond it a sample.
 KEPT_READINGS = 20000
@@ -125,7 +125,7 @@ class Fitted:
             return own
         shift = self.relaxed.system.values - self.system.values
         wider = self.relaxed.covariance + np.outer(shift, shift)
-        # Only the first fit has looked for rival valleys.
+        # Only the first fit has looked for rival minima.
         more = np.fmax(np.diagonal(own) - np.nan_to_num(np.diagonal(wider)), 0)
         return np.asarray(wider + np.diag(more))
 

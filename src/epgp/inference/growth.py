@@ -9,25 +9,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp.inference import settings
-from epgp.inference.closing.check import CONVERGED, PRECISE, ROUNDING, ClosingCheck
-from epgp.inference.closing.errors import is_determined
-from epgp.inference.data import Data
-from epgp.inference.doubt.widening import widened
-from epgp.inference.low_rank import LowRank
-from epgp.inference.moves import Stage
-from epgp.inference.optimiser import maximise
+from epgp import settings
+from epgp.diagnostics.closing.check import CONVERGED, PRECISE, ROUNDING, ClosingCheck
 from epgp.inference.outcome import Outcome
-from epgp.inference.spectrum_moves import dense_model, dense_poles_of, has_narrow_band, redrawn
-from epgp.inference.surroundings import Around, surroundings, with_poles
-from epgp.inference.task import Task
 from epgp.model.finite import trends
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR, Noise
+from epgp.problem.problem import Problem
+from epgp.problem.surroundings import Around, surroundings, with_poles
 from epgp.progress import tick
 from epgp.region.grading import Corner
+from epgp.search.moves import Stage
+from epgp.search.spectrum_moves import dense_model, dense_poles_of, has_narrow_band, redrawn
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.space import Space
+from epgp.solvers.data import Data
+from epgp.solvers.optimiser import maximise
+from epgp.solvers.ridge import RidgeFit
+from epgp.uncertainty.conditions.errors import is_determined
+from epgp.uncertainty.prior.widening import widened
 
 log = logging.getLogger(__name__)
 
@@ -62,17 +62,17 @@ def _refined_corners(
     )
 
 
-def by_poles(task: Task, around: Around, tolerance: float) -> Iterator[Outcome]:
+def by_poles(problem: Problem, around: Around, tolerance: float) -> Iterator[Outcome]:
     """Poles all round the region, with fixed variances: one solve for each refinement."""
-    space = task.space(_NO_VALUES)
+    space = problem.space(_NO_VALUES)
     is_steady = families(space.system)[0].time is None
     # With one course in time, conditions that leave the rest open would seem to fix the field.
     corners, refinement = around.corners, 0 if is_steady else 1
-    region = task.enclosure.region
+    region = problem.enclosure.region
     is_offset = region.start is not None and not region.starts_at_rest
     smooth = trends(space, 1.0, 2 * is_steady) if is_steady or is_offset else []
     while refinement < _MOST_REFINEMENTS:
-        graded = with_poles(task, around, refinement, corners, everywhere=True)
+        graded = with_poles(problem, around, refinement, corners, everywhere=True)
         poles = dense_poles_of(Data(graded, space), 1.0)
         if not poles or (size := poles[0].size) > settings.GROWTH_FEATURES:
             return
@@ -80,7 +80,7 @@ def by_poles(task: Task, around: Around, tolerance: float) -> Iterator[Outcome]:
         data = Data(graded, space)
         noise = Noise(data.held.groups, np.full(len(data.held.groups), LOG_FLOOR - 4))
         model = Model((*smooth, *poles), noise)
-        outcome = Outcome(data=data, fits=[LowRank(model, data.design(model, data.size))])
+        outcome = Outcome(data=data, fits=[RidgeFit(model, data.design(model, data.size))])
         yield outcome
         # While solves are cheap, their fixed cost counts most.
         is_far = is_steady and outcome.check.worst > _FAR * tolerance and size < _CHEAP
@@ -90,13 +90,15 @@ def by_poles(task: Task, around: Around, tolerance: float) -> Iterator[Outcome]:
         )
 
 
-def _by_spectrum(task: Task, rng: np.random.Generator) -> Iterator[Outcome]:
+def _by_spectrum(problem: Problem, rng: np.random.Generator) -> Iterator[Outcome]:
     """More nodes each time, drawn where the last ones were needed. Only the small fits learn."""
-    stage, size = None, _FIRST_FEATURES * task.copies * len(task.pde.unknowns)
-    space, residuals = task.space(_NO_VALUES), list[float]()
+    stage, size = None, _FIRST_FEATURES * problem.copies * len(problem.pde.unknowns)
+    space, residuals = problem.space(_NO_VALUES), list[float]()
     size *= len(space.parts)
     while size <= settings.GROWTH_FEATURES:
-        data = Data(task.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size)), space)
+        data = Data(
+            problem.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size)), space
+        )
         if stage is None:
             model = dense_model(data, rng, features=size)
         else:
@@ -146,7 +148,7 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
 
 def _is_determined(outcome: Outcome) -> bool:
     (fit,) = outcome.fits
-    assert isinstance(fit, LowRank)
+    assert isinstance(fit, RidgeFit)
     return is_determined(fit, outcome.check)
 
 
@@ -155,37 +157,37 @@ def _as_checked(outcome: Outcome, rng: np.random.Generator) -> Outcome:
     few rows of a small fit too, and often far better than its learned noise says."""
     data, rows = outcome.data, settings.CONDITION_ROWS[0]
     if data.size < rows:
-        task = data.task.with_conditions(0, _NO_VALUES, rows)
-        data = Data(task, data.space, groups=data.held.groups)
+        problem = data.problem.with_conditions(0, _NO_VALUES, rows)
+        data = Data(problem, data.space, groups=data.held.groups)
     wide = widened(outcome.fits, data, rng)
     most = 2 * np.log(max(_NOISE_OVER_RESIDUAL * outcome.check.residual, NOISE_FLOOR))
     noise = replace(wide.noise, theta=np.minimum(wide.noise.theta, most))
     return outcome.with_doubt(data=data, wide=replace(wide, noise=noise))
 
 
-def _pole_roles(task: Task, space: Space) -> tuple[bool, bool, bool]:
+def _pole_roles(problem: Problem, space: Space) -> tuple[bool, bool, bool]:
     """Whether poles are steady, whether only they can meet the conditions, and whether they can
     follow the initial values."""
-    enclosure, region, found = task.enclosure, task.enclosure.region, families(space.system)
+    enclosure, region, found = problem.enclosure, problem.enclosure.region, families(space.system)
     is_steady = bool(found) and not obstacle(space.system) and found[0].time is None
     # Poles cannot take on initial values, but a trend takes a constant.
     is_even = region.starts_at_rest if region.infinities else region.starts_evenly
     is_quiet = region.start is None or (is_even and all(own.diffuses for own in found))
-    is_singular = enclosure.hollow or region.infinities or task.pde.point_sources
+    is_singular = enclosure.hollow or region.infinities or problem.pde.point_sources
     # No wall is built into layers, so only poles can follow a sudden start.
-    is_sudden = task.pde.layering and region.start is not None and is_quiet
+    is_sudden = problem.pde.layering and region.start is not None and is_quiet
     return is_steady, bool(found and (is_singular or is_sudden)), is_quiet
 
 
 def _with_poles_alone(
-    task: Task, space: Space, tolerance: float | None
+    problem: Problem, space: Space, tolerance: float | None
 ) -> tuple[Outcome, bool] | None:
     """The best solution by poles, and whether the conditions fix it."""
     if space.images is None:
-        task = replace(task, enclosure=replace(task.enclosure, exact=(), slabs=()))
-    if not (around := surroundings(task, _NO_VALUES)):
+        problem = replace(problem, enclosure=replace(problem.enclosure, exact=(), slabs=()))
+    if not (around := surroundings(problem, _NO_VALUES)):
         return None
-    outcomes = by_poles(task, around, tolerance or settings.TOLERANCE_OF_CONDITIONS)
+    outcomes = by_poles(problem, around, tolerance or settings.TOLERANCE_OF_CONDITIONS)
     if not (best := _best(outcomes, tolerance)):
         return None
     model, is_fixed = best.fits[0].model, around.is_enclosed and _is_determined(best)
@@ -197,18 +199,18 @@ def _with_poles_alone(
 
 
 def grown(
-    task: Task, tolerance: float | None, rng: np.random.Generator
+    problem: Problem, tolerance: float | None, rng: np.random.Generator
 ) -> tuple[Outcome | None, bool]:
-    """For a task without measurements or unknowns: the best solution that these recipes give, and
+    """Without measurements or unknowns: the best solution that these recipes give, and
     whether a search for the prior could add nothing."""
-    space, best = task.space(_NO_VALUES), None
-    is_steady, needs_poles, is_quiet = _pole_roles(task, space)
-    if space.charts and (task.enclosure.exact or not (is_steady or needs_poles)):
-        best = _best(_by_spectrum(task, rng), tolerance)
+    space, best = problem.space(_NO_VALUES), None
+    is_steady, needs_poles, is_quiet = _pole_roles(problem, space)
+    if space.charts and (problem.enclosure.exact or not (is_steady or needs_poles)):
+        best = _best(_by_spectrum(problem, rng), tolerance)
     residual = best.check.worst if best else np.inf
     has_poles = is_steady or (needs_poles and is_quiet)
     if has_poles and residual >= (tolerance or PRECISE / 10):
-        other, is_fixed = _with_poles_alone(task, space, tolerance) or (None, False)
+        other, is_fixed = _with_poles_alone(problem, space, tolerance) or (None, False)
         if other and other.check.worst <= residual:
             return other, is_fixed or (needs_poles and other.check.worst < CONVERGED)
     if best and residual < max(tolerance or 0, CONVERGED) and _is_determined(best):

@@ -7,32 +7,32 @@ from functools import partial
 
 import numpy as np
 
+from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.exponentials import exponential_blocks
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe
-from epgp.inference import settings
+from epgp.diagnostics.held_out import leave_one_out
+from epgp.diagnostics.residual_tests import has_pattern, tested_groups
 from epgp.inference.coefficients.learning import followed
-from epgp.inference.data import Data
-from epgp.inference.doubt.rivals import marginal_loss
-from epgp.inference.enclosure import condition_readings
-from epgp.inference.error_moves import error_moves
-from epgp.inference.evidence import Design
-from epgp.inference.fields import Field
-from epgp.inference.held_out import leave_one_out
-from epgp.inference.leftovers import has_pattern, tested_groups
-from epgp.inference.low_rank import LowRank
-from epgp.inference.moves import Move
-from epgp.inference.optimiser import condition
 from epgp.inference.outcome import Found, Outcome
-from epgp.inference.readings import noise_groups, remainders
-from epgp.inference.search import Search, resumed
-from epgp.inference.spectrum_moves import dense_model, evanescent_terms
 from epgp.model.forcing import Forcing, forcing
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.terms import Term
+from epgp.problem.enclosure import condition_readings
+from epgp.problem.readings import noise_groups, remainders
 from epgp.progress import tick
+from epgp.search.error_moves import error_moves
+from epgp.search.moves import Move
+from epgp.search.search import Search, resumed
+from epgp.search.spectrum_moves import dense_model, evanescent_terms
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Design
+from epgp.solvers.fields import Field
+from epgp.solvers.optimiser import condition
+from epgp.solvers.ridge import RidgeFit
+from epgp.uncertainty.prior.rivals import marginal_loss
 
 # On so few readings no test has any power, and the trial costs little.
 _FEW_READINGS = 100
@@ -46,7 +46,7 @@ _GROSS = 0.25
 def _unexplained(outcome: Outcome) -> float:
     """The residuals' relative variance, if they give a reason to doubt the law, and otherwise 0."""
     held, noise = outcome.data.held, outcome.noise
-    if not outcome.data.task.is_measured:
+    if not outcome.data.problem.is_measured:
         return 0.0
     misses = outcome.residuals
     if held.size <= _FEW_READINGS and outcome.fits[0].model.family:
@@ -75,16 +75,16 @@ def _frequencies(field: Field, rng: np.random.Generator) -> Array:
 
 def _with_walls(data: Data, noise: Noise) -> tuple[Data, Noise]:
     """The walls that are built into the solutions, as readings that the source must meet too."""
-    task, space = data.task, data.space
-    region, values = task.enclosure.region, space.system.values
-    boundaries = (boundary for surface in task.enclosure.exact for boundary in surface)
+    problem, space = data.problem, data.space
+    region, values = problem.enclosure.region, space.system.values
+    boundaries = (boundary for surface in problem.enclosure.exact for boundary in surface)
     count = _WALL_POINTS * (space.system.dimension - 1) + 1
     walls = [own for b in boundaries for own in condition_readings(region, b, count, 0, values)]
     noise = noise.including(
         noise_groups(space.system, remainders(space.system, space.particular, walls))
     )
-    task = replace(task, readings=(*task.readings, *walls))
-    return replace(data, task=task, groups=noise.groups), noise
+    problem = replace(problem, readings=(*problem.readings, *walls))
+    return replace(data, problem=problem, groups=noise.groups), noise
 
 
 def _with_source(
@@ -94,7 +94,7 @@ def _with_source(
     best, space = outcome.fits[0], outcome.data.space
     data, noise = _with_walls(outcome.data, best.model.noise)
     extent = np.ptp(outcome.data.held.points, axis=0)
-    reach = 2.5 * outcome.check.gauge.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
+    reach = 2.5 * outcome.check.mean.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
     own, price = _frequencies(best.field, rng), settings.MISFIT_PRICE / len(space.parts)
     for part in space.parts:
         ratio = part.system.frame.scale / space.system.frame.scale
@@ -143,9 +143,9 @@ def _cautious(strict: Outcome, loose: Outcome) -> Outcome | None:
     An exact solution that is forced through a misfit can be worse than none between the readings.
     """
     fit, data, system = loose.fits[0], strict.data, strict.data.space.system
-    if system.pde.learned or not isinstance(fit, LowRank):
+    if system.pde.learned or not isinstance(fit, RidgeFit):
         return None
-    probe = Probe(strict.check.gauge.inside[::4], system.identity)
+    probe = Probe(strict.check.mean.inside[::4], system.identity)
     wanted = fit.field.mean(probe)
     distance = np.mean((strict.field.mean(probe) - wanted) ** 2)
     if distance <= _GROSS * wanted.reshape(probe.readings, -1).var(1).mean():
@@ -167,7 +167,7 @@ def with_misfit(outcome: Outcome, rng: np.random.Generator) -> tuple[Outcome, Ou
 
     The source must earn its price, unless the choice is a tie and matters grossly.
     """
-    if outcome.data.task.enclosure.region.periods or not (variance := _unexplained(outcome)):
+    if outcome.data.problem.enclosure.region.periods or not (variance := _unexplained(outcome)):
         return outcome, None
     tick("Testing the law")
     if loose := _relaxed(outcome, variance, rng):
@@ -182,7 +182,7 @@ def with_misfit(outcome: Outcome, rng: np.random.Generator) -> tuple[Outcome, Ou
 def distances(strict: Found, loose: Found) -> tuple[tuple[str, float], ...]:
     """For each column, the root mean square at its readings between the two means."""
     few = strict.data.held.sample(settings.CONTEST_ROWS)
-    gauges = strict.check.gauge, loose.check.gauge
-    apart = np.subtract(*(np.concatenate(list(map(own.mean, few.probes))) for own in gauges))
+    means = strict.check.mean, loose.check.mean
+    apart = np.subtract(*(np.concatenate(list(map(own.at, few.probes))) for own in means))
     found = {few.groups[index].name: apart[rows] for index, rows in tested_groups(few, apart)}
     return tuple((name, float(np.sqrt(np.mean(own**2)))) for name, own in found.items())

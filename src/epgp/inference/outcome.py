@@ -11,27 +11,27 @@ from typing import Any
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.inference.closing.check import CONVERGED, ClosingCheck
-from epgp.inference.closing.errors import amplified
-from epgp.inference.closing.measuring import Gauge
-from epgp.inference.closing.shortfall import Shortfall
-from epgp.inference.coefficients.estimates import Coefficients
+from epgp.diagnostics.closing.check import CONVERGED, ClosingCheck
+from epgp.diagnostics.closing.measuring import MeanField
+from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.diagnostics.held_out import residuals
 from epgp.inference.coefficients.ranges import Ranges
-from epgp.inference.data import Data
-from epgp.inference.doubt.widening import spread_of, widened
-from epgp.inference.enclosure import region_points
-from epgp.inference.evidence import Conditioned
-from epgp.inference.fields import Field
 from epgp.inference.fitted import Fitted, Request
-from epgp.inference.held_out import residuals
-from epgp.inference.low_rank import LowRank
-from epgp.inference.sources.listing import learned_sources, mirror_images
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise
 from epgp.model.sources import SourceTerm
+from epgp.problem.enclosure import region_points
 from epgp.progress import tick
+from epgp.search.sources.listing import learned_sources, mirror_images
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned
+from epgp.solvers.fields import Field
+from epgp.solvers.ridge import RidgeFit
+from epgp.uncertainty.conditions.errors import amplified
+from epgp.uncertainty.estimates import Coefficients
+from epgp.uncertainty.prior.widening import spread_of, widened
 
 _POLES = {
     "poles": "{} features of dense poles",
@@ -95,10 +95,10 @@ class Found(ABC):
 
     @cached_property
     def check(self) -> ClosingCheck:
-        task, space = self.data.task, self.data.space
-        inside = region_points(task.enclosure.region, space.system, 1500)
-        gauge = Gauge(space.system, self.field, space.particular, inside)
-        return ClosingCheck(gauge, task.enclosure, task.readings)
+        problem, space = self.data.problem, self.data.space
+        inside = region_points(problem.enclosure.region, space.system, 1500)
+        mean = MeanField(space.system, self.field, space.particular, inside)
+        return ClosingCheck(mean, problem.enclosure, problem.readings)
 
     @cached_property
     def residuals(self) -> Array:
@@ -118,7 +118,7 @@ class Found(ABC):
         method: str,
         notes: Iterable[str],
     ) -> Fitted:
-        task, space, check = self.data.task, self.data.space, self.check
+        problem, space, check = self.data.problem, self.data.space, self.check
         accepted = request and request.tolerance or CONVERGED
         return Fitted(
             system=space.system,
@@ -127,14 +127,14 @@ class Found(ABC):
             particular=space.particular,
             noise=noise,
             log_evidence=self.log_evidence,
-            count=sum(block.values.size for block in task.readings if block.is_measured),
-            readings=tuple(block.settled(space.system.values) for block in task.readings),
-            inside=check.gauge.inside,
+            count=sum(block.values.size for block in problem.readings if block.is_measured),
+            readings=tuple(block.settled(space.system.values) for block in problem.readings),
+            inside=check.mean.inside,
             method=method,
             notes=tuple(notes),
             request=request,
             coefficients=self.coefficients,
-            conditions=task.enclosure.region.texts,
+            conditions=problem.enclosure.region.texts,
             condition_notes=tuple(check.notes(accepted)),
             shortfall=self._shortfall(accepted),
         )
@@ -144,12 +144,12 @@ class Found(ABC):
 class Outcome(Found):
     """The best `fits` of a search, the leader first.
 
-    `valley` has the learned coefficients' ranges, which of them were varied, and the axes of doubt.
+    `minimum` has the learned coefficients' ranges, which were varied, and the axes of doubt.
     `coarser` are the checks of the fits that this one refines, the finest last.
     """
 
     fits: Sequence[Conditioned]
-    valley: tuple[Ranges, Array, Array] | None = None
+    minimum: tuple[Ranges, Array, Array] | None = None
     wide: Model | None = None  # the model that gives the covariance, if that is known already
     remarks: tuple[str, ...] = ()  # on how it was chosen
     coarser: tuple[ClosingCheck, ...] = ()
@@ -164,7 +164,7 @@ class Outcome(Found):
 
     @property
     def log_evidence(self) -> float:
-        if not self.data.task.is_measured:
+        if not self.data.problem.is_measured:
             return 0.0
         best = self.fits[0]
         errors = sum(error.price for error in self.noise.shared)
@@ -173,7 +173,7 @@ class Outcome(Found):
     @cached_property
     def residuals(self) -> Array:
         best = self.fits[0]
-        if isinstance(best, LowRank) and best.design.data is self.data.held:
+        if isinstance(best, RidgeFit) and best.design.data is self.data.held:
             return best.residuals
         return super().residuals
 
@@ -185,7 +185,7 @@ class Outcome(Found):
 
     def _shortfall(self, accepted: float) -> Shortfall | None:
         best, missed = self.fits[0], self.check.shortfall(accepted)
-        more = isinstance(best, LowRank) and amplified(best, self.check, self.coarser, accepted)
+        more = isinstance(best, RidgeFit) and amplified(best, self.check, self.coarser, accepted)
         return more + missed if more else missed
 
     def _notes(self, request: Request | None, wide: Model) -> Iterator[str]:

@@ -14,18 +14,18 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.inference.events import UNUSUAL
+from epgp.diagnostics.events import UNUSUAL
+from epgp.diagnostics.outliers import OutlierTest, suspects
 from epgp.inference.outcome import Found
-from epgp.inference.readings import (
+from epgp.problem.problem import Problem
+from epgp.problem.readings import (
     Readings,
     count_readings,
     scaled_system,
     selected,
     without,
 )
-from epgp.inference.streaming import Stream
-from epgp.inference.task import Task
-from epgp.inference.wild import Judge, suspects
+from epgp.solvers.streaming import Stream
 
 SomeFound = TypeVar("SomeFound", bound=Found)
 Wild = tuple[Readings, ...]
@@ -46,9 +46,9 @@ class Screened(Generic[SomeFound]):
     events: Wild = ()
 
     @cached_property
-    def judge(self) -> Judge:
+    def judge(self) -> OutlierTest:
         space, found = self.found.data.space, self.found
-        return Judge(space.system, space.particular, found.field, found.noise)
+        return OutlierTest(space.system, space.particular, found.field, found.noise)
 
     @property
     def errors(self) -> float:
@@ -92,33 +92,33 @@ def _with_transients(
 
 
 def robustly(
-    fit: Callable[[Task, Stream | None], SomeFound],
-    task: Task,
+    fit: Callable[[Problem, Stream | None], SomeFound],
+    problem: Problem,
     typical: Array,
     stream: Stream | None,
 ) -> Screened[SomeFound]:
     """A fit without the wild readings. The coefficients have `typical` values."""
 
     def fit_without(wild: Wild, stream: Stream | None = stream) -> SomeFound:
-        rest = replace(task, readings=without(task.readings, wild))
+        rest = replace(problem, readings=without(problem.readings, wild))
         return fit(rest, stream and replace(stream, wild=wild))
 
-    if "wild" not in task.errors.kinds or not task.readings:
-        return Screened(fit(task, stream))
-    system = scaled_system(task.pde, typical, task.box, task.readings, task.copies)
-    wild = suspects(system, task.readings)
+    if "wild" not in problem.errors.kinds or not problem.readings:
+        return Screened(fit(problem, stream))
+    system = scaled_system(problem.pde, typical, problem.box, problem.readings, problem.copies)
+    wild = suspects(system, problem.readings)
     for remaining in reversed(range(_MOST_FITS)):
         screened = Screened(found := fit_without(wild, None if wild else stream), wild)
         if not remaining:
             break
-        verdict = screened.judge.wild(found.data.task.readings, wild, found.residuals)
+        verdict = screened.judge.wild(found.data.problem.readings, wild, found.residuals)
         if not without(verdict, wild) and not without(wild, verdict):
             break
         wild = verdict
     if stream and wild:
         wild = stream.tally(screened.judge.spikes)
         screened = Screened(fit_without(wild), wild)
-    count = stream.count if stream else count_readings(task.readings)
+    count = stream.count if stream else count_readings(problem.readings)
     for tried_back in (_with_events, _with_transients):
         screened = tried_back(screened, fit_without, count) if screened.wild else screened
     return screened

@@ -7,15 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from epgp.diagnostics.closing.check import row_shortfall
+from epgp.diagnostics.closing.measuring import MeanField
+from epgp.diagnostics.events import UNUSUAL
+from epgp.diagnostics.outliers import OutlierTest
 from epgp.errors import DataError, EPGPError
-from epgp.inference.closing.check import row_shortfall
-from epgp.inference.closing.measuring import Gauge
-from epgp.inference.events import UNUSUAL
-from epgp.inference.evidence import Design
-from epgp.inference.fields import FeatureField, Field, Seen
 from epgp.inference.fitted import KEPT_READINGS, Fitted
-from epgp.inference.kernel_field import KernelField
-from epgp.inference.readings import (
+from epgp.model.noise import Noise
+from epgp.problem.readings import (
     Readings,
     count_readings,
     noise_groups,
@@ -25,11 +24,12 @@ from epgp.inference.readings import (
     selected,
     without,
 )
-from epgp.inference.settings import HELD_ROWS, KERNEL_ROWS
-from epgp.inference.streaming import Stream
-from epgp.inference.wild import Judge
-from epgp.model.noise import Noise
+from epgp.settings import HELD_ROWS, KERNEL_ROWS
 from epgp.solutions.space import Space
+from epgp.solvers.evidence import Design
+from epgp.solvers.fields import FeatureField, Field, Seen
+from epgp.solvers.kernel_field import KernelField
+from epgp.solvers.streaming import Stream
 
 Updatable = FeatureField | KernelField
 
@@ -62,7 +62,7 @@ def _wild(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple
     if not fitted.request or "wild" not in fitted.request.errors.kinds:
         return ()
     noise = _noise(fitted, remainders(fitted.system, fitted.particular, readings))
-    judge = Judge(fitted.system, fitted.particular, fitted.field, noise)
+    judge = OutlierTest(fitted.system, fitted.particular, fitted.field, noise)
     wild = judge.beyond_doubt(stream.tally(judge.spikes), fitted.spread)
     if not wild or fitted.system.pde.layering:
         return wild
@@ -135,7 +135,7 @@ def _conditioned(
     field, new, design = extended(fitted.field)
     misfit, volume = np.subtract(new.fit, field.fit)
     gain = -0.5 * (misfit + volume + noise.log_determinant(design.counts)) - design.log_spread
-    shortfall = row_shortfall(Gauge(system, new, fitted.particular, fitted.inside), readings)
+    shortfall = row_shortfall(MeanField(system, new, fitted.particular, fitted.inside), readings)
     result = replace(
         fitted,
         field=new,

@@ -13,9 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.inference.held_out import held_out_groups
+from epgp.diagnostics.held_out import held_out_groups
 from epgp.inference.outcome import Found
-from epgp.inference.readings import (
+from epgp.model.noise import SHARED_KINDS, Noise, variations
+from epgp.problem.readings import (
     Readings,
     count_readings,
     observe,
@@ -23,7 +24,6 @@ from epgp.inference.readings import (
     sample_readings,
     sensor_labels,
 )
-from epgp.model.noise import SHARED_KINDS, Noise, variations
 
 _ROWS, _FEWEST_SENSORS = 700, 3
 # Standard errors by which a rival must do better than the fit itself expects.
@@ -40,8 +40,10 @@ class HeldOutSensors:
 
     @staticmethod
     def of(found: Found, noise: Noise, measured: Sequence[Readings]) -> HeldOutSensors:
-        task, system = found.data.task, found.data.space.system
-        conditions = sample_readings(task.conditions, min(_ROWS / max(task.condition_rows, 1), 1))
+        problem, system = found.data.problem, found.data.space.system
+        conditions = sample_readings(
+            problem.conditions, min(_ROWS / max(problem.condition_rows, 1), 1)
+        )
         left = remainders(system, found.data.space.particular, (*measured, *conditions))
         data = observe(system, left, noise.groups)
         units = data.scales * variations(data.groups)[data.group]
@@ -66,15 +68,15 @@ class HeldOutSensors:
 
 
 def _measured(found: Found, rows: int) -> tuple[Readings, ...]:
-    task = found.data.task
-    measured = [block for block in task.readings if block.is_measured]
-    return sample_readings(measured, min(rows / (task.copies * count_readings(measured)), 1))
+    problem = found.data.problem
+    measured = [block for block in problem.readings if block.is_measured]
+    return sample_readings(measured, min(rows / (problem.copies * count_readings(measured)), 1))
 
 
 def doubts_shared_errors(found: Found) -> bool:
     """Whether held-out sensors are predicted better if the same errors count as noise too."""
     noise = found.noise
-    if found.data.task.errors.stated or not noise.shared or not found.data.held.has_series:
+    if found.data.problem.errors.stated or not noise.shared or not found.data.held.has_series:
         return False
     shared = sum(noise.sizes(kind) ** 2 for kind in SHARED_KINDS)
     blunt = replace(noise, theta=np.log(noise.factors**2 + shared))

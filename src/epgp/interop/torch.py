@@ -13,7 +13,7 @@ from epgp.basis.blocks import Block, basis_size
 from epgp.basis.exponentials import are_exponentials
 from epgp.errors import DataError, EPGPError
 from epgp.extras import require
-from epgp.inference.fields import FeatureField
+from epgp.solvers.fields import FeatureField
 
 require("torch", "torch", "A PyTorch module")
 

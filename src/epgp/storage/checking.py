@@ -12,7 +12,7 @@ import sympy
 from epgp.arrays import Array
 from epgp.compute.features import Probe, total
 from epgp.inference.fitted import Fitted
-from epgp.inference.readings import count_readings
+from epgp.problem.readings import count_readings
 
 # Products of two such numbers stay finite.
 _LARGEST = 1e150

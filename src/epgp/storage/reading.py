@@ -19,18 +19,8 @@ from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe
-from epgp.inference.closing.shortfall import Miss, Shortfall
-from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
-from epgp.inference.fields import FeatureField, Field, Seen
+from epgp.diagnostics.closing.shortfall import Miss, Shortfall
 from epgp.inference.fitted import Fitted, Request
-from epgp.inference.kernel_field import KernelField
-from epgp.inference.readings import Readings
-from epgp.inference.records.field import RecordField
-from epgp.inference.records.power import Power
-from epgp.inference.records.record import Record
-from epgp.inference.sources.listing import Source
-from epgp.inference.task import Errors
-from epgp.inference.unresolved.detail import Detail
 from epgp.labels import Labels
 from epgp.model.channels import Channels
 from epgp.model.covariance import ErrorCovariance
@@ -39,8 +29,18 @@ from epgp.model.kernels.bessel import EllipsoidMeasure
 from epgp.model.kernels.gaussian import GaussianMeasure
 from epgp.model.noise import Noise, NoiseGroup, SharedError, SharedKind
 from epgp.pde import PDE, Unknown
+from epgp.problem.problem import Errors
+from epgp.problem.readings import Readings
 from epgp.region.grading import Singularities
+from epgp.search.sources.listing import Source
+from epgp.solvers.fields import FeatureField, Field, Seen
+from epgp.solvers.kernel_field import KernelField
+from epgp.solvers.records.field import RecordField
+from epgp.solvers.records.power import BandPower
+from epgp.solvers.records.record import Record
 from epgp.storage import schema
+from epgp.uncertainty.estimates import Alternative, Coefficients, Estimate
+from epgp.uncertainty.unresolved.detail import Detail
 
 _MOST_DERIVATIVES = 40
 
@@ -153,7 +153,7 @@ def _stationary(process: schema.StationaryProcess, system: System) -> RecordFiel
     record = Record(
         series.axis, series.step, _shaped(series.keys, count), probes, group, spread, values
     )
-    power = Power(
+    power = BandPower(
         edges,
         _shaped(process.wave_variances, len(edges) - 1, -1),
         _shaped(process.error_variances, len(edges) - 1, count),

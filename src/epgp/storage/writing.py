@@ -14,22 +14,22 @@ from epgp.basis.confined import Confined
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
-from epgp.inference.closing.shortfall import Shortfall
-from epgp.inference.coefficients.estimates import Alternative, Coefficients
-from epgp.inference.fields import FeatureField, Field
+from epgp.diagnostics.closing.shortfall import Shortfall
 from epgp.inference.fitted import Fitted, Request
-from epgp.inference.kernel_field import KernelField
-from epgp.inference.readings import Readings
-from epgp.inference.records.field import RecordField
-from epgp.inference.sources.listing import Source
-from epgp.inference.unresolved.detail import Detail
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
 from epgp.model.kernels.bessel import EllipsoidMeasure
 from epgp.model.noise import SHARED_KINDS, Noise
 from epgp.pde import PDE, Unknown
+from epgp.problem.readings import Readings
 from epgp.region.grading import Singularities
+from epgp.search.sources.listing import Source
+from epgp.solvers.fields import FeatureField, Field
+from epgp.solvers.kernel_field import KernelField
+from epgp.solvers.records.field import RecordField
 from epgp.storage import schema
+from epgp.uncertainty.estimates import Alternative, Coefficients
+from epgp.uncertainty.unresolved.detail import Detail
 
 
 def _number(value: float) -> Any:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from epgp.errors import DataError
-from epgp.inference.readings import time_axis
 from epgp.labels import DATES, Labels
 from epgp.pde import PDE
+from epgp.problem.readings import time_axis
 from epgp.tables.dates import Forms, forms_of, read_times, refuse_serial_dates
 from epgp.tables.epochs import since_an_epoch
 from epgp.tables.fills import Spread, without_codes

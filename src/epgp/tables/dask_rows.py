@@ -18,8 +18,8 @@ import pandas as pd
 from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.extras import require
-from epgp.inference.streaming import Job
 from epgp.pde import PDE
+from epgp.solvers.streaming import Job
 from epgp.tables.readings import StatedNoise, table_readings
 from epgp.tables.sampling import Survey
 

@@ -14,11 +14,11 @@ import pandas as pd
 from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import KEPT_READINGS, Fitted
-from epgp.inference.readings import Readings
-from epgp.inference.settings import HELD_ROWS
-from epgp.inference.streaming import LocalRows, Stream
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
+from epgp.problem.readings import Readings
+from epgp.settings import HELD_ROWS
+from epgp.solvers.streaming import LocalRows, Stream
 from epgp.tables.conventions import TableReader, Traits
 from epgp.tables.dask_rows import DaskRows, as_dask_frame, summed
 from epgp.tables.headers import find_header

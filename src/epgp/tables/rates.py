@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from epgp.errors import DataError
-from epgp.inference.readings import time_axis
 from epgp.pde import PDE
+from epgp.problem.readings import time_axis
 from epgp.tables.meanings import Meaning
 
 # The header of such times.

@@ -13,8 +13,8 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.errors import DataError, EPGPError, Option
-from epgp.inference.readings import Readings
 from epgp.pde import PDE
+from epgp.problem.readings import Readings
 
 StatedNoise = float | Mapping[str, float | str] | None
 # The column that holds the keys of sensors' labels. No header is read as this.

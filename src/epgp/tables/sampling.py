@@ -14,9 +14,9 @@ import pandas as pd
 
 from epgp.arrays import Array
 from epgp.compute.hashing import mixed, row_keys
-from epgp.inference.readings import Readings
-from epgp.inference.settings import HELD_ROWS
 from epgp.pde import PDE
+from epgp.problem.readings import Readings
+from epgp.settings import HELD_ROWS
 from epgp.tables.readings import StatedNoise, table_readings
 
 # A column, and whether its readings are exact. Each is sampled, however rare it is.

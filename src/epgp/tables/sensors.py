@@ -10,9 +10,9 @@ import pandas as pd
 
 from epgp.arrays import Array
 from epgp.compute.grids import find_grid
-from epgp.inference.held_out import robust_deviation
-from epgp.inference.readings import time_axis
+from epgp.diagnostics.held_out import robust_deviation
 from epgp.pde import PDE
+from epgp.problem.readings import time_axis
 from epgp.tables.readings import SENSOR, positions
 
 # Along a track, the usual step is at most this share of the box.

@@ -6,9 +6,9 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import DataError
-from epgp.inference.readings import Readings, time_axis
 from epgp.labels import Labels
 from epgp.pde import PDE
+from epgp.problem.readings import Readings, time_axis
 from epgp.tables.dates import describe_position
 
 # More distinct stamps than these are a campaign of their own.

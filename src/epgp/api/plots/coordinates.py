@@ -9,7 +9,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.inference.fitted import Fitted
-from epgp.inference.readings import time_axis
+from epgp.problem.readings import time_axis
 
 # Data are flat if their thickness is below this share of the domain, or of their own extent.
 FLAT = 0.04

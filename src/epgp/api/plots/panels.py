@@ -17,7 +17,7 @@ from scipy import ndimage
 from epgp.api.plots.scene import Fixed, Scene, Subject, literal
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
-from epgp.inference.records.field import RecordField
+from epgp.solvers.records.field import RecordField
 
 _LINE_POINTS, _MOST_TIMES = 500, 700
 # Maps are computed coarsely and drawn finely, so that walls have clean edges.

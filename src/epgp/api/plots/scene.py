@@ -17,8 +17,8 @@ from epgp.api.sources import every_source
 from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
-from epgp.inference.readings import Readings
 from epgp.pde import PDE
+from epgp.problem.readings import Readings
 from epgp.tables.dates import as_dates, describe_position
 from epgp.tables.readings import numbers
 from epgp.tables.units import quantity_unit

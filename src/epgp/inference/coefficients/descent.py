@@ -11,15 +11,15 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
+from epgp.inference.coefficients.minima import WIDEST, LocalMinimum
 from epgp.inference.coefficients.ranges import Ranges
-from epgp.inference.coefficients.valleys import WIDEST, Valley
-from epgp.inference.data import Data
-from epgp.inference.evidence import Conditioned
-from epgp.inference.low_rank import LowRank
-from epgp.inference.optimiser import ascend, condition
-from epgp.inference.search import glance
 from epgp.model.model import Model
 from epgp.progress import tick
+from epgp.search.search import glance
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned
+from epgp.solvers.optimiser import ascend, condition
+from epgp.solvers.ridge import RidgeFit
 
 
 class AnyTrial(Protocol):
@@ -68,16 +68,21 @@ class Trial:
     def loss(self) -> float:
         """A source changes what the conditions leave to the prior. That they would be likelier with
         a weaker one is no evidence about it."""
-        data, names = self.data, {block.names[0] for block in self.data.task.conditions}
+        data, names = self.data, {block.names[0] for block in self.data.problem.conditions}
         given = np.array([group.name in names for group in data.held.groups])
-        if data.space.is_finite or not data.task.pde.has_source or given.all() or not given.any():
+        if (
+            data.space.is_finite
+            or not data.problem.pde.has_source
+            or given.all()
+            or not given.any()
+        ):
             return self.fit.loss
-        assert isinstance(self.fit, LowRank)
+        assert isinstance(self.fit, RidgeFit)
         return self.fit.loss_given(given, data.held)
 
     def at(self, values: Array) -> Trial:
         tick()
-        space = self.data.task.changed(self.data.space, values)
+        space = self.data.problem.changed(self.data.space, values)
         return Trial.of(self.fit.model.on(space), self.data.on(space))
 
     def relearned(self, steps: int) -> Trial:
@@ -89,7 +94,7 @@ class Trial:
         return replace(self, fit=glance(self.data, np.random.default_rng(0)))
 
     def mean(self) -> tuple[Basis, Array]:
-        assert isinstance(self.fit, LowRank)
+        assert isinstance(self.fit, RidgeFit)
         return self.fit.model.basis, self.fit.weights
 
 
@@ -102,8 +107,8 @@ class Optimum(Generic[SomeTrial]):
     travelled: float  # in standard deviations
 
     @property
-    def valley(self) -> Valley:
-        return Valley(self.trial.values, self.axes, self.trial.loss)
+    def minimum(self) -> LocalMinimum:
+        return LocalMinimum(self.trial.values, self.axes, self.trial.loss)
 
 
 def _stencil(trial: SomeTrial, ranges: Ranges, axes: Array) -> tuple[Array, Array, SomeTrial]:

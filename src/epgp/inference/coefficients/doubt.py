@@ -1,4 +1,4 @@
-"""How well the coefficients are known: the curvature, flat evidence, and rival valleys."""
+"""How well the coefficients are known: the curvature, flat evidence, and rival minima."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial
-from epgp.inference.coefficients.estimates import Alternative, Coefficients, Estimate
 from epgp.inference.coefficients.identifiability import combination, pivots
 from epgp.inference.coefficients.ranges import Ranges
+from epgp.uncertainty.estimates import Alternative, Coefficients, Estimate
 
 # A deviation, in the logarithm, from which on the evidence may be far from a parabola.
 _BROAD = 0.05
@@ -27,7 +27,7 @@ _PAST_THE_RANGE = 4.0
 
 @dataclass(frozen=True, eq=False)
 class Rival:
-    """Another valley, with its posterior odds against the best one."""
+    """Another minimum, with its posterior odds against the best one."""
 
     trial: AnyTrial
     odds: float
@@ -98,7 +98,7 @@ class _Doubt:
 
     def __init__(self, trial: AnyTrial, ranges: Ranges) -> None:
         self.trial, self.ranges, self.values = trial, ranges, trial.values
-        self.profile, self.names = _Profile(trial, ranges), trial.data.task.pde.learned
+        self.profile, self.names = _Profile(trial, ranges), trial.data.problem.pde.learned
         self.shifts: list[Array] = []
         self.pairs: list[tuple[Alternative, Alternative]] = []
         self.rivals: list[tuple[Array, float]] = []
@@ -145,7 +145,7 @@ class _Doubt:
             )
         for values, chance in () if self.flat.all() else self.rivals:
             listed = ", ".join(f"{n} = {v:.6g}" for n, v in zip(self.names, values, strict=True))
-            yield f"a rival valley at {listed} has a chance of {chance:.0%}"
+            yield f"a rival minimum at {listed} has a chance of {chance:.0%}"
 
 
 def coefficient_doubt(
@@ -164,7 +164,7 @@ def coefficient_doubt(
         doubt.pairs.append((ahead, behind))
     root, combinations = np.reshape(doubt.shifts, (-1, len(values))).T, []
     for row in powers[np.count_nonzero(powers, axis=1) > 1]:
-        text, value, slope = combination(trial.data.task.pde.learned, row, values)
+        text, value, slope = combination(trial.data.problem.pde.learned, row, values)
         combinations.append((text, Estimate(value, float(np.linalg.norm(slope @ root)))))
     alone = powers[np.count_nonzero(powers, axis=1) == 1].any(axis=0) & ~doubt.undetermined
     covariance = np.where(np.outer(alone, alone), root @ root.T, np.nan)

@@ -13,13 +13,13 @@ from epgp.basis.blocks import basis_size
 from epgp.basis.charts import Chart
 from epgp.compute.features import features
 from epgp.errors import EPGPError
+from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
 from epgp.inference.coefficients.ranges import sign_price
 from epgp.inference.coefficients.seeds import Seeder
-from epgp.inference.coefficients.valleys import RIVAL_NATS, LeastSquares, Valley, distinct
-from epgp.inference.task import Task
 from epgp.model.finite import mode_blocks
 from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
+from epgp.problem.problem import Problem
 from epgp.progress import tick
 from epgp.solutions.space import Space
 
@@ -40,16 +40,16 @@ def _projected(design: Array, targets: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Fits:
-    """The residuals of a task's readings at any coefficients, in the frame of a `space`."""
+    """The residuals of a problem's readings at any coefficients, in the frame of a `space`."""
 
-    task: Task
+    problem: Problem
     space: Space
     has_offsets: bool
 
     @cached_property
     def data(self) -> Observations:
         """The readings as they are, whatever is known of the field."""
-        return self.task.observations(replace(self.space, particular=()))
+        return self.problem.observations(replace(self.space, particular=()))
 
     @cached_property
     def weights(self) -> Array:
@@ -104,8 +104,8 @@ class _Fits:
             tick()
             # Far from the truth, the equations can be too stiff to evaluate.
             with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
-                space = self.task.changed(self.space, own)
-                data = self.task.observations(space)
+                space = self.problem.changed(self.space, own)
+                data = self.problem.observations(space)
                 modes = [block for block, _ in mode_blocks(space)]
                 design = self._weighted(features(modes, data.probes).T).T
                 targets = self._weighted(data.values)
@@ -113,13 +113,13 @@ class _Fits:
         return residuals
 
 
-def _with_amplitudes(problem: LeastSquares, values: Array) -> Array:
+def _with_amplitudes(squares: LeastSquares, values: Array) -> Array:
     """The residuals are linear in a source's amplitudes, so one step finds those."""
-    ranges = problem.ranges
-    moves = np.diag(ranges.largest)[problem.varied & ranges.is_amplitude]
+    ranges = squares.ranges
+    moves = np.diag(ranges.largest)[squares.varied & ranges.is_amplitude]
     solved = values.copy()
     for row in solved if len(moves) else ():
-        residuals = problem.residuals(row + np.insert(moves, 0, 0, axis=0))
+        residuals = squares.residuals(row + np.insert(moves, 0, 0, axis=0))
         if np.isfinite(residuals).all():
             row += np.linalg.lstsq((residuals[0] - residuals[1:]).T, residuals[0])[0] @ moves
     return ranges.clipped(solved)
@@ -127,15 +127,17 @@ def _with_amplitudes(problem: LeastSquares, values: Array) -> Array:
 
 class _Search:
     def __init__(self, seeder: Seeder, space: Space) -> None:
-        task = self.task = seeder.task
+        problem = self.problem = seeder.problem
         self.seeder, self.ranges, self.varied = seeder, seeder.ranges, seeder.varied
-        self.fits = _Fits(task, space, seeder.has_offsets)
-        self.few = replace(self.fits, task=task.sample(_LATTICE_READINGS))
-        plain = not any(block.operator.has(*task.pde.parameter_symbols) for block in task.readings)
-        plain &= not task.pde.layering
-        self.is_free = plain and task.is_free and not task.enclosure.region.periods
+        self.fits = _Fits(problem, space, seeder.has_offsets)
+        self.few = replace(self.fits, problem=problem.sample(_LATTICE_READINGS))
+        plain = not any(
+            block.operator.has(*problem.pde.parameter_symbols) for block in problem.readings
+        )
+        plain &= not problem.pde.layering
+        self.is_free = plain and problem.is_free and not problem.enclosure.region.periods
 
-    def problem(self, fits: _Fits) -> LeastSquares:
+    def squares(self, fits: _Fits) -> LeastSquares:
         modes = sum(basis_size(part.isolated_solutions()) for part in fits.space.parts) // 2
         floor = 1e-16 * np.sum((fits.data.values * fits.weights) ** 2) + 1e-300
         residuals = fits.free if self.is_free else fits.driven
@@ -157,7 +159,7 @@ class _Search:
 
     def starts(self) -> Array:
         """The best of a lattice over the ranges, and the best that have the data's own lines."""
-        whole, coarse = self.problem(self.fits), self.problem(self.few)
+        whole, coarse = self.squares(self.fits), self.squares(self.few)
         size = int((self.varied & ~self.ranges.is_amplitude).sum())
         count, kept = (1000, 6) if self.is_free else (30, 4)
         lattice = self._unaliased(self.ranges.candidates(count * size + 1, self.varied))
@@ -168,42 +170,42 @@ class _Search:
             starts.append(whole.best(seeds, kept))
         return np.vstack(starts)
 
-    def is_restatement(self, valley: Valley, best: Valley) -> bool:
-        """Whether a valley is the best one but for an alias, a sign or a whole turn of phase."""
-        if abs(valley.loss - best.loss) > _TIE:
+    def is_restatement(self, minimum: LocalMinimum, best: LocalMinimum) -> bool:
+        """Whether a minimum is the best one but for an alias, a sign or a whole turn of phase."""
+        if abs(minimum.loss - best.loss) > _TIE:
             return False
-        pde, both = self.task.pde, np.array([valley.values, best.values])
+        pde, both = self.problem.pde, np.array([minimum.values, best.values])
         matrices = [own.matrix for own in (pde, *pde.layers.values())]
         in_matrix = [any(own.has(s) for own in matrices) for s in pde.parameter_symbols]
         first, second = self.frequencies(both)
         return bool(
             not np.allclose(first, second, rtol=1e-2, atol=1)
-            or sign_price(valley.values) > sign_price(best.values)
-            or best.holds(np.where(in_matrix, valley.values, best.values), self.ranges)
+            or sign_price(minimum.values) > sign_price(best.values)
+            or best.holds(np.where(in_matrix, minimum.values, best.values), self.ranges)
         )
 
-    def valleys(self) -> list[Valley]:
-        whole = self.problem(self.fits)
-        found = whole.valleys(self.starts())
+    def minima(self) -> list[LocalMinimum]:
+        whole = self.squares(self.fits)
+        found = whole.minima(self.starts())
         if not found:
             raise EPGPError(
                 "The equations overflow at all coefficients in reach. Give each a `guess`."
             )
-        lowest = min(found, key=lambda valley: valley.depth).values
+        lowest = min(found, key=lambda minimum: minimum.depth).values
         if self.seeder.is_usable and len(aliases := self.seeder.aliases(lowest)):
-            found += whole.valleys(_with_amplitudes(whole, aliases))
+            found += whole.minima(_with_amplitudes(whole, aliases))
         guesses = self.ranges.guessed(lowest)
-        guessed = whole.valleys(_with_amplitudes(whole, guesses)) if len(guesses) else []
-        deepest = min(found + guessed, key=lambda valley: valley.depth)
+        guessed = whole.minima(_with_amplitudes(whole, guesses)) if len(guesses) else []
+        deepest = min(found + guessed, key=lambda minimum: minimum.depth)
         found.sort(
-            key=lambda valley: (
-                sign_price(valley.values),
-                np.abs(self.ranges.to_steps(valley.values)).sum(),
+            key=lambda minimum: (
+                sign_price(minimum.values),
+                np.abs(self.ranges.to_steps(minimum.values)).sum(),
             )
         )
-        # Of valleys that fit alike, the guess's comes first, and then the plainest.
+        # Of minima that fit alike, the guess's comes first, and then the plainest.
         best = next(v for v in guessed + found if abs(v.loss - deepest.loss) <= _TIE)
-        rivals = sorted(guessed + found, key=lambda valley: valley.depth)
+        rivals = sorted(guessed + found, key=lambda minimum: minimum.depth)
         rivals = [
             v
             for v in rivals
@@ -212,6 +214,6 @@ class _Search:
         return distinct([best, *rivals], self.ranges)
 
 
-def scan_finite(seeder: Seeder, space: Space) -> list[Valley]:
-    """The best valley, and its rivals."""
-    return _Search(seeder, space).valleys()
+def scan_finite(seeder: Seeder, space: Space) -> list[LocalMinimum]:
+    """The best minimum, and its rivals."""
+    return _Search(seeder, space).minima()

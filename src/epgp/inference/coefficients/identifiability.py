@@ -11,7 +11,7 @@ import sympy
 from epgp.arrays import Array
 from epgp.basis.charts import Chart, adjoint
 from epgp.basis.polynomials import PolynomialMatrix
-from epgp.inference.task import Task
+from epgp.problem.problem import Problem
 from epgp.solutions.space import Space
 
 _STEP = 1e-5
@@ -22,18 +22,18 @@ def _charts(space: Space) -> list[Chart]:
     return [chart for part in space.parts for chart in part.system.charts]
 
 
-def _fingerprint(task: Task, space: Space, points: list[Array], size: Array) -> Array:
+def _fingerprint(problem: Problem, space: Space, points: list[Array], size: Array) -> Array:
     """Numbers that fix the observable solutions, whatever basis the multipliers are in."""
     system = space.system
-    operators = [block.operator for block in task.readings]
-    operators = [sympy.eye(len(task.pde.unknowns))] if task.pde.layering else operators
+    operators = [block.operator for block in problem.readings]
+    operators = [sympy.eye(len(problem.pde.unknowns))] if problem.pde.layering else operators
     observed = PolynomialMatrix.stack(list(map(system.scaled, operators)))
-    marks = [task.observations(space).values / size]
+    marks = [problem.observations(space).values / size]
     anywhere = np.linspace(0.7, 1.9, system.dimension) * (1 + 1j)
     for wall in getattr(space, "walls", ()):
         rows = wall.operator(anywhere)
         marks.append(rows / np.linalg.norm(rows, axis=1, keepdims=True))
-    for block in task.readings if task.pde.layering else ():
+    for block in problem.readings if problem.pde.layering else ():
         # Layers meet in these operators, whose scale matters only where something is read.
         rows = system.scaled(block.operator)(anywhere)
         marks.append(rows / (np.linalg.norm(rows) or 1))
@@ -49,22 +49,24 @@ def _fingerprint(task: Task, space: Space, points: list[Array], size: Array) -> 
     return np.concatenate([flat.real, flat.imag])
 
 
-def determined_powers(task: Task, values: Array) -> Array:
+def determined_powers(problem: Problem, values: Array) -> Array:
     """Rows a such that the products Π values^a span all that the observed quantities depend on.
 
     They are in reduced echelon form, with the last coefficients as pivots.
     """
-    space, rng = task.space(values), np.random.default_rng(0)
+    space, rng = problem.space(values), np.random.default_rng(0)
     points = []
     for chart in _charts(space):
         z = chart.points(rng.normal(size=(3, chart.dimension)) * (1 + 2j)).reshape(
-            -1, len(task.box[0])
+            -1, len(problem.box[0])
         )
         points.append(z[np.isfinite(z).all(axis=1)])
-    columns, size = [], task.observations(space).spread
+    columns, size = [], problem.observations(space).spread
     for change in _STEP * np.eye(len(values)):
         ahead, behind = (
-            _fingerprint(task, task.changed(space, values * np.exp(sign * change)), points, size)
+            _fingerprint(
+                problem, problem.changed(space, values * np.exp(sign * change)), points, size
+            )
             for sign in (1, -1)
         )
         columns.append((ahead - behind) / (2 * _STEP))

@@ -7,29 +7,29 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from epgp import settings
 from epgp.arrays import Array
-from epgp.inference import settings
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.doubt import Rival, coefficient_doubt
-from epgp.inference.coefficients.estimates import Coefficients
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
+from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum
 from epgp.inference.coefficients.ranges import Ranges, search_ranges
 from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
 from epgp.inference.coefficients.seeds import Seeder
-from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley
-from epgp.inference.data import Data
-from epgp.inference.doubt.widening import averaged_noise
-from epgp.inference.evidence import Conditioned
-from epgp.inference.lines.moves import refined, stepped
 from epgp.inference.outcome import Outcome
-from epgp.inference.search import resumed
-from epgp.inference.streaming import Stream
-from epgp.inference.task import Task
 from epgp.model.lines import LineTerm
 from epgp.model.noise import variations
+from epgp.problem.problem import Problem
 from epgp.progress import tick
+from epgp.search.lines.moves import refined, stepped
+from epgp.search.search import resumed
 from epgp.solutions.space import Space
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned
+from epgp.solvers.streaming import Stream
+from epgp.uncertainty.estimates import Coefficients
+from epgp.uncertainty.prior.widening import averaged_noise
 
 BestFits = Callable[[Data], list[Conditioned]]
 # A deviation, in the logarithm.
@@ -41,7 +41,7 @@ _CLEAN = 0.1
 def _may_hide_offsets(trial: Trial) -> bool:
     """A large offset makes a constant the best solution, and the field its error."""
     noise, data = trial.fit.model.noise, trial.data
-    if "offset" not in data.task.errors.shared or not data.held.has_series:
+    if "offset" not in data.problem.errors.shared or not data.held.has_series:
         return False
     left = (noise.factors / variations(noise.groups))[noise.of_kind("learned")]
     return bool(noise.shared) or bool((left > _CLEAN).any())
@@ -49,44 +49,44 @@ def _may_hide_offsets(trial: Trial) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Refiner:
-    task: Task
+    problem: Problem
     ranges: Ranges
     best_fits: BestFits
 
-    def entered(self, valley: Valley, rounds: int = 12) -> Optimum[Trial]:
-        """The valley's floor, under the model that a search finds in it."""
-        data = Data(self.task, self.task.space(valley.values))
-        return descend(Trial(data, self.best_fits(data)[0]), self.ranges, valley.axes, rounds)
+    def entered(self, minimum: LocalMinimum, rounds: int = 12) -> Optimum[Trial]:
+        """The minimum's floor, under the model that a search finds in it."""
+        data = Data(self.problem, self.problem.space(minimum.values))
+        return descend(Trial(data, self.best_fits(data)[0]), self.ranges, minimum.axes, rounds)
 
     def _rivals(self, best: Optimum[Trial], others: Sequence[Optimum[Trial]]) -> list[Rival]:
         return [
-            Rival(other.trial, min(np.exp(best.valley.depth - other.valley.depth), 1))
+            Rival(other.trial, min(np.exp(best.minimum.depth - other.minimum.depth), 1))
             for other in others
-            if other.valley.depth < best.valley.depth + RIVAL_NATS
-            and not best.valley.holds(other.valley.values, self.ranges)
+            if other.minimum.depth < best.minimum.depth + RIVAL_NATS
+            and not best.minimum.holds(other.minimum.values, self.ranges)
         ]
 
-    def contest(self, valleys: list[Valley]) -> tuple[Optimum[Trial], list[Rival]]:
-        """The best of some valleys by the full evidence, and those that come near it."""
+    def contest(self, minima: list[LocalMinimum]) -> tuple[Optimum[Trial], list[Rival]]:
+        """The best of some minima by the full evidence, and those that come near it."""
         found: list[Optimum[Trial]] = []
-        for valley in valleys:
-            # A broad valley can hold a deeper one.
-            narrow = (o.valley for o in found if np.abs(o.axes).max(initial=0) < _NARROW)
-            if not any(earlier.holds(valley.values, self.ranges) for earlier in narrow):
-                found.append(self.entered(valley, 12 if len(valleys) == 1 else 4))
-        # An earlier valley is preferred to one that is no better: that is often its alias.
-        deepest = min(optimum.valley.depth for optimum in found)
-        best = next(optimum for optimum in found if optimum.valley.depth < deepest + 1)
+        for minimum in minima:
+            # A broad minimum can hold a deeper one.
+            narrow = (o.minimum for o in found if np.abs(o.axes).max(initial=0) < _NARROW)
+            if not any(earlier.holds(minimum.values, self.ranges) for earlier in narrow):
+                found.append(self.entered(minimum, 12 if len(minima) == 1 else 4))
+        # An earlier minimum is preferred to one that is no better: that is often its alias.
+        deepest = min(optimum.minimum.depth for optimum in found)
+        best = next(optimum for optimum in found if optimum.minimum.depth < deepest + 1)
         rivals = self._rivals(best, found)
-        if len(valleys) > 1:
+        if len(minima) > 1:
             more = descend(best.trial, self.ranges, best.axes)
             best = replace(more, travelled=more.travelled + best.travelled)
         # Lines that were chosen for wrong coefficients are partly there to make up for them.
         for _ in range(2):
             if best.travelled < 5 or not best.trial.fit.model.terms_of(LineTerm):
                 break
-            before, best = best, self.entered(best.valley)
-            if best.valley.loss > before.valley.loss - settings.HOPE * best.trial.fit.rows:
+            before, best = best, self.entered(best.minimum)
+            if best.minimum.loss > before.minimum.loss - settings.HOPE * best.trial.fit.rows:
                 break
         return best, rivals
 
@@ -96,16 +96,16 @@ class _Refiner:
         tick("Searching for the coefficients")
         if not varied.any():
             anywhere = self.ranges.candidates(1, varied)[0]
-            return self.entered(Valley(anywhere, np.zeros((len(varied), 0)), 0.0), 0), []
-        space = self.task.space(typical)
-        seeder = Seeder(self.task, space.system, self.ranges, varied)
+            return self.entered(LocalMinimum(anywhere, np.zeros((len(varied), 0)), 0.0), 0), []
+        space = self.problem.space(typical)
+        seeder = Seeder(self.problem, space.system, self.ranges, varied)
         if not space.is_finite:
             return self.contest(scan_dense(seeder, rng))
         best, rivals = self._by_least_squares(seeder, space)
         if not _may_hide_offsets(best.trial):
             return best, rivals
         other, more = self._by_least_squares(replace(seeder, has_offsets=True), space)
-        if other.valley.depth < best.valley.depth - 1:
+        if other.minimum.depth < best.minimum.depth - 1:
             return other, more + self._rivals(other, [best])
         return best, rivals + self._rivals(best, [other])
 
@@ -143,13 +143,15 @@ def _finished(
     return Optimum(trial, axes, 0.0)
 
 
-def searched_coefficients(task: Task, rng: np.random.Generator) -> tuple[Ranges, Array, Array]:
+def searched_coefficients(
+    problem: Problem, rng: np.random.Generator
+) -> tuple[Ranges, Array, Array]:
     """Their ranges, typical values, and which of them are varied to reach all that can be seen."""
-    ranges = search_ranges(task)
+    ranges = search_ranges(problem)
     typical = ranges.origin + (ranges.typical - ranges.origin) * rng.uniform(
         0.8, 1.25, len(ranges.guess)
     )
-    return ranges, typical, pivots(determined_powers(task.sample(SCAN_READINGS), typical))
+    return ranges, typical, pivots(determined_powers(problem.sample(SCAN_READINGS), typical))
 
 
 def account(
@@ -159,7 +161,7 @@ def account(
     in, like any other unknown."""
     trial, powers = optimum.trial, np.eye(len(varied))[varied]
     if varied.any() and not varied.all():
-        powers = determined_powers(trial.data.task.sample(SCAN_READINGS), trial.values)
+        powers = determined_powers(trial.data.problem.sample(SCAN_READINGS), trial.values)
     decades = ranges.decades[varied].sum() / max(varied.sum(), 1)
     price = float(np.log(np.maximum(decades / np.linalg.norm(optimum.axes, axis=0), 1)).sum())
     return coefficient_doubt(optimum, rivals, ranges, powers), price
@@ -169,24 +171,24 @@ def _outcome(
     optimum: Optimum[Trial], rivals: Sequence[Rival], ranges: Ranges, varied: Array
 ) -> Outcome:
     trial, (doubt, price) = optimum.trial, account(optimum, rivals, ranges, varied)
-    valley = ranges, varied, optimum.axes
+    minimum = ranges, varied, optimum.axes
     return Outcome(
-        data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, valley=valley
+        data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, minimum=minimum
     )
 
 
 def learn_coefficients(
-    task: Task, stream: Stream | None, best_fits: BestFits, rng: np.random.Generator
+    problem: Problem, stream: Stream | None, best_fits: BestFits, rng: np.random.Generator
 ) -> Outcome:
     """The best model at the best coefficients, and the doubt about these."""
-    ranges, typical, varied = searched_coefficients(task, rng)
-    optimum, rivals = _Refiner(task, ranges, best_fits).searched(typical, varied, rng)
+    ranges, typical, varied = searched_coefficients(problem, rng)
+    optimum, rivals = _Refiner(problem, ranges, best_fits).searched(typical, varied, rng)
     return _outcome(_finished(optimum, ranges, stream, rng), rivals, ranges, varied)
 
 
 def followed(outcome: Outcome) -> Outcome:
     """An outcome whose model has changed, at the coefficients that are now the best."""
-    if outcome.valley is None:
+    if outcome.minimum is None:
         return outcome
-    (ranges, varied, axes), trial = outcome.valley, Trial(outcome.data, outcome.fits[0])
+    (ranges, varied, axes), trial = outcome.minimum, Trial(outcome.data, outcome.fits[0])
     return _outcome(descend(trial, ranges, axes, 6 if axes.size else 0), (), ranges, varied)

@@ -11,10 +11,10 @@ from epgp.basis.exponentials import exponential_blocks
 from epgp.compute.features import features
 from epgp.inference.coefficients.descent import Trial
 from epgp.inference.coefficients.ranges import Ranges
-from epgp.inference.low_rank import LowRank
 from epgp.region.lattice import lattice
 from epgp.solutions.poles.point_sources import by_place, place_of, source_fields
 from epgp.solutions.poles.reflections import with_images
+from epgp.solvers.ridge import RidgeFit
 
 # Values of radial functions for one source.
 _ENTRIES, _MOST_PLACES, _STARTS = 2e6, 4000, 3
@@ -22,9 +22,9 @@ _ENTRIES, _MOST_PLACES, _STARTS = 2e6, 4000, 3
 
 def _responses(trial: Trial, site: int, ranges: Ranges) -> tuple[Array, Array]:
     """Rows of coefficients that move one site about, and its field at the readings for each."""
-    (task, space), values = (trial.data.task, trial.data.space), trial.values
-    system, sources = space.system, by_place(task.pde.point_sources)[site]
-    blocks = source_fields(system, task.enclosure.onset(system), sources)
+    (problem, space), values = (trial.data.problem, trial.data.space), trial.values
+    system, sources = space.system, by_place(problem.pde.point_sources)[site]
+    blocks = source_fields(system, problem.enclosure.onset(system), sources)
     here, axes = place_of(sources[0], values), list(sources[0].axes)
     slopes = np.array(
         [place_of(sources[0], values + step) - here for step in np.diag(ranges.smallest)]
@@ -48,20 +48,20 @@ def _responses(trial: Trial, site: int, ranges: Ranges) -> tuple[Array, Array]:
 
 def place_starts(trial: Trial, ranges: Ranges) -> list[Array]:
     """Each site in turn takes the place that best explains what the earlier ones have left."""
-    assert isinstance(trial.fit, LowRank)
-    task, space, held, fit = trial.data.task, trial.data.space, trial.data.held, trial.fit
+    assert isinstance(trial.fit, RidgeFit)
+    problem, space, held, fit = trial.data.problem, trial.data.space, trial.data.held, trial.fit
     # The responses have a row for each reading, which a reduced design has not.
-    ridge = (LowRank(fit.model, fit.design.whole) if fit.design.whole else fit).ridge
+    ridge = (RidgeFit(fit.model, fit.design.whole) if fit.design.whole else fit).ridge
 
     def whitened(columns: Array) -> Array:
         return ridge.whiten(held.errors(trial.fit.model.noise).whiten(columns))
 
     smooth = tuple(exponential_blocks(space.particular))
     left = whitened(
-        task.observations(replace(space, particular=smooth), held.groups).values[:, None]
+        problem.observations(replace(space, particular=smooth), held.groups).values[:, None]
     )[:, 0]
     sites = [
-        _responses(trial, site, ranges) for site in range(len(by_place(task.pde.point_sources)))
+        _responses(trial, site, ranges) for site in range(len(by_place(problem.pde.point_sources)))
     ]
     options, starts = [(rows, whitened(field)) for rows, field in sites], []
     for rank in range(_STARTS):

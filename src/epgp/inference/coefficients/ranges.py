@@ -14,9 +14,9 @@ from epgp.basis.system import numeric
 from epgp.equations.expressions import number, product, total
 from epgp.equations.formulas import Formula
 from epgp.equations.layers import split_name
-from epgp.inference.readings import scaled_system
-from epgp.inference.task import Task
 from epgp.pde import Unknown
+from epgp.problem.problem import Problem
+from epgp.problem.readings import scaled_system
 from epgp.region.lattice import lattice
 from epgp.region.surfaces import usable_widths
 
@@ -100,61 +100,65 @@ class Ranges:
         return np.unique(self.clipped(values), axis=0)
 
 
-def _resolution(task: Task) -> Array:
+def _resolution(problem: Problem) -> Array:
     """For each variable, about the largest scaled frequency that the positions resolve."""
-    positions = task.positions
+    positions = problem.positions
     distinct = np.array([len(np.unique(column)) for column in positions.T])
     even = len(positions) ** (1 / max(len(distinct) - 1, 1))
     return np.asarray(1.5 * np.minimum(distinct, 2 * even) + 2)
 
 
-def _sizes(task: Task, unknowns: int) -> tuple[Array, Array]:
+def _sizes(problem: Problem, unknowns: int) -> tuple[Array, Array]:
     """The size of each directly observed unknown's variation, and a weight for it."""
     logs, weights = np.zeros(unknowns), np.zeros(unknowns)
-    for block in task.readings:
+    for block in problem.readings:
         for name, values in zip(block.names, block.values, strict=True):
-            if name in task.pde.unknowns and np.std(values) > 0:
-                place = task.pde.unknowns.index(name)
+            if name in problem.pde.unknowns and np.std(values) > 0:
+                place = problem.pde.unknowns.index(name)
                 logs[place], weights[place] = np.log(np.std(values)), 0.3
     return logs, weights
 
 
-def _points_in_box(task: Task) -> Array:
-    return np.asarray(task.box[0] + lattice(40, len(task.box[0]), 0.5) * np.ptp(task.box, 0))
+def _points_in_box(problem: Problem) -> Array:
+    return np.asarray(
+        problem.box[0] + lattice(40, len(problem.box[0]), 0.5) * np.ptp(problem.box, 0)
+    )
 
 
-def _densities(task: Task) -> list[Formula]:
+def _densities(problem: Problem) -> list[Formula]:
     """The source of each equation, with its point sources spread over the box."""
-    sources, widths = list(task.pde.sources), usable_widths(task.box)
-    for point in task.pde.point_sources:
+    sources, widths = list(problem.pde.sources), usable_widths(problem.box)
+    for point in problem.pde.point_sources:
         share = number(np.prod(widths[list(point.axes)] ** (-1.0 - np.array(point.orders))))
         whole = total(sources[point.row].expression, product(share, point.strength.expression))
         sources[point.row] = replace(sources[point.row], expression=whole)
     return sources
 
 
-def _places(task: Task) -> dict[int, tuple[float, float]]:
+def _places(problem: Problem) -> dict[int, tuple[float, float]]:
     """For each coefficient in a point source's place: the values that put it mid-box, and that
     move it by half the box."""
-    found, size, widths = {}, len(task.pde.variables), usable_widths(task.box)
-    for point in task.pde.point_sources:
+    found, size, widths = {}, len(problem.pde.variables), usable_widths(problem.box)
+    for point in problem.pde.point_sources:
         for axis, formula in zip(point.axes, point.place, strict=True):
             for place in (symbol - size for symbol in formula.expression.symbols):
-                values = np.eye(len(task.pde.learned))[place]
-                start, end = (formula(task.box[:1], k * values)[0] for k in (0, 1))
+                values = np.eye(len(problem.pde.learned))[place]
+                start, end = (formula(problem.box[:1], k * values)[0] for k in (0, 1))
                 slope = (end - start) or 1.0
                 found[place] = (
-                    (task.box[:, axis].mean() - start) / slope,
+                    (problem.box[:, axis].mean() - start) / slope,
                     widths[axis] / 2 / abs(slope),
                 )
     return found
 
 
-def _source_range(task: Task, values: Array, place: int) -> tuple[float, float, bool]:
+def _source_range(problem: Problem, values: Array, place: int) -> tuple[float, float, bool]:
     """The sizes at which a coefficient changes a source by about as much as the equation's terms
     are, and whether the source is linear in it."""
-    pde, where, sources = task.pde, _points_in_box(task), _densities(task)
-    frame = scaled_system(pde, values, task.box, [b.settled(values) for b in task.readings]).frame
+    pde, where, sources = problem.pde, _points_in_box(problem), _densities(problem)
+    frame = scaled_system(
+        pde, values, problem.box, [b.settled(values) for b in problem.readings]
+    ).frame
     terms = frame.operator(numeric(pde, pde.matrix, values)).row_sizes(np.ones(len(where.T)))
 
     def change(start: float, end: float) -> float:
@@ -168,7 +172,7 @@ def _source_range(task: Task, values: Array, place: int) -> tuple[float, float, 
     if 0 < peak < len(_SIZES) - 1 and changes[peak] < 1e300:
         # Like a frequency or a position, it changes the source by its amplitude at most.
         least = _SIZES[np.argmax(changes > 0.1 * changes[peak])]
-        return float(least), float(20 * least * _resolution(task).max()), False
+        return float(least), float(20 * least * _resolution(problem).max()), False
     active = _SIZES[(changes > 1e-3) & (changes < 100)]
     if not len(active):
         return 0.1, 10.0, False
@@ -176,13 +180,13 @@ def _source_range(task: Task, values: Array, place: int) -> tuple[float, float, 
     return float(active[0]), float(max(active[-1], 10 * active[0])), bool(linear)
 
 
-def _source_terms(task: Task) -> tuple[Array, Array]:
+def _source_terms(problem: Problem) -> tuple[Array, Array]:
     """The sources as terms of the balance: their powers of the coefficients, with a mark for their
     equation, and the logarithms of their sizes. Other than products of powers are left out."""
-    pde, where = task.pde, _points_in_box(task)
+    pde, where = problem.pde, _points_in_box(problem)
     count, rows, logs = len(pde.learned), [], []
     trials = np.vstack([np.ones(count), 1 + np.eye(count), np.full(count, 8.0)])
-    for equation, source in enumerate(_densities(task)):
+    for equation, source in enumerate(_densities(problem)):
         with np.errstate(all="ignore"):
             first, *doubled, last = (
                 np.log2(np.abs(source.unchecked(where, v)).max()) for v in trials
@@ -196,21 +200,21 @@ def _source_terms(task: Task) -> tuple[Array, Array]:
     return np.reshape(rows, (len(rows), width)), np.array(logs)
 
 
-def _signs_in_sources(task: Task, values: Array) -> Array:
+def _signs_in_sources(problem: Problem, values: Array) -> Array:
     """Whether each coefficient's sign changes a source."""
-    where, flips = _points_in_box(task), 1 - 2 * np.eye(len(values) + 1, len(values), -1)
+    where, flips = _points_in_box(problem), 1 - 2 * np.eye(len(values) + 1, len(values), -1)
     with np.errstate(all="ignore"):
         first, *others = (
-            np.array([s.unchecked(where, flip * values) for s in _densities(task)])
+            np.array([s.unchecked(where, flip * values) for s in _densities(problem)])
             for flip in flips
         )
     return np.array([not np.array_equal(first, other) for other in others])
 
 
-def _layered_ranges(task: Task) -> Ranges:
+def _layered_ranges(problem: Problem) -> Ranges:
     """Each value's range in its own layer or, beside known values in other layers, round those."""
-    pde, found = task.pde, []
-    pieces = {own: _balanced_ranges(replace(task, pde=own)) for own in pde.layers.values()}
+    pde, found = problem.pde, []
+    pieces = {own: _balanced_ranges(replace(problem, pde=own)) for own in pde.layers.values()}
     assert pde.layering is not None
     for place, symbol in enumerate(pde.parameter_symbols):
         stem, layers = split_name(symbol.name)[0], pde.layering.layers
@@ -228,25 +232,25 @@ def _layered_ranges(task: Task) -> Ranges:
     return Ranges(**{name: np.array([own[name] for own in found]) for name in found[0]})
 
 
-def search_ranges(task: Task) -> Ranges:
-    return _layered_ranges(task) if task.pde.layering else _balanced_ranges(task)
+def search_ranges(problem: Problem) -> Ranges:
+    return _layered_ranges(problem) if problem.pde.layering else _balanced_ranges(problem)
 
 
-def _balanced_ranges(task: Task) -> Ranges:
+def _balanced_ranges(problem: Problem) -> Ranges:
     """Balance the terms of each equation at the slowest and the fastest frequencies in reach."""
-    pde, nothing = task.pde, np.zeros(0)
+    pde, nothing = problem.pde, np.zeros(0)
     symbols = (*pde.frequencies, *pde.parameter_symbols)
     matrix = from_sympy(sympy.ImmutableMatrix(pde.matrix), symbols, (), nothing)
     term, row, column = np.nonzero(matrix.coefficients)
     orders, powers = np.split(matrix.exponents[term], [len(pde.variables)], axis=1)
-    count, widths = powers.shape[1], (task.box[1] - task.box[0]) / 2
+    count, widths = powers.shape[1], (problem.box[1] - problem.box[0]) / 2
     settings = [pde.parameters[name] for name in pde.learned]
     unknowns = [setting for setting in settings if isinstance(setting, Unknown)]
     guess = np.array([np.nan if item.guess is None else item.guess for item in unknowns])
     lower, upper = np.array([item.bounds or (-np.inf, np.inf) for item in unknowns]).T
     terms = np.hstack([powers, np.eye(matrix.columns)[column], np.eye(matrix.rows)[row]])
-    sizes, weights = _sizes(task, matrix.columns)
-    source_terms, source_logs = _source_terms(task)
+    sizes, weights = _sizes(problem, matrix.columns)
+    source_terms, source_logs = _source_terms(problem)
     # A source need not be as large as the other terms, but it does set their common scale.
     terms = np.vstack([terms, _SOURCE_WEIGHT * source_terms])
     # Where only ratios matter, the first coefficient is drawn to its guess, or to 1.
@@ -255,9 +259,9 @@ def _balanced_ranges(task: Task) -> Ranges:
     system = np.vstack([terms, penalties[:, None] * np.eye(len(penalties), terms.shape[1])])
     corners = np.indices((2,) * len(widths)).reshape(len(widths), -1).T
     widths = np.where(widths > 0, widths, 1)
-    spans = np.ptp(task.positions, axis=0) / 2
+    spans = np.ptp(problem.positions, axis=0) / 2
     frequencies = np.where(
-        corners, _resolution(task) / np.where(spans, spans, widths), 0.7 / widths
+        corners, _resolution(problem) / np.where(spans, spans, widths), 0.7 / widths
     )
     logs = np.log(np.abs(matrix.coefficients[term, row, column]))[:, None]
     logs = logs + orders @ np.log(frequencies).T
@@ -270,14 +274,16 @@ def _balanced_ranges(task: Task) -> Ranges:
     # Twice, since an amplitude hides a frequency until it has about the right size.
     for place in 2 * np.flatnonzero(in_sources).tolist():
         middles = np.sqrt(smallest * largest)
-        smallest[place], largest[place], is_amplitude[place] = _source_range(task, middles, place)
+        smallest[place], largest[place], is_amplitude[place] = _source_range(
+            problem, middles, place
+        )
     reach = np.maximum(np.abs(lower), np.abs(upper))
     least = np.where((lower > 0) | (upper < 0), np.minimum(np.abs(lower), np.abs(upper)), 0)
     largest = np.clip(largest, 30 * least, reach) if least.any() else np.minimum(largest, reach)
     smallest = np.maximum(np.minimum(smallest, largest / 30), least)
-    signed = (powers % 2).any(axis=0) | _signs_in_sources(task, smallest) | (upper <= 0)
+    signed = (powers % 2).any(axis=0) | _signs_in_sources(problem, smallest) | (upper <= 0)
     is_place, origin = np.zeros(count, dtype=bool), np.zeros(count)
-    for place, (middle, reach) in _places(task).items():
+    for place, (middle, reach) in _places(problem).items():
         origin[place], smallest[place], largest[place] = middle, 0.2 * reach, 2 * reach
         is_place[place] = signed[place] = True
     is_amplitude &= ~is_place

@@ -12,46 +12,46 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, Trial, descend
+from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
 from epgp.inference.coefficients.places import place_starts
 from epgp.inference.coefficients.ranges import Ranges, sign_price
 from epgp.inference.coefficients.seeds import Seeder
-from epgp.inference.coefficients.valleys import RIVAL_NATS, Valley, distinct
-from epgp.inference.data import Data
-from epgp.inference.error_moves import with_errors
-from epgp.inference.low_rank import LowRank
-from epgp.inference.optimiser import maximise
-from epgp.inference.readings import Readings
-from epgp.inference.search import glance
-from epgp.inference.settings import FIRST_ROWS
-from epgp.inference.spectrum_moves import dense_model
-from epgp.inference.task import Task
+from epgp.problem.problem import Problem
+from epgp.problem.readings import Readings
 from epgp.progress import tick
+from epgp.search.error_moves import with_errors
+from epgp.search.search import glance
+from epgp.search.spectrum_moves import dense_model
+from epgp.settings import FIRST_ROWS
+from epgp.solvers.data import Data
+from epgp.solvers.optimiser import maximise
+from epgp.solvers.ridge import RidgeFit
 
 SCAN_READINGS = 260
 _SCAN_FEATURES = 360
-_VALLEYS, _PER_DECADE = 4, 10
-# A valley whose floor lies this many nats above the best one's is not followed further.
+_MINIMA, _PER_DECADE = 4, 10
+# A minimum whose floor lies this many nats above the best one's is not followed further.
 _HOPELESS = 30.0
 _FIRST_STEP = 0.05
 
 
-def small_fit(task: Task, values: Array, steps: int, seed: int) -> Trial:
+def small_fit(problem: Problem, values: Array, steps: int, seed: int) -> Trial:
     """A coarse dense fit. One seed gives the same nodes, so that values compete fairly."""
-    data = Data(task, task.space(values))
+    data = Data(problem, problem.space(values))
     size = min(_SCAN_FEATURES, 60 + 2 * data.size)
     model = dense_model(data, np.random.default_rng(seed), features=size)
-    if task.errors.shared and data.held.has_series:
+    if problem.errors.shared and data.held.has_series:
         # Some coefficients could otherwise win by explaining the sensors' own errors.
-        model = with_errors(model, data, task.errors.shared)
+        model = with_errors(model, data, problem.errors.shared)
     return Trial(data, maximise(model, data.design(model, data.size), steps))
 
 
-def _valleys(steps: Array, losses: Array, neighbours: int) -> tuple[Array, Array]:
+def _minima(steps: Array, losses: Array, neighbours: int) -> tuple[Array, Array]:
     """The best candidates that beat their nearest neighbours, and the distances to those."""
     distances = np.linalg.norm(steps[:, None] - steps, axis=-1)
     nearest = np.argsort(distances, axis=1)[:, 1 : neighbours + 1]
     lowest = np.flatnonzero((losses[:, None] <= losses[nearest]).all(axis=1))
-    best = lowest[np.argsort(losses[lowest])[:_VALLEYS]]
+    best = lowest[np.argsort(losses[lowest])[:_MINIMA]]
     return best, np.take_along_axis(distances, nearest, axis=1)[best].max(axis=1, initial=0)
 
 
@@ -59,19 +59,21 @@ def _valleys(steps: Array, losses: Array, neighbours: int) -> tuple[Array, Array
 class _Scorer:
     """Coarse fits at any values. The `solved` coefficients only scale a source."""
 
-    task: Task
+    problem: Problem
     ranges: Ranges
     solved: Array
     seed: int
 
     def _with_amplitudes(self, values: Array) -> Array:
         """The readings are linear in these, so least squares finds them in one step."""
-        task, steps = self.task, np.diag(self.ranges.largest)[self.solved]
-        trial = small_fit(task, values, 0, self.seed)
+        problem, steps = self.problem, np.diag(self.ranges.largest)[self.solved]
+        trial = small_fit(problem, values, 0, self.seed)
         space, data, model = trial.data.space, trial.data.held, trial.fit.model
-        others = [task.observations(task.changed(space, values + s), data.groups) for s in steps]
+        others = [
+            problem.observations(problem.changed(space, values + s), data.groups) for s in steps
+        ]
         columns = np.column_stack([*(data.values - other.values for other in others), data.values])
-        ridge = LowRank(model, trial.data.design(model, data.size)).ridge
+        ridge = RidgeFit(model, trial.data.design(model, data.size)).ridge
         white = ridge.whiten(data.errors(model.noise).whiten(columns))
         return self.ranges.clipped(values + np.linalg.lstsq(white[:, :-1], white[:, -1])[0] @ steps)
 
@@ -81,15 +83,15 @@ class _Scorer:
         try:
             with np.errstate(all="ignore"):
                 values = self._with_amplitudes(values) if self.solved.any() else values
-                loss = small_fit(self.task, values, steps, self.seed).loss + sign_price(values)
+                loss = small_fit(self.problem, values, steps, self.seed).loss + sign_price(values)
         except (np.linalg.LinAlgError, EPGPError):
             # Far from the truth, the equations can be too stiff to evaluate.
             return np.inf, values
         return float(loss) if np.isfinite(loss) else np.inf, values
 
 
-def _valley_floors(score: _Scorer, varied: Array) -> list[Array]:
-    """A coarse scan, then a closer look into each valley: the deepest is often the narrowest."""
+def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
+    """A coarse scan, then a closer look into each minimum: the deepest is often the narrowest."""
     ranges, size = score.ranges, int(varied.sum())
     if not size:
         return [ranges.candidates(1, varied)[0]]
@@ -99,8 +101,8 @@ def _valley_floors(score: _Scorer, varied: Array) -> list[Array]:
         np.array, zip(*map(score, ranges.candidates(count, varied)), strict=True)
     )
     moves, floors = np.vstack([sign * np.eye(len(varied))[varied] for sign in (1, -1)]), []
-    valleys = _valleys(ranges.to_steps(candidates)[:, varied], losses, 2 * size)
-    for start, spacing in zip(*valleys, strict=True):
+    minima = _minima(ranges.to_steps(candidates)[:, varied], losses, 2 * size)
+    for start, spacing in zip(*minima, strict=True):
         best = losses[start], candidates[start]
         for length in spacing / size * np.array([0.4, 0.15] if size == 1 else [0.4]):
             nearby = ranges.clipped(ranges.to_values(ranges.to_steps(best[1]) + length * moves))
@@ -117,40 +119,40 @@ def _loosened(block: Readings) -> Readings:
 
 
 def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> list[Optimum[Trial]]:
-    """The floors of the two best valleys, of the scan's or the `seeds`', the better first."""
+    """The floors of the two best minima, of the scan's or the `seeds`', the better first."""
     ranges = score.ranges
-    starts = [*_valley_floors(score, varied & ~score.solved & ~ranges.is_place), *seeds]
+    starts = [*_minimum_floors(score, varied & ~score.solved & ~ranges.is_place), *seeds]
     if ranges.is_place.any():
         # Other coefficients that were scanned with the sources astray may be astray too.
         others = varied & ~score.solved & ~ranges.is_place
         bases = [*starts[:2], *ranges.balanced(6 * bool(others.any()), others)]
         with suppress(np.linalg.LinAlgError, EPGPError):
-            for trial in (small_fit(score.task, values, 0, score.seed) for values in bases):
+            for trial in (small_fit(score.problem, values, 0, score.seed) for values in bases):
                 starts += place_starts(trial, ranges)
     scored = sorted((score(values, 8) for values in starts), key=itemgetter(0))
     close = [values for loss, values in scored[:2] if loss <= scored[0][0] + _HOPELESS]
-    trials = [small_fit(score.task, v, 10, score.seed) for v in close]
+    trials = [small_fit(score.problem, v, 10, score.seed) for v in close]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     found = (descend(trial, ranges, axes, 12 if ranges.is_place.any() else 5) for trial in trials)
-    return sorted(found, key=lambda optimum: optimum.valley.depth)
+    return sorted(found, key=lambda optimum: optimum.minimum.depth)
 
 
-def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[Valley]:
-    """The valleys that deserve a full fit: the guess's, the data's own, and the scan's.
+def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
+    """The minima that deserve a full fit: the guess's, the data's own, and the scan's.
 
     A coarse fit cannot hold a long record or a short wave, so it has no say about the first two.
     """
     ranges, varied = seeder.ranges, seeder.varied
-    task = replace(seeder.task, readings=tuple(map(_loosened, seeder.task.readings)))
-    few, seed = task.sample(SCAN_READINGS), int(rng.integers(2**31))
+    problem = replace(seeder.problem, readings=tuple(map(_loosened, seeder.problem.readings)))
+    few, seed = problem.sample(SCAN_READINGS), int(rng.integers(2**31))
     score = _Scorer(few, ranges, varied & ranges.is_amplitude, seed)
     matches = seeder.matching() if seeder.is_usable else []
     first, *others = _coarse_optima(score, varied, [rows[0] for rows in matches if len(rows)])
-    more = task.sample(FIRST_ROWS)
-    data = Data(more, more.space(first.valley.values))
+    more = problem.sample(FIRST_ROWS)
+    data = Data(more, more.space(first.minimum.values))
     fit = glance(data, rng)
-    scanned = [descend(Trial(data, fit), ranges, first.axes, 6).valley]
-    scanned += [o.valley for o in others if o.valley.depth < first.valley.depth + RIVAL_NATS]
+    scanned = [descend(Trial(data, fit), ranges, first.axes, 6).minimum]
+    scanned += [o.minimum for o in others if o.minimum.depth < first.minimum.depth + RIVAL_NATS]
     starts = ranges.guessed(scanned[0].values).tolist()
     if (
         matches
@@ -158,8 +160,8 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[Valley]:
     ):
         starts += [score(values, 0)[1] for values in matches[-1][:1]]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
-    own = [Valley(np.array(values), axes, 0.0) for values in starts]
+    own = [LocalMinimum(np.array(values), axes, 0.0) for values in starts]
     own += seeder.delays()[:2] if seeder.is_usable else []
-    # Where a start lies in the scan's valley, the scan has come closer to the floor.
+    # Where a start lies in the scan's minimum, the scan has come closer to the floor.
     apart = [start for start in own if not scanned[0].holds(start.values, ranges)]
     return apart + distinct(scanned, ranges)

@@ -11,14 +11,14 @@ from epgp.arrays import Array
 from epgp.basis.polynomials import monomials
 from epgp.basis.system import System
 from epgp.compute.features import exponentials
+from epgp.diagnostics.periodogram import Series
 from epgp.equations.expansion import frequencies
+from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
 from epgp.inference.coefficients.ranges import Ranges
-from epgp.inference.coefficients.valleys import RIVAL_NATS, LeastSquares, Valley, distinct
-from epgp.inference.free_fit import FreeFit, free_fit
-from epgp.inference.periodogram import Series
-from epgp.inference.readings import observe
-from epgp.inference.task import Task
 from epgp.model.observations import Observations
+from epgp.problem.problem import Problem
+from epgp.problem.readings import observe
+from epgp.search.sinusoids import Sinusoids, fit_sinusoids
 
 _STARTS, _MOST_LINES = 40, 8
 _PEAKS, _DELAY_CANDIDATES = 24, 1000
@@ -28,12 +28,12 @@ _FEWEST_PERIODS = 3
 
 @dataclass(frozen=True, eq=False)
 class Seeder:
-    """The measurements of a task, in the frame of a `system` at any coefficients.
+    """The measurements of a problem, in the frame of a `system` at any coefficients.
 
     If it `has_offsets`, the level of each channel says nothing.
     """
 
-    task: Task
+    problem: Problem
     system: System
     ranges: Ranges
     varied: Array
@@ -41,7 +41,7 @@ class Seeder:
 
     @cached_property
     def _data(self) -> Observations:
-        return observe(self.system, [block for block in self.task.readings if block.is_measured])
+        return observe(self.system, [block for block in self.problem.readings if block.is_measured])
 
     @cached_property
     def _series(self) -> Series:
@@ -59,13 +59,16 @@ class Seeder:
 
     @property
     def is_usable(self) -> bool:
-        measured = self.task.is_measured and not self.task.pde.layering
+        measured = self.problem.is_measured and not self.problem.pde.layering
         return measured and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
 
     def forced_frequencies(self, values: Array) -> Array:
         """(batch, count, d): the scaled frequencies of the sources and the conditions' values."""
-        boundaries, scale = self.task.enclosure.region.boundaries, self.system.frame.scale
-        formulas = [*self.task.pde.sources, *(c.value for b in boundaries for c in b.constraints)]
+        boundaries, scale = self.problem.enclosure.region.boundaries, self.system.frame.scale
+        formulas = [
+            *self.problem.pde.sources,
+            *(c.value for b in boundaries for c in b.constraints),
+        ]
         found = [frequencies(f.expression, len(scale), values) for f in formulas if f.axes]
         none = np.zeros((len(values), 0, len(scale)))
         return np.asarray(np.concatenate([none, *found], axis=1) * scale)
@@ -91,11 +94,11 @@ class Seeder:
         return np.asarray(product)
 
     @cached_property
-    def free(self) -> FreeFit:
+    def free(self) -> Sinusoids:
         forced = self.forced_frequencies(self.system.values[None]).shape[1]
         roots = sum(c.branches for c in self.system.charts if not c.dimension) or _MOST_LINES
         values = self._centred if self.has_offsets else self._data.values / self._data.scales
-        return free_fit(self._series, values, roots + forced)
+        return fit_sinusoids(self._series, values, roots + forced)
 
     def _matches(self, z: Array, starts: Array) -> Array:
         """The rows of coefficients at which the equations have the lines z, the closest first."""
@@ -103,9 +106,9 @@ class Seeder:
         def residuals(values: Array) -> Array:
             return (self._mismatch(z, values) + 0j).view(float)
 
-        problem = LeastSquares(residuals, 1.0, 1e-20, self.ranges, self.varied)
-        valleys = sorted(problem.valleys(starts, 60), key=lambda valley: valley.loss)
-        rows = np.reshape([valley.values for valley in valleys], (-1, len(self.varied)))
+        squares = LeastSquares(residuals, 1.0, 1e-20, self.ranges, self.varied)
+        minima = sorted(squares.minima(starts, 60), key=lambda minimum: minimum.loss)
+        rows = np.reshape([minimum.values for minimum in minima], (-1, len(self.varied)))
         places = np.unique(self.ranges.to_steps(rows).round(4), axis=0, return_index=True)[1]
         return np.asarray(rows[np.sort(places)])
 
@@ -134,8 +137,8 @@ class Seeder:
         sums = [values[own] @ waves[own] / window[own].sum() for own in series.members]
         return peaks[:, 0], np.transpose(sums)
 
-    def delays(self) -> list[Valley]:
-        """The valleys in which the phases and sizes at fixed sensors fit together, the best first.
+    def delays(self) -> list[LocalMinimum]:
+        """The minima in which the phases and sizes at fixed sensors fit together, the best first.
 
         At one frequency in time, a system in one more variable has finitely many solutions. If
         the channels outnumber them, the rest of their amplitudes is a residual.
@@ -176,8 +179,8 @@ class Seeder:
 
         power, freedom = np.sum(np.abs(amplitudes) ** 2), 2 * len(peaks) * (len(first) - count)
         # Leakage and the bins' width limit how well the amplitudes are known.
-        problem = LeastSquares(residuals, freedom, 1e-5 * power, self.ranges, self.varied)
-        starts = problem.best(self.ranges.candidates(_DELAY_CANDIDATES, self.varied), _STARTS)
-        found = distinct(sorted(problem.valleys(starts), key=lambda v: v.depth), self.ranges)
+        squares = LeastSquares(residuals, freedom, 1e-5 * power, self.ranges, self.varied)
+        starts = squares.best(self.ranges.candidates(_DELAY_CANDIDATES, self.varied), _STARTS)
+        found = distinct(sorted(squares.minima(starts), key=lambda v: v.depth), self.ranges)
         explained = [v for v in found if np.exp(2 * v.loss / freedom) < 0.03 * power]
         return [v for v in explained if v.depth < explained[0].depth + RIVAL_NATS]

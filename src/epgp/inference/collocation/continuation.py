@@ -10,24 +10,24 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
+from epgp import settings
 from epgp.arrays import Array
-from epgp.inference import settings
-from epgp.inference.closing.check import CONVERGED
-from epgp.inference.closing.measuring import Gauge, root_mean_square
+from epgp.diagnostics.closing.check import CONVERGED
+from epgp.diagnostics.closing.measuring import MeanField, root_mean_square
 from epgp.inference.collocation.learning import analytic, lean, learned, with_spectra
 from epgp.inference.collocation.linearising import Iterate, Linearised, collocation_points
 from epgp.inference.collocation.newton import Step
 from epgp.inference.collocation.shooting import shot
 from epgp.inference.collocation.starts import first_iterate
-from epgp.inference.data import Data
-from epgp.inference.fields import FeatureField
-from epgp.inference.moves import Stage
-from epgp.inference.readings import Readings
-from epgp.inference.spectrum_moves import features_needed, has_narrow_band, redrawn
-from epgp.inference.task import Task
 from epgp.model.model import Model
 from epgp.model.noise import Noise, NoiseGroup
+from epgp.problem.problem import Problem
+from epgp.problem.readings import Readings
 from epgp.progress import tick
+from epgp.search.moves import Stage
+from epgp.search.spectrum_moves import features_needed, has_narrow_band, redrawn
+from epgp.solvers.data import Data
+from epgp.solvers.fields import FeatureField
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +61,10 @@ class CheckedStep:
 
     @cached_property
     def laws(self) -> list[Linearised]:
-        task, system = self.step.task, self.step.end.space.system
+        problem, system = self.step.problem, self.step.end.space.system
         count = max(_FRESH_POINTS, len(self.step.laws[0].positions) // 2) + 1
         return self.step.end.linearised(
-            collocation_points(task.enclosure.region, system, count, 0.31)
+            collocation_points(problem.enclosure.region, system, count, 0.31)
         )
 
     @cached_property
@@ -72,16 +72,16 @@ class CheckedStep:
         return [np.fmin(np.abs(law.relative), 1) for law in self.laws]
 
     @cached_property
-    def gauge(self) -> Gauge:
+    def mean(self) -> MeanField:
         end, model = self.step.end, self.step.fit.model
         field = replace(FeatureField.before_data(model), weights=end.weights)
         inside = end.space.system.frame.normalised(self.laws[0].positions)
-        return Gauge(end.space.system, field, end.space.particular, inside)
+        return MeanField(end.space.system, field, end.space.particular, inside)
 
     @cached_property
     def _of_conditions(self) -> float:
-        enclosure = self.step.task.enclosure
-        found = (self.gauge.of_condition(enclosure.region, own, 100) for own in enclosure.soft)
+        enclosure = self.step.problem.enclosure
+        found = (self.mean.of_condition(enclosure.region, own, 100) for own in enclosure.soft)
         return max((own.relative for own in found), default=0.0)
 
     @property
@@ -148,23 +148,23 @@ class CheckedStep:
         least = float(np.exp(np.interp(size, sizes, np.log(goals))))
         if not len(self.noise):
             return least
-        share = (0.003 if size < sizes[0] else 0.1) / (1 + self.gauge.frequencies.max())
+        share = (0.003 if size < sizes[0] else 0.1) / (1 + self.mean.frequencies.max())
         return float(np.clip(share * np.median(self.noise), least, CONVERGED / 3))
 
 
-def _with_laws(noise: Noise, task: Task) -> Noise:
-    groups = tuple(NoiseGroup(own.text, "known", "known", 1.0, 1.0) for own in task.pde.inexact)
+def _with_laws(noise: Noise, problem: Problem) -> Noise:
+    groups = tuple(NoiseGroup(own.text, "known", "known", 1.0, 1.0) for own in problem.pde.inexact)
     return Noise(noise.groups + groups, np.append(noise.theta, np.zeros(len(groups))))
 
 
 @dataclass(eq=False)
 class Continuation:
-    """`task` has the measurements. `wanted` is the user's tolerance, if any.
+    """`problem` has the measurements. `wanted` is the user's tolerance, if any.
 
     `path` is an integrator's solution, where the steps start from one.
     """
 
-    task: Task
+    problem: Problem
     wanted: float | None
     rng: np.random.Generator
     spent: float = 0.0
@@ -177,15 +177,15 @@ class Continuation:
 
     def step(self, iterate: Iterate, model: Model, tolerance: float) -> Step:
         system, count = iterate.space.system, self._points(model, iterate)
-        positions = collocation_points(self.task.enclosure.region, system, count, 0.5)
+        positions = collocation_points(self.problem.enclosure.region, system, count, 0.5)
         on_faces = (
             2
             * count ** (1 - 1 / system.dimension)
-            * sum(len(b.constraints) for b in self.task.enclosure.soft)
+            * sum(len(b.constraints) for b in self.problem.enclosure.soft)
         )
-        task = self.task.with_conditions(int(on_faces), iterate.values)
+        problem = self.problem.with_conditions(int(on_faces), iterate.values)
         laws = iterate.linearised(positions)
-        step = Step(task, iterate, laws, random_sources(laws, tolerance), tolerance, model)
+        step = Step(problem, iterate, laws, random_sources(laws, tolerance), tolerance, model)
         self.spent += self.cost(len(model.scales), step.data.held.size)
         return step
 
@@ -212,11 +212,11 @@ class Continuation:
         model = redrawn(stage, int(max(wanted, size)), 3.0 if is_narrow else 1.5, learned=model)
         if checked.residual > CONVERGED or not step.end.space.is_unbounded:
             return model
-        return with_spectra(model, lambda term: term.leaning(step.end.space, lean(checked.gauge)))
+        return with_spectra(model, lambda term: term.leaning(step.end.space, lean(checked.mean)))
 
     def start(self) -> tuple[Iterate, Model, float]:
-        first = self.task.with_conditions(
-            100 * len(self.task.pde.variables), np.ones(len(self.task.pde.learned))
+        first = self.problem.with_conditions(
+            100 * len(self.problem.pde.variables), np.ones(len(self.problem.pde.learned))
         )
         (iterate, fit), tolerance = first_iterate(first, self.rng), _FIRST_TOLERANCE
         self.path = path = shot(first, iterate)
@@ -231,7 +231,7 @@ class Continuation:
         model = redrawn(stage, size, 3.0, learned=model)
         groups = data.held.groups
         noise = Noise.start(groups) if path else replace(model.noise, groups=groups)
-        return iterate, replace(model, noise=_with_laws(noise, self.task)), tolerance
+        return iterate, replace(model, noise=_with_laws(noise, self.problem)), tolerance
 
     def history(self, iterate: Iterate, model: Model, tolerance: float) -> Iterator[CheckedStep]:
         """Each step in turn. The tolerance falls tenfold whenever the last one was met."""

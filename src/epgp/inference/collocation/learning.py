@@ -8,21 +8,21 @@ from functools import partial
 
 import numpy as np
 
+from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
-from epgp.inference import settings
-from epgp.inference.closing.check import CONVERGED
-from epgp.inference.closing.measuring import Gauge, root_mean_square
+from epgp.diagnostics.closing.check import CONVERGED
+from epgp.diagnostics.closing.measuring import MeanField, root_mean_square
 from epgp.inference.collocation.newton import Step
-from epgp.inference.error_moves import error_moves, with_errors
-from epgp.inference.low_rank import mackay_step
-from epgp.inference.moves import Move
-from epgp.inference.search import Search
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, Noise
 from epgp.model.spectrum import SpectrumTerm
 from epgp.model.terms import Term
+from epgp.search.error_moves import error_moves, with_errors
+from epgp.search.moves import Move
+from epgp.search.search import Search
+from epgp.solvers.ridge import mackay_step
 
 _MOST_WEIGHTS_PER_READING = 30.0
 _ENOUGH_FOR_A_MEDIAN, _CLEARLY_LESS = 20, 0.8
@@ -43,13 +43,13 @@ def analytic(term: SpectrumTerm) -> SpectrumTerm:
     return replace(term, hyperprior=prior, theta=theta).with_variance(variance)
 
 
-def lean(gauge: Gauge) -> Array:
+def lean(mean: MeanField) -> Array:
     """Towards the side on which the field is rougher. Its derivatives of order k go as the power −k
     of the distance to its nearest singularity, which is taken as ∝ 1 − lean·x."""
-    dimension, unknowns, points = gauge.system.dimension, gauge.system.unknowns, gauge.inside[:500]
+    dimension, unknowns, points = mean.system.dimension, mean.system.unknowns, mean.inside[:500]
     rows = np.eye(dimension * unknowns).reshape(-1, dimension, unknowns).swapaxes(0, 1)
     operator = PolynomialMatrix(_HIGH_ORDER * np.eye(dimension, dtype=int), rows)
-    squares = (gauge.mean(Probe(points, operator)).reshape(dimension, unknowns, -1) ** 2).sum(1).T
+    squares = (mean.at(Probe(points, operator)).reshape(dimension, unknowns, -1) ** 2).sum(1).T
     ahead, behind = (
         (squares * side).sum(axis=0) / (side.sum(axis=0) + 1) + 1e-300
         for side in (points > 0, points < 0)
@@ -107,11 +107,11 @@ def learned(step: Step) -> Model:
 def sensor_errors(step: Step, rng: np.random.Generator) -> Noise | None:
     """The noise with offsets or drift, if the evidence asks for them in this linearisation."""
     data = step.data
-    if not data.task.errors.shared or not data.held.has_series:
+    if not data.problem.errors.shared or not data.held.has_series:
         return None
     model = Model(tuple(term.weighted(1.0) for term in step.prior.terms), step.noise)
-    if data.task.errors.stated:
-        model = with_errors(model, data, data.task.errors.shared)
+    if data.problem.errors.stated:
+        model = with_errors(model, data, data.problem.errors.shared)
     start = Move("sensors' errors", partial(replace, model), steps=8 * bool(model.noise.shared))
     fit = Search(data, rng, settings.FULL, [error_moves]).run([start], data.size)[0]
     return fit.model.noise if fit.model.noise.shared else None

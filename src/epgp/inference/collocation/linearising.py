@@ -12,7 +12,7 @@ from epgp.basis.blocks import Basis
 from epgp.basis.system import System
 from epgp.compute.features import Probe, superpose, total
 from epgp.equations.inexact import InexactEquation
-from epgp.inference.readings import Readings
+from epgp.problem.readings import Readings
 from epgp.region import Region
 from epgp.region.lattice import lattice
 from epgp.solutions.space import Space

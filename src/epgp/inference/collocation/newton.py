@@ -11,14 +11,14 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.compute.features import superpose
 from epgp.inference.collocation.linearising import Iterate, Linearised
-from epgp.inference.data import Data
-from epgp.inference.evidence import Design
-from epgp.inference.low_rank import LowRank
-from epgp.inference.readings import real_values
-from epgp.inference.task import Task
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, Noise, variations
 from epgp.pde import Unknown
+from epgp.problem.problem import Problem
+from epgp.problem.readings import real_values
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Design
+from epgp.solvers.ridge import RidgeFit
 
 _DRAWS, _DIFFERENCE_STEP = 8, 1e-5
 # A coefficient's prior deviation, in changes that are as large as its equation's terms.
@@ -27,9 +27,9 @@ _BROAD = 10.0
 _LEAD = 0.03
 
 
-def coefficient_bounds(task: Task) -> Array:
+def coefficient_bounds(problem: Problem) -> Array:
     """(2, m)"""
-    unknowns = (own for own in task.pde.parameters.values() if isinstance(own, Unknown))
+    unknowns = (own for own in problem.pde.parameters.values() if isinstance(own, Unknown))
     return np.reshape([own.bounds or (-np.inf, np.inf) for own in unknowns], (-1, 2)).T
 
 
@@ -53,10 +53,10 @@ def units_of(laws: Sequence[Linearised]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """From the `start`, with the readings of the `task` and the `laws`, whose relative random
+    """From the `start`, with the readings of the `problem` and the `laws`, whose relative random
     sources have the `deviations`, and at least the `tolerance`."""
 
-    task: Task
+    problem: Problem
     start: Iterate
     laws: Sequence[Linearised]
     deviations: Sequence[Array]
@@ -69,12 +69,12 @@ class Step:
         rows = (
             law.readings(system, own) for law, own in zip(self.laws, self.deviations, strict=True)
         )
-        task = replace(self.task, readings=(*self.task.readings, *rows))
-        return Data(task, self.start.space, groups=self.prior.noise.groups)
+        problem = replace(self.problem, readings=(*self.problem.readings, *rows))
+        return Data(problem, self.start.space, groups=self.prior.noise.groups)
 
     @cached_property
     def is_law(self) -> Array:
-        return np.asarray(np.arange(self.data.held.size) >= self.task.size)
+        return np.asarray(np.arange(self.data.held.size) >= self.problem.size)
 
     @cached_property
     def noise(self) -> Noise:
@@ -94,16 +94,16 @@ class Step:
         return replace(noise, theta=np.where(is_law, 0.0, np.clip(own, np.minimum(floor, 20), 20)))
 
     @cached_property
-    def fit(self) -> LowRank:
+    def fit(self) -> RidgeFit:
         """At the coefficients of the start."""
         model = replace(self.prior, noise=self.noise)
-        return LowRank(model, Design.of(model.basis, self.data.held))
+        return RidgeFit(model, Design.of(model.basis, self.data.held))
 
     def _misfits(self, weights: Array, values: Array, jets: Sequence[Array]) -> Array:
         """The whitened residuals of the readings and of the equations themselves."""
-        held, copies = self.data.held, self.task.copies
+        held, copies = self.data.held, self.problem.copies
         if len(values):
-            seen = self.task.observations(self.start.at(values).space, held.groups)
+            seen = self.problem.observations(self.start.at(values).space, held.groups)
             fitted = [superpose(self.prior.basis, weights[:, None], p)[:, 0] for p in seen.probes]
             parts = [seen.values - np.concatenate(fitted)]
         else:
@@ -146,7 +146,7 @@ class Step:
         reduced = ridge.whiten(np.column_stack([self.columns, ridge.values]))
         reduced = np.vstack([reduced, np.eye(size, size + 1) / _BROAD])
         left, sizes, right = np.linalg.svd(reduced[:, :-1], full_matrices=False)
-        low, high = (coefficient_bounds(self.task) - self.start.values) / self.units
+        low, high = (coefficient_bounds(self.problem) - self.start.values) / self.units
         step = np.clip(right.T @ (left.T @ reduced[:, -1] / sizes), low, high)
         return step, right.T / sizes
 

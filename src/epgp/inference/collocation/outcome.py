@@ -9,31 +9,31 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
+from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
 from epgp.compute.features import Probe
-from epgp.inference import settings
-from epgp.inference.closing.amplification import (
+from epgp.diagnostics.closing.causes import place
+from epgp.diagnostics.closing.check import CONVERGED, PRECISE
+from epgp.diagnostics.closing.measuring import root_mean_square
+from epgp.diagnostics.closing.shortfall import Miss, Shortfall
+from epgp.inference.collocation.continuation import CheckedStep, Continuation
+from epgp.inference.collocation.learning import left_out, sensor_errors, with_spectra
+from epgp.inference.collocation.newton import Step
+from epgp.inference.fitted import Fitted, Request
+from epgp.inference.outcome import Found, described
+from epgp.model.noise import Noise
+from epgp.problem.problem import Problem
+from epgp.problem.readings import Readings, probe_of, real_values
+from epgp.solvers.fields import FeatureField, Seen
+from epgp.solvers.streaming import Stream
+from epgp.uncertainty.conditions.amplification import (
     CLEARLY_LESS,
     amplified_warning,
     corrected_weights,
     distance,
 )
-from epgp.inference.closing.causes import place
-from epgp.inference.closing.check import CONVERGED, PRECISE
-from epgp.inference.closing.measuring import root_mean_square
-from epgp.inference.closing.shortfall import Miss, Shortfall
-from epgp.inference.coefficients.estimates import Alternative, Coefficients
-from epgp.inference.collocation.continuation import CheckedStep, Continuation
-from epgp.inference.collocation.learning import left_out, sensor_errors, with_spectra
-from epgp.inference.collocation.newton import Step
-from epgp.inference.fields import FeatureField, Seen
-from epgp.inference.fitted import Fitted, Request
-from epgp.inference.outcome import Found, described
-from epgp.inference.readings import Readings, probe_of, real_values
-from epgp.inference.streaming import Stream
-from epgp.inference.task import Task
-from epgp.model.noise import Noise
+from epgp.uncertainty.estimates import Alternative, Coefficients
 
 # In changes that are as large as an equation's terms: a deviation that leaves a coefficient open.
 _UNDETERMINED = 3.0
@@ -99,7 +99,7 @@ class Collocated(Found):
     def log_evidence(self) -> float:
         """Of the measurements and the conditions, each given all the other rows."""
         step = self.checked.step
-        own, held = slice(step.task.size), step.data.held
+        own, held = slice(step.problem.size), step.data.held
         shares, errors = step.fit.ridge.precisions[own], step.solution[1][own]
         variances = held.errors(step.noise).diagonal[own] / shares
         return float(-0.5 * np.sum(errors**2 / shares + np.log(2 * np.pi * variances)))
@@ -127,16 +127,14 @@ class Collocated(Found):
         law, miss = checked.laws[worst], checked.misses[worst]
         if (residual := root_mean_square(miss)) < accepted:
             return None
-        gauge = checked.gauge
-        probe = Probe(gauge.inside, system.identity)
-        changes = np.abs(gauge.mean(probe) - self.coarser.gauge.mean(probe)).reshape(
-            system.unknowns, -1
-        )
+        mean = checked.mean
+        probe = Probe(mean.inside, system.identity)
+        changes = np.abs(mean.at(probe) - self.coarser.mean.at(probe)).reshape(system.unknowns, -1)
         share = (
             min(1.0, 3 * residual + (residual / _GROSS) ** 2) if checked.step.has_converged else 1
         )
-        sizes = np.hypot(changes.max(axis=0), share * max(gauge.amplitude, share))
-        where = place(system, gauge.inside[miss.argmax()])
+        sizes = np.hypot(changes.max(axis=0), share * max(mean.amplitude, share))
+        where = place(system, mean.inside[miss.argmax()])
         if root_mean_square(law.curvature) > residual:
             cause = (
                 f"the data and conditions leave the field open near {where}, or it is chaotic there"
@@ -146,14 +144,14 @@ class Collocated(Found):
         else:
             cause = f"the iteration did not converge near {where}. There may be no solution"
         complaint = f"`{law.equation.text}` holds only to {residual:.1e}: {cause}."
-        found = Miss.of(gauge.inside, sizes, np.zeros(system.dimension))
-        return Shortfall((found,), gauge.frequencies, (complaint,))
+        found = Miss.of(mean.inside, sizes, np.zeros(system.dimension))
+        return Shortfall((found,), mean.frequencies, (complaint,))
 
     def _from_path(self, path: Readings) -> Miss:
-        gauge = self.check.gauge
-        probe = probe_of(gauge.system, path)
-        errors = np.abs(gauge.mean(probe) - real_values(path.values, gauge.system.copies))
-        sizes = (errors / probe.term_sizes(gauge.frequencies)).reshape(-1, len(probe.points))
+        mean = self.check.mean
+        probe = probe_of(mean.system, path)
+        errors = np.abs(mean.at(probe) - real_values(path.values, mean.system.copies))
+        sizes = (errors / probe.term_sizes(mean.frequencies)).reshape(-1, len(probe.points))
         return Miss.inside(probe.points, sizes.max(axis=0))
 
     def _from_correction(self) -> Miss | None:
@@ -162,21 +160,21 @@ class Collocated(Found):
         laws = replace(checked.step.end, weights=weights).linearised(checked.laws[0].positions)
         pairs = zip(laws, checked.laws, strict=True)
         left = (root_mean_square(replace(new, usual=old.usual).relative) for new, old in pairs)
-        gauge = replace(check.gauge, field=replace(self.field, weights=weights))
-        worst = np.max([*left, replace(check, gauge=gauge).worst])
-        return distance(check, gauge) if worst < CLEARLY_LESS * checked.residual else None
+        mean = replace(check.mean, field=replace(self.field, weights=weights))
+        worst = np.max([*left, replace(check, mean=mean).worst])
+        return distance(check, mean) if worst < CLEARLY_LESS * checked.residual else None
 
     def _shortfall(self, accepted: float) -> Shortfall | None:
         """The covariance amplifies a residual only as far as the prior allows, and without
         measurements nothing has tested the prior. So the field is compared with one that has none.
         """
-        missed, checked, gauge = self.check.shortfall(accepted), self.checked, self.check.gauge
-        if checked.step.task.is_measured or checked.residual < PRECISE:
+        missed, checked, mean = self.check.shortfall(accepted), self.checked, self.check.mean
+        if checked.step.problem.is_measured or checked.residual < PRECISE:
             return missed
         if not (miss := self._from_path(self.path) if self.path else self._from_correction()):
             return missed
-        complaints = amplified_warning([miss], gauge, checked.residual, accepted)
-        return Shortfall((miss,), gauge.frequencies, complaints) + missed
+        complaints = amplified_warning([miss], mean, checked.residual, accepted)
+        return Shortfall((miss,), mean.frequencies, complaints) + missed
 
     def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
         checked, covering, model = self.checked, self._covering(), self.checked.step.fit.model
@@ -226,17 +224,17 @@ def _relaxed(history: Sequence[CheckedStep]) -> Collocated | None:
 
 
 def collocated(
-    request: Request, rng: np.random.Generator, task: Task, stream: Stream | None
+    request: Request, rng: np.random.Generator, problem: Problem, stream: Stream | None
 ) -> Collocated:
     """On the readings in memory: each step would have to read the `stream` again."""
-    solver = Continuation(task, request.tolerance, rng)
+    solver = Continuation(problem, request.tolerance, rng)
     history = list(solver.history(*solver.start()))
     loose, last = _relaxed(history), history[-1]
     held = last.step.data.held
     # With one sensor for each column, its drift and the law's misfit are the same thing.
     keys = held.channels.key if held.channels else 0 * held.group
     is_single = len(set(keys[keys != 0])) == len(set(held.group[keys != 0]))
-    is_explained = loose and is_single and not task.errors.stated
+    is_explained = loose and is_single and not problem.errors.stated
     if not is_explained and (noise := sensor_errors(last.step, rng)):
         start = last.step.end, replace(last.learned, noise=noise)
         history += solver.history(*start, last.step.tolerance)

@@ -10,10 +10,10 @@ from epgp.arrays import Array
 from epgp.compute.features import Probe
 from epgp.errors import EquationError
 from epgp.inference.collocation.linearising import Iterate
-from epgp.inference.readings import Readings
-from epgp.inference.settings import FIRST_ROWS
-from epgp.inference.task import Task
 from epgp.pde import PDE
+from epgp.problem.problem import Problem
+from epgp.problem.readings import Readings
+from epgp.settings import FIRST_ROWS
 
 _MOST_STEPS, _ACCURACY, _NEWTON_STEPS = 400, 1e-8, 8
 
@@ -74,13 +74,13 @@ class _FirstOrder:
         )
 
 
-def shot(task: Task, iterate: Iterate) -> Readings | None:
-    """From the state that the `iterate` has where the conditions are. None unless the task is such
-    a problem, and the integrator gets through it."""
-    pde, system, (low, high) = task.pde, iterate.space.system, task.box[:, 0]
-    if system.dimension > 1 or pde.learned or np.ptp(task.positions) or not task.conditions:
+def shot(problem: Problem, iterate: Iterate) -> Readings | None:
+    """From the state that the `iterate` has where the conditions are. None unless this is an
+    initial value problem, and the integrator gets through it."""
+    pde, system, (low, high) = problem.pde, iterate.space.system, problem.box[:, 0]
+    if system.dimension > 1 or pde.learned or np.ptp(problem.positions) or not problem.conditions:
         return None
-    start, count = task.positions[0], len(pde.unknowns)
+    start, count = problem.positions[0], len(pde.unknowns)
     order = max(own for equation in pde.in_jets() for _, (own,) in equation.jets)
     rows = sympy.Matrix.vstack(
         *(sympy.eye(count) * pde.frequencies[0] ** k for k in range(order + 1))

@@ -16,15 +16,15 @@ from epgp.equations.expressions import ZERO
 from epgp.errors import EquationError
 from epgp.inference.collocation.linearising import Iterate, Linearised, collocation_points
 from epgp.inference.collocation.newton import coefficient_bounds, units_of
-from epgp.inference.data import Data
-from epgp.inference.low_rank import LowRank
-from epgp.inference.readings import probe_of, real_values
-from epgp.inference.search import glance
-from epgp.inference.settings import FIRST_ROWS
-from epgp.inference.task import Errors, Task
 from epgp.model.finite import trends
 from epgp.pde import Unknown
+from epgp.problem.problem import Errors, Problem
+from epgp.problem.readings import probe_of, real_values
+from epgp.search.search import glance
+from epgp.settings import FIRST_ROWS
 from epgp.solutions.space import Space
+from epgp.solvers.data import Data
+from epgp.solvers.ridge import RidgeFit
 
 _POINTS, _SWEEPS, _POLISHED = 250, 2, 4
 _FAINT = 1e-3
@@ -75,12 +75,12 @@ def _projected(laws: Sequence[Linearised], values: Array, linear: Array) -> tupl
     return float(np.linalg.norm(free + columns @ found) / (np.linalg.norm(wanted) + 1e-300)), base
 
 
-def _matched(task: Task, laws: Sequence[Linearised], is_guessed: Array) -> Array:
+def _matched(problem: Problem, laws: Sequence[Linearised], is_guessed: Array) -> Array:
     """Gradient matching: the coefficients with the least residual of this field.
 
     Those that enter linearly are solved for, and each other one is scanned over all sizes.
     """
-    bounds, linear, values = coefficient_bounds(task), _linear_ones(laws), laws[0].values
+    bounds, linear, values = coefficient_bounds(problem), _linear_ones(laws), laws[0].values
     solved = linear & ~is_guessed
     options = [_projected(laws, values, solved)]
     scanned = np.flatnonzero(~linear & ~is_guessed)
@@ -109,13 +109,13 @@ def _matched(task: Task, laws: Sequence[Linearised], is_guessed: Array) -> Array
     return np.asarray(min(ends, key=lambda end: round(end[0], 6))[1])
 
 
-def _unread(task: Task, space: Space) -> Array:
+def _unread(problem: Problem, space: Space) -> Array:
     """The unknowns whose size no reading tells."""
-    is_read = np.zeros(len(task.pde.unknowns), dtype=bool)
-    for block in (block for block in task.readings if block.values.any()):
-        operator = numeric(task.pde, block.operator, space.system.values)
+    is_read = np.zeros(len(problem.pde.unknowns), dtype=bool)
+    for block in (block for block in problem.readings if block.values.any()):
+        operator = numeric(problem.pde, block.operator, space.system.values)
         is_read |= operator.coefficients.any(axis=(0, 1))
-    groups = coupled_groups(numeric(task.pde, task.pde.matrix, space.system.values))
+    groups = coupled_groups(numeric(problem.pde, problem.pde.matrix, space.system.values))
     return np.asarray(~np.isin(groups, groups[is_read]))
 
 
@@ -146,22 +146,22 @@ def _driven_size(laws: Sequence[Linearised], unknown: int, scale: Array) -> floa
     return _balancing_size([replace(own, jets=0 * own.jets)], unknown, scale) or 0.0
 
 
-def _near_readings(task: Task, space: Space) -> Array:
+def _near_readings(problem: Problem, space: Space) -> Array:
     """Derivatives are known best amid the measurements, and away from their ends."""
-    measured = [block.positions for block in task.readings if block.is_measured]
+    measured = [block.positions for block in problem.readings if block.is_measured]
     if not measured or len(positions := np.unique(np.vstack(measured), axis=0)) < 10:
-        return collocation_points(task.enclosure.region, space.system, _POINTS, 0.5)
+        return collocation_points(problem.enclosure.region, space.system, _POINTS, 0.5)
     offsets = np.abs(positions - np.median(positions, axis=0)) / space.system.frame.scale
     inner = positions[offsets.max(axis=1) <= np.quantile(offsets.max(axis=1), 0.9)]
     return np.asarray(np.random.default_rng(0).permutation(inner)[:_POINTS])
 
 
-def _lifted(iterate: Iterate, task: Task, unread: Array) -> Iterate:
+def _lifted(iterate: Iterate, problem: Problem, unread: Array) -> Iterate:
     """With the unread unknowns at their usual size, for equations that have no value at zero."""
     (term,) = trends(iterate.space, 1.0, 0)
-    system, identity = iterate.space.system, task.pde.matrix.eye(len(unread))
+    system, identity = iterate.space.system, problem.pde.matrix.eye(len(unread))
     probe = probe_of(
-        system, replace(task.readings[0].take(slice(1)), operator=identity, mixing=None)
+        system, replace(problem.readings[0].take(slice(1)), operator=identity, mixing=None)
     )
     wanted = real_values(unread * system.frame.balance, system.copies)
     weights = np.linalg.lstsq(features(term.basis, [probe]), wanted)[0]
@@ -171,34 +171,34 @@ def _lifted(iterate: Iterate, task: Task, unread: Array) -> Iterate:
     )
 
 
-def first_iterate(task: Task, rng: np.random.Generator) -> tuple[Iterate, LowRank]:
+def first_iterate(problem: Problem, rng: np.random.Generator) -> tuple[Iterate, RidgeFit]:
     """In a space in which the unread unknowns have their sizes too; and the fit behind it."""
-    unknowns = [own for own in task.pde.parameters.values() if isinstance(own, Unknown)]
+    unknowns = [own for own in problem.pde.parameters.values() if isinstance(own, Unknown)]
     guesses = np.array([np.nan if own.guess is None else own.guess for own in unknowns])
-    values = np.clip(np.nan_to_num(guesses, nan=1.0), *coefficient_bounds(task))
-    few = replace(task, errors=Errors()).sample(3 * FIRST_ROWS)
-    space = task.space(values)
+    values = np.clip(np.nan_to_num(guesses, nan=1.0), *coefficient_bounds(problem))
+    few = replace(problem, errors=Errors()).sample(3 * FIRST_ROWS)
+    space = problem.space(values)
     fit = glance(Data(few, space), rng)
-    assert isinstance(fit, LowRank)
+    assert isinstance(fit, RidgeFit)
     draws = fit.draws(8)
-    iterate, unread = Iterate(space, fit.model.basis, fit.weights, draws), _unread(task, space)
-    laws = iterate.linearised(positions := _near_readings(task, space))
+    iterate, unread = Iterate(space, fit.model.basis, fit.weights, draws), _unread(problem, space)
+    laws = iterate.linearised(positions := _near_readings(problem, space))
     if len(values):
-        iterate = iterate.at(_matched(task, laws, np.isfinite(guesses)))
+        iterate = iterate.at(_matched(problem, laws, np.isfinite(guesses)))
         laws = iterate.linearised(positions)
     frame, balance = space.system.frame, space.system.frame.balance.copy()
     for unknown in np.flatnonzero(unread).tolist():
         balance[unknown] = _balancing_size(laws, unknown, frame.scale) or balance[unknown]
     # Conditions may be far smaller than the field that a source drives between them.
-    for unknown in np.flatnonzero(~unread).tolist() if not task.is_measured else ():
+    for unknown in np.flatnonzero(~unread).tolist() if not problem.is_measured else ():
         if _FAINT * (driven := _driven_size(laws, unknown, frame.scale)) > balance[unknown]:
             balance[unknown] = driven
-    groups = coupled_groups(numeric(task.pde, task.pde.matrix, values))
+    groups = coupled_groups(numeric(problem.pde, problem.pde.matrix, values))
     factors = np.array([(balance / frame.balance)[groups == own].max() for own in groups])
     system = replace(iterate.space.system, frame=replace(frame, balance=frame.balance * factors))
-    iterate = replace(iterate, space=task.enclosure.space(system))
+    iterate = replace(iterate, space=problem.enclosure.space(system))
     if not all(np.isfinite(law.relative).mean() > 0.5 and law.jacobian.any() for law in laws):
-        iterate = _lifted(iterate, task, unread)
+        iterate = _lifted(iterate, problem, unread)
     for law in iterate.linearised(positions):
         if not np.isfinite(law.relative).any():
             raise EquationError(

@@ -13,13 +13,13 @@ from epgp.basis.blocks import Basis, basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, descend
 from epgp.inference.coefficients.ranges import Ranges, sign_price
-from epgp.inference.data import Data
-from epgp.inference.records.field import RecordField
-from epgp.inference.records.power import Power, Snapshots
 from epgp.model.noise import SHARED_KINDS
 from epgp.progress import tick
+from epgp.solvers.data import Data
+from epgp.solvers.records.field import RecordField
+from epgp.solvers.records.power import BandPower, Snapshots
 
-_PER_DECADE, _VALLEYS, _FIRST_STEP = 8, 3, 0.05
+_PER_DECADE, _MINIMA, _FIRST_STEP = 8, 3, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class RecordTrial:
 
     data: Data
     snapshots: Snapshots
-    power: Power
+    power: BandPower
     field: RecordField | None = None
 
     @property
@@ -44,7 +44,7 @@ class RecordTrial:
 
     def at(self, values: Array) -> RecordTrial:
         tick()
-        space = self.data.task.changed(self.data.space, values)
+        space = self.data.problem.changed(self.data.space, values)
         snapshots = replace(self.snapshots, waves=self.snapshots.waves.with_space(space))
         return replace(self, data=self.data.on(space), snapshots=snapshots)
 
@@ -65,7 +65,7 @@ class RecordTrial:
 
 
 def scan(trial: RecordTrial, ranges: Ranges, varied: Array) -> Optimum[RecordTrial]:
-    """The floor of the best valley that a lattice over the ranges, or a guess, falls into."""
+    """The floor of the best minimum that a lattice over the ranges, or a guess, falls into."""
 
     def scored(values: Array) -> tuple[float, RecordTrial]:
         # Far from the truth, the equations can be too stiff to evaluate.
@@ -78,7 +78,7 @@ def scan(trial: RecordTrial, ranges: Ranges, varied: Array) -> Optimum[RecordTri
 
     count = int(np.clip(np.prod(_PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
     found = sorted(map(scored, ranges.candidates(count, varied)), key=lambda pair: pair[0])
-    starts = [*found[:_VALLEYS], *map(scored, ranges.guessed(found[0][1].values))]
+    starts = [*found[:_MINIMA], *map(scored, ranges.guessed(found[0][1].values))]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     floors = (descend(start, ranges, axes, 6) for _, start in starts)
-    return min(floors, key=lambda optimum: optimum.valley.depth + optimum.trial.power.price)
+    return min(floors, key=lambda optimum: optimum.minimum.depth + optimum.trial.power.price)

@@ -11,24 +11,24 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.compute.features import features
+from epgp.diagnostics.outliers import suspects
 from epgp.inference.coefficients.descent import Optimum, descend
 from epgp.inference.coefficients.learning import account, searched_coefficients
-from epgp.inference.data import Data
 from epgp.inference.fitted import Fitted, Request
 from epgp.inference.outcome import Found
-from epgp.inference.readings import observe, scaled_system, time_axis, without
 from epgp.inference.records.coefficients import RecordTrial, scan
-from epgp.inference.records.field import RecordField
-from epgp.inference.records.power import Snapshots
-from epgp.inference.records.record import MOST_CELLS, Record, are_fixed
-from epgp.inference.settings import HELD_ROWS, LONG_RECORD
-from epgp.inference.streaming import Stream
-from epgp.inference.task import Task
-from epgp.inference.wild import suspects
 from epgp.model.noise import Noise, SharedError, SharedKind
+from epgp.problem.problem import Problem
+from epgp.problem.readings import observe, scaled_system, time_axis, without
 from epgp.progress import tick
+from epgp.settings import HELD_ROWS, LONG_RECORD
 from epgp.solutions.space import Space
 from epgp.solutions.waves import Waves, timed_charts
+from epgp.solvers.data import Data
+from epgp.solvers.records.field import RecordField
+from epgp.solvers.records.power import Snapshots
+from epgp.solvers.records.record import MOST_CELLS, Record, are_fixed
+from epgp.solvers.streaming import Stream
 
 log = logging.getLogger(__name__)
 
@@ -82,28 +82,30 @@ class RecordOutcome(Found):
         return Noise(groups, np.log(power.white[first]), shared=found)
 
 
-def long_record(task: Task, typical: Array, stream: Stream | None) -> Task | None:
-    """The task with every reading, if those are a long record that the equations have waves for."""
-    axis, pde = time_axis(task.pde), task.pde
+def long_record(problem: Problem, typical: Array, stream: Stream | None) -> Problem | None:
+    """With every reading, if those are a long record that the equations have waves for."""
+    axis, pde = time_axis(problem.pde), problem.pde
     is_plain = (
         not pde.learned
-        or task.is_free
-        and not any(block.operator.has(*pde.parameter_symbols) for block in task.readings)
+        or problem.is_free
+        and not any(block.operator.has(*pde.parameter_symbols) for block in problem.readings)
     )
-    if axis is None or not task.readings or task.enclosure.soft or not is_plain:
+    if axis is None or not problem.readings or problem.enclosure.soft or not is_plain:
         return None
-    system = scaled_system(pde, typical, task.box, task.readings, task.copies)
-    if not timed_charts(Space(system), axis) or not are_fixed(observe(system, task.readings), axis):
+    system = scaled_system(pde, typical, problem.box, problem.readings, problem.copies)
+    if not timed_charts(Space(system), axis) or not are_fixed(
+        observe(system, problem.readings), axis
+    ):
         return None
     if stream and stream.count > MOST_CELLS / 2:
         return None
-    whole = replace(task, readings=stream.tally(tuple)) if stream else task
+    whole = replace(problem, readings=stream.tally(tuple)) if stream else problem
     # Wild values would raise the floor that the frequencies stand out of.
     tame = without(whole.readings, suspects(system, whole.readings))
     record = Record.of(observe(system, tame), axis)
     if record is None or len(record.occupied) < LONG_RECORD:
         return None
-    waves = Waves(task.space(typical), axis, float(record.occupied[-1]))
+    waves = Waves(problem.space(typical), axis, float(record.occupied[-1]))
     entries = len(record.occupied) * len(record.probes)
     is_apt = waves.are_periodic and entries * len(waves.columns[0]) < _MOST_ENTRIES
     return whole if is_apt else None
@@ -123,7 +125,7 @@ class _Turns:
     """Learns the power from the filled record, and fills the record under that power."""
 
     def __init__(self, data: Data) -> None:
-        axis = time_axis(data.task.pde)
+        axis = time_axis(data.problem.pde)
         record = None if axis is None else Record.of(data.held, axis)
         assert record is not None
         top = float(max(*record.occupied, *record.frequencies(np.arange(2))))
@@ -146,15 +148,15 @@ class _Turns:
         return outcome
 
 
-def fit_record(task: Task, rng: np.random.Generator) -> RecordOutcome:
-    """For a task from `long_record`."""
+def fit_record(problem: Problem, rng: np.random.Generator) -> RecordOutcome:
+    """For a problem from `long_record`."""
     values, axes = np.zeros(0), np.zeros((0, 0))
-    if task.pde.learned:
-        ranges, values, varied = searched_coefficients(task.sample(HELD_ROWS), rng)
-        coarse = _Turns(Data(task, task.space(values))).trial((), 0, _SCANNED_BINS)
-        start = scan(coarse, ranges, varied).valley
+    if problem.pde.learned:
+        ranges, values, varied = searched_coefficients(problem.sample(HELD_ROWS), rng)
+        coarse = _Turns(Data(problem, problem.space(values))).trial((), 0, _SCANNED_BINS)
+        start = scan(coarse, ranges, varied).minimum
         values, axes = start.values, start.axes
-    turns, shared = _Turns(Data(task, task.space(values))), task.errors.shared
+    turns, shared = _Turns(Data(problem, problem.space(values))), problem.errors.shared
 
     def refined(trial: RecordTrial) -> RecordTrial:
         nonlocal axes
@@ -174,7 +176,7 @@ def fit_record(task: Task, rng: np.random.Generator) -> RecordOutcome:
         if not (trial := turns.trial(shared, 24)).power.errors.any():
             break
     outcome = turns.fill(trial := refined(trial), 0.3, 300)
-    if not task.pde.learned:
+    if not problem.pde.learned:
         return outcome
     optimum = Optimum(replace(trial, field=outcome.field), axes, 0.0)
     doubt, price = account(optimum, (), ranges, varied)

@@ -1,0 +1,183 @@
+"""Measuring a fitted field against its conditions, its exact rows and its sources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from epgp.arrays import Array, from_parts
+from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.charts import adjoint
+from epgp.basis.exponentials import exponential_blocks
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import System
+from epgp.compute.evaluation import evaluate
+from epgp.compute.features import Probe, exponentials, total
+from epgp.problem.enclosure import condition_readings, importance
+from epgp.problem.readings import Readings, probe_of, real_values
+from epgp.region import Boundary, Region
+from epgp.region.quadrature import source_quadrature
+from epgp.solutions.fourier import fourier_lattice
+from epgp.solvers.fields import Field
+
+_RESPONSE_FREQUENCIES = 2000
+# Between rows, in a box of width 2.
+_CLOSE = 0.1
+# The readings of a scaled field have the size 1. Beside that, these are the most and the least that
+# its amplitude counts for: resonance inflates it, and a thin layer hides it from the points inside.
+_BLOWN_UP, VANISHED = 100.0, 1e-3
+
+
+def root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.abs(values) ** 2)))
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """At scaled `points` (n, d): the error of the scaled unknowns that each residual amounts to,
+    with its sign, and the residuals' root mean square beside what was asked for."""
+
+    points: Array
+    errors: Array
+    relative: float
+
+    @property
+    def worst_point(self) -> Array:
+        return np.asarray(self.points[np.abs(self.errors).argmax()])
+
+
+@dataclass(frozen=True, eq=False)
+class MeanField:
+    """The mean of a fit, with its size and its frequencies at scaled points `inside` the region.
+
+    A residual is set against the size that its terms have in such a field when none of them
+    vanishes. The terms themselves would not do: a flux can be zero everywhere.
+    """
+
+    system: System
+    field: Field
+    particular: Basis
+    inside: Array
+
+    def at(self, probe: Probe) -> Array:
+        return np.asarray(self.field.mean(probe) + total(self.particular, probe))
+
+    @property
+    def sample(self) -> Array:
+        """Up to 200 of the points."""
+        return self.inside[:: len(self.inside) // 200 + 1]
+
+    def jets(self, points: Array) -> Array:
+        """(1 + d, unknowns, n): the mean, and its derivative along each axis."""
+        dimension, unknowns = self.system.dimension, self.system.unknowns
+        orders = np.eye(dimension + 1, dimension, -1, dtype=int)
+        rows = np.eye((dimension + 1) * unknowns).reshape(-1, dimension + 1, unknowns)
+        probe = Probe(points, PolynomialMatrix(orders, rows.swapaxes(0, 1)))
+        return self.at(probe).reshape(dimension + 1, unknowns, -1)
+
+    @cached_property
+    def _scales(self) -> tuple[float, Array]:
+        values = self.jets(self.sample)
+        sizes = np.sqrt(np.mean(values**2, axis=2)).max(axis=1)
+        # A large constant must not hide the residuals of what varies.
+        amplitude = float(max(values[0].std(axis=1).max(), 1e-2 * sizes[0]))
+        # Points that all lie on a zero of the field tell its slope, and no frequency.
+        if amplitude <= 1e-12 * sizes.max():
+            amplitude = float(sizes.max()) or 1.0
+        return amplitude, sizes[1:] / amplitude
+
+    @property
+    def amplitude(self) -> float:
+        return self._scales[0]
+
+    @property
+    def frequencies(self) -> Array:
+        return self._scales[1]
+
+    @cached_property
+    def _reference(self) -> float:
+        """The amplitude, unless the field has blown up far past its readings and its known part."""
+        known = total(self.particular, Probe(self.sample, self.system.identity))
+        return min(self.amplitude, _BLOWN_UP * max(1.0, float(np.abs(known).max())))
+
+    def residuals(
+        self, blocks: Sequence[Readings], weights: Array | float = 1.0
+    ) -> Iterator[Residuals]:
+        """Of each quantity in the blocks, times the `weights` of their points."""
+        copies = self.system.copies
+        for block in blocks:
+            probe, shape = probe_of(self.system, block), (copies, *block.values.shape)
+            terms = probe.term_sizes(self.frequencies).reshape(shape)[0]
+            parts = (self.at(probe) - real_values(block.values, copies)).reshape(shape)
+            points = self.system.frame.normalised(block.positions)
+            differences, terms = from_parts(parts), terms / weights
+            for errors, wanted in zip(differences / terms, block.values / terms, strict=True):
+                size = max(self._reference, root_mean_square(wanted) or VANISHED)
+                yield Residuals(points, errors, root_mean_square(errors) / size)
+
+    def swings(self, block: Readings) -> Residuals:
+        """How far the mean strays between close rows of one quantity, past anything they suggest.
+
+        Solutions that vanish at every row can be huge between them.
+        """
+        points, values = self.system.frame.normalised(block.positions), block.values[0]
+        distances, nearest = (np.asarray(found)[:, 1] for found in KDTree(points).query(points, 2))
+        own = np.flatnonzero(distances < _CLOSE)
+        if not len(own):
+            return Residuals(points[:1], np.zeros(1), 0.0)
+        steps = block.positions[nearest[own]] - block.positions[own]
+        # The golden section lies on the nodes of no wave that the rows are blind to.
+        between = replace(block.take(own), positions=block.positions[own] + 0.382 * steps)
+        (found,) = self.residuals([between])
+        size = probe_of(self.system, between).operator.row_sizes(self.frequencies)[0]
+        allowed = (
+            3 * np.abs(values[nearest[own]] - values[own]).max() + np.abs(values).max()
+        ) / size
+        excess = np.where(np.abs(found.errors) > max(allowed, 1), np.abs(found.errors), 0)
+        return Residuals(found.points, excess, root_mean_square(excess))
+
+    def of_condition(self, region: Region, boundary: Boundary, count: int) -> Residuals:
+        """At points that the fit has not seen; of a vector's components, the worst."""
+        blocks = condition_readings(region, boundary, count, 1, self.system.values)
+        weights = (importance(region, self.system.pde, boundary, block) for block in blocks)
+        each = (self.residuals([block], own) for block, own in zip(blocks, weights, strict=True))
+        return max(chain(*each), key=lambda found: found.relative)
+
+
+def source_residuals(system: System, particular: Basis, region: Region) -> Residuals:
+    """The equations' residual in the region, as one error of the field at its worst point."""
+    sources = system.sources
+    rule = source_quadrature(sources, region.box, system.values)
+    inside = region.contains(rule.positions)
+    positions, shares = rule.positions[inside], rule.shares[inside]
+    points, rows = system.frame.normalised(positions), len(sources)
+    equations, spread = system.equations, exponential_blocks(particular)
+    sizes = equations.row_sizes(np.zeros(system.dimension))[:, None]
+    equations = equations.with_coefficients(equations.coefficients / sizes)
+    wanted = np.array([source(positions, system.values) for source in sources]) / sizes
+    reached = evaluate(spread, np.ones(basis_size(spread)), Probe(points, equations))
+    left = reached.reshape(rows, -1) - wanted
+    relative = np.sqrt((left**2 @ shares).sum() / ((wanted**2 @ shares).sum() or 1.0))
+    error = _response(equations, points, left * shares)
+    worst = points[[np.abs(left).max(axis=0).argmax()]]
+    return Residuals(worst, np.array([error]), float(relative))
+
+
+def _response(equations: PolynomialMatrix, points: Array, impulses: Array) -> float:
+    """About how large a field the `impulses` (equations, points) drive, by Parseval's identity.
+
+    The symbol is averaged over decays by one e-fold, since a finite box sees no sharper resonance.
+    """
+    dimension = points.shape[1]
+    z = fourier_lattice(_RESPONSE_FREQUENCIES, np.arange(dimension), dimension, 2.0)
+    spectrum = (impulses @ exponentials(points, -z)).T[..., None]
+    symbols = equations(z + np.vstack([np.eye(dimension), -np.eye(dimension)])[:, None])
+    stiffness = (symbols @ adjoint(symbols)).mean(axis=0)
+    return 2 * float(
+        np.sqrt(np.abs(adjoint(spectrum) @ np.linalg.pinv(stiffness) @ spectrum).sum())
+    )

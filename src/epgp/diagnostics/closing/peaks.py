@@ -1,0 +1,200 @@
+"""Narrow peaks and pulses in conditions and equations, which evenly spread points overlook.
+
+The residual is read on a quadrature that follows the formulas. Its height H bounds the error near a
+peak, and its integral M the error afar.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.exponentials import exponential_blocks
+from epgp.basis.system import System
+from epgp.compute.evaluation import evaluate
+from epgp.compute.features import Probe
+from epgp.diagnostics.closing.instability import growth, linearised
+from epgp.diagnostics.closing.measuring import MeanField
+from epgp.diagnostics.closing.shortfall import Miss
+from epgp.equations.inexact import InexactEquation
+from epgp.problem.enclosure import readings_at
+from epgp.problem.readings import probe_of
+from epgp.region import Boundary, Region
+from epgp.region.grading import Singularities
+from epgp.region.quadrature import Quadrature
+from epgp.solutions.poles.families import families, obstacle
+
+_RESOLVED = 1e-3
+# Over the residual in the broad cells: one that may belong to a peak, and one that no kink leaves.
+_RAISED, _DISTINCT = 3.0, 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """What a fit misses of the narrow features of one `text`, and the `place` where it misses most.
+
+    `relative` is the error there over the field's size, or zero if the feature may be a mere kink.
+    """
+
+    text: str
+    place: str
+    relative: float
+    miss: Miss
+
+    @property
+    def complaint(self) -> str:
+        return (
+            f"`{self.text}` has a pulse or a narrow peak at {self.place}, which the fit does not "
+            "resolve. Narrow the domain round it."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Missed:
+    """The `sizes` of those residuals on a quadrature that belong to peaks, and zero for others.
+
+    `shifts` are the jumps of the scaled unknowns that a pulse should cause. They may carry a field
+    past a threshold.
+    """
+
+    rule: Quadrature
+    sizes: Array
+    is_distinct: bool
+    shifts: Array | None = None
+
+    @staticmethod
+    def of(read: Callable[[Array], Array], rule: Quadrature, residuals: Array) -> _Missed | None:
+        """`read` gives the formula. On a peak it lies outside the range of its surroundings, as it
+        does not beside a jump. A weak peak on a slope does so by little, but its residual stands
+        out. A peak counts as resolved if only a thousandth of its integral is missed.
+        """
+        around, (excess, spread) = rule.surroundings(), np.zeros((2, len(residuals)))
+        own, others = read(rule.positions), read(around.reshape(-1, around.shape[2]))
+        others = others.reshape(len(around), -1)
+        with np.errstate(invalid="ignore"):
+            for part in (np.real, np.imag):
+                low, high = np.fmin.reduce(part(others)), np.fmax.reduce(part(others))
+                excess += np.nan_to_num(np.abs(part(own) - np.clip(part(own), low, high)), posinf=0)
+                spread += high - low
+        residuals, is_tall = np.nan_to_num(np.abs(residuals), posinf=0), excess > 2 * spread
+        usual = residuals[rule.is_broad].max()
+        sizes = np.minimum(excess, residuals) * (is_tall | (residuals > _RAISED * usual))
+        is_distinct = is_tall[sizes.argmax()] or sizes.max() > _DISTINCT * usual
+        is_distinct &= sizes @ rule.shares > _RESOLVED * (excess * (sizes > 0)) @ rule.shares
+        return _Missed(rule, sizes, bool(is_distinct)) if sizes.any() else None
+
+    def peak(
+        self, mean: MeanField, region: Region, text: str, near: float, far: float, power: int
+    ) -> Peak:
+        """Waves carry the error `near` anywhere. Elliptic equations and diffusion spread it out, so
+        that it falls like 1/distance^power to `far`."""
+        system, axes, positions = mean.system, self.rule.axes, self.rule.positions
+        points = system.frame.normalised(positions[self.sizes > 0])
+        if self.is_distinct:
+            starts = positions[self.sizes > 0]
+            gain = max(growth(mean, region, starts, own) for own in (None, self.shifts))
+            near, far = max(near, gain * min(near, far)), gain * far
+        lasting, spots = np.zeros(system.dimension), None
+        if near > far and _spreads_out(system):
+            centres = Miss.of(points, self.sizes[self.sizes > 0], lasting).points
+            powers = np.full(len(centres), float(power))
+            # A peak extends along the variables that its formula lacks.
+            scales = np.where(axes | (np.ptp(self.rule.box, axis=0) == 0), 0.5, 0.0)
+            floors = (far / near) ** (1 / powers)
+            spots = Singularities(centres, np.tile(scales, (len(centres), 1)), powers, floors)
+        miss = Miss(points[:1], np.array([near if spots is None else far]), lasting, spots)
+        place = self.rule.describe(system.pde.variables, positions[self.sizes.argmax()])
+        # A mean of zero has an amplitude of 1 by convention, and misses all there is.
+        size = mean.amplitude if mean.jets(mean.sample).any() else near
+        return Peak(text, place, self.is_distinct * near / size, miss)
+
+    def driven(
+        self, mean: MeanField, region: Region, text: str, terms: Array, orders: Array
+    ) -> Peak:
+        """As the source of an equation, whose `terms` have these sizes in a scaled field of size 1.
+
+        The error is at most H over all the terms. Afar it is M over the weakest of the highest
+        derivatives, whose `orders` are (terms, d). Near the peak it is the integral along a line.
+        """
+        height, mass = self.sizes.max(), self.sizes @ self.rule.shares
+        count, most = int(self.rule.axes.sum()), height / terms.sum()
+        orders = orders * (terms > 0)[:, None]
+        leading = [terms[own == own.max()].max() for own in orders.T if own.any()]
+        far = max((min(most, 4 * mass / own) for own in leading), default=most)
+        near = min(most, far * (height / mass) ** (1 - 1 / count))
+        return self.peak(mean, region, text, near, far, count - 1)
+
+
+def _spreads_out(system: System) -> bool:
+    if system.pde.inexact or system.pde.layering or obstacle(system):
+        return False
+    return all(family.time is None or family.diffuses for family in families(system))
+
+
+def _imbalance(system: System) -> float:
+    """The largest ratio of two terms of an equation. Slow diffusion keeps a peak narrow by that
+    much, and fast diffusion takes that much more from a flux."""
+    terms = np.abs(system.equations.coefficients).sum(axis=2)
+    return float(
+        np.max(terms.max(axis=0) / np.where(terms > 0, terms, np.inf).min(axis=0), initial=1)
+    )
+
+
+def condition_peaks(mean: MeanField, region: Region, boundary: Boundary) -> Iterator[Peak]:
+    system, values = mean.system, mean.system.values
+    for rule in region.sharp_points(boundary, values):
+        blocks = readings_at(boundary, rule.positions, values)
+        for constraint, block in zip(boundary.constraints, blocks, strict=True):
+            (found,) = mean.residuals([block])
+            terms = probe_of(system, block).term_sizes(mean.frequencies)
+            terms, formula = terms[: len(rule.shares)], constraint.value
+            if missed := _Missed.of(
+                partial(formula.unchecked, values=values), rule, found.errors * terms
+            ):
+                errors = missed.sizes / terms
+                far = float(4 * _imbalance(system) * errors @ rule.shares)
+                count = max(int(rule.axes.sum()) - (boundary.shape.crossing is None), 1)
+                yield missed.peak(mean, region, boundary.text, errors.max(), far, count)
+
+
+def source_peaks(
+    mean: MeanField, system: System, particular: Basis, region: Region
+) -> Iterator[Peak]:
+    """Of the exact equations, whose sources the `particular` solution should meet."""
+    equations, spread = system.equations, exponential_blocks(particular)
+    for row, source in enumerate(system.sources):
+        for rule in region.sharp_points_inside(source.expression, system.values):
+            own = equations.with_coefficients(equations.coefficients[:, [row]])
+            probe = Probe(system.frame.normalised(rule.positions), own)
+            read = partial(source.unchecked, values=system.values)
+            residuals = evaluate(spread, np.ones(basis_size(spread)), probe) - read(rule.positions)
+            if missed := _Missed.of(read, rule, residuals):
+                terms = np.abs(own.coefficients).sum(axis=(1, 2))
+                yield missed.driven(mean, region, source.text, terms, own.exponents)
+
+
+def equation_peaks(mean: MeanField, region: Region, equation: InexactEquation) -> Iterator[Peak]:
+    """Of an inexact equation. Its peaks are those of its residual in a field that is held fixed."""
+    values, orders = mean.system.values, np.array([own for _, own in equation.jets])
+    for rule in region.sharp_points_inside(equation.residual, values):
+        jets, slopes = linearised(mean, equation, rule.positions)
+
+        def read(positions: Array, jets: Array = jets) -> Array:
+            return equation(positions, values, np.tile(jets, len(positions) // jets.shape[1]))
+
+        terms = np.median(np.abs(slopes[:, rule.is_broad]), axis=1)
+        if terms.any() and (missed := _Missed.of(read, rule, residuals := read(rule.positions))):
+            # Integrating across a pulse leaves the jump of the term with the highest derivative.
+            lead = int(np.argmax((terms > 0) * orders[:, rule.axes].sum(axis=1)))
+            slope = np.median(slopes[lead, rule.is_broad].real) or np.inf
+            jump = -2 * (residuals.real * (missed.sizes > 0)) @ rule.shares / slope
+            shifts = (
+                np.nan_to_num(jump) * np.eye(len(mean.system.pde.unknowns))[equation.jets[lead][0]]
+            )
+            missed = replace(missed, shifts=shifts)
+            yield missed.driven(mean, region, equation.text, terms, orders)

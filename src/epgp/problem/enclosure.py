@@ -1,0 +1,286 @@
+"""Conditions in a fit: flat walls are built in where they can be, and the rest become data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Basis, Block
+from epgp.basis.exponentials import exponential_blocks
+from epgp.basis.poles import Poles
+from epgp.basis.system import System, numeric
+from epgp.compute.features import Probe, total
+from epgp.equations.expressions import ZERO
+from epgp.equations.parser import TIME
+from epgp.errors import EquationError
+from epgp.pde import PDE
+from epgp.problem.far_field import check_open_space, far_field
+from epgp.problem.readings import Readings, probe_of, real_values
+from epgp.region import Boundary, Region
+from epgp.region.lattice import lattice
+from epgp.region.skin import Hollow, find_hollow
+from epgp.solutions.open_space import OpenSpace
+from epgp.solutions.particular import Particular, particular_solution
+from epgp.solutions.poles.families import families
+from epgp.solutions.poles.point_sources import source_fields
+from epgp.solutions.poles.reflections import find_images, with_images
+from epgp.solutions.space import Space
+from epgp.solutions.walls.building import flat_wall, period_wall, walled_space
+from epgp.solutions.walls.lifting import lifting
+from epgp.solutions.walls.periodic import PeriodicModes
+from epgp.solutions.walls.slabs import Slab
+
+_TEST_POINTS = 150
+
+# The conditions on one surface.
+Face = tuple[Boundary, ...]
+
+
+def condition_readings(
+    region: Region, boundary: Boundary, count: int, seed: int, values: Array
+) -> list[Readings]:
+    """A condition as exact readings at about `count` points of its surface."""
+    return readings_at(boundary, region.sample(boundary, count, seed), values)
+
+
+def readings_at(boundary: Boundary, positions: Array, values: Array) -> list[Readings]:
+    normals, many = boundary.normals(positions), len(boundary.constraints) > 1
+    return [
+        Readings(
+            (boundary.text + f" [{place + 1}]" * many,),
+            constraint.operator,
+            positions,
+            constraint.value(positions, values)[None],
+            np.zeros((1, 1)),
+            np.arange(len(positions)),
+            None,
+            constraint.mixing(normals),
+            constraint.value if constraint.value.uses_learned else None,
+        )
+        for place, constraint in enumerate(boundary.constraints)
+    ]
+
+
+def importance(region: Region, pde: PDE, boundary: Boundary, block: Readings) -> Array:
+    """How much an error in each of a condition's readings matters, from 0 at a corner to 1."""
+    if not region.is_graded or boundary.shape.involves_time:
+        return np.ones(len(block.rows))
+    order = numeric(pde, block.operator, np.ones(len(pde.learned))).exponents.sum(axis=1).max()
+    # An error in a derivative changes the field in proportion to the length over which it acts.
+    weights = region.details.scales(block.positions) ** order
+    if region.grading is not None:
+        weights *= region.grading.singularities.weights(block.positions, int(order))
+    return np.asarray(weights)
+
+
+def region_points(region: Region, system: System, count: int) -> Array:
+    """Up to `count` scaled points, spread over the part of the box that is in the region."""
+    points = 2 * lattice(count, system.dimension, 0.5) - 1
+    inside = region.contains(system.frame.positions(points))
+    return np.asarray(points[inside] if inside.any() else points)
+
+
+def _rescaled(basis: Basis, factors: Array) -> tuple[Block, ...]:
+    return tuple(replace(b, coefficients=b.coefficients * factors[:, None]) for b in basis)
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosure:
+    """A region, and those of its surfaces that every function of the prior meets exactly."""
+
+    region: Region
+    exact: tuple[Face, ...] = ()
+    slabs: tuple[Slab, ...] = ()
+    hollow: Hollow | None = None
+    _particulars: dict[bytes, Particular] = field(default_factory=dict)
+
+    @property
+    def soft(self) -> list[Boundary]:
+        built_in = {surface[0].surface for surface in self.exact}
+        return [b for b in self.region.boundaries if not (b.surface in built_in and b.is_wall)]
+
+    def drives_field(self, pde: PDE) -> bool:
+        """Whether the conditions alone, with the sources, make a problem to solve."""
+        region = self.region
+        values = (c.value for boundary in region.boundaries for c in boundary.constraints)
+        far = (relation.value for infinity in region.infinities for relation in infinity.relations)
+        forced = bool(pde.has_source or pde.inexact) and bool(
+            region.boundaries or region.periods or region.infinities
+        )
+        forced |= any(value != ZERO for value in far)
+        has_walls = len(self.soft) > len(region.interfaces)
+        return has_walls or forced or not all(value.is_zero for value in values)
+
+    def parts(self, system: System) -> Iterator[tuple[Enclosure, System]]:
+        """Each layer, in coordinates of its own."""
+        yield self, system
+
+    def particular(self, system: System) -> Particular:
+        """The sources' solution. It is kept in the user's units, which outlast a frame."""
+        balance = np.tile(system.frame.balance, system.copies)
+        key = (
+            system.values.tobytes()
+            + system.frame.scale.tobytes()
+            + bytes([system.copies, system.radiation + 1])
+        )
+        if key not in self._particulars:
+            found = particular_solution(system)
+            basis = (
+                *found.basis,
+                *source_fields(system, self.onset(system), system.pde.point_sources),
+            )
+            self._particulars[key] = replace(found, basis=_rescaled(basis, balance))
+        kept = self._particulars[key]
+        return replace(kept, basis=_rescaled(kept.basis, 1 / balance))
+
+    def onset(self, system: System) -> float | None:
+        """The scaled time of the first initial condition."""
+        if (start := self.region.start) is None or system.dimension == 1:
+            return None
+        axis = system.pde.variables.index(TIME)
+        return float((start - system.frame.centre[axis]) / system.frame.scale[axis])
+
+    def _given(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...]:
+        """The fields of the sources, with their images in the surfaces, and that at infinity."""
+        basis = self.particular(system).basis
+        if surfaces and system.pde.point_sources:
+            images = find_images(system, [flat_wall(system, own) for own in surfaces]) or ()
+            basis = tuple(with_images(b, images) if isinstance(b, Poles) else b for b in basis)
+        return (*basis, *far_field(self.region, system))
+
+    def _shortfall(self, system: System, surfaces: Sequence[Face]) -> tuple[list[Probe], Array]:
+        """What the given fields leave of the surfaces' values; empty if nothing."""
+        basis = self._given(system, surfaces) if surfaces else ()
+        boundaries = [boundary for surface in surfaces for boundary in surface]
+        if not basis and all(c.value.is_zero for b in boundaries for c in b.constraints):
+            return [], np.zeros(0)
+        blocks = []
+        for boundary in boundaries:
+            sharp = (own.positions for own in self.region.sharp_points(boundary, system.values))
+            positions = np.vstack([self.region.sample(boundary, _TEST_POINTS, 7), *sharp])
+            blocks += readings_at(boundary, positions, system.values)
+        probes = [probe_of(system, block) for block in blocks]
+        left = [
+            real_values(b.values, system.copies) - total(basis, p)
+            for b, p in zip(blocks, probes, strict=True)
+        ]
+        size = sum(np.abs(block.coefficients).sum() for block in basis)
+        if all(
+            np.abs(v).max() <= 1e-13 * size * np.abs(p.operator.coefficients).max()
+            for v, p in zip(left, probes, strict=True)
+        ):
+            return [], np.zeros(0)
+        return probes, np.concatenate(left)
+
+    def known_part(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...] | None:
+        """A solution with the sources and with these surfaces' values, if one is found."""
+        basis = self._given(system, surfaces)
+        if modes := self._periodic_modes(system):
+            return modes.closed(basis)
+        probes, values = self._shortfall(system, surfaces)
+        if not probes:
+            return basis
+        if self.region.infinities:
+            return None
+        frame = system.frame
+        seeds = [z for block in exponential_blocks(basis) for z in block.frequencies[:, 0]]
+        for constraint in (c for surface in surfaces for b in surface for c in b.constraints):
+            terms = constraint.value.exponential_terms(frame.centre, frame.scale, system.values)
+            seeds += [np.array(z) for z in terms or ()]
+        walls = [flat_wall(system, surface) for surface in surfaces]
+        lift = lifting(system, walls, np.reshape(seeds, (-1, system.dimension)), probes, values)
+        return None if lift is None or not self._is_periodic(system, lift) else (*basis, *lift)
+
+    def _periodic_modes(self, system: System) -> PeriodicModes | None:
+        """The space of an ODE that has a period and finitely many solutions."""
+        if system.dimension > 1 or not self.region.periods or Space(system).charts:
+            return None
+        period = self.region.periods[0]
+        low, high = system.frame.normalised(np.array([period.low, period.high]))
+        return PeriodicModes(system, ends=(low, high))
+
+    def _is_periodic(self, system: System, basis: Basis) -> bool:
+        points = 2 * lattice(30, system.dimension, 0.3) - 1
+        for wall in (period_wall(system, period) for period in self.region.periods):
+            here, there = (
+                total(basis, Probe(points + side * wall.offset * wall.normal, wall.operator))
+                for side in (0, 1)
+            )
+            if np.abs(here - there).max() > 1e-9 * np.abs(here).max():
+                return False
+        return True
+
+    def _walled(
+        self, system: System, surfaces: Sequence[Face], slabs: Sequence[Slab]
+    ) -> Space | None:
+        if not surfaces and not self.region.periods:
+            return Space(system)
+        if modes := self._periodic_modes(system):
+            return None if surfaces else modes
+        periods = [period_wall(system, period) for period in self.region.periods]
+        return walled_space(system, [flat_wall(system, s) for s in surfaces], periods, slabs)
+
+    def space(self, system: System) -> Space:
+        space = self._walled(system, self.exact, self.slabs)
+        known = self.known_part(system, self.exact)
+        if space is None or known is None:
+            raise EquationError(
+                f"The walls cannot be built in at the coefficients {system.values}. "
+                "Give the coefficients `bounds` that keep clear of these values."
+            )
+        if self.region.infinities:
+            ends, has_packets = self.region.open_ends, self._has_packets(system)
+            return OpenSpace(system, known, inner=space, ends=ends, has_packets=has_packets)
+        return replace(space, particular=known)
+
+    def _has_packets(self, system: System) -> bool:
+        """Whether a field in open space can have more than what its poles send out."""
+        if TIME not in system.pde.variables:
+            return False
+        if self.region.start is None:
+            return not (self.hollow or system.pde.point_sources)
+        found = families(system)
+        return not (self.region.starts_at_rest and found and all(own.diffuses for own in found))
+
+    def planned(self, system: System) -> Enclosure:
+        """With as many flat walls built in as fit together."""
+        region, surfaces, hollow = self.region, dict[int, Face](), find_hollow(self.region)
+        for boundary in region.boundaries:
+            if boundary.is_wall and boundary.plane is not None:
+                surfaces[boundary.surface] = (*surfaces.get(boundary.surface, ()), boundary)
+        space = self._walled(system, (), ())
+        periods, known = "`, `".join(p.text for p in region.periods), self.known_part(system, ())
+        if known is None:
+            raise EquationError(
+                f"No solution of the equations meets `{periods}`: the source drives a periodic "
+                "mode at resonance. Correct the source or the period."
+            )
+        # An ODE's state is matched at the ends of its period, which is enough if the box is that.
+        matched = isinstance(space, PeriodicModes) and np.allclose(space.ends, (-1, 1))
+        if space is None or not (matched or self._is_periodic(system, known)):
+            raise EquationError(
+                f"`{periods}` cannot be built in: the sources must be periodic too, and the "
+                "equations must leave the frequency along each period free. State the values on "
+                "both ends instead."
+            )
+        flat = list(surfaces.values()) if space.charts and not system.pde.inexact else []
+        # Poles meet walls only by their images, and so either all walls or none.
+        if flat and ((hollow and families(system)) or system.pde.point_sources):
+            is_imaged = find_images(system, [flat_wall(system, own) for own in flat]) is not None
+            flat = flat if is_imaged and self.known_part(system, flat) is not None else []
+        if flat and self.known_part(system, flat) is None:
+            flat = [surface for surface in flat if not self._shortfall(system, [surface])[0]]
+        exact: list[Face] = []
+        for surface in flat:
+            trial = self._walled(system, [*exact, surface], getattr(space, "slabs", ()))
+            if trial is not None:
+                exact, space = [*exact, surface], trial
+        if exact != flat and self.known_part(system, exact) is None:
+            exact, space = [], self._walled(system, (), ())
+        if region.infinities:
+            poles = [block for block in self._given(system, exact) if isinstance(block, Poles)]
+            check_open_space(region, system, poles)
+        return replace(self, exact=tuple(exact), slabs=getattr(space, "slabs", ()), hollow=hollow)

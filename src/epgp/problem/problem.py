@@ -1,0 +1,169 @@
+"""What a fit is asked to do, in the user's units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array, from_parts
+from epgp.basis.blocks import Basis
+from epgp.basis.system import System
+from epgp.compute.features import Probe, total
+from epgp.errors import EPGPError
+from epgp.model.noise import SHARED_KINDS, NoiseGroup, SharedKind
+from epgp.model.observations import Observations
+from epgp.pde import PDE
+from epgp.problem.enclosure import Enclosure, importance, readings_at, region_points
+from epgp.problem.readings import (
+    Readings,
+    count_readings,
+    observe,
+    remainders,
+    sample_readings,
+    scaled_system,
+)
+from epgp.solutions.poles.layout import Layout
+from epgp.solutions.space import Space
+from epgp.solvers.mode_window import with_mode_window
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The kinds of error that sensors may have; unless they are `stated`, the evidence chooses."""
+
+    kinds: tuple[str, ...] = ()
+    stated: bool = False
+
+    @property
+    def shared(self) -> tuple[SharedKind, ...]:
+        return tuple(kind for kind in SHARED_KINDS if kind in self.kinds)
+
+
+ANY_ERRORS = Errors((*SHARED_KINDS, "wild"))
+_ROWS_PER_POLE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`readings` are the data, and the conditions that are not built in."""
+
+    pde: PDE
+    readings: tuple[Readings, ...]
+    enclosure: Enclosure
+    copies: int = 1  # 2 for a complex field
+    errors: Errors = Errors()
+    radiation: int = 1
+    layout: Layout | None = None  # of dense poles
+
+    def __post_init__(self) -> None:
+        if not self.pde.components:
+            raise EPGPError(
+                "Only zero solves these equations, so there is nothing to fit. "
+                "Check them for a wrong sign, or for one equation too many."
+            )
+
+    @property
+    def box(self) -> Array:
+        """(2, d): the lower and the upper corner."""
+        return self.enclosure.region.box
+
+    @property
+    def size(self) -> int:
+        return count_readings(self.readings) * self.copies
+
+    @property
+    def is_measured(self) -> bool:
+        return any(block.is_measured for block in self.readings)
+
+    @property
+    def conditions(self) -> tuple[Readings, ...]:
+        return tuple(block for block in self.readings if not block.is_measured)
+
+    @property
+    def condition_rows(self) -> int:
+        return count_readings(self.conditions) * self.copies
+
+    @cached_property
+    def positions(self) -> Array:
+        nowhere = np.zeros((0, len(self.pde.variables)))
+        return np.concatenate([nowhere, *(block.positions for block in self.readings)])
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the readings are all there is: no source, and no value with a coefficient."""
+        return not self.pde.has_source and all(block.formula is None for block in self.readings)
+
+    def with_conditions(self, count: int, values: Array, least: int = 0) -> Problem:
+        """With about `count` readings for the conditions that are not built in, more where dense
+        poles need them, and, for least squares, at `least` so many real ones."""
+        soft, region, blocks = self.enclosure.soft, self.enclosure.region, []
+        widths = np.array([len(boundary.constraints) for boundary in soft])
+        needs = [self.layout.points.get(b.shape.level, 0) if self.layout else 0 for b in soft]
+        counts = max(count // max(widths.sum(), 1), 30) + _ROWS_PER_POLE * np.array(needs)
+        counts = counts * max(least / max(counts @ widths * self.copies, 1), 1)
+        for boundary, points in zip(soft, counts, strict=True):
+            positions, shares = (
+                region.quadrature(boundary, int(points))
+                if least
+                else (region.sample(boundary, int(points), 0), 1.0)
+            )
+            for block in readings_at(boundary, positions, values):
+                weights = np.sqrt(shares) * importance(region, self.pde, boundary, block)
+                blocks.append(block.weighted(weights) if least or region.is_graded else block)
+        readings = (*(block for block in self.readings if block.is_measured), *blocks)
+        return replace(self, readings=readings or (self._vacuous_reading(),))
+
+    def _vacuous_reading(self) -> Readings:
+        """0 = 0, which changes nothing: all that is left when every condition is built in."""
+        operator, zero = sympy.ImmutableMatrix.zeros(1, len(self.pde.unknowns)), np.zeros((1, 1))
+        return Readings(
+            ("0",), operator, self.box.mean(axis=0)[None], zero, zero, np.arange(1), None
+        )
+
+    def space(self, values: Array) -> Space:
+        """The solutions when the learned coefficients have these values."""
+        system = self._system(values, self.readings)
+        known = self.enclosure.known_part(system, self.enclosure.exact)
+        if known or not self.is_free:
+            left = remainders(system, known or (), self.readings)
+            if known and not any(block.values.any() for block in left):
+                # Whatever is still open may be as large as the part that is known.
+                left = [self._sampled(system, known)]
+            system = self._system(values, left)
+        space = self.enclosure.space(system)
+        return with_mode_window(space, self.positions, lambda: self.observations(space))
+
+    def _system(self, values: Array, readings: Sequence[Readings]) -> System:
+        system = scaled_system(self.pde, values, self.box, readings, self.copies)
+        return replace(system, radiation=self.radiation)
+
+    def _sampled(self, system: System, known: Basis) -> Readings:
+        points = region_points(self.enclosure.region, system, 100)
+        names, identity = self.pde.unknowns, sympy.ImmutableMatrix.eye(len(self.pde.unknowns))
+        values = total(known, Probe(points, system.scaled(identity))).reshape(-1, len(points))
+        own = from_parts(values.reshape(self.copies, len(names), -1))
+        positions, rows = system.frame.positions(points), np.arange(len(points))
+        return Readings(names, identity, positions, own, np.zeros((1, 1)), rows)
+
+    def changed(self, space: Space, values: Array) -> Space:
+        """The space at other values of the coefficients, in the same frame."""
+        moved = self.enclosure.space(replace(space.system, values=values))
+        return replace(moved, window=space.window)
+
+    def observations(
+        self, space: Space, groups: tuple[NoiseGroup, ...] | None = None
+    ) -> Observations:
+        """What the prior has to explain."""
+        return observe(
+            space.system, remainders(space.system, space.particular, self.readings), groups
+        )
+
+    def sample(self, size: int) -> Problem:
+        """With about `size` of the readings."""
+        if size >= self.size:
+            return self
+        return replace(self, readings=sample_readings(self.readings, size / self.size))

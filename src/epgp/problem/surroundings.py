@@ -1,0 +1,112 @@
+"""The dense poles that a problem's region needs, and the condition readings that go with them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.system import System
+from epgp.equations.expansion import frequencies
+from epgp.problem.enclosure import Enclosure
+from epgp.problem.layers import LayeredSurroundings
+from epgp.problem.problem import Problem
+from epgp.region.grading import Corner
+from epgp.solutions.poles.dense import STEADY, Courses
+from epgp.solutions.poles.families import families
+from epgp.solutions.poles.layout import Surroundings
+from epgp.solutions.space import Space
+
+Around = Surroundings | LayeredSurroundings
+
+# The frequencies of a band lie this far apart, so that their sums do not repeat within the box.
+_BAND_STEP = np.pi / 1.6
+
+
+def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
+    """The rates in time of the conditions' values and of the known fields, one of each pair."""
+    frame, rates = system.frame, [0j]
+    values = [c.value for boundary in enclosure.region.boundaries for c in boundary.constraints]
+    for formula in (value for value in values if time in value.axes):
+        rates += list(
+            frequencies(formula.expression, system.dimension, system.values[None])[0, :, time]
+            * frame.scale[time]
+        )
+    for block in enclosure.known_part(system, enclosure.exact) or ():
+        rates += (
+            list(block.frequencies[..., time].ravel()[:8])
+            if getattr(block, "onset", None) is None
+            else []
+        )
+    found = np.real(rates) + 1j * np.abs(np.imag(rates))
+    return np.asarray(found[np.unique(found.round(10), return_index=True)[1]])
+
+
+def courses(enclosure: Enclosure, system: System, refinement: int) -> Courses:
+    """What is forced comes first. Each refinement adds decays to a diffusion, or widens a band."""
+    found = families(system)
+    if (time := found[0].time) is None:
+        return STEADY
+    forced, onset = _forced_rates(enclosure, system, time), enclosure.onset(system)
+    periods = [p.high - p.low for p in enclosure.region.periods if p.axis == time]
+    if periods:
+        step = 2 * np.pi * system.frame.scale[time] / periods[0]
+        return Courses(
+            1j
+            * step
+            * np.unique(np.append(np.round(forced.imag / step), np.arange(2 * refinement)))
+        )
+    if onset is not None and any(family.diffuses for family in found):
+        decays = -np.geomspace(0.25, min(3.0**refinement, 1e6), int(3.5 * refinement))
+        slow = 1j * np.arange(1, refinement) * _BAND_STEP
+        return Courses(np.unique(np.concatenate([forced, decays, slow])), onset)
+    is_tonal = onset is None and forced.imag.any()
+    band = 1j * _BAND_STEP * (np.arange(0 if is_tonal else 2 + 2 * refinement) + 0.5)
+    return Courses(np.append(forced, band))
+
+
+def surroundings(problem: Problem, values: Array) -> Around | None:
+    """None if the problem's space has no poles."""
+    space = problem.space(values)
+    pairs = zip(problem.enclosure.parts(space.system), space.parts, strict=True)
+    found = [own for (enclosure, _), part in pairs if (own := _round(enclosure, part))]
+    if len(found) < len(space.parts):
+        return None
+    return (
+        LayeredSurroundings(problem.enclosure.region, found) if problem.pde.layering else found[0]
+    )
+
+
+def _round(enclosure: Enclosure, space: Space) -> Surroundings | None:
+    system = space.system
+    if space.is_finite or space.images is None or not (found := families(system)):
+        return None
+    first, time = found[0], found[0].time
+    others = np.zeros((1, system.dimension), dtype=complex)
+    if time is not None:
+        others[0, time] = 1j * _forced_rates(enclosure, system, time).imag.max()
+    rates = [np.abs(own.shape(others)[2][0]) for own in found]
+    start = enclosure.region.start
+    onset = (time, start) if time is not None and start is not None and first.diffuses else None
+
+    def images(positions: Array) -> list[Array]:
+        points = system.frame.normalised(positions)
+        return [
+            system.frame.positions(points @ own.matrix.T + own.shift) for own in space.images or ()
+        ]
+
+    return Surroundings(
+        enclosure.region, first.metric / system.frame.scale, max(rates), onset, images
+    )
+
+
+def with_poles(
+    problem: Problem, around: Around, refinement: int, corners: tuple[Corner, ...], everywhere: bool
+) -> Problem:
+    """With poles in the hollows or else `everywhere`, and conditions that are graded to match."""
+    if not (layout := around.layout(refinement, corners, not everywhere)).spots:
+        return problem
+    return replace(
+        problem, enclosure=replace(problem.enclosure, region=around.graded(corners)), layout=layout
+    )

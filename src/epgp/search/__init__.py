@@ -1,0 +1,1 @@
+"""The search for the terms of a model, which the evidence decides."""

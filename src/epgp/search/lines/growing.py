@@ -1,0 +1,298 @@
+"""Finding lines: score many candidates against the residual, add the best, refine, repeat."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
+
+import numpy as np
+from scipy.linalg import lapack
+
+from epgp.arrays import Array
+from epgp.compute.blas import product, solve_triangle
+from epgp.compute.features import features, tiles
+from epgp.diagnostics.periodogram import Series
+from epgp.model.lines import Lines
+from epgp.problem.readings import time_axis
+from epgp.progress import tick
+from epgp.search.lines.refining import (
+    NEAR_ROUNDING,
+    LineFit,
+    Nuisance,
+    polish,
+    pruned,
+    untangled,
+    with_damping,
+)
+from epgp.solutions.nodes import Band, is_wavy
+from epgp.solutions.space import Space
+from epgp.solutions.waves import INNER, Waves
+
+log = logging.getLogger(__name__)
+
+_POOL_FEATURES, _PIECE_ENTRIES = 3000, 1 << 20
+_SHORTLIST, _TONES = 24, 16
+# From here on a round costs more than fresh candidates do.
+_MANY_LINES = 12
+# Lines may use up this share of the readings as parameters.
+_MAX_SHARE = 0.6
+_MAX_PARAMETERS = 1200
+# A line has two weights or more, and a frequency.
+MOST_LINES = _MAX_PARAMETERS // 3
+# Readings times parameters, summed over the rounds: some ten seconds.
+_MAX_WORK = 1.5e7
+# Rounds without a gain that end a search, and lines that are grown whatever they gain.
+_PATIENCE, _FIRST_LINES = 3, 4
+# Past the knee, a line gains less than this share of what the best ones did.
+_KNEE = 0.7
+_EXACT_FACTOR = 1e-20
+
+
+def _candidates(space: Space, place: int, free: Array, volume: Array, nyquist: Array) -> Lines:
+    z = space.nodes(space.charts[place], free, volume).z
+    z = z[(np.abs(z.imag) < nyquist).all(axis=1)]
+    return Lines(np.full(len(z), place), z, np.zeros(len(z), dtype=bool), np.ones(len(z)))
+
+
+def _spread_out(nuisance: Nuisance, reach: float, plain: bool, rng: np.random.Generator) -> Lines:
+    """Candidates on every chart, up to the frequency `reach`."""
+    space, lines = nuisance.space, Lines.none(nuisance.space.system.dimension)
+    wavy = {chart.variety.index for chart in space.charts if plain and is_wavy(chart)}
+    charts = {p: c for p, c in enumerate(space.charts) if c.primary or c.variety.index not in wavy}
+    for place, chart in charts.items():
+        affordable = _POOL_FEATURES / (2 * chart.variety.count * len(charts))
+        count = int(min(affordable, 2 * (2 * reach) ** chart.dimension)) + 8
+        drawn = Band.searching(reach, chart.dimension).draw(count, rng)
+        lines = lines.joined(_candidates(space, place, *drawn, nuisance.data.nyquist))
+    return lines
+
+
+def _overtones(fit: LineFit, rng: np.random.Generator) -> Lines:
+    """Candidates in the directions of the lines found, as harmonics and pulses have them.
+
+    With three free frequencies, an affordable even spread would seldom come near these.
+    """
+    space, lines = fit.nuisance.space, Lines.none(fit.nuisance.space.system.dimension)
+    for place in np.unique(fit.lines.chart):
+        chart, own = space.charts[place], fit.lines.z[fit.lines.chart == place]
+        if space.freedom(chart) > 1:
+            count = _POOL_FEATURES * len(own) // (3 * chart.variety.count * len(fit.lines))
+            free, count = own[:, chart.free].imag, count // chart.branches + 1
+            sizes = np.linalg.norm(free, axis=1, keepdims=True) + 1e-9
+            # Strong lines have the surest directions, and any line shows a size that occurs.
+            trust = fit.lines.variance[fit.lines.chart == place] ** 0.25
+            ways = rng.choice(free / sizes, count, p=trust / trust.sum())
+            free = ways * rng.choice(sizes, count) * rng.uniform(0.3, 1.7, (count, 1))
+            free = np.repeat(free, chart.branches, axis=0)
+            nyquist = fit.nuisance.data.nyquist
+            lines = lines.joined(_candidates(space, place, free, np.ones(len(free)), nyquist))
+    return lines
+
+
+def _tones(fit: LineFit) -> Lines:
+    """Candidates at the peaks of the residuals' periodogram, where sensors record series.
+
+    A long record fixes a frequency far more finely than any even spread can hit it.
+    """
+    space, data = fit.nuisance.space, fit.nuisance.data
+    lines, series = Lines.none(space.system.dimension), Series.of(data)
+    is_timed = space.system.dimension < 3 or series.axes == (time_axis(space.system.pde),)
+    if len(series.axes) != 1 or not is_timed or not np.ptp(series.along):
+        return lines
+    count = _TONES // max(space.system.dimension - 1, 1) ** 2
+    peaks = series.peaks(fit.residual[-data.size :], count)[0][:, 0]
+    for chart, z, kinds in Waves(space, series.axes[0], peaks.max()).points(peaks):
+        z = z[:, kinds == INNER].reshape(-1, space.system.dimension)
+        z = z[np.isfinite(z).all(axis=1)]
+        first = next(c for c in space.charts if c.variety is chart.variety)
+        places = np.where(z.real.any(axis=1), *map(space.charts.index, (chart, first)))
+        lines = lines.joined(Lines(places, z, np.zeros(len(z), dtype=bool), np.ones(len(z))))
+    return lines
+
+
+class Pool:
+    """Candidate lines, with their whitened features."""
+
+    def __init__(self, nuisance: Nuisance, lines: Lines) -> None:
+        self.lines, basis = lines, lines.basis(nuisance.space)
+        self.owners = lines.owners(basis)
+        # In pieces, which stay in the cache and are whitened in little memory.
+        self._pieces = [
+            nuisance.whiten(features([block.take(tile)], nuisance.data.probes))
+            for block in basis
+            for tile in tiles(block.nodes, block.width * nuisance.data.size, _PIECE_ENTRIES)
+        ]
+        self.squares = np.hstack([np.einsum("nf,nf->f", piece, piece) for piece in self._pieces])
+
+    def _columns(self, kept: Array) -> Array:
+        ends = np.cumsum([piece.shape[1] for piece in self._pieces])
+        return np.hstack(
+            [p[:, own] for p, own in zip(self._pieces, np.split(kept, ends[:-1]), strict=True)]
+        )
+
+    def best(self, fit: LineFit, count: int) -> Lines:
+        """Forward selection among the candidates that correlate most with the residual."""
+        sizes = np.bincount(self.owners, self.squares) + 1e-12 * self.squares.max() + 1e-300
+        projections = np.hstack([fit.residual @ piece for piece in self._pieces])
+        scores = np.bincount(self.owners, projections**2) / sizes
+        shortlist = np.sort(np.argsort(-scores)[: _SHORTLIST + 5 * count])
+        listed = np.isin(self.owners, shortlist)
+        columns = self._columns(listed)
+        normal, descent = product(columns.T, columns), projections[listed]
+        # The ridge keeps out candidates that would help only with huge, cancelling weights.
+        normal[np.diag_indices_from(normal)] += 1e-6 * sizes[self.owners[listed]]
+        if len(fit.lines):
+            shared = solve_triangle(fit.root, product(fit.matrix.T, columns), transposed=True)
+            normal -= product(shared.T, shared)
+        starts = np.searchsorted(self.owners[listed], np.append(shortlist, len(self.lines)))
+        members = dict(zip(shortlist, starmap(slice, pairwise(starts)), strict=True))
+        chosen, variances = [], []
+        for _ in range(min(count, len(members))):
+            weights = {line: _solve(normal, own, descent[own]) for line, own in members.items()}
+            line = max(members, key=lambda line: weights[line] @ descent[members[line]])
+            own = members.pop(line)
+            chosen.append(line)
+            variances.append(np.mean(weights[line] ** 2) + 1e-40)
+            descent = descent - normal[:, own] @ weights[line]
+            normal = normal - normal[:, own] @ _solve(normal, own, normal[own])
+        return replace(self.lines.take(np.array(chosen, dtype=int)), variance=np.array(variances))
+
+
+def _solve(normal: Array, own: slice, targets: Array) -> Array:
+    return np.asarray(lapack.dgesv(normal[own, own], targets)[2])
+
+
+def _next_reach(fit: LineFit) -> float:
+    """Lines still missing are most likely near those found."""
+    charts = fit.nuisance.space.charts
+    sizes = [
+        np.linalg.norm(z[list(charts[c].free)])
+        for c, z in zip(fit.lines.chart, fit.lines.z, strict=True)
+    ]
+    return float(1.3 * np.quantile(sizes, 0.9) + 3) if sizes else fit.nuisance.reach
+
+
+def _most_parameters(rows: int) -> float:
+    return min(_MAX_SHARE * rows, _MAX_PARAMETERS)
+
+
+def grow(
+    fit: LineFit, rng: np.random.Generator, plain: bool = True, exactly: int | None = None
+) -> Iterator[LineFit]:
+    """Fits with more and more lines, for as long as the caller wants and the data can bear.
+
+    A `plain` search keeps to undamped waves where the system has them. Damped and evanescent
+    lines imitate those so well that, offered from the start, they lead the search astray.
+    With `exactly`, no line is dropped and the last fit has that many.
+    """
+    nuisance = fit.nuisance
+    if not len(candidates := _spread_out(nuisance, nuisance.reach, plain, rng).joined(_tones(fit))):
+        return
+    pool, most = Pool(nuisance, candidates), _most_parameters(nuisance.data.size)
+    for turn in range(1, 1000):
+        before, count = fit.loss, len(fit.lines)
+        if (count >= exactly) if exactly else (fit.parameters > most or is_exact(fit)):
+            return
+        tick(f"Searching for lines: {count} so far")
+        batch = min(1 + count // 4, exactly - count if exactly else count + 1)
+        fit = LineFit(nuisance, fit.lines.joined(pool.best(fit, batch)), fit.factor)
+        tolerance = 0.3 + 0.01 * nuisance.data.size
+        fit = polish(fit, 8, tolerance)
+        if not plain and (freed := with_damping(fit)) is not fit:
+            trial = polish(freed, 8, tolerance)
+            fit = trial if trial.loss < fit.loss else fit
+        if before - fit.loss > 2 * nuisance.data.size:
+            fit = polish(fit, 20, tolerance)
+        if not exactly:
+            fit = pruned(untangled(fit) if count <= _MANY_LINES else fit)
+            fit = pruned(polish(fit, 5)) if fit.factor < NEAR_ROUNDING else fit
+        log.debug(
+            "%d lines, %d damped, factor %.1e, loss %.1f",
+            len(fit.lines),
+            fit.lines.damped.sum(),
+            np.sqrt(fit.factor),
+            fit.loss,
+        )
+        yield fit
+        if turn % 3 == 0 or fit.loss > before or count > _MANY_LINES:
+            reach = nuisance.reach if turn % 2 == 0 and fit.loss > before else _next_reach(fit)
+            candidates = _spread_out(nuisance, reach, plain, rng).joined(_overtones(fit, rng))
+            del pool
+            pool = Pool(nuisance, candidates.joined(_tones(fit)))
+
+
+def is_exact(fit: LineFit) -> bool:
+    return fit.factor <= fit.nuisance.floor
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    lines: Lines
+    factor: float
+    loss: float
+
+
+class Growth:
+    """A search with no background that can be paused, and remembers the fits it went through."""
+
+    def __init__(self, start: LineFit, rng: np.random.Generator, plain: bool = True) -> None:
+        self.nuisance, self.size = start.nuisance, start.nuisance.data.size
+        self.path = [Checkpoint(start.lines, start.factor, start.loss)]
+        self.finished, self._parameters = False, 0
+        self._fits, self._work, self._stalls = grow(start, rng, plain), 0, 0
+
+    @property
+    def best(self) -> Checkpoint:
+        return min(self.path, key=lambda point: point.loss)
+
+    @property
+    def count(self) -> int:
+        return len(self.path[-1].lines)
+
+    @property
+    def exact(self) -> bool:
+        """Whether lines alone fit the data as well as floating point can."""
+        return self.best.factor < _EXACT_FACTOR
+
+    @property
+    def pace(self) -> float:
+        """The recent gain per line: over two rounds, while each adds only a few."""
+        rounds = 1 if self.count > 2 * _MANY_LINES else 2
+        earlier, last = self.path[max(len(self.path) - 1 - rounds, 0)], self.path[-1]
+        return (earlier.loss - last.loss) / max(len(last.lines) - len(earlier.lines), 1)
+
+    @property
+    def room(self) -> float:
+        """About how many more lines the readings and the limits allow."""
+        parameters = self._parameters / self.count if self.count else 3
+        return _most_parameters(self.size) / parameters - self.count
+
+    def advance(self) -> bool:
+        """Add some lines; false if the search is over."""
+        fit = None if self.finished else next(self._fits, None)
+        if fit is None:
+            self.finished = True
+            return False
+        self._stalls = self._stalls + 1 if fit.loss > self.best.loss - 1 else 0
+        self._parameters = fit.parameters
+        self._work += self.size * fit.parameters
+        self.path.append(Checkpoint(fit.lines, fit.factor, fit.loss))
+        self.finished = self._stalls >= _PATIENCE or self._work > _MAX_WORK or self.exact
+        return True
+
+    def extend(self, count: int, least_pace: float = -np.inf) -> None:
+        """Go on to `count` lines, unless those after the first few gain less than this each."""
+        while self.count < count and self.advance():
+            if self.count > _FIRST_LINES and self.pace < least_pace:
+                break
+
+    def knee(self) -> Checkpoint:
+        """The fit that stops where further lines gain much less than the first ones did."""
+        start = self.path[0].loss
+        rate = max((start - point.loss) / max(len(point.lines), 1) for point in self.path)
+        return min(self.path, key=lambda point: point.loss + _KNEE * rate * len(point.lines))
+
+    def fit(self, point: Checkpoint) -> LineFit:
+        return LineFit(self.nuisance, point.lines, point.factor)

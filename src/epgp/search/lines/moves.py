@@ -1,0 +1,244 @@
+"""The moves of lines: more of them, damped ones, a background, and a refinement against it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from epgp import settings
+from epgp.compute.features import features
+from epgp.compute.ridge import Ridge
+from epgp.diagnostics.residual_tests import has_pattern, tested_groups
+from epgp.model.finite import modes, nothing, trends
+from epgp.model.lines import Lines, LineTerm, line_term
+from epgp.model.model import Model
+from epgp.model.noise import NOISE_FLOOR, Noise
+from epgp.model.spectrum import resolvable_frequency
+from epgp.model.terms import Term
+from epgp.search.lines.growing import Checkpoint, Growth, grow
+from epgp.search.lines.refining import CLEAR_GAIN, LineFit, Nuisance, polish, pruned
+from epgp.search.moves import Move, Stage
+from epgp.search.spectrum_moves import dense_model
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned, Design
+from epgp.solvers.ridge import RidgeFit
+
+# The prior deviation, in units of the noise, that leaves a weight to the data alone.
+_FLAT = 1e5
+# Nats. Even a slight background may hold what some misplaced lines leave over.
+_SLIGHT_BACKGROUND = 8.0
+# Nats for each reading that a first line should gain, and the variance that clear lines leave.
+_GOOD_PACE, _CLEAR_SHARE = 0.15, 0.1
+_REFINED, _SETTLED = "lines refined on their background", "lines settled on every row"
+
+
+def _companions(data: Data) -> list[Term]:
+    """What lines cannot stand for: isolated modes, and a large offset."""
+    variance = data.held.fluctuation
+    return [*modes(data.space), *(trends(data.space, variance, 0) if variance < 0.5 else ())]
+
+
+def _nuisance(data: Data, noise: Noise, others: Ridge | None) -> Nuisance:
+    is_known = noise.of_kind("known").any()
+    floor = 1.0 if is_known else min((NOISE_FLOOR / noise.factors.max()) ** 2, 1.0)
+    reach = max(resolvable_frequency(chart, data.held.size) for chart in data.space.charts)
+    return Nuisance(data.space, data.held, data.held.errors(noise), others, floor, reach)
+
+
+def _unit_noise(data: Data) -> Noise:
+    """The noise that a factor of 1 stands for, where lines are all that there is."""
+    return data.noise or Noise(data.held.groups, np.zeros(len(data.held.groups)))
+
+
+def _without_lines(data: Data) -> LineFit:
+    held, noise, others = data.held, _unit_noise(data), None
+    if basis := [block for term in _companions(data) for block in term.basis]:
+        matrix = held.errors(noise).whiten(features(basis, held.probes))
+        others = Ridge(matrix, held.values, _FLAT / (np.abs(matrix).max() or 1.0))
+    fit = LineFit(_nuisance(data, noise, others), Lines.none(data.space.system.dimension), 1.0)
+    fit.update_variances()
+    return fit
+
+
+def _terms(fit: LineFit) -> list[LineTerm]:
+    if not len(fit.lines):
+        return []
+    # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
+    price = fit.frequencies.sum() * np.log(fit.nuisance.reach) + CLEAR_GAIN * len(fit.lines)
+    price += settings.DAMPING_PRICE * fit.lines.damped.any()
+    return [line_term(fit.nuisance.space, fit.lines, fit.weights, float(price))]
+
+
+def _alone(fit: LineFit, data: Data) -> Model:
+    terms = (*_companions(data), *_terms(fit)) or tuple(trends(data.space, 1.0))
+    return Model(terms, _unit_noise(data).times(fit.factor).with_kind_at("known", 0.0))
+
+
+def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
+    """Exactly that many lines, which are taken to be all there is."""
+    start, fits = _without_lines(data), []
+    for plain in (True, False) if count <= settings.FEW_LINES else (True,):
+        *_, last = start, *grow(start, rng, plain, exactly=count)
+        fits.append(polish(last, 30))
+    return _alone(min(fits, key=lambda fit: fit.loss), data)
+
+
+def refined(model: Model, data: Data, rng: np.random.Generator | None = None) -> Model:
+    """The lines polished under the covariance of the other terms; with `rng`, also counted again.
+
+    Under white noise, lines bend to fit what belongs to a background.
+    """
+    for term in model.terms_of(LineTerm):
+        rest = model.without(term)
+        others = RidgeFit(rest, Design.of(rest.basis, data.held)).ridge if rest.terms else None
+        fit = polish(LineFit(_nuisance(data, model.noise, others), term.lines, 1.0), 5)
+        if rng is not None:
+            fit = pruned(fit)
+            for grown in () if data.forecast else islice(grow(fit, rng), 3):
+                if grown.loss > fit.loss - CLEAR_GAIN:
+                    break
+                fit = grown
+        model = rest.plus(*_terms(fit))
+    return model if model.terms else model.plus(nothing(data.space))
+
+
+def stepped(fit: Conditioned, data: Data, length: float = 1.0) -> Model:
+    """The lines after the Gauss-Newton step that the weights of their Jacobians are."""
+    model = fit.model
+    for term in model.terms_of(LineTerm):
+        assert isinstance(fit, RidgeFit)
+        amplitudes, step = term.split(fit.model.per_term(fit.weights)[term])
+        lines = term.lines.moved(data.space, term.jacobians, length * np.clip(step, -1, 1))
+        model = model.without(term).plus(line_term(data.space, lines, amplitudes, term.price))
+    return model
+
+
+def refining_moves(stage: Stage, is_counted: bool = False) -> Iterator[Move]:
+    """For lines that a model already has. Their number is free, unless the user gave it."""
+    fit, data = stage.fit, stage.data
+    for term in fit.model.terms_of(LineTerm):
+        assert isinstance(fit, RidgeFit)
+        if fit.design.data is None:
+            step, known = (
+                term.split(fit.model.per_term(values)[term])[1]
+                for values in (fit.weights, fit.ridge.leverages)
+            )
+            is_off = np.sum(step**2 / np.maximum(1 - known, 1e-16)) > 0.25 * len(step)
+            if is_off and _SETTLED not in stage.gains:
+                # The Jacobians hold this gain already; the step puts it into the frequencies.
+                yield Move(_SETTLED, partial(stepped, fit, data), steps=4, slack=len(step) + 5)
+        elif not data.forecast:
+            # Lines gain from a background that holds something, or from rows that are new to them.
+            hope = settings.HOPE * (fit.rows - settings.CONTEST_ROWS)
+            has_background = "spectrum" in fit.model.family
+            held = fit.determined("spectrum") + _SLIGHT_BACKGROUND * has_background
+            hope = max(hope, min(settings.HOPE * fit.rows, held))
+            gain = stage.expected(_REFINED, hope)
+            # Every candidate and every trial is whitened by the background.
+            size = len(fit.model.scales)
+            whitening = 8.0 * fit.rows * min(size, 2 * fit.rows)
+            cost = stage.cost(size, 2) + whitening * (4000 + 40 * term.size)
+            rng = None if is_counted else stage.rng
+            yield Move(_REFINED, partial(refined, fit.model, data, rng), gain, cost, 3)
+
+
+def _is_outrun(stage: Stage, growth: Growth) -> bool:
+    """Whether the leader leaves only noise, which the lines would pay more to reach."""
+    fit, leader = stage.fit, stage.leader
+    if not (isinstance(fit, RidgeFit) and isinstance(leader, RidgeFit) and growth.count):
+        return False
+    price, data = fit.complexity / growth.count, leader.design.data
+    gap = (fit.loss - fit.complexity) - (leader.loss - leader.complexity)
+    needed = growth.count + max(gap, 0) / max(growth.pace + price, 1e-9)
+    if data is None or price * needed <= leader.complexity or leader.freedom.sum() < data.size / 2:
+        return False
+    misses = leader.residuals
+    is_tested = len(list(tested_groups(data, misses))) == len(data.groups)
+    return is_tested and not has_pattern(data, misses, leader.model.noise)
+
+
+class LineMoves:
+    """Proposes the lines of two growths with no background: undamped waves, and any lines."""
+
+    def __init__(self, data: Data, rng: np.random.Generator) -> None:
+        """Lines are grown for as long as each explains a good share. The first few are *clear* if
+        they leave under a tenth of the variance."""
+        self._data, self._rng = data, rng
+        self._growth = growth = Growth(_without_lines(data), rng)
+        self._tried_damped, self._on_background = False, set[int]()
+        growth.extend(settings.FEW_LINES, _GOOD_PACE * growth.size)
+        knee = growth.knee()
+        self._clear = knee if knee.factor < _CLEAR_SHARE * growth.path[0].factor else None
+        self.are_exact = growth.exact
+        self.are_forecast = bool(data.forecast and self._clear and not growth.exact)
+        # Far from the data, lines that only polish the fit spoil the prediction.
+        is_settled = growth.finished and len(growth.best.lines) <= settings.FEW_LINES
+        self._latest = growth.fit(knee if self.are_forecast and not is_settled else growth.best)
+
+    @property
+    def start(self) -> Move:
+        return Move("a few lines", self._model, steps=6)
+
+    def _model(self) -> Model:
+        """Where nothing at all was found, a background stands for everything."""
+        model = _alone(self._latest, self._data)
+        return model if model.terms else dense_model(self._data, self._rng)
+
+    def _proposed(self, growth: Growth, point: Checkpoint) -> Model:
+        self._latest = growth.fit(point)
+        return self._model()
+
+    def _more(self) -> Model:
+        self._growth.extend(3 * self._growth.count // 2 + 2)
+        return self._proposed(self._growth, self._growth.best)
+
+    def _damped(self, goal: float) -> Model | None:
+        """They are grown while they keep half the pace that takes a few to a loss of `goal`."""
+        plain, self._tried_damped = self._growth, True
+        growth = Growth(plain.fit(plain.path[0]), self._rng, plain=False)
+        growth.extend(settings.FEW_LINES, (plain.path[0].loss - goal) / (2 * settings.FEW_LINES))
+        return self._proposed(growth, growth.best) if growth.best.loss < plain.best.loss else None
+
+    def _with_background(self, fit: LineFit) -> Model | None:
+        """A dense spectrum stands for the lines that were not found."""
+        if len(fit.lines) in self._on_background:
+            return None
+        self._on_background.add(len(fit.lines))
+        share = np.sum(fit.residual**2) / (np.sum(fit.nuisance.values**2) or 1.0)
+        return dense_model(self._data, self._rng, max(share, NOISE_FLOOR**2)).plus(*_terms(fit))
+
+    def __call__(self, stage: Stage) -> Iterator[Move]:
+        model, growth, rows = stage.fit.model, self._growth, stage.fit.rows
+        hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
+
+        def background(name: str, fit: LineFit, gain: float) -> Move:
+            cost = stage.cost(1.5 * settings.FIRST_FEATURES + fit.parameters, 12)
+            return Move(
+                name, partial(self._with_background, fit), gain, cost, 25, stage.data.first_rows
+            )
+
+        if rows > growth.size or model.family == {"lines", "spectrum"}:
+            return
+        if model.family <= {"lines"} and self.are_forecast:
+            yield background("a background", self._latest, np.inf)
+        elif model.family <= {"lines"} and not growth.exact:
+            yield background("a background", self._latest, hope)
+            # All the rounds that the gain takes. Each scores a pool, and refines every line.
+            cost = 4e9 + rows * (2e7 + 60.0 * self._latest.parameters**2)
+            gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 20)
+            lead = stage.fit.loss - (stage.leader or stage.fit).loss
+            # Where plain lines give up the chase, damped ones inherit its goal.
+            inherited = 0.0
+            if not growth.finished and 0 < lead < gain and _is_outrun(stage, growth):
+                inherited = lead
+            elif not growth.finished:
+                yield Move("more lines", self._more, gain, cost, 2)
+            if not self._tried_damped:
+                propose = partial(self._damped, growth.best.loss - inherited)
+                yield Move("damped lines", propose, 2.0 * rows + inherited, 2 * cost, 2)
+        elif self._clear and not (model.family <= {"lines"} or self.are_forecast):
+            is_few = len(self._clear.lines) <= settings.FEW_LINES // 2
+            yield background("the clear lines", growth.fit(self._clear), hope * is_few)

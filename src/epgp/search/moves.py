@@ -1,0 +1,78 @@
+"""What the terms of a model propose to the search."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from epgp.model.model import Model
+from epgp.settings import Budget
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned
+
+# Passes over the design cost as much as this many more rows or features would.
+_PER_ENTRY = 250
+_UNDER_DRIFT = 6.0
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """A model to try, which `propose` builds only if the move is taken.
+
+    It is expected to lower the loss by `gain` for `cost` operations. Its hyperparameters are
+    learned in up to `steps` steps; first on that many `rows`, if given. It is
+    kept unless its loss is above that of its family's best by more than `slack`.
+    """
+
+    name: str
+    propose: Callable[[], Model | None]
+    gain: float = np.inf
+    cost: float = 0.0
+    steps: int = 8
+    rows: int | None = None
+    slack: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A fit that the search has reached, the last `gains` of the moves tried in its family, and
+    the `leader` on the same rows."""
+
+    fit: Conditioned
+    data: Data
+    budget: Budget
+    rng: np.random.Generator
+    gains: Mapping[str, float] = field(default_factory=dict)
+    leader: Conditioned | None = None
+
+    @property
+    def awaits_rows(self) -> bool:
+        return self.fit.rows < self.data.size
+
+    @property
+    def hidden_detail(self) -> float:
+        """The factor on what finer features promise. A drift takes up the detail that they would
+        add, so that the leverages show only a part of it."""
+        return _UNDER_DRIFT if self.fit.model.noise.error("drift") else 1.0
+
+    def expected(self, move: str, at_first: float) -> float:
+        """The gain of a move, which falls fast when it is repeated."""
+        return min(at_first, self.gains.get(move, np.inf) / 4)
+
+    def cost(self, features: float, steps: int = 3) -> float:
+        """Of learning a model of that size on the fit's rows."""
+        fit = self.fit
+        # Rows that are not in memory are read again, at a cost of some thousand operations each.
+        reading = 0 if fit.design.data else 2e4 * fit.rows
+        return steps * step_cost(fit.model, min(fit.rows, 3 * features), features) + reading
+
+
+Proposer = Callable[[Stage], Iterable[Move]]
+
+
+def step_cost(model: Model, rows: float, features: float) -> float:
+    """Operations for one factorisation and its leverages. Precise readings need the slower QR."""
+    small, large = sorted((rows, features))
+    return 2 * (small + _PER_ENTRY) * small * large * (3 if model.noise.factors.min() < 1e-5 else 1)

@@ -1,0 +1,165 @@
+"""What poles outside the data propose to the search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from epgp import settings
+from epgp.arrays import Array
+from epgp.model.finite import nothing, trends
+from epgp.model.model import Model
+from epgp.model.noise import NOISE_FLOOR, Noise
+from epgp.model.observations import Observations
+from epgp.model.poles import PoleTerm
+from epgp.model.sources import Pole, SourceTerm, source_term
+from epgp.search.moves import Move, Stage
+from epgp.search.sources.hull import Hull
+from epgp.search.sources.listing import learned_sources
+from epgp.search.sources.pursuit import PoleFit, Pursuit
+from epgp.search.sources.shell import crowding, finer_shell, shell_term
+from epgp.search.spectrum_moves import dense_model
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned, Design
+from epgp.solvers.optimiser import maximise
+from epgp.solvers.ridge import RidgeFit
+
+_MOST_POLES, _PURSUED_ROWS = 8, 260
+_REFINING, _BACKGROUND = "better places for the poles", "poles on a background"
+_FINER = "a finer shell"
+
+
+def _priced(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
+    readings = hull.data.held.sample(_PURSUED_ROWS)
+    term = source_term(hull.data.space, poles, settings.POLE_PRICE, readings)
+    inside = hull.is_in_domain(np.array([pole.place for pole in poles])).sum()
+    return replace(term, price=term.price + settings.INNER_POLE_PRICE * inside)
+
+
+def _under(hull: Hull, rest: Model, readings: Observations) -> Pursuit:
+    """The pursuit of poles that join the `rest` of a model."""
+    ridge = RidgeFit(rest, Design.of(rest.basis, readings)).ridge
+    errors = readings.errors(rest.noise)
+
+    def whiten(columns: Array) -> Array:
+        return ridge.whiten(errors.whiten(columns))
+
+    return Pursuit(hull, readings, whiten)
+
+
+def _plain(data: Data) -> Model:
+    """An offset, where the field may have one."""
+    terms = tuple(trends(data.space, 1.0, 0)) or (nothing(data.space),)
+    return Model(terms, data.noise or Noise.start(data.held.groups))
+
+
+def _pursued(hull: Hull) -> Model | None:
+    """Poles are added for as long as each pays for itself."""
+    data, plain = hull.data, _plain(hull.data)
+    readings = data.held.sample(_PURSUED_ROWS)
+    pursuit, best = _under(hull, plain, readings), None
+    found: PoleFit | None = PoleFit(
+        (), 0.0, np.zeros((len(pursuit.whiten(readings.values[:, None].copy())), 0))
+    )
+    while found and len(found.poles) < _MOST_POLES and (found := pursuit.extended(found)):
+        noise = plain.noise.times(max(found.squares / readings.size, NOISE_FLOOR**2))
+        noise = noise.with_kind_at("known", 0.0)
+        model = Model((*plain.terms, _priced(hull, found.poles)), noise)
+        fit = maximise(model, Design.of(model.basis, readings), 2)
+        if best is not None and fit.loss > best.loss - settings.TOLERANCE:
+            break
+        best = fit
+    # Poles with a wavenumber that may all be infinitely far away are plane waves, and so lines.
+    if best and pursuit.rates.all() and not any(learned_sources(best, data, 1.0)):
+        return None
+    return best.model if best else None
+
+
+def shell_model(hull: Hull, share: float = 1.0) -> Model | None:
+    data, plain = hull.data, _plain(hull.data)
+    # Its many variances gain a little by chance, as those of a spectrum do.
+    terms = shell_term(hull, share * data.held.fluctuation)
+    shell = [replace(term, price=settings.COARSE_PRICE) for term in terms]
+    return (
+        Model((*plain.terms, *shell), data.noise or Noise.start(data.held.groups, share))
+        if shell
+        else None
+    )
+
+
+def needs_shell(hull: Hull) -> bool:
+    """Waves cover flat data poorly, and open space without a stated source has nothing else."""
+    problem = hull.data.problem
+    return not (problem.layout or problem.pde.point_sources) and (
+        hull.is_flat or hull.data.space.is_open
+    )
+
+
+def source_starts(data: Data) -> list[Move]:
+    """Where the equations hold all the way to infinity, the stated sources are all there are."""
+    problem, hull = data.problem, Hull.of(data)
+    if (
+        hull is None
+        or problem.layout
+        or problem.enclosure.soft
+        or (data.space.is_open and problem.pde.point_sources)
+    ):
+        return []
+    starts = [Move("a few poles", partial(_pursued, hull), steps=6)]
+    if needs_shell(hull):
+        starts.append(
+            Move("a shell of poles", partial(shell_model, hull), steps=20, rows=data.first_rows)
+        )
+    return starts
+
+
+def _refined(hull: Hull, fit: Conditioned, term: SourceTerm) -> Model:
+    rest = fit.model.without(term)
+    found = _under(hull, rest, hull.data.held.sample(fit.rows)).refined(term.poles)
+    return rest.plus(_priced(hull, found.poles))
+
+
+def _on_background(hull: Hull, stage: Stage, term: SourceTerm) -> Model | None:
+    noise, held = stage.fit.model.noise, hull.data.held
+    share = np.mean((held.deviations(noise) / held.scales) ** 2) / held.fluctuation
+    share = float(np.clip(share, NOISE_FLOOR**2, 1))
+    rest = (
+        shell_model(hull, share) if needs_shell(hull) else dense_model(hull.data, stage.rng, share)
+    )
+    return rest and rest.plus(term)
+
+
+def _finer(hull: Hull, model: Model, shell: PoleTerm, leverages: Array) -> Model | None:
+    finer = finer_shell(hull, shell, leverages)
+    return model.without(shell).plus(finer) if finer else None
+
+
+def source_moves(stage: Stage) -> Iterator[Move]:
+    model, rows = stage.fit.model, stage.fit.rows
+    if not model.family & {"shell", "sources"} or (hull := Hull.of(stage.data)) is None:
+        return
+    for shell in (term for term in model.terms_of(PoleTerm) if term.kind == "shell"):
+        assert isinstance(stage.fit, RidgeFit)
+        leverages = model.per_term(stage.fit.ridge.leverages)[shell]
+        # Each depth holds another octave of the field, and so may gain as much as the last.
+        gain = 2 * rows * crowding(shell, leverages) ** 2 * stage.hidden_detail
+        gain = min(gain, 2 * stage.gains.get(_FINER, np.inf))
+        propose = partial(_finer, hull, model, shell, leverages)
+        yield Move(_FINER, propose, gain, stage.cost(2 * shell.size), 5)
+    for term in model.terms_of(SourceTerm):
+        gain = stage.expected(_REFINING, 0.3 * rows + 10)
+        yield Move(
+            _REFINING,
+            partial(_refined, hull, stage.fit, term),
+            gain,
+            stage.cost(len(model.scales)),
+            4,
+        )
+        if model.family == {"sources"} and _REFINING not in stage.gains:
+            hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
+            propose = partial(_on_background, hull, stage, term)
+            cost = stage.cost(settings.FIRST_FEATURES, 12)
+            yield Move(_BACKGROUND, propose, hope, cost, 20, stage.data.first_rows)

@@ -1,0 +1,182 @@
+"""Matching pursuit for poles: the best of many candidates is added, and then all places are refined
+by Levenberg–Marquardt, with the strengths eliminated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Basis
+from epgp.compute.features import features
+from epgp.model.observations import Observations
+from epgp.model.sources import Pole, PoleKind
+from epgp.progress import tick
+from epgp.search.sources.hull import Hull
+from epgp.solutions.poles.dense import decays
+from epgp.solutions.poles.families import families
+
+_CANDIDATES, _ENTRIES, _NEAREST, _FARTHEST = 300, 6e6, 0.06, 12.0
+_STEPS = 15
+# In e-folds: how much of a source's field may die away before it reaches the readings.
+_MOST_DECAY = 15.0
+
+
+@dataclass(frozen=True, eq=False)
+class PoleFit:
+    """Poles, the sum of squares that they leave, and an orthonormal basis of what they explain."""
+
+    poles: tuple[Pole, ...]
+    squares: float
+    span: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Pursuit:
+    """`whiten` makes columns at the `readings` independent, under all else that the model has."""
+
+    hull: Hull
+    readings: Observations
+    whiten: Callable[[Array], Array]
+
+    def _read(self, basis: Basis) -> Array:
+        return self.whiten(features(basis, self.readings.probes))
+
+    @cached_property
+    def _values(self) -> Array:
+        return self.whiten(self.readings.values[:, None].copy())[:, 0]
+
+    @cached_property
+    def rates(self) -> Array:
+        """κ of each family of poles, whose fields go like exp(−κr)."""
+        origin = np.zeros((1, len(self.hull.metric)))
+        return np.array(
+            [own.shape(origin)[2].item() for own in families(self.hull.data.space.system)]
+        )
+
+    def _admits(self, places: Array) -> Array:
+        distances, decay = self.hull.distances(places), np.abs(self.rates.real).min()
+        is_near = (distances < 3 * _FARTHEST) & (decay * distances < _MOST_DECAY)
+        return np.asarray(self.hull.admits(places) & is_near)
+
+    def solved(self, poles: Sequence[Pole]) -> PoleFit:
+        """With the best weights at these places."""
+        blocks = [pole.kind.poles(self.hull.data.space, pole.place[None]) for pole in poles]
+        design = self._read(blocks)
+        sizes = np.linalg.norm(design, axis=0) + 1e-300
+        span, values, turn = np.linalg.svd(design / sizes, full_matrices=False)
+        span, turn, values = span[:, values > 1e-9], turn[values > 1e-9], values[values > 1e-9]
+        weights = np.split(
+            span.T @ self._values / values @ turn / sizes, np.cumsum([b.size for b in blocks])
+        )
+        distances = self.hull.distances(
+            np.reshape([p.place for p in poles], (-1, len(self.hull.metric)))
+        )
+        found = (
+            replace(p, weights=w, distance=d)
+            for p, w, d in zip(poles, weights, distances, strict=False)
+        )
+        return PoleFit(
+            tuple(found), float(np.sum((self._values - span @ (span.T @ self._values)) ** 2)), span
+        )
+
+    def refined(self, poles: Sequence[Pole], steps: int = _STEPS) -> PoleFit:
+        hull, best, damping = self.hull, self.solved(poles), 1e-3
+        for _ in range(steps):
+            jacobian = self._read(
+                [p.kind.jacobian(hull.data.space, p.place, p.weights) for p in best.poles]
+            )
+            jacobian -= best.span @ (best.span.T @ jacobian)
+            normal, descent = jacobian.T @ jacobian, jacobian.T @ self._values
+            places, before = np.array([pole.place for pole in best.poles]), best
+            for _ in range(5):
+                damped = normal + damping * np.diag(np.diagonal(normal))
+                step = np.linalg.lstsq(damped, descent)[0].reshape(places.shape)
+                # No pole goes farther in a step than half its distance from the data.
+                lengths = np.linalg.norm(step @ hull.metric.T, axis=1) / [
+                    p.distance for p in best.poles
+                ]
+                moved = places + step / np.maximum(2 * lengths, 1)[:, None]
+                moved = np.where(self._admits(moved)[:, None], moved, places)
+                trial = self.solved(
+                    [replace(p, place=own) for p, own in zip(best.poles, moved, strict=True)]
+                )
+                if trial.squares < best.squares:
+                    best, damping = trial, damping / 8
+                    break
+                damping *= 10
+            if self.readings.size * (before.squares - best.squares) < 0.3 * before.squares:
+                break
+        return best
+
+    def _kinds(self) -> Iterator[PoleKind]:
+        space = self.hull.data.space
+        for number, family in enumerate(families(space.system)):
+            ways = (
+                (1, -1)
+                if family.radiates and family.copies == 2 and not space.system.pde.is_complex
+                else (1,)
+            )
+            for kind in (PoleKind(number, dipole, way) for dipole in (False, True) for way in ways):
+                if (
+                    not space.is_open
+                    or decays(space, kind.bare(space, np.ones((1, space.system.dimension)))).all()
+                ):
+                    yield kind
+
+    @cached_property
+    def _candidates(self) -> dict[PoleKind, tuple[Array, Array]]:
+        """Places (n, d), and their features (readings, n, width). Short waves need more."""
+        hull, rng, space = self.hull, np.random.default_rng(0), self.hull.data.space
+        size, rate = len(hull.metric), np.abs(self.rates.imag).max()
+        count = int(min(_CANDIDATES * (size - 1) * (1 + rate / 6) ** (size - 1), 40_000))
+        steps = rng.standard_normal((3 * count, size))
+        lengths = _NEAREST * (_FARTHEST / _NEAREST) ** rng.random(len(steps)) ** (
+            0.5 if rate else 1
+        )
+        steps *= (lengths / np.linalg.norm(steps, axis=1))[:, None]
+        places = hull.scaled(rng.choice(hull.points, len(steps)) + steps)
+        places = places[self._admits(places) & (hull.distances(places) > 0.3 * lengths)][:count]
+        found = {}
+        for kind in self._kinds() if len(places) else ():
+            width = kind.poles(space, places[:1]).width
+            own = places[: int(_ENTRIES / (len(self._values) * width**2) * 2)]
+            found[kind] = own, self._read([kind.poles(space, own)]).reshape(-1, len(own), width)
+        return found
+
+    def _best_place(self, kind: PoleKind, known: PoleFit) -> tuple[float, Pole]:
+        places, columns = self._candidates[kind]
+        flat = columns.reshape(len(columns), -1)
+        left = self._values - known.span @ (known.span.T @ self._values)
+        inside = (known.span.T @ flat).reshape(-1, *columns.shape[1:])
+        grams = np.einsum("rna,rnb->nab", columns, columns, optimize=True)
+        grams += (1e-9 * np.einsum("naa->n", grams) + 1e-300)[:, None, None] * np.eye(len(grams[0]))
+        grams -= np.einsum("rna,rnb->nab", inside, inside)
+        projections = (left @ flat).reshape(len(places), -1, 1)
+        gains = (projections * np.linalg.solve(grams, projections)).sum(axis=(1, 2))
+        return float(gains.max()), Pole(kind, places[gains.argmax()], np.zeros(0), 0.0)
+
+    def extended(self, known: PoleFit) -> PoleFit | None:
+        """With one more pole: a monopole or a dipole, whichever explains more for its weights."""
+        tick("Looking for sources")
+        ways = {pole.kind.radiation for pole in known.poles} or {1, -1}
+        options = []
+        for is_dipole in (False, True):
+            kinds = [
+                k for k in self._candidates if k.is_dipole == is_dipole and k.radiation in ways
+            ]
+            if kinds:
+                pole = max(
+                    (self._best_place(kind, known) for kind in kinds), key=lambda own: own[0]
+                )[1]
+                options.append(self.refined([*known.poles, pole], 4))
+        count = self.readings.size
+        best = min(
+            options,
+            key=lambda o: count * np.log(o.squares + 1e-300) + 2 * np.log(count) * o.span.shape[1],
+            default=None,
+        )
+        return best and self.refined(best.poles)

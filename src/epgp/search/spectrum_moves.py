@@ -1,0 +1,215 @@
+"""The moves of the dense prior: nodes go where the data determine weights, and idle terms go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from epgp import settings
+from epgp.arrays import Array
+from epgp.model.finite import Trends, modes, nothing, trends
+from epgp.model.lines import LineTerm
+from epgp.model.model import Model
+from epgp.model.noise import LOG_FLOOR, Noise
+from epgp.model.poles import PoleTerm, pole_term
+from epgp.model.spectrum import (
+    SpectrumTerm,
+    broad_spectra,
+    node_needs,
+    resolvable_frequency,
+    spectrum_term,
+)
+from epgp.problem.surroundings import courses
+from epgp.search.moves import Move, Stage
+from epgp.solutions.nodes import is_wavy
+from epgp.solutions.space import Space
+from epgp.solvers.data import Data
+from epgp.solvers.ridge import RidgeFit
+
+_MORE_NODES, _TIGHTER = "more nodes", "tighter exact rows"
+_LOOSE = 1e-2
+# Nats for the fourth power of each leverage. Gains vary widely, and hope must be on the high side.
+_NODE_GAIN = 6.0
+# Features for each weight that is needed, and the power of the rows by which the need grows.
+_MARGIN, _NEED_POWER = 2.5, 0.6
+# A chart that needs fewer weights is idle. Each is sure of a part of this share of the nodes.
+_IDLE_NEED, _EVEN_SHARE = 0.3, 0.06
+# More nodes are not offered from this share of the most that are allowed.
+_NEARLY_FULL = 0.75
+
+
+def _chart_price(space: Space, term: SpectrumTerm) -> float:
+    chart = space.charts[term.spectrum.chart]
+    has_waves = any(other.variety is chart.variety and is_wavy(other) for other in space.charts)
+    return settings.EVANESCENT_PRICE * (has_waves and not chart.primary)
+
+
+def evanescent_terms(model: Model, space: Space) -> list[SpectrumTerm]:
+    return [term for term in model.terms_of(SpectrumTerm) if _chart_price(space, term)]
+
+
+def dense_poles_of(data: Data, variance: float) -> list[PoleTerm]:
+    if (layout := data.problem.layout) is None:
+        return []
+    timing = courses(data.problem.enclosure, data.space.system, layout.refinement)
+    return pole_term(data.space, layout.spots, timing, variance)
+
+
+def dense_model(
+    data: Data,
+    rng: np.random.Generator,
+    share: float = 1.0,
+    features: int = settings.FIRST_FEATURES,
+) -> Model:
+    """Every chart, with a wide band and a spectrum that has a `share` of the data's variance."""
+    space, variance, bands = data.space, share * data.held.fluctuation, {}
+    for place, chart in enumerate(space.charts):
+        # Far from the data only the equations carry information, and they carry it forward in the
+        # first chart. Waves that are free in that direction would fit the data, and then run wild.
+        if chart.primary or chart.variety.index not in data.forecast:
+            reach = resolvable_frequency(chart, min(data.held.size, settings.FIRST_ROWS))
+            bands[place] = min(0.25 * reach, 6.0), reach
+    if data.is_oversampled:
+        features = min(features, int(data.first_rows / settings.OVERSAMPLING))
+    spectra = list(broad_spectra(space, bands, variance, features, rng))
+    priced = (
+        replace(term, price=_chart_price(space, term) + settings.COARSE_PRICE / len(spectra))
+        for term in spectra
+    )
+    terms = (*modes(space), *trends(space, variance), *priced, *dense_poles_of(data, variance))
+    noise = Noise.start(data.held.groups, share)
+    if space.is_finite and space.system.pde.layering:
+        # A thin layer's slope dwarfs the other terms of its flux, which would then pass for noise.
+        noise = replace(noise, theta=np.where(noise.of_kind("exact"), LOG_FLOOR, noise.theta))
+    return Model(terms or (nothing(space),), data.noise or noise)
+
+
+def _leverages(stage: Stage) -> dict[SpectrumTerm, Array]:
+    fit = stage.fit
+    if not isinstance(fit, RidgeFit):
+        return {}
+    leverages = fit.model.per_term(fit.leverages)
+    return {term: leverages[term] for term in fit.model.terms_of(SpectrumTerm)}
+
+
+def _most_features(stage: Stage, rows: int) -> int:
+    """More features are cheap while the readings are few, as the work is then in their space."""
+    data, dimension = stage.data, max(chart.dimension for chart in stage.data.space.charts)
+    entries = settings.DESIGN_ENTRIES * (1 if dimension < 3 else 2.15)
+    entries *= rows >= data.size and not stage.fit.model.terms_of(LineTerm)
+    most = min(max(entries / rows, settings.USUAL_FEATURES), stage.budget.features)
+    return int(min(most, rows / settings.OVERSAMPLING) if data.is_oversampled else most)
+
+
+def redrawn(
+    stage: Stage, size: int, growth: float, may_drop: bool = False, learned: Model | None = None
+) -> Model:
+    """The model on about `size` fresh nodes, in bands for `growth` times as many readings.
+
+    `learned` is the same model with later hyperparameters.
+    """
+    model, terms = learned or stage.fit.model, []
+    own_terms = model.terms_of(SpectrumTerm)
+    space = stage.data.space
+    leverages = dict(zip(own_terms, _leverages(stage).values(), strict=True))
+    needs = np.array([node_needs(own).sum() + 1e-9 for own in leverages.values()])
+    is_kept = (needs > _IDLE_NEED * may_drop) | (needs == needs.max())
+    shares = is_kept * (needs / needs.sum() + _EVEN_SHARE / len(needs))
+    for (term, own), share in zip(leverages.items(), shares / shares.sum(), strict=True):
+        band = term.adapted_band(own, growth ** (0.7 / len(term.band.stretch)))
+        drawn = (term.spectrum, band, int(share * size), term.hyperprior, term.theta, stage.rng)
+        if share and (new := spectrum_term(space, *drawn)):
+            terms.append(replace(new, price=_chart_price(space, new)))
+    return model.without(*leverages).plus(*terms)
+
+
+def _features_needed(leverages: dict[SpectrumTerm, Array]) -> float:
+    return _MARGIN * sum(float(node_needs(own).sum()) for own in leverages.values())
+
+
+def features_needed(stage: Stage) -> float:
+    return _features_needed(_leverages(stage))
+
+
+def _digits(stage: Stage) -> float:
+    """Of the readings' variation, that lie above the noise."""
+    assert isinstance(fit := stage.fit, RidgeFit)
+    squares = fit.ridge.values @ fit.ridge.values * stage.data.held.fluctuation
+    return 0.5 * float(np.log10(1 + squares / fit.rows))
+
+
+def for_more_rows(stage: Stage, rows: int) -> Model:
+    """The model with as many nodes as that many readings can use.
+
+    More rows reveal higher frequencies, but slowly, as most spectra fall fast. Precise readings
+    need a finer quadrature, which the last rows get at once: it would be their next move.
+    """
+    if not (leverages := _leverages(stage)):
+        return stage.fit.model
+    growth = min(rows / stage.fit.rows, 4.0)
+    # On very many rows each feature costs a pass over them all, so fewer are taken for granted.
+    fewest = np.clip(np.sqrt(1e10 / rows), settings.FIRST_FEATURES / 2, settings.FIRST_FEATURES)
+    wanted = _features_needed(leverages) * growth**_NEED_POWER
+    if not stage.data.stream and rows >= stage.data.size:
+        wanted *= np.clip(_digits(stage) / 2, 1, 2)
+    wanted = max(wanted, fewest)
+    return redrawn(stage, int(min(wanted, _most_features(stage, rows))), growth)
+
+
+def has_narrow_band(stage: Stage) -> bool:
+    return any(_band_is_narrow(term, own) for term, own in _leverages(stage).items())
+
+
+def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
+    """Whether the data fix the weights of the highest frequencies that there are."""
+    outer = np.argsort(term.radii)[int(np.ceil(0.97 * (len(term.radii) - 1))) :]
+    return bool(leverages.reshape(-1, term.width)[outer].mean() > 0.5)
+
+
+def more_nodes(stage: Stage) -> Iterator[Move]:
+    """Twice the nodes. A weight that the data fix by itself stands for several, which gain."""
+    if stage.awaits_rows or not (leverages := _leverages(stage)):
+        return
+    fit, present = stage.fit, sum(term.size for term in leverages)
+    assert isinstance(fit, RidgeFit)
+    most = _most_features(stage, fit.rows)
+    narrow = has_narrow_band(stage)
+    if present > _NEARLY_FULL * most and not (narrow and _MORE_NODES not in stage.gains):
+        return
+    coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)
+    size = int(min(max(2 * present, _features_needed(leverages), settings.FIRST_FEATURES), most))
+    rise = np.clip(size / present - 1, 0.08, 1)
+    gain = coarse + rise * _NODE_GAIN * sum(float(np.sum(own**4)) for own in leverages.values())
+    # A chart goes once the data have shown, with readings to spare, that they do not need it.
+    propose = partial(redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20)
+    gain = stage.expected(_MORE_NODES, gain) * stage.hidden_detail
+    yield Move(_MORE_NODES, propose, gain, stage.cost(size))
+
+
+def spectrum_moves(stage: Stage) -> Iterator[Move]:
+    if not (leverages := _leverages(stage)):
+        return
+    model, space, cost = stage.fit.model, stage.data.space, stage.cost(len(stage.fit.model.scales))
+    yield from more_nodes(stage)
+    # What is dropped before a stream is read also spares its transforms, which repays the trial.
+    awaits_stream = stage.awaits_rows and stage.data.stream is not None
+    trial_cost = cost * (not awaits_stream)
+    idle = evanescent_terms(model, space)
+    if 0 < len(idle) < len(leverages) and stage.fit.design.data:
+        gain = settings.EVANESCENT_PRICE * len(idle)
+        steps = 2 if awaits_stream else 6
+        yield Move("no evanescent waves", lambda: model.without(*idle), gain, trial_cost, steps)
+    for trend in model.terms_of(Trends) if awaits_stream else ():
+        if len(trend.theta) > 1:
+            price = -settings.TREND_PRICE
+            flat = [replace(t, theta=trend.theta[:1], price=price) for t in trends(space, 1.0, 0)]
+            yield Move("no trend", partial(model.without(trend).plus, *flat), -price, steps=1)
+    if (
+        model.noise.factors[model.noise.of_kind("exact")] > _LOOSE
+    ).any() and _TIGHTER not in stage.gains:
+        # The evidence can settle on calling a sharp spectrum an error of the exact readings.
+        tight = replace(model, noise=model.noise.with_kind_at("exact", 4 * np.log(_LOOSE)))
+        yield Move(_TIGHTER, lambda: tight, stage.fit.rows, cost)

@@ -1,0 +1,57 @@
+"""The move of tones, where fixed sensors hear a few frequencies from directions that they cannot
+tell apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from epgp.diagnostics.periodogram import Series
+from epgp.model.finite import modes, trends
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.tones import tone, tone_jacobian
+from epgp.problem.readings import time_axis
+from epgp.search.moves import Move
+from epgp.search.sinusoids import Sinusoids, fit_sinusoids
+from epgp.solutions.waves import Waves, timed_charts
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Design
+from epgp.solvers.optimiser import maximise
+from epgp.solvers.ridge import RidgeFit
+
+_MOST_TONES = 6
+# A tone's Jacobian stands for a slower damping than this.
+_LEAST_RATE = 0.01
+
+
+def _tones(data: Data, free: Sinusoids) -> Model:
+    held, series = data.held, free.series
+    rates = free.z[:, 0].real
+    frequencies = np.abs(free.z[:, 0].imag) - 1j * rates * (np.abs(rates) > _LEAST_RATE)
+    waves = [Waves(data.space, series.axes[0], abs(frequency)) for frequency in frequencies]
+    # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
+    price, variance = float(np.log(np.prod(series.bins))), held.fluctuation / len(waves)
+    tones = [tone(*own, variance, price) for own in zip(waves, frequencies, strict=True)]
+    others = (*modes(data.space), *trends(data.space, held.fluctuation, 0))
+    model = Model((*tones, *others), data.noise or Noise.start(held.groups))
+    fit = maximise(model, Design.of(model.basis, held), 6)
+    assert isinstance(fit, RidgeFit)
+    weights = fit.model.per_term(fit.weights).values()
+    return fit.model.plus(*map(tone_jacobian, waves, tones, weights))
+
+
+def tone_starts(data: Data) -> Iterator[Move]:
+    """Where a few sinusoids are all that the sensors' series show."""
+    space, held = data.space, data.held
+    series = Series.of(held)
+    charts = (
+        timed_charts(space, series.axes[0]) if series.axes == (time_axis(data.problem.pde),) else []
+    )
+    pde = space.system.pde
+    if any(chart.dimension > 1 for chart in charts) and not (pde.learned or pde.layering):
+        free = fit_sinusoids(series, held.values / held.scales, _MOST_TONES)
+        if 0 < len(free.z) < _MOST_TONES:
+            yield Move("tones", partial(_tones, data, free))

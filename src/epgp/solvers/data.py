@@ -1,0 +1,106 @@
+"""The readings that a search works on: some in memory, and any number more in a stream."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.model.model import Model
+from epgp.model.noise import Noise, NoiseGroup
+from epgp.model.observations import Observations
+from epgp.problem.problem import Problem
+from epgp.settings import CONDITION_ROWS, FIRST_ROWS
+from epgp.solutions.nodes import is_wavy, wave_speeds
+from epgp.solutions.space import Space
+from epgp.solvers.evidence import Conditioned, Design
+from epgp.solvers.streaming import Stream
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A problem in a space. Where it holds only a sample, the `stream` has every measurement.
+
+    Where the sensors were found to have shared errors, new models start from that `noise`.
+    """
+
+    problem: Problem
+    space: Space
+    stream: Stream | None = None
+    groups: tuple[NoiseGroup, ...] | None = None  # by default the readings' own
+    most_rows: int | None = None
+    noise: Noise | None = None
+
+    @cached_property
+    def held(self) -> Observations:
+        every = self.problem.observations(self.space, self.groups)
+        return every.sample(self.most_rows or every.size)
+
+    @cached_property
+    def _everything(self) -> Stream | None:
+        return self.stream and self.stream.including(self.problem.conditions)
+
+    @cached_property
+    def size(self) -> int:
+        return self._everything.count * self.problem.copies if self._everything else self.held.size
+
+    def design(self, model: Model, rows: int) -> Design:
+        """On about that many readings, or on all where memory holds fewer."""
+        if self._everything is None or rows <= self.held.size:
+            return Design.of(model.basis, self.held.sample(rows))
+        space, is_binned = self.space, bool(self.problem.errors.shared)
+        return self._everything.design(
+            space.system, space.particular, model.basis, self.held, model.noise, is_binned
+        )
+
+    def worth_reading(self, noise: Noise) -> Data:
+        """Without the stream if, from one row in memory to the next, the sensors drift by more than
+        their noise. The rows between would average nothing away, and the field would bend to
+        their drift."""
+        if self.stream and np.median(self.held.errors(noise).drift_ratios) > 1:
+            return replace(self, stream=None)
+        return self
+
+    def read_by(self, fit: Conditioned) -> Data:
+        """Without the stream, unless the fit has read it."""
+        return self if fit.rows == self.size else replace(self, stream=None)
+
+    def count(self, rows: int) -> int:
+        """How many readings a design on about that many has."""
+        return self.held.sample(rows).size if rows <= self.held.size else self.size
+
+    def on(self, space: Space) -> Data:
+        """The same readings and noise groups, at other coefficients."""
+        return replace(self, space=space, groups=self.held.groups)
+
+    @cached_property
+    def is_oversampled(self) -> bool:
+        """Whether conditions were sampled densely, to be fitted by least squares."""
+        return self.problem.condition_rows > 2 * CONDITION_ROWS[0]
+
+    @property
+    def first_rows(self) -> int:
+        first = FIRST_ROWS * (3 if self.is_oversampled else 1)
+        return first if self.held.size > 1.4 * first else self.held.size
+
+    def towards(self, goal: int, rows: int) -> int:
+        """The rows to take after these: from the first ones, halfway in the logarithm."""
+        goal_in_memory = min(goal, self.held.size)
+        is_far = 3 * rows < goal_in_memory and rows < 1.5 * self.first_rows
+        return int(np.sqrt(rows * goal_in_memory)) if is_far else goal
+
+    def sample(self, rows: int) -> Data:
+        """With only about that many readings, the same as a design on them has."""
+        return replace(self, stream=None, groups=self.held.groups, most_rows=rows)
+
+    @cached_property
+    def forecast(self) -> set[int]:
+        """The varieties whose waves cross much of the box between the data and its far side."""
+        points = np.concatenate([probe.points for probe in self.held.probes])
+        gap = np.maximum(points.min(axis=0) + 1, 1 - points.max(axis=0))
+        return {
+            chart.variety.index
+            for chart in self.space.charts
+            if is_wavy(chart) and (np.where(gap > 1, gap, 0) * wave_speeds(chart)).max() > 0.5
+        }

@@ -1,0 +1,126 @@
+"""The one objective: a model conditioned on readings, and its loss.
+
+The loss is −log p(readings | model) − log p(model). Two solvers compute it, one for features and
+one for a closed-form kernel.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Basis
+from epgp.compute.blas import gram, triangle
+from epgp.compute.features import features
+from epgp.model.channels import Channels
+from epgp.model.model import Model
+from epgp.model.noise import of_kind
+from epgp.model.observations import Observations
+from epgp.solvers.fields import Field
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Features and readings over their spreads.
+
+    The rows of a noise group may be replaced by any others with the same Gram matrix, so `counts`
+    keeps the true number of readings. `data` are the readings themselves, if they are in memory.
+    A design that was compressed keeps the `whole` one.
+    """
+
+    matrix: Array
+    values: Array
+    group: Array
+    counts: Array
+    log_spread: float  # summed over the readings that count towards the evidence
+    data: Observations | None = None
+    channels: Channels | None = None
+    whole: Design | None = None
+
+    @staticmethod
+    def of(basis: Basis, data: Observations) -> Design:
+        matrix = features(basis, data.probes)
+        matrix /= data.spread[:, None]
+        counts = np.bincount(data.group, minlength=len(data.groups))
+        log_spread = float(np.log(data.spread[~of_kind(data.groups, "zero")[data.group]]).sum())
+        values = data.values / data.spread
+        return Design(matrix, values, data.group, counts, log_spread, data, data.channels)
+
+    def compressed(self) -> Design:
+        """The same evidence, if errors are independent, from at most features + 1 rows a group."""
+        rows = np.column_stack([self.matrix, self.values])
+        blocks = [rows[self.group == index] for index in range(len(self.counts))]
+        blocks = [triangle(block) if len(block) > rows.shape[1] else block for block in blocks]
+        group = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
+        rows = np.vstack(blocks)
+        matrix, values = rows[:, :-1].copy(), rows[:, -1].copy()
+        return replace(self, matrix=matrix, values=values, group=group, channels=None, whole=self)
+
+    @cached_property
+    def normal(self) -> Array | None:
+        """The Gram matrix, where forming it once serves every choice of hyperparameters."""
+        usable = len(self.counts) == 1 and self.matrix.shape[1] <= len(self.matrix)
+        return gram(self.matrix) if usable else None
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """The loss near one choice of the hyperparameters, and how far a step may `reach`.
+
+    Each variance's curvature is taken along MacKay's update, so that one step mends an error of
+    orders of magnitude. The Hessian `separate` gives that update itself. `joint` is the average
+    information, which also knows that one variance can stand in for another.
+    """
+
+    gradient: Array
+    joint: Array
+    separate: Array
+    reach: Array | float = np.inf
+
+
+def secants(change: Array) -> Array:
+    """(1 − e^−change)/change: the mean curvature along a change of a log-variance."""
+    change = np.clip(change, -20, 20) + 1e-9
+    return np.asarray(-np.expm1(-change) / change)
+
+
+class Conditioned(ABC):
+    """A model conditioned on a design."""
+
+    def __init__(self, model: Model, design: Design) -> None:
+        self.model, self.design = model, design
+
+    @property
+    def rows(self) -> int:
+        return int(self.design.counts.sum())
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log-density of the readings, in the user's units."""
+        noise = self.model.noise.log_determinant(self.design.counts)
+        return -0.5 * (self._deviance + noise) - self.design.log_spread
+
+    @cached_property
+    def loss(self) -> float:
+        return self.model.penalty - self.log_evidence
+
+    @property
+    @abstractmethod
+    def _deviance(self) -> float:
+        """yᵀC⁻¹y + log det C, for readings y over their independent errors, of covariance C."""
+
+    @property
+    @abstractmethod
+    def field(self) -> Field:
+        """The posterior."""
+
+    @abstractmethod
+    def curvature(self) -> Curvature: ...
+
+    def moved(self, step: Array) -> Model:
+        """The model after a step in its hyperparameters."""
+        return self.model.with_theta(self.model.theta + step)

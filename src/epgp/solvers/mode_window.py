@@ -1,0 +1,56 @@
+"""Where the isolated modes are of the size of the data: on the whole box, or only near the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.compute.features import MIN_EXPONENT
+from epgp.errors import DataError
+from epgp.model.finite import modes
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.observations import Observations
+from epgp.settings import FIRST_ROWS
+from epgp.solutions.modes import decays
+from epgp.solutions.space import Space
+from epgp.solvers.evidence import Design
+from epgp.solvers.optimiser import maximise
+
+_NOTICEABLE_DECAY = 4.0
+_CLEAR_GAIN = 10.0
+
+
+def window_round(space: Space, positions: Array) -> Array:
+    """The scaled box (2, d) of some positions, widened by the fastest mode's time constant."""
+    seen = space.system.frame.normalised(np.array([positions.min(axis=0), positions.max(axis=0)]))
+    fastest = max(np.abs(block.frequencies.real).max() for block in space.isolated_solutions())
+    return np.asarray(np.clip(seen + np.array([[-1], [1]]) / max(fastest, 0.5), -1, 1))
+
+
+def with_mode_window(space: Space, positions: Array, observe: Callable[[], Observations]) -> Space:
+    """The space, with a window round the `positions` if the data need modes that peak elsewhere.
+
+    Modes that are bounded on the whole box are the safer prior: the fast mode of a stiff system
+    would otherwise fit the noise of the first reading, and explode just before it.
+    """
+    blocks = space.isolated_solutions()
+    if not blocks or not len(positions):
+        return space
+    seen = space.system.frame.normalised(np.array([positions.min(axis=0), positions.max(axis=0)]))
+    falls = np.concatenate([decays(block, seen).ravel() for block in blocks])
+    if falls.max() < _NOTICEABLE_DECAY:
+        return space
+    if falls.min() > -0.95 * MIN_EXPONENT and not space.charts:
+        raise DataError(
+            f"The domain reaches {falls.min():.0f} time constants past the data, in the direction "
+            "in which every solution grows. Narrow the domain, or check the coefficients."
+        )
+    near = replace(space, window=window_round(space, positions))
+    data = observe().sample(FIRST_ROWS)
+    models = [Model(tuple(modes(option)), Noise.start(data.groups)) for option in (space, near)]
+    wide_loss, near_loss = (maximise(model, Design.of(model.basis, data)).loss for model in models)
+    return near if near_loss < wide_loss - min(_CLEAR_GAIN, 1 + data.size / 2) else space

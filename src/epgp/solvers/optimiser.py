@@ -1,0 +1,99 @@
+"""The one optimiser: Newton's method on a model's hyperparameters, with its terms fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.compute.bounded import bounded_step
+from epgp.model.kernels.term import KernelTerm
+from epgp.model.model import Model
+from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR
+from epgp.progress import tick
+from epgp.settings import USUAL_NATS
+from epgp.solvers.evidence import Conditioned, Design
+from epgp.solvers.kernel import KernelFit
+from epgp.solvers.ridge import RidgeFit
+
+# The gain that is expected of a change of terms, after which a fit will be learned again.
+Pending = Callable[[Conditioned], float]
+_SHARE_OF_PENDING = 0.2
+# The weight of the separate Hessian, and the shares of a step that are tried in turn.
+_FIRST_SLACK, _LEAST_SLACK, _LENGTHS = 0.3, 0.02, (1.0, 0.5, 0.15)
+
+
+def condition(model: Model, design: Design) -> Conditioned:
+    return (KernelFit if model.terms_of(KernelTerm) else RidgeFit)(model, design)
+
+
+def ascend(
+    fit: Conditioned, tolerance: float, steps: int, pending: Pending = lambda fit: 0.0
+) -> Conditioned:
+    """Newton steps, until one promises or gains less than `tolerance` nats, or little beside
+    what is `pending`.
+
+    The Hessian blends the two of `Curvature`. A failed step gives more `slack` to the separate one.
+    """
+    slack = _FIRST_SLACK
+    for _ in range(steps):
+        tick()
+        enough = max(tolerance, _SHARE_OF_PENDING * pending(fit))
+        local, prior, theta = fit.curvature(), fit.model.hyperprior, fit.model.theta
+        gradient = local.gradient + prior.gradient(theta)
+        lower, upper = np.clip(
+            [prior.lower - theta, prior.upper - theta], -local.reach, local.reach
+        )
+        for length in _LENGTHS:
+            hessian = (1 - slack) * local.joint + slack * local.separate + prior.precision
+            step = length * bounded_step(hessian, gradient, lower, upper)
+            if -0.5 * gradient @ step < enough:
+                return fit
+            trial = condition(fit.moved(step), fit.design)
+            if trial.loss < fit.loss:
+                break
+            slack = min(1.0, 5 * slack)
+        else:
+            return fit
+        gain, fit = fit.loss - trial.loss, trial
+        if gain < enough and length == 1:
+            break
+        slack = max(slack / 3, _LEAST_SLACK) if gain > -0.3 * gradient @ step else min(1, 2 * slack)
+    return fit
+
+
+def _can_interpolate(model: Model, design: Design) -> bool:
+    """Whether some weights meet all the exact readings at once."""
+    rows = np.array([group.stated == "exact" for group in model.noise.groups])[design.group]
+    matrix, values = design.matrix[rows], design.values[rows]
+    misses = values - matrix @ np.linalg.lstsq(matrix, values, rcond=1e-14)[0]
+    return bool(np.abs(misses).max(initial=0) < 100 * NOISE_FLOOR)
+
+
+def maximise(
+    model: Model,
+    design: Design,
+    steps: int = 25,
+    nats: float = USUAL_NATS,
+    pending: Pending = lambda fit: 0.0,
+) -> Conditioned:
+    """The model at the hyperparameters of least loss, to within some `nats` for each reading."""
+    tolerance = 0.2 + nats * len(design.values)
+    is_approximate = bool(model.family)
+    if model.noise.shared:
+        design = design.whole or design
+    elif design.counts.max() > 3 * len(model.scales) and not model.terms_of(KernelTerm):
+        design = design.compressed() if design.data and not design.whole else design
+    if not is_approximate and _can_interpolate(model, design):
+        # From a larger error, the evidence can settle on leaving exact readings unexplained.
+        model = replace(model, noise=model.noise.with_kind_at("exact", LOG_FLOOR))
+    # The tolerance on zeros follows the other errors down, a stage at a time.
+    for _ in range(3):
+        held = replace(model, noise=model.noise.with_zeros_held(is_approximate))
+        fit = ascend(condition(held, design), tolerance, steps, pending)
+        model, steps = fit.model, steps // 2
+        fall = model.noise.theta - model.noise.with_zeros_held(is_approximate).theta
+        if steps < 2 or fall.max() < 4:
+            break
+    return fit

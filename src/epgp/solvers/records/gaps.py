@@ -1,0 +1,88 @@
+"""The readings that are missing from a period, and their conditional mean."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.progress import tick
+from epgp.solvers.records.circulant import Circulant
+
+# Gaps whose lengths are within this factor share a preconditioner.
+_ALIKE = 12
+
+
+def bridged(series: Array, missing: Array) -> Array:
+    """With straight lines across what is missing from its period."""
+    every = np.arange(len(series))
+    columns = zip(series.T, ~missing.T, strict=True)
+    return np.column_stack(
+        [np.interp(every, every[read], own[read], period=len(every)) for own, read in columns]
+    )
+
+
+def _run_lengths(missing: Array) -> Array:
+    """For each reading, the length of the gap in its channel that it lies in."""
+    runs = np.cumsum(np.diff(missing.T, prepend=~missing.T[:, :1])).reshape(missing.T.shape).T
+    return np.asarray(np.bincount(runs.ravel())[runs])
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """Where series (steps, channels) of the `precision` Q are `missing`."""
+
+    precision: Circulant
+    missing: Array
+
+    @cached_property
+    def _kinds(self) -> list[tuple[Array, Circulant]]:
+        """Gaps of like length, of most channels or of a few, and about the inverse of their block
+        of Q: that of its average over the frequencies that such a gap cannot tell apart."""
+        missing, kinds = self.missing, []
+        scales = (np.log(lengths := _run_lengths(missing)) // np.log(_ALIKE)).astype(int)
+        is_shared = np.mean(missing, axis=1, keepdims=True) > 0.5
+        labels = np.where(missing, 2 * scales + is_shared, -1)
+        for label in np.unique(labels[missing]):
+            width = max(int(2 * len(missing) / lengths[labels == label].mean()), 1)
+            kinds.append((labels == label, self.precision.averaged(width, label % 2 == 0).inverse))
+        return kinds
+
+    def _preconditioned(self, columns: Array) -> Array:
+        result = np.empty_like(columns)
+        for chosen, inverse in self._kinds:
+            own = chosen[self.missing]
+            result[own] = inverse.among(chosen, columns[own])
+        return result
+
+    def corrections(self, gradients: Array, tolerance: float, steps: int) -> Array:
+        """What to add to the missing readings of some series y to minimise yᵀQy, where Qy has the
+        `gradients` (missing, columns) there. That gives them their conditional mean.
+
+        Block conjugate gradients do it, until some steps gain less than the `tolerance`. What slows
+        them lies at the edges of gaps, and is the same for every column.
+        """
+        found, descent, gains = np.zeros_like(gradients), -gradients, []
+        direction, patience = self._preconditioned(descent), max(10 // gradients.shape[1], 2)
+        for _ in range(steps):
+            tick()
+            direction /= np.linalg.norm(direction, axis=0) + 1e-300
+            change = self.precision.among(self.missing, direction)
+            inverse = np.linalg.pinv(direction.T @ change, 1e-13, hermitian=True)
+            lengths = inverse @ (slopes := direction.T @ descent)
+            found += direction @ lengths
+            descent -= change @ lengths
+            gains.append(np.vdot(lengths, slopes) / len(lengths))
+            if len(gains) >= patience and sum(gains[-patience:]) < tolerance:
+                break
+            guess = self._preconditioned(descent)
+            direction = guess - direction @ (inverse @ (change.T @ guess))
+        return found
+
+    def filled(self, series: Array, tolerance: float, steps: int) -> Array:
+        """One series with the conditional mean in its gaps, from what it holds there."""
+        gradients, series = (self.precision @ series[..., None])[self.missing], series.copy()
+        series[self.missing] += self.corrections(gradients, tolerance, steps)[:, 0]
+        return series

@@ -1,0 +1,214 @@
+"""The variances of a record's waves, band by band, from its Fourier transform (Whittle's way)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp import settings
+from epgp.arrays import Array
+from epgp.basis.charts import adjoint
+from epgp.model.noise import NoiseGroup, of_kind
+from epgp.solutions.waves import OUTER, STEADY, Waves, amplitudes
+from epgp.solvers.records.circulant import transform
+from epgp.solvers.records.record import Record
+
+# Nats for cutting a band in two, and the most bins of a band that its variances are learned from.
+_CUT_PRICE, _SAMPLED_BINS, _FIRST_STEPS = 4.0, 128, 4
+# A direction keeps its band's mean variance as if that had been seen this many times. At one
+# frequency m sensors give m numbers, which say little about the directions that they leave out.
+_EVENNESS = 0.5
+# In amplitude, relative to the readings' variation. Less noise would stall the iterations.
+_LEAST_NOISE = 1e-4
+
+
+def _cut(power: Array) -> Array:
+    """Where to cut a run of 2ⁿ bins (bins, channels), by pruning the tree of its halves."""
+    means, cuts = power + 1e-300, np.ones(len(power), dtype=bool)
+    best, size = np.log(means).mean(axis=1), 1
+    while len(means) > 1:
+        means, size = (means[::2] + means[1::2]) / 2, 2 * size
+        whole, halves = size * np.log(means).mean(axis=1), best[::2] + best[1::2] + _CUT_PRICE
+        cuts.reshape(-1, size)[whole < halves, 1:] = False
+        best = np.minimum(whole, halves)
+    return np.flatnonzero(cuts)
+
+
+def band_edges(power: Array) -> Array:
+    """Bands of about even power, none wider than an octave. The steady bin is one of its own."""
+    edges, low = [np.zeros(1, dtype=int)], 1
+    while low < len(power):
+        run = power[low : 2 * low]
+        starts = low + _cut(np.pad(run, ((0, low - len(run)), (0, 0)), "symmetric"))
+        edges.append(starts[starts < len(power)])
+        low *= 2
+    return np.append(np.concatenate(edges), len(power))
+
+
+@dataclass(frozen=True, eq=False)
+class BandPower:
+    """For each band between the `edges`: the variances of the `waves` and of each channel's shared
+    `errors`. The `white` noise is the same in all. `price` is that of learning them, in nats."""
+
+    edges: Array
+    waves: Array
+    errors: Array
+    white: Array
+    price: float = 0.0
+
+    @property
+    def bands(self) -> Array:
+        """Of each bin."""
+        return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+
+    @property
+    def occupied(self) -> Array:
+        """The bins that have waves."""
+        return np.flatnonzero(self.waves.max(axis=1)[self.bands])
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshots:
+    """The transform's `values` (bins, channels) at a few bins of each band between the `edges`."""
+
+    record: Record
+    groups: tuple[NoiseGroup, ...]
+    waves: Waves
+    edges: Array
+    bins: Array
+    values: Array
+
+    @staticmethod
+    def of(
+        record: Record,
+        groups: tuple[NoiseGroup, ...],
+        waves: Waves,
+        filled: Array,
+        most: int = _SAMPLED_BINS,
+    ) -> Snapshots:
+        spectra = transform(filled)[:-1]
+        edges = band_edges(np.abs(spectra) ** 2)
+        ends = zip(edges[:-1], edges[1:], np.diff(edges) // (most + 1) + 1, strict=True)
+        bins = np.concatenate([np.arange(low + step // 2, high, step) for low, high, step in ends])
+        return Snapshots(record, groups, waves, edges, bins, spectra[bins])
+
+    @cached_property
+    def _band(self) -> Array:
+        return np.searchsorted(self.edges, self.bins, "right") - 1
+
+    @cached_property
+    def _matrix(self) -> Array:
+        record = self.record
+        found = amplitudes(
+            self.waves.at(record.frequencies(self.bins)), len(self.bins), record.probes
+        )
+        return np.ascontiguousarray(found.swapaxes(0, 1) / record.spread[:, None])
+
+    def _by_band(self, values: Array) -> Array:
+        """Sums over each band's bins. The steady one is real, and counts half."""
+        sums = np.add.reduceat(values, np.searchsorted(self.bins, self.edges[:-1]))
+        sums[0] /= 2
+        return np.asarray(sums)
+
+    @cached_property
+    def _counts(self) -> Array:
+        return np.bincount(self._band)
+
+    def _covariance(self, power: BandPower) -> Array:
+        matrix, channels = self._matrix, np.arange(len(power.white))
+        covariance = (matrix * power.waves[self._band, None]) @ adjoint(matrix)
+        covariance[:, channels, channels] += (power.white + power.errors)[self._band]
+        return np.asarray(covariance)
+
+    def losses(self, power: BandPower) -> Array:
+        """The negative log-likelihood of each band's snapshots. What was filled in is no reading,
+        so the determinant counts by the share that was read (after Szegő's limit)."""
+        covariance = self._covariance(power)
+        duals = np.linalg.solve(covariance, self.values[..., None])[..., 0]
+        misfit = (self.values.conj() * duals).real.sum(axis=1)
+        return self._by_band(misfit + self.record.share * np.linalg.slogdet(covariance)[1])
+
+    def _start(self, shared: tuple[str, ...]) -> BandPower:
+        """The noise at the quietest band's power, and the waves at that of their own."""
+        power = self._by_band(np.abs(self.values) ** 2) / self._counts[:, None]
+        quietest = (power * (1 + 3 / np.sqrt(self._counts))[:, None])[1:].argmin(axis=0) + 1
+        white = self._held_white(np.diagonal(power[quietest]) / self.record.share)
+        kinds, level = self.waves.columns[0], (power / white).mean(axis=1) + 1
+        shapes = np.where(kinds == OUTER, 0.1, 1.0)
+        seen = self._by_band((np.abs(self._matrix) ** 2 @ shapes) @ (1 / white)) / self._counts
+        waves = np.outer(level * len(white) / np.maximum(seen, 1e-300), shapes)
+        # Steady solutions may be as large as all else that was read.
+        steady = (power / white).mean(axis=1) @ np.diff(self.edges) * len(white) / seen[0]
+        waves[:, kinds == STEADY] = 0
+        waves[0, kinds == STEADY] = 2 * steady
+        allowed = np.append("offset" in shared, np.full(len(level) - 1, "drift" in shared))
+        return BandPower(self.edges, waves, np.outer(1e-3 * level * allowed, white), white)
+
+    def _held_white(self, white: Array) -> Array:
+        """One for each group, and 1 where the noise was given."""
+        group = self.record.group
+        floor = (_LEAST_NOISE * np.array([g.variation for g in self.groups])) ** 2
+        means = np.bincount(group, white)[group] / np.bincount(group)[group]
+        return np.where(of_kind(self.groups, "known")[group], 1.0, np.maximum(means, floor[group]))
+
+    def improved(self, power: BandPower) -> BandPower:
+        """After MacKay's update of every variance."""
+        precision, share = np.linalg.inv(self._covariance(power)), self.record.share
+        duals, solved = (precision @ self.values[..., None])[..., 0], precision @ self._matrix
+        counts = np.einsum("kcw,kcw->kw", self._matrix.view(float), solved.view(float))
+        counts = share * power.waves * self._by_band(counts[:, ::2] + counts[:, 1::2])
+        squares = np.abs((duals.conj()[:, None] @ self._matrix)[:, 0]) ** 2
+        waves = self._updated(power.waves, counts, power.waves * self._by_band(squares))
+        alike = self.record.group[:, None] == self.record.group
+        left = share * self._by_band(np.einsum("kcc->kc", precision).real) @ alike
+        unexplained = self._by_band(np.abs(duals) ** 2) @ alike
+        sizes = np.diff(self.edges) / self._counts
+        white = self._held_white(power.white * (sizes @ unexplained) / (sizes @ left))
+        errors = power.errors * np.clip(unexplained / left, 0.03, 30)
+        price = 0.5 * float(np.log1p(np.maximum(counts, 0)).sum())
+        return BandPower(self.edges, waves, errors, white, price)
+
+    def _updated(self, variances: Array, counts: Array, squares: Array) -> Array:
+        """Each kind's level follows its own sums, and its directions lean towards that level."""
+        kinds, nodes = self.waves.columns
+        peers, fellows = kinds[:, None] == kinds, nodes[:, None] == nodes
+        mean, counts = peers / peers.sum(axis=0), np.maximum(counts, 0) + 1e-300
+        change = np.clip((squares @ peers) / (counts @ peers), 0.03, 30)
+        level = variances @ mean
+        shapes = (variances / np.maximum(level, 1e-300)) * (squares @ fellows) / change
+        shapes = (shapes + _EVENNESS) / (counts @ fellows + _EVENNESS)
+        return np.where(kinds == STEADY, variances, level * change * shapes / (shapes @ mean))
+
+    def _without_idle_errors(self, power: BandPower) -> BandPower:
+        gains = self.losses(replace(power, errors=0 * power.errors)) - self.losses(power)
+        # One that is below the noise matters little, and is what an unfinished filling leaves.
+        is_kept = (gains > settings.ERROR_PRICE) & (power.errors > power.white).any(axis=1)
+        return replace(power, errors=power.errors * is_kept[:, None])
+
+    def _without_idle_waves(self, power: BandPower) -> BandPower:
+        gains = self.losses(replace(power, waves=0 * power.waves)) - self.losses(power)
+        is_kept = (gains > _CUT_PRICE) | (self.edges[:-1] == 0)
+        return replace(power, waves=power.waves * is_kept[:, None])
+
+    def learned(self, shared: tuple[str, ...], steps: int) -> BandPower:
+        """Short waves look like noise, which gives way only to those that earn their price."""
+        start = self._start(shared)
+        power = replace(start, errors=0 * start.errors)
+        for _ in range(_FIRST_STEPS):
+            power = replace(self.improved(power), white=power.white)
+        power = replace(self._without_idle_waves(power), errors=start.errors)
+        for step in range(steps):
+            power = self.improved(power)
+            if step == steps // 2:
+                power = self._without_idle_waves(self._without_idle_errors(power))
+        bands = power.waves.any(axis=1).sum() + power.errors.any(axis=1).sum()
+        return replace(self._with_offsets_averaged(power), price=power.price + _CUT_PRICE * bands)
+
+    def _with_offsets_averaged(self, power: BandPower) -> BandPower:
+        """From ν numbers, the mean of a variance's posterior is about ν/(ν − 2) times its mode."""
+        errors = power.errors.copy()
+        freedom = errors[0] @ np.diagonal(np.linalg.inv(self._covariance(power)[0])).real
+        errors[0] *= max(freedom / max(freedom - 2, 0.3), 1)
+        return replace(power, errors=errors)

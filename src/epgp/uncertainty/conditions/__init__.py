@@ -1,0 +1,1 @@
+"""From the residuals of conditions to the error of the field."""

@@ -1,0 +1,116 @@
+"""From residual to error, by solving for it: the fit's response to errors in its exact rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.compute.features import Probe, superpose
+from epgp.diagnostics.closing.check import CONVERGED, ClosingCheck
+from epgp.diagnostics.closing.measuring import VANISHED, MeanField, root_mean_square
+from epgp.diagnostics.closing.shortfall import Miss
+from epgp.solvers.ridge import RidgeFit
+
+_DRAWS, _SAMPLED_ROWS = 12, 30
+_EPSILON = float(np.finfo(float).eps)
+# Real errors are correlated, and so act more strongly than independent ones of their size.
+_MARGIN = 2.0
+# On the prior's deviations. It is about the most that leaves a solve any digits.
+_BROADER = 1e9
+# The share of a residual below which a correction has found the field, and no noise.
+CLEARLY_LESS = 0.5
+# An error that is worth a warning, in accepted residuals.
+_NOTABLE = 10.0
+
+
+def row_residuals(fit: RidgeFit) -> Array:
+    """The root mean square of each group's residuals, over their spreads."""
+    data = fit.design.data
+    assert data is not None
+    return np.asarray(np.sqrt(data.group_means((fit.residuals / data.spread) ** 2)))
+
+
+def _slopes(mean: MeanField, probe: Probe) -> float:
+    """The root mean square of the gradient of a probe's readings, summed over the axes."""
+    few, operator = (
+        probe.take(slice(None, None, 1 + len(probe.points) // _SAMPLED_ROWS)),
+        probe.operator,
+    )
+    raised = (
+        PolynomialMatrix(operator.exponents + step, operator.coefficients)
+        for step in np.eye(mean.system.dimension, dtype=int)
+    )
+    return sum(root_mean_square(mean.at(replace(few, operator=own))) for own in raised)
+
+
+def hidden_errors(fit: RidgeFit, mean: MeanField, field_error: float) -> Array:
+    """Likewise, the errors that no residual at the rows shows.
+
+    These are the rounding of the features' sum, that of their positions and frequencies, and an
+    error of the scaled field's known part.
+    """
+    design = fit.design.whole or fit.design
+    data = design.data
+    assert data is not None
+    squares = _EPSILON**2 * np.einsum("nf,nf,f->n", design.matrix, design.matrix, fit.weights**2)
+    # A frequency is rounded alike in all rows, and so acts like √rows times as large an error.
+    errors = [
+        _EPSILON * np.sqrt(data.size) * _slopes(mean, probe)
+        + field_error * probe.term_sizes(mean.frequencies)
+        for probe in data.probes
+    ]
+    squares += (np.concatenate(errors) / data.spread) ** 2
+    return np.asarray(np.sqrt(data.group_means(squares)))
+
+
+def response(fit: RidgeFit, errors: Array, mean: MeanField) -> Miss:
+    """The root mean square change of the mean, if the rows of each group change by independent
+    `errors` over their spreads."""
+    levels, points = (errors / fit.model.noise.factors)[fit.design.group], mean.sample
+    draws = levels[:, None] * np.random.default_rng(0).standard_normal((len(levels), _DRAWS))
+    weights = fit.model.scales[:, None] * fit.ridge.explain(draws, 2)[0]
+    changes = superpose(fit.model.basis, weights, Probe(points, mean.system.identity))
+    sizes = np.sqrt(np.mean(changes**2, axis=1)).reshape(-1, len(points)).max(axis=0)
+    return Miss.inside(points, _MARGIN * sizes)
+
+
+def corrected_weights(fit: RidgeFit) -> Array:
+    """The weights after a solve for their residuals, under a prior that is too broad to bind.
+
+    A solution that grows can be so much larger than the prior allows that a fit rather misses its
+    rows. The result may as well be noise between the rows, which only fresh points can tell.
+    """
+    terms = tuple(term.weighted(_BROADER**2) for term in fit.model.terms)
+    residuals = fit.design.values - fit.design.matrix @ fit.weights
+    broad = RidgeFit(replace(fit.model, terms=terms), replace(fit.design, values=residuals))
+    return fit.weights + broad.weights
+
+
+def distance(check: ClosingCheck, other: MeanField) -> Miss:
+    """From the checked mean to another. What the conditions cannot fix may differ by any amount, so
+    constants are left out, and so are unknowns that no condition names, such as a pressure."""
+    mean, system = check.mean, check.mean.system
+    operators = (c.operator for b in check.enclosure.region.boundaries for c in b.constraints)
+    is_named = np.zeros(system.unknowns, dtype=bool)
+    for own in operators:
+        is_named |= system.scaled(own).coefficients.reshape(-1, system.unknowns).any(axis=0)
+    changes = (mean.jets(mean.sample) - other.jets(mean.sample))[0, is_named]
+    changes -= np.median(changes, axis=1, keepdims=True)
+    return Miss.inside(mean.sample, np.abs(changes).max(axis=0, initial=0))
+
+
+def amplified_warning(
+    misses: Sequence[Miss], mean: MeanField, residual: float, accepted: float
+) -> tuple[str, ...]:
+    """For a large error, if the relative `residual` is too small to be warned of itself."""
+    error = max(root_mean_square(miss.sizes) for miss in misses) / max(mean.amplitude, VANISHED)
+    if residual >= accepted or error < _NOTABLE * max(accepted, CONVERGED):
+        return ()
+    return (
+        f"The residual is only {residual:.1e}, but the field may be off by {error:.1e} of its "
+        "size: the problem amplifies errors, as resonance, fast growth or a junction of layers do.",
+    )

@@ -1,0 +1,64 @@
+"""The error that a linear fit's missed conditions leave, once the problem has amplified them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.compute.features import Probe, superpose
+from epgp.diagnostics.closing.check import CONVERGED, ClosingCheck
+from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.solvers.ridge import RidgeFit
+from epgp.uncertainty.conditions.amplification import (
+    CLEARLY_LESS,
+    amplified_warning,
+    corrected_weights,
+    distance,
+    hidden_errors,
+    response,
+    row_residuals,
+)
+from epgp.uncertainty.conditions.refinement import remaining_change
+
+_TEST_POINTS = 30
+
+
+def is_determined(fit: RidgeFit, check: ClosingCheck) -> bool:
+    """Whether the conditions fix the field, apart from a constant."""
+    system, inside = check.mean.system, check.mean.inside
+    probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], system.identity)
+    draws = superpose(fit.model.basis, fit.draws(3), probe).reshape(system.unknowns, -1, 3)
+    doubt = draws.std(axis=1).max() / check.mean.amplitude
+    return bool(doubt < max(CONVERGED, 10 * check.worst))
+
+
+def amplified(
+    fit: RidgeFit, check: ClosingCheck, coarser: Sequence[ClosingCheck], accepted: float
+) -> Shortfall | None:
+    """By extrapolation from the `coarser` fits, if any, and else by a solve for the residual.
+
+    Errors that no refinement changes, such as rounding, are always solved for.
+    """
+    mean, noise = check.mean, fit.model.noise
+    if not check.enclosure.soft or fit.design.data is None:
+        return None
+    is_alone = not any(block.is_measured for block in check.readings)
+    errors = hidden_errors(fit, mean, check.source_error)
+    if is_alone and coarser and is_determined(fit, check):
+        found = remaining_change([*coarser[-2:], check])
+    else:
+        found, errors = Shortfall((), mean.frequencies, ()), np.hypot(errors, row_residuals(fit))
+    misses, errors = list(found.misses), errors * noise.of_kind("exact", "zero")
+    # The covariance has the response to smaller errors already.
+    if (errors > noise.factors).any():
+        misses.append(response(fit, errors, mean))
+    if is_alone and check.worst >= CONVERGED:
+        corrected = replace(mean, field=replace(fit.field, weights=corrected_weights(fit)))
+        if replace(check, mean=corrected).worst < CLEARLY_LESS * check.worst:
+            misses.append(distance(check, corrected))
+    if not misses:
+        return None
+    complaints = amplified_warning(misses, mean, check.residual, accepted)
+    return Shortfall(tuple(misses), found.frequencies, complaints)

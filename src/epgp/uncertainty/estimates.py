@@ -1,0 +1,41 @@
+"""What the data say about the coefficients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Block
+from epgp.basis.system import System
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A coefficient and its standard deviation, which is infinite if the data cannot fix it."""
+
+    value: float
+    std: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.6g} ± {self.std:.2g}" if np.isfinite(self.std) else "not determined"
+
+
+@dataclass(frozen=True, eq=False)
+class Alternative:
+    """The posterior mean when the coefficients are off by one standard deviation."""
+
+    system: System
+    basis: tuple[Block, ...]
+    weights: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """The covariance is in the user's units; `combinations` are all that is fixed of the rest."""
+
+    covariance: Array
+    combinations: tuple[tuple[str, Estimate], ...]
+    alternatives: tuple[tuple[Alternative, Alternative], ...]
+    notes: tuple[str, ...] = ()  # on flat evidence and rival minima

@@ -1,0 +1,70 @@
+"""The average of the priors whose evidence is near the best."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from epgp import settings
+from epgp.arrays import Array
+from epgp.model.kernels.term import KernelTerm
+from epgp.model.model import Model
+from epgp.solvers.evidence import Conditioned
+from epgp.solvers.ridge import RidgeFit
+
+# Nats behind the leader.
+_HOPELESS = 20.0
+_LEAST_CHANCE = 0.02
+
+
+def tempered(log_evidence: Array, rows: int) -> Array:
+    """The log evidence of some alternatives, relative to the best, as far as it is to be trusted.
+
+    It has been used once already, to choose a model. The fewer the rows, the more that has bent to
+    them, but only so many nats can be gained by chance.
+    """
+    behind = log_evidence - log_evidence.max()
+    power = settings.EVIDENCE_POWER * rows / (rows + settings.FEW_READINGS)
+    return np.asarray(np.minimum(power * behind, behind + settings.CHANCE_NATS))
+
+
+def marginal_loss(fit: Conditioned) -> float:
+    """With the hyperparameters integrated out, by Laplace's approximation."""
+    prior = fit.model.hyperprior.precision + 1e-6 * np.eye(len(fit.model.theta))
+    return fit.loss + 0.5 * float(
+        np.linalg.slogdet(prior + fit.curvature().joint)[1] - np.linalg.slogdet(prior)[1]
+    )
+
+
+def _calibrated(fit: Conditioned) -> Model:
+    """The model, with all variances raised alike if learning stopped at a χ² far above its mean."""
+    model, noise = fit.model, fit.model.noise
+    if not isinstance(fit, RidgeFit) or not model.family or noise.of_kind("known").any():
+        return model
+    if (ratio := fit.ridge.misfit / fit.rows) < 1.5 + 20 / fit.rows:
+        return model
+    # The spectrum's shape is then unfinished too, so the variances go a little past χ² = rows.
+    terms = tuple(term.weighted(ratio**1.25) for term in model.terms)
+    return Model(terms, noise.times(ratio))
+
+
+def pooled(fits: Sequence[Conditioned]) -> Model:
+    fits = [fits[0], *(fit for fit in fits[1:] if fit.loss < fits[0].loss + _HOPELESS)]
+    if len(fits) == 1:
+        return _calibrated(fits[0])
+    chances = softmax(tempered(-np.array(list(map(marginal_loss, fits))), fits[0].rows))
+    # A kernel cannot be conditioned on readings with shared errors.
+    is_apt = [not (fit.model.terms_of(KernelTerm) and fits[0].model.noise.shared) for fit in fits]
+    kept = (chances > _LEAST_CHANCE) & is_apt
+    kept[0] |= not kept.any()
+    models = [fit.model for fit in compress(fits, kept)]
+    chances = chances[kept] / chances[kept].sum()
+    pairs = zip(models, chances, strict=True)
+    terms = [term.weighted(chance) for model, chance in pairs for term in model.terms]
+    theta = logsumexp([model.noise.theta for model in models], axis=0, b=chances[:, None])
+    terms.sort(key=lambda term: not isinstance(term, KernelTerm))
+    return Model(tuple(terms), replace(fits[0].model.noise, theta=np.asarray(theta)))

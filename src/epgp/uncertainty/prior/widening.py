@@ -1,0 +1,160 @@
+"""The wider prior whose covariance a fit reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from epgp import settings
+from epgp.basis.exponentials import are_exponentials
+from epgp.compute.features import Probe
+from epgp.model.finite import nothing
+from epgp.model.kernels.term import KernelTerm
+from epgp.model.lines import LineTerm
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.observations import Observations
+from epgp.model.sources import SourceTerm
+from epgp.model.terms import Term
+from epgp.problem.enclosure import region_points
+from epgp.problem.readings import time_axis
+from epgp.search.sources.hull import Hull
+from epgp.search.sources.listing import mirror_images
+from epgp.search.sources.moves import needs_shell
+from epgp.search.sources.shell import shell_depths
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned
+from epgp.solvers.fields import FeatureField, Field, Seen
+from epgp.solvers.optimiser import condition
+from epgp.solvers.ridge import RidgeFit
+from epgp.uncertainty.prior.reference import (
+    bands,
+    broad_reference,
+    neighbours,
+    polynomials,
+    rings,
+    siblings,
+    sources,
+    twins,
+)
+from epgp.uncertainty.prior.reserves import NOISE_ROWS, View, scale_prior
+from epgp.uncertainty.prior.rivals import pooled
+
+_TARGETS, _ROWS = 160, 2000
+# Blind directions whose shares of the signal's variance are well below this are not enlarged.
+_LARGE = 0.2
+# A spectrum that was learned from so many determined weights needs no reserve.
+_MANY_WEIGHTS = 300
+
+
+def _targets(data: Data) -> Probe:
+    system = data.space.system
+    inside = region_points(
+        data.problem.enclosure.region, system, max(_TARGETS // system.unknowns, 40)
+    )
+    return Probe(inside, system.identity)
+
+
+def _view(model: Model, fit: Conditioned, data: Data) -> View:
+    targets = _targets(data)
+    has_every_row = fit.design.data is not None and len(fit.design.values) == fit.rows
+    if model is fit.model and isinstance(fit, RidgeFit) and has_every_row:
+        return View(fit, targets)
+    return View.of(model, data.held.sample(_ROWS), targets)
+
+
+def averaged_noise(fit: Conditioned, data: Data, spent: int) -> Noise:
+    if data.size > NOISE_ROWS + data.problem.condition_rows:
+        return fit.model.noise
+    return _view(fit.model, fit, data).noise(spent)
+
+
+def _reserves(
+    view: View, model: Model, reference: Sequence[Term], data: Data, rng: np.random.Generator
+) -> Iterator[Term]:
+    usual, most = scale_prior(settings.RESERVE_POWER), settings.RESERVE_VARIANCE
+    count = sum(len(term.lines) for term in model.terms_of(LineTerm))
+    poles = sum(len(term.poles) for term in model.terms_of(SourceTerm))
+    is_sparse = model.family in ({"lines"}, {"sources"})
+    odds = (settings.SPARSE_LINES / (count + 2 * poles)) ** 3 if is_sparse else 0.0
+    if view.fit.determined("spectrum") < _MANY_WEIGHTS:
+        # Many lines stand for a continuum, and what they take for noise may be more of it.
+        if odds and count > settings.FEW_LINES:
+            yield from map(view.like_the_noise, neighbours(model, data, rng))
+        time = time_axis(data.problem.pde)
+        for band in bands(reference, [] if time is None else [time]):
+            yield from view.reserve(band.weighted(most), scale_prior(settings.RESERVE_POWER, odds))
+        for twin in twins(model, data, rng):
+            yield from view.reserve(twin, scale_prior(1.0))
+    for ring, is_open in rings(model, data, rng):
+        yield from [ring] if is_open else view.reserve(ring.weighted(most), usual)
+    for family in polynomials(data):
+        # A trend beside a few lines is likelier than a whole spectrum is.
+        prior = scale_prior(settings.RESERVE_POWER, np.sqrt(odds))
+        yield from view.reserve(family.weighted(most), prior, is_shared=False)
+    for family in siblings(model, data):
+        yield from view.reserve(family.weighted(most), usual, is_shared=False)
+
+
+def _left_open(
+    reference: Sequence[Term], noise: Noise, data: Data, rows: Observations
+) -> Iterator[Term]:
+    """Conditions are no sample of the field: whatever they leave open is open."""
+    signal = data.held.fluctuation
+    plain = View.of(Model(tuple(reference), noise), rows, _targets(data))
+    if all(are_exponentials(term.basis) for term in reference):
+        yield from plain.blind_directions(signal, _LARGE / 10)
+    elif np.trace(plain.covariance) > (_LARGE / 10) ** 2 * signal:
+        yield from reference
+
+
+def _unseen(
+    view: View,
+    best: Model,
+    model: Model,
+    reference: Sequence[Term],
+    data: Data,
+    rng: np.random.Generator,
+) -> Iterator[Term]:
+    """What the measurements leave possible, beside the `model` that pools the `best` one."""
+    signal = data.held.fluctuation
+    for band in sources(best, signal):
+        yield from view.reserve(band, scale_prior(settings.RESERVE_POWER))
+    for change, is_alike in mirror_images(best, data):
+        yield from [change] if is_alike else view.reserve(change, scale_prior(1.0))
+    hull = Hull.of(data)
+    if hull and needs_shell(hull) and (data.space.is_open or "shell" in best.family):
+        for depth in shell_depths(hull, settings.RESERVE_VARIANCE * signal):
+            yield from view.reserve(depth, scale_prior(settings.RESERVE_POWER))
+    if data.space.charts:
+        yield from _reserves(view, best, reference, data, rng)
+        # Only exponentials can be summed into single functions.
+        poles = [term for term in model.terms if not are_exponentials(term.basis)]
+        rest = model.without(*poles).plus(nothing(data.space))
+        smooth = View.of(rest, view.data, view.targets) if poles else view
+        yield from smooth.blind_directions(max(signal, view.variation), _LARGE)
+
+
+def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -> Model:
+    """The model of the first of some `fits`, with the doubt about it."""
+    best, model, measured = fits[0], pooled(fits), data.size - data.problem.condition_rows
+    reference = broad_reference(data, best.field, rng) if data.space.charts else ()
+    noise, added = model.noise, list[Term]()
+    if measured:
+        view = _view(model, best, data)
+        noise = view.with_offsets(noise if noise.pinned else view.noise(0))
+        added += _unseen(view, best.model, model, reference, data, rng)
+    if reference and data.problem.enclosure.soft and measured < settings.FEW_READINGS:
+        rows = max(settings.OVERSAMPLING * sum(term.size for term in reference), _ROWS / 2)
+        found = _left_open(reference, best.model.noise, data, data.held.sample(int(rows)))
+        added += (term.weighted(1 - measured / settings.FEW_READINGS) for term in found)
+    return Model((*model.terms, *added), noise) if added or noise is not model.noise else model
+
+
+def spread_of(model: Model, data: Data) -> Field:
+    """A field with the model's posterior covariance. Rows in memory are solved for when needed."""
+    if data.stream or model.terms_of(KernelTerm):
+        return condition(model, data.design(model, data.size)).field
+    prior = FeatureField.before_data(model)
+    return prior.given(Seen.of(data.held, model.noise), prior.weights)
