@@ -17,6 +17,7 @@ from epgp.equations.parameters import Coefficient, Coefficients, Unknown, read_p
 from epgp.equations.point_sources import PointSource
 from epgp.equations.quantities import Quantity, read_quantity
 from epgp.equations.system import Names, ParsedSystem, read_system
+from epgp.equations.variables import time_axis
 from epgp.errors import EPGPError, EquationError
 from epgp.typesetting import typeset
 
@@ -31,12 +32,13 @@ class PDE:
 
     Args:
         equations: Text with equations split by `;` or line breaks, a list of such texts, or
-            SymPy equations. Text takes subscripts (`u_tt`), primes for derivatives in `t`, and
-            `laplace`, `grad`, `div`, `curl`, `dot` and `cross`. Terms with no unknown, such
-            as `sin(pi*x)`, are the source, `delta(x - 1, y)` is a point source, and `i` is the
-            imaginary unit. It is parsed, never run.
-        variables: A list, or names split by spaces. By default the letters in subscripts, `t`
-            first and then alphabetically. Vector operators need them listed.
+            SymPy equations. Text takes subscripts (`u_tt`), primes for derivatives in time or in
+            the only variable, and `laplace`, `grad`, `div`, `curl`, `dot` and `cross`. Terms with
+            no unknown, such as `sin(pi*x)`, are the source, `delta(x - 1, y)` is a point source,
+            and `i` is the imaginary unit. It is parsed, never run.
+        variables: A list, or names split by spaces. By default the letters in subscripts, time
+            first and then alphabetically. Vector operators need them listed. Time is the one
+            named `t`, `time` or `tau`.
         unknowns: Likewise; by default the differentiated names. The components of a vector `B`
             are `Bx`, `By` and `Bz`.
         parameters: A number for each named coefficient, or `Unknown()` to learn it. Numbers are
@@ -121,6 +123,20 @@ class PDE:
     @property
     def variables(self) -> tuple[str, ...]:
         return self._system.variables
+
+    @cached_property
+    def time(self) -> int | None:
+        """The place of time among the `variables`: of `t`, or else of `time` or `tau`.
+
+        >>> PDE("u_tau = u_xx", variables="x tau").time
+        1
+        """
+        return time_axis(self.variables)
+
+    @property
+    def space(self) -> tuple[int, ...]:
+        """The places of the other variables."""
+        return tuple(axis for axis in range(len(self.variables)) if axis != self.time)
 
     @property
     def unknowns(self) -> tuple[str, ...]:

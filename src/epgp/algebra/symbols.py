@@ -7,8 +7,8 @@ from flint import fmpz_mpoly_ctx
 
 from epgp.algebra.modules import Module
 from epgp.algebra.ring import Budget, Polynomial, Ring
-from epgp.equations.parser import TIME
 from epgp.equations.polynomials import to_sympy, unused_symbol
+from epgp.equations.variables import time_axis
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Symbols:
     @property
     def preference(self) -> list[int]:
         """The indices of the variables with time first: a law of motion is solved for time."""
-        return sorted(range(len(self.variables)), key=lambda j: self.variables[j].name != TIME)
+        time = time_axis([symbol.name for symbol in self.variables])
+        return sorted(range(len(self.variables)), key=lambda axis: axis != time)
 
     def ring(self) -> Ring:
         """The polynomials in all frequencies, with a fresh budget."""

@@ -16,7 +16,7 @@ from epgp.diagnostics.held_out import HeldOut, leave_one_out, residuals, shared_
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.inference.verdicts import Diagnosis
-from epgp.problem.readings import Readings, count_readings, sensor_keys, time_axis
+from epgp.problem.readings import Readings, count_readings, sensor_keys
 from epgp.settings import KERNEL_ROWS
 from epgp.tables.dates import describe_position
 from epgp.tables.sensors import key_of
@@ -80,7 +80,7 @@ class Checks:
         """Where in space some observations were made."""
         system = self.fitted.system
         positions = system.frame.positions(self._diagnosis.data.points[rows])
-        time = time_axis(system.pde)
+        time = system.pde.time
         return {
             v: positions[:, axis] for axis, v in enumerate(system.pde.variables) if axis != time
         }

@@ -11,7 +11,6 @@ from epgp.arrays import Array
 from epgp.equations.point_sources import PointSource
 from epgp.inference.fitted import Fitted
 from epgp.search.sources.listing import Source
-from epgp.solutions.poles.families import space_axes
 from epgp.solutions.poles.point_sources import place_of
 
 
@@ -48,7 +47,7 @@ def every_source(fitted: Fitted) -> Iterator[Source]:
 def source_table(fitted: Fitted) -> pd.DataFrame:
     pde, sources = fitted.system.pde, list(every_source(fitted))
     columns: dict[str, object] = {"kind": [source.kind for source in sources]}
-    for axis in space_axes(pde) or (0,):
+    for axis in pde.space or (0,):
         columns[pde.variables[axis]] = [source.place[axis] for source in sources]
         columns[f"{pde.variables[axis]}_std"] = [source.place_std[axis] for source in sources]
     columns["strength"] = [source.strength for source in sources]

@@ -18,7 +18,6 @@ from epgp.arrays import Array
 from epgp.compute.features import tiles
 from epgp.compute.hashing import row_keys
 from epgp.model.observations import Observations
-from epgp.problem.readings import time_axis
 from epgp.solutions.space import Space
 from epgp.solutions.waves import INNER, Waves
 
@@ -131,7 +130,7 @@ def event_chances(
 
     The fit has `seen` one in `thinning` of the other readings, and `misses` the suspects so.
     """
-    axis, chances = time_axis(space.system.pde), np.full(suspects.size, np.inf)
+    axis, chances = space.system.pde.time, np.full(suspects.size, np.inf)
     if axis is None or not seen.has_series or not (seen.channels and suspects.channels):
         return chances
     if not suspects.channels.labels.any():

@@ -22,14 +22,15 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.equations import limits, tree
-from epgp.equations.evaluation import NORMAL, Evaluator, entries
+from epgp.equations.evaluation import Evaluator, entries
 from epgp.equations.expressions import Expression, apply, negative
 from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
-from epgp.equations.parser import TIME, parse_equation, parse_expression, split_equations
+from epgp.equations.parser import parse_equation, parse_expression, split_equations
 from epgp.equations.polynomials import to_sympy
 from epgp.equations.system import ParsedSystem
 from epgp.equations.tree import Node, Span
+from epgp.equations.variables import space_names, time_name
 from epgp.errors import EquationError
 
 _PERIODIC = re.compile(r"periodic\s+(\w+)\s+in\b(.+)")
@@ -180,9 +181,10 @@ class _Reader:
             )
         relations, needs_normal = self.relations(statement)
         level = self.level(self.equation(surface))
-        if needs_normal and all(self.system.variables[axis] == "t" for axis in level.axes):
+        if needs_normal and level.axes == (level.time,):
             raise self.equation(statement).span.error(
-                "A surface in time has no normal in space. For a rate of change, write `_t`."
+                "A surface in time has no normal in space. For a rate of change, write "
+                f"`_{time_name(self.system.variables)}`."
             )
         where = tuple(level for part in parts for level in self.inequalities(part))
         return Condition(self.text, relations, level, where, needs_normal)
@@ -193,10 +195,12 @@ class _Reader:
         if needs_normal:
             raise whole.error("Infinity has no normal. Write the value there: `u = 0 at infinity`.")
         if far[2] is None:
-            if variables == (TIME,):
-                raise whole.error("Infinity lies in space. Give a domain that is long in `t`.")
+            if not space_names(variables):
+                raise whole.error(
+                    f"Infinity lies in space. Give a domain that is long in `{variables[0]}`."
+                )
             return Infinity(self.text, relations, None)
-        if far[2] not in variables or far[2] == TIME:
+        if far[2] not in space_names(variables):
             raise whole.error(f"`{far[2]}` is no variable of space.")
         return Infinity(
             self.text, relations, (variables.index(far[2]), -1 if far[3] in ("-", "−") else 1)
@@ -299,8 +303,7 @@ class _Reader:
         return form.known
 
     def equation(self, span: Span) -> Node:
-        subscripts = (*self.system.variables, NORMAL)
-        return parse_equation(span, self.system.names, subscripts).residual
+        return parse_equation(span, self.system.names, self.system.variables).residual
 
     def expression(self, span: Span) -> Node:
         return parse_expression(span, self.system.names, self.system.variables)

@@ -12,8 +12,9 @@ from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
 from epgp.equations import expressions, limits, tree
 from epgp.equations.forms import CONSTANT, Form
 from epgp.equations.numbers import PI
-from epgp.equations.parser import IMAGINARY_UNIT, TIME
+from epgp.equations.parser import IMAGINARY_UNIT
 from epgp.equations.tree import Node, Span
+from epgp.equations.variables import space_names
 from epgp.errors import EquationError, Option
 
 Value = Form | tuple[Form, ...]
@@ -52,12 +53,12 @@ class Evaluator:
         generators = dict(zip(names, context.gens(), strict=False))
         self._one = context.constant(1)
         self._variables = list(variables)
-        self._axes = [variable for variable in variables if variable != TIME]
+        self._axes = space_names(variables)
         self._own_names = {*variables, *unknowns, *parameters}
         self._normal = {
             variable: Form({CONSTANT: generator}, self._one)
             for variable, generator in zip(variables, context.gens()[len(names) : -1], strict=False)
-            if variable != TIME
+            if variable in self._axes
         }
         self._scalars = {NORMAL + axis: form for axis, form in self._normal.items()}
         self._scalars["pi"] = self._number(PI)
@@ -343,9 +344,9 @@ class Evaluator:
         if len(node.arguments) != ARITIES[function]:
             raise span.error(f"`{function}` takes {ARITIES[function]} argument(s).")
         if not self._axes:
-            raise span.error(f"`{function}` acts on variables other than `t`. List at least one.")
+            raise span.error(f"`{function}` acts on variables other than time. List at least one.")
         if function in ("curl", "cross") and len(self._axes) not in (2, 3):
-            raise span.error(f"`{function}` needs two or three variables other than `t`.")
+            raise span.error(f"`{function}` needs two or three variables other than time.")
 
     def _source_term(self, node: Node) -> Node:
         """The smallest term to blame for a constant part of `node`."""

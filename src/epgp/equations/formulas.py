@@ -11,6 +11,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.equations.expansion import ExponentialTerms, expand
 from epgp.equations.expressions import ZERO, Expression, apply
+from epgp.equations.variables import time_axis
 from epgp.errors import EPGPError
 
 Values = Sequence[float] | Array
@@ -41,6 +42,11 @@ class Formula:
     def axes(self) -> tuple[int, ...]:
         """The variables that it depends on."""
         return tuple(i for i in range(len(self.variables)) if i in self.expression.symbols)
+
+    @property
+    def time(self) -> int | None:
+        """The place of time among the variables."""
+        return time_axis(self.variables)
 
     @property
     def uses_learned(self) -> bool:

@@ -1,17 +1,13 @@
 """Working out the variables and the unknowns when the user does not list them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from epgp.equations import tree
-from epgp.equations.parser import IMAGINARY_UNIT, TIME
+from epgp.equations.parser import IMAGINARY_UNIT
 from epgp.equations.tree import Node
+from epgp.equations.variables import DEFAULT_TIME, in_standard_order, space_names
 
 DIFFERENTIAL_OPERATORS = ("laplace", "grad", "div", "curl")
-
-
-def in_standard_order(variables: Iterable[str]) -> tuple[str, ...]:
-    """Time first, then alphabetically."""
-    return tuple(sorted(set(variables), key=lambda name: (name != TIME, name)))
 
 
 def infer_variables(residuals: Sequence[Node]) -> tuple[str, ...]:
@@ -35,14 +31,14 @@ def source_variables(residuals: Sequence[Node], declared: Collection[str]) -> se
     derivatives = [node for node in nodes if isinstance(node, tree.Derivative)]
     differentiated = {n.name for n in _all_nodes(derivatives) if isinstance(n, tree.Name)}
     mentioned = {node.name for node in nodes if isinstance(node, tree.Name)}
-    return (mentioned & {TIME, "x", "y", "z"}) - differentiated - set(declared)
+    return (mentioned & {DEFAULT_TIME, "x", "y", "z"}) - differentiated - set(declared)
 
 
 def infer_unknowns(
     residuals: Sequence[Node], variables: Sequence[str], parameters: Collection[str]
 ) -> tuple[str, ...]:
     """The differentiated names in order of appearance, with vectors split into components."""
-    axes = [variable for variable in variables if variable != TIME]
+    axes = space_names(variables)
     nodes = _all_nodes(residuals)
     names = dict.fromkeys(node.name for node in nodes if isinstance(node, tree.Name))
     constant_vectors = {

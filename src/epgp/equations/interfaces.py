@@ -14,7 +14,7 @@ from epgp.equations import expressions, tree
 from epgp.equations.conditions import Relation, relation_of
 from epgp.equations.evaluation import SIDE, Evaluator, entries
 from epgp.equations.forms import Form
-from epgp.equations.parser import TIME, parse_equation
+from epgp.equations.parser import parse_equation
 from epgp.equations.system import ParsedSystem
 
 
@@ -59,8 +59,8 @@ class _Distributions(Evaluator):
     def _partial(self, form: Form, *variables: str) -> Form:
         for variable in variables:
             regular, singular = self.split(form)
-            form = super()._partial(form if variable == TIME else regular, variable)
-            if variable != TIME:
+            form = super()._partial(regular if variable in self._axes else form, variable)
+            if variable in self._axes:
                 self.differentiated.append(singular)
                 form += regular.scaled(self._normal[variable]).scaled(self._scalars[SIDE])
         return form

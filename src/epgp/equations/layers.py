@@ -181,7 +181,7 @@ class Layering:
 
 
 def _moves(level: Formula) -> bool:
-    return any(level.variables[axis] == "t" for axis in level.axes)
+    return level.time in level.axes
 
 
 def has_jump(statement: Condition | Infinity) -> bool:

@@ -11,15 +11,16 @@ Sums and products are flat, so only brackets, signs and powers deepen the tree.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from epgp.equations import limits, tree
 from epgp.equations.numbers import DATE, DECIMAL, read_date, read_decimal
 from epgp.equations.tree import Node, Span
+from epgp.equations.variables import TIME_NAMES, primed
 
-TIME, IMAGINARY_UNIT = "t", "i"
+IMAGINARY_UNIT = "i"
 
 # Python counts superscript digits as letters, which would make `c²` a name.
 _LETTER = r"[^\W\d_²³¹⁰⁴-⁹]"
@@ -60,12 +61,13 @@ def split_equations(text: str) -> list[str]:
 
 
 def parse_expression(
-    text: str | Span, names: Collection[str] = (), variables: Collection[str] = ()
+    text: str | Span, names: Collection[str] = (), variables: Sequence[str] = ()
 ) -> Node:
     """The tree of one expression, which may be a span of a longer text.
 
     An underscore starts a subscript unless it is part of one of the declared `names` (`mu_0`).
-    A subscript is cut into `variables`, or else into letters, each with any digits after it.
+    A subscript is cut into `variables` or, without those, into names of time such as `tau`. The
+    rest is cut into letters, each with any digits after it.
     """
     parser = _Parser(text, names, variables)
     node = parser.sum()
@@ -74,7 +76,7 @@ def parse_expression(
 
 
 def parse_equation(
-    text: str | Span, names: Collection[str] = (), variables: Collection[str] = ()
+    text: str | Span, names: Collection[str] = (), variables: Sequence[str] = ()
 ) -> tree.Equation:
     """The tree of `left = right`. An expression alone means `expression = 0`."""
     parser = _Parser(text, names, variables)
@@ -108,14 +110,13 @@ def _tokens(span: Span, names: Collection[str]) -> Iterator[_Token]:
 
 
 class _Parser:
-    def __init__(
-        self, text: str | Span, names: Collection[str], variables: Collection[str]
-    ) -> None:
+    def __init__(self, text: str | Span, names: Collection[str], variables: Sequence[str]) -> None:
         span = Span(text, 0, len(text)) if isinstance(text, str) else text
         self.tokens = _tokens(span, [name for name in names if "_" in name])
         self.previous = self.next = next(self.tokens)
-        self.depth = 0
-        longest_first = sorted(map(re.escape, variables), key=len, reverse=True)
+        self.depth, self.primed = 0, primed(variables)
+        words = variables or [name for name in TIME_NAMES if name[1:]]
+        longest_first = sorted(map(re.escape, words), key=len, reverse=True)
         self.variable = re.compile("|".join([*longest_first, rf"{_LETTER}[0-9]*"]))
 
     def advance(self) -> _Token:
@@ -180,7 +181,7 @@ class _Parser:
         operand = self.atom()
         variables: list[str] = []
         while mark := self.accept("subscript", "'"):
-            for variable in [TIME] if mark.kind == "'" else self.subscript(mark, first):
+            for variable in [self.primed] if mark.kind == "'" else self.subscript(mark, first):
                 variables.append(variable)
                 limits.ORDER.check(len(variables))
         if not variables:

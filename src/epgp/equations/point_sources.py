@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from epgp.equations import expressions, limits
 from epgp.equations.expressions import DELTA, ZERO, Expression
 from epgp.equations.formulas import Formula
-from epgp.equations.parser import TIME
 from epgp.errors import EquationError
 
 
@@ -63,7 +62,7 @@ def _point_source(
             f"In `{source.text}`, a `delta` is multiplied by a function of its own variable. "
             "Write that factor's value at the source instead."
         )
-    if len(source.variables) > 1 and TIME in (source.variables[axis] for axis in found):
+    if len(source.variables) > 1 and source.time in found:
         raise EquationError(
             f"In `{source.text}`, `delta` takes variables of space only. State what happens at "
             "one instant as an initial condition."

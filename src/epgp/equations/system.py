@@ -15,7 +15,6 @@ from epgp.equations.from_sympy import SymPyWriter, checked_name
 from epgp.equations.inexact import InexactEquation, JetEvaluator
 from epgp.equations.inference import (
     flux_factors,
-    in_standard_order,
     infer_unknowns,
     infer_variables,
     source_variables,
@@ -23,6 +22,7 @@ from epgp.equations.inference import (
 from epgp.equations.parser import IMAGINARY_UNIT, parse_equation, parse_expression, split_equations
 from epgp.equations.point_sources import PointSource, point_sources, spread_part
 from epgp.equations.polynomials import to_sympy, unused_symbol
+from epgp.equations.variables import in_standard_order
 from epgp.errors import EquationError
 
 Names = str | Iterable[object]
@@ -165,7 +165,7 @@ def read_system(
     if writer.has_imaginary_unit and IMAGINARY_UNIT in (*declared, *writer.symbols):
         raise EquationError("Beside the imaginary unit, nothing may be named `i`. Rename it.")
     residuals = [
-        parse_equation(text, declared, listed_variables or writer.variables).residual
+        parse_equation(text, declared, listed_variables or tuple(writer.variables)).residual
         for text in texts
     ]
 

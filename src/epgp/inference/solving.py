@@ -98,7 +98,7 @@ def planned(
         values = ranges.clipped(1.1 * ranges.typical - 0.1 * ranges.origin)
     frame = scaled_system(pde, values, region.box, readings, copies).frame
     # Where time has no range, it runs forward from the one instant that is known.
-    forward = np.array([name == "t" for name in pde.variables]) * frame.scale
+    forward = (np.arange(len(pde.variables)) == pde.time) * frame.scale
     filled = frame.centre + forward + np.outer([-1, 1], frame.scale)
     if region.boundaries or region.periods:
         region = replace(region, box=np.where(region.box[1] > region.box[0], region.box, filled))

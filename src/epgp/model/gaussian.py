@@ -37,11 +37,10 @@ def gaussian_terms(
     Charts in which time is free describe fields driven from a boundary, and are left out where
     there is another.
     """
-    variables = space.system.pde.variables
     places = [
         place
         for place, chart in enumerate(space.charts)
-        if chart.primary or "t" not in [variables[axis] for axis in chart.free]
+        if chart.primary or space.system.pde.time not in chart.free
     ]
     terms: list[Term] = [*modes(space)]
     for place in places:

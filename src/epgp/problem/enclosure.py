@@ -14,7 +14,6 @@ from epgp.basis.poles import Poles
 from epgp.basis.system import System, numeric
 from epgp.compute.features import Probe, total
 from epgp.equations.expressions import ZERO
-from epgp.equations.parser import TIME
 from epgp.errors import EquationError
 from epgp.pde import PDE
 from epgp.problem.far_field import check_open_space, far_field
@@ -140,7 +139,7 @@ class Enclosure:
         """The scaled time of the first initial condition."""
         if (start := self.region.start) is None or system.dimension == 1:
             return None
-        axis = system.pde.variables.index(TIME)
+        axis = system.pde.time
         return float((start - system.frame.centre[axis]) / system.frame.scale[axis])
 
     def _given(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...]:
@@ -238,7 +237,7 @@ class Enclosure:
 
     def _has_packets(self, system: System) -> bool:
         """Whether a field in open space can have more than what its poles send out."""
-        if TIME not in system.pde.variables:
+        if system.pde.time is None:
             return False
         if self.region.start is None:
             return not (self.hollow or system.pde.point_sources)

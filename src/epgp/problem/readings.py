@@ -23,7 +23,6 @@ from epgp.model.observations import Observations, nested_sample
 from epgp.pde import PDE
 from epgp.solutions.modes import decays
 
-_TIME_NAMES = ("t", "time", "tau")
 # In the order of rows, each table begins this far after the one before.
 _TABLE_GAP = 2.0**36
 
@@ -246,13 +245,9 @@ def noise_groups(system: System, readings: Sequence[Readings]) -> tuple[NoiseGro
     return tuple(groups)
 
 
-def time_axis(pde: PDE) -> int | None:
-    return next((pde.variables.index(name) for name in _TIME_NAMES if name in pde.variables), None)
-
-
 def sensor_keys(system: System, block: Readings) -> Array:
     """Each row's sensor: by its label or else, where there is a time, by its place in space."""
-    axis = time_axis(system.pde)
+    axis = system.pde.time
     if block.sensors is not None:
         return block.sensors
     if axis is None or not block.is_measured:
@@ -270,7 +265,7 @@ def sensor_labels(system: System, readings: Sequence[Readings]) -> Array:
 
 def _channels(system: System, readings: Sequence[Readings], data: Observations) -> Channels | None:
     """A channel for each sensor, each noise group that is not exact, and each part of a complex."""
-    axis, keys, orders, parts = time_axis(system.pde), [], [], []
+    axis, keys, orders, parts = system.pde.time, [], [], []
     if axis is None and all(block.sensors is None for block in readings):
         return None
     for block in readings:

@@ -58,7 +58,7 @@ class Boundary:
             gradients = self.shape.level.gradient(positions)
         else:
             gradients = np.tile(self.plane[0], (len(positions), 1))
-        gradients *= [name != "t" for name in self.shape.level.variables]
+        gradients *= np.arange(positions.shape[1]) != self.shape.level.time
         lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
         return np.asarray(gradients / np.where(lengths > 0, lengths, 1.0))
 
@@ -97,8 +97,8 @@ def _normal(shape: Surface) -> list[expressions.Expression]:
         shape.level.partials if shape.plane is None else map(expressions.number, shape.plane[0])
     )
     in_space = [
-        expressions.ZERO if name == "t" else slope
-        for name, slope in zip(shape.level.variables, gradients, strict=True)
+        expressions.ZERO if axis == shape.level.time else slope
+        for axis, slope in enumerate(gradients)
     ]
     square = expressions.total(*(expressions.product(slope, slope) for slope in in_space))
     scale = expressions.power(square, expressions.number(-0.5))

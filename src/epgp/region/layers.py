@@ -139,8 +139,7 @@ class _Interface:
     def implied(self, stated: Sequence[Condition]) -> tuple[Constraint, ...]:
         """What the equations ask for. A stated jump replaces those of its order and unknowns."""
         system, level = self.layering.system, self.surface.level
-        pairs = zip(system.frequencies, system.variables, strict=True)
-        in_space = {frequency for frequency, name in pairs if name != "t"}
+        in_space = {own for axis, own in enumerate(system.frequencies) if axis != level.time}
         given = [_kind(r.operator, in_space) for own in stated for r in own.relations]
         flat = [axis for axis in range(len(system.variables)) if axis not in self.surface.axes]
         found: dict[object, Constraint] = {}

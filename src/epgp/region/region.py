@@ -9,7 +9,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.equations.conditions import Infinity, Period
 from epgp.equations.expressions import Expression
-from epgp.equations.parser import TIME
+from epgp.equations.variables import time_axis
 from epgp.errors import EPGPError
 from epgp.region.boundaries import Boundary
 from epgp.region.details import Details
@@ -65,13 +65,16 @@ class Region:
             inside[inside] = self.outline.contains(positions[inside])
         return inside
 
+    @property
+    def is_space(self) -> Array:
+        """For each variable."""
+        return np.asarray(np.arange(len(self.variables)) != time_axis(self.variables))
+
     @cached_property
     def open_ends(self) -> tuple[tuple[int, int], ...]:
         """Each axis and sign in which the region reaches a stated infinity."""
         stated = {infinity.end for infinity in self.infinities}
-        every = [
-            (a, sign) for a, name in enumerate(self.variables) if name != TIME for sign in (-1, 1)
-        ]
+        every = [(int(axis), sign) for axis in np.flatnonzero(self.is_space) for sign in (-1, 1)]
         ends = [end for end in every if None in stated or end in stated]
         widths, periodic = usable_widths(self.box), [period.axis for period in self.periods]
         starts = self.box[0] + lattice(50, len(widths), 0.5) * (self.box[1] - self.box[0])
@@ -117,8 +120,7 @@ class Region:
         pieces = {(b.surface, b.where): b for b in self.boundaries if not b.shape.involves_time}
         samplers = [self._sampler_of(boundary) for boundary in pieces.values()]
         samplers += [self.sampler(face, self.fences, self.extent) for face in self.free_faces]
-        is_space = np.array([name != TIME for name in self.variables])
-        return Details.among([w for own in samplers for w in own.windows], self.box, is_space)
+        return Details.among([w for own in samplers for w in own.windows], self.box, self.is_space)
 
     @property
     def is_graded(self) -> bool:
@@ -211,8 +213,8 @@ class Region:
     def _graded(self, grading: Grading, boundary: Boundary, points: Array, seed: int) -> Array:
         rng, widths = np.random.default_rng(seed), usable_widths(self.box)
         near = np.concatenate([points[:0], *grading.rays(boundary, rng)])
-        if TIME in self.variables:
-            near, time = np.tile(near, (8, 1)), self.variables.index(TIME)
+        if (time := time_axis(self.variables)) is not None:
+            near = np.tile(near, (8, 1))
             near[:, time] = rng.choice(points[:, time], len(near))
         if len(near):
             near = found(project([boundary.shape], near, widths))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.equations.parser import TIME
 from epgp.region.lattice import lattice
 from epgp.region.outline import Piece
 from epgp.region.region import Region
@@ -17,7 +16,7 @@ _TOUCHING, _FEW_POINTS, _FACE_POINTS, _RAY_STEPS = 2e-5, 60, 2000, 64
 
 
 def _closed_faces(region: Region) -> list[Surface]:
-    ends = np.where([name == TIME for name in region.variables], np.nan, region.box)
+    ends = np.where(region.is_space, region.box, np.nan)
     for axis, sign in region.open_ends:
         ends[int(sign > 0), axis] = np.nan
     return box_faces(region.variables, ends)
@@ -61,7 +60,7 @@ class Skin:
     def of(region: Region, count: int) -> Skin:
         """With about `count` points on each face. Where the box is open, it has none."""
         box, widths = region.extent.copy(), usable_widths(region.box)
-        is_time = np.array([name == TIME for name in region.variables])
+        is_time = ~region.is_space
         box[:, is_time] = box[:, is_time].mean(axis=0)
         spatial = (b for b in region.boundaries if not b.shape.involves_time)
         faces = list(
@@ -122,7 +121,7 @@ def find_hollow(region: Region) -> Hollow | None:
         return None
     is_enclosed = np.ones(len(outside := outside[:: 1 + len(outside) // 40]), dtype=bool)
     widths = usable_widths(region.box)
-    for axis in (axis for axis, name in enumerate(region.variables) if name != TIME):
+    for axis in np.flatnonzero(region.is_space):
         for sign in (-1, 1):
             ray = sign * np.outer(
                 np.geomspace(1e-3, 1, _RAY_STEPS), widths * np.eye(len(widths))[axis]

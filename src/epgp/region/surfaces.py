@@ -42,7 +42,7 @@ class Surface:
 
     @cached_property
     def involves_time(self) -> bool:
-        return any(self.level.variables[axis] == "t" for axis in self.axes)
+        return self.level.time in self.axes
 
     @cached_property
     def plane(self) -> tuple[Array, float] | None:

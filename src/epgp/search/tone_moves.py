@@ -13,7 +13,6 @@ from epgp.model.finite import modes, trends
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.tones import tone, tone_jacobian
-from epgp.problem.readings import time_axis
 from epgp.search.moves import Move
 from epgp.search.sinusoids import Sinusoids, fit_sinusoids
 from epgp.solutions.waves import Waves, timed_charts
@@ -47,9 +46,7 @@ def tone_starts(data: Data) -> Iterator[Move]:
     """Where a few sinusoids are all that the sensors' series show."""
     space, held = data.space, data.held
     series = Series.of(held)
-    charts = (
-        timed_charts(space, series.axes[0]) if series.axes == (time_axis(data.problem.pde),) else []
-    )
+    charts = timed_charts(space, series.axes[0]) if series.axes == (data.problem.pde.time,) else []
     pde = space.system.pde
     if any(chart.dimension > 1 for chart in charts) and not (pde.learned or pde.layering):
         free = fit_sinusoids(series, held.values / held.scales, _MOST_TONES)

@@ -12,7 +12,6 @@ import pandas as pd
 from epgp.errors import DataError
 from epgp.labels import DATES, Labels
 from epgp.pde import PDE
-from epgp.problem.readings import time_axis
 from epgp.tables.dates import Forms, forms_of, read_times, refuse_serial_dates
 from epgp.tables.epochs import since_an_epoch
 from epgp.tables.fills import Spread, without_codes
@@ -258,7 +257,7 @@ class TableReader:
         pde, known = self._pde, self._units.units
 
         def times(name: str) -> pd.Series:
-            is_time = name in pde.variables and pde.variables.index(name) == time_axis(pde)
+            is_time = name in pde.variables and pde.variables.index(name) == pde.time
             is_time &= known.get(name, DATES) == DATES
             unit = units[name] if name in pde.variables else split_unit(name)[1]
             return read_times(table[name], unit, forms.get(name), is_time)
@@ -318,7 +317,7 @@ class TableReader:
             name for name in table.columns if name not in (*shared, *measured)
         )
         long, self.width = melted(table[shared], stations), len(stations)
-        axis = time_axis(pde)
+        axis = pde.time
         # Columns for each instant are no sensors.
         if column not in shared and not any(
             axis is not None and pde.variables[axis] in s.place for s in stations

@@ -38,9 +38,11 @@ def since_an_epoch(cells: pd.Series, unit: str, calendar: str = "") -> tuple[pd.
         return cells, f"{_with_calendar(unit)[0]}, {calendar} calendar"
     import xarray
 
-    encoded = xarray.Dataset({"t": ("n", cells.to_numpy(), {"units": unit, "calendar": calendar})})
+    encoded = xarray.Dataset(
+        {"stamps": ("n", cells.to_numpy(), {"units": unit, "calendar": calendar})}
+    )
     try:
-        dates = xarray.decode_cf(encoded)["t"].to_numpy()
+        dates = xarray.decode_cf(encoded)["stamps"].to_numpy()
     except (ValueError, OverflowError):
         return cells, unit
     if dates.dtype.kind == "M":

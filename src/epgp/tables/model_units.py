@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from epgp.equations.variables import space_names
 from epgp.errors import DataError
 from epgp.labels import DATES, EPOCH_OF, Labels
 from epgp.pde import PDE
@@ -73,7 +74,7 @@ class ModelUnits:
         """The names that must share this one's unit: space, or the components of one vector."""
         variables = self._pde.variables
         if name in variables:
-            return [other for other in variables if "t" not in (name, other)]
+            return list(space) if name in (space := space_names(variables)) else []
         stems = [name.removesuffix(v) for v in variables if name.endswith(v) and name != v]
         return [s + v for s in stems for v in variables if s + v in self._pde.unknowns]
 
@@ -87,7 +88,7 @@ class ModelUnits:
             derived = derived_unit(self._pde, self.units, name)
             return derived or unit
         for other in filter(None, map(self.units.get, self._peers(name))):
-            # Time may go by another name than t, and is then no part of space.
+            # Time may go by a name that does not say so, and is then no part of space.
             timed = other != unit and [u for u in (unit, other) if u == DATES or conversion(u, "s")]
             if not (name in self._pde.variables and timed and len(timed) == 1):
                 return other

@@ -7,7 +7,6 @@ import pandas as pd
 
 from epgp.errors import DataError
 from epgp.pde import PDE
-from epgp.problem.readings import time_axis
 from epgp.tables.meanings import Meaning
 
 # The header of such times.
@@ -24,7 +23,7 @@ def checked_rate(pde: PDE, rate: object) -> float | None:
 
 
 def _time_of(pde: PDE) -> str:
-    if (axis := time_axis(pde)) is None and len(pde.variables) > 1:
+    if (axis := pde.time) is None and len(pde.variables) > 1:
         raise DataError(
             f"A rate gives times, but none of {', '.join(pde.variables)} is time. Name that t.",
             "rate",

@@ -12,6 +12,7 @@ import pandas as pd
 import sympy
 
 from epgp.arrays import Array
+from epgp.equations.variables import time_name
 from epgp.errors import DataError, EPGPError, Option
 from epgp.pde import PDE
 from epgp.problem.readings import Readings
@@ -88,7 +89,7 @@ def _refuse(frame: pd.DataFrame, column: str, faulty: Array, complaint: str) -> 
 def positions(frame: pd.DataFrame, variables: Sequence[str], needed: Array | bool = True) -> Array:
     """The variables' columns, as (rows, variables). The `needed` rows must be complete."""
     if missing := [name for name in variables if name not in frame.columns]:
-        lacks_time, options = "t" in missing, list[Option](("columns", "rate"))
+        lacks_time, options = time_name(variables) in missing, list[Option](("columns", "rate"))
         raise DataError(
             f"There is no column {', '.join(missing)} among {listing(frame)}. Name one after each "
             "variable, or map it. Map the column of a sensor to its place: 'u at x=0.1'."

@@ -12,7 +12,6 @@ from epgp.arrays import Array
 from epgp.compute.grids import find_grid
 from epgp.diagnostics.held_out import robust_deviation
 from epgp.pde import PDE
-from epgp.problem.readings import time_axis
 from epgp.tables.readings import SENSOR, positions
 
 # Along a track, the usual step is at most this share of the box.
@@ -34,7 +33,7 @@ def _name(label: object) -> str:
 
 def _tracks(pde: PDE, frame: pd.DataFrame) -> Array | None:
     """Numbers from 1 for the runs of rows that move in small steps, if all rows do."""
-    names, axis = pde.variables, time_axis(pde)
+    names, axis = pde.variables, pde.time
     if not set(names) <= set(frame.columns) or len(names) < 2 or len(frame) < 3 * _SHORTEST_TRACK:
         return None
     where = positions(frame, names, needed=False)

@@ -8,7 +8,7 @@ from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.labels import Labels
 from epgp.pde import PDE
-from epgp.problem.readings import Readings, time_axis
+from epgp.problem.readings import Readings
 from epgp.tables.dates import describe_position
 
 # More distinct stamps than these are a campaign of their own.
@@ -44,7 +44,7 @@ def _record(stamps: Array, is_dated: bool) -> tuple[float, float]:
 def refuse_stray_times(pde: PDE, readings: Sequence[Readings], labels: Labels, box: Array) -> None:
     """Each table is judged alone. A stamp is no stray inside the stated `box`, NaN where open."""
     dated = [axis for axis, name in enumerate(pde.variables) if labels.is_dated(name)]
-    if (axis := dated[0] if dated else time_axis(pde)) is None:
+    if (axis := dated[0] if dated else pde.time) is None:
         return
     name, tables = pde.variables[axis], dict.fromkeys(block.table or 0 for block in readings)
     for table in tables:

@@ -9,7 +9,6 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.inference.fitted import Fitted
-from epgp.problem.readings import time_axis
 
 # Data are flat if their thickness is below this share of the domain, or of their own extent.
 FLAT = 0.04
@@ -37,7 +36,7 @@ def own_coordinates(domain: Mapping[str, tuple[float, float]]) -> Coordinates:
 
 def plane_coordinates(fitted: Fitted, own: Coordinates) -> Coordinates:
     """Turned into the data's plane, if they lie in one that is tilted in space."""
-    names, time = list(own.domain), time_axis(fitted.system.pde)
+    names, time = list(own.domain), fitted.system.pde.time
     space = [axis for axis in range(len(names)) if axis != time]
     if len(space) != 3 or not fitted.count:
         return own

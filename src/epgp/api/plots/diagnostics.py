@@ -12,12 +12,12 @@ def draw_spectrum(scene: Scene, ax: Axes) -> None:
     """Each term's amplitude against its frequency in time or, without time, its wavenumber."""
     table, labels = scene.posterior.spectrum(background=True), scene.fitted.labels
     table = table[table["amplitude"] > 1e-9 * table["amplitude"].max()]
-    timed = "t" in scene.pde.variables
+    timed = bool(scene.time)
     # Diffusion does not oscillate in time; its terms are told apart by their wavenumbers.
     if timed and scene.space:
-        turns = table["frequency_t"].abs() * np.ptp(scene.posterior.domain["t"])
+        turns = table[f"frequency_{scene.time}"].abs() * np.ptp(scene.posterior.domain[scene.time])
         timed = bool(np.average(turns > 1e-6, weights=table["amplitude"]) > 0.5)
-    names = ["t"] if timed else list(scene.space)
+    names = [scene.time] if timed else list(scene.space)
     sizes = np.linalg.norm(table[[f"frequency_{name}" for name in names]], axis=1)
     floor = min(table["amplitude"].min() / 3, table["amplitude"].max() / 300)
     for kind in dict.fromkeys(table["kind"]):

@@ -118,16 +118,16 @@ class Curve:
 def _counts(scene: Scene, fixed: Fixed, count: int, follows_time: bool) -> list[int]:
     """Points along each free variable. Time gets about as many as it has readings."""
     free, field = scene.free(fixed), scene.fitted.field
-    if isinstance(field, RecordField) and "t" not in free:
+    if isinstance(field, RecordField) and scene.time not in free:
         count = min(
             count, int(np.sqrt(_MOST_WAVES * (count / 137) ** 2 / basis_size(field.basis))) + 9
         )
     times = (
-        int(np.clip(scene.distinct("t"), count, _MOST_TIMES))
-        if "t" in free and follows_time
+        int(np.clip(scene.distinct(scene.time), count, _MOST_TIMES))
+        if scene.time in free and follows_time
         else count
     )
-    return [times if name == "t" and scene.has_series else count for name in free]
+    return [times if name == scene.time and scene.has_series else count for name in free]
 
 
 def _zoomed(values: Array, shape: Sequence[int]) -> Array:
@@ -190,7 +190,7 @@ class Map:
         scene = self.scene
         across, up = scene.free(self.fixed)
         (left, right), (bottom, top) = (scene.drawn(n, scene.domain[n]) for n in (across, up))
-        to_scale = "t" not in (across, up) and 1 / 3 < (right - left) / (top - bottom) < 3
+        to_scale = scene.time not in (across, up) and 1 / 3 < (right - left) / (top - bottom) < 3
         image = ax.imshow(
             self.shade.T,
             *colours,

@@ -15,6 +15,7 @@ import pandas as pd
 from epgp.api.plots.coordinates import FLAT, Coordinates, own_coordinates, plane_coordinates
 from epgp.api.sources import every_source
 from epgp.arrays import Array
+from epgp.equations.variables import space_names, time_name
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.pde import PDE
@@ -66,7 +67,8 @@ class Scene:
     def of(posterior: Posterior, fitted: Fitted, at: Mapping[str, Any] | None) -> Scene:
         """In the plane of the data, unless `at` chooses another."""
         own = own_coordinates(posterior.domain)
-        is_chosen = isinstance(at, Mapping) and any(name != "t" for name in at)
+        time = time_name(fitted.system.pde.variables)
+        is_chosen = isinstance(at, Mapping) and any(name != time for name in at)
         return Scene(posterior, fitted, own if is_chosen else plane_coordinates(fitted, own))
 
     @property
@@ -78,8 +80,13 @@ class Scene:
         return self.fitted.system.pde
 
     @property
+    def time(self) -> str:
+        """The name of time; empty if there is none."""
+        return time_name(self.pde.variables) or ""
+
+    @property
     def space(self) -> tuple[str, ...]:
-        return tuple(name for name in self.pde.variables if name != "t")
+        return space_names(self.pde.variables)
 
     def is_complex(self, quantity: str) -> bool:
         return self.posterior._reader([quantity], 0).are_complex[0]
@@ -142,8 +149,8 @@ class Scene:
     @cached_property
     def places(self) -> list[Array]:
         """The rows of each fixed sensor, in the order of their places; none if sensors move."""
-        others = [name for name in self.domain if name != "t"]
-        if "t" not in self.domain or not others or not len(self._readings):
+        others = [name for name in self.domain if name != self.time]
+        if self.time not in self.domain or not others or not len(self._readings):
             return []
         groups = self._readings.groupby(others).indices.values()
         series = [np.asarray(rows) for rows in groups if len(rows) >= _SHORTEST_SERIES]
@@ -156,14 +163,14 @@ class Scene:
 
     def series(self, rows: Array, quantity: str) -> tuple[pd.DataFrame, Array]:
         """The coordinates of some rows and their readings of a quantity, in the order of time."""
-        rows = rows[np.argsort(self._readings["t"].to_numpy()[rows], kind="stable")]
+        rows = rows[np.argsort(self._readings[self.time].to_numpy()[rows], kind="stable")]
         values = np.concatenate([_values(block, quantity) for block in self.fitted.measured])
         return self._readings.iloc[rows], values[rows]
 
     def at_the_data(self, fixed: Fixed) -> dict[str, float]:
         """`fixed`, and the variables of space in which the data are flat, while two are left."""
         found, spans = dict(fixed), self._readings.max() - self._readings.min()
-        free = [name for name in self.free(fixed) if name != "t"]
+        free = [name for name in self.free(fixed) if name != self.time]
         for name in sorted(free, key=lambda name: spans[name] / np.ptp(self.domain[name])):
             others = [spans[other] for other in free if other != name and other not in found]
             # One that spans far less than all the others do is a height, whatever the domain.
@@ -175,14 +182,16 @@ class Scene:
     def centred(self, fixed: Fixed, left: int, time_first: bool) -> dict[str, float]:
         """`fixed`, with more variables held amid the data until only `left` are free."""
         free = self.free(fixed)
-        order = sorted(free, key=lambda name: ((name == "t") != time_first, -free.index(name)))
+        order = sorted(
+            free, key=lambda name: ((name == self.time) != time_first, -free.index(name))
+        )
         held = order[: max(0, len(free) - left)]
         return {**fixed, **{name: float(self.slices(name, 1)[0]) for name in held}}
 
     def slices(self, name: str, count: int) -> Array:
         """Up to that many slices: the data's own planes if those are few, or else even ones."""
         planes = np.unique(self._readings[name].to_numpy().astype(np.float32), return_index=True)[1]
-        if name == "t" or not 0 < len(planes) <= 8:
+        if name == self.time or not 0 < len(planes) <= 8:
             return self.line(name, 2 * count + 1)[1::2]
         chosen = np.unique((np.arange(count) + 0.5) * len(planes) // count).astype(int)
         return np.asarray(self._readings[name].to_numpy()[planes[chosen]])

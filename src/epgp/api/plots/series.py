@@ -25,23 +25,23 @@ def shown_sensors(scene: Scene) -> list[Array]:
 def draw_series(scene: Scene, quantity: str, rows: Array, ax: Axes) -> None:
     """The band is that of a reading. Of a very long record, only the start is drawn."""
     places, read = scene.series(rows, quantity)
-    low, high = scene.domain["t"]
+    low, high = scene.domain[scene.time]
     if len(rows) > _MOST_TIMES:
         places, read = places[: _MOST_TIMES // 10], read[: _MOST_TIMES // 10]
-        low, high = places["t"].iloc[[0, -1]]
-    fixed = {name: float(places[name].iloc[0]) for name in scene.domain if name != "t"}
+        low, high = places[scene.time].iloc[[0, -1]]
+    fixed = {name: float(places[name].iloc[0]) for name in scene.domain if name != scene.time}
     times = np.linspace(low, high, max(len(read), _FEWEST_TIMES))
-    where = pd.DataFrame({**fixed, "t": times})[list(scene.domain)].to_numpy()
+    where = pd.DataFrame({**fixed, scene.time: times})[list(scene.domain)].to_numpy()
     points = pd.DataFrame(scene.coordinates.positions(where), columns=list(scene.pde.variables))
     name, part = next(iter(real_parts(scene, quantity).items()))
     found = scene.posterior.predict(points, name)
     mean, std = (table[name].to_numpy() for table in (found.mean, found.reading_std))
-    draw_band(ax, scene.drawn("t", times), mean, std, "95% of readings")
-    draw_readings(ax, scene.drawn("t", places["t"]), part(read), "readings")
+    draw_band(ax, scene.drawn(scene.time, times), mean, std, "95% of readings")
+    draw_readings(ax, scene.drawn(scene.time, places[scene.time]), part(read), "readings")
     ax.margins(x=0.01)
     ax.set_title(scene.caption(fixed), fontsize="medium")
     ax.set_ylabel(scene.label(name))
-    scene.name_axis(ax.xaxis, "t")
+    scene.name_axis(ax.xaxis, scene.time)
 
 
 def draw_every_series(scene: Scene, quantity: str, panels: Any) -> None:

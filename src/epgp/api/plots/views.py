@@ -170,7 +170,7 @@ def _draw_maps(
 
 def _sweep(scene: Scene, fixed: Fixed) -> str:
     free = scene.free(fixed)
-    return "t" if "t" in free else free[-1]
+    return scene.time if scene.time in free else free[-1]
 
 
 def _draw_slices(canvas: _Canvas, scene: Scene, subject: Subject, fixed: Fixed, kind: str) -> None:
@@ -201,7 +201,7 @@ def animate(
     if frames > _MOST_FRAMES:
         raise LimitError(f"An animation has at most {_MOST_FRAMES} frames. Ask for fewer.")
     subject, fixed = scene.subjects(quantity)[0], scene.fixed(at)
-    if "t" in scene.free(fixed) and len(scene.free(fixed)) > 3:
+    if scene.time in scene.free(fixed) and len(scene.free(fixed)) > 3:
         fixed = scene.at_the_data(fixed)
     fixed = scene.centred(fixed, 3, time_first=False)
     if len(scene.free(fixed)) < 2:

@@ -12,7 +12,6 @@ from epgp.compute.features import Probe
 from epgp.diagnostics.closing.measuring import MeanField
 from epgp.equations.expressions import symbol
 from epgp.equations.inexact import InexactEquation
-from epgp.equations.parser import TIME
 from epgp.region import Region
 from epgp.region.quadrature import adaptive_quadrature, sharp_parts
 
@@ -59,8 +58,8 @@ def growth(mean: MeanField, region: Region, starts: Array, shifts: Array | None)
     places = {own.shape.crossing[1] for own in region.boundaries if own.shape.crossing}
     if system.dimension == 1 and len(places) < 2:
         axis, sign = 0, -1 if starts.max() < max(places, default=-np.inf) else 1
-    elif system.dimension > 1 and TIME in pde.variables:
-        axis, sign = pde.variables.index(TIME), 1
+    elif system.dimension > 1 and pde.time is not None:
+        axis, sign = pde.time, 1
     else:
         return 1.0
     if pde.layering or len(equations := pde.in_jets()) != len(pde.unknowns):

@@ -19,7 +19,7 @@ from epgp.inference.outcome import Found
 from epgp.inference.records.coefficients import RecordTrial, scan
 from epgp.model.noise import Noise, SharedError, SharedKind
 from epgp.problem.problem import Problem
-from epgp.problem.readings import observe, scaled_system, time_axis, without
+from epgp.problem.readings import observe, scaled_system, without
 from epgp.progress import tick
 from epgp.settings import HELD_ROWS, LONG_RECORD
 from epgp.solutions.space import Space
@@ -84,7 +84,7 @@ class RecordOutcome(Found):
 
 def long_record(problem: Problem, typical: Array, stream: Stream | None) -> Problem | None:
     """With every reading, if those are a long record that the equations have waves for."""
-    axis, pde = time_axis(problem.pde), problem.pde
+    axis, pde = problem.pde.time, problem.pde
     is_plain = (
         not pde.learned
         or problem.is_free
@@ -125,7 +125,7 @@ class _Turns:
     """Learns the power from the filled record, and fills the record under that power."""
 
     def __init__(self, data: Data) -> None:
-        axis = time_axis(data.problem.pde)
+        axis = data.problem.pde.time
         record = None if axis is None else Record.of(data.held, axis)
         assert record is not None
         top = float(max(*record.occupied, *record.frequencies(np.arange(2))))

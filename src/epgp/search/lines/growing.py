@@ -15,7 +15,6 @@ from epgp.compute.blas import product, solve_triangle
 from epgp.compute.features import features, tiles
 from epgp.diagnostics.periodogram import Series
 from epgp.model.lines import Lines
-from epgp.problem.readings import time_axis
 from epgp.progress import tick
 from epgp.search.lines.refining import (
     NEAR_ROUNDING,
@@ -98,7 +97,7 @@ def _tones(fit: LineFit) -> Lines:
     """
     space, data = fit.nuisance.space, fit.nuisance.data
     lines, series = Lines.none(space.system.dimension), Series.of(data)
-    is_timed = space.system.dimension < 3 or series.axes == (time_axis(space.system.pde),)
+    is_timed = space.system.dimension < 3 or series.axes == (space.system.pde.time,)
     if len(series.axes) != 1 or not is_timed or not np.ptp(series.along):
         return lines
     count = _TONES // max(space.system.dimension - 1, 1) ** 2

@@ -29,7 +29,7 @@ class Hull:
         if data.size == data.problem.condition_rows or system.dimension < 2 or space.is_finite:
             return None
         if (
-            "t" in system.pde.variables
+            system.pde.time is not None
             or system.pde.layering
             or obstacle(system)
             or not families(system)

@@ -15,12 +15,6 @@ from epgp.basis.poles import Poles, side_by_side
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System, numeric
 from epgp.compute.radial import ladder
-from epgp.equations.parser import TIME
-from epgp.pde import PDE
-
-
-def space_axes(pde: PDE) -> tuple[int, ...]:
-    return tuple(axis for axis, name in enumerate(pde.variables) if name != TIME)
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +189,7 @@ def _family(system: System, exact: RadialColumns, axes: tuple[int, ...]) -> Fami
 def families(system: System, axes: tuple[int, ...] | None = None) -> tuple[Family, ...]:
     """Those that are radial in the variables `axes`, by default all of space."""
     pde = system.pde
-    if not (axes := axes or space_axes(pde)):
+    if not (axes := axes or pde.space):
         return ()
     found = (
         _family(system, own, axes) for own in find_radial_columns(pde.matrix, pde.symbols, axes)[0]
@@ -206,7 +200,7 @@ def families(system: System, axes: tuple[int, ...] | None = None) -> tuple[Famil
 def obstacle(system: System, axes: tuple[int, ...] | None = None) -> str:
     """Why some of the system's singular solutions are not known; empty if all are."""
     pde = system.pde
-    if not (axes := axes or space_axes(pde)):
+    if not (axes := axes or pde.space):
         return "the equations have no variable of space"
     found, others = find_radial_columns(pde.matrix, pde.symbols, axes)
     names = ", ".join(pde.variables[axis] for axis in axes)

@@ -12,7 +12,6 @@ from epgp.basis.charts import Chart
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import null_space
 from epgp.solutions.nodes import Nodes, chart_nodes
-from epgp.solutions.poles.families import space_axes
 from epgp.solutions.poles.reflections import Reflection, find_images
 from epgp.solutions.space import Space
 from epgp.solutions.walls.images import MEETS, Mirrors, Wall, polynomials_within
@@ -58,7 +57,7 @@ class WalledSpace(Space):
     @cached_property
     def images(self) -> tuple[Reflection, ...] | None:
         # A period in time is kept by the poles' own frequencies.
-        if any(period.normal[list(space_axes(self.system.pde))].any() for period in self.periods):
+        if any(period.normal[list(self.system.pde.space)].any() for period in self.periods):
             return None
         return find_images(self.system, self.walls) if self.walls else ()
 

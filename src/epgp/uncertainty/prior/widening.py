@@ -18,7 +18,6 @@ from epgp.model.observations import Observations
 from epgp.model.sources import SourceTerm
 from epgp.model.terms import Term
 from epgp.problem.enclosure import region_points
-from epgp.problem.readings import time_axis
 from epgp.search.sources.hull import Hull
 from epgp.search.sources.listing import mirror_images
 from epgp.search.sources.moves import needs_shell
@@ -82,7 +81,7 @@ def _reserves(
         # Many lines stand for a continuum, and what they take for noise may be more of it.
         if odds and count > settings.FEW_LINES:
             yield from map(view.like_the_noise, neighbours(model, data, rng))
-        time = time_axis(data.problem.pde)
+        time = data.problem.pde.time
         for band in bands(reference, [] if time is None else [time]):
             yield from view.reserve(band.weighted(most), scale_prior(settings.RESERVE_POWER, odds))
         for twin in twins(model, data, rng):

@@ -22,7 +22,6 @@ from epgp.problem.readings import (
     observe,
     remainders,
     sample_readings,
-    time_axis,
     without,
 )
 from epgp.solvers.records.field import RecordField
@@ -122,7 +121,7 @@ def _of_events(found: Found, events: Sequence[Readings]) -> Iterator[Detail]:
     posterior's variance then is m times too small, though no error exceeds the event itself.
     """
     space, held, mean = found.data.space, found.data.held, found.check.mean
-    if (axis := time_axis(space.system.pde)) is None or held.channels is None or not space.charts:
+    if (axis := space.system.pde.time) is None or held.channels is None or not space.charts:
         return
     (data, misses), step = _observed(found, events), held.channels.usual_step
     frequencies = mean.frequencies * max(np.pi / step / (mean.frequencies[axis] + 1), 1)
