@@ -11,6 +11,8 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.compute.features import exponentials
 from epgp.diagnostics.periodogram import Series
+from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
+from epgp.search.pursuit import Pursuit
 
 # Decays, in e-folds over half the box, under which a series is searched for transients.
 _TRANSIENTS = (0.0, 4.0, 20.0)
@@ -18,7 +20,7 @@ _STEPS, _ALIASES = 12, 9
 
 
 @dataclass(frozen=True, eq=False)
-class Sinusoids:
+class Sinusoids(Iterate):
     """Each channel as a constant plus Re Σ a·exp(z·x), with its own amplitudes a."""
 
     series: Series
@@ -45,21 +47,25 @@ class Sinusoids:
     def squares(self) -> float:
         return float(self._projection[0] @ self._projection[0]) + 1e-24 * len(self.values)
 
-    def polished(self) -> Sinusoids:
-        """By Levenberg-Marquardt, with the amplitudes eliminated (variable projection)."""
-        fit, damping = self, 1e-3
-        for _ in range(_STEPS):
-            residuals, jacobian = fit._projection
-            normal = jacobian.T @ jacobian
-            stiff = normal + np.diag(damping * normal.diagonal() + 1e-12 * fit.squares)
-            step = np.linalg.solve(stiff, residuals @ jacobian).view(complex).reshape(fit.z.shape)
-            step /= np.maximum(np.abs(step) / (2 + np.abs(fit.z.real)), 1)
-            trial = Sinusoids(self.series, self.values, fit.z + step)
-            gain = 0.5 * len(self.values) * np.log(fit.squares / trial.squares)
-            fit, damping = (trial, damping / 5) if gain > 0 else (fit, damping * 10)
-            if abs(gain) < 0.1:
-                break
-        return fit
+    @property
+    def objective(self) -> float:
+        return float(0.5 * len(self.values) * np.log(self.squares))
+
+    def linearised(self) -> GaussNewton[Sinusoids]:
+        """With the amplitudes eliminated (variable projection)."""
+
+        def moved(step: Array) -> Sinusoids:
+            step = step.view(complex).reshape(self.z.shape)
+            excess = np.maximum(np.abs(step) / (2 + np.abs(self.z.real)), 1)
+            return replace(self, z=self.z + step / excess)
+
+        residuals, jacobian = self._projection
+        normal = jacobian.T @ jacobian + 1e-12 * self.squares * np.eye(2 * self.z.size)
+        variance = self.squares / len(residuals)
+        return GaussNewton(normal, residuals @ jacobian, normal.diagonal(), variance, moved)
+
+    def _with_line(self, z: Array) -> Sinusoids:
+        return levenberg_marquardt(replace(self, z=np.vstack([self.z, z])), _STEPS, 0.1)
 
     def extended(self) -> Sinusoids:
         """With one more line, at the highest peak of the residuals' periodogram."""
@@ -69,8 +75,7 @@ class Sinusoids:
             (frequency,), (height,) = series.peaks(self._projection[0], 1, window)
             # At zero, the sine would vanish and leave the frequency without a slope.
             options.append((height, 1j * np.where(frequency, frequency, 0.1) - decay))
-        z = np.vstack([self.z, max(options, key=lambda option: option[0])[1]])
-        return Sinusoids(series, self.values, z).polished()
+        return self._with_line(max(options, key=lambda option: option[0])[1])
 
     def aliases(self) -> Iterator[Sinusoids]:
         """With one line moved to a peak that is nearly as high, as gaps in a record make them."""
@@ -79,17 +84,13 @@ class Sinusoids:
             frequencies, heights = self.series.peaks(others._projection[0], _ALIASES)
             high = frequencies[heights > 0.8 * heights[0]]
             for frequency in high if len(high) > 1 else ():
-                yield replace(others, z=np.vstack([others.z, own.real + 1j * frequency])).polished()
+                yield others._with_line(own.real + 1j * frequency)
 
 
 def fit_sinusoids(series: Series, values: Array, most: int) -> Sinusoids:
     """Up to `most` lines, while each gains more than its numbers cost by Schwarz's rule."""
-    fit = Sinusoids(series, values, np.zeros((0, len(series.axes)), dtype=complex))
+    start = Sinusoids(series, values, np.zeros((0, len(series.axes)), dtype=complex))
     numbers = 2 * (len(series.axes) + len(series.members))
     price = 0.5 * numbers * np.log(len(values)) + np.log(series.bins[1]).sum()
-    while len(fit.z) < min(most, len(values) // numbers - 1):
-        trial = fit.extended()
-        if 0.5 * len(values) * np.log(fit.squares / trial.squares) < price:
-            break
-        fit = trial
-    return fit
+    pursuit = Pursuit(start, Sinusoids.extended, lambda fit: fit.objective, price)
+    return pursuit.run(min(most, len(values) // numbers - 1))

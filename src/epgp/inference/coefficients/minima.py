@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.inference.coefficients.ranges import Ranges, sign_price
+from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 
 # No deviation is taken to be wider than this, in the logarithm.
 WIDEST = 3.0
@@ -61,7 +63,7 @@ class LeastSquares:
     ranges: Ranges
     varied: Array
 
-    def _losses(self, residuals: Array) -> Array:
+    def losses(self, residuals: Array) -> Array:
         squares = np.nan_to_num((residuals**2).sum(axis=-1), nan=np.inf, posinf=np.inf)
         return np.asarray(0.5 * self.freedom * np.log(squares + self.floor))
 
@@ -69,46 +71,71 @@ class LeastSquares:
         """The most promising of these rows of coefficients."""
         if len(values) <= count:
             return values
-        losses = self._losses(self.residuals(values)) + sign_price(values)
+        losses = self.losses(self.residuals(values)) + sign_price(values)
         return np.asarray(values[np.argsort(losses)[:count]])
 
-    def minima(self, starts: Array, turns: int = 40) -> list[LocalMinimum]:
-        """Levenberg-Marquardt from each start; those that stay infinite are left out."""
-        ranges, directions = self.ranges, np.eye(len(self.varied))[self.varied]
-        count, size = len(starts), len(directions)
-        steps, trial = ranges.to_steps(starts), ranges.to_steps(starts)
-        best, damping, moving = np.full(count, np.inf), np.full(count, 1e-3), np.arange(count)
-        normal, gradient = np.zeros((count, size, size)), np.zeros((count, size, 1))
-        for turn in range(turns):
-            tried = ranges.to_values(trial[moving, None] + np.insert(_NUDGE * directions, 0, 0, 0))
-            residuals = self.residuals(tried.reshape(-1, len(self.varied)))
-            residuals = residuals.reshape(len(moving), size + 1, -1)
-            losses = np.where(
-                np.isfinite(residuals).all(axis=(1, 2)), self._losses(residuals[:, 0]), np.inf
-            )
-            better = losses < best[moving]
-            gains, moved = best[moving[better]] - losses[better], moving[better]
-            jacobian = (residuals[better, 1:] - residuals[better, :1]) / _NUDGE
-            normal[moved] = jacobian @ jacobian.transpose(0, 2, 1)
-            gradient[moved] = jacobian @ residuals[better, 0, :, None]
-            steps[moved], best[moved] = trial[moved], losses[better]
-            damping[moving] *= np.where(better, 0.1, 10)
-            # A start that could not catch up at its present pace is not waited for.
-            behind = (best[moved] - 30 * gains > best.min() + RIVAL_NATS) & (turn > 4)
-            settled = (gains < 0.003) & (damping[moved] < 1e-3)
-            moving = np.setdiff1d(moving, moved[settled | behind])
-            moving = moving[(damping[moving] < 1e4) & np.isfinite(best[moving])]
-            if not len(moving):
-                break
-            scales = np.trace(normal, axis1=1, axis2=2)[:, None, None]
-            stiff = (damping[:, None, None] * normal + 1e-15 * scales + 1e-300) * np.eye(size)
-            change = np.linalg.solve(normal + stiff, gradient)[..., 0]
-            change /= np.maximum(np.abs(change).max(axis=1, keepdims=True), 1)
-            trial = ranges.to_steps(ranges.clipped(ranges.to_values(steps - change @ directions)))
-        found = []
-        for place in np.flatnonzero(np.isfinite(best)):
-            variance = np.exp(2 * best[place] / self.freedom) / self.freedom
-            curvatures, turned = np.linalg.eigh(normal[place] / variance)
-            axes = directions.T @ turned / np.sqrt(np.maximum(curvatures, WIDEST**-2))
-            found.append(LocalMinimum(ranges.to_values(steps[place]), axes, float(best[place])))
-        return found
+    @property
+    def directions(self) -> Array:
+        return np.asarray(np.eye(len(self.varied))[self.varied])
+
+    def stencil(self, places: Array) -> Array:
+        """(batch, 1 + varied, n): the residuals at rows in `Ranges.to_steps`, and just beside."""
+        tried = self.ranges.to_values(
+            places[:, None] + np.insert(_NUDGE * self.directions, 0, 0, 0)
+        )
+        return self.residuals(np.concatenate(tried)).reshape(*tried.shape[:2], -1)
+
+    def minima(self, starts: Array, steps: int = 40) -> list[LocalMinimum]:
+        """Levenberg–Marquardt from each start; those with an infinite loss are left out."""
+        stencil = self.stencil(places := self.ranges.to_steps(starts))
+        kept = np.isfinite(self.losses(stencil).sum(axis=1))
+        batch = levenberg_marquardt(_Batch(self, places[kept], stencil[kept]), steps, 0.003)
+        model = batch.linearised()
+        curvatures, turned = np.linalg.eigh((model.hessian.T / model.variance).T)
+        axes = self.directions.T @ turned / np.sqrt(np.maximum(curvatures, WIDEST**-2))[:, None]
+        return list(map(LocalMinimum, self.ranges.to_values(batch.places), axes, batch.objective))
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch(Iterate):
+    """All the starts of a problem, after so many `turns`."""
+
+    problem: LeastSquares
+    places: Array
+    stencil: Array
+    turns: int = 0
+
+    @cached_property
+    def objective(self) -> Array:
+        return self.problem.losses(self.stencil[:, 0])
+
+    def linearised(self) -> GaussNewton[_Batch]:
+        residuals, freedom = self.stencil[:, :1], self.problem.freedom
+        jacobian = (residuals - self.stencil[:, 1:]) / _NUDGE
+        normal = jacobian @ jacobian.swapaxes(1, 2)
+        diagonal = np.einsum("bii->bi", normal)  # a view, through which a slight ridge is added
+        diagonal += 1e-15 * diagonal.sum(axis=1, keepdims=True) + 1e-300
+        descent = (jacobian @ residuals.swapaxes(1, 2))[..., 0]
+        variance = np.exp(2 * self.objective / freedom) / freedom
+        return GaussNewton(normal, descent, diagonal, variance, self._moved)
+
+    def _moved(self, step: Array) -> _Batch:
+        """No coefficient moves by more than 1 or leaves its range."""
+        problem, ranges, moving = (
+            self.problem,
+            self.problem.ranges,
+            np.flatnonzero(step.any(axis=1)),
+        )
+        step = step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
+        values = ranges.to_values((self.places + step @ problem.directions)[moving])
+        found = problem.stencil(tried := ranges.to_steps(ranges.clipped(values)))
+        losses = problem.losses(found)
+        better = (losses[:, 0] < self.objective[moving]) & np.isfinite(losses.sum(axis=1))
+        places, stencil = self.places.copy(), self.stencil.copy()
+        places[moving[better]], stencil[moving[better]] = tried[better], found[better]
+        return _Batch(problem, places, stencil, self.turns + 1)
+
+    def is_settled(self, gain: Array, tolerance: float, damping: Array) -> Array:
+        """A start that could not catch up with the best at its present pace is given up too."""
+        is_behind = self.objective - 30 * gain > self.objective.min() + RIVAL_NATS
+        return np.asarray((is_behind & (self.turns > 4)) | ((gain < tolerance) & (damping < 1e-3)))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise, starmap
+from operator import attrgetter
 
 import numpy as np
 from scipy.linalg import lapack
@@ -25,6 +25,7 @@ from epgp.search.lines.refining import (
     untangled,
     with_damping,
 )
+from epgp.search.pursuit import Pursuit
 from epgp.solutions.nodes import Band, is_wavy
 from epgp.solutions.space import Space
 from epgp.solutions.waves import INNER, Waves
@@ -47,6 +48,7 @@ _PATIENCE, _FIRST_LINES = 3, 4
 # Past the knee, a line gains less than this share of what the best ones did.
 _KNEE = 0.7
 _EXACT_FACTOR = 1e-20
+LOSS = attrgetter("loss")
 
 
 def _candidates(space: Space, place: int, free: Array, volume: Array, nyquist: Array) -> Lines:
@@ -177,53 +179,52 @@ def _most_parameters(rows: int) -> float:
     return min(_MAX_SHARE * rows, _MAX_PARAMETERS)
 
 
-def grow(
-    fit: LineFit, rng: np.random.Generator, plain: bool = True, exactly: int | None = None
-) -> Iterator[LineFit]:
-    """Fits with more and more lines, for as long as the caller wants and the data can bear.
+class LineAdder:
+    """A round of the pursuit of lines: add the best candidates, refine all, and prune.
 
     A `plain` search keeps to undamped waves where the system has them. Damped and evanescent
     lines imitate those so well that, offered from the start, they lead the search astray.
     With `exactly`, no line is dropped and the last fit has that many.
     """
-    nuisance = fit.nuisance
-    if not len(candidates := _spread_out(nuisance, nuisance.reach, plain, rng).joined(_tones(fit))):
-        return
-    pool, most = Pool(nuisance, candidates), _most_parameters(nuisance.data.size)
-    for turn in range(1, 1000):
-        before, count = fit.loss, len(fit.lines)
-        if (count >= exactly) if exactly else (fit.parameters > most or is_exact(fit)):
-            return
+
+    def __init__(self, rng: np.random.Generator, plain: bool = True, exactly: int = 0) -> None:
+        self._rng, self._plain, self._exactly = rng, plain, exactly
+        self._pool: Pool | None = None
+        self._rounds, self._has_stalled = 0, False
+
+    def _candidates(self, fit: LineFit) -> Lines:
+        is_wide = not self._rounds or (self._has_stalled and self._rounds % 2 == 0)
+        reach = fit.nuisance.reach if is_wide else _next_reach(fit)
+        lines = _spread_out(fit.nuisance, reach, self._plain, self._rng)
+        lines = lines.joined(_overtones(fit, self._rng)) if self._rounds else lines
+        return lines.joined(_tones(fit))
+
+    def __call__(self, fit: LineFit) -> LineFit | None:
+        nuisance, exactly, before, count = fit.nuisance, self._exactly, fit.loss, len(fit.lines)
+        is_full = fit.parameters > _most_parameters(nuisance.data.size)
+        if count >= exactly if exactly else is_full or fit.factor <= nuisance.floor:
+            return None
+        if self._pool is None:
+            if not len(candidates := self._candidates(fit)):
+                return None
+            self._pool = Pool(nuisance, candidates)
         tick(f"Searching for lines: {count} so far")
         batch = min(1 + count // 4, exactly - count if exactly else count + 1)
-        fit = LineFit(nuisance, fit.lines.joined(pool.best(fit, batch)), fit.factor)
+        fit = LineFit(nuisance, fit.lines.joined(self._pool.best(fit, batch)), fit.factor)
         tolerance = 0.3 + 0.01 * nuisance.data.size
         fit = polish(fit, 8, tolerance)
-        if not plain and (freed := with_damping(fit)) is not fit:
-            trial = polish(freed, 8, tolerance)
-            fit = trial if trial.loss < fit.loss else fit
+        if not self._plain and (freed := with_damping(fit)) is not fit:
+            fit = min(fit, polish(freed, 8, tolerance), key=LOSS)
         if before - fit.loss > 2 * nuisance.data.size:
             fit = polish(fit, 20, tolerance)
         if not exactly:
             fit = pruned(untangled(fit) if count <= _MANY_LINES else fit)
             fit = pruned(polish(fit, 5)) if fit.factor < NEAR_ROUNDING else fit
-        log.debug(
-            "%d lines, %d damped, factor %.1e, loss %.1f",
-            len(fit.lines),
-            fit.lines.damped.sum(),
-            np.sqrt(fit.factor),
-            fit.loss,
-        )
-        yield fit
-        if turn % 3 == 0 or fit.loss > before or count > _MANY_LINES:
-            reach = nuisance.reach if turn % 2 == 0 and fit.loss > before else _next_reach(fit)
-            candidates = _spread_out(nuisance, reach, plain, rng).joined(_overtones(fit, rng))
-            del pool
-            pool = Pool(nuisance, candidates.joined(_tones(fit)))
-
-
-def is_exact(fit: LineFit) -> bool:
-    return fit.factor <= fit.nuisance.floor
+        log.debug("%d lines, factor %.1e, loss %.1f", len(fit.lines), fit.factor, fit.loss)
+        self._rounds, self._has_stalled = self._rounds + 1, fit.loss > before
+        if self._rounds % 3 == 0 or self._has_stalled or count > _MANY_LINES:
+            self._pool = None
+        return fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,18 +234,17 @@ class Checkpoint:
     loss: float
 
 
-class Growth:
-    """A search with no background that can be paused, and remembers the fits it went through."""
+class Growth(Pursuit[LineFit]):
+    """A pursuit of lines with no background, which remembers the `path` of its fits."""
 
     def __init__(self, start: LineFit, rng: np.random.Generator, plain: bool = True) -> None:
-        self.nuisance, self.size = start.nuisance, start.nuisance.data.size
+        super().__init__(start, LineAdder(rng, plain), LOSS, 1.0, _PATIENCE)
+        self.nuisance, self.size, self._work = start.nuisance, start.nuisance.data.size, 0
         self.path = [Checkpoint(start.lines, start.factor, start.loss)]
-        self.finished, self._parameters = False, 0
-        self._fits, self._work, self._stalls = grow(start, rng, plain), 0, 0
 
     @property
     def best(self) -> Checkpoint:
-        return min(self.path, key=lambda point: point.loss)
+        return min(self.path, key=LOSS)
 
     @property
     def count(self) -> int:
@@ -265,20 +265,16 @@ class Growth:
     @property
     def room(self) -> float:
         """About how many more lines the readings and the limits allow."""
-        parameters = self._parameters / self.count if self.count else 3
+        parameters = self.latest.parameters / self.count if self.count else 3
         return _most_parameters(self.size) / parameters - self.count
 
     def advance(self) -> bool:
-        """Add some lines; false if the search is over."""
-        fit = None if self.finished else next(self._fits, None)
-        if fit is None:
-            self.finished = True
+        if not super().advance():
             return False
-        self._stalls = self._stalls + 1 if fit.loss > self.best.loss - 1 else 0
-        self._parameters = fit.parameters
-        self._work += self.size * fit.parameters
+        fit = self.latest
         self.path.append(Checkpoint(fit.lines, fit.factor, fit.loss))
-        self.finished = self._stalls >= _PATIENCE or self._work > _MAX_WORK or self.exact
+        self._work += self.size * fit.parameters
+        self.finished |= self._work > _MAX_WORK or self.exact
         return True
 
     def extend(self, count: int, least_pace: float = -np.inf) -> None:

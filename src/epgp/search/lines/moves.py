@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 
 import numpy as np
 
@@ -18,9 +17,10 @@ from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise
 from epgp.model.spectrum import resolvable_frequency
 from epgp.model.terms import Term
-from epgp.search.lines.growing import Checkpoint, Growth, grow
+from epgp.search.lines.growing import LOSS, Checkpoint, Growth, LineAdder
 from epgp.search.lines.refining import CLEAR_GAIN, LineFit, Nuisance, polish, pruned
 from epgp.search.moves import Move, Stage
+from epgp.search.pursuit import Pursuit
 from epgp.search.spectrum_moves import dense_model
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Design
@@ -81,9 +81,9 @@ def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
     """Exactly that many lines, which are taken to be all there is."""
     start, fits = _without_lines(data), []
     for plain in (True, False) if count <= settings.FEW_LINES else (True,):
-        *_, last = start, *grow(start, rng, plain, exactly=count)
+        last = Pursuit(start, LineAdder(rng, plain, count), LOSS, -np.inf).run(count)
         fits.append(polish(last, 30))
-    return _alone(min(fits, key=lambda fit: fit.loss), data)
+    return _alone(min(fits, key=LOSS), data)
 
 
 def refined(model: Model, data: Data, rng: np.random.Generator | None = None) -> Model:
@@ -96,11 +96,8 @@ def refined(model: Model, data: Data, rng: np.random.Generator | None = None) ->
         others = RidgeFit(rest, Design.of(rest.basis, data.held)).ridge if rest.terms else None
         fit = polish(LineFit(_nuisance(data, model.noise, others), term.lines, 1.0), 5)
         if rng is not None:
-            fit = pruned(fit)
-            for grown in () if data.forecast else islice(grow(fit, rng), 3):
-                if grown.loss > fit.loss - CLEAR_GAIN:
-                    break
-                fit = grown
+            pursuit = Pursuit(pruned(fit), LineAdder(rng), LOSS, CLEAR_GAIN)
+            fit = pursuit.run(0 if data.forecast else 3)
         model = rest.plus(*_terms(fit))
     return model if model.terms else model.plus(nothing(data.space))
 

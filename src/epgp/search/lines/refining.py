@@ -15,6 +15,7 @@ from epgp.compute.ridge import Ridge
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.lines import Lines
 from epgp.model.observations import Observations
+from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.solutions.space import Space
 
 # A line's variance is capped so that Cholesky still works; the bias is below 1e-11.
@@ -59,7 +60,7 @@ class Nuisance:
         return float(0.5 * (others + volume))
 
 
-class LineFit:
+class LineFit(Iterate):
     """Lines at fixed frequencies, with the weights that fit best under a nuisance's `factor`."""
 
     def __init__(self, nuisance: Nuisance, lines: Lines, factor: float) -> None:
@@ -87,8 +88,9 @@ class LineFit:
                 self.residual = self.nuisance.values - self.matrix @ self.weights
 
     @property
-    def misfit(self) -> float:
-        return float(self.residual @ self.residual + self.weights**2 @ self.ridges) / self.factor
+    def objective(self) -> float:
+        squares = self.residual @ self.residual + self.weights**2 @ self.ridges
+        return float(0.5 * squares / self.factor)
 
     def inverse(self) -> Array:
         """The weights' posterior covariance, over the factor."""
@@ -137,58 +139,34 @@ class LineFit:
         misfit = self.residual @ self.residual / self.factor + shrinkage
         return float(0.5 * (misfit + spread) + self.prices.sum() + self.nuisance.constant)
 
-    def linearised(self, every: bool = False) -> Linearisation:
-        return Linearisation(self, every)
+    def linearised(self, every: bool = False) -> GaussNewton[LineFit]:
+        """In the frequencies, with the weights eliminated; with `every`, as if all were damped."""
+        nuisance, lines, space = self.nuisance, self.lines, self.nuisance.space
+        jacobians = lines.jacobians(space, self.basis, self.weights, every)
+        owners, lengths = lines.owners(jacobians), lines.step_lengths(space, jacobians)
 
+        def moved(step: Array) -> LineFit:
+            excess = np.sqrt(np.bincount(owners, (lengths * step) ** 2))[owners] / _LONGEST_STEP
+            there = lines.moved(space, jacobians, step / np.maximum(excess, 1))
+            return LineFit(nuisance, there, self.factor)
 
-class Linearisation:
-    """The Gauss-Newton model of a fit in its frequencies, with the weights eliminated."""
-
-    def __init__(self, fit: LineFit, every: bool) -> None:
-        nuisance = fit.nuisance
-        self.jacobians = fit.lines.jacobians(nuisance.space, fit.basis, fit.weights, every)
-        self.owners = fit.lines.owners(self.jacobians)
-        jacobian = nuisance.whiten(features(self.jacobians, nuisance.data.probes))
-        shared = solve_triangle(fit.root, product(fit.matrix.T, jacobian), transposed=True)
-        whole = gram(jacobian)
-        self.sizes = np.diagonal(whole).copy()
-        # The factor stands for a prior of unit variance on each step.
-        self.hessian = whole - gram(shared) + np.diag(1e-13 * self.sizes)
-        self.lengths = fit.lines.step_lengths(nuisance.space, self.jacobians)
-        self.hessian += np.diag(fit.factor * self.lengths**2)
+        jacobian = nuisance.whiten(features(jacobians, nuisance.data.probes))
+        shared = solve_triangle(self.root, product(self.matrix.T, jacobian), transposed=True)
+        # Each step has a prior of unit variance.
+        whole, prior = gram(jacobian), self.factor * lengths**2
+        hessian = whole - gram(shared) + np.diag(1e-13 * whole.diagonal() + prior)
         # Damping in proportion to each line's strength alone would let weak lines jump about.
-        self.stiffness = self.sizes + fit.factor * len(jacobian) * self.lengths**2
-        self.descent = fit.residual @ jacobian
+        scaling = whole.diagonal() + len(jacobian) * prior
+        return GaussNewton(hessian, self.residual @ jacobian, scaling, self.factor, moved)
 
-    def step(self, damping: float) -> Array:
-        factor, failed = lapack.dpotrf(self.hessian + np.diag(damping * self.stiffness))
-        step = 0 * self.descent if failed else lapack.dpotrs(factor, self.descent)[0]
-        lengths = np.sqrt(np.bincount(self.owners, (self.lengths * step) ** 2))[self.owners]
-        return np.asarray(step / np.maximum(lengths / _LONGEST_STEP, 1))
+    def accept(self) -> None:
+        self.update_variances()
 
 
 def polish(fit: LineFit, steps: int, tolerance: float = 0.5) -> LineFit:
-    """Levenberg-Marquardt on all frequencies, until a step gains less than `tolerance` nats."""
-    damping = 1e-4
+    """The fit with its frequencies and variances refined."""
     fit.update_variances()
-    for _ in range(steps if fit.frequencies.sum() else 0):
-        model = fit.linearised()
-        for _attempt in range(7):
-            step = model.step(damping)
-            if 0.5 * step @ model.descent < 0.1 * tolerance * fit.factor:
-                return fit
-            lines = fit.lines.moved(fit.nuisance.space, model.jacobians, step)
-            trial = LineFit(fit.nuisance, lines, fit.factor)
-            if trial.misfit < fit.misfit:
-                break
-            damping *= 12
-        else:
-            return fit
-        gain, fit, damping = 0.5 * (fit.misfit - trial.misfit), trial, damping / 6
-        fit.update_variances()
-        if gain < tolerance:
-            break
-    return fit
+    return levenberg_marquardt(fit, steps if fit.frequencies.sum() else 0, tolerance, 1e-4)
 
 
 def _worth(fit: LineFit) -> Array:
@@ -240,11 +218,12 @@ def with_damping(fit: LineFit) -> LineFit:
     if not candidates.any():
         return fit
     model = fit.linearised(every=True)
-    factor, failed = lapack.dpotrf(model.hessian + np.diag(1e-10 * model.sizes))
+    factor, failed = lapack.dpotrf(model.hessian + np.diag(1e-10 * model.scaling))
     if failed:
         return fit
     step, variances = lapack.dpotrs(factor, model.descent)[0], np.diagonal(lapack.dpotri(factor)[0])
-    gains = np.bincount(model.owners[1::2], (0.5 * step**2 / variances)[1::2], len(fit.lines))
+    owners = np.repeat(np.arange(len(fit.lines)), fit.frequencies // (1 + fit.lines.damped))
+    gains = np.bincount(owners, (0.5 * step**2 / variances)[1::2], len(fit.lines))
     freed = candidates & (gains / fit.factor > fit.prices)
     if not freed.any():
         return fit

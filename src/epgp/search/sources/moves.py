@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from epgp.model.observations import Observations
 from epgp.model.poles import PoleTerm
 from epgp.model.sources import Pole, SourceTerm, source_term
 from epgp.search.moves import Move, Stage
+from epgp.search.pursuit import Pursuit
+from epgp.search.sources.finding import PoleFinder, PoleFit
 from epgp.search.sources.hull import Hull
 from epgp.search.sources.listing import learned_sources
-from epgp.search.sources.pursuit import PoleFit, Pursuit
 from epgp.search.sources.shell import crowding, finer_shell, shell_term
 from epgp.search.spectrum_moves import dense_model
 from epgp.solvers.data import Data
@@ -39,15 +40,15 @@ def _priced(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
     return replace(term, price=term.price + settings.INNER_POLE_PRICE * inside)
 
 
-def _under(hull: Hull, rest: Model, readings: Observations) -> Pursuit:
-    """The pursuit of poles that join the `rest` of a model."""
+def _under(hull: Hull, rest: Model, readings: Observations) -> PoleFinder:
+    """The finder of poles that join the `rest` of a model."""
     ridge = RidgeFit(rest, Design.of(rest.basis, readings)).ridge
     errors = readings.errors(rest.noise)
 
     def whiten(columns: Array) -> Array:
         return ridge.whiten(errors.whiten(columns))
 
-    return Pursuit(hull, readings, whiten)
+    return PoleFinder(hull, readings, whiten)
 
 
 def _plain(data: Data) -> Model:
@@ -60,22 +61,21 @@ def _pursued(hull: Hull) -> Model | None:
     """Poles are added for as long as each pays for itself."""
     data, plain = hull.data, _plain(hull.data)
     readings = data.held.sample(_PURSUED_ROWS)
-    pursuit, best = _under(hull, plain, readings), None
-    found: PoleFit | None = PoleFit(
-        (), 0.0, np.zeros((len(pursuit.whiten(readings.values[:, None].copy())), 0))
-    )
-    while found and len(found.poles) < _MOST_POLES and (found := pursuit.extended(found)):
+    finder = _under(hull, plain, readings)
+
+    @cache
+    def conditioned(found: PoleFit) -> Conditioned:
         noise = plain.noise.times(max(found.squares / readings.size, NOISE_FLOOR**2))
-        noise = noise.with_kind_at("known", 0.0)
-        model = Model((*plain.terms, _priced(hull, found.poles)), noise)
-        fit = maximise(model, Design.of(model.basis, readings), 2)
-        if best is not None and fit.loss > best.loss - settings.TOLERANCE:
-            break
-        best = fit
-    # Poles with a wavenumber that may all be infinitely far away are plane waves, and so lines.
-    if best and pursuit.rates.all() and not any(learned_sources(best, data, 1.0)):
+        model = Model((*plain.terms, _priced(hull, found.poles)), noise.with_kind_at("known", 0.0))
+        return maximise(model, Design.of(model.basis, readings), 2)
+
+    if not (first := finder.extended(PoleFit(finder, (), 0.0, np.zeros((len(finder.values), 0))))):
         return None
-    return best.model if best else None
+    pursuit = Pursuit(first, finder.extended, lambda own: conditioned(own).loss, settings.TOLERANCE)
+    best = conditioned(pursuit.run(_MOST_POLES - 1))
+    # Poles with a wavenumber that may all be infinitely far away are plane waves, and so lines.
+    is_far = finder.rates.all() and not any(learned_sources(best, data, 1.0))
+    return None if is_far else best.model
 
 
 def shell_model(hull: Hull, share: float = 1.0) -> Model | None:

@@ -15,6 +15,7 @@ from epgp.compute.features import features
 from epgp.model.observations import Observations
 from epgp.model.sources import Pole, PoleKind
 from epgp.progress import tick
+from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.search.sources.hull import Hull
 from epgp.solutions.poles.dense import decays
 from epgp.solutions.poles.families import families
@@ -26,27 +27,51 @@ _MOST_DECAY = 15.0
 
 
 @dataclass(frozen=True, eq=False)
-class PoleFit:
+class PoleFit(Iterate):
     """Poles, the sum of squares that they leave, and an orthonormal basis of what they explain."""
 
+    finder: PoleFinder
     poles: tuple[Pole, ...]
     squares: float
     span: Array
 
+    @property
+    def objective(self) -> float:
+        return float(0.5 * self.finder.readings.size * np.log(self.squares + 1e-300))
+
+    def linearised(self) -> GaussNewton[PoleFit]:
+        """In the places, with the strengths eliminated (variable projection)."""
+        finder, poles, space = self.finder, self.poles, self.finder.hull.data.space
+        places, distances = np.array([p.place for p in poles]), [p.distance for p in poles]
+
+        def moved(step: Array) -> PoleFit:
+            # No pole goes farther in a step than half its distance from the data.
+            step = step.reshape(places.shape)
+            lengths = np.linalg.norm(step @ finder.hull.metric.T, axis=1) / distances
+            there = places + step / np.maximum(2 * lengths, 1)[:, None]
+            there = np.where(finder.admits(there)[:, None], there, places)
+            return finder.solved([replace(p, place=x) for p, x in zip(poles, there, strict=True)])
+
+        jacobian = finder.read([p.kind.jacobian(space, p.place, p.weights) for p in poles])
+        jacobian -= self.span @ (self.span.T @ jacobian)
+        normal, variance = jacobian.T @ jacobian, self.squares / finder.readings.size + 1e-300
+        scaling = normal.diagonal() + 1e-12 * normal.trace()
+        return GaussNewton(normal, finder.values @ jacobian, scaling, variance, moved)
+
 
 @dataclass(frozen=True, eq=False)
-class Pursuit:
+class PoleFinder:
     """`whiten` makes columns at the `readings` independent, under all else that the model has."""
 
     hull: Hull
     readings: Observations
     whiten: Callable[[Array], Array]
 
-    def _read(self, basis: Basis) -> Array:
+    def read(self, basis: Basis) -> Array:
         return self.whiten(features(basis, self.readings.probes))
 
     @cached_property
-    def _values(self) -> Array:
+    def values(self) -> Array:
         return self.whiten(self.readings.values[:, None].copy())[:, 0]
 
     @cached_property
@@ -57,7 +82,7 @@ class Pursuit:
             [own.shape(origin)[2].item() for own in families(self.hull.data.space.system)]
         )
 
-    def _admits(self, places: Array) -> Array:
+    def admits(self, places: Array) -> Array:
         distances, decay = self.hull.distances(places), np.abs(self.rates.real).min()
         is_near = (distances < 3 * _FARTHEST) & (decay * distances < _MOST_DECAY)
         return np.asarray(self.hull.admits(places) & is_near)
@@ -65,12 +90,12 @@ class Pursuit:
     def solved(self, poles: Sequence[Pole]) -> PoleFit:
         """With the best weights at these places."""
         blocks = [pole.kind.poles(self.hull.data.space, pole.place[None]) for pole in poles]
-        design = self._read(blocks)
+        design = self.read(blocks)
         sizes = np.linalg.norm(design, axis=0) + 1e-300
         span, values, turn = np.linalg.svd(design / sizes, full_matrices=False)
         span, turn, values = span[:, values > 1e-9], turn[values > 1e-9], values[values > 1e-9]
         weights = np.split(
-            span.T @ self._values / values @ turn / sizes, np.cumsum([b.size for b in blocks])
+            span.T @ self.values / values @ turn / sizes, np.cumsum([b.size for b in blocks])
         )
         distances = self.hull.distances(
             np.reshape([p.place for p in poles], (-1, len(self.hull.metric)))
@@ -79,38 +104,11 @@ class Pursuit:
             replace(p, weights=w, distance=d)
             for p, w, d in zip(poles, weights, distances, strict=False)
         )
-        return PoleFit(
-            tuple(found), float(np.sum((self._values - span @ (span.T @ self._values)) ** 2)), span
-        )
+        squares = float(np.sum((self.values - span @ (span.T @ self.values)) ** 2))
+        return PoleFit(self, tuple(found), squares, span)
 
     def refined(self, poles: Sequence[Pole], steps: int = _STEPS) -> PoleFit:
-        hull, best, damping = self.hull, self.solved(poles), 1e-3
-        for _ in range(steps):
-            jacobian = self._read(
-                [p.kind.jacobian(hull.data.space, p.place, p.weights) for p in best.poles]
-            )
-            jacobian -= best.span @ (best.span.T @ jacobian)
-            normal, descent = jacobian.T @ jacobian, jacobian.T @ self._values
-            places, before = np.array([pole.place for pole in best.poles]), best
-            for _ in range(5):
-                damped = normal + damping * np.diag(np.diagonal(normal))
-                step = np.linalg.lstsq(damped, descent)[0].reshape(places.shape)
-                # No pole goes farther in a step than half its distance from the data.
-                lengths = np.linalg.norm(step @ hull.metric.T, axis=1) / [
-                    p.distance for p in best.poles
-                ]
-                moved = places + step / np.maximum(2 * lengths, 1)[:, None]
-                moved = np.where(self._admits(moved)[:, None], moved, places)
-                trial = self.solved(
-                    [replace(p, place=own) for p, own in zip(best.poles, moved, strict=True)]
-                )
-                if trial.squares < best.squares:
-                    best, damping = trial, damping / 8
-                    break
-                damping *= 10
-            if self.readings.size * (before.squares - best.squares) < 0.3 * before.squares:
-                break
-        return best
+        return levenberg_marquardt(self.solved(poles), steps, 0.15)
 
     def _kinds(self) -> Iterator[PoleKind]:
         space = self.hull.data.space
@@ -139,18 +137,18 @@ class Pursuit:
         )
         steps *= (lengths / np.linalg.norm(steps, axis=1))[:, None]
         places = hull.scaled(rng.choice(hull.points, len(steps)) + steps)
-        places = places[self._admits(places) & (hull.distances(places) > 0.3 * lengths)][:count]
+        places = places[self.admits(places) & (hull.distances(places) > 0.3 * lengths)][:count]
         found = {}
         for kind in self._kinds() if len(places) else ():
             width = kind.poles(space, places[:1]).width
-            own = places[: int(_ENTRIES / (len(self._values) * width**2) * 2)]
-            found[kind] = own, self._read([kind.poles(space, own)]).reshape(-1, len(own), width)
+            own = places[: int(_ENTRIES / (len(self.values) * width**2) * 2)]
+            found[kind] = own, self.read([kind.poles(space, own)]).reshape(-1, len(own), width)
         return found
 
     def _best_place(self, kind: PoleKind, known: PoleFit) -> tuple[float, Pole]:
         places, columns = self._candidates[kind]
         flat = columns.reshape(len(columns), -1)
-        left = self._values - known.span @ (known.span.T @ self._values)
+        left = self.values - known.span @ (known.span.T @ self.values)
         inside = (known.span.T @ flat).reshape(-1, *columns.shape[1:])
         grams = np.einsum("rna,rnb->nab", columns, columns, optimize=True)
         grams += (1e-9 * np.einsum("naa->n", grams) + 1e-300)[:, None, None] * np.eye(len(grams[0]))
@@ -173,10 +171,6 @@ class Pursuit:
                     (self._best_place(kind, known) for kind in kinds), key=lambda own: own[0]
                 )[1]
                 options.append(self.refined([*known.poles, pole], 4))
-        count = self.readings.size
-        best = min(
-            options,
-            key=lambda o: count * np.log(o.squares + 1e-300) + 2 * np.log(count) * o.span.shape[1],
-            default=None,
-        )
+        price = np.log(self.readings.size)
+        best = min(options, key=lambda o: o.objective + price * o.span.shape[1], default=None)
         return best and self.refined(best.poles)
