@@ -22,8 +22,8 @@ import epgp
 from benchmarks.reporting import show
 from epgp.api.fitting import stated_problem
 from epgp.api.posterior import Posterior
-from epgp.inference.growth import by_poles
-from epgp.inference.outcome import Outcome
+from epgp.inference.rows.growth import by_poles
+from epgp.search.fit import Fit
 from epgp.problem.surroundings import surroundings
 from epgp.search.moves import Stage
 from epgp.search.spectrum_moves import dense_model, redrawn
@@ -87,15 +87,15 @@ def by_features(case: Case, sizes: Sequence[int], seed: int = 0) -> Curve:
     rims = [f"u = {case.text} on x^2 + y^2 = {r**2}" for r in case.rims]
     (problem, none), rng = stated_problem(LAPLACE, (), rims, None), np.random.default_rng(seed)
 
-    def with_spectrum(size: int) -> Outcome:
+    def with_spectrum(size: int) -> Fit:
         data = Data(problem.with_conditions(0, none, 4 * size), problem.space(none))
         model = dense_model(data, rng, features=size)
         for _ in range(3):
             fit = maximise(model, data.design(model, data.size))
             model = redrawn(Stage(fit, data, FULL, rng), size, 1.0)
-        return Outcome(data=data, fits=[fit])
+        return Fit(data=data, fits=[fit])
 
-    def point(outcome: Outcome) -> tuple[int, float]:
+    def point(outcome: Fit) -> tuple[int, float]:
         return len(outcome.fits[0].model.scales), case.error(Posterior(outcome.fitted(None, rng)))
 
     if case.has_poles:

@@ -18,7 +18,7 @@ from epgp.compute.devices import Device, find_device
 from epgp.diagnostics.closing.check import ROUNDING
 from epgp.errors import DataError, EPGPError, LimitError
 from epgp.inference.fitted import Request
-from epgp.inference.solving import planned, solve
+from epgp.problem.planning import planned, solve
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
 from epgp.problem.problem import ANY_ERRORS, Errors, Problem

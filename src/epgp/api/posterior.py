@@ -34,7 +34,7 @@ from epgp.model.noise import SHARED_KINDS
 from epgp.pde import PDE
 from epgp.tables.readings import StatedNoise, numbers
 from epgp.tables.units import quantity_unit
-from epgp.uncertainty.estimates import Estimate
+from epgp.problem.estimates import Estimate
 
 if TYPE_CHECKING:
     import xarray

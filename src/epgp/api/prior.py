@@ -17,7 +17,7 @@ from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError, LimitError
-from epgp.inference.outcome import Outcome
+from epgp.search.fit import Fit
 from epgp.model.gaussian import gaussian_terms
 from epgp.model.model import Model
 from epgp.model.noise import Noise
@@ -95,7 +95,7 @@ class Prior:
                 field = FeatureField.before_data(Model(self._terms(self._space), Noise.start(())))
         self._process = Process(self._space.system, field, field, self._space.particular)
 
-    def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Outcome:
+    def _conditioned(self, readings: tuple[Readings, ...], stream: Stream | None = None) -> Fit:
         copies = (
             2 if any(np.iscomplexobj(block.values) for block in readings) else self._problem.copies
         )
@@ -107,7 +107,7 @@ class Prior:
         fit = maximise(model, data.design(model, data.held.size))
         if stream:
             fit = maximise(fit.model, data.design(fit.model, data.size), 8)
-        return Outcome(data=data, fits=[fit])
+        return Fit(data=data, fits=[fit])
 
     def _lengths(self, lengthscale: float | Mapping[str, float] | None) -> Array:
         variables, lengths = self.pde.variables, self._space.system.frame.scale / 4

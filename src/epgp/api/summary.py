@@ -17,7 +17,7 @@ from epgp.printable import printable
 from epgp.problem.readings import count_readings
 from epgp.tables.dates import describe_position
 from epgp.tables.readings import shortened
-from epgp.uncertainty.estimates import Estimate
+from epgp.problem.estimates import Estimate
 
 _MOST_NAMED = 12
 

@@ -16,7 +16,7 @@ from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
-from epgp.inference.solving import planned, solve
+from epgp.problem.planning import planned, solve
 from epgp.inference.updating import check_updatable, merged_sample, updated
 from epgp.problem.readings import count_readings, noise_groups, places, sample_readings
 from epgp.region import build_region

@@ -24,7 +24,7 @@ from epgp.region import Region, build_region
 from epgp.region.surfaces import Surface
 from epgp.search.sources.listing import Source
 from epgp.solvers.fields import Field
-from epgp.uncertainty.estimates import Coefficients, Estimate
+from epgp.problem.estimates import Coefficients, Estimate
 from epgp.uncertainty.unresolved.detail import Detail
 
 # A fit keeps its readings up to this number, and beyond it a sample.

@@ -15,7 +15,7 @@ from epgp.compute.features import Probe
 from epgp.diagnostics.held_out import leave_one_out
 from epgp.diagnostics.residual_tests import has_pattern, tested_groups
 from epgp.inference.coefficients.learning import followed
-from epgp.inference.outcome import Found, Outcome
+from epgp.search.fit import Fit, Fit
 from epgp.model.forcing import Forcing, forcing
 from epgp.model.model import Model
 from epgp.model.noise import Noise
@@ -43,7 +43,7 @@ _DETAIL = 24.0
 _GROSS = 0.25
 
 
-def _unexplained(outcome: Outcome) -> float:
+def _unexplained(outcome: Fit) -> float:
     """The residuals' relative variance, if they give a reason to doubt the law, and otherwise 0."""
     held, noise = outcome.data.held, outcome.noise
     if not outcome.data.problem.is_measured:
@@ -88,8 +88,8 @@ def _with_walls(data: Data, noise: Noise) -> tuple[Data, Noise]:
 
 
 def _with_source(
-    outcome: Outcome, terms: tuple[Term, ...], variance: float, rng: np.random.Generator
-) -> Outcome:
+    outcome: Fit, terms: tuple[Term, ...], variance: float, rng: np.random.Generator
+) -> Fit:
     """A fit of those terms and a random source to the readings in memory."""
     best, space = outcome.fits[0], outcome.data.space
     data, noise = _with_walls(outcome.data, best.model.noise)
@@ -106,7 +106,7 @@ def _with_source(
     return replace(outcome, data=data, fits=search.run([start], data.held.size)[:1])
 
 
-def _relaxed(outcome: Outcome, variance: float, rng: np.random.Generator) -> Outcome | None:
+def _relaxed(outcome: Fit, variance: float, rng: np.random.Generator) -> Fit | None:
     """The fit with a random source, if that earns its price."""
     best = outcome.fits[0]
     loose = _with_source(outcome, best.model.terms, variance, rng)
@@ -122,8 +122,8 @@ def _relaxed(outcome: Outcome, variance: float, rng: np.random.Generator) -> Out
 
 
 def _without_imitations(
-    outcome: Outcome, variance: float, rng: np.random.Generator
-) -> Outcome | None:
+    outcome: Fit, variance: float, rng: np.random.Generator
+) -> Fit | None:
     """The fit with a random source in place of evanescent waves, if it nearly earns its
     price. On few readings such waves can imitate any misfit, and are huge just beyond them."""
     best, data = outcome.fits[0], outcome.data
@@ -136,7 +136,7 @@ def _without_imitations(
     return loose if is_likely else None
 
 
-def _cautious(strict: Outcome, loose: Outcome) -> Outcome | None:
+def _cautious(strict: Fit, loose: Fit) -> Fit | None:
     """The solutions of the `loose` fit with its source taken for noise, if the strict mean lies
     grossly far from the loose one and this mean lies nearer.
 
@@ -162,7 +162,7 @@ def _cautious(strict: Outcome, loose: Outcome) -> Outcome | None:
     return replace(strict, fits=[other], wide=None) if is_nearer else None
 
 
-def with_misfit(outcome: Outcome, rng: np.random.Generator) -> tuple[Outcome, Outcome | None]:
+def with_misfit(outcome: Fit, rng: np.random.Generator) -> tuple[Fit, Fit | None]:
     """The fit that gives the exact mean, and the fit with a random source if that is needed.
 
     The source must earn its price, unless the choice is a tie and matters grossly.
@@ -179,7 +179,7 @@ def with_misfit(outcome: Outcome, rng: np.random.Generator) -> tuple[Outcome, Ou
     return outcome, None
 
 
-def distances(strict: Found, loose: Found) -> tuple[tuple[str, float], ...]:
+def distances(strict: Fit, loose: Fit) -> tuple[tuple[str, float], ...]:
     """For each column, the root mean square at its readings between the two means."""
     few = strict.data.held.sample(settings.CONTEST_ROWS)
     means = strict.check.mean, loose.check.mean

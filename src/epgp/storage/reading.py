@@ -39,7 +39,7 @@ from epgp.solvers.records.field import RecordField
 from epgp.solvers.records.power import BandPower
 from epgp.solvers.records.record import Record
 from epgp.storage import schema
-from epgp.uncertainty.estimates import Alternative, Coefficients, Estimate
+from epgp.problem.estimates import Alternative, Coefficients, Estimate
 from epgp.uncertainty.unresolved.detail import Detail
 
 _MOST_DERIVATIVES = 40

@@ -28,7 +28,7 @@ from epgp.solvers.fields import FeatureField, Field
 from epgp.solvers.kernel_field import KernelField
 from epgp.solvers.records.field import RecordField
 from epgp.storage import schema
-from epgp.uncertainty.estimates import Alternative, Coefficients
+from epgp.problem.estimates import Alternative, Coefficients
 from epgp.uncertainty.unresolved.detail import Detail
 
 

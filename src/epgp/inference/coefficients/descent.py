@@ -12,7 +12,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.inference.coefficients.minima import WIDEST, LocalMinimum
-from epgp.inference.coefficients.ranges import Ranges
+from epgp.problem.ranges import Ranges
 from epgp.model.model import Model
 from epgp.progress import tick
 from epgp.search.search import glance

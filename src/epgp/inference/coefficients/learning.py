@@ -14,10 +14,10 @@ from epgp.inference.coefficients.doubt import Rival, coefficient_doubt
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum
-from epgp.inference.coefficients.ranges import Ranges, search_ranges
+from epgp.problem.ranges import Ranges, search_ranges
 from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
 from epgp.inference.coefficients.seeds import Seeder
-from epgp.inference.outcome import Outcome
+from epgp.search.fit import Fit
 from epgp.model.lines import LineTerm
 from epgp.model.noise import variations
 from epgp.problem.problem import Problem
@@ -28,7 +28,7 @@ from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.streaming import Stream
-from epgp.uncertainty.estimates import Coefficients
+from epgp.problem.estimates import Coefficients
 from epgp.uncertainty.prior.widening import averaged_noise
 
 BestFits = Callable[[Data], list[Conditioned]]
@@ -169,24 +169,24 @@ def account(
 
 def _outcome(
     optimum: Optimum[Trial], rivals: Sequence[Rival], ranges: Ranges, varied: Array
-) -> Outcome:
+) -> Fit:
     trial, (doubt, price) = optimum.trial, account(optimum, rivals, ranges, varied)
     minimum = ranges, varied, optimum.axes
-    return Outcome(
+    return Fit(
         data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, minimum=minimum
     )
 
 
 def learn_coefficients(
     problem: Problem, stream: Stream | None, best_fits: BestFits, rng: np.random.Generator
-) -> Outcome:
+) -> Fit:
     """The best model at the best coefficients, and the doubt about these."""
     ranges, typical, varied = searched_coefficients(problem, rng)
     optimum, rivals = _Refiner(problem, ranges, best_fits).searched(typical, varied, rng)
     return _outcome(_finished(optimum, ranges, stream, rng), rivals, ranges, varied)
 
 
-def followed(outcome: Outcome) -> Outcome:
+def followed(outcome: Fit) -> Fit:
     """An outcome whose model has changed, at the coefficients that are now the best."""
     if outcome.minimum is None:
         return outcome

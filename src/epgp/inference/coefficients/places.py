@@ -10,7 +10,7 @@ from epgp.arrays import Array
 from epgp.basis.exponentials import exponential_blocks
 from epgp.compute.features import features
 from epgp.inference.coefficients.descent import Trial
-from epgp.inference.coefficients.ranges import Ranges
+from epgp.problem.ranges import Ranges
 from epgp.region.lattice import lattice
 from epgp.solutions.poles.point_sources import by_place, place_of, source_fields
 from epgp.solutions.poles.reflections import with_images

@@ -14,7 +14,7 @@ from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, Trial, descend
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
 from epgp.inference.coefficients.places import place_starts
-from epgp.inference.coefficients.ranges import Ranges, sign_price
+from epgp.problem.ranges import Ranges, sign_price
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings

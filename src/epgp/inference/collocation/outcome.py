@@ -21,7 +21,7 @@ from epgp.inference.collocation.continuation import CheckedStep, Continuation
 from epgp.inference.collocation.learning import left_out, sensor_errors, with_spectra
 from epgp.inference.collocation.newton import Step
 from epgp.inference.fitted import Fitted, Request
-from epgp.inference.outcome import Found, described
+from epgp.search.fit import Fit, described
 from epgp.model.noise import Noise
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, probe_of, real_values
@@ -33,7 +33,7 @@ from epgp.uncertainty.conditions.amplification import (
     corrected_weights,
     distance,
 )
-from epgp.uncertainty.estimates import Alternative, Coefficients
+from epgp.problem.estimates import Alternative, Coefficients
 
 # In changes that are as large as an equation's terms: a deviation that leaves a coefficient open.
 _UNDETERMINED = 3.0
@@ -67,7 +67,7 @@ def _coefficients(step: Step) -> Coefficients | None:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Collocated(Found):
+class Collocated(Fit):
     """The fit of a `checked` step. `coarser` is an earlier one, on fewer features, and `loose`
     the fit with a larger random source, where the data ask for that. `path` is an integrator's."""
 

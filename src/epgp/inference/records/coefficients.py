@@ -12,7 +12,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Basis, basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, descend
-from epgp.inference.coefficients.ranges import Ranges, sign_price
+from epgp.problem.ranges import Ranges, sign_price
 from epgp.model.noise import SHARED_KINDS
 from epgp.progress import tick
 from epgp.solvers.data import Data

@@ -15,7 +15,7 @@ from epgp.diagnostics.outliers import suspects
 from epgp.inference.coefficients.descent import Optimum, descend
 from epgp.inference.coefficients.learning import account, searched_coefficients
 from epgp.inference.fitted import Fitted, Request
-from epgp.inference.outcome import Found
+from epgp.search.fit import Fit
 from epgp.inference.records.coefficients import RecordTrial, scan
 from epgp.model.noise import Noise, SharedError, SharedKind
 from epgp.problem.problem import Problem
@@ -38,7 +38,7 @@ _TURNS, _SCANNED_BINS = 5, 6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RecordOutcome(Found):
+class RecordOutcome(Fit):
     posterior: RecordField
 
     @property

@@ -13,7 +13,7 @@ from epgp.basis.frame import Frame
 from epgp.diagnostics.events import Delays
 from epgp.diagnostics.held_out import residuals, robust_deviation
 from epgp.diagnostics.residual_tests import FEWEST_READINGS
-from epgp.inference.outcome import Found
+from epgp.search.fit import Fit
 from epgp.model.noise import NOISE_FLOOR, of_kind
 from epgp.model.observations import Observations
 from epgp.problem.readings import (
@@ -51,7 +51,7 @@ def _in_windows(
     return tuple(found)
 
 
-def _examined(found: Found, metric: Array, stream: Stream | None) -> tuple[Readings, ...]:
+def _examined(found: Fit, metric: Array, stream: Stream | None) -> tuple[Readings, ...]:
     """Of a large table: every reading in some windows, which are drawn by the residuals' squares.
     Those in memory lie too far apart to be neighbours."""
     held, system = found.data.held, found.data.space.system
@@ -71,7 +71,7 @@ def _examined(found: Found, metric: Array, stream: Stream | None) -> tuple[Readi
     return sample_readings(closer, min(2 * _EXAMINED / max(count_readings(closer), 1), 1))
 
 
-def _observed(found: Found, readings: Sequence[Readings]) -> tuple[Observations, Array]:
+def _observed(found: Fit, readings: Sequence[Readings]) -> tuple[Observations, Array]:
     """With their residuals."""
     system, known = found.data.space.system, found.data.space.particular
     data = observe(system, remainders(system, known, readings), found.noise.groups)
@@ -79,7 +79,7 @@ def _observed(found: Found, readings: Sequence[Readings]) -> tuple[Observations,
 
 
 def _columns(
-    readings: Sequence[Readings], data: Observations, misses: Array, found: Found, metric: Array
+    readings: Sequence[Readings], data: Observations, misses: Array, found: Fit, metric: Array
 ) -> Iterator[Column]:
     """One for each measured quantity, and for each part of a complex one."""
     copies = found.data.space.system.copies
@@ -114,7 +114,7 @@ def _of_column(column: Column, metric: Array) -> Iterator[Detail]:
         yield Detail(*everywhere, frequencies, ((name, float(own)),))
 
 
-def _of_events(found: Found, events: Sequence[Readings]) -> Iterator[Detail]:
+def _of_events(found: Fit, events: Sequence[Readings]) -> Iterator[Detail]:
     """The doubt while an event crosses the region, which a stationary prior spreads over all times.
 
     What the fit misses of the event may be missed anywhere. And if one in m readings see it, the
@@ -143,7 +143,7 @@ def _of_events(found: Found, events: Sequence[Readings]) -> Iterator[Detail]:
             yield Detail(points, np.outer(each, fading), sizes[rows], gain * each, frequencies)
 
 
-def unresolved(found: Found, events: Sequence[Readings], stream: Stream | None) -> Detail | None:
+def unresolved(found: Fit, events: Sequence[Readings], stream: Stream | None) -> Detail | None:
     """What the readings show of the field, and the fit lacks. The `events` may be real."""
     problem, parts = found.data.problem, list(_of_events(found, events)) if events else []
     is_noisy = of_kind(found.data.held.groups, "learned", "known")[found.data.held.group]

@@ -16,15 +16,15 @@ from epgp.diagnostics.closing.check import CONVERGED, PRECISE, ClosingCheck
 from epgp.diagnostics.closing.solvability import refuse_unsolvable
 from epgp.errors import DataError, EPGPError
 from epgp.inference.coefficients.learning import learn_coefficients
-from epgp.inference.coefficients.ranges import search_ranges
+from epgp.problem.ranges import search_ranges
 from epgp.inference.collocation.outcome import collocated
 from epgp.inference.fitted import Fitted, Request
-from epgp.inference.growth import grown
+from epgp.inference.rows.growth import grown
 from epgp.inference.misfit import distances, with_misfit
-from epgp.inference.outcome import Found, Outcome
+from epgp.search.fit import Fit, Fit
 from epgp.inference.records.fitting import fit_record, long_record
-from epgp.inference.screening import Screened, robustly
-from epgp.inference.validation import doubts_shared_errors, predicts_better
+from epgp.inference.rows.measurements import Screened, robustly
+from epgp.diagnostics.validation import doubts_shared_errors, predicts_better
 from epgp.model.lines import LineTerm
 from epgp.pde import PDE
 from epgp.problem.enclosure import Enclosure
@@ -112,7 +112,7 @@ def planned(
 
 def _outcome(
     problem: Problem, request: Request, stream: Stream | None, rng: np.random.Generator
-) -> Outcome:
+) -> Fit:
     def best_fits(data: Data) -> list[Conditioned]:
         return search(data, request.method, request.lines, rng)
 
@@ -120,7 +120,7 @@ def _outcome(
         return learn_coefficients(problem, stream, best_fits, rng)
     data = Data(problem, problem.space(np.zeros(0)), stream)
     fits = best_fits(data)
-    return Outcome(data=data.read_by(fits[0]), fits=fits)
+    return Fit(data=data.read_by(fits[0]), fits=fits)
 
 
 def _converged(
@@ -129,9 +129,9 @@ def _converged(
     rng: np.random.Generator,
     problem: Problem,
     stream: Stream | None,
-) -> Outcome:
+) -> Fit:
     """Fit, and refine the conditions that act as data until they hold at fresh points."""
-    outcomes = list[Outcome]()
+    outcomes = list[Fit]()
     is_plain = not problem.readings and not problem.pde.learned and request.method == "auto"
     if is_plain and problem.enclosure.soft:
         first = problem.with_conditions(0, typical)
@@ -183,7 +183,7 @@ def _validated(
     rng: np.random.Generator,
     problem: Problem,
     stream: Stream | None,
-) -> Outcome:
+) -> Fit:
     """Without offsets and drift, if sensors that are held out are then predicted better."""
     outcome = _converged(typical, request, rng, problem, stream)
     if doubts_shared_errors(outcome):
@@ -194,7 +194,7 @@ def _validated(
     return outcome
 
 
-def _refuse_empty_space(best: Found) -> None:
+def _refuse_empty_space(best: Fit) -> None:
     space, region = best.data.space, best.data.problem.enclosure.region
     if (
         region.infinities
@@ -229,7 +229,7 @@ def solve(
 
 def _finished(
     screened: Screened[Any],
-    loose: Found | None,
+    loose: Fit | None,
     request: Request,
     stream: Stream | None,
     rng: np.random.Generator,
@@ -284,6 +284,6 @@ def _solved(problem: Problem, typical: Array, request: Request, stream: Stream |
     best, loose = screened.found, None
     best.check.refuse_contradictions()
     _refuse_empty_space(best)
-    if isinstance(best, Outcome):
+    if isinstance(best, Fit):
         best, loose = with_misfit(best, rng)
     return _finished(replace(screened, found=best), loose, request, stream, rng)

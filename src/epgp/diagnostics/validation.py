@@ -14,7 +14,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.diagnostics.held_out import held_out_groups
-from epgp.inference.outcome import Found
+from epgp.search.fit import Fit
 from epgp.model.noise import SHARED_KINDS, Noise, variations
 from epgp.problem.readings import (
     Readings,
@@ -39,7 +39,7 @@ class HeldOutSensors:
     roots: list[Array]
 
     @staticmethod
-    def of(found: Found, noise: Noise, measured: Sequence[Readings]) -> HeldOutSensors:
+    def of(found: Fit, noise: Noise, measured: Sequence[Readings]) -> HeldOutSensors:
         problem, system = found.data.problem, found.data.space.system
         conditions = sample_readings(
             problem.conditions, min(_ROWS / max(problem.condition_rows, 1), 1)
@@ -67,13 +67,13 @@ class HeldOutSensors:
         return bool(theirs @ theirs < ours @ ours and (ours - theirs) @ ours > _REFUTED * spread)
 
 
-def _measured(found: Found, rows: int) -> tuple[Readings, ...]:
+def _measured(found: Fit, rows: int) -> tuple[Readings, ...]:
     problem = found.data.problem
     measured = [block for block in problem.readings if block.is_measured]
     return sample_readings(measured, min(rows / (problem.copies * count_readings(measured)), 1))
 
 
-def doubts_shared_errors(found: Found) -> bool:
+def doubts_shared_errors(found: Fit) -> bool:
     """Whether held-out sensors are predicted better if the same errors count as noise too."""
     noise = found.noise
     if found.data.problem.errors.stated or not noise.shared or not found.data.held.has_series:
@@ -85,7 +85,7 @@ def doubts_shared_errors(found: Found) -> bool:
     return ours.lose_to(theirs)
 
 
-def predicts_better(rival: Found, found: Found) -> bool:
+def predicts_better(rival: Fit, found: Fit) -> bool:
     """Of two fits to the same readings."""
     measured = _measured(found, 3 * _ROWS)
     ours, theirs = (HeldOutSensors.of(own, own.noise, measured) for own in (found, rival))

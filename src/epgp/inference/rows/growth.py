@@ -11,7 +11,7 @@ import numpy as np
 
 from epgp import settings
 from epgp.diagnostics.closing.check import CONVERGED, PRECISE, ROUNDING, ClosingCheck
-from epgp.inference.outcome import Outcome
+from epgp.search.fit import Fit
 from epgp.model.finite import trends
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR, Noise
@@ -41,7 +41,7 @@ _LOOSE, _NOISE_OVER_RESIDUAL = 1e-2, 100.0
 
 
 def _refined_corners(
-    outcome: Outcome, around: Around, corners: tuple[Corner, ...], steps: int
+    outcome: Fit, around: Around, corners: tuple[Corner, ...], steps: int
 ) -> tuple[Corner, ...]:
     found = outcome.check.conditions.values()
     if not corners or not found:
@@ -62,7 +62,7 @@ def _refined_corners(
     )
 
 
-def by_poles(problem: Problem, around: Around, tolerance: float) -> Iterator[Outcome]:
+def by_poles(problem: Problem, around: Around, tolerance: float) -> Iterator[Fit]:
     """Poles all round the region, with fixed variances: one solve for each refinement."""
     space = problem.space(_NO_VALUES)
     is_steady = families(space.system)[0].time is None
@@ -80,7 +80,7 @@ def by_poles(problem: Problem, around: Around, tolerance: float) -> Iterator[Out
         data = Data(graded, space)
         noise = Noise(data.held.groups, np.full(len(data.held.groups), LOG_FLOOR - 4))
         model = Model((*smooth, *poles), noise)
-        outcome = Outcome(data=data, fits=[RidgeFit(model, data.design(model, data.size))])
+        outcome = Fit(data=data, fits=[RidgeFit(model, data.design(model, data.size))])
         yield outcome
         # While solves are cheap, their fixed cost counts most.
         is_far = is_steady and outcome.check.worst > _FAR * tolerance and size < _CHEAP
@@ -90,7 +90,7 @@ def by_poles(problem: Problem, around: Around, tolerance: float) -> Iterator[Out
         )
 
 
-def _by_spectrum(problem: Problem, rng: np.random.Generator) -> Iterator[Outcome]:
+def _by_spectrum(problem: Problem, rng: np.random.Generator) -> Iterator[Fit]:
     """More nodes each time, drawn where the last ones were needed. Only the small fits learn."""
     stage, size = None, _FIRST_FEATURES * problem.copies * len(problem.pde.unknowns)
     space, residuals = problem.space(_NO_VALUES), list[float]()
@@ -110,13 +110,13 @@ def _by_spectrum(problem: Problem, rng: np.random.Generator) -> Iterator[Outcome
             model = replace(model, noise=Noise(data.held.groups, theta))
         steps = 8 if stage is None else 3 * (size <= _CHEAP)
         fit = maximise(model, data.design(model, data.size), steps)
-        yield (outcome := Outcome(data=data, fits=[fit]))
+        yield (outcome := Fit(data=data, fits=[fit]))
         residuals.append(outcome.check.worst + 1e-300)
         stage = Stage(fit, data, settings.FULL, rng)
         size = int(size * (2 if size < _CHEAP else 1.5))
 
 
-def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | None:
+def _best(outcomes: Iterator[Fit], tolerance: float | None) -> Fit | None:
     """It stops at the tolerance or where that is out of reach, and without one, where further
     digits cost much more than these did."""
     best, history, sizes = None, [np.inf] * 4, [1, 1]
@@ -146,13 +146,13 @@ def _best(outcomes: Iterator[Outcome], tolerance: float | None) -> Outcome | Non
     return best
 
 
-def _is_determined(outcome: Outcome) -> bool:
+def _is_determined(outcome: Fit) -> bool:
     (fit,) = outcome.fits
     assert isinstance(fit, RidgeFit)
     return is_determined(fit, outcome.check)
 
 
-def _as_checked(outcome: Outcome, rng: np.random.Generator) -> Outcome:
+def _as_checked(outcome: Fit, rng: np.random.Generator) -> Fit:
     """With a covariance that knows what the check has shown: that the conditions hold between the
     few rows of a small fit too, and often far better than its learned noise says."""
     data, rows = outcome.data, settings.CONDITION_ROWS[0]
@@ -181,7 +181,7 @@ def _pole_roles(problem: Problem, space: Space) -> tuple[bool, bool, bool]:
 
 def _with_poles_alone(
     problem: Problem, space: Space, tolerance: float | None
-) -> tuple[Outcome, bool] | None:
+) -> tuple[Fit, bool] | None:
     """The best solution by poles, and whether the conditions fix it."""
     if space.images is None:
         problem = replace(problem, enclosure=replace(problem.enclosure, exact=(), slabs=()))
@@ -200,7 +200,7 @@ def _with_poles_alone(
 
 def grown(
     problem: Problem, tolerance: float | None, rng: np.random.Generator
-) -> tuple[Outcome | None, bool]:
+) -> tuple[Fit | None, bool]:
     """Without measurements or unknowns: the best solution that these recipes give, and
     whether a search for the prior could add nothing."""
     space, best = problem.space(_NO_VALUES), None

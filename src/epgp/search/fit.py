@@ -15,7 +15,7 @@ from epgp.diagnostics.closing.check import CONVERGED, ClosingCheck
 from epgp.diagnostics.closing.measuring import MeanField
 from epgp.diagnostics.closing.shortfall import Shortfall
 from epgp.diagnostics.held_out import residuals
-from epgp.inference.coefficients.ranges import Ranges
+from epgp.problem.ranges import Ranges
 from epgp.inference.fitted import Fitted, Request
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
@@ -30,7 +30,7 @@ from epgp.solvers.evidence import Conditioned
 from epgp.solvers.fields import Field
 from epgp.solvers.ridge import RidgeFit
 from epgp.uncertainty.conditions.errors import amplified
-from epgp.uncertainty.estimates import Coefficients
+from epgp.problem.estimates import Coefficients
 from epgp.uncertainty.prior.widening import spread_of, widened
 
 _POLES = {
@@ -66,7 +66,7 @@ def _smooth_part(model: Model) -> str:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Found(ABC):
+class Fit(ABC):
     """A field that was fitted to some data. `price` is that of learned coefficients."""
 
     data: Data
@@ -141,7 +141,7 @@ class Found(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Outcome(Found):
+class Fit(Fit):
     """The best `fits` of a search, the leader first.
 
     `minimum` has the learned coefficients' ranges, which were varied, and the axes of doubt.
@@ -177,7 +177,7 @@ class Outcome(Found):
             return best.residuals
         return super().residuals
 
-    def with_doubt(self, **changes: Any) -> Outcome:
+    def with_doubt(self, **changes: Any) -> Fit:
         """With changes that leave the mean the same, and so its check."""
         outcome = replace(self, **changes)
         vars(outcome)["check"] = self.check

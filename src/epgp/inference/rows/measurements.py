@@ -16,7 +16,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.diagnostics.events import UNUSUAL
 from epgp.diagnostics.outliers import OutlierTest, suspects
-from epgp.inference.outcome import Found
+from epgp.search.fit import Fit
 from epgp.problem.problem import Problem
 from epgp.problem.readings import (
     Readings,
@@ -27,7 +27,7 @@ from epgp.problem.readings import (
 )
 from epgp.solvers.streaming import Stream
 
-SomeFound = TypeVar("SomeFound", bound=Found)
+SomeFound = TypeVar("SomeFound", bound=Fit)
 Wild = tuple[Readings, ...]
 
 _MOST_FITS = 3
