@@ -22,9 +22,13 @@ import epgp
 from benchmarks.reporting import show
 from epgp.api.fitting import stated_problem
 from epgp.api.posterior import Posterior
+from epgp.inference.loop import fit_pass
+from epgp.inference.passes import History, Pass
+from epgp.inference.result import result
 from epgp.inference.rows.growth import by_poles
-from epgp.search.fit import Fit
+from epgp.problem.request import Request
 from epgp.problem.surroundings import surroundings
+from epgp.search.fit import Fit
 from epgp.search.moves import Stage
 from epgp.search.spectrum_moves import dense_model, redrawn
 from epgp.settings import FULL
@@ -85,7 +89,8 @@ CASES = {
 def by_features(case: Case, sizes: Sequence[int], seed: int = 0) -> Curve:
     """From values on the rims. Poles come in levels, up to about the largest size."""
     rims = [f"u = {case.text} on x^2 + y^2 = {r**2}" for r in case.rims]
-    (problem, none), rng = stated_problem(LAPLACE, (), rims, None), np.random.default_rng(seed)
+    problem, rng = stated_problem(LAPLACE, (), rims, None), np.random.default_rng(seed)
+    none, history = np.zeros(0), History(problem)
 
     def with_spectrum(size: int) -> Fit:
         data = Data(problem.with_conditions(0, none, 4 * size), problem.space(none))
@@ -96,10 +101,15 @@ def by_features(case: Case, sizes: Sequence[int], seed: int = 0) -> Curve:
         return Fit(data=data, fits=[fit])
 
     def point(outcome: Fit) -> tuple[int, float]:
-        return len(outcome.fits[0].model.scales), case.error(Posterior(outcome.fitted(None, rng)))
+        return len(outcome.fits[0].model.scales), case.error(Posterior(result(outcome, None, rng)))
+
+    def taken(step: Pass) -> Fit:
+        history.add(step, fit_pass(step, Request(), rng))
+        return history.last
 
     if case.has_poles:
-        outcomes = islice(by_poles(problem, surroundings(problem, none), 1.0), len(sizes) - 1)
+        passes = by_poles(problem, surroundings(problem, none), 1.0, history)
+        outcomes = map(taken, islice(passes, len(sizes) - 1))
     else:
         outcomes = map(with_spectrum, sizes)
     return np.transpose(list(map(point, outcomes)))

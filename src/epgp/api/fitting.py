@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, cast
 
@@ -12,17 +13,17 @@ from epgp.api.domain import Domain, stated_box
 from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
 from epgp.api.summary import warn_of
-from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device, find_device
 from epgp.diagnostics.closing.check import ROUNDING
 from epgp.errors import DataError, EPGPError, LimitError
-from epgp.inference.fitted import Request
-from epgp.problem.planning import planned, solve
+from epgp.inference.inferring import infer
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
-from epgp.problem.problem import ANY_ERRORS, Errors, Problem
+from epgp.problem.planning import planned
+from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, places
+from epgp.problem.request import ANY_ERRORS, Errors, Request
 from epgp.progress import showing_progress
 from epgp.region import Region, build_region
 from epgp.search.lines.growing import MOST_LINES
@@ -61,14 +62,15 @@ def stated_problem(
     whole: Sequence[Readings] = (),
     labels: Labels = NO_LABELS,
     wanted: Domain | None = None,
-) -> tuple[Problem, Array]:
+    request: Request | None = None,
+) -> Problem:
     """Where `readings` are a sample, the region is still made to hold the `whole`."""
     stated, covered = (stated_box(pde.variables, own) for own in (domain, wanted))
     texts = () if conditions is None else conditions
     region = build_region(pde, texts, stated, places(whole or readings), covered)
     _refuse_undated_conditions(pde, region, labels)
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
-    return planned(pde, readings, region, copies)
+    return planned(pde, readings, region, copies, request)
 
 
 def _errors(errors: object) -> Errors:
@@ -200,10 +202,12 @@ def fit_tables(
     """Variables that the `domain` leaves out cover the `wanted` ranges too."""
     pde, whole = tables.pde, tables.intake.readings
     refuse_stray_times(pde, whole, tables.labels, stated_box(pde.variables, domain))
-    problem, typical = stated_problem(
-        pde, tables.held, conditions, domain, whole, tables.labels, wanted
+    problem = stated_problem(
+        pde, tables.held, conditions, domain, whole, tables.labels, wanted, request
     )
     if not problem.readings and not problem.enclosure.drives_field(pde):
         raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
-    fitted = solve(problem, typical, request, tables.stream(engine) if tables.is_large else None)
+    fitted = infer(
+        replace(problem, stream=tables.stream(engine) if tables.is_large else None), request
+    )
     return Posterior(tables.recorded(fitted), engine)

@@ -32,9 +32,9 @@ from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.model.noise import SHARED_KINDS
 from epgp.pde import PDE
+from epgp.problem.estimates import Estimate
 from epgp.tables.readings import StatedNoise, numbers
 from epgp.tables.units import quantity_unit
-from epgp.problem.estimates import Estimate
 
 if TYPE_CHECKING:
     import xarray

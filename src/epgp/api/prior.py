@@ -17,20 +17,21 @@ from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError, LimitError
-from epgp.search.fit import Fit
+from epgp.inference.result import result
 from epgp.model.gaussian import gaussian_terms
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.terms import Term
 from epgp.pde import PDE
 from epgp.problem.readings import Readings, places
+from epgp.problem.stream import Stream
 from epgp.region import build_region
+from epgp.search.fit import Fit
 from epgp.settings import CONDITION_ROWS, MOST_FEATURES
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.fields import FeatureField
 from epgp.solvers.optimiser import maximise
-from epgp.solvers.streaming import Stream
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
 
@@ -74,19 +75,13 @@ class Prior:
         seed: int = 0,
     ) -> None:
         self.pde = checked_pde(pde)
-        if pde.learned:
-            raise EPGPError(
-                f"A prior needs a value for {', '.join(pde.learned)}. Give one, or use `fit`."
-            )
-        if pde.inexact or pde.layering:
-            raise EPGPError("A prior needs linear equations with constant coefficients. Use `fit`.")
         self._amplitude = _positive("amplitude", amplitude)
         self._features = whole_number("features", features, 1)
         if self._features > MOST_FEATURES:
             raise LimitError(f"`features` is past the limit of {MOST_FEATURES}. Use fewer.")
         self._seed = whole_number("seed", seed, 0)
         with one_thread_pool():
-            self._problem = stated_problem(pde, (), conditions, domain)[0]
+            self._problem = stated_problem(pde, (), conditions, domain)
             self._space = self._problem.space(np.zeros(0))
             self._widths = self._space.system.frame.scale / self._lengths(lengthscale)
             if self._problem.enclosure.soft:
@@ -152,6 +147,6 @@ class Prior:
         with one_thread_pool():
             stream = tables.stream() if tables.is_large else None
             outcome = self._conditioned(tables.held, stream)
-            fitted = outcome.fitted(None, np.random.default_rng(self._seed))
+            fitted = result(outcome, None, np.random.default_rng(self._seed))
         warn_of(fitted.complaints)
         return Posterior(tables.recorded(fitted))

@@ -14,10 +14,10 @@ from epgp.inference.fitted import Fitted
 from epgp.labels import EPOCH_OF
 from epgp.model.noise import SHARED_KINDS
 from epgp.printable import printable
+from epgp.problem.estimates import Estimate
 from epgp.problem.readings import count_readings
 from epgp.tables.dates import describe_position
 from epgp.tables.readings import shortened
-from epgp.problem.estimates import Estimate
 
 _MOST_NAMED = 12
 

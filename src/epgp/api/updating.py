@@ -16,8 +16,9 @@ from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
-from epgp.problem.planning import planned, solve
+from epgp.inference.inferring import infer
 from epgp.inference.updating import check_updatable, merged_sample, updated
+from epgp.problem.planning import planned
 from epgp.problem.readings import count_readings, noise_groups, places, sample_readings
 from epgp.region import build_region
 from epgp.settings import HELD_ROWS
@@ -62,10 +63,9 @@ def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) ->
     box = np.array([corners.min(axis=0), corners.max(axis=0)])
     region = build_region(pde, old.conditions, box, places(every))
     held = sample_readings(kept, min(HELD_ROWS / count_readings(kept), 1.0))
-    problem, typical = planned(pde, held, region, old.system.copies)
-    result = solve(
-        problem, typical, old.request, stream if count_readings(held) < stream.count else None
-    )
+    problem = planned(pde, held, region, old.system.copies, old.request)
+    is_sample = count_readings(held) < stream.count
+    result = infer(replace(problem, stream=stream if is_sample else None), old.request)
     return result.of_table(kept, stream.count)
 
 

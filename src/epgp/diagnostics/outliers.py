@@ -34,9 +34,9 @@ from epgp.problem.readings import (
     remainders,
     selected,
 )
+from epgp.problem.stream import chunks
 from epgp.solutions.space import Space
 from epgp.solvers.fields import Field
-from epgp.solvers.streaming import chunks
 
 # Values are gross if they are this many times farther from the median than any other is.
 _GAP, _MOST_GROSS, _FEWEST_READINGS = 100.0, 0.2, 10

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, cast
+from typing import cast
 
 import numpy as np
 
@@ -18,29 +18,17 @@ from epgp.labels import NO_LABELS, Labels
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedKind
 from epgp.model.observations import Observations
 from epgp.pde import Unknown
-from epgp.problem.problem import ANY_ERRORS, Errors
+from epgp.problem.estimates import Coefficients, Estimate
 from epgp.problem.readings import Readings, count_readings, observe, remainders, without
+from epgp.problem.request import Request
 from epgp.region import Region, build_region
 from epgp.region.surfaces import Surface
 from epgp.search.sources.listing import Source
 from epgp.solvers.fields import Field
-from epgp.problem.estimates import Coefficients, Estimate
 from epgp.uncertainty.unresolved.detail import Detail
 
 # A fit keeps its readings up to this number, and beyond it a sample.
 KEPT_READINGS = 20000
-
-
-@dataclass(frozen=True)
-class Request:
-    """How the user asked for a prior to be learned."""
-
-    method: Literal["auto", "epgp", "s-epgp"] = "auto"
-    lines: int | None = None
-    seed: int = 0
-    errors: Errors = ANY_ERRORS
-    exact: bool = True
-    tolerance: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from epgp.compute.features import Probe
 from epgp.diagnostics.held_out import leave_one_out
 from epgp.diagnostics.residual_tests import has_pattern, tested_groups
 from epgp.inference.coefficients.learning import followed
-from epgp.search.fit import Fit, Fit
 from epgp.model.forcing import Forcing, forcing
 from epgp.model.model import Model
 from epgp.model.noise import Noise
@@ -24,6 +23,7 @@ from epgp.problem.enclosure import condition_readings
 from epgp.problem.readings import noise_groups, remainders
 from epgp.progress import tick
 from epgp.search.error_moves import error_moves
+from epgp.search.fit import Fit
 from epgp.search.moves import Move
 from epgp.search.search import Search, resumed
 from epgp.search.spectrum_moves import dense_model, evanescent_terms
@@ -121,9 +121,7 @@ def _relaxed(outcome: Fit, variance: float, rng: np.random.Generator) -> Fit | N
     return replace(loose, data=data, fits=[fit]) if fit.loss <= best.loss else None
 
 
-def _without_imitations(
-    outcome: Fit, variance: float, rng: np.random.Generator
-) -> Fit | None:
+def _without_imitations(outcome: Fit, variance: float, rng: np.random.Generator) -> Fit | None:
     """The fit with a random source in place of evanescent waves, if it nearly earns its
     price. On few readings such waves can imitate any misfit, and are huge just beyond them."""
     best, data = outcome.fits[0], outcome.data
@@ -162,21 +160,21 @@ def _cautious(strict: Fit, loose: Fit) -> Fit | None:
     return replace(strict, fits=[other], wide=None) if is_nearer else None
 
 
-def with_misfit(outcome: Fit, rng: np.random.Generator) -> tuple[Fit, Fit | None]:
-    """The fit that gives the exact mean, and the fit with a random source if that is needed.
+def with_misfit(outcome: Fit, rng: np.random.Generator) -> Fit:
+    """The fit that gives the exact mean, with the `relaxed` one if a random source is needed.
 
     The source must earn its price, unless the choice is a tie and matters grossly.
     """
     if outcome.data.problem.enclosure.region.periods or not (variance := _unexplained(outcome)):
-        return outcome, None
+        return outcome
     tick("Testing the law")
     if loose := _relaxed(outcome, variance, rng):
-        return _cautious(outcome, loose) or outcome, followed(loose)
+        return (_cautious(outcome, loose) or outcome).annotated(relaxed=followed(loose))
     if (rival := _without_imitations(outcome, variance, rng)) and (
         own := _cautious(outcome, rival)
     ):
-        return own, rival
-    return outcome, None
+        return own.annotated(relaxed=rival)
+    return outcome
 
 
 def distances(strict: Fit, loose: Fit) -> tuple[tuple[str, float], ...]:

@@ -24,12 +24,13 @@ from epgp.problem.readings import (
     selected,
     without,
 )
+from epgp.problem.stream import Stream
 from epgp.settings import HELD_ROWS, KERNEL_ROWS
 from epgp.solutions.space import Space
 from epgp.solvers.evidence import Design
 from epgp.solvers.fields import FeatureField, Field, Seen
 from epgp.solvers.kernel_field import KernelField
-from epgp.solvers.streaming import Stream
+from epgp.solvers.streaming import reduced_design
 
 Updatable = FeatureField | KernelField
 
@@ -128,7 +129,7 @@ def _conditioned(
             field = field.as_features()
         if not isinstance(field, FeatureField) or rows <= HELD_ROWS:
             return field, field.given(Seen.of(data, noise)), Design.of((), data)
-        design = stream.design(system, fitted.particular, field.basis, data, noise, False)
+        design = reduced_design(stream, system, fitted.particular, field.basis, data, noise, False)
         errors = noise.covariance(design.group, design.channels)
         return field, field.given_rows(design.matrix, design.values, errors), design
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from epgp.basis.blocks import Basis
 from epgp.basis.system import System
 from epgp.compute.features import Probe, total
 from epgp.errors import EPGPError
-from epgp.model.noise import SHARED_KINDS, NoiseGroup, SharedKind
+from epgp.model.noise import NoiseGroup
 from epgp.model.observations import Observations
 from epgp.pde import PDE
 from epgp.problem.enclosure import Enclosure, importance, readings_at, region_points
@@ -25,31 +25,24 @@ from epgp.problem.readings import (
     remainders,
     sample_readings,
     scaled_system,
+    without,
 )
+from epgp.problem.request import Errors
+from epgp.problem.stream import Stream
 from epgp.solutions.poles.layout import Layout
 from epgp.solutions.space import Space
-from epgp.solvers.mode_window import with_mode_window
 
-
-@dataclass(frozen=True)
-class Errors:
-    """The kinds of error that sensors may have; unless they are `stated`, the evidence chooses."""
-
-    kinds: tuple[str, ...] = ()
-    stated: bool = False
-
-    @property
-    def shared(self) -> tuple[SharedKind, ...]:
-        return tuple(kind for kind in SHARED_KINDS if kind in self.kinds)
-
-
-ANY_ERRORS = Errors((*SHARED_KINDS, "wild"))
 _ROWS_PER_POLE = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`readings` are the data, and the conditions that are not built in."""
+    """Equations in a region, and the rows that a fit must meet.
+
+    `readings` are the measurements, and then the conditions that are not built in. Where the
+    measurements are only a sample, the `stream` has them all. `typical` are values at which the
+    learned coefficients' terms matter.
+    """
 
     pde: PDE
     readings: tuple[Readings, ...]
@@ -58,6 +51,12 @@ class Problem:
     errors: Errors = Errors()
     radiation: int = 1
     layout: Layout | None = None  # of dense poles
+    typical: Array = field(default_factory=lambda: np.zeros(0))
+    stream: Stream | None = None
+    is_record: bool = False
+    # Once outliers have been sought: the measurements that are left out, and all that were held.
+    wild: tuple[Readings, ...] = ()
+    unscreened: tuple[Readings, ...] | None = None
 
     def __post_init__(self) -> None:
         if not self.pde.components:
@@ -80,6 +79,10 @@ class Problem:
         return any(block.is_measured for block in self.readings)
 
     @property
+    def measured(self) -> tuple[Readings, ...]:
+        return tuple(block for block in self.readings if block.is_measured)
+
+    @property
     def conditions(self) -> tuple[Readings, ...]:
         return tuple(block for block in self.readings if not block.is_measured)
 
@@ -96,6 +99,13 @@ class Problem:
     def is_free(self) -> bool:
         """Whether the readings are all there is: no source, and no value with a coefficient."""
         return not self.pde.has_source and all(block.formula is None for block in self.readings)
+
+    def leaving_out(self, wild: tuple[Readings, ...]) -> Problem:
+        """With all measurements but these."""
+        every = self.measured if self.unscreened is None else self.unscreened
+        readings = (*without(every, wild), *self.conditions)
+        stream = self.stream and replace(self.stream, wild=wild)
+        return replace(self, readings=readings, stream=stream, wild=wild, unscreened=every)
 
     def with_conditions(self, count: int, values: Array, least: int = 0) -> Problem:
         """With about `count` readings for the conditions that are not built in, more where dense
@@ -114,7 +124,7 @@ class Problem:
             for block in readings_at(boundary, positions, values):
                 weights = np.sqrt(shares) * importance(region, self.pde, boundary, block)
                 blocks.append(block.weighted(weights) if least or region.is_graded else block)
-        readings = (*(block for block in self.readings if block.is_measured), *blocks)
+        readings = (*self.measured, *blocks)
         return replace(self, readings=readings or (self._vacuous_reading(),))
 
     def _vacuous_reading(self) -> Readings:
@@ -134,8 +144,7 @@ class Problem:
                 # Whatever is still open may be as large as the part that is known.
                 left = [self._sampled(system, known)]
             system = self._system(values, left)
-        space = self.enclosure.space(system)
-        return with_mode_window(space, self.positions, lambda: self.observations(space))
+        return self.enclosure.space(system)
 
     def _system(self, values: Array, readings: Sequence[Readings]) -> System:
         system = scaled_system(self.pde, values, self.box, readings, self.copies)

@@ -7,15 +7,18 @@ from functools import cached_property
 
 import numpy as np
 
+from epgp.arrays import Array
 from epgp.model.model import Model
 from epgp.model.noise import Noise, NoiseGroup
 from epgp.model.observations import Observations
 from epgp.problem.problem import Problem
+from epgp.problem.stream import Stream
 from epgp.settings import CONDITION_ROWS, FIRST_ROWS
 from epgp.solutions.nodes import is_wavy, wave_speeds
 from epgp.solutions.space import Space
 from epgp.solvers.evidence import Conditioned, Design
-from epgp.solvers.streaming import Stream
+from epgp.solvers.mode_window import windowed_space
+from epgp.solvers.streaming import reduced_design
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,11 @@ class Data:
     groups: tuple[NoiseGroup, ...] | None = None  # by default the readings' own
     most_rows: int | None = None
     noise: Noise | None = None
+
+    @staticmethod
+    def at(problem: Problem, values: Array, stream: Stream | None = None) -> Data:
+        """In the space of solutions at these values of the learned coefficients."""
+        return Data(problem, windowed_space(problem, values), stream)
 
     @cached_property
     def held(self) -> Observations:
@@ -50,8 +58,9 @@ class Data:
         if self._everything is None or rows <= self.held.size:
             return Design.of(model.basis, self.held.sample(rows))
         space, is_binned = self.space, bool(self.problem.errors.shared)
-        return self._everything.design(
-            space.system, space.particular, model.basis, self.held, model.noise, is_binned
+        known = space.system, space.particular
+        return reduced_design(
+            self._everything, *known, model.basis, self.held, model.noise, is_binned
         )
 
     def worth_reading(self, noise: Noise) -> Data:

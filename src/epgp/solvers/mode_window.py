@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from epgp.errors import DataError
 from epgp.model.finite import modes
 from epgp.model.model import Model
 from epgp.model.noise import Noise
-from epgp.model.observations import Observations
+from epgp.problem.problem import Problem
 from epgp.settings import FIRST_ROWS
 from epgp.solutions.modes import decays
 from epgp.solutions.space import Space
@@ -31,12 +30,13 @@ def window_round(space: Space, positions: Array) -> Array:
     return np.asarray(np.clip(seen + np.array([[-1], [1]]) / max(fastest, 0.5), -1, 1))
 
 
-def with_mode_window(space: Space, positions: Array, observe: Callable[[], Observations]) -> Space:
-    """The space, with a window round the `positions` if the data need modes that peak elsewhere.
+def windowed_space(problem: Problem, values: Array) -> Space:
+    """The problem's space, with a window round the readings if they need modes that peak elsewhere.
 
     Modes that are bounded on the whole box are the safer prior: the fast mode of a stiff system
     would otherwise fit the noise of the first reading, and explode just before it.
     """
+    space, positions = problem.space(values), problem.positions
     blocks = space.isolated_solutions()
     if not blocks or not len(positions):
         return space
@@ -50,7 +50,7 @@ def with_mode_window(space: Space, positions: Array, observe: Callable[[], Obser
             "in which every solution grows. Narrow the domain, or check the coefficients."
         )
     near = replace(space, window=window_round(space, positions))
-    data = observe().sample(FIRST_ROWS)
+    data = problem.observations(space).sample(FIRST_ROWS)
     models = [Model(tuple(modes(option)), Noise.start(data.groups)) for option in (space, near)]
     wide_loss, near_loss = (maximise(model, Design.of(model.basis, data)).loss for model in models)
     return near if near_loss < wide_loss - min(_CLEAR_GAIN, 1 + data.size / 2) else space

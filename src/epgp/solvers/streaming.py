@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
-from typing import Protocol, TypeVar
+from functools import partial
 
 import numpy as np
 
@@ -14,17 +12,16 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, basis_size
 from epgp.basis.system import System
 from epgp.compute.devices import Device
-from epgp.compute.features import tiles
 from epgp.compute.memory import require_memory
 from epgp.compute.sums import Batch, Sums, batch_sums
 from epgp.model.channels import Channels
 from epgp.model.noise import Noise, NoiseGroup, of_kind
 from epgp.model.observations import Observations
-from epgp.problem.readings import Readings, count_readings, observe, remainders, without
+from epgp.problem.readings import Readings, observe, remainders
+from epgp.problem.stream import Stream, chunks
 from epgp.solvers.bins import BinRows, Bins, Census
 from epgp.solvers.evidence import Design
 
-_CHUNK_READINGS = 1 << 21
 _COARSEST_ACCURACY = 1e-10
 
 
@@ -58,41 +55,6 @@ class Tally:
         values = np.concatenate([rows[:, -1] for _, rows in blocks])
         channels = Channels.none(len(values) - len(bins.rows)) + bins.channels if bins else None
         return Design(matrix, values, group, self.counts, log_spread, channels=channels)
-
-
-Result = TypeVar("Result")
-Job = Callable[[Sequence[Readings]], Result]
-
-
-class Table(Protocol):
-    """Measurements that can be gone through again and again, wherever they are."""
-
-    @property
-    def count(self) -> int:
-        """Of readings."""
-
-    def tally(self, job: Job[Result]) -> Result:
-        """The sum of the job's results on each part."""
-
-
-@dataclass(frozen=True, eq=False)
-class LocalRows:
-    readings: tuple[Readings, ...]
-
-    @property
-    def count(self) -> int:
-        return count_readings(self.readings)
-
-    def tally(self, job: Job[Result]) -> Result:
-        return job(self.readings)
-
-
-def chunks(block: Readings) -> Iterator[Readings]:
-    step = _CHUNK_READINGS // len(block.names)
-    # A grid that is cut between two of its slices gives smaller grids.
-    period = max(int((column != column[0]).argmax()) for column in block.positions[:step].T)
-    step -= step % max(period, 1)
-    return (block.take(tile) for tile in tiles(len(block.rows), 1, step))
 
 
 def _batches(data: Observations) -> Iterator[tuple[Batch, list[tuple[int, float]]]]:
@@ -161,58 +123,33 @@ def needed_accuracies(sample: Observations, noise: Noise, count: int) -> Array:
     return np.asarray(np.minimum(needed, _COARSEST_ACCURACY))
 
 
-def _on_the_rest(
-    job: Job[Result], wild: Sequence[Readings], readings: Sequence[Readings]
-) -> Result:
-    return job(without(readings, wild))
-
-
-@dataclass(frozen=True, eq=False)
-class Stream:
-    """Every measurement of a fit but the `wild` ones, and the device that works on them."""
-
-    tables: tuple[Table, ...]
-    device: Device | None = None
-    wild: tuple[Readings, ...] = ()
-
-    @property
-    def count(self) -> int:
-        return sum(table.count for table in self.tables) - count_readings(self.wild)
-
-    def including(self, readings: Sequence[Readings]) -> Stream:
-        return replace(self, tables=(*self.tables, LocalRows(tuple(readings))))
-
-    def tally(self, job: Job[Result]) -> Result:
-        job = partial(_on_the_rest, job, self.wild) if self.wild else job
-        return reduce(add, (table.tally(job) for table in self.tables))
-
-    def design(
-        self,
-        system: System,
-        particular: tuple[Block, ...],
-        basis: Basis,
-        sample: Observations,
-        noise: Noise,
-        is_binned: bool,
-    ) -> Design:
-        """One pass over the rows, in the noise groups of a `sample` of them. If it `is_binned`,
-        the design shows the errors that a sensor's readings share."""
-        groups, width = sample.groups, basis_size(basis) + 1
-        count = self.count * system.copies
+def reduced_design(
+    stream: Stream,
+    system: System,
+    particular: tuple[Block, ...],
+    basis: Basis,
+    sample: Observations,
+    noise: Noise,
+    is_binned: bool,
+) -> Design:
+    """One pass over the rows, in the noise groups of a `sample` of them. If it `is_binned`,
+    the design shows the errors that a sensor's readings share."""
+    groups, width = sample.groups, basis_size(basis) + 1
+    count = stream.count * system.copies
+    require_memory(
+        5 * width * (min(len(groups) * width, count) + width),
+        f"Fitting {width - 1} features to {len(groups)} columns with their own noise",
+        "Fit fewer columns at once.",
+    )
+    # A sensor that the sample has missed would otherwise count as free of any offset.
+    census = stream.tally(partial(_census, system, groups)) if noise.shared else None
+    if bins := Bins.of(sample, census) if is_binned or noise.shared else None:
         require_memory(
-            5 * width * (min(len(groups) * width, count) + width),
-            f"Fitting {width - 1} features to {len(groups)} columns with their own noise",
-            "Fit fewer columns at once.",
+            8 * width * len(bins.key),
+            f"Fitting {width - 1} features to {len(bins.key)} series with offsets of their own",
+            "Fit fewer sensors at once, or remove their offsets and give errors=().",
         )
-        # A sensor that the sample has missed would otherwise count as free of any offset.
-        census = self.tally(partial(_census, system, groups)) if noise.shared else None
-        if bins := Bins.of(sample, census) if is_binned or noise.shared else None:
-            require_memory(
-                8 * width * len(bins.key),
-                f"Fitting {width - 1} features to {len(bins.key)} series with offsets of their own",
-                "Fit fewer sensors at once, or remove their offsets and give errors=().",
-            )
-        accuracies = needed_accuracies(sample, noise, count)
-        job = partial(_tally, system, particular, noise, basis, accuracies, bins, self.device)
-        total = self.tally(job)
-        return total.design(bins.summary(np.asarray(total.binned), noise) if bins else None)
+    accuracies = needed_accuracies(sample, noise, count)
+    job = partial(_tally, system, particular, noise, basis, accuracies, bins, stream.device)
+    total = stream.tally(job)
+    return total.design(bins.summary(np.asarray(total.binned), noise) if bins else None)

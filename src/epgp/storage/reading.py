@@ -20,7 +20,7 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe
 from epgp.diagnostics.closing.shortfall import Miss, Shortfall
-from epgp.inference.fitted import Fitted, Request
+from epgp.inference.fitted import Fitted
 from epgp.labels import Labels
 from epgp.model.channels import Channels
 from epgp.model.covariance import ErrorCovariance
@@ -29,8 +29,9 @@ from epgp.model.kernels.bessel import EllipsoidMeasure
 from epgp.model.kernels.gaussian import GaussianMeasure
 from epgp.model.noise import Noise, NoiseGroup, SharedError, SharedKind
 from epgp.pde import PDE, Unknown
-from epgp.problem.problem import Errors
+from epgp.problem.estimates import Alternative, Coefficients, Estimate
 from epgp.problem.readings import Readings
+from epgp.problem.request import Errors, Request
 from epgp.region.grading import Singularities
 from epgp.search.sources.listing import Source
 from epgp.solvers.fields import FeatureField, Field, Seen
@@ -39,7 +40,6 @@ from epgp.solvers.records.field import RecordField
 from epgp.solvers.records.power import BandPower
 from epgp.solvers.records.record import Record
 from epgp.storage import schema
-from epgp.problem.estimates import Alternative, Coefficients, Estimate
 from epgp.uncertainty.unresolved.detail import Detail
 
 _MOST_DERIVATIVES = 40

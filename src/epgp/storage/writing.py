@@ -15,20 +15,21 @@ from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
 from epgp.diagnostics.closing.shortfall import Shortfall
-from epgp.inference.fitted import Fitted, Request
+from epgp.inference.fitted import Fitted
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
 from epgp.model.kernels.bessel import EllipsoidMeasure
 from epgp.model.noise import SHARED_KINDS, Noise
 from epgp.pde import PDE, Unknown
+from epgp.problem.estimates import Alternative, Coefficients
 from epgp.problem.readings import Readings
+from epgp.problem.request import Request
 from epgp.region.grading import Singularities
 from epgp.search.sources.listing import Source
 from epgp.solvers.fields import FeatureField, Field
 from epgp.solvers.kernel_field import KernelField
 from epgp.solvers.records.field import RecordField
 from epgp.storage import schema
-from epgp.problem.estimates import Alternative, Coefficients
 from epgp.uncertainty.unresolved.detail import Detail
 
 

@@ -19,7 +19,7 @@ from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.extras import require
 from epgp.pde import PDE
-from epgp.solvers.streaming import Job
+from epgp.problem.stream import Job
 from epgp.tables.readings import StatedNoise, table_readings
 from epgp.tables.sampling import Survey
 

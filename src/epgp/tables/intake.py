@@ -17,8 +17,8 @@ from epgp.inference.fitted import KEPT_READINGS, Fitted
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
 from epgp.problem.readings import Readings
+from epgp.problem.stream import LocalRows, Stream
 from epgp.settings import HELD_ROWS
-from epgp.solvers.streaming import LocalRows, Stream
 from epgp.tables.conventions import TableReader, Traits
 from epgp.tables.dask_rows import DaskRows, as_dask_frame, summed
 from epgp.tables.headers import find_header

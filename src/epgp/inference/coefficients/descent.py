@@ -12,8 +12,8 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.inference.coefficients.minima import WIDEST, LocalMinimum
-from epgp.problem.ranges import Ranges
 from epgp.model.model import Model
+from epgp.problem.ranges import Ranges
 from epgp.progress import tick
 from epgp.search.search import glance
 from epgp.solvers.data import Data

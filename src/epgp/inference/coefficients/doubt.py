@@ -14,8 +14,8 @@ from epgp.basis.blocks import basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial
 from epgp.inference.coefficients.identifiability import combination, pivots
-from epgp.problem.ranges import Ranges
 from epgp.problem.estimates import Alternative, Coefficients, Estimate
+from epgp.problem.ranges import Ranges
 
 # A deviation, in the logarithm, from which on the evidence may be far from a parabola.
 _BROAD = 0.05

@@ -14,12 +14,12 @@ from epgp.basis.charts import Chart
 from epgp.compute.features import features
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
-from epgp.problem.ranges import sign_price
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.model.finite import mode_blocks
 from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
 from epgp.problem.problem import Problem
+from epgp.problem.ranges import sign_price
 from epgp.progress import tick
 from epgp.solutions.space import Space
 

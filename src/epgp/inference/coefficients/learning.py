@@ -14,21 +14,21 @@ from epgp.inference.coefficients.doubt import Rival, coefficient_doubt
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum
-from epgp.problem.ranges import Ranges, search_ranges
 from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
 from epgp.inference.coefficients.seeds import Seeder
-from epgp.search.fit import Fit
 from epgp.model.lines import LineTerm
 from epgp.model.noise import variations
+from epgp.problem.estimates import Coefficients
 from epgp.problem.problem import Problem
+from epgp.problem.ranges import Ranges, search_ranges
+from epgp.problem.stream import Stream
 from epgp.progress import tick
+from epgp.search.fit import Fit
 from epgp.search.lines.moves import refined, stepped
 from epgp.search.search import resumed
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
-from epgp.solvers.streaming import Stream
-from epgp.problem.estimates import Coefficients
 from epgp.uncertainty.prior.widening import averaged_noise
 
 BestFits = Callable[[Data], list[Conditioned]]
@@ -55,7 +55,7 @@ class _Refiner:
 
     def entered(self, minimum: LocalMinimum, rounds: int = 12) -> Optimum[Trial]:
         """The minimum's floor, under the model that a search finds in it."""
-        data = Data(self.problem, self.problem.space(minimum.values))
+        data = Data.at(self.problem, minimum.values)
         return descend(Trial(data, self.best_fits(data)[0]), self.ranges, minimum.axes, rounds)
 
     def _rivals(self, best: Optimum[Trial], others: Sequence[Optimum[Trial]]) -> list[Rival]:
@@ -97,7 +97,7 @@ class _Refiner:
         if not varied.any():
             anywhere = self.ranges.candidates(1, varied)[0]
             return self.entered(LocalMinimum(anywhere, np.zeros((len(varied), 0)), 0.0), 0), []
-        space = self.problem.space(typical)
+        space = Data.at(self.problem, typical).space
         seeder = Seeder(self.problem, space.system, self.ranges, varied)
         if not space.is_finite:
             return self.contest(scan_dense(seeder, rng))
@@ -172,18 +172,24 @@ def _outcome(
 ) -> Fit:
     trial, (doubt, price) = optimum.trial, account(optimum, rivals, ranges, varied)
     minimum = ranges, varied, optimum.axes
-    return Fit(
-        data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, minimum=minimum
-    )
+    return Fit(data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, minimum=minimum)
 
 
 def learn_coefficients(
-    problem: Problem, stream: Stream | None, best_fits: BestFits, rng: np.random.Generator
+    problem: Problem, best_fits: BestFits, rng: np.random.Generator, start: Fit | None = None
 ) -> Fit:
-    """The best model at the best coefficients, and the doubt about these."""
-    ranges, typical, varied = searched_coefficients(problem, rng)
-    optimum, rivals = _Refiner(problem, ranges, best_fits).searched(typical, varied, rng)
-    return _outcome(_finished(optimum, ranges, stream, rng), rivals, ranges, varied)
+    """The best model at the best coefficients, and their uncertainty.
+
+    The search is global, unless there is an earlier fit to `start` from.
+    """
+    if start and start.minimum:
+        ranges, varied, axes = start.minimum
+        known = LocalMinimum(start.data.space.system.values, axes, 0.0)
+        optimum, rivals = _Refiner(problem, ranges, best_fits).contest([known])
+    else:
+        ranges, typical, varied = searched_coefficients(problem, rng)
+        optimum, rivals = _Refiner(problem, ranges, best_fits).searched(typical, varied, rng)
+    return _outcome(_finished(optimum, ranges, problem.stream, rng), rivals, ranges, varied)
 
 
 def followed(outcome: Fit) -> Fit:
@@ -191,4 +197,5 @@ def followed(outcome: Fit) -> Fit:
     if outcome.minimum is None:
         return outcome
     (ranges, varied, axes), trial = outcome.minimum, Trial(outcome.data, outcome.fits[0])
-    return _outcome(descend(trial, ranges, axes, 6 if axes.size else 0), (), ranges, varied)
+    moved = _outcome(descend(trial, ranges, axes, 6 if axes.size else 0), (), ranges, varied)
+    return replace(moved, events=outcome.events, remarks=outcome.remarks)

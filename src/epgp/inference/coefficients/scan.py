@@ -14,9 +14,9 @@ from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, Trial, descend
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
 from epgp.inference.coefficients.places import place_starts
-from epgp.problem.ranges import Ranges, sign_price
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.problem.problem import Problem
+from epgp.problem.ranges import Ranges, sign_price
 from epgp.problem.readings import Readings
 from epgp.progress import tick
 from epgp.search.error_moves import with_errors
@@ -37,7 +37,7 @@ _FIRST_STEP = 0.05
 
 def small_fit(problem: Problem, values: Array, steps: int, seed: int) -> Trial:
     """A coarse dense fit. One seed gives the same nodes, so that values compete fairly."""
-    data = Data(problem, problem.space(values))
+    data = Data.at(problem, values)
     size = min(_SCAN_FEATURES, 60 + 2 * data.size)
     model = dense_model(data, np.random.default_rng(seed), features=size)
     if problem.errors.shared and data.held.has_series:
@@ -149,7 +149,7 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
     matches = seeder.matching() if seeder.is_usable else []
     first, *others = _coarse_optima(score, varied, [rows[0] for rows in matches if len(rows)])
     more = problem.sample(FIRST_ROWS)
-    data = Data(more, more.space(first.minimum.values))
+    data = Data.at(more, first.minimum.values)
     fit = glance(data, rng)
     scanned = [descend(Trial(data, fit), ranges, first.axes, 6).minimum]
     scanned += [o.minimum for o in others if o.minimum.depth < first.minimum.depth + RIVAL_NATS]

@@ -14,9 +14,9 @@ from epgp.compute.features import exponentials
 from epgp.diagnostics.periodogram import Series
 from epgp.equations.expansion import frequencies
 from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
-from epgp.problem.ranges import Ranges
 from epgp.model.observations import Observations
 from epgp.problem.problem import Problem
+from epgp.problem.ranges import Ranges
 from epgp.problem.readings import observe
 from epgp.search.sinusoids import Sinusoids, fit_sinusoids
 

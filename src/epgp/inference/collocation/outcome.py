@@ -20,20 +20,22 @@ from epgp.diagnostics.closing.shortfall import Miss, Shortfall
 from epgp.inference.collocation.continuation import CheckedStep, Continuation
 from epgp.inference.collocation.learning import left_out, sensor_errors, with_spectra
 from epgp.inference.collocation.newton import Step
-from epgp.inference.fitted import Fitted, Request
-from epgp.search.fit import Fit, described
+from epgp.inference.fitted import Fitted
+from epgp.inference.result import accepted_residual, frozen
+from epgp.inference.wording import described
 from epgp.model.noise import Noise
+from epgp.problem.estimates import Alternative, Coefficients
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, probe_of, real_values
+from epgp.problem.request import Request
+from epgp.search.fit import Fit
 from epgp.solvers.fields import FeatureField, Seen
-from epgp.solvers.streaming import Stream
 from epgp.uncertainty.conditions.amplification import (
     CLEARLY_LESS,
     amplified_warning,
     corrected_weights,
     distance,
 )
-from epgp.problem.estimates import Alternative, Coefficients
 
 # In changes that are as large as an equation's terms: a deviation that leaves a coefficient open.
 _UNDETERMINED = 3.0
@@ -72,8 +74,7 @@ class Collocated(Fit):
     the fit with a larger random source, where the data ask for that. `path` is an integrator's."""
 
     checked: CheckedStep
-    coarser: CheckedStep
-    loose: Collocated | None = None
+    earlier: CheckedStep
     path: Readings | None = None
     is_relaxed: bool = False
 
@@ -85,7 +86,7 @@ class Collocated(Fit):
         groups, count = checked.step.noise.groups, len(checked.laws)
         groups = (*groups[:-count], *(replace(own, kind="exact") for own in groups[-count:]))
         data = replace(checked.step.data, space=checked.step.end.space, groups=groups)
-        return Collocated(data=data, checked=checked, coarser=[history[0], *earlier][-1])
+        return Collocated(data=data, checked=checked, earlier=[history[0], *earlier][-1])
 
     @cached_property
     def field(self) -> FeatureField:
@@ -129,7 +130,7 @@ class Collocated(Fit):
             return None
         mean = checked.mean
         probe = Probe(mean.inside, system.identity)
-        changes = np.abs(mean.at(probe) - self.coarser.mean.at(probe)).reshape(system.unknowns, -1)
+        changes = np.abs(mean.at(probe) - self.earlier.mean.at(probe)).reshape(system.unknowns, -1)
         share = (
             min(1.0, 3 * residual + (residual / _GROSS) ** 2) if checked.step.has_converged else 1
         )
@@ -168,13 +169,13 @@ class Collocated(Fit):
         """The covariance amplifies a residual only as far as the prior allows, and without
         measurements nothing has tested the prior. So the field is compared with one that has none.
         """
-        missed, checked, mean = self.check.shortfall(accepted), self.checked, self.check.mean
+        checked, mean = self.checked, self.check.mean
         if checked.step.problem.is_measured or checked.residual < PRECISE:
-            return missed
+            return None
         if not (miss := self._from_path(self.path) if self.path else self._from_correction()):
-            return missed
+            return None
         complaints = amplified_warning([miss], mean, checked.residual, accepted)
-        return Shortfall((miss,), mean.frequencies, complaints) + missed
+        return Shortfall((miss,), mean.frequencies, complaints)
 
     def fitted(self, request: Request | None, rng: np.random.Generator) -> Fitted:
         checked, covering, model = self.checked, self._covering(), self.checked.step.fit.model
@@ -183,7 +184,15 @@ class Collocated(Fit):
         spread = prior.given(Seen.of(covering.data.held, model.noise), prior.weights)
         count = len(checked.step.laws[0].positions)
         method = f"{described(model)}, and Gauss–Newton steps at {count} collocation points"
-        fitted = self._fitted(request, spread, self.noise, method, ())
+        fitted = frozen(
+            self,
+            request,
+            spread,
+            self.noise,
+            method,
+            (),
+            self._shortfall(accepted_residual(request)),
+        )
         # Where noise leaves the field in doubt, its mean cannot meet a nonlinear equation.
         accepted = np.clip(0.3 * np.max(checked.noise, initial=0), CONVERGED, _GROSS / 2)
         failure = (
@@ -223,9 +232,7 @@ def _relaxed(history: Sequence[CheckedStep]) -> Collocated | None:
     return replace(Collocated.of(best, history), is_relaxed=True)
 
 
-def collocated(
-    request: Request, rng: np.random.Generator, problem: Problem, stream: Stream | None
-) -> Collocated:
+def collocated(request: Request, rng: np.random.Generator, problem: Problem) -> Collocated:
     """On the readings in memory: each step would have to read the `stream` again."""
     solver = Continuation(problem, request.tolerance, rng)
     history = list(solver.history(*solver.start()))
@@ -240,4 +247,4 @@ def collocated(
         history += solver.history(*start, last.step.tolerance)
         # A drift may as well be the law's misfit, but offsets are the sensors' own.
         loose = loose if noise.error("drift") else None
-    return replace(Collocated.of(history[-1], history), loose=loose, path=solver.path)
+    return replace(Collocated.of(history[-1], history), relaxed=loose, path=solver.path)

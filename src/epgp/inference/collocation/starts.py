@@ -18,8 +18,9 @@ from epgp.inference.collocation.linearising import Iterate, Linearised, collocat
 from epgp.inference.collocation.newton import coefficient_bounds, units_of
 from epgp.model.finite import trends
 from epgp.pde import Unknown
-from epgp.problem.problem import Errors, Problem
+from epgp.problem.problem import Problem
 from epgp.problem.readings import probe_of, real_values
+from epgp.problem.request import Errors
 from epgp.search.search import glance
 from epgp.settings import FIRST_ROWS
 from epgp.solutions.space import Space
@@ -177,7 +178,7 @@ def first_iterate(problem: Problem, rng: np.random.Generator) -> tuple[Iterate, 
     guesses = np.array([np.nan if own.guess is None else own.guess for own in unknowns])
     values = np.clip(np.nan_to_num(guesses, nan=1.0), *coefficient_bounds(problem))
     few = replace(problem, errors=Errors()).sample(3 * FIRST_ROWS)
-    space = problem.space(values)
+    space = Data.at(problem, values).space
     fit = glance(Data(few, space), rng)
     assert isinstance(fit, RidgeFit)
     draws = fit.draws(8)

@@ -12,8 +12,8 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Basis, basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, descend
-from epgp.problem.ranges import Ranges, sign_price
 from epgp.model.noise import SHARED_KINDS
+from epgp.problem.ranges import Ranges, sign_price
 from epgp.progress import tick
 from epgp.solvers.data import Data
 from epgp.solvers.records.field import RecordField

@@ -14,13 +14,16 @@ from epgp.compute.features import features
 from epgp.diagnostics.outliers import suspects
 from epgp.inference.coefficients.descent import Optimum, descend
 from epgp.inference.coefficients.learning import account, searched_coefficients
-from epgp.inference.fitted import Fitted, Request
-from epgp.search.fit import Fit
+from epgp.inference.fitted import Fitted
 from epgp.inference.records.coefficients import RecordTrial, scan
+from epgp.inference.result import frozen
 from epgp.model.noise import Noise, SharedError, SharedKind
 from epgp.problem.problem import Problem
 from epgp.problem.readings import observe, scaled_system, without
+from epgp.problem.request import Request
+from epgp.problem.stream import Stream
 from epgp.progress import tick
+from epgp.search.fit import Fit
 from epgp.settings import HELD_ROWS, LONG_RECORD
 from epgp.solutions.space import Space
 from epgp.solutions.waves import Waves, timed_charts
@@ -28,7 +31,6 @@ from epgp.solvers.data import Data
 from epgp.solvers.records.field import RecordField
 from epgp.solvers.records.power import Snapshots
 from epgp.solvers.records.record import MOST_CELLS, Record, are_fixed
-from epgp.solvers.streaming import Stream
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,7 @@ class RecordOutcome(Fit):
             f"stationary EPGP with {len(self.field.bins)} frequencies in "
             f"{power.waves.any(axis=1).sum()} bands, for {len(record.keys)} series at even times"
         )
-        return self._fitted(request, self.field, self.noise, method, ())
+        return frozen(self, request, self.field, self.noise, method)
 
     @property
     def noise(self) -> Noise:

@@ -11,20 +11,21 @@ import numpy as np
 
 from epgp import settings
 from epgp.diagnostics.closing.check import CONVERGED, PRECISE, ROUNDING, ClosingCheck
-from epgp.search.fit import Fit
+from epgp.inference.passes import History, Pass
 from epgp.model.finite import trends
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR, Noise
 from epgp.problem.problem import Problem
+from epgp.problem.request import Request
 from epgp.problem.surroundings import Around, surroundings, with_poles
 from epgp.progress import tick
 from epgp.region.grading import Corner
+from epgp.search.fit import Fit
 from epgp.search.moves import Stage
 from epgp.search.spectrum_moves import dense_model, dense_poles_of, has_narrow_band, redrawn
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
-from epgp.solvers.optimiser import maximise
 from epgp.solvers.ridge import RidgeFit
 from epgp.uncertainty.conditions.errors import is_determined
 from epgp.uncertainty.prior.widening import widened
@@ -41,12 +42,12 @@ _LOOSE, _NOISE_OVER_RESIDUAL = 1e-2, 100.0
 
 
 def _refined_corners(
-    outcome: Fit, around: Around, corners: tuple[Corner, ...], steps: int
+    fit: Fit, around: Around, corners: tuple[Corner, ...], steps: int
 ) -> tuple[Corner, ...]:
-    found = outcome.check.conditions.values()
+    found = fit.check.conditions.values()
     if not corners or not found:
         return corners
-    positions = outcome.data.space.system.frame.positions(np.vstack([own.points for own in found]))
+    positions = fit.data.space.system.frame.positions(np.vstack([own.points for own in found]))
     errors = np.abs(np.concatenate([own.errors for own in found]))
     apart = np.array([positions - corner.position for corner in corners])
     # Layers that share a corner each measure it in their own coordinates.
@@ -62,9 +63,11 @@ def _refined_corners(
     )
 
 
-def by_poles(problem: Problem, around: Around, tolerance: float) -> Iterator[Fit]:
+def by_poles(
+    problem: Problem, around: Around, tolerance: float, history: History
+) -> Iterator[Pass]:
     """Poles all round the region, with fixed variances: one solve for each refinement."""
-    space = problem.space(_NO_VALUES)
+    space = Data.at(problem, _NO_VALUES).space
     is_steady = families(space.system)[0].time is None
     # With one course in time, conditions that leave the rest open would seem to fix the field.
     corners, refinement = around.corners, 0 if is_steady else 1
@@ -80,89 +83,89 @@ def by_poles(problem: Problem, around: Around, tolerance: float) -> Iterator[Fit
         data = Data(graded, space)
         noise = Noise(data.held.groups, np.full(len(data.held.groups), LOG_FLOOR - 4))
         model = Model((*smooth, *poles), noise)
-        outcome = Fit(data=data, fits=[RidgeFit(model, data.design(model, data.size))])
-        yield outcome
+        yield Pass(graded, data, model)
         # While solves are cheap, their fixed cost counts most.
-        is_far = is_steady and outcome.check.worst > _FAR * tolerance and size < _CHEAP
-        corners, refinement = (
-            _refined_corners(outcome, around, corners, 1 + is_far),
-            refinement + 1 + is_far,
-        )
+        is_far = is_steady and history.last.check.worst > _FAR * tolerance and size < _CHEAP
+        corners = _refined_corners(history.last, around, corners, 1 + is_far)
+        refinement += 1 + is_far
 
 
-def _by_spectrum(problem: Problem, rng: np.random.Generator) -> Iterator[Fit]:
+def _by_spectrum(
+    problem: Problem, space: Space, rng: np.random.Generator, history: History
+) -> Iterator[Pass]:
     """More nodes each time, drawn where the last ones were needed. Only the small fits learn."""
-    stage, size = None, _FIRST_FEATURES * problem.copies * len(problem.pde.unknowns)
-    space, residuals = problem.space(_NO_VALUES), list[float]()
-    size *= len(space.parts)
+    size = _FIRST_FEATURES * problem.copies * len(problem.pde.unknowns) * len(space.parts)
+    residuals = list[float]()
     while size <= settings.GROWTH_FEATURES:
-        data = Data(
-            problem.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size)), space
-        )
-        if stage is None:
-            model = dense_model(data, rng, features=size)
+        rows = int(settings.OVERSAMPLING * size)
+        data = Data(problem.with_conditions(0, _NO_VALUES, rows), space)
+        if not residuals:
+            model, steps = dense_model(data, rng, features=size), 8
         else:
-            stage = replace(stage, data=data)
+            stage = Stage(history.last.fits[0], data, settings.FULL, rng)
             model = redrawn(stage, size, 3.0 if has_narrow_band(stage) else 1.5)
             # The error is expected to fall as fast as it last did.
             fall = 2 * np.log(min(residuals[-1] / residuals[-2:][0], 0.5)) * (size > _CHEAP)
             theta = np.maximum(model.noise.theta + 2 * fall, LOG_FLOOR)
-            model = replace(model, noise=Noise(data.held.groups, theta))
-        steps = 8 if stage is None else 3 * (size <= _CHEAP)
-        fit = maximise(model, data.design(model, data.size), steps)
-        yield (outcome := Fit(data=data, fits=[fit]))
-        residuals.append(outcome.check.worst + 1e-300)
-        stage = Stage(fit, data, settings.FULL, rng)
+            model, steps = (
+                replace(model, noise=Noise(data.held.groups, theta)),
+                3 * (size <= _CHEAP),
+            )
+        yield Pass(data.problem, data, model, steps)
+        residuals.append(history.last.check.worst + 1e-300)
         size = int(size * (2 if size < _CHEAP else 1.5))
 
 
-def _best(outcomes: Iterator[Fit], tolerance: float | None) -> Fit | None:
-    """It stops at the tolerance or where that is out of reach, and without one, where further
-    digits cost much more than these did."""
-    best, history, sizes = None, [np.inf] * 4, [1, 1]
+def _has_converged(residuals: list[float], sizes: list[int], tolerance: float | None) -> bool:
+    """Whether growth should stop: at the tolerance or where that is out of reach, and without one,
+    where further digits cost much more than these did."""
+    worst, size = residuals[-1], sizes[-1]
+    if worst < (tolerance or (settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING)):
+        return True
+    gain, is_costly = min(residuals[:-2]) / min(residuals[-2:]), size > _CHEAP
+    if is_costly and gain < 1.5:
+        return True
+    is_slow = is_costly and gain < 10 and worst < CONVERGED
+    if tolerance:
+        # Slow gains follow a power of the size.
+        rounds = np.log(settings.GROWTH_FEATURES / size) / np.log(max(size / sizes[-3], 1.01))
+        return bool(is_slow and np.log(worst / tolerance) > rounds * np.log(gain))
+    is_flat = residuals[-2] < (10 if is_costly else 2) * worst
+    return is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP))
+
+
+def _until_converged(
+    passes: Iterator[Pass], tolerance: float | None, history: History
+) -> Iterator[Pass]:
+    residuals, sizes = [np.inf] * 4, [1, 1]
     coarser: tuple[ClosingCheck, ...] = ()
-    for outcome in outcomes:
+    for step in passes:
         tick("Refining the solution")
-        history.append(worst := outcome.check.worst)
-        sizes.append(size := len(outcome.fits[0].model.scales))
-        log.debug("%d features, %d rows: %.1e", size, outcome.data.size, worst)
-        best = outcome.with_doubt(coarser=coarser) if worst <= min(history) else best
-        coarser = (*coarser[-1:], outcome.check)
-        goal = settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING
-        if worst < (tolerance or goal):
-            break
-        gain, is_costly = min(history[:-2]) / min(history[-2:]), size > _CHEAP
-        if is_costly and gain < 1.5:
-            break
-        is_slow = is_costly and gain < 10 and worst < CONVERGED
-        is_flat = history[-2] < (10 if is_costly else 2) * worst
-        if tolerance:
-            # Slow gains follow a power of the size.
-            rounds = np.log(settings.GROWTH_FEATURES / size) / np.log(max(size / sizes[-3], 1.01))
-            if is_slow and np.log(worst / tolerance) > rounds * np.log(gain):
-                break
-        elif is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP)):
-            break
-    return best
+        yield replace(step, is_finer=True, coarser=coarser)
+        residuals.append(history.last.check.worst)
+        sizes.append(len(history.last.model.scales))
+        log.debug("%d features, %d rows: %.1e", sizes[-1], history.last.data.size, residuals[-1])
+        coarser = (*coarser[-1:], history.last.check)
+        if _has_converged(residuals, sizes, tolerance):
+            return
 
 
-def _is_determined(outcome: Fit) -> bool:
-    (fit,) = outcome.fits
-    assert isinstance(fit, RidgeFit)
-    return is_determined(fit, outcome.check)
+def _is_determined(fit: Fit) -> bool:
+    assert isinstance(fit.fits[0], RidgeFit)
+    return is_determined(fit.fits[0], fit.check)
 
 
-def _as_checked(outcome: Fit, rng: np.random.Generator) -> Fit:
+def _as_checked(fit: Fit, rng: np.random.Generator) -> Fit:
     """With a covariance that knows what the check has shown: that the conditions hold between the
     few rows of a small fit too, and often far better than its learned noise says."""
-    data, rows = outcome.data, settings.CONDITION_ROWS[0]
+    data, rows = fit.data, settings.CONDITION_ROWS[0]
     if data.size < rows:
         problem = data.problem.with_conditions(0, _NO_VALUES, rows)
         data = Data(problem, data.space, groups=data.held.groups)
-    wide = widened(outcome.fits, data, rng)
-    most = 2 * np.log(max(_NOISE_OVER_RESIDUAL * outcome.check.residual, NOISE_FLOOR))
+    wide = widened(fit.fits, data, rng)
+    most = 2 * np.log(max(_NOISE_OVER_RESIDUAL * fit.check.residual, NOISE_FLOOR))
     noise = replace(wide.noise, theta=np.minimum(wide.noise.theta, most))
-    return outcome.with_doubt(data=data, wide=replace(wide, noise=noise))
+    return fit.annotated(data=data, wide=replace(wide, noise=noise))
 
 
 def _pole_roles(problem: Problem, space: Space) -> tuple[bool, bool, bool]:
@@ -179,40 +182,56 @@ def _pole_roles(problem: Problem, space: Space) -> tuple[bool, bool, bool]:
     return is_steady, bool(found and (is_singular or is_sudden)), is_quiet
 
 
-def _with_poles_alone(
-    problem: Problem, space: Space, tolerance: float | None
-) -> tuple[Fit, bool] | None:
-    """The best solution by poles, and whether the conditions fix it."""
-    if space.images is None:
-        problem = replace(problem, enclosure=replace(problem.enclosure, exact=(), slabs=()))
-    if not (around := surroundings(problem, _NO_VALUES)):
-        return None
-    outcomes = by_poles(problem, around, tolerance or settings.TOLERANCE_OF_CONDITIONS)
-    if not (best := _best(outcomes, tolerance)):
-        return None
-    model, is_fixed = best.fits[0].model, around.is_enclosed and _is_determined(best)
-    if not is_fixed:
+class Growth:
+    """The passes for a problem without measurements: a spectrum, and then poles, as they apply.
+
+    It `is_final` once a search for the prior could add nothing.
+    """
+
+    def __init__(self, problem: Problem, request: Request, rng: np.random.Generator) -> None:
+        self._problem, self._request, self._rng = problem, request, rng
+        self._passes: Iterator[Pass] | None = None
+        # The best fit, if it is one of poles alone; and whether the conditions fix it.
+        self._of_poles: Fit | None = None
+        self._is_fixed = self.is_final = False
+
+    def next_pass(self, history: History) -> Pass | None:
+        problem, is_free = self._problem, self._request.method == "auto"
+        if problem.readings or problem.pde.learned or not (is_free and problem.enclosure.soft):
+            return None
+        self._passes = self._passes or self._planned(history)
+        return next(self._passes, None)
+
+    def _planned(self, history: History) -> Iterator[Pass]:
+        problem, tolerance = self._problem.with_conditions(0, _NO_VALUES), self._request.tolerance
+        if (space := Data.at(problem, _NO_VALUES).space).is_finite:
+            return
+        is_steady, needs_poles, is_quiet = _pole_roles(problem, space)
+        if space.charts and (problem.enclosure.exact or not (is_steady or needs_poles)):
+            passes = _by_spectrum(problem, space, self._rng, history)
+            yield from _until_converged(passes, tolerance, history)
+        smooth = history.best if history.count else None
+        residual = smooth.check.worst if smooth else np.inf
+        if (is_steady or (needs_poles and is_quiet)) and residual >= (tolerance or PRECISE / 10):
+            if space.images is None:
+                enclosure = replace(problem.enclosure, exact=(), slabs=())
+                problem = replace(problem, enclosure=enclosure)
+            if around := surroundings(problem, _NO_VALUES):
+                goal = tolerance or settings.TOLERANCE_OF_CONDITIONS
+                passes = by_poles(problem, around, goal, history)
+                yield from _until_converged(passes, tolerance, history)
+            if around and history.count and (best := history.best) is not smooth:
+                self._of_poles, self._is_fixed = best, around.is_enclosed and _is_determined(best)
+                self.is_final = self._is_fixed or (needs_poles and best.check.worst < CONVERGED)
+                return
+        if smooth and residual < max(tolerance or 0, CONVERGED):
+            self.is_final = _is_determined(smooth)
+
+    def finished(self, fit: Fit) -> Fit:
+        if fit is not self._of_poles:
+            return _as_checked(fit, self._rng) if self.is_final else fit
+        if self._is_fixed:
+            return fit.annotated(wide=fit.model)
         # So few poles cannot cancel to rounding, and would all seem to be pinned down.
-        theta = np.full(len(model.noise.theta), 2 * np.log(_LOOSE))
-        model = replace(model, noise=replace(model.noise, theta=theta))
-    return best.with_doubt(wide=model), is_fixed
-
-
-def grown(
-    problem: Problem, tolerance: float | None, rng: np.random.Generator
-) -> tuple[Fit | None, bool]:
-    """Without measurements or unknowns: the best solution that these recipes give, and
-    whether a search for the prior could add nothing."""
-    space, best = problem.space(_NO_VALUES), None
-    is_steady, needs_poles, is_quiet = _pole_roles(problem, space)
-    if space.charts and (problem.enclosure.exact or not (is_steady or needs_poles)):
-        best = _best(_by_spectrum(problem, rng), tolerance)
-    residual = best.check.worst if best else np.inf
-    has_poles = is_steady or (needs_poles and is_quiet)
-    if has_poles and residual >= (tolerance or PRECISE / 10):
-        other, is_fixed = _with_poles_alone(problem, space, tolerance) or (None, False)
-        if other and other.check.worst <= residual:
-            return other, is_fixed or (needs_poles and other.check.worst < CONVERGED)
-    if best and residual < max(tolerance or 0, CONVERGED) and _is_determined(best):
-        return _as_checked(best, rng), True
-    return best, False
+        noise = replace(fit.noise, theta=np.full(len(fit.noise.theta), 2 * np.log(_LOOSE)))
+        return fit.annotated(wide=replace(fit.model, noise=noise))

@@ -13,7 +13,6 @@ from epgp.basis.frame import Frame
 from epgp.diagnostics.events import Delays
 from epgp.diagnostics.held_out import residuals, robust_deviation
 from epgp.diagnostics.residual_tests import FEWEST_READINGS
-from epgp.search.fit import Fit
 from epgp.model.noise import NOISE_FLOOR, of_kind
 from epgp.model.observations import Observations
 from epgp.problem.readings import (
@@ -24,8 +23,9 @@ from epgp.problem.readings import (
     sample_readings,
     without,
 )
+from epgp.problem.stream import Stream
+from epgp.search.fit import Fit
 from epgp.solvers.records.field import RecordField
-from epgp.solvers.streaming import Stream
 from epgp.uncertainty.unresolved.covariogram import MOST_PATCHES, Column
 from epgp.uncertainty.unresolved.detail import Detail
 

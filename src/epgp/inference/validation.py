@@ -14,7 +14,6 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.diagnostics.held_out import held_out_groups
-from epgp.search.fit import Fit
 from epgp.model.noise import SHARED_KINDS, Noise, variations
 from epgp.problem.readings import (
     Readings,
@@ -24,6 +23,7 @@ from epgp.problem.readings import (
     sample_readings,
     sensor_labels,
 )
+from epgp.search.fit import Fit
 
 _ROWS, _FEWEST_SENSORS = 700, 3
 # Standard errors by which a rival must do better than the fit itself expects.

@@ -1,0 +1,102 @@
+"""Other statements of a problem, which the loop solves too where the first fit gives a reason.
+
+Each takes a fit and a way to solve a problem, and returns the fit that explains the data better.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.diagnostics.events import UNUSUAL
+from epgp.inference.validation import doubts_shared_errors, predicts_better
+from epgp.problem.planning import radiates
+from epgp.problem.problem import Problem
+from epgp.problem.readings import count_readings, selected, without
+from epgp.problem.request import Errors
+from epgp.search.fit import Fit
+from epgp.settings import MISFIT_PRICE
+
+Solve = Callable[[Problem], Fit]
+
+# How often outliers alone give a table a group that stays even if the fit cannot resolve it.
+_CLEAR = 0.01
+# A fit that explains a group has less than this many times the errors of the fit without it.
+_NOISIER = 2.0
+
+
+def _other_sign(fit: Fit, solve: Solve) -> Fit:
+    """Outgoing waves written as exp(−ikr), as half the world does. Only data can show that."""
+    problem, system, region = fit.problem, fit.data.space.system, fit.problem.enclosure.region
+    is_open = region.infinities or not region.boundaries
+    is_measured = problem.is_measured and system.copies == 2 and not problem.pde.is_complex
+    is_sent = problem.pde.point_sources or region.boundaries
+    if not (is_open and is_measured and is_sent and radiates(system)):
+        return fit
+    other = solve(replace(problem, radiation=-1))
+    return other if other.log_evidence > fit.log_evidence + MISFIT_PRICE else fit
+
+
+def _independent_errors(fit: Fit, solve: Solve) -> Fit:
+    """Without offsets and drift, if sensors that are held out are then predicted better."""
+    if not fit.fits or not doubts_shared_errors(fit):
+        return fit
+    plain = solve(replace(fit.problem, errors=Errors()))
+    remark = "offsets and drift are left out, as they predict held-out sensors worse"
+    return plain.annotated(remarks=(remark,)) if predicts_better(plain, fit) else fit
+
+
+def _count(problem: Problem) -> int:
+    """Of the measurements, outliers included."""
+    kept = problem.stream.count if problem.stream else count_readings(problem.measured)
+    return kept + count_readings(problem.wild)
+
+
+def _typical_error(fit: Fit) -> float:
+    """The geometric mean of the readings' deviations."""
+    return float(np.exp(np.mean(np.log(fit.data.held.errors(fit.noise).diagonal)) / 2))
+
+
+def _events(fit: Fit, solve: Solve) -> Fit:
+    """With the outliers that one wave links, which a fit without them cannot foresee.
+
+    Those that might be chance stay out if no solution fits them. They still widen the intervals,
+    unless they are absurdly large.
+    """
+    problem, wild, copies, test = (
+        fit.problem,
+        fit.problem.wild,
+        fit.problem.copies,
+        fit.outlier_test,
+    )
+    if not wild:
+        return fit
+    chances = test.events(fit.data.space, fit.data.held, wild, _count(problem))
+    if not (events := selected(wild, chances < UNUSUAL, copies)):
+        return fit
+    clear = selected(wild, chances < _CLEAR, copies)
+    trial = solve(problem.leaving_out(without(wild, events)))
+    if not without(events, clear) or _typical_error(trial) < _NOISIER * _typical_error(fit):
+        return trial.annotated(events=events, remarks=fit.remarks)
+    other = solve(problem.leaving_out(without(wild, clear))) if clear else fit
+    doubted = (chances < _CLEAR) | ((chances < UNUSUAL) & ~test.are_gross(wild))
+    return other.annotated(events=selected(wild, doubted, copies), remarks=fit.remarks)
+
+
+def _transients(fit: Fit, solve: Solve) -> Fit:
+    """With the outliers at the edge of a series, if they are likelier as a part of the field."""
+    problem, wild, test = fit.problem, fit.problem.wild, fit.outlier_test
+    if not wild or not (
+        group := selected(wild, test.transients(fit.data.held, wild), problem.copies)
+    ):
+        return fit
+    other = solve(problem.leaving_out(without(wild, group)))
+    price = test.price(group, count_readings(wild) / _count(problem))
+    if other.log_evidence > fit.log_evidence - price:
+        return other.annotated(events=fit.events + group, remarks=fit.remarks)
+    return fit
+
+
+ALTERNATIVES = (_other_sign, _independent_errors, _events, _transients)

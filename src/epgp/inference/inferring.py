@@ -1,0 +1,73 @@
+"""A whole fit: the loop, the alternatives to its problem, and the uncertainty of the result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from epgp.inference.alternatives import ALTERNATIVES
+from epgp.inference.fitted import Fitted
+from epgp.inference.loop import solve
+from epgp.inference.misfit import distances, with_misfit
+from epgp.inference.records.fitting import long_record
+from epgp.inference.result import result
+from epgp.problem.far_field import no_solutions
+from epgp.problem.problem import Problem
+from epgp.problem.request import Request
+from epgp.problem.stream import Stream
+from epgp.search.fit import Fit
+from epgp.settings import RECORD_WEIGHTS
+from epgp.solvers.records.field import RecordField
+from epgp.uncertainty.unresolved.finding import unresolved
+
+
+def _refuse_impossible(fit: Fit) -> None:
+    """Conditions that contradict each other, or an infinity at which no solution decays."""
+    fit.check.refuse_contradictions()
+    space, region = fit.data.space, fit.problem.enclosure.region
+    if (
+        region.infinities
+        and not space.particular
+        and not any(block.coefficients.any() for _, block in fit.field.terms())
+        and fit.data.held.values.any()
+    ):
+        raise no_solutions(region, space.system)
+
+
+def _finished(
+    fit: Fit, request: Request, stream: Stream | None, rng: np.random.Generator
+) -> Fitted:
+    loose, stream = fit.relaxed, stream and replace(stream, wild=fit.problem.wild)
+    detail = unresolved(loose or fit, fit.events, stream)
+    fitted = replace(result(loose or fit, request, rng), detail=detail)
+    if loose is not None:
+        fitted = replace(fitted, misfit=distances(fit, loose))
+    if loose is not None and request.exact:
+        fitted = replace(result(fit, request, rng), misfit=fitted.misfit, relaxed=fitted)
+    if stream and not fit.data.stream and fitted.count < stream.count:
+        reason = ", as the sensors' drift leaves the rest nothing to add" * (not fitted.residuals)
+        note = f"it uses a sample of {fitted.count} of the readings{reason}"
+        fitted = replace(fitted, notes=(*fitted.notes, note))
+    return fitted
+
+
+def infer(problem: Problem, request: Request) -> Fitted:
+    rng, stream = np.random.default_rng(request.seed), problem.stream
+    solved, options = partial(solve, request=request, rng=rng), list[Fit]()
+    if problem.pde.inexact:
+        problem = replace(problem, stream=None)
+    is_plain = request.method != "s-epgp" and not (problem.pde.layering or problem.pde.inexact)
+    if is_plain and (whole := long_record(problem, problem.typical, stream)):
+        options.append(solved(replace(whole, stream=None, is_record=True)))
+    if not any(
+        isinstance(own.field, RecordField) and own.field.determined >= RECORD_WEIGHTS
+        for own in options
+    ):
+        options.append(solved(problem))
+    fit = max(options, key=lambda own: own.log_evidence / own.data.size)
+    for alternative in ALTERNATIVES:
+        fit = alternative(fit, solved)
+    _refuse_impossible(fit)
+    return _finished(with_misfit(fit, rng) if fit.fits else fit, request, stream, rng)

@@ -1,0 +1,62 @@
+"""The one loop: fit the rows, check the fit, refine the rows, and fit again.
+
+Two criteria are at work. The evidence of the measurements chooses among models within a pass. The
+residuals, at fresh points or of held-out readings, say whether there is another pass. A linear fit
+to clean data takes one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.inference.coefficients.learning import followed, learn_coefficients
+from epgp.inference.collocation.outcome import collocated
+from epgp.inference.passes import History, Pass, Rows
+from epgp.inference.records.fitting import fit_record
+from epgp.inference.rows.conditions import Conditions
+from epgp.inference.rows.measurements import Measurements
+from epgp.problem.problem import Problem
+from epgp.problem.request import Request
+from epgp.search.fit import Fit
+from epgp.search.search import search
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned
+from epgp.solvers.optimiser import condition, maximise
+
+
+def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
+    problem, model = step.problem, step.model
+    method = "epgp" if request.method == "auto" and not step.has_lines else request.method
+
+    def best_fits(data: Data) -> list[Conditioned]:
+        return search(data, method, request.lines, rng)
+
+    if model is None and problem.pde.inexact:
+        return collocated(request, rng, problem)
+    if problem.is_record:
+        return fit_record(problem, rng)
+    if model is None and problem.pde.learned:
+        return learn_coefficients(problem, best_fits, rng, step.start)
+    data = step.data or Data.at(problem, problem.typical, problem.stream)
+    if model is None:
+        fits = best_fits(data)
+        return Fit(data=data.read_by(fits[0]), fits=fits)
+    design = data.design(model, data.size)
+    best = condition(model, design) if step.steps is None else maximise(model, design, step.steps)
+    return followed(Fit(data=data, fits=[best], minimum=step.start.minimum if step.start else None))
+
+
+def solve(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
+    """Each kind of row is asked in turn, so outliers are judged by a fit that has converged."""
+    measurements = Measurements(problem)
+    kinds: list[Rows] = [] if problem.pde.inexact else [Conditions(problem, request, rng)]
+    kinds.append(measurements)
+    history = History(measurements.without_suspects())
+    while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):
+        history.add(step, replace(fit_pass(step, request, rng), coarser=step.coarser))
+    fit = history.best
+    for rows in kinds:
+        fit = rows.finished(fit)
+    return fit

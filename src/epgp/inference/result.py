@@ -1,0 +1,77 @@
+"""A fit as frozen data, with every part of its uncertainty."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.diagnostics.closing.check import CONVERGED
+from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.inference.fitted import Fitted
+from epgp.inference.wording import described, method_notes
+from epgp.model.noise import Noise
+from epgp.problem.request import Request
+from epgp.progress import tick
+from epgp.search.fit import Fit
+from epgp.search.sources.listing import learned_sources
+from epgp.solvers.fields import Field
+from epgp.solvers.ridge import RidgeFit
+from epgp.uncertainty.conditions.errors import amplified
+from epgp.uncertainty.prior.widening import spread_of, widened
+
+
+def accepted_residual(request: Request | None) -> float:
+    return request and request.tolerance or CONVERGED
+
+
+def frozen(
+    fit: Fit,
+    request: Request | None,
+    spread: Field,
+    noise: Noise,
+    method: str,
+    notes: Iterable[str] = (),
+    amplification: Shortfall | None = None,
+) -> Fitted:
+    """The `spread` gives the covariance. `amplification` is the error that residuals may hide."""
+    problem, space, check = fit.problem, fit.data.space, fit.check
+    missed = check.shortfall(accepted := accepted_residual(request))
+    return Fitted(
+        system=space.system,
+        field=fit.field,
+        spread=spread,
+        particular=space.particular,
+        noise=noise,
+        log_evidence=fit.log_evidence,
+        count=sum(block.values.size for block in problem.measured),
+        readings=tuple(block.settled(space.system.values) for block in problem.readings),
+        inside=check.mean.inside,
+        method=method,
+        notes=(*fit.remarks, *notes),
+        request=request,
+        coefficients=fit.coefficients,
+        conditions=problem.enclosure.region.texts,
+        condition_notes=tuple(check.notes(accepted)),
+        shortfall=amplification + missed if amplification else missed,
+        wild=problem.wild,
+    )
+
+
+def result(fit: Fit, request: Request | None, rng: np.random.Generator) -> Fitted:
+    """With the uncertainty about its prior, unless that was given and there is no `request`."""
+    if own := getattr(fit, "fitted", None):
+        found: Fitted = own(request, rng)
+        return found
+    best, wide = fit.fits[0], fit.wide or fit.model
+    # Lines that were counted by the user are taken to be all there is.
+    if request and not request.lines and not fit.wide:
+        tick("Weighing the doubt")
+        wide = widened(fit.fits, fit.data, rng)
+    spread = fit.field if wide is fit.model else spread_of(wide, fit.data)
+    accepted, notes = accepted_residual(request), method_notes(fit, request, wide)
+    more = amplified(best, fit.check, fit.coarser, accepted) if isinstance(best, RidgeFit) else None
+    fitted = frozen(fit, request, spread, wide.noise, described(fit.model), notes, more)
+    widening = float((wide.noise.factors / fit.noise.factors).max())
+    return replace(fitted, sources=tuple(learned_sources(best, fit.data, widening)))

@@ -1,0 +1,85 @@
+"""Conditions as rows: they are read at more points until they hold at fresh ones."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.diagnostics.closing.check import CONVERGED, PRECISE, ClosingCheck
+from epgp.diagnostics.closing.solvability import refuse_unsolvable
+from epgp.inference.passes import History, Pass
+from epgp.inference.rows.growth import Growth
+from epgp.model.lines import LineTerm
+from epgp.problem.problem import Problem
+from epgp.problem.request import Request
+from epgp.problem.surroundings import Around, surroundings, with_poles
+from epgp.progress import tick
+from epgp.search.fit import Fit
+from epgp.settings import CONDITION_ROWS, CURVE_ROWS, POLE_REFINEMENTS
+
+
+class Conditions:
+    """Those that are not built in. Without measurements, a small model grows first; if that falls
+    short, or with measurements, each pass is a search, on more points and finer poles."""
+
+    def __init__(self, problem: Problem, request: Request, rng: np.random.Generator) -> None:
+        self._problem, self._tolerance = problem, request.tolerance
+        self._growth = Growth(problem, request, rng)
+        self._checks: tuple[ClosingCheck, ...] = ()  # of the searches
+        self._searches = 0
+
+    @cached_property
+    def _around(self) -> Around | None:
+        """Where poles may lie, if smooth solutions cannot meet the conditions."""
+        problem, enclosure = self._problem, self._problem.enclosure
+        if not (enclosure.hollow or (enclosure.region.infinities and enclosure.soft)):
+            return None
+        return surroundings(problem.with_conditions(0, problem.typical), problem.typical)
+
+    @property
+    def _resolutions(self) -> list[tuple[int, int]]:
+        """For each search, the number of rows and the refinement of the poles."""
+        is_curve = len(self._problem.pde.variables) == 2 and not self._around
+        return [(CURVE_ROWS, 0)] * is_curve + [*zip(CONDITION_ROWS, POLE_REFINEMENTS, strict=True)]
+
+    def _sampled(self, problem: Problem, count: int, refinement: int) -> Problem:
+        enclosure = self._problem.enclosure
+        problem = replace(problem, enclosure=enclosure, layout=None)
+        if around := self._around:
+            corners = tuple(replace(corner, count=4 * refinement) for corner in around.corners)
+            is_open = bool(enclosure.region.infinities)
+            problem = with_poles(problem, around, refinement, corners, is_open)
+        return problem.with_conditions(count, problem.typical)
+
+    def _is_enough(self, fit: Fit) -> bool:
+        """Conditions need not hold far better than the data are known. And no number of points
+        makes up for singular solutions that a hole or a corner needs and the system lacks."""
+        tick("Checking the conditions")
+        least_noise, worst = min(fit.relative_noise(), default=0.0), fit.check.worst
+        is_hopeless = self._problem.enclosure.hollow and not self._around
+        goal = self._tolerance or np.clip(0.1 * least_noise, PRECISE, CONVERGED)
+        return bool(worst < goal or (is_hopeless and worst > 100 * CONVERGED))
+
+    def refined(self, history: History) -> Pass | None:
+        if step := self._growth.next_pass(history):
+            return step
+        if self._growth.is_final or self._searches == len(self._resolutions):
+            return None
+        # Conditions can be sampled at will, so lines save nothing unless measurements ask for them.
+        has_lines = self._problem.is_measured and not self._problem.pde.layering
+        if self._searches:
+            if not self._problem.enclosure.soft or self._is_enough(history.last):
+                return None
+            self._checks += (history.last.check,)
+            has_lines = bool(history.last.model.terms_of(LineTerm))
+        problem = self._sampled(history.problem, *self._resolutions[self._searches])
+        if self._searches and problem.size == history.problem.size:
+            return None
+        self._searches += 1
+        refuse_unsolvable(problem)
+        return Pass(problem, has_lines=has_lines, is_finer=True, coarser=self._checks)
+
+    def finished(self, fit: Fit) -> Fit:
+        return self._growth.finished(fit)
