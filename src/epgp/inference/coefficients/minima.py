@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.problem.ranges import Ranges, sign_price
+from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 
 # No deviation is taken to be wider than this, in the logarithm.
 WIDEST = 3.0
