@@ -111,8 +111,6 @@ def test_learned_parameters():
         pde.with_parameters({"r": 0})
     with pytest.raises(EquationError, match="not a parameter"):
         pde.with_parameters({"q": 1})
-    with pytest.raises(EquationError, match="no equation mentions"):
-        PDE("y' = y", parameters={"k": Unknown()})
 
 
 @pytest.mark.parametrize(

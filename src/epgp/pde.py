@@ -1,7 +1,7 @@
 """A system of differential equations."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import sympy
@@ -9,11 +9,12 @@ import sympy
 from epgp.algebra import Component, Symbols, find_components
 from epgp.algebra.explanation import describe, format_number
 from epgp.algebra.potentials import find_parametrization
-from epgp.equations.conditions import Statement, read_conditions
+from epgp.equations.conditions import Statement, place_names, read_conditions, split_conditions
 from epgp.equations.formulas import Formula
 from epgp.equations.inexact import InexactEquation
 from epgp.equations.layers import Layering, by_coefficient, split_name
 from epgp.equations.parameters import Coefficient, Coefficients, Unknown, read_parameters
+from epgp.equations.parser import names_in
 from epgp.equations.point_sources import PointSource
 from epgp.equations.quantities import Quantity, read_quantity
 from epgp.equations.system import Names, ParsedSystem, read_system
@@ -273,6 +274,32 @@ class PDE:
         if self._layering:
             return self._layering.read_conditions(texts)
         return read_conditions(self._system, texts)
+
+    def check_mentioned(self, texts: Iterable[str]) -> None:
+        """Refuse a learned parameter that is neither in the equations nor in any of the `texts`."""
+        names = names_in(" ".join([*self.equations, *texts]), self._system.names)
+        used = {name + suffix for name in names for suffix in ("", *self.variables)}
+        for name in (name for name in self.learned if split_name(name)[0] not in used):
+            raise EquationError(
+                f"The parameter `{name}` is to be learned, but no equation, condition or column "
+                "mentions it. Check its spelling, or remove it."
+            )
+
+    def named_by(self, conditions: Sequence[str] | None, domain: object) -> "PDE":
+        """The system whose primes are derivatives in the variable that these name, if it has none.
+
+        >>> PDE("T'' = 0").named_by("T = 20 on x = 0", None).variables
+        ('x',)
+        """
+        names = place_names(
+            split_conditions(() if conditions is None else conditions), self._system.names
+        )
+        names |= {str(key) for key in domain} if isinstance(domain, Mapping) else set()
+        if (variables := self._system.renamed(names)) == self.variables:
+            return self
+        return PDE(
+            self.equations, variables=variables, unknowns=self.unknowns, parameters=self._parameters
+        )
 
     def with_parameters(self, values: Coefficients) -> "PDE":
         """The same equations with other values for some parameters."""

@@ -69,6 +69,8 @@ def stated_problem(
     texts = () if conditions is None else conditions
     region = build_region(pde, texts, stated, places(whole or readings), covered)
     _refuse_undated_conditions(pde, region, labels)
+    columns = [name for block in readings for name in block.names]
+    pde.check_mentioned([*region.texts, *columns, *(meaning for _, meaning in labels.columns)])
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
     return planned(pde, readings, region, copies, request)
 
@@ -151,7 +153,8 @@ def fit(
     request = checked_request(method, lines, seed, errors, exact, tolerance)
     engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
-        labels = stated_labels(checked_pde(pde), sensors, header, missing, positions)
+        pde = checked_pde(pde).named_by(conditions, domain)
+        labels = stated_labels(pde, sensors, header, missing, positions)
         tables = Tables.read(pde, data, noise, 0, labels, columns, rate)
         posterior = fit_tables(tables, conditions, domain, request, engine)
     warn_of(posterior._complaints)

@@ -74,7 +74,7 @@ class Prior:
         features: int = 1024,
         seed: int = 0,
     ) -> None:
-        self.pde = checked_pde(pde)
+        self.pde = pde = checked_pde(pde).named_by(conditions, domain)
         self._amplitude = _positive("amplitude", amplitude)
         self._features = whole_number("features", features, 1)
         if self._features > MOST_FEATURES:

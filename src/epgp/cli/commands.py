@@ -133,7 +133,7 @@ def fit(
             check_table_format(output)
         if save is not None:
             check_model_name(save)
-        pde = _build_pde(equations, variables, unknowns, given, learned)
+        pde = _build_pde(equations, variables, unknowns, given, learned).named_by(conditions, box)
         for quantity in quantities or []:
             pde.quantity(quantity)
         method = "s-epgp" if lines and method == "auto" else method

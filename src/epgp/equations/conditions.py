@@ -1,6 +1,7 @@
 """Reading boundary and initial conditions.
 
     condition    = equation "on" equation ["where" inequalities]
+                 | equation ["where" inequalities]       with the place in brackets, as in T'(0)
                  | equation ("at" infinity | "on" variable "=" ["-"] infinity)
                  | "periodic" variable "in" "(" sum "," sum ")"
                  | inequalities
@@ -12,8 +13,8 @@ Nothing here knows which side of a surface is the inside, so the normal stays a 
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import astuple, dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
 
@@ -26,7 +27,8 @@ from epgp.equations.evaluation import Evaluator, entries
 from epgp.equations.expressions import Expression, apply, negative
 from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
-from epgp.equations.parser import parse_equation, parse_expression, split_equations
+from epgp.equations.parser import names_in, parse_equation, parse_expression, split_equations
+from epgp.equations.points import has_places, without_places
 from epgp.equations.polynomials import to_sympy
 from epgp.equations.system import ParsedSystem
 from epgp.equations.tree import Node, Span
@@ -103,6 +105,14 @@ class Infinity:
     end: tuple[int, int] | None
 
 
+@dataclass(frozen=True)
+class _Match:
+    """A quantity has one value at both ends of a `period`, as in `y(0) = y(1)`."""
+
+    period: Period
+    quantity: Node
+
+
 Statement = Condition | Inequality | Period | Infinity
 
 
@@ -123,7 +133,33 @@ def split_conditions(conditions: str | Sequence[str]) -> tuple[str, ...]:
 
 def read_conditions(system: ParsedSystem, texts: Sequence[str]) -> list[Statement]:
     """What the texts state. A chain of inequalities gives one statement for each."""
-    return [statement for text in texts for statement in _Reader(system, text).statements()]
+    found = [statement for text in texts for statement in _Reader(system, text).statements()]
+    matches = [own for own in found if isinstance(own, _Match)]
+    return [_period(system, own, matches) if isinstance(own, _Match) else own for own in found]
+
+
+def _period(system: ParsedSystem, match: _Match, matches: Sequence[_Match]) -> Period:
+    """Matching ends are a period if they cover every derivative below the equations' highest."""
+    period, axis = match.period, match.period.axis
+    variable, same = system.variables[axis], (axis, period.low, period.high)
+    given = {own.quantity for own in matches if astuple(own.period)[:3] == same}
+    span = match.quantity.span
+    for unknown, orders in (j for t in system.equations for e in system.in_jets(t) for j in e.jets):
+        name = tree.Name(span, system.unknowns[unknown])
+        for order in range(orders[axis]):
+            if (tree.Derivative(span, name, (variable,) * order) if order else name) not in given:
+                raise span.error(
+                    f"`{period.text}` joins two places, which only a period may. Match "
+                    f"`{name.name}{f'_{variable * order}' * bool(order)}` there too, or write "
+                    f"`periodic {variable} in ({period.low:g}, {period.high:g})`."
+                )
+    return period
+
+
+def place_names(texts: Sequence[str], names: Collection[str]) -> set[str]:
+    """The names with which conditions give their surfaces and periods."""
+    places = (re.search(r"\bon\b(.*)|^periodic\s+(\w+)", text) for text in texts)
+    return names_in(" ".join(own[1] or own[2] or "" for own in places if own), names)
 
 
 def read_levels(system: ParsedSystem, text: str) -> tuple[Formula, ...]:
@@ -152,63 +188,94 @@ class _Reader:
         )
         self.first_normal = len(system.variables) + len(system.learned)
 
-    def statements(self) -> Sequence[Statement]:
+    def statements(self) -> Sequence[Statement | _Match]:
         whole = Span(self.text, 0, len(self.text))
         if (far := _FAR.fullmatch(self.text)) and far[4] not in self.system.names:
-            return [self.infinity(far)]
-        pieces, marks = _split(whole, r"\bon\b")
+            sign = -1 if far[3] in ("-", "−") else 1
+            return [self.infinity(self.equation(Span(self.text, *far.span(1))), far[2], sign)]
+        (head, *parts), marks = _split(whole, r"\bwhere\b")
+        if len(marks) > 1:
+            raise marks[1].error("This `where` is one too many. Join inequalities with `and`.")
+        pieces, marks = _split(head, r"\bon\b")
         if len(marks) > 1:
             raise marks[1].error("This `on` is one too many. Put `;` between conditions.")
         if marks:
-            return [self.condition(*pieces)]
+            return [self.condition(self.equation(pieces[0]), self.surface(pieces[1]), parts)]
         if match := _PERIODIC.fullmatch(self.text):
-            return [self.period(*(Span(self.text, *match.span(group)) for group in (1, 2)))]
-        if re.search(_COMPARISON, self.text) and not re.search(r"\bwhere\b", self.text):
+            variable, interval = (Span(self.text, *match.span(group)) for group in (1, 2))
+            return [self.period(variable, self.expression(interval))]
+        if re.search(_COMPARISON, self.text) and not parts:
             return [Inequality(level, self.text) for level in self.inequalities(whole)]
+        if has_places(self.system, self.text):
+            return [self.at_places(self.equation(head), parts)]
         raise whole.error(
             "This condition does not say where it holds. Write it as `u = 0 on x = 0`, "
             "`u = 0 at infinity`, `periodic x in (0, 1)` or `y < x`."
         )
 
-    def condition(self, statement: Span, place: Span) -> Condition:
-        (surface, *parts), marks = _split(place, r"\bwhere\b")
-        if len(marks) > 1:
-            raise marks[1].error("This `where` is one too many. Join inequalities with `and`.")
-        if marks := _split(surface, rf"{_COMPARISON}|\band\b")[1]:
+    def surface(self, span: Span) -> Node:
+        if marks := _split(span, rf"{_COMPARISON}|\band\b")[1]:
             raise marks[0].error(
                 "A surface is one equation. Give each surface its own condition, and "
                 "limit it with `where`, as in `u = 1 on x = 0 where y < 1`."
             )
+        return self.equation(span)
+
+    def condition(self, statement: Node, surface: Node, parts: Sequence[Span]) -> Condition:
         relations, needs_normal = self.relations(statement)
-        level = self.level(self.equation(surface))
+        level = self.level(surface)
         if needs_normal and level.axes == (level.time,):
-            raise self.equation(statement).span.error(
+            raise statement.span.error(
                 "A surface in time has no normal in space. For a rate of change, write "
                 f"`_{time_name(self.system.variables)}`."
             )
         where = tuple(level for part in parts for level in self.inequalities(part))
         return Condition(self.text, relations, level, where, needs_normal)
 
-    def infinity(self, far: re.Match[str]) -> Infinity:
-        whole, variables = Span(self.text, *far.span()), self.system.variables
-        relations, needs_normal = self.relations(Span(self.text, *far.span(1)))
-        if needs_normal:
-            raise whole.error("Infinity has no normal. Write the value there: `u = 0 at infinity`.")
-        if far[2] is None:
-            if not space_names(variables):
-                raise whole.error(
-                    f"Infinity lies in space. Give a domain that is long in `{variables[0]}`."
-                )
-            return Infinity(self.text, relations, None)
-        if far[2] not in space_names(variables):
-            raise whole.error(f"`{far[2]}` is no variable of space.")
-        return Infinity(
-            self.text, relations, (variables.index(far[2]), -1 if far[3] in ("-", "−") else 1)
+    def at_places(self, node: Node, parts: Sequence[Span]) -> Statement | _Match:
+        """A condition such as `T'(0) = 0`, whose unknowns say where it holds."""
+        bare, places = without_places(self.system, node)
+        if not places:
+            raise node.span.error("Give the unknown's place as in `T(0)` or `T'(0)`.")
+        variable, place = places[0]
+        is_negative = isinstance(place, tree.Negation)
+        end = place.operand if isinstance(place, tree.Negation) else place
+        is_far = isinstance(end, tree.Name) and end.name in {"inf", "infinity"} - self.system.names
+        if is_far and len(set(places)) == 1 and not parts:
+            return self.infinity(bare, variable, -1 if is_negative else 1)
+        if len({(name, self.known(own)) for name, own in places}) == 1:
+            surface = tree.Equation(place.span, tree.Name(place.span, variable), place)
+            return self.condition(bare, surface.residual, parts)
+        left, right = tree.children(bare)
+        if tree.Negation(left.span, left) == right and [n for n, _ in places] == [variable] * 2:
+            ends = sorted((own for _, own in places), key=lambda own: self.known(own).number.real)
+            name = Span(variable, 0, len(variable))
+            if not parts and self.known(ends[0]).kind == self.known(ends[1]).kind == "number":
+                return _Match(self.period(name, tree.Vector(node.span, tuple(ends))), left)
+        raise node.span.error(
+            "This condition joins different places, but each must hold at one. If the field "
+            f"repeats, write `periodic {variable} in (low, high)`."
         )
 
-    def relations(self, statement: Span) -> tuple[tuple[Relation, ...], bool]:
+    def infinity(self, statement: Node, variable: str | None, sign: int) -> Infinity:
+        """Towards one end of a variable or, without one, in every direction."""
+        whole, variables = Span(self.text, 0, len(self.text)), self.system.variables
+        relations, needs_normal = self.relations(statement)
+        if needs_normal:
+            raise whole.error("Infinity has no normal. Write the value there: `u = 0 at infinity`.")
+        if not space_names(variables) and variable in (None, *variables):
+            raise whole.error(
+                f"Infinity lies in space. Give a domain that is long in `{variables[0]}` or, if "
+                'that is no time, list another name, as in variables="x".'
+            )
+        if variable is None:
+            return Infinity(self.text, relations, None)
+        if variable not in space_names(variables):
+            raise whole.error(f"`{variable}` is no variable of space.")
+        return Infinity(self.text, relations, (variables.index(variable), sign))
+
+    def relations(self, node: Node) -> tuple[tuple[Relation, ...], bool]:
         """And whether they need the normal."""
-        node = self.equation(statement)
         forms = entries(self.evaluator.evaluate(node))
         if not any(form.has_unknown for form in forms):
             raise node.span.error(
@@ -264,13 +331,12 @@ class _Reader:
                 levels.append(self.level(difference.residual))
         return levels
 
-    def period(self, variable: Span, interval: Span) -> Period:
+    def period(self, variable: Span, node: Node) -> Period:
         variables = self.system.variables
         if variable.text not in variables:
             raise variable.error(
                 f"`{variable.text}` is not a variable. Use one of {', '.join(variables)}."
             )
-        node = self.expression(interval)
         ends = [self.known(end) for end in node.entries] if isinstance(node, tree.Vector) else []
         numbers = [math.nan if end.symbols else end.number.real for end in ends]
         if len(numbers) != 2 or not -math.inf < numbers[0] < numbers[1] < math.inf:

@@ -25,6 +25,12 @@ def infer_variables(residuals: Sequence[Node]) -> tuple[str, ...]:
     return in_standard_order(found)
 
 
+def has_only_primes(residuals: Sequence[Node]) -> bool:
+    """Whether no derivative names its variable."""
+    derivatives = (node for node in _all_nodes(residuals) if isinstance(node, tree.Derivative))
+    return all(node.is_primed for node in derivatives)
+
+
 def source_variables(residuals: Sequence[Node], declared: Collection[str]) -> set[str]:
     """Those of t, x, y and z that are mentioned, but neither declared nor differentiated."""
     nodes = _all_nodes(residuals)

@@ -4,7 +4,7 @@
     sum      = product {("+" | "-") product}
     product  = signed {("*" | "/") signed}         the "*" may be left out between number and name
     signed   = ("+" | "-") signed | derived [("^" | "**") signed]
-    derived  = atom {subscript | "'"}
+    derived  = atom {subscript | "'"} ["(" sums ")"]   the arguments belong to a name, as in T'(0)
     atom     = number | date | name | name "(" sums ")" | "(" sum ")" | "[" sums "]"
 
 Sums and products are flat, so only brackets, signs and powers deepen the tree.
@@ -87,6 +87,16 @@ def parse_equation(
     return tree.Equation(parser.since(first), left, right)
 
 
+def names_in(text: str, names: Collection[str]) -> set[str]:
+    """The names in any text, without subscripts unless those are part of the declared `names`."""
+    return {_stem(word, names) for word in NAME.findall(text)}
+
+
+def _stem(word: str, names: Collection[str]) -> str:
+    declared = (name for name in names if (word + "_").startswith(name + "_"))
+    return max(declared, key=len, default=word.partition("_")[0])
+
+
 def _tokens(span: Span, names: Collection[str]) -> Iterator[_Token]:
     text, position = span.source, span.start
     while position < span.end:
@@ -99,8 +109,7 @@ def _tokens(span: Span, names: Collection[str]) -> Iterator[_Token]:
             )
         word, kind = match[0], str(match.lastgroup)
         if kind == "name":
-            declared = (name for name in names if (word + "_").startswith(name + "_"))
-            word = max(declared, key=len, default=word.partition("_")[0])
+            word = _stem(word, names)
         elif kind == "mark":
             kind = _SPELLINGS.get(word, word)
         if kind != "space":
@@ -179,14 +188,18 @@ class _Parser:
     def derived(self) -> Node:
         first = self.next
         operand = self.atom()
-        variables: list[str] = []
+        variables, is_primed = list[str](), True
         while mark := self.accept("subscript", "'"):
+            is_primed &= mark.kind == "'"
             for variable in [self.primed] if mark.kind == "'" else self.subscript(mark, first):
                 variables.append(variable)
                 limits.ORDER.check(len(variables))
         if not variables:
             return operand
-        return tree.Derivative(self.since(first), operand, tuple(variables))
+        if isinstance(operand, tree.Name) and (bracket := self.accept("(")):
+            arguments = self.bracketed(bracket)
+            operand = tree.Call(self.since(first), operand.name, arguments)
+        return tree.Derivative(self.since(first), operand, tuple(variables), is_primed)
 
     def subscript(self, mark: _Token, first: _Token) -> Iterator[str]:
         letters, position = mark.text.strip("_{}"), 0

@@ -1,7 +1,7 @@
 """A system of equations, read and checked: its names and its operator matrix."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from epgp.equations.from_sympy import SymPyWriter, checked_name
 from epgp.equations.inexact import InexactEquation, JetEvaluator
 from epgp.equations.inference import (
     flux_factors,
+    has_only_primes,
     infer_unknowns,
     infer_variables,
     source_variables,
@@ -22,7 +23,7 @@ from epgp.equations.inference import (
 from epgp.equations.parser import IMAGINARY_UNIT, parse_equation, parse_expression, split_equations
 from epgp.equations.point_sources import PointSource, point_sources, spread_part
 from epgp.equations.polynomials import to_sympy, unused_symbol
-from epgp.equations.variables import in_standard_order
+from epgp.equations.variables import DEFAULT_TIME, in_standard_order
 from epgp.errors import EquationError
 
 Names = str | Iterable[object]
@@ -80,6 +81,18 @@ class ParsedSystem:
             if any(learned & own.residual.symbols for own in general(text)):
                 found[text] = general(text)
         return {text: found[text] for text in nodes if text in found}
+
+    def renamed(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The variables. Where only primes stand for the one variable, it takes the only new name
+        among some that other text gives it."""
+        given, residuals = set(names), list(self._residuals.values())
+        is_open = has_only_primes(residuals) and not source_variables(
+            residuals, self.names - {DEFAULT_TIME}
+        )
+        if self.variables != (DEFAULT_TIME,) or not is_open or DEFAULT_TIME in given:
+            return self.variables
+        new = given - {*self.names, *expressions.FUNCTIONS, "pi", "inf", "infinity"}
+        return tuple(new) if len(new) == 1 else self.variables
 
     def in_jets(self, text: str) -> list[InexactEquation]:
         """One of the equations, in the general form."""
@@ -143,8 +156,12 @@ class ParsedSystem:
 
     def mentions_unknown(self, node: tree.Node) -> bool:
         names = {part.name for part in tree.walk(node) if isinstance(part, tree.Name)}
-        stems, suffixes = names - self.parameters.keys(), ("", *self.variables)
-        return any(stem + suffix in self.unknowns for stem in stems for suffix in suffixes)
+        return any(map(self.is_unknown, names))
+
+    def is_unknown(self, name: str) -> bool:
+        """Whether it names an unknown, or a vector of them."""
+        components = (name + suffix for suffix in ("", *self.variables))
+        return name not in self.parameters and any(own in self.unknowns for own in components)
 
     def _row(self, form: Form, scale: int) -> list[sympy.Expr]:
         row = [sympy.Integer(0)] * len(self.unknowns)
@@ -178,7 +195,10 @@ def read_system(
             "variables in `variables`."
         )
     if not listed_variables:
-        all_variables = in_standard_order([*all_variables, *source_variables(residuals, declared)])
+        mentioned = source_variables(residuals, declared)
+        if len(mentioned) == 1 and not writer.variables and has_only_primes(residuals):
+            return read_system(texts, list(mentioned), unknowns, parameters)
+        all_variables = in_standard_order([*all_variables, *mentioned])
     limits.VARIABLES.check(len(all_variables))
     all_unknowns = listed_unknowns or tuple(
         dict.fromkeys([*writer.unknowns, *infer_unknowns(residuals, all_variables, parameters)])
@@ -188,7 +208,6 @@ def read_system(
         all_unknowns = tuple(own for own in all_unknowns if own != name or own in writer.unknowns)
     limits.UNKNOWNS.check(len(all_unknowns))
     _check_distinct({"variable": all_variables, "unknown": all_unknowns, "parameter": parameters})
-    _check_learned_are_used(residuals, all_variables, parameters)
     return ParsedSystem(texts, all_variables, all_unknowns, parameters)
 
 
@@ -232,20 +251,6 @@ def _check_distinct(names_by_role: Mapping[str, Collection[str]]) -> None:
                     "Give each its own name."
                 )
             roles[name] = role
-
-
-def _check_learned_are_used(
-    residuals: Sequence[tree.Node], variables: Sequence[str], parameters: Parameters
-) -> None:
-    nodes = (node for residual in residuals for node in tree.walk(residual))
-    names = {node.name for node in nodes if isinstance(node, tree.Name)}
-    used = {name + suffix for name in names for suffix in ("", *variables)}
-    for name, value in parameters.items():
-        if value is None and name not in used:
-            raise EquationError(
-                f"The parameter `{name}` is to be learned, but no equation mentions it. "
-                "Check its spelling, or remove it."
-            )
 
 
 def _denominator(form: Form) -> int:

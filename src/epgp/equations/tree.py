@@ -1,8 +1,9 @@
 """The syntax tree of an expression. It records what was written and attaches no meaning."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from typing import Any
 
 from epgp.errors import EquationError, Option
 
@@ -56,6 +57,7 @@ class Derivative(_Located):
 
     operand: "Node"
     variables: tuple[str, ...]
+    is_primed: bool = field(default=False, compare=False)  # written with primes alone
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,16 @@ def children(node: Node) -> tuple[Node, ...]:
         case Power():
             return (node.base, node.exponent)
     return ()
+
+
+def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
+    """The node with each of its children changed."""
+    parts: dict[str, Any] = {
+        name: tuple(map(change, own)) if isinstance(own, tuple) else change(own)
+        for name, own in vars(node).items()
+        if name in ("operand", "arguments", "entries", "terms", "factors", "base", "exponent")
+    }
+    return replace(node, **parts)
 
 
 def walk(node: Node) -> Iterator[Node]:

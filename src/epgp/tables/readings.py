@@ -93,8 +93,9 @@ def positions(frame: pd.DataFrame, variables: Sequence[str], needed: Array | boo
         raise DataError(
             f"There is no column {', '.join(missing)} among {listing(frame)}. Name one after each "
             "variable, or map it. Map the column of a sensor to its place: 'u at x=0.1'."
-            + " For samples at even times, `fit` takes their `rate`."
-            * lacks_time,
+            + " For samples at even times, `fit` takes their `rate`." * lacks_time
+            + ' Primes are derivatives in another variable if that is listed: variables="x".'
+            * (lacks_time and len(variables) == 1),
             *options[: 1 + lacks_time],
         )
     result = np.empty((len(frame), len(variables)))
