@@ -9,6 +9,7 @@ import sympy
 from epgp.algebra import Component, Symbols, find_components
 from epgp.algebra.explanation import describe, format_number
 from epgp.algebra.potentials import find_parametrization
+from epgp.equations.combinations import Combination, read_combination
 from epgp.equations.conditions import Statement, place_names, read_conditions, split_conditions
 from epgp.equations.formulas import Formula
 from epgp.equations.inexact import InexactEquation
@@ -259,15 +260,24 @@ class PDE:
         """
         return self._system.operator(text)
 
-    def quantity(self, text: str) -> Quantity:
-        """Any scalar expression in the unknowns, as a function of linear ones.
+    def combination(self, text: str) -> Combination:
+        """A linear expression whose factors may use the variables and the columns of a table.
+
+        >>> PDE("u_x + v_y = 0").combination("cos(a)*u + sin(a)*v").columns
+        ('a',)
+        """
+        return read_combination(self._system, text)
+
+    def quantity(self, text: str, named: Mapping[str, Combination] | None = None) -> Quantity:
+        """Any scalar expression in the unknowns and in some `named` combinations of them, as a
+        function of linear ones.
 
         >>> PDE("u_x + v_y = 0").quantity("norm(u, v)^2/2").operator
         Matrix([
         [1, 0],
         [0, 1]])
         """
-        return read_quantity(self._system, text)
+        return read_quantity(self._system, text, named or {})
 
     def read_conditions(self, texts: Sequence[str]) -> list[Statement]:
         """The meaning of conditions such as `u = 0 on x = 0`, in the names of this system."""

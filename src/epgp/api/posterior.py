@@ -101,8 +101,10 @@ class Posterior:
         names = list(self.pde.learned)
         return pd.DataFrame(self._fitted.covariance.copy(), names, names)
 
-    def _reader(self, names: list[str], count: int) -> Reader:
-        fit = self._fitted.fullest
+    def _reader(
+        self, names: list[str], count: int, columns: Mapping[str, Array] | None = None
+    ) -> Reader:
+        fit, process = self._fitted.fullest, self._process
         require_memory(
             4 * count * len(names) * fit.system.copies,
             f"Predicting {len(names)} quantities at {count} points",
@@ -113,15 +115,20 @@ class Posterior:
         detail, errors = dict(fit.detail.columns if fit.detail else ()), {}
         for name, noise in self.noise.items():
             total = math.hypot(noise, offsets.get(name, 0), drifts.get(name, 0))
-            errors[self.pde.operator(name)] = math.sqrt(
+            errors[name if name in process.combinations else self.pde.operator(name)] = math.sqrt(
                 total**2 - min(abs(detail.get(name, 0)), total) ** 2
             )
-        return Reader(self._fitted, list(map(self.pde.quantity, names)), errors, self._device)
+        quantities = list(map(process.quantity, names))
+        return Reader(self._fitted, quantities, errors, self._device, columns or {})
 
     def predict(self, points: Any, quantities: Quantities = None) -> Prediction[pd.DataFrame]:
-        """Mean and deviation at the rows of a table, with a column for each quantity."""
+        """Mean and deviation at the rows of a table, with a column for each quantity.
+
+        A fitted column such as `"nx*Bx + ny*By"` goes by its header, and takes `nx` and `ny` from
+        the points.
+        """
         names, table = self._process.names(quantities), self._process.table(points)
-        reader = self._reader(names, len(table))
+        reader = self._reader(names, len(table), self._process.columns(table, names))
         places = self._process.points(table)
         return Prediction(
             reader, names, lambda read, _: read(places), partial(pd.DataFrame, index=table.index)
@@ -138,6 +145,11 @@ class Posterior:
         import xarray
 
         names, variables = self._process.names(quantities), self.pde.variables
+        needed = {column for name in names for column in self._process.quantity(name).columns}
+        fixed = {name: axes.pop(name) for name in needed & set(axes) if not np.ndim(axes[name])}
+        if lacking := sorted(needed - set(fixed)):
+            raise DataError(f"The grid needs one number for each of {', '.join(lacking)} too.")
+        columns = self._process.columns(self._process.table(fixed), names) if fixed else {}
         if set(axes) != set(variables):
             raise DataError(
                 f"The grid needs exactly the axes {', '.join(variables)}, each an array or one "
@@ -166,10 +178,13 @@ class Posterior:
         if lazy and grid.size:
             later = partial(lazily, grid=grid, quantities=len(names))
             return Prediction(
-                self._reader(names, 0), names, lambda read, kind: later(read, dtype=kind), dataset
+                self._reader(names, 0, columns),
+                names,
+                lambda read, kind: later(read, dtype=kind),
+                dataset,
             )
         return Prediction(
-            self._reader(names, grid.size), names, lambda read, _: read(grid), dataset
+            self._reader(names, grid.size, columns), names, lambda read, _: read(grid), dataset
         )
 
     def _axis(self, name: str, values: Any) -> Array:

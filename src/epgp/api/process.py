@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy
+from scipy.linalg import block_diag
 
 from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Block
@@ -18,8 +20,10 @@ from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.features import MAX_EXPONENT, Probe, total
 from epgp.compute.memory import require_memory
+from epgp.equations.combinations import Combination
 from epgp.equations.formulas import describe
 from epgp.equations.numbers import as_number
+from epgp.equations.quantities import Quantity
 from epgp.errors import DataError, EPGPError
 from epgp.inference.fitted import Fitted
 from epgp.labels import NO_LABELS, Labels
@@ -27,7 +31,8 @@ from epgp.region.surfaces import Surface, inside_all
 from epgp.solvers.fields import Field
 from epgp.tables.conventions import read_points
 from epgp.tables.dates import describe_position
-from epgp.tables.readings import positions
+from epgp.tables.meanings import combinations
+from epgp.tables.readings import factor_values, positions
 
 if TYPE_CHECKING:
     import xarray
@@ -83,6 +88,18 @@ class Process:
             raise EPGPError("`quantities` is empty. Name one, or leave it out for the unknowns.")
         return names
 
+    @cached_property
+    def combinations(self) -> dict[str, Combination]:
+        return combinations(self.system.pde, self.labels)
+
+    def quantity(self, text: str) -> Quantity:
+        return self.system.pde.quantity(text, self.combinations)
+
+    def columns(self, table: Any, names: Sequence[str]) -> dict[str, Array]:
+        """What some quantities take from a table of points, beside the variables."""
+        each = (factor_values(table, self.quantity(name).columns, name) for name in names)
+        return {column: values for own in each for column, values in own.items()}
+
     def operator(self, names: Sequence[str]) -> PolynomialMatrix:
         return self.system.scaled(sympy.Matrix.vstack(*map(self.system.pde.operator, names)))
 
@@ -96,7 +113,25 @@ class Process:
         return points
 
     def probe_at(self, points: Any, names: Sequence[str]) -> Probe:
-        return Probe(self.points(self.table(points)), self.operator(names))
+        """All points for the first of some linear quantities, and then for the next."""
+        table = self.table(points)
+        where = self.points(table)
+        if not any(self.quantity(name).combined for name in names):
+            return Probe(where, self.operator(names))
+        known = known_values(self.system, where)
+        known |= {name: own[:, None] for name, own in self.columns(table, names).items()}
+        operators, factors = [], []
+        for name, quantity in zip(names, map(self.quantity, names), strict=True):
+            operators.append(
+                quantity.operator if quantity.is_combination else self.system.pde.operator(name)
+            )
+            each = quantity(np.eye(len(quantity.rows))[:, None], known)
+            factors.append(np.broadcast_to(each, (len(where), len(quantity.rows))))
+        mixing = block_diag(*factors)
+        if self.system.copies == 2:
+            mixing = np.block([[mixing.real, -mixing.imag], [mixing.imag, mixing.real]])
+        operator = self.system.scaled(sympy.Matrix.vstack(*operators))
+        return Probe(np.tile(where, (len(names) * self.system.copies, 1)), operator, mixing)
 
     def _check_layers(self, points: Array) -> None:
         """Nothing was fitted in a layer that the domain does not reach."""
@@ -154,7 +189,7 @@ class Process:
 
         names, variables = self.names(quantities), self.system.pde.variables
         table = self.table(points)
-        wanted = list(map(self.system.pde.quantity, names))
+        wanted = list(map(self.quantity, names))
         rows = sympy.Matrix.vstack(*(quantity.operator for quantity in wanted))
         probe = Probe(self.points(table), self.system.scaled(rows))
         count = whole_number("n", n, 1)
@@ -171,6 +206,7 @@ class Process:
         known = {
             k: np.expand_dims(v, -1) for k, v in known_values(self.system, probe.points).items()
         }
+        known |= {name: own[:, None, None] for name, own in self.columns(table, names).items()}
         found = (
             quantity(part, known)[..., 0].T for quantity, part in zip(wanted, parts, strict=True)
         )
@@ -189,7 +225,7 @@ class Process:
         )
         with one_thread_pool():
             matrix = self.spread.covariance(first, second)
-        rows, columns = len(first.points), len(second.points)
+        rows, columns = (own.size // (copies * len(names)) for own in (first, second))
         blocks = matrix.reshape(copies, len(names), rows, copies, len(names), columns)
         signs = np.array([1, 1j]) if copies == 2 else np.ones(1)
         total = np.einsum("c,cqadrb,d->aqbr", signs, blocks, signs.conj())

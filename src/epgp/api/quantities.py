@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import sympy
@@ -77,13 +77,24 @@ def _normal_draws(size: int) -> Array:
 class Reader:
     """Some quantities of a fit, as arrays (quantities, points).
 
-    `errors` has the deviation of a new sensor's reading of each observed row, in each real part.
+    `errors` has the deviation of a new sensor's reading of each observed row, in each real part;
+    and that of each combination, by name. `columns` are what combinations take from the points.
     """
 
     fitted: Fitted
     quantities: Sequence[Quantity]
-    errors: Mapping[sympy.ImmutableMatrix, float]
+    errors: Mapping[sympy.ImmutableMatrix | str, float]
     device: Device | None
+    columns: Mapping[str, Array] = field(default_factory=dict)
+
+    def _known(self, points: Array, tile: slice) -> dict[str, Any]:
+        """A column with one entry holds for every point."""
+        columns = {
+            n: own[..., tile] if own.shape[-1] > 1 else own for n, own in self.columns.items()
+        }
+        return known_values(self.fitted.system, points) | {
+            n: own[..., None] for n, own in columns.items()
+        }
 
     @cached_property
     def _linear(self) -> list[int]:
@@ -97,7 +108,8 @@ class Reader:
     @property
     def are_complex(self) -> list[bool]:
         value = 1j if self.fitted.system.copies == 2 else 1.0
-        known = known_values(self.fitted.system, np.zeros((1, self.fitted.system.dimension)))
+        known = {name: np.ones(1) for quantity in self.quantities for name in quantity.columns}
+        known |= self._known(np.zeros((1, self.fitted.system.dimension)), slice(1))
         return [
             np.iscomplexobj(q(np.full((len(q.rows), 1, 1), value), known)) for q in self.quantities
         ]
@@ -108,9 +120,10 @@ class Reader:
         For Σ c·(observed rows) with the least c, the variance is Σ |c|²σ²/h. The leverages h are 1
         for independent rows. Dividing by them keeps redundant rows from averaging their errors.
         """
-        if row in self.errors or not self.errors:
-            return self.errors.get(row, 0.0)
-        system, rows = self.fitted.system, sympy.ImmutableMatrix.vstack(row, *self.errors)
+        errors = {key: own for key, own in self.errors.items() if not isinstance(key, str)}
+        if row in errors or not errors:
+            return errors.get(row, 0.0)
+        system, rows = self.fitted.system, sympy.ImmutableMatrix.vstack(row, *errors)
         terms = system.frame.operator(numeric(system.pde, rows, system.values)).coefficients
         vectors = terms.swapaxes(1, 2).reshape(-1, rows.rows)
         sizes = np.linalg.norm(vectors, axis=0)
@@ -118,29 +131,48 @@ class Reader:
         inverse = np.linalg.pinv(observed)
         if np.linalg.norm(observed @ (factors := inverse @ wanted) - wanted) > _OUTSIDE_SPAN:
             return 0.0
-        variances = np.abs(factors[:, 0] * list(self.errors.values())) ** 2
+        variances = np.abs(factors[:, 0] * list(errors.values())) ** 2
         shares = np.abs(np.diagonal(inverse @ observed)) * sizes[1:] ** 2
         return float(sizes[0] * np.sqrt(np.sum(variances[shares > 0] / shares[shares > 0])))
 
-    def _moments(self, quantity: Quantity, points: Array, has_errors: bool) -> tuple[Array, Array]:
+    def _moment(
+        self,
+        quantity: Quantity,
+        points: Array,
+        known: dict[str, Any],
+        moment: int,
+        has_errors: bool,
+    ) -> Array:
+        """The mean (0) or the deviation (1)."""
         system, size = self.fitted.system, len(quantity.rows)
         predictor = Predictor(self.fitted, quantity.operator, self.device)
-        errors = np.tile([self._error(row) * has_errors for row in quantity.rows], system.copies)
+        if quantity.is_combination and not moment:
+            return quantity(predictor.mean(points)[..., None], known)[:, 0]
+        # The rows of combinations come first. Their sums are read with one error each.
+        mixed = sum(own.operator.rows for own, _ in quantity.combined.values())
+        errors = np.array([self._error(row) * has_errors for row in quantity.rows])
+        errors = np.tile(errors * (np.arange(size) >= mixed), system.copies)
         covariance = predictor.covariance(points) + np.diag(errors**2)
         sizes = np.sqrt(np.einsum("nii->ni", covariance))[..., None] + 1e-300
         values, turn = np.linalg.eigh(covariance / sizes / sizes.swapaxes(1, 2))
         roots = sizes * (turn * np.sqrt(np.maximum(values, 0))[:, None]) @ turn.swapaxes(1, 2)
-        normal = _normal_draws(len(errors) + len(system.values))
-        parts = predictor.parts(points)[..., None] + (roots @ normal[: len(errors)]).swapaxes(0, 1)
-        known = known_values(system, points)
-        for name, own in zip(system.pde.learned, normal[len(errors) :], strict=True):
+        ends = np.cumsum([len(errors), len(system.values), system.copies * len(quantity.combined)])
+        normal, of_values, of_sums = np.split(_normal_draws(int(ends[-1])), ends[:2])
+        parts = predictor.parts(points)[..., None] + (roots @ normal).swapaxes(0, 1)
+        for name, own in zip(system.pde.learned, of_values, strict=True):
             known[name] = known[name] + self.fitted.estimates[name].std * own
-        draws = quantity(from_parts(parts.reshape(system.copies, size, *parts.shape[1:])), known)
+        of_sums = from_parts(of_sums.reshape(system.copies, -1, normal.shape[1])) * has_errors
+        misread = {
+            n: self.errors.get(n, 0) * own
+            for n, own in zip(quantity.combined, of_sums, strict=True)
+        }
+        rows = from_parts(parts.reshape(system.copies, size, *parts.shape[1:]))
+        draws = quantity(rows, known, misread)
         # A root or a logarithm is taken where it exists, if that is so at the mean.
         valid = np.ma.masked_array(
             draws[:, 1:], ~np.isfinite(draws[:, 1:]) | np.isnan(draws[:, :1])
         )
-        return np.ma.filled(valid.mean(axis=1), np.nan), np.ma.filled(valid.std(axis=1), np.nan)
+        return np.asarray(np.ma.filled(valid.std(axis=1) if moment else valid.mean(axis=1), np.nan))
 
     def _read(
         self, linear: Callable[[Places], Array], places: Places, moment: int, has_errors: bool
@@ -151,12 +183,11 @@ class Reader:
             found = dict(zip(self._linear, linear(places) if self._linear else (), strict=True))
             for place, quantity in enumerate(self.quantities):
                 if place not in found:
-                    chunks = tiles(count_of(places), _DRAWS * len(quantity.rows), _ENTRIES)
-                    parts = (
-                        self._moments(quantity, points_of(places, tile), has_errors)
-                        for tile in chunks
-                    )
-                    found[place] = np.concatenate([np.zeros(0), *(part[moment] for part in parts)])
+                    parts = [np.zeros(0)]
+                    for tile in tiles(count_of(places), _DRAWS * len(quantity.rows), _ENTRIES):
+                        known = self._known(points := points_of(places, tile), tile)
+                        parts.append(self._moment(quantity, points, known, moment, has_errors))
+                    found[place] = np.concatenate(parts)
         return np.array([found[place] for place in range(len(found))])
 
     def mean(self, places: Places) -> Array:

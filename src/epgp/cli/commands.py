@@ -134,8 +134,6 @@ def fit(
         if save is not None:
             check_model_name(save)
         pde = _build_pde(equations, variables, unknowns, given, learned).named_by(conditions, box)
-        for quantity in quantities or []:
-            pde.quantity(quantity)
         method = "s-epgp" if lines and method == "auto" else method
         request = checked_request(
             method, lines, seed, options.parse_errors(errors), exact, tolerance
@@ -143,14 +141,17 @@ def fit(
         with one_thread_pool(), showing_progress(None):
             labels = stated_labels(pde, sensors, header, missing, positions)
             tables = Tables.read(pde, data, noise_levels, 0, labels, mapping, rate)
-            asked = predictions.asked_for(points_file, values, pde, tables.labels)
+            needed = predictions.needed_columns(pde, tables.labels, quantities or [])
+            asked = predictions.asked_for(points_file, values, pde, tables.labels, needed)
             wanted = None if asked is None else predictions.reach_beyond(tables, asked)
             posterior = fit_tables(tables, conditions, box, request, find_device(device), wanted)
         warn_of(posterior._complaints)
         typer.echo(posterior.summary(), err=True)
         table = None
         if save is None or at or output or quantities:
-            points = predictions.completed(asked, predictions.measured_at(tables), posterior)
+            points = predictions.completed(
+                asked, predictions.measured_at(tables, needed), posterior
+            )
             table = predictions.tabulate(posterior, points, quantities or [], reading_std)
         if save is not None:
             posterior.save(save)
@@ -182,7 +183,8 @@ def predict(
             check_table_format(output)
         fitted = read_model(model)
         posterior = Posterior(fitted)
-        asked = predictions.asked_for(points, values, posterior.pde, fitted.labels)
+        needed = predictions.needed_columns(posterior.pde, fitted.labels, quantities or [])
+        asked = predictions.asked_for(points, values, posterior.pde, fitted.labels, needed)
         where = predictions.completed(asked, None, posterior)
         table = predictions.tabulate(posterior, where, quantities or [], reading_std)
         predictions.deliver(posterior, table, output)

@@ -17,16 +17,27 @@ from epgp.tables.conventions import read_points
 from epgp.tables.dates import as_dates
 from epgp.tables.formats import write_table, write_text
 from epgp.tables.intake import Tables, naming
+from epgp.tables.meanings import combinations
 from epgp.tables.readings import positions
 
 _GRID_POINTS = {1: 101, 2: 41, 3: 15}
 
 
+def needed_columns(pde: PDE, labels: Labels, quantities: Sequence[str]) -> list[str]:
+    """Those that the quantities take from the points, beside the variables."""
+    each = (pde.quantity(text, combinations(pde, labels)).columns for text in quantities)
+    return list(dict.fromkeys(name for own in each for name in own))
+
+
 def asked_for(
-    path: Path | None, values: Mapping[str, Sequence[float | str]], pde: PDE, labels: Labels
+    path: Path | None,
+    values: Mapping[str, Sequence[float | str]],
+    pde: PDE,
+    labels: Labels,
+    needed: Sequence[str],
 ) -> pd.DataFrame | None:
     """Every combination of the positions in a file and of the `values`, in the model's terms."""
-    if strangers := [name for name in values if name not in pde.variables]:
+    if strangers := [name for name in values if name not in (*pde.variables, *needed)]:
         raise DataError(
             f"--at names {strangers[0]}, but the variables are {', '.join(pde.variables)}."
         )
@@ -35,16 +46,20 @@ def asked_for(
         with naming(path):
             table = read_points(path, pde, labels)
             positions(table, others := [name for name in pde.variables if name not in values])
-        parts.insert(0, table[others])
+        parts.insert(0, table[others + [n for n in needed if n in table and n not in values]])
     return reduce(partial(pd.merge, how="cross"), parts) if parts else None
 
 
-def measured_at(tables: Tables) -> pd.DataFrame | None:
+def measured_at(tables: Tables, needed: Sequence[str]) -> pd.DataFrame | None:
     """The complete positions in the tables, if those are all in memory."""
     frames = [part for part in tables.parts if isinstance(part, pd.DataFrame)]
     if not frames or len(frames) < len(tables.parts):
         return None
-    parts = [frame[list(tables.pde.variables)].dropna() for frame in frames if len(frame)]
+    parts = [
+        frame.reindex(columns=[*tables.pde.variables, *needed]).dropna()
+        for frame in frames
+        if len(frame)
+    ]
     if any(not part.dtypes.equals(parts[0].dtypes) for part in parts):
         parts = [part.apply(_in_utc) for part in parts]
     return pd.concat(parts, ignore_index=True)
@@ -62,9 +77,11 @@ def completed(
     """The variables that were not asked for take the data's values, or else those of a grid."""
     fitted = posterior._fitted
     variables = list(posterior.pde.variables)
+    given = [name for table in (asked, measured) if table is not None for name in table.columns]
+    wanted = list(dict.fromkeys([*variables, *given]))
     if not (others := [name for name in variables if asked is None or name not in asked.columns]):
         assert asked is not None
-        return asked[variables]
+        return asked[[name for name in wanted if name in asked.columns]]
     if measured is None and fitted.count and fitted.keeps_every_reading:
         where = np.vstack([block.positions for block in fitted.measured])
         measured = _shown(
@@ -78,11 +95,10 @@ def completed(
         measured = _shown(
             pd.MultiIndex.from_product(axes, names=others).to_frame(index=False), fitted.labels
         )
-    return (
-        measured
-        if asked is None
-        else asked.merge(measured[others].drop_duplicates(), "cross")[variables]
-    )
+    if asked is None:
+        return measured
+    others = [name for name in wanted if name not in asked.columns]
+    return asked.merge(measured[others].drop_duplicates(), "cross")[wanted]
 
 
 def _in_utc(column: pd.Series) -> pd.Series:
@@ -92,7 +108,7 @@ def _in_utc(column: pd.Series) -> pd.Series:
 
 def reach_beyond(tables: Tables, wanted: pd.DataFrame) -> dict[str, tuple[float, float]]:
     """The range round the data and the points, in each variable where those leave the data's."""
-    box, names = {}, list(wanted.columns)
+    box, names = {}, [name for name in wanted.columns if name in tables.pde.variables]
     for name, new in zip(names, positions(wanted, names).T, strict=True):
         axis = tables.pde.variables.index(name)
         old = np.concatenate(

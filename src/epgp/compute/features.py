@@ -59,6 +59,13 @@ class Probe:
         mixing = None if self.mixing is None else self.mixing[points]
         return replace(self, points=self.points[points], mixing=mixing)
 
+    def single(self, reading: int) -> Probe:
+        """One of the readings, with an operator of one row and no `mixing`."""
+        row, point = divmod(reading, len(self.points))
+        factors = np.eye(self.readings)[[row]] if self.mixing is None else self.mixing[[point]]
+        operator = self.operator.with_coefficients(factors @ self.operator.coefficients)
+        return Probe(self.points[[point]], operator)
+
 
 def exponentials(points: Array, frequencies: Array) -> Array:
     """exp(z·x − ‖Re z‖₁) for points (n, d) and frequencies (m, d): shape (n, m).

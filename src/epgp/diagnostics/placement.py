@@ -18,7 +18,7 @@ def best_sensors(
 
     A sensor takes all readings of its point, with the deviations `noise`.
     """
-    kinds, total = candidates.readings, len(candidates.points)
+    kinds, total = len(noise), candidates.size // len(noise)
     shortlist, room = np.arange(total), max(_MAX_READINGS // kinds, 2 * count)
     if total > room:
         # Half are the least known places, and half are spread over the rest.
@@ -26,7 +26,9 @@ def best_sensors(
         order = np.argsort(-doubt)
         others = np.random.default_rng(0).permutation(order[room // 2 :])[: room - room // 2]
         shortlist = np.append(order[: room // 2], others)
-    candidates, size = candidates.take(shortlist), len(shortlist)
+    # With `mixing`, the points are repeated for each kind of reading.
+    repeats, size = total * np.arange(len(candidates.points) // total), len(shortlist)
+    candidates = candidates.take(np.add.outer(repeats, shortlist).ravel())
     own = field.covariance(candidates, candidates)
     cross = field.covariance(candidates, targets) * np.repeat(weights, len(targets.points))
     # Rounding in the updates acts as a little more noise.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.equations import tree
+from epgp.equations.combinations import Combination
 from epgp.equations.evaluation import ARITIES, Evaluator, entries
 from epgp.equations.forms import Form
 from epgp.equations.parser import IMAGINARY_UNIT, parse_expression
@@ -41,11 +43,24 @@ Value = list[Any]
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """A tree whose largest linear parts are `rows` of an operator. `linear` has their places."""
+    """A tree whose largest linear parts are `rows` of an operator. `linear` has their places.
+
+    `combined` has the combinations that it uses, by name, each with the place of its first row.
+    """
 
     root: tree.Node
     rows: list[sympy.ImmutableMatrix] = field(default_factory=list)
     linear: dict[tree.Node, list[int]] = field(default_factory=dict)
+    combined: dict[str, tuple[Combination, int]] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that its points must have, beside the variables."""
+        return list(dict.fromkeys(c for own, _ in self.combined.values() for c in own.columns))
+
+    @property
+    def is_combination(self) -> bool:
+        return isinstance(self.root, tree.Name) and self.root.name in self.combined
 
     @property
     def is_linear(self) -> bool:
@@ -55,8 +70,11 @@ class Quantity:
     def operator(self) -> sympy.ImmutableMatrix:
         return sympy.ImmutableMatrix.vstack(*self.rows)
 
-    def __call__(self, rows: Array, known: Mapping[str, Any]) -> Array:
-        """From the values of the rows, and of the variables and the coefficients that are `known`.
+    def __call__(
+        self, rows: Array, known: Mapping[str, Any], errors: Mapping[str, Any] | None = None
+    ) -> Array:
+        """From the values of the rows, and of the variables, coefficients and columns that are
+        `known`. A combination's factors may be known by its name, and `errors` are added to it.
 
         The last axis holds draws, of which the first is the centre. Angles are continued from it,
         and so do not jump by a turn.
@@ -67,6 +85,10 @@ class Quantity:
                 return [rows[place] for place in self.linear[node]]
             if isinstance(node, tree.Number):
                 return [np.float64(node.value)]
+            if isinstance(node, tree.Name) and (name := node.name) in self.combined:
+                own, first = self.combined[name]
+                factors = known[name] if name in known else own.factors_at(known)
+                return [sum(map(mul, factors, rows[first:]), (errors or {}).get(name, 0))]
             if isinstance(node, tree.Name):
                 return [{**_CONSTANTS, **known}[node.name]]
             return _combined(node, [value(child) for child in tree.children(node)])
@@ -119,6 +141,8 @@ def _combined(node: tree.Node, parts: list[Value]) -> Value:
 
 
 def _split(quantity: Quantity, node: tree.Node, system: ParsedSystem, evaluator: Evaluator) -> None:
+    if isinstance(node, tree.Name) and node.name in quantity.combined:
+        return
     try:
         forms: tuple[Form, ...] = entries(evaluator.homogeneous(node))
     except EquationError:
@@ -141,14 +165,28 @@ def _split(quantity: Quantity, node: tree.Node, system: ParsedSystem, evaluator:
             for child in tree.children(node):
                 _split(quantity, child, system, evaluator)
             return
-        quantity.rows.extend(row for row in dict.fromkeys(rows) if row not in quantity.rows)
-        quantity.linear[node] = [quantity.rows.index(row) for row in rows]
+        first = sum(own.operator.rows for own, _ in quantity.combined.values())
+        quantity.rows.extend(row for row in dict.fromkeys(rows) if row not in quantity.rows[first:])
+        quantity.linear[node] = [quantity.rows.index(row, first) for row in rows]
 
 
-def read_quantity(system: ParsedSystem, text: str) -> Quantity:
+def read_quantity(system: ParsedSystem, text: str, named: Mapping[str, Combination]) -> Quantity:
     if not isinstance(text, str):
         raise EquationError(f"{text!r:.60} is not text. Write an expression such as `u_x`.")
-    quantity = Quantity(parse_expression(text, system.names, system.variables))
+    # A column is also asked for by its expression, or by a header that is no name.
+    words = ((name, (name, own.root.span.source)) for name, own in named.items())
+    same = [
+        name for name, own in words if "".join(text.split()) in ("".join(w.split()) for w in own)
+    ]
+    quantity = Quantity(
+        tree.Name(tree.Span(text, 0, len(text)), text if text in named else same[0])
+        if same
+        else parse_expression(text, {*system.names, *named}, system.variables)
+    )
+    for name in dict.fromkeys(n.name for n in tree.walk(quantity.root) if isinstance(n, tree.Name)):
+        if name in named:
+            quantity.combined[name] = named[name], len(quantity.rows)
+            quantity.rows.extend(map(named[name].operator.row, range(named[name].operator.rows)))
     _split(
         quantity,
         quantity.root,
@@ -159,5 +197,6 @@ def read_quantity(system: ParsedSystem, text: str) -> Quantity:
         raise quantity.root.span.error(
             f"`{quantity.root.span.text}` has no unknown. Use any of {', '.join(system.unknowns)}."
         )
-    quantity(np.ones((len(quantity.rows), 1)), dict.fromkeys(system.names, np.float64(1)))
+    ones = dict.fromkeys((*system.names, *quantity.columns), np.float64(1))
+    quantity(np.ones((len(quantity.rows), 1)), ones)
     return quantity

@@ -9,6 +9,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.compute.features import Probe
+from epgp.compute.hashing import row_keys
 from epgp.model.channels import Channels
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.noise import Noise, NoiseGroup
@@ -55,6 +56,21 @@ class Observations:
     def points(self) -> Array:
         """Of each reading."""
         return np.concatenate([np.tile(probe.points, (probe.readings, 1)) for probe in self.probes])
+
+    def single(self, row: int) -> Probe:
+        """The probe of one reading."""
+        ends = np.cumsum([probe.size for probe in self.probes])
+        probe = self.probes[place := int(np.searchsorted(ends, row, "right"))]
+        return probe.single(row - ends[place] + probe.size)
+
+    @cached_property
+    def directions(self) -> Array:
+        """For each reading, a key of its own factors on the rows of its operator; 0 for none."""
+        keys = (
+            np.zeros(p.size, np.uint64) if p.mixing is None else row_keys(p.mixing)
+            for p in self.probes
+        )
+        return np.concatenate(list(keys))
 
     @property
     def has_series(self) -> bool:

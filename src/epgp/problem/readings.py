@@ -32,8 +32,8 @@ class Readings:
     """Some linear expressions in the unknowns, each read at the same positions.
 
     With `mixing`, there is one name, and each position reads its own combination of the rows of
-    `operator`, as a normal derivative on a curved wall does. A complex one has a factor for the
-    real part of each row, and then for each imaginary part.
+    `operator`, as a sensor with a direction or a normal derivative on a curved wall does. A complex
+    one has a factor for the real part of each row, and then for each imaginary part.
     """
 
     names: tuple[str, ...]
@@ -52,6 +52,14 @@ class Readings:
     def is_measured(self) -> bool:
         return self.table is not None
 
+    def sizes(self, rows: Array) -> Array:
+        """(names, ...): the size of each name, from those of the rows of the operator."""
+        if self.mixing is None:
+            return rows
+        # A condition's factors are weights or a normal's entries, and tell nothing of its units.
+        factors = np.abs(self.mixing[:, : len(rows)]).max(0, initial=0) if self.is_measured else 1
+        return np.asarray((rows.T * factors).max(axis=-1).T[None])
+
     def settled(self, coefficients: Array) -> Readings:
         if self.formula is None:
             return self
@@ -67,7 +75,9 @@ class Readings:
         return replace(self, values=self.values * weights, mixing=mixing, weights=weights)
 
     def quantity(self, row: int) -> Readings:
-        """One of the names, of readings without `mixing`."""
+        """One of the names."""
+        if self.mixing is not None:
+            return self
         deviations = np.broadcast_to(self.deviations, self.values.shape)
         return replace(
             self,
@@ -142,9 +152,8 @@ def scaled_system(
     sizes: dict[int, dict[int, float]] = {}
     for block in readings:
         operator = numeric(pde, block.operator, values)
-        units = np.abs(frame.operator(operator).coefficients)
-        for row, read in enumerate(block.values):
-            terms = units[:, row] if block.mixing is None else units.max(axis=1)
+        units = block.sizes(np.abs(frame.operator(operator).coefficients).swapaxes(0, 1))
+        for terms, read in zip(units, block.values, strict=True):
             if (size := _root_mean_square(read)) > 0 and terms.any():
                 order = int(operator.exponents[terms.any(axis=1)].sum(axis=1).max())
                 for group in set(groups[terms.any(axis=0)]):
@@ -225,9 +234,11 @@ def noise_groups(system: System, readings: Sequence[Readings]) -> tuple[NoiseGro
             np.abs(operator.coefficients).sum(axis=2),
             1,
         )
+        # The rows of a complex field are the real parts, and then the imaginary ones.
+        sizes = block.sizes(sizes[: block.operator.rows])
         deviations = np.broadcast_to(block.deviations, block.values.shape)
         for row, name in enumerate(block.names):
-            expected[name] = float(sizes[row] if block.mixing is None else sizes.max()) or 1.0
+            expected[name] = float(sizes[row]) or 1.0
             for kind, rows in _kinds(deviations[row]).items():
                 if rows.any():
                     members.setdefault((name, kind), []).append(block.values[row, rows])

@@ -13,6 +13,7 @@ from epgp.arrays import Array
 from epgp.compute.features import Probe, total
 from epgp.inference.fitted import Fitted
 from epgp.problem.readings import count_readings
+from epgp.tables.meanings import combinations
 
 # Products of two such numbers stay finite.
 _LARGEST = 1e150
@@ -123,8 +124,12 @@ def check_fit(fitted: Fitted) -> None:
         or count_readings(fitted.measured) > fitted.count
     ):
         raise ValueError("its tables do not hold its readings")
-    for name in {name for block in fitted.measured for name in block.names}:
+    named = combinations(pde, fitted.labels)
+    for name in {name for block in fitted.measured for name in block.names} - set(named):
         pde.operator(name)
+    for block in (block for block in fitted.measured if block.mixing is not None):
+        if block.names[0] not in named:
+            raise ValueError("a column's expression is missing")
     field = Probe(fitted.inside[:_TRIED], system.scaled(sympy.eye(len(pde.unknowns))))
     probes = [field]
     if blocks := (*fitted.readings, *fitted.wild):

@@ -19,11 +19,18 @@ from epgp.tables.formats import OWN_RATE
 from epgp.tables.frames import Role, as_frame
 from epgp.tables.headers import candidate_names, find_header, is_expected, split_unit
 from epgp.tables.layouts import describes_times
-from epgp.tables.meanings import Meaning, is_observed, mapped_meanings, meanings_of
+from epgp.tables.meanings import (
+    Meaning,
+    factor_columns,
+    is_observed,
+    mapped_meanings,
+    meanings_of,
+    self_described,
+)
 from epgp.tables.model_units import ModelUnits
 from epgp.tables.pairs import with_complex_columns, with_whole_times
 from epgp.tables.rates import COUNTED, checked_rate, with_counted_times
-from epgp.tables.readings import SENSOR, measurements, numbers, positions
+from epgp.tables.readings import DEFINED_AS, SENSOR, measurements, numbers, positions
 from epgp.tables.sensors import key_of, labelled
 from epgp.tables.wanted import Wanted, column_name, column_number
 from epgp.tables.wide import Station, melted, stations_of
@@ -72,15 +79,20 @@ class TableReader:
         self._columns, self._rate = checked_columns(columns), checked_rate(pde, rate)
         pairs = deviations.items() if isinstance(deviations, Mapping) else ()
         self._deviations = {column: name for name, column in pairs if isinstance(column, str)}
-        self._names = [*pde.variables, *pde.unknowns, *self._deviations]
-        # An earlier table may have had columns of deviations that these do not.
-        earlier = [*self._names, *(split_unit(text)[0] for _, text in labels.columns)]
-        self._mapped = mapped_meanings(pde, dict(labels.columns), earlier)
-        self._mapped |= mapped_meanings(pde, self._columns, self._names)
+        self._map()
         self._sensors, self._fills = dict.fromkeys(labels.sensors), dict.fromkeys(labels.fills)
         self.seen: dict[str, None] = {}
         self.ignored: dict[str, None] = {}
         self.width = 1
+
+    def _map(self) -> None:
+        pde, remembered = self._pde, dict(self._labels.columns)
+        self._factors = factor_columns(pde, remembered | self._columns)
+        self._names = [*pde.variables, *pde.unknowns, *self._deviations, *self._factors]
+        # An earlier table may have had columns of deviations that these do not.
+        earlier = [*self._names, *(split_unit(text)[0] for text in remembered.values())]
+        self._mapped = mapped_meanings(pde, remembered, earlier)
+        self._mapped |= mapped_meanings(pde, self._columns, self._names)
 
     def finished(self) -> Labels:
         """What is known after the last table."""
@@ -110,7 +122,7 @@ class TableReader:
             header: own
             for header, own in self._mapped.items()
             if header in self._columns
-            or (own.place or own.name not in present)
+            or (own.place or own.combination or own.name not in present)
             and not (candidate_names(header, self._names) == [header] and header in units)
         }
 
@@ -118,7 +130,7 @@ class TableReader:
         """Of a variable of a dataset."""
         stem = header.removesuffix("_real").removesuffix("_imag")
         (own,) = meanings_of(self._pde, [stem], self._names, self._mapping([stem]))
-        if is_observed(self._pde, own.name):
+        if own.is_measured(self._pde) or self_described(self._pde, [stem]):
             return "measured"
         return "shared" if own.name in (*self._names, self._labels.sensor_column) else None
 
@@ -172,6 +184,9 @@ class TableReader:
             headers = headers if headers[0] in self._mapped else [*self._pde.unknowns]
         frame = with_complex_columns(frame.set_axis(headers, axis="columns"))
         headers = list(frame.columns)
+        if described_here := self_described(self._pde, headers):
+            self._columns = {h: h for h in described_here if h not in self._mapped} | self._columns
+            self._map()
         meanings = meanings_of(self._pde, headers, self._names, self._mapping(headers))
         if rate := self._rate or own_rate:
             frame, meanings = with_counted_times(
@@ -212,7 +227,7 @@ class TableReader:
         for place, (header, own) in enumerate(zip(headers, meanings, strict=True)):
             if own.name in pde.variables and not own.unit:
                 refuse_serial_dates(frame.iloc[:, place], header, own.name)
-            is_used = own.name in self._names or is_observed(pde, own.name)
+            is_used = own.name in self._names or own.is_measured(pde)
             if (
                 is_used
                 and not points
@@ -228,9 +243,14 @@ class TableReader:
         units = {meanings[place].name: meanings[place].unit for place in once}
         forms = {meanings[place].name: whole.forms.get(headers[place]) for place in once}
         table = self._with_positions(table, units, forms, points)
+        for name in (name for name in self._factors if units.get(name)):
+            table[name] = self._units.converted(name, table[name], units[name], points)
+        combined = {own.name: own.combination for own in meanings if own.combination and not points}
+        for name, combination in combined.items():
+            self._units.add_combination(name, combination)
         wide = [] if points else [place for place, own in enumerate(meanings) if own.place]
         columns = [self._station(frame.iloc[:, [place]], meanings[place]) for place in wide]
-        measured = [] if points else [name for name in units if is_observed(pde, name)]
+        measured = [] if points else [n for n in units if n in combined or is_observed(pde, n)]
         for name in sorted(measured, key=lambda name: (*pde.unknowns, name).index(name)):
             table[name] = self._units.converted(name, table[name], units[name])
         for deviation, name in self._deviations.items():
@@ -238,7 +258,13 @@ class TableReader:
                 unit = units[deviation] or units.get(name, "")
                 table[deviation] = self._units.as_difference(name, table[deviation], unit)
         self.width = 1
-        return self._long(table, measured, stations_of(columns)) if columns else table
+        table = self._long(table, measured, stations_of(columns)) if columns else table
+        texts = {name: own.root.span.source for name, own in combined.items()}
+        return (
+            table.rename(columns={n: n + DEFINED_AS + text for n, text in texts.items()})
+            if texts
+            else table
+        )
 
     def _unfilled(self, column: pd.DataFrame, spread: Spread | None) -> Any:
         values = numbers(column, header := str(column.columns[0]))
@@ -286,7 +312,10 @@ class TableReader:
     def _station(self, column: pd.DataFrame, meaning: Meaning) -> Station:
         header, convert = str(column.columns[0]), self._units.converted
         place = {
-            v: float(convert(v, pd.Series([at]), unit).iloc[0]) for v, at, unit in meaning.place
+            v: float(convert(v, pd.Series([at]), unit).iloc[0])
+            if unit or v not in self._factors
+            else at
+            for v, at, unit in meaning.place
         }
         values = convert(meaning.name, pd.Series(measurements(column, header)), meaning.unit)
         return Station(split_unit(header)[0], place, {meaning.name: values.to_numpy()})
@@ -310,9 +339,8 @@ class TableReader:
                 )
             # Faults are named here, while rows still have the file's numbers.
             positions(table, others, filled[place].to_numpy())
-        shared = [
-            name for name in table.columns if name in (*pde.variables, *self._deviations, column)
-        ]
+        kept = (*pde.variables, *self._deviations, *self._factors, column)
+        shared = [name for name in table.columns if name in kept]
         self.ignored |= dict.fromkeys(
             name for name in table.columns if name not in (*shared, *measured)
         )

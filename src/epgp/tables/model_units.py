@@ -6,12 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from epgp.equations.combinations import Combination
 from epgp.equations.variables import space_names
 from epgp.errors import DataError
 from epgp.labels import DATES, EPOCH_OF, Labels
 from epgp.pde import PDE
 from epgp.tables.epochs import epoch_shift
-from epgp.tables.units import conversion, derived_unit
+from epgp.tables.units import combination_unit, conversion, derived_unit
 
 
 def _scaled(cells: pd.Series, factor: float, offset: float) -> pd.Series:
@@ -33,6 +34,17 @@ class ModelUnits:
         self.units = dict(labels.units)
         self.conversions = dict.fromkeys(labels.conversions)
         self._converted: dict[str, None] = {}
+        self._combinations: dict[str, Combination] = {}
+
+    def add_combination(self, name: str, combination: Combination) -> None:
+        self._combinations[name] = combination
+        for angle in combination.angles:
+            if (conversion(unit := self.units.get(angle, ""), "rad") or (1, 0))[0] != 1:
+                raise DataError(
+                    f"The column {angle!r} is in {unit}, but {name!r} takes it for radians. "
+                    f"Convert it in the expression, as in `cos({angle}*pi/180)`.",
+                    "columns",
+                )
 
     def start_table(self) -> None:
         self._converted = {}
@@ -84,6 +96,10 @@ class ModelUnits:
             return unit
         if known := self.units.get(name):
             return known
+        if name in self._combinations:
+            # A factor with no stated unit may be a sensitivity, and not a pure number.
+            derived = combination_unit(self._pde, self.units, self._combinations[name])
+            return derived if derived and conversion(unit, derived) else unit
         if name not in (*self._pde.variables, *self._pde.unknowns):
             derived = derived_unit(self._pde, self.units, name)
             return derived or unit

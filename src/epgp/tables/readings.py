@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -12,6 +12,8 @@ import pandas as pd
 import sympy
 
 from epgp.arrays import Array
+from epgp.compute.hashing import row_keys
+from epgp.equations.combinations import Combination
 from epgp.equations.variables import time_name
 from epgp.errors import DataError, EPGPError, Option
 from epgp.pde import PDE
@@ -20,6 +22,8 @@ from epgp.problem.readings import Readings
 StatedNoise = float | Mapping[str, float | str] | None
 # The column that holds the keys of sensors' labels. No header is read as this.
 SENSOR = " sensor "
+# In the header of a column that measures a combination: between its name and its expression.
+DEFINED_AS = " := "
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,16 @@ class Intake:
     ignored: tuple[str, ...]
 
 
+def _name(header: str) -> str:
+    return header.partition(DEFINED_AS)[0]
+
+
 def _place(frame: pd.DataFrame, row: int, column: str) -> str:
-    return f"Row {row + 1} (index {frame.index[row]}), column {column!r}"
+    return f"Row {row + 1} (index {frame.index[row]}), column {_name(column)!r}"
 
 
 def listing(frame: pd.DataFrame) -> str:
-    return shortened([str(header) for header in frame.columns if header != SENSOR], 40) or "none"
+    return shortened([_name(str(h)) for h in frame.columns if h != SENSOR], 40) or "none"
 
 
 def shortened(names: Sequence[str], most: int) -> str:
@@ -107,6 +115,22 @@ def positions(frame: pd.DataFrame, variables: Sequence[str], needed: Array | boo
     return result
 
 
+def factor_values(
+    frame: pd.DataFrame, names: Sequence[str], user: str, needed: Array | bool = True
+) -> dict[str, Array]:
+    """The columns that the factors of a combination use. The `needed` rows must be complete."""
+    if missing := [name for name in names if name not in frame.columns]:
+        raise DataError(
+            f"{user!r} needs {', '.join(missing)}, which is no variable or coefficient, and no "
+            f"column among {listing(frame)}. Add such a column, or map one to it.",
+            "columns",
+        )
+    found = {name: numbers(frame, name) for name in names}
+    for name, values in found.items():
+        _refuse(frame, name, needed & ~np.isfinite(values), f"is missing, and {user!r} needs it.")
+    return found
+
+
 def _checked_deviation(value: object) -> float:
     if isinstance(value, Real) and 0 <= float(value) < np.inf:
         return float(value)
@@ -117,6 +141,7 @@ def _checked_deviation(value: object) -> float:
 
 
 def _deviations(frame: pd.DataFrame, column: str, noise: StatedNoise, read: Array) -> Array:
+    column = _name(column)
     setting = noise.get(column) if isinstance(noise, Mapping) else noise
     if setting is None:
         return np.full(1, np.nan)
@@ -132,13 +157,15 @@ def _deviations(frame: pd.DataFrame, column: str, noise: StatedNoise, read: Arra
 
 def observed_columns(
     pde: PDE, columns: Sequence[str], noise: StatedNoise
-) -> dict[str, sympy.Matrix]:
-    """The columns that are named after a linear expression in the unknowns, with its operator."""
+) -> dict[str, sympy.Matrix | Combination]:
+    """The columns that are named after a linear expression in the unknowns, with its meaning."""
     reserved = {SENSOR, *pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
-    operators = {}
+    operators: dict[str, sympy.Matrix | Combination] = {}
     for column in columns:
         try:
-            if column not in reserved:
+            if DEFINED_AS in column:
+                operators[column] = pde.combination(column.partition(DEFINED_AS)[2])
+            elif column not in reserved:
                 operators[column] = pde.operator(column)
         except EPGPError:
             continue
@@ -150,6 +177,25 @@ def measurements(frame: pd.DataFrame, column: str) -> Array:
     cells = numbers(frame, column)
     _refuse(frame, column, np.isinf(cells), "is infinite. Correct it or leave it empty.")
     return cells
+
+
+def _mixed(pde: PDE, frame: pd.DataFrame, own: Combination, block: Readings) -> Readings:
+    """The readings of a combination, with each row's factors."""
+    name, is_read = block.names[0], np.isin(np.arange(len(frame)), block.rows, kind="table")
+    columns = {
+        c: v[block.rows] for c, v in factor_values(frame, own.columns, name, is_read).items()
+    }
+    known = dict(zip(pde.variables, block.positions.T, strict=True)) | columns
+    mixing = np.stack([np.broadcast_to(f, block.rows.shape) for f in own.factors_at(known)], axis=1)
+    is_read[block.rows] = ~np.isfinite(mixing).all(axis=1)
+    _refuse(frame, name, is_read, f"has no finite factor in `{own.root.span.text}`.")
+    if np.iscomplexobj(mixing):
+        mixing, block = np.hstack([mixing, 1j * mixing]), replace(block, values=block.values + 0j)
+    if block.sensors is None and columns and (axis := pde.time) is not None:
+        # Sensors at one place that look in different directions have errors of their own.
+        marks = np.column_stack([np.delete(block.positions, axis, axis=1), *columns.values()])
+        block = replace(block, sensors=row_keys(marks.real).view(np.int64))
+    return replace(block, mixing=mixing.astype(np.result_type(mixing, float)))
 
 
 def table_readings(
@@ -165,11 +211,12 @@ def table_readings(
             "columns",
         )
     values = {column: measurements(frame, column) for column in operators}
-    together: dict[bytes, list[str]] = {}
+    together: dict[bytes | str, list[str]] = {}
     used = np.zeros(len(frame), dtype=bool)
     for column, cells in values.items():
         if (read := ~np.isnan(cells)).any():
-            together.setdefault(np.packbits(read).tobytes(), []).append(column)
+            key = column if DEFINED_AS in column else np.packbits(read).tobytes()
+            together.setdefault(key, []).append(column)
             used |= read
     where = positions(frame, pde.variables, used)
     blocks = []
@@ -177,18 +224,19 @@ def table_readings(
         read = ~np.isnan(values[columns[0]])
         rows = slice(None) if read.all() else read
         deviations = [_deviations(frame, column, noise, read) for column in columns]
-        blocks.append(
-            Readings(
-                tuple(columns),
-                sympy.ImmutableMatrix.vstack(*(operators[column] for column in columns)),
-                where[rows],
-                np.stack([values[column][rows] for column in columns]),
-                np.stack(np.broadcast_arrays(*deviations)),
-                np.flatnonzero(read),
-                table,
-                sensors=frame[SENSOR].to_numpy()[rows] if SENSOR in frame.columns else None,
-            )
+        meanings = [operators[column] for column in columns]
+        own = meanings[0] if isinstance(meanings[0], Combination) else None
+        block = Readings(
+            tuple(map(_name, columns)),
+            own.operator if own else sympy.ImmutableMatrix.vstack(*meanings),
+            where[rows],
+            np.stack([values[column][rows] for column in columns]),
+            np.stack(np.broadcast_arrays(*deviations)),
+            np.flatnonzero(read),
+            table,
+            sensors=frame[SENSOR].to_numpy()[rows] if SENSOR in frame.columns else None,
         )
+        blocks.append(_mixed(pde, frame, own, block) if own else block)
     return blocks
 
 
@@ -204,8 +252,12 @@ def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> Int
             raise DataError(
                 f"Table {table + 1}: {error}" if frames[1:] else str(error), *error.options
             ) from None
-        observed |= set(observed_columns(pde, list(frame.columns), noise))
-        ignored |= dict.fromkeys(name for name in frame.columns if name not in used | observed)
+        meanings = observed_columns(pde, list(frame.columns), noise)
+        observed |= set(map(_name, meanings))
+        used |= {
+            c for own in meanings.values() if isinstance(own, Combination) for c in own.columns
+        }
+        ignored |= dict.fromkeys(name for name in frame.columns if name not in {*used, *meanings})
     if frames and not readings:
         raise DataError("The data have no rows with a measured value. Give at least one.")
     if isinstance(noise, Mapping) and (strays := [name for name in noise if name not in observed]):
@@ -223,8 +275,10 @@ def refuse_conflicts(readings: Sequence[Readings]) -> None:
     for block in readings:
         deviations = np.broadcast_to(block.deviations, block.values.shape)
         for name, values, zero in zip(block.names, block.values, deviations == 0, strict=True):
-            rows = block.rows[zero]
-            found = (block.positions[zero], values[zero], rows, np.full(len(rows), block.table))
+            rows, where = block.rows[zero], block.positions[zero]
+            if block.mixing is not None:
+                where = np.column_stack([where, row_keys(block.mixing[zero].real) >> 12])
+            found = (where, values[zero], rows, np.full(len(rows), block.table))
             exact.setdefault(name, []).append(found)
     for name, pieces in exact.items():
         where, values, rows, tables = map(np.concatenate, zip(*pieces, strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from epgp.equations.combinations import Combination
 from epgp.equations.layers import split_name
 from epgp.errors import EPGPError
 from epgp.labels import DATES, Labels
@@ -92,11 +93,26 @@ def derived_unit(pde: PDE, units: dict[str, str], quantity: str) -> str:
     if set(re.findall(r"[^\W\d]\w*", quantity)) & {split_name(n)[0] for n in pde.parameters}:
         return ""
     try:
-        row = pde.operator(quantity)
+        return _unit_of_rows(pde, units, pde.operator(quantity))
     except EPGPError:
         return ""
+
+
+def combination_unit(pde: PDE, units: dict[str, str], combination: Combination) -> str:
+    """That of its terms, if no name in its factors has a unit other than an angle's."""
+    names = (*combination.variables, *combination.columns)
+    stated = {units.get(names[place], "") for own in combination.factors for place in own.symbols}
+    words = set(re.findall(r"[^\W\d]\w*", combination.root.span.source))
+    if words & {split_name(name)[0] for name in pde.parameters} or any(
+        unit not in ("", "1") and not conversion(unit, "rad") for unit in stated
+    ):
+        return ""
+    return _unit_of_rows(pde, units, combination.operator)
+
+
+def _unit_of_rows(pde: PDE, units: dict[str, str], rows: sympy.ImmutableMatrix) -> str:
     found = set()
-    for unknown, entry in zip(pde.unknowns, row, strict=True):
+    for unknown, entry in zip(pde.unknowns * rows.rows, rows, strict=True):
         for powers in sympy.Poly(entry, *pde.frequencies).monoms() if entry != 0 else ():
             below: dict[str, int] = {}
             for variable, power in zip(pde.variables, powers, strict=True):

@@ -14,6 +14,7 @@ from epgp.errors import DataError
 from epgp.pde import PDE
 from epgp.tables.frames import as_frame
 from epgp.tables.headers import is_expected, match_headers, split_unit
+from epgp.tables.meanings import factor_columns
 from epgp.tables.readings import positions
 from epgp.tables.wanted import Wanted
 from epgp.tables.words import is_value
@@ -68,7 +69,11 @@ def placed_columns(pde: PDE, source: object) -> dict[str, str]:
     headers = [str(header).strip() for header in frame.columns]
     frame = frame.set_axis(matched := match_headers(headers, names), axis="columns")
     variables = [name for name in pde.variables if name in matched]
-    others = [name for name in matched if name not in names]
+    texts = dict.fromkeys(map(str, frame[_QUANTITY])) if _QUANTITY in matched else {}
+    factors = {text: factor_columns(pde, {"": text}) for text in texts}
+    used = dict.fromkeys(name for own in factors.values() for name in own)
+    frame = frame.set_axis(matched := match_headers(headers, [*names, *used]), axis="columns")
+    others = [name for name in matched if name not in (*names, *used)]
     if not variables or not others or (len(pde.unknowns) > 1 and _QUANTITY not in matched):
         raise DataError(
             f"The table of positions has the columns {', '.join(headers)}. It needs first one with "
@@ -86,12 +91,10 @@ def placed_columns(pde: PDE, source: object) -> dict[str, str]:
             f"The table of positions lists {sensors[repeated].iloc[0]!r} twice.", "positions"
         )
     quantities = frame[_QUANTITY] if _QUANTITY in matched else [pde.unknowns[0]] * len(frame)
-    return {
-        str(sensor).strip(): f"{quantity} at "
-        + ", ".join(
-            f"{v}={float(at)!r} {units[v]}".strip() for v, at in zip(variables, place, strict=True)
-        )
-        for sensor, quantity, place in zip(
-            sensors, quantities, positions(frame, variables), strict=True
-        )
-    }
+    columns = {}
+    for row, (sensor, quantity) in enumerate(zip(sensors, quantities, strict=True)):
+        own = [*variables, *(name for name in factors.get(quantity, ()) if name in matched)]
+        place = positions(frame, own, np.arange(len(frame)) == row)[row]
+        parts = (f"{v}={float(at)!r} {units[v]}".strip() for v, at in zip(own, place, strict=True))
+        columns[str(sensor).strip()] = f"{quantity} at {', '.join(parts)}"
+    return columns

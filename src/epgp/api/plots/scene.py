@@ -21,7 +21,7 @@ from epgp.inference.fitted import Fitted
 from epgp.pde import PDE
 from epgp.problem.readings import Readings
 from epgp.tables.dates import as_dates, describe_position
-from epgp.tables.readings import numbers
+from epgp.tables.readings import SENSOR, numbers
 from epgp.tables.units import quantity_unit
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Scene:
             part.strip() for part in re.split(r",(?![^()]*(?:\([^()]*\)[^()]*)*\))", quantity)
         )
         for part in parts:
-            self.pde.quantity(part)
+            self.posterior._process.quantity(part)
         if 1 < len(parts) == len(space):
             return [Subject(f"({', '.join(parts)})", parts, space)]
         return [Subject(part, (part,)) for part in parts]
@@ -152,7 +152,14 @@ class Scene:
         others = [name for name in self.domain if name != self.time]
         if self.time not in self.domain or not others or not len(self._readings):
             return []
-        groups = self._readings.groupby(others).indices.values()
+        # Sensors at one place may look in different directions.
+        keys = np.concatenate(
+            [
+                0 * b.rows if b.mixing is None or b.sensors is None else b.sensors
+                for b in self.fitted.measured
+            ]
+        )
+        groups = self._readings.assign(**{SENSOR: keys}).groupby([*others, SENSOR]).indices.values()
         series = [np.asarray(rows) for rows in groups if len(rows) >= _SHORTEST_SERIES]
         are_most = 2 * sum(map(len, series)) > len(self._readings)
         return series if are_most and len(series) <= _MOST_SERIES else []
@@ -166,6 +173,19 @@ class Scene:
         rows = rows[np.argsort(self._readings[self.time].to_numpy()[rows], kind="stable")]
         values = np.concatenate([_values(block, quantity) for block in self.fitted.measured])
         return self._readings.iloc[rows], values[rows]
+
+    def factors(self, rows: Array, name: str, times: Array) -> Array:
+        """(terms, times): those of a combination, as some rows had them at about these times."""
+        terms = self.posterior._process.combinations[name].operator.rows
+        each = (
+            b.mixing[:, :terms]
+            if b.mixing is not None and name in b.names
+            else np.zeros((len(b.rows), terms))
+            for b in self.fitted.measured
+        )
+        own = self._readings["t"].to_numpy()[rows]
+        nearest = np.minimum(np.searchsorted(np.sort(own), times), len(own) - 1)
+        return np.asarray(np.vstack(list(each))[rows[np.argsort(own)][nearest]].T)
 
     def at_the_data(self, fixed: Fixed) -> dict[str, float]:
         """`fixed`, and the variables of space in which the data are flat, while two are left."""

@@ -34,8 +34,10 @@ def draw_series(scene: Scene, quantity: str, rows: Array, ax: Axes) -> None:
     where = pd.DataFrame({**fixed, scene.time: times})[list(scene.domain)].to_numpy()
     points = pd.DataFrame(scene.coordinates.positions(where), columns=list(scene.pde.variables))
     name, part = next(iter(real_parts(scene, quantity).items()))
-    found = scene.posterior.predict(points, name)
-    mean, std = (table[name].to_numpy() for table in (found.mean, found.reading_std))
+    process = scene.posterior._process
+    factors = {own: scene.factors(rows, own, times) for own in process.quantity(name).combined}
+    reader, at = scene.posterior._reader([name], len(points), factors), process.points(points)
+    mean, std = reader.mean(at)[0].real, reader.reading_deviation(at)[0]
     draw_band(ax, scene.drawn(scene.time, times), mean, std, "95% of readings")
     draw_readings(ax, scene.drawn(scene.time, places[scene.time]), part(read), "readings")
     ax.margins(x=0.01)

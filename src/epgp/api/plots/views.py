@@ -62,6 +62,18 @@ def plot(
                 "space variables. Draw another kind."
             )
     canvas, first = _Canvas(ax, shown=path is None), subjects[0].components[0]
+    if scene.posterior._process.quantity(first).columns and kind not in _DIAGNOSTICS:
+        if kind not in ("auto", "series") or not scene.has_series:
+            raise DataError(
+                f"{first!r} has a direction only at its sensors. Draw the unknowns, or write its "
+                "expression with numbers."
+            )
+        kind = "series"
+    names = [name for block in scene.fitted.measured for name in block.names]
+    if quantity is None and first not in names:
+        first = next(
+            (name for name in names if name in scene.posterior._process.combinations), first
+        )
     if kind == "series" and not scene.has_series:
         raise DataError("These data have no sensors that stand still over time. Draw another kind.")
     if kind == "series" or (kind == "auto" and scene.has_series and ax is None and not fixed):

@@ -155,9 +155,7 @@ class Seeder:
             return []
         first = [own[0] for own in series.members]
         places = series.points[first] * (np.arange(2) != series.axes[0])
-        rows = [
-            (p.operator, row) for p in data.probes for row in range(p.readings) for _ in p.points
-        ]
+        operators = [data.single(row).operator for row in first]
 
         def residuals(values: Array) -> Array:
             free = np.column_stack(
@@ -167,7 +165,7 @@ class Seeder:
             for chart in charts:
                 z = np.nan_to_num(chart.points(free)).reshape(-1, 2 + len(self.varied))
                 multipliers = chart.solutions(z).coefficients[:, 0, 0]
-                seen = [rows[i][0](z[:, :2])[:, rows[i][1], None] @ multipliers for i in first]
+                seen = [operator(z[:, :2]) @ multipliers for operator in operators]
                 phases = z[:, :2] @ places.T
                 waves = np.exp(phases - phases.real.max(axis=1, keepdims=True)) / data.scales[first]
                 block = np.concatenate(seen, axis=1) * waves[..., None]

@@ -26,16 +26,9 @@ def are_fixed(data: Observations, axis: int) -> bool:
     if (channels := data.channels) is None or not channels.key.all() or not channels.are_series:
         return False
     places = np.delete(data.points[channels.chain], axis, axis=1)
-    moves = np.abs(np.diff(places, axis=0))[np.isfinite(channels.steps[1:])]
+    turns = np.diff(data.directions[channels.chain])[:, None] != 0
+    moves = np.maximum(np.abs(np.diff(places, axis=0)), turns)[np.isfinite(channels.steps[1:])]
     return bool(channels.labels[-1] < MOST_CHANNELS and moves.max(initial=0) < 1e-8)
-
-
-def _single_reading(data: Observations, row: int) -> Probe:
-    ends = np.cumsum([probe.size for probe in data.probes])
-    probe = data.probes[place := int(np.searchsorted(ends, row, "right"))]
-    reading, point = divmod(row - ends[place] + probe.size, len(probe.points))
-    operator = probe.operator.with_coefficients(probe.operator.coefficients[:, [reading]])
-    return Probe(probe.points[[point]], operator)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +65,7 @@ class Record:
         is_even = np.abs(times - starts[labels] - step * counts).max() < _JITTER * step
         if not is_even or length * len(first) > min(MOST_CELLS, data.size / _LEAST_FILLED):
             return None
-        probes = [_single_reading(data, row) for row in chain[first]]
+        probes = [data.single(row) for row in chain[first]]
         for probe, start in zip(probes, starts, strict=True):
             probe.points[:, axis] = start
         spread = np.sqrt(np.bincount(labels, data.spread[chain] ** 2) / sizes)
