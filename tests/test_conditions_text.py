@@ -82,8 +82,6 @@ def test_robin_condition():
     ("text", "term", "cause"),
     [
         ("u = 0", "u = 0", "where it holds"),
-        ("u*u_n = 0 on x = 0", "u*u_n", "not linear"),
-        ("u_n + y*u = 0 on x = 0", "y", "must be constant"),
         ("u = f on x = 0", "f", "has no value"),
         ("x = 1 on y = 0", "x = 1", "no unknown"),
         ("u = 0 on u = 1", "u = 1", "holds an unknown"),

@@ -87,7 +87,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
             build_region(system.pde, fitted.conditions, box, places((*fitted.measured, *readings)))
-        if is_record or system.pde.inexact:
+        if is_record or system.pde.inexact or (fitted.conditions and fitted.region.is_nonlinear):
             return tables.recorded(_refitted(fitted, tables, box, device), fitted.ignored)
         result, is_surprised = updated(fitted, tables.kept, tables.stream(device))
         if is_surprised and fitted.request and fitted.keeps_every_reading:

@@ -23,13 +23,14 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.equations import limits, tree
-from epgp.equations.evaluation import Evaluator, entries
-from epgp.equations.expressions import Expression, apply, negative
+from epgp.equations.evaluation import Evaluator, InexactError, entries
+from epgp.equations.expressions import Expression, apply, negative, product, symbol, total
 from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
 from epgp.equations.parser import names_in, parse_equation, parse_expression, split_equations
 from epgp.equations.points import has_places, without_places
 from epgp.equations.polynomials import to_sympy
+from epgp.equations.residuals import ResidualEvaluator, reading, readings_in, with_readings
 from epgp.equations.system import ParsedSystem
 from epgp.equations.tree import Node, Span
 from epgp.equations.variables import space_names, time_name
@@ -75,11 +76,17 @@ class Relation:
     """One scalar condition: Σ normal^normal_powers[i]·operator[i]·f = value.
 
     The symbols of `value` are the variables, the learned parameters and the normal's d entries.
+    If they include readings of the operator's rows, the condition is `value` = 0 instead.
     """
 
     operator: sympy.ImmutableMatrix  # (terms, unknowns)
     normal_powers: Array  # (terms, d)
     value: Expression
+
+    @property
+    def is_residual(self) -> bool:
+        """Whether it is nonlinear, or has variable coefficients."""
+        return bool(readings_in(self.value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,6 +270,8 @@ class _Reader:
         relations, needs_normal = self.relations(statement)
         if needs_normal:
             raise whole.error("Infinity has no normal. Write the value there: `u = 0 at infinity`.")
+        if any(relation.is_residual for relation in relations):
+            raise whole.error("At infinity, give the field's own value: `u = 0 at infinity`.")
         if not space_names(variables) and variable in (None, *variables):
             raise whole.error(
                 f"Infinity lies in space. Give a domain that is long in `{variables[0]}` or, if "
@@ -276,18 +285,43 @@ class _Reader:
 
     def relations(self, node: Node) -> tuple[tuple[Relation, ...], bool]:
         """And whether they need the normal."""
-        forms = entries(self.evaluator.evaluate(node))
-        if not any(form.has_unknown for form in forms):
+        reader = ResidualEvaluator(
+            self.system.variables, self.system.unknowns, self.system.parameters
+        )
+        try:
+            forms = entries(self.evaluator.evaluate(node))
+        except InexactError:
+            forms = entries(reader.evaluate(node))
+        if not any(form.has_unknown or readings_in(form.source) for form in forms):
             raise node.span.error(
                 f"`{node.span.text}` has no unknown. Use any of {', '.join(self.system.unknowns)}."
             )
         if any(form.known.has_delta for form in forms):
             raise node.span.error("A `delta` belongs in the equations, not in a condition.")
-        relations = tuple(self.relation(form, node.span) for form in forms)
+        relations = tuple(
+            self.residual(reader.read(form), reader.rows, node.span)
+            if readings_in(form.source)
+            else self.relation(form, node.span)
+            for form in forms
+        )
         return relations, any(
             r.normal_powers.any() or max(r.value.symbols, default=0) >= self.first_normal
             for r in relations
         )
+
+    def residual(self, residual: Expression, forms: Sequence[Form], span: Span) -> Relation:
+        """With the normal moved from the `forms` of the readings into the residual."""
+        rows, sums = dict[sympy.ImmutableMatrix, int](), {}
+        for place in readings_in(residual):
+            own, terms = self.relation(forms[place], span), []
+            for row, powers in enumerate(own.normal_powers):
+                normal = map(symbol, self.first_normal + np.repeat(range(len(powers)), powers))
+                terms.append(
+                    product(reading(rows.setdefault(own.operator[row, :], len(rows))), *normal)
+                )
+            sums[place] = total(*terms)
+        powers = np.zeros((len(rows), len(self.system.variables)), dtype=int)
+        return Relation(sympy.ImmutableMatrix.vstack(*rows), powers, with_readings(residual, sums))
 
     def relation(self, form: Form, span: Span) -> Relation:
         operator, first = form.operator, self.first_normal

@@ -385,9 +385,7 @@ def _inexact(span: Span, message: str, *options: Option) -> InexactError:
 
 
 def _nonlinear(span: Span) -> InexactError:
-    return _inexact(
-        span, f"`{span.text}` is not linear in the unknowns, as conditions and columns must be."
-    )
+    return _inexact(span, f"`{span.text}` is not linear in the unknowns, as it must be here.")
 
 
 def _reciprocal(form: Form, span: Span) -> Form:

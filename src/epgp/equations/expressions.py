@@ -128,6 +128,9 @@ class Expression:
             return total(*changes)
         if self.kind in ("real", "imag"):
             return apply(self.kind, *changes)
+        if self.kind == "abs" and arguments[0].is_complex:
+            parts = (product(apply(p, *arguments), apply(p, *changes)) for p in ("real", "imag"))
+            return product(total(*parts), reciprocal(self))
         terms = (product(self._slope(i), c) for i, c in enumerate(changes) if c != ZERO)
         return total(*terms)
 

@@ -169,12 +169,15 @@ class Layering:
         for number, own in enumerate(statements):
             if isinstance(own, Infinity) and has_jump(own):
                 raise EquationError(f"`{own.text}` has a `jump`, but is not on an interface.")
-            if isinstance(own, Condition | Infinity) and not has_jump(own):
-                if any(relation.value.symbols & added for relation in own.relations):
-                    raise EquationError(
-                        f"In `{own.text}`, a coefficient that has layers must multiply an unknown, "
-                        "as in `k*T_x = 100`. Elsewhere, write its value."
-                    )
+            if not isinstance(own, Condition | Infinity):
+                continue
+            one_sided = (r for r in own.relations if r.is_residual or not has_jump(own))
+            if any(relation.value.symbols & added for relation in one_sided):
+                raise EquationError(
+                    f"In `{own.text}`, a coefficient that has layers must multiply an unknown, "
+                    "as in `k*T_x = 100`. Elsewhere, write its value."
+                )
+            if not has_jump(own):
                 plain = (replace(r, value=self._value(r.value, 0, 0)) for r in own.relations)
                 statements[number] = replace(own, relations=tuple(plain))
         return statements

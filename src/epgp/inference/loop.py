@@ -17,6 +17,7 @@ from epgp.inference.passes import History, Pass, Rows
 from epgp.inference.records.fitting import fit_record
 from epgp.inference.rows.conditions import Conditions
 from epgp.inference.rows.measurements import Measurements
+from epgp.inference.rows.tangents import Tangents
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.search.fit import Fit
@@ -51,7 +52,9 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
 def solve(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
     """Each kind of row is asked in turn, so outliers are judged by a fit that has converged."""
     measurements = Measurements(problem)
-    kinds: list[Rows] = [] if problem.pde.inexact else [Conditions(problem, request, rng)]
+    kinds: list[Rows] = (
+        [] if problem.pde.inexact else [Tangents(), Conditions(problem, request, rng)]
+    )
     kinds.append(measurements)
     history = History(measurements.without_suspects())
     while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):

@@ -19,7 +19,7 @@ from epgp.model.forcing import Forcing, forcing
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.terms import Term
-from epgp.problem.enclosure import condition_readings
+from epgp.problem.enclosure import readings_at
 from epgp.problem.readings import noise_groups, remainders
 from epgp.progress import tick
 from epgp.search.error_moves import error_moves
@@ -79,7 +79,7 @@ def _with_walls(data: Data, noise: Noise) -> tuple[Data, Noise]:
     region, values = problem.enclosure.region, space.system.values
     boundaries = (boundary for surface in problem.enclosure.exact for boundary in surface)
     count = _WALL_POINTS * (space.system.dimension - 1) + 1
-    walls = [own for b in boundaries for own in condition_readings(region, b, count, 0, values)]
+    walls = [own for b in boundaries for own in readings_at(b, region.sample(b, count, 0), values)]
     noise = noise.including(
         noise_groups(space.system, remainders(space.system, space.particular, walls))
     )

@@ -41,6 +41,7 @@ class History:
 
     last: Fit
     best: Fit
+    step: Pass  # that of the last fit
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.count = problem, 0
@@ -48,7 +49,8 @@ class History:
     def add(self, step: Pass, fit: Fit) -> None:
         if not (self.count and step.is_finer) or _error(fit) <= _error(self.best):
             self.best = fit
-        self.problem, self.last, self.count = fit.problem, fit, self.count + 1
+        self.problem, self.last, self.step = fit.problem, fit, step
+        self.count += 1
 
 
 class Rows(Protocol):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import sympy
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block
@@ -14,6 +15,7 @@ from epgp.basis.poles import Poles
 from epgp.basis.system import System, numeric
 from epgp.compute.features import Probe, total
 from epgp.equations.expressions import ZERO
+from epgp.equations.residuals import Tangent, is_affine
 from epgp.errors import EquationError
 from epgp.pde import PDE
 from epgp.problem.far_field import check_open_space, far_field
@@ -36,31 +38,34 @@ _TEST_POINTS = 150
 
 # The conditions on one surface.
 Face = tuple[Boundary, ...]
+# The readings (n, rows) of an operator on a field at some positions, in the user's units.
+FieldReader = Callable[[sympy.ImmutableMatrix, Array], Array]
 
 
-def condition_readings(
-    region: Region, boundary: Boundary, count: int, seed: int, values: Array
+def readings_at(
+    boundary: Boundary, positions: Array, values: Array, about: FieldReader | None = None
 ) -> list[Readings]:
-    """A condition as exact readings at about `count` points of its surface."""
-    return readings_at(boundary, region.sample(boundary, count, seed), values)
-
-
-def readings_at(boundary: Boundary, positions: Array, values: Array) -> list[Readings]:
-    normals, many = boundary.normals(positions), len(boundary.constraints) > 1
-    return [
-        Readings(
-            (boundary.text + f" [{place + 1}]" * many,),
-            constraint.operator,
+    """A condition as exact readings. One with a residual is linearised `about` a field."""
+    normals, blocks = boundary.normals(positions), []
+    for place, own in enumerate(boundary.constraints):
+        block = Readings(
+            (boundary.text + f" [{place + 1}]" * (len(boundary.constraints) > 1),),
+            own.operator,
             positions,
-            constraint.value(positions, values)[None],
+            np.zeros((1, len(positions))),
             np.zeros((1, 1)),
             np.arange(len(positions)),
             None,
-            constraint.mixing(normals),
-            constraint.value if constraint.value.uses_learned else None,
+            own.mixing(normals),
+            own.value if own.value.uses_learned else None,
         )
-        for place, constraint in enumerate(boundary.constraints)
-    ]
+        if own.residual is None:
+            blocks.append(replace(block, values=own.value(positions, values)[None]))
+        else:
+            assert about is not None
+            jets = about(own.operator, positions) * (not is_affine(own.residual))
+            blocks.append(block.linearised(Tangent(boundary.text, own.residual, jets), values))
+    return blocks
 
 
 def importance(region: Region, pde: PDE, boundary: Boundary, block: Readings) -> Array:
@@ -265,7 +270,8 @@ class Enclosure:
                 "equations must leave the frequency along each period free. State the values on "
                 "both ends instead."
             )
-        flat = list(surfaces.values()) if space.charts and not system.pde.inexact else []
+        flat = [own for own in surfaces.values() if all(b.has_constant_coefficients for b in own)]
+        flat = flat if space.charts and not system.pde.inexact else []
         # Poles meet walls only by their images, and so either all walls or none.
         if flat and ((hollow and families(system)) or system.pde.point_sources):
             is_imaged = find_images(system, [flat_wall(system, own) for own in flat]) is not None

@@ -56,6 +56,7 @@ def _features(pde: PDE, region: Region, has_data: bool, request: Request | None)
         "infinity": region.infinities,
         "layers": pde.layering,
         "lines": request and request.method == "s-epgp",
+        "nonlinear conditions": region.is_nonlinear,
         "no data": not has_data,
     }
     return {name for name, is_present in present.items() if is_present}

@@ -18,6 +18,7 @@ from epgp.model.noise import NoiseGroup
 from epgp.model.observations import Observations
 from epgp.pde import PDE
 from epgp.problem.enclosure import Enclosure, importance, readings_at, region_points
+from epgp.problem.linearising import NewtonStep, first_guess
 from epgp.problem.readings import (
     Readings,
     count_readings,
@@ -29,6 +30,7 @@ from epgp.problem.readings import (
 )
 from epgp.problem.request import Errors
 from epgp.problem.stream import Stream
+from epgp.region import Boundary
 from epgp.solutions.poles.layout import Layout
 from epgp.solutions.space import Space
 
@@ -53,6 +55,7 @@ class Problem:
     layout: Layout | None = None  # of dense poles
     typical: Array = field(default_factory=lambda: np.zeros(0))
     stream: Stream | None = None
+    about: NewtonStep | None = None  # for nonlinear conditions, once there has been a fit
     is_record: bool = False
     # Once outliers have been sought: the measurements that are left out, and all that were held.
     wild: tuple[Readings, ...] = ()
@@ -121,11 +124,19 @@ class Problem:
                 if least
                 else (region.sample(boundary, int(points), 0), 1.0)
             )
-            for block in readings_at(boundary, positions, values):
+            for block in self.rows_of(boundary, positions, values):
                 weights = np.sqrt(shares) * importance(region, self.pde, boundary, block)
                 blocks.append(block.weighted(weights) if least or region.is_graded else block)
         readings = (*self.measured, *blocks)
         return replace(self, readings=readings or (self._vacuous_reading(),))
+
+    def rows_of(self, boundary: Boundary, positions: Array, values: Array) -> list[Readings]:
+        """A condition at some of its positions, with any residual linearised."""
+        if boundary.has_constant_coefficients:
+            return readings_at(boundary, positions, values)
+        guess = first_guess(self.pde, self.enclosure.region, self.measured, values, self.copies)
+        blocks = readings_at(boundary, positions, values, guess)
+        return [self.about.stepped(block, values) if self.about else block for block in blocks]
 
     def _vacuous_reading(self) -> Readings:
         """0 = 0, which changes nothing: all that is left when every condition is built in."""

@@ -17,6 +17,7 @@ from epgp.basis.system import System, numeric
 from epgp.compute.features import Probe, total
 from epgp.compute.hashing import mixed, row_keys
 from epgp.equations.formulas import Formula
+from epgp.equations.residuals import Tangent
 from epgp.model.channels import Channels
 from epgp.model.noise import NoiseGroup, NoiseKind, of_kind
 from epgp.model.observations import Observations, nested_sample
@@ -47,6 +48,7 @@ class Readings:
     formula: Formula | None = None  # the values, where they depend on learned coefficients
     sensors: Array | None = None  # (n,), a key for each row's label or track; 0 for none
     weights: Array | None = None  # (n,), on the values of the formula
+    tangent: Tangent | None = None  # which gives `mixing` and the values, of a nonlinear condition
 
     @property
     def is_measured(self) -> bool:
@@ -56,17 +58,25 @@ class Readings:
         """(names, ...): the size of each name, from those of the rows of the operator."""
         if self.mixing is None:
             return rows
-        # A condition's factors are weights or a normal's entries, and tell nothing of its units.
-        factors = np.abs(self.mixing[:, : len(rows)]).max(0, initial=0) if self.is_measured else 1
+        # The factors of other conditions are weights or the entries of a normal.
+        has_units = self.is_measured or self.tangent is not None
+        factors = np.abs(self.mixing[:, : len(rows)]).max(0, initial=0) if has_units else 1
         return np.asarray((rows.T * factors).max(axis=-1).T[None])
 
     def settled(self, coefficients: Array) -> Readings:
         if self.formula is None:
             return self
+        if self.tangent is not None:
+            return replace(self.linearised(self.tangent, coefficients), formula=None)
         values = self.formula(self.positions, coefficients)[None]
         return replace(
             self, values=values * (1 if self.weights is None else self.weights), formula=None
         )
+
+    def linearised(self, tangent: Tangent, coefficients: Array) -> Readings:
+        mixing, values = tangent.rows(self.positions, coefficients)
+        block = replace(self, mixing=mixing, values=values[None], tangent=tangent)
+        return block if self.weights is None else block.weighted(self.weights)
 
     def weighted(self, weights: Array) -> Readings:
         """With each reading multiplied, of readings with `mixing`."""
@@ -98,6 +108,7 @@ class Readings:
             mixing=None if self.mixing is None else self.mixing[kept],
             sensors=None if self.sensors is None else self.sensors[kept],
             weights=None if self.weights is None else self.weights[kept],
+            tangent=self.tangent and self.tangent.take(kept),
         )
 
 

@@ -31,6 +31,7 @@ REFUSALS = (
     ),
     Refusal({"given prior", "inexact equations"}, _PRIOR),
     Refusal({"given prior", "layers"}, _PRIOR),
+    Refusal({"given prior", "nonlinear conditions"}, "A prior needs linear conditions. Use `fit`."),
     Refusal(
         {"infinity", "inexact equations"},
         "A condition at infinity cannot go with `{inexact}`, which is met only inside the domain. "

@@ -1,6 +1,6 @@
 """A condition once its surface has an inside, and so an outward normal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
@@ -9,18 +9,26 @@ from epgp.arrays import Array
 from epgp.equations import expressions
 from epgp.equations.conditions import Condition
 from epgp.equations.formulas import Formula
+from epgp.equations.residuals import reading, readings_in, with_readings
 from epgp.errors import EquationError
 from epgp.region.outline import Piece
 from epgp.region.surfaces import Surface
 
+_ANY_READING = 0.7
+
 
 @dataclass(frozen=True, eq=False)
 class Constraint:
-    """One scalar condition: the rows of `operator` on the field, times `mixing`, sum to `value`."""
+    """One scalar condition: the rows of `operator` on the field, times `mixing`, sum to `value`.
+
+    With a `residual` in the readings of those rows, that vanishes instead. `value` is then the
+    residual at some fixed readings, and only shows where and how fast the condition changes.
+    """
 
     operator: sympy.ImmutableMatrix  # (terms, unknowns)
     normal_powers: Array  # (terms, d)
     value: Formula
+    residual: expressions.Expression | None = None
 
     def mixing(self, normals: Array) -> Array:
         """The weight of each row where the normals are (n, d): shape (n, terms)."""
@@ -46,6 +54,10 @@ class Boundary:
     def plane(self) -> tuple[Array, float] | None:
         """The outward unit normal and the offset, with normal·x = offset; None if curved."""
         return self.shape.plane
+
+    @property
+    def has_constant_coefficients(self) -> bool:
+        return all(constraint.residual is None for constraint in self.constraints)
 
     @property
     def piece(self) -> Piece:
@@ -77,9 +89,16 @@ def oriented_constraints(
         value = Formula(
             condition.text, relation.value.substituted(replacements), variables, learned
         )
+        residual = None
+        if relation.is_residual and len(kept := np.array(readings_in(value.expression), int)):
+            residual = with_readings(
+                value.expression, {int(j): reading(n) for n, j in enumerate(kept)}
+            )
+            fixed = dict.fromkeys(map(int, kept), expressions.number(_ANY_READING))
+            value = replace(value, expression=with_readings(value.expression, fixed))
         if len(kept):
             operator = sympy.ImmutableMatrix([relation.operator.row(int(row)) for row in kept])
-            constraints.append(Constraint(operator, relation.normal_powers[kept], value))
+            constraints.append(Constraint(operator, relation.normal_powers[kept], value, residual))
         elif not value.is_zero:
             raise EquationError(
                 f"`{condition.text}` cannot hold: one component has no unknown on this surface, "

@@ -22,7 +22,9 @@ def check_agreement(pde: PDE, region: Region) -> None:
     widths = usable_widths(region.box)
     box = region.box + np.outer([-1, 1], widths * (region.box[0] == region.box[1]))
     for surface in {boundary.surface for boundary in region.boundaries}:
-        group = [boundary for boundary in region.boundaries if boundary.surface == surface]
+        group = [
+            b for b in region.boundaries if b.surface == surface and b.has_constant_coefficients
+        ]
         constraints = [constraint for boundary in group for constraint in boundary.constraints]
         if len(constraints) > 1 and not all(c.value.is_zero for c in constraints):
             samples = [Sampler(b.shape, [*region.fences, *b.where], box)(_POINTS, 0) for b in group]

@@ -9,6 +9,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.equations.conditions import Infinity, Period
 from epgp.equations.expressions import Expression
+from epgp.equations.residuals import is_affine
 from epgp.equations.variables import time_axis
 from epgp.errors import EPGPError
 from epgp.region.boundaries import Boundary
@@ -92,6 +93,12 @@ class Region:
         for axis, sign in self.open_ends:
             extent[int(sign > 0), axis] += sign * widths[axis]
         return extent
+
+    @cached_property
+    def is_nonlinear(self) -> bool:
+        """Whether a condition is."""
+        residuals = (c.residual for boundary in self.boundaries for c in boundary.constraints)
+        return not all(own is None or is_affine(own) for own in residuals)
 
     @property
     def start(self) -> float | None:

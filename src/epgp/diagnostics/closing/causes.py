@@ -11,6 +11,7 @@ from epgp.arrays import Array
 from epgp.basis.system import System, null_space
 from epgp.diagnostics.closing.measuring import Residuals, root_mean_square
 from epgp.equations.formulas import describe
+from epgp.equations.residuals import is_affine
 from epgp.region import Boundary, Region
 from epgp.region.skin import Hollow
 from epgp.region.surfaces import project, usable_widths
@@ -46,7 +47,8 @@ def fading(system: System, boundary: Boundary, residuals: Residuals) -> Array:
     It is zero where waves carry them along, and is taken to be so where the surface is curved.
     """
     points, errors = residuals.points, residuals.errors
-    if boundary.plane is None or system.pde.layering or len(points) < 3 or not errors.any():
+    is_plain = boundary.plane and boundary.has_constant_coefficients and not system.pde.layering
+    if not is_plain or len(points) < 3 or not errors.any():
         return np.zeros(system.dimension)
     distances, nearest = (np.asarray(found)[:, 1] for found in KDTree(points).query(points, 2))
     roughness = root_mean_square(errors - errors[nearest]) / root_mean_square(errors)
@@ -107,6 +109,8 @@ def causes(
 ) -> Iterator[str]:
     """What keeps smooth solutions from meeting a condition."""
     worst = place(system, residuals.worst_point)
+    if any(c.residual and not is_affine(c.residual) for c in boundary.constraints):
+        yield "it is nonlinear, and may have no solution that Newton's method reaches"
     if hollow is not None:
         where = place(system, system.frame.normalised(hollow.position))
         shape = "has a hole" if hollow.is_hole else "has a re-entrant corner or a bay"

@@ -112,6 +112,7 @@ class ClosingCheck:
         """Conditions on one plane clash if they depend on each other, and are grossly missed."""
         for surface in {b.surface for b, found in self.conditions.items() if found.relative > 0.1}:
             group = [b for b in self.conditions if b.surface == surface and not b.where]
+            group = [b for b in group if b.has_constant_coefficients]
             if group[1:] and outnumber_solutions(self.mean.system, group):
                 raise contradiction([boundary.text for boundary in group])
 

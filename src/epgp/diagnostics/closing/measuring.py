@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
+import sympy
 from scipy.spatial import KDTree
 
 from epgp.arrays import Array, from_parts
@@ -18,7 +19,7 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe, exponentials, total
-from epgp.problem.enclosure import condition_readings, importance
+from epgp.problem.enclosure import importance, readings_at
 from epgp.problem.readings import Readings, probe_of, real_values
 from epgp.region import Boundary, Region
 from epgp.region.quadrature import source_quadrature
@@ -67,6 +68,12 @@ class MeanField:
     def at(self, probe: Probe) -> Array:
         return np.asarray(self.field.mean(probe) + total(self.particular, probe))
 
+    def read(self, operator: sympy.ImmutableMatrix, positions: Array) -> Array:
+        """(n, rows): an operator on the mean, in the user's units."""
+        system = self.system
+        found = self.at(Probe(system.frame.normalised(positions), system.scaled(operator)))
+        return from_parts(found.reshape(system.copies, operator.rows, -1)).T
+
     @property
     def sample(self) -> Array:
         """Up to 200 of the points."""
@@ -113,6 +120,7 @@ class MeanField:
         for block in blocks:
             probe, shape = probe_of(self.system, block), (copies, *block.values.shape)
             terms = probe.term_sizes(self.frequencies).reshape(shape)[0]
+            terms = np.where(terms > 0, terms, terms.max() or 1.0)
             parts = (self.at(probe) - real_values(block.values, copies)).reshape(shape)
             points = self.system.frame.normalised(block.positions)
             differences, terms = from_parts(parts), terms / weights
@@ -143,7 +151,9 @@ class MeanField:
 
     def of_condition(self, region: Region, boundary: Boundary, count: int) -> Residuals:
         """At points that the fit has not seen; of a vector's components, the worst."""
-        blocks = condition_readings(region, boundary, count, 1, self.system.values)
+        blocks = readings_at(
+            boundary, region.sample(boundary, count, 1), self.system.values, self.read
+        )
         weights = (importance(region, self.system.pde, boundary, block) for block in blocks)
         each = (self.residuals([block], own) for block, own in zip(blocks, weights, strict=True))
         return max(chain(*each), key=lambda found: found.relative)

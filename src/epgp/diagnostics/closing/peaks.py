@@ -148,7 +148,7 @@ def _imbalance(system: System) -> float:
 def condition_peaks(mean: MeanField, region: Region, boundary: Boundary) -> Iterator[Peak]:
     system, values = mean.system, mean.system.values
     for rule in region.sharp_points(boundary, values):
-        blocks = readings_at(boundary, rule.positions, values)
+        blocks = readings_at(boundary, rule.positions, values, mean.read)
         for constraint, block in zip(boundary.constraints, blocks, strict=True):
             (found,) = mean.residuals([block])
             terms = probe_of(system, block).term_sizes(mean.frequencies)

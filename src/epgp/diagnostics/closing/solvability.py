@@ -8,6 +8,7 @@ import numpy as np
 
 from epgp.compute.features import features
 from epgp.diagnostics.closing.check import contradiction
+from epgp.equations.residuals import is_affine
 from epgp.model.finite import mode_blocks
 from epgp.problem.problem import Problem
 from epgp.problem.readings import probe_of, real_values, remainders
@@ -19,6 +20,7 @@ _SINGULAR, _AGREEMENT = 1e-13, 1e-8
 def refuse_unsolvable(problem: Problem) -> None:
     """Raise if the conditions' values do not share a linear dependence among their rows."""
     blocks = [block for block in problem.readings if not block.is_measured]
+    blocks = [b for b in blocks if b.tangent is None or is_affine(b.tangent.residual)]
     if problem.pde.learned or not blocks or any(c.dimension for c in problem.pde.components):
         return
     space = problem.space(np.zeros(0))

@@ -84,6 +84,7 @@ def by_poles(
         noise = Noise(data.held.groups, np.full(len(data.held.groups), LOG_FLOOR - 4))
         model = Model((*smooth, *poles), noise)
         yield Pass(graded, data, model)
+        problem, space = replace(problem, about=history.problem.about), history.last.data.space
         # While solves are cheap, their fixed cost counts most.
         is_far = is_steady and history.last.check.worst > _FAR * tolerance and size < _CHEAP
         corners = _refined_corners(history.last, around, corners, 1 + is_far)
@@ -112,6 +113,7 @@ def _by_spectrum(
                 3 * (size <= _CHEAP),
             )
         yield Pass(data.problem, data, model, steps)
+        problem, space = replace(problem, about=history.problem.about), history.last.data.space
         residuals.append(history.last.check.worst + 1e-300)
         size = int(size * (2 if size < _CHEAP else 1.5))
 
@@ -177,8 +179,9 @@ def _pole_roles(problem: Problem, space: Space) -> tuple[bool, bool, bool]:
     is_even = region.starts_at_rest if region.infinities else region.starts_evenly
     is_quiet = region.start is None or (is_even and all(own.diffuses for own in found))
     is_singular = enclosure.hollow or region.infinities or problem.pde.point_sources
-    # No wall is built into layers, so only poles can follow a sudden start.
-    is_sudden = problem.pde.layering and region.start is not None and is_quiet
+    # Where walls cannot be built in, only poles can follow a sudden start.
+    is_general = not all(boundary.has_constant_coefficients for boundary in region.boundaries)
+    is_sudden = (problem.pde.layering or is_general) and region.start is not None and is_quiet
     return is_steady, bool(found and (is_singular or is_sudden)), is_quiet
 
 
@@ -213,6 +216,7 @@ class Growth:
         smooth = history.best if history.count else None
         residual = smooth.check.worst if smooth else np.inf
         if (is_steady or (needs_poles and is_quiet)) and residual >= (tolerance or PRECISE / 10):
+            problem = replace(problem, about=history.problem.about).with_conditions(0, _NO_VALUES)
             if space.images is None:
                 enclosure = replace(problem.enclosure, exact=(), slabs=())
                 problem = replace(problem, enclosure=enclosure)
