@@ -48,13 +48,23 @@ def sphere(folder: Path) -> Iterator[Split]:
     yield epgp.catalog.helmholtz(3, k=round(2 * np.pi * 2000 / 346.4, 4)), train, test, {}
 
 
-SETS = {own.__name__: own for own in (drifters, magnetic, sphere)}
+def meg(folder: Path) -> Iterator[Split]:
+    """Magnetometers in a helmet, each along its own normal. The fit is not told of the head."""
+    table = pd.read_csv(folder / "meg" / "data.csv")
+    names = [*"xyz", "nx", "ny", "nz", "Bn"]
+    train, test = (table[table["split"] == part][names] for part in ("train", "test"))
+    options = {"columns": {"Bn": "nx*Bx + ny*By + nz*Bz"}}
+    yield epgp.PDE("curl(B) = 0; div(B) = 0", variables="x y z"), train, test, options
+
+
+SETS = {own.__name__: own for own in (drifters, magnetic, sphere, meg)}
 
 
 def row(folder: Path, name: str) -> str:
     start, parts = time.perf_counter(), []
     for pde, train, test, options in SETS[name](folder):
-        found, truth = epgp.fit(pde, train, **options).predict(test), test[list(pde.unknowns)]
+        names = list(options.get("columns", pde.unknowns))
+        found, truth = epgp.fit(pde, train, **options).predict(test, names), test[names]
         parts.append(np.abs([found.mean - truth, truth, found.reading_std]).reshape(3, -1))
     errors, _, deviations = numbers = np.hstack(parts)
     sizes = " | ".join(f"{size:.3g}" for size in np.sqrt(np.mean(numbers**2, axis=1)))

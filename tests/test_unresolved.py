@@ -156,7 +156,7 @@ def test_arcs_are_told_apart_and_a_far_pole_is_no_source(seed):
 
 
 @seeded(2)
-def test_microphones_on_an_unstated_ball_give_a_mean_that_is_better_than_zero(seed):
+def test_microphones_on_an_unstated_ball_are_explained_by_sources_in_it(seed):
     """No regular solution has these values on the sphere, as its radius is a node of j₀."""
     rng, orders = np.random.default_rng(seed), np.arange(20)[:, None]
     points = rng.normal(size=(232, 3))
@@ -167,5 +167,5 @@ def test_microphones_on_an_unstated_ball_give_a_mean_that_is_better_than_zero(se
     seen = table[:32].assign(u=table["u"][:32] + rng.normal(0, 0.01, (32, 2)) @ [1, 1j])
     posterior = epgp.fit(epgp.catalog.helmholtz(3, k=3.15), seen)
     errors = np.abs((found := posterior.predict(table[32:])).mean["u"] - table["u"][32:])
-    assert np.mean(errors**2) < 0.8 * np.mean(np.abs(table["u"]) ** 2)
+    assert np.mean(errors**2) < 0.2 * np.mean(np.abs(table["u"]) ** 2)
     assert np.mean(errors > 4 * found.std["u"]) < 0.05

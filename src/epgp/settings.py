@@ -50,6 +50,8 @@ COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
 
 # A learned pole pays for the search for its place, and more where the equations were said to hold.
 POLE_PRICE, INNER_POLE_PRICE = 4.5, 15.0
+# A shell of poles inside the sensors must beat every regular field by this.
+INNER_SHELL_PRICE = 5.0
 
 # Likewise for sensors' drift, and for a misfit of the law. Offsets are usual, and a field that
 # imitates them is wrong everywhere, so they are kept on less evidence.

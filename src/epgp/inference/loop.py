@@ -22,6 +22,7 @@ from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.search.fit import Fit
 from epgp.search.search import search
+from epgp.search.sources.inner import with_inner_shell
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.optimiser import condition, maximise
@@ -32,7 +33,8 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
     method = "epgp" if request.method == "auto" and not step.has_lines else request.method
 
     def best_fits(data: Data) -> list[Conditioned]:
-        return search(data, method, request.lines, rng)
+        fits = search(data, method, request.lines, rng)
+        return with_inner_shell(fits, data, rng) if method == "auto" and not request.lines else fits
 
     if model is None and problem.pde.inexact:
         return collocated(request, rng, problem)

@@ -26,13 +26,11 @@ from epgp.search.error_moves import error_moves
 from epgp.search.fit import Fit
 from epgp.search.moves import Move
 from epgp.search.search import Search, resumed
-from epgp.search.spectrum_moves import dense_model, evanescent_terms
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
 from epgp.solvers.fields import Field
 from epgp.solvers.optimiser import condition
 from epgp.solvers.ridge import RidgeFit
-from epgp.uncertainty.prior.rivals import marginal_loss
 
 # On so few readings no test has any power, and the trial costs little.
 _FEW_READINGS = 100
@@ -43,15 +41,15 @@ _DETAIL = 24.0
 _GROSS = 0.25
 
 
-def _unexplained(outcome: Fit) -> float:
+def _unexplained(strict: Fit) -> float:
     """The residuals' relative variance, if they give a reason to doubt the law, and otherwise 0."""
-    held, noise = outcome.data.held, outcome.noise
-    if not outcome.data.problem.is_measured:
+    held, noise = strict.data.held, strict.noise
+    if not strict.data.problem.is_measured:
         return 0.0
-    misses = outcome.residuals
-    if held.size <= _FEW_READINGS and outcome.fits[0].model.family:
+    misses = strict.residuals
+    if held.size <= _FEW_READINGS and strict.fits[0].model.family:
         # So few can be interpolated, whatever the law lacks.
-        misses = leave_one_out(outcome.field, held, noise, np.zeros(held.size, bool)).residual
+        misses = leave_one_out(strict.field, held, noise, np.zeros(held.size, bool)).residual
     if not (groups := [rows for _, rows in tested_groups(held, misses)]):
         return 0.0
     rows = np.concatenate(groups)
@@ -88,13 +86,13 @@ def _with_walls(data: Data, noise: Noise) -> tuple[Data, Noise]:
 
 
 def _with_source(
-    outcome: Fit, terms: tuple[Term, ...], variance: float, rng: np.random.Generator
+    strict: Fit, terms: tuple[Term, ...], variance: float, rng: np.random.Generator
 ) -> Fit:
     """A fit of those terms and a random source to the readings in memory."""
-    best, space = outcome.fits[0], outcome.data.space
-    data, noise = _with_walls(outcome.data, best.model.noise)
-    extent = np.ptp(outcome.data.held.points, axis=0)
-    reach = 2.5 * outcome.check.mean.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
+    best, space = strict.fits[0], strict.data.space
+    data, noise = _with_walls(strict.data, best.model.noise)
+    extent = np.ptp(strict.data.held.points, axis=0)
+    reach = 2.5 * strict.check.mean.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
     own, price = _frequencies(best.field, rng), settings.MISFIT_PRICE / len(space.parts)
     for part in space.parts:
         ratio = part.system.frame.scale / space.system.frame.scale
@@ -103,38 +101,25 @@ def _with_source(
     model = Model(terms, replace(noise, pinned=False))
     start = Move("a random source", partial(replace, model), steps=10)
     search = Search(replace(data, stream=None), rng, proposers=[error_moves])
-    return replace(outcome, data=data, fits=search.run([start], data.held.size)[:1])
+    return replace(strict, data=data, fits=search.run([start], data.held.size)[:1])
 
 
-def _relaxed(outcome: Fit, variance: float, rng: np.random.Generator) -> Fit | None:
+def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> Fit | None:
     """The fit with a random source, if that earns its price."""
-    best = outcome.fits[0]
-    loose = _with_source(outcome, best.model.terms, variance, rng)
+    best = strict.fits[0]
+    loose = _with_source(strict, best.model.terms, variance, rng)
     fit, data = loose.fits[0], loose.data
     if data.stream:
         # The rows that gave the reason must nearly bear it out, before all are read again.
-        strict = condition(best.model, Design.of(best.model.basis, outcome.data.held))
-        if fit.loss > strict.loss + settings.MISFIT_PRICE / 2:
+        held = condition(best.model, Design.of(best.model.basis, strict.data.held))
+        if fit.loss > held.loss + settings.MISFIT_PRICE / 2:
             return None
         if (fit := resumed(fit.model, data, rng, [error_moves])).rows < data.size:
-            best, data = strict, data.read_by(fit)
+            best, data = held, data.read_by(fit)
     return replace(loose, data=data, fits=[fit]) if fit.loss <= best.loss else None
 
 
-def _without_imitations(outcome: Fit, variance: float, rng: np.random.Generator) -> Fit | None:
-    """The fit with a random source in place of evanescent waves, if it nearly earns its
-    price. On few readings such waves can imitate any misfit, and are huge just beyond them."""
-    best, data = outcome.fits[0], outcome.data
-    if data.size > _FEW_READINGS or not evanescent_terms(best.model, data.space):
-        return None
-    fresh = dense_model(data, rng)
-    terms = fresh.without(*evanescent_terms(fresh, data.space)).terms
-    loose = _with_source(outcome, tuple(replace(own, price=0.0) for own in terms), variance, rng)
-    is_likely = marginal_loss(loose.fits[0]) < marginal_loss(best) + settings.MISFIT_PRICE / 2
-    return loose if is_likely else None
-
-
-def _cautious(strict: Fit, loose: Fit) -> Fit | None:
+def _source_as_noise(strict: Fit, loose: Fit) -> Fit | None:
     """The solutions of the `loose` fit with its source taken for noise, if the strict mean lies
     grossly far from the loose one and this mean lies nearer.
 
@@ -160,21 +145,14 @@ def _cautious(strict: Fit, loose: Fit) -> Fit | None:
     return replace(strict, fits=[other], wide=None) if is_nearer else None
 
 
-def with_misfit(outcome: Fit, rng: np.random.Generator) -> Fit:
-    """The fit that gives the exact mean, with the `relaxed` one if a random source is needed.
-
-    The source must earn its price, unless the choice is a tie and matters grossly.
-    """
-    if outcome.data.problem.enclosure.region.periods or not (variance := _unexplained(outcome)):
-        return outcome
+def with_misfit(strict: Fit, rng: np.random.Generator) -> Fit:
+    """The fit that gives the exact mean, with the `relaxed` one if a random source is needed."""
+    if strict.data.problem.enclosure.region.periods or not (variance := _unexplained(strict)):
+        return strict
     tick("Testing the law")
-    if loose := _relaxed(outcome, variance, rng):
-        return (_cautious(outcome, loose) or outcome).annotated(relaxed=followed(loose))
-    if (rival := _without_imitations(outcome, variance, rng)) and (
-        own := _cautious(outcome, rival)
-    ):
-        return own.annotated(relaxed=rival)
-    return outcome
+    if loose := _relaxed(strict, variance, rng):
+        return (_source_as_noise(strict, loose) or strict).annotated(relaxed=followed(loose))
+    return strict
 
 
 def distances(strict: Fit, loose: Fit) -> tuple[tuple[str, float], ...]:

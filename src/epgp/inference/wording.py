@@ -8,6 +8,7 @@ from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR
+from epgp.model.poles import PoleTerm
 from epgp.model.sources import SourceTerm
 from epgp.problem.request import Request
 from epgp.search.fit import Fit
@@ -16,6 +17,7 @@ from epgp.search.sources.listing import mirror_images
 _POLES = {
     "poles": "{} features of dense poles",
     "shell": "{} features of poles round the data",
+    "inner": "{} features of poles inside the sensors",
     "sources": "learned poles ({1})",
 }
 
@@ -59,6 +61,11 @@ def method_notes(fit: Fit, request: Request | None, wide: Model) -> Iterator[str
         yield "the lines fit the data to rounding"
     elif fit.data.forecast and best.model.terms_of(LineTerm):
         yield "the domain reaches far past the data, so the lines carry the forecast"
+    for shell in (term for term in best.model.terms_of(PoleTerm) if term.kind == "inner"):
+        spans = zip(fit.problem.pde.variables, shell.spots[0].positions.T, strict=True)
+        yield "no regular field explains the readings as well, so sources were placed among them"
+        where = ", ".join(f"{name} from {own.min():.3g} to {own.max():.3g}" for name, own in spans)
+        yield f"they lie on a shell with {where}; in it and near it the field is unknown"
     for other in others:
         margin = other.loss - best.loss
         yield f"its evidence beats {described(other.model)} by {margin:.1f} nats"

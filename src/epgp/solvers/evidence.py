@@ -124,3 +124,11 @@ class Conditioned(ABC):
     def moved(self, step: Array) -> Model:
         """The model after a step in its hyperparameters."""
         return self.model.with_theta(self.model.theta + step)
+
+
+def marginal_loss(fit: Conditioned) -> float:
+    """The loss with the hyperparameters integrated out, by Laplace's approximation."""
+    prior = fit.model.hyperprior.precision + 1e-6 * np.eye(len(fit.model.theta))
+    return fit.loss + 0.5 * float(
+        np.linalg.slogdet(prior + fit.curvature().joint)[1] - np.linalg.slogdet(prior)[1]
+    )

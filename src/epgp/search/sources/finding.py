@@ -113,11 +113,7 @@ class PoleFinder:
     def _kinds(self) -> Iterator[PoleKind]:
         space = self.hull.data.space
         for number, family in enumerate(families(space.system)):
-            ways = (
-                (1, -1)
-                if family.radiates and family.copies == 2 and not space.system.pde.is_complex
-                else (1,)
-            )
+            ways = self.hull.radiations(family)
             for kind in (PoleKind(number, dipole, way) for dipole in (False, True) for way in ways):
                 if (
                     not space.is_open

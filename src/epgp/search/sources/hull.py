@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from epgp.arrays import Array
-from epgp.solutions.poles.families import families, obstacle
+from epgp.solutions.poles.families import Family, families, obstacle
 from epgp.solvers.data import Data
 
 _DIRECTIONS, _FLAT, _CLEARANCE = 200, 0.05, 0.03
@@ -67,6 +67,11 @@ class Hull:
             [self.axes, -self.axes, spread / np.linalg.norm(spread, axis=1, keepdims=True)]
         )
         return units, (self.points @ units.T).max(axis=0)
+
+    def radiations(self, family: Family) -> tuple[int, ...]:
+        """The signs in exp(±ikr) that its waves may have. Real equations do not tell them apart."""
+        is_open = family.radiates and family.copies == 2
+        return (1, -1) if is_open and not self.data.problem.pde.is_complex else (1,)
 
     def scaled(self, isotropic: Array) -> Array:
         return np.asarray(np.linalg.solve(self.metric, isotropic.T).T)

@@ -98,15 +98,18 @@ def needs_shell(hull: Hull) -> bool:
     )
 
 
+def open_hull(data: Data) -> Hull | None:
+    """The hull, if the field may have sources that were not stated.
+
+    Where the equations hold all the way to infinity, the stated sources are all there are.
+    """
+    problem = data.problem
+    is_complete = data.space.is_open and problem.pde.point_sources
+    return None if problem.layout or problem.enclosure.soft or is_complete else Hull.of(data)
+
+
 def source_starts(data: Data) -> list[Move]:
-    """Where the equations hold all the way to infinity, the stated sources are all there are."""
-    problem, hull = data.problem, Hull.of(data)
-    if (
-        hull is None
-        or problem.layout
-        or problem.enclosure.soft
-        or (data.space.is_open and problem.pde.point_sources)
-    ):
+    if (hull := open_hull(data)) is None:
         return []
     starts = [Move("a few poles", partial(_pursued, hull), steps=6)]
     if needs_shell(hull):

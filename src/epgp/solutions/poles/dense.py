@@ -113,9 +113,8 @@ def dense_poles(space: Space, spots: Spots, courses: Courses, anchor: Array) -> 
     """In each block, the features are in the order of the spots. `anchor` is any pole's place."""
     if space.images is None:
         return ()
-    blocks = (
-        b for family in families(space.system) for b in _blocks(space, family, spots, courses)
-    )
+    turned = (replace(f, radiation=f.radiation * spots.radiation) for f in families(space.system))
+    blocks = (b for family in turned for b in _blocks(space, family, spots, courses))
     return [
         with_images(_balanced(space, b, anchor) if space.is_open else b, space.images)
         for b in blocks

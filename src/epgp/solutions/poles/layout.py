@@ -41,6 +41,7 @@ class Spots:
     across: Array | None = None
     order: int = 0
     part: int = 0
+    radiation: int = 1  # −1 reverses the direction of steady waves
 
 
 @dataclass(frozen=True, eq=False)

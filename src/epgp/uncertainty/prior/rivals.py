@@ -13,7 +13,7 @@ from epgp import settings
 from epgp.arrays import Array
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
-from epgp.solvers.evidence import Conditioned
+from epgp.solvers.evidence import Conditioned, marginal_loss
 from epgp.solvers.ridge import RidgeFit
 
 # Nats behind the leader.
@@ -30,14 +30,6 @@ def tempered(log_evidence: Array, rows: int) -> Array:
     behind = log_evidence - log_evidence.max()
     power = settings.EVIDENCE_POWER * rows / (rows + settings.FEW_READINGS)
     return np.asarray(np.minimum(power * behind, behind + settings.CHANCE_NATS))
-
-
-def marginal_loss(fit: Conditioned) -> float:
-    """With the hyperparameters integrated out, by Laplace's approximation."""
-    prior = fit.model.hyperprior.precision + 1e-6 * np.eye(len(fit.model.theta))
-    return fit.loss + 0.5 * float(
-        np.linalg.slogdet(prior + fit.curvature().joint)[1] - np.linalg.slogdet(prior)[1]
-    )
 
 
 def _calibrated(fit: Conditioned) -> Model:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
+from epgp.model.poles import PoleTerm
 from epgp.model.sources import SourceTerm
 from epgp.model.terms import Term
 from epgp.problem.enclosure import region_points
+from epgp.search.sources.cavity import RADII, Cavity
 from epgp.search.sources.hull import Hull
 from epgp.search.sources.listing import mirror_images
 from epgp.search.sources.moves import needs_shell
@@ -45,6 +48,8 @@ _TARGETS, _ROWS = 160, 2000
 _LARGE = 0.2
 # A spectrum that was learned from so many determined weights needs no reserve.
 _MANY_WEIGHTS = 300
+# Among sources, the field is taken to have this many times the readings' variance.
+_INSIDE_VARIANCE = 900.0
 
 
 def _targets(data: Data) -> Probe:
@@ -123,6 +128,17 @@ def _unseen(
     for change, is_alike in mirror_images(best, data):
         yield from [change] if is_alike else view.reserve(change, scale_prior(1.0))
     hull = Hull.of(data)
+    for inner in (term for term in best.terms_of(PoleTerm) if term.kind == "inner"):
+        cavity = Cavity.of(hull)
+        assert cavity is not None
+        radius = cavity.radii(data.space.system.frame.normalised(inner.spots[0].positions)).mean()
+        yield cavity.silent_sources(radius, _INSIDE_VARIANCE * signal, rng)
+        # The variance among the poles would make every other reserve seem negligible.
+        points = np.vstack([view.targets.points, view.data.sample(_TARGETS // 4).points])
+        view = View(view.fit, replace(view.targets, points=points[cavity.radii(points) > 0.99]))
+        for other in (own for own in RADII if own > 1.01 * radius):
+            shell = cavity.shell(other, 0, settings.RESERVE_VARIANCE * signal)
+            yield from view.reserve(shell, scale_prior(settings.RESERVE_POWER))
     if hull and needs_shell(hull) and (data.space.is_open or "shell" in best.family):
         for depth in shell_depths(hull, settings.RESERVE_VARIANCE * signal):
             yield from view.reserve(depth, scale_prior(settings.RESERVE_POWER))
