@@ -1,4 +1,4 @@
-"""The suites of `benchmarks.trials`. Each draws a problem and its answer from a generator."""
+"""Suites of `benchmarks.trials`. Each draws a problem and its answer from a generator."""
 
 from __future__ import annotations
 
@@ -166,8 +166,3 @@ def events(rng: Rng) -> Trial:
     values[rng.integers(len(values), size=(wild := rng.integers(3)))] += 3 * height
     label = f"{count} × {steps}, {width * steps / 2:.1f} samples, {wild} wild"
     return field_trial(label, law, np.column_stack([points, values]), test, field(test), 4)
-
-
-SUITES: dict[str, Callable[[Rng], Trial]] = {
-    suite.__name__: suite for suite in (fields, rates, sensors, records, events)
-}

@@ -17,7 +17,10 @@ import numpy as np
 import pandas as pd
 
 import epgp
-from benchmarks.random_problems import SUITES
+from benchmarks.random_experiments import mixed
+from benchmarks.random_problems import events, fields, rates, records, sensors
+
+SUITES = {suite.__name__: suite for suite in (fields, rates, sensors, records, events, mixed)}
 
 
 def root_mean_square(values: np.ndarray) -> float:

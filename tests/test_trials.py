@@ -26,3 +26,9 @@ def test_long_records_are_inside_their_intervals():
     table = scores("records", range(4))
     assert (table["beyond"] < 0.1).all()
     assert table["error"].max() < 0.1
+
+
+def test_mixed_experiments_are_inside_their_intervals():
+    table = scores("mixed", range(5))
+    assert (table["beyond"] <= 0.1).all()
+    assert table["error"].max() < 0.1
