@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.special import expit
 
 from epgp.arrays import Array
 from epgp.model.channels import Channels
@@ -20,13 +21,15 @@ LOG_FLOOR = 2 * np.log(NOISE_FLOOR)
 # Exact data get a small learned error too, for what the features cannot represent. The
 # evidence pays this many nats for each unit of its log-variance, so it is used only at need.
 _EXACT_PRICE = 3.0
+# A given condition that is missed by more than this share of its size counts as so many readings,
+# however densely it was sampled.
+_MISSED, _MISSED_READINGS = 1e-3, 300.0
 # The relative error that is allowed to exact readings which join a finished fit.
 _EXACT_ERROR = 1e-8
 # The share of a column's variation at which errors start.
 _FIRST_NOISE = 0.05
 
-# "zero" is a quantity that vanishes wherever it is read, such as a wall's condition. A prior
-# could gain endless evidence there by shrinking, so the evidence is taken given these readings.
+# "zero" is a quantity that vanishes wherever it is read, such as a wall's condition.
 NoiseKind = Literal["learned", "known", "exact", "zero"]
 SharedKind = Literal["offset", "drift"]
 SHARED_KINDS: tuple[SharedKind, ...] = ("offset", "drift")
@@ -34,17 +37,26 @@ SHARED_KINDS: tuple[SharedKind, ...] = ("offset", "drift")
 
 @dataclass(frozen=True)
 class NoiseGroup:
-    """Readings whose noise variances share one factor."""
+    """Readings whose noise variances share one factor.
+
+    The evidence is taken *given* the zeros, and the conditions beside enough measurements. A prior
+    could otherwise gain without end by shrinking onto them, as they can be read at any density.
+    """
 
     name: str
     kind: NoiseKind
     stated: NoiseKind  # what the user said of the noise
     scale: float  # the standard deviation, in the user's units, when that factor is 1
     variation: float  # the readings' spread about their mean, over `scale`
+    is_given: bool = False
 
 
 def of_kind(groups: tuple[NoiseGroup, ...], *kinds: NoiseKind) -> Array:
     return np.array([group.kind in kinds for group in groups], dtype=bool)
+
+
+def given(groups: tuple[NoiseGroup, ...]) -> Array:
+    return np.array([group.is_given or group.kind == "zero" for group in groups], dtype=bool)
 
 
 def variations(groups: tuple[NoiseGroup, ...]) -> Array:
@@ -95,13 +107,15 @@ class SharedError:
 class Noise:
     """`theta` is the log of each group's factor on the variance of its independent errors.
 
-    Those of a `pinned` noise are not learned further.
+    Those of a `pinned` noise are not learned further. Given rows gain nothing from a `theta` below
+    the `tolerance`.
     """
 
     groups: tuple[NoiseGroup, ...]
     theta: Array
     pinned: bool = False
     shared: tuple[SharedError, ...] = ()
+    tolerance: float = LOG_FLOOR
 
     @staticmethod
     def start(groups: tuple[NoiseGroup, ...], share: float = 1.0) -> Noise:
@@ -144,7 +158,8 @@ class Noise:
             return replace(error, theta=theta, hyperprior=Hyperprior(mean, precision, lower, upper))
 
         theta = np.append(self.theta, np.where(of_kind(new, "known"), 0, 2 * np.log(_EXACT_ERROR)))
-        return Noise(self.groups + new, theta, self.pinned, tuple(map(longer, self.shared)))
+        shared = tuple(map(longer, self.shared))
+        return replace(self, groups=self.groups + new, theta=theta, shared=shared)
 
     def without(self, dropped: SharedError) -> Noise:
         return replace(self, shared=tuple(error for error in self.shared if error is not dropped))
@@ -180,7 +195,7 @@ class Noise:
 
     def log_determinant(self, counts: Array) -> float:
         """Of 2π times the independent part, for so many readings over their spreads."""
-        return float((counts * ~self.of_kind("zero")) @ (self.theta + np.log(2 * np.pi)))
+        return float((counts * ~given(self.groups)) @ (self.theta + np.log(2 * np.pi)))
 
     @cached_property
     def hyperprior(self) -> Hyperprior:
@@ -189,7 +204,7 @@ class Noise:
         precision = np.diag(free / (10.0**2 * len(self.groups)))
         precision += _alike(self.of_kind("learned")) + _alike(self.of_kind("exact"))
         lower, upper = (
-            np.where(free & ~np.bool(self.pinned), b, self.theta) for b in (LOG_FLOOR, 3)
+            np.where(free & ~np.bool(self.pinned), b, self.theta) for b in (self._floors, 3)
         )
         own = Hyperprior(Noise.start(self.groups).theta, precision, lower, upper)
         return (
@@ -197,18 +212,39 @@ class Noise:
         )
 
     @property
+    def _floors(self) -> Array:
+        return np.where(given(self.groups), self.tolerance, LOG_FLOOR)
+
+    @property
+    def _misses(self) -> Array:
+        """For each given condition, the log of its variance over that at which it is missed."""
+        is_given = given(self.groups) & self.of_kind("exact")
+        return np.where(is_given, self.theta - 2 * np.log(_MISSED), -np.inf)
+
+    @property
     def prices(self) -> Array:
-        """For each unit of `theta`, in nats."""
-        return np.asarray(_EXACT_PRICE * self.of_kind("exact"))
+        """The slopes of `exact_penalty` in `theta`."""
+        missed = 0.5 * _MISSED_READINGS * expit(self._misses)
+        return np.asarray(_EXACT_PRICE * self.of_kind("exact") + missed)
+
+    @property
+    def exact_penalty(self) -> float:
+        """In nats, for the errors that are allowed to rows which should have none."""
+        above = self.theta - self.tolerance * given(self.groups)
+        missed = 0.5 * _MISSED_READINGS * np.logaddexp(0, self._misses).sum()
+        return float(_EXACT_PRICE * self.of_kind("exact") @ above + missed)
 
     @property
     def penalty(self) -> float:
         """The negative log prior of the hyperparameters, and of the shared errors' presence."""
-        prices = float(self.prices @ self.theta) + sum(error.price for error in self.shared)
+        prices = self.exact_penalty + sum(error.price for error in self.shared)
         return self.hyperprior.penalty(self.parameters) + prices
 
-    def with_zeros_held(self, is_approximate: bool) -> Noise:
-        """With zeros held well below the error of the best other readings, or else to rounding."""
-        others = self.factors[~self.of_kind("zero")]
-        tolerance = np.clip(0.02 * others.min() if len(others) else 1e-7, 1e-9, 1e-4)
-        return self.with_kind_at("zero", 2 * np.log(tolerance) if is_approximate else LOG_FLOOR)
+    def with_tolerance(self, is_approximate: bool) -> Noise:
+        """With given rows held well below the error of the best others, or else to rounding."""
+        others = self.factors[~given(self.groups)]
+        share = np.clip(0.02 * others.min() if len(others) else 1e-7, 1e-9, 1e-4)
+        tolerance = float(2 * np.log(share)) if is_approximate else LOG_FLOOR
+        is_met = given(self.groups) & (self.theta <= max(self.tolerance, tolerance))
+        is_held = self.of_kind("zero") | (is_met & self.of_kind("exact"))
+        return replace(self, theta=np.where(is_held, tolerance, self.theta), tolerance=tolerance)

@@ -98,6 +98,14 @@ class Observations:
         most = max(*map(len, steps), 6)
         return np.array([np.pi / s.min() if 2 * len(s) >= most else np.inf for s in steps])
 
+    def of_groups(self, chosen: Array) -> Observations:
+        """The readings of some groups, which share no probe with any other."""
+        rows, ends = chosen[self.group], np.cumsum([probe.size for probe in self.probes])
+        probes = tuple(probe for probe, end in zip(self.probes, ends, strict=True) if rows[end - 1])
+        return Observations(
+            probes, self.values[rows], self.spread[rows], self.group[rows], self.groups
+        )
+
     def _sampled_points(self, size: int) -> list[Array]:
         share = min(size / self.size, 1)
         return [nested_sample(len(probe.points), share) for probe in self.probes]

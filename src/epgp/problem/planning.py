@@ -8,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 import sympy
 
+from epgp.arrays import Array
 from epgp.basis.system import System
+from epgp.compute.features import Probe, features
 from epgp.pde import PDE
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.layers import LayeredEnclosure
@@ -19,6 +21,9 @@ from epgp.problem.refusals import refuse_combinations
 from epgp.problem.request import Errors, Request
 from epgp.region import Region
 from epgp.solutions.poles.families import families
+
+# The share of the conditions' values that a level may leave.
+_LEVEL_SHARE = 0.3
 
 
 def _is_complex(pde: PDE, region: Region) -> bool:
@@ -62,6 +67,33 @@ def _features(pde: PDE, region: Region, has_data: bool, request: Request | None)
     return {name for name, is_present in present.items() if is_present}
 
 
+def _level(problem: Problem) -> Array | None:
+    """The constant solution that meets the conditions best, if it is most of their values.
+
+    With that known, a wall at 20 degrees is the same problem as a wall at 0.
+    """
+    if not (problem.is_measured and problem.enclosure.soft) or problem.pde.inexact:
+        return None
+    conditions = problem.with_conditions(0, problem.typical).conditions
+    fixed = replace(problem, readings=tuple(own for own in conditions if own.formula is None))
+    if not any(block.values.any() for block in fixed.readings):
+        return None
+    space = fixed.space(problem.typical)
+    if space.is_finite or not (constants := space.polynomial_solutions(0)).size:
+        return None
+    data, system = fixed.observations(space), space.system
+    matrix, values = (
+        features([constants], data.probes) / data.scales[:, None],
+        data.values / data.scales,
+    )
+    weights = np.linalg.lstsq(matrix, values)[0]
+    if not np.linalg.norm(values - matrix @ weights) < _LEVEL_SHARE * np.linalg.norm(values):
+        return None
+    anywhere = Probe(np.zeros((1, system.dimension)), system.identity)
+    scaled = features([constants], [anywhere]) @ weights
+    return np.asarray(scaled * np.tile(system.frame.balance, system.copies))
+
+
 def planned(
     pde: PDE, readings: Sequence[Readings], region: Region, copies: int, request: Request | None
 ) -> Problem:
@@ -89,4 +121,5 @@ def planned(
         enclosure: Enclosure = LayeredEnclosure.of(region, system)
     else:
         enclosure = Enclosure(region).planned(system)
-    return replace(problem, enclosure=enclosure, copies=system.copies, typical=values)
+    problem = replace(problem, enclosure=enclosure, copies=system.copies, typical=values)
+    return replace(problem, level=_level(problem))

@@ -10,7 +10,8 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array, from_parts
-from epgp.basis.blocks import Basis
+from epgp.basis.blocks import Basis, Block
+from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
 from epgp.compute.features import Probe, total
 from epgp.errors import EPGPError
@@ -43,7 +44,8 @@ class Problem:
 
     `readings` are the measurements, and then the conditions that are not built in. Where the
     measurements are only a sample, the `stream` has them all. `typical` are values at which the
-    learned coefficients' terms matter.
+    learned coefficients' terms matter. The `level` is a constant solution, in the user's units,
+    that counts as a known part of the field.
     """
 
     pde: PDE
@@ -54,6 +56,7 @@ class Problem:
     radiation: int = 1
     layout: Layout | None = None  # of dense poles
     typical: Array = field(default_factory=lambda: np.zeros(0))
+    level: Array | None = None
     stream: Stream | None = None
     about: NewtonStep | None = None  # for nonlinear conditions, once there has been a fit
     is_record: bool = False
@@ -148,14 +151,29 @@ class Problem:
     def space(self, values: Array) -> Space:
         """The solutions when the learned coefficients have these values."""
         system = self._system(values, self.readings)
-        known = self.enclosure.known_part(system, self.enclosure.exact)
+        known = (
+            *(self.enclosure.known_part(system, self.enclosure.exact) or ()),
+            *self._level(system),
+        )
         if known or not self.is_free:
-            left = remainders(system, known or (), self.readings)
+            left = remainders(system, known, self.readings)
             if known and not any(block.values.any() for block in left):
                 # Whatever is still open may be as large as the part that is known.
                 left = [self._sampled(system, known)]
             system = self._system(values, left)
-        return self.enclosure.space(system)
+        return self.space_of(system)
+
+    def _level(self, system: System) -> tuple[Block, ...]:
+        if self.level is None:
+            return ()
+        origin = np.zeros((1, 1, system.dimension), dtype=complex)
+        scaled = self.level / np.tile(system.frame.balance, system.copies) + 0j
+        exponents = np.zeros((1, system.dimension), dtype=int)
+        return (Exponentials(origin, scaled.reshape(1, 1, 1, -1, 1), exponents, paired=False),)
+
+    def space_of(self, system: System) -> Space:
+        space = self.enclosure.space(system)
+        return replace(space, particular=(*space.particular, *self._level(system)))
 
     def _system(self, values: Array, readings: Sequence[Readings]) -> System:
         system = scaled_system(self.pde, values, self.box, readings, self.copies)
@@ -171,8 +189,7 @@ class Problem:
 
     def changed(self, space: Space, values: Array) -> Space:
         """The space at other values of the coefficients, in the same frame."""
-        moved = self.enclosure.space(replace(space.system, values=values))
-        return replace(moved, window=space.window)
+        return replace(self.space_of(replace(space.system, values=values)), window=space.window)
 
     def observations(
         self, space: Space, groups: tuple[NoiseGroup, ...] | None = None

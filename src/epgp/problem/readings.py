@@ -22,6 +22,7 @@ from epgp.model.channels import Channels
 from epgp.model.noise import NoiseGroup, NoiseKind, of_kind
 from epgp.model.observations import Observations, nested_sample
 from epgp.pde import PDE
+from epgp.settings import FEW_READINGS
 from epgp.solutions.modes import decays
 
 # In the order of rows, each table begins this far after the one before.
@@ -238,6 +239,9 @@ def noise_groups(system: System, readings: Sequence[Readings]) -> tuple[NoiseGro
     """A group for each observed expression and each kind of knowledge about its noise."""
     members: dict[tuple[str, NoiseKind], list[Array]] = {}
     expected: dict[str, float] = {}
+    # Beside a few measurements, the conditions are the best sample of the field that there is.
+    has_data = count_readings([block for block in readings if block.is_measured]) >= FEW_READINGS
+    given = {block.names[0] for block in readings if has_data and not block.is_measured}
     for block in readings:
         operator = system.scaled(block.operator)
         sizes = np.tensordot(
@@ -263,7 +267,9 @@ def noise_groups(system: System, readings: Sequence[Readings]) -> tuple[NoiseGro
         # A few zeros among measurements can be chance; a condition or a full column is not.
         certain = kind == "exact" or (kind == "learned" and len(values) > 5)
         vanishes = certain and size <= 1e-13 * expected[name]
-        groups.append(NoiseGroup(name, "zero" if vanishes else kind, kind, scale, variation))
+        groups.append(
+            NoiseGroup(name, "zero" if vanishes else kind, kind, scale, variation, name in given)
+        )
     return tuple(groups)
 
 

@@ -60,11 +60,12 @@ class Fit:
 
     @property
     def log_evidence(self) -> float:
-        """Of the measurements, less the Occam factors of all that was learned."""
+        """Of the measurements given the conditions, less the Occam factors of what was learned."""
         if not self.problem.is_measured:
             return 0.0
         errors = sum(error.price for error in self.noise.shared)
-        return self.fits[0].log_evidence - self.model.price - errors - self.price
+        evidence = self.fits[0].log_evidence_given(self.data.condition_groups)
+        return evidence - self.model.price - errors - self.price
 
     @cached_property
     def check(self) -> ClosingCheck:

@@ -28,7 +28,7 @@ from epgp.model.finite import trends
 from epgp.model.kernels import find_kernel
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
-from epgp.model.noise import of_kind
+from epgp.model.noise import given, of_kind
 from epgp.progress import tick
 from epgp.search.error_moves import error_moves, with_errors
 from epgp.search.kernel_moves import kernel_model, kernel_moves
@@ -229,7 +229,7 @@ def _with_shared_errors(data: Data, rows: int, rng: np.random.Generator) -> tupl
 def _continua(spectrum: Move, data: Data, rows: int) -> list[Move]:
     """The priors that spread their variance over many frequencies or directions."""
     space, held, starts = data.space, data.held, [*tone_starts(data.sample(rows)), spectrum]
-    # A kernel knows no walls, follows no coefficient, cannot be taken given some zeros, and has
+    # A kernel knows no walls, follows no coefficient, cannot be taken given some rows, and has
     # independent errors.
     is_plain = (
         space.charts
@@ -237,7 +237,7 @@ def _continua(spectrum: Move, data: Data, rows: int) -> list[Move]:
         and not data.problem.layout
         and not space.system.pde.learned
     )
-    is_plain = is_plain and not of_kind(held.groups, "zero").any() and not data.noise
+    is_plain = is_plain and not given(held.groups).any() and not data.noise
     if is_plain and data.size <= settings.KERNEL_ROWS and (shape := find_kernel(space.system)):
         propose = partial(kernel_model, shape, trends(space, 1.0), held)
         starts.append(Move("a kernel", propose, steps=_FIRST_STEPS, rows=data.first_rows))

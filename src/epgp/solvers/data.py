@@ -46,6 +46,12 @@ class Data:
         return every.sample(self.most_rows or every.size)
 
     @cached_property
+    def condition_groups(self) -> Array:
+        """Whether each noise group is that of a condition or of an inexact equation."""
+        names = {block.names[0] for block in self.problem.conditions}
+        return np.array([group.name in names for group in self.held.groups])
+
+    @cached_property
     def _everything(self) -> Stream | None:
         return self.stream and self.stream.including(self.problem.conditions)
 

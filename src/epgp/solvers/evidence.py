@@ -1,7 +1,7 @@
 """The one objective: a model conditioned on readings, and its loss.
 
-The loss is −log p(readings | model) − log p(model). Two solvers compute it, one for features and
-one for a closed-form kernel.
+The loss is −log p(measurements | conditions, model) − log p(model), plus half the χ² of the
+conditions. That last part makes a prior broad enough to meet them, and cannot reward a narrow one.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from epgp.compute.blas import gram, triangle
 from epgp.compute.features import features
 from epgp.model.channels import Channels
 from epgp.model.model import Model
-from epgp.model.noise import of_kind
+from epgp.model.noise import NoiseGroup, given
 from epgp.model.observations import Observations
 from epgp.solvers.fields import Field
 
@@ -46,7 +46,7 @@ class Design:
         matrix = features(basis, data.probes)
         matrix /= data.spread[:, None]
         counts = np.bincount(data.group, minlength=len(data.groups))
-        log_spread = float(np.log(data.spread[~of_kind(data.groups, "zero")[data.group]]).sum())
+        log_spread = float(np.log(data.spread[~given(data.groups)[data.group]]).sum())
         values = data.values / data.spread
         return Design(matrix, values, data.group, counts, log_spread, data, data.channels)
 
@@ -59,6 +59,15 @@ class Design:
         rows = np.vstack(blocks)
         matrix, values = rows[:, :-1].copy(), rows[:, -1].copy()
         return replace(self, matrix=matrix, values=values, group=group, channels=None, whole=self)
+
+    def of_groups(self, chosen: Array, groups: tuple[NoiseGroup, ...]) -> Design:
+        """The rows of some groups of conditions."""
+        rows, counts = chosen[self.group], self.counts * chosen
+        log_spread = float((counts * ~given(groups)) @ np.log([group.scale for group in groups]))
+        data = self.data and self.data.of_groups(chosen)
+        return Design(
+            self.matrix[rows], self.values[rows], self.group[rows], counts, log_spread, data
+        )
 
     @cached_property
     def normal(self) -> Array | None:
@@ -100,9 +109,16 @@ class Conditioned(ABC):
 
     @cached_property
     def log_evidence(self) -> float:
-        """The log-density of the readings, in the user's units."""
+        """The log-density of the readings in the user's units, less half the given rows' χ²."""
         noise = self.model.noise.log_determinant(self.design.counts)
         return -0.5 * (self._deviance + noise) - self.design.log_spread
+
+    def log_evidence_given(self, chosen: Array) -> float:
+        """log p(other rows | the `chosen` groups of conditions) = log p(all) − log p(chosen)."""
+        if not chosen.any():
+            return self.log_evidence
+        conditions = self.design.of_groups(chosen, self.model.noise.groups)
+        return self.log_evidence - type(self)(self.model, conditions).log_evidence
 
     @cached_property
     def loss(self) -> float:

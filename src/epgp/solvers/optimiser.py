@@ -88,12 +88,12 @@ def maximise(
     if not is_approximate and _can_interpolate(model, design):
         # From a larger error, the evidence can settle on leaving exact readings unexplained.
         model = replace(model, noise=model.noise.with_kind_at("exact", LOG_FLOOR))
-    # The tolerance on zeros follows the other errors down, a stage at a time.
+    # The tolerance on given rows follows the other errors down, a stage at a time.
     for _ in range(3):
-        held = replace(model, noise=model.noise.with_zeros_held(is_approximate))
+        held = replace(model, noise=model.noise.with_tolerance(is_approximate))
         fit = ascend(condition(held, design), tolerance, steps, pending)
         model, steps = fit.model, steps // 2
-        fall = model.noise.theta - model.noise.with_zeros_held(is_approximate).theta
+        fall = model.noise.theta - model.noise.with_tolerance(is_approximate).theta
         if steps < 2 or fall.max() < 4:
             break
     return fit

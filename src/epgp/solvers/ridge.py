@@ -13,13 +13,12 @@ from epgp.compute.blas import product
 from epgp.compute.bounded import bounded_step
 from epgp.compute.ridge import Ridge
 from epgp.model.model import Model
-from epgp.model.observations import Observations
+from epgp.model.noise import given
 from epgp.model.terms import Hyperprior
 from epgp.solvers.evidence import Conditioned, Curvature, Design, secants
 from epgp.solvers.fields import FeatureField, Seen
 
 _DRAWS, _NUDGE = 24, 1e-4
-_GROSS_MISS = 2 * np.log(1e-2)
 
 
 def mackay_step(
@@ -59,27 +58,18 @@ class RidgeFit(Conditioned):
 
     @cached_property
     def _given(self) -> Ridge | None:
-        zeros = self.model.noise.of_kind("zero")[self.design.group]
-        return self.ridge.take(zeros) if zeros.any() else None
+        rows = given(self.model.noise.groups)[self.design.group]
+        return self.ridge.take(rows) if rows.any() else None
 
     @property
     def _deviance(self) -> float:
-        given = self._given.log_determinant if self._given else 0.0
-        return self.ridge.misfit + self.ridge.log_determinant + self.errors.excess - given
+        volume = self.ridge.log_determinant - (self._given.log_determinant if self._given else 0.0)
+        return self.ridge.misfit + volume + self.errors.excess
 
-    def loss_given(self, groups: Array, data: Observations) -> float:
-        """The loss of the other readings of `data`, given those of some exact groups.
-
-        The given ones count only as far as they are grossly missed.
-        """
-        ridge, noise, own = self.ridge, self.model.noise, groups[self.design.group]
-        given = ridge.take(own)
-        deviance = ridge.misfit + ridge.log_determinant - given.misfit - given.log_determinant
-        deviance += self.errors.excess + noise.log_determinant(self.design.counts * ~groups)
-        is_counted = (groups & ~noise.of_kind("zero"))[data.group]
-        spread = self.design.log_spread - np.log(data.spread[is_counted]).sum()
-        missed = (noise.prices * groups) @ np.maximum(noise.theta - _GROSS_MISS, 0)
-        return float(0.5 * deviance + spread + missed + self.model.price)
+    def log_evidence_given(self, chosen: Array) -> float:
+        if self._given and (chosen == given(self.model.noise.groups)).all():
+            return self.log_evidence + 0.5 * self._given.misfit
+        return super().log_evidence_given(chosen)
 
     @property
     def weights(self) -> Array:
@@ -135,7 +125,7 @@ class RidgeFit(Conditioned):
 
     def curvature(self) -> Curvature:
         model, ridge, weights = self.model, self.ridge, self.ridge.solution[0]
-        # The share of each weight's variance that the readings remove, beyond the zeros.
+        # The share of each weight's variance that the readings remove, beyond the given rows.
         informed = self.leverages
         if self._given:  # A difference of estimates would not do.
             informed = np.maximum(ridge.leverages - self._given.leverages, 0)
@@ -167,10 +157,11 @@ class RidgeFit(Conditioned):
             counts = self.freedom
             squares = residuals**2 @ members
             moves = residuals[:, None] * members
-        counts = counts + 2 * np.pad(noise.prices, (0, len(counts) - len(noise.groups)))
+        own = np.where(given(noise.groups), 0, counts[: len(noise.groups)]) + 2 * noise.prices
+        counts = np.append(own, counts[len(own) :])
         is_time = np.arange(len(counts)) >= len(noise.groups) * (1 + len(noise.shared))
-        given = (counts * ~is_time, squares * ~is_time, np.diag(1.0 - is_time))
-        slopes = secants(mackay_step(*given, noise.hyperprior, noise.parameters) * ~is_time)
+        sums = (counts * ~is_time, squares * ~is_time, np.diag(1.0 - is_time))
+        slopes = secants(mackay_step(*sums, noise.hyperprior, noise.parameters) * ~is_time)
         return 0.5 * (counts - squares), moves * np.sqrt(slopes), 0.5 * squares * slopes, is_time
 
     def _shared_derivatives(self, members: Array) -> tuple[Array, Array, Array]:

@@ -15,7 +15,7 @@ from epgp.compute.devices import Device
 from epgp.compute.memory import require_memory
 from epgp.compute.sums import Batch, Sums, batch_sums
 from epgp.model.channels import Channels
-from epgp.model.noise import Noise, NoiseGroup, of_kind
+from epgp.model.noise import Noise, NoiseGroup, given
 from epgp.model.observations import Observations
 from epgp.problem.readings import Readings, observe, remainders
 from epgp.problem.stream import Stream, chunks
@@ -101,7 +101,7 @@ def _tally(
     for chunk in (chunk for block in readings if len(block.rows) for chunk in chunks(block)):
         data = observe(system, remainders(system, particular, [chunk]), groups, bins is not None)
         data = bins.with_lone_errors(data, noise) if bins else data
-        log_spread = float(np.log(data.spread[~of_kind(groups, "zero")[data.group]]).sum())
+        log_spread = float(np.log(data.spread[~given(groups)[data.group]]).sum())
         counts = np.bincount(data.group, minlength=len(groups))
         total += Tally({}, counts, log_spread, bins.sums(basis, data) if bins else 0.0)
         for batch, factors in _batches(data):

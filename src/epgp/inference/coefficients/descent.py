@@ -21,6 +21,8 @@ from epgp.solvers.evidence import Conditioned
 from epgp.solvers.optimiser import ascend, condition
 from epgp.solvers.ridge import RidgeFit
 
+_GROSS_MISS = 2 * np.log(1e-2)
+
 
 class AnyTrial(Protocol):
     """A fit at some values of the coefficients."""
@@ -66,19 +68,17 @@ class Trial:
 
     @cached_property
     def loss(self) -> float:
-        """A source changes what the conditions leave to the prior. That they would be likelier with
-        a weaker one is no evidence about it."""
-        data, names = self.data, {block.names[0] for block in self.data.problem.conditions}
-        given = np.array([group.name in names for group in data.held.groups])
-        if (
-            data.space.is_finite
-            or not data.problem.pde.has_source
-            or given.all()
-            or not given.any()
-        ):
+        """That of the measurements given the conditions, which count only if grossly missed.
+
+        Their own density would favour the coefficients that leave the prior the least to explain.
+        Finitely many solutions meet the conditions or do not, and so there they count in full.
+        """
+        conditions, model, noise = self.data.condition_groups, self.fit.model, self.fit.model.noise
+        if self.data.space.is_finite or conditions.all() or not conditions.any():
             return self.fit.loss
-        assert isinstance(self.fit, RidgeFit)
-        return self.fit.loss_given(given, data.held)
+        missed = (noise.prices * conditions) @ np.maximum(noise.theta - _GROSS_MISS, 0)
+        penalty = model.penalty - noise.exact_penalty + float(missed)
+        return penalty - self.fit.log_evidence_given(conditions)
 
     def at(self, values: Array) -> Trial:
         tick()
