@@ -19,7 +19,8 @@ from epgp.problem.request import Errors
 from epgp.search.fit import Fit
 from epgp.settings import MISFIT_PRICE
 
-Solve = Callable[[Problem], Fit]
+# It takes a problem, and a fit to start from.
+Solve = Callable[[Problem, Fit | None], Fit]
 
 # How often outliers alone give a table a group that stays even if the fit cannot resolve it.
 _CLEAR = 0.01
@@ -35,7 +36,7 @@ def _other_sign(fit: Fit, solve: Solve) -> Fit:
     is_sent = problem.pde.point_sources or region.boundaries
     if not (is_open and is_measured and is_sent and radiates(system)):
         return fit
-    other = solve(replace(problem, radiation=-1))
+    other = solve(replace(problem, radiation=-1), None)
     return other if other.log_evidence > fit.log_evidence + MISFIT_PRICE else fit
 
 
@@ -43,7 +44,7 @@ def _independent_errors(fit: Fit, solve: Solve) -> Fit:
     """Without offsets and drift, if sensors that are held out are then predicted better."""
     if not fit.fits or not doubts_shared_errors(fit):
         return fit
-    plain = solve(replace(fit.problem, errors=Errors()))
+    plain = solve(replace(fit.problem, errors=Errors()), None)
     remark = "offsets and drift are left out, as they predict held-out sensors worse"
     return plain.annotated(remarks=(remark,)) if predicts_better(plain, fit) else fit
 
@@ -77,10 +78,10 @@ def _events(fit: Fit, solve: Solve) -> Fit:
     if not (events := selected(wild, chances < UNUSUAL, copies)):
         return fit
     clear = selected(wild, chances < _CLEAR, copies)
-    trial = solve(problem.leaving_out(without(wild, events)))
+    trial = solve(problem.leaving_out(without(wild, events)), fit)
     if not without(events, clear) or _typical_error(trial) < _NOISIER * _typical_error(fit):
         return trial.annotated(events=events, remarks=fit.remarks)
-    other = solve(problem.leaving_out(without(wild, clear))) if clear else fit
+    other = solve(problem.leaving_out(without(wild, clear)), fit) if clear else fit
     doubted = (chances < _CLEAR) | ((chances < UNUSUAL) & ~test.are_gross(wild))
     return other.annotated(events=selected(wild, doubted, copies), remarks=fit.remarks)
 
@@ -92,7 +93,7 @@ def _transients(fit: Fit, solve: Solve) -> Fit:
         group := selected(wild, test.transients(fit.data.held, wild), problem.copies)
     ):
         return fit
-    other = solve(problem.leaving_out(without(wild, group)))
+    other = solve(problem.leaving_out(without(wild, group)), fit)
     price = test.price(group, count_readings(wild) / _count(problem))
     if other.log_evidence > fit.log_evidence - price:
         return other.annotated(events=fit.events + group, remarks=fit.remarks)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -55,7 +54,11 @@ def _finished(
 
 def infer(problem: Problem, request: Request) -> Fitted:
     rng, stream = np.random.default_rng(request.seed), problem.stream
-    solved, options = partial(solve, request=request, rng=rng), list[Fit]()
+    options = list[Fit]()
+
+    def solved(problem: Problem, start: Fit | None = None) -> Fit:
+        return solve(problem, request, rng, start)
+
     if problem.pde.inexact:
         problem = replace(problem, stream=None)
     is_plain = request.method != "s-epgp" and not (problem.pde.layering or problem.pde.inexact)

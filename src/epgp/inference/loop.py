@@ -26,6 +26,7 @@ from epgp.search.sources.inner import with_inner_shell
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.optimiser import condition, maximise
+from epgp.uncertainty.prior.rivals import contenders
 
 
 def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
@@ -47,12 +48,22 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
         fits = best_fits(data)
         return Fit(data=data.read_by(fits[0]), fits=fits)
     design = data.design(model, data.size)
-    best = condition(model, design) if step.steps is None else maximise(model, design, step.steps)
-    return followed(Fit(data=data, fits=[best], minimum=step.start.minimum if step.start else None))
+    fits = [condition(model, design) if step.steps is None else maximise(model, design, step.steps)]
+    if (start := step.start) and start.fits and model is start.model:
+        fits += (
+            condition(own.model, data.design(own.model, data.size))
+            for own in contenders(start.fits)[1:]
+        )
+    return followed(Fit(data=data, fits=fits, basin=start.basin if start else None))
 
 
-def solve(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
-    """Each kind of row is asked in turn, so outliers are judged by a fit that has converged."""
+def solve(
+    problem: Problem, request: Request, rng: np.random.Generator, start: Fit | None = None
+) -> Fit:
+    """Each kind of row is asked in turn, so outliers are judged by a fit that has converged.
+
+    Each pass starts from the best fit so far, and the first from `start`.
+    """
     measurements = Measurements(problem)
     kinds: list[Rows] = (
         [] if problem.pde.inexact else [Tangents(), Conditions(problem, request, rng)]
@@ -60,7 +71,9 @@ def solve(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
     kinds.append(measurements)
     history = History(measurements.without_suspects())
     while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):
+        step = replace(step, start=step.start or start)
         history.add(step, replace(fit_pass(step, request, rng), coarser=step.coarser))
+        start = history.best
     fit = history.best
     for rows in kinds:
         fit = rows.finished(fit)

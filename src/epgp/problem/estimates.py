@@ -9,6 +9,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.system import System
+from epgp.problem.ranges import Ranges
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,27 @@ class Alternative:
     system: System
     basis: tuple[Block, ...]
     weights: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """The mean at another local minimum, and its posterior odds against the best one."""
+
+    mean: Alternative
+    odds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Basin:
+    """What a global search for the coefficients leaves to later passes.
+
+    `axes` are those of the best minimum's posterior, in the coefficients that were `varied`.
+    """
+
+    ranges: Ranges
+    varied: Array
+    axes: Array
+    rivals: tuple[Rival, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,8 @@ from epgp.diagnostics.outliers import OutlierTest
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.problem.enclosure import region_points
-from epgp.problem.estimates import Coefficients
+from epgp.problem.estimates import Basin, Coefficients
 from epgp.problem.problem import Problem
-from epgp.problem.ranges import Ranges
 from epgp.problem.readings import Readings
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
@@ -31,11 +30,10 @@ class Fit:
 
     data: Data
     fits: Sequence[Conditioned] = ()
-    # Of learned coefficients: their uncertainty, and their Occam factor in nats. `minimum` has
-    # their ranges, which of them were varied, and the axes of their posterior.
+    # Of learned coefficients: their uncertainty, their Occam factor in nats, and where they lie.
     coefficients: Coefficients | None = None
     price: float = 0.0
-    minimum: tuple[Ranges, Array, Array] | None = None
+    basin: Basin | None = None
     wide: Model | None = None  # the model that gives the covariance, if that is known already
     coarser: tuple[ClosingCheck, ...] = ()  # of the fits that this one refines, the finest last
     events: tuple[Readings, ...] = ()  # readings that looked like outliers, and may be real

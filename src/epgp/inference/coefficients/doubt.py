@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from epgp.basis.blocks import basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial
 from epgp.inference.coefficients.identifiability import combination, pivots
-from epgp.problem.estimates import Alternative, Coefficients, Estimate
+from epgp.problem.estimates import Alternative, Coefficients, Estimate, Rival
 from epgp.problem.ranges import Ranges
 
 # A deviation, in the logarithm, from which on the evidence may be far from a parabola.
@@ -23,14 +23,6 @@ _BROAD = 0.05
 # The first is 2 for a 95% interval, and one more for the luck of a dense prior's nodes.
 _AS_GOOD, _HOPELESS = 3.0, 8.0
 _PAST_THE_RANGE = 4.0
-
-
-@dataclass(frozen=True, eq=False)
-class Rival:
-    """Another minimum, with its posterior odds against the best one."""
-
-    trial: AnyTrial
-    odds: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +70,9 @@ class _Profile:
         return found
 
 
-def _alternative(trial: AnyTrial, share: float = 1.0) -> Alternative:
+def mean_of(trial: AnyTrial) -> Alternative:
     space, (basis, weights) = trial.data.space, trial.mean()
-    weights = share * np.append(weights, np.ones(basis_size(space.particular)))
+    weights = np.append(weights, np.ones(basis_size(space.particular)))
     return Alternative(space.system, (*basis, *space.particular), weights)
 
 
@@ -125,14 +117,15 @@ class _Doubt:
                 self.endless |= moving & any(reach.is_open for reach in reaches)
                 self.undetermined |= moving & all(reach.is_open for reach in reaches)
         self.shifts.append(shift)
-        self.pairs.append((_alternative(ends[0]), _alternative(ends[1])))
+        self.pairs.append((mean_of(ends[0]), mean_of(ends[1])))
 
     def add_rival(self, rival: Rival, total: float) -> None:
-        share, values = np.sqrt(rival.odds / total), rival.trial.values
-        self.shifts.append(share * (values - self.values))
-        self.pairs.append(
-            (_alternative(rival.trial, 2 * share), _alternative(self.trial, 2 * share))
+        share, values = np.sqrt(rival.odds / total), rival.mean.system.values
+        theirs, ours = (
+            replace(m, weights=2 * share * m.weights) for m in (rival.mean, mean_of(self.trial))
         )
+        self.shifts.append(share * (values - self.values))
+        self.pairs.append((theirs, ours))
         self.rivals.append((values, share**2))
 
     def notes(self) -> Iterator[str]:
@@ -160,7 +153,7 @@ def coefficient_doubt(
         doubt.add_rival(rival, 1 + sum(other.odds for other in rivals))
     # Coefficients that the observed quantities cannot show may still move the others.
     for move in _unseen_moves(powers):
-        ahead, behind = (_alternative(trial.at(values * np.exp(sign * move))) for sign in (1, -1))
+        ahead, behind = (mean_of(trial.at(values * np.exp(sign * move))) for sign in (1, -1))
         doubt.pairs.append((ahead, behind))
     root, combinations = np.reshape(doubt.shifts, (-1, len(values))).T, []
     for row in powers[np.count_nonzero(powers, axis=1) > 1]:

@@ -10,7 +10,7 @@ import numpy as np
 from epgp import settings
 from epgp.arrays import Array
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
-from epgp.inference.coefficients.doubt import Rival, coefficient_doubt
+from epgp.inference.coefficients.doubt import coefficient_doubt, mean_of
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum
@@ -18,7 +18,7 @@ from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.model.lines import LineTerm
 from epgp.model.noise import variations
-from epgp.problem.estimates import Coefficients
+from epgp.problem.estimates import Basin, Coefficients, Rival
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, search_ranges
 from epgp.problem.stream import Stream
@@ -36,6 +36,8 @@ BestFits = Callable[[Data], list[Conditioned]]
 _NARROW = 0.15
 # A fit that leaves less than this share of each column's variation has found its field.
 _CLEAN = 0.1
+# Deviations whose logarithms are this close are the same noise.
+_SAME_NOISE = 0.5
 
 
 def _may_hide_offsets(trial: Trial) -> bool:
@@ -60,7 +62,7 @@ class _Refiner:
 
     def _rivals(self, best: Optimum[Trial], others: Sequence[Optimum[Trial]]) -> list[Rival]:
         return [
-            Rival(other.trial, min(np.exp(best.minimum.depth - other.minimum.depth), 1))
+            Rival(mean_of(other.trial), min(np.exp(best.minimum.depth - other.minimum.depth), 1))
             for other in others
             if other.minimum.depth < best.minimum.depth + RIVAL_NATS
             and not best.minimum.holds(other.minimum.values, self.ranges)
@@ -115,7 +117,7 @@ class _Refiner:
         best = self.entered(first)
         odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
         trials = (best.trial.at(other.values).relearned(5) for other in others)
-        return best, list(map(Rival, trials, odds))
+        return best, list(map(Rival, map(mean_of, trials), odds))
 
 
 def _finished(
@@ -167,35 +169,52 @@ def account(
     return coefficient_doubt(optimum, rivals, ranges, powers), price
 
 
-def _outcome(
-    optimum: Optimum[Trial], rivals: Sequence[Rival], ranges: Ranges, varied: Array
-) -> Fit:
-    trial, (doubt, price) = optimum.trial, account(optimum, rivals, ranges, varied)
-    minimum = ranges, varied, optimum.axes
-    return Fit(data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, minimum=minimum)
+def _fit(optimum: Optimum[Trial], basin: Basin) -> Fit:
+    trial, basin = optimum.trial, replace(basin, axes=optimum.axes)
+    doubt, price = account(optimum, basin.rivals, basin.ranges, basin.varied)
+    return Fit(data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, basin=basin)
+
+
+def _again(problem: Problem, best_fits: BestFits, start: Fit) -> Optimum[Trial] | None:
+    """The floor of an earlier fit's minimum, unless its noise shows that it had been misled."""
+    if start.basin is None:
+        return None
+    known = LocalMinimum(start.data.space.system.values, start.basin.axes, 0.0)
+    optimum = _Refiner(problem, start.basin.ranges, best_fits).contest([known])[0]
+    before, after = (
+        {
+            group.name: group.scale * factor
+            for group, factor in zip(n.groups, n.factors, strict=True)
+            if group.kind == "learned"
+        }
+        for n in (start.noise, optimum.trial.fit.model.noise)
+    )
+    is_alike = all(
+        abs(np.log(size / before.get(name, size))) < _SAME_NOISE for name, size in after.items()
+    )
+    return optimum if is_alike else None
 
 
 def learn_coefficients(
-    problem: Problem, best_fits: BestFits, rng: np.random.Generator, start: Fit | None = None
+    problem: Problem, best_fits: BestFits, rng: np.random.Generator, start: Fit | None
 ) -> Fit:
     """The best model at the best coefficients, and their uncertainty.
 
-    The search is global, unless there is an earlier fit to `start` from.
+    The search is global, unless an earlier fit to much the same rows gives a `start`.
     """
-    if start and start.minimum:
-        ranges, varied, axes = start.minimum
-        known = LocalMinimum(start.data.space.system.values, axes, 0.0)
-        optimum, rivals = _Refiner(problem, ranges, best_fits).contest([known])
+    if start and start.basin and (found := _again(problem, best_fits, start)):
+        optimum, basin = found, start.basin
     else:
         ranges, typical, varied = searched_coefficients(problem, rng)
         optimum, rivals = _Refiner(problem, ranges, best_fits).searched(typical, varied, rng)
-    return _outcome(_finished(optimum, ranges, problem.stream, rng), rivals, ranges, varied)
+        basin = Basin(ranges, varied, optimum.axes, tuple(rivals))
+    return _fit(_finished(optimum, basin.ranges, problem.stream, rng), basin)
 
 
-def followed(outcome: Fit) -> Fit:
-    """An outcome whose model has changed, at the coefficients that are now the best."""
-    if outcome.minimum is None:
-        return outcome
-    (ranges, varied, axes), trial = outcome.minimum, Trial(outcome.data, outcome.fits[0])
-    moved = _outcome(descend(trial, ranges, axes, 6 if axes.size else 0), (), ranges, varied)
-    return replace(moved, events=outcome.events, remarks=outcome.remarks)
+def followed(fit: Fit) -> Fit:
+    """A fit whose model or rows have changed, at the coefficients that are now the best."""
+    if (basin := fit.basin) is None:
+        return fit
+    rounds = 6 if basin.axes.size else 0
+    moved = _fit(descend(Trial(fit.data, fit.fits[0]), basin.ranges, basin.axes, rounds), basin)
+    return replace(moved, events=fit.events, remarks=fit.remarks)

@@ -154,10 +154,8 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
     scanned = [descend(Trial(data, fit), ranges, first.axes, 6).minimum]
     scanned += [o.minimum for o in others if o.minimum.depth < first.minimum.depth + RIVAL_NATS]
     starts = ranges.guessed(scanned[0].values).tolist()
-    if (
-        matches
-        and seeder.free.squares / len(seeder.free.values) < fit.model.noise.factors.max() ** 2
-    ):
+    noise = fit.model.noise.factors[~data.condition_groups].max()
+    if matches and seeder.free.squares / len(seeder.free.values) < noise**2:
         starts += [score(values, 0)[1] for values in matches[-1][:1]]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     own = [LocalMinimum(np.array(values), axes, 0.0) for values in starts]

@@ -13,11 +13,14 @@ from epgp.inference.passes import History, Pass
 from epgp.inference.rows.growth import Growth
 from epgp.model.lines import LineTerm
 from epgp.problem.problem import Problem
+from epgp.problem.readings import count_readings
 from epgp.problem.request import Request
 from epgp.problem.surroundings import Around, surroundings, with_poles
 from epgp.progress import tick
 from epgp.search.fit import Fit
-from epgp.settings import CONDITION_ROWS, CURVE_ROWS, POLE_REFINEMENTS
+from epgp.settings import CONDITION_ROWS, CURVE_ROWS, FEW_READINGS, POLE_REFINEMENTS
+
+_SPARSER, _STEPS = 3, 4
 
 
 class Conditions:
@@ -28,7 +31,9 @@ class Conditions:
         self._problem, self._tolerance = problem, request.tolerance
         self._growth = Growth(problem, request, rng)
         self._checks: tuple[ClosingCheck, ...] = ()  # of the searches
-        self._searches = 0
+        self._searches, self._is_resampled = 0, False
+        # The measurements then choose the prior, for which fewer points of the conditions do.
+        self._are_given = count_readings(problem.measured) >= FEW_READINGS
 
     @cached_property
     def _around(self) -> Around | None:
@@ -42,7 +47,9 @@ class Conditions:
     def _resolutions(self) -> list[tuple[int, int]]:
         """For each search, the number of rows and the refinement of the poles."""
         is_curve = len(self._problem.pde.variables) == 2 and not self._around
-        return [(CURVE_ROWS, 0)] * is_curve + [*zip(CONDITION_ROWS, POLE_REFINEMENTS, strict=True)]
+        usual = [*zip(CONDITION_ROWS, POLE_REFINEMENTS, strict=True)]
+        (count, refinement), *finer = [(CURVE_ROWS, 0)] * is_curve + usual
+        return [(count // _SPARSER if self._are_given else count, refinement), *finer]
 
     def _sampled(self, problem: Problem, count: int, refinement: int) -> Problem:
         enclosure = self._problem.enclosure
@@ -62,6 +69,13 @@ class Conditions:
         goal = self._tolerance or np.clip(0.1 * least_noise, PRECISE, CONVERGED)
         return bool(worst < goal or (is_hopeless and worst > 100 * CONVERGED))
 
+    def _resampled(self, fit: Fit) -> Pass:
+        """The same model, on more points."""
+        self._is_resampled, problem = True, self._problem
+        rows = fit.problem.with_conditions(_SPARSER * self._resolutions[0][0], problem.typical)
+        data = replace(fit.data, problem=rows, groups=fit.noise.groups)
+        return Pass(rows, data, fit.model, _STEPS, start=fit, is_finer=True)
+
     def refined(self, history: History) -> Pass | None:
         if step := self._growth.next_pass(history):
             return step
@@ -72,6 +86,8 @@ class Conditions:
         if self._searches:
             if not self._problem.enclosure.soft or self._is_enough(history.last):
                 return None
+            if self._are_given and not self._is_resampled:
+                return self._resampled(history.last)
             self._checks += (history.last.check,)
             has_lines = bool(history.last.model.terms_of(LineTerm))
         problem = self._sampled(history.problem, *self._resolutions[self._searches])

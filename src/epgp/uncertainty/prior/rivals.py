@@ -44,8 +44,13 @@ def _calibrated(fit: Conditioned) -> Model:
     return Model(terms, noise.times(ratio))
 
 
+def contenders(fits: Sequence[Conditioned]) -> list[Conditioned]:
+    """The first of some fits, and those whose evidence comes near its own."""
+    return [fits[0], *(fit for fit in fits[1:] if fit.loss < fits[0].loss + _HOPELESS)]
+
+
 def pooled(fits: Sequence[Conditioned]) -> Model:
-    fits = [fits[0], *(fit for fit in fits[1:] if fit.loss < fits[0].loss + _HOPELESS)]
+    fits = contenders(fits)
     if len(fits) == 1:
         return _calibrated(fits[0])
     chances = softmax(tempered(-np.array(list(map(marginal_loss, fits))), fits[0].rows))
