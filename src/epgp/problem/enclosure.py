@@ -87,6 +87,12 @@ def region_points(region: Region, system: System, count: int) -> Array:
     return np.asarray(points[inside] if inside.any() else points)
 
 
+def _key(system: System) -> bytes:
+    """All that a known field depends on, if it is kept in the user's units."""
+    sizes = system.values.tobytes() + system.frame.scale.tobytes()
+    return sizes + bytes([system.copies, system.radiation + 1])
+
+
 def _rescaled(basis: Basis, factors: Array) -> tuple[Block, ...]:
     return tuple(replace(b, coefficients=b.coefficients * factors[:, None]) for b in basis)
 
@@ -100,6 +106,7 @@ class Enclosure:
     slabs: tuple[Slab, ...] = ()
     hollow: Hollow | None = None
     _particulars: dict[bytes, Particular] = field(default_factory=dict)
+    _lifts: dict[tuple[bytes, tuple[Face, ...]], Basis | None] = field(default_factory=dict)
 
     @property
     def soft(self) -> list[Boundary]:
@@ -125,12 +132,7 @@ class Enclosure:
     def particular(self, system: System) -> Particular:
         """The sources' solution. It is kept in the user's units, which outlast a frame."""
         balance = np.tile(system.frame.balance, system.copies)
-        key = (
-            system.values.tobytes()
-            + system.frame.scale.tobytes()
-            + bytes([system.copies, system.radiation + 1])
-        )
-        if key not in self._particulars:
+        if (key := _key(system)) not in self._particulars:
             found = particular_solution(system)
             basis = (
                 *found.basis,
@@ -181,6 +183,13 @@ class Enclosure:
 
     def known_part(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...] | None:
         """A solution with the sources and with these surfaces' values, if one is found."""
+        balance, key = np.tile(system.frame.balance, system.copies), (_key(system), (*surfaces,))
+        if key not in self._lifts:
+            found = self._lifted(system, surfaces)
+            self._lifts[key] = found and _rescaled(found, balance)
+        return None if (kept := self._lifts[key]) is None else _rescaled(kept, 1 / balance)
+
+    def _lifted(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...] | None:
         basis = self._given(system, surfaces)
         if modes := self._periodic_modes(system):
             return modes.closed(basis)

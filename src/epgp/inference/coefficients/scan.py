@@ -29,7 +29,7 @@ from epgp.solvers.ridge import RidgeFit
 
 SCAN_READINGS = 260
 _SCAN_FEATURES = 360
-_MINIMA, _PER_DECADE = 4, 10
+_MINIMA, _PER_DECADE, _STRIDE = 4, 10, 3
 # A minimum whose floor lies this many nats above the best one's is not followed further.
 _HOPELESS = 30.0
 _FIRST_STEP = 0.05
@@ -97,9 +97,18 @@ def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
         return [ranges.candidates(1, varied)[0]]
     wanted = np.prod(ranges.decades[varied] * (_PER_DECADE if size == 1 else 3))
     count = int(np.clip(wanted, 24, 10 * _PER_DECADE if size == 1 else 50 * size - 36))
-    losses, candidates = map(
-        np.array, zip(*map(score, ranges.candidates(count, varied)), strict=True)
-    )
+    candidates = ranges.candidates(count, varied)
+    # One coefficient's lattice is dense, and is filled in only beside its better values.
+    places, losses = np.arange(len(candidates)), np.full(len(candidates), np.inf)
+    coarse = places[1::_STRIDE] if size == 1 else places
+    for place in coarse:
+        losses[place], candidates[place] = score(candidates[place])
+    better = coarse[np.argsort(losses[coarse])[: len(coarse) // 4 + 1], None]
+    for place in np.setdiff1d(places[np.abs(places - better).min(axis=0) < _STRIDE], coarse):
+        losses[place], candidates[place] = score(candidates[place])
+    candidates, losses = candidates[np.isfinite(losses)], losses[np.isfinite(losses)]
+    if not len(losses):
+        return [ranges.clipped(ranges.typical)]
     moves, floors = np.vstack([sign * np.eye(len(varied))[varied] for sign in (1, -1)]), []
     minima = _minima(ranges.to_steps(candidates)[:, varied], losses, 2 * size)
     for start, spacing in zip(*minima, strict=True):
@@ -114,7 +123,9 @@ def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
 def _loosened(block: Readings) -> Readings:
     """Readings for the search. A small known noise would make the evidence a needle, so it is
     learned; the last digits of a condition would drown out the data, so they are blurred."""
-    deviation = np.nan if block.is_measured else 1e-3 * np.abs(block.values).max()
+    deviation = (
+        np.nan if block.is_measured else 1e-3 * np.abs(block.values - block.values[0, 0]).max()
+    )
     return replace(block, deviations=np.full((1, 1), deviation))
 
 
