@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from epgp.storage import schema
 
-STORED = sorted((Path(__file__).parent / "data").glob("v[23]/*.epgp"))
+STORED = sorted((Path(__file__).parent / "data").glob("v[2-9]/*.epgp"))
 ROOT = inspect.type_info(schema.Document)
 
 

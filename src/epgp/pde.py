@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import sympy
@@ -259,6 +260,10 @@ class PDE:
         Matrix([[-s_y, s_x]])
         """
         return self._system.operator(text)
+
+    def formula(self, text: str) -> Formula:
+        """A known function of the variables and the learned parameters."""
+        return replace(self._system.formula(text), learned=self.learned)
 
     def combination(self, text: str) -> Combination:
         """A linear expression whose factors may use the variables and the columns of a table.

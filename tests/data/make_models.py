@@ -224,6 +224,10 @@ def data_recipes():
             columns={"Time": "t", "upper": "T at z=10 cm", "lower": "T at z=0.2 m"},
             missing=-1,
         ),
+        "placed": lambda: epgp.fit(
+            PDE("T_zz = 0", parameters={"a": Unknown()}),
+            {"T at z=0": error, "T at z=1": 1 - error, "T at z=a": 0.3 + error[::-1]},
+        ),
         "headless": lambda: epgp.fit(
             spring, np.column_stack([t, 2j * np.cos(2 * t) + error]), header=["t", "2*i*y"]
         ),

@@ -20,6 +20,7 @@ from epgp.errors import DataError, EPGPError, LimitError
 from epgp.inference.inferring import infer
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
+from epgp.problem.placing import box_with_room, coordinates
 from epgp.problem.planning import planned
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, places
@@ -68,8 +69,12 @@ def stated_problem(
     stated, covered = (stated_box(pde.variables, own) for own in (domain, wanted))
     texts = () if conditions is None else conditions
     region = build_region(pde, texts, stated, places(whole or readings), covered)
+    if any(block.place for block in readings):
+        room = box_with_room(pde, region, readings, stated)
+        region = build_region(pde, texts, stated, places(whole or readings), room)
     _refuse_undated_conditions(pde, region, labels)
     columns = [name for block in readings for name in block.names]
+    columns += [formula.text for _, formula in coordinates(readings)]
     pde.check_mentioned([*region.texts, *columns, *(meaning for _, meaning in labels.columns)])
     copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
     return planned(pde, readings, region, copies, request)

@@ -18,7 +18,7 @@ from epgp.tables.dates import as_dates
 from epgp.tables.formats import write_table, write_text
 from epgp.tables.intake import Tables, naming
 from epgp.tables.meanings import combinations
-from epgp.tables.readings import positions
+from epgp.tables.readings import PLACE, positions
 
 _GRID_POINTS = {1: 101, 2: 41, 3: 15}
 
@@ -53,7 +53,7 @@ def asked_for(
 def measured_at(tables: Tables, needed: Sequence[str]) -> pd.DataFrame | None:
     """The complete positions in the tables, if those are all in memory."""
     frames = [part for part in tables.parts if isinstance(part, pd.DataFrame)]
-    if not frames or len(frames) < len(tables.parts):
+    if not frames or len(frames) < len(tables.parts) or any(PLACE in frame for frame in frames):
         return None
     parts = [
         frame.reindex(columns=[*tables.pde.variables, *needed]).dropna()
@@ -114,6 +114,7 @@ def reach_beyond(tables: Tables, wanted: pd.DataFrame) -> dict[str, tuple[float,
         old = np.concatenate(
             [new[:0], *(block.positions[:, axis] for block in tables.intake.readings)]
         )
+        old = old[np.isfinite(old)]
         if new.size and (not old.size or new.min() < old.min() or new.max() > old.max()):
             both = np.concatenate([old, new])
             box[name] = (float(both.min()), float(both.max()))

@@ -38,6 +38,12 @@ class Combination:
             return [factor.evaluate(symbols) for factor in self.factors]
 
     @property
+    def used_variables(self) -> set[str]:
+        return {
+            v for axis, v in enumerate(self.variables) for f in self.factors if axis in f.symbols
+        }
+
+    @property
     def angles(self) -> list[str]:
         """The columns that stand for radians, as `a` does in cos(a) or sin(2*a + 1)."""
         parts = (part for factor in self.factors for part in factor.walk())

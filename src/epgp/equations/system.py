@@ -150,6 +150,12 @@ class ParsedSystem:
             )
         return self.row_of(value)
 
+    def formula(self, text: str) -> Formula:
+        node = parse_expression(text, self.names, self.variables)
+        if (form := self._evaluator.scalar(node, "A formula")).has_unknown:
+            raise node.span.error(f"`{node.span.text}` must not have an unknown field.")
+        return Formula(text, form.known, self.variables, self.learned)
+
     def row_of(self, form: Form) -> sympy.ImmutableMatrix:
         denominator = to_sympy(form.denominator, self.generators)
         return sympy.ImmutableMatrix([[entry / denominator for entry in self._row(form, 1)]])

@@ -72,7 +72,8 @@ class Fitted:
 
     def with_measured(self, readings: Sequence[Readings]) -> Fitted:
         conditions = (block for block in self.readings if not block.is_measured)
-        return replace(self, readings=(*readings, *conditions))
+        settled = (block.settled(self.system.values) for block in readings)
+        return replace(self, readings=(*settled, *conditions))
 
     def of_table(self, kept: Sequence[Readings], count: int) -> Fitted:
         """A fit to that many readings, with these to keep in place of the sample that it held."""

@@ -12,6 +12,7 @@ from epgp.diagnostics.closing.shortfall import Shortfall
 from epgp.inference.fitted import Fitted
 from epgp.inference.wording import described, method_notes
 from epgp.model.noise import Noise
+from epgp.problem.placing import misplaced
 from epgp.problem.request import Request
 from epgp.progress import tick
 from epgp.search.fit import Fit
@@ -46,7 +47,7 @@ def frozen(
         noise=noise,
         log_evidence=fit.log_evidence,
         count=sum(block.values.size for block in problem.measured),
-        readings=tuple(block.settled(space.system.values) for block in problem.readings),
+        readings=fit.readings,
         inside=check.mean.inside,
         method=method,
         notes=(*fit.remarks, *notes),
@@ -55,7 +56,8 @@ def frozen(
         conditions=problem.enclosure.region.texts,
         condition_notes=tuple(check.notes(accepted)),
         shortfall=amplification + missed if amplification else missed,
-        wild=problem.wild,
+        warnings=tuple(misplaced(problem.enclosure.region, fit.readings)),
+        wild=tuple(block.settled(space.system.values) for block in problem.wild),
     )
 
 

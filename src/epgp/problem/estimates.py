@@ -34,10 +34,12 @@ class Alternative:
 
 @dataclass(frozen=True, eq=False)
 class Rival:
-    """The mean at another local minimum, and its posterior odds against the best one."""
+    """The mean at another local minimum, and its posterior odds against the best one; or at
+    the end of the best one's valley."""
 
     mean: Alternative
     odds: float
+    is_valley: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from epgp.compute.features import Probe, features
 from epgp.pde import PDE
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.layers import LayeredEnclosure
+from epgp.problem.placing import place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import search_ranges
 from epgp.problem.readings import Readings, scaled_system
@@ -102,8 +103,16 @@ def planned(
     is_complex = _is_complex(pde, region) or any(block.operator.has(sympy.I) for block in readings)
     copies, values = 2 if is_complex else copies, np.ones(len(pde.learned))
     errors = request.errors if request else Errors()
+    middle = region.box.mean(axis=0)
+    readings = [
+        replace(b, positions=np.where(np.isnan(b.positions), middle, b.positions)) if b.place else b
+        for b in readings
+    ]
     problem = Problem(pde, tuple(readings), Enclosure(region), copies, errors, typical=values)
-    if not region.texts and not pde.point_sources and not pde.layering:
+    if is_placed := any(block.place for block in readings):
+        for place, ends in place_ranges(pde, region.box, readings).items():
+            values[place] = np.mean(ends)
+    if not (region.texts or pde.point_sources or pde.layering or is_placed):
         return problem
     if pde.learned and not pde.inexact:
         ranges = search_ranges(problem)

@@ -103,8 +103,13 @@ class Problem:
 
     @property
     def is_free(self) -> bool:
-        """Whether the readings are all there is: no source, and no value with a coefficient."""
-        return not self.pde.has_source and all(block.formula is None for block in self.readings)
+        """Whether the readings are all there is: no source, and no coefficient in them."""
+        return not self.pde.has_source and not any(b.formula or b.place for b in self.readings)
+
+    def with_known_places(self) -> Problem:
+        """Without the sensors whose places are learned."""
+        readings = tuple(block for block in self.readings if not block.place)
+        return replace(self, readings=readings or (self._vacuous_reading(),), stream=None)
 
     def leaving_out(self, wild: tuple[Readings, ...]) -> Problem:
         """With all measurements but these."""

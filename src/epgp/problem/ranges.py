@@ -15,6 +15,7 @@ from epgp.equations.expressions import number, product, total
 from epgp.equations.formulas import Formula
 from epgp.equations.layers import split_name
 from epgp.pde import Unknown
+from epgp.problem.placing import is_angle, place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.readings import scaled_system
 from epgp.region.lattice import lattice
@@ -47,6 +48,12 @@ class Ranges:
     is_amplitude: Array  # whether it only scales a source
     is_place: Array  # whether it places a point source; its sizes are then distances from `origin`
     origin: Array
+    is_sensor: Array  # whether it only places sensors; it then `is_place` too
+
+    @property
+    def span(self) -> Array:
+        """(2, coefficients): the ends of the range of places."""
+        return np.array([self.origin - self.largest / 2, self.origin + self.largest / 2])
 
     @property
     def typical(self) -> Array:
@@ -92,7 +99,7 @@ class Ranges:
             flipped, negative, 1 - negative
         )
         values = np.where(flipped, -1, 1) * self.smallest * (self.largest / self.smallest) ** share
-        values += self.origin
+        values = self.origin + np.where(self.is_sensor, (spread - 0.5) * self.largest, values)
         guessed = np.where(np.isnan(self.guess), values, self.guess)
         values = np.where(varied, values, guessed)
         if np.isfinite(self.guess).any():
@@ -270,7 +277,7 @@ def _balanced_ranges(problem: Problem) -> Ranges:
     found = np.exp(np.linalg.lstsq(system, np.vstack([-logs, wanted]), rcond=1e-12)[0][:count])
     weakest = _WEAKEST ** (0.5 / np.maximum(powers.max(axis=0), 1))
     smallest, largest = found.min(axis=1) * weakest, found.max(axis=1) / weakest**0.5
-    in_sources, is_amplitude = ~powers.any(axis=0), np.zeros(count, dtype=bool)
+    in_sources, is_amplitude = np.asarray(~powers.any(axis=0)), np.zeros(count, dtype=bool)
     # Twice, since an amplitude hides a frequency until it has about the right size.
     for place in 2 * np.flatnonzero(in_sources).tolist():
         middles = np.sqrt(smallest * largest)
@@ -286,5 +293,16 @@ def _balanced_ranges(problem: Problem) -> Ranges:
     for place, (middle, reach) in _places(problem).items():
         origin[place], smallest[place], largest[place] = middle, 0.2 * reach, 2 * reach
         is_place[place] = signed[place] = True
+    is_sensor = np.zeros(count, dtype=bool)
+    for place, (low, high) in place_ranges(pde, problem.box, problem.readings).items():
+        if in_sources[place] and not is_place[place]:
+            origin[place], largest[place] = (low + high) / 2, high - low
+            smallest[place], is_sensor[place], signed[place] = 0.1 * (high - low), True, True
+            # An angle may pass the ends of its turn.
+            if not is_angle(problem.readings, place):
+                lower[place], upper[place] = low, high
+    is_place |= is_sensor
     is_amplitude &= ~is_place
-    return Ranges(smallest, largest, lower, upper, signed, guess, is_amplitude, is_place, origin)
+    return Ranges(
+        smallest, largest, lower, upper, signed, guess, is_amplitude, is_place, origin, is_sensor
+    )

@@ -50,6 +50,9 @@ class Readings:
     sensors: Array | None = None  # (n,), a key for each row's label or track; 0 for none
     weights: Array | None = None  # (n,), on the values of the formula
     tangent: Tangent | None = None  # which gives `mixing` and the values, of a nonlinear condition
+    # A sensor's coordinates that depend on learned coefficients, by axis. Until the readings are
+    # settled, those of the `positions` are provisional, or NaN.
+    place: tuple[tuple[int, Formula], ...] = ()
 
     @property
     def is_measured(self) -> bool:
@@ -65,6 +68,12 @@ class Readings:
         return np.asarray((rows.T * factors).max(axis=-1).T[None])
 
     def settled(self, coefficients: Array) -> Readings:
+        """With the place or the values that these learned coefficients give."""
+        if self.place:
+            positions = self.positions.copy()
+            for axis, formula in self.place:
+                positions[:, axis] = formula.unchecked(positions[:1], coefficients)
+            return replace(self, positions=positions)
         if self.formula is None:
             return self
         if self.tangent is not None:

@@ -51,6 +51,8 @@ def build_region(
     centre = box.mean(axis=0)
     for _, _, positions in data:
         _cover(box, positions, range(len(pde.variables)))
+    # A place that is to be learned tells no side.
+    data = [own for own in data if not np.isnan(own[2]).any()]
     if not texts and not pde.layering:
         return Region(pde.variables, (), np.nan_to_num(box))
 

@@ -65,12 +65,19 @@ class Fit:
         evidence = self.fits[0].log_evidence_given(self.data.condition_groups)
         return evidence - self.model.price - errors - self.price
 
+    @property
+    def readings(self) -> tuple[Readings, ...]:
+        """At the learned coefficients."""
+        return tuple(
+            block.settled(self.data.space.system.values) for block in self.problem.readings
+        )
+
     @cached_property
     def check(self) -> ClosingCheck:
         problem, space = self.problem, self.data.space
         inside = region_points(problem.enclosure.region, space.system, 1500)
         mean = MeanField(space.system, self.field, space.particular, inside)
-        return ClosingCheck(mean, problem.enclosure, problem.readings)
+        return ClosingCheck(mean, problem.enclosure, self.readings)
 
     @cached_property
     def residuals(self) -> Array:

@@ -21,7 +21,7 @@ from epgp.storage.checking import check_fit, check_numbers
 from epgp.storage.reading import fit_of
 from epgp.storage.writing import document_of
 
-FORMAT, VERSION = "epgp-model", 3
+FORMAT, VERSION = "epgp-model", 4
 _OTHER_FILES = {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".parquet", ".nc", ".wav", ".png", ".py"}
 
 

@@ -231,6 +231,7 @@ def _readings(table: schema.Table, system: System) -> Readings:
         table.number,
         None if table.mixing is None else _shaped(table.mixing, len(table.rows), -1),
         sensors=None if table.sensors is None else _shaped(table.sensors, len(table.rows)),
+        place=tuple((axis, system.pde.formula(text)) for axis, text in table.place or ()),
     )
 
 

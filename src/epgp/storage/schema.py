@@ -1,4 +1,4 @@
-"""What a model file holds, in version 3. These names are the format; no class outside it is.
+"""What a model file holds, in version 4. These names are the format; no class outside it is.
 
 In the JSON, an array is the number of its file.
 """
@@ -188,6 +188,8 @@ class Table(Record):
     values: Array
     deviations: Array
     sensors: Array | None  # a key for each row's label
+    # By axis, the formulas of a sensor's coordinates that are learned. Version 3 lacks it.
+    place: list[tuple[Power, str]] | None = None
 
 
 class ColumnNoise(Record):

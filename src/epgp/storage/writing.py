@@ -163,6 +163,7 @@ def _table(block: Readings) -> schema.Table:
         values=block.values,
         deviations=block.deviations,
         sensors=block.sensors,
+        place=[(axis, formula.text) for axis, formula in block.place] or None,
     )
 
 

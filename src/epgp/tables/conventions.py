@@ -17,7 +17,7 @@ from epgp.tables.epochs import since_an_epoch
 from epgp.tables.fills import Spread, without_codes
 from epgp.tables.formats import OWN_RATE
 from epgp.tables.frames import Role, as_frame
-from epgp.tables.headers import candidate_names, find_header, is_expected, split_unit
+from epgp.tables.headers import candidate_names, find_header, is_expected, split_place, split_unit
 from epgp.tables.layouts import describes_times
 from epgp.tables.meanings import (
     Meaning,
@@ -309,16 +309,32 @@ class TableReader:
                 table[name] = self._units.from_first_epoch(name, table[name], epoch)
         return table
 
+    def _coordinate(self, name: str, at: float | str, unit: str) -> float | str:
+        """Of a sensor, in the model's unit. A learned coefficient keeps the `unit`."""
+        if name in self._factors and not unit:
+            return at
+        given = [0.0, 1.0] if isinstance(at, str) else [at]
+        first, *one = self._units.converted(name, pd.Series(given), unit).tolist()
+        if not one:
+            return float(first)
+        return at if [first, *one] == given else f"({at})*{one[0] - first!r} + {first!r}"
+
     def _station(self, column: pd.DataFrame, meaning: Meaning) -> Station:
         header, convert = str(column.columns[0]), self._units.converted
-        place = {
-            v: float(convert(v, pd.Series([at]), unit).iloc[0])
-            if unit or v not in self._factors
-            else at
-            for v, at, unit in meaning.place
-        }
+        place = {v: self._coordinate(v, at, unit) for v, at, unit in meaning.place}
+        if meaning.combination and (
+            own := meaning.combination.used_variables
+            & {v for v in place if isinstance(place[v], str)}
+        ):
+            raise DataError(
+                f"{header!r} cannot have {min(own)} both as a factor and as a learned place."
+            )
         values = convert(meaning.name, pd.Series(measurements(column, header)), meaning.unit)
-        return Station(split_unit(header)[0], place, {meaning.name: values.to_numpy()})
+        return Station(
+            header if split_place(header)[0] == meaning.name else split_unit(header)[0],
+            place,
+            {meaning.name: values.to_numpy()},
+        )
 
     def _long(
         self, table: pd.DataFrame, measured: list[str], stations: list[Station]

@@ -4,12 +4,15 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
+from epgp.equations.expressions import FUNCTIONS
 from epgp.errors import DataError
 
 _UNIT = re.compile(r"(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])$")
 _BRACKETS = str.maketrans("（）［］", "()[]")
 _AFTER_COMMA = re.compile(r"([^,=(\[]+),\s*([^\s,=]+(?: [CF])?)")
 _PLACED = re.compile(r"(.+?)(?:\s+at\s+|\s*@\s*)(\w+\s*=.*)", re.IGNORECASE)
+# Brackets after these are a part of a formula, and hold no unit.
+_BEFORE_A_FORMULA = re.compile(rf"([-+*/^=]\s*|\b({'|'.join(FUNCTIONS)}))$")
 
 
 def split_unit(header: str) -> tuple[str, str]:
@@ -26,8 +29,10 @@ def split_place(header: str) -> tuple[str, str]:
     """`T at z=0.1 (K)` as `T (K)` and `z=0.1`."""
     if not (found := _PLACED.fullmatch(header.strip())):
         return header, ""
-    unit = _UNIT.search(found[2])
-    return f"{found[1]} {unit[0] if unit else ''}".strip(), _UNIT.sub("", found[2]).strip()
+    unit = _UNIT.search(place := found[2])
+    if not unit or _BEFORE_A_FORMULA.search(place[: unit.start()]):
+        return found[1], place
+    return f"{found[1]} {unit[0]}", place[: unit.start()].strip()
 
 
 def is_expected(header: str, names: Collection[str]) -> bool:

@@ -14,6 +14,7 @@ from epgp.tables.headers import candidate_names, find_header, match_headers, spl
 from epgp.tables.wanted import column_number
 
 _ASSIGNMENT = re.compile(r"(\w+)\s*=\s*(.*?)(?=[,;\s]*(?:\band\s+)?[^\W\d]\w*\s*=|$)")
+_WITH_UNIT = re.compile(r"(.*[\w)])\s+([^\W\d]\S*)")
 _VALUE = re.compile(
     r"([-+]?(?:\d+\.?\d*|\.\d+|0,\d+|\d+,\d\d?)(?:[eE][-+]?\d+)?)\s*([^\d\s,.:-].*)?"
 )
@@ -22,12 +23,13 @@ _VALUE = re.compile(
 @dataclass(frozen=True)
 class Meaning:
     """A column's `name` in the model, its unit, and the `place` of a sensor that has it to itself:
-    some variables, each with a value and its unit. A `combination` is what it measures, if the
+    some variables, each with a value and its unit. A value that is text is a formula of learned
+    coefficients. A `combination` is what it measures, if the
     factors of that change from row to row."""
 
     name: str
     unit: str = ""
-    place: tuple[tuple[str, float, str], ...] = ()
+    place: tuple[tuple[str, float | str, str], ...] = ()
     combination: Combination | None = None
 
     def is_measured(self, pde: PDE) -> bool:
@@ -49,18 +51,44 @@ def _combination(pde: PDE, text: str) -> Combination | None:
         return None
 
 
-def _place(names: Sequence[str], text: str, header: str) -> tuple[tuple[str, float, str], ...]:
+def _coordinate(pde: PDE, text: str) -> tuple[float | str, str] | None:
+    """A number or a formula of the coefficients, and its unit."""
+    found = _VALUE.fullmatch(text)
+    if found and not (
+        found[2]
+        and (found[2][0] in "+*/^" or text == found[1] + found[2] and found[2] in pde.learned)
+    ):
+        return float(found[1].replace(",", ".")), found[2] or ""
+    text, unit = parts.groups() if (parts := _WITH_UNIT.fullmatch(text)) else (text, "")
+    try:
+        formula = pde.formula(text)
+    except EPGPError:
+        return None
+    size, symbols = len(pde.variables), formula.expression.symbols
+    if formula.expression.is_complex or not symbols <= set(range(size, size + len(pde.learned))):
+        return None
+    return text if symbols else formula.expression.number.real, unit
+
+
+def _place(
+    pde: PDE, names: Sequence[str], text: str, header: str
+) -> tuple[tuple[str, float | str, str], ...]:
     place = []
     for name, value in _ASSIGNMENT.findall(text):
         options = candidate_names(name, names)
-        found = _VALUE.fullmatch(value.replace("−", "-"))
-        if len(options) != 1 or not found:
+        found = _coordinate(pde, value.replace("−", "-"))
+        if (
+            len(options) != 1
+            or not found
+            or (isinstance(found[0], str) and options[0] not in pde.variables)
+        ):
             raise DataError(
-                f"Cannot read `{name}={value}` in {header!r}. Give a number to one of "
+                f"Cannot read `{name}={value}` in {header!r}. Give a number, or a formula of the "
+                "`parameters`, to one of "
                 f"{', '.join(names)}, as in 'u at {names[-1]}=10 cm'.",
                 "columns",
             )
-        place.append((options[0], float(found[1].replace(",", ".")), found[2] or ""))
+        place.append((options[0], *found))
     return tuple(place)
 
 
@@ -70,13 +98,13 @@ def _read(pde: PDE, text: str, names: Sequence[str]) -> Meaning | None:
     is_whole = is_observed(pde, named) or _combination(pde, named)
     bare, unit = (named, "") if is_whole else split_unit(named)
     if bare not in names and (own := _combination(pde, bare)):
-        return Meaning(bare, unit, _place((*pde.variables, *own.columns), place, text), own)
+        return Meaning(bare, unit, _place(pde, (*pde.variables, *own.columns), place, text), own)
     if bare not in names and not is_observed(pde, bare):
         if len(options := candidate_names(bare, pde.unknowns) if place else []) != 1:
             return None
         (bare,) = options
     return (
-        Meaning(bare, unit, _place(pde.variables, place, text))
+        Meaning(bare, unit, _place(pde, pde.variables, place, text))
         if is_observed(pde, bare)
         else Meaning(bare, unit)
     )

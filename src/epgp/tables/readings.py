@@ -22,6 +22,8 @@ from epgp.problem.readings import Readings
 StatedNoise = float | Mapping[str, float | str] | None
 # The column that holds the keys of sensors' labels. No header is read as this.
 SENSOR = " sensor "
+# The column that holds the learned coordinates of each row's sensor, as in "x=a;y=b + 1".
+PLACE = " place "
 # In the header of a column that measures a combination: between its name and its expression.
 DEFINED_AS = " := "
 
@@ -43,7 +45,9 @@ def _place(frame: pd.DataFrame, row: int, column: str) -> str:
 
 
 def listing(frame: pd.DataFrame) -> str:
-    return shortened([_name(str(h)) for h in frame.columns if h != SENSOR], 40) or "none"
+    return (
+        shortened([_name(str(h)) for h in frame.columns if h not in (SENSOR, PLACE)], 40) or "none"
+    )
 
 
 def shortened(names: Sequence[str], most: int) -> str:
@@ -159,7 +163,12 @@ def observed_columns(
     pde: PDE, columns: Sequence[str], noise: StatedNoise
 ) -> dict[str, sympy.Matrix | Combination]:
     """The columns that are named after a linear expression in the unknowns, with its meaning."""
-    reserved = {SENSOR, *pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
+    reserved = {
+        SENSOR,
+        PLACE,
+        *pde.variables,
+        *(noise.values() if isinstance(noise, Mapping) else ()),
+    }
     operators: dict[str, sympy.Matrix | Combination] = {}
     for column in columns:
         try:
@@ -201,7 +210,25 @@ def _mixed(pde: PDE, frame: pd.DataFrame, own: Combination, block: Readings) -> 
 def table_readings(
     pde: PDE, frame: pd.DataFrame, noise: StatedNoise, table: int = 0
 ) -> list[Readings]:
-    """A block of readings for each set of columns that are filled in the same rows."""
+    """A block of readings for each set of columns that are filled in the same rows, and for each
+    sensor whose place is learned."""
+    if PLACE not in frame.columns:
+        return _blocks(pde, frame, noise, table)
+    blocks = []
+    for text, rows in frame.groupby(PLACE, observed=True).indices.items():
+        learned = dict(own.split("=") for own in str(text).split(";") if own)
+        place = tuple((pde.variables.index(v), pde.formula(own)) for v, own in learned.items())
+        for block in _blocks(
+            pde, frame.iloc[rows].assign(**dict.fromkeys(learned, 0.0)), noise, table
+        ):
+            where = np.where(np.isin(pde.variables, list(learned)), np.nan, block.positions)
+            blocks.append(
+                replace(block, positions=where, rows=np.take(rows, block.rows), place=place)
+            )
+    return blocks
+
+
+def _blocks(pde: PDE, frame: pd.DataFrame, noise: StatedNoise, table: int) -> list[Readings]:
     operators = observed_columns(pde, list(frame.columns), noise)
     if not operators:
         raise DataError(
@@ -243,7 +270,7 @@ def table_readings(
 def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> Intake:
     """The readings of all tables."""
     readings, ignored = list[Readings](), dict[str, None]()
-    used = {SENSOR, *pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
+    used = {SENSOR, PLACE, *pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
     observed: set[str] = set()
     for table, frame in enumerate(frames):
         try:

@@ -33,7 +33,9 @@ def _index(blocks: Sequence[Readings], length: int) -> tuple[Array, dict[Stratum
         exact = np.broadcast_to(block.deviations == 0, block.values.shape)
         for name, values, zero in zip(block.names, block.values, exact, strict=True):
             keys[block.rows] += mixed(place, values.real)
-            strata |= {(name, k): block.rows[zero == k] for k in (False, True) if (zero == k).any()}
+            for is_exact in (k for k in (False, True) if (zero == k).any()):
+                earlier = strata.get((name, is_exact), block.rows[:0])
+                strata[name, is_exact] = np.append(earlier, block.rows[zero == is_exact])
     return keys, strata
 
 
@@ -48,7 +50,9 @@ def _chosen(
         chosen.append(rows[np.argpartition(keys[rows], quota - 1)[:quota]])
     # The outermost rows give the sample the table's box, and one complex value makes it complex.
     marks = [
-        np.vstack([b.positions.T, -b.positions.T, np.abs(b.values.imag).max(axis=0)])
+        np.fmax(
+            np.vstack([b.positions.T, -b.positions.T, np.abs(b.values.imag).max(axis=0)]), -np.inf
+        )
         for b in blocks
     ]
     # The extreme values tell whether the table has wild ones.

@@ -49,6 +49,8 @@ def refuse_stray_times(pde: PDE, readings: Sequence[Readings], labels: Labels, b
     name, tables = pde.variables[axis], dict.fromkeys(block.table or 0 for block in readings)
     for table in tables:
         own = [(b.positions[:, axis], b.rows) for b in readings if b.table == table]
+        if not (own := [pair for pair in own if not np.isnan(pair[0]).any()]):
+            continue
         times, rows = map(np.concatenate, zip(*own, strict=True))
         first, last = _record(np.unique(times), bool(dated))
         is_stated = (times >= box[0, axis]) & (times <= box[1, axis])

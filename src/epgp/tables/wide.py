@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from epgp.arrays import Array
+from epgp.equations.parser import NAME
 from epgp.errors import DataError
 from epgp.pde import PDE
 from epgp.tables.frames import as_frame
 from epgp.tables.headers import is_expected, match_headers, split_unit
 from epgp.tables.meanings import factor_columns
-from epgp.tables.readings import positions
+from epgp.tables.readings import PLACE, positions
 from epgp.tables.wanted import Wanted
 from epgp.tables.words import is_value
 
@@ -24,10 +25,13 @@ _QUANTITY = "quantity"
 
 @dataclass(frozen=True, eq=False)
 class Station:
-    """Columns, by their quantities, that were read at one `place`. `label` names the sensor."""
+    """Columns, by their quantities, that were read at one `place`. `label` names the sensor.
+
+    A coordinate that is text is a formula of learned coefficients.
+    """
 
     label: str
-    place: Mapping[str, float]
+    place: Mapping[str, float | str]
     columns: Mapping[str, Array]
 
 
@@ -51,12 +55,32 @@ def stations_of(columns: Sequence[Station]) -> list[Station]:
 def melted(shared: pd.DataFrame, stations: Sequence[Station]) -> pd.DataFrame:
     """A row for each station in each row. The `shared` columns hold for all of them."""
     table = shared.iloc[np.repeat(np.arange(len(shared)), len(stations))].reset_index(drop=True)
-    every: list[dict[str, Any]] = [{**station.place, **station.columns} for station in stations]
+    learned = [{v: at for v, at in s.place.items() if isinstance(at, str)} for s in stations]
+    every: list[dict[str, Any]] = [
+        {**station.place, **dict.fromkeys(own, np.nan), **station.columns}
+        for station, own in zip(stations, learned, strict=True)
+    ]
+    if any(learned):
+        texts = [";".join(f"{v}={formula}" for v, formula in own.items()) for own in learned]
+        table[PLACE] = pd.Categorical(texts)[np.tile(np.arange(len(texts)), len(shared))]
     for name in dict.fromkeys(name for own in every for name in own):
         others = shared[name].to_numpy() if name in shared else np.nan
         parts = (np.broadcast_to(own.get(name, others), len(shared)) for own in every)
         table[name] = np.stack(list(parts), axis=1).ravel()
     return table
+
+
+def _coordinate(pde: PDE, frame: pd.DataFrame, name: str, row: int) -> str:
+    """A cell of a table of positions: a formula of the coefficients, or a number."""
+    is_formula = frame[name].map(
+        lambda cell: (
+            bool(set(NAME.findall(str(cell))) & set(pde.parameters)) and not is_value(str(cell))
+        )
+    )
+    if is_formula.iloc[row]:
+        return str(frame[name].iloc[row]).strip()
+    cells = frame[[name]].mask(is_formula, axis="index")
+    return repr(float(positions(cells, [name], np.arange(len(frame)) == row)[row, 0]))
 
 
 def placed_columns(pde: PDE, source: object) -> dict[str, str]:
@@ -94,7 +118,6 @@ def placed_columns(pde: PDE, source: object) -> dict[str, str]:
     columns = {}
     for row, (sensor, quantity) in enumerate(zip(sensors, quantities, strict=True)):
         own = [*variables, *(name for name in factors.get(quantity, ()) if name in matched)]
-        place = positions(frame, own, np.arange(len(frame)) == row)[row]
-        parts = (f"{v}={float(at)!r} {units[v]}".strip() for v, at in zip(own, place, strict=True))
+        parts = (f"{v}={_coordinate(pde, frame, v, row)} {units[v]}".strip() for v in own)
         columns[str(sensor).strip()] = f"{quantity} at {', '.join(parts)}"
     return columns

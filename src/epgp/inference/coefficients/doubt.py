@@ -21,7 +21,7 @@ from epgp.problem.ranges import Ranges
 _BROAD = 0.05
 # Nats above the optimum: values within the first fit as well, and past the second none is tried.
 # The first is 2 for a 95% interval, and one more for the luck of a dense prior's nodes.
-_AS_GOOD, _HOPELESS = 3.0, 8.0
+AS_GOOD, _HOPELESS = 3.0, 8.0
 _PAST_THE_RANGE = 4.0
 
 
@@ -48,7 +48,7 @@ class _Profile:
         """A dense prior's nodes were the luckiest at the optimum, so new ones are tried too."""
         carried = self.trial.at(values).relearned(10)
         options = [(carried.loss - self.trial.loss, carried)]
-        if options[0][0] > _AS_GOOD and (fresh := carried.afresh()):
+        if options[0][0] > AS_GOOD and (fresh := carried.afresh()):
             options.append((fresh.loss - min(self._fresh_loss, self.trial.loss + _HOPELESS), fresh))
         return min(options, key=lambda option: option[0])
 
@@ -66,7 +66,7 @@ class _Profile:
                 rise, other = self.rise(ranges.clipped(ranges.to_values(centre + length * axis)))
             if not rise < _HOPELESS:
                 break
-            found = _Reach(other, length == room) if rise < _AS_GOOD else found
+            found = _Reach(other, length == room) if rise < AS_GOOD else found
         return found
 
 
@@ -126,7 +126,12 @@ class _Doubt:
         )
         self.shifts.append(share * (values - self.values))
         self.pairs.append((theirs, ours))
-        self.rivals.append((values, share**2))
+        if rival.is_valley:
+            moves = self.ranges.to_steps(values) - self.ranges.to_steps(self.values)
+            self.flat |= np.abs(moves) > _BROAD
+            self.as_good.append(values)
+        else:
+            self.rivals.append((values, share**2))
 
     def notes(self) -> Iterator[str]:
         good = np.array([*self.as_good, *(values for values, _ in self.rivals)])

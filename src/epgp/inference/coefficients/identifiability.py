@@ -28,7 +28,8 @@ def _fingerprint(problem: Problem, space: Space, points: list[Array], size: Arra
     operators = [block.operator for block in problem.readings]
     operators = [sympy.eye(len(problem.pde.unknowns))] if problem.pde.layering else operators
     observed = PolynomialMatrix.stack(list(map(system.scaled, operators)))
-    marks = [problem.observations(space).values / size]
+    marks = [(data := problem.observations(space)).values / size]
+    marks += [probe.points for probe in data.probes]
     anywhere = np.linspace(0.7, 1.9, system.dimension) * (1 + 1j)
     for wall in getattr(space, "walls", ()):
         rows = wall.operator(anywhere)

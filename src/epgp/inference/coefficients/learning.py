@@ -16,6 +16,7 @@ from epgp.inference.coefficients.identifiability import determined_powers, pivot
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum
 from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
 from epgp.inference.coefficients.seeds import Seeder
+from epgp.inference.coefficients.sensor_places import sensor_starts, valleys
 from epgp.model.lines import LineTerm
 from epgp.model.noise import variations
 from epgp.problem.estimates import Basin, Coefficients, Rival
@@ -38,6 +39,8 @@ _NARROW = 0.15
 _CLEAN = 0.1
 # Deviations whose logarithms are this close are the same noise.
 _SAME_NOISE = 0.5
+# Nats that a descent from a scanned place may still win.
+_FAR_WORSE = 30.0
 
 
 def _may_hide_offsets(trial: Trial) -> bool:
@@ -92,6 +95,29 @@ class _Refiner:
                 break
         return best, rivals
 
+    def _with_places_scanned(
+        self, best: Optimum[Trial], rivals: list[Rival], varied: Array
+    ) -> tuple[Optimum[Trial], list[Rival]]:
+        """A full fit to the known sensors may place the others elsewhere, or as well elsewhere."""
+        if not self.ranges.is_sensor.any():
+            return best, rivals
+        data = Data.at(self.problem.with_known_places(), best.trial.values)
+        starts = sensor_starts(self.problem, Trial(data, self.best_fits(data)[0]), self.ranges)
+        axes, found = 0.05 * np.eye(len(varied))[:, varied], [best]
+        for rank, values in enumerate(starts):
+            if (
+                np.abs(self.ranges.to_steps(values) - self.ranges.to_steps(best.trial.values)).max()
+                > 0.05
+            ):
+                # Away from the optimum its model is a poor one, so the first start gets its own.
+                is_worthy = (
+                    not rank
+                    or best.trial.at(values).relearned(4).loss < best.trial.loss + _FAR_WORSE
+                )
+                found += [self.entered(LocalMinimum(values, axes, 0.0))] if is_worthy else []
+        deepest = min(found, key=lambda own: own.minimum.depth - (own is best))
+        return deepest, self._rivals(deepest, found) + rivals * (deepest is best)
+
     def searched(
         self, typical: Array, varied: Array, rng: np.random.Generator
     ) -> tuple[Optimum[Trial], list[Rival]]:
@@ -102,7 +128,8 @@ class _Refiner:
         space = Data.at(self.problem, typical).space
         seeder = Seeder(self.problem, space.system, self.ranges, varied)
         if not space.is_finite:
-            return self.contest(scan_dense(seeder, rng))
+            best, rivals = self.contest(scan_dense(seeder, rng))
+            return self._with_places_scanned(best, rivals, varied)
         best, rivals = self._by_least_squares(seeder, space)
         if not _may_hide_offsets(best.trial):
             return best, rivals
@@ -171,7 +198,8 @@ def account(
 
 def _fit(optimum: Optimum[Trial], basin: Basin) -> Fit:
     trial, basin = optimum.trial, replace(basin, axes=optimum.axes)
-    doubt, price = account(optimum, basin.rivals, basin.ranges, basin.varied)
+    rivals = (*basin.rivals, *valleys(optimum, basin.ranges))
+    doubt, price = account(optimum, rivals, basin.ranges, basin.varied)
     return Fit(data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, basin=basin)
 
 

@@ -15,6 +15,7 @@ from epgp.inference.coefficients.descent import Optimum, Trial, descend
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
 from epgp.inference.coefficients.places import place_starts
 from epgp.inference.coefficients.seeds import Seeder
+from epgp.inference.coefficients.sensor_places import sensor_starts
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, sign_price
 from epgp.problem.readings import Readings
@@ -132,8 +133,18 @@ def _loosened(block: Readings) -> Readings:
 def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> list[Optimum[Trial]]:
     """The floors of the two best minima, of the scan's or the `seeds`', the better first."""
     ranges = score.ranges
-    starts = [*_minimum_floors(score, varied & ~score.solved & ~ranges.is_place), *seeds]
-    if ranges.is_place.any():
+    known, scanned = score.problem.with_known_places(), varied & ~score.solved & ~ranges.is_place
+    if ranges.is_sensor.any() and known.is_measured:
+        starts = [*_minimum_floors(replace(score, problem=known), scanned), *seeds]
+    else:
+        starts = [*_minimum_floors(score, scanned | (varied & ranges.is_sensor)), *seeds]
+    if ranges.is_sensor.any():
+        # The other sensors alone may not tell the coefficients.
+        for values in [*starts[:2], *seeds[:2], *ranges.balanced(8 * bool(scanned.any()), scanned)]:
+            with suppress(np.linalg.LinAlgError, EPGPError):
+                trial = small_fit(known, values, 4, score.seed)
+                starts += sensor_starts(score.problem, trial, ranges)[:1]
+    if (ranges.is_place & ~ranges.is_sensor).any():
         # Other coefficients that were scanned with the sources astray may be astray too.
         others = varied & ~score.solved & ~ranges.is_place
         bases = [*starts[:2], *ranges.balanced(6 * bool(others.any()), others)]
@@ -171,6 +182,9 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     own = [LocalMinimum(np.array(values), axes, 0.0) for values in starts]
     own += seeder.delays()[:2] if seeder.is_usable else []
+    # Only a guess says anything about a sensor's place.
+    is_open = ranges.is_sensor & np.isnan(ranges.guess)
+    own = [replace(o, values=np.where(is_open, scanned[0].values, o.values)) for o in own]
     # Where a start lies in the scan's minimum, the scan has come closer to the floor.
     apart = [start for start in own if not scanned[0].holds(start.values, ranges)]
     return apart + distinct(scanned, ranges)

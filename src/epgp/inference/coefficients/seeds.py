@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +18,7 @@ from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMi
 from epgp.model.observations import Observations
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges
-from epgp.problem.readings import observe
+from epgp.problem.readings import Readings, observe
 from epgp.search.sinusoids import Sinusoids, fit_sinusoids
 
 _STARTS, _MOST_LINES = 40, 8
@@ -39,9 +40,13 @@ class Seeder:
     varied: Array
     has_offsets: bool = False
 
+    @property
+    def _measured(self) -> Sequence[Readings]:
+        return self.problem.with_known_places().measured
+
     @cached_property
     def _data(self) -> Observations:
-        return observe(self.system, [block for block in self.problem.readings if block.is_measured])
+        return observe(self.system, self._measured)
 
     @cached_property
     def _series(self) -> Series:
@@ -59,8 +64,8 @@ class Seeder:
 
     @property
     def is_usable(self) -> bool:
-        measured = self.problem.is_measured and not self.problem.pde.layering
-        return measured and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
+        measured = self._measured and not self.problem.pde.layering
+        return bool(measured) and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
 
     def forced_frequencies(self, values: Array) -> Array:
         """(batch, count, d): the scaled frequencies of the sources and the conditions' values."""
