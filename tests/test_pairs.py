@@ -49,8 +49,6 @@ KNOWN_FAILURES = {
     "gain": "it is no kind of error",
     "film": "refused, as the wall cannot be built in at a trial value",
     "layers nonlinear": "refused",
-    "coefficient update": "refused",
-    "hole coefficient": "an IndexError, where a trial value leaves the equation without poles",
     "hole layers": "slow",
     "hole nonlinear": "slow: inexact equations have no poles",
     "hole record": "slow",

@@ -80,6 +80,26 @@ def test_update_equals_refit(prior, posterior, size):
     assert f"{size + 320} readings" in updated.summary()
 
 
+@pytest.mark.parametrize("earlier", [40, 21_000])
+def test_update_with_a_learned_coefficient(earlier):
+    def rows(size, seed, end):
+        found = table(size, 0.05, seed, lambda t, x: np.exp(-0.7 * end * t) * np.cos(5 * end * t))
+        return pd.DataFrame({"t": end * found.t, "y": found.u})
+
+    pde = epgp.PDE("y'' + 1.4*y' + k*y = 0", parameters={"k": epgp.Unknown()})
+    first = epgp.fit(pde, rows(earlier, 0, 1))
+    later = first.update(rows(400, 1, 3))
+    before, after = first.parameters["k"], later.parameters["k"]
+    assert abs(after.value - 25.49) < 4 * after.std
+    if earlier < 20_000:
+        assert after.std < 0.5 * before.std
+    else:
+        assert after == before and "leave the coefficients" in later.summary()
+    t = np.linspace(0, 3, 50)
+    found = later.predict({"t": t})
+    assert (abs(found.mean.y - np.exp(-0.7 * t) * np.cos(5 * t)) < 4 * found.std.y).all()
+
+
 def test_a_closed_form_is_updated_and_then_becomes_features():
     def spot(t, x):
         return np.exp(-((x - 0.5) ** 2) / (4 * (t + 0.01))) / np.sqrt(t + 0.01)

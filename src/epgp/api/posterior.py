@@ -200,8 +200,10 @@ class Posterior:
 
         Each column keeps its noise unless `noise` gives another; a new column needs it given.
         The prior stays too, unless the rows lie far outside its intervals. It is then learned
-        again from all rows or, if those were not kept, there is a `FitWarning`. Learned
-        coefficients are refused. A long record is always fitted again as a whole.
+        again from all rows or, if those were not kept, there is a `FitWarning`.
+
+        Long records and nonlinear problems are fitted again as a whole. So are those with learned
+        coefficients, up to 20,000 earlier readings; past that, the coefficients keep their values.
         """
         fitted = with_data(self._fitted, new_data, noise, self._device)
         warn_of([text for text in fitted.complaints if text not in self._fitted.complaints])

@@ -17,7 +17,7 @@ from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.inference.inferring import infer
-from epgp.inference.updating import check_updatable, merged_sample, updated
+from epgp.inference.updating import merged_sample, updated
 from epgp.problem.planning import planned
 from epgp.problem.readings import count_readings, noise_groups, places, sample_readings
 from epgp.region import build_region
@@ -26,6 +26,11 @@ from epgp.solvers.records.field import RecordField
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
 from epgp.tables.strays import refuse_stray_times
+
+_HELD_COEFFICIENTS = (
+    "updates leave the coefficients and their doubt as they are, as only a sample of the earlier "
+    "rows was kept"
+)
 
 
 def _stated_noise(fitted: Fitted) -> dict[str, float]:
@@ -69,6 +74,14 @@ def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) ->
     return result.of_table(kept, stream.count)
 
 
+def _needs_all_rows(fitted: Fitted) -> bool:
+    """Whether new rows move what the fit is nonlinear in, so that it must be solved again."""
+    pde = fitted.system.pde
+    if pde.inexact or (fitted.conditions and fitted.region.is_nonlinear):
+        return True
+    return bool(pde.learned) and fitted.keeps_every_reading
+
+
 def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | None) -> Fitted:
     system, frame = fitted.system, fitted.system.frame
     with one_thread_pool():
@@ -77,7 +90,8 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         )
         tables = _tables(fitted, data, noise, first)
         readings, is_record = tables.intake.readings, isinstance(fitted.field, RecordField)
-        check_updatable(fitted, readings)
+        if system.copies == 1 and any(np.iscomplexobj(block.values) for block in readings):
+            raise DataError("The new data are complex and the fit is real. Fit all the data again.")
         refuse_stray_times(system.pde, readings, tables.labels, frame.box)
         for block in () if is_record else readings:
             Process(system, fitted.field, fitted.spread, ()).check_reach(
@@ -87,9 +101,11 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
             build_region(system.pde, fitted.conditions, box, places((*fitted.measured, *readings)))
-        if is_record or system.pde.inexact or (fitted.conditions and fitted.region.is_nonlinear):
+        if is_record or _needs_all_rows(fitted):
             return tables.recorded(_refitted(fitted, tables, box, device), fitted.ignored)
         result, is_surprised = updated(fitted, tables.kept, tables.stream(device))
+        if system.pde.learned and _HELD_COEFFICIENTS not in result.notes:
+            result = replace(result, notes=(*result.notes, _HELD_COEFFICIENTS))
         if is_surprised and fitted.request and fitted.keeps_every_reading:
             result = _refitted(fitted, tables, box, device)
             note = "an update came as a surprise, so the prior was learned again"

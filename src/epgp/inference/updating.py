@@ -11,7 +11,7 @@ from epgp.diagnostics.closing.check import row_shortfall
 from epgp.diagnostics.closing.measuring import MeanField
 from epgp.diagnostics.events import UNUSUAL
 from epgp.diagnostics.outliers import OutlierTest
-from epgp.errors import DataError, EPGPError
+from epgp.errors import DataError
 from epgp.inference.fitted import KEPT_READINGS, Fitted
 from epgp.model.noise import Noise
 from epgp.problem.readings import (
@@ -83,17 +83,6 @@ def merged_sample(
         share = HELD_ROWS * meant / total / max(count_readings(blocks), 1)
         kept += sample_readings(blocks, min(share, 1.0))
     return tuple(kept)
-
-
-def check_updatable(fitted: Fitted, readings: Sequence[Readings]) -> None:
-    system = fitted.system
-    if system.pde.learned and not system.pde.inexact:
-        raise EPGPError(
-            f"An update cannot learn {', '.join(system.pde.learned)} further. Fit all the data "
-            "again, or fit with the learned values given as numbers and update that."
-        )
-    if system.copies == 1 and any(np.iscomplexobj(block.values) for block in readings):
-        raise DataError("The new data are complex and the fit is real. Fit all the data again.")
 
 
 def updated(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple[Fitted, bool]:

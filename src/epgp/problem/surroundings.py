@@ -46,7 +46,7 @@ def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
 def courses(enclosure: Enclosure, system: System, refinement: int) -> Courses:
     """What is forced comes first. Each refinement adds decays to a diffusion, or widens a band."""
     found = families(system)
-    if (time := found[0].time) is None:
+    if not found or (time := found[0].time) is None:
         return STEADY
     forced, onset = _forced_rates(enclosure, system, time), enclosure.onset(system)
     periods = [p.high - p.low for p in enclosure.region.periods if p.axis == time]
