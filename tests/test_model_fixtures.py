@@ -55,7 +55,7 @@ def used(kind, place, value):
     match kind:
         case inspect.StructType():
             for field in kind.fields:
-                own = value[field.name] if field.required else value.get(field.name)
+                own = value[field.name] if field.required else value.get(field.name, field.default)
                 yield from used(field.type, f"{name_of(kind)}.{field.name}", own)
         case inspect.UnionType():
             yield place, name_of(form := form_of(kind, value))

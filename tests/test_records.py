@@ -9,7 +9,7 @@ import pytest
 
 import epgp
 from benchmarks.records import microphones, thermometers
-from epgp.solvers.records.circulant import Circulant
+from epgp.solvers.records.circulant import Circulant, Frames
 from epgp.solvers.records.gaps import Gaps
 from tests.seeds import seeded
 
@@ -25,12 +25,14 @@ def test_gaps_get_their_conditional_mean(seed):
     rng, steps, bins = np.random.default_rng(seed), 48, np.arange(1, 9)
     roots = rng.normal(size=(8, 2, 4)).view(complex)
     blocks = 100 * roots @ roots.conj().swapaxes(1, 2) + np.eye(2)
-    circulant = Circulant(np.ones((steps // 2 + 1, 2)), bins, blocks)
+    circulant = Circulant(np.ones((steps // 2 + 1, 2)), bins, blocks, Frames(np.arange(2)))
     matrix = (circulant @ np.eye(2 * steps).reshape(steps, 2, -1)).reshape(2 * steps, -1)
     assert circulant.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
     series, missing = rng.normal(size=(steps, 2)), rng.random((steps, 2)) < 0.1
     missing[30:] = True
-    filled = Gaps(circulant.inverse, missing).filled(series, 1e-20, 200)
+    gaps = Gaps(circulant.inverse, missing, np.zeros((missing.sum(), 0)), np.zeros(0))
+    gradients, filled = (circulant.inverse @ series[..., None])[missing], series.copy()
+    filled[missing] += gaps.corrections(gradients, 1e-20, 200)[:, 0]
     seen = matrix[:, ~missing.ravel()]
     expected = seen @ np.linalg.solve(seen[~missing.ravel()], series[~missing])
     np.testing.assert_allclose(filled.ravel(), expected, atol=1e-6)

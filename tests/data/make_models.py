@@ -191,7 +191,19 @@ def data_recipes():
         "battery": 12.0,
     }
     steps = np.linspace(0, 2, 24)
+    stamps, depths = np.tile(np.arange(1, 321.0), 2), np.repeat([0.3, 1.5], 320)
+    stamps, rates = stamps + rng.uniform(-0.2, 0.2, 640), rng.uniform(0, 1.2, (200, 1))
+    warmth = np.exp(1j * rates * stamps + 1j * rng.uniform(0, 7, (200, 1)))
+    inner, outer = np.sqrt(1j * rates) * (depths - 1), np.sqrt(0.5j * rates) * (depths - 1)
+    profiles = np.where(depths < 1, np.exp(inner), np.cosh(outer) + np.sinh(outer) / np.sqrt(2))
+    warmth = np.real(warmth * profiles).sum(axis=0)
     return {
+        "record-with-conditions": lambda: epgp.fit(
+            PDE("(k*u_x)_x = u_t", parameters={"k": {"x < 1": 1, "x > 1": 2}}),
+            {"t": stamps, "x": depths, "u": warmth + rng.normal(0, 0.01, 640)},
+            conditions=["u = 0 on t = -20"],
+            errors=(),
+        ),
         "tones": lambda: epgp.fit(PDE("u_tt = u_xx + u_yy"), heard, errors=()),
         "clusters": lambda: epgp.fit(
             PDE("y_tttt + 2.000001*y_tt + 1.000001*y = 0"), {"t": t, "y": t * np.sin(t) + error}

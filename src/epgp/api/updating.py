@@ -22,7 +22,6 @@ from epgp.problem.planning import planned
 from epgp.problem.readings import count_readings, noise_groups, places, sample_readings
 from epgp.region import build_region
 from epgp.settings import HELD_ROWS
-from epgp.solvers.records.field import RecordField
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
 from epgp.tables.strays import refuse_stray_times
@@ -89,7 +88,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
             (block.table or 0 for block in (*fitted.measured, *fitted.wild)), default=-1
         )
         tables = _tables(fitted, data, noise, first)
-        readings, is_record = tables.intake.readings, isinstance(fitted.field, RecordField)
+        readings, is_record = tables.intake.readings, bool(fitted.field.series)
         if system.copies == 1 and any(np.iscomplexobj(block.values) for block in readings):
             raise DataError("The new data are complex and the fit is real. Fit all the data again.")
         refuse_stray_times(system.pde, readings, tables.labels, frame.box)

@@ -17,7 +17,6 @@ from epgp.model.noise import Noise, of_kind
 from epgp.model.observations import Observations
 from epgp.solvers.fields import FeatureField, Field, Precision, Seen
 from epgp.solvers.kernel_field import KernelField
-from epgp.solvers.records.field import RecordField
 
 # The chance that a clean table has a row named as wild.
 _FALSE_ALARM = 0.002
@@ -148,8 +147,8 @@ def leave_one_out(field: Field, data: Observations, noise: Noise, suspects: Arra
 
     The worst go first, as each inflates its neighbours' residuals.
     """
-    if isinstance(field, RecordField):
-        predict = partial(field.held_out, data)
+    if field.series:
+        predict = partial(field.series.held_out, data)
     else:
         predict = partial(_held_out, _precision(field, Seen.of(data, noise)), data.values)
     outlier = suspects
@@ -178,8 +177,8 @@ def held_out_groups(
 
 def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Array) -> HeldOut:
     """The readings of each label predicted from all the others; those below 0 are not."""
-    if isinstance(field, RecordField):
-        return HeldOut(*field.channels_held_out(data, labels), np.zeros(data.size, dtype=bool))
+    if field.series:
+        return HeldOut(*field.series.groups_held_out(data, labels), np.zeros(data.size, dtype=bool))
     held = np.full((2, data.size), np.nan)
     for rows, errors, root in held_out_groups(field, data, noise, labels):
         held[:, rows] = errors, np.linalg.norm(root, axis=1)
@@ -191,8 +190,8 @@ def shared_errors(field: Field, data: Observations, noise: Noise) -> tuple[Array
 
     Offsets that the noise lacks are taken to be about as large as its independent part.
     """
-    if isinstance(field, RecordField):
-        return field.shared_errors()
+    if field.series:
+        return field.series.shared_errors(data)
     errors, channels = data.errors(noise), data.channels
     assert channels is not None
     chain, labels = channels.chain, channels.labels

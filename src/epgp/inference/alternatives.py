@@ -42,7 +42,7 @@ def _other_sign(fit: Fit, solve: Solve) -> Fit:
 
 def _independent_errors(fit: Fit, solve: Solve) -> Fit:
     """Without offsets and drift, if sensors that are held out are then predicted better."""
-    if not fit.fits or not doubts_shared_errors(fit):
+    if not fit.fits or fit.field.series or not doubts_shared_errors(fit):
         return fit
     plain = solve(replace(fit.problem, errors=Errors()), None)
     remark = "offsets and drift are left out, as they predict held-out sensors worse"

@@ -7,18 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.inference.alternatives import ALTERNATIVES
+from epgp.inference.coefficients.record_scan import fit_record
 from epgp.inference.fitted import Fitted
 from epgp.inference.loop import solve
 from epgp.inference.misfit import distances, with_misfit
-from epgp.inference.records.fitting import long_record
 from epgp.inference.result import result
+from epgp.inference.solver_choice import by_best_solver
 from epgp.problem.far_field import no_solutions
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.problem.stream import Stream
 from epgp.search.fit import Fit
-from epgp.settings import RECORD_WEIGHTS
-from epgp.solvers.records.field import RecordField
 from epgp.uncertainty.unresolved.finding import unresolved
 
 
@@ -54,22 +53,14 @@ def _finished(
 
 def infer(problem: Problem, request: Request) -> Fitted:
     rng, stream = np.random.default_rng(request.seed), problem.stream
-    options = list[Fit]()
-
-    def solved(problem: Problem, start: Fit | None = None) -> Fit:
-        return solve(problem, request, rng, start)
-
     if problem.pde.inexact:
         problem = replace(problem, stream=None)
-    is_plain = request.method != "s-epgp" and not (problem.pde.layering or problem.pde.inexact)
-    if is_plain and (whole := long_record(problem, problem.typical, stream)):
-        options.append(solved(replace(whole, stream=None, is_record=True)))
-    if not any(
-        isinstance(own.field, RecordField) and own.field.determined >= RECORD_WEIGHTS
-        for own in options
-    ):
-        options.append(solved(problem))
-    fit = max(options, key=lambda own: own.log_evidence / own.data.size)
+    fit = by_best_solver(problem, request, rng)
+    solver = fit_record if fit.field.series else None
+
+    def solved(problem: Problem, start: Fit | None = None) -> Fit:
+        return solve(problem, request, rng, start, solver)
+
     for alternative in ALTERNATIVES:
         fit = alternative(fit, solved)
     _refuse_impossible(fit)

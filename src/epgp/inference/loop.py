@@ -7,6 +7,7 @@ to clean data takes one.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 from epgp.inference.coefficients.learning import followed, learn_coefficients
 from epgp.inference.collocation.outcome import collocated
 from epgp.inference.passes import History, Pass, Rows
-from epgp.inference.records.fitting import fit_record
 from epgp.inference.rows.conditions import Conditions
 from epgp.inference.rows.measurements import Measurements
 from epgp.inference.rows.tangents import Tangents
@@ -39,8 +39,6 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
 
     if model is None and problem.pde.inexact:
         return collocated(request, rng, problem)
-    if problem.is_record:
-        return fit_record(problem, rng)
     if model is None and problem.pde.learned:
         return learn_coefficients(problem, best_fits, rng, step.start)
     data = step.data or Data.at(problem, problem.typical, problem.stream)
@@ -58,21 +56,27 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
 
 
 def solve(
-    problem: Problem, request: Request, rng: np.random.Generator, start: Fit | None = None
+    problem: Problem,
+    request: Request,
+    rng: np.random.Generator,
+    start: Fit | None = None,
+    solver: Callable[[Pass, np.random.Generator], Fit] | None = None,
 ) -> Fit:
     """Each kind of row is asked in turn, so outliers are judged by a fit that has converged.
 
-    Each pass starts from the best fit so far, and the first from `start`.
+    Each pass starts from the best fit so far, and the first from `start`. A `solver` that stands in
+    for the search reads the conditions at points of its own, so they need no refining.
     """
     measurements = Measurements(problem)
     kinds: list[Rows] = (
-        [] if problem.pde.inexact else [Tangents(), Conditions(problem, request, rng)]
+        [] if solver or problem.pde.inexact else [Tangents(), Conditions(problem, request, rng)]
     )
     kinds.append(measurements)
     history = History(measurements.without_suspects())
     while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):
         step = replace(step, start=step.start or start)
-        history.add(step, replace(fit_pass(step, request, rng), coarser=step.coarser))
+        fit = solver(step, rng) if solver else fit_pass(step, request, rng)
+        history.add(step, replace(fit, coarser=step.coarser))
         start = history.best
     fit = history.best
     for rows in kinds:

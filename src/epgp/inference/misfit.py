@@ -15,6 +15,7 @@ from epgp.compute.features import Probe
 from epgp.diagnostics.held_out import leave_one_out
 from epgp.diagnostics.residual_tests import has_pattern, tested_groups
 from epgp.inference.coefficients.learning import followed
+from epgp.inference.coefficients.record_scan import relaxed_record
 from epgp.model.forcing import Forcing, forcing
 from epgp.model.model import Model
 from epgp.model.noise import Noise
@@ -147,6 +148,8 @@ def _source_as_noise(strict: Fit, loose: Fit) -> Fit | None:
 
 def with_misfit(strict: Fit, rng: np.random.Generator) -> Fit:
     """The fit that gives the exact mean, with the `relaxed` one if a random source is needed."""
+    if strict.field.series:
+        return strict.annotated(relaxed=relaxed_record(strict))
     if strict.data.problem.enclosure.region.periods or not (variance := _unexplained(strict)):
         return strict
     tick("Testing the law")

@@ -68,12 +68,13 @@ def result(fit: Fit, request: Request | None, rng: np.random.Generator) -> Fitte
         return found
     best, wide = fit.fits[0], fit.wide or fit.model
     # Lines that were counted by the user are taken to be all there is.
-    if request and not request.lines and not fit.wide:
+    if request and not request.lines and not fit.wide and not fit.field.series:
         tick("Weighing the doubt")
         wide = widened(fit.fits, fit.data, rng)
     spread = fit.field if wide is fit.model else spread_of(wide, fit.data)
     accepted, notes = accepted_residual(request), method_notes(fit, request, wide)
+    method = fit.field.series.description if fit.field.series else described(fit.model)
     more = amplified(best, fit.check, fit.coarser, accepted) if isinstance(best, RidgeFit) else None
-    fitted = frozen(fit, request, spread, wide.noise, described(fit.model), notes, more)
+    fitted = frozen(fit, request, spread, wide.noise, method, notes, more)
     widening = float((wide.noise.factors / fit.noise.factors).max())
     return replace(fitted, sources=tuple(learned_sources(best, fit.data, widening)))

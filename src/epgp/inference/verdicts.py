@@ -22,7 +22,6 @@ from epgp.inference.baseline import baseline_residuals
 from epgp.inference.fitted import Fitted
 from epgp.model.observations import Observations
 from epgp.problem.readings import observe
-from epgp.solvers.records.field import RecordField
 
 # Readings on which a fit is cross-validated before it returns.
 _CHECKED_ROWS = 400
@@ -56,7 +55,7 @@ class Diagnosis:
         """Some rows, each predicted from those with other `labels`, or else from all the others."""
         fit, data = self.fitted.fullest, self.data
         rows = np.arange(data.size)
-        if not isinstance(fit.spread, RecordField):
+        if not fit.spread.series:
             rows, data = data.sampled_rows(most), data.sample(most)
         if labels is None:
             return rows, leave_one_out(fit.spread, data, fit.noise, np.zeros(data.size, dtype=bool))
@@ -169,7 +168,7 @@ class Diagnosis:
     def _patterns(self) -> Iterator[Pattern]:
         strict, fit = self.fitted, self.fitted.fullest
         # A record's bands take up any pattern, so its residuals have none.
-        if not isinstance(fit.field, RecordField):
+        if not fit.field.series:
             yield from patterns(self.data, self._residuals, fit.noise)
         # A random source stands in for offsets that were ruled out.
         if strict.relaxed and strict.request and "offset" not in strict.request.errors.kinds:

@@ -59,7 +59,6 @@ class Problem:
     level: Array | None = None
     stream: Stream | None = None
     about: NewtonStep | None = None  # for nonlinear conditions, once there has been a fit
-    is_record: bool = False
     # Once outliers have been sought: the measurements that are left out, and all that were held.
     wild: tuple[Readings, ...] = ()
     unscreened: tuple[Readings, ...] | None = None

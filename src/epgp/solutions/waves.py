@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.blocks import Basis
-from epgp.basis.charts import Chart
+from epgp.basis.blocks import Block
+from epgp.basis.charts import Chart, adjoint
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import null_space
@@ -19,10 +19,15 @@ from epgp.region.lattice import lattice
 from epgp.solutions.space import Space
 
 # Kinds of waves, each with a level of its own: the steady polynomials, those within the reach of a
-# frequency, and those past it, which fade into the box.
-STEADY, INNER, OUTER = range(3)
+# frequency, and those past it, which fade into the box. The last two solve no equation: they are
+# the response to a random source, anywhere or in proportion to the waves.
+STEADY, INNER, OUTER, FORCED, MODULATED = range(5)
 # In radians over half the box: how far past the reach these lie, and the least reach.
 _BEYOND, _LEAST_REACH = (1.0, 3.0), 0.5
+# The most nodes of a random source, and of transients; and the wavenumbers that they reach.
+_FORCED_NODES, _FORCED_REACH, _TRANSIENT_NODES, _TRANSIENT_REACH = 24, 8.0, 200, 30.0
+# A combination of waves meets the walls if it misses them by less than this.
+_MEETS = 1e-7
 
 
 def timed_charts(space: Space, axis: int) -> list[Chart]:
@@ -30,10 +35,81 @@ def timed_charts(space: Space, axis: int) -> list[Chart]:
     return [chart for chart in charts if space.freedom(chart) == chart.dimension]
 
 
-def amplitudes(basis: Basis, bins: int, probes: Sequence[Probe]) -> Array:
-    """(readings, bins, waves): complex values of blocks that have the same nodes in each bin."""
-    parts = [features([block], probes).view(complex) for block in basis]
-    return np.concatenate([part.reshape(len(part), bins, -1) for part in parts], axis=2)
+def _wavenumbers(size: int, reach: float, most: int) -> Array:
+    """(nodes, size): evenly spread over a ball, whose radius shrinks where `most` are too few."""
+    if not size:
+        return np.zeros((1, 0))
+    count = min(int((1.6 * reach) ** size), most)
+    return np.asarray((2 * lattice(count, size, 0.5) - 1) * count ** (1 / size) / 1.6)
+
+
+def _falling(wavenumbers: Array) -> Array:
+    """The amplitudes of a field whose detail is weaker than its outline."""
+    return np.asarray(1 / (1 + (np.abs(wavenumbers) ** 2).sum(axis=1) / 4))
+
+
+def _times(block: Block, factors: Array) -> Block:
+    """With a factor on each node."""
+    return replace(block, coefficients=(block.coefficients.T * factors).T)
+
+
+def transients(space: Space, axis: int, size: float) -> tuple[Block, ...]:
+    """Solutions that decay from the start of the box. With weights of variance 1, they have about
+    that `size` there."""
+    blocks = []
+    for chart in space.charts:
+        if axis in chart.free or space.freedom(chart) < chart.dimension:
+            continue
+        free = _wavenumbers(chart.dimension, _TRANSIENT_REACH, 2 * _TRANSIENT_NODES)
+        z = np.concatenate(chart.points(1j * free[free[:, 0] > 0]))
+        if len(z := z[z[:, axis].real < -1]):
+            blocks.append(_times(space.waves(chart, z), size * _falling(z[:, chart.free])))
+    return tuple(blocks)
+
+
+@dataclass(frozen=True, eq=False)
+class WaveBasis:
+    """`blocks` with the same nodes at each of some frequencies, the `bins`.
+
+    The `walls` read conditions that hold at all times. At each frequency the waves are projected
+    onto the null space of those readings, which also joins the waves of layers.
+    """
+
+    blocks: tuple[Block, ...]
+    bins: int
+    walls: tuple[Probe, ...] = ()
+
+    def take(self, bins: Array | slice) -> WaveBasis:
+        nodes = [np.arange(block.nodes).reshape(self.bins, -1)[bins] for block in self.blocks]
+        blocks = (block.take(own.ravel()) for block, own in zip(self.blocks, nodes, strict=True))
+        return WaveBasis(tuple(blocks), len(nodes[0]), self.walls)
+
+    def _unprojected(self, probes: Sequence[Probe]) -> Array:
+        parts = [features([block], probes).view(complex) for block in self.blocks]
+        shapes = ((len(part), self.bins, part.shape[1] // self.bins) for part in parts)
+        return np.concatenate(list(map(np.reshape, parts, shapes)), axis=2)
+
+    @cached_property
+    def _normals(self) -> Array:
+        """(bins, rank, waves): the projection is I − NᴴN."""
+        rows = self._unprojected(self.walls).swapaxes(0, 1)
+        sizes = np.linalg.norm(rows, axis=2, keepdims=True)
+        rows = rows / (sizes + _MEETS * sizes.max(axis=0) + 1e-300)
+        _, values, normals = np.linalg.svd(rows, full_matrices=False)
+        return np.asarray(normals * (values / np.hypot(values, _MEETS))[..., None])
+
+    def projected(self, weights: Array) -> Array:
+        """Weights (bins, waves, columns) as those of the `blocks` themselves."""
+        if not self.walls:
+            return weights
+        return np.asarray(weights - adjoint(self._normals) @ (self._normals @ weights))
+
+    def amplitudes(self, probes: Sequence[Probe]) -> Array:
+        """The complex values (bins, readings, waves)."""
+        values = self._unprojected(probes).swapaxes(0, 1)
+        if not self.walls:
+            return values
+        return np.asarray(values - (values @ adjoint(self._normals)) @ self._normals)
 
 
 def _points(chart: Chart, axis: int, frequencies: Array, across: Array) -> Array:
@@ -51,12 +127,15 @@ class Waves:
     """A wave is a fixed share of its frequency's *reach* in each free variable of space, so that it
     keeps its direction. The reach is the wavenumber of a solution that varies along one axis alone.
 
-    There are enough directions for the frequencies up to `top`.
+    There are enough directions for the frequencies up to `top`. The `walls` are those of
+    `WaveBasis`. Where the law is only nearly true, there are forced waves too.
     """
 
     space: Space
     axis: int
     top: float
+    walls: tuple[Probe, ...] = ()
+    is_forced: bool = False
 
     @cached_property
     def charts(self) -> list[Chart]:
@@ -75,9 +154,9 @@ class Waves:
         reach = np.delete(self._reach(np.array([self.top])), self.axis).max(initial=0)
         return 2 * int(np.clip(3 + 0.7 * reach, 4, 16))
 
-    def with_space(self, space: Space) -> Waves:
+    def with_space(self, space: Space, walls: tuple[Probe, ...]) -> Waves:
         """As many waves, at other coefficients."""
-        other = replace(self, space=space)
+        other = replace(self, space=space, walls=walls)
         vars(other)["_density"] = self._density
         return other
 
@@ -94,14 +173,18 @@ class Waves:
         return np.vstack([inner, *[ways] * len(_BEYOND)]), beyond
 
     @cached_property
-    def steady(self) -> Exponentials:
-        """The polynomial solutions that do not change in time."""
+    def steady(self) -> tuple[Block, ...]:
+        """In each layer, the polynomial solutions that do not change in time."""
         size, unknowns = self.space.system.dimension, self.space.system.unknowns
-        every = self.space.polynomial_solutions(3 if size < 3 else 1)
         rate = PolynomialMatrix(np.eye(size, dtype=int)[[self.axis]], np.eye(unknowns)[None])
-        rates = every.apply(rate).coefficients.real.reshape(-1, every.size) if every.size else None
-        kept = np.eye(0) if rates is None else null_space(np.where(np.abs(rates) > 1e-12, rates, 0))
-        return replace(every, coefficients=every.coefficients @ kept, paired=True)
+        blocks = []
+        for part in self.space.parts:
+            if (every := part.polynomial_solutions(3 if size < 3 else 1)).size:
+                rates = every.apply(rate).coefficients.real.reshape(-1, every.size)
+                kept = null_space(np.where(np.abs(rates) > 1e-12, rates, 0))
+                block = replace(every, coefficients=every.coefficients @ kept, paired=True)
+                blocks.append(self.space.placed(part, block))
+        return tuple(block for block in blocks if block.size)
 
     def points(self, frequencies: Array) -> Iterator[tuple[Chart, Array, Array]]:
         """By chart: points (frequencies, nodes, d), NaN where a root escapes, and their kinds."""
@@ -112,36 +195,57 @@ class Waves:
             z = _points(chart, self.axis, frequencies, reach[:, None, others] * shares + beyond)
             yield chart, z, np.repeat(np.where(beyond.any(axis=1), OUTER, INNER), chart.branches)
 
-    def at(self, frequencies: Array) -> tuple[Exponentials, ...]:
-        """A block for each chart, and the steady solutions, which vanish but at the frequency 0."""
-        blocks = []
-        for chart, z, _ in self.points(frequencies):
+    def _forced(self, frequencies: Array, waves: list[Block]) -> Iterator[tuple[Block, int]]:
+        """Plane waves of any wavenumber, and the `waves` times slow ones. The second kind is what
+        a slightly wrong coefficient amounts to."""
+        size, unknowns = self.space.system.dimension, self.space.system.unknowns
+        across = _wavenumbers(size - 1, _FORCED_REACH, _FORCED_NODES)
+        z = 1j * np.insert(np.tile(across, (len(frequencies), 1)), self.axis, 0, axis=1)
+        sizes = _falling(z)[:, None, None, None, None] * np.eye(unknowns, dtype=complex)
+        z[:, self.axis] = 1j * np.repeat(frequencies, len(across))
+        plane = Exponentials(z[:, None], sizes, np.zeros((1, size), dtype=int))
+        yield from ((self.space.placed(part, plane), FORCED) for part in self.space.parts)
+        for block in waves if size > 1 else ():
+            nodes = np.arange(block.nodes).reshape(len(frequencies), -1)
+            nodes = np.repeat(nodes, max(len(across) // nodes.shape[1], 1), axis=1)
+            # A stride through them gives each wave both slow and fast ones.
+            shifts = across[5 * np.arange(nodes.shape[1]) % len(across)]
+            shifts = np.tile(np.insert(1j * shifts, self.axis, 0, axis=1), (len(frequencies), 1))
+            block = _times(block.take(nodes.ravel()), _falling(shifts))
+            yield replace(block, frequencies=block.frequencies + shifts[:, None]), MODULATED
+
+    def _blocks(self, frequencies: Array) -> Iterator[tuple[Block, Array | int]]:
+        """With the kinds of their nodes. The steady solutions vanish but at the frequency 0."""
+        waves = []
+        for chart, z, kinds in self.points(frequencies):
             z = z.reshape(-1, z.shape[2])
             exists = np.asarray(np.isfinite(z).all(axis=1))
-            block = self.space.solutions(chart, np.where(exists[:, None], z, z[exists.argmax()]))
-            blocks.append(replace(block, coefficients=(block.coefficients.T * exists).T))
-        if self.steady.size:
-            block = self.steady.take(np.zeros(len(frequencies), dtype=int))
-            blocks.append(
-                replace(block, coefficients=(block.coefficients.T * (frequencies == 0)).T)
-            )
-        return tuple(blocks)
+            z = np.where(exists[:, None], z, z[exists.argmax()])
+            waves.append(_times(self.space.waves(chart, z), exists))
+            yield waves[-1], kinds
+        if self.is_forced:
+            yield from self._forced(frequencies, waves)
+        for block in self.steady:
+            yield _times(block.take(np.zeros(len(frequencies), int)), frequencies == 0), STEADY
+
+    def at(self, frequencies: Array) -> WaveBasis:
+        blocks = tuple(block for block, _ in self._blocks(frequencies))
+        return WaveBasis(blocks, len(frequencies), self.walls)
 
     @cached_property
     def columns(self) -> tuple[Array, Array]:
         """For each wave of a frequency: its kind, and its node, whose waves share a variance."""
-        basis = self.at(top := np.array([self.top]))
-        kinds = [kinds for *_, kinds in self.points(top)]
-        widths = np.concatenate([np.full(block.nodes, block.width // 2) for block in basis])
-        kinds_by_node = np.concatenate([*kinds, [STEADY]])[: len(widths)]
-        return np.repeat(kinds_by_node, widths), np.repeat(np.arange(len(widths)), widths)
+        blocks = list(self._blocks(np.array([self.top])))
+        kinds = np.concatenate([np.broadcast_to(kinds, block.nodes) for block, kinds in blocks])
+        widths = np.concatenate([np.full(block.nodes, block.width // 2) for block, _ in blocks])
+        return np.repeat(kinds, widths), np.repeat(np.arange(len(widths)), widths)
 
     @property
     def are_periodic(self) -> bool:
         """Whether there are any, and the walls give them no images at other frequencies."""
         if not self.charts:
             return False
-        blocks = self.at(np.array([self.top]))[: len(self.charts)]
+        blocks = self.at(np.array([self.top])).blocks[: len(self.charts)]
         return all(
             b.paired and np.allclose(b.frequencies[..., self.axis], 1j * self.top) for b in blocks
         )

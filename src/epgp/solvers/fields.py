@@ -56,8 +56,33 @@ class Seen:
 NOTHING = Seen((), np.zeros(0), ErrorCovariance.independent(np.zeros(0)))
 
 
+class Series(Protocol):
+    """Readings that a field holds whole, and predicts from each other. Its prior takes up any
+    pattern in them, and it takes no further ones."""
+
+    @property
+    def size(self) -> int:
+        """How many features each place in space takes."""
+
+    @property
+    def description(self) -> str: ...
+
+    def held_out(self, data: Observations, absent: Array) -> tuple[Array, Array]:
+        """Each reading's error when all that are not `absent` predict it, and its deviation."""
+
+    def groups_held_out(self, data: Observations, labels: Array) -> tuple[Array, Array]:
+        """Likewise when the readings of each label are predicted from all the others."""
+
+    def shared_errors(self, data: Observations) -> tuple[Array, Array, Array]:
+        """By rising key: each channel's offset, its deviation, and the size of its drift."""
+
+
 class Field(Protocol):
     """Results follow the order of the probe's readings."""
+
+    @property
+    def series(self) -> Series | None:
+        """Those of a long record."""
 
     @property
     def width(self) -> int:
@@ -94,6 +119,7 @@ class FeatureField:
     seen: Seen
     reduced: Array
     reduced_errors: ErrorCovariance
+    series = None
 
     @staticmethod
     def of(basis: Basis, kinds: tuple[str, ...], scales: Array) -> FeatureField:

@@ -54,6 +54,7 @@ class KernelField:
     trend: tuple[Block, ...]
     trend_scales: Array  # the prior deviations of its weights
     seen: Seen
+    series = None
 
     def given(self, seen: Seen) -> KernelField:
         if any(self.kernel.diverging(probe.points).any() for probe in seen.probes):

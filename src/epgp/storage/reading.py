@@ -34,11 +34,14 @@ from epgp.problem.readings import Readings
 from epgp.problem.request import Errors, Request
 from epgp.region.grading import Singularities
 from epgp.search.sources.listing import Source
+from epgp.solutions.waves import WaveBasis
 from epgp.solvers.fields import FeatureField, Field, Seen
 from epgp.solvers.kernel_field import KernelField
+from epgp.solvers.records.border import Border
 from epgp.solvers.records.field import RecordField
 from epgp.solvers.records.power import BandPower
 from epgp.solvers.records.record import Record
+from epgp.solvers.records.stationary import Stationary
 from epgp.storage import schema
 from epgp.uncertainty.unresolved.detail import Detail
 
@@ -146,13 +149,14 @@ def _errors(given: schema.Errors, count: int) -> ErrorCovariance:
 
 def _stationary(process: schema.StationaryProcess, system: System) -> RecordField:
     series, edges = process.series, _shaped(process.band_edges, -1)
-    probes, count = _probes(series.functionals, system), len(series.functionals)
+    probes = _probes(series.functionals, system)
+    count = sum(probe.size for probe in probes)
     filled = _shaped(series.values, 2 * edges[-1], count)
     group, spread = (_shaped(own, count) for own in (series.noise_columns, series.units))
     values = np.where(_shaped(series.missing, *filled.shape), np.nan, filled)
-    record = Record(
-        series.axis, series.step, _shaped(series.keys, count), probes, group, spread, values
-    )
+    keys = _shaped(series.keys, count)
+    lags = None if series.lags is None else _shaped(series.lags, *filled.shape)
+    record = Record(series.axis, series.step, keys, probes, group, spread, values, lags)
     power = BandPower(
         edges,
         _shaped(process.wave_variances, len(edges) - 1, -1),
@@ -161,7 +165,14 @@ def _stationary(process: schema.StationaryProcess, system: System) -> RecordFiel
     )
     basis, constant = _basis(process.blocks, system), _basis(process.constant, system)
     _shaped(power.waves, -1, basis_size(basis) // (2 * len(power.occupied)))
-    return RecordField(record, power, basis, constant, filled)
+    waves = WaveBasis(basis, len(power.occupied), _probes(process.walls or [], system))
+    border = Border(Stationary(record, power, waves, constant, process.is_reduced))
+    if others := process.others:
+        probes = _probes(others.functionals, system)
+        count = sum(probe.size for probe in probes)
+        seen = Seen(probes, _shaped(others.values, count), _errors(others.errors, count))
+        border = Border(border.prior, seen, _basis(others.transients, system))
+    return RecordField(border, filled)
 
 
 def _measure(

@@ -153,6 +153,16 @@ class Series(Record):
     units: Array
     values: Array  # (steps, channels), with the conditional mean where they are `missing`
     missing: Array
+    lags: Array | None = None  # (steps, channels): how many steps after its cell each was read
+
+
+class OtherRows(Record):
+    """Readings beside the series, and `transients` with standard normal weights."""
+
+    functionals: list[Functional]
+    values: Array
+    errors: Errors
+    transients: list[Block]
 
 
 class StationaryProcess(Record, tag="stationary"):
@@ -166,6 +176,10 @@ class StationaryProcess(Record, tag="stationary"):
     wave_variances: Array  # (bands, waves)
     error_variances: Array  # (bands, channels)
     noise_variances: Array  # (channels,)
+    # From version 4 on. The waves of each frequency are projected onto the walls' null space.
+    walls: list[Functional] | None = None
+    others: OtherRows | None = None
+    is_reduced: bool = False  # whether many channels are rotated onto the span of the waves
 
 
 class Operator(Record):

@@ -110,7 +110,8 @@ def _process(field: Field) -> schema.Process:
 
 
 def _stationary(field: RecordField) -> schema.StationaryProcess:
-    record, power = field.record, field.power
+    prior, seen = field.prior, field.border.seen
+    record, power = prior.record, prior.power
     series = schema.Series(
         axis=record.axis,
         step=record.step,
@@ -120,10 +121,18 @@ def _stationary(field: RecordField) -> schema.StationaryProcess:
         units=record.spread,
         values=field.filled,
         missing=record.missing,
+        lags=record.lags,
     )
-    blocks = _blocks(field.constant, "trends"), _blocks(field.basis, "spectrum")
+    blocks = _blocks(prior.known, "trends"), _blocks(prior.waves.blocks, "spectrum")
+    given = _functionals(seen.probes), seen.values, _errors(seen.errors)
+    others = schema.OtherRows(*given, _blocks(field.border.transients, "spectrum"))
     return schema.StationaryProcess(
-        series, *blocks, power.edges, power.waves, power.errors, power.white
+        series,
+        *blocks,
+        *(power.edges, power.waves, power.errors, power.white),
+        walls=_functionals(prior.waves.walls),
+        others=others if seen.probes else None,
+        is_reduced=prior.is_reduced,
     )
 
 

@@ -16,8 +16,6 @@ from scipy import ndimage
 
 from epgp.api.plots.scene import Fixed, Scene, Subject, literal
 from epgp.arrays import Array
-from epgp.basis.blocks import basis_size
-from epgp.solvers.records.field import RecordField
 
 _LINE_POINTS, _MOST_TIMES = 500, 700
 # Maps are computed coarsely and drawn finely, so that walls have clean edges.
@@ -118,10 +116,8 @@ class Curve:
 def _counts(scene: Scene, fixed: Fixed, count: int, follows_time: bool) -> list[int]:
     """Points along each free variable. Time gets about as many as it has readings."""
     free, field = scene.free(fixed), scene.fitted.field
-    if isinstance(field, RecordField) and scene.time not in free:
-        count = min(
-            count, int(np.sqrt(_MOST_WAVES * (count / 137) ** 2 / basis_size(field.basis))) + 9
-        )
+    if field.series and scene.time not in free:
+        count = min(count, int(np.sqrt(_MOST_WAVES * (count / 137) ** 2 / field.series.size)) + 9)
     times = (
         int(np.clip(scene.distinct(scene.time), count, _MOST_TIMES))
         if scene.time in free and follows_time

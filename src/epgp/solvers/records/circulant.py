@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import fft
 
 from epgp.arrays import Array
+from epgp.basis.charts import adjoint
 from epgp.compute.blas import spare_threads
 from epgp.compute.features import tiles
 
@@ -25,29 +26,79 @@ def series_of(spectra: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
+class Frames:
+    """At each of some frequencies, orthonormal `vectors` (bins, channels, size) that span what the
+    waves give the channels. Each lies among channels with the same noise as its `owner` has.
+
+    Without vectors, the channels are their own frame.
+    """
+
+    owners: Array
+    vectors: Array | None = None
+
+    def reduce(self, spectra: Array) -> Array:
+        return spectra if self.vectors is None else adjoint(adjoint(spectra) @ self.vectors)
+
+    def expand(self, reduced: Array) -> Array:
+        return reduced if self.vectors is None else np.asarray(self.vectors @ reduced)
+
+    def take(self, bins: Array) -> Frames:
+        return self if self.vectors is None else Frames(self.owners, self.vectors[bins])
+
+
+@dataclass(frozen=True, eq=False)
 class Circulant:
-    """A matrix (channels, channels) for each frequency: `blocks` at the `bins`, and elsewhere the
-    `diagonal` (frequencies, channels). Series have the shape (steps, channels, columns)."""
+    """A matrix (channels, channels) for each frequency: `blocks` within the `frames` at the `bins`,
+    and elsewhere the `diagonal` (frequencies, channels).
+
+    Series have the shape (steps, channels, columns).
+    """
 
     diagonal: Array
     bins: Array
     blocks: Array
+    frames: Frames
 
     @cached_property
     def inverse(self) -> Circulant:
-        return Circulant(1 / self.diagonal, self.bins, np.linalg.inv(self.blocks))
+        return replace(self, diagonal=1 / self.diagonal, blocks=np.linalg.inv(self.blocks))
 
     @property
     def root(self) -> Circulant:
         """L, with L·Lᴴ the matrix."""
-        return Circulant(np.sqrt(self.diagonal), self.bins, np.linalg.cholesky(self.blocks))
+        blocks = np.linalg.cholesky(self.blocks)
+        return replace(self, diagonal=np.sqrt(self.diagonal), blocks=blocks)
+
+    @cached_property
+    def within(self) -> Array:
+        """The `diagonal` within the frames: (bins, size)."""
+        return np.asarray(self.diagonal[self.bins][:, self.frames.owners])
+
+    @cached_property
+    def _excess(self) -> Array:
+        """What the blocks add to the diagonal."""
+        return np.asarray(self.blocks - self.within[..., None] * np.eye(self.blocks.shape[1]))
 
     def __matmul__(self, series: Array) -> Array:
         spectra = transform(series)
-        own = self.blocks @ spectra[self.bins]
+        own = spectra[self.bins]
         spectra *= self.diagonal[..., None]
-        spectra[self.bins] = own
+        if self.frames.vectors is None:
+            spectra[self.bins] = self.blocks @ own
+        else:
+            spectra[self.bins] += self.frames.expand(self._excess @ self.frames.reduce(own))
         return series_of(spectra)
+
+    def part(self, channels: Array, count: int | None = None) -> Circulant:
+        """The matrix among some channels, with blocks at the first `count` bins or at all."""
+        bins, diagonal = self.bins[:count], self.diagonal[:, channels]
+        if self.frames.vectors is None:
+            blocks = self.blocks[:count, channels][..., channels]
+        else:
+            vectors = self.frames.vectors[:count, channels]
+            blocks = vectors @ self._excess[:count] @ adjoint(vectors)
+            blocks += diagonal[bins, None] * np.eye(len(channels))
+        return Circulant(diagonal, bins, blocks, Frames(np.arange(len(channels))))
 
     def _total(self, values: Array) -> Array:
         """The sum over all frequencies, of which the negative ones mirror these."""
@@ -56,7 +107,11 @@ class Circulant:
     @cached_property
     def _diagonal(self) -> Array:
         diagonal = self.diagonal.copy()
-        diagonal[self.bins] = np.einsum("kcc->kc", self.blocks).real
+        if (vectors := self.frames.vectors) is None:
+            diagonal[self.bins] = np.einsum("kcc->kc", self.blocks).real
+        else:
+            pair = (vectors @ self._excess).view(float), vectors.view(float)
+            diagonal[self.bins] += np.einsum("kcr,kcr->kc", *pair)
         return diagonal
 
     @property
@@ -67,7 +122,7 @@ class Circulant:
     @property
     def log_determinant(self) -> float:
         logs = np.log(self.diagonal).sum(axis=1)
-        logs[self.bins] = np.linalg.slogdet(self.blocks)[1]
+        logs[self.bins] += np.linalg.slogdet(self.blocks)[1] - np.log(self.within).sum(axis=1)
         return float(self._total(logs))
 
     def among(self, chosen: Array, columns: Array) -> Array:
@@ -81,16 +136,24 @@ class Circulant:
         return result
 
     def averaged(self, width: int, is_diagonal: bool) -> Circulant:
-        """Over runs of that many frequencies."""
+        """Over runs of that many frequencies, each within the frame of its middle."""
         count, channels = self.diagonal.shape
         run, starts = np.arange(count) // width, np.arange(0, count, width)
-        sizes = np.bincount(run)[:, None]
-        diagonal = (np.add.reduceat(self._diagonal, starts) / sizes)[run]
+        sizes, vectors = np.bincount(run)[:, None], self.frames.vectors
+        is_whole = is_diagonal or vectors is None
+        diagonal = np.add.reduceat(self._diagonal if is_whole else self.diagonal, starts) / sizes
         if is_diagonal:
-            return Circulant(diagonal, self.bins[:0], self.blocks[:0])
-        runs, first = np.unique(run[self.bins], return_index=True)
+            nothing = np.zeros((0, channels, channels))
+            return Circulant(diagonal[run], self.bins[:0], nothing, Frames(np.arange(channels)))
+        runs, first, counts = np.unique(run[self.bins], return_index=True, return_counts=True)
+        middles, own = first + counts // 2, np.arange(len(self.frames.owners))
+        if vectors is None:
+            blocks = self.blocks * (own[:, None] != own)
+        else:
+            turns = self.frames.take(np.repeat(middles, counts)).reduce(vectors)
+            blocks = turns @ self._excess @ adjoint(turns)
+        blocks = np.add.reduceat(blocks, first) / sizes[runs, None]
+        blocks[:, own, own] += diagonal[runs][:, self.frames.owners]
         bins = np.flatnonzero(np.isin(run, runs))
-        blocks = np.add.reduceat(self.blocks, first) / sizes[runs, None]
-        blocks = blocks[np.searchsorted(runs, run[bins])]
-        blocks[:, range(channels), range(channels)] = diagonal[bins]
-        return Circulant(diagonal, bins, blocks)
+        places = np.searchsorted(runs, run[bins])
+        return Circulant(diagonal[run], bins, blocks[places], self.frames.take(middles[places]))

@@ -32,10 +32,15 @@ def _run_lengths(missing: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """Where series (steps, channels) of the `precision` Q are `missing`."""
+    """Where series (steps, channels) are `missing`.
+
+    Their precision there is that of a circulant, plus U·diag(`signs`)·Uᵀ for the `loadings` U.
+    """
 
     precision: Circulant
     missing: Array
+    loadings: Array  # (missing, rank)
+    signs: Array
 
     @cached_property
     def _kinds(self) -> list[tuple[Array, Circulant]]:
@@ -70,6 +75,7 @@ class Gaps:
             tick()
             direction /= np.linalg.norm(direction, axis=0) + 1e-300
             change = self.precision.among(self.missing, direction)
+            change += self.loadings @ (self.signs[:, None] * (self.loadings.T @ direction))
             inverse = np.linalg.pinv(direction.T @ change, 1e-13, hermitian=True)
             lengths = inverse @ (slopes := direction.T @ descent)
             found += direction @ lengths
@@ -80,9 +86,3 @@ class Gaps:
             guess = self._preconditioned(descent)
             direction = guess - direction @ (inverse @ (change.T @ guess))
         return found
-
-    def filled(self, series: Array, tolerance: float, steps: int) -> Array:
-        """One series with the conditional mean in its gaps, from what it holds there."""
-        gradients, series = (self.precision @ series[..., None])[self.missing], series.copy()
-        series[self.missing] += self.corrections(gradients, tolerance, steps)[:, 0]
-        return series

@@ -11,8 +11,8 @@ from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.charts import adjoint
 from epgp.model.noise import NoiseGroup, of_kind
-from epgp.solutions.waves import OUTER, STEADY, Waves, amplitudes
-from epgp.solvers.records.circulant import transform
+from epgp.solutions.waves import FORCED, OUTER, STEADY, Waves
+from epgp.solvers.records.circulant import Frames, transform
 from epgp.solvers.records.record import Record
 
 # Nats for cutting a band in two, and the most bins of a band that its variances are learned from.
@@ -71,7 +71,10 @@ class BandPower:
 
 @dataclass(frozen=True, eq=False)
 class Snapshots:
-    """The transform's `values` (bins, channels) at a few bins of each band between the `edges`."""
+    """The transform's `values` (bins, channels) at a few bins of each band between the `edges`.
+
+    The channels of a noise group have the same noise and errors.
+    """
 
     record: Record
     groups: tuple[NoiseGroup, ...]
@@ -99,12 +102,40 @@ class Snapshots:
         return np.searchsorted(self.edges, self.bins, "right") - 1
 
     @cached_property
-    def _matrix(self) -> Array:
+    def _responses(self) -> tuple[Frames, Array]:
         record = self.record
-        found = amplitudes(
-            self.waves.at(record.frequencies(self.bins)), len(self.bins), record.probes
-        )
-        return np.ascontiguousarray(found.swapaxes(0, 1) / record.spread[:, None])
+        return record.responses(self.waves.at(record.frequencies(self.bins)), True)
+
+    @property
+    def _matrix(self) -> Array:
+        return self._responses[1]
+
+    @cached_property
+    def _values(self) -> Array:
+        """Within the frames."""
+        return self._responses[0].reduce(self.values[..., None])[..., 0]
+
+    @cached_property
+    def _members(self) -> tuple[Array, Array]:
+        """For the channels, and for the vectors of the frames: whether they are of each group."""
+        group, every = self.record.group, np.arange(len(self.groups))
+        return 1.0 * (group[:, None] == every), 1.0 * (group[self._owners, None] == every)
+
+    @property
+    def _owners(self) -> Array:
+        return self._responses[0].owners
+
+    @cached_property
+    def _outside(self) -> tuple[Array, Array]:
+        """By band and channel, the power that lies outside the frames, and in how many dimensions.
+        The channels of a group have equal shares of both."""
+        (frames, _), (channels, vectors) = self._responses, self._members
+        left = self.values - frames.expand(self._values[..., None])[..., 0]
+        shares = (channels / np.maximum(channels.sum(axis=0), 1)).T
+        dimensions = np.tile(channels.sum(axis=0) - vectors.sum(axis=0), (len(self.bins), 1))
+        return self._by_band(np.abs(left) ** 2 @ channels) @ shares, self._by_band(
+            dimensions
+        ) @ shares
 
     def _by_band(self, values: Array) -> Array:
         """Sums over each band's bins. The steady one is real, and counts half."""
@@ -117,18 +148,22 @@ class Snapshots:
         return np.bincount(self._band)
 
     def _covariance(self, power: BandPower) -> Array:
-        matrix, channels = self._matrix, np.arange(len(power.white))
+        matrix, own = self._matrix, np.arange(len(self._owners))
         covariance = (matrix * power.waves[self._band, None]) @ adjoint(matrix)
-        covariance[:, channels, channels] += (power.white + power.errors)[self._band]
+        covariance[:, own, own] += (power.white + power.errors)[:, self._owners][self._band]
         return np.asarray(covariance)
 
     def losses(self, power: BandPower) -> Array:
         """The negative log-likelihood of each band's snapshots. What was filled in is no reading,
         so the determinant counts by the share that was read (after Szegő's limit)."""
         covariance = self._covariance(power)
-        duals = np.linalg.solve(covariance, self.values[..., None])[..., 0]
-        misfit = (self.values.conj() * duals).real.sum(axis=1)
-        return self._by_band(misfit + self.record.share * np.linalg.slogdet(covariance)[1])
+        duals = np.linalg.solve(covariance, self._values[..., None])[..., 0]
+        misfit, share = (self._values.conj() * duals).real.sum(axis=1), self.record.share
+        (squares, dimensions), noise = self._outside, power.white + power.errors
+        outside = np.sum(squares / noise + share * dimensions * np.log(noise), axis=1)
+        return np.asarray(
+            self._by_band(misfit + share * np.linalg.slogdet(covariance)[1]) + outside
+        )
 
     def _start(self, shared: tuple[str, ...]) -> BandPower:
         """The noise at the quietest band's power, and the waves at that of their own."""
@@ -136,8 +171,9 @@ class Snapshots:
         quietest = (power * (1 + 3 / np.sqrt(self._counts))[:, None])[1:].argmin(axis=0) + 1
         white = self._held_white(np.diagonal(power[quietest]) / self.record.share)
         kinds, level = self.waves.columns[0], (power / white).mean(axis=1) + 1
-        shapes = np.where(kinds == OUTER, 0.1, 1.0)
-        seen = self._by_band((np.abs(self._matrix) ** 2 @ shapes) @ (1 / white)) / self._counts
+        shapes = np.select([kinds == OUTER, kinds >= FORCED], [0.1, 1e-3], 1.0)
+        seen = (np.abs(self._matrix) ** 2 @ shapes) @ (1 / white[self._owners])
+        seen = self._by_band(seen) / self._counts
         waves = np.outer(level * len(white) / np.maximum(seen, 1e-300), shapes)
         # Steady solutions may be as large as all else that was read.
         steady = (power / white).mean(axis=1) @ np.diff(self.edges) * len(white) / seen[0]
@@ -156,14 +192,17 @@ class Snapshots:
     def improved(self, power: BandPower) -> BandPower:
         """After MacKay's update of every variance."""
         precision, share = np.linalg.inv(self._covariance(power)), self.record.share
-        duals, solved = (precision @ self.values[..., None])[..., 0], precision @ self._matrix
+        duals, solved = (precision @ self._values[..., None])[..., 0], precision @ self._matrix
         counts = np.einsum("kcw,kcw->kw", self._matrix.view(float), solved.view(float))
         counts = share * power.waves * self._by_band(counts[:, ::2] + counts[:, 1::2])
         squares = np.abs((duals.conj()[:, None] @ self._matrix)[:, 0]) ** 2
         waves = self._updated(power.waves, counts, power.waves * self._by_band(squares))
-        alike = self.record.group[:, None] == self.record.group
-        left = share * self._by_band(np.einsum("kcc->kc", precision).real) @ alike
-        unexplained = self._by_band(np.abs(duals) ** 2) @ alike
+        (channels, vectors), (outside, dimensions) = self._members, self._outside
+        noise = power.white + power.errors
+        left = self._by_band(np.einsum("kcc->kc", precision).real) @ vectors
+        left = share * (left + (dimensions / noise) @ channels)[:, self.record.group]
+        unexplained = self._by_band(np.abs(duals) ** 2) @ vectors + (outside / noise**2) @ channels
+        unexplained = unexplained[:, self.record.group]
         sizes = np.diff(self.edges) / self._counts
         white = self._held_white(power.white * (sizes @ unexplained) / (sizes @ left))
         errors = power.errors * np.clip(unexplained / left, 0.03, 30)
@@ -209,6 +248,8 @@ class Snapshots:
     def _with_offsets_averaged(self, power: BandPower) -> BandPower:
         """From ν numbers, the mean of a variance's posterior is about ν/(ν − 2) times its mode."""
         errors = power.errors.copy()
-        freedom = errors[0] @ np.diagonal(np.linalg.inv(self._covariance(power)[0])).real
+        precision = np.diagonal(np.linalg.inv(self._covariance(power)[0])).real
+        outside = 2 * self._outside[1][0] / (power.white + errors[0])
+        freedom = errors[0, self._owners] @ precision + errors[0] @ outside
         errors[0] *= max(freedom / max(freedom - 2, 0.3), 1)
         return replace(power, errors=errors)

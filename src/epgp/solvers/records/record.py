@@ -1,41 +1,143 @@
-"""The readings of fixed sensors, laid out on even steps of time."""
+"""The readings of fixed sensors, laid out on a lattice of even steps in time."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import fft
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter1d, median_filter, uniform_filter1d
 
 from epgp.arrays import Array
-from epgp.compute.features import Probe
+from epgp.compute.features import Probe, tiles
+from epgp.model.channels import Channels
 from epgp.model.observations import Observations
+from epgp.solutions.waves import WaveBasis
+from epgp.solvers.records.circulant import Frames
 from epgp.solvers.records.gaps import bridged
 
-MOST_CHANNELS, MOST_CELLS = 128, 1.5e7
+MOST_CELLS = 1.5e7
 # The period over the domain's length. Points that are a little outside must not wrap round.
 _PERIOD = 1.4
-# In steps, how far a time may be off; and the least share of the period that must have been read.
-_JITTER, _LEAST_FILLED = 0.3, 0.15
+# The least share of the period that must have been read, and a lag, in steps, that is rounding.
+_LEAST_FILLED, _NO_LAG = 0.15, 1e-6
+_PHASES, _ENTRIES = 16, 1 << 21
 
 
-def are_fixed(data: Observations, axis: int) -> bool:
-    """Whether every reading belongs to one of a few channels that stand still."""
-    if (channels := data.channels) is None or not channels.key.all() or not channels.are_series:
-        return False
-    places = np.delete(data.points[channels.chain], axis, axis=1)
-    turns = np.diff(data.directions[channels.chain])[:, None] != 0
-    moves = np.maximum(np.abs(np.diff(places, axis=0)), turns)[np.isfinite(channels.steps[1:])]
-    return bool(channels.labels[-1] < MOST_CHANNELS and moves.max(initial=0) < 1e-8)
+def probes_at(probes: Sequence[Probe], rows: Array) -> tuple[Probe, ...]:
+    """Those that take some of the readings of the `probes`, in that order."""
+    sizes = np.array([probe.size for probe in probes])
+    places = np.searchsorted(np.cumsum(sizes), rows, "right")
+    lengths = np.array([len(probe.points) for probe in probes])[places]
+    readings, points = np.divmod(rows - (np.cumsum(sizes) - sizes)[places], lengths)
+    changes = np.flatnonzero(np.diff(places) | np.diff(readings)) + 1
+    found = []
+    for run in np.split(np.arange(len(rows)), changes) if len(rows) else ():
+        probe = probes[places[run[0]]].take(points[run])
+        if probe.mixing is None:
+            own = probe.operator.coefficients[:, readings[run[:1]]]
+            probe = replace(probe, operator=probe.operator.with_coefficients(own))
+        found.append(probe)
+    return tuple(found)
+
+
+def _at_times(probes: Sequence[Probe], axis: int, times: Array) -> tuple[Probe, ...]:
+    parts = np.split(times, np.cumsum([probe.size for probe in probes])[:-1])
+    is_time = np.arange(probes[0].points.shape[1]) == axis
+    pairs = zip(probes, parts, strict=True)
+    return tuple(replace(p, points=np.where(is_time, own[:, None], p.points)) for p, own in pairs)
+
+
+def _step(channels: Channels) -> float:
+    """The usual time between readings, whatever the gaps, the jitter and the restarts."""
+    steps = channels.steps[(channels.steps > 0) & np.isfinite(channels.steps)]
+    step = np.quantile(steps, 0.2, method="lower")
+    for _ in range(5):
+        step = steps[np.abs(steps - step) < step / 2].mean()
+    # Over ever longer lags, the mean phase of the differences tells what the step is off by.
+    times, labels, lag = channels.order[channels.chain], channels.labels, 1
+    while 4 * lag < np.bincount(labels).max():
+        apart = (times[lag:] - times[:-lag])[labels[lag:] == labels[:-lag]] / step
+        turn = np.mean(np.exp(2j * np.pi * apart[:: len(apart) // 20_000 + 1]))
+        if abs(turn) < 0.1:
+            return float(np.median(steps) if lag == 1 else step)
+        step, lag = step * (1 + np.angle(turn) / (2 * np.pi * np.median(apart))), 4 * lag
+    return float(step)
+
+
+def _lattice(channels: Channels) -> tuple[float, Array]:
+    """The step, and each channel's time at step 0, that lie nearest the stamps in least squares."""
+    times, labels, step = channels.order[channels.chain], channels.labels, _step(channels)
+    sizes, phases = np.bincount(labels), np.arange(_PHASES) / _PHASES
+    cells = np.rint((times - times.min()) / step * _PHASES).astype(int) % _PHASES
+    shares = np.bincount(_PHASES * labels + cells, minlength=_PHASES * len(sizes))
+    costs = shares.reshape(-1, _PHASES) @ ((phases[:, None] - phases + 0.5) % 1 - 0.5) ** 2
+    starts = times.min() + step * (phases[costs.argmin(axis=1)] - 1)
+    counts = np.rint((times - starts[labels]) / step)
+    counts -= counts.min()
+    apart = counts - (np.bincount(labels, counts) / sizes)[labels]
+    step = float(apart @ times / (apart @ apart))
+    return step, np.bincount(labels, times - step * counts) / sizes
+
+
+def _despiked(series: Array) -> Array:
+    """Without the outliers that would raise the floor of a periodogram. A value's error, when the
+    rest of its series predicts it, is the series divided by its smoothed spectrum."""
+    for _ in range(3):
+        spectra = fft.dct(series - series.mean(axis=0), axis=0)
+        power = uniform_filter1d(spectra**2, len(series) // 20 + 1, axis=0)
+        precision = 1 / (np.abs(power) + 1e-14 * power.max() + 1e-300)
+        errors = fft.idct(spectra * (precision / precision.mean(axis=0)), axis=0)
+        limits = np.maximum(8 * np.median(sizes := np.abs(errors), axis=0), 1e-6 * series.std())
+        if not (is_spike := sizes >= np.maximum(limits, maximum_filter1d(sizes, 5, 0)))[2:-2].any():
+            break
+        series = series - errors * is_spike
+    return series
+
+
+def _peaks(series: Array) -> Array:
+    """The bins of a windowed periodogram that stand out of its floor."""
+    tapered = (series - series.mean(axis=0)) * np.kaiser(len(series), 10)[:, None]
+    power = np.mean(np.abs(fft.rfft(tapered, axis=0)) ** 2, axis=1)
+    return np.flatnonzero(power > 20 * median_filter(power, min(len(power) // 8, 100) + 1).min())
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """For some `rows` of a table: the nearest step of their channel, and their lag behind it."""
+
+    rows: Array
+    steps: Array
+    channels: Array
+    lags: Array
+
+    @property
+    def index(self) -> tuple[Array, Array]:
+        return self.steps, self.channels
+
+    def take(self, kept: Array) -> Cells:
+        return Cells(self.rows[kept], self.steps[kept], self.channels[kept], self.lags[kept])
+
+    def others(self, size: int) -> Array:
+        """The rows that have no cell, in a table of that size."""
+        return np.delete(np.arange(size), self.rows)
+
+    def means(self, values: Array, shape: tuple[int, ...]) -> Array:
+        """Of a number for each row, the mean in each cell (steps, channels); NaN if it is empty."""
+        flat, size = self.steps * shape[1] + self.channels, shape[0] * shape[1]
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(flat, values, size) / np.bincount(flat, None, size)
+        return np.asarray(means.reshape(shape))
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
     """`values` (steps, channels) are in units of each channel's `spread`, and NaN where missing.
 
-    Each channel has a probe of one reading, at the time of its first step.
+    The `probes` have a reading for each channel, at the time of its step 0. `lags` are how many
+    steps each value was read after the time of its cell, unless the times are even.
     """
 
     axis: int
@@ -45,69 +147,99 @@ class Record:
     group: Array
     spread: Array
     values: Array
+    lags: Array | None = None
 
     @staticmethod
-    def of(data: Observations, axis: int) -> Record | None:
-        if (channels := data.channels) is None or not are_fixed(data, axis):
-            return None
-        chain, labels, steps = channels.chain, channels.labels, channels.steps
-        times, first = channels.order[chain], np.flatnonzero(np.isinf(steps))
-        # Rounded stamps make single steps inexact, but not their mean.
-        shortest = np.quantile(steps[(steps > 0) & np.isfinite(steps)], 0.2)
-        step = steps[(steps > 0.5 * shortest) & (steps < 1.6 * shortest)].mean()
-        counts = np.rint((times - times[first][labels]) / step)
-        counts += np.rint((times[first] - times.min()) / step)[labels]
-        sizes = np.bincount(labels)
-        apart = counts - (np.bincount(labels, counts) / sizes)[labels]
-        step = float(apart @ times / (apart @ apart))
-        starts = np.bincount(labels, times - step * counts) / sizes
+    def of(data: Observations, axis: int, rows: Array) -> Record | None:
+        """Of the `rows` of fixed sensors, unless its lattice would be too large or too empty."""
+        assert data.channels is not None
+        channels = data.channels.take(rows)
+        (step, starts), chain = _lattice(channels), rows[channels.chain]
+        first, times = chain[np.isinf(channels.steps)], data.points[:, axis]
         length = _PERIOD * (max(times.max(), 1) - min(times.min(), -1)) / step
-        is_even = np.abs(times - starts[labels] - step * counts).max() < _JITTER * step
-        if not is_even or length * len(first) > min(MOST_CELLS, data.size / _LEAST_FILLED):
+        if length * len(first) > min(MOST_CELLS, len(rows) / _LEAST_FILLED):
             return None
-        probes = [data.single(row) for row in chain[first]]
-        for probe, start in zip(probes, starts, strict=True):
-            probe.points[:, axis] = start
-        spread = np.sqrt(np.bincount(labels, data.spread[chain] ** 2) / sizes)
-        values = np.full((2 * fft.next_fast_len(int(length / 2) + 1, True), len(first)), np.nan)
-        values[counts.astype(int), labels] = data.values[chain] / spread[labels]
-        keys, group = channels.key[chain[first]], data.group[chain[first]]
-        return Record(axis, step, keys, tuple(probes), group, spread, values)
+        probes = _at_times(probes_at(data.probes, first), axis, starts)
+        squares = np.bincount(channels.labels, data.spread[chain] ** 2)
+        own = data.group[first], np.sqrt(squares / np.bincount(channels.labels))
+        empty = np.empty((2 * fft.next_fast_len(int(length / 2) + 1, True), len(first)))
+        record = Record(axis, step, data.channels.key[first], probes, *own, empty)
+        cells = record.cells(data)
+        values = cells.means(data.values[cells.rows] / record.spread[cells.channels], empty.shape)
+        is_even = np.abs(cells.lags).max() < _NO_LAG
+        lags = None if is_even else np.nan_to_num(cells.means(cells.lags, empty.shape))
+        return replace(record, values=values, lags=lags)
+
+    def reading(self, probes: Sequence[Probe]) -> Record:
+        """With the operators of these probes, which have a reading for each channel."""
+        return replace(self, probes=_at_times(probes, self.axis, self.starts))
 
     @cached_property
     def missing(self) -> Array:
         return np.isnan(self.values)
 
-    @property
+    @cached_property
     def share(self) -> float:
         """Of the period that was read."""
         return float(1 - self.missing.mean())
 
+    @property
+    def starts(self) -> Array:
+        return np.concatenate([probe.points[:, self.axis] for probe in self.probes])
+
     def frequencies(self, bins: Array) -> Array:
         return np.asarray(2 * np.pi * bins / (len(self.values) * self.step))
 
-    def cells(self, data: Observations) -> tuple[Array, Array]:
-        """The step and the channel of each of some of its readings."""
+    def cells(self, data: Observations) -> Cells:
+        """Of those of some readings that belong to its channels."""
         assert data.channels is not None
-        channel = np.minimum(np.searchsorted(self.keys, data.channels.key), len(self.keys) - 1)
-        starts = np.array([probe.points[0, self.axis] for probe in self.probes])
-        steps = np.rint((data.channels.order - starts[channel]) / self.step).astype(int)
-        return steps % len(self.values), channel
+        channels = np.searchsorted(self.keys, data.channels.key) % len(self.keys)
+        rows = np.flatnonzero(self.keys[channels] == data.channels.key)
+        places = (data.channels.order[rows] - self.starts[channels[rows]]) / self.step
+        steps = np.rint(places).astype(int)
+        return Cells(rows, steps % len(self.values), channels[rows], places - steps)
 
-    def less(self, constants: Array) -> Record:
-        return replace(self, values=self.values - constants)
+    def responses(self, waves: WaveBasis, is_reduced: bool) -> tuple[Frames, Array]:
+        """What the waves give the channels: (bins, size, waves), within some frames.
+
+        If that `is_reduced`, a QR factorisation leaves each noise group no more rows than waves.
+        """
+        width = sum(block.size for block in waves.blocks) // (2 * waves.bins)
+        members = [np.flatnonzero(self.group == index) for index in np.unique(self.group)]
+        owners = np.concatenate([own[:width] for own in members])
+        if not is_reduced or 2 * len(owners) > len(self.keys):
+            matrix = waves.amplitudes(self.probes) / self.spread[:, None]
+            return Frames(np.arange(len(self.keys))), np.ascontiguousarray(matrix)
+        vectors = np.zeros((waves.bins, len(self.keys), len(owners)), dtype=complex)
+        matrix = np.empty((waves.bins, len(owners), width), dtype=complex)
+        for tile in tiles(waves.bins, len(self.keys) * width, _ENTRIES):
+            whole = waves.take(tile).amplitudes(self.probes) / self.spread[:, None]
+            for own in members:
+                columns = np.flatnonzero(np.isin(owners, own))
+                frame, matrix[tile, columns] = np.linalg.qr(whole[:, own])
+                if not tile.start:
+                    # The first frequency is 0, where the transform is real.
+                    turn = np.linalg.svd(whole[0, own].copy().view(float), full_matrices=False)[0]
+                    frame[0] = turn[:, : len(columns)]
+                    matrix[0, columns] = frame[0].T @ whole[0, own]
+                vectors[tile, own[:, None], columns] = frame
+        return Frames(owners, vectors), matrix
 
     @property
-    def interpolated(self) -> Array:
-        return bridged(self.values, self.missing)
+    def _interpolated(self) -> Array:
+        """From the first reading to the last."""
+        read = np.flatnonzero(~self.missing.all(axis=1))
+        return _despiked(bridged(self.values, self.missing)[read[0] : read[-1] + 1])
 
     @cached_property
     def occupied(self) -> Array:
         """The frequencies, one for each that the record resolves, that stand out of its floor."""
-        read = np.flatnonzero(~self.missing.all(axis=1))
-        values = self.interpolated[read[0] : read[-1] + 1]
-        values = (values - values.mean(axis=0)) * np.kaiser(len(values), 10)[:, None]
-        power = np.abs(fft.rfft(values, axis=0)) ** 2
-        floor = median_filter(power.mean(axis=1), min(len(power) // 8, 100) + 1).min()
-        bins = np.flatnonzero(power.mean(axis=1) > 20 * floor)
-        return self.frequencies(bins * len(self.values) / len(values))
+        values = self._interpolated
+        return self.frequencies(_peaks(values) * len(self.values) / len(values))
+
+    @property
+    def is_broadband(self) -> bool:
+        """Whether each half of the record has about half as many of those. A tone would take as
+        many in each half as in the whole, and a pulse none in the half that lacks it."""
+        counts = (len(_peaks(half)) for half in np.array_split(self._interpolated, 2))
+        return all(abs(count / max(len(self.occupied), 1) - 0.5) < 0.2 for count in counts)

@@ -25,7 +25,6 @@ from epgp.problem.readings import (
 )
 from epgp.problem.stream import Stream
 from epgp.search.fit import Fit
-from epgp.solvers.records.field import RecordField
 from epgp.uncertainty.unresolved.covariogram import MOST_PATCHES, Column
 from epgp.uncertainty.unresolved.detail import Detail
 
@@ -148,7 +147,7 @@ def unresolved(found: Fit, events: Sequence[Readings], stream: Stream | None) ->
     problem, parts = found.data.problem, list(_of_events(found, events)) if events else []
     is_noisy = of_kind(found.data.held.groups, "learned", "known")[found.data.held.group]
     # A record's bands take up any pattern, so its residuals have none.
-    if is_noisy.sum() >= FEWEST_READINGS and not isinstance(found.field, RecordField):
+    if is_noisy.sum() >= FEWEST_READINGS and not found.field.series:
         metric = np.hypot(found.check.mean.frequencies, 0.3)
         readings, data, misses = problem.readings, found.data.held, found.residuals
         if misses[is_noisy].any() and (closer := _examined(found, metric, stream)):

@@ -1,0 +1,97 @@
+"""The coefficients of a long record: a start from a scan of its snapshots, and then the descent."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.errors import EPGPError
+from epgp.inference.coefficients.descent import Optimum, descend
+from epgp.inference.coefficients.learning import account, searched_coefficients
+from epgp.inference.coefficients.minima import LocalMinimum
+from epgp.inference.passes import Pass
+from epgp.model.noise import SHARED_KINDS
+from epgp.problem.estimates import Basin
+from epgp.problem.problem import Problem
+from epgp.problem.ranges import Ranges, sign_price
+from epgp.search.fit import Fit
+from epgp.settings import HELD_ROWS
+from epgp.solvers.records.fit import RecordFit, RecordTrial, Turns
+from epgp.solvers.records.rows import RecordRows
+
+_PER_DECADE, _MINIMA, _FIRST_STEP, _SCANNED_BINS = 8, 3, 0.05, 6
+
+
+def _start(trial: RecordTrial, ranges: Ranges, varied: Array) -> LocalMinimum:
+    """The floor of the best minimum that a lattice over the ranges, or a guess, falls into."""
+
+    def scored(values: Array) -> tuple[float, RecordTrial]:
+        # Far from the truth, the equations can be too stiff to evaluate.
+        with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
+            other = trial.at(values)
+            other = replace(other, power=other.snapshots.learned(SHARED_KINDS, 2))
+            if np.isfinite(other.loss):
+                return other.loss + other.power.price + float(sign_price(values)), other
+        return np.inf, trial
+
+    count = int(np.clip(np.prod(_PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
+    found = sorted(map(scored, ranges.candidates(count, varied)), key=lambda pair: pair[0])
+    starts = [*found[:_MINIMA], *map(scored, ranges.guessed(found[0][1].values))]
+    axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
+    floors = (descend(start, ranges, axes, 6) for _, start in starts)
+    return min(
+        floors, key=lambda optimum: optimum.minimum.depth + optimum.trial.power.price
+    ).minimum
+
+
+@dataclass
+class _Descent:
+    """Newton steps in the coefficients, before each filling of the gaps."""
+
+    basin: Basin
+
+    def __call__(self, trial: RecordTrial) -> RecordTrial:
+        if not self.basin.axes.size:
+            return trial
+        optimum = descend(trial, self.basin.ranges, self.basin.axes, 3)
+        self.basin = replace(self.basin, axes=optimum.axes)
+        return optimum.trial
+
+
+def _fit(best: RecordFit, descent: _Descent | None) -> Fit:
+    fit = Fit(data=best.trial.data, fits=[best])
+    if descent is None:
+        return fit
+    basin = descent.basin
+    doubt, price = account(Optimum(best.trial, basin.axes, 0.0), (), basin.ranges, basin.varied)
+    return replace(fit, coefficients=doubt, price=price, basin=basin)
+
+
+def _rows(problem: Problem, values: Array) -> RecordRows:
+    rows = RecordRows.of(problem, values)
+    assert rows is not None
+    return rows
+
+
+def fit_record(step: Pass, rng: np.random.Generator) -> Fit:
+    """The search is global, unless there is an earlier fit to start from."""
+    problem, start = step.problem, step.start
+    values, descent = problem.typical, None
+    if start and start.basin:
+        values, descent = start.data.space.system.values, _Descent(start.basin)
+    elif problem.pde.learned:
+        ranges, values, varied = searched_coefficients(problem.sample(HELD_ROWS), rng)
+        first = _start(Turns(_rows(problem, values)).trial((), 0, _SCANNED_BINS), ranges, varied)
+        values, descent = first.values, _Descent(Basin(ranges, varied, first.axes))
+    return _fit(Turns(_rows(problem, values), descent).fit(), descent)
+
+
+def relaxed_record(strict: Fit) -> Fit | None:
+    """With a random source, if the series ask for one, at the coefficients that are then best."""
+    assert isinstance(best := strict.fits[0], RecordFit)
+    descent = _Descent(strict.basin) if strict.basin else None
+    loose = Turns(best.trial.rows, descent).relaxed(best)
+    return _fit(loose, descent) if loose else None

@@ -1,1 +1,0 @@
-"""The fit of a long record."""

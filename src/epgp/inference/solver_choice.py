@@ -1,0 +1,125 @@
+"""Whether a problem goes to the circulant solver, and which of its conditions that can take.
+
+This is decided before the loop, as a record needs every reading in memory, also to find outliers.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.diagnostics.outliers import suspects
+from epgp.inference.coefficients.record_scan import fit_record
+from epgp.inference.loop import solve
+from epgp.problem.problem import Problem
+from epgp.problem.readings import count_readings, observe, scaled_system, without
+from epgp.problem.request import Request
+from epgp.region import Boundary
+from epgp.search.fit import Fit
+from epgp.settings import LONG_RECORD, RECORD_WEIGHTS
+from epgp.solutions.space import Space
+from epgp.solutions.waves import timed_charts
+from epgp.solvers.records.fit import RecordFit
+from epgp.solvers.records.record import MOST_CELLS
+from epgp.solvers.records.rows import RecordRows, is_instant, is_lasting, series_rows
+
+# Series with fewer readings lose nothing without the solver, so the summary does not mention it.
+_LONG_SERIES = 500
+
+
+def _count(problem: Problem) -> int:
+    return problem.stream.count if problem.stream else count_readings(problem.measured)
+
+
+def _obstacle(problem: Problem) -> str | None:
+    """What rules the solver out, whatever the readings are."""
+    pde, region = problem.pde, problem.enclosure.region
+    if pde.inexact:
+        return "its equations are not linear with constant coefficients"
+    if _count(problem) > MOST_CELLS / 2:
+        return "it has too many readings"
+    if pde.layering and len(pde.space) > 1:
+        return "it has layers in more than one variable of space"
+    if any(block.place for block in problem.readings):
+        return "a sensor's place is learned"
+    operators = [pde.matrix, *(own.matrix for own in pde.layers.values())]
+    operators += [own.operator for boundary in region.boundaries for own in boundary.constraints]
+    operators += [block.operator for block in problem.readings]
+    seen = {str(symbol) for operator in operators for symbol in operator.free_symbols}
+    if unseen := [name for name in pde.learned if name not in seen]:
+        return f"{unseen[0]} multiplies no unknown in the rows that such a fit can take"
+    return None
+
+
+def _without(problem: Problem, boundaries: list[Boundary]) -> Problem:
+    """The field is then less well known, but its intervals hold."""
+    if not boundaries:
+        return problem
+    region = problem.enclosure.region
+    region = replace(region, boundaries=tuple(b for b in region.boundaries if b not in boundaries))
+    return replace(problem, enclosure=replace(problem.enclosure, region=region))
+
+
+def _is_taken(boundary: Boundary, problem: Problem, axis: int) -> bool:
+    """Whether a condition is few rows: in all, or at each frequency."""
+    is_point = is_lasting(boundary) and len(problem.pde.space) == 1
+    return boundary.has_constant_coefficients and (is_point or is_instant(boundary, axis))
+
+
+def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
+    """With every reading, if it is a long record that the solver takes; or else why it does not."""
+    if (axis := problem.pde.time) is None or not problem.is_measured:
+        return None, None
+    given = problem.typical, problem.box, problem.readings, problem.copies
+    system = scaled_system(problem.pde, *given)
+    held = observe(system, [block.settled(problem.typical) for block in problem.measured])
+    if 2 * len(rows := series_rows(held, axis)) < held.size or held.channels is None:
+        return None, None
+    if not problem.pde.inexact and not timed_charts(Space(system), axis):
+        return None, None
+    length = _count(problem) * problem.copies / len(np.unique(held.channels.key[rows]))
+    is_long, soft = length >= _LONG_SERIES, problem.enclosure.soft
+    problem = _without(problem, [own for own in soft if not _is_taken(own, problem, axis)])
+    if reason := _obstacle(problem):
+        return None, reason if is_long else None
+    every = problem.stream.tally(tuple) if problem.stream else problem.readings
+    # Outliers would raise the floor that the frequencies stand out of.
+    tame = replace(problem, readings=without(every, suspects(system, every)), stream=None)
+    if (found := RecordRows.of(tame, problem.typical)) is None:
+        return None, "most of the domain's time was not read" if is_long else None
+    if len(found.record.occupied) < LONG_RECORD:
+        return None, None
+    if unmet := found.unmet_walls():
+        found = RecordRows.of(tame := _without(tame, unmet), problem.typical) or found
+    if reason := _obstacle(tame) or found.obstacle():
+        return None, reason if is_long else None
+    return replace(tame, readings=every), None
+
+
+def _remarked(fit: Fit, remark: str) -> Fit:
+    return fit.annotated(remarks=(*fit.remarks, remark))
+
+
+def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
+    """The search would need a line for each frequency of a broad band, and too many for a record
+    that determines many weights. Otherwise both are tried, and the evidence decides."""
+    whole, reason = (None, None) if request.method == "s-epgp" else _as_record(problem)
+    if whole is None:
+        fit = solve(problem, request, rng)
+        return _remarked(fit, f"it is not fitted as a long record, as {reason}") if reason else fit
+    record, taken = solve(whole, request, rng, solver=fit_record), whole.enclosure.region.boundaries
+    left = dict.fromkeys(b.text for b in problem.enclosure.region.boundaries if b not in taken)
+    for text in left:
+        record = _remarked(record, f"`{text}` is left out, as a long record cannot take it")
+    assert isinstance(best := record.fits[0], RecordFit)
+    prior = best.field.prior
+    is_broad = prior.record.is_broadband and len(prior.record.occupied) >= 2 * LONG_RECORD
+    if is_broad or (prior.determined >= RECORD_WEIGHTS and not left):
+        return record
+
+    def per_reading(fit: Fit) -> float:
+        """The two may have left out other outliers."""
+        return fit.log_evidence / (fit.data.size - fit.problem.condition_rows)
+
+    return max(record, solve(problem, request, rng), key=per_reading)

@@ -1,0 +1,308 @@
+"""A record's prior and its missing readings, learned in turns."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, gmres
+
+from epgp import settings
+from epgp.arrays import Array
+from epgp.basis.blocks import Basis, basis_size
+from epgp.model.model import Model
+from epgp.model.noise import Noise, SharedError, SharedKind, of_kind, variations
+from epgp.model.terms import fixed_term
+from epgp.progress import tick
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned, Curvature, Design
+from epgp.solvers.fields import Seen
+from epgp.solvers.records.border import Border
+from epgp.solvers.records.field import RecordField
+from epgp.solvers.records.gaps import bridged
+from epgp.solvers.records.power import BandPower, Snapshots
+from epgp.solvers.records.record import probes_at
+from epgp.solvers.records.rows import RecordRows
+from epgp.solvers.records.stationary import Stationary
+
+log = logging.getLogger(__name__)
+
+_TURNS, _MOVES = 5, 4
+# What conditions and exact rows are held to, relative to the readings' variation.
+_EXACT = 1e-5
+# Stamps are rounded if using them makes the residuals larger by this factor.
+_ROUNDED = 1.03
+
+
+@dataclass(frozen=True, eq=False)
+class RecordTrial:
+    """A record's snapshots at some coefficients. The mean is the `field`'s, with these waves."""
+
+    rows: RecordRows
+    snapshots: Snapshots
+    power: BandPower
+    field: RecordField | None = None
+
+    @staticmethod
+    def of(
+        rows: RecordRows, series: Array, shared: tuple[SharedKind, ...], steps: int, *most: int
+    ) -> RecordTrial:
+        tick("Learning the record's spectrum")
+        snapshots = Snapshots.of(rows.record, rows.held.groups, rows.waves, series, *most)
+        return RecordTrial(rows, snapshots, snapshots.learned(shared, steps))
+
+    @property
+    def data(self) -> Data:
+        return self.rows.data
+
+    @property
+    def values(self) -> Array:
+        return self.data.space.system.values
+
+    @cached_property
+    def loss(self) -> float:
+        # At extreme coefficients, rounding changes the number of steady solutions.
+        if len(self.rows.waves.columns[0]) != self.power.waves.shape[1]:
+            return np.inf
+        return float(self.snapshots.losses(self.power).sum())
+
+    def at(self, values: Array) -> RecordTrial:
+        tick()
+        rows = self.rows.on(self.data.problem.changed(self.data.space, values))
+        snapshots = replace(self.snapshots, record=rows.record, waves=rows.waves)
+        return replace(self, rows=rows, snapshots=snapshots)
+
+    def relearned(self, steps: int) -> RecordTrial:
+        power = self.power
+        for _ in range(steps):
+            power = self.snapshots.improved(power)
+        return replace(self, power=power)
+
+    def afresh(self) -> None:
+        return None
+
+    def prior(self, known: Basis) -> Stationary:
+        record = self.rows.record
+        waves = self.rows.waves.at(record.frequencies(self.power.occupied))
+        return Stationary(record, self.power, waves, tuple(known))
+
+    def mean(self) -> tuple[Basis, Array]:
+        assert self.field is not None
+        border = replace(self.field.border, prior=self.prior(self.field.prior.known))
+        basis = [block for _, block in replace(self.field, border=border).terms()]
+        return basis, np.ones(basis_size(basis))
+
+
+def _noise(rows: RecordRows, power: BandPower) -> Noise:
+    """With the exponential correlation that is most like the errors' own. A column that has no
+    series starts with their relative noise."""
+    record, groups = rows.record, rows.held.groups
+    members = record.group[:, None] == np.arange(len(groups))
+    means, has_series = members / np.maximum(members.sum(axis=0), 1), members.any(axis=0)
+    units = (record.spread @ means / [group.scale for group in groups]) ** 2 / len(record.values)
+    errors, widths = power.errors @ means * units, np.diff(power.edges)
+    offsets, drifts = errors[0], 2 * widths[1:] @ errors[1:]
+    shared = list[tuple[SharedKind, Array]]()
+    if offsets.any():
+        shared.append(("offset", np.log(offsets + 1e-300)))
+    if drifts.any():
+        # Half of such a drift's variance lies below the frequency 1/τ.
+        below = np.cumsum(widths[1:] * errors[1:].sum(axis=1))
+        corner = record.frequencies(power.edges[2 + np.searchsorted(below, below[-1] / 2)])
+        shared.append(("drift", np.log(np.append(drifts + 1e-300, 1 / corner))))
+    white, squares = power.white @ means, variations(groups) ** 2
+    relative = np.mean((white * units * len(record.values) / squares)[has_series])
+    kinds = [has_series, of_kind(groups, "known"), of_kind(groups, "learned")]
+    white = np.select(kinds, [white, 1.0, relative * squares], (_EXACT * rows.variation) ** 2)
+    return Noise(groups, np.log(white), True, tuple(SharedError.fixed(*own) for own in shared))
+
+
+def _border(rows: RecordRows, prior: Stationary) -> Border:
+    held, others = rows.data.held, rows.others
+    if not len(others):
+        return Border(prior)
+    channels, noise = held.channels and held.channels.take(others), _noise(rows, prior.power)
+    errors = noise.covariance(held.group[others], channels).scaled(held.spread[others])
+    seen = Seen(probes_at(held.probes, others), held.values[others], errors)
+    return Border(prior, seen, rows.transients)
+
+
+def _loosened(rows: RecordRows, border: Border, series: Array) -> Border:
+    """With a larger noise for each group of the border's rows that is clearly missed. A few
+    outliers among measurements do not count, and a noise that was given stays."""
+    groups, group = rows.held.groups, rows.held.group[rows.others]
+    for _ in range(8):
+        scores, errors = np.abs(np.divide(*border.held_out(series))), border.seen.errors
+        factors = np.ones(len(groups))
+        for index in np.unique(group[~of_kind(groups, "known")[group]]):
+            own, is_learned = scores[group == index], groups[index].kind == "learned"
+            size = np.median(own) / 0.6745 if is_learned else np.sqrt(np.mean(own**2))
+            factors[index] = size**2 if size > 1 + 3 / np.sqrt(len(own)) else 1
+        if factors.max() == 1:
+            break
+        border = border.with_errors(replace(errors, variances=errors.variances * factors[group]))
+    return border
+
+
+def _moved(rows: RecordRows, field: RecordField) -> tuple[Array, float]:
+    """The series with each reading moved from its stamp to its cell, by the change of the mean
+    between them; and how far that took them, in units of their noise.
+
+    The mean depends on the moved values. GMRES solves for both, with the gaps as they are.
+    """
+    prior, cells, read = field.prior, rows.cells, ~rows.record.missing
+    units = np.broadcast_to(np.sqrt(prior.power.white), read.shape)[read]
+
+    def shifts(series: Array) -> Array:
+        return np.asarray(cells.means(prior.shifts(series, cells), read.shape)[read] / units)
+
+    def product(change: Array) -> Array:
+        series = np.zeros(read.shape)
+        series[read] = change * units
+        return np.asarray(change + shifts(series))
+
+    defect = (rows.series - field.filled)[read] / units - shifts(field.stationary)
+    operator, enough = (
+        LinearOperator((len(units),) * 2, product, dtype=float),
+        0.03 * len(units) ** 0.5,
+    )
+    series = field.filled.copy()
+    series[read] += units * gmres(operator, defect, atol=enough, restart=10, maxiter=1)[0]
+    return series, float(np.sqrt(np.mean(defect**2)))
+
+
+class RecordFit(Conditioned):
+    """The stationary prior of a `trial`, conditioned on its rows. It has learned its variances."""
+
+    def __init__(self, trial: RecordTrial, field: RecordField) -> None:
+        self.trial, self._field, rows = replace(trial, field=field), field, trial.rows
+        noise, held = _noise(rows, trial.power), rows.held
+        # A column without series has the noise that the border ended with.
+        theta, is_alone = noise.theta.copy(), ~np.isin(held.group[rows.others], rows.record.group)
+        found = np.log(field.border.seen.variances / held.spread[rows.others] ** 2)
+        theta[held.group[rows.others][is_alone]] = found[is_alone]
+        term = replace(fixed_term("bands", (), 0.0), price=trial.power.price)
+        super().__init__(Model((term,), replace(noise, theta=theta)), Design.of((), held))
+
+    @property
+    def field(self) -> RecordField:
+        return self._field
+
+    @cached_property
+    def _deviance(self) -> float:
+        """Of the measurements given the conditions. The determinant of the series counts by the
+        share that was read (Szegő's limit), and readings that share a cell by their scatter."""
+        field, rows = self.field, self.trial.rows
+        prior, border, filled, cells = field.prior, field.border, field.filled, rows.cells
+        energy = np.vdot(filled, prior.precision @ filled[..., None])
+        energy += border.scores(filled) ** 2 @ border.signs
+        volume = rows.record.share * prior.covariance.log_determinant + border.log_determinant
+        counts, white = np.bincount(cells.channels), prior.power.white
+        volume += counts @ np.log(rows.record.spread**2)
+        volume += (counts - np.sum(~rows.record.missing, axis=0)) @ (1 + np.log(white))
+        measured = self.trial.rows.held.size - rows.data.problem.condition_rows
+        given = np.flatnonzero(rows.others >= measured)
+        deviance = energy + volume + measured * np.log(2 * np.pi)
+        return float(deviance - (border.prior_deviance(given) if len(given) else 0))
+
+    @cached_property
+    def log_evidence(self) -> float:
+        return -0.5 * self._deviance
+
+    def log_evidence_given(self, chosen: Array) -> float:
+        return self.log_evidence
+
+    def curvature(self) -> Curvature:
+        size = len(self.model.theta)
+        return Curvature(np.zeros(size), np.eye(size), np.eye(size))
+
+
+Refine = Callable[[RecordTrial], RecordTrial]
+
+
+class Turns:
+    """Learns the power from the filled series, and fills the series under that power.
+
+    `refine` moves a trial to better coefficients.
+    """
+
+    def __init__(self, rows: RecordRows, refine: Refine | None = None) -> None:
+        self._rows, self._refine = rows, refine or (lambda trial: trial)
+        self._filled = self._stationary = bridged(rows.series, rows.record.missing)
+        self._are_stamps_tested = False
+
+    def trial(self, shared: tuple[SharedKind, ...], steps: int, *most: int) -> RecordTrial:
+        return RecordTrial.of(self._rows, self._stationary, shared, steps, *most)
+
+    def _with_stamps(self, field: RecordField, tolerance: float, steps: int) -> RecordField | None:
+        """With the readings moved to their cells; None if the stamps turn out to be rounded."""
+        border, missing = field.border, self._rows.record.missing
+        for _ in range(_MOVES if tolerance < 1 else 1):
+            series, distance = _moved(self._rows, field)
+            before, field = (
+                field,
+                RecordField(border, border.filled(series, missing, tolerance, steps)),
+            )
+            if distance < 0.1:
+                break
+        if not self._are_stamps_tested:
+            self._are_stamps_tested = True
+            old, new = (
+                np.median(np.abs(border.gradient(f.filled)[~missing])) for f in (before, field)
+            )
+            return None if new > _ROUNDED * old else field
+        return field
+
+    def fill(self, trial: RecordTrial, tolerance: float, steps: int) -> RecordFit:
+        trial = self._refine(trial)
+        rows, missing = trial.rows, trial.rows.record.missing
+        series = self._filled + np.nan_to_num(rows.series - self._rows.series)
+        self._rows, border = rows, _border(rows, trial.prior(rows.known))
+        field = RecordField(border, border.filled(series, missing, tolerance, steps))
+        if rows.record.lags is not None:
+            if (moved := self._with_stamps(field, tolerance, steps)) is None:
+                self._rows = replace(rows, record=replace(rows.record, lags=None))
+            field = moved or field
+        if border.count and (loose := _loosened(rows, border, field.filled)) is not border:
+            field = RecordField(loose, loose.filled(field.filled, missing, tolerance, steps))
+        self._filled, self._stationary = field.filled, field.stationary
+        fit = RecordFit(trial, field)
+        log.debug("record: %d bins, evidence %.1f", len(field.prior.bins), -fit.loss)
+        return fit
+
+    def _settle(self, shared: tuple[SharedKind, ...]) -> None:
+        loss = np.inf
+        for _ in range(_TURNS):
+            fit = self.fill(self.trial(shared, 8), 3.0, 40)
+            gain, loss = loss - fit.loss, fit.loss
+            if gain < 3 + 0.01 * fit.field.prior.determined:
+                return
+
+    def fit(self) -> RecordFit:
+        # Sensors' errors come second, as they would explain a poor filling and so keep it in place.
+        shared = self._rows.data.problem.errors.shared
+        for kinds in dict.fromkeys([(), shared]):
+            self._settle(kinds)
+            if not (trial := self.trial(shared, 24)).power.errors.any():
+                break
+        return self.fill(trial, 0.3, 300)
+
+    def relaxed(self, strict: RecordFit) -> RecordFit | None:
+        """The fit with a random source in place of any drift, if that fits the series better."""
+        shared, trial = strict.trial.data.problem.errors.shared, strict.trial
+        if self._rows.data.problem.enclosure.region.periods:
+            return None
+        if "drift" in shared and not trial.power.errors[1:].any():
+            return None
+        tick("Testing the law")
+        self._rows, self._are_stamps_tested = trial.rows.forced(), True
+        self._filled, self._stationary = strict.field.filled, strict.field.stationary
+        snapshots = replace(trial.snapshots, waves=self._rows.waves)
+        power = snapshots.learned(tuple(kind for kind in shared if kind != "drift"), 24)
+        loose = RecordTrial(self._rows, snapshots, power)
+        gain = trial.loss + trial.power.price - loose.loss - power.price
+        log.debug("record: a random source gains %.1f", gain)
+        return self.fill(loose, 0.3, 300) if gain > settings.MISFIT_PRICE else None

@@ -1,0 +1,238 @@
+"""The rows of a problem as the circulant solver takes them, and whether it applies.
+
+Fixed sensors are series on a lattice. Conditions that hold at all times are built into each
+frequency's waves. Spot readings and conditions at an instant are the border.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Block, basis_size, split_weights
+from epgp.basis.system import null_space
+from epgp.compute.features import Probe, features
+from epgp.model.observations import Observations
+from epgp.problem.problem import Problem
+from epgp.problem.readings import Readings, observe, probe_of, remainders
+from epgp.region import Boundary
+from epgp.solutions.space import Space
+from epgp.solutions.waves import Waves, transients
+from epgp.solvers.data import Data
+from epgp.solvers.records.record import Cells, Record, probes_at
+
+# A series has this many readings. One with less than that share of the longest is taken for spot
+# readings, as long as those stay few.
+_SHORTEST_SERIES, _SPARSE, _FEW_SPOTS = 5, 0.1, 200
+# Points for a condition at an instant, by the number of variables of space; and for a wall.
+_INSTANT_POINTS, _WALL_POINTS = (1, 64, 400, 400), 40
+# Bins times waves times the channels and the border's size; and cells times the border's size.
+_MOST_ENTRIES, _MOST_BORDER, _MOST_ROWS = 1e8, 1.2e8, 2000
+
+
+def series_rows(data: Observations, axis: int) -> Array:
+    """Those of the sensors that stand still, and read again and again."""
+    if (channels := data.channels) is None or not len(chain := channels.chain):
+        return np.zeros(0, dtype=int)
+    moves = np.abs(np.diff(np.delete(data.points[chain], axis, axis=1), axis=0)).max(1, initial=0)
+    moves = ((moves > 1e-8) | (np.diff(data.directions[chain]) != 0)) & np.isfinite(
+        channels.steps[1:]
+    )
+    is_moving = np.isin(channels.labels, channels.labels[1:][moves])
+    lengths = channels.lengths * ~is_moving
+    is_sparse = lengths < max(_SPARSE * lengths.max(), _SHORTEST_SERIES)
+    return np.sort(
+        chain[~is_sparse if is_sparse.sum() <= _FEW_SPOTS else lengths >= _SHORTEST_SERIES]
+    )
+
+
+def is_lasting(boundary: Boundary) -> bool:
+    return not any(surface.involves_time for surface in (boundary.shape, *boundary.where))
+
+
+def is_instant(boundary: Boundary, axis: int) -> bool:
+    return boundary.plane is not None and not np.delete(boundary.plane[0], axis).any()
+
+
+def _read(
+    problem: Problem, boundaries: list[Boundary], count: int, values: Array
+) -> list[Readings]:
+    sample = problem.enclosure.region.sample
+    return [own for b in boundaries for own in problem.rows_of(b, sample(b, count, 0), values)]
+
+
+@dataclass(frozen=True, eq=False)
+class RecordRows:
+    """The `record` of some `data`, the `cells` of its readings, and the waves that it needs.
+
+    `walls` are the conditions that hold at all times and are not in the data's space.
+    """
+
+    data: Data
+    held: Observations  # at the coefficients that it was made for
+    record: Record
+    cells: Cells
+    walls: tuple[Readings, ...]
+    waves: Waves
+
+    @staticmethod
+    def of(problem: Problem, values: Array) -> RecordRows | None:
+        """At these coefficients; None if the series fill too little of a lattice."""
+        axis, soft = problem.pde.time, problem.enclosure.soft
+        assert axis is not None
+        count = _INSTANT_POINTS[min(len(problem.pde.space), 3)]
+        instants = _read(problem, [own for own in soft if not is_lasting(own)], count, values)
+        data = Data.at(replace(problem, readings=(*problem.measured, *instants)), values)
+        if (record := Record.of(data.held, axis, series_rows(data.held, axis))) is None:
+            return None
+        walls = _read(problem, list(filter(is_lasting, soft)), _WALL_POINTS, values)
+        waves = Waves(
+            data.space, axis, float(max(*record.occupied, *record.frequencies(np.arange(2))))
+        )
+        rows = RecordRows(data, data.held, record, record.cells(data.held), tuple(walls), waves)
+        return replace(rows, waves=waves.with_space(data.space, rows._wall_probes(data.space)))
+
+    def _wall_probes(self, space: Space) -> tuple[Probe, ...]:
+        """Each place once, at the time 0."""
+        found = []
+        for probe in (probe_of(space.system, block) for block in self.walls):
+            probe.points[:, self.record.axis] = 0
+            found.append(probe.take(np.unique(probe.points.round(12), True, axis=0)[1]))
+        return tuple(found)
+
+    @cached_property
+    def _first(self) -> Array:
+        """A row of each channel."""
+        return np.asarray(self.cells.rows[np.unique(self.cells.channels, return_index=True)[1]])
+
+    def on(self, space: Space) -> RecordRows:
+        """At other coefficients."""
+        pairs = zip(self.held.probes, self.data.problem.readings, strict=True)
+        probes = [replace(p, operator=space.system.scaled(block.operator)) for p, block in pairs]
+        record = self.record.reading(probes_at(probes, self._first))
+        waves = self.waves.with_space(space, self._wall_probes(space))
+        data = replace(self.data, space=space, groups=self.held.groups)
+        other = replace(self, data=data, record=record, waves=waves)
+        vars(other)["_first"] = self._first
+        return other
+
+    def forced(self) -> RecordRows:
+        """With the waves of a random source, which must meet the exact walls too."""
+        problem, space = self.data.problem, self.data.space
+        exact = [boundary for face in problem.enclosure.exact for boundary in face]
+        walls = (*self.walls, *_read(problem, exact, _WALL_POINTS, space.system.values))
+        return replace(self, walls=walls, waves=replace(self.waves, is_forced=True)).on(space)
+
+    @cached_property
+    def _wall_rows(self) -> Observations:
+        system, particular = self.data.space.system, self.data.space.particular
+        return observe(system, remainders(system, particular, self.walls), by_channel=False)
+
+    def _tones(self) -> tuple[Block, ...]:
+        """The waves at the frequencies of the walls' values."""
+        system, soft = self.data.space.system, self.data.problem.enclosure.soft
+        given = system.frame.centre, system.frame.scale, system.values
+        values = (own.value for b in filter(is_lasting, soft) for own in b.constraints)
+        found = {
+            z[self.record.axis].imag for v in values for z in v.exponential_terms(*given) or ()
+        }
+        tones = np.array([own for own in sorted(found) if own > 0])
+        return replace(self.waves, is_forced=False).at(tones).blocks if len(tones) else ()
+
+    @cached_property
+    def known(self) -> tuple[Block, ...]:
+        """A solution with the walls' values, and as near to the series' means as that allows. A
+        large mean would take all the digits of the steady bin."""
+        cells, walls = self.cells, self._wall_rows if self.walls else None
+        steady = self.waves.steady if walls else (self.data.space.polynomial_solutions(0),)
+        if not basis_size(basis := (*steady, *(self._tones() if walls else ()))):
+            return ()
+        matrix = features(basis, walls.probes if walls else ())
+        sizes = np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300
+        weights = np.linalg.lstsq(
+            matrix / sizes, walls.values / sizes[:, 0] if walls else [], 1e-12
+        )[0]
+        free = null_space(matrix / sizes) if walls else np.eye(len(weights))
+        levels = features(basis, self.record.probes) * (
+            np.arange(len(weights)) < basis_size(steady)
+        )
+        means = np.bincount(cells.channels, self.data.held.values[cells.rows])
+        means = (means / np.bincount(cells.channels) - levels @ weights) / self.record.spread
+        weights += (
+            free @ np.linalg.lstsq(levels @ free / self.record.spread[:, None], means, 1e-9)[0]
+        )
+        parts = split_weights(basis, weights[:, None])
+        return tuple(b.combined(part) for b, part in zip(basis, parts, strict=True) if b.size)
+
+    def _known_at(self, probes: tuple[Probe, ...]) -> Array:
+        return np.asarray(features(self.known, probes).sum(axis=1))
+
+    @cached_property
+    def values(self) -> Array:
+        """Of the readings on the lattice, less the known part, in the units of the record."""
+        cells, held = self.cells, self.data.held
+        known = (
+            self._known_at(held.probes)[cells.rows]
+            if self.walls
+            else self._known_at(self.record.probes)[cells.channels]
+        )
+        return np.asarray((held.values[cells.rows] - known) / self.record.spread[cells.channels])
+
+    @cached_property
+    def series(self) -> Array:
+        """(steps, channels): their means in each cell."""
+        return self.cells.means(self.values, self.record.values.shape)
+
+    @cached_property
+    def others(self) -> Array:
+        """The rows of the border."""
+        return self.cells.others(self.held.size)
+
+    @property
+    def variation(self) -> float:
+        """Of the series, relative to their size."""
+        return max(self.held.groups[index].variation for index in np.unique(self.record.group))
+
+    @cached_property
+    def transients(self) -> tuple[Block, ...]:
+        """They take the part of an initial value that no stationary field has."""
+        has_start = bool(self.data.problem.conditions)
+        return transients(self.data.space, self.record.axis, self.variation) if has_start else ()
+
+    @cached_property
+    def _misses_walls(self) -> bool:
+        walls = self._wall_rows
+        misses = (walls.values - self._known_at(walls.probes)) / walls.scales
+        return bool(np.abs(misses).max() > 1e-6)
+
+    def unmet_walls(self) -> list[Boundary]:
+        """Those that may have values which are no sum of constants and tones."""
+        if not (self.walls and self.waves.charts and self._misses_walls):
+            return []
+        enclosure, axis = self.data.problem.enclosure, self.record.axis
+        lasting = filter(is_lasting, enclosure.soft)
+        walls = [own for own in lasting if own not in enclosure.region.interfaces]
+        return [b for b in walls if any(axis in c.value.axes for c in b.constraints)] or walls
+
+    def obstacle(self) -> str | None:
+        """Why the solver cannot take these rows."""
+        if not self.waves.are_periodic:
+            return "the equations and the walls leave no solutions that oscillate at any frequency"
+        size = len(self.others) + basis_size(self.transients)
+        entries = len(self.record.occupied) * len(self.waves.columns[0])
+        if entries * len(self.record.keys) > _MOST_ENTRIES:
+            return "it has too many series and frequencies"
+        if size > min(
+            _MOST_ROWS, _MOST_BORDER / self.record.values.size, _MOST_ENTRIES / 3 / entries
+        ):
+            return "too many other readings or initial values stand beside its series"
+        if not self.walls:
+            return None
+        if self._misses_walls:
+            return "the sources' field jumps between its layers by more than constants and tones"
+        waves = self.waves.at(self.record.occupied[[0, -1]])
+        is_free = np.abs(waves.amplitudes(self.record.probes)[-1]).max() > 1e-4
+        return None if is_free else "its walls leave no waves to come in"

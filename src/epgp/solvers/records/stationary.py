@@ -1,0 +1,168 @@
+"""A prior that is stationary in time, and its posterior when no reading of a record is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Block
+from epgp.basis.charts import adjoint
+from epgp.compute.features import Probe, exponentials, tiles, total
+from epgp.compute.hashing import row_keys
+from epgp.compute.nufft import wave_field
+from epgp.solutions.waves import WaveBasis
+from epgp.solvers.records.circulant import Circulant, Frames, series_of, transform
+from epgp.solvers.records.power import BandPower
+from epgp.solvers.records.record import Cells, Record
+
+_ENTRIES, _DIRECT_ENTRIES = 1 << 23, 2e6
+# The relative size of the last term of a Taylor series in the lags.
+_LAST_TERM = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Stationary:
+    """The field `known` + Re Σ w·wave over the occupied bins of a `power`, with independent w.
+
+    Series (steps, channels, columns) are in the units of the record, less what is known.
+    """
+
+    record: Record
+    power: BandPower
+    waves: WaveBasis
+    known: tuple[Block, ...]
+    is_reduced: bool = True  # as for `Record.responses`
+
+    @cached_property
+    def bins(self) -> Array:
+        return self.power.occupied
+
+    @cached_property
+    def variances(self) -> Array:
+        return np.asarray(self.power.waves[self.power.bands[self.bins]])
+
+    @cached_property
+    def factors(self) -> Array:
+        """On each bin's waves, from the transform and its negative frequencies."""
+        return np.asarray(np.where(self.bins > 0, 2, 1) / np.sqrt(len(self.record.values)))
+
+    @cached_property
+    def _responses(self) -> tuple[Frames, Array]:
+        return self.record.responses(self.waves, self.is_reduced)
+
+    @property
+    def matrix(self) -> Array:
+        """(bins, size of the frames, waves)."""
+        return self._responses[1]
+
+    @cached_property
+    def covariance(self) -> Circulant:
+        """Of the channels."""
+        # The last frequency is real, and has no waves.
+        noise = self.power.white + np.pad(self.power.errors[self.power.bands], ((0, 1), (0, 0)))
+        frames, matrix = self._responses
+        blocks = (matrix * self.variances[:, None]) @ adjoint(matrix)
+        blocks[0] = blocks[0].real
+        blocks += noise[self.bins][:, None, frames.owners] * np.eye(len(frames.owners))
+        return Circulant(noise, self.bins, blocks, frames)
+
+    @property
+    def precision(self) -> Circulant:
+        return self.covariance.inverse
+
+    @property
+    def determined(self) -> float:
+        """How many real weights the readings determine."""
+        left = self.covariance.within * np.einsum("kcc->kc", self.precision.blocks).real
+        return 2 * self.record.share * float(np.sum(1 - left))
+
+    def levels(self, probes: tuple[Probe, ...]) -> Array:
+        """The known part, at some readings."""
+        return np.concatenate([np.zeros(0), *(total(self.known, probe) for probe in probes)])
+
+    def spectra(self, series: Array) -> Array:
+        """The transform at the bins, within the frames."""
+        return self.covariance.frames.reduce(transform(series)[self.bins])
+
+    def series(self, spectra: Array) -> Array:
+        """The inverse of `spectra`."""
+        whole = np.zeros((*self.covariance.diagonal.shape, spectra.shape[2]), dtype=complex)
+        whole[self.bins] = self.covariance.frames.expand(spectra)
+        return series_of(whole)
+
+    def explain(self, spectra: Array) -> Array:
+        """The mean of the weights (bins, waves, columns), given the channels' `spectra`."""
+        duals = self.precision.blocks @ spectra
+        return np.asarray(self.variances[..., None] * adjoint(adjoint(duals) @ self.matrix))
+
+    def errors(self, waves: Array, bins: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """For waves (bins, readings, waves): the gains on the channels' spectra, and in each bin a
+        vector whose square is the variance that those leave."""
+        variances, matrix = self.variances[bins, None], self.matrix[bins]
+        gains = adjoint(matrix @ adjoint(waves * variances)) @ self.precision.blocks[bins]
+        missed = (waves - gains @ matrix) * np.sqrt(variances)
+        noise = gains * np.sqrt(self.covariance.within[bins, None])
+        return gains, np.concatenate([missed, noise], axis=2)
+
+    def regression(self, waves: Array) -> tuple[Array, Array]:
+        """Those gains, and what they leave of the waves. The border divides that by the noise, so
+        iterative refinement must restore the digits that the precision lacks."""
+        noise, variances = self.covariance.within[:, None], self.variances[:, None]
+        gains, missed = np.zeros((*waves.shape[:2], noise.shape[2]), complex), waves
+        for _ in range(3):
+            defect = (missed * variances) @ adjoint(self.matrix) - gains * noise
+            defect[0] = defect[0].real
+            gains = gains + defect @ self.precision.blocks
+            missed = waves - gains @ self.matrix
+        return gains, missed
+
+    def shifts(self, series: Array, cells: Cells) -> Array:
+        """How much the mean that one series gives changes from each cell to its reading's stamp,
+        by Taylor's series."""
+        spectra = self.spectra(series[..., None])
+        spectra -= self.covariance.within[..., None] * (self.precision.blocks @ spectra)
+        rates = self.record.frequencies(self.bins) * self.record.step
+        shifts, powers, size, order = 0 * cells.lags, 1 + 0 * cells.lags, 1.0, 0
+        while size > _LAST_TERM:
+            order += 1
+            spectra *= 1j * rates[:, None, None] / order
+            powers *= cells.lags
+            shifts += powers * self.series(spectra)[..., 0][cells.index]
+            size *= rates[-1] * np.abs(cells.lags).max(initial=0) / (order + 1)
+        return shifts
+
+    def places(self, probe: Probe) -> Iterator[tuple[Array, Array]]:
+        """For each place in space, its points and its waves (bins, readings, waves) at time 0."""
+        still = probe.points * (np.arange(probe.points.shape[1]) != self.record.axis)
+        keys = row_keys(still if probe.mixing is None else np.hstack([still, probe.mixing]))
+        order = np.argsort(keys, kind="stable")
+        first = np.unique(keys[order], return_index=True)[1]
+        places, members = (
+            replace(probe, points=still).take(order[first]),
+            np.split(order, first[1:]),
+        )
+        for tile in tiles(len(first), probe.operator.rows * self.variances.size, _ENTRIES):
+            waves = self.waves.amplitudes([places.take(tile)])
+            waves = waves.reshape(len(waves), probe.readings, -1, waves.shape[2])
+            yield from zip(members[tile], np.moveaxis(waves, 2, 0), strict=True)
+
+    def summed(self, spectra: Array, times: Array) -> Array:
+        """Σ over the bins of spectra (bins, readings, columns), as (readings, times, columns)."""
+        flat = spectra.reshape(len(self.bins), -1) * self.factors[:, None]
+        frequencies = self.record.frequencies(self.bins)[:, None]
+        if len(times) * len(self.bins) > _DIRECT_ENTRIES:
+            values = wave_field(frequencies, flat, times[:, None], 1e-13).T
+        else:
+            values = (exponentials(times[:, None], 1j * frequencies) @ flat).real
+        return np.asarray(values.reshape(len(times), *spectra.shape[1:]).swapaxes(0, 1))
+
+    def superposed(self, weights: Array, probe: Probe) -> Array:
+        """The fields (readings, columns) of weights (bins, waves, columns)."""
+        values = np.empty((probe.readings, len(probe.points), weights.shape[2]))
+        for own, waves in self.places(probe):
+            values[:, own] = self.summed(waves @ weights, probe.points[own, self.record.axis])
+        return values.reshape(probe.size, weights.shape[2])
