@@ -15,6 +15,7 @@ from epgp.equations.expressions import number, product, total
 from epgp.equations.formulas import Formula
 from epgp.equations.layers import split_name
 from epgp.pde import Unknown
+from epgp.problem.imbalances import Imbalances
 from epgp.problem.placing import is_angle, place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.readings import scaled_system
@@ -49,6 +50,7 @@ class Ranges:
     is_place: Array  # whether it places a point source; its sizes are then distances from `origin`
     origin: Array
     is_sensor: Array  # whether it only places sensors; it then `is_place` too
+    is_wall: Array  # whether it acts on the field in conditions alone
 
     @property
     def span(self) -> Array:
@@ -159,22 +161,32 @@ def _places(problem: Problem) -> dict[int, tuple[float, float]]:
     return found
 
 
-def _source_range(problem: Problem, values: Array, place: int) -> tuple[float, float, bool]:
-    """The sizes at which a coefficient changes a source by about as much as the equation's terms
-    are, and whether the source is linear in it."""
+@np.errstate(all="ignore")
+def _source_range(
+    problem: Problem, conditions: Imbalances, values: Array, direction: Array
+) -> tuple[float, float, bool]:
+    """The sizes at which a coefficient changes a source or a condition by about as much as the
+    other terms are, and whether it does so linearly.
+
+    The size multiplies each of the `values` with the power that it has in the `direction`.
+    """
     pde, where, sources = problem.pde, _points_in_box(problem), _densities(problem)
-    frame = scaled_system(
-        pde, values, problem.box, [b.settled(values) for b in problem.readings]
-    ).frame
-    terms = frame.operator(numeric(pde, pde.matrix, values)).row_sizes(np.ones(len(where.T)))
+    usable = np.nan_to_num(values, nan=1.0)
+    settled = [block.settled(usable) for block in problem.measured]
+    frame = scaled_system(pde, usable, problem.box, settled).frame
+    terms = frame.operator(numeric(pde, pde.matrix, usable)).row_sizes(np.ones(len(where.T)))
+    # At one end of the scale, the terms that have the coefficient vanish.
+    ends = (np.abs(conditions(values * size**direction)) for size in _SIZES[[0, -1]])
+    others = np.fmin(*(np.fmax.reduce(own, axis=1, keepdims=True) for own in ends))
+    others = np.where(others > 0, others, np.inf)
 
     def change(start: float, end: float) -> float:
-        before, after = (np.where(np.arange(len(values)) == place, v, values) for v in (start, end))
+        before, after = (values * np.float64(size) ** direction for size in (start, end))
         gaps = [s.unchecked(where, after) - s.unchecked(where, before) for s in sources]
-        return float(np.abs(np.transpose(gaps) / terms).max())
+        missed = np.abs(conditions(after) - conditions(before)) / others
+        return float(np.fmax.reduce([np.abs(np.transpose(gaps) / terms).max(), *missed.ravel()]))
 
-    with np.errstate(all="ignore"):
-        changes = np.nan_to_num([change(size, 2 * size) for size in _SIZES], posinf=1e300)
+    changes = np.nan_to_num([change(size, 2 * size) for size in _SIZES], posinf=1e300)
     peak = int(changes.argmax())
     if 0 < peak < len(_SIZES) - 1 and changes[peak] < 1e300:
         # Like a frequency or a position, it changes the source by its amplitude at most.
@@ -207,21 +219,26 @@ def _source_terms(problem: Problem) -> tuple[Array, Array]:
     return np.reshape(rows, (len(rows), width)), np.array(logs)
 
 
-def _signs_in_sources(problem: Problem, values: Array) -> Array:
-    """Whether each coefficient's sign changes a source."""
+def _signs_in_sources(problem: Problem, conditions: Imbalances, values: Array) -> Array:
+    """Whether each coefficient's sign changes a source or a condition."""
     where, flips = _points_in_box(problem), 1 - 2 * np.eye(len(values) + 1, len(values), -1)
     with np.errstate(all="ignore"):
         first, *others = (
-            np.array([s.unchecked(where, flip * values) for s in _densities(problem)])
+            np.append(
+                [s.unchecked(where, flip * values) for s in _densities(problem)],
+                np.nan_to_num(conditions(flip * values)),
+            )
             for flip in flips
         )
     return np.array([not np.array_equal(first, other) for other in others])
 
 
-def _layered_ranges(problem: Problem) -> Ranges:
+def _layered_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
     """Each value's range in its own layer or, beside known values in other layers, round those."""
     pde, found = problem.pde, []
-    pieces = {own: _balanced_ranges(replace(problem, pde=own)) for own in pde.layers.values()}
+    pieces = {
+        own: _balanced_ranges(replace(problem, pde=own), conditions) for own in pde.layers.values()
+    }
     assert pde.layering is not None
     for place, symbol in enumerate(pde.parameter_symbols):
         stem, layers = split_name(symbol.name)[0], pde.layering.layers
@@ -240,10 +257,11 @@ def _layered_ranges(problem: Problem) -> Ranges:
 
 
 def search_ranges(problem: Problem) -> Ranges:
-    return _layered_ranges(problem) if problem.pde.layering else _balanced_ranges(problem)
+    conditions = Imbalances(problem, np.sqrt(_resolution(problem)) * 2 / usable_widths(problem.box))
+    return (_layered_ranges if problem.pde.layering else _balanced_ranges)(problem, conditions)
 
 
-def _balanced_ranges(problem: Problem) -> Ranges:
+def _balanced_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
     """Balance the terms of each equation at the slowest and the fastest frequencies in reach."""
     pde, nothing = problem.pde, np.zeros(0)
     symbols = (*pde.frequencies, *pde.parameter_symbols)
@@ -274,21 +292,31 @@ def _balanced_ranges(problem: Problem) -> Ranges:
     logs = logs + orders @ np.log(frequencies).T
     logs = np.vstack([logs, np.outer(_SOURCE_WEIGHT * source_logs, np.ones(len(corners)))])
     wanted = np.tile((penalties * np.append(anchors, sizes))[:, None], len(corners))
-    found = np.exp(np.linalg.lstsq(system, np.vstack([-logs, wanted]), rcond=1e-12)[0][:count])
+    solver = np.linalg.pinv(system, rcond=1e-12)[:count]
+    found = np.exp(solver @ np.vstack([-logs, wanted]))
     weakest = _WEAKEST ** (0.5 / np.maximum(powers.max(axis=0), 1))
     smallest, largest = found.min(axis=1) * weakest, found.max(axis=1) / weakest**0.5
     in_sources, is_amplitude = np.asarray(~powers.any(axis=0)), np.zeros(count, dtype=bool)
+    # A scale that the equations leave to an anchor may be set by a condition, as k is by a flux.
+    pull = solver[:, len(terms) : len(terms) + count] @ (penalties[:count] * ~in_sources)
+    if (pull > 0.5)[conditions.mentioned].any() and np.isnan(guess[pull > 0.5]).all():
+        middles = np.where(in_sources, np.nan, np.sqrt(smallest * largest))
+        low, high, _ = _source_range(problem, conditions, middles, pull.round(1))
+        smallest, largest = np.array([smallest, largest]) * np.sqrt(low * high) ** pull.round(1)
     # Twice, since an amplitude hides a frequency until it has about the right size.
     for place in 2 * np.flatnonzero(in_sources).tolist():
-        middles = np.sqrt(smallest * largest)
+        direction = np.eye(count)[place]
+        middles = np.where(direction, 1, np.sqrt(smallest * largest))
         smallest[place], largest[place], is_amplitude[place] = _source_range(
-            problem, middles, place
+            problem, conditions, middles, direction
         )
     reach = np.maximum(np.abs(lower), np.abs(upper))
     least = np.where((lower > 0) | (upper < 0), np.minimum(np.abs(lower), np.abs(upper)), 0)
     largest = np.clip(largest, 30 * least, reach) if least.any() else np.minimum(largest, reach)
     smallest = np.maximum(np.minimum(smallest, largest / 30), least)
-    signed = (powers % 2).any(axis=0) | _signs_in_sources(problem, smallest) | (upper <= 0)
+    signed = (
+        (powers % 2).any(axis=0) | _signs_in_sources(problem, conditions, smallest) | (upper <= 0)
+    )
     is_place, origin = np.zeros(count, dtype=bool), np.zeros(count)
     for place, (middle, reach) in _places(problem).items():
         origin[place], smallest[place], largest[place] = middle, 0.2 * reach, 2 * reach
@@ -302,7 +330,7 @@ def _balanced_ranges(problem: Problem) -> Ranges:
             if not is_angle(problem.readings, place):
                 lower[place], upper[place] = low, high
     is_place |= is_sensor
-    is_amplitude &= ~is_place
-    return Ranges(
-        smallest, largest, lower, upper, signed, guess, is_amplitude, is_place, origin, is_sensor
-    )
+    is_wall = in_sources & conditions.in_operators & ~is_place
+    is_amplitude &= ~is_place & ~is_wall
+    kinds = is_amplitude, is_place, origin, is_sensor, is_wall
+    return Ranges(smallest, largest, lower, upper, signed, guess, *kinds)

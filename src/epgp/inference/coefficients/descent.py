@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -11,6 +12,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
+from epgp.errors import EquationError
 from epgp.inference.coefficients.minima import WIDEST, LocalMinimum
 from epgp.model.model import Model
 from epgp.problem.ranges import Ranges
@@ -111,6 +113,13 @@ class Optimum(Generic[SomeTrial]):
         return LocalMinimum(self.trial.values, self.axes, self.trial.loss)
 
 
+def tried(trial: SomeTrial, values: Array) -> SomeTrial | None:
+    """None at values where the walls cannot be built in."""
+    with suppress(EquationError):
+        return trial.at(values)
+    return None
+
+
 def _stencil(trial: SomeTrial, ranges: Ranges, axes: Array) -> tuple[Array, Array, SomeTrial]:
     """The loss's gradient and Hessian along the axes, and the best trial met."""
     centre, best, size = ranges.to_steps(trial.values), trial, axes.shape[1]
@@ -118,7 +127,8 @@ def _stencil(trial: SomeTrial, ranges: Ranges, axes: Array) -> tuple[Array, Arra
     def rise(move: Array) -> float:
         nonlocal best
         values = ranges.to_values(centre + move)
-        other = trial.at(values)
+        if (other := tried(trial, values)) is None:
+            return np.nan
         if other.loss < best.loss and (ranges.clipped(values) == values).all():
             best = other
         return other.loss - trial.loss
@@ -150,8 +160,8 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
         centre = ranges.to_steps(trial.values)
         promised = 0.5 * np.sum((widths * (turn.T @ gradient)) ** 2)
         for length in (1.0, 0.3) if promised > 1e-3 else ():
-            other = trial.at(ranges.clipped(ranges.to_values(centre + length * move)))
-            if other.loss < best.loss:
+            other = tried(trial, ranges.clipped(ranges.to_values(centre + length * move)))
+            if other and other.loss < best.loss:
                 best = other
                 break
         trial = best.relearned(3)

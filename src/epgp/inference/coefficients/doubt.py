@@ -12,13 +12,13 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial
+from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial, tried
 from epgp.inference.coefficients.identifiability import combination, pivots
 from epgp.problem.estimates import Alternative, Coefficients, Estimate, Rival
 from epgp.problem.ranges import Ranges
 
 # A deviation, in the logarithm, from which on the evidence may be far from a parabola.
-_BROAD = 0.05
+BROAD = 0.05
 # Nats above the optimum: values within the first fit as well, and past the second none is tried.
 # The first is 2 for a 95% interval, and one more for the luck of a dense prior's nodes.
 AS_GOOD, _HOPELESS = 3.0, 8.0
@@ -102,8 +102,9 @@ class _Doubt:
         ranges, values = self.ranges, self.values
         centre, move = ranges.to_steps(values), axis / max(np.linalg.norm(axis), 1)
         shift = np.hypot(values - ranges.origin, ranges.smallest) * axis
-        ends = [self.trial.at(ranges.to_values(centre + sign * move)) for sign in (1, -1)]
-        if np.linalg.norm(axis) > _BROAD:
+        beside = (ranges.to_values(centre + sign * move) for sign in (1, -1))
+        ends = [tried(self.trial, own) or self.trial for own in beside]
+        if np.linalg.norm(axis) > BROAD:
             reaches = [self.profile.reach(sign * move / 1.5) for sign in (1, -1)]
             limits = [reach.trial.values for reach in reaches]
             farthest = max(limits, key=lambda v: np.linalg.norm((v - values) / ranges.smallest))
@@ -128,7 +129,7 @@ class _Doubt:
         self.pairs.append((theirs, ours))
         if rival.is_valley:
             moves = self.ranges.to_steps(values) - self.ranges.to_steps(self.values)
-            self.flat |= np.abs(moves) > _BROAD
+            self.flat |= np.abs(moves) > BROAD
             self.as_good.append(values)
         else:
             self.rivals.append((values, share**2))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
-import sympy
 
 from epgp.arrays import Array
 from epgp.basis.charts import Chart, adjoint
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.problem.problem import Problem
+from epgp.problem.readings import count_readings, probe_of, real_values, remainders
 from epgp.solutions.space import Space
 
 _STEP = 1e-5
@@ -22,23 +22,34 @@ def _charts(space: Space) -> list[Chart]:
     return [chart for part in space.parts for chart in part.system.charts]
 
 
+def _norms(rows: Array) -> Array:
+    return np.asarray(np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)
+
+
 def _fingerprint(problem: Problem, space: Space, points: list[Array], size: Array) -> Array:
     """Numbers that fix the observable solutions, whatever basis the multipliers are in."""
-    system = space.system
-    operators = [block.operator for block in problem.readings]
-    operators = [sympy.eye(len(problem.pde.unknowns))] if problem.pde.layering else operators
-    observed = PolynomialMatrix.stack(list(map(system.scaled, operators)))
-    marks = [(data := problem.observations(space)).values / size]
-    marks += [probe.points for probe in data.probes]
+    system, is_layered = space.system, problem.pde.layering
     anywhere = np.linspace(0.7, 1.9, system.dimension) * (1 + 1j)
+    measured = count_readings(problem.measured) * system.copies
+    marks, operators = [(problem.observations(space).values / size)[:measured]], []
+    for block in remainders(system, space.particular, problem.readings):
+        probe, values = probe_of(system, block), real_values(block.values, system.copies)
+        operator, rows = probe.operator, probe.operator(anywhere)
+        if block.is_measured:
+            marks.append(probe.points)
+            if is_layered:
+                # The scale of an operator matters only where something is read.
+                norm = np.linalg.norm(rows) or 1
+                marks += [rows / norm, np.log(norm) * values.any()]
+        elif probe.mixing is not None:
+            # A condition says the same after it is multiplied by any factor.
+            mixed = probe.mixing @ rows
+            marks.append(np.column_stack([mixed, values]) / _norms(mixed))
+            operator = operator.with_coefficients(operator.coefficients / _norms(rows))
+        operators.append(operator)
+    observed = system.identity if is_layered else PolynomialMatrix.stack(operators)
     for wall in getattr(space, "walls", ()):
-        rows = wall.operator(anywhere)
-        marks.append(rows / np.linalg.norm(rows, axis=1, keepdims=True))
-    for block in problem.readings if problem.pde.layering else ():
-        # Layers meet in these operators, whose scale matters only where something is read.
-        rows = system.scaled(block.operator)(anywhere)
-        marks.append(rows / (np.linalg.norm(rows) or 1))
-        marks.append(np.log(np.linalg.norm(rows) or 1) * block.settled(system.values).values.any())
+        marks.append((rows := wall.operator(anywhere)) / _norms(rows))
     for chart, old in zip(_charts(space), points, strict=True):
         z = chart.nearest(old)
         seen = chart.solutions(z).apply(observed).coefficients

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from epgp import settings
 from epgp.arrays import Array
+from epgp.errors import EquationError
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.doubt import coefficient_doubt, mean_of
 from epgp.inference.coefficients.finite_scan import scan_finite
@@ -78,7 +80,9 @@ class _Refiner:
             # A broad minimum can hold a deeper one.
             narrow = (o.minimum for o in found if np.abs(o.axes).max(initial=0) < _NARROW)
             if not any(earlier.holds(minimum.values, self.ranges) for earlier in narrow):
-                found.append(self.entered(minimum, 12 if len(minima) == 1 else 4))
+                # A guess may lie where the walls cannot be built in. The scan's minima do not.
+                with suppress(*[EquationError] * (bool(found) or minimum is not minima[-1])):
+                    found.append(self.entered(minimum, 12 if len(minima) == 1 else 4))
         # An earlier minimum is preferred to one that is no better: that is often its alias.
         deepest = min(optimum.minimum.depth for optimum in found)
         best = next(optimum for optimum in found if optimum.minimum.depth < deepest + 1)

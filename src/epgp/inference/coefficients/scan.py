@@ -96,6 +96,11 @@ def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
     ranges, size = score.ranges, int(varied.sum())
     if not size:
         return [ranges.candidates(1, varied)[0]]
+    if (walls := varied & ranges.is_wall).any() and (inner := varied & ~walls).any():
+        # The equations' coefficients have narrow minima, which a joint scan would step over.
+        floors = _minimum_floors(score, inner)
+        held = replace(ranges, guess=np.where(inner, floors[0], ranges.guess))
+        return floors + _minimum_floors(replace(score, ranges=held), walls)
     wanted = np.prod(ranges.decades[varied] * (_PER_DECADE if size == 1 else 3))
     count = int(np.clip(wanted, 24, 10 * _PER_DECADE if size == 1 else 50 * size - 36))
     candidates = ranges.candidates(count, varied)
@@ -168,7 +173,9 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
     problem = replace(seeder.problem, readings=tuple(map(_loosened, seeder.problem.readings)))
     few, seed = problem.sample(SCAN_READINGS), int(rng.integers(2**31))
     score = _Scorer(few, ranges, varied & ranges.is_amplitude, seed)
-    matches = seeder.matching() if seeder.is_usable else []
+    # The lines of the data know nothing of the walls.
+    matches = seeder.matching() if seeder.is_usable and (varied & ~ranges.is_wall).any() else []
+    matches = [np.where(ranges.is_wall, ranges.clipped(ranges.typical), rows) for rows in matches]
     first, *others = _coarse_optima(score, varied, [rows[0] for rows in matches if len(rows)])
     more = problem.sample(FIRST_ROWS)
     data = Data.at(more, first.minimum.values)
@@ -182,8 +189,8 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     own = [LocalMinimum(np.array(values), axes, 0.0) for values in starts]
     own += seeder.delays()[:2] if seeder.is_usable else []
-    # Only a guess says anything about a sensor's place.
-    is_open = ranges.is_sensor & np.isnan(ranges.guess)
+    # Only a guess says anything about a sensor's place, or a coefficient of a wall.
+    is_open = (ranges.is_sensor | ranges.is_wall) & np.isnan(ranges.guess)
     own = [replace(o, values=np.where(is_open, scanned[0].values, o.values)) for o in own]
     # Where a start lies in the scan's minimum, the scan has come closer to the floor.
     apart = [start for start in own if not scanned[0].holds(start.values, ranges)]

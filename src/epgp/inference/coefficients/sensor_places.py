@@ -14,9 +14,9 @@ from epgp.arrays import Array
 from epgp.compute.features import total
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, Trial, descend
-from epgp.inference.coefficients.doubt import AS_GOOD, mean_of
+from epgp.inference.coefficients.doubt import AS_GOOD, BROAD, mean_of
 from epgp.problem.estimates import Rival
-from epgp.problem.placing import coordinates, movers
+from epgp.problem.placing import movers
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges
 from epgp.problem.readings import Readings, probe_of, real_values
@@ -132,11 +132,14 @@ def _valley_end(optimum: Optimum[Trial], ranges: Ranges, place: int, sign: int) 
 
 def valleys(optimum: Optimum[Trial], ranges: Ranges) -> Iterator[Rival]:
     """The ends of any curved valley that the optimum's parabola does not hold, as where only a²/κ
-    is determined."""
+    or a wall's h·(T − air) is determined."""
     axes, ends = optimum.axes, list[Trial]()
-    if axes.shape[1] < 2 or not coordinates(optimum.trial.data.problem.readings):
+    if axes.shape[1] < 2:
         return
-    inflation = (axes**2).sum(axis=1) * (np.linalg.pinv(axes) ** 2).sum(axis=0) * ranges.is_sensor
+    inflation = (axes**2).sum(axis=1) * (np.linalg.pinv(axes) ** 2).sum(axis=0)
+    # Differences across a valley that bends sharply hide the inflation.
+    is_broad = ranges.is_wall & (np.linalg.norm(axes, axis=1) > BROAD)
+    inflation = inflation * (ranges.is_sensor | ranges.is_wall) + _INFLATED * is_broad
     for place in np.argsort(-inflation)[: np.count_nonzero(inflation > _INFLATED)]:
         moves = (
             ranges.to_steps(end.values) - ranges.to_steps(optimum.trial.values) for end in ends

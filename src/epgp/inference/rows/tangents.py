@@ -73,6 +73,10 @@ class Tangents:
             if was_wrong and fit.problem.is_measured:
                 return replace(origin, problem=self._stepped(fit), is_finer=False)
             return None
+        if fit.basin and fit.problem.about is None and error > _ROUGH:
+            # Coefficients that made up for the first guess may lie in another basin.
+            fresh = replace(fit, basin=None)
+            return replace(origin, problem=self._stepped(fit), start=fresh, is_finer=False)
         self._spare -= len(self._errors) > _OWN_STEPS
         if len(self._errors) > _OWN_STEPS and self._spare < 0:
             return None
