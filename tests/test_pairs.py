@@ -50,7 +50,7 @@ KNOWN_FAILURES = {
     "film": "refused, as the wall cannot be built in at a trial value",
     "layers nonlinear": "refused",
     "hole layers": "slow",
-    "hole nonlinear": "slow: inexact equations have no poles",
+    "hole nonlinear": "slow",
     "hole record": "slow",
     "nonlinear record": "slow: the record's solver is not used",
     "misfit large": "slow; with an initial value and drift, most truths are beyond four deviations",

@@ -1,5 +1,6 @@
 """A system of differential equations."""
 
+import copy
 import html
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from epgp.algebra.explanation import describe, format_number
 from epgp.algebra.potentials import find_parametrization
 from epgp.equations.combinations import Combination, read_combination
 from epgp.equations.conditions import Statement, place_names, read_conditions, split_conditions
+from epgp.equations.expressions import ZERO
 from epgp.equations.formulas import Formula
 from epgp.equations.inexact import InexactEquation
 from epgp.equations.layers import Layering, by_coefficient, split_name
@@ -109,6 +111,17 @@ class PDE:
             own._parameters, own._system, own._inexact = self._parameters, self._system, {}
             own._layering, own._place = self._layering, place
             own._take(self.layering.piece(place))
+        return found
+
+    def with_exact_rows(self, rows: Sequence[sympy.ImmutableMatrix]) -> "PDE":
+        """With more `rows` of the matrix in each layer, in place of the inexact equations."""
+        pieces = zip(self.layers.items(), rows, strict=False)
+        found = copy.copy(self)
+        found._matrix, found._inexact = self._matrix.col_join(rows[0]), {}
+        found._sources = (replace(self._sources[0], expression=ZERO),) * found._matrix.rows
+        found.layers = {text: own.with_exact_rows([more]) for (text, own), more in pieces}
+        for name in ("is_complex", "real_matrix"):
+            vars(found).pop(name, None)
         return found
 
     def in_layers(self, operator: sympy.ImmutableMatrix) -> list[sympy.ImmutableMatrix]:

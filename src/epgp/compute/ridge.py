@@ -6,6 +6,7 @@ data, by Cholesky where that is accurate and by QR where it is not.
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -156,6 +157,13 @@ class Ridge:
     def take(self, rows: Array) -> Ridge:
         deviations = None if self._deviations is None else self._deviations[rows]
         return Ridge(self._matrix[rows], self.values[rows], self._scales, deviations)
+
+    def with_values(self, values: Array) -> Ridge:
+        """For other values, with the same factorisation."""
+        other = copy.copy(self)
+        other.values = values
+        vars(other).pop("solution", None)
+        return other
 
     def _over_deviations(self, rows: Array) -> Array:
         return rows if self._deviations is None else (rows.T / self._deviations).T

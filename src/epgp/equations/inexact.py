@@ -37,6 +37,10 @@ class InexactEquation:
         return [self.residual.derivative(self.first + place) for place in range(len(self.jets))]
 
     @property
+    def order(self) -> int:
+        return max(sum(orders) for _, orders in self.jets)
+
+    @property
     def is_linear(self) -> bool:
         """In the unknowns."""
         is_rough = any(

@@ -64,4 +64,6 @@ def infer(problem: Problem, request: Request) -> Fitted:
     for alternative in ALTERNATIVES:
         fit = alternative(fit, solved)
     _refuse_impossible(fit)
-    return _finished(with_misfit(fit, rng) if fit.fits else fit, request, stream, rng)
+    if fit.fits and not fit.law_residuals:
+        fit = with_misfit(fit, rng)
+    return _finished(fit, request, stream, rng)

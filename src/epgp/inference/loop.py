@@ -13,9 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.inference.coefficients.learning import followed, learn_coefficients
-from epgp.inference.collocation.outcome import collocated
 from epgp.inference.passes import History, Pass, Rows
 from epgp.inference.rows.conditions import Conditions
+from epgp.inference.rows.laws import Laws
 from epgp.inference.rows.measurements import Measurements
 from epgp.inference.rows.tangents import Tangents
 from epgp.problem.problem import Problem
@@ -37,8 +37,6 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
         fits = search(data, method, request.lines, rng)
         return with_inner_shell(fits, data, rng) if method == "auto" and not request.lines else fits
 
-    if model is None and problem.pde.inexact:
-        return collocated(request, rng, problem)
     if model is None and problem.pde.learned:
         return learn_coefficients(problem, best_fits, rng, step.start)
     data = step.data or Data.at(problem, problem.typical, problem.stream)
@@ -46,7 +44,11 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
         fits = best_fits(data)
         return Fit(data=data.read_by(fits[0]), fits=fits)
     design = data.design(model, data.size)
-    fits = [condition(model, design) if step.steps is None else maximise(model, design, step.steps)]
+    fits = [
+        step.conditioned(model, design)
+        if step.steps is None
+        else maximise(model, design, step.steps)
+    ]
     if (start := step.start) and start.fits and model is start.model:
         fits += (
             condition(own.model, data.design(own.model, data.size))
@@ -68,12 +70,13 @@ def solve(
     for the search reads the conditions at points of its own, so they need no refining.
     """
     measurements = Measurements(problem)
-    kinds: list[Rows] = (
-        [] if solver or problem.pde.inexact else [Tangents(), Conditions(problem, request, rng)]
-    )
-    kinds.append(measurements)
+    laws = Laws(problem, request, rng) if problem.pde.inexact else None
+    kinds: list[Rows] = [laws, measurements] if laws else [measurements]
+    if not (laws or solver):
+        kinds[:0] = Tangents(), Conditions(problem, request, rng)
     history = History(measurements.without_suspects())
     while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):
+        step = laws.restarted(step.problem, history) if laws and not step.model else step
         step = replace(step, start=step.start or start)
         fit = solver(step, rng) if solver else fit_pass(step, request, rng)
         history.add(step, replace(fit, coarser=step.coarser))

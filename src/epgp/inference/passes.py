@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,6 +11,8 @@ from epgp.model.model import Model
 from epgp.problem.problem import Problem
 from epgp.search.fit import Fit
 from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned, Design
+from epgp.solvers.optimiser import condition
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,7 @@ class Pass:
     data: Data | None = None
     model: Model | None = None
     steps: int | None = None
+    conditioned: Callable[[Model, Design], Conditioned] = condition  # if it takes no steps
     has_lines: bool = True  # whether the search may try lines and learned poles
     start: Fit | None = None  # learned coefficients descend from its values, with no global search
     # Whether it only resolves the same problem more finely, and so must do better to be kept; and

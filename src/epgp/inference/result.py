@@ -58,14 +58,12 @@ def frozen(
         shortfall=amplification + missed if amplification else missed,
         warnings=tuple(misplaced(problem.enclosure.region, fit.readings)),
         wild=tuple(block.settled(space.system.values) for block in problem.wild),
+        residuals=fit.law_residuals,
     )
 
 
 def result(fit: Fit, request: Request | None, rng: np.random.Generator) -> Fitted:
     """With the uncertainty about its prior, unless that was given and there is no `request`."""
-    if own := getattr(fit, "fitted", None):
-        found: Fitted = own(request, rng)
-        return found
     best, wide = fit.fits[0], fit.wide or fit.model
     # Lines that were counted by the user are taken to be all there is.
     if request and not request.lines and not fit.wide and not fit.field.series:
@@ -74,7 +72,9 @@ def result(fit: Fit, request: Request | None, rng: np.random.Generator) -> Fitte
     spread = fit.field if wide is fit.model else spread_of(wide, fit.data)
     accepted, notes = accepted_residual(request), method_notes(fit, request, wide)
     method = fit.field.series.description if fit.field.series else described(fit.model)
-    more = amplified(best, fit.check, fit.coarser, accepted) if isinstance(best, RidgeFit) else None
+    more = fit.law_shortfall
+    if isinstance(best, RidgeFit) and not fit.law_residuals:
+        more = amplified(best, fit.check, fit.coarser, accepted)
     fitted = frozen(fit, request, spread, wide.noise, method, notes, more)
     widening = float((wide.noise.factors / fit.noise.factors).max())
     return replace(fitted, sources=tuple(learned_sources(best, fit.data, widening)))

@@ -10,6 +10,7 @@ from typing import Any, Self
 from epgp.arrays import Array
 from epgp.diagnostics.closing.check import ClosingCheck
 from epgp.diagnostics.closing.measuring import MeanField
+from epgp.diagnostics.closing.shortfall import Shortfall
 from epgp.diagnostics.held_out import residuals
 from epgp.diagnostics.outliers import OutlierTest
 from epgp.model.model import Model
@@ -38,6 +39,9 @@ class Fit:
     coarser: tuple[ClosingCheck, ...] = ()  # of the fits that this one refines, the finest last
     events: tuple[Readings, ...] = ()  # readings that looked like outliers, and may be real
     relaxed: Fit | None = None  # the fit with a random source, where the data ask for one
+    # Of inexact equations: their residuals at fresh points, and the errors that these may hide.
+    law_residuals: tuple[tuple[str, float], ...] = ()
+    law_shortfall: Shortfall | None = None
     remarks: tuple[str, ...] = ()  # on how it was chosen, for the summary
 
     @property

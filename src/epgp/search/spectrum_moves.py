@@ -54,8 +54,11 @@ def evanescent_terms(model: Model, space: Space) -> list[SpectrumTerm]:
 def dense_poles_of(data: Data, variance: float) -> list[PoleTerm]:
     if (layout := data.problem.layout) is None:
         return []
-    timing = courses(data.problem.enclosure, data.space.system, layout.refinement)
-    return pole_term(data.space, layout.spots, timing, variance)
+    enclosure, space = data.problem.enclosure, data.space
+    if layout.pde:
+        space = enclosure.space(replace(space.system, pde=layout.pde))
+    timing = courses(enclosure, space.system, layout.refinement)
+    return pole_term(space, layout.spots, timing, variance)
 
 
 def dense_model(

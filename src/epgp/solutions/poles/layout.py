@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
+from epgp.pde import PDE
 from epgp.region import Region
 from epgp.region.corners import find_corners
 from epgp.region.grading import Corner, Grading, Singularities
@@ -51,6 +52,7 @@ class Layout:
     spots: tuple[Spots, ...]
     refinement: int
     points: dict[object, int]
+    pde: PDE | None = None  # whose poles they are, if not the problem's own equations
 
 
 def _thinned(points: Array, spacings: Array) -> Array:

@@ -9,7 +9,7 @@ from scipy.integrate import DOP853, DenseOutput, OdeSolution
 from epgp.arrays import Array
 from epgp.compute.features import Probe
 from epgp.errors import EquationError
-from epgp.inference.collocation.linearising import Iterate
+from epgp.inference.gauss_newton.collocation import State
 from epgp.pde import PDE
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings
@@ -74,7 +74,7 @@ class _FirstOrder:
         )
 
 
-def shot(problem: Problem, iterate: Iterate) -> Readings | None:
+def shot(problem: Problem, iterate: State) -> Readings | None:
     """From the state that the `iterate` has where the conditions are. None unless this is an
     initial value problem, and the integrator gets through it."""
     pde, system, (low, high) = problem.pde, iterate.space.system, problem.box[:, 0]

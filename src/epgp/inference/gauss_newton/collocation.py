@@ -1,7 +1,8 @@
-"""An inexact equation near one field: its residual, the size of its terms, and its readings."""
+"""An inexact equation at collocation points, linearised about one field."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Basis
+from epgp.basis.frame import Frame
 from epgp.basis.system import System
 from epgp.compute.features import Probe, superpose, total
 from epgp.equations.inexact import InexactEquation
+from epgp.problem.enclosure import Enclosure
 from epgp.problem.readings import Readings
 from epgp.region import Region
+from epgp.region.grading import Corner
 from epgp.region.lattice import lattice
 from epgp.solutions.space import Space
 
@@ -22,7 +26,22 @@ _DIFFERENCE_STEP = 1e-6
 _CROWDING = 0.85
 
 
-def collocation_points(region: Region, system: System, count: int, shift: float) -> Array:
+@dataclass(frozen=True, eq=False)
+class Collocation:
+    """An equation at some positions of one layer, whose box has the half-widths `scale`.
+
+    The `weights` discount its residual near singular corners. The `tapers` keep the derivatives
+    near those and near small holes from setting the size of its terms everywhere.
+    """
+
+    equation: InexactEquation
+    positions: Array
+    scale: Array
+    weights: Array
+    tapers: Array
+
+
+def _spread(region: Region, system: System, count: int, shift: float) -> Array:
     """About `count` positions in the region, a little denser near the faces of the box."""
     share = 1.0
     for _ in range(2):
@@ -33,10 +52,38 @@ def collocation_points(region: Region, system: System, count: int, shift: float)
     return np.asarray(positions[inside] if inside.any() else positions)
 
 
+def singular_corners(region: Region) -> list[Corner]:
+    """Those that have poles."""
+    return [own for own in region.grading.corners if own.count] if region.grading else []
+
+
+def _weights(region: Region, frame: Frame, positions: Array, order: int) -> Array:
+    """A residual at the distance r from a corner acts afar as a power of r."""
+    weights = np.ones(len(positions))
+    for corner in singular_corners(region):
+        distances = np.linalg.norm((positions - corner.position) / frame.scale, axis=1)
+        weights = np.minimum(weights, distances ** (corner.power * (1 + order)))
+    return weights
+
+
+def collocations(
+    enclosure: Enclosure, system: System, counts: Iterable[int], shift: float
+) -> list[Collocation]:
+    """Each inexact equation in each layer, at about that layer's count of lattice points."""
+    found = []
+    for (part, own), count in zip(enclosure.parts(system), counts, strict=False):
+        positions = _spread(part.region, own, count, shift)
+        for equation in own.pde.inexact:
+            weights = _weights(enclosure.region, system.frame, positions, equation.order)
+            tapers = weights * enclosure.region.details.scales(positions) ** equation.order
+            found.append(Collocation(equation, positions, own.frame.scale, weights, tapers))
+    return found
+
+
 @dataclass(frozen=True, eq=False)
-class Iterate:
-    """A field with the coefficients of its space, and `draws` (features, s) of the doubt about
-    it."""
+class State:
+    """A field and the learned coefficients of its space. `draws` (features, s) are samples of the
+    weights' posterior, less its mean."""
 
     space: Space
     basis: Basis
@@ -47,7 +94,7 @@ class Iterate:
     def values(self) -> Array:
         return self.space.system.values
 
-    def at(self, values: Array) -> Iterate:
+    def at(self, values: Array) -> State:
         """The exact equations have no learned coefficient, so their solutions stay."""
         system = replace(self.space.system, values=values)
         return replace(self, space=replace(self.space, system=system)) if len(values) else self
@@ -60,38 +107,48 @@ class Iterate:
         parts = parts.reshape(copies, -1, len(probe.points), parts.shape[1]).swapaxes(2, 3)
         return from_parts(parts)
 
-    def linearised(self, positions: Array) -> list[Linearised]:
-        system = self.space.system
-        frame, pde, points = system.frame, system.pde, system.frame.normalised(positions)
-        own = self.read(Probe(points[:: 1 + len(points) // 100], system.identity))[:, 0]
+    def linearised(self, sites: Iterable[Collocation]) -> list[Linearised]:
+        return [self._linearised(site) for site in sites]
+
+    def _linearised(self, site: Collocation) -> Linearised:
+        system, equation = self.space.system, site.equation
+        pde, balance = system.pde, system.frame.balance
+        points = system.frame.normalised(site.positions)
+        operator = system.scaled(equation.operator(pde.frequencies, len(pde.unknowns)))
+        jets = self.read(Probe(points, operator))
+        # A level says nothing of a term's size: u − 293 varies as much as u does.
+        unknown = replace(self, space=replace(self.space, particular=()))
+        field = unknown.read(Probe(points[:: 1 + len(points) // 100], system.identity))[:, 0]
         # A derivative that happens to vanish must not make its term look small.
-        variations = frame.balance * np.maximum(own.std(axis=1), 1e-3 * np.abs(own).max(axis=1))
-        variations = np.where(variations > 1e-9 * frame.balance, 0.1 * variations, frame.balance)
-        found = []
-        for equation in pde.inexact:
-            operator = system.scaled(equation.operator(pde.frequencies, len(pde.unknowns)))
-            jets = self.read(Probe(points, operator))
-            least = [variations[u] / np.prod(frame.scale**orders) for u, orders in equation.jets]
-            usual = np.hypot(np.sqrt(np.mean(np.abs(jets[:, 0]) ** 2, axis=1)), least)
-            found.append(
-                Linearised(equation, positions, self.values, jets[:, 0], jets[:, 1:], usual)
-            )
-        return found
+        variations = balance * np.maximum(field.std(axis=1), 1e-3 * np.abs(field).max(axis=1))
+        variations = np.where(variations > 1e-9 * balance, variations, 10 * balance)
+        least = [0.1 * variations[u] / np.prod(site.scale**orders) for u, orders in equation.jets]
+        levels = jets[:, 0].mean(axis=1) * [not any(orders) for _, orders in equation.jets]
+        varying = np.abs(jets[:, 0] - levels[:, None]) * site.tapers
+        usual = np.hypot(np.sqrt(np.mean(varying**2, axis=1)), least)
+        return Linearised(site, self.values, jets[:, 0], jets[:, 1:], usual)
 
 
 @dataclass(frozen=True, eq=False)
 class Linearised:
-    """An equation at some positions, for `jets` (J, n) whose `usual` sizes are (J,).
+    """An equation F(jets) = 0 about some `jets` (J, n): the unknowns' values and derivatives.
 
-    `draws` (J, s, n) are changes of the jets that are as likely as not.
+    `usual` (J,) is how much each jet varies, and `draws` (J, s, n) are samples of their errors.
     """
 
-    equation: InexactEquation
-    positions: Array
+    site: Collocation
     values: Array
     jets: Array
     draws: Array
     usual: Array
+
+    @property
+    def equation(self) -> InexactEquation:
+        return self.site.equation
+
+    @property
+    def positions(self) -> Array:
+        return self.site.positions
 
     def residual_of(self, jets: Array) -> Array:
         return self.equation(self.positions, self.values, jets)
@@ -109,16 +166,22 @@ class Linearised:
 
     @cached_property
     def sizes(self) -> Array:
-        """Of the terms at each position, if none of the jets vanished there."""
+        """Σ usual·|∂F/∂jet| at each position: the size of the terms, if no jet vanished there."""
         sizes = self.usual @ np.abs(self.jacobian).reshape(-1, *self.jets.shape).max(axis=0)
         # Beside a far larger source, the differences round to zero.
         least = _DIFFERENCE_STEP * np.nan_to_num(np.abs(self.residual_of(self.jets)), posinf=0)
-        return np.asarray(np.maximum(sizes + 0.1 * np.median(sizes), least) + 1e-300)
+        sizes = np.maximum((sizes + 0.1 * np.median(sizes)) / self.site.weights, least)
+        return np.asarray(sizes + 1e-300)
 
     @cached_property
     def relative(self) -> Array:
         """The residual over the size of the terms."""
         return np.asarray(self.residual_of(self.jets) / self.sizes)
+
+    @property
+    def misses(self) -> Array:
+        """The size of the relative residual, and 1 at most."""
+        return np.asarray(np.fmin(np.abs(self.relative), 1))
 
     @cached_property
     def curvature(self) -> Array:

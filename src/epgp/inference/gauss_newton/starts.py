@@ -1,0 +1,308 @@
+"""Where the Gauss–Newton steps start: a field through the readings, and its coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
+from statistics import median_low
+
+import numpy as np
+
+from epgp.arrays import Array, from_parts
+from epgp.basis.blocks import Block
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.frame import coupled_groups
+from epgp.basis.system import System, numeric
+from epgp.compute.features import features
+from epgp.equations.expressions import ZERO
+from epgp.errors import EquationError
+from epgp.inference.gauss_newton.collocation import Collocation, Linearised, State, collocations
+from epgp.inference.gauss_newton.step import coefficient_bounds, units_of
+from epgp.pde import Unknown
+from epgp.problem.problem import Problem
+from epgp.problem.readings import real_values, remainders, scaled_system
+from epgp.problem.request import Errors
+from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
+from epgp.search.search import glance
+from epgp.settings import FIRST_ROWS
+from epgp.solutions.space import Space
+from epgp.solvers.data import Data
+from epgp.solvers.ridge import RidgeFit
+
+_POINTS, _SWEEPS, _POLISHED = 250, 2, 4
+_FAINT = 1e-3
+_SIZES, _FINE_SIZES = np.logspace(-30, 30, 121), np.logspace(-12, 12, 2401)
+
+
+@dataclass(frozen=True, eq=False)
+class _Match(Iterate):
+    """The laws' residuals in a fixed field, after some `steps` of the coefficients in `units`."""
+
+    laws: Sequence[Linearised]
+    bounds: Array
+    units: Array
+    steps: Array
+
+    @property
+    def values(self) -> Array:
+        return np.asarray(np.clip(self.laws[0].values + self.units * self.steps, *self.bounds))
+
+    @cached_property
+    def residuals(self) -> Array:
+        parts = [real_values(replace(law, values=self.values).relative, 2) for law in self.laws]
+        relative = np.clip(np.nan_to_num(np.concatenate(parts), nan=10.0), -10, 10)
+        # The last rows hold what the field says nothing about.
+        return np.append(relative, 0.03 * self.steps)
+
+    @property
+    def objective(self) -> float:
+        return float(self.residuals @ self.residuals / 2)
+
+    def linearised(self) -> GaussNewton[_Match]:
+        def moved(step: Array) -> _Match:
+            return replace(self, steps=self.steps + step)
+
+        ahead = [moved(step).residuals for step in 1e-7 * np.eye(len(self.steps))]
+        slopes = (np.array(ahead) - self.residuals) / 1e-7
+        hessian = slopes @ slopes.T
+        return GaussNewton(hessian, -slopes @ self.residuals, hessian.diagonal(), 1.0, moved)
+
+
+def _linear_ones(laws: Sequence[Linearised]) -> Array:
+    """Coefficients in which the equations are linear, all at once."""
+    size, chosen = len(laws[0].values), list[int]()
+    for own in range(laws[0].equation.first - size, laws[0].equation.first):
+        slopes = [law.equation.residual.derivative(own) for law in laws]
+        if all(s.derivative(other) == ZERO for s in slopes for other in (*chosen, own)):
+            chosen.append(own)
+    return np.isin(np.arange(size) + laws[0].equation.first - size, chosen)
+
+
+def _projected(laws: Sequence[Linearised], values: Array, linear: Array) -> tuple[float, Array]:
+    """The values with the `linear` ones solved for, and the share of the terms that is left."""
+
+    def residuals(own: Array) -> Array:
+        return np.concatenate(
+            [law.equation(law.positions, own, law.jets) / np.median(law.sizes) for law in laws]
+        )
+
+    base = np.where(linear, 0.0, values)
+    free = real_values(residuals(base), 2)
+    columns = np.reshape(
+        [real_values(residuals(base + e), 2) - free for e in np.eye(len(base))[linear]],
+        (-1, len(free)),
+    ).T
+    if not np.isfinite(columns).all() or not np.isfinite(free).all():
+        return np.inf, values
+    norms, found = np.linalg.norm(columns, axis=0), values[linear]
+    is_solved = norms > 0
+    if not free.any() and is_solved.any():
+        # Every term has a coefficient, so the first one sets their scale.
+        is_solved[is_solved.argmax()] = False
+    wanted = -free - columns[:, ~is_solved] @ found[~is_solved]
+    found[is_solved] = (
+        np.linalg.lstsq(columns[:, is_solved] / norms[is_solved], wanted)[0] / norms[is_solved]
+    )
+    base[linear] = found
+    return float(np.linalg.norm(free + columns @ found) / (np.linalg.norm(wanted) + 1e-300)), base
+
+
+def _matched(problem: Problem, laws: Sequence[Linearised], is_guessed: Array) -> Array:
+    """Gradient matching: the coefficients with the least residual of this field.
+
+    Those that enter linearly are solved for, and each other one is scanned over all sizes.
+    """
+    bounds, linear, values = coefficient_bounds(problem), _linear_ones(laws), laws[0].values
+    solved = linear & ~is_guessed
+    options = [_projected(laws, values, solved)]
+    scanned = np.flatnonzero(~linear & ~is_guessed)
+    for place in np.tile(scanned, _SWEEPS if len(scanned) > 1 else 1):
+        best = min(options, key=lambda option: option[0])[1]
+        tried = np.unique(np.clip(np.append(_FINE_SIZES, -_FINE_SIZES[::10]), *bounds[:, place]))
+        is_own = np.arange(len(values)) == place
+        found = [_projected(laws, np.where(is_own, v, best), solved) for v in tried[::-1]]
+        losses = np.pad([loss for loss, _ in found], 1, constant_values=np.inf)
+        options += [
+            found[i]
+            for i in np.flatnonzero((losses[1:-1] < losses[:-2]) & (losses[1:-1] <= losses[2:]))
+        ]
+    options.sort(key=lambda option: round(option[0], 6))
+    ends = []
+    for _, start in options[:_POLISHED]:
+        start = np.clip(start, *bounds)
+        near = [replace(law, values=start) for law in laws]
+        match = _Match(near, bounds, units_of(near), 0 * start)
+        ends.append(levenberg_marquardt(match, 20 * (not linear.all()), 1e-8))
+    return min(ends, key=lambda end: round(end.objective, 6)).values
+
+
+def _constants(space: Space, columns: Array) -> list[Block]:
+    """For each layer, the constant fields that have these `columns` (unknowns, r) of values."""
+    origin = np.zeros((1, 1, space.system.dimension))
+    block = Exponentials(origin + 0j, columns[None, None, None] + 0j, origin[0].astype(int), False)
+    return [space.placed(part, block) for part in space.parts]
+
+
+def _levels(problem: Problem, space: Space) -> Array:
+    """In the user's units, the constant that fits the readings best, of those that solve the exact
+    equations. It is taken as known, so that a level added to the whole problem changes nothing."""
+    system, origin = space.system, np.zeros((1, space.system.dimension))
+    is_free = ~np.vstack([part.system.equations(origin)[0] for part in space.parts]).any(axis=0)
+    seen, blocks = problem.observations(space), _constants(space, np.diag(1.0 * is_free))
+    design = np.sum([features([block], seen.probes) for block in blocks], axis=0)
+    # Each row counts as one reading of the field, whatever its units.
+    sizes = np.concatenate([probe.term_sizes(1 + origin[0]) for probe in seen.probes]) + 1e-300
+    found = np.linalg.lstsq(design / sizes[:, None], seen.values / sizes, rcond=1e-6)[0]
+    # Conditions that hold an unknown at one value give its level, and so become zeros.
+    held: dict[int, list[float]] = {}
+    for group in np.unique(seen.group[problem.size - problem.condition_rows :]):
+        rows, values = design[seen.group == group], seen.values[seen.group == group]
+        if len(named := np.flatnonzero(rows.any(axis=0))) == 1 and rows[:, named].all():
+            ratios = values / rows[:, named[0]]
+            if np.allclose(ratios, ratios[0], 1e-13, 0):
+                held.setdefault(named[0], []).append(ratios[0])
+    found[list(held)] = list(map(median_low, held.values()))
+    return np.asarray(found * np.tile(system.frame.balance, system.copies))
+
+
+def _with_levels(space: Space, levels: Array) -> Space:
+    scaled = levels / np.tile(space.system.frame.balance, space.system.copies)
+    constants = _constants(space, scaled[:, None]) if levels.any() else []
+    return replace(space, particular=(*space.particular, *constants))
+
+
+def _unread(problem: Problem, space: Space) -> Array:
+    """The unknowns whose variation no reading tells."""
+    is_read = np.zeros(len(problem.pde.unknowns), dtype=bool)
+    for block in remainders(space.system, space.particular, problem.readings):
+        operator = numeric(problem.pde, block.operator, space.system.values)
+        is_read |= operator.coefficients.any(axis=(0, 1)) & block.values.any()
+    groups = coupled_groups(numeric(problem.pde, problem.pde.matrix, space.system.values))
+    return np.asarray(~np.isin(groups, groups[is_read]))
+
+
+def _level_jets(law: Linearised, levels: Array) -> Array:
+    """Those of the constant field."""
+    return np.array([[levels[u] * (not any(orders))] for u, orders in law.equation.jets])
+
+
+def _balancing_size(laws: Sequence[Linearised], unknown: int, levels: Array) -> float | None:
+    """The least variation of an unknown that changes an equation by as much as is missing there."""
+    found, rng = [], np.random.default_rng(0)
+    for law in laws:
+        jets, scale, level = law.equation.jets, law.site.scale, _level_jets(law, levels)
+        units = [(u == unknown) * np.prod((2 / scale) ** orders) for u, orders in jets]
+        pattern = np.array(units)[:, None] * rng.uniform(0.5, 1.5, law.jets.shape)
+        # A factor that all but vanishes would ask for an unknown of any size.
+        is_faint = np.abs(law.jets).mean(axis=1) < _FAINT * law.usual
+        others = np.where((pattern > 0) | is_faint[:, None], level, law.jets)
+        residuals = law.residual_of(others[:, None] + _SIZES[:, None] * pattern[:, None])
+        changes = np.fmin(np.abs(residuals - residuals[0]), 1e200).mean(axis=1)
+        missing = np.abs(residuals[0]).mean()
+        least = 1e-6 * law.sizes.mean() * (others != level).any() + 1e-25
+        if missing > least and (changes > missing).any():
+            found.append(_SIZES[np.argmax(changes > missing)])
+    return max(found, default=None)
+
+
+def _driven_size(laws: Sequence[Linearised], unknown: int, levels: Array) -> float:
+    """The size that the source gives an unknown, in the equations with its highest derivative."""
+
+    def order(law: Linearised) -> int:
+        return max((sum(orders) for u, orders in law.equation.jets if u == unknown), default=-1)
+
+    text = max(laws, key=order).equation.text
+    at_level = [
+        replace(law, jets=_level_jets(law, levels) + 0 * law.jets)
+        for law in laws
+        if law.equation.text == text
+    ]
+    return _balancing_size(at_level, unknown, levels) or 0.0
+
+
+def _near_readings(problem: Problem, system: System) -> list[Collocation]:
+    """Derivatives are known best amid the measurements, and away from their ends."""
+    sites = collocations(problem.enclosure, system, repeat(_POINTS), 0.5)
+    positions = np.unique(
+        np.vstack([problem.box[:0], *(b.positions for b in problem.measured)]), axis=0
+    )
+    if len(positions) < 10 or problem.pde.layering:
+        return sites
+    offsets = np.abs(positions - np.median(positions, axis=0)) / system.frame.scale
+    inner = positions[offsets.max(axis=1) <= np.quantile(offsets.max(axis=1), 0.9)]
+    inner = np.random.default_rng(0).permutation(inner)[:_POINTS]
+    ones = np.ones(len(inner))
+    return [replace(site, positions=inner, weights=ones, tapers=ones) for site in sites]
+
+
+def _lifted(iterate: State, unread: Array) -> State:
+    """With the unread unknowns at their usual size, for equations that have no value at zero."""
+    ones = real_values(1.0 * unread, iterate.space.system.copies)
+    blocks = _constants(iterate.space, ones[:, None])
+    weights = np.append(iterate.weights, np.ones(len(blocks)))
+    draws = np.pad(iterate.draws, ((0, len(blocks)), (0, 0)))
+    return State(iterate.space, (*iterate.basis, *blocks), weights, draws)
+
+
+def has_several_sensors(data: Data) -> bool:
+    """Whether two sensors log one quantity. Only then can their errors be told from a misfit."""
+    held = data.held
+    keys = held.channels.key if held.channels and held.has_series else 0 * held.group
+    return len(set(keys[keys != 0])) > data.problem.copies * len(set(held.group[keys != 0]))
+
+
+def _smooth_fit(problem: Problem, space: Space, rng: np.random.Generator) -> RidgeFit:
+    """To the readings, without the inexact equations. Such a free field could bend to any sensor's
+    errors, and its derivatives would be useless, so it keeps their offsets. A drift would hide a
+    law's misfit, and so waits for the last step unless it was stated."""
+    few = problem.sample(3 * FIRST_ROWS)
+    kinds = tuple(own for own in few.errors.shared if own != "drift" or few.errors.stated)
+    kinds *= has_several_sensors(Data(few, space))
+    fit = glance(Data(replace(few, errors=Errors(kinds, stated=True)), space), rng)
+    assert isinstance(fit, RidgeFit)
+    return fit
+
+
+def first_iterate(problem: Problem, rng: np.random.Generator) -> tuple[State, RidgeFit]:
+    """A smooth fit to the readings, with coefficients to match; and that fit.
+
+    The iterate's space has each unknown's level as a known part, and its variation as its unit.
+    """
+    unknowns = [own for own in problem.pde.parameters.values() if isinstance(own, Unknown)]
+    guesses = np.array([np.nan if own.guess is None else own.guess for own in unknowns])
+    values = np.clip(np.nan_to_num(guesses, nan=1.0), *coefficient_bounds(problem))
+    parts = _levels(problem, space := problem.space(values))
+    system, levels = space.system, from_parts(parts.reshape(problem.copies, -1))
+    left = remainders(system, _with_levels(space, parts).particular, problem.readings)
+    if any(block.values.any() for block in left):
+        frame = scaled_system(problem.pde, values, problem.box, left, problem.copies).frame
+        system = replace(system, frame=frame)
+    space = _with_levels(problem.enclosure.space(system), parts)
+    fit, unread = _smooth_fit(problem, space, rng), _unread(problem, space)
+    iterate = State(space, fit.model.basis, fit.weights, fit.draws(8))
+    laws = iterate.linearised(sites := _near_readings(problem, system))
+    if len(values):
+        iterate = iterate.at(_matched(problem, laws, np.isfinite(guesses)))
+        laws = iterate.linearised(sites)
+    frame, balance = system.frame, system.frame.balance.copy()
+    for unknown in np.flatnonzero(unread).tolist():
+        balance[unknown] = _balancing_size(laws, unknown, levels) or balance[unknown]
+    # Conditions may vary far less than the field that a source drives between them.
+    for unknown in np.flatnonzero(~unread).tolist() if not problem.is_measured else ():
+        if _FAINT * (driven := _driven_size(laws, unknown, levels)) > balance[unknown]:
+            balance[unknown] = driven
+    groups = coupled_groups(numeric(problem.pde, problem.pde.matrix, values))
+    factors = np.array([(balance / frame.balance)[groups == own].max() for own in groups])
+    system = replace(iterate.space.system, frame=replace(frame, balance=frame.balance * factors))
+    iterate = replace(iterate, space=_with_levels(problem.enclosure.space(system), parts))
+    if not all(np.isfinite(law.relative).mean() > 0.5 and law.jacobian.any() for law in laws):
+        iterate = _lifted(iterate, unread)
+    for law in iterate.linearised(sites):
+        if not np.isfinite(law.relative).any():
+            raise EquationError(
+                f"`{law.equation.text}` has no value for a field like the data. Check the "
+                "arguments of its roots, logarithms and divisors."
+            )
+    return iterate, fit
