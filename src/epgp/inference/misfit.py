@@ -94,7 +94,10 @@ def _with_source(
     data, noise = _with_walls(strict.data, best.model.noise)
     extent = np.ptp(strict.data.held.points, axis=0)
     reach = 2.5 * strict.check.mean.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
-    own, price = _frequencies(best.field, rng), settings.MISFIT_PRICE / len(space.parts)
+    # A drift may be a misfit in disguise. It has paid for the claim that something is amiss, so the
+    # source pays only the rest of its price.
+    paid = drift.price if (drift := noise.error("drift")) else 0.0
+    own, price = _frequencies(best.field, rng), (settings.MISFIT_PRICE - paid) / len(space.parts)
     for part in space.parts:
         ratio = part.system.frame.scale / space.system.frame.scale
         source = forcing(part.system, own * ratio, reach * np.sqrt(ratio), variance, price, rng)
