@@ -3,18 +3,16 @@
 `benchmarks/invariances.py` has the problems and the limits, and compares the times too.
 """
 
+import numpy as np
 import pytest
 
+import epgp
 from benchmarks.invariances import PROBLEMS, RESTATEMENTS, change
 from tests.seeds import seeded
 
 # What does not hold yet, and why.
 KNOWN_FAILURES = {
-    ("rod", "level 20"): "the rows of a condition that is not zero count in the evidence",
-    ("rod", "level 293"): "the rows of a condition that is not zero count in the evidence",
     ("rod", "nonlinear term"): "inexact equations have a prior and an evidence of their own",
-    ("string", "level 20"): "a level makes the deviations several times as wide",
-    ("string", "level 293"): "a level makes the deviations several times as wide",
     ("string", "nonlinear term"): "inexact equations have a prior and an evidence of their own",
 }
 
@@ -27,3 +25,13 @@ def test_restatement_changes_nothing(problem, restatement, seed, request):
         request.applymarker(pytest.mark.xfail(reason=cause))
     found = change(problem, restatement, seed)
     assert not found.faults, found
+
+
+def test_small_outliers_are_found_beside_a_warm_wall():
+    rng = np.random.default_rng(0)
+    t, x = (a.ravel() for a in np.meshgrid(np.linspace(0, 1, 40), [0.2, 0.4, 0.6, 0.8]))
+    u = 293 + 0.1 * np.exp(-0.4 * t) * np.sin(2 * x) + rng.normal(0, 1e-3, t.size)
+    u[[13, 57, 101]] += 0.15
+    pde, wall = epgp.PDE("u_t = 0.1*u_xx"), ["u = 293 on x = 0"]
+    posterior = epgp.fit(pde, {"t": t, "x": x, "u": u}, conditions=wall)
+    assert list(posterior.leave_one_out().query("outlier").row) == [13, 57, 101]

@@ -13,11 +13,11 @@ from epgp.basis.system import System
 from epgp.compute.features import Probe, features
 from epgp.solutions.walls.images import EndlessImages, Mirrors, Wall
 
-_MAX_FREQUENCIES = 40
+_MAX_FREQUENCIES, _DEGREES = 40, (0, 1, 2, 4)
 
 
-def _solutions_at(system: System, z: Array) -> Exponentials:
-    degree = 4 if not z.any() and system.dimension < 4 else 2
+def _solutions_at(system: System, z: Array, degree: int) -> Exponentials:
+    degree = degree if not z.any() and system.dimension < 4 else min(degree, 2)
     exponents = exponents_up_to(degree, range(system.dimension), system.dimension)
     sizes = np.tile(system.equations.row_sizes(z), len(exponents))
     _, values, rows = np.linalg.svd(system.equations.macaulay(z, exponents) / sizes[:, None])
@@ -42,17 +42,21 @@ def _frequencies(system: System, walls: Sequence[Wall], seeds: Array) -> Array:
 def lifting(
     system: System, walls: Sequence[Wall], seeds: Array, probes: Sequence[Probe], values: Array
 ) -> tuple[Exponentials, ...] | None:
-    """A solution with these `values` at the probes, from frequencies related to the `seeds`."""
+    """A solution with these `values` at the probes, from frequencies related to the `seeds`.
+
+    Its polynomial factors have the least degree that will do. A wall at a constant level so gives
+    that constant, and no slope that the rest of the field would have to undo.
+    """
     frequencies = _frequencies(system, walls, np.vstack([np.zeros(system.dimension) + 0j, seeds]))
-    if len(frequencies) > _MAX_FREQUENCIES:
-        return None
-    basis = [block for z in frequencies if (block := _solutions_at(system, z)).size]
-    if not basis:
-        return None
-    design = features(basis, probes)
     sizes = np.concatenate([np.full(p.size, np.abs(p.operator.coefficients).max()) for p in probes])
-    weights = np.linalg.lstsq(design / sizes[:, None], values / sizes, rcond=1e-12)[0]
-    if np.abs((design @ weights - values) / sizes).max() > 1e-12 * np.abs(values / sizes).max():
-        return None
-    parts = np.split(weights[:, None], np.cumsum([block.size for block in basis])[:-1])
-    return tuple(block.combined(part) for block, part in zip(basis, parts, strict=True))
+    wanted = values / sizes
+    for degree in _DEGREES if len(frequencies) <= _MAX_FREQUENCIES else ():
+        basis = [block for z in frequencies if (block := _solutions_at(system, z, degree)).size]
+        if not basis:
+            continue
+        design = features(basis, probes) / sizes[:, None]
+        weights = np.linalg.lstsq(design, wanted, rcond=1e-12)[0]
+        if np.abs(design @ weights - wanted).max() <= 1e-12 * np.abs(wanted).max():
+            parts = np.split(weights[:, None], np.cumsum([block.size for block in basis])[:-1])
+            return tuple(block.combined(part) for block, part in zip(basis, parts, strict=True))
+    return None
