@@ -20,7 +20,7 @@ from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.sensor_places import sensor_starts, valleys
 from epgp.model.lines import LineTerm
-from epgp.model.noise import variations
+from epgp.model.noise import Noise, variations
 from epgp.problem.estimates import Basin, Coefficients, Rival
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, search_ranges
@@ -45,13 +45,18 @@ _SAME_NOISE = 0.5
 _FAR_WORSE = 30.0
 
 
+def _is_clean(noise: Noise) -> bool:
+    return bool(
+        ((noise.factors / variations(noise.groups))[noise.of_kind("learned")] <= _CLEAN).all()
+    )
+
+
 def _may_hide_offsets(trial: Trial) -> bool:
     """A large offset makes a constant the best solution, and the field its error."""
     noise, data = trial.fit.model.noise, trial.data
     if "offset" not in data.problem.errors.shared or not data.held.has_series:
         return False
-    left = (noise.factors / variations(noise.groups))[noise.of_kind("learned")]
-    return bool(noise.shared) or bool((left > _CLEAN).any())
+    return bool(noise.shared) or not _is_clean(noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +213,8 @@ def _fit(optimum: Optimum[Trial], basin: Basin) -> Fit:
 
 
 def _again(problem: Problem, best_fits: BestFits, start: Fit) -> Optimum[Trial] | None:
-    """The floor of an earlier fit's minimum, unless its noise shows that it had been misled."""
+    """The floor of an earlier fit's minimum, if the global search need not be repeated: the noise
+    is as before, or the minimum was narrow and the fit in it is now clean."""
     if start.basin is None:
         return None
     known = LocalMinimum(start.data.space.system.values, start.basin.axes, 0.0)
@@ -224,7 +230,8 @@ def _again(problem: Problem, best_fits: BestFits, start: Fit) -> Optimum[Trial] 
     is_alike = all(
         abs(np.log(size / before.get(name, size))) < _SAME_NOISE for name, size in after.items()
     )
-    return optimum if is_alike else None
+    is_narrow = np.abs(known.axes).max(initial=0) < _NARROW
+    return optimum if is_alike or (is_narrow and _is_clean(optimum.trial.fit.model.noise)) else None
 
 
 def learn_coefficients(

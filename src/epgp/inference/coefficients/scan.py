@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
 import numpy as np
@@ -18,7 +18,7 @@ from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.sensor_places import sensor_starts
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, sign_price
-from epgp.problem.readings import Readings
+from epgp.problem.readings import Readings, count_readings
 from epgp.progress import tick
 from epgp.search.error_moves import with_errors
 from epgp.search.search import glance
@@ -64,6 +64,12 @@ class _Scorer:
     ranges: Ranges
     solved: Array
     seed: int
+    _known: dict[tuple[bytes, int], tuple[float, Array]] = field(default_factory=dict, init=False)
+
+    def is_refuted(self, loss: Array | float, best: float) -> Array:
+        """Whether a loss lies half a nat for each reading above the best, as if the errors were
+        1.6 times as large. Where coarse fits cannot hold the field, all losses are much alike."""
+        return np.asarray(loss > best + _HOPELESS + 0.5 * count_readings(self.problem.measured))
 
     def _with_amplitudes(self, values: Array) -> Array:
         """The readings are linear in these, so least squares finds them in one step."""
@@ -80,6 +86,11 @@ class _Scorer:
 
     def __call__(self, values: Array, steps: int = 2) -> tuple[float, Array]:
         """The loss, and the values with their amplitudes solved for."""
+        if (key := (self.ranges.to_steps(values).round(4).tobytes(), steps)) not in self._known:
+            self._known[key] = self._scored(values, steps)
+        return self._known[key]
+
+    def _scored(self, values: Array, steps: int) -> tuple[float, Array]:
         tick("Searching for the coefficients")
         try:
             with np.errstate(all="ignore"):
@@ -109,7 +120,8 @@ def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
     coarse = places[1::_STRIDE] if size == 1 else places
     for place in coarse:
         losses[place], candidates[place] = score(candidates[place])
-    better = coarse[np.argsort(losses[coarse])[: len(coarse) // 4 + 1], None]
+    better = coarse[np.argsort(losses[coarse])[: len(coarse) // 4 + 1]]
+    better = better[~score.is_refuted(losses[better], losses.min()), None]
     for place in np.setdiff1d(places[np.abs(places - better).min(axis=0) < _STRIDE], coarse):
         losses[place], candidates[place] = score(candidates[place])
     candidates, losses = candidates[np.isfinite(losses)], losses[np.isfinite(losses)]
@@ -118,6 +130,8 @@ def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
     moves, floors = np.vstack([sign * np.eye(len(varied))[varied] for sign in (1, -1)]), []
     minima = _minima(ranges.to_steps(candidates)[:, varied], losses, 2 * size)
     for start, spacing in zip(*minima, strict=True):
+        if score.is_refuted(losses[start], losses.min()):
+            continue
         best = losses[start], candidates[start]
         for length in spacing / size * np.array([0.4, 0.15] if size == 1 else [0.4]):
             nearby = ranges.clipped(ranges.to_values(ranges.to_steps(best[1]) + length * moves))
@@ -167,7 +181,7 @@ def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> lis
 def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
     """The minima that deserve a full fit: the guess's, the data's own, and the scan's.
 
-    A coarse fit cannot hold a long record or a short wave, so it has no say about the first two.
+    A coarse fit cannot hold a long record or a short wave, so the first two need not win the scan.
     """
     ranges, varied = seeder.ranges, seeder.varied
     problem = replace(seeder.problem, readings=tuple(map(_loosened, seeder.problem.readings)))
@@ -185,7 +199,8 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
     starts = ranges.guessed(scanned[0].values).tolist()
     noise = fit.model.noise.factors[~data.condition_groups].max()
     if matches and seeder.free.squares / len(seeder.free.values) < noise**2:
-        starts += [score(values, 0)[1] for values in matches[-1][:1]]
+        scored = (score(values, 8) for values in matches[-1][:1])
+        starts += [own for loss, own in scored if not score.is_refuted(loss, first.trial.loss)]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     own = [LocalMinimum(np.array(values), axes, 0.0) for values in starts]
     own += seeder.delays()[:2] if seeder.is_usable else []
