@@ -1,7 +1,7 @@
-"""The linear model y = T·w + e, with standard normal weights w and errors e.
+"""Ridge regression: the linear model y = T·w + e, with standard normal weights w and errors e.
 
-All conditioning goes through here. The work is done in the smaller of the two spaces, weights or
-data, by Cholesky where that is accurate and by QR where it is not.
+The work is done in the smaller of the two spaces, weights or data, by Cholesky where that is
+accurate and by QR where it is not.
 """
 
 from __future__ import annotations

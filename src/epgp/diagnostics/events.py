@@ -73,7 +73,7 @@ def _longest(delays: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Delays:
-    """The waves that a spike of a series with this `step` is made of."""
+    """The travel times of the waves that make up a spike in a series with this `step`."""
 
     space: Space
     axis: int
@@ -92,7 +92,7 @@ class Delays:
         return np.asarray(z[np.isfinite(z).all(axis=1)])
 
     def _of(self, apart: Array) -> Array:
-        """(pairs, waves), and NaN where the wave fades."""
+        """The delays (pairs, waves) between points so far `apart`; NaN where the wave fades."""
         z, apart = self._waves, apart * (np.arange(apart.shape[1]) != self.axis)
         is_seen = np.abs(apart) @ np.abs(z.real).T < _FADING
         return np.where(is_seen, -(apart @ z.imag.T) / z.imag[:, self.axis], np.nan)
@@ -126,7 +126,7 @@ def _close_pairs(times: Array, window: float) -> tuple[Array, Array]:
 def event_chances(
     space: Space, seen: Observations, suspects: Observations, misses: Array, thinning: float
 ) -> Array:
-    """For each suspect, how often wild values alone give a table an event as clear as its own.
+    """For each suspect, the p-value of its links to others if all were independent outliers.
 
     The fit has `seen` one in `thinning` of the other readings, and `misses` the suspects so.
     """

@@ -47,7 +47,7 @@ def robust_deviation(values: Array, axis: int | None = None) -> Array:
 
 
 def wild_limit(count: int) -> float:
-    """In deviations."""
+    """The outlier threshold in deviations, with Bonferroni's correction for `count` readings."""
     return float(max(-ndtri(_FALSE_ALARM / (2 * count)), 4.5))
 
 
@@ -63,7 +63,8 @@ def smallest_wild(data: Observations, noise: Noise) -> Array:
 
 
 def prominence(errors: Array, data: Observations) -> Array:
-    """From 0.1 to 1: how fully each error's score counts towards calling its reading wild."""
+    """A factor from 0.1 to 1 on each score, which is low for errors far below the column's
+    variation."""
     sizes = np.array([_CLEARLY_WILD * group.variation * group.scale for group in data.groups])
     misses = np.abs(errors)
     shares = np.maximum(misses / (np.maximum(sizes[data.group], misses) + 1e-300), 0.1)
@@ -128,7 +129,8 @@ def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array
 
 
 def _wildness(held: HeldOut, data: Observations, noise: Noise) -> Array:
-    """Each score over the limit for a wild one. Where neighbours are off too, the field is."""
+    """Each score over the outlier threshold, discounted where the neighbours have large scores
+    too."""
     scores, limit = np.abs(held.scores), wild_limit(data.size)
     for index, group in enumerate(data.groups):
         if (own := data.group == index).any():
@@ -143,9 +145,10 @@ def _wildness(held: HeldOut, data: Observations, noise: Noise) -> Array:
 
 
 def leave_one_out(field: Field, data: Observations, noise: Noise, suspects: Array) -> HeldOut:
-    """Outliers do not help to predict the rest. They start as the `suspects`.
+    """Each reading's residual when all others predict it, except the outliers.
 
-    The worst go first, as each inflates its neighbours' residuals.
+    The outliers start as the `suspects`. The worst are removed first, as each inflates its
+    neighbours' residuals.
     """
     if field.series:
         predict = partial(field.series.held_out, data)

@@ -1,4 +1,5 @@
-"""Wild values: readings that are left out of a fit, because nothing around them supports them.
+"""Outliers (wild values): readings that are left out of a fit, as nothing around them supports
+them.
 
 *Suspects* are found from the values alone, since a few huge ones would spoil any fit. A fit without
 them then judges every reading by how well the others predict it.
@@ -56,7 +57,8 @@ def _gross(values: Array) -> Array:
 
 
 def _spikes(data: Observations, values: Array, least: Array) -> Array:
-    """The values that stand out from their neighbours' by the `least` and by their scatter."""
+    """Which values differ from their neighbours' median by the `least` and by four robust
+    deviations (Hampel's filter)."""
     spikes, rows = np.zeros(data.size, dtype=bool), np.flatnonzero(np.isfinite(least))
     if len(rows) and data.size >= _FEWEST_READINGS:
         around = values[neighbours(data, rows)]
@@ -86,7 +88,7 @@ def suspects(system: System, readings: Sequence[Readings]) -> tuple[Readings, ..
 
 @dataclass(frozen=True, eq=False)
 class OutlierTest:
-    """A fit, which tells the wild readings."""
+    """Tests of readings against a fit's `field` and `noise`."""
 
     system: System
     particular: Basis
@@ -100,7 +102,8 @@ class OutlierTest:
     def wild(
         self, seen: Sequence[Readings], doubted: Sequence[Readings], misses: Array
     ) -> tuple[Readings, ...]:
-        """Among the readings that the field has seen and `misses`, and some that it has not."""
+        """The outliers, by leave-one-out residuals, among the `seen` readings, whose residuals are
+        `misses`, and the `doubted` ones that the fit left out."""
         data, copies = self._observed((*seen, *doubted)), self.system.copies
         least = smallest_wild(data, self.noise)
         if np.isfinite(least).sum() < _FEWEST_READINGS:
@@ -116,7 +119,8 @@ class OutlierTest:
         return selected((*seen, *doubted), outlier, copies)
 
     def spikes(self, readings: Sequence[Readings]) -> tuple[Readings, ...]:
-        """Among far more readings than the field has seen, by their residuals."""
+        """The outliers of a large table by their plain residuals, as the fit saw few of its
+        rows."""
         found: tuple[Readings, ...] = ()
         for chunk in (chunk for block in readings if block.is_measured for chunk in chunks(block)):
             data = self._observed([chunk])
@@ -136,9 +140,8 @@ class OutlierTest:
         return event_chances(space, seen, data, residuals(self.field, data), thinning)
 
     def transients(self, seen: Observations, wild: Sequence[Readings]) -> Array:
-        """Those of some readings that come before or after all others of their series, where a
-        solution that changes fast shows alone. With several variables, they must be too many for
-        chance."""
+        """Which `wild` readings come before or after all others of their series, where a fast
+        transient would show. With several variables, they must be too many for chance."""
         data = self._observed(wild)
         if self.system.dimension == 1:
             own, others = ((d.group + 1, d.points[:, 0]) for d in (data, seen))
@@ -167,7 +170,7 @@ class OutlierTest:
         return float(np.log(2 * _WILD_RANGE * misses).sum() - count_readings(group) * np.log(share))
 
     def beyond_doubt(self, readings: Sequence[Readings], spread: Field) -> tuple[Readings, ...]:
-        """Of some readings that the field has not seen, those that its `spread` cannot explain."""
+        """The new readings that lie outside the predictive intervals of a `spread`."""
         if not readings:
             return ()
         data = self._observed(readings)

@@ -55,7 +55,7 @@ def _tone(series: Series, white: Array, rows: Array, group: int) -> Pattern:
 
 
 def _biased(data: Observations, white: Array, rows: Array, group: int) -> Pattern:
-    """The largest mean of a channel."""
+    """A z-test on the largest mean of a channel."""
     assert data.channels is not None
     _, first, labels = np.unique(data.channels.key[rows], return_index=True, return_inverse=True)
     sums, counts = np.abs(np.bincount(labels, white[rows])), np.bincount(labels)
@@ -74,7 +74,8 @@ def tested_groups(data: Observations, residuals: Array) -> Iterator[tuple[int, A
 
 
 def patterns(data: Observations, residuals: Array, noise: Noise) -> Iterator[Pattern]:
-    """What a fit's residuals hold beyond the errors that its `noise` allows for."""
+    """The results of tests on the whitened residuals: for smoothness, a tone and a biased
+    sensor."""
     white, series = data.errors(noise).whiten(residuals.copy()), Series.of(data)
     series = series if len(series.axes) == 1 else replace(series, most_bins=_BINS_IN_SPACE)
     for group, rows in tested_groups(data, residuals):

@@ -29,7 +29,8 @@ _NOISIER = 2.0
 
 
 def _other_sign(fit: Fit, solve: Solve) -> Fit:
-    """Outgoing waves written as exp(−ikr), as half the world does. Only data can show that."""
+    """Try outgoing waves as exp(−ikr), the other usual convention, and keep it if the evidence is
+    higher."""
     problem, system, region = fit.problem, fit.data.space.system, fit.problem.enclosure.region
     is_open = region.infinities or not region.boundaries
     is_measured = problem.is_measured and system.copies == 2 and not problem.pde.is_complex
@@ -41,7 +42,7 @@ def _other_sign(fit: Fit, solve: Solve) -> Fit:
 
 
 def _independent_errors(fit: Fit, solve: Solve) -> Fit:
-    """Without offsets and drift, if sensors that are held out are then predicted better."""
+    """Try the fit without offsets and drift, and keep it if it predicts held-out sensors better."""
     if not fit.fits or fit.field.series or not doubts_shared_errors(fit):
         return fit
     plain = solve(replace(fit.problem, errors=Errors()), None)
@@ -50,7 +51,7 @@ def _independent_errors(fit: Fit, solve: Solve) -> Fit:
 
 
 def _count(problem: Problem) -> int:
-    """Of the measurements, outliers included."""
+    """The number of measurements, outliers included."""
     kept = problem.stream.count if problem.stream else count_readings(problem.measured)
     return kept + count_readings(problem.wild)
 
@@ -61,7 +62,7 @@ def _typical_error(fit: Fit) -> float:
 
 
 def _events(fit: Fit, solve: Solve) -> Fit:
-    """With the outliers that one wave links, which a fit without them cannot foresee.
+    """Put back the outliers that one wave links, since a fit without them cannot predict them.
 
     Those that might be chance stay out if no solution fits them. They still widen the intervals,
     unless they are absurdly large.
@@ -87,7 +88,7 @@ def _events(fit: Fit, solve: Solve) -> Fit:
 
 
 def _transients(fit: Fit, solve: Solve) -> Fit:
-    """With the outliers at the edge of a series, if they are likelier as a part of the field."""
+    """Put back the outliers at the edge of a series, if the evidence prefers them as field."""
     problem, wild, test = fit.problem, fit.problem.wild, fit.outlier_test
     if not wild or not (
         group := selected(wild, test.transients(fit.data.held, wild), problem.copies)

@@ -1,4 +1,4 @@
-"""Whether sensors' offsets and drift help to predict a sensor that is held out.
+"""Cross-validation of offsets and drift, on whole sensors that are held out.
 
 The evidence rewards them for foretelling each reading from the one before. They make a fit follow
 the steps along a track rather than its levels, which misleads where the steps are not the field's:
@@ -86,7 +86,7 @@ def doubts_shared_errors(found: Fit) -> bool:
 
 
 def predicts_better(rival: Fit, found: Fit) -> bool:
-    """Of two fits to the same readings."""
+    """Whether a `rival` fit to the same readings predicts held-out sensors significantly better."""
     measured = _measured(found, 3 * _ROWS)
     ours, theirs = (HeldOutSensors.of(own, own.noise, measured) for own in (found, rival))
     return ours.lose_to(theirs)

@@ -1,4 +1,5 @@
-"""When to distrust a fit: what it leaves unexplained, and how it predicts sensors that it lacks."""
+"""The tests behind the summary's verdict: on residuals, on held-out sensors and against a
+baseline."""
 
 from __future__ import annotations
 
@@ -42,7 +43,7 @@ def _size(values: Array) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """`sensors_at` names the sensors of some of the fit's observations."""
+    """The tests of one fit. `sensors_at` names the sensors of some of its observations."""
 
     fitted: Fitted
     sensors_at: Callable[[Array], list[str]]
@@ -67,14 +68,14 @@ class Diagnosis:
 
     @cached_property
     def _variations(self) -> list[float]:
-        """Of each group's readings, with the part that sources and conditions account for."""
+        """The deviation of each group's readings, before any known part is subtracted."""
         fit = self.fitted.fullest
         data = observe(fit.system, fit.readings, fit.noise.groups) if fit.particular else self.data
         groups = (data.values[data.group == index] for index in range(len(data.groups)))
         return [float(values.std()) if len(values) else 0.0 for values in groups]
 
     def _absorbed(self, index: int) -> str | None:
-        """A misfit or a drift can take up all that is wrong, and leave no residuals to test."""
+        """A complaint if a misfit or a drift is large. Those leave no residuals to test."""
         fit, variation = self.fitted.fullest, self._variations[index]
         group = self.data.groups[index]
         parts = {
@@ -90,6 +91,7 @@ class Diagnosis:
         return None
 
     def _unexplained(self, index: int, rows: Array) -> str | None:
+        """A complaint if the residuals exceed the given noise, or are most of the signal."""
         fit, data, variation = self.fitted.fullest, self.data, self._variations[index]
         group, misses = data.groups[index], self._residuals[rows]
         scatter = np.sqrt(np.mean(misses**2 / data.errors(fit.noise).diagonal[rows]))
@@ -112,7 +114,8 @@ class Diagnosis:
         return None
 
     def _outdone(self, index: int, rows: Array) -> str | None:
-        """On a few readings, the tests of residuals have less power than a rival has."""
+        """A complaint if a plain Gaussian process predicts better. On few readings, that test has
+        more power than those of the residuals."""
         fit, data, ours = self.fitted.fullest, self.data, _size(self._residuals[rows])
         if (
             fit.noise.shared

@@ -28,12 +28,12 @@ class Model:
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        """Of each block of the basis."""
+        """The kind of each block of the basis."""
         return tuple(kind for term in self.terms for kind in term.kinds)
 
     @cached_property
     def log_variances(self) -> Array:
-        """Of each feature's weight, within what can be squared."""
+        """The log-variance of each feature's weight, clipped to what can be squared."""
         return np.asarray(
             np.clip(np.hstack([term.log_variances for term in self.terms]), -160, 160)
         )

@@ -60,7 +60,7 @@ def given(groups: tuple[NoiseGroup, ...]) -> Array:
 
 
 def variations(groups: tuple[NoiseGroup, ...]) -> Array:
-    """Of each group. Even a constant column is taken to vary a little."""
+    """Each group's deviation about its mean, over its scale. It is at least 1e-3."""
     return np.array([max(group.variation, 1e-3) for group in groups])
 
 
@@ -119,7 +119,8 @@ class Noise:
 
     @staticmethod
     def start(groups: tuple[NoiseGroup, ...], share: float = 1.0) -> Noise:
-        """A twentieth of each column's variation, or of that `share` of its variance."""
+        """The starting noise: a twentieth of each column's variation, or of a `share` of its
+        variance."""
         theta = np.log(np.maximum(share * (_FIRST_NOISE * variations(groups)) ** 2, NOISE_FLOOR**2))
         return Noise(groups, np.where(of_kind(groups, "known"), 0.0, theta))
 
@@ -131,7 +132,7 @@ class Noise:
 
     @property
     def factors(self) -> Array:
-        """On each group's standard deviation."""
+        """The factor on each group's standard deviation."""
         return np.asarray(np.exp(0.5 * self.theta))
 
     def error(self, kind: SharedKind) -> SharedError | None:
@@ -174,7 +175,7 @@ class Noise:
         return replace(self, theta=self.theta + np.log(factor), shared=tuple(shared))
 
     def covariance(self, group: Array, channels: Channels | None) -> ErrorCovariance:
-        """Of readings that are divided by their spreads."""
+        """The errors' covariance, for readings that are divided by their spreads."""
         variances = np.exp(self.theta)[group]
         if channels is None or not self.shared:
             return ErrorCovariance.independent(variances)
@@ -194,12 +195,12 @@ class Noise:
         return replace(self, theta=theta, shared=tuple(shared))
 
     def log_determinant(self, counts: Array) -> float:
-        """Of 2π times the independent part, for so many readings over their spreads."""
+        """log det(2π·V) of the independent errors, for so many readings over their spreads."""
         return float((counts * ~given(self.groups)) @ (self.theta + np.log(2 * np.pi)))
 
     @cached_property
     def hyperprior(self) -> Hyperprior:
-        """Columns are expected to have similar relative noise, of almost any size."""
+        """A broad prior, under which columns have a similar relative noise."""
         free = self.of_kind("learned", "exact")
         precision = np.diag(free / (10.0**2 * len(self.groups)))
         precision += _alike(self.of_kind("learned")) + _alike(self.of_kind("exact"))
@@ -229,7 +230,7 @@ class Noise:
 
     @property
     def exact_penalty(self) -> float:
-        """In nats, for the errors that are allowed to rows which should have none."""
+        """The penalty, in nats, for the errors that are allowed to exact rows."""
         above = self.theta - self.tolerance * given(self.groups)
         missed = 0.5 * _MISSED_READINGS * np.logaddexp(0, self._misses).sum()
         return float(_EXACT_PRICE * self.of_kind("exact") @ above + missed)
@@ -241,7 +242,8 @@ class Noise:
         return self.hyperprior.penalty(self.parameters) + prices
 
     def with_tolerance(self, is_approximate: bool) -> Noise:
-        """With given rows held well below the error of the best others, or else to rounding."""
+        """The noise with given rows held well below the error of the best others, or to
+        rounding."""
         others = self.factors[~given(self.groups)]
         share = np.clip(0.02 * others.min() if len(others) else 1e-7, 1e-9, 1e-4)
         tolerance = float(2 * np.log(share)) if is_approximate else LOG_FLOOR

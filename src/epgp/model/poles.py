@@ -45,7 +45,7 @@ def _blocks(
 def pole_term(
     space: Space, spots: Sequence[Spots], courses: Courses, variance: float, kind: str = "poles"
 ) -> list[PoleTerm]:
-    """None where there are no spots, or no singular solutions."""
+    """A term of poles at some `spots`; none if the system has no singular solutions."""
     blocks = list(_blocks(space, spots, courses))
     if not basis_size(basis := tuple(block for *_, block in blocks)):
         return []

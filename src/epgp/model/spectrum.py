@@ -212,7 +212,7 @@ class SpectrumTerm(Term):
 
 
 def node_needs(leverages: Array) -> Array:
-    """How many features each one should become: a weight that the data fix alone is too few."""
+    """How many features should replace each one. A leverage near 1 asks for several."""
     return np.asarray(leverages / (1.3 - leverages))
 
 

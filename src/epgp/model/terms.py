@@ -62,18 +62,18 @@ class Term(ABC):
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        """Of each block of the basis."""
+        """The kind of each block of the basis."""
         return (self.kind,) * len(self.basis)
 
     @property
     @abstractmethod
     def log_variances(self) -> Array:
-        """Of each feature's weight."""
+        """The log-variance of each feature's weight."""
 
     @property
     @abstractmethod
     def jacobian(self) -> Array:
-        """Of `log_variances` in `theta`."""
+        """The derivative of `log_variances` in `theta`."""
 
     def on(self, space: Space) -> Term:
         """The same term in a space whose equations have other coefficients."""

@@ -88,7 +88,7 @@ def region_points(region: Region, system: System, count: int) -> Array:
 
 
 def _key(system: System) -> bytes:
-    """All that a known field depends on, if it is kept in the user's units."""
+    """A cache key for the known part of the field, which is kept in the user's units."""
     sizes = system.values.tobytes() + system.frame.scale.tobytes()
     return sizes + bytes([system.copies, system.radiation + 1])
 
@@ -126,11 +126,11 @@ class Enclosure:
         return has_walls or forced or not all(value.is_zero for value in values)
 
     def parts(self, system: System) -> Iterator[tuple[Enclosure, System]]:
-        """Each layer, in coordinates of its own."""
+        """The enclosure and the system of each layer, in its own coordinates."""
         yield self, system
 
     def particular(self, system: System) -> Particular:
-        """The sources' solution. It is kept in the user's units, which outlast a frame."""
+        """A particular solution for the sources. It is cached in the user's units."""
         balance = np.tile(system.frame.balance, system.copies)
         if (key := _key(system)) not in self._particulars:
             found = particular_solution(system)
@@ -158,7 +158,8 @@ class Enclosure:
         return (*basis, *far_field(self.region, system))
 
     def _shortfall(self, system: System, surfaces: Sequence[Face]) -> tuple[list[Probe], Array]:
-        """What the given fields leave of the surfaces' values; empty if nothing."""
+        """Probes on some surfaces, and the values there that the given fields leave to be
+        lifted."""
         basis = self._given(system, surfaces) if surfaces else ()
         boundaries = [boundary for surface in surfaces for boundary in surface]
         if not basis and all(c.value.is_zero for b in boundaries for c in b.constraints):
@@ -259,7 +260,7 @@ class Enclosure:
         return not (self.region.starts_at_rest and found and all(own.diffuses for own in found))
 
     def planned(self, system: System) -> Enclosure:
-        """With as many flat walls built in as fit together."""
+        """The enclosure with as many flat walls built in as fit together."""
         region, surfaces, hollow = self.region, dict[int, Face](), find_hollow(self.region)
         for boundary in region.boundaries:
             if boundary.is_wall and boundary.plane is not None:

@@ -57,7 +57,8 @@ class Basin:
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """The covariance is in the user's units; `combinations` are all that is fixed of the rest."""
+    """The uncertainty of the learned coefficients, with their covariance in the user's units.
+    `combinations` are the identifiable products of those that are not identifiable alone."""
 
     covariance: Array
     combinations: tuple[tuple[str, Estimate], ...]

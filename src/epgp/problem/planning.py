@@ -53,7 +53,8 @@ def radiates(system: System) -> bool:
 
 
 def _features(pde: PDE, region: Region, has_data: bool, request: Request | None) -> set[str]:
-    """Those that some other feature cannot go with. Without a `request`, the prior is given."""
+    """The problem's features that appear in the table of refusals. Without a `request`, the prior
+    is given."""
     present = {
         "coefficients": pde.learned,
         "exact equations": not pde.inexact,

@@ -111,15 +111,15 @@ class Problem:
         return replace(self, readings=readings or (self._vacuous_reading(),), stream=None)
 
     def leaving_out(self, wild: tuple[Readings, ...]) -> Problem:
-        """With all measurements but these."""
+        """The problem with all measurements but the `wild` ones."""
         every = self.measured if self.unscreened is None else self.unscreened
         readings = (*without(every, wild), *self.conditions)
         stream = self.stream and replace(self.stream, wild=wild)
         return replace(self, readings=readings, stream=stream, wild=wild, unscreened=every)
 
     def with_conditions(self, count: int, values: Array, least: int = 0) -> Problem:
-        """With about `count` readings for the conditions that are not built in, more where dense
-        poles need them, and, for least squares, at `least` so many real ones."""
+        """The problem with about `count` rows for the conditions that are not built in. Dense poles
+        add more, and least squares asks for at `least` so many real ones."""
         soft, region, blocks = self.enclosure.soft, self.enclosure.region, []
         widths = np.array([len(boundary.constraints) for boundary in soft])
         needs = [self.layout.points.get(b.shape.level, 0) if self.layout else 0 for b in soft]
@@ -198,7 +198,7 @@ class Problem:
     def observations(
         self, space: Space, groups: tuple[NoiseGroup, ...] | None = None
     ) -> Observations:
-        """What the prior has to explain."""
+        """The readings less the known part of the field, scaled for a `space`."""
         return observe(
             space.system, remainders(space.system, space.particular, self.readings), groups
         )

@@ -44,7 +44,8 @@ def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
 
 
 def courses(enclosure: Enclosure, system: System, refinement: int) -> Courses:
-    """What is forced comes first. Each refinement adds decays to a diffusion, or widens a band."""
+    """The poles' dependence on time: the forced rates, and with each refinement more decay rates
+    for diffusion, or a wider band for waves."""
     found = families(system)
     if not found or (time := found[0].time) is None:
         return STEADY
@@ -67,7 +68,7 @@ def courses(enclosure: Enclosure, system: System, refinement: int) -> Courses:
 
 
 def surroundings(problem: Problem, values: Array) -> Around | None:
-    """None if the problem's space has no poles."""
+    """The geometry in which poles are laid out; None if the space has no poles."""
     space = problem.space(values)
     pairs = zip(problem.enclosure.parts(space.system), space.parts, strict=True)
     found = [own for (enclosure, _), part in pairs if (own := _round(enclosure, part))]

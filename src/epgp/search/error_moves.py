@@ -47,7 +47,8 @@ def _without(fit: RidgeFit, error: SharedError) -> Model | None:
 
 
 def _surprise(fit: RidgeFit) -> float:
-    """In nats, at the means of the whitened residuals over whole channels or over their parts."""
+    """The negative log p-value of a χ² test on the means of the whitened residuals, over whole
+    channels and over their parts."""
     design = fit.design.whole or fit.design
     if (channels := design.channels) is None:
         return 0.0

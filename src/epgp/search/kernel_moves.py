@@ -31,14 +31,15 @@ def _best_length(shape: Kernel, others: Sequence[Term], data: Observations) -> M
 
 
 def kernel_model(shape: Kernel, others: Sequence[Term], data: Observations) -> Model:
-    """The kernel beside some other terms, as a few of the readings would have it."""
+    """A model of the kernel and some `others` terms, optimised on a few of the readings."""
     few = data.sample(settings.FIRST_ROWS // 3)
     model = _best_length(shape, others, few)
     return maximise(model, Design.of(model.basis, few), 40).model
 
 
 def kernel_moves(stage: Stage) -> Iterator[Move]:
-    """Few readings cannot tell short waves from noise, and the evidence has no slope to them."""
+    """The move to another length scale, where the noise came out large. The first few rows may have
+    taken short waves for noise, and no gradient leads back."""
     model, data = stage.fit.model, stage.data.held
     is_noisy = (model.noise.theta > Noise.start(data.groups).theta + 3).any()
     for term in model.terms_of(KernelTerm) if is_noisy and _OTHER_LENGTH not in stage.gains else ():

@@ -53,16 +53,16 @@ class Stage:
 
     @property
     def hidden_detail(self) -> float:
-        """The factor on what finer features promise. A drift takes up the detail that they would
-        add, so that the leverages show only a part of it."""
+        """A factor on the expected gain of finer features. A drift absorbs fine detail, so the
+        leverages then understate that gain."""
         return _UNDER_DRIFT if self.fit.model.noise.error("drift") else 1.0
 
     def expected(self, move: str, at_first: float) -> float:
-        """The gain of a move, which falls fast when it is repeated."""
+        """The expected gain of a move: `at_first`, or a quarter of what it gained last time."""
         return min(at_first, self.gains.get(move, np.inf) / 4)
 
     def cost(self, features: float, steps: int = 3) -> float:
-        """Of learning a model of that size on the fit's rows."""
+        """The operations for some Newton `steps` on a model of so many `features`."""
         fit = self.fit
         # Rows that are not in memory are read again, at a cost of some thousand operations each.
         reading = 0 if fit.design.data else 2e4 * fit.rows

@@ -96,7 +96,7 @@ class Search:
 
     @property
     def _ranked(self) -> list[Conditioned]:
-        """A model without a family holds only an offset, and is never the answer if another is."""
+        """The fits by rising loss. One with no family holds only a constant, and comes last."""
         return sorted(self._best.values(), key=lambda fit: (not fit.model.family, fit.loss))
 
     def _most_promising(self) -> Move | None:
@@ -115,12 +115,12 @@ class Search:
         return is_affordable and gain > settings.TOLERANCE + cost / settings.FLOPS_PER_NAT
 
     def _gain(self, fit: Conditioned) -> float:
-        """Over the best of its family, on the same rows."""
+        """How far a fit's loss lies below the best of its family."""
         rival = self._best.get(fit.model.family)
         return rival.loss - fit.loss if rival else np.inf
 
     def _pending(self, name: str, fit: Conditioned) -> float:
-        """The gain of more nodes, if they would follow the move of that name."""
+        """The expected gain of redrawing the nodes after the move of that `name`."""
         if spectrum_moves not in self.proposers:
             return 0.0
         gains = self._gains.get(fit.model.family, {}) | {name: self._gain(fit)}
@@ -146,9 +146,9 @@ class Search:
             self._enter(fit)
 
     def _is_hopeless(self, fit: Conditioned) -> bool:
-        """Whether a fit to some rows is so far behind the leader on them that more cannot help.
+        """Whether a fit to some rows trails the leader on them too far for more rows to help.
 
-        A little is enough once both have reached the same noise.
+        The margin is smaller once both have learned the same noise.
         """
         if not self._best or fit.rows < 2 * self.data.first_rows or fit.design.data is None:
             return False
@@ -178,9 +178,12 @@ class Search:
         return self.data.design(model, rows)
 
     def _precision(self, model: Model, rows: int) -> float:
-        """Nats for each reading. A spectrum's tail hardly shows in the loss, but sets the band, and
-        with it the cost of reading a stream. Drift and offsets can stand in for the field, so that
-        a small gain may come with a large change."""
+        """The tolerance of the optimiser, in nats for each reading.
+
+        It is tight before a stream is read, since the spectrum's tail hardly changes the loss but
+        sets the cost. It is tight with offsets or drift too, which can replace the field at little
+        change of the loss.
+        """
         if self.data.stream and rows < self.data.size:
             return settings.CLOSE_NATS
         if rows < min(self.data.size, settings.CONTEST_ROWS):
@@ -188,7 +191,7 @@ class Search:
         return settings.CLOSE_NATS if model.noise.shared else settings.USUAL_NATS
 
     def _learned(self, model: Model, rows: int, steps: int, move: str) -> Conditioned:
-        """In as many of the steps as one move may cost."""
+        """The model with its hyperparameters optimised, in as many `steps` as the budget allows."""
         design = self._design(model, rows)
         size = len(design.values) if "kernel" in model.family else len(model.scales)
         is_minor = len(model.family) > 1 or rows < self.data.size
@@ -209,7 +212,8 @@ def _spectrum(data: Data, rng: np.random.Generator) -> Move:
 
 
 def _with_shared_errors(data: Data, rows: int, rng: np.random.Generator) -> tuple[Data, Move]:
-    """The data with the offsets and the drift that a spectrum finds in them, and that spectrum."""
+    """Fit a spectrum with offsets and drift, and drop those that the evidence rejects. Return the
+    data with the errors that remain, and the spectrum as a first move."""
     kinds = data.problem.errors.shared
     if not kinds or not data.held.has_series:
         return data, _spectrum(data, rng)
@@ -227,7 +231,7 @@ def _with_shared_errors(data: Data, rows: int, rng: np.random.Generator) -> tupl
 
 
 def _continua(spectrum: Move, data: Data, rows: int) -> list[Move]:
-    """The priors that spread their variance over many frequencies or directions."""
+    """First moves for the priors with a continuum of frequencies: tones, a spectrum, a kernel."""
     space, held, starts = data.space, data.held, [*tone_starts(data.sample(rows)), spectrum]
     # A kernel knows no walls, follows no coefficient, cannot be taken given some rows, and has
     # independent errors.
@@ -279,7 +283,7 @@ def search(
 
 
 def glance(data: Data, rng: np.random.Generator) -> Conditioned:
-    """A spectrum alone, on a small budget."""
+    """A quick search, for a spectrum alone."""
     data, spectrum = _with_shared_errors(data, data.held.size, rng)
     return Search(data, rng, settings.QUICK).run([spectrum], data.held.size)[0]
 
@@ -287,6 +291,6 @@ def glance(data: Data, rng: np.random.Generator) -> Conditioned:
 def resumed(
     model: Model, data: Data, rng: np.random.Generator, proposers: Sequence[Proposer] = PROPOSERS
 ) -> Conditioned:
-    """A model of the readings in memory, taken on to every row."""
+    """The search continued from a model of the rows in memory, until it has read every row."""
     start = Move("the same model", partial(replace, model), steps=_FURTHER_STEPS)
     return Search(data, rng, FULL, proposers).run([start], data.held.size)[0]

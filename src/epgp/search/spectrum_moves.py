@@ -99,7 +99,8 @@ def _leverages(stage: Stage) -> dict[SpectrumTerm, Array]:
 
 
 def _most_features(stage: Stage, rows: int) -> int:
-    """More features are cheap while the readings are few, as the work is then in their space."""
+    """The limit on a spectrum's features. It is higher for few rows, where the solve is in data
+    space."""
     data, dimension = stage.data, max(chart.dimension for chart in stage.data.space.charts)
     entries = settings.DESIGN_ENTRIES * (1 if dimension < 3 else 2.15)
     entries *= rows >= data.size and not stage.fit.model.terms_of(LineTerm)
@@ -138,7 +139,7 @@ def features_needed(stage: Stage) -> float:
 
 
 def _digits(stage: Stage) -> float:
-    """Of the readings' variation, that lie above the noise."""
+    """The signal-to-noise ratio of the readings, in decimal digits."""
     assert isinstance(fit := stage.fit, RidgeFit)
     squares = fit.ridge.values @ fit.ridge.values * stage.data.held.fluctuation
     return 0.5 * float(np.log10(1 + squares / fit.rows))
@@ -167,13 +168,14 @@ def has_narrow_band(stage: Stage) -> bool:
 
 
 def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
-    """Whether the data fix the weights of the highest frequencies that there are."""
+    """Whether the highest frequencies have a high leverage, so that the band should widen."""
     outer = np.argsort(term.radii)[int(np.ceil(0.97 * (len(term.radii) - 1))) :]
     return bool(leverages.reshape(-1, term.width)[outer].mean() > 0.5)
 
 
 def more_nodes(stage: Stage) -> Iterator[Move]:
-    """Twice the nodes. A weight that the data fix by itself stands for several, which gain."""
+    """The move to twice the nodes. Its expected gain grows with the weights of leverage near 1,
+    each of which stands for several frequencies."""
     if stage.awaits_rows or not (leverages := _leverages(stage)):
         return
     fit, present = stage.fit, sum(term.size for term in leverages)

@@ -1,5 +1,4 @@
-"""The move of tones, where fixed sensors hear a few frequencies from directions that they cannot
-tell apart."""
+"""The move to tones: a few frequencies in time, each with waves from every direction."""
 
 from __future__ import annotations
 
@@ -43,7 +42,7 @@ def _tones(data: Data, free: Sinusoids) -> Model:
 
 
 def tone_starts(data: Data) -> Iterator[Move]:
-    """Where a few sinusoids are all that the sensors' series show."""
+    """The first move to tones, if a few sinusoids explain every fixed sensor's series."""
     space, held = data.space, data.held
     series = Series.of(held)
     charts = timed_charts(space, series.axes[0]) if series.axes == (data.problem.pde.time,) else []

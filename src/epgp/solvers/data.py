@@ -60,7 +60,8 @@ class Data:
         return self._everything.count * self.problem.copies if self._everything else self.held.size
 
     def design(self, model: Model, rows: int) -> Design:
-        """On about that many readings, or on all where memory holds fewer."""
+        """The model's design on about so many `rows`, or on the whole stream if memory has
+        fewer."""
         if self._everything is None or rows <= self.held.size:
             return Design.of(model.basis, self.held.sample(rows))
         space, is_binned = self.space, bool(self.problem.errors.shared)
@@ -70,15 +71,14 @@ class Data:
         )
 
     def worth_reading(self, noise: Noise) -> Data:
-        """Without the stream if, from one row in memory to the next, the sensors drift by more than
-        their noise. The rows between would average nothing away, and the field would bend to
-        their drift."""
+        """The data without the stream, if the sensors drift by more than their noise between the
+        rows in memory. Further rows would then only bend the field to the drift."""
         if self.stream and np.median(self.held.errors(noise).drift_ratios) > 1:
             return replace(self, stream=None)
         return self
 
     def read_by(self, fit: Conditioned) -> Data:
-        """Without the stream, unless the fit has read it."""
+        """The data without the stream, unless the `fit` has read it."""
         return self if fit.rows == self.size else replace(self, stream=None)
 
     def count(self, rows: int) -> int:
@@ -100,7 +100,7 @@ class Data:
         return first if self.held.size > 1.4 * first else self.held.size
 
     def towards(self, goal: int, rows: int) -> int:
-        """The rows to take after these: from the first ones, halfway in the logarithm."""
+        """The next number of rows on the way to `goal`: at first their geometric mean."""
         goal_in_memory = min(goal, self.held.size)
         is_far = 3 * rows < goal_in_memory and rows < 1.5 * self.first_rows
         return int(np.sqrt(rows * goal_in_memory)) if is_far else goal
@@ -111,7 +111,7 @@ class Data:
 
     @cached_property
     def forecast(self) -> set[int]:
-        """The varieties whose waves cross much of the box between the data and its far side."""
+        """The varieties whose waves must cross much of the box beyond the last reading."""
         points = np.concatenate([probe.points for probe in self.held.probes])
         gap = np.maximum(points.min(axis=0) + 1, 1 - points.max(axis=0))
         return {

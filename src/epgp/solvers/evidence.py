@@ -25,7 +25,7 @@ from epgp.solvers.fields import Field
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Features and readings over their spreads.
+    """The design matrix and the readings, with each row divided by its spread.
 
     The rows of a noise group may be replaced by any others with the same Gram matrix, so `counts`
     keeps the true number of readings. `data` are the readings themselves, if they are in memory.
@@ -51,7 +51,8 @@ class Design:
         return Design(matrix, values, data.group, counts, log_spread, data, data.channels)
 
     def compressed(self) -> Design:
-        """The same evidence, if errors are independent, from at most features + 1 rows a group."""
+        """The design reduced by QR to at most features + 1 rows for each group. With independent
+        errors, it has the same evidence."""
         rows = np.column_stack([self.matrix, self.values])
         blocks = [rows[self.group == index] for index in range(len(self.counts))]
         blocks = [triangle(block) if len(block) > rows.shape[1] else block for block in blocks]

@@ -1,4 +1,4 @@
-"""Where the isolated modes are of the size of the data: on the whole box, or only near the data."""
+"""The window on which isolated modes are normalised: the whole box, or the part near the data."""
 
 from __future__ import annotations
 

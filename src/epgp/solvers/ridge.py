@@ -41,7 +41,8 @@ def mackay_step(
 
 
 class RidgeFit(Conditioned):
-    """The `ridge` has the whitened readings, and weights in units of their prior deviations."""
+    """A model of features, conditioned by ridge regression. The `ridge` has the whitened readings,
+    and weights in units of their prior deviations."""
 
     def __init__(self, model: Model, design: Design) -> None:
         super().__init__(model, design)
@@ -78,7 +79,7 @@ class RidgeFit(Conditioned):
 
     @property
     def residuals(self) -> Array:
-        """Of readings in memory, in the user's units."""
+        """The residuals of the readings in memory, in the user's units."""
         design = self.design.whole or self.design
         assert design.data is not None
         return np.asarray(design.data.spread * (design.values - design.matrix @ self.weights))
@@ -89,7 +90,7 @@ class RidgeFit(Conditioned):
         return 0.5 * self.ridge.log_determinant + self.model.price
 
     def draws(self, count: int) -> Array:
-        """Of the weights less their mean, by Matheron's rule. They are the same each time."""
+        """Posterior draws of the weights less their mean, by Matheron's rule, with a fixed seed."""
         ridge, rng = self.ridge, np.random.default_rng(0)
         weights, errors = (rng.standard_normal((n, count)) for n in ridge.shape[::-1])
         weights -= ridge.explain(ridge.times(weights) + errors, 3)[0]
@@ -101,7 +102,7 @@ class RidgeFit(Conditioned):
 
     @cached_property
     def freedom(self) -> Array:
-        """For each noise group, the readings that are not used up by the weights."""
+        """The residual degrees of freedom of each noise group."""
         design, size = self.design, len(self.design.counts)
         if size == 1 and len(design.values) > 2 * len(self.leverages):
             return np.asarray(design.counts - self.leverages.sum())
@@ -187,7 +188,8 @@ class RidgeFit(Conditioned):
         return counts, sums[:, 0], moves
 
     def moved(self, step: Array) -> Model:
-        """The step is shortened until no variance jumps blindly into the data."""
+        """The model after a step, shortened so that no variance of low leverage rises at once into
+        the range where it would dominate the fit."""
         room = np.minimum(4 + np.maximum(-np.log(self.leverages + 1e-300) - 1, 0), 60)
         for _ in range(30):
             model = super().moved(step)

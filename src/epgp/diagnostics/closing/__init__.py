@@ -1,1 +1,2 @@
-"""The closing check: whatever a fit was told is exact is measured, and its misses are owned."""
+"""The check of a fit at fresh points, against all that should be exact: conditions, sources and
+rows."""

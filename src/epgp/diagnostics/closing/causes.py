@@ -34,7 +34,7 @@ def place(system: System, point: Array) -> str:
 
 
 def _across(system: System, boundaries: Sequence[Boundary], size: float) -> tuple[Mirrors, Orbits]:
-    """The solutions that have a frequency of this size in each direction along a flat surface."""
+    """The solutions whose frequency along a flat surface has this `size`, in each direction."""
     wall = flat_wall(system, boundaries)
     mirrors, along = Mirrors(system, [wall]), null_space(wall.dual[None]).T
     # The waves are a little oblique, to keep clear of special frequencies.

@@ -49,7 +49,8 @@ def _rates(matrices: Array) -> Array:
 
 
 def growth(mean: MeanField, region: Region, starts: Array, shifts: Array | None) -> float:
-    """exp ∫ λ dt from the first of some positions on, in the mean plus any `shifts`.
+    """The factor exp ∫ λ dt by which an error grows from the first of some positions on, in the
+    mean plus any `shifts`.
 
     λ is the fastest rate at which a change that is even in space grows, with the coefficients
     frozen at each point. In an ODE, time runs away from the one place that has conditions.

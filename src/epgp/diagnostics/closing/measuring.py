@@ -40,8 +40,8 @@ def root_mean_square(values: Array) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """At scaled `points` (n, d): the error of the scaled unknowns that each residual amounts to,
-    with its sign, and the residuals' root mean square beside what was asked for."""
+    """The residuals of one quantity at scaled `points` (n, d). `errors` are in units of the scaled
+    unknowns, and `relative` is their root mean square over the size of the field."""
 
     points: Array
     errors: Array
@@ -115,7 +115,7 @@ class MeanField:
     def residuals(
         self, blocks: Sequence[Readings], weights: Array | float = 1.0
     ) -> Iterator[Residuals]:
-        """Of each quantity in the blocks, times the `weights` of their points."""
+        """The residuals of each quantity in some blocks, times the `weights` of their points."""
         copies = self.system.copies
         for block in blocks:
             probe, shape = probe_of(self.system, block), (copies, *block.values.shape)
@@ -129,7 +129,7 @@ class MeanField:
                 yield Residuals(points, errors, root_mean_square(errors) / size)
 
     def swings(self, block: Readings) -> Residuals:
-        """How far the mean strays between close rows of one quantity, past anything they suggest.
+        """How far the mean oscillates between close exact rows, beyond the range of their values.
 
         Solutions that vanish at every row can be huge between them.
         """
@@ -150,7 +150,7 @@ class MeanField:
         return Residuals(found.points, excess, root_mean_square(excess))
 
     def of_condition(self, region: Region, boundary: Boundary, count: int) -> Residuals:
-        """At points that the fit has not seen; of a vector's components, the worst."""
+        """A condition's residuals at fresh points; for a vector, of its worst component."""
         blocks = readings_at(
             boundary, region.sample(boundary, count, 1), self.system.values, self.read
         )

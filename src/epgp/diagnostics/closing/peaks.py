@@ -69,9 +69,11 @@ class _Missed:
 
     @staticmethod
     def of(read: Callable[[Array], Array], rule: Quadrature, residuals: Array) -> _Missed | None:
-        """`read` gives the formula. On a peak it lies outside the range of its surroundings, as it
-        does not beside a jump. A weak peak on a slope does so by little, but its residual stands
-        out. A peak counts as resolved if only a thousandth of its integral is missed.
+        """The residuals that belong to peaks of the formula that `read` evaluates, if any.
+
+        A peak lies outside the range of its surroundings, which a jump does not. A weak peak on a
+        slope is found by its large residual. A peak is resolved if under a thousandth of its
+        integral is missed.
         """
         around, (excess, spread) = rule.surroundings(), np.zeros((2, len(residuals)))
         own, others = read(rule.positions), read(around.reshape(-1, around.shape[2]))
@@ -91,8 +93,8 @@ class _Missed:
     def peak(
         self, mean: MeanField, region: Region, text: str, near: float, far: float, power: int
     ) -> Peak:
-        """Waves carry the error `near` anywhere. Elliptic equations and diffusion spread it out, so
-        that it falls like 1/distance^power to `far`."""
+        """The error from a missed peak, which is `near` beside it. Waves carry that anywhere;
+        elliptic equations and diffusion let it fall like 1/distance^power to `far`."""
         system, axes, positions = mean.system, self.rule.axes, self.rule.positions
         points = system.frame.normalised(positions[self.sizes > 0])
         if self.is_distinct:
@@ -116,7 +118,8 @@ class _Missed:
     def driven(
         self, mean: MeanField, region: Region, text: str, terms: Array, orders: Array
     ) -> Peak:
-        """As the source of an equation, whose `terms` have these sizes in a scaled field of size 1.
+        """The error from a missed peak in the source of an equation, whose `terms` have these sizes
+        in a scaled field of size 1.
 
         The error is at most H over all the terms. Afar it is M over the weakest of the highest
         derivatives, whose `orders` are (terms, d). Near the peak it is the integral along a line.
@@ -137,8 +140,8 @@ def _spreads_out(system: System) -> bool:
 
 
 def _imbalance(system: System) -> float:
-    """The largest ratio of two terms of an equation. Slow diffusion keeps a peak narrow by that
-    much, and fast diffusion takes that much more from a flux."""
+    """The largest ratio of two terms of an equation. It bounds how much slow diffusion keeps a peak
+    narrow, and how much fast diffusion amplifies a flux."""
     terms = np.abs(system.equations.coefficients).sum(axis=2)
     return float(
         np.max(terms.max(axis=0) / np.where(terms > 0, terms, np.inf).min(axis=0), initial=1)
@@ -165,7 +168,7 @@ def condition_peaks(mean: MeanField, region: Region, boundary: Boundary) -> Iter
 def source_peaks(
     mean: MeanField, system: System, particular: Basis, region: Region
 ) -> Iterator[Peak]:
-    """Of the exact equations, whose sources the `particular` solution should meet."""
+    """The peaks in the sources of the exact equations that the `particular` solution misses."""
     equations, spread = system.equations, exponential_blocks(particular)
     for row, source in enumerate(system.sources):
         for rule in region.sharp_points_inside(source.expression, system.values):
@@ -179,7 +182,7 @@ def source_peaks(
 
 
 def equation_peaks(mean: MeanField, region: Region, equation: InexactEquation) -> Iterator[Peak]:
-    """Of an inexact equation. Its peaks are those of its residual in a field that is held fixed."""
+    """The peaks in an inexact equation's residual, with the field held fixed."""
     values, orders = mean.system.values, np.array([own for _, own in equation.jets])
     for rule in region.sharp_points_inside(equation.residual, values):
         jets, slopes = linearised(mean, equation, rule.positions)

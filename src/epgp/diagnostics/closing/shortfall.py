@@ -1,4 +1,4 @@
-"""What a fit misses of the things that should be exact, as a doubt about its field."""
+"""The residuals of what should be exact, as a variance of the field."""
 
 from __future__ import annotations
 
@@ -42,8 +42,8 @@ class Miss:
 
     @staticmethod
     def inside(points: Array, errors: Array) -> Miss:
-        """Of errors all over the region. They fade at half the rate at which they grow across it,
-        so that those of a growing field leave its start alone."""
+        """A miss for errors all over the region. They fade at half the rate at which they grow
+        across it, so that the late errors of a growing field do not widen its start."""
         logs = np.log(errors + 1e-300 + 1e-30 * errors.max())
         slope = np.linalg.lstsq(points - points.mean(axis=0), logs - logs.mean())[0]
         return Miss.of(points, errors, slope / 2)

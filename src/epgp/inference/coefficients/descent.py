@@ -39,15 +39,15 @@ class AnyTrial(Protocol):
     def loss(self) -> float: ...
 
     def at(self, values: Array) -> Self:
-        """With the same hyperparameters."""
+        """The fit at other values, with the same hyperparameters."""
 
     def relearned(self, steps: int) -> Self: ...
 
     def afresh(self) -> Self | None:
-        """With a small prior on new random nodes, if it has such."""
+        """The fit with a small prior on new random nodes; None if it has no nodes."""
 
     def mean(self) -> tuple[Basis, Array]:
-        """Features, and their weights."""
+        """The features of the posterior mean, and their weights."""
 
 
 SomeTrial = TypeVar("SomeTrial", bound=AnyTrial)
@@ -70,7 +70,8 @@ class Trial:
 
     @cached_property
     def loss(self) -> float:
-        """That of the measurements given the conditions, which count only if grossly missed.
+        """The negative log evidence of the measurements given the conditions, with a penalty for
+        conditions that are grossly missed.
 
         Their own density would favour the coefficients that leave the prior the least to explain.
         Finitely many solutions meet the conditions or do not, and so there they count in full.
@@ -102,7 +103,8 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Optimum(Generic[SomeTrial]):
-    """`axes` has a column for each direction: one standard deviation, in `Ranges.to_steps`."""
+    """A fit at a local minimum. Each column of `axes` is one standard deviation along a principal
+    axis, in `Ranges.to_steps`."""
 
     trial: SomeTrial
     axes: Array

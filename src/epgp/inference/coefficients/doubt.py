@@ -1,4 +1,5 @@
-"""How well the coefficients are known: the curvature, flat evidence, and rival minima."""
+"""The uncertainty of the coefficients: Laplace's approximation, profile likelihoods and rival
+minima."""
 
 from __future__ import annotations
 
@@ -35,7 +36,8 @@ class _Reach:
 
 @dataclass(frozen=True, eq=False)
 class _Profile:
-    """The evidence away from a trial's coefficients, with the prior learned again at each place."""
+    """The profile evidence: that at other coefficients, with the hyperparameters optimised
+    again."""
 
     trial: AnyTrial
     ranges: Ranges
@@ -45,7 +47,8 @@ class _Profile:
         return (self.trial.afresh() or self.trial).loss
 
     def rise(self, values: Array) -> tuple[float, AnyTrial]:
-        """A dense prior's nodes were the luckiest at the optimum, so new ones are tried too."""
+        """The rise of the loss at some `values`, and the fit there. The nodes were chosen to suit
+        the optimum, so a large rise is checked with new ones."""
         carried = self.trial.at(values).relearned(10)
         options = [(carried.loss - self.trial.loss, carried)]
         if options[0][0] > AS_GOOD and (fresh := carried.afresh()):
@@ -53,7 +56,7 @@ class _Profile:
         return min(options, key=lambda option: option[0])
 
     def reach(self, axis: Array) -> _Reach:
-        """In steps that double, to well past the range or to where a term is negligible."""
+        """The end of the profile-likelihood interval along an `axis`, by steps that double."""
         ranges = self.ranges
         centre = ranges.to_steps(self.trial.values)
         limit = np.maximum(ranges.to_steps(ranges.largest), np.abs(centre)) + _PAST_THE_RANGE
@@ -150,7 +153,8 @@ class _Doubt:
 def coefficient_doubt(
     optimum: Optimum[SomeTrial], rivals: Sequence[Rival], ranges: Ranges, powers: Array
 ) -> Coefficients:
-    """`powers` are the combinations that the observed quantities depend on."""
+    """The covariance of the coefficients, and the means at one deviation from the optimum. `powers`
+    are the products of them that the observed quantities depend on."""
     trial, axes = optimum.trial, optimum.axes
     doubt, values = _Doubt(trial, ranges), trial.values
     for axis in axes.T:

@@ -52,7 +52,7 @@ def _is_clean(noise: Noise) -> bool:
 
 
 def _may_hide_offsets(trial: Trial) -> bool:
-    """A large offset makes a constant the best solution, and the field its error."""
+    """Whether large offsets may have misled the fit, by making a constant the best solution."""
     noise, data = trial.fit.model.noise, trial.data
     if "offset" not in data.problem.errors.shared or not data.held.has_series:
         return False
@@ -66,7 +66,7 @@ class _Refiner:
     best_fits: BestFits
 
     def entered(self, minimum: LocalMinimum, rounds: int = 12) -> Optimum[Trial]:
-        """The minimum's floor, under the model that a search finds in it."""
+        """The local minimum near a start, under the best model that a search finds there."""
         data = Data.at(self.problem, minimum.values)
         return descend(Trial(data, self.best_fits(data)[0]), self.ranges, minimum.axes, rounds)
 
@@ -148,7 +148,8 @@ class _Refiner:
         return best, rivals + self._rivals(best, [other])
 
     def _by_least_squares(self, seeder: Seeder, space: Space) -> tuple[Optimum[Trial], list[Rival]]:
-        """That is the evidence of a finite system, but for a factor that hardly changes."""
+        """The search for finitely many solutions. Their evidence is a function of the sum of
+        squares, times a factor that hardly changes."""
         first, *others = scan_finite(seeder, space)
         best = self.entered(first)
         odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
@@ -159,7 +160,8 @@ class _Refiner:
 def _finished(
     optimum: Optimum[Trial], ranges: Ranges, stream: Stream | None, rng: np.random.Generator
 ) -> Optimum[Trial]:
-    """On every row, with the lines' Jacobians renewed, and with the doubt about the noise."""
+    """The optimum refined on every row, with new Jacobians for its lines and with averaged
+    noise."""
     trial, axes = optimum.trial, optimum.axes
     rounds = 5 if axes.size else 0
     if trial.fit.model.terms_of(LineTerm):
@@ -184,7 +186,7 @@ def _finished(
 def searched_coefficients(
     problem: Problem, rng: np.random.Generator
 ) -> tuple[Ranges, Array, Array]:
-    """Their ranges, typical values, and which of them are varied to reach all that can be seen."""
+    """The coefficients' ranges, typical values, and a largest identifiable set of them."""
     ranges = search_ranges(problem)
     typical = ranges.origin + (ranges.typical - ranges.origin) * rng.uniform(
         0.8, 1.25, len(ranges.guess)
@@ -195,8 +197,8 @@ def searched_coefficients(
 def account(
     optimum: Optimum[SomeTrial], rivals: Sequence[Rival], ranges: Ranges, varied: Array
 ) -> tuple[Coefficients, float]:
-    """The doubt about the coefficients, and their price: each pays for the range that it was sought
-    in, like any other unknown."""
+    """The uncertainty of the coefficients, and their Occam factor: the log of the range that was
+    searched over the posterior's width."""
     trial, powers = optimum.trial, np.eye(len(varied))[varied]
     if varied.any() and not varied.all():
         powers = determined_powers(trial.data.problem.sample(SCAN_READINGS), trial.values)
@@ -251,7 +253,7 @@ def learn_coefficients(
 
 
 def followed(fit: Fit) -> Fit:
-    """A fit whose model or rows have changed, at the coefficients that are now the best."""
+    """The fit with its coefficients optimised again, after its model or its rows have changed."""
     if (basin := fit.basin) is None:
         return fit
     rounds = 6 if basin.axes.size else 0

@@ -24,7 +24,8 @@ ResidualFunction = Callable[[Array], Array]
 
 @dataclass(frozen=True, eq=False)
 class LocalMinimum:
-    """`axes` has a column for each direction: one standard deviation, in `Ranges.to_steps`."""
+    """A minimum of the loss. Each column of `axes` is one standard deviation along a principal
+    axis, in `Ranges.to_steps`."""
 
     values: Array
     axes: Array
@@ -42,7 +43,7 @@ class LocalMinimum:
 
 
 def distinct(minima: Sequence[LocalMinimum], ranges: Ranges) -> list[LocalMinimum]:
-    """Those whose floor lies in no earlier one."""
+    """The minima that lie within four deviations of no earlier one."""
     kept: list[LocalMinimum] = []
     for minimum in minima:
         if not any(earlier.holds(minimum.values, ranges) for earlier in kept):

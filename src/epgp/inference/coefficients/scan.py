@@ -72,7 +72,8 @@ class _Scorer:
         return np.asarray(loss > best + _HOPELESS + 0.5 * count_readings(self.problem.measured))
 
     def _with_amplitudes(self, values: Array) -> Array:
-        """The readings are linear in these, so least squares finds them in one step."""
+        """The values with the `solved` coefficients from generalised least squares, since the
+        readings are linear in those."""
         problem, steps = self.problem, np.diag(self.ranges.largest)[self.solved]
         trial = small_fit(problem, values, 0, self.seed)
         space, data, model = trial.data.space, trial.data.held, trial.fit.model
@@ -103,7 +104,7 @@ class _Scorer:
 
 
 def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
-    """A coarse scan, then a closer look into each minimum: the deepest is often the narrowest."""
+    """The best local minima of a lattice scan, each refined by a short pattern search."""
     ranges, size = score.ranges, int(varied.sum())
     if not size:
         return [ranges.candidates(1, varied)[0]]
@@ -141,8 +142,8 @@ def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
 
 
 def _loosened(block: Readings) -> Readings:
-    """Readings for the search. A small known noise would make the evidence a needle, so it is
-    learned; the last digits of a condition would drown out the data, so they are blurred."""
+    """The readings with a noise that suits a scan. A small known noise would make every minimum too
+    narrow to find, so it is learned. Conditions get an error of 0.1%."""
     deviation = (
         np.nan if block.is_measured else 1e-3 * np.abs(block.values - block.values[0, 0]).max()
     )

@@ -79,7 +79,7 @@ class Seeder:
         return np.asarray(np.concatenate([none, *found], axis=1) * scale)
 
     def _mismatch(self, z: Array, values: Array) -> Array:
-        """(batch, lines): a product that vanishes where a line is on a variety, or is forced."""
+        """(batch, lines): a product that vanishes where a line lies on a variety, or is forced."""
         axes = list(self._series.axes)
         gaps = z[:, None] - self.forced_frequencies(values)[:, None][..., axes]
         gaps = gaps @ np.sqrt(np.arange(1, len(axes) + 1))
@@ -118,8 +118,8 @@ class Seeder:
         return np.asarray(rows[np.sort(places)])
 
     def matching(self) -> list[Array]:
-        """The matches of a free fit's first line, of its first two, and so on. What they leave
-        open is spread over its range."""
+        """For the first line of a free sinusoid fit, its first two, and so on: the coefficients
+        that put them on a variety. What they leave open is spread over its range."""
         spread = self.ranges.candidates(_STARTS * self.varied.sum(), self.varied)
         starts = np.vstack([spread, self.ranges.balanced(_STARTS // 2, self.varied)])
         return [self._matches(self.free.z[: n + 1], starts) for n in range(len(self.free.z))]
@@ -143,7 +143,7 @@ class Seeder:
         return peaks[:, 0], np.transpose(sums)
 
     def delays(self) -> list[LocalMinimum]:
-        """The minima in which the phases and sizes at fixed sensors fit together, the best first.
+        """The minima of the misfit in phase and amplitude between fixed sensors, the best first.
 
         At one frequency in time, a system in one more variable has finitely many solutions. If
         the channels outnumber them, the rest of their amplitudes is a residual.

@@ -24,8 +24,8 @@ _SPARSER, _STEPS = 3, 4
 
 
 class Conditions:
-    """Those that are not built in. Without measurements, a small model grows first; if that falls
-    short, or with measurements, each pass is a search, on more points and finer poles."""
+    """The conditions that are not built in. Without measurements, a small model is refined first.
+    If that fails, or with measurements, each pass is a search on more points and finer poles."""
 
     def __init__(self, problem: Problem, request: Request, rng: np.random.Generator) -> None:
         self._problem, self._tolerance = problem, request.tolerance
@@ -61,8 +61,8 @@ class Conditions:
         return problem.with_conditions(count, problem.typical)
 
     def _is_enough(self, fit: Fit) -> bool:
-        """Conditions need not hold far better than the data are known. And no number of points
-        makes up for singular solutions that a hole or a corner needs and the system lacks."""
+        """Whether to stop: the conditions hold to a tenth of the noise, or they need singular
+        solutions that the system lacks."""
         tick("Checking the conditions")
         least_noise, worst = min(fit.relative_noise(), default=0.0), fit.check.worst
         is_hopeless = self._problem.enclosure.hollow and not self._around
@@ -70,7 +70,7 @@ class Conditions:
         return bool(worst < goal or (is_hopeless and worst > 100 * CONVERGED))
 
     def _resampled(self, fit: Fit) -> Pass:
-        """The same model, on more points."""
+        """A pass with the same model, and the conditions at more points."""
         self._is_resampled, problem = True, self._problem
         rows = fit.problem.with_conditions(_SPARSER * self._resolutions[0][0], problem.typical)
         data = replace(fit.data, problem=rows, groups=fit.noise.groups)

@@ -1,5 +1,8 @@
-"""Solving to a tolerance. With conditions alone there is little for the evidence to learn, so the
-model starts small, and grows until the residual at fresh points meets the tolerance."""
+"""Adaptive refinement for conditions alone.
+
+There is little for the evidence to learn, so the model starts small, and grows until the residual
+at fresh points meets the tolerance.
+"""
 
 from __future__ import annotations
 
@@ -66,7 +69,8 @@ def _refined_corners(
 def by_poles(
     problem: Problem, around: Around, tolerance: float, history: History
 ) -> Iterator[Pass]:
-    """Poles all round the region, with fixed variances: one solve for each refinement."""
+    """Passes with ever more poles round the region. Their variances are fixed, so each is one
+    solve."""
     space = Data.at(problem, _NO_VALUES).space
     is_steady = families(space.system)[0].time is None
     # With one course in time, conditions that leave the rest open would seem to fix the field.
@@ -94,7 +98,7 @@ def by_poles(
 def _by_spectrum(
     problem: Problem, space: Space, rng: np.random.Generator, history: History
 ) -> Iterator[Pass]:
-    """More nodes each time, drawn where the last ones were needed. Only the small fits learn."""
+    """Passes with ever more nodes, drawn where the last had leverage. Only small fits learn."""
     size = _FIRST_FEATURES * problem.copies * len(problem.pde.unknowns) * len(space.parts)
     residuals = list[float]()
     while size <= settings.GROWTH_FEATURES:
@@ -119,8 +123,8 @@ def _by_spectrum(
 
 
 def _has_converged(residuals: list[float], sizes: list[int], tolerance: float | None) -> bool:
-    """Whether growth should stop: at the tolerance or where that is out of reach, and without one,
-    where further digits cost much more than these did."""
+    """Whether to stop refining: the `tolerance` is met or out of reach or, with none given, further
+    digits cost much more than the last did."""
     worst, size = residuals[-1], sizes[-1]
     if worst < (tolerance or (settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING)):
         return True
@@ -158,8 +162,8 @@ def _is_determined(fit: Fit) -> bool:
 
 
 def _as_checked(fit: Fit, rng: np.random.Generator) -> Fit:
-    """With a covariance that knows what the check has shown: that the conditions hold between the
-    few rows of a small fit too, and often far better than its learned noise says."""
+    """The fit with a covariance that agrees with its check. That has shown the conditions to hold
+    between the rows too, and often far better than the learned noise says."""
     data, rows = fit.data, settings.CONDITION_ROWS[0]
     if data.size < rows:
         problem = data.problem.with_conditions(0, _NO_VALUES, rows)

@@ -23,8 +23,8 @@ _LEARNING_STEPS = 3
 
 
 def _errors(fit: Fit) -> tuple[float, Array]:
-    """As shares of the field: how far the mean misses the rows of the conditions, and how far
-    each row misses its condition at that mean, scaled so that the norm is a root mean square."""
+    """Relative to the field: the residual of the linearised conditions, and each row's
+    linearisation error, scaled so that its norm is a root mean square."""
     mean, missed, errors = fit.check.mean, [0.0], []
     for block in fit.problem.conditions:
         both = [block.settled(mean.system.values)] * 2
@@ -39,8 +39,8 @@ def _errors(fit: Fit) -> tuple[float, Array]:
 
 
 class Tangents:
-    """After any other pass, the conditions are linearised about the mean until that errs less than
-    they are missed anyway. Steps that gain nothing get shorter if they swing, or else bolder."""
+    """Damped Newton steps on the conditions, after any other pass, until the linearisation error is
+    below the residual. A step that gains nothing is halved if the errors change sign."""
 
     def __init__(self) -> None:
         self._origin: Pass | None = None  # the last pass that was no Newton step

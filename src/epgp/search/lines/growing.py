@@ -1,4 +1,4 @@
-"""Finding lines: score many candidates against the residual, add the best, refine, repeat."""
+"""Greedy pursuit of lines: score candidates against the residual, add the best, refine all."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _spread_out(nuisance: Nuisance, reach: float, plain: bool, rng: np.random.Ge
 
 
 def _overtones(fit: LineFit, rng: np.random.Generator) -> Lines:
-    """Candidates in the directions of the lines found, as harmonics and pulses have them.
+    """Candidate lines in the directions of those found, where harmonics and pulses have theirs.
 
     With three free frequencies, an affordable even spread would seldom come near these.
     """
@@ -134,7 +134,8 @@ class Pool:
         )
 
     def best(self, fit: LineFit, count: int) -> Lines:
-        """Forward selection among the candidates that correlate most with the residual."""
+        """The next `count` lines, by forward selection (orthogonal least squares) on a
+        shortlist."""
         sizes = np.bincount(self.owners, self.squares) + 1e-12 * self.squares.max() + 1e-300
         projections = np.hstack([fit.residual @ piece for piece in self._pieces])
         scores = np.bincount(self.owners, projections**2) / sizes
@@ -166,7 +167,7 @@ def _solve(normal: Array, own: slice, targets: Array) -> Array:
 
 
 def _next_reach(fit: LineFit) -> float:
-    """Lines still missing are most likely near those found."""
+    """The largest frequency for the next candidates: a little above those of the lines found."""
     charts = fit.nuisance.space.charts
     sizes = [
         np.linalg.norm(z[list(charts[c].free)])
@@ -257,7 +258,7 @@ class Growth(Pursuit[LineFit]):
 
     @property
     def pace(self) -> float:
-        """The recent gain per line: over two rounds, while each adds only a few."""
+        """The recent gain in nats for each line, over the last round or two."""
         rounds = 1 if self.count > 2 * _MANY_LINES else 2
         earlier, last = self.path[max(len(self.path) - 1 - rounds, 0)], self.path[-1]
         return (earlier.loss - last.loss) / max(len(last.lines) - len(earlier.lines), 1)
@@ -278,13 +279,13 @@ class Growth(Pursuit[LineFit]):
         return True
 
     def extend(self, count: int, least_pace: float = -np.inf) -> None:
-        """Go on to `count` lines, unless those after the first few gain less than this each."""
+        """Add lines up to `count`, but stop once each gains less than `least_pace` nats."""
         while self.count < count and self.advance():
             if self.count > _FIRST_LINES and self.pace < least_pace:
                 break
 
     def knee(self) -> Checkpoint:
-        """The fit that stops where further lines gain much less than the first ones did."""
+        """The fit on the path after which a line gains much less than the first ones did."""
         start = self.path[0].loss
         rate = max((start - point.loss) / max(len(point.lines), 1) for point in self.path)
         return min(self.path, key=lambda point: point.loss + _KNEE * rate * len(point.lines))

@@ -36,7 +36,7 @@ _REFINED, _SETTLED = "lines refined on their background", "lines settled on ever
 
 
 def _companions(data: Data) -> list[Term]:
-    """What lines cannot stand for: isolated modes, and a large offset."""
+    """The terms that accompany lines: isolated modes, and a constant for a large level."""
     variance = data.held.fluctuation
     return [*modes(data.space), *(trends(data.space, variance, 0) if variance < 0.5 else ())]
 
@@ -49,7 +49,7 @@ def _nuisance(data: Data, noise: Noise, others: Ridge | None) -> Nuisance:
 
 
 def _unit_noise(data: Data) -> Noise:
-    """The noise that a factor of 1 stands for, where lines are all that there is."""
+    """The noise for which a `LineFit` has the factor 1."""
     return data.noise or Noise(data.held.groups, np.zeros(len(data.held.groups)))
 
 
@@ -78,7 +78,7 @@ def _alone(fit: LineFit, data: Data) -> Model:
 
 
 def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
-    """Exactly that many lines, which are taken to be all there is."""
+    """A model of exactly `count` lines, with no background."""
     start, fits = _without_lines(data), []
     for plain in (True, False) if count <= settings.FEW_LINES else (True,):
         last = Pursuit(start, LineAdder(rng, plain, count), LOSS, -np.inf).run(count)
@@ -87,7 +87,8 @@ def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
 
 
 def refined(model: Model, data: Data, rng: np.random.Generator | None = None) -> Model:
-    """The lines polished under the covariance of the other terms; with `rng`, also counted again.
+    """The model with its lines refined by generalised least squares, under the covariance of its
+    other terms. With `rng`, lines are also added and dropped.
 
     Under white noise, lines bend to fit what belongs to a background.
     """
@@ -103,7 +104,7 @@ def refined(model: Model, data: Data, rng: np.random.Generator | None = None) ->
 
 
 def stepped(fit: Conditioned, data: Data, length: float = 1.0) -> Model:
-    """The lines after the Gauss-Newton step that the weights of their Jacobians are."""
+    """The model with its lines moved by a Gauss–Newton step, which is their Jacobians' weights."""
     model = fit.model
     for term in model.terms_of(LineTerm):
         assert isinstance(fit, RidgeFit)
@@ -114,7 +115,7 @@ def stepped(fit: Conditioned, data: Data, length: float = 1.0) -> Model:
 
 
 def refining_moves(stage: Stage, is_counted: bool = False) -> Iterator[Move]:
-    """For lines that a model already has. Their number is free, unless the user gave it."""
+    """Moves that refine a model's lines. Their number may change, unless it `is_counted`."""
     fit, data = stage.fit, stage.data
     for term in fit.model.terms_of(LineTerm):
         assert isinstance(fit, RidgeFit)
@@ -143,7 +144,8 @@ def refining_moves(stage: Stage, is_counted: bool = False) -> Iterator[Move]:
 
 
 def _is_outrun(stage: Stage, growth: Growth) -> bool:
-    """Whether the leader leaves only noise, which the lines would pay more to reach."""
+    """Whether more lines cannot win: the leading model leaves white residuals, and the lines that
+    would do as well have a larger Occam factor than it has."""
     fit, leader = stage.fit, stage.leader
     if not (isinstance(fit, RidgeFit) and isinstance(leader, RidgeFit) and growth.count):
         return False
@@ -158,10 +160,10 @@ def _is_outrun(stage: Stage, growth: Growth) -> bool:
 
 
 class LineMoves:
-    """Proposes the lines of two growths with no background: undamped waves, and any lines."""
+    """Proposes lines from two pursuits: one of undamped waves, and one that allows damping."""
 
     def __init__(self, data: Data, rng: np.random.Generator) -> None:
-        """Lines are grown for as long as each explains a good share. The first few are *clear* if
+        """Run the first pursuit while each line gains much. The lines up to its knee are *clear* if
         they leave under a tenth of the variance."""
         self._data, self._rng = data, rng
         self._growth = growth = Growth(_without_lines(data), rng)
@@ -180,7 +182,7 @@ class LineMoves:
         return Move("a few lines", self._model, steps=6)
 
     def _model(self) -> Model:
-        """Where nothing at all was found, a background stands for everything."""
+        """The latest lines as a model, or a dense spectrum if no line was found."""
         model = _alone(self._latest, self._data)
         return model if model.terms else dense_model(self._data, self._rng)
 
@@ -193,14 +195,18 @@ class LineMoves:
         return self._proposed(self._growth, self._growth.best)
 
     def _damped(self, goal: float) -> Model | None:
-        """They are grown while they keep half the pace that takes a few to a loss of `goal`."""
+        """A model of damped lines, if they beat the undamped ones.
+
+        Their pursuit stops when a line gains under half of what FEW_LINES lines must each gain to
+        reach the loss `goal`.
+        """
         plain, self._tried_damped = self._growth, True
         growth = Growth(plain.fit(plain.path[0]), self._rng, plain=False)
         growth.extend(settings.FEW_LINES, (plain.path[0].loss - goal) / (2 * settings.FEW_LINES))
         return self._proposed(growth, growth.best) if growth.best.loss < plain.best.loss else None
 
     def _with_background(self, fit: LineFit) -> Model | None:
-        """A dense spectrum stands for the lines that were not found."""
+        """These lines beside a dense spectrum, which stands for those not found."""
         if len(fit.lines) in self._on_background:
             return None
         self._on_background.add(len(fit.lines))

@@ -31,9 +31,9 @@ _ROUNDING_FACTOR, NEAR_ROUNDING = 1e-18, 1e-14
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
-    """All that the lines need not explain: noise, and any other parts of the prior.
+    """What the lines need not explain: the noise, and the `others` terms of the prior.
 
-    Its covariance is known up to a factor, the `factor`, which is at least `floor`.
+    Its covariance is known up to one factor, which is learned and is at least `floor`.
     """
 
     space: Space
@@ -61,7 +61,7 @@ class Nuisance:
 
 
 class LineFit(Iterate):
-    """Lines at fixed frequencies, with the weights that fit best under a nuisance's `factor`."""
+    """Ridge regression on lines at fixed frequencies. `factor` scales the nuisance's covariance."""
 
     def __init__(self, nuisance: Nuisance, lines: Lines, factor: float) -> None:
         self.nuisance, self.lines = nuisance, lines
@@ -99,7 +99,7 @@ class LineFit(Iterate):
 
     @cached_property
     def frequencies(self) -> Array:
-        """How many real numbers place each line."""
+        """For each line, the number of real parameters of its frequency."""
         space = self.nuisance.space
         freedom = np.array([space.freedom(chart) for chart in space.charts], dtype=int)
         return np.asarray(freedom[self.lines.chart] * (1 + self.lines.damped))
@@ -140,7 +140,8 @@ class LineFit(Iterate):
         return float(0.5 * (misfit + spread) + self.prices.sum() + self.nuisance.constant)
 
     def linearised(self, every: bool = False) -> GaussNewton[LineFit]:
-        """In the frequencies, with the weights eliminated; with `every`, as if all were damped."""
+        """The Gauss–Newton model in the frequencies, by variable projection. With `every`, all
+        lines may become damped."""
         nuisance, lines, space = self.nuisance, self.lines, self.nuisance.space
         jacobians = lines.jacobians(space, self.basis, self.weights, every)
         owners, lengths = lines.owners(jacobians), lines.step_lengths(space, jacobians)
@@ -182,9 +183,10 @@ def _worth(fit: LineFit) -> Array:
 
 
 def untangled(fit: LineFit) -> LineFit:
-    """Without lines that only hold another off its place, and give way when that one moves.
+    """Backward elimination with refitting: weak lines go if the rest, refined, then fit better.
 
-    The suspects are those below a wide gap in strength or, near rounding, the most dispensable.
+    A weak line may only correct the frequency of a strong one. The lines that are tried are those
+    below a wide gap in variance or, near rounding, the one that explains least.
     """
     order = np.argsort(-fit.lines.variance)
     wide = np.flatnonzero(-np.diff(np.log(fit.lines.variance[order])) >= _WIDE_GAP)
@@ -199,7 +201,7 @@ def untangled(fit: LineFit) -> LineFit:
 
 
 def pruned(fit: LineFit) -> LineFit:
-    """The fit without the lines that earn less than their price."""
+    """The fit without the lines whose gain in evidence is below their Occam factor."""
     while len(fit.lines):
         margin = _worth(fit) / max(fit.factor, _ROUNDING_FACTOR) - CLEAR_GAIN - fit.frequencies
         if margin.min() > 0:

@@ -61,7 +61,8 @@ class PoleFit(Iterate):
 
 @dataclass(frozen=True, eq=False)
 class PoleFinder:
-    """`whiten` makes columns at the `readings` independent, under all else that the model has."""
+    """Finds poles for some `readings`. `whiten` removes the covariance of the model's other
+    terms."""
 
     hull: Hull
     readings: Observations
@@ -88,7 +89,7 @@ class PoleFinder:
         return np.asarray(self.hull.admits(places) & is_near)
 
     def solved(self, poles: Sequence[Pole]) -> PoleFit:
-        """With the best weights at these places."""
+        """The least-squares weights of poles at fixed places."""
         blocks = [pole.kind.poles(self.hull.data.space, pole.place[None]) for pole in poles]
         design = self.read(blocks)
         sizes = np.linalg.norm(design, axis=0) + 1e-300

@@ -17,14 +17,15 @@ _DIRECTIONS, _FLAT, _CLEARANCE = 200, 0.05, 0.03
 
 @dataclass(frozen=True, eq=False)
 class Hull:
-    """In isotropic coordinates, in which the box has the half-width 1."""
+    """The convex hull of the readings, in coordinates where the equation is isotropic and the box
+    has the half-width 1."""
 
     data: Data
     metric: Array
 
     @staticmethod
     def of(data: Data) -> Hull | None:
-        """None unless the field is steady, is measured, and has poles."""
+        """The hull, if the field is steady, is measured, and has known singular solutions."""
         space, system = data.space, data.space.system
         if data.size == data.problem.condition_rows or system.dimension < 2 or space.is_finite:
             return None
@@ -44,7 +45,7 @@ class Hull:
 
     @cached_property
     def axes(self) -> Array:
-        """The principal ones, the thinnest first."""
+        """The principal axes of the readings, the thinnest first."""
         return np.asarray(np.linalg.eigh(np.cov(self.points.T, bias=True))[1].T)
 
     @property
@@ -54,7 +55,7 @@ class Hull:
 
     @cached_property
     def fill_distance(self) -> float:
-        """Nine tenths of the hull lie within this of a reading."""
+        """The distance from a reading within which nine tenths of the hull lie."""
         rng = np.random.default_rng(0)
         starts, ends = rng.choice(self.points, (2, 5 * _DIRECTIONS))
         between = starts + rng.random((len(starts), 1)) * (ends - starts)
@@ -77,17 +78,18 @@ class Hull:
         return np.asarray(np.linalg.solve(self.metric, isotropic.T).T)
 
     def distances(self, places: Array) -> Array:
-        """Of scaled places from the hull; at most that, and negative inside."""
+        """A lower bound on the distance of scaled places from the hull; negative inside."""
         units, limits = self._support
         return np.asarray((places @ self.metric.T @ units.T - limits).max(axis=1))
 
     def mirrored(self, places: Array) -> Array:
-        """In the plane of flat data."""
+        """Places reflected in the plane of flat data."""
         heights = (places @ self.metric.T - self.points.mean(axis=0)) @ self.axes[0]
         return np.asarray(places - 2 * self.scaled(np.outer(heights, self.axes[0])))
 
     def admits(self, places: Array) -> Array:
-        """With their images they lie outside the hull, and in no half-space that is open."""
+        """Whether poles may lie at some places: with their images in the walls, outside the hull
+        and outside any open half-space."""
         images = (places @ own.matrix.T + own.shift for own in self.data.space.images or ())
         allowed = np.ones(len(places), dtype=bool)
         for own in (places, *images):

@@ -25,7 +25,8 @@ _SURE = 2.0
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """In the user's units. The place has NaN for variables along which it extends."""
+    """A learned point source, in the user's units. Its place is NaN in variables along which it
+    extends."""
 
     kind: str
     place: Array
@@ -35,7 +36,8 @@ class Source:
 
 
 def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[Source]:
-    """Where a pole has several weights, as a wave or a dipole has, its strength is their length.
+    """The poles of a fit, with the deviations of their places and strengths. The strength of
+    several weights is their norm.
 
     A pole that may as well be infinitely far away stands for a plane wave or a trend, and is none.
     """
@@ -70,8 +72,8 @@ def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[S
 
 
 def mirror_images(model: Model, data: Data) -> Iterator[tuple[Term, bool]]:
-    """Flat data may not tell a pole from its mirror image. For each: the change if it were that,
-    and whether the readings would stay the same."""
+    """For each pole beside flat data: the change of the field if it were its mirror image, and
+    whether that leaves the readings the same."""
     hull, held = Hull.of(data), data.held
     if hull is None or not hull.is_flat:
         return

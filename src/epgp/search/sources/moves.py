@@ -1,4 +1,4 @@
-"""What poles outside the data propose to the search."""
+"""The moves of poles outside the data: a few learned ones, or a shell of equivalent sources."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _priced(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
 
 
 def _under(hull: Hull, rest: Model, readings: Observations) -> PoleFinder:
-    """The finder of poles that join the `rest` of a model."""
+    """A finder for poles, which whitens by the covariance of the `rest` of a model."""
     ridge = RidgeFit(rest, Design.of(rest.basis, readings)).ridge
     errors = readings.errors(rest.noise)
 
@@ -52,13 +52,13 @@ def _under(hull: Hull, rest: Model, readings: Observations) -> PoleFinder:
 
 
 def _plain(data: Data) -> Model:
-    """An offset, where the field may have one."""
+    """A model of one constant, if constants are solutions."""
     terms = tuple(trends(data.space, 1.0, 0)) or (nothing(data.space),)
     return Model(terms, data.noise or Noise.start(data.held.groups))
 
 
 def _pursued(hull: Hull) -> Model | None:
-    """Poles are added for as long as each pays for itself."""
+    """A model of poles from a greedy pursuit, which adds one while the evidence rises."""
     data, plain = hull.data, _plain(hull.data)
     readings = data.held.sample(_PURSUED_ROWS)
     finder = _under(hull, plain, readings)
@@ -91,7 +91,8 @@ def shell_model(hull: Hull, share: float = 1.0) -> Model | None:
 
 
 def needs_shell(hull: Hull) -> bool:
-    """Waves cover flat data poorly, and open space without a stated source has nothing else."""
+    """Whether to try equivalent sources: plane waves fit flat data poorly, and do not decay in open
+    space."""
     problem = hull.data.problem
     return not (problem.layout or problem.pde.point_sources) and (
         hull.is_flat or hull.data.space.is_open
@@ -99,7 +100,7 @@ def needs_shell(hull: Hull) -> bool:
 
 
 def open_hull(data: Data) -> Hull | None:
-    """The hull, if the field may have sources that were not stated.
+    """The readings' convex hull, if sources that were not stated may lie outside it.
 
     Where the equations hold all the way to infinity, the stated sources are all there are.
     """

@@ -46,7 +46,7 @@ def _shell(hull: Hull, depth: float) -> tuple[Array, Array]:
 
 
 def _faces(hull: Hull, places: Array, face: Array, depth: float) -> Iterator[Spots]:
-    """Sources are seldom spread evenly, so each patch that has readings enough has its own site."""
+    """The poles on each face, in patches that each have a variance of their own."""
     patch = 2 * (_PATCH_READINGS / hull.data.held.size) ** (1 / (len(hull.metric) - 1))
     cells = np.round(places @ hull.metric.T / max(patch, 3 * depth)) * (patch < 0.8)
     for own in (face == number for number in np.unique(face)):
@@ -56,7 +56,7 @@ def _faces(hull: Hull, places: Array, face: Array, depth: float) -> Iterator[Spo
 
 
 def shell_term(hull: Hull, variance: float) -> list[PoleTerm]:
-    """Down to the depth at which the poles become many."""
+    """Shells at depths that halve, for as long as their poles stay few enough."""
     found, spots = list[PoleTerm](), list[Spots]()
     for depth in _DEEPEST / 2 ** np.arange(8):
         spots += _faces(hull, *_shell(hull, depth), depth)
@@ -86,7 +86,7 @@ def crowding(term: PoleTerm, leverages: Array) -> float:
 
 
 def finer_shell(hull: Hull, term: PoleTerm, leverages: Array) -> PoleTerm | None:
-    """Without the faces that are idle, and with a shallower layer on those that are crowded."""
+    """The shell without its idle faces, and with a shallower layer on faces of high leverage."""
     space, frame, needs = hull.data.space, hull.data.space.system.frame, _by_spot(term, leverages)
     finest = min(own.depths[0] for own in term.spots)
 

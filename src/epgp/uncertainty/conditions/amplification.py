@@ -48,7 +48,8 @@ def _slopes(mean: MeanField, probe: Probe) -> float:
 
 
 def hidden_errors(fit: RidgeFit, mean: MeanField, field_error: float) -> Array:
-    """Likewise, the errors that no residual at the rows shows.
+    """For each group, the root mean square of the errors that no residual shows, over their
+    spreads.
 
     These are the rounding of the features' sum, that of their positions and frequencies, and an
     error of the scaled field's known part.
@@ -68,8 +69,8 @@ def hidden_errors(fit: RidgeFit, mean: MeanField, field_error: float) -> Array:
 
 
 def response(fit: RidgeFit, errors: Array, mean: MeanField) -> Miss:
-    """The root mean square change of the mean, if the rows of each group change by independent
-    `errors` over their spreads."""
+    """The root mean square change of the mean when each group's rows get independent `errors`, by
+    Monte Carlo."""
     levels, points = (errors / fit.model.noise.factors)[fit.design.group], mean.sample
     draws = levels[:, None] * np.random.default_rng(0).standard_normal((len(levels), _DRAWS))
     weights = fit.model.scales[:, None] * fit.ridge.explain(draws, 2)[0]
@@ -79,7 +80,7 @@ def response(fit: RidgeFit, errors: Array, mean: MeanField) -> Miss:
 
 
 def corrected_weights(fit: RidgeFit) -> Array:
-    """The weights after a solve for their residuals, under a prior that is too broad to bind.
+    """The weights after one step of iterative refinement, under a prior that is nearly flat.
 
     A solution that grows can be so much larger than the prior allows that a fit rather misses its
     rows. The result may as well be noise between the rows, which only fresh points can tell.
@@ -91,8 +92,8 @@ def corrected_weights(fit: RidgeFit) -> Array:
 
 
 def distance(check: ClosingCheck, other: MeanField) -> Miss:
-    """From the checked mean to another. What the conditions cannot fix may differ by any amount, so
-    constants are left out, and so are unknowns that no condition names, such as a pressure."""
+    """The difference between the checked mean and an `other`. It leaves out what conditions cannot
+    fix: constants, and unknowns that none of them names, such as a pressure."""
     mean, system = check.mean, check.mean.system
     operators = (c.operator for b in check.enclosure.region.boundaries for c in b.constraints)
     is_named = np.zeros(system.unknowns, dtype=bool)
@@ -106,7 +107,7 @@ def distance(check: ClosingCheck, other: MeanField) -> Miss:
 def amplified_warning(
     misses: Sequence[Miss], mean: MeanField, residual: float, accepted: float
 ) -> tuple[str, ...]:
-    """For a large error, if the relative `residual` is too small to be warned of itself."""
+    """A warning if the error is large, although the relative `residual` is accepted."""
     error = max(root_mean_square(miss.sizes) for miss in misses) / max(mean.amplitude, VANISHED)
     if residual >= accepted or error < _NOTABLE * max(accepted, CONVERGED):
         return ()

@@ -37,7 +37,8 @@ def is_determined(fit: RidgeFit, check: ClosingCheck) -> bool:
 def amplified(
     fit: RidgeFit, check: ClosingCheck, coarser: Sequence[ClosingCheck], accepted: float
 ) -> Shortfall | None:
-    """By extrapolation from the `coarser` fits, if any, and else by a solve for the residual.
+    """The error that missed conditions leave in the field: extrapolated from the `coarser` fits if
+    there are any, and otherwise solved for from the residual.
 
     Errors that no refinement changes, such as rounding, are always solved for.
     """

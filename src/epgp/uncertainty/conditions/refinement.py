@@ -19,7 +19,7 @@ _LAG = 10.0
 
 
 def remaining_change(checks: Sequence[ClosingCheck]) -> Shortfall:
-    """Of the last of two or three ever finer fits, by Aitken's extrapolation.
+    """The error of the last of two or three ever finer fits, by Aitken's extrapolation.
 
     If the last change is d, and each is q times the one before, d·q/(1 − q) remains. q is at
     least the ratio of the last two residuals. Constants are left out, since conditions often leave

@@ -1,4 +1,4 @@
-"""Doubt about the prior itself.
+"""Uncertainty about the prior itself: model averaging, and terms that the data cannot rule out.
 
 The best model switches off whatever the readings do not ask for, whether they refute it or cannot
 see it. It gives the mean. The covariance comes from a wider prior, into which three steps put the

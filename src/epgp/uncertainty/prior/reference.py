@@ -1,4 +1,4 @@
-"""A reference prior: solutions that are about as simple and as large as the fitted signal."""
+"""Reserve terms: solutions that the best model lacks, as simple and as large as its signal."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def bands(terms: Sequence[Term], times: Sequence[int]) -> Iterator[Term]:
 
 
 def sources(model: Model, variance: float) -> Iterator[Term]:
-    """Each band of a random source by itself, with that variance."""
+    """Each frequency band of a model's random source, as a term of that variance."""
     for term in model.terms_of(Forcing):
         (block,), shifts = term.basis, np.asarray(term.shifts)
         for members in term.membership.T > 0:
@@ -67,7 +67,8 @@ def sources(model: Model, variance: float) -> Iterator[Term]:
 
 
 def twins(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:
-    """The strongest learned spectrum, with all roots alike, on each chart with the same free axes.
+    """Copies of the strongest learned spectrum with all roots alike, on each chart with its free
+    axes.
 
     Waves that run the other way are as likely as those that happened to be chosen.
     """
@@ -97,13 +98,13 @@ def neighbours(model: Model, data: Data, rng: np.random.Generator) -> Iterator[T
 
 
 def polynomials(data: Data) -> Iterator[Term]:
+    """The polynomial solutions up to degree 2."""
     if (block := data.space.polynomial_solutions(2)).size:
         yield fixed_term("reserve", [block], np.log(data.held.fluctuation))
 
 
 def siblings(model: Model, data: Data) -> Iterator[Term]:
-    """The waves that agree with a strong line along all but the dependent axes, as a wave and its
-    reverse do at one instant."""
+    """For each strong line, the other roots at its free frequencies, such as its reverse wave."""
     space = data.space
     for lines in (term.lines for term in model.terms_of(LineTerm)):
         for line in np.argsort(-lines.variance)[:_STRONGEST_LINES]:
@@ -129,9 +130,12 @@ def _tones(lines: Lines, axis: int) -> Iterator[Array]:
 
 
 def rings(model: Model, data: Data, rng: np.random.Generator) -> Iterator[tuple[Term, bool]]:
-    """For each strong tone at fixed sensors, its waves from every direction, and whether the lines
-    interpolate it. At one frequency m sensors give 2m numbers, and lines that take up half of them
-    rule out nothing else."""
+    """For each strong tone at fixed sensors: its waves from every direction, and whether the lines
+    interpolate it.
+
+    At one frequency m sensors give 2m numbers. Lines with m parameters or more rule out no other
+    direction.
+    """
     space, series = data.space, Series.of(data.held)
     if len(series.axes) != 1:
         return

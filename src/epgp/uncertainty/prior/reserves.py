@@ -1,4 +1,5 @@
-"""How much of some further solutions, or of further noise, the readings leave possible."""
+"""The variance of a reserve term, or of the noise, averaged over its posterior given the
+readings."""
 
 from __future__ import annotations
 
@@ -44,7 +45,7 @@ def scale_prior(power: float, odds: float = 0.0, present: float = 0.0) -> Array:
 def _mean_scale(
     gains: Array, components: Array, sizes: Array, prior: Array, rows: int
 ) -> tuple[float, float]:
-    """The scale α ≤ 1 on a reserve's variance that adds as much doubt as the mean over α does.
+    """The scale α ≤ 1 on a reserve's variance that adds the posterior mean of its added variance.
 
     In its eigendirections, the reserve has the signal-to-noise ratios `gains` λ, and the whitened
     residuals have the `components` b. The evidence is Π (1 + αλ)^−½·exp(½·b²·αλ/(1 + αλ)),
@@ -58,7 +59,7 @@ def _mean_scale(
 
 
 class View:
-    """A model of features alone, read at the data and at `targets` all over the region."""
+    """A ridge fit with its posterior covariance at some `targets` all over the region."""
 
     def __init__(self, fit: RidgeFit, targets: Probe) -> None:
         assert fit.design.data is not None
@@ -79,7 +80,7 @@ class View:
 
     @property
     def variation(self) -> float:
-        """The mean's variance over the region; where readings huddle, it is more than theirs."""
+        """The variance of the posterior mean over the region."""
         mean = (self._at_targets @ self.fit.ridge.solution[0]).reshape(self.targets.readings, -1)
         return float(mean.var(axis=1).mean() * mean.size)
 
@@ -106,13 +107,14 @@ class View:
         return self.data.errors(self.fit.model.noise).whiten(seen)
 
     def like_the_noise(self, term: Term) -> Term:
-        """The term at twice the size at which it alone would leave the residuals: lines that were
-        picked to fit them have hidden a part."""
+        """The term at twice the size at which it alone would explain the residuals. Lines that were
+        picked to fit the data have absorbed a part of it."""
         unexplained = np.sum(self.fit.ridge.whiten(self._seen(term)) ** 2)
         return term.weighted(min(4 * self.data.size / unexplained, 1.0))
 
     def reserve(self, term: Term, prior: Array, is_shared: bool = True) -> Iterator[Term]:
-        """The term at the variance that remains possible: one scale, or one for each direction."""
+        """The term at its posterior-averaged variance: one scale if it `is_shared`, or else one for
+        each eigendirection. Nothing if that is negligible."""
         deviations = np.exp(0.5 * term.log_variances)
         unseen = self._read(term.basis) * deviations
         turn, gains, components, sizes = self._directions(self._seen(term), unseen)
@@ -148,7 +150,8 @@ class View:
         return noise.with_kind_at("learned", np.log(noise.factors**2 + scale * most**2))
 
     def with_offsets(self, noise: Noise) -> Noise:
-        """The noise with its offsets averaged likewise. A few sensors hardly tell their size."""
+        """The noise with the variance of its offsets averaged over its posterior, which is broad
+        for few sensors."""
         channels, error = self.data.channels, noise.error("offset")
         if channels is None or error is None or channels.labels[-1] >= NOISE_ROWS:
             return noise
@@ -166,7 +169,7 @@ class View:
         return replace(noise, shared=(wider, *noise.shared[1:]))
 
     def blind_directions(self, signal: float, large: float) -> Iterator[Term]:
-        """The posterior's principal components, with variances ∝ the squares of their own.
+        """A term along the posterior's principal components, with variances ∝ their eigenvalues².
 
         They fill what the present doubt leaves of BLIND_VARIANCE times the `signal`'s variance,
         unless their own shares of it are well below `large`.

@@ -1,4 +1,4 @@
-"""The average of the priors whose evidence is near the best."""
+"""Bayesian model averaging over the priors whose evidence is near the best."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ _LEAST_CHANCE = 0.02
 
 
 def tempered(log_evidence: Array, rows: int) -> Array:
-    """The log evidence of some alternatives, relative to the best, as far as it is to be trusted.
+    """The log evidence of some alternatives, relative to the best, times a power below 1.
 
-    It has been used once already, to choose a model. The fewer the rows, the more that has bent to
-    them, but only so many nats can be gained by chance.
+    The same data have chosen the model, so their evidence is too sharp, the more so for few rows.
+    The discount is at most CHANCE_NATS.
     """
     behind = log_evidence - log_evidence.max()
     power = settings.EVIDENCE_POWER * rows / (rows + settings.FEW_READINGS)
@@ -33,7 +33,7 @@ def tempered(log_evidence: Array, rows: int) -> Array:
 
 
 def _calibrated(fit: Conditioned) -> Model:
-    """The model, with all variances raised alike if learning stopped at a χ² far above its mean."""
+    """The model with all variances raised alike, if its χ² is far above the number of rows."""
     model, noise = fit.model, fit.model.noise
     if not isinstance(fit, RidgeFit) or not model.family or noise.of_kind("known").any():
         return model
@@ -50,6 +50,7 @@ def contenders(fits: Sequence[Conditioned]) -> list[Conditioned]:
 
 
 def pooled(fits: Sequence[Conditioned]) -> Model:
+    """One model with the terms of all contenders, each weighted by its posterior probability."""
     fits = contenders(fits)
     if len(fits) == 1:
         return _calibrated(fits[0])

@@ -104,7 +104,8 @@ def _reserves(
 def _left_open(
     reference: Sequence[Term], noise: Noise, data: Data, rows: Observations
 ) -> Iterator[Term]:
-    """Conditions are no sample of the field: whatever they leave open is open."""
+    """Terms for the solutions that the conditions do not determine, found under the broad
+    `reference` prior. A prior learned from conditions would have switched them off."""
     signal = data.held.fluctuation
     plain = View.of(Model(tuple(reference), noise), rows, _targets(data))
     if all(are_exponentials(term.basis) for term in reference):
@@ -121,7 +122,7 @@ def _unseen(
     data: Data,
     rng: np.random.Generator,
 ) -> Iterator[Term]:
-    """What the measurements leave possible, beside the `model` that pools the `best` one."""
+    """The reserves that the measurements cannot rule out, beside the averaged `model`."""
     signal = data.held.fluctuation
     for band in sources(best, signal):
         yield from view.reserve(band, scale_prior(settings.RESERVE_POWER))
@@ -152,7 +153,8 @@ def _unseen(
 
 
 def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -> Model:
-    """The model of the first of some `fits`, with the doubt about it."""
+    """The prior for the covariance: the average of some `fits`, with reserves and averaged
+    noise."""
     best, model, measured = fits[0], pooled(fits), data.size - data.problem.condition_rows
     reference = broad_reference(data, best.field, rng) if data.space.charts else ()
     noise, added = model.noise, list[Term]()

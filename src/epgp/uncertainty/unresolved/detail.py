@@ -1,4 +1,4 @@
-"""Detail that a field has and its fit lacks, as a doubt about the field."""
+"""Detail that a field has and its fit lacks, as a variance."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from epgp.compute.features import Probe
 
 @dataclass(frozen=True, eq=False)
 class Detail:
-    """In scaled unknowns, its variance at x is the largest size²·exp(−|fading·(x − point)|²).
-    An entry with a positive gain adds no more than that many times the posterior's own variance.
+    """Unresolved field. In scaled unknowns, its variance at x is the largest size²·exp(−|fading·(x
+    − point)|²). An entry with a positive gain adds at most that many times the posterior's
+    variance.
 
     Its scaled `frequencies` (d,) give that of a derivative. `columns` has the size, in the user's
     units, of the part of each column's errors that is such detail all over the region.
@@ -41,12 +42,12 @@ class Detail:
 
     @property
     def spots(self) -> Array:
-        """The entries at which it is local and known to be missed, the greatest first."""
+        """The indices of the local entries that come from residuals, the largest first."""
         order = np.argsort(-self.sizes)
         return np.asarray(order[self.fading[order].any(axis=1) & (self.gains[order] == 0)])
 
     def variance(self, probe: Probe, posterior: Array) -> Array:
-        """(rows, points), beside the `posterior` variance of the same shape."""
+        """Its variance (rows, points) at a probe, given the `posterior` variance there."""
         units, squares = probe.operator.row_sizes(self.frequencies)[:, None] ** 2, 0 * posterior
         entries = zip(self.points, self.fading, self.sizes, self.gains, strict=True)
         for point, fading, size, gain in entries:

@@ -51,8 +51,8 @@ def _in_windows(
 
 
 def _examined(found: Fit, metric: Array, stream: Stream | None) -> tuple[Readings, ...]:
-    """Of a large table: every reading in some windows, which are drawn by the residuals' squares.
-    Those in memory lie too far apart to be neighbours."""
+    """The readings of a large table in some windows, which are drawn by the squared residuals. The
+    sample in memory is too sparse to have close pairs."""
     held, system = found.data.held, found.data.space.system
     if stream is None or (thinning := stream.count * system.copies / held.size) <= 1:
         return ()
@@ -71,7 +71,7 @@ def _examined(found: Fit, metric: Array, stream: Stream | None) -> tuple[Reading
 
 
 def _observed(found: Fit, readings: Sequence[Readings]) -> tuple[Observations, Array]:
-    """With their residuals."""
+    """Some readings as observations, and their residuals."""
     system, known = found.data.space.system, found.data.space.particular
     data = observe(system, remainders(system, known, readings), found.noise.groups)
     return data, residuals(found.field, data)
@@ -80,7 +80,7 @@ def _observed(found: Fit, readings: Sequence[Readings]) -> tuple[Observations, A
 def _columns(
     readings: Sequence[Readings], data: Observations, misses: Array, found: Fit, metric: Array
 ) -> Iterator[Column]:
-    """One for each measured quantity, and for each part of a complex one."""
+    """A `Column` for each measured quantity, and for each part of a complex one."""
     copies = found.data.space.system.copies
     parts = np.concatenate([np.repeat(np.arange(copies), block.values.size) for block in readings])
     for index in np.flatnonzero(of_kind(data.groups, "learned", "known")):
@@ -114,7 +114,8 @@ def _of_column(column: Column, metric: Array) -> Iterator[Detail]:
 
 
 def _of_events(found: Fit, events: Sequence[Readings]) -> Iterator[Detail]:
-    """The doubt while an event crosses the region, which a stationary prior spreads over all times.
+    """The added variance while an event crosses the region. A stationary prior spreads it over all
+    times.
 
     What the fit misses of the event may be missed anywhere. And if one in m readings see it, the
     posterior's variance then is m times too small, though no error exceeds the event itself.
@@ -143,7 +144,7 @@ def _of_events(found: Fit, events: Sequence[Readings]) -> Iterator[Detail]:
 
 
 def unresolved(found: Fit, events: Sequence[Readings], stream: Stream | None) -> Detail | None:
-    """What the readings show of the field, and the fit lacks. The `events` may be real."""
+    """The detail that the residuals show, or None. `events` are outliers that may be real."""
     problem, parts = found.data.problem, list(_of_events(found, events)) if events else []
     is_noisy = of_kind(found.data.held.groups, "learned", "known")[found.data.held.group]
     # A record's bands take up any pattern, so its residuals have none.
