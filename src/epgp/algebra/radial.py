@@ -59,7 +59,8 @@ def _levels(
 def find_radial_columns(
     matrix: sympy.ImmutableMatrix, symbols: Symbols, axes: tuple[int, ...]
 ) -> tuple[tuple[RadialColumns, ...], tuple[Component, ...]]:
-    """Those of the varieties that are quadrics in the frequencies `axes`, and the other varieties.
+    """The radial columns of the varieties that are quadrics in the frequencies `axes`, and the
+    other varieties.
 
     The imaginary unit is carried as a generic parameter, so that a complex quadric stays one.
     """

@@ -148,6 +148,6 @@ def divides(divisor: Term, term: Term) -> bool:
 
 
 def least_common_multiple(first: Term, second: Term) -> Term:
-    """Of two terms at the same position."""
+    """The least common multiple of two terms at the same position."""
     negated = tuple(map(min, first[2:-1], second[2:-1]))
     return (first[0], -sum(negated), *negated, first[-1])

@@ -86,7 +86,7 @@ class Checks:
         }
 
     def _sensor_names(self, rows: Array) -> list[str]:
-        """Of the sensors of some observations: their labels, or else their places."""
+        """The sensors of some observations, by their labels or else by their places."""
         labels, places = self.fitted.labels, self._places(rows)
         names = {key_of(name): name for name in labels.sensors}
         return [
@@ -114,7 +114,8 @@ class Checks:
         return self.verdicts if self._verdicts[1] else []
 
     def residuals_of(self, readings: Sequence[Readings], is_complete: bool) -> pd.DataFrame:
-        """Of fitted readings and the wild ones. Unless `is_complete`, the field has seen more."""
+        """The leave-one-out table of fitted readings and outliers. Unless `is_complete`, the field
+        has seen more."""
         fit = self.fitted.fullest
         fit = replace(fit, readings=(*readings, *fit.wild))
         data, index = fit.observations(), _index(fit, fit.readings)

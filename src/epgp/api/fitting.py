@@ -65,7 +65,7 @@ def stated_problem(
     wanted: Domain | None = None,
     request: Request | None = None,
 ) -> Problem:
-    """Where `readings` are a sample, the region is still made to hold the `whole`."""
+    """The planned problem. Where `readings` are a sample, its region still holds the `whole`."""
     stated, covered = (stated_box(pde.variables, own) for own in (domain, wanted))
     texts = () if conditions is None else conditions
     region = build_region(pde, texts, stated, places(whole or readings), covered)

@@ -98,7 +98,7 @@ class Chart:
 
     @cached_property
     def _jacobian(self) -> PolynomialMatrix:
-        """Of the generators, with a column for each frequency."""
+        """The Jacobian of the generators, with a column for each frequency."""
         return PolynomialMatrix.stack(self.variety.generators.gradient, axis=1)
 
     def points(self, free: Array) -> Array:

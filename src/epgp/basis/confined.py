@@ -31,7 +31,7 @@ class Support:
         return np.asarray((points - self.centre) / self.scale)
 
     def confined(self, block: Block) -> Confined:
-        """Of a block in the layer's own coordinates."""
+        """A block in the layer's own coordinates, made zero outside the layer."""
         own = block.frequencies, block.coefficients, block.exponents, block.paired
         return Confined(*own, template=block, support=self)
 

@@ -19,7 +19,8 @@ _BY_TERM = ("frequencies", "coefficients", "centres", "rates", "depths")
 def polynomial_product(
     left: tuple[Array, Array], right: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """Of two matrices, each as monomials (M, k) and coefficients (..., M, rows, columns)."""
+    """The product of two matrices, each as monomials (M, k) and coefficients (..., M, rows,
+    columns)."""
     if len(left[0]) == 1:
         return left[0] + right[0], (left[1] + 0j) @ right[1]
     sums = (left[0][:, None] + right[0]).reshape(-1, left[0].shape[1])
@@ -64,7 +65,7 @@ class Poles(Block):
         return replace(self, exponents=exponents, coefficients=terms)
 
     def grouped(self, count: int) -> Poles:
-        """With every `count` nodes in a row summed into one."""
+        """The poles with every `count` nodes in a row summed into one."""
         arrays = {name: getattr(self, name) for name in _BY_TERM}
         return replace(
             self,

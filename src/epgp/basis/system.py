@@ -106,7 +106,7 @@ class System:
 
     @cached_property
     def sources(self) -> tuple[Formula, ...]:
-        """Of each row of `equations`."""
+        """The source of each row of `equations`."""
         return tuple(g.parts[copy] for copy in range(self.copies) for g in self.pde.sources)
 
     @cached_property

@@ -179,7 +179,8 @@ def cholesky(matrix: Array) -> Array | None:
 
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """By divide and conquer or, where that does not converge, by the slower QR iteration."""
+    """The singular value decomposition, by divide and conquer or, where that does not converge, by
+    the slower QR iteration."""
     try:
         return linalg.svd(matrix)
     except linalg.LinAlgError:

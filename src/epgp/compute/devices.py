@@ -82,7 +82,8 @@ class Device:
 
 
 def find_device(name: object) -> Device | None:
-    """None for "cpu", which is NumPy. "torch:cpu" runs the GPU's code on the processor."""
+    """The device of that name; None for "cpu", which is NumPy. "torch:cpu" runs the GPU's code on
+    the processor."""
     if not isinstance(name, str) or name.split(":")[0] not in ("cpu", "cuda", "torch"):
         raise EPGPError(f'The device {name!r:.40} is unknown. Use "cpu", "cuda" or "cuda:1".')
     if name == "cpu":

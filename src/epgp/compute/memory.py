@@ -16,7 +16,8 @@ _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def _limit_files() -> Iterator[Path]:
-    """Those of the process's control group and of each group above it, which all apply."""
+    """The files with the memory limits of the process's control group and of each group above
+    it."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controller, name = line.split(":", 2)
         if controller in _LIMIT_FILES:

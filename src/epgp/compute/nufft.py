@@ -30,7 +30,8 @@ def attainable_accuracy(spans: Array, bandwidths: Array) -> float:
 
 
 def transform_cost(points: Array, reach: Array, others: int, accuracy: float) -> float:
-    """In BLAS operations, between the points and `others` frequencies of at most `reach`."""
+    """The cost in BLAS operations of a transform between the points and `others` frequencies of at
+    most `reach`."""
     spans, width = _spans(points), 2 - np.log10(accuracy)
     varying = spans > 0
     cells = np.prod(2 * (2 * spans * reach / np.pi + 2 * width)[varying])

@@ -177,7 +177,7 @@ class Ridge:
         return np.asarray((projections.T * self._scales).T)
 
     def _cholesky(self, normal: Array | None) -> Array | None:
-        """Of I + TᵀT or of I + T·Tᵀ, unless rounding would spoil it."""
+        """The Cholesky factor of I + TᵀT or of I + T·Tᵀ, unless rounding would spoil it."""
         (rows, size), every = self.shape, slice(None)
         order = size if self.in_weight_space else rows
         if normal is not None:

@@ -52,13 +52,14 @@ class Sums:
         return Sums(factor * self.rows, gram, factor**2 * self.doubt)
 
     def less(self, rows: Array) -> Sums:
-        """Without the part of the Gram matrix that these rows have."""
+        """The sums without these rows' part of the Gram matrix."""
         gram = product(self.rows.T, self.rows) + (0 if self.gram is None else self.gram)
         doubt = self.doubt + GRAM_ROUNDING * np.diagonal(gram)
         return Sums(rows[:0], gram - product(rows.T, rows), doubt)
 
     def factor(self) -> Array:
-        """At most as many rows as columns, with this Gram matrix as far as it is known."""
+        """A matrix with at most as many rows as columns, and with this Gram matrix as far as it is
+        known."""
         rows = self.rows
         if self.gram is not None:
             units = np.sqrt(np.where(np.asarray(self.doubt) > 0, self.doubt, 1.0))

@@ -81,7 +81,7 @@ class Delays:
 
     @cached_property
     def _waves(self) -> Array:
-        """Their scaled frequencies (n, d), in every layer."""
+        """The waves' scaled frequencies (n, d), in every layer."""
         whole, found = self.space.system.frame.scale, [np.zeros((0, self.space.system.dimension))]
         for part in self.space.parts:
             ratio = part.system.frame.scale / whole
@@ -115,7 +115,8 @@ class Delays:
 
 
 def _close_pairs(times: Array, window: float) -> tuple[Array, Array]:
-    """Of sorted times. Where there are too many, the first members are a sample."""
+    """The pairs of sorted `times` within a `window`. If they are too many, the first members are a
+    sample."""
     starts, ends = np.searchsorted(times, times - window), np.searchsorted(times, times + window)
     counts = ends - starts
     counts *= np.arange(len(times)) % (1 + counts.sum() // _MOST_PAIRS) == 0

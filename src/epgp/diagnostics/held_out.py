@@ -189,7 +189,7 @@ def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Arr
 
 
 def shared_errors(field: Field, data: Observations, noise: Noise) -> tuple[Array, Array, Array]:
-    """By rising key: each channel's offset, the deviation of that, and the size of its drift.
+    """Each channel's offset, the deviation of that, and the size of its drift, by rising key.
 
     Offsets that the noise lacks are taken to be about as large as its independent part.
     """

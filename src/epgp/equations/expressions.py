@@ -85,7 +85,7 @@ class Expression:
 
     @property
     def creases(self) -> list[Expression]:
-        """It jumps or has a kink only where one of these is zero."""
+        """Expressions on whose zeros alone this one may jump or have a kink."""
         return [
             total(part.arguments[0], negative(part.arguments[1]))
             if part.kind in ("min", "max")

@@ -42,7 +42,7 @@ class InexactEquation:
 
     @property
     def is_linear(self) -> bool:
-        """In the unknowns."""
+        """Whether it is linear in the unknowns."""
         is_rough = any(
             part.kind in expressions.ROUGH and max(part.symbols) >= self.first
             for part in self.residual.walk()

@@ -56,7 +56,7 @@ def by_coefficient(parameters: Parameters) -> Parameters:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Where all `levels` are at most zero. A value that is learned is its symbol."""
+    """The region where all `levels` are at most zero. A value that is learned is its symbol."""
 
     text: str
     levels: tuple[Formula, ...]
@@ -96,7 +96,7 @@ class Layering:
 
     @staticmethod
     def of(system: ParsedSystem, parameters: Parameters) -> Layering | None:
-        """None if no parameter has layers."""
+        """The layers of some parameters; None if none has any."""
         values: dict[str, dict[str, sympy.Expr]] = {}
         texts: dict[str, str] = {}
         for name, value in parameters.items():

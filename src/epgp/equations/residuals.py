@@ -91,7 +91,7 @@ class ResidualEvaluator(Evaluator):
         return super()._times(left, right, node)
 
     def _partial(self, form: Form, *variables: str) -> Form:
-        """By the chain rule."""
+        """A partial derivative, by the chain rule."""
         for variable in variables:
             source, form = form.source, super()._partial(form, variable)
             for place in readings_in(source) if variable in self._variables else ():

@@ -108,7 +108,7 @@ class Fitted:
 
     @property
     def covariance(self) -> Array:
-        """Of the learned coefficients, about these values."""
+        """The covariance of the learned coefficients, about these values."""
         own = self.coefficients.covariance if self.coefficients else np.zeros((0, 0))
         if self.relaxed is None or not own.size:
             return own

@@ -75,7 +75,8 @@ def _wild(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple
 def merged_sample(
     old: Sequence[Readings], old_count: int, new: Sequence[Readings], new_count: int
 ) -> tuple[Readings, ...]:
-    """Of readings that stand for so many: all while they are few, and then a fair sample."""
+    """Two sets of readings, which stand for so many: all while they are few, and then a fair
+    sample."""
     if (total := old_count + new_count) <= KEPT_READINGS:
         return (*old, *new)
     kept: list[Readings] = []

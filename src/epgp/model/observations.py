@@ -45,7 +45,7 @@ class Observations:
         return np.asarray(self.spread * noise.factors[self.group])
 
     def group_means(self, values: Array) -> Array:
-        """Of a number for each reading, the mean in each noise group; 0 in one that is empty."""
+        """The mean of some `values` in each noise group; 0 in one that is empty."""
         sums, counts = (np.bincount(self.group, own, len(self.groups)) for own in (values, None))
         return np.asarray(sums / np.maximum(counts, 1))
 
@@ -54,7 +54,7 @@ class Observations:
 
     @cached_property
     def points(self) -> Array:
-        """Of each reading."""
+        """The scaled point of each reading."""
         return np.concatenate([np.tile(probe.points, (probe.readings, 1)) for probe in self.probes])
 
     def single(self, row: int) -> Probe:
@@ -111,7 +111,7 @@ class Observations:
         return [nested_sample(len(probe.points), share) for probe in self.probes]
 
     def sampled_rows(self, size: int) -> Array:
-        """Those of `sample`."""
+        """The rows that `sample` takes."""
         starts = np.cumsum([0, *(probe.size for probe in self.probes)])
         return np.concatenate(
             [

@@ -50,7 +50,7 @@ class PoleKind:
         return family.on_copies(self._slopes(space, block) if self.is_dipole else block)
 
     def poles(self, space: Space, places: Array) -> Poles:
-        """At scaled places (n, d)."""
+        """Poles of this kind at scaled places (n, d)."""
         return with_images(self.bare(space, places), space.images or ())
 
     def jacobian(self, space: Space, place: Array, weights: Array) -> Poles:

@@ -170,14 +170,14 @@ class SpectrumTerm(Term):
         return replace(self, basis=(space.waves(chart, space.nearest(chart, self.nodes.z)),))
 
     def with_variance(self, variance: float) -> SpectrumTerm:
-        """With every variance, and its hyperprior, shifted to give this sum."""
+        """The term with every variance, and its hyperprior, shifted to give this sum."""
         change = np.log(variance) - np.log(np.exp(self.log_variances).sum())
         mean, theta = (self.spectrum.shifted(v, change) for v in (self.hyperprior.mean, self.theta))
         return replace(self, hyperprior=replace(self.hyperprior, mean=mean), theta=theta)
 
     def leaning(self, space: Space, lean: Array) -> SpectrumTerm:
-        """With waves that grow across the box, so that the tail of the density is about that at
-        r·(1 − lean·x): the field is rougher on one side."""
+        """The term with waves that grow across the box, for a field that is rougher on one side.
+        The tail of its density is then about that at r·(1 − lean·x)."""
         chart, z = space.charts[self.spectrum.chart], self.nodes.z.copy()
         fall = np.maximum(-self._design[1], 0)
         z.real[:, chart.free] = 0.5 * np.outer(fall, lean[list(chart.free)])
@@ -188,7 +188,8 @@ class SpectrumTerm(Term):
         return replace(self, nodes=nodes, basis=(space.waves(chart, nodes.z),))
 
     def tempered(self, power: float) -> Term:
-        """With the density, over its peak, raised to a `power`. Below 1, the tail is heavier."""
+        """The term with its density, over its peak, raised to a `power`. Below 1, the tail is
+        heavier."""
         density = self.log_variances - np.repeat(np.log(self.nodes.volume), self.width)
         lifted = self.log_variances + (1 - power) * (density.max() - density)
         return fixed_term(self.kind, self.basis, lifted)

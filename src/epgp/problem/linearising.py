@@ -23,7 +23,7 @@ _POINTS = 5
 
 @dataclass(frozen=True, eq=False)
 class NewtonStep:
-    """Towards the `mean` of the last fit, by a share of the way."""
+    """A step of Newton's method on the conditions: a share of the way to the last fit's `mean`."""
 
     mean: FieldReader
     is_wary: bool = True
@@ -79,8 +79,9 @@ def _known_levels(unit: EvenField, region: Region, measured: Sequence[Readings])
 def first_guess(
     pde: PDE, region: Region, measured: Sequence[Readings], values: Array, copies: int
 ) -> EvenField:
-    """At the known levels. Failing those, or where a condition has no slope at them, at the level
-    at which the conditions' terms balance: for radiation, that is a Biot number of 1."""
+    """The field about which conditions are first linearised: even, at the known levels. Failing
+    those, or where a condition has no slope at them, it has the level at which the conditions'
+    terms balance. For radiation that is a Biot number of 1."""
     kind = complex if copies == 2 else float
     unit = EvenField(pde, values, np.ones(len(pde.unknowns), kind), 1 / usable_widths(region.box))
     known = _known_levels(unit, region, measured)

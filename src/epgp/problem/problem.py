@@ -204,7 +204,7 @@ class Problem:
         )
 
     def sample(self, size: int) -> Problem:
-        """With about `size` of the readings."""
+        """The problem with about `size` of its readings."""
         if size >= self.size:
             return self
         return replace(self, readings=sample_readings(self.readings, size / self.size))

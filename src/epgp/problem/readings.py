@@ -89,7 +89,7 @@ class Readings:
         return block if self.weights is None else block.weighted(self.weights)
 
     def weighted(self, weights: Array) -> Readings:
-        """With each reading multiplied, of readings with `mixing`."""
+        """The readings, which must have `mixing`, each multiplied by its weight."""
         assert self.mixing is not None
         mixing = self.mixing * weights[:, None]
         return replace(self, values=self.values * weights, mixing=mixing, weights=weights)

@@ -23,7 +23,7 @@ class Table(Protocol):
 
     @property
     def count(self) -> int:
-        """Of readings."""
+        """The number of readings."""
 
     def tally(self, job: Job[Result]) -> Result:
         """The sum of the job's results on each part."""

@@ -105,7 +105,8 @@ def _round(enclosure: Enclosure, space: Space) -> Surroundings | None:
 def with_poles(
     problem: Problem, around: Around, refinement: int, corners: tuple[Corner, ...], everywhere: bool
 ) -> Problem:
-    """With poles in the hollows or else `everywhere`, and conditions that are graded to match."""
+    """The problem with poles in the hollows or else `everywhere`, and conditions that are graded to
+    match."""
     if not (layout := around.layout(refinement, corners, not everywhere)).spots:
         return problem
     return replace(

@@ -70,7 +70,8 @@ def _meetings(region: Region, skin: Skin) -> Array:
 
 
 def _distinct(region: Region, points: Array, share: float) -> Array:
-    """Without those within this share of the local scale of an earlier one."""
+    """The positions without those that lie within this share of the local scale of an earlier
+    one."""
     units = points / usable_widths(region.box)
     rounding = NUDGE * (grain(region.box) / usable_widths(region.box)).max()
     twins = cdist(units, units) < share * region.details.scales(points) + rounding
@@ -92,7 +93,8 @@ def _jumps(position: Array, edges: list[tuple[Boundary, Array]], size: float) ->
 def _corner(
     region: Region, position: Array, metric: Array, skin: KDTree, gap: float
 ) -> Corner | None:
-    """From a small circle round the position. None for the tip of a slit, which has no outside.
+    """The corner that a small circle round the position shows. None for the tip of a slit, which
+    has no outside.
 
     `gap` is the distance to the next corner.
     """

@@ -85,7 +85,7 @@ def find_outline(
     data: Array,
     is_open: bool,
 ) -> Outline | None:
-    """None unless the pieces cut the box in two, with all of the `data` on one side.
+    """The outline, if the pieces cut the box in two with all of the `data` on one side.
 
     Without data the inside is the part that reaches the open faces of the box if the region
     `is_open`, and otherwise the other one. Of two closed parts it is the larger.

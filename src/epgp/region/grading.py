@@ -29,7 +29,7 @@ class Singularities:
         return np.asarray(np.clip(apart, 1e-16, 1))
 
     def weights(self, positions: Array, order: int = 0) -> Array:
-        """Of errors in a derivative of that order."""
+        """The weights of errors in a derivative of that order."""
         distances = self.distances(positions)
         weights = np.maximum(distances, self.floors) ** self.powers * distances**order
         return np.asarray(weights.min(axis=1, initial=1))

@@ -73,7 +73,7 @@ class Partition:
 
 
 def surfaces_of(layering: Layering, box: Array) -> list[Surface]:
-    """Those that bound a layer. A plane across an axis faces its larger values."""
+    """The surfaces that bound a layer. A plane across an axis faces its larger values."""
     found: list[Surface] = []
     for surface in itertools.chain(*Partition(layering, box).bounds):
         if not any(agreement(surface, other, box) for other in found):
@@ -238,7 +238,7 @@ def _trial_points(region: Region) -> Array:
 
 
 def with_interfaces(region: Region, layering: Layering, jumps: Sequence[Condition]) -> Region:
-    """With a boundary for each condition on each interface."""
+    """The region with a boundary for each condition on each interface."""
     partition, box = Partition(layering, region.box), region.box
     for period in region.periods:
         if any(period.axis in own.axes for layer in partition.fences for own in layer):

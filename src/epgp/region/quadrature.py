@@ -129,8 +129,8 @@ def adaptive_quadrature(
     fences: Sequence[Surface] = (),
     surface: Surface | None = None,
 ) -> Quadrature:
-    """Over the box (2, d), or a `surface` in it, for these `sharp_parts`. Some of the positions may
-    lie outside the fences."""
+    """A rule that resolves these `sharp_parts`, over the box (2, d) or a `surface` in it. Some of
+    its positions may lie outside the fences."""
     rng, widths, margin = np.random.default_rng(0), box[1] - box[0], grain(box)
     cut = [] if surface is None or surface.crossing else surface.axes
     axes = np.isin(np.arange(len(widths)), [*cut, *(a for own in parts for a in own.symbols)])
@@ -173,7 +173,8 @@ def adaptive_quadrature(
 
 
 def source_quadrature(formulas: Sequence[Formula], box: Array, values: Array) -> Quadrature:
-    """Over the whole box. The variables themselves are watched too, so that every one is cut."""
+    """An adaptive rule for some sources, over the whole box. Every variable is cut at least
+    once."""
     parts = sharp_parts([own.expression for own in formulas], box.shape[1], values)
     axes = sorted({axis for own in formulas for axis in own.axes})
     return adaptive_quadrature([*parts, *map(expressions.symbol, axes)], box)

@@ -23,7 +23,8 @@ def _closed_faces(region: Region) -> list[Surface]:
 
 
 def is_within(region: Region, positions: Array) -> Array:
-    """In the region, and within the faces of its box other than the open ones."""
+    """Whether positions lie in the region, and within the faces of its box other than the open
+    ones."""
     in_box = within(_closed_faces(region), positions, region.box)
     return np.asarray(in_box & region.contains(positions))
 
@@ -58,7 +59,8 @@ class Skin:
 
     @staticmethod
     def of(region: Region, count: int) -> Skin:
-        """With about `count` points on each face. Where the box is open, it has none."""
+        """The region's surface, with about `count` points on each face, and none where the box is
+        open."""
         box, widths = region.extent.copy(), usable_widths(region.box)
         is_time = ~region.is_space
         box[:, is_time] = box[:, is_time].mean(axis=0)

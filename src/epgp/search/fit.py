@@ -62,7 +62,7 @@ class Fit:
 
     @property
     def log_evidence(self) -> float:
-        """Of the measurements given the conditions, less the Occam factors of what was learned."""
+        """log p(measurements | conditions), less the Occam factors of what was learned."""
         if not self.problem.is_measured:
             return 0.0
         errors = sum(error.price for error in self.noise.shared)
@@ -85,7 +85,7 @@ class Fit:
 
     @cached_property
     def residuals(self) -> Array:
-        """Of the readings in memory."""
+        """The residuals of the readings in memory."""
         for best in self.fits[:1]:
             if isinstance(best, RidgeFit) and best.design.data is self.data.held:
                 return best.residuals
@@ -97,12 +97,12 @@ class Fit:
         return OutlierTest(space.system, space.particular, self.field, self.noise)
 
     def relative_noise(self) -> Array:
-        """Of each measurement that is not exact, over its column's size."""
+        """The noise of each measurement that is not exact, over its column's size."""
         held, noise = self.data.held, self.noise
         return (held.deviations(noise) / held.scales)[noise.of_kind("learned", "known")[held.group]]
 
     def annotated(self, **changes: Any) -> Self:
-        """With changes that leave the mean the same, and so its check."""
+        """The fit with changes that leave the mean the same, and so keep its check."""
         other = replace(self, **changes)
         vars(other)["check"] = self.check
         return other

@@ -52,7 +52,7 @@ class Iterate(ABC):
     @property
     @abstractmethod
     def objective(self) -> Array | float:
-        """In nats."""
+        """What is minimised, in nats."""
 
     @abstractmethod
     def linearised(self) -> GaussNewton[Self]: ...
@@ -66,7 +66,8 @@ class Iterate(ABC):
 
 
 def levenberg_marquardt(point: Point, steps: int, tolerance: float, damping: float = 1e-3) -> Point:
-    """Up to so many `steps`, until one gains under `tolerance` nats or promises a tenth of it."""
+    """The iterate after up to so many `steps`, until one gains under `tolerance` nats or promises a
+    tenth of it."""
     dampings = np.full(np.shape(point.objective), damping)
     left, model = np.full(dampings.shape, steps), None
     while left.any():

@@ -52,7 +52,7 @@ class Sinusoids(Iterate):
         return float(0.5 * len(self.values) * np.log(self.squares))
 
     def linearised(self) -> GaussNewton[Sinusoids]:
-        """With the amplitudes eliminated (variable projection)."""
+        """The Gauss–Newton model in the frequencies, by variable projection."""
 
         def moved(step: Array) -> Sinusoids:
             step = step.view(complex).reshape(self.z.shape)
@@ -68,7 +68,7 @@ class Sinusoids(Iterate):
         return levenberg_marquardt(replace(self, z=np.vstack([self.z, z])), _STEPS, 0.1)
 
     def extended(self) -> Sinusoids:
-        """With one more line, at the highest peak of the residuals' periodogram."""
+        """The fit with one more line, at the highest peak of the residuals' periodogram."""
         series, options = self.series, []
         for decay in _TRANSIENTS if len(series.axes) == 1 else (0.0,):
             window = np.exp(-decay * (series.along[:, 0] - series.along[:, 0].min()))
@@ -78,7 +78,8 @@ class Sinusoids(Iterate):
         return self._with_line(max(options, key=lambda option: option[0])[1])
 
     def aliases(self) -> Iterator[Sinusoids]:
-        """With one line moved to a peak that is nearly as high, as gaps in a record make them."""
+        """Fits with one line moved to a peak that is nearly as high, as gaps in a record make
+        them."""
         for line, own in enumerate(self.z):
             others = Sinusoids(self.series, self.values, np.delete(self.z, line, axis=0))
             frequencies, heights = self.series.peaks(others._projection[0], _ALIASES)
@@ -88,7 +89,7 @@ class Sinusoids(Iterate):
 
 
 def fit_sinusoids(series: Series, values: Array, most: int) -> Sinusoids:
-    """Up to `most` lines, while each gains more than its numbers cost by Schwarz's rule."""
+    """A fit of up to `most` lines, added while each lowers Schwarz's criterion."""
     start = Sinusoids(series, values, np.zeros((0, len(series.axes)), dtype=complex))
     numbers = 2 * (len(series.axes) + len(series.members))
     price = 0.5 * numbers * np.log(len(values)) + np.log(series.bins[1]).sum()

@@ -51,7 +51,7 @@ class Band:
 
     @staticmethod
     def searching(top: float, dimension: int) -> Band:
-        """Between even in ρ and even in volume, so that no line is far from a node."""
+        """A band between even in ρ and even in volume, so that no line is far from a node."""
         even = Band.even(top, np.ones(dimension))
         volumes = np.diff(np.expm1(even.edges) ** dimension)
         shares = np.sqrt(even.shares * volumes)

@@ -17,7 +17,7 @@ from epgp.solutions.space import Space
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OpenSpace(Space):
-    """Those of the `inner` space that fall towards all `ends`, each an axis and a sign.
+    """The solutions of the `inner` space that decay towards all `ends`, each an axis and a sign.
 
     With `has_packets`, waves that stay bounded count too, since their sums can decay.
     """

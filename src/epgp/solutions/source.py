@@ -41,7 +41,7 @@ class SpreadSource:
         return equations.with_coefficients(equations.coefficients / self.sizes[:, None])
 
     def rank(self, varying: Array) -> int:
-        """Of the symbol, at a typical frequency that is zero where `varying` is."""
+        """The rank of the symbol, at a typical frequency that is zero where `varying` is."""
         z = np.random.default_rng(0).normal(size=(len(varying), 2)) @ [1, 1j] * varying
         rows = self.operator(z) / self.operator.row_sizes(z)[:, None]
         return int(np.linalg.matrix_rank(rows, tol=1e-12))

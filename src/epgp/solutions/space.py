@@ -58,7 +58,7 @@ class Space:
 
     @property
     def images(self) -> tuple[Reflection, ...] | None:
-        """Those that make a pole meet the walls; None if it cannot."""
+        """The mirror images that make a pole meet the walls; None if there are none."""
         return ()
 
     def isolated_solutions(self) -> list[Exponentials]:

@@ -47,7 +47,8 @@ class Census:
 
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """Each has a channel's `key` and noise `group`, and holds its readings from `start` on.
+    """Stretches of channels. Each has a `key` and a noise `group`, and holds the readings from
+    `start` on.
 
     A bin's mean has the channel's offset and drift, and its slope has some drift. What the readings
     have beyond these is taken to be independent. Sums over any parts of a table add.

@@ -37,7 +37,8 @@ class Data:
 
     @staticmethod
     def at(problem: Problem, values: Array, stream: Stream | None = None) -> Data:
-        """In the space of solutions at these values of the learned coefficients."""
+        """A problem's data, in the space of solutions at these values of the learned
+        coefficients."""
         return Data(problem, windowed_space(problem, values), stream)
 
     @cached_property
@@ -106,7 +107,7 @@ class Data:
         return int(np.sqrt(rows * goal_in_memory)) if is_far else goal
 
     def sample(self, rows: int) -> Data:
-        """With only about that many readings, the same as a design on them has."""
+        """The data with only about so many readings: those that a design on that many has."""
         return replace(self, stream=None, groups=self.held.groups, most_rows=rows)
 
     @cached_property

@@ -123,7 +123,7 @@ class FeatureField:
 
     @staticmethod
     def of(basis: Basis, kinds: tuple[str, ...], scales: Array) -> FeatureField:
-        """Before any data."""
+        """The field before any data."""
         no_rows = np.zeros((0, len(scales) + 1)), NOTHING.errors
         return FeatureField(tuple(basis), kinds, scales, 0 * scales, NOTHING, *no_rows)
 
@@ -158,7 +158,8 @@ class FeatureField:
     def given_rows(
         self, design: Array, values: Array, errors: ErrorCovariance, weights: Array | None = None
     ) -> FeatureField:
-        """Likewise for further reduced rows. All that it has seen is reduced with them."""
+        """The field given further rows that are reduced already. What it has seen is reduced with
+        them."""
         rows, earlier = self._rows()
         rows = np.vstack([rows, np.column_stack([design * self.scales, values])])
         errors = earlier + errors

@@ -42,7 +42,8 @@ class KernelFit(Conditioned):
         return KernelField(self._kernel, self.model.basis, self.model.scales, self._seen)
 
     def curvature(self) -> Curvature:
-        """From tr(C⁻¹C'), aᵀC'a and C'a for each derivative C' of the covariance; a = C⁻¹y."""
+        """The curvature from tr(C⁻¹C'), aᵀC'a and C'a, for each derivative C' of the covariance and
+        a = C⁻¹y."""
         model, seen, features = self.model, self._seen, self._features
         weights, upper = solve(self._factor, seen.values), lapack.dpotri(self._factor)[0].T
         precisions, traces, moves = np.diagonal(upper), [], []

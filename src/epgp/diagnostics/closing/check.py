@@ -60,7 +60,8 @@ class ClosingCheck:
 
     @cached_property
     def conditions(self) -> dict[Boundary, Residuals]:
-        """Those that act as data, and any wall that is built in and missed all the same."""
+        """The residuals of the conditions that are rows, and of any built-in wall that is
+        missed."""
         region, soft = self.enclosure.region, self.enclosure.soft
         found = {
             b: self.mean.of_condition(region, b, _FRESH_POINTS if b in soft else _WALL_POINTS)
@@ -105,7 +106,7 @@ class ClosingCheck:
 
     @property
     def source_error(self) -> float:
-        """Of the scaled field, where the source was approximated."""
+        """The error of the scaled field, where the source was approximated."""
         return float(self._source.errors.max()) if self._source else 0.0
 
     def refuse_contradictions(self) -> None:
@@ -154,7 +155,8 @@ class ClosingCheck:
         yield from (peak.miss for peak in self.peaks)
 
     def shortfall(self, accepted: float) -> Shortfall | None:
-        """It complains of a residual of `accepted` or more."""
+        """All that is missed, as a variance, with a complaint for a residual of `accepted` or
+        more."""
         rows, misses = row_shortfall(self.mean, self.readings), tuple(self._misses())
         if not misses:
             return rows

@@ -37,7 +37,8 @@ def _limit(mean: MeanField, shortfall: Shortfall, corner: Corner, floor: float) 
 
 
 def limited(mean: MeanField, grading: Grading, misses: list[Miss]) -> list[Miss]:
-    """With the singular points of their `corners` moved out of the region by those distances."""
+    """The misses with the singular points of their `corners` moved out of the region by those
+    distances."""
     frame, given = mean.system.frame, grading.singularities
     shortfall = Shortfall(tuple(misses), mean.frequencies, ())
     points: Array = given.points.copy()

@@ -116,7 +116,7 @@ class Optimum(Generic[SomeTrial]):
 
 
 def tried(trial: SomeTrial, values: Array) -> SomeTrial | None:
-    """None at values where the walls cannot be built in."""
+    """The fit at other values; None where the walls cannot be built in."""
     with suppress(EquationError):
         return trial.at(values)
     return None

@@ -82,7 +82,8 @@ class _Fits:
         return [np.nan_to_num(chart.points(values + 0j)) for chart in self._open_charts]
 
     def free(self, values: Array) -> Array:
-        """Where only the modes depend on the coefficients, a whole batch is fitted at once."""
+        """The residuals of a whole batch at once, where only the modes depend on the
+        coefficients."""
         size, blocks = self.space.system.dimension, []
         for chart, z in zip(self._open_charts, self.roots(values), strict=True):
             found = chart.solutions(z.reshape(-1, z.shape[2]))
@@ -98,7 +99,7 @@ class _Fits:
         return _projected(self._weighted(np.concatenate(blocks, axis=1)), targets)
 
     def driven(self, values: Array) -> Array:
-        """With any sources and conditions, one row of coefficients at a time."""
+        """The residuals with any sources and conditions, for one row of coefficients at a time."""
         residuals = np.full((len(values), self.data.size), np.inf)
         for row, own in enumerate(values):
             tick()

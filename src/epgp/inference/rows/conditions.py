@@ -37,7 +37,7 @@ class Conditions:
 
     @cached_property
     def _around(self) -> Around | None:
-        """Where poles may lie, if smooth solutions cannot meet the conditions."""
+        """The places where poles may lie, if smooth solutions cannot meet the conditions."""
         problem, enclosure = self._problem, self._problem.enclosure
         if not (enclosure.hollow or (enclosure.region.infinities and enclosure.soft)):
             return None

@@ -53,7 +53,7 @@ class EllipsoidMeasure:
 
     @property
     def lengths(self) -> Array:
-        """Empty: the equation fixes the wavelength."""
+        """No length scales, as the equation fixes the wavelength."""
         return np.zeros(0)
 
     def with_lengths(self, lengths: Array) -> EllipsoidMeasure:

@@ -18,7 +18,8 @@ _USUAL_LENGTH, _SHORTEST, _LONGEST = 0.6, 3e-3, 50.0
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KernelTerm(Term):
-    """It has no features. `theta` holds the logarithms of the lengths, and of the variance."""
+    """A closed-form kernel, with no features. `theta` holds the logarithms of its lengths and its
+    variance."""
 
     shape: Kernel
 

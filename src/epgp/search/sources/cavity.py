@@ -70,7 +70,7 @@ class Cavity:
 
     @staticmethod
     def of(hull: Hull | None) -> Cavity | None:
-        """None unless the sensors lie round one: on a ring, a cap, a helmet, a box or a tube."""
+        """The cavity, if the sensors lie round one: on a ring, a cap, a helmet, a box or a tube."""
         if hull is None or hull.is_flat:
             return None
         count, size = hull.points.shape

@@ -40,7 +40,7 @@ class PoleFit(Iterate):
         return float(0.5 * self.finder.readings.size * np.log(self.squares + 1e-300))
 
     def linearised(self) -> GaussNewton[PoleFit]:
-        """In the places, with the strengths eliminated (variable projection)."""
+        """The Gauss–Newton model in the places, by variable projection."""
         finder, poles, space = self.finder, self.poles, self.finder.hull.data.space
         places, distances = np.array([p.place for p in poles]), [p.distance for p in poles]
 
@@ -155,7 +155,8 @@ class PoleFinder:
         return float(gains.max()), Pole(kind, places[gains.argmax()], np.zeros(0), 0.0)
 
     def extended(self, known: PoleFit) -> PoleFit | None:
-        """With one more pole: a monopole or a dipole, whichever explains more for its weights."""
+        """The fit with one more pole: a monopole or a dipole, whichever explains more for its
+        weights."""
         tick("Looking for sources")
         ways = {pole.kind.radiation for pole in known.poles} or {1, -1}
         options = []

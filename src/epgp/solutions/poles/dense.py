@@ -110,7 +110,8 @@ def _balanced(space: Space, block: Poles, anchor: Array) -> Poles:
 
 
 def dense_poles(space: Space, spots: Spots, courses: Courses, anchor: Array) -> Sequence[Poles]:
-    """In each block, the features are in the order of the spots. `anchor` is any pole's place."""
+    """Blocks of poles at some spots, with their features in that order. `anchor` is any pole's
+    place."""
     if space.images is None:
         return ()
     turned = (replace(f, radiation=f.radiation * spots.radiation) for f in families(space.system))

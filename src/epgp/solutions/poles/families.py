@@ -121,7 +121,7 @@ def with_slopes(block: Poles) -> Poles:
 
 
 def tempered(block: Poles) -> Poles:
-    """With the functions that outgrow a logarithm replaced by their derivatives."""
+    """The poles with the functions that outgrow a logarithm replaced by their derivatives."""
     used = np.abs(block.coefficients).max(axis=(0, 1, 3)) > 0
     degrees = np.where(used, block.exponents.sum(axis=1)[:, None], np.inf).min(axis=0)
     if block.rates.any() or (is_good := degrees >= -2 * block.order).all():
@@ -133,7 +133,7 @@ def tempered(block: Poles) -> Poles:
 
 
 def normalised(block: Poles) -> Poles:
-    """With each function of about size 1 at its depth, in its least singular unknown.
+    """The poles with each function of about size 1 at its depth, in its least singular unknown.
 
     For a source in diffusion, the factor is analytic in κ.
     """
@@ -154,7 +154,8 @@ def normalised(block: Poles) -> Poles:
 
 
 def _metric(quadric: PolynomialMatrix, axes: tuple[int, ...]) -> Array | None:
-    """Its longest row has length 1. None unless the quadric is definite, and one shape in time."""
+    """The map that makes a quadric isotropic, with a longest row of length 1. None unless the
+    quadric is definite, and has one shape at all times."""
     size = quadric.exponents.shape[1]
     z = np.outer([0.7 + 0.2j, -1.3j], np.ones(size))
     forms = np.array([[quadric.gradient[a].gradient[b](z)[:, 0, 0] for a in axes] for b in axes])
@@ -187,7 +188,7 @@ def _family(system: System, exact: RadialColumns, axes: tuple[int, ...]) -> Fami
 
 @lru_cache(maxsize=8)
 def families(system: System, axes: tuple[int, ...] | None = None) -> tuple[Family, ...]:
-    """Those that are radial in the variables `axes`, by default all of space."""
+    """The families of poles that are radial in the variables `axes`, by default all of space."""
     pde = system.pde
     if not (axes := axes or pde.space):
         return ()

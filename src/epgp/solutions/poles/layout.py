@@ -185,7 +185,7 @@ class Surroundings:
         return np.asarray(starts + steps @ np.linalg.pinv(self.metric).T)
 
     def _is_outside(self, positions: Array) -> Array:
-        """With all their images."""
+        """Whether places lie outside the region, with all their images."""
         every = (positions, *self.images(positions))
         return np.asarray(~np.any([is_within(self.region, own) for own in every], axis=0))
 
@@ -236,7 +236,7 @@ class Surroundings:
         return spots, (spacings / scales)[kept]
 
     def _centres(self, rim: _Rim, refinement: int) -> Spots:
-        """Of the largest ball behind each face that has a hollow."""
+        """The centre of the largest ball behind each face that has a hollow."""
         positions, depths, faces = list[Array](), [], []
         for face in np.unique(rim.skin.face[rim.room < _HOLLOW]):
             own = np.flatnonzero(rim.skin.face == face)

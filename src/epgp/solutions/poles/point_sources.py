@@ -23,7 +23,8 @@ _MOST_CANCELLATION = 14.0
 
 
 def by_place(sources: Sequence[PointSource]) -> list[list[PointSource]]:
-    """Those at one place are solved together, since their divergence may cancel only so."""
+    """The sources by their place. Those at one place are solved together, since their divergence
+    may cancel only so."""
     groups: dict[object, list[PointSource]] = {}
     for source in sources:
         groups.setdefault((source.axes, source.place), []).append(source)
@@ -31,7 +32,7 @@ def by_place(sources: Sequence[PointSource]) -> list[list[PointSource]]:
 
 
 def place_of(source: PointSource, values: Array) -> Array:
-    """In the user's units, along the source's own axes."""
+    """A source's place in the user's units, along its own axes."""
     nowhere = np.zeros((1, len(source.strength.variables)))
     return np.array([formula(nowhere, values)[0] for formula in source.place])
 
@@ -67,7 +68,8 @@ class _Site:
         )
 
     def terms(self, source: PointSource, start: Array) -> Iterator[tuple[Array, int, complex]]:
-        """Of its strength, about the scaled point `start`: frequency, power of time, and size."""
+        """The terms of its strength about the scaled point `start`: frequency, power of time, and
+        size."""
         frame, time = self.system.frame, self.families[0].time
         found = source.strength.exponential_terms(
             frame.positions(start), frame.scale, self.system.values

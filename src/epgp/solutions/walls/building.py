@@ -46,7 +46,7 @@ def period_wall(system: System, period: Period) -> Wall:
 
 
 def _cosine(first: Wall | Slab, second: Wall | Slab) -> float:
-    """Of the angle between two normals, in the user's space."""
+    """The cosine of the angle between two normals, in the user's space."""
     one, other = first.normal @ second.dual, second.normal @ first.dual
     return float(np.sign(one) * np.sqrt(abs(one * other)))
 

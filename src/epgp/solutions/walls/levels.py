@@ -89,7 +89,8 @@ class Gap:
         return np.asarray(misses.min(axis=1) < MEETS)
 
     def _newton_step(self, z: Array, misses: Array, skipped: Array | int = 0) -> Array:
-        """To the tip of the cone c·|level − level₀| that a singular value forms round its zero."""
+        """The step to the tip of the cone c·|level − level₀| that a singular value forms round its
+        zero."""
         count = len(_DIFFERENCES)
         near = self._shifted(np.tile(z, (count, 1)), np.repeat(_DIFFERENCES, len(z)))
         around = self._misses(near, np.resize(skipped, len(near))).reshape(count, -1) ** 2
