@@ -80,7 +80,7 @@ def beam_shapes(k, x, order=0):
     return np.stack([np.cos(turned), np.sin(turned), *decays], axis=-1)
 
 
-@pytest.mark.parametrize("ends", combinations_with_replacement(SUPPORTS, 2), ids="-".join)
+@pytest.mark.parametrize("ends", [*combinations_with_replacement(SUPPORTS, 2)], ids="-".join)
 def test_vibrating_beams_have_every_mode(ends):
     def rows(k):
         return [beam_shapes(k, x, order) for x, end in enumerate(ends) for order in SUPPORTS[end]]
@@ -107,7 +107,7 @@ def test_vibrating_beams_have_every_mode(ends):
     assert posterior.predict(test).mean["u"].to_numpy() == pytest.approx(truth(test), abs=1e-6)
 
 
-@pytest.mark.parametrize("ends", combinations_with_replacement(SUPPORTS, 2), ids="-".join)
+@pytest.mark.parametrize("ends", [*combinations_with_replacement(SUPPORTS, 2)], ids="-".join)
 def test_loaded_beams_bend_or_cannot_stand(ends):
     terms = [np.polynomial.Polynomial.basis(power) for power in range(5)]
     rows = np.array(

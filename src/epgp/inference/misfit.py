@@ -153,8 +153,11 @@ def with_misfit(strict: Fit, rng: np.random.Generator) -> Fit:
     """The fit that gives the exact mean, with the `relaxed` one if a random source is needed."""
     if strict.field.series:
         return strict.annotated(relaxed=relaxed_record(strict))
-    if strict.data.problem.enclosure.region.periods or not (variance := _unexplained(strict)):
+    if not (variance := _unexplained(strict)):
         return strict
+    if strict.problem.enclosure.region.periods:
+        remark = "a misfit of the law was not tried, as a random source would not be periodic"
+        return strict.annotated(remarks=(*strict.remarks, remark))
     tick("Testing the law")
     if loose := _relaxed(strict, variance, rng):
         return (_source_as_noise(strict, loose) or strict).annotated(relaxed=followed(loose))
