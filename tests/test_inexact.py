@@ -169,6 +169,38 @@ def test_a_problem_without_a_solution_says_so(monkeypatch):
     assert posterior.predict({"x": 0.5}).std["u"][0] > 0.3
 
 
+@seeded(1)
+def test_a_lagged_pipe_has_layers(seed):
+    k, edge = 10 ** np.random.default_rng(seed).uniform(-1, 1, 2), 1.5
+    pde = PDE("(r*k*T_r)_r = 0", parameters={"k": {f"r < {edge}": k[0], f"r > {edge}": k[1]}})
+    r = np.linspace(1, 2, 12)
+    resistance = np.log(np.minimum(r, edge)) / k[0] + np.log(np.maximum(r / edge, 1)) / k[1]
+    posterior = epgp.fit(pde, conditions=["T = 400 on r = 1", "T = 300 on r = 2"], tolerance=1e-6)
+    truth = 400 - 100 * resistance / resistance[-1]
+    np.testing.assert_allclose(posterior.predict({"r": r}).mean["T"], truth, atol=1e-3)
+
+
+def test_the_flux_between_layers_may_be_nonlinear():
+    """The flux is 1, so k·(T + b·T²/2) rises as x does in each layer."""
+    k, b = {"x < 0.5": 1, "x > 0.5": Unknown()}, {"x < 0.5": 8, "x > 0.5": 0}
+    x = np.linspace(0.02, 0.98, 25)
+    truth = (np.sqrt(1 + 16 * np.minimum(x, 0.5)) - 1) / 8 + np.maximum(x - 0.5, 0) / 2
+    readings = {"x": x, "T": truth + np.random.default_rng(0).normal(0, 2e-3, 25)}
+    pde = PDE("(k*(1 + b*T)*T_x)_x = 0", parameters={"k": k, "b": b})
+    found = epgp.fit(pde, readings, conditions=["T = 0 on x = 0"]).parameters["k[x > 0.5]"]
+    assert abs(found.value - 2) < 4 * found.std < 0.3
+
+
+def test_a_hole_gets_the_poles_of_the_constant_part():
+    pde = PDE("div((1 + u/2)*grad(u)) = 0", variables="x y")
+    rims, r = ["u = 2 on x^2 + y^2 = 0.01", "u = 0 on x^2 + y^2 = 1"], np.linspace(0.11, 0.99, 30)
+    posterior = epgp.fit(pde, conditions=rims, tolerance=3e-3)
+    found = posterior.predict({"x": 0.6 * r, "y": 0.8 * r})
+    errors = np.abs(found.mean["u"] - 2 * np.sqrt(1 - 3 * np.log10(r)) + 2)
+    assert "poles" in posterior.summary()
+    assert (errors < np.minimum(4 * found.std["u"], 0.02)).all()
+
+
 def test_what_needs_exact_solutions_is_refused():
     pde, rows = PDE("u_xx = u^2"), {"x": [0, 1, 2], "u": [1, 0.5, 0.3]}
     with pytest.raises(EPGPError, match="Lines need"):

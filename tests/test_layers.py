@@ -186,7 +186,6 @@ def test_an_open_law_is_asked_for_and_then_taken():
         (ROD, two(1, 5), ["jump(T) = 1 on x = 0.5"], "not on an interface"),
         (ROD, two(1, 5), ["T_x = 1/k on x = 0"], "must multiply an unknown"),
         ("T_t = (k*T_x)_x", {"x < t": 1, "x > t": 2}, [], "moves"),
-        ("(k*T*T_x)_x = 0", two(1, 5), [], "must otherwise be linear"),
     ],
 )
 def test_refusals_name_their_cause(equation, k, more, cause):

@@ -48,7 +48,6 @@ KNOWN_FAILURES = {
     "place": "a sensor's place must be a number",
     "gain": "it is no kind of error",
     "film": "refused, as the wall cannot be built in at a trial value",
-    "layers nonlinear": "refused",
     "hole layers": "slow",
     "hole nonlinear": "slow",
     "hole record": "slow",

@@ -72,15 +72,11 @@ class PDE:
         self._place: int | None = None
         # Texts are read in the first of these, and the second has the matrix.
         self._system = self._layering.system if self._layering else system
-        self._inexact = self._system.inexact_equations()
-        if self._inexact and self._layering:
-            raise EquationError(
-                f"`{next(iter(self._inexact))}` has layers, so it must otherwise be linear with "
-                "constant coefficients. For a pipe or a ball, use the variables x, y and z."
-            )
-        self._take(self._layering.piece(0) if self._layering else system)
+        inexact = self._system.inexact_equations()
+        self._take(self._layering.piece(0) if self._layering else system, inexact)
 
-    def _take(self, system: ParsedSystem) -> None:
+    def _take(self, system: ParsedSystem, inexact: Iterable[str]) -> None:
+        self._inexact = {text: system.in_jets(text) for text in inexact}
         self._matrix, self._sources, self._points = system.matrix_and_sources(self._inexact)
         if self._inexact and (self._points or any(e.residual.has_delta for e in self.inexact)):
             raise EquationError(
@@ -108,9 +104,9 @@ class PDE:
         for place, layer in enumerate(self.layering.layers if self.layering else ()):
             assert self.layering is not None
             found[layer.text] = own = object.__new__(PDE)
-            own._parameters, own._system, own._inexact = self._parameters, self._system, {}
+            own._parameters, own._system = self._parameters, self._system
             own._layering, own._place = self._layering, place
-            own._take(self.layering.piece(place))
+            own._take(self.layering.piece(place), self._inexact)
         return found
 
     def with_exact_rows(self, rows: Sequence[sympy.ImmutableMatrix]) -> "PDE":
@@ -180,7 +176,10 @@ class PDE:
 
     @property
     def inexact(self) -> tuple[InexactEquation, ...]:
-        """The scalar equations that are met only approximately. `matrix` has the others."""
+        """The scalar equations that are met only approximately. `matrix` has the others.
+
+        With layers, they are those of the first.
+        """
         return tuple(own for equations in self._inexact.values() for own in equations)
 
     def in_jets(self) -> list[InexactEquation]:

@@ -174,9 +174,14 @@ def read_levels(system: ParsedSystem, text: str) -> tuple[Formula, ...]:
     return tuple(_Reader(system, text).inequalities(Span(text, 0, len(text))))
 
 
-def relation_of(system: ParsedSystem, form: Form, span: Span) -> Relation:
-    """Of a form with a normal."""
-    return _Reader(system, span.source).relation(form, span)
+def relation_of(
+    system: ParsedSystem, form: Form, reader: ResidualEvaluator, span: Span
+) -> Relation:
+    """Of a form with a normal, which may hold the `reader`'s readings."""
+    own = _Reader(system, span.source)
+    if readings_in(form.source):
+        return own.residual(reader.read(form), reader.rows, span)
+    return own.relation(form, span)
 
 
 def _split(span: Span, pattern: str) -> tuple[list[Span], list[Span]]:
@@ -298,12 +303,7 @@ class _Reader:
             )
         if any(form.known.has_delta for form in forms):
             raise node.span.error("A `delta` belongs in the equations, not in a condition.")
-        relations = tuple(
-            self.residual(reader.read(form), reader.rows, node.span)
-            if readings_in(form.source)
-            else self.relation(form, node.span)
-            for form in forms
-        )
+        relations = tuple(relation_of(self.system, form, reader, node.span) for form in forms)
         return relations, any(
             r.normal_powers.any() or max(r.value.symbols, default=0) >= self.first_normal
             for r in relations

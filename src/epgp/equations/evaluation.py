@@ -104,7 +104,7 @@ class Evaluator:
                 value = self.evaluate(node.operand)
                 return -value if isinstance(value, Form) else tuple(-form for form in value)
             case tree.Reciprocal():
-                return _reciprocal(self.scalar(node.operand, "A divisor"), node.span)
+                return _reciprocal(self._argument(node.operand, "A divisor"), node.span)
             case tree.Sum():
                 return self._sum(node)
             case tree.Product():
@@ -146,6 +146,10 @@ class Evaluator:
             return value
         raise node.span.error(f"{role} must be a scalar, but `{node.span.text}` is a vector.")
 
+    def _argument(self, node: Node, role: str) -> Form:
+        """Of an operation that is not linear."""
+        return self.scalar(node, role)
+
     def _vector(self, node: Node, function: str) -> tuple[Form, ...]:
         value = self.evaluate(node)
         if isinstance(value, Form):
@@ -175,11 +179,11 @@ class Evaluator:
         return tuple(reduce(add, column) for column in zip(*vectors, strict=True))
 
     def _power(self, node: tree.Power) -> Form:
-        raised_to = self.scalar(node.exponent, "An exponent")
+        raised_to = self._argument(node.exponent, "An exponent")
         exponent = raised_to.number
         if exponent is not None and exponent.denominator == 1:
             limits.EXPONENT.check(abs(exponent.numerator))
-        base = self.scalar(node.base, "The base of a power")
+        base = self._argument(node.base, "The base of a power")
         if exponent is None or exponent.denominator != 1 or base.has_source and exponent != 1:
             if base.has_unknown or raised_to.has_unknown:
                 raise _nonlinear(node.span)
@@ -259,7 +263,7 @@ class Evaluator:
 
     def _function(self, node: tree.Call) -> Form:
         function, span = node.function, node.span
-        forms = [self.scalar(item, f"The argument of `{function}`") for item in node.arguments]
+        forms = [self._argument(item, f"The argument of `{function}`") for item in node.arguments]
         if _has_unknown(tuple(forms)):
             raise _nonlinear(span)
         if function in ("min", "max") and len(forms) < 2:
@@ -279,7 +283,7 @@ class Evaluator:
         """A product of one factor for each argument."""
         factors = []
         for argument in node.arguments:
-            form = self.scalar(argument, "The argument of `delta`")
+            form = self._argument(argument, "The argument of `delta`")
             axes = [axis for axis in form.known.symbols if axis < len(self._variables)]
             is_plain = len(axes) == 1 and not form.has_unknown and not form.known.is_complex
             if not is_plain or form.known.has_delta or form.known.derivative(axes[0]).symbols:

@@ -70,8 +70,8 @@ class ResidualEvaluator(Evaluator):
     def _as_reading(self, form: Form) -> Form:
         return self._source(self.read(form)) if form.has_unknown else form
 
-    def scalar(self, node: tree.Node, role: str) -> Form:
-        return self._as_reading(super().scalar(node, role))
+    def _argument(self, node: tree.Node, role: str) -> Form:
+        return self._as_reading(self.scalar(node, role))
 
     def evaluate(self, node: tree.Node) -> Value:
         if not isinstance(node, tree.Product):

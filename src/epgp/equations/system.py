@@ -62,25 +62,25 @@ class ParsedSystem:
     def names(self) -> set[str]:
         return {*self.variables, *self.unknowns, *self.parameters}
 
-    def inexact_equations(self) -> dict[str, list[InexactEquation]]:
-        """By their texts, the equations that the prior cannot hold.
+    def inexact_equations(self) -> list[str]:
+        """The equations that the prior cannot hold.
 
         Beside those, it holds none with a learned parameter either: Gauss–Newton steps need
         features that stay the same while the parameters move.
         """
-        evaluator, found, nodes, general = self._evaluator, {}, self._residuals, self.in_jets
+        evaluator, found, nodes, general = self._evaluator, set(), self._residuals, self.in_jets
         for text, node in nodes.items():
             try:
                 evaluator.evaluate(node)
             except InexactError:
-                found[text] = general(text)
-                if all(own.has_constant_coefficients for own in found[text]):
+                found.add(text)
+                if all(own.has_constant_coefficients for own in general(text)):
                     raise
         learned = set(range(len(self.variables), len(self.variables) + len(self.learned)))
         for text in nodes if found and learned else ():
             if any(learned & own.residual.symbols for own in general(text)):
-                found[text] = general(text)
-        return {text: found[text] for text in nodes if text in found}
+                found.add(text)
+        return [text for text in nodes if text in found]
 
     def renamed(self, names: Iterable[str]) -> tuple[str, ...]:
         """The variables. Where only primes stand for the one variable, it takes the only new name

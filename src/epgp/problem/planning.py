@@ -43,7 +43,9 @@ def _is_complex(pde: PDE, region: Region) -> bool:
     )
     values += tuple(source.expression for own in pde.layers.values() for source in own.sources)
     operators += tuple(own.matrix for own in pde.layers.values())
-    values += tuple(equation.residual for equation in pde.inexact)
+    values += tuple(
+        equation.residual for own in (pde, *pde.layers.values()) for equation in own.inexact
+    )
     return any(own.is_complex for own in values) or any(own.has(sympy.I) for own in operators)
 
 

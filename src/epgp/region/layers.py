@@ -12,8 +12,10 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.equations.conditions import Condition, Inequality
+from epgp.equations.expressions import ZERO
 from epgp.equations.formulas import Formula, describe
 from epgp.equations.layers import SIDE_SYMBOL, Layering
+from epgp.equations.residuals import readings_in
 from epgp.errors import EquationError, LimitError
 from epgp.region.boundaries import Boundary, Constraint, oriented_constraints
 from epgp.region.lattice import lattice
@@ -96,7 +98,7 @@ def _kind(operator: sympy.ImmutableMatrix, frequencies: set[sympy.Symbol]) -> tu
 
 def _plain(constraint: Constraint) -> Constraint:
     """Without a factor of the normal that all its terms share."""
-    if constraint.operator.rows > 1 or not constraint.value.is_zero:
+    if constraint.operator.rows > 1 or constraint.residual or not constraint.value.is_zero:
         return constraint
     operator = constraint.operator.applyfunc(sympy.expand)
     first = next(entry for entry in operator if entry != 0).as_coeff_Mul()[0]
@@ -145,15 +147,19 @@ class _Interface:
         found: dict[object, Constraint] = {}
         for law in sorted(self.layering.continuities, key=lambda own: own.doubt):
             kept = np.flatnonzero(~law.relation.normal_powers[:, flat].any(axis=1)).tolist()
+            if law.relation.is_residual:
+                first = len(system.variables) + len(system.learned)
+                kept = readings_in(law.relation.value.substituted({first + a: ZERO for a in flat}))
             order, unknowns = _kind(law.relation.operator[kept, :], in_space)
             if not kept or any(order == own and unknowns & others for own, others in given):
                 continue
             relation = self.layering.between(law.relation, self.before, self.after)
             condition = Condition(self.text, (relation,), level, (), True)
             own = _plain(*oriented_constraints(condition, self.surface, self.layering.learned))
-            if law.doubt and (own.operator, own.normal_powers.tobytes()) not in found:
+            key = own.operator, own.normal_powers.tobytes(), own.residual
+            if law.doubt and key not in found:
                 raise _open_law(law.doubt, level)
-            found[own.operator, own.normal_powers.tobytes()] = own
+            found[key] = own
         return tuple(found.values())
 
 

@@ -92,8 +92,8 @@ class ClosingCheck:
         for part, system in enclosure.parts(mean.system):
             if not (particular := part.particular(system)).exact:
                 found += source_peaks(mean, system, particular.basis, part.region)
-        for equation in mean.system.pde.inexact:
-            found += equation_peaks(mean, region, equation)
+            for equation in system.pde.inexact:
+                found += equation_peaks(mean, part.region, equation)
         return [own for own in found if own.miss.sizes.max() > ROUNDING]
 
     def _unresolved(self, accepted: float) -> list[Peak]:

@@ -78,7 +78,8 @@ def shot(problem: Problem, iterate: State) -> Readings | None:
     """From the state that the `iterate` has where the conditions are. None unless this is an
     initial value problem, and the integrator gets through it."""
     pde, system, (low, high) = problem.pde, iterate.space.system, problem.box[:, 0]
-    if system.dimension > 1 or pde.learned or np.ptp(problem.positions) or not problem.conditions:
+    is_plain = system.dimension == 1 and not (pde.learned or pde.layering)
+    if not (is_plain and problem.conditions) or np.ptp(problem.positions):
         return None
     start, count = problem.positions[0], len(pde.unknowns)
     order = max(own for equation in pde.in_jets() for _, (own,) in equation.jets)

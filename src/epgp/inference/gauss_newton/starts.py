@@ -98,9 +98,12 @@ def _projected(laws: Sequence[Linearised], values: Array, linear: Array) -> tupl
         return np.inf, values
     norms, found = np.linalg.norm(columns, axis=0), values[linear]
     is_solved = norms > 0
-    if not free.any() and is_solved.any():
-        # Every term has a coefficient, so the first one sets their scale.
-        is_solved[is_solved.argmax()] = False
+    owners = np.tile(np.repeat(range(len(laws)), [len(law.positions) for law in laws]), 2)
+    is_anchored = np.asarray(columns[np.isin(owners, owners[free != 0])].any(axis=0))
+    for own in range(len(laws)):
+        # If every term of an equation has a coefficient, the first one sets their scale.
+        if (named := columns[owners == own].any(axis=0)).any() and not is_anchored[named].any():
+            is_solved[named.argmax()], is_anchored[named] = False, True
     wanted = -free - columns[:, ~is_solved] @ found[~is_solved]
     found[is_solved] = (
         np.linalg.lstsq(columns[:, is_solved] / norms[is_solved], wanted)[0] / norms[is_solved]

@@ -42,10 +42,11 @@ def units_of(laws: Sequence[Linearised]) -> Array:
         # A coefficient may be far smaller than it would have to be to matter.
         for _ in range(4):
             other = values + 1e-3 * size * unit
-            changes = (
-                (law.equation(law.positions, other, law.jets) / law.sizes - law.relative)
-                for law in laws
-            )
+            changes = []
+            for law, moved in ((law, replace(law, values=other)) for law in laws):
+                # A factor of a whole equation changes the size of its terms, but no residual.
+                changes += [moved.residual_of(law.jets) / law.sizes - law.relative]
+                changes += [moved.sizes / law.sizes - 1]
             change = max(np.sqrt(np.mean(np.abs(np.nan_to_num(own)) ** 2)) for own in changes)
             size *= np.clip(1e-3 / (change + 1e-300), 1e-4, 1e4) if change else 1.0
         units.append(size)

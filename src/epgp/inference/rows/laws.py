@@ -53,7 +53,7 @@ _SMOOTHNESS, _VALID = 2.0, 0.01
 _MARCHING_TOLERANCE = 2e-3
 # The operations that a step takes whatever its size.
 _OVERHEAD = 2e9
-_MOST_REPEATS = 8
+_MOST_REPEATS, _WARY_STEPS = 8, 3
 # A loose tolerance would let the prior pull a good start astray.
 _FIRST_TOLERANCE, _GUIDED_TOLERANCE = 0.1, 1e-5
 # Poles are refined once the conditions are missed by this share of the tolerance.
@@ -178,7 +178,8 @@ class Laws:
         constraints = sum(len(boundary.constraints) for boundary in problem.enclosure.soft)
         on_faces = 2 * max(counts) ** (1 - 1 / system.dimension) * constraints
         if self._checks:  # Nonlinear conditions take their Newton steps alongside.
-            problem = replace(problem, about=NewtonStep(self._checks[-1].mean.read))
+            about = NewtonStep(self._checks[-1].mean.read, len(self._checks) < _WARY_STEPS)
+            problem = replace(problem, about=about)
         problem = problem.with_conditions(int(on_faces), iterate.values)
         laws = iterate.linearised(collocations(problem.enclosure, system, counts, 0.5))
         left_out = (
