@@ -201,6 +201,32 @@ def test_a_hole_gets_the_poles_of_the_constant_part():
     assert (errors < np.minimum(4 * found.std["u"], 0.02)).all()
 
 
+def test_a_negligible_term_leaves_the_exact_fit_until_new_rows_make_it_matter(tmp_path):
+    t = np.linspace(0, 30, 61)
+    truth = 1e12 / (1 + (1e12 - 1) * np.exp(-t))
+    rows = pd.DataFrame({"t": t, "y": truth})
+    pde = PDE("y' = r*y - 1e-12*y^2", parameters={"r": Unknown()})
+    early = rows[:10].assign(y=truth[:10] + np.random.default_rng(0).normal(0, 0.1, 10))
+    epgp.fit(pde, early, noise=0.1).save(tmp_path / "growth.epgp")
+    posterior = epgp.load(tmp_path / "growth.epgp")
+    plain = epgp.fit(PDE("y' = r*y", parameters={"r": Unknown()}), early, noise=0.1)
+    assert posterior.pde == pde and "negligible" in posterior.summary()
+    assert posterior.log_evidence == pytest.approx(plain.log_evidence, abs=1e-6)
+    later = posterior.update(rows[40:], noise=1e9)
+    assert "negligible" not in later.summary()
+    assert later.predict({"t": 29.2}).mean["y"][0] == pytest.approx(
+        1e12 / (1 + 1e12 / np.exp(29.2)), rel=0.01
+    )
+
+
+@pytest.mark.parametrize("size", [1e-14, 1e-9])
+def test_a_small_term_is_met_or_covered(size):
+    t = np.linspace(0, 3, 10)
+    pde, truth = PDE(f"y' = -y - {size}*y^2"), 1 / ((1 + size) * np.exp(t) - size)
+    found = epgp.fit(pde, conditions="y = 1 on t = 0", domain={"t": (0, 3)}).predict({"t": t})
+    assert (np.abs(found.mean["y"] - truth) < np.minimum(4 * found.std["y"] + 1e-15, 1e-11)).all()
+
+
 def test_what_needs_exact_solutions_is_refused():
     pde, rows = PDE("u_xx = u^2"), {"x": [0, 1, 2], "u": [1, 0.5, 0.3]}
     with pytest.raises(EPGPError, match="Lines need"):

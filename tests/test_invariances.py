@@ -10,19 +10,11 @@ import epgp
 from benchmarks.invariances import PROBLEMS, RESTATEMENTS, change
 from tests.seeds import seeded
 
-# What does not hold yet, and why.
-KNOWN_FAILURES = {
-    ("rod", "nonlinear term"): "inexact equations have a prior and an evidence of their own",
-    ("string", "nonlinear term"): "inexact equations have a prior and an evidence of their own",
-}
-
 
 @seeded(1)
 @pytest.mark.parametrize("restatement", RESTATEMENTS)
 @pytest.mark.parametrize("problem", PROBLEMS)
-def test_restatement_changes_nothing(problem, restatement, seed, request):
-    if cause := KNOWN_FAILURES.get((problem, restatement)):
-        request.applymarker(pytest.mark.xfail(reason=cause))
+def test_restatement_changes_nothing(problem, restatement, seed):
     found = change(problem, restatement, seed)
     assert not found.faults, found
 

@@ -57,6 +57,8 @@ class PDE:
     (kappa*s_x**2 - s_t,)
     """
 
+    _whole: "PDE | None" = None
+
     def __init__(
         self,
         equations: str | sympy.Basic | Iterable[str | sympy.Basic],
@@ -68,15 +70,18 @@ class PDE:
         self._parameters = read_parameters({} if parameters is None else parameters)
         values = {n: None if isinstance(v, Unknown) else v for n, v in self._parameters.items()}
         system = read_system(equations, variables, unknowns, by_coefficient(values))
-        self._layering = Layering.of(system, values)
+        self._read(system, Layering.of(system, values))
+
+    def _read(self, system: ParsedSystem, layering: Layering | None) -> None:
+        self._layering = layering
         self._place: int | None = None
         # Texts are read in the first of these, and the second has the matrix.
-        self._system = self._layering.system if self._layering else system
-        inexact = self._system.inexact_equations()
-        self._take(self._layering.piece(0) if self._layering else system, inexact)
+        self._system = layering.system if layering else system
+        self._take(layering.piece(0) if layering else system, self._system.inexact_equations())
 
     def _take(self, system: ParsedSystem, inexact: Iterable[str]) -> None:
         self._inexact = {text: system.in_jets(text) for text in inexact}
+        self._neglected = tuple(system.neglected())
         self._matrix, self._sources, self._points = system.matrix_and_sources(self._inexact)
         if self._inexact and (self._points or any(e.residual.has_delta for e in self.inexact)):
             raise EquationError(
@@ -108,6 +113,31 @@ class PDE:
             own._layering, own._place = self._layering, place
             own._take(self.layering.piece(place), self._inexact)
         return found
+
+    def linear_part(self) -> "PDE | None":
+        """Without the terms that are nonlinear or have variable coefficients. None if there are
+        none, if an equation has no others, or if a coefficient is learned from them."""
+        if not self._inexact:
+            return None
+        found, system = object.__new__(PDE), replace(self._system, is_linear_part=True)
+        found._parameters, found._whole = self._parameters, self
+        try:
+            found._read(system, self._layering and replace(self._layering, system=system))
+            left = [own for part in (found, *found.layers.values()) for _, own in part.neglected]
+        except EquationError:
+            return None
+        learned = range(len(self.variables), len(self.variables) + len(self.learned))
+        return None if any(own.residual.symbols & set(learned) for own in left) else found
+
+    @property
+    def neglected(self) -> tuple[tuple[InexactEquation, InexactEquation], ...]:
+        """Of a `linear_part`: each scalar equation that lacks terms, and those terms."""
+        return self._neglected
+
+    @property
+    def whole(self) -> "PDE":
+        """The system of which this is the `linear_part`, or else this one."""
+        return self._whole or self
 
     def with_exact_rows(self, rows: Sequence[sympy.ImmutableMatrix]) -> "PDE":
         """With more `rows` of the matrix in each layer, in place of the inexact equations."""

@@ -240,6 +240,7 @@ def data_recipes():
             PDE("T_zz = 0", parameters={"a": Unknown()}),
             {"T at z=0": error, "T at z=1": 1 - error, "T at z=a": 0.3 + error[::-1]},
         ),
+        "linear-part": lambda: epgp.fit(PDE("y'' + 4*y = 1e-12*y^2"), swing),
         "headless": lambda: epgp.fit(
             spring, np.column_stack([t, 2j * np.cos(2 * t) + error]), header=["t", "2*i*y"]
         ),

@@ -60,7 +60,7 @@ class Posterior:
 
     @property
     def pde(self) -> PDE:
-        return self._fitted.system.pde
+        return self._fitted.system.pde.whole
 
     @property
     def domain(self) -> dict[str, tuple[float, float]]:

@@ -23,8 +23,10 @@ _MOST_NAMED = 12
 
 
 def _equations(fitted: Fitted) -> Iterator[str]:
-    pde = fitted.system.pde
-    yield from (text + ": exact" * bool(pde.inexact) for text in pde.exact_equations)
+    approximate = {text.rsplit(" [", 1)[0] for text, _ in fitted.residuals}
+    approximate |= {text for text, _ in fitted.residuals}
+    for text in fitted.system.pde.exact_equations:
+        yield from [text + ": exact" * bool(approximate)] * (text not in approximate)
     for text, residual in fitted.residuals:
         yield f"{text}: approximate, relative residual {residual:.1e} at fresh points"
 

@@ -60,7 +60,7 @@ def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) ->
     """The prior learned again from all the rows, on a box that holds them."""
     assert old.request is not None
     earlier = (*old.measured, *old.wild)
-    pde, stream = old.system.pde, tables.stream(device).including(earlier)
+    pde, stream = old.system.pde.whole, tables.stream(device).including(earlier)
     every = (*earlier, *tables.intake.readings)
     kept = merged_sample(earlier, count_readings(earlier), tables.kept, tables.count)
     corners = np.vstack([box, *(block.positions for block in every)])
@@ -76,7 +76,7 @@ def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) ->
 def _needs_all_rows(fitted: Fitted) -> bool:
     """Whether new rows move what the fit is nonlinear in, so that it must be solved again."""
     pde = fitted.system.pde
-    if pde.inexact or (fitted.conditions and fitted.region.is_nonlinear):
+    if pde.whole.inexact or (fitted.conditions and fitted.region.is_nonlinear):
         return True
     return bool(pde.learned) and fitted.keeps_every_reading
 

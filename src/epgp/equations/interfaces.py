@@ -15,7 +15,6 @@ from epgp.equations.conditions import Relation, relation_of
 from epgp.equations.evaluation import SIDE, entries
 from epgp.equations.expressions import number, product, total
 from epgp.equations.forms import Form
-from epgp.equations.parser import parse_equation
 from epgp.equations.residuals import ResidualEvaluator, reading, readings_in, with_readings
 from epgp.equations.system import ParsedSystem
 
@@ -105,9 +104,8 @@ class _Distributions(ResidualEvaluator):
 
 def continuities(system: ParsedSystem, layered: Collection[str]) -> Iterator[Continuity]:
     """Of a system whose `layered` parameters are symbolic."""
-    for text in system.equations:
+    for text, node in system.residuals.items():
         reader = _Distributions(system, layered)
-        node = parse_equation(text, system.names, system.variables).residual
         regular, fluxes = zip(*map(reader.split, entries(reader.evaluate(node))), strict=True)
         top = max(map(reader.order, regular)) - 1
         has_flux = any(reader.order(flux) == top for flux in fluxes)

@@ -1,9 +1,10 @@
 """A system of equations, read and checked: its names and its operator matrix."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 
 import sympy
 
@@ -39,6 +40,7 @@ class ParsedSystem:
     variables: tuple[str, ...]
     unknowns: tuple[str, ...]
     parameters: Parameters
+    is_linear_part: bool = False  # whether it leaves out the terms that the prior cannot hold
 
     @property
     def frequencies(self) -> tuple[sympy.Symbol, ...]:
@@ -68,7 +70,7 @@ class ParsedSystem:
         Beside those, it holds none with a learned parameter either: Gauss–Newton steps need
         features that stay the same while the parameters move.
         """
-        evaluator, found, nodes, general = self._evaluator, set(), self._residuals, self.in_jets
+        evaluator, found, nodes, general = self._evaluator, set(), self.residuals, self.in_jets
         for text, node in nodes.items():
             try:
                 evaluator.evaluate(node)
@@ -85,7 +87,7 @@ class ParsedSystem:
     def renamed(self, names: Iterable[str]) -> tuple[str, ...]:
         """The variables. Where only primes stand for the one variable, it takes the only new name
         among some that other text gives it."""
-        given, residuals = set(names), list(self._residuals.values())
+        given, residuals = set(names), list(self.residuals.values())
         is_open = has_only_primes(residuals) and not source_variables(
             residuals, self.names - {DEFAULT_TIME}
         )
@@ -97,15 +99,44 @@ class ParsedSystem:
     def in_jets(self, text: str) -> list[InexactEquation]:
         """One of the equations, in the general form."""
         reader = JetEvaluator(self.variables, self.unknowns, self.parameters)
-        return reader.equations(text, self._residuals[text])
+        return reader.equations(text, self.residuals[text])
 
     @property
     def _evaluator(self) -> Evaluator:
         return Evaluator(self.variables, self.unknowns, self.parameters)
 
     @cached_property
-    def _residuals(self) -> dict[str, tree.Node]:
-        return {t: parse_equation(t, self.names, self.variables).residual for t in self.equations}
+    def residuals(self) -> dict[str, tree.Node]:
+        return {
+            t: self._split(t)[0] if self.is_linear_part else self._parsed(t) for t in self.equations
+        }
+
+    def _parsed(self, text: str) -> tree.Node:
+        return parse_equation(text, self.names, self.variables).residual
+
+    def _is_exact(self, node: tree.Node) -> bool:
+        try:
+            self._evaluator.evaluate(node)
+        except InexactError:
+            return False
+        return True
+
+    def _split(self, text: str) -> list[tree.Sum]:
+        """The terms that are linear with constant coefficients, and the others."""
+        terms = tree.terms(node := self._parsed(text))
+        return [
+            tree.Sum(node.span, tuple(own(self._is_exact, terms))) for own in (filter, filterfalse)
+        ]
+
+    def neglected(self) -> Iterator[tuple[InexactEquation, InexactEquation]]:
+        """For each scalar equation of which a linear part lacks terms: that part, and the terms."""
+        reader = JetEvaluator(self.variables, self.unknowns, self.parameters)
+        for text in self.equations if self.is_linear_part else ():
+            kept, left = (reader.equations(text, own) for own in self._split(text))
+            named = {own.text: own for own in kept}
+            if any(own.text not in named for own in left):
+                raise EquationError(f"`{text}` has no linear part.")
+            yield from ((named[own.text], own) for own in left)
 
     def matrix_and_sources(
         self, left_out: Collection[str]
@@ -114,7 +145,7 @@ class ParsedSystem:
         evaluator = self._evaluator
         rows, sources, points = list[list[sympy.Expr]](), [], list[PointSource]()
         for text in [text for text in self.equations if text not in left_out] or ["0"]:
-            residual = parse_equation(text, self.names, self.variables).residual
+            residual = self.residuals.get(text) or self._parsed(text)
             for form in entries(evaluator.evaluate(residual)):
                 operator, source = form.operator, form.known
                 scale = _denominator(operator)

@@ -138,6 +138,13 @@ def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
     return replace(node, **parts)
 
 
+def terms(node: Node) -> list[Node]:
+    """Those of a sum, each with its sign."""
+    if isinstance(node, Negation):
+        return [Negation(own.span, own) for own in terms(node.operand)]
+    return [own for term in node.terms for own in terms(term)] if isinstance(node, Sum) else [node]
+
+
 def walk(node: Node) -> Iterator[Node]:
     """`node` and everything below it, in reading order."""
     pending = [node]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from epgp.errors import EPGPError
 from epgp.inference.alternatives import ALTERNATIVES
 from epgp.inference.coefficients.record_scan import fit_record
 from epgp.inference.fitted import Fitted
+from epgp.inference.linear_part import linear_part, with_neglected
 from epgp.inference.loop import solve
 from epgp.inference.misfit import distances, with_misfit
 from epgp.inference.result import result
@@ -51,10 +54,7 @@ def _finished(
     return fitted
 
 
-def infer(problem: Problem, request: Request) -> Fitted:
-    rng, stream = np.random.default_rng(request.seed), problem.stream
-    if problem.pde.inexact:
-        problem = replace(problem, stream=None)
+def _best_fit(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
     fit = by_best_solver(problem, request, rng)
     solver = fit_record if fit.field.series else None
 
@@ -64,6 +64,16 @@ def infer(problem: Problem, request: Request) -> Fitted:
     for alternative in ALTERNATIVES:
         fit = alternative(fit, solved)
     _refuse_impossible(fit)
-    if fit.fits and not fit.law_residuals:
-        fit = with_misfit(fit, rng)
-    return _finished(fit, request, stream, rng)
+    return with_misfit(fit, rng) if fit.fits and not fit.law_residuals else fit
+
+
+def infer(problem: Problem, request: Request) -> Fitted:
+    rng, stream = np.random.default_rng(request.seed), problem.stream
+    with suppress(EPGPError):  # What is refused without the inexact terms may be right with them.
+        if part := linear_part(problem, request):
+            fit = _best_fit(part, request, rng)
+            if fitted := with_neglected(_finished(fit, request, stream, rng), fit, request):
+                return fitted
+    if problem.pde.inexact:  # Each step would have to read the stream again.
+        problem = replace(problem, stream=None)
+    return _finished(_best_fit(problem, request, rng), request, stream, rng)

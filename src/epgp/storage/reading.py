@@ -76,6 +76,7 @@ def _system(document: schema.Document) -> System:
         n: learned(v) if isinstance(v, schema.Learned) else _exact(v) for n, v in given.parameters
     }
     pde = PDE(given.text, variables=given.variables, unknowns=given.unknowns, parameters=parameters)
+    pde = (given.is_linear_part and pde.linear_part()) or pde
     centre, widths = (_shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
     frame = Frame(centre, widths, _shaped(scaling.sizes, len(pde.unknowns)))
     values = _shaped(document.coefficients, len(pde.learned))

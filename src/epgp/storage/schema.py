@@ -36,6 +36,7 @@ class Equations(Record):
     variables: list[str]
     unknowns: list[str]
     parameters: list[tuple[str, Exact | Learned]]
+    is_linear_part: bool = False  # whether the field solves them without their inexact terms
 
 
 class Scaling(Record):

@@ -51,7 +51,8 @@ def _equations(pde: PDE) -> schema.Equations:
         (name, learned(value) if isinstance(value, Unknown) else _exact(value))
         for name, value in pde.parameters.items()
     ]
-    return schema.Equations([*pde.equations], [*pde.variables], [*pde.unknowns], parameters)
+    names = [*pde.equations], [*pde.variables], [*pde.unknowns]
+    return schema.Equations(*names, parameters, pde.whole is not pde)
 
 
 def _radial(block: Block) -> schema.Radial | None:
