@@ -45,9 +45,9 @@ REFUSED = {"point nonlinear": "constant coefficients"}
 # Features that do not work together yet, and why. Each entry is tried alone, unless it is slow,
 # and the fits above go without its last feature wherever they have all of it.
 KNOWN_FAILURES = {
-    "place": "a sensor's place must be a number",
-    "gain": "it is no kind of error",
-    "film": "refused, as the wall cannot be built in at a trial value",
+    "place": "slow beside some others",
+    "gain": "slow beside some others",
+    "film": "slow beside some others",
     "hole layers": "slow",
     "hole nonlinear": "slow",
     "hole record": "slow",

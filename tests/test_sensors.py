@@ -53,14 +53,16 @@ def dense(errors):
         np.outer(errors.offsets, errors.offsets)
         + np.outer(errors.drifts, errors.drifts) * correlation
     )
+    shared += np.outer(errors.gains, errors.gains)
     return np.diag(errors.variances) + np.equal.outer(key, key) * shared
 
 
 def random_errors(seed, size=30):
     rng = np.random.default_rng(seed)
-    channels = Channels(rng.integers(4, size=size), rng.random(size).round(1), np.ones(size))
+    channels = Channels(rng.integers(4, size=size), rng.random(size).round(1), *np.ones((2, size)))
     loading = rng.uniform(0.5, 2, size) * (channels.key != 0)
-    sizes = np.outer(10 ** rng.uniform(-2, 1, 2), loading)
+    sizes = np.outer(10 ** rng.uniform(-2, 1, 3), loading)
+    sizes[1] *= rng.normal(size=size)
     return ErrorCovariance(rng.uniform(0.1, 1, size), channels, *sizes, np.full(size, rng.random()))
 
 
@@ -72,7 +74,7 @@ def test_the_whitener_agrees_with_dense_algebra(seed):
     np.testing.assert_allclose(white.T @ white, inverse, atol=1e-9)
     np.testing.assert_allclose(errors.whiten(identity.copy(), transposed=True), white.T, atol=1e-9)
     np.testing.assert_allclose(errors.precisions, np.diagonal(inverse), atol=1e-9)
-    shared = errors.offset_product(identity) + errors.drift_product(identity)
+    shared = sum(errors.product(kind, identity) for kind in ("offset", "gain", "drift"))
     np.testing.assert_allclose(shared + np.diag(errors.variances), matrix, atol=1e-9)
     assert errors.excess + np.log(errors.variances).sum() == pytest.approx(
         np.linalg.slogdet(matrix)[1]
@@ -82,7 +84,7 @@ def test_the_whitener_agrees_with_dense_algebra(seed):
 @seeded(3)
 def test_merging_rows_loses_nothing_under_offsets(seed):
     errors = random_errors(seed)
-    errors = replace(errors, drifts=0 * errors.drifts)
+    errors = replace(errors, gains=0 * errors.gains, drifts=0 * errors.drifts)
     rows = np.random.default_rng(seed).normal(size=(len(errors.variances), 3))
     merged, fewer = errors.coarsened(rows)
     assert len(fewer.channels.chain) < 0.7 * len(errors.channels.chain)
@@ -132,7 +134,7 @@ def test_clean_sensors_get_no_errors_and_a_list_fixes_them():
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"errors": ["bias"]}, "offset, drift, wild"), ({"sensors": "probe"}, "t, x, u, name")],
+    [({"errors": ["bias"]}, "gain, drift, wild"), ({"sensors": "probe"}, "t, x, u, name")],
 )
 def test_wrong_options_are_refused(options, words):
     with pytest.raises(epgp.EPGPError, match=words):

@@ -241,6 +241,12 @@ def data_recipes():
             {"T at z=0": error, "T at z=1": 1 - error, "T at z=a": 0.3 + error[::-1]},
         ),
         "linear-part": lambda: epgp.fit(PDE("y'' + 4*y = 1e-12*y^2"), swing),
+        "gains": lambda: epgp.fit(
+            spring,
+            [{"t": t, "y": g * np.cos(2 * t) + error, "probe": g} for g in (0.95, 1.05)],
+            sensors="probe",
+            errors=["gain"],
+        ),
         "headless": lambda: epgp.fit(
             spring, np.column_stack([t, 2j * np.cos(2 * t) + error]), header=["t", "2*i*y"]
         ),

@@ -12,7 +12,14 @@ import pandas as pd
 
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
-from epgp.diagnostics.held_out import HeldOut, leave_one_out, residuals, shared_errors, wild_limit
+from epgp.diagnostics.held_out import (
+    HeldOut,
+    leave_one_out,
+    residuals,
+    sensor_gains,
+    shared_errors,
+    wild_limit,
+)
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.inference.verdicts import Diagnosis
@@ -159,6 +166,7 @@ class Checks:
             )
         with one_thread_pool():
             offsets, deviations, drifts = shared_errors(fit.spread, data, fit.noise)
+            gains = sensor_gains(fit.spread, data, fit.noise) if fit.noise.error("gain") else ()
         chain, labels = data.channels.chain, data.channels.labels
         starts = np.isinf(data.channels.steps)
         first = chain[starts]
@@ -184,6 +192,7 @@ class Checks:
             "readings": counts[own],
             "offset": _complex(offsets[order], index)[0],
             "offset_std": _complex(deviations[order], index)[1],
+            **{name: v[own] for name, v in zip(("gain", "gain_std"), gains, strict=False)},
             "drift": _complex(drifts[order], index)[1],
             "wild": list(map(len, wild_rows)),
             "wild_rows": wild_rows,

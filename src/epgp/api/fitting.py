@@ -141,7 +141,7 @@ def fit(
         sensors: The column that tells each row's instrument or track. Without it, rows at one place
             in space are one sensor, and so are runs of rows that move in small steps.
         errors: Which errors the sensors have beside the noise: "auto" keeps those of "offset",
-            "drift" and "wild" that the evidence asks for, and a list fixes them.
+            "gain", "drift" and "wild" that the evidence asks for, and a list fixes them.
         exact: Where the data show that the law is only nearly true, whether the mean and the
             samples still solve it. The deviations include the misfit either way.
         tolerance: The relative residual to which conditions must hold. By default they are refined

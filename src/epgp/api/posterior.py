@@ -110,7 +110,7 @@ class Posterior:
             f"Predicting {len(names)} quantities at {count} points",
             "Ask for fewer at a time, or use `predict_grid` with lazy=True.",
         )
-        offsets, drifts = map(fit.shared_errors, SHARED_KINDS)
+        offsets, gains, drifts = map(fit.shared_errors, SHARED_KINDS)
         # The deviation of the field already has the part of the errors that is unresolved detail.
         detail, errors = dict(fit.detail.columns if fit.detail else ()), {}
         for name, noise in self.noise.items():
@@ -119,7 +119,8 @@ class Posterior:
                 total**2 - min(abs(detail.get(name, 0)), total) ** 2
             )
         quantities = list(map(process.quantity, names))
-        return Reader(self._fitted, quantities, errors, self._device, columns or {})
+        factors = [gains.get(name, max(gains.values())) for name in names] if gains else []
+        return Reader(self._fitted, quantities, errors, self._device, columns or {}, factors)
 
     def predict(self, points: Any, quantities: Quantities = None) -> Prediction[pd.DataFrame]:
         """Mean and deviation at the rows of a table, with a column for each quantity.

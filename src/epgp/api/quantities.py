@@ -31,7 +31,7 @@ class Prediction(Generic[Table]):
     """The posterior mean of some quantities, and their standard deviation.
 
     `std` is the doubt about the true field, with any misfit of the law. It costs more than the
-    mean, and is computed when first read. `reading_std` adds the noise, the offset and the drift
+    mean, and is computed when first read. `reading_std` adds the noise and the other errors
     of a new sensor: compare held-out readings with that. For a complex field each is √E|error|².
     """
 
@@ -86,6 +86,7 @@ class Reader:
     errors: Mapping[sympy.ImmutableMatrix | str, float]
     device: Device | None
     columns: Mapping[str, Array] = field(default_factory=dict)
+    gains: Sequence[float] = ()  # for each quantity, the deviation of a new sensor's gain
 
     def _known(self, points: Array, tile: slice) -> dict[str, Any]:
         """A column with one entry holds for every point."""
@@ -202,4 +203,5 @@ class Reader:
             total = np.sqrt(self.fitted.system.copies) * np.array(errors)
             return np.asarray(np.hypot(self._predictor.deviation(where), total))
 
-        return self._read(linear, places, 1, True)
+        found = self._read(linear, places, 1, True)
+        return np.hypot(found, np.abs(self.mean(places).T * self.gains).T) if self.gains else found

@@ -60,9 +60,10 @@ def _units(fitted: Fitted) -> Iterator[str]:
 
 
 def _shared_errors(fitted: Fitted) -> Iterator[str]:
-    for kind, words in zip(SHARED_KINDS, ("offsets", "a drift"), strict=True):
+    texts = "offsets of about {:.2g}", "gains of 1 ± {:.2g}", "a drift of about {:.2g}"
+    for kind, text in zip(SHARED_KINDS, texts, strict=True):
         for name, size in fitted.shared_errors(kind).items():
-            yield f"{name}: {words} of about {size:.2g} (learned)"
+            yield f"{name}: {text.format(size)} (learned)"
 
 
 def _sources(fitted: Fitted) -> Iterator[str]:

@@ -78,6 +78,8 @@ def _needs_all_rows(fitted: Fitted) -> bool:
     pde = fitted.system.pde
     if pde.whole.inexact or (fitted.conditions and fitted.region.is_nonlinear):
         return True
+    if fitted.fullest.noise.error("gain") or fitted.noise.error("gain"):
+        return True
     return bool(pde.learned) and fitted.keeps_every_reading
 
 

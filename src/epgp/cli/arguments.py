@@ -105,7 +105,7 @@ Errors = Annotated[
     str,
     Option(
         metavar="KINDS",
-        help='The sensors\' errors: auto, none, or any of "offset, drift, wild".',
+        help='The sensors\' errors: auto, none, or any of "offset, gain, drift, wild".',
     ),
 ]
 Exact = Annotated[

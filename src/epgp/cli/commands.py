@@ -209,7 +209,7 @@ def sources(model: given_as.Model, output: given_as.Output = None) -> None:
 
 @app.command()
 def sensors(model: given_as.Model, output: given_as.Output = None) -> None:
-    """List the offset, the drift and the wild rows of each sensor of a saved model."""
+    """List the offset, the gain, the drift and the wild rows of each sensor of a saved model."""
 
     def listed(rows: list[int]) -> str:
         return " ".join(str(row + 1) for row in rows)

@@ -128,6 +128,11 @@ def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array
     return residual, np.sqrt(np.abs(variance))
 
 
+def leave_one_out_residuals(field: Field, data: Observations, noise: Noise) -> Array:
+    precision = _precision(field, Seen.of(data, noise))
+    return _held_out(precision, data.values, np.zeros(data.size, dtype=bool))[0]
+
+
 def _wildness(held: HeldOut, data: Observations, noise: Noise) -> Array:
     """Each score over the outlier threshold, discounted where the neighbours have large scores
     too."""
@@ -208,9 +213,21 @@ def shared_errors(field: Field, data: Observations, noise: Noise) -> tuple[Array
         np.c_[data.values, members]
     )
     left = np.maximum(1 - np.einsum("nc,nc->c", members, duals[:, 1:]), 0)
-    drifts = np.bincount(labels, errors.drift_product(duals[:, :1])[chain, 0] ** 2)
+    drifts = np.bincount(labels, errors.product("drift", duals[:, :1])[chain, 0] ** 2)
     return (
         sizes * (duals[:, 0] @ members),
         sizes * np.sqrt(left),
         np.sqrt(drifts / np.bincount(labels)),
     )
+
+
+def sensor_gains(field: Field, data: Observations, noise: Noise) -> tuple[Array, Array]:
+    """Each channel's gain and the deviation of that, by rising key."""
+    errors = data.errors(noise)
+    channels, chain = errors.channels, errors.channels.chain
+    members, sizes = np.zeros((data.size, channels.labels[-1] + 1)), noise.sizes("gain")
+    members[chain, channels.labels] = errors.gains[chain]
+    duals = _precision(field, Seen.of(data, noise))[1](np.c_[data.values, members])
+    left = np.maximum(1 - np.einsum("nc,nc->c", members, duals[:, 1:]), 0)
+    sizes = sizes[data.group[chain[np.isinf(channels.steps)]]]
+    return 1 + sizes * (duals[:, 0] @ members), sizes * np.sqrt(left)

@@ -13,13 +13,14 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.system import System
 from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.diagnostics.held_out import residuals
 from epgp.equations.numbers import as_number
 from epgp.labels import NO_LABELS, Labels
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedKind
 from epgp.model.observations import Observations
 from epgp.pde import Unknown
 from epgp.problem.estimates import Coefficients, Estimate
-from epgp.problem.readings import Readings, count_readings, observe, remainders, without
+from epgp.problem.readings import Readings, count_readings, levelled, observe, remainders, without
 from epgp.problem.request import Request
 from epgp.region import Region, build_region
 from epgp.region.surfaces import Surface
@@ -102,9 +103,13 @@ class Fitted:
         return self.region.fences
 
     def observations(self) -> Observations:
-        return observe(
-            self.system, remainders(self.system, self.particular, self.readings), self.noise.groups
-        )
+        """Of the readings less the known part. Gains multiply the mean."""
+        left = remainders(self.system, self.particular, self.readings)
+        data = observe(self.system, left, self.noise.groups)
+        if not self.noise.error("gain"):
+            return data
+        readings = levelled(self.readings, residuals(self.field, data), self.system.copies)
+        return replace(data, channels=observe(self.system, readings, data.groups).channels)
 
     @property
     def covariance(self) -> Array:
@@ -143,6 +148,10 @@ class Fitted:
         }
 
     def shared_errors(self, kind: SharedKind) -> dict[str, float]:
-        """The deviation of each column's offsets or drift, if it has any, in the user's units."""
+        """The deviation of each column's offsets or drift in the user's units, or of its gains."""
         pairs = zip(self.noise.groups, self.noise.sizes(kind), strict=True)
-        return {g.name: g.scale * float(size) for g, size in pairs if size > 10 * NOISE_FLOOR}
+        return {
+            g.name: float(size) * (1 if kind == "gain" else g.scale)
+            for g, size in pairs
+            if size > 10 * NOISE_FLOOR
+        }

@@ -49,6 +49,7 @@ def _finished(
         fitted = replace(result(fit, request, rng), misfit=fitted.misfit, relaxed=fitted)
     if stream and not fit.data.stream and fitted.count < stream.count:
         reason = ", as the sensors' drift leaves the rest nothing to add" * (not fitted.residuals)
+        reason = ", as gains are learned in memory" if fit.problem.errors.has_levels else reason
         note = f"it uses a sample of {fitted.count} of the readings{reason}"
         fitted = replace(fitted, notes=(*fitted.notes, note))
     return fitted

@@ -15,6 +15,7 @@ import numpy as np
 from epgp.inference.coefficients.learning import followed, learn_coefficients
 from epgp.inference.passes import History, Pass, Rows
 from epgp.inference.rows.conditions import Conditions
+from epgp.inference.rows.gains import Gains
 from epgp.inference.rows.laws import Laws
 from epgp.inference.rows.measurements import Measurements
 from epgp.inference.rows.tangents import Tangents
@@ -74,6 +75,7 @@ def solve(
     kinds: list[Rows] = [laws, measurements] if laws else [measurements]
     if not (laws or solver):
         kinds[:0] = Tangents(), Conditions(problem, request, rng)
+    kinds.append(Gains())
     history = History(measurements.without_suspects())
     while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):
         step = laws.restarted(step.problem, history) if laws and not step.model else step

@@ -78,7 +78,9 @@ def doubts_shared_errors(found: Fit) -> bool:
     noise = found.noise
     if found.data.problem.errors.stated or not noise.shared or not found.data.held.has_series:
         return False
-    shared = sum(noise.sizes(kind) ** 2 for kind in SHARED_KINDS)
+    if noise.error("gain") and not noise.error("drift"):
+        return False
+    shared = sum(noise.sizes(kind) ** 2 for kind in SHARED_KINDS if kind != "gain")
     blunt = replace(noise, theta=np.log(noise.factors**2 + shared))
     measured = _measured(found, _ROWS)
     ours, theirs = (HeldOutSensors.of(found, own, measured) for own in (noise, blunt))

@@ -6,33 +6,43 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtrc
 
 from epgp.arrays import Array
 
 _SHORTEST_SERIES = 5
 
 
+def surprise(labels: Array, pattern: Array, residuals: Array) -> float:
+    """The negative log p-value of a χ² test that whitened residuals lack each label's pattern."""
+    squares = np.bincount(labels, pattern * residuals) ** 2
+    chance = chdtrc(len(squares), np.sum(squares / (np.bincount(labels, pattern**2) + 1e-300)))
+    return float(-np.log(chance)) if chance else 1e6
+
+
 @dataclass(frozen=True, eq=False)
 class Channels:
     """For each reading: its channel's `key` (0 for none), and its time or place in the `order`.
 
-    An error of one scale of its noise group moves the reading by `loading` times its spread.
+    An error of one scale of its noise group moves the reading by `loading` times its spread. A gain
+    multiplies its `levels`: the readings as a fit expects them, over their spreads, or else 0.
     """
 
     key: Array
     order: Array
     loading: Array
+    levels: Array
 
     @staticmethod
     def none(count: int) -> Channels:
-        return Channels(np.zeros(count, dtype=np.int64), np.zeros(count), np.zeros(count))
+        return Channels(np.zeros(count, dtype=np.int64), *np.zeros((3, count)))
 
     def take(self, rows: Array) -> Channels:
-        return Channels(self.key[rows], self.order[rows], self.loading[rows])
+        return Channels(self.key[rows], self.order[rows], self.loading[rows], self.levels[rows])
 
     def __add__(self, later: Channels) -> Channels:
-        order, loading = np.hstack([(own.order, own.loading) for own in (self, later)])
-        return Channels(np.append(self.key, later.key), order, loading)
+        rest = np.hstack([(own.order, own.loading, own.levels) for own in (self, later)])
+        return Channels(np.append(self.key, later.key), *rest)
 
     @cached_property
     def chain(self) -> Array:

@@ -1,4 +1,4 @@
-"""The covariance of readings' errors: an independent part, and each channel's offset and drift."""
+"""The covariance of readings' errors: an independent part, and each channel's shared ones."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ def _solve_bidiagonal(below: Array, columns: Array, transposed: bool = False) ->
 
 @dataclass(frozen=True, eq=False)
 class ErrorCovariance:
-    """N = V + a·aᵀ + K within each channel, and V elsewhere. V is the diagonal of `variances`.
+    """N = V + a·aᵀ + g·gᵀ + K within each channel, and V elsewhere, for the `variances` V.
 
-    a are the deviations of the `offsets`. The drift is an Ornstein-Uhlenbeck process, with
+    a and g are what one deviation of the `offsets` and of the `gains` adds to each reading.
+    The drift is an Ornstein-Uhlenbeck process, with
     Kᵢⱼ = bᵢ·bⱼ·exp(−|tᵢ − tⱼ|/τ) for its deviations b, the `drifts`, and its `times` τ. A
     bidiagonal B turns it into independent shocks, so B·(V + K)·Bᵀ is tridiagonal, and all the work
     is linear in the readings.
@@ -32,13 +33,14 @@ class ErrorCovariance:
     variances: Array
     channels: Channels
     offsets: Array
+    gains: Array
     drifts: Array
     times: Array
 
     @staticmethod
     def independent(variances: Array) -> ErrorCovariance:
         zeros = np.zeros(len(variances))
-        return ErrorCovariance(variances, Channels.none(len(zeros)), zeros, zeros, zeros + 1)
+        return ErrorCovariance(variances, Channels.none(len(zeros)), zeros, zeros, zeros, zeros + 1)
 
     @property
     def is_independent(self) -> bool:
@@ -46,19 +48,19 @@ class ErrorCovariance:
 
     @property
     def diagonal(self) -> Array:
-        return np.asarray(self.variances + self.offsets**2 + self.drifts**2)
+        return np.asarray(self.variances + self.offsets**2 + self.gains**2 + self.drifts**2)
 
     def scaled(self, factors: Array | float) -> ErrorCovariance:
-        offsets, drifts = self.offsets * factors, self.drifts * factors
-        return replace(self, variances=self.variances * factors**2, offsets=offsets, drifts=drifts)
+        sizes = self.offsets * factors, self.gains * factors, self.drifts * factors
+        return ErrorCovariance(self.variances * factors**2, self.channels, *sizes, self.times)
 
     def take(self, rows: Array) -> ErrorCovariance:
-        shared = (self.offsets[rows], self.drifts[rows], self.times[rows])
+        shared = (self.offsets[rows], self.gains[rows], self.drifts[rows], self.times[rows])
         return ErrorCovariance(self.variances[rows], self.channels.take(rows), *shared)
 
     def __add__(self, later: ErrorCovariance) -> ErrorCovariance:
         """Of these readings and then the later ones, which may continue their channels."""
-        both = [(own.variances, own.offsets, own.drifts, own.times) for own in (self, later)]
+        both = [(e.variances, e.offsets, e.gains, e.drifts, e.times) for e in (self, later)]
         variances, *shared = np.hstack(both)
         return ErrorCovariance(variances, self.channels + later.channels, *shared)
 
@@ -107,15 +109,18 @@ class ErrorCovariance:
         return sparse.csr_array((chained, (self.channels.labels, np.arange(len(chained)))))
 
     @cached_property
-    def _offsets(self) -> tuple[Array, Array]:
-        """The offsets' innovations u, and each channel's uᵀu."""
-        white = self._innovations(self.offsets[self.channels.chain, None])[:, 0]
-        return white, np.bincount(self.channels.labels, white**2)
+    def _patterns(self) -> list[tuple[Array, Array]]:
+        """Those of the offsets and then of the gains, each whitened for all that comes before it:
+        u, and each channel's uᵀu."""
+        found: list[tuple[Array, Array]] = []
+        for sizes in (own for own in (self.offsets, self.gains) if own.any()):
+            white = self._without(found, self._innovations(sizes[self.channels.chain, None]))[:, 0]
+            found.append((white, np.bincount(self.channels.labels, white**2)))
+        return found
 
-    def _without_offsets(self, chained: Array) -> Array:
-        """(I + u·uᵀ)^−½ in each channel."""
-        white, squares = self._offsets
-        if squares.any():
+    def _without(self, patterns: list[tuple[Array, Array]], chained: Array) -> Array:
+        """(I + u·uᵀ)^−½ in each channel, for each pattern in turn."""
+        for white, squares in patterns:
             rows, root = self._by_channel(white), np.sqrt(1 + squares)
             chained -= rows.T @ ((rows @ chained) / (root * (1 + root))[:, None])
         return chained
@@ -129,9 +134,12 @@ class ErrorCovariance:
         if len(chain) < len(table):
             table /= np.sqrt(self.variances)[:, None]
         if len(chain) and transposed:
-            table[chain] = self._innovations_transposed(self._without_offsets(chained))
+            table[chain] = self._innovations_transposed(
+                self._without(self._patterns[::-1], chained)
+            )
         elif len(chain):
-            table[chain] = self._without_offsets(np.ascontiguousarray(self._innovations(chained)))
+            chained = np.ascontiguousarray(self._innovations(chained))
+            table[chain] = self._without(self._patterns, chained)
         return columns
 
     @property
@@ -140,31 +148,31 @@ class ErrorCovariance:
         if self.is_independent:
             return 0.0
         ratios = self._factor[1] ** 2 / self.variances[self.channels.chain]
-        return float(np.log(ratios).sum() + np.log1p(self._offsets[1]).sum())
+        return float(np.log(ratios).sum() + sum(np.log1p(own).sum() for _, own in self._patterns))
 
     @property
     def precisions(self) -> Array:
         """The diagonal of N⁻¹, by Takahashi's recurrence and the Sherman-Morrison formula."""
         result = 1 / self.variances
         if not self.is_independent:
-            (below, diagonal), (white, squares) = self._factor, self._offsets
+            below, diagonal = self._factor
             own = _solve_bidiagonal(-(below**2), diagonal[:, None] ** -2, transposed=True)[:, 0]
             carried = self._recurrence[0]
             own += np.roll(own * carried * (carried + 2 * below), -1)
-            duals = self._innovations_transposed(white[:, None])[:, 0]
-            result[self.channels.chain] = own - duals**2 / (1 + squares[self.channels.labels])
+            for rank, (white, squares) in enumerate(self._patterns):
+                duals = self._without(self._patterns[:rank], white[:, None].copy())
+                duals = self._innovations_transposed(duals)[:, 0]
+                own -= duals**2 / (1 + squares[self.channels.labels])
+            result[self.channels.chain] = own
         return np.asarray(result)
 
-    def offset_product(self, columns: Array) -> Array:
-        """a·aᵀ·columns."""
+    def product(self, kind: str, columns: Array) -> Array:
+        """The covariance of the offsets, the gains or the drift, times some columns."""
         chain, result = self.channels.chain, np.zeros_like(columns)
-        rows = self._by_channel(self.offsets[chain])
-        result[chain] = rows.T @ (rows @ columns[chain])
-        return result
-
-    def drift_product(self, columns: Array) -> Array:
-        """K·columns."""
-        chain, result = self.channels.chain, np.zeros_like(columns)
+        if kind != "drift":
+            rows = self._by_channel((self.gains if kind == "gain" else self.offsets)[chain])
+            result[chain] = rows.T @ (rows @ columns[chain])
+            return result
         carried, shocks = self._recurrence
         duals = _solve_bidiagonal(-carried, columns[chain], transposed=True)
         result[chain] = _solve_bidiagonal(-carried, shocks[:, None] * duals)
@@ -188,4 +196,4 @@ class ErrorCovariance:
         key[second], order[first] = 0, (order[first] + order[second]) / 2
         for shared in (white.offsets, white.drifts):
             shared[first], shared[second] = np.hypot(shared[first], shared[second]), 0
-        return rows, replace(white, channels=Channels(key, order, channels.loading))
+        return rows, replace(white, channels=replace(channels, key=key, order=order))

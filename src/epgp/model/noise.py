@@ -1,4 +1,4 @@
-"""The errors of readings: an independent part for each group, and sensors' offsets and drift."""
+"""The errors of readings: an independent part for each group, and those that a sensor's share."""
 
 from __future__ import annotations
 
@@ -28,11 +28,13 @@ _MISSED, _MISSED_READINGS = 1e-3, 300.0
 _EXACT_ERROR = 1e-8
 # The share of a column's variation at which errors start.
 _FIRST_NOISE = 0.05
+# The deviation of sensors' gains at the start, and at most: they are taken to first order.
+_FIRST_GAIN, _MOST_GAIN = 0.03, 0.3
 
 # "zero" is a quantity that vanishes wherever it is read, such as a wall's condition.
 NoiseKind = Literal["learned", "known", "exact", "zero"]
-SharedKind = Literal["offset", "drift"]
-SHARED_KINDS: tuple[SharedKind, ...] = ("offset", "drift")
+SharedKind = Literal["offset", "gain", "drift"]
+SHARED_KINDS: tuple[SharedKind, ...] = ("offset", "gain", "drift")
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,9 @@ def _alike(members: Array) -> Array:
 class SharedError:
     """An error that the readings of a channel share.
 
-    `theta` is the log of its variance in each group, over the square of the group's scale. For a
-    drift, the log of its correlation time follows. One without a `price` is never dropped.
+    `theta` is the log of its variance in each group, over the square of the group's scale unless
+    it is a gain. For a drift, the log of its correlation time follows.
+    One without a `price` is never dropped.
     """
 
     kind: SharedKind
@@ -93,9 +96,11 @@ class SharedError:
     ) -> SharedError:
         """As large as the noise starts, and correlated over a part of a channel's length."""
         noisy = of_kind(groups, "learned", "known")
-        mean = 2 * np.log(_FIRST_NOISE * variations(groups))
+        mean, most = 2 * np.log(_FIRST_NOISE * variations(groups)), 3.0
+        if kind == "gain":
+            mean, most = np.full(len(groups), 2 * np.log(_FIRST_GAIN)), 2 * np.log(_MOST_GAIN)
         precision = np.eye(len(groups)) / (10.0**2 * len(groups)) + _alike(noisy)
-        prior = Hyperprior(mean, precision, *(np.where(noisy, b, mean) for b in (LOG_FLOOR, 3)))
+        prior = Hyperprior(mean, precision, *(np.where(noisy, b, mean) for b in (LOG_FLOOR, most)))
         if kind == "drift":
             step, length = np.log([[channels.usual_step], [np.median(channels.lengths)]])
             time = Hyperprior(step + 0.6 * length, np.eye(1) / 9, step, step + length + 3)
@@ -139,7 +144,7 @@ class Noise:
         return next((error for error in self.shared if error.kind == kind), None)
 
     def sizes(self, kind: SharedKind) -> Array:
-        """The deviation of a shared error in each group, over the group's scale."""
+        """The deviation of a shared error in each group: over its scale, or of the factor."""
         theta = error.theta[: len(self.groups)] if (error := self.error(kind)) else -np.inf
         return np.asarray(self.of_kind("learned", "known") * np.exp(0.5 * theta))
 
@@ -179,9 +184,10 @@ class Noise:
         variances = np.exp(self.theta)[group]
         if channels is None or not self.shared:
             return ErrorCovariance.independent(variances)
-        offsets, drifts = (self.sizes(kind)[group] * channels.loading for kind in SHARED_KINDS)
+        offsets, gains, drifts = (self.sizes(kind)[group] for kind in SHARED_KINDS)
+        sizes = offsets * channels.loading, gains * channels.levels, drifts * channels.loading
         time = np.exp(drift.theta[-1]) if (drift := self.error("drift")) else 1.0
-        return ErrorCovariance(variances, channels, offsets, drifts, np.full(len(group), time))
+        return ErrorCovariance(variances, channels, *sizes, np.full(len(group), time))
 
     @property
     def parameters(self) -> Array:

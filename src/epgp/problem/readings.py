@@ -53,6 +53,7 @@ class Readings:
     # A sensor's coordinates that depend on learned coefficients, by axis. Until the readings are
     # settled, those of the `positions` are provisional, or NaN.
     place: tuple[tuple[int, Formula], ...] = ()
+    levels: Array | None = None  # (names, n): the values as a fit expects them, for gains
 
     @property
     def is_measured(self) -> bool:
@@ -105,6 +106,7 @@ class Readings:
             operator=self.operator[row, :],
             values=self.values[[row]],
             deviations=deviations[[row]],
+            levels=None if self.levels is None else self.levels[[row]],
         )
 
     def take(self, kept: Array | slice) -> Readings:
@@ -119,6 +121,7 @@ class Readings:
             sensors=None if self.sensors is None else self.sensors[kept],
             weights=None if self.weights is None else self.weights[kept],
             tangent=self.tangent and self.tangent.take(kept),
+            levels=None if self.levels is None else self.levels[:, kept],
         )
 
 
@@ -143,6 +146,15 @@ def selected(readings: Sequence[Readings], chosen: Array, copies: int) -> tuple[
         for block, part in zip(readings, parts, strict=False)
         for row, own in enumerate(part.reshape(copies, *block.values.shape).sum(axis=0) > 0)
         if own.any()
+    )
+
+
+def levelled(readings: Sequence[Readings], misses: Array, copies: int) -> tuple[Readings, ...]:
+    """With the levels that the observations exceed by these `misses`."""
+    parts = np.split(misses, np.cumsum([copies * block.values.size for block in readings])[:-1])
+    return tuple(
+        replace(block, levels=block.values - from_parts(part.reshape(copies, *block.values.shape)))
+        for block, part in zip(readings, parts, strict=False)
     )
 
 
@@ -314,7 +326,9 @@ def _channels(system: System, readings: Sequence[Readings], data: Observations) 
     is_noisy = of_kind(data.groups, "learned", "known")[data.group] & (sensors != 0)
     key = mixed(sensors.view(np.uint64), kinds).view(np.int64) * is_noisy
     order = np.concatenate(orders) if axis is None else data.points[:, axis]
-    return Channels(key, order, data.scales / data.spread)
+    each = (np.zeros(b.values.shape) if b.levels is None else b.levels for b in readings)
+    levels = np.concatenate([real_values(own, system.copies) for own in each])
+    return Channels(key, order, data.scales / data.spread, levels / data.spread)
 
 
 def observe(

@@ -14,9 +14,12 @@ class Errors:
 
     kinds: tuple[str, ...] = ()
     stated: bool = False
+    has_levels: bool = False  # for gains to multiply; until then, offsets and drift stand in
 
     @property
     def shared(self) -> tuple[SharedKind, ...]:
+        if "gain" in self.kinds and not self.has_levels:
+            return "offset", "drift"
         return tuple(kind for kind in SHARED_KINDS if kind in self.kinds)
 
 

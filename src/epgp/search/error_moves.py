@@ -1,4 +1,4 @@
-"""The moves of sensors' offsets and drift.
+"""The moves of sensors' offsets, gains and drift.
 
 A field bends far to explain errors that its model lacks, and then hides them from every test. So
 the first model has them all, and loses those that the evidence does not ask for.
@@ -10,10 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-from scipy.special import chdtrc
-
 from epgp import settings
+from epgp.model.channels import surprise
 from epgp.model.model import Model
 from epgp.model.noise import SHARED_KINDS, SharedError, SharedKind
 from epgp.search.moves import Move, Stage
@@ -30,7 +28,7 @@ _STRETCHES = (1, 8)
 def with_errors(model: Model, data: Data, kinds: Sequence[SharedKind]) -> Model:
     channels, noise = data.held.channels, model.noise
     assert channels is not None
-    prices = {"offset": settings.OFFSET_PRICE, "drift": settings.ERROR_PRICE}
+    prices = dict.fromkeys(SHARED_KINDS, settings.ERROR_PRICE) | {"offset": settings.OFFSET_PRICE}
     is_priced = not data.problem.errors.stated
     shared = (
         noise.error(kind)
@@ -52,26 +50,23 @@ def _surprise(fit: RidgeFit) -> float:
     design = fit.design.whole or fit.design
     if (channels := design.channels) is None:
         return 0.0
-    errors, found = fit.model.noise.covariance(design.group, channels), []
+    errors = fit.model.noise.covariance(design.group, channels)
     residuals = errors.whiten(design.values - design.matrix @ fit.weights)
     # A reading that is alone in its channel shows no shared error, but a bin of a stream does.
     rows = channels.chain[channels.lengths > bool(design.data)]
     if not len(rows):
         return 0.0
     channels, residuals = channels.take(rows), residuals[rows]
-    loading = channels.loading
-    for labels in map(channels.stretches, _STRETCHES):
-        squares = np.bincount(labels, loading * residuals) ** 2 / np.bincount(labels, loading**2)
-        found.append(chdtrc(len(squares), squares.sum()))
-    return float(-np.log(min(found))) if min(found) else 1e6
+    return max(surprise(channels.stretches(n), channels.loading, residuals) for n in _STRETCHES)
 
 
 def error_moves(stage: Stage) -> Iterator[Move]:
     fit, data = stage.fit, stage.data
     if not isinstance(fit, RidgeFit):
         return
-    # A sensor that drifts has an offset too, even where the field could account for that.
-    for error in (error for error in fit.model.noise.shared[-1:] if error.price):
+    # A sensor with a drift or a gain has an offset too, even if the field could account for it.
+    shared = fit.model.noise.shared
+    for error in (e for e in shared[::-1] if e.price and (e.kind != "offset" or e is shared[-1])):
         hope = max(error.price, settings.ERROR_PRICE)
         yield Move(f"no {error.kind}", partial(_without, fit, error), hope, steps=3)
     # More rows, or a stiffer model, show errors that were too small to bend the first one.
@@ -81,5 +76,5 @@ def error_moves(stage: Stage) -> Iterator[Move]:
     has_series = data.held.has_series or (data.stream and data.held.has_repeats)
     if is_open and has_series and (gain := _surprise(fit) - settings.ERROR_PRICE) > 0:
         propose = partial(with_errors, fit.model, data, kinds)
-        # One of the two kinds may be idle, and is dropped next.
+        # One of the kinds may be idle, and is dropped next.
         yield Move(_MORE_ERRORS, propose, gain, slack=settings.ERROR_PRICE * (gain > _RECOVERY))

@@ -133,7 +133,7 @@ class Bins:
         x = np.sqrt(12 * spread[sloped] / weight[sloped]) / np.exp(drift.theta[-1] if drift else 0)
         ratios = (noise.sizes("drift") / noise.factors)[group[sloped]]
         excess = 2 * ratios**2 * weight[sloped] * x / (5 + x**2 / 2)
-        means = Channels(self.key[filled], self.start[filled] + centre, np.sqrt(weight))
+        means = Channels(self.key[filled], self.start[filled] + centre, weight**0.5, 0 * weight)
         return BinRows(
             np.vstack([slopes, plain[:, :-2] / np.sqrt(weight)[:, None]]),
             np.append(group[sloped], group),

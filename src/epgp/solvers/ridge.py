@@ -174,11 +174,10 @@ class RidgeFit(Conditioned):
         weights, draws = (rng.standard_normal((n, _DRAWS)) for n in ridge.shape[::-1])
         draws = ridge.explain(draws + ridge.times(weights), 2)[1]
         duals = errors.whiten(np.column_stack([ridge.solution[1], draws]), transposed=True)
-        products = {"offset": errors.offset_product, "drift": errors.drift_product}
         changes = [(errors.variances[:, None] * duals, members)]
-        changes += [(products[error.kind](duals), members) for error in self.model.noise.shared]
+        changes += [(errors.product(own.kind, duals), members) for own in self.model.noise.shared]
         if self.model.noise.error("drift"):
-            slower = replace(errors, times=errors.times * np.exp(_NUDGE)).drift_product(duals)
+            slower = replace(errors, times=errors.times * np.exp(_NUDGE)).product("drift", duals)
             changes.append(((slower - changes[-1][0]) / _NUDGE, np.ones((len(duals), 1))))
         sums = np.vstack([own.T @ (change * duals) for change, own in changes])
         moves = errors.whiten(np.hstack([change[:, :1] * own for change, own in changes]))

@@ -92,7 +92,7 @@ _FIELDS: dict[Rule, str] = {
     _index: "Block.monomials Polynomials.monomials Series.noise_columns Series.axis Table.rows "
     "Table.number StationaryProcess.band_edges GaussianKernel.time Report.reading_count",
     _logarithm: "ColumnNoise.log_factor ColumnNoise.offset ColumnNoise.drift "
-    "Document.log_drift_time",
+    "ColumnNoise.gain Document.log_drift_time",
     _doubt: "CoefficientDoubt.covariance Source.place_std",
     _noise: "Table.deviations",
     (lambda own: own.dtype.kind == "b"): "Series.missing",

@@ -144,8 +144,12 @@ def _errors(given: schema.Errors, count: int) -> ErrorCovariance:
     variances, shared = _shaped(given.variances, count), given.shared
     if shared is None:
         return ErrorCovariance.independent(variances)
-    key, order, *sizes = (_shaped(own, count) for own in msgspec.structs.astuple(shared))
-    return ErrorCovariance(variances, Channels(key, order, np.ones(count)), *sizes)
+    key, order, offsets, drifts, times, gains = (
+        np.zeros(count) if own is None else _shaped(own, count)
+        for own in msgspec.structs.astuple(shared)
+    )
+    channels = Channels(key, order, np.ones(count), np.zeros(count))
+    return ErrorCovariance(variances, channels, offsets, gains, drifts, times)
 
 
 def _stationary(process: schema.StationaryProcess, system: System) -> RecordField:
@@ -296,6 +300,7 @@ def _noise(document: schema.Document) -> Noise:
     groups = (NoiseGroup(n.column, n.treated_as, n.stated, n.scale, n.variation) for n in columns)
     thetas: dict[SharedKind, list[float | None]] = {
         "offset": [column.offset for column in columns],
+        "gain": [column.gain for column in columns],
         "drift": [*(column.drift for column in columns), time],
     }
     shared = (SharedError.fixed(k, np.array(t)) for k, t in thetas.items() if t and None not in t)

@@ -118,6 +118,7 @@ class SharedErrors(Record):
     offsets: Array
     drifts: Array
     drift_times: Array
+    gains: Array | None = None  # what one deviation of the gain adds to it. From version 4 on.
 
 
 class Errors(Record):
@@ -219,6 +220,7 @@ class ColumnNoise(Record):
     log_factor: float
     offset: float | None
     drift: float | None
+    gain: float | None = None  # the log of the variance of the factors. From version 4 on.
 
 
 class Mean(Record):
@@ -282,7 +284,7 @@ class Options(Record):
     method: Literal["auto", "epgp", "s-epgp"]
     lines: int | None
     seed: int
-    errors: list[Literal["offset", "drift", "wild"]]
+    errors: list[Literal["offset", "gain", "drift", "wild"]]
     errors_are_stated: bool
     exact: bool
     tolerance: float | None

@@ -95,7 +95,8 @@ def _functionals(probes: Sequence[Probe]) -> list[schema.Functional]:
 
 def _errors(errors: ErrorCovariance) -> schema.Errors:
     channels, sizes = errors.channels, (errors.offsets, errors.drifts, errors.times)
-    shared = schema.SharedErrors(channels.key, channels.order, *sizes)
+    gains = errors.gains if errors.gains.any() else None
+    shared = schema.SharedErrors(channels.key, channels.order, *sizes, gains)
     return schema.Errors(errors.variances, None if errors.is_independent else shared)
 
 
@@ -139,9 +140,11 @@ def _stationary(field: RecordField) -> schema.StationaryProcess:
 
 def _noise(noise: Noise) -> Iterator[schema.ColumnNoise]:
     for place, group in enumerate(noise.groups):
-        offset, drift = (e.theta[place] if e else None for e in map(noise.error, SHARED_KINDS))
+        offset, gain, drift = (
+            e.theta[place] if e else None for e in map(noise.error, SHARED_KINDS)
+        )
         given = group.name, group.stated, group.kind, group.scale, group.variation
-        yield schema.ColumnNoise(*given, noise.theta[place], offset, drift)
+        yield schema.ColumnNoise(*given, noise.theta[place], offset, drift, gain)
 
 
 def _options(request: Request) -> schema.Options:

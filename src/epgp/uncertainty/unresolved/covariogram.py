@@ -109,7 +109,7 @@ class Column:
         errors = self.data.errors(self.noise)
         normal = np.random.default_rng(0).standard_normal((self.data.size, _DRAWS))
         duals = errors.whiten(normal, transposed=True)
-        draws = errors.offset_product(duals) + errors.drift_product(duals)
+        draws = sum(errors.product(own.kind, duals) for own in self.noise.shared)
         draws = (draws + errors.variances[:, None] * duals)[self.rows]
         own = np.bincount(self._owners, self.misses**2) / np.bincount(self._owners)
         draws *= np.sqrt(np.maximum(own, variance)[self._owners, None] / np.mean(draws**2))

@@ -1,0 +1,81 @@
+"""Sensors' gains: a reading (1 + γ)·f is linearised as f + γ·m, for a level m from the last fit.
+
+That makes γ an error that a sensor's readings share, as an offset is. Its prior about 0 fixes the
+common scale. Each level is the reading's leave-one-out prediction: one that depended on the reading
+itself would let all the gains together explain a part of the field for free.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.diagnostics.held_out import leave_one_out_residuals
+from epgp.inference.passes import History, Pass
+from epgp.model.channels import surprise
+from epgp.problem.readings import levelled, observe
+from epgp.search.fit import Fit
+from epgp.settings import ERROR_PRICE
+
+# The levels are taken again if their change, times a gain, is this share of the noise.
+_STALE, _MOST_PASSES = 0.3, 2
+_IN_RECORDS = "a long record takes the sensors' gains for offsets and drift"
+_IN_STREAMS = 'the sensors may have gains, which a large table learns only with "gain" in `errors`'
+
+
+def _has_signs(fit: Fit) -> bool:
+    """A score test: whether each sensor's whitened residuals follow the mean at its rows."""
+    held, system = fit.data.held, fit.data.space.system
+    readings = levelled(fit.readings, fit.residuals, system.copies)
+    channels = observe(system, readings, held.groups).channels
+    assert channels is not None
+    both = np.column_stack([channels.levels * held.spread, fit.residuals])
+    levels, residuals = held.errors(fit.noise).whiten(both)[channels.chain].T
+    return surprise(channels.labels, levels, residuals) > ERROR_PRICE
+
+
+class Gains:
+    """Offsets and drift stand in for the gains until there are levels. Unless the user has stated
+    the gains, they get a pass only where the residuals show them, and must raise the evidence."""
+
+    def __init__(self) -> None:
+        self._first: Fit | None = None
+        self._passes, self._is_done, self._remarks = 0, False, tuple[str, ...]()
+
+    def _is_wanted(self, fit: Fit) -> bool:
+        errors = fit.problem.errors
+        if "gain" not in errors.kinds or not fit.data.held.has_series:
+            return False
+        if errors.stated or errors.has_levels:
+            self._remarks = (_IN_RECORDS,) if fit.field.series else ()
+        elif fit.field.series or not _has_signs(fit):
+            return False
+        elif fit.problem.stream:
+            self._remarks = (_IN_STREAMS,)
+        return not self._remarks
+
+    def refined(self, history: History) -> Pass | None:
+        fit, self._first = history.best, self._first or history.best
+        if self._is_done or not (fit.noise.error("gain") if self._passes else self._is_wanted(fit)):
+            self._is_done = True
+            return None
+        problem, held, system = fit.problem, fit.data.held, fit.data.space.system
+        misses = leave_one_out_residuals(fit.field, held, fit.noise)
+        readings = levelled(problem.readings, misses, system.copies)
+        if self._passes:
+            settled = [block.settled(system.values) for block in readings]
+            old, new = (d.errors(fit.noise) for d in (held, observe(system, settled, held.groups)))
+            if np.mean((new.gains - old.gains) ** 2 / old.variances) < _STALE**2:
+                self._is_done = True
+                return None
+        self._passes += 1
+        self._is_done = self._passes == _MOST_PASSES
+        errors = replace(problem.errors, has_levels=True)
+        return Pass(replace(problem, readings=readings, errors=errors, stream=None))
+
+    def finished(self, fit: Fit) -> Fit:
+        first = self._first
+        if first and self._passes and not (fit.problem.errors.stated or fit.law_residuals):
+            fit = max(first, fit, key=lambda own: own.log_evidence)
+        return fit.annotated(remarks=(*fit.remarks, *self._remarks)) if self._remarks else fit
