@@ -227,6 +227,18 @@ def test_a_small_term_is_met_or_covered(size):
     assert (np.abs(found.mean["y"] - truth) < np.minimum(4 * found.std["y"] + 1e-15, 1e-11)).all()
 
 
+def test_a_wall_s_value_and_a_sensor_s_place_are_learned():
+    x, rng = np.linspace(0.1, 1, 12), np.random.default_rng(0)
+    pde = PDE("u_xx = 0.06*u^2", parameters={"w": Unknown(), "a": Unknown()})
+    along, stray = (100 / (1 + own) ** 2 + rng.normal(0, 0.05, 12) for own in (x, 0.3))
+    posterior = epgp.fit(
+        pde, [{"x": x, "u": along}, {"u at x=a": stray}], conditions="u = w on x = 0"
+    )
+    for name, true in {"w": 100, "a": 0.3}.items():
+        found = posterior.parameters[name]
+        assert abs(found.value - true) < 4 * found.std < 0.02 * true
+
+
 def test_what_needs_exact_solutions_is_refused():
     pde, rows = PDE("u_xx = u^2"), {"x": [0, 1, 2], "u": [1, 0.5, 0.3]}
     with pytest.raises(EPGPError, match="Lines need"):

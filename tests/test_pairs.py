@@ -57,7 +57,6 @@ KNOWN_FAILURES = {
     "source point layers coefficient": "slow",
     "layers coefficient misfit": "slow",
     "coefficient drift record complex radiation": "slow",
-    "source nonlinear spots update radiation": "slow",
     "source nonlinear spots update large": "right, but slow",
     "wall source point offsets wild derivative large": "right, but slow",
 }

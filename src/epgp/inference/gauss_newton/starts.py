@@ -21,8 +21,9 @@ from epgp.errors import EquationError
 from epgp.inference.gauss_newton.collocation import Collocation, Linearised, State, collocations
 from epgp.inference.gauss_newton.step import coefficient_bounds, units_of
 from epgp.pde import Unknown
+from epgp.problem.placing import place_ranges
 from epgp.problem.problem import Problem
-from epgp.problem.readings import real_values, remainders, scaled_system
+from epgp.problem.readings import Readings, probe_of, real_values, remainders, scaled_system
 from epgp.problem.request import Errors
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.search.search import glance
@@ -139,6 +140,44 @@ def _matched(problem: Problem, laws: Sequence[Linearised], is_guessed: Array) ->
         match = _Match(near, bounds, units_of(near), 0 * start)
         ends.append(levenberg_marquardt(match, 20 * (not linear.all()), 1e-8))
     return min(ends, key=lambda end: round(end.objective, 6)).values
+
+
+def _is_fixed(block: Readings, problem: Problem) -> bool:
+    """Whether the rows are the same for all values of the learned coefficients."""
+    operators = problem.pde.in_layers(block.operator)
+    is_named = any(own.has(*problem.pde.parameter_symbols) for own in operators)
+    return not (block.place or block.formula or is_named)
+
+
+def _matched_to_rows(problem: Problem, iterate: State, chosen: Array) -> Array:
+    """The `chosen` coefficients stand in no law, but in conditions or in sensors' places. Each is
+    scanned for the value at which the field meets those rows best."""
+    values, bounds = iterate.values.copy(), coefficient_bounds(problem)
+    blocks = [block for block in problem.readings if not _is_fixed(block, problem)]
+    ranges = place_ranges(problem.pde, problem.box, problem.readings)
+
+    def misfit(trial: Array) -> float:
+        system = replace(iterate.space.system, values=trial)
+        errors = (
+            iterate.read(probe_of(system, own))[:, 0] - own.values
+            for own in (block.settled(trial) for block in blocks)
+        )
+        return float(np.nan_to_num(sum(np.sum(np.abs(own) ** 2) for own in errors), nan=np.inf))
+
+    for place in np.tile(np.flatnonzero(chosen), _SWEEPS if chosen.sum() > 1 else 1):
+        tried = (
+            np.linspace(*ranges[place], 41) if place in ranges else np.outer([1, -1], _SIZES[36:85])
+        )
+        for _ in range(2):
+            tried = np.unique(np.clip(tried, *bounds[:, place]))
+            best = int(
+                np.argmin(
+                    [misfit(np.where(np.arange(len(values)) == place, v, values)) for v in tried]
+                )
+            )
+            values[place] = tried[best]
+            tried = np.linspace(tried[max(best - 1, 0)], tried[: best + 2][-1], 15)
+    return values
 
 
 def _constants(space: Space, columns: Array) -> list[Block]:
@@ -276,6 +315,12 @@ def first_iterate(problem: Problem, rng: np.random.Generator) -> tuple[State, Ri
     unknowns = [own for own in problem.pde.parameters.values() if isinstance(own, Unknown)]
     guesses = np.array([np.nan if own.guess is None else own.guess for own in unknowns])
     values = np.clip(np.nan_to_num(guesses, nan=1.0), *coefficient_bounds(problem))
+    is_set, fixed = np.isfinite(guesses), [b for b in problem.readings if _is_fixed(b, problem)]
+    if len(fixed) < len(problem.readings) and any(block.is_measured for block in fixed):
+        # The other rows would bend the field to a first guess of their coefficients.
+        plain = first_iterate(replace(problem, readings=tuple(fixed)), rng)[0]
+        is_set |= (is_open := ~is_set & (plain.values == values))
+        values = _matched_to_rows(problem, plain, is_open)
     parts = _levels(problem, space := problem.space(values))
     system, levels = space.system, from_parts(parts.reshape(problem.copies, -1))
     left = remainders(system, _with_levels(space, parts).particular, problem.readings)
@@ -287,7 +332,7 @@ def first_iterate(problem: Problem, rng: np.random.Generator) -> tuple[State, Ri
     iterate = State(space, fit.model.basis, fit.weights, fit.draws(8))
     laws = iterate.linearised(sites := _near_readings(problem, system))
     if len(values):
-        iterate = iterate.at(_matched(problem, laws, np.isfinite(guesses)))
+        iterate = iterate.at(_matched(problem, laws, is_set))
         laws = iterate.linearised(sites)
     frame, balance = system.frame, system.frame.balance.copy()
     for unknown in np.flatnonzero(unread).tolist():

@@ -15,6 +15,7 @@ from epgp.inference.gauss_newton.collocation import Linearised, State
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, Noise, variations
 from epgp.pde import Unknown
+from epgp.problem.placing import is_angle, place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.readings import real_values
 from epgp.solvers.data import Data
@@ -29,9 +30,14 @@ _LEAD = 0.03
 
 
 def coefficient_bounds(problem: Problem) -> Array:
-    """(2, m)"""
+    """(2, m). They keep sensors in the box."""
     unknowns = (own for own in problem.pde.parameters.values() if isinstance(own, Unknown))
-    return np.reshape([own.bounds or (-np.inf, np.inf) for own in unknowns], (-1, 2)).T
+    bounds = np.reshape([own.bounds or (-np.inf, np.inf) for own in unknowns], (-1, 2)).astype(
+        float
+    )
+    for place, ends in place_ranges(problem.pde, problem.box, problem.readings).items():
+        bounds[place] = bounds[place] if is_angle(problem.readings, place) else ends
+    return bounds.T
 
 
 def units_of(laws: Sequence[Linearised]) -> Array:

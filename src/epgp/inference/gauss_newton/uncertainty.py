@@ -171,6 +171,12 @@ def looser_step(checks: Sequence[StepCheck]) -> StepCheck | None:
     if not looser or not len(last.fit.relative_noise()):
         return None
     best = max(looser, key=_predictive_score)
-    return (
-        best if _predictive_score(best) > _predictive_score(last) + settings.MISFIT_PRICE else None
+    if _predictive_score(best) <= _predictive_score(last) + settings.MISFIT_PRICE:
+        return None
+    # The steps before it had fewer features, which may be all that they lacked.
+    linear = best.step.linear
+    linear = replace(linear, deviations=[10 * own for own in linear.deviations])
+    step = GaussNewtonStep(
+        linear, model := best.step.model, linear.data.design(model, linear.data.size)
     )
+    return max(best, StepCheck(Fit(data=linear.data, fits=[step])), key=_predictive_score)
