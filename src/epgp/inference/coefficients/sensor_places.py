@@ -50,7 +50,8 @@ def _misfits(known: Trial, block: Readings, rows: Array) -> Array:
     level = 0.02 * np.std(block.values) or 1e-3 * np.abs(block.values).max() or 1e-30
     own = np.array([group.scale * (group.name in block.names) for group in noise.groups])
     white, offset = ((own * size).max() for size in (noise.factors, noise.sizes("offset")))
-    covariance = draws @ draws.swapaxes(1, 2) / _DRAWS + offset**2
+    levels = real_values(block.values, space.system.copies) * noise.sizes("gain").max()
+    covariance = draws @ draws.swapaxes(1, 2) / _DRAWS + offset**2 + np.outer(levels, levels)
     covariance += max(white, level) ** 2 * np.eye(len(misses[0]))
     squares = (misses * np.linalg.solve(covariance, misses)).sum(axis=(1, 2)) / len(misses[0])
     losses = len(misses[0]) * np.log(np.maximum(squares, 1)) + np.linalg.slogdet(covariance)[1]

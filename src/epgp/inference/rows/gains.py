@@ -72,7 +72,10 @@ class Gains:
         self._passes += 1
         self._is_done = self._passes == _MOST_PASSES
         errors = replace(problem.errors, has_levels=True)
-        return Pass(replace(problem, readings=readings, errors=errors, stream=None))
+        # Beside the stand-ins, the search for a place has had less to go by.
+        is_lost = self._passes == 1 and any(block.place for block in readings)
+        start = replace(fit, basin=None) if is_lost else fit
+        return Pass(replace(problem, readings=readings, errors=errors, stream=None), start=start)
 
     def finished(self, fit: Fit) -> Fit:
         first = self._first

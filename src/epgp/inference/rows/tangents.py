@@ -18,7 +18,7 @@ from epgp.solvers.data import Data
 
 # The steps that may follow each other pass, and how many more a whole fit has to spare.
 _OWN_STEPS, _SPARE_STEPS = 4, 40
-_ROUGH = 1e-2
+_ROUGH, _ASTRAY = 1e-2, 0.1
 _LEARNING_STEPS = 3
 
 
@@ -73,7 +73,7 @@ class Tangents:
             if was_wrong and fit.problem.is_measured:
                 return replace(origin, problem=self._stepped(fit), is_finer=False)
             return None
-        if fit.basin and fit.problem.about is None and error > _ROUGH:
+        if fit.basin and fit.problem.about is None and error > _ASTRAY:
             # Coefficients that made up for the first guess may lie in another basin.
             fresh = replace(fit, basin=None)
             return replace(origin, problem=self._stepped(fit), start=fresh, is_finer=False)
@@ -97,7 +97,7 @@ class Tangents:
             steps=origin.steps if origin.model else _LEARNING_STEPS,
             start=fit,
             # Near the solution, a step must replace the fit that it corrects.
-            is_finer=history.best is not fit or error > 0.1,
+            is_finer=history.best is not fit or error > _ASTRAY,
         )
         return self._step
 

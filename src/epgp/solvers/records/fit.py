@@ -14,7 +14,7 @@ from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, basis_size
 from epgp.model.model import Model
-from epgp.model.noise import Noise, SharedError, SharedKind, of_kind, variations
+from epgp.model.noise import NOISE_FLOOR, Noise, SharedError, SharedKind, of_kind, variations
 from epgp.model.terms import fixed_term
 from epgp.progress import tick
 from epgp.solvers.data import Data
@@ -107,12 +107,12 @@ def _noise(rows: RecordRows, power: BandPower) -> Noise:
     offsets, drifts = errors[0], 2 * widths[1:] @ errors[1:]
     shared = list[tuple[SharedKind, Array]]()
     if offsets.any():
-        shared.append(("offset", np.log(offsets + 1e-300)))
+        shared.append(("offset", np.log(offsets + NOISE_FLOOR**2)))
     if drifts.any():
         # Half of such a drift's variance lies below the frequency 1/τ.
         below = np.cumsum(widths[1:] * errors[1:].sum(axis=1))
         corner = record.frequencies(power.edges[2 + np.searchsorted(below, below[-1] / 2)])
-        shared.append(("drift", np.log(np.append(drifts + 1e-300, 1 / corner))))
+        shared.append(("drift", np.log(np.append(drifts + NOISE_FLOOR**2, 1 / corner))))
     white, squares = power.white @ means, variations(groups) ** 2
     relative = np.mean((white * units * len(record.values) / squares)[has_series])
     kinds = [has_series, of_kind(groups, "known"), of_kind(groups, "learned")]
