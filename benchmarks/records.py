@@ -78,6 +78,43 @@ def thermometers(seed: int = 0, length: float = 1.0) -> Problem:
     return _problem("thermometers", text, data, test, relative=False, target=0.1)
 
 
+def slab(
+    seed: int = 0,
+    steps: int = 2000,
+    series: int = 4,
+    spots: int = 0,
+    first: float = 0,
+    is_stated: bool = False,
+) -> Problem:
+    """Heat of a broad band enters a half-space, which begins at `first` times sin(3x).
+
+    The `spots` are single readings at scattered places and times.
+    """
+    rng = np.random.default_rng(seed)
+    rates = rng.uniform(0.005, 0.8, 400)
+    sizes, roots = rng.normal(size=800) / np.tile(4 + 40 * rates, 2), np.sqrt(10j * rates)
+    # The band is made to vanish at t = 0.
+    start = np.exp(-np.outer(np.linspace(0, 1, 40), roots))
+    start = np.hstack([start.real, -start.imag])
+    sizes = [1, 1j] @ (sizes - np.linalg.lstsq(start, start @ sizes, 1e-14)[0]).reshape(2, -1)
+
+    def field(t: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """(times, places)."""
+        band = np.exp(1j * np.outer(t, rates)) @ (sizes * np.exp(-np.outer(x, roots))).T
+        return band.real + first * np.outer(np.exp(-0.9 * t), np.sin(3 * x))
+
+    def scattered(count: int) -> pd.DataFrame:
+        t, x = rng.uniform([0, 0.1], [steps - 1, 0.9], (count, 2)).T
+        return pd.DataFrame({"t": t, "x": x, "u": np.diagonal(field(t, x))})
+
+    times, places, test = np.arange(float(steps)), np.linspace(0.1, 0.9, series), scattered(300)
+    rows = {"t": np.repeat(times, series), "x": np.tile(places, steps)}
+    data = pd.concat([pd.DataFrame(rows).assign(u=field(times, places).ravel()), scattered(spots)])
+    data["u"] += rng.normal(0, 0.005, len(data))
+    problem = _problem("slab", "u_t = 0.1*u_xx", data, test, relative=True, target=0.01)
+    return replace(problem, conditions=(f"u = {first}*sin(3*x) on t = 0",) * is_stated)
+
+
 def tracks(seed: int = 0, steps: int = 400) -> Problem:
     """Eight lines over a harmonic field, with errors that last for a sixth of a line."""
     rng, along = np.random.default_rng(seed), np.tile(np.linspace(0, 1, steps), 8)
@@ -115,6 +152,31 @@ def record_rows(seeds: range) -> Iterator[str]:
         )
 
 
+def company_rows(seeds: range) -> Iterator[str]:
+    """What stands beside a record should cost little."""
+
+    def scored(**changes: int) -> np.ndarray:
+        found = []
+        for problem in (slab(seed, **changes) for seed in seeds):
+            start = time.process_time()
+            error = problem.error(posterior := problem.fit())
+            found.append((error, problem.coverage(posterior), time.process_time() - start))
+        return np.transpose(found)
+
+    plain = scored()
+    for name, changes, target in [
+        ("alone", {}, ""),
+        ("its initial value", {"is_stated": True}, "ratio 3"),
+        ("20 spot readings", {"spots": 20}, "ratio 3"),
+        ("500 series", {"series": 500}, "60 s"),
+    ]:
+        errors, coverages, seconds = scored(**changes) if changes else plain
+        yield (
+            f"{name} | {np.median(errors):.1e}, {errors.max():.1e} | {coverages.mean():.0%} | "
+            f"{np.median(seconds):.1f}, {seconds.max():.1f} | {max(seconds / plain[2]):.1f} | {target}"
+        )
+
+
 def track_rows(seeds: range) -> Iterator[str]:
     for steps in (400, 2000):
         problems = [tracks(seed, steps) for seed in seeds]
@@ -130,6 +192,8 @@ def main() -> None:
     seeds = range(parser.parse_args().seeds)
     header = "Record | Error, worst | Inside 95% | Time, worst, s | Peak GB | Time over a tenth's"
     show("Long records", header, record_rows(seeds))
+    header = "With | Error, worst | Inside 95% | CPU, worst, s | Worst ratio to alone | Target"
+    show("Four series of 2000 readings", header, company_rows(seeds))
     show("Tracks", "Rows | Error | Of every fortieth row | Worst ratio", track_rows(seeds))
 
 

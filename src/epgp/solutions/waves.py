@@ -172,19 +172,28 @@ class Waves:
         beyond = np.vstack([0 * inner, *(distance * ways for distance in _BEYOND)])
         return np.vstack([inner, *[ways] * len(_BEYOND)]), beyond
 
-    @cached_property
-    def steady(self) -> tuple[Block, ...]:
-        """In each layer, the polynomial solutions that do not change in time."""
+    def _polynomials(self, degree: int, are_steady: bool) -> tuple[Block, ...]:
         size, unknowns = self.space.system.dimension, self.space.system.unknowns
         rate = PolynomialMatrix(np.eye(size, dtype=int)[[self.axis]], np.eye(unknowns)[None])
         blocks = []
         for part in self.space.parts:
-            if (every := part.polynomial_solutions(3 if size < 3 else 1)).size:
+            if (every := part.polynomial_solutions(degree)).size:
                 rates = every.apply(rate).coefficients.real.reshape(-1, every.size)
                 kept = null_space(np.where(np.abs(rates) > 1e-12, rates, 0))
+                kept = kept if are_steady else null_space(np.vstack([kept.T, 0 * rates[:1]]))
                 block = replace(every, coefficients=every.coefficients @ kept, paired=True)
                 blocks.append(self.space.placed(part, block))
         return tuple(block for block in blocks if block.size)
+
+    @cached_property
+    def steady(self) -> tuple[Block, ...]:
+        """In each layer, the polynomial solutions that do not change in time."""
+        return self._polynomials(3 if self.space.system.dimension < 3 else 1, True)
+
+    @property
+    def trends(self) -> tuple[Block, ...]:
+        """Those that do, and can cancel the growth of a constant source's particular solution."""
+        return self._polynomials(2, False) if self.space.particular else ()
 
     def points(self, frequencies: Array) -> Iterator[tuple[Chart, Array, Array]]:
         """By chart: points (frequencies, nodes, d), NaN where a root escapes, and their kinds."""

@@ -14,8 +14,8 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block, basis_size, split_weights
 from epgp.basis.system import null_space
-from epgp.compute.features import Probe, features
-from epgp.model.observations import Observations
+from epgp.compute.features import Probe, features, total
+from epgp.model.observations import Observations, nested_sample
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, observe, probe_of, remainders
 from epgp.region import Boundary
@@ -29,6 +29,7 @@ from epgp.solvers.records.record import Cells, Record, probes_at
 _SHORTEST_SERIES, _SPARSE, _FEW_SPOTS = 5, 0.1, 200
 # Points for a condition at an instant, by the number of variables of space; and for a wall.
 _INSTANT_POINTS, _WALL_POINTS = (1, 64, 400, 400), 40
+_LEVEL_ROWS = 2000
 # Bins times waves times the channels and the border's size; and cells times the border's size.
 _MOST_ENTRIES, _MOST_BORDER, _MOST_ROWS = 1e8, 1.2e8, 2000
 
@@ -144,41 +145,35 @@ class RecordRows:
 
     @cached_property
     def known(self) -> tuple[Block, ...]:
-        """A solution with the walls' values, and as near to the series' means as that allows. A
-        large mean would take all the digits of the steady bin."""
-        cells, walls = self.cells, self._wall_rows if self.walls else None
+        """A solution with the walls' values, and as near to the series as a polynomial then can
+        be. A large mean or trend would take all the digits of the spectrum."""
+        held, walls = self.data.held, self._wall_rows if self.walls else None
         steady = self.waves.steady if walls else (self.data.space.polynomial_solutions(0),)
-        if not basis_size(basis := (*steady, *(self._tones() if walls else ()))):
+        slow = (*steady, *self.waves.trends)
+        if not basis_size(basis := (*slow, *(self._tones() if walls else ()))):
             return ()
-        matrix = features(basis, walls.probes if walls else ())
-        sizes = np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300
-        weights = np.linalg.lstsq(
-            matrix / sizes, walls.values / sizes[:, 0] if walls else [], 1e-12
-        )[0]
-        free = null_space(matrix / sizes) if walls else np.eye(len(weights))
-        levels = features(basis, self.record.probes) * (
-            np.arange(len(weights)) < basis_size(steady)
-        )
-        means = np.bincount(cells.channels, self.data.held.values[cells.rows])
-        means = (means / np.bincount(cells.channels) - levels @ weights) / self.record.spread
-        weights += (
-            free @ np.linalg.lstsq(levels @ free / self.record.spread[:, None], means, 1e-9)[0]
-        )
+        weights, free = np.zeros(size := basis_size(basis)), np.eye(size)
+        if walls:
+            matrix = features(basis, walls.probes)
+            sizes = np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300
+            weights = np.linalg.lstsq(matrix / sizes, walls.values / sizes[:, 0], 1e-12)[0]
+            free = null_space(matrix / sizes)
+        rows = self.cells.rows[nested_sample(len(self.cells.rows), _LEVEL_ROWS / held.size)]
+        matrix = features(basis, probes_at(held.probes, rows)) / held.spread[rows, None]
+        left = held.values[rows] / held.spread[rows] - matrix @ weights
+        matrix[:, basis_size(slow) :] = 0
+        weights += free @ np.linalg.lstsq(matrix @ free, left, 1e-9)[0]
         parts = split_weights(basis, weights[:, None])
         return tuple(b.combined(part) for b, part in zip(basis, parts, strict=True) if b.size)
 
     def _known_at(self, probes: tuple[Probe, ...]) -> Array:
-        return np.asarray(features(self.known, probes).sum(axis=1))
+        return np.concatenate([total(self.known, probe) for probe in probes])
 
     @cached_property
     def values(self) -> Array:
         """Of the readings on the lattice, less the known part, in the units of the record."""
         cells, held = self.cells, self.data.held
-        known = (
-            self._known_at(held.probes)[cells.rows]
-            if self.walls
-            else self._known_at(self.record.probes)[cells.channels]
-        )
+        known = self._known_at(held.probes)[cells.rows]
         return np.asarray((held.values[cells.rows] - known) / self.record.spread[cells.channels])
 
     @cached_property

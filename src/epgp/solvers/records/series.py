@@ -69,7 +69,7 @@ class RecordSeries:
         prior, record = self.prior, self.prior.record
         cells, series, missing = record.cells(data), self.filled.copy(), record.missing.copy()
         spread, absent = record.spread[cells.channels], absent[cells.rows]
-        values = (data.values[cells.rows] - prior.levels(record.probes)[cells.channels]) / spread
+        values = (data.values - prior.levels(data.probes))[cells.rows] / spread
         if record.lags is not None:
             values -= prior.shifts(self.stationary, cells)
         present = cells.take(~absent)
