@@ -171,9 +171,10 @@ def company_rows(seeds: range) -> Iterator[str]:
         ("500 series", {"series": 500}, "60 s"),
     ]:
         errors, coverages, seconds = scored(**changes) if changes else plain
+        ratio = max(seconds / plain[2])
         yield (
             f"{name} | {np.median(errors):.1e}, {errors.max():.1e} | {coverages.mean():.0%} | "
-            f"{np.median(seconds):.1f}, {seconds.max():.1f} | {max(seconds / plain[2]):.1f} | {target}"
+            f"{np.median(seconds):.1f}, {seconds.max():.1f} | {ratio:.1f} | {target}"
         )
 
 

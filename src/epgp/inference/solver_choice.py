@@ -12,6 +12,7 @@ import numpy as np
 from epgp.diagnostics.outliers import suspects
 from epgp.inference.coefficients.record_scan import fit_record
 from epgp.inference.loop import solve
+from epgp.problem.placing import coordinates, movers
 from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings, observe, scaled_system, without
 from epgp.problem.request import Request
@@ -34,22 +35,31 @@ def _count(problem: Problem) -> int:
 
 def _obstacle(problem: Problem) -> str | None:
     """What rules the solver out, whatever the readings are."""
-    pde, region = problem.pde, problem.enclosure.region
+    pde = problem.pde
     if pde.inexact:
         return "its equations are not linear with constant coefficients"
     if _count(problem) > MOST_CELLS / 2:
         return "it has too many readings"
     if pde.layering and len(pde.space) > 1:
         return "it has layers in more than one variable of space"
-    if any(block.place for block in problem.readings):
-        return "a sensor's place is learned"
-    operators = [pde.matrix, *(own.matrix for own in pde.layers.values())]
-    operators += [own.operator for boundary in region.boundaries for own in boundary.constraints]
-    operators += [block.operator for block in problem.readings]
-    seen = {str(symbol) for operator in operators for symbol in operator.free_symbols}
-    if unseen := [name for name in pde.learned if name not in seen]:
-        return f"{unseen[0]} multiplies no unknown in the rows that such a fit can take"
+    if unseen := [name for name in pde.learned if name not in _in_series(problem)]:
+        return f"its series alone do not tell {unseen[0]}"
     return None
+
+
+def _in_series(problem: Problem) -> set[str]:
+    """The coefficients that the series depend on. The border's rows have no say in them."""
+    pdes = problem.pde, *problem.pde.layers.values()
+    walls = filter(is_lasting, problem.enclosure.region.boundaries)
+    constraints = [own for boundary in walls for own in boundary.constraints]
+    blocks = [block for block in problem.readings if len(block.rows) >= LONG_RECORD]
+    operators = [own.matrix for own in pdes] + [own.operator for own in constraints]
+    operators += [block.operator for block in blocks]
+    formulas = [own.value for own in constraints] + [own for _, own in coordinates(blocks)]
+    formulas += [own for pde in pdes for own in pde.sources]
+    formulas += [f for pde in pdes for own in pde.point_sources for f in (own.strength, *own.place)]
+    names = {problem.pde.learned[place] for own in formulas for place in movers(own) if place >= 0}
+    return names | {str(symbol) for operator in operators for symbol in operator.free_symbols}
 
 
 def _without(problem: Problem, boundaries: list[Boundary]) -> Problem:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,11 +11,13 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, descend
+from epgp.inference.coefficients.doubt import mean_of
 from epgp.inference.coefficients.learning import account, searched_coefficients
-from epgp.inference.coefficients.minima import LocalMinimum
+from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
+from epgp.inference.coefficients.sensor_places import valleys
 from epgp.inference.passes import Pass
 from epgp.model.noise import SHARED_KINDS
-from epgp.problem.estimates import Basin
+from epgp.problem.estimates import Basin, Rival
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, sign_price
 from epgp.search.fit import Fit
@@ -25,8 +28,8 @@ from epgp.solvers.records.rows import RecordRows
 _PER_DECADE, _MINIMA, _FIRST_STEP, _SCANNED_BINS = 8, 3, 0.05, 6
 
 
-def _start(trial: RecordTrial, ranges: Ranges, varied: Array) -> LocalMinimum:
-    """The floor of the best minimum that a lattice over the ranges, or a guess, falls into."""
+def _minima(trial: RecordTrial, ranges: Ranges, varied: Array) -> list[LocalMinimum]:
+    """The floors that a lattice over the ranges, or a guess, falls into. The best is first."""
 
     def scored(values: Array) -> tuple[float, RecordTrial]:
         # Far from the truth, the equations can be too stiff to evaluate.
@@ -41,10 +44,9 @@ def _start(trial: RecordTrial, ranges: Ranges, varied: Array) -> LocalMinimum:
     found = sorted(map(scored, ranges.candidates(count, varied)), key=lambda pair: pair[0])
     starts = [*found[:_MINIMA], *map(scored, ranges.guessed(found[0][1].values))]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
-    floors = (descend(start, ranges, axes, 6) for _, start in starts)
-    return min(
-        floors, key=lambda optimum: optimum.minimum.depth + optimum.trial.power.price
-    ).minimum
+    floors = [descend(start, ranges, axes, 6) for _, start in starts]
+    minima = [replace(own.minimum, loss=own.trial.loss + own.trial.power.price) for own in floors]
+    return distinct(sorted(minima, key=lambda own: own.depth), ranges)
 
 
 @dataclass
@@ -52,6 +54,16 @@ class _Descent:
     """Newton steps in the coefficients, before each filling of the gaps."""
 
     basin: Basin
+    others: Sequence[LocalMinimum] = ()  # of the scan
+
+    def rivals(self, best: Optimum[RecordTrial]) -> Iterator[Rival]:
+        """Other minima that are about as deep, such as the mirror image of a sensor's place."""
+        ranges = self.basin.ranges
+        for other in self.others:
+            floor = descend(best.trial.at(other.values).relearned(8), ranges, other.axes, 6)
+            rise = floor.minimum.depth - best.minimum.depth
+            if rise < RIVAL_NATS and not best.minimum.holds(floor.trial.values, ranges):
+                yield Rival(mean_of(floor.trial), np.exp(-max(rise, 0)))
 
     def __call__(self, trial: RecordTrial) -> RecordTrial:
         if not self.basin.axes.size:
@@ -66,7 +78,10 @@ def _fit(best: RecordFit, descent: _Descent | None) -> Fit:
     if descent is None:
         return fit
     basin = descent.basin
-    doubt, price = account(Optimum(best.trial, basin.axes, 0.0), (), basin.ranges, basin.varied)
+    optimum = Optimum(best.trial, basin.axes, 0.0)
+    basin = replace(basin, rivals=(*basin.rivals, *descent.rivals(optimum)))
+    rivals = (*basin.rivals, *valleys(optimum, basin.ranges))
+    doubt, price = account(optimum, rivals, basin.ranges, basin.varied)
     return replace(fit, coefficients=doubt, price=price, basin=basin)
 
 
@@ -84,8 +99,10 @@ def fit_record(step: Pass, rng: np.random.Generator) -> Fit:
         values, descent = start.data.space.system.values, _Descent(start.basin)
     elif problem.pde.learned:
         ranges, values, varied = searched_coefficients(problem.sample(HELD_ROWS), rng)
-        first = _start(Turns(_rows(problem, values)).trial((), 0, _SCANNED_BINS), ranges, varied)
-        values, descent = first.values, _Descent(Basin(ranges, varied, first.axes))
+        coarse = Turns(_rows(problem, values)).trial((), 0, _SCANNED_BINS)
+        first, *others = _minima(coarse, ranges, varied)
+        others = [own for own in others if own.depth < first.depth + 3 * RIVAL_NATS]
+        values, descent = first.values, _Descent(Basin(ranges, varied, first.axes), others)
     return _fit(Turns(_rows(problem, values), descent).fit(), descent)
 
 

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from epgp.arrays import Array
 from epgp.compute.features import total
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.descent import Optimum, Trial, descend
+from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.doubt import AS_GOOD, BROAD, mean_of
 from epgp.problem.estimates import Rival
 from epgp.problem.placing import movers
@@ -102,7 +102,7 @@ def sensor_starts(problem: Problem, known: Trial, ranges: Ranges) -> list[Array]
     return [best, *(np.where(is_moved, row, best) for is_moved, row in others)]
 
 
-def _valley_end(optimum: Optimum[Trial], ranges: Ranges, place: int, sign: int) -> Trial:
+def _valley_end(optimum: Optimum[SomeTrial], ranges: Ranges, place: int, sign: int) -> SomeTrial:
     """The profile likelihood by predictor and corrector: strides in one coefficient, each followed
     by a descent in the others, for as long as the loss stays near the optimum's."""
     axes, trial = optimum.axes, optimum.trial
@@ -131,10 +131,10 @@ def _valley_end(optimum: Optimum[Trial], ranges: Ranges, place: int, sign: int) 
     return trial
 
 
-def valleys(optimum: Optimum[Trial], ranges: Ranges) -> Iterator[Rival]:
+def valleys(optimum: Optimum[SomeTrial], ranges: Ranges) -> Iterator[Rival]:
     """The ends of any curved valley that the optimum's parabola does not hold, as where only a²/κ
     or a wall's h·(T − air) is determined."""
-    axes, ends = optimum.axes, list[Trial]()
+    axes, ends = optimum.axes, list[SomeTrial]()
     if axes.shape[1] < 2:
         return
     inflation = (axes**2).sum(axis=1) * (np.linalg.pinv(axes) ** 2).sum(axis=0)

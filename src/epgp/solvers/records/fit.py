@@ -13,6 +13,7 @@ from scipy.sparse.linalg import LinearOperator, gmres
 from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, basis_size
+from epgp.model.covariance import ErrorCovariance
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedError, SharedKind, of_kind, variations
 from epgp.model.terms import fixed_term
@@ -21,6 +22,7 @@ from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Curvature, Design
 from epgp.solvers.fields import Seen
 from epgp.solvers.records.border import Border
+from epgp.solvers.records.circulant import transform
 from epgp.solvers.records.field import RecordField
 from epgp.solvers.records.gaps import bridged
 from epgp.solvers.records.power import BandPower, Snapshots
@@ -39,12 +41,17 @@ _ROUNDED = 1.03
 
 @dataclass(frozen=True, eq=False)
 class RecordTrial:
-    """A record's snapshots at some coefficients. The mean is the `field`'s, with these waves."""
+    """A record's snapshots at some coefficients.
+
+    The known part of the field depends on those, so the series have had a `shift` since they were
+    filled. The mean is that of the filled series of the `field`, with these waves.
+    """
 
     rows: RecordRows
     snapshots: Snapshots
     power: BandPower
     field: RecordField | None = None
+    shift: Array | float = 0.0
 
     @staticmethod
     def of(
@@ -71,9 +78,15 @@ class RecordTrial:
 
     def at(self, values: Array) -> RecordTrial:
         tick()
-        rows = self.rows.on(self.data.problem.changed(self.data.space, values))
-        snapshots = replace(self.snapshots, record=rows.record, waves=rows.waves)
-        return replace(self, rows=rows, snapshots=snapshots)
+        return self.on(self.rows.on(self.data.problem.changed(self.data.space, values)))
+
+    def on(self, rows: RecordRows) -> RecordTrial:
+        snapshots, shift = replace(self.snapshots, record=rows.record, waves=rows.waves), self.shift
+        if not rows.has_fixed_series:
+            change = bridged(rows.series - self.rows.series, rows.record.missing)
+            values = snapshots.values + transform(change)[snapshots.bins]
+            snapshots, shift = replace(snapshots, values=values), shift + change
+        return replace(self, rows=rows, snapshots=snapshots, shift=shift)
 
     def relearned(self, steps: int) -> RecordTrial:
         power = self.power
@@ -84,15 +97,24 @@ class RecordTrial:
     def afresh(self) -> None:
         return None
 
-    def prior(self, known: Basis) -> Stationary:
-        record = self.rows.record
-        waves = self.rows.waves.at(record.frequencies(self.power.occupied))
-        return Stationary(record, self.power, waves, tuple(known))
+    def border(self, errors: ErrorCovariance | None = None) -> Border:
+        """The other rows have these `errors`, or else those of the series."""
+        rows, record, others = self.rows, self.rows.record, self.rows.others
+        waves = rows.waves.at(record.frequencies(self.power.occupied))
+        prior = Stationary(record, self.power, waves, rows.known)
+        if not len(others):
+            return Border(prior)
+        held = rows.data.held
+        if errors is None:
+            channels, noise = held.channels and held.channels.take(others), _noise(rows, self.power)
+            errors = noise.covariance(held.group[others], channels).scaled(held.spread[others])
+        seen = Seen(probes_at(held.probes, others), held.values[others], errors)
+        return Border(prior, seen, rows.transients)
 
     def mean(self) -> tuple[Basis, Array]:
         assert self.field is not None
-        border = replace(self.field.border, prior=self.prior(self.field.prior.known))
-        basis = [block for _, block in replace(self.field, border=border).terms()]
+        border, filled = self.border(self.field.border.seen.errors), self.field.filled + self.shift
+        basis = [block for _, block in RecordField(border, filled).terms()]
         return basis, np.ones(basis_size(basis))
 
 
@@ -118,16 +140,6 @@ def _noise(rows: RecordRows, power: BandPower) -> Noise:
     kinds = [has_series, of_kind(groups, "known"), of_kind(groups, "learned")]
     white = np.select(kinds, [white, 1.0, relative * squares], (_EXACT * rows.variation) ** 2)
     return Noise(groups, np.log(white), True, tuple(SharedError.fixed(*own) for own in shared))
-
-
-def _border(rows: RecordRows, prior: Stationary) -> Border:
-    held, others = rows.data.held, rows.others
-    if not len(others):
-        return Border(prior)
-    channels, noise = held.channels and held.channels.take(others), _noise(rows, prior.power)
-    errors = noise.covariance(held.group[others], channels).scaled(held.spread[others])
-    seen = Seen(probes_at(held.probes, others), held.values[others], errors)
-    return Border(prior, seen, rows.transients)
 
 
 def _loosened(rows: RecordRows, border: Border, series: Array) -> Border:
@@ -178,7 +190,7 @@ class RecordFit(Conditioned):
     """The stationary prior of a `trial`, conditioned on its rows. It has learned its variances."""
 
     def __init__(self, trial: RecordTrial, field: RecordField) -> None:
-        self.trial, self._field, rows = replace(trial, field=field), field, trial.rows
+        self.trial, self._field, rows = replace(trial, field=field, shift=0.0), field, trial.rows
         noise, held = _noise(rows, trial.power), rows.held
         # A column without series has the noise that the border ended with.
         theta, is_alone = noise.theta.copy(), ~np.isin(held.group[rows.others], rows.record.group)
@@ -259,8 +271,7 @@ class Turns:
     def fill(self, trial: RecordTrial, tolerance: float, steps: int) -> RecordFit:
         trial = self._refine(trial)
         rows, missing = trial.rows, trial.rows.record.missing
-        series = self._filled + np.nan_to_num(rows.series - self._rows.series)
-        self._rows, border = rows, _border(rows, trial.prior(rows.known))
+        self._rows, border, series = rows, trial.border(), self._filled + trial.shift
         field = RecordField(border, border.filled(series, missing, tolerance, steps))
         if rows.record.lags is not None:
             if (moved := self._with_stamps(field, tolerance, steps)) is None:
@@ -298,11 +309,10 @@ class Turns:
         if "drift" in shared and not trial.power.errors[1:].any():
             return None
         tick("Testing the law")
-        self._rows, self._are_stamps_tested = trial.rows.forced(), True
-        self._filled, self._stationary = strict.field.filled, strict.field.stationary
-        snapshots = replace(trial.snapshots, waves=self._rows.waves)
-        power = snapshots.learned(tuple(kind for kind in shared if kind != "drift"), 24)
-        loose = RecordTrial(self._rows, snapshots, power)
+        self._filled, self._are_stamps_tested = strict.field.filled, True
+        loose = trial.on(trial.rows.forced())
+        power = loose.snapshots.learned(tuple(kind for kind in shared if kind != "drift"), 24)
+        loose = replace(loose, power=power)
         gain = trial.loss + trial.power.price - loose.loss - power.price
         log.debug("record: a random source gains %.1f", gain)
         return self.fill(loose, 0.3, 300) if gain > settings.MISFIT_PRICE else None

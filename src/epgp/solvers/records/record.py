@@ -142,7 +142,7 @@ class Record:
 
     axis: int
     step: float
-    keys: Array  # in rising order
+    keys: Array
     probes: tuple[Probe, ...]
     group: Array
     spread: Array
@@ -190,10 +190,15 @@ class Record:
     def frequencies(self, bins: Array) -> Array:
         return np.asarray(2 * np.pi * bins / (len(self.values) * self.step))
 
+    def nearest(self, keys: Array) -> Array:
+        """The channels that have these keys, or any channel for a key that none has."""
+        order = np.argsort(self.keys)
+        return np.asarray(order[np.searchsorted(self.keys[order], keys) % len(order)])
+
     def cells(self, data: Observations) -> Cells:
         """Of those of some readings that belong to its channels."""
         assert data.channels is not None
-        channels = np.searchsorted(self.keys, data.channels.key) % len(self.keys)
+        channels = self.nearest(data.channels.key)
         rows = np.flatnonzero(self.keys[channels] == data.channels.key)
         places = (data.channels.order[rows] - self.starts[channels[rows]]) / self.step
         steps = np.rint(places).astype(int)

@@ -99,7 +99,7 @@ class RecordRows:
     def _wall_probes(self, space: Space) -> tuple[Probe, ...]:
         """Each place once, at the time 0."""
         found = []
-        for probe in (probe_of(space.system, block) for block in self.walls):
+        for probe in (probe_of(space.system, b.settled(space.system.values)) for b in self.walls):
             probe.points[:, self.record.axis] = 0
             found.append(probe.take(np.unique(probe.points.round(12), True, axis=0)[1]))
         return tuple(found)
@@ -111,14 +111,24 @@ class RecordRows:
 
     def on(self, space: Space) -> RecordRows:
         """At other coefficients."""
-        pairs = zip(self.held.probes, self.data.problem.readings, strict=True)
-        probes = [replace(p, operator=space.system.scaled(block.operator)) for p, block in pairs]
-        record = self.record.reading(probes_at(probes, self._first))
+        system, data = space.system, replace(self.data, space=space, groups=self.held.groups)
+        blocks = (own.settled(system.values) for own in data.problem.readings)
+        record = self.record.reading(probes_at([probe_of(system, b) for b in blocks], self._first))
+        if any(block.place for block in data.problem.readings) and data.held.channels:
+            # A sensor without a label is known by its place.
+            record = replace(record, keys=data.held.channels.key[self._first])
         waves = self.waves.with_space(space, self._wall_probes(space))
-        data = replace(self.data, space=space, groups=self.held.groups)
         other = replace(self, data=data, record=record, waves=waves)
         vars(other)["_first"] = self._first
         return other
+
+    @property
+    def has_fixed_series(self) -> bool:
+        """Whether what is known of the field is the same at any coefficients."""
+        problem = self.data.problem
+        operators = (block.operator for block in problem.measured)
+        is_scaled = any(own.has(*problem.pde.parameter_symbols) for own in operators)
+        return not (self.walls or self.data.space.particular or is_scaled)
 
     def forced(self) -> RecordRows:
         """With the waves of a random source, which must meet the exact walls too."""

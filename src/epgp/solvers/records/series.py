@@ -112,6 +112,6 @@ class RecordSeries:
         left = np.abs(prior - prior**2 * np.diagonal(inverse))
         found = np.array([offsets, left**0.5, (drifts / record.share) ** 0.5]) * record.spread
         keys = np.unique(data.channels.key[data.channels.chain])
-        found = found[:, np.searchsorted(record.keys, keys) % len(record.keys)]
+        found = found[:, record.nearest(keys)]
         found = np.where(np.isin(keys, record.keys), found / np.sqrt(len(series)), np.nan)
         return found[0], found[1], found[2]
