@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, gmres
 
 from epgp import settings
 from epgp.arrays import Array
@@ -28,11 +27,12 @@ from epgp.solvers.records.gaps import bridged
 from epgp.solvers.records.power import BandPower, Snapshots
 from epgp.solvers.records.record import probes_at
 from epgp.solvers.records.rows import RecordRows
+from epgp.solvers.records.stamps import moved
 from epgp.solvers.records.stationary import Stationary
 
 log = logging.getLogger(__name__)
 
-_TURNS, _MOVES = 5, 4
+_TURNS, _MOVES = 5, 6
 # What conditions and exact rows are held to, relative to the readings' variation.
 _EXACT = 1e-5
 # Stamps are rounded if using them makes the residuals larger by this factor.
@@ -159,33 +159,6 @@ def _loosened(rows: RecordRows, border: Border, series: Array) -> Border:
     return border
 
 
-def _moved(rows: RecordRows, field: RecordField) -> tuple[Array, float]:
-    """The series with each reading moved from its stamp to its cell, by the change of the mean
-    between them; and how far that took them, in units of their noise.
-
-    The mean depends on the moved values. GMRES solves for both, with the gaps as they are.
-    """
-    prior, cells, read = field.prior, rows.cells, ~rows.record.missing
-    units = np.broadcast_to(np.sqrt(prior.power.white), read.shape)[read]
-
-    def shifts(series: Array) -> Array:
-        return np.asarray(cells.means(prior.shifts(series, cells), read.shape)[read] / units)
-
-    def product(change: Array) -> Array:
-        series = np.zeros(read.shape)
-        series[read] = change * units
-        return np.asarray(change + shifts(series))
-
-    defect = (rows.series - field.filled)[read] / units - shifts(field.stationary)
-    operator, enough = (
-        LinearOperator((len(units),) * 2, product, dtype=float),
-        0.03 * len(units) ** 0.5,
-    )
-    series = field.filled.copy()
-    series[read] += units * gmres(operator, defect, atol=enough, restart=10, maxiter=1)[0]
-    return series, float(np.sqrt(np.mean(defect**2)))
-
-
 class RecordFit(Conditioned):
     """The stationary prior of a `trial`, conditioned on its rows. It has learned its variances."""
 
@@ -249,23 +222,17 @@ class Turns:
     def trial(self, shared: tuple[SharedKind, ...], steps: int, *most: int) -> RecordTrial:
         return RecordTrial.of(self._rows, self._stationary, shared, steps, *most)
 
-    def _with_stamps(self, field: RecordField, tolerance: float, steps: int) -> RecordField | None:
-        """With the readings moved to their cells; None if the stamps turn out to be rounded."""
-        border, missing = field.border, self._rows.record.missing
-        for _ in range(_MOVES if tolerance < 1 else 1):
-            series, distance = _moved(self._rows, field)
-            before, field = (
-                field,
-                RecordField(border, border.filled(series, missing, tolerance, steps)),
-            )
-            if distance < 0.1:
-                break
-        if not self._are_stamps_tested:
-            self._are_stamps_tested = True
-            old, new = (
-                np.median(np.abs(border.gradient(f.filled)[~missing])) for f in (before, field)
-            )
-            return None if new > _ROUNDED * old else field
+    def _with_stamps(self, field: RecordField, tolerance: float, steps: int) -> RecordField:
+        """With the readings moved to their cells, unless the stamps turn out to be rounded."""
+        rows, are_tested, self._are_stamps_tested = self._rows, self._are_stamps_tested, True
+        other = moved(rows, field, _MOVES if tolerance < 1 else 1, tolerance, steps)
+        if are_tested:
+            return other
+        duals = (field.border.gradient(own.filled)[~rows.record.missing] for own in (field, other))
+        old, new = (np.median(np.abs(own)) for own in duals)
+        if new <= _ROUNDED * old:
+            return other
+        self._rows = replace(rows, record=replace(rows.record, lags=None))
         return field
 
     def fill(self, trial: RecordTrial, tolerance: float, steps: int) -> RecordFit:
@@ -274,9 +241,7 @@ class Turns:
         self._rows, border, series = rows, trial.border(), self._filled + trial.shift
         field = RecordField(border, border.filled(series, missing, tolerance, steps))
         if rows.record.lags is not None:
-            if (moved := self._with_stamps(field, tolerance, steps)) is None:
-                self._rows = replace(rows, record=replace(rows.record, lags=None))
-            field = moved or field
+            field = self._with_stamps(field, tolerance, steps)
         if border.count and (loose := _loosened(rows, border, field.filled)) is not border:
             field = RecordField(loose, loose.filled(field.filled, missing, tolerance, steps))
         self._filled, self._stationary = field.filled, field.stationary
