@@ -61,6 +61,9 @@ def transients(space: Space, axis: int, size: float) -> tuple[Block, ...]:
         if axis in chart.free or space.freedom(chart) < chart.dimension:
             continue
         free = _wavenumbers(chart.dimension, _TRANSIENT_REACH, 2 * _TRANSIENT_NODES)
+        # Long waves last long, and so would feel the period that the spacing of the nodes implies.
+        slow = _wavenumbers(chart.dimension, _TRANSIENT_REACH / 3, _TRANSIENT_NODES // 2) / 4
+        free = np.vstack([free, slow])
         z = np.concatenate(chart.points(1j * free[free[:, 0] > 0]))
         if len(z := z[z[:, axis].real < -1]):
             blocks.append(_times(space.waves(chart, z), size * _falling(z[:, chart.free])))

@@ -133,7 +133,7 @@ def _stationary(field: RecordField) -> schema.StationaryProcess:
         *blocks,
         *(power.edges, power.waves, power.errors, power.white),
         walls=_functionals(prior.waves.walls),
-        others=others if seen.probes else None,
+        others=others if len(field.border.signs) else None,
         is_reduced=prior.is_reduced,
     )
 

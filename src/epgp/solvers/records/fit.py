@@ -35,6 +35,9 @@ log = logging.getLogger(__name__)
 _TURNS, _MOVES = 5, 6
 # What conditions and exact rows are held to, relative to the readings' variation.
 _EXACT = 1e-5
+# A record starts with a transient if the held-out errors of its first steps have this many times
+# the usual mean square.
+_FIRST_STEPS, _UNSETTLED = 3, 3.0
 # Stamps are rounded if using them makes the residuals larger by this factor.
 _ROUNDED = 1.03
 
@@ -103,7 +106,7 @@ class RecordTrial:
         waves = rows.waves.at(record.frequencies(self.power.occupied))
         prior = Stationary(record, self.power, waves, rows.known)
         if not len(others):
-            return Border(prior)
+            return Border(prior, transients=rows.transients)
         held = rows.data.held
         if errors is None:
             channels, noise = held.channels and held.channels.take(others), _noise(rows, self.power)
@@ -249,11 +252,25 @@ class Turns:
         log.debug("record: %d bins, evidence %.1f", len(field.prior.bins), -fit.loss)
         return fit
 
+    def _takes_transients(self, field: RecordField) -> bool:
+        """Whether they join now, as the first readings are far from any stationary field."""
+        read = ~self._rows.record.missing
+        duals = field.border.gradient(field.filled) ** 2 / field.prior.precision.variances
+        first = duals[read][: _FIRST_STEPS * read.shape[1]].mean()
+        if self._rows.has_transients or first < _UNSETTLED * duals[read].mean():
+            return False
+        rows = replace(self._rows, has_transients=True)
+        self._rows = self._rows if rows.obstacle() else rows
+        return self._rows is rows
+
     def _settle(self, shared: tuple[SharedKind, ...]) -> None:
         loss = np.inf
         for _ in range(_TURNS):
             fit = self.fill(self.trial(shared, 8), 3.0, 40)
             gain, loss = loss - fit.loss, fit.loss
+            if self._takes_transients(fit.field):
+                self._settle(shared)
+                return
             if gain < 3 + 0.01 * fit.field.prior.determined:
                 return
 

@@ -185,9 +185,10 @@ class Snapshots:
     def _held_white(self, white: Array) -> Array:
         """One for each group, and 1 where the noise was given."""
         group = self.record.group
-        floor = (_LEAST_NOISE * np.array([g.variation for g in self.groups])) ** 2
+        sizes = np.array([g.variation * g.scale for g in self.groups])[group] / self.record.spread
+        np.maximum.at(floor := np.zeros(len(self.groups)), group, (_LEAST_NOISE * sizes) ** 2)
         means = np.bincount(group, white)[group] / np.bincount(group)[group]
-        return np.where(of_kind(self.groups, "known")[group], 1.0, np.maximum(means, floor[group]))
+        return np.maximum(np.where(of_kind(self.groups, "known")[group], 1.0, means), floor[group])
 
     def improved(self, power: BandPower) -> BandPower:
         """After MacKay's update of every variance."""

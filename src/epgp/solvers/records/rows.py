@@ -78,6 +78,7 @@ class RecordRows:
     cells: Cells
     walls: tuple[Readings, ...]
     waves: Waves
+    has_transients: bool
 
     @staticmethod
     def of(problem: Problem, values: Array) -> RecordRows | None:
@@ -93,7 +94,8 @@ class RecordRows:
         waves = Waves(
             data.space, axis, float(max(*record.occupied, *record.frequencies(np.arange(2))))
         )
-        rows = RecordRows(data, data.held, record, record.cells(data.held), tuple(walls), waves)
+        cells = record.cells(data.held)
+        rows = RecordRows(data, data.held, record, cells, tuple(walls), waves, bool(instants))
         return replace(rows, waves=waves.with_space(data.space, rows._wall_probes(data.space)))
 
     def _wall_probes(self, space: Space) -> tuple[Probe, ...]:
@@ -204,8 +206,13 @@ class RecordRows:
     @cached_property
     def transients(self) -> tuple[Block, ...]:
         """They take the part of an initial value that no stationary field has."""
-        has_start = bool(self.data.problem.conditions)
-        return transients(self.data.space, self.record.axis, self.variation) if has_start else ()
+        if not self.has_transients:
+            return ()
+        held, axis = self.data.held, self.record.axis
+        first = np.flatnonzero(held.points[:, axis] < held.points[:, axis].min() + self.record.step)
+        left = held.values[first] - self._known_at(probes_at(held.probes, first))
+        size = max(self.variation, np.abs(left / held.scales[first]).max())
+        return transients(self.data.space, axis, size)
 
     @cached_property
     def _misses_walls(self) -> bool:

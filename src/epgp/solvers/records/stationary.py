@@ -22,6 +22,8 @@ from epgp.solvers.records.record import Cells, Record
 _ENTRIES, _DIRECT_ENTRIES = 1 << 23, 2e6
 # The relative size of the last term of a Taylor series in the lags.
 _LAST_TERM = 1e-4
+# On the diagonal, so that rounding leaves the covariance positive beside a tiny stated noise.
+_JITTER = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,8 @@ class Stationary:
     power: BandPower
     waves: WaveBasis
     known: tuple[Block, ...]
-    is_reduced: bool = True  # as for `Record.responses`
+    # As for `Record.responses`. Files before version 4 are not, and keep their arithmetic.
+    is_reduced: bool = True
 
     @cached_property
     def bins(self) -> Array:
@@ -68,11 +71,16 @@ class Stationary:
         blocks = (matrix * self.variances[:, None]) @ adjoint(matrix)
         blocks[0] = blocks[0].real
         blocks += noise[self.bins][:, None, frames.owners] * np.eye(len(frames.owners))
+        blocks *= 1 + _JITTER * self.is_reduced * np.eye(len(frames.owners))
         return Circulant(noise, self.bins, blocks, frames)
 
-    @property
+    @cached_property
     def precision(self) -> Circulant:
-        return self.covariance.inverse
+        """From the Cholesky factor, as the border cancels most of it and needs it symmetric."""
+        if not self.is_reduced:
+            return self.covariance.inverse
+        root = self.covariance.root.inverse
+        return replace(root, diagonal=root.diagonal**2, blocks=adjoint(root.blocks) @ root.blocks)
 
     @property
     def determined(self) -> float:
