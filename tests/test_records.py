@@ -6,12 +6,15 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import multivariate_normal
 
 import epgp
-from benchmarks.records import microphones, thermometers
+from benchmarks.records import microphones, slab, thermometers
 from epgp.solvers.records.circulant import Circulant, Frames
 from epgp.solvers.records.gaps import Gaps
 from tests.seeds import seeded
+
+HEAT = epgp.PDE("u_t = 0.1*u_xx")
 
 
 @cache
@@ -130,3 +133,88 @@ def test_a_pure_tone_in_half_a_second_of_audio():
     errors = found.mean["u"] - test["u"]
     assert errors.std() < 0.02 * test["u"].std()
     assert np.mean(errors.abs() < 4 * found.std["u"]) > 0.9
+
+
+def inside(posterior, points, truth):
+    """The error of the mean, and the share of the truths that its 95% intervals hold."""
+    found = posterior.predict(points)
+    errors = found.mean["u"].to_numpy() - truth
+    return errors.std(), np.mean(np.abs(errors) < 1.96 * found.std["u"].to_numpy())
+
+
+def logged(stamps, places, rng):
+    """Heat of a broad band in a half-space: readings at stamps (places, steps), and the field."""
+    rates = rng.uniform(0.005, 1.6, 200)
+    sizes = rng.normal(size=400).view(complex) / (4 + 20 * rates)
+
+    def field(t, x):
+        return (np.exp(1j * np.outer(t, rates) - np.outer(x, np.sqrt(10j * rates))) @ sizes).real
+
+    data = pd.DataFrame({"t": np.ravel(stamps), "x": np.repeat(places, len(stamps[0]))})
+    return data.assign(u=field(data.t, data.x) + rng.normal(0, 0.005, len(data))), field
+
+
+@seeded(1)
+def test_stamps_are_used_with_a_restart_jitter_and_own_clocks(seed):
+    rng, steps = np.random.default_rng(seed), np.arange(400.0)
+    stamps = steps + 0.5 * (steps > 230) + rng.random((3, 1)) + rng.uniform(-0.3, 0.3, (3, 400))
+    data, field = logged(stamps, [0.1, 0.3, 0.6], rng)
+    posterior, points = epgp.fit(HEAT, data), {"t": rng.uniform(5, 395, 300), "x": 0.2}
+    error, coverage = inside(posterior, points, field(points["t"], [0.2]))
+    assert "their own times" in posterior.summary()
+    assert error < 0.004
+    assert coverage > 0.85
+
+
+@pytest.mark.parametrize("is_stated", [True, False])
+def test_a_record_with_a_transient_and_spot_readings(is_stated):
+    problem = slab(steps=400, spots=12, first=5, is_stated=is_stated)
+    posterior = problem.fit()
+    assert "other rows" in posterior.summary()
+    assert problem.error(posterior) < 0.005
+    assert problem.coverage(posterior) > 0.85
+    first = posterior.predict({"t": 0, "x": (places := np.linspace(0.1, 0.9, 9))})
+    errors = np.abs(first.mean["u"].to_numpy() - 5 * np.sin(3 * places))
+    assert (errors < (1e-3 if is_stated else 4 * first.std["u"].to_numpy())).all()
+
+
+def test_spot_readings_narrow_what_one_series_leaves_open():
+    """One sensor cannot tell heat from the left from heat from the right."""
+    rng = np.random.default_rng(0)
+    data, field = logged([np.arange(400.0)], [0.1], rng)
+    spots = pd.DataFrame({"t": [200.3, 201.1], "x": 0.4})
+    spots["u"] = field(spots.t, spots.x)
+    points = pd.DataFrame({"t": [200.3, 100.0], "x": 0.4})
+    found = epgp.fit(HEAT, pd.concat([data, spots]), errors=()).predict(points)
+    assert found.mean["u"][0] == pytest.approx(spots["u"][0], abs=0.01)
+    assert found.std["u"][0] < 0.01 < 0.1 < found.std["u"][1]
+
+
+def test_many_series_share_their_waves():
+    problem = slab(steps=450, series=130)
+    posterior = problem.fit()
+    assert "for 130 series" in posterior.summary()
+    assert problem.error(posterior) < 6e-4
+    assert posterior.noise["u"] == pytest.approx(0.005, rel=0.02)
+
+
+def test_a_condition_that_a_record_cannot_take_is_named():
+    data, field = logged([np.arange(400.0)] * 3, [0.1, 0.3, 0.6], np.random.default_rng(0))
+    posterior = epgp.fit(HEAT, data, conditions="u_x + u^3 = 0 on x = 9")
+    assert "`u_x + u^3 = 0 on x = 9` is left out" in posterior.summary()
+    assert inside(posterior, data[["t"]].assign(x=0.2), field(data.t, [0.2]))[0] < 0.004
+
+
+def test_the_evidence_is_the_density_of_the_readings():
+    """That of the dense Gaussian with the record's covariance, so any two fits compare."""
+    rng = np.random.default_rng(0)
+    data, _ = logged([np.arange(400.0)] * 3, [0.1, 0.3, 0.6], rng)
+    data = data[rng.random(len(data)) > 0.1]
+    posterior = epgp.fit(HEAT, data, errors=())
+    prior = posterior._fitted.field.prior
+    read, spread = ~prior.record.missing, prior.record.spread
+    matrix = prior.covariance.among(read, np.eye(read.sum()))
+    values = posterior._fitted.field.filled[read]
+    exact = multivariate_normal(cov=matrix, allow_singular=True).logpdf(values)
+    exact -= read.sum(axis=0) @ np.log(spread) + prior.power.price
+    assert posterior.log_evidence == pytest.approx(exact, abs=0.02 * len(data))

@@ -44,11 +44,9 @@ def _obstacle(problem: Problem) -> str | None:
         return "it has layers in more than one variable of space"
     if unseen := [name for name in pde.learned if name not in _in_series(problem)]:
         return f"its series alone do not tell {unseen[0]}"
-    placed = {
-        problem.pde.learned[i] for _, own in coordinates(problem.readings) for i in movers(own)
-    }
+    placed = {place for _, own in coordinates(problem.readings) for place in movers(own)}
     known = np.delete(problem.with_known_places().positions, pde.time or 0, axis=1)
-    if placed and set(pde.learned) - placed and len(np.unique(known, axis=0)) < 2:
+    if 0 < len(placed) < len(pde.learned) and len(np.unique(known, axis=0)) < 2:
         return "it has no two known places to give the coefficients their length"
     return None
 

@@ -75,17 +75,19 @@ class WaveBasis:
     """`blocks` with the same nodes at each of some frequencies, the `bins`.
 
     The `walls` read conditions that hold at all times. At each frequency the waves are projected
-    onto the null space of those readings, which also joins the waves of layers.
+    onto the null space of those readings, which also joins the waves of layers. The blocks that
+    are `forced` are projected apart, so that the others still solve the equations.
     """
 
     blocks: tuple[Block, ...]
     bins: int
     walls: tuple[Probe, ...] = ()
+    forced: tuple[int, ...] = ()
 
     def take(self, bins: Array | slice) -> WaveBasis:
         nodes = [np.arange(block.nodes).reshape(self.bins, -1)[bins] for block in self.blocks]
         blocks = (block.take(own.ravel()) for block, own in zip(self.blocks, nodes, strict=True))
-        return WaveBasis(tuple(blocks), len(nodes[0]), self.walls)
+        return replace(self, blocks=tuple(blocks), bins=len(nodes[0]))
 
     def _unprojected(self, probes: Sequence[Probe]) -> Array:
         parts = [features([block], probes).view(complex) for block in self.blocks]
@@ -98,6 +100,10 @@ class WaveBasis:
         rows = self._unprojected(self.walls).swapaxes(0, 1)
         sizes = np.linalg.norm(rows, axis=2, keepdims=True)
         rows = rows / (sizes + _MEETS * sizes.max(axis=0) + 1e-300)
+        if self.forced:
+            widths = [block.size // (2 * self.bins) for block in self.blocks]
+            is_forced = np.repeat(np.isin(range(len(widths)), self.forced), widths)
+            rows = np.concatenate([rows * is_forced, rows * ~is_forced], axis=1)
         _, values, normals = np.linalg.svd(rows, full_matrices=False)
         return np.asarray(normals * (values / np.hypot(values, _MEETS))[..., None])
 
@@ -241,8 +247,9 @@ class Waves:
             yield _times(block.take(np.zeros(len(frequencies), int)), frequencies == 0), STEADY
 
     def at(self, frequencies: Array) -> WaveBasis:
-        blocks = tuple(block for block, _ in self._blocks(frequencies))
-        return WaveBasis(blocks, len(frequencies), self.walls)
+        blocks, kinds = zip(*self._blocks(frequencies), strict=True)
+        forced = tuple(place for place, own in enumerate(kinds) if np.min(own) >= FORCED)
+        return WaveBasis(blocks, len(frequencies), self.walls, forced)
 
     @cached_property
     def columns(self) -> tuple[Array, Array]:

@@ -170,7 +170,8 @@ def _stationary(process: schema.StationaryProcess, system: System) -> RecordFiel
     )
     basis, constant = _basis(process.blocks, system), _basis(process.constant, system)
     _shaped(power.waves, -1, basis_size(basis) // (2 * len(power.occupied)))
-    waves = WaveBasis(basis, len(power.occupied), _probes(process.walls or [], system))
+    forced = tuple(place for place, own in enumerate(process.blocks) if own.kind == "forcing")
+    waves = WaveBasis(basis, len(power.occupied), _probes(process.walls or [], system), forced)
     border = Border(Stationary(record, power, waves, constant, process.is_reduced))
     if others := process.others:
         probes = _probes(others.functionals, system)

@@ -125,12 +125,14 @@ def _stationary(field: RecordField) -> schema.StationaryProcess:
         missing=record.missing,
         lags=record.lags,
     )
-    blocks = _blocks(prior.known, "trends"), _blocks(prior.waves.blocks, "spectrum")
+    places = range(len(prior.waves.blocks))
+    kinds = ["forcing" if place in prior.waves.forced else "spectrum" for place in places]
     given = _functionals(seen.probes), seen.values, _errors(seen.errors)
     others = schema.OtherRows(*given, _blocks(field.border.transients, "spectrum"))
     return schema.StationaryProcess(
         series,
-        *blocks,
+        _blocks(prior.known, "trends"),
+        _blocks(prior.waves.blocks, kinds),
         *(power.edges, power.waves, power.errors, power.white),
         walls=_functionals(prior.waves.walls),
         others=others if len(field.border.signs) else None,

@@ -38,6 +38,9 @@ _EXACT = 1e-5
 # A record starts with a transient if the held-out errors of its first steps have this many times
 # the usual mean square.
 _FIRST_STEPS, _UNSETTLED = 3, 3.0
+# A misfit that gains fewer nats for each determined weight lies well inside the intervals, and may
+# be no more than what an unfinished filling leaves.
+_NOTICEABLE = 0.1
 # Stamps are rounded if using them makes the residuals larger by this factor.
 _ROUNDED = 1.03
 
@@ -181,13 +184,12 @@ class RecordFit(Conditioned):
 
     @cached_property
     def _deviance(self) -> float:
-        """Of the measurements given the conditions. The determinant of the series counts by the
-        share that was read (Szegő's limit), and readings that share a cell by their scatter."""
+        """Of the measurements given the conditions. Readings in one cell count by their scatter."""
         field, rows = self.field, self.trial.rows
         prior, border, filled, cells = field.prior, field.border, field.filled, rows.cells
         energy = np.vdot(filled, prior.precision @ filled[..., None])
         energy += border.scores(filled) ** 2 @ border.signs
-        volume = rows.record.share * prior.covariance.log_determinant + border.log_determinant
+        volume = prior.log_determinant + border.log_determinant
         counts, white = np.bincount(cells.channels), prior.power.white
         volume += counts @ np.log(rows.record.spread**2)
         volume += (counts - np.sum(~rows.record.missing, axis=0)) @ (1 + np.log(white))
@@ -288,7 +290,10 @@ class Turns:
         shared, trial = strict.trial.data.problem.errors.shared, strict.trial
         if self._rows.data.problem.enclosure.region.periods:
             return None
-        if "drift" in shared and not trial.power.errors[1:].any():
+        is_steady = np.arange(len(trial.power.errors))[:, None] == 0
+        bare = replace(trial, power=replace(trial.power, errors=trial.power.errors * is_steady))
+        needed = bare.loss - _NOTICEABLE * strict.field.prior.determined
+        if "drift" in shared and trial.loss > needed:
             return None
         tick("Testing the law")
         self._filled, self._are_stamps_tested = strict.field.filled, True
@@ -297,4 +302,5 @@ class Turns:
         loose = replace(loose, power=power)
         gain = trial.loss + trial.power.price - loose.loss - power.price
         log.debug("record: a random source gains %.1f", gain)
-        return self.fill(loose, 0.3, 300) if gain > settings.MISFIT_PRICE else None
+        is_better = gain > settings.MISFIT_PRICE and loose.loss < needed
+        return self.fill(loose, 0.3, 300) if is_better else None

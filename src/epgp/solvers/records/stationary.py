@@ -75,11 +75,15 @@ class Stationary:
         return Circulant(noise, self.bins, blocks, frames)
 
     @cached_property
+    def _root(self) -> Circulant:
+        return self.covariance.root
+
+    @cached_property
     def precision(self) -> Circulant:
         """From the Cholesky factor, as the border cancels most of it and needs it symmetric."""
         if not self.is_reduced:
             return self.covariance.inverse
-        root = self.covariance.root.inverse
+        root = self._root.inverse
         return replace(root, diagonal=root.diagonal**2, blocks=adjoint(root.blocks) @ root.blocks)
 
     @property
@@ -87,6 +91,25 @@ class Stationary:
         """How many real weights the readings determine."""
         left = self.covariance.within * np.einsum("kcc->kc", self.precision.blocks).real
         return 2 * self.record.share * float(np.sum(1 - left))
+
+    @property
+    def log_determinant(self) -> float:
+        """Of the covariance of what was read, by the strong Szegő theorem: its share of the whole,
+        plus Σ k·cₖ² for the two ends, with c the cepstra of the channels' innovations.
+
+        The steady bin counts in full, and a lone missing reading by its own precision.
+        """
+        covariance, missing, share = self.covariance, self.record.missing, self.record.share
+        steps, unread, whole = len(missing), missing.all(axis=1).sum(), covariance.log_determinant
+        pivots = np.einsum("kcc->kc", self._root.blocks).real ** 2
+        logs = np.zeros((len(covariance.diagonal), pivots.shape[1]))
+        logs[self.bins] = np.log(pivots / covariance.within)
+        steady, logs[0] = (1 - share) * np.sum(logs[0] - logs[1]), logs[1]
+        lags = np.minimum(np.arange(steps // 2), min(unread, steps - unread))
+        ends = lags @ np.sum(series_of(logs)[: steps // 2] ** 2, axis=1) / steps
+        lone = np.sum(missing & ~(np.roll(missing, 1, 0) & np.roll(missing, -1, 0)), axis=0) - 2
+        gaps = lone @ (np.log(self.precision.variances) + whole / missing.size)
+        return float(share * whole + steady + min(ends, 2 * (1 - share) * logs.sum()) + gaps)
 
     def levels(self, probes: tuple[Probe, ...]) -> Array:
         """The known part, at some readings."""
