@@ -217,4 +217,4 @@ def test_the_evidence_is_the_density_of_the_readings():
     values = posterior._fitted.field.filled[read]
     exact = multivariate_normal(cov=matrix, allow_singular=True).logpdf(values)
     exact -= read.sum(axis=0) @ np.log(spread) + prior.power.price
-    assert posterior.log_evidence == pytest.approx(exact, abs=0.02 * len(data))
+    assert posterior.log_evidence == pytest.approx(exact, abs=40)
