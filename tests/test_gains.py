@@ -53,3 +53,11 @@ def test_a_coefficient_beside_gains_on_the_command_line(seed, tmp_path, monkeypa
 @seeded(1)
 def test_true_sensors_get_none(seed):
     assert "gain" not in epgp.fit(PDE("u_t = u_xx"), logged(seed, 0)[0]).sensors()
+
+
+@seeded(1)
+def test_a_common_gain_does_not_explain_a_misfit(seed):
+    log = logged(seed)[0]
+    log["u"] += 0.1 * np.sin(7 * log.x) * np.sin(1.3 * log.t)
+    found = epgp.fit(PDE("u_t = u_xx"), log, errors=["gain"]).predict(log[["t", "x"]])
+    assert np.std(found.mean["u"] - wave(log.t, log.x)) < 0.06

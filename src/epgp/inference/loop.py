@@ -32,7 +32,8 @@ from epgp.uncertainty.prior.rivals import contenders
 
 def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
     problem, model = step.problem, step.model
-    method = "epgp" if request.method == "auto" and not step.has_lines else request.method
+    has_lines = step.has_lines and not problem.pde.layering
+    method = "epgp" if request.method == "auto" and not has_lines else request.method
 
     def best_fits(data: Data) -> list[Conditioned]:
         fits = search(data, method, request.lines, rng)

@@ -82,7 +82,7 @@ class Conditions:
         if self._growth.is_final or self._searches == len(self._resolutions):
             return None
         # Conditions can be sampled at will, so lines save nothing unless measurements ask for them.
-        has_lines = self._problem.is_measured and not self._problem.pde.layering
+        has_lines = self._problem.is_measured
         if self._searches:
             if not self._problem.enclosure.soft or self._is_enough(history.last):
                 return None

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp.diagnostics.held_out import leave_one_out_residuals
+from epgp.diagnostics.held_out import leave_one_out_residuals, sensor_gains
 from epgp.inference.passes import History, Pass
 from epgp.model.channels import surprise
 from epgp.problem.readings import levelled, observe
@@ -20,6 +20,9 @@ from epgp.settings import ERROR_PRICE
 
 # The levels are taken again if their change, times a gain, is this share of the noise.
 _STALE, _MOST_PASSES = 0.3, 2
+# Past this common error of the gains, the linearisation fails.
+_MOST_COMMON = 0.15
+_MISLED = "the sensors' gains are taken for offsets and drift, as they would explain a misfit"
 _IN_RECORDS = "a long record takes the sensors' gains for offsets and drift"
 _IN_STREAMS = 'the sensors may have gains, which a large table learns only with "gain" in `errors`'
 
@@ -35,13 +38,23 @@ def _has_signs(fit: Fit) -> bool:
     return surprise(channels.labels, levels, residuals) > ERROR_PRICE
 
 
+def _has_run_away(fit: Fit) -> bool:
+    """Whether the gains share more than their prior allows. The levels hold any misfit of the law
+    too, so a common gain explains that by shrinking the field."""
+    gains, problem = sensor_gains(fit.field, fit.data.held, fit.noise)[0], fit.problem
+    has_scale = problem.pde.has_source or problem.enclosure.region.boundaries
+    chance = np.inf if has_scale else 2 * fit.noise.sizes("gain").max() / np.sqrt(len(gains))
+    return bool(abs(gains.mean() - 1) > min(chance, _MOST_COMMON))
+
+
 class Gains:
     """Offsets and drift stand in for the gains until there are levels. Unless the user has stated
     the gains, they get a pass only where the residuals show them, and must raise the evidence."""
 
     def __init__(self) -> None:
         self._first: Fit | None = None
-        self._passes, self._is_done, self._remarks = 0, False, tuple[str, ...]()
+        self._passes, self._is_done, self._is_misled = 0, False, False
+        self._remarks: tuple[str, ...] = ()
 
     def _is_wanted(self, fit: Fit) -> bool:
         errors = fit.problem.errors
@@ -57,8 +70,14 @@ class Gains:
 
     def refined(self, history: History) -> Pass | None:
         fit, self._first = history.best, self._first or history.best
-        if self._is_done or not (fit.noise.error("gain") if self._passes else self._is_wanted(fit)):
-            self._is_done = True
+        was_done, self._is_done = self._is_done, True
+        if was_done or not (fit.noise.error("gain") if self._passes else self._is_wanted(fit)):
+            return None
+        if self._passes and _has_run_away(fit):
+            self._is_misled, self._remarks = True, (_MISLED,) * fit.problem.errors.stated
+            # Inexact equations are finished from their last pass.
+            return Pass(self._first.problem) if fit.problem.pde.inexact else None
+        if self._passes == _MOST_PASSES:
             return None
         problem, held, system = fit.problem, fit.data.held, fit.data.space.system
         misses = leave_one_out_residuals(fit.field, held, fit.noise)
@@ -67,10 +86,8 @@ class Gains:
             settled = [block.settled(system.values) for block in readings]
             old, new = (d.errors(fit.noise) for d in (held, observe(system, settled, held.groups)))
             if np.mean((new.gains - old.gains) ** 2 / old.variances) < _STALE**2:
-                self._is_done = True
                 return None
-        self._passes += 1
-        self._is_done = self._passes == _MOST_PASSES
+        self._passes, self._is_done = self._passes + 1, False
         errors = replace(problem.errors, has_levels=True)
         # Beside the stand-ins, the search for a place has had less to go by.
         is_lost = self._passes == 1 and any(block.place for block in readings)
@@ -79,6 +96,7 @@ class Gains:
 
     def finished(self, fit: Fit) -> Fit:
         first = self._first
-        if first and self._passes and not (fit.problem.errors.stated or fit.law_residuals):
-            fit = max(first, fit, key=lambda own: own.log_evidence)
+        if first and self._passes and not fit.problem.pde.inexact:
+            is_worse = not fit.problem.errors.stated and fit.log_evidence < first.log_evidence
+            fit = first if is_worse or self._is_misled else fit
         return fit.annotated(remarks=(*fit.remarks, *self._remarks)) if self._remarks else fit
