@@ -241,7 +241,8 @@ class Laws:
             is_still = repeats > (check.looseness > 0.1) and not is_rising
             if check.is_resolved and is_still and (check.residual < goal or tolerance <= goal):
                 return
-            may_fall = tolerance > max(goal, _MARCHING_TOLERANCE * is_marching)
+            may_march = is_marching or (check.looseness > 1 and repeats < 2)
+            may_fall = tolerance > max(goal, _MARCHING_TOLERANCE * may_march)
             resized = model if is_stuck and may_fall else self._resized(check, model)
             if (check.is_resolved or is_stuck) and may_fall:
                 tolerance, repeats, last = max(tolerance / 10, goal), 0, None
