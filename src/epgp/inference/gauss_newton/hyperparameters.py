@@ -124,8 +124,9 @@ def learned(step: GaussNewtonStep) -> Model:
 def sensor_errors(step: GaussNewtonStep, rng: np.random.Generator) -> Noise:
     """The noise with those of offsets and drift that the evidence asks for in this step."""
     data, noise = step.linear.data, step.model.noise
-    # The laws' errors are set by the tolerance, and are not learned.
-    groups = tuple(replace(g, kind="known") if g.stated == "known" else g for g in noise.groups)
+    # The errors of the conditions and the laws are set by the tolerance, and are not learned.
+    pairs = zip(noise.groups, data.condition_groups, strict=True)
+    groups = tuple(replace(g, kind="known", is_given=True) if own else g for g, own in pairs)
     model = Model(tuple(t.weighted(1.0) for t in step.model.terms), replace(noise, groups=groups))
     if data.problem.errors.stated:
         model = with_errors(model, data, data.problem.errors.shared)

@@ -243,7 +243,8 @@ class Laws:
                 return
             may_march = is_marching or (check.looseness > 1 and repeats < 2)
             may_fall = tolerance > max(goal, _MARCHING_TOLERANCE * may_march)
-            resized = model if is_stuck and may_fall else self._resized(check, model)
+            is_ahead = check.residual < tolerance / 10 and check.fit.problem.is_measured
+            resized = model if (is_stuck or is_ahead) and may_fall else self._resized(check, model)
             if (check.is_resolved or is_stuck) and may_fall:
                 tolerance, repeats, last = max(tolerance / 10, goal), 0, None
             elif resized is model and repeats > (2 if step.has_converged else _MOST_REPEATS):
