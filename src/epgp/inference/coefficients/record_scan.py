@@ -10,7 +10,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.descent import Optimum, descend
+from epgp.inference.coefficients.descent import Optimum, descend, tried
 from epgp.inference.coefficients.doubt import mean_of
 from epgp.inference.coefficients.learning import account, searched_coefficients
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
@@ -60,7 +60,9 @@ class _Descent:
         """Other minima that are about as deep, such as the mirror image of a sensor's place."""
         ranges = self.basin.ranges
         for other in self.others:
-            floor = descend(best.trial.at(other.values).relearned(8), ranges, other.axes, 6)
+            if (start := tried(best.trial, other.values)) is None:
+                continue
+            floor = descend(start.relearned(8), ranges, other.axes, 6)
             rise = floor.minimum.depth - best.minimum.depth
             if rise < RIVAL_NATS and not best.minimum.holds(floor.trial.values, ranges):
                 yield Rival(mean_of(floor.trial), np.exp(-max(rise, 0)))

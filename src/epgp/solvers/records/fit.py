@@ -12,6 +12,7 @@ import numpy as np
 from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, basis_size
+from epgp.errors import EquationError
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedError, SharedKind, of_kind, variations
@@ -77,14 +78,14 @@ class RecordTrial:
 
     @cached_property
     def loss(self) -> float:
-        # At extreme coefficients, rounding changes the number of steady solutions.
-        if len(self.rows.waves.columns[0]) != self.power.waves.shape[1]:
-            return np.inf
         return float(self.snapshots.losses(self.power).sum())
 
     def at(self, values: Array) -> RecordTrial:
         tick()
-        return self.on(self.rows.on(self.data.problem.changed(self.data.space, values)))
+        rows = self.rows.on(self.data.problem.changed(self.data.space, values))
+        if len(rows.waves.columns[0]) != self.power.waves.shape[1]:
+            raise EquationError(f"Rounding changes the steady solutions at {values}.")
+        return self.on(rows)
 
     def on(self, rows: RecordRows) -> RecordTrial:
         snapshots, shift = replace(self.snapshots, record=rows.record, waves=rows.waves), self.shift
