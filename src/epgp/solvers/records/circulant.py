@@ -13,7 +13,7 @@ from epgp.basis.charts import adjoint
 from epgp.compute.blas import spare_threads
 from epgp.compute.features import tiles
 
-_ENTRIES = 1 << 21
+_ENTRIES, _SPANNED = 1 << 21, 1e-14
 
 
 def transform(series: Array) -> Array:
@@ -99,6 +99,29 @@ class Circulant:
             blocks = vectors @ self._excess[:count] @ adjoint(vectors)
             blocks += diagonal[bins, None] * np.eye(len(channels))
         return Circulant(diagonal, bins, blocks, Frames(np.arange(len(channels))))
+
+    @cached_property
+    def condensed(self) -> tuple[Array, Circulant] | None:
+        """Real orthonormal columns U that span the frames of all frequencies, and Uᵀ·matrix·U.
+
+        None unless they are far fewer than the channels. Each lies among channels of one noise.
+        """
+        if (vectors := self.frames.vectors) is None:
+            return None
+        flat = (
+            np.ascontiguousarray(vectors.swapaxes(0, 1)).reshape(vectors.shape[1], -1).view(float)
+        )
+        noises, parts = self.diagonal.sum(axis=0), []
+        for own in (np.flatnonzero(noises == noise) for noise in np.unique(noises)):
+            sizes, turn = np.linalg.eigh(flat[own] @ flat[own].T)
+            parts.append(np.eye(len(noises))[:, own] @ turn[:, sizes > _SPANNED * sizes[-1]])
+        if 3 * (columns := np.hstack(parts)).shape[1] > len(noises):
+            return None
+        diagonal, turns = self.diagonal[:, np.abs(columns).argmax(axis=0)], columns.T @ vectors
+        own = np.arange(columns.shape[1])
+        blocks = turns @ self._excess @ adjoint(turns)
+        blocks[:, own, own] += diagonal[self.bins]
+        return columns, Circulant(diagonal, self.bins, blocks, Frames(own))
 
     def _total(self, values: Array) -> Array:
         """The sum over all frequencies, of which the negative ones mirror these."""

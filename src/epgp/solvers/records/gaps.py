@@ -17,11 +17,12 @@ _ALIKE = 12
 
 def bridged(series: Array, missing: Array) -> Array:
     """With straight lines across what is missing from its period."""
-    every = np.arange(len(series))
-    columns = zip(series.T, ~missing.T, strict=True)
-    return np.column_stack(
-        [np.interp(every, every[read], own[read], period=len(every)) for own, read in columns]
-    )
+    result, size = series.T.copy(), len(series)
+    for own, absent in zip(result, missing.T.copy(), strict=True):
+        read = np.flatnonzero(~absent)
+        read = np.concatenate([read[-1:] - size, read, read[:1] + size])
+        own[absent] = np.interp(np.flatnonzero(absent), read, own[read % size])
+    return np.ascontiguousarray(result.T)
 
 
 def _run_lengths(missing: Array) -> Array:
@@ -62,6 +63,30 @@ class Gaps:
             result[own] = inverse.among(chosen, columns[own])
         return result
 
+    def _product(self, columns: Array) -> Array:
+        border = self.loadings @ (self.signs[:, None] * (self.loadings.T @ columns))
+        return np.asarray(self.precision.among(self.missing, columns) + border)
+
+    def _coarse(self, gradients: Array, tolerance: float, steps: int) -> Array | None:
+        """With many channels, the Galerkin solution in the few that their waves span, at the steps
+        that none has read. That leaves the iterations on all channels little to do."""
+        unread, channels = np.asarray(self.missing.all(axis=1)), self.missing.shape[1]
+        if not unread.any() or (condensed := self.precision.condensed) is None:
+            return None
+        (turn, precision), count = condensed, unread.sum() * condensed[0].shape[1]
+        chosen = np.repeat(unread, self.missing.sum(axis=1))
+
+        def turned(columns: Array) -> Array:
+            own = turn.T @ columns[chosen].reshape(unread.sum(), channels, columns.shape[1])
+            return np.asarray(own.reshape(count, columns.shape[1]))
+
+        missing = np.tile(unread[:, None], turn.shape[1])
+        gaps = Gaps(precision, missing, turned(self.loadings), self.signs)
+        own = gaps.corrections(turned(gradients), tolerance, steps)
+        found, own = np.zeros_like(gradients), own.reshape(unread.sum(), turn.shape[1], -1)
+        found[chosen] = (turn @ own).reshape(chosen.sum(), -1)
+        return found
+
     def corrections(self, gradients: Array, tolerance: float, steps: int) -> Array:
         """What to add to the missing readings of some series y to minimise yᵀQy, where Qy has the
         `gradients` (missing, columns) there. That gives them their conditional mean.
@@ -70,12 +95,13 @@ class Gaps:
         them lies at the edges of gaps, and is the same for every column.
         """
         found, descent, gains = np.zeros_like(gradients), -gradients, []
+        if (coarse := self._coarse(gradients, tolerance, steps)) is not None:
+            found, descent = coarse, descent - self._product(coarse)
         direction, patience = self._preconditioned(descent), max(10 // gradients.shape[1], 2)
         for _ in range(steps):
             tick()
             direction /= np.linalg.norm(direction, axis=0) + 1e-300
-            change = self.precision.among(self.missing, direction)
-            change += self.loadings @ (self.signs[:, None] * (self.loadings.T @ direction))
+            change = self._product(direction)
             inverse = np.linalg.pinv(direction.T @ change, 1e-13, hermitian=True)
             lengths = inverse @ (slopes := direction.T @ descent)
             found += direction @ lengths

@@ -19,7 +19,7 @@ from epgp.solvers.records.circulant import Circulant, Frames, series_of, transfo
 from epgp.solvers.records.power import BandPower
 from epgp.solvers.records.record import Cells, Record
 
-_ENTRIES, _DIRECT_ENTRIES = 1 << 23, 2e6
+_ENTRIES, _DIRECT_ENTRIES = 1 << 23, 3e5
 # The relative size of the last term of a Taylor series in the lags.
 _LAST_TERM = 1e-4
 # On the diagonal, so that rounding leaves the covariance positive beside a tiny stated noise.
