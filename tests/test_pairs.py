@@ -50,7 +50,7 @@ KNOWN_FAILURES = {
     "film": "slow beside some others",
     "hole layers": "slow",
     "hole nonlinear": "slow",
-    "hole record": "slow, and a record has no poles for the hole",
+    "hole record": "slow, and far off within its intervals: a record has no poles",
     "nonlinear record": "slow: the record's solver is not used",
     "misfit large": "slow; with an initial value and drift, most truths are beyond four deviations",
     "point hole misfit radiation": "slow, and most truths are beyond four deviations",

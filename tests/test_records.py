@@ -218,3 +218,13 @@ def test_the_evidence_is_the_density_of_the_readings():
     exact = multivariate_normal(cov=matrix, allow_singular=True).logpdf(values)
     exact -= read.sum(axis=0) @ np.log(spread) + prior.power.price
     assert posterior.log_evidence == pytest.approx(exact, abs=40)
+
+
+def test_a_steady_misfit_is_not_taken_for_the_offsets_of_many_sensors():
+    """Offsets would average out, and leave the intervals far too narrow."""
+    rng = np.random.default_rng(0)
+    data, field = logged([np.arange(300.0)] * 12, np.linspace(0.1, 0.9, 12), rng)
+    posterior = epgp.fit(HEAT, data.assign(u=data.u + 0.2 * np.sin(4 * data.x)))
+    t, x = rng.uniform([5, 0.1], [295, 0.9], (200, 2)).T
+    assert "only nearly true" in posterior.summary()
+    assert inside(posterior, {"t": t, "x": x}, field(t, x) + 0.2 * np.sin(4 * x))[1] > 0.9

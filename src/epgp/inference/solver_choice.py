@@ -126,10 +126,12 @@ def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator)
     left = dict.fromkeys(b.text for b in problem.enclosure.region.boundaries if b not in taken)
     for text in left:
         record = _remarked(record, f"`{text}` is left out, as a long record cannot take it")
+    if problem.enclosure.hollow:
+        record = _remarked(record, "it has no poles, so what holes or corners add counts as misfit")
     assert isinstance(best := record.fits[0], RecordFit)
     prior = best.field.prior
     is_broad = prior.record.is_broadband and len(prior.record.occupied) >= 2 * LONG_RECORD
-    if is_broad or (prior.determined >= RECORD_WEIGHTS and not left):
+    if is_broad or (prior.determined >= RECORD_WEIGHTS and not (left or problem.enclosure.hollow)):
         return record
 
     def per_reading(fit: Fit) -> float:

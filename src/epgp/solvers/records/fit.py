@@ -287,21 +287,27 @@ class Turns:
         return self.fill(trial, 0.3, 300)
 
     def relaxed(self, strict: RecordFit) -> RecordFit | None:
-        """The fit with a random source in place of any drift, if that fits the series better."""
-        shared, trial = strict.trial.data.problem.errors.shared, strict.trial
-        if self._rows.data.problem.enclosure.region.periods:
-            return None
-        is_steady = np.arange(len(trial.power.errors))[:, None] == 0
-        bare = replace(trial, power=replace(trial.power, errors=trial.power.errors * is_steady))
+        """The fit with a random source in place of any drift, if that fits the series better.
+
+        The source is tried in the bands that have sensors' errors, or that may have none.
+        """
+        problem, trial = strict.trial.data.problem, strict.trial
+        shared, errors = problem.errors.shared, trial.power.errors
+        is_open = np.where(np.arange(len(errors)), "drift" not in shared, "offset" not in shared)
+        bare = replace(trial, power=replace(trial.power, errors=0 * errors))
         needed = bare.loss - _NOTICEABLE * strict.field.prior.determined
-        if "drift" in shared and trial.loss > needed:
+        is_explained = not is_open.any() and trial.loss > needed
+        if problem.enclosure.region.periods or is_explained:
             return None
         tick("Testing the law")
         self._filled, self._are_stamps_tested = strict.field.filled, True
         loose = trial.on(trial.rows.forced())
-        power = loose.snapshots.learned(tuple(kind for kind in shared if kind != "drift"), 24)
+        kinds = tuple(kind for kind in shared if kind != "drift")
+        power = loose.snapshots.learned(kinds, 24, is_open | errors.any(axis=1))
         loose = replace(loose, power=power)
-        gain = trial.loss + trial.power.price - loose.loss - power.price
+        gain = trial.loss + trial.power.price - loose.loss - loose.power.price
         log.debug("record: a random source gains %.1f", gain)
-        is_better = gain > settings.MISFIT_PRICE and loose.loss < needed
+        # Round a hole the source stands in for poles, and is expected.
+        price = settings.MISFIT_PRICE * (-1 if problem.enclosure.hollow else 1)
+        is_better = gain > price and loose.loss < needed
         return self.fill(loose, 0.3, 300) if is_better else None

@@ -22,6 +22,7 @@ _CUT_PRICE, _SAMPLED_BINS, _FIRST_STEPS = 4.0, 128, 4
 _EVENNESS = 0.5
 # In amplitude, relative to the readings' variation. Less noise would stall the iterations.
 _LEAST_NOISE = 1e-4
+_ALL = np.ones(1, dtype=bool)
 
 
 def _cut(power: Array) -> Array:
@@ -232,10 +233,14 @@ class Snapshots:
         is_kept = (gains > _CUT_PRICE) | (self.edges[:-1] == 0)
         return replace(power, waves=power.waves * is_kept[:, None])
 
-    def learned(self, shared: tuple[str, ...], steps: int) -> BandPower:
-        """Short waves look like noise, which gives way only to those that earn their price."""
+    def learned(self, shared: tuple[str, ...], steps: int, forced: Array = _ALL) -> BandPower:
+        """Short waves look like noise, which gives way only to those that earn their price.
+
+        Any forced waves are kept to the bands that are `forced`.
+        """
         start = self._start(shared)
-        power = replace(start, errors=0 * start.errors)
+        kept = forced[:, None] | (self.waves.columns[0] < FORCED)
+        power = replace(start, waves=start.waves * kept, errors=0 * start.errors)
         for _ in range(_FIRST_STEPS):
             power = replace(self.improved(power), white=power.white)
         power = replace(self._without_idle_waves(power), errors=start.errors)
