@@ -45,9 +45,6 @@ REFUSED = {"point nonlinear": "constant coefficients"}
 # Features that do not work together yet, and why. Each entry is tried alone, unless it is slow,
 # and the fits above go without its last feature wherever they have all of it.
 KNOWN_FAILURES = {
-    "place": "slow beside some others",
-    "gain": "slow beside some others",
-    "film": "slow beside some others",
     "hole layers": "slow",
     "hole nonlinear": "slow",
     "hole record": "slow, and far off within its intervals: a record has no poles",
@@ -58,6 +55,11 @@ KNOWN_FAILURES = {
     "layers coefficient misfit": "slow",
     "source nonlinear spots update large": "right, but slow",
     "wall source point offsets wild derivative large": "right, but slow",
+    "wall source point offsets wild derivative film": "two sensors happen to share an offset",
+    "wall radiation film place": "right, but slow",
+    "wall coefficient gain film": "right, but slow",
+    "layers misfit update place": "right, but slow",
+    "hole complex misfit film": "slow",
 }
 
 

@@ -129,7 +129,7 @@ def _stencil(trial: SomeTrial, ranges: Ranges, axes: Array) -> tuple[Array, Arra
     def rise(move: Array) -> float:
         nonlocal best
         values = ranges.to_values(centre + move)
-        if (other := tried(trial, values)) is None:
+        if (other := tried(trial, values)) is None or not np.isfinite(other.loss):
             return np.nan
         if other.loss < best.loss and (ranges.clipped(values) == values).all():
             best = other

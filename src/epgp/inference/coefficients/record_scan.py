@@ -41,7 +41,7 @@ def _minima(trial: RecordTrial, ranges: Ranges, varied: Array) -> list[LocalMini
         return np.inf, trial
 
     count = int(np.clip(np.prod(_PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
-    found = sorted(map(scored, ranges.candidates(count, varied)), key=lambda pair: pair[0])
+    found = sorted(map(scored, ranges.candidates(max(count, 1), varied)), key=lambda pair: pair[0])
     starts = [*found[:_MINIMA], *map(scored, ranges.guessed(found[0][1].values))]
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     floors = [descend(start, ranges, axes, 6) for _, start in starts]
@@ -100,7 +100,9 @@ def fit_record(step: Pass, rng: np.random.Generator) -> Fit:
     if start and start.basin:
         values, descent = start.data.space.system.values, _Descent(start.basin)
     elif problem.pde.learned:
-        ranges, values, varied = searched_coefficients(problem.sample(HELD_ROWS), rng)
+        # A wall that is not built in may be all that shows a coefficient.
+        rows = problem.sample(HELD_ROWS).with_conditions(0, values)
+        ranges, values, varied = searched_coefficients(rows, rng)
         coarse = Turns(_rows(problem, values)).trial((), 0, _SCANNED_BINS)
         first, *others = _minima(coarse, ranges, varied)
         others = [own for own in others if own.depth < first.depth + 3 * RIVAL_NATS]
