@@ -189,7 +189,7 @@ def _constants(space: Space, columns: Array) -> list[Block]:
 
 def _levels(problem: Problem, space: Space) -> Array:
     """In the user's units, the constant that fits the readings best, of those that solve the exact
-    equations. It is taken as known, so that a level added to the whole problem changes nothing."""
+    equations. It is taken as known, so that a level such as 293 does not swamp the field."""
     system, origin = space.system, np.zeros((1, space.system.dimension))
     is_free = ~np.vstack([part.system.equations(origin)[0] for part in space.parts]).any(axis=0)
     seen, blocks = problem.observations(space), _constants(space, np.diag(1.0 * is_free))
@@ -197,6 +197,11 @@ def _levels(problem: Problem, space: Space) -> Array:
     # Each row counts as one reading of the field, whatever its units.
     sizes = np.concatenate([probe.term_sizes(1 + origin[0]) for probe in seen.probes]) + 1e-300
     found = np.linalg.lstsq(design / sizes[:, None], seen.values / sizes, rcond=1e-6)[0]
+    # The prior takes a level of the size of the variation better, as the field may fade to zero.
+    left = ((seen.values - design @ found) / sizes)[:, None] * (design != 0)
+    found *= np.linalg.norm(design * found / sizes[:, None], axis=0) > 2 * np.linalg.norm(
+        left, axis=0
+    )
     # Conditions that hold an unknown at one value give its level, and so become zeros.
     held: dict[int, list[float]] = {}
     for group in np.unique(seen.group[problem.size - problem.condition_rows :]):
