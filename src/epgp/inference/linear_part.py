@@ -11,6 +11,7 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.basis.system import System
+from epgp.diagnostics.closing.check import PRECISE
 from epgp.diagnostics.closing.instability import growth
 from epgp.diagnostics.closing.measuring import root_mean_square
 from epgp.diagnostics.closing.shortfall import Miss, Shortfall
@@ -25,9 +26,10 @@ from epgp.problem.request import Request
 from epgp.search.fit import Fit
 from epgp.settings import COLLOCATION_GOALS
 
-# As shares of the other terms: what is worth an exact fit, and what may be left beside a relative
-# noise of 1.
-_FAINT, _BESIDE_NOISE = 1e-6, 3e-3
+# As a share of the other terms, what is worth an exact fit to measurements.
+_FAINT = 3e-4
+# The error that may be left, as a share of the standard error of the readings' mean.
+_BESIDE_NOISE = 0.3
 _POINTS = 300
 _NOTE = "the terms that are nonlinear or have variable coefficients are negligible, and left out"
 
@@ -63,14 +65,15 @@ def linear_part(problem: Problem, request: Request) -> Problem | None:
         scaled_system(problem.pde, values, problem.box, readings, problem.copies), pde=pde
     )
     even = EvenField(pde, values, system.frame.balance, 10 / system.frame.scale)
-    if any(share > _FAINT for _, share in _shares(problem, system, even)):
+    most = _FAINT if problem.is_measured else PRECISE
+    if any(share > most for _, share in _shares(problem, system, even)):
         return None
     part = planned(pde, problem.readings, problem.enclosure.region, problem.copies, request)
     return replace(part, stream=problem.stream)
 
 
 def with_neglected(fitted: Fitted, fit: Fit, request: Request) -> Fitted | None:
-    """With the error of leaving the terms out, unless collocation would have done better."""
+    """With the error of leaving the terms out, unless that is too large to neglect."""
     mean, residuals = fit.check.mean, dict[str, float]()
     for text, share in _shares(fit.problem, mean.system, mean.read):
         residuals[text] = max(residuals.get(text, 0.0), share)
@@ -79,7 +82,7 @@ def with_neglected(fitted: Fitted, fit: Fit, request: Request) -> Fitted | None:
     if not fit.problem.is_measured:
         positions = mean.system.frame.positions(mean.inside)
         error *= growth(mean, fit.problem.enclosure.region, positions, None)
-    allowed = _BESIDE_NOISE * min(fit.relative_noise(), default=0.0)
+    allowed = _BESIDE_NOISE * min(fit.relative_noise(), default=0.0) / np.sqrt(fitted.count or 1)
     if not error < (request.tolerance or max(allowed, fit.check.residual, COLLOCATION_GOALS[0][1])):
         return None
     miss = Miss(mean.inside[:1], np.array([error * mean.amplitude]), 0 * mean.frequencies)

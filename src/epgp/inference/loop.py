@@ -73,13 +73,14 @@ def solve(
     """
     measurements = Measurements(problem)
     laws = Laws(problem, request, rng) if problem.pde.inexact else None
-    kinds: list[Rows] = [laws, measurements] if laws else [measurements]
-    if not (laws or solver):
-        kinds[:0] = Tangents(), Conditions(problem, request, rng)
-    kinds.append(Gains())
+    given: list[Rows] = (
+        [laws] if laws else [] if solver else [Tangents(), Conditions(problem, request, rng)]
+    )
+    kinds: list[Rows] = [*given, measurements, Gains()]
     history = History(measurements.without_suspects())
     while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):
-        step = laws.restarted(step.problem, history) if laws and not step.model else step
+        if laws and step.model is None:  # Other measurements need all the steps again.
+            step = laws.restarted(step.problem, history)
         step = replace(step, start=step.start or start)
         fit = solver(step, rng) if solver else fit_pass(step, request, rng)
         history.add(step, replace(fit, coarser=step.coarser))

@@ -196,18 +196,15 @@ class Laws:
         size = check.size - (poles := sum(term.size for term in model.terms_of(PoleTerm)))
         stage = Stage(check.step, check.fit.data, settings.FULL, self._rng)
         wanted = max(1.2 * features_needed(stage), 0 if check.is_resolved else 1.4 * size)
-        wanted, is_narrow = (
-            min(wanted, (1.5 if poles else 2) * size, settings.GROWTH_FEATURES),
-            has_narrow_band(stage),
-        )
+        wanted = min(wanted, (1.5 if poles else 2) * size, settings.GROWTH_FEATURES)
+        is_narrow = has_narrow_band(stage)
         rows, left = check.fit.data.held.size / check.size, settings.COLLOCATION_FLOPS - self._spent
         while wanted > size and 4 * _cost(wanted + poles, rows * (wanted + poles)) > left:
             wanted /= 1.1
         if wanted < 1.15 * size and not is_narrow:
             return model
-        model = redrawn(
-            stage, int(max(wanted, size)), 3.0 if is_narrow or poles else 1.5, learned=model
-        )
+        reach = 3.0 if is_narrow or poles else 1.5
+        model = redrawn(stage, int(max(wanted, size)), reach, learned=model)
         space = check.step.end.space
         if check.residual > CONVERGED or not space.is_unbounded or poles:
             return model
