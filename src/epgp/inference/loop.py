@@ -81,7 +81,8 @@ def solve(
     while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):
         if laws and step.model is None:  # Other measurements need all the steps again.
             step = laws.restarted(step.problem, history)
-        step = replace(step, start=step.start or start)
+        # The rows know their own pass by its identity, so one with a start is not copied.
+        step = step if step.start else replace(step, start=start)
         fit = solver(step, rng) if solver else fit_pass(step, request, rng)
         history.add(step, replace(fit, coarser=step.coarser))
         start = history.best

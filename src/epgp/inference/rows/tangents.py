@@ -47,6 +47,7 @@ class Tangents:
         self._step: Pass | None = None
         self._errors: list[Array] = []  # of the linearisations since the origin
         self._is_wary, self._length, self._spare = True, 1.0, _SPARE_STEPS
+        self._searches = 3  # global ones, for learned coefficients
 
     def _stepped(self, fit: Fit) -> Problem:
         step = NewtonStep(fit.check.mean.read, self._is_wary, self._length)
@@ -73,9 +74,9 @@ class Tangents:
             if was_wrong and fit.problem.is_measured:
                 return replace(origin, problem=self._stepped(fit), is_finer=False)
             return None
-        if fit.basin and fit.problem.about is None and error > _ASTRAY:
-            # Coefficients that made up for the first guess may lie in another basin.
-            fresh = replace(fit, basin=None)
+        if fit.basin and self._step is None and self._searches and error > _ASTRAY:
+            # Coefficients that made up for a poor linearisation may lie in another basin.
+            fresh, self._searches = replace(fit, basin=None), self._searches - 1
             return replace(origin, problem=self._stepped(fit), start=fresh, is_finer=False)
         self._spare -= len(self._errors) > _OWN_STEPS
         if len(self._errors) > _OWN_STEPS and self._spare < 0:
