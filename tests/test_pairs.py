@@ -36,6 +36,7 @@ FITS = [
     "hole coefficient complex large",
     "hole film gain derivative misfit complex file",
     "hole record",
+    "nonlinear gain",
     "layers place record large file",
 ]
 
@@ -46,7 +47,9 @@ REFUSED = {"point nonlinear": "constant coefficients"}
 # and the fits above go without its last feature wherever they have all of it.
 KNOWN_FAILURES = {
     "hole layers": "slow",
-    "hole nonlinear": "slow",
+    "hole nonlinear": "right, but slow",
+    "layers nonlinear gain": "right, but slow",
+    "radiation nonlinear update gain": "right, but slow",
     "hole record": "slow, and far off within its intervals: a record has no poles",
     "nonlinear record": "slow: the record's solver is not used",
     "misfit large": "slow; with an initial value and drift, most truths are beyond four deviations",
