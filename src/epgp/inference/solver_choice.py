@@ -88,11 +88,14 @@ def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
     given = problem.typical, problem.box, problem.readings, problem.copies
     system = scaled_system(problem.pde, *given)
     held = observe(system, [block.settled(problem.typical) for block in problem.measured])
-    if 2 * len(rows := series_rows(held, axis)) < held.size or held.channels is None:
+    rows = series_rows(held, axis, problem.stream is not None)
+    if 2 * len(rows) < held.size or held.channels is None:
         return None, None
     if not problem.pde.inexact and not timed_charts(Space(system), axis):
         return None, None
     length = _count(problem) * problem.copies / len(np.unique(held.channels.key[rows]))
+    if length < LONG_RECORD:
+        return None, None
     is_long, soft = length >= _LONG_SERIES, problem.enclosure.soft
     problem = _without(problem, [own for own in soft if not _is_taken(own, problem, axis)])
     if reason := _obstacle(problem):

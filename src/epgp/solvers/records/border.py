@@ -24,6 +24,8 @@ from epgp.solvers.records.gaps import Gaps, bridged
 from epgp.solvers.records.record import probes_at
 from epgp.solvers.records.stationary import Stationary
 
+_EARLY = 5
+
 
 def _inverse_root(excess: Array) -> tuple[Array, float]:
     """T with T·Tᵀ = (I + excess)⁻¹, and the log-determinant of that sum."""
@@ -64,18 +66,20 @@ class Border:
 
     @cached_property
     def series(self) -> Array:
-        """B: (steps, channels, transients). It is bridged across what is missing."""
+        """B: (steps, channels, transients). It is bridged from the last reading to the start."""
         record, size = self.prior.record, basis_size(self.transients)
-        series = np.zeros((*record.missing.shape, size))
-        for channel, missing in enumerate(record.missing.T if size else ()):
-            steps = np.flatnonzero(~missing)
-            places = steps + (0 if record.lags is None else record.lags[steps, channel])
-            (probe,) = probes_at(record.probes, np.full(len(steps), channel))
-            probe.points[:, record.axis] += record.step * places
+        series, steps = np.zeros((*record.missing.shape, size)), len(record.missing)
+        last = np.flatnonzero(~record.missing.all(axis=1))[-1]
+        for channel, start in enumerate(record.starts if size else ()):
+            # A few steps before the first reading, whose values may be doubted outliers.
+            cells = np.arange(np.clip(round((-1 - start) / record.step), -_EARLY, 0), last + 1)
+            places = cells + (0 if record.lags is None else record.lags[cells, channel])
+            (probe,) = probes_at(record.probes, np.full(len(cells), channel))
             # Nothing is read before the start, where a transient is huge.
-            probe.points[:, record.axis] = np.maximum(probe.points[:, record.axis], -1)
-            series[steps, channel] = features(self.transients, [probe]) / record.spread[channel]
-            series[:, channel] = bridged(series[:, channel], np.tile(missing[:, None], size))
+            probe.points[:, record.axis] = np.maximum(start + record.step * places, -1)
+            series[cells, channel] = features(self.transients, [probe]) / record.spread[channel]
+            outside = ~np.isin(np.arange(steps), cells % steps)
+            series[:, channel] = bridged(series[:, channel], np.tile(outside[:, None], size))
         return series
 
     def _gram(self, roots: Array) -> Array:

@@ -34,8 +34,8 @@ _LEVEL_ROWS = 2000
 _MOST_ENTRIES, _MOST_BORDER, _MOST_ROWS = 1e8, 1.2e8, 2000
 
 
-def series_rows(data: Observations, axis: int) -> Array:
-    """Those of the sensors that stand still, and read again and again."""
+def series_rows(data: Observations, axis: int, is_sample: bool = False) -> Array:
+    """Those of the sensors that stand still, and read again and again: in a sample, twice."""
     if (channels := data.channels) is None or not len(chain := channels.chain):
         return np.zeros(0, dtype=int)
     moves = np.abs(np.diff(np.delete(data.points[chain], axis, axis=1), axis=0)).max(1, initial=0)
@@ -43,11 +43,9 @@ def series_rows(data: Observations, axis: int) -> Array:
         channels.steps[1:]
     )
     is_moving = np.isin(channels.labels, channels.labels[1:][moves])
-    lengths = channels.lengths * ~is_moving
-    is_sparse = lengths < max(_SPARSE * lengths.max(), _SHORTEST_SERIES)
-    return np.sort(
-        chain[~is_sparse if is_sparse.sum() <= _FEW_SPOTS else lengths >= _SHORTEST_SERIES]
-    )
+    lengths, shortest = channels.lengths * ~is_moving, 2 if is_sample else _SHORTEST_SERIES
+    is_sparse = lengths < max(_SPARSE * lengths.max(), shortest)
+    return np.sort(chain[~is_sparse if is_sparse.sum() <= _FEW_SPOTS else lengths >= shortest])
 
 
 def is_lasting(boundary: Boundary) -> bool:
@@ -88,7 +86,8 @@ class RecordRows:
         count = _INSTANT_POINTS[min(len(problem.pde.space), 3)]
         instants = _read(problem, [own for own in soft if not is_lasting(own)], count, values)
         data = Data.at(replace(problem, readings=(*problem.measured, *instants)), values)
-        if (record := Record.of(data.held, axis, series_rows(data.held, axis))) is None:
+        series = series_rows(data.held, axis)
+        if not len(series) or (record := Record.of(data.held, axis, series)) is None:
             return None
         walls = _read(problem, list(filter(is_lasting, soft)), _WALL_POINTS, values)
         waves = Waves(
