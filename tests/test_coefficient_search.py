@@ -146,3 +146,31 @@ def test_rival_minima_are_named():
     k = posterior.parameters["k"]
     assert "a rival minimum at k = " in posterior.summary()
     assert abs(k.value - 1) < 4 * k.std
+
+
+def _three_sensors(steps):
+    return (a.ravel() for a in np.meshgrid(np.linspace(0, 1, steps), [0.17, 0.46, 0.71]))
+
+
+@seeded(1)
+def test_the_stiffness_of_a_beam_from_its_accelerations(seed):
+    rng, (t, x) = np.random.default_rng(seed), _three_sensors(90)
+    a, n = rng.uniform(3, 12), np.array([[1], [2]])
+    modes = np.sin(n * np.pi * x) * np.cos(a**0.5 * (n * np.pi) ** 2 * t + n)
+    data = {"t": t, "x": x, "u_tt": modes.sum(axis=0) + rng.normal(0, 0.01, t.size)}
+    pinned = [f"{name} = 0 on x = {end}" for name in ("u", "u_xx") for end in (0, 1)]
+    pde = epgp.PDE("u_tt + a*u_xxxx = 0", parameters={"a": Unknown()})
+    found = epgp.fit(pde, data, conditions=pinned).parameters["a"]
+    assert abs(found.value - a) < 4 * found.std < 1e-3 * a
+
+
+@seeded(1)
+def test_a_fin_is_not_explained_by_modes_too_short_for_its_sensors(seed):
+    rng, (t, x) = np.random.default_rng(seed), _three_sensors(60)
+    truth, n = {"a": rng.uniform(0.05, 0.12), "b": rng.uniform(0.6, 1.6)}, np.array([[1], [2], [3]])
+    modes = np.sin(n * np.pi * x) * np.exp(-(truth["a"] * (n * np.pi) ** 2 + truth["b"]) * t)
+    data = {"t": t, "x": x, "u": modes.sum(axis=0) + rng.normal(0, 0.003, t.size)}
+    pde = epgp.PDE("u_t = a*u_xx - b*u", parameters=dict.fromkeys("ab", Unknown()))
+    found = epgp.fit(pde, data, conditions=["u = 0 on x = 0", "u = 0 on x = 1"]).parameters
+    for name, value in truth.items():
+        assert abs(found[name].value - value) < 4 * found[name].std < 0.1 * value

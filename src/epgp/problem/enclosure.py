@@ -105,6 +105,7 @@ class Enclosure:
     exact: tuple[Face, ...] = ()
     slabs: tuple[Slab, ...] = ()
     hollow: Hollow | None = None
+    functions: int = 0  # that meet the exact surfaces at each node, once that is known
     _particulars: dict[bytes, Particular] = field(default_factory=dict)
     _lifts: dict[tuple[bytes, tuple[Face, ...]], Basis | None] = field(default_factory=dict)
 
@@ -228,17 +229,18 @@ class Enclosure:
         return True
 
     def _walled(
-        self, system: System, surfaces: Sequence[Face], slabs: Sequence[Slab]
+        self, system: System, surfaces: Sequence[Face], slabs: Sequence[Slab], functions: int = 0
     ) -> Space | None:
         if not surfaces and not self.region.periods:
             return Space(system)
         if modes := self._periodic_modes(system):
             return None if surfaces else modes
         periods = [period_wall(system, period) for period in self.region.periods]
-        return walled_space(system, [flat_wall(system, s) for s in surfaces], periods, slabs)
+        walls = [flat_wall(system, surface) for surface in surfaces]
+        return walled_space(system, walls, periods, slabs, functions)
 
     def space(self, system: System) -> Space:
-        space = self._walled(system, self.exact, self.slabs)
+        space = self._walled(system, self.exact, self.slabs, self.functions)
         known = self.known_part(system, self.exact)
         if space is None or known is None:
             raise EquationError(
@@ -298,4 +300,5 @@ class Enclosure:
         if region.infinities:
             poles = [block for block in self._given(system, exact) if isinstance(block, Poles)]
             check_open_space(region, system, poles)
-        return replace(self, exact=tuple(exact), slabs=getattr(space, "slabs", ()), hollow=hollow)
+        slabs, functions = getattr(space, "slabs", ()), getattr(space, "count", 0)
+        return replace(self, exact=tuple(exact), slabs=slabs, hollow=hollow, functions=functions)

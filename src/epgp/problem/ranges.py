@@ -109,7 +109,7 @@ class Ranges:
         return np.unique(self.clipped(values), axis=0)
 
 
-def _resolution(problem: Problem) -> Array:
+def resolution(problem: Problem) -> Array:
     """For each variable, about the largest scaled frequency that the positions resolve."""
     positions = problem.positions
     distinct = np.array([len(np.unique(column)) for column in positions.T])
@@ -191,7 +191,7 @@ def _source_range(
     if 0 < peak < len(_SIZES) - 1 and changes[peak] < 1e300:
         # Like a frequency or a position, it changes the source by its amplitude at most.
         least = _SIZES[np.argmax(changes > 0.1 * changes[peak])]
-        return float(least), float(20 * least * _resolution(problem).max()), False
+        return float(least), float(20 * least * resolution(problem).max()), False
     active = _SIZES[(changes > 1e-3) & (changes < 100)]
     if not len(active):
         return 0.1, 10.0, False
@@ -257,7 +257,7 @@ def _layered_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
 
 
 def search_ranges(problem: Problem) -> Ranges:
-    conditions = Imbalances(problem, np.sqrt(_resolution(problem)) * 2 / usable_widths(problem.box))
+    conditions = Imbalances(problem, np.sqrt(resolution(problem)) * 2 / usable_widths(problem.box))
     return (_layered_ranges if problem.pde.layering else _balanced_ranges)(problem, conditions)
 
 
@@ -286,7 +286,7 @@ def _balanced_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
     widths = np.where(widths > 0, widths, 1)
     spans = np.ptp(problem.positions, axis=0) / 2
     frequencies = np.where(
-        corners, _resolution(problem) / np.where(spans, spans, widths), 0.7 / widths
+        corners, resolution(problem) / np.where(spans, spans, widths), 0.7 / widths
     )
     logs = np.log(np.abs(matrix.coefficients[term, row, column]))[:, None]
     logs = logs + orders @ np.log(frequencies).T

@@ -23,7 +23,8 @@ BROAD = 0.05
 # Nats above the optimum: values within the first fit as well, and past the second none is tried.
 # The first is 2 for a 95% interval, and one more for the luck of a dense prior's nodes.
 AS_GOOD, _HOPELESS = 3.0, 8.0
-_PAST_THE_RANGE = 4.0
+# In the logarithm: how far past the range a profile is followed, and how well its end is located.
+_PAST_THE_RANGE, _END_PRECISION = 4.0, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +63,24 @@ class _Profile:
         limit = np.maximum(ranges.to_steps(ranges.largest), np.abs(centre)) + _PAST_THE_RANGE
         ends = np.where(axis * centre > 0, limit - np.abs(centre), np.abs(centre) + 0.1)
         room, length = 1 / np.abs(axis / ends).max(), 1.5
-        found = _Reach(self.trial, room <= length)
-        while length < room:
-            length, rise, other = min(2 * length, room), np.inf, self.trial
+        found, good, bad = _Reach(self.trial, room <= length), 0.0, np.inf
+
+        def rise(length: float) -> float:
+            nonlocal found, good, bad
+            gap, other = np.inf, self.trial
             with suppress(np.linalg.LinAlgError, EPGPError):
-                rise, other = self.rise(ranges.clipped(ranges.to_values(centre + length * axis)))
-            if not rise < _HOPELESS:
-                break
-            found = _Reach(other, length == room) if rise < AS_GOOD else found
+                gap, other = self.rise(ranges.clipped(ranges.to_values(centre + length * axis)))
+            if gap < AS_GOOD:
+                found, good, bad = _Reach(other, length == room), length, np.inf
+            else:
+                bad = min(bad, length)
+            return gap
+
+        while length < room and rise(length := min(2 * length, room)) < _HOPELESS:
+            pass
+        # The end lies between two steps, which may be decades apart.
+        while good and _END_PRECISION < (bad - good) * np.abs(axis).max() < np.inf:
+            rise((good + bad) / 2)
         return found
 
 

@@ -16,7 +16,7 @@ from epgp.inference.coefficients.doubt import coefficient_doubt, mean_of
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum
-from epgp.inference.coefficients.scan import SCAN_READINGS, scan_dense
+from epgp.inference.coefficients.scan import scan_dense
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.sensor_places import sensor_starts, valleys
 from epgp.model.lines import LineTerm
@@ -35,6 +35,8 @@ from epgp.solvers.evidence import Conditioned
 from epgp.uncertainty.prior.widening import averaged_noise
 
 BestFits = Callable[[Data], list[Conditioned]]
+# The readings on which it is tested which coefficients are identifiable.
+_RANK_READINGS = 260
 # A deviation, in the logarithm.
 _NARROW = 0.15
 # A fit that leaves less than this share of each column's variation has found its field.
@@ -135,7 +137,7 @@ class _Refiner:
             anywhere = self.ranges.candidates(1, varied)[0]
             return self.entered(LocalMinimum(anywhere, np.zeros((len(varied), 0)), 0.0), 0), []
         space = Data.at(self.problem, typical).space
-        seeder = Seeder(self.problem, space.system, self.ranges, varied)
+        seeder = Seeder(self.problem, space, self.ranges, varied)
         if not space.is_finite:
             best, rivals = self.contest(scan_dense(seeder, rng))
             return self._with_places_scanned(best, rivals, varied)
@@ -191,7 +193,7 @@ def searched_coefficients(
     typical = ranges.origin + (ranges.typical - ranges.origin) * rng.uniform(
         0.8, 1.25, len(ranges.guess)
     )
-    return ranges, typical, pivots(determined_powers(problem.sample(SCAN_READINGS), typical))
+    return ranges, typical, pivots(determined_powers(problem.sample(_RANK_READINGS), typical))
 
 
 def account(
@@ -201,7 +203,7 @@ def account(
     searched over the posterior's width."""
     trial, powers = optimum.trial, np.eye(len(varied))[varied]
     if varied.any() and not varied.all():
-        powers = determined_powers(trial.data.problem.sample(SCAN_READINGS), trial.values)
+        powers = determined_powers(trial.data.problem.sample(_RANK_READINGS), trial.values)
     decades = ranges.decades[varied].sum() / max(varied.sum(), 1)
     price = float(np.log(np.maximum(decades / np.linalg.norm(optimum.axes, axis=0), 1)).sum())
     return coefficient_doubt(optimum, rivals, ranges, powers), price

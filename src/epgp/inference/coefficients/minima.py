@@ -16,7 +16,6 @@ from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 WIDEST = 3.0
 # A minimum with less than a hundredth of the best one's mass is no rival.
 RIVAL_NATS = 4.6
-_NUDGE = 1e-7
 
 # Residuals (batch, n) for rows of coefficients (batch, coefficients).
 ResidualFunction = Callable[[Array], Array]
@@ -63,6 +62,7 @@ class LeastSquares:
     floor: float
     ranges: Ranges
     varied: Array
+    nudge: float = 1e-7  # the step of the finite differences
 
     def losses(self, residuals: Array) -> Array:
         squares = np.nan_to_num((residuals**2).sum(axis=-1), nan=np.inf, posinf=np.inf)
@@ -82,15 +82,17 @@ class LeastSquares:
     def stencil(self, places: Array) -> Array:
         """(batch, 1 + varied, n): the residuals at rows in `Ranges.to_steps`, and just beside."""
         tried = self.ranges.to_values(
-            places[:, None] + np.insert(_NUDGE * self.directions, 0, 0, 0)
+            places[:, None] + np.insert(self.nudge * self.directions, 0, 0, 0)
         )
         return self.residuals(np.concatenate(tried)).reshape(*tried.shape[:2], -1)
 
-    def minima(self, starts: Array, steps: int = 40) -> list[LocalMinimum]:
+    def minima(
+        self, starts: Array, steps: int = 40, tolerance: float = 0.003
+    ) -> list[LocalMinimum]:
         """Levenberg–Marquardt from each start; those with an infinite loss are left out."""
         stencil = self.stencil(places := self.ranges.to_steps(starts))
         kept = np.isfinite(self.losses(stencil).sum(axis=1))
-        batch = levenberg_marquardt(_Batch(self, places[kept], stencil[kept]), steps, 0.003)
+        batch = levenberg_marquardt(_Batch(self, places[kept], stencil[kept]), steps, tolerance)
         model = batch.linearised()
         curvatures, turned = np.linalg.eigh((model.hessian.T / model.variance).T)
         axes = self.directions.T @ turned / np.sqrt(np.maximum(curvatures, WIDEST**-2))[:, None]
@@ -112,7 +114,7 @@ class _Batch(Iterate):
 
     def linearised(self) -> GaussNewton[_Batch]:
         residuals, freedom = self.stencil[:, :1], self.problem.freedom
-        jacobian = (residuals - self.stencil[:, 1:]) / _NUDGE
+        jacobian = (residuals - self.stencil[:, 1:]) / self.problem.nudge
         normal = jacobian @ jacobian.swapaxes(1, 2)
         diagonal = np.einsum("bii->bi", normal)  # a view, through which a slight ridge is added
         diagonal += 1e-15 * diagonal.sum(axis=1, keepdims=True) + 1e-300
@@ -137,6 +139,15 @@ class _Batch(Iterate):
         return _Batch(problem, places, stencil, self.turns + 1)
 
     def is_settled(self, gain: Array, tolerance: float, damping: Array) -> Array:
-        """A start that could not catch up with the best at its present pace is given up too."""
+        """A start is given up too if it could not catch up with the best at its present pace, or
+        has come to where a better one is."""
         is_behind = self.objective - 30 * gain > self.objective.min() + RIVAL_NATS
-        return np.asarray((is_behind & (self.turns > 4)) | ((gain < tolerance) & (damping < 1e-3)))
+        is_done = (is_behind & (self.turns > 4)) | ((gain < tolerance) & (damping < 1e-3))
+        model = self.linearised()
+        apart = (self.places[:, None] - self.places)[..., self.problem.varied]
+        # Two starts share a minimum if the better one's parabola foretells the other's loss.
+        rises = 0.5 * np.einsum("abi,bij,abj->ab", apart, model.hessian, apart) / model.variance
+        lag = self.objective[:, None] - self.objective
+        is_foretold = np.abs(np.log((rises + 1) / (np.abs(lag) + 1))) < 0.7
+        is_joined = is_foretold & (lag > 0) & (np.abs(apart).max(axis=2) < 0.3)
+        return np.asarray(is_done | is_joined.any(axis=1))

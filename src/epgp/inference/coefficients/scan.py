@@ -1,182 +1,121 @@
-"""The global search for a system with infinitely many solutions: many coarse dense fits."""
+"""The global search for a system with infinitely many solutions, on the coarse evidence."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from operator import itemgetter
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.descent import Optimum, Trial, descend
-from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
+from epgp.inference.coefficients.coarse import CoarseEvidence
+from epgp.inference.coefficients.descent import Trial, descend
+from epgp.inference.coefficients.minima import LocalMinimum, distinct
 from epgp.inference.coefficients.places import place_starts
 from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.sensor_places import sensor_starts
 from epgp.problem.problem import Problem
-from epgp.problem.ranges import Ranges, sign_price
-from epgp.problem.readings import Readings, count_readings
-from epgp.progress import tick
+from epgp.problem.ranges import Ranges
 from epgp.search.error_moves import with_errors
 from epgp.search.search import glance
 from epgp.search.spectrum_moves import dense_model
 from epgp.settings import FIRST_ROWS
 from epgp.solvers.data import Data
 from epgp.solvers.optimiser import maximise
-from epgp.solvers.ridge import RidgeFit
 
-SCAN_READINGS = 260
-_SCAN_FEATURES = 360
-_MINIMA, _PER_DECADE, _STRIDE = 4, 10, 3
-# A minimum whose floor lies this many nats above the best one's is not followed further.
-_HOPELESS = 30.0
+# The starts of each kind that are refined, and the matches of the data's lines that are scored.
+_STARTS, _MATCHES = 3, 10
+_PER_DECADE, _STRIDE = 10, 3
+# A minimum that lies this many nats above the best, on a sample, gets no full fit.
+_BEHIND = 10.0
+# A coarse fit that leaves more than this share of a column's variation may not hold the field.
+_UNRESOLVED = 0.05
 _FIRST_STEP = 0.05
 
 
-def small_fit(problem: Problem, values: Array, steps: int, seed: int) -> Trial:
-    """A coarse dense fit. One seed gives the same nodes, so that values compete fairly."""
+def _small_fit(problem: Problem, values: Array, steps: int) -> Trial:
     data = Data.at(problem, values)
-    size = min(_SCAN_FEATURES, 60 + 2 * data.size)
-    model = dense_model(data, np.random.default_rng(seed), features=size)
+    model = dense_model(data, np.random.default_rng(0), features=min(360, 60 + 2 * data.size))
     if problem.errors.shared and data.held.has_series:
-        # Some coefficients could otherwise win by explaining the sensors' own errors.
         model = with_errors(model, data, problem.errors.shared)
     return Trial(data, maximise(model, data.design(model, data.size), steps))
 
 
-def _minima(steps: Array, losses: Array, neighbours: int) -> tuple[Array, Array]:
-    """The best candidates that beat their nearest neighbours, and the distances to those."""
-    distances = np.linalg.norm(steps[:, None] - steps, axis=-1)
-    nearest = np.argsort(distances, axis=1)[:, 1 : neighbours + 1]
-    lowest = np.flatnonzero((losses[:, None] <= losses[nearest]).all(axis=1))
-    best = lowest[np.argsort(losses[lowest])[:_MINIMA]]
-    return best, np.take_along_axis(distances, nearest, axis=1)[best].max(axis=1, initial=0)
+def _lattice(coarse: CoarseEvidence, ranges: Ranges, varied: Array) -> tuple[Array, Array]:
+    """Values all over the ranges, and their losses under each prior."""
+    size = int(varied.sum())
+    wanted = np.prod(ranges.decades[varied] * (_PER_DECADE if size == 1 else 3))
+    count = int(np.clip(wanted, 24, 10 * _PER_DECADE if size == 1 else 50 * size - 20))
+    candidates = ranges.candidates(count, varied)
+    # One coefficient's lattice is dense, and is filled in only beside its better values.
+    places, losses = np.arange(len(candidates)), np.full((len(candidates), 2), np.inf)
+    first = places[1::_STRIDE] if size == 1 and len(places) > 1 else places
+    losses[first] = [coarse.losses(own) for own in candidates[first]]
+    better = first[np.argsort(losses[first, 0])[: len(first) // 4 + 1]]
+    better = better[~coarse.is_refuted(losses[better, 0], losses.min())]
+    for place in np.setdiff1d(np.intersect1d(places, better[:, None] + [-2, -1, 1, 2]), first):
+        losses[place] = coarse.losses(candidates[place])
+    is_scored = np.isfinite(losses[:, 0])
+    return candidates[is_scored], losses[is_scored]
 
 
-@dataclass(frozen=True, eq=False)
-class _Scorer:
-    """Coarse fits at any values. The `solved` coefficients only scale a source."""
-
-    problem: Problem
-    ranges: Ranges
-    solved: Array
-    seed: int
-    _known: dict[tuple[bytes, int], tuple[float, Array]] = field(default_factory=dict, init=False)
-
-    def is_refuted(self, loss: Array | float, best: float) -> Array:
-        """Whether a loss lies half a nat for each reading above the best, as if the errors were
-        1.6 times as large. Where coarse fits cannot hold the field, all losses are much alike."""
-        return np.asarray(loss > best + _HOPELESS + 0.5 * count_readings(self.problem.measured))
-
-    def _with_amplitudes(self, values: Array) -> Array:
-        """The values with the `solved` coefficients from generalised least squares, since the
-        readings are linear in those."""
-        problem, steps = self.problem, np.diag(self.ranges.largest)[self.solved]
-        trial = small_fit(problem, values, 0, self.seed)
-        space, data, model = trial.data.space, trial.data.held, trial.fit.model
-        others = [
-            problem.observations(problem.changed(space, values + s), data.groups) for s in steps
-        ]
-        columns = np.column_stack([*(data.values - other.values for other in others), data.values])
-        ridge = RidgeFit(model, trial.data.design(model, data.size)).ridge
-        white = ridge.whiten(data.errors(model.noise).whiten(columns))
-        return self.ranges.clipped(values + np.linalg.lstsq(white[:, :-1], white[:, -1])[0] @ steps)
-
-    def __call__(self, values: Array, steps: int = 2) -> tuple[float, Array]:
-        """The loss, and the values with their amplitudes solved for."""
-        if (key := (self.ranges.to_steps(values).round(4).tobytes(), steps)) not in self._known:
-            self._known[key] = self._scored(values, steps)
-        return self._known[key]
-
-    def _scored(self, values: Array, steps: int) -> tuple[float, Array]:
-        tick("Searching for the coefficients")
-        try:
-            with np.errstate(all="ignore"):
-                values = self._with_amplitudes(values) if self.solved.any() else values
-                loss = small_fit(self.problem, values, steps, self.seed).loss + sign_price(values)
-        except (np.linalg.LinAlgError, EPGPError):
-            # Far from the truth, the equations can be too stiff to evaluate.
-            return np.inf, values
-        return float(loss) if np.isfinite(loss) else np.inf, values
+def _lowest(ranges: Ranges, candidates: Array, losses: Array) -> Array:
+    """The best candidates among those that beat their two nearest neighbours."""
+    steps = ranges.to_steps(candidates)
+    nearest = np.argsort(np.linalg.norm(steps[:, None] - steps, axis=-1), axis=1)[:, 1:3]
+    lowest = np.flatnonzero((losses[:, None] <= losses[nearest]).all(axis=1) & np.isfinite(losses))
+    return np.asarray(lowest[np.argsort(losses[lowest])[:_STARTS]])
 
 
-def _minimum_floors(score: _Scorer, varied: Array) -> list[Array]:
-    """The best local minima of a lattice scan, each refined by a short pattern search."""
-    ranges, size = score.ranges, int(varied.sum())
-    if not size:
+def _scanned(coarse: CoarseEvidence, ranges: Ranges, varied: Array) -> list[Array]:
+    """Starts from a lattice: its minima under the full prior, and those under the resolved one."""
+    if not varied.any():
         return [ranges.candidates(1, varied)[0]]
     if (walls := varied & ranges.is_wall).any() and (inner := varied & ~walls).any():
         # The equations' coefficients have narrow minima, which a joint scan would step over.
-        floors = _minimum_floors(score, inner)
-        held = replace(ranges, guess=np.where(inner, floors[0], ranges.guess))
-        return floors + _minimum_floors(replace(score, ranges=held), walls)
-    wanted = np.prod(ranges.decades[varied] * (_PER_DECADE if size == 1 else 3))
-    count = int(np.clip(wanted, 24, 10 * _PER_DECADE if size == 1 else 50 * size - 36))
-    candidates = ranges.candidates(count, varied)
-    # One coefficient's lattice is dense, and is filled in only beside its better values.
-    places, losses = np.arange(len(candidates)), np.full(len(candidates), np.inf)
-    coarse = places[1::_STRIDE] if size == 1 else places
-    for place in coarse:
-        losses[place], candidates[place] = score(candidates[place])
-    better = coarse[np.argsort(losses[coarse])[: len(coarse) // 4 + 1]]
-    better = better[~score.is_refuted(losses[better], losses.min()), None]
-    for place in np.setdiff1d(places[np.abs(places - better).min(axis=0) < _STRIDE], coarse):
-        losses[place], candidates[place] = score(candidates[place])
-    candidates, losses = candidates[np.isfinite(losses)], losses[np.isfinite(losses)]
-    if not len(losses):
+        starts = _scanned(coarse, ranges, inner)
+        held = replace(ranges, guess=np.where(inner, starts[0], ranges.guess))
+        return starts + _scanned(coarse, held, walls)
+    candidates, losses = _lattice(coarse, ranges, varied)
+    if not len(candidates):
         return [ranges.clipped(ranges.typical)]
-    moves, floors = np.vstack([sign * np.eye(len(varied))[varied] for sign in (1, -1)]), []
-    minima = _minima(ranges.to_steps(candidates)[:, varied], losses, 2 * size)
-    for start, spacing in zip(*minima, strict=True):
-        if score.is_refuted(losses[start], losses.min()):
-            continue
-        best = losses[start], candidates[start]
-        for length in spacing / size * np.array([0.4, 0.15] if size == 1 else [0.4]):
-            nearby = ranges.clipped(ranges.to_values(ranges.to_steps(best[1]) + length * moves))
-            best = min(best, *map(score, nearby), key=itemgetter(0))
-        floors.append(best[1])
-    return floors
+    full, resolved = (_lowest(ranges, candidates, own) for own in losses.T)
+    starts = list(candidates[full])
+    if len(resolved := np.setdiff1d(resolved, full[:1] if varied.sum() == 1 else [])):
+        resolved = resolved[~coarse.is_refuted(losses[resolved, 1], losses[:, 1].min())]
+    if len(resolved):
+        starts += (own.values for own in coarse.minima(candidates[resolved], varied, True))
+    return sorted(starts, key=coarse.loss)
 
 
-def _loosened(block: Readings) -> Readings:
-    """The readings with a noise that suits a scan. A small known noise would make every minimum too
-    narrow to find, so it is learned. Conditions get an error of 0.1%."""
-    deviation = (
-        np.nan if block.is_measured else 1e-3 * np.abs(block.values - block.values[0, 0]).max()
-    )
-    return replace(block, deviations=np.full((1, 1), deviation))
-
-
-def _coarse_optima(score: _Scorer, varied: Array, seeds: Sequence[Array]) -> list[Optimum[Trial]]:
-    """The floors of the two best minima, of the scan's or the `seeds`', the better first."""
-    ranges = score.ranges
-    known, scanned = score.problem.with_known_places(), varied & ~score.solved & ~ranges.is_place
+def _starts(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array]) -> Iterator[Array]:
+    """From a scan of the coefficients, and then of the places of any sensors and sources."""
+    ranges, problem = coarse.ranges, coarse.data.problem
+    known, scanned = problem.with_known_places(), varied & ~coarse.solved & ~ranges.is_place
     if ranges.is_sensor.any() and known.is_measured:
-        starts = [*_minimum_floors(replace(score, problem=known), scanned), *seeds]
+        starts = _scanned(coarse.on(known), ranges, scanned)
     else:
-        starts = [*_minimum_floors(score, scanned | (varied & ranges.is_sensor)), *seeds]
+        starts = _scanned(coarse, ranges, scanned | (varied & ranges.is_sensor))
+    yield from starts
     if ranges.is_sensor.any():
         # The other sensors alone may not tell the coefficients.
         for values in [*starts[:2], *seeds[:2], *ranges.balanced(8 * bool(scanned.any()), scanned)]:
             with suppress(np.linalg.LinAlgError, EPGPError):
-                trial = small_fit(known, values, 4, score.seed)
-                starts += sensor_starts(score.problem, trial, ranges)[:1]
+                yield from sensor_starts(problem, _small_fit(known, values, 4), ranges)[:1]
     if (ranges.is_place & ~ranges.is_sensor).any():
         # Other coefficients that were scanned with the sources astray may be astray too.
-        others = varied & ~score.solved & ~ranges.is_place
-        bases = [*starts[:2], *ranges.balanced(6 * bool(others.any()), others)]
-        with suppress(np.linalg.LinAlgError, EPGPError):
-            for trial in (small_fit(score.problem, values, 0, score.seed) for values in bases):
-                starts += place_starts(trial, ranges)
-    scored = sorted((score(values, 8) for values in starts), key=itemgetter(0))
-    close = [values for loss, values in scored[:2] if loss <= scored[0][0] + _HOPELESS]
-    trials = [small_fit(score.problem, v, 10, score.seed) for v in close]
-    axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
-    found = (descend(trial, ranges, axes, 12 if ranges.is_place.any() else 5) for trial in trials)
-    return sorted(found, key=lambda optimum: optimum.minimum.depth)
+        for values in [*starts[:2], *ranges.balanced(6 * bool(scanned.any()), scanned)]:
+            with suppress(np.linalg.LinAlgError, EPGPError):
+                yield from place_starts(_small_fit(problem, values, 0), ranges)
+
+
+def _best(coarse: CoarseEvidence, starts: Sequence[Array], count: int) -> list[Array]:
+    ranked = sorted(starts, key=coarse.loss)[:count]
+    losses = list(map(coarse.loss, ranked))
+    return list(compress(ranked, ~coarse.is_refuted(np.array(losses), min(losses, default=0))))
 
 
 def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
@@ -184,30 +123,34 @@ def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
 
     A coarse fit cannot hold a long record or a short wave, so the first two need not win the scan.
     """
-    ranges, varied = seeder.ranges, seeder.varied
-    problem = replace(seeder.problem, readings=tuple(map(_loosened, seeder.problem.readings)))
-    few, seed = problem.sample(SCAN_READINGS), int(rng.integers(2**31))
-    score = _Scorer(few, ranges, varied & ranges.is_amplitude, seed)
-    # The lines of the data know nothing of the walls.
-    matches = seeder.matching() if seeder.is_usable and (varied & ~ranges.is_wall).any() else []
+    problem, ranges, varied = seeder.problem, seeder.ranges, seeder.varied
+    coarse = CoarseEvidence.of(problem, ranges, varied & ranges.is_amplitude, seeder.system.values)
+    # The lines of the data say nothing about a coefficient of a wall.
+    matches = seeder.matching() if seeder.can_match and (varied & ~ranges.is_wall).any() else []
     matches = [np.where(ranges.is_wall, ranges.clipped(ranges.typical), rows) for rows in matches]
-    first, *others = _coarse_optima(score, varied, [rows[0] for rows in matches if len(rows)])
-    more = problem.sample(FIRST_ROWS)
-    data = Data.at(more, first.minimum.values)
-    fit = glance(data, rng)
-    scanned = [descend(Trial(data, fit), ranges, first.axes, 6).minimum]
-    scanned += [o.minimum for o in others if o.minimum.depth < first.minimum.depth + RIVAL_NATS]
-    starts = ranges.guessed(scanned[0].values).tolist()
-    noise = fit.model.noise.factors[~data.condition_groups].max()
-    if matches and seeder.free.squares / len(seeder.free.values) < noise**2:
-        scored = (score(values, 8) for values in matches[-1][:1])
-        starts += [own for loss, own in scored if not score.is_refuted(loss, first.trial.loss)]
+    ends = [rows[: _MATCHES if seeder.has_levels else 1] for rows in (*matches[:1], *matches[-1:])]
+    seeds = _best(coarse, [own for rows in ends for own in rows], 2)
+    starts = _best(coarse, [*_starts(coarse, varied, seeds), *seeds], 2 * _STARTS)
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
-    own = [LocalMinimum(np.array(values), axes, 0.0) for values in starts]
-    own += seeder.delays()[:2] if seeder.is_usable else []
+    found = coarse.minima(np.array(starts), varied) or [LocalMinimum(starts[0], axes, np.inf)]
+    best, *others = (own for own in found if not own.depth > found[0].depth + _BEHIND)
+    own = [LocalMinimum(values, axes, 0.0) for values in ranges.guessed(best.values)]
+    delays = seeder.delays()[:2] if seeder.is_usable else []
+    if coarse.innovations(best.values).noise <= _UNRESOLVED:
+        own += (o for o in delays if not coarse.is_refuted(coarse.loss(o.values), best.loss))
+    else:
+        data = Data.at(problem.sample(FIRST_ROWS), best.values)
+        fit = glance(data, rng)
+        noise = fit.model.noise.factors[~data.condition_groups].max(initial=0)
+        if matches and seeder.free.squares / len(seeder.free.values) < noise**2:
+            lines = (v for v in matches[-1][:1] if not coarse.is_refuted(coarse.loss(v), best.loss))
+            own += (LocalMinimum(coarse.innovations(values).values, axes, 0.0) for values in lines)
+        own += delays
+        best = descend(Trial(data, fit), ranges, best.axes, 6).minimum
     # Only a guess says anything about a sensor's place, or a coefficient of a wall.
     is_open = (ranges.is_sensor | ranges.is_wall) & np.isnan(ranges.guess)
-    own = [replace(o, values=np.where(is_open, scanned[0].values, o.values)) for o in own]
-    # Where a start lies in the scan's minimum, the scan has come closer to the floor.
-    apart = [start for start in own if not scanned[0].holds(start.values, ranges)]
-    return apart + distinct(scanned, ranges)
+    own = [replace(o, values=np.where(is_open, best.values, o.values)) for o in own]
+    # A start that lies in the scan's minimum adds nothing, unless it is the more precise.
+    width = np.abs(best.axes).max()
+    apart = [o for o in own if not best.holds(o.values, ranges) or np.abs(o.axes).max() < width / 2]
+    return apart + distinct([best, *others], ranges)[:_STARTS]

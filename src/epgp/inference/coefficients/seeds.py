@@ -20,8 +20,9 @@ from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges
 from epgp.problem.readings import Readings, observe
 from epgp.search.sinusoids import Sinusoids, fit_sinusoids
+from epgp.solutions.space import Space
 
-_STARTS, _MOST_LINES = 40, 8
+_STARTS, _MOST_LINES, _MODES = 40, 8, 8
 _PEAKS, _DELAY_CANDIDATES = 24, 1000
 # A peak says something about a delay only if the record holds a few of its periods.
 _FEWEST_PERIODS = 3
@@ -29,16 +30,34 @@ _FEWEST_PERIODS = 3
 
 @dataclass(frozen=True, eq=False)
 class Seeder:
-    """The measurements of a problem, in the frame of a `system` at any coefficients.
+    """The measurements of a problem, in the frame of a `space` at any coefficients.
 
     If it `has_offsets`, the level of each channel says nothing.
     """
 
     problem: Problem
-    system: System
+    space: Space
     ranges: Ranges
     varied: Array
     has_offsets: bool = False
+
+    @property
+    def system(self) -> System:
+        return self.space.system
+
+    @cached_property
+    def _levels(self) -> Array:
+        """The frequencies (n, d) of the lowest modes, where walls fix all but the series' axis."""
+        space, axes, found = self.space, self._series.axes, [np.zeros((0, self.system.dimension))]
+        for chart in space.charts if len(axes) == 1 else ():
+            if not space.freedom(chart) and axes[0] not in chart.free:
+                reach = np.full((2 * _MODES * chart.dimension, chart.dimension), 3.0 * _MODES)
+                found.append(space.nodes(chart, reach, reach[:, 0]).z)
+        return np.vstack(found)
+
+    @property
+    def has_levels(self) -> bool:
+        return self.is_usable and len(self._levels) > 0
 
     @property
     def _measured(self) -> Sequence[Readings]:
@@ -67,6 +86,14 @@ class Seeder:
         measured = self._measured and not self.problem.pde.layering
         return bool(measured) and 0 < len(self._series.axes) <= 3 and np.ptp(self._series.along) > 0
 
+    @property
+    def can_match(self) -> bool:
+        """Whether the frequencies along the series' axes say anything about the coefficients."""
+        is_forced = self.forced_frequencies(self.system.values[None]).size > 0
+        return self.is_usable and (
+            is_forced or self.has_levels or len(self._series.axes) == self.system.dimension
+        )
+
     def forced_frequencies(self, values: Array) -> Array:
         """(batch, count, d): the scaled frequencies of the sources and the conditions' values."""
         boundaries, scale = self.problem.enclosure.region.boundaries, self.system.frame.scale
@@ -84,18 +111,22 @@ class Seeder:
         gaps = z[:, None] - self.forced_frequencies(values)[:, None][..., axes]
         gaps = gaps @ np.sqrt(np.arange(1, len(axes) + 1))
         product = (gaps / (np.abs(gaps) + np.abs(z).sum(axis=1)[:, None] + 1)).prod(axis=2)
-        if len(axes) < self.system.dimension:
+        size, levels = self.system.dimension, self._levels
+        if len(axes) < size and not len(levels):
             return np.asarray(product)
-        both = np.concatenate(
-            [np.tile(z, (len(values), 1, 1)), np.repeat(values[:, None], len(z), 1)], axis=2
-        )
-        sizes = np.abs(both) + (np.arange(both.shape[2]) < len(axes))
+        # Between walls, a line takes its other frequencies from the mode that suits it best.
+        both = np.zeros((len(values), len(z), max(len(levels), 1), size + values.shape[1]), complex)
+        both[..., :size] = levels if len(levels) else 0
+        both[..., axes], both[..., size:] = z[:, None], values[:, None, None]
+        sizes = np.abs(both) + (np.arange(both.shape[3]) < size)
         for chart in (chart for chart in self._open.charts if chart.primary and chart.dependent):
             generators = chart.variety.generators
             scales = monomials(sizes, generators.exponents) @ np.abs(
                 generators.coefficients[..., 0]
             )
-            product = product * (generators(both)[..., 0] / scales).mean(axis=2)
+            misses = (generators(both)[..., 0] / scales).mean(axis=3)
+            nearest = np.abs(misses).argmin(axis=2, keepdims=True)
+            product = product * np.take_along_axis(misses, nearest, 2)[..., 0]
         return np.asarray(product)
 
     @cached_property
@@ -114,7 +145,8 @@ class Seeder:
         squares = LeastSquares(residuals, 1.0, 1e-20, self.ranges, self.varied)
         minima = sorted(squares.minima(starts, 60), key=lambda minimum: minimum.loss)
         rows = np.reshape([minimum.values for minimum in minima], (-1, len(self.varied)))
-        places = np.unique(self.ranges.to_steps(rows).round(4), axis=0, return_index=True)[1]
+        steps = self.ranges.to_steps(rows)
+        places = np.unique(steps.round(2 if self.has_levels else 4), axis=0, return_index=True)[1]
         return np.asarray(rows[np.sort(places)])
 
     def matching(self) -> list[Array]:

@@ -109,9 +109,16 @@ def _functions_per_node(space: WalledSpace) -> int:
 
 
 def walled_space(
-    system: System, walls: Sequence[Wall], periods: Sequence[Wall], known: Sequence[Slab] = ()
+    system: System,
+    walls: Sequence[Wall],
+    periods: Sequence[Wall],
+    known: Sequence[Slab] = (),
+    functions: int = 0,
 ) -> WalledSpace | None:
-    """The solutions that meet all these walls, or None if they cannot be built in together."""
+    """The solutions that meet all these walls, or None if they cannot be built in together.
+
+    The `known` slabs and the `functions` at each node may come from other coefficients.
+    """
     components = system.pde.components
     # Images of a free function would make it odd or even, and so fix all its higher derivatives.
     if any(not c.dimension or (walls and (c.order or not c.ideal)) for c in components):
@@ -128,7 +135,9 @@ def walled_space(
         if any(abs(_cosine(a, b)) > 1e-12 for a, b in combinations(slabs, 2)):
             return None
         space = WalledSpace(system, (), tuple(walls), tuple(periods), tuple(slabs))
-        functions = _functions_per_node(space)
+        # The images in walls of one direction close up at any coefficients.
+        if not functions or any(abs(_cosine(walls[0], own)) < 1 - 1e-12 for own in walls):
+            functions = _functions_per_node(space)
     except EndlessImages:
         return None
     return replace(space, count=functions) if functions else None

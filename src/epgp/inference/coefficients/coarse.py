@@ -1,0 +1,269 @@
+"""The evidence of a few readings under a small prior, as a sum of squares in the coefficients.
+
+The prior has one variance for each octave of each chart's frequencies, and the noise one for each
+column. A few of MacKay's updates learn them afresh at every value of the coefficients. With the
+readings' covariance C = LLᵀ, the innovations L⁻¹y times (det L)^(1/n) are residuals r for which
+½·n·log Σr² is the negative log evidence (Ansley, Biometrika 1979). So Levenberg–Marquardt applies.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cholesky, lapack
+
+from epgp.arrays import Array
+from epgp.basis.blocks import split_weights
+from epgp.basis.exponentials import Exponentials
+from epgp.compute.blas import gram, product, solve_triangle
+from epgp.compute.features import features
+from epgp.errors import EPGPError
+from epgp.inference.coefficients.minima import LeastSquares, LocalMinimum, distinct
+from epgp.model.model import Model
+from epgp.model.spectrum import SpectrumTerm
+from epgp.problem.problem import Problem
+from epgp.problem.ranges import Ranges, resolution, sign_price
+from epgp.problem.readings import Readings, count_readings, sample_readings
+from epgp.progress import tick
+from epgp.search.spectrum_moves import dense_model
+from epgp.solvers.data import Data
+
+# Measurements, where the varieties have one free frequency and where they have more; and the rows
+# of conditions for each measurement.
+_ROWS, _CONDITION_SHARE = (140, 260), 0.4
+_UPDATES = 4
+# The share of the readings' resolution at which the resolved prior falls off.
+_RESOLVED = 0.5
+# Shares of the readings' variance: the first noise, and the first offsets and drift.
+_FIRST_NOISE, _FIRST_SHARED = 1e-3, 1e-2
+# No row is met better than this share of its prior variance. That keeps the minima broad.
+_NUGGET = 1e-7
+# The most by which one update changes a variance.
+_LONGEST_UPDATE = 1e4
+# Of Levenberg–Marquardt: its finite differences, its steps, and the nats at which it stops.
+_NUDGE, _STEPS, _TOLERANCE = 1e-5, 12, 0.2
+_FIRST_STEP, _HOPELESS, _FEW_WAVES = 0.05, 30.0, 15.0
+
+
+def _loosened(block: Readings) -> Readings:
+    """The readings with a noise to learn. A small known one would make every minimum too narrow."""
+    return replace(block, deviations=np.full((1, 1), np.nan if block.is_measured else 0.0))
+
+
+def _sample(readings: tuple[Readings, ...], count: float) -> tuple[Readings, ...]:
+    share = min(count / max(count_readings(readings), 1), 1)
+    return tuple(map(_loosened, sample_readings(readings, share)))
+
+
+@dataclass(frozen=True, eq=False)
+class Innovations:
+    """Of the measurements given the conditions, as residuals; the `values` of the coefficients with
+    any amplitudes solved for; and the largest noise, as a share of its column's variation."""
+
+    residuals: Array
+    values: Array
+    noise: float
+
+
+@dataclass(frozen=True, eq=False)
+class CoarseEvidence:
+    """Of some `data`, on the nodes of a `model`. The `solved` coefficients only scale a source.
+
+    It comes under two priors. The *resolved* one lacks the waves that are shorter than the readings
+    resolve. Those can fit any few sensors, at any coefficients, and so hide the minima.
+    """
+
+    data: Data
+    model: Model
+    ranges: Ranges
+    solved: Array
+    _known: dict[tuple[bytes, bool], Innovations] = field(default_factory=dict, init=False)
+    _last_design: dict[bytes, tuple[Array, Array, Array]] = field(default_factory=dict, init=False)
+
+    @staticmethod
+    def of(problem: Problem, ranges: Ranges, solved: Array, values: Array) -> CoarseEvidence:
+        """In the frame of the coefficients' `values`, on a sample of the readings."""
+        is_line = max(component.dimension for component in problem.pde.components) == 1
+        rows = _ROWS[not is_line] / problem.copies
+        readings = (
+            *_sample(problem.conditions, _CONDITION_SHARE * rows),
+            *_sample(problem.measured, rows),
+        )
+        data = Data.at(replace(problem, readings=readings), values)
+        size = min(int(1.2 * rows * problem.copies), 60 + 2 * data.size)
+        model = dense_model(data, np.random.default_rng(0), features=size)
+        return CoarseEvidence(data, model, ranges, solved)
+
+    def on(self, problem: Problem) -> CoarseEvidence:
+        return self.of(problem, self.ranges, self.solved, self.data.space.system.values)
+
+    @property
+    def _count(self) -> int:
+        return self.data.size - self._given
+
+    @cached_property
+    def _kinds(self) -> Array:
+        """The kind of each column."""
+        kinds = np.repeat(self.model.kinds, [block.size for block in self.model.basis])
+        return np.append(kinds, ["errors"] * sum(own.shape[1] for own in self._shared_errors))
+
+    @cached_property
+    def _given(self) -> int:
+        """The rows of the conditions, which come first."""
+        return self.data.problem.condition_rows
+
+    @cached_property
+    def _shared_errors(self) -> list[Array]:
+        """Columns for the sensors' offsets, and for the slowest part of their drift."""
+        held, kinds = self.data.held, self.data.problem.errors.shared
+        if not (held.has_series and held.channels and kinds):
+            return []
+        chain, labels = held.channels.chain, held.channels.labels
+        rank = np.arange(len(chain)) - np.searchsorted(labels, labels)
+        columns = np.zeros((3, held.size, labels[-1] + 1))
+        angles = np.pi * (rank + 0.5) / np.bincount(labels)[labels]
+        columns[:, chain, labels] = np.cos(np.outer(range(3), angles)) / [[1], [1], [2]]
+        return [columns[0], np.hstack([*columns[1:]])][: 1 + ("drift" in kinds)]
+
+    @cached_property
+    def _components(self) -> tuple[Array, Array]:
+        """Each column's component, and its first variance for readings of variance 1."""
+        labels, shares = list[Array](), list[Array]()
+        for term in self.model.terms:
+            own, variances = np.zeros(term.size, dtype=int), np.exp(term.log_variances)
+            if isinstance(term, SpectrumTerm):
+                own = np.repeat(np.log2(1 + term.radii).astype(int), term.width)
+                variances = 1 / np.bincount(own)[own]
+            else:
+                variances = variances / self.data.held.fluctuation
+            labels.append(own + (labels[-1].max() + 1 if labels else 0))
+            shares.append(variances)
+        for columns in self._shared_errors:
+            labels.append(np.full(columns.shape[1], labels[-1].max() + 1))
+            shares.append(np.full(columns.shape[1], _FIRST_SHARED))
+        return np.concatenate(labels), np.concatenate(shares)
+
+    @cached_property
+    def _limits(self) -> Array:
+        """The largest scaled frequency that the measurements resolve, on each axis."""
+        problem = replace(self.data.problem, readings=self.data.problem.measured)
+        spans = np.ptp(problem.positions, axis=0) / 2 / self.data.space.system.frame.scale
+        return np.asarray(_RESOLVED * resolution(problem) / np.maximum(spans, 0.25))
+
+    def _design(self, values: Array) -> tuple[Array, Array, Array]:
+        """The features, each one's weight in the resolved prior, and the targets: the readings,
+        and what a step in each solved coefficient takes from them."""
+        problem, space = self.data.problem, self.data.space
+        steps = np.diag(self.ranges.largest)[self.solved]
+        spaces = [problem.changed(space, own) for own in (values, *(values + steps))]
+        held, *others = (self.data.on(own).held for own in spaces)
+        model = self.model.on(spaces[0])
+        matrix = np.hstack([features(model.basis, held.probes), *self._shared_errors])
+        matrix[:, : len(model.scales)] /= held.scales[:, None]
+        matrix[np.abs(matrix) < 1e-30] = 0  # Subnormal numbers are slow.
+        excess = np.zeros(matrix.shape[1])
+        for block, own in zip(model.basis, split_weights(model.basis, excess), strict=True):
+            if isinstance(block, Exponentials):
+                beyond = (np.abs(block.frequencies[:, 0]) / self._limits) ** 4
+                own[: block.size] = np.repeat(beyond.sum(axis=1), block.width)
+        weights = np.exp(-np.minimum(excess, 50))
+        targets = np.column_stack([held.values, *(held.values - own.values for own in others)])
+        return matrix, weights, targets / held.scales[:, None]
+
+    def innovations(self, values: Array, is_resolved: bool = False) -> Innovations:
+        """With infinite residuals where the equations are too stiff to evaluate."""
+        if (key := (values.tobytes(), is_resolved)) not in self._known:
+            tick("Searching for the coefficients")
+            self._known[key] = Innovations(np.full(self._count, np.inf), values, np.inf)
+            with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
+                if key[0] not in self._last_design:
+                    self._last_design.clear()
+                    self._last_design[key[0]] = self._design(values)
+                if len(self._last_design[key[0]][1]) == len(self._kinds):
+                    self._known[key] = self._learned(values, is_resolved)
+        return self._known[key]
+
+    def _learned(self, values: Array, is_resolved: bool) -> Innovations:
+        matrix, weights, targets = self._last_design[values.tobytes()]
+        (labels, shares), given, group = self._components, self._given, self.data.held.group
+        # Each octave starts as large as the readings, whatever derivative they read.
+        is_wave, sizes = (
+            self._kinds == "spectrum",
+            np.bincount(labels, shares * (matrix**2).mean(0)),
+        )
+        shares = shares / np.where(is_wave, sizes[labels] + 1e-3, 1)
+        if is_resolved:  # A variance for each octave would undo the weights.
+            labels, shares = np.where(is_wave, 0, labels + 1), shares * weights
+        counts = np.maximum(np.bincount(group), 1)
+        means = np.bincount(group, targets[:, 0]) / counts
+        variation = np.bincount(group, (targets[:, 0] - means[group]) ** 2) / counts
+        variation = np.maximum(variation, 1e-6 * means**2 + 1e-20)[group]
+        variances = shares * variation[given:].mean()
+        noise = _FIRST_NOISE * variation * (np.arange(len(matrix)) >= given)
+        # A level would swell the nugget, so the trends add only their rounding to it.
+        nugget = matrix**2 * np.where(self._kinds == "trends", 1e-13, _NUGGET)
+        for remaining in reversed(range(_UPDATES + 1 - is_resolved)):
+            covariance = gram((scaled := matrix * np.sqrt(variances)).T)
+            covariance[np.diag_indices(len(noise))] += noise + nugget @ variances + 1e-30
+            factor = cholesky(covariance, overwrite_a=True, check_finite=False)
+            white = solve_triangle(factor, targets, transposed=True)
+            amplitudes = np.zeros(0)
+            if self.solved.any():
+                amplitudes = np.linalg.lstsq(white[:, 1:], white[:, 0])[0]
+            left = white[:, 0] - white[:, 1:] @ amplitudes
+            if remaining:
+                explained = product((inverse := lapack.dtrtri(factor)[0]).T, scaled)
+                variances = variances * _ratios(labels, left @ explained, explained.T)
+                noise = noise * _ratios(group, inverse @ left, inverse)
+        volume = np.exp(np.log(factor.diagonal()[given:]).mean())
+        solved = values + amplitudes @ np.diag(self.ranges.largest)[self.solved]
+        share = float(np.sqrt((noise / variation).max()))
+        return Innovations(left[given:] * volume, self.ranges.clipped(solved), share)
+
+    def _squares(self, varied: Array, is_resolved: bool) -> LeastSquares:
+        def residuals(rows: Array) -> Array:
+            return np.array([self.innovations(own, is_resolved).residuals for own in rows])
+
+        return LeastSquares(residuals, self._count, 1e-300, self.ranges, varied, _NUDGE)
+
+    def loss(self, values: Array, is_resolved: bool = False) -> float:
+        squares = self._squares(self.solved, is_resolved)
+        loss = squares.losses(squares.residuals(values[None]))[0]
+        return float(loss + sign_price(self.innovations(values, is_resolved).values))
+
+    def losses(self, values: Array) -> tuple[float, float]:
+        """Under the full prior and, if the sensors are few, under the resolved one."""
+        is_sparse = self._limits.min() < _FEW_WAVES
+        return self.loss(values), self.loss(values, True) if is_sparse else np.inf
+
+    def is_refuted(self, loss: Array | float, best: float) -> Array:
+        """Whether a loss lies half a nat for each reading above the best, as if the errors were
+        1.6 times as large. Where coarse fits cannot hold the field, all losses are much alike."""
+        return np.asarray(loss > best + _HOPELESS + 0.5 * self._count)
+
+    def minima(self, starts: Array, varied: Array, is_resolved: bool = False) -> list[LocalMinimum]:
+        """The distinct local minima from some starts, the deepest first."""
+        amplitudes = _FIRST_STEP * np.eye(len(varied))[:, self.solved]
+        if (moving := varied & ~self.solved).any():
+            found = self._squares(moving, is_resolved).minima(starts, _STEPS, _TOLERANCE)
+        else:
+            found = [LocalMinimum(own, amplitudes[:, :0], self.loss(own)) for own in starts]
+        found = [
+            LocalMinimum(
+                self.innovations(own.values, is_resolved).values,
+                np.hstack([own.axes, amplitudes]),
+                own.loss,
+            )
+            for own in found
+        ]
+        return distinct(sorted(found, key=lambda own: own.depth), self.ranges)
+
+
+def _ratios(labels: Array, means: Array, loadings: Array) -> Array:
+    """MacKay's factor on each component's variance: its squared means over its leverages."""
+    squares = np.bincount(labels, means**2) + 1e-300
+    leverages = np.bincount(labels, np.einsum("fn,fn->f", loadings, loadings)) + 1e-300
+    return np.asarray(np.clip(squares / leverages, 1 / _LONGEST_UPDATE, _LONGEST_UPDATE)[labels])
