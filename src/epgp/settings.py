@@ -69,7 +69,7 @@ SPARSE_LINES = 6
 
 
 @dataclass(frozen=True)
-class Budget:
+class SearchBudget:
     """Limits on one search: on features, and on the operations of one move and of all."""
 
     features: int = MOST_FEATURES
@@ -77,4 +77,4 @@ class Budget:
     flops: float = 3e12
 
 
-FULL, QUICK = Budget(), Budget(features=1500, flops=1e10)
+FULL, QUICK = SearchBudget(), SearchBudget(features=1500, flops=1e10)

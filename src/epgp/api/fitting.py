@@ -15,7 +15,7 @@ from epgp.api.process import whole_number
 from epgp.api.summary import warn_of
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device, find_device
-from epgp.diagnostics.closing.check import ROUNDING
+from epgp.diagnostics.exactness.check import ROUNDING
 from epgp.errors import DataError, EPGPError, LimitError
 from epgp.inference.inferring import infer
 from epgp.labels import NO_LABELS, Labels
@@ -24,7 +24,7 @@ from epgp.problem.placing import box_with_room, coordinates
 from epgp.problem.planning import planned
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, places
-from epgp.problem.request import ANY_ERRORS, Errors, Request
+from epgp.problem.request import ANY_ERRORS, ErrorKinds, Request
 from epgp.progress import showing_progress
 from epgp.region import Region, build_region
 from epgp.search.lines.growing import MOST_LINES
@@ -80,7 +80,7 @@ def stated_problem(
     return planned(pde, readings, region, copies, request)
 
 
-def _errors(errors: object) -> Errors:
+def _errors(errors: object) -> ErrorKinds:
     if isinstance(errors, str) and errors == "auto":
         return ANY_ERRORS
     kinds = tuple(errors) if isinstance(errors, list | tuple | set) else (errors,)
@@ -90,7 +90,7 @@ def _errors(errors: object) -> Errors:
             f"{', '.join(ANY_ERRORS.kinds)}.",
             "errors",
         )
-    return Errors(tuple(kind for kind in ANY_ERRORS.kinds if kind in kinds), stated=True)
+    return ErrorKinds(tuple(kind for kind in ANY_ERRORS.kinds if kind in kinds), stated=True)
 
 
 def fit(

@@ -15,7 +15,7 @@ from epgp.inference.validation import doubts_shared_errors, predicts_better
 from epgp.problem.planning import radiates
 from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings, selected, without
-from epgp.problem.request import Errors
+from epgp.problem.request import ErrorKinds
 from epgp.search.fit import Fit
 from epgp.settings import MISFIT_PRICE
 
@@ -45,7 +45,7 @@ def _independent_errors(fit: Fit, solve: Solve) -> Fit:
     """Try the fit without offsets and drift, and keep it if it predicts held-out sensors better."""
     if not fit.fits or fit.field.series or not doubts_shared_errors(fit):
         return fit
-    plain = solve(replace(fit.problem, errors=Errors()), None)
+    plain = solve(replace(fit.problem, errors=ErrorKinds()), None)
     remark = "offsets and drift are left out, as they predict held-out sensors worse"
     return plain.annotated(remarks=(remark,)) if predicts_better(plain, fit) else fit
 

@@ -12,7 +12,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.system import System
-from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.diagnostics.held_out import residuals
 from epgp.equations.numbers import as_number
 from epgp.labels import NO_LABELS, Labels

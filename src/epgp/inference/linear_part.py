@@ -11,10 +11,10 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.basis.system import System
-from epgp.diagnostics.closing.check import PRECISE
-from epgp.diagnostics.closing.instability import growth
-from epgp.diagnostics.closing.measuring import root_mean_square
-from epgp.diagnostics.closing.shortfall import Miss, Shortfall
+from epgp.diagnostics.exactness.check import PRECISE
+from epgp.diagnostics.exactness.instability import growth
+from epgp.diagnostics.exactness.measuring import root_mean_square
+from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.equations.inexact import InexactEquation
 from epgp.inference.fitted import Fitted
 from epgp.problem.enclosure import FieldReader, region_points

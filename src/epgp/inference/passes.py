@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from epgp.diagnostics.closing.check import ClosingCheck
+from epgp.diagnostics.exactness.check import ExactnessCheck
 from epgp.model.model import Model
 from epgp.problem.problem import Problem
 from epgp.search.fit import Fit
@@ -33,7 +33,7 @@ class Pass:
     # Whether it only resolves the same problem more finely, and so must do better to be kept; and
     # the checks of the fits that it refines.
     is_finer: bool = False
-    coarser: tuple[ClosingCheck, ...] = ()
+    coarser: tuple[ExactnessCheck, ...] = ()
 
 
 def _error(fit: Fit) -> float:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp.diagnostics.closing.check import CONVERGED
-from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.diagnostics.exactness.check import CONVERGED
+from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.inference.fitted import Fitted
 from epgp.inference.wording import described, method_notes
 from epgp.model.noise import Noise

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp.diagnostics.closing.check import row_shortfall
-from epgp.diagnostics.closing.measuring import MeanField
 from epgp.diagnostics.events import UNUSUAL
+from epgp.diagnostics.exactness.check import row_shortfall
+from epgp.diagnostics.exactness.measuring import MeanField
 from epgp.diagnostics.outliers import OutlierTest
 from epgp.errors import DataError
 from epgp.inference.fitted import KEPT_READINGS, Fitted

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.diagnostics.closing.causes import place
+from epgp.diagnostics.exactness.causes import place
 from epgp.diagnostics.held_out import HeldOut, leave_groups_out, leave_one_out, residuals
 from epgp.diagnostics.residual_tests import (
     FEWEST_READINGS,

@@ -19,7 +19,7 @@ from epgp.problem.problem import Problem
 from epgp.problem.ranges import search_ranges
 from epgp.problem.readings import Readings, scaled_system
 from epgp.problem.refusals import refuse_combinations
-from epgp.problem.request import Errors, Request
+from epgp.problem.request import ErrorKinds, Request
 from epgp.region import Region
 from epgp.solutions.poles.families import families
 
@@ -105,7 +105,7 @@ def planned(
     refuse_combinations(pde, _features(pde, region, bool(readings), request))
     is_complex = _is_complex(pde, region) or any(block.operator.has(sympy.I) for block in readings)
     copies, values = 2 if is_complex else copies, np.ones(len(pde.learned))
-    errors = request.errors if request else Errors()
+    errors = request.errors if request else ErrorKinds()
     middle = region.box.mean(axis=0)
     readings = [
         replace(b, positions=np.where(np.isnan(b.positions), middle, b.positions)) if b.place else b

@@ -29,7 +29,7 @@ from epgp.problem.readings import (
     scaled_system,
     without,
 )
-from epgp.problem.request import Errors
+from epgp.problem.request import ErrorKinds
 from epgp.problem.stream import Stream
 from epgp.region import Boundary
 from epgp.solutions.poles.layout import Layout
@@ -52,7 +52,7 @@ class Problem:
     readings: tuple[Readings, ...]
     enclosure: Enclosure
     copies: int = 1  # 2 for a complex field
-    errors: Errors = Errors()
+    errors: ErrorKinds = ErrorKinds()
     radiation: int = 1
     layout: Layout | None = None  # of dense poles
     typical: Array = field(default_factory=lambda: np.zeros(0))

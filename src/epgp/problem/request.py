@@ -9,7 +9,7 @@ from epgp.model.noise import SHARED_KINDS, SharedKind
 
 
 @dataclass(frozen=True)
-class Errors:
+class ErrorKinds:
     """The kinds of error that sensors may have; unless they are `stated`, the evidence chooses."""
 
     kinds: tuple[str, ...] = ()
@@ -23,7 +23,7 @@ class Errors:
         return tuple(kind for kind in SHARED_KINDS if kind in self.kinds)
 
 
-ANY_ERRORS = Errors((*SHARED_KINDS, "wild"))
+ANY_ERRORS = ErrorKinds((*SHARED_KINDS, "wild"))
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,6 @@ class Request:
     method: Literal["auto", "epgp", "s-epgp"] = "auto"
     lines: int | None = None
     seed: int = 0
-    errors: Errors = ANY_ERRORS
+    errors: ErrorKinds = ANY_ERRORS
     exact: bool = True
     tolerance: float | None = None

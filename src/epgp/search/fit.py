@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, Self
 
 from epgp.arrays import Array
-from epgp.diagnostics.closing.check import ClosingCheck
-from epgp.diagnostics.closing.measuring import MeanField
-from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.diagnostics.exactness.check import ExactnessCheck
+from epgp.diagnostics.exactness.measuring import MeanField
+from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.diagnostics.held_out import residuals
 from epgp.diagnostics.outliers import OutlierTest
 from epgp.model.model import Model
@@ -36,7 +36,7 @@ class Fit:
     price: float = 0.0
     basin: Basin | None = None
     wide: Model | None = None  # the model that gives the covariance, if that is known already
-    coarser: tuple[ClosingCheck, ...] = ()  # of the fits that this one refines, the finest last
+    coarser: tuple[ExactnessCheck, ...] = ()  # of the fits that this one refines, the finest last
     events: tuple[Readings, ...] = ()  # readings that looked like outliers, and may be real
     relaxed: Fit | None = None  # the fit with a random source, where the data ask for one
     # Of inexact equations: their residuals at fresh points, and the errors that these may hide.
@@ -77,11 +77,11 @@ class Fit:
         )
 
     @cached_property
-    def check(self) -> ClosingCheck:
+    def check(self) -> ExactnessCheck:
         problem, space = self.problem, self.data.space
         inside = region_points(problem.enclosure.region, space.system, 1500)
         mean = MeanField(space.system, self.field, space.particular, inside)
-        return ClosingCheck(mean, problem.enclosure, self.readings)
+        return ExactnessCheck(mean, problem.enclosure, self.readings)
 
     @cached_property
     def residuals(self) -> Array:

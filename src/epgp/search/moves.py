@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from epgp.model.model import Model
-from epgp.settings import Budget
+from epgp.settings import SearchBudget
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 
@@ -42,7 +42,7 @@ class Stage:
 
     fit: Conditioned
     data: Data
-    budget: Budget
+    budget: SearchBudget
     rng: np.random.Generator
     gains: Mapping[str, float] = field(default_factory=dict)
     leader: Conditioned | None = None

@@ -37,7 +37,7 @@ from epgp.search.moves import Move, Proposer, Stage, step_cost
 from epgp.search.sources.moves import source_moves, source_starts
 from epgp.search.spectrum_moves import dense_model, for_more_rows, more_nodes, spectrum_moves
 from epgp.search.tone_moves import tone_starts
-from epgp.settings import FULL, Budget
+from epgp.settings import FULL, SearchBudget
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Design
 from epgp.solvers.optimiser import condition, maximise
@@ -68,7 +68,7 @@ PROPOSERS: tuple[Proposer, ...] = (
 class Search:
     data: Data
     rng: np.random.Generator
-    budget: Budget = FULL
+    budget: SearchBudget = FULL
     proposers: Sequence[Proposer] = PROPOSERS
     _best: dict[Family, Conditioned] = field(default_factory=dict)
     _moves: dict[Family, list[Move]] = field(default_factory=dict)
@@ -265,24 +265,24 @@ def search(
         start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
         proposers = error_moves, partial(refining_moves, is_counted=True)
         return Search(data, rng, FULL, proposers).run([start], data.held.size)
-    growth = LineMoves(data.sample(rows), rng)
+    line_moves = LineMoves(data.sample(rows), rng)
     errors = data.problem.errors
-    starts = [] if errors.stated and errors.shared and data.held.has_series else [growth.start]
+    starts = [] if errors.stated and errors.shared and data.held.has_series else [line_moves.start]
     # Lines that fit to rounding cannot be beaten.
-    if not (growth.are_exact and starts):
+    if not (line_moves.are_exact and starts):
         data, spectrum = _with_shared_errors(data, rows, rng)
         if data.noise:
-            growth = LineMoves(data.sample(rows), rng)
-            starts.append(growth.start)
+            line_moves = LineMoves(data.sample(rows), rng)
+            starts.append(line_moves.start)
         starts += (
             [*_continua(spectrum, data, rows), *source_starts(data)] if method == "auto" else []
         )
     # Many rows reward the detail between them, which says nothing about a forecast.
-    rows = data.first_rows if growth.are_forecast else rows
-    return Search(data, rng, FULL, (*PROPOSERS, growth)).run(starts, rows)
+    rows = data.first_rows if line_moves.are_forecast else rows
+    return Search(data, rng, FULL, (*PROPOSERS, line_moves)).run(starts, rows)
 
 
-def glance(data: Data, rng: np.random.Generator) -> Conditioned:
+def quick_search(data: Data, rng: np.random.Generator) -> Conditioned:
     """A quick search, for a spectrum alone."""
     data, spectrum = _with_shared_errors(data, data.held.size, rng)
     return Search(data, rng, settings.QUICK).run([spectrum], data.held.size)[0]

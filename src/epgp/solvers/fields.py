@@ -56,7 +56,7 @@ class Seen:
 NOTHING = Seen((), np.zeros(0), ErrorCovariance.independent(np.zeros(0)))
 
 
-class Series(Protocol):
+class HeldSeries(Protocol):
     """Readings that a field holds whole, and predicts from each other. Its prior takes up any
     pattern in them, and it takes no further ones."""
 
@@ -81,7 +81,7 @@ class Field(Protocol):
     """Results follow the order of the probe's readings."""
 
     @property
-    def series(self) -> Series | None:
+    def series(self) -> HeldSeries | None:
         """Those of a long record."""
 
     @property

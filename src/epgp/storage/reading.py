@@ -19,7 +19,7 @@ from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe
-from epgp.diagnostics.closing.shortfall import Miss, Shortfall
+from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.inference.fitted import Fitted
 from epgp.labels import Labels
 from epgp.model.channels import Channels
@@ -31,7 +31,7 @@ from epgp.model.noise import Noise, NoiseGroup, SharedError, SharedKind
 from epgp.pde import PDE, Unknown
 from epgp.problem.estimates import Alternative, Coefficients, Estimate
 from epgp.problem.readings import Readings
-from epgp.problem.request import Errors, Request
+from epgp.problem.request import ErrorKinds, Request
 from epgp.region.grading import Singularities
 from epgp.search.sources.listing import Source
 from epgp.solutions.waves import WaveBasis
@@ -316,7 +316,7 @@ def _source(given: schema.Source, size: int) -> Source:
 
 
 def _request(options: schema.Options) -> Request:
-    errors = Errors(tuple(options.errors), options.errors_are_stated)
+    errors = ErrorKinds(tuple(options.errors), options.errors_are_stated)
     return Request(
         options.method, options.lines, options.seed, errors, options.exact, options.tolerance
     )
@@ -339,7 +339,7 @@ def _labels(report: schema.Report) -> Labels:
 def fit_of(document: schema.Document) -> Fitted:
     system, report, options = _system(document), document.report, document.options
     field = _field(document.process, system)
-    doubt, misses = document.coefficient_doubt, document.misses
+    doubt, misses = document.coefficient_uncertainty, document.misses
     return Fitted(
         system=system,
         field=field,

@@ -22,16 +22,16 @@ NoiseKind = Literal["learned", "known", "exact", "zero"]
 Pairs = list[tuple[str, str]]
 
 
-class Record(msgspec.Struct, forbid_unknown_fields=True):
+class Entry(msgspec.Struct, forbid_unknown_fields=True):
     """An object of the JSON, with exactly these keys."""
 
 
-class Learned(Record):
+class Learned(Entry):
     guess: Number | None
     bounds: tuple[Number, Number] | None
 
 
-class Equations(Record):
+class Equations(Entry):
     text: list[str]
     variables: list[str]
     unknowns: list[str]
@@ -39,7 +39,7 @@ class Equations(Record):
     is_linear_part: bool = False  # whether the field solves them without their inexact terms
 
 
-class Scaling(Record):
+class Scaling(Entry):
     """A position is centre + half_widths·x, and an unknown is sizes·f."""
 
     centre: Array
@@ -49,7 +49,7 @@ class Scaling(Record):
     radiation: Literal[1, -1]
 
 
-class Radial(Record):
+class Radial(Entry):
     """With y = x − centre, the function exp(z·y + rate·depth)·(rate/r)^order·K_order(rate·r) of
     r = |metric·y|. With an `onset` axis, it is zero up to the centre along that."""
 
@@ -61,7 +61,7 @@ class Radial(Record):
     onset: Annotated[int, msgspec.Meta(ge=0)] | None
 
 
-class Support(Record):
+class Support(Entry):
     """The block is zero outside a layer, and its position is (x − centre)/half_widths."""
 
     layer: Annotated[int, msgspec.Meta(ge=0)]
@@ -69,7 +69,7 @@ class Support(Record):
     half_widths: Array
 
 
-class Block(Record):
+class Block(Entry):
     """Functions Σ B(x)·exp(z·x − ‖Re z‖₁) of the scaled position; or derivatives B(∂) of a `radial`
     function, in the coordinates of its metric."""
 
@@ -82,12 +82,12 @@ class Block(Record):
     support: Support | None
 
 
-class Polynomials(Record):
+class Polynomials(Entry):
     monomials: Array
     coefficients: Array  # (monomials, rows, columns)
 
 
-class Functional(Record):
+class Functional(Entry):
     """An operator at scaled points; with `mixing`, one combination of its rows at each."""
 
     points: Array
@@ -95,7 +95,7 @@ class Functional(Record):
     mixing: Array | None
 
 
-class GaussianKernel(Record, tag="gaussian"):
+class GaussianKernel(Entry, tag="gaussian"):
     multipliers: Polynomials
     lengths: Array
     time: int | None
@@ -104,12 +104,12 @@ class GaussianKernel(Record, tag="gaussian"):
     diffusion: Array
 
 
-class BesselKernel(Record, tag="bessel"):
+class BesselKernel(Entry, tag="bessel"):
     multipliers: Polynomials
     axes: Array
 
 
-class SharedErrors(Record):
+class SharedErrors(Entry):
     """For each row: its channel (0 for none), its time in that, the deviations of its offset and of
     its drift, and the time in which the drift's correlation falls by e."""
 
@@ -121,12 +121,12 @@ class SharedErrors(Record):
     gains: Array | None = None  # what one deviation of the gain adds to it. From version 4 on.
 
 
-class Errors(Record):
+class Errors(Entry):
     variances: Array  # of the independent part
     shared: SharedErrors | None
 
 
-class Process(Record, tag="features"):
+class Process(Entry, tag="features"):
     """The prior is the blocks' features with these deviations, plus any kernel.
 
     It is conditioned on the `values` of the `functionals`, and on `reduced` rows. The mean's
@@ -144,7 +144,7 @@ class Process(Record, tag="features"):
     weights: Array | None
 
 
-class Series(Record):
+class Series(Entry):
     """Channels that read at even steps along an axis, each from the time of its functional on."""
 
     axis: int
@@ -158,7 +158,7 @@ class Series(Record):
     lags: Array | None = None  # (steps, channels): how many steps after its cell each was read
 
 
-class OtherRows(Record):
+class OtherRows(Entry):
     """Readings beside the series, and `transients` with standard normal weights."""
 
     functionals: list[Functional]
@@ -167,7 +167,7 @@ class OtherRows(Record):
     transients: list[Block]
 
 
-class StationaryProcess(Record, tag="stationary"):
+class StationaryProcess(Entry, tag="stationary"):
     """The `constant` plus waves, given the series. The blocks have the same nodes at each frequency
     of the bands that have waves. The variances are those of the series' Fourier transform."""
 
@@ -184,7 +184,7 @@ class StationaryProcess(Record, tag="stationary"):
     is_reduced: bool = False  # whether many channels are rotated onto the span of the waves
 
 
-class Operator(Record):
+class Operator(Entry):
     """Row by row, a numerator and a denominator for each entry, as [powers, factor] terms."""
 
     shape: tuple[Annotated[int, msgspec.Meta(gt=0)], Annotated[int, msgspec.Meta(gt=0)]]
@@ -192,7 +192,7 @@ class Operator(Record):
     entries: list[tuple[list[tuple[list[Power], Exact]], list[tuple[list[Power], Exact]]]]
 
 
-class Table(Record):
+class Table(Entry):
     """Readings in the user's units. Those of a condition belong to no table."""
 
     number: int | None
@@ -208,7 +208,7 @@ class Table(Record):
     place: list[tuple[Power, str]] | None = None
 
 
-class ColumnNoise(Record):
+class ColumnNoise(Entry):
     """The deviation is scale·exp(log_factor/2), or the stated one times that factor. Offsets and
     drift have the deviation scale·exp(½·their entry)."""
 
@@ -223,7 +223,7 @@ class ColumnNoise(Record):
     gain: float | None = None  # the log of the variance of the factors. From version 4 on.
 
 
-class Mean(Record):
+class Mean(Entry):
     """The field at other values of the learned coefficients."""
 
     coefficients: Array
@@ -231,34 +231,34 @@ class Mean(Record):
     weights: Array
 
 
-class CoefficientDoubt(Record):
+class CoefficientDoubt(Entry):
     covariance: Array
     combinations: list[tuple[str, Number, Number]]  # text, value, deviation
     shifts: list[tuple[Mean, Mean]]  # one standard deviation to either side
     notes: list[str]
 
 
-class Corners(Record):
+class Corners(Entry):
     points: Array
     scales: Array
     powers: Array
     floors: Array
 
 
-class Missed(Record):
+class Missed(Entry):
     points: Array
     sizes: Array
     fading: Array
     corners: Corners | None
 
 
-class Misses(Record):
+class Misses(Entry):
     frequencies: Array
     misses: list[Missed]
     complaints: list[str]
 
 
-class Detail(Record):
+class Detail(Entry):
     """Unresolved field, whose variance at x is the largest size²·exp(−|fading·(x − point)|²).
     Where a gain is positive, size² is at most that many times the posterior's variance."""
 
@@ -270,7 +270,7 @@ class Detail(Record):
     columns: list[tuple[str, float]]  # how much of each column's errors it is
 
 
-class Source(Record):
+class Source(Entry):
     """A learned pole, in the user's units. The strength is one real or complex number."""
 
     kind: Literal["monopole", "dipole"]
@@ -280,7 +280,7 @@ class Source(Record):
     strength_std: Number
 
 
-class Options(Record):
+class Options(Entry):
     method: Literal["auto", "epgp", "s-epgp"]
     lines: int | None
     seed: int
@@ -290,14 +290,14 @@ class Options(Record):
     tolerance: float | None
 
 
-class Region(Record):
+class Region(Entry):
     """The points `inside` are scaled, and tell the side of each wall."""
 
     conditions: list[str]
     inside: Array
 
 
-class Report(Record):
+class Report(Entry):
     log_evidence: Number
     reading_count: int
     method: str
@@ -318,10 +318,10 @@ class Report(Record):
     residuals: list[tuple[str, float]]  # of the equations that are met approximately
 
 
-class Document(Record):
+class Document(Entry):
     equations: Equations
     coefficients: Array  # the learned ones' values
-    coefficient_doubt: CoefficientDoubt | None
+    coefficient_uncertainty: CoefficientDoubt | None
     scaling: Scaling
     region: Region
     particular_solution: list[Block]

@@ -14,7 +14,7 @@ from epgp.basis.confined import Confined
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
-from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.inference.fitted import Fitted
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
@@ -221,7 +221,7 @@ def document_of(fitted: Fitted) -> schema.Document:
     return schema.Document(
         equations=_equations(system.pde),
         coefficients=system.values,
-        coefficient_doubt=_coefficient_doubt(doubt) if doubt else None,
+        coefficient_uncertainty=_coefficient_doubt(doubt) if doubt else None,
         scaling=schema.Scaling(
             frame.centre,
             frame.scale,

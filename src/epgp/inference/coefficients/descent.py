@@ -17,7 +17,7 @@ from epgp.inference.coefficients.minima import WIDEST, LocalMinimum
 from epgp.model.model import Model
 from epgp.problem.ranges import Ranges
 from epgp.progress import tick
-from epgp.search.search import glance
+from epgp.search.search import quick_search
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.optimiser import ascend, condition
@@ -94,7 +94,7 @@ class Trial:
     def afresh(self) -> Trial | None:
         if not self.data.space.charts or self.data.stream:
             return None
-        return replace(self, fit=glance(self.data, np.random.default_rng(0)))
+        return replace(self, fit=quick_search(self.data, np.random.default_rng(0)))
 
     def mean(self) -> tuple[Basis, Array]:
         assert isinstance(self.fit, RidgeFit)

@@ -14,7 +14,7 @@ from epgp.basis.charts import Chart
 from epgp.compute.features import features
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
-from epgp.inference.coefficients.seeds import Seeder
+from epgp.inference.coefficients.starts import DataStarts
 from epgp.model.finite import mode_blocks
 from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
@@ -127,10 +127,10 @@ def _with_amplitudes(squares: LeastSquares, values: Array) -> Array:
 
 
 class _Search:
-    def __init__(self, seeder: Seeder, space: Space) -> None:
-        problem = self.problem = seeder.problem
-        self.seeder, self.ranges, self.varied = seeder, seeder.ranges, seeder.varied
-        self.fits = _Fits(problem, space, seeder.has_offsets)
+    def __init__(self, hints: DataStarts, space: Space) -> None:
+        problem = self.problem = hints.problem
+        self.hints, self.ranges, self.varied = hints, hints.ranges, hints.varied
+        self.fits = _Fits(problem, space, hints.has_offsets)
         self.few = replace(self.fits, problem=problem.sample(_LATTICE_READINGS))
         plain = not any(
             block.operator.has(*problem.pde.parameter_symbols) for block in problem.readings
@@ -150,7 +150,7 @@ class _Search:
         size = self.fits.space.system.dimension
         every = [
             *(z[..., :size] for z in self.fits.roots(values)),
-            self.seeder.forced_frequencies(values),
+            self.hints.forced_frequencies(values),
         ]
         return np.sort(np.abs(np.concatenate(every, axis=1).imag), axis=1)
 
@@ -165,7 +165,7 @@ class _Search:
         count, kept = (1000, 6) if self.is_free else (30, 4)
         lattice = self._unaliased(self.ranges.candidates(count * size + 1, self.varied))
         starts = [coarse.best(_with_amplitudes(coarse, lattice), kept)]
-        if size and self.seeder.is_usable and (matches := self.seeder.matching()):
+        if size and self.hints.is_usable and (matches := self.hints.matching()):
             seeds = self._unaliased(np.vstack([rows[: count // 3] for rows in matches]))
             seeds = coarse.best(_with_amplitudes(coarse, seeds), 8 * kept)
             starts.append(whole.best(seeds, kept))
@@ -193,7 +193,7 @@ class _Search:
                 "The equations overflow at all coefficients in reach. Give each a `guess`."
             )
         lowest = min(found, key=lambda minimum: minimum.depth).values
-        if self.seeder.is_usable and len(aliases := self.seeder.aliases(lowest)):
+        if self.hints.is_usable and len(aliases := self.hints.aliases(lowest)):
             found += whole.minima(_with_amplitudes(whole, aliases))
         guesses = self.ranges.guessed(lowest)
         guessed = whole.minima(_with_amplitudes(whole, guesses)) if len(guesses) else []
@@ -215,6 +215,6 @@ class _Search:
         return distinct([best, *rivals], self.ranges)
 
 
-def scan_finite(seeder: Seeder, space: Space) -> list[LocalMinimum]:
+def scan_finite(hints: DataStarts, space: Space) -> list[LocalMinimum]:
     """The best minimum, and its rivals."""
-    return _Search(seeder, space).minima()
+    return _Search(hints, space).minima()

@@ -12,13 +12,13 @@ from epgp import settings
 from epgp.arrays import Array
 from epgp.errors import EquationError
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
-from epgp.inference.coefficients.doubt import coefficient_doubt, mean_of
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum
 from epgp.inference.coefficients.scan import scan_dense
-from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.sensor_places import sensor_starts, valleys
+from epgp.inference.coefficients.starts import DataStarts
+from epgp.inference.coefficients.uncertainty import coefficient_uncertainty, mean_of
 from epgp.model.lines import LineTerm
 from epgp.model.noise import Noise, variations
 from epgp.problem.estimates import Basin, Coefficients, Rival
@@ -137,22 +137,24 @@ class _Refiner:
             anywhere = self.ranges.candidates(1, varied)[0]
             return self.entered(LocalMinimum(anywhere, np.zeros((len(varied), 0)), 0.0), 0), []
         space = Data.at(self.problem, typical).space
-        seeder = Seeder(self.problem, space, self.ranges, varied)
+        hints = DataStarts(self.problem, space, self.ranges, varied)
         if not space.is_finite:
-            best, rivals = self.contest(scan_dense(seeder, rng))
+            best, rivals = self.contest(scan_dense(hints, rng))
             return self._with_places_scanned(best, rivals, varied)
-        best, rivals = self._by_least_squares(seeder, space)
+        best, rivals = self._by_least_squares(hints, space)
         if not _may_hide_offsets(best.trial):
             return best, rivals
-        other, more = self._by_least_squares(replace(seeder, has_offsets=True), space)
+        other, more = self._by_least_squares(replace(hints, has_offsets=True), space)
         if other.minimum.depth < best.minimum.depth - 1:
             return other, more + self._rivals(other, [best])
         return best, rivals + self._rivals(best, [other])
 
-    def _by_least_squares(self, seeder: Seeder, space: Space) -> tuple[Optimum[Trial], list[Rival]]:
+    def _by_least_squares(
+        self, hints: DataStarts, space: Space
+    ) -> tuple[Optimum[Trial], list[Rival]]:
         """The search for finitely many solutions. Their evidence is a function of the sum of
         squares, times a factor that hardly changes."""
-        first, *others = scan_finite(seeder, space)
+        first, *others = scan_finite(hints, space)
         best = self.entered(first)
         odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
         trials = (best.trial.at(other.values).relearned(5) for other in others)
@@ -206,7 +208,7 @@ def account(
         powers = determined_powers(trial.data.problem.sample(_RANK_READINGS), trial.values)
     decades = ranges.decades[varied].sum() / max(varied.sum(), 1)
     price = float(np.log(np.maximum(decades / np.linalg.norm(optimum.axes, axis=0), 1)).sum())
-    return coefficient_doubt(optimum, rivals, ranges, powers), price
+    return coefficient_uncertainty(optimum, rivals, ranges, powers), price
 
 
 def _fit(optimum: Optimum[Trial], basin: Basin) -> Fit:

@@ -11,10 +11,10 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, descend, tried
-from epgp.inference.coefficients.doubt import mean_of
 from epgp.inference.coefficients.learning import account, searched_coefficients
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
 from epgp.inference.coefficients.sensor_places import valleys
+from epgp.inference.coefficients.uncertainty import mean_of
 from epgp.inference.passes import Pass
 from epgp.model.noise import SHARED_KINDS
 from epgp.problem.estimates import Basin, Rival

@@ -14,13 +14,13 @@ from epgp.errors import EPGPError
 from epgp.inference.coefficients.coarse import CoarseEvidence
 from epgp.inference.coefficients.descent import Trial, descend
 from epgp.inference.coefficients.minima import LocalMinimum, distinct
-from epgp.inference.coefficients.places import place_starts
-from epgp.inference.coefficients.seeds import Seeder
 from epgp.inference.coefficients.sensor_places import sensor_starts
+from epgp.inference.coefficients.source_places import place_starts
+from epgp.inference.coefficients.starts import DataStarts
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges
 from epgp.search.error_moves import with_errors
-from epgp.search.search import glance
+from epgp.search.search import quick_search
 from epgp.search.spectrum_moves import dense_model
 from epgp.settings import FIRST_ROWS
 from epgp.solvers.data import Data
@@ -118,31 +118,31 @@ def _best(coarse: CoarseEvidence, starts: Sequence[Array], count: int) -> list[A
     return list(compress(ranked, ~coarse.is_refuted(np.array(losses), min(losses, default=0))))
 
 
-def scan_dense(seeder: Seeder, rng: np.random.Generator) -> list[LocalMinimum]:
+def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum]:
     """The minima that deserve a full fit: the guess's, the data's own, and the scan's.
 
     A coarse fit cannot hold a long record or a short wave, so the first two need not win the scan.
     """
-    problem, ranges, varied = seeder.problem, seeder.ranges, seeder.varied
-    coarse = CoarseEvidence.of(problem, ranges, varied & ranges.is_amplitude, seeder.system.values)
+    problem, ranges, varied = hints.problem, hints.ranges, hints.varied
+    coarse = CoarseEvidence.of(problem, ranges, varied & ranges.is_amplitude, hints.system.values)
     # The lines of the data say nothing about a coefficient of a wall.
-    matches = seeder.matching() if seeder.can_match and (varied & ~ranges.is_wall).any() else []
+    matches = hints.matching() if hints.can_match and (varied & ~ranges.is_wall).any() else []
     matches = [np.where(ranges.is_wall, ranges.clipped(ranges.typical), rows) for rows in matches]
-    ends = [rows[: _MATCHES if seeder.has_levels else 1] for rows in (*matches[:1], *matches[-1:])]
+    ends = [rows[: _MATCHES if hints.has_levels else 1] for rows in (*matches[:1], *matches[-1:])]
     seeds = _best(coarse, [own for rows in ends for own in rows], 2)
     starts = _best(coarse, [*_starts(coarse, varied, seeds), *seeds], 2 * _STARTS)
     axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
     found = coarse.minima(np.array(starts), varied) or [LocalMinimum(starts[0], axes, np.inf)]
     best, *others = (own for own in found if not own.depth > found[0].depth + _BEHIND)
     own = [LocalMinimum(values, axes, 0.0) for values in ranges.guessed(best.values)]
-    delays = seeder.delays()[:2] if seeder.is_usable else []
+    delays = hints.delays()[:2] if hints.is_usable else []
     if coarse.innovations(best.values).noise <= _UNRESOLVED:
         own += (o for o in delays if not coarse.is_refuted(coarse.loss(o.values), best.loss))
     else:
         data = Data.at(problem.sample(FIRST_ROWS), best.values)
-        fit = glance(data, rng)
+        fit = quick_search(data, rng)
         noise = fit.model.noise.factors[~data.condition_groups].max(initial=0)
-        if matches and seeder.free.squares / len(seeder.free.values) < noise**2:
+        if matches and hints.free.squares / len(hints.free.values) < noise**2:
             lines = (v for v in matches[-1][:1] if not coarse.is_refuted(coarse.loss(v), best.loss))
             own += (LocalMinimum(coarse.innovations(values).values, axes, 0.0) for values in lines)
         own += delays

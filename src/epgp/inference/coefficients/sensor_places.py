@@ -14,7 +14,7 @@ from epgp.arrays import Array
 from epgp.compute.features import total
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
-from epgp.inference.coefficients.doubt import AS_GOOD, BROAD, mean_of
+from epgp.inference.coefficients.uncertainty import AS_GOOD, BROAD, mean_of
 from epgp.problem.estimates import Rival
 from epgp.problem.placing import movers
 from epgp.problem.problem import Problem

@@ -13,8 +13,8 @@ from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.bounded import bounded_step
 from epgp.compute.features import Probe
-from epgp.diagnostics.closing.check import CONVERGED
-from epgp.diagnostics.closing.measuring import MeanField, root_mean_square
+from epgp.diagnostics.exactness.check import CONVERGED
+from epgp.diagnostics.exactness.measuring import MeanField, root_mean_square
 from epgp.inference.gauss_newton.step import GaussNewtonStep
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, Noise

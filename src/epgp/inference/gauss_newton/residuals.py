@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from epgp.arrays import Array
-from epgp.diagnostics.closing.measuring import MeanField, root_mean_square
+from epgp.diagnostics.exactness.measuring import MeanField, root_mean_square
 from epgp.inference.gauss_newton.collocation import Linearised, collocations
 from epgp.inference.gauss_newton.step import GaussNewtonStep
 from epgp.search.fit import Fit

@@ -24,9 +24,9 @@ from epgp.pde import Unknown
 from epgp.problem.placing import place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, probe_of, real_values, remainders, scaled_system
-from epgp.problem.request import Errors
+from epgp.problem.request import ErrorKinds
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
-from epgp.search.search import glance
+from epgp.search.search import quick_search
 from epgp.settings import FIRST_ROWS
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
@@ -38,7 +38,7 @@ _SIZES, _FINE_SIZES = np.logspace(-30, 30, 121), np.logspace(-12, 12, 2401)
 
 
 @dataclass(frozen=True, eq=False)
-class _Match(Iterate):
+class _GradientMatch(Iterate):
     """The laws' residuals in a fixed field, after some `steps` of the coefficients in `units`."""
 
     laws: Sequence[Linearised]
@@ -61,8 +61,8 @@ class _Match(Iterate):
     def objective(self) -> float:
         return float(self.residuals @ self.residuals / 2)
 
-    def linearised(self) -> GaussNewton[_Match]:
-        def moved(step: Array) -> _Match:
+    def linearised(self) -> GaussNewton[_GradientMatch]:
+        def moved(step: Array) -> _GradientMatch:
             return replace(self, steps=self.steps + step)
 
         ahead = [moved(step).residuals for step in 1e-7 * np.eye(len(self.steps))]
@@ -137,7 +137,7 @@ def _matched(problem: Problem, laws: Sequence[Linearised], is_guessed: Array) ->
     for _, start in options[:_POLISHED]:
         start = np.clip(start, *bounds)
         near = [replace(law, values=start) for law in laws]
-        match = _Match(near, bounds, units_of(near), 0 * start)
+        match = _GradientMatch(near, bounds, units_of(near), 0 * start)
         ends.append(levenberg_marquardt(match, 20 * (not linear.all()), 1e-8))
     return min(ends, key=lambda end: round(end.objective, 6)).values
 
@@ -307,7 +307,7 @@ def _smooth_fit(problem: Problem, space: Space, rng: np.random.Generator) -> Rid
     few = problem.sample(3 * FIRST_ROWS)
     kinds = tuple(own for own in few.errors.shared if own != "drift" or few.errors.stated)
     kinds *= has_several_sensors(Data(few, space))
-    fit = glance(Data(replace(few, errors=Errors(kinds, stated=True)), space), rng)
+    fit = quick_search(Data(replace(few, errors=ErrorKinds(kinds, stated=True)), space), rng)
     assert isinstance(fit, RidgeFit)
     return fit
 

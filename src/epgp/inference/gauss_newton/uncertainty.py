@@ -11,10 +11,10 @@ from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
 from epgp.compute.features import Probe
-from epgp.diagnostics.closing.causes import place
-from epgp.diagnostics.closing.check import CONVERGED, PRECISE
-from epgp.diagnostics.closing.measuring import MeanField, root_mean_square
-from epgp.diagnostics.closing.shortfall import Miss, Shortfall
+from epgp.diagnostics.exactness.causes import place
+from epgp.diagnostics.exactness.check import CONVERGED, PRECISE
+from epgp.diagnostics.exactness.measuring import MeanField, root_mean_square
+from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.inference.gauss_newton.collocation import singular_corners
 from epgp.inference.gauss_newton.hyperparameters import left_out, with_spectra
 from epgp.inference.gauss_newton.residuals import StepCheck, nearest

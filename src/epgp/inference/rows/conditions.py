@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp.diagnostics.closing.check import CONVERGED, PRECISE, ClosingCheck
-from epgp.diagnostics.closing.solvability import refuse_unsolvable
+from epgp.diagnostics.exactness.check import CONVERGED, PRECISE, ExactnessCheck
+from epgp.diagnostics.exactness.solvability import refuse_unsolvable
 from epgp.inference.passes import History, Pass
-from epgp.inference.rows.growth import Growth
+from epgp.inference.rows.refinement import Refinement
 from epgp.model.lines import LineTerm
 from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings
@@ -29,8 +29,8 @@ class Conditions:
 
     def __init__(self, problem: Problem, request: Request, rng: np.random.Generator) -> None:
         self._problem, self._tolerance = problem, request.tolerance
-        self._growth = Growth(problem, request, rng)
-        self._checks: tuple[ClosingCheck, ...] = ()  # of the searches
+        self._refinement = Refinement(problem, request, rng)
+        self._checks: tuple[ExactnessCheck, ...] = ()  # of the searches
         self._searches, self._is_resampled = 0, False
         # The measurements then choose the prior, for which fewer points of the conditions do.
         self._are_given = count_readings(problem.measured) >= FEW_READINGS
@@ -77,9 +77,9 @@ class Conditions:
         return Pass(rows, data, fit.model, _STEPS, start=fit, is_finer=True)
 
     def refined(self, history: History) -> Pass | None:
-        if step := self._growth.next_pass(history):
+        if step := self._refinement.next_pass(history):
             return step
-        if self._growth.is_final or self._searches == len(self._resolutions):
+        if self._refinement.is_final or self._searches == len(self._resolutions):
             return None
         # Conditions can be sampled at will, so lines save nothing unless measurements ask for them.
         has_lines = self._problem.is_measured
@@ -98,4 +98,4 @@ class Conditions:
         return Pass(problem, has_lines=has_lines, is_finer=True, coarser=self._checks)
 
     def finished(self, fit: Fit) -> Fit:
-        return self._growth.finished(fit)
+        return self._refinement.finished(fit)

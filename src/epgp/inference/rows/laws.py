@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from epgp import settings
-from epgp.diagnostics.closing.check import CONVERGED
+from epgp.diagnostics.exactness.check import CONVERGED
 from epgp.inference.gauss_newton import hyperparameters, uncertainty
 from epgp.inference.gauss_newton.collocation import State, collocations, singular_corners
 from epgp.inference.gauss_newton.poles import DensePoles

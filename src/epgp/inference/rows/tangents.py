@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.diagnostics.closing.check import PRECISE, ROUNDING
-from epgp.diagnostics.closing.measuring import root_mean_square
+from epgp.diagnostics.exactness.check import PRECISE, ROUNDING
+from epgp.diagnostics.exactness.measuring import root_mean_square
 from epgp.inference.passes import History, Pass
 from epgp.problem.linearising import NewtonStep
 from epgp.problem.problem import Problem

@@ -235,7 +235,7 @@ class Checkpoint:
     loss: float
 
 
-class Growth(Pursuit[LineFit]):
+class LinePursuit(Pursuit[LineFit]):
     """A pursuit of lines with no background, which remembers the `path` of its fits."""
 
     def __init__(self, start: LineFit, rng: np.random.Generator, plain: bool = True) -> None:

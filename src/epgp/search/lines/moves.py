@@ -17,7 +17,7 @@ from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise
 from epgp.model.spectrum import resolvable_frequency
 from epgp.model.terms import Term
-from epgp.search.lines.growing import LOSS, Checkpoint, Growth, LineAdder
+from epgp.search.lines.growing import LOSS, Checkpoint, LineAdder, LinePursuit
 from epgp.search.lines.refining import CLEAR_GAIN, LineFit, Nuisance, polish, pruned
 from epgp.search.moves import Move, Stage
 from epgp.search.pursuit import Pursuit
@@ -143,15 +143,15 @@ def refining_moves(stage: Stage, is_counted: bool = False) -> Iterator[Move]:
             yield Move(_REFINED, partial(refined, fit.model, data, rng), gain, cost, 3)
 
 
-def _is_outrun(stage: Stage, growth: Growth) -> bool:
+def _is_outrun(stage: Stage, pursuit: LinePursuit) -> bool:
     """Whether more lines cannot win: the leading model leaves white residuals, and the lines that
     would do as well have a larger Occam factor than it has."""
     fit, leader = stage.fit, stage.leader
-    if not (isinstance(fit, RidgeFit) and isinstance(leader, RidgeFit) and growth.count):
+    if not (isinstance(fit, RidgeFit) and isinstance(leader, RidgeFit) and pursuit.count):
         return False
-    price, data = fit.complexity / growth.count, leader.design.data
+    price, data = fit.complexity / pursuit.count, leader.design.data
     gap = (fit.loss - fit.complexity) - (leader.loss - leader.complexity)
-    needed = growth.count + max(gap, 0) / max(growth.pace + price, 1e-9)
+    needed = pursuit.count + max(gap, 0) / max(pursuit.pace + price, 1e-9)
     if data is None or price * needed <= leader.complexity or leader.freedom.sum() < data.size / 2:
         return False
     misses = leader.residuals
@@ -166,16 +166,16 @@ class LineMoves:
         """Run the first pursuit while each line gains much. The lines up to its knee are *clear* if
         they leave under a tenth of the variance."""
         self._data, self._rng = data, rng
-        self._growth = growth = Growth(_without_lines(data), rng)
+        self._pursuit = pursuit = LinePursuit(_without_lines(data), rng)
         self._tried_damped, self._on_background = False, set[int]()
-        growth.extend(settings.FEW_LINES, _GOOD_PACE * growth.size)
-        knee = growth.knee()
-        self._clear = knee if knee.factor < _CLEAR_SHARE * growth.path[0].factor else None
-        self.are_exact = growth.exact
-        self.are_forecast = bool(data.forecast and self._clear and not growth.exact)
+        pursuit.extend(settings.FEW_LINES, _GOOD_PACE * pursuit.size)
+        knee = pursuit.knee()
+        self._clear = knee if knee.factor < _CLEAR_SHARE * pursuit.path[0].factor else None
+        self.are_exact = pursuit.exact
+        self.are_forecast = bool(data.forecast and self._clear and not pursuit.exact)
         # Far from the data, lines that only polish the fit spoil the prediction.
-        is_settled = growth.finished and len(growth.best.lines) <= settings.FEW_LINES
-        self._latest = growth.fit(knee if self.are_forecast and not is_settled else growth.best)
+        is_settled = pursuit.finished and len(pursuit.best.lines) <= settings.FEW_LINES
+        self._latest = pursuit.fit(knee if self.are_forecast and not is_settled else pursuit.best)
 
     @property
     def start(self) -> Move:
@@ -186,13 +186,13 @@ class LineMoves:
         model = _alone(self._latest, self._data)
         return model if model.terms else dense_model(self._data, self._rng)
 
-    def _proposed(self, growth: Growth, point: Checkpoint) -> Model:
-        self._latest = growth.fit(point)
+    def _proposed(self, pursuit: LinePursuit, point: Checkpoint) -> Model:
+        self._latest = pursuit.fit(point)
         return self._model()
 
     def _more(self) -> Model:
-        self._growth.extend(3 * self._growth.count // 2 + 2)
-        return self._proposed(self._growth, self._growth.best)
+        self._pursuit.extend(3 * self._pursuit.count // 2 + 2)
+        return self._proposed(self._pursuit, self._pursuit.best)
 
     def _damped(self, goal: float) -> Model | None:
         """A model of damped lines, if they beat the undamped ones.
@@ -200,10 +200,12 @@ class LineMoves:
         Their pursuit stops when a line gains under half of what FEW_LINES lines must each gain to
         reach the loss `goal`.
         """
-        plain, self._tried_damped = self._growth, True
-        growth = Growth(plain.fit(plain.path[0]), self._rng, plain=False)
-        growth.extend(settings.FEW_LINES, (plain.path[0].loss - goal) / (2 * settings.FEW_LINES))
-        return self._proposed(growth, growth.best) if growth.best.loss < plain.best.loss else None
+        plain, self._tried_damped = self._pursuit, True
+        pursuit = LinePursuit(plain.fit(plain.path[0]), self._rng, plain=False)
+        pursuit.extend(settings.FEW_LINES, (plain.path[0].loss - goal) / (2 * settings.FEW_LINES))
+        return (
+            self._proposed(pursuit, pursuit.best) if pursuit.best.loss < plain.best.loss else None
+        )
 
     def _with_background(self, fit: LineFit) -> Model | None:
         """These lines beside a dense spectrum, which stands for those not found."""
@@ -214,7 +216,7 @@ class LineMoves:
         return dense_model(self._data, self._rng, max(share, NOISE_FLOOR**2)).plus(*_terms(fit))
 
     def __call__(self, stage: Stage) -> Iterator[Move]:
-        model, growth, rows = stage.fit.model, self._growth, stage.fit.rows
+        model, pursuit, rows = stage.fit.model, self._pursuit, stage.fit.rows
         hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
 
         def background(name: str, fit: LineFit, gain: float) -> Move:
@@ -223,25 +225,25 @@ class LineMoves:
                 name, partial(self._with_background, fit), gain, cost, 25, stage.data.first_rows
             )
 
-        if rows > growth.size or model.family == {"lines", "spectrum"}:
+        if rows > pursuit.size or model.family == {"lines", "spectrum"}:
             return
         if model.family <= {"lines"} and self.are_forecast:
             yield background("a background", self._latest, np.inf)
-        elif model.family <= {"lines"} and not growth.exact:
+        elif model.family <= {"lines"} and not pursuit.exact:
             yield background("a background", self._latest, hope)
             # All the rounds that the gain takes. Each scores a pool, and refines every line.
             cost = 4e9 + rows * (2e7 + 60.0 * self._latest.parameters**2)
-            gain = max(growth.pace * min(4 * growth.count + 20, growth.room), 20)
+            gain = max(pursuit.pace * min(4 * pursuit.count + 20, pursuit.room), 20)
             lead = stage.fit.loss - (stage.leader or stage.fit).loss
             # Where plain lines give up the chase, damped ones inherit its goal.
             inherited = 0.0
-            if not growth.finished and 0 < lead < gain and _is_outrun(stage, growth):
+            if not pursuit.finished and 0 < lead < gain and _is_outrun(stage, pursuit):
                 inherited = lead
-            elif not growth.finished:
+            elif not pursuit.finished:
                 yield Move("more lines", self._more, gain, cost, 2)
             if not self._tried_damped:
-                propose = partial(self._damped, growth.best.loss - inherited)
+                propose = partial(self._damped, pursuit.best.loss - inherited)
                 yield Move("damped lines", propose, 2.0 * rows + inherited, 2 * cost, 2)
         elif self._clear and not (model.family <= {"lines"} or self.are_forecast):
             is_few = len(self._clear.lines) <= settings.FEW_LINES // 2
-            yield background("the clear lines", growth.fit(self._clear), hope * is_few)
+            yield background("the clear lines", pursuit.fit(self._clear), hope * is_few)

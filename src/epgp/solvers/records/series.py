@@ -21,7 +21,7 @@ _STEPS = 60
 
 @dataclass(frozen=True, eq=False)
 class RecordSeries:
-    """The `fields.Series` of a `field`: as they were `filled`, and without their transients."""
+    """The `HeldSeries` of a `field`: as they were `filled`, and without their transients."""
 
     field: Field
     border: Border

@@ -10,9 +10,9 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, superpose
-from epgp.diagnostics.closing.check import CONVERGED, ClosingCheck
-from epgp.diagnostics.closing.measuring import VANISHED, MeanField, root_mean_square
-from epgp.diagnostics.closing.shortfall import Miss
+from epgp.diagnostics.exactness.check import CONVERGED, ExactnessCheck
+from epgp.diagnostics.exactness.measuring import VANISHED, MeanField, root_mean_square
+from epgp.diagnostics.exactness.shortfall import Miss
 from epgp.solvers.ridge import RidgeFit
 
 _DRAWS, _SAMPLED_ROWS = 12, 30
@@ -91,7 +91,7 @@ def corrected_weights(fit: RidgeFit) -> Array:
     return fit.weights + broad.weights
 
 
-def distance(check: ClosingCheck, other: MeanField) -> Miss:
+def distance(check: ExactnessCheck, other: MeanField) -> Miss:
     """The difference between the checked mean and an `other`. It leaves out what conditions cannot
     fix: constants, and unknowns that none of them names, such as a pressure."""
     mean, system = check.mean, check.mean.system

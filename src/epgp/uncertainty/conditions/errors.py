@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.compute.features import Probe, superpose
-from epgp.diagnostics.closing.check import CONVERGED, ClosingCheck
-from epgp.diagnostics.closing.shortfall import Shortfall
+from epgp.diagnostics.exactness.check import CONVERGED, ExactnessCheck
+from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.solvers.ridge import RidgeFit
 from epgp.uncertainty.conditions.amplification import (
     CLEARLY_LESS,
@@ -25,7 +25,7 @@ from epgp.uncertainty.conditions.refinement import remaining_change
 _TEST_POINTS = 30
 
 
-def is_determined(fit: RidgeFit, check: ClosingCheck) -> bool:
+def is_determined(fit: RidgeFit, check: ExactnessCheck) -> bool:
     """Whether the conditions fix the field, apart from a constant."""
     system, inside = check.mean.system, check.mean.inside
     probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], system.identity)
@@ -35,7 +35,7 @@ def is_determined(fit: RidgeFit, check: ClosingCheck) -> bool:
 
 
 def amplified(
-    fit: RidgeFit, check: ClosingCheck, coarser: Sequence[ClosingCheck], accepted: float
+    fit: RidgeFit, check: ExactnessCheck, coarser: Sequence[ExactnessCheck], accepted: float
 ) -> Shortfall | None:
     """The error that missed conditions leave in the field: extrapolated from the `coarser` fits if
     there are any, and otherwise solved for from the residual.

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.diagnostics.closing.check import ClosingCheck
-from epgp.diagnostics.closing.measuring import root_mean_square
-from epgp.diagnostics.closing.shortfall import Miss, Shortfall
+from epgp.diagnostics.exactness.check import ExactnessCheck
+from epgp.diagnostics.exactness.measuring import root_mean_square
+from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 
 # Changes that do not shrink are taken to shrink at this rate.
 _SLOWEST = 0.8
@@ -18,7 +18,7 @@ _SLOWEST = 0.8
 _LAG = 10.0
 
 
-def remaining_change(checks: Sequence[ClosingCheck]) -> Shortfall:
+def remaining_change(checks: Sequence[ExactnessCheck]) -> Shortfall:
     """The error of the last of two or three ever finer fits, by Aitken's extrapolation.
 
     If the last change is d, and each is q times the one before, d·q/(1 − q) remains. q is at
@@ -28,7 +28,7 @@ def remaining_change(checks: Sequence[ClosingCheck]) -> Shortfall:
     mean = checks[-1].mean
     balance = np.tile(mean.system.frame.balance, mean.system.copies)[:, None]
 
-    def jets(check: ClosingCheck) -> Array:
+    def jets(check: ExactnessCheck) -> Array:
         own = np.tile(check.mean.system.frame.balance, mean.system.copies)[:, None]
         found = check.mean.jets(mean.sample) * own / balance
         found[0] -= found[0].mean(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
-from epgp.diagnostics.closing.measuring import MeanField
+from epgp.diagnostics.exactness.measuring import MeanField
 from epgp.diagnostics.periodogram import Series
 from epgp.model.finite import modes
 from epgp.model.forcing import Forcing

@@ -58,7 +58,7 @@ def _mean_scale(
     return float(np.exp(np.interp(doubt, doubts, np.log(_SCALES)))), doubt
 
 
-class View:
+class RegionPosterior:
     """A ridge fit with its posterior covariance at some `targets` all over the region."""
 
     def __init__(self, fit: RidgeFit, targets: Probe) -> None:
@@ -73,10 +73,10 @@ class View:
         self.covariance = product(root.T, root)
 
     @staticmethod
-    def of(model: Model, data: Observations, targets: Probe) -> View:
+    def of(model: Model, data: Observations, targets: Probe) -> RegionPosterior:
         terms = (t.as_features() if isinstance(t, KernelTerm) else t for t in model.terms)
         model = replace(model, terms=tuple(terms))
-        return View(RidgeFit(model, Design.of(model.basis, data)), targets)
+        return RegionPosterior(RidgeFit(model, Design.of(model.basis, data)), targets)
 
     @property
     def variation(self) -> float:

@@ -40,7 +40,7 @@ from epgp.uncertainty.prior.reference import (
     sources,
     twins,
 )
-from epgp.uncertainty.prior.reserves import NOISE_ROWS, View, scale_prior
+from epgp.uncertainty.prior.reserves import NOISE_ROWS, RegionPosterior, scale_prior
 from epgp.uncertainty.prior.rivals import pooled
 
 _TARGETS, _ROWS = 160, 2000
@@ -60,45 +60,51 @@ def _targets(data: Data) -> Probe:
     return Probe(inside, system.identity)
 
 
-def _view(model: Model, fit: Conditioned, data: Data) -> View:
+def _over_region(model: Model, fit: Conditioned, data: Data) -> RegionPosterior:
     targets = _targets(data)
     has_every_row = fit.design.data is not None and len(fit.design.values) == fit.rows
     if model is fit.model and isinstance(fit, RidgeFit) and has_every_row:
-        return View(fit, targets)
-    return View.of(model, data.held.sample(_ROWS), targets)
+        return RegionPosterior(fit, targets)
+    return RegionPosterior.of(model, data.held.sample(_ROWS), targets)
 
 
 def averaged_noise(fit: Conditioned, data: Data, spent: int) -> Noise:
     if data.size > NOISE_ROWS + data.problem.condition_rows:
         return fit.model.noise
-    return _view(fit.model, fit, data).noise(spent)
+    return _over_region(fit.model, fit, data).noise(spent)
 
 
 def _reserves(
-    view: View, model: Model, reference: Sequence[Term], data: Data, rng: np.random.Generator
+    posterior: RegionPosterior,
+    model: Model,
+    reference: Sequence[Term],
+    data: Data,
+    rng: np.random.Generator,
 ) -> Iterator[Term]:
     usual, most = scale_prior(settings.RESERVE_POWER), settings.RESERVE_VARIANCE
     count = sum(len(term.lines) for term in model.terms_of(LineTerm))
     poles = sum(len(term.poles) for term in model.terms_of(SourceTerm))
     is_sparse = model.family in ({"lines"}, {"sources"})
     odds = (settings.SPARSE_LINES / (count + 2 * poles)) ** 3 if is_sparse else 0.0
-    if view.fit.determined("spectrum") < _MANY_WEIGHTS:
+    if posterior.fit.determined("spectrum") < _MANY_WEIGHTS:
         # Many lines stand for a continuum, and what they take for noise may be more of it.
         if odds and count > settings.FEW_LINES:
-            yield from map(view.like_the_noise, neighbours(model, data, rng))
+            yield from map(posterior.like_the_noise, neighbours(model, data, rng))
         time = data.problem.pde.time
         for band in bands(reference, [] if time is None else [time]):
-            yield from view.reserve(band.weighted(most), scale_prior(settings.RESERVE_POWER, odds))
+            yield from posterior.reserve(
+                band.weighted(most), scale_prior(settings.RESERVE_POWER, odds)
+            )
         for twin in twins(model, data, rng):
-            yield from view.reserve(twin, scale_prior(1.0))
+            yield from posterior.reserve(twin, scale_prior(1.0))
     for ring, is_open in rings(model, data, rng):
-        yield from [ring] if is_open else view.reserve(ring.weighted(most), usual)
+        yield from [ring] if is_open else posterior.reserve(ring.weighted(most), usual)
     for family in polynomials(data):
         # A trend beside a few lines is likelier than a whole spectrum is.
         prior = scale_prior(settings.RESERVE_POWER, np.sqrt(odds))
-        yield from view.reserve(family.weighted(most), prior, is_shared=False)
+        yield from posterior.reserve(family.weighted(most), prior, is_shared=False)
     for family in siblings(model, data):
-        yield from view.reserve(family.weighted(most), usual, is_shared=False)
+        yield from posterior.reserve(family.weighted(most), usual, is_shared=False)
 
 
 def _left_open(
@@ -107,7 +113,7 @@ def _left_open(
     """Terms for the solutions that the conditions do not determine, found under the broad
     `reference` prior. A prior learned from conditions would have switched them off."""
     signal = data.held.fluctuation
-    plain = View.of(Model(tuple(reference), noise), rows, _targets(data))
+    plain = RegionPosterior.of(Model(tuple(reference), noise), rows, _targets(data))
     if all(are_exponentials(term.basis) for term in reference):
         yield from plain.blind_directions(signal, _LARGE / 10)
     elif np.trace(plain.covariance) > (_LARGE / 10) ** 2 * signal:
@@ -115,7 +121,7 @@ def _left_open(
 
 
 def _unseen(
-    view: View,
+    posterior: RegionPosterior,
     best: Model,
     model: Model,
     reference: Sequence[Term],
@@ -125,9 +131,9 @@ def _unseen(
     """The reserves that the measurements cannot rule out, beside the averaged `model`."""
     signal = data.held.fluctuation
     for band in sources(best, signal):
-        yield from view.reserve(band, scale_prior(settings.RESERVE_POWER))
+        yield from posterior.reserve(band, scale_prior(settings.RESERVE_POWER))
     for change, is_alike in mirror_images(best, data):
-        yield from [change] if is_alike else view.reserve(change, scale_prior(1.0))
+        yield from [change] if is_alike else posterior.reserve(change, scale_prior(1.0))
     hull = Hull.of(data)
     for inner in (term for term in best.terms_of(PoleTerm) if term.kind == "inner"):
         cavity = Cavity.of(hull)
@@ -135,21 +141,23 @@ def _unseen(
         radius = cavity.radii(data.space.system.frame.normalised(inner.spots[0].positions)).mean()
         yield cavity.silent_sources(radius, _INSIDE_VARIANCE * signal, rng)
         # The variance among the poles would make every other reserve seem negligible.
-        points = np.vstack([view.targets.points, view.data.sample(_TARGETS // 4).points])
-        view = View(view.fit, replace(view.targets, points=points[cavity.radii(points) > 0.99]))
+        points = np.vstack([posterior.targets.points, posterior.data.sample(_TARGETS // 4).points])
+        posterior = RegionPosterior(
+            posterior.fit, replace(posterior.targets, points=points[cavity.radii(points) > 0.99])
+        )
         for other in (own for own in RADII if own > 1.01 * radius):
             shell = cavity.shell(other, 0, settings.RESERVE_VARIANCE * signal)
-            yield from view.reserve(shell, scale_prior(settings.RESERVE_POWER))
+            yield from posterior.reserve(shell, scale_prior(settings.RESERVE_POWER))
     if hull and needs_shell(hull) and (data.space.is_open or "shell" in best.family):
         for depth in shell_depths(hull, settings.RESERVE_VARIANCE * signal):
-            yield from view.reserve(depth, scale_prior(settings.RESERVE_POWER))
+            yield from posterior.reserve(depth, scale_prior(settings.RESERVE_POWER))
     if data.space.charts:
-        yield from _reserves(view, best, reference, data, rng)
+        yield from _reserves(posterior, best, reference, data, rng)
         # Only exponentials can be summed into single functions.
         poles = [term for term in model.terms if not are_exponentials(term.basis)]
         rest = model.without(*poles).plus(nothing(data.space))
-        smooth = View.of(rest, view.data, view.targets) if poles else view
-        yield from smooth.blind_directions(max(signal, view.variation), _LARGE)
+        smooth = RegionPosterior.of(rest, posterior.data, posterior.targets) if poles else posterior
+        yield from smooth.blind_directions(max(signal, posterior.variation), _LARGE)
 
 
 def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -> Model:
@@ -159,9 +167,9 @@ def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -
     reference = broad_reference(data, best.field, rng) if data.space.charts else ()
     noise, added = model.noise, list[Term]()
     if measured:
-        view = _view(model, best, data)
-        noise = view.with_offsets(noise if noise.pinned else view.noise(0))
-        added += _unseen(view, best.model, model, reference, data, rng)
+        posterior = _over_region(model, best, data)
+        noise = posterior.with_offsets(noise if noise.pinned else posterior.noise(0))
+        added += _unseen(posterior, best.model, model, reference, data, rng)
     if reference and data.problem.enclosure.soft and measured < settings.FEW_READINGS:
         rows = max(settings.OVERSAMPLING * sum(term.size for term in reference), _ROWS / 2)
         found = _left_open(reference, best.model.noise, data, data.held.sample(int(rows)))

@@ -29,7 +29,7 @@ _FEWEST_PERIODS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Seeder:
+class DataStarts:
     """The measurements of a problem, in the frame of a `space` at any coefficients.
 
     If it `has_offsets`, the level of each channel says nothing.

@@ -18,9 +18,9 @@ from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe
-from epgp.diagnostics.closing.instability import growth, linearised
-from epgp.diagnostics.closing.measuring import MeanField
-from epgp.diagnostics.closing.shortfall import Miss
+from epgp.diagnostics.exactness.instability import growth, linearised
+from epgp.diagnostics.exactness.measuring import MeanField
+from epgp.diagnostics.exactness.shortfall import Miss
 from epgp.equations.inexact import InexactEquation
 from epgp.problem.enclosure import readings_at
 from epgp.problem.readings import probe_of

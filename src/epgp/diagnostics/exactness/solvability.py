@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.compute.features import features
-from epgp.diagnostics.closing.check import contradiction
+from epgp.diagnostics.exactness.check import contradiction
 from epgp.equations.residuals import is_affine
 from epgp.model.finite import mode_blocks
 from epgp.problem.problem import Problem

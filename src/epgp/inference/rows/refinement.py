@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from epgp import settings
-from epgp.diagnostics.closing.check import CONVERGED, PRECISE, ROUNDING, ClosingCheck
+from epgp.diagnostics.exactness.check import CONVERGED, PRECISE, ROUNDING, ExactnessCheck
 from epgp.inference.passes import History, Pass
 from epgp.model.finite import trends
 from epgp.model.model import Model
@@ -144,7 +144,7 @@ def _until_converged(
     passes: Iterator[Pass], tolerance: float | None, history: History
 ) -> Iterator[Pass]:
     residuals, sizes = [np.inf] * 4, [1, 1]
-    coarser: tuple[ClosingCheck, ...] = ()
+    coarser: tuple[ExactnessCheck, ...] = ()
     for step in passes:
         tick("Refining the solution")
         yield replace(step, is_finer=True, coarser=coarser)
@@ -189,7 +189,7 @@ def _pole_roles(problem: Problem, space: Space) -> tuple[bool, bool, bool]:
     return is_steady, bool(found and (is_singular or is_sudden)), is_quiet
 
 
-class Growth:
+class Refinement:
     """The passes for a problem without measurements: a spectrum, and then poles, as they apply.
 
     It `is_final` once a search for the prior could add nothing.

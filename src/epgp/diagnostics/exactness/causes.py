@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from epgp.arrays import Array
 from epgp.basis.system import System, null_space
-from epgp.diagnostics.closing.measuring import Residuals, root_mean_square
+from epgp.diagnostics.exactness.measuring import Residuals, root_mean_square
 from epgp.equations.formulas import describe
 from epgp.equations.residuals import is_affine
 from epgp.region import Boundary, Region

@@ -99,7 +99,7 @@ def _unseen_moves(powers: Array) -> Iterator[Array]:
         yield move
 
 
-class _Doubt:
+class _Shifts:
     """Shifts of the coefficients and of the mean, each of one standard deviation. They add up."""
 
     def __init__(self, trial: AnyTrial, ranges: Ranges) -> None:
@@ -161,13 +161,13 @@ class _Doubt:
             yield f"a rival minimum at {listed} has a chance of {chance:.0%}"
 
 
-def coefficient_doubt(
+def coefficient_uncertainty(
     optimum: Optimum[SomeTrial], rivals: Sequence[Rival], ranges: Ranges, powers: Array
 ) -> Coefficients:
     """The covariance of the coefficients, and the means at one deviation from the optimum. `powers`
     are the products of them that the observed quantities depend on."""
     trial, axes = optimum.trial, optimum.axes
-    doubt, values = _Doubt(trial, ranges), trial.values
+    doubt, values = _Shifts(trial, ranges), trial.values
     for axis in axes.T:
         doubt.add_axis(axis)
     for rival in rivals:

@@ -1,4 +1,4 @@
-"""The verdict of the closing check: notes for the summary, complaints, and the doubt."""
+"""The verdict of the check at fresh points: notes for the summary, complaints, and the doubt."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp.diagnostics.closing.causes import causes, fading, outnumber_solutions, place
-from epgp.diagnostics.closing.corner_limits import limited
-from epgp.diagnostics.closing.measuring import MeanField, Residuals, source_residuals
-from epgp.diagnostics.closing.peaks import Peak, condition_peaks, equation_peaks, source_peaks
-from epgp.diagnostics.closing.shortfall import Miss, Shortfall
+from epgp.diagnostics.exactness.causes import causes, fading, outnumber_solutions, place
+from epgp.diagnostics.exactness.corner_limits import limited
+from epgp.diagnostics.exactness.measuring import MeanField, Residuals, source_residuals
+from epgp.diagnostics.exactness.peaks import Peak, condition_peaks, equation_peaks, source_peaks
+from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.errors import EquationError
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.readings import Readings
@@ -51,7 +51,7 @@ def row_shortfall(mean: MeanField, readings: Sequence[Readings]) -> Shortfall | 
 
 
 @dataclass(frozen=True, eq=False)
-class ClosingCheck:
+class ExactnessCheck:
     """A fit's mean, measured against the conditions, the sources and the exact `readings`."""
 
     mean: MeanField

@@ -9,7 +9,7 @@ from scipy.linalg import eigvals
 
 from epgp.arrays import Array, from_parts
 from epgp.compute.features import Probe
-from epgp.diagnostics.closing.measuring import MeanField
+from epgp.diagnostics.exactness.measuring import MeanField
 from epgp.equations.expressions import symbol
 from epgp.equations.inexact import InexactEquation
 from epgp.region import Region

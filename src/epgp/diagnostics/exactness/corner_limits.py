@@ -15,8 +15,8 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
-from epgp.diagnostics.closing.measuring import MeanField
-from epgp.diagnostics.closing.shortfall import Miss, Shortfall
+from epgp.diagnostics.exactness.measuring import MeanField
+from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.region.grading import Corner, Grading
 
 _STEPS = 48
