@@ -25,7 +25,7 @@ from epgp.api.posterior import Posterior
 from epgp.inference.loop import fit_pass
 from epgp.inference.passes import History, Pass
 from epgp.inference.result import result
-from epgp.inference.rows.growth import by_poles
+from epgp.inference.rows.refinement import by_poles
 from epgp.problem.request import Request
 from epgp.problem.surroundings import surroundings
 from epgp.search.fit import Fit

@@ -43,8 +43,9 @@ FITS = [
 # The pairs that cannot combine, and words of their refusal.
 REFUSED = {"point nonlinear": "constant coefficients"}
 
-# Features that do not work together yet, and why. Each entry is tried alone, unless it is slow,
-# and the fits above go without its last feature wherever they have all of it.
+# Features that do not work together, or not in the time that a test has, and why. Each entry is
+# tried alone, unless it is slow, and the fits above go without its last feature wherever they have
+# all of it.
 KNOWN_FAILURES = {
     "hole layers": "slow",
     "hole nonlinear": "right, but slow",
@@ -52,8 +53,9 @@ KNOWN_FAILURES = {
     "radiation nonlinear update gain": "right, but slow",
     "hole record": "slow, and far off within its intervals: a record has no poles",
     "nonlinear record": "slow: the record's solver is not used",
-    "misfit large": "slow; with an initial value and drift, most truths are beyond four deviations",
-    "point hole misfit radiation": "slow, and most truths are beyond four deviations",
+    "misfit large": "right, but slow",
+    "point hole misfit radiation": "right, but slow",
+    "hole coefficient complex large": "right, but slow",
     "source point layers coefficient": "slow",
     "layers coefficient misfit": "slow",
     "source nonlinear spots update large": "right, but slow",

@@ -97,7 +97,9 @@ class Prior:
         problem = replace(self._problem, readings=readings, copies=copies)
         problem = problem.with_conditions(CONDITION_ROWS[0], np.zeros(0))
         space = problem.enclosure.space(replace(self._space.system, copies=copies))
-        data = Data(problem, space, stream)
+        # The conditions are part of this prior, so they must hold as closely as they do in it.
+        groups = (replace(own, is_given=False) for own in problem.observations(space).groups)
+        data = Data(problem, space, stream, tuple(groups))
         model = Model(self._terms(space), Noise.start(data.held.groups))
         fit = maximise(model, data.design(model, data.held.size))
         if stream:

@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import softmax
 
 from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.exponentials import exponential_blocks
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe
+from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.diagnostics.held_out import leave_one_out
 from epgp.diagnostics.residual_tests import has_pattern, tested_groups
 from epgp.inference.coefficients.learning import followed
@@ -32,6 +34,7 @@ from epgp.solvers.evidence import Design
 from epgp.solvers.fields import Field
 from epgp.solvers.optimiser import condition
 from epgp.solvers.ridge import RidgeFit
+from epgp.uncertainty.prior.rivals import tempered
 
 # On so few readings no test has any power, and the trial costs little.
 _FEW_READINGS = 100
@@ -108,8 +111,8 @@ def _with_source(
     return replace(strict, data=data, fits=search.run([start], data.held.size)[:1])
 
 
-def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> Fit | None:
-    """The fit with a random source, if that earns its price."""
+def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> tuple[Fit, float]:
+    """The fit with a random source, and its log posterior odds against the `strict` one."""
     best = strict.fits[0]
     loose = _with_source(strict, best.model.terms, variance, rng)
     fit, data = loose.fits[0], loose.data
@@ -117,10 +120,19 @@ def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> Fit | No
         # The rows that gave the reason must nearly bear it out, before all are read again.
         held = condition(best.model, Design.of(best.model.basis, strict.data.held))
         if fit.loss > held.loss + settings.MISFIT_PRICE / 2:
-            return None
+            return loose, held.loss - fit.loss
         if (fit := resumed(fit.model, data, rng, [error_moves])).rows < data.size:
             best, data = held, data.read_by(fit)
-    return replace(loose, data=data, fits=[fit]) if fit.loss <= best.loss else None
+    return replace(loose, data=data, fits=[fit]), best.loss - fit.loss
+
+
+def _averaged(strict: Fit, loose: Fit, log_odds: float) -> Shortfall:
+    """The variance that model averaging adds: the loose fit's probability times its distance²."""
+    chance = softmax(tempered(np.array([log_odds, 0.0]), strict.data.held.size))[0]
+    mean, points = strict.check.mean, strict.check.mean.sample
+    apart = np.abs(mean.jets(points)[0] - loose.check.mean.jets(points)[0]).max(axis=0)
+    miss = Miss.of(points, np.sqrt(chance) * apart, 0 * points[0])
+    return Shortfall((miss,), mean.frequencies, ())
 
 
 def _source_as_noise(strict: Fit, loose: Fit) -> Fit | None:
@@ -159,8 +171,11 @@ def with_misfit(strict: Fit, rng: np.random.Generator) -> Fit:
         remark = "a misfit of the law was not tried, as a random source would not be periodic"
         return strict.annotated(remarks=(*strict.remarks, remark))
     tick("Testing the law")
-    if loose := _relaxed(strict, variance, rng):
+    loose, log_odds = _relaxed(strict, variance, rng)
+    if log_odds >= 0:
         return (_source_as_noise(strict, loose) or strict).annotated(relaxed=followed(loose))
+    if strict.noise.error("drift"):  # The readings can seldom tell that it is no misfit.
+        return strict.annotated(shortfall=_averaged(strict, loose, log_odds))
     return strict
 
 

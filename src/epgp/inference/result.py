@@ -52,7 +52,7 @@ def frozen(
         method=method,
         notes=(*fit.remarks, *notes),
         request=request,
-        coefficients=fit.coefficients,
+        coefficients=fit.coefficients(),
         conditions=problem.enclosure.region.texts,
         condition_notes=tuple(check.notes(accepted)),
         shortfall=amplification + missed if amplification else missed,
@@ -72,9 +72,10 @@ def result(fit: Fit, request: Request | None, rng: np.random.Generator) -> Fitte
     spread = fit.field if wide is fit.model else spread_of(wide, fit.data)
     accepted, notes = accepted_residual(request), method_notes(fit, request, wide)
     method = fit.field.series.description if fit.field.series else described(fit.model)
-    more = fit.law_shortfall
+    more = fit.shortfall
     if isinstance(best, RidgeFit) and not fit.law_residuals:
-        more = amplified(best, fit.check, fit.coarser, accepted)
+        missed = amplified(best, fit.check, fit.coarser, accepted)
+        more = missed + more if missed else more
     fitted = frozen(fit, request, spread, wide.noise, method, notes, more)
     widening = float((wide.noise.factors / fit.noise.factors).max())
     return replace(fitted, sources=tuple(learned_sources(best, fit.data, widening)))

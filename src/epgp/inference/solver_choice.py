@@ -38,6 +38,9 @@ def _obstacle(problem: Problem) -> str | None:
     pde = problem.pde
     if pde.inexact:
         return "its equations are not linear with constant coefficients"
+    exact = (np.broadcast_to(own.deviations == 0, own.values.shape) for own in problem.measured)
+    if 2 * sum(map(np.count_nonzero, exact)) > count_readings(problem.measured):
+        return "its readings are exact"
     if _count(problem) > MOST_CELLS / 2:
         return "it has too many readings"
     if pde.layering and len(pde.space) > 1:
@@ -87,7 +90,9 @@ def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
         return None, None
     given = problem.typical, problem.box, problem.readings, problem.copies
     system = scaled_system(problem.pde, *given)
-    held = observe(system, [block.settled(problem.typical) for block in problem.measured])
+    # Exact readings have no channels, so for this test all are taken as noisy.
+    blocks = [block.settled(problem.typical) for block in problem.measured]
+    held = observe(system, [replace(own, deviations=np.full((1, 1), np.nan)) for own in blocks])
     rows = series_rows(held, axis, problem.stream is not None)
     if 2 * len(rows) < held.size or held.channels is None:
         return None, None

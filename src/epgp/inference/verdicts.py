@@ -117,6 +117,8 @@ class Diagnosis:
         """A complaint if a plain Gaussian process predicts better. On few readings, that test has
         more power than those of the residuals."""
         fit, data, ours = self.fitted.fullest, self.data, _size(self._residuals[rows])
+        if fit.conditions:  # A random source would cover up a condition that is wrong.
+            ours = max(ours, dict(fit.misfit).get(data.groups[index].name, 0.0))
         if (
             fit.noise.shared
             or len(rows) > _CHECKED_ROWS

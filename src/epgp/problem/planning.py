@@ -134,4 +134,4 @@ def planned(
     else:
         enclosure = Enclosure(region).planned(system)
     problem = replace(problem, enclosure=enclosure, copies=system.copies, typical=values)
-    return replace(problem, level=_level(problem))
+    return replace(problem, level=_level(problem) if request else None)

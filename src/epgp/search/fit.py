@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -32,16 +32,15 @@ class Fit:
     data: Data
     fits: Sequence[Conditioned] = ()
     # Of learned coefficients: their uncertainty, their Occam factor in nats, and where they lie.
-    coefficients: Coefficients | None = None
+    coefficients: Callable[[], Coefficients | None] = lambda: None
     price: float = 0.0
     basin: Basin | None = None
     wide: Model | None = None  # the model that gives the covariance, if that is known already
     coarser: tuple[ExactnessCheck, ...] = ()  # of the fits that this one refines, the finest last
     events: tuple[Readings, ...] = ()  # readings that looked like outliers, and may be real
     relaxed: Fit | None = None  # the fit with a random source, where the data ask for one
-    # Of inexact equations: their residuals at fresh points, and the errors that these may hide.
-    law_residuals: tuple[tuple[str, float], ...] = ()
-    law_shortfall: Shortfall | None = None
+    law_residuals: tuple[tuple[str, float], ...] = ()  # of inexact equations, at fresh points
+    shortfall: Shortfall | None = None  # errors that those residuals, or a drift, may hide
     remarks: tuple[str, ...] = ()  # on how it was chosen, for the summary
 
     @property

@@ -183,7 +183,7 @@ class Scene:
             else np.zeros((len(b.rows), terms))
             for b in self.fitted.measured
         )
-        own = self._readings["t"].to_numpy()[rows]
+        own = self._readings[self.time].to_numpy()[rows]
         nearest = np.minimum(np.searchsorted(np.sort(own), times), len(own) - 1)
         return np.asarray(np.vstack(list(each))[rows[np.argsort(own)][nearest]].T)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -199,28 +201,33 @@ def searched_coefficients(
 
 
 def account(
-    optimum: Optimum[SomeTrial], rivals: Sequence[Rival], ranges: Ranges, varied: Array
-) -> tuple[Coefficients, float]:
-    """The uncertainty of the coefficients, and their Occam factor: the log of the range that was
-    searched over the posterior's width."""
-    trial, powers = optimum.trial, np.eye(len(varied))[varied]
-    if varied.any() and not varied.all():
-        powers = determined_powers(trial.data.problem.sample(_RANK_READINGS), trial.values)
+    optimum: Optimum[SomeTrial], rivals: Iterable[Rival], ranges: Ranges, varied: Array
+) -> tuple[Callable[[], Coefficients], float]:
+    """The uncertainty of the coefficients, which is worked out only if asked for; and their Occam
+    factor: the log of the range that was searched over the posterior's width."""
+
+    @cache
+    def uncertainty() -> Coefficients:
+        trial, powers = optimum.trial, np.eye(len(varied))[varied]
+        if varied.any() and not varied.all():
+            powers = determined_powers(trial.data.problem.sample(_RANK_READINGS), trial.values)
+        return coefficient_uncertainty(optimum, list(rivals), ranges, powers)
+
     decades = ranges.decades[varied].sum() / max(varied.sum(), 1)
     price = float(np.log(np.maximum(decades / np.linalg.norm(optimum.axes, axis=0), 1)).sum())
-    return coefficient_uncertainty(optimum, rivals, ranges, powers), price
+    return uncertainty, price
 
 
 def _fit(optimum: Optimum[Trial], basin: Basin) -> Fit:
     trial, basin = optimum.trial, replace(basin, axes=optimum.axes)
-    rivals = (*basin.rivals, *valleys(optimum, basin.ranges))
+    rivals = chain(basin.rivals, valleys(optimum, basin.ranges))
     doubt, price = account(optimum, rivals, basin.ranges, basin.varied)
     return Fit(data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, basin=basin)
 
 
 def _again(problem: Problem, best_fits: BestFits, start: Fit) -> Optimum[Trial] | None:
     """The floor of an earlier fit's minimum, if the global search need not be repeated: the noise
-    is as before, or the minimum was narrow and the fit in it is now clean."""
+    is as before, or the minimum was narrow and one of the two fits in it is clean."""
     if start.basin is None:
         return None
     known = LocalMinimum(start.data.space.system.values, start.basin.axes, 0.0)
@@ -237,7 +244,8 @@ def _again(problem: Problem, best_fits: BestFits, start: Fit) -> Optimum[Trial] 
         abs(np.log(size / before.get(name, size))) < _SAME_NOISE for name, size in after.items()
     )
     is_narrow = np.abs(known.axes).max(initial=0) < _NARROW
-    return optimum if is_alike or (is_narrow and _is_clean(optimum.trial.fit.model.noise)) else None
+    is_clean = _is_clean(start.noise) or _is_clean(optimum.trial.fit.model.noise)
+    return optimum if is_alike or (is_narrow and is_clean) else None
 
 
 def learn_coefficients(

@@ -75,7 +75,7 @@ def with_covariance(check: StepCheck, is_relaxed: bool = False) -> Fit:
     return replace(
         check.fit,
         data=replace(replace(linear, deviations=deviations).data, space=step.end.space),
-        coefficients=_coefficients(step),
+        coefficients=lambda: _coefficients(step),
         wide=with_spectra(step.model, lambda term: term.tempered(settings.COLLOCATION_TAIL)),
         law_residuals=tuple(residuals.items()),
         remarks=(f"Gauss–Newton steps meet the equations at {count} collocation points",),

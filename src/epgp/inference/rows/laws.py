@@ -258,4 +258,4 @@ class Laws:
         failure = uncertainty.failure(self._checks, wanted)
         more = uncertainty.amplification(self._checks, fit, self._path, wanted)
         relaxed = self._looser and uncertainty.with_covariance(self._looser, is_relaxed=True)
-        return fit.annotated(law_shortfall=failure + more if failure else more, relaxed=relaxed)
+        return fit.annotated(shortfall=failure + more if failure else more, relaxed=relaxed)

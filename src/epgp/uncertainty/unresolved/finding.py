@@ -21,6 +21,7 @@ from epgp.problem.readings import (
     observe,
     remainders,
     sample_readings,
+    selected,
     without,
 )
 from epgp.problem.stream import Stream
@@ -32,6 +33,8 @@ from epgp.uncertainty.unresolved.detail import Detail
 _SURE, _LIKELY = 4.5, 2.5
 # A fit has bent towards each reading, and its error beside one is so many times the residual.
 _BENT = 2.0
+# In robust deviations: a second difference that no stationary field has.
+_BURST = 12.0
 # Of a large table, about so many readings are examined, in windows of about so many.
 _EXAMINED, _WINDOW = 20_000, 600
 
@@ -143,8 +146,22 @@ def _of_events(found: Fit, events: Sequence[Readings]) -> Iterator[Detail]:
             yield Detail(points, np.outer(each, fading), sizes[rows], gain * each, frequencies)
 
 
+def _bursts(found: Fit) -> tuple[Readings, ...]:
+    """The readings of a record at which the second difference in time stands far out."""
+    held, channels = found.data.held, found.data.held.channels
+    assert channels is not None
+    chain, is_even = channels.chain, channels.steps < 1.5 * channels.usual_step
+    bends, rows = np.zeros(held.size), chain[1:-1][is_even[1:-1] & is_even[2:]]
+    bends[chain[1:-1]] = np.abs(np.diff(held.values[chain], 2))
+    is_burst = np.zeros(held.size, dtype=bool)
+    for own in (rows[held.group[rows] == index] for index in np.unique(held.group[rows])):
+        is_burst[own] = bends[own] > _BURST * robust_deviation(bends[own])
+    return selected(found.problem.readings, is_burst, found.problem.copies)
+
+
 def unresolved(found: Fit, events: Sequence[Readings], stream: Stream | None) -> Detail | None:
     """The detail that the residuals show, or None. `events` are outliers that may be real."""
+    events = events or (_bursts(found) if found.field.series else ())
     problem, parts = found.data.problem, list(_of_events(found, events)) if events else []
     is_noisy = of_kind(found.data.held.groups, "learned", "known")[found.data.held.group]
     # A record's bands take up any pattern, so its residuals have none.
