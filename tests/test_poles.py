@@ -276,3 +276,17 @@ def test_a_side_without_a_condition_stays_uncertain():
     conditions = [f"u = 1 on {RIM}", "x^2 + y^2 > 1"]
     posterior = epgp.fit(LAPLACE, conditions=conditions, domain={"x": (-3, 3), "y": (-3, 3)})
     assert posterior.predict({"x": 2.5, "y": 0}).std["u"][0] > 0.05
+
+
+@seeded(1)
+def test_tracks_round_a_hole_extend_just_past_their_box(seed):
+    rng = np.random.default_rng(seed)
+    turns = 1.05 * np.arange(6)[:, None] + np.linspace(0, 0.9, 20)
+    z = (rng.uniform(1.2, 1.8, (6, 1)) * np.exp(1j * turns)).ravel()
+    errors = rng.normal(0, 0.01, 120) + np.repeat(rng.normal(0, 0.05, 6), 20)
+    data = {"x": z.real, "y": z.imag, "u": 1 - np.log(abs(z)) + errors, "k": np.arange(120) // 20}
+    rim = "u = 1 on x^2 + y^2 = 1"
+    posterior = epgp.fit(epgp.PDE("u_xx + u_yy = 0"), data, sensors="k", conditions=rim)
+    ring = 1.9 * np.exp(1j * np.arange(12))
+    found = posterior.predict({"x": ring.real, "y": ring.imag})
+    assert np.abs(found.mean.u - 1 + np.log(1.9)).max() < 0.3

@@ -175,6 +175,12 @@ class SpectrumTerm(Term):
         mean, theta = (self.spectrum.shifted(v, change) for v in (self.hyperprior.mean, self.theta))
         return replace(self, hyperprior=replace(self.hyperprior, mean=mean), theta=theta)
 
+    def damped(self) -> SpectrumTerm:
+        """The term with its factor c on the growth at no less than the prior's mean."""
+        theta, place = self.theta.copy(), len(self.spectrum.knots) + 2
+        theta[place] = max(theta[place], self.hyperprior.mean[place])
+        return replace(self, theta=theta)
+
     def leaning(self, space: Space, lean: Array) -> SpectrumTerm:
         """The term with waves that grow across the box, for a field that is rougher on one side.
         The tail of its density is then about that at r·(1 − lean·x)."""

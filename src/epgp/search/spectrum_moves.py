@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -39,6 +39,8 @@ _MARGIN, _NEED_POWER = 2.5, 0.6
 _IDLE_NEED, _EVEN_SHARE = 0.3, 0.06
 # More nodes are not offered from this share of the most that are allowed.
 _NEARLY_FULL = 0.75
+# In e-folds over half the box.
+_STEEP = 100.0
 
 
 def _chart_price(space: Space, term: SpectrumTerm) -> float:
@@ -173,6 +175,12 @@ def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
     return bool(leverages.reshape(-1, term.width)[outer].mean() > 0.5)
 
 
+def _steepest(terms: Iterable[SpectrumTerm], time: int | None) -> float:
+    """The most e-folds by which a wave grows in space, over half the box."""
+    rates = (np.delete(term.nodes.z.real, [] if time is None else [time], 1) for term in terms)
+    return max(float(np.abs(own).sum(axis=1).max()) for own in rates)
+
+
 def more_nodes(stage: Stage) -> Iterator[Move]:
     """The move to twice the nodes. Its expected gain grows with the weights of leverage near 1,
     each of which stands for several frequencies."""
@@ -188,10 +196,16 @@ def more_nodes(stage: Stage) -> Iterator[Move]:
     size = int(min(max(2 * present, _features_needed(leverages), settings.FIRST_FEATURES), most))
     rise = np.clip(size / present - 1, 0.08, 1)
     gain = coarse + rise * _NODE_GAIN * sum(float(np.sum(own**4)) for own in leverages.values())
-    # A chart goes once the data have shown, with readings to spare, that they do not need it.
-    propose = partial(redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20)
     gain = stage.expected(_MORE_NODES, gain) * stage.hidden_detail
-    yield Move(_MORE_NODES, propose, gain, stage.cost(size))
+    # The first band has waves so steep that, with any weight, they explode just outside the box.
+    # Drawing the nodes again removes them, which is worth any cost.
+    is_steep = coarse > 0 and _steepest(leverages, stage.data.problem.pde.time) > _STEEP
+    gain += is_steep * (cost := stage.cost(size)) / settings.FLOPS_PER_NAT
+    terms = (t.damped() if is_steep and isinstance(t, SpectrumTerm) else t for t in fit.model.terms)
+    model = replace(fit.model, terms=tuple(terms))
+    # A chart goes once the data have shown, with readings to spare, that they do not need it.
+    propose = partial(redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20, model)
+    yield Move(_MORE_NODES, propose, gain, cost, slack=is_steep * coarse)
 
 
 def spectrum_moves(stage: Stage) -> Iterator[Move]:
