@@ -72,7 +72,7 @@ class Conditions:
     def _resampled(self, fit: Fit) -> Pass:
         """A pass with the same model, and the conditions at more points."""
         self._is_resampled, problem = True, self._problem
-        rows = fit.problem.with_conditions(_SPARSER * self._resolutions[0][0], problem.typical)
+        rows = fit.problem.with_conditions(CONDITION_ROWS[0], problem.typical)
         data = replace(fit.data, problem=rows, groups=fit.noise.groups)
         return Pass(rows, data, fit.model, _STEPS, start=fit, is_finer=True)
 
