@@ -339,7 +339,7 @@ def _labels(report: schema.Report) -> Labels:
 def fit_of(document: schema.Document) -> Fitted:
     system, report, options = _system(document), document.report, document.options
     field = _field(document.process, system)
-    doubt, misses = document.coefficient_uncertainty, document.misses
+    doubt, misses = document.coefficient_doubt, document.misses
     return Fitted(
         system=system,
         field=field,

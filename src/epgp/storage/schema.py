@@ -321,7 +321,7 @@ class Report(Entry):
 class Document(Entry):
     equations: Equations
     coefficients: Array  # the learned ones' values
-    coefficient_uncertainty: CoefficientDoubt | None
+    coefficient_doubt: CoefficientDoubt | None
     scaling: Scaling
     region: Region
     particular_solution: list[Block]

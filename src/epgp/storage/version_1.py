@@ -123,7 +123,7 @@ def migrated(model: Node, array: Callable[[int], Array]) -> Node:
             system["pde"], "variables", "unknowns", "parameters", text="equations"
         ),
         "coefficients": system["values"],
-        "coefficient_uncertainty": fit["coefficients"] and _coefficient_doubt(fit["coefficients"]),
+        "coefficient_doubt": fit["coefficients"] and _coefficient_doubt(fit["coefficients"]),
         "scaling": scaling | {"is_complex": {1: False, 2: True}[system["copies"]], "radiation": 1},
         "region": _renamed(fit, "conditions", "inside"),
         "particular_solution": _blocks(fit["offset"], ["source"]),

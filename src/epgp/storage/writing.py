@@ -221,7 +221,7 @@ def document_of(fitted: Fitted) -> schema.Document:
     return schema.Document(
         equations=_equations(system.pde),
         coefficients=system.values,
-        coefficient_uncertainty=_coefficient_doubt(doubt) if doubt else None,
+        coefficient_doubt=_coefficient_doubt(doubt) if doubt else None,
         scaling=schema.Scaling(
             frame.centre,
             frame.scale,
