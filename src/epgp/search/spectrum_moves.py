@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -175,12 +175,6 @@ def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
     return bool(leverages.reshape(-1, term.width)[outer].mean() > 0.5)
 
 
-def _steepest(terms: Iterable[SpectrumTerm], time: int | None) -> float:
-    """The most e-folds by which a wave grows in space, over half the box."""
-    rates = (np.delete(term.nodes.z.real, [] if time is None else [time], 1) for term in terms)
-    return max(float(np.abs(own).sum(axis=1).max()) for own in rates)
-
-
 def more_nodes(stage: Stage) -> Iterator[Move]:
     """The move to twice the nodes. Its expected gain grows with the weights of leverage near 1,
     each of which stands for several frequencies."""
@@ -197,9 +191,10 @@ def more_nodes(stage: Stage) -> Iterator[Move]:
     rise = np.clip(size / present - 1, 0.08, 1)
     gain = coarse + rise * _NODE_GAIN * sum(float(np.sum(own**4)) for own in leverages.values())
     gain = stage.expected(_MORE_NODES, gain) * stage.hidden_detail
-    # The first band has waves so steep that, with any weight, they explode just outside the box.
+    # A steady field's first band has waves so steep that they explode just outside the box.
     # Drawing the nodes again removes them, which is worth any cost.
-    is_steep = coarse > 0 and _steepest(leverages, stage.data.problem.pde.time) > _STEEP
+    steepest = max(np.abs(term.nodes.z.real).sum(axis=1).max() for term in leverages)
+    is_steep = coarse > 0 and stage.data.problem.pde.time is None and steepest > _STEEP
     gain += is_steep * (cost := stage.cost(size)) / settings.FLOPS_PER_NAT
     terms = (t.damped() if is_steep and isinstance(t, SpectrumTerm) else t for t in fit.model.terms)
     model = replace(fit.model, terms=tuple(terms))

@@ -150,7 +150,8 @@ def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum
     # Only a guess says anything about a sensor's place, or a coefficient of a wall.
     is_open = (ranges.is_sensor | ranges.is_wall) & np.isnan(ranges.guess)
     own = [replace(o, values=np.where(is_open, best.values, o.values)) for o in own]
-    # A start that lies in the scan's minimum adds nothing, unless it is the more precise.
-    width = np.abs(best.axes).max()
-    apart = [o for o in own if not best.holds(o.values, ranges) or np.abs(o.axes).max() < width / 2]
+    # Of the scan's minimum and the starts that lie in it, the most precise stands for all.
+    inside = [start for start in own if best.holds(start.values, ranges)]
+    best = min([best, *inside], key=lambda minimum: np.abs(minimum.axes).max())
+    apart = [start for start in own if start not in inside]
     return apart + distinct([best, *others], ranges)[:_STARTS]
