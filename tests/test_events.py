@@ -111,3 +111,19 @@ def test_an_update_keeps_an_event():
     posterior = epgp.fit(STRING, data[early], domain={"t": (0, 3)}).update(data[~early])
     assert left_out(posterior) == []
     assert posterior.predict({"t": 2.4, "x": 0.6}).mean["u"][0] == pytest.approx(2.1, abs=0.3)
+
+
+@seeded(1)
+def test_a_pulse_in_a_record_is_covered_between_its_samples(seed):
+    rng = np.random.default_rng(seed)
+
+    def wave(s):
+        return np.sin(5 * s) + 5 * np.exp(-(((s - 1.5) / 0.03) ** 2))
+
+    t, x = (a.ravel() for a in np.meshgrid(np.linspace(0, 3, 135), np.linspace(0.07, 0.93, 9)))
+    u = wave(t - x) - wave(t + x) + rng.normal(0, 0.012, t.size)
+    posterior = epgp.fit(STRING, {"t": t, "x": x, "u": u})
+    x = rng.uniform(0.1, 0.9, 100)
+    t = 1.5 + x + rng.uniform(-0.03, 0.03, 100)
+    found = posterior.predict({"t": t, "x": x})
+    assert np.mean(abs(found.mean.u - wave(t - x) + wave(t + x)) > 4 * found.std.u) < 0.1
