@@ -43,7 +43,7 @@ def _other_sign(fit: Fit, solve: Solve) -> Fit:
 
 def _independent_errors(fit: Fit, solve: Solve) -> Fit:
     """Try the fit without offsets and drift, and keep it if it predicts held-out sensors better."""
-    if not fit.fits or fit.field.series or not doubts_shared_errors(fit):
+    if fit.field.series or not doubts_shared_errors(fit):
         return fit
     plain = solve(replace(fit.problem, errors=ErrorKinds()), None)
     remark = "offsets and drift are left out, as they predict held-out sensors worse"
@@ -52,8 +52,7 @@ def _independent_errors(fit: Fit, solve: Solve) -> Fit:
 
 def _count(problem: Problem) -> int:
     """The number of measurements, outliers included."""
-    kept = problem.stream.count if problem.stream else count_readings(problem.measured)
-    return kept + count_readings(problem.wild)
+    return problem.measurement_count + count_readings(problem.wild)
 
 
 def _typical_error(fit: Fit) -> float:

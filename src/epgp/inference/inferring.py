@@ -65,7 +65,7 @@ def _best_fit(problem: Problem, request: Request, rng: np.random.Generator) -> F
     for alternative in ALTERNATIVES:
         fit = alternative(fit, solved)
     _refuse_impossible(fit)
-    return with_misfit(fit, rng) if fit.fits and not fit.law_residuals else fit
+    return fit if fit.law_residuals else with_misfit(fit, rng)
 
 
 def infer(problem: Problem, request: Request) -> Fitted:

@@ -51,7 +51,7 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
         if step.steps is None
         else maximise(model, design, step.steps)
     ]
-    if (start := step.start) and start.fits and model is start.model:
+    if (start := step.start) and model is start.model:
         fits += (
             condition(own.model, data.design(own.model, data.size))
             for own in contenders(start.fits)[1:]

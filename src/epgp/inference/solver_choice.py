@@ -29,10 +29,6 @@ from epgp.solvers.records.rows import RecordRows, is_instant, is_lasting, series
 _LONG_SERIES = 500
 
 
-def _count(problem: Problem) -> int:
-    return problem.stream.count if problem.stream else count_readings(problem.measured)
-
-
 def _obstacle(problem: Problem) -> str | None:
     """What rules the solver out, whatever the readings are."""
     pde = problem.pde
@@ -41,7 +37,7 @@ def _obstacle(problem: Problem) -> str | None:
     exact = (np.broadcast_to(own.deviations == 0, own.values.shape) for own in problem.measured)
     if 2 * sum(map(np.count_nonzero, exact)) > count_readings(problem.measured):
         return "its readings are exact"
-    if _count(problem) > MOST_CELLS / 2:
+    if problem.measurement_count > MOST_CELLS / 2:
         return "it has too many readings"
     if pde.layering and len(pde.space) > 1:
         return "it has layers in more than one variable of space"
@@ -98,7 +94,7 @@ def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
         return None, None
     if not problem.pde.inexact and not timed_charts(Space(system), axis):
         return None, None
-    length = _count(problem) * problem.copies / len(np.unique(held.channels.key[rows]))
+    length = problem.measurement_count * problem.copies / len(np.unique(held.channels.key[rows]))
     if length < LONG_RECORD:
         return None, None
     is_long, soft = length >= _LONG_SERIES, problem.enclosure.soft

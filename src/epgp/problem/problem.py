@@ -80,6 +80,11 @@ class Problem:
         return count_readings(self.readings) * self.copies
 
     @property
+    def measurement_count(self) -> int:
+        """The number of measurements, those in the stream included."""
+        return self.stream.count if self.stream else count_readings(self.measured)
+
+    @property
     def is_measured(self) -> bool:
         return any(block.is_measured for block in self.readings)
 

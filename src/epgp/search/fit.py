@@ -30,7 +30,7 @@ class Fit:
     """The best models conditioned on the `data`, the leader first."""
 
     data: Data
-    fits: Sequence[Conditioned] = ()
+    fits: Sequence[Conditioned]
     # Of learned coefficients: their uncertainty, their Occam factor in nats, and where they lie.
     coefficients: Callable[[], Coefficients | None] = lambda: None
     price: float = 0.0

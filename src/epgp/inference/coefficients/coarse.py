@@ -21,7 +21,7 @@ from epgp.basis.exponentials import Exponentials
 from epgp.compute.blas import gram, product, solve_triangle
 from epgp.compute.features import features
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.minima import LeastSquares, LocalMinimum, distinct
+from epgp.inference.coefficients.minima import LeastSquares, LocalMinimum, distinct, first_axes
 from epgp.model.model import Model
 from epgp.model.spectrum import SpectrumTerm
 from epgp.problem.problem import Problem
@@ -45,7 +45,7 @@ _NUGGET = 1e-7
 _LONGEST_UPDATE = 1e4
 # Of Levenberg–Marquardt: its finite differences, its steps, and the nats at which it stops.
 _NUDGE, _STEPS, _TOLERANCE = 1e-5, 12, 0.2
-_FIRST_STEP, _HOPELESS, _FEW_WAVES = 0.05, 30.0, 15.0
+_HOPELESS, _FEW_WAVES = 30.0, 15.0
 
 
 def _loosened(block: Readings) -> Readings:
@@ -246,7 +246,7 @@ class CoarseEvidence:
 
     def minima(self, starts: Array, varied: Array, is_resolved: bool = False) -> list[LocalMinimum]:
         """The distinct local minima from some starts, the deepest first."""
-        amplitudes = _FIRST_STEP * np.eye(len(varied))[:, self.solved]
+        amplitudes = first_axes(self.solved)
         if (moving := varied & ~self.solved).any():
             found = self._squares(moving, is_resolved).minima(starts, _STEPS, _TOLERANCE)
         else:

@@ -16,7 +16,7 @@ from epgp.errors import EquationError
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
-from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum
+from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, first_axes
 from epgp.inference.coefficients.scan import scan_dense
 from epgp.inference.coefficients.sensor_places import sensor_starts, valleys
 from epgp.inference.coefficients.starts import DataStarts
@@ -116,7 +116,7 @@ class _Refiner:
             return best, rivals
         data = Data.at(self.problem.with_known_places(), best.trial.values)
         starts = sensor_starts(self.problem, Trial(data, self.best_fits(data)[0]), self.ranges)
-        axes, found = 0.05 * np.eye(len(varied))[:, varied], [best]
+        axes, found = first_axes(varied), [best]
         for rank, values in enumerate(starts):
             if (
                 np.abs(self.ranges.to_steps(values) - self.ranges.to_steps(best.trial.values)).max()

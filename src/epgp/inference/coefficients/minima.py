@@ -41,6 +41,11 @@ class LocalMinimum:
         return bool(np.linalg.norm(np.linalg.lstsq(self.axes, move)[0]) < deviations)
 
 
+def first_axes(varied: Array) -> Array:
+    """The axes of a start whose deviations are not known yet: 5% in each `varied` coefficient."""
+    return np.asarray(0.05 * np.eye(len(varied))[:, varied])
+
+
 def distinct(minima: Sequence[LocalMinimum], ranges: Ranges) -> list[LocalMinimum]:
     """The minima that lie within four deviations of no earlier one."""
     kept: list[LocalMinimum] = []

@@ -12,7 +12,7 @@ from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, descend, tried
 from epgp.inference.coefficients.learning import account, searched_coefficients
-from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct
+from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct, first_axes
 from epgp.inference.coefficients.sensor_places import valleys
 from epgp.inference.coefficients.uncertainty import mean_of
 from epgp.inference.passes import Pass
@@ -25,7 +25,7 @@ from epgp.settings import HELD_ROWS
 from epgp.solvers.records.fit import RecordFit, RecordTrial, Turns
 from epgp.solvers.records.rows import RecordRows
 
-_PER_DECADE, _MINIMA, _FIRST_STEP, _SCANNED_BINS = 8, 3, 0.05, 6
+_PER_DECADE, _MINIMA, _SCANNED_BINS = 8, 3, 6
 
 
 def _minima(trial: RecordTrial, ranges: Ranges, varied: Array) -> list[LocalMinimum]:
@@ -43,7 +43,7 @@ def _minima(trial: RecordTrial, ranges: Ranges, varied: Array) -> list[LocalMini
     count = int(np.clip(np.prod(_PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
     found = sorted(map(scored, ranges.candidates(max(count, 1), varied)), key=lambda pair: pair[0])
     starts = [*found[:_MINIMA], *map(scored, ranges.guessed(found[0][1].values))]
-    axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
+    axes = first_axes(varied)
     floors = [descend(start, ranges, axes, 6) for _, start in starts]
     minima = [replace(own.minimum, loss=own.trial.loss + own.trial.power.price) for own in floors]
     return distinct(sorted(minima, key=lambda own: own.depth), ranges)

@@ -13,7 +13,7 @@ from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.coarse import CoarseEvidence
 from epgp.inference.coefficients.descent import Trial, descend
-from epgp.inference.coefficients.minima import LocalMinimum, distinct
+from epgp.inference.coefficients.minima import LocalMinimum, distinct, first_axes
 from epgp.inference.coefficients.sensor_places import sensor_starts
 from epgp.inference.coefficients.source_places import place_starts
 from epgp.inference.coefficients.starts import DataStarts
@@ -33,7 +33,6 @@ _PER_DECADE, _STRIDE = 10, 3
 _BEHIND = 10.0
 # A coarse fit that leaves more than this share of a column's variation may not hold the field.
 _UNRESOLVED = 0.05
-_FIRST_STEP = 0.05
 
 
 def _small_fit(problem: Problem, values: Array, steps: int) -> Trial:
@@ -131,7 +130,7 @@ def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum
     ends = [rows[: _MATCHES if hints.has_levels else 1] for rows in (*matches[:1], *matches[-1:])]
     seeds = _best(coarse, [own for rows in ends for own in rows], 2)
     starts = _best(coarse, [*_starts(coarse, varied, seeds), *seeds], 2 * _STARTS)
-    axes = _FIRST_STEP * np.eye(len(varied))[:, varied]
+    axes = first_axes(varied)
     found = coarse.minima(np.array(starts), varied) or [LocalMinimum(starts[0], axes, np.inf)]
     best, *others = (own for own in found if not own.depth > found[0].depth + _BEHIND)
     own = [LocalMinimum(values, axes, 0.0) for values in ranges.guessed(best.values)]
