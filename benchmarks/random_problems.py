@@ -13,10 +13,12 @@ from benchmarks.random_fields import LAWS, Law, Rng, drift, ripples
 
 @dataclass(frozen=True)
 class Trial:
-    """`run` fits, and returns the errors and their deviations, relative to the truth's size."""
+    """`run` fits, and returns the errors and their deviations, relative to the truth's size.
+    A `reference` does the same by the best method there is."""
 
     label: str
     run: Callable[[], tuple[np.ndarray, np.ndarray]]
+    reference: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
 
 
 def log_uniform(rng: Rng, low: float, high: float) -> float:
