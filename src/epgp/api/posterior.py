@@ -14,6 +14,7 @@ import pandas as pd
 
 from epgp.api.checks import Checks
 from epgp.api.notebook import summary_html
+from epgp.api.parameters import parameter_table
 from epgp.api.predicting import LAZY_NUMBERS, lazily
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.quantities import Prediction, Reader
@@ -100,6 +101,18 @@ class Posterior:
         """The covariance of the learned coefficients."""
         names = list(self.pde.learned)
         return pd.DataFrame(self._fitted.covariance.copy(), names, names)
+
+    def parameter_table(self) -> pd.DataFrame:
+        """A row for each learned `parameter`: its `value`, `std` and `unit`, its correlation with
+        each of the others, and a `note` if it is at a bound, has a rival or is not determined.
+
+        Where only combinations such as `k/m` are determined, they have rows too. A unit is given
+        where it follows from those of the headers. The warnings of a fit that failed its checks are
+        repeated, since the deviations assume that the equations are right.
+        """
+        table = parameter_table(self._fitted)
+        warn_of(self._complaints)
+        return table
 
     def _reader(
         self, names: list[str], count: int, columns: Mapping[str, Array] | None = None

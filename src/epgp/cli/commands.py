@@ -202,6 +202,12 @@ def _report(model: Path, output: Path | None, table_of: "Callable[[Posterior], D
 
 
 @app.command()
+def parameters(model: given_as.Model, output: given_as.Output = None) -> None:
+    """List the values, deviations and correlations of a saved model's learned coefficients."""
+    _report(model, output, lambda posterior: posterior.parameter_table())
+
+
+@app.command()
 def sources(model: given_as.Model, output: given_as.Output = None) -> None:
     """List the place and the strength of each point source of a saved model."""
     _report(model, output, lambda posterior: posterior.sources())
