@@ -58,11 +58,13 @@ class PolynomialMatrix:
     @staticmethod
     def stack(parts: Sequence[PolynomialMatrix], axis: int = 0) -> PolynomialMatrix:
         """The matrices one below the other, or along axis 1 side by side."""
-        exponents = np.unique(np.concatenate([part.exponents for part in parts]), axis=0)
-        blocks = [
-            np.tensordot((exponents[:, None] == part.exponents).all(-1), part.coefficients, 1)
-            for part in parts
-        ]
+        terms = [list(map(tuple, part.exponents.tolist())) for part in parts]
+        places = {powers: place for place, powers in enumerate(sorted(set().union(*terms)))}
+        blocks = []
+        for part, own in zip(parts, terms, strict=True):
+            blocks.append(np.zeros((len(places), part.rows, part.columns), part.coefficients.dtype))
+            np.add.at(blocks[-1], [places[powers] for powers in own], part.coefficients)
+        exponents = np.array(list(places), int).reshape(-1, parts[0].exponents.shape[1])
         return PolynomialMatrix(exponents, np.concatenate(blocks, axis=1 + axis))
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -49,9 +49,7 @@ class System:
     frame: Frame
     values: Array
     copies: int = 1
-    # Treat the learned coefficients as further free frequencies, so that the charts give the
-    # solutions for many values at once.
-    open_coefficients: bool = False
+    open_coefficients: bool = False  # see `opened`
     # Steady waves leave their sources as exp(radiation·ikr).
     radiation: int = 1
 
@@ -68,6 +66,11 @@ class System:
         """The operator that reads every scaled unknown."""
         return PolynomialMatrix.constant(np.eye(self.unknowns), self.dimension)
 
+    def opened(self, units: Array | float = 1.0) -> System:
+        """With the learned coefficients, in these units, as further free frequencies. The charts
+        then give the solutions for many values at once."""
+        return replace(self, values=units * np.ones(len(self.values)), open_coefficients=True)
+
     @property
     def _open(self) -> int:
         return len(self.values) * self.open_coefficients
@@ -78,7 +81,8 @@ class System:
         symbols = (*self.pde.frequencies, *learned[:split], *extra)
         matrix = _immutable(tuple(rows)) if isinstance(rows, list) else rows.as_immutable()
         polynomials = from_sympy(matrix, symbols, learned[split:], self.values[split:])
-        return polynomials.stretched(np.append(1 / self.frame.scale, np.ones(split + len(extra))))
+        factors = 1 / self.frame.scale, self.values[:split], np.ones(len(extra))
+        return polynomials.stretched(np.concatenate(factors))
 
     def scaled(self, matrix: sympy.Matrix) -> PolynomialMatrix:
         """An operator on the scaled unknowns. Its rows are repeated for each copy, unless it has

@@ -29,12 +29,13 @@ from epgp.solutions.poles.families import families
 from epgp.solutions.poles.point_sources import source_fields
 from epgp.solutions.poles.reflections import find_images, with_images
 from epgp.solutions.space import Space
-from epgp.solutions.walls.building import flat_wall, period_wall, walled_space
+from epgp.solutions.walls.building import flat_wall, keeps_levels, period_wall, walled_space
 from epgp.solutions.walls.lifting import lifting
 from epgp.solutions.walls.periodic import PeriodicModes
 from epgp.solutions.walls.slabs import Slab
 
 _TEST_POINTS = 150
+_FAR = 321.0
 
 # The conditions on one surface.
 Face = tuple[Boundary, ...]
@@ -91,6 +92,16 @@ def _key(system: System) -> bytes:
     """A cache key for the known part of the field, which is kept in the user's units."""
     sizes = system.values.tobytes() + system.frame.scale.tobytes()
     return sizes + bytes([system.copies, system.radiation + 1])
+
+
+def _is_fixed(slab: Slab, system: System, surfaces: Sequence[Face]) -> bool:
+    """Whether the levels stay when each learned coefficient is made far larger or smaller."""
+    factors = _FAR ** np.vstack([np.eye(len(system.values)), -np.eye(len(system.values))])
+    others = (replace(system, values=system.values * own) for own in factors)
+    return slab.is_fixed or (
+        bool(len(factors))
+        and all(keeps_levels(s, [flat_wall(s, own) for own in surfaces], slab) for s in others)
+    )
 
 
 def _rescaled(basis: Basis, factors: Array) -> tuple[Block, ...]:
@@ -301,4 +312,5 @@ class Enclosure:
             poles = [block for block in self._given(system, exact) if isinstance(block, Poles)]
             check_open_space(region, system, poles)
         slabs, functions = getattr(space, "slabs", ()), getattr(space, "count", 0)
+        slabs = tuple(replace(own, is_fixed=_is_fixed(own, system, exact)) for own in slabs)
         return replace(self, exact=tuple(exact), slabs=slabs, hollow=hollow, functions=functions)

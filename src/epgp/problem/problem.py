@@ -110,6 +110,12 @@ class Problem:
         """Whether the readings are all there is: no source, and no coefficient in them."""
         return not self.pde.has_source and not any(b.formula or b.place for b in self.readings)
 
+    @property
+    def varies_readings(self) -> bool:
+        """Whether a learned coefficient changes a reading's value, place or quantity."""
+        symbols = self.pde.parameter_symbols
+        return any(b.formula or b.place or b.operator.has(*symbols) for b in self.readings)
+
     def with_known_places(self) -> Problem:
         """Without the sensors whose places are learned."""
         readings = tuple(block for block in self.readings if not block.place)

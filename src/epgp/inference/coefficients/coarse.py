@@ -16,8 +16,7 @@ import numpy as np
 from scipy.linalg import cholesky, lapack
 
 from epgp.arrays import Array
-from epgp.basis.blocks import split_weights
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.blocks import Basis, basis_size
 from epgp.compute.blas import gram, product, solve_triangle
 from epgp.compute.features import features
 from epgp.errors import EPGPError
@@ -25,7 +24,7 @@ from epgp.inference.coefficients.minima import LeastSquares, LocalMinimum, disti
 from epgp.model.model import Model
 from epgp.model.spectrum import SpectrumTerm
 from epgp.problem.problem import Problem
-from epgp.problem.ranges import Ranges, resolution, sign_price
+from epgp.problem.ranges import Ranges, sign_price
 from epgp.problem.readings import Readings, count_readings, sample_readings
 from epgp.progress import tick
 from epgp.search.spectrum_moves import dense_model
@@ -35,8 +34,6 @@ from epgp.solvers.data import Data
 # of conditions for each measurement.
 _ROWS, _CONDITION_SHARE = (140, 260), 0.4
 _UPDATES = 4
-# The share of the readings' resolution at which the resolved prior falls off.
-_RESOLVED = 0.5
 # Shares of the readings' variance: the first noise, and the first offsets and drift.
 _FIRST_NOISE, _FIRST_SHARED = 1e-3, 1e-2
 # No row is met better than this share of its prior variance. That keeps the minima broad.
@@ -45,7 +42,7 @@ _NUGGET = 1e-7
 _LONGEST_UPDATE = 1e4
 # Of Levenberg–Marquardt: its finite differences, its steps, and the nats at which it stops.
 _NUDGE, _STEPS, _TOLERANCE = 1e-5, 12, 0.2
-_HOPELESS, _FEW_WAVES = 30.0, 15.0
+_HOPELESS = 30.0
 
 
 def _loosened(block: Readings) -> Readings:
@@ -70,18 +67,13 @@ class Innovations:
 
 @dataclass(frozen=True, eq=False)
 class CoarseEvidence:
-    """Of some `data`, on the nodes of a `model`. The `solved` coefficients only scale a source.
-
-    It comes under two priors. The *resolved* one lacks the waves that are shorter than the readings
-    resolve. Those can fit any few sensors, at any coefficients, and so hide the minima.
-    """
+    """Of some `data`, on the nodes of a `model`. The `solved` coefficients only scale a source."""
 
     data: Data
     model: Model
     ranges: Ranges
     solved: Array
-    _known: dict[tuple[bytes, bool], Innovations] = field(default_factory=dict, init=False)
-    _last_design: dict[bytes, tuple[Array, Array, Array]] = field(default_factory=dict, init=False)
+    _known: dict[bytes, Innovations] = field(default_factory=dict, init=False)
 
     @staticmethod
     def of(problem: Problem, ranges: Ranges, solved: Array, values: Array) -> CoarseEvidence:
@@ -146,48 +138,32 @@ class CoarseEvidence:
             shares.append(np.full(columns.shape[1], _FIRST_SHARED))
         return np.concatenate(labels), np.concatenate(shares)
 
-    @cached_property
-    def _limits(self) -> Array:
-        """The largest scaled frequency that the measurements resolve, on each axis."""
-        problem = replace(self.data.problem, readings=self.data.problem.measured)
-        spans = np.ptp(problem.positions, axis=0) / 2 / self.data.space.system.frame.scale
-        return np.asarray(_RESOLVED * resolution(problem) / np.maximum(spans, 0.25))
-
-    def _design(self, values: Array) -> tuple[Array, Array, Array]:
-        """The features, each one's weight in the resolved prior, and the targets: the readings,
-        and what a step in each solved coefficient takes from them."""
+    def design(self, values: Array) -> tuple[Basis, Array, Array]:
+        """The features, their values, and the targets: the readings, and what a step in each
+        solved coefficient takes from them."""
         problem, space = self.data.problem, self.data.space
         steps = np.diag(self.ranges.largest)[self.solved]
         spaces = [problem.changed(space, own) for own in (values, *(values + steps))]
         held, *others = (self.data.on(own).held for own in spaces)
         model = self.model.on(spaces[0])
         matrix = np.hstack([features(model.basis, held.probes), *self._shared_errors])
-        matrix[:, : len(model.scales)] /= held.scales[:, None]
+        matrix[:, : basis_size(model.basis)] /= held.scales[:, None]
         matrix[np.abs(matrix) < 1e-30] = 0  # Subnormal numbers are slow.
-        excess = np.zeros(matrix.shape[1])
-        for block, own in zip(model.basis, split_weights(model.basis, excess), strict=True):
-            if isinstance(block, Exponentials):
-                beyond = (np.abs(block.frequencies[:, 0]) / self._limits) ** 4
-                own[: block.size] = np.repeat(beyond.sum(axis=1), block.width)
-        weights = np.exp(-np.minimum(excess, 50))
         targets = np.column_stack([held.values, *(held.values - own.values for own in others)])
-        return matrix, weights, targets / held.scales[:, None]
+        return model.basis, matrix, targets / held.scales[:, None]
 
-    def innovations(self, values: Array, is_resolved: bool = False) -> Innovations:
+    def innovations(self, values: Array) -> Innovations:
         """With infinite residuals where the equations are too stiff to evaluate."""
-        if (key := (values.tobytes(), is_resolved)) not in self._known:
+        if (key := values.tobytes()) not in self._known:
             tick("Searching for the coefficients")
             self._known[key] = Innovations(np.full(self._count, np.inf), values, np.inf)
             with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
-                if key[0] not in self._last_design:
-                    self._last_design.clear()
-                    self._last_design[key[0]] = self._design(values)
-                if len(self._last_design[key[0]][1]) == len(self._kinds):
-                    self._known[key] = self._learned(values, is_resolved)
+                _, matrix, targets = self.design(values)
+                if matrix.shape[1] == len(self._kinds):
+                    self._known[key] = self._learned(values, matrix, targets)
         return self._known[key]
 
-    def _learned(self, values: Array, is_resolved: bool) -> Innovations:
-        matrix, weights, targets = self._last_design[values.tobytes()]
+    def _learned(self, values: Array, matrix: Array, targets: Array) -> Innovations:
         (labels, shares), given, group = self._components, self._given, self.data.held.group
         # Each octave starts as large as the readings, whatever derivative they read.
         is_wave, sizes = (
@@ -195,8 +171,6 @@ class CoarseEvidence:
             np.bincount(labels, shares * (matrix**2).mean(0)),
         )
         shares = shares / np.where(is_wave, sizes[labels] + 1e-3, 1)
-        if is_resolved:  # A variance for each octave would undo the weights.
-            labels, shares = np.where(is_wave, 0, labels + 1), shares * weights
         counts = np.maximum(np.bincount(group), 1)
         means = np.bincount(group, targets[:, 0]) / counts
         variation = np.bincount(group, (targets[:, 0] - means[group]) ** 2) / counts
@@ -205,7 +179,7 @@ class CoarseEvidence:
         noise = _FIRST_NOISE * variation * (np.arange(len(matrix)) >= given)
         # A level would swell the nugget, so the trends add only their rounding to it.
         nugget = matrix**2 * np.where(self._kinds == "trends", 1e-13, _NUGGET)
-        for remaining in reversed(range(_UPDATES + 1 - is_resolved)):
+        for remaining in reversed(range(_UPDATES + 1)):
             covariance = gram((scaled := matrix * np.sqrt(variances)).T)
             covariance[np.diag_indices(len(noise))] += noise + nugget @ variances + 1e-30
             factor = cholesky(covariance, overwrite_a=True, check_finite=False)
@@ -223,37 +197,31 @@ class CoarseEvidence:
         share = float(np.sqrt((noise / variation).max()))
         return Innovations(left[given:] * volume, self.ranges.clipped(solved), share)
 
-    def _squares(self, varied: Array, is_resolved: bool) -> LeastSquares:
+    def _squares(self, varied: Array) -> LeastSquares:
         def residuals(rows: Array) -> Array:
-            return np.array([self.innovations(own, is_resolved).residuals for own in rows])
+            return np.array([self.innovations(own).residuals for own in rows])
 
         return LeastSquares(residuals, self._count, 1e-300, self.ranges, varied, _NUDGE)
 
-    def loss(self, values: Array, is_resolved: bool = False) -> float:
-        squares = self._squares(self.solved, is_resolved)
-        loss = squares.losses(squares.residuals(values[None]))[0]
-        return float(loss + sign_price(self.innovations(values, is_resolved).values))
-
-    def losses(self, values: Array) -> tuple[float, float]:
-        """Under the full prior and, if the sensors are few, under the resolved one."""
-        is_sparse = self._limits.min() < _FEW_WAVES
-        return self.loss(values), self.loss(values, True) if is_sparse else np.inf
+    def loss(self, values: Array) -> float:
+        found = self.innovations(values)
+        return float(self._squares(self.solved).losses(found.residuals) + sign_price(found.values))
 
     def is_refuted(self, loss: Array | float, best: float) -> Array:
         """Whether a loss lies half a nat for each reading above the best, as if the errors were
         1.6 times as large. Where coarse fits cannot hold the field, all losses are much alike."""
         return np.asarray(loss > best + _HOPELESS + 0.5 * self._count)
 
-    def minima(self, starts: Array, varied: Array, is_resolved: bool = False) -> list[LocalMinimum]:
+    def minima(self, starts: Array, varied: Array) -> list[LocalMinimum]:
         """The distinct local minima from some starts, the deepest first."""
         amplitudes = first_axes(self.solved)
         if (moving := varied & ~self.solved).any():
-            found = self._squares(moving, is_resolved).minima(starts, _STEPS, _TOLERANCE)
+            found = self._squares(moving).minima(starts, _STEPS, _TOLERANCE)
         else:
             found = [LocalMinimum(own, amplitudes[:, :0], self.loss(own)) for own in starts]
         found = [
             LocalMinimum(
-                self.innovations(own.values, is_resolved).values,
+                self.innovations(own.values).values,
                 np.hstack([own.axes, amplitudes]),
                 own.loss,
             )

@@ -10,7 +10,6 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
-from epgp.basis.charts import Chart
 from epgp.compute.features import features
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
@@ -21,6 +20,7 @@ from epgp.model.observations import Observations
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import sign_price
 from epgp.progress import tick
+from epgp.solutions.batches import OpenSolutions
 from epgp.solutions.space import Space
 
 _LATTICE_READINGS = 260
@@ -74,27 +74,20 @@ class _Fits:
         return rows - rows @ self.levels.T @ self.levels if len(self.levels) else rows
 
     @cached_property
-    def _open_charts(self) -> tuple[Chart, ...]:
-        return replace(self.space.system, open_coefficients=True).charts
+    def _open(self) -> OpenSolutions:
+        return OpenSolutions(self.space.system.opened())
 
     def roots(self, values: Array) -> list[Array]:
         """For each chart, its points (batch, branches, d + coefficients)."""
-        return [np.nan_to_num(chart.points(values + 0j)) for chart in self._open_charts]
+        return [np.nan_to_num(chart.points(values + 0j)) for chart in self._open.system.charts]
 
     def free(self, values: Array) -> Array:
         """The residuals of a whole batch at once, where only the modes depend on the
         coefficients."""
-        size, blocks = self.space.system.dimension, []
-        for chart, z in zip(self._open_charts, self.roots(values), strict=True):
-            found = chart.solutions(z.reshape(-1, z.shape[2]))
-            block = replace(
-                found,
-                frequencies=found.frequencies[..., :size],
-                exponents=found.exponents[:, :size],
-            )
-            blocks.append(
-                features([block], self.data.probes).T.reshape(len(values), -1, self.data.size)
-            )
+        blocks = []
+        for chart, z in zip(self._open.system.charts, self.roots(values), strict=True):
+            modes = features([self._open.at(chart, np.concatenate(z))], self.data.probes)
+            blocks.append(modes.T.reshape(len(values), -1, self.data.size))
         targets = np.tile(self._weighted(self.data.values), (len(values), 1))
         return _projected(self._weighted(np.concatenate(blocks, axis=1)), targets)
 
@@ -132,10 +125,7 @@ class _Search:
         self.hints, self.ranges, self.varied = hints, hints.ranges, hints.varied
         self.fits = _Fits(problem, space, hints.has_offsets)
         self.few = replace(self.fits, problem=problem.sample(_LATTICE_READINGS))
-        plain = not any(
-            block.operator.has(*problem.pde.parameter_symbols) for block in problem.readings
-        )
-        plain &= not problem.pde.layering
+        plain = not (problem.varies_readings or problem.pde.layering)
         self.is_free = plain and problem.is_free and not problem.enclosure.region.periods
 
     def squares(self, fits: _Fits) -> LeastSquares:
@@ -165,7 +155,8 @@ class _Search:
         count, kept = (1000, 6) if self.is_free else (30, 4)
         lattice = self._unaliased(self.ranges.candidates(count * size + 1, self.varied))
         starts = [coarse.best(_with_amplitudes(coarse, lattice), kept)]
-        if size and self.hints.is_usable and (matches := self.hints.matching()):
+        if size and self.hints.is_usable and (lines := len(self.hints.free.z)):
+            matches = map(self.hints.matching, range(1, lines + 1))
             seeds = self._unaliased(np.vstack([rows[: count // 3] for rows in matches]))
             seeds = coarse.best(_with_amplitudes(coarse, seeds), 8 * kept)
             starts.append(whole.best(seeds, kept))

@@ -55,6 +55,14 @@ def distinct(minima: Sequence[LocalMinimum], ranges: Ranges) -> list[LocalMinimu
     return kept
 
 
+def lowest(ranges: Ranges, candidates: Array, losses: Array, count: int) -> Array:
+    """The places of the best candidates among those that beat their two nearest neighbours."""
+    steps = ranges.to_steps(candidates)
+    nearest = np.argsort(np.linalg.norm(steps[:, None] - steps, axis=-1), axis=1)[:, 1:3]
+    found = np.flatnonzero((losses[:, None] <= losses[nearest]).all(axis=1) & np.isfinite(losses))
+    return np.asarray(found[np.argsort(losses[found])[:count]])
+
+
 @dataclass(frozen=True, eq=False)
 class LeastSquares:
     """A problem whose noise is unknown, so that its loss is ½·freedom·log Σ residual².
@@ -84,20 +92,24 @@ class LeastSquares:
     def directions(self) -> Array:
         return np.asarray(np.eye(len(self.varied))[self.varied])
 
-    def stencil(self, places: Array) -> Array:
-        """(batch, 1 + varied, n): the residuals at rows in `Ranges.to_steps`, and just beside."""
-        tried = self.ranges.to_values(
-            places[:, None] + np.insert(self.nudge * self.directions, 0, 0, 0)
-        )
-        return self.residuals(np.concatenate(tried)).reshape(*tried.shape[:2], -1)
+    def stencil(self, places: Array, residuals: Array) -> Array:
+        """(batch, 1 + varied, n): the `residuals` at rows in `Ranges.to_steps`, and those just
+        beside."""
+        tried = self.ranges.to_values(places[:, None] + self.nudge * self.directions)
+        beside = self.residuals(np.concatenate(tried)) if tried.size else np.zeros(0)
+        shape = (*tried.shape[:2], residuals.shape[1])
+        return np.concatenate([residuals[:, None], beside.reshape(shape)], axis=1)
 
     def minima(
         self, starts: Array, steps: int = 40, tolerance: float = 0.003
     ) -> list[LocalMinimum]:
         """Levenberg–Marquardt from each start; those with an infinite loss are left out."""
-        stencil = self.stencil(places := self.ranges.to_steps(starts))
+        if not len(starts):
+            return []
+        stencil = self.stencil(places := self.ranges.to_steps(starts), self.residuals(starts))
         kept = np.isfinite(self.losses(stencil).sum(axis=1))
         batch = levenberg_marquardt(_Batch(self, places[kept], stencil[kept]), steps, tolerance)
+        batch = _Batch(self, batch.places[~batch.is_joined], batch.stencil[~batch.is_joined])
         model = batch.linearised()
         curvatures, turned = np.linalg.eigh((model.hessian.T / model.variance).T)
         axes = self.directions.T @ turned / np.sqrt(np.maximum(curvatures, WIDEST**-2))[:, None]
@@ -136,11 +148,13 @@ class _Batch(Iterate):
         )
         step = step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
         values = ranges.to_values((self.places + step @ problem.directions)[moving])
-        found = problem.stencil(tried := ranges.to_steps(ranges.clipped(values)))
-        losses = problem.losses(found)
-        better = (losses[:, 0] < self.objective[moving]) & np.isfinite(losses.sum(axis=1))
-        places, stencil = self.places.copy(), self.stencil.copy()
-        places[moving[better]], stencil[moving[better]] = tried[better], found[better]
+        tried = ranges.to_steps(ranges.clipped(values))
+        residuals = problem.residuals(ranges.to_values(tried))
+        better = np.flatnonzero(problem.losses(residuals) < self.objective[moving])
+        found = problem.stencil(tried[better], residuals[better])
+        kept = np.isfinite(problem.losses(found).sum(axis=1))
+        places, stencil, moved = self.places.copy(), self.stencil.copy(), moving[better[kept]]
+        places[moved], stencil[moved] = tried[better[kept]], found[kept]
         return _Batch(problem, places, stencil, self.turns + 1)
 
     def is_settled(self, gain: Array, tolerance: float, damping: Array) -> Array:
@@ -148,11 +162,18 @@ class _Batch(Iterate):
         has come to where a better one is."""
         is_behind = self.objective - 30 * gain > self.objective.min() + RIVAL_NATS
         is_done = (is_behind & (self.turns > 4)) | ((gain < tolerance) & (damping < 1e-3))
-        model = self.linearised()
+        return np.asarray(is_done | self.is_joined)
+
+    @cached_property
+    def is_joined(self) -> Array:
+        """Whether each start shares a minimum with a better one, whose parabola foretells its sum
+        of squares."""
+        model, half = self.linearised(), self.problem.freedom / 2
         apart = (self.places[:, None] - self.places)[..., self.problem.varied]
-        # Two starts share a minimum if the better one's parabola foretells the other's loss.
-        rises = 0.5 * np.einsum("abi,bij,abj->ab", apart, model.hessian, apart) / model.variance
         lag = self.objective[:, None] - self.objective
-        is_foretold = np.abs(np.log((rises + 1) / (np.abs(lag) + 1))) < 0.7
-        is_joined = is_foretold & (lag > 0) & (np.abs(apart).max(axis=2) < 0.3)
-        return np.asarray(is_done | is_joined.any(axis=1))
+        own, better = np.nonzero((lag > 0) & (np.abs(apart).max(axis=2, initial=0) < 0.3))
+        move, lag = apart[own, better], half * np.expm1(np.minimum(lag[own, better] / half, 200))
+        curvatures = (model.hessian.T / model.variance).T[better]
+        rises = 0.5 * np.abs(np.einsum("ai,aij,aj->a", move, curvatures, move))
+        is_foretold = np.abs(np.log((rises + 1) / (lag + 1))) < 0.7
+        return np.isin(np.arange(len(self.places)), own[is_foretold])

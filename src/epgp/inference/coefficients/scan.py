@@ -13,12 +13,12 @@ from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.coarse import CoarseEvidence
 from epgp.inference.coefficients.descent import Trial, descend
-from epgp.inference.coefficients.minima import LocalMinimum, distinct, first_axes
+from epgp.inference.coefficients.minima import LocalMinimum, distinct, first_axes, lowest
 from epgp.inference.coefficients.sensor_places import sensor_starts
+from epgp.inference.coefficients.smooth_scan import SmoothFits
 from epgp.inference.coefficients.source_places import place_starts
 from epgp.inference.coefficients.starts import DataStarts
 from epgp.problem.problem import Problem
-from epgp.problem.ranges import Ranges
 from epgp.search.error_moves import with_errors
 from epgp.search.search import quick_search
 from epgp.search.spectrum_moves import dense_model
@@ -30,7 +30,7 @@ from epgp.solvers.optimiser import maximise
 _STARTS, _MATCHES = 3, 10
 _PER_DECADE, _STRIDE = 10, 3
 # A minimum that lies this many nats above the best, on a sample, gets no full fit.
-_BEHIND = 10.0
+_BEHIND, _FAR_BEHIND = 10.0, 30.0
 # A coarse fit that leaves more than this share of a column's variation may not hold the field.
 _UNRESOLVED = 0.05
 
@@ -43,51 +43,43 @@ def _small_fit(problem: Problem, values: Array, steps: int) -> Trial:
     return Trial(data, maximise(model, data.design(model, data.size), steps))
 
 
-def _lattice(coarse: CoarseEvidence, ranges: Ranges, varied: Array) -> tuple[Array, Array]:
-    """Values all over the ranges, and their losses under each prior."""
-    size = int(varied.sum())
+def _lattice(coarse: CoarseEvidence, varied: Array, rival: float) -> Array:
+    """The best minima of a lattice over the ranges. A sixth of it is enough if all of that lies
+    far behind the loss of a `rival`."""
+    ranges, size = coarse.ranges, int(varied.sum())
     wanted = np.prod(ranges.decades[varied] * (_PER_DECADE if size == 1 else 3))
     count = int(np.clip(wanted, 24, 10 * _PER_DECADE if size == 1 else 50 * size - 20))
     candidates = ranges.candidates(count, varied)
-    # One coefficient's lattice is dense, and is filled in only beside its better values.
-    places, losses = np.arange(len(candidates)), np.full((len(candidates), 2), np.inf)
-    first = places[1::_STRIDE] if size == 1 and len(places) > 1 else places
-    losses[first] = [coarse.losses(own) for own in candidates[first]]
-    better = first[np.argsort(losses[first, 0])[: len(first) // 4 + 1]]
-    better = better[~coarse.is_refuted(losses[better, 0], losses.min())]
-    for place in np.setdiff1d(np.intersect1d(places, better[:, None] + [-2, -1, 1, 2]), first):
-        losses[place] = coarse.losses(candidates[place])
-    is_scored = np.isfinite(losses[:, 0])
-    return candidates[is_scored], losses[is_scored]
+    places, losses = np.arange(len(candidates)), np.full(len(candidates), np.inf)
+    first = places[1::_STRIDE] if len(places) > 1 else places
+    if min(map(coarse.loss, candidates[first[::2]])) > rival + _FAR_BEHIND:
+        return candidates[:0]
+    if size == 1:  # This lattice is dense, and is filled in only beside its better values.
+        losses[first] = [coarse.loss(own) for own in candidates[first]]
+        better = first[np.argsort(losses[first])[: len(first) // 4 + 1]]
+        better = better[~coarse.is_refuted(losses[better], losses.min())]
+        places = np.intersect1d(places, better[:, None] + [-2, -1, 1, 2])
+    losses[places] = [coarse.loss(own) for own in candidates[places]]
+    candidates, losses = (own[np.isfinite(losses)] for own in (candidates, losses))
+    return np.asarray(candidates[lowest(ranges, candidates, losses, _STARTS)])
 
 
-def _lowest(ranges: Ranges, candidates: Array, losses: Array) -> Array:
-    """The best candidates among those that beat their two nearest neighbours."""
-    steps = ranges.to_steps(candidates)
-    nearest = np.argsort(np.linalg.norm(steps[:, None] - steps, axis=-1), axis=1)[:, 1:3]
-    lowest = np.flatnonzero((losses[:, None] <= losses[nearest]).all(axis=1) & np.isfinite(losses))
-    return np.asarray(lowest[np.argsort(losses[lowest])[:_STARTS]])
-
-
-def _scanned(coarse: CoarseEvidence, ranges: Ranges, varied: Array) -> list[Array]:
-    """Starts from a lattice: its minima under the full prior, and those under the resolved one."""
+def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ()) -> list[Array]:
+    """Starts from the smooth fits and from a lattice, besides some `seeds`. The best is first."""
+    ranges = coarse.ranges
     if not varied.any():
         return [ranges.candidates(1, varied)[0]]
     if (walls := varied & ranges.is_wall).any() and (inner := varied & ~walls).any():
         # The equations' coefficients have narrow minima, which a joint scan would step over.
-        starts = _scanned(coarse, ranges, inner)
+        starts = _scanned(coarse, inner)
         held = replace(ranges, guess=np.where(inner, starts[0], ranges.guess))
-        return starts + _scanned(coarse, held, walls)
-    candidates, losses = _lattice(coarse, ranges, varied)
-    if not len(candidates):
-        return [ranges.clipped(ranges.typical)]
-    full, resolved = (_lowest(ranges, candidates, own) for own in losses.T)
-    starts = list(candidates[full])
-    if len(resolved := np.setdiff1d(resolved, full[:1] if varied.sum() == 1 else [])):
-        resolved = resolved[~coarse.is_refuted(losses[resolved, 1], losses[:, 1].min())]
-    if len(resolved):
-        starts += (own.values for own in coarse.minima(candidates[resolved], varied, True))
-    return sorted(starts, key=coarse.loss)
+        return starts + _scanned(replace(coarse, ranges=held), walls)
+    smooth = SmoothFits(coarse)
+    found = [own.values for own in smooth.minima(varied)] if smooth.is_useful else []
+    starts = _best(coarse, [*found[:_STARTS], *seeds], 2 * _STARTS)
+    clean = (coarse.loss(own) for own in starts if coarse.innovations(own).noise <= _UNRESOLVED)
+    starts += list(_lattice(coarse, varied, min(clean, default=np.inf)))
+    return sorted(starts, key=coarse.loss) or [ranges.clipped(ranges.typical)]
 
 
 def _starts(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array]) -> Iterator[Array]:
@@ -95,9 +87,9 @@ def _starts(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array]) -> It
     ranges, problem = coarse.ranges, coarse.data.problem
     known, scanned = problem.with_known_places(), varied & ~coarse.solved & ~ranges.is_place
     if ranges.is_sensor.any() and known.is_measured:
-        starts = _scanned(coarse.on(known), ranges, scanned)
+        starts = _scanned(coarse.on(known), scanned)
     else:
-        starts = _scanned(coarse, ranges, scanned | (varied & ranges.is_sensor))
+        starts = _scanned(coarse, scanned | (varied & ranges.is_sensor), seeds)
     yield from starts
     if ranges.is_sensor.any():
         # The other sensors alone may not tell the coefficients.
@@ -117,6 +109,20 @@ def _best(coarse: CoarseEvidence, starts: Sequence[Array], count: int) -> list[A
     return list(compress(ranked, ~coarse.is_refuted(np.array(losses), min(losses, default=0))))
 
 
+def _matches(hints: DataStarts) -> list[Array]:
+    """Coefficients that suit all the lines of the data, and then those that suit the strongest."""
+    ranges, found = hints.ranges, list[Array]()
+    # The lines say nothing about a coefficient of a wall.
+    if not (hints.can_match and (hints.varied & ~ranges.is_wall).any() and len(hints.free.z)):
+        return found
+    for lines in dict.fromkeys([len(hints.free.z), 1]):
+        rows = hints.matching(lines)[: _MATCHES if hints.has_levels else 1]
+        for row in np.where(ranges.is_wall, ranges.clipped(ranges.typical), rows):
+            if not any(np.allclose(row, own, rtol=1e-3, atol=0) for own in found):
+                found.append(row)
+    return found
+
+
 def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum]:
     """The minima that deserve a full fit: the guess's, the data's own, and the scan's.
 
@@ -124,11 +130,7 @@ def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum
     """
     problem, ranges, varied = hints.problem, hints.ranges, hints.varied
     coarse = CoarseEvidence.of(problem, ranges, varied & ranges.is_amplitude, hints.system.values)
-    # The lines of the data say nothing about a coefficient of a wall.
-    matches = hints.matching() if hints.can_match and (varied & ~ranges.is_wall).any() else []
-    matches = [np.where(ranges.is_wall, ranges.clipped(ranges.typical), rows) for rows in matches]
-    ends = [rows[: _MATCHES if hints.has_levels else 1] for rows in (*matches[:1], *matches[-1:])]
-    seeds = _best(coarse, [own for rows in ends for own in rows], 2)
+    seeds = _best(coarse, matches := _matches(hints), 2)
     starts = _best(coarse, [*_starts(coarse, varied, seeds), *seeds], 2 * _STARTS)
     axes = first_axes(varied)
     found = coarse.minima(np.array(starts), varied) or [LocalMinimum(starts[0], axes, np.inf)]
@@ -142,7 +144,7 @@ def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum
         fit = quick_search(data, rng)
         noise = fit.model.noise.factors[~data.condition_groups].max(initial=0)
         if matches and hints.free.squares / len(hints.free.values) < noise**2:
-            lines = (v for v in matches[-1][:1] if not coarse.is_refuted(coarse.loss(v), best.loss))
+            lines = (v for v in matches[:1] if not coarse.is_refuted(coarse.loss(v), best.loss))
             own += (LocalMinimum(coarse.innovations(values).values, axes, 0.0) for values in lines)
         own += delays
         best = descend(Trial(data, fit), ranges, best.axes, 6).minimum

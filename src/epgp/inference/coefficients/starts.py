@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,7 @@ from epgp.search.sinusoids import Sinusoids, fit_sinusoids
 from epgp.solutions.space import Space
 
 _STARTS, _MOST_LINES, _MODES = 40, 8, 8
+_MATCHING_STEPS, _VAST = 25, 1e3
 _PEAKS, _DELAY_CANDIDATES = 24, 1000
 # A peak says something about a delay only if the record holds a few of its periods.
 _FEWEST_PERIODS = 3
@@ -79,7 +80,7 @@ class DataStarts:
 
     @cached_property
     def _open(self) -> System:
-        return replace(self.system, open_coefficients=True)
+        return self.system.opened()
 
     @property
     def is_usable(self) -> bool:
@@ -143,18 +144,20 @@ class DataStarts:
             return (self._mismatch(z, values) + 0j).view(float)
 
         squares = LeastSquares(residuals, 1.0, 1e-20, self.ranges, self.varied)
-        minima = sorted(squares.minima(starts, 60), key=lambda minimum: minimum.loss)
+        minima = sorted(squares.minima(starts, _MATCHING_STEPS), key=lambda minimum: minimum.loss)
         rows = np.reshape([minimum.values for minimum in minima], (-1, len(self.varied)))
+        # Terms that are vast enough to cancel each other match any line.
+        rows = rows[(np.abs(rows - self.ranges.origin) < _VAST * self.ranges.largest).all(axis=1)]
         steps = self.ranges.to_steps(rows)
         places = np.unique(steps.round(2 if self.has_levels else 4), axis=0, return_index=True)[1]
         return np.asarray(rows[np.sort(places)])
 
-    def matching(self) -> list[Array]:
-        """For the first line of a free sinusoid fit, its first two, and so on: the coefficients
-        that put them on a variety. What they leave open is spread over its range."""
+    def matching(self, lines: int) -> Array:
+        """The coefficients that put the first so many `lines` of a free sinusoid fit on a variety.
+        What those leave open is spread over its range."""
         spread = self.ranges.candidates(_STARTS * self.varied.sum(), self.varied)
         starts = np.vstack([spread, self.ranges.balanced(_STARTS // 2, self.varied)])
-        return [self._matches(self.free.z[: n + 1], starts) for n in range(len(self.free.z))]
+        return self._matches(self.free.z[:lines], starts)
 
     def aliases(self, values: Array) -> Array:
         """Coefficients near these, at which one line lies on another peak of the periodogram."""

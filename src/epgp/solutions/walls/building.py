@@ -51,22 +51,40 @@ def _cosine(first: Wall | Slab, second: Wall | Slab) -> float:
     return float(np.sign(one) * np.sqrt(abs(one * other)))
 
 
+def _facing(walls: Sequence[Wall]) -> list[tuple[Wall, Wall]]:
+    return [pair for pair in combinations(walls, 2) if _cosine(*pair) <= -1 + 1e-12]
+
+
+def _gap(system: System, first: Wall, second: Wall) -> Gap | None:
+    axes = set(np.flatnonzero(first.normal))
+    charts = [chart for chart in system.charts if axes <= set(chart.free)]
+    if not charts or first.offset + second.offset <= 0:
+        return None
+    chart = next((c for c in charts if not is_free_across(c, first)), charts[0])
+    return Gap(Mirrors(system, (first, second)), chart)
+
+
+def _between(slab: Slab, first: Wall, second: Wall) -> bool:
+    width = slab.spacing * (first.offset + second.offset) / np.pi
+    return bool(max(abs(width - 1), np.abs(slab.normal - first.normal).max()) < 1e-12)
+
+
+def keeps_levels(system: System, walls: Sequence[Wall], slab: Slab) -> bool:
+    """Whether a slab that was found at other coefficients has the levels of this system too."""
+    gaps = (_gap(system, *pair) for pair in _facing(walls) if _between(slab, *pair))
+    return any(gap and gap.allows(slab.levels[:6]).all() for gap in gaps)
+
+
 def _parallel_slabs(
     system: System, walls: Sequence[Wall], known: Sequence[Slab]
 ) -> list[Slab] | None:
     slabs = []
-    for first, second in combinations(walls, 2):
-        if _cosine(first, second) > -1 + 1e-12:
-            continue
-        axes = set(np.flatnonzero(first.normal))
-        charts = [chart for chart in system.charts if axes <= set(chart.free)]
-        if not charts or first.offset + second.offset <= 0:
-            return None
-        chart = next((c for c in charts if not is_free_across(c, first)), charts[0])
-        gap = Gap(Mirrors(system, (first, second)), chart)
-        # Levels seldom depend on the coefficients, and checking them is quicker than searching.
-        old = [slab for slab in known if np.allclose(slab.normal, first.normal)]
-        slab = old[0] if old and gap.allows(old[0].levels[:6]).all() else gap.slab()
+    for pair in _facing(walls):
+        # Checking the levels is quicker than searching for them.
+        old = (own for own in known if _between(own, *pair))
+        slab = next((own for own in old if own.is_fixed or keeps_levels(system, pair, own)), None)
+        if slab is None and (gap := _gap(system, *pair)):
+            slab = gap.slab()
         if slab is None:
             return None
         slabs.append(slab)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -80,10 +80,17 @@ def _axis_sizes(z: Array) -> Array:
     return np.asarray(1 + sizes)
 
 
+@cache
+def _generic_weights(count: int) -> Array:
+    """Weights under which different frequencies have different sums."""
+    return np.random.default_rng(0).uniform(0.5, 1.5, count)
+
+
 def _alike(z: Array) -> Array:
     """(n, G, G): which of each node's frequencies are the same."""
-    weights = np.random.default_rng(0).uniform(0.5, 1.5, z.shape[-1])
-    keys = z / _axis_sizes(z) @ (weights * np.exp(1j * np.arange(z.shape[-1])))
+    keys = (
+        z / _axis_sizes(z) @ (_generic_weights(z.shape[-1]) * np.exp(1j * np.arange(z.shape[-1])))
+    )
     return np.asarray(np.abs(keys[:, :, None] - keys[:, None]) < _SAME)
 
 
@@ -117,8 +124,7 @@ class Orbits:
     @property
     def signatures(self) -> Array:
         """Numbers of order 1 that two nodes share if they give the same real solutions."""
-        weights = np.random.default_rng(0).uniform(0.5, 1.5, self.z.shape[-1])
-        sizes = _axis_sizes(self.z)
+        weights, sizes = _generic_weights(self.z.shape[-1]), _axis_sizes(self.z)
         values = (self.z / sizes @ weights) * (self.variety >= 0)
         sums = [np.abs(values).sum(axis=1), values.real.sum(axis=1)]
         return np.column_stack([*sums, np.linalg.norm(values, axis=1), np.log(sizes[:, 0])])

@@ -12,12 +12,16 @@ from epgp.solutions.walls.images import Wall
 
 @dataclass(frozen=True, eq=False)
 class Slab:
-    """The values that z·dual may take. `spacing` is about the distance between them."""
+    """The values that z·dual may take. `spacing` is about the distance between them.
+
+    If it `is_fixed`, no learned coefficient moves them.
+    """
 
     normal: Array
     dual: Array
     levels: Array
     spacing: float
+    is_fixed: bool = False
 
     def closest(self, across: Array) -> Array:
         return np.asarray(self.levels[np.abs(across[:, None] - self.levels).argmin(axis=1)])
@@ -38,5 +42,9 @@ def level_count(dimension: int) -> int:
 
 def even_slab(wall: Wall, spacing: float, count: int, signed: bool = False) -> Slab:
     return Slab(
-        wall.normal, wall.dual, 1j * spacing * np.arange(-count * signed, count + 1), spacing
+        wall.normal,
+        wall.dual,
+        1j * spacing * np.arange(-count * signed, count + 1),
+        spacing,
+        is_fixed=True,
     )

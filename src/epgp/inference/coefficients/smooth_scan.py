@@ -1,0 +1,150 @@
+"""Starts for the search, from ridge regressions on the waves that the readings resolve.
+
+Waves that are too short for a few sensors can fit them at any coefficients. They make a plateau of
+the evidence, in which the true minimum is a narrow well. Without them the well is wide, and the fit
+so small that hundreds of values are tried at once.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Block
+from epgp.basis.exponentials import Exponentials
+from epgp.compute.features import features, tiles
+from epgp.diagnostics.periodogram import Series
+from epgp.errors import EPGPError
+from epgp.inference.coefficients.coarse import CoarseEvidence
+from epgp.inference.coefficients.minima import LeastSquares, LocalMinimum, distinct, lowest
+from epgp.model.spectrum import SpectrumTerm
+from epgp.problem.ranges import resolution
+from epgp.progress import tick
+from epgp.solutions.batches import OpenSolutions
+from epgp.solutions.space import Space
+from epgp.solutions.walls.walled import WalledSpace
+
+# The share of the readings' resolution at which the waves' weights fall off, and the weight below
+# which a wave is left out.
+_RESOLVED, _FAINT = 0.5, 1e-3
+# Readings that resolve more than this frequency on every axis are not fitted at any coefficients.
+_FEW_WAVES = 15.0
+_RIDGE = 1e-4
+# The points of the lattice for each coefficient, and the starts that are refined: where a batch is
+# evaluated at once, and where it is not.
+_SIZES = {True: (100, 6), False: (25, 3)}
+_STEPS, _TOLERANCE = 12, 0.5
+_ENTRIES = 1 << 19
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothFits:
+    """On the readings and the nodes of a `coarse` evidence. Each channel has a free level."""
+
+    coarse: CoarseEvidence
+
+    @cached_property
+    def _limits(self) -> Array:
+        """The largest scaled frequency that the measurements resolve, on each axis."""
+        data = self.coarse.data
+        problem = replace(data.problem, readings=data.problem.measured)
+        spans = np.ptp(problem.positions, axis=0) / 2 / data.space.system.frame.scale
+        return np.asarray(_RESOLVED * resolution(problem) / np.maximum(spans, 0.25))
+
+    @property
+    def is_useful(self) -> bool:
+        return bool(self._limits.min() < _FEW_WAVES)
+
+    def _weights(self, z: Array) -> Array:
+        return np.asarray(np.exp(-0.5 * ((np.abs(z) / self._limits) ** 4).sum(axis=-1)))
+
+    @cached_property
+    def _levels(self) -> Array:
+        """Orthonormal rows, each constant on the measurements of one channel."""
+        data = self.coarse.data
+        rows = np.eye(data.size)[Series.of(data.held).channel].T
+        rows[:, : data.problem.condition_rows] = 0
+        rows = rows[rows.any(axis=1)]
+        return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+
+    def _centred(self, rows: Array) -> Array:
+        return np.asarray(rows - rows @ self._levels.T @ self._levels)
+
+    def _columns(self, block: Block, columns: Array) -> Array:
+        """A block's features (size, n), with each node's as large as its weight, whatever
+        derivative is read."""
+        if not isinstance(block, Exponentials) or not block.size:
+            return columns
+        nodes = columns.reshape(len(block.frequencies), -1)
+        sizes = np.sqrt(np.einsum("nf,nf->n", nodes, nodes)) + 1e-6
+        weights = self._weights(block.frequencies[:, 0])
+        return np.reshape(nodes * (weights * (weights > 1e-10) / sizes)[:, None], columns.shape)
+
+    def _residuals(self, design: Array, targets: Array) -> Array:
+        """Of `targets` (n,), for each design (batch, features, n)."""
+        design, targets = self._centred(design), self._centred(targets)
+        normal = design @ design.swapaxes(1, 2) + _RIDGE * np.eye(design.shape[1])
+        weights = np.linalg.solve(normal, design @ targets[:, None])
+        return np.asarray(targets - (weights.swapaxes(1, 2) @ design)[:, 0])
+
+    @cached_property
+    def _solutions(self) -> OpenSolutions | None:
+        """None unless the coefficients change only the waves' frequencies and the channels'
+        levels."""
+        data, ranges = self.coarse.data, self.coarse.ranges
+        problem, space, slabs = data.problem, data.space, data.problem.enclosure.slabs
+        if type(space) not in (Space, WalledSpace) or not all(own.is_fixed for own in slabs):
+            return None
+        if problem.varies_readings or problem.layout:
+            return None
+        known = problem.observations(replace(space, particular=()), data.held.groups).values
+        if np.abs(self._centred((known - data.held.values) / data.held.scales)).max() > 1e-9:
+            return None
+        system = space.system.opened(ranges.smallest)
+        return OpenSolutions(system, problem.enclosure.exact, problem.enclosure.functions)
+
+    def _at_once(self, values: Array) -> Array:
+        assert self._solutions is not None
+        data, blocks = self.coarse.data, []
+        for term in self.coarse.model.terms_of(SpectrumTerm):
+            chart, z = data.space.charts[term.spectrum.chart], term.nodes.z
+            z = z[self._weights(z * np.isin(range(len(z.T)), chart.free)) > _FAINT]
+            if len(z):
+                block = self._solutions.continuing(chart, z, values)
+                columns = features([block], data.held.probes).T / data.held.scales
+                blocks.append(self._columns(block, columns).reshape(len(values), -1, data.size))
+        design = np.concatenate([np.zeros((len(values), 0, data.size)), *blocks], axis=1)
+        return self._residuals(design, data.held.values / data.held.scales)
+
+    def _one(self, values: Array) -> Array:
+        """Sources' amplitudes are free here too."""
+        basis, matrix, targets = self.coarse.design(values[0])
+        ends = np.cumsum([block.size for block in basis])
+        columns = [*map(self._columns, basis, np.split(matrix.T, ends)), targets.T[1:] * 1e3]
+        design = np.vstack(columns)
+        return self._residuals(design[None, np.abs(design).max(axis=1) > 1e-6], targets[:, 0])
+
+    def residuals(self, values: Array) -> Array:
+        """(batch, n); infinite where the equations are too stiff to evaluate."""
+        count = self.coarse.data.size
+        found = np.full((len(values), count), np.inf)
+        entries = _ENTRIES if self._solutions else 1
+        for tile in tiles(len(values), count * len(self.coarse.model.scales), entries):
+            tick("Searching for the coefficients")
+            with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
+                found[tile] = (self._at_once if self._solutions else self._one)(values[tile])
+        return found
+
+    def minima(self, varied: Array) -> list[LocalMinimum]:
+        """The distinct minima from the best of a lattice, the deepest first."""
+        ranges, count = self.coarse.ranges, self.coarse.data.size
+        squares = LeastSquares(self.residuals, count, 1e-20, ranges, varied, 1e-5)
+        points, starts = _SIZES[self._solutions is not None]
+        lattice = ranges.candidates(points * int(varied.sum()), varied)
+        losses = squares.losses(self.residuals(lattice))
+        found = squares.minima(lattice[lowest(ranges, lattice, losses, starts)], _STEPS, _TOLERANCE)
+        return distinct(sorted(found, key=lambda own: own.loss), ranges)
