@@ -1,4 +1,4 @@
-"""The table of a fit's learned coefficients."""
+"""The tables of a fit's learned coefficients: their estimates, and their profile evidence."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
+from epgp.inference.profiles import Profile, Profiler
 from epgp.pde import Unknown
 from epgp.problem.placing import coordinates
+from epgp.progress import showing_progress
 from epgp.tables.coefficient_units import coefficient_units
 
 # In deviations: the distances at which a value is at its bound, and near it.
@@ -62,3 +65,32 @@ def parameter_table(fitted: Fitted) -> pd.DataFrame:
     table["unit"] = units_of(fitted, [text for text, _, _ in rows])
     table = table.join(pd.DataFrame(correlations, columns=[f"correlation_{n}" for n in names]))
     return table.assign(note=[note for _, _, note in rows])
+
+
+class Profiles:
+    """The profile evidence of each learned coefficient, computed when it is first asked for."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted, self._profiler, self._known = fitted, Profiler(fitted), dict[str, Profile]()
+
+    def chosen(self, name: str | None) -> Sequence[str]:
+        """That coefficient, or all of them."""
+        names = learned_names(self._fitted)
+        if name is not None and name not in names:
+            raise DataError(
+                f"{name!r:.40} is no learned coefficient. Name one of {', '.join(names)}."
+            )
+        return names if name is None else [name]
+
+    def of(self, names: Sequence[str]) -> list[Profile]:
+        with one_thread_pool(), showing_progress(None):
+            for name in (name for name in names if name not in self._known):
+                self._known[name] = self._profiler.profile(learned_names(self._fitted).index(name))
+        return [self._known[name] for name in names]
+
+    def table(self, name: str | None) -> pd.DataFrame:
+        parts = (
+            {"parameter": own.name, "value": own.values, "loss": own.rises, "rival": own.is_rival}
+            for own in self.of(self.chosen(name))
+        )
+        return pd.concat(map(pd.DataFrame, parts), ignore_index=True)

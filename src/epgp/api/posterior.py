@@ -14,7 +14,7 @@ import pandas as pd
 
 from epgp.api.checks import Checks
 from epgp.api.notebook import summary_html
-from epgp.api.parameters import parameter_table
+from epgp.api.parameters import Profiles, parameter_table
 from epgp.api.predicting import LAZY_NUMBERS, lazily
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.quantities import Prediction, Reader
@@ -53,7 +53,7 @@ class Posterior:
     def __init__(self, fitted: Fitted, device: Device | None = None) -> None:
         self._fitted, self._device = fitted, device
         self._process = Process.of(fitted)
-        self._checks = Checks(fitted)
+        self._checks, self._profiles = Checks(fitted), Profiles(fitted)
 
     @property
     def _complaints(self) -> list[str]:
@@ -113,6 +113,16 @@ class Posterior:
         table = parameter_table(self._fitted)
         warn_of(self._complaints)
         return table
+
+    def evidence_profile(self, parameter: str | None = None) -> pd.DataFrame:
+        """The evidence along a learned `parameter`, by default along each in turn.
+
+        `loss` is by how much the log evidence falls short of the fit's while the parameter is held
+        at a `value`, and everything else is learned again. It is about 2 at the ends of a 95%
+        interval, and infinite where no fit was found. `rival` marks other minima that fit
+        nearly as well. The first call takes some 2 to 20 times as long as the fit did.
+        """
+        return self._profiles.table(parameter)
 
     def _reader(
         self, names: list[str], count: int, columns: Mapping[str, Array] | None = None
@@ -340,8 +350,9 @@ class Posterior:
     ) -> Figure:
         """Draw a quantity, or a vector such as `"B"` or `"u, v"`; by default the unknowns.
 
-        `kind` is "auto", "mean", "std", "series", "arrows", "streamlines", "spectrum" or
-        "residuals". What the fit knows nothing about is grey.
+        `kind` is "auto", "mean", "std", "series", "arrows", "streamlines", "spectrum",
+        "residuals" or "evidence"; for the last, `quantity` may name one learned coefficient. What
+        the fit knows nothing about is grey.
         `at` holds variables fixed, as in `{"t": 0.5}`. With `ax`, one panel is drawn there.
         With `path`, the picture is written to that file, and pyplot is not involved.
         """

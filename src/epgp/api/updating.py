@@ -17,11 +17,10 @@ from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.inference.inferring import infer
+from epgp.inference.restating import restated
 from epgp.inference.updating import merged_sample, updated
-from epgp.problem.planning import planned
-from epgp.problem.readings import count_readings, noise_groups, places, sample_readings
+from epgp.problem.readings import count_readings, noise_groups, places
 from epgp.region import build_region
-from epgp.settings import HELD_ROWS
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
 from epgp.tables.strays import refuse_stray_times
@@ -65,11 +64,7 @@ def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) ->
     kept = merged_sample(earlier, count_readings(earlier), tables.kept, tables.count)
     corners = np.vstack([box, *(block.positions for block in every)])
     box = np.array([corners.min(axis=0), corners.max(axis=0)])
-    region = build_region(pde, old.conditions, box, places(every))
-    held = sample_readings(kept, min(HELD_ROWS / count_readings(kept), 1.0))
-    problem = planned(pde, held, region, old.system.copies, old.request)
-    is_sample = count_readings(held) < stream.count
-    result = infer(replace(problem, stream=stream if is_sample else None), old.request)
+    result = infer(restated(old, pde, box, kept, stream, every), old.request)
     return result.of_table(kept, stream.count)
 
 

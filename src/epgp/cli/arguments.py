@@ -154,7 +154,8 @@ Drawn = Annotated[
 Kind = Annotated[
     str,
     Option(
-        metavar="NAME", help="auto, mean, std, series, arrows, streamlines, spectrum or residuals."
+        metavar="NAME",
+        help="auto, mean, std, series, arrows, streamlines, spectrum, residuals or evidence.",
     ),
 ]
 Fixed = Annotated[

@@ -55,7 +55,7 @@ def _finished(
     return fitted
 
 
-def _best_fit(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
+def best_fit(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
     fit = by_best_solver(problem, request, rng)
     solver = fit_record if fit.field.series else None
 
@@ -72,9 +72,9 @@ def infer(problem: Problem, request: Request) -> Fitted:
     rng, stream = np.random.default_rng(request.seed), problem.stream
     with suppress(EPGPError):  # What is refused without the inexact terms may be right with them.
         if part := linear_part(problem, request):
-            fit = _best_fit(part, request, rng)
+            fit = best_fit(part, request, rng)
             if fitted := with_neglected(_finished(fit, request, stream, rng), fit, request):
                 return fitted
     if problem.pde.inexact:  # Each step would have to read the stream again.
         problem = replace(problem, stream=None)
-    return _finished(_best_fit(problem, request, rng), request, stream, rng)
+    return _finished(best_fit(problem, request, rng), request, stream, rng)

@@ -16,16 +16,18 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from epgp.api.plots.diagnostics import draw_residuals, draw_spectrum
+from epgp.api.plots.evidence import draw_minimum, draw_whole_range
 from epgp.api.plots.panels import Curve, Map, shared_colours
 from epgp.api.plots.scene import Fixed, Scene, Subject
 from epgp.api.plots.series import draw_every_series, shown_sensors
 from epgp.errors import DataError, LimitError
+from epgp.problem.readings import count_readings
 from epgp.tables.files import check_destination, replacing
 
 Destination = str | os.PathLike[str]
 
 _DIAGNOSTICS = {"spectrum": draw_spectrum, "residuals": draw_residuals}
-_KINDS = ("auto", "mean", "std", "series", "arrows", "streamlines", *_DIAGNOSTICS)
+_KINDS = ("auto", "mean", "std", "series", "arrows", "streamlines", *_DIAGNOSTICS, "evidence")
 _PICTURES = (".png", ".pdf", ".svg")
 # Points along each side of a map, for the mean and for the deviation.
 _SINGLE, _REPEATED = (137, 61), (85, 33)
@@ -53,6 +55,44 @@ def plot(
         raise DataError(f"`ax` is a {type(ax).__name__}. Give one Matplotlib axis.")
     if path is not None:
         check_picture(path)
+    canvas = _Canvas(ax, shown=path is None)
+    if kind == "evidence":
+        _draw_evidence(canvas, scene, quantity)
+    else:
+        _draw_view(canvas, scene, quantity, kind, at)
+    if path is not None:
+        with replacing(path) as draft:
+            canvas.figure.savefig(draft, dpi=120, format=Path(path).suffix[1:].lower())
+    return canvas.figure
+
+
+def _draw_evidence(canvas: _Canvas, scene: Scene, name: str | None) -> None:
+    """A row for each coefficient. A given axis shows the whole range of the first."""
+    profiles, fitted = scene.posterior._profiles, scene.fitted
+    names = profiles.chosen(name)[: None if canvas.ax is None else 1]
+    found = profiles.of(names)
+    panels = canvas.panels(len(names), 2, (11, 0.6 + 3 * len(names)), width_ratios=(2, 3))
+    for row, profile in zip(panels, found, strict=True):
+        draw_whole_range(fitted, profile, row[-1])
+        if canvas.ax is None:
+            draw_minimum(fitted, profile, row[0])
+    entries = {
+        label: handle
+        for panel in panels.ravel()
+        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+    if canvas.ax is None:
+        canvas.figure.legend(entries.values(), entries, loc="outside lower center", ncols=6)
+    else:
+        canvas.ax.legend(fontsize="small")
+    if not fitted.keeps_every_reading:
+        kept = count_readings(fitted.measured)
+        panels[0, -1].set_title(f"from the {kept} of {fitted.count} readings that were kept")
+
+
+def _draw_view(
+    canvas: _Canvas, scene: Scene, quantity: str | None, kind: str, at: Mapping[str, Any] | None
+) -> None:
     subjects, fixed = scene.subjects(quantity), scene.fixed(at)
     if kind in ("arrows", "streamlines"):
         subjects = [subject for subject in subjects if subject.directions]
@@ -61,7 +101,7 @@ def plot(
                 f'{kind.capitalize()} need a vector, such as "B" or "u, v", and two free '
                 "space variables. Draw another kind."
             )
-    canvas, first = _Canvas(ax, shown=path is None), subjects[0].components[0]
+    ax, first = canvas.ax, subjects[0].components[0]
     if scene.posterior._process.quantity(first).columns and kind not in _DIAGNOSTICS:
         if kind not in ("auto", "series") or not scene.has_series:
             raise DataError(
@@ -84,10 +124,6 @@ def plot(
         _draw_field(canvas, scene, subjects, scene.at_the_data(fixed), kind)
     if canvas.series_rows:
         draw_every_series(scene, first, canvas.series_panels())
-    if path is not None:
-        with replacing(path) as draft:
-            canvas.figure.savefig(draft, dpi=120, format=Path(path).suffix[1:].lower())
-    return canvas.figure
 
 
 class _Canvas:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -106,6 +106,15 @@ def pivots(powers: Array) -> Array:
     """Whether each coefficient leads a row. Holding the others fixed loses nothing."""
     leading = [np.flatnonzero(row)[-1] for row in powers]
     return np.isin(np.arange(powers.shape[1]), leading)
+
+
+def unseen_moves(powers: Array) -> Iterator[Array]:
+    """Changes, in the logarithm, that the observed quantities cannot show."""
+    leading = pivots(powers)
+    for column in np.flatnonzero(~leading):
+        move = np.eye(len(leading))[column]
+        move[leading] = -powers[:, column]
+        yield move
 
 
 def _is_simple(numbers: Array) -> bool:

@@ -14,7 +14,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial, tried
-from epgp.inference.coefficients.identifiability import combination, pivots
+from epgp.inference.coefficients.identifiability import combination, unseen_moves
 from epgp.problem.estimates import Alternative, Coefficients, Estimate, Rival
 from epgp.problem.ranges import Ranges
 
@@ -88,15 +88,6 @@ def mean_of(trial: AnyTrial) -> Alternative:
     space, (basis, weights) = trial.data.space, trial.mean()
     weights = np.append(weights, np.ones(basis_size(space.particular)))
     return Alternative(space.system, (*basis, *space.particular), weights)
-
-
-def _unseen_moves(powers: Array) -> Iterator[Array]:
-    """Changes, in the logarithm, that the observed quantities cannot show."""
-    leading = pivots(powers)
-    for column in np.flatnonzero(~leading):
-        move = np.eye(len(leading))[column]
-        move[leading] = -powers[:, column]
-        yield move
 
 
 class _Shifts:
@@ -173,7 +164,7 @@ def coefficient_uncertainty(
     for rival in rivals:
         doubt.add_rival(rival, 1 + sum(other.odds for other in rivals))
     # Coefficients that the observed quantities cannot show may still move the others.
-    for move in _unseen_moves(powers):
+    for move in unseen_moves(powers):
         ahead, behind = (mean_of(trial.at(values * np.exp(sign * move))) for sign in (1, -1))
         doubt.pairs.append((ahead, behind))
     root, combinations = np.reshape(doubt.shifts, (-1, len(values))).T, []

@@ -1,0 +1,148 @@
+"""The profile evidence: the highest evidence while one coefficient is held at a value.
+
+A walk leaves the optimum in both directions, by deviations at first and then across the whole
+range. Each fit starts from the one before. Shorter walks leave each rival minimum, and the floor of
+each dip that the first walk has met.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.signal import find_peaks
+
+from epgp.arrays import Array
+from epgp.inference.coefficients.minima import RIVAL_NATS
+from epgp.inference.fitted import Fitted
+from epgp.inference.profiles.held import FAILURES, Carried, Point, Refitted, held_fits
+from epgp.problem.ranges import Ranges
+from epgp.progress import tick
+
+# Past so many nats above a minimum, a walk takes longer steps; and a well is not drawn.
+_FAR, _HOPELESS = 15.0, 100.0
+# The dips that are followed down: their least depth as a share of their loss, and how many.
+_DIP, _MOST_DIPS = 0.05, 3
+_SHORTEST_STEP = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The `rises` of the negative log evidence over that of the fit, at some `values` in rising
+    order. They are infinite where no fit was found.
+
+    The range is even in arcsinh(value/`scale`) or, for a place, which has no scale, in the value.
+    """
+
+    name: str
+    values: Array
+    rises: Array
+    is_rival: Array
+    scale: float | None
+
+
+def _ends(ranges: Ranges, values: Array) -> Array:
+    """(2, coefficients): the ends of the searched ranges, widened to hold these `values`."""
+    largest = np.maximum(ranges.largest, 3 * np.abs(values))
+    smallest = np.minimum(ranges.smallest, np.abs(values) / 3)
+    sizes = np.where(ranges.signed, -largest, smallest), largest
+    spans = np.minimum(ranges.span[0], values), np.maximum(ranges.span[1], values)
+    ends = np.clip(np.where(ranges.is_place, spans, sizes), ranges.lower, ranges.upper)
+    return ranges.to_steps(ends)
+
+
+def _lies_above(point: Point, curve: Sequence[Point], place: int) -> bool:
+    """Whether another walk has found a better fit on both sides of it."""
+    after = int(np.searchsorted([own.values[place] for own in curve], point.values[place]))
+    is_beside = 0 < after < len(curve) and point not in curve
+    return is_beside and point.loss > max(curve[after - 1].loss, curve[after].loss)
+
+
+@dataclass(frozen=True, eq=False)
+class Profiler:
+    """It fits the problem again, from the readings that were kept, when it is first used."""
+
+    fitted: Fitted
+
+    @cached_property
+    def _fits(self) -> Carried | Refitted:
+        return held_fits(self.fitted)
+
+    def _starts(self, place: int, step: float, path: Sequence[Point]) -> list[Array]:
+        """The other coefficients go on along their valley, or stay, or return to the minimum."""
+        ranges, last = self._fits.ranges, path[-1].values
+        here = ranges.to_steps(last)
+        slopes = (
+            here - ranges.to_steps(path[-2].values) if path[1:] else self._fits.covariance[place]
+        )
+        ahead = here + np.nan_to_num(slopes / slopes[place]) * (step - here[place])
+        ahead[place] = step
+        first = ranges.clipped(ranges.to_values(ahead))
+        ratio, is_held = first[place] / last[place], np.arange(len(last)) == place
+        moves = (own / own[place] for own in self._fits.unseen if own[place])
+        others = (*(last * ratio ** own.round(6) for own in moves), last, path[0].values)
+        rows = (ranges.clipped(np.where(is_held, first, own)) for own in (first, *others))
+        return [np.array(row) for row in dict.fromkeys(map(tuple, rows)) if np.isfinite(row).all()]
+
+    def _walk(self, place: int, start: Point, side: int, is_whole: bool) -> Iterator[Point]:
+        fits, path = self._fits, [start]
+        step, ends = fits.ranges.to_steps(start.values)[place], _ends(fits.ranges, start.values)
+        end, longest = ends[side, place], fits.pace.share * np.ptp(ends[:, place])
+        deviation = max(np.sqrt(fits.covariance[place, place]), _SHORTEST_STEP)
+        length = min(fits.pace.first * deviation, longest)
+        while abs(end - step) > _SHORTEST_STEP:
+            tick(f"Profiling {self.fitted.system.pde.learned[place]}")
+            step += np.clip(end - step, -length, length)
+            starts = self._starts(place, step, path)
+            point = Point(starts[0], np.inf)
+            with suppress(*FAILURES):
+                point = fits.held(place, starts, path[-1])
+            yield point
+            path += [point] * bool(np.isfinite(point.loss))
+            if not is_whole and (length == longest or point.loss > start.loss + _HOPELESS):
+                return
+            is_far = not point.loss < start.loss + _FAR
+            length = min(length * fits.pace.grow ** (3 if is_far else 1), longest)
+
+    def _through(self, place: int, start: Point, is_whole: bool) -> list[Point]:
+        """Over the whole range, or else up the walls of the start's own well."""
+        down, up = (list(self._walk(place, start, side, is_whole)) for side in (0, 1))
+        return [*reversed(down), start, *up]
+
+    def _minima(self, curve: Sequence[Point], best: Point) -> list[Point]:
+        """The search's rivals, and the floors of the `curve`'s most prominent dips."""
+        curve, minima = [own for own in curve if np.isfinite(own.loss)], [best, *self._fits.rivals]
+        rises = np.array([own.loss for own in curve]) - best.loss
+        dips, found = find_peaks(-np.arcsinh(rises / RIVAL_NATS), prominence=_DIP)
+        ranked = (curve[own] for own in dips[np.argsort(-found["prominences"])])
+        for dip in [own for own in ranked if own is not best][:_MOST_DIPS]:
+            with suppress(*FAILURES):
+                minima += filter(None, [self._fits.floor(dip, minima)])
+        return minima[1:]
+
+    @np.errstate(all="ignore")
+    def profile(self, place: int) -> Profile:
+        best, ranges = self._fits.best(place), self._fits.ranges
+        others = self._minima(whole := self._through(place, best, True), best)
+        curves = [whole] + [
+            self._through(place, own, False) if own.loss < best.loss + _HOPELESS else [own]
+            for own in others
+            if own not in whole
+        ]
+        points = [
+            own
+            for curve in curves
+            for own in curve
+            if own in (best, *others) or not any(_lies_above(own, c, place) for c in curves)
+        ]
+        points.sort(key=lambda own: own.values[place])
+        values, losses = np.transpose([(own.values[place], own.loss) for own in points])
+        least = best.loss if np.isfinite(best.loss) else np.nan_to_num(losses.min())
+        rivals = [*self._fits.rivals, *(own for own in others if own.loss < least + RIVAL_NATS)]
+        is_rival = np.array([own in rivals for own in points])
+        scale = None if ranges.is_place[place] else float(ranges.smallest[place])
+        name = self.fitted.system.pde.learned[place]
+        return Profile(name, values, losses - least, is_rival, scale)
