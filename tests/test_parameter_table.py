@@ -123,3 +123,18 @@ def test_a_sensor_is_placed_in_the_unit_of_its_axis():
     pde = epgp.PDE("T_zz = 0", parameters={"a": epgp.Unknown()})
     labels = Labels((("z", "cm"),))
     assert coefficient_units(pde, labels, [], [(0, pde.formula("0.1 + a"))], ["a"]) == ["cm"]
+
+
+@pytest.mark.parametrize("rate", [1, 3])
+def test_exact_readings_leave_a_deviation_above_rounding(rate):
+    """The particular solution alone meets every row, so the residuals are exactly zero."""
+    x, source = np.linspace(0, 1, 8), f"({rate}*pi^2 - 1)*exp(-t)*sin(pi*x)"
+    posterior = epgp.fit(
+        epgp.PDE(f"u_t = a*u_xx + {source}", parameters={"a": epgp.Unknown()}),
+        {"t": 1 + 0 * x, "x": x, "u": np.sin(np.pi * x) / np.e},
+        conditions=["u = 0 on x = 0", "u = 0 on x = 1", "u = sin(pi*x) on t = 0"],
+    )
+    found = posterior.parameters["a"]
+    assert abs(found.value - rate) < 4 * found.std
+    assert 1e-14 < found.std < 1e-5
+    assert posterior.log_evidence > -50

@@ -12,6 +12,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.system import System
+from epgp.diagnostics.exactness.check import ROUNDING
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.diagnostics.held_out import residuals
 from epgp.equations.numbers import as_number
@@ -113,8 +114,11 @@ class Fitted:
 
     @property
     def covariance(self) -> Array:
-        """The covariance of the learned coefficients, about these values."""
+        """The covariance of the learned coefficients, about these values. However exact the data,
+        none is known better than the rounding of the equations' terms."""
         own = self.coefficients.covariance if self.coefficients else np.zeros((0, 0))
+        lacking = np.fmax((ROUNDING * self.system.values) ** 2 - np.diagonal(own), 0)
+        own = np.asarray(own + np.diag(lacking))
         if self.relaxed is None or not own.size:
             return own
         shift = self.relaxed.system.values - self.system.values

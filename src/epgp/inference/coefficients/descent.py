@@ -12,6 +12,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
+from epgp.diagnostics.exactness.check import ROUNDING
 from epgp.errors import EquationError
 from epgp.inference.coefficients.minima import WIDEST, LocalMinimum
 from epgp.model.model import Model
@@ -147,6 +148,8 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
     start = ranges.to_steps(trial.values)
     for _ in range(rounds):
         before = trial.loss
+        # Differences over less than rounding show no curvature, so such an axis would stay.
+        axes = axes * np.maximum(ROUNDING / (np.abs(axes).max(axis=0) + 1e-300), 1)
         # Half a deviation is wide enough to beat rounding, and narrow enough to be quadratic.
         reach = 0.5 * axes / np.maximum(np.linalg.norm(axes, axis=0) / 0.5, 1)
         gradient, hessian, best = _stencil(trial, ranges, reach)
