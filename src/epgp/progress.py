@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
+
+from epgp.printable import printable
 
 _DELAY_SECONDS = 1.0
-_listener: ContextVar[Callable[[str | None], None] | None] = ContextVar("progress", default=None)
+# It takes the parts of the display that have changed.
+_listener: ContextVar[Callable[..., None] | None] = ContextVar("progress", default=None)
 
 
 def tick(stage: str | None = None) -> None:
     """Report one more step of work, and the stage that begins with it, if any."""
     listener = _listener.get()
     if listener is not None:
-        listener(stage)
+        listener(description=stage)
+
+
+def show_coefficients(names: Iterable[str], values: Iterable[float]) -> None:
+    """Report where a search stands. That stays in view while the stages change."""
+    listener = _listener.get()
+    if listener is not None:
+        pairs = (f"{name} = {value:.4g}" for name, value in zip(names, values, strict=True))
+        listener(coefficients=printable(", ".join(pairs)))
 
 
 @contextmanager
@@ -28,13 +40,15 @@ def showing_progress(wanted: bool | None) -> Iterator[None]:
     if wanted is False or (wanted is None and not (console.is_terminal or console.is_jupyter)):
         yield
         return
-    columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
+    texts = "{task.description}", "step {task.completed}", "{task.fields[coefficients]}"
+    stage, steps, values = (TextColumn(text, markup=False) for text in texts)
+    columns = BarColumn(10), TimeElapsedColumn(), steps, stage, values
     bar = Progress(*columns, console=console, transient=wanted is None, redirect_stdout=False)
-    task = bar.add_task("Fitting", total=None)
+    task = bar.add_task("Fitting", total=None, coefficients="")
     due = time.monotonic() + (0 if wanted else _DELAY_SECONDS)
 
-    def listen(stage: str | None) -> None:
-        bar.update(task, advance=1, description=stage)
+    def listen(**changes: Any) -> None:
+        bar.update(task, advance=1, **changes)
         if time.monotonic() >= due:
             bar.start()
 

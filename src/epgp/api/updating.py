@@ -20,6 +20,7 @@ from epgp.inference.inferring import infer
 from epgp.inference.restating import restated
 from epgp.inference.updating import merged_sample, updated
 from epgp.problem.readings import count_readings, noise_groups, places
+from epgp.progress import showing_progress
 from epgp.region import build_region
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
@@ -80,7 +81,7 @@ def _needs_all_rows(fitted: Fitted) -> bool:
 
 def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | None) -> Fitted:
     system, frame = fitted.system, fitted.system.frame
-    with one_thread_pool():
+    with one_thread_pool(), showing_progress(None):
         first = 1 + max(
             (block.table or 0 for block in (*fitted.measured, *fitted.wild)), default=-1
         )

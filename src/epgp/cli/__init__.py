@@ -1,6 +1,7 @@
 """The command line."""
 
 import io
+import signal
 import sys
 
 from epgp.cli.commands import app
@@ -15,4 +16,8 @@ def main() -> None:
             stream.reconfigure(
                 encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
             )
-    app(prog_name="epgp")
+    try:
+        app(prog_name="epgp")
+    finally:
+        # A second Ctrl-C, while Python shuts down, would print a traceback.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)

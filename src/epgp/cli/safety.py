@@ -1,6 +1,7 @@
-"""Mistakes end in a short message, and leave existing files as they were."""
+"""Mistakes and Ctrl-C end in a short message, and leave existing files as they were."""
 
 import os
+import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -46,11 +47,28 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 @contextmanager
+def _unwrapping_interrupts() -> Iterator[None]:
+    """Imports and compiled code may wrap the interrupt in an error of their own."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, KeyboardInterrupt):
+            cause = cause.__context__
+        if cause is None:
+            raise
+        raise KeyboardInterrupt from None
+
+
+@contextmanager
 def short_messages() -> Iterator[None]:
     try:
-        with warnings.catch_warnings():
+        with _unwrapping_interrupts(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             yield
+    except KeyboardInterrupt:
+        typer.echo("Interrupted.", err=True)
+        raise typer.Exit(128 + signal.SIGINT) from None
     except BrokenPipeError:
         raise  # Typer ends quietly when the reader, such as `head`, has left.
     except EPGPError as refusal:

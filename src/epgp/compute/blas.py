@@ -55,10 +55,11 @@ def one_thread_pool() -> Iterator[None]:
     OpenBLAS has one limit for the process, and MKL has one for each thread. So that either is
     restored, only one thread at a time sets it; others work under the limit that they find.
     """
+    threads = thread_count()  # This can take long, and Ctrl-C must not leave the lock held.
     if not _limit_lock.acquire(blocking=False):
         yield
         return
-    token = _spare_threads.set(thread_count())
+    token = _spare_threads.set(threads)
     try:
         with _libraries().limit(limits=1):
             yield

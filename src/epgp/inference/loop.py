@@ -21,6 +21,7 @@ from epgp.inference.rows.measurements import Measurements
 from epgp.inference.rows.tangents import Tangents
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
+from epgp.progress import show_coefficients
 from epgp.search.fit import Fit
 from epgp.search.search import search
 from epgp.search.sources.inner import with_inner_shell
@@ -86,6 +87,7 @@ def solve(
         fit = solver(step, rng) if solver else fit_pass(step, request, rng)
         history.add(step, replace(fit, coarser=step.coarser))
         start = history.best
+        show_coefficients(problem.pde.learned, start.data.space.system.values)
     fit = history.best
     for rows in kinds:
         fit = rows.finished(fit)

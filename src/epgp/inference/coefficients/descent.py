@@ -17,7 +17,7 @@ from epgp.errors import EquationError
 from epgp.inference.coefficients.minima import WIDEST, LocalMinimum
 from epgp.model.model import Model
 from epgp.problem.ranges import Ranges
-from epgp.progress import tick
+from epgp.progress import show_coefficients, tick
 from epgp.search.search import quick_search
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
@@ -147,6 +147,7 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
     """Alternate between a Newton step in the coefficients and learning the hyperparameters."""
     start = ranges.to_steps(trial.values)
     for _ in range(rounds):
+        show_coefficients(trial.data.problem.pde.learned, trial.values)
         before = trial.loss
         # Differences over less than rounding show no curvature, so such an axis would stay.
         axes = axes * np.maximum(ROUNDING / (np.abs(axes).max(axis=0) + 1e-300), 1)
