@@ -1,10 +1,11 @@
 """The command line."""
 
 import io
-import signal
+import os
 import sys
 
 from epgp.cli.commands import app
+from epgp.cli.safety import INTERRUPTED
 
 __all__ = ["app", "main"]
 
@@ -18,6 +19,9 @@ def main() -> None:
             )
     try:
         app(prog_name="epgp")
-    finally:
-        # A second Ctrl-C, while Python shuts down, would print a traceback.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    except SystemExit as ending:
+        # Python's own shutdown takes a while, and after some interrupts it changes the status.
+        if ending.code == INTERRUPTED:
+            sys.stderr.flush()
+            os._exit(INTERRUPTED)
+        raise

@@ -14,6 +14,8 @@ from epgp.errors import DataError, EPGPError, Option
 from epgp.printable import printable
 from epgp.tables.files import check_destination
 
+# The status that shells give to a program that Ctrl-C has ended.
+INTERRUPTED = 128 + signal.SIGINT
 # The command line's words for the library's arguments.
 _OPTIONS: dict[Option, str] = {
     "parameters": "--set NAME=VALUE or --learn NAME",
@@ -68,7 +70,7 @@ def short_messages() -> Iterator[None]:
             yield
     except KeyboardInterrupt:
         typer.echo("Interrupted.", err=True)
-        raise typer.Exit(128 + signal.SIGINT) from None
+        raise typer.Exit(INTERRUPTED) from None
     except BrokenPipeError:
         raise  # Typer ends quietly when the reader, such as `head`, has left.
     except EPGPError as refusal:
