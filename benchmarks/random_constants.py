@@ -35,7 +35,8 @@ class System:
     """`solution(coefficients, start)` is the true model: (unknowns, rows) values at the `rows`.
 
     `start` holds the numbers that fix the initial state, each of order 1. `slopes(state,
-    *coefficients)` is the right side of an ODE.
+    *coefficients)` is the right side of an ODE. `modes(coefficients)` are (modes, rows) values
+    whose sums are the solutions, where those form a linear family.
     """
 
     name: str
@@ -46,6 +47,7 @@ class System:
     solution: Callable[[np.ndarray, np.ndarray], np.ndarray]
     conditions: list[str] = field(default_factory=list)
     slopes: Callable[..., Sequence[float]] | None = None
+    modes: Callable[[np.ndarray], np.ndarray] | None = None
 
     @property
     def values(self) -> np.ndarray:
@@ -75,10 +77,13 @@ def _vibration(rng: Rng, units: Units, order: int) -> System:
     fastest = 2 * np.pi / (t[1] * rng.uniform(4, 12))
     shapes = units.size * np.sin(np.outer(wavenumbers, rows.x))
 
+    def swings(coefficients: np.ndarray) -> np.ndarray:
+        angles = np.outer(np.sqrt(coefficients[0] * wavenumbers**order), t)
+        return np.vstack([shapes * np.cos(angles), -shapes * np.sin(angles)])
+
     def solution(coefficients: np.ndarray, start: np.ndarray) -> np.ndarray:
-        heights, phases = start.reshape(2, -1, 1)
-        angles = np.outer(np.sqrt(coefficients[0] * wavenumbers**order), t) + phases
-        return (heights * shapes * np.cos(angles)).sum(axis=0, keepdims=True)
+        heights, phases = start.reshape(2, -1)
+        return np.ravel(heights * [np.cos(phases), np.sin(phases)])[None] @ swings(coefficients)
 
     name, equation, walls = {
         2: ("string", "u_tt = a*u_xx", _ends(units, "u")),
@@ -86,7 +91,7 @@ def _vibration(rng: Rng, units: Units, order: int) -> System:
     }[order]
     start = np.r_[rng.uniform(0.3, 1, modes), rng.uniform(0, 2 * np.pi, modes)]
     truth = {"a": fastest**2 / wavenumbers[-1] ** order}
-    return System(name, equation, truth, start, rows, solution, walls)
+    return System(name, equation, truth, start, rows, solution, walls, modes=swings)
 
 
 def string(rng: Rng, units: Units) -> System:
@@ -102,13 +107,17 @@ def fin(rng: Rng, units: Units) -> System:
     rows, wavenumbers = _probes(rng, units), np.pi * np.arange(1, 4) / units.length
     shapes = units.size * np.sin(np.outer(wavenumbers, rows.x))
 
-    def solution(coefficients: np.ndarray, start: np.ndarray) -> np.ndarray:
+    def decays(coefficients: np.ndarray) -> np.ndarray:
         a, b = coefficients
-        return start[None] @ (shapes * np.exp(-np.outer(a * wavenumbers**2 + b, rows.t)))
+        return shapes * np.exp(-np.outer(a * wavenumbers**2 + b, rows.t))
+
+    def solution(coefficients: np.ndarray, start: np.ndarray) -> np.ndarray:
+        return start[None] @ decays(coefficients)
 
     a, b = _round_about(rng, 0.08 * units.length**2), _round_about(rng, 1)
     truth, start = {"a": a / units.time, "b": b / units.time}, rng.uniform(0.4, 1, 3)
-    return System("fin", "u_t = a*u_xx - b*u", truth, start, rows, solution, _ends(units, "u"))
+    law = "u_t = a*u_xx - b*u"
+    return System("fin", law, truth, start, rows, solution, _ends(units, "u"), modes=decays)
 
 
 def tracer(rng: Rng, units: Units) -> System:

@@ -13,7 +13,7 @@ import argparse
 import re
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -61,12 +61,18 @@ def scores(suite: str, seeds: Iterable[int], only: str = "") -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("seed")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=SUITES)
+def seed_parser(description: str, suites: Collection[str] = ()) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    if suites:
+        parser.add_argument("suite", choices=suites)
     parser.add_argument("seeds", nargs="*", type=int, default=[0, 60], metavar="FIRST LAST")
     parser.add_argument("--only", default="", metavar="PATTERN", help="in the problems' labels")
     parser.add_argument("--verbose", action="store_true", help="list every trial")
+    return parser
+
+
+def main() -> None:
+    parser = seed_parser(__doc__, SUITES)
     options = parser.parse_args()
     table = scores(options.suite, range(*options.seeds), options.only)
     if table.empty:
