@@ -79,22 +79,24 @@ def test_a_hot_spot_at_the_start(seed):
 
 @seeded(2)
 @pytest.mark.parametrize("has_data", [False, True])
-def test_a_dose_in_a_nonlinear_equation(seed, has_data):
+def test_a_dose_in_a_nonlinear_ode_is_resolved(seed, has_data):
     dose, when = pulse(seed, "t")
     right = 1 / (1 / (3 + 1 / (1 + when)) + TIMES - when)
     t = np.linspace(0, 0.15, 12)
     data = {"t": t, "y": 1 / (1 + t) + np.random.default_rng(seed).normal(0, 0.003, 12)}
     given = {"data": data} if has_data else {"conditions": "y = 1 on t = 0"}
-    check(
-        "t", when, {"t": TIMES}, right, PDE(f"y' = 3*{dose} - y^2"), domain={"t": (0, 1)}, **given
-    )
+    found = fit(PDE(f"y' = 3*{dose} - y^2"), domain={"t": (0, 1)}, **given).predict({"t": TIMES})
+    # The truth is that of an instant dose.
+    assert (np.abs(found.mean["y"] - right) < 4 * found.std["y"] + 1e-4).all()
+    assert found.std["y"].max() < 0.003
 
 
 @seeded(2)
-def test_a_pulse_in_a_rate_of_growth(seed):
-    boost, when = pulse(seed, "t")
+def test_a_pulse_in_a_rate_of_growth_is_resolved(seed):
+    boost, _ = pulse(seed, "t")
     problem = {"conditions": "y = 1 on t = 0", "domain": {"t": (0, 1)}}
-    check("t", when, {"t": TIMES}, np.exp(TIMES + 9), PDE(f"y' = (1 + 9*{boost})*y"), **problem)
+    found = fit(PDE(f"y' = (1 + 9*{boost})*y"), **problem).predict({"t": TIMES})
+    np.testing.assert_allclose(found.mean["y"], np.exp(TIMES + 9), rtol=1e-8)
 
 
 def test_a_kink_is_named_and_is_no_disagreement():

@@ -240,6 +240,9 @@ def data_recipes():
             PDE("T_zz = 0", parameters={"a": Unknown()}),
             {"T at z=0": error, "T at z=1": 1 - error, "T at z=a": 0.3 + error[::-1]},
         ),
+        "paths": lambda: epgp.fit(
+            PDE("y' = -k*y^2", parameters={"k": Unknown()}), {"t": t, "y": 1 / (1 + 2 * t) + error}
+        ),
         "linear-part": lambda: epgp.fit(PDE("y'' + 4*y = 1e-12*y^2"), swing),
         "gains": lambda: epgp.fit(
             spring,

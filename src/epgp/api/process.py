@@ -15,6 +15,7 @@ from scipy.linalg import block_diag
 from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Block
 from epgp.basis.confined import Confined
+from epgp.basis.piecewise import covers
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
@@ -152,20 +153,22 @@ class Process:
         self._check_layers(points[(np.abs(points) > 1 + 1e-9).any(axis=1)])
         extremes = np.array([points.min(axis=0, initial=0), points.max(axis=0, initial=0)])
         distance, frame = np.abs(extremes).max(axis=0), self.system.frame
-        if distance.max() <= 1 + MARGIN + 1e-9:
+        is_covered = covers(self.particular, extremes)
+        if distance.max() <= 1 + MARGIN + 1e-9 and is_covered:
             return
         growth = max(self.field.growth(extremes), self.spread.growth(extremes))
-        if distance.max() > _FARTHEST or growth > MAX_EXPONENT:
+        if distance.max() > _FARTHEST or growth > MAX_EXPONENT or not is_covered:
             axis = int(distance.argmax())
             name, far = self.system.pde.variables[axis], np.abs(extremes[:, axis]).argmax()
             asked, low, high = (
                 describe_position(self.labels, name, frame.centre[axis] + frame.scale[axis] * x)
                 for x in (extremes[far, axis], -1, 1)
             )
+            cause = "the solutions would overflow or lose their digits"
+            cause = cause if is_covered else "the solution was not continued so far"
             raise DataError(
                 f"{name} = {asked} is too far outside the domain, where {name} runs from {low} to "
-                f"{high}: the solutions would overflow or lose their digits. Fit again with a "
-                "`domain` that holds these points.",
+                f"{high}: {cause}. Fit again with a `domain` that holds these points.",
                 "domain",
             )
         for wall in self.walls():

@@ -10,6 +10,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, basis_size, split_weights
 from epgp.basis.confined import Confined
+from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix, monomials
 from epgp.compute.radial import pole_terms
@@ -121,12 +122,19 @@ def _fill_confined(out: Array, block: Confined, points: Array) -> None:
         out[:, own] = inside * shares[own, None]
 
 
+def _fill_piecewise(out: Array, block: Piecewise, points: Array) -> None:
+    for tile in tiles(len(points), block.coefficients[0, 0].size, 32 * _TILE):
+        out[:, tile] = block.at(points[tile]).swapaxes(0, 1)
+
+
 def _fill(out: Array, block: Block, points: Array) -> None:
     """Write the features of a block into `out` (rows, points, features)."""
     if isinstance(block, Poles):
         return _fill_poles(out, block, points)
     if isinstance(block, Confined):
         return _fill_confined(out, block, points)
+    if isinstance(block, Piecewise):
+        return _fill_piecewise(out, block, points)
     nodes, images, count, rows, functions = block.coefficients.shape
     frequencies = block.frequencies.reshape(nodes * images, -1)
     coefficients = np.ascontiguousarray(block.coefficients.transpose(3, 2, 0, 4, 1))
@@ -190,6 +198,10 @@ def sum_terms(block: Block, points: Array) -> Array:
         sums = np.zeros((len(points), *block.coefficients.shape[3:]))
         sums[own] = sum_terms(block.inner, block.support.local(points[own]))
         return np.asarray(sums * shares[:, None, None])
+    if isinstance(block, Piecewise):
+        sums = np.empty((len(points), *block.coefficients.shape[3:]))
+        _fill_piecewise(sums.swapaxes(0, 1), block, points)
+        return sums
     frequencies = block.frequencies.reshape(-1, points.shape[1])
     amplitudes = block.coefficients.reshape(len(frequencies), -1)
     interleaved = np.stack([amplitudes.real, -amplitudes.imag], 1).reshape(-1, amplitudes.shape[1])

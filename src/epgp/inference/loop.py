@@ -8,16 +8,19 @@ to clean data takes one.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from epgp.inference.coefficients.learning import followed, learn_coefficients
+from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.passes import History, Pass, Rows
 from epgp.inference.rows.conditions import Conditions
 from epgp.inference.rows.gains import Gains
 from epgp.inference.rows.laws import Laws
 from epgp.inference.rows.measurements import Measurements
+from epgp.inference.rows.paths import Paths
 from epgp.inference.rows.tangents import Tangents
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
@@ -29,6 +32,8 @@ from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.optimiser import condition, maximise
 from epgp.uncertainty.prior.rivals import contenders
+
+Solver = Callable[[Pass, np.random.Generator], Fit]
 
 
 def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
@@ -65,26 +70,41 @@ def solve(
     request: Request,
     rng: np.random.Generator,
     start: Fit | None = None,
-    solver: Callable[[Pass, np.random.Generator], Fit] | None = None,
+    solver: Solver | None = None,
 ) -> Fit:
     """Each kind of row is asked in turn, so outliers are judged by a fit that has converged.
 
     Each pass starts from the best fit so far, and the first from `start`. A `solver` that stands in
-    for the search reads the conditions at points of its own, so they need no refining.
+    for the search reads the conditions at points of its own, so they need no refining. An inexact
+    ODE is solved as a path if it can be, and any other inexact equation on random waves.
     """
+    if not problem.pde.inexact:
+        return _looped(problem, request, rng, start, solver, None)
+    with suppress(Unsolved):
+        return _looped(problem, request, rng, start, solver, Paths(problem, request, rng))
+    return _looped(problem, request, rng, start, solver, Laws(problem, request, rng))
+
+
+def _looped(
+    problem: Problem,
+    request: Request,
+    rng: np.random.Generator,
+    start: Fit | None,
+    solver: Solver | None,
+    laws: Paths | Laws | None,
+) -> Fit:
     measurements = Measurements(problem)
-    laws = Laws(problem, request, rng) if problem.pde.inexact else None
     given: list[Rows] = (
         [laws] if laws else [] if solver else [Tangents(), Conditions(problem, request, rng)]
     )
     kinds: list[Rows] = [*given, measurements, Gains()]
     history = History(measurements.without_suspects())
     while step := next(filter(None, (rows.refined(history) for rows in kinds)), None):
-        if laws and step.model is None:  # Other measurements need all the steps again.
+        if laws and not (step.model or step.fit):  # Other measurements need all the steps again.
             step = laws.restarted(step.problem, history)
         # The rows know their own pass by its identity, so one with a start is not copied.
         step = step if step.start else replace(step, start=start)
-        fit = solver(step, rng) if solver else fit_pass(step, request, rng)
+        fit = step.fit or (solver(step, rng) if solver else fit_pass(step, request, rng))
         history.add(step, replace(fit, coarser=step.coarser))
         start = history.best
         show_coefficients(problem.pde.learned, start.data.space.system.values)

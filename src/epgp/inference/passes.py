@@ -28,6 +28,7 @@ class Pass:
     model: Model | None = None
     steps: int | None = None
     conditioned: Callable[[Model, Design], Conditioned] = condition  # if it takes no steps
+    fit: Fit | None = None  # if the rows have solved the pass themselves
     has_lines: bool = True  # whether the search may try lines and learned poles
     start: Fit | None = None  # learned coefficients descend from its values, with no global search
     # Whether it only resolves the same problem more finely, and so must do better to be kept; and

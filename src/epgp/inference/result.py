@@ -69,7 +69,7 @@ def result(fit: Fit, request: Request | None, rng: np.random.Generator) -> Fitte
     if request and not request.lines and not fit.wide and not fit.field.series:
         tick("Weighing the doubt")
         wide = widened(fit.fits, fit.data, rng)
-    spread = fit.field if wide is fit.model else spread_of(wide, fit.data)
+    spread = fit.spread or (fit.field if wide is fit.model else spread_of(wide, fit.data))
     accepted, notes = accepted_residual(request), method_notes(fit, request, wide)
     method = fit.field.series.description if fit.field.series else described(fit.model)
     more = fit.shortfall

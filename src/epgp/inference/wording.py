@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from epgp.basis.piecewise import Piecewise
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
@@ -23,6 +24,8 @@ _POLES = {
 
 
 def described(model: Model) -> str:
+    for block in (block for block in model.basis if isinstance(block, Piecewise)):
+        return f"collocation on {len(block.edges) - 1} pieces, of degree {len(block.exponents) - 1}"
     poles = [term for term in model.terms if term.kind in _POLES]
     names = [_POLES[term.kind].format(term.size, len(getattr(term, "poles", ()))) for term in poles]
     rest = model.without(*poles)

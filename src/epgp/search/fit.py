@@ -36,6 +36,7 @@ class Fit:
     price: float = 0.0
     basin: Basin | None = None
     wide: Model | None = None  # the model that gives the covariance, if that is known already
+    spread: Field | None = None  # and its posterior, if that is too
     coarser: tuple[ExactnessCheck, ...] = ()  # of the fits that this one refines, the finest last
     events: tuple[Readings, ...] = ()  # readings that looked like outliers, and may be real
     relaxed: Fit | None = None  # the fit with a random source, where the data ask for one

@@ -15,6 +15,7 @@ from epgp.basis.blocks import Block, basis_size
 from epgp.basis.confined import Support
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import Frame
+from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
@@ -88,6 +89,12 @@ def _block(given: schema.Block, system: System) -> Block:
     shape, size = frequencies.shape[:2], len(radial.metric) if radial else system.dimension
     multipliers = _shaped(given.multipliers, *shape, len(given.monomials), system.unknowns, -1)
     common = frequencies, multipliers, _monomials(given.monomials, size), given.has_imaginary_parts
+    if given.edges is not None:
+        edges = _shaped(given.edges, shape[1] + 1)
+        is_plain = shape[0] == system.dimension == 1 and not np.iscomplexobj(multipliers)
+        if not (is_plain and shape[1] and (np.diff(edges) > 0).all()) or given.has_imaginary_parts:
+            raise ValueError("a piecewise polynomial is impossible")
+        return Piecewise.of(edges, multipliers[0])
     if radial is None:
         return Exponentials(*common)
     if (

@@ -80,6 +80,9 @@ class Block(Entry):
     has_imaginary_parts: bool
     radial: Radial | None
     support: Support | None
+    # From version 4 on. With these, the images are the pieces between them, and the multipliers are
+    # each piece's Legendre series.
+    edges: Array | None = None
 
 
 class Polynomials(Entry):

@@ -11,6 +11,7 @@ import sympy
 
 from epgp.basis.blocks import Basis, Block
 from epgp.basis.confined import Confined
+from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe
@@ -68,7 +69,8 @@ def _block(kind: str, block: Block) -> schema.Block:
         own, block = block.support, block.inner
         support = schema.Support(own.layer, own.centre, own.scale)
     arrays = block.frequencies, block.coefficients, block.exponents
-    return schema.Block(kind, *arrays, block.paired, _radial(block), support)
+    edges = block.edges if isinstance(block, Piecewise) else None
+    return schema.Block(kind, *arrays, block.paired, _radial(block), support, edges)
 
 
 def _blocks(basis: Basis, kinds: Sequence[str] | str) -> list[schema.Block]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
@@ -16,7 +16,7 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import coupled_groups
 from epgp.basis.system import System, numeric
 from epgp.compute.features import features
-from epgp.equations.expressions import ZERO
+from epgp.equations.expressions import ZERO, Expression
 from epgp.errors import EquationError
 from epgp.inference.gauss_newton.collocation import Collocation, Linearised, State, collocations
 from epgp.inference.gauss_newton.step import coefficient_bounds, units_of
@@ -71,14 +71,20 @@ class _GradientMatch(Iterate):
         return GaussNewton(hessian, -slopes @ self.residuals, hessian.diagonal(), 1.0, moved)
 
 
-def _linear_ones(laws: Sequence[Linearised]) -> Array:
-    """Coefficients in which the equations are linear, all at once."""
-    size, chosen = len(laws[0].values), list[int]()
-    for own in range(laws[0].equation.first - size, laws[0].equation.first):
-        slopes = [law.equation.residual.derivative(own) for law in laws]
+def linear_symbols(residuals: Sequence[Expression], symbols: Iterable[int]) -> list[int]:
+    """Some of the symbols, in which the residuals are linear all at once."""
+    chosen = list[int]()
+    for own in map(int, symbols):
+        slopes = [residual.derivative(own) for residual in residuals]
         if all(s.derivative(other) == ZERO for s in slopes for other in (*chosen, own)):
             chosen.append(own)
-    return np.isin(np.arange(size) + laws[0].equation.first - size, chosen)
+    return chosen
+
+
+def _linear_ones(laws: Sequence[Linearised]) -> Array:
+    """Coefficients in which the equations are linear, all at once."""
+    symbols = np.arange(-len(laws[0].values), 0) + laws[0].equation.first
+    return np.isin(symbols, linear_symbols([law.equation.residual for law in laws], symbols))
 
 
 def _projected(laws: Sequence[Linearised], values: Array, linear: Array) -> tuple[float, Array]:
@@ -142,7 +148,7 @@ def _matched(problem: Problem, laws: Sequence[Linearised], is_guessed: Array) ->
     return min(ends, key=lambda end: round(end.objective, 6)).values
 
 
-def _is_fixed(block: Readings, problem: Problem) -> bool:
+def is_fixed(block: Readings, problem: Problem) -> bool:
     """Whether the rows are the same for all values of the learned coefficients."""
     operators = problem.pde.in_layers(block.operator)
     is_named = any(own.has(*problem.pde.parameter_symbols) for own in operators)
@@ -153,7 +159,7 @@ def _matched_to_rows(problem: Problem, iterate: State, chosen: Array) -> Array:
     """The `chosen` coefficients stand in no law, but in conditions or in sensors' places. Each is
     scanned for the value at which the field meets those rows best."""
     values, bounds = iterate.values.copy(), coefficient_bounds(problem)
-    blocks = [block for block in problem.readings if not _is_fixed(block, problem)]
+    blocks = [block for block in problem.readings if not is_fixed(block, problem)]
     ranges = place_ranges(problem.pde, problem.box, problem.readings)
 
     def misfit(trial: Array) -> float:
@@ -320,7 +326,7 @@ def first_iterate(problem: Problem, rng: np.random.Generator) -> tuple[State, Ri
     unknowns = [own for own in problem.pde.parameters.values() if isinstance(own, Unknown)]
     guesses = np.array([np.nan if own.guess is None else own.guess for own in unknowns])
     values = np.clip(np.nan_to_num(guesses, nan=1.0), *coefficient_bounds(problem))
-    is_set, fixed = np.isfinite(guesses), [b for b in problem.readings if _is_fixed(b, problem)]
+    is_set, fixed = np.isfinite(guesses), [b for b in problem.readings if is_fixed(b, problem)]
     if len(fixed) < len(problem.readings) and any(block.is_measured for block in fixed):
         # The other rows would bend the field to a first guess of their coefficients.
         plain = first_iterate(replace(problem, readings=tuple(fixed)), rng)[0]

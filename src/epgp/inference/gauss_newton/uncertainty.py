@@ -13,14 +13,13 @@ from epgp.basis.blocks import basis_size
 from epgp.compute.features import Probe
 from epgp.diagnostics.exactness.causes import place
 from epgp.diagnostics.exactness.check import CONVERGED, PRECISE
-from epgp.diagnostics.exactness.measuring import MeanField, root_mean_square
+from epgp.diagnostics.exactness.measuring import root_mean_square
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.inference.gauss_newton.collocation import singular_corners
 from epgp.inference.gauss_newton.hyperparameters import left_out, with_spectra
 from epgp.inference.gauss_newton.residuals import StepCheck, nearest
 from epgp.inference.gauss_newton.step import GaussNewtonStep
 from epgp.problem.estimates import Alternative, Coefficients
-from epgp.problem.readings import Readings, probe_of, real_values
 from epgp.search.fit import Fit
 from epgp.uncertainty.conditions.amplification import (
     CLEARLY_LESS,
@@ -117,13 +116,6 @@ def failure(checks: Sequence[StepCheck], tolerance: float | None) -> Shortfall |
     return Shortfall((found,), check.variation.frequencies, (complaint,))
 
 
-def _from_path(mean: MeanField, path: Readings) -> Miss:
-    probe = probe_of(mean.system, path)
-    errors = np.abs(mean.at(probe) - real_values(path.values, mean.system.copies))
-    sizes = (errors / probe.term_sizes(mean.frequencies)).reshape(-1, len(probe.points))
-    return Miss.inside(probe.points, sizes.max(axis=0))
-
-
 def _from_correction(check: StepCheck, fit: Fit) -> Miss | None:
     """If it clearly lowers the residuals, beside terms of their present size."""
     weights = corrected_weights(check.step)
@@ -136,18 +128,18 @@ def _from_correction(check: StepCheck, fit: Fit) -> Miss | None:
 
 
 def amplification(
-    checks: Sequence[StepCheck], fit: Fit, path: Readings | None, tolerance: float | None
+    checks: Sequence[StepCheck], fit: Fit, tolerance: float | None
 ) -> Shortfall | None:
     """The errors that the covariance may lack.
 
     It amplifies a residual only as far as the prior allows, and without measurements nothing has
-    tested the prior. So the field is compared with one that no prior holds back: an integrator's
-    `path`, or else a solve for the residual. At corners the residual is discounted, and what it
-    does there shows only in the change since a coarser step.
+    tested the prior. So the field is compared with one that no prior holds back: a solve for the
+    residual. At corners the residual is discounted, and what it does there shows only in the change
+    since a coarser step.
     """
     check, mean, found = checks[-1], fit.check.mean, list[Miss | None]()
     if not fit.problem.is_measured and check.residual > PRECISE:
-        found.append(_from_path(mean, path) if path else _from_correction(check, fit))
+        found.append(_from_correction(check, fit))
     if singular_corners(fit.problem.enclosure.region):
         change = distance(fit.check, _coarser(checks).mean)
         found.append(replace(change, sizes=_COVER * change.sizes))

@@ -16,7 +16,6 @@ from epgp.inference.gauss_newton import hyperparameters, uncertainty
 from epgp.inference.gauss_newton.collocation import State, collocations, singular_corners
 from epgp.inference.gauss_newton.poles import DensePoles
 from epgp.inference.gauss_newton.residuals import StepCheck
-from epgp.inference.gauss_newton.shooting import shot
 from epgp.inference.gauss_newton.starts import first_iterate, has_several_sensors
 from epgp.inference.gauss_newton.step import GaussNewtonStep, Linearisation
 from epgp.inference.passes import History, Pass
@@ -26,7 +25,6 @@ from epgp.model.poles import PoleTerm
 from epgp.model.spectrum import SpectrumTerm
 from epgp.problem.linearising import NewtonStep
 from epgp.problem.problem import Problem
-from epgp.problem.readings import Readings
 from epgp.problem.request import Request
 from epgp.progress import tick
 from epgp.search.error_moves import with_errors
@@ -54,8 +52,7 @@ _MARCHING_TOLERANCE = 2e-3
 # The operations that a step takes whatever its size.
 _OVERHEAD = 2e9
 _MOST_REPEATS, _WARY_STEPS = 8, 3
-# A loose tolerance would let the prior pull a good start astray.
-_FIRST_TOLERANCE, _GUIDED_TOLERANCE = 0.1, 1e-5
+_FIRST_TOLERANCE = 0.1
 # Poles are refined once the conditions are missed by this share of the tolerance.
 _LAGGING = 0.3
 # A noise that rises by this factor in a step has not settled.
@@ -105,7 +102,6 @@ class Laws:
         self._passes: Iterator[Pass] | None = None
         self._checks: list[StepCheck] = []
         self._looser: StepCheck | None = None
-        self._path: Readings | None = None  # an integrator's, if the steps start from one
         self._poles: DensePoles | None = None
         self._spent = 0.0
 
@@ -144,10 +140,6 @@ class Laws:
     def _start(self, problem: Problem) -> tuple[State, Model, float]:
         problem = problem.with_conditions(100 * len(problem.pde.variables), problem.typical)
         (iterate, fit), tolerance = first_iterate(problem, self._rng), _FIRST_TOLERANCE
-        self._path = path = shot(problem, iterate)
-        if path:
-            guided = replace(problem, readings=(path,))
-            (iterate, fit), tolerance = first_iterate(guided, self._rng), _GUIDED_TOLERANCE
         data, system = Data(problem, iterate.space), iterate.space.system
         stage, groups = Stage(fit, data, settings.FULL, self._rng), data.held.groups
         least = 40 * system.dimension**2 * system.unknowns * len(iterate.space.parts)
@@ -158,7 +150,7 @@ class Laws:
         else:  # Zeros say nothing about the spectrum.
             model = dense_model(data, self._rng, features=min(least, 900))
             model = hyperparameters.with_spectra(model, hyperparameters.analytic)
-        noise = Noise.start(groups) if path else Noise(groups, model.noise.theta)
+        noise = Noise(groups, model.noise.theta)
         if shared := model.noise.shared:
             # At their prices, so that the evidence may drop them in the end.
             priced = with_errors(replace(model, noise=noise), data, [own.kind for own in shared])
@@ -256,6 +248,6 @@ class Laws:
         check, wanted = self._checks[-1], self._wanted
         fit = uncertainty.with_covariance(check)
         failure = uncertainty.failure(self._checks, wanted)
-        more = uncertainty.amplification(self._checks, fit, self._path, wanted)
+        more = uncertainty.amplification(self._checks, fit, wanted)
         relaxed = self._looser and uncertainty.with_covariance(self._looser, is_relaxed=True)
         return fit.annotated(shortfall=failure + more if failure else more, relaxed=relaxed)

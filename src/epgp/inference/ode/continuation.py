@@ -1,0 +1,184 @@
+"""A solution over the whole domain and somewhat past it, with a bound on its numerical error."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from epgp.arrays import Array
+from epgp.diagnostics.exactness.check import CONVERGED
+from epgp.errors import EquationError
+from epgp.inference.ode.marching import Ensemble, marched
+from epgp.inference.ode.path import Path
+from epgp.inference.ode.pieces import EPSILON, NODES, least_width
+from epgp.inference.ode.rows import PathProblem
+
+_MOST_TRIALS, _TRIALS_OUTSIDE = 20000, 20
+# In widths of the box: how far a path may reach past it, and past its later end.
+MARGIN, _FORECAST = 0.25, 10.0
+# The factor by which a path has grown if it blows up; the deviation, in its ranges, of a path that
+# is lost; and that of its error, in distances from a rougher one.
+_BLOWN_UP, _UNKNOWN, _COVER = 1e4, 100.0, 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Continued:
+    """An ensemble over the box. Past each of the `losses` its leader could not be continued, and
+    is constant on one last piece."""
+
+    problem: PathProblem
+    ensemble: Ensemble
+    losses: tuple[float, ...]
+    has_blown_up: bool
+
+    @staticmethod
+    def of(
+        problem: PathProblem, ensemble: Ensemble, tolerance: float, is_far: bool = True
+    ) -> Continued:
+        """Unless it `is_far`, it reaches no further past the box than the margin."""
+        start, width = ensemble.leader, float(np.ptp(problem.box))
+        losses, has_blown_up = list[float](), False
+
+        def towards(ensemble: Ensemble, side: int, end: float, most: int) -> Ensemble:
+            now = ensemble.leader.edges[side]
+            if (end - now if side else now - end) < least_width(end, width):
+                return ensemble
+            stops = np.append(problem.stops_between(now, end), end)
+            return marched(ensemble, stops, tolerance, most)
+
+        for side, sign in ((0, -1), (-1, 1)):
+            ensemble = towards(ensemble, side, end := problem.box[side], _MOST_TRIALS)
+            if sign * (end - (last := ensemble.leader.edges[side])) > 1e-10 * width:
+                has_blown_up |= _is_runaway(ensemble.leader, start, side)
+                ensemble, losses = _held(ensemble, side, end), [*losses, float(last)]
+            elif side not in dict(problem.singular_ends):
+                is_forecast = is_far and sign > 0 and start.scheme.is_radau
+                reach = _FORECAST if is_forecast else MARGIN
+                ensemble = towards(ensemble, side, end + sign * reach * width, _TRIALS_OUTSIDE)
+        return Continued(problem, ensemble, tuple(losses), has_blown_up)
+
+    @property
+    def path(self) -> Path:
+        return self.ensemble.leader
+
+    @cached_property
+    def is_lost(self) -> Array:
+        """For each piece."""
+        edges, found = self.path.edges, np.zeros(len(self.path.numbers), dtype=bool)
+        found[[0, -1]] = np.isin(edges[[1, -2]], self.losses) & (
+            self.path.pieces.widths[[0, -1]] > 0
+        )
+        return found
+
+    @cached_property
+    def is_inside(self) -> Array:
+        """For each piece: whether it is in the box, and solves the equations."""
+        middles, (low, high) = self.path.edges[1:] - self.path.pieces.widths / 2, self.problem.box
+        return np.asarray((middles > low) & (middles < high) & ~self.is_lost)
+
+    @cached_property
+    def inner(self) -> Path:
+        """The part of the path that `is_inside`."""
+        first, last = np.flatnonzero(self.is_inside)[[0, -1]]
+        edges, numbers = self.path.edges[first : last + 2], self.path.numbers[first : last + 1]
+        return replace(self.path, edges=edges, numbers=numbers)
+
+    def refuse_blow_up(self) -> None:
+        if self.has_blown_up:
+            raise EquationError(
+                f"The solution blows up near {self.problem.dynamics.variable} = "
+                f"{self.losses[-1]:.4g}. End the domain before that, or check the signs.",
+                "domain",
+            )
+
+    def residuals(self) -> tuple[tuple[str, float], ...]:
+        """Of each equation at fresh points, over the size of its terms."""
+        path, found = self.inner, dict[str, float]()
+        each = path.pieces.fresh_residuals(np.tile(path.ranges, (len(path.numbers), 1)), 0.0)
+        squares = np.mean(np.minimum(each[..., 1:-1], 1) ** 2, axis=2) @ path.pieces.widths
+        for text, own in zip(self.problem.dynamics.texts, squares, strict=True):
+            found[text] = max(found.get(text, 0.0), float(np.sqrt(own / np.ptp(path.edges))))
+        return tuple(found.items())
+
+    def errors(self, rougher: Path | None) -> Array:
+        """(pieces, J): a bound on each jet's error. It is what each piece adds, and the distance
+        from a `rougher` path, which shows how errors grow."""
+        path, pieces, dynamics = self.path, self.path.pieces, self.problem.dynamics
+        scales = pieces.scales(np.maximum(self.inner.ranges, np.ptp(pieces.at_nodes, axis=2).T))
+        found = np.minimum(pieces.errors(scales), 1)[:, None] * scales
+        sizes = np.abs(pieces.at_nodes).max(axis=2).T
+        # Rounding: of the values, and of positions once they are scaled to the box.
+        found += 8 * EPSILON * sizes
+        blur = 4 * EPSILON * np.abs(self.problem.box).max()
+        found[:, dynamics.is_state] += blur * sizes[:, 1:][:, dynamics.is_state[:-1]]
+        if rougher:
+            times = pieces.times(path.scheme.nodes)
+            each = np.stack([rougher(times.ravel(), n).T for n in range(max(dynamics.orders) + 1)])
+            others = each[dynamics.jet_orders, dynamics.jet_unknowns].reshape(pieces.at_nodes.shape)
+            found += _COVER * np.abs(others - pieces.at_nodes).max(axis=2).T
+        highest = np.abs(self.inner.pieces.at_nodes).max(axis=(1, 2))
+        found[self.is_lost] = _UNKNOWN * np.maximum(self.inner.ranges, highest)
+        return np.asarray(np.nan_to_num(found, nan=1e100).clip(0, 1e100))
+
+    def error_series(self, errors: Array) -> Array:
+        """(pieces, degrees, unknowns, functions): for each derivative of each unknown, up to one
+        past its order, a function in which that is as large as its error."""
+        dynamics, widths = self.problem.dynamics, self.path.pieces.widths
+        parts = list(zip(dynamics.jet_unknowns, dynamics.jet_orders, errors.T, strict=True))
+        parts += [
+            (unknown, order + 1, own * NODES**2 / widths * ~self.is_lost)
+            for unknown, order, own in parts
+            if order == dynamics.orders[unknown]
+        ]
+        found = np.zeros((len(widths), *self.path.scheme.series.shape[:2], len(parts)))
+        for column, (unknown, order, own) in enumerate(parts):
+            power = legendre.poly2leg(np.eye(order + 1)[order]) / math.factorial(order)
+            found[:, : order + 1, unknown, column] = np.outer(own * (widths / 2) ** order, power)
+        return found
+
+    def complaints(self, errors: Array) -> tuple[str, ...]:
+        name, is_value = self.problem.dynamics.variable, self.problem.dynamics.jet_orders == 0
+        cause = "blows up" if self.has_blown_up else "cannot be continued"
+        found = [
+            f"The solution {cause} at {name} = {own:.4g}, and is unknown past that."
+            for own in self.losses
+        ]
+        shares = (errors / self.inner.ranges)[:, is_value].max(axis=1) * self.is_inside
+        if shares.max() > CONVERGED and not found:
+            where = self.path.edges[np.flatnonzero(shares > CONVERGED)]
+            nearest = where[np.abs(where - self.problem.hull[0]).argmin()]
+            found.append(
+                f"The solution is chaotic or ill-conditioned: from {name} = {nearest:.4g} on, "
+                f"rounding errors grow to {min(shares.max(), 1):.0e} of its size."
+            )
+        return tuple(found)
+
+
+def _is_runaway(path: Path, start: Path, side: int) -> bool:
+    """Whether the values at one end are far larger than at the start and halfway there."""
+    times = np.array(
+        [path.edges[side], start.edges[side], (path.edges[side] + start.edges[side]) / 2]
+    )
+    last, *earlier = np.abs(path(times))
+    rates = np.abs(path(times[:1], 1)[0]) * abs(times[0] - times[1])
+    sizes = np.max(earlier, axis=0)
+    return bool(((last > 10 * sizes) & (rates > _BLOWN_UP * sizes)).any())
+
+
+def _held(ensemble: Ensemble, side: int, end: float) -> Ensemble:
+    """With one more piece, on which all members have the leader's last values."""
+    path, scheme = ensemble.leader, ensemble.leader.scheme
+    edge = path.edges[[side]]
+    held = Path.along(
+        scheme,
+        lambda t, n: path(edge.repeat(len(t))) * (n == 0),
+        np.sort([*edge, end]),
+        path.values,
+        1,
+    )
+    parts = np.repeat(held.numbers[..., None], ensemble.numbers.shape[2], 2), ensemble.numbers
+    return ensemble.on(np.union1d(path.edges, end), np.concatenate(parts[:: 1 + 2 * side]))

@@ -1,0 +1,226 @@
+"""The solution, the coefficients and the noise that explain the measurements best."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.piecewise import Piecewise
+from epgp.inference.ode.dynamics import Unsolved
+from epgp.inference.ode.path import Path
+from epgp.inference.ode.relaxation import relaxed
+from epgp.inference.ode.rows import PathProblem
+from epgp.inference.ode.starts import Starts
+from epgp.inference.ode.tangent import Freedom, Whitener, combined, projected, resolved
+from epgp.model.model import Model
+from epgp.model.noise import Noise, given, variations
+from epgp.model.observations import Observations
+from epgp.model.terms import Term, fixed_term
+from epgp.progress import tick
+from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
+from epgp.solvers.evidence import Design
+from epgp.solvers.optimiser import maximise
+from epgp.solvers.ridge import RidgeFit
+
+log = logging.getLogger(__name__)
+
+# The prior deviation of what the rows leave free, in sizes of the path and units of coefficients.
+BROAD = 30.0
+# The equations' relative error: at the least, and as a share of the readings' relative noise.
+FINEST, _BESIDE_NOISE = 1e-11, 1e-4
+_ROUNDS, _STEPS, _NATS, _LONGEST_STEP = 8, 40, 1e-3, 2.0
+# Random starts: beside hidden unknowns at least, and at most. They end once so many have led to the
+# best minimum, or when that explains the readings as well as the sketch does.
+_HIDDEN_STARTS, _MOST_STARTS, _REPEATS = 5, 16, 3
+
+
+def whitener(seen: Observations, noise: Noise) -> Whitener:
+    return seen.errors(noise).whiten
+
+
+@dataclass(frozen=True, eq=False)
+class _Solution(Iterate):
+    """A step runs along the tangent, and is then projected back onto the solutions."""
+
+    problem: PathProblem
+    path: Path | None  # none where that failed
+    whiten: Whitener
+    tolerance: float
+
+    @cached_property
+    def _residuals(self) -> Array:
+        assert self.path is not None
+        return self.whiten(self.problem.measurements.residuals(self.path))
+
+    @property
+    def objective(self) -> float:
+        return float(self._residuals @ self._residuals / 2) if self.path else np.inf
+
+    def linearised(self) -> GaussNewton[_Solution]:
+        assert (path := self.path) is not None
+        freedom = Freedom.at(self.problem, path, self.whiten)
+        if freedom.held.any():  # Those that the step would lead back inside are let go.
+            left, singular, free = replace(freedom, held=freedom.held & False).axes
+            weights = free @ (singular * (left.T @ -self._residuals) / (singular**2 + BROAD**-2))
+            is_pressed = (freedom.tangent.basis[1] @ weights > 0) == (
+                path.values > self.problem.bounds[0]
+            )
+            freedom = replace(freedom, held=freedom.held & is_pressed)
+        left, singular, free = freedom.axes
+        curvatures = singular**2 + BROAD**-2
+
+        def moved(step: Array) -> _Solution:
+            change = combined(freedom.tangent.basis, free @ step)
+            trial = self.problem.clipped(path, change, min(_LONGEST_STEP / np.linalg.norm(step), 1))
+            with suppress(Unsolved):
+                return replace(self, path=projected(freedom, trial, self.tolerance, 3))
+            return replace(self, path=None)
+
+        scaling = np.sqrt(curvatures * curvatures.min(initial=np.inf))
+        scaling = np.maximum(scaling, self.objective / len(self._residuals))
+        descent = -singular * (left.T @ self._residuals)
+        return GaussNewton(np.diag(curvatures), descent, scaling, 1.0, moved)
+
+
+def design_of(seen: Observations, jacobian: Array, residuals: Array, groups: int = 0) -> Design:
+    """Of the measurements less a path. It has no `data`, since a row's slope in a coefficient need
+    not be the reading of any feature."""
+    counts = np.bincount(seen.group, minlength=max(groups, len(seen.groups)))
+    log_spread = float(np.log(seen.spread[~given(seen.groups)[seen.group]]).sum())
+    rows = jacobian / seen.spread[:, None], -residuals / seen.spread
+    return Design(*rows, seen.group, counts, log_spread, None, seen.channels)
+
+
+def placeholder(size: int) -> Term:
+    """Broad weights for a design that is given, and whose features are never read."""
+    block = Piecewise.of(np.array([-1.0, 1.0]), np.zeros((1, 1, 1, size)))
+    return fixed_term("paths", [block], 2 * np.log(BROAD))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A solution, and the noise of the measurements that were `seen`."""
+
+    problem: PathProblem
+    seen: Observations
+    path: Path
+    noise: Noise
+    wanted: float | None  # the user's tolerance
+
+    @cached_property
+    def tolerance(self) -> float:
+        """The equations need not hold far better than the readings are known."""
+        own = self.seen.scales * variations(self.seen.groups)[self.seen.group]
+        noise = float((self.seen.deviations(self.noise) / own).min())
+        enough = np.clip(_BESIDE_NOISE * noise, FINEST, 1e-6)
+        return float(min(enough, self.wanted or 1.0))
+
+    @cached_property
+    def residuals(self) -> Array:
+        return self.problem.measurements.residuals(self.path)
+
+    @cached_property
+    def freedom(self) -> Freedom:
+        found = Freedom.at(self.problem, self.path, whitener(self.seen, self.noise))
+        return replace(found, held=found.held & False)
+
+    @cached_property
+    def design(self) -> Design:
+        jacobian = self.freedom.jacobian(self.freedom.axes[2])
+        return design_of(
+            self.seen, jacobian if jacobian.size else 0 * self.residuals[:, None], self.residuals
+        )
+
+    def learned(self, noise: Noise) -> RidgeFit:
+        """The linearised problem, with the noise of the highest evidence near this one."""
+        model = Model((placeholder(self.design.matrix.shape[1]),), noise)
+        assert isinstance(fit := maximise(model, self.design, nats=0.0), RidgeFit)
+        return fit
+
+    @cached_property
+    def loss(self) -> float:
+        """The negative log-likelihood, with the priors of the noise."""
+        errors = self.seen.errors(self.noise)
+        white = errors.whiten(self.residuals.copy())
+        volume = np.log(errors.variances).sum() + errors.excess
+        return float(white @ white + volume) / 2 + self.noise.penalty
+
+    def settled(self) -> Estimate:
+        """By turns: a finer mesh, the least squares of the readings, and their noise."""
+        now = self
+        for _ in range(_ROUNDS):
+            whiten, tolerance = whitener(now.seen, now.noise), now.tolerance
+            path = resolved(now.problem, now.path, whiten, tolerance, _STEPS)
+            point = _Solution(now.problem, path, whiten, tolerance)
+            now = replace(now, path=levenberg_marquardt(point, _STEPS, _NATS, 1e-4).path or path)
+            before, after = now.noise, now.learned(now.noise).model.noise
+            now, changes = replace(now, noise=after), after.parameters - before.parameters
+            is_even = len(changes) == 1 and changes[0] > -3
+            is_fine = now.path.refined(10 * now.tolerance) is now.path
+            if is_fine and (is_even or np.abs(changes).max() < 0.4):
+                return now
+        whiten = whitener(now.seen, now.noise)
+        return replace(now, path=resolved(now.problem, now.path, whiten, now.tolerance, _STEPS))
+
+    def is_like(self, other: Estimate) -> bool:
+        """Whether both lie in one minimum, or differ only by a symmetry of the coefficients."""
+        times = np.linspace(self.path.edges[0], self.path.edges[-1], 50)
+        ranges = self.path.ranges[self.path.scheme.dynamics.jet_orders == 0]
+        return bool((np.abs(self.path(times) - other.path(times)) < 3e-3 * ranges).all())
+
+
+def _explains(estimate: Estimate, deviations: Array) -> bool:
+    """Whether it meets the readings about as well as the sketch, off any bound."""
+    seen, path = estimate.seen, estimate.path
+    floors = 1e-4 * seen.scales * variations(seen.groups)[seen.group]
+    ratios = seen.group_means((estimate.residuals / np.maximum(deviations, floors)) ** 2)
+    limits = 1.2 + 4 / np.sqrt(np.bincount(seen.group, minlength=len(ratios)) + 1)
+    return bool((ratios < limits).all() and not (path.values == estimate.problem.bounds).any())
+
+
+def minima(
+    problem: PathProblem, seen: Observations, wanted: float | None, rng: np.random.Generator
+) -> list[Estimate]:
+    """The distinct local minima that the starts lead to, the best first."""
+    starts = Starts(problem, seen.group)
+    deviations, is_hidden = starts.sketch.deviations, bool(starts.sketch.hidden.any())
+    theta = np.log(
+        seen.group_means((deviations / seen.spread) ** 2) + 1e-10 * variations(seen.groups) ** 2
+    )
+    noise = Noise(seen.groups, theta).with_kind_at("known", 0.0)
+    found: list[Estimate] = []
+    hits: list[int] = []
+
+    def unexplained() -> Iterator[Path]:
+        for count, path in enumerate(islice(starts.random(rng), _MOST_STARTS)):
+            if found and count >= _HIDDEN_STARTS * is_hidden:
+                best = int(np.argmin([own.loss for own in found]))
+                if hits[best] >= _REPEATS or _explains(found[best], deviations):
+                    return
+            yield path
+
+    for start in chain(starts.likely(), unexplained()):
+        tick("Solving the equations")
+        with suppress(Unsolved):
+            path = start if starts.is_local else relaxed(problem, start, deviations, not is_hidden)
+            new = Estimate(problem, seen, path, noise, wanted).settled()
+            log.debug("from %s to %s: %.1f nats", start.values, new.path.values, new.loss)
+            if not np.isfinite(new.loss):
+                continue
+            if (same := next((n for n, own in enumerate(found) if own.is_like(new)), None)) is None:
+                found, hits = [*found, new], [*hits, 1]
+                continue
+            hits[same] += 1
+            if new.loss < found[same].loss - 0.1:
+                found[same] = new
+    if not found:
+        raise Unsolved
+    # Of minima that the readings cannot tell apart, the first comes from any guess.
+    return [found[n] for n in np.argsort([own.loss + 0.05 * n for n, own in enumerate(found)])]

@@ -1,0 +1,213 @@
+"""A path and its changes as a `Fit`: the path is the known part, and the changes are features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.frame import Frame
+from epgp.basis.piecewise import Piecewise
+from epgp.basis.system import System
+from epgp.diagnostics.exactness.shortfall import Shortfall
+from epgp.inference.ode.continuation import Continued
+from epgp.inference.ode.estimation import BROAD, Estimate, design_of
+from epgp.inference.ode.misfit import Forced
+from epgp.inference.ode.path import Path
+from epgp.inference.ode.rows import PathProblem
+from epgp.inference.ode.spread import Spread, coefficient_covariance
+from epgp.inference.ode.tangent import combined
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.terms import fixed_term
+from epgp.problem.estimates import Alternative, Coefficients
+from epgp.problem.problem import Problem
+from epgp.problem.readings import noise_groups
+from epgp.search.fit import Fit
+from epgp.solutions.space import Space
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Design
+from epgp.solvers.fields import FeatureField
+from epgp.solvers.ridge import RidgeFit
+
+# The source's deviations are learned from few effective readings, and count this many times.
+_COVER = 2.0
+
+
+class PathFit(RidgeFit):
+    """Its features meet the conditions, so the design has the measurements alone."""
+
+    def log_evidence_given(self, chosen: Array) -> float:
+        return self.log_evidence
+
+
+class AtMinimum(PathFit):
+    """The known part is the mean already."""
+
+    @property
+    def weights(self) -> Array:
+        return np.zeros(len(self.model.scales))
+
+
+def system_of(problem: Problem, sizes: Array, values: Array) -> System:
+    """`sizes` are those of the unknowns' real parts, and then of any imaginary ones."""
+    low, high = problem.box
+    frame = Frame((low + high) / 2, (high - low) / 2, sizes.reshape(problem.copies, -1).max(axis=0))
+    return System(problem.pde, frame, values, problem.copies)
+
+
+@dataclass(frozen=True, eq=False)
+class PathSpace:
+    """The functions on the mesh of a `path`. The unknowns are scaled by how the `inner` one varies,
+    which also linearises the conditions."""
+
+    problem: PathProblem
+    path: Path
+    inner: Path
+
+    @cached_property
+    def system(self) -> System:
+        sizes = self.inner.ranges[self.problem.dynamics.jet_orders == 0]
+        return system_of(self.problem.problem, sizes, self.path.values)
+
+    def block(self, series: Array) -> Piecewise:
+        """There is at least one function, if only a zero."""
+        frame, copies = self.system.frame, self.system.copies
+        series = series if series.size else np.zeros((*series.shape[:3], 1))
+        scaled = series / np.tile(frame.balance, copies)[:, None]
+        return Piecewise.of(frame.normalised(self.path.edges), scaled)
+
+    def known(self, change: Array | float = 0.0) -> Piecewise:
+        return self.block(self.path.series((self.path.numbers + change)[..., None]))
+
+    def data(self, noise: Noise) -> tuple[Data, Noise]:
+        """With the conditions as rows, and the noise of those too."""
+        problem, stated = self.problem.problem, self.problem.stated(self.inner)
+        if problem.measured or stated:
+            problem = replace(problem, readings=(*problem.measured, *stated))
+        else:
+            problem = problem.with_conditions(0, self.path.values)
+        noise = noise.including(
+            noise_groups(self.system, problem.conditions) if problem.conditions else ()
+        )
+        return Data(problem, Space(self.system, (self.known(),)), groups=noise.groups), noise
+
+    def model(self, series: Array, scales: Array, noise: Noise) -> Model:
+        logs = 2 * np.log(scales if len(scales) else np.ones(1))
+        return Model((fixed_term("paths", [self.block(series)], logs),), noise)
+
+
+def _design(estimate: Estimate, jacobian: Array, model: Model) -> Design:
+    """Any further features are not seen by the measurements."""
+    jacobian = np.pad(jacobian, ((0, 0), (0, len(model.scales) - jacobian.shape[1])))
+    return design_of(estimate.seen, jacobian, estimate.residuals, len(model.noise.groups))
+
+
+def _breadth(estimate: Estimate) -> float:
+    """The evidence is that under a prior of size 1, as for exact equations. This is the price."""
+    singular = estimate.freedom.axes[1]
+    return float(np.log(np.hypot(singular, 1) / np.hypot(BROAD * singular, 1)).sum())
+
+
+def _completed(fit: Fit, continued: Continued, errors: Array) -> Fit:
+    complaints = continued.complaints(errors)
+    return replace(
+        fit,
+        wide=fit.model,
+        law_residuals=continued.residuals(),
+        shortfall=Shortfall((), np.zeros(1), complaints) if complaints else None,
+    )
+
+
+def near_readings(estimate: Estimate) -> Fit:
+    """From the first row to the last, which is all that the other kinds of row look at."""
+    space, freedom = PathSpace(estimate.problem, estimate.path, estimate.path), estimate.freedom
+    (data, noise), free = space.data(estimate.noise), freedom.axes[2]
+    series = estimate.path.series(combined(freedom.tangent.basis, free)[0])
+    model = space.model(series, np.full(free.shape[1], BROAD), noise)
+    fit = AtMinimum(model, _design(estimate, freedom.jacobian(free), model))
+    return Fit(data=data, fits=[fit], price=_breadth(estimate))
+
+
+def measured_fit(spread: Spread) -> Fit:
+    """Over the whole domain. The covariance is that at fixed coefficients, which have their own."""
+    estimate, continued, count = spread.best, spread.continued, spread.varied
+    space = PathSpace(estimate.problem, continued.path, estimate.path)
+    (data, noise), (slopes, more) = space.data(estimate.noise), spread.numbers
+    series, errors = continued.path.series(slopes), continued.errors(None)
+    scales, jacobian = BROAD / spread.sizes, spread.freedom.jacobian(spread.axes)
+    model = space.model(series, scales, noise)
+    added = np.concatenate([continued.path.series(more), continued.error_series(errors)], axis=3)
+    wide = space.model(
+        np.concatenate([series[..., count:], added], axis=3),
+        np.append(scales[count:], np.ones(added.shape[3])),
+        spread.noise.including(noise.groups),
+    )
+
+    def alternative(axis: int, sign: int) -> Alternative:
+        values = continued.path.values + sign * spread.changes[1][:, axis]
+        known = space.known(sign * slopes[..., axis])
+        return Alternative(replace(space.system, values=values), (known,), np.ones(1))
+
+    def coefficients() -> Coefficients | None:
+        pairs = tuple((alternative(axis, 1), alternative(axis, -1)) for axis in range(count))
+        return (
+            Coefficients(spread.covariance, (), pairs, spread.notes)
+            if len(space.system.values)
+            else None
+        )
+
+    fit = Fit(
+        data=data,
+        fits=[AtMinimum(model, _design(estimate, jacobian, model))],
+        coefficients=coefficients,
+        price=_breadth(estimate),
+        spread=AtMinimum(wide, _design(estimate, jacobian[:, count:], wide)).field,
+    )
+    return _completed(fit, continued, errors)
+
+
+def forced_fit(forced: Forced, strict: Fit) -> Fit:
+    """With the random source. Its covariance has the effect of the coefficients too."""
+    estimate, (numbers, changes), found = forced.estimate, forced.changes, forced.fit
+    path = replace(forced.path, values=forced.path.values + changes @ found.weights)
+    space = PathSpace(estimate.problem, path, estimate.path)
+    data, noise = space.data(found.model.noise)
+    model = space.model(path.series(numbers), found.model.scales, noise)
+    counts = np.pad(found.design.counts, (0, len(noise.groups) - len(found.design.counts)))
+    fit = PathFit(model, replace(found.design, counts=counts))
+    is_source = np.arange(len(model.scales)) >= len(forced.freedom.axes[1])
+    scales = model.scales * np.where(is_source, _COVER, 1.0)
+    spread = PathFit(space.model(path.series(numbers), scales, noise), fit.design).field
+    axes = spread.root.times((changes * scales).T.copy()).T
+    covariance = coefficient_covariance(axes, forced.freedom.tangent.units)
+    coefficients = Coefficients(covariance, (), ()) if len(axes) else None
+    return replace(
+        strict,
+        data=data,
+        fits=[fit],
+        price=strict.price + found.model.price,
+        coefficients=lambda: coefficients,
+        wide=model,
+        spread=spread,
+    )
+
+
+def unmeasured_fit(continued: Continued, rougher: Path) -> Fit:
+    """The covariance is that of the numerical error."""
+    space = PathSpace(continued.problem, continued.path, continued.inner)
+    data, noise = space.data(Noise((), np.zeros(0)))
+    series = continued.error_series(errors := continued.errors(rougher))
+    model = space.model(series[..., :0], np.zeros(0), noise)
+    count = len(space.system.values)
+    fit = Fit(
+        data=data,
+        fits=[AtMinimum(model, data.design(model, data.size))],
+        spread=FeatureField.before_data(space.model(series, np.ones(series.shape[3]), noise)),
+    )
+    if count:
+        variances = (rougher.values - continued.path.values) ** 2 + (1e-13 * rougher.values) ** 2
+        fit = replace(fit, coefficients=lambda: Coefficients(np.diag(variances), (), ()))
+    return _completed(fit, continued, errors)

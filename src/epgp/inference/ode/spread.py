@@ -1,0 +1,154 @@
+"""The uncertainty of a solution and of its coefficients.
+
+Laplace's approximation gives Gaussian errors of the free values and the coefficients. Their effect
+on the path is not linear, least of all in a forecast. So draws of them are solved for exactly, and
+the paths are regressed on the draws (statistical linearisation). What that leaves is added.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri, softmax, stdtrit
+
+from epgp.arrays import Array
+from epgp.inference.ode.continuation import Continued
+from epgp.inference.ode.dynamics import Unsolved
+from epgp.inference.ode.estimation import BROAD, Estimate, whitener
+from epgp.inference.ode.marching import Ensemble
+from epgp.inference.ode.path import Path
+from epgp.inference.ode.tangent import Freedom, combined, projected
+from epgp.model.noise import Noise
+from epgp.uncertainty.prior.rivals import tempered
+
+_PAIRS = 8
+# In ranges of the path and units of the coefficients: the longest deviation that draws follow, and
+# the one that leaves a coefficient open.
+_FOLLOWED, _UNDETERMINED = 0.2, 3.0
+_LEAST_ODDS = 1e-4
+
+
+def widened_noise(estimate: Estimate, spent: float) -> Noise:
+    """With the learned variances raised so that 95% intervals are Student's."""
+    noise, seen = estimate.noise, estimate.seen
+    counts = np.bincount(seen.group, minlength=len(seen.groups)) * (1 - spent / seen.size)
+    factors = stdtrit(np.maximum(counts, 2), 0.975) / ndtri(0.975)
+    return noise.with_kind_at("learned", noise.theta + 2 * np.log(factors))
+
+
+def coefficient_covariance(axes: Array, units: Array) -> Array:
+    """From `axes` (coefficients, r) of one deviation. An open one has an infinite variance."""
+    is_fixed = np.linalg.norm(axes, axis=1) < _UNDETERMINED * units
+    covariance = np.where(np.outer(is_fixed, is_fixed), axes @ axes.T, np.nan)
+    covariance[~is_fixed, ~is_fixed] = np.inf
+    return covariance
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """Of the `best` estimate, beside `others` that have some log odds against it. Unless it
+    `is_far`, it ends near the box."""
+
+    best: Estimate
+    others: Sequence[tuple[Path, float]]
+    is_far: bool = True
+
+    @cached_property
+    def noise(self) -> Noise:
+        return widened_noise(self.best, float(np.sum(self.best.freedom.axes[1] > 1)))
+
+    @cached_property
+    def freedom(self) -> Freedom:
+        problem = replace(self.best.problem, is_bounded=False)
+        return Freedom.at(problem, self.best.path, whitener(self.best.seen, self.noise))
+
+    @cached_property
+    def axes(self) -> Array:
+        """Independent errors of one deviation, in the tangent's basis. The first `varied` ones
+        change the coefficients, and the others do not."""
+        tangent, (_, singular, free) = self.freedom.tangent, self.freedom.axes
+        axes = free / np.hypot(singular, 1 / BROAD)
+        if self.varied:
+            axes = axes @ np.linalg.svd(tangent.basis[1] @ axes / tangent.units[:, None])[2].T
+        if (rest := axes[:, self.varied :]).size:
+            turn = np.linalg.svd(tangent.metric(combined(tangent.basis, rest)), False)[2]
+            axes[:, self.varied :] = rest @ turn.T
+        return np.asarray(axes)
+
+    @property
+    def varied(self) -> int:
+        return min(len(self.best.path.values), len(self.freedom.axes[1]))
+
+    @cached_property
+    def changes(self) -> tuple[Array, Array]:
+        return combined(self.freedom.tangent.basis, self.axes)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Of the axes, in the terms of the prior."""
+        return np.asarray(np.linalg.norm(self.freedom.tangent.metric(self.changes), axis=0))
+
+    @cached_property
+    def _draws(self) -> Array:
+        """(axes, members): in pairs of opposites, and uncorrelated."""
+        count = len(self.sizes)
+        pairs = max(_PAIRS, count) * bool(count)
+        normal = np.random.default_rng(0).standard_normal((pairs, count))
+        half = np.sqrt(pairs) * np.linalg.qr(normal)[0].T if count else normal
+        return np.asarray(np.hstack([half, -half]) * np.minimum(_FOLLOWED / self.sizes, 1)[:, None])
+
+    @cached_property
+    def rivals(self) -> list[tuple[Path, float]]:
+        """The other minima that matter, each with its probability."""
+        odds = np.array([0.0, *(own for _, own in self.others)])
+        pairs = zip(self.others, softmax(tempered(odds, self.best.seen.size))[1:], strict=True)
+        return [(path, float(chance)) for (path, _), chance in pairs if chance > _LEAST_ODDS]
+
+    @cached_property
+    def continued(self) -> Continued:
+        path, problem, tolerance = self.best.path, self.freedom.tangent.problem, self.best.tolerance
+        members = [problem.clipped(path, combined(self.changes, own)) for own in self._draws.T]
+        for place, member in enumerate(members):
+            with suppress(Unsolved):
+                members[place] = projected(self.freedom, member, 10 * tolerance, 2)
+        members += [rival.on(path.edges) for rival, _ in self.rivals]
+        return Continued.of(problem, Ensemble.of(path, *members), tolerance, self.is_far)
+
+    @cached_property
+    def numbers(self) -> tuple[Array, Array]:
+        """Over the whole path: the effect of each axis, and further independent errors."""
+        every, draws, edges = self.continued.ensemble.numbers, self._draws, self.best.path.edges
+        apart, rivals = np.split(every[..., 1:] - every[..., :1], [draws.shape[1]], axis=2)
+        slopes = apart @ draws.T / np.sum(draws**2, axis=1)
+        first = np.searchsorted(self.continued.path.edges, edges[0])
+        slopes[first : first + len(edges) - 1] = self.changes[0]
+        left = (apart - slopes @ draws) / np.sqrt(max(draws.shape[1], 1))
+        return slopes, np.dstack([left, rivals * np.sqrt([chance for _, chance in self.rivals])])
+
+    @property
+    def covariance(self) -> Array:
+        """Of the coefficients, about the best values."""
+        values = self.best.path.values
+        rivals = [np.sqrt(chance) * (rival.values - values) for rival, chance in self.rivals]
+        return coefficient_covariance(
+            np.column_stack([self.changes[1], *rivals]), self.freedom.tangent.units
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        names, path = self.best.problem.problem.pde.learned, self.best.path
+        is_bound = (path.values == self.best.problem.bounds).any(axis=0)
+        found = [
+            f"{name} lies on its bound" for name, own in zip(names, is_bound, strict=True) if own
+        ]
+        for rival, chance in self.rivals:
+            if names and chance > 0.05:
+                where = ", ".join(
+                    f"{n} = {v:.4g}" for n, v in zip(names, rival.values, strict=True)
+                )
+                found.append(f"the readings also allow {where}, with odds of {chance:.0%}")
+        return tuple(found)

@@ -1,0 +1,164 @@
+"""The paths that a fit starts from: a sketch through the rows, with coefficients to match."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.inference.ode.matching import Matching
+from epgp.inference.ode.path import Path
+from epgp.inference.ode.pieces import Scheme, least_width
+from epgp.inference.ode.rows import PathProblem
+from epgp.inference.ode.sketch import Sketch, spaced
+from epgp.pde import Unknown
+from epgp.problem.placing import place_ranges
+
+_FEWEST_PIECES, _FREEDOM_PER_PIECE, _MATCHED_TIMES = 6, 2.5, 300
+# As a share of the box: the first piece, where all rows are at one time.
+_FIRST_PIECE = 1e-6
+# The decades by which random starts scatter.
+_SCATTER = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """`group` labels the measurements that have one unit and one noise."""
+
+    problem: PathProblem
+    group: Array
+
+    @cached_property
+    def _ends(self) -> Array:
+        """Those of the rows, or of a short piece beside them if they are all at one time."""
+        (low, high), box = self.problem.hull, self.problem.box
+        if high - low > _FIRST_PIECE * np.ptp(box):
+            return np.array([low, high])
+        width = max(_FIRST_PIECE * np.ptp(box), 100 * least_width(low, 0))
+        return np.array([low, low + width] if low + width < box[1] else [high - width, high])
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the rows are all at one time."""
+        return bool(np.ptp(self.problem.hull) < np.ptp(self._ends))
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        ends = self._ends[0] + np.array([0, np.ptp(self.problem.box)])
+        return Sketch.of(self.problem, ends if self.is_local else self._ends, self.group)
+
+    @cached_property
+    def _guesses(self) -> Array:
+        given = self.problem.problem.pde.parameters.values()
+        return np.array([own.guess for own in given if isinstance(own, Unknown)], dtype=float)
+
+    @cached_property
+    def _times(self) -> Array:
+        return np.unique(self.problem.fixed_rows[0].times[: len(self.group)])
+
+    @cached_property
+    def plain(self) -> Path:
+        """The sketch, with the guesses."""
+        problem, ends = self.problem, self._ends
+        count = max(int(self.sketch.freedom / _FREEDOM_PER_PIECE), _FEWEST_PIECES)
+        edges = spaced(self._times, ends, 1 if self.is_local else count)
+        stops = problem.stops_between(*ends)
+        if len(stops):
+            distances = np.abs(edges[1:-1, None] - stops).min(axis=1)
+            edges = np.delete(edges, 1 + np.flatnonzero(distances < 0.1 * np.diff(edges)[1:]))
+        # With conditions at two places, fast solutions may decay in either direction.
+        scheme = Scheme(problem.dynamics, len(problem.anchors) < 2)
+        values = np.where(np.isnan(self._guesses), problem.problem.typical, self._guesses)
+        span = float(np.ptp(problem.box if self.is_local else ends))
+        edges, values = np.union1d(edges, stops), np.clip(values, *problem.bounds)
+        return Path.along(scheme, self.sketch, edges, values, span).closed()
+
+    def _filled(self, heights: Array, swings: Array) -> Path:
+        """With each hidden unknown at a height, which it swings round as the first other one does.
+        Both are in its own size, if a condition tells that, or else in the others'."""
+        path, sketch = self.plain, self.sketch
+        shown = sketch(path.edges, 0)
+        sizes = np.abs(shown).max(axis=0)
+        sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
+        guide = int(np.argmin(sketch.hidden))
+        low, width = shown[:, guide].min(), np.ptp(shown[:, guide]) or 1.0
+
+        def curve(times: Array, order: int) -> Array:
+            found = sketch(times, order)
+            shape = (found[:, [guide]] - (low + width / 2) * (order == 0)) / width
+            made = sizes * (heights * (order == 0) + swings * shape)
+            return np.where(sketch.hidden, made, found)
+
+        return Path.along(path.scheme, curve, path.edges, path.values, path.span).closed()
+
+    def _matching(self, path: Path) -> Matching:
+        """Amid the measurements, where the derivatives are known best."""
+        times, dynamics = self._times, self.problem.dynamics
+        if len(times) < 2:
+            times = path.edges
+        shares = np.linspace(0.02, 0.98, np.clip(2 * len(times), 20, _MATCHED_TIMES))
+        times = np.quantile(times, shares)
+        each = np.stack([path(times, order).T for order in range(max(dynamics.orders) + 1)])
+        jets = each[dynamics.jet_orders, dynamics.jet_unknowns]
+        return Matching(dynamics, times, jets, self.problem.bounds)
+
+    def _placed(self, path: Path) -> Path:
+        """With each sensor of unknown place where the path meets its readings best."""
+        own, rows = self.problem.problem, self.problem.measurements
+        for place, ends in place_ranges(own.pde, own.box, own.readings).items():
+            if np.isnan(self._guesses[place]):
+                is_own, grid = np.arange(len(path.values)) == place, np.linspace(*ends, 41)[1:-1]
+                trials = (replace(path, values=np.where(is_own, v, path.values)) for v in grid)
+                path = min(trials, key=lambda trial: np.abs(rows.residuals(trial)).sum())
+        return path
+
+    def likely(self) -> Iterator[Path]:
+        """From any guesses, and from the minima of gradient matching."""
+        hidden, is_guessed = self.sketch.hidden, np.isfinite(self._guesses)
+        path = self._placed(self._filled(1.0 * hidden, 0.0 * hidden))
+        if not len(path.values) or is_guessed.all():
+            yield path
+        if hidden.any():
+            if is_guessed.any() and not is_guessed.all():
+                values = self._matching(self._filled(1.0 * hidden, 1.0 * hidden)).balanced(
+                    path.values
+                )
+                yield replace(path, values=np.where(is_guessed, path.values, values))
+            return
+        matching = self._matching(path)
+        is_mixed = bool(is_guessed.any() and not is_guessed.all())
+        for is_held in [is_guessed] * is_mixed + [is_guessed & False]:
+            for values in matching.minima(path.values, is_held) * bool(len(is_held)):
+                yield replace(path, values=values)
+
+    def random(self, rng: np.random.Generator) -> Iterator[Path]:
+        """Without end, and ever farther from where the terms of the equations balance."""
+        count, spread = len(self.sketch.hidden), 0.0
+        while True:
+            heights = 10 ** (spread * rng.normal(size=count))
+            swings = heights * rng.choice([-1.5, 1.5], count)
+            heights *= rng.random(count) > spread / 2
+            path = self._placed(self._filled(heights, swings))
+            values = self._matching(path).balanced(path.values)
+            values *= 10 ** (spread * rng.normal(size=len(values)))
+            values *= np.where(rng.random(len(values)) < spread - _SCATTER, -1, 1)
+            yield replace(path, values=np.clip(values, *self.problem.bounds))
+            spread += (1.5 * _SCATTER - spread) / 4
+
+    def unmeasured(self) -> Iterator[Path]:
+        """For conditions alone: the sketch, and then the sketch with bulges of growing size."""
+        yield (path := self.plain)
+        sizes = np.abs(self.sketch(path.edges, 0)).max(axis=0)
+        sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
+        bulge = np.polynomial.Polynomial([1.0, 0, -0.9 * (not self.is_local)], self._ends)
+        for height in (0.1, 1, -0.1, -1, 10):
+
+            def curve(times: Array, order: int, height: float = height) -> Array:
+                return np.asarray(
+                    self.sketch(times, order) + height * np.outer(bulge.deriv(order)(times), sizes)
+                )
+
+            yield Path.along(path.scheme, curve, path.edges, path.values, path.span).closed()
