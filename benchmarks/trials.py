@@ -22,9 +22,11 @@ import epgp
 from benchmarks.random_constants import constants
 from benchmarks.random_experiments import mixed
 from benchmarks.random_problems import Trial, events, fields, rates, records, sensors
+from benchmarks.random_searches import searches
 
 SUITES = {
-    suite.__name__: suite for suite in (fields, rates, sensors, records, events, mixed, constants)
+    suite.__name__: suite
+    for suite in (fields, rates, sensors, records, events, mixed, constants, searches)
 }
 
 

@@ -30,6 +30,7 @@ from epgp.solutions.poles.point_sources import source_fields
 from epgp.solutions.poles.reflections import find_images, with_images
 from epgp.solutions.space import Space
 from epgp.solutions.walls.building import flat_wall, keeps_levels, period_wall, walled_space
+from epgp.solutions.walls.levels import not_built_in
 from epgp.solutions.walls.lifting import lifting
 from epgp.solutions.walls.periodic import PeriodicModes
 from epgp.solutions.walls.slabs import Slab
@@ -124,6 +125,10 @@ class Enclosure:
     def soft(self) -> list[Boundary]:
         built_in = {surface[0].surface for surface in self.exact}
         return [b for b in self.region.boundaries if not (b.surface in built_in and b.is_wall)]
+
+    @property
+    def has_fixed_levels(self) -> bool:
+        return all(slab.is_fixed for slab in self.slabs)
 
     def drives_field(self, pde: PDE) -> bool:
         """Whether the conditions alone, with the sources, make a problem to solve."""
@@ -254,10 +259,7 @@ class Enclosure:
         space = self._walled(system, self.exact, self.slabs, self.functions)
         known = self.known_part(system, self.exact)
         if space is None or known is None:
-            raise EquationError(
-                f"The walls cannot be built in at the coefficients {system.values}. "
-                "Give the coefficients `bounds` that keep clear of these values."
-            )
+            raise not_built_in(system.values)
         if self.region.infinities:
             ends, has_packets = self.region.open_ends, self._has_packets(system)
             return OpenSpace(system, known, inner=space, ends=ends, has_packets=has_packets)

@@ -82,6 +82,11 @@ class Ranges:
         row = np.where(np.isnan(self.guess), values, self.guess)
         return row[None][: int(np.isfinite(self.guess).any())]
 
+    @property
+    def anchor(self) -> Array:
+        """The guesses, or else the middles of the ranges."""
+        return np.asarray(self.candidates(1, np.zeros(len(self.guess), dtype=bool))[0])
+
     def balanced(self, count: int, varied: Array) -> Array:
         """Values at which every term matters at one frequency, from the slowest to the fastest."""
         values = self.origin + np.geomspace(self.smallest, self.largest, count)

@@ -13,18 +13,21 @@ from epgp.basis.charts import Chart
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
 from epgp.region import Boundary
-from epgp.solutions.walls.building import flat_wall
+from epgp.solutions.walls.building import facing, flat_wall
 from epgp.solutions.walls.images import Mirrors
+from epgp.solutions.walls.levels import Gap
 
 
 @dataclass(frozen=True, eq=False)
 class OpenSolutions:
     """Those of a `system` with open coefficients. At each node, `count` of them meet the flat
-    walls, whose conditions are the `faces`."""
+    walls, whose conditions are the `faces`. The coefficients may move the levels between those,
+    if it `has_moving_levels`."""
 
     system: System
     faces: Sequence[Sequence[Boundary]] = ()
     count: int = 1
+    has_moving_levels: bool = False
 
     @cached_property
     def _mirrors(self) -> Mirrors:
@@ -57,4 +60,8 @@ class OpenSolutions:
             if own.variety.index == chart.variety.index and own.free[:size] == chart.free
         )
         rows = np.repeat(values / self.system.values, len(z), axis=0)
-        return self.at(opened, opened.nearest(np.hstack([np.tile(z, (len(values), 1)), rows])))
+        z = opened.nearest(np.hstack([np.tile(z, (len(values), 1)), rows]))
+        for pair in facing(self._mirrors.walls) if self.has_moving_levels else ():
+            moved = Gap(Mirrors(self.system, pair), opened).polished(z)
+            z = np.where(np.isfinite(moved), moved, z)  # Those left behind give no solution.
+        return self.at(opened, z)

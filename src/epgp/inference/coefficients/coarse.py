@@ -67,8 +67,10 @@ class Innovations:
 
 @dataclass(frozen=True, eq=False)
 class CoarseEvidence:
-    """Of some `data`, on the nodes of a `model`. The `solved` coefficients only scale a source."""
+    """Of some `data` from a `whole` problem, on the nodes of a `model`. The `solved` coefficients
+    only scale a source."""
 
+    whole: Problem
     data: Data
     model: Model
     ranges: Ranges
@@ -87,7 +89,7 @@ class CoarseEvidence:
         data = Data.at(replace(problem, readings=readings), values)
         size = min(int(1.2 * rows * problem.copies), 60 + 2 * data.size)
         model = dense_model(data, np.random.default_rng(0), features=size)
-        return CoarseEvidence(data, model, ranges, solved)
+        return CoarseEvidence(problem, data, model, ranges, solved)
 
     def on(self, problem: Problem) -> CoarseEvidence:
         return self.of(problem, self.ranges, self.solved, self.data.space.system.values)

@@ -83,7 +83,7 @@ class LeastSquares:
 
     def best(self, values: Array, count: int) -> Array:
         """The most promising of these rows of coefficients."""
-        if len(values) <= count:
+        if len(values) <= min(count, 1):
             return values
         losses = self.losses(self.residuals(values)) + sign_price(values)
         return np.asarray(values[np.argsort(losses)[:count]])

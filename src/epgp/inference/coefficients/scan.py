@@ -26,8 +26,8 @@ from epgp.settings import FIRST_ROWS
 from epgp.solvers.data import Data
 from epgp.solvers.optimiser import maximise
 
-# The starts of each kind that are refined, and the matches of the data's lines that are scored.
-_STARTS, _MATCHES = 3, 10
+# The starts of each kind that are refined.
+_STARTS = 3
 _PER_DECADE, _STRIDE = 10, 3
 # A minimum that lies this many nats above the best, on a sample, gets no full fit.
 _BEHIND, _FAR_BEHIND = 10.0, 30.0
@@ -69,14 +69,17 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
     ranges = coarse.ranges
     if not varied.any():
         return [ranges.candidates(1, varied)[0]]
-    if (walls := varied & ranges.is_wall).any() and (inner := varied & ~walls).any():
-        # The equations' coefficients have narrow minima, which a joint scan would step over.
-        starts = _scanned(coarse, inner)
+    smooth, walls = SmoothFits(coarse), varied & ranges.is_wall
+    if walls.any() and (inner := varied & ~walls).any() and not smooth.is_batched:
+        # The equations' coefficients have narrow minima, which a small lattice would step over.
+        starts = _scanned(coarse, inner, seeds)
         held = replace(ranges, guess=np.where(inner, starts[0], ranges.guess))
         return starts + _scanned(replace(coarse, ranges=held), walls)
-    smooth = SmoothFits(coarse)
-    found = [own.values for own in smooth.minima(varied)] if smooth.is_useful else []
-    starts = _best(coarse, [*found[:_STARTS], *seeds], 2 * _STARTS)
+    found = [own.values for own in smooth.minima(varied, seeds)] if smooth.is_useful else []
+    # The smooth fits are biased, so their best may lie high on the wall of a narrow well.
+    starts = [*found[:1], *_best(coarse, [*found[:_STARTS], *seeds], 2 * _STARTS)]
+    floors = coarse.minima(np.unique(starts, axis=0), varied) if starts else []
+    starts = [own.values for own in floors]
     clean = (coarse.loss(own) for own in starts if coarse.innovations(own).noise <= _UNRESOLVED)
     starts += list(_lattice(coarse, varied, min(clean, default=np.inf)))
     return sorted(starts, key=coarse.loss) or [ranges.clipped(ranges.typical)]
@@ -109,14 +112,15 @@ def _best(coarse: CoarseEvidence, starts: Sequence[Array], count: int) -> list[A
     return list(compress(ranked, ~coarse.is_refuted(np.array(losses), min(losses, default=0))))
 
 
-def _matches(hints: DataStarts) -> list[Array]:
-    """Coefficients that suit all the lines of the data, and then those that suit the strongest."""
-    ranges, found = hints.ranges, list[Array]()
+def _matches(hints: DataStarts, smooth: SmoothFits) -> list[Array]:
+    """Coefficients at which the modes between walls have the data's lines, or else at which the
+    equations have all those lines, and then the strongest."""
+    ranges, found = hints.ranges, list(smooth.best(hints.assigned(), _STARTS))
     # The lines say nothing about a coefficient of a wall.
     if not (hints.can_match and (hints.varied & ~ranges.is_wall).any() and len(hints.free.z)):
         return found
     for lines in dict.fromkeys([len(hints.free.z), 1]):
-        rows = hints.matching(lines)[: _MATCHES if hints.has_levels else 1]
+        rows = hints.matching(lines)[:1]
         for row in np.where(ranges.is_wall, ranges.clipped(ranges.typical), rows):
             if not any(np.allclose(row, own, rtol=1e-3, atol=0) for own in found):
                 found.append(row)
@@ -130,7 +134,7 @@ def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum
     """
     problem, ranges, varied = hints.problem, hints.ranges, hints.varied
     coarse = CoarseEvidence.of(problem, ranges, varied & ranges.is_amplitude, hints.system.values)
-    seeds = _best(coarse, matches := _matches(hints), 2)
+    seeds = _best(coarse, matches := _matches(hints, SmoothFits(coarse)), 2)
     starts = _best(coarse, [*_starts(coarse, varied, seeds), *seeds], 2 * _STARTS)
     axes = first_axes(varied)
     found = coarse.minima(np.array(starts), varied) or [LocalMinimum(starts[0], axes, np.inf)]

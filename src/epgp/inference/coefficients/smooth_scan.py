@@ -7,6 +7,7 @@ so small that hundreds of values are tried at once.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -50,8 +51,10 @@ class SmoothFits:
     @cached_property
     def _limits(self) -> Array:
         """The largest scaled frequency that the measurements resolve, on each axis."""
-        data = self.coarse.data
-        problem = replace(data.problem, readings=data.problem.measured)
+        data, space = self.coarse.data, self.coarse.data.space
+        # A few modes may be as fast as all the readings resolve, since a sample still fixes them.
+        problem = data.problem if any(map(space.freedom, space.charts)) else self.coarse.whole
+        problem = replace(problem, readings=problem.measured)
         spans = np.ptp(problem.positions, axis=0) / 2 / data.space.system.frame.scale
         return np.asarray(_RESOLVED * resolution(problem) / np.maximum(spans, 0.25))
 
@@ -96,16 +99,18 @@ class SmoothFits:
         """None unless the coefficients change only the waves' frequencies and the channels'
         levels."""
         data, ranges = self.coarse.data, self.coarse.ranges
-        problem, space, slabs = data.problem, data.space, data.problem.enclosure.slabs
-        if type(space) not in (Space, WalledSpace) or not all(own.is_fixed for own in slabs):
-            return None
-        if problem.varies_readings or problem.layout:
+        problem, space, enclosure = data.problem, data.space, data.problem.enclosure
+        if type(space) not in (Space, WalledSpace) or problem.varies_readings or problem.layout:
             return None
         known = problem.observations(replace(space, particular=()), data.held.groups).values
         if np.abs(self._centred((known - data.held.values) / data.held.scales)).max() > 1e-9:
             return None
-        system = space.system.opened(ranges.smallest)
-        return OpenSolutions(system, problem.enclosure.exact, problem.enclosure.functions)
+        system, moves = space.system.opened(ranges.smallest), not enclosure.has_fixed_levels
+        return OpenSolutions(system, enclosure.exact, enclosure.functions, moves)
+
+    @property
+    def is_batched(self) -> bool:
+        return self._solutions is not None
 
     def _at_once(self, values: Array) -> Array:
         assert self._solutions is not None
@@ -139,12 +144,19 @@ class SmoothFits:
                 found[tile] = (self._at_once if self._solutions else self._one)(values[tile])
         return found
 
-    def minima(self, varied: Array) -> list[LocalMinimum]:
-        """The distinct minima from the best of a lattice, the deepest first."""
-        ranges, count = self.coarse.ranges, self.coarse.data.size
-        squares = LeastSquares(self.residuals, count, 1e-20, ranges, varied, 1e-5)
-        points, starts = _SIZES[self._solutions is not None]
+    def _squares(self, varied: Array) -> LeastSquares:
+        count, ranges = self.coarse.data.size, self.coarse.ranges
+        return LeastSquares(self.residuals, count, 1e-20, ranges, varied, 1e-5)
+
+    def best(self, rows: Array, count: int) -> Array:
+        return self._squares(self.coarse.solved).best(rows, count)
+
+    def minima(self, varied: Array, seeds: Sequence[Array]) -> list[LocalMinimum]:
+        """The distinct minima from some `seeds` and the best of a lattice, the deepest first."""
+        ranges, squares = self.coarse.ranges, self._squares(varied)
+        points, count = _SIZES[self.is_batched]
         lattice = ranges.candidates(points * int(varied.sum()), varied)
         losses = squares.losses(self.residuals(lattice))
-        found = squares.minima(lattice[lowest(ranges, lattice, losses, starts)], _STEPS, _TOLERANCE)
+        starts = np.vstack([*seeds, lattice[lowest(ranges, lattice, losses, count)]])
+        found = squares.minima(starts, _STEPS, _TOLERANCE)
         return distinct(sorted(found, key=lambda own: own.loss), ranges)

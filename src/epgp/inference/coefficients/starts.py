@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
@@ -23,7 +24,11 @@ from epgp.search.sinusoids import Sinusoids, fit_sinusoids
 from epgp.solutions.space import Space
 
 _STARTS, _MOST_LINES, _MODES = 40, 8, 8
-_MATCHING_STEPS, _VAST = 25, 1e3
+_MATCHING_STEPS, _NUDGE, _VAST = 25, 1e-4, 1e3
+# The most lines that are assigned to modes, and about the most ways in which that is done.
+_MOST_ASSIGNED, _ASSIGNMENTS = 3, 100
+# A line this near to a forced frequency is no mode.
+_FORCED = 1e-2
 _PEAKS, _DELAY_CANDIDATES = 24, 1000
 # A peak says something about a delay only if the record holds a few of its periods.
 _FEWEST_PERIODS = 3
@@ -45,20 +50,6 @@ class DataStarts:
     @property
     def system(self) -> System:
         return self.space.system
-
-    @cached_property
-    def _levels(self) -> Array:
-        """The frequencies (n, d) of the lowest modes, where walls fix all but the series' axis."""
-        space, axes, found = self.space, self._series.axes, [np.zeros((0, self.system.dimension))]
-        for chart in space.charts if len(axes) == 1 else ():
-            if not space.freedom(chart) and axes[0] not in chart.free:
-                reach = np.full((2 * _MODES * chart.dimension, chart.dimension), 3.0 * _MODES)
-                found.append(space.nodes(chart, reach, reach[:, 0]).z)
-        return np.vstack(found)
-
-    @property
-    def has_levels(self) -> bool:
-        return self.is_usable and len(self._levels) > 0
 
     @property
     def _measured(self) -> Sequence[Readings]:
@@ -91,9 +82,7 @@ class DataStarts:
     def can_match(self) -> bool:
         """Whether the frequencies along the series' axes say anything about the coefficients."""
         is_forced = self.forced_frequencies(self.system.values[None]).size > 0
-        return self.is_usable and (
-            is_forced or self.has_levels or len(self._series.axes) == self.system.dimension
-        )
+        return self.is_usable and (is_forced or len(self._series.axes) == self.system.dimension)
 
     def forced_frequencies(self, values: Array) -> Array:
         """(batch, count, d): the scaled frequencies of the sources and the conditions' values."""
@@ -106,29 +95,79 @@ class DataStarts:
         none = np.zeros((len(values), 0, len(scale)))
         return np.asarray(np.concatenate([none, *found], axis=1) * scale)
 
-    def _mismatch(self, z: Array, values: Array) -> Array:
-        """(batch, lines): a product that vanishes where a line lies on a variety, or is forced."""
+    def _off_forcing(self, z: Array, values: Array) -> Array:
+        """(batch, lines): a product that vanishes where a line is forced."""
         axes = list(self._series.axes)
         gaps = z[:, None] - self.forced_frequencies(values)[:, None][..., axes]
         gaps = gaps @ np.sqrt(np.arange(1, len(axes) + 1))
-        product = (gaps / (np.abs(gaps) + np.abs(z).sum(axis=1)[:, None] + 1)).prod(axis=2)
-        size, levels = self.system.dimension, self._levels
-        if len(axes) < size and not len(levels):
-            return np.asarray(product)
-        # Between walls, a line takes its other frequencies from the mode that suits it best.
-        both = np.zeros((len(values), len(z), max(len(levels), 1), size + values.shape[1]), complex)
-        both[..., :size] = levels if len(levels) else 0
-        both[..., axes], both[..., size:] = z[:, None], values[:, None, None]
-        sizes = np.abs(both) + (np.arange(both.shape[3]) < size)
+        return np.asarray((gaps / (np.abs(gaps) + np.abs(z).sum(axis=1)[:, None] + 1)).prod(axis=2))
+
+    def _off_varieties(self, z: Array, values: Array, sizes: Array) -> Array:
+        """(batch, lines): a product that vanishes where z (..., lines, d) lies on a variety. It is
+        relative to the terms at coefficients of these `sizes`."""
+        z = np.broadcast_to(z, (len(values), *z.shape[-2:]))
+        both, scales = (
+            np.concatenate([own, np.repeat(rows[:, None], z.shape[1], 1)], axis=2)
+            for own, rows in ((z, values), (np.abs(z) + 1, np.abs(sizes)))
+        )
+        product = np.ones(z.shape[:2], dtype=complex)
         for chart in (chart for chart in self._open.charts if chart.primary and chart.dependent):
             generators = chart.variety.generators
-            scales = monomials(sizes, generators.exponents) @ np.abs(
+            terms = monomials(scales, generators.exponents) @ np.abs(
                 generators.coefficients[..., 0]
             )
-            misses = (generators(both)[..., 0] / scales).mean(axis=3)
-            nearest = np.abs(misses).argmin(axis=2, keepdims=True)
-            product = product * np.take_along_axis(misses, nearest, 2)[..., 0]
-        return np.asarray(product)
+            product *= (generators(both)[..., 0] / terms).mean(axis=2)
+        return product
+
+    def _mismatch(self, z: Array, values: Array) -> Array:
+        is_whole = len(self._series.axes) == self.system.dimension
+        off = self._off_varieties(z, values, values) if is_whole else 1
+        return np.asarray(off * self._off_forcing(z, values))
+
+    @cached_property
+    def _modes(self) -> Array:
+        """The frequencies (n, d) of the lowest modes, where walls fix all but the series' axis.
+        That one is left at zero."""
+        space, axes, found = self.space, self._series.axes, [np.zeros((0, self.system.dimension))]
+        for chart in space.charts if len(axes) == 1 else ():
+            if not space.freedom(chart) and axes[0] not in chart.free:
+                reach = np.full((2 * _MODES * chart.dimension, chart.dimension), 3.0 * _MODES)
+                found.append(space.nodes(chart, reach, reach[:, 0]).z)
+        z = np.vstack(found) * ~np.isin(range(self.system.dimension), axes)
+        return np.asarray(z[np.sort(np.unique(z.round(6), axis=0, return_index=True)[1])])
+
+    def assigned(self) -> Array:
+        """Between walls: for each way to assign the strongest lines to the lowest modes, the
+        coefficients at which those modes have them. Gauss–Newton steps in the values themselves
+        find these at once, where the equations are linear in them."""
+        ranges, varied = self.ranges, self.varied & ~self.ranges.is_wall & ~self.ranges.is_place
+        if not (self.is_usable and len(self._modes) and varied.any()):
+            return np.zeros((0, len(varied)))
+        start, lines = ranges.anchor, self.free.z
+        lines = lines[np.abs(self._off_forcing(lines, start[None])[0]) > _FORCED]
+        if not (count := min(len(lines), int(varied.sum()), _MOST_ASSIGNED)):
+            return np.zeros((0, len(varied)))
+        modes = self._modes[: int(_ASSIGNMENTS ** (1 / count)) + 1]
+        z = modes[np.array([*permutations(range(len(modes)), min(count, len(modes)))])]
+        z[..., self._series.axes[0]] = lines[: z.shape[1], 0]
+        values = np.tile(start, (len(z), 1))
+        for _ in range(_MATCHING_STEPS):
+            sizes = np.hypot(values, ranges.smallest)
+            moves = _NUDGE * sizes * np.eye(len(varied))[varied][:, None]
+            here, *beside = (
+                self._off_varieties(z, own, sizes) for own in (values, *(values + moves))
+            )
+            slopes = (np.array(beside) - here).view(float).transpose(1, 2, 0) / _NUDGE
+            step = (np.linalg.pinv(slopes, 1e-9) @ here.view(float)[..., None])[..., 0]
+            values[:, varied] -= step * sizes[:, varied]
+            if np.abs(step).max() < 1e-5:
+                break
+        return np.unique(ranges.clipped(values[self._is_plausible(values)]), axis=0)
+
+    def _is_plausible(self, rows: Array) -> Array:
+        """Terms that are vast enough to cancel each other match any line."""
+        sizes = np.abs(rows - self.ranges.origin)
+        return np.asarray((sizes < _VAST * self.ranges.largest).all(axis=1))
 
     @cached_property
     def free(self) -> Sinusoids:
@@ -146,10 +185,8 @@ class DataStarts:
         squares = LeastSquares(residuals, 1.0, 1e-20, self.ranges, self.varied)
         minima = sorted(squares.minima(starts, _MATCHING_STEPS), key=lambda minimum: minimum.loss)
         rows = np.reshape([minimum.values for minimum in minima], (-1, len(self.varied)))
-        # Terms that are vast enough to cancel each other match any line.
-        rows = rows[(np.abs(rows - self.ranges.origin) < _VAST * self.ranges.largest).all(axis=1)]
-        steps = self.ranges.to_steps(rows)
-        places = np.unique(steps.round(2 if self.has_levels else 4), axis=0, return_index=True)[1]
+        rows = rows[self._is_plausible(rows)]
+        places = np.unique(self.ranges.to_steps(rows).round(4), axis=0, return_index=True)[1]
         return np.asarray(rows[np.sort(places)])
 
     def matching(self, lines: int) -> Array:

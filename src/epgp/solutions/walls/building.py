@@ -14,7 +14,7 @@ from epgp.basis.system import System
 from epgp.region import Boundary, Period
 from epgp.solutions.nodes import Band
 from epgp.solutions.walls.images import MEETS, EndlessImages, Mirrors, Wall, is_free_across
-from epgp.solutions.walls.levels import Gap
+from epgp.solutions.walls.levels import Gap, MovedSlab
 from epgp.solutions.walls.slabs import Slab, even_slab, level_count
 from epgp.solutions.walls.walled import WalledSpace
 
@@ -51,7 +51,7 @@ def _cosine(first: Wall | Slab, second: Wall | Slab) -> float:
     return float(np.sign(one) * np.sqrt(abs(one * other)))
 
 
-def _facing(walls: Sequence[Wall]) -> list[tuple[Wall, Wall]]:
+def facing(walls: Sequence[Wall]) -> list[tuple[Wall, Wall]]:
     return [pair for pair in combinations(walls, 2) if _cosine(*pair) <= -1 + 1e-12]
 
 
@@ -71,20 +71,20 @@ def _between(slab: Slab, first: Wall, second: Wall) -> bool:
 
 def keeps_levels(system: System, walls: Sequence[Wall], slab: Slab) -> bool:
     """Whether a slab that was found at other coefficients has the levels of this system too."""
-    gaps = (_gap(system, *pair) for pair in _facing(walls) if _between(slab, *pair))
-    return any(gap and gap.allows(slab.levels[:6]).all() for gap in gaps)
+    gaps = (_gap(system, *pair) for pair in facing(walls) if _between(slab, *pair))
+    return any(gap and gap.allows(slab.known[:6]).all() for gap in gaps)
 
 
 def _parallel_slabs(
     system: System, walls: Sequence[Wall], known: Sequence[Slab]
 ) -> list[Slab] | None:
     slabs = []
-    for pair in _facing(walls):
-        # Checking the levels is quicker than searching for them.
-        old = (own for own in known if _between(own, *pair))
-        slab = next((own for own in old if own.is_fixed or keeps_levels(system, pair, own)), None)
-        if slab is None and (gap := _gap(system, *pair)):
-            slab = gap.slab()
+    for pair in facing(walls):
+        slab = next((own for own in known if _between(own, *pair)), None)
+        if slab is None or not (slab.is_fixed or keeps_levels(system, pair, slab)):
+            if (gap := _gap(system, *pair)) is None:
+                return None
+            slab = MovedSlab(**vars(slab), gap=gap) if slab else gap.slab()
         if slab is None:
             return None
         slabs.append(slab)

@@ -15,6 +15,7 @@ from scipy.optimize import linear_sum_assignment
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.errors import EquationError
 from epgp.solutions.walls.eigenproblem import Symbol, eigenvalues
 from epgp.solutions.walls.images import MEETS, Mirrors, Wall, is_free_across, polynomials_within
 from epgp.solutions.walls.slabs import Slab, level_count
@@ -27,6 +28,8 @@ _DIFFERENCES = 1e-7 * np.array([1, -1, 1j, -1j])
 _RESOLVED, _SUGGESTED, _AGREES = 1e-8, 1e-1, 1e-4
 # Images that nearly coincide can cancel everywhere, and so meet any condition.
 _VANISHING = 1e-3
+# A level that has moved by more than this many spacings is another one.
+_CONTINUOUS = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +100,15 @@ class Gap:
         slope = (_DIFFERENCES @ around) / (2 * abs(_DIFFERENCES[0]) ** 2)
         return np.asarray(-2 * misses**2 * slope / (np.abs(slope) ** 2 + 1e-300))
 
-    def _polished(self, z: Array) -> Array:
-        z = z[np.isfinite(z).all(axis=1)]
-        misses, lengths = self._misses(z), np.ones(len(z))
+    def polished(self, z: Array) -> Array:
+        """The points that Newton's method takes z to; NaN where it reaches no level."""
+        z, misses = z.copy(), self._misses(z)
+        lengths = np.where(np.isfinite(z).all(axis=1), 1.0, 0.0)
         for _ in range(_NEWTON_STEPS):
             sizes = 1 + np.abs(z @ self._wall.dual)
-            moving = np.flatnonzero((misses > 1e-15 * sizes) & (lengths > 0.05))
-            if not len(moving):
+            # Where the walls are met, a step that fails has come to rounding.
+            is_moving = lengths > np.where(misses < MEETS, 0.5, 0.05)
+            if not len(moving := np.flatnonzero((misses > 1e-15 * sizes) & is_moving)):
                 break
             step = lengths[moving] * self._newton_step(z[moving], misses[moving])
             step /= np.maximum(np.abs(step) / (self._spacing + 0.2 * sizes[moving]), 1)
@@ -112,7 +117,18 @@ class Gap:
             better = found < misses[moving]
             lengths[moving] *= np.where(found < 0.5 * misses[moving], 1, 0.3)
             z[moving[better]], misses[moving[better]] = trial[better], found[better]
-        return np.asarray(z[misses < MEETS] @ self._wall.dual)
+        return np.where(misses[:, None] < MEETS, z, np.nan)
+
+    def _levels_near(self, z: Array) -> Array:
+        levels = self.polished(z) @ self._wall.dual
+        return np.asarray(levels[np.isfinite(levels)])
+
+    def continued(self, levels: Array) -> Array:
+        """The levels that those of other coefficients turn into; NaN where that is unclear."""
+        z = self._points(levels)
+        misses = self._misses(z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
+        found = self.polished(z[np.arange(len(z)), misses.argmin(axis=1)]) @ self._wall.dual
+        return np.where(np.abs(found - levels) < _CONTINUOUS * self._spacing, found, np.nan)
 
     def _tidied(self, levels: Array) -> Array:
         """Each level once, in rising order, without the real or imaginary part that is rounding."""
@@ -200,17 +216,17 @@ class Gap:
         waves = np.abs(levels.imag) * (np.abs(levels.real - self._centre) < np.abs(levels.imag) / 3)
         return np.asarray((waves * counts).sum(axis=1) / (2 * self._spacing))
 
-    def _scanned(self) -> Array:
+    def _scanned(self, count: int) -> Array:
         """The levels near the valleys of the misses along the waves, and their close neighbours."""
-        count = level_count(self.chart.dimension)
         top = self._points(np.array([self._centre + 1j * count * self._spacing]))[0]
         series = max(self._weyl_counts(top).max() / (count * self.chart.variety.count), 1)
         step = self._spacing / (_STEPS_PER_LEVEL * round(series))
         z = self._points(self._centre + 1j * step * np.arange(1, _STEPS_PER_LEVEL * count + 2))
         misses = self._misses(z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
-        levels = self._polished(
-            z[1:-1][(misses[1:-1] <= misses[:-2]) & (misses[1:-1] < misses[2:])]
-        )
+        is_valley = (misses[1:-1] <= misses[:-2]) & (misses[1:-1] < misses[2:])
+        # Branches that miss alike, as conjugate ones do, lead to the same level.
+        is_alike = np.isclose(misses[1:-1, :, None], misses[1:-1, None], rtol=1e-9, atol=MEETS)
+        levels = self._levels_near(z[1:-1][is_valley & ~np.tril(is_alike, -1).any(axis=2)])
         if not len(levels) or self._weyl_counts(top).max() < 1.5 * count:
             return levels
         # Modes of two series can share a valley. The next singular value points to the other one.
@@ -219,7 +235,7 @@ class Gap:
         z, known = z[known > 0], known[known > 0]
         steps = self._newton_step(z, self._misses(z, known), known)
         close = np.abs(steps) < 3 * step
-        return np.append(levels, self._polished(self._shifted(z[close], steps[close])))
+        return np.append(levels, self._levels_near(self._shifted(z[close], steps[close])))
 
     def _has_modes(self, z: Array, counts: Array, values: Array, scale: float) -> bool:
         """Whether each eigenvalue has a function of its own, at the points or as a polynomial."""
@@ -242,14 +258,16 @@ class Gap:
         )
         return next(behind, len(z))
 
-    def slab(self) -> Slab | None:
-        """The levels; None unless they are complete, and the same all along the walls."""
+    def slab(self, count: int = 0) -> Slab | None:
+        """The levels, or about `count` of them; None unless they are complete, and the same all
+        along the walls."""
+        count = count or level_count(self.chart.dimension)
         lowest = self._lowest_modes() if self._is_free or len(self.chart.dependent) == 1 else None
         if lowest is None or not (lowest[1] < _RESOLVED).any():
             return None
         values, residuals = (array[lowest[1] < _SUGGESTED] for array in lowest[:2])
         seeds = self._points_of(values)
-        levels = self._tidied(np.append(self._polished(seeds), self._scanned()))
+        levels = self._tidied(np.append(self._levels_near(seeds), self._scanned(count)))
         z = self._points(levels)
         counts = self._multiplicities(z)
         kept = counts.any(axis=1) & Gap(self.mirrors, self.chart, 1).allows(levels)
@@ -262,7 +280,38 @@ class Gap:
             return None
         # The rest are conjugates, and give the same real functions.
         levels, z, counts = (array[levels.imag >= 0] for array in (levels, z, counts))
-        levels, wanted = levels[: self._unbroken(z, counts)], level_count(self.chart.dimension)
-        if len(levels) < wanted // 2:
+        if len(levels := levels[: self._unbroken(z, counts)]) < count // 2:
             return None
         return Slab(self._wall.normal, self._wall.dual, levels, self._spacing)
+
+
+def not_built_in(values: Array) -> EquationError:
+    return EquationError(
+        f"The walls cannot be built in at the coefficients {values}. "
+        "Give the coefficients `bounds` that keep clear of these values."
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MovedSlab(Slab):
+    """That of a `gap`, whose levels are `known` only at other coefficients. A model needs just its
+    own levels continued, so the others are not sought until they are asked for."""
+
+    gap: Gap
+
+    def _sought(self, count: int = 0) -> Slab:
+        if (slab := self.gap.slab(count)) is None:
+            raise not_built_in(self.gap.mirrors.system.values)
+        return slab
+
+    @cached_property
+    def levels(self) -> Array:
+        return self._sought().levels
+
+    def closest(self, across: Array) -> Array:
+        distinct, places = np.unique(across, return_inverse=True)
+        found = self.gap.continued(distinct)
+        if (is_lost := np.isnan(found)).any():
+            lost = distinct[is_lost]
+            found[is_lost] = self._sought(int(np.abs(lost).max() / self.spacing) + 4).closest(lost)
+        return np.asarray(found[places])

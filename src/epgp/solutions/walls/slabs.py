@@ -14,14 +14,18 @@ from epgp.solutions.walls.images import Wall
 class Slab:
     """The values that z·dual may take. `spacing` is about the distance between them.
 
-    If it `is_fixed`, no learned coefficient moves them.
+    These levels are `known`. If it `is_fixed`, no learned coefficient moves them.
     """
 
     normal: Array
     dual: Array
-    levels: Array
+    known: Array
     spacing: float
     is_fixed: bool = False
+
+    @property
+    def levels(self) -> Array:
+        return self.known
 
     def closest(self, across: Array) -> Array:
         return np.asarray(self.levels[np.abs(across[:, None] - self.levels).argmin(axis=1)])
