@@ -25,6 +25,8 @@ from epgp.solvers.optimiser import ascend, condition
 from epgp.solvers.ridge import RidgeFit
 
 _GROSS_MISS = 2 * np.log(1e-2)
+# Curvatures that differ by less than this share are the same.
+_AS_BEFORE = 0.2
 
 
 class AnyTrial(Protocol):
@@ -123,8 +125,14 @@ def tried(trial: SomeTrial, values: Array) -> SomeTrial | None:
     return None
 
 
-def _stencil(trial: SomeTrial, ranges: Ranges, axes: Array) -> tuple[Array, Array, SomeTrial]:
-    """The loss's gradient and Hessian along the axes, and the best trial met."""
+def _stencil(
+    trial: SomeTrial, ranges: Ranges, axes: Array, expected: Array | None
+) -> tuple[Array, Array, SomeTrial]:
+    """The loss's gradient and Hessian along the axes, and the best trial met.
+
+    If they are the principal axes of an earlier Hessian, and its `expected` curvatures still hold,
+    they are taken to be principal still. That takes two fits for each axis, and none for a pair.
+    """
     centre, best, size = ranges.to_steps(trial.values), trial, axes.shape[1]
 
     def rise(move: Array) -> float:
@@ -138,23 +146,26 @@ def _stencil(trial: SomeTrial, ranges: Ranges, axes: Array) -> tuple[Array, Arra
 
     ahead, behind = (np.array([rise(sign * axis) for axis in axes.T]) for sign in (1, -1))
     hessian = np.diag(ahead + behind)
-    for i, j in combinations(range(size), 2):
+    is_principal = expected is not None and np.allclose(ahead + behind, expected, rtol=_AS_BEFORE)
+    for i, j in () if is_principal else combinations(range(size), 2):
         hessian[i, j] = hessian[j, i] = rise(axes[:, i] + axes[:, j]) - ahead[i] - ahead[j]
     return (ahead - behind) / 2, hessian, best
 
 
 def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> Optimum[SomeTrial]:
     """Alternate between a Newton step in the coefficients and learning the hyperparameters."""
-    start = ranges.to_steps(trial.values)
+    start, is_principal = ranges.to_steps(trial.values), False
     for _ in range(rounds):
         show_coefficients(trial.data.problem.pde.learned, trial.values)
         before = trial.loss
         # Differences over less than rounding show no curvature, so such an axis would stay.
         axes = axes * np.maximum(ROUNDING / (np.abs(axes).max(axis=0) + 1e-300), 1)
         # Half a deviation is wide enough to beat rounding, and narrow enough to be quadratic.
-        reach = 0.5 * axes / np.maximum(np.linalg.norm(axes, axis=0) / 0.5, 1)
-        gradient, hessian, best = _stencil(trial, ranges, reach)
-        if not np.isfinite(hessian).all():
+        reach = axes * (shares := 0.5 / np.maximum(np.linalg.norm(axes, axis=0) / 0.5, 1))
+        gradient, hessian, best = _stencil(
+            trial, ranges, reach, shares**2 if is_principal else None
+        )
+        if not (is_principal := bool(np.isfinite(hessian).all())):
             axes = axes / 10
             continue
         curvatures, turn = np.linalg.eigh(hessian)

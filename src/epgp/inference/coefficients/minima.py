@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
 from epgp.problem.ranges import Ranges, sign_price
@@ -169,10 +170,10 @@ class _Batch(Iterate):
         """Whether each start shares a minimum with a better one, whose parabola foretells its sum
         of squares."""
         model, half = self.linearised(), self.problem.freedom / 2
-        apart = (self.places[:, None] - self.places)[..., self.problem.varied]
-        lag = self.objective[:, None] - self.objective
-        own, better = np.nonzero((lag > 0) & (np.abs(apart).max(axis=2, initial=0) < 0.3))
-        move, lag = apart[own, better], half * np.expm1(np.minimum(lag[own, better] / half, 200))
+        places, lag = self.places[:, self.problem.varied], self.objective[:, None] - self.objective
+        own, better = np.nonzero((lag > 0) & (cdist(places, places, "chebyshev") < 0.3))
+        move = places[own] - places[better]
+        lag = half * np.expm1(np.minimum(lag[own, better] / half, 200))
         curvatures = (model.hessian.T / model.variance).T[better]
         rises = 0.5 * np.abs(np.einsum("ai,aij,aj->a", move, curvatures, move))
         is_foretold = np.abs(np.log((rises + 1) / (lag + 1))) < 0.7

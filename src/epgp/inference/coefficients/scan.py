@@ -68,20 +68,23 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
     """Starts from the smooth fits and from a lattice, besides some `seeds`. The best is first."""
     ranges = coarse.ranges
     if not varied.any():
-        return [ranges.candidates(1, varied)[0]]
+        return [ranges.anchor, *seeds]
     smooth, walls = SmoothFits(coarse), varied & ranges.is_wall
     if walls.any() and (inner := varied & ~walls).any() and not smooth.is_batched:
         # The equations' coefficients have narrow minima, which a small lattice would step over.
         starts = _scanned(coarse, inner, seeds)
         held = replace(ranges, guess=np.where(inner, starts[0], ranges.guess))
         return starts + _scanned(replace(coarse, ranges=held), walls)
-    found = [own.values for own in smooth.minima(varied, seeds)] if smooth.is_useful else []
+    minima = smooth.minima(varied, seeds)[:_STARTS] if smooth.is_useful else []
+    found = [own.values for own in minima if not coarse.is_refuted(own.loss, minima[0].loss)]
     # The smooth fits are biased, so their best may lie high on the wall of a narrow well.
-    starts = [*found[:1], *_best(coarse, [*found[:_STARTS], *seeds], 2 * _STARTS)]
-    floors = coarse.minima(np.unique(starts, axis=0), varied) if starts else []
-    starts = [own.values for own in floors]
-    clean = (coarse.loss(own) for own in starts if coarse.innovations(own).noise <= _UNRESOLVED)
-    starts += list(_lattice(coarse, varied, min(clean, default=np.inf)))
+    firsts = [*found[:1], *_best(coarse, [*found, *seeds], 1)]
+    floors = coarse.minima(np.unique(firsts, axis=0), varied) if firsts else []
+    clean = (own.loss for own in floors if coarse.innovations(own.values).noise <= _UNRESOLVED)
+    rival = min(clean, default=np.inf)
+    starts = [own.values for own in floors] + list(_lattice(coarse, varied, rival))
+    others = [*found, *(own for own in seeds if coarse.loss(own) < rival + _FAR_BEHIND)]
+    starts += (own for own in others if not any(own is first for first in firsts))
     return sorted(starts, key=coarse.loss) or [ranges.clipped(ranges.typical)]
 
 
@@ -90,7 +93,7 @@ def _starts(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array]) -> It
     ranges, problem = coarse.ranges, coarse.data.problem
     known, scanned = problem.with_known_places(), varied & ~coarse.solved & ~ranges.is_place
     if ranges.is_sensor.any() and known.is_measured:
-        starts = _scanned(coarse.on(known), scanned)
+        starts = [*_scanned(coarse.on(known), scanned), *seeds]
     else:
         starts = _scanned(coarse, scanned | (varied & ranges.is_sensor), seeds)
     yield from starts
@@ -135,7 +138,7 @@ def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum
     problem, ranges, varied = hints.problem, hints.ranges, hints.varied
     coarse = CoarseEvidence.of(problem, ranges, varied & ranges.is_amplitude, hints.system.values)
     seeds = _best(coarse, matches := _matches(hints, SmoothFits(coarse)), 2)
-    starts = _best(coarse, [*_starts(coarse, varied, seeds), *seeds], 2 * _STARTS)
+    starts = _best(coarse, list(_starts(coarse, varied, seeds)), 2 * _STARTS)
     axes = first_axes(varied)
     found = coarse.minima(np.array(starts), varied) or [LocalMinimum(starts[0], axes, np.inf)]
     best, *others = (own for own in found if not own.depth > found[0].depth + _BEHIND)
