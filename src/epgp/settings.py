@@ -25,8 +25,8 @@ COLLOCATION_GOALS = ((600, 3e-12), (1400, 1e-8), (2000, 1e-6), (3400, 1e-5))
 COLLOCATION_TAIL = 0.75
 
 # Fixed sensors make a long record if this many of the frequencies that they resolve hold something.
-# If that determines more weights than the second number, or is a broad band of twice as many
-# frequencies, no other model is tried.
+# If that determines more weights than the second number, or is a broad band, no other model is
+# tried.
 LONG_RECORD, RECORD_WEIGHTS = 24, 300
 
 # A move is tried if it promises more than the tolerance, and more than its work is worth.

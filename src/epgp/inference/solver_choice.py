@@ -134,12 +134,12 @@ def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator)
         record = _remarked(record, "it has no poles, so what holes or corners add counts as misfit")
     assert isinstance(best := record.fits[0], RecordFit)
     prior = best.field.prior
-    is_broad = prior.record.is_broadband and len(prior.record.occupied) >= 2 * LONG_RECORD
-    if is_broad or (prior.determined >= RECORD_WEIGHTS and not (left or problem.enclosure.hollow)):
+    is_whole = not (left or problem.enclosure.hollow)
+    if prior.record.is_broadband or (prior.determined >= RECORD_WEIGHTS and is_whole):
         return record
 
     def per_reading(fit: Fit) -> float:
         """The two may have left out other outliers."""
         return fit.log_evidence / (fit.data.size - fit.problem.condition_rows)
 
-    return max(record, solve(problem, request, rng), key=per_reading)
+    return max(record, solve(problem, request, rng, record), key=per_reading)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress
 
 import numpy as np
@@ -27,7 +28,7 @@ _WEAKEST = 1e-2
 _SOURCE_WEIGHT = 0.05
 # How far the search for a layer's value reaches past those of the other layers.
 _CONTRAST = 300.0
-_SIZES = np.logspace(-30, 30, 241)
+_SIZES, _STRIDE = np.logspace(-30, 30, 241), 8
 # What a negative value must gain, in nats, to be preferred to a positive one.
 _NEGATIVE_PRICE = 2.0
 
@@ -191,7 +192,17 @@ def _source_range(
         missed = np.abs(conditions(after) - conditions(before)) / others
         return float(np.fmax.reduce([np.abs(np.transpose(gaps) / terms).max(), *missed.ravel()]))
 
-    changes = np.nan_to_num([change(size, 2 * size) for size in _SIZES], posinf=1e300)
+    def changes_at(sizes: Array) -> Array:
+        return np.asarray(np.nan_to_num([change(size, 2 * size) for size in sizes], posinf=1e300))
+
+    # Most sizes are far too small or too large, which a few of them show.
+    few = changes_at(_SIZES[::_STRIDE])
+    changes, ends = np.repeat(few, _STRIDE)[: len(_SIZES)], np.array([few, np.roll(few, -1)])
+    is_idle = (ends < 1e-3 * min(few.max(), 1)).all(axis=0) | (ends > 1e3).all(axis=0) * (
+        few.argmax() in (0, len(few) - 1) or few.max() >= 1e300
+    )
+    between = ~np.repeat(is_idle, _STRIDE)[: len(_SIZES)]
+    changes[between] = changes_at(_SIZES[between])
     peak = int(changes.argmax())
     if 0 < peak < len(_SIZES) - 1 and changes[peak] < 1e300:
         # Like a frequency or a position, it changes the source by its amplitude at most.
@@ -241,14 +252,12 @@ def _signs_in_sources(problem: Problem, conditions: Imbalances, values: Array) -
 def _layered_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
     """Each value's range in its own layer or, beside known values in other layers, round those."""
     pde, found = problem.pde, []
-    pieces = {
-        own: _balanced_ranges(replace(problem, pde=own), conditions) for own in pde.layers.values()
-    }
+    in_layer = cache(lambda own: _balanced_ranges(replace(problem, pde=own), conditions))
     assert pde.layering is not None
     for place, symbol in enumerate(pde.parameter_symbols):
         stem, layers = split_name(symbol.name)[0], pde.layering.layers
         owners = (own.values.get(stem, symbol) == symbol for own in layers)
-        ranges = pieces[next(compress(pde.layers.values(), owners))]
+        ranges = in_layer(next(compress(pde.layers.values(), owners)))
         own = {name: values[place] for name, values in vars(ranges).items()}
         others = [layer.values.get(stem, symbol) for layer in layers]
         known = [float(other) for other in others if other.is_number and other.is_real and other]
@@ -309,7 +318,7 @@ def _balanced_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
         low, high, _ = _source_range(problem, conditions, middles, pull.round(1))
         smallest, largest = np.array([smallest, largest]) * np.sqrt(low * high) ** pull.round(1)
     # Twice, since an amplitude hides a frequency until it has about the right size.
-    for place in 2 * np.flatnonzero(in_sources).tolist():
+    for place in min(in_sources.sum(), 2) * np.flatnonzero(in_sources).tolist():
         direction = np.eye(count)[place]
         middles = np.where(direction, 1, np.sqrt(smallest * largest))
         smallest[place], largest[place], is_amplitude[place] = _source_range(

@@ -20,7 +20,13 @@ from epgp.basis.blocks import Basis, basis_size
 from epgp.compute.blas import gram, product, solve_triangle
 from epgp.compute.features import features
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.minima import LeastSquares, LocalMinimum, distinct, first_axes
+from epgp.inference.coefficients.minima import (
+    FAR_BEHIND,
+    LeastSquares,
+    LocalMinimum,
+    distinct,
+    first_axes,
+)
 from epgp.model.model import Model
 from epgp.model.spectrum import SpectrumTerm
 from epgp.problem.problem import Problem
@@ -42,7 +48,6 @@ _NUGGET = 1e-7
 _LONGEST_UPDATE = 1e4
 # Of Levenberg–Marquardt: its finite differences, its steps, and the nats at which it stops.
 _NUDGE, _STEPS, _TOLERANCE = 1e-5, 12, 0.2
-_HOPELESS = 30.0
 
 
 def _loosened(block: Readings) -> Readings:
@@ -212,7 +217,7 @@ class CoarseEvidence:
     def is_refuted(self, loss: Array | float, best: float) -> Array:
         """Whether a loss lies half a nat for each reading above the best, as if the errors were
         1.6 times as large. Where coarse fits cannot hold the field, all losses are much alike."""
-        return np.asarray(loss > best + _HOPELESS + 0.5 * self._count)
+        return np.asarray(loss > best + FAR_BEHIND + 0.5 * self._count)
 
     def minima(self, starts: Array, varied: Array) -> list[LocalMinimum]:
         """The distinct local minima from some starts, the deepest first."""

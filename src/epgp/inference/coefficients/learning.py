@@ -16,7 +16,7 @@ from epgp.errors import EquationError
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
-from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, first_axes
+from epgp.inference.coefficients.minima import FAR_BEHIND, RIVAL_NATS, LocalMinimum, first_axes
 from epgp.inference.coefficients.scan import scan_dense
 from epgp.inference.coefficients.sensor_places import sensor_starts, valleys
 from epgp.inference.coefficients.starts import DataStarts
@@ -45,8 +45,6 @@ _NARROW = 0.15
 _CLEAN = 0.1
 # Deviations whose logarithms are this close are the same noise.
 _SAME_NOISE = 0.5
-# Nats that a descent from a scanned place may still win.
-_FAR_WORSE = 30.0
 
 
 def _is_clean(noise: Noise) -> bool:
@@ -125,7 +123,7 @@ class _Refiner:
                 # Away from the optimum its model is a poor one, so the first start gets its own.
                 is_worthy = (
                     not rank
-                    or best.trial.at(values).relearned(4).loss < best.trial.loss + _FAR_WORSE
+                    or best.trial.at(values).relearned(4).loss < best.trial.loss + FAR_BEHIND
                 )
                 found += [self.entered(LocalMinimum(values, axes, 0.0))] if is_worthy else []
         deepest = min(found, key=lambda own: own.minimum.depth - (own is best))

@@ -17,6 +17,8 @@ from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 WIDEST = 3.0
 # A minimum with less than a hundredth of the best one's mass is no rival.
 RIVAL_NATS = 4.6
+# A start that lies this many nats above a minimum that explains the data is not worth a descent.
+FAR_BEHIND = 30.0
 
 # Residuals (batch, n) for rows of coefficients (batch, coefficients).
 ResidualFunction = Callable[[Array], Array]

@@ -12,8 +12,15 @@ from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, descend, tried
 from epgp.inference.coefficients.learning import account, searched_coefficients
-from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, distinct, first_axes
+from epgp.inference.coefficients.minima import (
+    FAR_BEHIND,
+    RIVAL_NATS,
+    LocalMinimum,
+    distinct,
+    first_axes,
+)
 from epgp.inference.coefficients.sensor_places import valleys
+from epgp.inference.coefficients.starts import DataStarts
 from epgp.inference.coefficients.uncertainty import mean_of
 from epgp.inference.passes import Pass
 from epgp.model.noise import SHARED_KINDS
@@ -26,10 +33,22 @@ from epgp.solvers.records.fit import RecordFit, RecordTrial, Turns
 from epgp.solvers.records.rows import RecordRows
 
 _PER_DECADE, _MINIMA, _SCANNED_BINS = 8, 3, 6
+# Where the delays give starts, one in so many points of the lattice is tried.
+_THINNED = 8
 
 
-def _minima(trial: RecordTrial, ranges: Ranges, varied: Array) -> list[LocalMinimum]:
-    """The floors that a lattice over the ranges, or a guess, falls into. The best is first."""
+def _delays(hints: DataStarts) -> list[Array]:
+    """The coefficients that explain the delays between the sensors, if those tell them all."""
+    ranges = hints.ranges
+    is_unseen = hints.varied & (ranges.is_place | ranges.is_wall | ranges.is_amplitude)
+    is_apt = hints.is_usable and hints.varied.any() and not is_unseen.any()
+    return [own.values for own in hints.delays()[:_MINIMA]] if is_apt else []
+
+
+def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
+    """The floors that the delays, a lattice over the ranges, or a guess fall into. The best is
+    first."""
+    ranges, varied, seeds = hints.ranges, hints.varied, _delays(hints)
 
     def scored(values: Array) -> tuple[float, RecordTrial]:
         # Far from the truth, the equations can be too stiff to evaluate.
@@ -41,8 +60,11 @@ def _minima(trial: RecordTrial, ranges: Ranges, varied: Array) -> list[LocalMini
         return np.inf, trial
 
     count = int(np.clip(np.prod(_PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
-    found = sorted(map(scored, ranges.candidates(max(count, 1), varied)), key=lambda pair: pair[0])
-    starts = [*found[:_MINIMA], *map(scored, ranges.guessed(found[0][1].values))]
+    lattice = ranges.candidates(max(count // (_THINNED if seeds else 1), 1), varied)
+    found = sorted(map(scored, [*seeds, *lattice]), key=lambda pair: pair[0])
+    # Beside a start that explains the delays, those that are far behind it are not followed.
+    starts = [own for own in found[:_MINIMA] if not seeds or own[0] < found[0][0] + FAR_BEHIND]
+    starts += map(scored, ranges.guessed(found[0][1].values))
     axes = first_axes(varied)
     floors = [descend(start, ranges, axes, 6) for _, start in starts]
     minima = [replace(own.minimum, loss=own.trial.loss + own.trial.power.price) for own in floors]
@@ -104,7 +126,7 @@ def fit_record(step: Pass, rng: np.random.Generator) -> Fit:
         rows = problem.sample(HELD_ROWS).with_conditions(0, values)
         ranges, values, varied = searched_coefficients(rows, rng)
         coarse = Turns(_rows(problem, values)).trial((), 0, _SCANNED_BINS)
-        first, *others = _minima(coarse, ranges, varied)
+        first, *others = _minima(coarse, DataStarts(rows, coarse.data.space, ranges, varied))
         others = [own for own in others if own.depth < first.depth + 3 * RIVAL_NATS]
         values, descent = first.values, _Descent(Basin(ranges, varied, first.axes), others)
     return _fit(Turns(_rows(problem, values), descent).fit(), descent)

@@ -13,7 +13,13 @@ from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.coarse import CoarseEvidence
 from epgp.inference.coefficients.descent import Trial, descend
-from epgp.inference.coefficients.minima import LocalMinimum, distinct, first_axes, lowest
+from epgp.inference.coefficients.minima import (
+    FAR_BEHIND,
+    LocalMinimum,
+    distinct,
+    first_axes,
+    lowest,
+)
 from epgp.inference.coefficients.sensor_places import sensor_starts
 from epgp.inference.coefficients.smooth_scan import SmoothFits
 from epgp.inference.coefficients.source_places import place_starts
@@ -30,7 +36,7 @@ from epgp.solvers.optimiser import maximise
 _STARTS = 3
 _PER_DECADE, _STRIDE = 10, 3
 # A minimum that lies this many nats above the best, on a sample, gets no full fit.
-_BEHIND, _FAR_BEHIND = 10.0, 30.0
+_BEHIND = 10.0
 # A coarse fit that leaves more than this share of a column's variation may not hold the field.
 _UNRESOLVED = 0.05
 
@@ -52,7 +58,7 @@ def _lattice(coarse: CoarseEvidence, varied: Array, rival: float) -> Array:
     candidates = ranges.candidates(count, varied)
     places, losses = np.arange(len(candidates)), np.full(len(candidates), np.inf)
     first = places[1::_STRIDE] if len(places) > 1 else places
-    if min(map(coarse.loss, candidates[first[::2]])) > rival + _FAR_BEHIND:
+    if min(map(coarse.loss, candidates[first[::2]])) > rival + FAR_BEHIND:
         return candidates[:0]
     if size == 1:  # This lattice is dense, and is filled in only beside its better values.
         losses[first] = [coarse.loss(own) for own in candidates[first]]
@@ -83,7 +89,7 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
     clean = (own.loss for own in floors if coarse.innovations(own.values).noise <= _UNRESOLVED)
     rival = min(clean, default=np.inf)
     starts = [own.values for own in floors] + list(_lattice(coarse, varied, rival))
-    others = [*found, *(own for own in seeds if coarse.loss(own) < rival + _FAR_BEHIND)]
+    others = [*found, *(own for own in seeds if coarse.loss(own) < rival + FAR_BEHIND)]
     starts += (own for own in others if not any(own is first for first in firsts))
     return sorted(starts, key=coarse.loss) or [ranges.clipped(ranges.typical)]
 

@@ -60,7 +60,7 @@ class SmoothFits:
 
     @property
     def is_useful(self) -> bool:
-        return bool(self._limits.min() < _FEW_WAVES)
+        return "spectrum" in self.coarse.model.family and bool(self._limits.min() < _FEW_WAVES)
 
     def _weights(self, z: Array) -> Array:
         return np.asarray(np.exp(-0.5 * ((np.abs(z) / self._limits) ** 4).sum(axis=-1)))
