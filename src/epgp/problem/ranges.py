@@ -28,7 +28,7 @@ _WEAKEST = 1e-2
 _SOURCE_WEIGHT = 0.05
 # How far the search for a layer's value reaches past those of the other layers.
 _CONTRAST = 300.0
-_SIZES, _STRIDE = np.logspace(-30, 30, 241), 8
+_SIZES = np.logspace(-30, 30, 241)
 # What a negative value must gain, in nats, to be preferred to a positive one.
 _NEGATIVE_PRICE = 2.0
 
@@ -192,17 +192,7 @@ def _source_range(
         missed = np.abs(conditions(after) - conditions(before)) / others
         return float(np.fmax.reduce([np.abs(np.transpose(gaps) / terms).max(), *missed.ravel()]))
 
-    def changes_at(sizes: Array) -> Array:
-        return np.asarray(np.nan_to_num([change(size, 2 * size) for size in sizes], posinf=1e300))
-
-    # Most sizes are far too small or too large, which a few of them show.
-    few = changes_at(_SIZES[::_STRIDE])
-    changes, ends = np.repeat(few, _STRIDE)[: len(_SIZES)], np.array([few, np.roll(few, -1)])
-    is_idle = (ends < 1e-3 * min(few.max(), 1)).all(axis=0) | (ends > 1e3).all(axis=0) * (
-        few.argmax() in (0, len(few) - 1) or few.max() >= 1e300
-    )
-    between = ~np.repeat(is_idle, _STRIDE)[: len(_SIZES)]
-    changes[between] = changes_at(_SIZES[between])
+    changes = np.nan_to_num([change(size, 2 * size) for size in _SIZES], posinf=1e300)
     peak = int(changes.argmax())
     if 0 < peak < len(_SIZES) - 1 and changes[peak] < 1e300:
         # Like a frequency or a position, it changes the source by its amplitude at most.

@@ -26,7 +26,7 @@ from epgp.inference.passes import Pass
 from epgp.model.noise import SHARED_KINDS
 from epgp.problem.estimates import Basin, Rival
 from epgp.problem.problem import Problem
-from epgp.problem.ranges import Ranges, sign_price
+from epgp.problem.ranges import sign_price
 from epgp.search.fit import Fit
 from epgp.settings import HELD_ROWS
 from epgp.solvers.records.fit import RecordFit, RecordTrial, Turns
