@@ -117,6 +117,10 @@ class Optimum(Generic[SomeTrial]):
     def minimum(self) -> LocalMinimum:
         return LocalMinimum(self.trial.values, self.axes, self.trial.loss)
 
+    def then(self, later: Optimum[SomeTrial]) -> Optimum[SomeTrial]:
+        """A `later` optimum that was reached from this one, with the whole way travelled."""
+        return replace(later, travelled=self.travelled + later.travelled)
+
 
 def tried(trial: SomeTrial, values: Array) -> SomeTrial | None:
     """The fit at other values; None where the walls cannot be built in."""

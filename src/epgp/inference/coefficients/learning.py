@@ -28,6 +28,7 @@ from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, search_ranges
 from epgp.problem.stream import Stream
 from epgp.progress import tick
+from epgp.search.error_moves import error_moves
 from epgp.search.fit import Fit
 from epgp.search.lines.moves import refined, stepped
 from epgp.search.search import resumed
@@ -70,7 +71,14 @@ class _Refiner:
     def entered(self, minimum: LocalMinimum, rounds: int = 12) -> Optimum[Trial]:
         """The local minimum near a start, under the best model that a search finds there."""
         data = Data.at(self.problem, minimum.values)
-        return descend(Trial(data, self.best_fits(data)[0]), self.ranges, minimum.axes, rounds)
+        trial = Trial(data, self.best_fits(data)[0])
+        if not (rounds and any(error.price for error in trial.fit.model.noise.shared)):
+            return descend(trial, self.ranges, minimum.axes, rounds)
+        # Offsets and drift may only have made up for coefficients that were a little off.
+        first = descend(trial, self.ranges, minimum.axes, 1)
+        data, rng = first.trial.data, np.random.default_rng(0)
+        trial = Trial(data, resumed(first.trial.fit.model, data, rng, [error_moves]))
+        return first.then(descend(trial, self.ranges, first.axes, rounds))
 
     def _rivals(self, best: Optimum[Trial], others: Sequence[Optimum[Trial]]) -> list[Rival]:
         return [
@@ -95,8 +103,7 @@ class _Refiner:
         best = next(optimum for optimum in found if optimum.minimum.depth < deepest + 1)
         rivals = self._rivals(best, found)
         if len(minima) > 1:
-            more = descend(best.trial, self.ranges, best.axes)
-            best = replace(more, travelled=more.travelled + best.travelled)
+            best = best.then(descend(best.trial, self.ranges, best.axes))
         # Lines that were chosen for wrong coefficients are partly there to make up for them.
         for _ in range(2):
             if best.travelled < 5 or not best.trial.fit.model.terms_of(LineTerm):

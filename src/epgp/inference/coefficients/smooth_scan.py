@@ -37,7 +37,7 @@ _FEW_WAVES = 15.0
 _RIDGE = 1e-4
 # The points of the lattice for each coefficient, and the starts that are refined: where a batch is
 # evaluated at once, and where it is not.
-_SIZES = {True: (100, 6), False: (25, 3)}
+_SIZES = {True: (250, 10), False: (25, 3)}
 _STEPS, _TOLERANCE = 12, 0.5
 _ENTRIES = 1 << 19
 
