@@ -64,7 +64,9 @@ def spectrum_table(fitted: Fitted) -> pd.DataFrame:
         table["amplitude"] = np.linalg.norm(merged, axis=(1, 2))
         tables.append(pd.DataFrame(table))
     if not tables:
-        raise EPGPError("This field has no waves: it is made of poles. See `sources()`.")
+        raise EPGPError(
+            "This field has no waves: it is an ODE's path, or is made of poles; see `sources()`."
+        )
     joined = pd.concat(tables, ignore_index=True)
     order = np.lexsort((-joined["amplitude"], joined["kind"] == "background"))
     return joined.iloc[order].reset_index(drop=True)

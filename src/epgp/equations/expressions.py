@@ -112,7 +112,15 @@ class Expression:
             return self
         if self.kind == "symbol":
             return replacements[self.index]
-        arguments = [argument.substituted(replacements) for argument in self.arguments]
+        return self._of([argument.substituted(replacements) for argument in self.arguments])
+
+    def rewritten(self, rule: Callable[[Expression], Expression]) -> Expression:
+        """With the rule applied to each operation, the innermost first."""
+        if not self.arguments:
+            return self
+        return rule(self._of([argument.rewritten(rule) for argument in self.arguments]))
+
+    def _of(self, arguments: Sequence[Expression]) -> Expression:
         if self.kind in ("+", "*"):
             return total(*arguments) if self.kind == "+" else product(*arguments)
         return apply(self.kind, *arguments)

@@ -81,7 +81,7 @@ def solve(
     if not problem.pde.inexact:
         return _looped(problem, request, rng, start, solver, None)
     with suppress(Unsolved):
-        return _looped(problem, request, rng, start, solver, Paths(problem, request, rng))
+        return _looped(problem, request, rng, start, solver, Paths(problem, request, rng, start))
     return _looped(problem, request, rng, start, solver, Laws(problem, request, rng))
 
 

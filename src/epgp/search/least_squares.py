@@ -40,7 +40,7 @@ class GaussNewton(Generic[Point]):
     def step(self, damping: Array) -> Array:
         identity = np.eye(self.descent.shape[-1])
         damped = self.hessian + (damping[..., None] * self.scaling)[..., None] * identity
-        if damped.ndim > 2:
+        if damped.ndim > 2 or not damped.size:
             return np.linalg.solve(damped, self.descent[..., None])[..., 0]
         *_, step, failed = lapack.dposv(damped, self.descent)
         return np.asarray(0 * self.descent if failed else step)

@@ -36,6 +36,15 @@ _COVER, _NEIGHBOURS = 2.0, 4
 _GROSS = 0.02
 
 
+def coefficient_covariance(axes: Array, units: Array) -> Array:
+    """From `axes` (coefficients, r) of one deviation. An open one has an infinite variance."""
+    is_fixed = np.linalg.norm(axes, axis=1) < _UNDETERMINED * units
+    axes = np.where(is_fixed[:, None], axes, np.nan)
+    covariance = axes @ axes.T
+    covariance[~is_fixed, ~is_fixed] = np.inf
+    return np.asarray(covariance)
+
+
 def _coefficients(step: GaussNewtonStep) -> Coefficients | None:
     end, axes, units = step.end, step.axes, step.units
     if not len(units):
@@ -51,12 +60,7 @@ def _coefficients(step: GaussNewtonStep) -> Coefficients | None:
         (alternative(axis, response), alternative(-axis, -response))
         for axis, response in zip(axes.T, step.responses(axes).T, strict=True)
     )
-    is_fixed = np.linalg.norm(axes, axis=1) < _UNDETERMINED
-    covariance = np.where(
-        np.outer(is_fixed, is_fixed), axes @ axes.T * np.outer(units, units), np.nan
-    )
-    covariance[~is_fixed, ~is_fixed] = np.inf
-    return Coefficients(covariance, (), pairs)
+    return Coefficients(coefficient_covariance(units[:, None] * axes, units), (), pairs)
 
 
 def with_covariance(check: StepCheck, is_relaxed: bool = False) -> Fit:

@@ -52,6 +52,7 @@ class Continued:
 
         for side, sign in ((0, -1), (-1, 1)):
             ensemble = towards(ensemble, side, end := problem.box[side], _MOST_TRIALS)
+            ensemble = _while_real(ensemble, start, side)
             if sign * (end - (last := ensemble.leader.edges[side])) > 1e-10 * width:
                 has_blown_up |= _is_runaway(ensemble.leader, start, side)
                 ensemble, losses = _held(ensemble, side, end), [*losses, float(last)]
@@ -59,6 +60,7 @@ class Continued:
                 is_forecast = is_far and sign > 0 and start.scheme.is_radau
                 reach = _FORECAST if is_forecast else MARGIN
                 ensemble = towards(ensemble, side, end + sign * reach * width, _TRIALS_OUTSIDE)
+                ensemble = _while_real(ensemble, start, side)
         return Continued(problem, ensemble, tuple(losses), has_blown_up)
 
     @property
@@ -69,9 +71,7 @@ class Continued:
     def is_lost(self) -> Array:
         """For each piece."""
         edges, found = self.path.edges, np.zeros(len(self.path.numbers), dtype=bool)
-        found[[0, -1]] = np.isin(edges[[1, -2]], self.losses) & (
-            self.path.pieces.widths[[0, -1]] > 0
-        )
+        found[[0, -1]] = np.isin(edges[[1, -2]], self.losses)
         return found
 
     @cached_property
@@ -147,6 +147,11 @@ class Continued:
             f"The solution {cause} at {name} = {own:.4g}, and is unknown past that."
             for own in self.losses
         ]
+        if (is_imaginary := self.path.is_imaginary & self.is_inside).any():
+            found.append(
+                f"From {name} = {self.path.edges[is_imaginary.argmax()]:.4g} on, the equations "
+                "take the root of a negative number, which counts as zero."
+            )
         shares = (errors / self.inner.ranges)[:, is_value].max(axis=1) * self.is_inside
         if shares.max() > CONVERGED and not found:
             where = self.path.edges[np.flatnonzero(shares > CONVERGED)]
@@ -167,6 +172,18 @@ def _is_runaway(path: Path, start: Path, side: int) -> bool:
     rates = np.abs(path(times[:1], 1)[0]) * abs(times[0] - times[1])
     sizes = np.max(earlier, axis=0)
     return bool(((last > 10 * sizes) & (rates > _BLOWN_UP * sizes)).any())
+
+
+def _while_real(ensemble: Ensemble, start: Path, side: int) -> Ensemble:
+    """Without what was added to one side of the `start` once the base of a root is negative."""
+    path = ensemble.leader
+    edges, is_new = (
+        path.edges,
+        path.edges[1:] > start.edges[-1] if side else path.edges[:-1] < start.edges[0],
+    )
+    is_real = ~(path.is_imaginary & is_new)
+    kept = np.flatnonzero(np.minimum.accumulate(is_real[:: -1 - 2 * side])[:: -1 - 2 * side])
+    return ensemble.on(edges[kept[0] : kept[-1] + 2], ensemble.numbers[kept])
 
 
 def _held(ensemble: Ensemble, side: int, end: float) -> Ensemble:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.expressions import (
+    ONE,
     ZERO,
     Expression,
     apply,
@@ -24,6 +25,8 @@ from epgp.pde import PDE
 _TRIALS, _CREASE_POINTS, _BISECTIONS = 24, 4096, 64
 # As a share of the span: how near an end its singularity is tested.
 _NEAR = 1e-9
+# The least base of a root, at which its slope is still finite.
+_TINY = number(1e-300)
 
 
 class Unsolved(Exception):
@@ -43,6 +46,7 @@ class Dynamics:
     residuals: tuple[Expression, ...]
     orders: tuple[int, ...]
     learned: int
+    bases: tuple[Expression, ...] = ()  # of roots
 
     @staticmethod
     def of(pde: PDE, copies: int) -> Dynamics:
@@ -63,7 +67,24 @@ class Dynamics:
             residuals = [apply(part, own) for part in ("real", "imag") for own in residuals]
         texts = tuple(own.text for own in equations) * copies
         found = Dynamics(pde.variables[0], texts, (*residuals,), (*orders,) * copies, first - 1)
-        return Dynamics(**{**vars(found), "residuals": tuple(map(found._monic, residuals))})
+        monic = (found._monic(own).rewritten(found._extended) for own in residuals)
+        parts = (part for own in residuals for part in own.walk())
+        bases = tuple(dict.fromkeys(own.arguments[0] for own in parts if found._is_root(own)))
+        return replace(found, residuals=tuple(monic), bases=bases)
+
+    def _is_root(self, part: Expression) -> bool:
+        """Whether it is a positive power of the state that has no real value below zero."""
+        if part.kind not in ("sqrt", "^") or part.is_complex:
+            return False
+        base, exponent, *_ = *part.arguments, number(0.5)
+        is_fraction = exponent.symbols or (exponent.number.real > 0 and exponent.number.real % 1)
+        return bool(is_fraction) and max(base.symbols, default=0) > self.learned
+
+    def _extended(self, part: Expression) -> Expression:
+        """A root is zero below zero. So an empty tank stays empty, and noise does no harm."""
+        if not self._is_root(part):
+            return part
+        return apply(part.kind, apply("max", part.arguments[0], _TINY), *part.arguments[1:])
 
     def _monic(self, residual: Expression) -> Expression:
         """Without any coefficient that multiplies the highest derivative. A small one would else
@@ -152,10 +173,24 @@ class Dynamics:
         return np.flatnonzero(((near > 0.5 * far) & (far > 0)).any(axis=1))
 
     @cached_property
-    def has_moving_jump(self) -> bool:
-        """Whether a term jumps at a time that depends on the state or on a coefficient."""
+    def triggers(self) -> list[Expression]:
+        """Those that make a term jump at a time that depends on the state or on a coefficient."""
         parts = (part for own in self.residuals for part in own.walk())
-        return any(part.kind in ("step", "sign") and part.symbols != {0} for part in parts)
+        jumps = (part for part in parts if part.kind in ("step", "sign") and part.symbols != {0})
+        return list(dict.fromkeys(part.arguments[0] for part in jumps))
+
+    def smoothed(self, widths: Array) -> Dynamics:
+        """With tanh(trigger/width) for the sign of each of the `triggers`. A jump has no slope that
+        could move it, and a smooth one also lets a solution slide along it, as friction does."""
+        rates = dict(zip(self.triggers, 1 / widths, strict=True))
+
+        def rule(part: Expression) -> Expression:
+            if part.kind not in ("step", "sign") or part.arguments[0] not in rates:
+                return part
+            sign = apply("tanh", product(number(rates[part.arguments[0]]), *part.arguments))
+            return sign if part.kind == "sign" else product(number(0.5), total(ONE, sign))
+
+        return replace(self, residuals=tuple(own.rewritten(rule) for own in self.residuals))
 
     def switches(self, low: float, high: float) -> Array:
         """The known times between these at which a term jumps or has a kink."""

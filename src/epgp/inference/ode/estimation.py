@@ -2,43 +2,50 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
 
 import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.piecewise import Piecewise
+from epgp.diagnostics.residual_tests import has_pattern, tested_groups
 from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.path import Path
-from epgp.inference.ode.relaxation import relaxed
 from epgp.inference.ode.rows import PathProblem
-from epgp.inference.ode.starts import Starts
 from epgp.inference.ode.tangent import Freedom, Whitener, combined, projected, resolved
 from epgp.model.model import Model
 from epgp.model.noise import Noise, given, variations
 from epgp.model.observations import Observations
 from epgp.model.terms import Term, fixed_term
-from epgp.progress import tick
+from epgp.problem.problem import Problem
+from epgp.problem.readings import noise_groups, observe, scaled_system
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import maximise
 from epgp.solvers.ridge import RidgeFit
 
-log = logging.getLogger(__name__)
-
 # The prior deviation of what the rows leave free, in sizes of the path and units of coefficients.
 BROAD = 30.0
 # The equations' relative error: at the least, and as a share of the readings' relative noise.
 FINEST, _BESIDE_NOISE = 1e-11, 1e-4
+# A column that varies by less than this share of its size has its noise measured against that.
+_LEVELLED = 0.01
 _ROUNDS, _STEPS, _NATS, _LONGEST_STEP = 8, 40, 1e-3, 2.0
-# Random starts: beside hidden unknowns at least, and at most. They end once so many have led to the
-# best minimum, or when that explains the readings as well as the sketch does.
-_HIDDEN_STARTS, _MOST_STARTS, _REPEATS = 5, 16, 3
+
+
+def observations(problem: Problem) -> Observations:
+    """Of the measurements alone."""
+    blocks = [block.settled(problem.typical) for block in problem.measured]
+    system = scaled_system(problem.pde, problem.typical, problem.box, blocks, problem.copies)
+    groups = tuple(
+        replace(own, scale=own.scale * own.variation / _LEVELLED, variation=_LEVELLED)
+        if 1e-13 < own.variation < _LEVELLED
+        else own
+        for own in noise_groups(system, blocks)
+    )
+    return observe(system, blocks, groups)
 
 
 def whitener(seen: Observations, noise: Noise) -> Whitener:
@@ -115,11 +122,15 @@ class Estimate:
     wanted: float | None  # the user's tolerance
 
     @cached_property
+    def precision(self) -> float:
+        """The least error of a reading, over its column's deviation."""
+        own = self.seen.scales * variations(self.seen.groups)[self.seen.group]
+        return float((self.seen.deviations(self.noise) / own).min())
+
+    @property
     def tolerance(self) -> float:
         """The equations need not hold far better than the readings are known."""
-        own = self.seen.scales * variations(self.seen.groups)[self.seen.group]
-        noise = float((self.seen.deviations(self.noise) / own).min())
-        enough = np.clip(_BESIDE_NOISE * noise, FINEST, 1e-6)
+        enough = np.clip(_BESIDE_NOISE * self.precision, FINEST, 1e-6)
         return float(min(enough, self.wanted or 1.0))
 
     @cached_property
@@ -152,6 +163,20 @@ class Estimate:
         volume = np.log(errors.variances).sum() + errors.excess
         return float(white @ white + volume) / 2 + self.noise.penalty
 
+    @cached_property
+    def has_pattern(self) -> bool:
+        """Whether the residuals are too large for the noise, or follow each other."""
+        seen, misses, noise = self.seen, self.residuals, self.noise
+        if not (groups := [rows for _, rows in tested_groups(seen, misses)]):
+            return False
+        is_large = np.mean((misses**2 / seen.errors(noise).diagonal)[np.concatenate(groups)]) > 2
+        return bool(is_large or noise.error("drift") or has_pattern(seen, misses, noise))
+
+    @property
+    def is_determined(self) -> bool:
+        """Whether the measurements fix all that the equations and conditions leave free."""
+        return bool((self.freedom.axes[1] > 1).all())
+
     def settled(self) -> Estimate:
         """By turns: a finer mesh, the least squares of the readings, and their noise."""
         now = self
@@ -160,6 +185,8 @@ class Estimate:
             path = resolved(now.problem, now.path, whiten, tolerance, _STEPS)
             point = _Solution(now.problem, path, whiten, tolerance)
             now = replace(now, path=levenberg_marquardt(point, _STEPS, _NATS, 1e-4).path or path)
+            if not np.isfinite(now.loss):
+                raise Unsolved
             before, after = now.noise, now.learned(now.noise).model.noise
             now, changes = replace(now, noise=after), after.parameters - before.parameters
             is_even = len(changes) == 1 and changes[0] > -3
@@ -174,53 +201,3 @@ class Estimate:
         times = np.linspace(self.path.edges[0], self.path.edges[-1], 50)
         ranges = self.path.ranges[self.path.scheme.dynamics.jet_orders == 0]
         return bool((np.abs(self.path(times) - other.path(times)) < 3e-3 * ranges).all())
-
-
-def _explains(estimate: Estimate, deviations: Array) -> bool:
-    """Whether it meets the readings about as well as the sketch, off any bound."""
-    seen, path = estimate.seen, estimate.path
-    floors = 1e-4 * seen.scales * variations(seen.groups)[seen.group]
-    ratios = seen.group_means((estimate.residuals / np.maximum(deviations, floors)) ** 2)
-    limits = 1.2 + 4 / np.sqrt(np.bincount(seen.group, minlength=len(ratios)) + 1)
-    return bool((ratios < limits).all() and not (path.values == estimate.problem.bounds).any())
-
-
-def minima(
-    problem: PathProblem, seen: Observations, wanted: float | None, rng: np.random.Generator
-) -> list[Estimate]:
-    """The distinct local minima that the starts lead to, the best first."""
-    starts = Starts(problem, seen.group)
-    deviations, is_hidden = starts.sketch.deviations, bool(starts.sketch.hidden.any())
-    theta = np.log(
-        seen.group_means((deviations / seen.spread) ** 2) + 1e-10 * variations(seen.groups) ** 2
-    )
-    noise = Noise(seen.groups, theta).with_kind_at("known", 0.0)
-    found: list[Estimate] = []
-    hits: list[int] = []
-
-    def unexplained() -> Iterator[Path]:
-        for count, path in enumerate(islice(starts.random(rng), _MOST_STARTS)):
-            if found and count >= _HIDDEN_STARTS * is_hidden:
-                best = int(np.argmin([own.loss for own in found]))
-                if hits[best] >= _REPEATS or _explains(found[best], deviations):
-                    return
-            yield path
-
-    for start in chain(starts.likely(), unexplained()):
-        tick("Solving the equations")
-        with suppress(Unsolved):
-            path = start if starts.is_local else relaxed(problem, start, deviations, not is_hidden)
-            new = Estimate(problem, seen, path, noise, wanted).settled()
-            log.debug("from %s to %s: %.1f nats", start.values, new.path.values, new.loss)
-            if not np.isfinite(new.loss):
-                continue
-            if (same := next((n for n, own in enumerate(found) if own.is_like(new)), None)) is None:
-                found, hits = [*found, new], [*hits, 1]
-                continue
-            hits[same] += 1
-            if new.loss < found[same].loss - 0.1:
-                found[same] = new
-    if not found:
-        raise Unsolved
-    # Of minima that the readings cannot tell apart, the first comes from any guess.
-    return [found[n] for n in np.argsort([own.loss + 0.05 * n for n, own in enumerate(found)])]

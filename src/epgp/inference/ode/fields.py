@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,12 +13,13 @@ from epgp.basis.frame import Frame
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.system import System
 from epgp.diagnostics.exactness.shortfall import Shortfall
+from epgp.inference.gauss_newton.uncertainty import coefficient_covariance
 from epgp.inference.ode.continuation import Continued
 from epgp.inference.ode.estimation import BROAD, Estimate, design_of
 from epgp.inference.ode.misfit import Forced
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
-from epgp.inference.ode.spread import Spread, coefficient_covariance
+from epgp.inference.ode.spread import Spread
 from epgp.inference.ode.tangent import combined
 from epgp.model.model import Model
 from epgp.model.noise import Noise
@@ -34,6 +36,13 @@ from epgp.solvers.ridge import RidgeFit
 
 # The source's deviations are learned from few effective readings, and count this many times.
 _COVER = 2.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SolvedFit(Fit):
+    """With the local `minima`, from which a fit to a similar problem starts."""
+
+    minima: Sequence[Estimate] = ()
 
 
 class PathFit(RidgeFit):
@@ -159,7 +168,7 @@ def measured_fit(spread: Spread) -> Fit:
             else None
         )
 
-    fit = Fit(
+    fit = SolvedFit(
         data=data,
         fits=[AtMinimum(model, _design(estimate, jacobian, model))],
         coefficients=coefficients,

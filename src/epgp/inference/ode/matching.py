@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import least_squares
 
 from epgp.arrays import Array
+from epgp.equations.expressions import FUNCTIONS, ONE, ROUGH, Expression
 from epgp.inference.gauss_newton.starts import linear_symbols
 from epgp.inference.ode.dynamics import Dynamics
 
@@ -15,6 +17,8 @@ _SIZES, _SWEEPS, _ZOOMS = np.logspace(-18, 18, 145), 3, 3
 # Minima are worth a start up to this many times the least loss.
 _RIVALS, _MOST_RIVALS = 2.0, 3
 _MOST_FREQUENCIES = 1500
+# The weight that holds a size which nothing else fixes near 1.
+_PULL = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,13 +127,40 @@ class Matching:
         found.sort(key=lambda own: round(np.log(own[0] + 1e-300), 2))
         return [own for loss, own in found[:_MOST_RIVALS] if loss <= _RIVALS * found[0][0]]
 
-    def balanced(self, start: Array) -> Array:
-        """Positive values at which each coefficient's terms are as large as the leading ones."""
-        values, steps = start.copy(), np.eye(len(start))
-        for place in np.tile(self._places, 2):
-            trials = np.where(steps[place], _SIZES[:, None], values)
-            changes = self._residuals(trials * (1 + 0.1 * steps[place])) - self._residuals(trials)
-            sizes = np.sqrt(np.mean((10 * changes / self._leading) ** 2, axis=2)).max(axis=1)
-            misses = np.nan_to_num(np.abs(np.log(sizes + 1e-300)), nan=np.inf)
-            values[place] = _SIZES[np.argmin(misses + 1e-3 * np.abs(np.log(_SIZES)))]
-        return np.asarray(np.clip(values, *self.bounds))
+    def balanced(self, start: Array, is_held: Array) -> Array:
+        """Positive values by dimensional analysis: as nearly as can be, the terms of each sum are
+        equally large, and exponents and the arguments of functions are of size 1."""
+        places, own = self._places[~is_held[self._places]], self.dynamics
+        parts = (part for residual in own.residuals for part in residual.walk())
+        sets = [
+            terms
+            for terms in dict.fromkeys(map(_comparable, parts))
+            if any(term.symbols & set(places + 1) for term in terms)
+        ]
+
+        def at(logs: Array) -> Array:
+            values = start.copy()
+            values[places] = np.exp(logs)
+            return values
+
+        def misses(logs: Array) -> Array:
+            symbols, found = [self.times, *at(logs), *self.jets], [_PULL * logs]
+            for terms in sets:
+                sizes = np.array([np.mean(np.abs(term.evaluate(symbols))) for term in terms])
+                is_seen = (sizes > 1e-290) & np.isfinite(sizes)
+                each = np.log(np.where(is_seen, sizes, 1))
+                found.append(is_seen * (each - each.sum() / max(is_seen.sum(), 1)))
+            return np.concatenate(found)
+
+        if not sets:
+            return start
+        logs = least_squares(misses, np.zeros(len(places)), loss="soft_l1", ftol=1e-4).x
+        return np.asarray(np.clip(at(logs), *self.bounds))
+
+
+def _comparable(part: Expression) -> tuple[Expression, ...]:
+    """The quantities that an operation makes alike in dimension."""
+    if part.kind in ("+", "min", "max", "atan2"):
+        return part.arguments
+    is_unitless = part.kind in FUNCTIONS and part.kind not in (*ROUGH, "sqrt")
+    return (part.arguments[-1], ONE) if is_unitless or part.kind == "^" else ()

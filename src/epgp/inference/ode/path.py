@@ -17,6 +17,8 @@ _POINTS, _WEIGHTS = legendre.leggauss(NODES)
 # From values at Gauss's points to a Legendre series.
 _PROJECTION = _WEIGHTS[:, None] * legendre.legvander(_POINTS, NODES - 1) * (np.arange(NODES) + 0.5)
 _MOST_PARTS = 6
+# As shares of its largest value: where the base of a root is zero, and where it is negative.
+_SPENT, _NEGATIVE = 1e-7, 1e-5
 
 # The derivative of some order of all unknowns at some times: (n, unknowns).
 Curve = Callable[[Array, int], Array]
@@ -59,7 +61,19 @@ class Path:
 
     @cached_property
     def errors(self) -> Array:
-        return self.pieces.errors(self.pieces.scales(self.ranges))
+        """Of each piece. Where the base of a root has fallen to zero, rounding is all that is left
+        of it, and no mesh can resolve the root of that."""
+        found = self.pieces.errors(self.pieces.scales(self.ranges))
+        for base in map(self.pieces.read, self.scheme.dynamics.bases):
+            found[(base.min() <= 0) & (np.abs(base).max(axis=1) < _SPENT * base.max())] = 0
+        return found
+
+    @property
+    def is_imaginary(self) -> Array:
+        """For each piece: whether the base of a root is clearly negative on it."""
+        bases = map(self.pieces.read, self.scheme.dynamics.bases)
+        each = [base.min(axis=1) < -_NEGATIVE * base.max() for base in bases]
+        return np.asarray(np.any([np.zeros(len(self.numbers), bool), *each], axis=0))
 
     @property
     def gaps(self) -> Array:

@@ -15,6 +15,7 @@ from numpy.polynomial import legendre
 
 from epgp.arrays import Array
 from epgp.basis.piecewise import differentiation
+from epgp.equations.expressions import Expression
 from epgp.inference.ode.dynamics import Dynamics
 
 NODES = 10
@@ -139,6 +140,10 @@ class Pieces:
     @cached_property
     def _node_times(self) -> Array:
         return self.times(self.scheme.nodes)
+
+    def read(self, expression: Expression) -> Array:
+        """(K, nodes): the values of an expression in the symbols of the equations."""
+        return np.asarray(expression.evaluate([self._node_times, *self.values, *self.at_nodes]))
 
     @cached_property
     def ends(self) -> Array:

@@ -20,11 +20,13 @@ from epgp.inference.ode.path import Path
 from epgp.inference.ode.pieces import least_width
 from epgp.problem.enclosure import readings_at
 from epgp.problem.problem import Problem
-from epgp.problem.readings import Readings, probe_of, real_values
+from epgp.problem.readings import Readings, count_readings, probe_of, real_values
 
 _DIFFERENCE_STEP = 1e-6
-# As a share of the first piece: how near a singular end its equation is imposed.
-_NEAR = 1e-10
+# As a share of the first piece: how near a singular end its equation is imposed; and the angle
+# within which a condition says the same.
+_NEAR, _ALIKE = 1e-10, 1e-4
+_FEWEST_READINGS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,6 +180,29 @@ class PathProblem:
         every = np.concatenate([self.anchors, *times])
         return np.array([every.min(), every.max()])
 
+    def first_half(self) -> PathProblem | None:
+        """With the earlier half of the measurements, if they are many and no row needs the rest."""
+        blocks, middle = self.problem.measured, np.median(self.problem.positions)
+        halves = (block.take(block.positions[:, 0] < middle) for block in blocks)
+        kept = tuple(block for block in halves if len(block.rows))
+        if count_readings(kept) < _FEWEST_READINGS or (self.anchors > middle).any():
+            return None
+        if any(block.place for block in blocks):
+            return None
+        return replace(self, problem=replace(self.problem, readings=kept, wild=()))
+
+    def smoothed(
+        self, path: Path, share: float, guide: Path | None = None
+    ) -> tuple[PathProblem, Path]:
+        """Both, with each jump that moves spread over a `share` of its trigger's range, along
+        the path or along a `guide`."""
+        read = (guide or path).pieces.read
+        ranges = np.array([np.ptp(read(own)) or 1.0 for own in self.dynamics.triggers])
+        own = (
+            replace(self, dynamics=self.dynamics.smoothed(share * ranges)) if ranges.size else self
+        )
+        return own, replace(path, scheme=replace(path.scheme, dynamics=own.dynamics))
+
     def _probe(self, block: Readings, values: Array) -> Probe:
         pde = self.problem.pde
         frame = Frame(np.zeros(1), np.ones(1), np.ones(len(pde.unknowns)))
@@ -225,6 +250,18 @@ class PathProblem:
         factors[:, dynamics.jet_orders, dynamics.jet_unknowns] = slopes
         return Functionals(times.repeat(len(equations)), factors, wanted)
 
+    def _is_stated(self, rows: Functionals, path: Path) -> Array:
+        """For rows on one piece: whether the stated conditions say the same, as y'(0) = 0 does at a
+        centre. The slight difference between the two would fix a coefficient."""
+        own, walls = rows.on(path), self.walls.on(path)
+        sizes = path.sizes[own.pieces[0], path.scheme.jet_of]
+        wanted, stated = (
+            m * sizes for m in (own.matrix, walls.matrix[walls.pieces == own.pieces[0]])
+        )
+        stated = stated / (np.linalg.norm(stated, axis=1, keepdims=True) + 1e-300)
+        left = wanted - wanted @ np.linalg.pinv(stated) @ stated
+        return np.asarray(np.linalg.norm(left, axis=1) < _ALIKE * np.linalg.norm(wanted, axis=1))
+
     def _periodic(self) -> list[Functionals]:
         """The state at the start of any period, and then its negative at the end."""
         own = self.dynamics
@@ -271,8 +308,14 @@ class PathProblem:
     def conditions(self) -> PathRows:
         """The `walls`, regularity, and last the two halves of any period's rows."""
 
+        ends: dict[int, Array] = {}
+
         def build(path: Path) -> Functionals:
-            regular = (self._regularity(path, *own) for own in self.singular_ends)
+            for side, equations in self.singular_ends * (not ends):
+                ends[side] = equations[
+                    ~self._is_stated(self._regularity(path, side, equations), path)
+                ]
+            regular = (self._regularity(path, *own) for own in ends.items() if len(own[1]))
             return self._joined([self.walls.functionals(path), *regular, *self._periodic()])
 
         return PathRows(build, self._are_stated_fixed and not self.singular_ends)

@@ -15,6 +15,8 @@ _DEGREE, _ANCHORS, _MOST_SPLINES = 5, 7, 900
 _PENALTIES = np.logspace(-7, 12, 58)
 # The weight of a condition beside a reading, and the share of a column that its noise may be.
 _CONDITION_WEIGHT, _USUAL_NOISE = 10.0, 0.05
+# The degrees of freedom of a tight sketch, as a share of the times.
+_TIGHT = 0.75
 
 
 def spaced(times: Array, ends: Array, count: int) -> Array:
@@ -28,11 +30,14 @@ def spaced(times: Array, ends: Array, count: int) -> Array:
     return np.concatenate([ends[:1], inner, ends[1:]])
 
 
-def _smoothed(rows: Functionals, weights: Array, ends: Array) -> tuple[BSpline, float, float]:
+def _smoothed(
+    rows: Functionals, weights: Array, ends: Array, is_tight: bool
+) -> tuple[BSpline, float, float]:
     """A P-spline (Eilers and Marx) through rows of one unknown, with the penalty of the highest
     restricted likelihood. Also its degrees of freedom, and the deviation of the weighted rows."""
     distinct = len(np.unique(rows.times))
-    edges = spaced(rows.times, ends, min(distinct, 100 + distinct // 3, _MOST_SPLINES))
+    count = distinct if is_tight else min(distinct, 100 + distinct // 3)
+    edges = spaced(rows.times, ends, min(count, _MOST_SPLINES))
     steps, widths = np.arange(1, _DEGREE + 1), np.diff(edges)
     knots = np.concatenate([ends[0] - widths[0] * steps[::-1], edges, ends[1] + widths[-1] * steps])
     identity = np.eye(size := len(knots) - _DEGREE - 1)
@@ -54,6 +59,8 @@ def _smoothed(rows: Functionals, weights: Array, ends: Array) -> tuple[BSpline, 
     squares = np.maximum(wanted @ wanted / unit - (projections**2 / pivots).sum(axis=1), 1e-300)
     losses = max(len(wanted) - 3, 0) * np.log(squares) + np.log(pivots).sum(axis=1)
     best = np.argmin(losses - (size - 3) * np.log(_PENALTIES)) if len(wanted) > 5 else 5
+    if is_tight:
+        best = min(best, np.argmax(np.sum(shares / pivots, axis=1) < _TIGHT * distinct))
     numbers, freedom = vectors @ (projections / pivots[best]), float(np.sum(shares / pivots[best]))
     noise = np.linalg.norm(wanted - design @ numbers) / np.sqrt(max(len(wanted) - freedom, 0.1))
     return BSpline(knots, numbers + level, _DEGREE), freedom, float(noise)
@@ -70,8 +77,9 @@ class Sketch:
     freedom: float  # the most that any spline has
 
     @staticmethod
-    def of(problem: PathProblem, ends: Array, group: Array) -> Sketch:
-        """`group` labels the measurements that have one unit and one noise."""
+    def of(problem: PathProblem, ends: Array, group: Array, is_tight: bool) -> Sketch:
+        """`group` labels the measurements that have one unit and one noise. The likelihood takes
+        what is barely resolved for noise, which a sketch that `is_tight` follows instead."""
         rows, is_fixed = problem.fixed_rows
         is_read, count = np.arange(len(rows.times)) < len(group), len(problem.dynamics.orders)
         named, splines = np.asarray(rows.factors.any(axis=1)), list[BSpline | None]()
@@ -88,7 +96,8 @@ class Sketch:
             hidden[unknown], seen = not is_read[own].any(), deviations[own]
             usual = np.median((seen / sizes)[seen > 0]) if seen.any() else 1.0
             spreads = np.where(seen > 0, seen, usual * sizes / _CONDITION_WEIGHT)
-            spline, freedom, noise = _smoothed(mine, 1 / spreads, ends)
+            spline, freedom, noise = _smoothed(mine, 1 / spreads, ends, is_tight)
+            noise = min(noise, 1.0) if is_tight else noise
             deviations[own] *= noise if own.sum() > freedom + 1 else 0.3
             splines, most = [*splines, spline], max(most, freedom)
         return Sketch(splines, hidden, deviations[is_read], most)

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import ndtri, softmax, stdtrit
 
 from epgp.arrays import Array
+from epgp.inference.gauss_newton.uncertainty import coefficient_covariance
 from epgp.inference.ode.continuation import Continued
 from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.estimation import BROAD, Estimate, whitener
@@ -26,10 +27,10 @@ from epgp.model.noise import Noise
 from epgp.uncertainty.prior.rivals import tempered
 
 _PAIRS = 8
-# In ranges of the path and units of the coefficients: the longest deviation that draws follow, and
-# the one that leaves a coefficient open.
-_FOLLOWED, _UNDETERMINED = 0.2, 3.0
-_LEAST_ODDS = 1e-4
+# In ranges of the path and units of the coefficients: the longest deviation that draws follow.
+_FOLLOWED = 0.2
+# The least probability of a rival minimum that counts, and that of one which is reported.
+_LEAST_ODDS, _LIKELY = 1e-4, 0.05
 
 
 def widened_noise(estimate: Estimate, spent: float) -> Noise:
@@ -38,14 +39,6 @@ def widened_noise(estimate: Estimate, spent: float) -> Noise:
     counts = np.bincount(seen.group, minlength=len(seen.groups)) * (1 - spent / seen.size)
     factors = stdtrit(np.maximum(counts, 2), 0.975) / ndtri(0.975)
     return noise.with_kind_at("learned", noise.theta + 2 * np.log(factors))
-
-
-def coefficient_covariance(axes: Array, units: Array) -> Array:
-    """From `axes` (coefficients, r) of one deviation. An open one has an infinite variance."""
-    is_fixed = np.linalg.norm(axes, axis=1) < _UNDETERMINED * units
-    covariance = np.where(np.outer(is_fixed, is_fixed), axes @ axes.T, np.nan)
-    covariance[~is_fixed, ~is_fixed] = np.inf
-    return covariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +125,18 @@ class Spread:
     @property
     def covariance(self) -> Array:
         """Of the coefficients, about the best values."""
-        values = self.best.path.values
-        rivals = [np.sqrt(chance) * (rival.values - values) for rival, chance in self.rivals]
-        return coefficient_covariance(
-            np.column_stack([self.changes[1], *rivals]), self.freedom.tangent.units
-        )
+        values, tangent = self.best.path.values, self.freedom.tangent
+        _, singular, free = self.freedom.axes
+        # A coefficient is also open where the prior alone keeps it from changing by its own size.
+        drifts = np.linalg.norm(tangent.basis[1] @ free[:, singular < 1 / BROAD], axis=1)
+        columns = [
+            np.where((drifts > _FOLLOWED * np.abs(values))[:, None], np.inf, self.changes[1])
+        ]
+        for rival, chance in self.rivals:
+            # An unlikely one counts as if it were near, so that it leaves no coefficient open.
+            reach = np.inf if chance > _LIKELY else np.maximum(np.abs(values), tangent.units)
+            columns.append(np.sqrt(chance) * np.clip(rival.values - values, -reach, reach))
+        return coefficient_covariance(np.column_stack(columns), tangent.units)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -146,7 +146,7 @@ class Spread:
             f"{name} lies on its bound" for name, own in zip(names, is_bound, strict=True) if own
         ]
         for rival, chance in self.rivals:
-            if names and chance > 0.05:
+            if names and chance > _LIKELY:
                 where = ", ".join(
                     f"{n} = {v:.4g}" for n, v in zip(names, rival.values, strict=True)
                 )

@@ -9,9 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.inference.ode.dynamics import Unsolved
+from epgp.inference.ode.marching import Ensemble, marched
 from epgp.inference.ode.matching import Matching
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.pieces import Scheme, least_width
+from epgp.inference.ode.relaxation import relaxed
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sketch import Sketch, spaced
 from epgp.pde import Unknown
@@ -22,6 +25,7 @@ _FEWEST_PIECES, _FREEDOM_PER_PIECE, _MATCHED_TIMES = 6, 2.5, 300
 _FIRST_PIECE = 1e-6
 # The decades by which random starts scatter.
 _SCATTER = 0.6
+_ROUGH, _TRIALS = 1e-4, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +34,16 @@ class Starts:
 
     problem: PathProblem
     group: Array
+    is_tight: bool = False
+    first_piece: float = _FIRST_PIECE
 
     @cached_property
     def _ends(self) -> Array:
         """Those of the rows, or of a short piece beside them if they are all at one time."""
         (low, high), box = self.problem.hull, self.problem.box
-        if high - low > _FIRST_PIECE * np.ptp(box):
+        if high - low > self.first_piece * np.ptp(box):
             return np.array([low, high])
-        width = max(_FIRST_PIECE * np.ptp(box), 100 * least_width(low, 0))
+        width = max(self.first_piece * np.ptp(box), 100 * least_width(low, 0))
         return np.array([low, low + width] if low + width < box[1] else [high - width, high])
 
     @property
@@ -48,7 +54,9 @@ class Starts:
     @cached_property
     def sketch(self) -> Sketch:
         ends = self._ends[0] + np.array([0, np.ptp(self.problem.box)])
-        return Sketch.of(self.problem, ends if self.is_local else self._ends, self.group)
+        return Sketch.of(
+            self.problem, ends if self.is_local else self._ends, self.group, self.is_tight
+        )
 
     @cached_property
     def _guesses(self) -> Array:
@@ -115,24 +123,22 @@ class Starts:
                 path = min(trials, key=lambda trial: np.abs(rows.residuals(trial)).sum())
         return path
 
-    def likely(self) -> Iterator[Path]:
+    @cached_property
+    def likely(self) -> list[Path]:
         """From any guesses, and from the minima of gradient matching."""
         hidden, is_guessed = self.sketch.hidden, np.isfinite(self._guesses)
         path = self._placed(self._filled(1.0 * hidden, 0.0 * hidden))
-        if not len(path.values) or is_guessed.all():
-            yield path
-        if hidden.any():
-            if is_guessed.any() and not is_guessed.all():
-                values = self._matching(self._filled(1.0 * hidden, 1.0 * hidden)).balanced(
-                    path.values
-                )
-                yield replace(path, values=np.where(is_guessed, path.values, values))
-            return
-        matching = self._matching(path)
-        is_mixed = bool(is_guessed.any() and not is_guessed.all())
-        for is_held in [is_guessed] * is_mixed + [is_guessed & False]:
-            for values in matching.minima(path.values, is_held) * bool(len(is_held)):
-                yield replace(path, values=values)
+        if not len(path.values):
+            return [path]
+        matching = self._matching(self._filled(1.0 * hidden, 1.0 * hidden))
+        start, found = matching.balanced(path.values, is_guessed), []
+        if is_guessed.all() or hidden.any():
+            found.append(start)
+        elif is_guessed.any():
+            found += matching.minima(start, is_guessed)
+        if not hidden.any():
+            found += matching.minima(start, is_guessed & False)
+        return [replace(path, values=values) for values in found]
 
     def random(self, rng: np.random.Generator) -> Iterator[Path]:
         """Without end, and ever farther from where the terms of the equations balance."""
@@ -142,11 +148,15 @@ class Starts:
             swings = heights * rng.choice([-1.5, 1.5], count)
             heights *= rng.random(count) > spread / 2
             path = self._placed(self._filled(heights, swings))
-            values = self._matching(path).balanced(path.values)
+            values = self._matching(path).balanced(path.values, np.zeros(len(path.values), bool))
             values *= 10 ** (spread * rng.normal(size=len(values)))
             values *= np.where(rng.random(len(values)) < spread - _SCATTER, -1, 1)
             yield replace(path, values=np.clip(values, *self.problem.bounds))
             spread += (1.5 * _SCATTER - spread) / 4
+
+    def relaxed(self, problem: PathProblem, path: Path) -> Path:
+        deviations, is_settled = self.sketch.deviations, not self.sketch.hidden.any()
+        return path if self.is_local else relaxed(problem, path, deviations, is_settled)
 
     def unmeasured(self) -> Iterator[Path]:
         """For conditions alone: the sketch, and then the sketch with bulges of growing size."""
@@ -162,3 +172,25 @@ class Starts:
                 )
 
             yield Path.along(path.scheme, curve, path.edges, path.values, path.span).closed()
+
+
+def extended(problem: PathProblem, path: Path) -> Path:
+    """The path, marched on to the last row."""
+    end, last = path.edges[-1], problem.hull[1]
+    if last - end > least_width(last, path.span):
+        stops, trials = (
+            np.append(problem.stops_between(end, last), last),
+            _TRIALS + 4 * len(path.edges),
+        )
+        path = marched(Ensemble.of(path), stops, _ROUGH, trials).leader
+        if path.edges[-1] != last:
+            raise Unsolved
+    return replace(path, span=max(path.span, float(np.ptp(path.edges))))
+
+
+def shot(problem: PathProblem, path: Path) -> Path:
+    """The solution with the path's first state, as in single shooting. Unlike a sketch, it has the
+    fronts and the fast transients that fall between the readings."""
+    first = path.edges[0]
+    width = max(_FIRST_PIECE * path.span, 100 * least_width(first, 0))
+    return extended(problem, path.on(np.array([first, first + width])))

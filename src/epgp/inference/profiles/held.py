@@ -16,6 +16,8 @@ from epgp.inference.coefficients.identifiability import determined_powers, unsee
 from epgp.inference.coefficients.minima import RIVAL_NATS, LocalMinimum, first_axes
 from epgp.inference.fitted import Fitted
 from epgp.inference.inferring import best_fit
+from epgp.inference.loop import solve
+from epgp.inference.ode.fields import SolvedFit
 from epgp.inference.restating import restated
 from epgp.pde import Coefficient, Unknown
 from epgp.problem.estimates import Basin
@@ -47,6 +49,7 @@ class Point:
     trial: AnyTrial | None = None
     axes: Array | None = None  # of the posterior of those that were not held
     age: int = _OLDEST  # over how many values its prior has been carried
+    fit: Fit | None = None  # if it was fitted as a whole
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,11 @@ def _problem(fitted: Fitted, values: Array, held: int | None = None) -> Problem:
     return restated(fitted, pde, fitted.system.frame.box, readings, stream, readings)
 
 
-def _solved(fitted: Fitted, problem: Problem) -> Fit:
+def _solved(fitted: Fitted, problem: Problem, start: Fit | None = None) -> Fit:
     request = fitted.request or Request()
     problem = replace(problem, stream=None) if problem.pde.inexact else problem
-    return best_fit(problem, request, np.random.default_rng(request.seed))
+    rng = np.random.default_rng(request.seed)
+    return solve(problem, request, rng, start) if start else best_fit(problem, request, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,11 +227,15 @@ class Refitted:
         )
 
     def held(self, place: int, starts: Sequence[Array], last: Point) -> Point:
-        fit = _solved(self.fitted, _problem(self.fitted, starts[0], place))
+        fit = _solved(self.fitted, _problem(self.fitted, starts[0], place), last.fit)
         values = np.insert(fit.data.space.system.values, place, starts[0][place])
         # The evidence of a field that misses its equations says nothing about them.
         is_met = all(residual < _MET for _, residual in fit.law_residuals)
-        return Point(values, -fit.log_evidence if is_met else np.inf)
+        return Point(
+            values,
+            -fit.log_evidence if is_met else np.inf,
+            fit=fit if isinstance(fit, SolvedFit) else None,
+        )
 
 
 def held_fits(fitted: Fitted) -> Carried | Refitted:

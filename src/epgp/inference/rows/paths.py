@@ -2,52 +2,38 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from epgp.diagnostics.residual_tests import has_pattern, tested_groups
 from epgp.inference.gauss_newton.starts import has_several_sensors
 from epgp.inference.ode import fields
 from epgp.inference.ode.boundary_values import solution
 from epgp.inference.ode.continuation import Continued
 from epgp.inference.ode.dynamics import Dynamics, Unsolved
-from epgp.inference.ode.estimation import FINEST, Estimate, minima
+from epgp.inference.ode.estimation import FINEST, Estimate
 from epgp.inference.ode.marching import Ensemble
+from epgp.inference.ode.minima import minima
 from epgp.inference.ode.misfit import Forced
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.spread import Spread
 from epgp.inference.ode.tangent import resolved
 from epgp.inference.passes import History, Pass
-from epgp.model.noise import Noise
-from epgp.model.observations import Observations
 from epgp.problem.problem import Problem
-from epgp.problem.readings import noise_groups, observe, scaled_system
 from epgp.problem.request import Request
 from epgp.progress import tick
 from epgp.search.error_moves import with_errors
 from epgp.search.fit import Fit
 from epgp.settings import ERROR_PRICE
 
-# A column that varies by less than this share of its size has its noise measured against that.
-_LEVELLED = 0.01
 # The path that shows the numerical error has so many times the tolerance, and starts off by this.
 _ROUGHER, _NUDGE = 10.0, 1e-14
-
-
-def _observations(problem: Problem) -> Observations:
-    """Of the measurements alone."""
-    blocks = [block.settled(problem.typical) for block in problem.measured]
-    system = scaled_system(problem.pde, problem.typical, problem.box, blocks, problem.copies)
-    groups = tuple(
-        replace(own, scale=own.scale * own.variation / _LEVELLED, variation=_LEVELLED)
-        if 1e-13 < own.variation < _LEVELLED
-        else own
-        for own in noise_groups(system, blocks)
-    )
-    return observe(system, blocks, groups)
+# How many minima are followed to other readings; and the width of a jump that a solution slides
+# along, as a share of its trigger's range.
+_CARRIED, _SLIDING = 3, 1e-9
 
 
 def _with_sensor_errors(estimate: Estimate) -> tuple[Estimate, list[tuple[Path, float]]]:
@@ -80,34 +66,22 @@ def _with_sensor_errors(estimate: Estimate) -> tuple[Estimate, list[tuple[Path, 
     return (found, []) if odds > 0 else (estimate, [(found.path, odds)])
 
 
-def _is_doubted(estimate: Estimate) -> bool:
-    """Whether the residuals give a reason to try a random source."""
-    seen, misses, noise = estimate.seen, estimate.residuals, estimate.noise
-    if not (groups := [rows for _, rows in tested_groups(seen, misses)]):
-        return False
-    is_large = np.mean((misses**2 / seen.errors(noise).diagonal)[np.concatenate(groups)]) > 2
-    return bool(is_large or noise.error("drift") or has_pattern(seen, misses, noise))
-
-
 class Paths:
     """The rows of an ODE and of its conditions. `Unsolved` is raised if no path is found."""
 
-    def __init__(self, problem: Problem, request: Request, rng: np.random.Generator) -> None:
+    def __init__(
+        self, problem: Problem, request: Request, rng: np.random.Generator, start: Fit | None
+    ) -> None:
         pde, region, (low, high) = problem.pde, problem.enclosure.region, problem.box[:, 0]
         if len(pde.variables) > 1 or pde.layering or not high > low:
             raise Unsolved
-        self._dynamics, self._wanted, self._rng = (
-            Dynamics.of(pde, problem.copies),
-            request.tolerance,
-            rng,
-        )
+        self._dynamics = Dynamics.of(pde, problem.copies)
+        self._wanted, self._rng = request.tolerance, rng
         with np.errstate(all="ignore"):
             is_determined = self._dynamics.is_determined(low, high)
         if not (is_determined and region.contains(np.linspace(low, high, 200)[1:-1, None]).all()):
             raise Unsolved
-        if self._dynamics.has_moving_jump and problem.is_measured:
-            raise Unsolved
-        self._minima: list[Estimate] = []
+        self._minima = start.minima if isinstance(start, fields.SolvedFit) else []
 
     def refined(self, history: History) -> Pass | None:
         return None if history.count else self.restarted(history.problem, history)
@@ -128,29 +102,17 @@ class Paths:
         continued = Continued.of(problem, Ensemble.of(fine), tolerance)
         continued.refuse_blow_up()
         nudges = 1 + _NUDGE * np.random.default_rng(0).standard_normal(coarse.numbers.shape)
-        start = Ensemble.of(replace(coarse, numbers=coarse.numbers * nudges))
-        return fields.unmeasured_fit(
-            continued, Continued.of(problem, start, _ROUGHER * tolerance).path
-        )
+        rough = problem, replace(coarse, numbers=coarse.numbers * nudges)
+        if continued.losses and problem.dynamics.triggers:  # It may slide along a jump.
+            smooth, fine = problem.smoothed(fine, _SLIDING, continued.inner)
+            rough = problem.smoothed(rough[1], _ROUGHER * _SLIDING, continued.inner)
+            continued = Continued.of(smooth, Ensemble.of(fine), tolerance)
+        rougher = Continued.of(rough[0], Ensemble.of(rough[1]), _ROUGHER * tolerance)
+        return fields.unmeasured_fit(continued, rougher.path)
 
     def _measured(self, problem: PathProblem) -> Fit:
-        """After other outliers or gains, the minima descend from where they were."""
-        seen, found = _observations(problem.problem), []
-        for old in self._minima[:1]:
-            if np.array_equal(problem.hull, old.problem.hull) and len(old.seen.groups) == len(
-                seen.groups
-            ):
-                try:
-                    noise = Noise(seen.groups, old.noise.theta)
-                    found = [
-                        Estimate(problem, seen, own.path, noise, self._wanted).settled()
-                        for own in self._minima[:3]
-                    ]
-                except Unsolved:
-                    found = []
-        self._minima = sorted(found, key=lambda own: round(own.loss, 1)) or minima(
-            problem, seen, self._wanted, self._rng
-        )
+        earlier = [own.path for own in self._minima[:_CARRIED]]
+        self._minima = minima(problem, self._wanted, self._rng, earlier)
         self._best, self._rivals = _with_sensor_errors(self._minima[0])
         return fields.near_readings(self._best)
 
@@ -187,9 +149,10 @@ class Paths:
     def finished(self, fit: Fit) -> Fit:
         if not fit.problem.is_measured:
             return fit
+        loose = None
         with np.errstate(all="ignore"):
-            try:
-                loose = _is_doubted(self._best) and self._with_misfit(self._best, fit)
-            except Unsolved:
-                loose = None
-            return loose or fields.measured_fit(self._spread(self._best, is_far=True))
+            with suppress(Unsolved):
+                loose = self._with_misfit(self._best, fit) if self._best.has_pattern else None
+            fit = loose or fields.measured_fit(self._spread(self._best, is_far=True))
+        assert isinstance(fit, fields.SolvedFit)
+        return replace(fit, minima=self._minima)

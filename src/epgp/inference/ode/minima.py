@@ -1,0 +1,159 @@
+"""The search for the local minima of the measurements' misfit, from many starts."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, cycle, repeat
+
+import numpy as np
+
+from epgp.inference.ode.dynamics import Unsolved
+from epgp.inference.ode.estimation import Estimate, observations
+from epgp.inference.ode.path import Path
+from epgp.inference.ode.rows import PathProblem
+from epgp.inference.ode.starts import Starts, extended, shot
+from epgp.model.noise import Noise, variations
+from epgp.progress import show_coefficients, tick
+
+log = logging.getLogger(__name__)
+
+# From a start to a path that nearly solves the equations.
+Preparation = Callable[[PathProblem, Path], Path]
+
+# Further starts: beside hidden unknowns at least, and at most. They end once so many have led to
+# the best minimum, or when that explains the readings as well as the sketch does.
+_HIDDEN_STARTS, _MOST_STARTS, _REPEATS = 5, 16, 3
+# As a share of a column's deviation: a residual that is no longer taken for noise without a search.
+_LARGE = 0.3
+# In sizes of its start: how far a coefficient has run away, and where it returns.
+_RUNAWAY, _RETURN = 1e3, 10.0
+# The width of a jump that moves, as a share of its trigger's range: at first, its fall in each
+# stage, and in the end, beside the relative noise.
+_FIRST_WIDTH, _SHARPENING, _LAST_WIDTH = 0.1, 4.0, 1e-3
+
+
+class _Search:
+    """The distinct minima that were `found`, and how many starts have led to each."""
+
+    def __init__(self, problem: PathProblem, wanted: float | None) -> None:
+        self.found, self._hits = list[Estimate](), list[int]()
+        self.problem, self._seen, self._wanted = problem, observations(problem.problem), wanted
+        self._sizes = self._seen.scales * variations(self._seen.groups)[self._seen.group]
+        self.smooth, self.tight = (Starts(problem, self._seen.group, own) for own in (False, True))
+
+    def _settled(self, start: Path, prepare: Preparation) -> Estimate:
+        """Jumps that move are smooth at first, and are sharpened in stages."""
+        seen, share = self._seen, _FIRST_WIDTH
+        problem, path = self.problem.smoothed(start, share)
+        path = prepare(problem, path)
+        squares = seen.group_means((problem.measurements.residuals(path) / seen.spread) ** 2)
+        if not np.isfinite(squares).all():
+            raise Unsolved
+        noise = Noise(seen.groups, np.log(squares + 1e-10 * variations(seen.groups) ** 2))
+        now = Estimate(problem, seen, path, noise.with_kind_at("known", 0), self._wanted).settled()
+        while self.problem.dynamics.triggers and share > max(_LAST_WIDTH * now.precision, 1e-7):
+            problem, path = self.problem.smoothed(now.path, share := share / _SHARPENING)
+            now = replace(now, problem=problem, path=path).settled()
+        return now
+
+    def _add(self, new: Estimate) -> None:
+        log.debug("a minimum of %.1f nats at %s", new.loss, new.path.values)
+        same = next((n for n, own in enumerate(self.found) if own.is_like(new)), len(self.found))
+        if same == len(self.found):
+            self.found, self._hits = [*self.found, new], [*self._hits, 0]
+        self._hits[same] += 1
+        if new.loss < self.found[same].loss - 0.1:
+            self.found[same] = new
+        show_coefficients(self.problem.problem.pde.learned, self.ranked[0].path.values)
+
+    def descend(self, start: Path, prepare: Preparation) -> None:
+        """A descent that leads to infinity goes on from the other side, as 1/K passes zero."""
+        tick("Solving the equations")
+        log.debug("%s from %s", prepare.__name__, start.values)
+        with suppress(Unsolved):
+            self._add(new := self._settled(start, prepare))
+            growth = np.abs(new.path.values / start.values)
+            is_far = np.isfinite(growth) & (growth > _RUNAWAY)
+            if is_far.any() and not new.is_determined and new in self.found:
+                values = new.path.values * np.where(is_far, -_RETURN / growth[is_far].min(), 1)
+                if np.array_equal(values, values.clip(*new.problem.bounds)):
+                    self._add(replace(new, path=replace(new.path, values=values)).settled())
+
+    @property
+    def ranked(self) -> list[Estimate]:
+        """Of minima that the readings cannot tell apart, the first comes from any guess."""
+        losses = [own.loss + 0.05 * n for n, own in enumerate(self.found)]
+        return [self.found[n] for n in np.argsort(losses)]
+
+    @property
+    def is_close(self) -> bool:
+        """Whether the best minimum has the broad shape of the readings."""
+        shares = (own.residuals / self._sizes for own in self.ranked[:1])
+        return any((self._seen.group_means(own**2) < _LARGE**2).all() for own in shares)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the best minimum was found often, or explains as much as the sketch does."""
+        if not self.found:
+            return False
+        best, seen = self.ranked[0], self._seen
+        # Where a coefficient has run away a simpler law fits, and many starts lead to that.
+        is_sound = self.is_close and best.is_determined
+        if self._hits[self.found.index(best)] >= _REPEATS * (1 if is_sound else 2):
+            return True
+        if not is_sound or (best.path.values == self.problem.bounds).any():
+            return False
+        deviations = np.maximum(self.smooth.sketch.deviations, 1e-4 * self._sizes)
+        ratios = seen.group_means((best.residuals / deviations) ** 2)
+        limits = 1.2 + 4 / np.sqrt(np.bincount(seen.group, minlength=len(ratios)) + 1)
+        return bool((ratios < limits).all()) and not best.has_pattern
+
+    def systematic(self) -> Iterator[tuple[Path, Preparation]]:
+        """After the likely starts: a shot, a tighter sketch, and the fit to the first half."""
+        yield from ((path, shot) for path in self.smooth.likely[:1])
+        yield from ((path, self.tight.relaxed) for path in self.tight.likely)
+        if not self.is_close and (half := self.problem.first_half()):
+            search = _Search(half, self._wanted)
+            for start in chain(search.likely(), search.systematic()):
+                search.descend(*start)
+                if search.is_close:
+                    break
+            yield from ((own.path, extended) for own in search.ranked[:1])
+
+    def likely(self) -> Iterator[tuple[Path, Preparation]]:
+        return ((path, self.smooth.relaxed) for path in self.smooth.likely)
+
+    def random(self, rng: np.random.Generator) -> Iterator[tuple[Path, Preparation]]:
+        kinds = (
+            (self.smooth, self.smooth.relaxed),
+            (self.smooth, shot),
+            (self.tight, self.tight.relaxed),
+        )
+        each = [zip(starts.random(rng), repeat(prepare)) for starts, prepare in kinds]
+        return map(next, cycle(each))
+
+
+def minima(
+    problem: PathProblem, wanted: float | None, rng: np.random.Generator, earlier: Sequence[Path]
+) -> list[Estimate]:
+    """The distinct local minima that the starts lead to, the best first. The `earlier` minima of a
+    similar problem spare most of the search."""
+    search = _Search(problem, wanted)
+    for path in earlier:
+        search.descend(path, extended)
+    if not search.is_close:
+        for start in search.likely():
+            search.descend(*start)
+    if not (earlier and search.found):
+        least = _HIDDEN_STARTS * search.smooth.sketch.hidden.any()
+        starts = chain(search.systematic(), search.random(rng))
+        for count in range(_MOST_STARTS):
+            if count >= least and search.is_over:
+                break
+            search.descend(*next(starts))
+    if not search.found:
+        raise Unsolved
+    return search.ranked
