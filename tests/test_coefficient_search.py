@@ -174,3 +174,38 @@ def test_a_fin_is_not_explained_by_modes_too_short_for_its_sensors(seed):
     found = epgp.fit(pde, data, conditions=["u = 0 on x = 0", "u = 0 on x = 1"]).parameters
     for name, value in truth.items():
         assert abs(found[name].value - value) < 4 * found[name].std < 0.1 * value
+
+
+HINTS = {
+    "a poor guess": lambda value: Unknown(value / 12),
+    "wide bounds": lambda value: Unknown(bounds=(1e-6 * value, 1e4 * value)),
+    "bounds from 0": lambda value: Unknown(bounds=(0, 1.2 * value)),
+}
+
+
+@seeded(1)
+@pytest.mark.parametrize("hint", HINTS)
+def test_tension_and_stiffness_of_a_wire_whose_first_mode_is_silent(hint, seed):
+    rng, (t, x) = np.random.default_rng(seed), _three_sensors(70)
+    truth, k = {"a": rng.uniform(20, 40), "b": rng.uniform(0.03, 0.1)}, np.pi * np.c_[[2, 3, 4]]
+    modes = np.sin(k * x) * np.cos(np.sqrt(truth["a"] * k**2 + truth["b"] * k**4) * t + k)
+    data = {"t": t, "x": x, "u": modes.sum(axis=0) + rng.normal(0, 0.03, t.size) + 0.3 * x}
+    pinned = [f"{name} = 0 on x = {end}" for name in ("u", "u_xx") for end in (0, 1)]
+    unknown = {name: HINTS[hint](value) for name, value in truth.items()}
+    pde = epgp.PDE("u_tt = a*u_xx - b*u_xxxx", parameters=unknown)
+    found = epgp.fit(pde, data, conditions=pinned).parameters
+    for name, value in truth.items():
+        assert abs(found[name].value - value) < 4 * found[name].std < 0.1 * value
+
+
+@seeded(1)
+def test_the_diffusivity_and_the_film_coefficient_of_a_cooling_slab(seed):
+    rng, (t, x) = np.random.default_rng(seed), _three_sensors(50)
+    a, h = rng.uniform(0.3, 0.8), rng.uniform(1, 4)
+    ends = np.pi * (np.c_[:3] + [0, 0.5])
+    k = np.c_[[brentq(lambda k: k * np.sin(k) - h * np.cos(k), *own) for own in ends]]
+    u = (np.cos(k * x) * np.exp(-a * k**2 * t)).sum(axis=0) + rng.normal(0, 0.003, t.size)
+    walls = ["u_x = 0 on x = 0", "u_x + h*u = 0 on x = 1"]
+    assert_learned(
+        "u_t = a*u_xx", {"t": t, "x": x, "u": u}, {"a": a, "h": h}, 0.05, conditions=walls
+    )

@@ -32,3 +32,9 @@ def test_mixed_experiments_are_inside_their_intervals():
     table = scores("mixed", range(5))
     assert (table["beyond"] <= 0.1).all()
     assert table["error"].max() < 0.1
+
+
+def test_experiments_get_their_constants_as_well_as_the_true_model_does():
+    table = scores("constants", range(3, 9))
+    assert not table["beyond"].any()
+    assert (table["error"] / table["reference"]).median() < 1.3

@@ -34,16 +34,20 @@ def units_of(fitted: Fitted, quantities: Sequence[str]) -> list[str]:
     return coefficient_units(pde, fitted.labels, fitted.conditions, places, quantities)
 
 
-def _cautions(fitted: Fitted, name: str) -> Iterator[str]:
+def bound_cautions(fitted: Fitted, name: str) -> Iterator[str]:
     estimate, unknown = fitted.estimates[name], fitted.system.pde.parameters[name]
     assert isinstance(unknown, Unknown)
-    if not np.isfinite(estimate.std):
-        yield "not determined: the value is one of many that fit"
-        return
     for side, bound in zip(("lower", "upper"), unknown.bounds or (), strict=False):
         if (gap := abs(estimate.value - bound)) <= _NEAR_BOUND * estimate.std:
             where = "at" if gap <= _AT_BOUND * estimate.std else "near"
             yield f"{where} its {side} bound {bound:g}"
+
+
+def _cautions(fitted: Fitted, name: str) -> Iterator[str]:
+    if not np.isfinite(fitted.estimates[name].std):
+        yield "not determined: the value is one of many that fit"
+        return
+    yield from bound_cautions(fitted, name)
     others = tuple(f"{other} is " for other in fitted.system.pde.learned if other != name)
     for note in fitted.coefficients.notes if fitted.coefficients else ():
         if not note.startswith(others):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from epgp.api.checks import Checks
+from epgp.api.parameters import bound_cautions
 from epgp.api.sources import every_source
 from epgp.errors import FitWarning
 from epgp.inference.fitted import Fitted
@@ -37,7 +38,7 @@ def _coefficients(fitted: Fitted) -> Iterator[str]:
         if name not in learned:
             yield f"{name} = {estimate.value:.6g} (given)"
         elif np.isfinite(estimate.std):
-            yield f"{name} = {estimate} (learned)"
+            yield ", ".join([f"{name} = {estimate} (learned)", *bound_cautions(fitted, name)])
         else:
             yield f"{name} is not determined by these data"
     if found and found.combinations:

@@ -121,7 +121,9 @@ class Chart:
     def nearest(self, z: Array) -> Array:
         """The points with the free frequencies of z (n, d) that lie closest to it."""
         roots = self.points(z[:, self.free])
-        distances = np.nan_to_num(np.abs(roots - z[:, None]).sum(axis=-1), nan=np.inf)
+        # A change of sign leaves two roots equally far. A slight turn decides, and not rounding.
+        gaps = roots - z[:, None] * (1 + 1e-9j)
+        distances = np.nan_to_num(np.abs(gaps).sum(axis=-1), nan=np.inf)
         closest = roots[np.arange(len(z)), distances.argmin(axis=1)]
         return np.where(np.isfinite(closest), closest, z)
 

@@ -15,7 +15,7 @@ from epgp.model.observations import Observations
 _MOST_BINS_IN_SPACE, _MOST_CHANNELS = 1 << 18, 64
 # Uneven points reveal frequencies past the Nyquist limit of their mean spacing: this many times it.
 _BEYOND_NYQUIST = 8
-_SHORTEST_SERIES = 16
+_SHORTEST_SERIES, _CELLS = 16, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,14 @@ class Series:
             return Series((time,), points, sensor, data.nyquist)
         axes = tuple(axis for axis, count in enumerate(distinct) if count > 1)
         return Series(axes, points, quantity, data.nyquist, _MOST_BINS_IN_SPACE)
+
+    def binned(self, axis: int) -> Series:
+        """Along one `axis`, with the readings in each of a few cells of the others as a channel."""
+        others = self.points[:, [own for own in self.axes if own != axis]]
+        count = int(np.ceil(min(_CELLS, len(others) / _SHORTEST_SERIES) ** (1 / len(others.T))))
+        cells = np.minimum(count * (others - others.min(0)) // np.ptp(others, axis=0), count - 1)
+        channel = np.unique(np.column_stack([cells, self.channel]), axis=0, return_inverse=True)[1]
+        return Series((axis,), self.points, channel.ravel(), self.nyquist)
 
     @cached_property
     def members(self) -> list[Array]:

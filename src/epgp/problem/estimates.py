@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -35,11 +36,11 @@ class Alternative:
 @dataclass(frozen=True, eq=False)
 class Rival:
     """The mean at another local minimum, and its posterior odds against the best one; or at
-    the end of the best one's valley."""
+    the end of the best one's valley; or at one of countless aliases, among which it is by luck."""
 
     mean: Alternative
     odds: float
-    is_valley: bool = False
+    kind: Literal["minimum", "valley", "alias"] = "minimum"
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,8 @@ import numpy as np
 from scipy.linalg import cholesky, lapack
 
 from epgp.arrays import Array
-from epgp.basis.blocks import Basis, basis_size
+from epgp.basis.blocks import Basis, Block, basis_size
+from epgp.basis.exponentials import Exponentials
 from epgp.compute.blas import gram, product, solve_triangle
 from epgp.compute.features import features
 from epgp.errors import EPGPError
@@ -31,7 +32,7 @@ from epgp.model.model import Model
 from epgp.model.spectrum import SpectrumTerm
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, sign_price
-from epgp.problem.readings import Readings, count_readings, sample_readings
+from epgp.problem.readings import Readings, count_readings, observe, sample_readings
 from epgp.progress import tick
 from epgp.search.spectrum_moves import dense_model
 from epgp.solvers.data import Data
@@ -99,6 +100,11 @@ class CoarseEvidence:
     def on(self, problem: Problem) -> CoarseEvidence:
         return self.of(problem, self.ranges, self.solved, self.data.space.system.values)
 
+    @cached_property
+    def is_discrete(self) -> bool:
+        """Whether walls leave only separate modes."""
+        return not any(map(self.data.space.freedom, self.data.space.charts))
+
     @property
     def _count(self) -> int:
         return self.data.size - self._given
@@ -145,6 +151,23 @@ class CoarseEvidence:
             shares.append(np.full(columns.shape[1], _FIRST_SHARED))
         return np.concatenate(labels), np.concatenate(shares)
 
+    @cached_property
+    def _fastest(self) -> Array:
+        """On each axis, the frequency past which all the measurements show only aliases."""
+        system, measured = self.data.space.system, self.whole.with_known_places().measured
+        if not measured:
+            return np.full(system.dimension, np.inf)
+        data = observe(system, measured)
+        return np.asarray(np.minimum(data.nyquist, np.pi * data.size))
+
+    def _unaliased(self, block: Block) -> Array:
+        """A weight for each feature. Waves that turn many times between readings fit noise by luck,
+        which would make the loss rough."""
+        if not (isinstance(block, Exponentials) and block.size and self.is_discrete):
+            return np.ones(block.size)
+        turns = np.abs(block.frequencies[:, 0].imag) / self._fastest
+        return np.repeat(np.exp(-(np.minimum(turns / 1.5, 3) ** 4).sum(axis=1)), block.width)
+
     def design(self, values: Array) -> tuple[Basis, Array, Array]:
         """The features, their values, and the targets: the readings, and what a step in each
         solved coefficient takes from them."""
@@ -155,6 +178,7 @@ class CoarseEvidence:
         model = self.model.on(spaces[0])
         matrix = np.hstack([features(model.basis, held.probes), *self._shared_errors])
         matrix[:, : basis_size(model.basis)] /= held.scales[:, None]
+        matrix[:, : basis_size(model.basis)] *= np.hstack([*map(self._unaliased, model.basis)])
         matrix[np.abs(matrix) < 1e-30] = 0  # Subnormal numbers are slow.
         targets = np.column_stack([held.values, *(held.values - own.values for own in others)])
         return model.basis, matrix, targets / held.scales[:, None]

@@ -27,6 +27,8 @@ from epgp.solvers.ridge import RidgeFit
 _GROSS_MISS = 2 * np.log(1e-2)
 # Curvatures that differ by less than this share are the same.
 _AS_BEFORE = 0.2
+# In the logarithm: how far the loss is taken to be quadratic.
+_QUADRATIC = 3e-3
 
 
 class AnyTrial(Protocol):
@@ -164,8 +166,11 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
         before = trial.loss
         # Differences over less than rounding show no curvature, so such an axis would stay.
         axes = axes * np.maximum(ROUNDING / (np.abs(axes).max(axis=0) + 1e-300), 1)
-        # Half a deviation is wide enough to beat rounding, and narrow enough to be quadratic.
-        reach = axes * (shares := 0.5 / np.maximum(np.linalg.norm(axes, axis=0) / 0.5, 1))
+        # Differences span three deviations, to outweigh any roughness of the loss. In a broad
+        # minimum they span as little as half of one, to stay where it is quadratic.
+        sizes = np.linalg.norm(old := axes, axis=0)
+        shares = np.minimum(np.clip(_QUADRATIC / sizes, 0.5, 3), 0.25 / sizes)
+        reach = axes * shares
         gradient, hessian, best = _stencil(
             trial, ranges, reach, shares**2 if is_principal else None
         )
@@ -186,7 +191,8 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
                 best = other
                 break
         trial = best.relearned(3)
-        if before - trial.loss < 0.15 and widths.min() > 0.4 and widths.max() < 30:
+        growth = np.linalg.svd(np.linalg.lstsq(old, axes, rcond=0)[0], compute_uv=False)
+        if before - trial.loss < 0.15 and growth.min() > 0.2 and growth.max() < 15:
             break
     travelled = np.linalg.lstsq(axes, ranges.to_steps(trial.values) - start)[0]
     return Optimum(trial, axes, float(np.linalg.norm(travelled)))

@@ -13,11 +13,12 @@ import numpy as np
 from epgp import settings
 from epgp.arrays import Array
 from epgp.errors import EquationError
+from epgp.inference.coefficients.coarse import CoarseEvidence
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.finite_scan import scan_finite
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.minima import FAR_BEHIND, RIVAL_NATS, LocalMinimum, first_axes
-from epgp.inference.coefficients.scan import scan_dense
+from epgp.inference.coefficients.scan import plateau_starts, scan_dense
 from epgp.inference.coefficients.sensor_places import sensor_starts, valleys
 from epgp.inference.coefficients.starts import DataStarts
 from epgp.inference.coefficients.uncertainty import coefficient_uncertainty, mean_of
@@ -46,6 +47,8 @@ _NARROW = 0.15
 _CLEAN = 0.1
 # Deviations whose logarithms are this close are the same noise.
 _SAME_NOISE = 0.5
+# Nats for each reading by which the pits of a plateau differ.
+_LUCK = 0.1
 
 
 def _is_clean(noise: Noise) -> bool:
@@ -136,6 +139,16 @@ class _Refiner:
         deepest = min(found, key=lambda own: own.minimum.depth - (own is best))
         return deepest, self._rivals(deepest, found) + rivals * (deepest is best)
 
+    def _aliases(self, best: Optimum[Trial], coarse: CoarseEvidence, varied: Array) -> list[Rival]:
+        """A distant fit that is not far behind the best, where that lies on a plateau."""
+        for values in plateau_starts(coarse, best.trial.values):
+            with suppress(EquationError):
+                other = self.entered(LocalMinimum(values, first_axes(varied), 0.0), 4).trial
+                is_apart = not best.minimum.holds(other.values, self.ranges)
+                if is_apart and other.loss < best.trial.loss + FAR_BEHIND + _LUCK * other.fit.rows:
+                    return [Rival(mean_of(other), 1.0, "alias")]
+        return []
+
     def searched(
         self, typical: Array, varied: Array, rng: np.random.Generator
     ) -> tuple[Optimum[Trial], list[Rival]]:
@@ -146,8 +159,11 @@ class _Refiner:
         space = Data.at(self.problem, typical).space
         hints = DataStarts(self.problem, space, self.ranges, varied)
         if not space.is_finite:
-            best, rivals = self.contest(scan_dense(hints, rng))
-            return self._with_places_scanned(best, rivals, varied)
+            solved = varied & self.ranges.is_amplitude
+            coarse = CoarseEvidence.of(self.problem, self.ranges, solved, typical)
+            best, rivals = self.contest(scan_dense(hints, coarse, rng))
+            best, rivals = self._with_places_scanned(best, rivals, varied)
+            return best, rivals + self._aliases(best, coarse, varied)
         best, rivals = self._by_least_squares(hints, space)
         if not _may_hide_offsets(best.trial):
             return best, rivals

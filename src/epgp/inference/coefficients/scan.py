@@ -39,6 +39,11 @@ _PER_DECADE, _STRIDE = 10, 3
 _BEHIND = 10.0
 # A coarse fit that leaves more than this share of a column's variation may not hold the field.
 _UNRESOLVED = 0.05
+# A share of the variance that may well be noise.
+_NOISE = 0.02
+# A fit is suspect if the resolved waves leave this share of the variation. It is then compared
+# with fits at this distance, in the logarithm.
+_ALIASED, _DISTANT = 0.5, 0.5
 
 
 def _small_fit(problem: Problem, values: Array, steps: int) -> Trial:
@@ -47,6 +52,13 @@ def _small_fit(problem: Problem, values: Array, steps: int) -> Trial:
     if problem.errors.shared and data.held.has_series:
         model = with_errors(model, data, problem.errors.shared)
     return Trial(data, maximise(model, data.design(model, data.size), steps))
+
+
+def _holds_field(coarse: CoarseEvidence, values: Array) -> bool:
+    """Whether the coarse fit leaves hardly anything, or the far smaller smooth fit little."""
+    if coarse.innovations(values).noise <= _UNRESOLVED:
+        return True
+    return (smooth := SmoothFits(coarse)).is_useful and smooth.unexplained(values) <= _NOISE
 
 
 def _lattice(coarse: CoarseEvidence, varied: Array, rival: float) -> Array:
@@ -86,7 +98,7 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
     # The smooth fits are biased, so their best may lie high on the wall of a narrow well.
     firsts = [*found[:1], *_best(coarse, [*found, *seeds], 1)]
     floors = coarse.minima(np.unique(firsts, axis=0), varied) if firsts else []
-    clean = (own.loss for own in floors if coarse.innovations(own.values).noise <= _UNRESOLVED)
+    clean = (own.loss for own in floors if _holds_field(coarse, own.values))
     rival = min(clean, default=np.inf)
     starts = [own.values for own in floors] + list(_lattice(coarse, varied, rival))
     others = [*found, *(own for own in seeds if coarse.loss(own) < rival + FAR_BEHIND)]
@@ -136,13 +148,14 @@ def _matches(hints: DataStarts, smooth: SmoothFits) -> list[Array]:
     return found
 
 
-def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum]:
+def scan_dense(
+    hints: DataStarts, coarse: CoarseEvidence, rng: np.random.Generator
+) -> list[LocalMinimum]:
     """The minima that deserve a full fit: the guess's, the data's own, and the scan's.
 
     A coarse fit cannot hold a long record or a short wave, so the first two need not win the scan.
     """
     problem, ranges, varied = hints.problem, hints.ranges, hints.varied
-    coarse = CoarseEvidence.of(problem, ranges, varied & ranges.is_amplitude, hints.system.values)
     seeds = _best(coarse, matches := _matches(hints, SmoothFits(coarse)), 2)
     starts = _best(coarse, list(_starts(coarse, varied, seeds)), 2 * _STARTS)
     axes = first_axes(varied)
@@ -150,7 +163,7 @@ def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum
     best, *others = (own for own in found if not own.depth > found[0].depth + _BEHIND)
     own = [LocalMinimum(values, axes, 0.0) for values in ranges.guessed(best.values)]
     delays = hints.delays()[:2] if hints.is_usable else []
-    if coarse.innovations(best.values).noise <= _UNRESOLVED:
+    if _holds_field(coarse, best.values):
         own += (o for o in delays if not coarse.is_refuted(coarse.loss(o.values), best.loss))
     else:
         data = Data.at(problem.sample(FIRST_ROWS), best.values)
@@ -169,3 +182,18 @@ def scan_dense(hints: DataStarts, rng: np.random.Generator) -> list[LocalMinimum
     best = min([best, *inside], key=lambda minimum: np.abs(minimum.axes).max())
     apart = [start for start in own if start not in inside]
     return apart + distinct([best, *others], ranges)[:_STARTS]
+
+
+def plateau_starts(coarse: CoarseEvidence, values: Array) -> list[Array]:
+    """Distant values that may fit as well, if these fit only by waves that the sensors do not
+    resolve. The evidence is then a rough plateau, whose deepest pit no search can be sure of."""
+    smooth, ranges = SmoothFits(coarse), coarse.ranges
+    is_clean = coarse.innovations(values).noise <= _UNRESOLVED
+    if not (is_clean and smooth.is_useful and smooth.unexplained(values) > _ALIASED):
+        return []
+    moves = _DISTANT * np.eye(len(values))[~(ranges.is_place | ranges.is_wall | coarse.solved)]
+    moves = np.vstack([moves, moves.sum(axis=0)])
+    near = ranges.clipped(ranges.to_values(ranges.to_steps(values) + np.vstack([moves, -moves])))
+    is_distant = np.abs(ranges.to_steps(near) - ranges.to_steps(values)).max(axis=1) > _DISTANT / 2
+    starts = sorted(np.unique(near[is_distant], axis=0), key=coarse.loss)[:2]
+    return [own for own in starts if not coarse.is_refuted(coarse.loss(own), coarse.loss(values))]

@@ -148,4 +148,4 @@ def valleys(optimum: Optimum[SomeTrial], ranges: Ranges) -> Iterator[Rival]:
         if all(abs(move[place]) < _STRIDE for move in moves):
             ends += [_valley_end(optimum, ranges, place, sign) for sign in (1, -1)]
     far = (end for end in ends if not optimum.minimum.holds(end.values, ranges, 3.5))
-    yield from (Rival(mean_of(end), 1.0, is_valley=True) for end in far)
+    yield from (Rival(mean_of(end), 1.0, "valley") for end in far)

@@ -53,14 +53,18 @@ class SmoothFits:
         """The largest scaled frequency that the measurements resolve, on each axis."""
         data, space = self.coarse.data, self.coarse.data.space
         # A few modes may be as fast as all the readings resolve, since a sample still fixes them.
-        problem = data.problem if any(map(space.freedom, space.charts)) else self.coarse.whole
+        is_discrete = self.coarse.is_discrete
+        problem = self.coarse.whole if is_discrete else data.problem
         problem = replace(problem, readings=problem.measured)
-        spans = np.ptp(problem.positions, axis=0) / 2 / data.space.system.frame.scale
-        return np.asarray(_RESOLVED * resolution(problem) / np.maximum(spans, 0.25))
+        spans = np.ptp(problem.positions, axis=0) / 2 / space.system.frame.scale
+        limits = _RESOLVED * resolution(problem) / np.maximum(spans, 0.25)
+        for chart in space.charts if is_discrete else ():
+            limits[list(chart.free)] = np.minimum(limits[list(chart.free)], _FEW_WAVES)
+        return np.asarray(limits)
 
     @property
     def is_useful(self) -> bool:
-        return "spectrum" in self.coarse.model.family and bool(self._limits.min() < _FEW_WAVES)
+        return "spectrum" in self.coarse.model.family and bool(self._limits.min() <= _FEW_WAVES)
 
     def _weights(self, z: Array) -> Array:
         return np.asarray(np.exp(-0.5 * ((np.abs(z) / self._limits) ** 4).sum(axis=-1)))
@@ -147,6 +151,12 @@ class SmoothFits:
     def _squares(self, varied: Array) -> LeastSquares:
         count, ranges = self.coarse.data.size, self.coarse.ranges
         return LeastSquares(self.residuals, count, 1e-20, ranges, varied, 1e-5)
+
+    def unexplained(self, values: Array) -> float:
+        """The share of the readings' variation that the resolved waves leave."""
+        held = self.coarse.data.held
+        whole = np.sum(self._centred(held.values / held.scales) ** 2) + 1e-300
+        return float(np.sum(self.residuals(values[None]) ** 2) / whole)
 
     def best(self, rows: Array, count: int) -> Array:
         return self._squares(self.coarse.solved).best(rows, count)

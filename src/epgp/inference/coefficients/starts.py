@@ -10,6 +10,7 @@ from itertools import permutations
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.charts import Chart
 from epgp.basis.polynomials import monomials
 from epgp.basis.system import System
 from epgp.compute.features import exponentials
@@ -61,7 +62,17 @@ class DataStarts:
 
     @cached_property
     def _series(self) -> Series:
-        return Series.of(self._data)
+        """Between walls each mode has one frequency, which scattered readings show too."""
+        series = Series.of(self._data)
+        for chart in self._discrete if len(series.axes) > 1 else ():
+            if len(chart.dependent) == 1 and chart.dependent[0] in series.axes:
+                return series.binned(chart.dependent[0])
+        return series
+
+    @property
+    def _discrete(self) -> list[Chart]:
+        """The charts whose free frequencies are all fixed by walls."""
+        return [chart for chart in self.space.charts if not self.space.freedom(chart)]
 
     @property
     def _centred(self) -> Array:
@@ -129,8 +140,8 @@ class DataStarts:
         """The frequencies (n, d) of the lowest modes, where walls fix all but the series' axis.
         That one is left at zero."""
         space, axes, found = self.space, self._series.axes, [np.zeros((0, self.system.dimension))]
-        for chart in space.charts if len(axes) == 1 else ():
-            if not space.freedom(chart) and axes[0] not in chart.free:
+        for chart in self._discrete if len(axes) == 1 else ():
+            if axes[0] not in chart.free:
                 reach = np.full((2 * _MODES * chart.dimension, chart.dimension), 3.0 * _MODES)
                 found.append(space.nodes(chart, reach, reach[:, 0]).z)
         z = np.vstack(found) * ~np.isin(range(self.system.dimension), axes)

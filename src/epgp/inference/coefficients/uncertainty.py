@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -25,6 +25,8 @@ BROAD = 0.05
 AS_GOOD, _HOPELESS = 3.0, 8.0
 # In the logarithm: how far past the range a profile is followed, and how well its end is located.
 _PAST_THE_RANGE, _END_PRECISION = 4.0, 0.7
+# The deviations at which the parabola of a narrow minimum is checked.
+_FAR = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +104,28 @@ class _Shifts:
         # Coefficients that fit about as well, and for which the evidence is flat, or flat all over.
         self.as_good = [self.values]
         self.flat, self.endless, self.undetermined = np.zeros((3, len(self.values)), dtype=bool)
+        self.aliased = np.zeros(len(self.values), dtype=bool)
+
+    def _past_dips(self, axis: Array) -> Array:
+        """The axis of the parabola that the loss follows far from the optimum.
+
+        A short wave that happens to fit some noise cuts a narrow dip into the true minimum. If the
+        loss never rises far, the dip is all there is.
+        """
+        centre, wider = self.ranges.to_steps(self.values), axis
+        while 0 < np.linalg.norm(wider) <= BROAD:
+            beside = (self.ranges.to_values(centre + far * wider) for far in (_FAR, -_FAR))
+            losses = [
+                own.loss if own else np.inf for own in map(partial(tried, self.trial), beside)
+            ]
+            share = (np.mean(losses) - self.trial.loss) / (_FAR**2 / 2)
+            if not share < 0.5:
+                return wider if wider is axis or share > 4 else wider / np.sqrt(share)
+            wider = 2.5 * wider
+        return axis
 
     def add_axis(self, axis: Array) -> None:
-        ranges, values = self.ranges, self.values
+        ranges, values, axis = self.ranges, self.values, self._past_dips(axis)
         centre, move = ranges.to_steps(values), axis / max(np.linalg.norm(axis), 1)
         shift = np.hypot(values - ranges.origin, ranges.smallest) * axis
         beside = (ranges.to_values(centre + sign * move) for sign in (1, -1))
@@ -132,9 +153,12 @@ class _Shifts:
         )
         self.shifts.append(share * (values - self.values))
         self.pairs.append((theirs, ours))
-        if rival.is_valley:
-            moves = self.ranges.to_steps(values) - self.ranges.to_steps(self.values)
-            self.flat |= np.abs(moves) > BROAD
+        is_moved = np.abs(self.ranges.to_steps(values) - self.ranges.to_steps(self.values)) > BROAD
+        if rival.kind == "alias":
+            self.aliased |= is_moved
+            self.undetermined |= is_moved
+        elif rival.kind == "valley":
+            self.flat |= is_moved
             self.as_good.append(values)
         else:
             self.rivals.append((values, share**2))
@@ -146,6 +170,11 @@ class _Shifts:
                 f"{self.names[place]} is barely determined: values from {good[:, place].min():.3g} "
                 f"to {good[:, place].max():.3g}{', or beyond,' * int(self.endless[place])} fit "
                 "about as well"
+            )
+        if self.aliased.any():
+            yield (
+                "the readings are fitted only by waves that are too short for the sensors, and "
+                "those suit many values: check the equations, the conditions and any bounds"
             )
         for values, chance in () if self.flat.all() else self.rivals:
             listed = ", ".join(f"{n} = {v:.6g}" for n, v in zip(self.names, values, strict=True))

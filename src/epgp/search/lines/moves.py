@@ -67,7 +67,7 @@ def _terms(fit: LineFit) -> list[LineTerm]:
     if not len(fit.lines):
         return []
     # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
-    price = fit.frequencies.sum() * np.log(fit.nuisance.reach) + CLEAR_GAIN * len(fit.lines)
+    price = fit.frequencies.sum() * np.log(fit.nuisance.reach) + fit.hurdles.sum()
     price += settings.DAMPING_PRICE * fit.lines.damped.any()
     return [line_term(fit.nuisance.space, fit.lines, fit.weights, float(price))]
 

@@ -22,6 +22,8 @@ from epgp.solutions.space import Space
 _MAX_SIGNAL_TO_NOISE = 4e13
 # A line must earn its place by this many nats, beyond the price of its parameters.
 CLEAR_GAIN = 3.0
+# The scaled frequency below which a mode is among the first few.
+_LOW_MODE = 3.0
 _LONGEST_STEP = 1.5
 # In the logarithm of the variance.
 _WIDE_GAP = 4.0
@@ -104,6 +106,17 @@ class LineFit(Iterate):
         freedom = np.array([space.freedom(chart) for chart in space.charts], dtype=int)
         return np.asarray(freedom[self.lines.chart] * (1 + self.lines.damped))
 
+    @cached_property
+    def hurdles(self) -> Array:
+        """The nats that each line must earn beyond its parameters. A learned coefficient can tune
+        one of many high modes to any peak of the noise, so a mode pays for its rank as well."""
+        space, lines = self.nuisance.space, self.lines
+        hurdles = np.full(len(lines), CLEAR_GAIN)
+        for place, chart in enumerate(space.charts if space.system.pde.learned else ()):
+            own = (lines.chart == place) & (self.frequencies == 0)
+            hurdles[own] += np.log1p(np.abs(lines.z[own][:, chart.free]) ** 2 / _LOW_MODE**2).sum(1)
+        return hurdles
+
     @property
     def parameters(self) -> int:
         return len(self.owners) + int(self.frequencies.sum())
@@ -126,7 +139,7 @@ class LineFit(Iterate):
         """The Occam factor of each line's frequencies: their range over their precision."""
         signal = self.per_line(self.weights**2 * np.diagonal(self.normal)) / self.factor
         pinned = 0.5 * np.log1p(self.nuisance.reach**2 * signal / 30)
-        return np.asarray(self.frequencies * pinned + CLEAR_GAIN)
+        return np.asarray(self.frequencies * pinned + self.hurdles)
 
     @property
     def loss(self) -> float:
@@ -203,7 +216,7 @@ def untangled(fit: LineFit) -> LineFit:
 def pruned(fit: LineFit) -> LineFit:
     """The fit without the lines whose gain in evidence is below their Occam factor."""
     while len(fit.lines):
-        margin = _worth(fit) / max(fit.factor, _ROUNDING_FACTOR) - CLEAR_GAIN - fit.frequencies
+        margin = _worth(fit) / max(fit.factor, _ROUNDING_FACTOR) - fit.hurdles - fit.frequencies
         if margin.min() > 0:
             break
         # Lines that stand in for each other all look useless, so only a few go at a time.
