@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, cycle, repeat
+from itertools import chain
 
 import numpy as np
 
@@ -28,6 +28,8 @@ Preparation = Callable[[PathProblem, Path], Path]
 _HIDDEN_STARTS, _MOST_STARTS, _REPEATS = 5, 16, 3
 # As a share of a column's deviation: a residual that is no longer taken for noise without a search.
 _LARGE = 0.3
+# In nats: minima that are as good as each other.
+_TIE = 0.1
 # In sizes of its start: how far a coefficient has run away, and where it returns.
 _RUNAWAY, _RETURN = 1e3, 10.0
 # The width of a jump that moves, as a share of its trigger's range: at first, its fall in each
@@ -36,10 +38,10 @@ _FIRST_WIDTH, _SHARPENING, _LAST_WIDTH = 0.1, 4.0, 1e-3
 
 
 class _Search:
-    """The distinct minima that were `found`, and how many starts have led to each."""
+    """The distinct minima that were `found`, and the loss at which each descent has ended."""
 
     def __init__(self, problem: PathProblem, wanted: float | None) -> None:
-        self.found, self._hits = list[Estimate](), list[int]()
+        self.found, self._losses = list[Estimate](), list[float]()
         self.problem, self._seen, self._wanted = problem, observations(problem.problem), wanted
         self._sizes = self._seen.scales * variations(self._seen.groups)[self._seen.group]
         self.smooth, self.tight = (Starts(problem, self._seen.group, own) for own in (False, True))
@@ -57,15 +59,15 @@ class _Search:
         while self.problem.dynamics.triggers and share > max(_LAST_WIDTH * now.precision, 1e-7):
             problem, path = self.problem.smoothed(now.path, share := share / _SHARPENING)
             now = replace(now, problem=problem, path=path).settled()
-        return now
+        return replace(now, path=self.smooth.with_usual_signs(now.problem, now.path))
 
     def _add(self, new: Estimate) -> None:
         log.debug("a minimum of %.1f nats at %s", new.loss, new.path.values)
-        same = next((n for n, own in enumerate(self.found) if own.is_like(new)), len(self.found))
-        if same == len(self.found):
-            self.found, self._hits = [*self.found, new], [*self._hits, 0]
-        self._hits[same] += 1
-        if new.loss < self.found[same].loss - 0.1:
+        self._losses.append(new.loss)
+        same = next((n for n, own in enumerate(self.found) if own.is_like(new)), None)
+        if same is None:
+            self.found.append(new)
+        elif new.loss < self.found[same].loss - _TIE:
             self.found[same] = new
         show_coefficients(self.problem.problem.pde.learned, self.ranked[0].path.values)
 
@@ -85,7 +87,7 @@ class _Search:
     @property
     def ranked(self) -> list[Estimate]:
         """Of minima that the readings cannot tell apart, the first comes from any guess."""
-        losses = [own.loss + 0.05 * n for n, own in enumerate(self.found)]
+        losses = [own.loss + _TIE * bool(n) for n, own in enumerate(self.found)]
         return [self.found[n] for n in np.argsort(losses)]
 
     @property
@@ -102,7 +104,8 @@ class _Search:
         best, seen = self.ranked[0], self._seen
         # Where a coefficient has run away a simpler law fits, and many starts lead to that.
         is_sound = self.is_close and best.is_determined
-        if self._hits[self.found.index(best)] >= _REPEATS * (1 if is_sound else 2):
+        repeats = np.count_nonzero(np.less(self._losses, best.loss + _TIE))
+        if repeats >= _REPEATS * (1 if is_sound else 2):
             return True
         if not is_sound or (best.path.values == self.problem.bounds).any():
             return False
@@ -113,7 +116,7 @@ class _Search:
 
     def systematic(self) -> Iterator[tuple[Path, Preparation]]:
         """After the likely starts: a shot, a tighter sketch, and the fit to the first half."""
-        yield from ((path, shot) for path in self.smooth.likely[:1])
+        yield from ((path, shot) for path in self.smooth.likely[: not self.is_close])
         yield from ((path, self.tight.relaxed) for path in self.tight.likely)
         if not self.is_close and (half := self.problem.first_half()):
             search = _Search(half, self._wanted)
@@ -127,13 +130,12 @@ class _Search:
         return ((path, self.smooth.relaxed) for path in self.smooth.likely)
 
     def random(self, rng: np.random.Generator) -> Iterator[tuple[Path, Preparation]]:
-        kinds = (
-            (self.smooth, self.smooth.relaxed),
-            (self.smooth, shot),
-            (self.tight, self.tight.relaxed),
-        )
-        each = [zip(starts.random(rng), repeat(prepare)) for starts, prepare in kinds]
-        return map(next, cycle(each))
+        """Without end. Shots are slow, and are tried only while nothing is close."""
+        smooth, tight = self.smooth.random(rng), self.tight.random(rng)
+        while True:
+            yield next(smooth), self.smooth.relaxed
+            yield next(smooth), self.smooth.relaxed if self.is_close else shot
+            yield next(tight), self.tight.relaxed
 
 
 def minima(

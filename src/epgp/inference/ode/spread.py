@@ -146,7 +146,7 @@ class Spread:
             f"{name} lies on its bound" for name, own in zip(names, is_bound, strict=True) if own
         ]
         for rival, chance in self.rivals:
-            if names and chance > _LIKELY:
+            if names and chance > _LIKELY and self.best.is_determined:
                 where = ", ".join(
                     f"{n} = {v:.4g}" for n, v in zip(names, rival.values, strict=True)
                 )

@@ -154,6 +154,19 @@ class Starts:
             yield replace(path, values=np.clip(values, *self.problem.bounds))
             spread += (1.5 * _SCATTER - spread) / 4
 
+    def with_usual_signs(self, problem: PathProblem, path: Path) -> Path:
+        """A coefficient whose sign changes nothing is positive, or has the sign of its guess."""
+
+        def effects(own: Path) -> Array:
+            rows = (kind.residuals(own) for kind in (problem.measurements, problem.walls))
+            return np.concatenate([own.pieces.residuals.ravel(), *rows])
+
+        for place in np.flatnonzero((path.values < 0) != (self._guesses < 0)):
+            values = np.where(np.arange(len(path.values)) == place, -path.values, path.values)
+            other = replace(path, values=values.clip(*problem.bounds))
+            path = other if np.array_equal(effects(other), effects(path)) else path
+        return path
+
     def relaxed(self, problem: PathProblem, path: Path) -> Path:
         deviations, is_settled = self.sketch.deviations, not self.sketch.hidden.any()
         return path if self.is_local else relaxed(problem, path, deviations, is_settled)
