@@ -7,6 +7,8 @@ from dataclasses import dataclass
 # Rows. Models start on FIRST_ROWS readings, and compete on up to CONTEST_ROWS. Up to HELD_ROWS stay
 # in memory. A closed-form kernel costs the cube of its rows, and takes at most KERNEL_ROWS.
 FIRST_ROWS, CONTEST_ROWS, HELD_ROWS, KERNEL_ROWS = 450, 2600, 6000, 2500
+# The path of a nonlinear ODE is found from those in memory, and is then fitted to so many.
+PATH_ROWS = 200_000
 # Conditions that are not built in are interpolated at the first number of points. If that does not
 # hold at fresh points, they are fitted at the second, with OVERSAMPLING points for each feature.
 CONDITION_ROWS, OVERSAMPLING = (1200, 5400), 2.4

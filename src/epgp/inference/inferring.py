@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,13 +15,16 @@ from epgp.inference.fitted import Fitted
 from epgp.inference.linear_part import linear_part, with_neglected
 from epgp.inference.loop import solve
 from epgp.inference.misfit import distances, with_misfit
+from epgp.inference.ode.fields import SolvedFit
 from epgp.inference.result import result
 from epgp.inference.solver_choice import by_best_solver
 from epgp.problem.far_field import no_solutions
 from epgp.problem.problem import Problem
+from epgp.problem.readings import sample_readings
 from epgp.problem.request import Request
 from epgp.problem.stream import Stream
 from epgp.search.fit import Fit
+from epgp.settings import PATH_ROWS
 from epgp.uncertainty.unresolved.finding import unresolved
 
 
@@ -77,4 +81,9 @@ def infer(problem: Problem, request: Request) -> Fitted:
                 return fitted
     if problem.pde.inexact:  # Each step would have to read the stream again.
         problem = replace(problem, stream=None)
-    return _finished(best_fit(problem, request, rng), request, stream, rng)
+    fit = best_fit(problem, request, rng)
+    # The path of an ODE has few unknowns, and can afford many rows. They add nothing to a misfit.
+    if stream and isinstance(fit, SolvedFit) and not (fit.relaxed or fit.noise.error("drift")):
+        sample = partial(sample_readings, share=min(PATH_ROWS / stream.count, 1.0))
+        fit = solve(replace(problem, readings=stream.tally(sample)), request, rng, fit)
+    return _finished(fit, request, stream, rng)

@@ -39,7 +39,9 @@ class Forced:
     def _count(self, across_readings: float, families: int) -> int:
         """Of the waves in each family, over the whole path."""
         wanted = across_readings * np.ptp(self.whole.edges) / np.ptp(self.estimate.path.edges)
-        most = min(_MOST_WAVES, _MOST_ENTRIES / self.whole.numbers.size)
+        most = min(
+            _MOST_WAVES, _MOST_ENTRIES / max(self.whole.numbers.size, self.estimate.seen.size)
+        )
         return max(int(min(wanted, most / families)), 2)
 
     @cached_property

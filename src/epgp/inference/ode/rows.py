@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import sympy
+from scipy.sparse import csr_array
 
 from epgp.arrays import Array, from_parts
 from epgp.basis.frame import Frame
@@ -73,9 +74,19 @@ class LocalRows:
     matrix: Array
     wanted: Array
 
+    @cached_property
+    def _sparse(self) -> csr_array:
+        count, width = self.matrix.shape
+        columns = self.pieces[:, None] * width + np.arange(width)
+        shape = count, width * (self.pieces.max(initial=0) + 1)
+        return csr_array(
+            (self.matrix.ravel(), columns.ravel(), width * np.arange(count + 1)), shape
+        )
+
     def __matmul__(self, numbers: Array) -> Array:
         """For numbers (pieces, numbers, ...)."""
-        return np.asarray(np.einsum("nc,nc...->n...", self.matrix, numbers[self.pieces]))
+        flat = numbers.reshape(len(numbers) * numbers.shape[1], *numbers.shape[2:])
+        return np.asarray(self._sparse @ flat[: self._sparse.shape[1]])
 
 
 class PathRows:

@@ -48,6 +48,7 @@ def _with_sensor_errors(estimate: Estimate) -> tuple[Estimate, list[tuple[Path, 
     plain, data = estimate.learned(noise), fields.near_readings(estimate).data
     problem = replace(data.problem, readings=data.problem.measured)
     data, (first, *rest) = replace(data, problem=problem, groups=noise.groups), errors.shared
+    rest = rest if errors.stated or estimate.has_pattern else []
     # A sensor with a drift or a gain has an offset too.
     choices = [(first, *own) for n in range(len(rest) + 1) for own in combinations(rest, n)]
     fits = [] if errors.stated else [plain]
