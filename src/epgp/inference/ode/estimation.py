@@ -48,6 +48,15 @@ def observations(problem: Problem) -> Observations:
     return observe(system, blocks, groups)
 
 
+def noise_like(seen: Observations, residuals: Array) -> Noise:
+    """Independent errors that are as large as the residuals, unless they were stated."""
+    squares = seen.group_means((residuals / seen.spread) ** 2)
+    if not np.isfinite(squares).all():
+        raise Unsolved
+    theta = np.log(squares + 1e-10 * variations(seen.groups) ** 2)
+    return Noise(seen.groups, theta).with_kind_at("known", 0.0)
+
+
 def whitener(seen: Observations, noise: Noise) -> Whitener:
     return seen.errors(noise).whiten
 
@@ -122,10 +131,19 @@ class Estimate:
     wanted: float | None  # the user's tolerance
 
     @cached_property
+    def sizes(self) -> Array:
+        """For each reading, the deviation of its column."""
+        return np.asarray(self.seen.scales * variations(self.seen.groups)[self.seen.group])
+
+    @property
+    def misfit(self) -> float:
+        """The largest root mean square of a column's residuals, over its deviation."""
+        return float(np.sqrt(self.seen.group_means((self.residuals / self.sizes) ** 2).max()))
+
+    @cached_property
     def precision(self) -> float:
         """The least error of a reading, over its column's deviation."""
-        own = self.seen.scales * variations(self.seen.groups)[self.seen.group]
-        return float((self.seen.deviations(self.noise) / own).min())
+        return float((self.seen.deviations(self.noise) / self.sizes).min())
 
     @property
     def tolerance(self) -> float:
@@ -156,6 +174,11 @@ class Estimate:
         return fit
 
     @cached_property
+    def evidence(self) -> float:
+        """The logarithm, in the linearised problem."""
+        return -self.learned(self.noise).loss
+
+    @cached_property
     def loss(self) -> float:
         """The negative log-likelihood, with the priors of the noise."""
         errors = self.seen.errors(self.noise)
@@ -171,6 +194,14 @@ class Estimate:
             return False
         is_large = np.mean((misses**2 / seen.errors(noise).diagonal)[np.concatenate(groups)]) > 2
         return bool(is_large or noise.error("drift") or has_pattern(seen, misses, noise))
+
+    def is_within(self, deviations: Array) -> bool:
+        """Whether the residuals, less any shared errors, are about as small as these."""
+        seen, errors = self.seen, self.seen.errors(self.noise)
+        squares = errors.whiten(self.residuals.copy()) ** 2 * errors.variances
+        ratios = seen.group_means(squares / np.maximum(deviations, 1e-4 * self.sizes) ** 2)
+        limits = 1.2 + 4 / np.sqrt(np.bincount(seen.group, minlength=len(ratios)) + 1)
+        return bool((ratios < limits).all())
 
     @property
     def is_determined(self) -> bool:

@@ -67,6 +67,9 @@ class Matching:
             free = free + (columns @ base[:, linear, None])[..., 0]
         return np.nan_to_num(np.mean(free**2, axis=1), nan=np.inf), base
 
+    def loss(self, values: Array) -> float:
+        return float(self._projected(values[None], np.zeros(len(values), bool))[0][0])
+
     def _grid(self, place: int) -> Array:
         """All sizes, and what a level, a time, a phase, an exponent or a frequency may be."""
         span, (low, high) = np.ptp(self.times), self.bounds[:, place]

@@ -11,11 +11,11 @@ from itertools import chain
 import numpy as np
 
 from epgp.inference.ode.dynamics import Unsolved
-from epgp.inference.ode.estimation import Estimate, observations
+from epgp.inference.ode.estimation import Estimate, noise_like, observations
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.starts import Starts, extended, shot
-from epgp.model.noise import Noise, variations
+from epgp.model.noise import variations
 from epgp.progress import show_coefficients, tick
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,6 @@ class _Search:
     def __init__(self, problem: PathProblem, wanted: float | None) -> None:
         self.found, self._losses = list[Estimate](), list[float]()
         self.problem, self._seen, self._wanted = problem, observations(problem.problem), wanted
-        self._sizes = self._seen.scales * variations(self._seen.groups)[self._seen.group]
         self.smooth, self.tight = (Starts(problem, self._seen.group, own) for own in (False, True))
 
     def _settled(self, start: Path, prepare: Preparation) -> Estimate:
@@ -51,11 +50,8 @@ class _Search:
         seen, share = self._seen, _FIRST_WIDTH
         problem, path = self.problem.smoothed(start, share)
         path = prepare(problem, path)
-        squares = seen.group_means((problem.measurements.residuals(path) / seen.spread) ** 2)
-        if not np.isfinite(squares).all():
-            raise Unsolved
-        noise = Noise(seen.groups, np.log(squares + 1e-10 * variations(seen.groups) ** 2))
-        now = Estimate(problem, seen, path, noise.with_kind_at("known", 0), self._wanted).settled()
+        noise = noise_like(seen, problem.measurements.residuals(path))
+        now = Estimate(problem, seen, path, noise, self._wanted).settled()
         while self.problem.dynamics.triggers and share > max(_LAST_WIDTH * now.precision, 1e-7):
             problem, path = self.problem.smoothed(now.path, share := share / _SHARPENING)
             now = replace(now, problem=problem, path=path).settled()
@@ -93,15 +89,14 @@ class _Search:
     @property
     def is_close(self) -> bool:
         """Whether the best minimum has the broad shape of the readings."""
-        shares = (own.residuals / self._sizes for own in self.ranked[:1])
-        return any((self._seen.group_means(own**2) < _LARGE**2).all() for own in shares)
+        return any(own.misfit < _LARGE for own in self.ranked[:1])
 
     @property
     def is_over(self) -> bool:
         """Whether the best minimum was found often, or explains as much as the sketch does."""
         if not self.found:
             return False
-        best, seen = self.ranked[0], self._seen
+        best = self.ranked[0]
         # Where a coefficient has run away a simpler law fits, and many starts lead to that.
         is_sound = self.is_close and best.is_determined
         repeats = np.count_nonzero(np.less(self._losses, best.loss + _TIE))
@@ -109,15 +104,13 @@ class _Search:
             return True
         if not is_sound or (best.path.values == self.problem.bounds).any():
             return False
-        deviations = np.maximum(self.smooth.sketch.deviations, 1e-4 * self._sizes)
-        ratios = seen.group_means((best.residuals / deviations) ** 2)
-        limits = 1.2 + 4 / np.sqrt(np.bincount(seen.group, minlength=len(ratios)) + 1)
-        return bool((ratios < limits).all()) and not best.has_pattern
+        return best.is_within(self.smooth.sketch.deviations) and not best.has_pattern
 
     def systematic(self) -> Iterator[tuple[Path, Preparation]]:
-        """After the likely starts: a shot, a tighter sketch, and the fit to the first half."""
-        yield from ((path, shot) for path in self.smooth.likely[: not self.is_close])
-        yield from ((path, self.tight.relaxed) for path in self.tight.likely)
+        """After the likely starts: a shot, the other sketch, and the fit to the first half."""
+        yield from ((path, shot) for path in self._sketches[0].likely[: not self.is_close])
+        other = self._sketches[1]
+        yield from ((path, other.relaxed) for path in other.likely)
         if not self.is_close and (half := self.problem.first_half()):
             search = _Search(half, self._wanted)
             for start in chain(search.likely(), search.systematic()):
@@ -127,7 +120,18 @@ class _Search:
             yield from ((own.path, extended) for own in search.ranked[:1])
 
     def likely(self) -> Iterator[tuple[Path, Preparation]]:
-        return ((path, self.smooth.relaxed) for path in self.smooth.likely)
+        return ((path, self._sketches[0].relaxed) for path in self._sketches[0].likely)
+
+    @property
+    def _sketches(self) -> tuple[Starts, Starts]:
+        """The tight one first, if the smooth one takes much of the readings for noise."""
+        seen = self._seen
+        shares = self.smooth.sketch.deviations / (seen.scales * variations(seen.groups)[seen.group])
+        return (
+            (self.tight, self.smooth)
+            if np.median(shares) > 2 * _LARGE
+            else (self.smooth, self.tight)
+        )
 
     def random(self, rng: np.random.Generator) -> Iterator[tuple[Path, Preparation]]:
         """Without end. Shots are slow, and are tried only while nothing is close."""
@@ -136,6 +140,16 @@ class _Search:
             yield next(smooth), self.smooth.relaxed
             yield next(smooth), self.smooth.relaxed if self.is_close else shot
             yield next(tight), self.tight.relaxed
+
+
+def likely_minimum(problem: PathProblem, wanted: float | None, mismatch: float) -> Estimate:
+    """From the likely starts alone, if their sketch has less than this `mismatch`."""
+    search = _Search(problem, wanted)
+    for start in search.likely() if search.smooth.mismatch < mismatch else ():
+        search.descend(*start)
+    if not search.found:
+        raise Unsolved
+    return search.ranked[0]
 
 
 def minima(

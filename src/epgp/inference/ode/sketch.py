@@ -10,8 +10,9 @@ from scipy.linalg import eigh
 
 from epgp.arrays import Array
 from epgp.inference.ode.rows import Functionals, PathProblem
+from epgp.model.observations import nested_sample
 
-_DEGREE, _ANCHORS, _MOST_SPLINES = 5, 7, 900
+_DEGREE, _ANCHORS, _MOST_SPLINES, _MOST_ROWS = 5, 7, 900, 10_000
 _PENALTIES = np.logspace(-7, 12, 58)
 # The weight of a condition beside a reading, and the share of a column that its noise may be.
 _CONDITION_WEIGHT, _USUAL_NOISE = 10.0, 0.05
@@ -35,6 +36,11 @@ def _smoothed(
 ) -> tuple[BSpline, float, float]:
     """A P-spline (Eilers and Marx) through rows of one unknown, with the penalty of the highest
     restricted likelihood. Also its degrees of freedom, and the deviation of the weighted rows."""
+    kept = nested_sample(len(weights), min(_MOST_ROWS / len(weights), 1))
+    rows, weights = (
+        Functionals(rows.times[kept], rows.factors[kept], rows.wanted[kept]),
+        weights[kept],
+    )
     distinct = len(np.unique(rows.times))
     count = distinct if is_tight else min(distinct, 100 + distinct // 3)
     edges = spaced(rows.times, ends, min(count, _MOST_SPLINES))

@@ -140,6 +140,11 @@ class Starts:
             found += matching.minima(start, is_guessed & False)
         return [replace(path, values=values) for values in found]
 
+    @property
+    def mismatch(self) -> float:
+        """The least mean square of the equations' residuals along a likely start."""
+        return min((self._matching(own).loss(own.values) for own in self.likely), default=np.inf)
+
     def random(self, rng: np.random.Generator) -> Iterator[Path]:
         """Without end, and ever farther from where the terms of the equations balance."""
         count, spread = len(self.sketch.hidden), 0.0
@@ -154,6 +159,10 @@ class Starts:
             yield replace(path, values=np.clip(values, *self.problem.bounds))
             spread += (1.5 * _SCATTER - spread) / 4
 
+    def odd_signs(self, values: Array) -> Array:
+        """Whether each value has another sign than its guess, or without one is negative."""
+        return np.asarray((values < 0) != (self._guesses < 0))
+
     def with_usual_signs(self, problem: PathProblem, path: Path) -> Path:
         """A coefficient whose sign changes nothing is positive, or has the sign of its guess."""
 
@@ -161,7 +170,7 @@ class Starts:
             rows = (kind.residuals(own) for kind in (problem.measurements, problem.walls))
             return np.concatenate([own.pieces.residuals.ravel(), *rows])
 
-        for place in np.flatnonzero((path.values < 0) != (self._guesses < 0)):
+        for place in np.flatnonzero(self.odd_signs(path.values)):
             values = np.where(np.arange(len(path.values)) == place, -path.values, path.values)
             other = replace(path, values=values.clip(*problem.bounds))
             path = other if np.array_equal(effects(other), effects(path)) else path

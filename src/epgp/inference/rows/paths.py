@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
@@ -17,54 +16,21 @@ from epgp.inference.ode.estimation import FINEST, Estimate
 from epgp.inference.ode.marching import Ensemble
 from epgp.inference.ode.minima import minima
 from epgp.inference.ode.misfit import Forced
-from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
+from epgp.inference.ode.sensors import with_sensor_errors
 from epgp.inference.ode.spread import Spread
 from epgp.inference.ode.tangent import resolved
 from epgp.inference.passes import History, Pass
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.progress import tick
-from epgp.search.error_moves import with_errors
 from epgp.search.fit import Fit
-from epgp.settings import ERROR_PRICE
 
 # The path that shows the numerical error has so many times the tolerance, and starts off by this.
 _ROUGHER, _NUDGE = 10.0, 1e-14
 # How many minima are followed to other readings; and the width of a jump that a solution slides
 # along, as a share of its trigger's range.
 _CARRIED, _SLIDING = 3, 1e-9
-
-
-def _with_sensor_errors(estimate: Estimate) -> tuple[Estimate, list[tuple[Path, float]]]:
-    """With the offsets, gains and drift that were stated, or else that the evidence asks for.
-
-    Where each column has one sensor, only the law shows its offset, which then costs as much
-    as a drift. One that falls short of that is returned as a rival, with its log odds.
-    """
-    errors, noise = estimate.problem.problem.errors, replace(estimate.noise, shared=())
-    if not errors.shared or not estimate.seen.has_series:
-        return estimate, []
-    plain, data = estimate.learned(noise), fields.near_readings(estimate).data
-    problem = replace(data.problem, readings=data.problem.measured)
-    data, (first, *rest) = replace(data, problem=problem, groups=noise.groups), errors.shared
-    rest = rest if errors.stated or estimate.has_pattern else []
-    # A sensor with a drift or a gain has an offset too.
-    choices = [(first, *own) for n in range(len(rest) + 1) for own in combinations(rest, n)]
-    fits = [] if errors.stated else [plain]
-    for kinds in choices[-1:] if errors.stated else choices:
-        start = min(fits, key=lambda fit: fit.loss, default=plain).model
-        start = start if {own.kind for own in start.noise.shared} <= set(kinds) else plain.model
-        fits.append(estimate.learned(with_errors(start, data, kinds).noise))
-    if (best := min(fits, key=lambda fit: fit.loss)) is plain:
-        return estimate, []
-    found = replace(estimate, noise=best.model.noise).settled()
-    if errors.stated or len(found.noise.shared) > 1 or has_several_sensors(data):
-        return found, []
-    dearer = tuple(replace(own, price=ERROR_PRICE) for own in found.noise.shared)
-    found = replace(found, noise=replace(found.noise, shared=dearer))
-    odds = plain.loss - found.learned(found.noise).loss
-    return (found, []) if odds > 0 else (estimate, [(found.path, odds)])
 
 
 class Paths:
@@ -114,7 +80,7 @@ class Paths:
     def _measured(self, problem: PathProblem) -> Fit:
         earlier = [own.path for own in self._minima[:_CARRIED]]
         self._minima = minima(problem, self._wanted, self._rng, earlier)
-        self._best, self._rivals = _with_sensor_errors(self._minima[0])
+        self._best, self._rivals = with_sensor_errors(self._minima[0])
         return fields.near_readings(self._best)
 
     def _spread(self, estimate: Estimate, is_far: bool) -> Spread:
@@ -129,15 +95,13 @@ class Paths:
         """The fit with a `relaxed` one, if a random source beats the best errors of the sensors.
         With one sensor for each column, a drift and a misfit are the same thing."""
         tick("Testing the law")
-        noise, rival = estimate.noise, estimate.learned(estimate.noise).loss
+        noise, rival = estimate.noise, -estimate.evidence
         if not fit.problem.errors.stated and (drift := noise.error("drift")):
             noise = (
                 noise.without(drift) if has_several_sensors(fit.data) else replace(noise, shared=())
             )
             estimate = replace(estimate, noise=estimate.learned(noise).model.noise).settled()
-            rival = (
-                rival if has_several_sensors(fit.data) else estimate.learned(estimate.noise).loss
-            )
+            rival = rival if has_several_sensors(fit.data) else -estimate.evidence
         spread = self._spread(estimate, is_far=False)
         if (
             spread.continued.losses
