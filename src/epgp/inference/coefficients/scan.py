@@ -40,7 +40,7 @@ _BEHIND = 10.0
 # A coarse fit that leaves more than this share of a column's variation may not hold the field.
 _UNRESOLVED = 0.05
 # A share of the variance that may well be noise.
-_NOISE = 0.02
+_NOISE = 0.03
 # A fit is suspect if the resolved waves leave this share of the variation. It is then compared
 # with fits at this distance, in the logarithm.
 _ALIASED, _DISTANT = 0.5, 0.5
@@ -100,7 +100,10 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
     floors = coarse.minima(np.unique(firsts, axis=0), varied) if firsts else []
     clean = (own.loss for own in floors if _holds_field(coarse, own.values))
     rival = min(clean, default=np.inf)
-    starts = [own.values for own in floors] + list(_lattice(coarse, varied, rival))
+    starts = [own.values for own in floors]
+    # The lattice looks for what needs shorter waves than the smooth fits' own, denser one had.
+    if not (found and smooth.is_batched and smooth.unexplained(found[0]) <= _NOISE):
+        starts += list(_lattice(coarse, varied, rival))
     others = [*found, *(own for own in seeds if coarse.loss(own) < rival + FAR_BEHIND)]
     starts += (own for own in others if not any(own is first for first in firsts))
     return sorted(starts, key=coarse.loss) or [ranges.clipped(ranges.typical)]
