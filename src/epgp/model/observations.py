@@ -98,6 +98,13 @@ class Observations:
         most = max(*map(len, steps), 6)
         return np.array([np.pi / s.min() if 2 * len(s) >= most else np.inf for s in steps])
 
+    def gains(self, z: Array) -> Array:
+        """(probes, n): about the factor by which each probe multiplies a wave of frequency z,
+        beside a wave of frequency 1."""
+        sizes = np.vstack([np.maximum(np.abs(z), 1), np.ones(z.shape[1])])
+        gains = np.array([probe.operator.row_sizes(sizes).max(axis=1) for probe in self.probes])
+        return np.asarray(gains[:, :-1] / (gains[:, -1:] + 1e-300))
+
     def of_groups(self, chosen: Array) -> Observations:
         """The readings of some groups, which share no probe with any other."""
         rows, ends = chosen[self.group], np.cumsum([probe.size for probe in self.probes])

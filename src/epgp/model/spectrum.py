@@ -20,6 +20,8 @@ _TAILS = 3
 _ANALYTIC_BEND = 0.05
 # In the logarithm. Past it, the sizes of the stretched frequencies would overflow when squared.
 _LONGEST_STRETCH = 30.0
+# The most by which all waves may outweigh those below this radius, in the readings.
+_SWAMPED, _LOW_RADIUS = 1e3, 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +176,19 @@ class SpectrumTerm(Term):
         change = np.log(variance) - np.log(np.exp(self.log_variances).sum())
         mean, theta = (self.spectrum.shifted(v, change) for v in (self.hyperprior.mean, self.theta))
         return replace(self, hyperprior=replace(self.hyperprior, mean=mean), theta=theta)
+
+    def tamed(self, gains: Array) -> SpectrumTerm:
+        """The term with a tail so steep that readings with these `gains` (probes, nodes) are not
+        swamped by their highest frequencies, as those of a high derivative would be."""
+        term, is_low = self, self.radii <= max(np.quantile(self.radii, 0.02), _LOW_RADIUS)
+        for rate in 4.0 ** np.arange(1, 6):
+            shares = gains**2 * np.exp(term.log_variances[:: self.width])
+            if (shares.sum(axis=1) <= _SWAMPED * shares[:, is_low].sum(axis=1)).all():
+                break
+            theta = self.theta.copy()
+            theta[len(self.spectrum.knots)] = rate
+            term = replace(self, theta=theta)
+        return term
 
     def damped(self) -> SpectrumTerm:
         """The term with its factor c on the growth at no less than the prior's mean."""

@@ -79,7 +79,10 @@ def dense_model(
             bands[place] = min(0.25 * reach, 6.0), reach
     if data.is_oversampled:
         features = min(features, int(data.first_rows / settings.OVERSAMPLING))
-    spectra = list(broad_spectra(space, bands, variance, features, rng))
+    spectra = [
+        term.tamed(data.held.gains(term.nodes.z))
+        for term in broad_spectra(space, bands, variance, features, rng)
+    ]
     priced = (
         replace(term, price=_chart_price(space, term) + settings.COARSE_PRICE / len(spectra))
         for term in spectra

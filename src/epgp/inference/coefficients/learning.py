@@ -47,6 +47,8 @@ _NARROW = 0.15
 _CLEAN = 0.1
 # Deviations whose logarithms are this close are the same noise.
 _SAME_NOISE = 0.5
+# The deviations of a descent after which its lines are pruned, and after which they are replaced.
+_NEAR, _FAR = 5.0, 20.0
 # Nats for each reading by which the pits of a plateau differ.
 _LUCK = 0.1
 
@@ -96,7 +98,8 @@ class _Refiner:
         found: list[Optimum[Trial]] = []
         for minimum in minima:
             # A broad minimum can hold a deeper one.
-            narrow = (o.minimum for o in found if np.abs(o.axes).max(initial=0) < _NARROW)
+            widest = min(_NARROW, 5 * np.abs(minimum.axes).max(initial=0))
+            narrow = (o.minimum for o in found if np.abs(o.axes).max(initial=0) < widest)
             if not any(earlier.holds(minimum.values, self.ranges) for earlier in narrow):
                 # A guess may lie where the walls cannot be built in. The scan's minima do not.
                 with suppress(*[EquationError] * (bool(found) or minimum is not minima[-1])):
@@ -109,8 +112,12 @@ class _Refiner:
             best = best.then(descend(best.trial, self.ranges, best.axes))
         # Lines that were chosen for wrong coefficients are partly there to make up for them.
         for _ in range(2):
-            if best.travelled < 5 or not best.trial.fit.model.terms_of(LineTerm):
+            model, data = best.trial.fit.model, best.trial.data
+            if best.travelled < _NEAR or not model.terms_of(LineTerm):
                 break
+            if best.travelled < _FAR:
+                trial = Trial.of(refined(model, data, np.random.default_rng(0)), data).relearned(4)
+                return descend(trial, self.ranges, best.axes), rivals
             before, best = best, self.entered(best.minimum)
             if best.minimum.loss > before.minimum.loss - settings.HOPE * best.trial.fit.rows:
                 break

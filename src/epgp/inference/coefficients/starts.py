@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -26,8 +26,8 @@ from epgp.solutions.space import Space
 
 _STARTS, _MOST_LINES, _MODES = 40, 8, 8
 _MATCHING_STEPS, _NUDGE, _VAST = 25, 1e-4, 1e3
-# The most lines that are assigned to modes, and about the most ways in which that is done.
-_MOST_ASSIGNED, _ASSIGNMENTS = 3, 100
+# The most lines that are assigned to modes, and about the most ways in which each choice is.
+_MOST_ASSIGNED, _ASSIGNMENTS = 3, 64
 # A line this near to a forced frequency is no mode.
 _FORCED = 1e-2
 _PEAKS, _DELAY_CANDIDATES = 24, 1000
@@ -154,13 +154,18 @@ class DataStarts:
         ranges, varied = self.ranges, self.varied & ~self.ranges.is_wall & ~self.ranges.is_place
         if not (self.is_usable and len(self._modes) and varied.any()):
             return np.zeros((0, len(varied)))
-        start, lines = ranges.anchor, self.free.z
-        lines = lines[np.abs(self._off_forcing(lines, start[None])[0]) > _FORCED]
-        if not (count := min(len(lines), int(varied.sum()), _MOST_ASSIGNED)):
+        start, free = ranges.anchor, self.free
+        # A line that is too weak to be sure of may still make a good start.
+        while 0 < len(free.z) <= min(varied.sum(), _MOST_ASSIGNED):
+            free = free.extended()
+        lines = free.z[np.abs(self._off_forcing(free.z, start[None])[0]) > _FORCED]
+        if not (count := min(len(lines), len(self._modes), int(varied.sum()), _MOST_ASSIGNED)):
             return np.zeros((0, len(varied)))
         modes = self._modes[: int(_ASSIGNMENTS ** (1 / count)) + 1]
-        z = modes[np.array([*permutations(range(len(modes)), min(count, len(modes)))])]
-        z[..., self._series.axes[0]] = lines[: z.shape[1], 0]
+        # The strongest lines may say little about a coefficient, so the next ones are tried too.
+        chosen = np.array([*combinations(lines[: count + 2, 0], count)])
+        z = np.tile([*permutations(modes, count)], (len(chosen), 1, 1))
+        z[..., self._series.axes[0]] = np.repeat(chosen, len(z) // len(chosen), axis=0)
         values = np.tile(start, (len(z), 1))
         for _ in range(_MATCHING_STEPS):
             sizes = np.hypot(values, ranges.smallest)
@@ -173,12 +178,13 @@ class DataStarts:
             values[:, varied] -= step * sizes[:, varied]
             if np.abs(step).max() < 1e-5:
                 break
-        return np.unique(ranges.clipped(values[self._is_plausible(values)]), axis=0)
+        return self._distinct(ranges.clipped(values), 2)
 
-    def _is_plausible(self, rows: Array) -> Array:
-        """Terms that are vast enough to cancel each other match any line."""
-        sizes = np.abs(rows - self.ranges.origin)
-        return np.asarray((sizes < _VAST * self.ranges.largest).all(axis=1))
+    def _distinct(self, rows: Array, digits: int) -> Array:
+        """Without terms that are vast enough to cancel each other, since those match any line."""
+        rows = rows[(np.abs(rows - self.ranges.origin) < _VAST * self.ranges.largest).all(axis=1)]
+        places = np.unique(self.ranges.to_steps(rows).round(digits), axis=0, return_index=True)[1]
+        return np.asarray(rows[np.sort(places)])
 
     @cached_property
     def free(self) -> Sinusoids:
@@ -196,9 +202,7 @@ class DataStarts:
         squares = LeastSquares(residuals, 1.0, 1e-20, self.ranges, self.varied)
         minima = sorted(squares.minima(starts, _MATCHING_STEPS), key=lambda minimum: minimum.loss)
         rows = np.reshape([minimum.values for minimum in minima], (-1, len(self.varied)))
-        rows = rows[self._is_plausible(rows)]
-        places = np.unique(self.ranges.to_steps(rows).round(4), axis=0, return_index=True)[1]
-        return np.asarray(rows[np.sort(places)])
+        return self._distinct(rows, 4)
 
     def matching(self, lines: int) -> Array:
         """The coefficients that put the first so many `lines` of a free sinusoid fit on a variety.

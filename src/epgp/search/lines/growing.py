@@ -125,7 +125,11 @@ class Pool:
             for block in basis
             for tile in tiles(block.nodes, block.width * nuisance.data.size, _PIECE_ENTRIES)
         ]
-        self.squares = np.hstack([np.einsum("nf,nf->f", piece, piece) for piece in self._pieces])
+        squares = np.hstack([np.einsum("nf,nf->f", piece, piece) for piece in self._pieces])
+        # Far smaller candidates are rounding, unless that is only because derivatives are read.
+        gains = nuisance.data.gains(lines.z).max(axis=0) ** 2 + 1e-300
+        floor = 1e-12 * gains * (squares / gains[self.owners]).max()
+        self._sizes = np.bincount(self.owners, squares) + floor + 1e-300
 
     def _columns(self, kept: Array) -> Array:
         ends = np.cumsum([piece.shape[1] for piece in self._pieces])
@@ -136,8 +140,7 @@ class Pool:
     def best(self, fit: LineFit, count: int) -> Lines:
         """The next `count` lines, by forward selection (orthogonal least squares) on a
         shortlist."""
-        sizes = np.bincount(self.owners, self.squares) + 1e-12 * self.squares.max() + 1e-300
-        projections = np.hstack([fit.residual @ piece for piece in self._pieces])
+        sizes, projections = self._sizes, np.hstack([fit.residual @ own for own in self._pieces])
         scores = np.bincount(self.owners, projections**2) / sizes
         shortlist = np.sort(np.argsort(-scores)[: _SHORTLIST + 5 * count])
         listed = np.isin(self.owners, shortlist)
