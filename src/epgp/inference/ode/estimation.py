@@ -137,8 +137,12 @@ class Estimate:
 
     @property
     def misfit(self) -> float:
-        """The largest root mean square of a column's residuals, over its deviation."""
-        return float(np.sqrt(self.seen.group_means((self.residuals / self.sizes) ** 2).max()))
+        """The largest root mean square of a column's residuals, over its deviation. Any offsets are
+        left out."""
+        offsets = tuple(own for own in self.noise.shared if own.kind == "offset")
+        errors = self.seen.errors(replace(self.noise, shared=offsets))
+        squares = errors.whiten(self.residuals.copy()) ** 2 * errors.variances
+        return float(np.sqrt(self.seen.group_means(squares / self.sizes**2).max()))
 
     @cached_property
     def precision(self) -> float:
@@ -196,10 +200,9 @@ class Estimate:
         return bool(is_large or noise.error("drift") or has_pattern(seen, misses, noise))
 
     def is_within(self, deviations: Array) -> bool:
-        """Whether the residuals, less any shared errors, are about as small as these."""
-        seen, errors = self.seen, self.seen.errors(self.noise)
-        squares = errors.whiten(self.residuals.copy()) ** 2 * errors.variances
-        ratios = seen.group_means(squares / np.maximum(deviations, 1e-4 * self.sizes) ** 2)
+        """Whether the residuals are about as small as these."""
+        seen, floors = self.seen, 1e-4 * self.sizes
+        ratios = seen.group_means((self.residuals / np.maximum(deviations, floors)) ** 2)
         limits = 1.2 + 4 / np.sqrt(np.bincount(seen.group, minlength=len(ratios)) + 1)
         return bool((ratios < limits).all())
 

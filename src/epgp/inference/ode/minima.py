@@ -92,6 +92,11 @@ class _Search:
         return any(own.misfit < _LARGE for own in self.ranked[:1])
 
     @property
+    def is_adrift(self) -> bool:
+        """Whether the best minimum may have lost count of the cycles, as it can across a gap."""
+        return not self.is_close or (self.problem.gap is not None and self.ranked[0].has_pattern)
+
+    @property
     def is_over(self) -> bool:
         """Whether the best minimum was found often, or explains as much as the sketch does."""
         if not self.found:
@@ -100,7 +105,7 @@ class _Search:
         # Where a coefficient has run away a simpler law fits, and many starts lead to that.
         is_sound = self.is_close and best.is_determined
         repeats = np.count_nonzero(np.less(self._losses, best.loss + _TIE))
-        if repeats >= _REPEATS * (1 if is_sound else 2):
+        if repeats >= _REPEATS * (1 if is_sound and not self.is_adrift else 2):
             return True
         if not is_sound or (best.path.values == self.problem.bounds).any():
             return False
@@ -111,11 +116,11 @@ class _Search:
         yield from ((path, shot) for path in self._sketches[0].likely[: not self.is_close])
         other = self._sketches[1]
         yield from ((path, other.relaxed) for path in other.likely)
-        if not self.is_close and (half := self.problem.first_half()):
+        if self.is_adrift and (half := self.problem.first_half()):
             search = _Search(half, self._wanted)
             for start in chain(search.likely(), search.systematic()):
                 search.descend(*start)
-                if search.is_close:
+                if not search.is_adrift:
                     break
             yield from ((own.path, extended) for own in search.ranked[:1])
 

@@ -27,7 +27,8 @@ _DIFFERENCE_STEP = 1e-6
 # As a share of the first piece: how near a singular end its equation is imposed; and the angle
 # within which a condition says the same.
 _NEAR, _ALIKE = 1e-10, 1e-4
-_FEWEST_READINGS = 25
+# The fewest readings that are fitted by themselves, and a gap among them, in usual steps.
+_FEWEST_READINGS, _GAP = 25, 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,9 +192,19 @@ class PathProblem:
         every = np.concatenate([self.anchors, *times])
         return np.array([every.min(), every.max()])
 
+    @cached_property
+    def gap(self) -> float | None:
+        """The end of the longest time without a measurement, if that is far longer than usual."""
+        steps = np.diff(times := np.unique(self.fixed_rows[0].times))
+        is_long = len(steps) and steps.max() > _GAP * np.median(steps)
+        return float(times[steps.argmax() + 1]) if is_long else None
+
     def first_half(self) -> PathProblem | None:
-        """With the earlier half of the measurements, if they are many and no row needs the rest."""
+        """With the measurements before any gap, or else the earlier half, if they are many and no
+        row needs the rest."""
         blocks, middle = self.problem.measured, np.median(self.problem.positions)
+        if self.gap is not None and np.sum(self.problem.positions < self.gap) >= _FEWEST_READINGS:
+            middle = self.gap
         halves = (block.take(block.positions[:, 0] < middle) for block in blocks)
         kept = tuple(block for block in halves if len(block.rows))
         if count_readings(kept) < _FEWEST_READINGS or (self.anchors > middle).any():

@@ -24,8 +24,9 @@ from epgp.search.error_moves import with_errors
 from epgp.settings import ERROR_PRICE
 from epgp.solvers.data import Data
 
-# As a share of a column's deviation: a misfit that may be due to an offset of any size.
-_GROSS = 0.1
+# As a share of a column's deviation: a misfit that may be due to an offset of any size; and the
+# factor by which that must lower it.
+GROSS, _BETTER = 0.1, 3.0
 # In nats, the prior against each negative coefficient. With offsets, a mirror image fits as well.
 _ODD_SIGN = 4.0
 
@@ -33,7 +34,7 @@ _ODD_SIGN = 4.0
 def _priced(noise: Noise, data: Data) -> Noise:
     """Where each column has one sensor, only the law shows its offset, which then costs as much as
     a drift."""
-    if data.problem.errors.stated or len(noise.shared) > 1 or has_several_sensors(data):
+    if data.problem.errors.stated or has_several_sensors(data):
         return noise
     return replace(noise, shared=tuple(replace(own, price=ERROR_PRICE) for own in noise.shared))
 
@@ -84,18 +85,16 @@ def _levelled(estimate: Estimate, data: Data, mismatch: float) -> Iterator[Estim
             error = replace(error, theta=np.where(is_free, theta, error.theta), hyperprior=prior)
             noise = _priced(replace(noise, shared=(error,)), data)
             path = found.path
-            yield replace(
-                estimate,
-                problem=replace(own, dynamics=path.scheme.dynamics),
-                path=path,
-                noise=noise,
-            ).settled()
+            smoothed = replace(own, dynamics=path.scheme.dynamics)
+            yield _nearby(
+                replace(estimate, problem=smoothed, path=path, noise=noise).settled(), data
+            )
 
 
 def with_sensor_errors(estimate: Estimate) -> tuple[Estimate, list[tuple[Path, float]]]:
     """The best estimate with any shared errors, and the paths of others with their log odds.
 
-    An offset that is far from the first fit must explain the readings, and not just do better.
+    An offset that is far from the first fit must explain most of the misfit.
     """
     errors = estimate.problem.problem.errors
     if not errors.shared or not estimate.seen.has_series:
@@ -114,11 +113,13 @@ def with_sensor_errors(estimate: Estimate) -> tuple[Estimate, list[tuple[Path, f
     def score(own: Estimate) -> float:
         return own.evidence - _ODD_SIGN * oddness(own)
 
-    is_gross = "offset" in errors.shared and estimate.misfit > _GROSS and estimate.has_pattern
+    is_gross = "offset" in errors.shared and estimate.misfit > GROSS and estimate.has_pattern
     if is_gross and (found[0].has_pattern or oddness(found[0])):
         mismatch = np.inf if oddness(found[0]) else starts.mismatch
-        for own in _levelled(estimate, data, mismatch):
-            found += [own] * (own.is_within(starts.sketch.deviations) or not own.has_pattern)
+        far = _levelled(estimate, data, mismatch)
+        found += (
+            own for own in far if _BETTER * own.misfit < estimate.misfit or not own.has_pattern
+        )
     best = max(found, key=score) if found[1:] else found[0]
     others = (own for own in found if own.noise.shared and oddness(own) <= oddness(best))
     return best, [(own.path, score(own) - score(best)) for own in others if not own.is_like(best)]

@@ -17,7 +17,7 @@ from epgp.inference.ode.marching import Ensemble
 from epgp.inference.ode.minima import minima
 from epgp.inference.ode.misfit import Forced
 from epgp.inference.ode.rows import PathProblem
-from epgp.inference.ode.sensors import with_sensor_errors
+from epgp.inference.ode.sensors import GROSS, with_sensor_errors
 from epgp.inference.ode.spread import Spread
 from epgp.inference.ode.tangent import resolved
 from epgp.inference.passes import History, Pass
@@ -31,6 +31,8 @@ _ROUGHER, _NUDGE = 10.0, 1e-14
 # How many minima are followed to other readings; and the width of a jump that a solution slides
 # along, as a share of its trigger's range.
 _CARRIED, _SLIDING = 3, 1e-9
+# A gross offset of so many times the drift is the sensor's own, even if the drift is a misfit.
+_BESIDE_DRIFT = 5.0
 
 
 class Paths:
@@ -97,11 +99,12 @@ class Paths:
         tick("Testing the law")
         noise, rival = estimate.noise, -estimate.evidence
         if not fit.problem.errors.stated and (drift := noise.error("drift")):
-            noise = (
-                noise.without(drift) if has_several_sensors(fit.data) else replace(noise, shared=())
-            )
+            has_several = has_several_sensors(fit.data)
+            is_large = (noise.sizes("offset") > _BESIDE_DRIFT * noise.sizes("drift")).any()
+            is_kept = has_several or (is_large and self._minima[0].misfit > GROSS)
+            noise = noise.without(drift) if is_kept else replace(noise, shared=())
             estimate = replace(estimate, noise=estimate.learned(noise).model.noise).settled()
-            rival = rival if has_several_sensors(fit.data) else -estimate.evidence
+            rival = rival if has_several else -estimate.evidence
         spread = self._spread(estimate, is_far=False)
         if (
             spread.continued.losses
