@@ -29,6 +29,7 @@ _CORRECTION_REACH = 0.1
 # Below this size, a correction that stops shrinking is rounding.
 _ROUNDING, _SHORTEST = 1e-8, 1e-4
 _MOST_REFINEMENTS, _MOST_ENTRIES = 60, 4e7
+_FINER, _SPARE_PIECES = 10, 500
 
 
 class Tangent:
@@ -200,10 +201,14 @@ def projected(freedom: Freedom, path: Path, tolerance: float, steps: int) -> Pat
 def resolved(
     problem: PathProblem, path: Path, whiten: Whitener, tolerance: float, steps: int
 ) -> Path:
-    """A solution near the path, on a mesh that is refined until it meets the tolerance."""
+    """A solution near the path, on a mesh that is refined until it meets the tolerance. A path
+    through measurements that needs a far finer mesh than its start is chasing a blow-up."""
+    most = _MOST_ENTRIES / (12 * NODES * len(path.scheme.dynamics.orders) * path.numbers.shape[1])
+    if problem.problem.is_measured:
+        most = min(most, _FINER * len(path.numbers) + _SPARE_PIECES)
     for _ in range(_MOST_REFINEMENTS):
         tick()
-        if path.numbers.size * 12 * NODES * len(path.scheme.dynamics.orders) > _MOST_ENTRIES:
+        if len(path.numbers) > most:
             break
         path = projected(Freedom.at(problem, path, whiten), path, tolerance, steps)
         if (finer := path.refined(tolerance)) is path:
