@@ -209,3 +209,31 @@ def test_the_diffusivity_and_the_film_coefficient_of_a_cooling_slab(seed):
     assert_learned(
         "u_t = a*u_xx", {"t": t, "x": x, "u": u}, {"a": a, "h": h}, 0.05, conditions=walls
     )
+
+
+def test_a_string_of_the_wrong_length_gives_no_speed():
+    """Slow waves of high modes fit three sensors whatever the law is."""
+    (t, x), k = _three_sensors(40), np.pi * np.c_[1:3]
+    u = (np.sin(k * x) * np.cos(4 * k * t + k)).sum(axis=0)
+    data = {"t": t, "x": x, "u": u + np.random.default_rng(0).normal(0, 0.02, t.size)}
+    pde = epgp.PDE("u_tt = a*u_xx", parameters={"a": Unknown()})
+    posterior = epgp.fit(pde, data, conditions=["u = 0 on x = 0", "u = 0 on x = 1.25"])
+    assert np.isinf(posterior.parameters["a"].std)
+    assert "too short for the sensors" in posterior.summary()
+
+
+def test_the_summary_says_when_a_value_is_at_its_bound():
+    t = np.linspace(0, 5, 40)
+    data = {"t": t, "y": np.exp(-t) + np.random.default_rng(0).normal(0, 0.01, 40)}
+    posterior = epgp.fit(epgp.PDE("y' = -k*y", parameters={"k": Unknown(bounds=(0, 0.97))}), data)
+    assert "(learned), at its upper bound 0.97" in posterior.summary()
+
+
+@seeded(1)
+def test_accelerations_at_scattered_places_on_a_beam(seed):
+    rng, k = np.random.default_rng(seed), np.pi * np.c_[1:4]
+    a, (t, x) = rng.uniform(0.5, 2), rng.random((2, 250))
+    swings = (np.sin(k * x) * np.cos(a**0.5 * k**2 * t + k)).sum(axis=0)
+    data = {"t": t, "x": x, "u_tt": swings + rng.normal(0, 0.01, 250)}
+    pinned = [f"{name} = 0 on x = {end}" for name in ("u", "u_xx") for end in (0, 1)]
+    assert_learned("u_tt + a*u_xxxx = 0", data, {"a": a}, 1e-3, conditions=pinned)

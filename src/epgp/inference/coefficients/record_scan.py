@@ -10,6 +10,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import EPGPError
+from epgp.inference.coefficients.delays import delay_minima
 from epgp.inference.coefficients.descent import Optimum, descend, tried
 from epgp.inference.coefficients.learning import account, searched_coefficients
 from epgp.inference.coefficients.minima import (
@@ -42,7 +43,7 @@ def _delays(hints: DataStarts) -> list[Array]:
     ranges = hints.ranges
     is_unseen = hints.varied & (ranges.is_place | ranges.is_wall | ranges.is_amplitude)
     is_apt = hints.is_usable and hints.varied.any() and not is_unseen.any()
-    return [own.values for own in hints.delays()[:_MINIMA]] if is_apt else []
+    return [own.values for own in delay_minima(hints)[:_MINIMA]] if is_apt else []
 
 
 def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:

@@ -11,7 +11,9 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import EPGPError
+from epgp.inference.coefficients.assignments import assigned
 from epgp.inference.coefficients.coarse import CoarseEvidence
+from epgp.inference.coefficients.delays import delay_minima
 from epgp.inference.coefficients.descent import Trial, descend
 from epgp.inference.coefficients.minima import (
     FAR_BEHIND,
@@ -139,7 +141,7 @@ def _best(coarse: CoarseEvidence, starts: Sequence[Array], count: int) -> list[A
 def _matches(hints: DataStarts, smooth: SmoothFits) -> list[Array]:
     """Coefficients at which the modes between walls have the data's lines, or else at which the
     equations have all those lines, and then the strongest."""
-    ranges, found = hints.ranges, list(smooth.best(hints.assigned(), _STARTS))
+    ranges, found = hints.ranges, list(smooth.best(assigned(hints), _STARTS))
     # The lines say nothing about a coefficient of a wall.
     if not (hints.can_match and (hints.varied & ~ranges.is_wall).any() and len(hints.free.z)):
         return found
@@ -165,7 +167,7 @@ def scan_dense(
     found = coarse.minima(np.array(starts), varied) or [LocalMinimum(starts[0], axes, np.inf)]
     best, *others = (own for own in found if not own.depth > found[0].depth + _BEHIND)
     own = [LocalMinimum(values, axes, 0.0) for values in ranges.guessed(best.values)]
-    delays = hints.delays()[:2] if hints.is_usable else []
+    delays = delay_minima(hints)[:2] if hints.is_usable else []
     if _holds_field(coarse, best.values):
         own += (o for o in delays if not coarse.is_refuted(coarse.loss(o.values), best.loss))
     else:

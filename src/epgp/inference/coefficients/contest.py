@@ -1,0 +1,183 @@
+"""The best of the minima that a scan has found, by the evidence of a full fit in each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epgp import settings
+from epgp.arrays import Array
+from epgp.errors import EquationError
+from epgp.inference.coefficients.coarse import CoarseEvidence
+from epgp.inference.coefficients.descent import Optimum, Trial, descend
+from epgp.inference.coefficients.finite_scan import scan_finite
+from epgp.inference.coefficients.minima import FAR_BEHIND, RIVAL_NATS, LocalMinimum, first_axes
+from epgp.inference.coefficients.scan import plateau_starts, scan_dense
+from epgp.inference.coefficients.sensor_places import sensor_starts
+from epgp.inference.coefficients.starts import DataStarts
+from epgp.inference.coefficients.uncertainty import mean_of
+from epgp.model.lines import LineTerm
+from epgp.model.noise import Noise, variations
+from epgp.problem.estimates import Rival
+from epgp.problem.problem import Problem
+from epgp.problem.ranges import Ranges
+from epgp.progress import tick
+from epgp.search.error_moves import error_moves
+from epgp.search.lines.moves import refined
+from epgp.search.search import resumed
+from epgp.solutions.space import Space
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned
+
+BestFits = Callable[[Data], list[Conditioned]]
+# A deviation, in the logarithm.
+NARROW = 0.15
+# A fit that leaves less than this share of each column's variation has found its field.
+_CLEAN = 0.1
+# The deviations of a descent after which its lines are pruned, and after which they are replaced.
+_NEAR, _FAR = 5.0, 20.0
+# Nats for each reading by which the pits of a plateau differ.
+_LUCK = 0.1
+
+
+def is_clean(noise: Noise) -> bool:
+    return bool(
+        ((noise.factors / variations(noise.groups))[noise.of_kind("learned")] <= _CLEAN).all()
+    )
+
+
+def _may_hide_offsets(trial: Trial) -> bool:
+    """Whether large offsets may have misled the fit, by making a constant the best solution."""
+    noise, data = trial.fit.model.noise, trial.data
+    if "offset" not in data.problem.errors.shared or not data.held.has_series:
+        return False
+    return bool(noise.shared) or not is_clean(noise)
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """Between minima of a `problem`, each under the `best_fits` that a search finds there."""
+
+    problem: Problem
+    ranges: Ranges
+    best_fits: BestFits
+
+    def entered(self, minimum: LocalMinimum, rounds: int = 12) -> Optimum[Trial]:
+        """The local minimum near a start, under the best model that a search finds there."""
+        data = Data.at(self.problem, minimum.values)
+        trial = Trial(data, self.best_fits(data)[0])
+        if not (rounds and any(error.price for error in trial.fit.model.noise.shared)):
+            return descend(trial, self.ranges, minimum.axes, rounds)
+        # Offsets and drift may only have made up for coefficients that were a little off.
+        first = descend(trial, self.ranges, minimum.axes, 1)
+        data, rng = first.trial.data, np.random.default_rng(0)
+        trial = Trial(data, resumed(first.trial.fit.model, data, rng, [error_moves]))
+        return first.then(descend(trial, self.ranges, first.axes, rounds))
+
+    def _rivals(self, best: Optimum[Trial], others: Sequence[Optimum[Trial]]) -> list[Rival]:
+        return [
+            Rival(mean_of(other.trial), min(np.exp(best.minimum.depth - other.minimum.depth), 1))
+            for other in others
+            if other.minimum.depth < best.minimum.depth + RIVAL_NATS
+            and not best.minimum.holds(other.minimum.values, self.ranges)
+        ]
+
+    def among(self, minima: list[LocalMinimum]) -> tuple[Optimum[Trial], list[Rival]]:
+        """The best of some minima by the full evidence, and those that come near it."""
+        found: list[Optimum[Trial]] = []
+        for minimum in minima:
+            # A broad minimum can hold a deeper one.
+            widest = min(NARROW, 5 * np.abs(minimum.axes).max(initial=0))
+            narrow = (o.minimum for o in found if np.abs(o.axes).max(initial=0) < widest)
+            if not any(earlier.holds(minimum.values, self.ranges) for earlier in narrow):
+                # A guess may lie where the walls cannot be built in. The scan's minima do not.
+                with suppress(*[EquationError] * (bool(found) or minimum is not minima[-1])):
+                    found.append(self.entered(minimum, 12 if len(minima) == 1 else 4))
+        # An earlier minimum is preferred to one that is no better: that is often its alias.
+        deepest = min(optimum.minimum.depth for optimum in found)
+        best = next(optimum for optimum in found if optimum.minimum.depth < deepest + 1)
+        rivals = self._rivals(best, found)
+        if len(minima) > 1:
+            best = best.then(descend(best.trial, self.ranges, best.axes))
+        # Lines that were chosen for wrong coefficients are partly there to make up for them.
+        for _ in range(2):
+            model, data = best.trial.fit.model, best.trial.data
+            if best.travelled < _NEAR or not model.terms_of(LineTerm):
+                break
+            if best.travelled < _FAR:
+                trial = Trial.of(refined(model, data, np.random.default_rng(0)), data).relearned(4)
+                return descend(trial, self.ranges, best.axes), rivals
+            before, best = best, self.entered(best.minimum)
+            if best.minimum.loss > before.minimum.loss - settings.HOPE * best.trial.fit.rows:
+                break
+        return best, rivals
+
+    def _with_places_scanned(
+        self, best: Optimum[Trial], rivals: list[Rival], varied: Array
+    ) -> tuple[Optimum[Trial], list[Rival]]:
+        """A full fit to the known sensors may place the others elsewhere, or as well elsewhere."""
+        if not self.ranges.is_sensor.any():
+            return best, rivals
+        data = Data.at(self.problem.with_known_places(), best.trial.values)
+        starts = sensor_starts(self.problem, Trial(data, self.best_fits(data)[0]), self.ranges)
+        axes, found = first_axes(varied), [best]
+        for rank, values in enumerate(starts):
+            if (
+                np.abs(self.ranges.to_steps(values) - self.ranges.to_steps(best.trial.values)).max()
+                > 0.05
+            ):
+                # Away from the optimum its model is a poor one, so the first start gets its own.
+                is_worthy = (
+                    not rank
+                    or best.trial.at(values).relearned(4).loss < best.trial.loss + FAR_BEHIND
+                )
+                found += [self.entered(LocalMinimum(values, axes, 0.0))] if is_worthy else []
+        deepest = min(found, key=lambda own: own.minimum.depth - (own is best))
+        return deepest, self._rivals(deepest, found) + rivals * (deepest is best)
+
+    def _aliases(self, best: Optimum[Trial], coarse: CoarseEvidence, varied: Array) -> list[Rival]:
+        """A distant fit that is not far behind the best, where that lies on a plateau."""
+        for values in plateau_starts(coarse, best.trial.values):
+            with suppress(EquationError):
+                other = self.entered(LocalMinimum(values, first_axes(varied), 0.0), 4).trial
+                is_apart = not best.minimum.holds(other.values, self.ranges)
+                if is_apart and other.loss < best.trial.loss + FAR_BEHIND + _LUCK * other.fit.rows:
+                    return [Rival(mean_of(other), 1.0, "alias")]
+        return []
+
+    def searched(
+        self, typical: Array, varied: Array, rng: np.random.Generator
+    ) -> tuple[Optimum[Trial], list[Rival]]:
+        tick("Searching for the coefficients")
+        if not varied.any():
+            anywhere = self.ranges.candidates(1, varied)[0]
+            return self.entered(LocalMinimum(anywhere, np.zeros((len(varied), 0)), 0.0), 0), []
+        space = Data.at(self.problem, typical).space
+        hints = DataStarts(self.problem, space, self.ranges, varied)
+        if not space.is_finite:
+            solved = varied & self.ranges.is_amplitude
+            coarse = CoarseEvidence.of(self.problem, self.ranges, solved, typical)
+            best, rivals = self.among(scan_dense(hints, coarse, rng))
+            best, rivals = self._with_places_scanned(best, rivals, varied)
+            return best, rivals + self._aliases(best, coarse, varied)
+        best, rivals = self._by_least_squares(hints, space)
+        if not _may_hide_offsets(best.trial):
+            return best, rivals
+        other, more = self._by_least_squares(replace(hints, has_offsets=True), space)
+        if other.minimum.depth < best.minimum.depth - 1:
+            return other, more + self._rivals(other, [best])
+        return best, rivals + self._rivals(best, [other])
+
+    def _by_least_squares(
+        self, hints: DataStarts, space: Space
+    ) -> tuple[Optimum[Trial], list[Rival]]:
+        """The search for finitely many solutions. Their evidence is a function of the sum of
+        squares, times a factor that hardly changes."""
+        first, *others = scan_finite(hints, space)
+        best = self.entered(first)
+        odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
+        trials = (best.trial.at(other.values).relearned(5) for other in others)
+        return best, list(map(Rival, map(mean_of, trials), odds))
