@@ -30,12 +30,15 @@ from epgp.problem.problem import Problem
 from epgp.problem.ranges import sign_price
 from epgp.search.fit import Fit
 from epgp.settings import HELD_ROWS
+from epgp.solutions.nodes import is_wavy
 from epgp.solvers.records.fit import RecordFit, RecordTrial, Turns
 from epgp.solvers.records.rows import RecordRows
 
 _PER_DECADE, _MINIMA, _SCANNED_BINS = 8, 3, 6
-# Where the delays give starts, one in so many points of the lattice is tried.
-_THINNED = 8
+# Where the minima are broad or the delays give them, one in so many points of the lattice is tried.
+_THINNED = 6
+# The deviations from which on a move is extrapolated, and the highest rate that is believed.
+_MOVED, _SLOWEST = 0.7, 0.8
 
 
 def _delays(hints: DataStarts) -> list[Array]:
@@ -61,7 +64,10 @@ def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
         return np.inf, trial
 
     count = int(np.clip(np.prod(_PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
-    lattice = ranges.candidates(max(count // (_THINNED if seeds else 1), 1), varied)
+    # Only waves and places make minima that are narrow.
+    is_rough = ranges.is_place.any() or any(map(is_wavy, hints.system.charts))
+    count //= 1 if is_rough and not seeds else _THINNED
+    lattice = ranges.candidates(max(count, 16), varied)
     found = sorted(map(scored, [*seeds, *lattice]), key=lambda pair: pair[0])
     # Beside a start that explains the delays, those that are far behind it are not followed.
     starts = [own for own in found[:_MINIMA] if not seeds or own[0] < found[0][0] + FAR_BEHIND]
@@ -74,10 +80,25 @@ def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
 
 @dataclass
 class _Descent:
-    """Newton steps in the coefficients, before each filling of the gaps."""
+    """Newton steps in the coefficients, before each filling of the gaps.
+
+    The gaps and any transient were fitted at the old coefficients, and hold the new ones back. So
+    the moves shrink by a rate ρ, which is the share of information that is missing (Meng and Rubin,
+    JASA 1991). Aitken's extrapolation sums them, and the variance along them is 1/(1 − ρ) as large.
+    """
 
     basin: Basin
     others: Sequence[LocalMinimum] = ()  # of the scan
+    _move: Array | None = None
+    _slowest: tuple[Array, float] | None = None
+
+    @property
+    def axes(self) -> Array:
+        if self._slowest is None:
+            return self.basin.axes
+        axes, (move, rate) = self.basin.axes, self._slowest
+        way = np.linalg.lstsq(axes, move)[0]
+        return np.asarray(axes + ((1 - rate) ** -0.5 - 1) * np.outer(move, way) / (way @ way))
 
     def rivals(self, best: Optimum[RecordTrial]) -> Iterator[Rival]:
         """Other minima that are about as deep, such as the mirror image of a sensor's place."""
@@ -93,16 +114,29 @@ class _Descent:
     def __call__(self, trial: RecordTrial) -> RecordTrial:
         if not self.basin.axes.size:
             return trial
-        optimum = descend(trial, self.basin.ranges, self.basin.axes, 3)
-        self.basin = replace(self.basin, axes=optimum.axes)
-        return optimum.trial
+        ranges = self.basin.ranges
+        optimum = descend(trial, ranges, self.basin.axes, 3)
+        self.basin, place = (
+            replace(self.basin, axes=optimum.axes),
+            ranges.to_steps(optimum.trial.values),
+        )
+        last, self._move = self._move, (move := place - ranges.to_steps(trial.values))
+        if last is None or optimum.travelled < _MOVED:
+            return optimum.trial
+        before, after = np.linalg.lstsq(optimum.axes, np.column_stack([last, move]))[0].T
+        rate = after @ before / (before @ before + 1e-300)
+        if not 0.9 * np.linalg.norm(after) < rate * np.linalg.norm(before) or rate >= 1:
+            return optimum.trial
+        self._move, self._slowest = None, (move, rate := min(rate, _SLOWEST))
+        limit = ranges.clipped(ranges.to_values(place + move * rate / (1 - rate)))
+        return tried(optimum.trial, limit) or optimum.trial
 
 
 def _fit(best: RecordFit, descent: _Descent | None) -> Fit:
     fit = Fit(data=best.trial.data, fits=[best])
     if descent is None:
         return fit
-    basin = descent.basin
+    basin = replace(descent.basin, axes=descent.axes)
     optimum = Optimum(best.trial, basin.axes, 0.0)
     basin = replace(basin, rivals=(*basin.rivals, *descent.rivals(optimum)))
     rivals = (*basin.rivals, *valleys(optimum, basin.ranges))

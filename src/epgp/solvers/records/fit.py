@@ -278,11 +278,12 @@ class Turns:
                 return
 
     def fit(self) -> RecordFit:
-        # Sensors' errors come second, as they would explain a poor filling and so keep it in place.
+        # A drift comes second, as it would explain a poor filling and so keep it in place. Offsets
+        # come first, or the coefficients would bend to explain them.
         shared = self._rows.data.problem.errors.shared
-        for kinds in dict.fromkeys([(), shared]):
+        for kinds in dict.fromkeys([tuple(own for own in shared if own == "offset"), shared]):
             self._settle(kinds)
-            if not (trial := self.trial(shared, 24)).power.errors.any():
+            if not (trial := self.trial(shared, 24)).power.errors[1:].any():
                 break
         return self.fill(trial, 0.3, 300)
 
