@@ -228,3 +228,19 @@ def test_a_steady_misfit_is_not_taken_for_the_offsets_of_many_sensors():
     t, x = rng.uniform([5, 0.1], [295, 0.9], (200, 2)).T
     assert "only nearly true" in posterior.summary()
     assert inside(posterior, {"t": t, "x": x}, field(t, x) + 0.2 * np.sin(4 * x))[1] > 0.9
+
+
+def test_offsets_and_a_start_up_leave_the_coefficients_of_a_rod_unbiased():
+    """A heater at one end is switched on and off, from cold. The truth is the cosine series."""
+    rng, k, places = np.random.default_rng(0), np.pi * np.arange(200), [0.06, 0.16, 0.28, 0.42]
+    rates, modes, rows = 0.05 * k**2 + 0.6, 0 * k, []
+    for step in range(600):
+        heating = (step % 66 < 33) * np.where(k > 0, 8, 4) / rates
+        modes = heating + (modes - heating) * np.exp(-rates * 0.015)
+        rows.append(np.cos(np.outer(places, k)) @ modes)
+    t, x = (own.ravel() for own in np.meshgrid(0.015 * np.arange(600), places, indexing="ij"))
+    u = np.ravel(rows + rng.normal(0, 0.3, 4)) + rng.normal(0, 0.02, len(t))
+    pde = epgp.PDE("u_t = a*u_xx - b*u", parameters=dict.fromkeys("ab", epgp.Unknown()))
+    found = epgp.fit(pde, {"t": t, "x": x, "u": u}).parameters
+    for name, value in {"a": 0.05, "b": 0.6}.items():
+        assert abs(found[name].value - value) < 4 * found[name].std < 0.1 * value
