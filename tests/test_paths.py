@@ -1,5 +1,7 @@
 """Nonlinear and variable-coefficient ODEs, against closed forms and SciPy's integrators."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -187,3 +189,20 @@ def test_a_saved_path_has_its_derivatives_and_a_forecast(tmp_path):
     assert_covers(posterior, later, 1 / (1 + 2 * later), 0.005)
     rates = posterior.predict({"t": later}, "y'")
     assert (np.abs(rates.mean["y'"] + 2 / (1 + 2 * later) ** 2) < 4 * rates.std["y'"]).all()
+
+
+@seeded(3)
+def test_early_growth_leaves_the_capacity_and_the_forecast_open(seed):
+    """The readings fix 1/K to some ±3, so a small K with a small deviation would be wrong."""
+    t, later = np.linspace(-4, -1.5, 30), np.linspace(0, 8, 9)
+    early, truth = (5 / (1 + 30 * np.exp(-1.3 * own)) for own in (t, later))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)  # A negative K blows up.
+        pde, readings = (
+            learning("y' = r*y*(1 - y/K)", "r K"),
+            {"t": t, "y": noisy(early, 3e-4, seed)},
+        )
+        posterior = epgp.fit(pde, readings, domain={"t": (-4, 8)})
+    assert abs(posterior.parameters["K"].value - 5) < 4 * posterior.parameters["K"].std
+    assert_learned(posterior, 0.1, r=1.3)
+    assert_covers(posterior, later, truth, np.inf)

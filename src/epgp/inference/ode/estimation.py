@@ -85,9 +85,8 @@ class _Solution(Iterate):
         if freedom.held.any():  # Those that the step would lead back inside are let go.
             left, singular, free = replace(freedom, held=freedom.held & False).axes
             weights = free @ (singular * (left.T @ -self._residuals) / (singular**2 + BROAD**-2))
-            is_pressed = (freedom.tangent.basis[1] @ weights > 0) == (
-                path.values > self.problem.bounds[0]
-            )
+            (low, high), rises = self.problem.bounds, freedom.tangent.basis[1] @ weights > 0
+            is_pressed = np.where(rises, path.values >= high, path.values <= low)
             freedom = replace(freedom, held=freedom.held & is_pressed)
         left, singular, free = freedom.axes
         curvatures = singular**2 + BROAD**-2
@@ -211,14 +210,18 @@ class Estimate:
         """Whether the measurements fix all that the equations and conditions leave free."""
         return bool((self.freedom.axes[1] > 1).all())
 
+    def descended(self) -> Estimate:
+        """On a mesh that is fine enough, at the least squares of the readings under this noise."""
+        whiten, tolerance = whitener(self.seen, self.noise), self.tolerance
+        path = resolved(self.problem, self.path, whiten, tolerance, _STEPS)
+        point = _Solution(self.problem, path, whiten, tolerance)
+        return replace(self, path=levenberg_marquardt(point, _STEPS, _NATS, 1e-4).path or path)
+
     def settled(self) -> Estimate:
         """By turns: a finer mesh, the least squares of the readings, and their noise."""
         now = self
         for _ in range(_ROUNDS):
-            whiten, tolerance = whitener(now.seen, now.noise), now.tolerance
-            path = resolved(now.problem, now.path, whiten, tolerance, _STEPS)
-            point = _Solution(now.problem, path, whiten, tolerance)
-            now = replace(now, path=levenberg_marquardt(point, _STEPS, _NATS, 1e-4).path or path)
+            now = now.descended()
             if not np.isfinite(now.loss):
                 raise Unsolved
             before, after = now.noise, now.learned(now.noise).model.noise

@@ -160,6 +160,7 @@ def measured_fit(spread: Spread) -> Fit:
         known = space.known(sign * slopes[..., axis])
         return Alternative(replace(space.system, values=values), (known,), np.ones(1))
 
+    @np.errstate(all="ignore")
     def coefficients() -> Coefficients | None:
         pairs = tuple((alternative(axis, 1), alternative(axis, -1)) for axis in range(count))
         return (

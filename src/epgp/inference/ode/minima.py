@@ -30,7 +30,7 @@ _HIDDEN_STARTS, _MOST_STARTS, _REPEATS = 5, 16, 3
 _LARGE = 0.3
 # In nats: minima that are as good as each other.
 _TIE = 0.1
-# In sizes of its start: how far a coefficient has run away, and where it returns.
+# In sizes at which its terms balance: how far a coefficient has run away, and where it returns.
 _RUNAWAY, _RETURN = 1e3, 10.0
 # The width of a jump that moves, as a share of its trigger's range: at first, its fall in each
 # stage, and in the end, beside the relative noise.
@@ -67,18 +67,31 @@ class _Search:
             self.found[same] = new
         show_coefficients(self.problem.problem.pde.learned, self.ranked[0].path.values)
 
+    def _returned(self, found: Estimate) -> Estimate:
+        """A coefficient that has run to infinity comes back from the other side, as 1/K passes
+        zero, or else from its own."""
+        growth = np.abs(found.path.values / self.smooth.balanced)
+        is_far = np.isfinite(growth) & (growth > _RUNAWAY)
+        is_idle = found.freedom.tangent.units > _RUNAWAY * np.abs(found.path.values)
+        if not is_far.any() or (found.is_determined and not (is_far & is_idle).any()):
+            return found
+        for sign in (-1, 1):
+            values = found.path.values * np.where(is_far, sign * _RETURN / growth[is_far].min(), 1)
+            with suppress(Unsolved):
+                path = replace(found.path, values=values.clip(*found.problem.bounds))
+                other = replace(found, path=path).settled()
+                is_back = (
+                    np.abs(other.path.values / self.smooth.balanced)[is_far] < _RUNAWAY
+                ).all()
+                if is_back and other.loss < found.loss + _TIE:
+                    return other
+        return found
+
     def descend(self, start: Path, prepare: Preparation) -> None:
-        """A descent that leads to infinity goes on from the other side, as 1/K passes zero."""
         tick("Solving the equations")
         log.debug("%s from %s", prepare.__name__, start.values)
         with suppress(Unsolved):
-            self._add(new := self._settled(start, prepare))
-            growth = np.abs(new.path.values / start.values)
-            is_far = np.isfinite(growth) & (growth > _RUNAWAY)
-            if is_far.any() and not new.is_determined and new in self.found:
-                values = new.path.values * np.where(is_far, -_RETURN / growth[is_far].min(), 1)
-                if np.array_equal(values, values.clip(*new.problem.bounds)):
-                    self._add(replace(new, path=replace(new.path, values=values)).settled())
+            self._add(self._returned(self._settled(start, prepare)))
 
     @property
     def ranked(self) -> list[Estimate]:
@@ -105,7 +118,8 @@ class _Search:
         # Where a coefficient has run away a simpler law fits, and many starts lead to that.
         is_sound = self.is_close and best.is_determined
         repeats = np.count_nonzero(np.less(self._losses, best.loss + _TIE))
-        if repeats >= _REPEATS * (1 if is_sound and not self.is_adrift else 2):
+        is_odd = self.is_adrift or self.smooth.odd_signs(best.path.values).any()
+        if repeats >= _REPEATS * (1 if is_sound and not is_odd else 3):
             return True
         if not is_sound or (best.path.values == self.problem.bounds).any():
             return False

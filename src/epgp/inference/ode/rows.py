@@ -130,11 +130,15 @@ class PathProblem:
     problem: Problem
     dynamics: Dynamics
     is_bounded: bool = True
+    held: tuple[int, float] | None = None  # the place of a coefficient, and its value
 
     @cached_property
     def bounds(self) -> Array:
         """(2, coefficients)."""
-        return np.where(self.is_bounded, coefficient_bounds(self.problem), [[-np.inf], [np.inf]])
+        found = np.where(self.is_bounded, coefficient_bounds(self.problem), [[-np.inf], [np.inf]])
+        if self.held:
+            found[:, self.held[0]] = self.held[1]
+        return found
 
     @property
     def box(self) -> Array:

@@ -18,6 +18,8 @@ _PENALTIES = np.logspace(-7, 12, 58)
 _CONDITION_WEIGHT, _USUAL_NOISE = 10.0, 0.05
 # The degrees of freedom of a tight sketch, as a share of the times.
 _TIGHT = 0.75
+# The least value of a positive sketch, as a share of its largest.
+_FLOOR = 0.02
 
 
 def spaced(times: Array, ends: Array, count: int) -> Array:
@@ -110,3 +112,9 @@ class Sketch:
 
     def __call__(self, times: Array, order: int) -> Array:
         return np.column_stack([own(times, order) if own else 0 * times for own in self.splines])
+
+    def positive(self, times: Array, order: int) -> Array:
+        """The curve, held above a small share of its largest value at these times."""
+        values = self(times, 0)
+        floors = _FLOOR * np.abs(values).max(axis=0)
+        return np.where(values > floors, self(times, order), floors * (order == 0))

@@ -2,7 +2,8 @@
 
 Laplace's approximation gives Gaussian errors of the free values and the coefficients. Their effect
 on the path is not linear, least of all in a forecast. So draws of them are solved for exactly, and
-the paths are regressed on the draws (statistical linearisation). What that leaves is added.
+the paths are regressed on the draws (statistical linearisation). What that leaves is added,
+and so is what it misses of solutions far out on the profile likelihood of a loose coefficient.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ from epgp.uncertainty.prior.rivals import tempered
 _PAIRS = 8
 # In ranges of the path and units of the coefficients: the longest deviation that draws follow.
 _FOLLOWED = 0.2
+# A deviation above this share of its value is checked by the profile likelihood, at these steps.
+_LOOSE, _WALK = 0.05, (0, 3, 6, 12, 30, 100)
 # The least probability of a rival minimum that counts, and that of one which is reported.
 _LEAST_ODDS, _LIKELY = 1e-4, 0.05
 
@@ -39,6 +42,36 @@ def widened_noise(estimate: Estimate, spent: float) -> Noise:
     counts = np.bincount(seen.group, minlength=len(seen.groups)) * (1 - spent / seen.size)
     factors = stdtrit(np.maximum(counts, 2), 0.975) / ndtri(0.975)
     return noise.with_kind_at("learned", noise.theta + 2 * np.log(factors))
+
+
+@dataclass(frozen=True, eq=False)
+class _Flank:
+    """The end of a walk along the profile likelihood of the coefficient at a `place`: its `path`,
+    which is as unlikely as a Gaussian's `score`, and the `factor` that the deviation needs."""
+
+    place: int
+    path: Path
+    score: float
+    factor: float
+
+
+def _flank(best: Estimate, place: int, deviation: float) -> _Flank:
+    """To the side of the `deviation`. The walk ends early at a bound, or where it fails."""
+    now, scores, (low, high) = best, [0.0], best.problem.bounds[:, place]
+    with suppress(Unsolved):
+        for multiple in _WALK[1:]:
+            if not low < (value := best.path.values[place] + multiple * deviation) < high:
+                break
+            problem = replace(best.problem, held=(place, value))
+            path = replace(now.path, values=now.path.values.clip(*problem.bounds))
+            now = replace(now, problem=problem, path=path).descended()
+            scores.append(np.sqrt(2 * max(now.loss - best.loss, 0)))
+            if scores[-1] > 0.9 * _WALK[1]:
+                break
+    reach = np.interp(_WALK[1], scores[-2:], _WALK[: len(scores)][-2:])
+    is_open = len(scores) == len(_WALK) and scores[-1] < 0.9 * _WALK[1]
+    factor = np.inf if is_open else max(reach / _WALK[1], 1)
+    return _Flank(place, now.path, np.sign(deviation) * scores[-1], factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +135,19 @@ class Spread:
         return [(path, float(chance)) for (path, _), chance in pairs if chance > _LEAST_ODDS]
 
     @cached_property
+    def _flanks(self) -> list[_Flank]:
+        """Where a deviation is not small beside its value, the likelihood is often far from
+        Gaussian, as that of K is if the readings fix 1/K."""
+        deviations, best = (
+            np.linalg.norm(self.changes[1], axis=1),
+            replace(self.best, noise=self.noise),
+        )
+        is_loose = deviations > _LOOSE * np.abs(best.path.values)
+        places = np.flatnonzero(is_loose & (deviations < self.freedom.tangent.units)).tolist()
+        found = (_flank(best, n, sign * deviations[n]) for n in places for sign in (1, -1))
+        return [own for own in found if own.score]
+
+    @cached_property
     def continued(self) -> Continued:
         path, problem, tolerance = self.best.path, self.freedom.tangent.problem, self.best.tolerance
         members = [problem.clipped(path, combined(self.changes, own)) for own in self._draws.T]
@@ -109,29 +155,36 @@ class Spread:
             with suppress(Unsolved):
                 members[place] = projected(self.freedom, member, 10 * tolerance, 2)
         members += [rival.on(path.edges) for rival, _ in self.rivals]
+        members += [own.path.on(path.edges) for own in self._flanks]
         return Continued.of(problem, Ensemble.of(path, *members), tolerance, self.is_far)
 
     @cached_property
     def numbers(self) -> tuple[Array, Array]:
         """Over the whole path: the effect of each axis, and further independent errors."""
         every, draws, edges = self.continued.ensemble.numbers, self._draws, self.best.path.edges
-        apart, rivals = np.split(every[..., 1:] - every[..., :1], [draws.shape[1]], axis=2)
+        counts = np.cumsum([draws.shape[1], len(self.rivals)])
+        apart, rivals, flanks = np.split(every[..., 1:] - every[..., :1], counts, axis=2)
         slopes = apart @ draws.T / np.sum(draws**2, axis=1)
         first = np.searchsorted(self.continued.path.edges, edges[0])
         slopes[first : first + len(edges) - 1] = self.changes[0]
         left = (apart - slopes @ draws) / np.sqrt(max(draws.shape[1], 1))
-        return slopes, np.dstack([left, rivals * np.sqrt([chance for _, chance in self.rivals])])
+        more = [left, rivals * np.sqrt([chance for _, chance in self.rivals])]
+        for own, numbers in zip(self._flanks, np.moveaxis(flanks, 2, 0), strict=True):
+            axis = self.changes[1][own.place] / np.linalg.norm(self.changes[1][own.place])
+            more.append((numbers - own.score * slopes @ axis) / max(abs(own.score), 2))
+        return slopes, np.dstack(more)
 
-    @property
+    @cached_property
     def covariance(self) -> Array:
         """Of the coefficients, about the best values."""
         values, tangent = self.best.path.values, self.freedom.tangent
         _, singular, free = self.freedom.axes
         # A coefficient is also open where the prior alone keeps it from changing by its own size.
         drifts = np.linalg.norm(tangent.basis[1] @ free[:, singular < 1 / BROAD], axis=1)
-        columns = [
-            np.where((drifts > _FOLLOWED * np.abs(values))[:, None], np.inf, self.changes[1])
-        ]
+        factors = np.where(drifts > _FOLLOWED * np.abs(values), np.inf, 1.0)
+        for own in self._flanks:
+            factors[own.place] = max(factors[own.place], own.factor)
+        columns = [np.where(np.isinf(factors)[:, None], np.inf, factors[:, None] * self.changes[1])]
         for rival, chance in self.rivals:
             # An unlikely one counts as if it were near, so that it leaves no coefficient open.
             reach = np.inf if chance > _LIKELY else np.maximum(np.abs(values), tangent.units)

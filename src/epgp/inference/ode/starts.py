@@ -69,7 +69,7 @@ class Starts:
 
     @cached_property
     def plain(self) -> Path:
-        """The sketch, with the guesses."""
+        """The sketch, with the guesses. It is kept positive where the equations need that."""
         problem, ends = self.problem, self._ends
         count = max(int(self.sketch.freedom / _FREEDOM_PER_PIECE), _FEWEST_PIECES)
         edges = spaced(self._times, ends, 1 if self.is_local else count)
@@ -82,7 +82,9 @@ class Starts:
         values = np.where(np.isnan(self._guesses), problem.problem.typical, self._guesses)
         span = float(np.ptp(problem.box if self.is_local else ends))
         edges, values = np.union1d(edges, stops), np.clip(values, *problem.bounds)
-        return Path.along(scheme, self.sketch, edges, values, span).closed()
+        curves = self.sketch, self.sketch.positive
+        paths = (Path.along(scheme, curve, edges, values, span).closed() for curve in curves)
+        return min(paths, key=lambda path: np.isnan(path.pieces.residuals).sum())
 
     def _filled(self, heights: Array, swings: Array) -> Path:
         """With each hidden unknown at a height, which it swings round as the first other one does.
@@ -95,7 +97,7 @@ class Starts:
         low, width = shown[:, guide].min(), np.ptp(shown[:, guide]) or 1.0
 
         def curve(times: Array, order: int) -> Array:
-            found = sketch(times, order)
+            found = path(times, order)
             shape = (found[:, [guide]] - (low + width / 2) * (order == 0)) / width
             made = sizes * (heights * (order == 0) + swings * shape)
             return np.where(sketch.hidden, made, found)
@@ -122,6 +124,14 @@ class Starts:
                 trials = (replace(path, values=np.where(is_own, v, path.values)) for v in grid)
                 path = min(trials, key=lambda trial: np.abs(rows.residuals(trial)).sum())
         return path
+
+    @cached_property
+    def balanced(self) -> Array:
+        """The coefficients by dimensional analysis, whatever their guesses."""
+        hidden, values = 1.0 * self.sketch.hidden, self.plain.values
+        return self._matching(self._filled(hidden, hidden)).balanced(
+            values, np.zeros(len(values), bool)
+        )
 
     @cached_property
     def likely(self) -> list[Path]:
