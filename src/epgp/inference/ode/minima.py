@@ -95,9 +95,13 @@ class _Search:
 
     @property
     def ranked(self) -> list[Estimate]:
-        """Of minima that the readings cannot tell apart, the first comes from any guess."""
-        losses = [own.loss + _TIE * bool(n) for n, own in enumerate(self.found)]
-        return [self.found[n] for n in np.argsort(losses)]
+        """Of minima that the readings cannot tell apart, those with the fewest negative
+        coefficients are kept, and the first comes from any guess."""
+        odd = np.array([self.smooth.odd_signs(own.path.values).sum() for own in self.found])
+        losses = np.array([own.loss for own in self.found])
+        is_mirror = ((np.abs(losses[:, None] - losses) < _TIE) & (odd[:, None] > odd)).any(axis=1)
+        order = np.argsort(losses + _TIE * (np.arange(len(losses)) > 0))
+        return [self.found[n] for n in order if not is_mirror[n]]
 
     @property
     def is_close(self) -> bool:
@@ -121,7 +125,8 @@ class _Search:
         is_odd = self.is_adrift or self.smooth.odd_signs(best.path.values).any()
         if repeats >= _REPEATS * (1 if is_sound and not is_odd else 3):
             return True
-        if not is_sound or (best.path.values == self.problem.bounds).any():
+        is_bound = (best.path.values == self.problem.bounds).any()
+        if not is_sound or is_bound or (is_odd and repeats < _REPEATS):
             return False
         return best.is_within(self.smooth.sketch.deviations) and not best.has_pattern
 
