@@ -78,6 +78,23 @@ def test_simply_supported_beam():
     assert error(posterior, truth, scatter("tx", 50)) < 1e-6
 
 
+def test_simply_supported_plate():
+    walls = [
+        f"{name} = 0 on {v} = {end}" for v in "xy" for name in ("w", f"w_{v}{v}") for end in (0, 1)
+    ]
+
+    def truth(p):
+        modes = ((1, 1), (2, 1))
+        swings = (cos(0.2 * pi**2 * (m * m + n * n) * p.t + m) for m, n in modes)
+        shapes = (sin(m * pi * p.x) * sin(n * pi * p.y) for m, n in modes)
+        return {"w": sum(map(np.multiply, shapes, swings))}
+
+    plate = epgp.PDE("w_tt + 0.04*(w_xxxx + 2*w_xxyy + w_yyyy) = 0")
+    posterior = fit_to(plate, truth, scatter("txy", 40), walls)
+    assert_exact(posterior, walls)
+    assert error(posterior, truth, scatter("txy", 50, 1)) < 1e-8
+
+
 def test_maxwell_cavity_mode():
     def truth(p):
         rate, zero = pi * np.sqrt(5), 0 * p.t

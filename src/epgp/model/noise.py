@@ -18,6 +18,8 @@ from epgp.model.terms import Hyperprior
 # Relative to a column's size. Doubles cannot hold a fit to less.
 NOISE_FLOOR = 1e-11
 LOG_FLOOR = 2 * np.log(NOISE_FLOOR)
+# A fit that leaves less than this share of each column's variation has found its field.
+_CLEAN = 0.1
 # Exact data get a small learned error too, for what the features cannot represent. The
 # evidence pays this many nats for each unit of its log-variance, so it is used only at need.
 _EXACT_PRICE = 3.0
@@ -128,6 +130,13 @@ class Noise:
         variance."""
         theta = np.log(np.maximum(share * (_FIRST_NOISE * variations(groups)) ** 2, NOISE_FLOOR**2))
         return Noise(groups, np.where(of_kind(groups, "known"), 0.0, theta))
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether each noise that is learned is small beside its column's variation."""
+        return bool(
+            ((self.factors / variations(self.groups))[self.of_kind("learned")] <= _CLEAN).all()
+        )
 
     def of_kind(self, *kinds: NoiseKind) -> Array:
         return of_kind(self.groups, *kinds)

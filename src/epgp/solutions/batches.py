@@ -62,6 +62,6 @@ class OpenSolutions:
         rows = np.repeat(values / self.system.values, len(z), axis=0)
         z = opened.nearest(np.hstack([np.tile(z, (len(values), 1)), rows]))
         for pair in facing(self._mirrors.walls) if self.has_moving_levels else ():
-            moved = Gap(Mirrors(self.system, pair), opened).polished(z)
+            moved = Gap(Mirrors(self.system, pair), opened).followed(z)
             z = np.where(np.isfinite(moved), moved, z)  # Those left behind give no solution.
         return self.at(opened, z)

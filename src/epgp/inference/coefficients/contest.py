@@ -20,7 +20,6 @@ from epgp.inference.coefficients.sensor_places import sensor_starts
 from epgp.inference.coefficients.starts import DataStarts
 from epgp.inference.coefficients.uncertainty import mean_of
 from epgp.model.lines import LineTerm
-from epgp.model.noise import Noise, variations
 from epgp.problem.estimates import Rival
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges
@@ -35,18 +34,10 @@ from epgp.solvers.evidence import Conditioned
 BestFits = Callable[[Data], list[Conditioned]]
 # A deviation, in the logarithm.
 NARROW = 0.15
-# A fit that leaves less than this share of each column's variation has found its field.
-_CLEAN = 0.1
 # The deviations of a descent after which its lines are pruned, and after which they are replaced.
 _NEAR, _FAR = 5.0, 20.0
 # Nats for each reading by which the pits of a plateau differ.
 _LUCK = 0.1
-
-
-def is_clean(noise: Noise) -> bool:
-    return bool(
-        ((noise.factors / variations(noise.groups))[noise.of_kind("learned")] <= _CLEAN).all()
-    )
 
 
 def _may_hide_offsets(trial: Trial) -> bool:
@@ -54,7 +45,7 @@ def _may_hide_offsets(trial: Trial) -> bool:
     noise, data = trial.fit.model.noise, trial.data
     if "offset" not in data.problem.errors.shared or not data.held.has_series:
         return False
-    return bool(noise.shared) or not is_clean(noise)
+    return bool(noise.shared) or not noise.is_clean
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,13 @@ def _amplitudes(hints: DataStarts) -> tuple[Array, Array]:
     return peaks[:, 0], np.transpose(sums)
 
 
+def are_told_by_delays(hints: DataStarts) -> bool:
+    """Whether the delays depend on every coefficient that is sought."""
+    ranges = hints.ranges
+    is_unseen = hints.varied & (ranges.is_place | ranges.is_wall | ranges.is_amplitude)
+    return hints.is_usable and bool(hints.varied.any() and not is_unseen.any())
+
+
 def delay_minima(hints: DataStarts) -> list[LocalMinimum]:
     """The minima of the misfit in phase and amplitude between fixed sensors, the best first.
 

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.inference.coefficients.contest import NARROW, BestFits, Contest, is_clean
+from epgp.inference.coefficients.contest import NARROW, BestFits, Contest
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.identifiability import determined_powers, pivots
 from epgp.inference.coefficients.minima import LocalMinimum
@@ -113,7 +113,7 @@ def _again(problem: Problem, best_fits: BestFits, start: Fit) -> Optimum[Trial] 
         abs(np.log(size / before.get(name, size))) < _SAME_NOISE for name, size in after.items()
     )
     is_narrow = np.abs(known.axes).max(initial=0) < NARROW
-    is_found = is_clean(start.noise) or is_clean(optimum.trial.fit.model.noise)
+    is_found = start.noise.is_clean or optimum.trial.fit.model.noise.is_clean
     return optimum if is_alike or (is_narrow and is_found) else None
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import EPGPError
-from epgp.inference.coefficients.delays import delay_minima
+from epgp.inference.coefficients.delays import are_told_by_delays, delay_minima
 from epgp.inference.coefficients.descent import Optimum, descend, tried
 from epgp.inference.coefficients.learning import account, searched_coefficients
 from epgp.inference.coefficients.minima import (
@@ -41,18 +41,12 @@ _THINNED = 6
 _MOVED, _SLOWEST = 0.7, 0.8
 
 
-def _delays(hints: DataStarts) -> list[Array]:
-    """The coefficients that explain the delays between the sensors, if those tell them all."""
-    ranges = hints.ranges
-    is_unseen = hints.varied & (ranges.is_place | ranges.is_wall | ranges.is_amplitude)
-    is_apt = hints.is_usable and hints.varied.any() and not is_unseen.any()
-    return [own.values for own in delay_minima(hints)[:_MINIMA]] if is_apt else []
-
-
 def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
     """The floors that the delays, a lattice over the ranges, or a guess fall into. The best is
     first."""
-    ranges, varied, seeds = hints.ranges, hints.varied, _delays(hints)
+    ranges, varied, seeds = hints.ranges, hints.varied, list[Array]()
+    if are_told_by_delays(hints):
+        seeds += (own.values for own in delay_minima(hints)[:_MINIMA])
 
     def scored(values: Array) -> tuple[float, RecordTrial]:
         # Far from the truth, the equations can be too stiff to evaluate.

@@ -13,7 +13,7 @@ from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.assignments import assigned
 from epgp.inference.coefficients.coarse import CoarseEvidence
-from epgp.inference.coefficients.delays import delay_minima
+from epgp.inference.coefficients.delays import are_told_by_delays, delay_minima
 from epgp.inference.coefficients.descent import Trial, descend
 from epgp.inference.coefficients.minima import (
     FAR_BEHIND,
@@ -30,7 +30,7 @@ from epgp.problem.problem import Problem
 from epgp.search.error_moves import with_errors
 from epgp.search.search import quick_search
 from epgp.search.spectrum_moves import dense_model
-from epgp.settings import FIRST_ROWS
+from epgp.settings import FIRST_ROWS, HOPELESS
 from epgp.solvers.data import Data
 from epgp.solvers.optimiser import maximise
 
@@ -54,6 +54,11 @@ def _small_fit(problem: Problem, values: Array, steps: int) -> Trial:
     if problem.errors.shared and data.held.has_series:
         model = with_errors(model, data, problem.errors.shared)
     return Trial(data, maximise(model, data.design(model, data.size), steps))
+
+
+def _quick(problem: Problem, minimum: LocalMinimum, rng: np.random.Generator) -> Trial:
+    data = Data.at(problem.sample(FIRST_ROWS), minimum.values)
+    return Trial(data, quick_search(data, rng))
 
 
 def _holds_field(coarse: CoarseEvidence, values: Array) -> bool:
@@ -171,14 +176,17 @@ def scan_dense(
     if _holds_field(coarse, best.values):
         own += (o for o in delays if not coarse.is_refuted(coarse.loss(o.values), best.loss))
     else:
-        data = Data.at(problem.sample(FIRST_ROWS), best.values)
-        fit = quick_search(data, rng)
-        noise = fit.model.noise.factors[~data.condition_groups].max(initial=0)
+        trial = _quick(problem, best, rng)
+        if delays and are_told_by_delays(hints):
+            behind = trial.loss - _quick(problem, delays[0], rng).loss
+            if behind > FAR_BEHIND + HOPELESS * trial.fit.rows:
+                return own + delays
+        noise = trial.fit.model.noise.factors[~trial.data.condition_groups].max(initial=0)
         if matches and hints.free.squares / len(hints.free.values) < noise**2:
             lines = (v for v in matches[:1] if not coarse.is_refuted(coarse.loss(v), best.loss))
             own += (LocalMinimum(coarse.innovations(values).values, axes, 0.0) for values in lines)
         own += delays
-        best = descend(Trial(data, fit), ranges, best.axes, 6).minimum
+        best = descend(trial, ranges, best.axes, 6).minimum
     # Only a guess says anything about a sensor's place, or a coefficient of a wall.
     is_open = (ranges.is_sensor | ranges.is_wall) & np.isnan(ranges.guess)
     own = [replace(o, values=np.where(is_open, best.values, o.values)) for o in own]

@@ -122,6 +122,8 @@ def _functions_per_node(space: WalledSpace) -> int:
             return 1
         misses = space.mirrors.combinations(space.mirrors.orbits(z, chart.variety.index))[0]
         found = (misses < MEETS).sum(axis=1)
+        if space.mirrors.only_reflects and found.max() < chart.variety.count:
+            return 0
         counts.append(int(found.max()) if np.median(found) > 0 else 0)
     return max(counts) if min(counts) else 0
 

@@ -152,12 +152,30 @@ class Mirrors:
             for wall in distinct
         ]
 
-    def _across(self, z: Array, wall: Wall, series: list[list[PolynomialMatrix]]) -> Orbits:
+    @cached_property
+    def only_reflects(self) -> bool:
+        """Whether the images are mirror images alone, because all the roots would never close up.
+        That is enough where the conditions make the field odd or even, as on a pinned plate."""
+        if len(self._directions) < 2 or all(
+            len(t) <= 3 for _, own in self._directions for t in own
+        ):
+            return False
+        chart = self._charts[0]
+        z = chart.points(1j * _generic_weights(chart.dimension)[None])[:, 0]
+        try:
+            self._closure(z, chart.variety.index, False)
+        except EndlessImages:
+            return True
+        return False
+
+    def _across(
+        self, z: Array, wall: Wall, series: list[list[PolynomialMatrix]], only_reflects: bool
+    ) -> Orbits:
         """The frequencies that agree with each of z (n, G, d) along a wall."""
         found, labels = [], []
         for chart, terms in zip(self._charts, series, strict=True):
-            if len(terms) == 1:
-                # Every frequency across the wall is allowed; the mirror image will do.
+            # Where every frequency across the wall is allowed, the mirror image will do.
+            if len(terms) == 1 or only_reflects:
                 steps = -2 * (z @ wall.dual)[..., None]
             else:
                 coefficients = np.stack([term(z)[..., 0, 0] for term in terms], axis=-1)
@@ -172,11 +190,15 @@ class Mirrors:
         return Orbits(np.concatenate(found, axis=1), np.concatenate(labels, axis=1))
 
     def orbits(self, z: Array, variety: int) -> Orbits:
+        return self._closure(z, variety, self.only_reflects)
+
+    def _closure(self, z: Array, variety: int, only_reflects: bool) -> Orbits:
         images, labels = z[:, None], np.full((len(z), 1), variety)
         settled = turn = 0
         while settled < len(self._directions):
             known = (labels >= 0).sum()
-            new = self._across(images, *self._directions[turn % len(self._directions)])
+            direction = self._directions[turn % len(self._directions)]
+            new = self._across(images, *direction, only_reflects)
             images = np.concatenate([images, new.z], axis=1)
             labels = np.concatenate([labels, new.variety], axis=1)
             images = np.where(labels[..., None] >= 0, images, images[:, :1])

@@ -28,8 +28,6 @@ _DIFFERENCES = 1e-7 * np.array([1, -1, 1j, -1j])
 _RESOLVED, _SUGGESTED, _AGREES = 1e-8, 1e-1, 1e-4
 # Images that nearly coincide can cancel everywhere, and so meet any condition.
 _VANISHING = 1e-3
-# A level that has moved by more than this many spacings is another one.
-_CONTINUOUS = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +98,7 @@ class Gap:
         slope = (_DIFFERENCES @ around) / (2 * abs(_DIFFERENCES[0]) ** 2)
         return np.asarray(-2 * misses**2 * slope / (np.abs(slope) ** 2 + 1e-300))
 
-    def polished(self, z: Array) -> Array:
+    def _polished(self, z: Array) -> Array:
         """The points that Newton's method takes z to; NaN where it reaches no level."""
         z, misses = z.copy(), self._misses(z)
         lengths = np.where(np.isfinite(z).all(axis=1), 1.0, 0.0)
@@ -120,15 +118,26 @@ class Gap:
         return np.where(misses[:, None] < MEETS, z, np.nan)
 
     def _levels_near(self, z: Array) -> Array:
-        levels = self.polished(z) @ self._wall.dual
+        levels = self._polished(z) @ self._wall.dual
         return np.asarray(levels[np.isfinite(levels)])
 
+    def followed(self, z: Array) -> Array:
+        """The points on levels that points z of other coefficients turn into; NaN where that is
+        unclear. Each starts where it is or, if that is better, where a new drift has taken it."""
+        dual = self._wall.dual
+        drifts = self._images(np.nan_to_num(z))[0].mean(axis=1).real - (z @ dual).real
+        drifted = self._shifted(z, drifts)
+        z = np.where((self._misses(drifted) < self._misses(z))[:, None], drifted, z)
+        found = self._polished(z)
+        return np.where((np.abs((found - z) @ dual) < self._spacing)[:, None], found, np.nan)
+
     def continued(self, levels: Array) -> Array:
-        """The levels that those of other coefficients turn into; NaN where that is unclear."""
+        """Likewise for levels."""
         z = self._points(levels)
         misses = self._misses(z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
-        found = self.polished(z[np.arange(len(z)), misses.argmin(axis=1)]) @ self._wall.dual
-        return np.where(np.abs(found - levels) < _CONTINUOUS * self._spacing, found, np.nan)
+        return np.asarray(
+            self.followed(z[np.arange(len(z)), misses.argmin(axis=1)]) @ self._wall.dual
+        )
 
     def _tidied(self, levels: Array) -> Array:
         """Each level once, in rising order, without the real or imaginary part that is rounding."""
