@@ -51,6 +51,12 @@ _LONGEST_UPDATE = 1e4
 _NUDGE, _STEPS, _TOLERANCE = 1e-5, 12, 0.2
 
 
+def is_refuted(loss: Array | float, best: float, readings: int) -> Array:
+    """Whether a loss lies half a nat for each reading above the best, as if the errors were 1.6
+    times as large."""
+    return np.asarray(loss > best + FAR_BEHIND + 0.5 * readings)
+
+
 def _loosened(block: Readings) -> Readings:
     """The readings with a noise to learn. A small known one would make every minimum too narrow."""
     return replace(block, deviations=np.full((1, 1), np.nan if block.is_measured else 0.0))
@@ -152,7 +158,7 @@ class CoarseEvidence:
         return np.concatenate(labels), np.concatenate(shares)
 
     @cached_property
-    def _fastest(self) -> Array:
+    def fastest(self) -> Array:
         """On each axis, the frequency past which all the measurements show only aliases."""
         system, measured = self.data.space.system, self.whole.with_known_places().measured
         if not measured:
@@ -165,7 +171,7 @@ class CoarseEvidence:
         which would make the loss rough."""
         if not (isinstance(block, Exponentials) and block.size and self.is_discrete):
             return np.ones(block.size)
-        turns = np.abs(block.frequencies[:, 0].imag) / self._fastest
+        turns = np.abs(block.frequencies[:, 0].imag) / self.fastest
         return np.repeat(np.exp(-(np.minimum(turns / 1.5, 3) ** 4).sum(axis=1)), block.width)
 
     def design(self, values: Array) -> tuple[Basis, Array, Array]:
@@ -239,9 +245,8 @@ class CoarseEvidence:
         return float(self._squares(self.solved).losses(found.residuals) + sign_price(found.values))
 
     def is_refuted(self, loss: Array | float, best: float) -> Array:
-        """Whether a loss lies half a nat for each reading above the best, as if the errors were
-        1.6 times as large. Where coarse fits cannot hold the field, all losses are much alike."""
-        return np.asarray(loss > best + FAR_BEHIND + 0.5 * self._count)
+        """Where coarse fits cannot hold the field, all losses are much alike, and none is."""
+        return is_refuted(loss, best, self._count)
 
     def minima(self, starts: Array, varied: Array) -> list[LocalMinimum]:
         """The distinct local minima from some starts, the deepest first."""

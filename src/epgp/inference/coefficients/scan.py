@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
@@ -12,7 +12,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.assignments import assigned
-from epgp.inference.coefficients.coarse import CoarseEvidence
+from epgp.inference.coefficients.coarse import CoarseEvidence, is_refuted
 from epgp.inference.coefficients.delays import are_told_by_delays, delay_minima
 from epgp.inference.coefficients.descent import Trial, descend
 from epgp.inference.coefficients.minima import (
@@ -30,12 +30,14 @@ from epgp.problem.problem import Problem
 from epgp.search.error_moves import with_errors
 from epgp.search.search import quick_search
 from epgp.search.spectrum_moves import dense_model
-from epgp.settings import FIRST_ROWS, HOPELESS
+from epgp.settings import FIRST_ROWS
 from epgp.solvers.data import Data
 from epgp.solvers.optimiser import maximise
 
 # The starts of each kind that are refined.
 _STARTS = 3
+# The most assignments of lines to modes that get a coarse fit.
+_ASSIGNED = 50
 _PER_DECADE, _STRIDE = 10, 3
 # A minimum that lies this many nats above the best, on a sample, gets no full fit.
 _BEHIND = 10.0
@@ -137,7 +139,7 @@ def _starts(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array]) -> It
                 yield from place_starts(_small_fit(problem, values, 0), ranges)
 
 
-def _best(coarse: CoarseEvidence, starts: Sequence[Array], count: int) -> list[Array]:
+def _best(coarse: CoarseEvidence, starts: Iterable[Array], count: int) -> list[Array]:
     ranked = sorted(starts, key=coarse.loss)[:count]
     losses = list(map(coarse.loss, ranked))
     return list(compress(ranked, ~coarse.is_refuted(np.array(losses), min(losses, default=0))))
@@ -146,7 +148,10 @@ def _best(coarse: CoarseEvidence, starts: Sequence[Array], count: int) -> list[A
 def _matches(hints: DataStarts, smooth: SmoothFits) -> list[Array]:
     """Coefficients at which the modes between walls have the data's lines, or else at which the
     equations have all those lines, and then the strongest."""
-    ranges, found = hints.ranges, list(smooth.best(assigned(hints), _STARTS))
+    ranges, rows = hints.ranges, smooth.best(assigned(hints), _ASSIGNED)
+    found = list(rows[:_STARTS])
+    if found and smooth.unexplained(found[0]) > _ALIASED:  # Only higher modes may be excited.
+        found += _best(smooth.coarse, rows, 1)
     # The lines say nothing about a coefficient of a wall.
     if not (hints.can_match and (hints.varied & ~ranges.is_wall).any() and len(hints.free.z)):
         return found
@@ -177,10 +182,9 @@ def scan_dense(
         own += (o for o in delays if not coarse.is_refuted(coarse.loss(o.values), best.loss))
     else:
         trial = _quick(problem, best, rng)
-        if delays and are_told_by_delays(hints):
-            behind = trial.loss - _quick(problem, delays[0], rng).loss
-            if behind > FAR_BEHIND + HOPELESS * trial.fit.rows:
-                return own + delays
+        rival = _quick(problem, delays[0], rng) if delays and are_told_by_delays(hints) else trial
+        if is_refuted(trial.loss, rival.loss, trial.fit.rows):
+            return own + delays
         noise = trial.fit.model.noise.factors[~trial.data.condition_groups].max(initial=0)
         if matches and hints.free.squares / len(hints.free.values) < noise**2:
             lines = (v for v in matches[:1] if not coarse.is_refuted(coarse.loss(v), best.loss))

@@ -52,14 +52,19 @@ class SmoothFits:
     def _limits(self) -> Array:
         """The largest scaled frequency that the measurements resolve, on each axis."""
         data, space = self.coarse.data, self.coarse.data.space
-        # A few modes may be as fast as all the readings resolve, since a sample still fixes them.
-        is_discrete = self.coarse.is_discrete
-        problem = self.coarse.whole if is_discrete else data.problem
+        # Between walls a sample fixes each mode, so those may be all that the whole resolves.
+        problem = self.coarse.whole if self.coarse.is_discrete else data.problem
         problem = replace(problem, readings=problem.measured)
         spans = np.ptp(problem.positions, axis=0) / 2 / space.system.frame.scale
         limits = _RESOLVED * resolution(problem) / np.maximum(spans, 0.25)
-        for chart in space.charts if is_discrete else ():
-            limits[list(chart.free)] = np.minimum(limits[list(chart.free)], _FEW_WAVES)
+        for chart in space.charts if self.coarse.is_discrete else ():
+            free, others = list(chart.free), list(chart.dependent)
+            sensors = len(np.unique(problem.positions[:, free], axis=0))
+            own = np.minimum(limits[free], _FEW_WAVES)
+            # There is a mode for each π/2 on each axis, and there should be few for each sensor.
+            excess = np.prod(own / (np.pi / 2)) / (2 * sensors + 4)
+            limits[free] = own / max(excess, 1) ** (1 / len(free))
+            limits[others] = np.maximum(limits[others], self.coarse.fastest[others])
         return np.asarray(limits)
 
     @property

@@ -153,12 +153,12 @@ class _Shifts:
         )
         self.shifts.append(share * (values - self.values))
         self.pairs.append((theirs, ours))
-        is_moved = np.abs(self.ranges.to_steps(values) - self.ranges.to_steps(self.values)) > BROAD
+        moves = np.abs(self.ranges.to_steps(values) - self.ranges.to_steps(self.values))
         if rival.kind == "alias":
-            self.aliased |= is_moved
-            self.undetermined |= is_moved
+            self.aliased |= moves > 0.1 * moves.max()
+            self.undetermined |= self.aliased
         elif rival.kind == "valley":
-            self.flat |= is_moved
+            self.flat |= moves > BROAD
             self.as_good.append(values)
         else:
             self.rivals.append((values, share**2))
