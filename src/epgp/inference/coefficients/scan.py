@@ -47,7 +47,7 @@ _UNRESOLVED = 0.05
 _NOISE = 0.03
 # A fit is suspect if the resolved waves leave this share of the variation. It is then compared
 # with fits at this distance, in the logarithm.
-_ALIASED, _DISTANT = 0.5, 0.5
+_ALIASED, _DISTANT = 0.2, 0.2
 
 
 def _small_fit(problem: Problem, values: Array, steps: int) -> Trial:
@@ -213,4 +213,5 @@ def plateau_starts(coarse: CoarseEvidence, values: Array) -> list[Array]:
     near = ranges.clipped(ranges.to_values(ranges.to_steps(values) + np.vstack([moves, -moves])))
     is_distant = np.abs(ranges.to_steps(near) - ranges.to_steps(values)).max(axis=1) > _DISTANT / 2
     starts = sorted(np.unique(near[is_distant], axis=0), key=coarse.loss)[:2]
-    return [own for own in starts if not coarse.is_refuted(coarse.loss(own), coarse.loss(values))]
+    is_flat = starts and not coarse.is_refuted(coarse.loss(starts[0]), coarse.loss(values))
+    return starts if is_flat else []
