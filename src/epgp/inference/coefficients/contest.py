@@ -36,8 +36,8 @@ BestFits = Callable[[Data], list[Conditioned]]
 NARROW = 0.15
 # The deviations of a descent after which its lines are pruned, and after which they are replaced.
 _NEAR, _FAR = 5.0, 20.0
-# Nats for each reading by which the pits of a plateau differ.
-_LUCK = 0.1
+# Nats for each reading by which a pit may lie below its plateau.
+_LUCK = 0.3
 
 
 def _may_hide_offsets(trial: Trial) -> bool:
@@ -129,13 +129,16 @@ class Contest:
         deepest = min(found, key=lambda own: own.minimum.depth - (own is best))
         return deepest, self._rivals(deepest, found) + rivals * (deepest is best)
 
-    def _aliases(self, best: Optimum[Trial], coarse: CoarseEvidence, varied: Array) -> list[Rival]:
+    def _aliases(self, best: Optimum[Trial], coarse: CoarseEvidence) -> list[Rival]:
         """A distant fit that is not far behind the best, where that lies on a plateau."""
         for values in plateau_starts(coarse, best.trial.values):
+            parabola = best.minimum.distance(values, self.ranges) ** 2 / 2
+            if parabola < 4 * RIVAL_NATS:  # A minimum that is so broad gets a profile.
+                continue
             with suppress(EquationError):
-                other = self.entered(LocalMinimum(values, first_axes(varied), 0.0), 4).trial
-                is_apart = not best.minimum.holds(other.values, self.ranges)
-                if is_apart and other.loss < best.trial.loss + FAR_BEHIND + _LUCK * other.fit.rows:
+                data = Data.at(self.problem, values)
+                other = Trial(data, self.best_fits(data)[0])
+                if other.loss - best.trial.loss < min(parabola / 2, FAR_BEHIND + _LUCK * data.size):
                     return [Rival(mean_of(other), 1.0, "alias")]
         return []
 
@@ -153,7 +156,7 @@ class Contest:
             coarse = CoarseEvidence.of(self.problem, self.ranges, solved, typical)
             best, rivals = self.among(scan_dense(hints, coarse, rng))
             best, rivals = self._with_places_scanned(best, rivals, varied)
-            return best, rivals + self._aliases(best, coarse, varied)
+            return best, rivals + self._aliases(best, coarse)
         best, rivals = self._by_least_squares(hints, space)
         if not _may_hide_offsets(best.trial):
             return best, rivals

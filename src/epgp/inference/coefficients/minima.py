@@ -39,9 +39,13 @@ class LocalMinimum:
         volume = np.log(np.linalg.svd(self.axes, compute_uv=False)).sum()
         return float(self.loss + sign_price(self.values) - volume)
 
-    def holds(self, values: Array, ranges: Ranges, deviations: float = 4.0) -> bool:
+    def distance(self, values: Array, ranges: Ranges) -> float:
+        """In standard deviations."""
         move = ranges.to_steps(values) - ranges.to_steps(self.values)
-        return bool(np.linalg.norm(np.linalg.lstsq(self.axes, move)[0]) < deviations)
+        return float(np.linalg.norm(np.linalg.lstsq(self.axes, move)[0]))
+
+    def holds(self, values: Array, ranges: Ranges, deviations: float = 4.0) -> bool:
+        return self.distance(values, ranges) < deviations
 
 
 def first_axes(varied: Array) -> Array:

@@ -202,16 +202,13 @@ def scan_dense(
 
 
 def plateau_starts(coarse: CoarseEvidence, values: Array) -> list[Array]:
-    """Distant values that may fit as well, if these fit only by waves that the sensors do not
+    """Distant values that may fit as well, if these fit only by modes that the sensors do not
     resolve. The evidence is then a rough plateau, whose deepest pit no search can be sure of."""
     smooth, ranges = SmoothFits(coarse), coarse.ranges
-    is_clean = coarse.innovations(values).noise <= _UNRESOLVED
-    if not (is_clean and smooth.is_useful and smooth.unexplained(values) > _ALIASED):
+    if not (coarse.is_discrete and smooth.is_useful and smooth.unexplained(values) > _ALIASED):
         return []
     moves = _DISTANT * np.eye(len(values))[~(ranges.is_place | ranges.is_wall | coarse.solved)]
     moves = np.vstack([moves, moves.sum(axis=0)])
     near = ranges.clipped(ranges.to_values(ranges.to_steps(values) + np.vstack([moves, -moves])))
     is_distant = np.abs(ranges.to_steps(near) - ranges.to_steps(values)).max(axis=1) > _DISTANT / 2
-    starts = sorted(np.unique(near[is_distant], axis=0), key=coarse.loss)[:2]
-    is_flat = starts and not coarse.is_refuted(coarse.loss(starts[0]), coarse.loss(values))
-    return starts if is_flat else []
+    return sorted(np.unique(near[is_distant], axis=0), key=coarse.loss)[:2]
