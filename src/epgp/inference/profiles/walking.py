@@ -27,11 +27,13 @@ _FAR, _HOPELESS = 15.0, 100.0
 # The dips that are followed down: their least depth as a share of their loss, and how many.
 _DIP, _MOST_DIPS = 0.05, 3
 _SHORTEST_STEP = 1e-12
+# Nats by which a prior must beat that of the fit to replace it.
+_JUMP = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """The `rises` of the negative log evidence over that of the fit, at some `values` in rising
+    """The `rises` of the negative log evidence over that in its minimum, at some `values` in rising
     order. They are infinite where no fit was found.
 
     The range is even in arcsinh(value/`scale`) or, for a place, which has no scale, in the value.
@@ -123,10 +125,23 @@ class Profiler:
                 minima += filter(None, [self._fits.floor(dip, minima)])
         return minima[1:]
 
+    def _curve(self, place: int) -> tuple[list[Point], Point]:
+        """Over the whole range, and its point in the best minimum. If the walk comes upon a better
+        prior in that well, the well is walked again with it, so that its curve has no jump."""
+        curve = self._through(place, best := self._fits.best(place), True)
+        lowest = min(curve, key=lambda own: own.loss)
+        if not lowest.loss < best.loss - _JUMP or self._fits.floor(lowest, [best]):
+            return curve, best
+        well = self._through(place, lowest, False)
+        low, high = well[0].values[place], well[-1].values[place]
+        outside = [own for own in curve if not low <= own.values[place] <= high]
+        curve = sorted([*outside, *well], key=lambda own: own.values[place])
+        return curve, min(well, key=lambda own: own.loss)
+
     @np.errstate(all="ignore")
     def profile(self, place: int) -> Profile:
-        best, ranges = self._fits.best(place), self._fits.ranges
-        others = self._minima(whole := self._through(place, best, True), best)
+        (whole, best), ranges = self._curve(place), self._fits.ranges
+        others = self._minima(whole, best)
         curves = [whole] + [
             self._through(place, own, False) if own.loss < best.loss + _HOPELESS else [own]
             for own in others
