@@ -26,6 +26,7 @@ from epgp.inference.coefficients.sensor_places import sensor_starts
 from epgp.inference.coefficients.smooth_scan import SmoothFits
 from epgp.inference.coefficients.source_places import place_starts
 from epgp.inference.coefficients.starts import DataStarts
+from epgp.model.spectrum import SpectrumTerm
 from epgp.problem.problem import Problem
 from epgp.search.error_moves import with_errors
 from epgp.search.search import quick_search
@@ -201,11 +202,25 @@ def scan_dense(
     return apart + distinct([best, *others], ranges)[:_STARTS]
 
 
+def _is_aliased(coarse: CoarseEvidence, values: Array) -> bool:
+    """Whether the modes swing, and those that the sensors resolve leave much unexplained."""
+    charts, smooth = coarse.data.space.charts, SmoothFits(coarse)
+    swings = any(
+        np.abs(term.nodes.z[:, charts[term.spectrum.chart].dependent].imag).max(initial=0) > np.pi
+        for term in coarse.model.terms_of(SpectrumTerm)
+    )
+    is_apt = coarse.is_discrete and swings and smooth.is_useful
+    return is_apt and smooth.unexplained(values) > _ALIASED
+
+
 def plateau_starts(coarse: CoarseEvidence, values: Array) -> list[Array]:
     """Distant values that may fit as well, if these fit only by modes that the sensors do not
     resolve. The evidence is then a rough plateau, whose deepest pit no search can be sure of."""
-    smooth, ranges = SmoothFits(coarse), coarse.ranges
-    if not (coarse.is_discrete and smooth.is_useful and smooth.unexplained(values) > _ALIASED):
+    if not _is_aliased(coarse, values):
+        return []
+    # Its modes were continued from far away, and some may have been lost.
+    ranges, coarse = coarse.ranges, coarse.of(coarse.whole, coarse.ranges, coarse.solved, values)
+    if not _is_aliased(coarse, values):
         return []
     moves = _DISTANT * np.eye(len(values))[~(ranges.is_place | ranges.is_wall | coarse.solved)]
     moves = np.vstack([moves, moves.sum(axis=0)])

@@ -123,11 +123,12 @@ class Gap:
 
     def followed(self, z: Array) -> Array:
         """The points on levels that points z of other coefficients turn into; NaN where that is
-        unclear. Each starts where it is or, if that is better, where a new drift has taken it."""
-        dual = self._wall.dual
+        unclear. Each starts where it is, where a new drift has taken it, or to one side."""
+        dual, aside = self._wall.dual, np.full(len(z), 0.3j * self._spacing)
         drifts = self._images(np.nan_to_num(z))[0].mean(axis=1).real - (z @ dual).real
-        drifted = self._shifted(z, drifts)
-        z = np.where((self._misses(drifted) < self._misses(z))[:, None], drifted, z)
+        starts = np.array([z, *(self._shifted(z, own) for own in (drifts, aside, -aside))])
+        misses = self._misses(np.concatenate(starts)).reshape(starts.shape[:2])
+        z = starts[misses.argmin(axis=0), np.arange(len(z))]
         found = self._polished(z)
         return np.where((np.abs((found - z) @ dual) < self._spacing)[:, None], found, np.nan)
 
