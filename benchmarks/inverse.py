@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 import epgp
 from benchmarks import measured
@@ -35,6 +36,27 @@ def wave_speed(time_unit: float) -> Problem:
     )
 
 
+def angstrom_rod() -> Problem:
+    """Four sensors on a brass rod, whose end is heated for half of every 400 s; 7000 readings."""
+    a, b, orders = 3.4e-5, 1.5e-3, np.append(0, np.arange(1, 80, 2))
+    t, x = (own.ravel() for own in np.meshgrid(2.0 * np.arange(1750), [0.03, 0.08, 0.14, 0.21]))
+    w, fluxes = orders * np.pi / 200, np.append(0.5, -2j / np.pi / orders[1:])
+    k = np.sqrt((1j * w + b) / a)
+    u = 22 + (150 * fluxes / k @ np.exp(1j * np.outer(w, t) - np.outer(k, x))).real
+    points, noise = pd.DataFrame({"t": t, "x": x}), np.random.default_rng(0).normal(0, 0.03, len(t))
+    unknown = dict.fromkeys("ab", epgp.Unknown())
+    return replace(
+        wave_speed(1),
+        name="rod",
+        pde=epgp.PDE("u_t = a*u_xx - b*(u - 22)", parameters=unknown),
+        data=points.assign(u=u + noise),
+        points=points,
+        truth=pd.DataFrame({"u": u}),
+        domain={"t": (0, 3500), "x": (0.03, 0.21)},
+        coefficients={"a": a, "b": b},
+    )
+
+
 def rows(problems: list[Problem]) -> Iterator[str]:
     for problem in problems:
         found = problem.fit().parameters
@@ -51,7 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="the folder of the measured sets")
     folder = parser.parse_args().data
-    problems = [wave_speed(1), wave_speed(1000), TASKS["heating"]()]
+    problems = [wave_speed(1), wave_speed(1000), TASKS["heating"](), angstrom_rod()]
     problems += [measured.load(folder, name) for name in ("soil-learn", "pendulum") if folder]
     show(
         "Learned coefficients",
