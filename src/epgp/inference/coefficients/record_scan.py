@@ -39,6 +39,8 @@ _PER_DECADE, _MINIMA, _SCANNED_BINS = 8, 3, 6
 _THINNED = 6
 # The deviations from which on a move is extrapolated, and the highest rate that is believed.
 _MOVED, _SLOWEST = 0.7, 0.8
+# A ratio of the offsets' variances, and nats for each reading.
+_SWOLLEN, _CLOSE_CALL = 9.0, 0.02
 
 
 def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
@@ -144,6 +146,14 @@ def _rows(problem: Problem, values: Array) -> RecordRows:
     return rows
 
 
+def _is_better(early: RecordFit, late: RecordFit) -> bool:
+    """Whether the fit whose offsets joined `early` is preferred. A record's evidence is only
+    approximate, so that is enough in a close call, unless they have swollen to hold a poor filling.
+    """
+    is_alike = early.trial.power.errors[0].sum() < _SWOLLEN * late.trial.power.errors[0].sum()
+    return bool(early.loss < late.loss + is_alike * _CLOSE_CALL * late.rows)
+
+
 def fit_record(step: Pass, rng: np.random.Generator) -> Fit:
     """The search is global, unless there is an earlier fit to start from."""
     problem, start = step.problem, step.start
@@ -152,13 +162,19 @@ def fit_record(step: Pass, rng: np.random.Generator) -> Fit:
         values, descent = start.data.space.system.values, _Descent(start.basin)
     elif problem.pde.learned:
         # A wall that is not built in may be all that shows a coefficient.
-        rows = problem.sample(HELD_ROWS).with_conditions(0, values)
-        ranges, values, varied = searched_coefficients(rows, rng)
+        few = problem.sample(HELD_ROWS).with_conditions(0, values)
+        ranges, values, varied = searched_coefficients(few, rng)
         coarse = Turns(_rows(problem, values)).trial((), 0, _SCANNED_BINS)
-        first, *others = _minima(coarse, DataStarts(rows, coarse.data.space, ranges, varied))
+        first, *others = _minima(coarse, DataStarts(few, coarse.data.space, ranges, varied))
         others = [own for own in others if own.depth < first.depth + 3 * RIVAL_NATS]
         values, descent = first.values, _Descent(Basin(ranges, varied, first.axes), others)
-    return _fit(Turns(_rows(problem, values), descent).fit(), descent)
+    rows, second = _rows(problem, values), descent and replace(descent)
+    best = Turns(rows, descent).fit()
+    if second and "offset" in problem.errors.shared and best.trial.power.errors.any():
+        # Before the offsets joined, the coefficients may have bent to explain them.
+        other = Turns(rows, second).fit(("offset",))
+        best, descent = (other, second) if _is_better(other, best) else (best, descent)
+    return _fit(best, descent)
 
 
 def relaxed_record(strict: Fit) -> Fit | None:

@@ -277,13 +277,14 @@ class Turns:
             if gain < 3 + 0.01 * fit.field.prior.determined:
                 return
 
-    def fit(self) -> RecordFit:
-        # A drift comes second, as it would explain a poor filling and so keep it in place. Offsets
-        # come first, or the coefficients would bend to explain them.
+    def fit(self, first: tuple[SharedKind, ...] = ()) -> RecordFit:
+        """Sensors' errors other than the `first` come second, as they would explain a poor filling
+        and so keep it in place."""
         shared = self._rows.data.problem.errors.shared
-        for kinds in dict.fromkeys([tuple(own for own in shared if own == "offset"), shared]):
+        for kinds in dict.fromkeys([first, shared]):
             self._settle(kinds)
-            if not (trial := self.trial(shared, 24)).power.errors[1:].any():
+            # The first band holds the offsets.
+            if not (trial := self.trial(shared, 24)).power.errors[len(first) :].any():
                 break
         return self.fill(trial, 0.3, 300)
 
