@@ -13,16 +13,25 @@ from epgp.algebra.explanation import describe, format_number
 from epgp.algebra.potentials import find_parametrization
 from epgp.equations.combinations import Combination, read_combination
 from epgp.equations.conditions import Statement, place_names, read_conditions, split_conditions
+from epgp.equations.evaluation import Parameters
 from epgp.equations.expressions import ZERO
 from epgp.equations.formulas import Formula
 from epgp.equations.inexact import InexactEquation
+from epgp.equations.inputs import Input
 from epgp.equations.layers import Layering, by_coefficient, split_name
-from epgp.equations.parameters import Coefficient, Coefficients, Unknown, read_parameters
+from epgp.equations.parameters import (
+    Coefficient,
+    Coefficients,
+    Inputs,
+    Unknown,
+    read_inputs,
+    read_parameters,
+)
 from epgp.equations.parser import names_in
 from epgp.equations.point_sources import PointSource
 from epgp.equations.quantities import Quantity, read_quantity
 from epgp.equations.system import Names, ParsedSystem, read_system
-from epgp.equations.variables import time_axis
+from epgp.equations.variables import input_axis, time_axis
 from epgp.errors import EPGPError, EquationError
 from epgp.typesetting import typeset
 
@@ -49,6 +58,9 @@ class PDE:
         parameters: A number for each named coefficient, or `Unknown()` to learn it. Numbers are
             exact: 0.1 is one tenth, and `"1/3"` is one third. Layers are a dict, such as
             `{"k": {"x < 0.4": 1, "x > 0.4": 5}}`, whose values are then named `k[x < 0.4]`.
+        inputs: The names of known functions of time, or of an ODE's variable, whose samples are
+            columns of the data. A dict such as `{"P": "held", "To": None}` says whether one is
+            "held", "linear" or "smooth" between its samples; otherwise the evidence decides.
 
     >>> heat = PDE("u_t = kappa*u_xx", parameters={"kappa": Unknown()})
     >>> heat.variables, heat.unknowns
@@ -66,11 +78,13 @@ class PDE:
         variables: Names | None = None,
         unknowns: Names | None = None,
         parameters: Coefficients | None = None,
+        inputs: Inputs | None = None,
     ) -> None:
         self._parameters = read_parameters({} if parameters is None else parameters)
         values = {n: None if isinstance(v, Unknown) else v for n, v in self._parameters.items()}
-        system = read_system(equations, variables, unknowns, by_coefficient(values))
-        self._read(system, Layering.of(system, values))
+        named: Parameters = {**values, **read_inputs(inputs, self._parameters)}
+        system = read_system(equations, variables, unknowns, by_coefficient(named))
+        self._read(system, Layering.of(system, named))
 
     def _read(self, system: ParsedSystem, layering: Layering | None) -> None:
         self._layering = layering
@@ -188,6 +202,16 @@ class PDE:
     def parameters(self) -> dict[str, sympy.Expr | Unknown]:
         """The exact value of each named coefficient, or its `Unknown`."""
         return dict(self._parameters)
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """By name. Those of a posterior's system have their logs."""
+        return self._system.inputs
+
+    @property
+    def input_axis(self) -> int:
+        """The place of the variable of which the inputs are functions."""
+        return input_axis(self.variables) or 0
 
     @property
     def learned(self) -> tuple[str, ...]:
@@ -355,8 +379,39 @@ class PDE:
         if (variables := self._system.renamed(names)) == self.variables:
             return self
         return PDE(
-            self.equations, variables=variables, unknowns=self.unknowns, parameters=self._parameters
+            self.equations,
+            variables=variables,
+            unknowns=self.unknowns,
+            parameters=self._parameters,
+            inputs=self.inputs,
         )
+
+    def with_inputs(self, inputs: Mapping[str, Input]) -> "PDE":
+        """The same system with other logs or styles for some inputs. Nothing is parsed again."""
+        for name in inputs.keys() - self.inputs.keys():
+            raise EquationError(
+                f"`{name}` is not an input of this system. "
+                f"It has {', '.join(self.inputs) or 'none'}."
+            )
+        if all(own == self.inputs[name] for name, own in inputs.items()):
+            return self
+
+        def formula(own: Formula) -> Formula:
+            return replace(own, expression=own.expression.with_inputs(inputs))
+
+        def equation(own: InexactEquation) -> InexactEquation:
+            return replace(own, residual=own.residual.with_inputs(inputs))
+
+        found = copy.copy(self)
+        found._system = self._system.with_inputs(inputs)
+        found._layering = self._layering and replace(self._layering, system=found._system)
+        found._whole = self._whole and self._whole.with_inputs(inputs)
+        found._sources = tuple(map(formula, self._sources))
+        found._points = tuple(replace(p, strength=formula(p.strength)) for p in self._points)
+        found._inexact = {text: list(map(equation, own)) for text, own in self._inexact.items()}
+        found._neglected = tuple((equation(a), equation(b)) for a, b in self._neglected)
+        found.layers = {text: own.with_inputs(inputs) for text, own in self.layers.items()}
+        return found
 
     def with_parameters(self, values: Coefficients) -> "PDE":
         """The same equations with other values for some parameters."""
@@ -379,6 +434,7 @@ class PDE:
                 if n in kept or n in changes
             }
             | changes,
+            inputs=self.inputs,
         )
 
     def explain(self) -> str:
@@ -390,6 +446,9 @@ class PDE:
         lines.append("")
         lines.append(f"Variables: {', '.join(self.variables)}")
         lines.append(f"Unknowns: {', '.join(self.unknowns)}")
+        if self.inputs:
+            named = (n + f" ({own.stated})" * bool(own.stated) for n, own in self.inputs.items())
+            lines.append(f"Inputs: {', '.join(named)}")
         if self._parameters:
             values = (
                 f"{name} unknown (taken as generic)"
@@ -411,7 +470,7 @@ class PDE:
         return "\n".join(lines)
 
     def __eq__(self, other: object) -> bool:
-        """Equal systems have the same names, parameters, matrix and sources."""
+        """Equal systems have the same names, parameters, inputs, matrix and sources."""
         if not isinstance(other, PDE):
             return NotImplemented
         return self._identity == other._identity
@@ -424,9 +483,14 @@ class PDE:
             name: v if isinstance(v, Unknown) else str(v) if v.is_real else complex(v)
             for name, v in self._parameters.items()
         }
+        styles = {name: own.stated for name, own in self.inputs.items()}
+        inputs = styles if any(styles.values()) else " ".join(styles)
         return (
             f"PDE({'; '.join(self.equations)!r}, variables={' '.join(self.variables)!r}, "
-            f"unknowns={' '.join(self.unknowns)!r}" + (f", parameters={values})" if values else ")")
+            f"unknowns={' '.join(self.unknowns)!r}"
+            + f", parameters={values}" * bool(values)
+            + f", inputs={inputs!r}" * bool(inputs)
+            + ")"
         )
 
     def _repr_latex_(self) -> str:
@@ -443,6 +507,6 @@ class PDE:
 
     @property
     def _identity(self) -> tuple[object, ...]:
-        parameters = frozenset(self._parameters.items())
+        parameters = frozenset([*self._parameters.items(), *self.inputs.items()])
         terms = self._matrix, self._sources, self._points, self.inexact
         return self._symbols, self.unknowns, parameters, terms, self._place

@@ -30,7 +30,7 @@ def typeset(system: ParsedSystem, components: Sequence[Component]) -> str:
     given = [
         f"{_name(name)} = {_number(value)}"
         for name, value in system.parameters.items()
-        if value is not None
+        if value is not None and name not in system.inputs
     ]
     if given:
         lines.append(r",\quad ".join(given))

@@ -395,9 +395,10 @@ class _Reader:
         form = self.evaluator.scalar(node, "A position")
         if form.known.is_complex or form.known.has_delta:
             raise node.span.error(f"`{node.span.text}` gives a place, so it must be real.")
-        if form.has_unknown:
+        if form.has_unknown or form.known.inputs:
+            what = "an unknown" if form.has_unknown else "an input"
             raise node.span.error(
-                f"`{node.span.text}` holds an unknown, but places are given by the variables "
+                f"`{node.span.text}` holds {what}, but places are given by the variables "
                 f"({', '.join(self.system.variables)})."
             )
         return form.known

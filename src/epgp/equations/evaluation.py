@@ -11,13 +11,17 @@ from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
 
 from epgp.equations import expressions, limits, tree
 from epgp.equations.forms import CONSTANT, Form
+from epgp.equations.inputs import Input
 from epgp.equations.numbers import PI
 from epgp.equations.parser import IMAGINARY_UNIT
 from epgp.equations.tree import Node, Span
-from epgp.equations.variables import space_names
+from epgp.equations.variables import input_axis, primed, space_names
 from epgp.errors import EquationError, Option
 
 Value = Form | tuple[Form, ...]
+Parameters = Mapping[str, sympy.Expr | Input | None]
+"""What each name that is no variable or unknown stands for: a coefficient's value, None for one
+that stays symbolic, or an input."""
 
 NORMAL = "n"
 # A symbolic parameter that no text can name: the sign of a side of an interface.
@@ -43,7 +47,7 @@ class Evaluator:
         self,
         variables: Sequence[str],
         unknowns: Sequence[str],
-        parameters: Mapping[str, sympy.Expr | None],
+        parameters: Parameters,
         with_normal: bool = False,
     ) -> None:
         learned = [name for name, value in parameters.items() if value is None]
@@ -64,7 +68,10 @@ class Evaluator:
         self._scalars["pi"] = self._number(PI)
         self._scalars[IMAGINARY_UNIT] = unit = Form({CONSTANT: context.gens()[-1]}, self._one)
         for name, value in parameters.items():
-            if value is None or value.is_Symbol:
+            if isinstance(value, Input):
+                axis = input_axis(variables) or 0
+                self._scalars[name] = self._source(expressions.logged(value, axis))
+            elif value is None or value.is_Symbol:
                 own = name if value is None else value.name
                 self._scalars[name] = Form({CONSTANT: generators[own]}, self._one)
             else:
@@ -207,7 +214,10 @@ class Evaluator:
                     f"variables ({', '.join(self._variables)}). Correct it or add it to them."
                 )
         value = self.evaluate(node.operand)
-        if isinstance(node.operand, tree.Name) and not any(map(self._is_field, entries(value))):
+        is_in_time = set(node.variables) == {primed(self._variables)}
+        is_input = is_in_time and any(own.source.inputs for own in entries(value))
+        is_varying = is_input or any(map(self._is_field, entries(value)))
+        if isinstance(node.operand, tree.Name) and not is_varying:
             raise node.span.error(
                 f"`{node.span.text}` differentiates a constant. If it is a coefficient of its "
                 "own, give it in `parameters` under that name.",

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from flint import fmpq_mpoly
 
+from epgp.arrays import Array
 from epgp.equations import limits
+from epgp.equations.inputs import Input
 
 
 def _special(name: str) -> Callable[[Any], Any]:
@@ -44,7 +46,7 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
 }
 # These jump or have a kink, and take real arguments only.
 ROUGH = ("abs", "sign", "step", "min", "max", "atan2")
-DELTA = "delta"
+DELTA, INPUT = "delta", "input"
 _OPERATIONS: dict[str, Any] = {**FUNCTIONS, "+": np.add, "*": np.multiply, "^": np.power}
 _OPERATIONS |= {"real": np.real, "imag": np.imag}
 
@@ -53,13 +55,15 @@ _OPERATIONS |= {"real": np.real, "imag": np.imag}
 class Expression:
     """A "number", a "symbol", or one of `+`, `*`, `^` and the functions with its arguments.
 
-    A "delta" has no value. Its `index` is how often it was differentiated.
+    A "delta" has no value, and an "input" is the curve of its `source` at its argument. The `index`
+    of either is how often it was differentiated.
     """
 
     kind: str
     arguments: tuple[Expression, ...] = ()
     number: complex = 0.0
     index: int = -1
+    source: Input | None = None
 
     def __post_init__(self) -> None:
         limits.FORMULA.check(self.size)
@@ -83,9 +87,19 @@ class Expression:
     def has_delta(self) -> bool:
         return any(part.kind == DELTA for part in self.walk())
 
+    @cached_property
+    def inputs(self) -> frozenset[Input]:
+        own = [self.source] if self.source else []
+        return frozenset(own).union(*(argument.inputs for argument in self.arguments))
+
+    @property
+    def knots(self) -> Array:
+        """The sorted times of the samples of its inputs. It may jump or have a kink at each."""
+        return np.unique(np.concatenate([np.zeros(0), *(own.times for own in self.inputs)]))
+
     @property
     def creases(self) -> list[Expression]:
-        """Expressions on whose zeros alone this one may jump or have a kink."""
+        """Expressions on whose zeros alone, beside the `knots`, it may jump or have a kink."""
         return [
             total(part.arguments[0], negative(part.arguments[1]))
             if part.kind in ("min", "max")
@@ -104,6 +118,8 @@ class Expression:
         if not self.arguments:
             return symbols[self.index] if self.kind == "symbol" else self.number
         values = (argument.evaluate(symbols) for argument in self.arguments)
+        if self.source:
+            return self.source(next(values), self.index)[()]
         operation = _OPERATIONS[self.kind]
         return operation(*values) if len(self.arguments) == 1 else reduce(operation, values)
 
@@ -120,7 +136,18 @@ class Expression:
             return self
         return rule(self._of([argument.rewritten(rule) for argument in self.arguments]))
 
+    def with_inputs(self, inputs: Mapping[str, Input]) -> Expression:
+        """With these in place of the inputs of the same names."""
+        if not self.inputs:
+            return self
+        arguments = tuple(argument.with_inputs(inputs) for argument in self.arguments)
+        source = self.source and inputs.get(self.source.name, self.source)
+        return replace(self, arguments=arguments, source=source)
+
     def _of(self, arguments: Sequence[Expression]) -> Expression:
+        if self.kind in (DELTA, INPUT):
+            found = replace(self, arguments=tuple(arguments))
+            return found if found.symbols or not self.source else number(found.evaluate(()))
         if self.kind in ("+", "*"):
             return total(*arguments) if self.kind == "+" else product(*arguments)
         return apply(self.kind, *arguments)
@@ -182,7 +209,7 @@ class Expression:
             case "erf" | "erfc":
                 peak = (2 if self.kind == "erf" else -2) / math.sqrt(math.pi)
                 return product(number(peak), apply("exp", negative(product(inner, inner))))
-            case "delta":
+            case "delta" | "input":
                 return replace(self, index=self.index + 1)
         return ZERO
 
@@ -193,6 +220,10 @@ def number(value: complex) -> Expression:
 
 def symbol(index: int) -> Expression:
     return Expression("symbol", index=index)
+
+
+def logged(source: Input, axis: int) -> Expression:
+    return Expression(INPUT, (symbol(axis),), index=0, source=source)
 
 
 ZERO, ONE = number(0), number(1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,7 +11,7 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.equations import expressions, limits, tree
-from epgp.equations.evaluation import Evaluator, entries
+from epgp.equations.evaluation import Evaluator, Parameters, entries
 from epgp.equations.expressions import ZERO, Expression
 from epgp.equations.forms import Form
 
@@ -74,7 +74,7 @@ class JetEvaluator(Evaluator):
         self,
         variables: Sequence[str],
         unknowns: Sequence[str],
-        parameters: Mapping[str, sympy.Expr | None],
+        parameters: Parameters,
     ) -> None:
         super().__init__(variables, unknowns, parameters)
         self._first = len(variables) + sum(value is None for value in parameters.values())

@@ -64,7 +64,11 @@ def _partials(node: Expression) -> dict[int, Expression]:
 def _jumps(node: Expression, symbols: Sequence[Interval]) -> Array:
     """Whether it may jump within each cell, which its derivatives do not show."""
     inner = (enclosure(p.arguments[0], symbols, False) for p in node.walk() if p.kind in _JUMPS)
-    return reduce(np.logical_or, ((low <= 0) & (high >= 0) for low, high in inner), np.array(False))
+    found = [(low <= 0) & (high >= 0) for low, high in inner]
+    for part in (own for own in node.walk() if own.source):
+        ends = enclosure(part.arguments[0], symbols, False)
+        found.append(np.not_equal(*(np.searchsorted(part.knots, own, "right") for own in ends)))
+    return reduce(np.logical_or, found, np.array(False))
 
 
 def _mean_value_form(node: Expression, symbols: Sequence[Interval]) -> Interval:
@@ -86,6 +90,8 @@ def enclosure(node: Expression, symbols: Sequence[Interval], is_tight: bool = Tr
     if not node.arguments:
         return symbols[node.index] if node.kind == "symbol" else (np.array(node.number),) * 2
     parts = [enclosure(argument, symbols, is_tight) for argument in node.arguments]
+    if node.source:
+        return node.source.bounds(*parts[0], node.index)
     if node.kind == "*":
         return reduce(_product, parts)
     if node.kind not in ("+", "min", "max"):

@@ -24,11 +24,12 @@ from epgp.equations.conditions import (
     read_conditions,
     read_levels,
 )
-from epgp.equations.evaluation import SIDE
+from epgp.equations.evaluation import SIDE, Parameters
 from epgp.equations.expressions import Expression
 from epgp.equations.formulas import Formula
+from epgp.equations.inputs import Input
 from epgp.equations.interfaces import Continuity, continuities
-from epgp.equations.system import Parameters, ParsedSystem
+from epgp.equations.system import ParsedSystem
 from epgp.errors import EquationError
 
 _LAYERED = re.compile(r"(\w+)\s*\[(.+)\]", re.DOTALL)
@@ -43,7 +44,7 @@ def split_name(name: str) -> tuple[str, str]:
 
 def by_coefficient(parameters: Parameters) -> Parameters:
     """The names as texts use them. Those that have layers are symbolic."""
-    found: dict[str, sympy.Expr | None] = {}
+    found: dict[str, sympy.Expr | Input | None] = {}
     for name, value in parameters.items():
         stem, place = split_name(name)
         if place and stem in parameters:

@@ -1,7 +1,7 @@
 """The values of named coefficients, as users give them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 
 from epgp.equations.from_sympy import checked_name
+from epgp.equations.inputs import STYLES, Input, Style
 from epgp.equations.layers import split_name
 from epgp.equations.numbers import exact_value
 from epgp.errors import EquationError
@@ -40,6 +41,27 @@ class Unknown:
 
 Coefficient = complex | Fraction | str | Unknown
 Coefficients = Mapping[str, Coefficient | Mapping[str, Coefficient]]
+Inputs = str | Iterable[object] | Mapping[str, Style | Input | None]
+
+
+def read_inputs(given: Inputs | None, parameters: Collection[str]) -> dict[str, Input]:
+    """From names, or from a dict that fixes the style of some."""
+    if isinstance(given, str):
+        given = given.replace(",", " ").split()
+    if not isinstance(given, Mapping):
+        names = given if isinstance(given, Iterable) else [given] * (given is not None)
+        given = dict.fromkeys(map(checked_name, names))
+    found = {}
+    for key, style in given.items():
+        if (name := checked_name(key)) in (split_name(own)[0] for own in parameters):
+            raise EquationError(f"`{name}` is both a parameter and an input. Choose one.")
+        if not isinstance(style, Input | None) and not (isinstance(style, str) and style in STYLES):
+            raise EquationError(
+                f"The input `{name}` has the style {style!r:.40}. Use one of {', '.join(STYLES)}, "
+                "or None to let the data choose. Its samples are a column of the data."
+            )
+        found[name] = style if isinstance(style, Input) else Input(name, style)
+    return found
 
 
 def read_parameters(values: Coefficients) -> dict[str, sympy.Expr | Unknown]:

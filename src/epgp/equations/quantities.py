@@ -16,6 +16,7 @@ from epgp.equations import tree
 from epgp.equations.combinations import Combination
 from epgp.equations.evaluation import ARITIES, Evaluator, entries
 from epgp.equations.forms import Form
+from epgp.equations.formulas import Formula
 from epgp.equations.parser import IMAGINARY_UNIT, parse_expression
 from epgp.equations.system import ParsedSystem
 from epgp.errors import EquationError
@@ -46,12 +47,14 @@ class Quantity:
     """A tree whose largest linear parts are `rows` of an operator. `linear` has their places.
 
     `combined` has the combinations that it uses, by name, each with the place of its first row.
+    `logged` has its inputs and their derivatives.
     """
 
     root: tree.Node
     rows: list[sympy.ImmutableMatrix] = field(default_factory=list)
     linear: dict[tree.Node, list[int]] = field(default_factory=dict)
     combined: dict[str, tuple[Combination, int]] = field(default_factory=dict)
+    logged: dict[tree.Node, Formula] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -83,6 +86,8 @@ class Quantity:
         def value(node: tree.Node) -> Value:
             if node in self.linear:
                 return [rows[place] for place in self.linear[node]]
+            if formula := self.logged.get(node):
+                return [formula.expression.evaluate([known[v] for v in formula.variables])]
             if isinstance(node, tree.Number):
                 return [np.float64(node.value)]
             if isinstance(node, tree.Name) and (name := node.name) in self.combined:
@@ -99,7 +104,7 @@ class Quantity:
             raise self.root.span.error(
                 f"`{self.root.span.text}` is a vector. Name one of its components, or its `norm`."
             )
-        return np.asarray(found[0])
+        return np.asarray(found[0] + np.zeros(rows.shape[1:]) if self.logged else found[0])
 
 
 def _turned(angles: Array) -> Array:
@@ -142,6 +147,11 @@ def _combined(node: tree.Node, parts: list[Value]) -> Value:
 
 def _split(quantity: Quantity, node: tree.Node, system: ParsedSystem, evaluator: Evaluator) -> None:
     if isinstance(node, tree.Name) and node.name in quantity.combined:
+        return
+    stem = node.operand if isinstance(node, tree.Derivative) else node
+    if isinstance(stem, tree.Name) and stem.name in system.inputs:
+        value = evaluator.scalar(node, "An input").known
+        quantity.logged[node] = Formula(node.span.text, value, system.variables)
         return
     try:
         forms: tuple[Form, ...] = entries(evaluator.homogeneous(node))
@@ -193,6 +203,9 @@ def read_quantity(system: ParsedSystem, text: str, named: Mapping[str, Combinati
         system,
         Evaluator(system.variables, system.unknowns, system.parameters),
     )
+    if quantity.logged and not quantity.rows:
+        # The shape of the result is that of the rows, so it needs one.
+        quantity.rows.append(system.operator(system.unknowns[0]))
     if not quantity.rows:
         raise quantity.root.span.error(
             f"`{quantity.root.span.text}` has no unknown. Use any of {', '.join(system.unknowns)}."

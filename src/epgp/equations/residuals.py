@@ -12,11 +12,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
 import numpy as np
-import sympy
 
 from epgp.arrays import Array
 from epgp.equations import expressions, tree
-from epgp.equations.evaluation import JUMP, SIDE, Evaluator, Value, entries
+from epgp.equations.evaluation import JUMP, SIDE, Evaluator, Parameters, Value, entries
 from epgp.equations.expressions import ZERO, Expression, negative, number, product, total
 from epgp.equations.forms import Form
 from epgp.errors import EPGPError
@@ -55,7 +54,7 @@ class ResidualEvaluator(Evaluator):
         self,
         variables: Sequence[str],
         unknowns: Sequence[str],
-        parameters: Mapping[str, sympy.Expr | None],
+        parameters: Parameters,
     ) -> None:
         super().__init__(variables, unknowns, parameters, with_normal=True)
         self.rows: list[Form] = []

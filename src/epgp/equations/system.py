@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import filterfalse
 
 import sympy
 
 from epgp.equations import expressions, limits, tree
-from epgp.equations.evaluation import Evaluator, InexactError, entries
+from epgp.equations.evaluation import Evaluator, InexactError, Parameters, entries
 from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
 from epgp.equations.from_sympy import SymPyWriter, checked_name
@@ -21,15 +21,14 @@ from epgp.equations.inference import (
     infer_variables,
     source_variables,
 )
+from epgp.equations.inputs import Input
 from epgp.equations.parser import IMAGINARY_UNIT, parse_equation, parse_expression, split_equations
 from epgp.equations.point_sources import PointSource, point_sources, spread_part
 from epgp.equations.polynomials import to_sympy, unused_symbol
-from epgp.equations.variables import DEFAULT_TIME, in_standard_order
+from epgp.equations.variables import DEFAULT_TIME, in_standard_order, input_axis
 from epgp.errors import EquationError
 
 Names = str | Iterable[object]
-Parameters = Mapping[str, sympy.Expr | None]
-"""The value of each named coefficient, or None for one that stays symbolic."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,13 @@ class ParsedSystem:
     @property
     def learned(self) -> tuple[str, ...]:
         return tuple(name for name, value in self.parameters.items() if value is None)
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {name: own for name, own in self.parameters.items() if isinstance(own, Input)}
+
+    def with_inputs(self, inputs: Mapping[str, Input]) -> "ParsedSystem":
+        return replace(self, parameters={**self.parameters, **inputs})
 
     @property
     def names(self) -> set[str]:
@@ -231,6 +237,7 @@ def read_system(
             "The equations have no derivative. Write derivatives as `u_x` or `y'`, or list the "
             "variables in `variables`."
         )
+    inputs = [name for name, own in parameters.items() if isinstance(own, Input)]
     if not listed_variables:
         mentioned = source_variables(residuals, declared)
         if len(mentioned) == 1 and not writer.variables and has_only_primes(residuals):
@@ -238,13 +245,24 @@ def read_system(
         all_variables = in_standard_order([*all_variables, *mentioned])
     limits.VARIABLES.check(len(all_variables))
     all_unknowns = listed_unknowns or tuple(
-        dict.fromkeys([*writer.unknowns, *infer_unknowns(residuals, all_variables, parameters)])
+        name
+        for name in dict.fromkeys(
+            [*writer.unknowns, *infer_unknowns(residuals, all_variables, parameters)]
+        )
+        if name not in inputs
     )
     for name in () if listed_unknowns else flux_factors(residuals):
         # A coefficient that was forgotten must not pass for an unknown field.
         all_unknowns = tuple(own for own in all_unknowns if own != name or own in writer.unknowns)
     limits.UNKNOWNS.check(len(all_unknowns))
-    _check_distinct({"variable": all_variables, "unknown": all_unknowns, "parameter": parameters})
+    roles = {"parameter": [name for name in parameters if name not in inputs], "input": inputs}
+    _check_distinct({"variable": all_variables, "unknown": all_unknowns, **roles})
+    if inputs and input_axis(all_variables) is None:
+        raise EquationError(
+            f"The input `{inputs[0]}` is a function of time, which is not among the variables "
+            f"({', '.join(all_variables)}). Name one of them `t`.",
+            "variables",
+        )
     return ParsedSystem(texts, all_variables, all_unknowns, parameters)
 
 

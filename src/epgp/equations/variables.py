@@ -19,6 +19,11 @@ def time_axis(variables: Sequence[str]) -> int | None:
     return None if name is None else variables.index(name)
 
 
+def input_axis(variables: Sequence[str]) -> int | None:
+    """The variable of which inputs are functions: the only one, or else time."""
+    return 0 if len(variables) == 1 else time_axis(variables)
+
+
 def space_names(variables: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for name in variables if name != time_name(variables))
 

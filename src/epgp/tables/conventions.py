@@ -88,7 +88,13 @@ class TableReader:
     def _map(self) -> None:
         pde, remembered = self._pde, dict(self._labels.columns)
         self._factors = factor_columns(pde, remembered | self._columns)
-        self._names = [*pde.variables, *pde.unknowns, *self._deviations, *self._factors]
+        self._names = [
+            *pde.variables,
+            *pde.unknowns,
+            *pde.inputs,
+            *self._deviations,
+            *self._factors,
+        ]
         # An earlier table may have had columns of deviations that these do not.
         earlier = [*self._names, *(split_unit(text)[0] for text in remembered.values())]
         self._mapped = mapped_meanings(pde, remembered, earlier)
@@ -355,7 +361,7 @@ class TableReader:
                 )
             # Faults are named here, while rows still have the file's numbers.
             positions(table, others, filled[place].to_numpy())
-        kept = (*pde.variables, *self._deviations, *self._factors, column)
+        kept = (*pde.variables, *pde.inputs, *self._deviations, *self._factors, column)
         shared = [name for name in table.columns if name in kept]
         self.ignored |= dict.fromkeys(
             name for name in table.columns if name not in (*shared, *measured)

@@ -22,6 +22,7 @@ from epgp.settings import HELD_ROWS
 from epgp.tables.conventions import TableReader, Traits
 from epgp.tables.dask_rows import DaskRows, as_dask_frame, summed
 from epgp.tables.headers import find_header
+from epgp.tables.logs import read_logs
 from epgp.tables.readings import Intake, StatedNoise, take_in
 from epgp.tables.sampling import Survey
 from epgp.tables.text import split_header
@@ -132,6 +133,7 @@ class Tables:
                 "sensors",
             )
         with naming(sources[0] if len(sources) == 1 else None):
+            pde = pde.with_inputs(read_logs(pde, frames, noise))
             intake = take_in(pde, frames, noise)
         ignored = (name for name in (*intake.ignored, *reader.ignored) if name != column)
         intake = replace(intake, ignored=tuple(ignored))

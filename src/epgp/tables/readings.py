@@ -135,7 +135,7 @@ def factor_values(
     return found
 
 
-def _checked_deviation(value: object) -> float:
+def checked_deviation(value: object) -> float:
     if isinstance(value, Real) and 0 <= float(value) < np.inf:
         return float(value)
     raise DataError(
@@ -150,7 +150,7 @@ def _deviations(frame: pd.DataFrame, column: str, noise: StatedNoise, read: Arra
     if setting is None:
         return np.full(1, np.nan)
     if not (isinstance(setting, str) and isinstance(noise, Mapping)):
-        return np.full(1, _checked_deviation(setting))
+        return np.full(1, checked_deviation(setting))
     if setting not in frame.columns:
         raise DataError(f"The noise of {column!r} is to be in {setting!r}, which is no column.")
     values = numbers(frame, setting)
@@ -230,6 +230,8 @@ def table_readings(
 
 def _blocks(pde: PDE, frame: pd.DataFrame, noise: StatedNoise, table: int) -> list[Readings]:
     operators = observed_columns(pde, list(frame.columns), noise)
+    if not operators and any(name in frame.columns for name in pde.inputs):
+        return []
     if not operators:
         raise DataError(
             f"No column matches an unknown. The unknowns are {', '.join(pde.unknowns)}, and the "
@@ -271,7 +273,7 @@ def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> Int
     """The readings of all tables."""
     readings, ignored = list[Readings](), dict[str, None]()
     used = {SENSOR, PLACE, *pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
-    observed: set[str] = set()
+    observed = set(pde.inputs)
     for table, frame in enumerate(frames):
         try:
             readings += table_readings(pde, frame, noise, table) if len(frame) else []
@@ -284,8 +286,9 @@ def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> Int
         used |= {
             c for own in meanings.values() if isinstance(own, Combination) for c in own.columns
         }
-        ignored |= dict.fromkeys(name for name in frame.columns if name not in {*used, *meanings})
-    if frames and not readings:
+        known = {*used, *meanings, *pde.inputs}
+        ignored |= dict.fromkeys(name for name in frame.columns if name not in known)
+    if frames and not readings and not pde.inputs:
         raise DataError("The data have no rows with a measured value. Give at least one.")
     if isinstance(noise, Mapping) and (strays := [name for name in noise if name not in observed]):
         raise DataError(

@@ -196,6 +196,8 @@ class Dynamics:
         """The known times between these at which a term jumps or has a kink."""
         creases = {own for residual in self.residuals for own in residual.creases}
         grid, found = np.linspace(low, high, _CREASE_POINTS), [np.zeros(0)]
+        for knots in (own.knots for own in self.residuals):
+            found.append(knots[(knots >= low) & (knots <= high)])
         for crease in (own for own in creases if own.symbols == {0}):
             signs = np.real(crease.evaluate([grid])) >= 0
             cells = np.flatnonzero(signs[1:] != signs[:-1])
