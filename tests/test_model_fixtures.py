@@ -55,7 +55,10 @@ def used(kind, place, value):
     match kind:
         case inspect.StructType():
             for field in kind.fields:
-                own = value[field.name] if field.required else value.get(field.name, field.default)
+                default = (
+                    field.default_factory() if callable(field.default_factory) else field.default
+                )
+                own = value[field.name] if field.required else value.get(field.name, default)
                 yield from used(field.type, f"{name_of(kind)}.{field.name}", own)
         case inspect.UnionType():
             yield place, name_of(form := form_of(kind, value))

@@ -243,6 +243,16 @@ def data_recipes():
         "paths": lambda: epgp.fit(
             PDE("y' = -k*y^2", parameters={"k": Unknown()}), {"t": t, "y": 1 / (1 + 2 * t) + error}
         ),
+        "inputs": lambda: epgp.fit(
+            PDE(
+                "y' = a + b + c + d - y^2",
+                inputs={"a": "held", "b": "linear", "c": "smooth", "d": None},
+            ),
+            [
+                {"t": t, "y": np.tanh(t) + error},
+                {"t": [0, 0.5, 1], "a": 1, "b": [0, 1, 2], "c": [0, -1, -2], "d": 0},
+            ],
+        ),
         "linear-part": lambda: epgp.fit(PDE("y'' + 4*y = 1e-12*y^2"), swing),
         "gains": lambda: epgp.fit(
             spring,

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from epgp.api.domain import Domain, stated_box
+from epgp.api.driving import differentiable, logged_box, refuse_uncovered
 from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
 from epgp.api.summary import warn_of
@@ -68,11 +69,19 @@ def stated_problem(
     """The planned problem. Where `readings` are a sample, its region still holds the `whole`."""
     stated, covered = (stated_box(pde.variables, own) for own in (domain, wanted))
     texts = () if conditions is None else conditions
+    pde, ends = (
+        differentiable(pde, texts),
+        np.vstack([covered, logged_box(pde, texts, bool(readings))]),
+    )
+    covered = np.array([np.fmin.reduce(ends), np.fmax.reduce(ends)])
+    for block in (whole or readings) if pde.inputs else ():
+        refuse_uncovered(pde, labels, block.positions, "there is a reading at")
     region = build_region(pde, texts, stated, places(whole or readings), covered)
     if any(block.place for block in readings):
         room = box_with_room(pde, region, readings, stated)
         region = build_region(pde, texts, stated, places(whole or readings), room)
     _refuse_undated_conditions(pde, region, labels)
+    refuse_uncovered(pde, labels, region.box, "the domain or a condition reaches")
     columns = [name for block in readings for name in block.names]
     columns += [formula.text for _, formula in coordinates(readings)]
     pde.check_mentioned([*region.texts, *columns, *(meaning for _, meaning in labels.columns)])
@@ -123,6 +132,7 @@ def fit(
         data: A table or a list of them: DataFrame, dict of arrays, xarray Dataset, Dask DataFrame
             or file path. Columns named after the variables are positions. Those named after an
             unknown or a linear expression (`u_t`) are measurements; empty cells are skipped.
+            An input's column may be in any table, and rows with inputs alone extend the domain.
         columns: What headers stand for, as in `{"depth": "z (cm)"}`, or `{"Probe 2": "T at z=0.1"}`
             for a column that one sensor has to itself. A column's number, from 1, may stand for
             its header.
@@ -137,7 +147,8 @@ def fit(
         method: "epgp" for a dense spectrum, "s-epgp" for learned lines, or "auto".
         lines: With "s-epgp", how many lines to learn; by default the evidence decides.
         noise: A standard deviation (0 is exact), or a dict from column to one or to the name of
-            a column of them. What is not given is learned for each column.
+            a column of them. What is not given is learned for each column. An input is exact unless
+            the dict gives it a number.
         sensors: The column that tells each row's instrument or track. Without it, rows at one place
             in space are one sensor, and so are runs of rows that move in small steps.
         errors: Which errors the sensors have beside the noise: "auto" keeps those of "offset",

@@ -228,6 +228,9 @@ class Posterior:
 
         Long records and nonlinear problems are fitted again as a whole. So are those with learned
         coefficients, up to 20,000 earlier readings; past that, the coefficients keep their values.
+
+        New rows of inputs extend the logs and the domain, and the fit is made again. A table of
+        planned inputs alone give a forecast. Past the last reading, they replace any older plan.
         """
         fitted = with_data(self._fitted, new_data, noise, self._device)
         warn_of([text for text in fitted.complaints if text not in self._fitted.complaints])

@@ -75,6 +75,11 @@ class Prior:
         seed: int = 0,
     ) -> None:
         self.pde = pde = checked_pde(pde).named_by(conditions, domain)
+        if pde.inputs:
+            raise EPGPError(
+                f"A `Prior` has no data, so it cannot know the input `{next(iter(pde.inputs))}`. "
+                "Use `epgp.fit`, with conditions and a table of the inputs for a simulation."
+            )
         self._amplitude = _positive("amplitude", amplitude)
         self._features = whole_number("features", features, 1)
         if self._features > MOST_FEATURES:

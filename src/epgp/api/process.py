@@ -12,6 +12,7 @@ import numpy as np
 import sympy
 from scipy.linalg import block_diag
 
+from epgp.api.driving import refuse_uncovered
 from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Block
 from epgp.basis.confined import Confined
@@ -32,6 +33,7 @@ from epgp.region.surfaces import Surface, inside_all
 from epgp.solvers.fields import Field
 from epgp.tables.conventions import read_points
 from epgp.tables.dates import describe_position
+from epgp.tables.logs import refuse_other_values
 from epgp.tables.meanings import combinations
 from epgp.tables.readings import factor_values, positions
 
@@ -111,6 +113,7 @@ class Process:
         """Scaled, from a table in the model's terms."""
         points = self.system.frame.normalised(positions(table, self.system.pde.variables))
         self.check_reach(points)
+        refuse_other_values(self.system.pde, self.labels, table)
         return points
 
     def probe_at(self, points: Any, names: Sequence[str]) -> Probe:
@@ -153,6 +156,8 @@ class Process:
         self._check_layers(points[(np.abs(points) > 1 + 1e-9).any(axis=1)])
         extremes = np.array([points.min(axis=0, initial=0), points.max(axis=0, initial=0)])
         distance, frame = np.abs(extremes).max(axis=0), self.system.frame
+        where = frame.positions(extremes)
+        refuse_uncovered(self.system.pde, self.labels, where, "there is a point at", " by `update`")
         is_covered = covers(self.particular, extremes)
         if distance.max() <= 1 + MARGIN + 1e-9 and is_covered:
             return

@@ -48,6 +48,20 @@ def _coefficients(fitted: Fitted) -> Iterator[str]:
     yield from found.notes if found else ()
 
 
+def _inputs(fitted: Fitted) -> Iterator[str]:
+    pde, labels = fitted.system.pde, fitted.labels
+    variable = pde.variables[pde.input_axis]
+    for name, own in pde.inputs.items():
+        parts = [own.style + " (given)" * bool(own.stated), f"{len(own.times)} samples"]
+        parts += [f"noise {own.noise:.3g} (given)"] * bool(own.noise)
+        if count := len(own.gaps):
+            place = own.gaps[np.diff(own.times)[own.gaps].argmax()]
+            start, end = (describe_position(labels, variable, t) for t in own.times[place:][:2])
+            gaps = f"{count} gaps, the longest" if count > 1 else "a gap"
+            parts.append(f"{gaps} from {start} to {end}")
+        yield f"{name}: {', '.join(parts)}"
+
+
 def _units(fitted: Fitted) -> Iterator[str]:
     labels = fitted.labels
     if stated := [(name, unit) for name, unit in labels.units if unit and EPOCH_OF not in name]:
@@ -115,6 +129,7 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
     sections = {
         "Equations": _equations(fitted),
         "Coefficients": _coefficients(fitted),
+        "Inputs": _inputs(fitted),
         "Domain": [", ".join(ranges)],
         "Units": _units(fitted),
         "Conditions": fitted.condition_notes,

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from epgp.api.checks import Checks
+from epgp.api.driving import logged_box, refuse_uncovered
 from epgp.api.process import Process
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
@@ -45,22 +47,31 @@ def _stated_noise(fitted: Fitted) -> dict[str, float]:
 def _tables(fitted: Fitted, data: Any, noise: StatedNoise, first: int) -> Tables:
     """The tables, with the fit's own noise for the columns that `noise` leaves out."""
     pde = fitted.system.pde
-    tables = Tables.read(pde, data, noise, first, fitted.labels)
-    if not tables.count:
+    times = (np.max(block.positions[:, pde.input_axis]) for block in fitted.measured if pde.inputs)
+    read = partial(
+        Tables.read,
+        pde,
+        data,
+        first=first,
+        labels=fitted.labels,
+        kept_until=max(times, default=-np.inf),
+    )
+    tables = read(noise)
+    if not tables.count and not (pde.inputs and tables.parts):
         raise DataError("There are no data. Give a table.")
     if noise is not None and not isinstance(noise, Mapping):
         return tables
     names = {name for block in tables.intake.readings for name in block.names} - set(noise or ())
     stated = {name: level for name, level in _stated_noise(fitted).items() if name in names}
     noise = {**stated, **(noise or {})}
-    return Tables.read(pde, data, noise, first, fitted.labels) if stated else tables
+    return read(noise) if stated else tables
 
 
 def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) -> Fitted:
     """The prior learned again from all the rows, on a box that holds them."""
     assert old.request is not None
     earlier = (*old.measured, *old.wild)
-    pde, stream = old.system.pde.whole, tables.stream(device).including(earlier)
+    pde, stream = tables.pde.whole, tables.stream(device).including(earlier)
     every = (*earlier, *tables.intake.readings)
     kept = merged_sample(earlier, count_readings(earlier), tables.kept, tables.count)
     corners = np.vstack([box, *(block.positions for block in every)])
@@ -79,6 +90,21 @@ def _needs_all_rows(fitted: Fitted) -> bool:
     return bool(pde.learned) and fitted.keeps_every_reading
 
 
+def _driven_box(fitted: Fitted, tables: Tables) -> Array | None:
+    """The box for a new fit, if the tables change the logs or have readings past the old box."""
+    old, pde, box = fitted.system.pde, tables.pde, fitted.system.frame.box.copy()
+    axis, is_outside = pde.input_axis, False
+    for block in tables.intake.readings if pde.inputs else ():
+        refuse_uncovered(pde, tables.labels, block.positions, "there is a reading at")
+        times = block.positions[:, axis]
+        is_outside |= bool(((times < box[0, axis]) | (times > box[1, axis])).any())
+    if pde.inputs == old.inputs and not is_outside:
+        return None
+    before, after = (logged_box(own, fitted.conditions, True)[1, axis] for own in (old, pde))
+    box[1, axis] = max(box[1, axis], after) if after > before else box[1, axis]
+    return box
+
+
 def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | None) -> Fitted:
     system, frame = fitted.system, fitted.system.frame
     with one_thread_pool(), showing_progress(None):
@@ -89,16 +115,18 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         readings, is_record = tables.intake.readings, bool(fitted.field.series)
         if system.copies == 1 and any(np.iscomplexobj(block.values) for block in readings):
             raise DataError("The new data are complex and the fit is real. Fit all the data again.")
-        refuse_stray_times(system.pde, readings, tables.labels, frame.box)
-        for block in () if is_record else readings:
+        refuse_stray_times(tables.pde, readings, tables.labels, frame.box)
+        if (driven := _driven_box(fitted, tables)) is None and not readings:
+            return fitted
+        for block in () if is_record or driven is not None else readings:
             Process(system, fitted.field, fitted.spread, ()).check_reach(
                 frame.normalised(block.positions)
             )
-        box = frame.box
+        box = frame.box if driven is None else driven
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
             build_region(system.pde, fitted.conditions, box, places((*fitted.measured, *readings)))
-        if is_record or _needs_all_rows(fitted):
+        if is_record or driven is not None or _needs_all_rows(fitted):
             return tables.recorded(_refitted(fitted, tables, box, device), fitted.ignored)
         result, is_surprised = updated(fitted, tables.kept, tables.stream(device))
         if system.pde.learned and _HELD_COEFFICIENTS not in result.notes:

@@ -36,6 +36,16 @@ Learned = Annotated[
     list[str] | None,
     Option("--learn", metavar="NAME[=GUESS]", help="A coefficient to learn. Repeatable."),
 ]
+Inputs = Annotated[
+    list[str] | None,
+    Option(
+        "--input",
+        "--inputs",
+        metavar="NAME[=STYLE]",
+        help="A known function of time that is a column of the data; between its samples it is "
+        "held, linear or smooth. Repeatable. Default: as the evidence prefers.",
+    ),
+]
 Columns = Annotated[
     list[str] | None,
     Option(

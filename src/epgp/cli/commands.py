@@ -51,6 +51,7 @@ def _build_pde(
     unknowns: str | None,
     given: list[str] | None,
     learned: list[str] | None,
+    inputs: list[str] | None,
 ) -> "PDE":
     values, guesses = options.parse_coefficients(given or [], learned or [])
 
@@ -61,6 +62,7 @@ def _build_pde(
         variables=options.parse_names(variables),
         unknowns=options.parse_names(unknowns),
         parameters={**values, **{name: Unknown(guess) for name, guess in guesses.items()}},
+        inputs=options.parse_inputs(inputs or []),
     )
 
 
@@ -71,10 +73,11 @@ def explain(
     unknowns: given_as.Unknowns = None,
     given: given_as.Given = None,
     learned: given_as.Learned = None,
+    inputs: given_as.Inputs = None,
 ) -> None:
     """Print a system's characteristic varieties and multipliers."""
     with short_messages():
-        typer.echo(_build_pde(equations, variables, unknowns, given, learned).explain())
+        typer.echo(_build_pde(equations, variables, unknowns, given, learned, inputs).explain())
 
 
 @app.command()
@@ -83,6 +86,7 @@ def fit(
     data: given_as.Data = None,
     given: given_as.Given = None,
     learned: given_as.Learned = None,
+    inputs: given_as.Inputs = None,
     columns: given_as.Columns = None,
     positions: given_as.Positions = None,
     header: given_as.Header = None,
@@ -133,7 +137,8 @@ def fit(
             check_table_format(output)
         if save is not None:
             check_model_name(save)
-        pde = _build_pde(equations, variables, unknowns, given, learned).named_by(conditions, box)
+        pde = _build_pde(equations, variables, unknowns, given, learned, inputs)
+        pde = pde.named_by(conditions, box)
         method = "s-epgp" if lines and method == "auto" else method
         request = checked_request(
             method, lines, seed, options.parse_errors(errors), exact, tolerance
@@ -150,14 +155,70 @@ def fit(
         table = None
         if save is None or at or output or quantities:
             points = predictions.completed(
-                asked, predictions.measured_at(tables, needed), posterior
+                asked, predictions.measured_at(tables, needed, posterior), posterior
             )
             table = predictions.tabulate(posterior, points, quantities or [], reading_std)
+        _hand_over(posterior, save, table, output)
+
+
+def _hand_over(
+    posterior: "Posterior", save: Path | None, table: "DataFrame | None", output: Path | None
+) -> None:
+    from epgp.cli import predictions
+
+    if save is not None:
+        posterior.save(save)
+        typer.echo(f"Saved the model to {save}", err=True)
+    if table is not None:
+        predictions.deliver(posterior, table, output)
+
+
+@app.command()
+def update(
+    model: given_as.Model,
+    data: given_as.Data = None,
+    at: given_as.At = None,
+    output: given_as.Output = None,
+    save: given_as.Save = None,
+    quantities: given_as.Quantities = None,
+    noise: given_as.Noise = None,
+    reading_std: given_as.ReadingStd = False,
+) -> None:
+    """Add tables to a saved model, and predict the field as `fit` does.
+
+    A table of planned inputs alone gives a forecast. The model's file changes only if --save
+    names it.
+    """
+    with short_messages():
+        levels, (points_file, values) = (
+            options.parse_noise(noise or []),
+            options.parse_points(at or []),
+        )
+        check_outputs([output], [model])
+        check_outputs([output, save], [*(data or []), points_file])
+
+        from epgp.api.posterior import load
+        from epgp.cli import predictions
+        from epgp.storage.models import check_model_name
+        from epgp.tables.formats import check_table_format
+        from epgp.tables.intake import Tables
+
+        if output is not None:
+            check_table_format(output)
         if save is not None:
-            posterior.save(save)
-            typer.echo(f"Saved the model to {save}", err=True)
-        if table is not None:
-            predictions.deliver(posterior, table, output)
+            check_model_name(save)
+        posterior, table = load(model).update(data, levels), None
+        typer.echo(posterior.summary(), err=True)
+        if save is None or at or output or quantities:
+            pde, labels = posterior.pde, posterior._fitted.labels
+            needed = predictions.needed_columns(pde, labels, quantities or [])
+            asked = predictions.asked_for(points_file, values, pde, labels, needed)
+            new = predictions.measured_at(
+                Tables.read(pde, data, levels, 1, labels), needed, posterior
+            )
+            points = predictions.completed(asked, new, posterior)
+            table = predictions.tabulate(posterior, points, quantities or [], reading_std)
+        _hand_over(posterior, save, table, output)
 
 
 @app.command()

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from epgp.errors import EPGPError
 
@@ -32,6 +33,12 @@ def parse_coefficients(
     if both := sorted(values.keys() & guesses.keys()):
         raise EPGPError(f"{', '.join(both)} is given to both --set and --learn. Choose one.")
     return values, guesses
+
+
+def parse_inputs(items: Sequence[str]) -> dict[str, Any]:
+    usage = "--input takes a name, with or without a style, as in --input P=held"
+    words = (word for item in items for word in parse_names(re.sub(r"\s*=\s*", "=", item)) or ())
+    return {name: style or None for name, style in _assignments(words, usage, value_optional=True)}
 
 
 def parse_domain(items: Sequence[str]) -> dict[str, tuple[float | str, float | str]]:

@@ -18,9 +18,11 @@ from epgp.tables.dates import as_dates
 from epgp.tables.formats import write_table, write_text
 from epgp.tables.intake import Tables, naming
 from epgp.tables.meanings import combinations
-from epgp.tables.readings import PLACE, positions
+from epgp.tables.readings import PLACE, numbers, positions
 
 _GRID_POINTS = {1: 101, 2: 41, 3: 15}
+# More places than these are no fixed sensors.
+_MOST_PLACES = 50
 
 
 def needed_columns(pde: PDE, labels: Labels, quantities: Sequence[str]) -> list[str]:
@@ -50,8 +52,9 @@ def asked_for(
     return reduce(partial(pd.merge, how="cross"), parts) if parts else None
 
 
-def measured_at(tables: Tables, needed: Sequence[str]) -> pd.DataFrame | None:
-    """The complete positions in the tables, if those are all in memory."""
+def measured_at(tables: Tables, needed: Sequence[str], posterior: Posterior) -> pd.DataFrame | None:
+    """The complete positions in the tables, if those are all in memory. With inputs they are in the
+    order of time and within the domain, and each sensor's place is taken at every time."""
     frames = [part for part in tables.parts if isinstance(part, pd.DataFrame)]
     if not frames or len(frames) < len(tables.parts) or any(PLACE in frame for frame in frames):
         return None
@@ -62,7 +65,24 @@ def measured_at(tables: Tables, needed: Sequence[str]) -> pd.DataFrame | None:
     ]
     if any(not part.dtypes.equals(parts[0].dtypes) for part in parts):
         parts = [part.apply(_in_utc) for part in parts]
-    return pd.concat(parts, ignore_index=True)
+    table = pd.concat(parts, ignore_index=True)
+    if not tables.pde.inputs:
+        return table
+    name = tables.pde.variables[tables.pde.input_axis]
+    logged = (frame[[name]].dropna().apply(_in_utc) for frame in frames if name in frame)
+    times = pd.concat(logged).drop_duplicates().sort_values(name)
+    (low, high), stamps = posterior.domain[name], numbers(times, name)
+    slack = 1e-9 * (high - low)
+    times = times[(stamps >= low - slack) & (stamps <= high + slack)]
+    places = table.drop(columns=name).drop_duplicates()
+    if not len(places.columns):
+        return times.reset_index(drop=True)
+    if len(places) > _MOST_PLACES:
+        return table
+    if not len(places) and (blocks := posterior._fitted.measured) and not needed:
+        where = pd.DataFrame(np.vstack([b.positions for b in blocks]), columns=list(table.columns))
+        places = where.drop(columns=name).drop_duplicates().head(_MOST_PLACES)
+    return times.merge(places, "cross")[table.columns] if len(places) else None
 
 
 def _shown(table: pd.DataFrame, labels: Labels) -> pd.DataFrame:

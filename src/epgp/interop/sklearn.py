@@ -50,10 +50,10 @@ class EPGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
     """A regressor whose predictions solve `pde`, which is a `PDE` or its text.
 
     `X` has a column for each variable: by name, with or without units, or else in the order of
-    `pde.variables`. Do not rescale it, since the equations hold in its units. `y` likewise has a
+    `pde.variables`. Do not rescale it, since the equations hold in its units. Any inputs are
+    further columns, and `predict` takes their new rows for a plan. `y` likewise has a
     column for each of `quantities`, by default the unknowns. `parameters` sets coefficients, so
-    that a grid search can vary them.
-    The other arguments are those of `epgp.fit`. After `fit`,
+    that a grid search can vary them. The other arguments are those of `epgp.fit`. After `fit`,
     `posterior_` is the `Posterior`.
     """
 
@@ -92,10 +92,12 @@ class EPGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
     def fit(self, X: Any, y: Any) -> EPGPRegressor:
         pde, headers = self._system(), _headers(y)
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, dtype=float)
-        if X.shape[1] != len(pde.variables):
+        features = *pde.variables, *pde.inputs
+        if X.shape[1] != len(features):
             raise DataError(
-                f"X has {X.shape[1]} feature(s), but the variables are "
-                f"{', '.join(pde.variables)}. Give a column for each."
+                f"X has {X.shape[1]} feature(s), but the variables"
+                f"{' and inputs' * bool(pde.inputs)} are {', '.join(features)}. "
+                "Give a column for each."
             )
         wanted = pde.unknowns if self.quantities is None else self.quantities
         wanted = [wanted] if isinstance(wanted, str) else list(wanted)
@@ -106,7 +108,7 @@ class EPGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
                 "Name its columns in `quantities`."
             )
         given = list(getattr(self, "feature_names_in_", ()))
-        self._positions, self.variables_ = _by_name("X", given, pde.variables, pde.unknowns)
+        self._positions, self.variables_ = _by_name("X", given, features, pde.unknowns)
         self._targets, self.quantities_ = _by_name("y", headers, wanted, pde.unknowns)
         self._is_flat = y.ndim == 1
         table = dict(zip([*self._positions, *self._targets], [*X.T, *targets.T], strict=True))
@@ -120,7 +122,10 @@ class EPGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         check_is_fitted(self, "posterior_")
         X = validate_data(self, X, reset=False, dtype=float)
         points = dict(zip(self._positions, X.T, strict=True))
-        field = self.posterior_.predict(points, self.quantities_)
+        posterior = (
+            self.posterior_.update(points) if self.posterior_.pde.inputs else self.posterior_
+        )
+        field = posterior.predict(points, self.quantities_)
         # Each column of y has its own unit, and the model may have taken another's.
         changes = [
             conversion(self.posterior_.unit(name), split_unit(header)[1])

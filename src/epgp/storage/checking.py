@@ -80,7 +80,7 @@ _FIELDS: dict[Rule, str] = {
     _complex: "Block.frequencies Block.multipliers Table.values Table.mixing Source.strength",
     _size: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
     "StationaryProcess.wave_variances StationaryProcess.error_variances Missed.sizes "
-    "Corners.scales Corners.floors Detail.sizes Detail.gains",
+    "Corners.scales Corners.floors Detail.sizes Detail.gains Log.noise",
     _positive: "Scaling.half_widths Scaling.sizes Support.half_widths GaussianKernel.lengths "
     "SharedErrors.drift_times Series.step Series.units StationaryProcess.noise_variances "
     "ColumnNoise.scale",

@@ -21,6 +21,7 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.features import Probe
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
+from epgp.equations.inputs import Input
 from epgp.inference.fitted import Fitted
 from epgp.labels import Labels
 from epgp.model.channels import Channels
@@ -67,6 +68,13 @@ def _exact(given: schema.Exact) -> sympy.Expr:
     return sympy.Rational(real) + sympy.I * sympy.Rational(imaginary)
 
 
+def _input(log: schema.Log) -> Input:
+    times = _shaped(log.times, len(_shaped(log.values, -1)))
+    if not len(times) or (np.diff(times) <= 0).any():
+        raise ValueError("the times of an input are impossible")
+    return Input(log.name, log.stated, log.style, times, log.values, log.noise)
+
+
 def _system(document: schema.Document) -> System:
     def learned(value: schema.Learned) -> Unknown:
         bounds = value.bounds and (float(value.bounds[0]), float(value.bounds[1]))
@@ -76,7 +84,13 @@ def _system(document: schema.Document) -> System:
     parameters = {
         n: learned(v) if isinstance(v, schema.Learned) else _exact(v) for n, v in given.parameters
     }
-    pde = PDE(given.text, variables=given.variables, unknowns=given.unknowns, parameters=parameters)
+    pde = PDE(
+        given.text,
+        variables=given.variables,
+        unknowns=given.unknowns,
+        parameters=parameters,
+        inputs={log.name: _input(log) for log in given.inputs},
+    )
     pde = (given.is_linear_part and pde.linear_part()) or pde
     centre, widths = (_shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
     frame = Frame(centre, widths, _shaped(scaling.sizes, len(pde.unknowns)))

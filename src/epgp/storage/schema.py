@@ -31,12 +31,24 @@ class Learned(Entry):
     bounds: tuple[Number, Number] | None
 
 
+class Log(Entry):
+    """The samples of an input, in the model's units."""
+
+    name: str
+    stated: Literal["held", "linear", "smooth"] | None
+    style: Literal["held", "linear", "smooth"]
+    times: Array
+    values: Array
+    noise: float
+
+
 class Equations(Entry):
     text: list[str]
     variables: list[str]
     unknowns: list[str]
     parameters: list[tuple[str, Exact | Learned]]
     is_linear_part: bool = False  # whether the field solves them without their inexact terms
+    inputs: list[Log] = []  # from version 4 on
 
 
 class Scaling(Entry):

@@ -53,7 +53,11 @@ def _equations(pde: PDE) -> schema.Equations:
         for name, value in pde.parameters.items()
     ]
     names = [*pde.equations], [*pde.variables], [*pde.unknowns]
-    return schema.Equations(*names, parameters, pde.whole is not pde)
+    logs = [
+        schema.Log(name, own.stated, own.style, own.times, own.values, own.noise)
+        for name, own in pde.inputs.items()
+    ]
+    return schema.Equations(*names, parameters, pde.whole is not pde, logs)
 
 
 def _radial(block: Block) -> schema.Radial | None:

@@ -22,6 +22,7 @@ from epgp.equations.parser import parse_equation, parse_expression
 from epgp.errors import EquationError
 from epgp.labels import DATES, Labels
 from epgp.pde import PDE
+from epgp.tables.units import conversion
 
 _SPACE_ORDERS = {"grad": 1, "div": 1, "curl": 1, "laplace": 2}
 _KEEP_THE_UNIT = ("abs", "real", "imag", "conj", "norm", "min", "max")
@@ -35,7 +36,7 @@ class _Analysis:
     def __init__(self, pde: PDE) -> None:
         self.pde, self.rows = pde, list[Array]()
         self.coefficients = {split_name(name)[0] for name in pde.parameters}
-        self.names = [*pde.variables, *pde.unknowns, *sorted(self.coefficients)]
+        self.names = [*pde.variables, *pde.unknowns, *pde.inputs, *sorted(self.coefficients)]
         self.pure: Array = np.zeros(len(self.names) + 1)
         self.unknowable: Array = np.eye(len(self.names) + 1)[-1]
         self.length = self.named(pde.variables[pde.space[0]]) if pde.space else self.unknowable
@@ -153,6 +154,17 @@ def coefficient_units(
         analysis.alike([place], analysis.named(variables[axis]))
     stated = {name: labels.unit(name) for name in (*variables, *pde.unknowns) if labels.unit(name)}
     stated = {name: "s" if unit == DATES else unit for name, unit in stated.items()}
+    for name in filter(labels.unit, pde.inputs):
+        # A unit is only a word here, so one that follows from the others must not count.
+        (implied,) = _solved(analysis, stated, [name])
+        if not implied or conversion(implied, labels.unit(name)) != (1, 0):
+            stated[name] = labels.unit(name)
+    return _solved(analysis, stated, quantities)
+
+
+def _solved(analysis: _Analysis, stated: Mapping[str, str], quantities: Sequence[str]) -> list[str]:
+    """The units of some quantities, given those `stated` for some names."""
+    names, variables = analysis.names, analysis.pde.variables
     units = [unit for unit in dict.fromkeys(stated.values()) if unit not in _PURE]
     matrix = np.array([analysis.pure, *analysis.rows, *map(analysis.named, stated)])
     sides = [""] * (len(matrix) - len(stated)) + list(stated.values())

@@ -19,6 +19,7 @@ from epgp.tables.formats import OWN_RATE
 from epgp.tables.frames import Role, as_frame
 from epgp.tables.headers import candidate_names, find_header, is_expected, split_place, split_unit
 from epgp.tables.layouts import describes_times
+from epgp.tables.logs import as_levels
 from epgp.tables.meanings import (
     Meaning,
     factor_columns,
@@ -194,7 +195,11 @@ class TableReader:
             self._columns = {h: h for h in described_here if h not in self._mapped} | self._columns
             self._map()
         meanings = meanings_of(self._pde, headers, self._names, self._mapping(headers))
-        if rate := self._rate or own_rate:
+        names = {own.name for own in meanings}
+        # A log may have times of its own, beside readings at a rate.
+        is_timed_log = all(names & {*own} for own in (self._pde.inputs, self._pde.variables))
+        is_timed_log = is_timed_log and not any(own.is_measured(self._pde) for own in meanings)
+        if (rate := self._rate or own_rate) and not is_timed_log:
             frame, meanings = with_counted_times(
                 self._pde, frame, meanings, rate, self._labels.sensor_column
             )
@@ -204,6 +209,8 @@ class TableReader:
                 frame.isetitem(
                     place, without_codes(frame.iloc[:, place], self._labels.missing).array
                 )
+        for place in (n for n, own in enumerate(meanings) if own.name in self._pde.inputs):
+            frame.isetitem(place, as_levels(frame.iloc[:, place]).array)
         pairs = zip(headers, meanings, strict=True)
         return frame, [replace(own, unit=own.unit or described.get(h, "")) for h, own in pairs]
 
@@ -241,7 +248,7 @@ class TableReader:
                 and frame.dtypes.iloc[place].kind in "iuf"
             ):
                 column, spread = frame.iloc[:, [place]], whole.spreads.get(header)
-                frame.isetitem(place, self._unfilled(column, spread))
+                frame.isetitem(place, self._unfilled(column, spread, own.name in pde.inputs))
         plain = [place for place, own in enumerate(meanings) if not own.place]
         names = [meanings[place].name for place in plain]
         table = frame.iloc[:, plain].set_axis(names, axis="columns")
@@ -259,6 +266,8 @@ class TableReader:
         measured = [] if points else [n for n in units if n in combined or is_observed(pde, n)]
         for name in sorted(measured, key=lambda name: (*pde.unknowns, name).index(name)):
             table[name] = self._units.converted(name, table[name], units[name])
+        for name in (name for name in pde.inputs if name in units):
+            table[name] = self._units.converted(name, table[name], units[name])
         for deviation, name in self._deviations.items():
             if deviation in units and name in self._units.units:
                 unit = units[deviation] or units.get(name, "")
@@ -272,9 +281,11 @@ class TableReader:
             else table
         )
 
-    def _unfilled(self, column: pd.DataFrame, spread: Spread | None) -> Any:
+    def _unfilled(self, column: pd.DataFrame, spread: Spread | None, is_input: bool) -> Any:
         values = numbers(column, header := str(column.columns[0]))
         spread = spread or Spread.of(values)
+        if is_input and spread.low == spread.high and 0 < max(spread.codes, default=0) < 1e19:
+            return column[header]  # It is a switch, whose upper level looks like a code.
         for code, count in spread.fills.items():
             self._fills[f"{code:.7g} in {header} ({count} cell{'s' * (count > 1)})"] = None
         return spread.blanked(values) if spread.fills else column[header]

@@ -20,6 +20,7 @@ from epgp.errors import DataError
 from epgp.extras import require
 from epgp.pde import PDE
 from epgp.problem.stream import Job
+from epgp.tables.logs import log_rows
 from epgp.tables.readings import StatedNoise, table_readings
 from epgp.tables.sampling import Survey
 
@@ -93,6 +94,10 @@ def _survey(pde: PDE, noise: StatedNoise, frame: pd.DataFrame, _: int) -> Survey
     return Survey.of(pde, noise, frame)
 
 
+def _log_rows(pde: PDE, frame: pd.DataFrame, _: int) -> list[pd.DataFrame]:
+    return [log_rows(pde, frame)]
+
+
 @dataclass(frozen=True, eq=False)
 class DaskRows:
     """Every task is a pure function of a partition, so Dask can redo those of a lost worker."""
@@ -110,6 +115,12 @@ class DaskRows:
     @property
     def count(self) -> int:
         return self.survey.counts.total()
+
+    def logs(self) -> pd.DataFrame:
+        """The samples of the inputs, which alone do gather on the client."""
+        if not any(name in self.survey.candidates.columns for name in self.pde.inputs):
+            return pd.DataFrame()
+        return pd.concat(_reduced(self.frame, self.conform, partial(_log_rows, self.pde)))
 
     def tally(self, job: Job[Result]) -> Result:
         starts = np.cumsum([0, *self.survey.lengths])

@@ -22,7 +22,7 @@ from epgp.settings import HELD_ROWS
 from epgp.tables.conventions import TableReader, Traits
 from epgp.tables.dask_rows import DaskRows, as_dask_frame, summed
 from epgp.tables.headers import find_header
-from epgp.tables.logs import read_logs
+from epgp.tables.logs import log_rows, read_logs
 from epgp.tables.readings import Intake, StatedNoise, take_in
 from epgp.tables.sampling import Survey
 from epgp.tables.text import split_header
@@ -95,14 +95,18 @@ class Tables:
         labels: Labels = NO_LABELS,
         columns: Columns = None,
         rate: float | None = None,
+        kept_until: float | None = None,
     ) -> Tables:
+        """The `pde` of the result has the logs. With `kept_until`, they extend its own."""
         reader, widths = TableReader(pde, labels, columns, noise, rate), dict(labels.widths)
         parts: list[pd.DataFrame | DaskRows] = []
+        logs: list[pd.DataFrame] = []
         sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
         for table, source in enumerate(sources, first):
             with naming(source):
                 if (frame := as_dask_frame(source)) is None:
-                    parts.append(reader.with_sensors(reader.read(source), table))
+                    parts.append(local := reader.with_sensors(reader.read(source), table))
+                    logs.append(log_rows(pde, local))
                 elif rate is not None:
                     raise DataError(
                         "`rate` cannot count the rows of a table in partitions. Add a column of "
@@ -114,7 +118,9 @@ class Tables:
                     head = frame.partitions[0].map_partitions(pd.DataFrame.head).compute()
                     reader.read(head, whole=(whole := summed(frame, traits)))
                     conform = partial(_conformed, pde, reader.labels_so_far, columns, noise, whole)
-                    parts.append(remote := DaskRows(pde, noise, frame, conform, table))
+                    remote = DaskRows(pde, noise, frame, conform, table)
+                    logs.append(remote.logs())
+                    parts.append(remote if remote.count else logs[-1])
                     reader.with_sensors(remote.survey.candidates, None)
             widths |= {table: reader.width} if reader.width > 1 else {}
         listed, column = [header for header, _ in labels.columns], labels.sensor_column
@@ -133,7 +139,7 @@ class Tables:
                 "sensors",
             )
         with naming(sources[0] if len(sources) == 1 else None):
-            pde = pde.with_inputs(read_logs(pde, frames, noise))
+            pde = pde.with_inputs(read_logs(pde, logs, noise, labels, [*reader.seen], kept_until))
             intake = take_in(pde, frames, noise)
         ignored = (name for name in (*intake.ignored, *reader.ignored) if name != column)
         intake = replace(intake, ignored=tuple(ignored))

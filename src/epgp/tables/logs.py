@@ -8,27 +8,123 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from epgp.arrays import Array
 from epgp.equations.inputs import Input
 from epgp.errors import DataError
+from epgp.labels import Labels
 from epgp.pde import PDE
-from epgp.tables.readings import StatedNoise, checked_deviation, listing, measurements, positions
+from epgp.tables.dates import describe_position
+from epgp.tables.readings import StatedNoise, checked_deviation, measurements, positions
+
+_SWITCHES = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}
+# As a share of an input's range: values that differ by less are the same.
+_SAME = 1e-6
 
 
-def read_logs(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> dict[str, Input]:
-    """The inputs, with the samples of these tables beside those that they have."""
-    found = {}
+def as_levels(cells: pd.Series) -> pd.Series:
+    """With 1 for the words "on" and "true", and 0 for their opposites."""
+    if cells.dtype.kind in "biufcmM":
+        return cells
+    return cells.astype(object).map(lambda cell: _SWITCHES.get(str(cell).strip().lower(), cell))
+
+
+def log_rows(pde: PDE, frame: pd.DataFrame) -> pd.DataFrame:
+    """The times and the inputs of a table's rows that have any, without immediate repeats."""
+    names, variable = [n for n in pde.inputs if n in frame.columns], pde.variables[pde.input_axis]
+    if not names:
+        return pd.DataFrame()
+    columns = {name: measurements(frame, name) for name in names}
+    for name in (name for name, values in columns.items() if np.iscomplexobj(values)):
+        raise DataError(f"The input {name!r} is complex. Make an input of each of its two parts.")
+    is_read = np.asarray(~np.isnan(list(columns.values())).all(axis=0))
+    times = positions(frame, [variable], is_read)[:, 0]
+    rows = np.column_stack([times, *columns.values()])[is_read]
+    is_same = (rows[1:] == rows[:-1]) | np.isnan(rows[1:])
+    return pd.DataFrame(
+        np.vstack([rows[:1], rows[1:][~is_same.all(axis=1)]]), None, [variable, *names]
+    )
+
+
+def _distinct(times: Array, values: Array) -> tuple[Array, Array]:
+    """In the order of time, and then of the rows, without repeats."""
+    order = np.argsort(times, kind="stable")
+    times, values = times[order], values[order]
+    is_new = np.diff(times, prepend=-np.inf) > 4 * np.spacing(np.abs(times))
+    times = times[is_new][np.cumsum(is_new) - 1]
+    is_new[1:] |= np.abs(np.diff(values)) > _SAME * np.ptp(values if len(values) else 0)
+    return times[is_new], values[is_new]
+
+
+def _switched(own: Input, times: Array, values: Array) -> Input:
+    """The samples of one table. A logger may mark a switch by two rows at one time, of which the
+    later counts. If the value changes nowhere else, the log shows by that that it is held."""
+    times, values = _distinct(times, values)
+    is_twice = np.diff(times) == 0
+    if is_twice.any() and not (is_twice[1:] & is_twice[:-1]).any():
+        is_staircase = not np.diff(values)[~is_twice].any()
+        # Two values at most times are those of two instruments.
+        is_seldom = own.stated == "held" and is_twice.mean() < 1 / 3
+        if is_seldom or (is_staircase and own.stated in (None, "held")):
+            kept = np.append(~is_twice, True)
+            return replace(own, stated="held", times=times[kept], values=values[kept])
+    return replace(own, times=times, values=values)
+
+
+def read_logs(
+    pde: PDE,
+    frames: Sequence[pd.DataFrame],
+    noise: StatedNoise,
+    labels: Labels,
+    headers: Sequence[str],
+    kept_until: float | None = None,
+) -> dict[str, Input]:
+    """The inputs, with the samples in the `log_rows` of some tables, which have these `headers`.
+
+    New samples replace an input's log. With `kept_until` they extend it, and replace only those
+    old samples after that time which they overlap, as a new plan replaces an old one.
+    """
+    found, variable = {}, pde.variables[pde.input_axis]
     for name, own in pde.inputs.items():
-        parts, variable = [(own.times, own.values)], pde.variables[pde.input_axis]
-        for frame in (frame for frame in frames if name in frame.columns):
-            is_read = ~np.isnan(values := measurements(frame, name))
-            parts.append((positions(frame, [variable], is_read)[is_read, 0], values[is_read]))
-        times, values = map(np.concatenate, zip(*parts, strict=True))
-        if not len(times):
-            columns = "; ".join(map(listing, frames)) or "none"
-            raise DataError(f"The input {name!r} has no column among {columns}.", "columns")
-        times, first = np.unique(times, return_index=True)
-        stated = noise.get(name, own.noise) if isinstance(noise, Mapping) else own.noise
-        found[name] = replace(
-            own, times=times, values=values[first], noise=checked_deviation(stated)
-        )
+        columns = (frame[[variable, name]].dropna() for frame in frames if name in frame.columns)
+        parts = [_switched(own, *rows.to_numpy().T) for rows in columns if len(rows)]
+        if not parts and not len(own.times):
+            raise DataError(
+                f"The input {name!r} has no column with a value. The columns are "
+                f"{', '.join(headers) or 'none'}. Name one after it, or map one to it.",
+                "columns",
+            )
+        if parts and kept_until is not None:
+            first, last = min(p.times[0] for p in parts), max(p.times[-1] for p in parts)
+            kept = (own.times <= kept_until) | (own.times < first) | (own.times > last)
+            parts.append(replace(own, times=own.times[kept], values=own.values[kept]))
+        parts = parts or [own]
+        times, values = _distinct(*np.hstack([(part.times, part.values) for part in parts]))
+        for place in np.flatnonzero(np.diff(times) == 0)[:1]:
+            raise DataError(
+                f"The input {name!r} is both {values[place]:.10g} and {values[place + 1]:.10g} at "
+                f"{variable} = {describe_position(labels, variable, times[place], 12)}. Correct or "
+                "delete one. If the two rows mark a switch in one table, state that it is held."
+            )
+        stated = next(filter(None, (part.stated for part in parts)), None)
+        deviation = noise.get(name, own.noise) if isinstance(noise, Mapping) else own.noise
+        style = "linear" if kept_until is None and parts[0] is not own else own.style
+        found[name] = Input(name, stated, style, times, values, checked_deviation(deviation))
     return found
+
+
+def refuse_other_values(pde: PDE, labels: Labels, points: pd.DataFrame) -> None:
+    """Points whose inputs contradict the logs ask for another experiment than the fitted one."""
+    variable, rows = pde.variables[pde.input_axis], log_rows(pde, points)
+    for name, own in pde.inputs.items():
+        if name not in rows.columns:
+            continue
+        times, values = (
+            rows[[variable, name]].dropna().drop_duplicates(variable, keep="last").T.values
+        )
+        is_other = np.abs(own(times) - values) > 1e-3 * np.ptp(np.append(own.values, values))
+        for place in np.flatnonzero(is_other & np.isin(times, own.times))[:1]:
+            raise DataError(
+                f"The points have {name} = {values[place]:.6g} at {variable} = "
+                f"{describe_position(labels, variable, times[place], 12)}, but the fitted log has "
+                f"{own(times[place]):.6g}. Pass new inputs to `update`, or leave out the column."
+            )

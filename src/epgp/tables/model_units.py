@@ -31,6 +31,7 @@ def _scaled(cells: pd.Series, factor: float, offset: float) -> pd.Series:
 class ModelUnits:
     def __init__(self, pde: PDE, labels: Labels) -> None:
         self._pde, self._labels = pde, labels
+        self._fields = (*pde.unknowns, *pde.inputs)
         self.units = dict(labels.units)
         self.conversions = dict.fromkeys(labels.conversions)
         self._converted: dict[str, None] = {}
@@ -54,7 +55,7 @@ class ModelUnits:
     ) -> pd.Series:
         """Cells of a `unit` in the model's."""
         pde = self._pde
-        if not unit and name not in (*pde.variables, *pde.unknowns) and self._converted:
+        if not unit and name not in (*pde.variables, *self._fields) and self._converted:
             raise DataError(
                 f"The column {name!r} has no unit, but {', '.join(self._converted)} had to be "
                 "converted. Put its unit in its header."
@@ -100,7 +101,7 @@ class ModelUnits:
             # A factor with no stated unit may be a sensitivity, and not a pure number.
             derived = combination_unit(self._pde, self.units, self._combinations[name])
             return derived if derived and conversion(unit, derived) else unit
-        if name not in (*self._pde.variables, *self._pde.unknowns):
+        if name not in (*self._pde.variables, *self._fields):
             derived = derived_unit(self._pde, self.units, name)
             return derived or unit
         for other in filter(None, map(self.units.get, self._peers(name))):
@@ -108,8 +109,9 @@ class ModelUnits:
             timed = other != unit and [u for u in (unit, other) if u == DATES or conversion(u, "s")]
             if not (name in self._pde.variables and timed and len(timed) == 1):
                 return other
-        # The u and v of a flow are components too, though their names do not say so.
-        alike = self._pde.unknowns if name in self._pde.unknowns else ()
+        # The u and v of a flow are components too, though their names do not say so. An input
+        # is mostly compared with an unknown of its kind.
+        alike = self._fields if name in self._fields else ()
         units = filter(None, map(self.units.get, alike))
         return next((other for other in units if conversion(unit, other)), unit)
 

@@ -46,6 +46,18 @@ def refuse_stray_times(pde: PDE, readings: Sequence[Readings], labels: Labels, b
     dated = [axis for axis, name in enumerate(pde.variables) if labels.is_dated(name)]
     if (axis := dated[0] if dated else pde.time) is None:
         return
+    for label, log in pde.inputs.items():
+        first, last = _record(log.times, bool(dated))
+        # A schedule may well hold its last value for long.
+        for time in log.times[(log.times < first) | (log.times > last)][: not log.records_changes]:
+            stray, start, end = (
+                describe_position(labels, pde.variables[axis], own, 12)
+                for own in (time, first, last)
+            )
+            raise DataError(
+                f"The input {label!r} has a row at {stray}, far from the rest of its log, which "
+                f"runs from {start} to {end}. Correct or delete such rows."
+            )
     name, tables = pde.variables[axis], dict.fromkeys(block.table or 0 for block in readings)
     for table in tables:
         own = [(b.positions[:, axis], b.rows) for b in readings if b.table == table]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from epgp.api.plots.inputs import draw_input
 from epgp.api.plots.panels import draw_band, draw_readings, real_parts
 from epgp.api.plots.scene import Scene
 from epgp.arrays import Array
@@ -22,8 +23,9 @@ def shown_sensors(scene: Scene) -> list[Array]:
     return [scene.places[int(place)] for place in chosen.round()]
 
 
-def draw_series(scene: Scene, quantity: str, rows: Array, ax: Axes) -> None:
-    """The band is that of a reading. Of a very long record, only the start is drawn."""
+def draw_series(scene: Scene, quantity: str, rows: Array, ax: Axes) -> tuple[float, float]:
+    """The band is that of a reading. Of a very long record, only the start is drawn. It returns the
+    first and the last time."""
     places, read = scene.series(rows, quantity)
     low, high = scene.domain[scene.time]
     if len(rows) > _MOST_TIMES:
@@ -44,16 +46,21 @@ def draw_series(scene: Scene, quantity: str, rows: Array, ax: Axes) -> None:
     ax.set_title(scene.caption(fixed), fontsize="medium")
     ax.set_ylabel(scene.label(name))
     scene.name_axis(ax.xaxis, scene.time)
+    return low, high
 
 
 def draw_every_series(scene: Scene, quantity: str, panels: Any) -> None:
     sensors = shown_sensors(scene)[: panels.size]
+    inputs, span = list(scene.pde.inputs.values()), None
+    count = min(len(sensors) + len(inputs), panels.size)
     for place, ax in enumerate(panels.flat):
-        if place >= len(sensors):
+        if place >= count:
             ax.remove()
-            continue
-        draw_series(scene, quantity, sensors[place], ax)
-        if place + panels.shape[1] < len(sensors):
+        elif place < len(sensors):
+            span = draw_series(scene, quantity, sensors[place], ax)
+        else:
+            draw_input(scene, inputs[place - len(sensors)], ax, span)
+        if place + panels.shape[1] < count:
             ax.set_xlabel("")
     first = panels.flat[0]
     first.figure.legend(*first.get_legend_handles_labels(), loc="outside lower center", ncols=3)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,11 @@ from PIL import Image
 
 from epgp.api.plots.diagnostics import draw_residuals, draw_spectrum
 from epgp.api.plots.evidence import draw_minimum, draw_whole_range
+from epgp.api.plots.inputs import draw_input
 from epgp.api.plots.panels import Curve, Map, shared_colours
 from epgp.api.plots.scene import Fixed, Scene, Subject
 from epgp.api.plots.series import draw_every_series, shown_sensors
+from epgp.equations.inputs import Input
 from epgp.errors import DataError, LimitError
 from epgp.problem.readings import count_readings
 from epgp.tables.files import check_destination, replacing
@@ -117,7 +119,7 @@ def _draw_view(
     if kind == "series" and not scene.has_series:
         raise DataError("These data have no sensors that stand still over time. Draw another kind.")
     if kind == "series" or (kind == "auto" and scene.has_series and ax is None and not fixed):
-        canvas.series_rows = (len(shown_sensors(scene)) + 1) // 2
+        canvas.series_rows = (len(shown_sensors(scene)) + len(scene.pde.inputs) + 1) // 2
     if kind in _DIAGNOSTICS:
         _DIAGNOSTICS[kind](scene, canvas.panels(1, 1, (7, 4))[0, 0])
     elif kind != "series":
@@ -177,7 +179,9 @@ def _draw_field(
     if free == 1:
         names = (name for subject in subjects for name in subject.components)
         curves = (curve for name in names for curve in Curve.every(scene, name, fixed))
-        _draw_bands(canvas, list(islice(curves, 1 if is_single else 2 * _MOST_ROWS)), kind)
+        is_timed = scene.free(fixed) == [scene.pde.variables[scene.pde.input_axis]]
+        inputs = list(scene.pde.inputs.values()) if is_timed and not is_single else []
+        _draw_bands(canvas, list(islice(curves, 1 if is_single else 2 * _MOST_ROWS)), kind, inputs)
     elif is_single or free == 2:
         fixed = scene.centred(fixed, 2, time_first=True)
         rows = [
@@ -189,13 +193,19 @@ def _draw_field(
         _draw_slices(canvas, scene, subjects[0], scene.centred(fixed, 3, time_first=False), kind)
 
 
-def _draw_bands(canvas: _Canvas, bands: Sequence[Curve], kind: str) -> Any:
-    panels = canvas.panels(len(bands), 1, (7.5, 1.8 + 2 * len(bands)), sharex=True)[:, 0]
-    for place, (panel, band) in enumerate(zip(panels, bands, strict=True)):
-        band.draw(panel, kind, legend=not place)
-        if place:
-            panel.set_title("")
-            panels[place - 1].set_xlabel("")
+def _draw_bands(
+    canvas: _Canvas, bands: Sequence[Curve], kind: str, inputs: Sequence[Input] = ()
+) -> Any:
+    heights = [2.0] * len(bands) + [0.9] * len(inputs)
+    size = 7.5, 1.8 + sum(heights)
+    panels = canvas.panels(len(heights), 1, size, sharex=True, height_ratios=heights)[:, 0]
+    for place, band in enumerate(bands):
+        band.draw(panels[place], kind, legend=not place)
+    for panel, own in zip(panels[len(bands) :], inputs, strict=True):
+        draw_input(bands[0].scene, own, panel)
+    for above, below in pairwise(panels):
+        above.set_xlabel("")
+        below.set_title("")
     return panels
 
 
