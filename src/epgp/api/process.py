@@ -16,7 +16,6 @@ from epgp.api.driving import refuse_uncovered
 from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Block
 from epgp.basis.confined import Confined
-from epgp.basis.piecewise import covers
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.blas import one_thread_pool
@@ -158,7 +157,7 @@ class Process:
         distance, frame = np.abs(extremes).max(axis=0), self.system.frame
         where = frame.positions(extremes)
         refuse_uncovered(self.system.pde, self.labels, where, "there is a point at", " by `update`")
-        is_covered = covers(self.particular, extremes)
+        is_covered = all(block.covers(extremes) for block in self.particular)
         if distance.max() <= 1 + MARGIN + 1e-9 and is_covered:
             return
         growth = max(self.field.growth(extremes), self.spread.growth(extremes))

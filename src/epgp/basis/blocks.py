@@ -46,6 +46,10 @@ class Block(ABC):
             self, frequencies=self.frequencies[nodes], coefficients=self.coefficients[nodes]
         )
 
+    def covers(self, points: Array) -> bool:
+        """Whether it has a meaning at these points, up to rounding."""
+        return True
+
     @abstractmethod
     def apply(self, operator: PolynomialMatrix) -> Self:
         """The differential operator applied to every function."""
@@ -74,6 +78,11 @@ Basis = Sequence[Block]
 
 def basis_size(basis: Basis) -> int:
     return sum(block.size for block in basis)
+
+
+def rescaled(basis: Basis, factors: Array) -> tuple[Block, ...]:
+    """With each unknown multiplied by its factor."""
+    return tuple(replace(b, coefficients=b.coefficients * factors[:, None]) for b in basis)
 
 
 def split_weights(basis: Basis, weights: Array) -> list[Array]:

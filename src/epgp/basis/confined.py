@@ -56,6 +56,9 @@ class Confined(Block):
     def take(self, nodes: Array | slice) -> Confined:
         return self.support.confined(self.inner.take(nodes))
 
+    def covers(self, points: Array) -> bool:
+        return self.inner.covers(self.support.local(points[self.support.shares(points) > 0]))
+
     def apply(self, operator: PolynomialMatrix) -> Confined:
         """The operator may have columns for each layer in turn."""
         support, count = self.support, self.coefficients.shape[3]

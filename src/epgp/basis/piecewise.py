@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from epgp.arrays import Array
-from epgp.basis.blocks import Basis, Block
+from epgp.basis.blocks import Block
 from epgp.basis.polynomials import PolynomialMatrix
 
 
@@ -40,6 +40,9 @@ class Piecewise(Block):
         degrees = np.arange(series.shape[1])[:, None]
         return Piecewise(np.zeros((1, len(series), 1)), series[None], degrees, False, edges=edges)
 
+    def covers(self, points: Array) -> bool:
+        return bool(((points > self.edges[0] - 1e-9) & (points < self.edges[-1] + 1e-9)).all())
+
     def apply(self, operator: PolynomialMatrix) -> Piecewise:
         series, widths = self.coefficients[0], np.diff(self.edges)[:, None, None, None]
         pieces, size, _, functions = series.shape
@@ -57,9 +60,3 @@ class Piecewise(Block):
         pieces, positions = located(self.edges, points[:, 0])
         powers = legendre.legvander(2 * positions - 1, len(self.exponents) - 1)
         return np.asarray(np.einsum("nm,nmur->nur", powers, self.coefficients[0, pieces]))
-
-
-def covers(basis: Basis, points: Array) -> bool:
-    """Whether the points lie between the ends of all piecewise blocks, up to rounding."""
-    ends = (block.edges[[0, -1]] for block in basis if isinstance(block, Piecewise))
-    return all(((points > low - 1e-9) & (points < high + 1e-9)).all() for low, high in ends)

@@ -10,9 +10,11 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, basis_size, split_weights
 from epgp.basis.confined import Confined
+from epgp.basis.decays import Decays
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix, monomials
+from epgp.basis.responses import Response
 from epgp.compute.radial import pole_terms
 from epgp.compute.threads import for_each
 
@@ -99,12 +101,17 @@ def tiles(count: int, width: int, entries: int = _TILE) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def _fill_poles(out: Array, block: Poles, points: Array) -> None:
+def _terms(block: Poles | Decays, points: Array) -> Array:
+    """(points, nodes, images, monomials): what the coefficients multiply."""
+    return pole_terms(block, points) if isinstance(block, Poles) else block.terms(points)
+
+
+def _fill_terms(out: Array, block: Poles | Decays, points: Array) -> None:
     nodes, images, count, rows, functions = block.coefficients.shape
     coefficients = block.coefficients.reshape(nodes, images * count, rows * functions)
 
     def fill(tile: slice) -> None:
-        terms = pole_terms(block, points[tile]).reshape(-1, nodes, images * count).swapaxes(0, 1)
+        terms = _terms(block, points[tile]).reshape(-1, nodes, images * count).swapaxes(0, 1)
         is_real = not block.paired and not np.iscomplexobj(terms)
         values = terms @ (coefficients.real if is_real else coefficients)
         values = values.reshape(nodes, -1, rows, functions).transpose(2, 1, 0, 3)
@@ -129,8 +136,11 @@ def _fill_piecewise(out: Array, block: Piecewise, points: Array) -> None:
 
 def _fill(out: Array, block: Block, points: Array) -> None:
     """Write the features of a block into `out` (rows, points, features)."""
-    if isinstance(block, Poles):
-        return _fill_poles(out, block, points)
+    if isinstance(block, Poles | Decays):
+        return _fill_terms(out, block, points)
+    if isinstance(block, Response):
+        out[:] = block.at(points, complex_values).swapaxes(0, 1)
+        return None
     if isinstance(block, Confined):
         return _fill_confined(out, block, points)
     if isinstance(block, Piecewise):
@@ -156,6 +166,14 @@ def _fill(out: Array, block: Block, points: Array) -> None:
             out[row, tile] = values.view(float) if block.paired else values.real
 
     return for_each(fill, tiles(len(points), nodes * images * functions, 2 * _TILE))
+
+
+def complex_values(block: Block, points: Array) -> Array:
+    """(points, unknowns, nodes·functions): the functions themselves, and not their real parts."""
+    block = replace(block, paired=True)
+    found = np.empty((block.coefficients.shape[3], len(points), block.size))
+    _fill(found, block, points)
+    return found.view(complex).swapaxes(0, 1)
 
 
 def features(basis: Basis, probes: Sequence[Probe]) -> Array:
@@ -198,9 +216,9 @@ def sum_terms(block: Block, points: Array) -> Array:
         sums = np.zeros((len(points), *block.coefficients.shape[3:]))
         sums[own] = sum_terms(block.inner, block.support.local(points[own]))
         return np.asarray(sums * shares[:, None, None])
-    if isinstance(block, Piecewise):
+    if isinstance(block, Piecewise | Response):
         sums = np.empty((len(points), *block.coefficients.shape[3:]))
-        _fill_piecewise(sums.swapaxes(0, 1), block, points)
+        _fill(sums.swapaxes(0, 1), block, points)
         return sums
     frequencies = block.frequencies.reshape(-1, points.shape[1])
     amplitudes = block.coefficients.reshape(len(frequencies), -1)

@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
-from epgp.basis.blocks import Basis, Block
+from epgp.basis.blocks import Basis, Block, rescaled
 from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.poles import Poles
 from epgp.basis.system import System, numeric
@@ -18,11 +18,13 @@ from epgp.equations.expressions import ZERO
 from epgp.equations.residuals import Tangent, is_affine
 from epgp.errors import EquationError
 from epgp.pde import PDE
+from epgp.problem.driving import Driver
 from epgp.problem.far_field import check_open_space, far_field
 from epgp.problem.readings import Readings, probe_of, real_values
 from epgp.region import Boundary, Region
 from epgp.region.lattice import lattice
 from epgp.region.skin import Hollow, find_hollow
+from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.open_space import OpenSpace
 from epgp.solutions.particular import Particular, particular_solution
 from epgp.solutions.poles.families import families
@@ -105,24 +107,30 @@ def _is_fixed(slab: Slab, system: System, surfaces: Sequence[Face]) -> bool:
     )
 
 
-def _rescaled(basis: Basis, factors: Array) -> tuple[Block, ...]:
-    return tuple(replace(b, coefficients=b.coefficients * factors[:, None]) for b in basis)
-
-
 @dataclass(frozen=True, eq=False)
 class Enclosure:
-    """A region, and those of its surfaces that every function of the prior meets exactly."""
+    """A region, and those of its surfaces that every function of the prior meets exactly.
+
+    With a `driver`, its response is all of the known part of the field.
+    """
 
     region: Region
     exact: tuple[Face, ...] = ()
     slabs: tuple[Slab, ...] = ()
     hollow: Hollow | None = None
     functions: int = 0  # that meet the exact surfaces at each node, once that is known
+    driver: Driver | None = None
     _particulars: dict[bytes, Particular] = field(default_factory=dict)
     _lifts: dict[tuple[bytes, tuple[Face, ...]], Basis | None] = field(default_factory=dict)
 
     @property
+    def is_determined(self) -> bool:
+        return bool(self.driver and self.driver.determines)
+
+    @property
     def soft(self) -> list[Boundary]:
+        if self.is_determined:
+            return []
         built_in = {surface[0].surface for surface in self.exact}
         return [b for b in self.region.boundaries if not (b.surface in built_in and b.is_wall)]
 
@@ -138,7 +146,7 @@ class Enclosure:
         forced = bool(pde.has_source or pde.inexact) and bool(
             region.boundaries or region.periods or region.infinities
         )
-        forced |= any(value != ZERO for value in far)
+        forced |= self.is_determined or any(value != ZERO for value in far)
         has_walls = len(self.soft) > len(region.interfaces)
         return has_walls or forced or not all(value.is_zero for value in values)
 
@@ -148,6 +156,8 @@ class Enclosure:
 
     def particular(self, system: System) -> Particular:
         """A particular solution for the sources. It is cached in the user's units."""
+        if self.driver:
+            return Particular((), True, 0.0)
         balance = np.tile(system.frame.balance, system.copies)
         if (key := _key(system)) not in self._particulars:
             found = particular_solution(system)
@@ -155,9 +165,9 @@ class Enclosure:
                 *found.basis,
                 *source_fields(system, self.onset(system), system.pde.point_sources),
             )
-            self._particulars[key] = replace(found, basis=_rescaled(basis, balance))
+            self._particulars[key] = replace(found, basis=rescaled(basis, balance))
         kept = self._particulars[key]
-        return replace(kept, basis=_rescaled(kept.basis, 1 / balance))
+        return replace(kept, basis=rescaled(kept.basis, 1 / balance))
 
     def onset(self, system: System) -> float | None:
         """The scaled time of the first initial condition."""
@@ -201,11 +211,13 @@ class Enclosure:
 
     def known_part(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...] | None:
         """A solution with the sources and with these surfaces' values, if one is found."""
+        if self.driver:
+            return ()
         balance, key = np.tile(system.frame.balance, system.copies), (_key(system), (*surfaces,))
         if key not in self._lifts:
             found = self._lifted(system, surfaces)
-            self._lifts[key] = found and _rescaled(found, balance)
-        return None if (kept := self._lifts[key]) is None else _rescaled(kept, 1 / balance)
+            self._lifts[key] = found and rescaled(found, balance)
+        return None if (kept := self._lifts[key]) is None else rescaled(kept, 1 / balance)
 
     def _lifted(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...] | None:
         basis = self._given(system, surfaces)
@@ -255,7 +267,12 @@ class Enclosure:
         walls = [flat_wall(system, surface) for surface in surfaces]
         return walled_space(system, walls, periods, slabs, functions)
 
+    def response(self, system: System) -> tuple[Block, ...]:
+        return self.driver.solution(system).basis if self.driver else ()
+
     def space(self, system: System) -> Space:
+        if self.is_determined:
+            return DeterminedSpace(system)
         space = self._walled(system, self.exact, self.slabs, self.functions)
         known = self.known_part(system, self.exact)
         if space is None or known is None:
@@ -298,7 +315,7 @@ class Enclosure:
         flat = [own for own in surfaces.values() if all(b.has_constant_coefficients for b in own)]
         flat = flat if space.charts and not system.pde.inexact else []
         # Poles meet walls only by their images, and so either all walls or none.
-        if flat and ((hollow and families(system)) or system.pde.point_sources):
+        if flat and not self.driver and ((hollow and families(system)) or system.pde.point_sources):
             is_imaged = find_images(system, [flat_wall(system, own) for own in flat]) is not None
             flat = flat if is_imaged and self.known_part(system, flat) is not None else []
         if flat and self.known_part(system, flat) is None:
@@ -310,7 +327,7 @@ class Enclosure:
                 exact, space = [*exact, surface], trial
         if exact != flat and self.known_part(system, exact) is None:
             exact, space = [], self._walled(system, (), ())
-        if region.infinities:
+        if region.infinities and not self.driver:
             poles = [block for block in self._given(system, exact) if isinstance(block, Poles)]
             check_open_space(region, system, poles)
         slabs, functions = getattr(space, "slabs", ()), getattr(space, "count", 0)

@@ -14,6 +14,7 @@ from epgp.basis.blocks import Block
 from epgp.basis.confined import Support
 from epgp.basis.frame import Frame
 from epgp.basis.system import System
+from epgp.problem.driving import Driver
 from epgp.problem.enclosure import Enclosure, Face
 from epgp.region import Region
 from epgp.region.grading import Corner, Grading, Singularities
@@ -31,15 +32,17 @@ class LayeredEnclosure(Enclosure):
     layers: dict[int, Enclosure]
 
     @staticmethod
-    def of(region: Region, system: System) -> LayeredEnclosure:
+    def of(region: Region, system: System, driver: Driver | None) -> LayeredEnclosure:
         assert system.pde.layering is not None
         regions = layer_regions(region, system.pde.layering)
-        layers = {n: Enclosure(own, hollow=find_hollow(own)) for n, own in regions.items()}
+        layers = {
+            n: Enclosure(own, hollow=find_hollow(own), driver=driver) for n, own in regions.items()
+        }
         hollow = next((own.hollow for own in layers.values() if own.hollow), None)
-        found = LayeredEnclosure(region, hollow=hollow, layers=layers)
+        found = LayeredEnclosure(region, hollow=hollow, driver=driver, layers=layers)
         for part, own in found.parts(system):
             # This refuses a period or an infinity that the layer cannot have.
-            Enclosure(replace(part.region, boundaries=())).planned(own)
+            Enclosure(replace(part.region, boundaries=()), driver=driver).planned(own)
         return found
 
     def parts(self, system: System) -> Iterator[tuple[Enclosure, System]]:

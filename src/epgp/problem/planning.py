@@ -12,6 +12,7 @@ from epgp.arrays import Array
 from epgp.basis.system import System
 from epgp.compute.features import Probe, features
 from epgp.pde import PDE
+from epgp.problem.driving import find_driver
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.layers import LayeredEnclosure
 from epgp.problem.placing import place_ranges
@@ -117,9 +118,11 @@ def planned(
             values[place] = np.mean(ends)
     if not (region.texts or pde.point_sources or pde.layering or is_placed):
         return problem
+    others = np.zeros((0, len(values)))
     if pde.learned and not pde.inexact:
         ranges = search_ranges(problem)
         values = ranges.clipped(1.1 * ranges.typical - 0.1 * ranges.origin)
+        others = ranges.balanced(3, np.isfinite(values))
     frame = scaled_system(pde, values, region.box, readings, copies).frame
     # Where time has no range, it runs forward from the one instant that is known.
     forward = (np.arange(len(pde.variables)) == pde.time) * frame.scale
@@ -129,9 +132,14 @@ def planned(
     system = scaled_system(pde, values, region.box, readings, copies)
     if region.infinities and radiates(system):
         system = replace(system, copies=2)
-    if pde.layering:
-        enclosure: Enclosure = LayeredEnclosure.of(region, system)
+    systems = (replace(system, values=own) for own in (values, *others))
+    driver = find_driver(region, systems, bool(request and request.method == "auto"))
+    region = replace(region, is_sudden=bool(driver))
+    if driver and driver.determines:
+        enclosure = Enclosure(region, driver=driver)
+    elif pde.layering:
+        enclosure = LayeredEnclosure.of(region, system, driver)
     else:
-        enclosure = Enclosure(region).planned(system)
+        enclosure = Enclosure(region, driver=driver).planned(system)
     problem = replace(problem, enclosure=enclosure, copies=system.copies, typical=values)
-    return replace(problem, level=_level(problem) if request else None)
+    return replace(problem, level=_level(problem) if request and not driver else None)

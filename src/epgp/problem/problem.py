@@ -168,7 +168,7 @@ class Problem:
         system = self._system(values, self.readings)
         known = (
             *(self.enclosure.known_part(system, self.enclosure.exact) or ()),
-            *self._level(system),
+            *self._given(system),
         )
         if known or not self.is_free:
             left = remainders(system, known, self.readings)
@@ -178,9 +178,10 @@ class Problem:
             system = self._system(values, left)
         return self.space_of(system)
 
-    def _level(self, system: System) -> tuple[Block, ...]:
+    def _given(self, system: System) -> tuple[Block, ...]:
+        """The response, or the level."""
         if self.level is None:
-            return ()
+            return self.enclosure.response(system)
         origin = np.zeros((1, 1, system.dimension), dtype=complex)
         scaled = self.level / np.tile(system.frame.balance, system.copies) + 0j
         exponents = np.zeros((1, system.dimension), dtype=int)
@@ -188,7 +189,7 @@ class Problem:
 
     def space_of(self, system: System) -> Space:
         space = self.enclosure.space(system)
-        return replace(space, particular=(*space.particular, *self._level(system)))
+        return replace(space, particular=(*space.particular, *self._given(system)))
 
     def _system(self, values: Array, readings: Sequence[Readings]) -> System:
         system = scaled_system(self.pde, values, self.box, readings, self.copies)

@@ -56,6 +56,7 @@ class Region:
     outline: Outline | None = None
     grading: Grading | None = None
     interfaces: tuple[Boundary, ...] = ()  # those of the boundaries that lie between layers
+    is_sudden: bool = False  # whether the start may differ from the walls where they meet
     _samplers: dict[object, Sampler] = field(default_factory=dict)
     _quadratures: dict[object, list[Quadrature]] = field(default_factory=dict)
 
@@ -173,6 +174,8 @@ class Region:
             )
         piece = Piece(boundary.shape, boundary.where)
         points = np.vstack([points, self.crowded(piece, count, seed)])
+        if self.is_sudden and boundary.shape.involves_time:
+            points = self._clear_of_walls(points)
         return self._graded(self.grading, boundary, points, seed) if self.grading else points
 
     def crowded(self, piece: Piece, count: int, seed: int) -> Array:
@@ -217,6 +220,11 @@ class Region:
         far = found(project([piece.surface], middle + stretch * (starts - middle), widths))
         return np.asarray(far[inside_all(piece.where, far, widths) & self.contains(far)])
 
+    def _clear_of_walls(self, points: Array) -> Array:
+        walls = (b.shape for b in self.boundaries if not b.shape.involves_time)
+        gaps = [np.abs(w.distance(points, usable_widths(self.box))) > _CLEARANCE for w in walls]
+        return np.asarray(points[np.all([np.ones(len(points)), *gaps], axis=0)])
+
     def _graded(self, grading: Grading, boundary: Boundary, points: Array, seed: int) -> Array:
         rng, widths = np.random.default_rng(seed), usable_widths(self.box)
         near = np.concatenate([points[:0], *grading.rays(boundary, rng)])
@@ -231,9 +239,7 @@ class Region:
             axis, start = grading.onset
             if boundary.shape.involves_time:
                 points[:, axis] += max(_INSTANT * widths[axis], 4 * np.spacing(start))
-                walls = [b.shape for b in self.boundaries if not b.shape.involves_time]
-                gaps = [np.abs(wall.distance(points, widths)) > _CLEARANCE for wall in walls]
-                return np.asarray(points[np.all([np.ones(len(points)), *gaps], axis=0)])
+                return self._clear_of_walls(points)
             is_early = (rng.random(len(points)) < 0.4) | (points[:, axis] <= start)
             points[is_early, axis] = start + widths[axis] * EARLIEST ** rng.random(is_early.sum())
             points = points[within(boundary.where, points, self.box)]

@@ -77,7 +77,8 @@ def _noise(own: Array) -> bool:
 
 
 _FIELDS: dict[Rule, str] = {
-    _complex: "Block.frequencies Block.multipliers Table.values Table.mixing Source.strength",
+    _complex: "Block.frequencies Block.multipliers Table.values Table.mixing Source.strength "
+    "Convolution.rates Convolution.weights",
     _size: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
     "StationaryProcess.wave_variances StationaryProcess.error_variances Missed.sizes "
     "Corners.scales Corners.floors Detail.sizes Detail.gains Log.noise",
@@ -95,7 +96,7 @@ _FIELDS: dict[Rule, str] = {
     "ColumnNoise.gain Document.log_drift_time",
     _doubt: "CoefficientDoubt.covariance Source.place_std",
     _noise: "Table.deviations",
-    (lambda own: own.dtype.kind == "b"): "Series.missing",
+    (lambda own: own.dtype.kind == "b"): "Series.missing Anchors.is_cut",
 }
 _RULES = {field: rule for rule, fields in _FIELDS.items() for field in fields.split()}
 

@@ -13,11 +13,14 @@ import sympy
 from epgp.arrays import Array
 from epgp.basis.blocks import Block, basis_size
 from epgp.basis.confined import Support
+from epgp.basis.decays import Decays
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import Frame
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.responses import Response
+from epgp.basis.signals import Filters, Signal
 from epgp.basis.system import System
 from epgp.compute.features import Probe
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
@@ -98,6 +101,18 @@ def _system(document: schema.Document) -> System:
     return System(pde, frame, values, 1 + scaling.is_complex, radiation=scaling.radiation)
 
 
+def _response(given: schema.Convolution, system: System) -> Response:
+    steady, edges = _block(given.steady, system), _shaped(given.edges, -1)
+    rates, weights = (_shaped(own, steady.nodes - 1) for own in (given.rates, given.weights))
+    powers = _shaped(given.powers, len(edges) - 1, -1)
+    is_plain = steady.coefficients.shape[-1] == 1 and given.steady.response is None
+    is_signal = 0 < powers.size <= len(edges) * _MOST_DERIVATIVES and (np.diff(edges) > 0).all()
+    if not (is_plain and is_signal and given.time < system.dimension):
+        raise ValueError("a response is impossible")
+    filters = Filters(Signal(edges, powers), rates + 0j, given.instant)
+    return Response.of(steady, filters, weights, given.time, given.clock)
+
+
 def _block(given: schema.Block, system: System) -> Block:
     frequencies, radial = _shaped(given.frequencies, -1, -1, system.dimension), given.radial
     shape, size = frequencies.shape[:2], len(radial.metric) if radial else system.dimension
@@ -109,6 +124,18 @@ def _block(given: schema.Block, system: System) -> Block:
         if not (is_plain and shape[1] and (np.diff(edges) > 0).all()) or given.has_imaginary_parts:
             raise ValueError("a piecewise polynomial is impossible")
         return Piecewise.of(edges, multipliers[0])
+    if given.response is not None:
+        if shape != (1, system.unknowns) or given.has_imaginary_parts:
+            raise ValueError("a response is impossible")
+        own = _response(given.response, system)
+        return replace(own, coefficients=multipliers, exponents=common[2])
+    if (anchors := given.anchors) is not None:
+        places, sides, is_cut = (
+            _shaped(own, shape[1]) for own in (anchors.places, anchors.sides, anchors.is_cut)
+        )
+        if anchors.axis >= system.dimension or len(given.monomials) != 1:
+            raise ValueError("an anchored exponential is impossible")
+        return Decays(*common, axis=anchors.axis, anchors=places, sides=sides, is_cut=is_cut)
     if radial is None:
         return Exponentials(*common)
     if (

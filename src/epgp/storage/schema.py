@@ -81,6 +81,31 @@ class Support(Entry):
     half_widths: Array
 
 
+class Anchors(Entry):
+    """Image g is B·exp(z·(x − places[g])) along the `axis`, on one side of its place. On the other
+    it is zero if it `is_cut`, and otherwise B."""
+
+    axis: Annotated[int, msgspec.Meta(ge=0)]
+    places: Array
+    sides: Array
+    is_cut: Array
+
+
+class Convolution(Entry):
+    """Re Σ weights·(H(rate) − H(∞))·∫exp(rate·(t − τ))·f(τ)dτ + H(∞)·f(t), where t is the `clock`
+    times the scaled time. The `steady` block has a node for each rate, and a last one for H(∞). The
+    signal f has the `powers` of a position that runs from 0 to 1 between each two `edges`."""
+
+    steady: Block
+    rates: Array
+    weights: Array
+    edges: Array
+    powers: Array  # (pieces, degree + 1)
+    instant: Annotated[float, msgspec.Meta(ge=0, le=1)]  # after an edge, for derivatives
+    time: Annotated[int, msgspec.Meta(ge=0)]
+    clock: Literal[1, -1]
+
+
 class Block(Entry):
     """Functions Σ B(x)·exp(z·x − ‖Re z‖₁) of the scaled position; or derivatives B(∂) of a `radial`
     function, in the coordinates of its metric."""
@@ -95,6 +120,9 @@ class Block(Entry):
     # From version 4 on. With these, the images are the pieces between them, and the multipliers are
     # each piece's Legendre series.
     edges: Array | None = None
+    anchors: Anchors | None = None  # from version 4 on
+    # Likewise. The block is then B(∂) of that, whose unknowns are the images.
+    response: Convolution | None = None
 
 
 class Polynomials(Entry):

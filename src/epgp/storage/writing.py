@@ -11,9 +11,11 @@ import sympy
 
 from epgp.basis.blocks import Basis, Block
 from epgp.basis.confined import Confined
+from epgp.basis.decays import Decays
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.responses import Response
 from epgp.compute.features import Probe
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.inference.fitted import Fitted
@@ -67,6 +69,21 @@ def _radial(block: Block) -> schema.Radial | None:
     return schema.Radial(*arrays, block.order, block.onset)
 
 
+def _anchors(block: Block) -> schema.Anchors | None:
+    if not isinstance(block, Decays):
+        return None
+    return schema.Anchors(block.axis, block.anchors, block.sides, block.is_cut)
+
+
+def _convolution(block: Block) -> schema.Convolution | None:
+    if not isinstance(block, Response):
+        return None
+    filters, signal = block.filters, block.filters.signal
+    arrays = filters.rates, block.weights, signal.edges, signal.coefficients
+    steady = _block("steady", block.steady)
+    return schema.Convolution(steady, *arrays, filters.instant, block.time, block.clock)
+
+
 def _block(kind: str, block: Block) -> schema.Block:
     support = None
     if isinstance(block, Confined):
@@ -74,7 +91,8 @@ def _block(kind: str, block: Block) -> schema.Block:
         support = schema.Support(own.layer, own.centre, own.scale)
     arrays = block.frequencies, block.coefficients, block.exponents
     edges = block.edges if isinstance(block, Piecewise) else None
-    return schema.Block(kind, *arrays, block.paired, _radial(block), support, edges)
+    own_kinds = _radial(block), support, edges, _anchors(block), _convolution(block)
+    return schema.Block(kind, *arrays, block.paired, *own_kinds)
 
 
 def _blocks(basis: Basis, kinds: Sequence[str] | str) -> list[schema.Block]:

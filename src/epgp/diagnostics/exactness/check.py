@@ -153,6 +153,10 @@ class ExactnessCheck:
         if self.conditions and blur > ROUNDING:
             yield Miss(self.mean.inside[:1], np.array([blur * self.mean.amplitude]), lasting)
         yield from (peak.miss for peak in self.peaks)
+        if driver := self.enclosure.driver:
+            size = np.abs(self.mean.jets(self.mean.sample)[0]).max()
+            error = np.array([driver.solution(system).error * size])
+            yield Miss(self.mean.inside[:1], error, lasting)
 
     def shortfall(self, accepted: float) -> Shortfall | None:
         """All that is missed, as a variance, with a complaint for a residual of `accepted` or

@@ -1,0 +1,177 @@
+"""Piecewise polynomials in time, and their exact convolutions with exponentials."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg.lapack import ztbtrs
+
+from epgp.arrays import Array
+
+# A scaled time that rounding has put this far before an edge lies on it.
+ON_EDGE = 2e-15
+# The entries of an array that is worked on at a time, and of all that a filter keeps.
+CHUNK, _KEPT = 1 << 20, 1 << 22
+# Below this size, φ comes from so many terms of its series.
+_SMALL, _TERMS = 2.0, 24
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """Σ coefficients[i, j]·ξ^j on piece i, where ξ runs from 0 to 1 between its scaled `edges`.
+
+    It is zero before the first edge, continuous from the right, and unknown past the last edge.
+    """
+
+    edges: Array
+    coefficients: Array  # (pieces, degree + 1)
+
+    @cached_property
+    def widths(self) -> Array:
+        return np.diff(self.edges)
+
+    @cached_property
+    def distinct_widths(self) -> tuple[Array, Array]:
+        """A log has few. Also the place of each width among them."""
+        return np.unique(self.widths, return_inverse=True)
+
+    def located(self, times: Array) -> tuple[Array, Array]:
+        """The piece of each time, and the time since its start, which is negative before all."""
+        pieces = np.searchsorted(self.edges[1:-1], times + ON_EDGE, "right")
+        since = times - self.edges[pieces]
+        return pieces, np.where(since > -ON_EDGE, np.maximum(since, 0), since)
+
+    def derivative(self, order: int) -> Array:
+        """The coefficients of a derivative within each piece."""
+        if not order:
+            return self.coefficients
+        powers = np.arange(order, self.coefficients.shape[1])
+        factors = np.array([math.perm(power, order) for power in powers])
+        return np.asarray(self.coefficients[:, order:] * factors / self.widths[:, None] ** order)
+
+    def jumps(self, order: int) -> Array:
+        """Those of a derivative, at the start of each piece."""
+        own = self.derivative(order)
+        return np.asarray(own[:, :1].sum(axis=1) - np.append(0, own[:-1].sum(axis=1)))
+
+    def at(self, pieces: Array, since: Array, order: int = 0) -> Array:
+        """A derivative at some `located` times."""
+        found, shares = np.zeros(len(pieces)), since / self.widths[pieces]
+        for column in self.derivative(order).T[::-1]:
+            found = found * shares + column[pieces]
+        return np.asarray(found * (since >= 0))
+
+    def held_since(self, time: float) -> Signal:
+        """With its first value from an earlier `time` on."""
+        first = np.eye(1, self.coefficients.shape[1]) * self.coefficients[0, 0]
+        return Signal(np.append(time, self.edges), np.vstack([first, self.coefficients]))
+
+    def until(self, time: float) -> Signal:
+        if time >= self.edges[-1]:
+            return self
+        count = int(np.searchsorted(self.edges, time))
+        share, own = (time - self.edges[count - 1]) / self.widths[count - 1], self.coefficients
+        last = own[count - 1] * share ** np.arange(own.shape[1])
+        return Signal(np.append(self.edges[:count], time), np.vstack([own[: count - 1], last]))
+
+    @cached_property
+    def reversed(self) -> Signal:
+        """t ↦ f(−t)."""
+        powers = range(self.coefficients.shape[1])
+        flip = np.array([[(-1) ** k * math.comb(j, k) for k in powers] for j in powers])
+        return Signal(-self.edges[::-1], self.coefficients[::-1] @ flip)
+
+
+def phi_functions(z: Array, count: int) -> list[Array]:
+    """exp(z), and φ_k(z) = Σ zⁿ/(n + k)! for k up to `count`.
+
+    The recurrence φ_k = z·φ_(k+1) + 1/k! runs upwards for a large z, and downwards for a small one.
+    """
+    is_small, found = np.abs(z) < _SMALL, [np.exp(z)]
+    inverse = 1 / np.where(is_small, 1, z)
+    for order in range(count):
+        found.append((found[-1] - 1 / math.factorial(order)) * inverse)
+    small = z[is_small]
+    series = np.zeros_like(small)
+    for order in range(count + _TERMS, 0, -1) if count else ():
+        series = series * small + 1 / math.factorial(order)
+        if order <= count:
+            found[order][is_small] = series
+    return found
+
+
+def _advance(rates: Array, lengths: tuple[Array, Array], polynomials: Array) -> tuple[Array, Array]:
+    """exp(s·θ), and ∫ exp(s·(θ − τ))·p(τ/θ) dτ from 0 to θ: both (rates, n). The `lengths` θ are
+    given as the distinct ones and their places."""
+    distinct, places = lengths
+    decays, *phis = phi_functions(np.outer(rates, distinct), polynomials.shape[1])
+    gains = np.zeros((len(rates), len(places)), dtype=complex)
+    for power, phi in enumerate(phis):
+        gains += (math.factorial(power) * distinct * phi).take(places, axis=1) * polynomials[
+            :, power
+        ]
+    return decays.take(places, axis=1), gains
+
+
+@dataclass(frozen=True, eq=False)
+class Filters:
+    """y_k(t) = ∫ exp(s_k·(t − τ))·f(τ) dτ up to t, for a signal f and some `rates` s_k.
+
+    Across each piece this is an exact recurrence (an exponential integrator). The rates resolve no
+    time that is shorter than the `instant`, so derivatives are read that long after an edge.
+    """
+
+    signal: Signal
+    rates: Array
+    instant: float = 0.0
+    _kept: dict[object, Array] = field(default_factory=dict)
+
+    @property
+    def chunks(self) -> list[slice]:
+        """Of the rates, so that the states of each fit in memory."""
+        step = max(1, CHUNK // len(self.signal.widths))
+        return [slice(start, start + step) for start in range(0, len(self.rates), step)]
+
+    def _keep(self, key: object, values: Array) -> Array:
+        """A search for coefficients asks for the same times at each of their values."""
+        self._kept[key] = values
+        while sum(own.size for own in self._kept.values()) > _KEPT:
+            del self._kept[next(iter(self._kept))]
+        return values
+
+    def _states(self, chunk: slice, order: int) -> Array:
+        """(rates, pieces): a derivative of y at the start of each piece. It is the filter of that
+        derivative of f, in which a jump is an impulse."""
+        if (kept := self._kept.get(key := (chunk.start, order))) is not None:
+            return kept
+        signal, rates = self.signal, self.rates[chunk]
+        decays, gains = _advance(rates, signal.distinct_widths, signal.derivative(order))
+        states = np.zeros_like(gains)
+        states[:, 1:] = gains[:, :-1]
+        for lower in range(order):
+            states += np.outer(rates ** (order - 1 - lower), signal.jumps(lower))
+        bands = np.zeros((states.size, 2), dtype=complex)
+        decays[:, -1] = 0
+        bands[:, 1] = -decays.ravel()
+        solved = ztbtrs(bands.T, states.reshape(-1, 1), "L", "N", "U", overwrite_b=True)[0]
+        return self._keep(key, solved.reshape(states.shape))
+
+    def at(self, pieces: Array, since: Array, order: int, chunk: slice) -> Array:
+        """(rates, n): a derivative of y, at some `located` times."""
+        key = chunk.start, order, hash(pieces.tobytes()), hash(since.tobytes())
+        if (kept := self._kept.get(key)) is not None:
+            return kept
+        found = self._states(chunk, order).take(pieces, axis=1)
+        lengths = np.where(since < 0, 0, np.maximum(since, self.instant * bool(order)))
+        if len(later := np.flatnonzero(lengths)):
+            own, lengths = self.signal.derivative(order)[pieces[later]], lengths[later]
+            own *= (lengths / self.signal.widths[pieces[later]])[:, None] ** np.arange(own.shape[1])
+            decays, gains = _advance(
+                self.rates[chunk], np.unique(lengths, return_inverse=True), own
+            )
+            found[:, later] = decays * found[:, later] + gains
+        found[:, since < 0] = 0
+        return self._keep(key, found)

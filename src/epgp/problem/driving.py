@@ -1,0 +1,74 @@
+"""Whether a response carries the sources, the walls' values and the start, and by which solver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from epgp.basis.blocks import rescaled
+from epgp.basis.system import System
+from epgp.region import Region
+from epgp.solutions.responses.courses import NoResponse
+from epgp.solutions.responses.line import on_line
+from epgp.solutions.responses.loads import Evolution, Solution
+
+# Each raises `NoResponse` for a problem that is not of its kind.
+SteadySolver = Callable[[Evolution, System], Solution]
+SOLVERS: tuple[SteadySolver, ...] = (on_line,)
+
+_KEPT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Driver:
+    """If it `determines` the field, nothing is left for a prior."""
+
+    evolution: Evolution
+    solver: SteadySolver
+    determines: bool = False
+    _solutions: dict[bytes, Solution] = field(default_factory=dict)
+
+    def solution(self, system: System) -> Solution:
+        """It is cached in the user's units."""
+        balance, key = np.tile(system.frame.balance, system.copies), system.values.tobytes()
+        if key not in self._solutions:
+            try:
+                with np.errstate(all="ignore"):
+                    found = self.solver(self.evolution, system)
+            except np.linalg.LinAlgError:
+                raise NoResponse("The conditions do not fix the steady solutions.") from None
+            if len(self._solutions) >= _KEPT:
+                del self._solutions[next(iter(self._solutions))]
+            self._solutions[key] = replace(found, basis=rescaled(found.basis, balance))
+        kept = self._solutions[key]
+        return replace(kept, basis=rescaled(kept.basis, 1 / balance))
+
+
+def _is_rough(evolution: Evolution, system: System) -> bool:
+    """Whether smooth solutions would converge slowly: a course is no sum of exponentials, or the
+    start meets a wall."""
+    frame, any_shape = system.frame, evolution.pde.sources[0]
+    courses = (replace(any_shape, expression=own.course) for own in evolution.loads)
+    if any(c.exponential_terms(frame.centre, frame.scale, system.values) is None for c in courses):
+        return True
+    is_loaded = any(own.walls or own.points for own in evolution.loads)
+    is_even = all(not own.axes for own in (evolution.start or {}).values())
+    return bool(evolution.start and is_even and (is_loaded or not evolution.is_at_rest))
+
+
+def find_driver(region: Region, systems: Iterable[System], may_determine: bool) -> Driver | None:
+    """The first solver that takes the problem at any of some values of the coefficients."""
+    for system in systems:
+        if system.pde.time is None or not system.pde.space:
+            return None
+        evolution = Evolution(system.pde, region)
+        for driver in (Driver(evolution, solver) for solver in SOLVERS):
+            with suppress(NoResponse):
+                is_unique = driver.solution(system).is_unique
+                if is_unique and evolution.start and may_determine:
+                    return replace(driver, determines=True)
+                return driver if _is_rough(evolution, system) else None
+    return None

@@ -1,0 +1,45 @@
+"""The times at which a formula in time alone jumps, has a kink or has a narrow peak."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.equations.expressions import Expression
+from epgp.region.quadrature import adaptive_quadrature, sharp_parts
+
+_CREASE_POINTS, _BISECTIONS = 4096, 64
+_PEAKED = ("exp", "^", "tanh", "erf", "erfc")
+
+
+def switches(formulas: Iterable[Expression], low: float, high: float) -> Array:
+    """The times between these at which a part that has only symbol 0 jumps or has a kink."""
+    creases = {own for formula in formulas for own in formula.creases if own.symbols == {0}}
+    grid, found = np.linspace(low, high, _CREASE_POINTS), [np.zeros(0)]
+    for crease in creases:
+        if not (slope := crease.derivative(0)).symbols and slope.number:
+            root = np.real([-crease.evaluate([0.0]) / slope.number])
+            found.append(root[(root > low) & (root <= high)])
+            continue
+        signs = np.real(crease.evaluate([grid])) >= 0
+        cells = np.flatnonzero(signs[1:] != signs[:-1])
+        before, after = grid[cells], grid[cells + 1]
+        for _ in range(_BISECTIONS):
+            middle = (before + after) / 2
+            is_before = (np.real(crease.evaluate([middle])) >= 0) == signs[cells]
+            before, after = np.where(is_before, (middle, after), (before, middle))
+        found.append(after)
+    return np.unique(np.concatenate(found))
+
+
+def flanks(formulas: Iterable[Expression], low: float, high: float) -> Array:
+    """Times that lie closely on each narrow peak of such a part."""
+    parts = {own for formula in formulas for own in formula.walk() if own.symbols == {0}}
+    found = [np.zeros(0)]
+    for part in (own for own in parts if own.kind in _PEAKED):
+        if sharp := sharp_parts([part], 1, np.zeros(0)):
+            rule = adaptive_quadrature(sharp, np.array([[low], [high]]))
+            found.append(np.sort(rule.positions[~rule.is_broad, 0])[::8])
+    return np.concatenate(found)

@@ -1,0 +1,78 @@
+"""The inverse Laplace transform on a hyperbola, for transfer functions like those of diffusion.
+
+The contour is s = shift + μ·(1 + sin(iu − angle)), with the trapezoidal rule in u (Weideman and
+Trefethen, Math. Comp. 2007). Its nodes spread geometrically, so one sum serves every time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.solutions.responses.courses import NoResponse
+
+# μ times the span; and the decay, in e-folds, of the fastest node within an instant.
+_VERTEX, _SETTLED = 2.0, 36.0
+_FAILED, _SAFETY = 1e-7, 30.0
+
+
+@dataclass(frozen=True)
+class Contour:
+    """For scaled times from about exp(−reach)·span up to the `span`, with an error of exp(−depth).
+
+    The transfer function must be bounded up to twice the `angle` past the imaginary axis, once that
+    is moved by the `shift`. The lower half of the contour is the conjugate of the upper.
+    """
+
+    span: float
+    angle: float = np.pi / 4
+    shift: float = 0.0
+    depth: float = 31.0
+    reach: float = 30.0
+
+    @property
+    def _step(self) -> float:
+        return 2 * np.pi * self.angle / self.depth
+
+    @cached_property
+    def _arguments(self) -> Array:
+        return 1j * np.arange(self._step / 2, self.reach, self._step) - self.angle
+
+    @cached_property
+    def rates(self) -> Array:
+        """Its nodes, and last a probe on the real axis, which has no weight."""
+        shape = np.append(1 + np.sin(self._arguments), 2)
+        return np.asarray(self.shift + _VERTEX / self.span * shape)
+
+    @cached_property
+    def weights(self) -> Array:
+        return np.append(self._step / np.pi * _VERTEX / self.span * np.cos(self._arguments), 0)
+
+    @cached_property
+    def steady_rates(self) -> Array:
+        """Those at which the steady problem is solved: the `rates`, and one for the limit."""
+        return np.append(self.rates, np.abs(self.rates).max())
+
+    @property
+    def instant(self) -> float:
+        """The shortest time that it resolves."""
+        return float(_SETTLED / -self.rates[-2].real)
+
+    def error(self, defect: float) -> float:
+        """The relative error of a response, from the largest relative defect of its solutions."""
+        if not defect < _FAILED:
+            raise NoResponse("A pole of the transform lies outside the contour.")
+        return float(_SAFETY * (defect + np.exp(-self.depth)))
+
+    def defects(self, transfers: Array) -> Array:
+        """How far transfer functions (..., steady rates) miss Cauchy's formula at the probe.
+
+        That is the error of their response to a step: of the rule, and of any pole that lies on the
+        wrong side of the contour.
+        """
+        excess = transfers[..., :-1] - transfers[..., -1:].real
+        sums = excess[..., :-1] @ (self.weights[:-1] / (self.rates[-1] - self.rates[:-1]))
+        return np.asarray(np.abs(sums.real - excess[..., -1].real))

@@ -1,0 +1,280 @@
+"""Responses on a line, for constant coefficients in each layer.
+
+At each rate s, the steady solutions are B·exp(z·x) for the roots z of det A(s, z). Each is anchored
+at the end of its layer from which it falls, and one small linear system meets the conditions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Block
+from epgp.basis.charts import adjoint, null_vectors
+from epgp.basis.decays import Decays
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.system import System
+from epgp.compute.features import complex_values
+from epgp.equations.expansion import Exponents, Frequency
+from epgp.equations.formulas import Formula
+from epgp.equations.point_sources import PointSource
+from epgp.region import Boundary
+from epgp.solutions.responses.contour import Contour
+from epgp.solutions.responses.courses import NoResponse
+from epgp.solutions.responses.loads import Evolution, Load, Solution
+from epgp.solutions.responses.segments import Segment, contour_for, segments_of
+
+# Shares of a segment at which the solution is checked.
+_CHECKED = np.array([1e-3, 0.03, 0.3, 0.6, 0.97, 0.999])
+_FAR = 1e3
+
+
+def _as_exponentials(system: System, shapes: Mapping[int, Formula], rows: int) -> Exponentials:
+    """The function that has these shapes in some of its `rows`, and zero in the others."""
+    frame, found = system.frame, dict[tuple[Frequency, Exponents, int], complex]()
+    for row, shape in shapes.items():
+        if (terms := shape.exponential_terms(frame.centre, frame.scale, system.values)) is None:
+            raise NoResponse("A shape is no sum of polynomials times exponentials.")
+        found |= {(z, k, row): size for z, own in terms.items() for k, size in own.items()}
+    places = list(dict.fromkeys(z for z, _, _ in found)) or [(0j, 0j)]
+    degree = max((sum(k) for _, k, _ in found), default=0)
+    sizes = np.zeros((1, len(places), degree + 1, rows, 1), dtype=complex)
+    for (z, k, row), size in found.items():
+        sizes[0, places.index(z), sum(k), row] = size * np.exp(np.abs(np.real(z)).sum())
+    exponents = np.outer(np.arange(degree + 1), np.arange(2) != system.pde.time)
+    block = Exponentials(np.array([places]), sizes, exponents)
+    # A steep exponential can be lost to underflow.
+    ends = frame.box
+    wanted = np.array([own(ends, system.values) for own in shapes.values()]).reshape(-1, 2)
+    reached = complex_values(block, frame.normalised(ends))[:, list(shapes), 0].T
+    if not np.allclose(reached, wanted, 1e-9, 1e-9 * np.abs(sizes).sum()):
+        raise NoResponse("A shape is too steep.")
+    return block
+
+
+@dataclass(frozen=True, eq=False)
+class _Steady:
+    """The steady problems in one `segment`, at some `rates`. Blocks have a node for each."""
+
+    segment: Segment
+    rates: Array
+
+    @cached_property
+    def waves(self) -> tuple[Array, Array]:
+        return self.segment.waves(self.rates)
+
+    @cached_property
+    def is_lower(self) -> Array:
+        """For each wave: whether it falls towards larger x, at least for fast rates."""
+        return np.asarray(self.waves[0][-1, :, self.segment.axis].real < 0)
+
+    def _decays(self, anchors: Array, kept: Array, sizes: Array, is_cut: bool) -> Decays:
+        return Decays(
+            self.waves[0][:, kept],
+            sizes[:, kept, None],
+            np.zeros((1, 2), dtype=int),
+            axis=self.segment.axis,
+            anchors=anchors[kept],
+            sides=np.where(self.is_lower, 1, -1)[kept],
+            is_cut=np.full(np.count_nonzero(kept), is_cut),
+        )
+
+    @cached_property
+    def free(self) -> Decays:
+        """A function for each wave that falls from a wall or an interface."""
+        anchors = self.segment.ends[(~self.is_lower).astype(int)]
+        kept = np.isfinite(anchors)
+        sizes = self.waves[1][..., None] * np.eye(len(kept))[:, None, kept]
+        return self._decays(anchors, kept, sizes, False)
+
+    def of_shape(self, source: Exponentials) -> Exponentials:
+        """A particular solution."""
+        system, count = self.segment.system, source.coefficients.shape[1]
+        z = source.frequencies + np.outer(self.rates, np.eye(2)[system.pde.time])[:, None]
+        matrix = system.equations.macaulay(z, source.exponents)
+        sizes = np.linalg.solve(matrix, source.coefficients.reshape(1, count, -1, 1))
+        shape = len(z), count, len(source.exponents), system.unknowns, 1
+        return replace(source, frequencies=z, coefficients=sizes.reshape(shape))
+
+    def of_point(self, point: PointSource) -> Decays:
+        """Its field on an endless line: the residues of A(s, z)⁻¹·exp(z·x) on either side."""
+        system, axis, (z, right) = self.segment.system, self.segment.axis, self.waves
+        frame, (order,) = system.frame, point.orders
+        place = point.place[0](frame.box[:1], system.values)[0]
+        strength = point.strength(frame.box[:1], system.values)[0] / frame.scale[axis] ** (
+            order + 1
+        )
+        rows = system.equations.row_sizes(z)[..., None]
+        left = adjoint(null_vectors(adjoint(system.equations(z) / rows), 1) / rows)
+        slopes = left @ system.equations.gradient[axis](z) @ right[..., None]
+        signs = np.where(self.is_lower, 1, -1) * z[..., axis] ** order
+        sizes = right * (strength * signs * left[..., 0, point.row] / slopes[..., 0, 0])[..., None]
+        anchor = (place - frame.centre[axis]) / frame.scale[axis]
+        # A source on a wall lies just inside it.
+        inside = np.clip(anchor, *(self.segment.ends + [1e-14, -1e-14]))
+        sizes = sizes * (abs(inside - anchor) < 1e-12)
+        return self._decays(
+            np.full(z.shape[1], inside), np.isfinite(z[0, :, 0]), sizes[..., None], True
+        )
+
+
+def _read(block: Block, operator: PolynomialMatrix, time: int, points: Array) -> Array:
+    """(points, rows, nodes, functions), at time zero. A derivative in time is the node's rate."""
+    own = block.apply(operator)
+    own = replace(own, frequencies=own.frequencies * (np.arange(2) != time))
+    return complex_values(own, points).reshape(len(points), operator.rows, block.nodes, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Row:
+    """One constraint at its `point`, with its operator on each segment that it touches."""
+
+    key: tuple[Boundary, int]
+    point: Array
+    operators: dict[int, PolynomialMatrix]
+
+
+@dataclass(frozen=True, eq=False)
+class _Line:
+    evolution: Evolution
+    system: System
+    segments: Sequence[Segment]
+    contour: Contour
+
+    @cached_property
+    def steady(self) -> list[_Steady]:
+        return [_Steady(own, self.contour.steady_rates) for own in self.segments]
+
+    @cached_property
+    def rows(self) -> list[_Row]:
+        found, frame = [], self.system.frame
+        for wall in self.evolution.walls:
+            assert wall.shape.crossing is not None
+            axis, place = wall.shape.crossing
+            position = np.where(np.arange(2) == axis, place, frame.centre)[None]
+            point = frame.normalised(position)
+            sides = {n: s for n, s in enumerate(self.segments) if point[0, axis] in s.ends}
+            for number, own in enumerate(wall.constraints):
+                mixing = own.mixing(wall.normals(position)) / len(sides)
+                each = {n: side.system.scaled(own.operator) for n, side in sides.items()}
+                mixed = {n: o.with_coefficients(mixing @ o.coefficients) for n, o in each.items()}
+                found.append(_Row((wall, number), point, mixed))
+        return found
+
+    def _on_walls(self, place: int, block: Block) -> Array:
+        """(nodes, rows, functions): the conditions' readings of a block in one segment."""
+        found = np.zeros((block.nodes, len(self.rows), block.coefficients.shape[-1]), dtype=complex)
+        for number, row in enumerate(self.rows):
+            if place in row.operators and block.size:
+                read = _read(block, row.operators[place], self.evolution.time, row.point)
+                found[:, number] = read[0, 0]
+        return found
+
+    @cached_property
+    def matrix(self) -> Array:
+        found = np.concatenate([self._on_walls(n, s.free) for n, s in enumerate(self.steady)], 2)
+        if found.shape[1] != found.shape[2]:
+            raise NoResponse("The walls have too few or too many conditions.")
+        return found
+
+    @cached_property
+    def start(self) -> Exponentials | None:
+        """The initial values, for all time. The responses start from rest."""
+        given = {k: own for k, own in (self.evolution.start or {}).items() if not own.is_zero}
+        if any(order for _, order in given):
+            raise NoResponse("The start has a speed.")
+        if not given:
+            return None
+        shapes = {unknown: own for (unknown, _), own in given.items()}
+        block = _as_exponentials(self.system, shapes, self.system.unknowns)
+        return replace(block, coefficients=block.coefficients / self.system.frame.balance[:, None])
+
+    def _particular(self, load: Load, steady: _Steady, start: Block | None) -> Iterator[Block]:
+        segment, equations = steady.segment, steady.segment.system.equations
+        shapes = {row: own for (layer, row), own in load.sources.items() if layer == segment.layer}
+        sources = [_as_exponentials(self.system, shapes, equations.rows)] if shapes else []
+        if isinstance(start, Exponentials):
+            sources.append(start.apply(equations.with_coefficients(-equations.coefficients)))
+        for source in (own for own in sources if own.coefficients.any()):
+            outward = source.frequencies[0, :, segment.axis, None].real * segment.infinite_sides
+            if (outward >= 0).any():
+                raise NoResponse("A source does not fade towards infinity.")
+            yield steady.of_shape(source)
+        yield from (steady.of_point(own) for layer, own in load.points if layer == segment.layer)
+
+    def solved(self, load: Load, start: Block | None) -> list[list[Block]]:
+        """For each segment, blocks whose sum is the steady solution."""
+        found = [list(self._particular(load, own, start)) for own in self.steady]
+        wanted = np.zeros((*self.matrix.shape[:2], 1), dtype=complex)
+        for number, row in enumerate(self.rows):
+            if shape := load.walls.get(row.key):
+                wanted[:, number] = shape(
+                    self.system.frame.positions(row.point), self.system.values
+                )
+        for place, blocks in enumerate(found):
+            for block in filter(None, [*blocks, start]):
+                wanted -= self._on_walls(place, block)
+        if not wanted.any():
+            return found
+        sizes = np.abs(self.matrix).max(axis=2, keepdims=True)
+        weights = np.linalg.solve(self.matrix / sizes, wanted / sizes)[:, None, None]
+        counts = np.cumsum([own.free.coefficients.shape[-1] for own in self.steady])
+        for blocks, steady, own in zip(
+            found, self.steady, np.split(weights, counts, 3), strict=False
+        ):
+            blocks.append(replace(steady.free, coefficients=steady.free.coefficients @ own))
+        return found
+
+    def error(self, solved: Sequence[Sequence[Block]]) -> float:
+        """The contour's defect over the size of the steady solutions, in the worst unknown."""
+        time, values = self.evolution.time, []
+        for segment, blocks in ((s, b) for s, b in zip(self.segments, solved, strict=True) if b):
+            low, high = np.clip(segment.ends, -1, 1)
+            points = np.outer(low + (high - low) * _CHECKED, np.arange(2) != time)
+            values.append(sum(_read(own, self.system.identity, time, points) for own in blocks))
+        if not values:
+            return 0.0
+        transfers = np.concatenate(values)[..., 0]
+        sizes = np.abs(transfers[..., -3:]).max(axis=(0, 2)) + np.abs(transfers[..., 0]).max(axis=0)
+        return float((self.contour.defects(transfers) / (sizes + 1e-3 * sizes.max())).max())
+
+    def check_infinities(self) -> None:
+        """Far away the field keeps its start, which must then be what is stated there."""
+        system, region = self.system, self.evolution.region
+        for infinity in region.infinities:
+            ends = [infinity.end] if infinity.end else region.open_ends
+            points = np.array([_FAR * sign * np.eye(2)[axis] for axis, sign in ends]).reshape(-1, 2)
+            for relation in infinity.relations:
+                stated = Formula(
+                    infinity.text, relation.value, system.pde.variables, system.pde.learned
+                )
+                wanted = stated(system.frame.positions(points), system.values)
+                reached, size = 0 * wanted, 0.0
+                if self.start is not None:
+                    operator = self.segments[0].system.scaled(relation.operator)
+                    reached = _read(self.start, operator, self.evolution.time, points).ravel()
+                    size = np.abs(self.start.apply(operator).coefficients).sum()
+                if stated.axes or not np.allclose(reached, wanted, 1e-12, 1e-12 * size):
+                    raise NoResponse("The start differs from the field at infinity.")
+
+
+def on_line(evolution: Evolution, system: System) -> Solution:
+    if len(system.pde.space) != 1 or system.pde.inexact or system.copies > 1:
+        raise NoResponse("The problem is not real, on a line and with constant coefficients.")
+    segments = segments_of(evolution, system)
+    line = _Line(evolution, system, segments, contour_for(segments, evolution.span(system)))
+    line.check_infinities()
+    basis, errors = list[Block](), []
+    for load in evolution.loads:
+        start = line.start if load is evolution.loads[0] else None
+        errors.append(line.error(solved := line.solved(load, start)))
+        for segment, blocks in zip(segments, solved, strict=True):
+            found: list[Block] = [evolution.response(load, system, line.contour, b) for b in blocks]
+            basis += map(segment.placed, found + [replace(s, paired=False) for s in [start] if s])
+    is_unique = all(len(own.infinite_sides) == np.isinf(own.ends).sum() for own in segments)
+    return Solution(tuple(basis), line.contour.error(max(errors)), is_unique)

@@ -1,0 +1,168 @@
+"""An initial and boundary value problem, taken apart into loads that each have one course."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import sympy
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Block
+from epgp.basis.responses import Response
+from epgp.basis.signals import Filters, Signal
+from epgp.basis.system import System
+from epgp.equations.expressions import ONE, ZERO, Expression, number, product
+from epgp.equations.formulas import Formula
+from epgp.equations.point_sources import PointSource
+from epgp.pde import PDE
+from epgp.region import Boundary, Region
+from epgp.solutions.responses.contour import Contour
+from epgp.solutions.responses.courses import NoResponse, separated, signal_of
+
+# Without a stated start, a response begins at this scaled time, so that it is smooth in the box.
+_LEAD_IN = -2.5
+_KEPT_FILTERS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    """The shapes in space that one `course` in time multiplies. They may have learned coefficients.
+
+    Without layers, the layer is 0.
+    """
+
+    course: Expression
+    sources: dict[tuple[int, int], Formula] = field(default_factory=dict)  # by layer and equation
+    points: list[tuple[int, PointSource]] = field(default_factory=list)  # with their layers
+    walls: dict[tuple[Boundary, int], Formula] = field(default_factory=dict)  # by constraint
+
+
+@dataclass(frozen=True, eq=False)
+class Evolution:
+    """A problem whose region and conditions stay the same in time, apart from their values.
+
+    `NoResponse` is raised where it turns out to be of another kind.
+    """
+
+    pde: PDE
+    region: Region
+    _filters: dict[tuple[Signal, Contour], Filters] = field(default_factory=dict)
+
+    @property
+    def time(self) -> int:
+        assert self.pde.time is not None
+        return self.pde.time
+
+    @property
+    def layers(self) -> list[PDE]:
+        return list(self.pde.layers.values()) or [self.pde]
+
+    @cached_property
+    def walls(self) -> list[Boundary]:
+        """The conditions in space, those of interfaces included."""
+        found = [own for own in self.region.boundaries if not own.shape.involves_time]
+        fences = (*(f for own in found for f in own.where), *self.region.free_faces)
+        if any(own.involves_time for own in fences) or self.region.periods:
+            raise NoResponse("The region changes in time, or repeats.")
+        if not all(own.has_constant_coefficients for own in found):
+            raise NoResponse("A condition is not linear with constant coefficients.")
+        return found
+
+    @cached_property
+    def orders(self) -> Array:
+        """For each unknown, the order of its highest derivative in time."""
+        found = np.zeros(len(self.pde.unknowns), dtype=int)
+        for equation in (own for layer in self.layers for own in layer.in_jets()):
+            for unknown, orders in equation.jets:
+                found[unknown] = max(found[unknown], orders[self.time])
+        return found
+
+    @cached_property
+    def start(self) -> dict[tuple[int, int], Formula] | None:
+        """The value of each unknown and of its lower derivatives in time, by both, as a shape in
+        space. None if there is no initial condition. It lies where the box begins."""
+        found: dict[tuple[int, int], Formula] = {}
+        rate, (low, high) = self.pde.frequencies[self.time], self.region.box[:, self.time]
+        for boundary in (own for own in self.region.boundaries if own.shape.involves_time):
+            crossing = boundary.shape.crossing
+            if not crossing or abs(crossing[1] - low) > 1e-14 * (high - low) or boundary.where:
+                raise NoResponse("A condition holds at another time than the first, or on a part.")
+            for own in boundary.constraints:
+                (place, entry), *others = own.operator.todok().items()
+                factor, order = sympy.sympify(entry).as_coeff_exponent(rate)
+                if others or own.residual or not factor.is_Rational or (place[1], order) in found:
+                    raise NoResponse("An initial condition is not the value of one unknown.")
+                value = own.value.expression.substituted({self.time: number(low)})
+                value = product(number(1 / float(factor)), value)
+                found[place[1], int(order)] = replace(own.value, expression=value)
+        needed = {(unknown, n) for unknown, order in enumerate(self.orders) for n in range(order)}
+        if found and set(found) != needed:
+            raise NoResponse("The initial conditions are not those that the equations need.")
+        return found or None
+
+    def _separated(self, formula: Formula) -> Iterator[tuple[Expression, Formula]]:
+        found = separated(formula.expression, self.time, len(formula.variables))
+        return ((course, replace(formula, expression=shape)) for course, shape in found.items())
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        """The first has the course 1, and may be empty."""
+        found = {ONE: Load(ONE)}
+
+        def load(course: Expression) -> Load:
+            return found.setdefault(course, Load(course))
+
+        for layer, pde in enumerate(self.layers):
+            for row, source in enumerate(pde.sources):
+                for course, shape in self._separated(source):
+                    load(course).sources[layer, row] = shape
+            for point in pde.point_sources:
+                for course, shape in self._separated(point.strength):
+                    load(course).points.append((layer, replace(point, strength=shape)))
+        for wall in self.walls:
+            fixed = {c[0]: number(c[1]) for c in [wall.shape.crossing] if c}
+            for place, own in enumerate(wall.constraints):
+                on_wall = replace(own.value, expression=own.value.expression.substituted(fixed))
+                for course, shape in self._separated(on_wall):
+                    load(course).walls[wall, place] = shape
+        if any(course.is_complex for course in found):
+            raise NoResponse("A course in time is complex.")
+        return list(found.values())
+
+    def _signal(self, load: Load, system: System) -> Signal:
+        return signal_of(load.course, system.frame, self.time, system.values, self.start is None)
+
+    def span(self, system: System) -> float:
+        """The longest scaled time for which responses are needed."""
+        end = min(self._signal(load, system).edges[-1] for load in self.loads)
+        return float(end - (_LEAD_IN if self.start is None else -1))
+
+    def response(self, load: Load, system: System, contour: Contour, steady: Block) -> Response:
+        """The response to a load, from its `steady` solutions at the contour's `steady_rates`."""
+        if (key := (signal := self._signal(load, system), contour)) not in self._filters:
+            if len(self._filters) >= _KEPT_FILTERS:
+                del self._filters[next(iter(self._filters))]
+            signal = signal.held_since(_LEAD_IN) if self.start is None else signal
+            signal = signal.until(signal.edges[0] + contour.span)
+            self._filters[key] = Filters(signal, contour.rates, contour.instant)
+        return Response.of(steady, self._filters[key], contour.weights, self.time)
+
+    @property
+    def is_at_rest(self) -> bool:
+        return all(own.expression == ZERO for own in (self.start or {}).values())
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The sum of the features of the `basis` meets the equations and all stated conditions.
+
+    Its `error` is a share of the field's size. It `is_unique` if no wall is left without enough
+    conditions, so that with a start nothing else meets them.
+    """
+
+    basis: tuple[Block, ...]
+    error: float
+    is_unique: bool

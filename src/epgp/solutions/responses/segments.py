@@ -1,0 +1,126 @@
+"""The layers of a line, their steady waves, and the contour that those allow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Block
+from epgp.basis.charts import Chart
+from epgp.basis.confined import Support
+from epgp.basis.system import System
+from epgp.solutions.responses.contour import Contour
+from epgp.solutions.responses.courses import NoResponse
+from epgp.solutions.responses.loads import Evolution
+
+# A scaled wavenumber at which only the highest derivatives count.
+_SHORT_WAVE = 1e9
+# In e-folds: how far the steady waves may grow along the line, and the field over a contour's span
+# and over the box.
+_AMPLIFIED, _GROWTH, _MOST_GROWTH = 6.0, 6.0, 24.0
+_ANGLES = np.pi / 4 / 2 ** np.array([0, 0.5, 1, 2, 3, 4, 5, 6])
+_RAY = np.geomspace(1e-2, 1e11, 36)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """One layer, whose `system` has the frame of the whole. Its scaled `ends` are infinite where
+    there is no wall, and the `infinite_sides` are the signs of those with a condition there."""
+
+    system: System
+    layer: int
+    ends: Array
+    infinite_sides: Array
+    support: Support | None
+
+    @property
+    def axis(self) -> int:
+        return self.system.pde.space[0]
+
+    def placed(self, block: Block) -> Block:
+        return self.support.confined(block) if self.support else block
+
+    def _charts(self, free: int) -> list[Chart]:
+        return [chart for chart in self.system.charts if chart.free == (free,)]
+
+    def _roots(self, free: int, frequencies: Array) -> Array:
+        """(n, roots): the frequencies of the other variable."""
+        each = (chart.points(frequencies[:, None] + 0j) for chart in self._charts(free))
+        return np.concatenate([np.zeros((len(frequencies), 0, 2)), *each], axis=1)[..., 1 - free]
+
+    def waves(self, rates: Array) -> tuple[Array, Array]:
+        """The frequencies (rates, waves, 2) and the vectors (rates, waves, unknowns) of the steady
+        solutions, from the one that falls fastest to the one that rises fastest."""
+        frequencies, vectors = [], []
+        for chart in self._charts(1 - self.axis):
+            z = chart.points(rates[:, None])
+            if chart.variety.order or not np.isfinite(z).all():
+                raise NoResponse("The steady waves are repeated.")
+            sizes = chart.solutions(np.concatenate(z)).coefficients[:, 0, 0].swapaxes(1, 2)
+            frequencies.append(z.repeat(sizes.shape[1], axis=1))
+            vectors.append(sizes.reshape(len(rates), -1, self.system.unknowns))
+        z, sizes = np.concatenate(frequencies, axis=1), np.concatenate(vectors, axis=1)
+        order = np.argsort(z[..., self.axis].real, axis=1)[..., None]
+        return np.take_along_axis(z, order, 1), np.take_along_axis(sizes, order, 1)
+
+    def growth(self) -> float:
+        """The rate at which an even field grows. Short waves must die without swinging."""
+        even, short = self._roots(self.axis, np.array([0, 1j * _SHORT_WAVE]))
+        is_square = self.system.equations.rows == self.system.unknowns
+        is_damped = np.abs(short.imag) <= 0.1 * -short.real + 1e-6 * np.abs(short).max(initial=0)
+        if not (is_square and len(short) and is_damped.all() and self._charts(1 - self.axis)):
+            raise NoResponse("The equations are not of the kind of diffusion.")
+        return float(np.nan_to_num(even.real).max(initial=0))
+
+    def amplification(self, rates: Array) -> float:
+        """By how many e-folds a steady wave grows across it, as under a drift. The last of the
+        rates is a fast real one."""
+        roots = np.sort(self._roots(1 - self.axis, rates).real, axis=1)
+        length = np.ptp(np.clip(self.ends, -1, 1))
+        return float((roots * np.where(roots[-1] < 0, length, -length)).max())
+
+
+def segments_of(evolution: Evolution, system: System) -> list[Segment]:
+    frame, (axis,), region = system.frame, system.pde.space, evolution.region
+    inner, outer = set[float](), {-1: -np.inf, 1: np.inf}
+    for wall in evolution.walls:
+        if not (wall.shape.crossing and wall.plane and (wall.is_wall or wall in region.interfaces)):
+            raise NoResponse("A condition is not on a wall.")
+        place = (wall.shape.crossing[1] - frame.centre[axis]) / frame.scale[axis]
+        if wall.is_wall:
+            outer[int(wall.plane[0][axis])] = place
+        else:
+            inner.add(place)
+    found = []
+    for ends in map(np.array, pairwise([outer[-1], *sorted(inner), outer[1]])):
+        layer, own, support = 0, system, None
+        if system.partition:
+            middle = frame.positions(np.full((1, 2), np.clip(ends, -2, 2).mean()))
+            layer = int(system.partition.shares(middle).argmax())
+            own = replace(system, pde=evolution.layers[layer])
+            support = Support(system, layer, np.zeros(2), np.ones(2))
+        sides = [sign for _, sign in region.open_ends if np.isinf(ends[int(sign > 0)])]
+        found.append(Segment(own, layer, ends, np.array(sides), support))
+    if len({own.layer for own in found}) < len(found):
+        raise NoResponse("A layer has several parts.")
+    return found
+
+
+def contour_for(segments: Sequence[Segment], span: float) -> Contour:
+    """The widest contour beside which no steady wave grows much. A reaction that grows shifts it,
+    and shortens its span towards the box."""
+    shift = max(own.growth() for own in segments)
+    if shift * span < 0.1:
+        shift = 0.0
+    elif 2 * (shift := 2 ** (np.ceil(4 * np.log2(shift)) / 4)) > _MOST_GROWTH:
+        raise NoResponse("The field grows too fast.")
+    for angle in _ANGLES:
+        ray = shift + np.append(_RAY * np.exp(1j * (np.pi / 2 + 2 * angle)), _RAY[-1])
+        if sum(own.amplification(ray) for own in segments) <= _AMPLIFIED:
+            longest = max(_GROWTH / shift, 3.5) if shift else np.inf
+            return Contour(min(span, longest), float(angle), float(shift))
+    raise NoResponse("Drift outruns diffusion too far.")
