@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -17,15 +18,22 @@ from epgp.basis.signals import CHUNK, Filters
 BlockReader = Callable[[Block, Array], Array]
 # Up to this many times as many pairs of a time and a place as points, all pairs are worked out.
 _SPARSE_GRID = 8
+# An instant as short as this is skipped: nothing changes in it but what is singular.
+BRIEF = 2e-14
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Response(Block):
-    """B(∂)u, for u = Re Σ weights[k]·(H_k(x) − H_∞(x))·y_k(t) + H_∞(x)·f(t).
+    """B(∂)u, for the inverse Laplace transform u of H·f. The y_k are the `filters` of the signal f.
 
-    This is the inverse Laplace transform of H·f, and y_k are the `filters` of the signal f. The
-    `steady` block has a node for H at each of their rates, and a last one for its limit H_∞. It
-    does not vary in time. A wall that each H meets is therefore met at every instant.
+    The `steady` block has a node for H at each of their rates s_k, and a last one for its limit
+    H_∞. It does not vary in time. If H is rational, H_k are its residues, the `instant` is 0, and
+
+        u = Re Σ weights[k]·H_k·y_k + H_∞·f.
+
+    Else the rates lie on a contour, and u = Re Σ weights[k]·H_k·(y_k′/s_k + f′/(s_k + c)²). The
+    last term has the integral zero, and makes the sum converge for any derivative on a wall. Within
+    an `instant` of an edge of the signal, H_∞ takes the part of f that the rates do not resolve.
 
     There is one node, whose images are the unknowns of u. The `exponents` are the orders of the
     derivatives in B. With a `clock` of −1 the filters run backwards, as growing modes need.
@@ -35,10 +43,13 @@ class Response(Block):
     filters: Filters
     weights: Array
     time: int
-    clock: int = 1
+    instant: float = 0.0
+    clock: Literal[1, -1] = 1
 
     @staticmethod
-    def of(steady: Block, filters: Filters, weights: Array, time: int, clock: int = 1) -> Response:
+    def of(
+        steady: Block, filters: Filters, weights: Array, time: int, instant: float = 0.0
+    ) -> Response:
         dimension, unknowns = steady.frequencies.shape[-1], steady.coefficients.shape[-2]
         in_space = steady.frequencies * (np.arange(dimension) != time)
         return Response(
@@ -50,7 +61,7 @@ class Response(Block):
             filters=filters,
             weights=weights,
             time=time,
-            clock=clock,
+            instant=instant,
         )
 
     def covers(self, points: Array) -> bool:
@@ -75,7 +86,7 @@ class Response(Block):
         """(n, rows, functions). Sensors share their times and their places, so each factor of the
         sum is worked out only at the distinct ones."""
         shape = len(points), *self.coefficients.shape[3:]
-        found, signal = np.zeros((len(points), shape[1] * shape[2])), self.filters.signal
+        found = np.zeros((len(points), shape[1] * shape[2]))
         places, at_place = _distinct_places(points, self.time)
         times, at_time = self.clock * points[:, self.time], np.arange(len(points))
         if len(places) > 1:
@@ -85,22 +96,42 @@ class Response(Block):
                 own = (at_place >= first) & (at_place < first + most)
                 found[own] = self.at(points[own], read).reshape(-1, found.shape[1])
             return found.reshape(shape)
-        pieces, since = signal.located(times)
+        pieces, since = self.filters.signal.located(times)
+        if self.instant <= BRIEF:
+            since = np.where(since < 0, since, np.maximum(since, self.instant))
         is_used = self.coefficients.any(axis=(0, 1, 3, 4))
         for order in set(self.exponents[is_used, self.time].tolist()):
             steady = read(self.steady.apply(self._in_space(order)), places)
-            limit = steady[..., -1].real
-            found += limit[at_place] * signal.at(pieces, since, order)[at_time, None]
-            factors = (steady[..., :-1] - limit[..., None]) * self.weights
-            for chunk in self.filters.chunks:
-                step = CHUNK // len(self.weights[chunk])
-                for first in range(0, len(times), step):
-                    part = slice(first, first + step)
-                    courses = self.filters.at(pieces[part], since[part], order, chunk)
-                    own = (at_time >= first) & (at_time < first + step)
-                    pairs = at_place[own], at_time[own] - first
-                    found[own] += _products(factors[..., chunk], courses, *pairs)
+            found += self._sum(steady, (pieces, since), order, at_place, at_time)
         return found.reshape(shape)
+
+    def _sum(
+        self, steady: Array, located: tuple[Array, Array], order: int, places: Array, times: Array
+    ) -> Array:
+        """(n, rows): a derivative in time, for n pairs of a place and a `located` time."""
+        (pieces, since), filters, rates = located, self.filters, self.filters.rates
+        factors, is_contour = steady[..., :-1] * self.weights, self.instant > 0
+        found, rest = np.zeros((len(places), steady.shape[1])), filters.signal.at(*located, order)
+        is_early = since < (self.instant if is_contour else np.inf)
+        if is_contour:
+            slopes, sizes = filters.signal.at(*located, order + 1), np.abs(rates)
+            tail = (rates + np.sqrt(sizes.min() * sizes.max())) ** -2
+            found += (factors @ tail).real[places] * slopes[times, None]
+            factors, rest = factors / rates, rest - (self.weights @ tail).real * slopes
+        for chunk in filters.chunks:
+            step = CHUNK // len(rates[chunk])
+            for first in range(0, len(pieces), step):
+                part = slice(first, first + step)
+                courses = filters.at(pieces[part], since[part], order + is_contour, chunk)
+                own = (
+                    (times >= first) & (times < first + step) if len(pieces) > step else slice(None)
+                )
+                found[own] += _products(
+                    factors[..., chunk], courses, places[own], times[own] - first
+                )
+                if is_contour and is_early[part].any():
+                    rest[part] -= ((self.weights / rates)[chunk] @ courses).real
+        return np.asarray(found + steady[..., -1].real[places] * (rest * is_early)[times, None])
 
 
 def _distinct_places(points: Array, time: int) -> tuple[Array, Array]:

@@ -120,13 +120,11 @@ def _advance(rates: Array, lengths: tuple[Array, Array], polynomials: Array) -> 
 class Filters:
     """y_k(t) = ∫ exp(s_k·(t − τ))·f(τ) dτ up to t, for a signal f and some `rates` s_k.
 
-    Across each piece this is an exact recurrence (an exponential integrator). The rates resolve no
-    time that is shorter than the `instant`, so derivatives are read that long after an edge.
+    Across each piece this is an exact recurrence (an exponential integrator).
     """
 
     signal: Signal
     rates: Array
-    instant: float = 0.0
     _kept: dict[object, Array] = field(default_factory=dict)
 
     @property
@@ -165,9 +163,8 @@ class Filters:
         if (kept := self._kept.get(key)) is not None:
             return kept
         found = self._states(chunk, order).take(pieces, axis=1)
-        lengths = np.where(since < 0, 0, np.maximum(since, self.instant * bool(order)))
-        if len(later := np.flatnonzero(lengths)):
-            own, lengths = self.signal.derivative(order)[pieces[later]], lengths[later]
+        if len(later := np.flatnonzero(since > 0)):
+            own, lengths = self.signal.derivative(order)[pieces[later]], since[later]
             own *= (lengths / self.signal.widths[pieces[later]])[:, None] ** np.arange(own.shape[1])
             decays, gains = _advance(
                 self.rates[chunk], np.unique(lengths, return_inverse=True), own

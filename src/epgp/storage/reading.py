@@ -109,8 +109,9 @@ def _response(given: schema.Convolution, system: System) -> Response:
     is_signal = 0 < powers.size <= len(edges) * _MOST_DERIVATIVES and (np.diff(edges) > 0).all()
     if not (is_plain and is_signal and given.time < system.dimension):
         raise ValueError("a response is impossible")
-    filters = Filters(Signal(edges, powers), rates + 0j, given.instant)
-    return Response.of(steady, filters, weights, given.time, given.clock)
+    filters = Filters(Signal(edges, powers), rates + 0j)
+    found = Response.of(steady, filters, weights, given.time, given.instant)
+    return replace(found, clock=given.clock)
 
 
 def _block(given: schema.Block, system: System) -> Block:

@@ -92,16 +92,17 @@ class Anchors(Entry):
 
 
 class Convolution(Entry):
-    """Re Σ weights·(H(rate) − H(∞))·∫exp(rate·(t − τ))·f(τ)dτ + H(∞)·f(t), where t is the `clock`
-    times the scaled time. The `steady` block has a node for each rate, and a last one for H(∞). The
-    signal f has the `powers` of a position that runs from 0 to 1 between each two `edges`."""
+    """The inverse Laplace transform of H·f, at the `clock` times the scaled time: a sum of residues
+    if the `instant` is zero, and else along a contour. The `steady` block has a node for H at each
+    rate, and a last one for its limit. The signal f has the `powers` of a position that runs from 0
+    to 1 between each two `edges`."""
 
     steady: Block
     rates: Array
     weights: Array
     edges: Array
     powers: Array  # (pieces, degree + 1)
-    instant: Annotated[float, msgspec.Meta(ge=0, le=1)]  # after an edge, for derivatives
+    instant: Annotated[float, msgspec.Meta(ge=0, le=1)]  # the shortest time that it resolves
     time: Annotated[int, msgspec.Meta(ge=0)]
     clock: Literal[1, -1]
 

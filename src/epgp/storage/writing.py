@@ -81,7 +81,7 @@ def _convolution(block: Block) -> schema.Convolution | None:
     filters, signal = block.filters, block.filters.signal
     arrays = filters.rates, block.weights, signal.edges, signal.coefficients
     steady = _block("steady", block.steady)
-    return schema.Convolution(steady, *arrays, filters.instant, block.time, block.clock)
+    return schema.Convolution(steady, *arrays, block.instant, block.time, block.clock)
 
 
 def _block(kind: str, block: Block) -> schema.Block:
@@ -91,8 +91,8 @@ def _block(kind: str, block: Block) -> schema.Block:
         support = schema.Support(own.layer, own.centre, own.scale)
     arrays = block.frequencies, block.coefficients, block.exponents
     edges = block.edges if isinstance(block, Piecewise) else None
-    own_kinds = _radial(block), support, edges, _anchors(block), _convolution(block)
-    return schema.Block(kind, *arrays, block.paired, *own_kinds)
+    newer = edges, _anchors(block), _convolution(block)
+    return schema.Block(kind, *arrays, block.paired, _radial(block), support, *newer)
 
 
 def _blocks(basis: Basis, kinds: Sequence[str] | str) -> list[schema.Block]:

@@ -12,16 +12,16 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.responses import BRIEF
 from epgp.solutions.responses.courses import NoResponse
 
-# μ times the span; and the decay, in e-folds, of the fastest node within an instant.
-_VERTEX, _SETTLED = 2.0, 36.0
+_VERTEX = 2.0  # μ times the span
 _FAILED, _SAFETY = 1e-7, 30.0
 
 
 @dataclass(frozen=True)
 class Contour:
-    """For scaled times from about exp(−reach)·span up to the `span`, with an error of exp(−depth).
+    """For scaled times from the `instant` up to the `span`, with an error of exp(−depth).
 
     The transfer function must be bounded up to twice the `angle` past the imaginary axis, once that
     is moved by the `shift`. The lower half of the contour is the conjugate of the upper.
@@ -31,7 +31,7 @@ class Contour:
     angle: float = np.pi / 4
     shift: float = 0.0
     depth: float = 31.0
-    reach: float = 30.0
+    instant: float = BRIEF
 
     @property
     def _step(self) -> float:
@@ -39,7 +39,10 @@ class Contour:
 
     @cached_property
     def _arguments(self) -> Array:
-        return 1j * np.arange(self._step / 2, self.reach, self._step) - self.angle
+        """They end where a node decays to the error within an instant."""
+        fastest = self.depth / self.instant / np.sin(self.angle)
+        reach = np.log(2 * fastest * self.span / _VERTEX) + self._step
+        return 1j * np.arange(self._step / 2, reach, self._step) - self.angle
 
     @cached_property
     def rates(self) -> Array:
@@ -56,16 +59,11 @@ class Contour:
         """Those at which the steady problem is solved: the `rates`, and one for the limit."""
         return np.append(self.rates, np.abs(self.rates).max())
 
-    @property
-    def instant(self) -> float:
-        """The shortest time that it resolves."""
-        return float(_SETTLED / -self.rates[-2].real)
-
     def error(self, defect: float) -> float:
         """The relative error of a response, from the largest relative defect of its solutions."""
         if not defect < _FAILED:
             raise NoResponse("A pole of the transform lies outside the contour.")
-        return float(_SAFETY * (defect + np.exp(-self.depth)))
+        return float(_SAFETY * (defect + 10 * np.exp(-self.depth)) + 1e-15 * np.exp(2 * self.shift))
 
     def defects(self, transfers: Array) -> Array:
         """How far transfer functions (..., steady rates) miss Cauchy's formula at the probe.

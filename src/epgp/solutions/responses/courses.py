@@ -29,6 +29,7 @@ from epgp.region.stops import flanks, switches
 Separated = dict[Expression, Expression]
 
 _DEGREE, _POINTS, _TOLERANCE = 9, 12, 3e-14
+_LOST = 1e-11  # the share of its integral that may lie in pieces too short to halve
 _MOST_TERMS, _MOST_PIECES = 200, 400_000
 # In widths of the box: how far past it a course is followed, if it is constant between its steps
 # and if not.
@@ -114,6 +115,10 @@ def _approximated(course: Expression, edges: Array, box: Array) -> tuple[Array, 
         series = values @ to_series
         is_fine = np.abs(series[:, _DEGREE + 1 :]).max(axis=1) <= allowed
         series[~is_fine, 1:], is_done = 0, is_fine | (ends - starts < finest)
+        if (np.ptp(values, axis=1) * (ends - starts))[
+            is_done & ~is_fine
+        ].sum() > _LOST * size * np.ptp(box):
+            raise NoResponse("A course in time is singular.")
         series[np.abs(series) < allowed[:, None] / _POINTS] = 0
         done.append((starts[is_done], series[is_done, : _DEGREE + 1] @ to_powers))
         starts, ends = starts[~is_done], ends[~is_done]

@@ -30,7 +30,7 @@ from epgp.solutions.responses.loads import Evolution, Load, Solution
 from epgp.solutions.responses.segments import Segment, contour_for, segments_of
 
 # Shares of a segment at which the solution is checked.
-_CHECKED = np.array([1e-3, 0.03, 0.3, 0.6, 0.97, 0.999])
+_CHECKED = np.array([0.0031, 0.0413, 0.3183, 0.6181, 0.9587, 0.9969])
 _FAR = 1e3
 
 

@@ -147,8 +147,8 @@ class Evolution:
                 del self._filters[next(iter(self._filters))]
             signal = signal.held_since(_LEAD_IN) if self.start is None else signal
             signal = signal.until(signal.edges[0] + contour.span)
-            self._filters[key] = Filters(signal, contour.rates, contour.instant)
-        return Response.of(steady, self._filters[key], contour.weights, self.time)
+            self._filters[key] = Filters(signal, contour.rates)
+        return Response.of(steady, self._filters[key], contour.weights, self.time, contour.instant)
 
     @property
     def is_at_rest(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import eigvals, qr
@@ -116,10 +117,11 @@ def ode_responses(system: System, sources: Mapping[Expression, Array]) -> Iterat
             own, limit = is_own & (heights >= 0), direct @ factors * (clock > 0)
             if own.any() or clock > 0:
                 steady = np.zeros((own.sum() + 1, 1, 1, system.unknowns, 1), dtype=complex)
-                steady[:, 0, 0, columns, 0] = limit
-                steady[:-1, 0, 0, columns, 0] += clock * residues[own] @ factors
+                steady[-1, 0, 0, columns, 0] = limit
+                steady[:-1, 0, 0, columns, 0] = clock * residues[own] @ factors
                 block = Exponentials(
                     0 * steady[:, :, 0, :1, 0], steady, np.zeros((1, 1), dtype=int)
                 )
                 filters = Filters(signal if clock > 0 else signal.reversed, clock * rates[own])
-                yield Response.of(block, filters, 1 + heights[own], 0, clock)
+                found = Response.of(block, filters, 1 + heights[own], 0)
+                yield found if clock > 0 else replace(found, clock=-1)
