@@ -17,7 +17,7 @@ from epgp.inference.ode.path import Path
 from epgp.inference.ode.pieces import EPSILON, NODES, least_width
 from epgp.inference.ode.rows import PathProblem
 
-_MOST_TRIALS, _TRIALS_OUTSIDE = 20000, 20
+_MOST_TRIALS, _TRIALS_PER_STOP, _TRIALS_OUTSIDE = 20000, 4, 20
 # In widths of the box: how far a path may reach past it, and past its later end.
 MARGIN, _FORECAST = 0.25, 10.0
 # The factor by which a path has grown if it blows up; the deviation, in its ranges, of a path that
@@ -44,11 +44,13 @@ class Continued:
         losses, has_blown_up = list[float](), False
 
         def towards(ensemble: Ensemble, side: int, end: float, most: int) -> Ensemble:
-            now = ensemble.leader.edges[side]
+            now, end = ensemble.leader.edges[side], float(np.clip(end, *problem.dynamics.covered))
             if (end - now if side else now - end) < least_width(end, width):
                 return ensemble
             stops = np.append(problem.stops_between(now, end), end)
-            return marched(ensemble, stops, tolerance, most)
+            if most == _MOST_TRIALS:
+                return marched(ensemble, stops, tolerance, most + _TRIALS_PER_STOP * len(stops))
+            return marched(ensemble, stops[: most + len(start.numbers) // 4], tolerance, most)
 
         for side, sign in ((0, -1), (-1, 1)):
             ensemble = towards(ensemble, side, end := problem.box[side], _MOST_TRIALS)

@@ -20,6 +20,7 @@ from epgp.equations.expressions import (
     symbol,
     total,
 )
+from epgp.equations.inputs import Input
 from epgp.pde import PDE
 
 _TRIALS, _CREASE_POINTS, _BISECTIONS = 24, 4096, 64
@@ -117,6 +118,22 @@ class Dynamics:
     def is_rate(self) -> Array:
         """For each jet: whether it is a highest derivative, and no algebraic unknown."""
         return np.asarray(~self.is_state & (self.jet_orders > 0))
+
+    @cached_property
+    def inputs(self) -> list[Input]:
+        found = {own for residual in self.residuals for own in residual.inputs}
+        return sorted(found, key=lambda own: own.name)
+
+    @cached_property
+    def covered(self) -> tuple[float, float]:
+        """The times at which every input has a value."""
+        firsts, lasts = zip((-np.inf, np.inf), *(own.span for own in self.inputs), strict=True)
+        return max(firsts), min(lasts)
+
+    @cached_property
+    def rounding(self) -> float:
+        """Of the times of the inputs."""
+        return max((own.rounding for own in self.inputs), default=0.0)
 
     @cached_property
     def _slopes(self) -> list[tuple[int, int, Expression]]:

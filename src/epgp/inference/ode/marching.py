@@ -1,15 +1,19 @@
 """Initial value problems: Radau collocation, one piece after another, with control of the step.
 
 It takes equations that are implicit, stiff or singular at the start, and a whole ensemble at once.
+Where stops are close together, as the samples of an input are, a run of pieces is solved together.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.inference.ode.condensing import accumulated, condensed
+from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.pieces import EPSILON, NODES, Pieces, Scheme, jet_ranges, least_width
 from epgp.progress import tick
@@ -22,6 +26,8 @@ _LARGEST = 1e100
 # A member is needed to this share of its distance from the leader, and is held where it is once
 # that distance is so many of the leader's sizes.
 _MEMBER_SHARE, _RUNAWAY = 1e-3, 1e4
+# The pieces of a run: at least, and at most for all members together.
+_SHORTEST_RUN, _LONGEST_RUN = 4, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +73,37 @@ def _solved(guess: Pieces, ranges: Array, is_held: Array) -> tuple[Pieces, Array
     return pieces, np.where(is_held, 0, np.where(is_done, pieces.errors(scales), np.inf))
 
 
+def _solved_run(guess: Pieces, members: int, ranges: Array) -> tuple[Pieces, Array]:
+    """Of consecutive pieces, each with all its members in turn. The errors are (pieces, members).
+
+    Newton's method converges from the front, and ends once that no longer advances fast.
+    """
+    scheme, pieces, done = guess.scheme, guess, 0
+    states = np.count_nonzero(is_state := scheme.is_state)
+    for step in range(_NEWTON_STEPS):
+        changes = condensed(pieces)
+        maps = (pieces.end_slopes @ changes)[:-members]
+        maps[..., -1] += pieces.ends[:-members, scheme.dynamics.is_state]
+        maps[..., -1] -= pieces.numbers[members:, is_state]
+        moves = accumulated(maps.reshape(-1, members, states, states + 1)).reshape(-1, states)
+        moves = np.pad(moves, ((members, 0), (0, 0)))
+        steps = (changes[..., :-1] @ moves[..., None])[..., 0] + changes[..., -1]
+        pieces = replace(pieces, numbers=pieces.numbers + steps)
+        scales = pieces.scales(np.maximum(ranges, np.ptp(pieces.at_nodes, axis=2).T))
+        is_done = (np.abs(steps) / scales[:, scheme.jet_of]).max(axis=1) < _CONVERGED
+        before, done = done, np.argmin(np.append(is_done, False))
+        if done == len(is_done) or (step > _NEWTON_STEPS // 2 and done < 1.5 * before):
+            break
+    return pieces, np.where(is_done, pieces.errors(scales), np.inf).reshape(-1, members)
+
+
+def _run_edges(time: float, stops: Array, width: float, count: int) -> Array:
+    """Of up to so many pieces from this time on, which meet the stops and are about as wide."""
+    ends = np.append(time, stops[:count])
+    marks = np.cumsum([0, *np.ceil(np.abs(np.diff(ends)) / (1.1 * width)).clip(1, 1e9)])
+    return np.asarray(np.interp(np.arange(min(marks[-1], count) + 1), marks, ends))
+
+
 def marched(ensemble: Ensemble, stops: Array, tolerance: float, most: int) -> Ensemble:
     """The ensemble, continued through the `stops` from its nearer end.
 
@@ -83,8 +120,8 @@ def marched(ensemble: Ensemble, stops: Array, tolerance: float, most: int) -> En
     low, high = leader.pieces.at_nodes.min((1, 2)), leader.pieces.at_nodes.max((1, 2))
     is_first = np.append(True, np.diff(scheme.jet_of) > 0)
     edges, found, is_held = [time], [numbers], np.zeros(count, bool)
-    ahead, trials, mark = stops.tolist(), 0, time
-    while ahead and trials < most:
+    ahead, trials, mark, run = stops, 0, time, _SHORTEST_RUN
+    while len(ahead) and trials < most:
         if (trials := trials + 1) % _PATIENCE == 0:
             tick()
             if abs(time - mark) < _STALLED * abs(time - edges[0]):
@@ -93,28 +130,49 @@ def marched(ensemble: Ensemble, stops: Array, tolerance: float, most: int) -> En
         least, left = least_width(time, span), abs(ahead[0] - time)
         is_least, width = width <= least, max(width, least)
         end = ahead[0] if left < 1.1 * width else time + sign * min(width, left / 2)
-        ranges, widths = jet_ranges(dynamics, low, high, span), np.full(count, end - time)
-        guess = Pieces(scheme, np.full(count, time), widths, jets[:, scheme.jet_of], columns)
-        guess.numbers[:, ~is_first] = 0
-        pieces, errors = _solved(guess, ranges, is_held)
+        is_run = len(ahead) > run >= _SHORTEST_RUN and not (is_least or is_held.any())
+        is_run = is_run and left < _SHORTEST_RUN * width
+        ends = _run_edges(time, ahead, width, run) if is_run else np.array([time, end])
+        ranges, length = jet_ranges(dynamics, low, high, span), len(ends) - 1
+        starts, widths = (own.repeat(count) for own in (ends[:-1], np.diff(ends)))
+        first = np.tile(jets[:, scheme.jet_of] * is_first, (length, 1))
+        pieces = Pieces(scheme, starts, widths, first, np.tile(columns, (1, length, 1)))
+        errors = np.full((length, count), np.inf)
+        if is_run:
+            with suppress(Unsolved):
+                pieces, errors = _solved_run(pieces, count, ranges)
+        else:
+            pieces, errors[0] = _solved(pieces, ranges, is_held)
         sizes = (ranges + np.abs(jets[0]))[dynamics.is_state]
         apart = (np.abs(jets - jets[0])[:, dynamics.is_state] / sizes).max(axis=1)
         excess = errors / np.maximum(tolerance, _MEMBER_SHARE * np.minimum(apart, 1e-3))
         # What a singular start or a jump adds on the narrowest piece cannot be helped.
         is_failed = (excess > 1) & ~(is_least & (errors < 1e3 * tolerance**0.5))
-        factor = _SAFETY * (excess.max() + EPSILON) ** (-1 / NODES)
-        width = abs(end - time) * np.clip(factor, _SHRINKING, _GROWTH)
-        if is_failed[0] and is_least or np.abs(jets[0]).max() > _LARGEST:
+        kept = int(np.argmax(np.append(is_failed.any(axis=1), True)))
+        factors = _SAFETY * (excess.max(axis=1) + EPSILON) ** (-1 / NODES)
+        wanted = np.abs(np.diff(ends)) * np.clip(factors, _SHRINKING, _GROWTH)
+        # A run that has not converged says nothing about the width.
+        is_judged = np.isfinite(excess[: kept + 1]).all(axis=1) | (not is_run)
+        if kept == length > 1:
+            width = max(np.median(wanted), wanted[-1])
+        elif is_judged.any():
+            width = wanted[np.flatnonzero(is_judged)[-1]]
+        run = min(
+            2 * kept if is_run else run + bool(kept), _LONGEST_RUN // count, len(ahead) - kept - 1
+        )
+        if is_failed[0, 0] and is_least or np.abs(jets[0]).max() > _LARGEST:
             break
-        if is_failed.any():
-            is_lost = is_failed & is_least
+        if not kept:
+            is_lost = is_failed[0] & is_least
         else:
-            found.append((pieces.reversed() if is_back else pieces.numbers).T[None])
-            time, jets, is_lost = end, pieces.ends.copy(), apart > _RUNAWAY
-            low = np.minimum(low, pieces.at_nodes[:, 0].min(axis=1))
-            high = np.maximum(high, pieces.at_nodes[:, 0].max(axis=1))
-            edges.append(time)
-            ahead = ahead[int(time == ahead[0]) :]
+            new = (pieces.reversed() if is_back else pieces.numbers).reshape(length, count, -1)
+            found.append(new[:kept].swapaxes(1, 2)[:: int(sign)])
+            time, is_lost = ends[kept], apart > _RUNAWAY
+            jets = pieces.ends[(kept - 1) * count : kept * count].copy()
+            low = np.minimum(low, pieces.at_nodes[:, : kept * count : count].min(axis=(1, 2)))
+            high = np.maximum(high, pieces.at_nodes[:, : kept * count : count].max(axis=(1, 2)))
+            edges += ends[1 : kept + 1].tolist()
+            ahead = ahead[np.count_nonzero(sign * (ahead[: kept + 1] - time) <= 0) :]
         is_held |= is_lost
         jets[np.ix_(is_held, dynamics.jet_orders > 0)] = 0
     return ensemble.on(np.union1d(leader.edges, edges), np.concatenate(found[:: int(sign)]))

@@ -129,7 +129,8 @@ class Pieces:
     def times(self, positions: Array) -> Array:
         """(K, n). They keep off the ends, so that a switch there is seen from within."""
         sizes = np.abs(self.starts) + np.abs(self.widths)
-        margins = np.minimum(4 * EPSILON * sizes / np.abs(self.widths), 0.5)[:, None]
+        blur = 4 * EPSILON * sizes + 2 * self.scheme.dynamics.rounding
+        margins = np.minimum(blur / np.abs(self.widths), 0.5)[:, None]
         within = np.minimum(np.maximum(positions, margins), 1 - margins)
         return np.asarray(self.starts[:, None] + self.widths[:, None] * within)
 

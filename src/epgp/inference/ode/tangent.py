@@ -29,7 +29,7 @@ _CORRECTION_REACH = 0.1
 # Below this size, a correction that stops shrinking is rounding.
 _ROUNDING, _SHORTEST = 1e-8, 1e-4
 _MOST_REFINEMENTS, _MOST_ENTRIES = 60, 4e7
-_FINER, _SPARE_PIECES = 10, 500
+_FINER, _SPARE_PIECES, _PER_STOP = 10, 500, 3
 
 
 class Tangent:
@@ -204,6 +204,7 @@ def resolved(
     """A solution near the path, on a mesh that is refined until it meets the tolerance. A path
     through measurements that needs a far finer mesh than its start is chasing a blow-up."""
     most = _MOST_ENTRIES / (12 * NODES * len(path.scheme.dynamics.orders) * path.numbers.shape[1])
+    most += _PER_STOP * len(problem.stops)
     if problem.problem.is_measured:
         most = min(most, _FINER * len(path.numbers) + _SPARE_PIECES)
     for _ in range(_MOST_REFINEMENTS):
