@@ -84,6 +84,9 @@ def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
     """With every reading, if it is a long record that the solver takes; or else why it does not."""
     if (axis := problem.pde.time) is None or not problem.is_measured:
         return None, None
+    # Where the walls drive all of the field but what is left of its start, nothing is stationary.
+    if (driver := problem.enclosure.driver) and driver.is_unique:
+        return None, None
     given = problem.typical, problem.box, problem.readings, problem.copies
     system = scaled_system(problem.pde, *given)
     # Exact readings have no channels, so for this test all are taken as noisy.

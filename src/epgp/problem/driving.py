@@ -24,10 +24,12 @@ _KEPT = 64
 
 @dataclass(frozen=True, eq=False)
 class Driver:
-    """If it `determines` the field, nothing is left for a prior."""
+    """If it `is_unique`, only a start is left for the prior, and if it `determines` the field,
+    nothing."""
 
     evolution: Evolution
     solver: SteadySolver
+    is_unique: bool = False
     determines: bool = False
     _solutions: dict[bytes, Solution] = field(default_factory=dict)
 
@@ -67,8 +69,8 @@ def find_driver(region: Region, systems: Iterable[System], may_determine: bool) 
         evolution = Evolution(system.pde, region)
         for driver in (Driver(evolution, solver) for solver in SOLVERS):
             with suppress(NoResponse):
-                is_unique = driver.solution(system).is_unique
-                if is_unique and evolution.start and may_determine:
+                driver = replace(driver, is_unique=driver.solution(system).is_unique)
+                if driver.is_unique and evolution.start and may_determine:
                     return replace(driver, determines=True)
                 return driver if _is_rough(evolution, system) else None
     return None

@@ -108,7 +108,8 @@ class Problem:
     @property
     def is_free(self) -> bool:
         """Whether the readings are all there is: no source, and no coefficient in them."""
-        return not self.pde.has_source and not any(b.formula or b.place for b in self.readings)
+        is_driven = self.pde.has_source or self.enclosure.driver
+        return not is_driven and not any(b.formula or b.place for b in self.readings)
 
     @property
     def varies_readings(self) -> bool:

@@ -79,7 +79,8 @@ class _Fits:
 
     def roots(self, values: Array) -> list[Array]:
         """For each chart, its points (batch, branches, d + coefficients)."""
-        return [np.nan_to_num(chart.points(values + 0j)) for chart in self._open.system.charts]
+        charts = () if self.problem.enclosure.is_determined else self._open.system.charts
+        return [np.nan_to_num(chart.points(values + 0j)) for chart in charts]
 
     def free(self, values: Array) -> Array:
         """The residuals of a whole batch at once, where only the modes depend on the
