@@ -69,6 +69,11 @@ class Signal:
         first = np.eye(1, self.coefficients.shape[1]) * self.coefficients[0, 0]
         return Signal(np.append(time, self.edges), np.vstack([first, self.coefficients]))
 
+    def since(self, time: float) -> Signal:
+        """Without the pieces that end before a time."""
+        first = self.located(np.array([time]))[0][0]
+        return Signal(self.edges[first:], self.coefficients[first:])
+
     def until(self, time: float) -> Signal:
         if time >= self.edges[-1]:
             return self

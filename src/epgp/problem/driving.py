@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class Driver:
     is_unique: bool = False
     determines: bool = False
     _solutions: dict[bytes, Solution] = field(default_factory=dict)
+
+    @cached_property
+    def sketch(self) -> Driver:
+        return replace(self, evolution=replace(self.evolution, is_sketch=True), _solutions={})
 
     def solution(self, system: System) -> Solution:
         """It is cached in the user's units."""

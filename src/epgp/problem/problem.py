@@ -216,6 +216,12 @@ class Problem:
             space.system, remainders(space.system, space.particular, self.readings), groups
         )
 
+    def sketched(self) -> Problem:
+        """With a response of only a few digits, which is quicker."""
+        if (driver := self.enclosure.driver) is None:
+            return self
+        return replace(self, enclosure=replace(self.enclosure, driver=driver.sketch))
+
     def sample(self, size: int) -> Problem:
         """The problem with about `size` of its readings."""
         if size >= self.size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,11 +15,10 @@ from epgp.basis.blocks import Block
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System, numeric
-from epgp.equations.expressions import Expression
 from epgp.equations.formulas import Formula
 from epgp.errors import EquationError
 from epgp.solutions.fourier import fourier_solution
-from epgp.solutions.responses.courses import NoResponse, separated
+from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.odes import ode_responses
 from epgp.solutions.source import SpreadSource
 
@@ -55,23 +54,12 @@ def particular_solution(system: System) -> Particular:
     residual = math.inf if basis is None else given.residual(basis, given.points(32, seed=1))
     exact = residual < 1e-7
     if not exact and system.dimension == 1:
-        with suppress(NoResponse):
-            return Particular(_by_convolution(system), True, 0.0)
+        with suppress(NoResponse), np.errstate(all="ignore"):
+            return Particular(tuple(ode_responses(system)), True, 0.0)
     if basis is None or not exact:
         _check_compatible(given)
         basis, residual = fourier_solution(given)
     return Particular(tuple(map(given.on_copies, basis)), exact, residual)
-
-
-def _by_convolution(system: System) -> tuple[Block, ...]:
-    """Of ODEs, for any source."""
-    factors = dict[Expression, Array]()
-    for row, source in enumerate(system.sources):
-        for course, size in separated(source.expression, 0, 1).items():
-            own = factors.setdefault(course, np.zeros(len(system.sources)))
-            own[row] = replace(source, expression=size)(system.frame.box[:1], system.values)[0]
-    with np.errstate(all="ignore"):
-        return tuple(ode_responses(system, factors))
 
 
 def _exact_solution(given: SpreadSource) -> list[Exponentials] | None:

@@ -19,11 +19,17 @@ from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import sign_price
+from epgp.problem.readings import count_readings, probe_of, real_values, remainders
 from epgp.progress import tick
 from epgp.solutions.batches import OpenSolutions
+from epgp.solutions.responses.batches import OpenResponses
+from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.space import Space
 
 _LATTICE_READINGS = 260
+# The points of a lattice for each coefficient, where fits are made in batches and where they are
+# not; the pieces of signals that it may filter; and the residuals of one batch.
+_DENSE, _SPARSE, _LATTICE_WORK, _ENTRIES = 1000, 30, 1e6, 1 << 19
 # How much more an exact reading counts than a measured one.
 _EXACT_WEIGHT = 100.0
 # Losses that agree this closely belong to one and the same fit.
@@ -82,15 +88,43 @@ class _Fits:
         charts = () if self.problem.enclosure.is_determined else self._open.system.charts
         return [np.nan_to_num(chart.points(values + 0j)) for chart in charts]
 
-    def free(self, values: Array) -> Array:
-        """The residuals of a whole batch at once, where only the modes depend on the
-        coefficients."""
-        blocks = []
-        for chart, z in zip(self._open.system.charts, self.roots(values), strict=True):
+    @cached_property
+    def responses(self) -> OpenResponses:
+        return OpenResponses(self._open.system, self.data.probes)
+
+    def batched(self, values: Array) -> Array:
+        """The residuals of a whole batch at once, where only the modes and the response to the
+        sources depend on the coefficients."""
+        if len(values) > (most := max(_ENTRIES // self.data.size, 1)):
+            return np.vstack(
+                [self.batched(own) for own in np.array_split(values, len(values) // most + 1)]
+            )
+        blocks, roots = [], self.roots(values)
+        for chart, z in zip(self._open.system.charts, roots, strict=True):
             modes = features([self._open.at(chart, np.concatenate(z))], self.data.probes)
             blocks.append(modes.T.reshape(len(values), -1, self.data.size))
-        targets = np.tile(self._weighted(self.data.values), (len(values), 1))
-        return _projected(self._weighted(np.concatenate(blocks, axis=1)), targets)
+        targets = np.tile(self.data.values, (len(values), 1))
+        with np.errstate(all="ignore"):
+            if self.problem.pde.has_source:
+                targets -= self.responses(np.concatenate(roots, axis=1)[..., 0], values)
+            return _projected(
+                self._weighted(np.concatenate(blocks, axis=1)), self._weighted(targets)
+            )
+
+    def can_batch(self) -> bool:
+        """With sources, that is tried: repeated roots or a differentiated source rule it out."""
+        problem, values = self.problem, self.space.system.values[None]
+        if problem.varies_readings or problem.pde.layering or problem.enclosure.region.periods:
+            return False
+        if problem.is_free or problem.enclosure.driver or problem.pde.point_sources:
+            return problem.is_free
+        with suppress(NoResponse, np.linalg.LinAlgError):
+            right = self.driven(values) if self.space.system.dimension == 1 else np.inf
+            return bool(
+                np.isfinite(right).all()
+                and np.abs(self.batched(values) - right).max() < 1e-4 * np.abs(right).max()
+            )
+        return False
 
     def driven(self, values: Array) -> Array:
         """The residuals with any sources and conditions, for one row of coefficients at a time."""
@@ -100,10 +134,13 @@ class _Fits:
             # Far from the truth, the equations can be too stiff to evaluate.
             with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
                 space = self.problem.changed(self.space, own)
-                data = self.problem.observations(space)
-                modes = [block for block, _ in mode_blocks(space)]
-                design = self._weighted(features(modes, data.probes).T).T
-                targets = self._weighted(data.values)
+                left = remainders(space.system, space.particular, self.problem.readings)
+                probes = [probe_of(space.system, own) for own in left]
+                copies, modes = self.problem.copies, [block for block, _ in mode_blocks(space)]
+                targets = self._weighted(
+                    np.concatenate([real_values(b.values, copies) for b in left])
+                )
+                design = self._weighted(features(modes, probes).T).T
                 residuals[row] = targets - design @ np.linalg.lstsq(design, targets)[0]
         return residuals
 
@@ -112,27 +149,48 @@ def _with_amplitudes(squares: LeastSquares, values: Array) -> Array:
     """The residuals are linear in a source's amplitudes, so one step finds those."""
     ranges = squares.ranges
     moves = np.diag(ranges.largest)[squares.varied & ranges.is_amplitude]
+    if not (len(moves) and len(values)):
+        return values
+    tried = np.concatenate(values[:, None] + np.insert(moves, 0, 0, axis=0))
+    residuals = squares.residuals(tried).reshape(len(values), len(moves) + 1, -1)
     solved = values.copy()
-    for row in solved if len(moves) else ():
-        residuals = squares.residuals(row + np.insert(moves, 0, 0, axis=0))
-        if np.isfinite(residuals).all():
-            row += np.linalg.lstsq((residuals[0] - residuals[1:]).T, residuals[0])[0] @ moves
+    for row, own in zip(solved, residuals, strict=True):
+        if np.isfinite(own).all():
+            row += np.linalg.lstsq((own[0] - own[1:]).T, own[0])[0] @ moves
     return ranges.clipped(solved)
+
+
+def _busiest(problem: Problem) -> Problem:
+    """With some hundreds of readings in a row, from the stretch in which they vary most."""
+    times = np.sort(np.concatenate([own.positions[:, 0] for own in problem.measured]))
+    edges = times[::_LATTICE_READINGS]
+    first = problem.measured[0]
+    stretches = np.searchsorted(edges, first.positions[:, 0], "right") - 1
+    spreads = [
+        np.std(first.values[0, stretches == n]) if n in stretches else 0
+        for n in range(len(edges) - 1)
+    ]
+    low, high = edges[np.argmax(spreads) :][:2]
+    blocks = (
+        b.take((b.positions[:, 0] >= low) & (b.positions[:, 0] <= high)) for b in problem.measured
+    )
+    return replace(problem, readings=tuple(block for block in blocks if len(block.rows)))
 
 
 class _Search:
     def __init__(self, hints: DataStarts, space: Space) -> None:
-        problem = self.problem = hints.problem
+        problem = self.problem = hints.problem.sketched()
         self.hints, self.ranges, self.varied = hints, hints.ranges, hints.varied
         self.fits = _Fits(problem, space, hints.has_offsets)
         self.few = replace(self.fits, problem=problem.sample(_LATTICE_READINGS))
-        plain = not (problem.varies_readings or problem.pde.layering)
-        self.is_free = plain and problem.is_free and not problem.enclosure.region.periods
+        self.is_batched = self.few.can_batch()
+        # The lines of a field that its conditions determine are those of its signals.
+        self.has_lines = hints.is_usable and not problem.enclosure.is_determined
 
     def squares(self, fits: _Fits) -> LeastSquares:
         modes = sum(basis_size(part.isolated_solutions()) for part in fits.space.parts) // 2
         floor = 1e-16 * np.sum((fits.data.values * fits.weights) ** 2) + 1e-300
-        residuals = fits.free if self.is_free else fits.driven
+        residuals = fits.batched if self.is_batched else fits.driven
         freedom = max(fits.data.size - modes - len(fits.levels), 1)
         return LeastSquares(residuals, freedom, floor, self.ranges, self.varied)
 
@@ -149,18 +207,37 @@ class _Search:
         slow = (self.frequencies(values) <= self.fits.data.nyquist).all(axis=(1, 2))
         return np.asarray(values[slow] if slow.any() else values)
 
-    def starts(self) -> Array:
-        """The best of a lattice over the ranges, and the best that have the data's own lines."""
-        whole, coarse = self.squares(self.fits), self.squares(self.few)
-        size = int((self.varied & ~self.ranges.is_amplitude).sum())
-        count, kept = (1000, 6) if self.is_free else (30, 4)
+    def _lattice(self, fits: _Fits, size: int) -> Array:
+        """The best of a lattice over the ranges, which is as dense as is cheap."""
+        count, squares = _DENSE if self.is_batched else _SPARSE, self.squares(fits)
+        if self.is_batched and self.problem.pde.has_source:
+            work = fits.responses.pieces * (2 + self.ranges.is_amplitude.sum()) * max(size, 1)
+            count = int(np.clip(_LATTICE_WORK / work, 4, _DENSE / 3))
         lattice = self._unaliased(self.ranges.candidates(count * size + 1, self.varied))
-        starts = [coarse.best(_with_amplitudes(coarse, lattice), kept)]
-        if size and self.hints.is_usable and (lines := len(self.hints.free.z)):
+        return squares.best(_with_amplitudes(squares, lattice), self._kept)
+
+    @property
+    def _kept(self) -> int:
+        return 6 if self.is_batched else 4
+
+    def starts(self) -> Array:
+        """The best of a lattice, and the best that have the data's own lines. A long signal leaves
+        that lattice sparse, so a stretch of it gets another."""
+        whole, coarse = self.squares(self.fits), self.squares(self.few)
+        size, problem = int((self.varied & ~self.ranges.is_amplitude).sum()), self.problem
+        starts = [self._lattice(self.few, size)]
+        is_long = count_readings(problem.measured) > 3 * _LATTICE_READINGS
+        if self.is_batched and is_long and problem.pde.has_source:
+            stretch = replace(self.fits, problem=_busiest(problem))
+            found = self.squares(stretch).minima(self._lattice(stretch, size), tolerance=0.1)
+            rows = np.vstack([starts[0], *(own.values for own in found)])
+            starts = [coarse.best(rows, self._kept)]
+        if size and self.has_lines and (lines := len(self.hints.free.z)):
+            count = (_DENSE if problem.is_free and self.is_batched else _SPARSE) // 3
             matches = map(self.hints.matching, range(1, lines + 1))
-            seeds = self._unaliased(np.vstack([rows[: count // 3] for rows in matches]))
-            seeds = coarse.best(_with_amplitudes(coarse, seeds), 8 * kept)
-            starts.append(whole.best(seeds, kept))
+            seeds = self._unaliased(np.vstack([rows[:count] for rows in matches]))
+            seeds = coarse.best(_with_amplitudes(coarse, seeds), 8 * self._kept)
+            starts.append(whole.best(seeds, self._kept))
         return np.vstack(starts)
 
     def is_restatement(self, minimum: LocalMinimum, best: LocalMinimum) -> bool:
@@ -185,7 +262,7 @@ class _Search:
                 "The equations overflow at all coefficients in reach. Give each a `guess`."
             )
         lowest = min(found, key=lambda minimum: minimum.depth).values
-        if self.hints.is_usable and len(aliases := self.hints.aliases(lowest)):
+        if self.has_lines and len(aliases := self.hints.aliases(lowest)):
             found += whole.minima(_with_amplitudes(whole, aliases))
         guesses = self.ranges.guessed(lowest)
         guessed = whole.minima(_with_amplitudes(whole, guesses)) if len(guesses) else []

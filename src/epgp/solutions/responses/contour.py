@@ -6,7 +6,7 @@ Trefethen, Math. Comp. 2007). Its nodes spread geometrically, so one sum serves 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from epgp.basis.responses import BRIEF
 from epgp.solutions.responses.courses import NoResponse
 
 _VERTEX = 2.0  # μ times the span
+_SKETCH_DEPTH, _SKETCH_INSTANT = 14.0, 1e-6
 _FAILED, _SAFETY = 1e-7, 30.0
 
 
@@ -58,6 +59,9 @@ class Contour:
     def steady_rates(self) -> Array:
         """Those at which the steady problem is solved: the `rates`, and one for the limit."""
         return np.append(self.rates, np.abs(self.rates).max())
+
+    def sketched(self) -> Contour:
+        return replace(self, depth=_SKETCH_DEPTH, instant=_SKETCH_INSTANT)
 
     def error(self, defect: float) -> float:
         """The relative error of a response, from the largest relative defect of its solutions."""

@@ -267,12 +267,16 @@ def on_line(evolution: Evolution, system: System) -> Solution:
     if len(system.pde.space) != 1 or system.pde.inexact or system.copies > 1:
         raise NoResponse("The problem is not real, on a line and with constant coefficients.")
     segments = segments_of(evolution, system)
-    line = _Line(evolution, system, segments, contour_for(segments, evolution.span(system)))
+    contour = contour_for(segments, evolution.span(system))
+    line = _Line(
+        evolution, system, segments, contour.sketched() if evolution.is_sketch else contour
+    )
     line.check_infinities()
     basis, errors = list[Block](), []
     for load in evolution.loads:
         start = line.start if load is evolution.loads[0] else None
-        errors.append(line.error(solved := line.solved(load, start)))
+        solved = line.solved(load, start)
+        errors.append(0.0 if evolution.is_sketch else line.error(solved))
         for segment, blocks in zip(segments, solved, strict=True):
             found: list[Block] = [evolution.response(load, system, line.contour, b) for b in blocks]
             basis += map(segment.placed, found + [replace(s, paired=False) for s in [start] if s])

@@ -44,11 +44,13 @@ class Load:
 class Evolution:
     """A problem whose region and conditions stay the same in time, apart from their values.
 
-    `NoResponse` is raised where it turns out to be of another kind.
+    `NoResponse` is raised where it turns out to be of another kind. For a `sketch`, three or four
+    digits will do.
     """
 
     pde: PDE
     region: Region
+    is_sketch: bool = False
     _filters: dict[tuple[Signal, Contour], Filters] = field(default_factory=dict)
 
     @property

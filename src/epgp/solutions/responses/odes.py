@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,13 +17,13 @@ from epgp.basis.responses import Response
 from epgp.basis.signals import Filters
 from epgp.basis.system import System
 from epgp.equations.expressions import Expression
-from epgp.solutions.responses.courses import NoResponse, signal_of
+from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
 # Roots are joined within this share of the rate at which their filters change; and how much
 # farther than its own radius a cluster keeps from the other roots.
 _LINKED, _APART = 0.015, 4.0
 # A mode that grows faster than this, in scaled time, is filtered backwards.
-_GROWING = 2.0
+GROWING = 2.0
 # The scaled time up to which the sum round a cluster keeps its digits.
 _CLUSTERS_END = 10.0
 _INFINITE, _DIGITS = 1e15, 36.0
@@ -96,8 +96,17 @@ def _partial_fractions(matrix: PolynomialMatrix) -> tuple[Array, Array, Array, A
     return nodes, parts, first, np.concatenate(centres)
 
 
-def ode_responses(system: System, sources: Mapping[Expression, Array]) -> Iterator[Response]:
-    """Their sum solves the equations. Each course has a factor for each of them.
+def by_course(system: System) -> dict[Expression, dict[int, Expression]]:
+    """For each course in the sources, its factor in each equation that has it."""
+    found: dict[Expression, dict[int, Expression]] = {}
+    for row, source in enumerate(system.sources):
+        for course, factor in separated(source.expression, 0, 1).items():
+            found.setdefault(course, {})[row] = factor
+    return found
+
+
+def ode_responses(system: System) -> Iterator[Response]:
+    """Their sum solves the equations.
 
     Where the equations leave functions free, those are zero.
     """
@@ -110,10 +119,12 @@ def ode_responses(system: System, sources: Mapping[Expression, Array]) -> Iterat
     rates, residues, direct, roots = _partial_fractions(square)
     # Of two conjugate rates, one stands for both.
     heights = np.where(np.abs(rates.imag) < 1e-13 * np.abs(rates), 0, np.sign(rates.imag))
-    for course, factors in sources.items():
+    for course, shapes in by_course(system).items():
+        factors = np.zeros(equations.rows)
+        factors[list(shapes)] = [own.evaluate([0.0, *system.values]) for own in shapes.values()]
         signal = signal_of(course, system.frame, 0, system.values, starts_early=True)
         signal = signal if (rates == roots).all() else signal.until(_CLUSTERS_END)
-        for clock, is_own in ((1, roots.real <= _GROWING), (-1, roots.real > _GROWING)):
+        for clock, is_own in ((1, roots.real <= GROWING), (-1, roots.real > GROWING)):
             own, limit = is_own & (heights >= 0), direct @ factors * (clock > 0)
             if own.any() or clock > 0:
                 steady = np.zeros((own.sum() + 1, 1, 1, system.unknowns, 1), dtype=complex)
