@@ -18,7 +18,7 @@ def condensed(pieces: Pieces, *slopes: Array) -> Array:
     is_state, jacobian = pieces.scheme.is_state, pieces.jacobian
     right = np.dstack([jacobian[:, :, is_state], *slopes, pieces.residuals])
     found = np.zeros((len(right), len(is_state), right.shape[2]))
-    found[:, is_state] = np.eye(np.count_nonzero(is_state), right.shape[2])
+    found[:, is_state] = np.eye(int(is_state.sum()), right.shape[2])
     try:
         found[:, ~is_state] = -np.linalg.solve(jacobian[:, :, ~is_state], right)
     except np.linalg.LinAlgError:

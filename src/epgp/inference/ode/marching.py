@@ -91,7 +91,7 @@ def _solved_run(guess: Pieces, members: int, ranges: Array) -> tuple[Pieces, Arr
         pieces = replace(pieces, numbers=pieces.numbers + steps)
         scales = pieces.scales(np.maximum(ranges, np.ptp(pieces.at_nodes, axis=2).T))
         is_done = (np.abs(steps) / scales[:, scheme.jet_of]).max(axis=1) < _CONVERGED
-        before, done = done, np.argmin(np.append(is_done, False))
+        before, done = done, int(np.argmin(np.append(is_done, False)))
         if done == len(is_done) or (step > _NEWTON_STEPS // 2 and done < 1.5 * before):
             break
     return pieces, np.where(is_done, pieces.errors(scales), np.inf).reshape(-1, members)
@@ -132,7 +132,7 @@ def marched(ensemble: Ensemble, stops: Array, tolerance: float, most: int) -> En
         end = ahead[0] if left < 1.1 * width else time + sign * min(width, left / 2)
         is_run = len(ahead) > run >= _SHORTEST_RUN and not (is_least or is_held.any())
         is_run = is_run and left < _SHORTEST_RUN * width
-        ends = _run_edges(time, ahead, width, run) if is_run else np.array([time, end])
+        ends = _run_edges(time, ahead, float(width), run) if is_run else np.array([time, end])
         ranges, length = jet_ranges(dynamics, low, high, span), len(ends) - 1
         starts, widths = (own.repeat(count) for own in (ends[:-1], np.diff(ends)))
         first = np.tile(jets[:, scheme.jet_of] * is_first, (length, 1))
