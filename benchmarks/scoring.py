@@ -50,7 +50,7 @@ class Problem:
                 abs(posterior.parameters[name].value / true - 1)
                 for name, true in self.coefficients.items()
             )
-        return self.field_error(posterior.predict(self.points).mean)
+        return self.field_error(posterior.predict(self.points, list(self.truth)).mean)
 
     def field_error(self, mean: pd.DataFrame) -> float:
         """The error of any method's prediction at `points`."""
@@ -64,7 +64,7 @@ class Problem:
 
     def coverage(self, posterior: epgp.Posterior) -> float:
         """The share of true values inside the 95% intervals."""
-        prediction = posterior.predict(self.points)
+        prediction = posterior.predict(self.points, list(self.truth))
         half_width = 1.96 * prediction.std[list(self.truth)].to_numpy()
         return float(np.mean(np.abs(self._residuals(prediction.mean)) <= half_width))
 

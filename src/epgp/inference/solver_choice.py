@@ -23,7 +23,7 @@ from epgp.solutions.space import Space
 from epgp.solutions.waves import timed_charts
 from epgp.solvers.records.fit import RecordFit
 from epgp.solvers.records.record import MOST_CELLS
-from epgp.solvers.records.rows import RecordRows, is_instant, is_lasting, series_rows
+from epgp.solvers.records.rows import RecordRows, is_flat_wall, is_instant, is_lasting, series_rows
 
 # Series with fewer readings lose nothing without the solver, so the summary does not mention it.
 _LONG_SERIES = 500
@@ -75,9 +75,9 @@ def _without(problem: Problem, boundaries: list[Boundary]) -> Problem:
 
 
 def _is_taken(boundary: Boundary, problem: Problem, axis: int) -> bool:
-    """Whether a condition is few rows: in all, or at each frequency."""
-    is_point = is_lasting(boundary) and len(problem.pde.space) == 1
-    return boundary.has_constant_coefficients and (is_point or is_instant(boundary, axis))
+    """Whether a condition is few rows, in all or at each frequency, or a wall that may guide."""
+    is_wall = is_lasting(boundary) and (len(problem.pde.space) == 1 or is_flat_wall(boundary))
+    return boundary.has_constant_coefficients and (is_wall or is_instant(boundary, axis))
 
 
 def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
@@ -109,7 +109,7 @@ def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
     tame = replace(problem, readings=without(every, suspects(system, every)), stream=None)
     if (found := RecordRows.of(tame, problem.typical)) is None:
         return None, "most of the domain's time was not read" if is_long else None
-    if len(found.record.occupied) < LONG_RECORD:
+    if len(found.record.occupied) < LONG_RECORD and not found.has_dispersive_walls:
         return None, None
     if unmet := found.unmet_walls():
         found = RecordRows.of(tame := _without(tame, unmet), problem.typical) or found
@@ -124,7 +124,8 @@ def _remarked(fit: Fit, remark: str) -> Fit:
 
 def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
     """The search would need a line for each frequency of a broad band, and too many for a record
-    that determines many weights. Otherwise both are tried, and the evidence decides."""
+    that determines many weights or whose walls disperse its waves. Otherwise both are tried, and
+    the evidence decides."""
     whole, reason = (None, None) if request.method == "s-epgp" else _as_record(problem)
     if whole is None:
         fit = solve(problem, request, rng)
@@ -138,7 +139,8 @@ def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator)
     assert isinstance(best := record.fits[0], RecordFit)
     prior = best.field.prior
     is_whole = not (left or problem.enclosure.hollow)
-    if prior.record.is_broadband or (prior.determined >= RECORD_WEIGHTS and is_whole):
+    is_beyond_search = prior.determined >= RECORD_WEIGHTS or best.trial.rows.has_dispersive_walls
+    if prior.record.is_broadband or (is_beyond_search and is_whole):
         return record
 
     def per_reading(fit: Fit) -> float:

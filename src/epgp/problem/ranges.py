@@ -260,8 +260,25 @@ def _layered_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
     return Ranges(**{name: np.array([own[name] for own in found]) for name in found[0]})
 
 
+def _rate_in_time(problem: Problem, axis: int) -> float:
+    """How fast the readings at fixed places change: the root mean square of their differences
+    over the times between them, relative to their deviation. It is 0 if no place is read twice."""
+    rates = [0.0]
+    for block in problem.measured:
+        places, times = np.delete(block.positions, axis, axis=1), block.positions[:, axis]
+        order = np.lexsort((times, *places.T))
+        steps = np.diff(times[order]) * ~np.diff(places[order], axis=0).any(axis=1)
+        if (steps > 0).any() and (size := block.values.std()) > 0:
+            changes = np.abs(np.diff(block.values[:, order]))[:, steps > 0]
+            rates.append(np.sqrt(np.mean(changes**2) / np.mean(steps[steps > 0] ** 2)) / size)
+    return float(max(rates))
+
+
 def search_ranges(problem: Problem) -> Ranges:
-    conditions = Imbalances(problem, np.sqrt(resolution(problem)) * 2 / usable_widths(problem.box))
+    rates = np.sqrt(resolution(problem)) * 2 / usable_widths(problem.box)
+    if (axis := problem.pde.time) is not None and problem.pde.space:
+        rates[axis] = max(rates[axis], _rate_in_time(problem, axis))
+    conditions = Imbalances(problem, rates)
     return (_layered_ranges if problem.pde.layering else _balanced_ranges)(problem, conditions)
 
 

@@ -213,6 +213,10 @@ class Waves:
             z = _points(chart, self.axis, frequencies, reach[:, None, others] * shares + beyond)
             yield chart, z, np.repeat(np.where(beyond.any(axis=1), OUTER, INNER), chart.branches)
 
+    def _modulations(self, across: Array) -> Array:
+        """The wavenumbers (n, d) of the slow waves, for some in the variables of space."""
+        return np.insert(across, self.axis, 0, axis=1)
+
     def _forced(self, frequencies: Array, waves: list[Block]) -> Iterator[tuple[Block, int]]:
         """Plane waves of any wavenumber, and the `waves` times slow ones. The second kind is what
         a slightly wrong coefficient amounts to."""
@@ -227,34 +231,48 @@ class Waves:
             nodes = np.arange(block.nodes).reshape(len(frequencies), -1)
             nodes = np.repeat(nodes, max(len(across) // nodes.shape[1], 1), axis=1)
             # A stride through them gives each wave both slow and fast ones.
-            shifts = across[5 * np.arange(nodes.shape[1]) % len(across)]
-            shifts = np.tile(np.insert(1j * shifts, self.axis, 0, axis=1), (len(frequencies), 1))
+            shifts = self._modulations(across[5 * np.arange(nodes.shape[1]) % len(across)])
+            shifts = np.tile(1j * shifts, (len(frequencies), 1))
             block = _times(block.take(nodes.ravel()), _falling(shifts))
             yield replace(block, frequencies=block.frequencies + shifts[:, None]), MODULATED
 
-    def _blocks(self, frequencies: Array) -> Iterator[tuple[Block, Array | int]]:
-        """With the kinds of their nodes. The steady solutions vanish but at the frequency 0."""
-        waves = []
+    def _free(self, frequencies: Array) -> Iterator[tuple[Block, Array]]:
+        """The waves that solve the equations, with the kinds of each frequency's nodes."""
         for chart, z, kinds in self.points(frequencies):
             z = z.reshape(-1, z.shape[2])
             exists = np.asarray(np.isfinite(z).all(axis=1))
             z = np.where(exists[:, None], z, z[exists.argmax()])
-            waves.append(_times(self.space.waves(chart, z), exists))
-            yield waves[-1], kinds
+            yield _times(self.space.waves(chart, z), exists), kinds
+
+    @property
+    def _resting(self) -> tuple[Block, ...]:
+        """The steady solutions that stand beside the waves."""
+        return self.steady
+
+    def _samples(self) -> Iterator[tuple[Block, Array]]:
+        """Blocks with the shapes of one frequency's free waves."""
+        return self._free(np.array([self.top]))
+
+    def _blocks(
+        self, frequencies: Array, free: list[tuple[Block, Array]]
+    ) -> Iterator[tuple[Block, Array | int]]:
+        """The `free` waves and all others, with the kinds of their nodes. The steady solutions
+        vanish but at the frequency 0."""
+        yield from free
         if self.is_forced:
-            yield from self._forced(frequencies, waves)
-        for block in self.steady:
+            yield from self._forced(frequencies, [block for block, _ in free])
+        for block in self._resting:
             yield _times(block.take(np.zeros(len(frequencies), int)), frequencies == 0), STEADY
 
     def at(self, frequencies: Array) -> WaveBasis:
-        blocks, kinds = zip(*self._blocks(frequencies), strict=True)
+        blocks, kinds = zip(*self._blocks(frequencies, list(self._free(frequencies))), strict=True)
         forced = tuple(place for place, own in enumerate(kinds) if np.min(own) >= FORCED)
         return WaveBasis(blocks, len(frequencies), self.walls, forced)
 
     @cached_property
     def columns(self) -> tuple[Array, Array]:
         """For each wave of a frequency: its kind, and its node, whose waves share a variance."""
-        blocks = list(self._blocks(np.array([self.top])))
+        blocks = list(self._blocks(np.array([self.top]), list(self._samples())))
         kinds = np.concatenate([np.broadcast_to(kinds, block.nodes) for block, kinds in blocks])
         widths = np.concatenate([np.full(block.nodes, block.width // 2) for block, _ in blocks])
         return np.repeat(kinds, widths), np.repeat(np.arange(len(widths)), widths)
@@ -264,7 +282,7 @@ class Waves:
         """Whether there are any, and the walls give them no images at other frequencies."""
         if not self.charts:
             return False
-        blocks = self.at(np.array([self.top])).blocks[: len(self.charts)]
+        blocks = [block for block, _ in self._free(np.array([self.top]))]
         return all(
             b.paired and np.allclose(b.frequencies[..., self.axis], 1j * self.top) for b in blocks
         )

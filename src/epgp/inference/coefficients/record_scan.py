@@ -30,6 +30,7 @@ from epgp.problem.problem import Problem
 from epgp.problem.ranges import sign_price
 from epgp.search.fit import Fit
 from epgp.settings import HELD_ROWS
+from epgp.solutions.guided import GuidedWaves
 from epgp.solutions.nodes import is_wavy
 from epgp.solvers.records.fit import RecordFit, RecordTrial, Turns
 from epgp.solvers.records.rows import RecordRows
@@ -61,7 +62,8 @@ def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
 
     count = int(np.clip(np.prod(_PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
     # Only waves and places make minima that are narrow.
-    is_rough = ranges.is_place.any() or any(map(is_wavy, hints.system.charts))
+    is_guided = isinstance(trial.rows.waves, GuidedWaves)
+    is_rough = ranges.is_place.any() or is_guided or any(map(is_wavy, hints.system.charts))
     count //= 1 if is_rough and not seeds else _THINNED
     lattice = ranges.candidates(max(count, 16), varied)
     found = sorted(map(scored, [*seeds, *lattice]), key=lambda pair: pair[0])

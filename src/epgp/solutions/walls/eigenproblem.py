@@ -11,6 +11,8 @@ from epgp.arrays import Array
 
 # Chebyshev coefficients for each unknown. They resolve the lowest 15 or so modes.
 _TERMS = 40
+# Residuals: below the first a mode must be found, and below the second it is looked for.
+RESOLVED, SUGGESTED = 1e-8, 1e-1
 
 # A matrix as a function of (k, μ), which broadcast. It is a polynomial in both.
 Symbol = Callable[[Array, Array], Array]
@@ -25,7 +27,7 @@ def _taylor(symbol: Symbol, degree: int) -> Array:
 
 
 def eigenvalues(
-    equations: Symbol, ends: Sequence[Symbol], degree: int, unit: float
+    equations: Symbol, ends: Sequence[Symbol], degree: int, unit: float, terms: int = _TERMS
 ) -> tuple[Array, Array] | None:
     """The μ at which equations(d/dξ / unit, μ)·f = 0 has a solution on −1 < ξ < 1, and their
     relative residuals. `ends` give the conditions at ξ = 1 and at ξ = −1.
@@ -37,16 +39,16 @@ def eigenvalues(
     inner, *outer = (_taylor(symbol, degree) for symbol in (equations, *ends))
     order = int(np.flatnonzero(inner.any(axis=(1, 2, 3)))[-1])
     # Integrals of Chebyshev polynomials keep the highest derivative well conditioned.
-    integrals = chebyshev.chebint(np.eye(_TERMS - order), order, scl=unit)
-    basis = np.hstack([np.eye(_TERMS, order), integrals])
-    step = np.vstack([chebyshev.chebder(np.eye(_TERMS), scl=1 / unit), np.zeros(_TERMS)])
+    integrals = chebyshev.chebint(np.eye(terms - order), order, scl=unit)
+    basis = np.hstack([np.eye(terms, order), integrals])
+    step = np.vstack([chebyshev.chebder(np.eye(terms), scl=1 / unit), np.zeros(terms)])
     derivatives = np.array([np.linalg.matrix_power(step, i) @ basis for i in range(degree + 1)])
-    readers = [np.eye(_TERMS), *chebyshev.chebvander([[1.0], [-1.0]], _TERMS - 1)]
+    readers = [np.eye(terms), *chebyshev.chebvander([[1.0], [-1.0]], terms - 1)]
     blocks = [
-        np.einsum("ijru,iab->jraub", terms, reader @ derivatives, optimize=True)
-        for terms, reader in zip((inner, *outer), readers, strict=True)
+        np.einsum("ijru,iab->jraub", own, reader @ derivatives, optimize=True)
+        for own, reader in zip((inner, *outer), readers, strict=True)
     ]
-    size = inner.shape[-1] * _TERMS
+    size = inner.shape[-1] * terms
     pencil = np.concatenate([block.reshape(degree + 1, -1, size) for block in blocks], axis=1)
     pencil = pencil[: np.flatnonzero(pencil.any(axis=(1, 2)))[-1] + 1]
     pencil /= np.linalg.norm(pencil[0], axis=0) + 1e-300
@@ -57,6 +59,6 @@ def eigenvalues(
     inverses, vectors = np.linalg.eig(companion)
     finite = np.abs(inverses) > 1e-10
     values = 1 / inverses[finite]
-    terms = pencil @ vectors[:size, finite] * values ** np.arange(len(pencil))[:, None, None]
-    sizes = np.linalg.norm(terms, axis=1).sum(axis=0)
-    return values, np.linalg.norm(terms.sum(axis=0), axis=0) / sizes
+    parts = pencil @ vectors[:size, finite] * values ** np.arange(len(pencil))[:, None, None]
+    sizes = np.linalg.norm(parts, axis=1).sum(axis=0)
+    return values, np.linalg.norm(parts.sum(axis=0), axis=0) / sizes

@@ -189,10 +189,10 @@ class Mirrors:
             labels.append(np.where(chart.variety.misses(images) < 1e-11, chart.variety.index, -1))
         return Orbits(np.concatenate(found, axis=1), np.concatenate(labels, axis=1))
 
-    def orbits(self, z: Array, variety: int) -> Orbits:
+    def orbits(self, z: Array, variety: Array | int) -> Orbits:
         return self._closure(z, variety, self.only_reflects)
 
-    def _closure(self, z: Array, variety: int, only_reflects: bool) -> Orbits:
+    def _closure(self, z: Array, variety: Array | int, only_reflects: bool) -> Orbits:
         images, labels = z[:, None], np.full((len(z), 1), variety)
         settled = turn = 0
         while settled < len(self._directions):
@@ -225,13 +225,9 @@ class Mirrors:
             multipliers[own, :, : found.shape[-1]] = found
         return multipliers
 
-    def combinations(self, orbits: Orbits) -> tuple[Array, Array]:
-        """How badly each orthonormal combination of images misses the conditions, best first.
-
-        The second result holds their multipliers: (n, G, unknowns, combinations).
-        """
-        z, multipliers = orbits.z, self.multipliers(orbits)
-        nodes, images, _, count = multipliers.shape
+    def _conditions(self, orbits: Orbits, multipliers: Array) -> Array:
+        """(n, rows, G·r): what each image gives in each condition, over the size of its terms."""
+        z, (nodes, images, _, count) = orbits.z, multipliers.shape
         absent = ~multipliers.any(axis=2).reshape(nodes, -1)
         rows = [absent[:, :, None] * np.eye(images * count)]
         # Only differences count, and a rate that the images share would drown them in rounding.
@@ -245,7 +241,22 @@ class Mirrors:
             sizes = np.abs(factors) @ wall.operator.row_sizes(z) + 1e-300
             block = np.einsum("ngh,nhqr->ngqhr", factors, values) / sizes[..., None, None]
             rows.append(block.reshape(nodes, -1, images * count))
-        _, misses, vectors = np.linalg.svd(np.concatenate(rows, axis=1), full_matrices=False)
+        return np.concatenate(rows, axis=1)
+
+    def misses(self, orbits: Orbits) -> Array:
+        """How badly the best combination of each node's images misses the conditions."""
+        conditions = self._conditions(orbits, self.multipliers(orbits))
+        return np.asarray(np.linalg.svd(conditions, compute_uv=False)[:, -1])
+
+    def combinations(self, orbits: Orbits) -> tuple[Array, Array]:
+        """How badly each orthonormal combination of images misses the conditions, best first.
+
+        The second result holds their multipliers: (n, G, unknowns, combinations).
+        """
+        multipliers = self.multipliers(orbits)
+        nodes, images, _, count = multipliers.shape
+        conditions = self._conditions(orbits, multipliers)
+        _, misses, vectors = np.linalg.svd(conditions, full_matrices=False)
         mixing = adjoint(vectors)[..., ::-1].reshape(nodes, images, count, -1)
         return misses[:, ::-1], multipliers @ mixing
 

@@ -16,16 +16,14 @@ from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.errors import EquationError
-from epgp.solutions.walls.eigenproblem import Symbol, eigenvalues
+from epgp.solutions.walls.eigenproblem import RESOLVED, SUGGESTED, Symbol, eigenvalues
 from epgp.solutions.walls.images import MEETS, Mirrors, Wall, is_free_across, polynomials_within
+from epgp.solutions.walls.polishing import newton_step, polished
 from epgp.solutions.walls.slabs import Slab, level_count
 
 _STEPS_PER_LEVEL = 4
-_NEWTON_STEPS = 14
-_DIFFERENCES = 1e-7 * np.array([1, -1, 1j, -1j])
-# Residuals of the discretisation: below the first a mode must be found, below the second it is
-# looked for. Rounding parts a double eigenvalue, so it need agree with its mode only to the third.
-_RESOLVED, _SUGGESTED, _AGREES = 1e-8, 1e-1, 1e-4
+# Rounding parts a double eigenvalue, so it need agree with its mode only to this.
+_AGREES = 1e-4
 # Images that nearly coincide can cancel everywhere, and so meet any condition.
 _VANISHING = 1e-3
 
@@ -89,33 +87,8 @@ class Gap:
         misses = self._misses(z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
         return np.asarray(misses.min(axis=1) < MEETS)
 
-    def _newton_step(self, z: Array, misses: Array, skipped: Array | int = 0) -> Array:
-        """The step to the tip of the cone c·|level − level₀| that a singular value forms round its
-        zero."""
-        count = len(_DIFFERENCES)
-        near = self._shifted(np.tile(z, (count, 1)), np.repeat(_DIFFERENCES, len(z)))
-        around = self._misses(near, np.resize(skipped, len(near))).reshape(count, -1) ** 2
-        slope = (_DIFFERENCES @ around) / (2 * abs(_DIFFERENCES[0]) ** 2)
-        return np.asarray(-2 * misses**2 * slope / (np.abs(slope) ** 2 + 1e-300))
-
     def _polished(self, z: Array) -> Array:
-        """The points that Newton's method takes z to; NaN where it reaches no level."""
-        z, misses = z.copy(), self._misses(z)
-        lengths = np.where(np.isfinite(z).all(axis=1), 1.0, 0.0)
-        for _ in range(_NEWTON_STEPS):
-            sizes = 1 + np.abs(z @ self._wall.dual)
-            # Where the walls are met, a step that fails has come to rounding.
-            is_moving = lengths > np.where(misses < MEETS, 0.5, 0.05)
-            if not len(moving := np.flatnonzero((misses > 1e-15 * sizes) & is_moving)):
-                break
-            step = lengths[moving] * self._newton_step(z[moving], misses[moving])
-            step /= np.maximum(np.abs(step) / (self._spacing + 0.2 * sizes[moving]), 1)
-            trial = self._shifted(z[moving], step)
-            found = self._misses(trial)
-            better = found < misses[moving]
-            lengths[moving] *= np.where(found < 0.5 * misses[moving], 1, 0.3)
-            z[moving[better]], misses[moving[better]] = trial[better], found[better]
-        return np.where(misses[:, None] < MEETS, z, np.nan)
+        return polished(z, self._misses, self._shifted, self._wall.dual, self._spacing)
 
     def _levels_near(self, z: Array) -> Array:
         levels = self._polished(z) @ self._wall.dual
@@ -243,7 +216,11 @@ class Gap:
         z = self._points(self._tidied(levels))
         known = self._multiplicities(z)
         z, known = z[known > 0], known[known > 0]
-        steps = self._newton_step(z, self._misses(z, known), known)
+
+        def missing(near: Array) -> Array:
+            return self._misses(near, np.resize(known, len(near)))
+
+        steps = newton_step(z, missing(z), missing, self._shifted)
         close = np.abs(steps) < 3 * step
         return np.append(levels, self._levels_near(self._shifted(z[close], steps[close])))
 
@@ -273,9 +250,9 @@ class Gap:
         along the walls."""
         count = count or level_count(self.chart.dimension)
         lowest = self._lowest_modes() if self._is_free or len(self.chart.dependent) == 1 else None
-        if lowest is None or not (lowest[1] < _RESOLVED).any():
+        if lowest is None or not (lowest[1] < RESOLVED).any():
             return None
-        values, residuals = (array[lowest[1] < _SUGGESTED] for array in lowest[:2])
+        values, residuals = (array[lowest[1] < SUGGESTED] for array in lowest[:2])
         seeds = self._points_of(values)
         levels = self._tidied(np.append(self._levels_near(seeds), self._scanned(count)))
         z = self._points(levels)
@@ -285,7 +262,7 @@ class Gap:
         # A steady field for every frequency along the walls, such as a static B through
         # conductors, is no mode of the slab: its level changes with that frequency.
         steady = (np.abs(values) < _AGREES * lowest[2]) & (self.chart.dimension > 1)
-        required = values[(residuals < _RESOLVED) & np.isfinite(seeds).all(axis=1) & ~steady]
+        required = values[(residuals < RESOLVED) & np.isfinite(seeds).all(axis=1) & ~steady]
         if not len(levels) or not self._has_modes(z, counts, required, lowest[2]):
             return None
         # The rest are conjugates, and give the same real functions.

@@ -18,13 +18,14 @@ from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedError, SharedKind, of_kind, variations
 from epgp.model.terms import fixed_term
 from epgp.progress import tick
+from epgp.solutions.guided import GuidedWaves
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Curvature, Design
 from epgp.solvers.fields import Seen
 from epgp.solvers.records.border import Border
 from epgp.solvers.records.circulant import transform
 from epgp.solvers.records.field import RecordField
-from epgp.solvers.records.gaps import bridged
+from epgp.solvers.records.gaps import bridged, faded
 from epgp.solvers.records.power import BandPower, Snapshots
 from epgp.solvers.records.record import probes_at
 from epgp.solvers.records.rows import RecordRows
@@ -223,6 +224,10 @@ class Turns:
     def __init__(self, rows: RecordRows, refine: Refine | None = None) -> None:
         self._rows, self._refine = rows, refine or (lambda trial: trial)
         self._filled = self._stationary = bridged(rows.series, rows.record.missing)
+        if isinstance(rows.waves, GuidedWaves):
+            # Their long waves look alike, and would need huge variances to follow straight lines.
+            self._stationary = faded(rows.series, rows.record.missing)
+            self._filled = np.where(rows.record.missing, self._stationary, self._filled)
         self._are_stamps_tested = False
 
     def trial(self, shared: tuple[SharedKind, ...], steps: int, *most: int) -> RecordTrial:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.ndimage import distance_transform_cdt
 
 from epgp.arrays import Array
 from epgp.progress import tick
@@ -13,6 +14,8 @@ from epgp.solvers.records.circulant import Circulant
 
 # Gaps whose lengths are within this factor share a preconditioner.
 _ALIKE = 12
+# The share of a record that is tapered at each end.
+_TAPERED = 0.15
 
 
 def bridged(series: Array, missing: Array) -> Array:
@@ -23,6 +26,16 @@ def bridged(series: Array, missing: Array) -> Array:
         read = np.concatenate([read[-1:] - size, read, read[:1] + size])
         own[absent] = np.interp(np.flatnonzero(absent), read, own[read % size])
     return np.ascontiguousarray(result.T)
+
+
+def faded(series: Array, missing: Array) -> Array:
+    """Tapered to each channel's mean towards the longest gap of all channels. Unlike a straight
+    line across that, this adds no slow waves to a band that has none."""
+    lengths = _run_lengths(unread := np.asarray(missing.all(axis=1, keepdims=True))) * unread
+    is_read, means = lengths[:, 0] < lengths.max(), np.nanmean(series, axis=0)
+    distances = distance_transform_cdt(np.tile(is_read, 3))[len(series) : 2 * len(series)]
+    taper = np.sin(np.pi / 2 * np.minimum(distances / (_TAPERED * is_read.sum()), 1)) ** 2
+    return np.asarray(means + taper[:, None] * (bridged(series, missing) - means))
 
 
 def _run_lengths(missing: Array) -> Array:

@@ -11,7 +11,7 @@ from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.charts import adjoint
 from epgp.model.noise import NoiseGroup, of_kind
-from epgp.solutions.waves import FORCED, OUTER, STEADY, Waves
+from epgp.solutions.waves import FORCED, INNER, OUTER, STEADY, Waves
 from epgp.solvers.records.circulant import Frames, transform
 from epgp.solvers.records.record import Record
 
@@ -22,6 +22,9 @@ _CUT_PRICE, _SAMPLED_BINS, _FIRST_STEPS = 4.0, 128, 4
 _EVENNESS = 0.5
 # In amplitude, relative to the readings' variation. Less noise would stall the iterations.
 _LEAST_NOISE = 1e-4
+# Relative to the strongest band: sensors that get this share of the waves' power are blind to them,
+# or may miss them. A spectrum that they miss falls with this power of the frequency.
+_BLIND, _HIDDEN, _HIDDEN_SLOPE = 1e-20, 1e-2, 4
 _ALL = np.ones(1, dtype=bool)
 
 
@@ -175,6 +178,10 @@ class Snapshots:
         shapes = np.select([kinds == OUTER, kinds >= FORCED], [0.1, 1e-3], 1.0)
         seen = (np.abs(self._matrix) ** 2 @ shapes) @ (1 / white[self._owners])
         seen = self._by_band(seen) / self._counts
+        # Where the sensors are blind, as those of a rate are to what is steady, the waves are taken
+        # to be as large as where most was read.
+        usual = seen[1 + np.argmax((level * np.diff(self.edges))[1:])]
+        seen = np.where(seen > _BLIND * usual, seen, usual)
         waves = np.outer(level * len(white) / np.maximum(seen, 1e-300), shapes)
         # Steady solutions may be as large as all else that was read.
         steady = (power / white).mean(axis=1) @ np.diff(self.edges) * len(white) / seen[0]
@@ -249,7 +256,26 @@ class Snapshots:
             if step == steps // 2:
                 power = self._without_idle_waves(self._without_idle_errors(power))
         bands = power.waves.any(axis=1).sum() + power.errors.any(axis=1).sum()
-        return replace(self._with_offsets_averaged(power), price=power.price + _CUT_PRICE * bands)
+        power = self._with_hidden_waves(self._with_offsets_averaged(power))
+        return replace(power, price=power.price + _CUT_PRICE * bands)
+
+    def _with_hidden_waves(self, power: BandPower) -> BandPower:
+        """Short waves can fade before they reach any sensor, as they do in deep water. The spectrum
+        then goes on from the last band that was seen, as far as the noise would hide it."""
+        if not (is_inner := self.waves.columns[0] == INNER).any():
+            return power
+        noise = (power.white + power.errors)[:, self._owners][self._band]
+        seen = ((np.abs(self._matrix) ** 2 @ is_inner) / noise).sum(axis=1)
+        seen, widths = self._by_band(seen) / self._counts + 1e-300, np.diff(self.edges)
+        levels = (learned := power.waves[:, is_inner].mean(axis=1)).copy()
+        peak = 1 + int(np.argmax((levels * seen * widths)[1:]))
+        middles = self.edges[:-1] + widths / 2
+        for band in range(peak + 1, len(levels)):
+            falling = levels[band - 1] * (middles[band - 1] / middles[band]) ** _HIDDEN_SLOPE
+            levels[band] = max(levels[band], min(falling, 1 / (seen[band] * widths[band] ** 0.5)))
+        is_hidden = (seen < _HIDDEN * seen[peak]) & (levels > _HIDDEN**2 * levels[peak])
+        added = np.outer((levels - learned) * is_hidden, is_inner)
+        return replace(power, waves=power.waves + added)
 
     def _with_offsets_averaged(self, power: BandPower) -> BandPower:
         """From ν numbers, the mean of a variance's posterior is about ν/(ν − 2) times its mode."""

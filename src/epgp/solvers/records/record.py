@@ -20,7 +20,7 @@ from epgp.solvers.records.gaps import bridged
 
 MOST_CELLS = 1.5e7
 # The period over the domain's length. Points that are a little outside must not wrap round.
-_PERIOD = 1.4
+_PERIOD, _LONGEST_PERIOD = 1.4, 5.0
 # The least share of the period that must have been read, and a lag, in steps, that is rounding.
 _LEAST_FILLED, _NO_LAG = 0.15, 1e-6
 _PHASES, _ENTRIES = 16, 1 << 21
@@ -150,13 +150,17 @@ class Record:
     lags: Array | None = None
 
     @staticmethod
-    def of(data: Observations, axis: int, rows: Array) -> Record | None:
-        """Of the `rows` of fixed sensors, unless its lattice would be too large or too empty."""
+    def of(data: Observations, axis: int, rows: Array, crossing: float = 0) -> Record | None:
+        """Of the `rows` of fixed sensors, unless its lattice would be too large or too empty.
+
+        Waves take the share `crossing` of the domain's time to cross it, and must not wrap round.
+        """
         assert data.channels is not None
         channels = data.channels.take(rows)
         (step, starts), chain = _lattice(channels), rows[channels.chain]
         first, times = chain[np.isinf(channels.steps)], data.points[:, axis]
-        length = _PERIOD * (max(times.max(), 1) - min(times.min(), -1)) / step
+        period = np.clip(1 + 2 * crossing, _PERIOD, _LONGEST_PERIOD)
+        length = period * (max(times.max(), 1) - min(times.min(), -1)) / step
         if length * len(first) > min(MOST_CELLS, len(rows) / _LEAST_FILLED):
             return None
         probes = _at_times(probes_at(data.probes, first), axis, starts)

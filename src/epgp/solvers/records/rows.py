@@ -16,9 +16,11 @@ from epgp.basis.blocks import Block, basis_size, split_weights
 from epgp.basis.system import null_space
 from epgp.compute.features import Probe, features, total
 from epgp.model.observations import Observations, nested_sample
+from epgp.problem.enclosure import Face
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, observe, probe_of, remainders
 from epgp.region import Boundary
+from epgp.solutions.guided import GuidedWaves
 from epgp.solutions.space import Space
 from epgp.solutions.waves import Waves, transients
 from epgp.solvers.data import Data
@@ -56,6 +58,17 @@ def is_instant(boundary: Boundary, axis: int) -> bool:
     return boundary.plane is not None and not np.delete(boundary.plane[0], axis).any()
 
 
+def is_flat_wall(boundary: Boundary) -> bool:
+    return boundary.is_wall and boundary.plane is not None
+
+
+def _faces(boundaries: list[Boundary]) -> list[Face]:
+    """The conditions on each flat wall."""
+    flat = list(filter(is_flat_wall, boundaries))
+    surfaces = dict.fromkeys(own.surface for own in flat)
+    return [tuple(own for own in flat if own.surface == surface) for surface in surfaces]
+
+
 def _read(
     problem: Problem, boundaries: list[Boundary], count: int, values: Array
 ) -> list[Readings]:
@@ -67,7 +80,7 @@ def _read(
 class RecordRows:
     """The `record` of some `data`, the `cells` of its readings, and the waves that it needs.
 
-    `walls` are the conditions that hold at all times and are not in the data's space.
+    `walls` read the conditions `taken`, which hold at all times and are not in the data's space.
     """
 
     data: Data
@@ -77,6 +90,7 @@ class RecordRows:
     walls: tuple[Readings, ...]
     waves: Waves
     has_transients: bool
+    taken: tuple[Boundary, ...]
 
     @staticmethod
     def of(problem: Problem, values: Array) -> RecordRows | None:
@@ -89,12 +103,22 @@ class RecordRows:
         series = series_rows(data.held, axis)
         if not len(series) or (record := Record.of(data.held, axis, series)) is None:
             return None
-        walls = _read(problem, list(filter(is_lasting, soft)), _WALL_POINTS, values)
         waves = Waves(
             data.space, axis, float(max(*record.occupied, *record.frequencies(np.arange(2))))
         )
-        cells = record.cells(data.held)
-        rows = RecordRows(data, data.held, record, cells, tuple(walls), waves, bool(instants))
+        lasting = list(filter(is_lasting, soft))
+        if len(problem.pde.space) > 1:
+            guided = GuidedWaves.between(waves, _faces(lasting))
+            lasting = [b for own in guided.faces for b in own] if guided else []
+            if guided:
+                waves, record = (
+                    guided,
+                    Record.of(data.held, axis, series, guided.crossing) or record,
+                )
+        walls, cells = _read(problem, lasting, _WALL_POINTS, values), record.cells(data.held)
+        rows = RecordRows(
+            data, data.held, record, cells, tuple(walls), waves, bool(instants), tuple(lasting)
+        )
         return replace(rows, waves=waves.with_space(data.space, rows._wall_probes(data.space)))
 
     def _wall_probes(self, space: Space) -> tuple[Probe, ...]:
@@ -122,6 +146,11 @@ class RecordRows:
         other = replace(self, data=data, record=record, waves=waves)
         vars(other)["_first"] = self._first
         return other
+
+    @property
+    def has_dispersive_walls(self) -> bool:
+        """Whether the waves meet two walls that no other prior can build in together."""
+        return isinstance(self.waves, GuidedWaves) and bool(self.waves.faces)
 
     @property
     def has_fixed_series(self) -> bool:
@@ -220,13 +249,15 @@ class RecordRows:
         return bool(np.abs(misses).max() > 1e-6)
 
     def unmet_walls(self) -> list[Boundary]:
-        """Those that may have values which are no sum of constants and tones."""
-        if not (self.walls and self.waves.charts and self._misses_walls):
-            return []
+        """Those that the waves do not meet, and those that may have values which are no sum of
+        constants and tones."""
         enclosure, axis = self.data.problem.enclosure, self.record.axis
-        lasting = filter(is_lasting, enclosure.soft)
-        walls = [own for own in lasting if own not in enclosure.region.interfaces]
-        return [b for b in walls if any(axis in c.value.axes for c in b.constraints)] or walls
+        unmet = [b for b in filter(is_lasting, enclosure.soft) if b not in self.taken]
+        if not (self.walls and self.waves.charts and self._misses_walls):
+            return unmet
+        walls = [own for own in self.taken if own not in enclosure.region.interfaces]
+        timed = [b for b in walls if any(axis in c.value.axes for c in b.constraints)]
+        return unmet + (timed or walls)
 
     def obstacle(self) -> str | None:
         """Why the solver cannot take these rows."""
