@@ -87,7 +87,7 @@ class Response(Block):
         sum is worked out only at the distinct ones."""
         shape = len(points), *self.coefficients.shape[3:]
         found = np.zeros((len(points), shape[1] * shape[2]))
-        places, at_place = _distinct_places(points, self.time)
+        places, at_place = distinct_places(points, self.time)
         times, at_time = self.clock * points[:, self.time], np.arange(len(points))
         if len(places) > 1:
             times, at_time = np.unique(times, return_inverse=True)
@@ -134,7 +134,7 @@ class Response(Block):
         return np.asarray(found + steady[..., -1].real[places] * (rest * is_early)[times, None])
 
 
-def _distinct_places(points: Array, time: int) -> tuple[Array, Array]:
+def distinct_places(points: Array, time: int) -> tuple[Array, Array]:
     """The distinct points at time zero, and the number of each point among them."""
     keys = np.zeros(len(points), dtype=int)
     for column in np.delete(points, time, axis=1).T:

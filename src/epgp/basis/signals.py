@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg.lapack import ztbtrs
 
 from epgp.arrays import Array
+from epgp.equations.expressions import Expression
 
 # A scaled time that rounding has put this far before an edge lies on it.
 ON_EDGE = 2e-15
@@ -28,6 +29,7 @@ class Signal:
 
     edges: Array
     coefficients: Array  # (pieces, degree + 1)
+    course: Expression | None = None  # the formula in time that it follows, while a fit is made
 
     @cached_property
     def widths(self) -> Array:
@@ -67,12 +69,23 @@ class Signal:
     def held_since(self, time: float) -> Signal:
         """With its first value from an earlier `time` on."""
         first = np.eye(1, self.coefficients.shape[1]) * self.coefficients[0, 0]
-        return Signal(np.append(time, self.edges), np.vstack([first, self.coefficients]))
+        return Signal(
+            np.append(time, self.edges), np.vstack([first, self.coefficients]), self.course
+        )
 
     def since(self, time: float) -> Signal:
         """Without the pieces that end before a time."""
         first = self.located(np.array([time]))[0][0]
         return Signal(self.edges[first:], self.coefficients[first:])
+
+    def over(self, low: float, high: float) -> Signal:
+        """Cut to about these times, or continued to them by zero."""
+        own, reach = self.since(low + 4 * ON_EDGE), high - low
+        padded = np.pad(own.coefficients, ((1, 1), (0, 0)))
+        edges = np.concatenate(
+            [[min(low, own.edges[0]) - reach], own.edges, [own.edges[-1] + reach]]
+        )
+        return Signal(edges, padded).until(high)
 
     def until(self, time: float) -> Signal:
         if time >= self.edges[-1]:
@@ -80,14 +93,16 @@ class Signal:
         count = int(np.searchsorted(self.edges, time))
         share, own = (time - self.edges[count - 1]) / self.widths[count - 1], self.coefficients
         last = own[count - 1] * share ** np.arange(own.shape[1])
-        return Signal(np.append(self.edges[:count], time), np.vstack([own[: count - 1], last]))
+        return Signal(
+            np.append(self.edges[:count], time), np.vstack([own[: count - 1], last]), self.course
+        )
 
     @cached_property
     def reversed(self) -> Signal:
         """t ↦ f(−t)."""
         powers = range(self.coefficients.shape[1])
         flip = np.array([[(-1) ** k * math.comb(j, k) for k in powers] for j in powers])
-        return Signal(-self.edges[::-1], self.coefficients[::-1] @ flip)
+        return Signal(-self.edges[::-1], self.coefficients[::-1] @ flip, self.course)
 
 
 def phi_functions(z: Array, count: int) -> list[Array]:
@@ -130,6 +145,7 @@ class Filters:
 
     signal: Signal
     rates: Array
+    is_kept: bool = True  # whether it keeps what it has worked out
     _kept: dict[object, Array] = field(default_factory=dict)
 
     @property
@@ -141,7 +157,7 @@ class Filters:
     def _keep(self, key: object, values: Array) -> Array:
         """A search for coefficients asks for the same times at each of their values."""
         self._kept[key] = values
-        while sum(own.size for own in self._kept.values()) > _KEPT:
+        while sum(own.size for own in self._kept.values()) > _KEPT * self.is_kept:
             del self._kept[next(iter(self._kept))]
         return values
 

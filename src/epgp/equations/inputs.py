@@ -27,6 +27,16 @@ _QUINTIC_SAMPLES = 10
 _ROUNDING = 8 * np.finfo(float).eps
 
 
+def likely_style(values: Array) -> Style:
+    """Held if most samples repeat the one before, and smooth if their differences shrink."""
+    first, third = (np.abs(np.diff(values, order)) for order in (1, 3))
+    if len(third) < _WINDOW:
+        return "linear"
+    if np.median(first) == 0:
+        return "held"
+    return "smooth" if np.mean(third**2) < np.mean(first**2) / 4 else "linear"
+
+
 @dataclass(frozen=True, eq=False)
 class Input:
     """A log of `values` at sorted, distinct `times`, in the model's units.

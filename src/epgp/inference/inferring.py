@@ -12,6 +12,7 @@ from epgp.errors import EPGPError
 from epgp.inference.alternatives import ALTERNATIVES
 from epgp.inference.coefficients.record_scan import fit_record
 from epgp.inference.fitted import Fitted
+from epgp.inference.inputs.settling import SettledInputs
 from epgp.inference.linear_part import linear_part, with_neglected
 from epgp.inference.loop import solve
 from epgp.inference.misfit import distances, with_misfit
@@ -66,10 +67,17 @@ def best_fit(problem: Problem, request: Request, rng: np.random.Generator) -> Fi
     def solved(problem: Problem, start: Fit | None = None) -> Fit:
         return solve(problem, request, rng, start, solver)
 
+    def restarted(problem: Problem, start: Fit | None) -> Fit:
+        return by_best_solver(problem, request, rng) if solver else solved(problem, start)
+
+    inputs = SettledInputs(problem, fit, request, restarted, rng)
+    fit = inputs.settle()
     for alternative in ALTERNATIVES:
         fit = alternative(fit, solved)
     _refuse_impossible(fit)
-    return fit if fit.law_residuals else with_misfit(fit, rng)
+    if inputs.relaxed:
+        return inputs.widened(fit.annotated(relaxed=inputs.relaxed))
+    return inputs.widened(fit if fit.law_residuals else with_misfit(fit, rng))
 
 
 def infer(problem: Problem, request: Request) -> Fitted:

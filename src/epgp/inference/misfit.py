@@ -126,9 +126,8 @@ def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> tuple[Fi
     return replace(loose, data=data, fits=[fit]), best.loss - fit.loss
 
 
-def _averaged(strict: Fit, loose: Fit, log_odds: float) -> Shortfall:
+def averaged(strict: Fit, loose: Fit, chance: float) -> Shortfall:
     """The variance that model averaging adds: the loose fit's probability times its distance²."""
-    chance = softmax(tempered(np.array([log_odds, 0.0]), strict.data.held.size))[0]
     mean, points = strict.check.mean, strict.check.mean.sample
     apart = np.abs(mean.jets(points)[0] - loose.check.mean.jets(points)[0]).max(axis=0)
     miss = Miss.of(points, np.sqrt(chance) * apart, 0 * points[0])
@@ -175,7 +174,8 @@ def with_misfit(strict: Fit, rng: np.random.Generator) -> Fit:
     if log_odds >= 0:
         return (_source_as_noise(strict, loose) or strict).annotated(relaxed=followed(loose))
     if strict.noise.error("drift"):  # The readings can seldom tell that it is no misfit.
-        return strict.annotated(shortfall=_averaged(strict, loose, log_odds))
+        chance = softmax(tempered(np.array([log_odds, 0.0]), strict.data.held.size))[0]
+        return strict.annotated(shortfall=averaged(strict, loose, chance))
     return strict
 
 

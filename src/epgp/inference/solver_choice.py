@@ -34,6 +34,8 @@ def _obstacle(problem: Problem) -> str | None:
     pde = problem.pde
     if pde.inexact:
         return "its equations are not linear with constant coefficients"
+    if any(log.noise or len(log.gaps) for log in pde.inputs.values()):
+        return "an input has gaps or noise"
     exact = (np.broadcast_to(own.deviations == 0, own.values.shape) for own in problem.measured)
     if 2 * sum(map(np.count_nonzero, exact)) > count_readings(problem.measured):
         return "its readings are exact"

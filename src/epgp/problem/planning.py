@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ import sympy
 from epgp.arrays import Array
 from epgp.basis.system import System
 from epgp.compute.features import Probe, features
+from epgp.equations.inputs import Input
 from epgp.pde import PDE
 from epgp.problem.driving import find_driver
 from epgp.problem.enclosure import Enclosure
@@ -18,10 +19,10 @@ from epgp.problem.layers import LayeredEnclosure
 from epgp.problem.placing import place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import search_ranges
-from epgp.problem.readings import Readings, scaled_system
+from epgp.problem.readings import Readings, places, scaled_system
 from epgp.problem.refusals import refuse_combinations
 from epgp.problem.request import ErrorKinds, Request
-from epgp.region import Region
+from epgp.region import Region, build_region
 from epgp.solutions.poles.families import families
 
 # The share of the conditions' values that a level may leave.
@@ -143,3 +144,10 @@ def planned(
         enclosure = Enclosure(region, driver=driver).planned(system)
     problem = replace(problem, enclosure=enclosure, copies=system.copies, typical=values)
     return replace(problem, level=_level(problem) if request and not driver else None)
+
+
+def with_inputs(problem: Problem, inputs: Mapping[str, Input], request: Request) -> Problem:
+    """The same measurements and conditions, under other inputs."""
+    pde, measured = problem.pde.with_inputs(inputs), problem.measured
+    region = build_region(pde, problem.enclosure.region.texts, problem.box, places(measured))
+    return replace(planned(pde, measured, region, problem.copies, request), stream=problem.stream)

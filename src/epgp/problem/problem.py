@@ -33,6 +33,7 @@ from epgp.problem.request import ErrorKinds
 from epgp.problem.stream import Stream
 from epgp.region import Boundary
 from epgp.solutions.poles.layout import Layout
+from epgp.solutions.responses.drives import InputErrors, error_responses
 from epgp.solutions.space import Space
 
 _ROWS_PER_POLE = 4
@@ -59,6 +60,7 @@ class Problem:
     level: Array | None = None
     stream: Stream | None = None
     about: NewtonStep | None = None  # for nonlinear conditions, once there has been a fit
+    corrections: InputErrors = field(default_factory=dict)  # which the readings show
     # Once outliers have been sought: the measurements that are left out, and all that were held.
     wild: tuple[Readings, ...] = ()
     unscreened: tuple[Readings, ...] | None = None
@@ -171,6 +173,7 @@ class Problem:
             *(self.enclosure.known_part(system, self.enclosure.exact) or ()),
             *self._given(system),
         )
+        known += error_responses(known, system.frame, self.corrections, is_kept=True)
         if known or not self.is_free:
             left = remainders(system, known, self.readings)
             if known and not any(block.values.any() for block in left):
@@ -190,7 +193,9 @@ class Problem:
 
     def space_of(self, system: System) -> Space:
         space = self.enclosure.space(system)
-        return replace(space, particular=(*space.particular, *self._given(system)))
+        known = (*space.particular, *self._given(system))
+        more = error_responses(known, system.frame, self.corrections, is_kept=True)
+        return replace(space, particular=(*known, *more))
 
     def _system(self, values: Array, readings: Sequence[Readings]) -> System:
         system = scaled_system(self.pde, values, self.box, readings, self.copies)

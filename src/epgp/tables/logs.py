@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from epgp.arrays import Array
-from epgp.equations.inputs import Input
+from epgp.equations.inputs import Input, likely_style
 from epgp.errors import DataError
 from epgp.labels import Labels
 from epgp.pde import PDE
@@ -107,7 +107,8 @@ def read_logs(
             )
         stated = next(filter(None, (part.stated for part in parts)), None)
         deviation = noise.get(name, own.noise) if isinstance(noise, Mapping) else own.noise
-        style = "linear" if kept_until is None and parts[0] is not own else own.style
+        is_new = kept_until is None and parts[0] is not own
+        style = likely_style(values) if is_new else own.style
         found[name] = Input(name, stated, style, times, values, checked_deviation(deviation))
     return found
 

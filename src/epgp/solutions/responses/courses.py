@@ -159,7 +159,7 @@ def _signal(course: Expression, centre: float, scale: float, starts_early: bool)
         edges, terms = _pieces(course, early, box[1] + reach, box)
     except NoResponse:  # It need have no value outside the domain.
         edges, terms = _pieces(course, box[0], box[1], box)
-    return Signal((edges - centre) / scale, terms)
+    return Signal((edges - centre) / scale, terms, course)
 
 
 def signal_of(

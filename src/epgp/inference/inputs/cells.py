@@ -1,0 +1,142 @@
+"""The prior of the inputs' errors, which are constant on each cell of an even lattice in time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg.lapack import dtbtrs
+
+from epgp.arrays import Array
+from epgp.basis.signals import Signal
+from epgp.equations.inputs import Input
+
+_MOST_CELLS, _FINEST = 600_000, 8
+_LAGS, _PAIRS = 24, 2000
+# The median square of a standard normal number.
+_MEDIAN_SQUARE = 0.455
+
+
+def roughness(log: Input) -> float:
+    """The variance of white noise that would give the log its usual third differences."""
+    return (
+        float(np.median(np.diff(log.values, 3) ** 2) / 20 / _MEDIAN_SQUARE)
+        if log.values[3:].size
+        else 0.0
+    )
+
+
+def _switching(log: Input) -> Array:
+    """For each interval, the variance of the input's mean if it steps at a random time in it, by
+    the part of its change that the neighbours do not share."""
+    steps = np.diff(log.times)
+    slopes = np.diff(log.values) / steps
+    around = np.convolve(np.pad(slopes, 1, "reflect"), [0.5, 0, 0.5], "valid") * (len(steps) > 1)
+    jumps = np.minimum(np.abs(slopes), np.abs(slopes - around)) * steps
+    return np.asarray(jumps**2 / (3 if log.style == "held" else 12) * (log.stated is None))
+
+
+def _wandering(log: Input) -> tuple[Array, Array]:
+    """For each gap, an Ornstein–Uhlenbeck process that covers the log's variogram up to the gap's
+    length: its variance, and the rate at which that grows at first."""
+    lengths, jumps = np.diff(log.times)[log.gaps], np.diff(log.values)[log.gaps] ** 2
+    lags = np.geomspace(log.usual_steps.min(), lengths.max(), _LAGS)
+    starts = log.times[:: len(log.times) // _PAIRS + 1]
+    later = np.interp(starts + lags[:, None], log.times, log.values)
+    variogram = np.mean((later - np.interp(starts, log.times, log.values)) ** 2, axis=1)
+    sizes, rates = (
+        np.interp(lengths, lags, np.maximum.accumulate(own))
+        for own in (variogram, variogram / lags)
+    )
+    return np.maximum(sizes, jumps), np.maximum(rates, jumps / lengths)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """`count` cells of one scaled `step`, from the scaled time `start` on. The error of each of the
+    `logs` is e[i] = carried[i]·e[i − 1] + a shock. Arrays are (cells, logs).
+
+    A shock's variance is that of any gap, plus the `parts` times their sizes: that of a switch at
+    an unknown time, and that of white noise in the samples.
+    """
+
+    logs: Sequence[Input]
+    centre: float
+    scale: float
+    start: float
+    step: float
+    count: int
+
+    @staticmethod
+    def of(logs: Sequence[Input], centre: float, scale: float, readings: Array) -> Cells:
+        """As fine as the finest log, or as the `readings`, which are scaled times."""
+        finest = min(logs, key=lambda log: float(np.median(log.usual_steps)))
+        usual = float(np.median(finest.usual_steps)) / scale
+        apart = np.median(np.diff(times)) if len(times := np.unique(readings)) > 1 else usual
+        step = usual / np.clip(np.round(usual / apart), 1, _FINEST)
+        step = min(step * np.ceil(2 / step / _MOST_CELLS), 2 / _FINEST)
+        first = (finest.times[np.abs(finest.times - centre + scale).argmin()] - centre) / scale
+        start = first - step * np.ceil((first + 1) / step - 1e-6)
+        return Cells(logs, centre, scale, start, step, int((1 - start) / step + 1e-6) + 1)
+
+    @cached_property
+    def edges(self) -> Array:
+        return self.start + self.step * np.arange(self.count + 1)
+
+    def _intervals(self, log: Input) -> Array:
+        middles = self.centre + self.scale * (self.edges[:-1] + self.step / 2)
+        return np.searchsorted(log.times[1:-1], middles)
+
+    @cached_property
+    def _gaps(self) -> tuple[Array, Array]:
+        carried, shocks = np.zeros((2, self.count, len(self.logs)))
+        for place, log in ((n, log) for n, log in enumerate(self.logs) if len(log.gaps)):
+            sizes, rates = np.zeros((2, len(log.times) - 1))
+            sizes[log.gaps], rates[log.gaps] = _wandering(log)
+            own = self._intervals(log)
+            decays = (rates * self.step * self.scale / (sizes + 1e-300))[own]
+            shocks[:, place] = -np.expm1(-decays) * sizes[own]
+            carried[1:, place] = (np.exp(-decays / 2) * (decays > 0))[1:] * (np.diff(own) == 0)
+        return carried, shocks
+
+    @property
+    def carried(self) -> Array:
+        return self._gaps[0]
+
+    @property
+    def in_gaps(self) -> Array:
+        return np.asarray(self._gaps[1] > 0)
+
+    @cached_property
+    def parts(self) -> Array:
+        """(2, cells, logs). Over an interval of its log, each has the right integral."""
+        found = np.zeros((2, self.count, len(self.logs)))
+        for place, log in enumerate(self.logs):
+            own = self._intervals(log)
+            cells = np.diff(log.times)[own] / (self.step * self.scale)
+            found[:, :, place] = _switching(log)[own] * cells, cells
+        return found * ~self.in_gaps
+
+    def shocks(self, sizes: Array) -> Array:
+        """Their variances, for `sizes` (2, logs)."""
+        return np.asarray(self._gaps[1] + (self.parts * sizes[:, None]).sum(axis=0))
+
+    def draws(self, shocks: Array, count: int, rng: np.random.Generator) -> Array:
+        """(cells, logs, count): errors from the prior."""
+        kicks = np.sqrt(shocks.T).reshape(-1, 1) * rng.standard_normal((shocks.size, count))
+        band = np.stack([np.ones(shocks.size), -np.roll(self.carried.T.ravel(), -1)])
+        found = dtbtrs(band, kicks, "L", "N", "U")[0]
+        return np.asarray(found.reshape(len(self.logs), self.count, count).swapaxes(0, 1))
+
+    def signals(self, errors: Array) -> dict[str, Signal]:
+        """Of errors (cells, logs). A run of zeros is one piece."""
+        found = {}
+        for log, own in (
+            (log, own) for log, own in zip(self.logs, errors.T, strict=True) if own.any()
+        ):
+            is_new = np.diff(own, prepend=np.nan) != 0
+            edges = np.maximum(self.edges[np.append(is_new, True)], -1)
+            found[log.name] = Signal(edges, own[is_new, None])
+        return found

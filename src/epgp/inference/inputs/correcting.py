@@ -1,0 +1,169 @@
+"""The inputs' errors and the coefficients, learned together from the readings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.inference.coefficients.descent import Trial
+from epgp.inference.inputs.cells import Cells, roughness
+from epgp.inference.inputs.linearised import Linearised, floored
+from epgp.inference.inputs.realisation import realised
+from epgp.inference.inputs.smoother import Chain, Smoother
+from epgp.progress import tick
+from epgp.solutions.responses.drives import drives
+
+_ROUNDS, _UPDATES, _PROBES = 8, 4, 3
+# A round that gains fewer nats is the last.
+_SETTLED = 0.5
+# A log's noise may be this many times the variance that its roughness shows.
+_AS_ROUGH = 2.0
+
+
+def _corrected(trial: Trial, values: Array, cells: Cells, errors: Array) -> Trial:
+    problem = replace(trial.data.problem, corrections=cells.signals(errors))
+    space = problem.changed(trial.data.space, values)
+    return Trial.of(trial.fit.model.on(space), replace(trial.data.on(space), problem=problem))
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """The fit with these `errors` (cells, logs) added to its inputs, and its `slopes`.
+
+    The `sizes` (2, logs) are those of the cells' parts, and the `factors` those of the noise.
+    """
+
+    cells: Cells
+    trial: Trial
+    slopes: Linearised
+    errors: Array
+    sizes: Array
+    factors: Array
+
+    @staticmethod
+    def none(cells: Cells, fit: Linearised) -> Correction:
+        """With only the noise that was stated."""
+        sizes = np.outer([0, 1], [log.noise**2 for log in cells.logs])
+        errors, factors = (
+            np.zeros((cells.count, len(cells.logs))),
+            floored(fit.trial.fit.model.noise).factors,
+        )
+        return Correction(cells, fit.trial, fit, errors, sizes, factors)
+
+    @property
+    def _deviations(self) -> Array:
+        data = self.trial.data.held
+        return np.asarray(data.spread * self.factors[data.group])
+
+    @cached_property
+    def chain(self) -> Chain | None:
+        space, data = self.trial.data.space, self.trial.data.held
+        names, axis = [log.name for log in self.cells.logs], space.system.pde.input_axis
+        used = [own for own in drives(space.particular, space.system.frame) if own.name in names]
+        model = realised(used, self.cells, axis, data, self._deviations)
+        return Chain(self.cells, model, used) if model else None
+
+    @cached_property
+    def _targets(self) -> Array:
+        """The rows less the response to the logged inputs, as the chain has it."""
+        assert self.chain is not None
+        values = self.trial.data.held.values
+        return values + self.chain.read(self.errors) if self.errors.any() else values
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        """Offsets are columns here. A drift is the other explanation of what this one explains."""
+        assert self.chain is not None
+        errors, columns = self.slopes.errors, self.slopes.columns
+        keys = np.unique(errors.channels.key[errors.offsets > 0])
+        offsets = errors.offsets[:, None] * (errors.channels.key[:, None] == keys[keys != 0])
+        precisions = np.append(self.slopes.precisions, np.ones(offsets.shape[1]))
+        shocks = self.cells.shocks(self.sizes)
+        return Smoother(
+            self.chain, shocks, self._deviations, np.hstack([columns, offsets]), precisions
+        )
+
+    @cached_property
+    def loss(self) -> float:
+        return self.smoother.loss(self._targets) if self.chain else np.inf
+
+    def with_sizes(self, sizes: Array, factors: Array | None = None) -> Correction:
+        other = replace(self, sizes=sizes, factors=self.factors if factors is None else factors)
+        vars(other).update({k: v for k, v in vars(self).items() if k in ("chain", "_targets")})
+        return other
+
+    def _relearned(self, is_learned: Array) -> Correction:
+        """MacKay's update: each variance times its squares over its degrees of freedom. Those are
+        traces, which a few random signs estimate."""
+        data, rng, shocks = (
+            self.trial.data.held,
+            np.random.default_rng(0),
+            self.cells.shocks(self.sizes),
+        )
+        signs, kicks = (rng.choice([-1.0, 1.0], (own, _PROBES)) for own in (data.size, shocks.size))
+        white = np.column_stack([self._targets / self._deviations, signs, 0 * signs])
+        own = self.smoother.solve(white, np.hstack([np.zeros((shocks.size, 1 + _PROBES)), kicks]))
+        kicks, shares = kicks.reshape(*shocks.shape, -1), self.cells.parts * self.sizes[:, None]
+        shares = shares / (shocks + 1e-300)
+        seen = (shares * np.mean(kicks * (kicks - own.shocks[..., -_PROBES:]), axis=2)).sum(axis=1)
+        ratios = (shares * own.shocks[..., 0] ** 2).sum(axis=1) / np.maximum(seen, 1e-9)
+        left = data.group_means(np.mean(signs * own.residuals[:, 1:-_PROBES], axis=1))
+        growth = data.group_means(own.residuals[:, 0] ** 2) / np.maximum(left, 1e-3)
+        noise = self.trial.fit.model.noise
+        factors = self.factors * np.where(noise.of_kind("learned"), np.sqrt(growth), 1)
+        sizes = self.sizes * np.where(is_learned, np.clip(ratios, 0.02, 50), 1)
+        return self.with_sizes(
+            sizes, np.maximum(factors, floored(replace(noise, theta=noise.theta - np.inf)).factors)
+        )
+
+    @property
+    def is_noise(self) -> Array:
+        """For each log: whether its white error is the noise of its samples. A larger one is a
+        random source, which acts where the input does."""
+        limits = [log.noise**2 or _AS_ROUGH * roughness(log) for log in self.cells.logs]
+        return np.asarray(self.sizes[1] <= limits)
+
+    def _stepped(self) -> Correction:
+        """A Gauss–Newton step. The slopes are those at the true input as far as that is a noisy
+        log's, as in total least squares, and otherwise those at the logged one."""
+        own = self.smoother.solve((self._targets / self._deviations)[:, None])
+        errors, values = own.errors[..., 0], self.slopes.moved(own.weights[:, 0])
+        white = self.cells.parts[1] * self.sizes[1] * self.is_noise
+        shares = np.where(self.cells.in_gaps, 1, white / (self.cells.shocks(self.sizes) + 1e-300))
+        trial = _corrected(self.trial, values, self.cells, errors)
+        is_whole = np.allclose(shares * errors, errors) or not len(values)
+        about = trial if is_whole else _corrected(self.trial, values, self.cells, shares * errors)
+        return replace(self, trial=trial, slopes=replace(self.slopes, trial=about), errors=errors)
+
+    def settled(self, is_learned: Array) -> Correction:
+        """With the sizes that are learned, the noise, the errors and the coefficients at their
+        best."""
+        best, loss = self, np.inf
+        for _ in range(_ROUNDS):
+            tick("Correcting the inputs")
+            for _ in range(_UPDATES):
+                before, best = best, best._relearned(is_learned)
+                if abs(before.loss - best.loss) < _SETTLED:
+                    break
+            if (other := best._stepped()).chain is None:
+                break
+            best, gain, loss = other, loss - other.loss, other.loss
+            if abs(gain) < _SETTLED:
+                break
+        return best
+
+    def notes(self, is_learned: Array) -> Sequence[str]:
+        found = []
+        for log, (_, white), is_noise, own in zip(
+            self.cells.logs, self.sizes.T, self.is_noise, is_learned.T, strict=True
+        ):
+            if own[0]:
+                found.append(f"{log.name} changes at unknown times between its samples")
+            if own[1]:
+                cause = "has noise" if is_noise else "acts beside a random source"
+                found.append(f"{log.name} {cause} of {np.sqrt(white):.2g} in each sample")
+        return found

@@ -1,0 +1,96 @@
+"""How an error in an input changes the known part of a field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Basis, Block
+from epgp.basis.confined import Confined
+from epgp.basis.frame import Frame
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.responses import Response
+from epgp.basis.signals import Filters, Signal
+from epgp.equations.expressions import Expression, symbol
+
+# An error for each of some inputs, by name.
+InputErrors = Mapping[str, Signal]
+
+
+def _response(block: Block) -> Response | None:
+    inner = block.inner if isinstance(block, Confined) else block
+    return inner if isinstance(inner, Response) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Drive:
+    """One way in which an input acts: a derivative of it, of that `order`, changes the course of
+    some `blocks` by the factor `gain`. That is a formula in time alone."""
+
+    name: str
+    order: int
+    gain: Expression
+    blocks: tuple[Block, ...]
+    frame: Frame
+
+    def gains(self, times: Array) -> Array:
+        """At scaled times."""
+        response = _response(self.blocks[0])
+        assert response is not None
+        where = self.frame.centre[response.time] + self.frame.scale[response.time] * times
+        return np.asarray(np.nan_to_num(np.real(self.gain.evaluate([where])) + 0 * times))
+
+    def driven_by(self, signal: Signal, is_kept: bool = False) -> Iterator[Block]:
+        """The blocks with another signal in place of their course."""
+        for block in self.blocks:
+            own = _response(block)
+            assert own is not None
+            filters = (_kept if is_kept else _refiltered)(own.filters, own.clock, signal, is_kept)
+            orders = self.order * np.eye(1, len(self.frame.scale), own.time, dtype=int)
+            slope = PolynomialMatrix(orders, np.eye(own.coefficients.shape[3])[None])
+            slope = slope.stretched(1 / self.frame.scale)
+            own = replace(own, filters=filters).apply(slope)
+            yield block.support.confined(own) if isinstance(block, Confined) else own
+
+    def of_error(self, error: Signal, is_kept: bool) -> Iterator[Block]:
+        if self.gain.symbols or self.gain.number != 1:
+            factors = self.gains(error.edges[:-1] + error.widths / 2)
+            error = Signal(error.edges, error.coefficients * factors[:, None])
+        return self.driven_by(error, is_kept)
+
+
+def _refiltered(filters: Filters, clock: int, signal: Signal, is_kept: bool) -> Filters:
+    own = signal if clock > 0 else signal.reversed
+    return Filters(own.over(*filters.signal.edges[[0, -1]]), filters.rates, is_kept)
+
+
+_kept = lru_cache(maxsize=4)(_refiltered)
+
+
+def drives(known: Basis, frame: Frame) -> list[Drive]:
+    """Those of the responses among some blocks."""
+    by_course: dict[Expression, list[Block]] = {}
+    for block in known:
+        if (own := _response(block)) and (course := own.filters.signal.course) and course.inputs:
+            by_course.setdefault(course, []).append(block)
+    found = []
+    for course, blocks in by_course.items():
+        for node in dict.fromkeys(own for own in course.walk() if own.source):
+            assert node.source is not None
+            free = course.rewritten(lambda own, node=node: symbol(1) if own == node else own)  # type: ignore[misc]
+            gain = free.derivative(1).substituted({1: node})
+            found.append(Drive(node.source.name, node.index, gain, tuple(blocks), frame))
+    return found
+
+
+def error_responses(
+    known: Basis, frame: Frame, errors: InputErrors, is_kept: bool = False
+) -> tuple[Block, ...]:
+    """What these errors add to the `known` part of a field, to first order. If that `is_kept`, its
+    filters serve other values of the coefficients too."""
+    used = (own for own in drives(known, frame) if own.name in errors) if errors else ()
+    return tuple(block for own in used for block in own.of_error(errors[own.name], is_kept))
