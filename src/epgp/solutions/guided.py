@@ -21,6 +21,7 @@ from epgp.solutions.space import Space
 from epgp.solutions.walls.building import facing, flat_wall
 from epgp.solutions.walls.dispersion import Dispersion, Ray
 from epgp.solutions.walls.images import MEETS, EndlessImages, Orbits, Wall
+from epgp.solutions.walls.slabs import Slab
 from epgp.solutions.walls.walled import WalledSpace
 from epgp.solutions.waves import INNER, OUTER, WaveBasis, Waves, timed_charts
 
@@ -50,7 +51,8 @@ def _joined(blocks: Sequence[Exponentials]) -> Exponentials:
         exists = images < block.frequencies.shape[1]
         frequencies.append(block.frequencies[:, images * exists])
         coefficients.append(block.coefficients[:, images * exists] * exists[:, None, None, None])
-    return Exponentials(*map(np.concatenate, (frequencies, coefficients)), blocks[0].exponents)
+    exponents = blocks[0].exponents
+    return Exponentials(np.concatenate(frequencies), np.concatenate(coefficients), exponents)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +101,11 @@ class GuidedWaves(Waves):
         return next((own for own in pairs if set(self._added) <= set(own) and self._added), ())
 
     @property
+    def _slabs(self) -> tuple[Wall | Slab, ...]:
+        """The normal of each slab."""
+        return (*self._pair[:1], *self._walled.slabs)
+
+    @property
     def _completes_slab(self) -> bool:
         return bool(self._pair if self.faces else self._walled.slabs)
 
@@ -113,9 +120,9 @@ class GuidedWaves(Waves):
     def _along(self) -> Array:
         """(d, 1 or 2): the directions of space that the slabs leave free. Each is as long as a
         normal, so that wavenumbers along and across the walls compare."""
-        slabs, stretch = (*self._pair[:1], *self._walled.slabs), self._stretch
+        slabs, stretch = self._slabs, self._stretch
         across = [*(own.dual * stretch for own in slabs), np.eye(len(stretch))[self.axis]]
-        free = null_space(np.array(across)) * np.linalg.norm(slabs[0].normal / stretch)
+        free = null_space(np.array(across)) * float(np.linalg.norm(slabs[0].normal / stretch))
         return np.asarray(
             stretch[:, None] * np.where(np.abs(free) > 1e-14 * abs(free).sum(), free, 0)
         )
@@ -280,7 +287,7 @@ class GuidedWaves(Waves):
     def _modulations(self, across: Array) -> Array:
         """Along the walls alone, so that the modes keep their profiles."""
         shifts = np.insert(across, self.axis, 0, axis=1)
-        for slab in (*self._pair[:1], *self._walled.slabs):
+        for slab in self._slabs:
             shifts = shifts - np.outer(shifts @ slab.dual, slab.normal)
         return shifts
 

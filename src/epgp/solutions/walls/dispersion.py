@@ -172,9 +172,8 @@ class Dispersion:
     def _starts(self, frequencies: Array) -> Array:
         known = sorted(own for own in self._table if own > 0)
         if len(known) < 2:
-            return (
-                np.array([self._table.get(own, np.zeros(self.count)) for own in frequencies]) + 0j
-            )
+            none = np.zeros(self.count, dtype=complex)
+            return np.array([self._table.get(own, none) for own in frequencies])
         curves = PchipInterpolator(known, np.array([self._table[own] for own in known]).view(float))
         return np.ascontiguousarray(curves(frequencies)).view(complex)
 
