@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from epgp.basis.piecewise import Piecewise
 from epgp.diagnostics.exactness.causes import causes, fading, outnumber_solutions, place
 from epgp.diagnostics.exactness.corner_limits import limited
 from epgp.diagnostics.exactness.measuring import MeanField, Residuals, source_residuals
@@ -89,11 +90,14 @@ class ExactnessCheck:
         """The narrow features of the conditions and the equations that the mean misses."""
         mean, enclosure, region = self.mean, self.enclosure, self.enclosure.region
         found = [own for b in region.boundaries for own in condition_peaks(mean, region, b)]
+        is_path = any(isinstance(block, Piecewise) for _, block in mean.field.terms())
         for part, system in enclosure.parts(mean.system):
             if not (particular := part.particular(system)).exact:
                 found += source_peaks(mean, system, particular.basis, part.region)
             for equation in system.pde.inexact:
-                found += equation_peaks(mean, part.region, equation)
+                # Each sample of an input is an edge of a path, which checks all of its pieces.
+                if not (is_path and equation.residual.inputs):
+                    found += equation_peaks(mean, part.region, equation)
         return [own for own in found if own.miss.sizes.max() > ROUNDING]
 
     def _unresolved(self, accepted: float) -> list[Peak]:

@@ -85,7 +85,21 @@ class Continued:
     @cached_property
     def inner(self) -> Path:
         """The part of the path that `is_inside`."""
-        first, last = np.flatnonzero(self.is_inside)[[0, -1]]
+        return self._part(self.is_inside)
+
+    @property
+    def solved(self) -> Path:
+        """The part that is not lost."""
+        return self._part(~self.is_lost)
+
+    def padded(self, numbers: Array) -> Array:
+        """Changes of the `solved` part, as those of the whole path."""
+        found = np.zeros((len(self.is_lost), *numbers.shape[1:]))
+        found[~self.is_lost] = numbers
+        return found
+
+    def _part(self, is_kept: Array) -> Path:
+        first, last = np.flatnonzero(is_kept)[[0, -1]]
         edges, numbers = self.path.edges[first : last + 2], self.path.numbers[first : last + 1]
         return replace(self.path, edges=edges, numbers=numbers)
 

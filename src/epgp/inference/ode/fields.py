@@ -15,11 +15,13 @@ from epgp.basis.system import System
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.inference.gauss_newton.uncertainty import coefficient_covariance
 from epgp.inference.ode.continuation import Continued
+from epgp.inference.ode.disturbances import Disturbance
+from epgp.inference.ode.disturbed import Disturbed
 from epgp.inference.ode.estimation import BROAD, Estimate, design_of
 from epgp.inference.ode.misfit import Forced
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
-from epgp.inference.ode.spread import Spread
+from epgp.inference.ode.spread import Spread, on_bounds
 from epgp.inference.ode.tangent import combined
 from epgp.model.model import Model
 from epgp.model.noise import Noise
@@ -40,9 +42,10 @@ _COVER = 2.0
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SolvedFit(Fit):
-    """With the local `minima`, from which a fit to a similar problem starts."""
+    """A fit to a similar problem starts from its local `minima`, or from the `disturbed` one."""
 
     minima: Sequence[Estimate] = ()
+    disturbed: Disturbed | None = None
 
 
 class PathFit(RidgeFit):
@@ -205,13 +208,55 @@ def forced_fit(forced: Forced, strict: Fit) -> Fit:
     )
 
 
-def unmeasured_fit(continued: Continued, rougher: Path) -> Fit:
-    """The covariance is that of the numerical error."""
+def _at_mode(now: Disturbed, space: PathSpace) -> SolvedFit:
+    """The path alone, with the evidence of the whole state-space model."""
+    assert now.seen is not None
+    data, noise = space.data(now.noise)
+    model = space.model(
+        space.path.series(space.path.numbers[..., None][..., :0]), np.zeros(0), noise
+    )
+    design = design_of(now.seen, np.zeros((now.seen.size, 1)), now.residuals, len(noise.groups))
+    fit = SolvedFit(data=data, fits=[AtMinimum(model, design)], disturbed=now)
+    prices = sum(error.price for error in noise.shared)
+    return replace(fit, price=fit.log_evidence - now.log_evidence(1.0) + prices)
+
+
+def disturbed_near_readings(now: Disturbed) -> Fit:
+    return _at_mode(now, PathSpace(now.problem, now.path, now.path))
+
+
+def disturbed_fit(now: Disturbed) -> Fit:
+    """Over the whole domain. Its covariance has the effect of the coefficients too."""
+    whole, continued = now.continued()
+    space, (numbers, axes) = PathSpace(now.problem, continued.path, now.path), whole.scatter(_COVER)
+    fit, errors = _at_mode(whole, space), continued.errors(None)
+    parts = continued.path.series(continued.padded(numbers)), continued.error_series(errors)
+    series = np.concatenate(parts, axis=3)
+    covariance = coefficient_covariance(axes, now.problem.units(now.path))
+    bound = on_bounds(now.problem, now.path)
+    fit = replace(
+        fit,
+        coefficients=lambda: Coefficients(covariance, (), (), bound) if len(axes) else None,
+        spread=FeatureField.before_data(space.model(series, np.ones(series.shape[3]), fit.noise)),
+        disturbed=now,
+    )
+    return _completed(fit, continued, errors)
+
+
+def unmeasured_fit(continued: Continued, rougher: Path, inputs: Sequence[Disturbance]) -> Fit:
+    """The covariance is that of the numerical error, and of the errors of any `inputs`, which the
+    equations already have."""
     space = PathSpace(continued.problem, continued.path, continued.inner)
     data, noise = space.data(Noise((), np.zeros(0)))
     series = continued.error_series(errors := continued.errors(rougher))
     model = space.model(series[..., :0], np.zeros(0), noise)
     count = len(space.system.values)
+    axes = np.zeros((count, 0))
+    if inputs:
+        numbers, axes = Disturbed(
+            continued.problem, None, continued.solved, noise, (*inputs,)
+        ).scatter(1)
+        series = np.concatenate([series, continued.path.series(continued.padded(numbers))], axis=3)
     fit = Fit(
         data=data,
         fits=[AtMinimum(model, data.design(model, data.size))],
@@ -219,5 +264,7 @@ def unmeasured_fit(continued: Continued, rougher: Path) -> Fit:
     )
     if count:
         variances = (rougher.values - continued.path.values) ** 2 + (1e-13 * rougher.values) ** 2
-        fit = replace(fit, coefficients=lambda: Coefficients(np.diag(variances), (), ()))
+        fit = replace(
+            fit, coefficients=lambda: Coefficients(np.diag(variances) + axes @ axes.T, (), ())
+        )
     return _completed(fit, continued, errors)

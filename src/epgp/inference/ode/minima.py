@@ -34,26 +34,26 @@ _TIE = 0.1
 _RUNAWAY, _RETURN = 1e3, 10.0
 # The width of a jump that moves, as a share of its trigger's range: at first, its fall in each
 # stage, and in the end, beside the relative noise.
-_FIRST_WIDTH, _SHARPENING, _LAST_WIDTH = 0.1, 4.0, 1e-3
+FIRST_WIDTH, SHARPENING, LAST_WIDTH = 0.1, 4.0, 1e-3
 
 
-class _Search:
+class Search:
     """The distinct minima that were `found`, and the loss at which each descent has ended."""
 
     def __init__(self, problem: PathProblem, wanted: float | None) -> None:
         self.found, self._losses = list[Estimate](), list[float]()
-        self.problem, self._seen, self._wanted = problem, observations(problem.problem), wanted
-        self.smooth, self.tight = (Starts(problem, self._seen.group, own) for own in (False, True))
+        self.problem, self.seen, self._wanted = problem, observations(problem.problem), wanted
+        self.smooth, self.tight = (Starts(problem, self.seen.group, own) for own in (False, True))
 
     def _settled(self, start: Path, prepare: Preparation) -> Estimate:
         """Jumps that move are smooth at first, and are sharpened in stages."""
-        seen, share = self._seen, _FIRST_WIDTH
+        seen, share = self.seen, FIRST_WIDTH
         problem, path = self.problem.smoothed(start, share)
         path = prepare(problem, path)
         noise = noise_like(seen, problem.measurements.residuals(path))
         now = Estimate(problem, seen, path, noise, self._wanted).settled()
-        while self.problem.dynamics.triggers and share > max(_LAST_WIDTH * now.precision, 1e-7):
-            problem, path = self.problem.smoothed(now.path, share := share / _SHARPENING)
+        while self.problem.dynamics.triggers and share > max(LAST_WIDTH * now.precision, 1e-7):
+            problem, path = self.problem.smoothed(now.path, share := share / SHARPENING)
             now = replace(now, problem=problem, path=path).settled()
         return replace(now, path=self.smooth.with_usual_signs(now.problem, now.path))
 
@@ -136,7 +136,7 @@ class _Search:
         other = self._sketches[1]
         yield from ((path, other.relaxed) for path in other.likely)
         if self.is_adrift and (half := self.problem.first_half()):
-            search = _Search(half, self._wanted)
+            search = Search(half, self._wanted)
             for start in chain(search.likely(), search.systematic()):
                 search.descend(*start)
                 if not search.is_adrift:
@@ -149,7 +149,7 @@ class _Search:
     @property
     def _sketches(self) -> tuple[Starts, Starts]:
         """The tight one first, if the smooth one takes much of the readings for noise."""
-        seen = self._seen
+        seen = self.seen
         shares = self.smooth.sketch.deviations / (seen.scales * variations(seen.groups)[seen.group])
         return (
             (self.tight, self.smooth)
@@ -168,7 +168,7 @@ class _Search:
 
 def likely_minimum(problem: PathProblem, wanted: float | None, mismatch: float) -> Estimate:
     """From the likely starts alone, if their sketch has less than this `mismatch`."""
-    search = _Search(problem, wanted)
+    search = Search(problem, wanted)
     for start in search.likely() if search.smooth.mismatch < mismatch else ():
         search.descend(*start)
     if not search.found:
@@ -176,12 +176,9 @@ def likely_minimum(problem: PathProblem, wanted: float | None, mismatch: float) 
     return search.ranked[0]
 
 
-def minima(
-    problem: PathProblem, wanted: float | None, rng: np.random.Generator, earlier: Sequence[Path]
-) -> list[Estimate]:
+def minima(search: Search, rng: np.random.Generator, earlier: Sequence[Path]) -> list[Estimate]:
     """The distinct local minima that the starts lead to, the best first. The `earlier` minima of a
     similar problem spare most of the search."""
-    search = _Search(problem, wanted)
     for path in earlier:
         search.descend(path, extended)
     if not search.is_close:

@@ -152,7 +152,7 @@ class PathProblem:
         region, width = self.problem.enclosure.region, high - low
         found = [dynamics.switches(*own) for own in ((low, high), (low - 10 * width, low))]
         found.append(dynamics.switches(high, high + 10 * width))
-        parts = (part for own in dynamics.residuals for part in own.walk())
+        parts = (part for own in dynamics.residuals for part in own.walk() if not part.inputs)
         for part in {own for own in parts if own.kind in ("exp", "^", "tanh", "erf", "erfc")}:
             for rule in region.sharp_points_inside(part, np.zeros(0)) * (part.symbols == {0}):
                 found.append(np.sort(rule.positions[~rule.is_broad, 0])[::8])

@@ -31,7 +31,7 @@ GROSS, _BETTER = 0.1, 3.0
 _ODD_SIGN = 4.0
 
 
-def _priced(noise: Noise, data: Data) -> Noise:
+def priced(noise: Noise, data: Data) -> Noise:
     """Where each column has one sensor, only the law shows its offset, which then costs as much as
     a drift."""
     if data.problem.errors.stated or has_several_sensors(data):
@@ -53,7 +53,7 @@ def _nearby(estimate: Estimate, data: Data) -> Estimate:
         fits.append(estimate.learned(with_errors(start, data, kinds).noise))
     if (best := min(fits, key=lambda fit: fit.loss)) is plain:
         return estimate
-    return replace(estimate, noise=_priced(best.model.noise, data)).settled()
+    return replace(estimate, noise=priced(best.model.noise, data)).settled()
 
 
 def _levelled(estimate: Estimate, data: Data, mismatch: float) -> Iterator[Estimate]:
@@ -83,7 +83,7 @@ def _levelled(estimate: Estimate, data: Data, mismatch: float) -> Iterator[Estim
                 prior, upper=np.where(is_free, np.maximum(prior.upper, theta + 3), prior.upper)
             )
             error = replace(error, theta=np.where(is_free, theta, error.theta), hyperprior=prior)
-            noise = _priced(replace(noise, shared=(error,)), data)
+            noise = priced(replace(noise, shared=(error,)), data)
             path = found.path
             smoothed = replace(own, dynamics=path.scheme.dynamics)
             yield _nearby(

@@ -23,6 +23,7 @@ from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.estimation import BROAD, Estimate, whitener
 from epgp.inference.ode.marching import Ensemble
 from epgp.inference.ode.path import Path
+from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.tangent import Freedom, combined, projected
 from epgp.model.noise import Noise
 from epgp.uncertainty.prior.rivals import tempered
@@ -42,6 +43,14 @@ def widened_noise(estimate: Estimate, spent: float) -> Noise:
     counts = np.bincount(seen.group, minlength=len(seen.groups)) * (1 - spent / seen.size)
     factors = stdtrit(np.maximum(counts, 2), 0.975) / ndtri(0.975)
     return noise.with_kind_at("learned", noise.theta + 2 * np.log(factors))
+
+
+def on_bounds(problem: PathProblem, path: Path) -> tuple[str, ...]:
+    """A note for each coefficient that lies on one."""
+    pairs = zip(
+        problem.problem.pde.learned, (path.values == problem.bounds).any(axis=0), strict=True
+    )
+    return tuple(f"{name} lies on its bound" for name, is_bound in pairs if is_bound)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,11 +202,8 @@ class Spread:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        names, path = self.best.problem.problem.pde.learned, self.best.path
-        is_bound = (path.values == self.best.problem.bounds).any(axis=0)
-        found = [
-            f"{name} lies on its bound" for name, own in zip(names, is_bound, strict=True) if own
-        ]
+        names = self.best.problem.problem.pde.learned
+        found = list(on_bounds(self.best.problem, self.best.path))
         for rival, chance in self.rivals:
             if names and chance > _LIKELY and self.best.is_determined:
                 where = ", ".join(

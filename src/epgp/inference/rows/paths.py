@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from epgp.inference.gauss_newton.starts import has_several_sensors
-from epgp.inference.ode import fields
+from epgp.inference.ode import disturbed_search, fields
 from epgp.inference.ode.boundary_values import solution
 from epgp.inference.ode.continuation import Continued
+from epgp.inference.ode.disturbances import disturbed, input_errors, is_disturbable
+from epgp.inference.ode.disturbed import Disturbed
 from epgp.inference.ode.dynamics import Dynamics, Unsolved
 from epgp.inference.ode.estimation import FINEST, Estimate
 from epgp.inference.ode.marching import Ensemble
-from epgp.inference.ode.minima import minima
+from epgp.inference.ode.minima import Search, minima
 from epgp.inference.ode.misfit import Forced
+from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sensors import GROSS, with_sensor_errors
 from epgp.inference.ode.spread import Spread
@@ -33,6 +37,19 @@ _ROUGHER, _NUDGE = 10.0, 1e-14
 _CARRIED, _SLIDING = 3, 1e-9
 # A gross offset of so many times the drift is the sensor's own, even if the drift is a misfit.
 _BESIDE_DRIFT = 5.0
+# With so many stops among the readings, each descent is dear, and the law is tested before them.
+_MANY_STOPS = 50
+
+
+def _disturbed_fit(found: Disturbed) -> Fit:
+    """With a random source it is the `relaxed` fit. The exact one then has its coefficients, since
+    one solution through the whole record would bend them to make up for what the law lacks."""
+    fit = fields.disturbed_fit(found)
+    if not found.sources:
+        return fit
+    strict = fields.disturbed_fit(disturbed_search.without_misfit(found))
+    assert isinstance(strict, fields.SolvedFit)
+    return replace(strict, relaxed=fit, disturbed=found)
 
 
 class Paths:
@@ -51,6 +68,7 @@ class Paths:
         if not (is_determined and region.contains(np.linspace(low, high, 200)[1:-1, None]).all()):
             raise Unsolved
         self._minima = start.minima if isinstance(start, fields.SolvedFit) else []
+        self._disturbed = start.disturbed if isinstance(start, fields.SolvedFit) else None
 
     def refined(self, history: History) -> Pass | None:
         return None if history.count else self.restarted(history.problem, history)
@@ -65,6 +83,8 @@ class Paths:
     def _unmeasured(self, problem: PathProblem) -> Fit:
         if not len(problem.anchors):
             raise Unsolved
+        errors = input_errors(problem)
+        problem = replace(problem, dynamics=disturbed(problem.dynamics, errors))
         tolerance = min((self._wanted or 10 * FINEST) / 10, 1e-5)
         coarse = solution(problem, tolerance)
         fine = resolved(problem, coarse.split(2), np.asarray, tolerance, 10)
@@ -77,11 +97,58 @@ class Paths:
             rough = problem.smoothed(rough[1], _ROUGHER * _SLIDING, continued.inner)
             continued = Continued.of(smooth, Ensemble.of(fine), tolerance)
         rougher = Continued.of(rough[0], Ensemble.of(rough[1]), _ROUGHER * tolerance)
-        return fields.unmeasured_fit(continued, rougher.path)
+        return fields.unmeasured_fit(continued, rougher.path, errors)
+
+    def _with_input_errors(self, search: Search) -> Disturbed:
+        """From the likely starts and, unless those lead to a sound fit, from the minima that the
+        inputs have as they stand."""
+        problem, found = search.problem, list[Disturbed]()
+        is_hidden, errors = search.smooth.sketch.hidden.any(), input_errors(problem)
+
+        def starts() -> Iterator[Path | Disturbed]:
+            yield from [self._disturbed] if self._disturbed else ()
+            yield from (own.path for own in self._minima[:1])
+            yield from search.smooth.likely[: not is_hidden]
+            with suppress(Unsolved):
+                yield from (own.path for own in minima(search, self._rng, ())[:_CARRIED])
+
+        for start in starts():
+            with suppress(Unsolved):
+                first = disturbed_search.started(problem, search.seen, start, errors)
+                found.append(disturbed_search.best_of(problem, first))
+                if disturbed_search.is_sound(found[-1]):
+                    break
+        if not found:
+            raise Unsolved
+        return min(found, key=lambda own: own.loss)
+
+    def _plainly_inexact(self, search: Search) -> Disturbed | None:
+        """The fit with a random source, if no exact solution can rival it. A fit with unmeasured
+        unknowns or a drift may owe its source to a wrong minimum, and is left to the search."""
+        problem, errors = search.problem, search.problem.problem.errors
+        if len(problem.stops_between(*problem.hull)) < _MANY_STOPS or not is_disturbable(problem):
+            return None
+        if errors.stated and "drift" in errors.kinds:
+            return None
+        if not (start := self._disturbed) and (self._minima or search.smooth.sketch.hidden.any()):
+            return None
+        with suppress(Unsolved):
+            found = disturbed_search.started(
+                problem, search.seen, start or search.smooth.likely[0], ()
+            )
+            if disturbed_search.is_needed(found):
+                found = disturbed_search.best_of(problem, found)
+                if disturbed_search.is_sound(found) and disturbed_search.is_needed(found):
+                    return found
+        return None
 
     def _measured(self, problem: PathProblem) -> Fit:
+        search, has_errors = Search(problem, self._wanted), bool(input_errors(problem))
+        self._disturbed = (self._with_input_errors if has_errors else self._plainly_inexact)(search)
+        if self._disturbed:
+            return fields.disturbed_near_readings(self._disturbed)
         earlier = [own.path for own in self._minima[:_CARRIED]]
-        self._minima = minima(problem, self._wanted, self._rng, earlier)
+        self._minima = minima(search, self._rng, earlier)
         self._best, self._rivals = with_sensor_errors(self._minima[0])
         return fields.near_readings(self._best)
 
@@ -106,10 +173,17 @@ class Paths:
             estimate = replace(estimate, noise=estimate.learned(noise).model.noise).settled()
             rival = rival if has_several else -estimate.evidence
         spread = self._spread(estimate, is_far=False)
-        if (
-            spread.continued.losses
-            or (forced := Forced(estimate, spread.continued.path)).fit.loss >= rival
-        ):
+        if spread.continued.losses:
+            return None
+        forced = Forced(estimate, spread.continued.path)
+        if is_disturbable(estimate.problem) and not estimate.noise.error("drift"):
+            with suppress(Unsolved):
+                rough = Disturbed(estimate.problem, estimate.seen, estimate.path, estimate.noise)
+                if (rough := rough.with_sources().settled()).loss < min(forced.fit.loss, rival):
+                    if self._dynamics.inputs:
+                        return _disturbed_fit(rough)
+                    return replace(fields.measured_fit(spread), relaxed=fields.disturbed_fit(rough))
+        if forced.fit.loss >= rival:
             return None
         strict = fields.measured_fit(spread)
         return replace(strict, relaxed=fields.forced_fit(forced, strict))
@@ -119,6 +193,8 @@ class Paths:
             return fit
         loose = None
         with np.errstate(all="ignore"):
+            if self._disturbed:
+                return _disturbed_fit(self._disturbed)
             with suppress(Unsolved):
                 loose = self._with_misfit(self._best, fit) if self._best.has_pattern else None
             fit = loose or fields.measured_fit(self._spread(self._best, is_far=True))

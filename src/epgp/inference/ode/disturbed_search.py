@@ -1,0 +1,104 @@
+"""Which disturbances the measurements of an ODE call for, and the starts that lead to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from epgp.diagnostics.residual_tests import has_pattern
+from epgp.inference.ode.disturbances import Disturbance
+from epgp.inference.ode.disturbed import Disturbed
+from epgp.inference.ode.dynamics import Unsolved
+from epgp.inference.ode.estimation import noise_like
+from epgp.inference.ode.fields import disturbed_near_readings
+from epgp.inference.ode.minima import FIRST_WIDTH, LAST_WIDTH, SHARPENING
+from epgp.inference.ode.path import Path
+from epgp.inference.ode.rows import PathProblem
+from epgp.inference.ode.sensors import priced
+from epgp.inference.ode.starts import extended, shot
+from epgp.model.model import Model
+from epgp.model.noise import variations
+from epgp.model.observations import Observations
+from epgp.search.error_moves import with_errors
+
+# In nats beyond its price: the gain of a random source that no exact solution will make up.
+_DECISIVE = 10.0
+# As a share of its equation's terms: a random source that is more likely a wrong minimum.
+_STRONG = 0.1
+
+
+def started(
+    problem: PathProblem,
+    seen: Observations,
+    start: Path | Disturbed,
+    errors: Sequence[Disturbance],
+) -> Disturbed:
+    """With the `errors` of the inputs, and with random sources. Those keep the first steps near the
+    readings, whether or not they stay."""
+    path, width = (start, FIRST_WIDTH) if isinstance(start, Path) else (start.path, start.width)
+    smooth, path = problem.smoothed(path, width)
+    noise = noise_like(seen, smooth.measurements.residuals(path := extended(smooth, path)))
+    if isinstance(start, Disturbed) and len(start.noise.groups) == len(noise.groups):
+        noise = replace(noise, theta=np.maximum(noise.theta, start.noise.theta))
+    return Disturbed(smooth, seen, path, noise, tuple(errors), width=width).with_sources().learned()
+
+
+def sharpened(problem: PathProblem, now: Disturbed) -> Disturbed:
+    """Settled, with the jumps that move sharpened in stages. A random source hides their width."""
+    now = now.settled()
+    precision = 1.0 if now.sources else (now.noise.factors / variations(now.noise.groups)).min()
+    while problem.dynamics.triggers and now.width > max(LAST_WIDTH * precision, 1e-7):
+        smooth, path = problem.smoothed(now.path, width := now.width / SHARPENING)
+        now = replace(now, problem=smooth, width=width).along(path, now.disturbances).settled()
+    return now
+
+
+def with_shared_errors(now: Disturbed) -> Disturbed:
+    """With the sensors' offsets and gains that were stated, or else that the evidence asks for. A
+    drift is left to the random sources."""
+    assert now.seen is not None
+    errors = now.problem.problem.errors
+    kinds = [kind for kind in errors.shared if kind != "drift"]
+    if not kinds or not now.seen.has_series:
+        return now
+    data = disturbed_near_readings(now).data
+    problem = replace(data.problem, readings=data.problem.measured)
+    data, best = replace(data, problem=problem, groups=now.noise.groups), now
+    for count in range(len(kinds) if errors.stated else 1, len(kinds) + 1):
+        noise = with_errors(Model((), replace(now.noise, shared=())), data, kinds[:count]).noise
+        trial = now.with_parameters(now.theta, priced(noise, data)).learned()
+        best = trial if errors.stated or trial.loss < best.loss else best
+    return best if best is now else best.settled()
+
+
+def is_needed(now: Disturbed) -> bool:
+    """Whether the random sources are decisively better than none, in the linearised problem."""
+    return now.loss + _DECISIVE < now.without_sources().learned().loss
+
+
+def is_sound(now: Disturbed) -> bool:
+    """Whether the sources are small and the residuals are noise."""
+    assert now.seen is not None
+    is_strong = any(np.std(own.log.values) > _STRONG * own.unit for own in now.sources)
+    return not is_strong and not has_pattern(now.seen, now.residuals, now.noise)
+
+
+def best_of(problem: PathProblem, start: Disturbed) -> Disturbed:
+    """From a start, with its random sources or without them."""
+    found = [with_shared_errors(start.settled())]
+    if not is_needed(found[0]):
+        with suppress(Unsolved):
+            found.append(found[0].without_sources().settled())
+    return sharpened(problem, min(found, key=lambda own: own.loss))
+
+
+def without_misfit(now: Disturbed) -> Disturbed:
+    """The solution with the same coefficients that fits best without the random sources or, where
+    there is no such near it, the one with the same first state."""
+    held = replace(now.without_sources(), are_held=True)
+    with suppress(Unsolved):
+        return held.settled()
+    return replace(held, path=shot(held.whole_problem, held.path)).closed().learned()
