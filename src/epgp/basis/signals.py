@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -66,6 +67,40 @@ class Signal:
             found = found * shares + column[pieces]
         return np.asarray(found * (since >= 0))
 
+    def jets(self, count: int, end: int) -> Array:
+        """So many derivatives, from order 0 up, at its first `end` (0) or its last (−1)."""
+        own = self.coefficients[end]
+        terms = (
+            [math.perm(j, n) * (end < 0 or j == n) for j in range(len(own))] for n in range(count)
+        )
+        return np.asarray(np.array(list(terms)) @ own / self.widths[end] ** np.arange(count))
+
+    def on(self, edges: Array, delay: float = 0.0) -> Array:
+        """(powers, pieces): the coefficients of t ↦ f(t − delay), between edges that include its
+        own. Its first and last pieces go on past its ends."""
+        widths = edges[1:] - edges[:-1]
+        pieces = self.edges[1:-1].searchsorted(edges[:-1] + (widths / 2 - delay))
+        found = np.ascontiguousarray(self.coefficients[pieces].T)
+        if len(found) > 1:
+            offsets = (edges[:-1] - self.edges[pieces] - delay) / self.widths[pieces]
+            for first in range(len(found) - 2, -1, -1):  # a Taylor shift, by Horner's rule
+                found[first:-1] += offsets * found[first + 1 :]
+            found[1:] *= np.cumprod([widths / self.widths[pieces]] * (len(found) - 1), axis=0)
+        return found
+
+    def times_exp(self, rate: float) -> Signal:
+        """t ↦ exp(rate·t)·f(t), for exponents up to 300."""
+        if not rate:
+            return self
+        cuts = np.arange(-2400, 2401) / (8 * abs(rate))
+        edges = np.union1d(self.edges, cuts[(cuts > self.edges[0]) & (cuts < self.edges[-1])])
+        own, factors = self.on(edges), np.exp(rate * edges[:-1])
+        found = np.zeros((len(own) + 10, own.shape[1]))
+        for power in range(11):
+            found[power : power + len(own)] += factors * own
+            factors = factors * rate * np.diff(edges) / (power + 1)
+        return Signal(edges, found.T)
+
     def held_since(self, time: float) -> Signal:
         """With its first value from an earlier `time` on."""
         first = np.eye(1, self.coefficients.shape[1]) * self.coefficients[0, 0]
@@ -103,6 +138,18 @@ class Signal:
         powers = range(self.coefficients.shape[1])
         flip = np.array([[(-1) ** k * math.comb(j, k) for k in powers] for j in powers])
         return Signal(-self.edges[::-1], self.coefficients[::-1] @ flip, self.course)
+
+
+def joined(parts: Sequence[Signal]) -> Signal:
+    """Signals that each begin where the one before ends, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    edges = np.concatenate([parts[0].edges[:1], *(own.edges[1:] for own in parts)])
+    found, first = np.zeros((len(edges) - 1, max(own.coefficients.shape[1] for own in parts))), 0
+    for own in (own.coefficients for own in parts):
+        found[first : first + len(own), : own.shape[1]] = own
+        first += len(own)
+    return Signal(edges, found)
 
 
 def phi_functions(z: Array, count: int) -> list[Array]:

@@ -11,6 +11,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, basis_size, split_weights
 from epgp.basis.confined import Confined
 from epgp.basis.decays import Decays
+from epgp.basis.fronts import Fronts
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix, monomials
@@ -136,6 +137,9 @@ def _fill_piecewise(out: Array, block: Piecewise, points: Array) -> None:
 
 def _fill(out: Array, block: Block, points: Array) -> None:
     """Write the features of a block into `out` (rows, points, features)."""
+    if isinstance(block, Fronts):
+        out[:] = block.at(points).swapaxes(0, 1)
+        return None
     if isinstance(block, Poles | Decays):
         return _fill_terms(out, block, points)
     if isinstance(block, Response):
@@ -216,7 +220,7 @@ def sum_terms(block: Block, points: Array) -> Array:
         sums = np.zeros((len(points), *block.coefficients.shape[3:]))
         sums[own] = sum_terms(block.inner, block.support.local(points[own]))
         return np.asarray(sums * shares[:, None, None])
-    if isinstance(block, Piecewise | Response):
+    if isinstance(block, Piecewise | Response | Fronts):
         sums = np.empty((len(points), *block.coefficients.shape[3:]))
         _fill(sums.swapaxes(0, 1), block, points)
         return sums

@@ -12,13 +12,14 @@ import numpy as np
 from epgp.basis.blocks import rescaled
 from epgp.basis.system import System
 from epgp.region import Region
+from epgp.solutions.responses.characteristics import by_characteristics
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.line import on_line
 from epgp.solutions.responses.loads import Evolution, Solution
 
 # Each raises `NoResponse` for a problem that is not of its kind.
 SteadySolver = Callable[[Evolution, System], Solution]
-SOLVERS: tuple[SteadySolver, ...] = (on_line,)
+SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics)
 
 _KEPT = 64
 
@@ -57,9 +58,7 @@ class Driver:
 def _is_rough(evolution: Evolution, system: System) -> bool:
     """Whether smooth solutions would converge slowly: a course is no sum of exponentials, or the
     start meets a wall."""
-    frame, any_shape = system.frame, evolution.pde.sources[0]
-    courses = (replace(any_shape, expression=own.course) for own in evolution.loads)
-    if any(c.exponential_terms(frame.centre, frame.scale, system.values) is None for c in courses):
+    if evolution.has_rough_course(system):
         return True
     is_loaded = any(own.walls or own.points for own in evolution.loads)
     is_even = all(not own.axes for own in (evolution.start or {}).values())
@@ -74,8 +73,10 @@ def find_driver(region: Region, systems: Iterable[System], may_determine: bool) 
         evolution = Evolution(system.pde, region)
         for driver in (Driver(evolution, solver) for solver in SOLVERS):
             with suppress(NoResponse):
-                driver = replace(driver, is_unique=driver.solution(system).is_unique)
+                if (found := driver.solution(system)).is_rough is False:
+                    return None
+                driver = replace(driver, is_unique=found.is_unique)
                 if driver.is_unique and evolution.start and may_determine:
                     return replace(driver, determines=True)
-                return driver if _is_rough(evolution, system) else None
+                return driver if found.is_rough or _is_rough(evolution, system) else None
     return None

@@ -81,7 +81,7 @@ _FIELDS: dict[Rule, str] = {
     "Convolution.rates Convolution.weights",
     _size: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
     "StationaryProcess.wave_variances StationaryProcess.error_variances Missed.sizes "
-    "Corners.scales Corners.floors Detail.sizes Detail.gains Log.noise",
+    "Corners.scales Corners.floors Detail.sizes Detail.gains Junction.delays Log.noise",
     _positive: "Scaling.half_widths Scaling.sizes Support.half_widths GaussianKernel.lengths "
     "SharedErrors.drift_times Series.step Series.units StationaryProcess.noise_variances "
     "ColumnNoise.scale",
@@ -91,6 +91,7 @@ _FIELDS: dict[Rule, str] = {
     _filled: "Region.inside",
     _whole: "SharedErrors.channels Series.keys Table.sensors",
     _index: "Block.monomials Polynomials.monomials Series.noise_columns Series.axis Table.rows "
+    "Junction.outputs Junction.inputs Fronts.numbers "
     "Table.number StationaryProcess.band_edges GaussianKernel.time Report.reading_count",
     _logarithm: "ColumnNoise.log_factor ColumnNoise.offset ColumnNoise.drift "
     "ColumnNoise.gain Document.log_drift_time",

@@ -16,6 +16,8 @@ from epgp.basis.confined import Support
 from epgp.basis.decays import Decays
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import Frame
+from epgp.basis.fronts import Fronts
+from epgp.basis.networks import Junction, Network
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
@@ -101,15 +103,43 @@ def _system(document: schema.Document) -> System:
     return System(pde, frame, values, 1 + scaling.is_complex, radiation=scaling.radiation)
 
 
-def _response(given: schema.Convolution, system: System) -> Response:
-    steady, edges = _block(given.steady, system), _shaped(given.edges, -1)
-    rates, weights = (_shaped(own, steady.nodes - 1) for own in (given.rates, given.weights))
+def _signal(given: schema.Signal | schema.Convolution) -> Signal:
+    edges = _shaped(given.edges, -1)
     powers = _shaped(given.powers, len(edges) - 1, -1)
+    if not (0 < powers.size <= len(edges) * _MOST_DERIVATIVES and (np.diff(edges) > 0).all()):
+        raise ValueError("a signal is impossible")
+    return Signal(edges, powers)
+
+
+def _junction(given: schema.Junction) -> Junction:
+    outputs, inputs, state = (_shaped(a, -1) for a in (given.outputs, given.inputs, given.state))
+    matrix = _shaped(given.matrix, len(state) + len(outputs), len(state) + len(inputs))
+    if not len(outputs) or len(state) > _MOST_DERIVATIVES:
+        raise ValueError("a junction is impossible")
+    return Junction(outputs, inputs, _shaped(given.delays, len(inputs)), matrix, state)
+
+
+def _fronts(given: schema.Fronts, block: Decays) -> Fronts:
+    signals, junctions = tuple(map(_signal, given.signals)), tuple(map(_junction, given.junctions))
+    numbers, slownesses = (
+        _shaped(a, len(block.anchors)) for a in (given.numbers, given.slownesses)
+    )
+    used = np.concatenate([numbers, *(np.append(own.outputs, own.inputs) for own in junctions)])
+    if used.max() >= len(signals) or block.frequencies.shape[::2] != (1, 2) or block.paired:
+        raise ValueError("a front is impossible")
+    network = Network(signals, junctions, given.end)
+    return Fronts(
+        **vars(block), network=network, numbers=numbers, slownesses=slownesses, begin=given.begin
+    )
+
+
+def _response(given: schema.Convolution, system: System) -> Response:
+    steady = _block(given.steady, system)
+    rates, weights = (_shaped(own, steady.nodes - 1) for own in (given.rates, given.weights))
     is_plain = steady.coefficients.shape[-1] == 1 and given.steady.response is None
-    is_signal = 0 < powers.size <= len(edges) * _MOST_DERIVATIVES and (np.diff(edges) > 0).all()
-    if not (is_plain and is_signal and given.time < system.dimension):
+    if not (is_plain and given.time < system.dimension):
         raise ValueError("a response is impossible")
-    filters = Filters(Signal(edges, powers), rates + 0j)
+    filters = Filters(_signal(given), rates + 0j)
     found = Response.of(steady, filters, weights, given.time, given.instant)
     return replace(found, clock=given.clock)
 
@@ -134,9 +164,10 @@ def _block(given: schema.Block, system: System) -> Block:
         places, sides, is_cut = (
             _shaped(own, shape[1]) for own in (anchors.places, anchors.sides, anchors.is_cut)
         )
-        if anchors.axis >= system.dimension or len(given.monomials) != 1:
+        if anchors.axis >= system.dimension or (len(given.monomials) != 1 and not given.fronts):
             raise ValueError("an anchored exponential is impossible")
-        return Decays(*common, axis=anchors.axis, anchors=places, sides=sides, is_cut=is_cut)
+        decays = Decays(*common, axis=anchors.axis, anchors=places, sides=sides, is_cut=is_cut)
+        return _fronts(given.fronts, decays) if given.fronts else decays
     if radial is None:
         return Exponentials(*common)
     if (

@@ -107,6 +107,36 @@ class Convolution(Entry):
     clock: Literal[1, -1]
 
 
+class Signal(Entry):
+    """The `powers` of a position that runs from 0 to 1 between each two `edges`."""
+
+    edges: Array
+    powers: Array  # (pieces, degree + 1)
+
+
+class Junction(Entry):
+    """(x′, outputs) = matrix·(x, delayed inputs), for signals of these numbers. It continues its
+    outputs from their last edge, where x is the `state`."""
+
+    outputs: Array
+    inputs: Array
+    delays: Array
+    matrix: Array
+    state: Array
+
+
+class Fronts(Entry):
+    """Image g of a block with `anchors` acts on the signal `numbers[g]`, at the scaled time less
+    slownesses[g]·(x − place). It holds between the scaled times `begin` and `end`."""
+
+    signals: list[Signal]
+    junctions: list[Junction]
+    numbers: Array
+    slownesses: Array
+    begin: float
+    end: float
+
+
 class Block(Entry):
     """Functions Σ B(x)·exp(z·x − ‖Re z‖₁) of the scaled position; or derivatives B(∂) of a `radial`
     function, in the coordinates of its metric."""
@@ -124,6 +154,7 @@ class Block(Entry):
     anchors: Anchors | None = None  # from version 4 on
     # Likewise. The block is then B(∂) of that, whose unknowns are the images.
     response: Convolution | None = None
+    fronts: Fronts | None = None  # from version 4 on; the monomials are then derivatives in time
 
 
 class Polynomials(Entry):

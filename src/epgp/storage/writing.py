@@ -12,6 +12,7 @@ import sympy
 from epgp.basis.blocks import Basis, Block
 from epgp.basis.confined import Confined
 from epgp.basis.decays import Decays
+from epgp.basis.fronts import Fronts
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix
@@ -84,6 +85,18 @@ def _convolution(block: Block) -> schema.Convolution | None:
     return schema.Convolution(steady, *arrays, block.instant, block.time, block.clock)
 
 
+def _fronts(block: Block) -> schema.Fronts | None:
+    if not isinstance(block, Fronts):
+        return None
+    signals = [schema.Signal(own.edges, own.coefficients) for own in block.network.signals]
+    junctions = [
+        schema.Junction(own.outputs, own.inputs, own.delays, own.matrix, own.state)
+        for own in block.network.junctions
+    ]
+    times = float(block.begin), float(block.network.end)
+    return schema.Fronts(signals, junctions, block.numbers, block.slownesses, *times)
+
+
 def _block(kind: str, block: Block) -> schema.Block:
     support = None
     if isinstance(block, Confined):
@@ -91,7 +104,7 @@ def _block(kind: str, block: Block) -> schema.Block:
         support = schema.Support(own.layer, own.centre, own.scale)
     arrays = block.frequencies, block.coefficients, block.exponents
     edges = block.edges if isinstance(block, Piecewise) else None
-    newer = edges, _anchors(block), _convolution(block)
+    newer = edges, _anchors(block), _convolution(block), _fronts(block)
     return schema.Block(kind, *arrays, block.paired, _radial(block), support, *newer)
 
 

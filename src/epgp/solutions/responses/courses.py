@@ -162,11 +162,31 @@ def _signal(course: Expression, centre: float, scale: float, starts_early: bool)
     return Signal((edges - centre) / scale, terms, course)
 
 
+def _alone(formula: Expression, frame: Frame, axis: int, values: Array) -> Expression:
+    """A formula in one variable, as one in symbol 0 at these values of the coefficients."""
+    known = {len(frame.scale) + place: number(own) for place, own in enumerate(values)}
+    return formula.substituted(known).substituted({axis: symbol(0)} if axis else {})
+
+
+@lru_cache(maxsize=16)
+def _between(shape: Expression, centre: float, scale: float, low: float, high: float) -> Signal:
+    ends = centre + scale * np.array([low, high])
+    edges, terms = _pieces(shape, *ends, np.clip([centre - scale, centre + scale], *ends))
+    return Signal(np.concatenate([[low], (edges[1:-1] - centre) / scale, [high]]), terms)
+
+
+def signal_between(
+    shape: Expression, frame: Frame, axis: int, values: Array, ends: Array
+) -> Signal:
+    """A formula in any one variable, between two scaled places."""
+    alone = _alone(shape, frame, axis, values)
+    return _between(alone, float(frame.centre[axis]), float(frame.scale[axis]), *map(float, ends))
+
+
 def signal_of(
     course: Expression, frame: Frame, time: int, values: Array, starts_early: bool
 ) -> Signal:
     """A course at these values of the coefficients, over the box and as far past it as is cheap.
     Unless it `starts_early`, it starts where the box does."""
-    known = {len(frame.scale) + place: number(own) for place, own in enumerate(values)}
-    alone = course.substituted(known).substituted({time: symbol(0)} if time else {})
+    alone = _alone(course, frame, time, values)
     return _signal(alone, float(frame.centre[time]), float(frame.scale[time]), starts_early)

@@ -23,15 +23,20 @@ from epgp.compute.features import complex_values
 from epgp.equations.expansion import Exponents, Frequency
 from epgp.equations.formulas import Formula
 from epgp.equations.point_sources import PointSource
-from epgp.region import Boundary
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.loads import Evolution, Load, Solution
-from epgp.solutions.responses.segments import Segment, contour_for, segments_of
+from epgp.solutions.responses.segments import (
+    Row,
+    Segment,
+    contour_for,
+    located,
+    rows_of,
+    segments_of,
+)
 
 # Shares of a segment at which the solution is checked.
 _CHECKED = np.array([0.0031, 0.0413, 0.3183, 0.6181, 0.9587, 0.9969])
-_FAR = 1e3
 
 
 def _as_exponentials(system: System, shapes: Mapping[int, Formula], rows: int) -> Exponentials:
@@ -104,22 +109,14 @@ class _Steady:
     def of_point(self, point: PointSource) -> Decays:
         """Its field on an endless line: the residues of A(s, z)⁻¹·exp(z·x) on either side."""
         system, axis, (z, right) = self.segment.system, self.segment.axis, self.waves
-        frame, (order,) = system.frame, point.orders
-        place = point.place[0](frame.box[:1], system.values)[0]
-        strength = point.strength(frame.box[:1], system.values)[0] / frame.scale[axis] ** (
-            order + 1
-        )
+        (order,), (anchor, strength) = point.orders, located(self.segment, point)
         rows = system.equations.row_sizes(z)[..., None]
         left = adjoint(null_vectors(adjoint(system.equations(z) / rows), 1) / rows)
         slopes = left @ system.equations.gradient[axis](z) @ right[..., None]
         signs = np.where(self.is_lower, 1, -1) * z[..., axis] ** order
         sizes = right * (strength * signs * left[..., 0, point.row] / slopes[..., 0, 0])[..., None]
-        anchor = (place - frame.centre[axis]) / frame.scale[axis]
-        # A source on a wall lies just inside it.
-        inside = np.clip(anchor, *(self.segment.ends + [1e-14, -1e-14]))
-        sizes = sizes * (abs(inside - anchor) < 1e-12)
         return self._decays(
-            np.full(z.shape[1], inside), np.isfinite(z[0, :, 0]), sizes[..., None], True
+            np.full(z.shape[1], anchor), np.isfinite(z[0, :, 0]), sizes[..., None], True
         )
 
 
@@ -128,15 +125,6 @@ def _read(block: Block, operator: PolynomialMatrix, time: int, points: Array) ->
     own = block.apply(operator)
     own = replace(own, frequencies=own.frequencies * (np.arange(2) != time))
     return complex_values(own, points).reshape(len(points), operator.rows, block.nodes, -1)
-
-
-@dataclass(frozen=True, eq=False)
-class _Row:
-    """One constraint at its `point`, with its operator on each segment that it touches."""
-
-    key: tuple[Boundary, int]
-    point: Array
-    operators: dict[int, PolynomialMatrix]
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,20 +139,8 @@ class _Line:
         return [_Steady(own, self.contour.steady_rates) for own in self.segments]
 
     @cached_property
-    def rows(self) -> list[_Row]:
-        found, frame = [], self.system.frame
-        for wall in self.evolution.walls:
-            assert wall.shape.crossing is not None
-            axis, place = wall.shape.crossing
-            position = np.where(np.arange(2) == axis, place, frame.centre)[None]
-            point = frame.normalised(position)
-            sides = {n: s for n, s in enumerate(self.segments) if point[0, axis] in s.ends}
-            for number, own in enumerate(wall.constraints):
-                mixing = own.mixing(wall.normals(position)) / len(sides)
-                each = {n: side.system.scaled(own.operator) for n, side in sides.items()}
-                mixed = {n: o.with_coefficients(mixing @ o.coefficients) for n, o in each.items()}
-                found.append(_Row((wall, number), point, mixed))
-        return found
+    def rows(self) -> list[Row]:
+        return rows_of(self.evolution, self.system, self.segments)
 
     def _on_walls(self, place: int, block: Block) -> Array:
         """(nodes, rows, functions): the conditions' readings of a block in one segment."""
@@ -243,35 +219,14 @@ class _Line:
         sizes = np.abs(transfers[..., -3:]).max(axis=(0, 2)) + np.abs(transfers[..., 0]).max(axis=0)
         return float((self.contour.defects(transfers) / (sizes + 1e-3 * sizes.max())).max())
 
-    def check_infinities(self) -> None:
-        """Far away the field keeps its start, which must then be what is stated there."""
-        system, region = self.system, self.evolution.region
-        for infinity in region.infinities:
-            ends = [infinity.end] if infinity.end else region.open_ends
-            points = np.array([_FAR * sign * np.eye(2)[axis] for axis, sign in ends]).reshape(-1, 2)
-            for relation in infinity.relations:
-                stated = Formula(
-                    infinity.text, relation.value, system.pde.variables, system.pde.learned
-                )
-                wanted = stated(system.frame.positions(points), system.values)
-                reached, size = 0 * wanted, 0.0
-                if self.start is not None:
-                    operator = self.segments[0].system.scaled(relation.operator)
-                    reached = _read(self.start, operator, self.evolution.time, points).ravel()
-                    size = np.abs(self.start.apply(operator).coefficients).sum()
-                if stated.axes or not np.allclose(reached, wanted, 1e-12, 1e-12 * size):
-                    raise NoResponse("The start differs from the field at infinity.")
-
 
 def on_line(evolution: Evolution, system: System) -> Solution:
-    if len(system.pde.space) != 1 or system.pde.inexact or system.copies > 1:
-        raise NoResponse("The problem is not real, on a line and with constant coefficients.")
     segments = segments_of(evolution, system)
     contour = contour_for(segments, evolution.span(system))
     line = _Line(
         evolution, system, segments, contour.sketched() if evolution.is_sketch else contour
     )
-    line.check_infinities()
+    evolution.check_infinities(system)
     basis, errors = list[Block](), []
     for load in evolution.loads:
         start = line.start if load is evolution.loads[0] else None

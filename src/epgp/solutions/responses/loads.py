@@ -13,7 +13,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.responses import Response
 from epgp.basis.signals import Filters, Signal
-from epgp.basis.system import System
+from epgp.basis.system import System, numeric
 from epgp.equations.expressions import ONE, ZERO, Expression, number, product
 from epgp.equations.formulas import Formula
 from epgp.equations.point_sources import PointSource
@@ -23,8 +23,9 @@ from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
 # Without a stated start, a response begins at this scaled time, so that it is smooth in the box.
-_LEAD_IN = -2.5
+LEAD_IN = -2.5
 _KEPT_FILTERS = 24
+_FAR = 1e15  # a scaled place
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,17 +141,53 @@ class Evolution:
     def span(self, system: System) -> float:
         """The longest scaled time for which responses are needed."""
         end = min(self._signal(load, system).edges[-1] for load in self.loads)
-        return float(end - (_LEAD_IN if self.start is None else -1))
+        return float(end - (LEAD_IN if self.start is None else -1))
 
     def response(self, load: Load, system: System, contour: Contour, steady: Block) -> Response:
         """The response to a load, from its `steady` solutions at the contour's `steady_rates`."""
         if (key := (signal := self._signal(load, system), contour)) not in self._filters:
             if len(self._filters) >= _KEPT_FILTERS:
                 del self._filters[next(iter(self._filters))]
-            signal = signal.held_since(_LEAD_IN) if self.start is None else signal
+            signal = signal.held_since(LEAD_IN) if self.start is None else signal
             signal = signal.until(signal.edges[0] + contour.span)
             self._filters[key] = Filters(signal, contour.rates)
         return Response.of(steady, self._filters[key], contour.weights, self.time, contour.instant)
+
+    def has_rough_course(self, system: System) -> bool:
+        """Whether one is no sum of polynomials times exponentials."""
+        frame, any_shape = system.frame, self.pde.sources[0]
+        courses = (replace(any_shape, expression=own.course) for own in self.loads)
+        return any(
+            own.exponential_terms(frame.centre, frame.scale, system.values) is None
+            for own in courses
+        )
+
+    def _start_reading(self, operator: sympy.Matrix, system: System, positions: Array) -> Array:
+        """(terms, n): those of an operator with one row, on the start."""
+        matrix, found = numeric(self.pde, operator, system.values), [0 * positions[:, 0]]
+        for orders, factors in zip(matrix.exponents, matrix.coefficients[:, 0], strict=True):
+            for (unknown, order), shape in (self.start or {}).items():
+                for axis in (a for a in self.pde.space for _ in range(orders[a])):
+                    shape = replace(shape, expression=shape.partials[axis])
+                if order == orders[self.time] and factors[unknown]:
+                    found.append(factors[unknown] * shape.unchecked(positions, system.values))
+        return np.array(found)
+
+    def check_infinities(self, system: System) -> None:
+        """Far along a line the field keeps its start, which must then be what is stated there."""
+        frame, pde = system.frame, self.pde
+        for infinity in self.region.infinities:
+            ends = [infinity.end] if infinity.end else self.region.open_ends
+            points = np.array([_FAR * sign * np.eye(2)[axis] for axis, sign in ends]).reshape(-1, 2)
+            far, near = frame.positions(points), np.linspace(*frame.box, 64)
+            for relation in infinity.relations:
+                stated = Formula(infinity.text, relation.value, pde.variables, pde.learned)
+                reached = self._start_reading(relation.operator, system, far).sum(axis=0)
+                size = np.abs(self._start_reading(relation.operator, system, near)).max()
+                if stated.axes or not np.allclose(
+                    reached, stated(far, system.values), 1e-12, 1e-12 * size
+                ):
+                    raise NoResponse("The start differs from the field at infinity.")
 
     @property
     def is_at_rest(self) -> bool:
@@ -162,9 +199,11 @@ class Solution:
     """The sum of the features of the `basis` meets the equations and all stated conditions.
 
     Its `error` is a share of the field's size. It `is_unique` if no wall is left without enough
-    conditions, so that with a start nothing else meets them.
+    conditions, so that with a start nothing else meets them. A solver that can tell says whether it
+    `is_rough`; if not, smooth solutions meet the conditions as well, and hold for longer.
     """
 
     basis: tuple[Block, ...]
     error: float
     is_unique: bool
+    is_rough: bool | None = None

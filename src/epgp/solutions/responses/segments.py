@@ -12,7 +12,10 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.charts import Chart
 from epgp.basis.confined import Support
+from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
+from epgp.equations.point_sources import PointSource
+from epgp.region import Boundary
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.loads import Evolution
@@ -47,7 +50,7 @@ class Segment:
     def _charts(self, free: int) -> list[Chart]:
         return [chart for chart in self.system.charts if chart.free == (free,)]
 
-    def _roots(self, free: int, frequencies: Array) -> Array:
+    def roots(self, free: int, frequencies: Array) -> Array:
         """(n, roots): the frequencies of the other variable."""
         each = (chart.points(frequencies[:, None] + 0j) for chart in self._charts(free))
         return np.concatenate([np.zeros((len(frequencies), 0, 2)), *each], axis=1)[..., 1 - free]
@@ -69,7 +72,7 @@ class Segment:
 
     def growth(self) -> float:
         """The rate at which an even field grows. Short waves must die without swinging."""
-        even, short = self._roots(self.axis, np.array([0, 1j * _SHORT_WAVE]))
+        even, short = self.roots(self.axis, np.array([0, 1j * _SHORT_WAVE]))
         is_square = self.system.equations.rows == self.system.unknowns
         is_damped = np.abs(short.imag) <= 0.1 * -short.real + 1e-6 * np.abs(short).max(initial=0)
         if not (is_square and len(short) and is_damped.all() and self._charts(1 - self.axis)):
@@ -79,12 +82,14 @@ class Segment:
     def amplification(self, rates: Array) -> float:
         """By how many e-folds a steady wave grows across it, as under a drift. The last of the
         rates is a fast real one."""
-        roots = np.sort(self._roots(1 - self.axis, rates).real, axis=1)
+        roots = np.sort(self.roots(1 - self.axis, rates).real, axis=1)
         length = np.ptp(np.clip(self.ends, -1, 1))
         return float((roots * np.where(roots[-1] < 0, length, -length)).max())
 
 
 def segments_of(evolution: Evolution, system: System) -> list[Segment]:
+    if len(system.pde.space) != 1 or system.pde.inexact or system.copies > 1:
+        raise NoResponse("The problem is not real, on a line and with constant coefficients.")
     frame, (axis,), region = system.frame, system.pde.space, evolution.region
     inner, outer = set[float](), {-1: -np.inf, 1: np.inf}
     for wall in evolution.walls:
@@ -108,6 +113,41 @@ def segments_of(evolution: Evolution, system: System) -> list[Segment]:
     if len({own.layer for own in found}) < len(found):
         raise NoResponse("A layer has several parts.")
     return found
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One constraint at its `point`, with its operator on each segment that it touches."""
+
+    key: tuple[Boundary, int]
+    point: Array
+    operators: dict[int, PolynomialMatrix]
+
+
+def rows_of(evolution: Evolution, system: System, segments: Sequence[Segment]) -> list[Row]:
+    found, frame = [], system.frame
+    for wall in evolution.walls:
+        assert wall.shape.crossing is not None
+        axis, place = wall.shape.crossing
+        position = np.where(np.arange(2) == axis, place, frame.centre)[None]
+        point = frame.normalised(position)
+        sides = {n: s for n, s in enumerate(segments) if point[0, axis] in s.ends}
+        for number, own in enumerate(wall.constraints):
+            mixing = own.mixing(wall.normals(position)) / len(sides)
+            each = {n: side.system.scaled(own.operator) for n, side in sides.items()}
+            mixed = {n: o.with_coefficients(mixing @ o.coefficients) for n, o in each.items()}
+            found.append(Row((wall, number), point, mixed))
+    return found
+
+
+def located(segment: Segment, point: PointSource) -> tuple[float, float]:
+    """The scaled place and strength of a source. One on a wall lies just inside it, and one outside
+    the segment has no strength."""
+    frame, values, axis = segment.system.frame, segment.system.values, segment.axis
+    place = (point.place[0](frame.box[:1], values)[0] - frame.centre[axis]) / frame.scale[axis]
+    strength = point.strength(frame.box[:1], values)[0] / frame.scale[axis] ** (point.orders[0] + 1)
+    inside = np.clip(place, *(segment.ends + [1e-14, -1e-14]))
+    return float(inside), float(strength * (abs(inside - place) < 1e-12))
 
 
 def contour_for(segments: Sequence[Segment], span: float) -> Contour:

@@ -1,0 +1,88 @@
+"""Signals that travel along a line without changing their shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.decays import Decays
+from epgp.basis.networks import SAME_TIME, Network, Overrun
+from epgp.basis.polynomials import PolynomialMatrix
+
+
+def on_wave(operator: PolynomialMatrix, axis: int, decay: float, slowness: float) -> Array:
+    """(order, rows, columns): the operator on exp(decay·x)·g(t − slowness·x), as one on g."""
+    found = np.zeros((operator.exponents.sum(axis=1).max() + 1, operator.rows, operator.columns))
+    for orders, matrix in zip(operator.exponents.tolist(), operator.coefficients, strict=True):
+        factors = np.ones(1)
+        for _ in range(orders[axis]):
+            factors = np.convolve(factors, [decay, -slowness])
+        found[orders[1 - axis] : sum(orders) + 1] += factors[:, None, None] * matrix.real
+    return found
+
+
+def convolved(left: Array, right: Array) -> Array:
+    """The product of two matrices of polynomials, each (order, rows, columns)."""
+    found = np.zeros((len(left) + len(right) - 1, left.shape[1], right.shape[2]))
+    for order, own in enumerate(left):
+        found[order : order + len(right)] += own @ right
+    return found
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fronts(Decays):
+    """The functions Σ exp(z·d)·B(∂_t) g(t − slowness·d), where d is x less the anchor.
+
+    There is one node. Each image has its own signal g, of these `numbers` in the `network`, and the
+    `exponents` are the orders 0, 1, … in time. They hold from the scaled time `begin` on. A point on
+    a front has the value that follows it.
+    """
+
+    network: Network
+    numbers: Array  # (G,)
+    slownesses: Array  # (G,)
+    begin: float
+
+    def _phases(self, points: Array) -> Array:
+        depths = np.maximum((points[:, self.axis, None] - self.anchors) * self.sides, 0)
+        return np.asarray(points[:, 1 - self.axis, None] - depths * np.abs(self.slownesses))
+
+    def covers(self, points: Array) -> bool:
+        if not len(points):
+            return True
+        times, network = points[:, 1 - self.axis], self.network
+        if not (self.begin - 1e-9 <= times.min() <= times.max() <= network.end):
+            return False
+        firsts = np.array([network.signals[number].edges[0] for number in self.numbers])
+        earliest = self._phases(points) + (times.min() - times)[:, None]
+        try:
+            network.signal(0, times.max(), times.max())
+        except Overrun:
+            return False
+        return bool((earliest >= firsts - 1e-9).all()) and super().covers(points)
+
+    def apply(self, operator: PolynomialMatrix) -> Fronts:
+        waves = zip(self.frequencies[0, :, self.axis].real, self.slownesses, strict=True)
+        each = (on_wave(operator, self.axis, *own) for own in waves)
+        terms = np.array(list(map(convolved, each, self.coefficients[0].real)))
+        exponents = np.outer(np.arange(terms.shape[1]), np.arange(2) != self.axis)
+        return replace(self, coefficients=terms[None], exponents=exponents)
+
+    def at(self, points: Array) -> Array:
+        """(n, rows, functions)."""
+        found = np.zeros((len(points), *self.coefficients.shape[3:]))
+        sizes, phases = self.terms(points)[:, 0, :, 0].real, self._phases(points)
+        leads = 2 * SAME_TIME * np.maximum(1, points[:, 1 - self.axis])
+        for image, number in enumerate(self.numbers if len(points) else ()):
+            own = phases[:, image]
+            signal = self.network.signal(number, own.min(), (own + 2 * leads).max())
+            pieces = signal.edges[1:-1].searchsorted(own + leads)
+            since = np.maximum(own - signal.edges[pieces], 0)
+            for order, matrix in enumerate(self.coefficients[0, image].real):
+                if matrix.any():
+                    found += (sizes[:, image] * signal.at(pieces, since, order))[
+                        :, None, None
+                    ] * matrix
+        return found

@@ -1,0 +1,364 @@
+"""Responses on a line, for waves that keep their shape: the method of characteristics.
+
+Where det A(s, z) is a product of factors z − γ + σ·s, every B(∂_t)·exp(γ·x)·g(t − σ·x) is a solution.
+The start gives each signal g its past. A wall, an interface or a source is a junction that continues
+the signals which leave it, from those which arrive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.linalg import qr
+
+from epgp.arrays import Array
+from epgp.basis.fronts import Fronts, convolved, on_wave
+from epgp.basis.networks import SAME_TIME, Junction, Network, Overrun, cleaned, distinct
+from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.signals import Signal, joined
+from epgp.basis.system import System
+from epgp.equations.expressions import ZERO
+from epgp.equations.formulas import Formula
+from epgp.equations.point_sources import PointSource
+from epgp.solutions.responses.courses import NoResponse, signal_between, signal_of
+from epgp.solutions.responses.loads import LEAD_IN, Evolution, Load, Solution
+from epgp.solutions.responses.segments import Row, Segment, located, rows_of, segments_of
+
+# On an open line, a start is followed up to this scaled place, and if it varies this scaled time.
+_OPEN_PLACE, _OPEN_TIME = 3.0, 3.0
+_FAR, _MOST_DECAY, _MOST_GROWTH = 1e9, 190.0, 6.0
+# A start is sharp if it needs pieces this short.
+_SHARP = 4e-3
+# Relative errors: of the signals, and of each crossing of a layer.
+_ERROR, _CROSSING_ERROR = 1e-11, 1e-13
+
+# The factors of one signal in the rows of a junction, (order, rows); its number, and its delay.
+_Column = tuple[Array, int, float]
+
+
+@dataclass(frozen=True, eq=False)
+class _Wave:
+    """B(∂_t)·exp(decay·d)·g(t − slowness·d), at a distance d from the `anchor`. The `multiplier` B
+    is (order, unknowns, 1), and g is the signal of this `number`."""
+
+    slowness: float
+    decay: float
+    multiplier: Array
+    anchor: float = 0.0
+    number: int = -1
+    is_cut: bool = False
+
+    @property
+    def side(self) -> int:
+        return -1 if self.slowness < 0 else 1
+
+    def read(self, operator: PolynomialMatrix, axis: int) -> Array:
+        """(order, rows): an operator on it at its anchor, as one on g."""
+        sizes = operator.with_coefficients(np.abs(operator.coefficients))
+        sizes = on_wave(sizes, axis, abs(self.decay), -abs(self.slowness))
+        found = convolved(on_wave(operator, axis, self.decay, self.slowness), self.multiplier)
+        return cleaned(found, convolved(sizes, np.abs(self.multiplier)))[..., 0]
+
+    def column(self, operator: PolynomialMatrix, axis: int, place: float) -> _Column:
+        distance = place - self.anchor
+        factors = self.read(operator, axis) * np.exp(self.decay * distance)
+        return factors, self.number, max(self.slowness * distance, 0.0)
+
+
+def _multipliers(equations: PolynomialMatrix, axis: int, decay: float, slowness: float) -> Array:
+    """(count, order, unknowns, 1): the polynomials B of least degree in the kernel of the equations
+    on such a wave. There are none if it disperses."""
+    matrix = on_wave(equations, axis, decay, slowness)
+    sizes = equations.with_coefficients(np.abs(equations.coefficients))
+    sizes = on_wave(sizes, axis, abs(decay), -abs(slowness)).max(axis=0)
+    rows = sizes.max(axis=1, keepdims=True)
+    columns, count = (sizes / rows).max(axis=0), equations.columns
+    for degree in range(1 + (len(matrix) - 1) * (count - 1)):
+        units = np.eye((degree + 1) * count).reshape(degree + 1, count, -1)
+        product = convolved(matrix / rows / columns, units)
+        _, values, right = np.linalg.svd(product.reshape(-1, units.shape[2]))
+        if len(kernel := right[values < 1e-13]):
+            pivots = qr(kernel, mode="r", pivoting=True)[1][: len(kernel)]
+            kernel = cleaned(np.linalg.solve(kernel[:, pivots], kernel), np.array(10.0))
+            return np.asarray(kernel.reshape(-1, degree + 1, count, 1) / columns[:, None])
+    raise NoResponse("The waves disperse.")
+
+
+def _waves(segment: Segment, count: int) -> list[_Wave]:
+    """All of a segment, which must be as many as the start has values."""
+    equations, found = segment.system.equations, list[_Wave]()
+    is_square = equations.rows == equations.columns
+    roots = segment.roots(1 - segment.axis, np.array([1j]))[0] if is_square else np.zeros(0)
+    if not (np.abs(roots.imag) > 1e-9 * np.abs(roots)).all():
+        raise NoResponse("A part of the field does not travel.")
+    for place, root in enumerate(roots):
+        if not np.isclose(roots[:place], root, 1e-13, 0).any():
+            decay, slowness = float(cleaned(root.real, abs(root))), -root.imag
+            each = _multipliers(equations, segment.axis, decay, slowness)
+            found += [_Wave(slowness, decay, own) for own in each]
+    if not 0 < len(found) == count:
+        raise NoResponse("The equations are not hyperbolic.")
+    return found
+
+
+def _stacked(columns: Sequence[Array]) -> Array:
+    """Arrays (order, ...) side by side along a new last axis, with zeros for missing orders."""
+    found = np.zeros((max(map(len, columns)), *columns[0].shape[1:], len(columns)))
+    for place, own in enumerate(columns):
+        found[: len(own), ..., place] = own
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class _Circuit:
+    """A network while it is built. Its junctions take over at the time `begin`."""
+
+    begin: float
+    signals: list[Signal] = field(default_factory=list)
+    junctions: list[Junction] = field(default_factory=list)
+
+    def added(self, signal: Signal | None = None) -> int:
+        """The number of a new signal, which is at rest unless it is given."""
+        self.signals.append(signal or Signal(np.array([-_FAR, self.begin]), np.zeros((1, 1))))
+        return len(self.signals) - 1
+
+    def join(
+        self, outputs: Sequence[_Column], inputs: Sequence[_Column], past: Sequence[int] = ()
+    ) -> None:
+        """The sum of all columns vanishes. The signals with a `past` give the junction its state."""
+        factors, numbers, delays = zip(*outputs, *inputs, strict=True)
+        rows, count = _stacked(factors), len(outputs)
+        jets = np.zeros((len(rows), len(numbers)))
+        for place in (place for place, number in enumerate(numbers) if number in past):
+            jets[:, place] = self.signals[numbers[place]].jets(len(rows), -(place < count))
+        wiring = np.array(numbers[:count]), np.array(numbers[count:], int), np.array(delays[count:])
+        self.junctions.append(Junction.of(*wiring, rows, jets))
+
+    def network(self, end: float) -> Network:
+        return Network(tuple(self.signals), tuple(self.junctions), end)
+
+
+@dataclass(frozen=True, eq=False)
+class _Line:
+    evolution: Evolution
+    system: System
+    circuit: _Circuit
+    courses: Mapping[Load, int]  # the numbers of their signals
+    end: float
+
+    @property
+    def axis(self) -> int:
+        return self.system.pde.space[0]
+
+    def _value(self, shape: Formula, place: float = 0.0) -> float:
+        position = self.system.frame.positions(np.full((1, 2), place))
+        return float(shape(position, self.system.values)[0])
+
+    def _profiles(self, waves: Sequence[_Wave], ends: Array) -> list[Signal]:
+        """The profiles w = exp(γ·x)·g(−σ·x) whose sum is the start between two places.
+
+        On each, ∂_t is (γ − ∂_x)/σ. So they solve an ODE in x, and any of its solutions will do.
+        """
+        start, system, (low, high) = self.evolution.start or {}, self.system, ends
+        keys, circuit = np.array(list(start)), _Circuit(low)
+        terms = np.eye(len(keys))[..., None] * np.eye(system.unknowns)[keys[:, 0]]
+        reading = PolynomialMatrix(np.outer(keys[:, 1], np.arange(2) != self.axis), terms)
+        outputs, inputs = [], []
+        for wave in waves:
+            orders = wave.read(reading, self.axis)[..., None]
+            in_time = PolynomialMatrix(np.outer(np.arange(len(orders)), [1, 0]), orders)
+            factors = on_wave(in_time, 0, wave.decay / wave.slowness, 1 / wave.slowness)
+            outputs.append((factors[..., 0], circuit.added(), 0.0))
+        for row, ((unknown, order), shape) in enumerate(start.items()):
+            unit = system.frame.scale[1 - self.axis] ** order / system.frame.balance[unknown]
+            own = signal_between(shape.expression, system.frame, self.axis, system.values, ends)
+            inputs.append((-unit * np.eye(len(keys))[[row]], circuit.added(own), 0.0))
+        circuit.join(outputs, inputs)
+        rates = np.linalg.eigvals(circuit.junctions[0].rates).real
+        if rates.max(initial=0) * (high - low) > _MOST_GROWTH:
+            raise NoResponse("The waves of the start would cancel each other.")
+        network = circuit.network(high)
+        return [network.signal(number, low, high) for _, number, _ in outputs]
+
+    def free_waves(self, segment: Segment) -> list[_Wave]:
+        """Each has its anchor where it enters the segment, and the start as its past."""
+        waves, found = _waves(segment, self.evolution.orders.sum()), []
+        ends = np.where(np.isinf(segment.ends), _OPEN_PLACE * np.sign(segment.ends), segment.ends)
+        profiles: Sequence[Signal | None] = [None] * len(waves)
+        if not self.evolution.is_at_rest:
+            reach = 2 ** np.ceil(np.log2((self.end + 1) / min(abs(own.slowness) for own in waves)))
+            profiles = self._profiles(waves, ends + np.isinf(segment.ends) * [-reach, reach])
+        for wave, profile in zip(waves, profiles, strict=True):
+            entry, leaving = ends[:: wave.side]
+            if profile is not None:
+                growth = wave.decay / wave.slowness * (self.end + 1) * (entry not in segment.ends)
+                if max(abs(wave.decay * (leaving - entry)), growth) > _MOST_DECAY:
+                    raise NoResponse("A wave dies or grows too fast.")
+                # In terms of the distance upstream of the anchor, and then of time.
+                profile = profile.reversed if wave.side > 0 else profile
+                profile = Signal(profile.edges + wave.side * entry, profile.coefficients)
+                edges = np.unique(np.maximum(profile.edges, -abs(leaving - entry)))
+                profile = Signal(edges, profile.on(edges).T).times_exp(wave.side * wave.decay)
+                profile = Signal(profile.edges * abs(wave.slowness) - 1, profile.coefficients)
+                edges = np.append(distinct(profile.edges)[:-1], profile.edges[-1])
+                profile = Signal(edges, profile.on(edges).T)
+            if profile is not None or entry in segment.ends:
+                found.append(replace(wave, anchor=entry, number=self.circuit.added(profile)))
+        return found
+
+    def _of_point(self, segment: Segment, load: Load, point: PointSource) -> list[_Wave]:
+        """The waves that leave a point source. With A = Σ A_m(∂_t)·∂_xᵐ, their jump u has
+        Σ A_m·∂_x^(m − k − 1) u for the factor of the k-th derivative of δ, over all m > k."""
+        equations, (order,) = segment.system.equations, point.orders
+        anchor, strength = located(segment, point)
+        in_space, step = equations.exponents[:, self.axis], np.eye(2, dtype=int)[self.axis]
+        jumps = PolynomialMatrix.stack(
+            [
+                PolynomialMatrix(equations.exponents[own] - k * step, equations.coefficients[own])
+                for k in range(1, in_space.max() + 1)
+                for own in [in_space >= k]
+            ]
+        )
+        is_row = jumps.coefficients.any(axis=(0, 2))
+        is_pushed = (np.arange(jumps.rows) == order * equations.rows + point.row)[is_row]
+        if not is_pushed.any():
+            raise NoResponse("A point source makes the field singular.")
+        waves = [
+            replace(own, anchor=anchor, number=self.circuit.added(), is_cut=True)
+            for own in _waves(segment, self.evolution.orders.sum())
+        ]
+        outputs = [(w.side * w.read(jumps, self.axis)[:, is_row], w.number, 0.0) for w in waves]
+        self.circuit.join(outputs, [(-strength * is_pushed[None], self.courses[load], 0.0)])
+        return waves
+
+    def _of_spread(
+        self, segment: Segment, sources: Mapping[Load, Mapping[int, Formula]]
+    ) -> list[_Wave]:
+        """The even field of sources that are the same all along a segment."""
+        equations, inputs = segment.system.equations, []
+        for load, shapes in sources.items():
+            if any(own.axes for own in shapes.values()) or len(segment.infinite_sides):
+                raise NoResponse("A spread source is uneven, or does not fade towards infinity.")
+            factors = np.zeros((1, equations.rows))
+            factors[0, list(shapes)] = [-self._value(own) for own in shapes.values()]
+            inputs.append((factors, self.courses[load], 0.0))
+        waves = [
+            _Wave(0.0, 0.0, own[None, :, None], max(segment.ends[0], -_FAR), self.circuit.added())
+            for own in np.eye(equations.columns)
+        ]
+        self.circuit.join([own.column(equations, self.axis, own.anchor) for own in waves], inputs)
+        return waves
+
+    def driven_waves(self, segment: Segment) -> Iterator[_Wave]:
+        sources: dict[Load, dict[int, Formula]] = {}
+        for load in self.courses:
+            for point in (own for layer, own in load.points if layer == segment.layer):
+                yield from self._of_point(segment, load, point)
+            for row in (row for layer, row in load.sources if layer == segment.layer):
+                sources.setdefault(load, {})[row] = load.sources[segment.layer, row]
+        yield from self._of_spread(segment, sources) if sources else ()
+
+    def meet(
+        self, rows: Sequence[Row], free: Sequence[list[_Wave]], driven: Sequence[list[_Wave]]
+    ) -> None:
+        """Add the junction of the conditions at one place."""
+        place, outputs, inputs = rows[0].point[0, self.axis], [], []
+        for number in rows[0].operators:
+            operator = PolynomialMatrix.stack([own.operators[number] for own in rows])
+            for wave in (*free[number], *driven[number]):
+                if wave in free[number] and wave.anchor == place:
+                    outputs.append(wave.column(operator, self.axis, place))
+                elif (place - wave.anchor) * wave.side > 0 or not wave.is_cut:
+                    inputs.append(wave.column(operator, self.axis, place))
+        for load, signal in self.courses.items():
+            shapes = [load.walls.get(own.key) for own in rows]
+            values = [-self._value(own, place) if own else 0.0 for own in shapes]
+            inputs.append((np.array([values]), signal, 0.0))
+        if not outputs:
+            raise NoResponse("No wave leaves a wall.")
+        self.circuit.join(outputs, inputs, [wave.number for own in free for wave in own])
+
+    def block(self, waves: Sequence[_Wave], network: Network) -> Fronts:
+        multipliers = np.moveaxis(_stacked([own.multiplier for own in waves]), -1, 0)
+        is_space = np.arange(2) == self.axis
+        return Fronts(
+            np.outer([own.decay for own in waves], is_space)[None],
+            multipliers[None],
+            np.outer(np.arange(multipliers.shape[1]), ~is_space),
+            False,
+            axis=self.axis,
+            anchors=np.array([own.anchor for own in waves]),
+            sides=np.array([own.side for own in waves]),
+            is_cut=np.array([own.is_cut for own in waves]),
+            network=network,
+            numbers=np.array([own.number for own in waves]),
+            slownesses=np.array([own.slowness for own in waves]),
+            begin=self.circuit.begin,
+        )
+
+
+def _course(evolution: Evolution, system: System, load: Load) -> Signal:
+    """Without a start it rises gently to its first value, as a prior could not undo a front."""
+    signal = signal_of(load.course, system.frame, evolution.time, system.values, False)
+    if evolution.start:
+        return signal
+    rise = np.array([[0, 0, 0, 0, 0, 126, -420, 540, -315, 70]]) * signal.coefficients[0, 0]
+    return joined([Signal(np.array([LEAD_IN, signal.edges[0]]), rise), signal])
+
+
+def _starts_roughly(network: Network, waves: Sequence[_Wave]) -> bool:
+    """Whether the start is sharp, or one of four derivatives jumps where the walls take over."""
+    pasts = [network.signals[own.number] for own in waves]
+    size = max((np.abs(own.coefficients[:, 0]).max() for own in pasts), default=0)
+    for wave, past in zip(waves, pasts, strict=True):
+        if past.coefficients[:, 1:].any() and past.widths.min() < _SHARP * abs(wave.slowness):
+            return True
+        if wave.number in network.outputs:
+            later = network.signal(wave.number, -1, -1 + 4 * SAME_TIME)
+            length = min(past.widths[-1], later.widths[0]) / 100
+            jumps = (later.jets(5, 0) - past.jets(5, -1)) * length ** np.arange(5)
+            if np.abs(jumps).max() > 1e-11 * size:
+                return True
+    return False
+
+
+def by_characteristics(evolution: Evolution, system: System) -> Solution:
+    segments, start = segments_of(evolution, system), evolution.start or {}
+    shapes = [own.expression for own in start.values()]
+    for segment in segments:
+        _waves(segment, evolution.orders.sum())
+    circuit = _Circuit(-1.0 if start else LEAD_IN)
+    courses = {own: circuit.added(_course(evolution, system, own)) for own in evolution.loads}
+    end = min(own.edges[-1] for own in circuit.signals) + 1e-9
+    is_open = any(np.isinf(own.ends).any() for own in segments)
+    if is_open and any(own.derivative(system.pde.space[0]) != ZERO for own in shapes):
+        end = min(end, _OPEN_TIME)
+    line = _Line(evolution, system, circuit, courses, end)
+    evolution.check_infinities(system)
+    places: dict[float, list[Row]] = {}
+    for row in rows_of(evolution, system, segments):
+        places.setdefault(row.point[0, line.axis], []).append(row)
+    try:
+        free = [line.free_waves(own) for own in segments]
+        driven = [list(line.driven_waves(own)) for own in segments]
+        for rows in places.values():
+            line.meet(rows, free, driven)
+        network = circuit.network(end)
+        network.signal(0, -1, -1 if system.pde.learned else 1)
+        is_rough = _starts_roughly(network, [wave for own in free for wave in own] if start else [])
+    except Overrun as error:
+        raise NoResponse(str(error)) from None
+    basis, crossings, is_unique = [], 0.0, True
+    for segment, *parts in zip(segments, free, driven, strict=True):
+        if waves := [wave for own in parts for wave in own]:
+            basis.append(segment.placed(line.block(waves, network)))
+        for wave in _waves(segment, evolution.orders.sum()):
+            crossings += 1 / abs(wave.slowness) / np.ptp(np.clip(segment.ends, -1, 1))
+            is_unique &= np.isfinite(segment.ends[int(wave.side < 0)]) or (
+                -wave.side in segment.infinite_sides
+            )
+    is_rough |= bool(system.pde.layering or any(own.points for own in courses))
+    is_rough |= any(own.creases for own in shapes) or evolution.has_rough_course(system)
+    return Solution(tuple(basis), _ERROR + _CROSSING_ERROR * crossings, bool(is_unique), is_rough)
