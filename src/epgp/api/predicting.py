@@ -115,9 +115,12 @@ class Predictor:
             yield (ahead - behind) / 2
 
     def _missed(self, places: Places) -> Array | float:
+        found: Array | float = 0.0
         if (shortfall := self.fitted.shortfall) and shortfall.misses:
-            return self._in_chunks(shortfall.variance, places, self._operator)
-        return 0.0
+            found = self._in_chunks(shortfall.variance, places, self._operator)
+        if errors := [own for block in self.fitted.particular if (own := block.errors())]:
+            found += self._sum(errors, np.ones(basis_size(errors)), places, self._operator) ** 2
+        return found
 
     def _unresolved(self, places: Places, variance: Array) -> Array | float:
         """What the readings show and the fit lacks, beside the posterior's own `variance`."""

@@ -50,6 +50,11 @@ class Block(ABC):
         """Whether it has a meaning at these points, up to rounding."""
         return True
 
+    def errors(self) -> Block | None:
+        """A block whose features bound the errors of these under any operator, if they have more
+        than rounding that varies from place to place."""
+        return None
+
     @abstractmethod
     def apply(self, operator: PolynomialMatrix) -> Self:
         """The differential operator applied to every function."""

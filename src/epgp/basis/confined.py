@@ -59,6 +59,9 @@ class Confined(Block):
     def covers(self, points: Array) -> bool:
         return self.inner.covers(self.support.local(points[self.support.shares(points) > 0]))
 
+    def errors(self) -> Block | None:
+        return (own := self.inner.errors()) and self.support.confined(own)
+
     def apply(self, operator: PolynomialMatrix) -> Confined:
         """The operator may have columns for each layer in turn."""
         support, count = self.support, self.coefficients.shape[3]

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
+from scipy.special import factorial
 
 from epgp.arrays import Array
 from epgp.basis.decays import Decays
 from epgp.basis.networks import SAME_TIME, Network, Overrun
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.signals import Signal
+
+_ERROR, _TIME_ERROR, _MARKOV = 5e-14, 1e-15, 300.0
 
 
 def on_wave(operator: PolynomialMatrix, axis: int, decay: float, slowness: float) -> Array:
@@ -36,8 +41,8 @@ class Fronts(Decays):
     """The functions Σ exp(z·d)·B(∂_t) g(t − slowness·d), where d is x less the anchor.
 
     There is one node. Each image has its own signal g, of these `numbers` in the `network`, and the
-    `exponents` are the orders 0, 1, … in time. They hold from the scaled time `begin` on. A point on
-    a front has the value that follows it.
+    `exponents` are the orders 0, 1, … in time. They hold from the scaled time `begin` on. A point
+    on a front has the value that follows it.
     """
 
     network: Network
@@ -63,12 +68,15 @@ class Fronts(Decays):
             return False
         return bool((earliest >= firsts - 1e-9).all()) and super().covers(points)
 
-    def apply(self, operator: PolynomialMatrix) -> Fronts:
+    def apply(self, operator: PolynomialMatrix) -> Self:
         waves = zip(self.frequencies[0, :, self.axis].real, self.slownesses, strict=True)
         each = (on_wave(operator, self.axis, *own) for own in waves)
         terms = np.array(list(map(convolved, each, self.coefficients[0].real)))
         exponents = np.outer(np.arange(terms.shape[1]), np.arange(2) != self.axis)
         return replace(self, coefficients=terms[None], exponents=exponents)
+
+    def _values(self, signal: Signal, pieces: Array, since: Array, order: int) -> Array:
+        return signal.at(pieces, since, order)
 
     def at(self, points: Array) -> Array:
         """(n, rows, functions)."""
@@ -82,7 +90,26 @@ class Fronts(Decays):
             since = np.maximum(own - signal.edges[pieces], 0)
             for order, matrix in enumerate(self.coefficients[0, image].real):
                 if matrix.any():
-                    found += (sizes[:, image] * signal.at(pieces, since, order))[
-                        :, None, None
-                    ] * matrix
+                    values = sizes[:, image] * self._values(signal, pieces, since, order)
+                    found += values[:, None, None] * matrix
         return found
+
+    def errors(self) -> Fronts:
+        return _Errors(**{own.name: getattr(self, own.name) for own in fields(self)})
+
+
+class _Errors(Fronts):
+    """Bounds on the errors of fronts: of their polynomials, and of the times of their edges."""
+
+    def apply(self, operator: PolynomialMatrix) -> Self:
+        found = super().apply(operator)
+        return replace(found, coefficients=np.abs(found.coefficients))
+
+    def _values(self, signal: Signal, pieces: Array, since: Array, order: int) -> Array:
+        """By Markov's inequality, a derivative multiplies the error of a piece by some hundred
+        times the rate at which the piece changes."""
+        terms, powers = np.abs(signal.coefficients[pieces]), np.arange(signal.coefficients.shape[1])
+        size = np.maximum(terms.max(axis=1), self.network.size) + 1e-300
+        rates = (terms[:, 1:] * factorial(powers[1:]) / size[:, None]) ** (1 / powers[1:])
+        rates = rates.max(axis=1, initial=0) / signal.widths[pieces]
+        return np.asarray(size * (_MARKOV * rates) ** order * (_ERROR + _TIME_ERROR * rates))

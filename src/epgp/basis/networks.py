@@ -1,4 +1,4 @@
-"""Signals that are tied to each other by delays and linear ODEs, and found by the method of steps."""
+"""Signals that delays and linear ODEs tie to each other, found by the method of steps."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Overrun(EPGPError):
         super().__init__("The waves overflow, or have too many fronts. Shorten the domain in time.")
 
 
-def cleaned(values: Array, sizes: Array) -> Array:
+def cleaned(values: Array | float, sizes: Array | float) -> Array:
     """With zero where terms of these sizes have cancelled."""
     return np.where(np.abs(values) > 1e-14 * sizes, values, 0)
 
@@ -256,10 +256,18 @@ class Network:
     def outputs(self) -> set[int]:
         return {int(number) for own in self.junctions for number in own.outputs}
 
+    @cached_property
+    def size(self) -> float:
+        """About the largest value that the outputs take in the box."""
+        each = (self.signal(number, -1, 1) for number in self.outputs)
+        starts = (own.coefficients[own.edges[:-1] < 1, 0] for own in each)
+        return max((float(np.abs(own).max(initial=0)) for own in starts), default=0.0)
+
     def signal(self, number: int, low: float, high: float) -> Signal:
         """One of them, at least between these times."""
         with _LOCK:
-            march = _MARCHES[self] = _MARCHES.pop(self, None) or _March(self)
+            march = _MARCHES.pop(self) if self in _MARCHES else _March(self)
+            _MARCHES[self] = march
             march.reach(min(high, self.end - 8 * SAME_TIME * max(1, self.end)))
             while len(_MARCHES) > 1 and (
                 len(_MARCHES) > _KEPT_MARCHES

@@ -104,8 +104,17 @@ def _block(kind: str, block: Block) -> schema.Block:
         support = schema.Support(own.layer, own.centre, own.scale)
     arrays = block.frequencies, block.coefficients, block.exponents
     edges = block.edges if isinstance(block, Piecewise) else None
-    newer = edges, _anchors(block), _convolution(block), _fronts(block)
-    return schema.Block(kind, *arrays, block.paired, _radial(block), support, *newer)
+    return schema.Block(
+        kind,
+        *arrays,
+        block.paired,
+        _radial(block),
+        support,
+        edges,
+        _anchors(block),
+        _convolution(block),
+        _fronts(block),
+    )
 
 
 def _blocks(basis: Basis, kinds: Sequence[str] | str) -> list[schema.Block]:

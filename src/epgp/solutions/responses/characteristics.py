@@ -1,8 +1,8 @@
 """Responses on a line, for waves that keep their shape: the method of characteristics.
 
-Where det A(s, z) is a product of factors z − γ + σ·s, every B(∂_t)·exp(γ·x)·g(t − σ·x) is a solution.
-The start gives each signal g its past. A wall, an interface or a source is a junction that continues
-the signals which leave it, from those which arrive.
+Where det A(s, z) is a product of factors z − γ + σ·s, every B(∂_t)·exp(γ·x)·g(t − σ·x) is a
+solution. The start gives each signal g its past. A wall, an interface or a source is a junction
+that continues the signals which leave it, from those which arrive.
 """
 
 from __future__ import annotations
@@ -38,6 +38,12 @@ _ERROR, _CROSSING_ERROR = 1e-11, 1e-13
 _Column = tuple[Array, int, float]
 
 
+def _term_sizes(operator: PolynomialMatrix, axis: int, decay: float, slowness: float) -> Array:
+    """What `on_wave` would give if nothing cancelled."""
+    sizes = operator.with_coefficients(np.abs(operator.coefficients))
+    return on_wave(sizes, axis, abs(decay), -abs(slowness))
+
+
 @dataclass(frozen=True, eq=False)
 class _Wave:
     """B(∂_t)·exp(decay·d)·g(t − slowness·d), at a distance d from the `anchor`. The `multiplier` B
@@ -56,8 +62,7 @@ class _Wave:
 
     def read(self, operator: PolynomialMatrix, axis: int) -> Array:
         """(order, rows): an operator on it at its anchor, as one on g."""
-        sizes = operator.with_coefficients(np.abs(operator.coefficients))
-        sizes = on_wave(sizes, axis, abs(self.decay), -abs(self.slowness))
+        sizes = _term_sizes(operator, axis, self.decay, self.slowness)
         found = convolved(on_wave(operator, axis, self.decay, self.slowness), self.multiplier)
         return cleaned(found, convolved(sizes, np.abs(self.multiplier)))[..., 0]
 
@@ -71,8 +76,7 @@ def _multipliers(equations: PolynomialMatrix, axis: int, decay: float, slowness:
     """(count, order, unknowns, 1): the polynomials B of least degree in the kernel of the equations
     on such a wave. There are none if it disperses."""
     matrix = on_wave(equations, axis, decay, slowness)
-    sizes = equations.with_coefficients(np.abs(equations.coefficients))
-    sizes = on_wave(sizes, axis, abs(decay), -abs(slowness)).max(axis=0)
+    sizes = _term_sizes(equations, axis, decay, slowness).max(axis=0)
     rows = sizes.max(axis=1, keepdims=True)
     columns, count = (sizes / rows).max(axis=0), equations.columns
     for degree in range(1 + (len(matrix) - 1) * (count - 1)):
@@ -81,7 +85,7 @@ def _multipliers(equations: PolynomialMatrix, axis: int, decay: float, slowness:
         _, values, right = np.linalg.svd(product.reshape(-1, units.shape[2]))
         if len(kernel := right[values < 1e-13]):
             pivots = qr(kernel, mode="r", pivoting=True)[1][: len(kernel)]
-            kernel = cleaned(np.linalg.solve(kernel[:, pivots], kernel), np.array(10.0))
+            kernel = cleaned(np.linalg.solve(kernel[:, pivots], kernel), 10.0)
             return np.asarray(kernel.reshape(-1, degree + 1, count, 1) / columns[:, None])
     raise NoResponse("The waves disperse.")
 
@@ -127,7 +131,7 @@ class _Circuit:
     def join(
         self, outputs: Sequence[_Column], inputs: Sequence[_Column], past: Sequence[int] = ()
     ) -> None:
-        """The sum of all columns vanishes. The signals with a `past` give the junction its state."""
+        """The sum of all columns vanishes. Signals with a `past` give the junction its state."""
         factors, numbers, delays = zip(*outputs, *inputs, strict=True)
         rows, count = _stacked(factors), len(outputs)
         jets = np.zeros((len(rows), len(numbers)))

@@ -170,8 +170,10 @@ def _alone(formula: Expression, frame: Frame, axis: int, values: Array) -> Expre
 
 @lru_cache(maxsize=16)
 def _between(shape: Expression, centre: float, scale: float, low: float, high: float) -> Signal:
-    ends = centre + scale * np.array([low, high])
-    edges, terms = _pieces(shape, *ends, np.clip([centre - scale, centre + scale], *ends))
+    first, last = centre + scale * low, centre + scale * high
+    edges, terms = _pieces(
+        shape, first, last, np.clip([centre - scale, centre + scale], first, last)
+    )
     return Signal(np.concatenate([[low], (edges[1:-1] - centre) / scale, [high]]), terms)
 
 

@@ -179,7 +179,7 @@ class Evolution:
         for infinity in self.region.infinities:
             ends = [infinity.end] if infinity.end else self.region.open_ends
             points = np.array([_FAR * sign * np.eye(2)[axis] for axis, sign in ends]).reshape(-1, 2)
-            far, near = frame.positions(points), np.linspace(*frame.box, 64)
+            far, near = frame.positions(points), np.linspace(frame.box[0], frame.box[1], 64)
             for relation in infinity.relations:
                 stated = Formula(infinity.text, relation.value, pde.variables, pde.learned)
                 reached = self._start_reading(relation.operator, system, far).sum(axis=0)
