@@ -253,6 +253,11 @@ def data_recipes():
                 {"t": [0, 0.5, 1], "a": 1, "b": [0, 1, 2], "c": [0, -1, -2], "d": 0},
             ],
         ),
+        "fronts": lambda: epgp.fit(
+            PDE("u_tt = u_xx"),
+            conditions="u = x on t = 0; u_t = 0 on t = 0; u = 1 on x = 0; u_x = -u on x = 1",
+            domain={"t": (0, 3.1)},
+        ),
         "linear-part": lambda: epgp.fit(PDE("y'' + 4*y = 1e-12*y^2"), swing),
         "gains": lambda: epgp.fit(
             spring,

@@ -141,13 +141,14 @@ def rows_of(evolution: Evolution, system: System, segments: Sequence[Segment]) -
 
 
 def located(segment: Segment, point: PointSource) -> tuple[float, float]:
-    """The scaled place and strength of a source. One on a wall lies just inside it, and one outside
-    the segment has no strength."""
+    """The scaled place and strength of a source. One on a wall lies just inside it, one on an
+    interface has half its strength on either side, and one outside the segment has none."""
     frame, values, axis = segment.system.frame, segment.system.values, segment.axis
     place = (point.place[0](frame.box[:1], values)[0] - frame.centre[axis]) / frame.scale[axis]
     strength = point.strength(frame.box[:1], values)[0] / frame.scale[axis] ** (point.orders[0] + 1)
     inside = np.clip(place, *(segment.ends + [1e-14, -1e-14]))
-    return float(inside), float(strength * (abs(inside - place) < 1e-12))
+    share = segment.support.shares(np.full((1, 2), place))[0] if segment.support else 1
+    return float(inside), float(strength * share * (share < 1 or abs(inside - place) < 1e-12))
 
 
 def contour_for(segments: Sequence[Segment], span: float) -> Contour:
