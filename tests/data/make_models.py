@@ -158,6 +158,11 @@ def boundary_recipes():
             domain=dict.fromkeys("tx", (0, 1)),
             tolerance=0.01,
         ),
+        "quenched-disc": lambda: epgp.fit(
+            PDE("u_t = u_xx + u_yy"),
+            conditions=["u = 1 on t = 0", "u = 0 on x^2 + y^2 = 4"],
+            domain={"t": (0, 1)},
+        ),
         "inclusion": lambda: epgp.fit(
             PDE(
                 "div(k*grad(u)) = 0",

@@ -22,6 +22,7 @@ from epgp.compute.interpolation import interpolated
 from epgp.extras import require
 from epgp.inference.fitted import Fitted
 from epgp.solvers.fields import FeatureField
+from epgp.uncertainty.conditions.boundary_layers import layer_variance
 
 # Numbers in a grid above which it comes back lazily, and points in one of its chunks.
 LAZY_NUMBERS = 5e7
@@ -118,6 +119,9 @@ class Predictor:
         found: Array | float = 0.0
         if (shortfall := self.fitted.shortfall) and shortfall.misses:
             found = self._in_chunks(shortfall.variance, places, self._operator)
+        found += self._in_chunks(
+            partial(layer_variance, self.fitted.particular), places, self._operator
+        )
         if errors := [own for block in self.fitted.particular if (own := block.errors())]:
             found += self._sum(errors, np.ones(basis_size(errors)), places, self._operator) ** 2
         return found

@@ -14,6 +14,7 @@ from epgp.basis.polynomials import PolynomialMatrix
 
 # The arrays that have an entry for each node and image.
 _BY_TERM = ("frequencies", "coefficients", "centres", "rates", "depths")
+_NOWHERE = 1e12
 
 
 def polynomial_product(
@@ -40,6 +41,9 @@ class Poles(Block):
     zero, as it then is at every node, g is a power or a logarithm. The `frequencies` are w, and the
     `exponents` (M, k) are orders of derivatives. The factor in `depths` keeps a function in range
     at that distance. With an `onset` axis, the functions are zero up to the centre along it.
+
+    If `is_regular`, g_ν is ±(κ/r)^ν·I_ν(κr) and the factor is exp(−κ·depth). That is smooth at the
+    centre, and grows outwards.
     """
 
     centres: Array  # (n, G, d)
@@ -48,6 +52,7 @@ class Poles(Block):
     metric: Array  # (k, d)
     order: float  # ν
     onset: int | None = None
+    is_regular: bool = False
 
     def take(self, nodes: Array | slice) -> Poles:
         return replace(self, **{name: getattr(self, name)[nodes] for name in _BY_TERM})
@@ -105,3 +110,19 @@ def side_by_side(blocks: Sequence[Poles]) -> Poles:
     """The functions of blocks that have the same terms, on one set of nodes."""
     blocks = _in_common(blocks)
     return replace(blocks[0], coefficients=np.concatenate([b.coefficients for b in blocks], -1))
+
+
+def stacked(nodes: Sequence[Sequence[Poles]]) -> Poles:
+    """A node for each list of blocks, which have one node and one radial function, and are summed.
+    Shorter ones are filled with terms that are too far away to be evaluated."""
+    every = _in_common([block for own in nodes for block in own])
+    counts = [sum(block.rates.size for block in own) for own in nodes]
+    is_filled = np.arange(max(counts)) < np.array(counts)[:, None]
+    joined, first = dict[str, Any](), every[0]
+    for name in _BY_TERM:
+        terms = np.concatenate([getattr(block, name)[0] for block in every])
+        joined[name] = np.tile(terms[0], (*is_filled.shape, *[1] * terms[0].ndim))
+        joined[name][is_filled] = terms
+    joined["coefficients"][~is_filled], joined["rates"][~is_filled] = 0, 1
+    joined["depths"][~is_filled] = _NOWHERE if first.is_regular else -_NOWHERE
+    return replace(first, **joined)

@@ -12,7 +12,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.poles import polynomial_product
 from epgp.basis.polynomials import PolynomialMatrix
-from epgp.basis.signals import CHUNK, Filters
+from epgp.basis.signals import CHUNK, ON_EDGE, Filters
 
 # The complex functions (points, rows, nodes) of a block that has one at each node.
 BlockReader = Callable[[Block, Array], Array]
@@ -20,6 +20,9 @@ BlockReader = Callable[[Block, Array], Array]
 _SPARSE_GRID = 8
 # An instant as short as this is skipped: nothing changes in it but what is singular.
 BRIEF = 2e-14
+# With more terms than this at all places, nodes that have decayed by so many e-folds are skipped,
+# some at a time.
+_SCATTERED, _DEAD, _NODE_STEP = 300, 36.0, 6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,6 +48,7 @@ class Response(Block):
     time: int
     instant: float = 0.0
     clock: Literal[1, -1] = 1
+    misses: Array | None = None  # of each H_k on the walls, where it only nearly meets them
 
     @staticmethod
     def of(
@@ -82,6 +86,30 @@ class Response(Block):
         exponents = self.exponents[own] * (np.arange(self.exponents.shape[1]) != self.time)
         return PolynomialMatrix(exponents, terms.reshape(len(terms), -1, terms.shape[-1]))
 
+    def located(self, times: Array) -> tuple[Array, Array]:
+        """As its signal does. Where the instant is long, the start itself counts as before it."""
+        pieces, since = self.filters.signal.located(times)
+        if self.instant <= BRIEF:
+            return pieces, np.where(since < 0, since, np.maximum(since, self.instant))
+        return pieces, np.where((pieces == 0) & (since < ON_EDGE), -1, since)
+
+    def _live(self, since: Array) -> Array:
+        """How many of the first nodes count at each time. Between steps, the faster ones die
+        out."""
+        rates = self.filters.rates
+        if not self.instant or self.filters.signal.coefficients.shape[1] > 1:
+            return np.full(len(since), len(rates))
+        limits = _DEAD / np.where(since > self.instant, since, 1e-200)
+        counts = np.searchsorted(np.maximum.accumulate(-rates.real), limits)
+        return np.where(
+            since < 0, 0, np.minimum((counts // _NODE_STEP + 1) * _NODE_STEP, len(rates))
+        )
+
+    def _cut(self, count: int) -> Response:
+        filters = Filters(self.filters.signal, self.filters.rates[:count])
+        steady = self.steady.take(np.append(np.arange(count), -1))
+        return replace(self, steady=steady, filters=filters, weights=self.weights[:count])
+
     def at(self, points: Array, read: BlockReader) -> Array:
         """(n, rows, functions). Sensors share their times and their places, so each factor of the
         sum is worked out only at the distinct ones."""
@@ -96,9 +124,13 @@ class Response(Block):
                 own = (at_place >= first) & (at_place < first + most)
                 found[own] = self.at(points[own], read).reshape(-1, found.shape[1])
             return found.reshape(shape)
-        pieces, since = self.filters.signal.located(times)
-        if self.instant <= BRIEF:
-            since = np.where(since < 0, since, np.maximum(since, self.instant))
+        pieces, since = self.located(times)
+        is_scattered = len(places) * self.steady.frequencies.shape[1] > _SCATTERED
+        if is_scattered and (live := self._live(since)).min() < len(self.weights):
+            for count in np.unique(live[live > 0]):
+                own = live[at_time] == count
+                found[own] = self._cut(count).at(points[own], read).reshape(-1, found.shape[1])
+            return found.reshape(shape)
         is_used = self.coefficients.any(axis=(0, 1, 3, 4))
         for order in set(self.exponents[is_used, self.time].tolist()):
             steady = read(self.steady.apply(self._in_space(order)), places)

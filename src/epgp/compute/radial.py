@@ -11,6 +11,7 @@ from scipy import special
 
 from epgp.arrays import Array
 from epgp.basis.poles import Poles
+from epgp.compute.bessel import scaled_bessels
 
 # A pole itself is read at this distance, so that every value is finite.
 _NEAREST = 1e-14
@@ -26,18 +27,6 @@ def _power(order: float, squares: Array) -> Array:
     return np.asarray(-((-squares / 2) ** count) / math.factorial(count) * logarithm)
 
 
-def _scaled_bessel(order: int, arguments: Array) -> Array:
-    """exp(z)·K_n(z). The functions of a real argument are several times faster."""
-    if not arguments.imag.any():
-        return np.asarray((special.k0e, special.k1e)[order](arguments.real))
-    if not arguments.real.any():
-        x = np.abs(arguments.imag)
-        first, second = ((special.j0, special.y0), (special.j1, special.y1))[order]
-        values = np.pi / 2 * 1j ** (order + 1) * (first(x) + 1j * second(x)) * np.exp(-1j * x)
-        return np.asarray(np.where(arguments.imag < 0, values, values.conj()))
-    return np.asarray(special.kve(order, arguments))
-
-
 def ladder(order: float, count: int, rates: Array, squares: Array) -> list[Array]:
     """exp(κr)·g at ν = order, order + 1 and so on. Each is −d/d(r²/2) of the one before."""
     if not rates.any():
@@ -51,12 +40,32 @@ def ladder(order: float, count: int, rates: Array, squares: Array) -> list[Array
     if order % 1:
         known = {-0.5: np.sqrt(np.pi / 2) / rates, 0.5: np.sqrt(np.pi / 2) / radii}
     else:
-        known = {0.0: _scaled_bessel(0, rates * radii)}
-        if orders.any():
-            known[1.0] = _scaled_bessel(1, rates * radii) * rates / radii
+        first, *second = scaled_bessels(rates * radii, 1 + bool(orders.any()))
+        known = dict(
+            zip((0.0, 1.0), [first, *(own * rates / radii for own in second)], strict=False)
+        )
     while (top := max(known)) < np.abs(orders).max():
         known[top + 1] = (rates**2 * known[top - 1] + 2 * top * known[top]) / squares
     return [known[n] if n >= 0 else known[-n] * (rates / radii) ** (2 * n) for n in orders]
+
+
+def _regular_ladder(order: float, count: int, rates: Array, squares: Array) -> list[Array]:
+    """exp(−κr)·g likewise, for the regular g. Its recurrence is stable downwards."""
+    radii, top = np.sqrt(squares), order + count - 1
+    arguments = rates * radii
+    # Below this, the function is its value at the centre to rounding.
+    ratios = np.maximum(1e-8 / np.abs(arguments), 1)
+    turn = np.exp(np.abs(arguments.real) * ratios - arguments)
+    rungs = [
+        (-1) ** math.floor(own)
+        * (rates / radii / ratios) ** own
+        * special.ive(own, arguments * ratios)
+        * turn
+        for own in (top, top - 1)[:count]
+    ]
+    for own in top - np.arange(1, count - 1):
+        rungs.append((squares * rungs[-2] - 2 * own * rungs[-1]) / rates**2)
+    return rungs[::-1]
 
 
 def _hermite_terms(powers: list[int]) -> Iterator[tuple[float, list[int], int]]:
@@ -71,7 +80,8 @@ def _hermite_terms(powers: list[int]) -> Iterator[tuple[float, list[int], int]]:
 def _derivatives(block: Poles, offsets: list[Array], squares: Array, rates: Array) -> Array:
     expansions = [list(_hermite_terms(orders)) for orders in block.exponents.tolist()]
     steps = [step for terms in expansions for *_, step in terms]
-    rungs = ladder(block.order + min(steps), max(steps) - min(steps) + 1, rates, squares)
+    radial = _regular_ladder if block.is_regular else ladder
+    rungs = radial(block.order + min(steps), max(steps) - min(steps) + 1, rates, squares)
     values = np.zeros((*squares.shape, len(expansions)), dtype=np.result_type(*rungs))
     powers = [
         list(itertools.accumulate([offset] * top, np.multiply))
@@ -97,15 +107,22 @@ def pole_terms(block: Poles, points: Array) -> Array:
     squares = np.maximum(sum(offset**2 for offset in offsets), _NEAREST**2)
     if not block.rates.any() and not block.frequencies.any() and block.onset is None:
         return _derivatives(block, offsets, squares, block.rates)
-    logs = np.tensordot(points, block.frequencies, (1, 2))
-    logs -= (block.frequencies * block.centres).sum(axis=2)
-    logs -= block.rates * (np.sqrt(squares) - block.depths)
-    live = logs.real > _NEGLIGIBLE
+    # Most terms of a fast rate are negligible, so real numbers tell first which are not.
+    paths = (np.sqrt(squares) - block.depths) * (1 if block.is_regular else -1)
+    sizes, shifts = block.rates.real * paths, None
+    if block.frequencies.any():
+        shifts = np.tensordot(points, block.frequencies, (1, 2))
+        shifts -= (block.frequencies * block.centres).sum(axis=2)
+        sizes += shifts.real
+    is_live = sizes > _NEGLIGIBLE
     if block.onset is not None:
-        live &= apart(np.eye(points.shape[1])[block.onset]) > 1e-15
-    logs.real = np.minimum(logs.real, _LARGEST)
-    values = np.zeros((*live.shape, len(block.exponents)), dtype=complex)
-    rates = np.broadcast_to(block.rates, live.shape)[live]
-    found = _derivatives(block, [offset[live] for offset in offsets], squares[live], rates)
-    values[live] = found * np.exp(logs[live])[:, None]
-    return values
+        is_live &= apart(np.eye(points.shape[1])[block.onset]) > 1e-15
+    live = np.flatnonzero(is_live)
+    rates = block.rates.take(live % block.rates.size)
+    logs = np.minimum(sizes.take(live), _LARGEST) + 1j * (rates.imag * paths.take(live))
+    if shifts is not None:
+        logs.imag += shifts.take(live).imag
+    found = _derivatives(block, [own.take(live) for own in offsets], squares.take(live), rates)
+    values = np.zeros((is_live.size, len(block.exponents)), dtype=complex)
+    values[live] = found * np.exp(logs)[:, None]
+    return values.reshape(*is_live.shape, len(block.exponents))

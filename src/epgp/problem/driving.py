@@ -12,14 +12,16 @@ import numpy as np
 from epgp.basis.blocks import rescaled
 from epgp.basis.system import System
 from epgp.region import Region
+from epgp.region.grading import Grading
 from epgp.solutions.responses.characteristics import by_characteristics
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.line import on_line
 from epgp.solutions.responses.loads import Evolution, Solution
+from epgp.solutions.responses.regions import in_region
 
 # Each raises `NoResponse` for a problem that is not of its kind.
 SteadySolver = Callable[[Evolution, System], Solution]
-SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics)
+SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics, in_region)
 
 _KEPT = 64
 
@@ -33,6 +35,7 @@ class Driver:
     solver: SteadySolver
     is_unique: bool = False
     determines: bool = False
+    grading: Grading | None = None
     _solutions: dict[bytes, Solution] = field(default_factory=dict)
 
     @cached_property
@@ -55,28 +58,20 @@ class Driver:
         return replace(kept, basis=rescaled(kept.basis, 1 / balance))
 
 
-def _is_rough(evolution: Evolution, system: System) -> bool:
-    """Whether smooth solutions would converge slowly: a course is no sum of exponentials, or the
-    start meets a wall."""
-    if evolution.has_rough_course(system):
-        return True
-    is_loaded = any(own.walls or own.points for own in evolution.loads)
-    is_even = all(not own.axes for own in (evolution.start or {}).values())
-    return bool(evolution.start and is_even and (is_loaded or not evolution.is_at_rest))
-
-
-def find_driver(region: Region, systems: Iterable[System], may_determine: bool) -> Driver | None:
+def find_driver(
+    region: Region, systems: Iterable[System], may_determine: bool, tolerance: float | None
+) -> Driver | None:
     """The first solver that takes the problem at any of some values of the coefficients."""
     for system in systems:
         if system.pde.time is None or not system.pde.space:
             return None
-        evolution = Evolution(system.pde, region)
+        evolution = Evolution(system.pde, region, tolerance=tolerance)
         for driver in (Driver(evolution, solver) for solver in SOLVERS):
             with suppress(NoResponse):
                 if (found := driver.solution(system)).is_rough is False:
                     return None
-                driver = replace(driver, is_unique=found.is_unique)
+                driver = replace(driver, is_unique=found.is_unique, grading=found.grading)
                 if driver.is_unique and evolution.start and may_determine:
                     return replace(driver, determines=True)
-                return driver if found.is_rough or _is_rough(evolution, system) else None
+                return driver if found.is_rough or evolution.is_rough(system) else None
     return None

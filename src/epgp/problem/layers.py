@@ -17,11 +17,11 @@ from epgp.basis.system import System
 from epgp.problem.driving import Driver
 from epgp.problem.enclosure import Enclosure, Face
 from epgp.region import Region
-from epgp.region.grading import Corner, Grading, Singularities
+from epgp.region.grading import Corner
 from epgp.region.layers import layer_regions
 from epgp.region.skin import find_hollow
 from epgp.solutions.layered import LayeredSpace
-from epgp.solutions.poles.layout import Layout, Spots, Surroundings
+from epgp.solutions.poles.layout import Layout, Spots, Surroundings, joined_grading
 from epgp.solutions.space import Space
 
 
@@ -90,9 +90,7 @@ class LayeredSurroundings:
 
     def graded(self, corners: tuple[Corner, ...]) -> Region:
         gradings = (part.graded(own).grading for part, own in self._with(corners))
-        found = (vars(own.singularities).values() for own in gradings if own)
-        joined = Singularities(*map(np.concatenate, zip(*found, strict=True)))
-        return replace(self.region, grading=Grading(corners, joined, self.parts[0].onset))
+        return replace(self.region, grading=joined_grading([own for own in gradings if own]))
 
     def layout(self, refinement: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
         spots, points = list[Spots](), Counter[object]()

@@ -134,8 +134,13 @@ def planned(
     if region.infinities and radiates(system):
         system = replace(system, copies=2)
     systems = (replace(system, values=own) for own in (values, *others))
-    driver = find_driver(region, systems, bool(request and request.method == "auto"))
-    region = replace(region, is_sudden=bool(driver))
+    driver = find_driver(
+        region,
+        systems,
+        bool(request and request.method == "auto"),
+        request.tolerance if request else None,
+    )
+    region = replace(region, is_sudden=bool(driver), grading=driver.grading if driver else None)
     if driver and driver.determines:
         enclosure = Enclosure(region, driver=driver)
     elif pde.layering:

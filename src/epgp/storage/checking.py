@@ -81,7 +81,8 @@ _FIELDS: dict[Rule, str] = {
     "Convolution.rates Convolution.weights",
     _size: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
     "StationaryProcess.wave_variances StationaryProcess.error_variances Missed.sizes "
-    "Corners.scales Corners.floors Detail.sizes Detail.gains Junction.delays Log.noise",
+    "Convolution.misses Corners.scales Corners.floors Detail.sizes Detail.gains Junction.delays "
+    "Log.noise",
     _positive: "Scaling.half_widths Scaling.sizes Support.half_widths GaussianKernel.lengths "
     "SharedErrors.drift_times Series.step Series.units StationaryProcess.noise_variances "
     "ColumnNoise.scale",

@@ -141,7 +141,10 @@ def _response(given: schema.Convolution, system: System) -> Response:
         raise ValueError("a response is impossible")
     filters = Filters(_signal(given), rates + 0j)
     found = Response.of(steady, filters, weights, given.time, given.instant)
-    return replace(found, clock=given.clock)
+    if given.misses is not None and not (isinstance(steady, Poles) and given.instant):
+        raise ValueError("a response is impossible")
+    misses = None if given.misses is None else _shaped(given.misses, len(rates))
+    return replace(found, clock=given.clock, misses=misses)
 
 
 def _block(given: schema.Block, system: System) -> Block:
@@ -183,6 +186,7 @@ def _block(given: schema.Block, system: System) -> Block:
         metric=_shaped(radial.metric, size, system.dimension),
         order=radial.order,
         onset=radial.onset,
+        is_regular=radial.regular,
     )
 
 

@@ -63,7 +63,8 @@ class Scaling(Entry):
 
 class Radial(Entry):
     """With y = x − centre, the function exp(z·y + rate·depth)·(rate/r)^order·K_order(rate·r) of
-    r = |metric·y|. With an `onset` axis, it is zero up to the centre along that."""
+    r = |metric·y|. With an `onset` axis, it is zero up to the centre along that. A
+    `regular` one has (−1)^⌊order⌋·I for K, and −rate·depth in the exponent."""
 
     centres: Array  # (nodes, images, variables)
     rates: Array
@@ -71,6 +72,7 @@ class Radial(Entry):
     metric: Array
     order: Annotated[float, msgspec.Meta(ge=-20, le=20, multiple_of=0.5)]
     onset: Annotated[int, msgspec.Meta(ge=0)] | None
+    regular: bool = False
 
 
 class Support(Entry):
@@ -105,6 +107,7 @@ class Convolution(Entry):
     instant: Annotated[float, msgspec.Meta(ge=0, le=1)]  # the shortest time that it resolves
     time: Annotated[int, msgspec.Meta(ge=0)]
     clock: Literal[1, -1]
+    misses: Array | None = None  # on the walls, for each rate of a `steady` block that is radial
 
 
 class Signal(Entry):

@@ -67,7 +67,7 @@ def _radial(block: Block) -> schema.Radial | None:
     if not isinstance(block, Poles):
         return None
     arrays = block.centres, block.rates, block.depths, block.metric
-    return schema.Radial(*arrays, block.order, block.onset)
+    return schema.Radial(*arrays, block.order, block.onset, block.is_regular)
 
 
 def _anchors(block: Block) -> schema.Anchors | None:
@@ -82,7 +82,7 @@ def _convolution(block: Block) -> schema.Convolution | None:
     filters, signal = block.filters, block.filters.signal
     arrays = filters.rates, block.weights, signal.edges, signal.coefficients
     steady = _block("steady", block.steady)
-    return schema.Convolution(steady, *arrays, block.instant, block.time, block.clock)
+    return schema.Convolution(steady, *arrays, block.instant, block.time, block.clock, block.misses)
 
 
 def _fronts(block: Block) -> schema.Fronts | None:

@@ -149,6 +149,10 @@ class ExactnessCheck:
                 rate = lasting if is_lasting else fading(system, boundary, found)
                 miss = Miss.of(found.points, np.abs(found.errors), rate)
                 misses.append(replace(miss, corners=corners))
+        if driver := self.enclosure.driver:
+            size = np.abs(self.mean.jets(self.mean.sample)[0]).max()
+            error = np.array([driver.solution(system).error * size])
+            misses.append(Miss(self.mean.inside[:1], error, lasting, corners))
         yield from limited(self.mean, grading, misses) if grading and misses else misses
         if self._source is not None:
             yield Miss(self._source.points, self._source.errors, lasting)
@@ -157,10 +161,6 @@ class ExactnessCheck:
         if self.conditions and blur > ROUNDING:
             yield Miss(self.mean.inside[:1], np.array([blur * self.mean.amplitude]), lasting)
         yield from (peak.miss for peak in self.peaks)
-        if driver := self.enclosure.driver:
-            size = np.abs(self.mean.jets(self.mean.sample)[0]).max()
-            error = np.array([driver.solution(system).error * size])
-            yield Miss(self.mean.inside[:1], error, lasting)
 
     def shortfall(self, accepted: float) -> Shortfall | None:
         """All that is missed, as a variance, with a complaint for a residual of `accepted` or

@@ -29,6 +29,8 @@ from epgp.solvers.fields import Field
 _RESPONSE_FREQUENCIES = 2000
 # Between rows, in a box of width 2.
 _CLOSE = 0.1
+# As a share of the box: how long after a sudden start its walls are first checked.
+_SETTLED = 0.01
 # The readings of a scaled field have the size 1. Beside that, these are the most and the least that
 # its amplitude counts for: resonance inflates it, and a thin layer hides it from the points inside.
 _BLOWN_UP, VANISHED = 100.0, 1e-3
@@ -151,9 +153,12 @@ class MeanField:
 
     def of_condition(self, region: Region, boundary: Boundary, count: int) -> Residuals:
         """A condition's residuals at fresh points; for a vector, of its worst component."""
-        blocks = readings_at(
-            boundary, region.sample(boundary, count, 1), self.system.values, self.read
-        )
+        positions = region.sample(boundary, count, 1)
+        if region.is_sudden and not boundary.shape.involves_time:
+            # At the start itself the field has its initial values, which a wall need not suit.
+            (start, end), time = region.box[:, ~region.is_space], positions[:, ~region.is_space]
+            positions[:, ~region.is_space] = np.maximum(time, start + _SETTLED * (end - start))
+        blocks = readings_at(boundary, positions, self.system.values, self.read)
         weights = (importance(region, self.system.pde, boundary, block) for block in blocks)
         each = (self.residuals([block], own) for block, own in zip(blocks, weights, strict=True))
         return max(chain(*each), key=lambda found: found.relative)

@@ -37,12 +37,11 @@ class Courses:
 STEADY = Courses(np.zeros(1, dtype=complex))
 
 
-def _multipoles(block: Poles, spots: Spots) -> Poles:
-    """Second derivatives in the last direction follow from the others, by the equation."""
+def multipoles(block: Poles, order: int) -> Poles:
+    """With the derivatives up to an order. Second ones in the last direction follow from the
+    others, by the equation."""
     size, count = len(block.metric), block.coefficients.shape[-1]
-    if spots.across is not None:
-        return side_by_side([block, block.differentiated(np.tile(spots.across, (block.nodes, 1)))])
-    powers = exponents_up_to(spots.order, range(size), size)
+    powers = exponents_up_to(order, range(size), size)
     powers = powers[powers[:, -1] < 2]
     picks = np.kron(np.eye(len(powers))[:, None], np.eye(count))
     exponents, terms = polynomial_product((block.exponents, block.coefficients), (powers, picks))
@@ -56,7 +55,11 @@ def _at_rates(space: Space, family: Family, spots: Spots, rates: Array, start: f
     if family.time is not None:
         centres[:, family.time], others[:, family.time] = start, np.tile(rates, len(spots.depths))
     block = family.poles(centres, others, np.repeat(spots.depths, len(rates)))
-    return normalised(_multipoles(tempered(block) if space.is_open else block, spots))
+    block = tempered(block) if space.is_open else block
+    if spots.across is None:
+        return normalised(multipoles(block, spots.order))
+    slopes = block.differentiated(np.tile(spots.across, (block.nodes, 1)))
+    return normalised(side_by_side([block, slopes]))
 
 
 def _blocks(space: Space, family: Family, spots: Spots, courses: Courses) -> Iterator[Poles]:

@@ -96,7 +96,7 @@ class Family:
             rates=rates[:, None],
             depths=depths[:, None],
             metric=self.metric,
-            order=len(self.axes) / 2 - self.power,
+            order=len(self.metric) / 2 - self.power,
         )
 
     def impulse(self, others: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -22,7 +22,7 @@ from epgp.region.surfaces import usable_widths
 # A layer's error falls like exp(−2π·depth/spacing), so this ratio reaches rounding.
 _DEPTH_OVER_SPACING = 7.0
 # As shares of the largest ball that fits behind a wall, and of a corner's reach.
-_DEEPEST, _LEFT_TO_CORNER = 0.6, 0.2
+DEEPEST, LEFT_TO_CORNER = 0.6, 0.2
 # Less room than this behind a wall marks a hole or a bay.
 _HOLLOW = 1.5
 _CORNER_SIZE, _ONSET_POWER, _LEAST_WEIGHT = 0.3, 0.75, 3e-3
@@ -55,7 +55,7 @@ class Layout:
     pde: PDE | None = None  # whose poles they are, if not the problem's own equations
 
 
-def _thinned(points: Array, spacings: Array) -> Array:
+def thinned(points: Array, spacings: Array) -> Array:
     """Indices of points that keep about their `spacings` apart, the finest first."""
     tree, is_free, kept = KDTree(points), np.ones(len(points), dtype=bool), []
     for index in np.lexsort((points[:, 0], np.round(np.log(spacings)))):
@@ -66,7 +66,7 @@ def _thinned(points: Array, spacings: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class _Rim:
+class Rim:
     """A skin in isotropic coordinates, with the radius of the largest ball behind each point."""
 
     skin: Skin
@@ -82,12 +82,12 @@ class _Rim:
             is_own = self.skin.face == face
             hollow = is_own & (self.room < _HOLLOW)
             gaps, nearest = KDTree(self.feet[hollow]).query(self.feet[~is_own])
-            reach = _DEEPEST * (gaps + self.room[hollow][nearest])
+            reach = DEEPEST * (gaps + self.room[hollow][nearest])
             distances[~is_own] = np.minimum(distances[~is_own], reach)
         return distances
 
     @staticmethod
-    def of(skin: Skin, metric: Array) -> _Rim:
+    def of(skin: Skin, metric: Array) -> Rim:
         feet, normals = skin.points @ metric.T, skin.gradients @ np.linalg.pinv(metric)
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         # Offsets from the middle keep the digits of a region that lies far from the origin.
@@ -98,7 +98,7 @@ class _Rim:
         radii = squares / (2 * np.maximum(heights, 1e-300))
         rounding = 1e-12 + 1e-14 * np.abs(feet).max(initial=0)
         is_behind = heights > 1e-7 * np.sqrt(squares) + rounding
-        return _Rim(
+        return Rim(
             skin, feet, normals, np.where(is_behind, radii, np.inf).min(axis=1, initial=np.inf)
         )
 
@@ -113,11 +113,11 @@ class Surroundings:
     wavenumber: float
     onset: tuple[int, float] | None
     images: Callable[[Array], Iterable[Array]]  # of some positions, in the walls that are built in
-    _rims: dict[int, _Rim] = field(default_factory=dict)
+    _rims: dict[int, Rim] = field(default_factory=dict)
 
-    def _rim(self, count: int) -> _Rim:
+    def _rim(self, count: int) -> Rim:
         if count not in self._rims:
-            self._rims[count] = _Rim.of(Skin.of(self.region, count), self.metric)
+            self._rims[count] = Rim.of(Skin.of(self.region, count), self.metric)
         return self._rims[count]
 
     def _spacing(self, refinement: int) -> float:
@@ -127,7 +127,7 @@ class Surroundings:
         )
 
     @property
-    def _coarse(self) -> _Rim:
+    def _coarse(self) -> Rim:
         is_plane = len(self.metric) < 3
         return self._rim(240 if is_plane else max(6000 // (len(self.region.boundaries) + 1), 600))
 
@@ -137,7 +137,7 @@ class Surroundings:
         skin = self._coarse.skin
         return bool((skin.face < skin.walls - len(self.region.free_faces)).all())
 
-    def _rim_for(self, refinement: int, only_hollows: bool) -> _Rim:
+    def _rim_for(self, refinement: int, only_hollows: bool) -> Rim:
         """In the plane, one whose points lie closer than the poles behind them."""
         rim = self._coarse
         if len(self.metric) != 2 or not len(rim.feet):
@@ -181,15 +181,15 @@ class Surroundings:
         )
         return replace(self.region, grading=Grading(corners, found, self.onset))
 
-    def _positions(self, starts: Array, steps: Array) -> Array:
+    def positions(self, starts: Array, steps: Array) -> Array:
         return np.asarray(starts + steps @ np.linalg.pinv(self.metric).T)
 
-    def _is_outside(self, positions: Array) -> Array:
+    def is_outside(self, positions: Array) -> Array:
         """Whether places lie outside the region, with all their images."""
         every = (positions, *self.images(positions))
         return np.asarray(~np.any([is_within(self.region, own) for own in every], axis=0))
 
-    def _rays(self, rim: _Rim) -> tuple[Array, Array, Array]:
+    def rays(self, rim: Rim) -> tuple[Array, Array, Array]:
         """The skin's points with their normals and room, and fans of more round convex edges."""
         rng, size = np.random.default_rng(0), len(self.metric)
         middle, radius = rim.feet.mean(axis=0), np.ptp(rim.feet, axis=0).max()
@@ -204,38 +204,38 @@ class Surroundings:
         index = np.append(np.arange(len(rim.feet)), np.asarray(nearest)[is_new])
         return index, np.vstack([rim.normals, fans[is_new]]), rim.room[index]
 
-    def _layer(self, rim: _Rim, refinement: int, only_hollows: bool) -> tuple[Spots, Array]:
+    def _layer(self, rim: Rim, refinement: int, only_hollows: bool) -> tuple[Spots, Array]:
         """And the spacing of each pole."""
-        (index, normals, room), spacing = self._rays(rim), self._spacing(refinement)
+        (index, normals, room), spacing = self.rays(rim), self._spacing(refinement)
         feet, is_kept = rim.feet[index], np.isfinite(room) | (not only_hollows)
         for corner in (corner for corner in self.corners if corner.outer < 0.9 * np.pi):
             edges = [boundary.shape.level for boundary, _ in corner.edges]
             is_edge = np.array([face.surface.level in edges for face in rim.skin.faces])
             is_near = is_edge[rim.skin.face[index]]
             is_near &= np.linalg.norm(feet - self.metric @ corner.position, axis=1) < corner.reach
-            is_kept &= ~(is_near & (room < _LEFT_TO_CORNER * corner.reach))
+            is_kept &= ~(is_near & (room < LEFT_TO_CORNER * corner.reach))
         # Along a wall that runs off to infinity, everything grows with the distance.
         middle = self.metric @ self.region.box.mean(axis=0)
         scales = np.maximum(np.linalg.norm(feet - middle, axis=1) - 0.8, 1)
-        depths = np.minimum(_DEEPEST * room, scales * min(1.0, _DEPTH_OVER_SPACING * spacing))
+        depths = np.minimum(DEEPEST * room, scales * min(1.0, _DEPTH_OVER_SPACING * spacing))
         depths = np.minimum(depths, rim.nearest_hollows[index])
         # Beside an edge in space the room shrinks without end.
         scale = self.region.details.scales(rim.skin.points[index])
         is_kept &= depths > (0.15 if len(self.metric) > 2 else 0.005) * spacing * scale
         steps = depths[:, None] * normals
-        positions = self._positions(rim.skin.points[index], steps)
-        is_kept &= self._is_outside(positions) & (
+        positions = self.positions(rim.skin.points[index], steps)
+        is_kept &= self.is_outside(positions) & (
             KDTree(rim.feet).query(feet + steps)[0] > 0.9 * depths
         )
         spacings = np.minimum(
             scales * spacing, depths / min(0.8 + 0.7 * refinement, _DEPTH_OVER_SPACING)
         )
         both = np.hstack([feet, feet + steps * (not self.wavenumber * spacing > 0.2)]) / np.sqrt(2)
-        kept = np.flatnonzero(is_kept)[_thinned(both[is_kept], spacings[is_kept])]
+        kept = np.flatnonzero(is_kept)[thinned(both[is_kept], spacings[is_kept])]
         spots = Spots(positions[kept], depths[kept], rim.skin.face[index][kept])
         return spots, (spacings / scales)[kept]
 
-    def _centres(self, rim: _Rim, refinement: int) -> Spots:
+    def _centres(self, rim: Rim, refinement: int) -> Spots:
         """The centre of the largest ball behind each face that has a hollow."""
         positions, depths, faces = list[Array](), [], []
         for face in np.unique(rim.skin.face[rim.room < _HOLLOW]):
@@ -243,12 +243,9 @@ class Surroundings:
             best = own[np.where(rim.room[own] < _HOLLOW, rim.room[own], 0).argmax()]
             step = rim.room[best] * rim.normals[best]
             gaps = np.linalg.norm(rim.feet - rim.feet[best] - step, axis=1)
-            position = self._positions(rim.skin.points[best], step)
+            position = self.positions(rim.skin.points[best], step)
             apart = (np.linalg.norm(self.metric @ (position - other)) for other in positions)
-            if (
-                min(apart, default=np.inf) > 0.5 * gaps.min()
-                and self._is_outside(position[None])[0]
-            ):
+            if min(apart, default=np.inf) > 0.5 * gaps.min() and self.is_outside(position[None])[0]:
                 # Only a round face is known to keep clear of the ball between its points.
                 depths.append(gaps.min() - min(0.03 * gaps.min(), np.ptp(gaps[own])))
                 positions.append(position)
@@ -263,7 +260,7 @@ class Surroundings:
 
     def _clustered(self, corner: Corner, site: int) -> Spots:
         distances = corner.distances(np.arange(1, corner.count + 1), corner.count)
-        if not self._is_outside(corner.position + 2 * corner.probe * corner.bisector[None])[0]:
+        if not self.is_outside(corner.position + 2 * corner.probe * corner.bisector[None])[0]:
             distances = distances[:0]
         x, y = self.metric @ corner.bisector
         return Spots(
@@ -286,3 +283,10 @@ class Surroundings:
             # A face of the box may have the level of a wall.
             points.setdefault(piece.surface.level, int(len(own) * min(uneven, 3)))
         return Layout(tuple(own for own in spots if len(own.depths)), refinement, points)
+
+
+def joined_grading(gradings: Sequence[Grading]) -> Grading:
+    """Of several layers."""
+    found = (vars(own.singularities).values() for own in gradings)
+    joined = Singularities(*map(np.concatenate, zip(*found, strict=True)))
+    return Grading(sum((own.corners for own in gradings), ()), joined, gradings[0].onset)

@@ -142,9 +142,7 @@ class _Site:
                 exponents, terms = polynomial_product(
                     given, (exponents, mixing.swapaxes(2, 3)[:, None])
                 )
-                yield replace(block, exponents=exponents, coefficients=terms, paired=False).grouped(
-                    count
-                )
+                yield replace(block, exponents=exponents, coefficients=terms, paired=False)
 
     def lasting(self) -> Iterator[Poles]:
         """For sources that have always been on."""
@@ -158,7 +156,7 @@ class _Site:
                 sizes.setdefault(tuple(z), np.zeros(len(self.sources), complex))[place] += size
         if sizes:
             blocks = self.fields(start, np.array(list(sizes)), np.array(list(sizes.values())))
-            yield from map(self.families[0].on_copies, blocks)
+            yield from (self.families[0].on_copies(own.grouped(own.nodes)) for own in blocks)
 
     def switched(self, onset: float) -> Iterator[Poles]:
         """For sources that act from a scaled time on. Each part of a complex one has its copy."""
@@ -185,7 +183,17 @@ class _Site:
                 if rise > _MOST_CANCELLATION:
                     raise self.refusal("drift outruns diffusion too far. Narrow the domain")
                 terms = np.kron(np.eye(copies)[:, [copy]], block.coefficients)
-                yield replace(block, coefficients=terms, onset=first.time)
+                yield replace(block, coefficients=terms, onset=first.time).grouped(block.nodes)
+
+
+def steady_fields(system: System, sources: Sequence[PointSource], rates: Array) -> Iterator[Poles]:
+    """For sources at one place whose strengths do not change, a node for each rate in time."""
+    site, start = _Site(system, sources), np.zeros(system.dimension)
+    sizes = np.zeros(len(sources), dtype=complex)
+    for place, source in enumerate(sources):
+        sizes[place] = sum(size for *_, size in site.terms(source, start))
+    others = np.outer(rates, site.families[0].time_direction)
+    return site.fields(start, others, np.tile(sizes, (len(rates), 1)))
 
 
 def source_fields(

@@ -63,6 +63,19 @@ class Contour:
     def sketched(self) -> Contour:
         return replace(self, depth=_SKETCH_DEPTH, instant=_SKETCH_INSTANT)
 
+    def cut(self, count: int) -> Contour:
+        """With only its first `count` nodes, and the instant that those resolve."""
+        fastest = np.exp((count - 1) * self._step) * _VERTEX / (2 * self.span)
+        return replace(self, instant=float(self.depth / fastest / np.sin(self.angle)))
+
+    def moments(self, transfers: Array) -> Array:
+        """As the `defects`, for H times a rational function that falls like 1/s³. Fast rates that
+        are missing then add nothing."""
+        nodes, probe = self.rates[:-1] - self.shift, self.rates[-1] - self.shift
+        fall = np.prod([(1 + k) * probe / (nodes + k * probe) for k in (0, 1, 3)], axis=0)
+        sums = transfers[..., :-2] @ (self.weights[:-1] * fall / (probe - nodes))
+        return np.asarray(np.abs(sums.real - transfers[..., -2].real))
+
     def error(self, defect: float) -> float:
         """The relative error of a response, from the largest relative defect of its solutions."""
         if not defect < _FAILED:

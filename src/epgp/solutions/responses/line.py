@@ -6,7 +6,7 @@ at the end of its layer from which it falls, and one small linear system meets t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,11 +17,7 @@ from epgp.basis.blocks import Block
 from epgp.basis.charts import adjoint, null_vectors
 from epgp.basis.decays import Decays
 from epgp.basis.exponentials import Exponentials
-from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
-from epgp.compute.features import complex_values
-from epgp.equations.expansion import Exponents, Frequency
-from epgp.equations.formulas import Formula
 from epgp.equations.point_sources import PointSource
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
@@ -34,32 +30,10 @@ from epgp.solutions.responses.segments import (
     rows_of,
     segments_of,
 )
+from epgp.solutions.responses.shapes import particular_of, sources_of, start_of, steady_values
 
 # Shares of a segment at which the solution is checked.
 _CHECKED = np.array([0.0031, 0.0413, 0.3183, 0.6181, 0.9587, 0.9969])
-
-
-def _as_exponentials(system: System, shapes: Mapping[int, Formula], rows: int) -> Exponentials:
-    """The function that has these shapes in some of its `rows`, and zero in the others."""
-    frame, found = system.frame, dict[tuple[Frequency, Exponents, int], complex]()
-    for row, shape in shapes.items():
-        if (terms := shape.exponential_terms(frame.centre, frame.scale, system.values)) is None:
-            raise NoResponse("A shape is no sum of polynomials times exponentials.")
-        found |= {(z, k, row): size for z, own in terms.items() for k, size in own.items()}
-    places = list(dict.fromkeys(z for z, _, _ in found)) or [(0j, 0j)]
-    degree = max((sum(k) for _, k, _ in found), default=0)
-    sizes = np.zeros((1, len(places), degree + 1, rows, 1), dtype=complex)
-    for (z, k, row), size in found.items():
-        sizes[0, places.index(z), sum(k), row] = size * np.exp(np.abs(np.real(z)).sum())
-    exponents = np.outer(np.arange(degree + 1), np.arange(2) != system.pde.time)
-    block = Exponentials(np.array([places]), sizes, exponents)
-    # A steep exponential can be lost to underflow.
-    ends = frame.box
-    wanted = np.array([own(ends, system.values) for own in shapes.values()]).reshape(-1, 2)
-    reached = complex_values(block, frame.normalised(ends))[:, list(shapes), 0].T
-    if not np.allclose(reached, wanted, 1e-9, 1e-9 * np.abs(sizes).sum()):
-        raise NoResponse("A shape is too steep.")
-    return block
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,15 +71,6 @@ class _Steady:
         sizes = self.waves[1][..., None] * np.eye(len(kept))[:, None, kept]
         return self._decays(anchors, kept, sizes, False)
 
-    def of_shape(self, source: Exponentials) -> Exponentials:
-        """A particular solution."""
-        system, count = self.segment.system, source.coefficients.shape[1]
-        z = source.frequencies + np.outer(self.rates, np.eye(2)[system.pde.time])[:, None]
-        matrix = system.equations.macaulay(z, source.exponents)
-        sizes = np.linalg.solve(matrix, source.coefficients.reshape(1, count, -1, 1))
-        shape = len(z), count, len(source.exponents), system.unknowns, 1
-        return replace(source, frequencies=z, coefficients=sizes.reshape(shape))
-
     def of_point(self, point: PointSource) -> Decays:
         """Its field on an endless line: the residues of A(s, z)⁻¹·exp(z·x) on either side."""
         system, axis, (z, right) = self.segment.system, self.segment.axis, self.waves
@@ -118,13 +83,6 @@ class _Steady:
         return self._decays(
             np.full(z.shape[1], anchor), np.isfinite(z[0, :, 0]), sizes[..., None], True
         )
-
-
-def _read(block: Block, operator: PolynomialMatrix, time: int, points: Array) -> Array:
-    """(points, rows, nodes, functions), at time zero. A derivative in time is the node's rate."""
-    own = block.apply(operator)
-    own = replace(own, frequencies=own.frequencies * (np.arange(2) != time))
-    return complex_values(own, points).reshape(len(points), operator.rows, block.nodes, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +105,7 @@ class _Line:
         found = np.zeros((block.nodes, len(self.rows), block.coefficients.shape[-1]), dtype=complex)
         for number, row in enumerate(self.rows):
             if place in row.operators and block.size:
-                read = _read(block, row.operators[place], self.evolution.time, row.point)
+                read = steady_values(block, row.operators[place], self.evolution.time, row.point)
                 found[:, number] = read[0, 0]
         return found
 
@@ -160,27 +118,15 @@ class _Line:
 
     @cached_property
     def start(self) -> Exponentials | None:
-        """The initial values, for all time. The responses start from rest."""
-        given = {k: own for k, own in (self.evolution.start or {}).items() if not own.is_zero}
-        if any(order for _, order in given):
-            raise NoResponse("The start has a speed.")
-        if not given:
-            return None
-        shapes = {unknown: own for (unknown, _), own in given.items()}
-        block = _as_exponentials(self.system, shapes, self.system.unknowns)
-        return replace(block, coefficients=block.coefficients / self.system.frame.balance[:, None])
+        return start_of(self.evolution, self.system)
 
     def _particular(self, load: Load, steady: _Steady, start: Block | None) -> Iterator[Block]:
-        segment, equations = steady.segment, steady.segment.system.equations
-        shapes = {row: own for (layer, row), own in load.sources.items() if layer == segment.layer}
-        sources = [_as_exponentials(self.system, shapes, equations.rows)] if shapes else []
-        if isinstance(start, Exponentials):
-            sources.append(start.apply(equations.with_coefficients(-equations.coefficients)))
-        for source in (own for own in sources if own.coefficients.any()):
+        segment = steady.segment
+        for source in sources_of(segment.system, segment.layer, load, start):
             outward = source.frequencies[0, :, segment.axis, None].real * segment.infinite_sides
             if (outward >= 0).any():
                 raise NoResponse("A source does not fade towards infinity.")
-            yield steady.of_shape(source)
+            yield particular_of(segment.system, source, steady.rates)
         yield from (steady.of_point(own) for layer, own in load.points if layer == segment.layer)
 
     def solved(self, load: Load, start: Block | None) -> list[list[Block]]:
@@ -212,7 +158,9 @@ class _Line:
         for segment, blocks in ((s, b) for s, b in zip(self.segments, solved, strict=True) if b):
             low, high = np.clip(segment.ends, -1, 1)
             points = np.outer(low + (high - low) * _CHECKED, np.arange(2) != time)
-            values.append(sum(_read(own, self.system.identity, time, points) for own in blocks))
+            values.append(
+                sum(steady_values(own, self.system.identity, time, points) for own in blocks)
+            )
         if not values:
             return 0.0
         transfers = np.concatenate(values)[..., 0]

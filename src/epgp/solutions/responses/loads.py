@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import sympy
@@ -19,6 +20,7 @@ from epgp.equations.formulas import Formula
 from epgp.equations.point_sources import PointSource
 from epgp.pde import PDE
 from epgp.region import Boundary, Region
+from epgp.region.grading import Grading
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
@@ -52,6 +54,8 @@ class Evolution:
     pde: PDE
     region: Region
     is_sketch: bool = False
+    tolerance: float | None = None  # for the walls, where they are met by least squares
+    memory: dict[object, Any] = field(default_factory=dict)  # a solver's, between its calls
     _filters: dict[tuple[Signal, Contour], Filters] = field(default_factory=dict)
 
     @property
@@ -174,11 +178,13 @@ class Evolution:
         return np.array(found)
 
     def check_infinities(self, system: System) -> None:
-        """Far along a line the field keeps its start, which must then be what is stated there."""
-        frame, pde = system.frame, self.pde
+        """Far away the field keeps its start, which must then be what is stated there."""
+        frame, pde, units = system.frame, self.pde, np.eye(system.dimension)
         for infinity in self.region.infinities:
             ends = [infinity.end] if infinity.end else self.region.open_ends
-            points = np.array([_FAR * sign * np.eye(2)[axis] for axis, sign in ends]).reshape(-1, 2)
+            points = np.reshape(
+                [_FAR * sign * units[axis] for axis, sign in ends], (-1, len(units))
+            )
             far, near = frame.positions(points), np.linspace(frame.box[0], frame.box[1], 64)
             for relation in infinity.relations:
                 stated = Formula(infinity.text, relation.value, pde.variables, pde.learned)
@@ -188,6 +194,15 @@ class Evolution:
                     reached, stated(far, system.values), 1e-12, 1e-12 * size
                 ):
                     raise NoResponse("The start differs from the field at infinity.")
+
+    def is_rough(self, system: System) -> bool:
+        """Whether smooth solutions would converge slowly: a course is no sum of exponentials, or
+        the start meets a wall."""
+        if self.has_rough_course(system):
+            return True
+        is_loaded = any(own.walls or own.points for own in self.loads)
+        is_even = all(not own.axes for own in (self.start or {}).values())
+        return bool(self.start and is_even and (is_loaded or not self.is_at_rest))
 
     @property
     def is_at_rest(self) -> bool:
@@ -207,3 +222,4 @@ class Solution:
     error: float
     is_unique: bool
     is_rough: bool | None = None
+    grading: Grading | None = None  # the corners near which the error is larger

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
@@ -151,7 +152,13 @@ def located(segment: Segment, point: PointSource) -> tuple[float, float]:
     return float(inside), float(strength * share * (share < 1 or abs(inside - place) < 1e-12))
 
 
-def contour_for(segments: Sequence[Segment], span: float) -> Contour:
+class Medium(Protocol):
+    def growth(self) -> float: ...
+
+    def amplification(self, rates: Array) -> float: ...
+
+
+def contour_for(segments: Sequence[Medium], span: float) -> Contour:
     """The widest contour beside which no steady wave grows much. A reaction that grows shifts it,
     and shortens its span towards the box."""
     shift = max(own.growth() for own in segments)

@@ -1,0 +1,260 @@
+"""Responses in a region of the plane or of space, for diffusion with constant coefficients in each
+layer. At each rate, a particular solution carries the sources, and poles meet the walls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.basis.blocks import Block
+from epgp.basis.confined import Support
+from epgp.basis.exponentials import Exponentials
+from epgp.basis.system import System
+from epgp.compute.features import Probe, total
+from epgp.region import Region
+from epgp.region.grading import Grading
+from epgp.region.layers import layer_regions
+from epgp.region.skin import find_hollow
+from epgp.solutions.poles.families import families, obstacle
+from epgp.solutions.poles.layout import Surroundings, joined_grading
+from epgp.solutions.poles.point_sources import by_place, place_of, steady_fields
+from epgp.solutions.poles.reflections import find_images
+from epgp.solutions.poles.sites import Sites
+from epgp.solutions.responses.contour import Contour
+from epgp.solutions.responses.courses import NoResponse
+from epgp.solutions.responses.loads import Evolution, Load, Solution
+from epgp.solutions.responses.media import Spreading
+from epgp.solutions.responses.segments import contour_for
+from epgp.solutions.responses.shapes import (
+    particular_of,
+    sources_of,
+    start_of,
+    steady_values,
+)
+from epgp.solutions.responses.steady_poles import Part, SteadyLoad, SteadyProblem
+from epgp.solutions.responses.sweep import Sweep, swept
+from epgp.solutions.walls.building import flat_wall
+
+# Each rate costs a solve, so the contour reaches only this scaled time past the start.
+_LONGEST = 4.0
+# While coefficients are learned: the residuals that are sought, and the factor within which
+# diffusivities share their steady problems.
+_SKETCH_TOLERANCE, _LEARNING_TOLERANCE, _SHARED = 1e-3, 1e-6, 8.0
+_KEPT, _WALL_POINTS, _SAFETY, _ROUNDING = 12, 30, 2.0, 1e-12
+# Behind insulation H has a pole at zero, which makes the rule's error up to this much larger.
+_DEFECT = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class _Memory:
+    """What one problem's solves at other values of the coefficients leave for the next."""
+
+    sites: dict[object, Sites] = field(default_factory=dict)
+    # By their nodes, and with the least-squares problems that stand for each.
+    sweeps: dict[object, tuple[Sweep, Array, Array]] = field(default_factory=dict)
+    regions: dict[int, Region] = field(default_factory=dict)
+    verdicts: list[bool] = field(default_factory=list)
+
+
+def _keep(kept: dict[object, Any], key: object, value: object) -> None:
+    kept[key] = value
+    while len(kept) > _KEPT:
+        del kept[next(iter(kept))]
+
+
+@dataclass(frozen=True, eq=False)
+class _Body:
+    evolution: Evolution
+    system: System
+    memory: _Memory
+
+    @cached_property
+    def start(self) -> Exponentials | None:
+        return start_of(self.evolution, self.system)
+
+    def _part(self, layer: int, region: Region) -> Part:
+        whole, size = self.system, self.system.dimension
+        system = replace(whole, pde=self.evolution.layers[layer]) if whole.partition else whole
+        found = families(system)
+        if obstacle(system) or not all(
+            own.diffuses and np.allclose(own.metric, found[0].metric) for own in found
+        ):
+            raise NoResponse("The equations are not those of diffusion in one metric.")
+        metric = found[0].metric / system.frame.scale
+        zoom = 2 / (np.linalg.norm(metric, axis=0) * np.ptp(region.box, axis=0)).max()
+        sources = np.tile(system.frame.centre, (len(system.pde.point_sources), 1))
+        for position, own in zip(sources, system.pde.point_sources, strict=True):
+            position[list(own.axes)] = place_of(own, system.values)
+        key = layer, (found[0].metric.round(13) + 0.0).tobytes()
+        if key not in self.memory.sites:
+            around = Surroundings(region, zoom * metric, 0.0, None, lambda _: ())
+            _keep(self.memory.sites, key, Sites(around))
+        support = Support(whole, layer, np.zeros(size), np.ones(size)) if whole.partition else None
+        return Part(system, layer, support, self.memory.sites[key].beside(sources), zoom)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        region, layering = self.evolution.region, self.system.pde.layering
+        if not self.memory.regions:
+            self.memory.regions.update(layer_regions(region, layering) if layering else {0: region})
+        return [self._part(*own) for own in self.memory.regions.items()]
+
+    def _start_for(self, load: Load) -> Exponentials | None:
+        return self.start if load is self.evolution.loads[0] else None
+
+    def particular(self, load: Load, rates: Array) -> Iterator[tuple[Part, Block]]:
+        for part in self.parts:
+            for source in sources_of(part.system, part.layer, load, self._start_for(load)):
+                if part.sites.around.region.infinities:
+                    raise NoResponse("A source is spread over open space.")
+                yield part, particular_of(part.system, source, rates)
+            for own in by_place([point for layer, point in load.points if layer == part.layer]):
+                yield from ((part, block) for block in steady_fields(part.system, own, rates))
+
+    def _given(self, load: Load, rates: Array) -> list[Block]:
+        found = [part.placed(block) for part, block in self.particular(load, rates)]
+        start = self._start_for(load)
+        return found + [part.placed(start) for part in self.parts if start]
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        every = self.evolution.loads
+        return [
+            own for own in every if own.walls or own.sources or own.points or self._start_for(own)
+        ]
+
+    @cached_property
+    def problem(self) -> SteadyProblem:
+        loads = [SteadyLoad(own.walls, partial(self._given, own)) for own in self.loads]
+        return SteadyProblem(self.system, self.parts, self.evolution.walls, loads)
+
+    def _suits_walls(self) -> bool:
+        """Whether the start meets the conditions on the walls."""
+        system, region, time = self.system, self.evolution.region, self.evolution.time
+        start = [self.start] if self.start else []
+        size = sum(np.abs(own.coefficients).sum() for own in start)
+        for wall in self.evolution.walls:
+            positions = region.sample(wall, _WALL_POINTS, 0)
+            positions[:, time] = region.box[0, time]
+            points, normals = system.frame.normalised(positions), wall.normals(positions)
+            for own in wall.constraints:
+                probe = Probe(points, system.scaled(own.operator), own.mixing(normals))
+                misses = total([replace(b, paired=False) for b in start], probe) - own.value(
+                    positions, system.values
+                )
+                if (np.abs(misses) > 1e-9 * size * probe.term_sizes(np.ones(len(points[0])))).any():
+                    return False
+        return True
+
+    def is_better_left(self) -> bool:
+        """Whether other solutions are exact or converge as fast: mirror images of point sources, or
+        waves for a smooth field in a convex region."""
+        evolution, system = self.evolution, self.system
+        if system.partition or find_hollow(evolution.region):
+            return False
+        if not any(own.walls or own.sources for own in self.loads) and self.start is None:
+            if not all(own.is_wall and own.plane for own in evolution.walls):
+                return False
+            surfaces = {own.surface for own in evolution.walls}
+            each = ([own for own in evolution.walls if own.surface == n] for n in surfaces)
+            return find_images(system, [flat_wall(system, own) for own in each]) is not None
+        is_singular = system.pde.point_sources or evolution.region.infinities
+        return not (is_singular or evolution.is_rough(system)) and self._suits_walls()
+
+    def _contour(self) -> tuple[Contour, object]:
+        """And a key for its values of κ. Those do not change with a learned diffusivity, until that
+        has changed by a large factor."""
+        media = [Spreading(own) for part in self.parts for own in families(part.system)]
+        contour = contour_for(media, min(self.evolution.span(self.system), _LONGEST))
+        if not self.system.pde.learned or contour.shift:
+            return contour, contour
+        power = np.ceil(np.log(contour.span / (slope := media[0].slope())) / np.log(_SHARED))
+        return replace(contour, span=slope * _SHARED**power), (power, contour.angle)
+
+    def _fingerprint(self, contour: Contour) -> tuple[Array, Array]:
+        """Small least-squares problems at two rates, free of all scales; and those of the loads."""
+        rates, problem = contour.rates[-1] * np.array([1, 30j]), self.problem
+        levels = np.concatenate([part.sites.first_levels for part in self.parts])
+        assembled = problem.assembled(rates, levels, 10**6)
+        if assembled is None:
+            raise NoResponse("There is no room for poles.")
+        *_, matrices, targets = assembled
+        scales = targets.reshape(-1, len(self.loads))
+        scales = np.abs(scales).max(axis=0) * np.where(scales.real.sum(axis=0) < 0, -1, 1) + 1e-300
+        columns = matrices / (np.abs(matrices).max(axis=(0, 1)) + 1e-300)
+        return np.append(columns, targets / scales), scales
+
+    def sweep(self) -> Sweep:
+        """One for other coefficients is only scaled, if the steady problems are the same."""
+        (contour, key), tolerance = self._contour(), self.evolution.tolerance
+        if not self.system.pde.learned:
+            return swept(self.problem, contour, tolerance, None, False)
+        if self.evolution.is_sketch:
+            key, tolerance = (key, None), _SKETCH_TOLERANCE
+        marks, scales = self._fingerprint(contour)
+        earlier, old_marks, old_scales = self.memory.sweeps.get(key, (None, marks[:0], scales))
+        if earlier and marks.shape == old_marks.shape and np.allclose(marks, old_marks, 0, 1e-10):
+            return earlier.scaled(scales / old_scales, contour.span)
+        found = swept(self.problem, contour, tolerance or _LEARNING_TOLERANCE, earlier, True)
+        _keep(self.memory.sweeps, key, (found, marks, scales))
+        return found
+
+    def defect(self, sweep: Sweep, blocks: Sequence[Block], column: int) -> float:
+        """The relative error of the contour's rule for one load. It is gross where a wall feeds the
+        field, and so makes it grow faster than the contour allows for."""
+        points = np.vstack(
+            [
+                part.sites.rim.skin.points[:: 1 + len(part.sites.rim.feet) // 5]
+                for part in self.parts
+            ]
+        )
+        points, time = self.system.frame.normalised(points), self.evolution.time
+        points[:, time] = 0
+        transfers = sum(steady_values(own, self.system.identity, time, points) for own in blocks)
+        size = max(sweep.sizes[:, column].max(), np.abs(transfers).max())
+        found = float(sweep.contour.moments(np.asarray(transfers)[..., 0]).max() / size)
+        if not found < min(_DEFECT * (sweep.error + np.exp(-sweep.contour.depth)) + 1e-8, 0.1):
+            raise NoResponse("A pole of the transform lies outside the contour.")
+        return found
+
+    def grading(self, sweep: Sweep) -> Grading | None:
+        each = self.problem.by_part(sweep.levels.min(axis=0))
+        found = [part.sites.grading(own) for part, own in each]
+        return joined_grading(found) if any(own.corners for own in found) else None
+
+
+def in_region(evolution: Evolution, system: System) -> Solution:
+    if len(system.pde.space) not in (2, 3) or system.pde.inexact or system.copies > 1:
+        raise NoResponse("The problem is not real, in a region and with constant coefficients.")
+    if not (evolution.start and evolution.walls) or evolution.region.free_faces:
+        raise NoResponse("The start or a wall has no condition.")
+    body = _Body(evolution, system, evolution.memory.setdefault(in_region, _Memory()))
+    if not body.memory.verdicts:
+        is_enclosed = all(part.sites.around.is_enclosed for part in body.parts)
+        body.memory.verdicts.append(is_enclosed and bool(body.loads) and not body.is_better_left())
+    if not body.memory.verdicts[0]:
+        raise NoResponse("A face has no condition, or other solutions serve better.")
+    evolution.check_infinities(system)
+    sweep = body.sweep()
+    contour, basis, defects = sweep.contour, list[Block](), [np.exp(-sweep.contour.depth)]
+    for column, load in enumerate(body.loads):
+        given = list(body.particular(load, contour.steady_rates))
+        poles = [
+            (body.parts[number], replace(own, coefficients=own.coefficients[..., [column]]))
+            for number, own in sweep.blocks
+        ]
+        defects.append(body.defect(sweep, [p.placed(own) for p, own in (*given, *poles)], column))
+        for part, own in given:
+            basis.append(part.placed(evolution.response(load, system, contour, own)))
+        for part, own in poles:
+            response = evolution.response(load, system, contour, own)
+            basis.append(part.placed(replace(response, misses=sweep.doubts[:, column])))
+    if body.start:
+        basis += [part.placed(replace(body.start, paired=False)) for part in body.parts]
+    error = _SAFETY * (sweep.error + max(defects) + _ROUNDING) + 1e-15 * np.exp(2 * contour.shift)
+    return Solution(tuple(basis), float(error), True, body.grading(sweep))
