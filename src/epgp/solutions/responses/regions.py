@@ -257,4 +257,4 @@ def in_region(evolution: Evolution, system: System) -> Solution:
     if body.start:
         basis += [part.placed(replace(body.start, paired=False)) for part in body.parts]
     error = _SAFETY * (sweep.error + max(defects) + _ROUNDING) + 1e-15 * np.exp(2 * contour.shift)
-    return Solution(tuple(basis), float(error), True, body.grading(sweep))
+    return Solution(tuple(basis), float(error), True, grading=body.grading(sweep))
