@@ -28,6 +28,7 @@ from epgp.search.error_moves import with_errors
 _DECISIVE = 10.0
 # As a share of its equation's terms: a random source that is more likely a wrong minimum.
 _STRONG = 0.1
+_FAR_WORSE = 2.0
 
 
 def started(
@@ -96,9 +97,18 @@ def best_of(problem: PathProblem, start: Disturbed) -> Disturbed:
 
 
 def without_misfit(now: Disturbed) -> Disturbed:
-    """The solution with the same coefficients that fits best without the random sources or, where
-    there is no such near it, the one with the same first state."""
+    """The best solution without the random sources.
+
+    It keeps the coefficients, which one solution through the whole record would bend to make up for
+    what the law lacks; unless it then misses the readings by far more than that one does.
+    """
     held = replace(now.without_sources(), are_held=True)
+    try:
+        held = held.settled()
+    except Unsolved:
+        held = replace(held, path=shot(held.whole_problem, held.path)).closed().learned()
     with suppress(Unsolved):
-        return held.settled()
-    return replace(held, path=shot(held.whole_problem, held.path)).closed().learned()
+        free = replace(held, are_held=False).settled()
+        if (held.noise.factors > _FAR_WORSE * free.noise.factors).any():
+            return free
+    return held

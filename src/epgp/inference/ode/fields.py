@@ -225,10 +225,11 @@ def disturbed_near_readings(now: Disturbed) -> Fit:
     return _at_mode(now, PathSpace(now.problem, now.path, now.path))
 
 
-def disturbed_fit(now: Disturbed) -> Fit:
-    """Over the whole domain. Its covariance has the effect of the coefficients too."""
+def disturbed_fit(now: Disturbed, inner: Path) -> Fit:
+    """Over the whole domain, and scaled as the `inner` path is. Its covariance has the effect of
+    the coefficients too."""
     whole, continued = now.continued()
-    space, (numbers, axes) = PathSpace(now.problem, continued.path, now.path), whole.scatter(_COVER)
+    space, (numbers, axes) = PathSpace(now.problem, continued.path, inner), whole.scatter(_COVER)
     fit, errors = _at_mode(whole, space), continued.errors(None)
     parts = continued.path.series(continued.padded(numbers)), continued.error_series(errors)
     series = np.concatenate(parts, axis=3)

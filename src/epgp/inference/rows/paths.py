@@ -23,6 +23,7 @@ from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sensors import GROSS, with_sensor_errors
 from epgp.inference.ode.spread import Spread
+from epgp.inference.ode.starts import extended
 from epgp.inference.ode.tangent import resolved
 from epgp.inference.passes import History, Pass
 from epgp.problem.problem import Problem
@@ -42,14 +43,18 @@ _MANY_STOPS = 50
 
 
 def _disturbed_fit(found: Disturbed) -> Fit:
-    """With a random source it is the `relaxed` fit. The exact one then has its coefficients, since
-    one solution through the whole record would bend them to make up for what the law lacks."""
-    fit = fields.disturbed_fit(found)
+    """With a random source it is the `relaxed` fit."""
+    fit = fields.disturbed_fit(found, found.path)
     if not found.sources:
         return fit
-    strict = fields.disturbed_fit(disturbed_search.without_misfit(found))
+    strict = fields.disturbed_fit(disturbed_search.without_misfit(found), found.path)
     assert isinstance(strict, fields.SolvedFit)
     return replace(strict, relaxed=fit, disturbed=found)
+
+
+def _may_hide_a_source(best: Estimate) -> bool:
+    """Whether a driven fit leaves much unexplained. At sparse readings, that looks like noise."""
+    return bool(best.problem.dynamics.inputs) and best.misfit > GROSS and is_disturbable(best.problem)
 
 
 class Paths:
@@ -149,6 +154,12 @@ class Paths:
             return fields.disturbed_near_readings(self._disturbed)
         earlier = [own.path for own in self._minima[:_CARRIED]]
         self._minima = minima(search, self._rng, earlier)
+        if not earlier and _may_hide_a_source(self._minima[0]):
+            # Readings too sparse for a spline still pin a path that the inputs shape between them.
+            with suppress(Unsolved):
+                start = disturbed_search.started(problem, search.seen, search.smooth.likely[0], ())
+                search.descend(start.settled().path, extended)
+            self._minima = search.ranked
         self._best, self._rivals = with_sensor_errors(self._minima[0])
         return fields.near_readings(self._best)
 
@@ -182,7 +193,8 @@ class Paths:
                 if (rough := rough.with_sources().settled()).loss < min(forced.fit.loss, rival):
                     if self._dynamics.inputs:
                         return _disturbed_fit(rough)
-                    return replace(fields.measured_fit(spread), relaxed=fields.disturbed_fit(rough))
+                    loose = fields.disturbed_fit(rough, estimate.path)
+                    return replace(fields.measured_fit(spread), relaxed=loose)
         if forced.fit.loss >= rival:
             return None
         strict = fields.measured_fit(spread)
@@ -196,7 +208,8 @@ class Paths:
             if self._disturbed:
                 return _disturbed_fit(self._disturbed)
             with suppress(Unsolved):
-                loose = self._with_misfit(self._best, fit) if self._best.has_pattern else None
+                if self._best.has_pattern or _may_hide_a_source(self._best):
+                    loose = self._with_misfit(self._best, fit)
             fit = loose or fields.measured_fit(self._spread(self._best, is_far=True))
         assert isinstance(fit, fields.SolvedFit)
         return replace(fit, minima=self._minima)
