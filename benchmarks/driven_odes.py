@@ -100,8 +100,8 @@ def experiment(
 ) -> tuple[epgp.PDE, pd.DataFrame, dict[str, float] | None, np.ndarray]:
     """The system, its table, any stated noise and the true y.
 
-    "gaps" cuts 20 samples out of the log among the readings, and 15 in the forecast. "noise" adds a
-    stated 30% to each sample. "source" adds to the law a random one, of a fifth of the input's effect.
+    "gaps" cuts 20 samples out of the log among the readings, and 15 in the forecast. "noise" adds
+    a stated 30% to each sample. "source" adds a random one, of a fifth of the effect of the input.
     """
     family, rng = FAMILIES[name], np.random.default_rng([seed, count])
     wiggles = np.convolve(rng.normal(size=count + 10), np.hanning(11), "valid")
@@ -118,7 +118,12 @@ def experiment(
     log = log + noise["q"] * rng.normal(size=count) if noise else log
     unknown = dict.fromkeys(family.values, epgp.Unknown())
     pde = epgp.PDE(family.equation, parameters=unknown, inputs={"q": family.style})
-    return pde, pd.DataFrame({"t": family.step * np.arange(count), "q": log, "y": read}), noise, truth
+    return (
+        pde,
+        pd.DataFrame({"t": family.step * np.arange(count), "q": log, "y": read}),
+        noise,
+        truth,
+    )
 
 
 def trial(name: str, fault: str, seed: int, count: int) -> dict[str, object]:
@@ -149,7 +154,8 @@ def rows(seeds: range, count: int, only: str) -> Iterator[str]:
                 f"{name} | {fault} | {np.median(np.abs(errors)):.1%}, {np.abs(errors).max():.1%} | "
                 f"{np.sqrt(np.mean(scores**2)):.1f}, {np.abs(scores).max():.1f} | "
                 f"{each['read'].mean():.0%} | {each['forecast'].mean():.0%} | "
-                f"{each['warned'].sum()} | {each['seconds'].median():.1f}, {each['seconds'].max():.1f}"
+                f"{each['warned'].sum()} | "
+                f"{each['seconds'].median():.1f}, {each['seconds'].max():.1f}"
             )
 
 

@@ -129,7 +129,9 @@ def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> tuple[Fi
 def averaged(strict: Fit, loose: Fit, chance: float) -> Shortfall:
     """The variance that model averaging adds: the loose fit's probability times its distance²."""
     mean, points = strict.check.mean, strict.check.mean.sample
-    apart = np.abs(mean.jets(points)[0] - loose.check.mean.jets(points)[0]).max(axis=0)
+    other = loose.check.mean
+    ratios = np.tile(other.system.frame.balance / mean.system.frame.balance, mean.system.copies)
+    apart = np.abs(mean.jets(points)[0] - ratios[:, None] * other.jets(points)[0]).max(axis=0)
     miss = Miss.of(points, np.sqrt(chance) * apart, 0 * points[0])
     return Shortfall((miss,), mean.frequencies, ())
 

@@ -184,7 +184,7 @@ class SettledInputs:
         for log in (own for own in fit.problem.pde.inputs.values() if own.name not in carried):
             first = log.times[log.gaps].min(initial=np.inf)
             shares = (times >= first) + log.noise / (np.std(log.values) + log.noise + 1e-300)
-            if shares.any() and not isinstance(fit, SolvedFit):
+            if shares.any() and not (isinstance(fit, SolvedFit) and fit.has_input_errors):
                 misses.append(Miss(mean.sample, shares * mean.amplitude, 0 * mean.frequencies))
         return Shortfall(tuple(misses), mean.frequencies, ()) if misses else None
 

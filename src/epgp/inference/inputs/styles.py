@@ -60,7 +60,7 @@ def by_regression(fit: Fit, name: str, refit: Refit) -> tuple[Fit, list[InputErr
         if min(losses, default=0) > -_PRICE:
             break
         other = refit(others[int(np.argmin(losses))], fit)
-        if _evidence(other, fit) < fit.log_evidence:
+        if _evidence(other, fit) < _evidence(fit, fit):
             break
         fit = other
     pairs = zip(changes, _chances(losses), strict=True)
@@ -72,7 +72,7 @@ def by_regression(fit: Fit, name: str, refit: Refit) -> tuple[Fit, list[InputErr
 def _evidence(other: Fit, fit: Fit) -> float:
     """On as many readings as the `fit` has, since the two may leave out other outliers."""
     counts = (own.problem.measurement_count for own in (fit, other))
-    return other.log_evidence * next(counts) / max(next(counts), 1)
+    return (other.relaxed or other).log_evidence * next(counts) / max(next(counts), 1)
 
 
 def by_fits(fit: Fit, name: str, refit: Refit) -> tuple[Fit, list[tuple[Fit, float]]]:

@@ -71,9 +71,14 @@ class Disturbed:
         return replace(self, path=replace(path, scheme=scheme), disturbances=disturbances)
 
     @property
+    def precisions(self) -> Array:
+        """Each column's noise, over its deviation."""
+        return np.asarray(self.noise.factors / variations(self.noise.groups))
+
+    @property
     def tolerance(self) -> float:
         """Without a random source, the equations hold well beyond the readings' precision."""
-        precision = (self.noise.factors / variations(self.noise.groups)).min(initial=1.0)
+        precision = self.precisions.min(initial=1.0)
         return _TOLERANCE if self.sources else float(np.clip(1e-3 * precision, 1e-9, _TOLERANCE))
 
     @property

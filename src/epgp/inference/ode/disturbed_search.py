@@ -20,7 +20,6 @@ from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sensors import priced
 from epgp.inference.ode.starts import extended, shot
 from epgp.model.model import Model
-from epgp.model.noise import variations
 from epgp.model.observations import Observations
 from epgp.search.error_moves import with_errors
 
@@ -28,7 +27,10 @@ from epgp.search.error_moves import with_errors
 _DECISIVE = 10.0
 # As a share of its equation's terms: a random source that is more likely a wrong minimum.
 _STRONG = 0.1
+# The factor by which an exact solution may miss the readings more, to keep its coefficients.
 _FAR_WORSE = 2.0
+# While annealing: the logs of the sources' density, and the share of the noise that is allowed.
+_LEVELS, _QUIETER = (-4.0, -7.0, -10.0), 0.1
 
 
 def started(
@@ -47,10 +49,20 @@ def started(
     return Disturbed(smooth, seen, path, noise, tuple(errors), width=width).with_sources().learned()
 
 
+def annealed(now: Disturbed) -> Disturbed:
+    """After descents under random sources that start strong and fade, while the noise is small. The
+    path first follows the readings, and so leaves a minimum that took them for noise."""
+    noise, is_level = now.noise, np.arange(len(now.theta)) < len(now.sources)
+    noise = noise.with_kind_at("learned", noise.theta + 2 * np.log(_QUIETER))
+    for level in _LEVELS:
+        now = now.with_parameters(np.where(is_level, level, 1.0), noise).descended()
+    return now
+
+
 def sharpened(problem: PathProblem, now: Disturbed) -> Disturbed:
     """Settled, with the jumps that move sharpened in stages. A random source hides their width."""
     now = now.settled()
-    precision = 1.0 if now.sources else (now.noise.factors / variations(now.noise.groups)).min()
+    precision = 1.0 if now.sources else now.precisions.min()
     while problem.dynamics.triggers and now.width > max(LAST_WIDTH * precision, 1e-7):
         smooth, path = problem.smoothed(now.path, width := now.width / SHARPENING)
         now = replace(now, problem=smooth, width=width).along(path, now.disturbances).settled()

@@ -15,7 +15,7 @@ from epgp.basis.system import System
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.inference.gauss_newton.uncertainty import coefficient_covariance
 from epgp.inference.ode.continuation import Continued
-from epgp.inference.ode.disturbances import Disturbance
+from epgp.inference.ode.disturbances import Disturbance, is_disturbable
 from epgp.inference.ode.disturbed import Disturbed
 from epgp.inference.ode.estimation import BROAD, Estimate, design_of
 from epgp.inference.ode.misfit import Forced
@@ -46,6 +46,7 @@ class SolvedFit(Fit):
 
     minima: Sequence[Estimate] = ()
     disturbed: Disturbed | None = None
+    has_input_errors: bool = True  # whether it allows for any gaps and noise of the inputs
 
 
 class PathFit(RidgeFit):
@@ -178,6 +179,7 @@ def measured_fit(spread: Spread) -> Fit:
         coefficients=coefficients,
         price=_breadth(estimate),
         spread=AtMinimum(wide, _design(estimate, jacobian[:, count:], wide)).field,
+        has_input_errors=is_disturbable(estimate.problem),
     )
     return _completed(fit, continued, errors)
 
@@ -258,9 +260,10 @@ def unmeasured_fit(continued: Continued, rougher: Path, inputs: Sequence[Disturb
             continued.problem, None, continued.solved, noise, (*inputs,)
         ).scatter(1)
         series = np.concatenate([series, continued.path.series(continued.padded(numbers))], axis=3)
-    fit = Fit(
+    fit = SolvedFit(
         data=data,
         fits=[AtMinimum(model, data.design(model, data.size))],
+        has_input_errors=is_disturbable(continued.problem),
         spread=FeatureField.before_data(space.model(series, np.ones(series.shape[3]), noise)),
     )
     if count:

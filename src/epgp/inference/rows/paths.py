@@ -54,7 +54,9 @@ def _disturbed_fit(found: Disturbed) -> Fit:
 
 def _may_hide_a_source(best: Estimate) -> bool:
     """Whether a driven fit leaves much unexplained. At sparse readings, that looks like noise."""
-    return bool(best.problem.dynamics.inputs) and best.misfit > GROSS and is_disturbable(best.problem)
+    return (
+        bool(best.problem.dynamics.inputs) and best.misfit > GROSS and is_disturbable(best.problem)
+    )
 
 
 class Paths:
@@ -105,23 +107,31 @@ class Paths:
         return fields.unmeasured_fit(continued, rougher.path, errors)
 
     def _with_input_errors(self, search: Search) -> Disturbed:
-        """From the likely starts and, unless those lead to a sound fit, from the minima that the
-        inputs have as they stand."""
+        """From one start after another, until a fit is sound. The later ones are minima for the
+        inputs as they stand."""
         problem, found = search.problem, list[Disturbed]()
         is_hidden, errors = search.smooth.sketch.hidden.any(), input_errors(problem)
 
-        def starts() -> Iterator[Path | Disturbed]:
-            yield from [self._disturbed] if self._disturbed else ()
-            yield from (own.path for own in self._minima[:1])
-            yield from search.smooth.likely[: not is_hidden]
-            with suppress(Unsolved):
-                yield from (own.path for own in minima(search, self._rng, ())[:_CARRIED])
+        def starts() -> Iterator[tuple[Path | Disturbed, bool]]:
+            """Each with whether it is annealed."""
+            yield from [(self._disturbed, False)] if self._disturbed else ()
+            yield from ((path, False) for path in search.smooth.likely[: not is_hidden])
+            for start in search.likely():
+                search.descend(*start)
+            yield from ((own.path, True) for own in search.ranked[:1])
+            if not any(map(disturbed_search.is_sound, found)):
+                with suppress(Unsolved):
+                    yield from (
+                        (own.path, False) for own in minima(search, self._rng, ())[:_CARRIED]
+                    )
 
-        for start in starts():
+        for start, is_annealed in starts():
             with suppress(Unsolved):
-                first = disturbed_search.started(problem, search.seen, start, errors)
-                found.append(disturbed_search.best_of(problem, first))
-                if disturbed_search.is_sound(found[-1]):
+                now = disturbed_search.started(problem, search.seen, start, errors)
+                now = disturbed_search.annealed(now) if is_annealed else now
+                found.append(now := disturbed_search.best_of(problem, now))
+                is_close = start is self._disturbed or now.precisions.max() < GROSS
+                if is_close and disturbed_search.is_sound(now):
                     break
         if not found:
             raise Unsolved
@@ -155,10 +165,9 @@ class Paths:
         earlier = [own.path for own in self._minima[:_CARRIED]]
         self._minima = minima(search, self._rng, earlier)
         if not earlier and _may_hide_a_source(self._minima[0]):
-            # Readings too sparse for a spline still pin a path that the inputs shape between them.
             with suppress(Unsolved):
-                start = disturbed_search.started(problem, search.seen, search.smooth.likely[0], ())
-                search.descend(start.settled().path, extended)
+                start = disturbed_search.started(problem, search.seen, self._minima[0].path, ())
+                search.descend(disturbed_search.annealed(start).settled().path, extended)
             self._minima = search.ranked
         self._best, self._rivals = with_sensor_errors(self._minima[0])
         return fields.near_readings(self._best)
