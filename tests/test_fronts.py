@@ -217,3 +217,15 @@ def test_a_smooth_start_that_suits_the_walls_holds_for_all_time():
         {"t": -1000, "x": 0.5}
     )
     assert found.mean["u"][0] == pytest.approx(np.cos(1000 * np.pi * SPEED), abs=1e-8)
+
+
+@seeded(2)
+def test_a_speed_is_learned_from_steps_that_pass_between_the_readings(seed):
+    rng = np.random.default_rng(seed)
+    speed, crossings = 10 ** rng.uniform(-1, 3), rng.uniform(4, 16)
+    t, x = np.tile(np.linspace(0, crossings, 200), 2), np.repeat(rng.uniform(0.1, 0.9, 2), 200)
+    data = {"t": t / speed, "x": x, "u": echoes(step, t, x, -1, 1) + rng.normal(0, 0.05, 400)}
+    pde = PDE("u_tt = c^2*u_xx", parameters={"c": epgp.Unknown()})
+    walls = ["u = 1 on x = 0", "u_x = 0 on x = 1"]
+    found = epgp.fit(pde, data, conditions=REST + walls).parameters["c"]
+    assert abs(found.value - speed) < 3 * found.std < 0.02 * speed

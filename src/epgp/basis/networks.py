@@ -13,7 +13,7 @@ from numpy.polynomial import legendre, polynomial
 
 from epgp.arrays import Array
 from epgp.basis.signals import Signal, joined
-from epgp.errors import EPGPError
+from epgp.errors import EquationError
 
 # Scaled times this close are one edge, which rounding has moved along different paths.
 SAME_TIME = 2e-13
@@ -24,7 +24,7 @@ _LONGEST, _STEP_PIECES = 2.0, 4000
 _MOST_STEPS, _MOST_COEFFICIENTS = 30_000, 20_000_000
 
 
-class Overrun(EPGPError):
+class Overrun(EquationError):
     """A network cannot be followed that far."""
 
     def __init__(self) -> None:

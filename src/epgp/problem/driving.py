@@ -35,6 +35,7 @@ class Driver:
     solver: SteadySolver
     is_unique: bool = False
     determines: bool = False
+    has_fronts: bool = False
     grading: Grading | None = None
     _solutions: dict[bytes, Solution] = field(default_factory=dict)
 
@@ -68,10 +69,15 @@ def find_driver(
         evolution = Evolution(system.pde, region, tolerance=tolerance)
         for driver in (Driver(evolution, solver) for solver in SOLVERS):
             with suppress(NoResponse):
-                if (found := driver.solution(system)).is_rough is False:
+                if (found := driver.solution(system)).has_fronts is False:
                     return None
-                driver = replace(driver, is_unique=found.is_unique, grading=found.grading)
+                driver = replace(
+                    driver,
+                    is_unique=found.is_unique,
+                    grading=found.grading,
+                    has_fronts=bool(found.has_fronts),
+                )
                 if driver.is_unique and evolution.start and may_determine:
                     return replace(driver, determines=True)
-                return driver if found.is_rough or evolution.is_rough(system) else None
+                return driver if found.has_fronts or evolution.is_rough(system) else None
     return None

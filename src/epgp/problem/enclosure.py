@@ -128,6 +128,11 @@ class Enclosure:
         return bool(self.driver and self.driver.determines)
 
     @property
+    def has_fronts(self) -> bool:
+        """Whether the field is determined, and jumps or kinks may travel in it."""
+        return self.is_determined and bool(self.driver and self.driver.has_fronts)
+
+    @property
     def soft(self) -> list[Boundary]:
         if self.is_determined:
             return []

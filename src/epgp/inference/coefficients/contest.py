@@ -45,7 +45,7 @@ def _may_hide_offsets(trial: Trial) -> bool:
     noise, data = trial.fit.model.noise, trial.data
     if "offset" not in data.problem.errors.shared or not data.held.has_series:
         return False
-    return bool(noise.shared) or not noise.is_clean
+    return bool(noise.shared) or not (noise.is_clean or data.problem.enclosure.has_fronts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
 from epgp.compute.features import features
 from epgp.errors import EPGPError
+from epgp.inference.coefficients.arrivals import Arrivals
 from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
 from epgp.inference.coefficients.starts import DataStarts
 from epgp.model.finite import mode_blocks
@@ -254,9 +255,27 @@ class _Search:
             or best.holds(np.where(in_matrix, minimum.values, best.values), self.ranges)
         )
 
+    def _arrivals(self) -> Arrivals:
+        fits, time, channels = self.fits, self.problem.pde.time, self.hints.series.channel
+        blocks = self.problem.readings
+        times = np.concatenate([np.tile(own.positions[:, time], len(own.names)) for own in blocks])
+
+        @cache
+        def until(end: float) -> LeastSquares:
+            early = (own.take(own.positions[:, time] <= end) for own in blocks)
+            readings = tuple(own for own in early if len(own.rows))
+            part = replace(fits, problem=replace(self.problem, readings=readings))
+            factors = fits.weights[times <= end] / part.weights
+            return replace(
+                self.squares(part), residuals=lambda values: part.driven(values) * factors
+            )
+
+        departures = self.hints.centred * fits.data.scales * fits.weights
+        return Arrivals(times, channels, departures, until, _with_amplitudes)
+
     def minima(self) -> list[LocalMinimum]:
-        whole = self.squares(self.fits)
-        found = whole.minima(self.starts())
+        whole, has_fronts = self.squares(self.fits), self.problem.enclosure.has_fronts
+        found = self._arrivals().minima() if has_fronts else whole.minima(self.starts())
         if not found:
             raise EPGPError(
                 "The equations overflow at all coefficients in reach. Give each a `guess`."
@@ -265,7 +284,11 @@ class _Search:
         if self.has_lines and len(aliases := self.hints.aliases(lowest)):
             found += whole.minima(_with_amplitudes(whole, aliases))
         guesses = self.ranges.guessed(lowest)
-        guessed = whole.minima(_with_amplitudes(whole, guesses)) if len(guesses) else []
+        guessed = (
+            whole.minima(_with_amplitudes(whole, guesses))
+            if len(guesses) and not has_fronts
+            else []
+        )
         deepest = min(found + guessed, key=lambda minimum: minimum.depth)
         found.sort(
             key=lambda minimum: (

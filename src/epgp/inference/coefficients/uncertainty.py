@@ -124,8 +124,19 @@ class _Shifts:
             wider = 2.5 * wider
         return axis
 
+    def _past_steps(self, axis: Array) -> Array:
+        """Where jumps pass between the readings, the loss is flat up to a cliff. Two deviations
+        then reach the cliffs on both sides."""
+        centre = self.ranges.to_steps(self.values)
+        while self.trial.data.problem.enclosure.has_fronts and 0 < np.linalg.norm(axis) <= BROAD:
+            beside = (tried(self.trial, self.ranges.to_values(centre + n * axis)) for n in (2, -2))
+            if not any(own and own.loss < self.trial.loss + 0.5 for own in beside):
+                break
+            axis = 1.5 * axis
+        return axis
+
     def add_axis(self, axis: Array) -> None:
-        ranges, values, axis = self.ranges, self.values, self._past_dips(axis)
+        ranges, values, axis = self.ranges, self.values, self._past_steps(self._past_dips(axis))
         centre, move = ranges.to_steps(values), axis / max(np.linalg.norm(axis), 1)
         shift = np.hypot(values - ranges.origin, ranges.smallest) * axis
         beside = (ranges.to_values(centre + sign * move) for sign in (1, -1))

@@ -148,6 +148,7 @@ class _Circuit:
 class _Line:
     evolution: Evolution
     system: System
+    waves: Mapping[Segment, list[_Wave]]
     circuit: _Circuit
     courses: Mapping[Load, int]  # the numbers of their signals
     end: float
@@ -188,7 +189,7 @@ class _Line:
 
     def free_waves(self, segment: Segment) -> list[_Wave]:
         """Each has its anchor where it enters the segment, and the start as its past."""
-        waves, found = _waves(segment, self.evolution.orders.sum()), []
+        waves, found = self.waves[segment], []
         ends = np.where(np.isinf(segment.ends), _OPEN_PLACE * np.sign(segment.ends), segment.ends)
         profiles: Sequence[Signal | None] = [None] * len(waves)
         if not self.evolution.is_at_rest:
@@ -231,7 +232,7 @@ class _Line:
             raise NoResponse("A point source makes the field singular.")
         waves = [
             replace(own, anchor=anchor, number=self.circuit.added(), is_cut=True)
-            for own in _waves(segment, self.evolution.orders.sum())
+            for own in self.waves[segment]
         ]
         outputs = [(w.side * w.read(jumps, self.axis)[:, is_row], w.number, 0.0) for w in waves]
         self.circuit.join(outputs, [(-strength * is_pushed[None], self.courses[load], 0.0)])
@@ -331,15 +332,14 @@ def _starts_roughly(network: Network, waves: Sequence[_Wave]) -> bool:
 def by_characteristics(evolution: Evolution, system: System) -> Solution:
     segments, start = segments_of(evolution, system), evolution.start or {}
     shapes = [own.expression for own in start.values()]
-    for segment in segments:
-        _waves(segment, evolution.orders.sum())
+    kinds = {own: _waves(own, evolution.orders.sum()) for own in segments}
     circuit = _Circuit(-1.0 if start else LEAD_IN)
     courses = {own: circuit.added(_course(evolution, system, own)) for own in evolution.loads}
     end = min(own.edges[-1] for own in circuit.signals) + 1e-9
     is_open = any(np.isinf(own.ends).any() for own in segments)
     if is_open and any(own.derivative(system.pde.space[0]) != ZERO for own in shapes):
         end = min(end, _OPEN_TIME)
-    line = _Line(evolution, system, circuit, courses, end)
+    line = _Line(evolution, system, kinds, circuit, courses, end)
     evolution.check_infinities(system)
     places: dict[float, list[Row]] = {}
     for row in rows_of(evolution, system, segments):
@@ -351,18 +351,22 @@ def by_characteristics(evolution: Evolution, system: System) -> Solution:
             line.meet(rows, free, driven)
         network = circuit.network(end)
         network.signal(0, -1, -1 if system.pde.learned else 1)
-        is_rough = _starts_roughly(network, [wave for own in free for wave in own] if start else [])
+        has_fronts = (
+            evolution.is_sketch
+            or bool(system.pde.layering or any(own.points for own in courses))
+            or any(own.creases for own in shapes)
+            or evolution.has_rough_course(system)
+            or (bool(start) and _starts_roughly(network, [wave for own in free for wave in own]))
+        )
     except Overrun as error:
         raise NoResponse(str(error)) from None
     basis, crossings, is_unique = [], 0.0, True
     for segment, *parts in zip(segments, free, driven, strict=True):
         if waves := [wave for own in parts for wave in own]:
             basis.append(segment.placed(line.block(waves, network)))
-        for wave in _waves(segment, evolution.orders.sum()):
+        for wave in kinds[segment]:
             crossings += 1 / abs(wave.slowness) / np.ptp(np.clip(segment.ends, -1, 1))
             is_unique &= np.isfinite(segment.ends[int(wave.side < 0)]) or (
                 -wave.side in segment.infinite_sides
             )
-    is_rough |= bool(system.pde.layering or any(own.points for own in courses))
-    is_rough |= any(own.creases for own in shapes) or evolution.has_rough_course(system)
-    return Solution(tuple(basis), _ERROR + _CROSSING_ERROR * crossings, bool(is_unique), is_rough)
+    return Solution(tuple(basis), _ERROR + _CROSSING_ERROR * crossings, bool(is_unique), has_fronts)

@@ -215,11 +215,11 @@ class Solution:
 
     Its `error` is a share of the field's size. It `is_unique` if no wall is left without enough
     conditions, so that with a start nothing else meets them. A solver that can tell says whether it
-    `is_rough`; if not, smooth solutions meet the conditions as well, and hold for longer.
+    `has_fronts`; if not, smooth solutions meet the conditions as well, and hold for longer.
     """
 
     basis: tuple[Block, ...]
     error: float
     is_unique: bool
-    is_rough: bool | None = None
+    has_fronts: bool | None = None
     grading: Grading | None = None  # the corners near which the error is larger
