@@ -1,46 +1,68 @@
-"""Radial functions and their derivatives, against mpmath."""
+"""Diffusion on a line with coefficients, starts or sources that vary in space."""
 
-from dataclasses import replace
-
-import mpmath
 import numpy as np
 import pytest
+from scipy.special import erf
 
-from epgp.basis.poles import Poles
-from epgp.compute.bessel import scaled_bessels
-from epgp.compute.radial import pole_terms
+import epgp
+from benchmarks import radial
 from tests.seeds import seeded
 
 
-@seeded(1)
-def test_tabulated_bessel_functions(seed):
+def assert_solved(problem):
+    found = problem.fit().predict(problem.points)
+    errors = (found.mean - problem.truth).abs().to_numpy()
+    assert errors.max() < 1e-10
+    assert (errors < 3 * found.std.to_numpy()).all()
+    assert found.std.to_numpy().max() < 1e-7
+
+
+@seeded(2)
+def test_quenched_bodies_follow_their_bessel_series(seed):
     rng = np.random.default_rng(seed)
-    z = np.exp(rng.uniform(-20, 16, 30) + 1j * rng.uniform(-np.pi / 2, np.pi / 2, 30))
-    for order, found in enumerate(scaled_bessels(z, 2)):
-        truth = [complex(mpmath.besselk(order, own) * mpmath.exp(own)) for own in z]
-        np.testing.assert_allclose(found, truth, rtol=1e-13)
+    assert_solved(radial.solid(seed, 2 + seed % 2, 10 ** rng.uniform(-2, 3)))
 
 
-@pytest.mark.parametrize("size", [2, 3])
-@pytest.mark.parametrize("x", [0.0, 0.6])
-def test_a_regular_pole_and_its_derivatives(size, x):
-    rate, order, depth = 3 + 4j, size / 2 - 1, 0.7
-    exponents = np.outer(range(4), np.eye(size, dtype=int)[0])
-    block = Poles(
-        np.zeros((1, 1, size), dtype=complex),
-        np.ones((1, 1, 4, 1, 1)),
-        exponents,
-        centres=np.zeros((1, 1, size)),
-        rates=np.full((1, 1), rate),
-        depths=np.full((1, 1), depth),
-        metric=np.eye(size),
-        order=order,
-    )
-    found = pole_terms(replace(block, is_regular=True), x * np.eye(size)[:1]).ravel()
+@pytest.mark.parametrize("name", ["pipe", "coated", "well", "graded"])
+def test_hollow_layered_endless_and_graded_bodies(name):
+    assert_solved(radial.RADIAL[name]())
 
-    def series(x):
-        lead = (rate**2 / 2) ** order / mpmath.gamma(order + 1) * mpmath.exp(-rate * depth)
-        return lead * mpmath.hyp0f1(order + 1, (rate * x) ** 2 / 4)
 
-    truth = [complex(own) for own in mpmath.diffs(series, x, 3)]
-    np.testing.assert_allclose(found, truth, rtol=1e-12, atol=1e-14)
+def test_a_switched_flux_into_a_sphere_is_conserved_and_saved(tmp_path):
+    sphere = epgp.PDE("c_t = c_rr + 2/r*c_r")
+    conditions = "c_r = 0 on r = 0; c_r = step(0.4 - t) on r = 1; c = 2 on t = 0"
+    posterior = epgp.fit(sphere, conditions=conditions, domain={"t": (0, 3)})
+    assert "approximate, relative residual" in posterior.summary()
+    posterior.save(tmp_path / "sphere.epgp")
+    loaded = epgp.load(tmp_path / "sphere.epgp")
+    at_rest = loaded.predict({"t": 3, "r": [0, 0.5, 1]}).mean["c"]
+    np.testing.assert_allclose(at_rest, 2 + 3 * 0.4, atol=1e-9)
+    flux = loaded.predict({"t": [1e-6, 0.39, 0.41], "r": 1}, "c_r").mean["c_r"]
+    np.testing.assert_allclose(flux, [1, 1, 0], atol=1e-9)
+
+
+def test_a_cloud_spreads_from_a_centre_into_open_space():
+    conditions = "u = exp(-25*r^2) on t = 0; u = 0 at infinity"
+    cloud = epgp.PDE("u_t = u_rr + 2/r*u_r")
+    posterior = epgp.fit(cloud, conditions=conditions, domain={"t": (0, 1), "r": (0, 2)})
+    t, r = np.array([0, 0.01, 0.1, 1]), np.array([0.1, 0, 0.7, 2])
+    expected = (1 + 100 * t) ** -1.5 * np.exp(-25 * r**2 / (1 + 100 * t))
+    np.testing.assert_allclose(posterior.predict({"t": t, "r": r}).mean["u"], expected, atol=1e-10)
+
+
+def test_a_start_with_jumps_in_two_fields_that_exchange():
+    pde = epgp.PDE("u_t = u_xx + v - u; v_t = v_xx + u - v")
+    conditions = "u = step(x) - step(x - 1) on t = 0; v = 0 on t = 0; u = 0 at infinity"
+    posterior = epgp.fit(pde, conditions=conditions, domain={"t": (0, 1), "x": (-1, 2)})
+    t, x = np.array([1e-4, 0.01, 0.3, 1]), np.array([0.01, 1.05, -0.5, 2])
+    total = (erf(x / np.sqrt(4 * t)) - erf((x - 1) / np.sqrt(4 * t))) / 2
+    found = posterior.predict({"t": t, "x": x}).mean["v"]
+    np.testing.assert_allclose(found, total * (1 - np.exp(-2 * t)) / 2, atol=1e-10)
+
+
+def test_the_diffusivity_and_the_film_coefficient_of_a_ball():
+    problem = radial.cooling()
+    posterior = problem.fit()
+    for name, true in problem.coefficients.items():
+        found = posterior.parameters[name]
+        assert abs(found.value - true) < 4 * found.std < 0.01 * true

@@ -14,7 +14,7 @@ from epgp.algebra.potentials import find_parametrization
 from epgp.equations.combinations import Combination, read_combination
 from epgp.equations.conditions import Statement, place_names, read_conditions, split_conditions
 from epgp.equations.evaluation import Parameters
-from epgp.equations.expressions import ZERO
+from epgp.equations.expressions import ZERO, negative
 from epgp.equations.formulas import Formula
 from epgp.equations.inexact import InexactEquation
 from epgp.equations.inputs import Input
@@ -153,13 +153,19 @@ class PDE:
         """The system of which this is the `linear_part`, or else this one."""
         return self._whole or self
 
-    def with_exact_rows(self, rows: Sequence[sympy.ImmutableMatrix]) -> "PDE":
-        """With more `rows` of the matrix in each layer, in place of the inexact equations."""
-        pieces = zip(self.layers.items(), rows, strict=False)
+    def with_exact_rows(
+        self, rows: Sequence[sympy.ImmutableMatrix], sources: Sequence[Sequence[Formula]] = ()
+    ) -> "PDE":
+        """With more `rows` of the matrix in each layer, in place of the inexact equations. Unless
+        those have `sources`, the system has none."""
         found = copy.copy(self)
         found._matrix, found._inexact = self._matrix.col_join(rows[0]), {}
-        found._sources = (replace(self._sources[0], expression=ZERO),) * found._matrix.rows
-        found.layers = {text: own.with_exact_rows([more]) for (text, own), more in pieces}
+        none = (replace(self._sources[0], expression=ZERO),) * found._matrix.rows
+        found._sources = (*self._sources, *sources[0]) if sources else none
+        found.layers = {
+            text: own.with_exact_rows(rows[place:], sources[place:])
+            for place, (text, own) in enumerate(self.layers.items())
+        }
         for name in ("is_complex", "real_matrix"):
             vars(found).pop(name, None)
         return found
@@ -235,6 +241,25 @@ class PDE:
         With layers, they are those of the first.
         """
         return tuple(own for equations in self._inexact.values() for own in equations)
+
+    @property
+    def inexact_sources(self) -> tuple[Formula, ...]:
+        """The right side of each `inexact` equation: what is left where the unknowns are zero."""
+        found = []
+        for own in self.inexact:
+            at_rest = dict.fromkeys(range(own.first, own.first + len(own.jets)), ZERO)
+            source = negative(own.residual.substituted(at_rest))
+            found.append(Formula(own.text, source, self.variables, self.learned))
+        return tuple(found)
+
+    @property
+    def is_linear_on_line(self) -> bool:
+        """Whether it is linear, in time and one variable of space, with coefficients that stay the
+        same in time."""
+        equations = [own for layer in (self, *self.layers.values()) for own in layer.inexact]
+        is_timed = any(self.time in slope.symbols for own in equations for slope in own.slopes)
+        is_linear = all(own.is_linear for own in equations) and not is_timed
+        return is_linear and self.time is not None and len(self.space) == 1
 
     def in_jets(self) -> list[InexactEquation]:
         """Every scalar equation, in the form of the `inexact` ones."""

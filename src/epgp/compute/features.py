@@ -11,6 +11,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, basis_size, split_weights
 from epgp.basis.confined import Confined
 from epgp.basis.decays import Decays
+from epgp.basis.elements import Elements
 from epgp.basis.fronts import Fronts
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
@@ -135,11 +136,19 @@ def _fill_piecewise(out: Array, block: Piecewise, points: Array) -> None:
         out[:, tile] = block.at(points[tile]).swapaxes(0, 1)
 
 
+def _fill_elements(out: Array, block: Elements, points: Array) -> None:
+    for tile in tiles(len(points), block.coefficients[:, 0].size, 16 * _TILE):
+        values = np.moveaxis(block.at(points[tile]), 2, 0).reshape(*out[:, tile].shape[:2], -1)
+        out[:, tile] = np.ascontiguousarray(values).view(float) if block.paired else values.real
+
+
 def _fill(out: Array, block: Block, points: Array) -> None:
     """Write the features of a block into `out` (rows, points, features)."""
     if isinstance(block, Fronts):
         out[:] = block.at(points).swapaxes(0, 1)
         return None
+    if isinstance(block, Elements):
+        return _fill_elements(out, block, points)
     if isinstance(block, Poles | Decays):
         return _fill_terms(out, block, points)
     if isinstance(block, Response):
@@ -220,6 +229,9 @@ def sum_terms(block: Block, points: Array) -> Array:
         sums = np.zeros((len(points), *block.coefficients.shape[3:]))
         sums[own] = sum_terms(block.inner, block.support.local(points[own]))
         return np.asarray(sums * shares[:, None, None])
+    if isinstance(block, Elements):
+        parts = tiles(len(points), block.coefficients[:, 0].size, 16 * _TILE) or [slice(0)]
+        return np.concatenate([block.at(points[own]).real.sum(axis=1) for own in parts])
     if isinstance(block, Piecewise | Response | Fronts):
         sums = np.empty((len(points), *block.coefficients.shape[3:]))
         _fill(sums.swapaxes(0, 1), block, points)

@@ -87,7 +87,7 @@ def infer(problem: Problem, request: Request) -> Fitted:
             fit = best_fit(part, request, rng)
             if fitted := with_neglected(_finished(fit, request, stream, rng), fit, request):
                 return fitted
-    if problem.pde.inexact:  # Each step would have to read the stream again.
+    if problem.is_collocated:  # Each step would have to read the stream again.
         problem = replace(problem, stream=None)
     fit = best_fit(problem, request, rng)
     # The path of an ODE has few unknowns, and can afford many rows. They add nothing to a misfit.

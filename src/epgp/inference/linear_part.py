@@ -58,7 +58,7 @@ def _shares(problem: Problem, system: System, read: FieldReader) -> Iterator[tup
 
 def linear_part(problem: Problem, request: Request) -> Problem | None:
     """Without its inexact terms, if those are faint in a smooth field of the readings' size."""
-    if not (pde := problem.pde.linear_part()):
+    if not (problem.is_collocated and (pde := problem.pde.linear_part())):
         return None
     values, readings = problem.typical, problem.with_conditions(0, problem.typical).readings
     system = replace(

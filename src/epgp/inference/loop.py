@@ -78,7 +78,7 @@ def solve(
     for the search reads the conditions at points of its own, so they need no refining. An inexact
     ODE is solved as a path if it can be, and any other inexact equation on random waves.
     """
-    if not problem.pde.inexact:
+    if not problem.is_collocated:
         return _looped(problem, request, rng, start, solver, None)
     with suppress(Unsolved):
         return _looped(problem, request, rng, start, solver, Paths(problem, request, rng, start))

@@ -58,7 +58,7 @@ def frozen(
         shortfall=amplification + missed if amplification else missed,
         warnings=tuple(misplaced(problem.enclosure.region, fit.readings)),
         wild=tuple(block.settled(space.system.values) for block in problem.wild),
-        residuals=fit.law_residuals,
+        residuals=fit.law_residuals or check.equation_residuals,
     )
 
 

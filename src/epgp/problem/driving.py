@@ -15,13 +15,14 @@ from epgp.region import Region
 from epgp.region.grading import Grading
 from epgp.solutions.responses.characteristics import by_characteristics
 from epgp.solutions.responses.courses import NoResponse
+from epgp.solutions.responses.elements import by_elements
 from epgp.solutions.responses.line import on_line
 from epgp.solutions.responses.loads import Evolution, Solution
 from epgp.solutions.responses.regions import in_region
 
 # Each raises `NoResponse` for a problem that is not of its kind.
 SteadySolver = Callable[[Evolution, System], Solution]
-SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics, in_region)
+SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics, by_elements, in_region)
 
 _KEPT = 64
 
@@ -79,5 +80,7 @@ def find_driver(
                 )
                 if driver.is_unique and evolution.start and may_determine:
                     return replace(driver, determines=True)
+                if system.pde.inexact:  # The prior would have no solutions to add.
+                    return None
                 return driver if found.has_fronts or evolution.is_rough(system) else None
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,8 +13,9 @@ from epgp.arrays import Array
 from epgp.basis.system import System
 from epgp.compute.features import Probe, features
 from epgp.equations.inputs import Input
+from epgp.errors import EPGPError
 from epgp.pde import PDE
-from epgp.problem.driving import find_driver
+from epgp.problem.driving import Driver, find_driver
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.layers import LayeredEnclosure
 from epgp.problem.placing import place_ranges
@@ -100,11 +102,44 @@ def _level(problem: Problem) -> Array | None:
     return np.asarray(scaled * np.tile(system.frame.balance, system.copies))
 
 
+def _closed_at_centre(region: Region, driver: Driver, system: System) -> Region:
+    """With "at infinity" only towards the end to which the response goes on. The other end of a
+    radius is its centre."""
+    points = {end: 2.0 * end[1] * np.eye(2)[[end[0]]] for end in region.open_ends}
+    response = driver.solution(system).basis if points else ()
+    ends = [end for end, point in points.items() if all(own.covers(point) for own in response)]
+    if len(ends) == len(points):
+        return region
+    infinities = (replace(own, end=end) for own in region.infinities for end in ends)
+    return replace(region, infinities=tuple(infinities))
+
+
 def planned(
     pde: PDE, readings: Sequence[Readings], region: Region, copies: int, request: Request | None
 ) -> Problem:
-    """The problem with as many walls built in as can be, unless its features cannot combine."""
-    refuse_combinations(pde, _features(pde, region, bool(readings), request))
+    """The problem with as many walls built in as can be, unless its features cannot combine.
+
+    Variable coefficients on a line are planned like constant ones, if a response then solves them.
+    """
+    features = _features(pde, region, bool(readings), request)
+    may_respond = pde.is_linear_on_line and region.texts and (readings or not pde.learned)
+    if pde.inexact and may_respond and request and request.method == "auto":
+        with suppress(EPGPError):
+            refuse_combinations(pde, features - {"inexact equations"})
+            if (found := _planned(pde, readings, region, copies, request, True)).enclosure.driver:
+                return found
+    refuse_combinations(pde, features)
+    return _planned(pde, readings, region, copies, request, not pde.inexact)
+
+
+def _planned(
+    pde: PDE,
+    readings: Sequence[Readings],
+    region: Region,
+    copies: int,
+    request: Request | None,
+    may_respond: bool,
+) -> Problem:
     is_complex = _is_complex(pde, region) or any(block.operator.has(sympy.I) for block in readings)
     copies, values = 2 if is_complex else copies, np.ones(len(pde.learned))
     errors = request.errors if request else ErrorKinds()
@@ -120,7 +155,7 @@ def planned(
     if not (region.texts or pde.point_sources or pde.layering or is_placed):
         return problem
     others = np.zeros((0, len(values)))
-    if pde.learned and not pde.inexact:
+    if pde.learned and may_respond:
         ranges = search_ranges(problem)
         values = ranges.clipped(1.1 * ranges.typical - 0.1 * ranges.origin)
         others = ranges.balanced(3, np.isfinite(values))
@@ -133,7 +168,7 @@ def planned(
     system = scaled_system(pde, values, region.box, readings, copies)
     if region.infinities and radiates(system):
         system = replace(system, copies=2)
-    systems = (replace(system, values=own) for own in (values, *others))
+    systems = (replace(system, values=own) for own in (values, *others) if may_respond)
     driver = find_driver(
         region,
         systems,
@@ -141,6 +176,8 @@ def planned(
         request.tolerance if request else None,
     )
     region = replace(region, is_sudden=bool(driver), grading=driver.grading if driver else None)
+    if driver and pde.inexact:
+        region = _closed_at_centre(region, driver, system)
     if driver and driver.determines:
         enclosure = Enclosure(region, driver=driver)
     elif pde.layering:

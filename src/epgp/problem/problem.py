@@ -108,6 +108,11 @@ class Problem:
         return np.concatenate([nowhere, *(block.positions for block in self.readings)])
 
     @property
+    def is_collocated(self) -> bool:
+        """Whether it has inexact equations that no response solves."""
+        return bool(self.pde.inexact) and not self.enclosure.driver
+
+    @property
     def is_free(self) -> bool:
         """Whether the readings are all there is: no source, and no coefficient in them."""
         is_driven = self.pde.has_source or self.enclosure.driver

@@ -16,6 +16,7 @@ from epgp.equations.expressions import number, product, total
 from epgp.equations.formulas import Formula
 from epgp.equations.layers import split_name
 from epgp.pde import Unknown
+from epgp.problem.freezing import frozen
 from epgp.problem.imbalances import Imbalances
 from epgp.problem.placing import is_angle, place_ranges
 from epgp.problem.problem import Problem
@@ -275,6 +276,8 @@ def _rate_in_time(problem: Problem, axis: int) -> float:
 
 
 def search_ranges(problem: Problem) -> Ranges:
+    if problem.pde.inexact:
+        problem = replace(problem, pde=frozen(problem.pde, problem.box))
     rates = np.sqrt(resolution(problem)) * 2 / usable_widths(problem.box)
     if (axis := problem.pde.time) is not None and problem.pde.space:
         rates[axis] = max(rates[axis], _rate_in_time(problem, axis))

@@ -14,6 +14,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Block, basis_size
 from epgp.basis.confined import Support
 from epgp.basis.decays import Decays
+from epgp.basis.elements import Elements
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import Frame
 from epgp.basis.fronts import Fronts
@@ -152,6 +153,15 @@ def _block(given: schema.Block, system: System) -> Block:
     shape, size = frequencies.shape[:2], len(radial.metric) if radial else system.dimension
     multipliers = _shaped(given.multipliers, *shape, len(given.monomials), system.unknowns, -1)
     common = frequencies, multipliers, _monomials(given.monomials, size), given.has_imaginary_parts
+    if given.edges is not None and system.dimension > 1:
+        edges, (axis, *others) = _shaped(given.edges, shape[0], shape[1] + 1), system.pde.space
+        if (
+            system.dimension > 2
+            or others
+            or not (edges.size > shape[0] and (np.diff(edges) > 0).all())
+        ):
+            raise ValueError("a mesh is impossible")
+        return Elements(frequencies + 0j, multipliers + 0j, *common[2:], axis=axis, edges=edges)
     if given.edges is not None:
         edges = _shaped(given.edges, shape[1] + 1)
         is_plain = shape[0] == system.dimension == 1 and not np.iscomplexobj(multipliers)

@@ -152,7 +152,8 @@ class Block(Entry):
     radial: Radial | None
     support: Support | None
     # From version 4 on. With these, the images are the pieces between them, and the multipliers are
-    # each piece's Legendre series.
+    # each piece's Legendre series. Beside time, each node has a row of them and the factor
+    # exp(z·(t + 1)).
     edges: Array | None = None
     anchors: Anchors | None = None  # from version 4 on
     # Likewise. The block is then B(∂) of that, whose unknowns are the images.

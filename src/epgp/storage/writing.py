@@ -12,6 +12,7 @@ import sympy
 from epgp.basis.blocks import Basis, Block
 from epgp.basis.confined import Confined
 from epgp.basis.decays import Decays
+from epgp.basis.elements import Elements
 from epgp.basis.fronts import Fronts
 from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
@@ -103,7 +104,7 @@ def _block(kind: str, block: Block) -> schema.Block:
         own, block = block.support, block.inner
         support = schema.Support(own.layer, own.centre, own.scale)
     arrays = block.frequencies, block.coefficients, block.exponents
-    edges = block.edges if isinstance(block, Piecewise) else None
+    edges = block.edges if isinstance(block, Piecewise | Elements) else None
     return schema.Block(
         kind,
         *arrays,

@@ -94,11 +94,27 @@ class ExactnessCheck:
         for part, system in enclosure.parts(mean.system):
             if not (particular := part.particular(system)).exact:
                 found += source_peaks(mean, system, particular.basis, part.region)
-            for equation in system.pde.inexact:
+            for equation in () if enclosure.driver else system.pde.inexact:
                 # Each sample of an input is an edge of a path, which checks all of its pieces.
                 if not (is_path and equation.residual.inputs):
                     found += equation_peaks(mean, part.region, equation)
         return [own for own in found if own.miss.sizes.max() > ROUNDING]
+
+    @property
+    def equation_residuals(self) -> tuple[tuple[str, float], ...]:
+        """Of the inexact equations that a response solves, in the layer where each is largest."""
+        system, found = self.mean.system, dict[str, float]()
+        if not (self.enclosure.driver and system.pde.inexact):
+            return ()
+        positions = system.frame.positions(self.mean.sample)
+        shares = (
+            system.partition.shares(positions) if system.partition else [np.ones(len(positions))]
+        )
+        for layer, own in zip(system.pde.layers.values() or [system.pde], shares, strict=True):
+            for equation in layer.inexact if (own == 1).any() else ():
+                residual = self.mean.of_equation(equation, positions[own == 1])
+                found[equation.text] = max(found.get(equation.text, 0.0), residual)
+        return tuple(found.items())
 
     def _unresolved(self, accepted: float) -> list[Peak]:
         return [peak for peak in self.peaks if peak.relative >= max(accepted, CONVERGED)]

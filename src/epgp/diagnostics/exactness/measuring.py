@@ -19,6 +19,7 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe, exponentials, total
+from epgp.equations.inexact import InexactEquation
 from epgp.problem.enclosure import importance, readings_at
 from epgp.problem.readings import Readings, probe_of, real_values
 from epgp.region import Boundary, Region
@@ -150,6 +151,18 @@ class MeanField:
         ) / size
         excess = np.where(np.abs(found.errors) > max(allowed, 1), np.abs(found.errors), 0)
         return Residuals(found.points, excess, root_mean_square(excess))
+
+    def of_equation(self, equation: InexactEquation, positions: Array) -> float:
+        """The residual of a linear equation, over the size of its terms. In a field that has come
+        to rest, each still counts as if it changed once over the box."""
+        pde, values, frame = self.system.pde, self.system.values, self.system.frame
+        jets = self.read(equation.operator(pde.frequencies, len(pde.unknowns)), positions).T
+        sizes = np.zeros(len(positions))
+        for slope, own, (unknown, orders) in zip(equation.slopes, jets, equation.jets, strict=True):
+            usual = self.amplitude * frame.balance[unknown] / np.prod(frame.scale**orders)
+            factor = replace(equation, residual=slope)(positions, values, jets)
+            sizes += np.abs(factor) * (np.abs(own) + usual)
+        return root_mean_square(equation(positions, values, jets) / sizes)
 
     def of_condition(self, region: Region, boundary: Boundary, count: int) -> Residuals:
         """A condition's residuals at fresh points; for a vector, of its worst component."""

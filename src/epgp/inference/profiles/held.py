@@ -86,7 +86,7 @@ def _problem(fitted: Fitted, values: Array, held: int | None = None) -> Problem:
 
 def _solved(fitted: Fitted, problem: Problem, start: Fit | None = None) -> Fit:
     request = fitted.request or Request()
-    problem = replace(problem, stream=None) if problem.pde.inexact else problem
+    problem = replace(problem, stream=None) if problem.is_collocated else problem
     rng = np.random.default_rng(request.seed)
     return solve(problem, request, rng, start) if start else best_fit(problem, request, rng)
 

@@ -76,7 +76,7 @@ class Gains:
         if self._passes and _has_run_away(fit):
             self._is_misled, self._remarks = True, (_MISLED,) * fit.problem.errors.stated
             # Inexact equations are finished from their last pass.
-            return Pass(self._first.problem) if fit.problem.pde.inexact else None
+            return Pass(self._first.problem) if fit.problem.is_collocated else None
         if self._passes == _MOST_PASSES:
             return None
         problem, held, system = fit.problem, fit.data.held, fit.data.space.system
@@ -96,7 +96,7 @@ class Gains:
 
     def finished(self, fit: Fit) -> Fit:
         first = self._first
-        if first and self._passes and not fit.problem.pde.inexact:
+        if first and self._passes and not fit.problem.is_collocated:
             is_worse = not fit.problem.errors.stated and fit.log_evidence < first.log_evidence
             fit = first if is_worse or self._is_misled else fit
         return fit.annotated(remarks=(*fit.remarks, *self._remarks)) if self._remarks else fit

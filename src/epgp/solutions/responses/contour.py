@@ -1,7 +1,7 @@
 """The inverse Laplace transform on a hyperbola, for transfer functions like those of diffusion.
 
-The contour is s = shift + μ·(1 + sin(iu − angle)), with the trapezoidal rule in u (Weideman and
-Trefethen, Math. Comp. 2007). Its nodes spread geometrically, so one sum serves every time.
+The contour is s = shift + μ·(1.5 + sin(iu − angle)), with the trapezoidal rule in u (Weideman
+and Trefethen, Math. Comp. 2007). Its nodes spread geometrically, so one sum serves every time.
 """
 
 from __future__ import annotations
@@ -16,6 +16,9 @@ from epgp.basis.responses import BRIEF
 from epgp.solutions.responses.courses import NoResponse
 
 _VERTEX = 2.0  # μ times the span
+# In units of μ. Without it, the double pole of a steady flux into a closed body would lie on the
+# tip of the rule's strip, and cost four digits.
+_CLEARANCE = 0.5
 _SKETCH_DEPTH, _SKETCH_INSTANT = 14.0, 1e-6
 _FAILED, _SAFETY = 1e-7, 30.0
 
@@ -48,7 +51,7 @@ class Contour:
     @cached_property
     def rates(self) -> Array:
         """Its nodes, and last a probe on the real axis, which has no weight."""
-        shape = np.append(1 + np.sin(self._arguments), 2)
+        shape = _CLEARANCE + np.append(1 + np.sin(self._arguments), 2)
         return np.asarray(self.shift + _VERTEX / self.span * shape)
 
     @cached_property

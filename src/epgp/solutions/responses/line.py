@@ -23,6 +23,7 @@ from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.loads import Evolution, Load, Solution
 from epgp.solutions.responses.segments import (
+    CHECKED,
     Row,
     Segment,
     contour_for,
@@ -31,9 +32,6 @@ from epgp.solutions.responses.segments import (
     segments_of,
 )
 from epgp.solutions.responses.shapes import particular_of, sources_of, start_of, steady_values
-
-# Shares of a segment at which the solution is checked.
-_CHECKED = np.array([0.0031, 0.0413, 0.3183, 0.6181, 0.9587, 0.9969])
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +155,7 @@ class _Line:
         time, values = self.evolution.time, []
         for segment, blocks in ((s, b) for s, b in zip(self.segments, solved, strict=True) if b):
             low, high = np.clip(segment.ends, -1, 1)
-            points = np.outer(low + (high - low) * _CHECKED, np.arange(2) != time)
+            points = np.outer(low + (high - low) * CHECKED, np.arange(2) != time)
             values.append(
                 sum(steady_values(own, self.system.identity, time, points) for own in blocks)
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,11 +15,13 @@ from epgp.basis.blocks import Block
 from epgp.basis.responses import Response
 from epgp.basis.signals import Filters, Signal
 from epgp.basis.system import System, numeric
-from epgp.equations.expressions import ONE, ZERO, Expression, number, product
+from epgp.equations.expressions import ONE, ZERO, Expression, negative, number, product
 from epgp.equations.formulas import Formula
 from epgp.equations.point_sources import PointSource
+from epgp.equations.residuals import is_affine, readings_in, with_readings
 from epgp.pde import PDE
 from epgp.region import Boundary, Region
+from epgp.region.boundaries import Constraint
 from epgp.region.grading import Grading
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
@@ -74,9 +76,17 @@ class Evolution:
         fences = (*(f for own in found for f in own.where), *self.region.free_faces)
         if any(own.involves_time for own in fences) or self.region.periods:
             raise NoResponse("The region changes in time, or repeats.")
-        if not all(own.has_constant_coefficients for own in found):
+        if not all(self._is_linear(own) for wall in found for own in wall.constraints):
             raise NoResponse("A condition is not linear with constant coefficients.")
         return found
+
+    def _is_linear(self, constraint: Constraint) -> bool:
+        """On a line a wall is one place, so its factors may vary in space, as in r·k·T_r."""
+        if (residual := constraint.residual) is None:
+            return True
+        slopes = (residual.derivative(-1 - place) for place in readings_in(residual))
+        is_steady = not any(self.time in own.symbols for own in slopes)
+        return len(self.pde.space) == 1 and is_affine(residual) and is_steady
 
     @cached_property
     def orders(self) -> Array:
@@ -123,7 +133,7 @@ class Evolution:
             return found.setdefault(course, Load(course))
 
         for layer, pde in enumerate(self.layers):
-            for row, source in enumerate(pde.sources):
+            for row, source in enumerate((*pde.sources, *pde.inexact_sources)):
                 for course, shape in self._separated(source):
                     load(course).sources[layer, row] = shape
             for point in pde.point_sources:
@@ -132,7 +142,11 @@ class Evolution:
         for wall in self.walls:
             fixed = {c[0]: number(c[1]) for c in [wall.shape.crossing] if c}
             for place, own in enumerate(wall.constraints):
-                on_wall = replace(own.value, expression=own.value.expression.substituted(fixed))
+                value = own.value.expression
+                if own.residual is not None:
+                    at_rest = dict.fromkeys(readings_in(own.residual), ZERO)
+                    value = negative(with_readings(own.residual, at_rest))
+                on_wall = replace(own.value, expression=value.substituted(fixed))
                 for course, shape in self._separated(on_wall):
                     load(course).walls[wall, place] = shape
         if any(course.is_complex for course in found):
@@ -177,11 +191,12 @@ class Evolution:
                     found.append(factors[unknown] * shape.unchecked(positions, system.values))
         return np.array(found)
 
-    def check_infinities(self, system: System) -> None:
-        """Far away the field keeps its start, which must then be what is stated there."""
+    def check_infinities(self, system: System, sides: Collection[int] = (-1, 1)) -> None:
+        """Far away on these sides the field keeps its start, which must be what is stated there."""
         frame, pde, units = system.frame, self.pde, np.eye(system.dimension)
         for infinity in self.region.infinities:
             ends = [infinity.end] if infinity.end else self.region.open_ends
+            ends = [own for own in ends if own[1] in sides]
             points = np.reshape(
                 [_FAR * sign * units[axis] for axis, sign in ends], (-1, len(units))
             )

@@ -27,6 +27,8 @@ _SHORT_WAVE = 1e9
 # and over the box.
 _AMPLIFIED, _GROWTH, _MOST_GROWTH = 6.0, 6.0, 24.0
 _ANGLES = np.pi / 4 / 2 ** np.array([0, 0.5, 1, 2, 3, 4, 5, 6])
+# Shares of a segment at which a solution is checked.
+CHECKED = np.array([0.0031, 0.0413, 0.3183, 0.6181, 0.9587, 0.9969])
 _RAY = np.geomspace(1e-2, 1e11, 36)
 
 
@@ -88,8 +90,10 @@ class Segment:
         return float((roots * np.where(roots[-1] < 0, length, -length)).max())
 
 
-def segments_of(evolution: Evolution, system: System) -> list[Segment]:
-    if len(system.pde.space) != 1 or system.pde.inexact or system.copies > 1:
+def segments_of(evolution: Evolution, system: System, may_vary: bool = False) -> list[Segment]:
+    """The coefficients are constant in each, unless they `may_vary` in space."""
+    pde = system.pde
+    if not pde.is_linear_on_line or (pde.inexact and not may_vary) or system.copies > 1:
         raise NoResponse("The problem is not real, on a line and with constant coefficients.")
     frame, (axis,), region = system.frame, system.pde.space, evolution.region
     inner, outer = set[float](), {-1: -np.inf, 1: np.inf}
@@ -135,6 +139,9 @@ def rows_of(evolution: Evolution, system: System, segments: Sequence[Segment]) -
         sides = {n: s for n, s in enumerate(segments) if point[0, axis] in s.ends}
         for number, own in enumerate(wall.constraints):
             mixing = own.mixing(wall.normals(position)) / len(sides)
+            if own.residual is not None:
+                slopes = (own.residual.derivative(-1 - row) for row in range(own.operator.rows))
+                mixing = mixing * [s.evaluate([*position[0], *system.values]) for s in slopes]
             each = {n: side.system.scaled(own.operator) for n, side in sides.items()}
             mixed = {n: o.with_coefficients(mixing @ o.coefficients) for n, o in each.items()}
             found.append(Row((wall, number), point, mixed))
