@@ -161,6 +161,8 @@ def _stencil(
 def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> Optimum[SomeTrial]:
     """Alternate between a Newton step in the coefficients and learning the hyperparameters."""
     start, is_principal = ranges.to_steps(trial.values), False
+    # Between the steps that fronts give it, the loss is flat. That says little about its width.
+    flattest = 1.0 if trial.data.problem.enclosure.has_fronts else 1e-4
     for _ in range(rounds):
         show_coefficients(trial.data.problem.pde.learned, trial.values)
         before = trial.loss
@@ -179,7 +181,7 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
             continue
         curvatures, turn = np.linalg.eigh(hessian)
         widest = WIDEST / np.linalg.norm(reach @ turn, axis=0)
-        widths = np.minimum(1 / np.sqrt(np.maximum(np.abs(curvatures), 1e-4)), widest)
+        widths = np.minimum(1 / np.sqrt(np.maximum(np.abs(curvatures), flattest)), widest)
         axes = reach @ turn * widths
         move = -axes @ (widths * (turn.T @ gradient))
         move /= max(np.abs(move).max() / 0.7, 1)
