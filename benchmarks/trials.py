@@ -20,13 +20,25 @@ import pandas as pd
 
 import epgp
 from benchmarks.random_constants import constants
+from benchmarks.random_driven import driven, forecasts
 from benchmarks.random_experiments import mixed
 from benchmarks.random_problems import Trial, events, fields, rates, records, sensors
 from benchmarks.random_searches import searches
 
 SUITES = {
     suite.__name__: suite
-    for suite in (fields, rates, sensors, records, events, mixed, constants, searches)
+    for suite in (
+        fields,
+        rates,
+        sensors,
+        records,
+        events,
+        mixed,
+        constants,
+        searches,
+        driven,
+        forecasts,
+    )
 }
 
 

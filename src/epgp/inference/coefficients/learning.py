@@ -114,7 +114,8 @@ def _again(problem: Problem, best_fits: BestFits, start: Fit) -> Optimum[Trial] 
     )
     is_narrow = np.abs(known.axes).max(initial=0) < NARROW
     is_found = start.noise.is_clean or optimum.trial.fit.model.noise.is_clean
-    return optimum if is_alike or (is_narrow and is_found) else None
+    # Corrections of the inputs belong to the minimum in which they were made.
+    return optimum if is_alike or (is_narrow and is_found) or problem.corrections else None
 
 
 def learn_coefficients(

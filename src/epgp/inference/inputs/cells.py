@@ -15,6 +15,7 @@ from epgp.equations.inputs import Input
 
 _MOST_CELLS, _FINEST = 600_000, 8
 _LAGS, _PAIRS = 24, 2000
+_ABOVE_NOISE = 5.0
 # The median square of a standard normal number.
 _MEDIAN_SQUARE = 0.455
 
@@ -35,6 +36,7 @@ def _switching(log: Input) -> Array:
     slopes = np.diff(log.values) / steps
     around = np.convolve(np.pad(slopes, 1, "reflect"), [0.5, 0, 0.5], "valid") * (len(steps) > 1)
     jumps = np.minimum(np.abs(slopes), np.abs(slopes - around)) * steps
+    jumps = np.where(jumps > _ABOVE_NOISE * log.noise, jumps, 0)
     return np.asarray(jumps**2 / (3 if log.style == "held" else 12) * (log.stated is None))
 
 
@@ -118,6 +120,13 @@ class Cells:
             cells = np.diff(log.times)[own] / (self.step * self.scale)
             found[:, :, place] = _switching(log)[own] * cells, cells
         return found * ~self.in_gaps
+
+    @property
+    def are_blended(self) -> Array:
+        """For each log: whether a cell's mean is that of two samples, and so is its noise."""
+        steps = np.array([np.median(log.usual_steps) for log in self.logs]) / self.scale
+        is_held = np.array([log.style == "held" for log in self.logs])
+        return np.asarray(np.isclose(steps, self.step, 0.3) & ~is_held)
 
     def shocks(self, sizes: Array) -> Array:
         """Their variances, for `sizes` (2, logs)."""

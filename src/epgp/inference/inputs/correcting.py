@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from epgp.arrays import Array
 from epgp.inference.coefficients.descent import Trial
@@ -22,6 +24,10 @@ _ROUNDS, _UPDATES, _PROBES = 8, 4, 3
 _SETTLED = 0.5
 # A log's noise may be this many times the variance that its roughness shows.
 _AS_ROUGH = 2.0
+# The nats that a kind of error must gain; and the share of a log's variance that one starts from.
+_PRICE, _FAINT = 3.0, 1e-4
+# The nats for each reading that other variances may yet make up.
+_HOPE = 0.1
 
 
 def _corrected(trial: Trial, values: Array, cells: Cells, errors: Array) -> Trial:
@@ -43,6 +49,7 @@ class Correction:
     errors: Array
     sizes: Array
     factors: Array
+    is_learned: Array  # for each of the sizes
 
     @staticmethod
     def none(cells: Cells, fit: Linearised) -> Correction:
@@ -52,7 +59,9 @@ class Correction:
             np.zeros((cells.count, len(cells.logs))),
             floored(fit.trial.fit.model.noise).factors,
         )
-        return Correction(cells, fit.trial, fit, errors, sizes, factors)
+        return Correction(
+            cells, fit.trial, fit, errors, sizes, factors, np.zeros(sizes.shape, dtype=bool)
+        )
 
     @property
     def _deviations(self) -> Array:
@@ -68,7 +77,7 @@ class Correction:
         return Chain(self.cells, model, used) if model else None
 
     @cached_property
-    def _targets(self) -> Array:
+    def targets(self) -> Array:
         """The rows less the response to the logged inputs, as the chain has it."""
         assert self.chain is not None
         values = self.trial.data.held.values
@@ -83,20 +92,20 @@ class Correction:
         offsets = errors.offsets[:, None] * (errors.channels.key[:, None] == keys[keys != 0])
         precisions = np.append(self.slopes.precisions, np.ones(offsets.shape[1]))
         shocks = self.cells.shocks(self.sizes)
-        return Smoother(
-            self.chain, shocks, self._deviations, np.hstack([columns, offsets]), precisions
-        )
+        blend = self._white_shares * (self.is_noise & self.cells.are_blended) / 2
+        every = np.hstack([columns, offsets]), precisions
+        return Smoother(self.chain, shocks, blend, self._deviations, *every)
 
     @cached_property
     def loss(self) -> float:
-        return self.smoother.loss(self._targets) if self.chain else np.inf
+        return self.smoother.loss(self.targets) if self.chain else np.inf
 
-    def with_sizes(self, sizes: Array, factors: Array | None = None) -> Correction:
-        other = replace(self, sizes=sizes, factors=self.factors if factors is None else factors)
-        vars(other).update({k: v for k, v in vars(self).items() if k in ("chain", "_targets")})
+    def _with(self, **variances: Any) -> Correction:
+        other = replace(self, **variances)
+        vars(other).update({k: v for k, v in vars(self).items() if k in ("chain", "targets")})
         return other
 
-    def _relearned(self, is_learned: Array) -> Correction:
+    def _relearned(self) -> Correction:
         """MacKay's update: each variance times its squares over its degrees of freedom. Those are
         traces, which a few random signs estimate."""
         data, rng, shocks = (
@@ -105,7 +114,7 @@ class Correction:
             self.cells.shocks(self.sizes),
         )
         signs, kicks = (rng.choice([-1.0, 1.0], (own, _PROBES)) for own in (data.size, shocks.size))
-        white = np.column_stack([self._targets / self._deviations, signs, 0 * signs])
+        white = np.column_stack([self.targets / self._deviations, signs, 0 * signs])
         own = self.smoother.solve(white, np.hstack([np.zeros((shocks.size, 1 + _PROBES)), kicks]))
         kicks, shares = kicks.reshape(*shocks.shape, -1), self.cells.parts * self.sizes[:, None]
         shares = shares / (shocks + 1e-300)
@@ -115,10 +124,9 @@ class Correction:
         growth = data.group_means(own.residuals[:, 0] ** 2) / np.maximum(left, 1e-3)
         noise = self.trial.fit.model.noise
         factors = self.factors * np.where(noise.of_kind("learned"), np.sqrt(growth), 1)
-        sizes = self.sizes * np.where(is_learned, np.clip(ratios, 0.02, 50), 1)
-        return self.with_sizes(
-            sizes, np.maximum(factors, floored(replace(noise, theta=noise.theta - np.inf)).factors)
-        )
+        sizes = self.sizes * np.where(self.is_learned, np.clip(ratios, 0.02, 50), 1)
+        least = floored(replace(noise, theta=noise.theta - np.inf)).factors
+        return self._with(sizes=sizes, factors=np.maximum(factors, least))
 
     @property
     def is_noise(self) -> Array:
@@ -127,28 +135,43 @@ class Correction:
         limits = [log.noise**2 or _AS_ROUGH * roughness(log) for log in self.cells.logs]
         return np.asarray(self.sizes[1] <= limits)
 
+    @property
+    def _white_shares(self) -> Array:
+        return np.asarray(
+            self.cells.parts[1] * self.sizes[1] / (self.cells.shocks(self.sizes) + 1e-300)
+        )
+
+    @property
+    def own_errors(self) -> Array:
+        """Without those of a random source."""
+        return np.asarray(self.errors * (1 - self._white_shares * ~self.is_noise))
+
     def _stepped(self) -> Correction:
         """A Gauss–Newton step. The slopes are those at the true input as far as that is a noisy
         log's, as in total least squares, and otherwise those at the logged one."""
-        own = self.smoother.solve((self._targets / self._deviations)[:, None])
+        own = self.smoother.solve((self.targets / self._deviations)[:, None])
         errors, values = own.errors[..., 0], self.slopes.moved(own.weights[:, 0])
-        white = self.cells.parts[1] * self.sizes[1] * self.is_noise
-        shares = np.where(self.cells.in_gaps, 1, white / (self.cells.shocks(self.sizes) + 1e-300))
+        shares = np.where(self.cells.in_gaps, 1, self._white_shares * self.is_noise)
         trial = _corrected(self.trial, values, self.cells, errors)
         is_whole = np.allclose(shares * errors, errors) or not len(values)
         about = trial if is_whole else _corrected(self.trial, values, self.cells, shares * errors)
         return replace(self, trial=trial, slopes=replace(self.slopes, trial=about), errors=errors)
 
-    def settled(self, is_learned: Array) -> Correction:
+    def _tuned(self) -> Correction:
+        best = self
+        for _ in range(_UPDATES):
+            before, best = best, best._relearned()
+            if abs(before.loss - best.loss) < _SETTLED:
+                break
+        return best
+
+    def settled(self) -> Correction:
         """With the sizes that are learned, the noise, the errors and the coefficients at their
         best."""
         best, loss = self, np.inf
         for _ in range(_ROUNDS):
             tick("Correcting the inputs")
-            for _ in range(_UPDATES):
-                before, best = best, best._relearned(is_learned)
-                if abs(before.loss - best.loss) < _SETTLED:
-                    break
+            best = best._tuned()
             if (other := best._stepped()).chain is None:
                 break
             best, gain, loss = other, loss - other.loss, other.loss
@@ -156,14 +179,39 @@ class Correction:
                 break
         return best
 
-    def notes(self, is_learned: Array) -> Sequence[str]:
-        found = []
-        for log, (_, white), is_noise, own in zip(
-            self.cells.logs, self.sizes.T, self.is_noise, is_learned.T, strict=True
-        ):
-            if own[0]:
-                found.append(f"{log.name} changes at unknown times between its samples")
-            if own[1]:
-                cause = "has noise" if is_noise else "acts beside a random source"
-                found.append(f"{log.name} {cause} of {np.sqrt(white):.2g} in each sample")
-        return found
+    def _resized(self, place: tuple[int, int], size: float) -> Correction:
+        sizes, is_learned = self.sizes.copy(), self.is_learned.copy()
+        sizes[place], is_learned[place] = size, False
+        return self._with(sizes=sizes, is_learned=is_learned)
+
+    def explored(self) -> Correction:
+        """Settled with switches and with white noise, and then without any that does not pay its
+        price."""
+        white = np.array(
+            [max(roughness(log), _FAINT * np.var(log.values)) for log in self.cells.logs]
+        )
+        is_learned = np.array([self.cells.parts[0].any(axis=0), (self.sizes[1] == 0) & (white > 0)])
+        sizes = np.where(is_learned, np.vstack([np.ones(len(white)), white]), self.sizes)
+        best = self._with(sizes=sizes, is_learned=is_learned).settled()
+        for kind, log in np.argwhere(is_learned):
+            other = best._resized((kind, log), 0)
+            # Another kind may stand in for it.
+            if _PRICE < other.loss - best.loss < best.trial.data.held.size * _HOPE:
+                other = other._tuned()
+            best = min(best, other, key=lambda own: own.priced_loss)
+        return best
+
+    @property
+    def priced_loss(self) -> float:
+        return float(self.loss + _PRICE * self.is_learned.sum())
+
+    def chance_of_switches(self, log: int) -> float:
+        return float(expit(self.loss - self._resized((0, log), 1).loss - _PRICE))
+
+    def notes(self) -> Iterator[str]:
+        for place, log in enumerate(self.cells.logs):
+            if self.is_learned[0, place]:
+                yield f"{log.name} changes at unknown times between its samples"
+            if self.is_learned[1, place]:
+                cause = "has a noise" if self.is_noise[place] else "acts beside a random source"
+                yield f"{log.name} {cause} of {np.sqrt(self.sizes[1, place]):.2g} in each sample"

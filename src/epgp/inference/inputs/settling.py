@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 
 import numpy as np
-from scipy.special import expit
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.diagnostics.residual_tests import has_pattern
 from epgp.equations.inputs import Input
-from epgp.inference.inputs import styles
-from epgp.inference.inputs.cells import Cells, roughness
+from epgp.inference.coefficients.descent import Trial
+from epgp.inference.inputs.cells import Cells
 from epgp.inference.inputs.correcting import Correction
 from epgp.inference.inputs.linearised import Linearised
+from epgp.inference.inputs.styles import RivalStyle, by_fits, by_regression
 from epgp.inference.misfit import averaged
 from epgp.inference.ode.fields import SolvedFit
 from epgp.problem.estimates import Coefficients
@@ -25,7 +25,7 @@ from epgp.problem.planning import with_inputs
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.search.fit import Fit
-from epgp.solutions.responses.drives import InputErrors, drives
+from epgp.solutions.responses.drives import drives
 from epgp.solvers.ridge import RidgeFit
 
 # It takes a problem, and a fit to start from.
@@ -33,10 +33,10 @@ Solve = Callable[[Problem, Fit | None], Fit]
 
 # The draws of the errors, and the most numbers in them all.
 _DRAWS, _FEWEST_DRAWS, _DRAWN_NUMBERS = 32, 10, 6e6
-# The nats that each kind of error must gain to count as learned.
-_PRICE = 3.0
-# A chance that is neglected, and a squared norm of the whitened readings that is.
-_UNLIKELY, _SLIGHT = 0.01, 0.1
+# The chances from which on a rival takes over, and up to which it is neglected.
+_LIKELY, _UNLIKELY = 0.5, 0.01
+# The nats by which errors of the inputs may trail a drift of the sensors.
+_BESIDE_DRIFT = 3.0
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class SettledInputs:
     solve: Solve
     rng: np.random.Generator
     relaxed: Fit | None = None
-    _rival_styles: list[InputErrors] = field(default_factory=list)
+    _rival_styles: list[RivalStyle] = field(default_factory=list)
     _rival_fits: list[tuple[Fit, float]] = field(default_factory=list)
     _draws: tuple[Cells, Array] | None = None
     _problems: list[Problem] = field(default_factory=list)
@@ -57,24 +57,31 @@ class SettledInputs:
 
     def settle(self) -> Fit:
         carried = self._carried()
-        for name in self.problem.pde.inputs:
-            if name in carried:
-                self.fit, changes = styles.by_regression(self.fit, name, self._refitted)
-                self._rival_styles += changes
-            else:
-                self.fit, rivals = styles.by_fits(self.fit, name, self._refitted)
-                self._rival_fits += rivals
-        self.problem = self._restated(self.fit.problem.pde.inputs)
-        logs = [log for log in self.problem.pde.inputs.values() if log.name in carried]
-        if logs := [log for log in logs if len(log.times) > 1]:
-            self._correct(logs)
+        for name in (name for name in self.problem.pde.inputs if name not in carried):
+            self.fit, rivals = by_fits(self.fit, name, self._refitted)
+            self._rival_fits += rivals
+        if not carried:
+            return self.fit
+        first = self.fit
+        for rounds_left in reversed(range(2 * len(carried) + 1)):
+            start, found = self._examined(carried)
+            likeliest = max(self._rival_styles, key=lambda own: own.chance, default=None)
+            if not (likeliest and likeliest.chance > _LIKELY and rounds_left):
+                break
+            self.fit = self._restyled(likeliest.log, self._as_start(found))
+        self._draw(found or start, bool(found))
+        if found:
+            self._refit(found)
+        elif self.fit is not first:
+            self.fit = self.solve(self._restated(self.fit.problem.pde.inputs), self.fit)
         return self.fit
 
     def _carried(self) -> set[str]:
         """The inputs whose errors have a known response, in a fit that is a regression."""
         space = self.fit.data.space
         found = drives(space.particular, space.system.frame)
-        return {own.name for own in found if isinstance(self.fit.fits[0], RidgeFit)}
+        logs = self.problem.pde.inputs if isinstance(self.fit.fits[0], RidgeFit) else {}
+        return {own.name for own in found if own.name in logs and len(logs[own.name].times) > 1}
 
     def _restated(self, inputs: dict[str, Input]) -> Problem:
         if inputs == self.problem.pde.inputs:
@@ -86,81 +93,88 @@ class SettledInputs:
     def _refitted(self, log: Input, start: Fit) -> Fit:
         return self.solve(self._restated(start.problem.pde.inputs | {log.name: log}), start)
 
-    def _correct(self, logs: Sequence[Input]) -> None:
-        """Errors that are sure, or that the residuals show, are estimated. Switches between the
-        samples that the readings do not refute are drawn from their prior."""
-        fit, frame, axis = self.fit, self.fit.data.space.system.frame, self.problem.pde.input_axis
-        linear, is_measured = self._on_every_reading(), self.problem.is_measured
-        cells = Cells.of(logs, frame.centre[axis], frame.scale[axis], linear.data.points[:, axis])
-        start, none = Correction.none(cells, linear), np.zeros((2, len(logs)), dtype=bool)
-        is_sure = cells.shocks(start.sizes).any()
-        is_suspect = is_measured and (
-            fit.noise.error("drift") or has_pattern(fit.data.held, fit.residuals, fit.noise)
+    def _restyled(self, log: Input, start: Fit) -> Fit:
+        """The same model and coefficients, on the readings in memory."""
+        problem = self._restated(start.problem.pde.inputs | {log.name: log})
+        problem = replace(problem, readings=start.problem.readings, stream=None)
+        if problem.conditions:
+            problem = problem.with_conditions(start.problem.condition_rows, problem.typical)
+        old = start.data.space
+        space = problem.changed(
+            replace(old, system=replace(old.system, pde=problem.pde)), old.system.values
         )
-        found = self._learned(start) if is_suspect and start.chain else None
-        if found is None and is_sure and is_measured and start.chain:
-            found = start.settled(none), none
-        count = int(np.clip(_DRAWN_NUMBERS / cells.count / len(logs), _FEWEST_DRAWS, _DRAWS))
-        best, is_learned = found or (start, none)
-        chances = self._chances(best, linear) * ~is_learned[0]
-        open_ones = cells.parts[0] * chances + cells.shocks(start.sizes) * (found is None)
-        if found or open_ones.any():
-            errors = cells.draws(open_ones, count, self.rng)
-            errors += best.smoother.draws(count, self.rng) if found else 0
-            self._draws = cells, errors / np.sqrt(count)
-        if found:
-            self._refit(best, is_learned)
+        data = replace(start.data.on(space), problem=problem, stream=None)
+        return replace(
+            start, data=data, fits=[Trial.of(start.model.on(space), data).relearned(4).fit]
+        )
 
-    def _on_every_reading(self) -> Linearised:
-        return Linearised.of(self.fit)
-
-    def _learned(self, start: Correction) -> tuple[Correction, Array] | None:
-        """With switches and white noise, less the kinds that do not pay their price, if that beats
-        the fit's own errors."""
-        cells, linear = start.cells, start.slopes
-        white = [max(roughness(log), 1e-4 * np.var(log.values)) for log in cells.logs]
-        is_learned = np.array(
-            [cells.parts[0].any(axis=0), (start.sizes[1] == 0) & np.greater(white, 0)]
-        )
-        first = np.where(is_learned, np.vstack([np.ones(len(white)), white]), start.sizes)
-        best = start.with_sizes(first).settled(is_learned)
-        for place in sorted(zip(*np.nonzero(is_learned), strict=True), reverse=True):
-            sizes = best.sizes.copy()
-            sizes[place] = 0
-            if (other := best.with_sizes(sizes)).loss < best.loss + _PRICE:
-                best, is_learned[place] = other, False
-        drift = self.fit.noise.error("drift")
-        rival = linear.loss(linear.data.values) + (drift.price if drift else 0)
-        is_better = best.loss + _PRICE * is_learned.sum() < rival + settings.MISFIT_PRICE * bool(
-            drift
-        )
+    def _as_start(self, found: Correction | None) -> Fit:
         return (
-            (best, is_learned)
-            if is_better and (is_learned.any() or cells.shocks(best.sizes).any())
-            else None
+            replace(self.fit, data=found.trial.data, fits=[found.trial.fit]) if found else self.fit
         )
 
-    def _chances(self, best: Correction, linear: Linearised) -> Array:
-        """For each log, that of switches at unknown times between its samples."""
-        cells, found = best.cells, np.zeros(len(best.cells.logs))
-        for place in np.flatnonzero(cells.parts[0].any(axis=0) & (best.sizes[0] == 0)):
-            sizes = best.sizes.copy()
-            sizes[0, place] = 1
-            if self.problem.is_measured and best.chain:
-                found[place] = expit(best.loss - best.with_sizes(sizes).loss - _PRICE)
-            else:
-                found[place] = 0.5
-        return np.where(found > _UNLIKELY, found, 0)
+    def _examined(self, names: set[str]) -> tuple[Correction, Correction | None]:
+        """The fit without a correction, and with any that is sure or that the residuals ask for.
+        Styles are compared under that, unless another plainly explains the residuals."""
+        fit, frame, axis = self.fit, self.fit.data.space.system.frame, self.problem.pde.input_axis
+        logs, linear = (
+            [log for n, log in fit.problem.pde.inputs.items() if n in names],
+            Linearised.of(fit),
+        )
+        cells = Cells.of(logs, frame.centre[axis], frame.scale[axis], linear.data.points[:, axis])
+        start, found = Correction.none(cells, linear), None
+        is_sure = cells.shocks(start.sizes).any()
 
-    def _refit(self, best: Correction, is_learned: Array) -> None:
+        def compare(loss: Callable[[Array], float], targets: Array, own: Correction) -> None:
+            noises = zip(logs, np.sqrt(own.sizes[1]) * own.is_noise, strict=True)
+            each = (by_regression(log, linear, loss, targets, size) for log, size in noises)
+            self._rival_styles = list(chain(*each))
+
+        compare(linear.loss, linear.data.values, start)
+        is_other = any(own.chance > _LIKELY for own in self._rival_styles)
+        if not fit.problem.is_measured or (is_other and not is_sure and not self._problems):
+            return start, None
+        drift = fit.noise.error("drift")
+        if (drift or has_pattern(fit.data.held, fit.residuals, fit.noise)) and start.chain:
+            # With one sensor, a drift and a random source are the same thing.
+            rival = linear.loss(linear.data.values) + (drift.price + _BESIDE_DRIFT if drift else 0)
+            found = start.explored()
+            found = (
+                found
+                if found.priced_loss < rival and found.cells.shocks(found.sizes).any()
+                else None
+            )
+        if found is None and is_sure and start.chain:
+            found = start.settled()
+        if found:
+            linear = replace(linear, trial=found.trial)
+            compare(found.smoother.loss, found.targets, found)
+        return start, found
+
+    def _draw(self, best: Correction, is_conditioned: bool) -> None:
+        """Switches between the samples that the readings neither show nor refute are drawn from
+        their prior, with their chance."""
+        cells, chances = best.cells, np.zeros(len(best.cells.logs))
+        for log in np.flatnonzero(cells.parts[0].any(axis=0) & (best.sizes[0] == 0)).tolist():
+            is_tested = self.problem.is_measured and best.chain
+            chances[log] = best.chance_of_switches(log) if is_tested else 0.5
+        shocks = cells.parts[0] * chances * (chances > _UNLIKELY)
+        shocks += cells.shocks(best.sizes) * (not is_conditioned)
+        if is_conditioned or shocks.any():
+            count = int(np.clip(_DRAWN_NUMBERS / shocks.size, _FEWEST_DRAWS, _DRAWS))
+            errors = cells.draws(shocks, count, self.rng)
+            errors += best.smoother.draws(count, self.rng) if is_conditioned else 0
+            self._draws = cells, errors / np.sqrt(count)
+
+    def _refit(self, best: Correction) -> None:
         """The ordinary fit, with the inputs corrected. A random source is no part of an input, so
         only the relaxed fit has it."""
-        cells, start = best.cells, replace(self.fit, data=best.trial.data, fits=[best.trial.fit])
+        problem, start = self._restated(self.fit.problem.pde.inputs), self._as_start(best)
 
         def solved(errors: Array) -> Fit:
-            return self.solve(replace(self.problem, corrections=cells.signals(errors)), start)
+            return self.solve(replace(problem, corrections=best.cells.signals(errors)), start)
 
-        whole, self._remarks = solved(best.errors), best.notes(is_learned)
+        whole, self._remarks = solved(best.errors), list(best.notes())
         if whole.data.space.is_finite:  # The errors have taken up a part of the noise.
             sizes = {
                 g.name: g.scale * f for g, f in zip(start.noise.groups, best.factors, strict=True)
@@ -173,7 +187,7 @@ class SettledInputs:
         if best.is_noise.all():
             self.fit = whole
         else:
-            kept = best.errors * (cells.in_gaps | best.is_noise)
+            kept = best.own_errors
             self.fit, self.relaxed = solved(kept) if kept.any() else self.fit, whole
 
     def _unknown_effects(self, fit: Fit) -> Shortfall | None:
@@ -198,7 +212,7 @@ class SettledInputs:
 
         @cache
         def coefficients() -> Coefficients | None:
-            linear, draws = Linearised.of(fit), list(self._rival_styles)
+            linear, draws = Linearised.of(fit), [own.doubt for own in self._rival_styles]
             moves = [
                 (own.data.space.system.values - values) * p**0.5 for own, p in self._rival_fits
             ]

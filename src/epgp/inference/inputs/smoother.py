@@ -1,7 +1,7 @@
 """The posterior of the inputs' errors: a Kalman smoother, as one banded linear system.
 
-Each cell has the unknowns η, which are its errors over their shocks' deviations; the multipliers of
-the state equation; and the next state. The regression's own columns join by a Schur complement.
+Each cell has these unknowns: the multipliers of its state equation, the next state, and η, which
+are its errors over their shocks' deviations. The regression's own columns join by a Schur complement.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class Chain:
 
     @cached_property
     def errors(self) -> sparse.csr_array:
-        return self._picked(0, self._sizes[0])
+        return self._picked(2 * self._sizes[1], self._sizes[0])
 
     @cached_property
     def maps(self) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -59,9 +59,9 @@ class Chain:
             gains[:, place, names.index(drive.name)] = drive.gains(middles)
         every = np.arange(count)
         driving = _on_cells(every.repeat(states), np.concatenate(model.entry @ gains), count)
-        before, after = (self._picked(logs + states, states, lag) for lag in (1, 0))
+        before, after = (self._picked(states, states, lag) for lag in (1, 0))
         marched = sparse.kron(sparse.eye_array(count), model.transition, "csr") @ before
-        equations = self._picked(logs, states).T @ (after - marched - driving @ self.errors)
+        equations = self._picked(0, states).T @ (after - marched - driving @ self.errors)
         direct = np.einsum("rd,rdl->rl", model.direct, gains[model.cells])
         readings = _on_cells(model.cells, direct, count) @ self.errors
         for shares, state in ((1 - model.shares, before), (model.shares, after)):
@@ -108,17 +108,24 @@ class Smoothed:
 
 class Smoother:
     """For shocks of these variances, readings of these deviations, and some further `columns` whose
-    weights have these prior `precisions`."""
+    weights have these prior `precisions`. A share of each error, its `blend`, acts a cell later."""
 
     def __init__(
-        self, chain: Chain, shocks: Array, deviations: Array, columns: Array, precisions: Array
+        self,
+        chain: Chain,
+        shocks: Array,
+        blend: Array,
+        deviations: Array,
+        columns: Array,
+        precisions: Array,
     ) -> None:
-        self._sizes, self._deviations, self._pick = np.sqrt(shocks), deviations, chain.errors
+        self._sizes, self._deviations, pick = np.sqrt(shocks), deviations, chain.errors
         readings, equations = chain.maps
-        scaling = sparse.diags_array(1 + self._pick.T @ (self._sizes.ravel() - 1))
+        shares = (self._sizes * (1 - blend)).ravel(), (self._sizes * blend)[:-1].ravel()
+        self._errors = sparse.diags_array(shares, offsets=(0, -shocks.shape[1])) @ pick
+        scaling = sparse.eye_array(pick.shape[1], format="csr") + pick.T @ (self._errors - pick)
         carried = chain.cells.carried[1:] * self._sizes[:-1] / (self._sizes[1:] + 1e-300)
-        earlier = sparse.diags_array(carried.ravel(), offsets=-shocks.shape[1])
-        self._prior = self._pick - earlier @ self._pick
+        self._prior = pick - sparse.diags_array(carried.ravel(), offsets=-shocks.shape[1]) @ pick
         self._readings = sparse.diags_array(1 / deviations) @ readings @ scaling
         equations = equations @ scaling
         normal = self._readings.T @ self._readings + self._prior.T @ self._prior
@@ -141,7 +148,7 @@ class Smoother:
         weights = np.linalg.solve(self._root, np.linalg.solve(self._root.T, slope))
         found, shape = first - self._absorbed @ weights, (*self._sizes.shape, -1)
         return Smoothed(
-            (self._pick @ found).reshape(shape) * self._sizes[..., None],
+            (self._errors @ found).reshape(shape),
             (self._prior @ found).reshape(shape),
             weights,
             white - self._readings @ found - self._columns @ weights,

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
 
 from epgp.arrays import Array
+from epgp.basis.frame import Frame
 from epgp.basis.signals import Signal
 from epgp.equations.inputs import STYLES, Input
-from epgp.inference.coefficients.minima import RIVAL_NATS
 from epgp.inference.inputs.linearised import Linearised
+from epgp.problem.problem import Problem
 from epgp.search.fit import Fit
 from epgp.solutions.responses.drives import InputErrors
 
@@ -22,63 +22,76 @@ Refit = Callable[[Input, Fit], Fit]
 
 # The nats by which another style must beat the one that the log's own samples suggest.
 _PRICE = 1.0
+_UNLIKELY = 0.01
 
 
-def _others(log: Input, fit: Fit) -> Iterator[Input]:
-    end = fit.problem.box[1, fit.problem.pde.input_axis]
+def _others(log: Input, problem: Problem) -> Iterator[Input]:
+    end = problem.box[1, problem.pde.input_axis]
     for style in (own for own in STYLES if own != log.style and not log.stated):
         other = replace(log, style=style)
         if other.span[1] + 4 * log.rounding >= end and np.ptp(log.values):
             yield other
 
 
-def _difference(other: Input, log: Input, fit: Fit) -> Signal:
-    frame, axis = fit.data.space.system.frame, fit.problem.pde.input_axis
-    terms, count = np.zeros((len(log.times) - 1, 6)), len(log.times) - 1
+def _difference(other: Input, log: Input, frame: Frame, axis: int) -> Signal:
+    count, degree = len(log.times) - 1, max(len(other.curve.c), len(log.curve.c))
+    terms = np.zeros((count, degree))
     for sign, own in ((1, other.curve.c), (-1, log.curve.c)):
         terms[:, : len(own)] += sign * own[::-1, :count].T
-    terms = terms[:, : max(len(other.curve.c), len(log.curve.c))]
+    terms[log.gaps] = 0  # They have a doubt of their own.
     edges = (log.times - frame.centre[axis]) / frame.scale[axis]
-    return Signal(edges, terms * np.diff(log.times)[:, None] ** np.arange(terms.shape[1]))
+    return Signal(edges, terms * np.diff(log.times)[:, None] ** np.arange(degree))
 
 
-def _chances(losses: list[float]) -> Array:
-    """Of the other styles, from their losses over that of the present one."""
-    chances = softmax(-np.append(0, np.add(losses, _PRICE)))[1:]
-    return np.where(chances > math.exp(-RIVAL_NATS), chances, 0)
+@dataclass(frozen=True, eq=False)
+class RivalStyle:
+    """An input in another style, its `difference` from the present one, and its `chance`."""
+
+    log: Input
+    difference: Signal
+    chance: float
+
+    @property
+    def doubt(self) -> InputErrors:
+        own = self.difference
+        return {self.log.name: Signal(own.edges, own.coefficients * self.chance**0.5)}
 
 
-def by_regression(fit: Fit, name: str, refit: Refit) -> tuple[Fit, list[InputErrors]]:
-    """The fit with the best style, and each rival's difference times the root of its chance. Other
-    styles are first scored as changes of the known part."""
-    for _ in range(len(STYLES)):
-        log, linear = fit.problem.pde.inputs[name], Linearised.of(fit)
-        others, values = list(_others(log, fit)), linear.data.values
-        changes = [_difference(other, log, fit) for other in others]
-        each = (values - linear.read(linear.blocks({name: own})) for own in changes)
-        losses = [linear.loss(own) - linear.loss(values) for own in each]
-        if min(losses, default=0) > -_PRICE:
-            break
-        other = refit(others[int(np.argmin(losses))], fit)
-        if _evidence(other, fit) < _evidence(fit, fit):
-            break
-        fit = other
-    pairs = zip(changes, _chances(losses), strict=True)
-    return fit, [
-        {name: replace(own, coefficients=own.coefficients * p**0.5)} for own, p in pairs if p
-    ]
+def by_regression(
+    log: Input, linear: Linearised, loss: Callable[[Array], float], targets: Array, noise: float
+) -> list[RivalStyle]:
+    """Those that are not unlikely, by the negative log evidence of the rows' `targets`.
+
+    A style that smooths the log's `noise` gains by that alone, as much as it does on a log of
+    nothing else.
+    """
+    problem, frame = linear.trial.data.problem, linear.trial.data.space.system.frame
+    axis, others = problem.pde.input_axis, list(_others(log, problem))
+
+    def read(change: Signal) -> Array:
+        return linear.read(linear.blocks({log.name: change}))
+
+    changes = [_difference(own, log, frame, axis) for own in others]
+    losses = np.array([loss(targets - read(own)) for own in changes]) - loss(targets) + _PRICE
+    if noise and others:
+        white = replace(log, values=np.random.default_rng(0).normal(0, noise, len(log.times)))
+        left = read(_difference(replace(log, values=0 * log.values), white, frame, axis))
+        each = (_difference(replace(white, style=own.style), white, frame, axis) for own in others)
+        losses -= np.array([loss(left - read(own)) for own in each]) - loss(left)
+    chances = softmax(-np.append(0, losses))[1:]
+    return [own for own in map(RivalStyle, others, changes, chances) if own.chance > _UNLIKELY]
 
 
 def _evidence(other: Fit, fit: Fit) -> float:
     """On as many readings as the `fit` has, since the two may leave out other outliers."""
-    counts = (own.problem.measurement_count for own in (fit, other))
-    return (other.relaxed or other).log_evidence * next(counts) / max(next(counts), 1)
+    own = (other.relaxed or other).log_evidence / max(other.problem.measurement_count, 1)
+    return own * fit.problem.measurement_count
 
 
 def by_fits(fit: Fit, name: str, refit: Refit) -> tuple[Fit, list[tuple[Fit, float]]]:
     """The fit with the best style, and the others with their chances."""
-    fits = [fit, *(refit(own, fit) for own in _others(fit.problem.pde.inputs[name], fit))]
+    fits = [fit, *(refit(own, fit) for own in _others(fit.problem.pde.inputs[name], fit.problem))]
     losses = [_PRICE * (own is not fit) - _evidence(own, fit) for own in fits]
     best, chances = fits[int(np.argmin(losses))], softmax(-np.array(losses))
     rivals = zip(fits, chances.tolist(), strict=True)
-    return best, [(own, p) for own, p in rivals if own is not best and p > math.exp(-RIVAL_NATS)]
+    return best, [(own, p) for own, p in rivals if own is not best and p > _UNLIKELY]
