@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from threading import Lock
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.linalg.lapack import ztbtrs
+from scipy.linalg.lapack import dtbtrs, ztbtrs
 
 from epgp.arrays import Array
 from epgp.equations.expressions import Expression
 
 # A scaled time that rounding has put this far before an edge lies on it.
 ON_EDGE = 2e-15
-# The entries of an array that is worked on at a time, and of all that a filter keeps.
-CHUNK, _KEPT = 1 << 20, 1 << 22
+# The entries of an array that is worked on at a time, and the bytes that all filters keep.
+CHUNK, _KEPT = 1 << 20, 1 << 27
 # Below this size, φ comes from so many terms of its series.
 _SMALL, _TERMS = 2.0, 24
 
@@ -38,8 +40,11 @@ class Signal:
 
     @cached_property
     def distinct_widths(self) -> tuple[Array, Array]:
-        """A log has few. Also the place of each width among them."""
-        return np.unique(self.widths, return_inverse=True)
+        """A log has few, apart from rounding. Also the place of each width among them."""
+        widths, usual = self.widths.copy(), np.median(self.widths)
+        if (is_usual := np.abs(widths - usual) < min(ON_EDGE, 1e-8 * usual)).any():
+            widths[is_usual] = widths[is_usual].mean()
+        return np.unique(widths, return_inverse=True)
 
     def located(self, times: Array) -> tuple[Array, Array]:
         """The piece of each time, and the time since its start, which is negative before all."""
@@ -173,14 +178,45 @@ def phi_functions(z: Array, count: int) -> list[Array]:
 def _advance(rates: Array, lengths: tuple[Array, Array], polynomials: Array) -> tuple[Array, Array]:
     """exp(s·θ), and ∫ exp(s·(θ − τ))·p(τ/θ) dτ from 0 to θ: both (rates, n). The `lengths` θ are
     given as the distinct ones and their places."""
-    distinct, places = lengths
-    decays, *phis = phi_functions(np.outer(rates, distinct), polynomials.shape[1])
-    gains = np.zeros((len(rates), len(places)), dtype=complex)
+    (distinct, places), count = lengths, polynomials.shape[1]
+    decays, *phis = phi_functions(np.outer(rates, distinct), count)
+    factors = np.zeros((*decays.shape, count), dtype=rates.dtype)
     for power, phi in enumerate(phis):
-        gains += (math.factorial(power) * distinct * phi).take(places, axis=1) * polynomials[
-            :, power
-        ]
+        factors[..., power] = math.factorial(power) * distinct * phi
+    # Most pieces of a log are alike, and those are one matrix product.
+    usual = places[len(places) // 2]
+    gains, others = factors[:, usual] @ polynomials.T, np.flatnonzero(places != usual)
+    gains[:, others] = sum(
+        factors[:, places[others], n] * polynomials[others, n] for n in range(count)
+    )
     return decays.take(places, axis=1), gains
+
+
+class _Recent:
+    """The arrays that filters have last worked out, up to a total size. A search for coefficients
+    asks for the same times at each of their values."""
+
+    def __init__(self) -> None:
+        self._arrays: WeakKeyDictionary[Filters, dict[object, Array]] = WeakKeyDictionary()
+        self._lock = Lock()
+
+    def get(self, owner: Filters, key: object, work: Callable[[], Array]) -> Array:
+        if (found := self._arrays.get(owner, {}).get(key)) is None:
+            found = work()
+        with self._lock:
+            own, room = self._arrays.pop(owner, {}), _KEPT
+            own.pop(key, None)
+            self._arrays[owner] = own | {key: found}
+            for filters, arrays in reversed(list(self._arrays.items())):
+                for name in reversed(list(arrays)):
+                    if (room := room - arrays[name].nbytes) < 0:
+                        del arrays[name]
+                if not arrays:
+                    del self._arrays[filters]
+        return found
+
+
+_RECENT = _Recent()
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,8 +228,6 @@ class Filters:
 
     signal: Signal
     rates: Array
-    is_kept: bool = True  # whether it keeps what it has worked out
-    _kept: dict[object, Array] = field(default_factory=dict)
 
     @property
     def chunks(self) -> list[slice]:
@@ -201,42 +235,38 @@ class Filters:
         step = max(1, CHUNK // len(self.signal.widths))
         return [slice(start, start + step) for start in range(0, len(self.rates), step)]
 
-    def _keep(self, key: object, values: Array) -> Array:
-        """A search for coefficients asks for the same times at each of their values."""
-        self._kept[key] = values
-        while sum(own.size for own in self._kept.values()) > _KEPT * self.is_kept:
-            del self._kept[next(iter(self._kept))]
-        return values
+    def _some(self, chunk: slice) -> Array:
+        rates = self.rates[chunk]
+        return rates if rates.imag.any() else rates.real
 
     def _states(self, chunk: slice, order: int) -> Array:
         """(rates, pieces): a derivative of y at the start of each piece. It is the filter of that
         derivative of f, in which a jump is an impulse."""
-        if (kept := self._kept.get(key := (chunk.start, order))) is not None:
-            return kept
-        signal, rates = self.signal, self.rates[chunk]
+        signal, rates = self.signal, self._some(chunk)
         decays, gains = _advance(rates, signal.distinct_widths, signal.derivative(order))
         states = np.zeros_like(gains)
         states[:, 1:] = gains[:, :-1]
         for lower in range(order):
             states += np.outer(rates ** (order - 1 - lower), signal.jumps(lower))
-        bands = np.zeros((states.size, 2), dtype=complex)
+        bands = np.empty((states.size, 2), dtype=states.dtype)
         decays[:, -1] = 0
-        bands[:, 1] = -decays.ravel()
-        solved = ztbtrs(bands.T, states.reshape(-1, 1), "L", "N", "U", overwrite_b=True)[0]
-        return self._keep(key, solved.reshape(states.shape))
+        np.negative(decays.ravel(), out=bands[:, 1])
+        solve = ztbtrs if np.iscomplexobj(states) else dtbtrs
+        solved = solve(bands.T, states.reshape(-1, 1), "L", "N", "U", overwrite_b=True)[0]
+        return np.asarray(solved.reshape(states.shape))
+
+    def _at(self, pieces: Array, since: Array, order: int, chunk: slice) -> Array:
+        states = _RECENT.get(self, (chunk.start, order), lambda: self._states(chunk, order))
+        found = states.take(pieces, axis=1)
+        if len(later := np.flatnonzero(since > 0)):
+            own, lengths = self.signal.derivative(order)[pieces[later]], since[later]
+            own *= (lengths / self.signal.widths[pieces[later]])[:, None] ** np.arange(own.shape[1])
+            decays, gains = _advance(self._some(chunk), np.unique(lengths, False, True), own)
+            found[:, later] = decays * found[:, later] + gains
+        found[:, since < 0] = 0
+        return found
 
     def at(self, pieces: Array, since: Array, order: int, chunk: slice) -> Array:
         """(rates, n): a derivative of y, at some `located` times."""
         key = chunk.start, order, hash(pieces.tobytes()), hash(since.tobytes())
-        if (kept := self._kept.get(key)) is not None:
-            return kept
-        found = self._states(chunk, order).take(pieces, axis=1)
-        if len(later := np.flatnonzero(since > 0)):
-            own, lengths = self.signal.derivative(order)[pieces[later]], since[later]
-            own *= (lengths / self.signal.widths[pieces[later]])[:, None] ** np.arange(own.shape[1])
-            decays, gains = _advance(
-                self.rates[chunk], np.unique(lengths, return_inverse=True), own
-            )
-            found[:, later] = decays * found[:, later] + gains
-        found[:, since < 0] = 0
-        return self._keep(key, found)
+        return _RECENT.get(self, key, lambda: self._at(pieces, since, order, chunk))

@@ -178,7 +178,7 @@ class Problem:
             *(self.enclosure.known_part(system, self.enclosure.exact) or ()),
             *self._given(system),
         )
-        known += error_responses(known, system.frame, self.corrections, is_kept=True)
+        known += error_responses(known, system.frame, self.corrections)
         if known or not self.is_free:
             left = remainders(system, known, self.readings)
             if known and not any(block.values.any() for block in left):
@@ -199,7 +199,7 @@ class Problem:
     def space_of(self, system: System) -> Space:
         space = self.enclosure.space(system)
         known = (*space.particular, *self._given(system))
-        more = error_responses(known, system.frame, self.corrections, is_kept=True)
+        more = error_responses(known, system.frame, self.corrections)
         return replace(space, particular=(*known, *more))
 
     def _system(self, values: Array, readings: Sequence[Readings]) -> System:

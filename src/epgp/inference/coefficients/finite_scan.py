@@ -31,6 +31,8 @@ _LATTICE_READINGS = 260
 # The points of a lattice for each coefficient, where fits are made in batches and where they are
 # not; the pieces of signals that it may filter; and the residuals of one batch.
 _DENSE, _SPARSE, _LATTICE_WORK, _ENTRIES = 1000, 30, 1e6, 1 << 19
+# Past so many pieces in all, fewer starts get a descent.
+_DESCENT_WORK = 3e5
 # How much more an exact reading counts than a measured one.
 _EXACT_WEIGHT = 100.0
 # Losses that agree this closely belong to one and the same fit.
@@ -215,11 +217,16 @@ class _Search:
             work = fits.responses.pieces * (2 + self.ranges.is_amplitude.sum()) * max(size, 1)
             count = int(np.clip(_LATTICE_WORK / work, 4, _DENSE / 3))
         lattice = self._unaliased(self.ranges.candidates(count * size + 1, self.varied))
-        return squares.best(_with_amplitudes(squares, lattice), self._kept)
+        return squares.best(_with_amplitudes(squares, lattice), 6 if self.is_batched else 4)
+
+    @cached_property
+    def _pieces(self) -> int:
+        """Of the signals, where their length sets the cost of each fit."""
+        return self.few.responses.pieces if self.is_batched and self.problem.pde.has_source else 0
 
     @property
     def _kept(self) -> int:
-        return 6 if self.is_batched else 4
+        return int(np.clip(_DESCENT_WORK / (self._pieces + 1), 2, 6)) if self.is_batched else 4
 
     def starts(self) -> Array:
         """The best of a lattice, and the best that have the data's own lines. A long signal leaves
@@ -227,13 +234,17 @@ class _Search:
         whole, coarse = self.squares(self.fits), self.squares(self.few)
         size, problem = int((self.varied & ~self.ranges.is_amplitude).sum()), self.problem
         starts = [self._lattice(self.few, size)]
-        is_long = count_readings(problem.measured) > 3 * _LATTICE_READINGS
-        if self.is_batched and is_long and problem.pde.has_source:
+        if self._pieces and count_readings(problem.measured) > 3 * _LATTICE_READINGS:
             stretch = replace(self.fits, problem=_busiest(problem))
             found = self.squares(stretch).minima(self._lattice(stretch, size), tolerance=0.1)
             rows = np.vstack([starts[0], *(own.values for own in found)])
             starts = [coarse.best(rows, self._kept)]
-        if size and self.has_lines and (lines := len(self.hints.free.z)):
+        if (
+            size
+            and self.has_lines
+            and self._pieces < _DESCENT_WORK
+            and (lines := len(self.hints.free.z))
+        ):
             count = (_DENSE if problem.is_free and self.is_batched else _SPARSE) // 3
             matches = map(self.hints.matching, range(1, lines + 1))
             seeds = self._unaliased(np.vstack([rows[:count] for rows in matches]))

@@ -1,7 +1,7 @@
 """The posterior of the inputs' errors: a Kalman smoother, as one banded linear system.
 
-Each cell has these unknowns: the multipliers of its state equation, the next state, and η, which
-are its errors over their shocks' deviations. The regression's own columns join by a Schur complement.
+The unknowns of a cell are the multipliers of its state equation, the next state, and its errors
+over their shocks' deviations, η. The regression's own columns join by a Schur complement.
 """
 
 from __future__ import annotations

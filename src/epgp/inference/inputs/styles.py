@@ -11,7 +11,7 @@ from scipy.special import softmax
 from epgp.arrays import Array
 from epgp.basis.frame import Frame
 from epgp.basis.signals import Signal
-from epgp.equations.inputs import STYLES, Input
+from epgp.equations.inputs import STYLES, Input, likely_style
 from epgp.inference.inputs.linearised import Linearised
 from epgp.problem.problem import Problem
 from epgp.search.fit import Fit
@@ -20,9 +20,15 @@ from epgp.solutions.responses.drives import InputErrors
 # It takes other inputs, and a fit to start from.
 Refit = Callable[[Input, Fit], Fit]
 
-# The nats by which another style must beat the one that the log's own samples suggest.
-_PRICE = 1.0
+# The nats that another style costs than the one that the samples suggest. They show more surely
+# whether they are held than how smooth they are.
+_PRICE, _HELD_PRICE = 1.0, 3.0
 _UNLIKELY = 0.01
+
+
+def _price(log: Input) -> float:
+    pair = {log.style, likely_style(log.values)}
+    return 0.0 if len(pair) == 1 else _HELD_PRICE if "held" in pair else _PRICE
 
 
 def _others(log: Input, problem: Problem) -> Iterator[Input]:
@@ -72,7 +78,8 @@ def by_regression(
         return linear.read(linear.blocks({log.name: change}))
 
     changes = [_difference(own, log, frame, axis) for own in others]
-    losses = np.array([loss(targets - read(own)) for own in changes]) - loss(targets) + _PRICE
+    losses = np.array([loss(targets - read(own)) for own in changes]) - loss(targets)
+    losses += np.array(list(map(_price, others))) - _price(log)
     if noise and others:
         white = replace(log, values=np.random.default_rng(0).normal(0, noise, len(log.times)))
         left = read(_difference(replace(log, values=0 * log.values), white, frame, axis))
@@ -91,7 +98,7 @@ def _evidence(other: Fit, fit: Fit) -> float:
 def by_fits(fit: Fit, name: str, refit: Refit) -> tuple[Fit, list[tuple[Fit, float]]]:
     """The fit with the best style, and the others with their chances."""
     fits = [fit, *(refit(own, fit) for own in _others(fit.problem.pde.inputs[name], fit.problem))]
-    losses = [_PRICE * (own is not fit) - _evidence(own, fit) for own in fits]
+    losses = [_price(own.problem.pde.inputs[name]) - _evidence(own, fit) for own in fits]
     best, chances = fits[int(np.argmin(losses))], softmax(-np.array(losses))
     rivals = zip(fits, chances.tolist(), strict=True)
     return best, [(own, p) for own, p in rivals if own is not best and p > _UNLIKELY]

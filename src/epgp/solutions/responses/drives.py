@@ -44,31 +44,29 @@ class Drive:
         where = self.frame.centre[response.time] + self.frame.scale[response.time] * times
         return np.asarray(np.nan_to_num(np.real(self.gain.evaluate([where])) + 0 * times))
 
-    def driven_by(self, signal: Signal, is_kept: bool = False) -> Iterator[Block]:
+    def driven_by(self, signal: Signal) -> Iterator[Block]:
         """The blocks with another signal in place of their course."""
         for block in self.blocks:
             own = _response(block)
             assert own is not None
-            filters = (_kept if is_kept else _refiltered)(own.filters, own.clock, signal, is_kept)
+            filters = _refiltered(own.filters, own.clock, signal)
             orders = self.order * np.eye(1, len(self.frame.scale), own.time, dtype=int)
             slope = PolynomialMatrix(orders, np.eye(own.coefficients.shape[3])[None])
             slope = slope.stretched(1 / self.frame.scale)
             own = replace(own, filters=filters).apply(slope)
             yield block.support.confined(own) if isinstance(block, Confined) else own
 
-    def of_error(self, error: Signal, is_kept: bool) -> Iterator[Block]:
+    def of_error(self, error: Signal) -> Iterator[Block]:
         if self.gain.symbols or self.gain.number != 1:
             factors = self.gains(error.edges[:-1] + error.widths / 2)
             error = Signal(error.edges, error.coefficients * factors[:, None])
-        return self.driven_by(error, is_kept)
+        return self.driven_by(error)
 
 
-def _refiltered(filters: Filters, clock: int, signal: Signal, is_kept: bool) -> Filters:
+@lru_cache(maxsize=4)
+def _refiltered(filters: Filters, clock: int, signal: Signal) -> Filters:
     own = signal if clock > 0 else signal.reversed
-    return Filters(own.over(*filters.signal.edges[[0, -1]]), filters.rates, is_kept)
-
-
-_kept = lru_cache(maxsize=4)(_refiltered)
+    return Filters(own.over(*filters.signal.edges[[0, -1]]), filters.rates)
 
 
 def drives(known: Basis, frame: Frame) -> list[Drive]:
@@ -87,10 +85,7 @@ def drives(known: Basis, frame: Frame) -> list[Drive]:
     return found
 
 
-def error_responses(
-    known: Basis, frame: Frame, errors: InputErrors, is_kept: bool = False
-) -> tuple[Block, ...]:
-    """What these errors add to the `known` part of a field, to first order. If that `is_kept`, its
-    filters serve other values of the coefficients too."""
+def error_responses(known: Basis, frame: Frame, errors: InputErrors) -> tuple[Block, ...]:
+    """What these errors add to the `known` part of a field, to first order."""
     used = (own for own in drives(known, frame) if own.name in errors) if errors else ()
-    return tuple(block for own in used for block in own.of_error(errors[own.name], is_kept))
+    return tuple(block for own in used for block in own.of_error(errors[own.name]))
