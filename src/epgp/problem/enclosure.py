@@ -12,9 +12,11 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, rescaled
 from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.poles import Poles
+from epgp.basis.responses import Response
 from epgp.basis.system import System, numeric
 from epgp.compute.features import Probe, total
 from epgp.equations.expressions import ZERO
+from epgp.equations.point_sources import PointSource
 from epgp.equations.residuals import Tangent, is_affine
 from epgp.errors import EquationError
 from epgp.pde import PDE
@@ -28,8 +30,9 @@ from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.open_space import OpenSpace
 from epgp.solutions.particular import Particular, particular_solution
 from epgp.solutions.poles.families import families
-from epgp.solutions.poles.point_sources import source_fields
-from epgp.solutions.poles.reflections import find_images, with_images
+from epgp.solutions.poles.reflections import find_images
+from epgp.solutions.responses.loads import KeptFilters
+from epgp.solutions.responses.points import mirrored, source_fields
 from epgp.solutions.space import Space
 from epgp.solutions.walls.building import flat_wall, keeps_levels, period_wall, walled_space
 from epgp.solutions.walls.levels import not_built_in
@@ -107,6 +110,14 @@ def _is_fixed(slab: Slab, system: System, surfaces: Sequence[Face]) -> bool:
     )
 
 
+def _size(block: Block) -> float:
+    """About that of its terms, before they cancel."""
+    size = np.abs(block.coefficients).sum()
+    if isinstance(block, Response):
+        size *= _size(block.steady) * np.abs(block.filters.signal.coefficients).max()
+    return float(size)
+
+
 @dataclass(frozen=True, eq=False)
 class Enclosure:
     """A region, and those of its surfaces that every function of the prior meets exactly.
@@ -121,6 +132,7 @@ class Enclosure:
     functions: int = 0  # that meet the exact surfaces at each node, once that is known
     driver: Driver | None = None
     _particulars: dict[bytes, Particular] = field(default_factory=dict)
+    _filters: KeptFilters = field(default_factory=dict)
     _lifts: dict[tuple[bytes, tuple[Face, ...]], Basis | None] = field(default_factory=dict)
 
     @property
@@ -168,11 +180,14 @@ class Enclosure:
             found = particular_solution(system)
             basis = (
                 *found.basis,
-                *source_fields(system, self.onset(system), system.pde.point_sources),
+                *self.source_fields(system, system.pde.point_sources),
             )
             self._particulars[key] = replace(found, basis=rescaled(basis, balance))
         kept = self._particulars[key]
         return replace(kept, basis=rescaled(kept.basis, 1 / balance))
+
+    def source_fields(self, system: System, sources: Sequence[PointSource]) -> tuple[Block, ...]:
+        return source_fields(system, self.onset(system), sources, self._filters)
 
     def onset(self, system: System) -> float | None:
         """The scaled time of the first initial condition."""
@@ -186,7 +201,7 @@ class Enclosure:
         basis = self.particular(system).basis
         if surfaces and system.pde.point_sources:
             images = find_images(system, [flat_wall(system, own) for own in surfaces]) or ()
-            basis = tuple(with_images(b, images) if isinstance(b, Poles) else b for b in basis)
+            basis = tuple(mirrored(b, images) for b in basis)
         return (*basis, *far_field(self.region, system))
 
     def _shortfall(self, system: System, surfaces: Sequence[Face]) -> tuple[list[Probe], Array]:
@@ -206,7 +221,7 @@ class Enclosure:
             real_values(b.values, system.copies) - total(basis, p)
             for b, p in zip(blocks, probes, strict=True)
         ]
-        size = sum(np.abs(block.coefficients).sum() for block in basis)
+        size = sum(map(_size, basis))
         if all(
             np.abs(v).max() <= 1e-13 * size * np.abs(p.operator.coefficients).max()
             for v, p in zip(left, probes, strict=True)

@@ -34,11 +34,7 @@ def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
             * frame.scale[time]
         )
     for block in enclosure.known_part(system, enclosure.exact) or ():
-        rates += (
-            list(block.frequencies[..., time].ravel()[:8])
-            if getattr(block, "onset", None) is None
-            else []
-        )
+        rates += list(block.frequencies[..., time].ravel()[:8])
     found = np.real(rates) + 1j * np.abs(np.imag(rates))
     return np.asarray(found[np.unique(found.round(10), return_index=True)[1]])
 

@@ -2,48 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.basis.blocks import Block
 from epgp.basis.exponentials import exponential_blocks
-from epgp.compute.features import features
+from epgp.compute.features import Probe, total
 from epgp.inference.coefficients.descent import Trial
 from epgp.problem.ranges import Ranges
 from epgp.region.lattice import lattice
-from epgp.solutions.poles.point_sources import by_place, place_of, source_fields
-from epgp.solutions.poles.reflections import with_images
+from epgp.solutions.poles.point_sources import by_place, place_of
+from epgp.solutions.responses.points import poles_of, with_poles
 from epgp.solvers.ridge import RidgeFit
 
 # Values of radial functions for one source.
 _ENTRIES, _MOST_PLACES, _STARTS = 2e6, 4000, 3
 
 
+def _moved(block: Block, shifts: Array, probes: Sequence[Probe]) -> Array:
+    """(readings, shifts): a field that is moved by each shift."""
+    found = []
+    for probe in probes:
+        points = (probe.points[:, None] - shifts).reshape(-1, shifts.shape[1])
+        mixing = None if probe.mixing is None else np.repeat(probe.mixing, len(shifts), axis=0)
+        found.append(total([block], Probe(points, probe.operator, mixing)))
+    return np.concatenate(found).reshape(-1, len(shifts))
+
+
 def _responses(trial: Trial, site: int, ranges: Ranges) -> tuple[Array, Array]:
     """Rows of coefficients that move one site about, and its field at the readings for each."""
     (problem, space), values = (trial.data.problem, trial.data.space), trial.values
     system, sources = space.system, by_place(problem.pde.point_sources)[site]
-    blocks = source_fields(system, problem.enclosure.onset(system), sources)
+    blocks = problem.enclosure.source_fields(system, sources)
     here, axes = place_of(sources[0], values), list(sources[0].axes)
     slopes = np.array(
         [place_of(sources[0], values + step) - here for step in np.diag(ranges.smallest)]
     )
     moving = np.flatnonzero(slopes.any(axis=1))
-    terms = trial.data.held.size * sum(block.rates.size for block in blocks)
+    held, poles = trial.data.held, [own for block in blocks if (own := poles_of(block))]
+    # Responses are read once for each sensor.
+    sensors = len(np.unique(held.points[:, axes], axis=0))
+    terms = sum(max(sensors * own.rates.size, held.size * own.rates.shape[1]) for own in poles)
     count = int(np.clip(_ENTRIES / max(terms, 1), 50, _MOST_PLACES))
     rows, unit = np.tile(values, (count, 1)), 2 * lattice(count, max(len(moving), 1), 0.5) - 1
     # Half of them lie in the box.
     rows[:, moving] = (
         ranges.origin[moving] + ranges.largest[moving] * unit * np.resize([0.5, 1], count)[:, None]
     )
-    rows, shifts = ranges.clipped(rows), np.zeros((count, 1, system.dimension))
-    shifts[:, 0, axes] = (rows - values) / ranges.smallest @ slopes / system.frame.scale[axes]
-    field = np.zeros((trial.data.held.size, count))
-    for block in (block.take(np.zeros(count, dtype=int)) for block in blocks):
-        moved = with_images(replace(block, centres=block.centres + shifts), space.images or ())
-        field += features([moved], trial.data.held.probes)
-    return rows, field
+    rows, shifts = ranges.clipped(rows), np.zeros((count, system.dimension))
+    shifts[:, axes] = (rows - values) / ranges.smallest @ slopes / system.frame.scale[axes]
+    fields = [_moved(block, shifts, held.probes) for block in blocks]
+    for image in space.images or ():
+        each = (own.mapped(image.matrix, image.shift, image.mixing) for own in poles)
+        turned = shifts @ np.linalg.inv(image.matrix).T
+        fields += [_moved(own, turned, held.probes) for own in map(with_poles, blocks, each)]
+    return rows, np.sum(fields, axis=0)
 
 
 def place_starts(trial: Trial, ranges: Ranges) -> list[Array]:

@@ -14,7 +14,7 @@ from epgp.compute.features import Probe, features
 from epgp.solutions.poles.families import Family, families, normalised, tempered
 from epgp.solutions.poles.layout import Spots
 from epgp.solutions.poles.reflections import with_images
-from epgp.solutions.poles.switching import Pulse, inverse_transform
+from epgp.solutions.poles.switching import inverse_transform
 from epgp.solutions.space import Space
 
 
@@ -27,11 +27,6 @@ class Courses:
 
     rates: Array
     onset: float | None = None
-
-    @property
-    def profiles(self) -> list[list[Pulse]]:
-        phases = ((rate, size) for rate in self.rates for size in (1, 1j)[: 1 + bool(rate.imag)])
-        return [[Pulse(rate, size)] for rate, size in phases]
 
 
 STEADY = Courses(np.zeros(1, dtype=complex))
@@ -64,7 +59,7 @@ def _at_rates(space: Space, family: Family, spots: Spots, rates: Array, start: f
 
 def _blocks(space: Space, family: Family, spots: Spots, courses: Courses) -> Iterator[Poles]:
     if courses.onset is not None and family.diffuses:
-        nodes, weights = inverse_transform(courses.profiles, 1.5 - courses.onset)
+        nodes, weights = inverse_transform(courses.rates, 1.5 - courses.onset)
         block = _at_rates(space, family, spots, nodes, courses.onset)
         terms = (
             block.coefficients[..., None]

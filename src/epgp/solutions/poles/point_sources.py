@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,10 +15,6 @@ from epgp.basis.system import System, numeric
 from epgp.equations.point_sources import PointSource
 from epgp.errors import EquationError
 from epgp.solutions.poles.families import Family, families, obstacle
-from epgp.solutions.poles.switching import Pulse, inverse_transform, is_enclosed
-
-# How many e-folds the terms of a switched source may rise above their sum.
-_MOST_CANCELLATION = 14.0
 
 
 def by_place(sources: Sequence[PointSource]) -> list[list[PointSource]]:
@@ -46,7 +41,7 @@ def _as_columns(polynomial: tuple[Array, Array], shifts: Array, exponents: Array
 
 
 @dataclass(frozen=True, eq=False)
-class _Site:
+class Site:
     """The sources at one place."""
 
     system: System
@@ -67,21 +62,19 @@ class _Site:
             f"The point source in `{self.sources[0].strength.text}` has no known field: {cause}."
         )
 
-    def terms(self, source: PointSource, start: Array) -> Iterator[tuple[Array, int, complex]]:
-        """The terms of its strength about the scaled point `start`: frequency, power of time, and
-        size."""
-        frame, time = self.system.frame, self.families[0].time
-        found = source.strength.exponential_terms(
-            frame.positions(start), frame.scale, self.system.values
-        )
-        if found is None:
-            raise self.refusal("its factor is no sum of polynomials times exponentials")
-        units = frame.scale[list(self.axes)] ** (1.0 + np.array(source.orders))
-        for z, polynomial in found.items():
-            for powers, size in polynomial.items():
-                if sum(powers) > (0 if time is None else powers[time]):
-                    raise self.refusal("its factor has a polynomial in space")
-                yield np.array(z), sum(powers), size / units.prod()
+    def _unit(self, source: PointSource) -> float:
+        scales = self.system.frame.scale[list(self.axes)]
+        return float(np.prod(scales ** (1.0 + np.array(source.orders))))
+
+    def _terms(self, source: PointSource) -> Iterator[tuple[tuple[complex, ...], complex]]:
+        """The frequencies of its strength, with their sizes."""
+        frame = self.system.frame
+        found = source.strength.exponential_terms(frame.centre, frame.scale, self.system.values)
+        if found is None or not self.is_tonal:
+            raise self.refusal(
+                "its factor is no sum of exponentials and sines, as only diffusion allows"
+            )
+        return ((z, sum(own.values()) / self._unit(source)) for z, own in found.items())
 
     def _multipliers(self, others: Array, sizes: Array) -> list[tuple[Array, Array]]:
         """For each family, polynomials c with Σ sources·c = the point sources (n, sources).
@@ -116,9 +109,9 @@ class _Site:
             or "it breaks an identity of the equations, as a current with a divergence does"
         )
 
-    def fields(self, start: Array, others: Array, sizes: Array) -> Iterator[Poles]:
-        """Σ sizes (n, sources)·exp(others·(x − start)) times the sources, on one copy."""
-        frame, axes, centre = self.system.frame, list(self.axes), start.copy()
+    def _fields(self, others: Array, sizes: Array) -> Iterator[Poles]:
+        """Σ sizes (n, sources)·exp(others·x) times the sources, on one copy, with n nodes."""
+        frame, axes, centre = self.system.frame, list(self.axes), np.zeros(self.system.dimension)
         place = place_of(self.sources[0], self.system.values)
         centre[axes] = (place - frame.centre[axes]) / frame.scale[axes]
         for family, (powers, factors) in zip(
@@ -146,64 +139,30 @@ class _Site:
 
     def lasting(self) -> Iterator[Poles]:
         """For sources that have always been on."""
-        start, sizes = np.zeros(self.system.dimension), dict[tuple[complex, ...], Array]()
+        sizes = dict[tuple[complex, ...], Array]()
         for place, source in enumerate(self.sources):
-            for z, power, size in self.terms(source, start):
-                if power:
-                    raise self.refusal(
-                        "a polynomial in time needs diffusion from an initial condition"
-                    )
-                sizes.setdefault(tuple(z), np.zeros(len(self.sources), complex))[place] += size
+            for z, size in self._terms(source):
+                sizes.setdefault(z, np.zeros(len(self.sources), complex))[place] += size
         if sizes:
-            blocks = self.fields(start, np.array(list(sizes)), np.array(list(sizes.values())))
+            blocks = self._fields(np.array(list(sizes)), np.array(list(sizes.values())))
             yield from (self.families[0].on_copies(own.grouped(own.nodes)) for own in blocks)
 
-    def switched(self, onset: float) -> Iterator[Poles]:
-        """For sources that act from a scaled time on. Each part of a complex one has its copy."""
-        first, span, copies = self.families[0], max(1.5 - onset, 0.5), self.system.copies
-        start = onset * first.time_direction
-        for copy in range(copies):
-            profiles = [
-                [
-                    Pulse(complex(z @ first.time_direction), k * (-1j) ** copy, n)
-                    for z, n, k in self.terms(source, start)
-                ]
-                for source in self.sources
-            ]
-            if any(p.power and not is_enclosed(p.rate, span) for own in profiles for p in own):
-                raise self.refusal("its factor has a polynomial times an oscillation or a growth")
-            nodes, weights = inverse_transform(profiles, span)
-            if not weights.any():
-                continue
-            for block in self.fields(start, np.outer(nodes, first.time_direction), weights):
-                drift = np.linalg.norm(
-                    block.frequencies.real @ np.linalg.pinv(block.metric), axis=2
-                )
-                rise = 2 * math.sqrt(len(self.axes)) * (drift - block.rates.real).max()
-                if rise > _MOST_CANCELLATION:
-                    raise self.refusal("drift outruns diffusion too far. Narrow the domain")
-                terms = np.kron(np.eye(copies)[:, [copy]], block.coefficients)
-                yield replace(block, coefficients=terms, onset=first.time).grouped(block.nodes)
+    @property
+    def is_tonal(self) -> bool:
+        """Whether each strength is a sum of exponentials, and so may always have been on."""
+        frame, values = self.system.frame, self.system.values
+        each = [
+            s.strength.exponential_terms(frame.centre, frame.scale, values) for s in self.sources
+        ]
+        return all(
+            own is not None and not np.any([k for p in own.values() for k in p]) for own in each
+        )
 
-
-def steady_fields(system: System, sources: Sequence[PointSource], rates: Array) -> Iterator[Poles]:
-    """For sources at one place whose strengths do not change, a node for each rate in time."""
-    site, start = _Site(system, sources), np.zeros(system.dimension)
-    sizes = np.zeros(len(sources), dtype=complex)
-    for place, source in enumerate(sources):
-        sizes[place] = sum(size for *_, size in site.terms(source, start))
-    others = np.outer(rates, site.families[0].time_direction)
-    return site.fields(start, others, np.tile(sizes, (len(rates), 1)))
-
-
-def source_fields(
-    system: System, onset: float | None, sources: Sequence[PointSource]
-) -> tuple[Poles, ...]:
-    """The sum of their features is a solution. Diffusion starts at the scaled time `onset`."""
-    blocks: list[Poles] = []
-    for site in (_Site(system, own) for own in by_place(sources)):
-        if onset is not None and all(family.diffuses for family in site.families):
-            blocks += site.switched(onset)
-        else:
-            blocks += site.lasting()
-    return tuple(blocks)
+    def steady(self, rates: Array) -> Iterator[Poles]:
+        """For strengths that are constant, a node for each rate in time."""
+        if any(source.strength.axes for source in self.sources):
+            raise self.refusal("its factor varies in space")
+        box, values = self.system.frame.box, self.system.values
+        sizes = [own.strength(box[:1], values)[0] / self._unit(own) for own in self.sources]
+        others = np.outer(rates, np.eye(self.system.dimension)[self.system.pde.time])
+        return self._fields(others, np.tile(sizes, (len(rates), 1)) + 0j)

@@ -31,6 +31,18 @@ LEAD_IN = -2.5
 _KEPT_FILTERS = 24
 _FAR = 1e15  # a scaled place
 
+KeptFilters = dict[tuple[Signal, Contour], Filters]
+
+
+def filters_of(kept: KeptFilters, signal: Signal, contour: Contour, starts_early: bool) -> Filters:
+    """They are `kept`, since a search for coefficients asks for the same ones again."""
+    if (key := (signal, contour)) not in kept:
+        if len(kept) >= _KEPT_FILTERS:
+            del kept[next(iter(kept))]
+        signal = signal.held_since(LEAD_IN) if starts_early else signal
+        kept[key] = Filters(signal.until(signal.edges[0] + contour.span), contour.rates)
+    return kept[key]
+
 
 @dataclass(frozen=True, eq=False)
 class Load:
@@ -58,7 +70,7 @@ class Evolution:
     is_sketch: bool = False
     tolerance: float | None = None  # for the walls, where they are met by least squares
     memory: dict[object, Any] = field(default_factory=dict)  # a solver's, between its calls
-    _filters: dict[tuple[Signal, Contour], Filters] = field(default_factory=dict)
+    _filters: KeptFilters = field(default_factory=dict)
 
     @property
     def time(self) -> int:
@@ -163,13 +175,8 @@ class Evolution:
 
     def response(self, load: Load, system: System, contour: Contour, steady: Block) -> Response:
         """The response to a load, from its `steady` solutions at the contour's `steady_rates`."""
-        if (key := (signal := self._signal(load, system), contour)) not in self._filters:
-            if len(self._filters) >= _KEPT_FILTERS:
-                del self._filters[next(iter(self._filters))]
-            signal = signal.held_since(LEAD_IN) if self.start is None else signal
-            signal = signal.until(signal.edges[0] + contour.span)
-            self._filters[key] = Filters(signal, contour.rates)
-        return Response.of(steady, self._filters[key], contour.weights, self.time, contour.instant)
+        filters = filters_of(self._filters, self._signal(load, system), contour, self.start is None)
+        return Response.of(steady, filters, contour.weights, self.time, contour.instant)
 
     def has_rough_course(self, system: System) -> bool:
         """Whether one is no sum of polynomials times exponentials."""

@@ -22,7 +22,7 @@ from epgp.region.layers import layer_regions
 from epgp.region.skin import find_hollow
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.poles.layout import Surroundings, joined_grading
-from epgp.solutions.poles.point_sources import by_place, place_of, steady_fields
+from epgp.solutions.poles.point_sources import Site, by_place, place_of
 from epgp.solutions.poles.reflections import find_images
 from epgp.solutions.poles.sites import Sites
 from epgp.solutions.responses.contour import Contour
@@ -114,7 +114,7 @@ class _Body:
                     raise NoResponse("A source is spread over open space.")
                 yield part, particular_of(part.system, source, rates)
             for own in by_place([point for layer, point in load.points if layer == part.layer]):
-                yield from ((part, block) for block in steady_fields(part.system, own, rates))
+                yield from ((part, block) for block in Site(part.system, own).steady(rates))
 
     def _given(self, load: Load, rates: Array) -> list[Block]:
         found = [part.placed(block) for part, block in self.particular(load, rates)]
