@@ -50,6 +50,51 @@ def test_fundamental_solutions(equation, variables, truth):
     np.testing.assert_allclose(posterior.predict(points).mean["u"], truth, atol=1e-8)
 
 
+@pytest.mark.parametrize(("size", "method"), [(2, "epgp"), (3, "auto")])
+def test_any_signal_before_a_source_beside_a_wall(size, method):
+    names, course = "xyz"[:size], "step(0.6 - t)/(1 + t)"
+    source = f"{course}*delta({', '.join(['x - 1.2', *names[1:]])})"
+    pde = PDE(f"u_t = laplace(u) + {source}", variables=["t", *names])
+    conditions = ["u = 0 on t = 0", "u_n = 0 on x = 0", "u = 0 at infinity"]
+    box = dict.fromkeys(pde.variables, (0, 1))
+    posterior = epgp.fit(pde, conditions=conditions, domain=box, method=method)
+
+    def response(t, x, y, z):
+        squares = (x + np.array([-1.2, 1.2])) ** 2 + y**2 + z**2 * (size > 2)
+
+        def pulse(age):
+            return (
+                np.exp(-squares / 4 / age).sum() / (4 * np.pi * age) ** (size / 2) / (1 + t - age)
+            )
+
+        return quad(pulse, max(t - 0.6, 0), t, epsabs=1e-12)[0]
+
+    found = posterior.predict(dict(zip(pde.variables, (T, X, Y, Z), strict=False))).mean["u"]
+    np.testing.assert_allclose(found, list(map(response, T, X, Y, Z)), atol=1e-9)
+
+
+def test_a_logged_rate_of_pumping_above_a_level():
+    log = {"t": np.arange(5.0), "Q": [1, 3, 0, 2, 2]}
+    pde = PDE("h_t = h_xx + h_yy - 4*pi*Q*delta(x, y)", inputs={"Q": "held"})
+    conditions = ["h = 20 on t = 0", "h = 20 at infinity"]
+    posterior = epgp.fit(pde, log, conditions=conditions, domain=dict.fromkeys("xy", (0, 1)))
+    ages = np.maximum(4 * T[:, None] - log["t"], 1e-30)
+    truth = 20 - exp1(R2[:, None] ** 2 / 4 / ages) @ np.diff(log["Q"], prepend=0)
+    found = posterior.predict({"t": 4 * T, "x": X, "y": Y}).mean["h"]
+    np.testing.assert_allclose(found, truth, atol=1e-9)
+
+
+def test_a_complex_source_that_is_switched_on():
+    pde = PDE("u_t = u_xx + u_yy + 4*pi*(1 + 2*i)*step(t - 0.05)*delta(x, y)")
+    conditions = ["u = 0 on t = 0", "u = 0 on y = -1", "u = 0 at infinity"]
+    posterior = epgp.fit(
+        pde, conditions=conditions, domain={"t": (0, 1), "x": (0, 1), "y": (-1, 1)}
+    )
+    truth = exp1(R2**2 / 4 / (T - 0.05)) - exp1((X**2 + (Y + 2) ** 2) / 4 / (T - 0.05))
+    found = posterior.predict({"t": T, "x": X, "y": Y}).mean["u"]
+    np.testing.assert_allclose(found, (1 + 2j) * truth, atol=1e-9)
+
+
 def test_source_in_a_corner_has_images():
     pde = PDE("-u_xx - u_yy = 2*pi*delta(x - 2, y - 1)")
     conditions = ["u = 0 on x = 0", "u_n = 0 on y = 0", "u = 0 at infinity"]

@@ -18,11 +18,12 @@ from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.elements import by_elements
 from epgp.solutions.responses.line import on_line
 from epgp.solutions.responses.loads import Evolution, Solution
+from epgp.solutions.responses.mirrors import by_images
 from epgp.solutions.responses.regions import in_region
 
 # Each raises `NoResponse` for a problem that is not of its kind.
 SteadySolver = Callable[[Evolution, System], Solution]
-SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics, by_elements, in_region)
+SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics, by_elements, by_images, in_region)
 
 _KEPT = 64
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy
@@ -41,7 +41,7 @@ class Family:
         others = set(range(self.metric.shape[1])) - set(self.axes)
         return others.pop() if len(others) == 1 else None
 
-    @property
+    @cached_property
     def diffuses(self) -> bool:
         """Whether κ² is linear in the frequency of time, and grows with it."""
         if self.time is None or self.quadric.exponents[:, self.time].max() != 1:
@@ -60,10 +60,16 @@ class Family:
         rate = self.shape(np.zeros((1, self.metric.shape[1])))[2][0]
         return bool(rate.imag and not rate.real)
 
+    @cached_property
+    def _derivatives(self) -> PolynomialMatrix:
+        """The quadric, its slope along each row of the metric, and its curvature along the
+        first."""
+        slopes = [self.quadric.along(row) for row in self.metric]
+        return PolynomialMatrix.stack([self.quadric, *slopes, slopes[0].along(self.metric[0])])
+
     def _shape(self, others: Array) -> tuple[Array, Array, Array]:
-        constant, size = self.quadric(others + 0j)[:, 0, 0], len(self.axes)
-        slopes = np.stack([self.quadric.along(v)(others + 0j)[:, 0, 0] for v in self.metric], 1)
-        lead = self.quadric.along(self.metric[0]).along(self.metric[0])(others + 0j)[:, 0, 0] / 2
+        values, size = self._derivatives(others + 0j)[..., 0], len(self.axes)
+        constant, slopes, lead = values[:, 0], values[:, 1:-1], values[:, -1] / 2
         shift = -slopes / (2 * lead[:, None])
         squares = (shift**2).sum(axis=1) - constant / lead
         is_flat = np.abs(squares) < 1e-14 * size * np.abs(constant / lead)
@@ -77,11 +83,11 @@ class Family:
         shifts, leads, squares = self._shape(others)
         rates = np.sqrt(squares)
         turns = np.full(len(others), -self.radiation)
-        if self.time is not None:
+        is_wave = (squares.real < 0) & (np.abs(squares.imag) < 1e-13 * np.abs(squares))
+        if self.time is not None and is_wave.any():
             nudge = 1e-6 * np.abs(others[:, [self.time]]) * self.time_direction
             later = np.sign(self._shape(others + nudge)[2].imag)
             turns = np.where(later != 0, later, turns)
-        is_wave = (squares.real < 0) & (np.abs(squares.imag) < 1e-13 * np.abs(squares))
         return shifts, leads, np.where(is_wave, 1j * turns * np.abs(rates), rates)
 
     def poles(self, centres: Array, others: Array, depths: Array) -> Poles:
@@ -187,15 +193,15 @@ def _family(system: System, exact: RadialColumns, axes: tuple[int, ...]) -> Fami
 
 
 @lru_cache(maxsize=8)
+def _families(system: System, axes: tuple[int, ...]) -> tuple[Family | None, ...]:
+    found = find_radial_columns(system.pde.matrix, system.pde.symbols, axes)[0]
+    return tuple(_family(system, own, axes) for own in found)
+
+
 def families(system: System, axes: tuple[int, ...] | None = None) -> tuple[Family, ...]:
     """The families of poles that are radial in the variables `axes`, by default all of space."""
-    pde = system.pde
-    if not (axes := axes or pde.space):
-        return ()
-    found = (
-        _family(system, own, axes) for own in find_radial_columns(pde.matrix, pde.symbols, axes)[0]
-    )
-    return tuple(family for family in found if family is not None)
+    axes = axes or system.pde.space
+    return tuple(filter(None, _families(system, axes))) if axes else ()
 
 
 def obstacle(system: System, axes: tuple[int, ...] | None = None) -> str:
@@ -206,7 +212,11 @@ def obstacle(system: System, axes: tuple[int, ...] | None = None) -> str:
     found, others = find_radial_columns(pde.matrix, pde.symbols, axes)
     names = ", ".join(pde.variables[axis] for axis in axes)
     ideals = [own.ideal for own in others]
-    ideals += [(own.quadric,) for own in found if _family(system, own, axes) is None]
+    ideals += [
+        (own.quadric,)
+        for own, family in zip(found, _families(system, axes), strict=True)
+        if not family
+    ]
     for ideal in ideals:
         if not ideal:
             return "the equations leave a function free"

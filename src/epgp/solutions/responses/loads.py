@@ -23,12 +23,13 @@ from epgp.pde import PDE
 from epgp.region import Boundary, Region
 from epgp.region.boundaries import Constraint
 from epgp.region.grading import Grading
+from epgp.region.skin import Skin
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
 # Without a stated start, a response begins at this scaled time, so that it is smooth in the box.
 LEAD_IN = -2.5
-_KEPT_FILTERS = 24
+_KEPT_FILTERS, _SKIN_POINTS = 24, 60
 _FAR = 1e15  # a scaled place
 
 KeptFilters = dict[tuple[Signal, Contour], Filters]
@@ -225,6 +226,12 @@ class Evolution:
         is_loaded = any(own.walls or own.points for own in self.loads)
         is_even = all(not own.axes for own in (self.start or {}).values())
         return bool(self.start and is_even and (is_loaded or not self.is_at_rest))
+
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether the region reaches infinity, and a wall or an infinity closes it on all sides."""
+        skin = Skin.of(self.region, _SKIN_POINTS)
+        return bool(self.region.infinities) and bool((skin.face < skin.walls).all())
 
     @property
     def is_at_rest(self) -> bool:

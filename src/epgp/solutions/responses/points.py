@@ -46,7 +46,9 @@ def _responses(site: Site, onset: float | None, kept: KeptFilters) -> Iterator[R
                 course = product(course, apply("step", since))
             signal = signal_of(course, frame, time, system.values, onset is None)
             span = signal.edges[-1] - (LEAD_IN if onset is None else -1)
-            contour = replace(contour_for(list(map(Spreading, site.families)), span), instant=_INSTANT)
+            contour = replace(
+                contour_for(list(map(Spreading, site.families)), span), instant=_INSTANT
+            )
             filters = filters_of(kept, signal, contour, onset is None)
             for own in replace(site, sources=sources).steady(contour.steady_rates):
                 terms = np.kron(np.eye(system.copies)[:, [copy]], own.coefficients)

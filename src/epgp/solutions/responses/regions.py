@@ -15,7 +15,6 @@ from epgp.basis.blocks import Block
 from epgp.basis.confined import Support
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
-from epgp.compute.features import Probe, total
 from epgp.region import Region
 from epgp.region.grading import Grading
 from epgp.region.layers import layer_regions
@@ -23,7 +22,6 @@ from epgp.region.skin import find_hollow
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.poles.layout import Surroundings, joined_grading
 from epgp.solutions.poles.point_sources import Site, by_place, place_of
-from epgp.solutions.poles.reflections import find_images
 from epgp.solutions.poles.sites import Sites
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
@@ -35,17 +33,17 @@ from epgp.solutions.responses.shapes import (
     sources_of,
     start_of,
     steady_values,
+    suits_walls,
 )
 from epgp.solutions.responses.steady_poles import Part, SteadyLoad, SteadyProblem
 from epgp.solutions.responses.sweep import Sweep, swept
-from epgp.solutions.walls.building import flat_wall
 
 # Each rate costs a solve, so the contour reaches only this scaled time past the start.
 _LONGEST = 4.0
 # While coefficients are learned: the residuals that are sought, and the factor within which
 # diffusivities share their steady problems.
 _SKETCH_TOLERANCE, _LEARNING_TOLERANCE, _SHARED = 1e-3, 1e-6, 8.0
-_KEPT, _WALL_POINTS, _SAFETY, _ROUNDING = 12, 30, 2.0, 1e-12
+_KEPT, _SAFETY, _ROUNDING = 12, 2.0, 1e-12
 # Behind insulation H has a pole at zero, which makes the rule's error up to this much larger.
 _DEFECT = 1e3
 
@@ -133,38 +131,13 @@ class _Body:
         loads = [SteadyLoad(own.walls, partial(self._given, own)) for own in self.loads]
         return SteadyProblem(self.system, self.parts, self.evolution.walls, loads)
 
-    def _suits_walls(self) -> bool:
-        """Whether the start meets the conditions on the walls."""
-        system, region, time = self.system, self.evolution.region, self.evolution.time
-        start = [self.start] if self.start else []
-        size = sum(np.abs(own.coefficients).sum() for own in start)
-        for wall in self.evolution.walls:
-            positions = region.sample(wall, _WALL_POINTS, 0)
-            positions[:, time] = region.box[0, time]
-            points, normals = system.frame.normalised(positions), wall.normals(positions)
-            for own in wall.constraints:
-                probe = Probe(points, system.scaled(own.operator), own.mixing(normals))
-                misses = total([replace(b, paired=False) for b in start], probe) - own.value(
-                    positions, system.values
-                )
-                if (np.abs(misses) > 1e-9 * size * probe.term_sizes(np.ones(len(points[0])))).any():
-                    return False
-        return True
-
-    def is_better_left(self) -> bool:
-        """Whether other solutions are exact or converge as fast: mirror images of point sources, or
-        waves for a smooth field in a convex region."""
+    def is_smooth(self) -> bool:
+        """Whether the field is smooth in a convex region, so that waves converge fast."""
         evolution, system = self.evolution, self.system
-        if system.partition or find_hollow(evolution.region):
+        is_singular = system.partition or system.pde.point_sources or evolution.region.infinities
+        if is_singular or find_hollow(evolution.region) or evolution.is_rough(system):
             return False
-        if not any(own.walls or own.sources for own in self.loads) and self.start is None:
-            if not all(own.is_wall and own.plane for own in evolution.walls):
-                return False
-            surfaces = {own.surface for own in evolution.walls}
-            each = ([own for own in evolution.walls if own.surface == n] for n in surfaces)
-            return find_images(system, [flat_wall(system, own) for own in each]) is not None
-        is_singular = system.pde.point_sources or evolution.region.infinities
-        return not (is_singular or evolution.is_rough(system)) and self._suits_walls()
+        return suits_walls(evolution, system, self.start)
 
     def _contour(self) -> tuple[Contour, object]:
         """And a key for its values of κ. Those do not change with a learned diffusivity, until that
@@ -236,7 +209,7 @@ def in_region(evolution: Evolution, system: System) -> Solution:
     body = _Body(evolution, system, evolution.memory.setdefault(in_region, _Memory()))
     if not body.memory.verdicts:
         is_enclosed = all(part.sites.around.is_enclosed for part in body.parts)
-        body.memory.verdicts.append(is_enclosed and bool(body.loads) and not body.is_better_left())
+        body.memory.verdicts.append(is_enclosed and bool(body.loads) and not body.is_smooth())
     if not body.memory.verdicts[0]:
         raise NoResponse("A face has no condition, or other solutions serve better.")
     evolution.check_infinities(system)

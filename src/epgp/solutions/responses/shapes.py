@@ -13,11 +13,13 @@ from epgp.basis.blocks import Block
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
 from epgp.basis.system import System
-from epgp.compute.features import complex_values
+from epgp.compute.features import Probe, complex_values, total
 from epgp.equations.expansion import Exponents, Frequency
 from epgp.equations.formulas import Formula
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.loads import Evolution, Load
+
+_WALL_POINTS = 30
 
 
 def steady_values(block: Block, operator: PolynomialMatrix, time: int, points: Array) -> Array:
@@ -82,3 +84,20 @@ def particular_of(system: System, source: Exponentials, rates: Array) -> Exponen
     sizes = np.linalg.solve(matrix, source.coefficients.reshape(1, count, -1, 1))
     shape = len(z), count, len(source.exponents), system.unknowns, 1
     return replace(source, frequencies=z, coefficients=sizes.reshape(shape))
+
+
+def suits_walls(evolution: Evolution, system: System, start: Exponentials | None) -> bool:
+    """Whether the start meets the conditions that the walls have then."""
+    region, time = evolution.region, evolution.time
+    basis = [replace(start, paired=False)] if start else []
+    size = sum(np.abs(own.coefficients).sum() for own in basis)
+    for wall in evolution.walls:
+        positions = region.sample(wall, _WALL_POINTS, 0)
+        positions[:, time] = region.box[0, time]
+        points, normals = system.frame.normalised(positions), wall.normals(positions)
+        for own in wall.constraints:
+            probe = Probe(points, system.scaled(own.operator), own.mixing(normals))
+            misses = total(basis, probe) - own.value(positions, system.values)
+            if (np.abs(misses) > 1e-9 * size * probe.term_sizes(np.ones(system.dimension))).any():
+                return False
+    return True
