@@ -1,6 +1,6 @@
 """Measured data sets, with scikit-learn's Gaussian process beside ours.
 
-python -m benchmarks.measured FOLDER [NAME ...] [--no-peer] [--probes]
+python -m benchmarks.measured FOLDER [NAME ...] [--no-peer] [--probes] [--emps]
 
 FOLDER holds `<set>/data.csv`, with a column per variable and unknown, and a column `split` that
 reads "train" or "test". The data belong to their authors and are not part of this repository.
@@ -183,6 +183,20 @@ def probes_left_out(folder: Path) -> Iterator[str]:
         yield f"{probe} | {worst:.2f} | " + " | ".join(f"{share:.0%}" for share in inside)
 
 
+def emps(folder: Path) -> Iterator[str]:
+    """A positioning stage, from its position and its motor's force, beside the published values."""
+    published = {"M": 95.1, "Fv": 203.5, "Fc": 20.4}
+    table = pd.read_csv(folder / "emps" / "data.csv")[["t", "q", "F"]]
+    unknown = dict.fromkeys([*published, "F0"], epgp.Unknown())
+    pde = epgp.PDE("M*q'' + Fv*q' + Fc*sign(q') + F0 = F", parameters=unknown, inputs="F")
+    fit, start = epgp.fit, time.process_time()
+    found = fit(pde, table).parameters
+    seconds = time.process_time() - start
+    for name, value in published.items():
+        error = found[name].value / value - 1
+        yield f"{name} | {found[name]} | {value} | {error:+.1%} | {seconds:.1f}"
+
+
 def _report(scorer: Callable[[Path, str], Score], folder: Path, name: str) -> str:
     try:
         score, megabytes = isolated(scorer, folder, name)
@@ -202,7 +216,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(SETS)}")
     parser.add_argument("--no-peer", action="store_true", help="leave out scikit-learn")
     parser.add_argument("--probes", action="store_true", help="leave out each Hall probe in turn")
+    parser.add_argument("--emps", action="store_true", help="identify the positioning stage")
     options = parser.parse_intermixed_args()
+    if options.emps:
+        show("EMPS", "Coefficient | Learned | Published | Error | CPU s", emps(options.folder))
+        return
     names = options.names or list(SETS)
     for name in names:
         if name not in SETS:

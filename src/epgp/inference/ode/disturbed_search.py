@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from epgp.diagnostics.residual_tests import has_pattern
-from epgp.inference.ode.disturbances import Disturbance
+from epgp.inference.ode.disturbances import Disturbance, is_disturbable
 from epgp.inference.ode.disturbed import Disturbed
 from epgp.inference.ode.dynamics import Unsolved
-from epgp.inference.ode.estimation import noise_like
+from epgp.inference.ode.estimation import Estimate, noise_like
 from epgp.inference.ode.fields import disturbed_near_readings
-from epgp.inference.ode.minima import FIRST_WIDTH, LAST_WIDTH, SHARPENING
+from epgp.inference.ode.minima import (
+    FIRST_WIDTH,
+    LARGE,
+    LAST_WIDTH,
+    SHARPENING,
+    Search,
+    minima,
+    neighbours,
+)
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sensors import priced
 from epgp.inference.ode.starts import extended, shot
 from epgp.model.model import Model
-from epgp.model.observations import Observations
 from epgp.search.error_moves import with_errors
 
 # In nats beyond its price: the gain of a random source that no exact solution will make up.
@@ -29,18 +36,15 @@ _DECISIVE = 10.0
 _STRONG = 0.1
 # The factor by which an exact solution may miss the readings more, to keep its coefficients.
 _FAR_WORSE = 2.0
-# While annealing: the logs of the sources' density, and the share of the noise that is allowed.
-_LEVELS, _QUIETER = (-4.0, -7.0, -10.0), 0.1
+# With so many stops among the readings, each descent is dear, and the law is tested before them.
+_MANY_STOPS = 50
+_MOST_MINIMA = 3
 
 
-def started(
-    problem: PathProblem,
-    seen: Observations,
-    start: Path | Disturbed,
-    errors: Sequence[Disturbance],
-) -> Disturbed:
+def _started(search: Search, start: Path | Disturbed, errors: Sequence[Disturbance]) -> Disturbed:
     """With the `errors` of the inputs, and with random sources. Those keep the first steps near the
     readings, whether or not they stay."""
+    problem, seen = search.problem, search.seen
     path, width = (start, FIRST_WIDTH) if isinstance(start, Path) else (start.path, start.width)
     smooth, path = problem.smoothed(path, width)
     noise = noise_like(seen, smooth.measurements.residuals(path := extended(smooth, path)))
@@ -49,27 +53,17 @@ def started(
     return Disturbed(smooth, seen, path, noise, tuple(errors), width=width).with_sources().learned()
 
 
-def annealed(now: Disturbed) -> Disturbed:
-    """After descents under random sources that start strong and fade, while the noise is small. The
-    path first follows the readings, and so leaves a minimum that took them for noise."""
-    noise, is_level = now.noise, np.arange(len(now.theta)) < len(now.sources)
-    noise = noise.with_kind_at("learned", noise.theta + 2 * np.log(_QUIETER))
-    for level in _LEVELS:
-        now = now.with_parameters(np.where(is_level, level, 1.0), noise).descended()
-    return now
-
-
-def sharpened(problem: PathProblem, now: Disturbed) -> Disturbed:
+def _sharpened(problem: PathProblem, now: Disturbed) -> Disturbed:
     """Settled, with the jumps that move sharpened in stages. A random source hides their width."""
     now = now.settled()
-    precision = 1.0 if now.sources else now.precisions.min()
+    precision = SHARPENING if now.sources else now.precisions.min()
     while problem.dynamics.triggers and now.width > max(LAST_WIDTH * precision, 1e-7):
         smooth, path = problem.smoothed(now.path, width := now.width / SHARPENING)
         now = replace(now, problem=smooth, width=width).along(path, now.disturbances).settled()
     return now
 
 
-def with_shared_errors(now: Disturbed) -> Disturbed:
+def _with_shared_errors(now: Disturbed) -> Disturbed:
     """With the sensors' offsets and gains that were stated, or else that the evidence asks for. A
     drift is left to the random sources."""
     assert now.seen is not None
@@ -87,25 +81,80 @@ def with_shared_errors(now: Disturbed) -> Disturbed:
     return best if best is now else best.settled()
 
 
-def is_needed(now: Disturbed) -> bool:
+def _is_needed(now: Disturbed) -> bool:
     """Whether the random sources are decisively better than none, in the linearised problem."""
     return now.loss + _DECISIVE < now.without_sources().learned().loss
 
 
-def is_sound(now: Disturbed) -> bool:
+def _is_sound(now: Disturbed) -> bool:
     """Whether the sources are small and the residuals are noise."""
     assert now.seen is not None
     is_strong = any(np.std(own.log.values) > _STRONG * own.unit for own in now.sources)
     return not is_strong and not has_pattern(now.seen, now.residuals, now.noise)
 
 
-def best_of(problem: PathProblem, start: Disturbed) -> Disturbed:
+def _best_of(problem: PathProblem, start: Disturbed) -> Disturbed:
     """From a start, with its random sources or without them."""
-    found = [with_shared_errors(start.settled())]
-    if not is_needed(found[0]):
+    found = [_with_shared_errors(start.settled())]
+    if not _is_needed(found[0]):
         with suppress(Unsolved):
             found.append(found[0].without_sources().settled())
-    return sharpened(problem, min(found, key=lambda own: own.loss))
+    return _sharpened(problem, min(found, key=lambda own: own.loss))
+
+
+def with_input_errors(
+    search: Search,
+    errors: Sequence[Disturbance],
+    earlier: Disturbed | None,
+    rng: np.random.Generator,
+) -> Disturbed:
+    """From an `earlier` fit or from the likely starts. Where those give no sound fit, the minima
+    for the inputs as they stand are starts too."""
+    found = list[Disturbed]()
+
+    def descend(starts: Iterable[Path | Disturbed]) -> None:
+        for start in starts:
+            with suppress(Unsolved):
+                found.append(_best_of(search.problem, _started(search, start, errors)))
+        found.sort(key=lambda own: own.loss)
+
+    def is_over() -> bool:
+        return bool(found) and _is_sound(found[0]) and found[0].precisions.max() < LARGE
+
+    descend([earlier] if earlier else [])
+    if found:
+        return found[0]
+    descend(search.smooth.likely[: not search.smooth.sketch.hidden.any()])
+    for start in search.likely() if not is_over() else ():
+        search.descend(*start)
+    descend(own.path for own in search.ranked[:1])
+    with suppress(Unsolved):
+        for best in found[:1]:
+            path = best.along(best.path, ()).path
+            descend(neighbours(Estimate(best.problem, search.seen, path, best.noise, None), rng))
+    if not is_over():
+        with suppress(Unsolved):
+            descend(own.path for own in minima(search, rng, ())[:_MOST_MINIMA])
+    if not found:
+        raise Unsolved
+    return found[0]
+
+
+def plainly_inexact(search: Search, earlier: Disturbed | None) -> Disturbed | None:
+    """The fit with random sources, if no exact solution can rival it. With unmeasured unknowns, it
+    might owe them to a wrong minimum, and so the search for exact solutions comes first."""
+    problem, errors = search.problem, search.problem.problem.errors
+    if len(problem.stops_between(*problem.hull)) < _MANY_STOPS or not is_disturbable(problem):
+        return None
+    if (errors.stated and "drift" in errors.kinds) or (
+        not earlier and search.smooth.sketch.hidden.any()
+    ):
+        return None
+    with suppress(Unsolved):
+        if _is_needed(found := _started(search, earlier or search.smooth.likely[0], ())):
+            found = _best_of(problem, found)
+            return found if _is_sound(found) and _is_needed(found) else None
+    return None
 
 
 def without_misfit(now: Disturbed) -> Disturbed:
@@ -120,7 +169,7 @@ def without_misfit(now: Disturbed) -> Disturbed:
     except Unsolved:
         held = replace(held, path=shot(held.whole_problem, held.path)).closed().learned()
     with suppress(Unsolved):
-        free = replace(held, are_held=False).settled()
+        free = replace(held, are_held=False).learned()
         if (held.noise.factors > _FAR_WORSE * free.noise.factors).any():
-            return free
+            return free.settled()
     return held

@@ -14,7 +14,7 @@ from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.estimation import Estimate, noise_like, observations
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
-from epgp.inference.ode.starts import Starts, extended, shot
+from epgp.inference.ode.starts import Starts, best_shots, extended, shot
 from epgp.model.noise import variations
 from epgp.progress import show_coefficients, tick
 
@@ -27,7 +27,7 @@ Preparation = Callable[[PathProblem, Path], Path]
 # the best minimum, or when that explains the readings as well as the sketch does.
 _HIDDEN_STARTS, _MOST_STARTS, _REPEATS = 5, 16, 3
 # As a share of a column's deviation: a residual that is no longer taken for noise without a search.
-_LARGE = 0.3
+LARGE = 0.3
 # In nats: minima that are as good as each other.
 _TIE = 0.1
 # In sizes at which its terms balance: how far a coefficient has run away, and where it returns.
@@ -35,6 +35,9 @@ _RUNAWAY, _RETURN = 1e3, 10.0
 # The width of a jump that moves, as a share of its trigger's range: at first, its fall in each
 # stage, and in the end, beside the relative noise.
 FIRST_WIDTH, SHARPENING, LAST_WIDTH = 0.1, 4.0, 1e-3
+# Stops for each reading, and a residual as a share of its column's deviation, at which a minimum is
+# tested by shots; how many there are and are kept; and their reach, in its deviations.
+_SPARSE, _SUSPECT, _SHOTS, _KEPT_SHOTS, _FARTHEST = 3, 0.03, 24, 2, 6.0
 
 
 class Search:
@@ -106,7 +109,7 @@ class Search:
     @property
     def is_close(self) -> bool:
         """Whether the best minimum has the broad shape of the readings."""
-        return any(own.misfit < _LARGE for own in self.ranked[:1])
+        return any(own.misfit < LARGE for own in self.ranked[:1])
 
     @property
     def is_adrift(self) -> bool:
@@ -126,7 +129,7 @@ class Search:
         if repeats >= _REPEATS * (1 if is_sound and not is_odd else 3):
             return True
         is_bound = (best.path.values == self.problem.bounds).any()
-        if not is_sound or is_bound or (is_odd and repeats < _REPEATS):
+        if not is_sound or is_bound or _is_suspect(best) or (is_odd and repeats < _REPEATS):
             return False
         return best.is_within(self.smooth.sketch.deviations) and not best.has_pattern
 
@@ -153,7 +156,7 @@ class Search:
         shares = self.smooth.sketch.deviations / (seen.scales * variations(seen.groups)[seen.group])
         return (
             (self.tight, self.smooth)
-            if np.median(shares) > 2 * _LARGE
+            if np.median(shares) > 2 * LARGE
             else (self.smooth, self.tight)
         )
 
@@ -164,6 +167,29 @@ class Search:
             yield next(smooth), self.smooth.relaxed
             yield next(smooth), self.smooth.relaxed if self.is_close else shot
             yield next(tight), self.tight.relaxed
+
+
+def _is_suspect(best: Estimate) -> bool:
+    """Whether it leaves much of readings that are far sparser than the stops. No spline follows
+    those, so none can show that what is left is noise."""
+    problem, times = best.problem, np.unique(best.problem.fixed_rows[0].times)
+    is_sparse = len(problem.stops_between(*problem.hull)) > _SPARSE * len(times)
+    return is_sparse and best.misfit > _SUSPECT
+
+
+def neighbours(best: Estimate, rng: np.random.Generator) -> list[Path]:
+    """Starts near a suspect minimum. A driven solution forgets its start, so shots with other
+    coefficients can be compared as they are."""
+    if not (len(best.path.values) and _is_suspect(best)):
+        return []
+    _, singular, free = best.freedom.axes
+    axes = best.freedom.tangent.basis[1] @ (free / np.hypot(singular, _FARTHEST))
+    draws = (
+        rng.standard_normal((_SHOTS, axes.shape[1])) * np.linspace(1, _FARTHEST, _SHOTS)[:, None]
+    )
+    return best_shots(best.problem, best.path, best.path.values + draws @ axes.T, best.sizes)[
+        :_KEPT_SHOTS
+    ]
 
 
 def likely_minimum(problem: PathProblem, wanted: float | None, mismatch: float) -> Estimate:
@@ -191,6 +217,8 @@ def minima(search: Search, rng: np.random.Generator, earlier: Sequence[Path]) ->
             if count >= least and search.is_over:
                 break
             search.descend(*next(starts))
+        for path in neighbours(search.ranked[0], rng) if search.found else ():
+            search.descend(path, extended)
     if not search.found:
         raise Unsolved
     return search.ranked

@@ -220,9 +220,26 @@ def extended(problem: PathProblem, path: Path) -> Path:
     return replace(path, span=max(path.span, float(np.ptp(path.edges))))
 
 
+def _first_piece(path: Path) -> Path:
+    first = path.edges[0]
+    width = max(_FIRST_PIECE * path.span, 100 * least_width(first, 0))
+    return path.on(np.array([first, first + width]))
+
+
+def best_shots(problem: PathProblem, path: Path, values: Array, sizes: Array) -> list[Path]:
+    """The solutions from the path's first state, for each row of `values`, in the order of their
+    median residuals over these `sizes`."""
+    start, last = _first_piece(path), problem.hull[1]
+    members = (replace(start, values=own) for own in values.clip(*problem.bounds))
+    stops = np.append(problem.stops_between(start.edges[-1], last), last)
+    found = marched(Ensemble.of(start, *members), stops, _ROUGH, _TRIALS + 4 * len(stops))
+    each = zip(np.moveaxis(found.numbers, 2, 0)[1:], found.values.T[1:], strict=True)
+    paths = [replace(found.leader, numbers=numbers, values=own) for numbers, own in each]
+    paths.sort(key=lambda own: np.median(np.abs(problem.measurements.residuals(own)) / sizes))
+    return paths if found.leader.edges[-1] == last else []
+
+
 def shot(problem: PathProblem, path: Path) -> Path:
     """The solution with the path's first state, as in single shooting. Unlike a sketch, it has the
     fronts and the fast transients that fall between the readings."""
-    first = path.edges[0]
-    width = max(_FIRST_PIECE * path.span, 100 * least_width(first, 0))
-    return extended(problem, path.on(np.array([first, first + width])))
+    return extended(problem, _first_piece(path))

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from epgp.inference.gauss_newton.starts import has_several_sensors
-from epgp.inference.ode import disturbed_search, fields
+from epgp.inference.ode import fields
 from epgp.inference.ode.boundary_values import solution
 from epgp.inference.ode.continuation import Continued
 from epgp.inference.ode.disturbances import disturbed, input_errors, is_disturbable
 from epgp.inference.ode.disturbed import Disturbed
+from epgp.inference.ode.disturbed_search import plainly_inexact, with_input_errors, without_misfit
 from epgp.inference.ode.dynamics import Dynamics, Unsolved
 from epgp.inference.ode.estimation import FINEST, Estimate
 from epgp.inference.ode.marching import Ensemble
 from epgp.inference.ode.minima import Search, minima
 from epgp.inference.ode.misfit import Forced
-from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sensors import GROSS, with_sensor_errors
 from epgp.inference.ode.spread import Spread
-from epgp.inference.ode.starts import extended
 from epgp.inference.ode.tangent import resolved
 from epgp.inference.passes import History, Pass
 from epgp.problem.problem import Problem
@@ -38,8 +36,6 @@ _ROUGHER, _NUDGE = 10.0, 1e-14
 _CARRIED, _SLIDING = 3, 1e-9
 # A gross offset of so many times the drift is the sensor's own, even if the drift is a misfit.
 _BESIDE_DRIFT = 5.0
-# With so many stops among the readings, each descent is dear, and the law is tested before them.
-_MANY_STOPS = 50
 
 
 def _disturbed_fit(found: Disturbed) -> Fit:
@@ -47,7 +43,7 @@ def _disturbed_fit(found: Disturbed) -> Fit:
     fit = fields.disturbed_fit(found, found.path)
     if not found.sources:
         return fit
-    strict = fields.disturbed_fit(disturbed_search.without_misfit(found), found.path)
+    strict = fields.disturbed_fit(without_misfit(found), found.path)
     assert isinstance(strict, fields.SolvedFit)
     return replace(strict, relaxed=fit, disturbed=found)
 
@@ -106,69 +102,16 @@ class Paths:
         rougher = Continued.of(rough[0], Ensemble.of(rough[1]), _ROUGHER * tolerance)
         return fields.unmeasured_fit(continued, rougher.path, errors)
 
-    def _with_input_errors(self, search: Search) -> Disturbed:
-        """From one start after another, until a fit is sound. The later ones are minima for the
-        inputs as they stand."""
-        problem, found = search.problem, list[Disturbed]()
-        is_hidden, errors = search.smooth.sketch.hidden.any(), input_errors(problem)
-
-        def starts() -> Iterator[tuple[Path | Disturbed, bool]]:
-            """Each with whether it is annealed."""
-            yield from [(self._disturbed, False)] if self._disturbed else ()
-            yield from ((path, False) for path in search.smooth.likely[: not is_hidden])
-            for start in search.likely():
-                search.descend(*start)
-            yield from ((own.path, True) for own in search.ranked[:1])
-            if not any(map(disturbed_search.is_sound, found)):
-                with suppress(Unsolved):
-                    yield from (
-                        (own.path, False) for own in minima(search, self._rng, ())[:_CARRIED]
-                    )
-
-        for start, is_annealed in starts():
-            with suppress(Unsolved):
-                now = disturbed_search.started(problem, search.seen, start, errors)
-                now = disturbed_search.annealed(now) if is_annealed else now
-                found.append(now := disturbed_search.best_of(problem, now))
-                is_close = start is self._disturbed or now.precisions.max() < GROSS
-                if is_close and disturbed_search.is_sound(now):
-                    break
-        if not found:
-            raise Unsolved
-        return min(found, key=lambda own: own.loss)
-
-    def _plainly_inexact(self, search: Search) -> Disturbed | None:
-        """The fit with a random source, if no exact solution can rival it. A fit with unmeasured
-        unknowns or a drift may owe its source to a wrong minimum, and is left to the search."""
-        problem, errors = search.problem, search.problem.problem.errors
-        if len(problem.stops_between(*problem.hull)) < _MANY_STOPS or not is_disturbable(problem):
-            return None
-        if errors.stated and "drift" in errors.kinds:
-            return None
-        if not (start := self._disturbed) and (self._minima or search.smooth.sketch.hidden.any()):
-            return None
-        with suppress(Unsolved):
-            found = disturbed_search.started(
-                problem, search.seen, start or search.smooth.likely[0], ()
-            )
-            if disturbed_search.is_needed(found):
-                found = disturbed_search.best_of(problem, found)
-                if disturbed_search.is_sound(found) and disturbed_search.is_needed(found):
-                    return found
-        return None
-
     def _measured(self, problem: PathProblem) -> Fit:
-        search, has_errors = Search(problem, self._wanted), bool(input_errors(problem))
-        self._disturbed = (self._with_input_errors if has_errors else self._plainly_inexact)(search)
+        search, start = Search(problem, self._wanted), self._disturbed
+        if errors := input_errors(problem):
+            self._disturbed = with_input_errors(search, errors, start, self._rng)
+        elif start or not self._minima:
+            self._disturbed = plainly_inexact(search, start)
         if self._disturbed:
             return fields.disturbed_near_readings(self._disturbed)
         earlier = [own.path for own in self._minima[:_CARRIED]]
         self._minima = minima(search, self._rng, earlier)
-        if not earlier and _may_hide_a_source(self._minima[0]):
-            with suppress(Unsolved):
-                start = disturbed_search.started(problem, search.seen, self._minima[0].path, ())
-                search.descend(disturbed_search.annealed(start).settled().path, extended)
-            self._minima = search.ranked
         self._best, self._rivals = with_sensor_errors(self._minima[0])
         return fields.near_readings(self._best)
 
