@@ -23,6 +23,7 @@ from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.terms import Term
 from epgp.problem.enclosure import readings_at
+from epgp.problem.freezing import frozen
 from epgp.problem.readings import noise_groups, remainders
 from epgp.progress import tick
 from epgp.search.error_moves import error_moves
@@ -103,7 +104,10 @@ def _with_source(
     own, price = _frequencies(best.field, rng), (settings.MISFIT_PRICE - paid) / len(space.parts)
     for part in space.parts:
         ratio = part.system.frame.scale / space.system.frame.scale
-        source = forcing(part.system, own * ratio, reach * np.sqrt(ratio), variance, price, rng)
+        system = part.system
+        if system.pde.inexact:
+            system = replace(system, pde=frozen(system.pde, system.frame.box))
+        source = forcing(system, own * ratio, reach * np.sqrt(ratio), variance, price, rng)
         terms += (replace(source, basis=(space.placed(part, source.basis[0]),)),)
     model = Model(terms, replace(noise, pinned=False))
     start = Move("a random source", partial(replace, model), steps=10)

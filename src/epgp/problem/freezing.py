@@ -44,6 +44,8 @@ def _rational(node: Expression, symbols: Mapping[int, sympy.Symbol]) -> sympy.Ex
 
 
 def _formula(polynomial: sympy.Expr, symbols: Mapping[int, sympy.Symbol]) -> Expression:
+    if not symbols:
+        return number(float(polynomial))
     terms = sympy.Poly(polynomial, *symbols.values()).terms()
     return total(
         *(

@@ -15,7 +15,7 @@ from epgp.basis.system import numeric
 from epgp.equations.expressions import number, product, total
 from epgp.equations.formulas import Formula
 from epgp.equations.layers import split_name
-from epgp.pde import Unknown
+from epgp.pde import PDE, Unknown
 from epgp.problem.freezing import frozen
 from epgp.problem.imbalances import Imbalances
 from epgp.problem.placing import is_angle, place_ranges
@@ -242,13 +242,21 @@ def _signs_in_sources(problem: Problem, conditions: Imbalances, values: Array) -
 
 def _layered_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
     """Each value's range in its own layer or, beside known values in other layers, round those."""
-    pde, found = problem.pde, []
-    in_layer = cache(lambda own: _balanced_ranges(replace(problem, pde=own), conditions))
+    pde, found = problem.pde, {}
     assert pde.layering is not None
-    for place, symbol in enumerate(pde.parameter_symbols):
-        stem, layers = split_name(symbol.name)[0], pde.layering.layers
+    layers, stems = pde.layering.layers, [split_name(name)[0] for name in pde.learned]
+    is_layered = np.array([stem in layers[0].values for stem in stems])
+    settled = np.full(len(stems), np.nan)
+
+    @cache
+    def in_layer(own: PDE, is_last: bool) -> Ranges:
+        return _balanced_ranges(replace(problem, pde=own), conditions, settled if is_last else None)
+
+    # The layers' values come first, as they set the scale of a coefficient in a condition.
+    for place in np.argsort(~is_layered, kind="stable"):
+        stem, symbol = stems[place], pde.parameter_symbols[place]
         owners = (own.values.get(stem, symbol) == symbol for own in layers)
-        ranges = in_layer(next(compress(pde.layers.values(), owners)))
+        ranges = in_layer(next(compress(pde.layers.values(), owners)), not is_layered[place])
         own = {name: values[place] for name, values in vars(ranges).items()}
         others = [layer.values.get(stem, symbol) for layer in layers]
         known = [float(other) for other in others if other.is_number and other.is_real and other]
@@ -257,8 +265,9 @@ def _layered_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
             own["smallest"] = np.clip(ends[0], own["lower"], own["upper"] / 2)
             own["largest"] = np.clip(ends[1], 2 * own["smallest"], own["upper"])
             own["signed"] = False
-        found.append(own)
-    return Ranges(**{name: np.array([own[name] for own in found]) for name in found[0]})
+        found[place] = own
+        settled[place] = np.sqrt(own["smallest"] * own["largest"]) if is_layered[place] else np.nan
+    return Ranges(**{key: np.array([found[n][key] for n in sorted(found)]) for key in found[0]})
 
 
 def _rate_in_time(problem: Problem, axis: int) -> float:
@@ -285,8 +294,11 @@ def search_ranges(problem: Problem) -> Ranges:
     return (_layered_ranges if problem.pde.layering else _balanced_ranges)(problem, conditions)
 
 
-def _balanced_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
-    """Balance the terms of each equation at the slowest and the fastest frequencies in reach."""
+def _balanced_ranges(
+    problem: Problem, conditions: Imbalances, settled: Array | None = None
+) -> Ranges:
+    """Balance the terms of each equation at the slowest and the fastest frequencies in reach. Some
+    coefficients of other equations may have `settled` sizes; the rest are NaN there."""
     pde, nothing = problem.pde, np.zeros(0)
     symbols = (*pde.frequencies, *pde.parameter_symbols)
     matrix = from_sympy(sympy.ImmutableMatrix(pde.matrix), symbols, (), nothing)
@@ -330,7 +342,10 @@ def _balanced_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
     # Twice, since an amplitude hides a frequency until it has about the right size.
     for place in min(in_sources.sum(), 2) * np.flatnonzero(in_sources).tolist():
         direction = np.eye(count)[place]
-        middles = np.where(direction, 1, np.sqrt(smallest * largest))
+        middles = np.sqrt(smallest * largest)
+        if settled is not None:
+            middles = np.where(in_sources & np.isfinite(settled), settled, middles)
+        middles = np.where(direction, 1, middles)
         smallest[place], largest[place], is_amplitude[place] = _source_range(
             problem, conditions, middles, direction
         )
