@@ -61,7 +61,8 @@ def test_a_gap_widens_a_simulation_from_its_start_until_the_system_forgets_it():
     field = epgp.fit(pde, table[["t", "q"]], conditions=["y(0) = 1"]).predict(table[["t"]])
     errors, std = np.abs(field.mean["y"] - truth), field.std["y"]
     assert errors[:100].max() < 1e-7 and std[:100].max() < 1e-5 and std[300:].max() < 1e-7
-    assert 0.01 < errors[100:140].max() < 3 * std[100:140].max() < 4 * truth.std()
+    assert 0.01 < errors[100:140].max() < 3 * std[100:140].max()
+    assert std.max() < 2 * truth.std()
 
 
 def test_a_long_log_is_marched_as_accurately_backwards():
