@@ -100,6 +100,13 @@ def test_what_a_log_lacks_is_named():
         epgp.Prior(pde, domain={"t": (0, 1)})
 
 
+def test_an_input_whose_derivative_is_used_is_never_held():
+    log = {"t": np.arange(20) / 10, "z": np.arange(20) > 9}
+    pde = PDE("y' = z'*exp(-y)", inputs="z")
+    found = epgp.fit(pde, log, conditions=["y(0) = 0"]).predict({"t": 1.5})
+    assert found.mean["y"][0] == pytest.approx(np.log(2)) and found.std["y"][0] < 0.05
+
+
 def test_a_simulation_grows_with_its_log():
     pde = PDE(TANK, parameters={"k": 0.5}, inputs={"q": "held"})
     early = epgp.fit(pde, {"t": STEPS[:7], "q": INFLOW[:7]}, conditions=["h(0) = 0.3"])

@@ -17,7 +17,7 @@ from epgp.equations.evaluation import Parameters
 from epgp.equations.expressions import ZERO, negative
 from epgp.equations.formulas import Formula
 from epgp.equations.inexact import InexactEquation
-from epgp.equations.inputs import Input
+from epgp.equations.inputs import STYLES, Input, Style
 from epgp.equations.layers import Layering, by_coefficient, split_name
 from epgp.equations.parameters import (
     Coefficient,
@@ -380,6 +380,23 @@ class PDE:
         if self._layering:
             return self._layering.read_conditions(texts)
         return read_conditions(self._system, texts)
+
+    def input_styles(self, conditions: Sequence[str]) -> dict[str, tuple[Style, ...]]:
+        """For each input, the styles that have the derivatives which the equations and these
+        conditions use. The spikes in the derivative of a step or of a kink would be lost.
+
+        >>> PDE("y' = P + Q'", inputs="P Q").input_styles([])
+        {'P': ('held', 'linear', 'smooth'), 'Q': ('linear', 'smooth')}
+        """
+        if not (orders := dict.fromkeys(self.inputs, 0)):
+            return {}
+        formulas = [own.residual for own in self.in_jets()]
+        for statement in self.read_conditions(conditions):
+            formulas += [own.value for own in getattr(statement, "relations", ())]
+        for part in (part for formula in formulas for part in formula.walk()):
+            if part.source:
+                orders[part.source.name] = max(orders[part.source.name], part.index)
+        return {name: STYLES[min(order, len(STYLES) - 1) :] for name, order in orders.items()}
 
     def check_mentioned(self, texts: Iterable[str]) -> None:
         """Refuse a learned parameter that is neither in the equations nor in any of the `texts`."""

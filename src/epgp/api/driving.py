@@ -68,20 +68,13 @@ def refuse_uncovered(pde: PDE, labels: Labels, positions: Array, what: str, how:
 
 
 def differentiable(pde: PDE, conditions: Sequence[str]) -> PDE:
-    """With each input smooth whose second derivative is used. The spikes in the derivative of a
-    step or of a kink have no values, and would be lost."""
-    statements = pde.read_conditions(split_conditions(conditions)) if pde.inputs else ()
-    formulas = [r.value for own in statements for r in getattr(own, "relations", ())]
-    formulas += [own.residual for own in pde.in_jets()] if pde.inputs else []
+    """With each input in a style that has the derivatives which are used."""
     found = {}
-    for part in (part for formula in formulas for part in formula.walk()):
-        if (own := part.source) and own.style != "smooth" and part.index > STYLES.index(own.style):
-            if own.stated:
-                raise EquationError(
-                    f"The input `{own.name}` is {own.stated}, so it has no derivative of order "
-                    f"{part.index}. Make it smooth, or integrate the equation."
-                )
-            found[own.name] = replace(
-                own, stated="smooth" if part.index > 1 else None, style="linear"
+    for name, styles in pde.input_styles(split_conditions(conditions)).items():
+        if (own := pde.inputs[name]).stated not in (None, *styles):
+            raise EquationError(
+                f"The input `{name}` is {own.stated}, so it has no derivative of order "
+                f"{len(STYLES) - len(styles)}. Make it smooth, or integrate the equation."
             )
+        found[name] = own if own.style in styles else replace(own, style=styles[0])
     return pde.with_inputs(found)

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from epgp.arrays import Array
 from epgp.basis.frame import Frame
 from epgp.basis.signals import Signal
-from epgp.equations.inputs import STYLES, Input, likely_style
+from epgp.equations.inputs import Input, likely_style
 from epgp.inference.inputs.linearised import Linearised
 from epgp.problem.problem import Problem
 from epgp.search.fit import Fit
@@ -33,7 +33,8 @@ def _price(log: Input) -> float:
 
 def _others(log: Input, problem: Problem) -> Iterator[Input]:
     end = problem.box[1, problem.pde.input_axis]
-    for style in (own for own in STYLES if own != log.style and not log.stated):
+    styles = problem.pde.input_styles(problem.enclosure.region.texts)[log.name]
+    for style in (own for own in styles if own != log.style and not log.stated):
         other = replace(log, style=style)
         if other.span[1] + 4 * log.rounding >= end and np.ptp(log.values):
             yield other
