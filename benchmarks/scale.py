@@ -2,9 +2,9 @@
 
     python -m benchmarks.scale [PART ...]
 
-The parts are wave, maxwell, predict, solenoid, gram and start. Each case whose memory is reported
-runs in a process of its own. `solenoid` fits the measured set in the folder that `--data` names,
-and otherwise the field of a coil's dipoles.
+The parts are wave, maxwell, predict, solenoid, gram and start, and on request gpu. Each case whose
+memory is reported runs in a process of its own. `solenoid` fits the measured set in the folder that
+`--data` names, and otherwise the field of a coil's dipoles.
 """
 
 from __future__ import annotations
@@ -164,6 +164,30 @@ def gram() -> None:
     )
 
 
+def gpu() -> None:
+    rng, pde = np.random.default_rng(0), epgp.PDE(WAVE, variables="t x y")
+    points, wanted = (problems.scatter(rng, count, BOX) for count in (10**6, 10**5))
+    data = points.join(pulse(points) + NOISE * rng.standard_normal((len(points), 1)))
+    times, found = {}, {}
+    for device in ("cpu", "cuda"):
+        epgp.fit(pde, data[:10000], device=device)  # loads the libraries
+        start = time.perf_counter()
+        posterior = epgp.fit(pde, data, device=device)
+        fitting = time.perf_counter() - start
+        times[device] = fitting, seconds(lambda own=posterior: own.predict(wanted).std, 2)
+        found[device] = posterior.predict(wanted[:2000])
+    jobs = "the default fit", "1e5 means and deviations"
+    apart = (found["cuda"].mean - found["cpu"].mean).abs() / found["cpu"].std
+    show(
+        f"A million rows of `wave`. The two means differ by {apart.max().max():.0e} deviations.",
+        "job | processor, seconds | GPU, seconds | times faster",
+        (
+            f"{job} | {slow:.1f} | {fast:.1f} | {slow / fast:.1f}"
+            for job, slow, fast in zip(jobs, times["cpu"], times["cuda"], strict=True)
+        ),
+    )
+
+
 def start_up() -> None:
     commands = {
         "python -c pass": ["-c", "pass"],
@@ -195,10 +219,11 @@ def main() -> None:
         "solenoid": lambda: solenoid(options.data, options.side),
         "gram": gram,
         "start": start_up,
+        "gpu": gpu,
     }
     if strays := set(options.parts) - set(parts):
         parser.error(f"no part {', '.join(strays)}; choose among {', '.join(parts)}")
-    for name in options.parts or parts:
+    for name in options.parts or list(parts)[:-1]:
         parts[name]()
 
 

@@ -112,9 +112,8 @@ def test_field_on_a_grid(shape):
     assert_close(evaluation.evaluate_on_grid(basis, weights, grid, rows), expected)
 
 
-def test_torch_engine():
-    pytest.importorskip("torch")
-    device = find_device("torch:cpu")
+def test_torch_engine(device):
+    device = find_device(device)
     check_sums("device", scattered(700, 3), np.linspace(0.5, 2, 700), device)
     basis, probe = mixed_basis(3), Probe(scattered(300, 3), operator(3))
     weights, expected = weights_and_field(basis, probe)

@@ -37,14 +37,14 @@ def test_one_driven_end_gets_wide_intervals():
     assert found.std["u"][1] > 0.1
 
 
-def test_a_short_pulse_in_a_long_record_is_resolved_or_named():
+def test_a_short_pulse_in_a_long_record_is_resolved():
     def fitted(sharpness):
         pde = epgp.PDE(f"y' = {sharpness}*exp(-({sharpness}*(t - 333))^2)")
         return epgp.fit(pde, conditions="y = 0 on t = 0", domain={"t": (0, 1000)})
 
-    assert fitted(5).predict({"t": 500}).mean["y"][0] == pytest.approx(np.sqrt(np.pi), 1e-8)
-    with pytest.warns(epgp.FitWarning, match=r"narrow peak at t = 333"):
-        assert_covered(fitted(500), {"t": [500.0]}, np.sqrt(np.pi))
+    for sharpness in (5, 500, 50000):
+        found = fitted(sharpness).predict({"t": 500})
+        assert abs(found.mean["y"][0] - np.sqrt(np.pi)) < 4 * found.std["y"][0] < 1e-5
 
 
 def corner_flow(points):

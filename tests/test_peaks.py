@@ -1,4 +1,4 @@
-"""Pulses and peaks that a fit cannot resolve are named, and the deviations cover their effect."""
+"""Pulses and peaks are resolved, or else named, and the deviations cover their effect."""
 
 import numpy as np
 import pytest
@@ -36,6 +36,13 @@ def check(name, place, points, right, *arguments, **options):
     assert deviations.median() < 300 * misses.max()
 
 
+def check_resolved(points, right, *arguments, **options):
+    found = fit(*arguments, **options).predict(points)
+    misses, deviations = np.abs(found.mean.iloc[:, 0] - right), found.std.iloc[:, 0]
+    assert (misses < 4 * deviations + 1e-9).all()
+    assert deviations.max() < 1e-4
+
+
 @seeded(15)
 def test_the_quadrature_finds_weak_peaks_beside_a_jump(seed):
     (across, a), (along, b) = (pulse(seed, own, (1.5, 7), SHAPES) for own in "xy")
@@ -50,13 +57,13 @@ def test_the_quadrature_finds_weak_peaks_beside_a_jump(seed):
 
 
 @seeded(4)
-def test_a_flash_on_a_wall_is_covered_long_after(seed):
+def test_a_flash_on_a_wall_is_resolved(seed):
     flux, when = pulse(seed, "t")
     rate = 10.0 ** (seed % 3 - 1)
     right = 1 + 2 * np.cos(np.outer(PLACES, MODES)) @ np.exp(-rate * MODES**2 * (1 - when))
     conditions = ["T_x = 0 on x = 1", f"T_x = -{flux} on x = 0", "T = 293 on t = 0"]
     problem = {"pde": PDE(f"T_t = {rate}*T_xx"), "conditions": conditions, "domain": {"t": (0, 1)}}
-    check("t", when, {"t": 1, "x": PLACES}, 293 + rate * right, **problem)
+    check_resolved({"t": 1, "x": PLACES}, 293 + rate * right, **problem)
 
 
 @pytest.mark.parametrize("start", [0, 293])
@@ -65,7 +72,8 @@ def test_a_far_tail_does_not_underflow(start):
     flux, when = pulse(0, "t")
     conditions = ["T_x = 0 on x = 1", f"T_x = -{flux} - exp(-500 - t^2) on x = 0"]
     problem = {"conditions": [*conditions, f"T = {start} on t = 0"], "domain": {"t": (0, 1)}}
-    check("t", when, {"t": 1, "x": [0.5]}, start + 1, PDE("T_t = T_xx"), **problem)
+    right = start + 1 + 2 * np.cos(MODES / 2) @ np.exp(-(MODES**2) * (1 - when))
+    check_resolved({"t": 1, "x": [0.5]}, right, PDE("T_t = T_xx"), **problem)
 
 
 @seeded(2)

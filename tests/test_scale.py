@@ -211,11 +211,10 @@ def test_what_cannot_fit_is_refused(prior, posterior):
             job()
 
 
-def test_torch_device_changes_nothing():
-    pytest.importorskip("torch")
+def test_torch_device_changes_nothing(device):
     data = table(8000)
     on_device, plain = (
-        epgp.fit(WAVE, data, method="s-epgp", lines=2, device=d) for d in ("torch:cpu", "cpu")
+        epgp.fit(WAVE, data, method="s-epgp", lines=2, device=d) for d in (device, "cpu")
     )
     assert_same(on_device, plain)
 

@@ -39,10 +39,9 @@ def test_a_convective_slab_cools_as_its_series_does(biot):
     k = robin_levels(biot, 40)
     expected = np.sum(4 * np.sin(k) / (2 * k + np.sin(2 * k)) * np.exp(-0.5 * k**2))
     conditions = [*robin_walls(biot, 1), "u = 1 on t = 0"]
-    with pytest.warns(epgp.FitWarning, match="corner") if biot > 1 else np.errstate():
-        posterior = epgp.fit(epgp.PDE("u_t = u_xx"), conditions=conditions, domain=UNIT)
+    posterior = epgp.fit(epgp.PDE("u_t = u_xx"), conditions=conditions, domain=UNIT)
     found = posterior.predict({"t": [0.5], "x": [0.0]})
-    assert abs(found.mean["u"][0] - expected) < 4 * found.std["u"][0] < 1e-3
+    assert abs(found.mean["u"][0] - expected) < 4 * found.std["u"][0] < 1e-9
 
 
 @seeded(7)

@@ -173,9 +173,11 @@ def test_poisson_with_a_source():
 
 
 def test_a_source_that_is_no_exponential_reports_its_residual():
-    pde = epgp.PDE("y' = 1/(1 + t^2)")
-    posterior = epgp.fit(pde, conditions=["y = 0 on t = 0"], domain={"t": (0, 1)})
-    assert error(posterior, lambda p: {"y": np.arctan(p.t)}, scatter("t", 50)) < 1e-7
+    pde = epgp.PDE("u_t + u_x + u_y = 1/(1 + t^2)")
+    start = {"t": [0.0], "x": [0.0], "y": [0.0], "u": [0.0]}
+    posterior = epgp.fit(pde, start, noise=0, domain=dict.fromkeys("txy", (0, 1)))
+    slopes = posterior.predict(points := scatter("txy", 50), "u_t + u_x + u_y").mean.iloc[:, 0]
+    assert np.abs(slopes - 1 / (1 + points.t**2)).max() < 1e-7
     assert "source: approximated, relative residual" in posterior.summary()
 
 
@@ -253,7 +255,7 @@ def test_an_open_problem_has_wide_intervals():
 def test_a_jump_is_reported_as_not_converged():
     conditions = ["u = 0 on x = 0", "u = 0 on x = 1", "u = sign(x - 0.4) on t = 0"]
     with pytest.warns(UserWarning, match="conditions hold only"):
-        posterior = epgp.fit(HEAT, conditions=conditions, domain={"t": (0, 0.1)})
+        posterior = epgp.fit(HEAT, conditions=conditions, domain={"t": (0, 0.1)}, method="epgp")
     assert "has not converged" in posterior.summary()
 
 

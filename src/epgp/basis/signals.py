@@ -106,6 +106,13 @@ class Signal:
             factors = factors * rate * np.diff(edges) / (power + 1)
         return Signal(edges, found.T)
 
+    @property
+    def blur(self) -> float:
+        """The share of its integral that rounding its edges may change, as of a short pulse."""
+        middles = self.coefficients @ 0.5 ** np.arange(self.coefficients.shape[1])
+        area = np.abs(middles) @ np.diff(np.clip(self.edges, -1, 1))
+        return float(ON_EDGE * np.abs(np.diff(middles, prepend=0)).max() / (area or np.inf))
+
     def held_since(self, time: float) -> Signal:
         """With its first value from an earlier `time` on."""
         first = np.eye(1, self.coefficients.shape[1]) * self.coefficients[0, 0]

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.equations.expressions import Expression
+from epgp.equations.expressions import ROUGH, Expression
 from epgp.region.quadrature import adaptive_quadrature, sharp_parts
 
 _CREASE_POINTS, _BISECTIONS = 4096, 64
 _PEAKED = ("exp", "^", "tanh", "erf", "erfc")
 
 
-def switches(formulas: Iterable[Expression], low: float, high: float) -> Array:
+def switches(formulas: Sequence[Expression], low: float, high: float) -> Array:
     """The times between these at which a part that has only symbol 0 jumps or has a kink."""
     creases = {own for formula in formulas for own in formula.creases if own.symbols == {0}}
-    grid, found = np.linspace(low, high, _CREASE_POINTS), [np.zeros(0)]
+    grid, knots = np.linspace(low, high, _CREASE_POINTS), (own.knots for own in formulas)
+    found = [np.zeros(0), *(own[(own >= low) & (own <= high)] for own in knots)]
     for crease in creases:
         if not (slope := crease.derivative(0)).symbols and slope.number:
             root = np.real([-crease.evaluate([0.0]) / slope.number])
@@ -34,11 +35,17 @@ def switches(formulas: Iterable[Expression], low: float, high: float) -> Array:
     return np.unique(np.concatenate(found))
 
 
+def _may_peak(part: Expression) -> bool:
+    """A switch may, if it can turn on and off again between two points of a grid."""
+    is_bent = part.kind in ROUGH and any(own.derivative(0).symbols for own in part.creases)
+    return (part.kind in _PEAKED or is_bent) and not part.inputs
+
+
 def flanks(formulas: Iterable[Expression], low: float, high: float) -> Array:
     """Times that lie closely on each narrow peak of such a part."""
     parts = {own for formula in formulas for own in formula.walk() if own.symbols == {0}}
     found = [np.zeros(0)]
-    for part in (own for own in parts if own.kind in _PEAKED):
+    for part in filter(_may_peak, parts):
         if sharp := sharp_parts([part], 1, np.zeros(0)):
             rule = adaptive_quadrature(sharp, np.array([[low], [high]]))
             found.append(np.sort(rule.positions[~rule.is_broad, 0])[::8])

@@ -18,6 +18,7 @@ from epgp.errors import EquationError
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.readings import Readings
 from epgp.region import Boundary
+from epgp.solutions.responses.drives import response_in
 
 # Relative residuals. Below the first nothing is worth recording, below the second a wall that is
 # built in deserves its name, and from the third on a fit warns.
@@ -174,7 +175,9 @@ class ExactnessCheck:
             yield Miss(self._source.points, self._source.errors, lasting)
         parts = (part.region for part, _ in self.enclosure.parts(system))
         blur = max(own.blur for own in (self.enclosure.region, *parts))
-        if self.conditions and blur > ROUNDING:
+        blur *= bool(self.conditions)
+        responses = filter(None, map(response_in, self.mean.particular))
+        if (blur := max([blur, *(own.filters.signal.blur for own in responses)])) > ROUNDING:
             yield Miss(self.mean.inside[:1], np.array([blur * self.mean.amplitude]), lasting)
         yield from (peak.miss for peak in self.peaks)
 

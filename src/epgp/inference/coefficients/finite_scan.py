@@ -187,8 +187,9 @@ class _Search:
         self.fits = _Fits(problem, space, hints.has_offsets)
         self.few = replace(self.fits, problem=problem.sample(_LATTICE_READINGS))
         self.is_batched = self.few.can_batch()
-        # The lines of a field that its conditions determine are those of its signals.
-        self.has_lines = hints.is_usable and not problem.enclosure.is_determined
+        # The lines of a driven field are those of what drives it.
+        is_driven = problem.enclosure.is_determined or problem.pde.inputs
+        self.has_lines = hints.is_usable and not is_driven
 
     def squares(self, fits: _Fits) -> LeastSquares:
         modes = sum(basis_size(part.isolated_solutions()) for part in fits.space.parts) // 2
@@ -239,12 +240,7 @@ class _Search:
             found = self.squares(stretch).minima(self._lattice(stretch, size), tolerance=0.1)
             rows = np.vstack([starts[0], *(own.values for own in found)])
             starts = [coarse.best(rows, self._kept)]
-        if (
-            size
-            and self.has_lines
-            and self._pieces < _DESCENT_WORK
-            and (lines := len(self.hints.free.z))
-        ):
+        if size and self.has_lines and (lines := len(self.hints.free.z)):
             count = (_DENSE if problem.is_free and self.is_batched else _SPARSE) // 3
             matches = map(self.hints.matching, range(1, lines + 1))
             seeds = self._unaliased(np.vstack([rows[:count] for rows in matches]))

@@ -23,7 +23,7 @@ from epgp.equations.expressions import (
 from epgp.equations.inputs import Input
 from epgp.pde import PDE
 
-_TRIALS, _CREASE_POINTS, _BISECTIONS = 24, 4096, 64
+_TRIALS = 24
 # As a share of the span: how near an end its singularity is tested.
 _NEAR = 1e-9
 # The least base of a root, at which its slope is still finite.
@@ -208,20 +208,3 @@ class Dynamics:
             return sign if part.kind == "sign" else product(number(0.5), total(ONE, sign))
 
         return replace(self, residuals=tuple(own.rewritten(rule) for own in self.residuals))
-
-    def switches(self, low: float, high: float) -> Array:
-        """The known times between these at which a term jumps or has a kink."""
-        creases = {own for residual in self.residuals for own in residual.creases}
-        grid, found = np.linspace(low, high, _CREASE_POINTS), [np.zeros(0)]
-        for knots in (own.knots for own in self.residuals):
-            found.append(knots[(knots >= low) & (knots <= high)])
-        for crease in (own for own in creases if own.symbols == {0}):
-            signs = np.real(crease.evaluate([grid])) >= 0
-            cells = np.flatnonzero(signs[1:] != signs[:-1])
-            before, after = grid[cells], grid[cells + 1]
-            for _ in range(_BISECTIONS):
-                middle = (before + after) / 2
-                is_before = (np.real(crease.evaluate([middle])) >= 0) == signs[cells]
-                before, after = np.where(is_before, (middle, after), (before, middle))
-            found.append(after)
-        return np.unique(np.concatenate(found))

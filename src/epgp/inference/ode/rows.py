@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import sympy
@@ -22,6 +23,7 @@ from epgp.inference.ode.pieces import least_width
 from epgp.problem.enclosure import readings_at
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, count_readings, probe_of, real_values
+from epgp.region.stops import flanks, switches
 
 _DIFFERENCE_STEP = 1e-6
 # As a share of the first piece: how near a singular end its equation is imposed; and the angle
@@ -148,15 +150,10 @@ class PathProblem:
     def stops(self) -> Array:
         """The times that must be edges: switches, and the flanks of narrow pulses. They reach as
         far past the box as a path may."""
-        (low, high), dynamics = self.box, self.dynamics
-        region, width = self.problem.enclosure.region, high - low
-        found = [dynamics.switches(*own) for own in ((low, high), (low - 10 * width, low))]
-        found.append(dynamics.switches(high, high + 10 * width))
-        parts = (part for own in dynamics.residuals for part in own.walk() if not part.inputs)
-        for part in {own for own in parts if own.kind in ("exp", "^", "tanh", "erf", "erfc")}:
-            for rule in region.sharp_points_inside(part, np.zeros(0)) * (part.symbols == {0}):
-                found.append(np.sort(rule.positions[~rule.is_broad, 0])[::8])
-        stops = np.unique(np.concatenate(found))
+        (low, high), formulas, width = self.box, self.dynamics.residuals, float(np.ptp(self.box))
+        spans = pairwise((low - 10 * width, low, high, high + 10 * width))
+        found = [switches(formulas, *own) for own in spans]
+        stops = np.unique(np.concatenate([*found, flanks(formulas, low, high)]))
         return np.asarray(stops[np.diff(stops, prepend=-np.inf) > least_width(stops, width)])
 
     def stops_between(self, first: float, last: float) -> Array:

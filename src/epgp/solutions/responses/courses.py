@@ -29,7 +29,7 @@ from epgp.region.stops import flanks, switches
 Separated = dict[Expression, Expression]
 
 _DEGREE, _POINTS, _TOLERANCE = 9, 12, 3e-14
-_LOST = 1e-11  # the share of its integral that may lie in pieces too short to halve
+_LOST = 1e-9  # the share of its integral that may lie in pieces too short to halve
 _MOST_TERMS, _MOST_PIECES = 200, 400_000
 # In widths of the box: how far past it a course is followed, if it is constant between its steps
 # and if not.
@@ -100,24 +100,29 @@ def _interpolation() -> tuple[Array, Array, Array]:
 def _approximated(course: Expression, edges: Array, box: Array) -> tuple[Array, Array]:
     """Edges and coefficients of polynomials that follow a course to rounding, by halving pieces."""
     points, to_series, to_powers = _interpolation()
-    starts, ends, size, done = edges[:-1], edges[1:], 0.0, []
+    starts, ends, size, peak, done = edges[:-1], edges[1:], 0.0, 0.0, []
     finest = max(64 * np.spacing(np.abs(box).max()), 8 * ON_EDGE * np.ptp(box))
     while len(starts):
-        times = starts[:, None] + np.outer(ends - starts, points)
+        widths, insets = ends - starts, np.minimum(finest / (ends - starts), points[0])
+        # The tail of a peak next door shows only at the very end of a piece.
+        shares = np.column_stack([np.tile(points, (len(starts), 1)), insets, 1 - insets])
+        times = starts[:, None] + widths[:, None] * shares
         with np.errstate(all="ignore"):
             values = np.real(course.evaluate([times])) + 0 * times
         if not np.isfinite(values).all() or len(starts) > _MOST_PIECES + len(edges):
             raise NoResponse("A course in time is not finite, or swings too often.")
-        shares = np.clip(np.minimum(ends, box[1]) - starts, 0, None) / np.ptp(box)
-        size = max(size, np.abs(values).mean(axis=1) @ shares)
-        blur = 4 * np.spacing(np.abs(times).max(axis=1)) / (ends - starts) * np.ptp(values, axis=1)
+        inside = np.clip(np.minimum(ends, box[1]) - starts, 0, None) / np.ptp(box)
+        size = max(size, np.abs(values[:, :_POINTS]).mean(axis=1) @ inside)
+        blur = 4 * np.spacing(np.abs(times).max(axis=1)) / widths * np.ptp(values, axis=1)
+        # Terms as large as its peak may cancel elsewhere.
+        blur += 4 * np.spacing(peak := np.abs(values[inside > 0]).max(initial=peak))
         allowed = _TOLERANCE * np.maximum(np.abs(values).max(axis=1), size) + blur
-        series = values @ to_series
-        is_fine = np.abs(series[:, _DEGREE + 1 :]).max(axis=1) <= allowed
-        series[~is_fine, 1:], is_done = 0, is_fine | (ends - starts < finest)
-        if (np.ptp(values, axis=1) * (ends - starts))[
-            is_done & ~is_fine
-        ].sum() > _LOST * size * np.ptp(box):
+        series = values[:, :_POINTS] @ to_series
+        at_ends = chebyshev.chebval(2 * shares[:, _POINTS:].T - 1, series.T, tensor=False).T
+        misses = np.hstack([series[:, _DEGREE + 1 :], (at_ends - values[:, _POINTS:]) / _POINTS])
+        is_fine = np.abs(misses).max(axis=1) <= allowed
+        series[~is_fine, 1:], is_done = 0, is_fine | (widths < finest)
+        if np.ptp(values, axis=1) @ (inside * (is_done & ~is_fine)) > _LOST * size:
             raise NoResponse("A course in time is singular.")
         series[np.abs(series) < allowed[:, None] / _POINTS] = 0
         done.append((starts[is_done], series[is_done, : _DEGREE + 1] @ to_powers))

@@ -21,7 +21,7 @@ from epgp.equations.expressions import Expression, symbol
 InputErrors = Mapping[str, Signal]
 
 
-def _response(block: Block) -> Response | None:
+def response_in(block: Block) -> Response | None:
     inner = block.inner if isinstance(block, Confined) else block
     return inner if isinstance(inner, Response) else None
 
@@ -39,7 +39,7 @@ class Drive:
 
     def gains(self, times: Array) -> Array:
         """At scaled times."""
-        response = _response(self.blocks[0])
+        response = response_in(self.blocks[0])
         assert response is not None
         where = self.frame.centre[response.time] + self.frame.scale[response.time] * times
         return np.asarray(np.nan_to_num(np.real(self.gain.evaluate([where])) + 0 * times))
@@ -47,7 +47,7 @@ class Drive:
     def driven_by(self, signal: Signal) -> Iterator[Block]:
         """The blocks with another signal in place of their course."""
         for block in self.blocks:
-            own = _response(block)
+            own = response_in(block)
             assert own is not None
             filters = _refiltered(own.filters, own.clock, signal)
             orders = self.order * np.eye(1, len(self.frame.scale), own.time, dtype=int)
@@ -73,7 +73,7 @@ def drives(known: Basis, frame: Frame) -> list[Drive]:
     """Those of the responses among some blocks."""
     by_course: dict[Expression, list[Block]] = {}
     for block in known:
-        if (own := _response(block)) and (course := own.filters.signal.course) and course.inputs:
+        if (own := response_in(block)) and (course := own.filters.signal.course) and course.inputs:
             by_course.setdefault(course, []).append(block)
     found = []
     for course, blocks in by_course.items():
