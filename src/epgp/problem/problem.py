@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -225,6 +226,13 @@ class Problem:
         return observe(
             space.system, remainders(space.system, space.particular, self.readings), groups
         )
+
+    def crossings(self, system: System, values: Array) -> float:
+        """How often fronts cross a layer at some values; infinite if there is no response."""
+        with suppress(EPGPError):
+            if driver := self.enclosure.driver:
+                return driver.solution(replace(system, values=values)).crossings
+        return np.inf
 
     def sketched(self) -> Problem:
         """With a response of only a few digits, which is quicker."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 
@@ -20,8 +19,11 @@ from epgp.inference.coefficients.minima import WIDEST, LeastSquares, LocalMinimu
 # those of any scan that are followed.
 _FEWEST, _CANDIDATES, _FOLLOWED = 32, 40, 4
 _SCANS, _ROUNDS, _LAST_ROUNDS = 5, 4, 30
-# Residuals whose neighbours in time are less correlated than this are noise.
-_WHITE = 0.25
+# Residuals are noise if neighbours in time are less correlated than this, or if their squares are
+# this share of the readings'.
+_WHITE, _EXACT = 0.25, 1e-5
+# A fit that leaves less than this share needs no other lattice.
+_CLOSE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,8 @@ class Arrivals:
     """Readings at some `times`, and their weighted departures from their `channels`' means.
 
     `until` gives the problem of those up to a time, in their order, and `with_amplitudes` solves a
-    problem for the coefficients that are linear.
+    problem for the coefficients that are linear. `crossings` says how often the waves cross a
+    layer, at some values.
     """
 
     times: Array
@@ -46,6 +49,7 @@ class Arrivals:
     departures: Array
     until: Callable[[float], LeastSquares]
     with_amplitudes: Callable[[LeastSquares, Array], Array]
+    crossings: Callable[[Array], float]
 
     @cached_property
     def _order(self) -> Array:
@@ -56,23 +60,38 @@ class Arrivals:
         return self.until(float(self.times.max()))
 
     @cached_property
+    def _plain(self) -> Array:
+        return np.asarray(self.departures[self._order])
+
+    @cached_property
+    def _by_channel(self) -> Array:
+        return np.argsort(self.channels[self._order], kind="stable")
+
+    @cached_property
     def _total(self) -> float:
-        return float(self.departures @ self.departures)
+        return float(self._plain @ self._plain)
 
     def _first(self, count: int) -> LeastSquares:
-        """The problem of at least so many of the first readings, in the order of time. The lengths
-        are rounded up to a few."""
+        """The problem of at least so many of the first readings, in the order of time. Their
+        number is rounded up to one of a few, and each channel may have an offset."""
         count = int(2 ** (np.ceil(2 * np.log2(max(count, _FEWEST))) / 2))
         end = self.times[self._order[min(count, len(self.times)) - 1]]
-        squares, order = (
-            self.until(float(end)),
-            np.argsort(self.times[self.times <= end], kind="stable"),
-        )
-        return replace(squares, residuals=lambda values: squares.residuals(values)[:, order])
+        squares, is_early = self.until(float(end)), self.times <= end
+        order = np.argsort(self.times[is_early], kind="stable")
+        channels = self.channels[is_early][order]
+        members = np.unique(channels)[:, None] == channels
+
+        @np.errstate(all="ignore")
+        def residuals(values: Array) -> Array:
+            own = squares.residuals(values)[:, order]
+            own = own - (own @ members.T / members.sum(axis=1)) @ members
+            return np.where(np.isfinite(own), own, np.inf)
+
+        return replace(squares, residuals=residuals)
 
     def _judged(self, values: Array, rival: Array) -> _Candidate:
-        """Against the residuals of a `rival`, for as long as it keeps gaining on them."""
-        sums, count = np.cumsum(rival[self._order] ** 2), _FEWEST
+        """Against a `rival`'s residuals in the order of time, while it keeps gaining on them."""
+        sums, count = np.cumsum(rival**2), _FEWEST
         best = _Candidate(values, -np.inf, 0)
         while True:
             squares = self._first(count)
@@ -96,47 +115,73 @@ class Arrivals:
             gaps = np.abs(ranges.to_steps(known) - ranges.to_steps(found.values))
             if (gaps.max(axis=1) < scale / 2).any():
                 return None
-            best = self._judged(found.values, self.departures)
+            best = self._judged(found.values, self._plain)
         return best
 
     def _finished(self, end: _Candidate) -> LocalMinimum:
         return _filtered(self._whole, end.values, 2 / len(self.times), _LAST_ROUNDS)[0]
 
-    def _scans(self, ends: list[_Candidate]) -> Iterator[tuple[Array, Array, int]]:
-        """Candidates, the residuals to beat, and how many there are along a line.
+    @cached_property
+    def _survey(self) -> tuple[Array, Array]:
+        """A lattice over the whole ranges, and its crossings."""
+        whole = self._whole
+        values = whole.ranges.candidates(_CANDIDATES * whole.varied.sum(), whole.varied)
+        return values, np.array(list(map(self.crossings, values)))
 
-        A lattice comes first. Early readings say nothing of far layers, so ever finer lines through
-        the best of the `ends` follow, until that leaves only noise.
+    def _candidates(self, turn: int, axes: Array, others: Array) -> tuple[Array, float]:
+        """Rows that vary along some `axes`, and their spacing. In the first `turn`, waves cross a
+        good part of a layer, and take several samples for it. Later ones are finer and wider."""
+        ranges, (values, crossings) = self._whole.ranges, self._survey
+        most = np.bincount(self.channels).max() / 4 * 2**turn
+        most = max(most, np.sort(crossings)[len(values) // 4])
+        if (is_likely := (crossings > 0.5 / 3**turn) & (crossings <= most)).any():
+            sizes, margins = np.abs(values[is_likely] - ranges.origin), 10 ** (ranges.decades / 20)
+            ends = sizes.min(axis=0) / margins, sizes.max(axis=0) * margins
+            low, high = np.clip(ends, ranges.smallest, ranges.largest)
+            high = np.where(ranges.is_place, ranges.largest, high)
+            is_signed = (values < ranges.origin)[np.isfinite(crossings)].any(axis=0)
+            ranges = replace(ranges, smallest=low, largest=high, signed=ranges.signed & is_signed)
+        count = int(_CANDIDATES * 1.7**turn * axes.sum() ** 1.5 / self._whole.varied.sum() ** 0.5)
+        rows = np.unique(np.where(axes, ranges.candidates(count, axes), others), axis=0)
+        spacing = ranges.decades[axes].max() / count ** (1 / axes.sum() ** 0.5)
+        return rows[np.array(list(map(self.crossings, rows))) <= most], spacing
+
+    def _scans(self, ends: list[_Candidate]) -> Iterator[tuple[Array, float, Array]]:
+        """Candidates, their spacing, and the residuals to beat.
+
+        Lattices get finer until one of the `ends` is close. Early readings say nothing of far
+        layers, so lines through the best follow each, until it leaves only noise or gains no more.
         """
-        ranges, varied = self._whole.ranges, self._whole.varied
-        yield ranges.candidates(_CANDIDATES * varied.sum(), varied), self.departures, _CANDIDATES
-        axes = np.eye(len(varied), dtype=bool)[varied & ~ranges.is_amplitude]
-        for turn, axis in product(range(1, _SCANS), axes) if ends else ():
-            best = max(ends, key=lambda own: own.gain).values
-            left = self._whole.residuals(best[None])[0]
-            is_close, own = (
-                left @ left < self._total / 2,
-                left[np.lexsort((self.times, self.channels))],
-            )
-            if is_close and own[1:] @ own[:-1] < _WHITE * (own @ own):
+        varied, share = self._whole.varied, np.inf
+        lines = np.eye(len(varied), dtype=bool)[varied & ~self._whole.ranges.is_amplitude]
+        for turn in range(_SCANS):
+            if (before := share) > _CLOSE:
+                yield *self._candidates(turn, varied, self._whole.ranges.anchor), self._plain
+            has_lines = varied.sum() > 1 or before <= _CLOSE
+            for line in [*(lines if has_lines else ()), None] if ends else ():
+                best = max(ends, key=lambda own: own.gain).values
+                left = self._first(len(self.times)).residuals(best[None])[0]
+                share, own = left @ left / self._total, left[self._by_channel]
+                if share < _EXACT or (share < 0.8 and own[1:] @ own[:-1] < _WHITE * (own @ own)):
+                    return
+                if line is not None:
+                    yield *self._candidates(turn, line, best), left if share < 0.5 else self._plain
+            if 0.9 * before < share <= _CLOSE:
                 return
-            count = _CANDIDATES * 2**turn // len(axes) + turn
-            line = np.unique(np.where(axis, ranges.candidates(count, axis), best), axis=0)
-            yield line, left if is_close else self.departures, count
 
     def minima(self) -> list[LocalMinimum]:
         found, ends, ranges = list[LocalMinimum](), list[_Candidate](), self._whole.ranges
-        for values, rival, count in self._scans(ends):
+        for values, scale, rival in (own for own in self._scans(ends) if len(own[0])):
             judged = [self._judged(own, rival) for own in values]
-            gains = np.array([own.gain for own in judged])
-            for place in lowest(ranges, values, -gains, _FOLLOWED):
+            values, gains = np.array([c.values for c in judged]), np.array([c.gain for c in judged])
+            places = lowest(ranges, values, -gains, len(values))
+            for place in places[np.unique(-gains[places], return_index=True)[1][:_FOLLOWED]]:
                 known = np.reshape([own.values for own in found], (-1, values.shape[1]))
                 is_worthy = gains[place] == gains.max() or gains[place] > 0.3 * gains.max()
-                scale = ranges.decades[self._whole.varied].max() / count
                 if is_worthy and (end := self._followed(judged[place], scale, known)):
                     if end.gain > 0.8 * max([self._total / 2, *(own.gain for own in ends)]):
                         found.append(self._finished(end))
-                        end = self._judged(found[-1].values, self.departures)
+                        ends.append(self._judged(found[-1].values, self._plain))
                     ends.append(end)
         return found or [self._finished(own) for own in sorted(ends, key=lambda e: e.gain)[-1:]]
 

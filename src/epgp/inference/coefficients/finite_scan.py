@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -278,7 +278,8 @@ class _Search:
             )
 
         departures = self.hints.centred * fits.data.scales * fits.weights
-        return Arrivals(times, channels, departures, until, _with_amplitudes)
+        crossings = partial(self.problem.crossings, fits.space.system)
+        return Arrivals(times, channels, departures, until, _with_amplitudes, crossings)
 
     def minima(self) -> list[LocalMinimum]:
         whole, has_fronts = self.squares(self.fits), self.problem.enclosure.has_fronts

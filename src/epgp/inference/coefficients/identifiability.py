@@ -14,7 +14,7 @@ from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings, probe_of, real_values, remainders
 from epgp.solutions.space import Space
 
-_STEP = 1e-5
+_STEP, _LONG_STEP = 1e-5, 1.0
 _INVISIBLE = 1e-6
 
 
@@ -74,14 +74,16 @@ def determined_powers(problem: Problem, values: Array) -> Array:
         )
         points.append(z[np.isfinite(z).all(axis=1)])
     columns, size = [], problem.observations(space).spread
-    for change in _STEP * np.eye(len(values)):
-        ahead, behind = (
-            _fingerprint(
-                problem, problem.changed(space, values * np.exp(sign * change)), points, size
+    for change in np.eye(len(values)):
+        # A jump must move far enough to pass a reading.
+        for step in (_STEP, _LONG_STEP)[: 1 + problem.enclosure.has_fronts]:
+            beside = (values * np.exp(sign * step * change) for sign in (1, -1))
+            ahead, behind = (
+                _fingerprint(problem, problem.changed(space, own), points, size) for own in beside
             )
-            for sign in (1, -1)
-        )
-        columns.append((ahead - behind) / (2 * _STEP))
+            if np.linalg.norm(column := (ahead - behind) / (2 * step)) > 1e-6:
+                break
+        columns.append(column)
     jacobian = np.array(columns).T
     norms = np.linalg.norm(jacobian, axis=0)
     norms = np.where(norms > 1e-9, norms, np.inf)

@@ -66,7 +66,19 @@ def searched_coefficients(
     typical = ranges.origin + (ranges.typical - ranges.origin) * rng.uniform(
         0.8, 1.25, len(ranges.guess)
     )
-    return ranges, typical, pivots(determined_powers(problem.sample(_RANK_READINGS), typical))
+    few = problem.sample(_RANK_READINGS)
+    if not problem.enclosure.has_fronts:
+        return ranges, typical, pivots(determined_powers(few, typical))
+    # A wall or a layer shows only at speeds that bring its echo to the sensors.
+    rows, system = ranges.candidates(24, np.isfinite(typical)), few.space(problem.typical).system
+    gaps = np.abs(np.log([few.crossings(system, own) / 10 for own in rows]))
+    varied = np.zeros(len(typical), dtype=bool)
+    for values in rows[np.argsort(gaps)[: min(4, np.isfinite(gaps).sum())]]:
+        if (own := pivots(determined_powers(few, values))).sum() > varied.sum():
+            typical, varied = values, own
+        if varied.all():
+            break
+    return ranges, typical, varied
 
 
 def account(

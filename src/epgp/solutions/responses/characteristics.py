@@ -358,8 +358,8 @@ def by_characteristics(evolution: Evolution, system: System) -> Solution:
             or evolution.has_rough_course(system)
             or (bool(start) and _starts_roughly(network, [wave for own in free for wave in own]))
         )
-    except Overrun as error:
-        raise NoResponse(str(error)) from None
+    except Overrun as cause:
+        raise NoResponse(str(cause)) from None
     basis, crossings, is_unique = [], 0.0, True
     for segment, *parts in zip(segments, free, driven, strict=True):
         if waves := [wave for own in parts for wave in own]:
@@ -369,4 +369,7 @@ def by_characteristics(evolution: Evolution, system: System) -> Solution:
             is_unique &= np.isfinite(segment.ends[int(wave.side < 0)]) or (
                 -wave.side in segment.infinite_sides
             )
-    return Solution(tuple(basis), _ERROR + _CROSSING_ERROR * crossings, bool(is_unique), has_fronts)
+    error = _ERROR + _CROSSING_ERROR * crossings
+    return Solution(
+        tuple(basis), error, bool(is_unique), has_fronts=has_fronts, crossings=crossings
+    )

@@ -251,4 +251,5 @@ class Solution:
     error: float
     is_unique: bool
     has_fronts: bool | None = None
+    crossings: float = 0.0  # how often they cross a layer, within the box
     grading: Grading | None = None  # the corners near which the error is larger
