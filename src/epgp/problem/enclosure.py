@@ -65,6 +65,7 @@ def readings_at(
             None,
             own.mixing(normals),
             own.value if own.value.uses_learned else None,
+            is_logged=bool(own.value.expression.inputs) and len(own.value.variables) > 1,
         )
         if own.residual is None:
             blocks.append(replace(block, values=own.value(positions, values)[None]))

@@ -24,6 +24,7 @@ from epgp.model.observations import Observations, nested_sample
 from epgp.pde import PDE
 from epgp.settings import FEW_READINGS
 from epgp.solutions.modes import decays
+from epgp.solutions.responses.drives import uncorrected
 
 # In the order of rows, each table begins this far after the one before.
 _TABLE_GAP = 2.0**36
@@ -54,6 +55,11 @@ class Readings:
     # settled, those of the `positions` are provisional, or NaN.
     place: tuple[tuple[int, Formula], ...] = ()
     levels: Array | None = None  # (names, n): the values as a fit expects them, for gains
+    is_logged: bool = False  # whether its values are a wall's that follow an input
+
+    def felt(self, known: Basis) -> Basis:
+        """A wall's values are those of the log, so they leave out what corrects that."""
+        return uncorrected(known) if self.is_logged else known
 
     @property
     def is_measured(self) -> bool:
@@ -243,7 +249,7 @@ def remainders(system: System, known: Basis, readings: Sequence[Readings]) -> li
     left = []
     for block in blocks:
         probe = probe_of(system, block)
-        parts = total(known, probe).reshape(system.copies, *block.values.shape)
+        parts = total(block.felt(known), probe).reshape(system.copies, *block.values.shape)
         values = block.values - from_parts(parts)
         # What cancels to rounding is zero, and would otherwise pass for a tiny signal.
         sizes = _term_sizes(known, probe).reshape(-1, len(values)).max(axis=0)

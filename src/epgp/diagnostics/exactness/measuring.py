@@ -124,7 +124,8 @@ class MeanField:
             probe, shape = probe_of(self.system, block), (copies, *block.values.shape)
             terms = probe.term_sizes(self.frequencies).reshape(shape)[0]
             terms = np.where(terms > 0, terms, terms.max() or 1.0)
-            parts = (self.at(probe) - real_values(block.values, copies)).reshape(shape)
+            reached = self.field.mean(probe) + total(block.felt(self.particular), probe)
+            parts = (reached - real_values(block.values, copies)).reshape(shape)
             points = self.system.frame.normalised(block.positions)
             differences, terms = from_parts(parts), terms / weights
             for errors, wanted in zip(differences / terms, block.values / terms, strict=True):

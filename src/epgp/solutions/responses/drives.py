@@ -89,3 +89,8 @@ def error_responses(known: Basis, frame: Frame, errors: InputErrors) -> tuple[Bl
     """What these errors add to the `known` part of a field, to first order."""
     used = (own for own in drives(known, frame) if own.name in errors) if errors else ()
     return tuple(block for own in used for block in own.of_error(errors[own.name]))
+
+
+def uncorrected(known: Basis) -> Basis:
+    """Without any `error_responses`, whose signals follow no formula."""
+    return [b for b in known if (own := response_in(b)) is None or own.filters.signal.course]
