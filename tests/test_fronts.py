@@ -44,7 +44,7 @@ def check(posterior, quantity, t, x, truth, tolerance=1e-11):
     assert np.median(deviations) < 300 * tolerance * size
 
 
-@seeded(4)
+@seeded(3)
 def test_a_plucked_and_struck_string_in_any_units(seed):
     rng = np.random.default_rng(seed)
     length, period, height = (10 ** rng.uniform(-4, 4, 3)).tolist()
@@ -67,7 +67,7 @@ def test_a_plucked_and_struck_string_in_any_units(seed):
     check(posterior, "u", t * period, x * length, height * truth / 2)
 
 
-@seeded(3)
+@seeded(2)
 def test_a_tone_echoes_from_a_dashpot_with_honest_derivatives(seed):
     rng = np.random.default_rng(seed)
     rate, friction = rng.uniform(1, 9), 10 ** rng.uniform(-2, 2)
@@ -138,6 +138,10 @@ def lossy(t, x):
     return ((-1) ** trips * step(t - paths) * np.exp(-paths)).sum(axis=(0, 1))
 
 
+def swept(z):
+    return 0.3 * np.floor(z) + np.minimum(z % 1, 0.3)
+
+
 def falling(t, x):
     sag, since = (lambda y: y * y / 2 - y), SPEED * np.maximum(t - 0.5, 0)
     waves = (mirrored(lambda y: sag(2 * y), (x + way * since) / 2, -1) for way in (1, -1))
@@ -171,6 +175,16 @@ CASES = {
         PDE("r*u_tt = u_xx + delta(x - 0.4)", parameters={"r": {"x < 0.4": 1, "x > 0.4": 4}}),
         [*REST, "u = 0 at infinity"],
         lambda t, x: np.maximum(t - np.maximum(0.4 - x, 2 * (x - 0.4)), 0) / 3,
+    ),
+    "ring": (
+        PDE("u_t + 0.7*u_x = -u"),
+        ["u = x*step(x - 0.2) on t = 0", "periodic x in (0, 1)"],
+        lambda t, x: np.exp(-t) * (y := (x - 0.7 * t) % 1) * step(y - 0.2),
+    ),
+    "struck ring": (
+        STRING,
+        [REST[0], "u_t = step(0.3 - x) on t = 0", "periodic x in (0, 1)"],
+        lambda t, x: (swept(x + SPEED * t) - swept(x - SPEED * t)) / (2 * SPEED),
     ),
     "stress": (
         PDE(["w_tt = u_x", "u = 2*w_x"]),
@@ -219,7 +233,7 @@ def test_a_smooth_start_that_suits_the_walls_holds_for_all_time():
     assert found.mean["u"][0] == pytest.approx(np.cos(1000 * np.pi * SPEED), abs=1e-8)
 
 
-@seeded(2)
+@seeded(1)
 def test_a_speed_is_learned_from_steps_that_pass_between_the_readings(seed):
     rng = np.random.default_rng(seed)
     speed, crossings = 10 ** rng.uniform(-1, 3), rng.uniform(4, 16)

@@ -223,6 +223,9 @@ class Region:
     def _clear_of_walls(self, points: Array) -> Array:
         walls = (b.shape for b in self.boundaries if not b.shape.involves_time)
         gaps = [np.abs(w.distance(points, usable_widths(self.box))) > _CLEARANCE for w in walls]
+        for own in (own for own in self.periods if self.is_space[own.axis]):
+            shares = (points[:, own.axis] - own.low) / (own.high - own.low)
+            gaps.append(np.abs(shares - shares.round()) > _CLEARANCE)
         return np.asarray(points[np.all([np.ones(len(points)), *gaps], axis=0)])
 
     def _graded(self, grading: Grading, boundary: Boundary, points: Array, seed: int) -> Array:

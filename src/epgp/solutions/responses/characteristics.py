@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import qr
@@ -36,6 +37,8 @@ _ERROR, _CROSSING_ERROR = 1e-11, 1e-13
 
 # The factors of one signal in the rows of a junction, (order, rows); its number, and its delay.
 _Column = tuple[Array, int, float]
+# The operator by which a junction reads a segment at one of its ends.
+_Side = tuple[Segment, float, PolynomialMatrix]
 
 
 def _term_sizes(operator: PolynomialMatrix, axis: int, decay: float, slowness: float) -> Array:
@@ -105,6 +108,22 @@ def _waves(segment: Segment, count: int) -> list[_Wave]:
     if not 0 < len(found) == count:
         raise NoResponse("The equations are not hyperbolic.")
     return found
+
+
+def _jumps(segment: Segment) -> tuple[PolynomialMatrix, Array]:
+    """With A = Σ A_m(∂_t)·∂_xᵐ, a jump u gives the k-th derivative of δ the factor
+    Σ A_m·∂_x^(m − k − 1) u, over all m > k. These are the rows that do not vanish, and which they
+    are among those of each k in turn."""
+    equations, step = segment.system.equations, np.eye(2, dtype=int)[segment.axis]
+    orders, parts = equations.exponents[:, segment.axis], []
+    for k in range(1, orders.max() + 1):
+        own = orders >= k
+        parts.append(
+            PolynomialMatrix(equations.exponents[own] - k * step, equations.coefficients[own])
+        )
+    jumps = PolynomialMatrix.stack(parts)
+    is_row = np.asarray(jumps.coefficients.any(axis=(0, 2)))
+    return jumps.with_coefficients(jumps.coefficients[:, is_row]), is_row
 
 
 def _stacked(columns: Sequence[Array]) -> Array:
@@ -187,7 +206,7 @@ class _Line:
         network = circuit.network(high)
         return [network.signal(number, low, high) for _, number, _ in outputs]
 
-    def free_waves(self, segment: Segment) -> list[_Wave]:
+    def _free_waves(self, segment: Segment) -> list[_Wave]:
         """Each has its anchor where it enters the segment, and the start as its past."""
         waves, found = self.waves[segment], []
         ends = np.where(np.isinf(segment.ends), _OPEN_PLACE * np.sign(segment.ends), segment.ends)
@@ -214,27 +233,17 @@ class _Line:
         return found
 
     def _of_point(self, segment: Segment, load: Load, point: PointSource) -> list[_Wave]:
-        """The waves that leave a point source. With A = Σ A_m(∂_t)·∂_xᵐ, their jump u has
-        Σ A_m·∂_x^(m − k − 1) u for the factor of the k-th derivative of δ, over all m > k."""
+        """The waves that leave a point source."""
         equations, (order,) = segment.system.equations, point.orders
-        anchor, strength = located(segment, point)
-        in_space, step = equations.exponents[:, self.axis], np.eye(2, dtype=int)[self.axis]
-        jumps = PolynomialMatrix.stack(
-            [
-                PolynomialMatrix(equations.exponents[own] - k * step, equations.coefficients[own])
-                for k in range(1, in_space.max() + 1)
-                for own in [in_space >= k]
-            ]
-        )
-        is_row = jumps.coefficients.any(axis=(0, 2))
-        is_pushed = (np.arange(jumps.rows) == order * equations.rows + point.row)[is_row]
+        (anchor, strength), (jumps, is_row) = located(segment, point), _jumps(segment)
+        is_pushed = (np.arange(len(is_row)) == order * equations.rows + point.row)[is_row]
         if not is_pushed.any():
             raise NoResponse("A point source makes the field singular.")
         waves = [
             replace(own, anchor=anchor, number=self.circuit.added(), is_cut=True)
             for own in self.waves[segment]
         ]
-        outputs = [(w.side * w.read(jumps, self.axis)[:, is_row], w.number, 0.0) for w in waves]
+        outputs = [(w.side * w.read(jumps, self.axis), w.number, 0.0) for w in waves]
         self.circuit.join(outputs, [(-strength * is_pushed[None], self.courses[load], 0.0)])
         return waves
 
@@ -256,7 +265,7 @@ class _Line:
         self.circuit.join([own.column(equations, self.axis, own.anchor) for own in waves], inputs)
         return waves
 
-    def driven_waves(self, segment: Segment) -> Iterator[_Wave]:
+    def _driven_waves(self, segment: Segment) -> Iterator[_Wave]:
         sources: dict[Load, dict[int, Formula]] = {}
         for load in self.courses:
             for point in (own for layer, own in load.points if layer == segment.layer):
@@ -265,25 +274,42 @@ class _Line:
                 sources.setdefault(load, {})[row] = load.sources[segment.layer, row]
         yield from self._of_spread(segment, sources) if sources else ()
 
-    def meet(
-        self, rows: Sequence[Row], free: Sequence[list[_Wave]], driven: Sequence[list[_Wave]]
-    ) -> None:
-        """Add the junction of the conditions at one place."""
-        place, outputs, inputs = rows[0].point[0, self.axis], [], []
-        for number in rows[0].operators:
-            operator = PolynomialMatrix.stack([own.operators[number] for own in rows])
-            for wave in (*free[number], *driven[number]):
-                if wave in free[number] and wave.anchor == place:
+    def _join(self, sides: Sequence[_Side], loads: Sequence[_Column] = ()) -> None:
+        outputs, inputs = [], list(loads)
+        for segment, place, operator in sides:
+            for wave in (*self.free[segment], *self.driven[segment]):
+                if wave in self.free[segment] and wave.anchor == place:
                     outputs.append(wave.column(operator, self.axis, place))
                 elif (place - wave.anchor) * wave.side > 0 or not wave.is_cut:
                     inputs.append(wave.column(operator, self.axis, place))
+        if not outputs:
+            raise NoResponse("No wave leaves a wall.")
+        self.circuit.join(outputs, inputs, [w.number for own in self.free.values() for w in own])
+
+    def meet(self, rows: Sequence[Row]) -> None:
+        """Add the junction of the conditions at one place."""
+        place, sides, loads = rows[0].point[0, self.axis], [], []
+        for number in rows[0].operators:
+            operator = PolynomialMatrix.stack([own.operators[number] for own in rows])
+            sides.append((list(self.waves)[number], place, operator))
         for load, signal in self.courses.items():
             shapes = [load.walls.get(own.key) for own in rows]
             values = [-self._value(own, place) if own else 0.0 for own in shapes]
-            inputs.append((np.array([values]), signal, 0.0))
-        if not outputs:
-            raise NoResponse("No wave leaves a wall.")
-        self.circuit.join(outputs, inputs, [wave.number for own in free for wave in own])
+            loads.append((np.array([values]), signal, 0.0))
+        self._join(sides, loads)
+
+    def close(self, ring: Segment) -> None:
+        """Add the junction of a period, across which nothing jumps."""
+        jumps, (low, high) = _jumps(ring)[0], ring.ends
+        self._join([(ring, low, jumps), (ring, high, jumps.with_coefficients(-jumps.coefficients))])
+
+    @cached_property
+    def free(self) -> dict[Segment, list[_Wave]]:
+        return {own: self._free_waves(own) for own in self.waves}
+
+    @cached_property
+    def driven(self) -> dict[Segment, list[_Wave]]:
+        return {own: list(self._driven_waves(own)) for own in self.waves}
 
     def block(self, waves: Sequence[_Wave], network: Network) -> Fronts:
         multipliers = np.moveaxis(_stacked([own.multiplier for own in waves]), -1, 0)
@@ -330,7 +356,14 @@ def _starts_roughly(network: Network, waves: Sequence[_Wave]) -> bool:
 
 
 def by_characteristics(evolution: Evolution, system: System) -> Solution:
+    if periods := evolution.region.periods:
+        evolution = replace(evolution, region=replace(evolution.region, periods=()))
     segments, start = segments_of(evolution, system), evolution.start or {}
+    for period in periods:
+        if period.axis == evolution.time or evolution.walls or not start:
+            raise NoResponse("A period is one in time, or has walls or no start.")
+        ends = system.frame.normalised(np.array([[period.low], [period.high]]))[:, period.axis]
+        segments = [replace(segments[0], ends=ends)]
     shapes = [own.expression for own in start.values()]
     kinds = {own: _waves(own, evolution.orders.sum()) for own in segments}
     circuit = _Circuit(-1.0 if start else LEAD_IN)
@@ -345,10 +378,11 @@ def by_characteristics(evolution: Evolution, system: System) -> Solution:
     for row in rows_of(evolution, system, segments):
         places.setdefault(row.point[0, line.axis], []).append(row)
     try:
-        free = [line.free_waves(own) for own in segments]
-        driven = [list(line.driven_waves(own)) for own in segments]
+        free, driven = line.free.values(), line.driven.values()
         for rows in places.values():
-            line.meet(rows, free, driven)
+            line.meet(rows)
+        if periods:
+            line.close(segments[0])
         network = circuit.network(end)
         network.signal(0, -1, -1 if system.pde.learned else 1)
         has_fronts = (
