@@ -50,14 +50,13 @@ def test_a_cloud_spreads_from_a_centre_into_open_space():
     np.testing.assert_allclose(posterior.predict({"t": t, "r": r}).mean["u"], expected, atol=1e-10)
 
 
-def test_a_start_with_jumps_in_two_fields_that_exchange():
-    pde = epgp.PDE("u_t = u_xx + v - u; v_t = v_xx + u - v")
-    conditions = "u = step(x) - step(x - 1) on t = 0; v = 0 on t = 0; u = 0 at infinity"
-    posterior = epgp.fit(pde, conditions=conditions, domain={"t": (0, 1), "x": (-1, 2)})
-    t, x = np.array([1e-4, 0.01, 0.3, 1]), np.array([0.01, 1.05, -0.5, 2])
-    total = (erf(x / np.sqrt(4 * t)) - erf((x - 1) / np.sqrt(4 * t))) / 2
-    found = posterior.predict({"t": t, "x": x}).mean["v"]
-    np.testing.assert_allclose(found, total * (1 - np.exp(-2 * t)) / 2, atol=1e-10)
+def test_a_start_with_a_jump_feeds_an_immobile_phase():
+    pde = epgp.PDE("u_t = u_xx; v_t = u_xx")
+    conditions = "u = step(x - 0.3) on t = 0; v = 0 on t = 0; u = 0 on x = -9; u = 1 on x = 9"
+    posterior = epgp.fit(pde, conditions=conditions, domain={"t": (0, 0.5)})
+    t, x = np.array([1e-4, 0.01, 0.3, 0.5]), np.array([0.31, 0.2, -0.5, 2])
+    expected = (erf((x - 0.3) / np.sqrt(4 * t)) - np.sign(x - 0.3)) / 2
+    np.testing.assert_allclose(posterior.predict({"t": t, "x": x}).mean["v"], expected, atol=1e-9)
 
 
 def test_the_diffusivity_and_the_film_coefficient_of_a_ball():

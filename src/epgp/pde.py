@@ -42,7 +42,7 @@ class PDE:
     """A system of differential equations.
 
     Linear ones with constant coefficients, A(∂) f = g with a known source g, are solved exactly,
-    and so they are in each of several layers. Any others are `inexact`, and are met by collocation.
+    and so they are in each of several layers. Any others are `inexact`, and are met numerically.
 
     Args:
         equations: Text with equations split by `;` or line breaks, a list of such texts, or

@@ -65,8 +65,10 @@ class ExactnessCheck:
         """The residuals of the conditions that are rows, and of any built-in wall that is
         missed."""
         region, soft = self.enclosure.region, self.enclosure.soft
+        # The waves of a record meet its walls, and cost much at each place.
+        rows = [b for b in soft if not (b.is_wall and self.mean.field.series)]
         found = {
-            b: self.mean.of_condition(region, b, _FRESH_POINTS if b in soft else _WALL_POINTS)
+            b: self.mean.of_condition(region, b, _FRESH_POINTS if b in rows else _WALL_POINTS)
             for b in region.boundaries
         }
         return {b: own for b, own in found.items() if b in soft or own.relative > PRECISE}

@@ -40,6 +40,11 @@ _FAILED, _MET = 1e-6, 1e-5
 
 
 @cache
+def _gauss(points: int) -> Array:
+    return np.asarray((legendre.leggauss(points)[0] + 1) / 2)
+
+
+@cache
 def _integrals(points: int, order: int, size: int) -> Array:
     """(size, points + order): Legendre series whose derivative of that order is a Legendre
     polynomial or zero. They keep the equations well conditioned."""
@@ -49,9 +54,10 @@ def _integrals(points: int, order: int, size: int) -> Array:
     return np.pad(found, ((0, size - len(found)), (0, 0)))
 
 
-def _readers(shares: Array, size: int, orders: int) -> Array:
+@cache
+def _readers(shares: tuple[float, ...], size: int, orders: int) -> Array:
     """(orders, ..., size): the derivatives of a series at shares of a piece of width 1."""
-    powers = legendre.legvander(2 * shares - 1, size - 1)
+    powers = legendre.legvander(2 * np.array(shares) - 1, size - 1)
     return np.array([powers @ differentiation(size, order) for order in range(orders)])
 
 
@@ -101,7 +107,7 @@ class _Layer:
         terms = constant + outline.rates[mesh.nodes, None, None, None] * timed
         terms /= (mesh.widths ** np.arange(len(terms))[:, None])[..., None, None, None]
         sizes = np.abs(terms).max(axis=(0, -1))[..., None]
-        terms, readers = terms / sizes, _readers(shares, self.size, len(terms))
+        terms, readers = terms / sizes, _readers(tuple(shares), self.size, len(terms))
         rows = []
         for unknown, order in enumerate(medium.orders):
             own = (readers @ _integrals(outline.size, order, self.size)).swapaxes(0, 1)
@@ -119,7 +125,7 @@ class _Layer:
     def _clamps(self) -> Array:
         """(2, half of the jets, weights): the lower derivatives at each end of a piece."""
         points, orders = self.outline.size, self.medium.orders
-        readers, found = _readers(np.arange(2.0), self.size, orders.max()), []
+        readers, found = _readers((0.0, 1.0), self.size, orders.max()), []
         for k, unknown in ((k, own) for k, own in self.jets if 2 * k < orders[own]):
             each = (readers[k] @ _integrals(points, order, self.size) for order in orders)
             found.append(np.hstack([own * (n == unknown) for n, own in enumerate(each)]))
@@ -135,7 +141,7 @@ class _Layer:
         """(pieces, size, unknowns, jets + loads): on each piece, the series with one of the lower
         derivatives at an end equal to 1, and a particular one for each load."""
         points, count, free = self.outline.size, len(mesh.nodes), len(self.jets)
-        rows, wanted = self._equations(mesh, (legendre.leggauss(points)[0] + 1) / 2)
+        rows, wanted = self._equations(mesh, _gauss(points))
         matrix = np.empty((count, rows.shape[3], rows.shape[3]), dtype=complex)
         targets = np.zeros((count, rows.shape[3], free + len(self.sources)), dtype=complex)
         matrix[:, :free], targets[:, :free, :free] = self._clamps.reshape(free, -1), np.eye(free)
@@ -157,7 +163,7 @@ class _Layer:
 
     def at_end(self, mesh: Mesh, series: Array, side: int, orders: int) -> Array:
         """(orders, pieces, unknowns, columns): the derivatives of some series at one end."""
-        readers = _readers(np.array([float(side)]), self.size, orders)[:, 0]
+        readers = _readers((side,), self.size, orders)[:, 0]
         units = mesh.widths ** np.arange(orders)[:, None]
         return np.asarray(np.tensordot(readers, series, (1, 1)) / units[..., None, None])
 
