@@ -226,11 +226,10 @@ def test_a_prior_takes_the_start_that_is_not_stated():
 
 
 def test_a_smooth_start_that_suits_the_walls_holds_for_all_time():
-    conditions = [*FIXED, "u = sin(pi*x) on t = 0", REST[1]]
-    found = epgp.fit(STRING, conditions=conditions, domain={"t": (0, 1)}).predict(
-        {"t": -1000, "x": 0.5}
-    )
-    assert found.mean["u"][0] == pytest.approx(np.cos(1000 * np.pi * SPEED), abs=1e-8)
+    conditions = [*FIXED, "u = x^2 - x + sin(pi*x) on t = 0", REST[1]]
+    sagging = epgp.fit(PDE("u_tt = 2*u_xx - 4"), conditions=conditions, domain={"t": (0, 1)})
+    found = sagging.predict({"t": -1000, "x": 0.5}).mean["u"][0]
+    assert found == pytest.approx(np.cos(1000 * np.pi * SPEED) - 0.25, abs=1e-8)
 
 
 @seeded(1)

@@ -339,10 +339,17 @@ def _course(evolution: Evolution, system: System, load: Load) -> Signal:
     return joined([Signal(np.array([LEAD_IN, signal.edges[0]]), rise), signal])
 
 
+def _blur(course: Signal) -> float:
+    """The share of its integral that rounding the times of its jumps can change."""
+    own = course.until(1.0)
+    integral = np.abs(own.coefficients).max(axis=1) @ own.widths
+    return float(np.spacing(1.0) * np.abs(own.jumps(0)).sum() / (integral or 1.0))
+
+
 def _starts_roughly(network: Network, waves: Sequence[_Wave]) -> bool:
     """Whether the start is sharp, or one of four derivatives jumps where the walls take over."""
     pasts = [network.signals[own.number] for own in waves]
-    size = max((np.abs(own.coefficients[:, 0]).max() for own in pasts), default=0)
+    size = max((np.abs(own.coefficients).max() for own in pasts), default=0)
     for wave, past in zip(waves, pasts, strict=True):
         if past.coefficients[:, 1:].any() and past.widths.min() < _SHARP * abs(wave.slowness):
             return True
@@ -403,7 +410,8 @@ def by_characteristics(evolution: Evolution, system: System) -> Solution:
             is_unique &= np.isfinite(segment.ends[int(wave.side < 0)]) or (
                 -wave.side in segment.infinite_sides
             )
-    error = _ERROR + _CROSSING_ERROR * crossings
+    blur = max(_blur(circuit.signals[number]) for number in courses.values())
+    error = _ERROR + _CROSSING_ERROR * crossings + blur
     return Solution(
         tuple(basis), error, bool(is_unique), has_fronts=has_fronts, crossings=crossings
     )
