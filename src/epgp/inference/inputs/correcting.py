@@ -199,7 +199,7 @@ class Correction:
             if _PRICE < other.loss - best.loss < best.trial.data.held.size * _HOPE:
                 other = other._tuned()
             best = min(best, other, key=lambda own: own.priced_loss)
-        return best
+        return best if (best.is_learned == is_learned).all() else best._stepped()
 
     @property
     def priced_loss(self) -> float:

@@ -23,8 +23,8 @@ from epgp.solutions.responses.drives import Drive
 def _on_cells(cells: Array, rows: Array, count: int) -> sparse.csr_array:
     """Each of some rows (n, k), placed on the k unknowns of its cell."""
     size = rows.shape[1]
-    columns = (cells[:, None] * size + np.arange(size)).ravel()
-    ends = size * np.arange(len(rows) + 1)
+    columns = (cells[:, None] * size + np.arange(size)).ravel().astype(np.int32)
+    ends = size * np.arange(len(rows) + 1, dtype=np.int32)
     return sparse.csr_array((rows.ravel(), columns, ends), shape=(len(rows), count * size))
 
 
@@ -72,19 +72,19 @@ class Chain:
         """What errors (cells, logs) add to the readings."""
         readings, equations = self.maps
         known = self.errors.T @ self.errors
-        factors = _Banded(known + equations + equations.T - known @ equations.T)
+        factors = _Banded(known, equations, equations.T - known @ equations.T)
         return np.asarray(readings @ factors.solve(self.errors.T @ errors.reshape(-1, 1)))[:, 0]
 
 
 class _Banded:
-    """The LU factors of a sparse matrix whose entries lie near its diagonal."""
+    """The LU factors of a sum of sparse matrices, whose entries lie near its diagonal."""
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
-        entries = matrix.tocoo()
-        offsets = entries.row - entries.col
-        self._reach = reach = int(np.abs(offsets).max())
-        band = np.zeros((entries.shape[0], 3 * reach + 1)).T
-        band[2 * reach + offsets, entries.col] = entries.data
+    def __init__(self, *terms: sparse.csr_array | sparse.csc_array) -> None:
+        entries = [own.tocoo(copy=False) for own in terms]
+        self._reach = reach = max(int(np.abs(own.row - own.col).max(initial=0)) for own in entries)
+        band = np.zeros((terms[0].shape[0], 3 * reach + 1)).T
+        for own in entries:
+            band[2 * reach + own.row - own.col, own.col] += own.data
         self._factors, self._pivots, _ = dgbtrf(band, reach, reach, overwrite_ab=True)
 
     @property
@@ -128,8 +128,8 @@ class Smoother:
         self._prior = pick - sparse.diags_array(carried.ravel(), offsets=-shocks.shape[1]) @ pick
         self._readings = sparse.diags_array(1 / deviations) @ readings @ scaling
         equations = equations @ scaling
-        normal = self._readings.T @ self._readings + self._prior.T @ self._prior
-        self._factors = _Banded(normal + equations + equations.T)
+        normal = (own.T @ own for own in (self._readings, self._prior))
+        self._factors = _Banded(*normal, equations, equations.T)
         self._columns = columns / deviations[:, None]
         self._absorbed = self._factors.solve(self._readings.T @ self._columns)
         left = self._columns - self._readings @ self._absorbed
