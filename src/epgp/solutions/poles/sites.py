@@ -30,7 +30,7 @@ _ROWS_PER_POLE, _LEAST_ROWS = (2.2, 1.8), (24, 60)
 # Beyond these orders, derivatives of a radial function cancel too much: at the centre of a hole in
 # the plane and in space, and at that of an outer wall.
 _HOLE_ORDERS, _OUTER_ORDER = (14, 8), 4
-_ROUND, _SMALLEST_WEIGHT = 1e-9, 1e-2
+_ROUND, _ON_EDGE, _SMALLEST_WEIGHT = 1e-9, 1e-3, 1e-2
 # Of a corner's poles: their taper, and their reach in the lengths over which its effect falls to
 # the error. Then the share of its room in which a residual is put down to it.
 _TAPER, _REACH, _ZONE = 3.0, 1.5, 0.08
@@ -241,16 +241,19 @@ class Sites:
         # Far along an endless wall, nothing arrives from the box.
         is_kept = (steps >= 0) & ((self._scales[index] - 1) * slow.real < _nats(steps) + 3)
         for distances, reach in zip(self._to_corners.T, self._reaches(levels, fast), strict=True):
-            is_kept &= (distances[index] > reach) | (room > LEFT_TO_CORNER * reach)
+            is_edge = np.isin(rim.skin.face[index], rim.skin.face[distances < _ON_EDGE * reach])
+            is_kept &= ~is_edge | (distances[index] > reach) | (room > LEFT_TO_CORNER * reach)
         index, normals, steps = index[is_kept], normals[is_kept], steps[is_kept]
         # Values that are not analytic far behind the wall need poles ever nearer to it.
         depths = np.minimum(
             self._deepest[index], self._scales[index] * 1.4 ** np.minimum(5.0 - steps, 0)
         )
-        least = _ROWS_PER_POLE[self._in_space] * self.gaps[index]
-        spacings = np.maximum(
-            beam_spacing(depths, fast, _nats(steps) / (1 + self._in_space)), least
+        # A layer takes over at about the accuracy that multipoles have reached.
+        nats = (
+            _nats(steps + self.first_levels[rim.skin.face[index]] // 2) / (1, 1.6)[self._in_space]
         )
+        least = _ROWS_PER_POLE[self._in_space] * self.gaps[index]
+        spacings = np.maximum(beam_spacing(depths, fast, nats), least)
         feet, tips = rim.feet[index], rim.feet[index] + depths[:, None] * normals
         own = np.flatnonzero(depths > least / 2)
         own = own[thinned(np.hstack([feet, tips])[own] / np.sqrt(2), spacings[own])]

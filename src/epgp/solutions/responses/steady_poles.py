@@ -35,17 +35,19 @@ from epgp.solutions.responses.shapes import steady_values
 
 log = logging.getLogger(__name__)
 
-_RIDGE, _MOST_LEVELS, _SIZE_POINTS = 1e-14, 16, 40
+_RIDGE, _MOST_LEVELS, _SIZE_POINTS = 1e-14, 22, 40
+# With fewer rows for each unknown, their residuals would not tell those between them.
+_LEAST_ROWS = 1.5
 # A site is refined while it has this share of the largest residual. A layer costs far more than the
 # exact solutions of a face, whose residual may only echo that of a corner.
 _CULPRIT, _CULPRIT_IF_BARE = 0.1, 0.7
 # The residual that is sought with a few unknowns; how many are few; and how it grows with more.
-_BEST, _FEW, _GROWTH, _WORST = 1e-9, 300, 10, 3e-5
+_BEST, _FEW, _GROWTH = 1e-9, 280, 10
 
 
 def affordable(unknowns: int) -> float:
     """The residual at which further digits are not worth their cost."""
-    return float(np.clip(_BEST * (unknowns / _FEW) ** _GROWTH, _BEST, _WORST))
+    return float(_BEST * max(unknowns / _FEW, 1) ** _GROWTH)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,12 +214,14 @@ class SteadyProblem:
             layouts.append((number, groups, own, rates, decays))
             every = (part.poles(f, g, rates) for f in families(part.system) for g in groups)
             blocks += [(number, block) for block in every]
-        if not 0 < sum(block.size for _, block in blocks) <= 2 * most * len(rates):
+        if not 0 < (unknowns := sum(block.size for _, block in blocks) // (2 * len(rates))) <= most:
             return None
         alike = dict[sympy.ImmutableMatrix, list[_Rows]]()
         for operator, rows in (own for layout in layouts for own in self._rows(*layout)):
             alike.setdefault(operator, []).append(rows)
         joined = [_Rows(*map(np.concatenate, zip(*own, strict=True))) for own in alike.values()]
+        if sum(len(own.points) for own in joined) < _LEAST_ROWS * unknowns:
+            return None
         placed = [self.parts[number].placed(block) for number, block in blocks]
         given, matrices, targets = [load.given(rates) for load in self.loads], [], []
         for operator, rows in zip(alike, joined, strict=True):
@@ -271,16 +275,20 @@ class SteadyProblem:
         """The best of ever finer solves after a `first`. The `goal` depends on their unknowns."""
         best, failures = first, 0
         found: Steady | None = first
-        while found and failures < 3 and found.levels.max() < _MOST_LEVELS:
+        while found and failures < 3:
             blame, least = found.relative(scales)[0], goal(found.unknowns)
             if blame.max() < least:
                 return found
             is_bare = np.concatenate(
                 [p.sites.is_bare(own) for p, own in self.by_part(found.levels)]
             )
-            shares = np.where(is_bare, _CULPRIT_IF_BARE, _CULPRIT) / 10**failures
+            shares = np.where(is_bare, _CULPRIT_IF_BARE, _CULPRIT) / (1 if found is best else 10)
             levels = found.levels + (blame >= np.maximum(shares * blame.max(), least / 2))
+            if (levels := np.minimum(levels, _MOST_LEVELS)).sum() == found.levels.sum():
+                break
             if found := self.solved(np.array([rate]), levels, most):
                 is_better = found.relative(scales).max() < best.relative(scales).max() / 1.5
-                best, failures = (found, 0) if is_better else (best, failures + 1)
+                best, failures = (
+                    (found, 0) if is_better else (best, failures + (found.unknowns > _FEW))
+                )
         return best

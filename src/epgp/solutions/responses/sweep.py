@@ -23,11 +23,11 @@ _NEEDED_RATE, _NEEDED_DECAY, _LEAST_RATE = 1e4, 100.0, 100.0
 # Faster than this κ, the rounding of positions spoils a boundary layer.
 _FASTEST_DECAY = 3e5
 # The most unknowns at a rate that is needed and at another, and in all the rates of one batch.
-_MOST, _MOST_IF_FAST, _BATCH = 2400, 700, 700
+_MOST, _MOST_IF_FAST, _BATCH = 1600, 700, 700
 # In squared unknowns: what the other rates may cost in any case, and as a share of the needed ones.
 _FREE_WORK, _SHARE_OF_WORK = 1e6, 0.3
-# The largest residual of a rate that is kept.
-_USELESS = 0.05
+# The largest residual of a rate that is kept, and that which a fast one may aim at.
+_USELESS, _MOST_SLACK = 0.05, 1e-4
 # The rates of a batch share their poles, so their κ may differ by no more than this factor.
 _SPREAD = 2.0
 _DEPTHS, _PATIENCE, _NEAR_PROBE = (8.0, 31.0), 3, 20.0
@@ -78,10 +78,11 @@ class _Walk:
     known: Array  # the levels at which each of the first rates was solved for other coefficients
     found: dict[int, Steady] = field(default_factory=dict)
     probe: Steady | None = None  # whose levels the slowest rates have yet to try
+    slack: float = 0.0  # the residual that will do at the present rate, if that is a fast one
     relaxed_at: int = 0  # after this many solves, sites with small errors may lose a level
 
     def goal(self, unknowns: int) -> float:
-        return max(self.least, self.tolerance or affordable(unknowns))
+        return max(self.least, self.slack, self.tolerance or affordable(unknowns))
 
     @property
     def work(self) -> int:
@@ -142,7 +143,10 @@ class _Walk:
                     raise NoResponse("Poles do not meet the walls.")
 
     def upwards(self, count: int, work: float) -> None:
+        """Faster rates count for ever shorter times, so their residuals may grow with them."""
+        needed = abs(self.rates[len(self.found) - 1])
         while (first := len(self.found)) < count and self.work < work:
+            self.slack = min(self.least * abs(self.rates[first]) / needed, _MOST_SLACK)
             if not self.step(np.arange(first, count), self.found[first - 1], _MOST_IF_FAST):
                 return
 
@@ -189,8 +193,8 @@ def swept(
         walk.upwards(int((decays < _FASTEST_DECAY).sum()), walk.work + more)
     solves = [walk.found[number] for number in range(len(walk.found))]
     contour = contour.cut(len(solves))
-    # The limit only stands in for the unresolved rates, so a slower one will do.
-    limit = walk.single(contour.steady_rates[-1], solves[-1].levels, _MOST)
+    # The limit only stands in for the rates that are missing, so it is not refined.
+    limit = problem.solved(contour.steady_rates[-1:], solves[-1].levels, _MOST)
     solves += [probe, limit or solves[-1]]
     errors, sizes = (
         np.vstack(own) for own in zip(*((s.blame.max(1), s.sizes) for s in solves), strict=True)
