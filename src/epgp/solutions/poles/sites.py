@@ -364,6 +364,11 @@ class Sites:
         """For each face, the level at which its layer begins."""
         return np.array([own.levels for own in self._shapes] + [0] * len(self.around.corners))
 
+    @property
+    def is_layered(self) -> Array:
+        """For each site, whether it is a face that has a layer from the first."""
+        return np.asarray((self.first_levels == 0) & (np.arange(self.count) < self.faces))
+
     def curvatures(self, rows: Array) -> Array:
         """The inverse of the distance over which a steady field may vary, at some candidates."""
         to_corner = self._to_corners[rows].min(axis=1, initial=1)

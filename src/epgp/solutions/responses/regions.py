@@ -18,7 +18,7 @@ from epgp.basis.system import System
 from epgp.region import Region
 from epgp.region.grading import Grading
 from epgp.region.layers import layer_regions
-from epgp.region.skin import find_hollow
+from epgp.region.skin import find_hollow, inner_sides
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.poles.layout import Surroundings, joined_grading
 from epgp.solutions.poles.point_sources import Site, by_place, place_of
@@ -131,6 +131,24 @@ class _Body:
         loads = [SteadyLoad(own.walls, partial(self._given, own)) for own in self.loads]
         return SteadyProblem(self.system, self.parts, self.evolution.walls, loads)
 
+    def is_enclosed(self) -> bool:
+        """Whether each face has all the conditions that the equations need, and each wall is a
+        face, which a slit is not."""
+        walls, region = self.evolution.walls, self.evolution.region
+        interfaces = region.interfaces
+        shares = np.array([len(own.constraints) / (1 + (own in interfaces)) for own in walls])
+        for part in self.parts:
+            is_on = np.array([part.sites.on(own) for own in walls])
+            needed = sum(len(own.multipliers) for own in part.system.pde.components)
+            if not part.sites.around.is_enclosed or (shares @ is_on < needed).any():
+                return False
+        sides = (
+            inner_sides(region, own.shape, region.sample(own, 60, 0))
+            for own in walls
+            if own not in interfaces
+        )
+        return all(np.abs(own).mean() > 0.7 for own in sides)
+
     def is_smooth(self) -> bool:
         """Whether the field is smooth in a convex region, so that waves converge fast."""
         evolution, system = self.evolution, self.system
@@ -208,8 +226,8 @@ def in_region(evolution: Evolution, system: System) -> Solution:
         raise NoResponse("The start or a wall has no condition.")
     body = _Body(evolution, system, evolution.memory.setdefault(in_region, _Memory()))
     if not body.memory.verdicts:
-        is_enclosed = all(part.sites.around.is_enclosed for part in body.parts)
-        body.memory.verdicts.append(is_enclosed and bool(body.loads) and not body.is_smooth())
+        is_served = bool(body.loads) and not body.is_smooth() and body.is_enclosed()
+        body.memory.verdicts.append(is_served)
     if not body.memory.verdicts[0]:
         raise NoResponse("A face has no condition, or other solutions serve better.")
     evolution.check_infinities(system)

@@ -42,7 +42,7 @@ _LEAST_ROWS = 1.5
 # exact solutions of a face, whose residual may only echo that of a corner.
 _CULPRIT, _CULPRIT_IF_BARE = 0.1, 0.7
 # The residual that is sought with a few unknowns; how many are few; and how it grows with more.
-_BEST, _FEW, _GROWTH = 1e-9, 280, 10
+_BEST, _FEW, _GROWTH = 1e-9, 250, 10
 
 
 def affordable(unknowns: int) -> float:

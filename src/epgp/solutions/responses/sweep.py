@@ -30,6 +30,8 @@ _FREE_WORK, _SHARE_OF_WORK = 1e6, 0.3
 _USELESS, _MOST_SLACK = 0.05, 1e-4
 # The rates of a batch share their poles, so their κ may differ by no more than this factor.
 _SPREAD = 2.0
+# A first solve that misses its goal by less than this factor is not repeated.
+_LEEWAY = 5.0
 _DEPTHS, _PATIENCE, _NEAR_PROBE = (8.0, 31.0), 3, 20.0
 
 
@@ -97,7 +99,7 @@ class _Walk:
 
     def _batch(self, numbers: Array, last: Steady | None) -> Array:
         """The first of these rates that can share the poles of one that went well."""
-        if last is None or last.relative(self.scales).max() > self.goal(last.unknowns):
+        if last is None or last.relative(self.scales).max() > _LEEWAY * self.goal(last.unknowns):
             return numbers[:1]
         numbers = numbers[: max(_BATCH // last.unknowns, 1)]
         if all(part.sites.is_exact(own) for part, own in self.problem.by_part(last.levels)):
@@ -105,9 +107,14 @@ class _Walk:
         ratios = np.abs(np.log(np.abs(self.rates[numbers] / self.rates[numbers[0]])))
         return np.asarray(numbers[ratios <= 2 * np.log(_SPREAD)])
 
+    def _first_levels(self) -> Array:
+        """At a fast rate, only the faces without exact solutions need what the probe did."""
+        is_layered = np.concatenate([part.sites.is_layered for part in self.problem.parts])
+        return np.asarray(np.maximum((self.probe.levels if self.probe else 0) - 1, 0) * is_layered)
+
     def step(self, numbers: Array, last: Steady | None, most: int) -> list[Steady]:
         """Solve one or more of the first of these rates."""
-        numbers, levels = self._batch(numbers, last), last.levels if last else self.problem.coarsest
+        numbers, levels = self._batch(numbers, last), last.levels if last else self._first_levels()
         if numbers[0] < len(self.known):
             levels = self.known[numbers[numbers < len(self.known)]].max(axis=0)
         elif self.probe and abs(self.rates[numbers[0]]) < _NEAR_PROBE * abs(self.rates[0]):
@@ -117,7 +124,7 @@ class _Walk:
             levels = levels - (is_idle & (levels > 0))
         if (solved := self.problem.solved(self.rates[numbers], levels, most)) is None:
             return []
-        is_met = solved.relative(self.scales).max(axis=1) < self.goal(solved.unknowns)
+        is_met = solved.relative(self.scales).max(axis=1) < _LEEWAY * self.goal(solved.unknowns)
         count = int(np.append(is_met, False).argmin())
         if last and (levels < last.levels).any():
             self.relaxed_at = len(self.found) + _PATIENCE * (1 if count else 4)
