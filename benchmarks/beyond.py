@@ -120,14 +120,15 @@ def inclusion(seed: int = 0, inner: float = 10) -> Problem:
 def echo(seed: int = 0) -> Problem:
     pde = epgp.PDE("rho*u_tt = u_xx", parameters={"rho": {"x < 0": 1, "x > 0": 9}})
     conditions = [
-        "u = exp(-100*(x + 0.5)^2) on t = 0",
-        "u_t = 200*(x + 0.5)*exp(-100*(x + 0.5)^2) on t = 0",
+        "u = exp(-150*(x + 0.5)^2) on t = 0",
+        "u_t = 300*(x + 0.5)*exp(-150*(x + 0.5)^2) on t = 0",
         "u = 0 on x = -1",
         "u = 0 on x = 1",
     ]
 
     def truth(t, x):
-        ahead, back, past = (np.exp(-100 * (own + 0.5 - t) ** 2) for own in (x, -x, 3 * x))
+        """It leaves out the pulse's tails at the walls and the interface, which are rounding."""
+        ahead, back, past = (np.exp(-150 * (own + 0.5 - t) ** 2) for own in (x, -x, 3 * x))
         return {"u": np.where(x < 0, ahead - back / 2, past / 2)}
 
     return _problem(pde, truth, {"t": (0, 1), "x": (-1, 1)}, seed, conditions)

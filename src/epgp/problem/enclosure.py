@@ -142,8 +142,8 @@ class Enclosure:
 
     @property
     def has_fronts(self) -> bool:
-        """Whether the field is determined, and jumps or kinks may travel in it."""
-        return self.is_determined and bool(self.driver and self.driver.has_fronts)
+        """Whether jumps or kinks may travel in the field."""
+        return bool(self.driver and self.driver.has_fronts)
 
     @property
     def soft(self) -> list[Boundary]:
