@@ -51,6 +51,11 @@ class Group:
     order: int = 0
     across: Array | None = None
 
+    def functions(self, dimension: int) -> int:
+        """How many it has, for each column of a family."""
+        each = 2 * self.order + 1 if dimension == 2 else (self.order + 1) ** 2
+        return len(self.depths) * (each + (self.across is not None and self.kind != "plane"))
+
 
 @dataclass(frozen=True, eq=False)
 class _Shape:
@@ -331,7 +336,8 @@ class Sites:
         return np.asarray(np.min([even, rim.nearest_hollows / 2, self._to_sources / 4], axis=0))
 
     def rows(self, groups: list[Group], rate: complex) -> Array:
-        """The candidates at which to read the walls."""
+        """The candidates at which to read the walls: twice as many as the poles have functions, if
+        there are so many."""
         feet, spacings = self.rim.feet, self._widest
         to_corner = self._to_corners.min(axis=1, initial=np.inf)
         spacings = np.minimum(spacings, np.maximum(to_corner, 0.05 / (1 + abs(rate))) / 2)
@@ -349,7 +355,11 @@ class Sites:
                 )
                 own = np.minimum(own, within[:, None])
             spacings = np.minimum(spacings, own.min(axis=1) / _ROWS_PER_POLE[self._in_space])
-        return thinned(feet, spacings)
+        size = len(self.around.metric) - 1
+        wanted = 2 * sum(own.functions(size + 1) for own in groups)
+        if len(found := thinned(feet, spacings)) < wanted:
+            return thinned(feet, spacings * (0.9 * len(found) / wanted) ** (1 / size))
+        return found
 
     def is_bare(self, levels: Array) -> Array:
         """For each site, whether its next level would add a layer to its exact solutions."""
