@@ -9,6 +9,7 @@ nav:
       - fitting.md
       - sensors.md
       - conditions.md
+      - inputs.md
       - poles.md
       - beyond.md
       - coefficients.md

@@ -117,7 +117,7 @@ def column(rng: Rng, step: float, slow: float) -> Plant:
 PLANTS = (tank, suspension, room, rod, column)
 
 
-def _input(rng: Rng, samples: int, style: str) -> tuple[np.ndarray, np.ndarray]:
+def random_input(rng: Rng, samples: int, style: str) -> tuple[np.ndarray, np.ndarray]:
     """Its log, and its mean on each substep."""
     knots, middles = np.arange(samples), (np.arange(samples * SUBSTEPS) + 0.5) / SUBSTEPS
     if style == "smooth":
@@ -153,7 +153,7 @@ def _experiment(rng: Rng) -> Experiment:
     plant = PLANTS[rng.integers(len(PLANTS))](rng, step, rng.uniform(8, 25))
     flaw = str(rng.choice(FLAWS)) if rng.random() < 0.5 else "no flaw"
     style = "switches" if flaw == "switches" else str(rng.choice(["held", "linear", "smooth"]))
-    (log, signal), values = _input(rng, samples, style), np.array(list(plant.truth.values()))
+    (log, signal), values = random_input(rng, samples, style), np.array(list(plant.truth.values()))
     size, share = log_uniform(rng, 0.02, 0.2), log_uniform(rng, 0.005, 0.05)
     if flaw == "disturbance":
         signal = signal + size * rng.standard_normal(samples).repeat(SUBSTEPS)

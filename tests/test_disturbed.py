@@ -6,7 +6,7 @@ from scipy.linalg import block_diag
 
 import epgp
 from benchmarks.driven_odes import FAMILIES, experiment
-from epgp.inference.ode.smoothing import Smoother
+from epgp.inference.state_space import StateSpace
 from tests.seeds import seeded
 
 
@@ -19,7 +19,7 @@ def test_the_banded_smoother_is_the_dense_gaussian_posterior(seed):
         rng.integers(count, size=9),
         *np.split(rng.normal(size=(9, 4)), [3], 1),
     )
-    found = Smoother(steps, drives, shocks, first, places, readers, offsets)
+    found = StateSpace(steps, drives, shocks, first, places, readers, offsets)
     spread = np.linalg.inv(
         np.eye(count * size) - np.pad(block_diag(*steps[1:]), [(size, 0), (0, size)])
     )

@@ -38,3 +38,9 @@ def test_experiments_get_their_constants_as_well_as_the_true_model_does():
     table = scores("constants", range(3, 9))
     assert not table["beyond"].any()
     assert (table["error"] / table["reference"]).median() < 1.3
+
+
+def test_driven_experiments_get_their_coefficients():
+    table = scores("driven", (0, 9, 13))
+    assert not table["beyond"].any()
+    assert (table["error"] / table["reference"]).median() < 1.3

@@ -17,6 +17,7 @@ from epgp.equations.expressions import Expression
 
 # A scaled time that rounding has put this far before an edge lies on it.
 ON_EDGE = 2e-15
+SHORTEST = 16 * ON_EDGE  # of the pieces
 # The entries of an array that is worked on at a time, and the bytes that all filters keep.
 CHUNK, _KEPT = 1 << 20, 1 << 27
 # Below this size, φ comes from so many terms of its series.
@@ -111,7 +112,7 @@ class Signal:
         """The share of its integral that rounding its edges may change, as of a short pulse."""
         middles = self.coefficients @ 0.5 ** np.arange(self.coefficients.shape[1])
         area = np.abs(middles) @ np.diff(np.clip(self.edges, -1, 1))
-        return float(ON_EDGE * np.abs(np.diff(middles, prepend=0)).max() / (area or np.inf))
+        return float(SHORTEST * np.abs(np.diff(middles, prepend=0)).max() / (area or np.inf))
 
     def held_since(self, time: float) -> Signal:
         """With its first value from an earlier `time` on."""

@@ -108,15 +108,12 @@ class Correction:
     def _relearned(self) -> Correction:
         """MacKay's update: each variance times its squares over its degrees of freedom. Those are
         traces, which a few random signs estimate."""
-        data, rng, shocks = (
-            self.trial.data.held,
-            np.random.default_rng(0),
-            self.cells.shocks(self.sizes),
-        )
-        signs, kicks = (rng.choice([-1.0, 1.0], (own, _PROBES)) for own in (data.size, shocks.size))
+        data, shocks = self.trial.data.held, self.cells.shocks(self.sizes)
+        rng, shapes = np.random.default_rng(0), ((data.size,), shocks.shape)
+        signs, kicks = (rng.choice([-1.0, 1.0], (*own, _PROBES)) for own in shapes)
         white = np.column_stack([self.targets / self._deviations, signs, 0 * signs])
-        own = self.smoother.solve(white, np.hstack([np.zeros((shocks.size, 1 + _PROBES)), kicks]))
-        kicks, shares = kicks.reshape(*shocks.shape, -1), self.cells.parts * self.sizes[:, None]
+        own = self.smoother.solve(white, np.pad(kicks, ((0, 0), (0, 0), (1 + _PROBES, 0))))
+        shares = self.cells.parts * self.sizes[:, None]
         shares = shares / (shocks + 1e-300)
         seen = (shares * np.mean(kicks * (kicks - own.shocks[..., -_PROBES:]), axis=2)).sum(axis=1)
         ratios = (shares * own.shocks[..., 0] ** 2).sum(axis=1) / np.maximum(seen, 1e-9)
@@ -205,8 +202,10 @@ class Correction:
     def priced_loss(self) -> float:
         return float(self.loss + _PRICE * self.is_learned.sum())
 
-    def chance_of_switches(self, log: int) -> float:
-        return float(expit(self.loss - self._resized((0, log), 1).loss - _PRICE))
+    def chances_of_switches(self, logs: Array) -> Array:
+        """For some logs whose switches are not learned. Only one smoother is kept at a time."""
+        losses = np.array([self._resized((0, log), 1).loss for log in logs])
+        return np.asarray(expit(self.loss - losses - _PRICE))
 
     def notes(self) -> Iterator[str]:
         for place, log in enumerate(self.cells.logs):

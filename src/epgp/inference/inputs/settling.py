@@ -155,9 +155,9 @@ class SettledInputs:
         """Switches between the samples that the readings neither show nor refute are drawn from
         their prior, with their chance."""
         cells, chances = best.cells, np.zeros(len(best.cells.logs))
-        for log in np.flatnonzero(cells.parts[0].any(axis=0) & (best.sizes[0] == 0)).tolist():
+        if len(logs := np.flatnonzero(cells.parts[0].any(axis=0) & (best.sizes[0] == 0))):
             is_tested = self.problem.is_measured and best.chain
-            chances[log] = best.chance_of_switches(log) if is_tested else 0.5
+            chances[logs] = best.chances_of_switches(logs) if is_tested else 0.5
         shocks = cells.parts[0] * chances * (chances > _UNLIKELY)
         shocks += cells.shocks(best.sizes) * (not is_conditioned)
         if is_conditioned or shocks.any():

@@ -1,98 +1,82 @@
-"""The posterior of the inputs' errors: a Kalman smoother, as one banded linear system.
+"""The posterior of the inputs' errors, by a Kalman smoother.
 
-The unknowns of a cell are the multipliers of its state equation, the next state, and its errors
-over their shocks' deviations, η. The regression's own columns join by a Schur complement.
+The state of a cell is that of the system at its start, and each input's error on it. The columns of
+the regression are the border of that model.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg.lapack import dgbtrf, dgbtrs
 
 from epgp.arrays import Array
 from epgp.inference.inputs.cells import Cells
 from epgp.inference.inputs.realisation import Realisation
+from epgp.inference.state_space import StateSpace
 from epgp.solutions.responses.drives import Drive
-
-
-def _on_cells(cells: Array, rows: Array, count: int) -> sparse.csr_array:
-    """Each of some rows (n, k), placed on the k unknowns of its cell."""
-    size = rows.shape[1]
-    columns = (cells[:, None] * size + np.arange(size)).ravel().astype(np.int32)
-    ends = size * np.arange(len(rows) + 1, dtype=np.int32)
-    return sparse.csr_array((rows.ravel(), columns, ends), shape=(len(rows), count * size))
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """The sparse maps from the unknowns of all cells, with errors in place of η."""
+    """How the errors on some `cells` reach the readings, through these `drives` of a `model`."""
 
     cells: Cells
     model: Realisation
     drives: Sequence[Drive]
 
-    @property
-    def _sizes(self) -> tuple[int, int]:
-        return len(self.cells.logs), len(self.model.transition)
-
-    def _picked(self, first: int, count: int, lag: int = 0) -> sparse.csr_array:
-        within = sparse.eye_array(count, self._sizes[0] + 2 * self._sizes[1], k=first)
-        return sparse.kron(sparse.eye_array(self.cells.count, k=-lag), within, "csr")
-
     @cached_property
-    def errors(self) -> sparse.csr_array:
-        return self._picked(2 * self._sizes[1], self._sizes[0])
-
-    @cached_property
-    def maps(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """To the readings; and the state equations, each in the row of its multiplier."""
-        (logs, states), model, count = self._sizes, self.model, self.cells.count
-        middles = self.cells.edges[:-1] + self.cells.step / 2
-        names = [log.name for log in self.cells.logs]
-        gains = np.zeros((count, len(self.drives), logs))
+    def _gains(self) -> Array:
+        """(cells, drives, logs)."""
+        cells, names = self.cells, [log.name for log in self.cells.logs]
+        found = np.zeros((cells.count, len(self.drives), len(names)))
         for place, drive in enumerate(self.drives):
-            gains[:, place, names.index(drive.name)] = drive.gains(middles)
-        every = np.arange(count)
-        driving = _on_cells(every.repeat(states), np.concatenate(model.entry @ gains), count)
-        before, after = (self._picked(states, states, lag) for lag in (1, 0))
-        marched = sparse.kron(sparse.eye_array(count), model.transition, "csr") @ before
-        equations = self._picked(0, states).T @ (after - marched - driving @ self.errors)
-        direct = np.einsum("rd,rdl->rl", model.direct, gains[model.cells])
-        readings = _on_cells(model.cells, direct, count) @ self.errors
-        for shares, state in ((1 - model.shares, before), (model.shares, after)):
-            readings += _on_cells(model.cells, model.outputs * shares[:, None], count) @ state
-        return readings.tocsr(), equations.tocsr()
+            found[:, place, names.index(drive.name)] = drive.gains(
+                cells.edges[:-1] + cells.step / 2
+            )
+        return found
+
+    @property
+    def acting(self) -> slice:
+        """The errors that act on a cell, among its state."""
+        return slice(len(self.model.transition), len(self.model.transition) + len(self.cells.logs))
+
+    def state_space(self, shocks: Array, blend: Array, weights: Array | float) -> StateSpace:
+        """For shocks of these variances, and readings with these `weights`. Where a share of an
+        error, its `blend`, acts a cell later, the state also holds the errors before that."""
+        model, acting, (count, logs) = self.model, self.acting, shocks.shape
+        size, inner, each = acting.stop + logs * bool(blend.any()), acting.start, np.arange(logs)
+        transitions, kicks = np.zeros((count, size, size)), np.zeros((count, size, logs))
+        transitions[:, :inner, :inner] = model.transition
+        transitions[1:, :inner, acting] = model.entry @ self._gains[:-1]
+        own = size - logs + each
+        transitions[:, own, own], kicks[:, own, each] = self.cells.carried, np.sqrt(shocks)
+        if blend.any():
+            later = np.roll(blend, 1, axis=0)
+            transitions[:, inner + each, own] = (1 - blend) * self.cells.carried + later
+            kicks[:, inner + each, each] = (1 - blend) * np.sqrt(shocks)
+        # Within a cell, a reading lies between the states at its two ends.
+        shares, readers = model.shares[:, None], np.zeros((len(model.cells), size))
+        readers[:, :inner] = (
+            1 - shares
+        ) * model.outputs + shares * model.outputs @ model.transition
+        direct = model.direct + shares * model.outputs @ model.entry
+        readers[:, acting] = np.einsum("rd,rdl->rl", direct, self._gains[model.cells])
+        first, none = np.pad(kicks[0], ((0, 0), (0, size - logs))), np.zeros(0)
+        return StateSpace(
+            transitions, none, kicks, first, model.cells, (readers.T * weights).T, none
+        )
 
     def read(self, errors: Array) -> Array:
         """What errors (cells, logs) add to the readings."""
-        readings, equations = self.maps
-        known = self.errors.T @ self.errors
-        factors = _Banded(known, equations, equations.T - known @ equations.T)
-        return np.asarray(readings @ factors.solve(self.errors.T @ errors.reshape(-1, 1)))[:, 0]
-
-
-class _Banded:
-    """The LU factors of a sum of sparse matrices, whose entries lie near its diagonal."""
-
-    def __init__(self, *terms: sparse.csr_array | sparse.csc_array) -> None:
-        entries = [own.tocoo(copy=False) for own in terms]
-        self._reach = reach = max(int(np.abs(own.row - own.col).max(initial=0)) for own in entries)
-        band = np.zeros((terms[0].shape[0], 3 * reach + 1)).T
-        for own in entries:
-            band[2 * reach + own.row - own.col, own.col] += own.data
-        self._factors, self._pivots, _ = dgbtrf(band, reach, reach, overwrite_ab=True)
-
-    @property
-    def log_determinant(self) -> float:
-        return float(np.log(np.abs(self._factors[2 * self._reach])).sum())
-
-    def solve(self, columns: Array) -> Array:
-        return np.asarray(dgbtrs(self._factors, self._reach, self._reach, columns, self._pivots)[0])
+        own = self.state_space(0 * errors, 0 * errors, 1.0)
+        own.transitions[:, self.acting] = 0
+        drives = np.zeros((*own.transitions.shape[:2], 1))
+        drives[:, self.acting, 0] = errors
+        rows = len(own.places)
+        return replace(own, drives=drives, offsets=np.zeros((rows, 1))).residuals[:rows, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +92,7 @@ class Smoothed:
 
 class Smoother:
     """For shocks of these variances, readings of these deviations, and some further `columns` whose
-    weights have these prior `precisions`. A share of each error, its `blend`, acts a cell later."""
+    weights have these prior `precisions`."""
 
     def __init__(
         self,
@@ -119,50 +103,42 @@ class Smoother:
         columns: Array,
         precisions: Array,
     ) -> None:
-        self._sizes, self._deviations, pick = np.sqrt(shocks), deviations, chain.errors
-        readings, equations = chain.maps
-        shares = (self._sizes * (1 - blend)).ravel(), (self._sizes * blend)[:-1].ravel()
-        self._errors = sparse.diags_array(shares, offsets=(0, -shocks.shape[1])) @ pick
-        scaling = sparse.eye_array(pick.shape[1], format="csr") + pick.T @ (self._errors - pick)
-        carried = chain.cells.carried[1:] * self._sizes[:-1] / (self._sizes[1:] + 1e-300)
-        self._prior = pick - sparse.diags_array(carried.ravel(), offsets=-shocks.shape[1]) @ pick
-        self._readings = sparse.diags_array(1 / deviations) @ readings @ scaling
-        equations = equations @ scaling
-        normal = (own.T @ own for own in (self._readings, self._prior))
-        self._factors = _Banded(*normal, equations, equations.T)
-        self._columns = columns / deviations[:, None]
-        self._absorbed = self._factors.solve(self._readings.T @ self._columns)
-        left = self._columns - self._readings @ self._absorbed
-        stacked = np.vstack([left, self._prior @ self._absorbed, np.diag(np.sqrt(precisions))])
-        self._root, self._precisions = np.asarray(np.linalg.qr(stacked, "r")), precisions
+        self._model, self._acting = chain.state_space(shocks, blend, 1 / deviations), chain.acting
+        self._deviations, self._pulls = deviations, np.diag(np.sqrt(precisions))
+        self._means, self._residuals = self._smoothed(columns / deviations[:, None], None)
+        self._left, self._root = np.linalg.qr(np.vstack([self._residuals, self._pulls]))
+
+    def _smoothed(self, offsets: Array, shocks: Array | None) -> tuple[Array, Array]:
+        """The errors; and the rows' residuals, followed by how far the shocks move from these."""
+        model, (count, size, logs) = self._model, self._model.shocks.shape
+        drives = (
+            np.zeros((count, size, offsets.shape[1])) if shocks is None else model.shocks @ shocks
+        )
+        found = model.given(drives, offsets)
+        unused = len(offsets) + np.arange(logs, size)
+        return found.means[:, self._acting].copy(), np.delete(found.residuals, unused, axis=0)
 
     def solve(
-        self, white: Array, shocks: Array | None = None, pulls: Array | float = 0.0
+        self, white: Array, shocks: Array | None = None, pulls: Array | None = None
     ) -> Smoothed:
         """For whitened readings (rows, k). Random `shocks` and `pulls` make a draw."""
-        wanted = self._readings.T @ white
-        wanted = wanted if shocks is None else wanted + self._prior.T @ shocks
-        first = self._factors.solve(wanted)
-        slope = self._columns.T @ (white - self._readings @ first)
-        slope += np.sqrt(self._precisions)[:, None] * pulls
-        weights = np.linalg.solve(self._root, np.linalg.solve(self._root.T, slope))
-        found, shape = first - self._absorbed @ weights, (*self._sizes.shape, -1)
-        return Smoothed(
-            (self._errors @ found).reshape(shape),
-            (self._prior @ found).reshape(shape),
-            weights,
-            white - self._readings @ found - self._columns @ weights,
-        )
+        errors, residuals = self._smoothed(-white, shocks)
+        pulls = np.zeros((len(self._pulls), white.shape[1])) if pulls is None else pulls
+        weights = -np.linalg.solve(self._root, self._left.T @ np.vstack([residuals, pulls]))
+        rows, moves = np.split(residuals + self._residuals @ weights, [len(white)])
+        moves = moves.reshape(errors.shape) + (0 if shocks is None else shocks)
+        return Smoothed(errors + self._means @ weights, moves, weights, -rows)
 
     def loss(self, targets: Array) -> float:
         """The negative log evidence, with the constant of `Linearised.loss`."""
         own = self.solve((targets / self._deviations)[:, None])
-        squares = np.sum(own.residuals**2) + np.sum(own.shocks**2)
-        squares += self._precisions @ own.weights[:, 0] ** 2
+        squares = sum(
+            np.sum(part**2) for part in (own.residuals, own.shocks, self._pulls @ own.weights)
+        )
         volume = np.log(np.abs(np.diagonal(self._root))).sum() + np.log(self._deviations).sum()
-        return float((squares + self._factors.log_determinant) / 2 + volume)
+        return float((squares + self._model.log_determinant) / 2 + volume)
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """(cells, logs, count): errors from the posterior, less its mean."""
-        sizes = len(self._deviations), self._sizes.size, len(self._precisions)
-        return self.solve(*(rng.standard_normal((own, count)) for own in sizes)).errors
+        shapes = self._deviations.shape, self._means.shape[:2], self._pulls.shape[:1]
+        return self.solve(*(rng.standard_normal((*own, count)) for own in shapes)).errors

@@ -25,7 +25,7 @@ from epgp.inference.ode.marching import Ensemble
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.perturbation import Perturbation
 from epgp.inference.ode.rows import PathProblem
-from epgp.inference.ode.smoothing import Smoother
+from epgp.inference.state_space import StateSpace
 from epgp.model.noise import Noise, variations
 from epgp.model.observations import Observations
 from epgp.model.terms import Hyperprior
@@ -138,11 +138,11 @@ class Disturbed:
             for own in self.disturbances
         ]
 
-    def smoother(self, noise: Noise, theta: Array, breadth: float = BROAD) -> Smoother:
+    def smoother(self, noise: Noise, theta: Array, breadth: float = BROAD) -> StateSpace:
         errors = self.seen.errors(noise) if self.seen else None
         return self.perturbation.smoother(self.chains(theta), errors, breadth)
 
-    def border(self, smoother: Smoother, breadth: float = BROAD) -> tuple[Array, Array]:
+    def border(self, smoother: StateSpace, breadth: float = BROAD) -> tuple[Array, Array]:
         """The precision of the border, and the descent of the squares in it."""
         gram, count = smoother.residuals.T @ smoother.residuals, len(self.path.values)
         prior = np.where(np.arange(len(gram) - 1) < count, breadth**-2, 1.0)
@@ -150,7 +150,7 @@ class Disturbed:
             raise Unsolved
         return gram[:-1, :-1] + np.diag(prior + 1e-14 * gram.diagonal()[:-1]), -gram[:-1, -1]
 
-    def _deviance(self, smoother: Smoother, breadth: float) -> float:
+    def _deviance(self, smoother: StateSpace, breadth: float) -> float:
         """yᵀC⁻¹y + log det C, for the rows y over their errors."""
         precision, descent = self.border(smoother, breadth)
         border, count = np.linalg.solve(precision, descent), len(self.path.values)

@@ -19,7 +19,7 @@ from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.estimation import BROAD
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem, PathRows
-from epgp.inference.ode.smoothing import Smoother
+from epgp.inference.state_space import StateSpace
 from epgp.model.covariance import ErrorCovariance
 
 # The error of a condition, as a share of its terms. Any less would cost other rows their digits.
@@ -103,7 +103,7 @@ class Perturbation:
         errors: ErrorCovariance | None,
         breadth: float = BROAD,
         is_closing: bool = False,
-    ) -> Smoother:
+    ) -> StateSpace:
         """With the priors of the `chains`, and without `errors` with no measurements.
 
         The path's first state has the deviation `breadth`. If it `is_closing`, the mean is the
@@ -139,7 +139,7 @@ class Perturbation:
             offsets = np.vstack(
                 [offsets, np.column_stack([border[:, :-1], shared, missed]) * weights]
             )
-        return Smoother(transitions, drives, shocks, first, places, readers, offsets)
+        return StateSpace(transitions, drives, shocks, first, places, readers, offsets)
 
     def numbers(self, states: Array, border: Array) -> Array:
         """(pieces, numbers, r): the changes for r sets of states, and of the border with its 1."""

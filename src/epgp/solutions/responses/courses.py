@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev, polynomial
 
 from epgp.arrays import Array
 from epgp.basis.frame import Frame
-from epgp.basis.signals import ON_EDGE, Signal
+from epgp.basis.signals import SHORTEST, Signal
 from epgp.equations.expressions import (
     ONE,
     ZERO,
@@ -29,7 +29,7 @@ from epgp.region.stops import flanks, switches
 Separated = dict[Expression, Expression]
 
 _DEGREE, _POINTS, _TOLERANCE = 9, 12, 3e-14
-_LOST = 1e-9  # the share of its integral that may lie in pieces too short to halve
+_LOST = 1e-6  # the share of its integral that may lie in pieces too short to halve
 _MOST_TERMS, _MOST_PIECES = 200, 400_000
 # In widths of the box: how far past it a course is followed, if it is constant between its steps
 # and if not.
@@ -101,7 +101,7 @@ def _approximated(course: Expression, edges: Array, box: Array) -> tuple[Array, 
     """Edges and coefficients of polynomials that follow a course to rounding, by halving pieces."""
     points, to_series, to_powers = _interpolation()
     starts, ends, size, peak, done = edges[:-1], edges[1:], 0.0, 0.0, []
-    finest = max(64 * np.spacing(np.abs(box).max()), 8 * ON_EDGE * np.ptp(box))
+    finest = max(64 * np.spacing(np.abs(box).max()), SHORTEST * np.ptp(box) / 2)
     while len(starts):
         widths, insets = ends - starts, np.minimum(finest / (ends - starts), points[0])
         # The tail of a peak next door shows only at the very end of a piece.
@@ -144,7 +144,7 @@ def _pieces(course: Expression, low: float, high: float, box: Array) -> tuple[Ar
     for ends in ((low, box[0]), box, (box[1], high)) if course.kind != "input" else ():
         if ends[1] > ends[0]:
             inner += [switches([course], *ends), flanks([course], *ends), np.array(ends)]
-    edges, least = np.unique(np.concatenate(inner)), 8 * ON_EDGE * np.ptp(box)
+    edges, least = np.unique(np.concatenate(inner)), SHORTEST * np.ptp(box) / 2
     edges = edges[(np.diff(edges, prepend=low) > least) & (edges > low) & (edges < high - least)]
     edges = np.concatenate([[low], edges, [high]])
     if course.source is None:

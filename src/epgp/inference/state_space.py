@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ _FEWEST_FUNCTIONS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Smoother:
+class StateSpace:
     """States zₖ = Aₖ·zₖ₋₁ + Gₖ·(b, 1) + Bₖ·εₖ, and rows 0 = Cᵢ·z[kᵢ] + Dᵢ·(b, 1) + eᵢ.
 
     The ε are standard normal, and the errors e have the deviation 1. The first state has no earlier
@@ -66,6 +66,12 @@ class Smoother:
         if failed or not np.isfinite(factor[2 * reach]).all():
             raise Unsolved
         return factor, pivots
+
+    def given(self, drives: Array, offsets: Array) -> StateSpace:
+        """With another border, and the same factorisation."""
+        other = replace(self, drives=drives, offsets=offsets)
+        vars(other).update(_factor=self._factor, _summed=self._summed)
+        return other
 
     @property
     def log_determinant(self) -> float:
