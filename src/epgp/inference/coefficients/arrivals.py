@@ -78,31 +78,28 @@ class Arrivals:
         end = self.times[self._order[min(count, len(self.times)) - 1]]
         squares, is_early = self.until(float(end)), self.times <= end
         order = np.argsort(self.times[is_early], kind="stable")
-        channels = self.channels[is_early][order]
+        return replace(squares, residuals=lambda v: self._centred(squares.residuals(v)[:, order]))
+
+    @np.errstate(all="ignore")
+    def _centred(self, rows: Array) -> Array:
+        """Rows (..., n) of the first readings in the order of time, less each channel's mean."""
+        channels = self.channels[self._order[: rows.shape[-1]]]
         members = np.unique(channels)[:, None] == channels
-
-        @np.errstate(all="ignore")
-        def residuals(values: Array) -> Array:
-            own = squares.residuals(values)[:, order]
-            own = own - (own @ members.T / members.sum(axis=1)) @ members
-            return np.where(np.isfinite(own), own, np.inf)
-
-        return replace(squares, residuals=residuals)
+        rows = rows - (rows @ members.T / members.sum(axis=1)) @ members
+        return np.where(np.isfinite(rows), rows, np.inf)
 
     def _judged(self, values: Array, rival: Array) -> _Candidate:
         """Against a `rival`'s residuals in the order of time, while it keeps gaining on them."""
-        sums, count = np.cumsum(rival**2), _FEWEST
-        best = _Candidate(values, -np.inf, 0)
+        best, count = _Candidate(values, -np.inf, 0), _FEWEST
         while True:
             squares = self._first(count)
             own = self.with_amplitudes(squares, values[None])
             residuals = squares.residuals(own)[0]
-            gains = np.nan_to_num(sums[: len(residuals)] - np.cumsum(residuals**2), nan=-np.inf)
-            if gains.max() > best.gain:
+            theirs = self._centred(rival[: len(residuals)]) ** 2
+            if (gains := np.cumsum(theirs - residuals**2)).max() > best.gain:
                 best = _Candidate(own[0], gains.max(), int(gains.argmax()) + 1)
-            lost = sums[len(residuals) - 1] - sums[max(best.reach - 1, 0)]
-            is_over = lost > _FEWEST / 2 * sums[-1] / len(sums) or not np.isfinite(residuals).all()
-            if is_over or len(residuals) == len(sums):
+            is_over = theirs[best.reach :].sum() > _FEWEST / 2 * np.mean(rival**2)
+            if is_over or len(residuals) == len(rival) or not np.isfinite(residuals).all():
                 return best
             count *= 2
 
