@@ -126,13 +126,15 @@ class _Shifts:
 
     def _past_steps(self, axis: Array) -> Array:
         """Where jumps pass between the readings, the loss is flat up to a cliff. Two deviations
-        then reach the cliffs on both sides."""
-        centre = self.ranges.to_steps(self.values)
+        then reach the second cliff on both sides, since the optimum may lie in a corner of the
+        flat, or on the one beside the truth's."""
+        centre, first = self.ranges.to_steps(self.values), 0.0
         while self.trial.data.problem.enclosure.has_fronts and 0 < np.linalg.norm(axis) <= BROAD:
             beside = (tried(self.trial, self.ranges.to_values(centre + n * axis)) for n in (2, -2))
-            if not any(own and own.loss < self.trial.loss + 0.5 for own in beside):
+            rise = min(own.loss if own else np.inf for own in beside) - self.trial.loss
+            if rise >= (1.5 * first or np.inf) or (not first and 0.5 < rise < _HOPELESS):
                 break
-            axis = 1.5 * axis
+            first, axis = first or rise * (rise >= _HOPELESS), 1.5 * axis
         return axis
 
     def add_axis(self, axis: Array) -> None:
