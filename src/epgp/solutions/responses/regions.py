@@ -36,14 +36,13 @@ from epgp.solutions.responses.shapes import (
     suits_walls,
 )
 from epgp.solutions.responses.steady_poles import Part, SteadyLoad, SteadyProblem
-from epgp.solutions.responses.sweep import Sweep, swept
+from epgp.solutions.responses.sweep import LEARNING, SKETCH, Effort, Sweep, swept
 
 # Each rate costs a solve, so the contour reaches only this scaled time past the start.
 _LONGEST = 4.0
-# While coefficients are learned: the residuals that are sought, and the factor within which
-# diffusivities share their steady problems.
-_SKETCH_TOLERANCE, _LEARNING_TOLERANCE, _SHARED = 1e-3, 1e-6, 8.0
-_KEPT, _SAFETY, _ROUNDING = 12, 2.0, 1e-12
+# The factor within which learned diffusivities share their steady problems.
+_SHARED = 8.0
+_KEPT, _SAFETY, _ROUNDING = 24, 2.0, 1e-12
 # Behind insulation H has a pole at zero, which makes the rule's error up to this much larger.
 _DEFECT = 1e3
 
@@ -184,14 +183,15 @@ class _Body:
         """One for other coefficients is only scaled, if the steady problems are the same."""
         (contour, key), tolerance = self._contour(), self.evolution.tolerance
         if not self.system.pde.learned:
-            return swept(self.problem, contour, tolerance, None, False)
-        if self.evolution.is_sketch:
-            key, tolerance = (key, None), _SKETCH_TOLERANCE
+            return swept(self.problem, contour, Effort(tolerance), None)
+        effort = replace(LEARNING, tolerance=tolerance) if tolerance else LEARNING
+        effort = SKETCH if self.evolution.is_sketch else effort
+        key = key, effort
         marks, scales = self._fingerprint(contour)
         earlier, old_marks, old_scales = self.memory.sweeps.get(key, (None, marks[:0], scales))
         if earlier and marks.shape == old_marks.shape and np.allclose(marks, old_marks, 0, 1e-10):
             return earlier.scaled(scales / old_scales, contour.span)
-        found = swept(self.problem, contour, tolerance or _LEARNING_TOLERANCE, earlier, True)
+        found = swept(self.problem, contour, effort, earlier)
         _keep(self.memory.sweeps, key, (found, marks, scales))
         return found
 

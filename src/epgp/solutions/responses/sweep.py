@@ -18,21 +18,36 @@ from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.steady_poles import Steady, SteadyProblem, affordable
 
-# The rates that are needed reach this scaled one, and this κ. Those that must be solved reach less.
-_NEEDED_RATE, _NEEDED_DECAY, _LEAST_RATE = 1e4, 100.0, 100.0
+# The scaled rate up to which solves must succeed.
+_LEAST_RATE = 100.0
 # Faster than this κ, the rounding of positions spoils a boundary layer.
 _FASTEST_DECAY = 3e5
 # The most unknowns at a rate that is needed and at another, and in all the rates of one batch.
 _MOST, _MOST_IF_FAST, _BATCH = 1600, 700, 700
-# In squared unknowns: what the other rates may cost in any case, and as a share of the needed ones.
-_FREE_WORK, _SHARE_OF_WORK = 1e6, 0.3
+# What the fast rates may cost, as a share of the needed ones.
+_SHARE_OF_WORK = 0.3
 # The largest residual of a rate that is kept, and that which a fast one may aim at.
 _USELESS, _MOST_SLACK = 0.05, 1e-4
-# The rates of a batch share their poles, so their κ may differ by no more than this factor.
-_SPREAD = 2.0
 # A first solve that misses its goal by less than this factor is not repeated.
 _LEEWAY = 5.0
-_DEPTHS, _PATIENCE, _NEAR_PROBE = (8.0, 31.0), 3, 20.0
+_LEAST_DEPTH, _PATIENCE, _NEAR_PROBE = 8.0, 3, 20.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much a sweep does. Without a `tolerance` it takes the digits that are affordable."""
+
+    tolerance: float | None = None
+    rate: float = 1e4  # the needed rates reach this scaled one, and this κ
+    decay: float = 100.0
+    free_work: float = 1e6  # in squared unknowns: what the faster ones may cost in any case
+    spread: float = 2.0  # the factor within which the values of κ may share their poles
+    depth: float = 31.0  # the most that the contour gets
+
+
+# While coefficients are learned, and while their range is scanned.
+LEARNING = Effort(1e-5, 2e3, 50.0, 1e4, 3.0)
+SKETCH = Effort(3e-3, 300.0, 20.0, 0.0, 5.0, 12.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +91,7 @@ class _Walk:
     rates: Array
     scales: Array
     least: float
-    tolerance: float | None
+    effort: Effort
     known: Array  # the levels at which each of the first rates was solved for other coefficients
     found: dict[int, Steady] = field(default_factory=dict)
     probe: Steady | None = None  # whose levels the slowest rates have yet to try
@@ -84,7 +99,7 @@ class _Walk:
     relaxed_at: int = 0  # after this many solves, sites with small errors may lose a level
 
     def goal(self, unknowns: int) -> float:
-        return max(self.least, self.slack, self.tolerance or affordable(unknowns))
+        return max(self.least, self.slack, self.effort.tolerance or affordable(unknowns))
 
     @property
     def work(self) -> int:
@@ -105,7 +120,7 @@ class _Walk:
         if all(part.sites.is_exact(own) for part, own in self.problem.by_part(last.levels)):
             return numbers
         ratios = np.abs(np.log(np.abs(self.rates[numbers] / self.rates[numbers[0]])))
-        return np.asarray(numbers[ratios <= 2 * np.log(_SPREAD)])
+        return np.asarray(numbers[ratios <= 2 * np.log(self.effort.spread)])
 
     def _first_levels(self) -> Array:
         """At a fast rate, only the faces without exact solutions need what the probe did."""
@@ -169,17 +184,11 @@ def _joined(solves: list[Steady]) -> tuple[tuple[int, Poles], ...]:
     return tuple((key[0], stacked(own)) for key, own in alike.items())
 
 
-def swept(
-    problem: SteadyProblem,
-    contour: Contour,
-    tolerance: float | None,
-    earlier: Sweep | None,
-    is_brief: bool,
-) -> Sweep:
+def swept(problem: SteadyProblem, contour: Contour, effort: Effort, earlier: Sweep | None) -> Sweep:
     """With the span, the angle and the shift of a `contour`. An `earlier` sweep on the same nodes
-    gives the levels to start from. One that `is_brief` spends little on the fast rates."""
+    gives the levels to start from."""
     known = earlier.levels if earlier else np.zeros((0, 0), dtype=int)
-    walk = _Walk(problem, contour.rates, np.zeros(1), 0.0, tolerance, known[:-2])
+    walk = _Walk(problem, contour.rates, np.zeros(1), 0.0, effort, known[:-2])
     probe = walk.single(contour.rates[-1], known[-2] if earlier else problem.coarsest, _MOST)
     if probe is None or not walk.is_useful(probe):
         raise NoResponse("Poles do not meet the walls.")
@@ -190,13 +199,13 @@ def swept(
         if earlier
         else 2 - np.log(max(reached, walk.least / 3 * (probe.levels.any())))
     )
-    contour = replace(contour, depth=float(np.clip(depth, *_DEPTHS)))
+    contour = replace(contour, depth=float(np.clip(depth, _LEAST_DEPTH, effort.depth)))
     walk.rates = rates = contour.rates[:-1]
     decays = np.max([np.abs(part.decays(rates)) for part in problem.parts], axis=0)
-    is_needed = (np.abs(rates) < _NEEDED_RATE) | (decays < _NEEDED_DECAY)
+    is_needed = (np.abs(rates) < effort.rate) | (decays < effort.decay)
     walk.downwards(needed := int(is_needed.sum()))
     if len(walk.found) == needed:
-        more = _FREE_WORK / 100 if is_brief else _FREE_WORK + _SHARE_OF_WORK * walk.work
+        more = effort.free_work + min(_SHARE_OF_WORK * walk.work, 10 * effort.free_work)
         walk.upwards(int((decays < _FASTEST_DECAY).sum()), walk.work + more)
     solves = [walk.found[number] for number in range(len(walk.found))]
     contour = contour.cut(len(solves))
