@@ -65,10 +65,16 @@ def _points(box: dict, inside: Callable | None = None) -> pd.DataFrame:
 
 
 def _problem(
-    name: str, pde: epgp.PDE, conditions: list[str], table: pd.DataFrame, **box
+    name: str,
+    pde: epgp.PDE,
+    conditions: list[str],
+    table: pd.DataFrame,
+    slack: float = 1e-11,
+    **box,
 ) -> Problem:
+    """The `slack` is the error of the truth itself, as a share of its largest value."""
     points, domain = table.drop(columns="u"), {"t": (0, 1)} | box
-    return Problem(name, pde, None, domain, tuple(conditions), points, table[["u"]], True, 1e-7)
+    return Problem(name, pde, None, domain, tuple(conditions), points, table[["u"]], True, slack)
 
 
 def rectangle(name: str, width: float) -> Problem:
@@ -103,7 +109,7 @@ def plate_problem(name: str, plate: Plate) -> Problem:
     ends = -plate.half_width, plate.half_width
     walls += [f"{plate.sides.condition(flux)} on {own} = {end}" for own in "xy" for end in ends]
     pde = epgp.PDE(f"u_t = {plate.stretch!r}*u_xx + u_yy - {plate.decay!r}*u")
-    return _problem(name, pde, [*walls, "u = 0 on t = 0"], solved(plate), t=(0, plate.end))
+    return _problem(name, pde, [*walls, "u = 0 on t = 0"], solved(plate), 1e-4, t=(0, plate.end))
 
 
 def _chequered() -> tuple[np.ndarray, np.ndarray]:
@@ -163,7 +169,7 @@ def _rows(problems: Iterable[Problem]) -> Iterator[str]:
         found, truth = posterior.predict(problem.points), problem.truth["u"].to_numpy()
         errors, std = abs(found.mean["u"].to_numpy() - truth), found.std["u"].to_numpy()
         error, width = (np.linalg.norm(own) / np.linalg.norm(truth) for own in (errors, std))
-        inside = np.mean(errors < 1.96 * std)
+        inside = np.mean(errors < 1.96 * std + problem.target * abs(truth).max())
         figures = f"{error:.1e} | {width:.1e} | {inside:.0%} | {len(caught)} | {seconds:.1f}"
         yield f"`{problem.name}` | {figures}"
 

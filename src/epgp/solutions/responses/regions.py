@@ -42,7 +42,7 @@ from epgp.solutions.responses.sweep import LEARNING, SKETCH, Effort, Sweep, swep
 _LONGEST = 4.0
 # The factor within which learned diffusivities share their steady problems.
 _SHARED = 8.0
-_KEPT, _SAFETY, _ROUNDING = 24, 2.0, 1e-12
+_KEPT, _KEPT_SKETCHES, _SAFETY, _ROUNDING = 24, 200, 2.0, 1e-12
 # Behind insulation H has a pole at zero, which makes the rule's error up to this much larger.
 _DEFECT = 1e3
 
@@ -54,13 +54,14 @@ class _Memory:
     sites: dict[object, Sites] = field(default_factory=dict)
     # By their nodes, and with the least-squares problems that stand for each.
     sweeps: dict[object, tuple[Sweep, Array, Array]] = field(default_factory=dict)
+    sketches: dict[object, Sweep] = field(default_factory=dict)  # a scan may be repeated
     regions: dict[int, Region] = field(default_factory=dict)
     verdicts: list[bool] = field(default_factory=list)
 
 
-def _keep(kept: dict[object, Any], key: object, value: object) -> None:
+def _keep(kept: dict[object, Any], key: object, value: object, most: int = _KEPT) -> None:
     kept[key] = value
-    while len(kept) > _KEPT:
+    while len(kept) > most:
         del kept[next(iter(kept))]
 
 
@@ -180,6 +181,14 @@ class _Body:
         return np.append(columns, targets / scales), scales
 
     def sweep(self) -> Sweep:
+        if not self.evolution.is_sketch:
+            return self._swept()
+        key = self.system.values.tobytes(), self.system.frame.balance.tobytes()
+        if key not in self.memory.sketches:
+            _keep(self.memory.sketches, key, self._swept(), _KEPT_SKETCHES)
+        return self.memory.sketches[key]
+
+    def _swept(self) -> Sweep:
         """One for other coefficients is only scaled, if the steady problems are the same."""
         (contour, key), tolerance = self._contour(), self.evolution.tolerance
         if not self.system.pde.learned:
