@@ -188,6 +188,7 @@ RADIAL: dict[str, Callable[..., Problem]] = {
     "well": well,
     "graded": graded,
     "cooling": cooling,
+    "open-start": partial(cooling, is_started=False),
 }
 
 

@@ -59,9 +59,12 @@ def test_a_start_with_a_jump_feeds_an_immobile_phase():
     np.testing.assert_allclose(posterior.predict({"t": t, "x": x}).mean["v"], expected, atol=1e-9)
 
 
-def test_the_diffusivity_and_the_film_coefficient_of_a_ball():
-    problem = radial.cooling()
-    posterior = problem.fit()
-    for name, true in problem.coefficients.items():
-        found = posterior.parameters[name]
-        assert abs(found.value - true) < 4 * found.std < 0.01 * true
+def test_the_diffusivity_of_a_ball_whose_start_is_open(tmp_path):
+    problem = radial.cooling(is_started=False)
+    pde = problem.pde.with_parameters({"h": problem.coefficients["h"]})
+    epgp.fit(pde, problem.data, conditions=problem.conditions).save(tmp_path / "ball.epgp")
+    posterior = epgp.load(tmp_path / "ball.epgp")
+    found, true = posterior.parameters["a"], problem.coefficients["a"]
+    assert abs(found.value - true) < 4 * found.std < 0.01 * true
+    assert problem.field_error(posterior.predict(problem.points).mean) < 1e-3
+    assert problem.coverage(posterior) > 0.85

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from epgp.basis.elements import Elements
 from epgp.basis.piecewise import Piecewise
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
@@ -45,6 +46,8 @@ def _smooth_part(model: Model) -> str:
     if dense or count:
         return f"dense EPGP with {dense} features" if dense else lines
     size = sum(block.size for block in model.basis if block.coefficients.any())
+    if any(isinstance(block, Elements) for block in model.basis):
+        return f"the {size} slowest modes of an open start"
     if not size:
         return "the field of the sources alone"
     return f"the {size} independent solution{'s' * (size != 1)} of the system"

@@ -10,7 +10,11 @@ from epgp.basis.blocks import Block, basis_size
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import null_space
 from epgp.model.terms import Grouped, Hyperprior, Term
+from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.space import Space
+
+# Of the variances of a start's modes: it is 2 for a start that does not suit the walls.
+_POWER, _POWER_DEVIATION = 3.0, 1.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,6 +39,8 @@ class Trends(Grouped):
 
 def mode_blocks(space: Space) -> list[tuple[Block, bool]]:
     """For each layer: its orthonormal modes, and whether they are contour integrals."""
+    if isinstance(space, DeterminedSpace) and space.modes:
+        return [(space.modes, False)]
     found = ((part, *part.mode_basis()) for part in space.parts if part.isolated_solutions())
     return [(space.placed(part, block), by_contours) for part, block, by_contours in found]
 
@@ -43,15 +49,23 @@ def modes(space: Space) -> list[Modes]:
     if not (found := mode_blocks(space)):
         return []
     basis, by_contours = zip(*found, strict=True)
-    theta = -np.log([basis_size(basis) / len(basis)])
+    theta, membership = -np.log([basis_size(basis) / len(basis)]), np.ones((basis_size(basis), 1))
+    hyperprior = Hyperprior.around(theta)
+    if isinstance(space, DeterminedSpace):
+        # The modes of a start fall as a power of their number. The first may hold a large level.
+        numbers, theta = np.arange(1.0, len(membership) + 1), np.array([0.0, 0.0, -_POWER])
+        membership = np.column_stack([numbers == 1, numbers > 1, np.log(numbers)])
+        hyperprior = Hyperprior.joined(
+            [Hyperprior.around(theta[:2]), Hyperprior.around(theta[2:], _POWER_DEVIATION)]
+        )
     return [
         Modes(
             kind="clusters" if any(by_contours) else "modes",
             basis=basis,
             theta=theta,
             is_approximate=False,
-            hyperprior=Hyperprior.around(theta),
-            membership=np.ones((basis_size(basis), 1)),
+            hyperprior=hyperprior,
+            membership=membership,
         )
     ]
 

@@ -31,7 +31,7 @@ _KEPT = 64
 @dataclass(frozen=True, eq=False)
 class Driver:
     """If it `is_unique`, only a start is left for the prior, and if it `determines` the field,
-    nothing."""
+    nothing but any modes of its own."""
 
     evolution: Evolution
     solver: SteadySolver
@@ -79,7 +79,7 @@ def find_driver(
                     grading=found.grading,
                     has_fronts=bool(found.has_fronts),
                 )
-                if driver.is_unique and evolution.start and may_determine:
+                if driver.is_unique and (evolution.start or found.modes) and may_determine:
                     return replace(driver, determines=True)
                 if system.pde.inexact:  # The prior would have no solutions to add.
                     return None

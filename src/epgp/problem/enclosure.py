@@ -141,6 +141,11 @@ class Enclosure:
         return bool(self.driver and self.driver.determines)
 
     @property
+    def has_modes(self) -> bool:
+        """Whether the field is determined but for the decaying modes of its start."""
+        return bool(self.driver and self.is_determined and self.driver.evolution.start is None)
+
+    @property
     def has_fronts(self) -> bool:
         """Whether jumps or kinks may travel in the field."""
         return bool(self.driver and self.driver.has_fronts)
@@ -292,8 +297,8 @@ class Enclosure:
         return self.driver.solution(system).basis if self.driver else ()
 
     def space(self, system: System) -> Space:
-        if self.is_determined:
-            return DeterminedSpace(system)
+        if self.driver and self.is_determined:
+            return DeterminedSpace(system, modes=self.driver.solution(system).modes)
         space = self._walled(system, self.exact, self.slabs, self.functions)
         known = self.known_part(system, self.exact)
         if space is None or known is None:

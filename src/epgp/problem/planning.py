@@ -126,7 +126,8 @@ def planned(
     if pde.inexact and may_respond and request and request.method == "auto":
         with suppress(EPGPError):
             refuse_combinations(pde, features - {"inexact equations"})
-            if (found := _planned(pde, readings, region, copies, request, True)).enclosure.driver:
+            found = _planned(pde, readings, region, copies, request, True)
+            if (driver := found.enclosure.driver) and (readings or driver.evolution.start):
                 return found
     refuse_combinations(pde, features)
     return _planned(pde, readings, region, copies, request, not pde.inexact)

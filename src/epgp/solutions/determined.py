@@ -1,4 +1,4 @@
-"""The space of a field that its conditions determine: it has no free solution."""
+"""The space of a field that its conditions determine: it has no free waves."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from epgp.solutions.space import Space
 
 @dataclass(frozen=True, eq=False)
 class DeterminedSpace(Space):
-    """The field is its `particular` part."""
+    """The field is its `particular` part, plus any decaying `modes` of a start that is open."""
+
+    modes: Block | None = None
 
     @property
     def charts(self) -> tuple[Chart, ...]:

@@ -169,8 +169,10 @@ class Contest:
         self, hints: DataStarts, space: Space
     ) -> tuple[Optimum[Trial], list[Rival]]:
         """The search for finitely many solutions. Their evidence is a function of the sum of
-        squares, times a factor that hardly changes."""
+        squares, times a factor that hardly changes. With an open start it does change."""
         first, *others = scan_finite(hints, space)
+        if self.problem.enclosure.has_modes:
+            return self.among([first, *others])
         best = self.entered(first)
         odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
         trials = (best.trial.at(other.values).relearned(5) for other in others)

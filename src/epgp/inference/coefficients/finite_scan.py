@@ -33,6 +33,9 @@ _LATTICE_READINGS = 260
 _DENSE, _SPARSE, _LATTICE_WORK, _ENTRIES = 1000, 30, 1e6, 1 << 19
 # Past so many pieces in all, fewer starts get a descent.
 _DESCENT_WORK = 3e5
+# The share of the readings that the second mode of a start must explain to be as large as they are.
+_RIDGE = 3e-3
+_FEW_MODES = (1, 3, None)
 # How much more an exact reading counts than a measured one.
 _EXACT_WEIGHT = 100.0
 # Losses that agree this closely belong to one and the same fit.
@@ -54,6 +57,7 @@ class _Fits:
     problem: Problem
     space: Space
     has_offsets: bool
+    most_modes: int | None = None  # of an open start
 
     @cached_property
     def data(self) -> Observations:
@@ -129,6 +133,18 @@ class _Fits:
             )
         return False
 
+    def _left(self, design: Array, targets: Array) -> Array:
+        """The residuals of least squares. The modes of an open start get a ridge that grows with
+        their number, and the residuals are scaled to include it. Where the modes hardly decay, huge
+        weights that cancel would otherwise fit any smooth series."""
+        if not self.problem.enclosure.has_modes:
+            return np.asarray(targets - design @ np.linalg.lstsq(design, targets)[0])
+        count = design[:, : self.most_modes].shape[1]
+        ridge = _RIDGE * np.linalg.norm(self.weights) * np.diag(np.arange(count))
+        design, padded = np.vstack([design[:, :count], ridge]), np.pad(targets, (0, count))
+        left = padded - design @ np.linalg.lstsq(design, padded)[0]
+        return np.asarray(left[:-count] * np.linalg.norm(left) / np.linalg.norm(left[:-count]))
+
     def driven(self, values: Array) -> Array:
         """The residuals with any sources and conditions, for one row of coefficients at a time."""
         residuals = np.full((len(values), self.data.size), np.inf)
@@ -144,7 +160,7 @@ class _Fits:
                     np.concatenate([real_values(b.values, copies) for b in left])
                 )
                 design = self._weighted(features(modes, probes).T).T
-                residuals[row] = targets - design @ np.linalg.lstsq(design, targets)[0]
+                residuals[row] = self._left(design, targets)
         return residuals
 
 
@@ -281,6 +297,19 @@ class _Search:
         crossings = partial(self.problem.crossings, fits.space.system)
         return Arrivals(times, channels, departures, until, _with_amplitudes, crossings)
 
+    def beside_modes(self) -> list[LocalMinimum]:
+        """With an open start: the best minimum for each of a few numbers of modes. The slowest
+        alone give a broad basin, and cannot be taken for higher ones at a smaller diffusivity."""
+        size = int((self.varied & ~self.ranges.is_amplitude).sum())
+        each = [replace(self.few, most_modes=count) for count in _FEW_MODES]
+        lattices, whole = [self._lattice(own, size)[:2] for own in each], self.squares(self.fits)
+        starts = [self.ranges.guessed(lattices[0][0])]
+        for fits, lattice in zip(each, lattices, strict=True):
+            found = self.squares(fits).minima(lattice, tolerance=0.1)
+            starts += [own.values[None] for own in sorted(found, key=lambda own: own.depth)[:1]]
+        found = sorted(whole.minima(np.vstack(starts)), key=lambda own: own.depth)
+        return distinct(found, self.ranges) or self.minima()
+
     def minima(self) -> list[LocalMinimum]:
         whole, has_fronts = self.squares(self.fits), self.problem.enclosure.has_fronts
         found = self._arrivals().minima() if has_fronts else whole.minima(self.starts())
@@ -317,4 +346,5 @@ class _Search:
 
 def scan_finite(hints: DataStarts, space: Space) -> list[LocalMinimum]:
     """The best minimum, and its rivals."""
-    return _Search(hints, space).minima()
+    search = _Search(hints, space)
+    return search.beside_modes() if hints.problem.enclosure.has_modes else search.minima()

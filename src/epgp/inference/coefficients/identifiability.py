@@ -12,10 +12,13 @@ from epgp.basis.charts import Chart, adjoint
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings, probe_of, real_values, remainders
+from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.space import Space
 
 _STEP, _LONG_STEP = 1e-5, 1.0
 _INVISIBLE = 1e-6
+# The slowest modes of an open start, whose rates show the coefficients.
+_MODES = 4
 
 
 def _charts(space: Space) -> list[Chart]:
@@ -50,6 +53,8 @@ def _fingerprint(problem: Problem, space: Space, points: list[Array], size: Arra
     observed = system.identity if is_layered else PolynomialMatrix.stack(operators)
     for wall in getattr(space, "walls", ()):
         marks.append((rows := wall.operator(anywhere)) / _norms(rows))
+    if isinstance(space, DeterminedSpace) and space.modes:
+        marks.append(np.arcsinh(space.modes.frequencies[:_MODES, 0].real))
     for chart, old in zip(_charts(space), points, strict=True):
         z = chart.nearest(old)
         seen = chart.solutions(z).apply(observed).coefficients

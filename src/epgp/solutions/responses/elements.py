@@ -1,342 +1,37 @@
-"""Responses on a line by spectral elements, for coefficients and shapes that vary in any way.
-
-At each rate s, each unknown is a Legendre series on each piece of a mesh, and the equations hold at
-Gauss's points. A piece's solutions are fixed by their values at its ends, and one banded system
-joins the pieces and meets the conditions. Pieces are halved until their last terms are negligible.
-At a singular end the equation is also imposed just beside it, which only a bounded solution meets.
-"""
+"""Responses on a line, from steady solutions by spectral elements."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from numpy.polynomial import legendre
-from scipy.linalg import solve_banded
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.elements import Elements
-from epgp.basis.piecewise import differentiation
-from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
-from epgp.equations.expressions import ZERO, Expression, number, product
+from epgp.equations.expressions import ZERO, number, product
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
+from epgp.solutions.responses.decaying import decaying_modes
 from epgp.solutions.responses.loads import Evolution, Solution
-from epgp.solutions.responses.meshes import Mesh, Outline
-from epgp.solutions.responses.segments import CHECKED, Row, contour_for, rows_of, segments_of
+from epgp.solutions.responses.meshes import Outline
+from epgp.solutions.responses.segments import CHECKED, contour_for, segments_of
+from epgp.solutions.responses.steady import Layer, SteadyProblems
 from epgp.solutions.responses.varying import Varying
 
-# The points of a piece and the relative size of its last terms: in full, and for a sketch.
-_FULL, _SKETCH = (20, 1e-11), (12, 1e-4)
-_PASSES, _MOST_PIECES = 24, 30_000
-# The share of a piece from a singular end at which the equation is imposed once more.
-_BESIDE = 1e-7
-# Relative errors: from which on a solution is given up, and that a stated condition may have.
-_FAILED, _MET = 1e-6, 1e-5
+# The points of a piece, the relative size of its last terms, and the error from which on a solution
+# is given up: in full, and for a sketch.
+_FULL, _SKETCH = (20, 1e-11, 1e-6), (12, 1e-4, 0.1)
+# A body has no steady state if its slowest mode has less than this share of the next one's rate.
+_UNSTEADY = 1e-4
+# What the modes leave out of a rough start, as a share of it; and the scaled time by which that
+# must have decayed, or else count as an error.
+_LEFT_OUT, _SOON = 0.03, 0.05
 
 
-@cache
-def _gauss(points: int) -> Array:
-    return np.asarray((legendre.leggauss(points)[0] + 1) / 2)
-
-
-@cache
-def _integrals(points: int, order: int, size: int) -> Array:
-    """(size, points + order): Legendre series whose derivative of that order is a Legendre
-    polynomial or zero. They keep the equations well conditioned."""
-    found = np.hstack(
-        [np.eye(points + order, order), legendre.legint(np.eye(points), order, scl=0.5)]
-    )
-    return np.pad(found, ((0, size - len(found)), (0, 0)))
-
-
-@cache
-def _readers(shares: tuple[float, ...], size: int, orders: int) -> Array:
-    """(orders, ..., size): the derivatives of a series at shares of a piece of width 1."""
-    powers = legendre.legvander(2 * np.array(shares) - 1, size - 1)
-    return np.array([powers @ differentiation(size, order) for order in range(orders)])
-
-
-@dataclass(frozen=True, eq=False)
-class _Layer:
-    """The steady problems in one layer. The responses start from rest, so the first load has the
-    equations' terms of the start as a source. `sources` has each load's shape in each equation."""
-
-    outline: Outline
-    sources: Sequence[Sequence[Expression]]
-
-    @property
-    def medium(self) -> Varying:
-        return self.outline.medium
-
-    @property
-    def size(self) -> int:
-        """Of the series."""
-        return int(self.outline.size + self.medium.orders.max())
-
-    @cached_property
-    def jets(self) -> list[tuple[int, int]]:
-        """The derivatives that are continuous: their orders and their unknowns."""
-        return [(k, unknown) for unknown, top in enumerate(self.medium.orders) for k in range(top)]
-
-    def start(self, mesh: Mesh, shares: Array, orders: int) -> Array:
-        """(orders, pieces, shares, unknowns): the start's derivatives."""
-        coarse, series = self.outline.mesh, self.outline.start_series
-        if not series.any():
-            return np.zeros((orders, len(mesh.nodes), len(shares), series.shape[2]))
-        size = np.flatnonzero(series.any(axis=(0, 2)))[-1] + 1
-        own = np.searchsorted(coarse.ends[:, 1], mesh.ends.mean(axis=1))
-        # The places themselves are too coarsely rounded for a narrow piece.
-        within = mesh.ends[:, :1] - coarse.ends[own, :1] + np.outer(mesh.widths, shares)
-        within /= coarse.widths[own, None]
-        powers = legendre.legvander(2 * within - 1, size - 1)
-        slopes = (differentiation(size, order) @ series[:, :size] for order in range(orders))
-        units = coarse.widths[:, None, None]
-        return np.array([powers @ (slope / units**k)[own] for k, slope in enumerate(slopes)])
-
-    def _equations(self, mesh: Mesh, shares: Array) -> tuple[Array, Array]:
-        """At shares of each piece: rows (pieces, shares, equations, ·) on the weights of the
-        `_integrals`, and what they must give for each load."""
-        medium, outline = self.medium, self.outline
-        places = outline.inside(mesh.places(shares), mesh.ends)
-        constant, timed = medium.at(places)
-        terms = constant + outline.rates[mesh.nodes, None, None, None] * timed
-        terms /= (mesh.widths ** np.arange(len(terms))[:, None])[..., None, None, None]
-        sizes = np.abs(terms).max(axis=(0, -1))[..., None]
-        terms, readers = terms / sizes, _readers(tuple(shares), self.size, len(terms))
-        rows = []
-        for unknown, order in enumerate(medium.orders):
-            own = (readers @ _integrals(outline.size, order, self.size)).swapaxes(0, 1)
-            factors = terms[..., unknown].transpose(2, 1, 3, 0).reshape(len(shares), -1, len(terms))
-            rows.append((factors @ (own + 0j)).reshape(len(shares), len(places), -1, own.shape[2]))
-        wanted = np.zeros((*sizes.shape[:3], len(self.sources)))
-        for load, shapes in enumerate(self.sources):
-            for row, shape in enumerate(shapes):
-                wanted[..., row, load] = medium.evaluated(shape, places)
-        start = self.start(mesh, shares, len(terms))
-        wanted[..., 0] -= np.einsum("kesiu,kesu->esi", constant, start)
-        return np.concatenate(rows, axis=3).swapaxes(0, 1), wanted / sizes
-
-    @cached_property
-    def _clamps(self) -> Array:
-        """(2, half of the jets, weights): the lower derivatives at each end of a piece."""
-        points, orders = self.outline.size, self.medium.orders
-        readers, found = _readers((0.0, 1.0), self.size, orders.max()), []
-        for k, unknown in ((k, own) for k, own in self.jets if 2 * k < orders[own]):
-            each = (readers[k] @ _integrals(points, order, self.size) for order in orders)
-            found.append(np.hstack([own * (n == unknown) for n, own in enumerate(each)]))
-        return np.stack(found, axis=1)
-
-    def is_singular(self, side: int) -> bool:
-        count = len(self.medium.singular[side])
-        if count and 2 * count != len(self.jets):
-            raise NoResponse("Only some of the equations are singular at an end.")
-        return bool(count)
-
-    def solutions(self, mesh: Mesh) -> Array:
-        """(pieces, size, unknowns, jets + loads): on each piece, the series with one of the lower
-        derivatives at an end equal to 1, and a particular one for each load."""
-        points, count, free = self.outline.size, len(mesh.nodes), len(self.jets)
-        rows, wanted = self._equations(mesh, _gauss(points))
-        matrix = np.empty((count, rows.shape[3], rows.shape[3]), dtype=complex)
-        targets = np.zeros((count, rows.shape[3], free + len(self.sources)), dtype=complex)
-        matrix[:, :free], targets[:, :free, :free] = self._clamps.reshape(free, -1), np.eye(free)
-        matrix[:, free:] = rows.reshape(count, -1, rows.shape[3])
-        targets[:, free:, free:] = wanted.reshape(count, -1, len(self.sources))
-        for side in filter(self.is_singular, (0, 1)):
-            own = np.flatnonzero(mesh.ends[:, side] == self.outline.mesh.ends[-side, side])
-            if not len(own):
-                continue
-            rows, wanted = self._equations(mesh.take(own), np.array([abs(side - _BESIDE)]))
-            singular, half = self.medium.singular[side], side * free // 2 + np.arange(free // 2)
-            matrix[own[:, None], half] = rows[:, 0, singular]
-            targets[own[:, None], half, free:] = wanted[:, 0, singular]
-        weights, found = np.linalg.solve(matrix, targets), []
-        for order in self.medium.orders:
-            part, weights = np.split(weights, [points + order], axis=1)
-            found.append((_integrals(points, order, self.size) @ part.view(float)).view(complex))
-        return np.stack(found, axis=2)
-
-    def at_end(self, mesh: Mesh, series: Array, side: int, orders: int) -> Array:
-        """(orders, pieces, unknowns, columns): the derivatives of some series at one end."""
-        readers = _readers((side,), self.size, orders)[:, 0]
-        units = mesh.widths ** np.arange(orders)[:, None]
-        return np.asarray(np.tensordot(readers, series, (1, 1)) / units[..., None, None])
-
-    def read(self, mesh: Mesh, series: Array, side: int, operator: PolynomialMatrix) -> Array:
-        """(pieces, rows, columns): an operator at one end, on series whose last columns are the
-        loads'. The first load includes the start."""
-        axis, rates = self.medium.segment.axis, self.outline.rates[mesh.nodes]
-        in_space, in_time = operator.exponents[:, axis], operator.exponents[:, 1 - axis]
-        jets = self.at_end(mesh, series, side, in_space.max() + 1)[in_space]
-        jets *= (rates ** in_time[:, None])[..., None, None]
-        start = self.start(mesh, np.array([float(side)]), in_space.max() + 1)[in_space, :, 0]
-        jets[..., -len(self.sources)] += start * (in_time == 0)[:, None, None]
-        return np.asarray(np.einsum("tqu,teuc->eqc", operator.coefficients, jets))
-
-    @property
-    def has_fading_sources(self) -> bool:
-        """Whether nothing drives the field at an open end."""
-        if not len(sides := self.medium.segment.infinite_sides):
-            return True
-        sizes = np.abs(self._equations(self.outline.mesh, np.linspace(0.1, 0.9, 9))[1])
-        ends, tolerance = np.minimum(-sides, 0), 100 * self.outline.tolerance
-        return bool((sizes[ends, ends] <= tolerance * sizes.max(axis=(0, 1))).all())
-
-    @cached_property
-    def continuity(self) -> PolynomialMatrix:
-        """The operator that reads the `jets`."""
-        orders, unknowns = np.transpose(self.jets)
-        rows = np.eye(len(orders))[..., None] * np.eye(len(self.medium.orders))[unknowns]
-        return PolynomialMatrix(np.outer(orders, np.arange(2) == self.medium.segment.axis), rows)
-
-
-@dataclass(frozen=True, eq=False)
-class _Line:
-    evolution: Evolution
-    system: System
-    layers: Sequence[_Layer]
-
-    @cached_property
-    def _rows(self) -> list[Row]:
-        return rows_of(self.evolution, self.system, [own.medium.segment for own in self.layers])
-
-    def _side(self, row: Row, place: int) -> int:
-        segment = self.layers[place].medium.segment
-        return int(row.point[0, segment.axis] == segment.ends[1])
-
-    def _is_implied(self, row: Row) -> bool:
-        """Whether it lies on a singular end, where the bounded solution must meet it."""
-        return any(self.layers[n].is_singular(self._side(row, n)) for n in row.operators)
-
-    def _values(self, row: Row) -> Array:
-        """Of each load."""
-        position, values = self.system.frame.positions(row.point), self.system.values
-        shapes = (load.walls.get(row.key) for load in self.evolution.loads)
-        return np.array([shape(position, values)[0] if shape else 0.0 for shape in shapes])
-
-    def _condition(
-        self, row: Row, meshes: Sequence[Mesh], series: Sequence[Array]
-    ) -> Iterator[tuple[int, Array, Array]]:
-        """For each layer that it touches: each node's piece there, and the readings of that."""
-        for place, operator in row.operators.items():
-            side, mesh = self._side(row, place), meshes[place]
-            own = _outermost(mesh, side)
-            yield (
-                place,
-                own,
-                self.layers[place].read(mesh.take(own), series[place][own], side, operator),
-            )
-
-    def _relations(
-        self, meshes: Sequence[Mesh], series: Sequence[Array]
-    ) -> Iterator[list[tuple[int, Array, Array]]]:
-        """Sums that must vanish. A term has a layer, some pieces, and rows (pieces, rows, columns)
-        on the weights of their solutions, with the factor 1 for each load's."""
-        for place, (layer, mesh, own) in enumerate(zip(self.layers, meshes, series, strict=True)):
-            inner, free = np.flatnonzero(np.diff(mesh.nodes) == 0), len(layer.jets)
-            before, after = (layer.read(mesh, own, side, layer.continuity) for side in (1, 0))
-            yield [(place, inner, before[inner]), (place, inner + 1, -after[inner + 1])]
-            segment = layer.medium.segment
-            for side in (0, 1):
-                if layer.is_singular(side) or 2 * side - 1 in segment.infinite_sides:
-                    rows = np.eye(free, own.shape[3]).reshape(2, free // 2, -1)[side]
-                    pieces = _outermost(mesh, side)
-                    yield [(place, pieces, np.tile(rows + 0j, (len(pieces), 1, 1)))]
-                elif np.isinf(segment.ends[side]):
-                    raise NoResponse("An end has no condition.")
-        for row in (own for own in self._rows if not self._is_implied(own)):
-            terms = list(self._condition(row, meshes, series))
-            terms[0][2][..., -len(self.evolution.loads) :] -= self._values(row)
-            yield terms
-
-    def _joined(self, meshes: Sequence[Mesh], series: Sequence[Array]) -> list[Array]:
-        """For each layer, the series (pieces, size, unknowns, loads) that meet all relations."""
-        free, loads = len(self.layers[0].jets), len(self.evolution.loads)
-        # Weights and rows are numbered along each node's line, which makes the system banded.
-        ranks = np.concatenate([mesh.nodes for mesh in meshes]).argsort(kind="stable").argsort()
-        firsts = np.split(ranks * free, np.cumsum([len(mesh.nodes) for mesh in meshes])[:-1])
-        rows, columns, entries, targets, count = [], [], [], [], 0
-        places = []
-        for terms in self._relations(meshes, series):
-            sizes = np.max([np.abs(own[..., :free]).max(axis=2) for *_, own in terms], axis=0)
-            numbers, count = count + np.arange(sizes.size).reshape(sizes.shape), count + sizes.size
-            for place, pieces, own in terms:
-                spots = firsts[place][pieces, None, None] + np.arange(free)
-                rows.append(np.repeat(numbers.ravel(), free))
-                columns.append(np.broadcast_to(spots, (*sizes.shape, free)).ravel())
-                entries.append((own[..., :free] / sizes[..., None]).ravel())
-            targets.append(-sum(own[..., free:] for *_, own in terms) / sizes[..., None])
-            middles = np.mean([firsts[place][pieces] for place, pieces, _ in terms], axis=0)
-            places.append(np.repeat(middles, sizes.shape[1]))
-        if count != free * len(ranks):
-            raise NoResponse("The walls have too few or too many conditions.")
-        order = np.concatenate(places).argsort(kind="stable")
-        column = np.concatenate(columns)
-        offsets = order.argsort()[np.concatenate(rows)] - column
-        band = np.zeros((np.ptp(offsets) + 1, count), dtype=complex)
-        band[offsets - offsets.min(), column] = np.concatenate(entries)
-        wanted = np.concatenate([own.reshape(-1, loads) for own in targets])[order]
-        weights = solve_banded((offsets.max(), -offsets.min()), band, wanted, check_finite=False)
-        return [
-            own[..., free:]
-            + np.einsum(
-                "emuf,efl->emul", own[..., :free], weights[first[:, None] + np.arange(free)]
-            )
-            for own, first in zip(series, firsts, strict=True)
-        ]
-
-    def _sizes(self, meshes: Sequence[Mesh], solved: Sequence[Array]) -> Array:
-        """(nodes, unknowns, loads): of the steady solutions, or else of the start."""
-        each = []
-        for layer, mesh, own in zip(self.layers, meshes, solved, strict=True):
-            each.append(np.maximum.reduceat(np.abs(own).max(axis=1), _outermost(mesh, 0)))
-            each[-1][..., 0] += 1e-2 * np.abs(layer.outline.start_series).max(axis=(0, 1))
-        sizes = np.max(each, axis=0)
-        return np.asarray(sizes + 1e-6 * sizes.max(axis=1, keepdims=True) + 1e-300)
-
-    def solved(self) -> tuple[list[Mesh], list[Array], float]:
-        """The mesh and the series of each layer, and the largest relative size of a last term."""
-        meshes = [layer.outline.graded() for layer in self.layers]
-        if 2 * sum(len(mesh.nodes) for mesh in meshes) > _MOST_PIECES:
-            raise NoResponse("The steady solutions need too many pieces.")
-        local = [layer.solutions(mesh) for layer, mesh in zip(self.layers, meshes, strict=True)]
-        for left in reversed(range(_PASSES)):
-            sizes, tails = self._sizes(meshes, solved := self._joined(meshes, local)), []
-            for layer, mesh, own in zip(self.layers, meshes, solved, strict=True):
-                ends = layer.outline.size + layer.medium.orders
-                last = np.stack([own[:, n - 2 : n, u] for u, n in enumerate(ends)], axis=2)
-                tails.append((np.abs(last) / sizes[mesh.nodes, None]).max(axis=(1, 2, 3)))
-            tolerance = 10 * self.layers[0].outline.tolerance
-            splits = [(own > tolerance) & m.can_halve for own, m in zip(tails, meshes, strict=True)]
-            if not (left and any(map(np.any, splits))) or sum(map(len, tails)) > _MOST_PIECES:
-                break
-            for place, is_split in enumerate(splits):
-                if is_split.any():
-                    meshes[place], parents = meshes[place].halved(is_split)
-                    local[place], new = local[place][parents], np.flatnonzero(is_split[parents])
-                    local[place][new] = self.layers[place].solutions(meshes[place].take(new))
-        for row in filter(self._is_implied, self._rows):
-            ((place, pieces, read),) = self._condition(row, meshes, solved)
-            width = meshes[place].widths[pieces, None] * np.ones(2)
-            scale = row.operators[place].row_sizes(1 / width) * sizes.max(axis=1)
-            if not (
-                np.abs(read[:, 0] - self._values(row)) <= max(_MET, 100 * tolerance) * scale
-            ).all():
-                raise NoResponse("No bounded solution meets the condition at a singular end.")
-        return meshes, solved, float(max(own.max() for own in tails))
-
-
-def _outermost(mesh: Mesh, side: int) -> Array:
-    """Each node's first piece, or its last."""
-    return np.flatnonzero(np.diff(np.pad(mesh.nodes, (1 - side, side), constant_values=-1)))
-
-
-def _layer(evolution: Evolution, medium: Varying, rates: Array) -> _Layer:
+def _layer(evolution: Evolution, medium: Varying, rates: Array) -> Layer:
     system, start = medium.segment.system, evolution.start or {}
     shapes = [
         product(number(1 / size), start[unknown, 0].expression) if (unknown, 0) in start else ZERO
@@ -350,9 +45,9 @@ def _layer(evolution: Evolution, medium: Varying, rates: Array) -> _Layer:
         for load in evolution.loads
     ]
     every = [own for shapes in sources for own in shapes]
-    return _Layer(
-        Outline(medium, shapes, every, rates, *(_SKETCH if evolution.is_sketch else _FULL)), sources
-    )
+    size, tolerance, _ = _SKETCH if evolution.is_sketch else _FULL
+    outline = Outline(medium, shapes, every, rates, size, tolerance)
+    return Layer(outline, sources, outline.mesh, outline.start_series[..., None])
 
 
 def _defect(contour: Contour, steady: Sequence[Elements], starts: Sequence[Elements]) -> float:
@@ -368,6 +63,53 @@ def _defect(contour: Contour, steady: Sequence[Elements], starts: Sequence[Eleme
     return float((contour.defects(transfers) / (sizes + 1e-3 * sizes.max(axis=0) + 1e-300)).max())
 
 
+def _steady(problems: SteadyProblems) -> tuple[list[Elements], float]:
+    """For each layer, a block with a function for each load; and their relative error."""
+    meshes, solved, error = problems.solved()
+    error += sum(layer.outline.error for layer in problems.layers)
+    if not error < (_SKETCH if problems.evolution.is_sketch else _FULL)[2]:
+        raise NoResponse("The steady solutions are not resolved.")
+    axis, pairs = problems.system.pde.space[0], zip(meshes, solved, strict=True)
+    return [Elements.of(axis, mesh.nodes, mesh.ends, series) for mesh, series in pairs], error
+
+
+def _responses(problems: SteadyProblems, contour: Contour, mixing: Array) -> Solution:
+    """Column j of the `mixing` has the loads' shapes that the course of load j multiplies."""
+    evolution, system = problems.evolution, problems.system
+    (steady, error), basis, starts = _steady(problems), list[Block](), []
+    for layer, block in zip(problems.layers, steady, strict=True):
+        start = Elements.of(block.axis, layer.mesh.nodes, layer.mesh.ends, layer.starts)
+        starts.append(replace(start, paired=False))
+        shapes = np.split(block.coefficients @ mixing, len(mixing), axis=4)
+        found: list[Block] = [
+            evolution.response(load, system, contour, replace(block, coefficients=own))
+            for load, own in zip(problems.loads, shapes, strict=True)
+            if own.any()
+        ]
+        basis += map(layer.medium.segment.placed, found + starts[-1:])
+    defect = 0.0 if evolution.is_sketch else _defect(contour, steady, starts)
+    return Solution(tuple(basis), contour.error(defect) + error, True)
+
+
+def _with_modes(problems: SteadyProblems, contour: Contour) -> Solution:
+    """Without a start. The known part begins in the steady state of the loads' first values, if
+    there is one, so that it has no layers at the walls for the modes to undo."""
+    modes, error = decaying_modes(problems, contour.shift)
+    evolution, rates = problems.evolution, modes.frequencies[:, 0, problems.evolution.time].real
+    mixing, basis = np.eye(len(problems.loads)), list[Block]()
+    if np.abs(rates).min() > _UNSTEADY * abs(rates[1] - rates[0]):
+        (layer,), firsts = problems.layers, evolution.first_values(problems.system)
+        at_rest = replace(layer, outline=replace(layer.outline, rates=np.zeros(1, dtype=complex)))
+        (steady,), more = _steady(replace(problems, layers=[at_rest]))
+        basis, error = [steady.combined(np.kron(firsts, [1, 0])[:, None])], error + more
+        mixing[:, 0] -= firsts
+    if mixing.any():
+        found = _responses(problems, contour, mixing)
+        basis, error = [*basis, *found.basis], error + found.error
+    error += _LEFT_OUT * np.exp(_SOON * rates[-1])
+    return Solution(tuple(basis), float(error), True, modes=modes)
+
+
 def by_elements(evolution: Evolution, system: System) -> Solution:
     media = list(map(Varying.of, segments_of(evolution, system, may_vary=True)))
     if any(load.points for load in evolution.loads):
@@ -376,26 +118,12 @@ def by_elements(evolution: Evolution, system: System) -> Solution:
         raise NoResponse("The layers' equations differ in their orders.")
     contour = contour_for(media, evolution.span(system))
     contour = contour.sketched() if evolution.is_sketch else contour
-    line = _Line(evolution, system, [_layer(evolution, m, contour.steady_rates) for m in media])
+    layers = [_layer(evolution, own, contour.steady_rates) for own in media]
     evolution.check_infinities(system, [s for own in media for s in own.segment.infinite_sides])
-    if not all(layer.has_fading_sources for layer in line.layers):
+    if not all(layer.has_fading_sources for layer in layers):
         raise NoResponse("A source does not fade towards infinity.")
-    meshes, solved, tail = line.solved()
-    tail += sum(layer.outline.error for layer in line.layers)
-    if not tail < (_FAILED if not evolution.is_sketch else 0.1):
-        raise NoResponse("The steady solutions are not resolved.")
-    basis, steady, starts, (axis,) = list[Block](), [], [], system.pde.space
-    for layer, mesh, series in zip(line.layers, meshes, solved, strict=True):
-        coarse, start = layer.outline.mesh, layer.outline.start_series[..., None]
-        steady.append(block := Elements.of(axis, mesh.nodes, mesh.ends, series))
-        starts.append(replace(Elements.of(axis, coarse.nodes, coarse.ends, start), paired=False))
-        found: list[Block] = [
-            evolution.response(load, system, contour, replace(block, coefficients=own))
-            for load, own in zip(
-                evolution.loads, np.split(block.coefficients, series.shape[3], 4), strict=True
-            )
-            if own.any()
-        ]
-        basis += map(layer.medium.segment.placed, found + starts[-1:])
-    defect = 0.0 if evolution.is_sketch else _defect(contour, steady, starts)
-    return Solution(tuple(basis), contour.error(defect) + tail, True)
+    problems = SteadyProblems(evolution, system, layers, evolution.loads)
+    # With constant coefficients, the prior has the free solutions.
+    if evolution.start is None and system.pde.inexact:
+        return _with_modes(problems, contour)
+    return _responses(problems, contour, np.eye(len(evolution.loads)))

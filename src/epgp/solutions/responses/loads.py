@@ -179,6 +179,10 @@ class Evolution:
         filters = filters_of(self._filters, self._signal(load, system), contour, self.start is None)
         return Response.of(steady, filters, contour.weights, self.time, contour.instant)
 
+    def first_values(self, system: System) -> Array:
+        """Of each load's course."""
+        return np.array([self._signal(load, system).coefficients[0, 0] for load in self.loads])
+
     def has_rough_course(self, system: System) -> bool:
         """Whether one is no sum of polynomials times exponentials."""
         frame, any_shape = system.frame, self.pde.sources[0]
@@ -253,3 +257,4 @@ class Solution:
     has_fronts: bool | None = None
     crossings: float = 0.0  # how often they cross a layer, within the box
     grading: Grading | None = None  # the corners near which the error is larger
+    modes: Block | None = None  # the free solutions, slowest first, if the prior has none
