@@ -30,7 +30,8 @@ _ROWS_PER_POLE, _LEAST_ROWS = (2.2, 1.8), (24, 60)
 # Beyond these orders, derivatives of a radial function cancel too much: at the centre of a hole in
 # the plane and in space, and at that of an outer wall.
 _HOLE_ORDERS, _OUTER_ORDER = (14, 8), 4
-_ROUND, _ON_EDGE, _SMALLEST_WEIGHT = 1e-9, 1e-3, 1e-2
+_SAMPLES, _CLEAR = 8, 0.2
+_ROUND, _ON_EDGE, SMALLEST_WEIGHT = 1e-9, 1e-3, 1e-2
 # Of a corner's poles: their taper, and their reach in the lengths over which its effect falls to
 # the error. Then the share of its room in which a residual is put down to it.
 _TAPER, _REACH, _ZONE = 3.0, 1.5, 0.08
@@ -379,6 +380,13 @@ class Sites:
         """For each site, whether it is a face that has a layer from the first."""
         return np.asarray((self.first_levels == 0) & (np.arange(self.count) < self.faces))
 
+    @property
+    def samples(self) -> Array:
+        """A few candidates, which keep away from the corners."""
+        distances = self._to_corners.min(axis=1, initial=np.inf)
+        own = self.rim.skin.points[distances >= min(_CLEAR, distances.max() / 2)]
+        return np.asarray(own[:: 1 + len(own) // _SAMPLES])
+
     def curvatures(self, rows: Array) -> Array:
         """The inverse of the distance over which a steady field may vary, at some candidates."""
         to_corner = self._to_corners[rows].min(axis=1, initial=1)
@@ -389,7 +397,7 @@ class Sites:
         weights = np.ones((len(rows), len(rates)))
         for corner, distances in zip(self.around.corners, self._to_corners[rows].T, strict=True):
             own = np.outer(distances, np.maximum(1 / corner.size, np.abs(rates))) ** corner.power
-            weights = np.minimum(weights, np.maximum(own, _SMALLEST_WEIGHT * (not corner.jumps)))
+            weights = np.minimum(weights, np.maximum(own, SMALLEST_WEIGHT * (not corner.jumps)))
         return weights
 
     def grading(self, levels: Array) -> Grading:

@@ -207,12 +207,7 @@ class _Body:
     def defect(self, sweep: Sweep, blocks: Sequence[Block], column: int) -> float:
         """The relative error of the contour's rule for one load. It is gross where a wall feeds the
         field, and so makes it grow faster than the contour allows for."""
-        points = np.vstack(
-            [
-                part.sites.rim.skin.points[:: 1 + len(part.sites.rim.feet) // 5]
-                for part in self.parts
-            ]
-        )
+        points = np.vstack([part.sites.samples for part in self.parts])
         points, time = self.system.frame.normalised(points), self.evolution.time
         points[:, time] = 0
         transfers = sum(steady_values(own, self.system.identity, time, points) for own in blocks)

@@ -17,17 +17,25 @@ from epgp.basis.poles import Poles
 from epgp.basis.polynomials import monomials
 from epgp.basis.responses import Response
 from epgp.compute.features import Probe, tiles
+from epgp.solutions.poles.sites import SMALLEST_WEIGHT
 
 # Terms below this share of the least error change nothing.
 _NEGLIGIBLE, _ENTRIES = 1e-2, 1 << 20
 
 
-def _envelope(poles: Poles, node: int, points: Array) -> Array:
-    """exp(−Re κ·d), with d as the poles of one node tell it: their distance less their depth."""
+def _envelope(poles: Poles, node: int, points: Array) -> tuple[Array, Array]:
+    """exp(−Re κ·d), with d as the poles of one node tell it: their distance less their depth. Also
+    the wavenumber of an error, which is κ, or more beside the poles at a corner."""
     distances = cdist(points @ poles.metric.T, poles.centres[node] @ poles.metric.T)
     inward = (distances - poles.depths[node]) * (-1 if poles.is_regular else 1)
     # Between two poles, a wall is farther from both than their depth.
-    return np.asarray(np.exp(np.minimum(1 - (poles.rates[node].real * inward).min(axis=1), 0)))
+    sizes = np.exp(np.minimum(1 - (poles.rates[node].real * inward).min(axis=1), 0))
+    decay = 1 + np.abs(poles.rates[node]).max()
+    # Only the poles at corners have first derivatives and no others. Residuals count for less
+    # there.
+    is_cluster = poles.exponents.sum(axis=1).max() == 1 and len(poles.metric) > 1
+    closeness = is_cluster / (decay * distances.min(axis=1) + 1e-14)
+    return sizes * np.minimum(1 + closeness, 1 / SMALLEST_WEIGHT), decay * (1 + closeness)
 
 
 def _errors(block: Response, points: Array) -> Array:
@@ -35,29 +43,20 @@ def _errors(block: Response, points: Array) -> Array:
     poles, filters, time = block.steady, block.filters, block.time
     assert block.misses is not None and isinstance(poles, Poles)
     rates, located = filters.rates, block.located(points[:, time])
-    frequencies = 1 + np.outer(
-        np.abs(poles.rates[:-1]).max(1), np.linalg.norm(poles.metric, axis=0)
-    )
-    frequencies[:, time] = 1
-    terms = monomials(frequencies, block.exponents)[..., None] * np.abs(block.coefficients).sum(
-        (0, 1, 4)
-    )
-    sizes, found = (
-        np.abs(block.weights / rates) * block.misses,
-        np.zeros((len(points), terms.shape[2])),
-    )
+    terms = np.abs(block.coefficients).sum(axis=(0, 1, 4))
+    units, found = np.linalg.norm(poles.metric, axis=0), np.zeros((len(points), terms.shape[1]))
+    sizes = np.abs(block.weights / rates) * block.misses
     least = _NEGLIGIBLE * np.median(sizes[:3])
     tail = rates / (rates + np.sqrt(np.abs(rates).min() * np.abs(rates).max())) ** 2
     for order in set(block.exponents[:, time].tolist()):
         slopes = np.outer(tail, filters.signal.at(*located, order + 1))
         courses = np.vstack([filters.at(*located, order + 1, own) for own in filters.chunks])
-        shares = sizes[:, None] * np.abs(courses + slopes)
-        rows = terms[:, block.exponents[:, time] == order].sum(axis=1)
+        shares, kept = sizes[:, None] * np.abs(courses + slopes), block.exponents[:, time] == order
         for node in np.flatnonzero(shares.max(axis=1, initial=0) > least).tolist():
             own = shares[node] > least
-            found[own] += np.outer(
-                shares[node, own] * _envelope(poles, node, points[own]), rows[node]
-            )
+            envelope, wavenumbers = _envelope(poles, node, points[own])
+            rows = monomials(1 + np.outer(wavenumbers, units), block.exponents[kept]) @ terms[kept]
+            found[own] += (shares[node, own] * envelope)[:, None] * rows
     return found
 
 
