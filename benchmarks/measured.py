@@ -1,6 +1,6 @@
 """Measured data sets, with scikit-learn's Gaussian process beside ours.
 
-python -m benchmarks.measured FOLDER [NAME ...] [--no-peer] [--probes] [--emps]
+python -m benchmarks.measured FOLDER [NAME ...] [--no-peer] [--probes] [--emps] [--tracer]
 
 FOLDER holds `<set>/data.csv`, with a column per variable and unknown, and a column `split` that
 reads "train" or "test". The data belong to their authors and are not part of this repository.
@@ -197,6 +197,33 @@ def emps(folder: Path) -> Iterator[str]:
         yield f"{name} | {found[name]} | {value} | {error:+.1%} | {seconds:.1f}"
 
 
+def tracer(folder: Path) -> Iterator[str]:
+    """The breakthrough curve at 23 cm, from the step at the inlet or from the curve at 11 cm. That
+    is taken as 0 before its samples and as 1 after them."""
+    table = pd.read_csv(folder / "tracer" / "data.csv")
+    known, wanted = (table[table.split == own][["t", "x", "c"]] for own in ("train", "test"))
+    first, times = known[known.x == 11], np.arange(0, 12.1, 1 / 12)
+    inlet = {"t": times, "inlet": np.interp(times, first.t, first.c)}
+    statements = {
+        "the step": ("c = 1 on x = 0", None, known),
+        "the curve at 11 cm": ("c = inlet on x = 11", "inlet", [inlet, known[known.x > 11]]),
+    }
+    for name, (wall, inputs, data) in statements.items():
+        unknown = dict.fromkeys("Dv", epgp.Unknown())
+        pde = epgp.PDE("c_t = D*c_xx - v*c_x", parameters=unknown, inputs=inputs)
+        domain = {"t": (0, 12), "x": (11 if inputs else 0, 23)}
+        fit, start = epgp.fit, time.process_time()
+        found = fit(
+            pde, data, conditions=[wall, "c = 0 on t = 0", "c = 0 on x = inf"], domain=domain
+        )
+        seconds, far = time.process_time() - start, found.predict(wanted[["t", "x"]])
+        errors = np.abs(far.mean["c"].to_numpy() - wanted["c"].to_numpy())
+        yield (
+            f"{name} | {np.sqrt(np.mean(errors**2)):.3f} | {np.mean(errors < 1.96 * far.std['c']):.0%} "
+            f"| {found.parameters['v']} | {seconds:.1f}"
+        )
+
+
 def _report(scorer: Callable[[Path, str], Score], folder: Path, name: str) -> str:
     try:
         score, megabytes = isolated(scorer, folder, name)
@@ -217,9 +244,13 @@ def main() -> None:
     parser.add_argument("--no-peer", action="store_true", help="leave out scikit-learn")
     parser.add_argument("--probes", action="store_true", help="leave out each Hall probe in turn")
     parser.add_argument("--emps", action="store_true", help="identify the positioning stage")
+    parser.add_argument("--tracer", action="store_true", help="predict a breakthrough curve")
     options = parser.parse_intermixed_args()
     if options.emps:
         show("EMPS", "Coefficient | Learned | Published | Error | CPU s", emps(options.folder))
+        return
+    if options.tracer:
+        show("Tracer", "Driven by | Error | Inside 95% | v, cm/h | CPU s", tracer(options.folder))
         return
     names = options.names or list(SETS)
     for name in names:

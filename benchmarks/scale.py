@@ -2,8 +2,8 @@
 
     python -m benchmarks.scale [PART ...]
 
-The parts are wave, maxwell, predict, solenoid, gram and start, and on request gpu. Each case whose
-memory is reported runs in a process of its own. `solenoid` fits the measured set in the folder that
+The parts are wave, maxwell, predict, solenoid, gram, house and start, and on request gpu. Each case
+whose memory is reported runs in a process of its own. `solenoid` fits the measured set in the folder that
 `--data` names, and otherwise the field of a coil's dipoles.
 """
 
@@ -164,6 +164,32 @@ def gram() -> None:
     )
 
 
+def house_case(minutes: int) -> tuple[float, float]:
+    """A thermostat's log. Gives the CPU time, and the worse coefficient's error in deviations."""
+    rng, t, truth = np.random.default_rng(minutes), np.arange(minutes) / 60, {"R": 3.2, "C": 9.0}
+    outdoors = 8 - 7 * np.cos(t / 1394) + 3 * np.sin(t / 3.82) + 2 * np.sin(t / 19)
+    keep, inside, power = np.exp(-1 / (60 * truth["R"] * truth["C"])), [20.0], [0.0]
+    for mean in ((outdoors[1:] + outdoors[:-1]) / 2).tolist():
+        inside.append(keep * inside[-1] + (1 - keep) * (mean + truth["R"] * power[-1]))
+        power.append(power[-1] if abs(inside[-1] - 20) < 0.4 else 9.0 * (inside[-1] < 20))
+    log = {"t": t, "T": inside + rng.normal(0, 0.1, minutes), "To": outdoors, "P": power}
+    unknown = dict.fromkeys(truth, epgp.Unknown())
+    pde = epgp.PDE("C*T' = (To - T)/R + P", inputs="To P", parameters=unknown)
+    fit, start = epgp.fit, time.process_time()
+    found = fit(pde, log).parameters
+    errors = (abs(found[name].value - value) / found[name].std for name, value in truth.items())
+    return time.process_time() - start, max(errors)
+
+
+def house() -> None:
+    results = {days: isolated(house_case, 1440 * days) for days in (7, 91, 365)}
+    show(
+        "A house with a thermostat, logged every minute. R and C are learned.",
+        "days | CPU seconds | peak GB | error, in deviations",
+        (f"{n} | {s:.1f} | {peak / 1e3:.2f} | {z:.1f}" for n, ((s, z), peak) in results.items()),
+    )
+
+
 def gpu() -> None:
     rng, pde = np.random.default_rng(0), epgp.PDE(WAVE, variables="t x y")
     points, wanted = (problems.scatter(rng, count, BOX) for count in (10**6, 10**5))
@@ -218,6 +244,7 @@ def main() -> None:
         "predict": predict,
         "solenoid": lambda: solenoid(options.data, options.side),
         "gram": gram,
+        "house": house,
         "start": start_up,
         "gpu": gpu,
     }

@@ -28,11 +28,11 @@ _ROUNDING = 8 * np.finfo(float).eps
 
 
 def likely_style(values: Array) -> Style:
-    """Held if most samples repeat the one before, and smooth if their differences shrink."""
+    """Held if a new value is often repeated, and smooth if the differences shrink."""
     first, third = (np.abs(np.diff(values, order)) for order in (1, 3))
     if len(third) < _WINDOW:
         return "linear"
-    if np.median(first) == 0:
+    if np.count_nonzero(first[1:][first[:-1] > 0]) <= 2 / 3 * np.count_nonzero(first[:-1]):
         return "held"
     return "smooth" if np.mean(third**2) < np.mean(first**2) / 4 else "linear"
 

@@ -15,7 +15,7 @@ from epgp.basis.blocks import Basis, Block
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
 from epgp.compute.features import Probe, total
-from epgp.errors import EPGPError
+from epgp.errors import EPGPError, EquationError
 from epgp.model.noise import NoiseGroup
 from epgp.model.observations import Observations
 from epgp.pde import PDE
@@ -217,7 +217,18 @@ class Problem:
 
     def changed(self, space: Space, values: Array) -> Space:
         """The space at other values of the coefficients, in the same frame."""
-        return replace(self.space_of(replace(space.system, values=values)), window=space.window)
+        other = replace(self.space_of(replace(space.system, values=values)), window=space.window)
+        is_open = bool(self.enclosure.region.infinities)
+        if is_open and [c.free for c in other.charts] != [c.free for c in space.charts]:
+            raise EquationError("Other waves decay towards infinity at these coefficients.")
+        return other
+
+    def as_determined(self) -> Problem | None:
+        """The measurements alone, as if a response were all of the field."""
+        if (driver := self.enclosure.driver) is None:
+            return None
+        enclosure = Enclosure(self.enclosure.region, driver=replace(driver, determines=True))
+        return replace(self, readings=self.measured, enclosure=enclosure, layout=None)
 
     def observations(
         self, space: Space, groups: tuple[NoiseGroup, ...] | None = None

@@ -142,6 +142,14 @@ class Contest:
                     return [Rival(mean_of(other), 1.0, "alias")]
         return []
 
+    def _driven(self, hints: DataStarts) -> list[LocalMinimum]:
+        """Where a response alone fits best. What its conditions leave open is often slight."""
+        if (problem := self.problem.as_determined()) is None:
+            return []
+        space = problem.space(hints.system.values)
+        best = scan_finite(replace(hints, problem=problem, space=space), space)[0]
+        return [replace(best, loss=0.0)]
+
     def searched(
         self, typical: Array, varied: Array, rng: np.random.Generator
     ) -> tuple[Optimum[Trial], list[Rival]]:
@@ -154,7 +162,7 @@ class Contest:
         if not space.is_finite:
             solved = varied & self.ranges.is_amplitude
             coarse = CoarseEvidence.of(self.problem, self.ranges, solved, typical)
-            best, rivals = self.among(scan_dense(hints, coarse, rng))
+            best, rivals = self.among(self._driven(hints) + scan_dense(hints, coarse, rng))
             best, rivals = self._with_places_scanned(best, rivals, varied)
             return best, rivals + self._aliases(best, coarse)
         best, rivals = self._by_least_squares(hints, space)
