@@ -218,10 +218,8 @@ def tracer(folder: Path) -> Iterator[str]:
         )
         seconds, far = time.process_time() - start, found.predict(wanted[["t", "x"]])
         errors = np.abs(far.mean["c"].to_numpy() - wanted["c"].to_numpy())
-        yield (
-            f"{name} | {np.sqrt(np.mean(errors**2)):.3f} | {np.mean(errors < 1.96 * far.std['c']):.0%} "
-            f"| {found.parameters['v']} | {seconds:.1f}"
-        )
+        error, inside = np.sqrt(np.mean(errors**2)), np.mean(errors < 1.96 * far.std["c"])
+        yield f"{name} | {error:.3f} | {inside:.0%} | {found.parameters['v']} | {seconds:.1f}"
 
 
 def _report(scorer: Callable[[Path, str], Score], folder: Path, name: str) -> str:

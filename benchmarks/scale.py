@@ -3,8 +3,8 @@
     python -m benchmarks.scale [PART ...]
 
 The parts are wave, maxwell, predict, solenoid, gram, house and start, and on request gpu. Each case
-whose memory is reported runs in a process of its own. `solenoid` fits the measured set in the folder that
-`--data` names, and otherwise the field of a coil's dipoles.
+whose memory is reported runs in a process of its own. `solenoid` fits the measured set in the
+folder that `--data` names, and otherwise the field of a coil's dipoles.
 """
 
 from __future__ import annotations

@@ -258,6 +258,14 @@ def data_recipes():
                 {"t": [0, 0.5, 1], "a": 1, "b": [0, 1, 2], "c": [0, -1, -2], "d": 0},
             ],
         ),
+        "growing-mode": lambda: epgp.fit(
+            PDE("y_xx = 25*(y - step(x - 1))"), conditions="y(0) = 0; y(3.1) = 1"
+        ),
+        "driven-wall": lambda: epgp.fit(
+            PDE("u_t = u_xx", inputs={"f": "linear"}),
+            {"t": [0, 0.3, 1], "f": [1, 2, 0]},
+            conditions="u = f on x = 0; u_x = 0 on x = 1; u = x on t = 0",
+        ),
         "fronts": lambda: epgp.fit(
             PDE("u_tt = u_xx"),
             conditions="u = x on t = 0; u_t = 0 on t = 0; u = 1 on x = 0; u_x = -u on x = 1",
