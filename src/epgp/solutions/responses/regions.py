@@ -251,5 +251,5 @@ def in_region(evolution: Evolution, system: System) -> Solution:
             basis.append(part.placed(replace(response, misses=sweep.doubts[:, column])))
     if body.start:
         basis += [part.placed(replace(body.start, paired=False)) for part in body.parts]
-    error = _SAFETY * (sweep.error + max(defects) + _ROUNDING) + 1e-15 * np.exp(2 * contour.shift)
+    error = sweep.error + _SAFETY * (max(defects) + _ROUNDING) + 1e-15 * np.exp(2 * contour.shift)
     return Solution(tuple(basis), float(error), True, grading=body.grading(sweep))

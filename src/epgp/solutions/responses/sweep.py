@@ -53,7 +53,7 @@ SKETCH = Effort(3e-3, 300.0, 20.0, 0.0, 5.0, 12.0)
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """The steady solutions at a contour's `steady_rates`, as in `Steady`. The `errors` (rates,
-    loads) are absolute, and `error` is the relative one that the slow rates reach."""
+    loads) are absolute, and `error` is the relative one of a typical slow rate."""
 
     contour: Contour
     blocks: tuple[tuple[int, Poles], ...]
@@ -216,6 +216,6 @@ def swept(problem: SteadyProblem, contour: Contour, effort: Effort, earlier: Swe
         np.vstack(own) for own in zip(*((s.blame.max(1), s.sizes) for s in solves), strict=True)
     )
     is_slow = np.abs(contour.steady_rates) < _LEAST_RATE
-    error = (errors / np.maximum(sizes, walk.scales))[is_slow].max(initial=reached)
+    error = np.median(np.append((errors / np.maximum(sizes, walk.scales))[is_slow].max(1), reached))
     levels = np.array([own.levels for own in solves])
     return Sweep(contour, _joined(solves), errors, sizes, float(error), levels)
