@@ -18,8 +18,8 @@ from epgp.equations.expressions import Expression
 # A scaled time that rounding has put this far before an edge lies on it.
 ON_EDGE = 2e-15
 SHORTEST = 16 * ON_EDGE  # of the pieces
-# The entries of an array that is worked on at a time, and the bytes that all filters keep.
-CHUNK, _KEPT = 1 << 20, 1 << 27
+# The entries of an array that is worked on at a time, and the bytes of a cache.
+CHUNK, _KEPT = 1 << 20, 1 << 26
 # Below this size, φ comes from so many terms of its series.
 _SMALL, _TERMS = 2.0, 24
 
@@ -224,7 +224,8 @@ class _Recent:
         return found
 
 
-_RECENT = _Recent()
+# Apart, so that the large states do not push out the values at a few readings.
+_STATES, _VALUES = _Recent(), _Recent()
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,7 +265,7 @@ class Filters:
         return np.asarray(solved.reshape(states.shape))
 
     def _at(self, pieces: Array, since: Array, order: int, chunk: slice) -> Array:
-        states = _RECENT.get(self, (chunk.start, order), lambda: self._states(chunk, order))
+        states = _STATES.get(self, (chunk.start, order), lambda: self._states(chunk, order))
         found = states.take(pieces, axis=1)
         if len(later := np.flatnonzero(since > 0)):
             own, lengths = self.signal.derivative(order)[pieces[later]], since[later]
@@ -277,4 +278,4 @@ class Filters:
     def at(self, pieces: Array, since: Array, order: int, chunk: slice) -> Array:
         """(rates, n): a derivative of y, at some `located` times."""
         key = chunk.start, order, hash(pieces.tobytes()), hash(since.tobytes())
-        return _RECENT.get(self, key, lambda: self._at(pieces, since, order, chunk))
+        return _VALUES.get(self, key, lambda: self._at(pieces, since, order, chunk))

@@ -127,11 +127,13 @@ def resolution(problem: Problem) -> Array:
 def _sizes(problem: Problem, unknowns: int) -> tuple[Array, Array]:
     """The size of each directly observed unknown's variation, and a weight for it."""
     logs, weights = np.zeros(unknowns), np.zeros(unknowns)
-    for block in problem.readings:
-        for name, values in zip(block.names, block.values, strict=True):
-            if name in problem.pde.unknowns and np.std(values) > 0:
-                place = problem.pde.unknowns.index(name)
-                logs[place], weights[place] = np.log(np.std(values)), 0.3
+    columns = [own for b in problem.readings for own in zip(b.names, b.values, strict=True)]
+    for place, unknown in enumerate(problem.pde.unknowns):
+        read = np.concatenate(
+            [np.zeros(0), *(values for name, values in columns if name == unknown)]
+        )
+        if len(read) and np.std(read) > 0:
+            logs[place], weights[place] = np.log(np.std(read)), 0.3
     return logs, weights
 
 

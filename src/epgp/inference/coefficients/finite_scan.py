@@ -13,13 +13,19 @@ from epgp.basis.blocks import basis_size
 from epgp.compute.features import features
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.arrivals import Arrivals
-from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
+from epgp.inference.coefficients.minima import (
+    FAR_BEHIND,
+    RIVAL_NATS,
+    LeastSquares,
+    LocalMinimum,
+    distinct,
+)
 from epgp.inference.coefficients.starts import DataStarts
 from epgp.model.finite import mode_blocks
 from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
 from epgp.problem.problem import Problem
-from epgp.problem.ranges import sign_price
+from epgp.problem.ranges import Ranges, sign_price
 from epgp.problem.readings import count_readings, probe_of, real_values, remainders
 from epgp.progress import tick
 from epgp.solutions.batches import OpenSolutions
@@ -227,14 +233,14 @@ class _Search:
         slow = (self.frequencies(values) <= self.fits.data.nyquist).all(axis=(1, 2))
         return np.asarray(values[slow] if slow.any() else values)
 
-    def _lattice(self, fits: _Fits, size: int) -> Array:
+    def _lattice(self, fits: _Fits, ranges: Ranges, size: int, kept: int) -> Array:
         """The best of a lattice over the ranges, which is as dense as is cheap."""
         count, squares = _DENSE if self.is_batched else _SPARSE, self.squares(fits)
         if self.is_batched and self.problem.pde.has_source:
             work = fits.responses.pieces * (2 + self.ranges.is_amplitude.sum()) * max(size, 1)
             count = int(np.clip(_LATTICE_WORK / work, 4, _DENSE / 3))
-        lattice = self._unaliased(self.ranges.candidates(count * size + 1, self.varied))
-        return squares.best(_with_amplitudes(squares, lattice), 6 if self.is_batched else 4)
+        lattice = self._unaliased(ranges.candidates(count * size + 1, self.varied))
+        return squares.best(_with_amplitudes(squares, lattice), kept)
 
     @cached_property
     def _pieces(self) -> int:
@@ -245,17 +251,34 @@ class _Search:
     def _kept(self) -> int:
         return int(np.clip(_DESCENT_WORK / (self._pieces + 1), 2, 6)) if self.is_batched else 4
 
+    def _descended(self, fits: _Fits, size: int) -> Array:
+        """The minima from many starts. A mode of the wrong sign runs backwards in time, and fits a
+        signal nearly as well. So a second round keeps the coefficients positive, and also starts
+        from the mirror images of the first one's minima."""
+        squares, ranges, kept = self.squares(fits), self.ranges, 2 + size**2
+        found = squares.minima(self._lattice(fits, ranges, size, kept), tolerance=0.1)
+        is_free = ranges.is_amplitude | ranges.is_place | (ranges.upper <= 0)
+        positive = replace(ranges, signed=ranges.signed & is_free)
+        mirrored = (positive.clipped(own.values) for own in found)
+        firsts = np.vstack([*mirrored, self._lattice(fits, positive, size, kept)])
+        found += replace(squares, ranges=positive).minima(firsts, tolerance=0.1)
+        return np.reshape([own.values for own in found], (-1, len(self.varied)))
+
     def starts(self) -> Array:
-        """The best of a lattice, and the best that have the data's own lines. A long signal leaves
-        that lattice sparse, so a stretch of it gets another."""
+        """The best of a lattice, and the best that have the data's own lines. A signal leaves that
+        lattice sparse, so many starts descend on a stretch of it first."""
         whole, coarse = self.squares(self.fits), self.squares(self.few)
         size, problem = int((self.varied & ~self.ranges.is_amplitude).sum()), self.problem
-        starts = [self._lattice(self.few, size)]
-        if self._pieces and count_readings(problem.measured) > 3 * _LATTICE_READINGS:
-            stretch = replace(self.fits, problem=_busiest(problem))
-            found = self.squares(stretch).minima(self._lattice(stretch, size), tolerance=0.1)
-            rows = np.vstack([starts[0], *(own.values for own in found)])
+        starts = [self._lattice(self.few, self.ranges, size, self._kept)]
+        if self._pieces:
+            is_long = count_readings(problem.measured) > 3 * _LATTICE_READINGS
+            stretch = replace(self.fits, problem=_busiest(problem)) if is_long else self.few
+            rows = np.vstack([starts[0], self._descended(stretch, size)])
             starts = [coarse.best(rows, self._kept)]
+        elif problem.enclosure.is_determined and self.few.data.size < self.fits.data.size:
+            found = sorted(coarse.minima(starts[0], tolerance=0.1), key=lambda own: own.loss)
+            near = [own.values for own in found if own.loss < found[0].loss + FAR_BEHIND]
+            starts = [np.array(near)] if near else starts
         if size and self.has_lines and (lines := len(self.hints.free.z)):
             count = (_DENSE if problem.is_free and self.is_batched else _SPARSE) // 3
             matches = map(self.hints.matching, range(1, lines + 1))
@@ -302,7 +325,10 @@ class _Search:
         alone give a broad basin, and cannot be taken for higher ones at a smaller diffusivity."""
         size = int((self.varied & ~self.ranges.is_amplitude).sum())
         each = [replace(self.few, most_modes=count) for count in _FEW_MODES]
-        lattices, whole = [self._lattice(own, size)[:2] for own in each], self.squares(self.fits)
+        lattices, whole = (
+            [self._lattice(own, self.ranges, size, self._kept)[:2] for own in each],
+            self.squares(self.fits),
+        )
         starts = [self.ranges.guessed(lattices[0][0])]
         for fits, lattice in zip(each, lattices, strict=True):
             found = self.squares(fits).minima(lattice, tolerance=0.1)
