@@ -39,6 +39,8 @@ _LATTICE_READINGS = 260
 _DENSE, _SPARSE, _LATTICE_WORK, _ENTRIES = 1000, 30, 1e6, 1 << 19
 # Past so many pieces in all, fewer starts get a descent.
 _DESCENT_WORK = 3e5
+# The rounds of starts round a poor minimum, and their spread in the logarithm.
+_HOPS, _HOP = 3, 1.5
 # The share of the readings that the second mode of a start must explain to be as large as they are.
 _RIDGE = 3e-3
 _FEW_MODES = (1, 3, None)
@@ -262,6 +264,14 @@ class _Search:
         mirrored = (positive.clipped(own.values) for own in found)
         firsts = np.vstack([*mirrored, self._lattice(fits, positive, size, kept)])
         found += replace(squares, ranges=positive).minima(firsts, tolerance=0.1)
+        # While the best leaves smooth residuals, descents start all round it (basin hopping).
+        for hop in range(_HOPS * bool(found)):
+            best = min(found, key=lambda own: own.loss).values
+            if (left := squares.residuals(best[None])[0])[1:] @ left[:-1] < left @ left / 2:
+                break
+            moves = _HOP * np.random.default_rng(hop).standard_normal((kept, len(best)))
+            firsts = positive.clipped(ranges.to_values(ranges.to_steps(best) + moves * self.varied))
+            found += replace(squares, ranges=positive).minima(firsts, tolerance=0.1)
         return np.reshape([own.values for own in found], (-1, len(self.varied)))
 
     def starts(self) -> Array:
