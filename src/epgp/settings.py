@@ -31,6 +31,9 @@ COLLOCATION_TAIL = 0.75
 # tried.
 LONG_RECORD, RECORD_WEIGHTS = 24, 300
 
+# From so many readings on, a lattice is tried, and it is used if they determine so many weights.
+LATTICE_ROWS, LATTICE_WEIGHTS = 1500, 500
+
 # A move is tried if it promises more than the tolerance, and more than its work is worth.
 TOLERANCE, FLOPS_PER_NAT = 2.0, 1e9
 # For each reading: what a change of structure is expected to gain where nothing better is known,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.fft
 
 from epgp.arrays import Array
 from epgp.basis.polynomials import monomials
@@ -79,6 +80,39 @@ class Device:
         for tile, columns in self._columns(atoms, points, mixing.shape[1]):
             result[tile] = self._get(self._xp.sum((columns @ matrix) ** 2, axis=1))
         return result
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Where an iteration keeps its arrays: on a `device`, or else in NumPy; and in which
+    precision."""
+
+    device: Device | None = None
+    is_single: bool = False
+
+    @property
+    def xp(self) -> Any:
+        return self.device._xp if self.device else np
+
+    @property
+    def fft(self) -> Any:
+        return self.xp.fft if self.device else scipy.fft
+
+    def _type(self, name: str) -> str:
+        singles = {"float64": "float32", "complex128": "complex64"}
+        return singles.get(name, name) if self.is_single else name
+
+    def put(self, array: Array) -> Any:
+        array = np.ascontiguousarray(array, dtype=self._type(array.dtype.name))
+        return self.xp.asarray(array, device=self.device.name) if self.device else array
+
+    def get(self, array: Any) -> Array:
+        return self.device._get(array) if self.device else np.asarray(array)
+
+    def zeros(self, shape: tuple[int, ...]) -> Any:
+        """Complex ones."""
+        kind, place = self._type("complex128"), self.device.name if self.device else "cpu"
+        return self.xp.zeros(shape, dtype=getattr(self.xp, kind), device=place)
 
 
 def find_device(name: object) -> Device | None:

@@ -15,9 +15,11 @@ Item = TypeVar("Item")
 _LEAST_SHARE = 8
 
 
-def for_each(work: Callable[[Item], None], items: Sequence[Item]) -> None:
+def for_each(
+    work: Callable[[Item], None], items: Sequence[Item], least_share: int = _LEAST_SHARE
+) -> None:
     """Call `work` on every item. An error or Ctrl-C stops all threads after their present item."""
-    count, stopped = min(spare_threads(), len(items) // _LEAST_SHARE), Event()
+    count, stopped = min(spare_threads(), len(items) // least_share), Event()
 
     def run(share: Sequence[Item]) -> None:
         for item in share:

@@ -68,6 +68,15 @@ def _spikes(data: Observations, values: Array, least: Array) -> Array:
     return spikes
 
 
+def spiked(data: Observations, misses: Array, noise: Noise) -> Array:
+    """Which plain residuals are far beyond the noise, and unlike their neighbours' or gross."""
+    limit = 1.2 * wild_limit(data.size)
+    least = np.maximum(smallest_wild(data, noise), limit * data.deviations(noise))
+    is_large = np.abs(misses) > least
+    wild = _spikes(data, misses, np.where(is_large, least, np.inf))
+    return np.asarray(wild | (is_large & (np.abs(misses) > _GAP * data.scales)))
+
+
 def suspects(system: System, readings: Sequence[Readings]) -> tuple[Readings, ...]:
     """Gross values, and spikes in a sensor's series."""
     data = observe(system, readings)
@@ -124,11 +133,7 @@ class OutlierTest:
         found: tuple[Readings, ...] = ()
         for chunk in (chunk for block in readings if block.is_measured for chunk in chunks(block)):
             data = self._observed([chunk])
-            misses, limit = residuals(self.field, data), 1.2 * wild_limit(data.size)
-            least = np.maximum(smallest_wild(data, self.noise), limit * data.deviations(self.noise))
-            is_large = np.abs(misses) > least
-            wild = _spikes(data, misses, np.where(is_large, least, np.inf))
-            wild |= is_large & (np.abs(misses) > _GAP * data.scales)
+            wild = spiked(data, residuals(self.field, data), self.noise)
             found += selected([chunk], wild, self.system.copies)
         return found
 

@@ -13,6 +13,7 @@ from epgp.inference.alternatives import ALTERNATIVES
 from epgp.inference.coefficients.record_scan import fit_record
 from epgp.inference.fitted import Fitted
 from epgp.inference.inputs.settling import SettledInputs
+from epgp.inference.lattices.choice import with_finer_detail
 from epgp.inference.linear_part import linear_part, with_neglected
 from epgp.inference.loop import solve
 from epgp.inference.misfit import distances, with_misfit
@@ -26,6 +27,7 @@ from epgp.problem.request import Request
 from epgp.problem.stream import Stream
 from epgp.search.fit import Fit
 from epgp.settings import PATH_ROWS
+from epgp.solvers.lattices.field import LatticeField
 from epgp.uncertainty.unresolved.finding import unresolved
 
 
@@ -62,6 +64,8 @@ def _finished(
 
 def best_fit(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
     fit = by_best_solver(problem, request, rng)
+    if isinstance(fit.field, LatticeField):  # It has found its own outliers and offsets.
+        return fit
     solver = fit_record if fit.field.series else None
 
     def solved(problem: Problem, start: Fit | None = None) -> Fit:
@@ -94,4 +98,8 @@ def infer(problem: Problem, request: Request) -> Fitted:
     if stream and isinstance(fit, SolvedFit) and not (fit.relaxed or fit.noise.error("drift")):
         sample = partial(sample_readings, share=min(PATH_ROWS / stream.count, 1.0))
         fit = solve(replace(problem, readings=stream.tally(sample)), request, rng, fit)
-    return _finished(fit, request, stream, rng)
+    fitted = _finished(fit, request, stream, rng)
+    is_coarse = fitted.detail and fitted.detail.columns
+    if is_coarse and (finer := with_finer_detail(fit, problem, request)):
+        return _finished(finer, request, stream, rng)
+    return fitted

@@ -6,11 +6,13 @@ This is decided before the loop, as a record needs every reading in memory, also
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from epgp.diagnostics.outliers import suspects
 from epgp.inference.coefficients.record_scan import fit_record
+from epgp.inference.lattices.choice import on_lattice_or
 from epgp.inference.loop import solve
 from epgp.problem.placing import coordinates, movers
 from epgp.problem.problem import Problem
@@ -130,7 +132,7 @@ def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator)
     the evidence decides."""
     whole, reason = (None, None) if request.method == "s-epgp" else _as_record(problem)
     if whole is None:
-        fit = solve(problem, request, rng)
+        fit = on_lattice_or(partial(solve, problem, request, rng), problem, request)
         return _remarked(fit, f"it is not fitted as a long record, as {reason}") if reason else fit
     record, taken = solve(whole, request, rng, solver=fit_record), whole.enclosure.region.boundaries
     left = dict.fromkeys(b.text for b in problem.enclosure.region.boundaries if b not in taken)

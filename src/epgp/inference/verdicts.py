@@ -23,6 +23,7 @@ from epgp.inference.baseline import baseline_residuals
 from epgp.inference.fitted import Fitted
 from epgp.model.observations import Observations
 from epgp.problem.readings import observe
+from epgp.solvers.fields import is_record
 
 # Readings on which a fit is cross-validated before it returns.
 _CHECKED_ROWS = 400
@@ -173,7 +174,7 @@ class Diagnosis:
     def _patterns(self) -> Iterator[Pattern]:
         strict, fit = self.fitted, self.fitted.fullest
         # A record's bands take up any pattern, so its residuals have none.
-        if not fit.field.series:
+        if not is_record(fit.field):
             yield from patterns(self.data, self._residuals, fit.noise)
         # A random source stands in for offsets that were ruled out.
         if strict.relaxed and strict.request and "offset" not in strict.request.errors.kinds:
@@ -213,6 +214,7 @@ class Diagnosis:
         complaints = list(filter(None, found.values()))
         complaints += [text for _, text, is_large in detail if is_large]
         has_sensors = data.has_series and len(np.unique(sensors[sensors >= 0])) > 2
+        has_sensors &= is_record(fit.field) or not fit.field.series
         if has_sensors and not complaints:
             complaints += self._overconfidence(sensors)
         held = ", and sensors that are held out are predicted within their intervals" * has_sensors

@@ -57,8 +57,12 @@ NOTHING = Seen((), np.zeros(0), ErrorCovariance.independent(np.zeros(0)))
 
 
 class HeldSeries(Protocol):
-    """Readings that a field holds whole, and predicts from each other. Its prior takes up any
-    pattern in them, and it takes no further ones."""
+    """Readings that a field was conditioned on all at once. It predicts them from each other, and
+    takes no further ones."""
+
+    @property
+    def is_record(self) -> bool:
+        """Whether they are a long record. Its field holds them whole, and takes up any pattern."""
 
     @property
     def size(self) -> int:
@@ -82,7 +86,7 @@ class Field(Protocol):
 
     @property
     def series(self) -> HeldSeries | None:
-        """Those of a long record."""
+        """Those of a long record, or of a lattice."""
 
     @property
     def width(self) -> int:
@@ -102,6 +106,10 @@ class Field(Protocol):
 
     def terms(self) -> list[tuple[str, Block]]:
         """The kind of each block of frequencies, and one function per node that gives its size."""
+
+
+def is_record(field: Field) -> bool:
+    return bool(field.series and field.series.is_record)
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,7 @@ class RecordSeries:
     border: Border
     filled: Array
     stationary: Array
+    is_record = True
 
     @property
     def prior(self) -> Stationary:

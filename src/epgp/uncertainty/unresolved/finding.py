@@ -26,6 +26,7 @@ from epgp.problem.readings import (
 )
 from epgp.problem.stream import Stream
 from epgp.search.fit import Fit
+from epgp.solvers.fields import is_record
 from epgp.uncertainty.unresolved.covariogram import MOST_PATCHES, Column
 from epgp.uncertainty.unresolved.detail import Detail
 
@@ -161,11 +162,11 @@ def _bursts(found: Fit) -> tuple[Readings, ...]:
 
 def unresolved(found: Fit, events: Sequence[Readings], stream: Stream | None) -> Detail | None:
     """The detail that the residuals show, or None. `events` are outliers that may be real."""
-    events = events or (_bursts(found) if found.field.series else ())
+    events = events or (_bursts(found) if is_record(found.field) else ())
     problem, parts = found.data.problem, list(_of_events(found, events)) if events else []
     is_noisy = of_kind(found.data.held.groups, "learned", "known")[found.data.held.group]
     # A record's bands take up any pattern, so its residuals have none.
-    if is_noisy.sum() >= FEWEST_READINGS and not found.field.series:
+    if is_noisy.sum() >= FEWEST_READINGS and not is_record(found.field):
         metric = np.hypot(found.check.mean.frequencies, 0.3)
         readings, data, misses = problem.readings, found.data.held, found.residuals
         if misses[is_noisy].any() and (closer := _examined(found, metric, stream)):

@@ -1,0 +1,190 @@
+"""Whether a field has more detail than the dense prior resolves, and is fitted on a lattice.
+
+A few stages on the rows in memory tell, and cost little where the answer is no.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from epgp.arrays import Array
+from epgp.diagnostics.held_out import residuals
+from epgp.diagnostics.outliers import suspects
+from epgp.errors import EPGPError
+from epgp.inference.coefficients.learning import searched_coefficients
+from epgp.inference.lattices.coefficients import Descent
+from epgp.inference.lattices.growth import Growth
+from epgp.inference.lattices.stages import Setting
+from epgp.model.noise import of_kind
+from epgp.model.observations import Observations
+from epgp.problem.enclosure import Enclosure
+from epgp.problem.problem import Problem
+from epgp.problem.readings import scaled_system
+from epgp.problem.request import Request
+from epgp.problem.stream import LocalRows, Stream
+from epgp.search.fit import Fit
+from epgp.search.search import search
+from epgp.settings import LATTICE_ROWS, LATTICE_WEIGHTS, USUAL_FEATURES
+from epgp.solutions.lattice import Branches
+from epgp.solvers.data import Data
+from epgp.solvers.lattices.fit import LatticeFit
+from epgp.solvers.lattices.prior import Offsets
+from epgp.uncertainty.unresolved.finding import unresolved
+
+# Waves that travel more than so many half widths of the box would need a long, empty period.
+_FARTHEST_TRAVEL = 8.0
+# Fewer places along the lattice's axes are sensors, whose series are no picture of a field.
+_FEWEST_PLACES = 200
+# The first stages transform at most so many cells.
+_SCOUTED_CELLS = 5e6
+# A field that few weights give to this share of its variation is smooth.
+_SMOOTH = 1e-3
+# The dense search is tried on so many readings, which show lines, poles and smooth fields.
+_TRIED_ROWS = 900
+# Neighbouring readings of a rough field differ by this share of their variance.
+_ROUGH = 0.1
+# Candidates for each decade of the coefficients, the most of them, and how many are followed.
+_PER_DECADE, _MOST_CANDIDATES, _FOLLOWED = 8, 96, 3
+
+
+def _stated(problem: Problem, request: Request) -> Problem | None:
+    """The problem as a lattice takes it: without its walls, and without suspected outliers."""
+    pde, region, errors = problem.pde, problem.enclosure.region, problem.errors
+    is_taken = not (pde.inexact or pde.layering or pde.inputs or problem.enclosure.driver)
+    is_taken &= not (pde.learned and (problem.varies_readings or not problem.is_free))
+    is_taken &= not (errors.stated and {"gain", "drift"} & set(errors.kinds))
+    if not is_taken or request.method == "s-epgp" or problem.measurement_count < LATTICE_ROWS:
+        return None
+    if region.boundaries or region.periods:
+        enclosure = Enclosure(replace(region, boundaries=(), periods=()))
+        problem = replace(problem, readings=problem.measured, enclosure=enclosure, layout=None)
+    system = scaled_system(pde, problem.typical, problem.box, problem.readings, problem.copies)
+    return problem.leaving_out(suspects(system, problem.readings) * ("wild" in errors.kinds))
+
+
+def _growth(problem: Problem, values: Array, descent: Descent | None) -> Growth | None:
+    """On the axes along which waves travel least, if any will do."""
+    data, found = Data.at(problem, values), []
+    for branches in Branches.options(data.space):
+        setting = Setting(data, branches, Offsets.none())
+        places = np.unique(data.held.points[:, branches.axes], axis=0)
+        travel = setting.travel(setting.first_frequencies()).max()
+        found += [(travel, setting)] * bool(travel < _FARTHEST_TRAVEL and len(places) > _FEWEST_PLACES)
+    whole = problem.stream or Stream((LocalRows(problem.unscreened or ()),))
+    best = min(found, key=lambda pair: round(pair[0], 6))[1] if found else None
+    return best and Growth(best, replace(whole, wild=()), descent)
+
+
+def _is_rough(held: Observations) -> bool:
+    """By the semivariance of each reading with its nearest neighbour."""
+    places = np.column_stack([held.points, 100.0 * held.group])
+    nearest = KDTree(places).query(places, [2])[1][:, 0]
+    values = held.values / held.scales
+    return bool(np.median((values - values[nearest]) ** 2) > _ROUGH * held.fluctuation)
+
+
+def _left(growth: Growth) -> float:
+    """The log of the variance with which its last stage would predict a new reading."""
+    share = growth.stage.solution.determined / growth.survey.counts.sum()
+    return float(np.mean(growth.plan.noise.theta) - np.log1p(-min(share, 0.9)))
+
+
+def _scanned(problem: Problem, rng: np.random.Generator) -> Iterator[Growth]:
+    """Growths at the values of the coefficients whose long waves explain most."""
+    ranges, _, varied = searched_coefficients(problem, rng)
+    count, found = int(min(np.prod(_PER_DECADE * ranges.decades), _MOST_CANDIDATES)), []
+    for values in ranges.candidates(count, varied) if varied.all() else ():
+        with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
+            if growth := _growth(problem, values, Descent(ranges)):
+                found.append((growth.setting.first_misfit(), growth))
+    found = sorted((own for own in found if np.isfinite(own[0])), key=lambda own: own[0])
+    return (growth for _, growth in found[:_FOLLOWED])
+
+
+def _scouted(growth: Growth) -> Growth | None:
+    """Its stages on the rows in memory, if they determine many weights."""
+    determined = 0.0
+    while not growth.is_settled and determined < 2 * LATTICE_WEIGHTS and growth.left > _SMOOTH:
+        if (prior := growth.prior()).cells > _SCOUTED_CELLS:
+            break
+        growth.advance(prior, False)
+        determined = growth.stage.solution.determined
+    return growth if determined > LATTICE_WEIGHTS else None
+
+
+def _is_sparse(growth: Growth, request: Request, rng: np.random.Generator) -> bool:
+    """Whether the dense search, on a few rows, predicts the others better than the stages do."""
+    data = growth.setting.data
+    best = search(data.sample(_TRIED_ROWS), request.method, None, rng)[0]
+    is_new = ~np.isin(np.arange(data.held.size), data.held.sampled_rows(_TRIED_ROWS))
+    misses = np.abs(residuals(best.field, data.held) / data.held.spread)[is_new]
+    # Any wild values that are left must not decide.
+    squares = np.minimum(misses, 5 * np.median(misses)) ** 2
+    return bool(np.log(np.mean(squares) + 1e-300) < _left(growth))
+
+
+def _finished(growth: Growth, problem: Problem) -> Fit:
+    growth.finish()
+    fit, kept = growth.fit(), growth.setting.data.problem.enclosure.region.texts
+    left = (text for text in problem.enclosure.region.texts if text not in kept)
+    remarks = (f"`{text}` is left out, as a lattice cannot take it" for text in left)
+    return replace(fit, remarks=(*fit.remarks, *remarks))
+
+
+def _predicted_error(fit: Fit, rows: Observations) -> float:
+    """Mallows' Cp: the squared residuals, and twice the posterior's variance at the rows."""
+    held = fit.data.held
+    variances = np.concatenate([*map(fit.field.variance, held.probes)])
+    white = held.errors(fit.noise).whiten(fit.residuals.copy()) * held.deviations(fit.noise)
+    is_measured = ~fit.data.condition_groups[held.group] & ~of_kind(held.groups, "zero")[held.group]
+    sizes = {group.name: group.scale for group in rows.groups}
+    scales = np.array([sizes.get(group.name, 1.0) for group in held.groups])[held.group]
+    return float(np.mean(((white**2 + 2 * variances) / scales**2)[is_measured]))
+
+
+def _better(lattice: Fit, dense: Fit) -> Fit:
+    rows = lattice.data.held
+    return min(dense, lattice, key=lambda fit: _predicted_error(fit, rows))
+
+
+def on_lattice_or(dense: Callable[[], Fit], problem: Problem, request: Request) -> Fit:
+    """The fit on a lattice if the field is large, and else the `dense` one.
+
+    Both are tried where the dense prior has features enough, and the lattice has left out a
+    condition, has not converged or leaves a pattern.
+    """
+    if (stated := _stated(problem, request)) is None:
+        return dense()
+    starts, own = list[Growth | None](), np.random.default_rng(request.seed)
+    if not stated.pde.learned:
+        starts = [_growth(stated, stated.typical, None)]
+    elif _is_rough(Data.at(stated, stated.typical).held):
+        starts = [*_scanned(stated, own)]
+    scouted = [found for start in starts if start and (found := _scouted(start))]
+    if not scouted or _is_sparse(growth := min(scouted, key=_left), request, own):
+        return dense()
+    fit = _finished(growth, problem)
+    assert isinstance(best := fit.fits[0], LatticeFit)
+    if best.solution.determined > USUAL_FEATURES:
+        return fit
+    is_doubted = fit.remarks or unresolved(fit, (), fit.data.stream)
+    return _better(fit, dense()) if is_doubted else fit
+
+
+def with_finer_detail(dense: Fit, problem: Problem, request: Request) -> Fit | None:
+    """The fit on a lattice, if that predicts better than a `dense` one which leaves detail all over
+    the region. Faint detail shows only in all the rows."""
+    if dense.field.series or not problem.stream or (stated := _stated(problem, request)) is None:
+        return None
+    descent = Descent(dense.basin.ranges) if dense.basin else None
+    if dense.basin and not dense.basin.varied.all():
+        return None
+    if (growth := _growth(stated, dense.data.space.system.values, descent)) is None:
+        return None
+    fit = _finished(growth, problem)
+    return fit if _better(fit, dense.relaxed or dense) is fit else None

@@ -1,0 +1,86 @@
+"""The coefficients of a large field: a scan on its longest waves, then Gauss–Newton steps.
+
+The field's slope in each coefficient is a column of the border, so each stage gives a step. Long
+waves have broad minima, and each stage's band is found at the coefficients of the one before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.compute.features import Probe
+from epgp.inference.lattices.stages import Setting
+from epgp.problem.estimates import Alternative, Coefficients
+from epgp.problem.ranges import Ranges
+from epgp.progress import show_coefficients
+from epgp.solvers.data import Data
+from epgp.solvers.lattices.design import lattice_values
+from epgp.solvers.lattices.field import LatticeField
+from epgp.solvers.lattices.solution import Solution
+
+# In the logarithm: the step of a central difference, and the longest Gauss–Newton step.
+_DIFFERENCE, _LONGEST = 1e-5, 0.3
+# A step of fewer deviations ends the descent.
+_ARRIVED = 3.0
+
+
+def _slope(values: Callable[[Probe], Array], probe: Probe) -> Array:
+    return np.asarray(values(probe)[0])
+
+
+@dataclass(eq=False)
+class Descent:
+    """Steps are taken in `Ranges.to_steps`. `slopes` are those of the last stage's mean."""
+
+    ranges: Ranges
+    slopes: tuple[Callable[[Probe], Array], ...] = ()
+
+    def _beside(self, setting: Setting, step: Array) -> Setting:
+        place = self.ranges.to_steps(setting.data.space.system.values) + step
+        return setting.at(self.ranges.to_values(place))
+
+    def _stepped(self, setting: Setting, solution: Solution) -> Setting:
+        step = solution.coefficient_steps
+        step = step / max(np.abs(step).max() / _LONGEST, 1)
+        values = self._beside(setting, step).data.space.system.values
+        show_coefficients(setting.data.problem.pde.learned, values)
+        return setting.at(self.ranges.clipped(values))
+
+    def moved(self, setting: Setting, solution: Solution) -> tuple[Setting, bool]:
+        """The setting after the solution's step, and whether that was a long one."""
+        prior, step, slopes = solution.prior, solution.coefficient_steps, []
+        is_far = not len(step) or step @ np.linalg.solve(solution.covariance, step) > _ARRIVED**2
+        setting = self._stepped(setting, solution) if len(step) else setting
+        weights = prior.split(solution.mean[None])[0] / (2 * _DIFFERENCE)
+        for way in _DIFFERENCE * np.eye(len(self.ranges.guess)):
+            sides = (self._beside(setting, sign * way).branches for sign in (1, -1))
+            blocks = tuple(b for own in sides for b in own.continued(prior.lattice).blocks)
+            both = replace(prior.lattice, blocks=blocks), np.hstack([weights, -weights])
+            slopes.append(partial(_slope, partial(lattice_values, *both, prior.accuracy)))
+        self.slopes = tuple(slopes)
+        return setting, bool(is_far)
+
+    def finished(
+        self, setting: Setting, solution: Solution, field: LatticeField
+    ) -> tuple[Data, LatticeField, Coefficients]:
+        """The data and the field after the last step, and the doubt by Laplace's approximation."""
+        setting, ranges = self._stepped(setting, solution), self.ranges
+        field = replace(field, lattice=setting.branches.continued(field.lattice))
+
+        def mean(step: Array) -> Alternative:
+            other = self._beside(setting, step)
+            basis = other.branches.continued(field.lattice).weighted(field.weights)
+            ones = np.ones(sum(block.size for block in basis))
+            return Alternative(other.data.space.system, tuple(basis), ones)
+
+        variances, turn = np.linalg.eigh(solution.covariance)
+        axes = turn * np.sqrt(np.abs(variances))
+        values = setting.data.space.system.values
+        root = np.hypot(values - ranges.origin, ranges.smallest)[:, None] * axes
+        pairs = tuple((mean(axis), mean(-axis)) for axis in axes.T)
+        return setting.data, field, Coefficients(root @ root.T, (), pairs)

@@ -1,0 +1,153 @@
+"""A lattice grown stage by stage, on ever more of the rows, until its plan stays as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from epgp.compute.hashing import row_keys
+from epgp.inference.lattices.coefficients import Descent
+from epgp.inference.lattices.stages import AHEAD, Plan, Setting, Stage
+from epgp.inference.lattices.survey import Survey
+from epgp.model.noise import variations
+from epgp.problem.readings import Readings
+from epgp.problem.stream import LocalRows, Stream
+from epgp.progress import tick
+from epgp.search.fit import Fit
+from epgp.solvers.lattices.fit import LatticeFit, posterior_field
+from epgp.solvers.lattices.normal import Effort
+from epgp.solvers.lattices.prior import LatticePrior, Offsets, observed
+from epgp.solvers.lattices.solution import solved
+
+_MOST_STAGES = 24
+# Each sample of the rows is so many times the one before, and has so many for each weight.
+_MORE_ROWS, _ROWS_PER_WEIGHT = 8, 15
+# A plan has settled when its band grows by less than the first factor, and its noise's variance
+# falls by less than the second.
+_GROWN, _QUIETER = 1.15, 5.0
+# While a stage leaves this share of the readings, the search looks ever farther for a narrow band,
+# on at most so many cells.
+_MOSTLY_LEFT, _FAR_CELLS = 0.5, 3e7
+# The error bars come from the fewest to the most draws, as so many cells times steps allow.
+_DRAWS, _WORK = (11, 31), 4e9
+# As shares of the determined weights: a fall in χ² at which the iteration has converged, and one
+# that is enough once the work is spent. The posterior's own doubt is 1 for each of them.
+_CONVERGED, _ENOUGH = 0.03, 0.7
+_USUAL_STEPS, _MOST_STEPS = 60, 400
+# Up to so many channels may have offsets, each with at least so many readings on average.
+_MOST_OFFSETS, _SHORTEST_TRACK = 2000, 20
+
+
+def _thinned(share: float, readings: Sequence[Readings]) -> tuple[Readings, ...]:
+    """That share of the rows, whatever their order and their partition."""
+    blocks = (own.take(row_keys(own.positions) < share * 2.0**64) for own in readings)
+    return tuple(block for block in blocks if len(block.rows))
+
+
+def _channels(setting: Setting, plan: Plan, readings: Sequence[Readings]) -> Offsets:
+    found = Offsets.none()
+    for _, data in observed(setting.branches.space, plan.noise, True, readings):
+        if data.channels:
+            found += Offsets(data.channels.key[own := data.channels.key != 0], data.group[own])
+    return found
+
+
+class Growth:
+    """The stages start on the rows in memory. `whole` has all rows, with any wild ones."""
+
+    stage: Stage
+    survey: Survey
+
+    def __init__(self, setting: Setting, whole: Stream, descent: Descent | None = None) -> None:
+        self.setting, self.plan, self.descent = setting, setting.first_plan(), descent
+        self.is_settled, self._whole, self._count = False, whole, 0
+        problem = setting.data.problem
+        held = LocalRows((*problem.measured, *problem.wild))
+        self._rows, self._wild = replace(whole, tables=(held,)), problem.wild
+
+    @property
+    def left(self) -> float:
+        """The largest share of a column's variation that the last stage takes for noise."""
+        return float(np.max(self.plan.noise.factors / variations(self.plan.noise.groups)))
+
+    def prior(self) -> LatticePrior:
+        prior = self.setting.prior(self.plan)
+        return replace(prior, slopes=self.descent.slopes) if self.descent else prior
+
+    def _more_rows(self) -> None:
+        """The next sample, and with the first of them the channels that may have offsets."""
+        problem, whole = self.setting.data.problem, self._whole
+        share = _MORE_ROWS * self._rows.count / whole.count
+        rows = LocalRows(whole.tally(partial(_thinned, share))) if share < 0.5 else None
+        self._rows = replace(whole, tables=(rows,)) if rows else whole
+        has_tracks = any(block.sensors is not None for block in problem.measured)
+        is_wanted = "offset" in problem.errors.kinds and not len(self.setting.offsets.keys)
+        if is_wanted and (has_tracks or self.setting.data.held.has_series):
+            found = whole.tally(partial(_channels, self.setting, self.plan))
+            if len(found.keys) <= min(_MOST_OFFSETS, whole.count / _SHORTEST_TRACK):
+                self.setting = replace(self.setting, offsets=found)
+
+    def _next_plan(self, prior: LatticePrior) -> Plan:
+        """A band that holds nothing may lie between the present one and the field."""
+        growth, power = AHEAD, 1 + len(prior.lattice.other_axes) / len(prior.lattice.axes)
+        while True:
+            plan, self.survey = self.stage.following(self._rows, growth)
+            is_left = np.max(plan.noise.factors / variations(plan.noise.groups)) > _MOSTLY_LEFT
+            growth *= AHEAD
+            is_near = growth * prior.seen < self._rows.count * AHEAD
+            is_near &= prior.cells * growth**power < _FAR_CELLS
+            if plan.volume > _GROWN * self.plan.volume or not (is_left and is_near):
+                return plan
+
+    def advance(self, prior: LatticePrior, may_read_more: bool) -> None:
+        """Solve the present plan, whose `prior` this is, and make the next."""
+        tick(f"Resolving {prior.lattice.size:,} weights")
+        rows, old = replace(self._rows, wild=self._wild), self.plan
+        self.stage = Stage.of(self.setting, old, prior, rows)
+        is_whole = self._rows is self._whole or not may_read_more
+        if not is_whole and (self.is_settled or _ROWS_PER_WEIGHT * prior.seen > rows.count):
+            self._more_rows()
+        self.plan, self._count = self._next_plan(prior), self._count + 1
+        self._wild = self.survey.wild
+        has_moved = False
+        if self.descent:
+            self.setting, has_moved = self.descent.moved(self.setting, self.stage.solution)
+        is_alike = len(self.plan.noise.shared) <= len(old.noise.shared)
+        is_alike &= bool((old.noise.theta - self.plan.noise.theta < np.log(_QUIETER)).all())
+        is_alike &= self.plan.volume < _GROWN * old.volume and not has_moved
+        self.is_settled = is_alike or self._count >= _MOST_STAGES
+
+    def finish(self) -> None:
+        """Advance until a stage that has seen all rows settles."""
+        while True:
+            was_whole = self._rows is self._whole
+            self.advance(self.prior(), True)
+            if self.is_settled and was_whole:
+                return
+
+    def fit(self) -> Fit:
+        """The last plan, solved with all its draws."""
+        prior, dof = self.prior(), self.stage.solution.determined
+        tick(f"Drawing error bars for {prior.lattice.size:,} weights")
+        columns = _WORK / prior.cells
+        draws = int(np.clip(columns / _USUAL_STEPS, *_DRAWS))
+        effort = Effort(_CONVERGED * dof, int(columns / draws), _ENOUGH * dof, _MOST_STEPS)
+        rows = replace(self._whole, wild=self._wild)
+        solution = solved(prior, rows, draws, effort)
+        field, data = posterior_field(solution, self.plan.noise), self.setting.data
+        doubt = None
+        if self.descent:
+            data, field, doubt = self.descent.finished(self.setting, solution, field)
+        problem = data.problem.leaving_out(self._wild)
+        data = replace(data, problem=problem, stream=problem.stream, groups=data.held.groups)
+        fit = Fit(data=data, fits=[LatticeFit(solution, field, data.held, self.survey.counts)])
+        if solution.last_gain > effort.enough:
+            remark = (
+                f"its iteration had not converged after {solution.steps} steps, so the intervals "
+                "are wider than the readings allow, most of all near edges and gaps"
+            )
+            fit = replace(fit, remarks=(remark,))
+        return replace(fit, coefficients=lambda: doubt)

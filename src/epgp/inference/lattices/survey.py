@@ -1,0 +1,129 @@
+"""One pass over the rows, which sums up what a lattice's solution leaves of them.
+
+Each sum is taken twice: for the readings, and for a draw whose model is right by construction. The
+second says what to expect of the first, wherever the rows lie and however far the iteration got.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.diagnostics.held_out import robust_deviation, wild_limit
+from epgp.diagnostics.outliers import spiked
+from epgp.model.noise import NOISE_FLOOR, Noise
+from epgp.model.observations import Observations
+from epgp.problem.readings import Readings, selected
+from epgp.problem.stream import Stream
+from epgp.solutions.lattice import Lattice
+from epgp.solvers.lattices.design import LatticeDesign
+from epgp.solvers.lattices.prior import LatticePrior, observed, random_signs
+
+# The periodogram needs few digits.
+_ACCURACY = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Sums of the residuals r over their deviations σ. The first axis is for the readings and then
+    the draw. Surveys of different rows add."""
+
+    counts: Array  # of each noise group
+    squares: Array  # Σ (r/σ)² of each noise group
+    projections: Array  # Aᵀ(r/σ²), on the lattice of frequencies that the prior lacks
+    offsets: Array  # Σ r/σ² of each channel
+    precisions: Array  # Σ 1/σ² of each channel, once
+    wild: tuple[Readings, ...]
+
+    def __add__(self, other: Survey) -> Survey:
+        return Survey(*(own + vars(other)[name] for name, own in vars(self).items()))
+
+    @property
+    def ratios(self) -> Array:
+        """For each group, the variance of the noise over that which the prior assumed."""
+        return np.asarray((self.squares[0] + 1e-9) / (self.squares[1] + 1e-9))
+
+    @property
+    def ratio(self) -> float:
+        return float(self.squares[0].sum() / self.squares[1].sum())
+
+
+def _residuals(
+    prior: LatticePrior, vectors: Array, chunk: Readings, data: Observations
+) -> Array:
+    """(2, readings), from the mean and the draw's estimate less its truth."""
+    (probe,), (waves, border) = data.probes, prior.split(vectors)
+    design = LatticeDesign(prior.lattice, probe.operator, prior.box, prior.accuracy)
+    fitted = design.values(probe, waves) + border[:, : prior.dense_size] @ prior.dense_columns(probe)
+    if prior.offset_count:
+        offsets = np.pad(border[:, prior.dense_size :], ((0, 0), (0, 1)))
+        fitted += offsets[:, prior.offsets.labels(data)]
+    noise = random_signs(chunk, prior.space.system.copies, 1)[0] * data.deviations(prior.noise)
+    return np.asarray([data.values, noise] - fitted)
+
+
+def _typical_scores(prior: LatticePrior, vectors: Array, sample: Sequence[Readings]) -> Array:
+    """(2, groups): the robust deviation of the residuals over their σ."""
+    parts = list(observed(prior.space, prior.noise, bool(prior.offset_count), sample))
+    scores = np.hstack([_residuals(prior, vectors, *p) / p[1].deviations(prior.noise) for p in parts])
+    group = np.concatenate([data.group for _, data in parts])
+    each = (scores[:, group == index] for index in range(len(prior.noise.groups)))
+    found = [robust_deviation(own, 1) if own.size else np.ones(2) for own in each]
+    return np.asarray(np.maximum(np.transpose(found), NOISE_FLOOR))
+
+
+def _of_chunk(
+    prior: LatticePrior,
+    vectors: Array,
+    typical: Array,
+    ahead: Lattice | None,
+    robust: Noise | None,
+    chunk: Readings,
+    data: Observations,
+) -> Survey:
+    (probe,), deviations = data.probes, data.deviations(prior.noise)
+    misses, groups = _residuals(prior, vectors, chunk, data), len(data.groups)
+    is_wild = spiked(data, misses[0], robust) if robust else np.zeros(data.size, dtype=bool)
+    # Rows at the rim, where the iteration is slowest, must not set the noise of all.
+    limit = wild_limit(data.size) * typical[:, data.group]
+    scores = np.clip(misses / deviations, -limit, limit) * ~is_wild
+    labels, count = prior.offsets.labels(data), len(prior.offsets.keys) + 1
+    projections = np.zeros((2, 0, 0))
+    if ahead:
+        design = LatticeDesign(ahead, probe.operator, prior.box, _ACCURACY)
+        projections = design.projections(probe, scores / deviations)
+    return Survey(
+        np.bincount(data.group, ~is_wild, groups),
+        np.array([np.bincount(data.group, own**2, groups) for own in scores]),
+        projections,
+        np.array([np.bincount(labels, own / deviations, count)[:-1] for own in scores]),
+        np.bincount(labels, ~is_wild / deviations**2, count)[:-1],
+        selected([chunk], is_wild, prior.space.system.copies),
+    )
+
+
+def _of_rows(
+    prior: LatticePrior, work: partial[Survey], readings: Sequence[Readings]
+) -> Survey:
+    parts = observed(prior.space, prior.noise, bool(len(prior.offsets.keys)), readings)
+    return sum((work(*part) for part in parts), Survey(*np.zeros((5, 1)), ()))
+
+
+def surveyed(
+    prior: LatticePrior,
+    vectors: Array,
+    ahead: Lattice | None,
+    stream: Stream,
+    sample: Sequence[Readings],
+    is_screened: bool,
+) -> Survey:
+    """Of the `vectors` of the mean, and of a draw's estimate less its truth. A `sample` of the rows
+    gives the scale on which readings count as wild, if they are screened."""
+    typical = _typical_scores(prior, vectors, sample)
+    robust = replace(prior.noise, theta=prior.noise.theta + 2 * np.log(typical[0]))
+    work = partial(_of_chunk, prior, vectors, typical, ahead, robust if is_screened else None)
+    return stream.tally(partial(_of_rows, prior, work))

@@ -1,0 +1,72 @@
+"""A lattice conditioned on all rows, with enough draws for its error bars."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from epgp.arrays import Array
+from epgp.model.model import Model
+from epgp.model.noise import Noise
+from epgp.model.observations import Observations
+from epgp.model.terms import fixed_term
+from epgp.solvers.evidence import Conditioned, Curvature, Design
+from epgp.solvers.lattices.field import LatticeField
+from epgp.solvers.lattices.solution import Solution
+
+
+def posterior_field(solution: Solution, noise: Noise) -> LatticeField:
+    """A variance from m draws makes errors follow Student's t. So the draws are enlarged by the
+    ratio of its 97.5% quantile to the Gaussian one."""
+    prior, count = solution.prior, len(solution.truths)
+    factor = float(stdtrit(count, 0.975) / ndtri(0.975) / np.sqrt(count))
+    (weights,), mean = prior.split(solution.mean[None])
+    draws, errors = prior.split((factor * solution.errors).astype(solution.estimates.dtype))
+    own = slice(prior.dense_size, None)
+    return LatticeField(
+        prior.lattice,
+        weights,
+        draws,
+        prior.trend,
+        np.vstack([mean, errors])[:, : prior.trend.size],
+        prior.variances,
+        prior.travel,
+        noise,
+        prior.offsets.keys[: prior.offset_count],
+        np.array([mean[0, own], np.linalg.norm(errors[:, own], axis=0)]),
+    )
+
+
+class LatticeFit(Conditioned):
+    """A `solution`, with a sample of its rows that is `held`, and the `counts` of all in each noise
+    group. Noise that was stated is reported as it was, even if the solution needed more."""
+
+    def __init__(
+        self, solution: Solution, field: LatticeField, held: Observations, counts: Array
+    ) -> None:
+        self.solution, self._field = solution, field
+        design = Design.of((), held)
+        spread = design.log_spread * counts.sum() / held.size
+        model = Model((fixed_term("lattice", (), 0.0),), field.noise.with_kind_at("known", 0.0))
+        super().__init__(model, replace(design, counts=counts, log_spread=spread))
+
+    @property
+    def field(self) -> LatticeField:
+        return self._field
+
+    @cached_property
+    def _deviance(self) -> float:
+        """Approximate. At learned variances yᵀC⁻¹y is the number of readings. Each weight adds
+        log(1 + S/N) to log det C, in so far as the readings see it."""
+        solution, noise = self.solution, self._field.noise
+        ratios = solution.prior.variances * solution.information
+        seen = solution.determined / np.sum(ratios / (1 + ratios))
+        added = self.design.counts @ (noise.theta - self.model.noise.theta)
+        return float(self.rows + seen * np.log1p(ratios).sum() + added)
+
+    def curvature(self) -> Curvature:
+        size = len(self.model.theta)
+        return Curvature(np.zeros(size), np.eye(size), np.eye(size))
