@@ -24,6 +24,7 @@ from epgp.inference.updating import merged_sample, updated
 from epgp.problem.readings import count_readings, noise_groups, places
 from epgp.progress import showing_progress
 from epgp.region import build_region
+from epgp.solvers.lattices.field import LatticeField
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
 from epgp.tables.strays import refuse_stray_times
@@ -112,13 +113,18 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
             (block.table or 0 for block in (*fitted.measured, *fitted.wild)), default=-1
         )
         tables = _tables(fitted, data, noise, first)
-        readings, is_record = tables.intake.readings, bool(fitted.field.series)
+        readings, is_whole = tables.intake.readings, bool(fitted.field.series)
+        if isinstance(fitted.field, LatticeField) and not fitted.keeps_every_reading:
+            raise DataError(
+                "A fit on a lattice needs all its rows to take more, and this one has kept only a "
+                "sample. Fit again, with the old and the new tables in a list."
+            )
         if system.copies == 1 and any(np.iscomplexobj(block.values) for block in readings):
             raise DataError("The new data are complex and the fit is real. Fit all the data again.")
         refuse_stray_times(tables.pde, readings, tables.labels, frame.box)
         if (driven := _driven_box(fitted, tables)) is None and not readings:
             return fitted
-        for block in () if is_record or driven is not None else readings:
+        for block in () if is_whole or driven is not None else readings:
             Process(system, fitted.field, fitted.spread, ()).check_reach(
                 frame.normalised(block.positions)
             )
@@ -126,7 +132,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
             build_region(system.pde, fitted.conditions, box, places((*fitted.measured, *readings)))
-        if is_record or driven is not None or _needs_all_rows(fitted):
+        if is_whole or driven is not None or _needs_all_rows(fitted):
             return tables.recorded(_refitted(fitted, tables, box, device), fitted.ignored)
         result, is_surprised = updated(fitted, tables.kept, tables.stream(device))
         if system.pde.learned and _HELD_COEFFICIENTS not in result.notes:

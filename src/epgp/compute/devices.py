@@ -109,11 +109,6 @@ class Arrays:
     def get(self, array: Any) -> Array:
         return self.device._get(array) if self.device else np.asarray(array)
 
-    def zeros(self, shape: tuple[int, ...]) -> Any:
-        """Complex ones."""
-        kind, place = self._type("complex128"), self.device.name if self.device else "cpu"
-        return self.xp.zeros(shape, dtype=getattr(self.xp, kind), device=place)
-
 
 def find_device(name: object) -> Device | None:
     """The device of that name; None for "cpu", which is NumPy. "torch:cpu" runs the GPU's code on

@@ -15,7 +15,7 @@ from numpy.polynomial import chebyshev
 from scipy.linalg import qr
 
 from epgp.arrays import Array
-from epgp.compute.blas import svd
+from epgp.compute.blas import svd, triangle
 
 
 def chebyshev_count(rates: Array, accuracy: float) -> int:
@@ -59,8 +59,7 @@ class AxisLevels:
         fine = chebyshev.chebpts1(count)
         family = np.exp(np.outer(fine, rates) - np.abs(rates.real))
         family = np.hstack([family * fine[:, None] ** n for n in range(factors * degree + 1)])
-        triangle = np.linalg.qr(np.hstack([family.real, family.imag]).T, mode="r")
-        basis, sizes, _ = svd(triangle.T)
+        basis, sizes, _ = svd(triangle(np.hstack([family.real, family.imag]).T).T)
         basis = basis[:, : max(np.count_nonzero(sizes > accuracy * np.sqrt(count)), 1)]
         chosen = qr(basis.T, mode="r", pivoting=True)[1][: basis.shape[1]]
         cardinal = np.linalg.solve(basis[chosen].T, basis.T).T
@@ -90,7 +89,9 @@ class Levels:
         products: bool = False,
     ) -> Levels:
         """For the exponentials of some `frequencies` (n, d), within a `box` (2, d)."""
-        each = (AxisLevels.of(frequencies[:, a], degree, box[:, a], accuracy, products) for a in axes)
+        each = (
+            AxisLevels.of(frequencies[:, a], degree, box[:, a], accuracy, products) for a in axes
+        )
         return Levels(axes, tuple(each))
 
     @property

@@ -128,7 +128,7 @@ class Toeplitz:
         wanted = np.where(is_turned[..., None], -wanted, wanted)
         low = np.append(-2 * self.reach[:-1], 0)
         shape = tuple(2 * self.reach - low + 1)
-        found = sums[..., np.ravel_multi_index(tuple(np.moveaxis(wanted - low, -1, 0)), shape)]
+        found = sums.take(np.ravel_multi_index(tuple(np.moveaxis(wanted - low, -1, 0)), shape), -1)
         return np.asarray(np.conjugate(found, out=found, where=is_turned))
 
 
@@ -140,7 +140,9 @@ class Convolution:
         # The half of the last axis that holds no site is never transformed along the others.
         self._modes = (*grid.shape[:-1], int(grid.reach[-1]) + 1)
         places = np.ravel_multi_index(tuple(grid.sites.T), self._modes, mode="wrap")
-        self._places = arrays.put(places)
+        owners = np.full(np.prod(self._modes), len(places))
+        owners[places] = np.arange(len(places))
+        self._places, self._owners = arrays.put(places), arrays.put(owners)
         # The inverse real FFT doubles every term but those with a last entry of zero.
         self._halves = arrays.put(np.where(grid.sites[:, -1] == 0, 1.0, 0.5))
 
@@ -149,9 +151,8 @@ class Convolution:
         the cells' `weights` (rows, rows, levels, *grid) between each two rows."""
         xp, transforms, lead = self._arrays.xp, self._arrays.fft, series.shape[:-1]
         axes = tuple(range(-len(self._shape), -1))
-        modes = self._arrays.zeros((*lead, int(np.prod(self._modes))))
-        modes[..., self._places] = series * self._halves
-        modes = xp.reshape(modes, (*lead, *self._modes))
+        padded = xp.concat([series * self._halves, xp.zeros_like(series[..., :1])], axis=-1)
+        modes = xp.reshape(xp.take(padded, self._owners, axis=3), (*lead, *self._modes))
         modes = transforms.ifftn(modes, axes=axes, norm="forward") if axes else modes
         values = transforms.irfft(modes, n=self._shape[-1], norm="forward")
         if lead[1] == 1:
@@ -160,4 +161,4 @@ class Convolution:
             values = xp.sum(values[:, None] * weights, axis=2)
         modes = transforms.rfft(values)[..., : self._modes[-1]]
         modes = transforms.fftn(modes, axes=axes) if axes else modes
-        return xp.reshape(modes, (*lead, -1))[..., self._places]
+        return xp.take(xp.reshape(modes, (*lead, -1)), self._places, axis=3)

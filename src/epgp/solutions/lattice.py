@@ -35,7 +35,8 @@ class Lattice:
 
     @cached_property
     def sites(self) -> Array:
-        return np.rint(self.blocks[0].frequencies[:, 0, self.axes].imag / self.steps).astype(int)
+        multiples = self.blocks[0].frequencies[:, 0, self.axes].imag / self.steps
+        return np.asarray(np.rint(multiples), dtype=int)
 
     @cached_property
     def owners(self) -> Array:
@@ -94,7 +95,7 @@ def _roots(chart: Chart, free: Array) -> Array:
 
 def _solutions(space: Space, chart: Chart, z: Array, free: Array) -> Exponentials:
     """With zero in place of a root that has escaped or is not allowed."""
-    is_finite = np.isfinite(z).all(axis=1)
+    is_finite = np.asarray(np.isfinite(z).all(axis=1))
     z = np.where(is_finite[:, None], z, 0)
     z[:, chart.free] = 1j * free
     block = space.solutions(chart, z)
@@ -162,6 +163,16 @@ class Branches:
                 # Near a point where branches meet, the velocity has no bound.
                 found.append(np.nanquantile(ways.sum(axis=1), 0.95, axis=0))
         return np.asarray(np.max(found, axis=0))
+
+    @cached_property
+    def tails(self) -> Array:
+        """(f,): the height of the box, where a rate of decay has a kink at k = 0 as |k| does. The
+        field at one height then depends on that at another by a power of the distance."""
+        found, free = [], 1e-4 * np.eye(len(self.axes))
+        for chart, (_, branch) in zip(self._charts, self.members, strict=True):
+            z = np.nan_to_num(_roots(chart, free)[:, branch])
+            found.append(np.abs(chart.tangents(z)[:, chart.dependent].imag).sum(axis=1).max(axis=0))
+        return np.asarray(2 * np.max(found, axis=0))
 
     def trend(self, steps: Array) -> Exponentials:
         """What the site k = 0 would give: the constant solutions or, where fields must decay, waves

@@ -78,21 +78,21 @@ def _noise(own: Array) -> bool:
 
 _FIELDS: dict[Rule, str] = {
     _complex: "Block.frequencies Block.multipliers Table.values Table.mixing Source.strength "
-    "Convolution.rates Convolution.weights",
+    "Convolution.rates Convolution.weights LatticeProcess.weights LatticeProcess.draws",
     _size: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
     "StationaryProcess.wave_variances StationaryProcess.error_variances Missed.sizes "
     "Convolution.misses Corners.scales Corners.floors Detail.sizes Detail.gains Junction.delays "
-    "Log.noise",
+    "Log.noise LatticeProcess.prior_variances LatticeProcess.travel",
     _positive: "Scaling.half_widths Scaling.sizes Support.half_widths GaussianKernel.lengths "
     "SharedErrors.drift_times Series.step Series.units StationaryProcess.noise_variances "
-    "ColumnNoise.scale",
+    "ColumnNoise.scale LatticeProcess.steps LatticeProcess.accuracy",
     _variance: "Errors.variances",
     _rate: "Radial.rates",
     _regular: "Radial.metric",
     _filled: "Region.inside",
-    _whole: "SharedErrors.channels Series.keys Table.sensors",
+    _whole: "SharedErrors.channels Series.keys Table.sensors LatticeProcess.channels",
     _index: "Block.monomials Polynomials.monomials Series.noise_columns Series.axis Table.rows "
-    "Junction.outputs Junction.inputs Fronts.numbers "
+    "Junction.outputs Junction.inputs Fronts.numbers LatticeProcess.axes "
     "Table.number StationaryProcess.band_edges GaussianKernel.time Report.reading_count",
     _logarithm: "ColumnNoise.log_factor ColumnNoise.offset ColumnNoise.drift "
     "ColumnNoise.gain Document.log_drift_time",

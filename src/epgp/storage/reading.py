@@ -15,7 +15,7 @@ from epgp.basis.blocks import Block, basis_size
 from epgp.basis.confined import Support
 from epgp.basis.decays import Decays
 from epgp.basis.elements import Elements
-from epgp.basis.exponentials import Exponentials
+from epgp.basis.exponentials import Exponentials, are_exponentials, exponential_blocks
 from epgp.basis.frame import Frame
 from epgp.basis.fronts import Fronts
 from epgp.basis.networks import Junction, Network
@@ -26,6 +26,7 @@ from epgp.basis.responses import Response
 from epgp.basis.signals import Filters, Signal
 from epgp.basis.system import System
 from epgp.compute.features import Probe
+from epgp.compute.memory import require_memory
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.equations.inputs import Input
 from epgp.inference.fitted import Fitted
@@ -42,9 +43,11 @@ from epgp.problem.readings import Readings
 from epgp.problem.request import ErrorKinds, Request
 from epgp.region.grading import Singularities
 from epgp.search.sources.listing import Source
+from epgp.solutions.lattice import Lattice
 from epgp.solutions.waves import WaveBasis
 from epgp.solvers.fields import FeatureField, Field, Seen
 from epgp.solvers.kernel_field import KernelField
+from epgp.solvers.lattices.field import LatticeField
 from epgp.solvers.records.border import Border
 from epgp.solvers.records.field import RecordField
 from epgp.solvers.records.power import BandPower
@@ -275,6 +278,32 @@ def _stationary(process: schema.StationaryProcess, system: System) -> RecordFiel
     return RecordField(border, filled)
 
 
+def _lattice(process: schema.LatticeProcess, system: System, noise: Noise) -> LatticeField:
+    *blocks, trend = basis = _basis([*process.blocks, process.trend], system)
+    axes, count = tuple(map(int, _shaped(process.axes, -1))), len(process.draws)
+    if not (blocks and are_exponentials(basis) and 0 < len(set(axes)) == len(axes) <= 3):
+        raise ValueError("its lattice is none")
+    lattice = Lattice(axes, _shaped(process.steps, len(axes)), tuple(exponential_blocks(blocks)))
+    for block in blocks:
+        _shaped(block.frequencies, lattice.shape[1], 1, system.dimension)
+    require_memory(
+        32 * np.prod(2.0 * np.abs(lattice.sites).max(axis=0) + 1), "Its lattice", "Check the file."
+    )
+    return LatticeField(
+        lattice,
+        _shaped(process.weights, *lattice.shape),
+        _shaped(process.draws, count, *lattice.shape),
+        exponential_blocks([trend])[0],
+        _shaped(process.trend_weights, 1 + count, trend.size),
+        _shaped(process.prior_variances, *lattice.shape),
+        _shaped(process.travel, len(axes)),
+        min(process.accuracy, 1e-3),
+        noise,
+        _shaped(process.channels, -1),
+        _shaped(process.offsets, 2, len(process.channels)),
+    )
+
+
 def _measure(
     given: schema.GaussianKernel | schema.BesselKernel, size: int
 ) -> GaussianMeasure | EllipsoidMeasure:
@@ -432,14 +461,19 @@ def _labels(report: schema.Report) -> Labels:
 
 def fit_of(document: schema.Document) -> Fitted:
     system, report, options = _system(document), document.report, document.options
-    field = _field(document.process, system)
+    process, noise = document.process, _noise(document)
+    field = (
+        _lattice(process, system, noise)
+        if isinstance(process, schema.LatticeProcess)
+        else _field(process, system)
+    )
     doubt, misses = document.coefficient_doubt, document.misses
     return Fitted(
         system=system,
         field=field,
         spread=_field(document.spread, system) if document.spread else field,
         particular=_basis(document.particular_solution, system),
-        noise=_noise(document),
+        noise=noise,
         log_evidence=float(report.log_evidence),
         count=report.reading_count,
         readings=tuple(_readings(table, system) for table in document.tables),

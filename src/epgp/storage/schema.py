@@ -263,6 +263,26 @@ class StationaryProcess(Entry, tag="stationary"):
     is_reduced: bool = False  # whether many channels are rotated onto the span of the waves
 
 
+class LatticeProcess(Entry, tag="lattice"):
+    """From version 4 on. The mean is the `trend` plus the real part of the blocks' functions times
+    their weights. The covariance is that of the sum of the draws, each times a standard normal
+    number. Every block has a node at each site, whose frequencies along the `axes` are i times
+    whole multiples of the `steps`."""
+
+    axes: Array
+    steps: Array
+    blocks: list[Block]
+    weights: Array  # (functions of all blocks, sites)
+    draws: Array  # (draws, functions, sites)
+    trend: Block
+    trend_weights: Array  # (1 + draws, features), the mean's first
+    prior_variances: Array  # (functions, sites), of each part of a weight
+    travel: Array  # of waves along the axes, while they cross the box along the others
+    accuracy: float  # of the transforms that give a variance
+    channels: Array  # the rising keys of those with offsets
+    offsets: Array  # (2, channels): their offsets, and the deviations of those
+
+
 class Operator(Entry):
     """Row by row, a numerator and a denominator for each entry, as [powers, factor] terms."""
 
@@ -404,7 +424,7 @@ class Document(Entry):
     scaling: Scaling
     region: Region
     particular_solution: list[Block]
-    process: Process | StationaryProcess
+    process: Process | StationaryProcess | LatticeProcess
     spread: Process | None  # the process whose covariance is used, if that is another
     noise: list[ColumnNoise]
     log_drift_time: float | None

@@ -33,6 +33,7 @@ from epgp.region.grading import Singularities
 from epgp.search.sources.listing import Source
 from epgp.solvers.fields import FeatureField, Field
 from epgp.solvers.kernel_field import KernelField
+from epgp.solvers.lattices.field import LatticeField
 from epgp.solvers.records.field import RecordField
 from epgp.storage import schema
 from epgp.uncertainty.unresolved.detail import Detail
@@ -187,6 +188,29 @@ def _stationary(field: RecordField) -> schema.StationaryProcess:
     )
 
 
+def _lattice(field: LatticeField) -> schema.LatticeProcess:
+    return schema.LatticeProcess(
+        np.array(field.lattice.axes),
+        field.lattice.steps,
+        _blocks(field.lattice.blocks, "spectrum"),
+        field.weights,
+        field.draws,
+        _block("trends", field.trend),
+        field.trend_weights,
+        field.variances,
+        field.travel,
+        field.accuracy,
+        field.channels,
+        field.offsets,
+    )
+
+
+def _any_process(field: Field) -> schema.Process | schema.StationaryProcess | schema.LatticeProcess:
+    if isinstance(field, LatticeField):
+        return _lattice(field)
+    return _stationary(field) if isinstance(field, RecordField) else _process(field)
+
+
 def _noise(noise: Noise) -> Iterator[schema.ColumnNoise]:
     for place, group in enumerate(noise.groups):
         offset, gain, drift = (
@@ -278,7 +302,7 @@ def document_of(fitted: Fitted) -> schema.Document:
         ),
         region=schema.Region(list(fitted.conditions), fitted.inside),
         particular_solution=_blocks(fitted.particular, "source"),
-        process=_stationary(field) if isinstance(field, RecordField) else _process(field),
+        process=_any_process(field),
         spread=None if fitted.spread is fitted.field else _process(fitted.spread),
         noise=list(_noise(fitted.noise)),
         log_drift_time=drift.theta[-1] if (drift := fitted.noise.error("drift")) else None,

@@ -37,15 +37,16 @@ from epgp.solvers.lattices.prior import Offsets
 from epgp.uncertainty.unresolved.finding import unresolved
 
 # Waves that travel more than so many half widths of the box would need a long, empty period.
-_FARTHEST_TRAVEL = 8.0
+_FARTHEST_TRAVEL = 12.0
 # Fewer places along the lattice's axes are sensors, whose series are no picture of a field.
 _FEWEST_PLACES = 200
 # The first stages transform at most so many cells.
 _SCOUTED_CELLS = 5e6
 # A field that few weights give to this share of its variation is smooth.
 _SMOOTH = 1e-3
-# The dense search is tried on so many readings, which show lines, poles and smooth fields.
-_TRIED_ROWS = 900
+# The dense search is tried on so many readings, which show lines, poles and smooth fields. With
+# all rows, it is expected to leave less by this factor.
+_TRIED_ROWS, _HANDICAP = 600, 1.5
 # Neighbouring readings of a rough field differ by this share of their variance.
 _ROUGH = 0.1
 # Candidates for each decade of the coefficients, the most of them, and how many are followed.
@@ -68,22 +69,23 @@ def _stated(problem: Problem, request: Request) -> Problem | None:
 
 
 def _growth(problem: Problem, values: Array, descent: Descent | None) -> Growth | None:
-    """On the axes along which waves travel least, if any will do."""
+    """On axes of space if those will do, and on those along which waves travel least."""
     data, found = Data.at(problem, values), []
     for branches in Branches.options(data.space):
         setting = Setting(data, branches, Offsets.none())
         places = np.unique(data.held.points[:, branches.axes], axis=0)
         travel = setting.travel(setting.first_frequencies()).max()
-        found += [(travel, setting)] * bool(travel < _FARTHEST_TRAVEL and len(places) > _FEWEST_PLACES)
+        if travel < _FARTHEST_TRAVEL and len(places) > _FEWEST_PLACES:
+            found.append(((problem.pde.time in branches.axes, round(travel, 6)), setting))
     whole = problem.stream or Stream((LocalRows(problem.unscreened or ()),))
-    best = min(found, key=lambda pair: round(pair[0], 6))[1] if found else None
-    return best and Growth(best, replace(whole, wild=()), descent)
+    best = min(found, key=lambda pair: pair[0])[1] if found else None
+    return Growth(best, replace(whole, wild=()), descent) if best else None
 
 
 def _is_rough(held: Observations) -> bool:
     """By the semivariance of each reading with its nearest neighbour."""
     places = np.column_stack([held.points, 100.0 * held.group])
-    nearest = KDTree(places).query(places, [2])[1][:, 0]
+    nearest = np.ravel(KDTree(places).query(places, [2])[1])
     values = held.values / held.scales
     return bool(np.median((values - values[nearest]) ** 2) > _ROUGH * held.fluctuation)
 
@@ -91,7 +93,10 @@ def _is_rough(held: Observations) -> bool:
 def _left(growth: Growth) -> float:
     """The log of the variance with which its last stage would predict a new reading."""
     share = growth.stage.solution.determined / growth.survey.counts.sum()
-    return float(np.mean(growth.plan.noise.theta) - np.log1p(-min(share, 0.9)))
+    return float(
+        np.mean(growth.stage.plan.noise.theta + np.log(growth.survey.ratios))
+        - np.log1p(-min(share, 0.9))
+    )
 
 
 def _scanned(problem: Problem, rng: np.random.Generator) -> Iterator[Growth]:
@@ -118,14 +123,14 @@ def _scouted(growth: Growth) -> Growth | None:
 
 
 def _is_sparse(growth: Growth, request: Request, rng: np.random.Generator) -> bool:
-    """Whether the dense search, on a few rows, predicts the others better than the stages do."""
+    """Whether the dense search, on a few rows, predicts the others as well as the stages do."""
     data = growth.setting.data
     best = search(data.sample(_TRIED_ROWS), request.method, None, rng)[0]
     is_new = ~np.isin(np.arange(data.held.size), data.held.sampled_rows(_TRIED_ROWS))
     misses = np.abs(residuals(best.field, data.held) / data.held.spread)[is_new]
     # Any wild values that are left must not decide.
     squares = np.minimum(misses, 5 * np.median(misses)) ** 2
-    return bool(np.log(np.mean(squares) + 1e-300) < _left(growth))
+    return bool(np.log(np.mean(squares) / _HANDICAP + 1e-300) < _left(growth))
 
 
 def _finished(growth: Growth, problem: Problem) -> Fit:

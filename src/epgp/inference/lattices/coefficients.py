@@ -18,7 +18,6 @@ from epgp.inference.lattices.stages import Setting
 from epgp.problem.estimates import Alternative, Coefficients
 from epgp.problem.ranges import Ranges
 from epgp.progress import show_coefficients
-from epgp.solvers.data import Data
 from epgp.solvers.lattices.design import lattice_values
 from epgp.solvers.lattices.field import LatticeField
 from epgp.solvers.lattices.solution import Solution
@@ -67,9 +66,10 @@ class Descent:
 
     def finished(
         self, setting: Setting, solution: Solution, field: LatticeField
-    ) -> tuple[Data, LatticeField, Coefficients]:
-        """The data and the field after the last step, and the doubt by Laplace's approximation."""
-        setting, ranges = self._stepped(setting, solution), self.ranges
+    ) -> tuple[LatticeField, Coefficients]:
+        """The field in the `setting` after the last step, and the doubt by Laplace's
+        approximation."""
+        ranges = self.ranges
         field = replace(field, lattice=setting.branches.continued(field.lattice))
 
         def mean(step: Array) -> Alternative:
@@ -83,4 +83,4 @@ class Descent:
         values = setting.data.space.system.values
         root = np.hypot(values - ranges.origin, ranges.smallest)[:, None] * axes
         pairs = tuple((mean(axis), mean(-axis)) for axis in axes.T)
-        return setting.data, field, Coefficients(root @ root.T, (), pairs)
+        return field, Coefficients(root @ root.T, (), pairs)

@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 
 from epgp.compute.hashing import row_keys
+from epgp.diagnostics.outliers import OutlierTest
 from epgp.inference.lattices.coefficients import Descent
-from epgp.inference.lattices.stages import AHEAD, Plan, Setting, Stage
+from epgp.inference.lattices.stages import AHEAD, Plan, Setting, Stage, sketched
 from epgp.inference.lattices.survey import Survey
-from epgp.model.noise import variations
-from epgp.problem.readings import Readings
+from epgp.problem.readings import Readings, count_readings, without
 from epgp.problem.stream import LocalRows, Stream
 from epgp.progress import tick
 from epgp.search.fit import Fit
@@ -26,8 +26,10 @@ _MOST_STAGES = 24
 # Each sample of the rows is so many times the one before, and has so many for each weight.
 _MORE_ROWS, _ROWS_PER_WEIGHT = 8, 15
 # A plan has settled when its band grows by less than the first factor, and its noise's variance
-# falls by less than the second.
-_GROWN, _QUIETER = 1.15, 5.0
+# changes by less than the second. Within the third, the next plan is likely to settle.
+_GROWN, _SETTLED, _NEAR = 1.15, 1.5, 10.0
+# So small a share of readings that are newly found to be wild is at the limit of being so.
+_FEW_WILD = 2e-5
 # While a stage leaves this share of the readings, the search looks ever farther for a narrow band,
 # on at most so many cells.
 _MOSTLY_LEFT, _FAR_CELLS = 0.5, 3e7
@@ -36,7 +38,7 @@ _DRAWS, _WORK = (11, 31), 4e9
 # As shares of the determined weights: a fall in χ² at which the iteration has converged, and one
 # that is enough once the work is spent. The posterior's own doubt is 1 for each of them.
 _CONVERGED, _ENOUGH = 0.03, 0.7
-_USUAL_STEPS, _MOST_STEPS = 60, 400
+_USUAL_STEPS, _MOST_STEPS = 150, 400
 # Up to so many channels may have offsets, each with at least so many readings on average.
 _MOST_OFFSETS, _SHORTEST_TRACK = 2000, 20
 
@@ -63,7 +65,8 @@ class Growth:
 
     def __init__(self, setting: Setting, whole: Stream, descent: Descent | None = None) -> None:
         self.setting, self.plan, self.descent = setting, setting.first_plan(), descent
-        self.is_settled, self._whole, self._count = False, whole, 0
+        self.is_settled = self._is_near = self._is_ready = False
+        self._whole, self._count = whole, 0
         problem = setting.data.problem
         held = LocalRows((*problem.measured, *problem.wild))
         self._rows, self._wild = replace(whole, tables=(held,)), problem.wild
@@ -71,7 +74,7 @@ class Growth:
     @property
     def left(self) -> float:
         """The largest share of a column's variation that the last stage takes for noise."""
-        return float(np.max(self.plan.noise.factors / variations(self.plan.noise.groups)))
+        return float(self.stage.left(self.survey).max() if self._count else 1)
 
     def prior(self) -> LatticePrior:
         prior = self.setting.prior(self.plan)
@@ -95,56 +98,62 @@ class Growth:
         growth, power = AHEAD, 1 + len(prior.lattice.other_axes) / len(prior.lattice.axes)
         while True:
             plan, self.survey = self.stage.following(self._rows, growth)
-            is_left = np.max(plan.noise.factors / variations(plan.noise.groups)) > _MOSTLY_LEFT
+            is_left = self.stage.left(self.survey).max() > _MOSTLY_LEFT
             growth *= AHEAD
             is_near = growth * prior.seen < self._rows.count * AHEAD
             is_near &= prior.cells * growth**power < _FAR_CELLS
             if plan.volume > _GROWN * self.plan.volume or not (is_left and is_near):
                 return plan
 
-    def advance(self, prior: LatticePrior, may_read_more: bool) -> None:
+    def _effort(self, prior: LatticePrior) -> tuple[int, Effort]:
+        """The draws and the steps of a stage that may be the last."""
+        columns, weights = _WORK / prior.cells, self.stage.solution.determined
+        draws = int(np.clip(columns / _USUAL_STEPS, *_DRAWS))
+        steps = int(columns / draws)
+        return draws, Effort(_CONVERGED * weights, steps, _ENOUGH * weights, _MOST_STEPS)
+
+    def advance(self, prior: LatticePrior, may_read_more: bool, is_last: bool = False) -> None:
         """Solve the present plan, whose `prior` this is, and make the next."""
-        tick(f"Resolving {prior.lattice.size:,} weights")
+        tick(
+            f"{'Drawing error bars for' if is_last else 'Resolving'} {prior.lattice.size:,} weights"
+        )
         rows, old = replace(self._rows, wild=self._wild), self.plan
-        self.stage = Stage.of(self.setting, old, prior, rows)
-        is_whole = self._rows is self._whole or not may_read_more
-        if not is_whole and (self.is_settled or _ROWS_PER_WEIGHT * prior.seen > rows.count):
+        solution = solved(prior, rows, *self._effort(prior)) if is_last else sketched(prior, rows)
+        self.stage, self._left_out = Stage(self.setting, old, solution), self._wild
+        was_whole = self._rows is self._whole
+        needs_more = self._is_near or _ROWS_PER_WEIGHT * prior.seen > rows.count
+        if may_read_more and needs_more and not was_whole:
             self._more_rows()
         self.plan, self._count = self._next_plan(prior), self._count + 1
-        self._wild = self.survey.wild
-        has_moved = False
+        self._wild, has_moved = self.survey.wild, False
         if self.descent:
-            self.setting, has_moved = self.descent.moved(self.setting, self.stage.solution)
+            self.setting, has_moved = self.descent.moved(self.setting, solution)
         is_alike = len(self.plan.noise.shared) <= len(old.noise.shared)
-        is_alike &= bool((old.noise.theta - self.plan.noise.theta < np.log(_QUIETER)).all())
         is_alike &= self.plan.volume < _GROWN * old.volume and not has_moved
-        self.is_settled = is_alike or self._count >= _MOST_STAGES
+        is_alike &= count_readings(without(self._wild, self._left_out)) <= _FEW_WILD * rows.count
+        change = np.abs(old.noise.theta - self.plan.noise.theta).max() if is_alike else np.inf
+        change = change if self._count < _MOST_STAGES else 0.0
+        self.is_settled, self._is_near = change < np.log(_SETTLED), change < np.log(_NEAR)
+        self._is_ready = self._is_near and was_whole
 
     def finish(self) -> None:
-        """Advance until a stage that has seen all rows settles."""
-        while True:
-            was_whole = self._rows is self._whole
-            self.advance(self.prior(), True)
-            if self.is_settled and was_whole:
-                return
+        """Advance until a stage with all rows and all its draws settles."""
+        is_last = False
+        while not (is_last and self.is_settled):
+            is_last = self._is_ready
+            self.advance(self.prior(), True, is_last)
 
     def fit(self) -> Fit:
-        """The last plan, solved with all its draws."""
-        prior, dof = self.prior(), self.stage.solution.determined
-        tick(f"Drawing error bars for {prior.lattice.size:,} weights")
-        columns = _WORK / prior.cells
-        draws = int(np.clip(columns / _USUAL_STEPS, *_DRAWS))
-        effort = Effort(_CONVERGED * dof, int(columns / draws), _ENOUGH * dof, _MOST_STEPS)
-        rows = replace(self._whole, wild=self._wild)
-        solution = solved(prior, rows, draws, effort)
-        field, data = posterior_field(solution, self.plan.noise), self.setting.data
-        doubt = None
+        """That of the last stage."""
+        solution, data, doubt = self.stage.solution, self.setting.data, None
+        field = posterior_field(solution, self.plan.noise)
         if self.descent:
-            data, field, doubt = self.descent.finished(self.setting, solution, field)
-        problem = data.problem.leaving_out(self._wild)
+            field, doubt = self.descent.finished(self.setting, solution, field)
+        test = OutlierTest(data.space.system, data.space.particular, field, field.noise)
+        problem = data.problem.leaving_out(test.beyond_doubt(self._left_out, field))
         data = replace(data, problem=problem, stream=problem.stream, groups=data.held.groups)
         fit = Fit(data=data, fits=[LatticeFit(solution, field, data.held, self.survey.counts)])
-        if solution.last_gain > effort.enough:
+        if solution.steps >= _MOST_STEPS:
             remark = (
                 f"its iteration had not converged after {solution.steps} steps, so the intervals "
                 "are wider than the readings allow, most of all near edges and gaps"

@@ -8,6 +8,7 @@ weight, and T = S + N, the new variance of a cell of sites is Σ T·(T·q − N�
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +18,14 @@ from epgp.compute.toeplitz import half_space, whole_box
 
 # A shell is half a step of the lattice wide, or this share of its radius, and has so many weights.
 _SHELL_SHARE, _FEWEST_WEIGHTS = 0.015, 24
-# In the logarithm of the radius: the widths of bands of shells, and of the sectors.
-_BAND, _SECTOR = 0.2, 0.5
+# In the logarithm of the radius: the widths of bands of shells, and of the rings of sectors.
+_BAND, _RING = 0.2, 0.5
 # Standard errors by which a cell must stand out of the noise, and differ from those around it.
 _PRESENT, _DIFFERENT = 4.0, 3.0
+# A sector that tells less than this share of what its ring does is taken to be like the ring.
+_ALIASED = 0.8
+# A band is round if its longest axis is less than so many times its shortest.
+_ROUND = 1.3
 # A variance below this share of N changes neither the mean nor its doubt.
 FAINT = 0.03
 
@@ -81,7 +86,7 @@ class Cells:
         vectors = sites @ metric / np.abs(np.linalg.det(metric)) ** (1 / size)
         radii = np.linalg.norm(vectors, axis=1)
         knee = 0.5 / _SHELL_SHARE
-        thin = (2 * np.minimum(radii, knee) + np.log(np.maximum(radii / knee, 1)) / _SHELL_SHARE)
+        thin = 2 * np.minimum(radii, knee) + np.log(np.maximum(radii / knee, 1)) / _SHELL_SHARE
         thin, starts, held = thin.astype(int), [], np.inf
         for own in count * np.bincount(thin):
             starts.append(held >= _FEWEST_WEIGHTS)
@@ -95,8 +100,12 @@ class Cells:
         return Cells(radii, shells, _labels(middles, _BAND), directions)
 
     @property
+    def rings(self) -> Array:
+        return _labels(self.radii, _RING)
+
+    @property
     def sectors(self) -> Array:
-        return np.asarray(_labels(self.radii, _SECTOR) * (self.directions.max() + 1) + self.directions)
+        return np.asarray(self.rings * (self.directions.max() + 1) + self.directions)
 
 
 def _labels(radii: Array, width: float) -> Array:
@@ -123,6 +132,12 @@ def _angular(scores: Scores, cells: Cells, radial: Array, floor: Array) -> Array
     usual = cell_sums(sectors, weights * radial) / (cell_sums(sectors, weights) + 1e-300)
     differs = np.abs(value - usual) > _DIFFERENT * error * (np.maximum(value, usual) + noise)
     differs &= (value > 1.5 * usual) | (value < usual / 1.5)
+    # Across tracks, a wave and its aliases share what the readings tell, and cannot be told apart.
+    told = [
+        cell_sums(own, scores.weight) / (cell_sums(own, scores.count) + 1e-9)
+        for own in (sectors, cells.rings)
+    ]
+    differs &= told[0] > _ALIASED * told[1]
     value *= value > _PRESENT * error * noise
     return np.where(differs, value / (usual + 1e-300), 1.0)
 
@@ -133,11 +148,18 @@ class Spectrum:
 
     variances: Array
     floor: Array
-    is_isotropic: bool
 
     @property
     def band(self) -> Array:
         return np.asarray(self.variances.any(axis=0))
+
+    def metric(self, frequencies: Array, steps: Array, known: Iterable[Array]) -> Array:
+        """The matrix that makes the determined `frequencies` round, by their second moments; or
+        the first of the `known` ones that nearly does."""
+        shares = (self.variances / (self.variances + self.floor + 1e-300)).max(axis=0)
+        moments = (frequencies.T * shares) @ frequencies / shares.sum() + np.diag(steps**2 / 12)
+        near = (own for own in known if np.linalg.cond(own.T @ moments @ own) < _ROUND**2)
+        return next(near, np.linalg.cholesky(np.linalg.inv(moments)))
 
 
 def learned_spectrum(scores: Scores, cells: Cells, is_new: Array) -> Spectrum:
@@ -152,4 +174,4 @@ def learned_spectrum(scores: Scores, cells: Cells, is_new: Array) -> Spectrum:
     np.maximum.at(reach, cells.directions[is_clear], cells.radii[is_clear])
     is_inside = (cells.radii <= reach[cells.directions]) | (cells.shells == 0)
     variances = np.maximum(radial * factors, FAINT * floor) + 1e-100
-    return Spectrum(variances * is_inside, floor, bool((factors == 1).all()))
+    return Spectrum(variances * is_inside, floor)

@@ -23,8 +23,9 @@ from epgp.solvers.lattices.solution import Solution, solved
 log = logging.getLogger("epgp")
 
 # Beyond the box and the way that waves travel, the period has this share of the box, or so many of
-# the shortest waves. There the field returns to its values on the other side.
-_MARGIN, _MARGIN_WAVES = 0.12, 4.0
+# the shortest waves, or of the heights of a potential field's box. There the field returns to its
+# values on the other side.
+_MARGIN, _MARGIN_WAVES, _MARGIN_HEIGHTS = 0.12, 4.0, 15.0
 # The first band has so many cycles across the box.
 _FIRST_CYCLES = 2.5
 # The residuals are searched at so many times the band's sites, at least so many, by a sample.
@@ -33,6 +34,10 @@ AHEAD, _FEWEST_AHEAD, _SAMPLED_AHEAD = 4.0, 2000, 40_000
 _LIKE_UNITS = 30.0
 # Relative to a column's size: the least noise that the iteration can use.
 _LEAST_NOISE = 1e-7
+# Offsets below this share of the noise are dropped while they fade.
+_SMALL_OFFSET = 0.3
+# New waves are expected to leave at least this share of the residuals' variance.
+_LEAST_LEFT = 0.05
 # A stage takes at most so many steps, and ends when they gain this share of the weights in χ².
 _STEPS, _ENOUGH = 60, 0.05
 
@@ -45,7 +50,7 @@ def _within(radius: float, metric: Array, most: Array) -> Array:
 
 
 def _at(sites: Array, values: Array, wanted: Array) -> Array:
-    """The `values` (rows, sites) at the `wanted` sites, of either half space, and zero at others."""
+    """The `values` (rows, sites) at the `wanted` sites, of either sign, and zero at others."""
     reach = np.maximum(np.abs(sites).max(axis=0), np.abs(wanted).max(axis=0))
     places = np.zeros(tuple(2 * reach + 1), dtype=np.int32)
     places[tuple(-sites.T)] = places[tuple(sites.T)] = 1 + np.arange(len(sites))
@@ -57,6 +62,12 @@ def _by_branch(lattice: Lattice, values: Array) -> Array:
     """Means over the functions of each branch, along the second axis from the end."""
     members = np.eye(len(lattice.blocks))[:, lattice.owners]
     return np.asarray(members / members.sum(axis=1, keepdims=True) @ values)
+
+
+def sketched(prior: LatticePrior, stream: Stream) -> Solution:
+    """With one draw, and as far as it takes to choose the next prior."""
+    effort = Effort(_ENOUGH * prior.seen, _STEPS // 3, 20 * _ENOUGH * prior.seen, _STEPS)
+    return solved(prior, stream, 1, effort)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +123,7 @@ class Setting:
         """Those that a band of frequencies (n, f) needs, where the box is 2 wide."""
         shortest = 2 * np.pi / np.abs(frequencies).max(axis=0)
         margins = np.maximum(2 * _MARGIN, waves * shortest)
+        margins = np.maximum(margins, np.minimum(_MARGIN_HEIGHTS * self.branches.tails, 2))
         return np.asarray(2 + self.travel(frequencies) + margins)
 
     def at(self, values: Array) -> Setting:
@@ -138,9 +150,11 @@ class Setting:
     def first_misfit(self) -> float:
         """How well the first plan would predict the rows in memory, by Akaike's criterion."""
         plan, rows = self.first_plan(), Stream((LocalRows(self.data.problem.measured),))
-        solution = Stage.of(self, plan, self.prior(plan), rows).solution
+        solution = sketched(self.prior(plan), rows)
         survey = self.surveyed(solution, None, rows)
-        return float(survey.counts.sum() * np.log(survey.squares[0].sum()) + 2 * solution.determined)
+        return float(
+            survey.counts.sum() * np.log(survey.squares[0].sum()) + 2 * solution.determined
+        )
 
     def fitted_to_band(self, plan: Plan) -> Plan:
         """The plan on the lattice that its band needs, unless its own is near enough."""
@@ -184,10 +198,10 @@ class Stage:
     plan: Plan
     solution: Solution
 
-    @staticmethod
-    def of(setting: Setting, plan: Plan, prior: LatticePrior, stream: Stream) -> Stage:
-        effort = Effort(_ENOUGH * prior.seen, _STEPS // 2, 10 * _ENOUGH * prior.seen, _STEPS)
-        return Stage(setting, plan, solved(prior, stream, 1, effort))
+    def left(self, survey: Survey) -> Array:
+        """For each column, the share of its variation that the residuals show as noise."""
+        noise = self.plan.noise
+        return np.asarray(noise.factors * np.sqrt(survey.ratios) / variations(noise.groups))
 
     def _candidates(self, growth: float, readings: int) -> Array:
         """The sites beyond the band at which the residuals are searched. With them, the box holds
@@ -230,12 +244,12 @@ class Stage:
             squares[..., sampled] = _by_branch(prior.lattice, np.abs(survey.projections) ** 2 / 2)
         usual = cell_sums(shells, squares[1]) / (cell_sums(shells, sampled[None]) + 1e-300)
         floor = prior.coverage / (usual + 1e-100)
-        return Scores.of(0 * floor, floor, squares, survey.ratio, self._counts * sampled)
+        return Scores.of(0 * floor, floor, squares, survey.ratio_beyond, self._counts * sampled)
 
-    def _noise(self, survey: Survey) -> Noise:
-        """With the variances that the residuals show, and offsets where those stand out."""
+    def _noise(self, survey: Survey, share: float) -> Noise:
+        """With a `share` of the variances that the residuals show, and any offsets in them."""
         noise, prior = self.plan.noise, self.solution.prior
-        theta = np.maximum(noise.theta + np.log(survey.ratios), 2 * np.log(_LEAST_NOISE))
+        theta = np.maximum(noise.theta + np.log(share * survey.ratios), 2 * np.log(_LEAST_NOISE))
         noise = Noise(noise.groups, np.where(noise.of_kind("known"), theta.clip(0), theta))
         if not len(prior.offsets.keys):
             return noise
@@ -248,9 +262,15 @@ class Stage:
         group, count = prior.offsets.group, np.ones((1, len(variances)))
         total = cell_sums(group, count) / (cell_sums(group, squares[1:]) + 1e-300)
         floor = np.maximum(total - variances, 1 / (survey.precisions + 1e-300))
-        scores = Scores.of(variances[None], floor, squares[:, None], survey.ratio, count)
+        ratio = survey.ratio if prior.offset_count else survey.ratio_beyond
+        scores = Scores.of(variances[None], floor, squares[:, None], ratio, count)
         sizes, scales = np.zeros(len(noise.groups)), np.array([g.scale for g in noise.groups])
         sizes[group] = scores.clear(group)[0]
+        # Unresolved waves pass for offsets. Once they are resolved, such offsets only fade slowly.
+        is_fading = sizes[group] < (1 - 2 / np.sqrt(len(group))) * variances
+        sizes[
+            group[is_fading & ((sizes < _SMALL_OFFSET**2 * scales**2 * noise.factors**2)[group])]
+        ] = 0
         if not sizes.any():
             return noise
         error = SharedError.fixed("offset", np.log(sizes / scales**2 + _LEAST_NOISE**4))
@@ -265,15 +285,18 @@ class Stage:
         survey = setting.surveyed(solution, ahead, stream)
         sites, old = np.vstack([plan.sites, beyond]), len(plan.sites)
         cells = Cells.of(sites, plan.steps[:, None] * plan.metric, float(self._counts.min()))
-        scores = self._scores(survey.ratio) + self._scores_ahead(survey, sampled, cells.shells[old:])
+        scores = self._scores(survey.ratio) + self._scores_ahead(
+            survey, sampled, cells.shells[old:]
+        )
         spectrum = learned_spectrum(scores, cells, np.arange(len(sites)) >= old)
-        band, metric = spectrum.band, plan.metric
-        if not spectrum.is_isotropic:
-            shares = (spectrum.variances / (spectrum.variances + spectrum.floor + 1e-300)).max(0)
-            frequencies = sites * plan.steps
-            moments = (frequencies.T * shares) @ frequencies / shares.sum() + np.diag(plan.steps**2)
-            metric = np.linalg.cholesky(np.linalg.inv(moments))
-        found = Plan(plan.steps, sites[band], spectrum.variances[:, band], metric, self._noise(survey))
+        band = spectrum.band
+        usual = np.linalg.inv(setting.first_frequencies())
+        metric = spectrum.metric(sites * plan.steps, plan.steps, (usual, plan.metric))
+        # The new waves will take their share of what now counts as noise.
+        ratios = (spectrum.variances / (spectrum.floor + 1e-300))[:, old:]
+        left = max(1 - np.sum(self._counts * ratios) / survey.counts.sum(), _LEAST_LEFT)
+        noise = self._noise(survey, left)
+        found = Plan(plan.steps, sites[band], spectrum.variances[:, band], metric, noise)
         log.debug(
             "lattice: %d weights, %.0f determined, %d steps, noise %s, next %d sites of %d, to %s",
             solution.prior.lattice.size,

@@ -51,14 +51,20 @@ class Survey:
     def ratio(self) -> float:
         return float(self.squares[0].sum() / self.squares[1].sum())
 
+    @property
+    def ratio_beyond(self) -> float:
+        """The ratio to expect in what the prior lacks. Where its noise was too large, its own waves
+        were shrunk, and what they left must not pass for more of them."""
+        return max(self.ratio, 1.0)
 
-def _residuals(
-    prior: LatticePrior, vectors: Array, chunk: Readings, data: Observations
-) -> Array:
+
+def _residuals(prior: LatticePrior, vectors: Array, chunk: Readings, data: Observations) -> Array:
     """(2, readings), from the mean and the draw's estimate less its truth."""
     (probe,), (waves, border) = data.probes, prior.split(vectors)
     design = LatticeDesign(prior.lattice, probe.operator, prior.box, prior.accuracy)
-    fitted = design.values(probe, waves) + border[:, : prior.dense_size] @ prior.dense_columns(probe)
+    fitted = design.values(probe, waves) + border[:, : prior.dense_size] @ prior.dense_columns(
+        probe
+    )
     if prior.offset_count:
         offsets = np.pad(border[:, prior.dense_size :], ((0, 0), (0, 1)))
         fitted += offsets[:, prior.offsets.labels(data)]
@@ -69,7 +75,9 @@ def _residuals(
 def _typical_scores(prior: LatticePrior, vectors: Array, sample: Sequence[Readings]) -> Array:
     """(2, groups): the robust deviation of the residuals over their σ."""
     parts = list(observed(prior.space, prior.noise, bool(prior.offset_count), sample))
-    scores = np.hstack([_residuals(prior, vectors, *p) / p[1].deviations(prior.noise) for p in parts])
+    scores = np.hstack(
+        [_residuals(prior, vectors, *p) / p[1].deviations(prior.noise) for p in parts]
+    )
     group = np.concatenate([data.group for _, data in parts])
     each = (scores[:, group == index] for index in range(len(prior.noise.groups)))
     found = [robust_deviation(own, 1) if own.size else np.ones(2) for own in each]
@@ -88,7 +96,9 @@ def _of_chunk(
     (probe,), deviations = data.probes, data.deviations(prior.noise)
     misses, groups = _residuals(prior, vectors, chunk, data), len(data.groups)
     is_wild = spiked(data, misses[0], robust) if robust else np.zeros(data.size, dtype=bool)
-    # Rows at the rim, where the iteration is slowest, must not set the noise of all.
+    # At the rim of the readings the iteration is slowest, and the draw is missed too. Such rows are
+    # not wild, and must not set the noise of all.
+    is_wild &= np.abs(misses[0]) > wild_limit(data.size) * np.abs(misses[1])
     limit = wild_limit(data.size) * typical[:, data.group]
     scores = np.clip(misses / deviations, -limit, limit) * ~is_wild
     labels, count = prior.offsets.labels(data), len(prior.offsets.keys) + 1
@@ -106,11 +116,10 @@ def _of_chunk(
     )
 
 
-def _of_rows(
-    prior: LatticePrior, work: partial[Survey], readings: Sequence[Readings]
-) -> Survey:
+def _of_rows(prior: LatticePrior, work: partial[Survey], readings: Sequence[Readings]) -> Survey:
     parts = observed(prior.space, prior.noise, bool(len(prior.offsets.keys)), readings)
-    return sum((work(*part) for part in parts), Survey(*np.zeros((5, 1)), ()))
+    zero = np.zeros(())
+    return sum((work(*part) for part in parts), Survey(zero, zero, zero, zero, zero, ()))
 
 
 def surveyed(
@@ -124,6 +133,6 @@ def surveyed(
     """Of the `vectors` of the mean, and of a draw's estimate less its truth. A `sample` of the rows
     gives the scale on which readings count as wild, if they are screened."""
     typical = _typical_scores(prior, vectors, sample)
-    robust = replace(prior.noise, theta=prior.noise.theta + 2 * np.log(typical[0]))
+    robust = replace(prior.noise, theta=prior.noise.theta + 2 * np.log(typical[0].clip(1)))
     work = partial(_of_chunk, prior, vectors, typical, ahead, robust if is_screened else None)
     return stream.tally(partial(_of_rows, prior, work))

@@ -57,7 +57,7 @@ class LatticeDesign:
         readings = readings.reshape(len(readings), probe.readings, -1)
         readings = readings if probe.mixing is None else readings * probe.mixing.T
         for tile, angles, cardinal, jobs in self._parts(probe, len(readings)):
-            jobs = jobs[readings[..., tile].any(axis=-1)[jobs[:, 0], jobs[:, 1]]]
+            jobs = jobs[np.asarray(readings[..., tile].any(axis=-1))[jobs[:, 0], jobs[:, 1]]]
             strengths = (readings[c, r, tile] * cardinal[j] for c, r, j in jobs)
             for (c, r, j), own in zip(jobs, self._transform.sums(angles, strengths), strict=True):
                 found[c] += self._profiles[:, r, j].conj() * own
@@ -65,7 +65,7 @@ class LatticeDesign:
 
 
 def lattice_values(lattice: Lattice, weights: Array, accuracy: float, probe: Probe) -> Array:
-    """(columns, readings): the fields with some `weights` (columns, functions, sites) at a probe."""
+    """(columns, readings): the fields with `weights` (columns, functions, sites) at a probe."""
     if not len(probe.points):
         return np.zeros((len(weights), 0))
     box = np.array([probe.points.min(axis=0), probe.points.max(axis=0)])

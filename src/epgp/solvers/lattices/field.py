@@ -40,6 +40,7 @@ class LatticeField:
     trend_weights: Array  # (1 + draws, features): the mean's, and then those of the draws
     variances: Array
     travel: Array
+    accuracy: float  # of the transforms that give a variance
     noise: Noise
     channels: Array  # the rising keys of those that have offsets
     offsets: Array  # (2, channels): their offsets, and the deviations of those
@@ -79,8 +80,9 @@ class LatticeField:
         return found.ravel() if probe.mixing is None else (found * probe.mixing.T**2).sum(axis=0)
 
     def variance(self, probe: Probe) -> Array:
-        accuracy = max(10 * float(np.finfo(self.draws.dtype).eps), ACCURACY)
-        return np.asarray(np.square(self._roots(probe, accuracy)).sum(axis=1) + self._wrapped(probe))
+        return np.asarray(
+            np.square(self._roots(probe, self.accuracy)).sum(axis=1) + self._wrapped(probe)
+        )
 
     def covariance(self, first: Probe, second: Probe) -> Array:
         return np.asarray(self._roots(first) @ self._roots(second).T)
@@ -103,7 +105,7 @@ class LatticeField:
 
 @dataclass(frozen=True, eq=False)
 class LatticeRows:
-    """The `HeldSeries` of a `field`, whose rows are gone and show only in its mean and its draws."""
+    """The `HeldSeries` of a `field`, whose rows show only in its mean and its draws."""
 
     field: LatticeField
     is_record, size = False, 1

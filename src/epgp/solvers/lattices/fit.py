@@ -20,9 +20,12 @@ from epgp.solvers.lattices.solution import Solution
 
 def posterior_field(solution: Solution, noise: Noise) -> LatticeField:
     """A variance from m draws makes errors follow Student's t. So the draws are enlarged by the
-    ratio of its 97.5% quantile to the Gaussian one."""
+    ratio of its 97.5% quantile to the Gaussian one; and further if the `noise` has turned out
+    larger than the solution assumed."""
     prior, count = solution.prior, len(solution.truths)
+    noise = replace(noise, shared=prior.noise.shared)
     factor = float(stdtrit(count, 0.975) / ndtri(0.975) / np.sqrt(count))
+    factor *= max(float((noise.factors / prior.noise.factors).max()), 1)
     (weights,), mean = prior.split(solution.mean[None])
     draws, errors = prior.split((factor * solution.errors).astype(solution.estimates.dtype))
     own = slice(prior.dense_size, None)
@@ -34,7 +37,8 @@ def posterior_field(solution: Solution, noise: Noise) -> LatticeField:
         np.vstack([mean, errors])[:, : prior.trend.size],
         prior.variances,
         prior.travel,
-        noise,
+        prior.accuracy,
+        noise.with_kind_at("known", 0.0),
         prior.offsets.keys[: prior.offset_count],
         np.array([mean[0, own], np.linalg.norm(errors[:, own], axis=0)]),
     )
@@ -50,7 +54,7 @@ class LatticeFit(Conditioned):
         self.solution, self._field = solution, field
         design = Design.of((), held)
         spread = design.log_spread * counts.sum() / held.size
-        model = Model((fixed_term("lattice", (), 0.0),), field.noise.with_kind_at("known", 0.0))
+        model = Model((fixed_term("lattice", (), 0.0),), field.noise)
         super().__init__(model, replace(design, counts=counts, log_spread=spread))
 
     @property
@@ -61,10 +65,10 @@ class LatticeFit(Conditioned):
     def _deviance(self) -> float:
         """Approximate. At learned variances yᵀC⁻¹y is the number of readings. Each weight adds
         log(1 + S/N) to log det C, in so far as the readings see it."""
-        solution, noise = self.solution, self._field.noise
+        solution, noise = self.solution, self.solution.prior.noise
         ratios = solution.prior.variances * solution.information
         seen = solution.determined / np.sum(ratios / (1 + ratios))
-        added = self.design.counts @ (noise.theta - self.model.noise.theta)
+        added = self.design.counts @ (noise.theta * noise.of_kind("known"))
         return float(self.rows + seen * np.log1p(ratios).sum() + added)
 
     def curvature(self) -> Curvature:

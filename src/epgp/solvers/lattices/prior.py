@@ -85,6 +85,11 @@ class LatticePrior:
         return Toeplitz(self.lattice.sites).cells * len(self.noise.groups) * prod(levels)
 
     @property
+    def is_single(self) -> bool:
+        """Whether single precision is as accurate as the transforms."""
+        return self.accuracy >= float(np.finfo(np.float32).eps)
+
+    @property
     def seen(self) -> float:
         """About how many of the lattice's real weights the readings see."""
         return self.lattice.size * self.coverage
@@ -102,7 +107,7 @@ class LatticePrior:
         sizes = self.noise.sizes("offset") * [group.scale for group in self.noise.groups]
         offsets = sizes[self.offsets.group[: self.offset_count]]
         own = np.repeat([_TREND, _STEP], [self.trend.size, len(self.slopes)])
-        return np.append(own, np.maximum(offsets, 1e-12 * offsets.max(initial=0))) ** 2
+        return np.asarray(np.append(own, np.maximum(offsets, 1e-12 * offsets.max(initial=0))) ** 2)
 
     def dense_columns(self, probe: Probe) -> Array:
         """(dense size, readings): the border without its offsets."""

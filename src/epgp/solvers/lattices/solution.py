@@ -58,8 +58,8 @@ def solved(prior: LatticePrior, stream: Stream, draws: int, effort: Effort) -> S
         f"Resolving the {prior.lattice.size:,} weights that these readings call for",
         "Fit the region in parts.",
     )
-    sums = stream.tally(partial(lattice_sums, prior, prior.levels, draws))
-    normal = NormalEquations(prior, prior.levels, sums, stream.device)
+    sums = stream.tally(partial(lattice_sums, prior, draws))
+    normal = NormalEquations(prior, sums, 1 + draws, stream.device)
     slopes = size + np.arange(prior.trend.size, prior.dense_size)
     targets = np.vstack([sums.targets, np.zeros((len(slopes), size + border))])
     targets[1 + draws + np.arange(len(slopes)), slopes] = 1

@@ -12,13 +12,14 @@ from scipy import sparse
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, tiles
-from epgp.compute.levels import Levels
 from epgp.compute.toeplitz import Toeplitz, Transform
 from epgp.model.observations import Observations
 from epgp.problem.readings import Readings
 from epgp.progress import tick
 from epgp.solvers.lattices.design import LEVEL_ENTRIES, LatticeDesign
 from epgp.solvers.lattices.prior import LatticePrior, observed, random_signs
+
+_NOTHING = (np.zeros((), dtype=np.float32),) * 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,13 @@ class Density:
     operator: PolynomialMatrix
     sums: Array
 
+    def square(self, pairs: Array) -> Array:
+        """A symmetric array (rows, rows, ...) from an entry for each pair of rows."""
+        places = np.zeros((self.operator.rows,) * 2, dtype=int)
+        for place, pair in enumerate(combinations_with_replacement(range(len(places)), 2)):
+            places[pair] = places[pair[::-1]] = place
+        return pairs[None] if len(places) == 1 else np.asarray(pairs[places])
+
 
 @dataclass(frozen=True, eq=False)
 class LatticeSums:
@@ -36,9 +44,9 @@ class LatticeSums:
     different rows add."""
 
     densities: dict[bytes, Density]  # which give AᵀWA
-    cross: Array | float  # AᵀWB: (border, lattice)
-    corner: Array | float  # BᵀWB
-    targets: Array | float  # [A, B]ᵀW times the readings, and then times each draw of the noise
+    cross: Array  # AᵀWB: (border, lattice)
+    corner: Array  # BᵀWB
+    targets: Array  # [A, B]ᵀW times the readings, and then times each draw of the noise
 
     def __add__(self, other: LatticeSums) -> LatticeSums:
         densities = self.densities | other.densities
@@ -69,12 +77,10 @@ def _quantities(probe: Probe, precisions: Array) -> Iterator[tuple[PolynomialMat
         yield operator.with_coefficients(operator.coefficients[:, [row]]), own
 
 
-def _densities(
-    prior: LatticePrior, levels: Levels, probe: Probe, precisions: Array
-) -> Iterator[Density]:
+def _densities(prior: LatticePrior, probe: Probe, precisions: Array) -> Iterator[Density]:
     operators, weights = zip(*_quantities(probe, precisions), strict=True)
     sites, rows = Toeplitz(prior.lattice.sites).differences, np.vstack(weights)
-    transform = Transform(sites, prior.accuracy)
+    transform, levels = Transform(sites, prior.accuracy), prior.levels
     found = np.zeros((len(rows) * levels.count, len(sites)), dtype=complex)
     for tile in tiles(len(probe.points), levels.count, LEVEL_ENTRIES):
         tick()
@@ -90,8 +96,8 @@ def _offset_projections(
     prior: LatticePrior, design: LatticeDesign, probe: Probe, members: sparse.csr_array
 ) -> Array:
     """Aᵀ·membersᵀ. Each channel is transformed from its own points alone."""
-    found = np.zeros((members.shape[0], prior.variances.size), dtype=np.complex64)
-    found = found if prior.accuracy > 1e-7 else found.astype(complex)
+    shape = members.shape[0], prior.variances.size
+    found = np.zeros(shape, dtype=np.complex64 if prior.is_single else complex)
     for label in np.flatnonzero(np.diff(members.indptr)):
         own = slice(*members.indptr[label : label + 2])
         row, points = np.divmod(members.indices[own], len(probe.points))
@@ -101,13 +107,11 @@ def _offset_projections(
     return found
 
 
-def _of_chunk(
-    prior: LatticePrior, levels: Levels, data: Observations, signs: Array
-) -> Iterator[LatticeSums]:
+def _of_chunk(prior: LatticePrior, data: Observations, signs: Array) -> Iterator[LatticeSums]:
     (probe,), deviations = data.probes, data.deviations(prior.noise)
     precisions, count = deviations**-2, prior.offset_count
-    for density in _densities(prior, levels, probe, precisions):
-        yield LatticeSums({_key(density.operator): density}, 0.0, 0.0, 0.0)
+    for density in _densities(prior, probe, precisions):
+        yield LatticeSums({_key(density.operator): density}, *_NOTHING)
     design = LatticeDesign(prior.lattice, probe.operator, prior.box, prior.accuracy)
     labels, rows = np.minimum(prior.offsets.labels(data), count), np.arange(data.size)
     members = sparse.csr_array((precisions, (labels, rows)), shape=(count + 1, data.size))[:count]
@@ -127,13 +131,10 @@ def _of_chunk(
     yield LatticeSums({}, np.vstack([cross, offsets]), corner, np.vstack(targets))
 
 
-def lattice_sums(
-    prior: LatticePrior, levels: Levels, draws: int, readings: Sequence[Readings]
-) -> LatticeSums:
-    """The sums of some readings, with so many `draws` of their noise. The `levels` are those of the
-    products of the lattice's functions."""
-    total, space = LatticeSums({}, 0.0, 0.0, 0.0), prior.space
+def lattice_sums(prior: LatticePrior, draws: int, readings: Sequence[Readings]) -> LatticeSums:
+    """The sums of some readings, with so many `draws` of their noise."""
+    total, space = LatticeSums({}, *_NOTHING), prior.space
     for chunk, data in observed(space, prior.noise, bool(prior.offset_count), readings):
         signs = random_signs(chunk, space.system.copies, draws)
-        total = sum(_of_chunk(prior, levels, data, signs), total)
+        total = sum(_of_chunk(prior, data, signs), total)
     return total
