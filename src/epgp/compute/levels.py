@@ -28,8 +28,8 @@ def _representatives(rates: Array, count: int) -> Array:
     """Some of the rates, spaced evenly in their rank, their size and its logarithm."""
     rates = rates[np.argsort(np.abs(rates), kind="stable")]
     sizes = np.abs(rates)
-    wanted = np.append(np.linspace(0, 1, count), np.geomspace(1e-6, 1, count // 2)) * sizes[-1]
-    ranks = np.linspace(0, len(rates) - 1, count).astype(int)
+    wanted = np.append(np.linspace(0, 1, count), np.geomspace(1e-6, 1, 100)) * sizes[-1]
+    ranks = np.linspace(0, len(rates) - 1, 100).astype(int)
     places = np.append(np.searchsorted(sizes, wanted), ranks)
     return np.asarray(rates[np.unique(np.minimum(places, len(rates) - 1))])
 
@@ -52,7 +52,7 @@ class AxisLevels:
             return AxisLevels(ends[:1], np.ones((1, 1)), centre, 1.0)
         factors = 2 if products else 1
         count = chebyshev_count(factors * reach * rates, accuracy) + factors * degree
-        rates = reach * _representatives(rates, 2 * count)
+        rates = reach * _representatives(rates, count // factors + 20)
         if products:
             others = np.random.default_rng(0).permutation(rates)
             rates = np.hstack([2 * rates, 2 * rates.real, rates + others, rates + others.conj()])

@@ -23,6 +23,8 @@ from epgp.compute.nufft import attainable_accuracy
 
 # Below this many points and modes, a second thread only slows a transform.
 _THREADED = 30_000
+# A grid that is only a quarter finer than the modes cannot give more digits than this.
+_FINE = 1e-7
 
 
 def whole_box(reach: Array) -> Array:
@@ -60,8 +62,16 @@ class Transform:
 
         threads = max(spare_threads(), 1) if len(angles) + self._size > _THREADED else 1
         if (kind, threads) not in self._plans:
+            # Left to itself, FINUFFT picks its grid by the number of points. The sums of a table
+            # would then depend on its partition.
+            options = {"upsampfac": 2.0 if self._accuracy < _FINE or len(self._shape) < 3 else 1.25}
             self._plans[kind, threads] = finufft.Plan(
-                kind, self._shape, eps=self._accuracy, isign=2 * kind - 3, nthreads=threads
+                kind,
+                self._shape,
+                eps=self._accuracy,
+                isign=2 * kind - 3,
+                nthreads=threads,
+                **options,
             )
         plan = self._plans[kind, threads]
         plan.setpts(*(np.ascontiguousarray(column % (2 * np.pi)) for column in angles.T))

@@ -146,9 +146,4 @@ def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator)
     is_beyond_search = prior.determined >= RECORD_WEIGHTS or best.trial.rows.has_dispersive_walls
     if prior.record.is_broadband or (is_beyond_search and is_whole):
         return record
-
-    def per_reading(fit: Fit) -> float:
-        """The two may have left out other outliers."""
-        return fit.log_evidence / (fit.data.size - fit.problem.condition_rows)
-
-    return max(record, solve(problem, request, rng, record), key=per_reading)
+    return max(record, solve(problem, request, rng, record), key=Fit.evidence_per_reading)

@@ -69,6 +69,10 @@ class Fit:
         evidence = self.fits[0].log_evidence_given(self.data.condition_groups)
         return evidence - self.model.price - errors - self.price
 
+    def evidence_per_reading(self) -> float:
+        """It compares fits that have left out other outliers."""
+        return self.log_evidence / (self.data.size - self.problem.condition_rows)
+
     @property
     def readings(self) -> tuple[Readings, ...]:
         """At the learned coefficients."""

@@ -54,6 +54,11 @@ class Lattice:
         return 2 * int(np.prod(self.shape))
 
     @property
+    def frequencies(self) -> Array:
+        """(n, d), of all blocks."""
+        return np.vstack([block.frequencies[:, 0] for block in self.blocks])
+
+    @property
     def other_axes(self) -> tuple[int, ...]:
         return tuple(a for a in range(self.blocks[0].frequencies.shape[-1]) if a not in self.axes)
 
@@ -62,9 +67,8 @@ class Lattice:
 
     def levels(self, box: Array, accuracy: float, products: bool = False) -> Levels:
         """The levels of the other axes that give its functions in a `box`, or their products."""
-        frequencies = np.vstack([block.frequencies[:, 0] for block in self.blocks])
         degree = max(int(block.exponents.max(initial=0)) for block in self.blocks)
-        return Levels.of(self.other_axes, frequencies, degree, box, accuracy, products)
+        return Levels.of(self.other_axes, self.frequencies, degree, box, accuracy, products)
 
     def profiles(self, operator: PolynomialMatrix, levels: Levels) -> Array:
         """(functions, rows, levels, sites): the operator's factors on exp(i·k·angles)."""

@@ -20,7 +20,6 @@ from epgp.inference.coefficients.learning import searched_coefficients
 from epgp.inference.lattices.coefficients import Descent
 from epgp.inference.lattices.growth import Growth
 from epgp.inference.lattices.stages import Setting
-from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.problem import Problem
@@ -42,8 +41,9 @@ _FARTHEST_TRAVEL = 12.0
 _FEWEST_PLACES = 200
 # The first stages transform at most so many cells.
 _SCOUTED_CELLS = 5e6
-# A field that few weights give to this share of its variation is smooth.
-_SMOOTH = 1e-3
+# A field that few weights give to this share of its variation is smooth. Beyond the second
+# share, it may be too faint for the rows in memory.
+_SMOOTH, _FAINT = 1e-3, 0.3
 # The dense search is tried on so many readings, which show lines, poles and smooth fields. With
 # all rows, it is expected to leave less by this factor.
 _TRIED_ROWS, _HANDICAP = 600, 1.5
@@ -112,12 +112,15 @@ def _scanned(problem: Problem, rng: np.random.Generator) -> Iterator[Growth]:
 
 
 def _scouted(growth: Growth) -> Growth | None:
-    """Its stages on the rows in memory, if they determine many weights."""
+    """Its stages on the rows in memory, or on the next sample if those are mostly noise; if they determine many weights."""
     determined = 0.0
-    while not growth.is_settled and determined < 2 * LATTICE_WEIGHTS and growth.left > _SMOOTH:
+    while determined < 2 * LATTICE_WEIGHTS and growth.left > _SMOOTH:
+        is_faint = growth.is_settled and growth.left > _FAINT and growth.has_first_rows
+        if growth.is_settled and (not is_faint or determined > LATTICE_WEIGHTS):
+            break
         if (prior := growth.prior()).cells > _SCOUTED_CELLS:
             break
-        growth.advance(prior, False)
+        growth.advance(prior, is_faint)
         determined = growth.stage.solution.determined
     return growth if determined > LATTICE_WEIGHTS else None
 
@@ -130,7 +133,8 @@ def _is_sparse(growth: Growth, request: Request, rng: np.random.Generator) -> bo
     misses = np.abs(residuals(best.field, data.held) / data.held.spread)[is_new]
     # Any wild values that are left must not decide.
     squares = np.minimum(misses, 5 * np.median(misses)) ** 2
-    return bool(np.log(np.mean(squares) / _HANDICAP + 1e-300) < _left(growth))
+    handicap = _HANDICAP if growth.left < _FAINT else 1.0
+    return bool(np.log(np.mean(squares) / handicap + 1e-300) < _left(growth))
 
 
 def _finished(growth: Growth, problem: Problem) -> Fit:
@@ -139,22 +143,6 @@ def _finished(growth: Growth, problem: Problem) -> Fit:
     left = (text for text in problem.enclosure.region.texts if text not in kept)
     remarks = (f"`{text}` is left out, as a lattice cannot take it" for text in left)
     return replace(fit, remarks=(*fit.remarks, *remarks))
-
-
-def _predicted_error(fit: Fit, rows: Observations) -> float:
-    """Mallows' Cp: the squared residuals, and twice the posterior's variance at the rows."""
-    held = fit.data.held
-    variances = np.concatenate([*map(fit.field.variance, held.probes)])
-    white = held.errors(fit.noise).whiten(fit.residuals.copy()) * held.deviations(fit.noise)
-    is_measured = ~fit.data.condition_groups[held.group] & ~of_kind(held.groups, "zero")[held.group]
-    sizes = {group.name: group.scale for group in rows.groups}
-    scales = np.array([sizes.get(group.name, 1.0) for group in held.groups])[held.group]
-    return float(np.mean(((white**2 + 2 * variances) / scales**2)[is_measured]))
-
-
-def _better(lattice: Fit, dense: Fit) -> Fit:
-    rows = lattice.data.held
-    return min(dense, lattice, key=lambda fit: _predicted_error(fit, rows))
 
 
 def on_lattice_or(dense: Callable[[], Fit], problem: Problem, request: Request) -> Fit:
@@ -178,11 +166,11 @@ def on_lattice_or(dense: Callable[[], Fit], problem: Problem, request: Request) 
     if best.solution.determined > USUAL_FEATURES:
         return fit
     is_doubted = fit.remarks or unresolved(fit, (), fit.data.stream)
-    return _better(fit, dense()) if is_doubted else fit
+    return max(dense(), fit, key=Fit.evidence_per_reading) if is_doubted else fit
 
 
 def with_finer_detail(dense: Fit, problem: Problem, request: Request) -> Fit | None:
-    """The fit on a lattice, if that predicts better than a `dense` one which leaves detail all over
+    """The fit on a lattice, if its evidence beats a `dense` one which leaves detail all over
     the region. Faint detail shows only in all the rows."""
     if dense.field.series or not problem.stream or (stated := _stated(problem, request)) is None:
         return None
@@ -192,4 +180,8 @@ def with_finer_detail(dense: Fit, problem: Problem, request: Request) -> Fit | N
     if (growth := _growth(stated, dense.data.space.system.values, descent)) is None:
         return None
     fit = _finished(growth, problem)
-    return fit if _better(fit, dense.relaxed or dense) is fit else None
+    return (
+        fit
+        if fit.evidence_per_reading() > (dense.relaxed or dense).evidence_per_reading()
+        else None
+    )

@@ -14,6 +14,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.compute.features import Probe
+from epgp.inference.coefficients.uncertainty import BROAD
 from epgp.inference.lattices.stages import Setting
 from epgp.problem.estimates import Alternative, Coefficients
 from epgp.problem.ranges import Ranges
@@ -22,10 +23,12 @@ from epgp.solvers.lattices.design import lattice_values
 from epgp.solvers.lattices.field import LatticeField
 from epgp.solvers.lattices.solution import Solution
 
-# In the logarithm: the step of a central difference, and the longest Gauss–Newton step.
-_DIFFERENCE, _LONGEST = 1e-5, 0.3
+# In the logarithm: the step of a central difference.
+_DIFFERENCE = 1e-5
 # A step of fewer deviations ends the descent.
 _ARRIVED = 3.0
+# In the logarithm: the deviation from which a coefficient is not determined.
+_UNDETERMINED = 0.3
 
 
 def _slope(values: Callable[[Probe], Array], probe: Probe) -> Array:
@@ -38,14 +41,18 @@ class Descent:
 
     ranges: Ranges
     slopes: tuple[Callable[[Probe], Array], ...] = ()
+    _is_far: bool = True
 
     def _beside(self, setting: Setting, step: Array) -> Setting:
         place = self.ranges.to_steps(setting.data.space.system.values) + step
         return setting.at(self.ranges.to_values(place))
 
     def _stepped(self, setting: Setting, solution: Solution) -> Setting:
-        step = solution.coefficient_steps
-        step = step / max(np.abs(step).max() / _LONGEST, 1)
+        """The field is nearer to linear in a coefficient than in its logarithm where that is far
+        too small. A step that the noise could have made is shortened."""
+        step, doubt = solution.coefficient_steps, np.abs(np.diagonal(solution.covariance))
+        step = step * (step**2 + BROAD**2) / (step**2 + BROAD**2 + _ARRIVED**2 * doubt)
+        step = np.sign(step) * np.log1p(np.abs(step))
         values = self._beside(setting, step).data.space.system.values
         show_coefficients(setting.data.problem.pde.learned, values)
         return setting.at(self.ranges.clipped(values))
@@ -61,8 +68,8 @@ class Descent:
             blocks = tuple(b for own in sides for b in own.continued(prior.lattice).blocks)
             both = replace(prior.lattice, blocks=blocks), np.hstack([weights, -weights])
             slopes.append(partial(_slope, partial(lattice_values, *both, prior.accuracy)))
-        self.slopes = tuple(slopes)
-        return setting, bool(is_far)
+        self.slopes, self._is_far = tuple(slopes), bool(is_far)
+        return setting, self._is_far
 
     def finished(
         self, setting: Setting, solution: Solution, field: LatticeField
@@ -78,9 +85,17 @@ class Descent:
             ones = np.ones(sum(block.size for block in basis))
             return Alternative(other.data.space.system, tuple(basis), ones)
 
-        variances, turn = np.linalg.eigh(solution.covariance)
+        # The last step shows how far the descent may still have to go.
+        step = solution.coefficient_steps
+        variances, turn = np.linalg.eigh(solution.covariance + self._is_far * np.outer(step, step))
         axes = turn * np.sqrt(np.abs(variances))
         values = setting.data.space.system.values
         root = np.hypot(values - ranges.origin, ranges.smallest)[:, None] * axes
-        pairs = tuple((mean(axis), mean(-axis)) for axis in axes.T)
-        return field, Coefficients(root @ root.T, (), pairs)
+        moves = axes / np.maximum(np.linalg.norm(axes, axis=0), 1)
+        pairs, covariance = tuple((mean(own), mean(-own)) for own in moves.T), root @ root.T
+        # So broad a minimum is no parabola.
+        is_open = np.linalg.norm(axes, axis=1) > _UNDETERMINED
+        covariance[is_open], covariance[:, is_open] = np.nan, np.nan
+        covariance[is_open, is_open] = np.inf
+        notes = ("the search for the coefficients had not converged",) * self._is_far
+        return field, Coefficients(covariance, (), pairs, notes)

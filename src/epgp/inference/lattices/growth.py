@@ -13,16 +13,18 @@ from epgp.diagnostics.outliers import OutlierTest
 from epgp.inference.lattices.coefficients import Descent
 from epgp.inference.lattices.stages import AHEAD, Plan, Setting, Stage, sketched
 from epgp.inference.lattices.survey import Survey
+from epgp.model.noise import Noise
 from epgp.problem.readings import Readings, count_readings, without
 from epgp.problem.stream import LocalRows, Stream
 from epgp.progress import tick
 from epgp.search.fit import Fit
+from epgp.settings import HELD_ROWS
 from epgp.solvers.lattices.fit import LatticeFit, posterior_field
 from epgp.solvers.lattices.normal import Effort
 from epgp.solvers.lattices.prior import LatticePrior, Offsets, observed
 from epgp.solvers.lattices.solution import solved
 
-_MOST_STAGES = 24
+_MOST_STAGES, _MOST_LAST_STAGES = 24, 4
 # Each sample of the rows is so many times the one before, and has so many for each weight.
 _MORE_ROWS, _ROWS_PER_WEIGHT = 8, 15
 # A plan has settled when its band grows by less than the first factor, and its noise's variance
@@ -57,6 +59,11 @@ def _channels(setting: Setting, plan: Plan, readings: Sequence[Readings]) -> Off
     return found
 
 
+def _log_errors(noise: Noise) -> Array:
+    """The log-variances of the noise, and of the noise and the offsets together."""
+    return np.array([noise.theta, np.log(noise.factors**2 + noise.sizes("offset") ** 2)])
+
+
 class Growth:
     """The stages start on the rows in memory. `whole` has all rows, with any wild ones."""
 
@@ -75,6 +82,11 @@ class Growth:
     def left(self) -> float:
         """The largest share of a column's variation that the last stage takes for noise."""
         return float(self.stage.left(self.survey).max() if self._count else 1)
+
+    @property
+    def has_first_rows(self) -> bool:
+        """Whether the stages still read those in memory, and there are more."""
+        return self._rows.count <= HELD_ROWS * 1.1 < self._whole.count
 
     def prior(self) -> LatticePrior:
         prior = self.setting.prior(self.plan)
@@ -131,17 +143,20 @@ class Growth:
         is_alike = len(self.plan.noise.shared) <= len(old.noise.shared)
         is_alike &= self.plan.volume < _GROWN * old.volume and not has_moved
         is_alike &= count_readings(without(self._wild, self._left_out)) <= _FEW_WILD * rows.count
-        change = np.abs(old.noise.theta - self.plan.noise.theta).max() if is_alike else np.inf
+        change = np.abs(_log_errors(old.noise) - _log_errors(self.plan.noise)).max()
+        change = change if is_alike else np.inf
         change = change if self._count < _MOST_STAGES else 0.0
         self.is_settled, self._is_near = change < np.log(_SETTLED), change < np.log(_NEAR)
         self._is_ready = self._is_near and was_whole
 
     def finish(self) -> None:
         """Advance until a stage with all rows and all its draws settles."""
-        is_last = False
-        while not (is_last and self.is_settled):
-            is_last = self._is_ready
-            self.advance(self.prior(), True, is_last)
+        for _ in range(_MOST_LAST_STAGES):
+            while not self._is_ready:
+                self.advance(self.prior(), True)
+            self.advance(self.prior(), True, is_last=True)
+            if self.is_settled:
+                break
 
     def fit(self) -> Fit:
         """That of the last stage."""

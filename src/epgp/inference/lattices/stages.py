@@ -37,7 +37,7 @@ _LEAST_NOISE = 1e-7
 # Offsets below this share of the noise are dropped while they fade.
 _SMALL_OFFSET = 0.3
 # New waves are expected to leave at least this share of the residuals' variance.
-_LEAST_LEFT = 0.05
+_LEAST_LEFT = 0.25
 # A stage takes at most so many steps, and ends when they gain this share of the weights in χ².
 _STEPS, _ENOUGH = 60, 0.05
 
@@ -203,6 +203,12 @@ class Stage:
         noise = self.plan.noise
         return np.asarray(noise.factors * np.sqrt(survey.ratios) / variations(noise.groups))
 
+    @property
+    def _nyquist(self) -> Array:
+        return np.asarray(
+            self.setting.data.held.nyquist[list(self.setting.branches.axes)] / self.plan.steps
+        )
+
     def _candidates(self, growth: float, readings: int) -> Array:
         """The sites beyond the band at which the residuals are searched. With them, the box holds
         no more weights than there are `readings`, and no alias of a regular grid."""
@@ -214,8 +220,7 @@ class Stage:
         held = density * radius**size
         wanted = growth * max(held, min(AHEAD ** (size - 1) * held, _FEWEST_AHEAD / AHEAD))
         most = readings / (2 * prior.lattice.shape[0] * prior.coverage)
-        nyquist = self.setting.data.held.nyquist[list(prior.lattice.axes)] / plan.steps
-        sites = _within((min(wanted, most) / density) ** (1 / size), metric, nyquist)
+        sites = _within((min(wanted, most) / density) ** (1 / size), metric, self._nyquist)
         if not len(sites):
             return sites
         return np.asarray(sites[_at(plan.sites, np.ones((1, len(plan.sites))), sites)[0] == 0])

@@ -44,24 +44,30 @@ class Survey:
 
     @property
     def ratios(self) -> Array:
-        """For each group, the variance of the noise over that which the prior assumed."""
-        return np.asarray((self.squares[0] + 1e-9) / (self.squares[1] + 1e-9))
+        """For each group, the variance of the noise over that which the prior assumed. What the
+        iteration has not fitted counts as noise, even if the draw is left with more."""
+        return np.asarray((self.squares[0] + 1e-9) / (self._expected + 1e-9))
+
+    @property
+    def _expected(self) -> Array:
+        return np.asarray(np.minimum(self.squares[1], self.counts))
 
     @property
     def ratio(self) -> float:
-        return float(self.squares[0].sum() / self.squares[1].sum())
+        return float(self.squares[0].sum() / self._expected.sum())
 
     @property
     def ratio_beyond(self) -> float:
         """The ratio to expect in what the prior lacks. Where its noise was too large, its own waves
-        were shrunk, and what they left must not pass for more of them."""
-        return max(self.ratio, 1.0)
+        were shrunk, and what they left must not pass for more of them. Nor must what the iteration
+        has left, by which the draw exceeds its noise."""
+        return max(self.ratio, 1.0, float(self.squares[1].sum() / self.counts.sum()))
 
 
 def _residuals(prior: LatticePrior, vectors: Array, chunk: Readings, data: Observations) -> Array:
     """(2, readings), from the mean and the draw's estimate less its truth."""
     (probe,), (waves, border) = data.probes, prior.split(vectors)
-    design = LatticeDesign(prior.lattice, probe.operator, prior.box, prior.accuracy)
+    design = prior.design(probe)
     fitted = design.values(probe, waves) + border[:, : prior.dense_size] @ prior.dense_columns(
         probe
     )
@@ -104,7 +110,7 @@ def _of_chunk(
     labels, count = prior.offsets.labels(data), len(prior.offsets.keys) + 1
     projections = np.zeros((2, 0, 0))
     if ahead:
-        design = LatticeDesign(ahead, probe.operator, prior.box, _ACCURACY)
+        design = LatticeDesign(ahead, probe.operator, ahead.levels(prior.box, _ACCURACY), _ACCURACY)
         projections = design.projections(probe, scores / deviations)
     return Survey(
         np.bincount(data.group, ~is_wild, groups),

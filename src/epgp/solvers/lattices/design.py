@@ -10,6 +10,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, tiles
+from epgp.compute.levels import Levels
 from epgp.compute.toeplitz import Transform
 from epgp.progress import tick
 from epgp.solutions.lattice import Lattice
@@ -19,15 +20,15 @@ LEVEL_ENTRIES = 1 << 24
 
 
 class LatticeDesign:
-    """The matrix A that takes a lattice's weights to the readings of an `operator` in a `box`.
+    """The matrix A that takes a lattice's weights to the readings of an `operator`.
 
-    At each level of the other axes the field is a Fourier series. A reading combines them.
+    At each of the `levels` of the other axes the field is a Fourier series. A reading combines them.
     """
 
     def __init__(
-        self, lattice: Lattice, operator: PolynomialMatrix, box: Array, accuracy: float
+        self, lattice: Lattice, operator: PolynomialMatrix, levels: Levels, accuracy: float
     ) -> None:
-        self._lattice, self._levels = lattice, lattice.levels(box, accuracy)
+        self._lattice, self._levels = lattice, levels
         self._profiles = lattice.profiles(operator, self._levels)
         self._transform = Transform(lattice.sites, accuracy)
 
@@ -69,4 +70,5 @@ def lattice_values(lattice: Lattice, weights: Array, accuracy: float, probe: Pro
     if not len(probe.points):
         return np.zeros((len(weights), 0))
     box = np.array([probe.points.min(axis=0), probe.points.max(axis=0)])
-    return LatticeDesign(lattice, probe.operator, box, accuracy).values(probe, weights)
+    levels = lattice.levels(box, accuracy)
+    return LatticeDesign(lattice, probe.operator, levels, accuracy).values(probe, weights)

@@ -94,7 +94,7 @@ class LatticeField:
     def growth(self, points: Array) -> float:
         axes = list(self.lattice.other_axes)
         beyond = np.maximum(np.abs(points).max(axis=0, initial=0) - 1, 0)[axes]
-        z = np.vstack([block.frequencies[:, 0, axes] for block in self.lattice.blocks])
+        z = self.lattice.frequencies[:, axes]
         is_far = (np.abs(z.imag) @ beyond).max() > _FARTHEST_PHASE
         return np.inf if is_far else float((np.abs(z.real) @ beyond).max())
 

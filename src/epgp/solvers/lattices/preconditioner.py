@@ -104,8 +104,11 @@ class Preconditioner:
 
 
 def coarse_sites(prior: LatticePrior, columns: int) -> Array:
-    """The lowest, as many as take a small part of the time that so many columns' steps do."""
+    """The lowest, as many as take a small part of the time that so many columns' steps do. On
+    precise readings the steps would be many, so a small lattice is then taken whole."""
     lattice, work = prior.lattice, prior.cells * columns
+    if not prior.is_single and lattice.size <= 2 * _MOST_COARSE:
+        return np.arange(lattice.shape[1])
     weights = min(np.cbrt(_INVERTED * work), _MOST_COARSE)
     formed = np.sqrt(_FORMED * work / (prior.levels.count * len(prior.noise.groups)))
     sizes = np.linalg.norm(lattice.sites / np.abs(lattice.sites).max(axis=0).clip(1), axis=1)

@@ -21,9 +21,10 @@ from epgp.problem.readings import Readings, observe, remainders
 from epgp.problem.stream import chunks
 from epgp.solutions.lattice import Lattice
 from epgp.solutions.space import Space
+from epgp.solvers.lattices.design import LatticeDesign
 
 # The prior deviation of a trend, where the readings are of size 1; and of a step in a coefficient.
-_TREND, _STEP = 2.0, 0.5
+_TREND, _STEP = 2.0, 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +77,17 @@ class LatticePrior:
         """Those for the products of two of the lattice's functions."""
         return self.lattice.levels(self.box, self.accuracy, products=True)
 
-    @property
+    @cached_property
+    def _single_levels(self) -> Levels:
+        return self.lattice.levels(self.box, self.accuracy)
+
+    def design(self, probe: Probe) -> LatticeDesign:
+        return LatticeDesign(self.lattice, probe.operator, self._single_levels, self.accuracy)
+
+    @cached_property
     def cells(self) -> int:
         """At most how many numbers a product with the Gram matrix transforms."""
-        rates = np.vstack([block.frequencies[:, 0] for block in self.lattice.blocks])
-        rates = rates * np.ptp(self.box, axis=0)
+        rates = self.lattice.frequencies * np.ptp(self.box, axis=0)
         levels = [chebyshev_count(rates[:, a], self.accuracy) for a in self.lattice.other_axes]
         return Toeplitz(self.lattice.sites).cells * len(self.noise.groups) * prod(levels)
 

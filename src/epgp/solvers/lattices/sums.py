@@ -112,7 +112,7 @@ def _of_chunk(prior: LatticePrior, data: Observations, signs: Array) -> Iterator
     precisions, count = deviations**-2, prior.offset_count
     for density in _densities(prior, probe, precisions):
         yield LatticeSums({_key(density.operator): density}, *_NOTHING)
-    design = LatticeDesign(prior.lattice, probe.operator, prior.box, prior.accuracy)
+    design = prior.design(probe)
     labels, rows = np.minimum(prior.offsets.labels(data), count), np.arange(data.size)
     members = sparse.csr_array((precisions, (labels, rows)), shape=(count + 1, data.size))[:count]
     dense = prior.dense_columns(probe)
@@ -125,10 +125,11 @@ def _of_chunk(prior: LatticePrior, data: Observations, signs: Array) -> Iterator
     batches = (signs[tile] / deviations for tile in tiles(len(signs), data.size, LEVEL_ENTRIES))
     targets = [projected((data.values * precisions)[None]), *map(projected, batches)]
     offsets = _offset_projections(prior, design, probe, members)
-    cross = design.projections(probe, weighted).reshape(len(dense), -1).astype(offsets.dtype)
+    cross = design.projections(probe, weighted).reshape(len(dense), -1)
     shared = members @ dense.T
     corner = np.block([[weighted @ dense.T, shared.T], [shared, np.diag(members.sum(axis=1))]])
-    yield LatticeSums({}, np.vstack([cross, offsets]), corner, np.vstack(targets))
+    cross = np.vstack([cross.astype(offsets.dtype), offsets]) if count else cross
+    yield LatticeSums({}, cross, corner, np.vstack(targets))
 
 
 def lattice_sums(prior: LatticePrior, draws: int, readings: Sequence[Readings]) -> LatticeSums:

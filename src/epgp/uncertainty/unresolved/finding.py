@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from epgp.arrays import Array
 from epgp.basis.frame import Frame
+from epgp.compute.features import Probe
 from epgp.diagnostics.events import Delays
 from epgp.diagnostics.held_out import residuals, robust_deviation
 from epgp.diagnostics.residual_tests import FEWEST_READINGS
@@ -27,6 +28,8 @@ from epgp.problem.readings import (
 from epgp.problem.stream import Stream
 from epgp.search.fit import Fit
 from epgp.solvers.fields import is_record
+from epgp.solvers.lattices.design import lattice_values
+from epgp.solvers.lattices.fit import LatticeFit
 from epgp.uncertainty.unresolved.covariogram import MOST_PATCHES, Column
 from epgp.uncertainty.unresolved.detail import Detail
 
@@ -36,6 +39,8 @@ _SURE, _LIKELY = 4.5, 2.5
 _BENT = 2.0
 # In robust deviations: a second difference that no stationary field has.
 _BURST = 12.0
+# The top of a band begins at this share of its highest frequency.
+_TOP = 0.6
 # Of a large table, about so many readings are examined, in windows of about so many.
 _EXAMINED, _WINDOW = 20_000, 600
 
@@ -147,6 +152,23 @@ def _of_events(found: Fit, events: Sequence[Readings]) -> Iterator[Detail]:
             yield Detail(points, np.outer(each, fading), sizes[rows], gain * each, frequencies)
 
 
+def _aliased(found: Fit) -> Iterator[Detail]:
+    """Where a lattice's band is still strong at the highest frequency of a regular grid, the field
+    goes on beyond it and shows as aliases. That part is taken to be as large as the band's top."""
+    if not isinstance(best := found.fits[0], LatticeFit):
+        return
+    solution, lattice, held = best.solution, best.field.lattice, found.data.held
+    limits = held.nyquist[list(lattice.axes)] / lattice.steps
+    is_strong = (solution.prior.variances * solution.information).max(axis=0) > 1
+    if is_strong[(np.abs(lattice.sites) > limits - 2).any(axis=1)].any():
+        is_top = (np.abs(lattice.sites) > _TOP * limits).any(axis=1)
+        probe = Probe(held.points[:_WINDOW], found.data.space.system.identity)
+        top = lattice_values(lattice, best.field.weights[None] * is_top, 1e-3, probe)
+        size, nowhere = np.sqrt(np.mean(top**2)), np.zeros((1, held.points.shape[1]))
+        frequencies = np.abs(lattice.frequencies).max(axis=0)
+        yield Detail(nowhere, nowhere, np.array([size]), np.zeros(1), frequencies)
+
+
 def _bursts(found: Fit) -> tuple[Readings, ...]:
     """The readings of a record at which the second difference in time stands far out."""
     held, channels = found.data.held, found.data.held.channels
@@ -164,6 +186,7 @@ def unresolved(found: Fit, events: Sequence[Readings], stream: Stream | None) ->
     """The detail that the residuals show, or None. `events` are outliers that may be real."""
     events = events or (_bursts(found) if is_record(found.field) else ())
     problem, parts = found.data.problem, list(_of_events(found, events)) if events else []
+    parts += _aliased(found)
     is_noisy = of_kind(found.data.held.groups, "learned", "known")[found.data.held.group]
     # A record's bands take up any pattern, so its residuals have none.
     if is_noisy.sum() >= FEWEST_READINGS and not is_record(found.field):
