@@ -1,4 +1,4 @@
-"""Keys for rows of numbers, which are the same in every process and every version."""
+"""Keys for rows of numbers, and sums of them, which are the same in every process."""
 
 from __future__ import annotations
 
@@ -20,3 +20,10 @@ def row_keys(table: Array) -> Array:
     for column in table.T:
         keys = mixed(keys, column)
     return keys
+
+
+def rounded(sums: Array, accuracy: float) -> Array:
+    """With each row rounded to a relative `accuracy`. The order of a sum's terms changes its last
+    bits, and an iteration would amplify those."""
+    steps = np.ldexp(1.0, np.frexp(accuracy * np.abs(sums).max(-1, initial=0, keepdims=True))[1])
+    return np.asarray(np.round(sums / steps) * steps, dtype=sums.dtype)

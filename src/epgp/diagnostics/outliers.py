@@ -68,9 +68,10 @@ def _spikes(data: Observations, values: Array, least: Array) -> Array:
     return spikes
 
 
-def spiked(data: Observations, misses: Array, noise: Noise) -> Array:
-    """Which plain residuals are far beyond the noise, and unlike their neighbours' or gross."""
-    limit = 1.2 * wild_limit(data.size)
+def spiked(data: Observations, misses: Array, noise: Noise, count: int) -> Array:
+    """Which plain residuals are far beyond the noise, among `count` readings in all, and unlike
+    their neighbours' or gross."""
+    limit = 1.2 * wild_limit(count)
     least = np.maximum(smallest_wild(data, noise), limit * data.deviations(noise))
     is_large = np.abs(misses) > least
     wild = _spikes(data, misses, np.where(is_large, least, np.inf))
@@ -133,7 +134,7 @@ class OutlierTest:
         found: tuple[Readings, ...] = ()
         for chunk in (chunk for block in readings if block.is_measured for chunk in chunks(block)):
             data = self._observed([chunk])
-            wild = spiked(data, residuals(self.field, data), self.noise)
+            wild = spiked(data, residuals(self.field, data), self.noise, data.size)
             found += selected([chunk], wild, self.system.copies)
         return found
 

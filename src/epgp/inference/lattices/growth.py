@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from epgp.arrays import Array
 from epgp.compute.hashing import row_keys
 from epgp.diagnostics.outliers import OutlierTest
 from epgp.inference.lattices.coefficients import Descent
@@ -77,6 +78,7 @@ class Growth:
         problem = setting.data.problem
         held = LocalRows((*problem.measured, *problem.wild))
         self._rows, self._wild = replace(whole, tables=(held,)), problem.wild
+        self._list_channels(self._rows)
 
     @property
     def left(self) -> float:
@@ -92,18 +94,22 @@ class Growth:
         prior = self.setting.prior(self.plan)
         return replace(prior, slopes=self.descent.slopes) if self.descent else prior
 
+    def _list_channels(self, rows: Stream) -> None:
+        """Those of some rows may have offsets from now on, unless they are too many."""
+        data = self.setting.data
+        has_tracks = any(block.sensors is not None for block in data.problem.measured)
+        if "offset" in data.problem.errors.kinds and (has_tracks or data.held.has_series):
+            found = rows.tally(partial(_channels, self.setting, self.plan))
+            if len(found.keys) <= min(_MOST_OFFSETS, rows.count / _SHORTEST_TRACK):
+                self.setting = replace(self.setting, offsets=found)
+
     def _more_rows(self) -> None:
-        """The next sample, and with the first of them the channels that may have offsets."""
-        problem, whole = self.setting.data.problem, self._whole
+        whole = self._whole
+        if self.has_first_rows:
+            self._list_channels(whole)
         share = _MORE_ROWS * self._rows.count / whole.count
         rows = LocalRows(whole.tally(partial(_thinned, share))) if share < 0.5 else None
         self._rows = replace(whole, tables=(rows,)) if rows else whole
-        has_tracks = any(block.sensors is not None for block in problem.measured)
-        is_wanted = "offset" in problem.errors.kinds and not len(self.setting.offsets.keys)
-        if is_wanted and (has_tracks or self.setting.data.held.has_series):
-            found = whole.tally(partial(_channels, self.setting, self.plan))
-            if len(found.keys) <= min(_MOST_OFFSETS, whole.count / _SHORTEST_TRACK):
-                self.setting = replace(self.setting, offsets=found)
 
     def _next_plan(self, prior: LatticePrior) -> Plan:
         """A band that holds nothing may lie between the present one and the field."""

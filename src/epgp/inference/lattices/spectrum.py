@@ -26,6 +26,8 @@ _PRESENT, _DIFFERENT = 4.0, 3.0
 _ALIASED = 0.8
 # A band is round if its longest axis is less than so many times its shortest.
 _ROUND = 1.3
+# In steps of the lattice: how far a peak is smeared before its tail falls.
+_SMEAR = 4.0
 # A variance below this share of N changes neither the mean nor its doubt.
 FAINT = 0.03
 
@@ -162,13 +164,22 @@ class Spectrum:
         return next(near, np.linalg.cholesky(np.linalg.inv(moments)))
 
 
+def _smeared(cells: Cells, strength: Array) -> Array:
+    """At least 1, and the strength of any shell nearby. The edges of the readings smear that over
+    the others, so what is faint beside it waits for a later stage."""
+    peaks, radii = np.zeros((2, cells.shells.max() + 1))
+    np.maximum.at(peaks, cells.shells, strength)
+    np.maximum.at(radii, cells.shells, cells.radii)
+    apart = np.maximum(np.abs(radii - radii[:, None]) / _SMEAR, 1)
+    return np.asarray((peaks / apart**2).max(axis=1, initial=1)[cells.shells])
+
+
 def learned_spectrum(scores: Scores, cells: Cells, is_new: Array) -> Spectrum:
     """The band holds all frequencies below the highest that stands out in their direction."""
     radial, floor = _radial(scores, cells)
     factors = _angular(scores, cells, radial, floor)
     strength = radial * factors / (floor + 1e-300)
-    # The edges of the readings smear a strong peak, so beside one the faint wait for a later stage.
-    least = FAINT * np.where(is_new, max(strength[:, is_new].max(initial=0), 1), 1)
+    least = FAINT * np.where(is_new, _smeared(cells, strength.max(axis=0) * is_new), 1)
     is_clear = (strength > least).any(axis=0)
     reach = np.zeros(cells.directions.max() + 1)
     np.maximum.at(reach, cells.directions[is_clear], cells.radii[is_clear])

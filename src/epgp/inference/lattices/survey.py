@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.compute.hashing import rounded
 from epgp.diagnostics.held_out import robust_deviation, wild_limit
 from epgp.diagnostics.outliers import spiked
 from epgp.model.noise import NOISE_FLOOR, Noise
@@ -96,16 +97,17 @@ def _of_chunk(
     typical: Array,
     ahead: Lattice | None,
     robust: Noise | None,
+    total: int,
     chunk: Readings,
     data: Observations,
 ) -> Survey:
     (probe,), deviations = data.probes, data.deviations(prior.noise)
     misses, groups = _residuals(prior, vectors, chunk, data), len(data.groups)
-    is_wild = spiked(data, misses[0], robust) if robust else np.zeros(data.size, dtype=bool)
+    is_wild = spiked(data, misses[0], robust, total) if robust else np.zeros(data.size, dtype=bool)
     # At the rim of the readings the iteration is slowest, and the draw is missed too. Such rows are
     # not wild, and must not set the noise of all.
-    is_wild &= np.abs(misses[0]) > wild_limit(data.size) * np.abs(misses[1])
-    limit = wild_limit(data.size) * typical[:, data.group]
+    is_wild &= np.abs(misses[0]) > wild_limit(total) * np.abs(misses[1])
+    limit = wild_limit(total) * typical[:, data.group]
     scores = np.clip(misses / deviations, -limit, limit) * ~is_wild
     labels, count = prior.offsets.labels(data), len(prior.offsets.keys) + 1
     projections = np.zeros((2, 0, 0))
@@ -140,5 +142,13 @@ def surveyed(
     gives the scale on which readings count as wild, if they are screened."""
     typical = _typical_scores(prior, vectors, sample)
     robust = replace(prior.noise, theta=prior.noise.theta + 2 * np.log(typical[0].clip(1)))
-    work = partial(_of_chunk, prior, vectors, typical, ahead, robust if is_screened else None)
-    return stream.tally(partial(_of_rows, prior, work))
+    work = partial(
+        _of_chunk, prior, vectors, typical, ahead, robust if is_screened else None, stream.count
+    )
+    *sums, wild = vars(stream.tally(partial(_of_rows, prior, work))).values()
+    counts, squares, projections, offsets, precisions = sums
+    squares, precisions = (
+        rounded(own[..., None], _ACCURACY**2)[..., 0] for own in (squares, precisions)
+    )
+    projections, offsets = (rounded(own, _ACCURACY**2) for own in (projections, offsets))
+    return Survey(counts, squares, projections, offsets, precisions, wild)

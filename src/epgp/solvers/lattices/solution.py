@@ -58,7 +58,7 @@ def solved(prior: LatticePrior, stream: Stream, draws: int, effort: Effort) -> S
         f"Resolving the {prior.lattice.size:,} weights that these readings call for",
         "Fit the region in parts.",
     )
-    sums = stream.tally(partial(lattice_sums, prior, draws))
+    sums = stream.tally(partial(lattice_sums, prior, draws)).rounded(prior.accuracy / 100)
     normal = NormalEquations(prior, sums, 1 + draws, stream.device)
     slopes = size + np.arange(prior.trend.size, prior.dense_size)
     targets = np.vstack([sums.targets, np.zeros((len(slopes), size + border))])

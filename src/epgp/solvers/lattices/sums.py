@@ -12,6 +12,7 @@ from scipy import sparse
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, tiles
+from epgp.compute.hashing import rounded
 from epgp.compute.toeplitz import Toeplitz, Transform
 from epgp.model.observations import Observations
 from epgp.problem.readings import Readings
@@ -59,6 +60,15 @@ class LatticeSums:
             self.corner + other.corner,
             self.targets + other.targets,
         )
+
+    def rounded(self, accuracy: float) -> LatticeSums:
+        densities = {
+            k: replace(d, sums=rounded(d.sums, accuracy)) for k, d in self.densities.items()
+        }
+        sizes = np.ldexp(1.0, np.frexp(np.diagonal(self.corner))[1] // 2)
+        units = accuracy * np.outer(sizes, sizes)
+        cross, targets = rounded(self.cross, accuracy), rounded(self.targets, accuracy)
+        return LatticeSums(densities, cross, np.round(self.corner / units) * units, targets)
 
 
 def _key(operator: PolynomialMatrix) -> bytes:
