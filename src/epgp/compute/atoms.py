@@ -16,6 +16,7 @@ from epgp.basis.blocks import Basis, basis_size
 from epgp.basis.exponentials import are_exponentials
 from epgp.basis.polynomials import PolynomialMatrix, monomials
 from epgp.compute.features import exponentials, tiles
+from epgp.compute.hashing import row_keys
 from epgp.compute.threads import for_each
 
 _TILE = 1 << 15
@@ -81,12 +82,18 @@ def taken_apart(basis: Basis, operator: PolynomialMatrix) -> tuple[Atoms, list[s
             for down, across, part in parts[: 4 if block.paired else 2]
         ]
         first_atom, first_feature = first_atom + len(node), first_feature + block.size
-    table, shape = np.hstack(entries), (2 * first_atom, basis_size(basis))
+    # Blocks may share a term, as those of one wave's two parts do. The first of each is kept.
+    z, powers, table = np.concatenate(frequencies), np.concatenate(exponents), np.hstack(entries)
+    keys = row_keys(np.hstack([z.real, z.imag, powers]))
+    _, first, same = np.unique(keys, return_index=True, return_inverse=True)
+    kept, (atoms, parts) = np.sort(first), np.divmod(table[1].astype(int), 2)
+    table[1] = 2 * np.searchsorted(kept, first)[same[atoms]] + parts
+    shape = 2 * len(kept), basis_size(basis)
     mixings = [
         sparse.csr_array((own[3], (own[1].astype(int), own[2].astype(int))), shape=shape)
         for own in (table[:, table[0] == row] for row in range(operator.rows))
     ]
-    return Atoms(np.concatenate(frequencies), np.concatenate(exponents)), mixings
+    return Atoms(z[kept], powers[kept]), mixings
 
 
 def real_products(plain: Array, conjugated: Array) -> Array:

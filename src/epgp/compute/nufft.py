@@ -29,15 +29,22 @@ def attainable_accuracy(spans: Array, bandwidths: Array) -> float:
     return _FINEST_ACCURACY + _ROUNDING * float(spans @ bandwidths)
 
 
+def _cells(spans: Array, bandwidths: Array, accuracy: float) -> float:
+    """About the size of FINUFFT's grid for a transform between two boxes with these sides."""
+    sides = 2 * (spans * bandwidths / np.pi + 2 * (2 - np.log10(accuracy)))
+    return float(np.prod(sides[spans > 0]))
+
+
 def transform_cost(points: Array, reach: Array, others: int, accuracy: float) -> float:
     """The cost in BLAS operations of a transform between the points and `others` frequencies of at
     most `reach`."""
     spans, width = _spans(points), 2 - np.log10(accuracy)
-    varying = spans > 0
-    cells = np.prod(2 * (2 * spans * reach / np.pi + 2 * width)[varying])
-    if not 1 <= varying.sum() <= 3 or cells > _MOST_CELLS:
+    if not 1 <= (axes := np.count_nonzero(spans)) <= 3:
         return np.inf
-    return float((len(points) + others) * (15 * width ** varying.sum() + 5e3) + 1500 * cells + 2e8)
+    cells = _cells(spans, 2 * reach, accuracy)
+    # Each part of a transform that is split takes the whole of its smaller side.
+    count = max(len(points), others) + min(len(points), others) * max(cells / _MOST_CELLS, 1)
+    return float(count * (15 * width**axes + 5e3) + 1500 * cells + 2e8)
 
 
 def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float) -> Array:
@@ -46,6 +53,8 @@ def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float
 
     # An axis on which either side has one value only contributes a phase.
     spans, bandwidths = _spans(sources), _spans(targets)
+    if _cells(spans * (bandwidths > 0), bandwidths, accuracy) > _MOST_CELLS:
+        return _in_halves(sources, strengths, targets, accuracy)
     fixed_sources, fixed_targets = spans == 0, bandwidths == 0
     if fixed_targets.any():
         strengths = strengths * np.exp(1j * (sources @ (targets[0] * fixed_targets)))
@@ -63,6 +72,20 @@ def _transform(sources: Array, strengths: Array, targets: Array, accuracy: float
         sums = plan.execute(np.ascontiguousarray(strengths, dtype=complex))
     if fixed_sources.any():
         sums *= np.exp(1j * (targets @ (sources[0] * fixed_sources)))
+    return sums
+
+
+def _in_halves(sources: Array, strengths: Array, targets: Array, accuracy: float) -> Array:
+    """A transform whose grid would be too large, with the box of its larger side cut in two."""
+    axis = np.argmax(_spans(sources) * _spans(targets))
+    cut = max(sources, targets, key=len)[:, axis]
+    is_low = cut < (cut.min() + cut.max()) / 2
+    sums = np.zeros(len(targets), dtype=complex)
+    for own in (is_low, ~is_low):
+        if len(sources) >= len(targets):
+            sums += _transform(sources[own], strengths[own], targets, accuracy)
+        else:
+            sums[own] = _transform(sources, strengths, targets[own], accuracy)
     return sums
 
 

@@ -22,7 +22,8 @@ from epgp.progress import tick
 # The relative error of a Gram matrix. Where less is needed, the rows go through QR instead.
 GRAM_ROUNDING = 1e-15
 _ENTRIES = 1 << 23
-_MOST_ATOMS = 3000
+# The waves of the largest spectrum, with its trends.
+_MOST_ATOMS = 4200
 
 # Weighted columns at some points, and the values there.
 Chunk = tuple[Array, Array]

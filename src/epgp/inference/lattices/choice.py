@@ -44,6 +44,8 @@ _SCOUTED_CELLS = 5e6
 # A field that few weights give to this share of its variation is smooth. Beyond the second
 # share, it may be too faint for the rows in memory.
 _SMOOTH, _FAINT = 1e-3, 0.3
+# On a table with more readings, a lattice needs twice the weights to be worth its passes.
+_LONG_TABLE = 50_000
 # The dense search is tried on so many readings, which show lines, poles and smooth fields. With
 # all rows, it is expected to leave less by this factor.
 _TRIED_ROWS, _HANDICAP = 600, 1.5
@@ -122,7 +124,9 @@ def _scouted(growth: Growth) -> Growth | None:
             break
         growth.advance(prior, is_faint)
         determined = growth.stage.solution.determined
-    return growth if determined > LATTICE_WEIGHTS else None
+    # Each stage reads all rows twice, and the dense prior does so about once in all.
+    is_long = growth.setting.data.problem.measurement_count > _LONG_TABLE
+    return growth if determined > LATTICE_WEIGHTS * (2 if is_long else 1) else None
 
 
 def _is_sparse(growth: Growth, request: Request, rng: np.random.Generator) -> bool:

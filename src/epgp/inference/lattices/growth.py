@@ -115,7 +115,7 @@ class Growth:
         """A band that holds nothing may lie between the present one and the field."""
         growth, power = AHEAD, 1 + len(prior.lattice.other_axes) / len(prior.lattice.axes)
         while True:
-            plan, self.survey = self.stage.following(self._rows, growth)
+            plan, self.survey = self.stage.following(self._rows, growth, self._is_near)
             is_left = self.stage.left(self.survey).max() > _MOSTLY_LEFT
             growth *= AHEAD
             is_near = growth * prior.seen < self._rows.count * AHEAD

@@ -38,6 +38,8 @@ _LEAST_NOISE = 1e-7
 _SMALL_OFFSET = 0.3
 # New waves are expected to leave at least this share of the residuals' variance.
 _LEAST_LEFT = 0.25
+# While waves are still missing, the residuals have long tails, and a wild one is so much larger.
+_LENIENCY = 3.0
 # A stage takes at most so many steps, and ends when they gain this share of the weights in χ².
 _STEPS, _ENOUGH = 60, 0.05
 
@@ -184,10 +186,12 @@ class Setting:
             float(np.prod(np.maximum(seen, shortest) / periods)),
         )
 
-    def surveyed(self, solution: Solution, ahead: Lattice | None, stream: Stream) -> Survey:
+    def surveyed(
+        self, solution: Solution, ahead: Lattice | None, stream: Stream, is_near: bool = False
+    ) -> Survey:
         problem, vectors = self.data.problem, np.array([solution.mean, -solution.errors[0]])
-        is_screened = "wild" in problem.errors.kinds
-        return surveyed(solution.prior, vectors, ahead, stream, problem.measured, is_screened)
+        leniency = ("wild" in problem.errors.kinds) * (1.0 if is_near else _LENIENCY)
+        return surveyed(solution.prior, vectors, ahead, stream, problem.measured, leniency)
 
 
 @dataclass(frozen=True, eq=False)
@@ -281,13 +285,14 @@ class Stage:
         error = SharedError.fixed("offset", np.log(sizes / scales**2 + _LEAST_NOISE**4))
         return replace(noise, shared=(error,))
 
-    def following(self, stream: Stream, growth: float) -> tuple[Plan, Survey]:
-        """The next plan, from what this one leaves of the `stream` at `growth` times its sites."""
+    def following(self, stream: Stream, growth: float, is_near: bool) -> tuple[Plan, Survey]:
+        """The next plan, from what this one leaves of the `stream` at `growth` times its sites.
+        This one `is_near` if it is likely to settle."""
         setting, plan, solution = self.setting, self.plan, self.solution
         beyond = self._candidates(growth, stream.count * setting.data.problem.copies)
         sampled = np.random.default_rng(0).random(len(beyond)) * len(beyond) < _SAMPLED_AHEAD
         ahead = setting.branches.lattice(plan.steps, beyond[sampled]) if len(beyond) else None
-        survey = setting.surveyed(solution, ahead, stream)
+        survey = setting.surveyed(solution, ahead, stream, is_near)
         sites, old = np.vstack([plan.sites, beyond]), len(plan.sites)
         cells = Cells.of(sites, plan.steps[:, None] * plan.metric, float(self._counts.min()))
         scores = self._scores(survey.ratio) + self._scores_ahead(

@@ -136,14 +136,15 @@ def surveyed(
     ahead: Lattice | None,
     stream: Stream,
     sample: Sequence[Readings],
-    is_screened: bool,
+    leniency: float,
 ) -> Survey:
     """Of the `vectors` of the mean, and of a draw's estimate less its truth. A `sample` of the rows
-    gives the scale on which readings count as wild, if they are screened."""
+    gives the scale on which readings count as wild, times the `leniency`; with 0, none does."""
     typical = _typical_scores(prior, vectors, sample)
-    robust = replace(prior.noise, theta=prior.noise.theta + 2 * np.log(typical[0].clip(1)))
+    sizes = typical[0].clip(1) * leniency
+    robust = replace(prior.noise, theta=prior.noise.theta + 2 * np.log(sizes))
     work = partial(
-        _of_chunk, prior, vectors, typical, ahead, robust if is_screened else None, stream.count
+        _of_chunk, prior, vectors, typical, ahead, robust if leniency else None, stream.count
     )
     *sums, wild = vars(stream.tally(partial(_of_rows, prior, work))).values()
     counts, squares, projections, offsets, precisions = sums
