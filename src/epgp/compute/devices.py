@@ -30,6 +30,14 @@ class Device:
 
         return array_api_compat.torch
 
+    @property
+    def memory(self) -> float:
+        """Its own, in bytes. The processor has none beside the machine's."""
+        import torch
+
+        is_gpu = self.name.startswith("cuda")
+        return float(torch.cuda.get_device_properties(self.name).total_memory) if is_gpu else np.inf
+
     def _put(self, array: Array) -> Any:
         return self._xp.asarray(np.array(array, dtype=float), device=self.name)
 

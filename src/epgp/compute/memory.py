@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 import psutil
@@ -35,9 +36,9 @@ def usable_memory() -> float:
     return 0.8 * float(min(limits))
 
 
-def require_memory(numbers: float, job: str, remedy: str) -> None:
-    """Refuse a `job` that would hold this many doubles at once."""
-    if 8 * numbers > 1e8 and 8 * numbers > (usable := usable_memory()):
+def require_memory(numbers: float, job: str, remedy: str, limit: float = inf) -> None:
+    """Refuse a `job` that would hold this many doubles at once, in memory or within a `limit`."""
+    if 8 * numbers > 1e8 and 8 * numbers > (usable := min(usable_memory(), limit)):
         raise LimitError(
             f"{job} would need about {8e-9 * numbers:,.1f} GB of memory, and "
             f"{1e-9 * usable:,.1f} GB can be used. {remedy}"

@@ -57,6 +57,7 @@ def solved(prior: LatticePrior, stream: Stream, draws: int, effort: Effort) -> S
         4 * prior.cells + size * (3 * border + 14 * (draws + 1)),
         f"Resolving the {prior.lattice.size:,} weights that these readings call for",
         "Fit the region in parts.",
+        stream.device.memory if stream.device else np.inf,
     )
     sums = stream.tally(partial(lattice_sums, prior, draws)).rounded(prior.accuracy / 100)
     normal = NormalEquations(prior, sums, 1 + draws, stream.device)
