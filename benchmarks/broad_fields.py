@@ -108,7 +108,7 @@ def survey(rng: np.random.Generator, cycles: float, along: int) -> BroadField:
     layers = 1.5 * amplitudes * np.exp(-np.outer(heights, np.hypot(*vectors)))
 
     def truth(points: pd.DataFrame) -> pd.DataFrame:
-        weights = BarycentricInterpolator(heights, np.eye(len(heights)))(points["z"])
+        weights = BarycentricInterpolator(heights, np.eye(len(heights)), rng=0)(points["z"])
         values = weights * summed(vectors, layers, points[["x", "y"]])
         return pd.DataFrame({"u": values.sum(axis=1)})
 

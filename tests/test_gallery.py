@@ -30,6 +30,7 @@ LARGEST_ERRORS = {
     "sector": 1e-2,
     "spring": 5e-2,
     "tracer": 1e-2,
+    "turbulence": 2e-2,
     "wall": 1e-1,
     "wave_3d": 1e-2,
     "wave_start": 3e-3,

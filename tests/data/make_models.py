@@ -6,12 +6,14 @@ A stored file was written by the code of its time, and is never replaced.
 import json
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from scipy.special import exp1, hankel2
 
 import epgp
 from epgp import PDE, Prior, Unknown
+from epgp.inference.lattices import choice, growth
 from epgp.storage.models import VERSION
 
 
@@ -175,6 +177,20 @@ def boundary_recipes():
     }
 
 
+def small_lattice():
+    """A survey with offsets, far smaller than those that get a lattice."""
+    rng, line = np.random.default_rng(0), np.repeat(np.arange(10), 30)
+    x, y, z = rng.random(300), (line + rng.random(300)) / 10, rng.uniform(0, 0.005, 300)
+    k = 8 * rng.standard_normal((2, 60))
+    waves = np.cos(np.c_[x, y] @ k + rng.uniform(0, 7, 60)) * np.exp(-np.outer(z, np.hypot(*k)))
+    u = waves.sum(axis=1) + rng.normal(0, 1, 10)[line] + rng.normal(0, 0.1, 300)
+    limits = {"LATTICE_ROWS": 0, "LATTICE_WEIGHTS": 20, "USUAL_FEATURES": 0, "_HANDICAP": 1e-9}
+    with patch.multiple(choice, **limits), patch.object(growth, "_DRAWS", (3, 3)):
+        table = {"x": x, "y": y, "z": z, "u": u, "line": line}
+        laplace = PDE("u_xx + u_yy + u_zz = 0")
+        return epgp.fit(laplace, table, conditions="u = 0 on z = inf", sensors="line")
+
+
 def data_recipes():
     line = np.linspace(0, 1, 200)
     rng = np.random.default_rng(2)
@@ -288,6 +304,7 @@ def data_recipes():
             lines=1,
             domain={"t": (0, 1)},
         ),
+        "lattice": small_lattice,
         "updated": lambda: epgp.fit(spring, swing).update({"t": 1.1, "y": np.cos(2.2)}),
         "surprised": lambda: (
             Prior(spring, domain={"t": (0, 1)}).condition(swing).update({"t": 0.5, "y": 9.0})

@@ -14,6 +14,7 @@ from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.diagnostics.held_out import (
     HeldOut,
+    holds_out_groups,
     leave_one_out,
     residuals,
     sensor_gains,
@@ -203,7 +204,8 @@ class Checks:
         """A number for each observation, and what the numbers stand for."""
         fit, data, index = self.fitted, self._diagnosis.data, self._index
         has_sensors = self._sensors.max() > 0 and (data.has_series or bool(fit.labels.sensors))
-        by = ("sensor" if has_sensors else "row") if by is None else by
+        usual = "sensor" if has_sensors and holds_out_groups(fit.field) else "row"
+        by = usual if by is None else by
         if not isinstance(by, str):
             if np.ndim(by) != 1 or index["table"].max() > 0 or len(by) <= index["row"].max():
                 raise DataError("`by` must have a label for each row of the fit's only table.")

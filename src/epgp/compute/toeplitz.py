@@ -64,14 +64,14 @@ class Transform:
         if (kind, threads) not in self._plans:
             # Left to itself, FINUFFT picks its grid by the number of points. The sums of a table
             # would then depend on its partition.
-            options = {"upsampfac": 2.0 if self._accuracy < _FINE or len(self._shape) < 3 else 1.25}
+            finer = 2.0 if self._accuracy < _FINE or len(self._shape) < 3 else 1.25
             self._plans[kind, threads] = finufft.Plan(
                 kind,
                 self._shape,
                 eps=self._accuracy,
                 isign=2 * kind - 3,
                 nthreads=threads,
-                **options,
+                upsampfac=finer,
             )
         plan = self._plans[kind, threads]
         plan.setpts(*(np.ascontiguousarray(column % (2 * np.pi)) for column in angles.T))

@@ -183,6 +183,11 @@ def held_out_groups(
         yield rows, root @ (duals[rows] @ root), root
 
 
+def holds_out_groups(field: Field) -> bool:
+    """A lattice keeps too little of its rows for that."""
+    return not field.series or field.series.is_record
+
+
 def leave_groups_out(field: Field, data: Observations, noise: Noise, labels: Array) -> HeldOut:
     """The readings of each label predicted from all the others; those below 0 are not."""
     if field.series:

@@ -11,7 +11,13 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.diagnostics.exactness.causes import place
-from epgp.diagnostics.held_out import HeldOut, leave_groups_out, leave_one_out, residuals
+from epgp.diagnostics.held_out import (
+    HeldOut,
+    holds_out_groups,
+    leave_groups_out,
+    leave_one_out,
+    residuals,
+)
 from epgp.diagnostics.residual_tests import (
     FEWEST_READINGS,
     NEGLIGIBLE,
@@ -214,7 +220,7 @@ class Diagnosis:
         complaints = list(filter(None, found.values()))
         complaints += [text for _, text, is_large in detail if is_large]
         has_sensors = data.has_series and len(np.unique(sensors[sensors >= 0])) > 2
-        has_sensors &= is_record(fit.field) or not fit.field.series
+        has_sensors &= holds_out_groups(fit.field)
         if has_sensors and not complaints:
             complaints += self._overconfidence(sensors)
         held = ", and sensors that are held out are predicted within their intervals" * has_sensors

@@ -114,7 +114,8 @@ def _scanned(problem: Problem, rng: np.random.Generator) -> Iterator[Growth]:
 
 
 def _scouted(growth: Growth) -> Growth | None:
-    """Its stages on the rows in memory, or on the next sample if those are mostly noise; if they determine many weights."""
+    """Its stages on the rows in memory, or on the next sample if those are mostly noise;
+    if they determine many weights."""
     determined = 0.0
     while determined < 2 * LATTICE_WEIGHTS and growth.left > _SMOOTH:
         is_faint = growth.is_settled and growth.left > _FAINT and growth.has_first_rows

@@ -22,7 +22,8 @@ LEVEL_ENTRIES = 1 << 24
 class LatticeDesign:
     """The matrix A that takes a lattice's weights to the readings of an `operator`.
 
-    At each of the `levels` of the other axes the field is a Fourier series. A reading combines them.
+    At each of the `levels` of the other axes the field is a Fourier series. A reading combines
+    them.
     """
 
     def __init__(
