@@ -2,9 +2,9 @@
 
     python -m benchmarks.scale [PART ...]
 
-The parts are wave, maxwell, predict, solenoid, gram, house and start, and on request gpu. Each case
-whose memory is reported runs in a process of its own. `solenoid` fits the measured set in the
-folder that `--data` names, and otherwise the field of a coil's dipoles.
+The parts are wave, maxwell, predict, solenoid, gram, draws, house and start, and on request gpu.
+Each case whose memory is reported runs in a process of its own. `solenoid` fits the measured set
+in the folder that `--data` names, and otherwise the field of a coil's dipoles.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from scipy.linalg import blas
 
 import epgp
 from benchmarks import measured, problems, truths
+from benchmarks.broad_fields import summed
 from benchmarks.isolation import isolated, peak_megabytes
 from benchmarks.reporting import show
 from epgp.compute.blas import one_thread_pool
@@ -148,19 +149,48 @@ def solenoid(folder: str | None, side: int) -> None:
     )
 
 
-def gram() -> None:
-    posterior, rows = wave_posterior(), 4 * CHUNK
+def direct_seconds(posterior: epgp.Posterior, rows: int) -> float:
     points = np.random.default_rng(2).uniform(-1, 1, (rows, 3))
     basis = posterior._fitted.field.basis
     batch = Batch(Probe(points, posterior._process.operator(["u"])), np.ones(rows), points.T[:1])
     with one_thread_pool():
-        ours = seconds(lambda: list(batch_sums(basis, batch, 1e-12, engine="direct")), 2)
-    width = sum(block.size for block in basis)
+        return seconds(lambda: list(batch_sums(basis, batch, 1e-12, engine="direct")), 2)
+
+
+def gram() -> None:
+    posterior, rows = wave_posterior(), 4 * CHUNK
+    ours = direct_seconds(posterior, rows)
+    width = sum(block.size for block in posterior._fitted.field.basis)
     bare = syrk_seconds(rows) * (width / FEATURES) ** 2
     show(
         "The direct Gram engine, with its evaluation of the features.",
         "rows × features | seconds | bare syrk, seconds | share of its speed",
         [f"{rows} × {width} | {ours:.2f} | {bare:.2f} | {bare / ours:.0%}"],
+    )
+
+
+def smooth_wave(seed: int) -> tuple[float, float]:
+    """The seconds for a million rows of 300 random waves, and for one direct Gram matrix of the
+    features that they get."""
+    rng, rows = np.random.default_rng(seed), 10**6
+    vectors, phases = 4 * rng.normal(size=(2, 300)), rng.uniform(0, 6.3, 300)
+    points, vectors = problems.scatter(rng, rows, BOX), np.vstack([np.hypot(*vectors), vectors])
+    values = summed(vectors, np.exp(1j * phases) / 12, points)[:, 0]
+    data, fit = points.assign(u=values + rng.normal(0, 0.1, rows)), epgp.fit
+    start = time.perf_counter()
+    posterior = fit(epgp.PDE(WAVE, variables="t x y"), data)
+    return time.perf_counter() - start, rows / CHUNK * direct_seconds(posterior, CHUNK)
+
+
+def draws() -> None:
+    times = np.array([smooth_wave(seed) for seed in range(20261231, 20261241)])
+    show(
+        "Ten draws of a smooth wave with a million rows. The direct Gram matrix is timed on "
+        f"{CHUNK} rows and scaled.",
+        "median seconds | slowest | largest share of one direct Gram matrix",
+        [
+            f"{np.median(times[:, 0]):.1f} | {times[:, 0].max():.1f} | {max(np.divide(*times.T)):.2f}"
+        ],
     )
 
 
@@ -244,6 +274,7 @@ def main() -> None:
         "predict": predict,
         "solenoid": lambda: solenoid(options.data, options.side),
         "gram": gram,
+        "draws": draws,
         "house": house,
         "start": start_up,
         "gpu": gpu,

@@ -31,6 +31,7 @@ _MORE_ROWS, _ROWS_PER_WEIGHT = 8, 15
 # A plan has settled when its band grows by less than the first factor, and its noise's variance
 # changes by less than the second. Within the third, the next plan is likely to settle.
 _GROWN, _SETTLED, _NEAR = 1.15, 1.5, 10.0
+_SAME = 1.01
 # So small a share of readings that are newly found to be wild is at the limit of being so.
 _FEW_WILD = 2e-5
 # While a stage leaves this share of the readings, the search looks ever farther for a narrow band,
@@ -153,7 +154,9 @@ class Growth:
         change = change if is_alike else np.inf
         change = change if self._count < _MOST_STAGES else 0.0
         self.is_settled, self._is_near = change < np.log(_SETTLED), change < np.log(_NEAR)
-        self._is_ready = self._is_near and was_whole
+        # Even a thin rim of new waves may lower the noise by more than the last stage can take.
+        is_same = self.plan.volume < _SAME * old.volume
+        self._is_ready = was_whole and (self.is_settled or (self._is_near and is_same))
 
     def finish(self) -> None:
         """Advance until a stage with all rows and all its draws settles."""

@@ -305,7 +305,8 @@ class Stage:
         # The new waves will take their share of what now counts as noise.
         ratios = (spectrum.variances / (spectrum.floor + 1e-300))[:, old:]
         left = max(1 - np.sum(self._counts * ratios) / survey.counts.sum(), _LEAST_LEFT)
-        noise = self._noise(survey, left)
+        # A thin rim of them is as likely to be what the iteration has left.
+        noise = self._noise(survey, left if band[old:].sum() > old / 2 else 1.0)
         found = Plan(plan.steps, sites[band], spectrum.variances[:, band], metric, noise)
         log.debug(
             "lattice: %d weights, %.0f determined, %d steps, noise %s, next %d sites of %d, to %s",

@@ -59,7 +59,7 @@ def solved(prior: LatticePrior, stream: Stream, draws: int, effort: Effort) -> S
         "Fit the region in parts.",
         stream.device.memory if stream.device else np.inf,
     )
-    sums = stream.tally(partial(lattice_sums, prior, draws)).rounded(prior.accuracy / 100)
+    sums = stream.tally(partial(lattice_sums, prior, draws)).rounded(prior.accuracy / 2)
     normal = NormalEquations(prior, sums, 1 + draws, stream.device)
     slopes = size + np.arange(prior.trend.size, prior.dense_size)
     targets = np.vstack([sums.targets, np.zeros((len(slopes), size + border))])

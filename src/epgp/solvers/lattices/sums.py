@@ -66,7 +66,7 @@ class LatticeSums:
             k: replace(d, sums=rounded(d.sums, accuracy)) for k, d in self.densities.items()
         }
         sizes = np.ldexp(1.0, np.frexp(np.diagonal(self.corner))[1] // 2)
-        units = accuracy * np.outer(sizes, sizes)
+        units = accuracy / 100 * np.outer(sizes, sizes)
         cross, targets = rounded(self.cross, accuracy), rounded(self.targets, accuracy)
         return LatticeSums(densities, cross, np.round(self.corner / units) * units, targets)
 
