@@ -52,12 +52,12 @@ def fields(seeds: range) -> None:
 
 def growth(seed: int) -> None:
     def rows() -> Iterator[str]:
-        before = np.nan
+        before = 0.0
         for scale in (1, 2, 4):
             (seconds, error, cover, _, weights), peak = isolated(run, "plane flow", scale, seed)
             yield (
                 f"{2e5 * scale**2:.1e} | {weights:,} | {error:.1e} | {cover:.0%} | {seconds:.0f} | "
-                f"{seconds / before:.1f} | {peak / 1e3:.1f}"
+                f"{f'{seconds / before:.1f}' if before else ''} | {peak / 1e3:.1f}"
             )
             before = seconds
 

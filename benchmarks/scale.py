@@ -183,14 +183,12 @@ def smooth_wave(seed: int) -> tuple[float, float]:
 
 
 def draws() -> None:
-    times = np.array([smooth_wave(seed) for seed in range(20261231, 20261241)])
+    ours, direct = np.array([smooth_wave(seed) for seed in range(20261231, 20261241)]).T
     show(
         "Ten draws of a smooth wave with a million rows. The direct Gram matrix is timed on "
         f"{CHUNK} rows and scaled.",
         "median seconds | slowest | largest share of one direct Gram matrix",
-        [
-            f"{np.median(times[:, 0]):.1f} | {times[:, 0].max():.1f} | {max(np.divide(*times.T)):.2f}"
-        ],
+        [f"{np.median(ours):.1f} | {ours.max():.1f} | {max(ours / direct):.2f}"],
     )
 
 

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from epgp.arrays import Array
 from epgp.diagnostics.held_out import residuals
 from epgp.diagnostics.outliers import suspects
-from epgp.errors import EPGPError
+from epgp.errors import EPGPError, EquationError
 from epgp.inference.coefficients.learning import searched_coefficients
 from epgp.inference.lattices.coefficients import Descent
 from epgp.inference.lattices.growth import Growth
@@ -163,7 +163,10 @@ def on_lattice_or(dense: Callable[[], Fit], problem: Problem, request: Request) 
         starts = [_growth(stated, stated.typical, None)]
     elif _is_rough(Data.at(stated, stated.typical).held):
         starts = [*_scanned(stated, own)]
-    scouted = [found for start in starts if start and (found := _scouted(start))]
+    scouted = []
+    # A lattice that overflows or cannot be built is no reason to refuse the dense fit.
+    with suppress(np.linalg.LinAlgError, EquationError), np.errstate(all="ignore"):
+        scouted = [found for start in starts if start and (found := _scouted(start))]
     if not scouted or _is_sparse(growth := min(scouted, key=_left), request, own):
         return dense()
     fit = _finished(growth, problem)

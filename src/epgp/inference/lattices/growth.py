@@ -31,6 +31,7 @@ _MORE_ROWS, _ROWS_PER_WEIGHT = 8, 15
 # A plan has settled when its band grows by less than the first factor, and its noise's variance
 # changes by less than the second. Within the third, the next plan is likely to settle.
 _GROWN, _SETTLED, _NEAR = 1.15, 1.5, 10.0
+# A band that grows by less than this factor is the same.
 _SAME = 1.01
 # So small a share of readings that are newly found to be wild is at the limit of being so.
 _FEW_WILD = 2e-5

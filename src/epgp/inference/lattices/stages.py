@@ -112,11 +112,12 @@ class Setting:
 
     @cached_property
     def box(self) -> Array:
-        """That of all readings, as the sample holds the outermost."""
+        """That of all readings. Where the sample nearly reaches a side, others may."""
         problem = self.data.problem
         every = np.vstack([block.positions for block in (*problem.measured, *problem.wild)])
         points = self.data.space.system.frame.normalised(every)
-        return np.array([points.min(axis=0), points.max(axis=0)])
+        ends, sides = np.array([points.min(axis=0), points.max(axis=0)]), np.array([[-1], [1]])
+        return np.where((ends * sides > 0.95) & (ends * sides < 1), sides, ends)
 
     def travel(self, frequencies: Array) -> Array:
         return self.branches.travel(frequencies[:: max(len(frequencies) // 200, 1)])
@@ -273,16 +274,15 @@ class Stage:
         floor = np.maximum(total - variances, 1 / (survey.precisions + 1e-300))
         ratio = survey.ratio if prior.offset_count else survey.ratio_beyond
         scores = Scores.of(variances[None], floor, squares[:, None], ratio, count)
-        sizes, scales = np.zeros(len(noise.groups)), np.array([g.scale for g in noise.groups])
+        sizes = np.zeros(len(noise.groups))
         sizes[group] = scores.clear(group)[0]
         # Unresolved waves pass for offsets. Once they are resolved, such offsets only fade slowly.
         is_fading = sizes[group] < (1 - 2 / np.sqrt(len(group))) * variances
-        sizes[
-            group[is_fading & ((sizes < _SMALL_OFFSET**2 * scales**2 * noise.factors**2)[group])]
-        ] = 0
+        is_small = sizes < (_SMALL_OFFSET * noise.factors) ** 2
+        sizes[group[is_fading & is_small[group]]] = 0
         if not sizes.any():
             return noise
-        error = SharedError.fixed("offset", np.log(sizes / scales**2 + _LEAST_NOISE**4))
+        error = SharedError.fixed("offset", np.log(sizes + _LEAST_NOISE**4))
         return replace(noise, shared=(error,))
 
     def following(self, stream: Stream, growth: float, is_near: bool) -> tuple[Plan, Survey]:

@@ -36,8 +36,8 @@ class Survey:
     counts: Array  # of each noise group
     squares: Array  # Σ (r/σ)² of each noise group
     projections: Array  # Aᵀ(r/σ²), on the lattice of frequencies that the prior lacks
-    offsets: Array  # Σ r/σ² of each channel
-    precisions: Array  # Σ 1/σ² of each channel, once
+    offsets: Array  # Σ r/σ² of each channel, with both over its column's scale
+    precisions: Array  # Σ 1/σ² of each channel, likewise, and once
     wild: tuple[Readings, ...]
 
     def __add__(self, other: Survey) -> Survey:
@@ -74,7 +74,7 @@ def _residuals(prior: LatticePrior, vectors: Array, chunk: Readings, data: Obser
     )
     if prior.offset_count:
         offsets = np.pad(border[:, prior.dense_size :], ((0, 0), (0, 1)))
-        fitted += offsets[:, prior.offsets.labels(data)]
+        fitted += offsets[:, prior.offsets.labels(data)] * data.scales
     noise = random_signs(chunk, prior.space.system.copies, 1)[0] * data.deviations(prior.noise)
     return np.asarray([data.values, noise] - fitted)
 
@@ -110,7 +110,7 @@ def _of_chunk(
     limit = wild_limit(total) * typical[:, data.group]
     scores = np.clip(misses / deviations, -limit, limit) * ~is_wild
     labels, count = prior.offsets.labels(data), len(prior.offsets.keys) + 1
-    projections = np.zeros((2, 0, 0))
+    projections, loadings = np.zeros((2, 0, 0)), data.scales / deviations
     if ahead:
         design = LatticeDesign(ahead, probe.operator, ahead.levels(prior.box, _ACCURACY), _ACCURACY)
         projections = design.projections(probe, scores / deviations)
@@ -118,8 +118,8 @@ def _of_chunk(
         np.bincount(data.group, ~is_wild, groups),
         np.array([np.bincount(data.group, own**2, groups) for own in scores]),
         projections,
-        np.array([np.bincount(labels, own / deviations, count)[:-1] for own in scores]),
-        np.bincount(labels, ~is_wild / deviations**2, count)[:-1],
+        np.array([np.bincount(labels, own * loadings, count)[:-1] for own in scores]),
+        np.bincount(labels, ~is_wild * loadings**2, count)[:-1],
         selected([chunk], is_wild, prior.space.system.copies),
     )
 

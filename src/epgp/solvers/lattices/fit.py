@@ -29,6 +29,7 @@ def posterior_field(solution: Solution, noise: Noise) -> LatticeField:
     (weights,), mean = prior.split(solution.mean[None])
     draws, errors = prior.split((factor * solution.errors).astype(solution.estimates.dtype))
     own = slice(prior.dense_size, None)
+    scales = np.array([g.scale for g in noise.groups])[prior.offsets.group[: prior.offset_count]]
     return LatticeField(
         prior.lattice,
         weights,
@@ -40,7 +41,7 @@ def posterior_field(solution: Solution, noise: Noise) -> LatticeField:
         prior.accuracy,
         noise.with_kind_at("known", 0.0),
         prior.offsets.keys[: prior.offset_count],
-        np.array([mean[0, own], np.linalg.norm(errors[:, own], axis=0)]),
+        scales * np.array([mean[0, own], np.linalg.norm(errors[:, own], axis=0)]),
     )
 
 

@@ -74,9 +74,10 @@ class NormalEquations:
             blocks = blocks + np.einsum("prjn,qrjn->npq", profiles.conj(), weighted)
             gram = gram + coarse_gram(grid, density, profiles, coarse)
             cells = np.array([[*map(grid.cell_weights, pair)] for pair in density.sums])
-            self._terms.append(
-                (*map(arrays.put, (profiles, profiles.conj(), density.square(cells))),)
-            )
+            # The user's units could overflow single precision.
+            size = np.abs(profiles).max() or 1.0
+            terms = profiles / size, profiles.conj() / size, density.square(cells) * size**2
+            self._terms.append((*map(arrays.put, terms),))
         self.information = np.einsum("npp->pn", blocks).real / prior.coverage
         self._preconditioner = Preconditioner(prior, sums, blocks, coarse, gram, arrays)
         self._precisions = arrays.put(1 / np.append(prior.variances, prior.border_variances))

@@ -26,7 +26,8 @@ def _inverse(matrix: Array, doubt: float) -> Array:
     sizes = np.sqrt(np.diagonal(matrix))
     scaled = matrix / sizes / sizes[:, None]
     while (factor := cholesky(scaled + doubt * np.eye(len(sizes)))) is None:
-        doubt *= 10
+        if not (doubt := 10 * doubt) < 10:
+            raise np.linalg.LinAlgError("The Gram matrix is not positive.")
     with all_cores(len(sizes) ** 3):
         upper = np.triu(lapack.dpotri(factor)[0])
     return np.asarray((upper + np.triu(upper, 1).T) / sizes / sizes[:, None])

@@ -56,8 +56,8 @@ class LatticePrior:
 
     The real and the imaginary part of a lattice's weight each have the `variances` (functions,
     sites). The border has the features of the `trend`, the `slopes` of the field in any learned
-    coefficients, and then any offsets. The readings lie in the scaled `box`, and transforms have
-    the relative `accuracy`.
+    coefficients, and then any offsets, over their columns' scales. The readings lie in the scaled
+    `box`, and transforms have the relative `accuracy`.
     """
 
     space: Space
@@ -111,8 +111,7 @@ class LatticePrior:
 
     @property
     def border_variances(self) -> Array:
-        sizes = self.noise.sizes("offset") * [group.scale for group in self.noise.groups]
-        offsets = sizes[self.offsets.group[: self.offset_count]]
+        offsets = self.noise.sizes("offset")[self.offsets.group[: self.offset_count]]
         own = np.repeat([_TREND, _STEP], [self.trend.size, len(self.slopes)])
         return np.asarray(np.append(own, np.maximum(offsets, 1e-12 * offsets.max(initial=0))) ** 2)
 

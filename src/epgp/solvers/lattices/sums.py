@@ -124,7 +124,8 @@ def _of_chunk(prior: LatticePrior, data: Observations, signs: Array) -> Iterator
         yield LatticeSums({_key(density.operator): density}, *_NOTHING)
     design = prior.design(probe)
     labels, rows = np.minimum(prior.offsets.labels(data), count), np.arange(data.size)
-    members = sparse.csr_array((precisions, (labels, rows)), shape=(count + 1, data.size))[:count]
+    loadings = precisions * data.scales
+    members = sparse.csr_array((loadings, (labels, rows)), shape=(count + 1, data.size))[:count]
     dense = prior.dense_columns(probe)
     weighted = dense * precisions
 
@@ -137,7 +138,7 @@ def _of_chunk(prior: LatticePrior, data: Observations, signs: Array) -> Iterator
     offsets = _offset_projections(prior, design, probe, members)
     cross = design.projections(probe, weighted).reshape(len(dense), -1)
     shared = members @ dense.T
-    corner = np.block([[weighted @ dense.T, shared.T], [shared, np.diag(members.sum(axis=1))]])
+    corner = np.block([[weighted @ dense.T, shared.T], [shared, np.diag(members @ data.scales)]])
     cross = np.vstack([cross.astype(offsets.dtype), offsets]) if count else cross
     yield LatticeSums({}, cross, corner, np.vstack(targets))
 
