@@ -18,7 +18,7 @@ from scipy.interpolate import RBFInterpolator
 
 from benchmarks.broad_fields import FIELDS
 from benchmarks.isolation import isolated
-from benchmarks.reporting import show
+from benchmarks.reporting import run_parts, show
 
 # From a table and its positions, a function that predicts the table's other columns.
 Peer = Callable[[pd.DataFrame, list[str]], Callable[[pd.DataFrame], np.ndarray]]
@@ -142,10 +142,7 @@ def main() -> None:
         "peers": lambda: peers(seeds[0]),
         "gpu": lambda: gpu(seeds[0]),
     }
-    if strays := set(options.parts) - set(parts):
-        parser.error(f"no part {', '.join(strays)}; choose among {', '.join(parts)}")
-    for name in options.parts or list(parts)[:-1]:
-        parts[name]()
+    run_parts(parser, parts, options.parts)
 
 
 if __name__ == "__main__":

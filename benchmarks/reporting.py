@@ -1,12 +1,23 @@
-"""The table and the plot that the benchmarks share."""
+"""The table, the plot and the choice of parts that the benchmarks share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from matplotlib.figure import Figure
 
 Curves = Mapping[str, Sequence[tuple[float, float]]]
+
+
+def run_parts(
+    parser: ArgumentParser, parts: Mapping[str, Callable[[], None]], wanted: Sequence[str]
+) -> None:
+    """Run the `wanted` parts, or else all but the last, which runs only on request."""
+    if strays := set(wanted) - set(parts):
+        parser.error(f"no part {', '.join(strays)}; choose among {', '.join(parts)}")
+    for name in wanted or list(parts)[:-1]:
+        parts[name]()
 
 
 def show(title: str, header: str, rows: Iterable[str]) -> None:

@@ -24,7 +24,7 @@ import epgp
 from benchmarks import measured, problems, truths
 from benchmarks.broad_fields import summed
 from benchmarks.isolation import isolated, peak_megabytes
-from benchmarks.reporting import show
+from benchmarks.reporting import run_parts, show
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.features import Probe
 from epgp.compute.sums import Batch, batch_sums
@@ -277,10 +277,7 @@ def main() -> None:
         "start": start_up,
         "gpu": gpu,
     }
-    if strays := set(options.parts) - set(parts):
-        parser.error(f"no part {', '.join(strays)}; choose among {', '.join(parts)}")
-    for name in options.parts or list(parts)[:-1]:
-        parts[name]()
+    run_parts(parser, parts, options.parts)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-"""Keys for rows of numbers, and sums of them, which are the same in every process."""
+"""Keys for rows of numbers, which are the same in every process and every version; and sums
+that are rounded, so that the order of their terms changes nothing."""
 
 from __future__ import annotations
 
