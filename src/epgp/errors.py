@@ -19,6 +19,7 @@ Option = Literal[
     "header",
     "rate",
     "sensors",
+    "runs",
     "errors",
 ]
 

@@ -17,6 +17,7 @@ class Labels:
     conversions: tuple[str, ...] = ()  # for the summary
     sensor_column: str | None = None
     sensors: tuple[str, ...] = ()  # the labels in it, and the names of tracks and of wide columns
+    run_column: str | None = None
     header: tuple[str, ...] = ()  # for tables that have none
     missing: tuple[str, ...] = ()  # the user's own codes for "not measured"
     fills: tuple[str, ...] = ()  # for the summary: the codes that were found

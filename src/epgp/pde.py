@@ -479,6 +479,18 @@ class PDE:
             inputs=self.inputs,
         )
 
+    def with_constants(self, values: Mapping[str, float]) -> "PDE":
+        """The same equations with some inputs as coefficients that have these values."""
+        if not values:
+            return self
+        return PDE(
+            self.equations,
+            variables=self.variables,
+            unknowns=self.unknowns,
+            parameters={**self._parameters, **{name: float(own) for name, own in values.items()}},
+            inputs={name: own for name, own in self.inputs.items() if name not in values},
+        )
+
     def explain(self) -> str:
         """The system, its varieties and its multipliers, for a person to read."""
         lines = [

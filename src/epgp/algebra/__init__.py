@@ -8,4 +8,4 @@ from epgp.algebra.charts import ExactChart
 from epgp.algebra.components import Component, find_components
 from epgp.algebra.symbols import Symbols
 
-__all__ = ["ExactChart", "Component", "Symbols", "find_components"]
+__all__ = ["Component", "ExactChart", "Symbols", "find_components"]

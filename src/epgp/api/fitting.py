@@ -7,34 +7,29 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, cast
 
-import numpy as np
-
 from epgp.api.domain import Domain, stated_box
-from epgp.api.driving import differentiable, logged_box, refuse_uncovered
 from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
+from epgp.api.runs.fitting import fit_runs
+from epgp.api.runs.posterior import RunsPosterior
+from epgp.api.stating import stated_problem
 from epgp.api.summary import warn_of
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device, find_device
 from epgp.diagnostics.exactness.check import ROUNDING
 from epgp.errors import DataError, EPGPError, LimitError
 from epgp.inference.inferring import infer
-from epgp.labels import NO_LABELS, Labels
+from epgp.inference.runs.cohorts import FittedRuns
 from epgp.pde import PDE
-from epgp.problem.placing import box_with_room, coordinates
-from epgp.problem.planning import planned
-from epgp.problem.problem import Problem
-from epgp.problem.readings import Readings, places
 from epgp.problem.request import ANY_ERRORS, ErrorKinds, Request
 from epgp.progress import showing_progress
-from epgp.region import Region, build_region
 from epgp.search.lines.growing import MOST_LINES
 from epgp.tables.intake import Tables, stated_labels
 from epgp.tables.readings import StatedNoise
+from epgp.tables.runs import RunTables
 from epgp.tables.strays import refuse_stray_times
 
 METHODS = ("auto", "epgp", "s-epgp")
-_FIRST_YEAR = 365 * 86400.0
 
 
 def checked_pde(pde: object) -> PDE:
@@ -43,50 +38,6 @@ def checked_pde(pde: object) -> PDE:
             f'The equations must be a PDE, like epgp.PDE("u_t = u_xx"), not {pde!r:.60}.'
         )
     return pde
-
-
-def _refuse_undated_conditions(pde: PDE, region: Region, labels: Labels) -> None:
-    """Beside dates, `on t = 0` would mean 1970."""
-    for boundary in region.boundaries:
-        axis, seconds = boundary.shape.crossing or (0, np.inf)
-        if labels.is_dated(name := pde.variables[axis]) and abs(seconds) < _FIRST_YEAR:
-            raise DataError(
-                f"The data give {name} as dates, but `{boundary.text}` gives a small number. "
-                f"Write a date there too, as in `on {name} = 2026-03-04 21:00`."
-            )
-
-
-def stated_problem(
-    pde: PDE,
-    readings: Sequence[Readings],
-    conditions: Sequence[str] | None,
-    domain: Domain | None,
-    whole: Sequence[Readings] = (),
-    labels: Labels = NO_LABELS,
-    wanted: Domain | None = None,
-    request: Request | None = None,
-) -> Problem:
-    """The planned problem. Where `readings` are a sample, its region still holds the `whole`."""
-    stated, covered = (stated_box(pde.variables, own) for own in (domain, wanted))
-    texts = () if conditions is None else conditions
-    pde, ends = (
-        differentiable(pde, texts),
-        np.vstack([covered, logged_box(pde, texts, bool(readings))]),
-    )
-    covered = np.array([np.fmin.reduce(ends), np.fmax.reduce(ends)])
-    for block in (whole or readings) if pde.inputs else ():
-        refuse_uncovered(pde, labels, block.positions, "there is a reading at")
-    region = build_region(pde, texts, stated, places(whole or readings), covered)
-    if any(block.place for block in readings):
-        room = box_with_room(pde, region, readings, stated)
-        region = build_region(pde, texts, stated, places(whole or readings), room)
-    _refuse_undated_conditions(pde, region, labels)
-    refuse_uncovered(pde, labels, region.box, "the domain or a condition reaches")
-    columns = [name for block in readings for name in block.names]
-    columns += [formula.text for _, formula in coordinates(readings)]
-    pde.check_mentioned([*region.texts, *columns, *(meaning for _, meaning in labels.columns)])
-    copies = 2 if any(np.iscomplexobj(block.values) for block in readings) else 1
-    return planned(pde, readings, region, copies, request)
 
 
 def _errors(errors: object) -> ErrorKinds:
@@ -117,6 +68,7 @@ def fit(
     lines: int | None = None,
     noise: StatedNoise = None,
     sensors: str | None = None,
+    runs: str | None = None,
     errors: str | Sequence[str] = "auto",
     exact: bool = True,
     tolerance: float | None = None,
@@ -151,6 +103,9 @@ def fit(
             the dict gives it a number.
         sensors: The column that tells each row's instrument or track. Without it, rows at one place
             in space are one sensor, and so are runs of rows that move in small steps.
+        runs: The column that tells independent experiments, frames or frequencies. Each has its own
+            field. They share the learned coefficients, the prior, the sensors' errors and the places
+            of sources. An input that is constant within each run is that run's coefficient.
         errors: Which errors the sensors have beside the noise: "auto" keeps those of "offset",
             "gain", "drift" and "wild" that the evidence asks for, and a list fixes them.
         exact: Where the data show that the law is only nearly true, whether the mean and the
@@ -170,7 +125,7 @@ def fit(
     engine = find_device(device)
     with one_thread_pool(), showing_progress(progress):
         pde = checked_pde(pde).named_by(conditions, domain)
-        labels = stated_labels(pde, sensors, header, missing, positions)
+        labels = stated_labels(pde, sensors, header, missing, positions, runs)
         tables = Tables.read(pde, data, noise, 0, labels, columns, rate)
         posterior = fit_tables(tables, conditions, domain, request, engine)
     warn_of(posterior._complaints)
@@ -219,6 +174,12 @@ def fit_tables(
     wanted: Domain | None = None,
 ) -> Posterior:
     """Variables that the `domain` leaves out cover the `wanted` ranges too."""
+    if tables.labels.run_column is not None:
+        if len((found := RunTables.of(tables)).labels) > 1:
+            return RunsPosterior(fit_runs(found, conditions, domain, request, wanted), engine)
+        one = fit_tables(found.only_run(), conditions, domain, request, engine, wanted)._fitted
+        one = replace(one, labels=replace(one.labels, run_column=tables.labels.run_column))
+        return RunsPosterior(FittedRuns.of_one(tables.pde, found.labels, one), engine)
     pde, whole = tables.pde, tables.intake.readings
     refuse_stray_times(pde, whole, tables.labels, stated_box(pde.variables, domain))
     problem = stated_problem(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,7 @@ from epgp.compute.memory import require_memory
 from epgp.diagnostics.placement import best_sensors
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
+from epgp.inference.runs.cohorts import Cohort, as_prior
 from epgp.model.noise import SHARED_KINDS
 from epgp.pde import PDE
 from epgp.problem.estimates import Estimate
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from epgp.api.runs.operator import Operator
 
 
 class Posterior:
@@ -166,37 +169,13 @@ class Posterior:
         With `lazy`, the Datasets hold Dask arrays, which are computed a chunk at a time when they
         are read or written (`.to_zarr`). That is the default past 5·10⁷ numbers.
         """
-        import xarray
-
-        names, variables = self._process.names(quantities), self.pde.variables
-        needed = {column for name in names for column in self._process.quantity(name).columns}
-        fixed = {name: axes.pop(name) for name in needed & set(axes) if not np.ndim(axes[name])}
-        if lacking := sorted(needed - set(fixed)):
-            raise DataError(f"The grid needs one number for each of {', '.join(lacking)} too.")
-        columns = self._process.columns(self._process.table(fixed), names) if fixed else {}
-        if set(axes) != set(variables):
-            raise DataError(
-                f"The grid needs exactly the axes {', '.join(variables)}, each an array or one "
-                f"number, but it has {', '.join(axes) or 'none'}."
-            )
-        frame = self._fitted.system.frame
-        lines = (self._axis(name, axes[name]) for name in variables)
+        names, frame = self._process.names(quantities), self._fitted.system.frame
+        lines, columns, dataset = self._grid(names, axes, {})
         grid = Grid(
             tuple((a - c) / s for a, c, s in zip(lines, frame.centre, frame.scale, strict=True))
         )
         ends = [(axis.min(initial=0), axis.max(initial=0)) for axis in grid.axes]
         self._process.check_reach(np.transpose(ends))
-        dimensions = [name for name in variables if np.ndim(axes[name])]
-        shape = [len(axes[name]) for name in dimensions]
-        coordinates = {
-            name: np.asarray(getattr(axes[name], "magnitude", axes[name])) for name in variables
-        }
-
-        def dataset(fields: Mapping[str, Array]) -> xarray.Dataset:
-            return xarray.Dataset(
-                {n: (dimensions, v.reshape(shape)) for n, v in fields.items()}, coordinates
-            )
-
         if lazy is None:
             lazy = grid.size * len(names) > LAZY_NUMBERS and find_spec("dask") is not None
         if lazy and grid.size:
@@ -210,6 +189,37 @@ class Posterior:
         return Prediction(
             self._reader(names, grid.size, columns), names, lambda read, _: read(grid), dataset
         )
+
+    def _grid(
+        self, names: list[str], axes: dict[str, Any], outer: dict[str, Any]
+    ) -> tuple[list[Array], dict[str, Array], Callable[[Mapping[str, Array]], xarray.Dataset]]:
+        """The line of each variable, what the quantities take beside them, and the maker of a
+        Dataset, which has any `outer` axes first."""
+        import xarray
+
+        variables = self.pde.variables
+        needed = {column for name in names for column in self._process.quantity(name).columns}
+        fixed = {name: axes.pop(name) for name in needed & set(axes) if not np.ndim(axes[name])}
+        if lacking := sorted(needed - set(fixed)):
+            raise DataError(f"The grid needs one number for each of {', '.join(lacking)} too.")
+        columns = self._process.columns(self._process.table(fixed), names) if fixed else {}
+        if set(axes) != set(variables):
+            raise DataError(
+                f"The grid needs exactly the axes {', '.join(variables)}, each an array or one "
+                f"number, but it has {', '.join(axes) or 'none'}."
+            )
+        lines = [self._axis(name, axes[name]) for name in variables]
+        given = outer | {name: axes[name] for name in variables}
+        coordinates = {n: np.asarray(getattr(own, "magnitude", own)) for n, own in given.items()}
+        dimensions = [name for name, own in coordinates.items() if own.ndim]
+        shape = [len(coordinates[name]) for name in dimensions]
+
+        def dataset(fields: Mapping[str, Array]) -> xarray.Dataset:
+            return xarray.Dataset(
+                {n: (dimensions, v.reshape(shape)) for n, v in fields.items()}, coordinates
+            )
+
+        return lines, columns, dataset
 
     def _axis(self, name: str, values: Any) -> Array:
         if np.ndim(values) > 1:
@@ -235,6 +245,22 @@ class Posterior:
         fitted = with_data(self._fitted, new_data, noise, self._device)
         warn_of([text for text in fitted.complaints if text not in self._fitted.complaints])
         return Posterior(fitted, self._device)
+
+    def operator(
+        self, sensors: Any, points: Any, quantities: Quantities = None, *, noise: StatedNoise = None
+    ) -> Operator:
+        """The map from one new run's readings to its mean at the `points`, under the learned prior.
+
+        `sensors` is a table of positions, with a column `quantity` if there are several unknowns.
+        They have the fitted noise, unless `noise` gives another. Called on an array (runs, sensors),
+        the operator gives (runs, points, quantities); its `.std` is the same for every run.
+        """
+        from epgp.api.runs.operator import Operator, SensorMap
+
+        return Operator(SensorMap.of(self, sensors, noise), points, quantities)
+
+    def _prior_for(self, sensors: pd.DataFrame) -> Cohort:
+        return as_prior(self._fitted)
 
     def sample(
         self, points: Any, n: int = 1, seed: int = 0, quantities: Quantities = None
@@ -291,6 +317,12 @@ class Posterior:
         """
         return self._checks.sensors()
 
+    def runs(self) -> pd.DataFrame:
+        """A row for each run: its label, its constant inputs, its `readings`, its `wild` ones and
+        its `log_evidence`. Under a shared `prior`, `size` and `noise` are its factors on the
+        deviations of the field and of the noise. `bad` marks runs that do not suit the others."""
+        raise DataError("This fit has no runs. Name the column that tells them.", "runs")
+
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """How well the readings of each sensor, or of each other group, follow from the rest.
 
@@ -325,7 +357,10 @@ class Posterior:
 
     def summary(self) -> str:
         """What was fitted, how, and how far to trust it."""
-        return summarise(self._checks, self.noise)
+        return summarise(self._summary_rows())
+
+    def _summary_rows(self) -> list[tuple[str, str]]:
+        return summary_rows(self._checks, self.noise)
 
     @property
     def units(self) -> dict[str, str]:
@@ -361,7 +396,7 @@ class Posterior:
         """
         from epgp.api.plots import Scene, plot
 
-        return plot(Scene.of(self, self._fitted, at), quantity, kind, at, ax, path)
+        return plot([Scene.of(self, self._fitted, at)], quantity, kind, at, ax, path)
 
     def animate(
         self,
@@ -375,11 +410,15 @@ class Posterior:
         from epgp.api.plots import Scene, animate
 
         animate(
-            Scene.of(self, self._fitted, at), path, quantity, at, whole_number("frames", frames, 2)
+            [Scene.of(self, self._fitted, at)],
+            path,
+            quantity,
+            at,
+            whole_number("frames", frames, 2),
         )
 
     def _repr_html_(self) -> str:
-        return summary_html(summary_rows(self._checks, self.noise))
+        return summary_html(self._summary_rows())
 
     def __repr__(self) -> str:
         return f"<Posterior of {'; '.join(self.pde.equations)} from {self._fitted.count} readings>"
@@ -387,9 +426,11 @@ class Posterior:
 
 def load(path: str | os.PathLike[str]) -> Posterior:
     """The posterior that `Posterior.save` wrote. Nothing in the file is run, nor fitted again."""
+    from epgp.api.runs.posterior import RunsPosterior
     from epgp.storage.models import read_model
 
-    return Posterior(read_model(path))
+    found = read_model(path)
+    return Posterior(found) if isinstance(found, Fitted) else RunsPosterior(found)
 
 
 def _typical(deviations: Array) -> float:

@@ -107,6 +107,9 @@ class Predictor:
             return field.variance_on(self.device, probe)
         return field.variance(probe)
 
+    def _variances(self, places: Places, operator: PolynomialMatrix) -> Array:
+        return self._in_chunks(self._variance, places, operator)
+
     def _shifts(self, places: Places) -> Iterator[Array]:
         """How far the mean moves as the coefficients move by their own deviations."""
         for pair in self.fitted.coefficients.alternatives if self.fitted.coefficients else ():
@@ -138,7 +141,7 @@ class Predictor:
         if self._relaxed:
             apart = np.abs(self._relaxed.mean(places) - self.mean(places))
             return np.asarray(np.hypot(self._relaxed.deviation(places), apart))
-        read = partial(self._in_chunks, self._variance, operator=self._operator)
+        read = partial(self._variances, operator=self._operator)
         variance = interpolated(read, places) if isinstance(places, Grid) else read(places)
         variance += self._unresolved(places, variance)
         variance += self._missed(places) + sum(shift**2 for shift in self._shifts(places))
@@ -153,7 +156,7 @@ class Predictor:
                 self._relaxed.covariance(points) + np.einsum("in,jn->nij", apart, apart)
             )
         operator = self._operator
-        variances = self._in_chunks(self._variance, points, self._operator)
+        variances = self._variances(points, self._operator)
         covariance = np.zeros((len(points), operator.rows, operator.rows))
         every = range(operator.rows)
         covariance[:, every, every] = (
@@ -166,7 +169,7 @@ class Predictor:
             scaled = operator.coefficients / sizes[:, None]
             sums = operator.with_coefficients(scaled[:, first] + scaled[:, second])
             own = variances / sizes[:, None] ** 2
-            halves = (self._in_chunks(self._variance, points, sums) - own[first] - own[second]) / 2
+            halves = (self._variances(points, sums) - own[first] - own[second]) / 2
             covariance[:, first, second] = covariance[:, second, first] = (
                 halves.T * sizes[first] * sizes[second]
             )

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from epgp.api.domain import Domain
-from epgp.api.fitting import checked_pde, stated_problem
+from epgp.api.fitting import checked_pde
 from epgp.api.posterior import Posterior
 from epgp.api.process import Process, Quantities, whole_number
+from epgp.api.stating import stated_problem
 from epgp.api.summary import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import sympy
@@ -27,6 +27,19 @@ _DRAWS, _ENTRIES = 256, 1 << 21
 _OUTSIDE_SPAN = 1e-8
 
 
+class Reads(Protocol):
+    """Gives some quantities as arrays (quantities, points)."""
+
+    @property
+    def are_complex(self) -> list[bool]: ...
+
+    def mean(self, places: Places, /) -> Array: ...
+
+    def deviation(self, places: Places, /) -> Array: ...
+
+    def reading_deviation(self, places: Places, /) -> Array: ...
+
+
 class Prediction(Generic[Table]):
     """The posterior mean of some quantities, and their standard deviation.
 
@@ -37,7 +50,7 @@ class Prediction(Generic[Table]):
 
     def __init__(
         self,
-        reader: Reader,
+        reader: Reads,
         names: Sequence[str],
         run: Callable[[Callable[[Places], Array], type], Array],
         table_of: Callable[[Mapping[str, Array]], Table],
@@ -87,13 +100,15 @@ class Reader:
     device: Device | None
     columns: Mapping[str, Array] = field(default_factory=dict)
     gains: Sequence[float] = ()  # for each quantity, the deviation of a new sensor's gain
+    predictor: Callable[[Fitted, sympy.ImmutableMatrix, Device | None], Predictor] = Predictor
 
     def _known(self, points: Array, tile: slice) -> dict[str, Any]:
         """A column with one entry holds for every point."""
         columns = {
             n: own[..., tile] if own.shape[-1] > 1 else own for n, own in self.columns.items()
         }
-        return known_values(self.fitted.system, points) | {
+        system = self.fitted.system
+        return known_values(system, points[:, : system.dimension]) | {
             n: own[..., None] for n, own in columns.items()
         }
 
@@ -104,7 +119,7 @@ class Reader:
     @cached_property
     def _predictor(self) -> Predictor:
         rows = (self.quantities[place].operator for place in self._linear)
-        return Predictor(self.fitted, sympy.ImmutableMatrix.vstack(*rows), self.device)
+        return self.predictor(self.fitted, sympy.ImmutableMatrix.vstack(*rows), self.device)
 
     @property
     def are_complex(self) -> list[bool]:
@@ -146,7 +161,7 @@ class Reader:
     ) -> Array:
         """The mean (0) or the deviation (1)."""
         system, size = self.fitted.system, len(quantity.rows)
-        predictor = Predictor(self.fitted, quantity.operator, self.device)
+        predictor = self.predictor(self.fitted, quantity.operator, self.device)
         if quantity.is_combination and not moment:
             return quantity(predictor.mean(points)[..., None], known)[:, 0]
         # The rows of combinations come first. Their sums are read with one error each.

@@ -152,9 +152,9 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
     return [(heading, printable(line)) for heading, lines in sections.items() for line in lines]
 
 
-def summarise(checks: Checks, noise: dict[str, float]) -> str:
+def summarise(rows: Sequence[tuple[str, str]]) -> str:
     lines, previous = [], ""
-    for heading, sentence in summary_rows(checks, noise):
+    for heading, sentence in rows:
         lines.append(f"{heading if heading != previous else '':<14}{sentence}")
         previous = heading
     return "\n".join(lines)

@@ -21,6 +21,7 @@ from epgp.inference.fitted import Fitted
 from epgp.inference.inferring import infer
 from epgp.inference.restating import restated
 from epgp.inference.updating import merged_sample, updated
+from epgp.pde import PDE
 from epgp.problem.readings import count_readings, noise_groups, places
 from epgp.progress import showing_progress
 from epgp.region import build_region
@@ -45,9 +46,12 @@ def _stated_noise(fitted: Fitted) -> dict[str, float]:
     return {name: min(own) for name, own in levels.items() if len(own) == 1 and min(own) >= 0}
 
 
-def _tables(fitted: Fitted, data: Any, noise: StatedNoise, first: int) -> Tables:
-    """The tables, with the fit's own noise for the columns that `noise` leaves out."""
-    pde = fitted.system.pde
+def tables_for(
+    fitted: Fitted, data: Any, noise: StatedNoise, first: int, pde: PDE | None = None
+) -> Tables:
+    """The tables, with the fit's own noise for the columns that `noise` leaves out. For runs, the
+    `pde` still has its inputs."""
+    pde = pde or fitted.system.pde
     times = (np.max(block.positions[:, pde.input_axis]) for block in fitted.measured if pde.inputs)
     read = partial(
         Tables.read,
@@ -112,7 +116,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         first = 1 + max(
             (block.table or 0 for block in (*fitted.measured, *fitted.wild)), default=-1
         )
-        tables = _tables(fitted, data, noise, first)
+        tables = tables_for(fitted, data, noise, first)
         readings, is_whole = tables.intake.readings, bool(fitted.field.series)
         if isinstance(fitted.field, LatticeField) and not fitted.keeps_every_reading:
             raise DataError(
@@ -155,7 +159,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
 
 def residuals_of(fitted: Fitted, data: Any, noise: StatedNoise) -> pd.DataFrame:
     """Leave-one-out residuals of rows that the fit has seen."""
-    tables = _tables(fitted, data, noise, 0)
+    tables = tables_for(fitted, data, noise, 0)
     if not tables.is_at_hand:
         raise DataError("Residuals need the rows in memory. Pass one computed partition at a time.")
     seen = {(group.name, group.stated) for group in fitted.noise.groups}

@@ -111,6 +111,14 @@ Noise = Annotated[
 Sensors = Annotated[
     str | None, Option(metavar="COLUMN", help="The column that tells each row's sensor or track.")
 ]
+Runs = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The column that tells independent experiments or frames."),
+]
+Readings = Annotated[
+    Path | None,
+    Option(metavar="TABLE", help="New runs, which take the model's prior in place of its data."),
+]
 Errors = Annotated[
     str,
     Option(

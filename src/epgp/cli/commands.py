@@ -100,6 +100,7 @@ def fit(
     unknowns: given_as.Unknowns = None,
     noise: given_as.Noise = None,
     sensors: given_as.Sensors = None,
+    runs: given_as.Runs = None,
     errors: given_as.Errors = "auto",
     exact: given_as.Exact = True,
     tolerance: given_as.Tolerance = None,
@@ -144,7 +145,7 @@ def fit(
             method, lines, seed, options.parse_errors(errors), exact, tolerance
         )
         with one_thread_pool(), showing_progress(None):
-            labels = stated_labels(pde, sensors, header, missing, positions)
+            labels = stated_labels(pde, sensors, header, missing, positions, runs)
             tables = Tables.read(pde, data, noise_levels, 0, labels, mapping, rate)
             needed = predictions.needed_columns(pde, tables.labels, quantities or [])
             asked = predictions.asked_for(points_file, values, pde, tables.labels, needed)
@@ -228,22 +229,35 @@ def predict(
     at: given_as.At = None,
     output: given_as.Output = None,
     quantities: given_as.Quantities = None,
+    readings: given_as.Readings = None,
+    noise: given_as.Noise = None,
     reading_std: given_as.ReadingStd = False,
 ) -> None:
-    """Predict from a saved model, at the positions in a table or at given values."""
+    """Predict from a saved model, at the positions in a table or at given values.
+
+    With --readings, the field is that of new runs under the model's learned prior. They have its
+    noise, unless --noise gives another.
+    """
     with short_messages():
         points, values = options.parse_points([*(at or []), *([str(points)] if points else [])])
-        check_outputs([output], [model, points])
+        levels = options.parse_noise(noise or [])
+        check_outputs([output], [model, points, readings])
+        if noise and readings is None:
+            raise EPGPError("--noise is that of new readings. Give --readings, or leave it out.")
 
-        from epgp.api.posterior import Posterior
+        from epgp.api.posterior import load
+        from epgp.api.runs.posterior import applied
+        from epgp.api.summary import warn_of
         from epgp.cli import predictions
-        from epgp.storage.models import read_model
         from epgp.tables.formats import check_table_format
 
         if output is not None:
             check_table_format(output)
-        fitted = read_model(model)
-        posterior = Posterior(fitted)
+        posterior = load(model)
+        if readings is not None:
+            posterior = applied(posterior, readings, levels)
+            warn_of(posterior._complaints)
+        fitted = posterior._fitted
         needed = predictions.needed_columns(posterior.pde, fitted.labels, quantities or [])
         asked = predictions.asked_for(points, values, posterior.pde, fitted.labels, needed)
         where = predictions.completed(asked, None, posterior)
@@ -286,6 +300,12 @@ def sensors(model: given_as.Model, output: given_as.Output = None) -> None:
         return table.assign(wild_rows=table["wild_rows"].map(listed))
 
     _report(model, output, table_of)
+
+
+@app.command()
+def runs(model: given_as.Model, output: given_as.Output = None) -> None:
+    """List the readings, the size and the noise of each run of a saved model, and the bad ones."""
+    _report(model, output, lambda posterior: posterior.runs())
 
 
 @app.command()

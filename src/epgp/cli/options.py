@@ -54,7 +54,7 @@ def parse_domain(items: Sequence[str]) -> dict[str, tuple[float | str, float | s
 
 def parse_fixed(items: Sequence[str]) -> dict[str, float | str]:
     usage = "--at takes a variable and its value, as in --at t=0.5"
-    return {name: _position(text, usage) for name, text in _assignments(_listed(items), usage)}
+    return {name: _label(text, usage) for name, text in _assignments(_listed(items), usage)}
 
 
 def parse_points(items: Sequence[str]) -> tuple[Path | None, dict[str, list[float | str]]]:
@@ -70,7 +70,7 @@ def parse_points(items: Sequence[str]) -> tuple[Path | None, dict[str, list[floa
         for part in re.split(r",(?=\s*\w+\s*=)", item)
     )
     values = {
-        name: [_position(own, usage) for own in text.split(",")]
+        name: [_label(own, usage) for own in text.split(",")]
         for name, text in _assignments(given, usage)
     }
     return next(iter(files), None), values
@@ -117,6 +117,12 @@ def _assignments(
 def _position(text: str, usage: str) -> float | str:
     """A number, or a date for the library to read."""
     return text.strip() if re.match(r"\s*\d{4}-\d\d-\d\d", text) else _number(text, usage)
+
+
+def _label(text: str, usage: str) -> float | str:
+    """A position, or a word that may name a run."""
+    is_word = re.fullmatch(r"\s*(?!nan|inf)[^\W\d][\w .-]*", text, re.IGNORECASE)
+    return text.strip() if is_word else _position(text, usage)
 
 
 def _number(text: str, usage: str) -> float:

@@ -26,9 +26,10 @@ _MOST_PLACES = 50
 
 
 def needed_columns(pde: PDE, labels: Labels, quantities: Sequence[str]) -> list[str]:
-    """Those that the quantities take from the points, beside the variables."""
+    """That of any runs, and those that the quantities take from the points."""
     each = (pde.quantity(text, combinations(pde, labels)).columns for text in quantities)
-    return list(dict.fromkeys(name for own in each for name in own))
+    names = [name for own in each for name in own]
+    return list(dict.fromkeys([*filter(None, [labels.run_column]), *names]))
 
 
 def asked_for(
@@ -66,7 +67,7 @@ def measured_at(tables: Tables, needed: Sequence[str], posterior: Posterior) -> 
     if any(not part.dtypes.equals(parts[0].dtypes) for part in parts):
         parts = [part.apply(_in_utc) for part in parts]
     table = pd.concat(parts, ignore_index=True)
-    if not tables.pde.inputs:
+    if not tables.pde.inputs or tables.labels.run_column:
         return table
     name = tables.pde.variables[tables.pde.input_axis]
     logged = (frame[[name]].dropna().apply(_in_utc) for frame in frames if name in frame)
@@ -94,7 +95,21 @@ def _shown(table: pd.DataFrame, labels: Labels) -> pd.DataFrame:
 def completed(
     asked: pd.DataFrame | None, measured: pd.DataFrame | None, posterior: Posterior
 ) -> pd.DataFrame:
-    """The variables that were not asked for take the data's values, or else those of a grid."""
+    """The variables that were not asked for take the data's values, or else those of a grid. Points
+    that name no run are taken in each."""
+    if (column := posterior._fitted.labels.run_column) is None:
+        return _with_variables(asked, measured, posterior)
+    if asked is not None and measured is not None:
+        measured = measured.drop(columns=column)
+    table = _with_variables(asked, measured, posterior)
+    if column not in table.columns:
+        table = posterior.runs()[[column]].merge(table.drop_duplicates(), "cross")
+    return table[[column, *table.columns.drop(column)]]
+
+
+def _with_variables(
+    asked: pd.DataFrame | None, measured: pd.DataFrame | None, posterior: Posterior
+) -> pd.DataFrame:
     fitted = posterior._fitted
     variables = list(posterior.pde.variables)
     given = [name for table in (asked, measured) if table is not None for name in table.columns]
@@ -102,7 +117,8 @@ def completed(
     if not (others := [name for name in variables if asked is None or name not in asked.columns]):
         assert asked is not None
         return asked[[name for name in wanted if name in asked.columns]]
-    if measured is None and fitted.count and fitted.keeps_every_reading:
+    is_kept = fitted.count and fitted.keeps_every_reading and not fitted.labels.run_column
+    if measured is None and is_kept:
         where = np.vstack([block.positions for block in fitted.measured])
         measured = _shown(
             pd.DataFrame(where, columns=variables).sort_values(variables), fitted.labels

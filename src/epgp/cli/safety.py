@@ -31,6 +31,7 @@ _OPTIONS: dict[Option, str] = {
     "header": '--header "NAME NAME ..."',
     "rate": "--rate SAMPLES_PER_SECOND",
     "sensors": "--sensors COLUMN",
+    "runs": "--runs COLUMN",
     "errors": "--errors auto, none or a list",
 }
 

@@ -45,6 +45,13 @@ def _cholesky_with_identity(normal: Array) -> Array | None:
     return cholesky(normal)
 
 
+def unit_columns(size: int, rows: Array) -> Array:
+    """Those columns of the identity."""
+    units = np.zeros((size, len(rows)))
+    units[rows, np.arange(len(rows))] = 1
+    return units
+
+
 def _above_identity(matrix: Array) -> Householder:
     stacked = np.zeros((sum(matrix.shape), matrix.shape[1]), order="F")
     stacked[: len(matrix)] = matrix
@@ -252,10 +259,23 @@ class Ridge:
         np.subtract(columns, self.times(both[:size]), out=both[size:])
         return both
 
+    def precision_among(self, rows: Array) -> Array:
+        """The upper triangle of C⁻¹ on some rows."""
+        if self.in_weight_space and self._householder is None:
+            half = solve_triangle(self.factor, self.design[rows].T, transposed=True)
+            return np.asarray(np.eye(len(rows)) - gram(half))
+        return gram(self.whiten(unit_columns(self.shape[0], rows)))
+
+    def doubt_root(self, columns: Array) -> Array:
+        """The `root` of the `doubt` alone."""
+        if self.in_weight_space:
+            return solve_triangle(self.factor, columns, transposed=True)
+        return self.doubt(columns).root
+
     def doubt(self, columns: Array) -> Doubt:
         """About the combinations Uᵀw of the weights, for the columns U."""
         if self.in_weight_space:
-            root = solve_triangle(self.factor, columns, transposed=True)
+            root = self.doubt_root(columns)
             return Doubt(root, solve_triangle(self.factor, root), columns)
         if self._householder is None:
             # Rounding enters this sum of squares only to second order, so it needs no refinement.
@@ -315,7 +335,6 @@ class Ridge:
         shares = self._diagonal(not self.in_weight_space)
         if self.in_weight_space and len(lost := np.flatnonzero(shares < _CANCELLED)):
             # Those were differences from 1. As sums of squares they keep their digits.
-            units = np.zeros((len(shares), len(lost)))
-            units[lost, np.arange(len(lost))] = 1
+            units = unit_columns(len(shares), lost)
             shares[lost] = sum(np.sum(part**2, axis=0) for part in self.explain(units, 2))
         return np.asarray(np.clip(shares, 1e-300, 1))

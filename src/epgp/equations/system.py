@@ -25,7 +25,7 @@ from epgp.equations.inputs import Input
 from epgp.equations.parser import IMAGINARY_UNIT, parse_equation, parse_expression, split_equations
 from epgp.equations.point_sources import PointSource, point_sources, spread_part
 from epgp.equations.polynomials import to_sympy, unused_symbol
-from epgp.equations.variables import DEFAULT_TIME, in_standard_order, input_axis
+from epgp.equations.variables import DEFAULT_TIME, in_standard_order
 from epgp.errors import EquationError
 
 Names = str | Iterable[object]
@@ -257,12 +257,6 @@ def read_system(
     limits.UNKNOWNS.check(len(all_unknowns))
     roles = {"parameter": [name for name in parameters if name not in inputs], "input": inputs}
     _check_distinct({"variable": all_variables, "unknown": all_unknowns, **roles})
-    if inputs and input_axis(all_variables) is None:
-        raise EquationError(
-            f"The input `{inputs[0]}` is a function of time, which is not among the variables "
-            f"({', '.join(all_variables)}). Name one of them `t`.",
-            "variables",
-        )
     return ParsedSystem(texts, all_variables, all_unknowns, parameters)
 
 

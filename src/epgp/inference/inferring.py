@@ -44,9 +44,7 @@ def _refuse_impossible(fit: Fit) -> None:
         raise no_solutions(region, space.system)
 
 
-def _finished(
-    fit: Fit, request: Request, stream: Stream | None, rng: np.random.Generator
-) -> Fitted:
+def finished(fit: Fit, request: Request, stream: Stream | None, rng: np.random.Generator) -> Fitted:
     loose, stream = fit.relaxed, stream and replace(stream, wild=fit.problem.wild)
     detail = unresolved(loose or fit, fit.events, stream)
     fitted = replace(result(loose or fit, request, rng), detail=detail)
@@ -89,7 +87,7 @@ def infer(problem: Problem, request: Request) -> Fitted:
     with suppress(EPGPError):  # What is refused without the inexact terms may be right with them.
         if part := linear_part(problem, request):
             fit = best_fit(part, request, rng)
-            if fitted := with_neglected(_finished(fit, request, stream, rng), fit, request):
+            if fitted := with_neglected(finished(fit, request, stream, rng), fit, request):
                 return fitted
     if problem.is_collocated:  # Each step would have to read the stream again.
         problem = replace(problem, stream=None)
@@ -98,8 +96,8 @@ def infer(problem: Problem, request: Request) -> Fitted:
     if stream and isinstance(fit, SolvedFit) and not (fit.relaxed or fit.noise.error("drift")):
         sample = partial(sample_readings, share=min(PATH_ROWS / stream.count, 1.0))
         fit = solve(replace(problem, readings=stream.tally(sample)), request, rng, fit)
-    fitted = _finished(fit, request, stream, rng)
+    fitted = finished(fit, request, stream, rng)
     is_coarse = fitted.detail and fitted.detail.columns
     if is_coarse and (finer := with_finer_detail(fit, problem, request)):
-        return _finished(finer, request, stream, rng)
+        return finished(finer, request, stream, rng)
     return fitted

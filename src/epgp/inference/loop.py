@@ -45,7 +45,7 @@ def fit_pass(step: Pass, request: Request, rng: np.random.Generator) -> Fit:
         fits = search(data, method, request.lines, rng)
         return with_inner_shell(fits, data, rng) if method == "auto" and not request.lines else fits
 
-    if model is None and problem.pde.learned:
+    if model is None and problem.pde.learned and not problem.is_held:
         return learn_coefficients(problem, best_fits, rng, step.start)
     data = step.data or Data.at(problem, problem.typical, problem.stream)
     if model is None:

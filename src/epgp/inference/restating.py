@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from epgp.arrays import Array
+from epgp.equations.parameters import Coefficients
 from epgp.inference.fitted import Fitted
 from epgp.pde import PDE
 from epgp.problem.planning import planned
@@ -14,6 +15,23 @@ from epgp.problem.readings import Readings, count_readings, places, sample_readi
 from epgp.problem.stream import Stream
 from epgp.region import build_region
 from epgp.settings import HELD_ROWS
+
+
+def with_values(
+    old: PDE, readings: Sequence[Readings], changes: Coefficients, values: Array
+) -> tuple[PDE, tuple[Readings, ...]]:
+    """The system and the readings with some learned coefficients changed, or given. The places of
+    sensors are those at these `values` of all."""
+    pde = old.whole.with_parameters(changes)
+    pde = pde if old is old.whole else pde.linear_part() or pde
+    symbols = zip(old.learned, old.parameter_symbols, strict=True)
+    given = {symbol: pde.parameters[name] for name, symbol in symbols if name not in pde.learned}
+    blocks = []
+    for block in (own.settled(values) for own in readings):
+        formulas = ((axis, pde.formula(own.text)) for axis, own in block.place)
+        moving = tuple((axis, own) for axis, own in formulas if own.expression.symbols)
+        blocks.append(replace(block, operator=block.operator.subs(given), place=moving))
+    return pde, tuple(blocks)
 
 
 def restated(

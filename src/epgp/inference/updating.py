@@ -38,7 +38,7 @@ Updatable = FeatureField | KernelField
 _SURPRISE_DEVIATIONS, _SURPRISE_FACTOR = 6.0, 1.3
 
 
-def _noise(fitted: Fitted, readings: Sequence[Readings]) -> Noise:
+def noise_with(fitted: Fitted, readings: Sequence[Readings]) -> Noise:
     """The fit's noise, with the groups that the readings add."""
     present = {(group.name, group.stated): group for group in fitted.noise.groups}
     for group in (groups := noise_groups(fitted.system, readings)):
@@ -62,7 +62,7 @@ def _wild(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple
     """The new readings that stand alone, and far outside their intervals."""
     if not fitted.request or "wild" not in fitted.request.errors.kinds:
         return ()
-    noise = _noise(fitted, remainders(fitted.system, fitted.particular, readings))
+    noise = noise_with(fitted, remainders(fitted.system, fitted.particular, readings))
     judge = OutlierTest(fitted.system, fitted.particular, fitted.field, noise)
     wild = judge.beyond_doubt(stream.tally(judge.spikes), fitted.spread)
     if not wild or fitted.system.pde.layering:
@@ -108,7 +108,7 @@ def _conditioned(
 ) -> tuple[Fitted, bool]:
     system = fitted.system
     left = remainders(system, fitted.particular, readings)
-    noise = _noise(fitted, left)
+    noise = noise_with(fitted, left)
     data, count = observe(system, left, noise.groups), stream.count * system.copies
 
     def extended(field: Field) -> tuple[Updatable, Updatable, Design]:

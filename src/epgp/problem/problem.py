@@ -65,6 +65,7 @@ class Problem:
     # Once outliers have been sought: the measurements that are left out, and all that were held.
     wild: tuple[Readings, ...] = ()
     unscreened: tuple[Readings, ...] | None = None
+    is_held: bool = False  # whether the coefficients stay at `typical`, as other runs gave them
 
     def __post_init__(self) -> None:
         if not self.pde.components:

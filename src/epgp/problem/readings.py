@@ -56,6 +56,7 @@ class Readings:
     place: tuple[tuple[int, Formula], ...] = ()
     levels: Array | None = None  # (names, n): the values as a fit expects them, for gains
     is_logged: bool = False  # whether its values are a wall's that follow an input
+    runs: Array | None = None  # (n,), which independent experiment each row belongs to
 
     def felt(self, known: Basis) -> Basis:
         """A wall's values are those of the log, so they leave out what corrects that."""
@@ -125,6 +126,7 @@ class Readings:
             rows=self.rows[kept],
             mixing=None if self.mixing is None else self.mixing[kept],
             sensors=None if self.sensors is None else self.sensors[kept],
+            runs=None if self.runs is None else self.runs[kept],
             weights=None if self.weights is None else self.weights[kept],
             tangent=self.tangent and self.tangent.take(kept),
             levels=None if self.levels is None else self.levels[:, kept],

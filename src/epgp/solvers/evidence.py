@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -126,9 +127,9 @@ class Conditioned(ABC):
         return self.model.penalty - self.log_evidence
 
     @property
-    @abstractmethod
     def _deviance(self) -> float:
         """yᵀC⁻¹y + log det C, for readings y over their independent errors, of covariance C."""
+        raise NotImplementedError
 
     @property
     @abstractmethod
@@ -137,6 +138,10 @@ class Conditioned(ABC):
 
     @abstractmethod
     def curvature(self) -> Curvature: ...
+
+    def under(self, model: Model) -> Self:
+        """The same rows under other hyperparameters."""
+        return type(self)(model, self.design)
 
     def moved(self, step: Array) -> Model:
         """The model after a step in its hyperparameters."""

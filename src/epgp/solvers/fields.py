@@ -118,6 +118,7 @@ class FeatureField:
 
     It is conditioned on what it has `seen`, and on `reduced` rows that stand for any others: the
     features times `scales`, and last the value. Their errors have the covariance `reduced_errors`.
+    With `loadings` L, the weights are correlated: they are scales·(L·w) for a standard normal w.
     """
 
     basis: tuple[Block, ...]
@@ -127,21 +128,35 @@ class FeatureField:
     seen: Seen
     reduced: Array
     reduced_errors: ErrorCovariance
+    loadings: Array | None = None
     series = None
 
     @staticmethod
-    def of(basis: Basis, kinds: tuple[str, ...], scales: Array) -> FeatureField:
+    def of(
+        basis: Basis, kinds: tuple[str, ...], scales: Array, loadings: Array | None = None
+    ) -> FeatureField:
         """The field before any data."""
-        no_rows = np.zeros((0, len(scales) + 1)), NOTHING.errors
-        return FeatureField(tuple(basis), kinds, scales, 0 * scales, NOTHING, *no_rows)
+        width = len(scales) if loadings is None else loadings.shape[1]
+        no_rows = np.zeros((0, width + 1)), NOTHING.errors
+        return FeatureField(tuple(basis), kinds, scales, 0 * scales, NOTHING, *no_rows, loadings)
 
     @staticmethod
     def before_data(model: Model) -> FeatureField:
         return FeatureField.of(model.basis, model.kinds, model.scales)
 
+    def standardised(self, design: Array) -> Array:
+        """Features (n, F), which are overwritten, as those of standard normal weights."""
+        design *= self.scales
+        return design if self.loadings is None else product(design, self.loadings)
+
+    def weights_of(self, normal: Array) -> Array:
+        """The features' weights for standard normal ones, with a column for each set."""
+        mixed = normal if self.loadings is None else product(self.loadings, normal)
+        return np.asarray((mixed.T * self.scales).T)
+
     def _rows(self) -> tuple[Array, ErrorCovariance]:
-        design = np.column_stack([features(self.basis, self.seen.probes), self.seen.values])
-        design *= np.append(self.scales, 1)
+        design = self.standardised(features(self.basis, self.seen.probes))
+        design = np.column_stack([design, self.seen.values])
         return np.vstack([self.reduced, design]), self.reduced_errors + self.seen.errors
 
     @cached_property
@@ -149,7 +164,8 @@ class FeatureField:
         rows, errors = self._rows()
         rows = errors.whiten(rows)
         ridge = Ridge(rows[:, :-1].copy(), rows[:, -1].copy())
-        return self.scales * ridge.solution[0], ridge.misfit, ridge.log_determinant + errors.excess
+        volume = ridge.log_determinant + errors.excess
+        return self.weights_of(ridge.solution[0]), ridge.misfit, volume
 
     @property
     def fit(self) -> tuple[float, float]:
@@ -169,7 +185,7 @@ class FeatureField:
         """The field given further rows that are reduced already. What it has seen is reduced with
         them."""
         rows, earlier = self._rows()
-        rows = np.vstack([rows, np.column_stack([design * self.scales, values])])
+        rows = np.vstack([rows, np.column_stack([self.standardised(design.copy()), values])])
         errors = earlier + errors
         # An offset alone needs one row.
         most = MOST_BINS * errors.drifts.any() + errors.channels.labels.max(initial=0) + 1
@@ -192,9 +208,7 @@ class FeatureField:
         return superpose(self.basis, self.weights[:, None], probe)[:, 0]
 
     def _columns(self, probe: Probe) -> Array:
-        scaled = features(self.basis, [probe])
-        scaled *= self.scales
-        return scaled.T
+        return self.standardised(features(self.basis, [probe])).T
 
     def variance(self, probe: Probe) -> Array:
         variance = np.empty((probe.readings, len(probe.points)))
@@ -205,7 +219,7 @@ class FeatureField:
 
     @cached_property
     def _dense_root(self) -> Array:
-        return self.root.times(np.diag(self.scales)).T
+        return self.root.times(self.standardised(np.eye(len(self.scales))).T).T
 
     def variance_on(self, device: Device, probe: Probe) -> Array:
         atoms, mixings = taken_apart(self.basis, probe.operator)
@@ -218,9 +232,8 @@ class FeatureField:
         return product(left.T, right)
 
     def scatter(self, probe: Probe, count: int, seed: int) -> Array:
-        normal = np.random.default_rng(seed).standard_normal((count, len(self.scales)))
-        deviations = self.scales[:, None] * self.root.transposed_times(normal.T)
-        return superpose(self.basis, deviations, probe)
+        normal = np.random.default_rng(seed).standard_normal((count, self.reduced.shape[1] - 1))
+        return superpose(self.basis, self.weights_of(self.root.transposed_times(normal.T)), probe)
 
     @property
     def width(self) -> int:
@@ -243,7 +256,8 @@ class FeatureField:
     def precision(self, seen: Seen) -> Precision:
         """The inverse of some readings' prior covariance, with their errors."""
         errors = seen.errors
-        ridge = Ridge(errors.whiten(features(self.basis, seen.probes)), seen.values, self.scales)
+        design = self.standardised(features(self.basis, seen.probes))
+        ridge = Ridge(errors.whiten(design), seen.values)
 
         def solve(values: Array) -> Array:
             return errors.whiten(ridge.explain(errors.whiten(values.copy()), 3)[1], transposed=True)

@@ -50,7 +50,7 @@ def ascend(
             step = length * bounded_step(hessian, gradient, lower, upper)
             if -0.5 * gradient @ step < enough:
                 return fit
-            trial = condition(fit.moved(step), fit.design)
+            trial = fit.under(fit.moved(step))
             if trial.loss < fit.loss:
                 break
             slack = min(1.0, 5 * slack)

@@ -40,6 +40,18 @@ def mackay_step(
     return step
 
 
+def limited(model: Model, step: Array, leverages: Array) -> Model:
+    """The model after a step, shortened so that no variance of low leverage rises at once into the
+    range where it would dominate the fit."""
+    room = np.minimum(4 + np.maximum(-np.log(leverages + 1e-300) - 1, 0), 60)
+    for _ in range(30):
+        moved = model.with_theta(model.theta + step)
+        if (moved.log_variances - model.log_variances <= room).all():
+            break
+        step = 0.6 * step
+    return moved
+
+
 class RidgeFit(Conditioned):
     """A model of features, conditioned by ridge regression. The `ridge` has the whitened readings,
     and weights in units of their prior deviations."""
@@ -187,12 +199,4 @@ class RidgeFit(Conditioned):
         return counts, sums[:, 0], moves
 
     def moved(self, step: Array) -> Model:
-        """The model after a step, shortened so that no variance of low leverage rises at once into
-        the range where it would dominate the fit."""
-        room = np.minimum(4 + np.maximum(-np.log(self.leverages + 1e-300) - 1, 0), 60)
-        for _ in range(30):
-            model = super().moved(step)
-            if (model.log_variances - self.model.log_variances <= room).all():
-                break
-            step = 0.6 * step
-        return model
+        return limited(self.model, step, self.leverages)

@@ -82,23 +82,25 @@ _FIELDS: dict[Rule, str] = {
     _size: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
     "StationaryProcess.wave_variances StationaryProcess.error_variances Missed.sizes "
     "Convolution.misses Corners.scales Corners.floors Detail.sizes Detail.gains Junction.delays "
-    "Log.noise LatticeProcess.prior_variances LatticeProcess.travel",
+    "Log.noise LatticeProcess.prior_variances LatticeProcess.travel SensorErrors.offset_deviations "
+    "SensorErrors.gain_deviations",
     _positive: "Scaling.half_widths Scaling.sizes Support.half_widths GaussianKernel.lengths "
     "SharedErrors.drift_times Series.step Series.units StationaryProcess.noise_variances "
-    "ColumnNoise.scale LatticeProcess.steps LatticeProcess.accuracy",
+    "ColumnNoise.scale LatticeProcess.steps LatticeProcess.accuracy Runs.levels SensorErrors.gains",
     _variance: "Errors.variances",
     _rate: "Radial.rates",
     _regular: "Radial.metric",
     _filled: "Region.inside",
-    _whole: "SharedErrors.channels Series.keys Table.sensors LatticeProcess.channels",
+    _whole: "SharedErrors.channels Series.keys Table.sensors LatticeProcess.channels "
+    "SensorErrors.channels",
     _index: "Block.monomials Polynomials.monomials Series.noise_columns Series.axis Table.rows "
-    "Junction.outputs Junction.inputs Fronts.numbers LatticeProcess.axes "
+    "Junction.outputs Junction.inputs Fronts.numbers LatticeProcess.axes Table.runs Cohort.runs "
     "Table.number StationaryProcess.band_edges GaussianKernel.time Report.reading_count",
     _logarithm: "ColumnNoise.log_factor ColumnNoise.offset ColumnNoise.drift "
     "ColumnNoise.gain Document.log_drift_time",
-    _doubt: "CoefficientDoubt.covariance Source.place_std",
+    _doubt: "CoefficientDoubt.covariance Source.place_std Runs.log_evidences",
     _noise: "Table.deviations",
-    (lambda own: own.dtype.kind == "b"): "Series.missing Anchors.is_cut",
+    (lambda own: own.dtype.kind == "b"): "Series.missing Anchors.is_cut Runs.is_bad",
 }
 _RULES = {field: rule for rule, fields in _FIELDS.items() for field in fields.split()}
 

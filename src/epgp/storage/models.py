@@ -15,10 +15,12 @@ from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, LimitError
 from epgp.inference.fitted import Fitted
+from epgp.inference.runs.cohorts import FittedRuns
 from epgp.storage import schema, version_1
 from epgp.storage.archive import DOCUMENT, Archive, as_stored, write_archive
 from epgp.storage.checking import check_fit, check_numbers
 from epgp.storage.reading import fit_of
+from epgp.storage.runs import runs_document, runs_of
 from epgp.storage.writing import document_of
 
 FORMAT, VERSION = "epgp-model", 4
@@ -31,7 +33,7 @@ def check_model_name(path: str | os.PathLike[str]) -> None:
         raise DataError(f"A model is no {suffix} file. Give it a name such as model.epgp.")
 
 
-def write_model(fitted: Fitted, path: str | os.PathLike[str]) -> None:
+def write_model(fitted: Fitted | FittedRuns, path: str | os.PathLike[str]) -> None:
     check_model_name(path)
     arrays: dict[int, tuple[int, Array]] = {}
 
@@ -41,7 +43,8 @@ def write_model(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         return arrays.setdefault(id(value), (len(arrays), value))[0]
 
     header = {"format": FORMAT, "version": VERSION, "written_by": f"epgp {version('epgp')}"}
-    model = msgspec.to_builtins(document_of(fitted), enc_hook=encoded)
+    document = document_of(fitted) if isinstance(fitted, Fitted) else runs_document(fitted)
+    model = msgspec.to_builtins(document, enc_hook=encoded)
     stored = [as_stored(array) for _, array in arrays.values()]
     # What could not be opened again is not written.
     try:
@@ -52,7 +55,7 @@ def write_model(fitted: Fitted, path: str | os.PathLike[str]) -> None:
     write_archive(path, text, stored)
 
 
-def read_model(path: str | os.PathLike[str]) -> Fitted:
+def read_model(path: str | os.PathLike[str]) -> Fitted | FittedRuns:
     foreign = f"{path} is not an epgp model. Make one with `epgp fit --save` or `.save(path)`."
     try:
         stream = Path(path).open("rb")  # noqa: SIM115
@@ -86,7 +89,7 @@ class _Unsuitable(Exception):
     """The file may be sound, but it is not for this reader."""
 
 
-def _unpacked(archive: Archive, path: object, foreign: str) -> Fitted:
+def _unpacked(archive: Archive, path: object, foreign: str) -> Fitted | FittedRuns:
     document = archive.document()
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise _Unsuitable(foreign)
@@ -101,12 +104,16 @@ def _unpacked(archive: Archive, path: object, foreign: str) -> Fitted:
     return _checked_fit(model, archive.array)
 
 
-def _checked_fit(model: Any, array: Callable[[int], Array]) -> Fitted:
+def _checked_fit(model: Any, array: Callable[[int], Array]) -> Fitted | FittedRuns:
     def decoded(_: type, value: Array | int) -> Array:
         return value if isinstance(value, np.ndarray) else array(value)
+
+    def opened(document: schema.Document) -> Fitted:
+        check_fit(fitted := fit_of(document))
+        return fitted
 
     document = msgspec.convert(model, schema.Document, dec_hook=decoded)
     with one_thread_pool(), np.errstate(all="ignore"):
         check_numbers(document)
-        check_fit(fitted := fit_of(document))
-    return fitted
+        fitted = opened(document)
+        return runs_of(document.runs, fitted, opened) if document.runs else fitted

@@ -59,7 +59,7 @@ from epgp.uncertainty.unresolved.detail import Detail
 _MOST_DERIVATIVES = 40
 
 
-def _shaped(array: Array | None, *shape: int) -> Array:
+def shaped(array: Array | None, *shape: int) -> Array:
     """The array, which must have this shape; −1 stands for any length."""
     if array is None or not all(n in (-1, m) for n, m in zip(shape, array.shape, strict=True)):
         raise ValueError("its parts do not fit together")
@@ -69,7 +69,7 @@ def _shaped(array: Array | None, *shape: int) -> Array:
 def _monomials(powers: Array, dimension: int) -> Array:
     if (powers > schema.MAX_DEGREE).any():
         raise ValueError("a polynomial has an impossible degree")
-    return _shaped(powers, -1, dimension)
+    return shaped(powers, -1, dimension)
 
 
 def _exact(given: schema.Exact) -> sympy.Expr:
@@ -78,7 +78,7 @@ def _exact(given: schema.Exact) -> sympy.Expr:
 
 
 def _input(log: schema.Log) -> Input:
-    times = _shaped(log.times, len(_shaped(log.values, -1)))
+    times = shaped(log.times, len(shaped(log.values, -1)))
     if not len(times) or (np.diff(times) <= 0).any():
         raise ValueError("the times of an input are impossible")
     return Input(log.name, log.stated, log.style, times, log.values, log.noise)
@@ -101,33 +101,31 @@ def _system(document: schema.Document) -> System:
         inputs={log.name: _input(log) for log in given.inputs},
     )
     pde = (given.is_linear_part and pde.linear_part()) or pde
-    centre, widths = (_shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
-    frame = Frame(centre, widths, _shaped(scaling.sizes, len(pde.unknowns)))
-    values = _shaped(document.coefficients, len(pde.learned))
+    centre, widths = (shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
+    frame = Frame(centre, widths, shaped(scaling.sizes, len(pde.unknowns)))
+    values = shaped(document.coefficients, len(pde.learned))
     return System(pde, frame, values, 1 + scaling.is_complex, radiation=scaling.radiation)
 
 
 def _signal(given: schema.Signal | schema.Convolution) -> Signal:
-    edges = _shaped(given.edges, -1)
-    powers = _shaped(given.powers, len(edges) - 1, -1)
+    edges = shaped(given.edges, -1)
+    powers = shaped(given.powers, len(edges) - 1, -1)
     if not (0 < powers.size <= len(edges) * _MOST_DERIVATIVES and (np.diff(edges) > 0).all()):
         raise ValueError("a signal is impossible")
     return Signal(edges, powers)
 
 
 def _junction(given: schema.Junction) -> Junction:
-    outputs, inputs, state = (_shaped(a, -1) for a in (given.outputs, given.inputs, given.state))
-    matrix = _shaped(given.matrix, len(state) + len(outputs), len(state) + len(inputs))
+    outputs, inputs, state = (shaped(a, -1) for a in (given.outputs, given.inputs, given.state))
+    matrix = shaped(given.matrix, len(state) + len(outputs), len(state) + len(inputs))
     if not len(outputs) or len(state) > _MOST_DERIVATIVES:
         raise ValueError("a junction is impossible")
-    return Junction(outputs, inputs, _shaped(given.delays, len(inputs)), matrix, state)
+    return Junction(outputs, inputs, shaped(given.delays, len(inputs)), matrix, state)
 
 
 def _fronts(given: schema.Fronts, block: Decays) -> Fronts:
     signals, junctions = tuple(map(_signal, given.signals)), tuple(map(_junction, given.junctions))
-    numbers, slownesses = (
-        _shaped(a, len(block.anchors)) for a in (given.numbers, given.slownesses)
-    )
+    numbers, slownesses = (shaped(a, len(block.anchors)) for a in (given.numbers, given.slownesses))
     used = np.concatenate([numbers, *(np.append(own.outputs, own.inputs) for own in junctions)])
     if used.max() >= len(signals) or block.frequencies.shape[::2] != (1, 2) or block.paired:
         raise ValueError("a front is impossible")
@@ -139,7 +137,7 @@ def _fronts(given: schema.Fronts, block: Decays) -> Fronts:
 
 def _response(given: schema.Convolution, system: System) -> Response:
     steady = _block(given.steady, system)
-    rates, weights = (_shaped(own, steady.nodes - 1) for own in (given.rates, given.weights))
+    rates, weights = (shaped(own, steady.nodes - 1) for own in (given.rates, given.weights))
     is_plain = steady.coefficients.shape[-1] == 1 and given.steady.response is None
     if not (is_plain and given.time < system.dimension):
         raise ValueError("a response is impossible")
@@ -147,17 +145,17 @@ def _response(given: schema.Convolution, system: System) -> Response:
     found = Response.of(steady, filters, weights, given.time, given.instant)
     if given.misses is not None and not (isinstance(steady, Poles) and given.instant):
         raise ValueError("a response is impossible")
-    misses = None if given.misses is None else _shaped(given.misses, len(rates))
+    misses = None if given.misses is None else shaped(given.misses, len(rates))
     return replace(found, clock=given.clock, misses=misses)
 
 
 def _block(given: schema.Block, system: System) -> Block:
-    frequencies, radial = _shaped(given.frequencies, -1, -1, system.dimension), given.radial
+    frequencies, radial = shaped(given.frequencies, -1, -1, system.dimension), given.radial
     shape, size = frequencies.shape[:2], len(radial.metric) if radial else system.dimension
-    multipliers = _shaped(given.multipliers, *shape, len(given.monomials), system.unknowns, -1)
+    multipliers = shaped(given.multipliers, *shape, len(given.monomials), system.unknowns, -1)
     common = frequencies, multipliers, _monomials(given.monomials, size), given.has_imaginary_parts
     if given.edges is not None and system.dimension > 1:
-        edges, (axis, *others) = _shaped(given.edges, shape[0], shape[1] + 1), system.pde.space
+        edges, (axis, *others) = shaped(given.edges, shape[0], shape[1] + 1), system.pde.space
         if (
             system.dimension > 2
             or others
@@ -166,7 +164,7 @@ def _block(given: schema.Block, system: System) -> Block:
             raise ValueError("a mesh is impossible")
         return Elements(frequencies + 0j, multipliers + 0j, *common[2:], axis=axis, edges=edges)
     if given.edges is not None:
-        edges = _shaped(given.edges, shape[1] + 1)
+        edges = shaped(given.edges, shape[1] + 1)
         is_plain = shape[0] == system.dimension == 1 and not np.iscomplexobj(multipliers)
         if not (is_plain and shape[1] and (np.diff(edges) > 0).all()) or given.has_imaginary_parts:
             raise ValueError("a piecewise polynomial is impossible")
@@ -178,7 +176,7 @@ def _block(given: schema.Block, system: System) -> Block:
         return replace(own, coefficients=multipliers, exponents=common[2])
     if (anchors := given.anchors) is not None:
         places, sides, is_cut = (
-            _shaped(own, shape[1]) for own in (anchors.places, anchors.sides, anchors.is_cut)
+            shaped(own, shape[1]) for own in (anchors.places, anchors.sides, anchors.is_cut)
         )
         if anchors.axis >= system.dimension or (len(given.monomials) != 1 and not given.fronts):
             raise ValueError("an anchored exponential is impossible")
@@ -193,10 +191,10 @@ def _block(given: schema.Block, system: System) -> Block:
         raise ValueError("a pole is impossible")
     return Poles(
         *common,
-        centres=_shaped(radial.centres, *frequencies.shape),
-        rates=_shaped(radial.rates, *shape),
-        depths=_shaped(radial.depths, *shape),
-        metric=_shaped(radial.metric, size, system.dimension),
+        centres=shaped(radial.centres, *frequencies.shape),
+        rates=shaped(radial.rates, *shape),
+        depths=shaped(radial.depths, *shape),
+        metric=shaped(radial.metric, size, system.dimension),
         order=radial.order,
         onset=radial.onset,
         is_regular=radial.regular,
@@ -206,7 +204,7 @@ def _block(given: schema.Block, system: System) -> Block:
 def _confined(block: Block, given: schema.Support | None, system: System) -> Block:
     if given is None:
         return block
-    centre, widths = (_shaped(own, system.dimension) for own in (given.centre, given.half_widths))
+    centre, widths = (shaped(own, system.dimension) for own in (given.centre, given.half_widths))
     if given.layer >= len(system.pde.layers):
         raise ValueError("a layer is impossible")
     return Support(system, given.layer, centre, widths).confined(block)
@@ -219,17 +217,17 @@ def _basis(blocks: Sequence[schema.Block], system: System) -> tuple[Block, ...]:
 def _polynomials(
     given: schema.Polynomials, system: System, rows: int, columns: int
 ) -> PolynomialMatrix:
-    coefficients = _shaped(given.coefficients, len(given.monomials), rows, columns)
+    coefficients = shaped(given.coefficients, len(given.monomials), rows, columns)
     return PolynomialMatrix(_monomials(given.monomials, system.dimension), coefficients)
 
 
 def _probe(given: schema.Functional, system: System) -> Probe:
-    points = _shaped(given.points, -1, system.dimension)
+    points = shaped(given.points, -1, system.dimension)
     # An operator that differs between layers has columns for each.
     is_shared = given.operator.coefficients.shape[-1:] == (system.unknowns,)
     columns = system.unknowns * (1 if is_shared else len(system.pde.layers))
     operator = _polynomials(given.operator, system, -1, columns or system.unknowns)
-    mixing = None if given.mixing is None else _shaped(given.mixing, len(points), operator.rows)
+    mixing = None if given.mixing is None else shaped(given.mixing, len(points), operator.rows)
     return Probe(points, operator, mixing)
 
 
@@ -238,11 +236,11 @@ def _probes(functionals: Sequence[schema.Functional], system: System) -> tuple[P
 
 
 def _errors(given: schema.Errors, count: int) -> ErrorCovariance:
-    variances, shared = _shaped(given.variances, count), given.shared
+    variances, shared = shaped(given.variances, count), given.shared
     if shared is None:
         return ErrorCovariance.independent(variances)
     key, order, offsets, drifts, times, gains = (
-        np.zeros(count) if own is None else _shaped(own, count)
+        np.zeros(count) if own is None else shaped(own, count)
         for own in msgspec.structs.astuple(shared)
     )
     channels = Channels(key, order, np.ones(count), np.zeros(count))
@@ -250,57 +248,57 @@ def _errors(given: schema.Errors, count: int) -> ErrorCovariance:
 
 
 def _stationary(process: schema.StationaryProcess, system: System) -> RecordField:
-    series, edges = process.series, _shaped(process.band_edges, -1)
+    series, edges = process.series, shaped(process.band_edges, -1)
     probes = _probes(series.functionals, system)
     count = sum(probe.size for probe in probes)
-    filled = _shaped(series.values, 2 * edges[-1], count)
-    group, spread = (_shaped(own, count) for own in (series.noise_columns, series.units))
-    values = np.where(_shaped(series.missing, *filled.shape), np.nan, filled)
-    keys = _shaped(series.keys, count)
-    lags = None if series.lags is None else _shaped(series.lags, *filled.shape)
+    filled = shaped(series.values, 2 * edges[-1], count)
+    group, spread = (shaped(own, count) for own in (series.noise_columns, series.units))
+    values = np.where(shaped(series.missing, *filled.shape), np.nan, filled)
+    keys = shaped(series.keys, count)
+    lags = None if series.lags is None else shaped(series.lags, *filled.shape)
     record = Record(series.axis, series.step, keys, probes, group, spread, values, lags)
     power = BandPower(
         edges,
-        _shaped(process.wave_variances, len(edges) - 1, -1),
-        _shaped(process.error_variances, len(edges) - 1, count),
-        _shaped(process.noise_variances, count),
+        shaped(process.wave_variances, len(edges) - 1, -1),
+        shaped(process.error_variances, len(edges) - 1, count),
+        shaped(process.noise_variances, count),
     )
     basis, constant = _basis(process.blocks, system), _basis(process.constant, system)
-    _shaped(power.waves, -1, basis_size(basis) // (2 * len(power.occupied)))
+    shaped(power.waves, -1, basis_size(basis) // (2 * len(power.occupied)))
     forced = tuple(place for place, own in enumerate(process.blocks) if own.kind == "forcing")
     waves = WaveBasis(basis, len(power.occupied), _probes(process.walls or [], system), forced)
     border = Border(Stationary(record, power, waves, constant, process.is_reduced))
     if others := process.others:
         probes = _probes(others.functionals, system)
         count = sum(probe.size for probe in probes)
-        seen = Seen(probes, _shaped(others.values, count), _errors(others.errors, count))
+        seen = Seen(probes, shaped(others.values, count), _errors(others.errors, count))
         border = Border(border.prior, seen, _basis(others.transients, system))
     return RecordField(border, filled)
 
 
 def _lattice(process: schema.LatticeProcess, system: System, noise: Noise) -> LatticeField:
     *blocks, trend = basis = _basis([*process.blocks, process.trend], system)
-    axes, count = tuple(map(int, _shaped(process.axes, -1))), len(process.draws)
+    axes, count = tuple(map(int, shaped(process.axes, -1))), len(process.draws)
     if not (blocks and are_exponentials(basis) and 0 < len(set(axes)) == len(axes) <= 3):
         raise ValueError("its lattice is none")
-    lattice = Lattice(axes, _shaped(process.steps, len(axes)), tuple(exponential_blocks(blocks)))
+    lattice = Lattice(axes, shaped(process.steps, len(axes)), tuple(exponential_blocks(blocks)))
     for block in blocks:
-        _shaped(block.frequencies, lattice.shape[1], 1, system.dimension)
+        shaped(block.frequencies, lattice.shape[1], 1, system.dimension)
     require_memory(
         32 * np.prod(2.0 * np.abs(lattice.sites).max(axis=0) + 1), "Its lattice", "Check the file."
     )
     return LatticeField(
         lattice,
-        _shaped(process.weights, *lattice.shape),
-        _shaped(process.draws, count, *lattice.shape),
+        shaped(process.weights, *lattice.shape),
+        shaped(process.draws, count, *lattice.shape),
         exponential_blocks([trend])[0],
-        _shaped(process.trend_weights, 1 + count, trend.size),
-        _shaped(process.prior_variances, *lattice.shape),
-        _shaped(process.travel, len(axes)),
+        shaped(process.trend_weights, 1 + count, trend.size),
+        shaped(process.prior_variances, *lattice.shape),
+        shaped(process.travel, len(axes)),
         min(process.accuracy, 1e-3),
         noise,
-        _shaped(process.channels, -1),
-        _shaped(process.offsets, 2, len(process.channels)),
+        shaped(process.channels, -1),
+        shaped(process.offsets, 2, len(process.channels)),
     )
 
 
@@ -308,12 +306,12 @@ def _measure(
     given: schema.GaussianKernel | schema.BesselKernel, size: int
 ) -> GaussianMeasure | EllipsoidMeasure:
     if isinstance(given, schema.BesselKernel):
-        return EllipsoidMeasure(_shaped(given.axes, size, size))
+        return EllipsoidMeasure(shaped(given.axes, size, size))
     free = len([axis for axis in range(size) if axis != given.time])
     lengths, drift = (
-        _shaped(own, size - (given.time is not None)) for own in (given.lengths, given.drift)
+        shaped(own, size - (given.time is not None)) for own in (given.lengths, given.drift)
     )
-    diffusion = _shaped(given.diffusion, free, free)
+    diffusion = shaped(given.diffusion, free, free)
     return GaussianMeasure(lengths, given.time, given.rate, drift, diffusion)
 
 
@@ -322,13 +320,14 @@ def _field(process: schema.Process | schema.StationaryProcess, system: System) -
         return _stationary(process, system)
     probes, basis = _probes(process.functionals, system), _basis(process.blocks, system)
     count = sum(probe.size for probe in probes)
-    seen = Seen(probes, _shaped(process.values, count), _errors(process.errors, count))
-    scales = _shaped(process.deviations, size := basis_size(basis))
+    seen = Seen(probes, shaped(process.values, count), _errors(process.errors, count))
+    scales = shaped(process.deviations, size := basis_size(basis))
     if (given := process.kernel) is None:
-        kinds, weights = tuple(b.kind for b in process.blocks), _shaped(process.weights, size)
-        reduced = _shaped(process.reduced, -1, size + 1)
+        kinds, weights = tuple(b.kind for b in process.blocks), shaped(process.weights, size)
+        loadings = None if process.loadings is None else shaped(process.loadings, size, -1)
+        reduced = shaped(process.reduced, -1, 1 + (size if loadings is None else len(loadings.T)))
         errors = _errors(process.reduced_errors or process.errors, len(reduced))
-        return FeatureField(basis, kinds, scales, weights, seen, reduced, errors)
+        return FeatureField(basis, kinds, scales, weights, seen, reduced, errors, loadings)
     return KernelField(
         Kernel(
             _measure(given, system.dimension),
@@ -355,7 +354,7 @@ def _operator(given: schema.Operator) -> sympy.ImmutableMatrix:
 
 
 def _readings(table: schema.Table, system: System) -> Readings:
-    values = _shaped(table.values, len(table.columns), len(_shaped(table.rows, -1)))
+    values = shaped(table.values, len(table.columns), len(shaped(table.rows, -1)))
     np.broadcast_to(table.deviations, values.shape)
     if system.copies == 1 and any(
         own is not None and np.iscomplexobj(own) for own in (values, table.mixing)
@@ -364,25 +363,26 @@ def _readings(table: schema.Table, system: System) -> Readings:
     return Readings(
         tuple(table.columns),
         _operator(table.operator),
-        _shaped(table.positions, len(table.rows), system.dimension),
+        shaped(table.positions, len(table.rows), system.dimension),
         values,
         table.deviations,
         table.rows,
         table.number,
-        None if table.mixing is None else _shaped(table.mixing, len(table.rows), -1),
-        sensors=None if table.sensors is None else _shaped(table.sensors, len(table.rows)),
+        None if table.mixing is None else shaped(table.mixing, len(table.rows), -1),
+        sensors=None if table.sensors is None else shaped(table.sensors, len(table.rows)),
         place=tuple((axis, system.pde.formula(text)) for axis, text in table.place or ()),
+        runs=None if table.runs is None else shaped(table.runs, len(table.rows)),
     )
 
 
 def _coefficients(doubt: schema.CoefficientDoubt, system: System) -> Coefficients:
     def alternative(mean: schema.Mean) -> Alternative:
-        basis, values = _basis(mean.blocks, system), _shaped(mean.coefficients, len(system.values))
-        weights = _shaped(mean.weights, basis_size(basis))
+        basis, values = _basis(mean.blocks, system), shaped(mean.coefficients, len(system.values))
+        weights = shaped(mean.weights, basis_size(basis))
         return Alternative(replace(system, values=values), basis, weights)
 
     return Coefficients(
-        _shaped(doubt.covariance, len(system.values), len(system.values)),
+        shaped(doubt.covariance, len(system.values), len(system.values)),
         tuple(
             (text, Estimate(float(value), float(std))) for text, value, std in doubt.combinations
         ),
@@ -392,30 +392,30 @@ def _coefficients(doubt: schema.CoefficientDoubt, system: System) -> Coefficient
 
 
 def _corners(given: schema.Corners, size: int) -> Singularities:
-    points, scales = (_shaped(own, len(given.powers), size) for own in (given.points, given.scales))
+    points, scales = (shaped(own, len(given.powers), size) for own in (given.points, given.scales))
     return Singularities(
-        points, scales, _shaped(given.powers, -1), _shaped(given.floors, len(points))
+        points, scales, shaped(given.powers, -1), shaped(given.floors, len(points))
     )
 
 
 def _shortfall(given: schema.Misses, size: int) -> Shortfall:
     misses = (
         Miss(
-            _shaped(m.points, len(m.sizes), size),
-            _shaped(m.sizes, -1),
-            _shaped(m.fading, size),
+            shaped(m.points, len(m.sizes), size),
+            shaped(m.sizes, -1),
+            shaped(m.fading, size),
             _corners(m.corners, size) if m.corners else None,
         )
         for m in given.misses
     )
-    return Shortfall(tuple(misses), _shaped(given.frequencies, size), tuple(given.complaints))
+    return Shortfall(tuple(misses), shaped(given.frequencies, size), tuple(given.complaints))
 
 
 def _detail(given: schema.Detail, size: int) -> Detail:
-    points, fading = (_shaped(own, len(given.sizes), size) for own in (given.points, given.fading))
-    sizes, gains = (_shaped(own, len(points)) for own in (given.sizes, given.gains))
+    points, fading = (shaped(own, len(given.sizes), size) for own in (given.points, given.fading))
+    sizes, gains = (shaped(own, len(points)) for own in (given.sizes, given.gains))
     return Detail(
-        points, fading, sizes, gains, _shaped(given.frequencies, size), tuple(given.columns)
+        points, fading, sizes, gains, shaped(given.frequencies, size), tuple(given.columns)
     )
 
 
@@ -432,9 +432,9 @@ def _noise(document: schema.Document) -> Noise:
 
 
 def _source(given: schema.Source, size: int) -> Source:
-    place, std = (_shaped(own, size) for own in (given.place, given.place_std))
+    place, std = (shaped(own, size) for own in (given.place, given.place_std))
     return Source(
-        given.kind, place, std, _shaped(given.strength, 1).item(), float(given.strength_std)
+        given.kind, place, std, shaped(given.strength, 1).item(), float(given.strength_std)
     )
 
 
@@ -451,6 +451,7 @@ def _labels(report: schema.Report) -> Labels:
         columns=tuple(report.headers),
         conversions=tuple(report.conversions),
         sensor_column=report.sensor_column,
+        run_column=report.run_column,
         sensors=tuple(report.sensor_names),
         header=tuple(report.header),
         missing=tuple(report.missing),
@@ -477,7 +478,7 @@ def fit_of(document: schema.Document) -> Fitted:
         log_evidence=float(report.log_evidence),
         count=report.reading_count,
         readings=tuple(_readings(table, system) for table in document.tables),
-        inside=_shaped(document.region.inside, -1, system.dimension),
+        inside=shaped(document.region.inside, -1, system.dimension),
         method=report.method,
         notes=tuple(report.notes),
         request=_request(options) if options else None,

@@ -221,6 +221,8 @@ class Process(Entry, tag="features"):
     reduced: Array | None
     reduced_errors: Errors | None
     weights: Array | None
+    # From version 4 on. The weights are the deviations times this times standard normal numbers.
+    loadings: Array | None = None
 
 
 class Series(Entry):
@@ -305,6 +307,7 @@ class Table(Entry):
     sensors: Array | None  # a key for each row's label
     # By axis, the formulas of a sensor's coordinates that are learned. Version 3 lacks it.
     place: list[tuple[Power, str]] | None = None
+    runs: Array | None = None  # the number of each row's run. From version 4 on.
 
 
 class ColumnNoise(Entry):
@@ -415,6 +418,41 @@ class Report(Entry):
     sensors_per_row: list[tuple[int, Annotated[int, msgspec.Meta(gt=0)]]]  # by table
     misfit: list[tuple[str, float]]
     residuals: list[tuple[str, float]]  # of the equations that are met approximately
+    run_column: str | None = None  # from version 4 on
+
+
+class SensorErrors(Entry):
+    """By rising key, what the runs show of each channel. Offsets have a column for each part of a
+    complex field."""
+
+    channels: Array
+    offsets: Array
+    offset_deviations: Array
+    gains: Array
+    gain_deviations: Array
+
+
+class Cohort(Entry):
+    """Without `errors` it is one run, whose posterior the model is. With them the model's process is
+    the prior of all these runs, and its tables have their readings. The errors of their common
+    weights, and then of the offsets, are the `doubt` times standard normal numbers."""
+
+    runs: Array
+    model: Document | None  # none for the first, whose model is the enclosing one
+    errors: SensorErrors | None
+    doubt: Array | None
+
+
+class Runs(Entry):
+    """From version 4 on. Inputs that are constant in each run are parameters of its model."""
+
+    labels: list[int | float | str]
+    inputs: list[tuple[str, Literal["held", "linear", "smooth"] | None]]
+    cohorts: list[Cohort]
+    levels: Array  # (runs, 2): the factors on the variances of the shared field and noise
+    log_evidences: Array
+    is_bad: Array
+    warnings: list[str]
 
 
 class Document(Entry):
@@ -436,3 +474,4 @@ class Document(Entry):
     report: Report
     relaxed: Document | None  # the fit with a random source, whose doubt is used
     detail: Detail | None = None  # version 2 lacks it
+    runs: Runs | None = None

@@ -156,7 +156,9 @@ def _process(field: Field) -> schema.Process:
         return schema.Process(blocks, field.trend_scales, kernel, *given, None, None, None)
     blocks = _blocks(field.basis, field.kinds)
     reduced = (field.reduced, _errors(field.reduced_errors))
-    return schema.Process(blocks, field.scales, None, *given, *reduced, field.weights)
+    return schema.Process(
+        blocks, field.scales, None, *given, *reduced, field.weights, field.loadings
+    )
 
 
 def _stationary(field: RecordField) -> schema.StationaryProcess:
@@ -250,6 +252,7 @@ def _table(block: Readings) -> schema.Table:
         deviations=block.deviations,
         sensors=block.sensors,
         place=[(axis, formula.text) for axis, formula in block.place] or None,
+        runs=block.runs,
     )
 
 
@@ -331,6 +334,7 @@ def document_of(fitted: Fitted) -> schema.Document:
             sensors_per_row=list(labels.widths),
             misfit=list(fitted.misfit),
             residuals=list(fitted.residuals),
+            run_column=labels.run_column,
         ),
         relaxed=document_of(fitted.relaxed) if fitted.relaxed else None,
     )

@@ -31,7 +31,8 @@ from epgp.tables.meanings import (
 from epgp.tables.model_units import ModelUnits
 from epgp.tables.pairs import with_complex_columns, with_whole_times
 from epgp.tables.rates import COUNTED, checked_rate, with_counted_times
-from epgp.tables.readings import DEFINED_AS, SENSOR, measurements, numbers, positions
+from epgp.tables.readings import DEFINED_AS, RUN, SENSOR, measurements, numbers, positions
+from epgp.tables.run_labels import run_keys
 from epgp.tables.sensors import key_of, labelled
 from epgp.tables.wanted import Wanted, column_name, column_number
 from epgp.tables.wide import Station, melted, stations_of
@@ -139,7 +140,7 @@ class TableReader:
         (own,) = meanings_of(self._pde, [stem], self._names, self._mapping([stem]))
         if own.is_measured(self._pde) or self_described(self._pde, [stem]):
             return "measured"
-        return "shared" if own.name in (*self._names, self._labels.sensor_column) else None
+        return "shared" if own.name in (*self._names, *self._label_columns) else None
 
     def _numbered(self, headers: list[str]) -> list[str]:
         """With `column 4` for a header that is asked for by its number.
@@ -161,20 +162,26 @@ class TableReader:
                     renamed[number - 1] = f"{name} [{unit}]" if unit else name
         return renamed
 
-    def _tells_sensors(self, header: str) -> bool:
-        """Like other columns, that of the sensors may differ from its name in case or by a unit."""
-        if (column := self._labels.sensor_column) is None or header == column:
-            return column is not None
-        return find_header(column, [header]) is not None and not is_expected(header, self._names)
+    @property
+    def _label_columns(self) -> list[str]:
+        """Those of the sensors and of the runs, unless that is an input too."""
+        columns = self._labels.sensor_column, self._labels.run_column
+        return [name for name in columns if name is not None and name not in self._pde.inputs]
+
+    def _is_header_of(self, column: str, header: str) -> bool:
+        """Like other columns, one of labels may differ from its name in case or by a unit."""
+        is_alike = find_header(column, [header]) is not None
+        return header == column or (is_alike and not is_expected(header, self._names))
 
     def _wanted(self) -> Wanted:
         names = [*self._names, *self._mapped, *(split_unit(h)[0] for h in self._mapped)]
+        names += filter(None, [self._labels.run_column])
         keys = (*self._mapped, *(f"column {key}" for key in self._columns))
         return Wanted(
             names,
             self._labels.header,
             set(filter(None, map(column_number, keys))),
-            self._tells_sensors,
+            lambda header: any(self._is_header_of(own, header) for own in self._label_columns),
             counts_rows=self._rate is not None,
         )
 
@@ -183,8 +190,8 @@ class TableReader:
         frame, described = as_frame(source, self._wanted(), self._role)
         own_rate, given = frame.attrs.get(OWN_RATE), [str(c).strip() for c in frame.columns]
         headers = self._numbered(given)
-        if (column := self._labels.sensor_column) and column not in headers:
-            headers = [column if self._tells_sensors(own) else own for own in headers]
+        for column in (name for name in self._label_columns if name not in headers):
+            headers = [column if self._is_header_of(column, own) else own for own in headers]
         described = {new: described.get(old, "") for old, new in zip(given, headers, strict=True)}
         # A recording of one channel needs no name for the only unknown.
         if own_rate and len(self._pde.unknowns) == 1 and headers == ["channel 1"]:
@@ -201,11 +208,11 @@ class TableReader:
         is_timed_log = is_timed_log and not any(own.is_measured(self._pde) for own in meanings)
         if (rate := self._rate or own_rate) and not is_timed_log:
             frame, meanings = with_counted_times(
-                self._pde, frame, meanings, rate, self._labels.sensor_column
+                self._pde, frame, meanings, rate, self._label_columns
             )
             headers = list(frame.columns)
         for place in range(len(headers) if self._labels.missing else 0):
-            if headers[place] not in (self._labels.sensor_column, COUNTED):
+            if headers[place] not in (*self._label_columns, COUNTED):
                 frame.isetitem(
                     place, without_codes(frame.iloc[:, place], self._labels.missing).array
                 )
@@ -372,7 +379,13 @@ class TableReader:
                 )
             # Faults are named here, while rows still have the file's numbers.
             positions(table, others, filled[place].to_numpy())
-        kept = (*pde.variables, *pde.inputs, *self._deviations, *self._factors, column)
+        kept = (
+            *pde.variables,
+            *pde.inputs,
+            *self._deviations,
+            *self._factors,
+            *self._label_columns,
+        )
         shared = [name for name in table.columns if name in kept]
         self.ignored |= dict.fromkeys(
             name for name in table.columns if name not in (*shared, *measured)
@@ -389,7 +402,10 @@ class TableReader:
         return long
 
     def with_sensors(self, frame: pd.DataFrame, table: int | None) -> pd.DataFrame:
-        """With keys for the labels of sensors or else, in a whole `table`, for any tracks."""
+        """With keys for the labels of runs and sensors. A whole `table` of one run may have tracks
+        for sensors."""
+        if (runs := self._labels.run_column) in frame.columns:
+            frame, table = frame.assign(**{RUN: run_keys(frame[runs])}), None
         frame, names = labelled(self._pde, self._labels.sensor_column, table, frame)
         self._sensors |= dict.fromkeys(names)
         return frame

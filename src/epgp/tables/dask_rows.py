@@ -20,7 +20,7 @@ from epgp.errors import DataError
 from epgp.extras import require
 from epgp.pde import PDE
 from epgp.problem.stream import Job
-from epgp.tables.logs import log_rows
+from epgp.tables.logs import input_rows
 from epgp.tables.readings import StatedNoise, table_readings
 from epgp.tables.sampling import Survey
 
@@ -94,8 +94,8 @@ def _survey(pde: PDE, noise: StatedNoise, frame: pd.DataFrame, _: int) -> Survey
     return Survey.of(pde, noise, frame)
 
 
-def _log_rows(pde: PDE, frame: pd.DataFrame, _: int) -> list[pd.DataFrame]:
-    return [log_rows(pde, frame)]
+def _input_rows(pde: PDE, runs: str | None, frame: pd.DataFrame, _: int) -> list[pd.DataFrame]:
+    return [input_rows(pde, runs, frame)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +116,11 @@ class DaskRows:
     def count(self) -> int:
         return self.survey.counts.total()
 
-    def logs(self) -> pd.DataFrame:
-        """The samples of the inputs, which alone do gather on the client."""
-        if not any(name in self.survey.candidates.columns for name in self.pde.inputs):
+    def logs(self, runs: str | None) -> pd.DataFrame:
+        """The samples of the inputs and the labels of any `runs`, which do gather on the client."""
+        if not any(name in self.survey.candidates.columns for name in (*self.pde.inputs, runs)):
             return pd.DataFrame()
-        return pd.concat(_reduced(self.frame, self.conform, partial(_log_rows, self.pde)))
+        return pd.concat(_reduced(self.frame, self.conform, partial(_input_rows, self.pde, runs)))
 
     def tally(self, job: Job[Result]) -> Result:
         starts = np.cumsum([0, *self.survey.lengths])

@@ -22,8 +22,8 @@ from epgp.settings import HELD_ROWS
 from epgp.tables.conventions import TableReader, Traits
 from epgp.tables.dask_rows import DaskRows, as_dask_frame, summed
 from epgp.tables.headers import find_header
-from epgp.tables.logs import log_rows, read_logs
-from epgp.tables.readings import Intake, StatedNoise, take_in
+from epgp.tables.logs import input_rows, read_logs
+from epgp.tables.readings import RUN, Intake, StatedNoise, take_in
 from epgp.tables.sampling import Survey
 from epgp.tables.text import split_header
 from epgp.tables.wide import placed_columns
@@ -32,11 +32,21 @@ Columns = Mapping[Any, str] | None
 
 
 def stated_labels(
-    pde: PDE, sensors: object, header: object, missing: object, positions: object
+    pde: PDE,
+    sensors: object,
+    header: object,
+    missing: object,
+    positions: object,
+    runs: object = None,
 ) -> Labels:
     """From the arguments of `fit` that say how its tables are to be read."""
     if sensors is not None and not isinstance(sensors, str):
         raise DataError(f"`sensors` is {sensors!r:.40}. Give the name of a column.", "sensors")
+    if runs is not None and (not isinstance(runs, str) or runs in (*pde.variables, *pde.unknowns)):
+        raise DataError(
+            f"`runs` is {runs!r:.40}. Give the name of a column that is no variable or unknown.",
+            "runs",
+        )
     if isinstance(header, str):
         header = split_header(header)
     if header is not None and not isinstance(header, Iterable):
@@ -47,6 +57,7 @@ def stated_labels(
     return Labels(
         columns=() if positions is None else tuple(placed_columns(pde, positions).items()),
         sensor_column=sensors,
+        run_column=runs,
         header=tuple(map(str, () if header is None else header)),
         missing=tuple(str(code).strip() for code in codes),
     )
@@ -85,6 +96,7 @@ class Tables:
     intake: Intake
     first: int  # the number of the first table
     labels: Labels
+    logs: tuple[pd.DataFrame, ...]  # the `input_rows` of each table
 
     @staticmethod
     def read(
@@ -97,7 +109,8 @@ class Tables:
         rate: float | None = None,
         kept_until: float | None = None,
     ) -> Tables:
-        """The `pde` of the result has the logs. With `kept_until`, they extend its own."""
+        """The `pde` of the result has the logs, unless each run has its own. With `kept_until`,
+        they extend those that it had."""
         reader, widths = TableReader(pde, labels, columns, noise, rate), dict(labels.widths)
         parts: list[pd.DataFrame | DaskRows] = []
         logs: list[pd.DataFrame] = []
@@ -106,7 +119,7 @@ class Tables:
             with naming(source):
                 if (frame := as_dask_frame(source)) is None:
                     parts.append(local := reader.with_sensors(reader.read(source), table))
-                    logs.append(log_rows(pde, local))
+                    logs.append(input_rows(pde, labels.run_column, local))
                 elif rate is not None:
                     raise DataError(
                         "`rate` cannot count the rows of a table in partitions. Add a column of "
@@ -119,7 +132,7 @@ class Tables:
                     reader.read(head, whole=(whole := summed(frame, traits)))
                     conform = partial(_conformed, pde, reader.labels_so_far, columns, noise, whole)
                     remote = DaskRows(pde, noise, frame, conform, table)
-                    logs.append(remote.logs())
+                    logs.append(remote.logs(labels.run_column))
                     parts.append(remote if remote.count else logs[-1])
                     reader.with_sensors(remote.survey.candidates, None)
             widths |= {table: reader.width} if reader.width > 1 else {}
@@ -139,9 +152,12 @@ class Tables:
                 "sensors",
             )
         with naming(sources[0] if len(sources) == 1 else None):
-            pde = pde.with_inputs(read_logs(pde, logs, noise, labels, [*reader.seen], kept_until))
+            if labels.run_column is None:
+                seen = [*reader.seen]
+                pde = pde.with_inputs(read_logs(pde, logs, noise, labels, seen, kept_until))
             intake = take_in(pde, frames, noise)
-        ignored = (name for name in (*intake.ignored, *reader.ignored) if name != column)
+        used = column, labels.run_column
+        ignored = (name for name in (*intake.ignored, *reader.ignored) if name not in used)
         intake = replace(intake, ignored=tuple(ignored))
         blocks = []
         for block in intake.readings:
@@ -149,12 +165,32 @@ class Tables:
             rows = part.survey.rows[block.rows] if isinstance(part, DaskRows) else block.rows
             blocks.append(replace(block, rows=rows, table=first + (block.table or 0)))
         intake = replace(intake, readings=tuple(blocks))
-        return Tables(pde, noise, tuple(parts), intake, first, labels)
+        return Tables(pde, noise, tuple(parts), intake, first, labels, tuple(logs))
+
+    def without_runs(self, pde: PDE) -> Tables:
+        """Of a single run, whose system is that. Its tracks may then be sensors."""
+        labels = replace(self.labels, run_column=None)
+        reader = TableReader(pde, labels)
+        parts = tuple(
+            own
+            if isinstance(own, DaskRows)
+            else reader.with_sensors(own.drop(columns=RUN, errors="ignore"), n)
+            for n, own in enumerate(self.parts)
+        )
+        intake, labels = self.intake, replace(labels, sensors=reader.labels_so_far.sensors)
+        if not self.is_remote:
+            frames = [own for own in parts if isinstance(own, pd.DataFrame)]
+            intake = replace(intake, readings=take_in(self.pde, frames, self.noise).readings)
+        return replace(self, pde=pde, parts=parts, intake=intake, labels=labels)
 
     @cached_property
     def _remote(self) -> dict[int, DaskRows]:
         parts = enumerate(self.parts, self.first)
         return {table: part for table, part in parts if isinstance(part, DaskRows)}
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self._remote)
 
     def stream(self, device: Device | None = None) -> Stream:
         local = tuple(block for block in self.intake.readings if block.table not in self._remote)

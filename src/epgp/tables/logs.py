@@ -10,11 +10,12 @@ import pandas as pd
 
 from epgp.arrays import Array
 from epgp.equations.inputs import Input, likely_style
+from epgp.equations.variables import input_axis
 from epgp.errors import DataError
 from epgp.labels import Labels
 from epgp.pde import PDE
 from epgp.tables.dates import describe_position
-from epgp.tables.readings import StatedNoise, checked_deviation, measurements, positions
+from epgp.tables.readings import RUN, StatedNoise, checked_deviation, measurements, positions
 
 _SWITCHES = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}
 # As a share of an input's range: values that differ by less are the same.
@@ -26,6 +27,11 @@ def as_levels(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind in "biufcmM":
         return cells
     return cells.astype(object).map(lambda cell: _SWITCHES.get(str(cell).strip().lower(), cell))
+
+
+def input_rows(pde: PDE, runs: str | None, frame: pd.DataFrame) -> pd.DataFrame:
+    """What a table says beside its readings, if the column `runs` tells several or none does."""
+    return log_rows(pde, frame) if runs is None else _run_rows(pde, runs, frame)
 
 
 def log_rows(pde: PDE, frame: pd.DataFrame) -> pd.DataFrame:
@@ -43,6 +49,17 @@ def log_rows(pde: PDE, frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         np.vstack([rows[:1], rows[1:][~is_same.all(axis=1)]]), None, [variable, *names]
     )
+
+
+def _run_rows(pde: PDE, column: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """The distinct runs of a table: their keys and labels, with any inputs and their times."""
+    if RUN not in frame.columns:
+        return log_rows(pde, frame).assign(**{RUN: 0})
+    names = [name for name in pde.inputs if name in frame.columns]
+    if names and input_axis(pde.variables) is not None:
+        names += {pde.variables[pde.input_axis]} & set(frame.columns)
+    distinct = frame.drop_duplicates([RUN, *names])
+    return distinct[list(dict.fromkeys([RUN, column, *names]))]
 
 
 def _distinct(times: Array, values: Array) -> tuple[Array, Array]:
@@ -84,6 +101,13 @@ def read_logs(
     old samples after that time which they overlap, as a new plan replaces an old one.
     """
     found, variable = {}, pde.variables[pde.input_axis]
+    for name in pde.inputs if input_axis(pde.variables) is None else ():
+        raise DataError(
+            f"The input {name!r} is a function of time, which is not among the variables "
+            f"({', '.join(pde.variables)}). Name one of them `t`; or, if it is constant within "
+            "each run, name the column of the runs.",
+            "runs",
+        )
     for name, own in pde.inputs.items():
         columns = (frame[[variable, name]].dropna() for frame in frames if name in frame.columns)
         parts = [_switched(own, *rows.to_numpy().T) for rows in columns if len(rows)]

@@ -32,9 +32,10 @@ def _time_of(pde: PDE) -> str:
 
 
 def with_counted_times(
-    pde: PDE, frame: pd.DataFrame, meanings: list[Meaning], rate: float, sensors: str | None
+    pde: PDE, frame: pd.DataFrame, meanings: list[Meaning], rate: float, labels: list[str]
 ) -> tuple[pd.DataFrame, list[Meaning]]:
-    """Each row is the next sample from time 0 on; where `sensors` are labelled, its sensor's."""
+    """Each row is the next sample from time 0 on: its sensor's and its run's, if those have
+    columns of `labels`."""
     name = _time_of(pde)
     for header, own in zip(frame.columns, meanings, strict=True):
         if own.name == name or name in (variable for variable, *_ in own.place):
@@ -42,6 +43,6 @@ def with_counted_times(
                 f"The column {header!r} already tells {name}. Leave out `rate`, or that column.",
                 "rate",
             )
-    is_labelled = sensors is not None and list(frame.columns).count(sensors) == 1
-    counts = frame.groupby(sensors, dropna=False).cumcount() if is_labelled else range(len(frame))
+    labels = [own for own in labels if list(frame.columns).count(own) == 1]
+    counts = frame.groupby(labels, dropna=False).cumcount() if labels else range(len(frame))
     return frame.assign(**{COUNTED: np.asarray(counts) / rate}), [*meanings, Meaning(name, "s")]

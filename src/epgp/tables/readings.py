@@ -22,6 +22,8 @@ from epgp.problem.readings import Readings
 StatedNoise = float | Mapping[str, float | str] | None
 # The column that holds the keys of sensors' labels. No header is read as this.
 SENSOR = " sensor "
+# Likewise for the labels of runs.
+RUN = " run "
 # The column that holds the learned coordinates of each row's sensor, as in "x=a;y=b + 1".
 PLACE = " place "
 # In the header of a column that measures a combination: between its name and its expression.
@@ -46,7 +48,8 @@ def _place(frame: pd.DataFrame, row: int, column: str) -> str:
 
 def listing(frame: pd.DataFrame) -> str:
     return (
-        shortened([_name(str(h)) for h in frame.columns if h not in (SENSOR, PLACE)], 40) or "none"
+        shortened([_name(str(h)) for h in frame.columns if h not in (SENSOR, PLACE, RUN)], 40)
+        or "none"
     )
 
 
@@ -166,6 +169,7 @@ def observed_columns(
     reserved = {
         SENSOR,
         PLACE,
+        RUN,
         *pde.variables,
         *(noise.values() if isinstance(noise, Mapping) else ()),
     }
@@ -264,6 +268,7 @@ def _blocks(pde: PDE, frame: pd.DataFrame, noise: StatedNoise, table: int) -> li
             np.flatnonzero(read),
             table,
             sensors=frame[SENSOR].to_numpy()[rows] if SENSOR in frame.columns else None,
+            runs=frame[RUN].to_numpy()[rows] if RUN in frame.columns else None,
         )
         blocks.append(_mixed(pde, frame, own, block) if own else block)
     return blocks
@@ -272,7 +277,8 @@ def _blocks(pde: PDE, frame: pd.DataFrame, noise: StatedNoise, table: int) -> li
 def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> Intake:
     """The readings of all tables."""
     readings, ignored = list[Readings](), dict[str, None]()
-    used = {SENSOR, PLACE, *pde.variables, *(noise.values() if isinstance(noise, Mapping) else ())}
+    used = {SENSOR, PLACE, RUN, *pde.variables}
+    used |= set(noise.values() if isinstance(noise, Mapping) else ())
     observed = set(pde.inputs)
     for table, frame in enumerate(frames):
         try:
@@ -308,6 +314,8 @@ def refuse_conflicts(readings: Sequence[Readings]) -> None:
             rows, where = block.rows[zero], block.positions[zero]
             if block.mixing is not None:
                 where = np.column_stack([where, row_keys(block.mixing[zero].real) >> 12])
+            if block.runs is not None:
+                where = np.column_stack([where, block.runs[zero] >> 12])
             found = (where, values[zero], rows, np.full(len(rows), block.table))
             exact.setdefault(name, []).append(found)
     for name, pieces in exact.items():

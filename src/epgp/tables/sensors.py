@@ -25,7 +25,7 @@ def key_of(name: str) -> int:
     return int.from_bytes(blake2b(name.encode(), digest_size=8).digest(), "big", signed=True)
 
 
-def _name(label: object) -> str:
+def label_name(label: object) -> str:
     """A column of whole numbers turns into floats where it has an empty cell."""
     is_whole = isinstance(label, Real) and float(label).is_integer()
     return str(int(label) if is_whole else label).strip()  # type: ignore[call-overload]
@@ -62,7 +62,7 @@ def _tracks(pde: PDE, frame: pd.DataFrame) -> Array | None:
 def _keyed(frame: pd.DataFrame, labels: object) -> tuple[pd.DataFrame, list[str]]:
     """The table with a key for each row's label, and the labels' names."""
     codes, distinct = pd.factorize(pd.Series(labels))
-    names = [_name(label) for label in distinct]
+    names = [label_name(label) for label in distinct]
     keys = np.array([*map(key_of, names), 0], dtype=np.int64)
     return frame.assign(**{SENSOR: keys[codes]}), names
 

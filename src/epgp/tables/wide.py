@@ -20,7 +20,7 @@ from epgp.tables.readings import PLACE, positions
 from epgp.tables.wanted import Wanted
 from epgp.tables.words import is_value
 
-_QUANTITY = "quantity"
+QUANTITY = "quantity"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ def _coordinate(pde: PDE, frame: pd.DataFrame, name: str, row: int) -> str:
 
 def placed_columns(pde: PDE, source: object) -> dict[str, str]:
     """From a table with a row for each sensor's column: what those stand for, as in `columns`."""
-    names = [*pde.variables, _QUANTITY]
+    names = [*pde.variables, QUANTITY]
     frame, described = as_frame(
         source, Wanted(names, is_label=lambda own: not is_expected(own, names))
     )
@@ -93,16 +93,16 @@ def placed_columns(pde: PDE, source: object) -> dict[str, str]:
     headers = [str(header).strip() for header in frame.columns]
     frame = frame.set_axis(matched := match_headers(headers, names), axis="columns")
     variables = [name for name in pde.variables if name in matched]
-    texts = dict.fromkeys(map(str, frame[_QUANTITY])) if _QUANTITY in matched else {}
+    texts = dict.fromkeys(map(str, frame[QUANTITY])) if QUANTITY in matched else {}
     factors = {text: factor_columns(pde, {"": text}) for text in texts}
     used = dict.fromkeys(name for own in factors.values() for name in own)
     frame = frame.set_axis(matched := match_headers(headers, [*names, *used]), axis="columns")
     others = [name for name in matched if name not in (*names, *used)]
-    if not variables or not others or (len(pde.unknowns) > 1 and _QUANTITY not in matched):
+    if not variables or not others or (len(pde.unknowns) > 1 and QUANTITY not in matched):
         raise DataError(
             f"The table of positions has the columns {', '.join(headers)}. It needs first one with "
             f"the sensors' headers, then their places among {', '.join(pde.variables)}, and, with "
-            f"several unknowns, one named {_QUANTITY}.",
+            f"several unknowns, one named {QUANTITY}.",
             "positions",
         )
     units = {
@@ -114,7 +114,7 @@ def placed_columns(pde: PDE, source: object) -> dict[str, str]:
         raise DataError(
             f"The table of positions lists {sensors[repeated].iloc[0]!r} twice.", "positions"
         )
-    quantities = frame[_QUANTITY] if _QUANTITY in matched else [pde.unknowns[0]] * len(frame)
+    quantities = frame[QUANTITY] if QUANTITY in matched else [pde.unknowns[0]] * len(frame)
     columns = {}
     for row, (sensor, quantity) in enumerate(zip(sensors, quantities, strict=True)):
         own = [*variables, *(name for name in factors.get(quantity, ()) if name in matched)]

@@ -61,6 +61,7 @@ class Scene:
     posterior: Posterior
     fitted: Fitted
     coordinates: Coordinates
+    title: str = ""  # which run it is
     _sizes: dict[tuple[str, ...], tuple[Array, float]] = field(default_factory=dict)
 
     @staticmethod
@@ -304,7 +305,7 @@ class Scene:
         return literal(f"{text} ({unit})" if unit else text)
 
     def caption(self, fixed: Fixed) -> str:
-        labels, parts = self.fitted.labels, []
+        labels, parts = self.fitted.labels, [self.title] * bool(self.title)
         for name in (name for name in self.domain if name in fixed):
             width = np.ptp(self.domain[name])
             value = fixed[name] if abs(fixed[name]) > 1e-9 * width else 0.0

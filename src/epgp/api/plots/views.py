@@ -27,9 +27,11 @@ from epgp.problem.readings import count_readings
 from epgp.tables.files import check_destination, replacing
 
 Destination = str | os.PathLike[str]
+Moment = tuple[Scene, Fixed]
 
 _DIAGNOSTICS = {"spectrum": draw_spectrum, "residuals": draw_residuals}
-_KINDS = ("auto", "mean", "std", "series", "arrows", "streamlines", *_DIAGNOSTICS, "evidence")
+FIELD_KINDS = ("auto", "mean", "std", "arrows", "streamlines")
+_KINDS = (*FIELD_KINDS[:3], "series", *FIELD_KINDS[3:], *_DIAGNOSTICS, "evidence")
 _PICTURES = (".png", ".pdf", ".svg")
 # Points along each side of a map, for the mean and for the deviation.
 _SINGLE, _REPEATED = (137, 61), (85, 33)
@@ -44,13 +46,14 @@ def check_picture(path: Destination, suffixes: Sequence[str] = _PICTURES) -> Non
 
 
 def plot(
-    scene: Scene,
+    scenes: Sequence[Scene],
     quantity: str | None,
     kind: str,
     at: Mapping[str, Any] | None,
     ax: Axes | None,
     path: Destination | None,
 ) -> Figure:
+    """Several `scenes` are runs, whose fields are drawn side by side."""
     if kind not in _KINDS:
         raise DataError(f"The kind {kind!r:.40} is unknown. Use one of {', '.join(_KINDS)}.")
     if ax is not None and not isinstance(ax, Axes):
@@ -59,9 +62,9 @@ def plot(
         check_picture(path)
     canvas = _Canvas(ax, shown=path is None)
     if kind == "evidence":
-        _draw_evidence(canvas, scene, quantity)
+        _draw_evidence(canvas, scenes[0], quantity)
     else:
-        _draw_view(canvas, scene, quantity, kind, at)
+        _draw_view(canvas, scenes, quantity, kind, at)
     if path is not None:
         with replacing(path) as draft:
             canvas.figure.savefig(draft, dpi=120, format=Path(path).suffix[1:].lower())
@@ -93,8 +96,13 @@ def _draw_evidence(canvas: _Canvas, scene: Scene, name: str | None) -> None:
 
 
 def _draw_view(
-    canvas: _Canvas, scene: Scene, quantity: str | None, kind: str, at: Mapping[str, Any] | None
+    canvas: _Canvas,
+    scenes: Sequence[Scene],
+    quantity: str | None,
+    kind: str,
+    at: Mapping[str, Any] | None,
 ) -> None:
+    scene = scenes[0]
     subjects, fixed = scene.subjects(quantity), scene.fixed(at)
     if kind in ("arrows", "streamlines"):
         subjects = [subject for subject in subjects if subject.directions]
@@ -118,6 +126,8 @@ def _draw_view(
         )
     if kind == "series" and not scene.has_series:
         raise DataError("These data have no sensors that stand still over time. Draw another kind.")
+    if scenes[1:] and kind != "series":
+        return _draw_runs(canvas, _moments(scenes, fixed), subjects[0], kind)
     if kind == "series" or (kind == "auto" and scene.has_series and ax is None and not fixed):
         canvas.series_rows = (len(shown_sensors(scene)) + len(scene.pde.inputs) + 1) // 2
     if kind in _DIAGNOSTICS:
@@ -126,6 +136,7 @@ def _draw_view(
         _draw_field(canvas, scene, subjects, scene.at_the_data(fixed), kind)
     if canvas.series_rows:
         draw_every_series(scene, first, canvas.series_panels())
+    return None
 
 
 class _Canvas:
@@ -190,7 +201,24 @@ def _draw_field(
         ]
         _draw_maps(canvas, rows, [[shared_colours([item]) for item in row] for row in rows], kind)
     else:
-        _draw_slices(canvas, scene, subjects[0], scene.centred(fixed, 3, time_first=False), kind)
+        fixed = scene.centred(fixed, 3, time_first=False)
+        name = _sweep(scene, fixed)
+        moments = [(scene, {**fixed, name: at}) for at in scene.slices(name, _SLICES)]
+        _draw_slices(canvas, moments, subjects[0], kind)
+
+
+def _moments(scenes: Sequence[Scene], fixed: Fixed) -> list[Moment]:
+    """One for each run, with at most two free variables."""
+    return [(own, own.centred(own.at_the_data(fixed), 2, time_first=True)) for own in scenes]
+
+
+def _draw_runs(canvas: _Canvas, moments: Sequence[Moment], subject: Subject, kind: str) -> None:
+    if len(moments[0][0].free(moments[0][1])) > 1:
+        return _draw_slices(canvas, moments, subject, kind)
+    bands = [next(Curve.every(scene, subject.components[0], fixed)) for scene, fixed in moments]
+    for panel, (scene, fixed) in zip(_draw_bands(canvas, bands, kind), moments, strict=True):
+        panel.set_title(scene.caption(fixed))
+    return None
 
 
 def _draw_bands(
@@ -231,12 +259,8 @@ def _sweep(scene: Scene, fixed: Fixed) -> str:
     return scene.time if scene.time in free else free[-1]
 
 
-def _draw_slices(canvas: _Canvas, scene: Scene, subject: Subject, fixed: Fixed, kind: str) -> None:
-    name = _sweep(scene, fixed)
-    slices = [
-        Map.every(scene, subject, {**fixed, name: at}, *_REPEATED)
-        for at in scene.slices(name, _SLICES)
-    ]
+def _draw_slices(canvas: _Canvas, moments: Sequence[Moment], subject: Subject, kind: str) -> None:
+    slices = [Map.every(scene, subject, fixed, *_REPEATED) for scene, fixed in moments]
     rows = list(zip(*(_chosen(maps, kind) for maps in slices), strict=True))
     size = (1.6 + 2.6 * len(slices), 0.7 + 2.6 * len(rows))
     panels = canvas.panels(len(rows), len(slices), size, sharex=True, sharey=True)
@@ -252,20 +276,33 @@ def _draw_slices(canvas: _Canvas, scene: Scene, subject: Subject, fixed: Fixed, 
         panel.set_title("")
 
 
-def animate(
-    scene: Scene, path: Destination, quantity: str | None, at: Mapping[str, Any] | None, frames: int
-) -> None:
-    check_picture(path, [".gif"])
+def checked_frames(frames: int) -> int:
     if frames > _MOST_FRAMES:
         raise LimitError(f"An animation has at most {_MOST_FRAMES} frames. Ask for fewer.")
-    subject, fixed = scene.subjects(quantity)[0], scene.fixed(at)
+    return frames
+
+
+def _swept(scene: Scene, fixed: Fixed, frames: int) -> list[Moment]:
     if scene.time in scene.free(fixed) and len(scene.free(fixed)) > 3:
         fixed = scene.at_the_data(fixed)
     fixed = scene.centred(fixed, 3, time_first=False)
     if len(scene.free(fixed)) < 2:
         raise DataError("An animation needs two free variables. Draw a still picture.")
     name = _sweep(scene, fixed)
-    moments = [{**fixed, name: level} for level in scene.line(name, frames)]
+    return [(scene, {**fixed, name: level}) for level in scene.line(name, checked_frames(frames))]
+
+
+def animate(
+    scenes: Sequence[Scene],
+    path: Destination,
+    quantity: str | None,
+    at: Mapping[str, Any] | None,
+    frames: int,
+) -> None:
+    """Over several runs, or else along a variable of one."""
+    check_picture(path, [".gif"])
+    subject, fixed = scenes[0].subjects(quantity)[0], scenes[0].fixed(at)
+    moments = _moments(scenes, fixed) if scenes[1:] else _swept(scenes[0], fixed, frames)
     canvases = [_Canvas(None, shown=False) for _ in moments]
     pictures: list[Image.Image] = []
     places: list[Any] = []
@@ -284,8 +321,8 @@ def animate(
         pictures.append(picture.quantize(method=Image.Quantize.MAXCOVERAGE))
         figure.clear()
 
-    if len(scene.free(fixed)) == 2:
-        bands = [next(Curve.every(scene, subject.components[0], moment)) for moment in moments]
+    if len(scenes[0].free(moments[0][1])) == 1:
+        bands = [next(Curve.every(scene, subject.components[0], own)) for scene, own in moments]
         limits = np.concatenate([band.limits for band in bands])
         low, high = np.nanmin(limits), np.nanmax(limits)
         margin = 0.05 * (high - low) or 1.0
@@ -293,7 +330,7 @@ def animate(
             _draw_bands(canvas, [band], "auto")[0].set_ylim(low - margin, high + margin)
             capture(canvas.figure)
     else:
-        rows = [list(Map.every(scene, subject, moment, *_REPEATED).values()) for moment in moments]
+        rows = [list(Map.every(scene, subject, own, *_REPEATED).values()) for scene, own in moments]
         colours = [shared_colours(column) for column in zip(*rows, strict=True)]
         for canvas, row in zip(canvases, rows, strict=True):
             _draw_maps(canvas, [row], [colours], "auto")

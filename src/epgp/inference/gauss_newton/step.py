@@ -31,6 +31,8 @@ _LEAD = 0.03
 
 def coefficient_bounds(problem: Problem) -> Array:
     """(2, m). They keep sensors in the box."""
+    if problem.is_held:
+        return np.array([problem.typical, problem.typical])
     unknowns = (own for own in problem.pde.parameters.values() if isinstance(own, Unknown))
     bounds = np.reshape([own.bounds or (-np.inf, np.inf) for own in unknowns], (-1, 2)).astype(
         float

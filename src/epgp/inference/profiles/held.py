@@ -18,7 +18,7 @@ from epgp.inference.fitted import Fitted
 from epgp.inference.inferring import best_fit
 from epgp.inference.loop import solve
 from epgp.inference.ode.fields import SolvedFit
-from epgp.inference.restating import restated
+from epgp.inference.restating import restated, with_values
 from epgp.pde import Coefficient, Unknown
 from epgp.problem.estimates import Basin
 from epgp.problem.placing import place_ranges
@@ -71,16 +71,8 @@ def _problem(fitted: Fitted, values: Array, held: int | None = None) -> Problem:
     for place, (name, unknown) in enumerate(zip(old.learned, _unknowns(fitted), strict=True)):
         value = float(np.clip(values[place], *unknown.bounds or (-np.inf, np.inf)))
         changes[name] = value if place == held else replace(unknown, guess=value)
-    pde = old.whole.with_parameters(changes)
-    pde = pde if old is old.whole else pde.linear_part() or pde
-    given = {} if held is None else {old.parameter_symbols[held]: pde.parameters[old.learned[held]]}
-    readings = []
-    for block in (*fitted.measured, *fitted.wild):
-        block = block.settled(values)
-        formulas = ((axis, pde.formula(own.text)) for axis, own in block.place)
-        moving = tuple((axis, own) for axis, own in formulas if own.expression.symbols)
-        readings.append(replace(block, operator=block.operator.subs(given), place=moving))
-    stream = Stream((LocalRows(tuple(readings)),))
+    pde, readings = with_values(old, (*fitted.measured, *fitted.wild), changes, values)
+    stream = Stream((LocalRows(readings),))
     return restated(fitted, pde, fitted.system.frame.box, readings, stream, readings)
 
 

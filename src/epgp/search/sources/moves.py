@@ -33,14 +33,14 @@ _REFINING, _BACKGROUND = "better places for the poles", "poles on a background"
 _FINER = "a finer shell"
 
 
-def _priced(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
+def priced_sources(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
     readings = hull.data.held.sample(_PURSUED_ROWS)
     term = source_term(hull.data.space, poles, settings.POLE_PRICE, readings)
     inside = hull.is_in_domain(np.array([pole.place for pole in poles])).sum()
     return replace(term, price=term.price + settings.INNER_POLE_PRICE * inside)
 
 
-def _under(hull: Hull, rest: Model, readings: Observations) -> PoleFinder:
+def finder_under(hull: Hull, rest: Model, readings: Observations) -> PoleFinder:
     """A finder for poles, which whitens by the covariance of the `rest` of a model."""
     ridge = RidgeFit(rest, Design.of(rest.basis, readings)).ridge
     errors = readings.errors(rest.noise)
@@ -51,7 +51,7 @@ def _under(hull: Hull, rest: Model, readings: Observations) -> PoleFinder:
     return PoleFinder(hull, readings, whiten)
 
 
-def _plain(data: Data) -> Model:
+def plain_model(data: Data) -> Model:
     """A model of one constant, if constants are solutions."""
     terms = tuple(trends(data.space, 1.0, 0)) or (nothing(data.space),)
     return Model(terms, data.noise or Noise.start(data.held.groups))
@@ -59,14 +59,16 @@ def _plain(data: Data) -> Model:
 
 def _pursued(hull: Hull) -> Model | None:
     """A model of poles from a greedy pursuit, which adds one while the evidence rises."""
-    data, plain = hull.data, _plain(hull.data)
+    data, plain = hull.data, plain_model(hull.data)
     readings = data.held.sample(_PURSUED_ROWS)
-    finder = _under(hull, plain, readings)
+    finder = finder_under(hull, plain, readings)
 
     @cache
     def conditioned(found: PoleFit) -> Conditioned:
         noise = plain.noise.times(max(found.squares / readings.size, NOISE_FLOOR**2))
-        model = Model((*plain.terms, _priced(hull, found.poles)), noise.with_kind_at("known", 0.0))
+        model = Model(
+            (*plain.terms, priced_sources(hull, found.poles)), noise.with_kind_at("known", 0.0)
+        )
         return maximise(model, Design.of(model.basis, readings), 2)
 
     if not (first := finder.extended(PoleFit(finder, (), 0.0, np.zeros((len(finder.values), 0))))):
@@ -79,7 +81,7 @@ def _pursued(hull: Hull) -> Model | None:
 
 
 def shell_model(hull: Hull, share: float = 1.0) -> Model | None:
-    data, plain = hull.data, _plain(hull.data)
+    data, plain = hull.data, plain_model(hull.data)
     # Its many variances gain a little by chance, as those of a spectrum do.
     terms = shell_term(hull, share * data.held.fluctuation)
     shell = [replace(term, price=settings.COARSE_PRICE) for term in terms]
@@ -122,8 +124,8 @@ def source_starts(data: Data) -> list[Move]:
 
 def _refined(hull: Hull, fit: Conditioned, term: SourceTerm) -> Model:
     rest = fit.model.without(term)
-    found = _under(hull, rest, hull.data.held.sample(fit.rows)).refined(term.poles)
-    return rest.plus(_priced(hull, found.poles))
+    found = finder_under(hull, rest, hull.data.held.sample(fit.rows)).refined(term.poles)
+    return rest.plus(priced_sources(hull, found.poles))
 
 
 def _on_background(hull: Hull, stage: Stage, term: SourceTerm) -> Model | None:

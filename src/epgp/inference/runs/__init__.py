@@ -1,0 +1,1 @@
+"""Independent runs that share their coefficients, their prior and their sensors."""

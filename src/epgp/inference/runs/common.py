@@ -1,0 +1,224 @@
+"""What all runs have in common: a mean field, and each sensor's offset and gain.
+
+Under the covariance of each run's own field and noise, these are one more ridge regression. The
+evidence chooses their variances, and whether they are there at all.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp import settings
+from epgp.arrays import Array
+from epgp.compute.blas import cholesky, product, solve_triangle, triangle
+from epgp.compute.ridge import CovarianceRoot
+from epgp.inference.ode.estimation import placeholder
+from epgp.inference.runs.pool import Pool
+from epgp.model.model import Model
+from epgp.model.noise import Noise, NoiseGroup, variations
+from epgp.model.terms import Grouped, Hyperprior, Term
+from epgp.problem.batches import channel_keys
+from epgp.solvers.evidence import Design
+from epgp.solvers.optimiser import maximise
+from epgp.solvers.ridge import RidgeFit
+from epgp.solvers.runs.design import SensorErrors
+from epgp.solvers.runs.fit import BatchFit
+
+# Fewer runs would pass much of their own fields for a common one.
+_FEWEST_RUNS, _MOST_CHANNELS, _ROUNDS = 8, 1000, 4
+# In deviations of the score test for a mean.
+_CLEAR = 2.5
+# The deviations at which the search starts: of offsets, over a column's variation, and of gains.
+_FIRST_OFFSET, _FIRST_GAIN = 0.05, 0.03
+_UNIT_NOISE = Noise((NoiseGroup("", "known", "known", 1.0, 1.0),), np.zeros(1))
+
+
+def _channels(pool: Pool) -> SensorErrors:
+    """No errors yet, for the noisy channels that several runs have."""
+    pde, keys = pool.data.problem.pde, [np.zeros(0, dtype=np.int64)]
+    for batch in (batch for own in pool.members for batch in own.batches):
+        noisy = (b for b in batch.sensors if np.any(b.deviations != 0))
+        own = np.unique(np.concatenate([keys[0], *(channel_keys(pde, b) for b in noisy)]))
+        keys += [own] * min(len(batch.runs), 2)
+    distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
+    shared = distinct[counts > 1]
+    is_wanted = {"offset", "gain"} & set(pool.data.problem.errors.kinds)
+    copies = pool.data.space.system.copies
+    return SensorErrors.none(
+        copies, shared if is_wanted and len(shared) <= _MOST_CHANNELS else None
+    )
+
+
+def _term(sizes: Array, groups: Array) -> Term:
+    """Independent weights whose deviations start at these `sizes`, with a factor for each group."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    theta = np.zeros(groups.max() + 1)
+    return Grouped(
+        kind="errors",
+        basis=placeholder(len(sizes)).basis,
+        theta=theta,
+        hyperprior=Hyperprior.around(theta),
+        membership=np.eye(len(theta))[groups],
+        shifts=2 * np.log(sizes),
+        is_approximate=False,
+    )
+
+
+def _regression(rows: Array, columns: Array, terms: list[Term]) -> tuple[RidgeFit, float]:
+    """Of the last column of whitened `rows` on some others; and its gain in evidence over none."""
+    values, count = rows[:, -1].copy(), len(rows)
+    design = Design(rows[:, columns], values, np.zeros(count, dtype=int), np.array([count]), 0.0)
+    fit = maximise(Model(tuple(terms), _UNIT_NOISE), design, nats=0.0)
+    assert isinstance(fit, RidgeFit)
+    return fit, fit.log_evidence + 0.5 * (values @ values + count * np.log(2 * np.pi))
+
+
+def _root(fit: RidgeFit) -> Array:
+    """Columns whose outer products sum to the weights' posterior covariance."""
+    root = CovarianceRoot(fit.ridge.design).times(np.diag(fit.model.scales))
+    return np.ascontiguousarray(root.T)
+
+
+def _summed_rows(fit: BatchFit, columns: Array) -> Array:
+    """Whitened rows that tell as much about the weights of some common `columns` as all of the
+    batch's runs do. The values are the last column."""
+    solver, count = fit.solver, len(fit.columns)
+    if len(solver.gaps):
+        total, seen = solver.summed_precision(), ~solver.design.missing.all(axis=1)
+        if (factor := cholesky(total[np.ix_(seen, seen)])) is not None:
+            values = solve_triangle(factor, solver.duals(fit.errors).sum(axis=1)[seen], True)
+            return np.column_stack([product(factor, columns[seen]), values])
+    rows = solver.errors.whiten(np.column_stack([columns, fit.values.mean(axis=1)]))
+    return np.asarray(np.sqrt(count) * solver.ridge.whiten(rows))
+
+
+class _Common:
+    """The regressions for a pool whose runs are not yet less any offsets or mean."""
+
+    def __init__(self, pool: Pool, has_mean: bool) -> None:
+        self.pool, self.errors = pool, pool.errors
+        self.size = len(pool.model.scales) * has_mean
+
+    @cached_property
+    def rows(self) -> Array:
+        rows = np.zeros((0, self.size + self.errors.offsets.size + 1))
+        for fit in self.pool.fit.batches:
+            design = fit.solver.design
+            columns = design.rows.matrix[:, : self.size], design.offset_columns(self.errors)
+            rows = np.vstack([rows, _summed_rows(fit, np.hstack(columns))])
+            rows = triangle(rows) if len(rows) > 2 * rows.shape[1] else rows
+        return rows
+
+    @cached_property
+    def _offsets(self) -> Term:
+        groups, noise = np.zeros(len(self.errors.keys), dtype=int), self.pool.model.noise
+        for own in self.pool.designs:
+            known = np.flatnonzero(own.channels >= 0)
+            groups[own.channels[known]] = own.rows.group[known]
+        groups = np.repeat(groups, self.errors.offsets.shape[1])
+        sizes = _FIRST_OFFSET * variations(noise.groups) * [own.scale for own in noise.groups]
+        return _term(sizes[groups], groups)
+
+    def best(self, terms: list[Term]) -> tuple[RidgeFit | None, float]:
+        """With the mean's `terms`, and with offsets if the evidence asks for them."""
+        kinds, every = self.pool.data.problem.errors, np.arange(self.rows.shape[1] - 1)
+        options: list[tuple[RidgeFit | None, float]] = [(None, 0.0)]
+        if terms:
+            options.append(_regression(self.rows, every[: self.size], terms))
+        if "offset" in kinds.kinds and len(self.errors.keys):
+            fit, gain = _regression(self.rows, every, [*terms, self._offsets])
+            options = [*options * (not kinds.stated), (fit, gain - settings.ERROR_PRICE)]
+        return max(options, key=lambda own: own[1])
+
+
+def _suggests_mean(pool: Pool) -> bool:
+    """A score test: whether the weights of different runs tend to point the same way."""
+    weights = np.hstack([own.weights for own in pool.fit.batches])[:, :200]
+    products = np.triu(weights.T @ weights, 1)
+    is_clear = products.sum() > _CLEAR * np.linalg.norm(products)
+    return bool(pool.run_count >= _FEWEST_RUNS and is_clear)
+
+
+def _with_common(pool: Pool, fit: RidgeFit, size: int) -> Pool:
+    """`size` weights of the `fit` are the mean's, and any others are offsets."""
+    errors, root, width = pool.errors, _root(fit), len(pool.model.scales)
+    offsets, rows = fit.weights[size:], root[size:]
+    if len(offsets):
+        stds, shape = np.linalg.norm(rows, axis=1), errors.offsets.shape
+        errors = replace(errors, offsets=offsets.reshape(shape), offset_stds=stds.reshape(shape))
+    doubt = np.zeros((width + errors.offsets.size, root.shape[1]))
+    doubt[:size], doubt[width : width + len(rows)] = root[:size], rows
+    common = np.pad(fit.weights[:size], (0, width - size))
+    return replace(pool, errors=errors, common=common, doubt=doubt)
+
+
+def bare(pool: Pool) -> Pool:
+    """With no offsets and no mean."""
+    zeros = 0 * pool.errors.offsets
+    if pool.doubt is None and not pool.errors.offsets.any():
+        return pool
+    errors = replace(pool.errors, offsets=zeros, offset_stds=zeros)
+    return replace(pool, errors=errors, common=None, doubt=None)
+
+
+def _with_gains(pool: Pool) -> Pool:
+    """One Gauss–Newton step. A gain multiplies each reading's prediction from the others, since the
+    reading's own noise would bias it."""
+    errors, size, kinds = pool.errors, len(pool.errors.keys), pool.data.problem.errors
+    normal, slopes = np.zeros((size, size)), np.zeros(size)
+    for fit in pool.fit.batches:
+        solver, design = fit.solver, fit.solver.design
+        rows = np.flatnonzero(design.channels >= 0)
+        duals, members = solver.duals(fit.errors)[rows], np.eye(size)[design.channels[rows]]
+        read = design.batch.values[design.readings[rows]]
+        read = np.where(design.parts[rows, None], read.imag, read.real)
+        read = read - errors.offsets[design.channels[rows], design.parts[rows], None]
+        read = read / (errors.gains[design.channels[rows]] * design.data.spread[rows])[:, None]
+        levels = np.nan_to_num(read - duals / solver.precisions[rows, None])
+        levels[design.missing[rows]] = 0
+        normal += members.T @ (solver.precision(rows) * (levels @ levels.T)) @ members
+        slopes += (levels * duals).sum(axis=1) @ members
+    variances, turn = np.linalg.eigh(normal)
+    kept = variances > 1e-12 * variances.max(initial=0)
+    root, logs = (turn[:, kept] * np.sqrt(variances[kept])).T, np.log(errors.gains)
+    if not kept.any():
+        return pool
+    rows = np.column_stack([root, root @ logs + root @ slopes / variances[kept]])
+    fit, gain = _regression(
+        rows, np.arange(size), [_term(np.full(size, _FIRST_GAIN), np.zeros(size))]
+    )
+    if gain < settings.ERROR_PRICE and not (kinds.stated or logs.any()):
+        return pool
+    gains = np.exp(np.clip(fit.weights, logs - 0.5, logs + 0.5))
+    stds = gains * np.linalg.norm(_root(fit), axis=1)
+    return replace(pool, errors=replace(errors, gains=gains, gain_stds=stds))
+
+
+def with_common_part(pool: Pool) -> Pool:
+    """By turns: the mean and the offsets, the gains, and the prior of what the runs add to them."""
+    if not len(pool.errors.keys) and len((errors := _channels(pool)).keys):
+        pool = replace(pool, errors=errors)
+    before, noise = bare(pool), pool.model.noise
+    if (own := noise.error("offset")) and len(pool.errors.keys):
+        # Offsets within each run stand in for the common ones, and must now compete with them.
+        noise = noise.without(own)
+        pool = replace(
+            pool, model=replace(pool.model, noise=replace(noise, pinned=bool(noise.shared)))
+        )
+    terms = list(pool.model.terms) if _suggests_mean(bare(pool)) else []
+    has_gains = "gain" in pool.data.problem.errors.kinds and len(pool.errors.keys)
+    loss = np.inf
+    for _ in range(_ROUNDS if terms or len(pool.errors.keys) else 0):
+        start, common = pool, _Common(plain := bare(pool), bool(terms))
+        fit, gain = common.best(terms)
+        last, loss = loss, plain.fit.loss - gain
+        pool = _with_common(plain, fit, common.size) if fit else plain
+        terms = list(fit.model.terms[: len(terms)]) if fit else []
+        pool = _with_gains(pool) if has_gains else pool
+        if pool is start or last - loss < settings.CLOSE_NATS * plain.fit.rows:
+            break
+        pool = pool.learned()
+    return before if before.model.noise.error("offset") and before.fit.loss < loss else pool

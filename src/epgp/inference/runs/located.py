@@ -1,0 +1,144 @@
+"""Pools whose models have the same poles, where the pilots show that sources explain the runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from epgp import settings
+from epgp.arrays import Array
+from epgp.inference.runs.pool import Member, Pool
+from epgp.inference.runs.sources import SharedPoles, with_places_known
+from epgp.inference.runs.stated import StatedRuns
+from epgp.inference.runs.trials import SharedCoefficients
+from epgp.model.model import Model
+from epgp.model.noise import NOISE_FLOOR
+from epgp.model.observations import nested_sample
+from epgp.model.sources import SourceTerm
+from epgp.search.fit import Fit
+from epgp.search.sources.finding import PoleFinder
+from epgp.search.sources.hull import Hull
+from epgp.search.sources.listing import Source
+from epgp.search.sources.moves import finder_under, open_hull, plain_model, priced_sources
+from epgp.search.spectrum_moves import dense_model
+from epgp.solvers.data import Data
+from epgp.solvers.evidence import Design
+from epgp.solvers.optimiser import maximise
+
+# The poles are sought in so many runs, and then placed by so many, with so many readings each.
+_PURSUED_RUNS, _PLACED_RUNS, _ROWS = 10, 256, 600
+
+
+def _data(stated: StatedRuns, run: int, pilot: Data) -> Data:
+    """Of one run, in the frame and at the coefficients of a `pilot`."""
+    member = Member.of(stated, pilot)
+    problem = replace(member.problem, readings=stated.of_run(run), stream=None, wild=())
+    return Data(problem, member.space)
+
+
+def _finder(data: Data) -> PoleFinder:
+    assert (hull := Hull.of(data)) is not None
+    return finder_under(hull, plain_model(data), data.held.sample(_ROWS))
+
+
+def _finders(runs: Sequence[tuple[StatedRuns, int]], count: int, pilot: Data) -> list[PoleFinder]:
+    chosen = nested_sample(len(runs), min(count / len(runs), 1))
+    return [_finder(_data(*runs[place], pilot)) for place in chosen]
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    """The `poles`, whose places have these `deviations`. Beside them the field may have a
+    background."""
+
+    pilot: Data
+    runs: Sequence[tuple[StatedRuns, int]]
+    poles: SharedPoles
+    deviations: Array
+    has_background: bool
+    rng: np.random.Generator
+
+    @staticmethod
+    def of(
+        pilots: Sequence[Fit],
+        families: Sequence[Sequence[StatedRuns]],
+        values: Array,
+        rng: np.random.Generator,
+    ) -> Located | None:
+        """None unless a pilot has poles, and shared ones explain the pilots as well as their own
+        models do."""
+        found = [own for own in pilots if own.model.terms_of(SourceTerm) and open_hull(own.data)]
+        stated = [own for family in families for own in family]
+        runs = [
+            (own, run) for own in stated for run in own.runs[own.counts >= settings.FEW_READINGS]
+        ]
+        if not found or len(runs) < 2 or any(not own.counts.max() for own in stated):
+            return None
+        pilot = found[0].data.on(found[0].problem.changed(found[0].data.space, values))
+        few = _finders(runs, _PURSUED_RUNS, pilot)
+        starts = (SharedPoles.of(few, own.model.terms_of(SourceTerm)[0].poles) for own in found)
+        best = min((own.refined(5) for own in starts), key=lambda own: own.objective + own.price)
+        poles = SharedPoles.of(_finders(runs, _PLACED_RUNS, pilot), best.pursued().poles).refined()
+        has_background = any(own.model.family != {"sources"} for own in found)
+        located = Located(pilot, runs, poles, poles.deviations, has_background, rng)
+        return located if all(map(located._explains, pilots)) else None
+
+    def _explains(self, fit: Fit) -> bool:
+        """Whether a pilot loses little by the shared poles, which cost it no search."""
+        system = replace(
+            fit.data.space.system,
+            frame=self.pilot.space.system.frame,
+            values=self.pilot.space.system.values,
+            radiation=self.pilot.space.system.radiation,
+        )
+        data = Data(replace(fit.problem, stream=None), fit.problem.space_of(system))
+        model = with_places_known(self._model(data), self.deviations)
+        own = maximise(model, Design.of(model.basis, data.held), 8).log_evidence / data.size
+        return own > fit.evidence_per_reading() - settings.HOPE - settings.CHANCE_NATS / data.size
+
+    def _model(self, data: Data) -> Model:
+        finder, rest = _finder(data), plain_model(data)
+        found = finder.solved(self.poles.poles)
+        share = max(found.squares / finder.readings.size, NOISE_FLOOR**2)
+        noise = rest.noise.times(share).with_kind_at("known", 0.0)
+        if self.has_background:
+            rest = dense_model(
+                data, self.rng, min(share * float(rest.noise.factors.mean()) ** 2, 1)
+            )
+        return Model((*rest.terms, priced_sources(finder.hull, found.poles)), noise)
+
+    def pool(self, family: Sequence[StatedRuns], count: int) -> Pool:
+        """While the coefficients are learned, each run may move the poles as it likes."""
+        data = _data(family[0], family[0].typical_runs[0], self.pilot)
+        pool = Pool.of(data, self._model(data), family, count, np.zeros(0, dtype=int)).learned()
+        return pool if len(family[0].runs) + len(family) < 3 else pool.screened().learned()
+
+    def _at(self, values: Array) -> SharedPoles:
+        pilot = self.pilot.on(self.pilot.problem.changed(self.pilot.space, values))
+        return SharedPoles.of(_finders(self.runs, _PLACED_RUNS, pilot), self.poles.poles).refined()
+
+    def settled(self, shared: SharedCoefficients | None) -> Located:
+        """At the shared coefficients, whose doubt joins that of the places."""
+        if shared is None:
+            return self
+        poles = self._at(shared.values)
+        squares, now = poles.deviations**2, replace(self, poles=poles)
+        for ahead, _ in shared.sides:
+            pairs = zip(now._at(ahead).poles, poles.poles, strict=True)
+            squares += np.array([other.place - own.place for other, own in pairs]) ** 2
+        return replace(now, deviations=np.sqrt(squares))
+
+    def placed(self, pool: Pool) -> Pool:
+        """With the poles at their last places, which no run may move by more than their doubt."""
+        (old,), finder = pool.model.terms_of(SourceTerm), _finder(pool.data)
+        new = priced_sources(finder.hull, finder.solved(self.poles.poles).poles)
+        terms = (replace(new, theta=old.theta) if own is old else own for own in pool.model.terms)
+        model = with_places_known(replace(pool.model, terms=tuple(terms)), self.deviations)
+        return replace(pool, model=model).learned()
+
+    @cached_property
+    def sources(self) -> tuple[Source, ...]:
+        return self.poles.listed(self.deviations)
