@@ -21,6 +21,7 @@ from epgp.model.covariance import ErrorCovariance
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
+from epgp.solvers.loadings import Loadings
 
 # Entries of a block of features in prediction: large enough for BLAS, small beside any memory.
 BLOCK_ENTRIES = 1 << 22
@@ -128,15 +129,15 @@ class FeatureField:
     seen: Seen
     reduced: Array
     reduced_errors: ErrorCovariance
-    loadings: Array | None = None
+    loadings: Loadings | None = None
     series = None
 
     @staticmethod
     def of(
-        basis: Basis, kinds: tuple[str, ...], scales: Array, loadings: Array | None = None
+        basis: Basis, kinds: tuple[str, ...], scales: Array, loadings: Loadings | None = None
     ) -> FeatureField:
         """The field before any data."""
-        width = len(scales) if loadings is None else loadings.shape[1]
+        width = len(scales) if loadings is None else loadings.width
         no_rows = np.zeros((0, width + 1)), NOTHING.errors
         return FeatureField(tuple(basis), kinds, scales, 0 * scales, NOTHING, *no_rows, loadings)
 
@@ -147,11 +148,11 @@ class FeatureField:
     def standardised(self, design: Array) -> Array:
         """Features (n, F), which are overwritten, as those of standard normal weights."""
         design *= self.scales
-        return design if self.loadings is None else product(design, self.loadings)
+        return design if self.loadings is None else self.loadings.after(design)
 
     def weights_of(self, normal: Array) -> Array:
         """The features' weights for standard normal ones, with a column for each set."""
-        mixed = normal if self.loadings is None else product(self.loadings, normal)
+        mixed = normal if self.loadings is None else self.loadings.times(normal)
         return np.asarray((mixed.T * self.scales).T)
 
     def _rows(self) -> tuple[Array, ErrorCovariance]:

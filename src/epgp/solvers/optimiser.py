@@ -28,6 +28,15 @@ def condition(model: Model, design: Design) -> Conditioned:
     return (KernelFit if model.terms_of(KernelTerm) else RidgeFit)(model, design)
 
 
+def promised_gain(fit: Conditioned) -> float:
+    """By how much a Newton step in the hyperparameters would lower the loss."""
+    local, prior, theta = fit.curvature(), fit.model.hyperprior, fit.model.theta
+    gradient = local.gradient + prior.gradient(theta)
+    hessian = (1 - _LEAST_SLACK) * local.joint + _LEAST_SLACK * local.separate + prior.precision
+    step = bounded_step(hessian, gradient, prior.lower - theta, prior.upper - theta)
+    return float(-(gradient + 0.5 * hessian @ step) @ step)
+
+
 def ascend(
     fit: Conditioned, tolerance: float, steps: int, pending: Pending = lambda fit: 0.0
 ) -> Conditioned:

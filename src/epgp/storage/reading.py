@@ -48,6 +48,7 @@ from epgp.solutions.waves import WaveBasis
 from epgp.solvers.fields import FeatureField, Field, Seen
 from epgp.solvers.kernel_field import KernelField
 from epgp.solvers.lattices.field import LatticeField
+from epgp.solvers.loadings import Loadings
 from epgp.solvers.records.border import Border
 from epgp.solvers.records.field import RecordField
 from epgp.solvers.records.power import BandPower
@@ -315,6 +316,11 @@ def _measure(
     return GaussianMeasure(lengths, given.time, given.rate, drift, diffusion)
 
 
+def _loadings(given: schema.Loadings, size: int) -> Loadings:
+    axes, extra = (shaped(own, size, -1) for own in (given.axes, given.extra))
+    return Loadings(axes, shaped(given.stretches, axes.shape[1]), extra)
+
+
 def _field(process: schema.Process | schema.StationaryProcess, system: System) -> Field:
     if isinstance(process, schema.StationaryProcess):
         return _stationary(process, system)
@@ -324,8 +330,8 @@ def _field(process: schema.Process | schema.StationaryProcess, system: System) -
     scales = shaped(process.deviations, size := basis_size(basis))
     if (given := process.kernel) is None:
         kinds, weights = tuple(b.kind for b in process.blocks), shaped(process.weights, size)
-        loadings = None if process.loadings is None else shaped(process.loadings, size, -1)
-        reduced = shaped(process.reduced, -1, 1 + (size if loadings is None else len(loadings.T)))
+        loadings = _loadings(process.loadings, size) if process.loadings else None
+        reduced = shaped(process.reduced, -1, 1 + (loadings.width if loadings else size))
         errors = _errors(process.reduced_errors or process.errors, len(reduced))
         return FeatureField(basis, kinds, scales, weights, seen, reduced, errors, loadings)
     return KernelField(

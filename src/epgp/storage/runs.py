@@ -23,7 +23,7 @@ from epgp.tables.run_labels import as_labels
 def runs_document(runs: FittedRuns) -> schema.Document:
     cohorts = []
     for place, own in enumerate(runs.cohorts):
-        errors = own.errors and schema.SensorErrors(*vars(own.errors).values())
+        errors = schema.SensorErrors(*vars(own.errors).values()) if own.errors else None
         model = document_of(own.fitted) if place else None
         cohorts.append(schema.Cohort(own.runs, model, errors, own.doubt))
     inputs = [(name, own.stated) for name, own in runs.pde.inputs.items()]

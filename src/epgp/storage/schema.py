@@ -205,6 +205,15 @@ class Errors(Entry):
     shared: SharedErrors | None
 
 
+class Loadings(Entry):
+    """Over their deviations, the weights are [I + axes·diag(stretches − 1)·axesᵀ, extra] times
+    standard normal numbers."""
+
+    axes: Array
+    stretches: Array
+    extra: Array
+
+
 class Process(Entry, tag="features"):
     """The prior is the blocks' features with these deviations, plus any kernel.
 
@@ -221,8 +230,7 @@ class Process(Entry, tag="features"):
     reduced: Array | None
     reduced_errors: Errors | None
     weights: Array | None
-    # From version 4 on. The weights are the deviations times this times standard normal numbers.
-    loadings: Array | None = None
+    loadings: Loadings | None = None  # from version 4 on
 
 
 class Series(Entry):

@@ -156,9 +156,9 @@ def _process(field: Field) -> schema.Process:
         return schema.Process(blocks, field.trend_scales, kernel, *given, None, None, None)
     blocks = _blocks(field.basis, field.kinds)
     reduced = (field.reduced, _errors(field.reduced_errors))
-    return schema.Process(
-        blocks, field.scales, None, *given, *reduced, field.weights, field.loadings
-    )
+    own = field.loadings
+    loadings = schema.Loadings(own.axes, own.stretches, own.extra) if own else None
+    return schema.Process(blocks, field.scales, None, *given, *reduced, field.weights, loadings)
 
 
 def _stationary(field: RecordField) -> schema.StationaryProcess:

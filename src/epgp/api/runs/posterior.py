@@ -86,6 +86,7 @@ class RunsPosterior(Posterior):
         whole = replace(
             fits[0],
             count=sum(own.count for own in fits),
+            readings=tuple(block for own in fits for block in own.readings),
             wild=tuple(block for own in fits for block in own.wild),
             log_evidence=float(runs.judged.log_evidences.sum()),
             warnings=(*fits[0].warnings, *runs.warnings, *bad_runs(runs, self._column)),
@@ -106,7 +107,11 @@ class RunsPosterior(Posterior):
     def _complaints(self) -> list[str]:
         found = super()._complaints
         for cohort, own in zip(self._runs.cohorts[1:], self._parts[1:], strict=True):
-            for text in () if cohort.is_pooled else own._complaints:
+            for text in (
+                ()
+                if cohort.is_pooled or self._runs.judged.is_bad[cohort.runs[0]]
+                else own._complaints
+            ):
                 label = self._runs.labels[cohort.runs[0]]
                 found += [f"In the run {self._column} = {label}: {text}"] * (text not in found)
         return found
@@ -124,8 +129,11 @@ class RunsPosterior(Posterior):
 
     @cached_property
     def _noise(self) -> dict[str, float]:
-        """The median, where runs have noises of their own."""
-        return pd.DataFrame([own.noise for own in self._parts]).median().to_dict()  # type: ignore[return-value]
+        """The median over the runs, where they have noises of their own."""
+        each = pd.DataFrame([own.noise for own in self._parts])
+        return {
+            str(name): own for name, own in each.iloc[self._runs.owners].median().dropna().items()
+        }
 
     @property
     def noise(self) -> dict[str, float]:

@@ -6,13 +6,14 @@ evidence chooses their variances, and whether they are there at all.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from epgp import settings
 from epgp.arrays import Array
+from epgp.basis.blocks import Basis
 from epgp.compute.blas import cholesky, product, solve_triangle, triangle
 from epgp.compute.ridge import CovarianceRoot
 from epgp.inference.ode.estimation import placeholder
@@ -21,6 +22,7 @@ from epgp.model.model import Model
 from epgp.model.noise import Noise, NoiseGroup, variations
 from epgp.model.terms import Grouped, Hyperprior, Term
 from epgp.problem.batches import channel_keys
+from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import maximise
 from epgp.solvers.ridge import RidgeFit
@@ -28,11 +30,13 @@ from epgp.solvers.runs.design import SensorErrors
 from epgp.solvers.runs.fit import BatchFit
 
 # Fewer runs would pass much of their own fields for a common one.
-_FEWEST_RUNS, _MOST_CHANNELS, _ROUNDS = 8, 1000, 4
+_FEWEST_RUNS, _MOST_CHANNELS, _ROUNDS = 8, 1000, 6
 # In deviations of the score test for a mean.
 _CLEAR = 2.5
 # The deviations at which the search starts: of offsets, over a column's variation, and of gains.
 _FIRST_OFFSET, _FIRST_GAIN = 0.05, 0.03
+# The share of the residuals' squares that gains must explain.
+_GAINS_SHARE = 0.1
 _UNIT_NOISE = Noise((NoiseGroup("", "known", "known", 1.0, 1.0),), np.zeros(1))
 
 
@@ -67,11 +71,13 @@ def _term(sizes: Array, groups: Array) -> Term:
     )
 
 
-def _regression(rows: Array, columns: Array, terms: list[Term]) -> tuple[RidgeFit, float]:
+def _regression(
+    rows: Array, columns: Array, terms: list[Term], steps: int = 25
+) -> tuple[RidgeFit, float]:
     """Of the last column of whitened `rows` on some others; and its gain in evidence over none."""
     values, count = rows[:, -1].copy(), len(rows)
     design = Design(rows[:, columns], values, np.zeros(count, dtype=int), np.array([count]), 0.0)
-    fit = maximise(Model(tuple(terms), _UNIT_NOISE), design, nats=0.0)
+    fit = maximise(Model(tuple(terms), _UNIT_NOISE), design, steps, 0.0)
     assert isinstance(fit, RidgeFit)
     return fit, fit.log_evidence + 0.5 * (values @ values + count * np.log(2 * np.pi))
 
@@ -164,37 +170,89 @@ def bare(pool: Pool) -> Pool:
     return replace(pool, errors=errors, common=None, doubt=None)
 
 
-def _with_gains(pool: Pool) -> Pool:
-    """One Gauss–Newton step. A gain multiplies each reading's prediction from the others, since the
-    reading's own noise would bias it."""
-    errors, size, kinds = pool.errors, len(pool.errors.keys), pool.data.problem.errors
-    normal, slopes = np.zeros((size, size)), np.zeros(size)
-    for fit in pool.fit.batches:
-        solver, design = fit.solver, fit.solver.design
-        rows = np.flatnonzero(design.channels >= 0)
-        duals, members = solver.duals(fit.errors)[rows], np.eye(size)[design.channels[rows]]
-        read = design.batch.values[design.readings[rows]]
-        read = np.where(design.parts[rows, None], read.imag, read.real)
-        read = read - errors.offsets[design.channels[rows], design.parts[rows], None]
-        read = read / (errors.gains[design.channels[rows]] * design.data.spread[rows])[:, None]
-        levels = np.nan_to_num(read - duals / solver.precisions[rows, None])
-        levels[design.missing[rows]] = 0
-        normal += members.T @ (solver.precision(rows) * (levels @ levels.T)) @ members
-        slopes += (levels * duals).sum(axis=1) @ members
-    variances, turn = np.linalg.eigh(normal)
-    kept = variances > 1e-12 * variances.max(initial=0)
-    root, logs = (turn[:, kept] * np.sqrt(variances[kept])).T, np.log(errors.gains)
-    if not kept.any():
-        return pool
-    rows = np.column_stack([root, root @ logs + root @ slopes / variances[kept]])
-    fit, gain = _regression(
-        rows, np.arange(size), [_term(np.full(size, _FIRST_GAIN), np.zeros(size))]
+@dataclass(frozen=True, eq=False)
+class _GainStep:
+    """A Gauss–Newton step in the logarithms of the gains, which lowers the loss by `nats`."""
+
+    fit: RidgeFit
+    nats: float
+    means: Array  # of each channel's parts, which the step leaves as they are
+
+    @staticmethod
+    def of(pool: Pool) -> _GainStep | None:
+        """A gain multiplies each reading's prediction from the others, since the reading's own
+        noise would bias it. Beside offsets, only what varies from run to run tells the gains."""
+        errors, size = pool.errors, len(pool.errors.keys)
+        parts = [(fit, *_levels(fit, errors)) for fit in pool.fit.batches]
+        sums, normal, slopes = np.zeros((2, *errors.offsets.shape)), np.zeros((size, size)), 0.0
+        for _, _, cells, levels in parts if errors.offsets.any() else ():
+            np.add.at(sums[0], cells, np.nansum(levels, axis=1))
+            np.add.at(sums[1], cells, np.isfinite(levels).sum(axis=1))
+        means = sums[0] / np.maximum(sums[1], 1)
+        for fit, rows, cells, levels in parts:
+            spread, members = fit.solver.design.data.spread[rows, None], np.eye(size)[cells[0]]
+            levels = np.nan_to_num(levels - means[cells][:, None]) / spread
+            normal += members.T @ (fit.solver.precision(rows) * (levels @ levels.T)) @ members
+            slopes += (levels * fit.solver.duals(fit.errors)[rows]).sum(axis=1) @ members
+        variances, turn = np.linalg.eigh(normal)
+        if not (kept := variances > 1e-12 * variances.max(initial=0)).any():
+            return None
+        root = (turn[:, kept] * np.sqrt(variances[kept])).T
+        misses = root @ slopes / variances[kept]
+        rows = np.column_stack([root, root @ np.log(errors.gains) + misses])
+        term = _term(np.full(size, _FIRST_GAIN), np.zeros(size))
+        found = _regression(rows, np.arange(size), [term])[0]
+        return _GainStep(found, float(misses @ misses - found.ridge.misfit) / 2, means)
+
+    def taken(self, pool: Pool) -> Pool:
+        errors, logs = pool.errors, np.log(pool.errors.gains)
+        gains = np.exp(np.clip(self.fit.weights, logs - 0.5, logs + 0.5))
+        offsets = errors.offsets - (gains - errors.gains)[:, None] * self.means
+        stds = gains * np.linalg.norm(_root(self.fit), axis=1)
+        return replace(pool, errors=replace(errors, offsets=offsets, gains=gains, gain_stds=stds))
+
+
+def _levels(fit: BatchFit, errors: SensorErrors) -> tuple[Array, tuple[Array, Array], Array]:
+    """The rows that have a channel, their channels and parts, and each reading of theirs as the
+    others predict it."""
+    solver, design = fit.solver, fit.solver.design
+    rows = np.flatnonzero(design.channels >= 0)
+    cells, read = (
+        (design.channels[rows], design.parts[rows]),
+        design.batch.values[design.readings[rows]],
     )
-    if gain < settings.ERROR_PRICE and not (kinds.stated or logs.any()):
+    read = np.where(design.parts[rows, None], read.imag, read.real)
+    read = (read - errors.offsets[cells][:, None]) / errors.gains[cells[0], None]
+    misses = solver.duals(fit.errors)[rows] * (design.data.spread / solver.precisions)[rows, None]
+    return rows, cells, np.where(design.missing[rows], np.nan, read - misses)
+
+
+def _with_gains(pool: Pool) -> Pool:
+    """Gains must lower the residuals. By the evidence alone they could stand for a field that is
+    stronger at some sensors, which a stationary prior lacks."""
+    kinds = pool.data.problem.errors
+    if "gain" not in kinds.kinds or not len(pool.errors.keys) or not (step := _GainStep.of(pool)):
         return pool
-    gains = np.exp(np.clip(fit.weights, logs - 0.5, logs + 0.5))
-    stds = gains * np.linalg.norm(_root(fit), axis=1)
-    return replace(pool, errors=replace(errors, gains=gains, gain_stds=stds))
+    if kinds.stated or pool.errors.gain_stds.any():
+        return step.taken(pool) if step.nats > 1 or not pool.errors.gain_stds.any() else pool
+    if step.nats < settings.ERROR_PRICE:
+        return pool
+    other = step.taken(pool)
+    before, after = (sum(np.sum(b.errors**2) for b in own.fit.batches) for own in (pool, other))
+    return other if before - after > max(_GAINS_SHARE * before, step.nats) else pool
+
+
+def _with_mean_and_offsets(pool: Pool, terms: list[Term]) -> tuple[Pool, list[Term], float]:
+    """And the mean's terms, and the loss. Offsets are never tried without a mean, whose values at
+    the sensors they would take for their own."""
+    common = _Common(plain := bare(pool), bool(terms))
+    fit, gain = common.best(terms)
+    if fit and not terms:
+        return _with_mean_and_offsets(plain, list(pool.model.terms))
+    if fit is None:
+        return plain, [], plain.fit.loss
+    found = _with_common(plain, fit, common.size)
+    return found, list(fit.model.terms[: len(terms)]), plain.fit.loss - gain
 
 
 def with_common_part(pool: Pool) -> Pool:
@@ -204,21 +262,56 @@ def with_common_part(pool: Pool) -> Pool:
     before, noise = bare(pool), pool.model.noise
     if (own := noise.error("offset")) and len(pool.errors.keys):
         # Offsets within each run stand in for the common ones, and must now compete with them.
-        noise = noise.without(own)
-        pool = replace(
-            pool, model=replace(pool.model, noise=replace(noise, pinned=bool(noise.shared)))
-        )
-    terms = list(pool.model.terms) if _suggests_mean(bare(pool)) else []
-    has_gains = "gain" in pool.data.problem.errors.kinds and len(pool.errors.keys)
-    loss = np.inf
+        noise = replace(noise.without(own), pinned=len(noise.shared) > 1)
+        pool = replace(pool, model=replace(pool.model, noise=noise))
+    terms, loss = list(pool.model.terms) if _suggests_mean(bare(pool)) else [], np.inf
     for _ in range(_ROUNDS if terms or len(pool.errors.keys) else 0):
-        start, common = pool, _Common(plain := bare(pool), bool(terms))
-        fit, gain = common.best(terms)
-        last, loss = loss, plain.fit.loss - gain
-        pool = _with_common(plain, fit, common.size) if fit else plain
-        terms = list(fit.model.terms[: len(terms)]) if fit else []
-        pool = _with_gains(pool) if has_gains else pool
-        if pool is start or last - loss < settings.CLOSE_NATS * plain.fit.rows:
+        start, last = pool, loss
+        pool, terms, loss = _with_mean_and_offsets(pool, terms)
+        is_settled = pool is start or last - loss < settings.CLOSE_NATS * start.fit.rows
+        if is_settled and (pool := _with_gains(known := pool)) is known:
             break
-        pool = pool.learned()
+        pool = (pool if is_settled else _with_gains(pool)).learned().cleaned()
     return before if before.model.noise.error("offset") and before.fit.loss < loss else pool
+
+
+@dataclass(frozen=True, eq=False)
+class CommonTrial:
+    """For the coefficients: a pool whose common part follows them. If it stayed, the errors of the
+    sensors would hold the coefficients where those were learned."""
+
+    pool: Pool
+    terms: list[Term]
+
+    @staticmethod
+    def of(pool: Pool) -> CommonTrial:
+        fit = _Common(bare(pool), True).best(list(pool.model.terms))[0]
+        return CommonTrial(pool, list(fit.model.terms) if fit else list(pool.model.terms))
+
+    @property
+    def data(self) -> Data:
+        return self.pool.data
+
+    @property
+    def values(self) -> Array:
+        return self.pool.values
+
+    @cached_property
+    def loss(self) -> float:
+        common = _Common(plain := bare(self.pool), True)
+        columns = np.arange(sum(own.size for own in self.terms))
+        fit, gain = _regression(common.rows, columns, self.terms, 0)
+        step = plain.errors.gain_stds.any() and _GainStep.of(_with_common(plain, fit, common.size))
+        return plain.conditional_loss - gain - (step.nats if step else 0.0)
+
+    def at(self, values: Array) -> CommonTrial:
+        return replace(self, pool=self.pool.at(values))
+
+    def relearned(self, steps: int) -> CommonTrial:
+        return self
+
+    def afresh(self) -> None:
+        return None
+
+    def mean(self) -> tuple[Basis, Array]:
+        return self.pool.mean()

@@ -15,6 +15,7 @@ from epgp.problem.batches import Batch, RunReadings, of_runs
 from epgp.problem.estimates import Alternative
 from epgp.problem.readings import count_readings
 from epgp.solvers.fields import NOTHING, FeatureField, Seen
+from epgp.solvers.loadings import Loadings
 from epgp.solvers.runs.design import BatchDesign, Statement
 from epgp.solvers.runs.ridge import BatchRidge, allows_gaps
 
@@ -48,15 +49,9 @@ class Conditioning:
             return prior
         size = len(self._columns) - self.statement.errors.offsets.size
         common = np.pad(self._columns[:size], ((0, len(prior.scales) - size), (0, 0)))
-        loadings = np.hstack(
-            [
-                prior.standardised(np.eye(len(prior.scales)))
-                if prior.loadings is None
-                else prior.scales[:, None] * prior.loadings,
-                common,
-            ]
-        )
-        return FeatureField.of(prior.basis, prior.kinds, np.ones(len(loadings)), loadings)
+        loadings = prior.loadings or Loadings.none(len(prior.scales))
+        loadings = replace(loadings, extra=common / prior.scales[:, None])
+        return FeatureField.of(prior.basis, prior.kinds, prior.scales, loadings)
 
     def solved(self, design: BatchDesign) -> BatchRidge:
         field, errors = self.field(design.level[0]), self.statement.errors

@@ -7,12 +7,15 @@ doubt between the sensors is not lost.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import eigh
 
 from epgp.arrays import Array
 from epgp.compute.blas import gram, product
 from epgp.compute.ridge import CovarianceRoot
+from epgp.solvers.loadings import Loadings
 from epgp.solvers.runs.fit import BatchFit
 
 _FEWEST_RUNS, _FOLDS = 24, 8
@@ -57,7 +60,7 @@ def _held_out_losses(known: Array, tested: Array, noise: Array) -> Array:
     return np.array(losses)
 
 
-def principal_loadings(fit: BatchFit, levels_gain: float) -> Array | None:
+def principal_loadings(fit: BatchFit, levels_gain: float) -> Loadings | None:
     """Loadings on the standardised weights; None unless held-out runs gain more from them than
     the `levels_gain`, in nats for each run."""
     solver, count = fit.solver, len(fit.columns)
@@ -80,15 +83,16 @@ def principal_loadings(fit: BatchFit, levels_gain: float) -> Array | None:
         product(turn.T, product(matrix.T, values)) / gains[:, None],
         np.arange(count) % _FOLDS,
     )
-    losses = sum(
-        _held_out_losses(scores[:, folds != fold], scores[:, folds == fold], 1 / gains)
-        for fold in range(_FOLDS if count < 4 * _TESTED else 2)
-    )
-    tested = np.count_nonzero(folds < (_FOLDS if count < 4 * _TESTED else 2))
+    used = range(_FOLDS if count < 4 * _TESTED else 2)
+    each = [_held_out_losses(scores[:, folds != n], scores[:, folds == n], 1 / gains) for n in used]
+    losses, tested = np.sum(each, axis=0), np.isin(folds, used).sum()
     if (losses[-1] - losses.min()) / tested < 1 + levels_gain:
         return None
     share, (axes, variances) = _SHARES[losses.argmin()], _principal(scores, 1 / gains)
-    directions = free.transposed_times(turn) if is_given.any() else turn
-    shrunk = np.eye(len(turn)) - (1 - np.sqrt(share)) * product(directions, directions.T)
-    added = (axes * np.sqrt((1 - share) * variances))[:, variances > _WORTH * share]
-    return np.hstack([shrunk, directions @ added])
+    is_kept = variances > _WORTH * share
+    axes, variances = axes[:, is_kept], variances[is_kept]
+    # The other directions that the sensors determine complete the axes, and only shrink.
+    axes = product(turn, np.linalg.qr(axes, mode="complete")[0])
+    variances = share + (1 - share) * np.pad(variances, (0, len(gains) - len(variances)))
+    axes = free.transposed_times(axes) if is_given.any() else axes
+    return replace(Loadings.none(len(axes)), axes=axes, stretches=np.sqrt(variances))

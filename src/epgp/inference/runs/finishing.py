@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size, rescaled
@@ -21,6 +20,7 @@ from epgp.inference.runs.pool import Member, Pool
 from epgp.inference.runs.screening import screened
 from epgp.inference.runs.stated import StatedRuns
 from epgp.inference.runs.trials import LaplaceTrial, SharedCoefficients
+from epgp.model.forcing import Forcing
 from epgp.model.model import Model
 from epgp.problem.batches import RunReadings
 from epgp.problem.estimates import Alternative
@@ -30,6 +30,7 @@ from epgp.problem.request import Request
 from epgp.search.fit import Fit
 from epgp.solvers.evidence import Design
 from epgp.solvers.fields import FeatureField, Seen
+from epgp.solvers.loadings import Loadings
 from epgp.solvers.ridge import RidgeFit
 from epgp.solvers.runs.fit import BatchFit
 from epgp.solvers.runs.ridge import allows_gaps
@@ -60,7 +61,7 @@ def screened_cohort(cohort: Cohort, judged: Judged) -> Cohort:
     return replace(cohort, fitted=replace(fitted, log_evidence=total))
 
 
-def _loadings(pool: Pool) -> Array | None:
+def _loadings(pool: Pool) -> Loadings | None:
     """Of the principal directions in the largest batch. They also stand for the runs' sizes."""
     plain = replace(pool, levels=np.column_stack([np.ones(len(pool.levels)), pool.levels[:, 1]]))
     is_level = (pool.levels[:, 0] == 1).all()
@@ -118,17 +119,14 @@ def pooled_cohorts(
     assert isinstance(wide := typical.spread, FeatureField)
     field = spread = FeatureField.of(model.basis, model.kinds, model.scales, loadings)
     if wide is not typical.field:
-        more = np.eye(len(wide.scales) - len(model.scales))
-        spread = FeatureField.of(
-            wide.basis,
-            wide.kinds,
-            wide.scales,
-            None if loadings is None else block_diag(loadings, more),
-        )
+        padded = loadings and loadings.padded(len(wide.scales))
+        spread = FeatureField.of(wide.basis, wide.kinds, wide.scales, padded)
     notes = [f"the prior was learned from {pool.run_count} runs"] * (pool.run_count > 1)
     notes += ["the runs share a mean field"] * bool(pool.common is not None and pool.common.any())
+    if model.terms_of(Forcing):
+        notes.append("the law is only nearly true, and the deviations include this")
     if loadings is not None:
-        notes.append(f"they teach {loadings.shape[1] - len(loadings)} principal directions")
+        notes.append(f"they teach {np.count_nonzero(loadings.stretches > 1)} principal directions")
     noise = typical.noise if pool.fit.rows < 2 * NOISE_ROWS else model.noise
     typical = replace(typical, field=field, spread=spread, noise=noise, notes=tuple(notes))
     common = typical.particular[len(pool.data.space.particular) :]

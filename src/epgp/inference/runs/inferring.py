@@ -13,6 +13,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
+from typing import cast
 
 import numpy as np
 
@@ -28,7 +30,7 @@ from epgp.inference.loop import solve
 from epgp.inference.profiles.held import Refitted
 from epgp.inference.result import frozen
 from epgp.inference.runs.cohorts import Cohort, Judged
-from epgp.inference.runs.common import bare, with_common_part
+from epgp.inference.runs.common import CommonTrial, bare, with_common_part
 from epgp.inference.runs.finishing import fitted_alone, pooled_cohorts, with_shared_doubt
 from epgp.inference.runs.located import Located
 from epgp.inference.runs.pool import Pool
@@ -39,6 +41,7 @@ from epgp.inference.runs.trials import (
     carried,
     shared_coefficients,
 )
+from epgp.model.forcing import Forcing
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
 from epgp.problem.problem import Problem
@@ -53,6 +56,9 @@ Family = Sequence[StatedRuns]
 Mapper = Callable[[Callable[[Problem], Fitted], list[Problem]], Iterable[Fitted]]
 
 _PILOTS = 3
+_SPARSE = {"lines", "tones", "sources"}
+# A pilot is not typical if the runs together have this many times its noise.
+_NOISIER = 1.5
 # So many runs can each afford a search for the coefficients, a prior of their own, or, if they are
 # bad, a second fit.
 _SEARCHED_RUNS, _OWN_PRIORS, _BAD_RUNS = 8, 32, 8
@@ -146,33 +152,39 @@ class RunsInference:
         """The run's own model, and a dense one if that is particular to the run."""
         if not fit.model.terms_of(KernelTerm):
             yield fit.model
-        is_particular = fit.model.family & {"kernel", "lines", "tones", "sources"}
+        is_particular = fit.model.family & {"kernel", *_SPARSE}
         if is_particular and self._request.method != "s-epgp":
             data = replace(fit.data, stream=None).sample(settings.CONTEST_ROWS)
-            yield quick_search(data, self._rng).model
+            dense, forced = quick_search(data, self._rng).model, fit.model.terms_of(Forcing)
+            yield replace(dense.plus(*forced), noise=fit.noise) if forced else dense
 
-    def _pool(self, fit: Fit, family: Family) -> tuple[Pool, Array]:
-        """Under the best shared model; and the runs that do far better with priors of their own."""
+    def _pool(self, fit: Fit, family: Family, is_first: bool = True) -> tuple[Pool, Array]:
+        """Under the best shared model; and the runs that do far better with priors of their own.
+
+        A misfit of the law that the first pilot lacks may show in another run.
+        """
         fit, none = fit.relaxed or fit, np.zeros(0, dtype=int)
         pools = (Pool.of(fit.data, own, family, self._count, none) for own in self._models(fit))
         pool = min((own.learned() for own in pools), key=lambda own: own.fit.loss)
-        if (cleaner := pool.screened()) is not pool:
-            pool = cleaner.learned()
+        pool = pool.cleaned()
+        size = len(fit.noise.groups)
+        if (pool.model.noise.factors[:size] > _NOISIER * fit.noise.factors).any() and is_first:
+            run = pool.noisy_run()
+            other = self._held_fit(next(own for own in family if run in own.runs), run)
+            if other.relaxed and not other.field.series:
+                return self._pool(other, family, False)
         pool = pool.with_more_nodes(self._rng)
         runs = np.concatenate([own.runs[own.counts >= settings.FEW_READINGS] for own in family])
-        if len(runs) > _OWN_PRIORS or not fit.model.family - {"spectrum", "poles", "shell"}:
+        if len(runs) > _OWN_PRIORS or not fit.model.family & _SPARSE:
             return pool, none
         own, shared = (
-            RidgeFit(model, pool.data.design(model, pool.data.size)).log_evidence
-            if not model.terms_of(KernelTerm) and model.noise.groups == pool.model.noise.groups
-            else -np.inf
-            for model in (fit.model, pool.model)
+            RidgeFit(model, data.design(model, pool.data.size)).log_evidence - model.price
+            for model, data in ((fit.model, fit.data), (pool.model, pool.data))
         )
-        margin = fit.model.price + settings.CHANCE_NATS + settings.HOPE * pool.data.size
-        return pool, runs if own > shared + margin else none
+        return pool, runs if own > shared + settings.TOLERANCE + settings.COARSE_PRICE else none
 
     def _parts(self) -> tuple[list[tuple[Family, Pool, Array]], list[Single]]:
-        pools, singles = [], []
+        pools, singles = list[tuple[Family, Pool, Array]](), list[Single]()
         for family in self._families:
             first, every = family[0], np.concatenate([own.runs for own in family])
             alone = every
@@ -202,13 +214,16 @@ class RunsInference:
         fit = self._held_fit(single.stated, single.run)
         return carried(fit) or LaplaceTrial(self._frozen(fit), fit.data, self._first_values)
 
-    def _coefficients(self, parts: Sequence[AnyTrial], singles: int) -> SharedCoefficients:
-        """The last parts are so many `singles`."""
+    def _coefficients(
+        self, parts: Sequence[AnyTrial], singles: int, earlier: SharedCoefficients | None
+    ) -> SharedCoefficients:
+        """The last parts are so many `singles`. They start from any `earlier` result."""
         fits = [own.relaxed or own for own in (*self._pilots, *self._fits.values())]
         basin, own = fits[0].basin, Refitted(self._frozen(fits[0]))
         ranges = basin.ranges if basin else own.ranges
         starts = [fit.data.space.system.values for fit in fits]
         starts += [rival.mean.system.values for rival in (basin.rivals if basin else ())]
+        starts = [earlier.values] if earlier else starts
         is_one_system = len(self._families) == len(self._families[0]) == 1
         if basin and (is_one_system or basin.varied.all()):
             axes = basin.axes
@@ -242,37 +257,49 @@ class RunsInference:
             self.judged.levels[own.run] = 1
             yield Cohort(fitted, np.array([own.run]))
 
+    def _with_coefficients(
+        self, pools: list[Pool], is_used: Sequence[bool], singles: Sequence[Single]
+    ) -> tuple[list[Pool], SharedCoefficients]:
+        """The pools at the shared coefficients, with their common parts. One whose runs are fitted
+        alone is not used for them."""
+        for single in singles:
+            single.trial = self._trial(single)
+        parts: list[AnyTrial] = list(compress(pools, is_used))
+        count, shared = len(parts), None
+        for _ in range(2):
+            told = [own for own in singles if own.trial]
+            parts += (own.trial for own in told if own.trial)
+            shared = self._coefficients(parts, len(told), shared)
+            for single, part in zip(told, shared.parts[count:], strict=True):
+                single.trial, self.judged.is_bad[single.run] = part, part is None
+            moved = iter(shared.parts)
+            every = [
+                next(moved) if used else own.at(shared.values)
+                for own, used in zip(pools, is_used, strict=True)
+            ]
+            pools = [with_common_part(cast(Pool, getattr(own, "pool", own))) for own in every]
+            if not any(own.has_sensor_errors for own in pools):
+                break
+            parts = [
+                CommonTrial.of(own) if own.has_sensor_errors else bare(own).learned()
+                for own in compress(pools, is_used)
+            ]
+        assert shared is not None
+        if shared.is_disputed:
+            self.warnings.append(
+                "The runs disagree about the coefficients, whose deviations were widened for "
+                "that. Check that the same equations hold in all, or fit them one by one."
+            )
+        return pools, shared
+
     def cohorts(self, mapper: Mapper) -> list[Cohort]:
         found, singles = self._parts()
-        pools, shared = [with_common_part(pool) for _, pool, _ in found], None
+        pools, shared = [pool for _, pool, _ in found], None
         if self._pde.learned:
-            for single in singles:
-                single.trial = self._trial(single)
-            told = [own for own in singles if own.trial]
-            # The prior of runs that are fitted alone is kept only for those yet to come.
-            used = [n for n, (_, _, alone) in enumerate(found) if not len(alone)]
-            # The common field would hold the coefficients where it was learned.
-            parts = [
-                pools[n]
-                if pools[n].doubt is None
-                else replace(found[n][1], errors=pools[n].errors).learned()
-                for n in used
-            ]
-            shared = self._coefficients(
-                [*parts, *(own.trial for own in told if own.trial)], len(told)
-            )
-            for single, part in zip(told, shared.parts[len(used) :], strict=True):
-                single.trial, self.judged.is_bad[single.run] = part, part is None
-            moved = dict(zip(used, shared.parts, strict=False))
-            for n, pool in enumerate(pools):
-                own = moved.get(n) or found[n][1].at(shared.values)
-                assert isinstance(own, Pool)
-                pools[n] = own if pool.doubt is None else with_common_part(bare(own))
-            if shared.is_disputed:
-                self.warnings.append(
-                    "The runs disagree about the coefficients, whose deviations were widened for "
-                    "that. Check that the same equations hold in all, or fit them one by one."
-                )
+            is_used = [not len(alone) for _, _, alone in found]
+            pools, shared = self._with_coefficients(pools, is_used, singles)
+        else:
+            pools = list(map(with_common_part, pools))
         cohorts: list[Cohort] = []
         located = self._located and self._located.settled(shared)
         for (family, _, alone), pool in zip(found, pools, strict=True):
@@ -287,7 +314,7 @@ class RunsInference:
 
     def _with_bad_runs_alone(self, cohorts: list[Cohort], mapper: Mapper) -> list[Cohort]:
         """The worst few. Any others keep the shared prior, at their own levels."""
-        pooled = np.concatenate([own.runs for own in cohorts if own.is_pooled] or [[]]).astype(int)
+        pooled = np.concatenate([own.runs[: len(own.runs) * own.is_pooled] for own in cohorts])
         bad = pooled[self.judged.is_bad[pooled]]
         stated = [own for family in self._families for own in family]
         for run in bad[np.argsort(-self.judged.levels[bad].prod(axis=1))][:_BAD_RUNS]:
@@ -295,6 +322,7 @@ class RunsInference:
             with suppress(EPGPError):
                 (alone,) = self._alone([Single(owner, run)], None, mapper)
                 cohorts = [*(own.without(run) for own in cohorts), alone]
+        # The first stands for all in the summary.
         return sorted(
-            cohorts, key=lambda own: not own.is_pooled and self.judged.is_bad[own.runs[0]]
+            cohorts, key=lambda own: self.judged.is_bad[own.runs].all() + (not len(own.runs))
         )

@@ -114,7 +114,7 @@ class Located:
         """While the coefficients are learned, each run may move the poles as it likes."""
         data = _data(family[0], family[0].typical_runs[0], self.pilot)
         pool = Pool.of(data, self._model(data), family, count, np.zeros(0, dtype=int)).learned()
-        return pool if len(family[0].runs) + len(family) < 3 else pool.screened().learned()
+        return pool if len(family[0].runs) + len(family) < 3 else pool.cleaned()
 
     def _at(self, values: Array) -> SharedPoles:
         pilot = self.pilot.on(self.pilot.problem.changed(self.pilot.space, values))

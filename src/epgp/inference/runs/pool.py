@@ -25,7 +25,7 @@ from epgp.search.spectrum_moves import more_nodes
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
-from epgp.solvers.optimiser import ascend
+from epgp.solvers.optimiser import ascend, promised_gain
 from epgp.solvers.ridge import RidgeFit
 from epgp.solvers.runs.design import BatchDesign, SensorErrors, Statement
 from epgp.solvers.runs.fit import RunsFit
@@ -161,6 +161,10 @@ class Pool:
         return RunsFit(self.model, self.designs)
 
     @property
+    def has_sensor_errors(self) -> bool:
+        return bool(self.errors.offset_stds.any() or self.errors.gain_stds.any())
+
+    @property
     def run_count(self) -> int:
         return sum(len(own.batch.runs) for own in self.designs)
 
@@ -170,7 +174,13 @@ class Pool:
 
     @cached_property
     def loss(self) -> float:
-        """As for one run, the conditions' own density would favour some coefficients."""
+        """For the coefficients: the profile loss, to second order in the hyperparameters. Many runs
+        would otherwise seem to fix a coefficient by a variance that could just as well follow."""
+        return self.conditional_loss - promised_gain(self.fit)
+
+    @property
+    def conditional_loss(self) -> float:
+        """As for one run, the conditions' own density does not count."""
         chosen, loss = self.data.condition_groups, self.fit.loss
         if self.data.space.is_finite or not chosen.any():
             return loss
@@ -206,6 +216,15 @@ class Pool:
     def mean(self) -> tuple[Basis, Array]:
         return (), np.zeros(0)
 
+    def noisy_run(self) -> int:
+        """One whose residuals are larger than those of three quarters of the runs."""
+        fits = self.fit.batches
+        sizes = np.concatenate(
+            [np.mean(own.errors**2, axis=0) * own.solver.design.level[1] for own in fits]
+        )
+        runs = np.concatenate([own.batch.runs for own in self.designs])
+        return int(runs[np.argsort(sizes)[3 * len(sizes) // 4]])
+
     def with_more_nodes(self, rng: np.random.Generator) -> Pool:
         """By the rule for one run, since each has weights of its own."""
         pool = self
@@ -215,13 +234,13 @@ class Pool:
             if not move or move.gain < settings.TOLERANCE + move.cost / settings.FLOPS_PER_NAT:
                 break
             assert (model := move.propose()) is not None
-            if (finer := replace(pool, model=model).learned()).loss > pool.loss:
+            if (finer := replace(pool, model=model).learned()).fit.loss > pool.fit.loss:
                 break
             pool = finer
         return pool
 
-    def screened(self) -> Pool:
-        """Without wild readings and bad runs, and with the level of each run."""
+    def cleaned(self) -> Pool:
+        """Learned again without wild readings, and with the level of each run."""
         model, levels, kept = self.model, self.levels.copy(), [list[Batch]() for _ in self.members]
         count = sum(batch.values.size for own in self.members for batch in own.batches)
         count *= "wild" in self.data.problem.errors.kinds
@@ -245,4 +264,4 @@ class Pool:
             for own, batches in zip(self.members, kept, strict=True)
             for old, new in zip(own.batches, batches, strict=True)
         )
-        return self if is_same else replace(self, members=members, levels=levels)
+        return self if is_same else replace(self, members=members, levels=levels).learned()
