@@ -166,7 +166,7 @@ class PDE:
             text: own.with_exact_rows(rows[place:], sources[place:])
             for place, (text, own) in enumerate(self.layers.items())
         }
-        for name in ("is_complex", "real_matrix"):
+        for name in ("is_complex", "real_matrix", "source_free"):
             vars(found).pop(name, None)
         return found
 
@@ -328,6 +328,25 @@ class PDE:
     def is_controllable(self) -> bool:
         """Whether the solutions are the derivatives of a free potential."""
         return [component.ideal for component in self.components] == [()]
+
+    @cached_property
+    def source_free(self) -> "PDE | None":
+        """With its unknown sources held at zero; None if it has none. Those are unknowns that are
+        never differentiated, and without which no free function is left.
+
+        >>> PDE("u_xx + u_yy = f", unknowns="u f").source_free.matrix
+        Matrix([
+        [s_x**2 + s_y**2, -1],
+        [              0,  1]])
+        """
+        count, columns = len(self.unknowns), self._matrix.T.tolist()
+        plain = [n for n, own in enumerate(columns) if not sympy.Matrix(own).has(*self.frequencies)]
+        if self._inexact or self._layering or not 0 < len(plain) < count:
+            return None
+        if all(own.ideal for own in self.components):
+            return None
+        found = self.with_exact_rows([sympy.ImmutableMatrix(sympy.eye(count)[plain, :])])
+        return found if found.components and all(own.ideal for own in found.components) else None
 
     def parametrization(self) -> sympy.ImmutableMatrix:
         """B, of shape (unknowns, potentials): the solutions are B(∂) g for arbitrary g.

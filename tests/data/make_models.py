@@ -13,6 +13,7 @@ from scipy.special import exp1, hankel2
 
 import epgp
 from epgp import PDE, Prior, Unknown
+from epgp.api.runs.posterior import RunsPosterior
 from epgp.inference.lattices import choice, growth
 from epgp.storage.models import VERSION
 
@@ -20,6 +21,8 @@ from epgp.storage.models import VERSION
 def describe(model):
     """All that a saved model must give again, as lists of real numbers."""
     points = {name: np.linspace(*ends, 5)[1:-1] for name, ends in model.domain.items()}
+    if isinstance(model, RunsPosterior):
+        points["run"] = model.runs()["run"].iloc[[0, 1, -1]].to_numpy()
     field = model.predict(points)
     parts = {
         "mean": field.mean,
@@ -191,6 +194,22 @@ def small_lattice():
         return epgp.fit(laplace, table, conditions="u = 0 on z = inf", sensors="line")
 
 
+def many_runs():
+    """Runs with a common field, offsets and principal directions, and a bad one."""
+    rng, t = np.random.default_rng(0), np.linspace(0, 3, 8)
+    y = np.outer(3 + rng.normal(size=40), np.cos(2 * t)) + rng.normal(0, 0.01, (40, 8))
+    y[5] = rng.normal(size=8)
+    table = {"run": np.repeat(np.arange(40), 8), "t": np.tile(t, 40), "y": y.ravel(), "w": 2}
+    return epgp.fit(PDE("y'' + w^2*y = 0", inputs="w"), table, runs="run")
+
+
+def disputed_runs():
+    t = np.linspace(0, 3, 20)
+    y = 1 / (1 + np.outer([1, 2], t)) + np.random.default_rng(0).normal(0, 0.002, (2, 20))
+    table = {"run": np.repeat(["a", "b"], 20), "t": np.tile(t, 2), "y": y.ravel()}
+    return epgp.fit(PDE("y' = -k*y^2", parameters={"k": Unknown()}), table, runs="run")
+
+
 def data_recipes():
     line = np.linspace(0, 1, 200)
     rng = np.random.default_rng(2)
@@ -305,6 +324,8 @@ def data_recipes():
             domain={"t": (0, 1)},
         ),
         "lattice": small_lattice,
+        "runs": many_runs,
+        "disputed_runs": disputed_runs,
         "updated": lambda: epgp.fit(spring, swing).update({"t": 1.1, "y": np.cos(2.2)}),
         "surprised": lambda: (
             Prior(spring, domain={"t": (0, 1)}).condition(swing).update({"t": 0.5, "y": 9.0})

@@ -104,8 +104,8 @@ def fit(
         sensors: The column that tells each row's instrument or track. Without it, rows at one place
             in space are one sensor, and so are runs of rows that move in small steps.
         runs: The column that tells independent experiments, frames or frequencies. Each has its own
-            field. They share the learned coefficients, the prior, the sensors' errors and the places
-            of sources. An input that is constant within each run is that run's coefficient.
+            field. They share the learned coefficients, the prior, the sensors' errors and the
+            places of sources. An input that is constant within each run is its coefficient.
         errors: Which errors the sensors have beside the noise: "auto" keeps those of "offset",
             "gain", "drift" and "wild" that the evidence asks for, and a list fixes them.
         exact: Where the data show that the law is only nearly true, whether the mean and the

@@ -252,8 +252,8 @@ class Posterior:
         """The map from one new run's readings to its mean at the `points`, under the learned prior.
 
         `sensors` is a table of positions, with a column `quantity` if there are several unknowns.
-        They have the fitted noise, unless `noise` gives another. Called on an array (runs, sensors),
-        the operator gives (runs, points, quantities); its `.std` is the same for every run.
+        They have the fitted noise, unless `noise` gives another. Called on an array (runs,
+        sensors), it gives (runs, points, quantities); its `.std` is the same for every run.
         """
         from epgp.api.runs.operator import Operator, SensorMap
 

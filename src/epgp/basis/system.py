@@ -108,6 +108,12 @@ class System:
     def equations(self) -> PolynomialMatrix:
         return self.scaled(self.pde.matrix)
 
+    def parametrisation(self) -> PolynomialMatrix:
+        """B of a controllable system, which takes potentials to the scaled unknowns."""
+        columns = self._polynomials(self.pde.parametrization())
+        terms = np.kron(np.eye(self.unknowns // columns.rows), columns.coefficients.real)
+        return columns.with_coefficients(terms / np.tile(self.frame.balance, self.copies)[:, None])
+
     @cached_property
     def sources(self) -> tuple[Formula, ...]:
         """The source of each row of `equations`."""

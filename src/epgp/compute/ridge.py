@@ -152,6 +152,11 @@ class Ridge:
         self.factor: Array = factor
 
     @property
+    def cost(self) -> float:
+        """About the operations that the factorisation took."""
+        return float(min(self.shape) ** 2 * max(self.shape) * (3 if self._householder else 1))
+
+    @property
     def design(self) -> Array:
         return self._block(slice(None), slice(None))
 
@@ -270,7 +275,10 @@ class Ridge:
         """The `root` of the `doubt` alone."""
         if self.in_weight_space:
             return solve_triangle(self.factor, columns, transposed=True)
-        return self.doubt(columns).root
+        if self._householder is None:
+            return self.doubt(columns).root
+        padded = np.pad(columns, ((0, self.shape[0]), (0, 0)))
+        return self._householder.apply(padded, transposed=True)[self.shape[0] :]
 
     def doubt(self, columns: Array) -> Doubt:
         """About the combinations Uᵀw of the weights, for the columns U."""

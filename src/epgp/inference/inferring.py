@@ -60,8 +60,11 @@ def finished(fit: Fit, request: Request, stream: Stream | None, rng: np.random.G
     return fitted
 
 
-def best_fit(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
-    fit = by_best_solver(problem, request, rng)
+def best_fit(
+    problem: Problem, request: Request, rng: np.random.Generator, first: Fit | None = None
+) -> Fit:
+    """From a `first` fit of the problem, or from that of the best solver."""
+    fit = first or by_best_solver(problem, request, rng)
     if isinstance(fit.field, LatticeField):  # It has found its own outliers and offsets.
         return fit
     solver = fit_record if fit.field.series else None

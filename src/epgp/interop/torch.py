@@ -192,14 +192,14 @@ class SolutionLayer(nn.Module):
 class SolutionOperator(_Blocks):
     """The map from the readings of some `sensors` to a solution, under a posterior's prior.
 
-    `module(readings, points)` takes (runs, sensors) and (points, variables), and gives (runs, points,
-    quantities). Without a `network` it is the posterior mean, as `Posterior.operator` gives it.
+    `module(readings, points)` takes (runs, sensors) and (points, variables), and gives (runs,
+    points, quantities). Without a `network` it is the posterior mean, as in `Posterior.operator`.
 
     The `network` is any module from (runs, sensors) to (runs, width). It sees the readings less
-    their mean over their deviation, with the imaginary parts of complex ones after the real ones. A
-    linear `head` that starts at zero takes its output to the `directions` in which the posterior is
-    least sure, in units of their deviations. So the module starts at the posterior mean, and whatever
-    it learns, its output solves the equations and meets the exact walls.
+    their mean over their deviation, with any imaginary parts after the real ones. A linear `head`
+    that starts at zero takes its output to the `directions` in which the posterior is least sure,
+    in units of their deviations. So the module starts at the posterior mean, and whatever it
+    learns, its output solves the equations and meets the exact walls.
     """
 
     gains: Tensor
@@ -250,7 +250,8 @@ class SolutionOperator(_Blocks):
         if self.network is None:
             return weights
         seen = ((numbers - self.centre) / self.sizes).to(self.head.weight.dtype)
-        return weights + self.head(self.network(seen)).to(self.root.dtype) @ self.root.T
+        changes: Tensor = self.head(self.network(seen))
+        return weights + changes.to(self.root.dtype) @ self.root.T
 
     def features(self, points: Any) -> tuple[Tensor, Tensor]:
         """The field is features·weights + known: (points, quantities, features), and (points,

@@ -70,6 +70,33 @@ def modes(space: Space) -> list[Modes]:
     ]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Packets(Grouped):
+    """Solutions near a curved wall, whose variances fall as a power of their width."""
+
+    def on(self, space: Space) -> Term:
+        return replace(self, basis=tuple(space.packets))
+
+
+def packets(space: Space, variance: float) -> list[Packets]:
+    """Few readings lie near a wall, so a firm prior keeps the narrow ones from switching off."""
+    if not (basis := tuple(space.packets)):
+        return []
+    halvings = np.repeat(np.arange(len(basis)), [block.size for block in basis])
+    theta = np.array([np.log(0.1 * variance), -1.0])
+    parts = Hyperprior.around(theta[:1], 3.0), Hyperprior.around(theta[1:], 0.5)
+    return [
+        Packets(
+            kind="packets",
+            basis=basis,
+            theta=theta,
+            is_approximate=False,
+            hyperprior=Hyperprior.joined(parts),
+            membership=np.column_stack([np.ones(len(halvings)), halvings]),
+        )
+    ]
+
+
 def nothing(space: Space) -> Term:
     """A feature that is zero, for a field that its sources determine."""
     system = space.system

@@ -38,6 +38,12 @@ from epgp.solutions.walls.building import flat_wall, keeps_levels, period_wall, 
 from epgp.solutions.walls.levels import not_built_in
 from epgp.solutions.walls.lifting import lifting
 from epgp.solutions.walls.periodic import PeriodicModes
+from epgp.solutions.walls.potentials import (
+    PotentialSpace,
+    are_compatible,
+    joined_factor,
+    wall_factor,
+)
 from epgp.solutions.walls.slabs import Slab
 
 _TEST_POINTS = 150
@@ -259,7 +265,7 @@ class Enclosure:
         for constraint in (c for surface in surfaces for b in surface for c in b.constraints):
             terms = constraint.value.exponential_terms(frame.centre, frame.scale, system.values)
             seeds += [np.array(z) for z in terms or ()]
-        walls = [flat_wall(system, surface) for surface in surfaces]
+        walls = [flat_wall(system, own) for own in surfaces if not system.pde.is_controllable]
         lift = lifting(system, walls, np.reshape(seeds, (-1, system.dimension)), probes, values)
         return None if lift is None or not self._is_periodic(system, lift) else (*basis, *lift)
 
@@ -289,9 +295,29 @@ class Enclosure:
             return Space(system)
         if modes := self._periodic_modes(system):
             return None if surfaces else modes
+        if surfaces and system.pde.is_controllable:
+            return self._parametrised(system, surfaces)
         periods = [period_wall(system, period) for period in self.region.periods]
         walls = [flat_wall(system, surface) for surface in surfaces]
         return walled_space(system, walls, periods, slabs, functions)
+
+    def _parametrised(self, system: System, surfaces: Sequence[Face]) -> Space | None:
+        """An unknown source would have to vanish in corners, and be smooth along the walls."""
+        pde, region, factors, conditions = system.pde, self.region, [], list[Probe]()
+        if pde.source_free or pde.point_sources or region.periods or region.infinities:
+            return None
+        if not are_compatible([own[0].plane[0] if own[0].plane else None for own in surfaces]):
+            return None
+        for surface in surfaces:
+            where = region.sample(surface[0], _TEST_POINTS * (system.dimension - 1), 7)
+            blocks = (own for b in surface for own in readings_at(b, where, system.values))
+            conditions += (probes := [probe_of(system, block) for block in blocks])
+            if (factor := wall_factor(system, system.frame.normalised(where), probes)) is None:
+                return None
+            factors.append(factor)
+        if (factor := joined_factor(factors, region_points(region, system, _TEST_POINTS))) is None:
+            return None
+        return PotentialSpace(system, factor=factor, conditions=tuple(conditions))
 
     def response(self, system: System) -> tuple[Block, ...]:
         return self.driver.solution(system).basis if self.driver else ()
@@ -321,7 +347,7 @@ class Enclosure:
         """The enclosure with as many flat walls built in as fit together."""
         region, surfaces, hollow = self.region, dict[int, Face](), find_hollow(self.region)
         for boundary in region.boundaries:
-            if boundary.is_wall and boundary.plane is not None:
+            if boundary.is_wall and (boundary.plane is not None or system.pde.is_controllable):
                 surfaces[boundary.surface] = (*surfaces.get(boundary.surface, ()), boundary)
         space = self._walled(system, (), ())
         periods, known = "`, `".join(p.text for p in region.periods), self.known_part(system, ())
@@ -340,8 +366,13 @@ class Enclosure:
             )
         flat = [own for own in surfaces.values() if all(b.has_constant_coefficients for b in own)]
         flat = flat if space.charts and not system.pde.inexact else []
+        flat.sort(key=lambda own: own[0].plane is not None)  # A curved wall gains most.
         # Poles meet walls only by their images, and so either all walls or none.
-        if flat and not self.driver and ((hollow and families(system)) or system.pde.point_sources):
+        if flat and system.pde.is_controllable:
+            flat = [own for own in flat if self._parametrised(system, [own])]
+        elif (
+            flat and not self.driver and ((hollow and families(system)) or system.pde.point_sources)
+        ):
             is_imaged = find_images(system, [flat_wall(system, own) for own in flat]) is not None
             flat = flat if is_imaged and self.known_part(system, flat) is not None else []
         if flat and self.known_part(system, flat) is None:

@@ -13,15 +13,17 @@ from epgp.problem.enclosure import Enclosure
 from epgp.problem.layers import LayeredSurroundings
 from epgp.problem.problem import Problem
 from epgp.region.grading import Corner
+from epgp.settings import POLE_REFINEMENTS
 from epgp.solutions.poles.dense import STEADY, Courses
-from epgp.solutions.poles.families import families
-from epgp.solutions.poles.layout import Surroundings
+from epgp.solutions.poles.families import families, obstacle
+from epgp.solutions.poles.layout import Spots, Surroundings
 from epgp.solutions.space import Space
 
 Around = Surroundings | LayeredSurroundings
 
 # The frequencies of a band lie this far apart, so that their sums do not repeat within the box.
 _BAND_STEP = np.pi / 1.6
+_CORNER_POLES = 16
 
 
 def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
@@ -96,6 +98,18 @@ def _round(enclosure: Enclosure, space: Space) -> Surroundings | None:
     return Surroundings(
         enclosure.region, first.metric / system.frame.scale, max(rates), onset, images
     )
+
+
+def source_free_spots(problem: Problem, space: Space) -> tuple[Spots, ...]:
+    """For poles of a steady system without its unknown source, at corners and in holes."""
+    if (pde := problem.pde.source_free) is None or pde.time is not None or len(pde.space) < 2:
+        return ()
+    free = Space(replace(space.system, pde=pde))
+    if obstacle(free.system) or (around := _round(problem.enclosure, free)) is None:
+        return ()
+    corners = tuple(replace(own, count=_CORNER_POLES) for own in around.corners)
+    spots = around.layout(POLE_REFINEMENTS[0], corners, True).spots or around.clusters(corners)
+    return tuple(own for own in spots if len(own.depths))
 
 
 def with_poles(

@@ -10,11 +10,12 @@ import numpy as np
 
 from epgp import settings
 from epgp.arrays import Array
-from epgp.model.finite import Trends, modes, nothing, trends
+from epgp.model.finite import Trends, modes, nothing, packets, trends
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, Noise
 from epgp.model.poles import PoleTerm, pole_term
+from epgp.model.source_free import source_free, source_free_poles
 from epgp.model.spectrum import (
     SpectrumTerm,
     broad_spectra,
@@ -22,7 +23,7 @@ from epgp.model.spectrum import (
     resolvable_frequency,
     spectrum_term,
 )
-from epgp.problem.surroundings import courses
+from epgp.problem.surroundings import courses, source_free_spots
 from epgp.search.moves import Move, Stage
 from epgp.solutions.nodes import is_wavy
 from epgp.solutions.space import Space
@@ -88,6 +89,10 @@ def dense_model(
         for term in spectra
     )
     terms = (*modes(space), *trends(space, variance), *priced, *dense_poles_of(data, variance))
+    terms += tuple(packets(space, variance))
+    if data.problem.enclosure.soft:
+        terms += tuple(source_free(space, variance, rng))
+        terms += tuple(source_free_poles(space, source_free_spots(data.problem, space), variance))
     noise = Noise.start(data.held.groups, share)
     if space.is_finite and space.system.pde.layering:
         # A thin layer's slope dwarfs the other terms of its flux, which would then pass for noise.

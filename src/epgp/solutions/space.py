@@ -61,6 +61,11 @@ class Space:
         """The mirror images that make a pole meet the walls; None if there are none."""
         return ()
 
+    @property
+    def packets(self) -> list[Exponentials]:
+        """Solutions that are large only near a wall, from the widest to the narrowest."""
+        return []
+
     def isolated_solutions(self) -> list[Exponentials]:
         return self.system.isolated_solutions
 

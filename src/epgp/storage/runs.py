@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -26,9 +27,9 @@ def runs_document(runs: FittedRuns) -> schema.Document:
         errors = schema.SensorErrors(*vars(own.errors).values()) if own.errors else None
         model = document_of(own.fitted) if place else None
         cohorts.append(schema.Cohort(own.runs, model, errors, own.doubt))
-    inputs = [(name, own.stated) for name, own in runs.pde.inputs.items()]
+    inputs = [(name, own.stated or "") for name, own in runs.pde.inputs.items()]
     judged = runs.judged.levels, runs.judged.log_evidences, runs.judged.is_bad
-    found = schema.Runs(runs.labels.tolist(), inputs, cohorts, *judged, list(runs.warnings))
+    found = schema.Runs(list(map(str, runs.labels)), inputs, cohorts, *judged, list(runs.warnings))
     return msgspec.structs.replace(document_of(runs.cohorts[0].fitted), runs=found)
 
 
@@ -66,7 +67,11 @@ def runs_of(
     cohorts = tuple(
         _cohort(own, opened(own.model) if own.model else first) for own in given.cohorts
     )
-    count, inputs, own = len(given.labels), dict(given.inputs), first.system.pde.whole
+    count, inputs, own = (
+        len(given.labels),
+        {name: cast(Any, style or None) for name, style in given.inputs},
+        first.system.pde.whole,
+    )
     if not np.array_equal(np.sort(np.concatenate([c.runs for c in cohorts])), np.arange(count)):
         raise ValueError("its runs do not fit together")
     pde = PDE(

@@ -441,8 +441,8 @@ class SensorErrors(Entry):
 
 
 class Cohort(Entry):
-    """Without `errors` it is one run, whose posterior the model is. With them the model's process is
-    the prior of all these runs, and its tables have their readings. The errors of their common
+    """Without `errors` it is one run, whose posterior the model is. With them the model's process
+    is the prior of all these runs, and its tables have their readings. The errors of their common
     weights, and then of the offsets, are the `doubt` times standard normal numbers."""
 
     runs: Array
@@ -454,8 +454,8 @@ class Cohort(Entry):
 class Runs(Entry):
     """From version 4 on. Inputs that are constant in each run are parameters of its model."""
 
-    labels: list[int | float | str]
-    inputs: list[tuple[str, Literal["held", "linear", "smooth"] | None]]
+    labels: list[str]  # which are numbers if all can be read as such
+    inputs: Pairs  # with the style that was stated, or empty text
     cohorts: list[Cohort]
     levels: Array  # (runs, 2): the factors on the variances of the shared field and noise
     log_evidences: Array

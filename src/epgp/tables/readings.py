@@ -278,7 +278,7 @@ def take_in(pde: PDE, frames: Sequence[pd.DataFrame], noise: StatedNoise) -> Int
     """The readings of all tables."""
     readings, ignored = list[Readings](), dict[str, None]()
     used = {SENSOR, PLACE, RUN, *pde.variables}
-    used |= set(noise.values() if isinstance(noise, Mapping) else ())
+    used |= set(map(str, noise.values() if isinstance(noise, Mapping) else ()))
     observed = set(pde.inputs)
     for table, frame in enumerate(frames):
         try:

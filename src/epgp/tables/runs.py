@@ -1,4 +1,4 @@
-"""Tables of several runs: their labels, their readings, and the equations that their inputs give."""
+"""Tables of several runs: their labels, their readings, and the systems that their inputs give."""
 
 from __future__ import annotations
 
@@ -57,8 +57,8 @@ class RunTables:
             runs = np.zeros(len(block.rows)) if block.runs is None else block.runs
             for row in block.rows[runs == 0][:1] // tables.labels.width(block.table):
                 raise DataError(
-                    f"Row {row + 1} of table {(block.table or 0) + 1 - tables.first} has a reading, "
-                    f"but no {column!r}. Say which run it belongs to.",
+                    f"Row {row + 1} of table {(block.table or 0) + 1 - tables.first} has a "
+                    f"reading, but no {column!r}. Say which run it belongs to.",
                     "runs",
                 )
             readings.append(replace(block, runs=keys.get_indexer(pd.Index(runs))))
@@ -121,10 +121,10 @@ class RunTables:
         return found
 
     def statements(self) -> Iterator[tuple[PDE, Array]]:
-        """Each distinct system, and its runs. An input that is constant in each is a coefficient."""
+        """Each distinct system, and its runs. An input that is constant in each is a parameter."""
         pde, count = self.tables.pde, len(self.labels)
         constants = {n: own for n in pde.inputs if (own := self._constant(n)) is not None}
-        kinds, logs = np.zeros(count), [pde.inputs] * count
+        kinds, logs = np.zeros(count, dtype=np.int64), [pde.inputs] * count
         if varying := {name: own for name, own in pde.inputs.items() if name not in constants}:
             plain = pde.with_constants({name: own[0] for name, own in constants.items()})
             logs = [own.inputs for own in self._logged(plain)]
@@ -132,5 +132,5 @@ class RunTables:
         table = pd.DataFrame({RUN: kinds, **constants})
         for runs in table.groupby(list(table.columns), sort=False).indices.values():
             first = np.asarray(runs)[0]
-            own = pde.with_constants({name: own[first] for name, own in constants.items()})
-            yield own.with_inputs({name: logs[first][name] for name in varying}), np.asarray(runs)
+            system = pde.with_constants({name: own[first] for name, own in constants.items()})
+            yield system.with_inputs({n: logs[first][n] for n in varying}), np.asarray(runs)

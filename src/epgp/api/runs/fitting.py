@@ -36,7 +36,7 @@ Statements = Iterable[tuple[PDE, Array]]
 _APART = 2.0
 
 
-def _common_ranges(pde: PDE, readings: Sequence[Readings]) -> tuple[dict[str, Array], bool]:
+def _common_ranges(pde: PDE, readings: Sequence[Readings]) -> tuple[dict[str, list[float]], bool]:
     """The range of all readings along each axis on which the runs overlap; and whether they lie
     apart along any other, as experiments on different days do."""
     if not readings:
@@ -46,8 +46,8 @@ def _common_ranges(pde: PDE, readings: Sequence[Readings]) -> tuple[dict[str, Ar
     low, high = by_run.min(), by_run.max()
     widest, ends = (high - low).max(), pd.DataFrame([low.min(), high.max()]).dropna(axis=1)
     # Runs of one reading each are no sign of that.
-    apart = [n for n, own in ends.items() if np.ptp(own) > _APART * widest[n] > 0]
-    return {str(n): own.to_numpy() for n, own in ends.items() if n not in apart}, bool(apart)
+    apart = [n for n, own in ends.items() if np.ptp(own) > _APART * widest[str(n)] > 0]
+    return {str(n): own.tolist() for n, own in ends.items() if n not in apart}, bool(apart)
 
 
 def _on_dask(fit: Callable[[Problem], Fitted], problems: list[Problem]) -> Iterable[Fitted]:
@@ -70,7 +70,7 @@ def _stated(
         ranges.pop(systems[0].variables[systems[0].input_axis], None)
     for name, ends in (wanted or {}).items():
         both = np.append(ranges.get(name, []), ends)
-        ranges[name] = np.array([both.min(), both.max()])
+        ranges[name] = [both.min(), both.max()]
     if are_apart:
         pairs = [
             (pde, own) for pde, runs in zip(systems, groups, strict=True) for own in runs[:, None]

@@ -159,9 +159,9 @@ class SensorMap:
             probe = probe_of(fitted.system, block)
             draws = fitted.field.scatter(probe, count, 0) + total(fitted.particular, probe)[:, None]
             values = from_parts(draws.reshape(fitted.system.copies, -1, count))
-            blocks += [
-                replace(block, values=values[None, :, n], runs=block.runs + n) for n in range(count)
-            ]  # type: ignore[operator]
+            for run in range(count):
+                runs = np.full(len(block.rows), run)
+                blocks.append(replace(block, values=values[None, :, run], runs=runs))
         cohort = replace(self.cohort, fitted=fitted.with_measured(blocks), runs=np.arange(count))
         return RunsPosterior(
             FittedRuns(fitted.system.pde, cohort.runs, (cohort,), Judged.start(count))
@@ -214,8 +214,8 @@ class Operator:
         if len(odd := np.flatnonzero(squares > _SURPRISE * chdtri(len(innovations), _CHANCE))):
             warnings.warn(
                 f"The readings of the runs {shortened(list(map(str, odd)), 12)}, counting from 0, "
-                "lie far outside the learned prior, so `std` is too small for them. Check the order "
-                "of the sensors and their `noise`, or fit those runs.",
+                "lie far outside the learned prior, so `std` is too small for them. Check the "
+                "order of the sensors and their `noise`, or fit those runs.",
                 FitWarning,
                 stacklevel=2,
             )

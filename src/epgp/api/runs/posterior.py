@@ -100,8 +100,9 @@ class RunsPosterior(Posterior):
         }
 
     def _typical_checks(self) -> Checks:
-        table = self.runs().iloc[next(c.runs for c in self._runs.cohorts if len(c.runs))]
-        return self._run(int(table["readings"].where(~table["bad"], -1).idxmax()))._checks
+        runs = next(own.runs for own in self._runs.cohorts if len(own.runs))
+        counts = self.runs()["readings"].to_numpy() * ~self._runs.judged.is_bad
+        return self._run(int(runs[counts[runs].argmax()]))._checks
 
     @property
     def _complaints(self) -> list[str]:
@@ -113,7 +114,7 @@ class RunsPosterior(Posterior):
                 else own._complaints
             ):
                 label = self._runs.labels[cohort.runs[0]]
-                found += [f"In the run {self._column} = {label}: {text}"] * (text not in found)
+                found += [f"In the run {label}: {text}"] * (text not in found)
         return found
 
     @property
@@ -176,9 +177,9 @@ class RunsPosterior(Posterior):
                 :1
             ]:
                 raise DataError(
-                    f"The points have {name} = {asked[row]:.6g} in the run {labels[runs[row]]}, which "
-                    f"was fitted with {values[runs[row]]:.6g}. Pass a new run to `update`, or leave "
-                    "out the column."
+                    f"The points have {name} = {asked[row]:.6g} in the run {labels[runs[row]]}, "
+                    f"which was fitted with {values[runs[row]]:.6g}. Pass a new run to `update`, "
+                    "or leave out the column."
                 )
         return table, runs
 
@@ -226,7 +227,7 @@ class RunsPosterior(Posterior):
     def predict_grid(
         self, quantities: Quantities = None, *, lazy: bool | None = None, **axes: Any
     ) -> Prediction[xarray.Dataset]:
-        """The runs are the first axis, which by default has them all. Lazy chunks hold whole runs."""
+        """The runs are the first axis, which by default has all. Lazy chunks hold whole runs."""
         names, asked = self._process.names(quantities), axes.pop(self._column, self._runs.labels)
         runs = run_numbers(self._runs.labels, np.ravel(asked), self._column)
         lines, columns, dataset = self._grid(names, axes, {self._column: asked})
@@ -280,7 +281,7 @@ class RunsPosterior(Posterior):
         systems = {own.fitted.system.pde.whole for own in self._runs.cohorts}
         if found.has_inputs or len(systems) > 1:
             return found, found.statements()
-        return found, iter([(*systems, np.arange(len(found.labels)))])
+        return found, iter([(systems.pop(), np.arange(len(found.labels)))])
 
     def update(self, new_data: Any, noise: StatedNoise = None) -> Posterior:
         """With further runs, or further readings of the same runs.
@@ -354,11 +355,7 @@ class RunsPosterior(Posterior):
 
     def _spread_out(self, count: int) -> list[int]:
         """Up to so many runs, from the first to the last."""
-        return (
-            np.unique(np.linspace(0, len(self._runs.labels) - 1, count).round())
-            .astype(int)
-            .tolist()
-        )  # type: ignore[no-any-return]
+        return sorted({round(own) for own in np.linspace(0, len(self._runs.labels) - 1, count)})
 
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """Within each of up to eight runs, which are spread over them all."""

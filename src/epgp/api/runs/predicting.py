@@ -124,7 +124,7 @@ class RunsPredictor(Predictor):
     def _unresolved(self, places: Places, variance: Array) -> Array | float:
         assert isinstance(places, np.ndarray)
         sizes = self.pooled.levels[places[:, -1].astype(int)].max(axis=1)
-        return sizes * super()._unresolved(places[:, :-1], variance)
+        return np.asarray(sizes * super()._unresolved(places[:, :-1], variance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +136,7 @@ class JoinedReader:
     are_complex: list[bool]
 
     def _joined(self, read: Callable[[Reader, Array], Array], kind: type) -> Array:
-        found = np.zeros((len(self.are_complex), self.count), dtype=kind)
+        found: Array = np.zeros((len(self.are_complex), self.count), dtype=kind)
         for reader, rows, places in self.parts:
             found[:, rows] = read(reader, places)
         return found

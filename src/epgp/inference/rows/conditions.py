@@ -66,7 +66,9 @@ class Conditions:
         tick("Checking the conditions")
         least_noise, worst = min(fit.relative_noise(), default=0.0), fit.check.worst
         is_hopeless = self._problem.enclosure.hollow and not self._around
-        goal = self._tolerance or np.clip(0.1 * least_noise, PRECISE, CONVERGED)
+        # What the readings leave open of an unknown source is far more than their noise.
+        finest = CONVERGED / 10 if self._are_given and self._problem.pde.source_free else PRECISE
+        goal = self._tolerance or np.clip(0.1 * least_noise, finest, CONVERGED)
         return bool(worst < goal or (is_hopeless and worst > 100 * CONVERGED))
 
     def _resampled(self, fit: Fit) -> Pass:

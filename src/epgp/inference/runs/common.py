@@ -256,7 +256,10 @@ def _with_mean_and_offsets(pool: Pool, terms: list[Term]) -> tuple[Pool, list[Te
 
 
 def with_common_part(pool: Pool) -> Pool:
-    """By turns: the mean and the offsets, the gains, and the prior of what the runs add to them."""
+    """By turns: the mean and the offsets, the gains, and the prior of what the runs add to them.
+    A costly pool goes without, and its principal directions take up any mean."""
+    if pool.is_costly:
+        return pool
     if not len(pool.errors.keys) and len((errors := _channels(pool)).keys):
         pool = replace(pool, errors=errors)
     before, noise = bare(pool), pool.model.noise

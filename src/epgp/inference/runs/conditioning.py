@@ -65,7 +65,7 @@ class Conditioning:
 
 
 class Pooled:
-    """The posteriors of a pooled cohort's runs. Each batch is factorised when it is first needed."""
+    """The posteriors of a pooled cohort's runs. A batch is factorised when it is first needed."""
 
     def __init__(self, cohort: Cohort, levels: Array) -> None:
         assert cohort.errors is not None

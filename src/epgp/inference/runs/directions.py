@@ -69,16 +69,17 @@ def principal_loadings(fit: BatchFit, levels_gain: float) -> Loadings | None:
     whole, is_given = solver.ridge.design, solver.is_given
     values = solver.errors.whiten(fit.values.copy())
     # The conditions take their directions away first.
-    given, free = solver.ridge.take(is_given), CovarianceRoot(whole[is_given])
+    given, free = solver.given, CovarianceRoot(whole[is_given])
     matrix, values = whole[~is_given], values[~is_given]
     if is_given.any():
         met = given.with_values(solver.errors.whiten(fit.values[:, 0].copy())[is_given]).solution[0]
         matrix, values = free.times(matrix.T).T, values - (matrix @ met)[:, None]
-    gains, turn = eigh(gram(matrix), lower=False)
-    kept = gains > max(1.0, 1e-13 * gains[-1])
-    if not kept.any():
+    is_wide = len(matrix) < matrix.shape[1]
+    gains, turn = eigh(gram(matrix.T if is_wide else matrix), lower=False)
+    if not (kept := gains > max(1.0, 1e-13 * gains[-1])).any():
         return None
     gains, turn = gains[kept], np.ascontiguousarray(turn[:, kept])
+    turn = product(matrix.T, turn) / np.sqrt(gains) if is_wide else turn
     scores, folds = (
         product(turn.T, product(matrix.T, values)) / gains[:, None],
         np.arange(count) % _FOLDS,

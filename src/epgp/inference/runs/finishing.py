@@ -126,7 +126,7 @@ def pooled_cohorts(
     if model.terms_of(Forcing):
         notes.append("the law is only nearly true, and the deviations include this")
     if loadings is not None:
-        notes.append(f"they teach {np.count_nonzero(loadings.stretches > 1)} principal directions")
+        notes.append(f"they teach the covariance of {len(loadings.stretches)} of its weights")
     noise = typical.noise if pool.fit.rows < 2 * NOISE_ROWS else model.noise
     typical = replace(typical, field=field, spread=spread, noise=noise, notes=tuple(notes))
     common = typical.particular[len(pool.data.space.particular) :]

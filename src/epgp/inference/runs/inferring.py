@@ -45,17 +45,20 @@ from epgp.model.forcing import Forcing
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
 from epgp.problem.problem import Problem
-from epgp.problem.request import Request
+from epgp.problem.request import ErrorKinds, Request
 from epgp.progress import tick
 from epgp.search.fit import Fit
 from epgp.search.search import quick_search
 from epgp.solvers.ridge import RidgeFit
+from epgp.uncertainty.unresolved.finding import unresolved
 
 Family = Sequence[StatedRuns]
 # Applies a function to each problem, here or on a cluster.
 Mapper = Callable[[Callable[[Problem], Fitted], list[Problem]], Iterable[Fitted]]
 
 _PILOTS = 3
+# The relative noise from which it is worth asking whether that is detail, or a misfit of the law.
+_COARSE = 0.01
 _SPARSE = {"lines", "tones", "sources"}
 # A pilot is not typical if the runs together have this many times its noise.
 _NOISIER = 1.5
@@ -101,8 +104,26 @@ class RunsInference:
         if run not in self._fits:
             problem = stated.typical if run == stated.typical_runs[0] else stated.problem(run)
             problem = replace(problem, stream=None) if problem.is_collocated else problem
-            self._fits[run] = best_fit(problem, self._request, self._rng)
+            self._fits[run] = self._dense_fit(problem, stated) or best_fit(
+                problem, self._request, self._rng
+            )
         return self._fits[run]
+
+    def _dense_fit(self, problem: Problem, stated: StatedRuns) -> Fit | None:
+        """Many runs repay a prior that they can share, unless it leaves detail all over the region
+        which a lattice or a long record might resolve."""
+        if len(stated.runs) <= _SEARCHED_RUNS or problem.is_collocated:
+            return None
+        held = replace(problem, stream=None)
+        if held.size > settings.CONTEST_ROWS and held.pde.time is not None:
+            # The search for sensors' errors is slow on many rows, and precise ones have none.
+            fit = solve(replace(held, errors=ErrorKinds()), self._request, self._rng)
+            if fit.relative_noise().max(initial=0) < _COARSE**2 and not held.errors.stated:
+                return fit
+        fit = best_fit(held, self._request, self._rng, solve(held, self._request, self._rng))
+        detail = problem.size >= settings.LATTICE_ROWS and unresolved(fit.relaxed or fit, (), None)
+        is_coarse = detail and detail.columns and fit.relative_noise().max(initial=0) > _COARSE
+        return None if is_coarse else fit
 
     @cached_property
     def _pilots(self) -> list[Fit]:
@@ -168,7 +189,8 @@ class RunsInference:
         pool = min((own.learned() for own in pools), key=lambda own: own.fit.loss)
         pool = pool.cleaned()
         size = len(fit.noise.groups)
-        if (pool.model.noise.factors[:size] > _NOISIER * fit.noise.factors).any() and is_first:
+        least = np.maximum(_NOISIER * fit.noise.factors, _COARSE)
+        if (pool.model.noise.factors[:size] > least).any() and is_first:
             run = pool.noisy_run()
             other = self._held_fit(next(own for own in family if run in own.runs), run)
             if other.relaxed and not other.field.series:

@@ -17,7 +17,7 @@ from epgp.inference.runs.trials import SharedCoefficients
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR
 from epgp.model.observations import nested_sample
-from epgp.model.sources import SourceTerm
+from epgp.model.sources import Pole, SourceTerm
 from epgp.search.fit import Fit
 from epgp.search.sources.finding import PoleFinder
 from epgp.search.sources.hull import Hull
@@ -46,7 +46,28 @@ def _finder(data: Data) -> PoleFinder:
 
 def _finders(runs: Sequence[tuple[StatedRuns, int]], count: int, pilot: Data) -> list[PoleFinder]:
     chosen = nested_sample(len(runs), min(count / len(runs), 1))
-    return [_finder(_data(*runs[place], pilot)) for place in chosen]
+    return [_finder(_data(runs[n][0], runs[n][1], pilot)) for n in chosen]
+
+
+def _on_one_side(found: SharedPoles) -> list[Pole]:
+    """Readings in a plane cannot tell a pole from its mirror image. Where the domain does not
+    either, all are put on the side of the larger coordinates."""
+    hull, poles = found.finders[0].hull, list(found.poles)
+    for number, pole in enumerate(poles if hull.is_flat else ()):
+        both = np.vstack([pole.place, image := hull.mirrored(pole.place[None])[0]])
+        step, is_inside = image - pole.place, hull.is_in_domain(both)
+        if (
+            hull.admits(both).all()
+            and is_inside[0] == is_inside[1]
+            and step[np.abs(step).argmax()] > 0
+        ):
+            others = [*poles[:number], replace(pole, place=image), *poles[number + 1 :]]
+            if (
+                SharedPoles.of(found.finders, others).objective
+                < found.objective + settings.TOLERANCE
+            ):
+                poles = others
+    return poles
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +102,9 @@ class Located:
         few = _finders(runs, _PURSUED_RUNS, pilot)
         starts = (SharedPoles.of(few, own.model.terms_of(SourceTerm)[0].poles) for own in found)
         best = min((own.refined(5) for own in starts), key=lambda own: own.objective + own.price)
-        poles = SharedPoles.of(_finders(runs, _PLACED_RUNS, pilot), best.pursued().poles).refined()
+        poles = SharedPoles.of(
+            _finders(runs, _PLACED_RUNS, pilot), _on_one_side(best.pursued())
+        ).refined()
         has_background = any(own.model.family != {"sources"} for own in found)
         located = Located(pilot, runs, poles, poles.deviations, has_background, rng)
         return located if all(map(located._explains, pilots)) else None

@@ -35,6 +35,8 @@ from epgp.solvers.runs.ridge import BatchRidge, allows_gaps
 # value of the evidence.
 _RUNS, _READINGS, _BATCHES, _SYSTEMS, _FLOPS = 2000, 2e6, 200, 32, 1e11
 _STEPS, _DOUBLINGS = 12, 2
+# The quantile of the runs' levels that the prior itself has.
+_USUAL = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +81,9 @@ def shared_noise(noise: Noise, members: Sequence[Member]) -> Noise:
 
 
 def _affordable(model: Model, sizes: Sequence[int]) -> int:
-    """How many batches with these numbers of rows; at least two."""
+    """How many batches with these numbers of rows."""
     costs = np.cumsum([step_cost(model, size, len(model.scales)) for size in sizes])
-    return int(np.clip(np.searchsorted(costs, _FLOPS), 2, _BATCHES))
+    return int(np.clip(np.searchsorted(costs, _FLOPS), 1, _BATCHES))
 
 
 def _sampled(members: Sequence[Member], model: Model, left_out: Array) -> list[Member]:
@@ -107,8 +109,8 @@ def _sampled(members: Sequence[Member], model: Model, left_out: Array) -> list[M
 @dataclass(frozen=True, eq=False)
 class Pool:
     """`data` are those of a typical run. `levels` has a row for each run of the fit, with its
-    factors on the variances of the field and of the noise. The runs scatter about the field with the
-    `common` weights, whose errors and those of the offsets are the `doubt` times normal numbers."""
+    factors on the variances of the field and of the noise. The runs scatter about the field with
+    the `common` weights. Their errors and the offsets' are the `doubt` times normal numbers."""
 
     data: Data
     model: Model
@@ -154,7 +156,7 @@ class Pool:
         whole = (self._deviations(design, rng) for _, design in self._designs())
         parts = [part for design in whole for part in design.by_level(self.levels)]
         parts.sort(key=lambda own: -own.values.size)
-        return parts[: 2 * _affordable(self.model, [len(own.values) for own in parts])]
+        return parts[: _affordable(self.model, [len(own.values) for own in parts])]
 
     @cached_property
     def fit(self) -> RunsFit:
@@ -163,6 +165,12 @@ class Pool:
     @property
     def has_sensor_errors(self) -> bool:
         return bool(self.errors.offset_stds.any() or self.errors.gain_stds.any())
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether even one batch is past the budget, as large and precise runs are."""
+        size = max(len(own.values) for own in self.designs)
+        return step_cost(self.model, size, len(self.model.scales)) > 2 * _FLOPS
 
     @property
     def run_count(self) -> int:
@@ -208,7 +216,7 @@ class Pool:
 
     def learned(self) -> Pool:
         tick("Learning from the runs")
-        return self.relearned(_STEPS, 0.2 + settings.CLOSE_NATS * self.fit.rows / 4)
+        return self.relearned(2 if self.is_costly else _STEPS, 0.2 + settings.CLOSE_NATS * self.fit.rows / 4)
 
     def afresh(self) -> None:
         return None
@@ -228,7 +236,7 @@ class Pool:
     def with_more_nodes(self, rng: np.random.Generator) -> Pool:
         """By the rule for one run, since each has weights of its own."""
         pool = self
-        for _ in range(_DOUBLINGS):
+        for _ in range(0 if self.is_costly else _DOUBLINGS):
             fit = RidgeFit(pool.model, Design.of(pool.model.basis, pool.data.held))
             move = next(more_nodes(Stage(fit, pool.data, settings.FULL, rng)), None)
             if not move or move.gain < settings.TOLERANCE + move.cost / settings.FLOPS_PER_NAT:
@@ -240,8 +248,20 @@ class Pool:
         return pool
 
     def cleaned(self) -> Pool:
-        """Learned again without wild readings, and with the level of each run."""
-        model, levels, kept = self.model, self.levels.copy(), [list[Batch]() for _ in self.members]
+        """Learned again without wild readings, and with the level of each run. If a few large runs
+        have set the prior, it is brought down to the usual ones."""
+        pool = self._screened()
+        runs = np.concatenate([batch.runs for own in pool.members for batch in own.batches])
+        usual = np.quantile(pool.levels[runs], _USUAL, axis=0, method="higher")
+        usual[1] = usual[1] if pool.model.noise.of_kind("learned").any() and not pool.model.noise.pinned else 1
+        if (usual >= 1).all() or self.is_costly:
+            return pool if pool is self else pool.learned()
+        levels = pool.levels.copy()
+        levels[runs] /= np.minimum(usual, 1)
+        return replace(pool, levels=levels).learned()._screened().learned()
+
+    def _screened(self) -> Pool:
+        model, levels, kept = self.model, self.levels.copy(), [list[tuple[Batch, Array]]() for _ in self.members]
         count = sum(batch.values.size for own in self.members for batch in own.batches)
         count *= "wild" in self.data.problem.errors.kinds
 
@@ -255,13 +275,18 @@ class Pool:
                 design.batch,
             )
             values = np.where(np.isin(batch.entries, found.wild), np.nan, batch.values)
-            kept[place].append(replace(batch, values=values))
+            kept[place].append((replace(batch, values=values), found.is_bad))
+        marks = np.concatenate([is_bad for own in kept for _, is_bad in own])
+        # Bad runs would teach their faults. Where many seem so, they are no exceptions.
+        are_few = marks.mean() < 1 - _USUAL
+        good = [[b.take(~(is_bad & are_few)) for b, is_bad in own] for own in kept]
         members = [
-            replace(own, batches=tuple(b)) for own, b in zip(self.members, kept, strict=True)
+            replace(own, batches=tuple(batch for batch in batches if len(batch.runs)))
+            for own, batches in zip(self.members, good, strict=True)
         ]
         is_same = (levels == self.levels).all() and all(
             np.array_equal(old.values, new.values, equal_nan=True)
-            for own, batches in zip(self.members, kept, strict=True)
+            for own, batches in zip(self.members, good, strict=True)
             for old, new in zip(own.batches, batches, strict=True)
         )
-        return self if is_same else replace(self, members=members, levels=levels).learned()
+        return self if is_same else replace(self, members=members, levels=levels)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtr
 
 from epgp.arrays import Array
@@ -19,12 +20,19 @@ from epgp.solvers.runs.ridge import RUN_ENTRIES, BatchRidge
 Solve = Callable[[BatchDesign], BatchRidge]
 
 _ROUNDS = 8
+# Each pair of levels costs a factorisation. These are the operations for all of a batch's, and the
+# powers of 2 to which levels are rounded to stay within them.
+_FLOPS, _BASES = 2e11, (1, 2, 4, 8, 16, 64)
 # A wild reading spoils the prediction of its neighbours, by up to this share of its own score.
 _SPOILED = 0.4
 # The p-values at which a run's variance is raised, and lowered. Too wide is the smaller harm.
 _RAISED, _LOWERED = 3e-3, 1e-4
+# Factors between these are not worth a factorisation of their own.
+_WORTH = 0.35, 1.7
 # A bad run has this many times the variance that its size would explain.
 _BAD = 3.0
+# Its noise is at least this share of its size.
+_VISIBLE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +49,8 @@ def _scores(fit: BatchFit) -> Array:
     """(rows, runs): the size of each leave-one-out residual, in deviations of its run's. It is zero
     for readings that cannot be wild."""
     solver, data = fit.solver, fit.solver.design.data
-    misses = solver.duals(fit.errors) / solver.precisions[:, None]
-    scores = np.abs(misses) * np.sqrt(solver.precisions)[:, None]
+    misses = solver.duals(fit.errors) / solver.rough_precisions[:, None]
+    scores = np.abs(misses) * np.sqrt(solver.rough_precisions)[:, None]
     missing = solver.design.missing[:, fit.columns]
     scores[missing] = 0
     measured = len(solver.design.channels)
@@ -56,14 +64,23 @@ def _scores(fit: BatchFit) -> Array:
 
 
 def _level(now: float, squares: Array, counts: Array) -> Array:
-    """A power of 2 near the factor on a variance that some χ² call for; 1 unless they clearly do."""
+    """The factor on a variance that some χ² call for; 1 unless they clearly do."""
     counts = np.maximum(counts, 1e-9)
-    factors = now * np.maximum(squares, 1e-9 * counts) / counts
+    factors = now * np.clip(squares / counts, 1e-3, 1e12)
     below = chdtr(counts, factors * counts)
     is_clear = ((below > 1 - _RAISED) | (below < _LOWERED)) & (counts > 0.5)
+    is_clear &= (factors > _WORTH[1]) | (factors < _WORTH[0])
     # After a move the test has the same doubt again, and must not hop between neighbours.
-    steps = np.log2(np.clip(factors / now, 1e-3, 1e12))
-    return np.where(is_clear, now * 2.0 ** np.round(steps * (np.abs(steps) > 0.6)), 1.0)
+    return np.where(is_clear, np.where(np.abs(np.log2(factors / now)) > 0.6, factors, now), 1.0)
+
+
+def _rounded(levels: Array, most: float) -> Array:
+    """To powers of 2; or up to powers of a larger base, so that at `most` so many pairs differ."""
+    steps = np.round(np.log2(levels))
+    for base in _BASES:
+        if len(pd.unique((coarse := base * np.ceil(steps / base)) @ [1, 1j])) <= most:
+            break
+    return np.asarray(2.0**coarse)
 
 
 def _levels(fit: BatchFit) -> Array:
@@ -78,7 +95,7 @@ def _levels(fit: BatchFit) -> Array:
     squares = (fit.weights**2).sum(axis=0) + (fit.errors[~rows] ** 2).sum(axis=0)
     if solver.is_given.any():
         conditions = solver.errors.whiten(fit.values[:, 0].copy())[~rows]
-        squares -= solver.ridge.take(~rows).with_values(conditions).misfit
+        squares -= solver.given.with_values(conditions).misfit
     noise = _level(design.level[1], misses, counts - determined)
     is_learned = solver.noise.of_kind("learned")[design.rows.group].any()
     field = _level(design.level[0], squares, determined)
@@ -97,6 +114,8 @@ class _Screen:
         self.design, self.levels, self.limit = design, levels, limit
         self._solve, self._solvers = solve, dict[tuple[float, float], BatchRidge]()
         self.wild = np.zeros(design.batch.values.shape, dtype=bool)
+        # The levels before they are rounded, and the largest relative noise of the shared prior.
+        self.wanted, self.noise = levels[design.batch.runs], 0.0
         self._is_cleared = self.wild.copy()
         self.log_evidences = np.zeros(len(design.batch.runs))
 
@@ -119,31 +138,38 @@ class _Screen:
             changed &= ~self._is_cleared[:, columns]
             # Without the other wild ones, a reading may turn out to be as expected.
             misses = np.abs(self.design.values[:, columns] - fit.values)
-            is_far = misses * np.sqrt(fit.solver.precisions)[:, None] > self.limit
+            is_far = misses * np.sqrt(fit.solver.rough_precisions)[:, None] > self.limit
             cleared = wild & ~self._marks(is_far[:measured]) & ~changed.any(axis=0)
             self._is_cleared[:, columns] |= cleared
             changed |= cleared
         self.wild[:, columns], self.log_evidences[columns] = wild ^ changed, fit.log_evidences
-        runs, is_changed = self.design.batch.runs[columns], changed.any(axis=0)
-        levels = np.where(is_changed[:, None], self.levels[runs], _levels(fit))
-        is_changed |= (levels != self.levels[runs]).any(axis=1)
-        self.levels[runs] = levels
-        return np.asarray(is_changed)
+        runs, is_changed = self.design.batch.runs[columns], np.asarray(changed.any(axis=0))
+        self.wanted[columns] = np.where(is_changed[:, None], self.levels[runs], _levels(fit))
+        return is_changed
 
     def settle(self, columns: Array) -> None:
         runs = self.design.batch.runs
-        for _ in range(_ROUNDS):
-            again = []
+        for _ in range(_ROUNDS if len(columns) else 0):
+            again = np.zeros(len(runs), dtype=bool)
             design = _without(self.design.take(columns), self.wild[:, columns])
-            for part in list(design.by_level(self.levels)) if len(columns) else ():
+            for part in list(design.by_level(self.levels)):
                 tick("Checking the runs")
                 known = self._solvers.get(part.level)
                 solver = self._solvers[part.level] = known.on(part) if known else self._solve(part)
                 own = np.searchsorted(runs, part.batch.runs)
                 for tile in tiles(len(own), sum(solver.ridge.shape), RUN_ENTRIES):
-                    fit = BatchFit(solver, np.arange(len(own))[tile])
-                    again.append(own[tile][self._changes(fit, own[tile])])
-            columns = np.sort(np.concatenate([columns[:0], *again]))
+                    again[own[tile]] = self._changes(
+                        BatchFit(solver, np.arange(len(own))[tile]), own[tile]
+                    )
+            errors = solver.errors.variances * (design.data.spread / design.data.scales) ** 2
+            self.noise = float(np.sqrt(errors[~solver.is_given].max(initial=0) / part.level[1]))
+            levels = _rounded(self.wanted, max(_FLOPS / (solver.ridge.cost + 1), 2))
+            again |= (levels != self.levels[runs]).any(axis=1)
+            self.levels[runs], columns = levels, np.flatnonzero(again)
+            used = set(map(tuple, np.unique(levels, axis=0)))
+            self._solvers = {level: own for level, own in self._solvers.items() if level in used}
+            if not len(columns):
+                break
 
 
 def screened(design: BatchDesign, solve: Solve, levels: Array, readings: int) -> Screened:
@@ -159,13 +185,17 @@ def screened(design: BatchDesign, solve: Solve, levels: Array, readings: int) ->
     )
     screen.settle(np.arange(len(runs)))
     counts = screen.wild.sum(axis=0)
-    is_crowded = counts > _BAD * (np.median(counts) + 1 + 0.01 * len(screen.wild))
+    is_crowded: Array = counts > _BAD * (np.median(counts) + 1 + 0.01 * len(screen.wild))
     screen.wild[:, is_crowded], screen.limit = False, np.inf
     screen.settle(np.flatnonzero(is_crowded))
     data, measured = design.data, len(design.readings)
     squares = np.nan_to_num(design.values.T * data.spread / data.scales)[:, :measured] ** 2
     sizes = squares.sum(axis=1) / np.maximum((~design.missing[:measured]).sum(axis=0), 1)
-    field, noise = levels[runs].T
-    is_bad = (noise > _BAD * np.maximum(field, 1)) | (field > _BAD**2 * np.maximum(sizes, 1))
+    field, noise = screen.wanted.T
+    # In precise readings the noise is the detail that the prior lacks, which varies widely.
+    is_visible = noise * screen.noise**2 > _VISIBLE**2 * sizes
+    is_bad = (is_visible & (noise > _BAD * np.maximum(field, 1))) | (
+        field > _BAD**2 * np.maximum(sizes, 1)
+    )
     wild = design.batch.entries[screen.wild]
     return Screened(_without(design, screen.wild), wild, screen.log_evidences, is_bad | is_crowded)

@@ -55,7 +55,9 @@ class SharedPoles(Iterate):
         # Each run's variance is corrected for the strengths that were fitted.
         shares = [1 - own.span.shape[1] / len(own.span) for own in self.fits]
         hessian, descent, scaling = (
-            sum(s * getattr(p, name) / p.variance for p, s in zip(parts, shares, strict=True))
+            np.sum(
+                [s * getattr(p, name) / p.variance for p, s in zip(parts, shares, strict=True)], 0
+            )
             for name in ("hessian", "descent", "scaling")
         )
 
@@ -71,22 +73,26 @@ class SharedPoles(Iterate):
         return levenberg_marquardt(self, steps, _NATS)
 
     def pursued(self) -> SharedPoles:
-        """With poles dropped and added while that pays. A new one is sought in a run that the
-        present ones explain poorly."""
+        """With poles dropped, changed in kind and added while that pays. A new one is sought in a
+        run that the present ones explain poorly."""
         best = self.refined()
         for _ in range(_MOST_POLES):
             options = [
                 SharedPoles.of(best.finders, best.poles[:n] + best.poles[n + 1 :]).refined(3)
                 for n in range(len(best.poles) if best.poles[1:] else 0)
             ]
+            for number, pole in enumerate(best.poles):
+                other = replace(pole, kind=replace(pole.kind, is_dipole=not pole.kind.is_dipole))
+                poles = (*best.poles[:number], other, *best.poles[number + 1 :])
+                options.append(SharedPoles.of(best.finders, poles).refined(5))
             shares = [own.squares / (own.finder.values @ own.finder.values) for own in best.fits]
             for place in np.argsort(shares)[-2:] if len(best.poles) < _MOST_POLES else ():
                 if more := best.fits[place].finder.extended(best.fits[place]):
                     options.append(SharedPoles.of(best.finders, more.poles).refined(5))
-            other = min([best, *options], key=lambda own: own.objective + own.price)
-            if other is best:
+            better = min([best, *options], key=lambda own: own.objective + own.price)
+            if better is best:
                 break
-            best = other.refined()
+            best = better.refined()
         return best
 
     @cached_property

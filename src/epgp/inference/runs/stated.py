@@ -52,7 +52,7 @@ class StatedRuns:
         """Those with many readings, the ones of middling size first."""
         full = self.runs[self.counts >= _FULL * self.counts.max()]
         if not self.readings:
-            return full
+            return np.asarray(full)
         own = self.numbered
         sizes = np.bincount(own.runs, np.abs(own.values) ** 2, self.runs.max() + 1)[full]
         return np.asarray(full[np.argsort(np.abs(sizes - np.median(sizes)), kind="stable")])
@@ -98,7 +98,7 @@ class StatedRuns:
 
 
 def like(problem: Problem, other: Problem) -> Problem:
-    """The problem with its conditions at the points of an `other` one, and with that one's poles."""
+    """The problem with its conditions at the points of an `other` one, and with its poles."""
     rows, sampled = [], {block.names: block for block in other.conditions}
     for boundary in problem.enclosure.soft:
         own = next((b for b in sampled.values() if b.names[0].startswith(boundary.text)), None)

@@ -223,7 +223,10 @@ def shared_coefficients(
     kept = list(range(len(parts)))
     while True:
         best, rivals = _lowest([parts[place] for place in kept], starts, ranges, axes)
-        distances = _disagreements(best, ranges)
+        # A part's noise grows to hide a gross disagreement, but its loss then does too.
+        rises = [now.loss - parts[n].loss for n, now in zip(kept, best.trial.parts, strict=True)]
+        distances = np.sqrt(2 * np.maximum(rises, 0) / len(axes))
+        distances = np.maximum(distances, _disagreements(best, ranges))
         worst = int(distances.argmax())
         may_drop = is_single[kept[worst]] and 3 * (len(parts) - len(kept) + 1) <= len(parts)
         if distances[worst] < _DISAGREES or not may_drop:
@@ -232,7 +235,7 @@ def shared_coefficients(
     uncertainty, price = account(best, rivals, ranges, np.asarray(axes.any(axis=1)))
     doubt = uncertainty()
     if is_disputed := bool(distances[worst] >= _DISAGREES):
-        ratio = float(np.sqrt(np.sum(distances**2) / (len(distances) - 1)))
+        ratio = float(np.sqrt(np.sum(distances**2) / max(len(distances) - 1, 1)))
         doubt = replace(doubt, covariance=doubt.covariance * ratio**2)
     found = dict(zip(kept, best.trial.parts, strict=True))
     every = [found.get(place) for place in range(len(parts))]

@@ -270,13 +270,16 @@ class Surroundings:
             np.array([-y, x]),
         )
 
+    def clusters(self, corners: tuple[Corner, ...]) -> tuple[Spots, ...]:
+        return tuple(self._clustered(own, -1 - place) for place, own in enumerate(corners))
+
     def layout(self, refinement: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
         rim = self._rim_for(refinement, only_hollows)
         if not len(rim.feet):
             return Layout((), refinement, {})
         layer, spacings = self._layer(rim, refinement, only_hollows)
-        clusters = (self._clustered(own, -1 - place) for place, own in enumerate(corners))
-        spots, points = (layer, self._centres(rim, refinement), *clusters), dict[object, int]()
+        spots = (layer, self._centres(rim, refinement), *self.clusters(corners))
+        points = dict[object, int]()
         for face, piece in enumerate(rim.skin.faces):
             own = spacings[layer.site == face]
             uneven = np.mean((own / own.min()) ** (len(self.metric) - 1)) if len(own) else 0

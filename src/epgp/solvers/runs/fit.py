@@ -42,7 +42,7 @@ class BatchFit:
         """For each run, as `Conditioned.log_evidence`."""
         solver, rows, is_given = self.solver, self.solver.design.rows, self.solver.is_given
         volume = solver.ridge.log_determinant + solver.errors.excess
-        volume -= solver.ridge.take(is_given).log_determinant if is_given.any() else 0.0
+        volume -= solver.given.log_determinant if is_given.any() else 0.0
         volume += solver.noise.log_determinant(rows.counts) + 2 * rows.log_spread
         units = np.log(2 * np.pi * solver.design.data.spread**2)
         volumes = volume + self._volumes - units @ solver.design.missing[:, self.columns]
@@ -62,7 +62,7 @@ class BatchFit:
         ridge, is_given = self.solver.ridge, self.solver.is_given
         if not is_given.any():
             return ridge.rough_leverages
-        return np.asarray(np.maximum(ridge.leverages - ridge.take(is_given).leverages, 0))
+        return np.asarray(np.maximum(ridge.leverages - self.solver.given.leverages, 0))
 
     def sketches(self) -> tuple[Array, Array]:
         """A few weights and errors, whose outer products sum to about those of all runs."""
@@ -103,8 +103,8 @@ class RunsFit(Conditioned):
             count, group = len(own.columns), own.solver.design.rows.group
             freedom = count * own.solver.ridge.rough_precisions - (own.lost[1] ** 2).sum(axis=1)
             informed = count * own.leverages - (own.lost[0] ** 2).sum(axis=1)
-            noise = (np.bincount(group, v, size) for v in (freedom, (own.errors**2).sum(axis=1)))
-            sums.append((informed, (own.weights**2).sum(axis=1), *noise))
+            each = (np.bincount(group, v, size) for v in (freedom, (own.errors**2).sum(axis=1)))
+            sums.append((informed, (own.weights**2).sum(axis=1), *each))
         counts, squares, freedom, misses = (
             np.sum(part, axis=0) for part in zip(*sums, strict=True)
         )

@@ -1,8 +1,8 @@
 """Ridge regression for a batch of runs, with one factorisation.
 
 A run that lacks the rows M has them filled with their conditional mean, which leaves its posterior
-mean as it is. With P the inverse of the rows' covariance, they have the covariance (P_MM)⁻¹ given the
-others. That is a low-rank change of the posterior's covariance, and of the determinant.
+mean as it is. With P the inverse of the rows' covariance, they have the covariance (P_MM)⁻¹ given
+the others. That is a low-rank change of the posterior's covariance, and of the determinant.
 """
 
 from __future__ import annotations
@@ -58,6 +58,11 @@ class BatchRidge:
             vars(other).pop(name, None)
         return other
 
+    @cached_property
+    def given(self) -> Ridge:
+        """Of the given rows alone."""
+        return self.ridge.take(self.is_given)
+
     def explain(self, values: Array) -> tuple[Array, Array]:
         """The weights and the whitened errors, for complete columns of values."""
         return self.ridge.with_values(self.errors.whiten(values.copy())).solution
@@ -82,6 +87,13 @@ class BatchRidge:
         if self.errors.is_independent:
             return np.asarray(self.ridge.precisions / self.errors.variances)
         return np.diagonal(self.precision(np.arange(len(self.matrix))))
+
+    @property
+    def rough_precisions(self) -> Array:
+        """To about a quarter, where that is quicker."""
+        if self.errors.is_independent:
+            return np.asarray(self.ridge.rough_precisions / self.errors.variances)
+        return self.precisions
 
     @cached_property
     def _among_gaps(self) -> Array:
@@ -157,4 +169,4 @@ class BatchRidge:
         for own, rows, factor in self.patterns(columns):
             lost = solve_triangle(factor, beside[rows], transposed=True)
             found[:, own] -= np.einsum("mn,mn->n", lost, lost)[:, None]
-        return np.maximum(found, 1e-16 * self.precisions[:, None])
+        return np.asarray(np.maximum(found, 1e-16 * self.precisions[:, None]))

@@ -10,7 +10,7 @@ import numpy as np
 from epgp import settings
 from epgp.basis.exponentials import are_exponentials
 from epgp.compute.features import Probe
-from epgp.model.finite import nothing
+from epgp.model.finite import Packets, nothing
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
@@ -50,6 +50,8 @@ _LARGE = 0.2
 _MANY_WEIGHTS = 300
 # Among sources, the field is taken to have this many times the readings' variance.
 _INSIDE_VARIANCE = 900.0
+# The few readings near a body seldom meet the peaks of its field, so its packets count again.
+_PACKET_RESERVE = 3.0
 
 
 def _targets(data: Data) -> Probe:
@@ -132,6 +134,7 @@ def _unseen(
     signal = data.held.fluctuation
     for band in sources(best, signal):
         yield from posterior.reserve(band, scale_prior(settings.RESERVE_POWER))
+    yield from (own.weighted(_PACKET_RESERVE) for own in best.terms_of(Packets))
     for change, is_alike in mirror_images(best, data):
         yield from [change] if is_alike else posterior.reserve(change, scale_prior(1.0))
     hull = Hull.of(data)
