@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -237,25 +237,52 @@ class SolutionOperator(_Blocks):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
-    def weights(self, readings: Tensor) -> Tensor:
-        """(runs, features)."""
+    def _numbers(self, readings: Tensor) -> Tensor:
         if readings.shape[-1:] != (self._count,) or (readings.is_complex() and self._copies == 1):
             raise DataError(
                 f"The readings have the shape {tuple(readings.shape)}. Their last axis must hold "
                 f"one number for each of the {self._count} sensors, real for a real field."
             )
         parts = [readings.real, readings.imag if readings.is_complex() else 0 * readings]
-        numbers = torch.cat(parts[: self._copies], dim=-1).to(self.gains.dtype)
-        weights = numbers @ self.gains[:, :-1].T + self.gains[:, -1]
-        if self.network is None:
-            return weights
+        return torch.cat(parts[: self._copies], dim=-1).to(self.gains.dtype)
+
+    def _corrections(self, numbers: Tensor) -> Tensor:
+        assert self.network is not None
         seen = ((numbers - self.centre) / self.sizes).to(self.head.weight.dtype)
         changes: Tensor = self.head(self.network(seen))
-        return weights + changes.to(self.root.dtype) @ self.root.T
+        return changes.to(self.root.dtype)
+
+    def weights(self, readings: Tensor) -> Tensor:
+        """(runs, features)."""
+        numbers = self._numbers(readings)
+        weights = numbers @ self.gains[:, :-1].T + self.gains[:, -1]
+        return weights if self.network is None else weights + self._corrections(numbers) @ self.root.T
+
+    def loss_at(self, points: Any, fields: Any) -> Callable[[Tensor, Any], Tensor]:
+        """For training on some `fields` (examples, points, quantities): a function of readings and
+        of their examples' numbers, which gives the mean square error. Its cost does not grow with
+        the points."""
+        basis, known = (own.flatten(0, 1) for own in self.features(points))
+        wanted = torch.as_tensor(fields, device=basis.device).flatten(1) - known
+        if self._copies == 2:
+            basis, wanted = torch.cat([basis.real, basis.imag]), torch.cat([wanted.real, wanted.imag], 1)
+        maps = self.gains if self.network is None else torch.cat([self.gains, self.root], dim=1)
+        span, columns = torch.linalg.qr(basis @ maps)
+        inside = wanted.to(span.dtype) @ span
+        outside = (wanted - inside @ span.T).square().sum(dim=1)
+
+        def loss(readings: Tensor, examples: Any) -> Tensor:
+            parts = [numbers := self._numbers(readings), torch.ones_like(numbers[:, :1])]
+            parts += [] if self.network is None else [self._corrections(numbers)]
+            misses = torch.cat(parts, dim=1) @ columns.T - inside[examples]
+            squares: Tensor = misses.square().sum(dim=1) + outside[examples]
+            return squares.mean() / len(known)
+
+        return loss
 
     def features(self, points: Any) -> tuple[Tensor, Tensor]:
         """The field is features·weights + known: (points, quantities, features), and (points,
-        quantities). For training at fixed points, compute them once."""
+        quantities)."""
         if isinstance(points, pd.DataFrame | Mapping):
             points = positions(pd.DataFrame(points), self.variables)
         points = torch.as_tensor(points, device=self.gains.device)

@@ -1,8 +1,8 @@
 """The principal directions that many runs teach, beside the stationary prior.
 
-Among the weights that the sensors determine, the covariance becomes α times the prior's plus 1 − α
-times the runs' own, with α chosen by cross-validation. All other weights keep their prior, so the
-doubt between the sensors is not lost.
+Along each direction that the sensors determine, the covariance becomes α times the prior's plus
+1 − α times the runs' own. Cross-validation chooses α, which is least where the signal is strongest.
+All other weights keep their prior, so the doubt between the sensors is not lost.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.optimize import minimize
 
 from epgp.arrays import Array
 from epgp.compute.blas import gram, product
@@ -18,12 +19,11 @@ from epgp.compute.ridge import CovarianceRoot
 from epgp.solvers.loadings import Loadings
 from epgp.solvers.runs.fit import BatchFit
 
-_FEWEST_RUNS, _FOLDS = 24, 8
+FEWEST_RUNS, _FOLDS = 24, 8
 # Runs that are compared in the test for directions, and the excess of their products that it needs.
 _TESTED, _EXCESS = 200, 1.5
-# A direction is kept if it has this many times the variance that the shrunk prior gives it.
-_WORTH = 0.1
-_SHARES = np.logspace(-8, 0, 33)
+# Where the search for α starts: its logarithm in the best determined direction, and its power.
+_STARTS, _LEAST_SHARE = ((-0.3, 0.0), (-3.0, 0.0), (-3.0, 0.5), (-9.0, 0.5), (-15.0, 1.0)), 1e-10
 
 
 def _is_promising(fit: BatchFit) -> bool:
@@ -36,35 +36,52 @@ def _is_promising(fit: BatchFit) -> bool:
     return bool(np.mean(cosines**2) > _EXCESS * (size + 1 / len(lengths) ** 2)) or size > 0.05
 
 
-def _principal(scores: Array, noise: Array) -> tuple[Array, Array]:
-    """Of scores (directions, runs) with errors of these variances: the axes and the variances of
-    what they have beyond the errors."""
+def _principal(scores: Array, noise: Array) -> Array:
+    """Of scores (directions, runs) with errors of these variances: columns whose outer products
+    sum to their covariance beyond the errors."""
     span = np.linalg.svd(scores / np.sqrt(1 + noise)[:, None], full_matrices=False)[0]
     span = np.linalg.qr(span * np.sqrt(1 + noise)[:, None])[0]
     inside = span.T @ scores
     variances, turn = np.linalg.eigh(inside @ inside.T / scores.shape[1] - (span.T * noise) @ span)
-    return (span @ turn)[:, variances > 0], variances[variances > 0]
+    return np.asarray((span @ turn)[:, variances > 0] * np.sqrt(variances[variances > 0]))
 
 
-def _held_out_losses(known: Array, tested: Array, noise: Array) -> Array:
-    """For each of the `_SHARES`, by Woodbury's identity."""
-    axes, variances = _principal(known, noise)
-    losses = []
-    for share in _SHARES:
-        sizes = np.sqrt(share + noise)[:, None]
-        columns, values = axes * np.sqrt((1 - share) * variances) / sizes, tested / sizes
-        factor = np.linalg.cholesky(np.eye(len(variances)) + columns.T @ columns)
-        squares = np.sum(values**2) - np.sum(np.linalg.solve(factor, columns.T @ values) ** 2)
-        volume = np.log(sizes).sum() + np.log(factor.diagonal()).sum()
-        losses.append(squares / 2 + tested.shape[1] * volume)
-    return np.array(losses)
+def _held_out_loss(columns: Array, tested: Array, variances: Array) -> float:
+    """Under the covariance diag(variances) + columns·columnsᵀ, by Woodbury's identity."""
+    sizes = np.sqrt(variances)[:, None]
+    columns, values = columns / sizes, tested / sizes
+    factor = np.linalg.cholesky(np.eye(columns.shape[1]) + columns.T @ columns)
+    squares = np.sum(values**2) - np.sum(np.linalg.solve(factor, columns.T @ values) ** 2)
+    return float(squares / 2 + tested.shape[1] * np.log(np.append(sizes, factor.diagonal())).sum())
 
 
-def principal_loadings(fit: BatchFit, levels_gain: float) -> Loadings | None:
-    """Loadings on the standardised weights; None unless held-out runs gain more from them than
-    the `levels_gain`, in nats for each run."""
-    solver, count = fit.solver, len(fit.columns)
-    if count < _FEWEST_RUNS or not _is_promising(fit):
+def _cross_validated(scores: Array, gains: Array) -> Array | None:
+    """α for each direction: a power of its signal-to-noise ratio, between a floor and 1. None
+    unless each run that is held out gains a nat."""
+    count = scores.shape[1]
+    folds = [np.arange(count) % _FOLDS == n for n in range(_FOLDS if count < _TESTED else 3)]
+    known = [_principal(scores[:, ~own], 1 / gains) for own in folds]
+    ratios = np.log(gains[-1] / gains)
+
+    def shares(point: Array) -> Array:
+        return np.asarray(np.exp(np.minimum(point[0] + np.abs(point[1]) * ratios, 0)) + _LEAST_SHARE)
+
+    def loss(point: Array) -> float:
+        own, rest = shares(point), np.sqrt(np.maximum(1 - shares(point), 0))[:, None]
+        parts = zip(known, folds, strict=True)
+        total = sum(_held_out_loss(rest * c, scores[:, f], own + 1 / gains) for c, f in parts)
+        return float(total / np.sum(folds))
+
+    start = min((np.array(own) for own in _STARTS), key=loss)
+    simplex = start + np.array([[0, 0], [-1.5, 0], [0, 0.2]])
+    found = minimize(loss, start, method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 30, "fatol": 0.1, "xatol": 0.3})
+    return shares(found.x) if loss(np.zeros(2)) - found.fun > 1 else None
+
+
+def principal_loadings(fit: BatchFit) -> Loadings | None:
+    """Of the standardised weights; None if the runs teach nothing."""
+    solver = fit.solver
+    if not _is_promising(fit):
         return None
     whole, is_given = solver.ridge.design, solver.is_given
     values = solver.errors.whiten(fit.values.copy())
@@ -80,20 +97,12 @@ def principal_loadings(fit: BatchFit, levels_gain: float) -> Loadings | None:
         return None
     gains, turn = gains[kept], np.ascontiguousarray(turn[:, kept])
     turn = product(matrix.T, turn) / np.sqrt(gains) if is_wide else turn
-    scores, folds = (
-        product(turn.T, product(matrix.T, values)) / gains[:, None],
-        np.arange(count) % _FOLDS,
-    )
-    used = range(_FOLDS if count < 4 * _TESTED else 2)
-    each = [_held_out_losses(scores[:, folds != n], scores[:, folds == n], 1 / gains) for n in used]
-    losses, tested = np.sum(each, axis=0), np.isin(folds, used).sum()
-    if (losses[-1] - losses.min()) / tested < 1 + levels_gain:
+    scores = product(turn.T, product(matrix.T, values)) / gains[:, None]
+    if (shares := _cross_validated(scores, gains)) is None:
         return None
-    share, (axes, variances) = _SHARES[losses.argmin()], _principal(scores, 1 / gains)
-    is_kept = variances > _WORTH * share
-    axes, variances = axes[:, is_kept], variances[is_kept]
-    # The other directions that the sensors determine complete the axes, and only shrink.
-    axes = product(turn, np.linalg.qr(axes, mode="complete")[0])
-    variances = share + (1 - share) * np.pad(variances, (0, len(gains) - len(variances)))
+    rest, is_learned = np.sqrt(np.maximum(1 - shares, 0))[:, None], shares < 1
+    columns = (rest * _principal(scores, 1 / gains))[is_learned]
+    variances, axes = eigh(np.diag(shares[is_learned]) + columns @ columns.T)
+    variances, axes = np.maximum(variances, _LEAST_SHARE), product(turn[:, is_learned], axes)
     axes = free.transposed_times(axes) if is_given.any() else axes
     return replace(Loadings.none(len(axes)), axes=axes, stretches=np.sqrt(variances))

@@ -15,7 +15,7 @@ from epgp.inference.fitted import KEPT_READINGS, Fitted
 from epgp.inference.inferring import finished, infer
 from epgp.inference.runs.cohorts import Cohort, Judged, summed
 from epgp.inference.runs.conditioning import Pooled
-from epgp.inference.runs.directions import principal_loadings
+from epgp.inference.runs.directions import FEWEST_RUNS, principal_loadings
 from epgp.inference.runs.pool import Member, Pool
 from epgp.inference.runs.screening import screened
 from epgp.inference.runs.stated import StatedRuns
@@ -28,13 +28,13 @@ from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings, observe, remainders
 from epgp.problem.request import Request
 from epgp.search.fit import Fit
+from epgp.settings import FEW_READINGS
 from epgp.solvers.evidence import Design
 from epgp.solvers.fields import FeatureField, Seen
 from epgp.solvers.loadings import Loadings
 from epgp.solvers.ridge import RidgeFit
 from epgp.solvers.runs.fit import BatchFit
 from epgp.solvers.runs.ridge import allows_gaps
-from epgp.uncertainty.prior.reserves import NOISE_ROWS
 
 
 def screened_cohort(cohort: Cohort, judged: Judged) -> Cohort:
@@ -62,17 +62,11 @@ def screened_cohort(cohort: Cohort, judged: Judged) -> Cohort:
 
 
 def _loadings(pool: Pool) -> Loadings | None:
-    """Of the principal directions in the largest batch. They also stand for the runs' sizes."""
-    plain = replace(pool, levels=np.column_stack([np.ones(len(pool.levels)), pool.levels[:, 1]]))
-    is_level = (pool.levels[:, 0] == 1).all()
-    design = (pool if is_level else plain).designs[0]
-    if len(design.batch.runs) < 2:
-        return None
-    fit = pool.fit.batches[0] if is_level else BatchFit.of(pool.model, design)
-    gain = pool.fit.log_evidence / pool.run_count - fit.log_evidences.mean()
-    return principal_loadings(
-        fit, 0.0 if is_level or len(pool.members[0].batches) > 1 else max(gain, 0)
-    )
+    """Of the principal directions in the largest batch, whatever the levels of its runs."""
+    if (pool.levels != 1).any():
+        pool = replace(pool, levels=np.ones_like(pool.levels))
+    design = pool.designs[0]
+    return principal_loadings(BatchFit.of(pool.model, design)) if len(design.batch.runs) >= FEWEST_RUNS else None
 
 
 def _typical_fit(pool: Pool) -> Fit:
@@ -127,7 +121,8 @@ def pooled_cohorts(
         notes.append("the law is only nearly true, and the deviations include this")
     if loadings is not None:
         notes.append(f"they teach the covariance of {len(loadings.stretches)} of its weights")
-    noise = typical.noise if pool.fit.rows < 2 * NOISE_ROWS else model.noise
+    # Few readings leave a doubt about the noise, over which the typical run's is averaged.
+    noise = typical.noise if pool.run_count == 1 or pool.fit.rows < 3 * FEW_READINGS else model.noise
     typical = replace(typical, field=field, spread=spread, noise=noise, notes=tuple(notes))
     common = typical.particular[len(pool.data.space.particular) :]
     for stated in family:

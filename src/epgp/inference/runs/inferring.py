@@ -335,12 +335,14 @@ class RunsInference:
         return self._with_bad_runs_alone(cohorts, mapper)
 
     def _with_bad_runs_alone(self, cohorts: list[Cohort], mapper: Mapper) -> list[Cohort]:
-        """The worst few. Any others keep the shared prior, at their own levels."""
+        """The worst few, unless they are large. Any others keep the shared prior, at their own levels."""
         pooled = np.concatenate([own.runs[: len(own.runs) * own.is_pooled] for own in cohorts])
         bad = pooled[self.judged.is_bad[pooled]]
         stated = [own for family in self._families for own in family]
         for run in bad[np.argsort(-self.judged.levels[bad].prod(axis=1))][:_BAD_RUNS]:
             owner = next(own for own in stated if run in own.runs)
+            if owner.counts.max() > settings.HELD_ROWS:
+                continue
             with suppress(EPGPError):
                 (alone,) = self._alone([Single(owner, run)], None, mapper)
                 cohorts = [*(own.without(run) for own in cohorts), alone]

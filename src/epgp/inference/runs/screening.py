@@ -33,6 +33,8 @@ _WORTH = 0.35, 1.7
 _BAD = 3.0
 # Its noise is at least this share of its size.
 _VISIBLE = 1e-3
+# Noise shows if this share of the readings is left over by the weights.
+_SPARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +118,7 @@ class _Screen:
         self.wild = np.zeros(design.batch.values.shape, dtype=bool)
         # The levels before they are rounded, and the largest relative noise of the shared prior.
         self.wanted, self.noise = levels[design.batch.runs], 0.0
+        self.spare_share = 1.0  # of the readings, beyond the weights that they determine
         self._is_cleared = self.wild.copy()
         self.log_evidences = np.zeros(len(design.batch.runs))
 
@@ -163,6 +166,7 @@ class _Screen:
                     )
             errors = solver.errors.variances * (design.data.spread / design.data.scales) ** 2
             self.noise = float(np.sqrt(errors[~solver.is_given].max(initial=0) / part.level[1]))
+            self.spare_share = float(solver.ridge.rough_precisions[~solver.is_given].sum()) / len(design.readings)
             levels = _rounded(self.wanted, max(_FLOPS / (solver.ridge.cost + 1), 2))
             again |= (levels != self.levels[runs]).any(axis=1)
             self.levels[runs], columns = levels, np.flatnonzero(again)
@@ -194,8 +198,8 @@ def screened(design: BatchDesign, solve: Solve, levels: Array, readings: int) ->
     field, noise = screen.wanted.T
     # In precise readings the noise is the detail that the prior lacks, which varies widely.
     is_visible = noise * screen.noise**2 > _VISIBLE**2 * sizes
-    is_bad = (is_visible & (noise > _BAD * np.maximum(field, 1))) | (
-        field > _BAD**2 * np.maximum(sizes, 1)
-    )
+    is_bad = is_visible & (noise > _BAD * np.maximum(field, 1))
+    if screen.spare_share < _SPARE:  # The field can then take up any fault, and shows it instead.
+        is_bad |= field > _BAD**2 * np.maximum(sizes, 1)
     wild = design.batch.entries[screen.wild]
     return Screened(_without(design, screen.wild), wild, screen.log_evidences, is_bad | is_crowded)
