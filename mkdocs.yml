@@ -13,6 +13,7 @@ nav:
       - poles.md
       - beyond.md
       - coefficients.md
+      - runs.md
       - diagnostics.md
       - files.md
       - plots.md

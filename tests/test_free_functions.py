@@ -65,7 +65,10 @@ def test_a_factor_that_would_hold_the_flow_too_firmly_is_not_used(wall, lowest):
     """It would also stop the flow through the first wall, and that between the branches."""
     box = {"x": (-0.5, 0.5), "y": (lowest, 0.7)}
     inside = {"x": [0.0], "y": [0.2], "Ux": [0.1]}
-    assert "as data" in fit(PLANE, inside, conditions=wall, domain=box, noise=0.1, method="epgp").summary()
+    assert (
+        "as data"
+        in fit(PLANE, inside, conditions=wall, domain=box, noise=0.1, method="epgp").summary()
+    )
 
 
 def test_a_pipe_carries_a_flow():

@@ -13,6 +13,7 @@ LARGEST_ERRORS = {
     "cylinder": 1e-9,
     "double_roots": 1e-9,
     "drum": 1e-2,
+    "film": 5e-2,
     "heat_1d": 3e-3,
     "heat_drawing": 2e-2,
     "heat_plate": 1e-5,
@@ -30,6 +31,7 @@ LARGEST_ERRORS = {
     "sector": 1e-2,
     "spring": 5e-2,
     "tracer": 1e-2,
+    "trained_operator": 2e-2,
     "turbulence": 2e-2,
     "wall": 1e-1,
     "wave_3d": 1e-2,
@@ -40,6 +42,8 @@ LARGEST_ERRORS = {
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
 def test_script_is_accurate_and_shown(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if "import torch" in script.read_text(encoding="utf-8"):
+        pytest.importorskip("torch")
     error = runpy.run_path(str(script))["error"]
     plt.close("all")
     assert error < LARGEST_ERRORS[script.stem]

@@ -101,7 +101,7 @@ def test_a_batch_with_gaps_is_each_run_solved_alone(seed, size):
 def test_each_run_is_inside_its_intervals(frames):
     posterior, _, truth = frames
     usual, few, large = (truth.query(own) for own in ("run not in (5, 9)", "run == 5", "run == 9"))
-    assert scores(posterior, usual)[0] < 0.05 and 0.88 < scores(posterior, usual)[1]
+    assert scores(posterior, usual)[0] < 0.05 and scores(posterior, usual)[1] > 0.88
     assert scores(posterior, few)[1] > 0.8 and scores(posterior, large)[1] > 0.8
     assert (
         posterior.predict(few).std["u"].median() > 10 * posterior.predict(usual).std["u"].median()

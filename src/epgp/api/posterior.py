@@ -323,6 +323,10 @@ class Posterior:
         deviations of the field and of the noise. `bad` marks runs that do not suit the others."""
         raise DataError("This fit has no runs. Name the column that tells them.", "runs")
 
+    def run(self, label: Any) -> Posterior:
+        """The posterior of one run, as `fit` gives one for a single experiment."""
+        raise DataError("This fit has no runs. Name the column that tells them.", "runs")
+
     def cross_validate(self, by: Any = None) -> pd.DataFrame:
         """How well the readings of each sensor, or of each other group, follow from the rest.
 

@@ -256,7 +256,9 @@ class SolutionOperator(_Blocks):
         """(runs, features)."""
         numbers = self._numbers(readings)
         weights = numbers @ self.gains[:, :-1].T + self.gains[:, -1]
-        return weights if self.network is None else weights + self._corrections(numbers) @ self.root.T
+        return (
+            weights if self.network is None else weights + self._corrections(numbers) @ self.root.T
+        )
 
     def loss_at(self, points: Any, fields: Any) -> Callable[[Tensor, Any], Tensor]:
         """For training on some `fields` (examples, points, quantities): a function of readings and
@@ -265,7 +267,10 @@ class SolutionOperator(_Blocks):
         basis, known = (own.flatten(0, 1) for own in self.features(points))
         wanted = torch.as_tensor(fields, device=basis.device).flatten(1) - known
         if self._copies == 2:
-            basis, wanted = torch.cat([basis.real, basis.imag]), torch.cat([wanted.real, wanted.imag], 1)
+            basis, wanted = (
+                torch.cat([basis.real, basis.imag]),
+                torch.cat([wanted.real, wanted.imag], 1),
+            )
         maps = self.gains if self.network is None else torch.cat([self.gains, self.root], dim=1)
         span, columns = torch.linalg.qr(basis @ maps)
         inside = wanted.to(span.dtype) @ span

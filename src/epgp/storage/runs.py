@@ -27,7 +27,7 @@ def runs_document(runs: FittedRuns) -> schema.Document:
         errors = schema.SensorErrors(*vars(own.errors).values()) if own.errors else None
         model = document_of(own.fitted) if place else None
         cohorts.append(schema.Cohort(own.runs, model, errors, own.doubt))
-    inputs = [(name, own.stated or "") for name, own in runs.pde.inputs.items()]
+    inputs = [(name, str(own.stated or "")) for name, own in runs.pde.inputs.items()]
     judged = runs.judged.levels, runs.judged.log_evidences, runs.judged.is_bad
     found = schema.Runs(list(map(str, runs.labels)), inputs, cohorts, *judged, list(runs.warnings))
     return msgspec.structs.replace(document_of(runs.cohorts[0].fitted), runs=found)

@@ -56,8 +56,9 @@ def bad_runs(runs: FittedRuns, column: str) -> Iterator[str]:
     for chosen, remedy in remedies:
         if len(names := runs.labels[runs.judged.is_bad & chosen]):
             subject = "The runs" if len(names) > 1 else "The run"
+            subject += f" with {column} =" * (column != "run")
             yield (
-                f"{subject}{f' with {column} =' * (column != 'run')} {shortened(list(map(str, names)), _MOST_NAMED)} "
+                f"{subject} {shortened(list(map(str, names)), _MOST_NAMED)} "
                 f"{'do' if len(names) > 1 else 'does'} not suit what the others show. {remedy}. "
                 "Check those readings."
             )

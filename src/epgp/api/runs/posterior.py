@@ -161,7 +161,6 @@ class RunsPosterior(Posterior):
         )
 
     def run(self, label: Any) -> Posterior:
-        """The posterior of one run, as `fit` gives one for a single experiment."""
         return self._run(self._number(label))
 
     def _located(self, points: Any) -> tuple[pd.DataFrame, Array]:

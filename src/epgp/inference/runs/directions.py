@@ -64,7 +64,9 @@ def _cross_validated(scores: Array, gains: Array) -> Array | None:
     ratios = np.log(gains[-1] / gains)
 
     def shares(point: Array) -> Array:
-        return np.asarray(np.exp(np.minimum(point[0] + np.abs(point[1]) * ratios, 0)) + _LEAST_SHARE)
+        return np.asarray(
+            np.exp(np.minimum(point[0] + np.abs(point[1]) * ratios, 0)) + _LEAST_SHARE
+        )
 
     def loss(point: Array) -> float:
         own, rest = shares(point), np.sqrt(np.maximum(1 - shares(point), 0))[:, None]
@@ -74,7 +76,12 @@ def _cross_validated(scores: Array, gains: Array) -> Array | None:
 
     start = min((np.array(own) for own in _STARTS), key=loss)
     simplex = start + np.array([[0, 0], [-1.5, 0], [0, 0.2]])
-    found = minimize(loss, start, method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 30, "fatol": 0.1, "xatol": 0.3})
+    found = minimize(
+        loss,
+        start,
+        method="Nelder-Mead",
+        options={"initial_simplex": simplex, "maxfev": 30, "fatol": 0.1, "xatol": 0.3},
+    )
     return shares(found.x) if loss(np.zeros(2)) - found.fun > 1 else None
 
 

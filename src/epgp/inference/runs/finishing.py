@@ -66,7 +66,11 @@ def _loadings(pool: Pool) -> Loadings | None:
     if (pool.levels != 1).any():
         pool = replace(pool, levels=np.ones_like(pool.levels))
     design = pool.designs[0]
-    return principal_loadings(BatchFit.of(pool.model, design)) if len(design.batch.runs) >= FEWEST_RUNS else None
+    return (
+        principal_loadings(BatchFit.of(pool.model, design))
+        if len(design.batch.runs) >= FEWEST_RUNS
+        else None
+    )
 
 
 def _typical_fit(pool: Pool) -> Fit:
@@ -122,7 +126,9 @@ def pooled_cohorts(
     if loadings is not None:
         notes.append(f"they teach the covariance of {len(loadings.stretches)} of its weights")
     # Few readings leave a doubt about the noise, over which the typical run's is averaged.
-    noise = typical.noise if pool.run_count == 1 or pool.fit.rows < 3 * FEW_READINGS else model.noise
+    noise = (
+        typical.noise if pool.run_count == 1 or pool.fit.rows < 3 * FEW_READINGS else model.noise
+    )
     typical = replace(typical, field=field, spread=spread, noise=noise, notes=tuple(notes))
     common = typical.particular[len(pool.data.space.particular) :]
     for stated in family:

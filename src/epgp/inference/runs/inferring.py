@@ -335,7 +335,7 @@ class RunsInference:
         return self._with_bad_runs_alone(cohorts, mapper)
 
     def _with_bad_runs_alone(self, cohorts: list[Cohort], mapper: Mapper) -> list[Cohort]:
-        """The worst few, unless they are large. Any others keep the shared prior, at their own levels."""
+        """The worst few, unless they are large. The others keep the shared prior."""
         pooled = np.concatenate([own.runs[: len(own.runs) * own.is_pooled] for own in cohorts])
         bad = pooled[self.judged.is_bad[pooled]]
         stated = [own for family in self._families for own in family]

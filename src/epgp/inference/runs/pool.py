@@ -216,7 +216,9 @@ class Pool:
 
     def learned(self) -> Pool:
         tick("Learning from the runs")
-        return self.relearned(2 if self.is_costly else _STEPS, 0.2 + settings.CLOSE_NATS * self.fit.rows / 4)
+        return self.relearned(
+            2 if self.is_costly else _STEPS, 0.2 + settings.CLOSE_NATS * self.fit.rows / 4
+        )
 
     def afresh(self) -> None:
         return None
@@ -253,7 +255,11 @@ class Pool:
         pool = self._screened()
         runs = np.concatenate([batch.runs for own in pool.members for batch in own.batches])
         usual = np.quantile(pool.levels[runs], _USUAL, axis=0, method="higher")
-        usual[1] = usual[1] if pool.model.noise.of_kind("learned").any() and not pool.model.noise.pinned else 1
+        usual[1] = (
+            usual[1]
+            if pool.model.noise.of_kind("learned").any() and not pool.model.noise.pinned
+            else 1
+        )
         if (usual >= 1).all() or self.is_costly:
             return pool if pool is self else pool.learned()
         levels = pool.levels.copy()
@@ -261,7 +267,11 @@ class Pool:
         return replace(pool, levels=levels).learned()._screened().learned()
 
     def _screened(self) -> Pool:
-        model, levels, kept = self.model, self.levels.copy(), [list[tuple[Batch, Array]]() for _ in self.members]
+        model, levels, kept = (
+            self.model,
+            self.levels.copy(),
+            [list[tuple[Batch, Array]]() for _ in self.members],
+        )
         count = sum(batch.values.size for own in self.members for batch in own.batches)
         count *= "wild" in self.data.problem.errors.kinds
 

@@ -21,8 +21,8 @@ Solve = Callable[[BatchDesign], BatchRidge]
 
 _ROUNDS = 8
 # Each pair of levels costs a factorisation. These are the operations for all of a batch's, and the
-# powers of 2 to which levels are rounded to stay within them.
-_FLOPS, _BASES = 2e11, (1, 2, 4, 8, 16, 64)
+# widths, in powers of 2, of the groups of levels that stay within them.
+_FLOPS, _WIDTHS = 2e11, (1, 2, 4, 8, 16, 64)
 # A wild reading spoils the prediction of its neighbours, by up to this share of its own score.
 _SPOILED = 0.4
 # The p-values at which a run's variance is raised, and lowered. Too wide is the smaller harm.
@@ -77,12 +77,13 @@ def _level(now: float, squares: Array, counts: Array) -> Array:
 
 
 def _rounded(levels: Array, most: float) -> Array:
-    """To powers of 2; or up to powers of a larger base, so that at `most` so many pairs differ."""
+    """To powers of 2. If more than `most` pairs then differ, neighbours take their largest."""
     steps = np.round(np.log2(levels))
-    for base in _BASES:
-        if len(pd.unique((coarse := base * np.ceil(steps / base)) @ [1, 1j])) <= most:
+    for width in _WIDTHS:
+        groups, distinct = pd.factorize(np.ceil(steps / width) @ [1, 1j])
+        if len(distinct) <= most:
             break
-    return np.asarray(2.0**coarse)
+    return np.asarray(2.0 ** pd.DataFrame(steps).groupby(groups).transform("max").to_numpy())
 
 
 def _levels(fit: BatchFit) -> Array:
@@ -119,6 +120,7 @@ class _Screen:
         # The levels before they are rounded, and the largest relative noise of the shared prior.
         self.wanted, self.noise = levels[design.batch.runs], 0.0
         self.spare_share = 1.0  # of the readings, beyond the weights that they determine
+        self._spent = 0.0  # operations on factorisations
         self._is_cleared = self.wild.copy()
         self.log_evidences = np.zeros(len(design.batch.runs))
 
@@ -159,6 +161,7 @@ class _Screen:
                 tick("Checking the runs")
                 known = self._solvers.get(part.level)
                 solver = self._solvers[part.level] = known.on(part) if known else self._solve(part)
+                self._spent += 0 if known else solver.ridge.cost
                 own = np.searchsorted(runs, part.batch.runs)
                 for tile in tiles(len(own), sum(solver.ridge.shape), RUN_ENTRIES):
                     again[own[tile]] = self._changes(
@@ -166,13 +169,15 @@ class _Screen:
                     )
             errors = solver.errors.variances * (design.data.spread / design.data.scales) ** 2
             self.noise = float(np.sqrt(errors[~solver.is_given].max(initial=0) / part.level[1]))
-            self.spare_share = float(solver.ridge.rough_precisions[~solver.is_given].sum()) / len(design.readings)
+            self.spare_share = float(solver.ridge.rough_precisions[~solver.is_given].sum()) / len(
+                design.readings
+            )
             levels = _rounded(self.wanted, max(_FLOPS / (solver.ridge.cost + 1), 2))
             again |= (levels != self.levels[runs]).any(axis=1)
             self.levels[runs], columns = levels, np.flatnonzero(again)
             used = set(map(tuple, np.unique(levels, axis=0)))
             self._solvers = {level: own for level, own in self._solvers.items() if level in used}
-            if not len(columns):
+            if not len(columns) or self._spent > 3 * _FLOPS:
                 break
 
 
