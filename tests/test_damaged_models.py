@@ -112,6 +112,8 @@ def check_refused_or_working(path):
     except epgp.EPGPError:
         return False
     points = {name: np.linspace(*ends, 5)[1:-1] for name, ends in model.domain.items()}
+    if column := model._fitted.labels.run_column:
+        points[column] = model.runs()[column][0]
     field = model.predict(points)
     for numbers in (field.mean, field.std, model.sample(points).to_dataarray()):
         assert np.isfinite(np.asarray(numbers)).all()

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from epgp import PDE, Unknown
+from epgp import PDE, Unknown, fit
 from epgp.equations.inputs import STYLES, Input
 from epgp.equations.intervals import bounds
-from epgp.errors import EquationError
+from epgp.errors import DataError, EquationError
 from epgp.tables.intake import Tables
 
 TIMES = np.linspace(0, 6, 61)
@@ -77,12 +77,17 @@ def test_inputs_survive_every_change_of_a_system():
         ({"inputs": {"P": "cubic"}}, "held, linear, smooth"),
         ({"inputs": "P", "parameters": {"P": 1}}, "both a parameter and an input"),
         ({"inputs": "P", "unknowns": "u P"}, "used twice"),
-        ({"inputs": "P", "variables": "x y"}, "function of time"),
     ],
 )
 def test_a_misused_input_is_refused(arguments, words):
     with pytest.raises(EquationError, match=words):
         PDE("u_x = P", **arguments)
+
+
+def test_an_input_needs_a_time_or_runs():
+    table = {"x": [0, 1], "y": [0, 1], "u": [1, 2], "P": [3, 4]}
+    with pytest.raises(DataError, match="function of time"):
+        fit(PDE("u_x = P", inputs="P", variables="x y"), table)
 
 
 def test_tables_bind_the_logs():

@@ -118,7 +118,7 @@ def fit(
 
     >>> start = {"t": [0.0], "y": [1.0], "y'": [0.0]}
     >>> swing = fit(PDE("y'' + 4y = 0"), start, noise=0)
-    >>> round(float(swing.predict({"t": np.pi / 2}).mean["y"][0]), 6)
+    >>> round(float(swing.predict({"t": 1.5707963}).mean["y"][0]), 6)
     -1.0
     """
     request = checked_request(method, lines, seed, errors, exact, tolerance)

@@ -11,13 +11,16 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.diagnostics.events import UNUSUAL
+from epgp.diagnostics.exactness.check import PRECISE
 from epgp.inference.validation import doubts_shared_errors, predicts_better
+from epgp.problem.enclosure import Enclosure
 from epgp.problem.planning import radiates
 from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings, selected, without
 from epgp.problem.request import ErrorKinds
 from epgp.search.fit import Fit
 from epgp.settings import MISFIT_PRICE
+from epgp.solutions.walls.potentials import PotentialSpace
 
 # It takes a problem, and a fit to start from.
 Solve = Callable[[Problem, Fit | None], Fit]
@@ -39,6 +42,18 @@ def _other_sign(fit: Fit, solve: Solve) -> Fit:
         return fit
     other = solve(replace(problem, radiation=-1), None)
     return other if other.log_evidence > fit.log_evidence + MISFIT_PRICE else fit
+
+
+def _cells(fit: Fit, solve: Solve) -> Fit:
+    """Try the flat walls of a free potential as data. A cellular flow is a few plane waves, which
+    the walls' factor would only approximate."""
+    problem, enclosure = fit.problem, fit.problem.enclosure
+    is_flat = all(face[0].plane for face in enclosure.exact)
+    if not (isinstance(fit.data.space, PotentialSpace) and is_flat and problem.is_measured):
+        return fit
+    other = solve(replace(problem, enclosure=Enclosure(enclosure.region)), None)
+    is_exact = other.model.family == {"lines"} and other.check.worst < PRECISE
+    return other if is_exact and other.log_evidence > fit.log_evidence + MISFIT_PRICE else fit
 
 
 def _independent_errors(fit: Fit, solve: Solve) -> Fit:
@@ -100,4 +115,4 @@ def _transients(fit: Fit, solve: Solve) -> Fit:
     return fit
 
 
-ALTERNATIVES = (_other_sign, _independent_errors, _events, _transients)
+ALTERNATIVES = (_other_sign, _cells, _independent_errors, _events, _transients)
