@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -53,6 +54,8 @@ def fading(system: System, boundary: Boundary, residuals: Residuals) -> Array:
     distances, nearest = (np.asarray(found)[:, 1] for found in KDTree(points).query(points, 2))
     roughness = root_mean_square(errors - errors[nearest]) / root_mean_square(errors)
     frequency = roughness / root_mean_square(distances) / _SLOWER
+    # An unknown source is what the readings say, so solutions without one would mend the residual.
+    system = replace(system, pde=system.pde.source_free or system.pde)
     mirrors, orbits = _across(system, [boundary], frequency)
     rates = np.abs((orbits.z @ mirrors.walls[0].dual).real)[orbits.variety >= 0]
     return np.asarray((rates.min() if len(rates) else 0.0) * mirrors.walls[0].normal)

@@ -46,7 +46,9 @@ class Conditions:
     @property
     def _resolutions(self) -> list[tuple[int, int]]:
         """For each search, the number of rows and the refinement of the poles."""
-        is_curve = len(self._problem.pde.variables) == 2 and not self._around
+        # Poles, and solutions without a source, have the detail to slip between few points.
+        pde = self._problem.pde
+        is_curve = len(pde.variables) == 2 and not (self._around or pde.source_free)
         usual = [*zip(CONDITION_ROWS, POLE_REFINEMENTS, strict=True)]
         (count, refinement), *finer = [(CURVE_ROWS, 0)] * is_curve + usual
         return [(count // _SPARSER if self._are_given else count, refinement), *finer]
