@@ -2,8 +2,9 @@
 
     python -m benchmarks.operators [--sensors 3 12] [--seeds FIRST LAST]
 
-Every method learns from the same 256 complete waves, in the square's eight symmetries, and is
-tested on 100 others. The peers are tuned on the test itself, which favours them.
+Every method learns from the same 256 complete waves, and is tested on 100 others. All but our
+linear operator see them in the square's eight symmetries. The peers are tuned on the test
+itself, which favours them.
 """
 
 from __future__ import annotations
@@ -153,8 +154,9 @@ def _fno(task: Task, seconds: float) -> float:
 def _rows(seeds: range, counts: list[int], training: float) -> Iterator[str]:
     for seed in seeds:
         rng, _ = np.random.default_rng(seed), torch.manual_seed(seed)
-        examples, points = _symmetric(Pulses.draw(rng, 256)), GRID.sample(3000, random_state=seed)
-        table, start = long_table(points, u=examples.at(points)), time.perf_counter()
+        given = Pulses.draw(rng, 256)
+        examples, table = _symmetric(given), long_table(GRID, u=given.at(GRID))
+        start = time.perf_counter()
         conditions = [*SQUARE, "u_t = 0 on t = 0"]
         posterior = epgp.fit(
             epgp.PDE("u_tt = u_xx + u_yy"), table, runs="run", conditions=conditions

@@ -61,11 +61,16 @@ def screened_cohort(cohort: Cohort, judged: Judged) -> Cohort:
     return replace(cohort, fitted=replace(fitted, log_evidence=total))
 
 
-def _loadings(pool: Pool, alone: Array) -> Loadings | None:
+def _loadings(pool: Pool) -> Loadings | None:
     """Of the principal directions in the largest batch, whatever the levels of its runs."""
-    design = pool.enlarged(alone).designs[0]
-    is_enough = len(design.batch.runs) >= FEWEST_RUNS
-    return principal_loadings(BatchFit.of(pool.model, design)) if is_enough else None
+    if (pool.levels != 1).any():
+        pool = replace(pool, levels=np.ones_like(pool.levels))
+    design = pool.designs[0]
+    return (
+        principal_loadings(BatchFit.of(pool.model, design))
+        if len(design.batch.runs) >= FEWEST_RUNS
+        else None
+    )
 
 
 def _typical_fit(pool: Pool) -> Fit:
@@ -107,7 +112,7 @@ def pooled_cohorts(
 
     The reserves of the prior, the missed conditions and the unresolved detail are a typical run's.
     """
-    model, loadings = pool.model, _loadings(pool, alone)
+    model, loadings = pool.model, _loadings(pool)
     typical = finished(_typical_fit(pool), request, None, np.random.default_rng(request.seed))
     assert isinstance(wide := typical.spread, FeatureField)
     field = spread = FeatureField.of(model.basis, model.kinds, model.scales, loadings)

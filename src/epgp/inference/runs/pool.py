@@ -35,8 +35,6 @@ from epgp.solvers.runs.ridge import BatchRidge, allows_gaps
 # value of the evidence.
 _RUNS, _READINGS, _BATCHES, _SYSTEMS, _FLOPS = 2000, 2e6, 200, 32, 1e11
 _STEPS, _DOUBLINGS = 12, 2
-# What is solved only once can afford so many times the readings.
-_ONCE = 5
 # The quantile of the runs' levels that the prior itself has.
 _USUAL = 0.75
 
@@ -88,13 +86,11 @@ def _affordable(model: Model, sizes: Sequence[int]) -> int:
     return int(np.clip(np.searchsorted(costs, _FLOPS), 1, _BATCHES))
 
 
-def _sampled(
-    members: Sequence[Member], model: Model, left_out: Array, readings: float = _READINGS
-) -> list[Member]:
+def _sampled(members: Sequence[Member], model: Model, left_out: Array) -> list[Member]:
     runs = np.concatenate([own.stated.runs[own.stated.counts > 0] for own in members])
     runs, count = np.setdiff1d(runs, left_out), sum(own.stated.counts.sum() for own in members)
     longest = max(own.stated.counts.max() for own in members)
-    share = min(_RUNS / len(runs), readings * max(longest / settings.HELD_ROWS, 1) / count, 1)
+    share = min(_RUNS / len(runs), _READINGS * max(longest / settings.HELD_ROWS, 1) / count, 1)
     runs, found = runs[nested_sample(len(runs), share)], []
     for place, own in enumerate(members):
         if len(chosen := np.intersect1d(runs, own.stated.runs)):
@@ -135,15 +131,6 @@ class Pool:
         data = replace(data, stream=None, groups=model.noise.groups)
         errors = SensorErrors.none(data.space.system.copies)
         return Pool(data, model, _sampled(members, model, left_out), np.ones((count, 2)), errors)
-
-    def enlarged(self, left_out: Array) -> Pool:
-        """With as many runs as one solve affords, all at the level of the prior."""
-        pool = self
-        if sum(own.stated.counts.sum() for own in self.members) > _READINGS:
-            members = _sampled(self.members, self.model, left_out, _ONCE * _READINGS)
-            pool = replace(self, members=members)._screened()
-        is_even = (pool.levels == 1).all()
-        return pool if is_even else replace(pool, levels=np.ones_like(pool.levels))
 
     def _designs(self) -> Iterator[tuple[int, BatchDesign]]:
         for place, own in enumerate(self.members):
