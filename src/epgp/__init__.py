@@ -8,6 +8,7 @@ from epgp.errors import EPGPError, FitWarning
 if TYPE_CHECKING:
     from epgp import catalog
     from epgp.api.fitting import fit
+    from epgp.api.modes import modes
     from epgp.api.posterior import Posterior, load
     from epgp.api.prior import Prior
     from epgp.pde import PDE, Unknown
@@ -24,6 +25,7 @@ __all__ = [
     "catalog",
     "fit",
     "load",
+    "modes",
 ]
 
 # Names load on first use, so that `import epgp` and `epgp --help` do not wait for SciPy and SymPy.
@@ -33,6 +35,7 @@ _HOMES = {
     "fit": "epgp.api.fitting",
     "Posterior": "epgp.api.posterior",
     "load": "epgp.api.posterior",
+    "modes": "epgp.api.modes",
     "Prior": "epgp.api.prior",
 }
 

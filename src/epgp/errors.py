@@ -20,6 +20,9 @@ Option = Literal[
     "rate",
     "sensors",
     "runs",
+    "shapes",
+    "over",
+    "at",
     "errors",
 ]
 

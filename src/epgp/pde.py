@@ -18,6 +18,7 @@ from epgp.equations.expressions import ZERO, negative
 from epgp.equations.formulas import Formula
 from epgp.equations.inexact import InexactEquation
 from epgp.equations.inputs import STYLES, Input, Style
+from epgp.equations.integrands import Integrand, read_integrand
 from epgp.equations.layers import Layering, by_coefficient, split_name
 from epgp.equations.parameters import (
     Coefficient,
@@ -30,6 +31,7 @@ from epgp.equations.parameters import (
 from epgp.equations.parser import names_in
 from epgp.equations.point_sources import PointSource
 from epgp.equations.quantities import Quantity, read_quantity
+from epgp.equations.shapes import Shape
 from epgp.equations.system import Names, ParsedSystem, read_system
 from epgp.equations.variables import input_axis, time_axis
 from epgp.errors import EPGPError, EquationError
@@ -81,10 +83,35 @@ class PDE:
         inputs: Inputs | None = None,
     ) -> None:
         self._parameters = read_parameters({} if parameters is None else parameters)
-        values = {n: None if isinstance(v, Unknown) else v for n, v in self._parameters.items()}
-        named: Parameters = {**values, **read_inputs(inputs, self._parameters)}
+        named = self._named(read_inputs(inputs, self._parameters))
         system = read_system(equations, variables, unknowns, by_coefficient(named))
         self._read(system, Layering.of(system, named))
+
+    def _named(self, inputs: Mapping[str, Input]) -> Parameters:
+        values = {n: None if isinstance(v, Unknown) else v for n, v in self._parameters.items()}
+        return {**values, **inputs}
+
+    def with_shapes(self, shapes: Mapping[str, Shape]) -> "PDE":
+        """The same system, with further shapes for its conditions and layers."""
+        if not shapes:
+            return self
+        found, named = object.__new__(PDE), self._named(self.inputs)
+        system = replace(
+            self._system, parameters=by_coefficient(named), shapes={**self.shapes, **shapes}
+        )
+        found._parameters = self._parameters
+        found._read(system, Layering.of(system, named))
+        return found
+
+    @property
+    def shapes(self) -> Mapping[str, Shape]:
+        """Those of a posterior's system, by name."""
+        return self._system.shapes
+
+    @property
+    def names(self) -> set[str]:
+        """Of the variables, the unknowns, the coefficients and the inputs."""
+        return self._system.names
 
     def _read(self, system: ParsedSystem, layering: Layering | None) -> None:
         self._layering = layering
@@ -394,6 +421,10 @@ class PDE:
         """
         return read_quantity(self._system, text, named or {})
 
+    def integrand(self, text: str) -> Integrand:
+        """A linear quantity whose factors may use the variables, a wall's normal and `jump`."""
+        return read_integrand(self._system, text)
+
     def read_conditions(self, texts: Sequence[str]) -> list[Statement]:
         """The meaning of conditions such as `u = 0 on x = 0`, in the names of this system."""
         if self._layering:
@@ -496,7 +527,7 @@ class PDE:
             }
             | changes,
             inputs=self.inputs,
-        )
+        ).with_shapes(self.shapes)
 
     def with_constants(self, values: Mapping[str, float]) -> "PDE":
         """The same equations with some inputs as coefficients that have these values."""
@@ -508,7 +539,7 @@ class PDE:
             unknowns=self.unknowns,
             parameters={**self._parameters, **{name: float(own) for name, own in values.items()}},
             inputs={name: own for name, own in self.inputs.items() if name not in values},
-        )
+        ).with_shapes(self.shapes)
 
     def explain(self) -> str:
         """The system, its varieties and its multipliers, for a person to read."""

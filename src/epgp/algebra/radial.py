@@ -10,15 +10,21 @@ from epgp.algebra.components import Component, find_components
 from epgp.algebra.modules import Module, remainders, scaled, syzygies
 from epgp.algebra.symbols import Symbols
 
+ROOT = sympy.Symbol("root of F")
+
 
 @dataclass(frozen=True)
 class RadialColumns:
-    """A·columns = quadric^power·sources. So the columns give solutions away from the pole."""
+    """A·columns = quadric^power·sources. So the columns give solutions away from the pole.
+
+    With the coefficients of a `polynomial`, highest first, that holds where `ROOT` is any root.
+    """
 
     quadric: sympy.Expr
     power: int
     columns: sympy.ImmutableMatrix  # (unknowns, r)
     sources: sympy.ImmutableMatrix  # (equations, r)
+    polynomial: tuple[sympy.Expr, ...] = ()
 
 
 def _quadric(component: Component, radial: list[sympy.Symbol]) -> tuple[sympy.Expr, int] | None:
@@ -55,6 +61,31 @@ def _levels(
             yield RadialColumns(quadric, power, columns, sources)
 
 
+def _split(
+    matrix: sympy.ImmutableMatrix, symbols: Symbols, component: Component, radial: list[sympy.Symbol]
+) -> list[RadialColumns]:
+    """A variety F(q) = 0, such as Δ² = λ, is the quadrics q = ROOT, though no exact factor shows it."""
+    if len(component.ideal) != 1 or component.order or len(radial) < 2:
+        return []
+    left = whole = sympy.Poly(component.ideal[0], *symbols.frequencies).to_field()
+    top = {powers: own for powers, own in whole.terms() if sum(powers) == whole.total_degree()}
+    quadric, coefficients = sympy.Poly(top, *whole.gens).sqf_part(), list[sympy.Expr]()
+    if quadric.total_degree() != 2 or quadric.as_expr().has(*set(whole.gens) - set(radial)):
+        return []
+    while not left.is_zero:
+        left, remainder = left.div(quadric)
+        if remainder.total_degree():
+            return []
+        coefficients.insert(0, remainder.as_expr())
+    # Horner's rule gives F(q)/(q − ROOT).
+    leads = [sympy.Poly(coefficients[: k + 1], ROOT).as_expr() for k in range(len(coefficients) - 1)]
+    cofactor = sum(own * quadric.as_expr() ** k for k, own in enumerate(leads[::-1]))
+    return [
+        RadialColumns(quadric.as_expr() - ROOT, 1, own.columns, own.sources * cofactor, (*coefficients,))
+        for own in _levels(matrix, symbols, component.ideal[0], 1)
+    ]
+
+
 @lru_cache(maxsize=128)
 def find_radial_columns(
     matrix: sympy.ImmutableMatrix, symbols: Symbols, axes: tuple[int, ...]
@@ -71,14 +102,17 @@ def find_radial_columns(
     radial = [symbols.frequencies[axis] for axis in axes]
     found, others = list[RadialColumns](), list[Component]()
     for component in find_components(matrix, symbols):
-        if (quadric := _quadric(component, radial)) is None:
-            others.append(component)
-        else:
+        if quadric := _quadric(component, radial):
             found += _levels(matrix, symbols, *quadric)
+        elif split := _split(matrix, symbols, component, radial):
+            found += split
+        else:
+            others.append(component)
 
     def settled(own: RadialColumns) -> RadialColumns:
         parts = (own.quadric, own.columns, own.sources)
         quadric, columns, sources = (part.subs(unit, sympy.I).expand() for part in parts)
-        return RadialColumns(quadric, own.power, columns, sources)
+        polynomial = tuple(part.subs(unit, sympy.I) for part in own.polynomial)
+        return RadialColumns(quadric, own.power, columns, sources, polynomial)
 
     return tuple(map(settled, found)), tuple(others)

@@ -27,6 +27,7 @@ from epgp.search.lines.growing import MOST_LINES
 from epgp.tables.intake import Tables, stated_labels
 from epgp.tables.readings import StatedNoise
 from epgp.tables.runs import RunTables
+from epgp.tables.shapes.reading import Shapes
 from epgp.tables.strays import refuse_stray_times
 
 METHODS = ("auto", "epgp", "s-epgp")
@@ -63,6 +64,7 @@ def fit(
     missing: Any = None,
     rate: float | None = None,
     conditions: Sequence[str] | None = None,
+    shapes: Shapes = None,
     domain: Domain | None = None,
     method: str = "auto",
     lines: int | None = None,
@@ -94,6 +96,9 @@ def fit(
         missing: A number or a word, or a list of them, that means "not measured", beside the usual.
         rate: The samples per second of a table with no time. Its first row is at time 0.
         conditions: Boundary and initial conditions, such as `"u = 0 on x = 0"`.
+        shapes: Closed curves in the plane by name, for conditions such as `"u = 0 on rim"` and
+            `"inside rim"`. Each is a table or a file of vertices, a Shapely geometry, GeoJSON, or
+            a DXF drawing; `"part.dxf:holes"` takes one layer.
         domain: The box where answers are wanted, such as `{"t": (0, 3)}`. Variables left out
             take the range of the data, extended to the walls.
         method: "epgp" for a dense spectrum, "s-epgp" for learned lines, or "auto".
@@ -126,7 +131,7 @@ def fit(
     with one_thread_pool(), showing_progress(progress):
         pde = checked_pde(pde).named_by(conditions, domain)
         labels = stated_labels(pde, sensors, header, missing, positions, runs)
-        tables = Tables.read(pde, data, noise, 0, labels, columns, rate)
+        tables = Tables.read(pde, data, noise, 0, labels, columns, rate).with_shapes(shapes)
         posterior = fit_tables(tables, conditions, domain, request, engine)
     warn_of(posterior._complaints)
     return posterior

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from epgp.api.checks import Checks
+from epgp.api.integrals import Integral, integral
 from epgp.api.notebook import summary_html
 from epgp.api.parameters import Profiles, parameter_table
 from epgp.api.predicting import LAZY_NUMBERS, lazily
@@ -229,6 +230,17 @@ class Posterior:
             raise DataError(f"The axis {name} must hold finite real numbers.")
         return line
 
+    def integral(
+        self, quantity: str, over: str | None = None, at: Mapping[str, Any] | None = None
+    ) -> Integral:
+        """The integral of a linear quantity in space, with its `.mean` and its `.std`.
+
+        It is taken over the region, or `over` a wall that is named as in a condition, such as
+        `"x = 0 where y < 1"` or `"rim"`. There `n` is the outward normal. `at` gives the times, as
+        in `{"t": [0, 1]}`, and may hold other variables fixed.
+        """
+        return integral(self._fitted, quantity, over, at)
+
     def update(self, new_data: Any, noise: StatedNoise = None) -> Posterior:
         """A new posterior given further tables too, at a cost that earlier rows do not raise.
 
@@ -302,8 +314,9 @@ class Posterior:
 
         Those that were "stated" with `delta` have the strength that was written. A learned
         "monopole" has the factor of exp(ikr)/4πr, or of its like for other equations; a "dipole",
-        or the pole of a vector field, has the length of its moment. If the fit failed its checks,
-        their warnings are repeated: such a fit invents sources.
+        or the pole of a vector field, has the length of its moment. The "tip" of a slit has a row
+        for each unknown: its `quantity` goes like strength·r^`exponent` along the slit's line. If
+        the fit failed its checks, their warnings are repeated: such a fit invents sources.
         """
         warn_of(self._complaints)
         return source_table(self._fitted)

@@ -137,6 +137,13 @@ class Predictor:
         each = ((Probe(points_of(places, own), self._operator), variance[:, own]) for own in parts)
         return np.hstack([variance[:, :0], *(detail.variance(*own) for own in each)])
 
+    def extra_variances(self, points: Array) -> Array:
+        """Of the `parts`: what the fit is known to miss, or to leave unresolved."""
+        found = np.zeros((self._operator.rows, len(points))) + self._missed(points)
+        if self.fitted.detail:
+            found += self._unresolved(points, self._variances(points, self._operator))
+        return found
+
     def deviation(self, places: Places) -> Array:
         if self._relaxed:
             apart = np.abs(self._relaxed.mean(places) - self.mean(places))

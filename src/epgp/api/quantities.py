@@ -11,6 +11,7 @@ import numpy as np
 import sympy
 from scipy.special import ndtri
 
+from epgp.api.functionals import at_points
 from epgp.api.predicting import Places, Predictor, count_of, points_of
 from epgp.api.process import known_values
 from epgp.arrays import Array, from_parts
@@ -19,6 +20,7 @@ from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.compute.features import tiles
 from epgp.equations.quantities import Quantity
+from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 
 Table = TypeVar("Table")
@@ -127,7 +129,8 @@ class Reader:
         known = {name: np.ones(1) for quantity in self.quantities for name in quantity.columns}
         known |= self._known(np.zeros((1, self.fitted.system.dimension)), slice(1))
         return [
-            np.iscomplexobj(q(np.full((len(q.rows), 1, 1), value), known)) for q in self.quantities
+            np.iscomplexobj(value if q.has_jump else q(np.full((len(q.rows), 1, 1), value), known))
+            for q in self.quantities
         ]
 
     def _error(self, row: sympy.ImmutableMatrix) -> float:
@@ -161,6 +164,11 @@ class Reader:
     ) -> Array:
         """The mean (0) or the deviation (1)."""
         system, size = self.fitted.system, len(quantity.rows)
+        if quantity.has_jump:
+            if points.shape[1] > system.dimension:
+                raise DataError("A `jump` is that of one run. Take it with `run`.")
+            sums = at_points(self.fitted, quantity.root.span.source, points)
+            return sums.deviations(self.fitted) if moment else sums.terms(self.fitted)[:, 0]
         predictor = self.predictor(self.fitted, quantity.operator, self.device)
         if quantity.is_combination and not moment:
             return quantity(predictor.mean(points)[..., None], known)[:, 0]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from epgp.api.tips import tip_terms
 from epgp.arrays import Array
 from epgp.equations.point_sources import PointSource
 from epgp.inference.fitted import Fitted
@@ -45,10 +46,16 @@ def every_source(fitted: Fitted) -> Iterator[Source]:
 
 
 def source_table(fitted: Fitted) -> pd.DataFrame:
-    pde, sources = fitted.system.pde, list(every_source(fitted))
+    pde, sources, tips = fitted.system.pde, list(every_source(fitted)), list(tip_terms(fitted))
+    others = len(sources)
+    sources += [Source("tip", own.place, own.place_std, own.strength, own.std) for own in tips]
     columns: dict[str, object] = {"kind": [source.kind for source in sources]}
     for axis in pde.space or (0,):
         columns[pde.variables[axis]] = [source.place[axis] for source in sources]
         columns[f"{pde.variables[axis]}_std"] = [source.place_std[axis] for source in sources]
     columns["strength"] = [source.strength for source in sources]
-    return pd.DataFrame(columns | {"strength_std": [source.strength_std for source in sources]})
+    columns["strength_std"] = [source.strength_std for source in sources]
+    if tips:
+        columns["quantity"] = [""] * others + [own.quantity for own in tips]
+        columns["exponent"] = [np.nan] * others + [own.exponent for own in tips]
+    return pd.DataFrame(columns)

@@ -32,6 +32,9 @@ _OPTIONS: dict[Option, str] = {
     "rate": "--rate SAMPLES_PER_SECOND",
     "sensors": "--sensors COLUMN",
     "runs": "--runs COLUMN",
+    "shapes": "--shape NAME=FILE",
+    "over": "--over WALL",
+    "at": "--at NAME=VALUE",
     "errors": "--errors auto, none or a list",
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, basis_size, split_weights
+from epgp.basis.branches import Branched
 from epgp.basis.confined import Confined
 from epgp.basis.decays import Decays
 from epgp.basis.elements import Elements
@@ -103,12 +104,12 @@ def tiles(count: int, width: int, entries: int = _TILE) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def _terms(block: Poles | Decays, points: Array) -> Array:
+def _terms(block: Poles | Decays | Branched, points: Array) -> Array:
     """(points, nodes, images, monomials): what the coefficients multiply."""
     return pole_terms(block, points) if isinstance(block, Poles) else block.terms(points)
 
 
-def _fill_terms(out: Array, block: Poles | Decays, points: Array) -> None:
+def _fill_terms(out: Array, block: Poles | Decays | Branched, points: Array) -> None:
     nodes, images, count, rows, functions = block.coefficients.shape
     coefficients = block.coefficients.reshape(nodes, images * count, rows * functions)
 
@@ -149,7 +150,7 @@ def _fill(out: Array, block: Block, points: Array) -> None:
         return None
     if isinstance(block, Elements):
         return _fill_elements(out, block, points)
-    if isinstance(block, Poles | Decays):
+    if isinstance(block, Poles | Decays | Branched):
         return _fill_terms(out, block, points)
     if isinstance(block, Response):
         out[:] = block.at(points, complex_values).swapaxes(0, 1)
@@ -243,8 +244,8 @@ def sum_terms(block: Block, points: Array) -> Array:
     total = np.empty((len(points), *shape[1:]))
 
     def fill(tile: slice) -> None:
-        if isinstance(block, Poles):
-            total[tile] = np.tensordot(pole_terms(block, points[tile]), block.coefficients, 3).real
+        if isinstance(block, Poles | Branched):
+            total[tile] = np.tensordot(_terms(block, points[tile]), block.coefficients, 3).real
             return
         sums = exponentials(points[tile], frequencies).view(float) @ interleaved
         powers = monomials(points[tile], block.exponents)

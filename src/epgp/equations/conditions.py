@@ -1,12 +1,13 @@
 """Reading boundary and initial conditions.
 
-    condition    = equation "on" equation ["where" inequalities]
+    condition    = equation "on" (equation | shape) ["where" inequalities]
                  | equation ["where" inequalities]       with the place in brackets, as in T'(0)
                  | equation ("at" infinity | "on" variable "=" ["-"] infinity)
                  | "periodic" variable "in" "(" sum "," sum ")"
                  | inequalities
     inequalities = chains {"or" chains}
-    chains       = sum ("<" | ">") sum {("<" | ">") sum} {"and" chains}
+    chains       = chain {"and" chain}
+    chain        = sum ("<" | ">") sum {("<" | ">") sum} | ("inside" | "outside") shape
 
 Nothing here knows which side of a surface is the inside, so the normal stays a symbol.
 """
@@ -24,13 +25,22 @@ import sympy
 from epgp.arrays import Array
 from epgp.equations import limits, tree
 from epgp.equations.evaluation import Evaluator, InexactError, entries
-from epgp.equations.expressions import Expression, apply, negative, product, symbol, total
+from epgp.equations.expressions import (
+    Expression,
+    apply,
+    distance_from,
+    negative,
+    product,
+    symbol,
+    total,
+)
 from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
-from epgp.equations.parser import names_in, parse_equation, parse_expression, split_equations
+from epgp.equations.parser import NAME, names_in, parse_equation, parse_expression, split_equations
 from epgp.equations.points import has_places, without_places
 from epgp.equations.polynomials import to_sympy
 from epgp.equations.residuals import ResidualEvaluator, reading, readings_in, with_readings
+from epgp.equations.shapes import Shape
 from epgp.equations.system import ParsedSystem
 from epgp.equations.tree import Node, Span
 from epgp.equations.variables import space_names, time_name
@@ -40,6 +50,7 @@ _PERIODIC = re.compile(r"periodic\s+(\w+)\s+in\b(.+)")
 _INFINITY = "(?:infinity|inf|∞)"
 _FAR = re.compile(rf"(.+?)\s+(?:at\s+{_INFINITY}|on\s+(\w+)\s*=\s*([-+−]?)\s*({_INFINITY}))")
 _COMPARISON = r"<=?|>=?|≤|≥"
+_SIDE_OF_SHAPE = re.compile(rf"\s*\b(in|out)side\s+({NAME.pattern})\s*")
 
 
 @dataclass(frozen=True)
@@ -216,7 +227,7 @@ class _Reader:
         if match := _PERIODIC.fullmatch(self.text):
             variable, interval = (Span(self.text, *match.span(group)) for group in (1, 2))
             return [self.period(variable, self.expression(interval))]
-        if re.search(_COMPARISON, self.text) and not parts:
+        if re.search(rf"{_COMPARISON}|{_SIDE_OF_SHAPE.pattern}", self.text) and not parts:
             return [Inequality(level, self.text) for level in self.inequalities(whole)]
         if has_places(self.system, self.text):
             return [self.at_places(self.equation(head), parts)]
@@ -225,17 +236,29 @@ class _Reader:
             "`u = 0 at infinity`, `periodic x in (0, 1)` or `y < x`."
         )
 
-    def surface(self, span: Span) -> Node:
+    def shape(self, name: str, span: Span) -> Formula:
+        """A layer is read before its shape is given, which is only a name until then."""
+        variables = self.system.variables
+        axes = [variables.index(own) for own in space_names(variables)]
+        if len(axes) != 2:
+            raise span.error("A shape lies in the plane, and needs two variables of space.")
+        shape = self.system.shapes.get(name) or Shape(name)
+        return Formula(self.text, distance_from(shape, axes), variables)
+
+    def surface(self, span: Span) -> Formula:
+        name = self.text[span.start : span.end].strip()
+        is_known = names_in(name, self.system.names) & self.system.names
+        if name in self.system.shapes or (NAME.fullmatch(name) and not is_known):
+            return self.shape(name, span)
         if marks := _split(span, rf"{_COMPARISON}|\band\b")[1]:
             raise marks[0].error(
                 "A surface is one equation. Give each surface its own condition, and "
                 "limit it with `where`, as in `u = 1 on x = 0 where y < 1`."
             )
-        return self.equation(span)
+        return self.level(self.equation(span))
 
-    def condition(self, statement: Node, surface: Node, parts: Sequence[Span]) -> Condition:
+    def condition(self, statement: Node, level: Formula, parts: Sequence[Span]) -> Condition:
         relations, needs_normal = self.relations(statement)
-        level = self.level(surface)
         if needs_normal and level.axes == (level.time,):
             raise statement.span.error(
                 "A surface in time has no normal in space. For a rate of change, write "
@@ -257,7 +280,7 @@ class _Reader:
             return self.infinity(bare, variable, -1 if is_negative else 1)
         if len({(name, self.known(own)) for name, own in places}) == 1:
             surface = tree.Equation(place.span, tree.Name(place.span, variable), place)
-            return self.condition(bare, surface.residual, parts)
+            return self.condition(bare, self.level(surface.residual), parts)
         left, right = tree.children(bare)
         if tree.Negation(left.span, left) == right and [n for n, _ in places] == [variable] * 2:
             ends = sorted((own for _, own in places), key=lambda own: self.known(own).number.real)
@@ -356,6 +379,11 @@ class _Reader:
     def chains(self, span: Span) -> list[Formula]:
         levels = []
         for chain in _split(span, r"\band\b")[0]:
+            if side := _SIDE_OF_SHAPE.fullmatch(self.text, chain.start, chain.end):
+                level = self.shape(side[2], chain)
+                outside = replace(level, expression=negative(level.expression))
+                levels.append(level if side[1] == "in" else outside)
+                continue
             pieces, marks = _split(chain, _COMPARISON)
             if not marks:
                 raise chain.error("An inequality is needed here, such as `y < 1` or `0 < y < 1`.")

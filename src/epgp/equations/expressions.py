@@ -15,6 +15,7 @@ from flint import fmpq_mpoly
 from epgp.arrays import Array
 from epgp.equations import limits
 from epgp.equations.inputs import Input
+from epgp.equations.shapes import Shape
 
 
 def _special(name: str) -> Callable[[Any], Any]:
@@ -46,7 +47,7 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
 }
 # These jump or have a kink, and take real arguments only.
 ROUGH = ("abs", "sign", "step", "min", "max", "atan2")
-DELTA, INPUT = "delta", "input"
+DELTA, INPUT, SHAPE = "delta", "input", "shape"
 _OPERATIONS: dict[str, Any] = {**FUNCTIONS, "+": np.add, "*": np.multiply, "^": np.power}
 _OPERATIONS |= {"real": np.real, "imag": np.imag}
 
@@ -56,7 +57,8 @@ class Expression:
     """A "number", a "symbol", or one of `+`, `*`, `^` and the functions with its arguments.
 
     A "delta" has no value, and an "input" is the curve of its `source` at its argument. The `index`
-    of either is how often it was differentiated.
+    of either is how often it was differentiated. A "shape" is the signed distance from its `shape`
+    or, with the index 1 or 2, the slope of that in one argument.
     """
 
     kind: str
@@ -64,6 +66,7 @@ class Expression:
     number: complex = 0.0
     index: int = -1
     source: Input | None = None
+    shape: Shape | None = None
 
     def __post_init__(self) -> None:
         limits.FORMULA.check(self.size)
@@ -120,6 +123,8 @@ class Expression:
         values = (argument.evaluate(symbols) for argument in self.arguments)
         if self.source:
             return self.source(next(values), self.index)[()]
+        if self.shape:
+            return self.shape.level(next(values), next(values), self.index)[()]
         operation = _OPERATIONS[self.kind]
         return operation(*values) if len(self.arguments) == 1 else reduce(operation, values)
 
@@ -145,9 +150,9 @@ class Expression:
         return replace(self, arguments=arguments, source=source)
 
     def _of(self, arguments: Sequence[Expression]) -> Expression:
-        if self.kind in (DELTA, INPUT):
+        if self.kind in (DELTA, INPUT, SHAPE):
             found = replace(self, arguments=tuple(arguments))
-            return found if found.symbols or not self.source else number(found.evaluate(()))
+            return found if found.symbols or self.kind == DELTA else number(found.evaluate(()))
         if self.kind in ("+", "*"):
             return total(*arguments) if self.kind == "+" else product(*arguments)
         return apply(self.kind, *arguments)
@@ -211,6 +216,8 @@ class Expression:
                 return product(number(peak), apply("exp", negative(product(inner, inner))))
             case "delta" | "input":
                 return replace(self, index=self.index + 1)
+            case "shape" if not self.index:
+                return replace(self, index=place + 1)
         return ZERO
 
 
@@ -224,6 +231,10 @@ def symbol(index: int) -> Expression:
 
 def logged(source: Input, axis: int) -> Expression:
     return Expression(INPUT, (symbol(axis),), index=0, source=source)
+
+
+def distance_from(shape: Shape, axes: Sequence[int]) -> Expression:
+    return Expression(SHAPE, tuple(map(symbol, axes)), index=0, shape=shape)
 
 
 ZERO, ONE = number(0), number(1)

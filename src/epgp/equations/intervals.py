@@ -68,7 +68,8 @@ def _jumps(node: Expression, symbols: Sequence[Interval]) -> Array:
     for part in (own for own in node.walk() if own.source):
         ends = enclosure(part.arguments[0], symbols, False)
         found.append(np.not_equal(*(np.searchsorted(part.knots, own, "right") for own in ends)))
-    return reduce(np.logical_or, found, np.array(False))
+    is_slope = any(own.shape and own.index for own in node.walk())
+    return reduce(np.logical_or, found, np.array(is_slope))
 
 
 def _mean_value_form(node: Expression, symbols: Sequence[Interval]) -> Interval:
@@ -92,6 +93,12 @@ def enclosure(node: Expression, symbols: Sequence[Interval], is_tight: bool = Tr
     parts = [enclosure(argument, symbols, is_tight) for argument in node.arguments]
     if node.source:
         return node.source.bounds(*parts[0], node.index)
+    if node.shape:
+        (left, right), (bottom, top) = parts
+        middle = node.shape.level((left + right) / 2, (bottom + top) / 2, node.index)
+        # A distance changes no faster than the position.
+        reach = 2.0 if node.index else np.hypot(right - left, top - bottom) / 2
+        return middle - reach, middle + reach
     if node.kind == "*":
         return reduce(_product, parts)
     if node.kind not in ("+", "min", "max"):

@@ -14,9 +14,10 @@ import sympy
 from epgp.arrays import Array
 from epgp.equations import tree
 from epgp.equations.combinations import Combination
-from epgp.equations.evaluation import ARITIES, Evaluator, entries
+from epgp.equations.evaluation import ARITIES, JUMP, Evaluator, entries
 from epgp.equations.forms import Form
 from epgp.equations.formulas import Formula
+from epgp.equations.integrands import read_integrand
 from epgp.equations.parser import IMAGINARY_UNIT, parse_expression
 from epgp.equations.system import ParsedSystem
 from epgp.errors import EquationError
@@ -55,6 +56,7 @@ class Quantity:
     linear: dict[tree.Node, list[int]] = field(default_factory=dict)
     combined: dict[str, tuple[Combination, int]] = field(default_factory=dict)
     logged: dict[tree.Node, Formula] = field(default_factory=dict)
+    has_jump: bool = False  # if so it is read as an `Integrand`, on both sides
 
     @property
     def columns(self) -> list[str]:
@@ -82,6 +84,9 @@ class Quantity:
         The last axis holds draws, of which the first is the centre. Angles are continued from it,
         and so do not jump by a turn.
         """
+
+        if self.has_jump:
+            raise self.root.span.error("A `jump` is given by `predict` and `integral` alone.")
 
         def value(node: tree.Node) -> Value:
             if node in self.linear:
@@ -193,6 +198,9 @@ def read_quantity(system: ParsedSystem, text: str, named: Mapping[str, Combinati
         if same
         else parse_expression(text, {*system.names, *named}, system.variables)
     )
+    calls = (own.function for own in tree.walk(quantity.root) if isinstance(own, tree.Call))
+    if JUMP in calls and JUMP not in system.names:
+        return Quantity(quantity.root, [read_integrand(system, text).means], has_jump=True)
     for name in dict.fromkeys(n.name for n in tree.walk(quantity.root) if isinstance(n, tree.Name)):
         if name in named:
             quantity.combined[name] = named[name], len(quantity.rows)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
 
@@ -25,6 +25,7 @@ from epgp.equations.inputs import Input
 from epgp.equations.parser import IMAGINARY_UNIT, parse_equation, parse_expression, split_equations
 from epgp.equations.point_sources import PointSource, point_sources, spread_part
 from epgp.equations.polynomials import to_sympy, unused_symbol
+from epgp.equations.shapes import Shape
 from epgp.equations.variables import DEFAULT_TIME, in_standard_order
 from epgp.errors import EquationError
 
@@ -40,6 +41,7 @@ class ParsedSystem:
     unknowns: tuple[str, ...]
     parameters: Parameters
     is_linear_part: bool = False  # whether it leaves out the terms that the prior cannot hold
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
 
     @property
     def frequencies(self) -> tuple[sympy.Symbol, ...]:

@@ -43,7 +43,7 @@ def frozen(
         system=space.system,
         field=fit.field,
         spread=spread,
-        particular=space.particular,
+        particular=tuple(check.mean.particular),
         noise=noise,
         log_evidence=fit.log_evidence,
         count=sum(block.values.size for block in problem.measured),

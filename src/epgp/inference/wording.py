@@ -18,6 +18,7 @@ from epgp.search.sources.listing import mirror_images
 
 _POLES = {
     "poles": "{} features of dense poles",
+    "singular": "{} singular solutions",
     "shell": "{} features of poles round the data",
     "inner": "{} features of poles inside the sensors",
     "sources": "learned poles ({1})",

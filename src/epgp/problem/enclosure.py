@@ -147,6 +147,11 @@ class Enclosure:
         return bool(self.driver and self.driver.determines)
 
     @property
+    def is_singular(self) -> bool:
+        """Whether smooth solutions cannot meet the conditions."""
+        return bool(self.hollow) or self.region.has_partial_walls
+
+    @property
     def has_modes(self) -> bool:
         """Whether the field is determined but for the decaying modes of its start."""
         return bool(self.driver and self.is_determined and self.driver.evolution.start is None)
@@ -370,6 +375,8 @@ class Enclosure:
         # Poles meet walls only by their images, and so either all walls or none.
         if flat and system.pde.is_controllable:
             flat = [own for own in flat if self._parametrised(system, [own])]
+        elif flat and region.has_partial_walls and families(system):
+            flat = []  # Solutions with cuts have no images.
         elif (
             flat and not self.driver and ((hollow and families(system)) or system.pde.point_sources)
         ):

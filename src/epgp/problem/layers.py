@@ -22,6 +22,7 @@ from epgp.region.layers import layer_regions
 from epgp.region.skin import find_hollow
 from epgp.solutions.layered import LayeredSpace
 from epgp.solutions.poles.layout import Layout, Spots, Surroundings, joined_grading
+from epgp.solutions.singular.cuts import Cut
 from epgp.solutions.space import Space
 
 
@@ -93,9 +94,10 @@ class LayeredSurroundings:
         return replace(self.region, grading=joined_grading([own for own in gradings if own]))
 
     def layout(self, refinement: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
-        spots, points = list[Spots](), Counter[object]()
+        spots, cuts, points = list[Spots](), list[Cut](), Counter[object]()
         for place, (part, own) in enumerate(self._with(corners)):
             layout = part.layout(refinement, own, only_hollows)
             spots += [replace(each, part=place) for each in layout.spots]
+            cuts += [replace(each, part=place) for each in layout.cuts]
             points.update(layout.points)
-        return Layout(tuple(spots), refinement, dict(points))
+        return Layout(tuple(spots), refinement, dict(points), cuts=tuple(cuts))

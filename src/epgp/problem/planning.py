@@ -31,7 +31,7 @@ from epgp.solutions.poles.families import families
 _LEVEL_SHARE = 0.3
 
 
-def _is_complex(pde: PDE, region: Region) -> bool:
+def is_complex_problem(pde: PDE, region: Region) -> bool:
     relations = [relation for infinity in region.infinities for relation in infinity.relations]
     constraints = [own for boundary in region.boundaries for own in boundary.constraints]
     formulas = (
@@ -141,7 +141,7 @@ def _planned(
     request: Request | None,
     may_respond: bool,
 ) -> Problem:
-    is_complex = _is_complex(pde, region) or any(block.operator.has(sympy.I) for block in readings)
+    is_complex = is_complex_problem(pde, region) or any(block.operator.has(sympy.I) for block in readings)
     copies, values = 2 if is_complex else copies, np.ones(len(pde.learned))
     errors = request.errors if request else ErrorKinds()
     middle = region.box.mean(axis=0)

@@ -143,7 +143,7 @@ class Problem:
         add more, and least squares asks for at `least` so many real ones."""
         soft, region, blocks = self.enclosure.soft, self.enclosure.region, []
         widths = np.array([len(boundary.constraints) for boundary in soft])
-        needs = [self.layout.points.get(b.shape.level, 0) if self.layout else 0 for b in soft]
+        needs = [self.layout.points.get(b.piece.key, 0) if self.layout else 0 for b in soft]
         counts = max(count // max(widths.sum(), 1), 30) + _ROWS_PER_POLE * np.array(needs)
         counts = counts * max(least / max(counts @ widths * self.copies, 1), 1)
         for boundary, points in zip(soft, counts, strict=True):

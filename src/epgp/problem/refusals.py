@@ -39,8 +39,8 @@ REFUSALS = (
     ),
     Refusal(
         {"coefficients", "no data", "exact equations"},
-        "There are no data to learn {learned} from: coefficients and eigenvalues are not learned "
-        "from conditions alone. Give readings, with noise=0 if they are exact.",
+        "There are no data to learn {learned} from: coefficients are not learned from conditions "
+        "alone. Give readings, with noise=0 if they are exact. For eigenvalues, use `modes`.",
         error=DataError,
     ),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,15 @@ from epgp.equations.expansion import frequencies
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.layers import LayeredSurroundings
 from epgp.problem.problem import Problem
-from epgp.region.grading import Corner
+from epgp.region import Region
+from epgp.region.grading import Corner, Vertex
+from epgp.region.vertices import vertex_of
 from epgp.settings import POLE_REFINEMENTS
 from epgp.solutions.poles.dense import STEADY, Courses
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.poles.layout import Spots, Surroundings
+from epgp.solutions.singular.exponents import exponents_at
+from epgp.solutions.singular.placing import is_endless
 from epgp.solutions.space import Space
 
 Around = Surroundings | LayeredSurroundings
@@ -65,6 +70,28 @@ def courses(enclosure: Enclosure, system: System, refinement: int) -> Courses:
     return Courses(np.append(forced, band))
 
 
+def _with_exponents(
+    parts: Sequence[Surroundings], region: Region, system: System
+) -> list[Surroundings]:
+    """Each corner with those of its vertex, at which the corners of several layers may meet."""
+    every, vertices = [own for part in parts for own in part.corners], dict[Corner, Vertex | None]()
+    for corner in (own for own in every if own not in vertices):
+        gaps = (np.linalg.norm(corner.metric @ (own.position - corner.position)) for own in every)
+        same = [own for own, gap in zip(every, gaps, strict=True) if gap < 1e-3 * corner.probe]
+        vertices |= dict.fromkeys(same, vertex_of(region, same, system.partition))
+
+    def known(part: Surroundings, corner: Corner) -> Corner:
+        if (vertex := vertices[corner]) is None:
+            return corner
+        exponents, least = exponents_at(vertex, system)
+        rises = tuple((exponents.real - least).tolist())
+        power = min([corner.power, *(0.8 * own for own in rises)])
+        is_clear = bool(rises) and is_endless(part.region, corner)
+        return replace(corner, vertex=vertex, rises=rises, power=power, is_endless=is_clear)
+
+    return [replace(p, known_corners=tuple(known(p, own) for own in p.corners)) for p in parts]
+
+
 def surroundings(problem: Problem, values: Array) -> Around | None:
     """The geometry in which poles are laid out; None if the space has no poles."""
     space = problem.space(values)
@@ -72,6 +99,8 @@ def surroundings(problem: Problem, values: Array) -> Around | None:
     found = [own for (enclosure, _), part in pairs if (own := _round(enclosure, part))]
     if len(found) < len(space.parts):
         return None
+    if problem.pde.time is None and space.system.dimension == 2:
+        found = _with_exponents(found, problem.enclosure.region, space.system)
     return (
         LayeredSurroundings(problem.enclosure.region, found) if problem.pde.layering else found[0]
     )
@@ -117,7 +146,8 @@ def with_poles(
 ) -> Problem:
     """The problem with poles in the hollows or else `everywhere`, and conditions that are graded to
     match."""
-    if not (layout := around.layout(refinement, corners, not everywhere)).spots:
+    layout = around.layout(refinement, corners, not everywhere)
+    if not (layout.spots or layout.cuts):
         return problem
     return replace(
         problem, enclosure=replace(problem.enclosure, region=around.graded(corners)), layout=layout

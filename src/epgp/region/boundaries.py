@@ -49,11 +49,17 @@ class Boundary:
     where: tuple[Surface, ...]
     is_wall: bool
     constraints: tuple[Constraint, ...]
+    is_face: bool = False  # whether it is one side of a slit
 
     @property
     def plane(self) -> tuple[Array, float] | None:
         """The outward unit normal and the offset, with normal·x = offset; None if curved."""
         return self.shape.plane
+
+    @property
+    def is_fence(self) -> bool:
+        """Whether its whole surface bounds the region, as that of a part of a shape does too."""
+        return self.is_wall or self.shape.shape is not None
 
     @property
     def has_constant_coefficients(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from epgp.errors import EPGPError, EquationError
 from epgp.pde import PDE
 from epgp.region.boundaries import Boundary, oriented_constraints
 from epgp.region.contradictions import check_agreement
-from epgp.region.enclosing import find_outline
+from epgp.region.enclosing import Outline, find_outline
 from epgp.region.layers import surfaces_of, with_interfaces
 from epgp.region.outline import Piece, extremes, involved_axes, vertices
 from epgp.region.region import Region
@@ -26,7 +27,8 @@ from epgp.region.sides import (
     sides_of_cell,
 )
 from epgp.region.skin import inner_sides
-from epgp.region.surfaces import Surface, agreement, box_faces, usable_widths
+from epgp.region.slits import ends_of, may_be_slit, segments, without_loose
+from epgp.region.surfaces import TOLERANCE, Surface, agreement, box_faces, usable_widths
 
 # So many positions of each table tell the side of an outline.
 _DATA_SIDED = 5000
@@ -82,17 +84,21 @@ def build_region(
     sides = _Sides(stated, pieces, inequalities, joined, domain, box)
     sides.decide_sides(data, centre, bool(infinities))
     boundaries = tuple(sides.boundary(index, pde.learned) for index in range(len(stated)))
-    fences = (*inequalities, *{b.surface: b.shape for b in boundaries if b.is_wall}.values())
+    fences = (*inequalities, *{b.surface: b.shape for b in boundaries if b.is_fence}.values())
     # In open space every obstacle matters, wherever answers are wanted.
     domain = domain * np.nan if infinities else domain
     obstacles = surfaces_of(pde.layering, box) if pde.layering and infinities else []
     for axis, end in (own.crossing for own in obstacles if own.crossing):
         _cover(box, end + np.outer([-0.1, 0.1], usable_widths(box)), [axis])
+    for piece in filter(may_be_slit, pieces if infinities else ()):
+        if len(tips := ends_of(piece, box)):
+            reach = np.ptp(tips, axis=0).max() / 4
+            _cover(box, np.vstack([tips - reach, tips + reach]), [0, 1])
     edges = [*sides.outline, *map(Piece, obstacles)]
     _extend_to_walls(box, domain, edges, [*fences, *box_faces(pde.variables, domain)])
     box, faces = np.nan_to_num(box), tuple(sides.free_faces)
     where = np.concatenate([box[:0], *(positions[:_DATA_SIDED] for *_, positions in data)])
-    outline = find_outline(_open_pieces(boundaries), fences, box, where, bool(infinities))
+    outline = _outline(_open_pieces(boundaries), fences, box, where, bool(infinities))
     region = Region(
         pde.variables, texts, box, boundaries, periods, fences, faces, infinities, outline
     )
@@ -105,11 +111,47 @@ def build_region(
             )
         boundaries = tuple(sides.boundary(index, pde.learned) for index in range(len(stated)))
         region = replace(region, boundaries=boundaries)
+    slits = [n for n, own in enumerate(boundaries) if _is_slit(region, own, data)]
+    for index in slits:
+        sides.signs[index] = 1
     if unsided := sides.unsided():
         raise _unclear(unsided)
     check_agreement(pde, region)
+    if slits:
+        kept = (own for n, own in enumerate(boundaries) if n not in slits)
+        both = (sides.face(index, sign, pde.learned) for index in slits for sign in (1, -1))
+        region = replace(region, boundaries=(*kept, *both))
     jumps = [s for s in statements if isinstance(s, Condition) and has_jump(s)]
     return with_interfaces(region, pde.layering, jumps) if pde.layering else region
+
+
+def _outline(
+    groups: Sequence[Sequence[Piece]],
+    fences: Sequence[Surface],
+    box: Array,
+    data: Array,
+    is_open: bool,
+) -> Outline | None:
+    """Of all pieces, or else of those that are no slits."""
+    found, pieces = find_outline(groups, fences, box, data, is_open), list(chain(*groups))
+    if found or len(kept := without_loose([*pieces, *map(Piece, fences)], box)) == len(
+        pieces
+    ) + len(fences):
+        return found
+    groups = [own for group in groups if (own := [piece for piece in group if piece in kept])]
+    return find_outline(groups, fences, box, data, is_open)
+
+
+def _is_slit(region: Region, boundary: Boundary, data: DataPlaces) -> bool:
+    """A lone piece with all of the data on one side is a wall, wherever answers are wanted."""
+    if not may_be_slit(boundary.piece) or not list(segments(region, boundary)):
+        return False
+    if inner_sides(region, boundary.shape, region.sample(boundary, 20, 0)).mean() ** 2 > 0.02:
+        return False
+    if region.infinities or any(own.surface != boundary.surface for own in region.boundaries):
+        return True
+    sides = [boundary.shape.distance(own, usable_widths(region.box)) for *_, own in data]
+    return not data or all(any((sign * own > TOLERANCE).any() for own in sides) for sign in (1, -1))
 
 
 def _unclear(text: str) -> EquationError:
@@ -131,7 +173,7 @@ def _on_union(piece: Piece, unions: Mapping[Surface, Sequence[Surface]], box: Ar
 
 def _open_pieces(boundaries: Sequence[Boundary]) -> list[list[Piece]]:
     """By surface, the conditions in space that lie on no wall."""
-    walls, groups = {b.surface for b in boundaries if b.is_wall}, dict[int, list[Piece]]()
+    walls, groups = {b.surface for b in boundaries if b.is_fence}, dict[int, list[Piece]]()
     for boundary in boundaries:
         if boundary.surface not in walls and not boundary.shape.involves_time:
             groups.setdefault(boundary.surface, []).append(boundary.piece)
@@ -152,7 +194,7 @@ def _keeps_every_condition(region: Region) -> bool:
 
 
 def _side_in(region: Region, boundary: Boundary, piece: Piece) -> int:
-    if boundary.is_wall or boundary.shape.involves_time:
+    if boundary.is_fence or boundary.shape.involves_time:
         return 0
     points = region.sample(boundary, 20, 0)
     return int(np.sign(inner_sides(region, piece.surface, points).sum()))
@@ -209,7 +251,7 @@ class _Sides:
         return len(self.surfaces) - 1
 
     def _is_wall(self, piece: Piece) -> bool:
-        if piece.where or piece.surface.involves_time:
+        if (piece.where and not piece.surface.shape) or piece.surface.involves_time:
             return False
         if not self.is_ode:
             return True
@@ -226,9 +268,9 @@ class _Sides:
             self.signs[index] = sign
         self._share_sides()
         for index, piece in enumerate(self.pieces):
-            self.signs[index] = self.signs[index] or side_of_point(
-                piece.surface, domain_centre, self.widths
-            )
+            # The middle of a shape may lie in a hole.
+            side = side_of_point(piece.surface, domain_centre, self.widths)
+            self.signs[index] = self.signs[index] or (1 if piece.surface.shape else side)
         self._share_sides()
         if not self.unsided():
             return
@@ -237,7 +279,9 @@ class _Sides:
         fences = [piece.surface.facing(sign) for piece, sign, wall in decided if sign and wall]
         fences += [*self.inequalities, *box_faces(variables, self.domain)]
         centre, widths = self.box[0] * np.nan, self.widths
-        if outline := self.outline:
+        closing = without_loose(self.outline, self.box)
+        is_closed = len(closing) > 2 or any(not (own.where or own.surface.plane) for own in closing)
+        if outline := closing if is_closed else self.outline:
             centre, widths = enclosed_point(outline, fences, self.box)
         for index in self._open_ones:
             self.signs[index] = side_of_point(self.pieces[index].surface, centre, widths)
@@ -264,7 +308,9 @@ class _Sides:
         if self.is_ode and self.walls[index]:
             return side_of_point(surface, self.box.mean(axis=0), self.widths)
         strict = self.walls[index] or (
-            needs_normal and not surface.involves_time and self._is_alone(piece)
+            needs_normal
+            and not (surface.involves_time or may_be_slit(piece))
+            and self._is_alone(piece)
         )
         return side_of_data(piece, data, self.widths, strict and not self.is_ode)
 
@@ -279,6 +325,11 @@ class _Sides:
         sides = {number: sign for number, sign, wall in decided if wall and sign}
         self.signs = [sides.get(n, sign) for n, sign in zip(self.numbers, self.signs, strict=True)]
 
+    def face(self, index: int, sign: int, learned: tuple[str, ...]) -> Boundary:
+        """One side of a slit."""
+        self.signs[index] = sign
+        return replace(self.boundary(index, learned), is_face=True)
+
     def boundary(self, index: int, learned: tuple[str, ...]) -> Boundary:
         condition, piece = self.conditions[index], self.pieces[index]
         sign = self.signs[index]
@@ -287,8 +338,8 @@ class _Sides:
             sign = -1 if piece.surface.plane is None or piece.surface.plane[0].sum() > 0 else 1
         shape = piece.surface.facing(sign)
         constraints = oriented_constraints(condition, shape, learned)
-        number, is_wall = self.numbers[index], bool(self.walls[index])
-        return Boundary(condition.text, number, shape, piece.where, is_wall, constraints)
+        number, is_wall = self.numbers[index], self.walls[index] and not piece.where
+        return Boundary(condition.text, number, shape, piece.where, bool(is_wall), constraints)
 
 
 def _cover(box: Array, points: Array, axes: Sequence[int]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from epgp.region.grading import Corner
 from epgp.region.outline import Piece
 from epgp.region.region import Region
 from epgp.region.skin import Skin, is_within
+from epgp.region.slits import Slit, slits_of
 from epgp.region.surfaces import (
     NUDGE,
     Surface,
@@ -54,12 +55,15 @@ def _meetings(region: Region, skin: Skin) -> Array:
         on_it = np.abs(boundary.shape.distance(skin.points, grain(box))) < NUDGE
         points = skin.points[on_it & within(boundary.piece.where, skin.points, box)]
         reach = _NEAR * region.details.scales(points)
+        if (shape := boundary.shape.shape) and len(points):
+            joints = boundary.shape.from_plane(shape.joints, points[0])
+            every.append(joints[inside_all(boundary.piece.where, joints, grain(box), NUDGE)])
         others = [other.piece for other in spatial if other.surface != boundary.surface]
         others += [Piece(own) for own in _creases(boundary) if not own.involves_time]
         for other in others:
             is_near = np.abs(other.surface.distance(points, widths)) < reach
             if len(near := points[is_near & inside_all(other.where, points, widths, reach)]):
-                starts = near[:: 1 + len(near) // 24]
+                starts = near[:: 1 + len(near) // (24 * (1 + 20 * bool(shape)))]
                 met = found(project([boundary.shape, other.surface], starts, widths))
                 met = met[inside_all([*boundary.piece.where, *other.where], met, grain(box), NUDGE)]
                 # A limit that runs along the surface meets it everywhere, and so nowhere.
@@ -90,73 +94,89 @@ def _jumps(position: Array, edges: list[tuple[Boundary, Array]], size: float) ->
     )
 
 
-def _corner(
-    region: Region, position: Array, metric: Array, skin: KDTree, gap: float
-) -> Corner | None:
-    """The corner that a small circle round the position shows. None for the tip of a slit, which
-    has no outside.
-
-    `gap` is the distance to the next corner.
-    """
-    widths, inverse = usable_widths(region.box), np.linalg.pinv(metric)
-    step, rounding = 2 * np.pi / _DIRECTIONS, np.abs(metric @ grain(region.box)).max()
-    scale = region.details.scales(position[None])[0]
-    probe = min(max(_PROBE * scale, 300 * rounding), 0.1 * gap)
-
-    def towards(angles: Array) -> Array:
-        return np.asarray(np.stack([np.cos(angles), np.sin(angles)], axis=-1) @ inverse.T)
-
-    angles = step * (np.arange(_DIRECTIONS) + 0.37)
-    outside = ~is_within(region, position + probe * towards(angles))
-    changes = angles[outside != np.roll(outside, 1)] - step / 2
-    if len(changes) != 2:
-        return None
-    outer, bisector = step * outside.sum(), towards(np.angle(np.exp(1j * angles[outside]).sum()))
-    edges = [
+def _edges(
+    region: Region, position: Array, directions: Array, probe: float
+) -> list[tuple[Boundary, Array]]:
+    widths = usable_widths(region.box)
+    return [
         (boundary, direction)
-        for direction in towards(changes)
+        for direction in directions
         for boundary in region.boundaries
         if not boundary.shape.involves_time
         and abs(boundary.shape.distance(ahead := position + probe * direction[None], widths)[0])
         < 0.02 * probe
         and inside_all(boundary.piece.where, ahead, widths, 0.02 * probe)[0]
     ]
-    distances = np.geomspace(2 * probe, 1, round(-5.8 * np.log(2 * probe)))
-    ray = position + np.outer(distances, bisector)
-    clearance = 0.7 * distances * np.sin(min(outer, np.pi) / 2)
-    is_clear = ~is_within(region, ray) & (skin.query(ray @ metric.T)[0] > clearance)
-    reach = distances[max(int(np.append(is_clear, False).argmin()) - 1, 0)]
-    # The first singular exponent is about π over the inner angle, and half that where the kind of
-    # condition changes.
-    kinds = [
-        {c.operator for b, own in edges if (own == d).all() for c in b.constraints}
-        for d in towards(changes)
-    ]
-    power = min(1.0, 0.8 * np.pi / (2 * np.pi - outer) / (1 + (kinds[0] != kinds[1])))
-    size = min(_LARGEST, reach, gap)
-    jumps = _jumps(position, edges, size)
+
+
+def _faces(slits: Sequence[Slit], position: Array, metric: Array) -> list[tuple[Boundary, Array]]:
+    """Those of the slits that end at a position or pass through it."""
+    found = []
+    for slit in slits:
+        length = np.linalg.norm(step := metric @ slit.step)
+        share = complex(*(metric @ (position - slit.ends[0]))) / complex(*step)
+        if abs(share.imag) < _SAME and -_SAME < share.real < 1 + _SAME:
+            signs = [1] * (share.real < 1 - _SAME) + [-1] * (share.real > _SAME)
+            found += [(own, sign * slit.step / length) for own in slit.faces for sign in signs]
+    return found
+
+
+def _corners(
+    region: Region, position: Array, metric: Array, skin: KDTree, gap: float, slits: Sequence[Slit]
+) -> Iterator[Corner]:
+    """A corner for each arc of a small circle round the position that lies outside the region, or
+    one for the tip of a slit. `gap` is the distance to the next corner."""
+    inverse = np.linalg.pinv(metric)
+    step, rounding = 2 * np.pi / _DIRECTIONS, np.abs(metric @ grain(region.box)).max()
+    scale = region.details.scales(position[None])[0]
+    probe = min(max(_PROBE * scale, 300 * rounding), 0.1 * gap)
     finest = 1e-12 * max(1.0, float(np.abs(region.box @ metric.T).max()))
-    return Corner(
-        position,
-        tuple(edges),
-        bisector,
-        outer,
-        float(reach),
-        power,
-        jumps,
-        finest,
-        size,
-        probe,
-        metric,
-    )
+
+    def towards(angles: Array) -> Array:
+        return np.asarray(np.stack([np.cos(angles), np.sin(angles)], axis=-1) @ inverse.T)
+
+    angles = step * (np.arange(_DIRECTIONS) + 0.37)
+    outside = ~is_within(region, position + probe * towards(angles))
+    faces = _faces(slits, position, metric)
+    if faces and not outside.any():
+        size, finest = (
+            min(_LARGEST, gap),
+            max(100 * finest, 1e3 * region.face_gap * np.abs(metric).max()),
+        )
+        # Only a jump of the field itself is singular enough to matter there.
+        held = [
+            own for own in faces if not any(c.operator.free_symbols for c in own[0].constraints)
+        ]
+        jumps = _jumps(position, held, size)
+        given = position, tuple(faces), faces[0][1], 2 * np.pi, size, 0.4, jumps
+        yield Corner(*given, finest, size, probe, metric)
+    firsts = np.flatnonzero(outside & ~np.roll(outside, 1))
+    for first in firsts:
+        outer = step * np.roll(outside, -first).argmin()
+        changes = angles[first] - step / 2 + np.array([0, outer])
+        bisector, edges = towards(changes.mean()), _edges(region, position, towards(changes), probe)
+        distances = np.geomspace(2 * probe, 1, round(-5.8 * np.log(2 * probe)))
+        ray = position + np.outer(distances, bisector)
+        clearance = 0.7 * distances * np.sin(min(outer, np.pi) / 2)
+        is_clear = ~is_within(region, ray) & (skin.query(ray @ metric.T)[0] > clearance)
+        reach = distances[max(int(np.append(is_clear, False).argmin()) - 1, 0)]
+        # The first singular exponent is about π over the inner angle, and half that where the kind
+        # of condition changes.
+        kinds = [
+            {c.operator for b, own in edges if (own == d).all() for c in b.constraints}
+            for d in towards(changes)
+        ]
+        power = min(1.0, 0.8 * np.pi / (2 * np.pi - outer) / (1 + (kinds[0] != kinds[1])))
+        size, edges = min(_LARGEST, reach, gap), edges + faces
+        wedge = position, tuple(edges), bisector, outer, float(reach), power
+        yield Corner(*wedge, _jumps(position, edges, size), finest, size, probe, metric)
 
 
 def find_corners(region: Region, skin: Skin, metric: Array) -> tuple[Corner, ...]:
     """`metric` (2, d) takes positions to isotropic coordinates, in which the region has size 1."""
-    tree = KDTree(skin.points @ metric.T)
-    positions = _meetings(region, skin)
+    tree, slits = KDTree(skin.points @ metric.T), slits_of(region)
+    positions = np.vstack([*(own.ends for own in slits), _meetings(region, skin)])
+    positions = _distinct(region, positions, _SAME)
     gaps = np.asarray(KDTree(feet := positions @ metric.T).query(feet, 2)[0])[:, 1]
-    corners = (
-        _corner(region, at, metric, tree, gap) for at, gap in zip(positions, gaps, strict=True)
-    )
-    return tuple(corner for corner in corners if corner is not None)
+    each = zip(positions, gaps, strict=True)
+    return tuple(own for at, gap in each for own in _corners(region, at, metric, tree, gap, slits))

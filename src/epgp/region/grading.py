@@ -41,6 +41,30 @@ class Singularities:
 
 
 @dataclass(frozen=True, eq=False)
+class Sector:
+    middle: Array  # a direction
+    layer: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """A condition on a ray, and the `sectors` that it reads."""
+
+    boundary: Boundary
+    direction: Array
+    normal: Array
+    sectors: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Vertex:
+    """A point in the plane at which some sectors of the region meet."""
+
+    sectors: tuple[Sector, ...]
+    edges: tuple[Edge, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Corner:
     """A point of a region in the plane where walls meet, end or bend, or where their values jump.
 
@@ -60,6 +84,22 @@ class Corner:
     probe: float  # the distance at which its angle was measured
     metric: Array  # (2, d), to isotropic coordinates
     count: int = 0
+    # Where its exponents are known: by how much each exceeds those of infinite energy, and whether
+    # the bisector never meets the region again.
+    vertex: Vertex | None = None
+    rises: tuple[float, ...] = ()
+    is_endless: bool = False
+
+    @property
+    def is_tip(self) -> bool:
+        """Whether one slit ends there, and nothing else."""
+        return self.outer == 2 * np.pi and len({way.tobytes() for _, way in self.edges}) == 1
+
+    @property
+    def faces(self) -> set[tuple[object, int]]:
+        """The level of each of its edges, and which edge of a shape that is."""
+        ahead = ((b, self.position + self.probe * way[None]) for b, way in self.edges)
+        return {(b.shape.level, int(b.piece.edges_at(own)[0])) for b, own in ahead}
 
     def distances(self, steps: Array, count: float) -> Array:
         """Gopal and Trefethen's tapered clustering. A narrow outside needs closer neighbours."""

@@ -92,6 +92,11 @@ def _monotone_parts(surface: Surface, starts: Array, spans: Array) -> tuple[Arra
 def crossings(surface: Surface, starts: Array, ends: Array) -> tuple[Array, Array]:
     """The segments on which the level changes sign, once for each time, and where it does."""
     spans = ends - starts
+    if surface.shape:
+        first, last = surface.in_plane(starts), surface.in_plane(ends)
+        segment, z = surface.shape.crossings(first, last)
+        shares = ((z - first[segment]) / (last - first)[segment]).real
+        return segment, starts[segment] + shares[:, None] * spans[segment]
 
     def level(shares: Array) -> Array:
         return surface.level.unchecked(starts[segment] + shares[:, None] * spans[segment])

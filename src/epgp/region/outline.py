@@ -23,6 +23,18 @@ class Piece:
 
     surface: Surface
     where: tuple[Surface, ...] = ()
+    edge: int | None = None  # if it is only that edge of a shape
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """The same for all conditions on it."""
+        return self.surface.level, *(own.level for own in self.where)
+
+    def edges_at(self, positions: Array) -> Array:
+        """Those of its shape that are nearest; all 0 if it has none."""
+        if (shape := self.surface.shape) is None:
+            return np.zeros(len(positions), dtype=int)
+        return np.asarray(shape.edges[shape.nearest(self.surface.in_plane(positions))[0]])
 
 
 def involved_axes(pieces: Sequence[Piece]) -> list[int]:
@@ -42,6 +54,8 @@ def vertices(pieces: Sequence[Piece], fences: Sequence[Surface], box: Array) -> 
         if involved_axes(meeting) != axes:
             continue
         surfaces = [piece.surface for piece in meeting]
+        if any(a.shape and a.shape is b.shape for a, b in itertools.combinations(surfaces, 2)):
+            continue
         planes = [surface.plane for surface in surfaces if surface.plane is not None]
         normals = np.array([normal[axes] for normal, _ in planes]).reshape(-1, len(axes))
         if planes and np.linalg.matrix_rank(normals, tol=1e-12) < len(planes):
@@ -66,6 +80,15 @@ def extremes(piece: Piece, fences: Sequence[Surface], box: Array) -> Array:
         points = found(project([piece.surface], starts, widths))
         return _admitted(points, [*fences, *piece.where], axes, widths)
 
+    if shape := piece.surface.shape:
+        z = np.append(shape.landmarks, shape.ends[0])
+        points = reached(piece.surface.from_plane(z, np.nan_to_num(box.mean(axis=0))))
+        ends = (
+            [*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]
+            if len(points)
+            else []
+        )
+        return np.asarray(points[ends])
     points = reached(_starts(box, axes, _STARTS, 9))
     if not len(points) or (np.abs(points - points[0]) > _FAR * widths).any():
         return points[:0]

@@ -24,6 +24,7 @@ from epgp.region.surfaces import (
     Surface,
     box_faces,
     found,
+    grain,
     inside_all,
     project,
     usable_widths,
@@ -136,6 +137,22 @@ class Region:
         return self.grading is not None or len(self.details) > 0
 
     @property
+    def has_partial_walls(self) -> bool:
+        """Whether a steady field in the plane has a slit, or a wall whose condition changes."""
+        is_plane = len(self.variables) == 2 and self.is_space.all()
+        parts = {(b.surface, b.piece.key) for b in self.boundaries if b.where}
+        is_divided = len({surface for surface, _ in parts}) < len(parts)
+        is_divided &= not self.interfaces
+        return bool(is_plane and (is_divided or any(b.is_face for b in self.boundaries)))
+
+    @property
+    def face_gap(self) -> float:
+        """How far from a slit its faces are read: just beyond rounding, and beyond the points that
+        two layers share."""
+        rounding = 32 * np.spacing(np.abs(self.extent).max() + usable_widths(self.extent).max())
+        return float(10 * np.linalg.norm(grain(self.box)) if self.interfaces else rounding)
+
+    @property
     def blur(self) -> float:
         """The relative error of a field that no residual shows. Rounding its edges changes the size
         of a small part, and a small hole lets in heat before the walls are first read."""
@@ -157,7 +174,7 @@ class Region:
     def quadrature(self, boundary: Boundary, count: int) -> tuple[Array, Array]:
         """Points with their relative weights. Least squares on Gauss's points is a projection, in
         which the detail that a basis lacks does not leak into the rest."""
-        is_plain = self.outline is None and not self.is_graded
+        is_plain = self.outline is None and not (self.is_graded or boundary.is_face)
         if is_plain and (rule := self._sampler_of(boundary).quadrature(count)):
             return rule
         return (points := self.sample(boundary, count, 0)), np.ones(len(points))
@@ -176,7 +193,11 @@ class Region:
         points = np.vstack([points, self.crowded(piece, count, seed)])
         if self.is_sudden and boundary.shape.involves_time:
             points = self._clear_of_walls(points)
-        return self._graded(self.grading, boundary, points, seed) if self.grading else points
+        points = self._graded(self.grading, boundary, points, seed) if self.grading else points
+        if boundary.is_face and boundary.plane:
+            normal, offset = boundary.plane
+            points = points - np.outer(points @ normal - offset + self.face_gap, normal)
+        return points
 
     def crowded(self, piece: Piece, count: int, seed: int) -> Array:
         """Points that crowd towards the details beside a piece, to go with `count` even ones."""

@@ -7,7 +7,7 @@ density is nearly even.
 
 import itertools
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import roots_legendre
@@ -15,6 +15,7 @@ from scipy.special import roots_legendre
 from epgp.arrays import Array
 from epgp.region.lattice import kronecker
 from epgp.region.locating import crossings, windows
+from epgp.region.shape_sampling import Cells, cells_of
 from epgp.region.surfaces import Surface, box_faces, found, grain, project, usable_widths, within
 
 _MAX_LINES, _FEWEST_POINTS = 50_000, 16
@@ -36,8 +37,34 @@ class Sampler:
         return np.clip(points[within(self._fences, points, self._whole)], *self._box)
 
     @cached_property
+    def _cells(self) -> Cells | None:
+        """Of a shape, those inside the fences."""
+        if (shape := self._surface.shape) is None:
+            return None
+        fences = [own for own in self._fences if not own.involves_time and own.shape is not shape]
+        placed = partial(self._surface.from_plane, others=self._box[0])
+        return cells_of(shape).where(lambda z: within(fences, placed(z), self._whole))
+
+    @property
+    def complexity(self) -> float:
+        """How many times the points of a plain surface it needs."""
+        return self._cells.complexity if self._cells else 1.0
+
+    def _along_shape(self, cells: Cells, count: int, rng: np.random.Generator) -> Array:
+        box = self._box
+        others = box[0] + rng.permutation(kronecker(count, box.shape[1], rng)) * (box[1] - box[0])
+        z = cells.spread(count, rng)
+        return self._accepted(self._surface.from_plane(z, others[: len(z)]))
+
+    @cached_property
     def windows(self) -> list[Array]:
         """A box (2, d) round each connected part."""
+        if self._cells:
+            parts = (
+                np.sort_complex(own)[[0, -1]].real + 1j * np.sort(own.imag)[[0, -1]]
+                for own in self._cells.parts()
+            )
+            return [np.clip(self._surface.from_plane(own, self._box), *self._box) for own in parts]
         return windows(self._surface, self._fences, self._box)
 
     def _draw(self, place: int, count: int, rng: np.random.Generator) -> Array:
@@ -65,6 +92,9 @@ class Sampler:
 
     def __call__(self, count: int, seed: int) -> Array:
         """About `count` points, which the parts share equally."""
+        if self._cells and (count, seed) not in self._drawn:
+            rng = np.random.default_rng(seed)
+            self._drawn[count, seed] = self._along_shape(self._cells, count, rng)
         if (count, seed) not in self._drawn:
             rng, parts = np.random.default_rng(seed), len(self.windows)
             each = max(count // max(parts, 1), min(count, _FEWEST_POINTS), 1)

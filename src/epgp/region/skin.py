@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -48,7 +48,8 @@ def _is_cut_off(face: Surface, fences: list[Surface], box: Array) -> bool:
 class Skin:
     """Points on the `faces`, at one instant, with the outward gradient of each one's level.
 
-    The first `walls` faces are the region's own, and the others those of its box.
+    The first `walls` faces are the region's own, and the others those of its box. The first few
+    that are `stated` have conditions. Each edge of a shape is a face.
     """
 
     faces: tuple[Piece, ...]
@@ -56,6 +57,7 @@ class Skin:
     points: Array
     gradients: Array
     face: Array
+    stated: int
 
     @staticmethod
     def of(region: Region, count: int) -> Skin:
@@ -77,7 +79,7 @@ class Skin:
             if number >= walls and _is_cut_off(face.surface, fences, box):
                 continue
             sampler = region.sampler(face.surface, (*fences, *face.where), box)
-            points = sampler(count if number < walls else count // 2, 0)
+            points = sampler(int(count * sampler.complexity) if number < walls else count // 2, 0)
             for wall in faces[:walls] if number >= walls else ():
                 on_it = np.abs(wall.surface.distance(points, widths)) < 1e-3
                 points = points[~(on_it & inside_all(wall.where, points, widths))]
@@ -87,15 +89,20 @@ class Skin:
                 points = np.vstack([points, far, np.where(is_time, box[0], near)])
             sides = inner_sides(region, face.surface, points)
             gradients = face.surface.level.unchecked_gradient(points) * sides[:, None]
-            parts.append(
-                (
-                    points[sides != 0],
-                    gradients[sides != 0],
-                    np.full(np.count_nonzero(sides), number),
-                )
-            )
-        nothing = (box[:0], box[:0], np.zeros(0, dtype=int))
-        return Skin(tuple(faces), walls, *map(np.concatenate, zip(nothing, *parts, strict=True)))
+            points, gradients = points[sides != 0], gradients[sides != 0]
+            edges = face.edges_at(points)
+            for edge in np.unique(edges).tolist():
+                own = replace(face, edge=edge) if face.surface.shape else face
+                parts.append((own, number, points[edges == edge], gradients[edges == edge]))
+        pieces, numbers, places, slopes = zip(*parts, strict=True) if parts else ((),) * 4
+        return Skin(
+            pieces,
+            sum(own < walls for own in numbers),
+            np.vstack([box[:0], *places]),
+            np.vstack([box[:0], *slopes]),
+            np.repeat(np.arange(len(parts)), list(map(len, places))),
+            sum(own < walls - len(region.free_faces) for own in numbers),
+        )
 
 
 @dataclass(frozen=True, eq=False)

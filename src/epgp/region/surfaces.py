@@ -11,6 +11,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.equations import expressions
 from epgp.equations.formulas import Formula
+from epgp.equations.shapes import Shape
 
 # As shares of the box's width: how far a reading may be from a surface and still count as on it,
 # and the thickness of the thinnest layer.
@@ -39,6 +40,23 @@ class Surface:
     @cached_property
     def axes(self) -> tuple[int, ...]:
         return self.level.axes if self.plane is None else tuple(np.flatnonzero(self.plane[0]))
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        """That from which its level is the distance, if there is one."""
+        whole = self.level.expression
+        parts = [own for own in whole.arguments if own.symbols] if whole.kind == "*" else [whole]
+        return None if parts[1:] else parts[0].shape
+
+    def in_plane(self, positions: Array) -> Array:
+        """Positions as the complex numbers of its shape."""
+        return np.asarray(positions[:, list(self.axes)] @ [1, 1j])
+
+    def from_plane(self, z: Array, others: Array) -> Array:
+        """Positions for such numbers, with the time of `others` (d,) or (n, d)."""
+        positions = np.broadcast_to(others, (len(z), others.shape[-1])).copy()
+        positions[:, list(self.axes)] = np.column_stack([z.real, z.imag])
+        return positions
 
     @cached_property
     def involves_time(self) -> bool:
@@ -176,6 +194,11 @@ def agreement(first: Surface, second: Surface, box: Array) -> int:
     if first.level.expression == second.level.expression:
         return 1
     widths = usable_widths(box)
+    if first.shape or second.shape:
+        is_same = first.shape is second.shape
+        anywhere = np.zeros((1, len(widths)))
+        slopes = (own.level.unchecked_gradient(anywhere) for own in (first, second))
+        return int(np.sign(np.vdot(*slopes))) if is_same else 0
     if first.plane is not None and second.plane is not None:
         sign = 1 if first.plane[0] @ second.plane[0] > 0 else -1
         turn, shift = (

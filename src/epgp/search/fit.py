@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from epgp.arrays import Array
 from epgp.diagnostics.exactness.check import ExactnessCheck
+from epgp.diagnostics.exactness.gauge import Gauge
 from epgp.diagnostics.exactness.measuring import MeanField
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.diagnostics.held_out import residuals
@@ -85,6 +86,7 @@ class Fit:
         problem, space = self.problem, self.data.space
         inside = region_points(problem.enclosure.region, space.system, 1500)
         mean = MeanField(space.system, self.field, space.particular, inside)
+        mean = mean.gauged(Gauge.of(self.data))
         return ExactnessCheck(mean, problem.enclosure, self.readings)
 
     @cached_property

@@ -14,7 +14,8 @@ from epgp.model.finite import Trends, modes, nothing, packets, trends
 from epgp.model.lines import LineTerm
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, Noise
-from epgp.model.poles import PoleTerm, pole_term
+from epgp.model.poles import pole_term
+from epgp.model.singular import singular_term
 from epgp.model.source_free import source_free, source_free_poles
 from epgp.model.spectrum import (
     SpectrumTerm,
@@ -23,6 +24,7 @@ from epgp.model.spectrum import (
     resolvable_frequency,
     spectrum_term,
 )
+from epgp.model.terms import Term
 from epgp.problem.surroundings import courses, source_free_spots
 from epgp.search.moves import Move, Stage
 from epgp.solutions.nodes import is_wavy
@@ -54,14 +56,15 @@ def evanescent_terms(model: Model, space: Space) -> list[SpectrumTerm]:
     return [term for term in model.terms_of(SpectrumTerm) if _chart_price(space, term)]
 
 
-def dense_poles_of(data: Data, variance: float) -> list[PoleTerm]:
+def dense_poles_of(data: Data, variance: float) -> list[Term]:
     if (layout := data.problem.layout) is None:
         return []
     enclosure, space = data.problem.enclosure, data.space
     if layout.pde:
         space = enclosure.space(replace(space.system, pde=layout.pde))
     timing = courses(enclosure, space.system, layout.refinement)
-    return pole_term(space, layout.spots, timing, variance)
+    poles = pole_term(space, layout.spots, timing, variance)
+    return [*poles, *singular_term(space, layout.cuts, variance)]
 
 
 def dense_model(

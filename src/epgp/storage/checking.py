@@ -78,12 +78,13 @@ def _noise(own: Array) -> bool:
 
 _FIELDS: dict[Rule, str] = {
     _complex: "Block.frequencies Block.multipliers Table.values Table.mixing Source.strength "
-    "Convolution.rates Convolution.weights LatticeProcess.weights LatticeProcess.draws",
+    "Convolution.rates Convolution.weights LatticeProcess.weights LatticeProcess.draws "
+    "Shape.powers Branch.coordinates Branch.parameters Branch.rate",
     _size: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
     "StationaryProcess.wave_variances StationaryProcess.error_variances Missed.sizes "
     "Convolution.misses Corners.scales Corners.floors Detail.sizes Detail.gains Junction.delays "
     "Log.noise LatticeProcess.prior_variances LatticeProcess.travel SensorErrors.offset_deviations "
-    "SensorErrors.gain_deviations",
+    "SensorErrors.gain_deviations Branch.gap",
     _positive: "Scaling.half_widths Scaling.sizes Support.half_widths GaussianKernel.lengths "
     "SharedErrors.drift_times Series.step Series.units StationaryProcess.noise_variances "
     "ColumnNoise.scale LatticeProcess.steps LatticeProcess.accuracy Runs.levels SensorErrors.gains",
@@ -95,12 +96,13 @@ _FIELDS: dict[Rule, str] = {
     "SensorErrors.channels",
     _index: "Block.monomials Polynomials.monomials Series.noise_columns Series.axis Table.rows "
     "Junction.outputs Junction.inputs Fronts.numbers LatticeProcess.axes Table.runs Cohort.runs "
-    "Table.number StationaryProcess.band_edges GaussianKernel.time Report.reading_count",
+    "Table.number StationaryProcess.band_edges GaussianKernel.time Report.reading_count "
+    "Shape.loops",
     _logarithm: "ColumnNoise.log_factor ColumnNoise.offset ColumnNoise.drift "
     "ColumnNoise.gain Document.log_drift_time",
     _doubt: "CoefficientDoubt.covariance Source.place_std Runs.log_evidences",
     _noise: "Table.deviations",
-    (lambda own: own.dtype.kind == "b"): "Series.missing Anchors.is_cut Runs.is_bad",
+    (lambda own: own.dtype.kind == "b"): "Series.missing Anchors.is_cut Runs.is_bad Shape.is_joint",
 }
 _RULES = {field: rule for rule, fields in _FIELDS.items() for field in fields.split()}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,6 +13,7 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Block, basis_size
+from epgp.basis.branches import Analytic, FourierBessel
 from epgp.basis.confined import Support
 from epgp.basis.decays import Decays
 from epgp.basis.elements import Elements
@@ -29,6 +31,7 @@ from epgp.compute.features import Probe
 from epgp.compute.memory import require_memory
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.equations.inputs import Input
+from epgp.equations.shapes import Shape
 from epgp.inference.fitted import Fitted
 from epgp.labels import Labels
 from epgp.model.channels import Channels
@@ -85,6 +88,21 @@ def _input(log: schema.Log) -> Input:
     return Input(log.name, log.stated, log.style, times, log.values, log.noise)
 
 
+def _shape(given: schema.Shape) -> Shape:
+    loops = shaped(given.loops, -1)
+    powers, is_joint = shaped(given.powers, len(loops), -1) + 0j, shaped(given.is_joint, len(loops))
+    shape = Shape(given.name, powers, loops, is_joint, given.smoothed)
+    if not (len(loops) and 1 < powers.shape[1] < _MOST_DERIVATIVES and (np.diff(loops) >= 0).all()):
+        raise ValueError("a shape is impossible")
+    gaps, chords = (
+        np.abs(shape.ends[1, shape.previous] - shape.ends[0]),
+        np.diff(shape.ends, axis=0),
+    )
+    if gaps.max() > 1e-5 * shape.size or not chords.all():
+        raise ValueError("a shape is open")
+    return shape
+
+
 def _system(document: schema.Document) -> System:
     def learned(value: schema.Learned) -> Unknown:
         bounds = value.bounds and (float(value.bounds[0]), float(value.bounds[1]))
@@ -100,7 +118,7 @@ def _system(document: schema.Document) -> System:
         unknowns=given.unknowns,
         parameters=parameters,
         inputs={log.name: _input(log) for log in given.inputs},
-    )
+    ).with_shapes({own.name: _shape(own) for own in given.shapes})
     pde = (given.is_linear_part and pde.linear_part()) or pde
     centre, widths = (shaped(a, len(pde.variables)) for a in (scaling.centre, scaling.half_widths))
     frame = Frame(centre, widths, shaped(scaling.sizes, len(pde.unknowns)))
@@ -150,6 +168,24 @@ def _response(given: schema.Convolution, system: System) -> Response:
     return replace(found, clock=given.clock, misses=misses)
 
 
+def _branched(given: schema.Branch, block: Exponentials) -> Block:
+    nodes, images, _ = shaped(block.frequencies, -1, -1, 2).shape
+    coordinates = shaped(given.coordinates, images, 2) + 0j
+    if block.exponents.max() > _MOST_DERIVATIVES or not coordinates.imag.any(axis=1).all():
+        raise ValueError("a cut is impossible")
+    own: dict[str, Any] = vars(block) | {
+        "centre": shaped(given.centre, 2),
+        "coordinates": coordinates,
+    }
+    if given.rate is not None:
+        orders, rate = shaped(given.parameters, nodes).real, complex(shaped(given.rate, 1)[0])
+        return FourierBessel(**own, parameters=orders, gap=given.gap, rate=rate)
+    parameters = shaped(given.parameters, nodes, 4) + 0j
+    return Analytic(
+        **own, parameters=parameters, gap=given.gap, is_endless=given.is_endless, form=given.form
+    )
+
+
 def _block(given: schema.Block, system: System) -> Block:
     frequencies, radial = shaped(given.frequencies, -1, -1, system.dimension), given.radial
     shape, size = frequencies.shape[:2], len(radial.metric) if radial else system.dimension
@@ -183,6 +219,8 @@ def _block(given: schema.Block, system: System) -> Block:
             raise ValueError("an anchored exponential is impossible")
         decays = Decays(*common, axis=anchors.axis, anchors=places, sides=sides, is_cut=is_cut)
         return _fronts(given.fronts, decays) if given.fronts else decays
+    if given.branch is not None:
+        return _branched(given.branch, Exponentials(*common))
     if radial is None:
         return Exponentials(*common)
     if (

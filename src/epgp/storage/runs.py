@@ -80,7 +80,7 @@ def runs_of(
         unknowns=own.unknowns,
         parameters={name: value for name, value in own.parameters.items() if name not in inputs},
         inputs=inputs,
-    )
+    ).with_shapes(own.shapes)
     each = (shaped(own, count) for own in (given.log_evidences, given.is_bad))
     judged = Judged(shaped(given.levels, count, 2), *each)
     return FittedRuns(pde, as_labels(given.labels), cohorts, judged, tuple(given.warnings))

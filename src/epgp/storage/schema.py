@@ -42,6 +42,16 @@ class Log(Entry):
     noise: float
 
 
+class Shape(Entry):
+    """Each piece is x + iy = Σ powers·tᵏ for t from −1 to 1, with the inside on its left."""
+
+    name: str
+    powers: Array  # (pieces, degree + 1)
+    loops: Array  # the rising number of each piece's loop
+    is_joint: Array  # whether a piece begins at a corner, or at a jump in curvature
+    smoothed: int
+
+
 class Equations(Entry):
     text: list[str]
     variables: list[str]
@@ -49,6 +59,7 @@ class Equations(Entry):
     parameters: list[tuple[str, Exact | Learned]]
     is_linear_part: bool = False  # whether the field solves them without their inexact terms
     inputs: list[Log] = []  # from version 4 on
+    shapes: list[Shape] = []  # likewise
 
 
 class Scaling(Entry):
@@ -140,6 +151,23 @@ class Fronts(Entry):
     end: float
 
 
+class Branch(Entry):
+    """With ζ = coordinates·(x − centre), the cut is where ζ is negative. With a `rate` κ, each node
+    is exp(z·(x − centre))·I_λ(κ|ζ|)·exp(iλ·arg ζ), its parameter is λ, and the monomials are
+    derivatives in ζ and its conjugate. Otherwise a monomial (j, k) is (Im ζ)ʲ times derivative k of
+    ζᵃ·(ζ + 1)ᵇ·g(w), with the parameters a, b, p and n. w is √ζ if it `is_endless`, and else
+    (√ζ + √(ζ + 1))². By its `form`, g is (w − p)⁻ⁿ, p + log w + n/2w², the integral of p + log w
+    over 2ζ + 1, or log(1 − p/w)."""
+
+    centre: Array
+    coordinates: Array  # (images, variables)
+    parameters: Array
+    gap: float  # within which of the cut it is the mean of the two sides
+    rate: Array | None
+    is_endless: bool
+    form: Literal["pole", "logarithm", "integral", "step"]
+
+
 class Block(Entry):
     """Functions Σ B(x)·exp(z·x − ‖Re z‖₁) of the scaled position; or derivatives B(∂) of a `radial`
     function, in the coordinates of its metric."""
@@ -159,6 +187,7 @@ class Block(Entry):
     # Likewise. The block is then B(∂) of that, whose unknowns are the images.
     response: Convolution | None = None
     fronts: Fronts | None = None  # from version 4 on; the monomials are then derivatives in time
+    branch: Branch | None = None  # from version 4 on
 
 
 class Polynomials(Entry):

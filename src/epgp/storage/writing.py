@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from epgp.basis.blocks import Basis, Block
+from epgp.basis.branches import Analytic, FourierBessel
 from epgp.basis.confined import Confined
 from epgp.basis.decays import Decays
 from epgp.basis.elements import Elements
@@ -62,7 +63,11 @@ def _equations(pde: PDE) -> schema.Equations:
         schema.Log(name, own.stated, own.style, own.times, own.values, own.noise)
         for name, own in pde.inputs.items()
     ]
-    return schema.Equations(*names, parameters, pde.whole is not pde, logs)
+    shapes = [
+        schema.Shape(name, own.powers, own.loops, own.is_joint, own.smoothed)
+        for name, own in pde.shapes.items()
+    ]
+    return schema.Equations(*names, parameters, pde.whole is not pde, logs, shapes)
 
 
 def _radial(block: Block) -> schema.Radial | None:
@@ -99,6 +104,15 @@ def _fronts(block: Block) -> schema.Fronts | None:
     return schema.Fronts(signals, junctions, block.numbers, block.slownesses, *times)
 
 
+def _branch(block: Block) -> schema.Branch | None:
+    if not isinstance(block, Analytic | FourierBessel):
+        return None
+    given = block.centre, block.coordinates, block.parameters, float(block.gap)
+    if isinstance(block, FourierBessel):
+        return schema.Branch(*given, np.array([block.rate]), True, "pole")
+    return schema.Branch(*given, None, bool(block.is_endless), block.form)
+
+
 def _block(kind: str, block: Block) -> schema.Block:
     support = None
     if isinstance(block, Confined):
@@ -116,6 +130,7 @@ def _block(kind: str, block: Block) -> schema.Block:
         _anchors(block),
         _convolution(block),
         _fronts(block),
+        _branch(block),
     )
 
 

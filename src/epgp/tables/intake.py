@@ -25,6 +25,7 @@ from epgp.tables.headers import find_header
 from epgp.tables.logs import input_rows, read_logs
 from epgp.tables.readings import RUN, Intake, StatedNoise, take_in
 from epgp.tables.sampling import Survey
+from epgp.tables.shapes.reading import Shapes, with_shapes
 from epgp.tables.text import split_header
 from epgp.tables.wide import placed_columns
 
@@ -166,6 +167,9 @@ class Tables:
             blocks.append(replace(block, rows=rows, table=first + (block.table or 0)))
         intake = replace(intake, readings=tuple(blocks))
         return Tables(pde, noise, tuple(parts), intake, first, labels, tuple(logs))
+
+    def with_shapes(self, shapes: Shapes) -> Tables:
+        return replace(self, pde=with_shapes(self.pde, shapes, self.labels))
 
     def without_runs(self, pde: PDE) -> Tables:
         """Of a single run, whose system is that. Its tracks may then be sensors."""

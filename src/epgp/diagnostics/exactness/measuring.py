@@ -19,6 +19,7 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe, exponentials, total
+from epgp.diagnostics.exactness.gauge import Gauge
 from epgp.equations.inexact import InexactEquation
 from epgp.problem.enclosure import importance, readings_at
 from epgp.problem.readings import Readings, probe_of, real_values
@@ -67,6 +68,15 @@ class MeanField:
     field: Field
     particular: Basis
     inside: Array
+    gauge: Gauge = Gauge()
+
+    def gauged(self, gauge: Gauge) -> MeanField:
+        """Without any part of what the conditions leave open, which would be arbitrary."""
+        if gauge.mixing is None:
+            return self
+        probe = Probe(self.sample, self.system.identity)
+        known = (*self.particular, *gauge.cancelling(probe, self.at(probe)))
+        return replace(self, particular=known, gauge=gauge)
 
     def at(self, probe: Probe) -> Array:
         return np.asarray(self.field.mean(probe) + total(self.particular, probe))
@@ -112,7 +122,8 @@ class MeanField:
     @cached_property
     def _reference(self) -> float:
         """The amplitude, unless the field has blown up far past its readings and its known part."""
-        known = total(self.particular, Probe(self.sample, self.system.identity))
+        given = self.particular[: len(self.particular) - len(self.gauge.basis)]
+        known = total(given, Probe(self.sample, self.system.identity))
         return min(self.amplitude, _BLOWN_UP * max(1.0, float(np.abs(known).max())))
 
     def residuals(

@@ -39,7 +39,7 @@ class Conditions:
     def _around(self) -> Around | None:
         """The places where poles may lie, if smooth solutions cannot meet the conditions."""
         problem, enclosure = self._problem, self._problem.enclosure
-        if not (enclosure.hollow or (enclosure.region.infinities and enclosure.soft)):
+        if not (enclosure.is_singular or (enclosure.region.infinities and enclosure.soft)):
             return None
         return surroundings(problem.with_conditions(0, problem.typical), problem.typical)
 

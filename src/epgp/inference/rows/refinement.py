@@ -7,7 +7,7 @@ at fresh points meets the tolerance.
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from epgp.inference.passes import History, Pass
 from epgp.model.finite import trends
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR, Noise
+from epgp.model.terms import Term
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.problem.surroundings import Around, surroundings, with_poles
@@ -39,6 +40,9 @@ _NO_VALUES = np.zeros(0)
 _FIRST_FEATURES, _MOST_REFINEMENTS = 50, 14
 # A corner gets more poles while it has this share of the largest residual.
 _CULPRIT = 0.03
+# A tip, or a corner with an exponent under the first number, needs the second share of it, within
+# the third of its size.
+_STRONG, _SOLE_CULPRIT, _CLOSE = 0.45, 0.5, 0.03
 # Features that cost little, and a residual over the tolerance that takes more than one refinement.
 _CHEAP, _FAR = 500, 1e4
 _LOOSE, _NOISE_OVER_RESIDUAL = 1e-2, 100.0
@@ -59,35 +63,54 @@ def _refined_corners(
     is_near = (gaps <= 1.001 * gaps.min(axis=1, keepdims=True)) & (
         distances < [0.3 * c.reach for c in corners]
     )
+    # Where the exponents are known, poles could only mimic solutions of infinite energy, unless the
+    # residual shows that something else is singular there.
+    is_known = np.array([c.is_tip or min(c.rises, default=1) < _STRONG for c in corners])
+    is_near &= distances < np.where(is_known, [_CLOSE * c.size for c in corners], np.inf)
     worst = (errors[:, None] * is_near).max(axis=0)
-    return tuple(
-        c.finer(steps) if own > _CULPRIT * errors.max() else c
-        for c, own in zip(corners, worst, strict=True)
-    )
+    is_due = worst > np.where(is_known, _SOLE_CULPRIT, _CULPRIT) * errors.max()
+    return tuple(c.finer(steps) if own else c for c, own in zip(corners, is_due, strict=True))
+
+
+def exact_model(terms: Sequence[Term], data: Data) -> Model:
+    """With no noise but rounding."""
+    groups = data.held.groups
+    return Model(tuple(terms), Noise(groups, np.full(len(groups), LOG_FLOOR - 4)))
+
+
+def _is_steady(space: Space) -> bool:
+    return families(space.system)[0].time is None
+
+
+def pole_pass(
+    problem: Problem, space: Space, around: Around, refinement: int, corners: tuple[Corner, ...]
+) -> Pass | None:
+    """The variances of its poles are fixed, so it is one solve. None if they are too many."""
+    graded = with_poles(problem, around, refinement, corners, everywhere=True)
+    poles = dense_poles_of(Data(graded, space), 1.0)
+    if not poles or (size := sum(own.size for own in poles)) > settings.GROWTH_FEATURES:
+        return None
+    region, is_steady = problem.enclosure.region, _is_steady(space)
+    is_offset = region.start is not None and not region.starts_at_rest
+    smooth = trends(space, 1.0, 2 * is_steady) if is_steady or is_offset else []
+    graded = graded.with_conditions(0, space.system.values, int(settings.OVERSAMPLING * size))
+    return Pass(graded, data := Data(graded, space), exact_model((*smooth, *poles), data))
 
 
 def by_poles(
     problem: Problem, around: Around, tolerance: float, history: History
 ) -> Iterator[Pass]:
-    """Passes with ever more poles round the region. Their variances are fixed, so each is one
-    solve."""
-    space = Data.at(problem, _NO_VALUES).space
-    is_steady = families(space.system)[0].time is None
+    """Passes with ever more poles round the region, from any that the problem has."""
+    is_steady = _is_steady(space := Data.at(problem, problem.typical).space)
     # With one course in time, conditions that leave the rest open would seem to fix the field.
     corners, refinement = around.corners, 0 if is_steady else 1
-    region = problem.enclosure.region
-    is_offset = region.start is not None and not region.starts_at_rest
-    smooth = trends(space, 1.0, 2 * is_steady) if is_steady or is_offset else []
+    if problem.layout and (grading := problem.enclosure.region.grading):
+        corners, refinement = grading.corners, problem.layout.refinement
     while refinement < _MOST_REFINEMENTS:
-        graded = with_poles(problem, around, refinement, corners, everywhere=True)
-        poles = dense_poles_of(Data(graded, space), 1.0)
-        if not poles or (size := poles[0].size) > settings.GROWTH_FEATURES:
+        if (step := pole_pass(problem, space, around, refinement, corners)) is None:
             return
-        graded = graded.with_conditions(0, _NO_VALUES, int(settings.OVERSAMPLING * size))
-        data = Data(graded, space)
-        noise = Noise(data.held.groups, np.full(len(data.held.groups), LOG_FLOOR - 4))
-        model = Model((*smooth, *poles), noise)
-        yield Pass(graded, data, model)
+        yield step
+        size = len(history.last.model.scales)
         problem, space = replace(problem, about=history.problem.about), history.last.data.space
         # While solves are cheap, their fixed cost counts most.
         is_far = is_steady and history.last.check.worst > _FAR * tolerance and size < _CHEAP
@@ -95,7 +118,7 @@ def by_poles(
         refinement += 1 + is_far
 
 
-def _by_spectrum(
+def by_spectrum(
     problem: Problem, space: Space, rng: np.random.Generator, history: History
 ) -> Iterator[Pass]:
     """Passes with ever more nodes, drawn where the last had leverage. Only small fits learn."""
@@ -103,7 +126,7 @@ def _by_spectrum(
     residuals = list[float]()
     while size <= settings.GROWTH_FEATURES:
         rows = int(settings.OVERSAMPLING * size)
-        data = Data(problem.with_conditions(0, _NO_VALUES, rows), space)
+        data = Data(problem.with_conditions(0, space.system.values, rows), space)
         if not residuals:
             model, steps = dense_model(data, rng, features=size), 8
         else:
@@ -140,7 +163,7 @@ def _has_converged(residuals: list[float], sizes: list[int], tolerance: float | 
     return is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP))
 
 
-def _until_converged(
+def until_converged(
     passes: Iterator[Pass], tolerance: float | None, history: History
 ) -> Iterator[Pass]:
     residuals, sizes = [np.inf] * 4, [1, 1]
@@ -182,7 +205,7 @@ def _pole_roles(problem: Problem, space: Space) -> tuple[bool, bool, bool]:
     # Poles cannot take on initial values, but a trend takes a constant.
     is_even = region.starts_at_rest if region.infinities else region.starts_evenly
     is_quiet = region.start is None or (is_even and all(own.diffuses for own in found))
-    is_singular = enclosure.hollow or region.infinities or problem.pde.point_sources
+    is_singular = enclosure.is_singular or region.infinities or problem.pde.point_sources
     # Where walls cannot be built in, only poles can follow a sudden start.
     is_general = not all(boundary.has_constant_coefficients for boundary in region.boundaries)
     is_sudden = (problem.pde.layering or is_general) and region.start is not None and is_quiet
@@ -215,8 +238,8 @@ class Refinement:
             return
         is_steady, needs_poles, is_quiet = _pole_roles(problem, space)
         if space.charts and (problem.enclosure.exact or not (is_steady or needs_poles)):
-            passes = _by_spectrum(problem, space, self._rng, history)
-            yield from _until_converged(passes, tolerance, history)
+            passes = by_spectrum(problem, space, self._rng, history)
+            yield from until_converged(passes, tolerance, history)
         smooth = history.best if history.count else None
         residual = smooth.check.worst if smooth else np.inf
         if (is_steady or (needs_poles and is_quiet)) and residual >= (tolerance or PRECISE / 10):
@@ -227,7 +250,7 @@ class Refinement:
             if around := surroundings(problem, _NO_VALUES):
                 goal = tolerance or settings.TOLERANCE_OF_CONDITIONS
                 passes = by_poles(problem, around, goal, history)
-                yield from _until_converged(passes, tolerance, history)
+                yield from until_converged(passes, tolerance, history)
             if around and history.count and (best := history.best) is not smooth:
                 self._of_poles, self._is_fixed = best, around.is_enclosed and _is_determined(best)
                 self.is_final = self._is_fixed or (needs_poles and best.check.worst < CONVERGED)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy
 
-from epgp.algebra.radial import RadialColumns, find_radial_columns
+from epgp.algebra.radial import ROOT, RadialColumns, find_radial_columns
 from epgp.arrays import Array
 from epgp.basis.poles import Poles, side_by_side
-from epgp.basis.polynomials import PolynomialMatrix
+from epgp.basis.polynomials import PolynomialMatrix, from_sympy
 from epgp.basis.system import System, numeric
 from epgp.compute.radial import ladder
 
@@ -178,30 +179,32 @@ def _metric(quadric: PolynomialMatrix, axes: tuple[int, ...]) -> Array | None:
     return np.asarray(metric / np.linalg.norm(metric, axis=1).max())
 
 
-def _family(system: System, exact: RadialColumns, axes: tuple[int, ...]) -> Family | None:
-    frame = system.frame
-    quadric, columns, sources = (
-        numeric(system.pde, matrix, system.values).stretched(1 / frame.scale)
-        for matrix in (sympy.ImmutableMatrix([exact.quadric]), exact.columns, exact.sources)
-    )
-    if (metric := _metric(quadric, axes)) is None:
-        return None
-    columns = columns.with_coefficients(columns.coefficients / frame.balance[:, None])
-    return Family(
-        axes, quadric, exact.power, columns, sources, metric, system.copies, system.radiation
-    )
+def _families_of(system: System, exact: RadialColumns, axes: tuple[int, ...]) -> Iterator[Family]:
+    """One, or one for each root of its polynomial; none if the quadric is not definite."""
+    frame, pde = system.frame, system.pde
+    parts = sympy.ImmutableMatrix([exact.quadric]), exact.columns, exact.sources
+    terms = numeric(pde, sympy.ImmutableMatrix([exact.polynomial or (1, 0)]), system.values)
+    for root in np.roots(terms.coefficients.ravel()).tolist():
+        symbols = tuple(pde.frequencies), (*pde.parameter_symbols, ROOT)
+        values = np.append(system.values, root if root.imag else root.real)
+        quadric, columns, sources = (
+            from_sympy(own, *symbols, values).stretched(1 / frame.scale) for own in parts
+        )
+        if (metric := _metric(quadric, axes)) is not None:
+            columns = columns.with_coefficients(columns.coefficients / frame.balance[:, None])
+            yield Family(axes, quadric, exact.power, columns, sources, metric, system.copies, system.radiation)
 
 
 @lru_cache(maxsize=8)
-def _families(system: System, axes: tuple[int, ...]) -> tuple[Family | None, ...]:
+def _families(system: System, axes: tuple[int, ...]) -> tuple[tuple[Family, ...], ...]:
     found = find_radial_columns(system.pde.matrix, system.pde.symbols, axes)[0]
-    return tuple(_family(system, own, axes) for own in found)
+    return tuple(tuple(_families_of(system, own, axes)) for own in found)
 
 
 def families(system: System, axes: tuple[int, ...] | None = None) -> tuple[Family, ...]:
     """The families of poles that are radial in the variables `axes`, by default all of space."""
     axes = axes or system.pde.space
-    return tuple(filter(None, _families(system, axes))) if axes else ()
+    return sum(_families(system, axes), ()) if axes else ()
 
 
 def obstacle(system: System, axes: tuple[int, ...] | None = None) -> str:

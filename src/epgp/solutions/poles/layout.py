@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +19,9 @@ from epgp.region.grading import Corner, Grading, Singularities
 from epgp.region.region import EARLIEST
 from epgp.region.skin import Skin, is_within
 from epgp.region.surfaces import usable_widths
+from epgp.solutions.poles.thinning import thinned
+from epgp.solutions.singular.cuts import Cut
+from epgp.solutions.singular.placing import cuts_round
 
 # A layer's error falls like exp(−2π·depth/spacing), so this ratio reaches rounding.
 _DEPTH_OVER_SPACING = 7.0
@@ -53,16 +57,7 @@ class Layout:
     refinement: int
     points: dict[object, int]
     pde: PDE | None = None  # whose poles they are, if not the problem's own equations
-
-
-def thinned(points: Array, spacings: Array) -> Array:
-    """Indices of points that keep about their `spacings` apart, the finest first."""
-    tree, is_free, kept = KDTree(points), np.ones(len(points), dtype=bool), []
-    for index in np.lexsort((points[:, 0], np.round(np.log(spacings)))):
-        if is_free[index]:
-            kept.append(index)
-            is_free[tree.query_ball_point(points[index], 0.9 * spacings[index])] = False
-    return np.array(kept, dtype=int)
+    cuts: tuple[Cut, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +108,7 @@ class Surroundings:
     wavenumber: float
     onset: tuple[int, float] | None
     images: Callable[[Array], Iterable[Array]]  # of some positions, in the walls that are built in
+    known_corners: tuple[Corner, ...] | None = None  # with their exponents
     _rims: dict[int, Rim] = field(default_factory=dict)
 
     def _rim(self, count: int) -> Rim:
@@ -135,7 +131,7 @@ class Surroundings:
     def is_enclosed(self) -> bool:
         """Whether every face has a condition."""
         skin = self._coarse.skin
-        return bool((skin.face < skin.walls - len(self.region.free_faces)).all())
+        return bool((skin.face < skin.stated).all())
 
     def _rim_for(self, refinement: int, only_hollows: bool) -> Rim:
         """In the plane, one whose points lie closer than the poles behind them."""
@@ -151,8 +147,9 @@ class Surroundings:
 
     @cached_property
     def corners(self) -> tuple[Corner, ...]:
-        is_plane = len(self.metric) == 2
-        return find_corners(self.region, self._coarse.skin, self.metric) if is_plane else ()
+        if self.known_corners is not None or len(self.metric) != 2:
+            return self.known_corners or ()
+        return find_corners(self.region, self._coarse.skin, self.metric)
 
     def graded(self, corners: tuple[Corner, ...]) -> Region:
         size = self.metric.shape[1]
@@ -209,8 +206,8 @@ class Surroundings:
         (index, normals, room), spacing = self.rays(rim), self._spacing(refinement)
         feet, is_kept = rim.feet[index], np.isfinite(room) | (not only_hollows)
         for corner in (corner for corner in self.corners if corner.outer < 0.9 * np.pi):
-            edges = [boundary.shape.level for boundary, _ in corner.edges]
-            is_edge = np.array([face.surface.level in edges for face in rim.skin.faces])
+            edges = corner.faces
+            is_edge = np.array([(f.surface.level, f.edge or 0) in edges for f in rim.skin.faces])
             is_near = is_edge[rim.skin.face[index]]
             is_near &= np.linalg.norm(feet - self.metric @ corner.position, axis=1) < corner.reach
             is_kept &= ~(is_near & (room < LEFT_TO_CORNER * corner.reach))
@@ -219,6 +216,8 @@ class Surroundings:
         scales = np.maximum(np.linalg.norm(feet - middle, axis=1) - 0.8, 1)
         depths = np.minimum(DEEPEST * room, scales * min(1.0, _DEPTH_OVER_SPACING * spacing))
         depths = np.minimum(depths, rim.nearest_hollows[index])
+        for tip in (own.position for own in self.corners if own.outer == 2 * np.pi):
+            depths = np.minimum(depths, DEEPEST * np.linalg.norm(feet - self.metric @ tip, axis=1))
         # Beside an edge in space the room shrinks without end.
         scale = self.region.details.scales(rim.skin.points[index])
         is_kept &= depths > (0.15 if len(self.metric) > 2 else 0.005) * spacing * scale
@@ -276,16 +275,27 @@ class Surroundings:
     def layout(self, refinement: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
         rim = self._rim_for(refinement, only_hollows)
         if not len(rim.feet):
-            return Layout((), refinement, {})
+            return self._with_cuts(Layout((), refinement, {}), corners)
         layer, spacings = self._layer(rim, refinement, only_hollows)
         spots = (layer, self._centres(rim, refinement), *self.clusters(corners))
-        points = dict[object, int]()
-        for face, piece in enumerate(rim.skin.faces):
+        points = Counter[object]()
+        for face, piece in enumerate(rim.skin.faces[: rim.skin.stated]):
             own = spacings[layer.site == face]
             uneven = np.mean((own / own.min()) ** (len(self.metric) - 1)) if len(own) else 0
-            # A face of the box may have the level of a wall.
-            points.setdefault(piece.surface.level, int(len(own) * min(uneven, 3)))
-        return Layout(tuple(own for own in spots if len(own.depths)), refinement, points)
+            points[piece.key] += int(len(own) * min(uneven, 3))
+        found = Layout(tuple(own for own in spots if len(own.depths)), refinement, points)
+        return self._with_cuts(found, corners)
+
+    def _with_cuts(self, layout: Layout, corners: tuple[Corner, ...]) -> Layout:
+        """Cuts have no mirror images in walls that are built in."""
+        if len(self.metric) != 2 or list(self.images(self.region.box)):
+            return layout
+        spots = np.vstack([self.region.box[:0], *(own.positions for own in layout.spots)])
+        depths = np.concatenate([np.zeros(0), *(own.depths for own in layout.spots)])
+        cuts = [*cuts_round(self.region, self.metric, corners, layout.refinement, spots, depths)]
+        faces = {b.piece.key for b in self.region.boundaries if b.is_face}
+        more = dict.fromkeys(faces, max((own.count for own in cuts if not own.vertex), default=0))
+        return replace(layout, cuts=tuple(cuts), points=more | layout.points)
 
 
 def joined_grading(gradings: Sequence[Grading]) -> Grading:

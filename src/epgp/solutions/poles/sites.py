@@ -21,7 +21,8 @@ from epgp.region import Boundary
 from epgp.region.grading import Corner, Grading
 from epgp.region.skin import Skin, inner_sides, is_within
 from epgp.region.surfaces import NUDGE, found, grain, inside_all, project, usable_widths, within
-from epgp.solutions.poles.layout import DEEPEST, LEFT_TO_CORNER, Rim, Surroundings, thinned
+from epgp.solutions.poles.layout import DEEPEST, LEFT_TO_CORNER, Rim, Surroundings
+from epgp.solutions.poles.thinning import thinned
 
 _POINTS, _FEWEST_POINTS, _MOST_POINTS = 12000, 500, (2400, 6000)
 # Towards a corner, each candidate point is nearer by this ratio: at first, and from a distance on.
@@ -153,8 +154,8 @@ class Sites:
         )
         parts = [(skin.points[apart], skin.gradients[apart], skin.face[apart])]
         parts += [own for c in around.corners for own in _corner_points(around, skin, c)]
-        joined = map(np.concatenate, zip(*parts, strict=True))
-        return Rim.of(Skin(skin.faces, skin.walls, *joined), around.metric)
+        points, gradients, face = map(np.concatenate, zip(*parts, strict=True))
+        return Rim.of(replace(skin, points=points, gradients=gradients, face=face), around.metric)
 
     @property
     def faces(self) -> int:

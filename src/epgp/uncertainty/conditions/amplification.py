@@ -74,7 +74,8 @@ def response(fit: RidgeFit, errors: Array, mean: MeanField) -> Miss:
     levels, points = (errors / fit.model.noise.factors)[fit.design.group], mean.sample
     draws = levels[:, None] * np.random.default_rng(0).standard_normal((len(levels), _DRAWS))
     weights = fit.model.scales[:, None] * fit.ridge.explain(draws, 2)[0]
-    changes = superpose(fit.model.basis, weights, Probe(points, mean.system.identity))
+    probe = Probe(points, mean.system.identity)
+    changes = mean.gauge.removed(probe, superpose(fit.model.basis, weights, probe))
     sizes = np.sqrt(np.mean(changes**2, axis=1)).reshape(-1, len(points)).max(axis=0)
     return Miss.inside(points, _MARGIN * sizes)
 

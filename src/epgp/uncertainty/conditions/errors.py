@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp.compute.features import Probe, superpose
+from epgp.compute.features import Probe, features
 from epgp.diagnostics.exactness.check import CONVERGED, ExactnessCheck
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.solvers.ridge import RidgeFit
@@ -26,11 +26,14 @@ _TEST_POINTS = 30
 
 
 def is_determined(fit: RidgeFit, check: ExactnessCheck) -> bool:
-    """Whether the conditions fix the field, apart from a constant."""
+    """Whether the conditions fix the field, apart from a constant and from its gauge."""
     system, inside = check.mean.system, check.mean.inside
     probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], system.identity)
-    draws = superpose(fit.model.basis, fit.draws(3), probe).reshape(system.unknowns, -1, 3)
-    doubt = draws.std(axis=1).max() / check.mean.amplitude
+    design = check.mean.gauge.removed(probe, features(fit.model.basis, [probe]) * fit.model.scales)
+    design = design.reshape(system.unknowns, len(probe.points), -1)
+    design = (design - design.mean(axis=1, keepdims=True)).reshape(probe.size, -1)
+    variances = (fit.ridge.doubt_root(design.T) ** 2).sum(axis=0).reshape(system.unknowns, -1)
+    doubt = np.sqrt(variances.mean(axis=1).max()) / check.mean.amplitude
     return bool(doubt < max(CONVERGED, 10 * check.worst))
 
 

@@ -1,0 +1,136 @@
+"""Weighted sums of a posterior's readings, with all their correlations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+
+from epgp.api.predicting import Predictor
+from epgp.api.process import known_values
+from epgp.arrays import Array
+from epgp.basis.blocks import Basis
+from epgp.basis.system import System
+from epgp.compute.evaluation import evaluate
+from epgp.compute.features import Probe, features, tiles
+from epgp.equations.integrands import Integrand
+from epgp.inference.fitted import Fitted
+from epgp.region import Region
+from epgp.region.surfaces import NUDGE, grain, inside_all
+from epgp.solvers.fields import BLOCK_ENTRIES, FeatureField, Field
+
+# The points whose covariance is formed at a time.
+_COVARIANCE_POINTS = 1500
+
+
+def two_sided_normals(region: Region, positions: Array) -> Array:
+    """At positions on a slit or an interface, its normal towards the larger values of the last
+    variable that it has; zero elsewhere."""
+    normals, units = np.zeros(positions.shape), NUDGE * grain(region.box)
+    for own in (b for b in region.boundaries if b.is_face or b in region.interfaces):
+        is_on = np.abs(own.shape.distance(positions, units)) <= 1
+        is_on &= inside_all(own.where, positions, units, 1.0)
+        if is_on.any():
+            sign = np.sign(own.plane[0][own.shape.axes[-1]]) if own.plane else 1
+            normals[is_on] = sign * own.normals(positions[is_on])
+    return normals
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Each of some sums is Σ weights·integrand over its own positions (sums, terms, d), at which
+    there are these `normals`. A jump is taken in the direction of the normal."""
+
+    integrand: Integrand
+    positions: Array
+    weights: Array  # (sums, terms)
+    normals: Array
+    gap: float  # how far the two sides of a jump are read from its place
+
+    @property
+    def _rows(self) -> sympy.ImmutableMatrix:
+        own = self.integrand
+        return own.means.col_join(own.jumps) if own.has_jump else own.means
+
+    def _readings(self, system: System) -> tuple[Array, Array, Array]:
+        """Scaled points (sums, k, d), the factors there on the real parts of the rows and then on
+        any imaginary ones, and the constant of each term."""
+        points, (count, terms, size) = system.frame.normalised(self.positions), self.positions.shape
+        known = known_values(system, points.reshape(-1, size))
+        factors = self.integrand.at(known, self.normals.reshape(-1, size)).reshape(count, terms, -1)
+        factors, constants = (own * self.weights[..., None] for own in np.split(factors, [-1], 2))
+        if self.integrand.has_jump:
+            sides = (self.positions + own * self.gap * self.normals for own in (0, 1, -1))
+            points, zeros = system.frame.normalised(np.hstack(list(sides))), 0 * factors
+            factors = np.block([[factors, zeros], [zeros, factors], [zeros, -factors]])
+        return (
+            points,
+            np.concatenate([factors, 1j * factors][: system.copies], 2),
+            constants[..., 0],
+        )
+
+    def _folded(self, readings: Array, factors: Array) -> Array:
+        """(sums, terms), from the readings of all rows."""
+        each = (
+            readings.reshape(factors.shape[2], *factors.shape[:2]).transpose(1, 2, 0) * factors
+        ).sum(2)
+        return np.asarray(each.reshape(len(each), -1, self.weights.shape[1]).sum(axis=1))
+
+    def terms(self, fitted: Fitted) -> Array:
+        """(sums, terms): the mean of each."""
+        points, factors, constants = self._readings(fitted.system)
+        parts = Predictor(fitted, self._rows, None).parts(points.reshape(-1, points.shape[2]))
+        return np.asarray(self._folded(parts, factors) + constants)
+
+    def _of(self, system: System, basis: Basis, weights: Array) -> Array:
+        points, factors, constants = self._readings(system)
+        probe = Probe(points.reshape(-1, points.shape[2]), system.scaled(self._rows))
+        return np.asarray(
+            (self._folded(evaluate(basis, weights, probe), factors) + constants).sum(1)
+        )
+
+    def _variances(self, field: Field, system: System) -> Iterator[Array]:
+        """Of the real parts, and of any imaginary ones."""
+        (points, factors, _), operator = self._readings(system), system.scaled(self._rows)
+        count, each, size = points.shape
+        for mixing in (factors.real, factors.imag)[: 1 + np.iscomplexobj(factors)]:
+            whole = Probe(points.reshape(-1, size), operator, mixing.reshape(-1, operator.rows))
+            if isinstance(field, FeatureField):
+                sums, owners = np.zeros((count, field.width)), np.arange(count * each) // each
+                for tile in tiles(count * each, operator.rows * field.width, BLOCK_ENTRIES):
+                    own, firsts = np.unique(owners[tile], return_index=True)
+                    sums[own] += np.add.reduceat(features(field.basis, [whole.take(tile)]), firsts)
+                yield field.root.squares(field.standardised(sums).T)
+                continue
+            found = np.zeros(count)
+            for place in range(count):
+                every = whole.take(slice(place * each, (place + 1) * each))
+                parts = [every.take(tile) for tile in tiles(each, 1, _COVARIANCE_POINTS)]
+                found[place] = sum(field.covariance(a, b).sum() for a in parts for b in parts)
+            yield np.maximum(found, 0)
+
+    def deviations(self, fitted: Fitted) -> Array:
+        """What the fit is known to miss counts as if it all had one sign."""
+        if fitted.relaxed:
+            apart = (self.terms(fitted.relaxed) - self.terms(fitted)).sum(axis=1)
+            return np.asarray(np.hypot(self.deviations(fitted.relaxed), np.abs(apart)))
+        points, factors, _ = self._readings(fitted.system)
+        extra = Predictor(fitted, self._rows, None).extra_variances(
+            points.reshape(-1, points.shape[2])
+        )
+        squares = self._folded(np.sqrt(extra), np.abs(factors)).sum(1) ** 2
+        squares = squares + sum(self._variances(fitted.spread, fitted.system))
+        for pair in fitted.coefficients.alternatives if fitted.coefficients else ():
+            ahead, behind = (self._of(own.system, own.basis, own.weights) for own in pair)
+            squares += np.abs(ahead - behind) ** 2 / 4
+        return np.asarray(np.sqrt(squares))
+
+
+def at_points(fitted: Fitted, text: str, points: Array) -> Sums:
+    """A quantity with a jump, at some scaled points."""
+    positions = fitted.system.frame.positions(points)
+    normals = two_sided_normals(fitted.region, positions)
+    given = positions[:, None], np.ones((len(points), 1)), normals[:, None]
+    return Sums(fitted.system.pde.integrand(text), *given, fitted.region.face_gap)

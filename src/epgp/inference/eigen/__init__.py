@@ -1,0 +1,1 @@
+"""The values of a coefficient at which homogeneous conditions have a solution."""

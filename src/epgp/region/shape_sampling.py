@@ -1,0 +1,82 @@
+"""Points on a shape, which lie closer where its edges bend or face each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from epgp.arrays import Array
+from epgp.equations.shapes import Shape, dot, unit
+
+# As shares of the shape's size: the longest cell, and the largest and the least local scale of
+# a straight edge.
+_CELL, _LARGEST, _LEAST = 1 / 400, 1 / 4, 1 / 100
+_OTHERS = 1500
+# The weight of a square, against which that of other shapes is counted.
+_PLAIN = 40.0
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Short parts of a shape's `pieces`, from `low` to `high` in t. Each has the weight of its
+    length over the local scale."""
+
+    shape: Shape
+    pieces: Array
+    low: Array
+    high: Array
+    weights: Array
+
+    @property
+    def complexity(self) -> float:
+        """How many times the points of a square they need."""
+        return max(float(self.weights.sum()) / _PLAIN, 1.0)
+
+    def at(self, share: float) -> Array:
+        return self.shape.at(self.pieces, self.low + share * (self.high - self.low))
+
+    def where(self, holds: Callable[[Array], Array]) -> Cells:
+        """Those with a point of which something holds."""
+        kept = np.any([holds(self.at(share)) for share in (1e-6, 0.5, 1 - 1e-6)], axis=0)
+        return Cells(self.shape, *(own[kept] for own in list(vars(self).values())[1:]))
+
+    def parts(self) -> list[Array]:
+        """The points of each connected part."""
+        starts, ends = self.at(0.0), self.at(1.0)
+        labels = np.cumsum(np.abs(starts - np.roll(ends, 1)) > 1e-3 * np.abs(ends - starts))
+        # A part may run past the start of its loop.
+        for loop in np.unique(loops := self.shape.loops[self.pieces]):
+            first, last = np.flatnonzero(loops == loop)[[0, -1]]
+            if abs(starts[first] - ends[last]) < 1e-3 * abs(ends[last] - starts[last]):
+                labels[labels == labels[last]] = labels[first]
+        return [np.append(starts[labels == own], ends[labels == own]) for own in np.unique(labels)]
+
+    def spread(self, count: int, rng: np.random.Generator) -> Array:
+        """By systematic sampling of the weights."""
+        sums = np.append(0, np.cumsum(self.weights))
+        marks = (np.arange(count * bool(len(self.pieces))) + rng.random()) / count * sums[-1]
+        own = np.minimum(np.searchsorted(sums, marks, "right") - 1, len(self.pieces) - 1)
+        t = self.low[own] + (self.high - self.low)[own] * (marks - sums[own]) / self.weights[own]
+        return self.shape.at(self.pieces[own], t)
+
+
+@lru_cache(maxsize=16)
+def cells_of(shape: Shape) -> Cells:
+    """The local scale is the radius of the largest disc that touches an edge from either side."""
+    lengths = np.abs(shape.ends[1] - shape.ends[0])
+    counts = np.ceil(lengths / (_CELL * shape.size)).astype(int)
+    pieces = np.repeat(np.arange(len(counts)), counts)
+    low = 2 * (np.arange(len(pieces)) - (np.cumsum(counts) - counts)[pieces]) / counts[pieces] - 1
+    high = low + 2 / counts[pieces]
+    z, slopes, bends = (shape.at(pieces, (low + high) / 2, order) for order in range(3))
+    nearness, others = np.zeros(len(z)), z[:: 1 + len(z) // _OTHERS]
+    for part in np.array_split(np.arange(len(z)), 1 + len(z) // 500):
+        offsets = others - z[part, None]
+        heights = np.abs(dot(offsets, 1j * unit(slopes[part, None])))
+        nearness[part] = (2 * heights / (np.abs(offsets) ** 2 + 1e-20 * shape.size**2)).max(axis=1)
+    nearness = np.clip(nearness, 1 / (_LARGEST * shape.size), 1 / (_LEAST * shape.size))
+    nearness = np.maximum(nearness, np.abs((bends / slopes).imag / slopes))
+    return Cells(shape, pieces, low, high, nearness * (lengths / counts)[pieces])

@@ -1,0 +1,1 @@
+"""Solutions in the plane with exponents of their own: at corners, junctions and slits."""

@@ -1,0 +1,1 @@
+"""Outlines from vertices, Shapely, GeoJSON and DXF."""
