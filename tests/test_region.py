@@ -57,7 +57,7 @@ def test_sides_come_from_inequalities_then_data_then_the_domain():
 
 def test_data_on_the_wrong_side_are_named():
     data = [(1, 0), (2, 0), (-1, 0), (-1e-9, 0)]
-    for condition in ("u = 0 on x = 0", "x > 0", "u_n = 0 on x = 0 where y < 1"):
+    for condition in ("u = 0 on x = 0", "x > 0"):
         with pytest.raises(EPGPError, match=f"`{condition}`.* row 3\\."):
             region_of(condition, data=data)
     assert not region_of("u = 0 on x = 0 where y < 1", data=data).boundaries[0].is_wall

@@ -2,6 +2,7 @@
 
 import copy
 import html
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -430,6 +431,12 @@ class PDE:
         if self._layering:
             return self._layering.read_conditions(texts)
         return read_conditions(self._system, texts)
+
+    def tips(self, conditions: Sequence[str]) -> list[str]:
+        """The learned parameters that follow a `where`, and so place the end of a condition."""
+        limits = (part for text in conditions for part in re.split(r"\bwhere\b", text)[1:])
+        names = names_in(" ".join(limits), self._system.names) if self.learned else ()
+        return [name for name in self.learned if name in names]
 
     def input_styles(self, conditions: Sequence[str]) -> dict[str, tuple[Style, ...]]:
         """For each input, the styles that have the derivatives which the equations and these

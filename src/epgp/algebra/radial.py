@@ -62,9 +62,12 @@ def _levels(
 
 
 def _split(
-    matrix: sympy.ImmutableMatrix, symbols: Symbols, component: Component, radial: list[sympy.Symbol]
+    matrix: sympy.ImmutableMatrix,
+    symbols: Symbols,
+    component: Component,
+    radial: list[sympy.Symbol],
 ) -> list[RadialColumns]:
-    """A variety F(q) = 0, such as Δ² = λ, is the quadrics q = ROOT, though no exact factor shows it."""
+    """A variety F(q) = 0, such as Δ² = λ, is the quadrics q = ROOT, which are no exact factors."""
     if len(component.ideal) != 1 or component.order or len(radial) < 2:
         return []
     left = whole = sympy.Poly(component.ideal[0], *symbols.frequencies).to_field()
@@ -78,10 +81,14 @@ def _split(
             return []
         coefficients.insert(0, remainder.as_expr())
     # Horner's rule gives F(q)/(q − ROOT).
-    leads = [sympy.Poly(coefficients[: k + 1], ROOT).as_expr() for k in range(len(coefficients) - 1)]
+    leads = [
+        sympy.Poly(coefficients[: k + 1], ROOT).as_expr() for k in range(len(coefficients) - 1)
+    ]
     cofactor = sum(own * quadric.as_expr() ** k for k, own in enumerate(leads[::-1]))
     return [
-        RadialColumns(quadric.as_expr() - ROOT, 1, own.columns, own.sources * cofactor, (*coefficients,))
+        RadialColumns(
+            quadric.as_expr() - ROOT, 1, own.columns, own.sources * cofactor, (*coefficients,)
+        )
         for own in _levels(matrix, symbols, component.ideal[0], 1)
     ]
 

@@ -17,10 +17,12 @@ from epgp.api.summary import warn_of
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device, find_device
 from epgp.diagnostics.exactness.check import ROUNDING
+from epgp.equations.conditions import split_conditions
 from epgp.errors import DataError, EPGPError, LimitError
-from epgp.inference.inferring import infer
 from epgp.inference.runs.cohorts import FittedRuns
+from epgp.inference.tips import infer_with_tips
 from epgp.pde import PDE
+from epgp.problem.problem import Problem
 from epgp.problem.request import ANY_ERRORS, ErrorKinds, Request
 from epgp.progress import showing_progress
 from epgp.search.lines.growing import MOST_LINES
@@ -187,12 +189,16 @@ def fit_tables(
         return RunsPosterior(FittedRuns.of_one(tables.pde, found.labels, one), engine)
     pde, whole = tables.pde, tables.intake.readings
     refuse_stray_times(pde, whole, tables.labels, stated_box(pde.variables, domain))
-    problem = stated_problem(
-        pde, tables.held, conditions, domain, whole, tables.labels, wanted, request
-    )
-    if not problem.readings and not problem.enclosure.drives_field(pde):
-        raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
-    fitted = infer(
-        replace(problem, stream=tables.stream(engine) if tables.is_large else None), request
+
+    def stated(own: PDE) -> Problem:
+        problem = stated_problem(
+            own, tables.held, conditions, domain, whole, tables.labels, wanted, request
+        )
+        if not problem.readings and not problem.enclosure.drives_field(own):
+            raise DataError("There is nothing to fit. Give data, or initial and boundary values.")
+        return replace(problem, stream=tables.stream(engine) if tables.is_large else None)
+
+    fitted = infer_with_tips(
+        pde, split_conditions(() if conditions is None else conditions), whole, stated, request
     )
     return Posterior(tables.recorded(fitted), engine)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +11,12 @@ import sympy
 from epgp.api.predicting import Predictor
 from epgp.api.process import known_values
 from epgp.arrays import Array
-from epgp.basis.blocks import Basis
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe, features, tiles
 from epgp.equations.integrands import Integrand
 from epgp.inference.fitted import Fitted
+from epgp.problem.estimates import Alternative
 from epgp.region import Region
 from epgp.region.surfaces import NUDGE, grain, inside_all
 from epgp.solvers.fields import BLOCK_ENTRIES, FeatureField, Field
@@ -84,12 +84,11 @@ class Sums:
         parts = Predictor(fitted, self._rows, None).parts(points.reshape(-1, points.shape[2]))
         return np.asarray(self._folded(parts, factors) + constants)
 
-    def _of(self, system: System, basis: Basis, weights: Array) -> Array:
-        points, factors, constants = self._readings(system)
-        probe = Probe(points.reshape(-1, points.shape[2]), system.scaled(self._rows))
-        return np.asarray(
-            (self._folded(evaluate(basis, weights, probe), factors) + constants).sum(1)
-        )
+    def _of(self, mean: Alternative) -> Array:
+        points, factors, constants = self._readings(mean.system)
+        probe = Probe(points.reshape(-1, points.shape[2]), mean.system.scaled(self._rows))
+        readings = evaluate(mean.basis, mean.weights, probe)
+        return np.asarray((self._folded(readings, factors) + constants).sum(1))
 
     def _variances(self, field: Field, system: System) -> Iterator[Array]:
         """Of the real parts, and of any imaginary ones."""
@@ -111,21 +110,27 @@ class Sums:
                 found[place] = sum(field.covariance(a, b).sum() for a in parts for b in parts)
             yield np.maximum(found, 0)
 
-    def deviations(self, fitted: Fitted) -> Array:
-        """What the fit is known to miss counts as if it all had one sign."""
+    def missed(self, fitted: Fitted) -> Array:
+        """What the fit is known to miss, counted as if it all had one sign."""
+        points, factors, _ = self._readings(fitted.system)
+        predictor = Predictor(fitted.fullest, self._rows, None)
+        extra = predictor.extra_variances(points.reshape(-1, points.shape[2]))
+        extra *= np.reshape(fitted.system.scaled(self._rows).coefficients.any(axis=(0, 2)), (-1, 1))
+        return np.asarray(self._folded(np.sqrt(extra), np.abs(factors)).sum(1))
+
+    def spread(self, fitted: Fitted, moved: Callable[[System], Sums] | None = None) -> Array:
+        """The deviations apart from that. At other coefficients the sums may have `moved`."""
         if fitted.relaxed:
             apart = (self.terms(fitted.relaxed) - self.terms(fitted)).sum(axis=1)
-            return np.asarray(np.hypot(self.deviations(fitted.relaxed), np.abs(apart)))
-        points, factors, _ = self._readings(fitted.system)
-        extra = Predictor(fitted, self._rows, None).extra_variances(
-            points.reshape(-1, points.shape[2])
-        )
-        squares = self._folded(np.sqrt(extra), np.abs(factors)).sum(1) ** 2
-        squares = squares + sum(self._variances(fitted.spread, fitted.system))
+            return np.asarray(np.hypot(self.spread(fitted.relaxed, moved), np.abs(apart)))
+        squares = sum(self._variances(fitted.spread, fitted.system))
         for pair in fitted.coefficients.alternatives if fitted.coefficients else ():
-            ahead, behind = (self._of(own.system, own.basis, own.weights) for own in pair)
+            ahead, behind = ((moved(own.system) if moved else self)._of(own) for own in pair)
             squares += np.abs(ahead - behind) ** 2 / 4
         return np.asarray(np.sqrt(squares))
+
+    def deviations(self, fitted: Fitted) -> Array:
+        return np.asarray(np.hypot(self.spread(fitted), self.missed(fitted)))
 
 
 def at_points(fitted: Fitted, text: str, points: Array) -> Sums:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from epgp.api.functionals import Sums
 from epgp.api.process import Process
@@ -28,10 +29,13 @@ from epgp.tables.readings import numbers
 # The rule is refined until it changes by this share of the sum of its terms' sizes, or has so many
 # points times features.
 _TOLERANCE, _MOST_LEVELS, _MOST_ENTRIES = 1e-11, 9, 4e7
+# From this level on, a rule resolves the cut-offs.
+_SINGULAR_LEVEL = 4
 # A field that has no features gives the covariance of a rule with at most so many points.
 _COVARIANCE_POINTS = 4000
-# As shares of the box: the bands beside the ends of intervals from which the rest is extrapolated.
-_BANDS, _SLOWEST = (1e-11, 1e-8), 0.97
+# As shares of the box: bands beside the ends of intervals, and cut-offs from which a singular
+# integral is extrapolated.
+_BANDS, _CUT_OFFS = (1e-9, 1e-6), 10.0 ** -np.arange(4.5, 8)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Integral:
 
 
 def _wall(fitted: Fitted, over: str) -> Piece:
-    pde = fitted.system.pde
+    pde = fitted.settled
     statements = (
         pde.read_conditions([f"{pde.unknowns[0]} = 0 on {over}"]) if isinstance(over, str) else []
     )
@@ -79,12 +83,20 @@ def _normals(region: Region, wall: Piece | None, positions: Array) -> Array:
     return np.asarray(gradients / lengths[:, None])
 
 
-def _tail(terms: Array, gaps: Array) -> Array:
-    """What a singular integrand has nearer to the ends than rounding lets a rule go, by Aitken's
-    extrapolation."""
-    near, far = (np.abs(terms[:, own]).sum(axis=1) for own in (gaps < _BANDS[0], gaps < _BANDS[1]))
-    ratios = np.minimum(near / (far - near + 1e-300), _SLOWEST)
-    return np.asarray(3 * near * ratios / (1 - ratios))
+def _summed(terms: Array, gaps: Array) -> tuple[Array, Array]:
+    """Each integral, and the doubt of what lies nearer to the ends than rounding lets a rule go.
+
+    Where that is much, integrals with smooth cut-offs are extrapolated by Aitken's method.
+    """
+    near, far = (np.abs(terms[:, gaps < own]).sum(axis=1) for own in _BANDS)
+    ratios = np.minimum(near / (far - near + 1e-300), 0.97)
+    tails = 3 * near * ratios / (1 - ratios)
+    sums = terms @ ndtr(np.log(gaps[:, None] / _CUT_OFFS))
+    steps = np.diff(sums)
+    limits = sums[:, 2:] - steps[:, 1:] ** 2 / (np.diff(steps) + 1e-300)
+    doubts = 3 * np.abs(np.diff(limits)[:, 0]) + 1e-12 * np.abs(terms).sum(axis=1)
+    is_better = (doubts < tails) & (np.abs(steps[:, 2]) < np.abs(steps[:, 1]))
+    return np.where(is_better, limits[:, 1], terms.sum(axis=1)), np.where(is_better, doubts, tails)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +124,13 @@ class _Integration:
                 raise DataError(
                     "The wall or the slice has no point in the region. Check its place."
                 )
-            values.append((terms := rules[-1].terms(self.fitted)).sum(axis=1))
+            value, tail = _summed(terms := rules[-1].terms(self.fitted), rule.gaps)
+            values.append(value)
             changes = np.abs(values[-1] - values[-2:][0])
-            floor = np.abs(terms).sum(axis=1) * _TOLERANCE + (tail := _tail(terms, rule.gaps))
+            floor = np.abs(terms).sum(axis=1) * _TOLERANCE + tail
             is_costly = terms.size * self.fitted.field.width > _MOST_ENTRIES
-            if level and (is_costly or (changes <= floor).all()):
+            is_extrapolated = (tail > 1e-7 * np.abs(value)).any() and level < _SINGULAR_LEVEL
+            if level and (is_costly or ((changes <= floor).all() and not is_extrapolated)):
                 break
         # The doubt needs fewer digits than the mean.
         chosen = rules[-2]

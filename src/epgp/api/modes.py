@@ -17,7 +17,6 @@ from epgp.compute.blas import one_thread_pool
 from epgp.errors import EquationError, LimitError
 from epgp.inference.eigen.finding import find_modes
 from epgp.inference.eigen.pencil import homogeneous_problem
-from epgp.labels import NO_LABELS
 from epgp.pde import PDE
 from epgp.progress import showing_progress
 from epgp.region import build_region
@@ -50,11 +49,14 @@ def modes(
     >>> [round(mode.parameters["k"].value, 6) for mode in found]
     [3.141593, 6.283185]
     """
-    request, count = checked_request("auto", None, seed, (), True, tolerance), whole_number("count", count, 1)
+    request, count = (
+        checked_request("auto", None, seed, (), True, tolerance),
+        whole_number("count", count, 1),
+    )
     if count > MOST_MODES:
         raise LimitError(f"`count` is past the limit of {MOST_MODES}. Use fewer.")
     with one_thread_pool(), showing_progress(progress):
-        pde = with_shapes(checked_pde(pde).named_by(conditions, domain), shapes, NO_LABELS)
+        pde = with_shapes(checked_pde(pde).named_by(conditions, domain), shapes)
         if len(pde.learned) != 1:
             raise EquationError(
                 f"Modes need one `Unknown` as their eigenvalue, and there are {len(pde.learned)}.",

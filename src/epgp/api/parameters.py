@@ -80,6 +80,8 @@ class Profiles:
     def chosen(self, name: str | None) -> Sequence[str]:
         """That coefficient, or all of them."""
         names = learned_names(self._fitted)
+        if self._fitted.system.pde.tips(self._fitted.conditions):
+            raise DataError("A fit that has learned a tip has no profiles. Give the tip a value.")
         if name is not None and name not in names:
             raise DataError(
                 f"{name!r:.40} is no learned coefficient. Name one of {', '.join(names)}."

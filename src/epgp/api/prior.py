@@ -35,6 +35,7 @@ from epgp.solvers.fields import FeatureField
 from epgp.solvers.optimiser import maximise
 from epgp.tables.intake import Tables
 from epgp.tables.readings import StatedNoise
+from epgp.tables.shapes.reading import Shapes, with_shapes
 
 if TYPE_CHECKING:
     import xarray
@@ -53,6 +54,7 @@ class Prior:
         domain: The box, such as `{"x": (0, 1)}`. A variable left out is centred on 0 and takes
             its scale from the equations.
         conditions: As in `fit`. Those that cannot be built in exactly are conditioned on.
+        shapes: As in `fit`.
         lengthscale: The distance over which the free variables vary: one number, or a dict by
             variable. By default an eighth of the domain's width.
         amplitude: The root mean square over the domain of the largest unknown.
@@ -70,12 +72,13 @@ class Prior:
         *,
         domain: Domain,
         conditions: Sequence[str] | None = None,
+        shapes: Shapes = None,
         lengthscale: float | Mapping[str, float] | None = None,
         amplitude: float = 1.0,
         features: int = 1024,
         seed: int = 0,
     ) -> None:
-        self.pde = pde = checked_pde(pde).named_by(conditions, domain)
+        self.pde = pde = with_shapes(checked_pde(pde).named_by(conditions, domain), shapes)
         if pde.inputs:
             raise EPGPError(
                 f"A `Prior` has no data, so it cannot know the input `{next(iter(pde.inputs))}`. "

@@ -131,6 +131,11 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         "Coefficients": _coefficients(fitted),
         "Inputs": _inputs(fitted),
         "Domain": [", ".join(ranges)],
+        "Shapes": (
+            f"{name}: {own.smoothed} short segments are taken for smooth curves"
+            for name, own in pde.shapes.items()
+            if own.smoothed
+        ),
         "Units": _units(fitted),
         "Conditions": fitted.condition_notes,
         "Missed": fitted.complaints,

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 
 from epgp.api.functionals import Sums, two_sided_normals
 from epgp.arrays import Array
+from epgp.basis.system import System
 from epgp.inference.fitted import Fitted
 from epgp.region import Boundary
+from epgp.region.skin import is_within
 from epgp.region.slits import slits_of
 from epgp.solutions.singular.profiles import profiles
 
-# The field is read at these shares of a slit's length from its tip. As many half powers of the
-# distance pass through the readings.
-_DISTANCES = 2e-3 / 4.0 ** np.arange(6)
+# A stencil reaches one of these shares of the slit's length from the tip. It has so many terms of a
+# series whose powers rise by a half or, as for most faces, by one.
+_REACHES, _TERMS, _RISES = (2e-3, 0.04, 0.2, 0.5), (2, 3, 6), (0.5, 1.0)
+_POINTS = 12
+# At this share the residuals' doubt is read, and it counts so many times.
+_CLEAR, _MARGIN = 0.1, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,19 +38,52 @@ class TipTerm:
     std: float
 
 
+def _tip_near(fitted: Fitted, tip: Array, system: System) -> Array:
+    """Where it lies at other values of the coefficients."""
+    if not fitted.system.pde.tips(fitted.conditions):
+        return tip
+    slits = slits_of(replace(fitted, system=system).region)
+    tips = (end for own in slits for end in own.ends[own.is_tip])
+    return min(tips, key=lambda own: np.abs(own - tip).sum(), default=tip)
+
+
+def _stencil(exponent: float, reach: float, terms: int, rise: float) -> tuple[Array, Array]:
+    """Distances, and the weights that give the factor of one power by least squares. Whole powers
+    below it are those of a smooth field."""
+    powers = np.append(exponent + rise * np.arange(terms), np.arange(0, exponent))
+    distances = np.linspace(0.25, 1, _POINTS) ** 2
+    return reach * distances, np.linalg.pinv(distances[:, None] ** powers)[0] / reach**exponent
+
+
 def _term(fitted: Fitted, text: str, tip: Array, step: Array, exponent: float) -> TipTerm:
-    positions, first = tip + np.outer(_DISTANCES, step), min(exponent - 0.5, 0.0)
-    powers = np.arange(first, exponent, 1.0)
-    powers = np.append(powers, exponent + np.arange(len(_DISTANCES) - len(powers)) / 2)
-    weights = np.linalg.inv((_DISTANCES / _DISTANCES[0])[:, None] ** powers)[powers == exponent]
-    weights /= (_DISTANCES[0] * np.linalg.norm(step)) ** exponent
-    normals, gap = two_sided_normals(fitted.region, positions), fitted.region.face_gap
-    sums = Sums(fitted.system.pde.integrand(text), positions[None], weights, normals[None], gap)
-    # A wider stencil tells the error of the extrapolation.
-    wider = replace(sums, positions=2 * sums.positions - tip, weights=weights / 2**exponent)
-    strength, other = (own.terms(fitted).sum().item() for own in (sums, wider))
-    std = float(np.hypot(sums.deviations(fitted)[0], abs(strength - other)))
-    return TipTerm(tip, 0 * tip, text, exponent, strength, std)
+    """By the stencil that leaves least doubt. A narrow one extrapolates best, but readings say
+    little so near the tip."""
+    normal = two_sided_normals(fitted.region, tip + _CLEAR * step[None])
+    integrand, unit = fitted.system.pde.integrand(text), np.linalg.norm(step) ** exponent
+
+    def sums(tip: Array, stencils: Sequence[tuple[Array, Array]]) -> Sums:
+        distances, weights = map(np.array, zip(*stencils, strict=True))
+        positions = tip + distances[..., None] * step
+        gap = fitted.region.face_gap
+        return Sums(integrand, positions, weights / unit, normal + 0 * positions, gap)
+
+    reaches = [own for own in _REACHES if is_within(fitted.region, tip + own * step[None])]
+    kinds = list(product(reaches, _TERMS, _RISES))
+    stencils = [_stencil(exponent, *own) for own in kinds]
+    # One more term, and a narrower stencil, tell the error of the extrapolation.
+    longer = [_stencil(exponent, reach, terms + 1, rise) for reach, terms, rise in kinds]
+    narrower = [_stencil(exponent, reach / 2, terms, rise) for reach, terms, rise in kinds]
+    every = sums(tip, stencils + longer + narrower).terms(fitted).sum(axis=1).reshape(3, -1)
+    place = partial(_tip_near, fitted, tip)
+    spreads = sums(tip, stencils).spread(fitted, lambda system: sums(place(system), stencils))
+    doubts = np.hypot(spreads, 2 * np.abs(every[1:] - every[0]).max(axis=0))
+    # What the fit misses solves the equations too, and so has the same powers.
+    clear = np.array([_CLEAR]), np.array([_MARGIN / _CLEAR**exponent])
+    std = float(np.hypot(doubts.min(), sums(tip, [clear]).missed(fitted)[0]))
+    pairs = fitted.coefficients.alternatives if fitted.coefficients else ()
+    moves = np.reshape([place(a.system) - place(b.system) for a, b in pairs], (-1, len(tip)))
+    strength = every[0, doubts.argmin()].item()
+    return TipTerm(tip, np.linalg.norm(moves, axis=0) / 2, text, exponent, strength, std)
 
 
 def _holds(face: Boundary, unknown: int) -> bool:

@@ -18,8 +18,8 @@ from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
-from epgp.inference.inferring import infer
 from epgp.inference.restating import restated
+from epgp.inference.tips import infer_with_tips
 from epgp.inference.updating import merged_sample, updated
 from epgp.pde import PDE
 from epgp.problem.readings import count_readings, noise_groups, places
@@ -81,7 +81,8 @@ def _refitted(old: Fitted, tables: Tables, box: Array, device: Device | None) ->
     kept = merged_sample(earlier, count_readings(earlier), tables.kept, tables.count)
     corners = np.vstack([box, *(block.positions for block in every)])
     box = np.array([corners.min(axis=0), corners.max(axis=0)])
-    result = infer(restated(old, pde, box, kept, stream, every), old.request)
+    stated = partial(restated, old, box=box, kept=kept, stream=stream, every=every)
+    result = infer_with_tips(pde, old.conditions, every, stated, old.request)
     return result.of_table(kept, stream.count)
 
 
@@ -135,7 +136,9 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
         box = frame.box if driven is None else driven
         if fitted.conditions:
             # Building the region again refuses rows on the far side of a wall.
-            build_region(system.pde, fitted.conditions, box, places((*fitted.measured, *readings)))
+            build_region(
+                fitted.settled, fitted.conditions, box, places((*fitted.measured, *readings))
+            )
         if is_whole or driven is not None or _needs_all_rows(fitted):
             return tables.recorded(_refitted(fitted, tables, box, device), fitted.ignored)
         result, is_surprised = updated(fitted, tables.kept, tables.stream(device))

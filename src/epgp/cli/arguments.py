@@ -154,12 +154,45 @@ Conditions = Annotated[
         "--condition", "--conditions", metavar="TEXT", help='Such as "u = 0 on x = 0". Repeatable.'
     ),
 ]
+Shapes = Annotated[
+    list[str] | None,
+    Option(
+        "--shape",
+        "--shapes",
+        metavar="NAME=FILE",
+        help='An outline for conditions such as "u = 0 on rim": a table of vertices, GeoJSON or '
+        "DXF. rim=part.dxf:outer takes one layer. Repeatable.",
+    ),
+]
 Method = Annotated[str, Option(metavar="NAME", help="auto, epgp or s-epgp.")]
 Lines = Annotated[
     int | None, Option(min=1, metavar="N", help="The number of spectral lines; implies s-epgp.")
 ]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 Device = Annotated[str, Option(metavar="NAME", help="Where to compute: cpu or cuda.")]
+
+Integrands = Annotated[
+    list[str], Argument(metavar="QUANTITY...", help='Linear expressions, such as "k*T_n".')
+]
+Over = Annotated[
+    list[str] | None,
+    Option(metavar="WALL", help='Such as "x = 0" or rim. Repeatable. Default: the region.'),
+]
+Times = Annotated[
+    list[str] | None,
+    Option("--at", metavar="NAME=VALUES", help="The times, as in t=0,1,2, or a slice. Repeatable."),
+]
+Eigenvalue = Annotated[str, Option("--learn", metavar="NAME", help="The eigenvalue's name.")]
+Bounds = Annotated[
+    str | None, Option(metavar="LOW:HIGH", help="Only modes in this range. A bound may be inf.")
+]
+Count = Annotated[int, Option(min=1, help="How many modes.")]
+Drawing = Annotated[
+    Path | None, Option("--plot", metavar="PICTURE", help="A .png, .pdf or .svg file of the modes.")
+]
+SaveEach = Annotated[
+    Path | None, Option("--save", metavar="MODEL", help="drum.epgp keeps drum-1.epgp, and so on.")
+]
 
 Picture = Annotated[
     Path,

@@ -107,6 +107,7 @@ def fit(
     reading_std: given_as.ReadingStd = False,
     domain: given_as.Domain = None,
     conditions: given_as.Conditions = None,
+    shapes: given_as.Shapes = None,
     method: given_as.Method = "auto",
     lines: given_as.Lines = None,
     seed: given_as.Seed = 0,
@@ -122,7 +123,9 @@ def fit(
         mapping = options.parse_columns(columns or [])
         points_file, values = options.parse_points(at or [])
         check_inputs(equations, data or [])
-        check_outputs([output, save], [*(data or []), points_file, positions])
+        outlines = options.parse_shapes(shapes or [])
+        read = [*(data or []), points_file, positions, *options.shape_files(outlines)]
+        check_outputs([output, save], read)
 
         from epgp.api.fitting import checked_request, fit_tables
         from epgp.api.summary import warn_of
@@ -147,6 +150,7 @@ def fit(
         with one_thread_pool(), showing_progress(None):
             labels = stated_labels(pde, sensors, header, missing, positions, runs)
             tables = Tables.read(pde, data, noise_levels, 0, labels, mapping, rate)
+            tables = tables.with_shapes(outlines)
             needed = predictions.needed_columns(pde, tables.labels, quantities or [])
             asked = predictions.asked_for(points_file, values, pde, tables.labels, needed)
             wanted = None if asked is None else predictions.reach_beyond(tables, asked)
@@ -284,7 +288,7 @@ def parameters(model: given_as.Model, output: given_as.Output = None) -> None:
 
 @app.command()
 def sources(model: given_as.Model, output: given_as.Output = None) -> None:
-    """List the place and the strength of each point source of a saved model."""
+    """List the place and the strength of each point source and crack tip of a saved model."""
     _report(model, output, lambda posterior: posterior.sources())
 
 
@@ -314,6 +318,85 @@ def cross_validate(
 ) -> None:
     """Predict each sensor of a saved model from the others, and list the errors."""
     _report(model, output, lambda posterior: posterior.cross_validate(by))
+
+
+@app.command()
+def integral(
+    model: given_as.Model,
+    quantities: given_as.Integrands,
+    over: given_as.Over = None,
+    at: given_as.Times = None,
+    output: given_as.Output = None,
+) -> None:
+    """Integrate quantities of a saved model over its region, or over walls."""
+
+    def table_of(posterior: "Posterior") -> "DataFrame":
+        from epgp.cli.answers import integral_table
+
+        file, values = options.parse_points(at or [])
+        if file:
+            raise EPGPError(f"Cannot read {str(file)!r}. --at takes values, as in --at t=0,1.")
+        return integral_table(posterior, quantities, over or [], values)
+
+    _report(model, output, table_of)
+
+
+@app.command()
+def modes(
+    equations: given_as.Equations,
+    name: given_as.Eigenvalue,
+    conditions: given_as.Conditions = None,
+    count: given_as.Count = 6,
+    bounds: given_as.Bounds = None,
+    given: given_as.Given = None,
+    shapes: given_as.Shapes = None,
+    domain: given_as.Domain = None,
+    variables: given_as.Variables = None,
+    unknowns: given_as.Unknowns = None,
+    tolerance: given_as.Tolerance = None,
+    output: given_as.Output = None,
+    picture: given_as.Drawing = None,
+    save: given_as.SaveEach = None,
+    seed: given_as.Seed = 0,
+) -> None:
+    """List the lowest eigenvalues of a system with homogeneous conditions."""
+    with short_messages():
+        outlines, box = options.parse_shapes(shapes or []), options.parse_domain(domain or [])
+        models = [save.with_stem(f"{save.stem}-{n + 1}") for n in range(count)] if save else []
+        check_outputs([output, picture, *models], options.shape_files(outlines))
+
+        from epgp.api.plots.views import check_picture
+        from epgp.cli import answers, predictions
+        from epgp.storage.models import check_model_name
+        from epgp.tables.formats import check_table_format
+
+        for check, path in (
+            (check_table_format, output),
+            (check_picture, picture),
+            (check_model_name, save),
+        ):
+            if path is not None:
+                check(path)
+        pde = _build_pde(equations, variables, unknowns, given, [name], None)
+        name = pde.learned[0]
+        pde = pde.with_parameters({name: epgp.Unknown(bounds=options.parse_bounds(bounds))})
+        found = epgp.modes(
+            pde,
+            conditions or [],
+            count,
+            shapes=outlines,
+            domain=box,
+            tolerance=tolerance,
+            seed=seed,
+        )
+        if not found:
+            raise EPGPError("No mode was found.")
+        for mode, model in zip(found, models, strict=False):
+            _hand_over(mode, model, None, None)
+        if picture:
+            answers.draw_modes(found, name, picture)
+            typer.echo(f"Wrote {picture}", err=True)
+        predictions.deliver(found[0], answers.mode_table(found, name), output)
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,25 @@ def parse_points(items: Sequence[str]) -> tuple[Path | None, dict[str, list[floa
 
 def parse_columns(items: Sequence[str]) -> dict[str, str]:
     return dict(_assignments(items, "--column takes a header and a name, as in --column Temp=T"))
+
+
+def parse_shapes(items: Sequence[str]) -> dict[str, str]:
+    return dict(_assignments(items, "--shape takes a name and a file, as in --shape rim=part.dxf"))
+
+
+def shape_files(shapes: Mapping[str, str]) -> list[Path]:
+    """With and without the name of a layer."""
+    return [Path(own) for text in shapes.values() for own in (text, text.rpartition(":")[0]) if own]
+
+
+def parse_bounds(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        low, high = map(float, text.split(":"))
+    except ValueError:
+        raise EPGPError(f"Cannot read {text!r}. --bounds takes a range, as in 0:inf.") from None
+    return low, high
 
 
 def parse_noise(items: Sequence[str]) -> float | dict[str, float | str] | None:

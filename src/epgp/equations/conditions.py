@@ -410,7 +410,8 @@ class _Reader:
         if formula.uses_learned:
             raise node.span.error(
                 "The shape of the region cannot depend on the normal or on a parameter that is "
-                "learned. Use the variables and fixed numbers."
+                "learned. Use the variables and fixed numbers. Only `fit`, for a single run, can "
+                "learn a limit that follows `where`."
             )
         if all(not slope.symbols and not slope.number for slope in formula.partials):
             raise node.span.error(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -16,12 +17,21 @@ from epgp.diagnostics.exactness.check import ROUNDING
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.diagnostics.held_out import residuals
 from epgp.equations.numbers import as_number
+from epgp.errors import DataError
 from epgp.labels import NO_LABELS, Labels
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedKind
 from epgp.model.observations import Observations
-from epgp.pde import Unknown
+from epgp.pde import PDE, Unknown
 from epgp.problem.estimates import Coefficients, Estimate
-from epgp.problem.readings import Readings, count_readings, levelled, observe, remainders, without
+from epgp.problem.readings import (
+    Readings,
+    count_readings,
+    levelled,
+    observe,
+    places,
+    remainders,
+    without,
+)
 from epgp.problem.request import Request
 from epgp.region import Region, build_region
 from epgp.region.surfaces import Surface
@@ -94,11 +104,23 @@ class Fitted:
         return (*(f"{text} The deviations include this." for text in missed), *self.warnings)
 
     @cached_property
+    def settled(self) -> PDE:
+        """The system with any learned tips at their values."""
+        pde, tips = self.system.pde, self.system.pde.tips(self.conditions)
+        return (
+            pde.with_parameters({name: self.estimates[name].value for name in tips})
+            if tips
+            else pde
+        )
+
+    @cached_property
     def region(self) -> Region:
         frame = self.system.frame
         # Points known to be inside tell each wall's side, as the data did for the fit.
-        places = [(1, np.arange(len(self.inside)), frame.positions(self.inside))]
-        return build_region(self.system.pde, self.conditions, frame.box, places)
+        inside = [(1, np.arange(len(self.inside)), frame.positions(self.inside))]
+        with suppress(DataError):  # They lie on both sides of a curve that encloses nothing.
+            return build_region(self.settled, self.conditions, frame.box, inside)
+        return build_region(self.settled, self.conditions, frame.box, places(self.measured))
 
     def walls(self) -> tuple[Surface, ...]:
         return self.region.fences

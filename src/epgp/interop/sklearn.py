@@ -14,6 +14,7 @@ from epgp.extras import require
 from epgp.pde import PDE
 from epgp.tables.headers import candidate_names, match_headers, split_unit
 from epgp.tables.readings import StatedNoise
+from epgp.tables.shapes.reading import Shapes
 from epgp.tables.units import conversion
 
 require("sklearn", "sklearn", "The regressor")
@@ -64,6 +65,7 @@ class EPGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         quantities: str | Sequence[str] | None = None,
         parameters: Mapping[str, Any] | None = None,
         conditions: Sequence[str] = (),
+        shapes: Shapes = None,
         domain: Domain | None = None,
         method: str = "auto",
         lines: int | None = None,
@@ -76,6 +78,7 @@ class EPGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         self.quantities = quantities
         self.parameters = parameters
         self.conditions = conditions
+        self.shapes = shapes
         self.domain = domain
         self.method = method
         self.lines = lines
@@ -114,7 +117,7 @@ class EPGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         table = dict(zip([*self._positions, *self._targets], [*X.T, *targets.T], strict=True))
         options = ("conditions", "domain", "method", "lines", "noise", "errors", "exact", "seed")
         settings = {name: getattr(self, name) for name in options}
-        self.posterior_ = fit(pde, table, progress=False, **settings)
+        self.posterior_ = fit(pde, table, shapes=self.shapes, progress=False, **settings)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -141,7 +141,9 @@ def _planned(
     request: Request | None,
     may_respond: bool,
 ) -> Problem:
-    is_complex = is_complex_problem(pde, region) or any(block.operator.has(sympy.I) for block in readings)
+    is_complex = is_complex_problem(pde, region) or any(
+        block.operator.has(sympy.I) for block in readings
+    )
     copies, values = 2 if is_complex else copies, np.ones(len(pde.learned))
     errors = request.errors if request else ErrorKinds()
     middle = region.box.mean(axis=0)

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import expit, roots_legendre
@@ -75,7 +75,9 @@ class Cubature:
 
     @staticmethod
     def of_region(region: Region) -> Cubature:
-        return Cubature(region, None, tuple(range(len(region.variables))), region.box[0], region.box[:0])
+        return Cubature(
+            region, None, tuple(range(len(region.variables))), region.box[0], region.box[:0]
+        )
 
     @cached_property
     def _more(self) -> tuple[Surface, ...]:
@@ -96,12 +98,10 @@ class Cubature:
                 )
             elif own.plane is None:
                 ends = extremes(Piece(own), faces, box)
-                if len(ends):  # Each is a landmark along the axis in which it is extreme.
-                    points.append(
-                        np.where(
-                            np.isin(range(box.shape[1]), own.axes), [ends.min(0), ends.max(0)], box
-                        )
-                    )
+                # In space, a slice near an extreme meets the surface only round that point.
+                if len(ends) and len(self.axes) < 3:
+                    ends = np.array([ends.min(axis=0), ends.max(axis=0)])
+                points.append(np.where(np.isin(range(len(box.T)), own.axes), ends, box[0]))
         every = np.sort(np.clip(np.nan_to_num(np.vstack(points), nan=-np.inf), *box), axis=0).T
         gaps = _FINEST[0] * usable_widths(box)
         return [
@@ -180,10 +180,32 @@ class Cubature:
         moved[:, axes[0]] = places.ravel()
         return np.asarray(self._patterns(moved, axes[1:]).reshape(places.shape))
 
+    def _split(
+        self, points: Array, axis: int, line: Array, first: Array, last: Array
+    ) -> tuple[Array, Array, Array]:
+        """Inner intervals, cut where they pass the next joints of a shape on either side. The
+        integrand may be singular there."""
+        for own in (own for own in edges_of(self.region) if own.shape and len(self.axes) == 2):
+            assert own.shape is not None
+            joints, other = own.from_plane(own.shape.joints, self.position), sum(self.axes) - axis
+            gaps = (points[:, other, None] - joints[:, other]) / np.ptp(self.region.box[:, other])
+            sides = (np.where(sign * gaps > 0, sign * gaps, np.inf) for sign in (1, -1))
+            is_next = np.any([d < d.min(1, keepdims=True, initial=2) + 1e-9 for d in sides], axis=0)
+            for height, is_near in zip(joints[:, axis], is_next.T, strict=True):
+                cut = is_near[line] & (
+                    (height - first) * (last - height) > 1e-9 * (last - first) ** 2
+                )
+                line, heights = np.append(line, line[cut]), np.full(cut.sum(), height)
+                first, last = (
+                    np.append(first, heights),
+                    np.append(np.where(cut, height, last), last[cut]),
+                )
+        return line, first, last
+
     def _intervals(self, points: Array, axes: Sequence[int]) -> tuple[Array, Array, Array]:
         """Those of one pattern along the first axis: through which point, and their ends."""
         if len(axes) == 1:
-            return self._inside(points, axes[0])[:3]
+            return self._split(points, axes[0], *self._inside(points, axes[0])[:3])
         marks, probes = self._landmarks[axes[0]], self._probes(axes[0])
         line = np.repeat(np.arange(len(points)), len(probes))
         places, finest = (
@@ -239,17 +261,14 @@ class Cubature:
         return self._nested(_joined(parts), axes[1:], level) if axes[1:] else _joined(parts)
 
     def rule(self, level: int) -> Rule:
-        """Each level has about twice the points of the last."""
+        """Each level has about twice the points of the last. In space it also nests the axes in
+        another order, so that a part which one order overlooks shows as a change."""
         start = Rule(self.position[None], np.ones(1), np.ones(1))
-        inner = (
-            [own for own in self.axes if own in self.wall.surface.axes]
-            if self.wall
-            else self.axes[-1:]
-        )
-        orders = ((*(own for own in self.axes if own != axis), axis) for axis in inner)
-        return _joined(
-            [start.take(np.zeros(0, int)), *map(partial(self._nested, start, level=level), orders)]
-        )
+        axes = self.axes[::-1] if level % 2 and len(self.axes) > 2 else self.axes
+        inner = [own for own in axes if own in self.wall.surface.axes] if self.wall else axes[-1:]
+        orders = ((*(own for own in axes if own != axis), axis) for axis in inner)
+        parts = (self._nested(start, own, level) for own in orders)
+        return _joined([start.take(np.zeros(0, int)), *parts])
 
 
 def _joined(parts: Sequence[Rule]) -> Rule:

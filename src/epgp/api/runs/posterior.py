@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from epgp.api.checks import Checks
+from epgp.api.integrals import Integral
 from epgp.api.posterior import Posterior
 from epgp.api.predicting import LAZY_NUMBERS
 from epgp.api.process import Quantities, whole_number
@@ -400,6 +401,16 @@ class RunsPosterior(Posterior):
         if len(self._runs.labels) > 1:
             self._of_one_run("evidence_profile")
         return self._run(0).evidence_profile(parameter)
+
+    def integral(
+        self, quantity: str, over: str | None = None, at: Mapping[str, Any] | None = None
+    ) -> Integral:
+        """Of the run that `at` names."""
+        left = dict(at or {})
+        if self._column not in left and len(self._runs.labels) > 1:
+            raise DataError(f"An integral is of one run. Give its {self._column} in `at`.", "at")
+        run = self._number(left.pop(self._column)) if self._column in left else 0
+        return self._run(run).integral(quantity, over, left)
 
     def suggest(self, candidates: Any, n: int = 1, quantities: Quantities = None) -> pd.DataFrame:
         """For the run with the most readings."""

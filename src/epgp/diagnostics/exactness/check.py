@@ -195,9 +195,15 @@ class ExactnessCheck:
         region = self.enclosure.region
         yield from (f"{b.text}: exact" for b in region.boundaries if b not in self.conditions)
         yield from (f"{period.text}: exact" for period in region.periods)
+        largest = dict[str, float]()  # The two faces of a slit share a line.
         for boundary, found in self.conditions.items():
-            role = "as data" if boundary in self.enclosure.soft else "built in"
-            yield f"{boundary.text}: {role}, relative residual {found.relative:.1e} at fresh points"
+            line = (
+                f"{boundary.text}: {'as data' if boundary in self.enclosure.soft else 'built in'}"
+            )
+            largest[line] = max(largest.get(line, 0.0), found.relative)
+        yield from (
+            f"{n}, relative residual {own:.1e} at fresh points" for n, own in largest.items()
+        )
         if self._source is not None:
             residual = self._source.relative
             yield f"source: approximated, relative residual {residual:.1e} at fresh points"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import sympy
@@ -25,7 +24,6 @@ from epgp.problem.readings import Readings
 from epgp.problem.request import Request
 from epgp.problem.surroundings import Around, surroundings
 from epgp.region import build_region
-from epgp.region.cubature import Cubature
 from epgp.solutions.poles.families import obstacle
 
 # Ritz values that are nearer than this share of their size are polished together.
@@ -129,7 +127,10 @@ class ModeSearch:
         rigid = self._rigid(pins) if is_zero.any() and pencil.power > 0 else []
         yield from rigid
         values = pencil.eigenvalue(pairs.values)
-        places = values.argsort().argsort()
+        places, margins = values.argsort().argsort(), self._margins(pairs)
+        limits = np.sort(pencil.eigenvalue(pairs.values + np.outer([-1, 1], margins)), None)[
+            [0, -1]
+        ]
         left = np.setdiff1d(
             range(len(values)), np.abs(pairs.values).argsort()[: len(rigid)]
         ).tolist()
@@ -139,7 +140,7 @@ class ModeSearch:
                 abs(value) + abs(float(pencil.eigenvalue(pencil.unit))) * (pencil.power == 1) / 30
             )
             problem = replace(self.problem, readings=pins, typical=np.array([value]))
-            root, fit = polished(problem, self.around, self.goal, place, size)
+            root, fit = polished(problem, self.around, self.goal, place, size, limits)
             if not self.problem.layout:
                 self.problem = replace(fit.problem, readings=())
                 self.goal = replace(
@@ -153,8 +154,12 @@ class ModeSearch:
             others = root.vectors[:, ~is_same] * (std / np.maximum(gaps[~is_same], std))
             yield from self._frozen(root.pinned, root.vectors[:, is_same], std, others)
 
+    def _margins(self, pairs: RitzPairs) -> Array:
+        sizes = _NEIGHBOURS * np.abs(pairs.values) + 1e-9 * self.pencil.unit
+        return np.asarray(sizes + pairs.residuals)
+
     def modes(self, pairs: RitzPairs) -> Iterator[Fitted]:
-        margins = _NEIGHBOURS * np.abs(pairs.values) + pairs.residuals + 1e-9 * self.pencil.unit
+        margins = self._margins(pairs)
         is_apart = np.abs(np.diff(pairs.values)) > margins[1:] + margins[:-1]
         for own in np.split(np.arange(len(pairs.values)), 1 + np.flatnonzero(is_apart)):
             yield from self._of_cluster(pairs.take(own)) if len(own) else ()

@@ -55,7 +55,7 @@ def homogeneous_problem(pde: PDE, region: Region) -> Problem:
 
 def _rows(problem: Problem) -> list[Array]:
     """For each equation and condition, the order and the eigenvalue's power in each term."""
-    pde, found = problem.pde, []
+    pde, found = problem.pde, list[Array]()
     constraints = [c for own in problem.enclosure.region.boundaries for c in own.constraints]
     rows = [
         own.matrix[k, :] for own in pde.layers.values() or [pde] for k in range(own.matrix.rows)
@@ -63,7 +63,7 @@ def _rows(problem: Problem) -> list[Array]:
     for row in (*rows, *(own for c in constraints for own in pde.in_layers(c.operator))):
         entries = (sympy.Poly(e, *pde.frequencies, *pde.parameter_symbols) for e in row if e != 0)
         terms = [(sum(m[:-1]), m[-1]) for entry in entries for m in entry.monoms()]
-        found.append(np.reshape(terms or [0, 0], (-1, 2)))
+        found.append(np.array(terms or [(0, 0)]))
     is_varying = any(c.residual and len(pde.variables) in c.residual.symbols for c in constraints)
     return found + [np.array([[1, 0], [0, 1]])] * is_varying
 
@@ -71,7 +71,7 @@ def _rows(problem: Problem) -> list[Array]:
 @dataclass(frozen=True, eq=False)
 class Pencil:
     """The equations and conditions are polynomials of some `degree` in s = λ^power. Waves about as
-    long as the region have an s of about the size `unit`. Only modes within the `bounds` on λ count.
+    long as the region have an s of about the size `unit`. Modes must lie within the `bounds` on λ.
     """
 
     power: int

@@ -98,8 +98,9 @@ class Root:
         return float(self.pinned.data.space.system.values[0])
 
 
-def _root(pinned: Pinned, place: int, size: float) -> Root:
-    """Of the eigenvalues that the pins hold, the one at a `place` in rising order."""
+def _root(pinned: Pinned, place: int, size: float, limits: Array) -> Root:
+    """Of the eigenvalues that the pins hold, the one at a `place` in rising order. Beyond the
+    `limits`, a coarse basis could lead to a neighbour that it resolves better."""
     value, step = float(pinned.data.space.system.values[0]), _STEP * size
     for count in range(_MOST_STEPS):
         moved = pinned.at(value := value + step)
@@ -110,7 +111,9 @@ def _root(pinned: Pinned, place: int, size: float) -> Root:
         for own in (found, *([] if count else [Root.of(pinned, slope)])):
             if abs(own.shifts[place]) < max(own.errors[place], 1e-15 * size):
                 return own
-        pinned, step = moved, float(np.clip(found.shifts[place], -size / 10, size / 10))
+        if not (step := float(np.clip(found.shifts[place], *limits - value))):
+            break
+        pinned = moved
     return found
 
 
@@ -133,16 +136,21 @@ def _passes(
 
 
 def polished(
-    problem: Problem, around: Around | None, request: Request, place: int, size: float
+    problem: Problem,
+    around: Around | None,
+    request: Request,
+    place: int,
+    size: float,
+    limits: Array,
 ) -> tuple[Root, Fit]:
     """From the problem's typical value, and refined as any fit to conditions is. The eigenvalue has
-    about this `size`. Without one to learn, the pins' solutions are only refined once."""
+    about this `size`."""
     history, roots = History(problem), dict[Fit, Root]()
     for step in _passes(problem, around, request, history):
         assert step.data is not None and step.model is not None
         rng = np.random.default_rng(request.seed)
         pinned = Pinned(step.data, fit_pass(step, request, rng).model if step.steps else step.model)
-        root = _root(pinned, place, size)
+        root = _root(pinned, place, size, limits)
         vector = root.vectors[:, place]
         history.add(step, fit := root.pinned.with_pins(vector / np.abs(vector).max()))
         roots[fit] = root

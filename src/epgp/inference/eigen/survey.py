@@ -22,10 +22,10 @@ from epgp.diagnostics.exactness.gauge import Gauge
 from epgp.inference.eigen.pencil import Pencil
 from epgp.inference.rows.refinement import exact_model, pole_pass
 from epgp.model.model import Model
-from epgp.region.cubature import Cubature
 from epgp.problem.problem import Problem
 from epgp.problem.surroundings import Around
 from epgp.progress import tick
+from epgp.region.cubature import Cubature
 from epgp.search.spectrum_moves import dense_model
 from epgp.solutions.poles.families import families
 from epgp.solutions.space import Space
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 _RESOLVED, _ROUNDING = 3e-4, 1e-11
 # A direction counts if it is this many times its noise, and a Ritz value is settled once its
 # residual is this share of it. Above the last share, not even its sign is known.
-_SIGNAL, _SETTLED, _CREDIBLE = 10.0, 1e-2, 0.9
+_SIGNAL, _SETTLED, _CREDIBLE = 30.0, 1e-2, 0.9
 # Each new node lies so much beyond the last, or that share beside a Ritz value.
 _GROWTH, _ASIDE = 3.0, 0.013
 _SCOUTS = 1.1 * 8.0 ** np.arange(6)
@@ -63,6 +63,7 @@ class Survey:
     ) -> None:
         self._problem, self._around, self._pencil, self._count = problem, around, pencil, count
         self._rng, self._refinement, self._scouts = np.random.default_rng(seed), 1, np.zeros(0)
+        self._signal = _SIGNAL
         self.space = problem.space(problem.typical)
         system, region = self.space.system, problem.enclosure.region
         self.cubature = Cubature.of_region(region)
@@ -106,7 +107,7 @@ class Survey:
                 own.shape(np.zeros((1, part.system.dimension)))[2] for own in families(part.system)
             )
             found += [zoom * abs(own[0].imag) for own in rates]
-        return max(found)
+        return float(max(found))
 
     def _model(self, space: Space) -> tuple[Data, Model] | None:
         """None if it would be too large."""
@@ -174,7 +175,7 @@ class Survey:
         )
         # Each field is divided by its error, so that all combinations have a noise of about 1.
         lengths = np.linalg.norm(fields, axis=1)
-        noises = np.array(self._errors) * np.median(lengths, axis=0) + _ROUNDING * lengths + 1e-300
+        noises = np.array(self._errors) * (np.median(lengths, axis=0) + lengths) + 1e-300
         noises *= np.hypot(1, nodes)[:, None]
         columns, images = [], []
         for own, noise in zip(fields.T, noises.T, strict=True):
@@ -183,7 +184,7 @@ class Survey:
             columns.append(own @ mixing)
             images.append(own @ (nodes[:, None] * mixing))
         both, sizes, _ = np.linalg.svd(np.block([columns, images]), full_matrices=False)
-        plain, image = np.split(both[:, sizes > max(_SIGNAL, 1e-13 * sizes[0])], 2)
+        plain, image = np.split(both[:, sizes > max(self._signal, 1e-13 * sizes[0])], 2)
         # The nearest square pencil (Ito and Murota) sends unresolved combinations to infinity.
         tests = np.linalg.svd(np.hstack([plain, image]), full_matrices=False)[0][
             :, : len(plain.T)
@@ -223,12 +224,20 @@ class Survey:
         for s in _GROWTH ** np.arange(pencil.degree + 1) * pencil.unit:
             self._add(s)
         nothing = RitzPairs(np.zeros(0), np.zeros(0), np.zeros((self.probe.size, 0)))
-        found, last = nothing, nothing
+        found, last, passed = nothing, nothing, 0
         while pencil.degree < len(self._nodes) < 30 + 3 * count:
             found, way, is_past = self._lowest()
             wanted = found.take(slice(count + 1))
             log.debug("Ritz values %s, residuals %s", wanted.values, wanted.residuals)
             is_settled = self._are_settled(wanted)
+            # An eigenvalue settles once nodes have passed it. What does not is noise.
+            if (
+                ~is_settled
+                & (wanted.values > min(self._nodes))
+                & (wanted.values < max(self._nodes))
+            ).any():
+                passed += 1
+                self._signal *= 3 if passed > count and not self.space.is_finite else 1
             is_whole = is_settled.all() and (is_past or len(is_settled) > count)
             if is_whole and len(last.values) == len(wanted.values):
                 changes = np.abs(last.values - wanted.values) - 3 * last.residuals
@@ -237,17 +246,16 @@ class Survey:
             last = wanted if is_whole else nothing
             if is_whole:
                 self._scout(way)
-            if not self._add(
-                self._next_node(wanted.values[~is_settled], wanted.values, is_whole, way)
-            ):
+            places = wanted.values if is_whole else wanted.values[~is_settled]
+            if not self._add(self._next_node(places, way)):
                 break
         return found.take(self._are_settled(found)), False
 
-    def _next_node(self, unsettled: Array, values: Array, is_whole: bool, way: float) -> float:
-        """At the wanted value that lies farthest from all nodes, or else beyond them."""
+    def _next_node(self, places: Array, way: float) -> float:
+        """Beside the place that lies farthest from all nodes, or else beyond them."""
         pencil, nodes = self._pencil, np.array(self._nodes)
         reach = _GROWTH * self._size
-        if not len(places := values if is_whole else unsettled):
+        if not len(places):
             return float(way * reach)
         places = np.clip(places * (1 + _ASIDE * self._rng.uniform(0.5, 2)), -reach, reach)
         places = np.where(

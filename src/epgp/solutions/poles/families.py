@@ -192,7 +192,16 @@ def _families_of(system: System, exact: RadialColumns, axes: tuple[int, ...]) ->
         )
         if (metric := _metric(quadric, axes)) is not None:
             columns = columns.with_coefficients(columns.coefficients / frame.balance[:, None])
-            yield Family(axes, quadric, exact.power, columns, sources, metric, system.copies, system.radiation)
+            yield Family(
+                axes,
+                quadric,
+                exact.power,
+                columns,
+                sources,
+                metric,
+                system.copies,
+                system.radiation,
+            )
 
 
 @lru_cache(maxsize=8)

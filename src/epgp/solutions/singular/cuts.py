@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import cast
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from epgp.arrays import Array
-from epgp.basis.branches import Analytic, Branched, Form, FourierBessel, bessel_i, uniformised
+from epgp.basis.branches import Analytic, Branched, FourierBessel, bessel_i, uniformised
 from epgp.basis.system import System
 from epgp.region.grading import Vertex
 from epgp.solutions.poles.families import families

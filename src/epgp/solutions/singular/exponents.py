@@ -45,7 +45,7 @@ class _Pencil:
         slopes = (self(exponents + _STEP) - self(exponents - _STEP)) / (2 * _STEP)
         # The tangent may be singular, and so is M at a root unless it is disturbed.
         values, noise = self(exponents), np.random.default_rng(0).normal(size=slopes.shape[1:])
-        values += 1e-14 * noise * (np.abs(values).max(axis=2, keepdims=True) + 1e-14)
+        values += 1e-14 * noise * (np.abs(values) + np.abs(slopes) + 1e-14).max(2, keepdims=True)
         found = -1 / (np.linalg.eigvals(np.linalg.solve(values, slopes)) + 1e-30)
         return np.take_along_axis(found, np.abs(found).argsort(axis=1), axis=1)
 

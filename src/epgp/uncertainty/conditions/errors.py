@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.compute.features import Probe, features
-from epgp.diagnostics.exactness.check import CONVERGED, ExactnessCheck
+from epgp.diagnostics.exactness.check import CONVERGED, ROUNDING, ExactnessCheck
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.solvers.ridge import RidgeFit
 from epgp.uncertainty.conditions.amplification import (
@@ -22,7 +22,7 @@ from epgp.uncertainty.conditions.amplification import (
 )
 from epgp.uncertainty.conditions.refinement import remaining_change
 
-_TEST_POINTS = 30
+_TEST_POINTS, _CONTINUED = 30, 30.0
 
 
 def is_determined(fit: RidgeFit, check: ExactnessCheck) -> bool:
@@ -34,7 +34,9 @@ def is_determined(fit: RidgeFit, check: ExactnessCheck) -> bool:
     design = (design - design.mean(axis=1, keepdims=True)).reshape(probe.size, -1)
     variances = (fit.ridge.doubt_root(design.T) ** 2).sum(axis=0).reshape(system.unknowns, -1)
     doubt = np.sqrt(variances.mean(axis=1).max()) / check.mean.amplitude
-    return bool(doubt < max(CONVERGED, 10 * check.worst))
+    # Values that are exact to rounding also fix a few digits by analytic continuation alone.
+    limit = min(CONVERGED, np.sqrt(max(check.worst, ROUNDING)) * _CONTINUED)
+    return bool(doubt < max(limit, 10 * check.worst))
 
 
 def amplified(
