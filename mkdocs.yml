@@ -11,6 +11,7 @@ nav:
       - conditions.md
       - inputs.md
       - poles.md
+      - parts.md
       - beyond.md
       - coefficients.md
       - runs.md

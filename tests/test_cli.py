@@ -202,3 +202,23 @@ def test_every_argument_at_fault_is_named_as_an_option(option, capsys):
 def test_a_wrong_tolerance_is_a_short_message(tolerance):
     result = run("fit", OSCILLATOR, "data.csv", "--tolerance", tolerance)
     assert result.exit_code == 1 and "between 1e-13" in result.output
+
+
+def test_a_shape_is_fitted_and_integrated():
+    Path("rim.csv").write_text("x,y\n0,0\n2,0\n0,1\n")
+    problem = "u_xx + u_yy = 0", "--condition", "u = x on rim", "--shape", "rim=rim.csv"
+    assert "also an input" in run("fit", *problem, "-o", "rim.csv").output
+    assert run("fit", *problem, "--save", "a.epgp").exit_code == 0
+    walls = "--over", "x = 0", "--over", "rim"
+    table = pd.read_csv(io.StringIO(run("integral", "a.epgp", "u_n", *walls).stdout))
+    np.testing.assert_allclose(table["integral"], [-1, 0], atol=1e-9)
+    assert (table["integral_std"] < 1e-6).all()
+
+
+def test_modes_are_listed_drawn_and_saved():
+    problem = "u_xx + k^2*u = 0", "--learn", "k", "--conditions", "u = 0 on x = 0; u = 0 on x = pi"
+    files = "--plot", "modes.png", "--save", "string.epgp"
+    result = run("modes", *problem, "--count", "2", "--bounds", "1.5:inf", *files)
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(result.stdout))["k"], [2, 3])
+    assert epgp.load("string-2.epgp").parameters["k"].value == pytest.approx(3)
+    assert Path("modes.png").stat().st_size > 10_000

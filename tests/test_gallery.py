@@ -9,10 +9,13 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # Some times the noise where the data are noisy and enough, and near rounding where they are exact.
 LARGEST_ERRORS = {
+    "bracket": 1e-4,
     "control": 1e-7,
+    "crack": 2e-2,
     "cylinder": 1e-9,
     "double_roots": 1e-9,
     "drum": 1e-2,
+    "drum_modes": 1e-9,
     "film": 5e-2,
     "heat_1d": 3e-3,
     "heat_drawing": 2e-2,

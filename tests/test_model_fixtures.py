@@ -95,5 +95,5 @@ def test_stored_files_have_every_kind_of_term():
     kinds = {block["kind"] for document in documents() for block in document["process"]["blocks"]}
     assert kinds == {
         *("spectrum", "lines", "jacobian", "tones", "modes", "clusters", "trends"),
-        *("poles", "shell", "sources", "forcing", "paths"),
+        *("poles", "shell", "sources", "forcing", "paths", "singular"),
     }

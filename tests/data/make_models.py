@@ -323,6 +323,20 @@ def data_recipes():
             lines=1,
             domain={"t": (0, 1)},
         ),
+        "slit": lambda: epgp.fit(
+            PDE("laplace(laplace(w)) = 0", variables="x y"),
+            conditions="w = 0 on rim; w_n = 0 on rim; w = ny on y = 0 where abs(x) < 0.3; "
+            "w_n = 0 on y = 0 where abs(x) < 0.3",
+            shapes={
+                "rim": np.c_[np.cos(np.arange(90) * np.pi / 45), np.sin(np.arange(90) * np.pi / 45)]
+            },
+            tolerance=0.5,
+        ),
+        "mode": lambda: epgp.modes(
+            PDE("u_xx + u_yy + k*u = 0", parameters={"k": Unknown()}),
+            "u = 0 on x^2 + y^2 = 1; u = 0 on y = 0 where x < 0",
+            count=1,
+        )[0],
         "lattice": small_lattice,
         "runs": many_runs,
         "disputed_runs": disputed_runs,

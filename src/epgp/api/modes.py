@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -64,10 +63,7 @@ def modes(
             )
         box, (name,) = stated_box(pde.variables, domain), pde.learned
         region = build_region(pde, conditions, box, [], np.nan * box)
-        found, is_whole = find_modes(homogeneous_problem(pde, region), count, request)
-        low, high = getattr(pde.parameters[name], "bounds", None) or (-np.inf, np.inf)
-        within = (own for own in found if low <= own.estimates[name].value <= high)
-        fits = sorted(islice(within, count), key=lambda own: own.estimates[name].value)
+        fits, is_whole = find_modes(homogeneous_problem(pde, region), count, request)
     doubts = []
     if not is_whole:
         doubts.append(

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
 from scipy.optimize import minimize_scalar
+from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
 from epgp.basis.system import System
@@ -41,9 +41,12 @@ log = logging.getLogger(__name__)
 
 # The values of a scan, and the readings of its trials and of the later ones.
 _SCAN, _SCAN_ROWS, _ROWS = 11, 600, 6000
-# A curvature is measured over steps that lose between so many nats.
-_LEAST_RISE, _MOST_RISE = 2.0, 20.0
+# The poles change with the tips, and the evidence then jumps by a few nats. So a curvature is
+# measured over steps that lose between so many.
+_JUMP, _LEAST_RISE, _MOST_RISE = 4.0, 16.0, 80.0
 _REFINEMENT, _PATCHES = 2, 12
+# Between two readings, the loss is so many times flatter than over those steps.
+_FLATTER = 2.0
 
 
 def _ranges(pde: PDE, conditions: Sequence[str], positions: Array) -> dict[str, Array]:
@@ -112,51 +115,59 @@ class _Trials:
         return found
 
 
-def _scanned(trials: _Trials, values: Array, ranges: Array) -> Array:
+def _scanned(trials: _Trials, values: Array, ranges: Array) -> tuple[Array, list[Array]]:
+    """The best values, and the rows of values that the scan of each has tried."""
+    scans = []
     for place, (low, high) in enumerate(ranges):
-        rows = np.tile(values, (_SCAN + 1, 1))
+        scans.append(rows := np.tile(values, (_SCAN + 1, 1)))
         rows[1:, place] = low + (high - low) * (np.arange(_SCAN) + 0.5) / _SCAN
         values = min(rows, key=lambda own: trials.loss(own, _SCAN_ROWS))
-    return values
+    return values, scans
+
+
+def _rival_variances(trials: _Trials, values: Array, scans: list[Array]) -> Array:
+    """What the scanned values add by their odds."""
+    found, least = np.zeros(len(values)), trials.loss(values, _SCAN_ROWS)
+    for place, rows in enumerate(scans):
+        rises = np.array([trials.loss(own, _SCAN_ROWS) - least for own in rows])
+        odds = np.exp(np.minimum(_JUMP - rises, 0))
+        found[place] = odds @ (rows[:, place] - values[place]) ** 2 / (1 + odds.sum())
+    return found
 
 
 def _along(trials: _Trials, values: Array, unit: Array, ends: Array) -> tuple[Array, float]:
-    """The best values along one axis, and a step on either side that loses a few nats."""
-    step = float(np.ptp(ends)) / _SCAN
-    limits = np.clip(values @ unit + np.array([-step, step]), *ends) - values @ unit
-    losses = list[float]()
+    """The best values along one axis, and a step over which the loss shows its curvature."""
+    step, tried = float(np.ptp(ends)) / _SCAN, dict[float, float]()
 
     def loss(shift: float) -> float:
-        losses.append(trials.loss(values + shift * unit))
-        shifts.append(shift)
-        if len(losses) > 3 and np.ptp(np.sort(losses)[:4]) < _LEAST_RISE:
+        tried[shift] = trials.loss(values + shift * unit)
+        if len(tried) > 3 and np.ptp(sorted(tried.values())[:3]) < 2 * _JUMP:
             raise StopIteration
-        return losses[-1]
+        return tried[shift]
 
-    shifts = list[float]()
+    limits = np.clip(values @ unit + np.array([-step, step]), *ends) - values @ unit
     with suppress(StopIteration):
         minimize_scalar(loss, bounds=limits, options={"xatol": 1e-9 * step, "maxiter": 30})
-    rises, gaps = (
-        np.subtract(losses, min(losses)),
-        np.abs(np.subtract(shifts, shifts[np.argmin(losses)])),
-    )
-    values, step = (
-        values + shifts[np.argmin(losses)] * unit,
-        gaps[rises > _LEAST_RISE].min(initial=step),
-    )
+    least, best = min((own, shift) for shift, own in tried.items())
+    step = min([step, *(abs(s - best) for s, own in tried.items() if own > least + _LEAST_RISE)])
     for _ in range(6):
-        rise = np.mean([trials.loss(values + own * unit) for own in (step, -step)]) - min(losses)
+        ahead, behind = (trials.loss(values + (best + s) * unit) - least for s in (step, -step))
+        rise = (ahead + behind) / 2
         if _LEAST_RISE <= rise <= _MOST_RISE or (rise < _LEAST_RISE and step > np.ptp(ends) / 4):
             break
-        step *= np.clip(np.sqrt(3 * _LEAST_RISE / max(rise, 1e-9)), 0.1, 3)
-    return values, float(step)
+        step *= np.clip(np.sqrt(2 * _LEAST_RISE / max(rise, 1e-9)), 0.1, 3)
+    # The vertex of the parabola is less sensitive to the jumps than the least loss is.
+    vertex = step * np.clip((behind - ahead) / (4 * max(rise, _LEAST_RISE)), -0.25, 0.25)
+    is_smoother = trials.loss(values + (best + vertex) * unit) < least + 2 * _JUMP
+    return values + (best + vertex * is_smoother) * unit, float(step)
 
 
 def _scores(ahead: Fit, behind: Fit) -> Array:
     """Half the change in the loss of each patch of readings."""
     count = ahead.data.size - ahead.problem.condition_rows
     held, noise = ahead.data.held, ahead.data.held.deviations(ahead.noise)[:count]
-    patches = kmeans2(held.points[:count], min(_PATCHES, count), minit="points", seed=0)[1]
+    centres = np.random.default_rng(0).choice(points := held.points[:count], _PATCHES)
+    patches = cdist(points, centres).argmin(axis=1)
     changes = (ahead.residuals[:count] ** 2 - behind.residuals[:count] ** 2) / (4 * noise**2)
     return np.bincount(patches, changes, _PATCHES)
 
@@ -177,12 +188,12 @@ def _covariance(trials: _Trials, values: Array, steps: Array) -> Array:
     fits = [
         [own for sign in (1, -1) if (own := trials.fit(values + sign * move))] for move in moves
     ]
-    if min(map(len, fits)) < 2 or np.diagonal(hessian).min() < _LEAST_RISE:
+    if min(map(len, fits)) < 2 or np.diagonal(hessian).min() < 2 * _JUMP:
         return np.diag(np.inf * steps)
     inverse, scores = np.linalg.inv(hessian), np.array([_scores(*own) for own in fits])
     scores -= scores.mean(axis=1, keepdims=True)
     sandwich = np.diagonal(inverse @ scores @ scores.T @ inverse)
-    sizes = steps * np.sqrt(np.maximum(sandwich / np.diagonal(inverse), 1))
+    sizes = steps * np.sqrt(np.maximum(sandwich / np.diagonal(inverse), _FLATTER))
     return np.asarray(inverse * np.outer(sizes, sizes))
 
 
@@ -253,14 +264,17 @@ def infer_with_tips(
             for g, s, (low, high) in zip(guesses, shares, ranges, strict=True)
         ]
     )
-    values, steps = _scanned(trials, values, ranges), np.zeros(len(found))
+    (values, scans), steps = _scanned(trials, values, ranges), np.zeros(len(found))
     if len(pde.learned) > len(found):
         trials = _Trials(pde, trials.names, stated, infer(trials.problem(values), request).system)
     if len(pde.learned) > 1:
-        values = _scanned(trials, values, ranges)
+        values, scans = _scanned(trials, values, ranges)
     for place in list(range(len(found))) * min(len(found), 2):
         values, steps[place] = _along(trials, values, np.eye(len(found))[place], ranges[place])
-    covariance, fitted = _covariance(trials, values, steps), infer(trials.problem(values), request)
+    covariance = _covariance(trials, values, steps) + np.diag(
+        _rival_variances(trials, values, scans)
+    )
+    fitted = infer(trials.problem(values), request)
     return _joined(
         fitted, _Trials(pde, trials.names, stated, fitted.system), values, covariance, ranges
     )

@@ -86,7 +86,8 @@ def importance(region: Region, pde: PDE, boundary: Boundary, block: Readings) ->
     """How much an error in each of a condition's readings matters, from 0 at a corner to 1."""
     if not region.is_graded or boundary.shape.involves_time:
         return np.ones(len(block.rows))
-    order = numeric(pde, block.operator, np.ones(len(pde.learned))).exponents.sum(axis=1).max()
+    generic = np.full(len(pde.learned), np.euler_gamma)  # At 1, a denominator may vanish.
+    order = numeric(pde, block.operator, generic).exponents.sum(axis=1).max()
     # An error in a derivative changes the field in proportion to the length over which it acts.
     weights = region.details.scales(block.positions) ** order
     if region.grading is not None:

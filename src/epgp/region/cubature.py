@@ -115,9 +115,8 @@ class Cubature:
         return np.where(unit, low - margin, points), unit * (high - low + 2 * margin)
 
     def _holds(self, points: Array) -> Array:
-        faces = box_faces(
-            self.region.variables, np.where(self.region.is_space, self.region.box, np.nan)
-        )
+        is_cut = np.isin(range(points.shape[1]), self.axes)
+        faces = box_faces(self.region.variables, np.where(is_cut, self.region.box, np.nan))
         return np.asarray(is_within(self.region, points) & within(faces, points, self.region.box))
 
     def _on_wall(self, points: Array, axis: int) -> tuple[Array, Array]:

@@ -34,6 +34,8 @@ from epgp.region.surfaces import (
     within,
 )
 
+Fences = tuple[Surface, ...]
+
 # In grains: how near an interface a point is on it.
 _ON = 5.0
 _TRIAL_POINTS, _SURFACE_POINTS, _FEW_POINTS = 3000, 200, 50
@@ -243,6 +245,20 @@ def _trial_points(region: Region) -> Array:
     return np.asarray(points[region.contains(points)])
 
 
+def _beside_slits(region: Region, surface: Surface, where: Fences) -> list[Fences]:
+    """The parts of an interface that no slit opens."""
+    parts, faces = [where], (own for own in region.boundaries if own.is_face)
+    for slit in {own.where for own in faces if agreement(own.shape, surface, region.box)}:
+        outside = [(*slit[:place], fence.facing(-1)) for place, fence in enumerate(slit)]
+        parts = [(*part, *own) for part in parts for own in outside]
+        parts = [
+            p
+            for p in parts
+            if len(Sampler(surface, (*region.fences, *p), region.extent)(_FEW_POINTS, 0))
+        ]
+    return parts
+
+
 def with_interfaces(region: Region, layering: Layering, jumps: Sequence[Condition]) -> Region:
     """The region with a boundary for each condition on each interface."""
     partition, box = Partition(layering, region.box), region.box
@@ -261,7 +277,8 @@ def with_interfaces(region: Region, layering: Layering, jumps: Sequence[Conditio
         stated = [condition for condition in jumps if own.is_under(condition, box)]
         laws = [(condition.text, *own.stated(condition, box)) for condition in stated]
         for text, shape, constraints in [*laws, (own.text, own.surface, own.implied(stated))]:
-            found += [Boundary(text, number, shape, where, False, constraints)] * bool(constraints)
+            for part in _beside_slits(region, own.surface, where) if constraints else ():
+                found.append(Boundary(text, number, shape, part, False, constraints))
     for condition in jumps:
         if not any(boundary.text == condition.text for boundary in found):
             raise EquationError(

@@ -45,7 +45,8 @@ def edges_of(region: Region, more: Sequence[Surface] = ()) -> list[Surface]:
     levels = (
         replace(s.level, expression=e) for s in every for e in _smooth_parts(s.level.expression)
     )
-    return [own for own in map(Surface, dict.fromkeys(levels)) if own.level.time not in own.axes]
+    found, is_ode = map(Surface, dict.fromkeys(levels)), len(region.variables) == 1
+    return [own for own in found if is_ode or own.level.time not in own.axes]
 
 
 def intervals(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import sympy
@@ -28,8 +29,8 @@ from epgp.solutions.poles.families import obstacle
 
 # Ritz values that are nearer than this share of their size are polished together.
 _NEIGHBOURS = 1e-3
-# The default residual. The eigenvalue has more digits than that.
-_TOLERANCE = 1e-8
+# The default residual, beyond which the eigenvalue has more digits; and one that shows no mode.
+_TOLERANCE, _NO_MODE = 1e-8, 0.1
 # A mode's size is integrated until it changes by so little, or costs so many points times features.
 _SIZE_TOLERANCE, _MOST_ENTRIES = 1e-9, 1e6
 
@@ -52,6 +53,7 @@ class ModeSearch:
     survey: Survey
     request: Request
     goal: Request  # with the tolerance that is within reach
+    has_failed: bool = False  # whether a Ritz value has led to no mode
 
     def _pins(self, pairs: RitzPairs) -> tuple[Readings, ...]:
         """One for each mode, where they differ most."""
@@ -141,7 +143,10 @@ class ModeSearch:
             )
             problem = replace(self.problem, readings=pins, typical=np.array([value]))
             root, fit = polished(problem, self.around, self.goal, place, size, limits)
-            if not self.problem.layout:
+            doubt = np.hypot(root.errors, root.shifts)[place] / size
+            is_none = max(fit.check.worst, 3 * doubt) > _NO_MODE
+            self.has_failed |= is_none
+            if not (self.problem.layout or is_none):
                 self.problem = replace(fit.problem, readings=())
                 self.goal = replace(
                     self.goal, tolerance=max(3 * fit.check.worst, self.goal.tolerance or 0)
@@ -152,7 +157,8 @@ class ModeSearch:
             left = [own for own in left if not is_same[places[own]]]
             std = float(np.hypot(root.errors, root.shifts)[is_same].max())
             others = root.vectors[:, ~is_same] * (std / np.maximum(gaps[~is_same], std))
-            yield from self._frozen(root.pinned, root.vectors[:, is_same], std, others)
+            if not is_none:
+                yield from self._frozen(root.pinned, root.vectors[:, is_same], std, others)
 
     def _margins(self, pairs: RitzPairs) -> Array:
         sizes = _NEIGHBOURS * np.abs(pairs.values) + 1e-9 * self.pencil.unit
@@ -165,11 +171,15 @@ class ModeSearch:
             yield from self._of_cluster(pairs.take(own)) if len(own) else ()
 
 
-def find_modes(problem: Problem, count: int, request: Request) -> tuple[Iterator[Fitted], bool]:
-    """From the longest waves on; and whether the first `count` are known to lack none."""
+def find_modes(problem: Problem, count: int, request: Request) -> tuple[list[Fitted], bool]:
+    """Up to `count` of those with the longest waves; and whether they are known to lack none."""
     pencil = Pencil.of(problem)
     around = _around(problem := pencil.at(problem, pencil.unit))
     survey = Survey(problem, around, pencil, count, request.seed)
     pairs, is_whole = survey.lowest()
     goal = replace(request, tolerance=request.tolerance or _TOLERANCE)
-    return ModeSearch(problem, pencil, around, survey, request, goal).modes(pairs), is_whole
+    search, (low, high) = ModeSearch(problem, pencil, around, survey, request, goal), pencil.bounds
+    name = problem.pde.learned[0]
+    found = (own for own in search.modes(pairs) if low <= own.estimates[name].value <= high)
+    fits = sorted(islice(found, count), key=lambda own: own.estimates[name].value)
+    return fits, is_whole and not search.has_failed

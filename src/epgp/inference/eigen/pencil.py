@@ -18,7 +18,12 @@ from epgp.problem.problem import Problem
 from epgp.problem.ranges import search_ranges
 from epgp.problem.readings import scaled_system
 from epgp.region import Region
-from epgp.region.skin import find_hollow
+from epgp.region.skin import Skin, find_hollow
+
+
+def _has_open_side(region: Region) -> bool:
+    skin = Skin.of(region, 50)
+    return bool((skin.face >= skin.stated).any())
 
 
 def homogeneous_problem(pde: PDE, region: Region) -> Problem:
@@ -35,6 +40,7 @@ def homogeneous_problem(pde: PDE, region: Region) -> Problem:
         or region.periods
         or len(region.boundaries) == len(region.interfaces)
         or not (region.box[0] < region.box[1]).all(),
+        "needs a condition on every wall": len(pde.variables) > 1 and _has_open_side(region),
         "needs linear conditions": region.is_nonlinear,
         "needs equations without a source": pde.has_source,
     }

@@ -20,7 +20,7 @@ from epgp.solutions.singular.profiles import profiles
 # Exponents are sought up to this far above those of infinite energy.
 HIGHEST = 8.0
 _STEPS, _STEP, _LONGEST, _SETTLED, _SAME = 14, 1e-6, 0.4, 1e-9, 1e-7
-_ZERO, _SHAKE = 1e-11, 1e-10
+_ZERO, _SHAKE, _SHIFT = 1e-11, 1e-10, 0.013 + 0.029j
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +43,11 @@ class _Pencil:
     def steps(self, exponents: Array) -> Array:
         """To the exponents that its tangent predicts, the nearest first: (n, size)."""
         slopes = (self(exponents + _STEP) - self(exponents - _STEP)) / (2 * _STEP)
-        # The tangent may be singular, and so is M at a root unless it is disturbed.
-        values, noise = self(exponents), np.random.default_rng(0).normal(size=slopes.shape[1:])
-        values += 1e-14 * noise * (np.abs(values) + np.abs(slopes) + 1e-14).max(2, keepdims=True)
-        found = -1 / (np.linalg.eigvals(np.linalg.solve(values, slopes)) + 1e-30)
+        # The tangent may be singular, and so is M at a root. A mixture of both is not.
+        values = self(exponents) + _SHIFT * slopes
+        noise = np.random.default_rng(0).normal(size=slopes.shape[1:])
+        values += 1e-14 * noise * (np.abs(values).max(axis=2, keepdims=True) + 1e-14)
+        found = _SHIFT - 1 / (np.linalg.eigvals(np.linalg.pinv(values, 0.0) @ slopes) + 1e-30)
         return np.take_along_axis(found, np.abs(found).argsort(axis=1), axis=1)
 
     def roots(self, starts: Array) -> Array:

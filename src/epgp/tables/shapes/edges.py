@@ -86,7 +86,7 @@ def _spline(points: Array, rounding: float) -> Array:
         lengths / lengths[-1],
         k=5 if len(points) > 5 else 3,
         s=len(points) * rounding**2 / 5 * (rounding > 1e-11 * lengths[-1]),
-        per=is_closed,
+        per=bool(is_closed),
         full_output=True,
     )[0][0]
     knots = spline[0][(spline[0] >= 0) & (spline[0] <= 1)]
