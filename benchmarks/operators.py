@@ -85,12 +85,29 @@ class _Homogeneous(nn.Module):
         return size * self.inner(readings / size)
 
 
+class _WithReadings(nn.Module):
+    """A small network's output, beside the readings whitened over the examples. The last layer then
+    learns the examples' best linear map quickly."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        layers = nn.Linear(count, 256), nn.GELU(), nn.Linear(256, 256), nn.GELU()
+        self.inner, self.whitening = _Homogeneous(nn.Sequential(*layers)), torch.eye(count)
+
+    def whiten(self, examples: Tensor) -> None:
+        variances, axes = torch.linalg.eigh(examples.T @ examples / len(examples))
+        self.whitening = (0.3 * axes / variances.sqrt()).float()
+
+    def forward(self, readings: Tensor) -> Tensor:
+        return torch.cat([readings @ self.whitening, self.inner(readings)], dim=1)
+
+
 def _trained_operator(task: Task, posterior: epgp.Posterior, seconds: float) -> float:
-    first, second = nn.Linear(len(task.sensors), 256), nn.Linear(256, 256)
-    network = _Homogeneous(nn.Sequential(first, nn.GELU(), second, nn.GELU()))
+    network = _WithReadings(len(task.sensors))
     module = SolutionOperator(posterior, task.sensors, network, noise=NOISE)
+    network.whiten((task.batch(8000)[0] - module.centre) / module.sizes)
     loss = module.loss_at(GRID, task.fields[..., None])
-    _train(module, lambda: loss(*task.batch(64)), 3e-3, seconds)
+    _train(module, lambda: loss(*task.batch(64)), 2e-3, seconds)
     return task.error(module(task.readings, GRID))
 
 
