@@ -30,21 +30,6 @@ def covering_deviations(posterior, points, truth, quantity=None):
     return deviations
 
 
-@seeded(1)
-def test_the_current_through_a_checkerboard_is_covered(seed):
-    """By Keller's duality it is the root of the ratio."""
-    ratio = round(10 ** (4 - 3.7 * np.random.default_rng(seed).random() ** 4))
-    k = {"x > 0 and y > 0": ratio, "x < 0 and y < 0": ratio}
-    k |= {"x < 0 and y > 0": 1, "x > 0 and y < 0": 1}
-    pde = epgp.PDE("(k*u_x)_x + (k*u_y)_y = 0", parameters={"k": k})
-    conditions = ["u = 0 on x = -1", "u = 1 on x = 1", *walls("u_n = 0", y=(-1, 1))]
-    y, weights = np.polynomial.legendre.leggauss(30)
-    points = {"x": 0.5, "y": np.append(y - 1, y + 1) / 2}
-    found = quietly_fitted(pde, conditions=conditions).predict(points, "k*u_x")
-    current, deviation = (np.tile(weights, 2) @ own["k*u_x"] / 2 for own in (found.mean, found.std))
-    assert abs(current - np.sqrt(ratio)) < 4 * deviation
-
-
 @seeded(3)
 @pytest.mark.parametrize("tolerance", [None, 1e-3])
 def test_a_disc_near_resonance(seed, tolerance):

@@ -84,6 +84,11 @@ def test_a_drawing_has_arcs_layers_blocks_and_guides(tmp_path):
         shape_of(f"{path}:rim")
 
 
+def test_a_file_of_vertices_needs_no_header(tmp_path):
+    (path := tmp_path / "rim.txt").write_text("0 0\n2.5 0\n0 1\n")
+    np.testing.assert_allclose(np.sort(shape_of(path).joints), [0, 1j, 2.5], atol=1e-15)
+
+
 def test_a_layer_is_a_shape():
     pde = PDE("(k*u_x)_x + (k*u_y)_y = 0", parameters={"k": {"inside core": 5, "outside core": 1}})
     angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
@@ -107,7 +112,7 @@ def test_readings_outside_the_shape_are_named():
     [
         ([(0, 0), (2, 2), (2, 0), (0, 2)], r"crosses .*\(1, 1\)"),
         (shapely.LineString([(0, 0), (1, 0), (1, 3)]), r"open .*\((0, 0|1, 3)\)"),
-        ([(0, 0), (1, 1)], "rim"),
+        ([(0, 0), (1, 1)], "three or more"),
         ([1, 2, 3], "pairs of numbers"),
         ("absent.dxf", "no such file"),
         (np.zeros((200_001, 2)) + np.arange(200_001)[:, None], "limit"),

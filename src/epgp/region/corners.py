@@ -48,6 +48,12 @@ def _creases(boundary: Boundary) -> Iterator[Surface]:
     yield from boundary.where
 
 
+def _are_crossing(first: Surface, second: Surface, points: Array, widths: Array) -> Array:
+    slopes = np.stack([own.level.unchecked_gradient(points) * widths for own in (first, second)], 1)
+    slopes /= np.linalg.norm(slopes, axis=2, keepdims=True) + 1e-300
+    return np.asarray(np.abs((slopes[:, 0] * slopes[:, 1]).sum(axis=1)) < 1 - _BLURRED)
+
+
 def _meetings(region: Region, skin: Skin) -> Array:
     box, widths, every = region.box, usable_widths(region.box), [skin.points[:0]]
     spatial = [boundary for boundary in region.boundaries if not boundary.shape.involves_time]
@@ -56,6 +62,9 @@ def _meetings(region: Region, skin: Skin) -> Array:
         points = skin.points[on_it & within(boundary.piece.where, skin.points, box)]
         reach = _NEAR * region.details.scales(points)
         if (shape := boundary.shape.shape) and len(points):
+            # The points of a long outline lie far apart.
+            gaps = np.asarray(KDTree(points / widths).query(points / widths, [min(3, len(points))])[0])
+            reach = np.maximum(reach, 2 * gaps[:, 0])
             joints = boundary.shape.from_plane(shape.joints, points[0])
             every.append(joints[inside_all(boundary.piece.where, joints, grain(box), NUDGE)])
         others = [other.piece for other in spatial if other.surface != boundary.surface]
@@ -68,7 +77,8 @@ def _meetings(region: Region, skin: Skin) -> Array:
                 met = met[inside_all([*boundary.piece.where, *other.where], met, grain(box), NUDGE)]
                 # A limit that runs along the surface meets it everywhere, and so nowhere.
                 spots = _distinct(region, met, _BLURRED)
-                every += [met] if len(spots) < max(len(starts) / 2, 2) else []
+                is_few = len(spots) < max(len(starts) / 2, 2)
+                every.append(met if is_few else met[_are_crossing(boundary.shape, other.surface, met, widths)])
     points = np.concatenate(every)
     return _distinct(region, points[is_within(region, points)], _SAME)
 

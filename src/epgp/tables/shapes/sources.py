@@ -133,7 +133,11 @@ def _of_table(table: Any, pde: PDE, labels: Labels) -> Stroke:
             table = dict(zip(names, np.array(table, dtype=float).T, strict=True))
         except (TypeError, ValueError):
             raise DataError("its vertices must be pairs of numbers, of shape (n, 2).") from None
-    z = positions(read_points(table, pde, labels), names) @ [1, 1j]
+    # The data's headers may have the same meaning here, but not the numbers of their columns.
+    named = tuple(own for own in labels.columns if not own[0].isdigit())
+    labels = Labels(labels.units, named, header=names)
+    if len(z := positions(read_points(table, pde, labels), names) @ [1, 1j]) < 3:
+        raise DataError(f"it has {len(z)} vertices, and needs three or more.")
     return Stroke(np.append(z, z[:1]), np.zeros(len(z)))
 
 
