@@ -87,7 +87,9 @@ class System:
     def scaled(self, matrix: sympy.Matrix) -> PolynomialMatrix:
         """An operator on the scaled unknowns. Its rows are repeated for each copy, unless it has
         a column for each already. If it differs between layers, it has columns for each in turn."""
-        layers = [self._scaled(own) for own in self.pde.in_layers(matrix.as_immutable())]
+        each = self.pde.in_layers(matrix.as_immutable())
+        distinct = {own: self._scaled(own) for own in set(each)}
+        layers = [distinct[own] for own in each]
         return PolynomialMatrix.stack(layers, axis=1) if layers[1:] else layers[0]
 
     @cached_property

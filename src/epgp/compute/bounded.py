@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
+import scipy
 from scipy.linalg import lapack
-from scipy.optimize import nnls
 
 from epgp.arrays import Array
 
@@ -48,5 +48,5 @@ def _least_distance(rows: Array, least: Array) -> Array:
     dual = np.vstack([rows[finite].T, least[finite]]) / lengths
     dual[-1] /= (unit := dual[-1].max())
     target = np.eye(len(dual))[-1]
-    residual = dual @ nnls(dual, target)[0] - target
+    residual = dual @ scipy.optimize.nnls(dual, target)[0] - target
     return np.asarray(-unit * residual[:-1] / residual[-1])

@@ -14,11 +14,12 @@ from epgp.compute.atoms import Atoms, taken_apart
 from epgp.compute.devices import Device
 from epgp.compute.features import EXPONENTIAL_COST, Probe, superpose, tiles
 from epgp.compute.grids import Grid, find_grid, grid_field
+from epgp.compute.levels import Lines
 from epgp.compute.nufft import transform_cost, wave_field
 
 _ACCURACY = 1e-13
-_FEW_POINTS = 5000
-_ENTRIES = 1 << 20
+_FEW_POINTS, _FEW_TERMS = 5000, 1e7
+_ENTRIES, _MANY_WAVES = 1 << 20, 2000
 
 
 def _amplitudes(basis: Basis, weights: Array, operator: PolynomialMatrix) -> tuple[Atoms, Array]:
@@ -40,10 +41,31 @@ def _interleaved(amplitudes: Array) -> Array:
     return np.ascontiguousarray(amplitudes.T).conj().view(float).T
 
 
+def _along_lines(atoms: Atoms, amplitudes: Array, points: Array, axis: int) -> Array | None:
+    """(rows, points), by one transform on each line along an axis on which the atoms are waves, as
+    they are in time for a long record. None where that would not pay."""
+    if len(atoms) < _MANY_WAVES:
+        return None
+    lines = Lines.fewest(points, axis, atoms.frequencies, atoms.exponents.max(), _ACCURACY)
+    waves, rows = atoms.frequencies[:, [axis]].imag, amplitudes.shape[1]
+    cost = transform_cost(points[:, [axis]], np.abs(waves).max(axis=0), 2 * len(waves), _ACCURACY)
+    if (
+        len(lines.places) * ((rows + 1) // 2) * cost
+        > EXPONENTIAL_COST * len(points) * len(waves) / 2
+    ):
+        return None
+    field = np.zeros((rows, len(points)))
+    for place, own, shares in zip(lines.places, lines.members, lines.shares, strict=True):
+        there = amplitudes * atoms.at(place[None]).T
+        field[:, own] += shares * wave_field(waves, there, points[own][:, [axis]], _ACCURACY)
+    return field
+
+
 def evaluate(basis: Basis, weights: Array, probe: Probe, device: Device | None = None) -> Array:
     """features(basis, [probe]) @ weights."""
     points, rows = probe.points, probe.operator.rows
-    if not basis or probe.mixing is not None or (device is None and len(points) < _FEW_POINTS):
+    is_small = len(points) < _FEW_POINTS and len(points) * len(weights) < _FEW_TERMS
+    if not basis or probe.mixing is not None or (device is None and is_small):
         return superpose(basis, weights[:, None], probe)[:, 0]
     fast, (poles, strengths) = _parted(basis, weights)
     if poles:
@@ -57,9 +79,15 @@ def evaluate(basis: Basis, weights: Array, probe: Probe, device: Device | None =
     plain = atoms.is_plain
     waves = atoms.frequencies[plain].imag
     cost = transform_cost(points, np.abs(waves).max(axis=0, initial=0), 2 * len(waves), _ACCURACY)
-    if (rows + 1) // 2 * cost > EXPONENTIAL_COST * len(points) * len(waves):
-        return superpose(basis, weights[:, None], probe)[:, 0]
-    field = wave_field(waves, amplitudes[plain], points, _ACCURACY)
+    if (rows + 1) // 2 * cost < EXPONENTIAL_COST * len(points) * len(waves):
+        field = wave_field(waves, amplitudes[plain], points, _ACCURACY)
+    else:
+        # The slowest waves of a record are polynomials in time, and its transients decay.
+        axis = int(np.abs(atoms.frequencies.imag).max(axis=0, initial=0).argmax())
+        plain = atoms.along(axis).is_plain
+        if (lined := _along_lines(atoms.take(plain), amplitudes[plain], points, axis)) is None:
+            return superpose(basis, weights[:, None], probe)[:, 0]
+        field = lined
     others, mixing = atoms.take(~plain), _interleaved(amplitudes[~plain])
     for tile in tiles(len(points) * bool(len(others)), len(others), _ENTRIES):
         field[:, tile] += (others.at(points[tile]).view(float) @ mixing).T

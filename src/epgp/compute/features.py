@@ -216,7 +216,9 @@ def superpose(basis: Basis, weights: Array, probe: Probe) -> Array:
     rows, draws = probe.operator.rows, weights.shape[1]
     total = np.zeros((len(probe.points), rows, draws))
     for block, part in zip(basis, split_weights(basis, weights), strict=True):
-        if block.size:
+        if block.size and (
+            not isinstance(block, Confined) or block.support.shares(probe.points).any()
+        ):
             total += sum_terms(block.combined(part).apply(probe.operator), probe.points)
     if probe.mixing is not None:
         return np.asarray(np.einsum("nqs,nq->ns", total, probe.mixing))

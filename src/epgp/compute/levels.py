@@ -16,6 +16,9 @@ from scipy.linalg import qr
 
 from epgp.arrays import Array
 from epgp.compute.blas import svd, triangle
+from epgp.compute.hashing import row_keys
+
+_FEW_LINES, _MOST_TERMS = 40, 1000
 
 
 def chebyshev_count(rates: Array, accuracy: float) -> int:
@@ -109,4 +112,49 @@ class Levels:
         return reduce(
             lambda first, second: (first[:, None] * second).reshape(-1, len(points)),
             each or [np.ones((1, len(points)))],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    """Lines along one axis through some `places` (lines, d). A function at the `members` of each
+    gains its value on that line times the `shares`."""
+
+    places: Array
+    members: list[Array]
+    shares: list[Array]
+
+    @staticmethod
+    def through(points: Array, axis: int, keys: Array | None = None) -> Lines:
+        """One for each distinct place and key."""
+        places = points * (np.arange(points.shape[1]) != axis)
+        labels = row_keys(places if keys is None else np.hstack([places, keys]))
+        order = np.argsort(labels, kind="stable")
+        first = np.unique(labels[order], return_index=True)[1]
+        members = np.split(order, first[1:])[: len(first)]
+        return Lines(places[order[first]], members, [np.ones(len(own)) for own in members])
+
+    @staticmethod
+    def fewest(
+        points: Array,
+        axis: int,
+        frequencies: Array,
+        degree: int,
+        accuracy: float,
+        products: bool = False,
+    ) -> Lines:
+        """In the plane, through levels of these exponentials if far fewer of those will do."""
+        found, other = Lines.through(points, axis), 1 - axis
+        if points.shape[1] != 2 or len(found.members) < _FEW_LINES:
+            return found
+        ends = np.array([points[:, other].min(), points[:, other].max()])
+        rates = np.append(frequencies[:, other], 0)
+        if chebyshev_count(np.ptp(ends) * rates, accuracy) > _MOST_TERMS:
+            return found
+        levels = AxisLevels.of(rates, degree, ends, accuracy, products)
+        if 2 * len(levels.nodes) > len(found.members):
+            return found
+        every = [np.arange(len(points))] * len(levels.nodes)
+        return Lines(
+            np.outer(levels.nodes, np.eye(2)[other]), every, list(levels.weights(points[:, other]))
         )

@@ -98,6 +98,19 @@ def fourier_coefficients(angles: Array, values: Array, counts: Array) -> Array:
     return np.asarray(plan.execute(values.astype(complex)))
 
 
+def harmonic_sums(numbers: Array, amplitudes: Array, angles: Array) -> Array:
+    """Re Σ amplitudes (K, q)·exp(i·number·angle) for whole numbers from 0, of shape (q, angles)."""
+    import finufft
+
+    half = int(numbers.max()) // 2 + 1
+    modes = np.zeros((amplitudes.shape[1], 2 * half), dtype=complex)
+    modes[:, numbers] = amplitudes.T
+    accuracy = _FINEST_ACCURACY + 8 * _ROUNDING * half
+    plan = finufft.Plan(2, (2 * half,), len(modes), eps=accuracy, isign=1, nthreads=1)
+    plan.setpts(angles % (2 * np.pi))
+    return np.asarray((plan.execute(modes) * np.exp(1j * half * angles)).real)
+
+
 def wave_field(waves: Array, amplitudes: Array, points: Array, accuracy: float) -> Array:
     """Re Σ amplitudes (K, q)·exp(i·waves·x), of shape (q, points)."""
     sizes = np.abs(amplitudes).sum(axis=0) + 1e-300

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import maximum_filter
+import scipy
 
 from epgp.arrays import Array
 from epgp.compute.nufft import fourier_coefficients
@@ -79,7 +79,7 @@ class Series:
             sums = fourier_coefficients(self.along[own] * steps, (values * window)[own], counts)
             power += 2 * np.abs(sums) ** 2 / (window[own] @ window[own] + 1e-300)
         # Real readings have the same power at opposite frequencies.
-        places = np.argwhere(power == maximum_filter(power, 3))
+        places = np.argwhere(power == scipy.ndimage.maximum_filter(power, 3))
         places = places[places[:, 0] >= counts[0]]
         heights = power[tuple(places.T)]
         best = np.argsort(-heights)[:count]

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
@@ -147,7 +147,9 @@ def _along(trials: _Trials, values: Array, unit: Array, ends: Array) -> tuple[Ar
 
     limits = np.clip(values @ unit + np.array([-step, step]), *ends) - values @ unit
     with suppress(StopIteration):
-        minimize_scalar(loss, bounds=limits, options={"xatol": 1e-9 * step, "maxiter": 30})
+        scipy.optimize.minimize_scalar(
+            loss, bounds=limits, options={"xatol": 1e-9 * step, "maxiter": 30}
+        )
     least, best = min((own, shift) for shift, own in tried.items())
     step = min([step, *(abs(s - best) for s, own in tried.items() if own > least + _LEAST_RISE)])
     for _ in range(6):

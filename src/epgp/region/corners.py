@@ -63,7 +63,9 @@ def _meetings(region: Region, skin: Skin) -> Array:
         reach = _NEAR * region.details.scales(points)
         if (shape := boundary.shape.shape) and len(points):
             # The points of a long outline lie far apart.
-            gaps = np.asarray(KDTree(points / widths).query(points / widths, [min(3, len(points))])[0])
+            gaps = np.asarray(
+                KDTree(points / widths).query(points / widths, [min(3, len(points))])[0]
+            )
             reach = np.maximum(reach, 2 * gaps[:, 0])
             joints = boundary.shape.from_plane(shape.joints, points[0])
             every.append(joints[inside_all(boundary.piece.where, joints, grain(box), NUDGE)])
@@ -78,7 +80,11 @@ def _meetings(region: Region, skin: Skin) -> Array:
                 # A limit that runs along the surface meets it everywhere, and so nowhere.
                 spots = _distinct(region, met, _BLURRED)
                 is_few = len(spots) < max(len(starts) / 2, 2)
-                every.append(met if is_few else met[_are_crossing(boundary.shape, other.surface, met, widths)])
+                every.append(
+                    met
+                    if is_few
+                    else met[_are_crossing(boundary.shape, other.surface, met, widths)]
+                )
     points = np.concatenate(every)
     return _distinct(region, points[is_within(region, points)], _SAME)
 

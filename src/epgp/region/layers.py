@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy
@@ -71,9 +71,17 @@ class Partition:
 
     def shares(self, positions: Array) -> Array:
         """(layers, n). Layers share their interfaces equally, and the nearest one takes a gap."""
-        distances = self.distances(positions)
-        is_in = distances <= np.maximum(distances.min(axis=0), 0) + _ON
-        return np.asarray(is_in / is_in.sum(axis=0))
+        return _shares(self, np.asarray(positions, dtype=float).tobytes())
+
+
+@lru_cache(maxsize=2)
+def _shares(partition: Partition, positions: bytes) -> Array:
+    """The blocks of all layers ask about the same positions, one after the other."""
+    distances = partition.distances(np.frombuffer(positions).reshape(-1, partition.box.shape[1]))
+    is_in = distances <= np.maximum(distances.min(axis=0), 0) + _ON
+    found = np.asarray(is_in / is_in.sum(axis=0))
+    found.flags.writeable = False
+    return found
 
 
 def surfaces_of(layering: Layering, box: Array) -> list[Surface]:

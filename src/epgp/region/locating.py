@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from epgp.arrays import Array
 from epgp.equations.intervals import bounds, slope_bounds
@@ -52,10 +52,10 @@ def windows(surface: Surface, fences: Sequence[Surface], box: Array) -> list[Arr
         low = window[0] + np.indices(tuple(counts)).reshape(len(counts), -1).T * steps
         is_kept = may_hold(surface, fences, low - margin, low + steps + margin)
         cells = is_kept.reshape(counts).squeeze() if counts.max() > 1 else is_kept
-        clusters = ndimage.label(cells, np.ones((3,) * cells.ndim))[0].reshape(counts)
-        parts = ndimage.find_objects(clusters)
+        clusters = scipy.ndimage.label(cells, np.ones((3,) * cells.ndim))[0].reshape(counts)
+        parts = scipy.ndimage.find_objects(clusters)
         if len(found) + len(waiting) + len(parts) > _MOST_WINDOWS:
-            parts = ndimage.find_objects(np.sign(clusters))
+            parts = scipy.ndimage.find_objects(np.sign(clusters))
         for part in parts:
             ends = np.array([[own.start, own.stop] for own in part]).T
             inner = np.where(ends == counts, window[1], window[0] + ends * steps)

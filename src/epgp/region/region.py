@@ -243,11 +243,13 @@ class Region:
 
     def _clear_of_walls(self, points: Array) -> Array:
         walls = (b.shape for b in self.boundaries if not b.shape.involves_time)
-        gaps = [np.abs(w.distance(points, usable_widths(self.box))) > _CLEARANCE for w in walls]
+        gaps = [np.abs(w.distance(points, usable_widths(self.box))) for w in walls]
         for own in (own for own in self.periods if self.is_space[own.axis]):
             shares = (points[:, own.axis] - own.low) / (own.high - own.low)
-            gaps.append(np.abs(shares - shares.round()) > _CLEARANCE)
-        return np.asarray(points[np.all([np.ones(len(points)), *gaps], axis=0)])
+            gaps.append(np.abs(shares - shares.round()))
+        least = np.min([np.ones(len(points)), *gaps], axis=0)
+        # Between many layers, no point has that much room.
+        return np.asarray(points[least > min(_CLEARANCE, least.max(initial=0) / 2)])
 
     def _graded(self, grading: Grading, boundary: Boundary, points: Array, seed: int) -> Array:
         rng, widths = np.random.default_rng(seed), usable_widths(self.box)

@@ -32,6 +32,8 @@ from epgp.solutions.poles.families import families, obstacle
 _RESOLVED = 1e-3
 # Over the residual in the broad cells: one that may belong to a peak, and one that no kink leaves.
 _RAISED, _DISTINCT = 3.0, 1e3
+# The places on a wall at which values that vary only in time are read.
+_PLACES = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +150,19 @@ def _imbalance(system: System) -> float:
     )
 
 
+def _varies_only_in_time(boundary: Boundary) -> bool:
+    is_still = not any(own.involves_time for own in (boundary.shape, *boundary.where))
+    return is_still and all(set(c.value.axes) <= {c.value.time} for c in boundary.constraints)
+
+
 def condition_peaks(mean: MeanField, region: Region, boundary: Boundary) -> Iterator[Peak]:
     system, values = mean.system, mean.system.values
     for rule in region.sharp_points(boundary, values):
+        if _varies_only_in_time(boundary):
+            # A response costs much at each place, and little at each time.
+            few = rule.positions[:: 1 + len(rule.shares) // _PLACES]
+            places = np.where(region.is_space, np.resize(few, rule.positions.shape), rule.positions)
+            rule = replace(rule, positions=places)
         blocks = readings_at(boundary, rule.positions, values, mean.read)
         for constraint, block in zip(boundary.constraints, blocks, strict=True):
             (found,) = mean.residuals([block])

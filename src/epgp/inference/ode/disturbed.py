@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
+import scipy
 
 from epgp import settings
 from epgp.arrays import Array
@@ -212,9 +212,11 @@ class Disturbed:
         def loss(free: Array, *_: object) -> float:
             return self._loss(*unpacked(free)) - level
 
-        bounds = Bounds(lower[is_free], prior.upper[is_free])
+        bounds = scipy.optimize.Bounds(lower[is_free], prior.upper[is_free])
         options: Any = {"eps": 1e-4, "ftol": _NATS / _LEVEL, "gtol": 0.05, "maxiter": 30}
-        found = minimize(loss, start[is_free], method="L-BFGS-B", bounds=bounds, options=options).x
+        found = scipy.optimize.minimize(
+            loss, start[is_free], method="L-BFGS-B", bounds=bounds, options=options
+        ).x
         return self.with_parameters(*unpacked(found)[::-1])
 
     def _volume_slopes(self) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from epgp.arrays import Array
 from epgp.equations.expressions import FUNCTIONS, ONE, ROUGH, Expression
@@ -157,7 +157,9 @@ class Matching:
 
         if not sets:
             return start
-        logs = least_squares(misses, np.zeros(len(places)), loss="soft_l1", ftol=1e-4).x
+        logs = scipy.optimize.least_squares(
+            misses, np.zeros(len(places)), loss="soft_l1", ftol=1e-4
+        ).x
         return np.asarray(np.clip(at(logs), *self.bounds))
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from epgp.inference.gauss_newton.starts import has_several_sensors
 from epgp.inference.ode.dynamics import Unsolved
@@ -61,7 +61,7 @@ def _levelled(estimate: Estimate, data: Data, mismatch: float) -> Iterator[Estim
     fit to the channels less their mean, their least or their largest reading."""
     seen, own, problem = estimate.seen, estimate.problem, estimate.problem.problem
     assert (channels := seen.channels) is not None
-    for level in (ndimage.mean, ndimage.minimum, ndimage.maximum):
+    for level in (scipy.ndimage.mean, scipy.ndimage.minimum, scipy.ndimage.maximum):
         offsets, labels = np.zeros(seen.size), channels.labels
         offsets[channels.chain] = level(seen.values[channels.chain], labels, np.unique(labels))[
             labels

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import BSpline, PchipInterpolator
+import scipy
 from scipy.linalg import eigh
 
 from epgp.arrays import Array
@@ -29,13 +29,13 @@ def spaced(times: Array, ends: Array, count: int) -> Array:
     even = np.linspace(0, 1, count + 1)
     if np.diff(anchors := np.quantile(times, shares)).max() < 4 * np.diff(anchors).min():
         return np.linspace(ends[0], ends[1], count + 1)
-    inner = PchipInterpolator(shares, anchors)(even[1:-1])
+    inner = scipy.interpolate.PchipInterpolator(shares, anchors)(even[1:-1])
     return np.concatenate([ends[:1], inner, ends[1:]])
 
 
 def _smoothed(
     rows: Functionals, weights: Array, ends: Array, is_tight: bool
-) -> tuple[BSpline, float, float]:
+) -> tuple[scipy.interpolate.BSpline, float, float]:
     """A P-spline (Eilers and Marx) through rows of one unknown, with the penalty of the highest
     restricted likelihood. Also its degrees of freedom, and the deviation of the weighted rows."""
     kept = nested_sample(len(weights), min(_MOST_ROWS / len(weights), 1))
@@ -49,7 +49,10 @@ def _smoothed(
     steps, widths = np.arange(1, _DEGREE + 1), np.diff(edges)
     knots = np.concatenate([ends[0] - widths[0] * steps[::-1], edges, ends[1] + widths[-1] * steps])
     identity = np.eye(size := len(knots) - _DEGREE - 1)
-    splines, factors = BSpline(knots, identity, _DEGREE), rows.factors[..., 0] * weights[:, None]
+    splines, factors = (
+        scipy.interpolate.BSpline(knots, identity, _DEGREE),
+        rows.factors[..., 0] * weights[:, None],
+    )
     design = np.sum([own[:, None] * splines(rows.times, n) for n, own in enumerate(factors.T)], 0)
     level = np.linalg.lstsq(factors[:, :1], rows.wanted * weights)[0][0]
     wanted = rows.wanted * weights - level * factors[:, 0]
@@ -71,7 +74,7 @@ def _smoothed(
         best = min(best, np.argmax(np.sum(shares / pivots, axis=1) < _TIGHT * distinct))
     numbers, freedom = vectors @ (projections / pivots[best]), float(np.sum(shares / pivots[best]))
     noise = np.linalg.norm(wanted - design @ numbers) / np.sqrt(max(len(wanted) - freedom, 0.1))
-    return BSpline(knots, numbers + level, _DEGREE), freedom, float(noise)
+    return scipy.interpolate.BSpline(knots, numbers + level, _DEGREE), freedom, float(noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +82,7 @@ class Sketch:
     """An unknown that no row reads by itself has no spline, and one that no measurement does is
     `hidden`. `deviations` are those of the measurements about the curve."""
 
-    splines: list[BSpline | None]
+    splines: list[scipy.interpolate.BSpline | None]
     hidden: Array
     deviations: Array
     freedom: float  # the most that any spline has
@@ -90,7 +93,10 @@ class Sketch:
         what is barely resolved for noise, which a sketch that `is_tight` follows instead."""
         rows, is_fixed = problem.fixed_rows
         is_read, count = np.arange(len(rows.times)) < len(group), len(problem.dynamics.orders)
-        named, splines = np.asarray(rows.factors.any(axis=1)), list[BSpline | None]()
+        named, splines = (
+            np.asarray(rows.factors.any(axis=1)),
+            list[scipy.interpolate.BSpline | None](),
+        )
         deviations, hidden, most = np.zeros(len(is_read)), np.ones(count, bool), 0.0
         for label in np.unique(group):
             values = rows.wanted[own := np.flatnonzero(group == label)]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.signal import find_peaks
+import scipy
 
 from epgp.arrays import Array
 from epgp.inference.coefficients.minima import RIVAL_NATS
@@ -118,7 +118,7 @@ class Profiler:
         """The search's rivals, and the floors of the `curve`'s most prominent dips."""
         curve, minima = [own for own in curve if np.isfinite(own.loss)], [best, *self._fits.rivals]
         rises = np.array([own.loss for own in curve]) - best.loss
-        dips, found = find_peaks(-np.arcsinh(rises / RIVAL_NATS), prominence=_DIP)
+        dips, found = scipy.signal.find_peaks(-np.arcsinh(rises / RIVAL_NATS), prominence=_DIP)
         ranked = (curve[own] for own in dips[np.argsort(-found["prominences"])])
         for dip in [own for own in ranked if own is not best][:_MOST_DIPS]:
             with suppress(*FAILURES):

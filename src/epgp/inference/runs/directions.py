@@ -10,8 +10,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import scipy
 from scipy.linalg import eigh
-from scipy.optimize import minimize
 
 from epgp.arrays import Array
 from epgp.compute.blas import gram, product
@@ -76,7 +76,7 @@ def _cross_validated(scores: Array, gains: Array) -> Array | None:
 
     start = min((np.array(own) for own in _STARTS), key=loss)
     simplex = start + np.array([[0, 0], [-1.5, 0], [0, 0.2]])
-    found = minimize(
+    found = scipy.optimize.minimize(
         loss,
         start,
         method="Nelder-Mead",

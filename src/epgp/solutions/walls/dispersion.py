@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
+import scipy
 
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
@@ -174,7 +174,9 @@ class Dispersion:
         if len(known) < 2:
             none = np.zeros(self.count, dtype=complex)
             return np.array([self._table.get(own, none) for own in frequencies])
-        curves = PchipInterpolator(known, np.array([self._table[own] for own in known]).view(float))
+        curves = scipy.interpolate.PchipInterpolator(
+            known, np.array([self._table[own] for own in known]).view(float)
+        )
         return np.ascontiguousarray(curves(frequencies)).view(complex)
 
     def _unknown(self, frequencies: Array) -> Array:

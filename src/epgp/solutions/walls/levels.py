@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
@@ -231,7 +231,10 @@ class Gap:
             polynomials = polynomials_within(mirrors.system, mirrors.walls, (), 2)
             found = np.append(found, np.zeros(polynomials.size))
         apart = np.abs(values[:, None] - found) > _AGREES * (scale + np.abs(values[:, None]))
-        return len(found) >= len(values) and not apart[linear_sum_assignment(apart)].any()
+        return (
+            len(found) >= len(values)
+            and not apart[scipy.optimize.linear_sum_assignment(apart)].any()
+        )
 
     def _unbroken(self, z: Array, counts: Array) -> int:
         """How many levels come before the first at which the count falls behind Weyl's law."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
-from scipy.signal import convolve
+import scipy
 
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
@@ -94,7 +94,7 @@ class PotentialSpace(Space):
         """1 − (1 − p)ⁿ, which levels off. The factor p alone would grow away from the walls."""
         found = self.factor
         while True:
-            wider = convolve(found, -self.factor, method="direct")
+            wider = scipy.signal.convolve(found, -self.factor, method="direct")
             for part in (found, self.factor):
                 wider[tuple(map(slice, part.shape))] += part
             if len(_terms(wider)[0]) > _ENVELOPE_TERMS or len(wider) > 9:
@@ -258,13 +258,13 @@ def wall_factor(system: System, points: Array, conditions: Sequence[Probe]) -> A
         if space.meets_conditions:
             counts = [space.unreached(space.degree + more).size for more in (0, 2)]
             return factor if counts[0] == counts[1] else None
-        factor = convolve(factor, polynomial, method="direct")
+        factor = scipy.signal.convolve(factor, polynomial, method="direct")
     return None
 
 
 def joined_factor(factors: Sequence[Array], inside: Array) -> Array | None:
     """Their product, scaled to stay under 1 at some points `inside`; None if it is too long."""
-    factor = reduce(lambda a, b: convolve(a, b, method="direct"), factors)
+    factor = reduce(lambda a, b: scipy.signal.convolve(a, b, method="direct"), factors)
     exponents = np.argwhere(factor != 0)
     if np.prod(exponents.max(axis=0) + 1) > _MOST_TERMS:
         return None

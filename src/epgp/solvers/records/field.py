@@ -18,6 +18,8 @@ from epgp.solvers.records.stationary import Stationary
 # Draws of what is missing, which give the variance near gaps to about a seventh.
 _DRAWS, _DRAW_STEPS, _DRAW_TOLERANCE = 24, 60, 5.0
 _ENTRIES, _COVARIANCE_BINS = 1 << 22, 150
+# Of variances that are interpolated between places, as a share of the largest.
+_ACCURACY = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,19 +87,23 @@ class RecordField:
 
     def variance(self, probe: Probe) -> Array:
         prior, (spectra, scores) = self.prior, self._gaps
-        variance = np.empty((probe.readings, len(probe.points)))
-        for own, waves in prior.places(probe):
+        shape = probe.readings, len(probe.points)
+        if len(parts := tiles(shape[1], shape[0] * (_DRAWS + len(scores)), _ENTRIES)) > 1:
+            each = (self.variance(probe.take(own)).reshape(shape[0], -1) for own in parts)
+            return np.hstack(list(each)).ravel()
+        steady, shifts, columns = (np.zeros((*shape, own)) for own in (1, _DRAWS, len(scores)))
+        for own, shares, waves in prior.lines(probe, _ACCURACY, products=True):
             gains, root = prior.errors(waves)
             squares = np.einsum("kqw,kqw->qk", root.view(float), root.view(float))
-            steady = (squares @ prior.factors / np.sqrt(len(self.filled)))[:, None]
-            shifts = prior.summed(gains @ spectra, probe.points[own, prior.record.axis])
+            shares, times = shares[:, None], probe.points[own, prior.record.axis]
+            steady[:, own] += shares * (squares @ prior.factors)[:, None, None]
+            shifts[:, own] += shares * prior.summed(gains @ spectra, times)
             if len(scores):
-                columns = self.border.columns(waves, probe.take(own))
-                shifts += columns @ scores
-                # The difference is known only to the rounding of its terms.
-                steady = np.maximum(steady - columns**2 @ self.border.signs, 1e-10 * steady)
-            variance[:, own] = steady + (shifts**2).sum(axis=2)
-        return variance.ravel()
+                columns[:, own] += shares * self.border.columns(waves, probe.take(own))
+        steady = np.abs(steady[..., 0]) / np.sqrt(len(self.filled))
+        # The difference is known only to the rounding of its terms.
+        steady = np.maximum(steady - columns**2 @ self.border.signs, 1e-10 * steady)
+        return np.ravel(steady + ((shifts + columns @ scores) ** 2).sum(axis=2))
 
     def covariance(self, first: Probe, second: Probe) -> Array:
         """From an even sample of the bins, as if the series were complete and all there is."""

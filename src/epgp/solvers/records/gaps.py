@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import distance_transform_cdt
+import scipy
 
 from epgp.arrays import Array
 from epgp.progress import tick
@@ -33,7 +33,9 @@ def faded(series: Array, missing: Array) -> Array:
     line across that, this adds no slow waves to a band that has none."""
     lengths = _run_lengths(unread := np.asarray(missing.all(axis=1, keepdims=True))) * unread
     is_read, means = lengths[:, 0] < lengths.max(), np.nanmean(series, axis=0)
-    distances = distance_transform_cdt(np.tile(is_read, 3))[len(series) : 2 * len(series)]
+    distances = scipy.ndimage.distance_transform_cdt(np.tile(is_read, 3))[
+        len(series) : 2 * len(series)
+    ]
     taper = np.sin(np.pi / 2 * np.minimum(distances / (_TAPERED * is_read.sum()), 1)) ** 2
     return np.asarray(means + taper[:, None] * (bridged(series, missing) - means))
 

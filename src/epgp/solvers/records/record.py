@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy
 from scipy import fft
-from scipy.ndimage import maximum_filter1d, median_filter, uniform_filter1d
 
 from epgp.arrays import Array
 from epgp.compute.features import Probe, tiles
@@ -87,11 +87,13 @@ def _despiked(series: Array) -> Array:
     rest of its series predicts it, is the series divided by its smoothed spectrum."""
     for _ in range(3):
         spectra = fft.dct(series - series.mean(axis=0), axis=0)
-        power = uniform_filter1d(spectra**2, len(series) // 20 + 1, axis=0)
+        power = scipy.ndimage.uniform_filter1d(spectra**2, len(series) // 20 + 1, axis=0)
         precision = 1 / (np.abs(power) + 1e-14 * power.max() + 1e-300)
         errors = fft.idct(spectra * (precision / precision.mean(axis=0)), axis=0)
         limits = np.maximum(8 * np.median(sizes := np.abs(errors), axis=0), 1e-6 * series.std())
-        if not (is_spike := sizes >= np.maximum(limits, maximum_filter1d(sizes, 5, 0)))[2:-2].any():
+        if not (
+            is_spike := sizes >= np.maximum(limits, scipy.ndimage.maximum_filter1d(sizes, 5, 0))
+        )[2:-2].any():
             break
         series = series - errors * is_spike
     return series
@@ -101,7 +103,9 @@ def _peaks(series: Array) -> Array:
     """The bins of a windowed periodogram that stand out of its floor."""
     tapered = (series - series.mean(axis=0)) * np.kaiser(len(series), 10)[:, None]
     power = np.mean(np.abs(fft.rfft(tapered, axis=0)) ** 2, axis=1)
-    return np.flatnonzero(power > 20 * median_filter(power, min(len(power) // 8, 100) + 1).min())
+    return np.flatnonzero(
+        power > 20 * scipy.ndimage.median_filter(power, min(len(power) // 8, 100) + 1).min()
+    )
 
 
 @dataclass(frozen=True, eq=False)

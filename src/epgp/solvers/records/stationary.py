@@ -11,9 +11,10 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.charts import adjoint
+from epgp.basis.exponentials import are_exponentials
 from epgp.compute.features import Probe, exponentials, tiles, total
-from epgp.compute.hashing import row_keys
-from epgp.compute.nufft import wave_field
+from epgp.compute.levels import Lines
+from epgp.compute.nufft import harmonic_sums
 from epgp.solutions.waves import WaveBasis
 from epgp.solvers.records.circulant import Circulant, Frames, series_of, transform
 from epgp.solvers.records.power import BandPower
@@ -166,34 +167,40 @@ class Stationary:
             size *= rates[-1] * np.abs(cells.lags).max(initial=0) / (order + 1)
         return shifts
 
-    def places(self, probe: Probe) -> Iterator[tuple[Array, Array]]:
-        """For each place in space, its points and its waves (bins, readings, waves) at time 0."""
-        still = probe.points * (np.arange(probe.points.shape[1]) != self.record.axis)
-        keys = row_keys(still if probe.mixing is None else np.hstack([still, probe.mixing]))
-        order = np.argsort(keys, kind="stable")
-        first = np.unique(keys[order], return_index=True)[1]
-        places, members = (
-            replace(probe, points=still).take(order[first]),
-            np.split(order, first[1:]),
+    def lines(
+        self, probe: Probe, accuracy: float, products: bool = False
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """For each line along time: its points, its shares in them, and its waves (bins, readings,
+        waves) at time 0. Many places are interpolated from a few, to this accuracy."""
+        axis, blocks = self.record.axis, self.waves.blocks
+        if probe.mixing is None and are_exponentials(blocks):
+            z = np.vstack([own.frequencies.reshape(-1, probe.points.shape[1]) for own in blocks])
+            degree = max(int(own.exponents.max()) for own in blocks)
+            found = Lines.fewest(probe.points, axis, z, degree, accuracy, products)
+        else:
+            found = Lines.through(probe.points, axis, probe.mixing)
+        places = replace(
+            probe.take(np.array([own[0] for own in found.members], int)), points=found.places
         )
-        for tile in tiles(len(first), probe.operator.rows * self.variances.size, _ENTRIES):
+        for tile in tiles(len(found.places), probe.operator.rows * self.variances.size, _ENTRIES):
             waves = self.waves.amplitudes([places.take(tile)])
-            waves = waves.reshape(len(waves), probe.readings, -1, waves.shape[2])
-            yield from zip(members[tile], np.moveaxis(waves, 2, 0), strict=True)
+            waves = np.moveaxis(waves.reshape(len(waves), probe.readings, -1, waves.shape[2]), 2, 0)
+            yield from zip(found.members[tile], found.shares[tile], waves, strict=True)
 
     def summed(self, spectra: Array, times: Array) -> Array:
         """Σ over the bins of spectra (bins, readings, columns), as (readings, times, columns)."""
         flat = spectra.reshape(len(self.bins), -1) * self.factors[:, None]
         frequencies = self.record.frequencies(self.bins)[:, None]
         if len(times) * len(self.bins) > _DIRECT_ENTRIES:
-            values = wave_field(frequencies, flat, times[:, None], 1e-13).T
+            values = harmonic_sums(self.bins, flat, times * self.record.frequencies(np.ones(1))).T
         else:
             values = (exponentials(times[:, None], 1j * frequencies) @ flat).real
         return np.asarray(values.reshape(len(times), *spectra.shape[1:]).swapaxes(0, 1))
 
     def superposed(self, weights: Array, probe: Probe) -> Array:
         """The fields (readings, columns) of weights (bins, waves, columns)."""
-        values = np.empty((probe.readings, len(probe.points), weights.shape[2]))
-        for own, waves in self.places(probe):
-            values[:, own] = self.summed(waves @ weights, probe.points[own, self.record.axis])
+        values = np.zeros((probe.readings, len(probe.points), weights.shape[2]))
+        for own, shares, waves in self.lines(probe, 1e-13):
+            times = probe.points[own, self.record.axis]
+            values[:, own] += shares[:, None] * self.summed(waves @ weights, times)
         return values.reshape(probe.size, weights.shape[2])
