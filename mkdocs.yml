@@ -3,6 +3,8 @@ theme: readthedocs
 nav:
   - index.md
   - tutorial.md
+  - choosing.md
+  - summary.md
   - gallery.md
   - How to:
       - equations.md

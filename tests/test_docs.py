@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tools import write_api
+
 ROOT = Path(__file__).parent.parent
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -32,6 +34,10 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
 def test_links_resolve(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_made_from_the_docstrings():
+    assert write_api.PAGE.read_text(encoding="utf-8") == write_api.page()
 
 
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)

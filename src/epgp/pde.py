@@ -106,7 +106,7 @@ class PDE:
 
     @property
     def shapes(self) -> Mapping[str, Shape]:
-        """Those of a posterior's system, by name."""
+        """The outlines of a posterior's system, by name."""
         return self._system.shapes
 
     @property
@@ -212,6 +212,7 @@ class PDE:
 
     @property
     def variables(self) -> tuple[str, ...]:
+        """The names of the independent variables, in the order that arrays use."""
         return self._system.variables
 
     @cached_property
@@ -230,6 +231,7 @@ class PDE:
 
     @property
     def unknowns(self) -> tuple[str, ...]:
+        """The names of the fields."""
         return self._system.unknowns
 
     @property
@@ -239,7 +241,8 @@ class PDE:
 
     @property
     def inputs(self) -> dict[str, Input]:
-        """By name. Those of a posterior's system have their logs."""
+        """By name. In a posterior's system each has its `.times`, `.values`, `.style` and `.gaps`,
+        and can be called with times."""
         return self._system.inputs
 
     @property

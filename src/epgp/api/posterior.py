@@ -65,6 +65,7 @@ class Posterior:
 
     @property
     def pde(self) -> PDE:
+        """The system that was fitted."""
         return self._fitted.system.pde.whole
 
     @property
