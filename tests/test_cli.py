@@ -222,3 +222,9 @@ def test_modes_are_listed_drawn_and_saved():
     np.testing.assert_allclose(pd.read_csv(io.StringIO(result.stdout))["k"], [2, 3])
     assert epgp.load("string-2.epgp").parameters["k"].value == pytest.approx(3)
     assert Path("modes.png").stat().st_size > 10_000
+
+
+def test_a_point_may_have_a_unit():
+    Path("timed.csv").write_text("t (s),y\n0,1\n0.5,0.5403023\n")
+    result = run("fit", OSCILLATOR, "timed.csv", "--noise", "0", "--at", "t (ms)=250")
+    assert pd.read_csv(io.StringIO(result.stdout))["y"][0] == pytest.approx(np.cos(0.5))

@@ -154,3 +154,10 @@ def test_no_size_of_table_changes_the_fit_abruptly():
     held, streamed = (epgp.fit(WAVE, data[:n], method="s-epgp", lines=4) for n in (6000, 6001))
     first, second = (posterior.predict(data[6001:]) for posterior in (held, streamed))
     assert (np.abs(first.mean - second.mean) < first.std).all().all()
+
+
+def test_points_far_outside_the_domain_get_a_warning():
+    t, x = np.random.default_rng(0).random((2, 30))
+    posterior = epgp.fit(WAVE, {"t": t, "x": x, "u": np.sin(3 * (x - t))})
+    with pytest.warns(epgp.FitWarning, match="x = 50 is far outside the domain"):
+        posterior.predict({"t": 0.5, "x": 50})

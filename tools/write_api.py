@@ -16,7 +16,8 @@ from epgp.problem.estimates import Estimate
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 INTRODUCTION = """# API
 
-Everything public is imported from `epgp`, as is `__version__`. The adapters in `epgp.interop` are under [Ecosystem](ecosystem.md).
+Everything public is imported from `epgp`, as is `__version__`.
+The adapters in `epgp.interop` are under [Ecosystem](ecosystem.md).
 This page is made from the docstrings, by `python -m tools.write_api`."""
 # The other members of a PDE serve the library itself.
 PDE_MEMBERS = "equations variables unknowns parameters inputs layers shapes components explain "

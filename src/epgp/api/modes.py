@@ -58,7 +58,8 @@ def modes(
         pde = with_shapes(checked_pde(pde).named_by(conditions, domain), shapes)
         if len(pde.learned) != 1:
             raise EquationError(
-                f"Modes need one `Unknown` as their eigenvalue, and there are {len(pde.learned)}.",
+                f"Modes need one `Unknown` as their eigenvalue, and there are {len(pde.learned)}. "
+                "For a vibration, write -omega^2*u in place of u_tt, and learn omega.",
                 "parameters",
             )
         box, (name,) = stated_box(pde.variables, domain), pde.learned

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +26,7 @@ from epgp.equations.combinations import Combination
 from epgp.equations.formulas import describe
 from epgp.equations.numbers import as_number
 from epgp.equations.quantities import Quantity
-from epgp.errors import DataError, EPGPError
+from epgp.errors import DataError, EPGPError, FitWarning
 from epgp.inference.fitted import Fitted
 from epgp.labels import NO_LABELS, Labels
 from epgp.region.surfaces import Surface, inside_all
@@ -44,6 +45,8 @@ Quantities = str | Sequence[str] | None
 # A quarter of the box's width, in coordinates where the box is [−1, 1].
 MARGIN = 0.5
 _FARTHEST = 1e9
+# From so many half-widths on, a prior that was made for the box says little.
+_FAR = 20.0
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -161,20 +164,18 @@ class Process:
         if distance.max() <= 1 + MARGIN + 1e-9 and is_covered:
             return
         growth = max(self.field.growth(extremes), self.spread.growth(extremes))
+        axis = int(distance.argmax())
+        name, far = self.system.pde.variables[axis], np.abs(extremes[:, axis]).argmax()
+        asked, low, high = (
+            describe_position(self.labels, name, frame.centre[axis] + frame.scale[axis] * x)
+            for x in (extremes[far, axis], -1, 1)
+        )
+        outside = f"far outside the domain, where {name} runs from {low} to {high}"
+        remedy = "Fit again with a `domain` that holds these points."
         if distance.max() > _FARTHEST or growth > MAX_EXPONENT or not is_covered:
-            axis = int(distance.argmax())
-            name, far = self.system.pde.variables[axis], np.abs(extremes[:, axis]).argmax()
-            asked, low, high = (
-                describe_position(self.labels, name, frame.centre[axis] + frame.scale[axis] * x)
-                for x in (extremes[far, axis], -1, 1)
-            )
             cause = "the solutions would overflow or lose their digits"
             cause = cause if is_covered else "the solution was not continued so far"
-            raise DataError(
-                f"{name} = {asked} is too far outside the domain, where {name} runs from {low} to "
-                f"{high}: {cause}. Fit again with a `domain` that holds these points.",
-                "domain",
-            )
+            raise DataError(f"{name} = {asked} is too {outside}: {cause}. {remedy}", "domain")
         for wall in self.walls():
             far = (np.abs(points[:, list(wall.axes)]) > 1 + MARGIN + 1e-9).any(axis=1)
             where = frame.positions(points[far])
@@ -183,6 +184,9 @@ class Process:
                     f"The point {describe(self.system.pde.variables, behind[0])} lies far behind "
                     f"the wall `{wall.text}`. Check its units, or leave it out."
                 )
+        if distance.max() > _FAR and self.system.charts:
+            doubt = "Check its units. The error bars may be too narrow there"
+            warnings.warn(f"{name} = {asked} is {outside}. {doubt}. {remedy}", FitWarning, 2)
 
     def joined(self, values: Array, quantities: int) -> Array:
         """Values of a probe's readings as (quantities, points, ...), complex if the field is."""

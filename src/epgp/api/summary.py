@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from epgp.api.checks import Checks
-from epgp.api.parameters import bound_cautions
+from epgp.api.parameters import bound_cautions, units_of
 from epgp.api.sources import every_source
 from epgp.errors import FitWarning
 from epgp.inference.fitted import Fitted
@@ -34,11 +34,13 @@ def _equations(fitted: Fitted) -> Iterator[str]:
 
 def _coefficients(fitted: Fitted) -> Iterator[str]:
     learned, found = fitted.system.pde.learned, fitted.coefficients
+    units = dict(zip(learned, units_of(fitted, learned), strict=True)) if learned else {}
     for name, estimate in fitted.estimates.items():
         if name not in learned:
             yield f"{name} = {estimate.value:.6g} (given)"
         elif np.isfinite(estimate.std):
-            yield ", ".join([f"{name} = {estimate} (learned)", *bound_cautions(fitted, name)])
+            text = " ".join(filter(None, [f"{name} = {estimate}", units[name], "(learned)"]))
+            yield ", ".join([text, *bound_cautions(fitted, name)])
         else:
             yield f"{name} is not determined by these data"
     if found and found.combinations:

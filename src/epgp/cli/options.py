@@ -59,7 +59,9 @@ def parse_fixed(items: Sequence[str]) -> dict[str, float | str]:
 
 def parse_points(items: Sequence[str]) -> tuple[Path | None, dict[str, list[float | str]]]:
     """From `--at`: any file, and the values of some variables."""
-    usage = "--at takes one file, or a variable and its values, as in --at z=0.2,0.3"
+    usage = (
+        "--at takes one file, or a variable and its values, as in --at z=0.2,0.3 or --at 'z (cm)=5'"
+    )
     files = [Path(item) for item in items if "=" not in item or Path(item).exists()]
     if len(files) > 1:
         raise EPGPError(f"There are {len(files)} files of points. {usage}.")

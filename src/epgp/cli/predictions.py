@@ -19,6 +19,7 @@ from epgp.tables.formats import write_table, write_text
 from epgp.tables.intake import Tables, naming
 from epgp.tables.meanings import combinations
 from epgp.tables.readings import PLACE, numbers, positions
+from epgp.tables.headers import split_unit
 
 _GRID_POINTS = {1: 101, 2: 41, 3: 15}
 # More places than these are no fixed sensors.
@@ -40,16 +41,19 @@ def asked_for(
     needed: Sequence[str],
 ) -> pd.DataFrame | None:
     """Every combination of the positions in a file and of the `values`, in the model's terms."""
-    if strangers := [name for name in values if name not in (*pde.variables, *needed)]:
+    if strangers := [
+        name for name in values if split_unit(name)[0] not in (*pde.variables, *needed)
+    ]:
         raise DataError(
             f"--at names {strangers[0]}, but the variables are {', '.join(pde.variables)}."
         )
     parts = [read_points({name: list(own)}, pde, labels) for name, own in values.items()]
+    given = {name for part in parts for name in part.columns}
     if path is not None:
         with naming(path):
             table = read_points(path, pde, labels)
-            positions(table, others := [name for name in pde.variables if name not in values])
-        parts.insert(0, table[others + [n for n in needed if n in table and n not in values]])
+            positions(table, others := [name for name in pde.variables if name not in given])
+        parts.insert(0, table[others + [n for n in needed if n in table and n not in given]])
     return reduce(partial(pd.merge, how="cross"), parts) if parts else None
 
 

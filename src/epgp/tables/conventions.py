@@ -374,7 +374,8 @@ class TableReader:
             if absent := [name for name in others if name not in table.columns]:
                 raise DataError(
                     f"Nothing tells {absent[0]} for the column {station.label or measured[0]!r}. "
-                    f"Map a column to {absent[0]}, or add it to that one's place.",
+                    f"Say which column holds {absent[0]} or, if it is fixed, add it to the place "
+                    f"of {station.label or measured[0]!r}.",
                     "columns",
                 )
             # Faults are named here, while rows still have the file's numbers.
