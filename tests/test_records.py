@@ -10,6 +10,9 @@ from scipy.stats import multivariate_normal
 
 import epgp
 from benchmarks.records import microphones, slab, thermometers
+from epgp.problem.readings import scaled_system
+from epgp.solutions.space import Space
+from epgp.solutions.waves import Waves
 from epgp.solvers.records.circulant import Circulant, Frames
 from epgp.solvers.records.gaps import Gaps
 from tests.seeds import seeded
@@ -244,3 +247,11 @@ def test_offsets_and_a_start_up_leave_the_coefficients_of_a_rod_unbiased():
     found = epgp.fit(pde, {"t": t, "x": x, "u": u}).parameters
     for name, value in {"a": 0.05, "b": 0.6}.items():
         assert abs(found[name].value - value) < 4 * found[name].std < 0.1 * value
+
+
+def test_the_steady_solutions_of_a_very_long_record_do_not_depend_on_rounding():
+    """If their count changes with a coefficient, its descent stalls."""
+    pde, box = epgp.PDE("T_t = a*T_zz", parameters={"a": epgp.Unknown()}), [[0, 0], [9e4, 0.25]]
+    for value in np.geomspace(1e-4, 1e-1, 60):
+        space = Space(scaled_system(pde, np.array([value]), np.array(box), ()))
+        assert [block.width // 2 for block in Waves(space, 0, 1.0).steady] == [2]

@@ -16,10 +16,10 @@ from epgp.pde import PDE
 from epgp.tables.conventions import read_points
 from epgp.tables.dates import as_dates
 from epgp.tables.formats import write_table, write_text
+from epgp.tables.headers import split_unit
 from epgp.tables.intake import Tables, naming
 from epgp.tables.meanings import combinations
 from epgp.tables.readings import PLACE, numbers, positions
-from epgp.tables.headers import split_unit
 
 _GRID_POINTS = {1: 101, 2: 41, 3: 15}
 # More places than these are no fixed sensors.

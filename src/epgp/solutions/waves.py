@@ -188,7 +188,9 @@ class Waves:
         for part in self.space.parts:
             if (every := part.polynomial_solutions(degree)).size:
                 rates = every.apply(rate).coefficients.real.reshape(-1, every.size)
-                kept = null_space(np.where(np.abs(rates) > 1e-12, rates, 0))
+                # Over a long record the terms differ so much in size that rounding is amplified.
+                least = max(1e-12, 1e-7 * np.abs(rates).max())
+                kept = null_space(np.where(np.abs(rates) > least, rates, 0), 1e-7)
                 kept = kept if are_steady else null_space(np.vstack([kept.T, 0 * rates[:1]]))
                 block = replace(every, coefficients=every.coefficients @ kept, paired=True)
                 blocks.append(self.space.placed(part, block))

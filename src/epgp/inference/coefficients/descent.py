@@ -160,7 +160,7 @@ def _stencil(
 
 def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> Optimum[SomeTrial]:
     """Alternate between a Newton step in the coefficients and learning the hyperparameters."""
-    start, is_principal = ranges.to_steps(trial.values), False
+    start, is_principal, measured = ranges.to_steps(trial.values), False, axes
     # Between the steps that fronts give it, the loss is flat. That says little about its width.
     flattest = 1.0 if trial.data.problem.enclosure.has_fronts else 1e-4
     for _ in range(rounds):
@@ -182,7 +182,7 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
         curvatures, turn = np.linalg.eigh(hessian)
         widest = WIDEST / np.linalg.norm(reach @ turn, axis=0)
         widths = np.minimum(1 / np.sqrt(np.maximum(np.abs(curvatures), flattest)), widest)
-        axes = reach @ turn * widths
+        measured = axes = reach @ turn * widths
         move = -axes @ (widths * (turn.T @ gradient))
         move /= max(np.abs(move).max() / 0.7, 1)
         centre = ranges.to_steps(trial.values)
@@ -196,5 +196,6 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
         growth = np.linalg.svd(np.linalg.lstsq(old, axes, rcond=0)[0], compute_uv=False)
         if before - trial.loss < 0.15 and growth.min() > 0.2 and growth.max() < 15:
             break
-    travelled = np.linalg.lstsq(axes, ranges.to_steps(trial.values) - start)[0]
-    return Optimum(trial, axes, float(np.linalg.norm(travelled)))
+    # Axes that shrank only because trials failed say nothing about the posterior.
+    travelled = np.linalg.lstsq(measured, ranges.to_steps(trial.values) - start)[0]
+    return Optimum(trial, measured, float(np.linalg.norm(travelled)))

@@ -257,7 +257,9 @@ class Turns:
             field = RecordField(loose, loose.filled(field.filled, missing, tolerance, steps))
         self._filled, self._stationary = field.filled, field.stationary
         fit = RecordFit(trial, field)
-        log.debug("record: %d bins, evidence %.1f", len(field.prior.bins), -fit.loss)
+        log.debug(
+            "record at %s: %d bins, evidence %.1f", trial.values, len(field.prior.bins), -fit.loss
+        )
         return fit
 
     def _takes_transients(self, field: RecordField) -> bool:
