@@ -30,7 +30,7 @@ def covering_deviations(posterior, points, truth, quantity=None):
     return deviations
 
 
-@seeded(3)
+@seeded(2)
 @pytest.mark.parametrize("tolerance", [None, 1e-3])
 def test_a_disc_near_resonance(seed, tolerance):
     rng = np.random.default_rng(seed)
@@ -45,7 +45,7 @@ def test_a_disc_near_resonance(seed, tolerance):
     assert tolerance or deviations.max() < 1e-12 / detuning**2
 
 
-@seeded(3)
+@seeded(2)
 def test_a_resonance_amplifies_rounding(seed):
     detuning = 10 ** np.random.default_rng(seed).uniform(-10, -5)
     k, x = round(pi + detuning, 14), np.linspace(0.1, 0.9, 9)

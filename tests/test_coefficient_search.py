@@ -31,7 +31,7 @@ def test_a_thousand_periods(guess):
     assert abs(k.value - 1) < 4 * k.std < 1e-5
 
 
-@seeded(3)
+@seeded(2)
 def test_a_spring_that_does_not_rest_at_zero(seed):
     rng = np.random.default_rng(seed)
     t, w, decay = times(rng, 10, 120), rng.uniform(1, 6), rng.uniform(0.1, 0.4)

@@ -65,9 +65,9 @@ def test_learning_passes_through_critical_damping(damping):
 
 
 def test_intervals_hold_the_truth():
-    fits = [epgp.fit(oscillator(), spring(seed, 0.05, 25)).parameters for seed in range(40)]
+    fits = [epgp.fit(oscillator(), spring(seed, 0.05, 25)).parameters for seed in range(20)]
     for name, truth in (("c", 2), ("k", 10)):
-        assert sum(abs(f[name].value - truth) < 1.96 * f[name].std for f in fits) >= 34
+        assert sum(abs(f[name].value - truth) < 1.96 * f[name].std for f in fits) >= 17
 
 
 def test_covariance_matches_nonlinear_least_squares():

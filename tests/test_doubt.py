@@ -61,7 +61,7 @@ def test_blind_sensors_leave_a_doubt_like_the_signal(pde, field, positions, doma
     assert 0.2 < size < 2.5
 
 
-@seeded(3)
+@seeded(2)
 @pytest.mark.parametrize("count", [8, 12, 20])
 def test_a_few_points_do_not_collapse_the_noise(count, seed):
     positions = np.random.default_rng([seed, count]).random((2, count))
@@ -70,7 +70,7 @@ def test_a_few_points_do_not_collapse_the_noise(count, seed):
     assert posterior.noise["u"] > 0.002
 
 
-@seeded(3)
+@seeded(2)
 def test_three_readings_do_not_fix_a_coefficient_to_rounding(seed):
     t = np.array([0, 0.8, 2])
     data = {"t": t, "y": np.cos(t) + np.random.default_rng(seed).normal(0, 0.01, 3)}

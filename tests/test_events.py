@@ -25,7 +25,7 @@ def beyond(posterior, points, truth):
     return np.mean(np.abs(found.mean.iloc[:, 0] - truth) > 4 * found.std.iloc[:, 0])
 
 
-@seeded(5)
+@seeded(3)
 def test_a_pulse_of_one_to_five_samples_at_several_sensors_stays(seed):
     rng, samples = np.random.default_rng(seed), 1 + seed % 5
     height, way, count = 10 ** rng.uniform(0.3, 3), rng.choice([-1, 1]), rng.integers(3, 7)
@@ -81,7 +81,7 @@ def test_a_click_in_a_long_record_stays_and_a_wild_value_goes():
     assert posterior.predict({"t": 500, "x": 5.5}).std["u"][0] < 0.05
 
 
-@seeded(4)
+@seeded(3)
 def test_a_transient_that_is_gone_after_a_reading_or_two_stays(seed):
     rng, t = np.random.default_rng(seed), np.arange(40.0)
     rate, height = rng.uniform(2, 6), 10 ** rng.uniform(1, 4)

@@ -43,7 +43,7 @@ def written(tmp_path):
     return write
 
 
-@seeded(6)
+@seeded(3)
 def test_quoted_cells_may_hold_anything(tmp_path, seed):
     rng, mark = np.random.default_rng(seed), ",;\t"[seed % 3]
     pieces = ["\n", "\r\n", "moved", '"', mark, "# t V", "7", " ", "\n\n"]

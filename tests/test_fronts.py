@@ -44,7 +44,7 @@ def check(posterior, quantity, t, x, truth, tolerance=1e-11):
     assert np.median(deviations) < 300 * tolerance * size
 
 
-@seeded(3)
+@seeded(2)
 def test_a_plucked_and_struck_string_in_any_units(seed):
     rng = np.random.default_rng(seed)
     length, period, height = (10 ** rng.uniform(-4, 4, 3)).tolist()

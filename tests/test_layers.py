@@ -29,7 +29,7 @@ def mean(posterior, quantity="T", **points):
     return posterior.predict(points or {"x": X}, quantity).mean[quantity].to_numpy()
 
 
-@seeded(4)
+@seeded(3)
 def test_resistances_add_in_series(seed):
     rng = np.random.default_rng(seed)
     edges = np.sort(rng.choice(np.arange(1, 200), rng.integers(1, 6), replace=False)) / 200

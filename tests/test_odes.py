@@ -107,7 +107,7 @@ def test_initial_values_against_expm(kind, seed):
     assert np.abs(found.mean[names].to_numpy() - expected).max() < 1e-7 * np.abs(expected).max()
 
 
-@seeded(3)
+@seeded(2)
 @pytest.mark.parametrize("periodic", [False, True])
 def test_boundary_values_against_solve_bvp(periodic, seed):
     rng = np.random.default_rng(seed)

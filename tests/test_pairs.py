@@ -15,7 +15,9 @@ from tests.seeds import seeded
 
 # A covering array: every pair stands in some row. Costly features share few rows.
 FITS = [
-    "wall condition radiation film place derivative",
+    "wall condition film place derivative",
+    "wall condition radiation film",
+    "radiation place",
     "wall condition hole layers complex",
     "wall source point film offsets wild derivative large",
     "wall source coefficient film gain wild directions",

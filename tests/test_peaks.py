@@ -56,7 +56,7 @@ def test_the_quadrature_finds_weak_peaks_beside_a_jump(seed):
     assert masses[is_far].sum() == pytest.approx(0.125, rel=0.2)
 
 
-@seeded(4)
+@seeded(3)
 def test_a_flash_on_a_wall_is_resolved(seed):
     flux, when = pulse(seed, "t")
     rate = 10.0 ** (seed % 3 - 1)

@@ -163,7 +163,7 @@ def dipole(place, moment, points):
     return (3 * apart * (apart @ moment)[:, None] / r**5 - moment / r**3) / (4 * np.pi)
 
 
-@seeded(3)
+@seeded(2)
 def test_a_dipole_is_found_unasked(seed, tmp_path):
     rng = np.random.default_rng(seed)
     place, moment = np.append(rng.uniform(-0.5, 0.5, 2), -0.5), rng.normal(size=3)

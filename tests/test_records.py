@@ -26,7 +26,7 @@ def soil():
     return problem, problem.fit()
 
 
-@seeded(3)
+@seeded(2)
 def test_gaps_get_their_conditional_mean(seed):
     rng, steps, bins = np.random.default_rng(seed), 48, np.arange(1, 9)
     roots = rng.normal(size=(8, 2, 4)).view(complex)

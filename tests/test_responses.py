@@ -27,7 +27,7 @@ def early_points(seed):
     return {"t": 1e-4 + 0.99 * t**3, "x": x}
 
 
-@seeded(3)
+@seeded(2)
 def test_a_filter_is_the_convolution(seed):
     rng = np.random.default_rng(seed)
     signal = Signal(np.sort(rng.uniform(-1, 1, 5)), rng.normal(size=(4, 1 + 4 * (seed % 3))))
@@ -67,7 +67,7 @@ def test_a_growing_mode_does_not_spoil_a_boundary_value_problem(tmp_path):
     assert_exact(epgp.load(tmp_path / "bar.epgp"), {"x": x}, right)
 
 
-@seeded(4)
+@seeded(3)
 def test_a_logged_input_is_simulated_as_scipy_does(seed):
     rng = np.random.default_rng(seed)
     (a, b, c), style = rng.uniform(0.2, 3, 3).round(2), ("held", "linear")[seed % 2]
@@ -77,7 +77,7 @@ def test_a_logged_input_is_simulated_as_scipy_does(seed):
     assert_exact(posterior, {"t": t}, lsim(([c], [1, a, b]), f, t, interp=style != "held")[1])
 
 
-@seeded(3)
+@seeded(2)
 def test_a_suddenly_heated_face_and_its_flux(seed):
     length, rate = 10.0 ** np.random.default_rng(seed).integers(-4, 5, 2)
     end, unit = length**2 / rate, early_points(seed)

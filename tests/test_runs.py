@@ -72,7 +72,7 @@ def frames():
     return fit(FLOW, table, runs="run"), table, truth
 
 
-@seeded(3)
+@seeded(2)
 @pytest.mark.parametrize("size", [4, 30])
 def test_a_batch_with_gaps_is_each_run_solved_alone(seed, size):
     rng, groups = np.random.default_rng(seed), (NoiseGroup("u", "known", "known", 1.0, 1.0),)

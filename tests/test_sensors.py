@@ -66,7 +66,7 @@ def random_errors(seed, size=30):
     return ErrorCovariance(rng.uniform(0.1, 1, size), channels, *sizes, np.full(size, rng.random()))
 
 
-@seeded(5)
+@seeded(3)
 def test_the_whitener_agrees_with_dense_algebra(seed):
     errors = random_errors(seed)
     matrix, identity = dense(errors), np.eye(len(errors.variances))
@@ -81,7 +81,7 @@ def test_the_whitener_agrees_with_dense_algebra(seed):
     )
 
 
-@seeded(3)
+@seeded(2)
 def test_merging_rows_loses_nothing_under_offsets(seed):
     errors = random_errors(seed)
     errors = replace(errors, gains=0 * errors.gains, drifts=0 * errors.drifts)

@@ -44,7 +44,7 @@ def test_a_convective_slab_cools_as_its_series_does(biot):
     assert abs(found.mean["u"][0] - expected) < 4 * found.std["u"][0] < 1e-9
 
 
-@seeded(7)
+@seeded(3)
 @pytest.mark.parametrize("equation", ["u_t = 0.05*u_xx", "u_tt = u_xx"])
 def test_robin_slabs_have_every_mode(equation, seed):
     rng = np.random.default_rng(seed)

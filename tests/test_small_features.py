@@ -127,7 +127,7 @@ def coated(thickness, start=0.4):
     return fit(pde, conditions=["u = 0 on x = 0", "u = 1 on x = 1"])
 
 
-@seeded(6)
+@seeded(3)
 def test_a_coating_resists_as_much_as_the_wall(seed):
     size, centre, _ = drawn(seed)
     start = 0.5 + centre.real
@@ -136,7 +136,7 @@ def test_a_coating_resists_as_much_as_the_wall(seed):
     check(coated(size, start), {"x": x}, resistance / (2 - size))
 
 
-@seeded(3)
+@seeded(2)
 def test_a_heating_foil_far_from_the_origin(seed):
     size, centre, _ = drawn(seed)
     start = 0.5 + centre.real

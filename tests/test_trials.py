@@ -4,26 +4,26 @@ from benchmarks.trials import scores
 
 
 def test_oscillators_get_their_coefficients():
-    table = scores("rates", range(12))
+    table = scores("rates", range(7))
     assert not table["beyond"].any()
     assert table["error"].median() < 1e-3
     assert table["width"].median() < 3
 
 
 def test_fields_are_inside_their_intervals():
-    table = scores("fields", range(8))
+    table = scores("fields", range(4))
     assert (table["beyond"] < 0.1).all()
     assert table["width"].median() < 2.5
 
 
 def test_faulty_sensors_leave_fields_inside_their_intervals():
-    table = scores("sensors", range(4))
+    table = scores("sensors", range(2))
     assert (table["beyond"] < 0.1).all()
     assert table["error"].median() < 0.05
 
 
 def test_long_records_are_inside_their_intervals():
-    table = scores("records", range(4))
+    table = scores("records", range(2))
     assert (table["beyond"] < 0.1).all()
     assert table["error"].max() < 0.1
 

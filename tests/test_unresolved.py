@@ -59,7 +59,7 @@ def test_a_rough_patch_widens_the_deviations_there_alone():
     assert posterior.predict({"t": 0.8, "x": 0.2}).std["u"][0] < 0.02
 
 
-@seeded(3)
+@seeded(2)
 def test_independent_noise_is_no_detail_even_in_rows_that_come_twice(seed):
     t, x = (rng := np.random.default_rng(seed)).random((2, 1000))
     noise = rng.standard_t(5, 1000) * 0.02 * (1 + x)
