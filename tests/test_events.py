@@ -25,7 +25,7 @@ def beyond(posterior, points, truth):
     return np.mean(np.abs(found.mean.iloc[:, 0] - truth) > 4 * found.std.iloc[:, 0])
 
 
-@seeded(3)
+@seeded(5)
 def test_a_pulse_of_one_to_five_samples_at_several_sensors_stays(seed):
     rng, samples = np.random.default_rng(seed), 1 + seed % 5
     height, way, count = 10 ** rng.uniform(0.3, 3), rng.choice([-1, 1]), rng.integers(3, 7)

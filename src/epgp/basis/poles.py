@@ -57,6 +57,12 @@ class Poles(Block):
     def take(self, nodes: Array | slice) -> Poles:
         return replace(self, **{name: getattr(self, name)[nodes] for name in _BY_TERM})
 
+    def trimmed(self) -> Poles:
+        """Without the images that only pad every node to one length."""
+        kept = np.array(self.coefficients.any(axis=(0, 2, 3, 4)))
+        kept[0] = True
+        return replace(self, **{name: getattr(self, name)[:, kept] for name in _BY_TERM})
+
     def apply(self, operator: PolynomialMatrix) -> Poles:
         own = self.exponents, self.coefficients
         exponents, terms = polynomial_product(operator.expanded(self.frequencies, self.metric), own)

@@ -10,7 +10,7 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
-from epgp.basis.poles import polynomial_product
+from epgp.basis.poles import Poles, polynomial_product
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.signals import CHUNK, ON_EDGE, Filters
 
@@ -108,6 +108,10 @@ class Response(Block):
     def _cut(self, count: int) -> Response:
         filters = Filters(self.filters.signal, self.filters.rates[:count])
         steady = self.steady.take(np.append(np.arange(count), -1))
+        if isinstance(steady, Poles) and count < len(self.weights):
+            # The limit acts only within an instant of an edge, and slow rates have few poles.
+            steady.coefficients[-1] = 0
+            steady = steady.trimmed()
         return replace(self, steady=steady, filters=filters, weights=self.weights[:count])
 
     def at(self, points: Array, read: BlockReader) -> Array:
@@ -126,9 +130,13 @@ class Response(Block):
             return found.reshape(shape)
         pieces, since = self.located(times)
         is_scattered = len(places) * self.steady.frequencies.shape[1] > _SCATTERED
-        if is_scattered and (live := self._live(since)).min() < len(self.weights):
+        live = np.zeros(len(places), dtype=int)
+        np.maximum.at(
+            live, at_place, self._live(since)[at_time] if is_scattered else len(self.weights)
+        )
+        if live.min(initial=len(self.weights)) < len(self.weights):
             for count in np.unique(live[live > 0]):
-                own = live[at_time] == count
+                own = live[at_place] == count
                 found[own] = self._cut(count).at(points[own], read).reshape(-1, found.shape[1])
             return found.reshape(shape)
         is_used = self.coefficients.any(axis=(0, 1, 3, 4))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -143,12 +144,21 @@ class Map:
 
     @staticmethod
     def every(
-        scene: Scene, subject: Subject, fixed: Fixed, fine: int, coarse: int
+        moments: Sequence[tuple[Scene, Fixed]], subject: Subject, fine: int, coarse: int
+    ) -> Iterator[dict[str, Map]]:
+        """For each moment, by part. The deviation costs more than the mean and varies less, so it
+        is `coarse`."""
+        for scene, group in groupby(moments, key=lambda own: own[0]):
+            slices, names = [fixed for _, fixed in group], subject.components
+            means = scene.sliced(names, slices, _counts(scene, slices[0], fine, True), "mean")
+            stds = scene.sliced(names, slices, _counts(scene, slices[0], coarse, False), "std")
+            yield from map(partial(Map._parts, scene, subject), slices, means, stds)
+
+    @staticmethod
+    def _parts(
+        scene: Scene, subject: Subject, fixed: Fixed, means: Array, stds: Array
     ) -> dict[str, Map]:
-        """By part. The deviation costs more than the mean and varies less, so it is `coarse`."""
-        names, counts = subject.components, _counts(scene, fixed, fine, True)
-        means = scene.values(names, fixed, counts, "mean")
-        stds = scene.values(names, fixed, _counts(scene, fixed, coarse, False), "std")
+        names, counts = subject.components, means.shape[1:]
         shape = np.maximum(counts, _PIXELS).tolist()
         pixels = np.array([_zoomed(own, shape) for own in means])
         std = _zoomed(np.linalg.norm(stds, axis=0), shape)

@@ -235,8 +235,15 @@ class Scene:
 
     def values(self, names: Sequence[str], fixed: Fixed, counts: Sequence[int], part: str) -> Array:
         """The "mean" or the "std", as (names, *counts)."""
-        table = getattr(self.posterior.predict(self.grid(fixed, counts), list(names)), part)
-        return np.asarray(table[list(names)].to_numpy().T.reshape(len(names), *counts))
+        return np.asarray(self.sliced(names, [fixed], counts, part)[0])
+
+    def sliced(
+        self, names: Sequence[str], slices: Sequence[Fixed], counts: Sequence[int], part: str
+    ) -> Array:
+        """The same for several slices, which are read together as they may share their places."""
+        points = pd.concat([self.grid(own, counts) for own in slices], ignore_index=True)
+        table = getattr(self.posterior.predict(points, list(names)), part)[list(names)]
+        return np.asarray(table.to_numpy().T.reshape(len(names), -1, *counts).swapaxes(0, 1))
 
     def outside(self, fixed: Fixed, counts: Sequence[int]) -> Array:
         if not self.fitted.conditions:

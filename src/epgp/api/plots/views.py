@@ -196,7 +196,9 @@ def _draw_field(
     elif is_single or free == 2:
         fixed = scene.centred(fixed, 2, time_first=True)
         rows = [
-            _chosen(Map.every(scene, subject, fixed, *_SINGLE), kind)[: 1 if is_single else None]
+            _chosen(next(Map.every([(scene, fixed)], subject, *_SINGLE)), kind)[
+                : 1 if is_single else None
+            ]
             for subject in subjects[: 1 if is_single else _MOST_ROWS]
         ]
         _draw_maps(canvas, rows, [[shared_colours([item]) for item in row] for row in rows], kind)
@@ -260,7 +262,7 @@ def _sweep(scene: Scene, fixed: Fixed) -> str:
 
 
 def _draw_slices(canvas: _Canvas, moments: Sequence[Moment], subject: Subject, kind: str) -> None:
-    slices = [Map.every(scene, subject, fixed, *_REPEATED) for scene, fixed in moments]
+    slices = list(Map.every(moments, subject, *_REPEATED))
     rows = list(zip(*(_chosen(maps, kind) for maps in slices), strict=True))
     size = (1.6 + 2.6 * len(slices), 0.7 + 2.6 * len(rows))
     panels = canvas.panels(len(rows), len(slices), size, sharex=True, sharey=True)
@@ -330,7 +332,7 @@ def animate(
             _draw_bands(canvas, [band], "auto")[0].set_ylim(low - margin, high + margin)
             capture(canvas.figure)
     else:
-        rows = [list(Map.every(scene, subject, own, *_REPEATED).values()) for scene, own in moments]
+        rows = [list(own.values()) for own in Map.every(moments, subject, *_REPEATED)]
         colours = [shared_colours(column) for column in zip(*rows, strict=True)]
         for canvas, row in zip(canvases, rows, strict=True):
             _draw_maps(canvas, [row], [colours], "auto")
