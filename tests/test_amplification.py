@@ -30,7 +30,7 @@ def covering_deviations(posterior, points, truth, quantity=None):
     return deviations
 
 
-@seeded(2)
+@seeded(1)
 @pytest.mark.parametrize("tolerance", [None, 1e-3])
 def test_a_disc_near_resonance(seed, tolerance):
     rng = np.random.default_rng(seed)

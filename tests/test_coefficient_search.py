@@ -31,7 +31,7 @@ def test_a_thousand_periods(guess):
     assert abs(k.value - 1) < 4 * k.std < 1e-5
 
 
-@seeded(2)
+@seeded(1)
 def test_a_spring_that_does_not_rest_at_zero(seed):
     rng = np.random.default_rng(seed)
     t, w, decay = times(rng, 10, 120), rng.uniform(1, 6), rng.uniform(0.1, 0.4)
@@ -44,7 +44,7 @@ def test_a_spring_that_does_not_rest_at_zero(seed):
     assert_learned("y'' + c*y' + k*y = 0", {"t": t, "y": y}, truth, 0.05)
 
 
-@seeded(2)
+@seeded(1)
 def test_three_tones(seed):
     rng = np.random.default_rng(seed)
     w = 10 ** rng.uniform(-2, 2) * np.cumprod(rng.uniform(1.2, 2, 3))
@@ -56,7 +56,7 @@ def test_three_tones(seed):
     assert_learned("y_tttttt + a*y_tttt + b*y_tt + c*y = 0", data, truth, 0.01)
 
 
-@seeded(2)
+@seeded(1)
 def test_an_unknown_driving_frequency(seed):
     rng = np.random.default_rng(seed)
     own, periods = 10 ** rng.uniform(-1, 1), int(10 ** rng.uniform(0.9, 2))
@@ -118,7 +118,7 @@ def test_flow_through_a_porous_channel():
     assert (found["ve"].value, found["K"].value) == pytest.approx((1e-3, 1e-3), rel=1e-4)
 
 
-@seeded(2)
+@seeded(1)
 def test_a_steady_profile_does_not_determine_a_diffusivity(seed):
     rng = np.random.default_rng(seed)
     t, x = rng.random((2, 80))

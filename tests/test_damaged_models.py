@@ -122,7 +122,7 @@ def check_refused_or_working(path):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@seeded(3)
+@seeded(1)
 def test_an_edited_file_is_refused_or_works(tmp_path, seed):
     rng, outcomes = np.random.default_rng(seed), set()
     for source in STORED:

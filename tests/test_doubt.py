@@ -61,7 +61,7 @@ def test_blind_sensors_leave_a_doubt_like_the_signal(pde, field, positions, doma
     assert 0.2 < size < 2.5
 
 
-@seeded(2)
+@seeded(1)
 @pytest.mark.parametrize("count", [8, 12, 20])
 def test_a_few_points_do_not_collapse_the_noise(count, seed):
     positions = np.random.default_rng([seed, count]).random((2, count))

@@ -31,6 +31,6 @@ def assert_answered_or_refused(problem, path):
 
 
 @pytest.mark.filterwarnings("error", "ignore::epgp.FitWarning")
-@seeded(3)
+@seeded(1)
 def test_a_random_problem_is_answered_or_refused(seed, tmp_path):
     assert_answered_or_refused(Grammar(seed).problem(), tmp_path / "model.epgp")

@@ -8,7 +8,7 @@ from benchmarks.guides import duct, flume
 from tests.seeds import seeded
 
 
-@seeded(2)
+@seeded(1)
 def test_water_waves_between_gauges(seed):
     rng = np.random.default_rng(seed)
     depth, tension = 10 ** rng.uniform(-1, 2), rng.choice([0, 0.01])

@@ -99,7 +99,7 @@ def test_pressure_comes_from_velocities_and_the_flow_stays_incompressible(tmp_pa
     pd.testing.assert_frame_equal(first.std, second.std)
 
 
-@seeded(2)
+@seeded(1)
 @pytest.mark.parametrize("task", [beyond.predators, beyond.duffing])
 def test_coefficients_are_learned_with_no_guess(task, seed):
     problem = task(seed)

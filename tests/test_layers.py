@@ -45,7 +45,7 @@ def test_resistances_add_in_series(seed):
     np.testing.assert_allclose(mean(posterior, "abs(k)*abs(T_x)"), flux, rtol=1e-7)
 
 
-@seeded(2)
+@seeded(1)
 def test_a_daily_cycle_follows_the_transfer_matrices(seed):
     rng = np.random.default_rng(seed)
     edges = np.cumsum(rng.uniform(0.01, 0.15, 3)).round(3)

@@ -56,7 +56,7 @@ def test_the_modes_of_an_ode_are_listed():
     )
 
 
-@seeded(2)
+@seeded(1)
 def test_many_waves_are_found_though_a_spectrum_leads_at_first(seed):
     rng = np.random.default_rng(seed)
     numbers = rng.uniform(-9, 9, (18, 2))

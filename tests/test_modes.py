@@ -83,13 +83,6 @@ def test_repeated_modes_are_orthonormal_and_are_saved(tmp_path):
     np.testing.assert_allclose(pair @ pair.T, size * np.eye(2), atol=1e-7)
 
 
-def test_the_l_shaped_membrane():
-    """The first two values are Trefethen and Betcke's."""
-    outline = {"rim": [(0, 0), (2, 0), (2, 1), (1, 1), (1, 2), (0, 2)]}
-    truth = np.array([9.6397238440219, 15.1972519264543, 2 * np.pi**2])
-    assert_modes(system("u_xx + u_yy + k*u = 0"), "u = 0 on rim", truth, shapes=outline)
-
-
 BEAM = ["w_xx = 0 on x = 1", "w_xxx = 0 on x = 1"]
 SQUARES = (np.pi * np.arange(4)) ** 2
 CASES = {

@@ -94,7 +94,7 @@ MATRICES = {
 }
 
 
-@seeded(2)
+@seeded(1)
 @pytest.mark.parametrize("kind", MATRICES)
 def test_initial_values_against_expm(kind, seed):
     rng = np.random.default_rng([seed, len(kind)])

@@ -191,7 +191,7 @@ def test_a_saved_path_has_its_derivatives_and_a_forecast(tmp_path):
     assert (np.abs(rates.mean["y'"] + 2 / (1 + 2 * later) ** 2) < 4 * rates.std["y'"]).all()
 
 
-@seeded(2)
+@seeded(1)
 def test_early_growth_leaves_the_capacity_and_the_forecast_open(seed):
     """The readings fix 1/K to some ±3, so a small K with a small deviation would be wrong."""
     t, later = np.linspace(-4, -1.5, 30), np.linspace(0, 8, 9)

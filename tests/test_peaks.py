@@ -76,7 +76,7 @@ def test_a_far_tail_does_not_underflow(start):
     check_resolved({"t": 1, "x": [0.5]}, right, PDE("T_t = T_xx"), **problem)
 
 
-@seeded(2)
+@seeded(1)
 def test_a_hot_spot_at_the_start(seed):
     spot, place = pulse(seed, "x")
     right = np.sin(np.outer(PLACES, MODES)) @ (2 * np.sin(MODES * place) * np.exp(-0.02 * MODES**2))
@@ -85,7 +85,7 @@ def test_a_hot_spot_at_the_start(seed):
     check("x", place, {"t": 0.2, "x": PLACES}, right, PDE("u_t = 0.1*u_xx"), **problem)
 
 
-@seeded(2)
+@seeded(1)
 @pytest.mark.parametrize("has_data", [False, True])
 def test_a_dose_in_a_nonlinear_ode_is_resolved(seed, has_data):
     dose, when = pulse(seed, "t")

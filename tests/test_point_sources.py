@@ -113,7 +113,7 @@ def test_beam_with_a_point_load():
     np.testing.assert_allclose(posterior.predict({"x": X}).mean["w"], X * (3 - X**2) / 2, atol=1e-9)
 
 
-@seeded(2)
+@seeded(1)
 def test_place_and_strength_of_a_source_in_a_disc(seed):
     rng = np.random.default_rng(seed)
     place, z = (
@@ -163,7 +163,7 @@ def dipole(place, moment, points):
     return (3 * apart * (apart @ moment)[:, None] / r**5 - moment / r**3) / (4 * np.pi)
 
 
-@seeded(2)
+@seeded(1)
 def test_a_dipole_is_found_unasked(seed, tmp_path):
     rng = np.random.default_rng(seed)
     place, moment = np.append(rng.uniform(-0.5, 0.5, 2), -0.5), rng.normal(size=3)

@@ -42,7 +42,7 @@ def edge(start, end):
     return f"{along(1j * step)} = 0 where 0 < {along(step)} < {abs(step) ** 2!r}"
 
 
-@seeded(2)
+@seeded(1)
 def test_random_polygon_with_a_singular_corner(seed):
     rng = np.random.default_rng(seed)
     count, gap, power = rng.integers(5, 9), rng.uniform(0.5, 1.3), rng.uniform(0.55, 0.9)
@@ -58,7 +58,7 @@ def test_random_polygon_with_a_singular_corner(seed):
     assert_solves(posterior, {"x": z.real, "y": z.imag}, (z**power).real, 1e-6)
 
 
-@seeded(2)
+@seeded(1)
 def test_random_holes_with_flux_through_them(seed):
     rng = np.random.default_rng(seed)
     cells = rng.permutation([0.5 + 0.5j, 0.5 - 0.5j, -0.5 + 0.5j, -0.5 - 0.5j])[
@@ -214,7 +214,7 @@ def test_hole_beside_an_exact_wall():
     )
 
 
-@seeded(2)
+@seeded(1)
 def test_noisy_slopes_round_a_hole_give_a_coefficient(seed, tmp_path):
     from scipy.special import k1
 

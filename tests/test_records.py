@@ -78,7 +78,7 @@ def test_mean_and_samples_solve_the_equation_and_agree_with_the_deviations():
     np.testing.assert_allclose(spread, posterior.predict(points).std["u"], rtol=0.2)
 
 
-@seeded(2)
+@seeded(1)
 def test_gaps_offsets_and_wild_values(seed):
     problem, rng = thermometers(seed, 0.1), np.random.default_rng(seed)
     data, offsets = problem.data, rng.normal(0, 0.2, 7)

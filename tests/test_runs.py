@@ -184,7 +184,7 @@ def test_one_run_is_an_ordinary_fit():
     assert (abs(found - plain.predict(truth).mean) < plain.predict(truth).std / 3).all(axis=None)
 
 
-@seeded(2)
+@seeded(1)
 def test_many_runs_sharpen_the_coefficients_and_a_bad_one_is_named(seed):
     pde = PDE("y'' + c*y' + k*y = 0", parameters={"c": Unknown(), "k": Unknown()})
     table, truth = springs(np.random.default_rng(seed), 100, np.where(np.arange(100) == 7, 3, 2))

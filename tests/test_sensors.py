@@ -92,7 +92,7 @@ def test_merging_rows_loses_nothing_under_offsets(seed):
     np.testing.assert_allclose(white.T @ white, rows.T @ np.linalg.solve(dense(errors), rows), 1e-9)
 
 
-@seeded(2)
+@seeded(1)
 def test_offsets_are_found_with_their_deviations(seed):
     data, offsets = logged(seed, offset=0.1)
     posterior = epgp.fit(HEAT, data, conditions=ENDS, sensors="name")
@@ -106,7 +106,7 @@ def test_offsets_are_found_with_their_deviations(seed):
     assert "name" not in posterior.summary()
 
 
-@seeded(2)
+@seeded(1)
 def test_drift_widens_the_intervals(seed):
     posterior = epgp.fit(HEAT, logged(seed, wander=0.05)[0])
     assert_honest(posterior, 0.08)

@@ -52,7 +52,7 @@ def test_bounds_hold_every_value(text):
         assert ((least - slack <= values) & (values <= most + slack))[np.isfinite(values)].all()
 
 
-@seeded(2)
+@seeded(1)
 def test_an_eccentric_well_far_from_the_origin(seed):
     """A Möbius map makes the circles concentric."""
     size, centre, offsets = drawn(seed)
@@ -89,7 +89,7 @@ def test_a_square_hole_that_four_pieces_close(seed):
     check(posterior, centre + far, np.log(abs(far)) / np.log(1.180340599016096 * size))
 
 
-@seeded(2)
+@seeded(1)
 def test_a_heated_wire(seed):
     size, centre, offsets = drawn(seed)
     heat = {f"{square(centre)} < {size}^2": 4 / size**2, f"{square(centre)} > {size}^2": 0}

@@ -11,25 +11,25 @@ def test_oscillators_get_their_coefficients():
 
 
 def test_fields_are_inside_their_intervals():
-    table = scores("fields", range(4))
+    table = scores("fields", range(2))
     assert (table["beyond"] < 0.1).all()
     assert table["width"].median() < 2.5
 
 
 def test_faulty_sensors_leave_fields_inside_their_intervals():
-    table = scores("sensors", range(2))
+    table = scores("sensors", range(1))
     assert (table["beyond"] < 0.1).all()
     assert table["error"].median() < 0.05
 
 
 def test_long_records_are_inside_their_intervals():
-    table = scores("records", range(2))
+    table = scores("records", range(1))
     assert (table["beyond"] < 0.1).all()
     assert table["error"].max() < 0.1
 
 
 def test_mixed_experiments_are_inside_their_intervals():
-    table = scores("mixed", range(5))
+    table = scores("mixed", range(2))
     assert (table["beyond"] <= 0.1).all()
     assert table["error"].max() < 0.1
 

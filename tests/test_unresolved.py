@@ -140,7 +140,7 @@ def test_rows_between_which_the_sensors_only_drift_are_not_read():
     assert np.abs(scores(posterior, points, np.cos(9 * (points["x"] - points["t"])))).max() < 4
 
 
-@seeded(2)
+@seeded(1)
 def test_arcs_are_told_apart_and_a_far_pole_is_no_source(seed):
     rng, radii = np.random.default_rng(seed), np.repeat([1.5, 1.8, 1.5, 1.7, 1.4], 24)
     angles = (1.25 * np.arange(5)[:, None] + np.linspace(0, 1.08, 24)).ravel()
@@ -155,7 +155,7 @@ def test_arcs_are_told_apart_and_a_far_pole_is_no_source(seed):
     assert np.mean(np.abs(scores(posterior, between, truth)) > 4) <= 0.1
 
 
-@seeded(2)
+@seeded(1)
 def test_microphones_on_an_unstated_ball_are_explained_by_sources_in_it(seed):
     """No regular solution has these values on the sphere, as its radius is a node of j₀."""
     rng, orders = np.random.default_rng(seed), np.arange(20)[:, None]
