@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import epgp
+from benchmarks import breadth
 from benchmarks.records import microphones, slab, thermometers
 from epgp.problem.readings import scaled_system
 from epgp.solutions.space import Space
@@ -255,3 +256,16 @@ def test_the_steady_solutions_of_a_very_long_record_do_not_depend_on_rounding():
     for value in np.geomspace(1e-4, 1e-1, 60):
         space = Space(scaled_system(pde, np.array([value]), np.array(box), ()))
         assert [block.width // 2 for block in Waves(space, 0, 1.0).steady] == [2]
+
+
+def test_many_places_at_once_give_what_a_few_at_a_time_give():
+    """Many are interpolated from some levels in depth."""
+    rng = np.random.default_rng(0)
+    pde, data, _ = breadth.record(rng, 1)
+    posterior = epgp.fit(pde.with_parameters({"a": 0.002}), data[data["t"] < 500])
+    points = pd.DataFrame({"t": rng.uniform(0, 500, 200), "z": rng.uniform(0.05, 0.3, 200)})
+    points.loc[:2, "z"] = 0.05, 0.1, 0.3
+    many, few = posterior.predict(points), posterior.predict(points[:10])
+    assert "stationary" in posterior.summary()
+    np.testing.assert_allclose(many.mean[:10], few.mean, atol=1e-9)
+    np.testing.assert_allclose(many.std[:10], few.std, rtol=1e-5)
