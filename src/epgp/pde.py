@@ -2,7 +2,6 @@
 
 import copy
 import html
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +12,13 @@ from epgp.algebra import Component, Symbols, find_components
 from epgp.algebra.explanation import describe, format_number
 from epgp.algebra.potentials import find_parametrization
 from epgp.equations.combinations import Combination, read_combination
-from epgp.equations.conditions import Statement, place_names, read_conditions, split_conditions
+from epgp.equations.conditions import (
+    Statement,
+    place_names,
+    read_conditions,
+    split_conditions,
+    where_clauses,
+)
 from epgp.equations.evaluation import Parameters
 from epgp.equations.expressions import ZERO, negative
 from epgp.equations.formulas import Formula
@@ -437,7 +442,7 @@ class PDE:
 
     def tips(self, conditions: Sequence[str]) -> list[str]:
         """The learned parameters that follow a `where`, and so place the end of a condition."""
-        limits = (part for text in conditions for part in re.split(r"\bwhere\b", text)[1:])
+        limits = where_clauses(conditions)
         names = names_in(" ".join(limits), self._system.names) if self.learned else ()
         return [name for name in self.learned if name in names]
 

@@ -129,11 +129,10 @@ class Response(Block):
                 found[own] = self.at(points[own], read).reshape(-1, found.shape[1])
             return found.reshape(shape)
         pieces, since = self.located(times)
-        is_scattered = len(places) * self.steady.frequencies.shape[1] > _SCATTERED
-        live = np.zeros(len(places), dtype=int)
-        np.maximum.at(
-            live, at_place, self._live(since)[at_time] if is_scattered else len(self.weights)
-        )
+        live = np.full(len(places), len(self.weights))
+        if len(places) * self.steady.frequencies.shape[1] > _SCATTERED:
+            live[:] = 0
+            np.maximum.at(live, at_place, self._live(since)[at_time])
         if live.min(initial=len(self.weights)) < len(self.weights):
             for count in np.unique(live[live > 0]):
                 own = live[at_place] == count

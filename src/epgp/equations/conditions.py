@@ -180,6 +180,11 @@ def place_names(texts: Sequence[str], names: Collection[str]) -> set[str]:
     return names_in(" ".join(own[1] or own[2] or "" for own in places if own), names)
 
 
+def where_clauses(texts: Sequence[str]) -> list[str]:
+    """What follows each `where` in some conditions."""
+    return [part for text in texts for part in re.split(r"\bwhere\b", text)[1:]]
+
+
 def read_levels(system: ParsedSystem, text: str) -> tuple[Formula, ...]:
     """The levels that are all at most zero where some inequalities hold."""
     return tuple(_Reader(system, text).inequalities(Span(text, 0, len(text))))

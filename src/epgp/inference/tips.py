@@ -7,7 +7,6 @@ problem of its own, with a small model whose evidence is compared.
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +18,7 @@ from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
 from epgp.basis.system import System
+from epgp.equations.conditions import where_clauses
 from epgp.equations.parser import names_in
 from epgp.errors import DataError, EPGPError, EquationError
 from epgp.inference.fitted import Fitted
@@ -51,10 +51,10 @@ _FLATTER = 2.0
 
 def _ranges(pde: PDE, conditions: Sequence[str], positions: Array) -> dict[str, Array]:
     """Their bounds, or else the range of the variable that the `where` compares them with."""
-    found = {}
-    for clause in (part for text in conditions for part in re.split(r"\bwhere\b", text)[1:]):
+    found, tips = {}, pde.tips(conditions)
+    for clause in where_clauses(conditions):
         names = names_in(clause, pde.names)
-        for name in (own for own in pde.tips(conditions) if own in names):
+        for name in (own for own in tips if own in names):
             unknown, own = pde.parameters[name], positions[:, [n in names for n in pde.variables]]
             assert isinstance(unknown, Unknown)
             bounds = np.array(unknown.bounds or (-np.inf, np.inf))

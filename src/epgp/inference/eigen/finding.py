@@ -143,7 +143,8 @@ class ModeSearch:
             )
             problem = replace(self.problem, readings=pins, typical=np.array([value]))
             root, fit = polished(problem, self.around, self.goal, place, size, limits)
-            doubt = np.hypot(root.errors, root.shifts)[place] / size
+            deviations = np.hypot(root.errors, root.shifts)
+            doubt = deviations[place] / size
             is_none = max(fit.check.worst, 3 * doubt) > _NO_MODE
             self.has_failed |= is_none
             if not (self.problem.layout or is_none):
@@ -155,7 +156,7 @@ class ModeSearch:
             is_same = gaps <= 2 * (root.errors + root.errors[place]) + 1e-13 * size
             is_same &= np.isin(range(len(gaps)), places[left])
             left = [own for own in left if not is_same[places[own]]]
-            std = float(np.hypot(root.errors, root.shifts)[is_same].max())
+            std = float(deviations[is_same].max())
             others = root.vectors[:, ~is_same] * (std / np.maximum(gaps[~is_same], std))
             if not is_none:
                 yield from self._frozen(root.pinned, root.vectors[:, is_same], std, others)
