@@ -30,6 +30,7 @@ from epgp.search.moves import Move, Stage
 from epgp.solutions.nodes import is_wavy
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
+from epgp.solvers.evidence import Conditioned
 from epgp.solvers.ridge import RidgeFit
 
 _MORE_NODES, _TIGHTER = "more nodes", "tighter exact rows"
@@ -103,8 +104,7 @@ def dense_model(
     return Model(terms or (nothing(space),), data.noise or noise)
 
 
-def _leverages(stage: Stage) -> dict[SpectrumTerm, Array]:
-    fit = stage.fit
+def _leverages(fit: Conditioned) -> dict[SpectrumTerm, Array]:
     if not isinstance(fit, RidgeFit):
         return {}
     leverages = fit.model.per_term(fit.leverages)
@@ -131,7 +131,7 @@ def redrawn(
     model, terms = learned or stage.fit.model, []
     own_terms = model.terms_of(SpectrumTerm)
     space = stage.data.space
-    leverages = dict(zip(own_terms, _leverages(stage).values(), strict=True))
+    leverages = dict(zip(own_terms, _leverages(stage.fit).values(), strict=True))
     needs = np.array([node_needs(own).sum() + 1e-9 for own in leverages.values()])
     is_kept = (needs > _IDLE_NEED * may_drop) | (needs == needs.max())
     shares = is_kept * (needs / needs.sum() + _EVEN_SHARE / len(needs))
@@ -148,7 +148,13 @@ def _features_needed(leverages: dict[SpectrumTerm, Array]) -> float:
 
 
 def features_needed(stage: Stage) -> float:
-    return _features_needed(_leverages(stage))
+    return _features_needed(_leverages(stage.fit))
+
+
+def has_enough_nodes(fit: Conditioned) -> bool:
+    """Whether a fit has a spectrum, with as many features as its leverages ask for."""
+    leverages = _leverages(fit)
+    return 0 < _features_needed(leverages) <= sum(term.size for term in leverages)
 
 
 def _digits(stage: Stage) -> float:
@@ -164,7 +170,7 @@ def for_more_rows(stage: Stage, rows: int) -> Model:
     More rows reveal higher frequencies, but slowly, as most spectra fall fast. Precise readings
     need a finer quadrature, which the last rows get at once: it would be their next move.
     """
-    if not (leverages := _leverages(stage)):
+    if not (leverages := _leverages(stage.fit)):
         return stage.fit.model
     growth = min(rows / stage.fit.rows, 4.0)
     # On very many rows each feature costs a pass over them all, so fewer are taken for granted.
@@ -177,7 +183,7 @@ def for_more_rows(stage: Stage, rows: int) -> Model:
 
 
 def has_narrow_band(stage: Stage) -> bool:
-    return any(_band_is_narrow(term, own) for term, own in _leverages(stage).items())
+    return any(_band_is_narrow(term, own) for term, own in _leverages(stage.fit).items())
 
 
 def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
@@ -189,7 +195,7 @@ def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
 def more_nodes(stage: Stage) -> Iterator[Move]:
     """The move to twice the nodes. Its expected gain grows with the weights of leverage near 1,
     each of which stands for several frequencies."""
-    if stage.awaits_rows or not (leverages := _leverages(stage)):
+    if stage.awaits_rows or not (leverages := _leverages(stage.fit)):
         return
     fit, present = stage.fit, sum(term.size for term in leverages)
     assert isinstance(fit, RidgeFit)
@@ -215,7 +221,7 @@ def more_nodes(stage: Stage) -> Iterator[Move]:
 
 
 def spectrum_moves(stage: Stage) -> Iterator[Move]:
-    if not (leverages := _leverages(stage)):
+    if not (leverages := _leverages(stage.fit)):
         return
     model, space, cost = stage.fit.model, stage.data.space, stage.cost(len(stage.fit.model.scales))
     yield from more_nodes(stage)

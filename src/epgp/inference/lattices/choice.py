@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -28,6 +29,7 @@ from epgp.problem.request import Request
 from epgp.problem.stream import LocalRows, Stream
 from epgp.search.fit import Fit
 from epgp.search.search import search
+from epgp.search.spectrum_moves import has_enough_nodes
 from epgp.settings import LATTICE_ROWS, LATTICE_WEIGHTS, USUAL_FEATURES
 from epgp.solutions.lattice import Branches
 from epgp.solvers.data import Data
@@ -142,6 +144,23 @@ def _is_sparse(growth: Growth, request: Request, rng: np.random.Generator) -> bo
     return bool(np.log(np.mean(squares) / handicap + 1e-300) < _left(growth))
 
 
+def _is_slow(growth: Growth) -> bool:
+    """Whether the dense search costs less than a lattice. Waves that travel need a long period
+    which the readings leave empty, and there the iteration converges slowly."""
+    setting = growth.setting
+    is_travelling = setting.travel(setting.first_frequencies()).any()
+    return bool(is_travelling and not growth.descent and not setting.data.problem.stream)
+
+
+def _is_ample(dense: Fit) -> bool:
+    """Whether a dense fit leaves a lattice nothing to gain: it is nearly exact, or it explains most
+    of the readings and has all the features that it needs."""
+    best = dense.fits[0]
+    left = best.model.noise.factors.max() ** 2 / dense.data.held.fluctuation
+    is_whole = best.model.family == {"kernel"} or has_enough_nodes(best)
+    return bool(left < _SMOOTH**2 or (left < _FAINT and is_whole))
+
+
 def _finished(growth: Growth, problem: Problem) -> Fit:
     growth.finish()
     fit, kept = growth.fit(), growth.setting.data.problem.enclosure.region.texts
@@ -158,11 +177,13 @@ def on_lattice_or(dense: Callable[[], Fit], problem: Problem, request: Request) 
     """
     if (stated := _stated(problem, request)) is None:
         return dense()
-    starts, own = list[Growth | None](), np.random.default_rng(request.seed)
+    starts, own, dense = list[Growth | None](), np.random.default_rng(request.seed), cache(dense)
     if not stated.pde.learned:
         starts = [_growth(stated, stated.typical, None)]
     elif _is_rough(Data.at(stated, stated.typical).held):
         starts = [*_scanned(stated, own)]
+    if any(start and _is_slow(start) for start in starts) and _is_ample(dense()):
+        return dense()
     scouted = []
     # A lattice that overflows or cannot be built is no reason to refuse the dense fit.
     with suppress(np.linalg.LinAlgError, EquationError), np.errstate(all="ignore"):
