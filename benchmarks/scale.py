@@ -27,7 +27,7 @@ from benchmarks.isolation import isolated, peak_megabytes
 from benchmarks.reporting import run_parts, show
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.features import Probe
-from epgp.compute.sums import Batch, batch_sums
+from epgp.compute.sums import WeightedRows, batch_sums
 
 WAVE = "u_tt = u_xx + u_yy"
 BOX = {"t": (0.0, 3.0), "x": (-1.0, 1.0), "y": (-1.0, 1.0)}
@@ -152,7 +152,9 @@ def solenoid(folder: str | None, side: int) -> None:
 def direct_seconds(posterior: epgp.Posterior, rows: int) -> float:
     points = np.random.default_rng(2).uniform(-1, 1, (rows, 3))
     basis = posterior._fitted.field.basis
-    batch = Batch(Probe(points, posterior._process.operator(["u"])), np.ones(rows), points.T[:1])
+    batch = WeightedRows(
+        Probe(points, posterior._process.operator(["u"])), np.ones(rows), points.T[:1]
+    )
     with one_thread_pool():
         return seconds(lambda: list(batch_sums(basis, batch, 1e-12, engine="direct")), 2)
 

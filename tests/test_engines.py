@@ -16,7 +16,7 @@ from epgp.compute.devices import find_device
 from epgp.compute.features import Probe, features
 from epgp.compute.grids import Grid
 from epgp.compute.nufft import wave_field
-from epgp.compute.sums import Batch, batch_sums, cheapest_engine
+from epgp.compute.sums import WeightedRows, batch_sums, cheapest_engine
 
 
 def mixed_basis(dimension, waves=30):
@@ -59,7 +59,7 @@ def check_sums(engine, points, weights, device=None):
     basis, probe = mixed_basis(dimension), Probe(points, operator(dimension))
     values = np.random.default_rng(3).standard_normal((3, len(points)))
     matrices = features(basis, [probe]).reshape(3, len(points), -1) * weights[:, None]
-    found = batch_sums(basis, Batch(probe, weights, values), 1e-13, device, engine)
+    found = batch_sums(basis, WeightedRows(probe, weights, values), 1e-13, device, engine)
     for sums, matrix, own in zip(found, matrices, values, strict=True):
         rows, factor = np.column_stack([matrix, own]), (sums + sums).factor()
         assert len(factor) <= rows.shape[1]
@@ -74,7 +74,7 @@ def test_gram_engines(engine, dimension, fixed):
 
 def test_gram_on_a_shuffled_grid():
     points = np.random.default_rng(0).permutation(grid_of(6, 11, 1, 9).points(slice(None)))
-    batch = Batch(Probe(points, operator(4)), np.full(len(points), 2.0), points.T[:3])
+    batch = WeightedRows(Probe(points, operator(4)), np.full(len(points), 2.0), points.T[:3])
     atoms, _ = taken_apart(mixed_basis(4), operator(4))
     assert cheapest_engine(atoms, 100, batch, 1e-12) == "grid"
     check_sums("grid", points, batch.weights)
@@ -82,7 +82,7 @@ def test_gram_on_a_shuffled_grid():
 
 def test_a_few_other_features_do_not_disable_the_nufft():
     points = scattered(300_000, 3)
-    batch = Batch(Probe(points, operator(3)), np.ones(len(points)), points.T)
+    batch = WeightedRows(Probe(points, operator(3)), np.ones(len(points)), points.T)
     atoms, _ = taken_apart(mixed_basis(3, waves=500), operator(3))
     assert cheapest_engine(atoms, 2048, batch, 1e-12) == "nufft"
     assert cheapest_engine(atoms, 2048, batch, 1e-20) == "qr"

@@ -7,7 +7,8 @@ from scipy.integrate import solve_ivp
 
 import epgp
 from benchmarks import beyond
-from epgp import PDE, EPGPError, FitWarning, Unknown, settings
+from epgp import PDE, EPGPError, FitWarning, Unknown
+from epgp.inference.rows import laws
 from tests.seeds import seeded
 
 LOGISTIC = PDE("y' = r*y*(1 - y)", parameters={"r": Unknown()})
@@ -150,7 +151,7 @@ def test_a_law_that_is_only_nearly_true_widens_the_intervals():
 
 
 def test_a_shock_is_not_passed_off_as_resolved(monkeypatch):
-    monkeypatch.setattr(settings, "COLLOCATION_FLOPS", 8e10)
+    monkeypatch.setattr(laws, "COLLOCATION_FLOPS", 8e10)
     problem = beyond.burgers(viscosity=0.003)
     with pytest.warns(FitWarning) as caught:
         posterior = problem.fit()
@@ -160,7 +161,7 @@ def test_a_shock_is_not_passed_off_as_resolved(monkeypatch):
 
 def test_a_problem_without_a_solution_says_so(monkeypatch):
     """Bratu's has none beyond 3.514."""
-    monkeypatch.setattr(settings, "COLLOCATION_FLOPS", 8e10)
+    monkeypatch.setattr(laws, "COLLOCATION_FLOPS", 8e10)
     with pytest.warns(FitWarning) as caught:
         posterior = epgp.fit(
             PDE("u_xx + 5*exp(u) = 0"), conditions="u = 0 on x = 0; u = 0 on x = 1"

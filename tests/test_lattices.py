@@ -167,7 +167,7 @@ def test_an_iteration_that_is_cut_short_says_so_and_widens_the_intervals(monkeyp
     rng = np.random.default_rng(4)
     field = broad_fields.flow(rng, 35, 15_000)
     monkeypatch.setattr(growth, "_MOST_STEPS", 8)
-    monkeypatch.setattr(growth, "_MOST_LAST_STAGES", 1)
+    monkeypatch.setattr(growth, "FEW_STEPS", 1)
     posterior = field.fit(field.table(rng))
     error, coverage, _ = field.scores(posterior)
     assert "had not converged after 8 steps" in str(posterior.summary())

@@ -1,4 +1,4 @@
-"""The array type, and complex arrays that are kept as two real ones."""
+"""The array type, and small operations on arrays."""
 
 from typing import Any, TypeAlias
 
@@ -6,6 +6,11 @@ from numpy.typing import NDArray
 
 # Most routines take real and complex arrays alike; docstrings give the shapes.
 Array: TypeAlias = NDArray[Any]
+
+
+def at_most(rows: Array, count: int) -> Array:
+    """Up to `count` of the rows, at even steps."""
+    return rows[:: 1 + len(rows) // count]
 
 
 def from_parts(parts: Array) -> Array:

@@ -12,13 +12,7 @@ from epgp.algebra import Component, Symbols, find_components
 from epgp.algebra.explanation import describe, format_number
 from epgp.algebra.potentials import find_parametrization
 from epgp.equations.combinations import Combination, read_combination
-from epgp.equations.conditions import (
-    Statement,
-    place_names,
-    read_conditions,
-    split_conditions,
-    where_clauses,
-)
+from epgp.equations.conditions import place_names, read_conditions, split_conditions, where_clauses
 from epgp.equations.evaluation import Parameters
 from epgp.equations.expressions import ZERO, negative
 from epgp.equations.formulas import Formula
@@ -38,6 +32,7 @@ from epgp.equations.parser import names_in
 from epgp.equations.point_sources import PointSource
 from epgp.equations.quantities import Quantity, read_quantity
 from epgp.equations.shapes import Shape
+from epgp.equations.statements import Statement
 from epgp.equations.system import Names, ParsedSystem, read_system
 from epgp.equations.variables import input_axis, time_axis
 from epgp.errors import EPGPError, EquationError

@@ -10,6 +10,7 @@ from typing import Any
 
 from epgp.printable import printable
 
+# A shorter fit shows no bar.
 _DELAY_SECONDS = 1.0
 # It takes the parts of the display that have changed.
 _listener: ContextVar[Callable[..., None] | None] = ContextVar("progress", default=None)

@@ -1,12 +1,48 @@
-"""The numbers that steer the search and the doubt. Gains and prices are in nats."""
+"""The numbers that several modules share. Gains and prices are in nats.
+
+`precision` has the tolerances of floating point.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+# Limits on the steps of an iteration that stops when it has converged. A few correct a solution
+# that is nearly right, many come from a poor start, and the most bisect down to rounding.
+FEW_STEPS, SOME_STEPS, USUAL_STEPS, MANY_STEPS, MOST_STEPS = 4, 8, 12, 25, 60
+# An iteration has stalled if a step leaves this share of its residual.
+STALLED = 0.9
+# The factor by which a step or a model grows while that helps, and by which a band widens when its
+# highest frequencies are in use.
+GROWTH, WIDENING = 1.5, 3.0
+# A scan has so many values for each decade of a coefficient, and so many minima are followed.
+PER_DECADE, STARTS = 10, 3
+
+# A size that scales a test counts as at least this share of the largest of its kind.
+LEAST_SHARE = 1e-3
+# Test points. A few show whether a formula holds, some give a size, and more resolve a shape.
+FEW_POINTS, SOME_POINTS, USUAL_POINTS, MANY_POINTS, MOST_POINTS = 24, 60, 200, 600, 2000
+# So many random draws estimate a deviation to about a seventh.
+DRAWS = 24
+
+# Entries of an array that are worked on at a time: within a core's cache; within the shared cache,
+# where fresh memory would cost more than the work; and enough for BLAS at its full speed.
+CACHE_ENTRIES, TILE_ENTRIES, BLOCK_ENTRIES = 1 << 15, 1 << 20, 1 << 22
+# Solved problems that a cache keeps, and names that a message lists.
+KEPT_RESULTS, MOST_NAMED = 24, 12
+
+# In deviations: half of a 95% interval, a clear difference, and one that chance hardly ever gives.
+Z95, CLEAR_DEVIATIONS, SURE_DEVIATIONS = 1.96, 3.0, 4.0
+# Differences of the loss: none, odds of 20, and more than further learning would make up.
+TIED_NATS, CLEAR_NATS, DECISIVE_NATS = 0.1, 3.0, 10.0
+# An explanation with less than this probability is neglected.
+UNLIKELY = 0.01
+
 # Rows. Models start on FIRST_ROWS readings, and compete on up to CONTEST_ROWS. Up to HELD_ROWS stay
 # in memory. A closed-form kernel costs the cube of its rows, and takes at most KERNEL_ROWS.
 FIRST_ROWS, CONTEST_ROWS, HELD_ROWS, KERNEL_ROWS = 450, 2600, 6000, 2500
+# A scan tries many models, each on so many readings.
+SCAN_ROWS = 260
 # The path of a nonlinear ODE is found from those in memory, and is then fitted to so many.
 PATH_ROWS = 200_000
 # Conditions that are not built in are interpolated at the first number of points. If that does not

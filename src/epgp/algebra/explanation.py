@@ -8,6 +8,7 @@ from flint import fmpz_poly
 from sympy.printing.str import StrPrinter
 
 from epgp.algebra.components import Component
+from epgp.precision import NUMERICAL_ZERO
 
 _SHAPES = {0: "isolated points", 1: "a curve", 2: "a surface"}
 _MAX_LISTED_POINTS = 8
@@ -109,7 +110,7 @@ def _points(component: Component) -> list[str]:
 
 
 def _format_complex(value: complex) -> str:
-    negligible = 1e-12 * abs(value)
+    negligible = NUMERICAL_ZERO * abs(value)
     if abs(value.imag) <= negligible:
         return f"{value.real:.6g}"
     if abs(value.real) <= negligible:

@@ -24,8 +24,9 @@ from epgp.diagnostics.held_out import (
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.inference.verdicts import Diagnosis
+from epgp.precision import SLIGHT
 from epgp.problem.readings import Readings, count_readings, sensor_keys
-from epgp.settings import KERNEL_ROWS
+from epgp.settings import KERNEL_ROWS, Z95
 from epgp.tables.dates import describe_position
 from epgp.tables.sensors import key_of
 
@@ -135,7 +136,7 @@ class Checks:
                 noise = data.errors(fit.noise).diagonal
                 doubt = np.concatenate([fit.field.variance(probe) for probe in data.probes])
                 shares = np.where(
-                    is_wild, 1 + doubt / noise, np.maximum(1 - doubt / noise, 1e-6) ** -1
+                    is_wild, 1 + doubt / noise, np.maximum(1 - doubt / noise, SLIGHT) ** -1
                 )
                 misses = residuals(fit.field, data) * np.where(is_wild, 1, shares)
                 deviations = np.sqrt(noise * shares)
@@ -244,7 +245,7 @@ class Checks:
                 "error": held.residual**2,
                 "expected": held.deviation**2,
                 "z": held.scores**2,
-                "coverage": np.abs(held.scores) <= 1.96,
+                "coverage": np.abs(held.scores) <= Z95,
             }
         )
         groups = table[(table["fold"] >= 0) & (index["table"] >= 0)].groupby(["fold", "quantity"])

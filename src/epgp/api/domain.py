@@ -15,6 +15,7 @@ from epgp.tables.readings import numbers
 
 Domain = Mapping[str, Sequence[Any]]
 
+# Powers of a larger width would overflow in the change of units.
 _LARGEST = 1e50
 
 

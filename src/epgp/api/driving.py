@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.equations.conditions import Condition, Inequality, Period, split_conditions
+from epgp.equations.conditions import split_conditions
 from epgp.equations.inputs import STYLES
+from epgp.equations.statements import Condition, Inequality, Period
 from epgp.errors import DataError, EquationError
 from epgp.labels import Labels
 from epgp.pde import PDE

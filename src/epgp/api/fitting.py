@@ -13,15 +13,15 @@ from epgp.api.process import whole_number
 from epgp.api.runs.fitting import fit_runs
 from epgp.api.runs.posterior import RunsPosterior
 from epgp.api.stating import stated_problem
-from epgp.api.summary import warn_of
+from epgp.api.warning import warn_of
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device, find_device
-from epgp.diagnostics.exactness.check import ROUNDING
 from epgp.equations.conditions import split_conditions
 from epgp.errors import DataError, EPGPError, LimitError
 from epgp.inference.runs.cohorts import FittedRuns
 from epgp.inference.tips import infer_with_tips
 from epgp.pde import PDE
+from epgp.precision import ROUNDING
 from epgp.problem.problem import Problem
 from epgp.problem.request import ANY_ERRORS, ErrorKinds, Request
 from epgp.progress import showing_progress

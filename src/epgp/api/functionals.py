@@ -19,10 +19,11 @@ from epgp.inference.fitted import Fitted
 from epgp.problem.estimates import Alternative
 from epgp.region import Region
 from epgp.region.surfaces import NUDGE, grain, inside_all
-from epgp.solvers.fields import BLOCK_ENTRIES, FeatureField, Field
+from epgp.settings import BLOCK_ENTRIES, MOST_POINTS
+from epgp.solvers.fields import FeatureField, Field
 
 # The points whose covariance is formed at a time.
-_COVARIANCE_POINTS = 1500
+_COVARIANCE_POINTS = MOST_POINTS
 
 
 def two_sided_normals(region: Region, positions: Array) -> Array:
@@ -39,7 +40,7 @@ def two_sided_normals(region: Region, positions: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
+class WeightedSums:
     """Each of some sums is Σ weights·integrand over its own positions (sums, terms, d), at which
     there are these `normals`. A jump is taken in the direction of the normal."""
 
@@ -118,7 +119,9 @@ class Sums:
         extra *= np.reshape(fitted.system.scaled(self._rows).coefficients.any(axis=(0, 2)), (-1, 1))
         return np.asarray(self._folded(np.sqrt(extra), np.abs(factors)).sum(1))
 
-    def spread(self, fitted: Fitted, moved: Callable[[System], Sums] | None = None) -> Array:
+    def spread(
+        self, fitted: Fitted, moved: Callable[[System], WeightedSums] | None = None
+    ) -> Array:
         """The deviations apart from that. At other coefficients the sums may have `moved`."""
         if fitted.relaxed:
             apart = (self.terms(fitted.relaxed) - self.terms(fitted)).sum(axis=1)
@@ -133,9 +136,9 @@ class Sums:
         return np.asarray(np.hypot(self.spread(fitted), self.missed(fitted)))
 
 
-def at_points(fitted: Fitted, text: str, points: Array) -> Sums:
+def at_points(fitted: Fitted, text: str, points: Array) -> WeightedSums:
     """A quantity with a jump, at some scaled points."""
     positions = fitted.system.frame.positions(points)
     normals = two_sided_normals(fitted.region, positions)
     given = positions[:, None], np.ones((len(points), 1)), normals[:, None]
-    return Sums(fitted.system.pde.integrand(text), *given, fitted.region.face_gap)
+    return WeightedSums(fitted.system.pde.integrand(text), *given, fitted.region.face_gap)

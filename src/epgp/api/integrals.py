@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from epgp.api.functionals import Sums
+from epgp.api.functionals import WeightedSums
 from epgp.api.process import Process
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
-from epgp.equations.conditions import Condition
 from epgp.equations.integrands import Integrand
+from epgp.equations.statements import Condition
 from epgp.errors import DataError, EquationError
 from epgp.inference.fitted import Fitted
+from epgp.precision import HALF_DIGITS, NUMERICAL_ZERO, ROUNDOFF, SOLVED, TINY
 from epgp.region import Region
 from epgp.region.cubature import Cubature, Rule
 from epgp.region.outline import Piece
@@ -28,7 +29,7 @@ from epgp.tables.readings import numbers
 
 # The rule is refined until it changes by this share of the sum of its terms' sizes, or has so many
 # points times features.
-_TOLERANCE, _MOST_LEVELS, _MOST_ENTRIES = 1e-11, 9, 4e7
+_TOLERANCE, _MOST_LEVELS, _MOST_ENTRIES = SOLVED, 9, 4e7
 # From this level on, a rule resolves the cut-offs.
 _SINGULAR_LEVEL = 4
 # A field that has no features gives the covariance of a rule with at most so many points.
@@ -89,12 +90,12 @@ def _summed(terms: Array, gaps: Array) -> tuple[Array, Array]:
     Where that is much, integrals with smooth cut-offs are extrapolated by Aitken's method.
     """
     near, far = (np.abs(terms[:, gaps < own]).sum(axis=1) for own in _BANDS)
-    ratios = np.minimum(near / (far - near + 1e-300), 0.97)
+    ratios = np.minimum(near / (far - near + TINY), 0.97)
     tails = 3 * near * ratios / (1 - ratios)
     sums = terms @ ndtr(np.log(gaps[:, None] / _CUT_OFFS))
     steps = np.diff(sums)
-    limits = sums[:, 2:] - steps[:, 1:] ** 2 / (np.diff(steps) + 1e-300)
-    doubts = 3 * np.abs(np.diff(limits)[:, 0]) + 1e-12 * np.abs(terms).sum(axis=1)
+    limits = sums[:, 2:] - steps[:, 1:] ** 2 / (np.diff(steps) + TINY)
+    doubts = 3 * np.abs(np.diff(limits)[:, 0]) + NUMERICAL_ZERO * np.abs(terms).sum(axis=1)
     is_better = (doubts < tails) & (np.abs(steps[:, 2]) < np.abs(steps[:, 1]))
     return np.where(is_better, limits[:, 1], terms.sum(axis=1)), np.where(is_better, doubts, tails)
 
@@ -106,7 +107,7 @@ class _Integration:
     cubature: Cubature
     times: Array | None
 
-    def sums(self, rule: Rule) -> Sums:
+    def sums(self, rule: Rule) -> WeightedSums:
         region, count = self.cubature.region, 1 if self.times is None else len(self.times)
         normals = _normals(region, self.cubature.wall, rule.positions)
         positions, weights, normals = (
@@ -114,10 +115,10 @@ class _Integration:
         )
         if self.times is not None:
             positions[..., self.fitted.system.pde.time] = self.times[:, None]
-        return Sums(self.integrand, positions, weights, normals, region.face_gap)
+        return WeightedSums(self.integrand, positions, weights, normals, region.face_gap)
 
     def result(self) -> tuple[Array, Array]:
-        rules, values = list[Sums](), list[Array]()
+        rules, values = list[WeightedSums](), list[Array]()
         for level in range(_MOST_LEVELS):
             rules.append(self.sums(rule := self.cubature.rule(level)))
             if not len(rule.weights):
@@ -129,14 +130,14 @@ class _Integration:
             changes = np.abs(values[-1] - values[-2:][0])
             floor = np.abs(terms).sum(axis=1) * _TOLERANCE + tail
             is_costly = terms.size * self.fitted.field.width > _MOST_ENTRIES
-            is_extrapolated = (tail > 1e-7 * np.abs(value)).any() and level < _SINGULAR_LEVEL
+            is_extrapolated = (tail > HALF_DIGITS * np.abs(value)).any() and level < _SINGULAR_LEVEL
             if level and (is_costly or ((changes <= floor).all() and not is_extrapolated)):
                 break
         # The doubt needs fewer digits than the mean.
         chosen = rules[-2]
         if not isinstance(self.fitted.fullest.spread, FeatureField):
             chosen = [rules[0], *(o for o in rules if o.weights.shape[1] <= _COVARIANCE_POINTS)][-1]
-        errors = changes + tail + 1e-15 * np.abs(terms).sum(axis=1)
+        errors = changes + tail + ROUNDOFF * np.abs(terms).sum(axis=1)
         return values[-1], np.hypot(chosen.deviations(self.fitted), errors)
 
 

@@ -11,7 +11,7 @@ from epgp.api.domain import Domain, stated_box
 from epgp.api.fitting import checked_pde, checked_request
 from epgp.api.posterior import Posterior
 from epgp.api.process import whole_number
-from epgp.api.summary import warn_of
+from epgp.api.warning import warn_of
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import EquationError, LimitError
 from epgp.inference.eigen.finding import find_modes

@@ -21,8 +21,9 @@ from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.quantities import Prediction, Reader
 from epgp.api.sources import source_table
 from epgp.api.spectrum import spectrum_table
-from epgp.api.summary import summarise, summary_rows, warn_of
+from epgp.api.summary import summarise, summary_rows
 from epgp.api.updating import residuals_of, with_data
+from epgp.api.warning import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
@@ -35,6 +36,7 @@ from epgp.inference.fitted import Fitted
 from epgp.inference.runs.cohorts import Cohort, as_prior
 from epgp.model.noise import SHARED_KINDS
 from epgp.pde import PDE
+from epgp.precision import VANISHING
 from epgp.problem.estimates import Estimate
 from epgp.tables.readings import StatedNoise, numbers
 from epgp.tables.units import quantity_unit
@@ -363,7 +365,9 @@ class Posterior:
         if whole_number("n", n, 1) > len(table):
             raise DataError(f"There are only {len(table)} candidates for {n} sensors. Give more.")
         system = self._fitted.system
-        deviations = np.tile([max(noise.get(name, 0.0), 1e-150) for name in names], system.copies)
+        deviations = np.tile(
+            [max(noise.get(name, 0.0), VANISHING) for name in names], system.copies
+        )
         targets = Probe(
             self._fitted.inside[:: system.unknowns], process.operator(self.pde.unknowns)
         )

@@ -21,12 +21,14 @@ from epgp.compute.grids import Grid
 from epgp.compute.interpolation import interpolated
 from epgp.extras import require
 from epgp.inference.fitted import Fitted
+from epgp.precision import VANISHING
+from epgp.settings import TILE_ENTRIES
 from epgp.solvers.fields import FeatureField
 from epgp.uncertainty.conditions.boundary_layers import layer_variance
 
 # Numbers in a grid above which it comes back lazily, and points in one of its chunks.
 LAZY_NUMBERS = 5e7
-_LAZY_CHUNK = 1 << 20
+# Points that are predicted at a time, which bounds the memory and lets the progress show.
 _CHUNK_POINTS = 1 << 17
 
 # Scaled points (n, d), or a grid of them.
@@ -172,7 +174,7 @@ class Predictor:
         first, second = np.triu_indices(operator.rows, 1)
         if len(first):
             # By polarisation, from the variances of sums whose terms are of like size.
-            sizes = np.sqrt(np.median(variances, axis=1)) + 1e-150
+            sizes = np.sqrt(np.median(variances, axis=1)) + VANISHING
             scaled = operator.coefficients / sizes[:, None]
             sums = operator.with_coefficients(scaled[:, first] + scaled[:, second])
             own = variances / sizes[:, None] ** 2
@@ -195,7 +197,7 @@ def lazily(read: Callable[[Grid], Array], grid: Grid, quantities: int, dtype: ty
     dask, arrays = (require(name, "dask", "A lazy grid") for name in ("dask", "dask.array"))
     steps = list(grid.shape)
     # Chunks grow with the grid, so that the graph stays small.
-    while np.prod(steps, dtype=float) > max(_LAZY_CHUNK, min(grid.size / 4096, 16 * _LAZY_CHUNK)):
+    while np.prod(steps, dtype=float) > max(TILE_ENTRIES, min(grid.size / 4096, 16 * TILE_ENTRIES)):
         longest = int(np.argmax(steps))
         steps[longest] = (steps[longest] + 1) // 2
     # One node of the graph, so that the model is sent once and not with every task.

@@ -14,7 +14,7 @@ from epgp.api.fitting import checked_pde
 from epgp.api.posterior import Posterior
 from epgp.api.process import Process, Quantities, whole_number
 from epgp.api.stating import stated_problem
-from epgp.api.summary import warn_of
+from epgp.api.warning import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.errors import DataError, EPGPError, LimitError
@@ -28,7 +28,7 @@ from epgp.problem.readings import Readings, places
 from epgp.problem.stream import Stream
 from epgp.region import build_region
 from epgp.search.fit import Fit
-from epgp.settings import CONDITION_ROWS, MOST_FEATURES
+from epgp.settings import CONDITION_ROWS, MOST_FEATURES, SOME_STEPS
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.fields import FeatureField
@@ -112,7 +112,7 @@ class Prior:
         model = Model(self._terms(space), Noise.start(data.held.groups))
         fit = maximise(model, data.design(model, data.held.size))
         if stream:
-            fit = maximise(fit.model, data.design(fit.model, data.size), 8)
+            fit = maximise(fit.model, data.design(fit.model, data.size), SOME_STEPS)
         return Fit(data=data, fits=[fit])
 
     def _lengths(self, lengthscale: float | Mapping[str, float] | None) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ import sympy
 from scipy.linalg import block_diag
 
 from epgp.api.driving import refuse_uncovered
+from epgp.api.warning import warn_of
 from epgp.arrays import Array, from_parts
 from epgp.basis.blocks import Block
 from epgp.basis.confined import Confined
@@ -26,9 +26,10 @@ from epgp.equations.combinations import Combination
 from epgp.equations.formulas import describe
 from epgp.equations.numbers import as_number
 from epgp.equations.quantities import Quantity
-from epgp.errors import DataError, EPGPError, FitWarning
+from epgp.errors import DataError, EPGPError
 from epgp.inference.fitted import Fitted
 from epgp.labels import NO_LABELS, Labels
+from epgp.precision import NEGLIGIBLE
 from epgp.region.surfaces import Surface, inside_all
 from epgp.solvers.fields import Field
 from epgp.tables.conventions import read_points
@@ -44,6 +45,7 @@ Quantities = str | Sequence[str] | None
 
 # A quarter of the box's width, in coordinates where the box is [−1, 1].
 MARGIN = 0.5
+# In half-widths of the box. Farther out, rounding takes the digits of the waves' phases.
 _FARTHEST = 1e9
 # From so many half-widths on, a prior that was made for the box says little.
 _FAR = 20.0
@@ -155,13 +157,13 @@ class Process:
 
     def check_reach(self, points: Array) -> None:
         """Refuse points far outside the box that lie behind a wall, or that would overflow."""
-        self._check_layers(points[(np.abs(points) > 1 + 1e-9).any(axis=1)])
+        self._check_layers(points[(np.abs(points) > 1 + NEGLIGIBLE).any(axis=1)])
         extremes = np.array([points.min(axis=0, initial=0), points.max(axis=0, initial=0)])
         distance, frame = np.abs(extremes).max(axis=0), self.system.frame
         where = frame.positions(extremes)
         refuse_uncovered(self.system.pde, self.labels, where, "there is a point at", " by `update`")
         is_covered = all(block.covers(extremes) for block in self.particular)
-        if distance.max() <= 1 + MARGIN + 1e-9 and is_covered:
+        if distance.max() <= 1 + MARGIN + NEGLIGIBLE and is_covered:
             return
         growth = max(self.field.growth(extremes), self.spread.growth(extremes))
         axis = int(distance.argmax())
@@ -177,7 +179,7 @@ class Process:
             cause = cause if is_covered else "the solution was not continued so far"
             raise DataError(f"{name} = {asked} is too {outside}: {cause}. {remedy}", "domain")
         for wall in self.walls():
-            far = (np.abs(points[:, list(wall.axes)]) > 1 + MARGIN + 1e-9).any(axis=1)
+            far = (np.abs(points[:, list(wall.axes)]) > 1 + MARGIN + NEGLIGIBLE).any(axis=1)
             where = frame.positions(points[far])
             if len(behind := where[~inside_all([wall], where, 2 * frame.scale)]):
                 raise DataError(
@@ -186,7 +188,7 @@ class Process:
                 )
         if distance.max() > _FAR and self.system.charts:
             doubt = "Check its units. The error bars may be too narrow there"
-            warnings.warn(f"{name} = {asked} is {outside}. {doubt}. {remedy}", FitWarning, 2)
+            warn_of([f"{name} = {asked} is {outside}. {doubt}. {remedy}"])
 
     def joined(self, values: Array, quantities: int) -> Array:
         """Values of a probe's readings as (quantities, points, ...), complex if the field is."""

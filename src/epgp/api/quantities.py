@@ -22,11 +22,13 @@ from epgp.compute.features import tiles
 from epgp.equations.quantities import Quantity
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
+from epgp.precision import HALF_DIGITS, TINY
+from epgp.settings import TILE_ENTRIES
 
 Table = TypeVar("Table")
 
-_DRAWS, _ENTRIES = 256, 1 << 21
-_OUTSIDE_SPAN = 1e-8
+# Quasi-random draws, in opposite pairs, for the moments of a nonlinear quantity.
+_DRAWS = 256
 
 
 class Reads(Protocol):
@@ -148,7 +150,7 @@ class Reader:
         sizes = np.linalg.norm(vectors, axis=0)
         wanted, observed = np.split(vectors / np.where(sizes > 0, sizes, 1), [1], axis=1)
         inverse = np.linalg.pinv(observed)
-        if np.linalg.norm(observed @ (factors := inverse @ wanted) - wanted) > _OUTSIDE_SPAN:
+        if np.linalg.norm(observed @ (factors := inverse @ wanted) - wanted) > HALF_DIGITS:
             return 0.0
         variances = np.abs(factors[:, 0] * list(errors.values())) ** 2
         shares = np.abs(np.diagonal(inverse @ observed)) * sizes[1:] ** 2
@@ -177,7 +179,7 @@ class Reader:
         errors = np.array([self._error(row) * has_errors for row in quantity.rows])
         errors = np.tile(errors * (np.arange(size) >= mixed), system.copies)
         covariance = predictor.covariance(points) + np.diag(errors**2)
-        sizes = np.sqrt(np.einsum("nii->ni", covariance))[..., None] + 1e-300
+        sizes = np.sqrt(np.einsum("nii->ni", covariance))[..., None] + TINY
         values, turn = np.linalg.eigh(covariance / sizes / sizes.swapaxes(1, 2))
         roots = sizes * (turn * np.sqrt(np.maximum(values, 0))[:, None]) @ turn.swapaxes(1, 2)
         ends = np.cumsum([len(errors), len(system.values), system.copies * len(quantity.combined)])
@@ -208,7 +210,7 @@ class Reader:
             for place, quantity in enumerate(self.quantities):
                 if place not in found:
                     parts = [np.zeros(0)]
-                    for tile in tiles(count_of(places), _DRAWS * len(quantity.rows), _ENTRIES):
+                    for tile in tiles(count_of(places), _DRAWS * len(quantity.rows), TILE_ENTRIES):
                         known = self._known(points := points_of(places, tile), tile)
                         parts.append(self._moment(quantity, points, known, moment, has_errors))
                     found[place] = np.concatenate(parts)

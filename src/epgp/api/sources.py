@@ -11,6 +11,7 @@ from epgp.api.tips import tip_terms
 from epgp.arrays import Array
 from epgp.equations.point_sources import PointSource
 from epgp.inference.fitted import Fitted
+from epgp.precision import SLIGHT, TINY
 from epgp.search.sources.listing import Source
 from epgp.solutions.poles.point_sources import place_of
 
@@ -25,7 +26,7 @@ def _stated(fitted: Fitted, source: PointSource) -> Source:
         return np.append(place_of(source, values), strengths[np.abs(strengths).argmax()])
 
     centre = numbers(system.values)
-    steps = 1e-6 * np.fmin(deviations, np.abs(system.values)) + 1e-300
+    steps = SLIGHT * np.fmin(deviations, np.abs(system.values)) + TINY
     changes = [numbers(system.values + step) - centre for step in np.diag(steps)]
     slopes = np.reshape(changes, (len(steps), len(centre))) / steps[:, None]
     stds = [

@@ -12,6 +12,7 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
 from epgp.errors import EPGPError
 from epgp.inference.fitted import Fitted
+from epgp.precision import NEGLIGIBLE
 
 _KINDS = {
     "lines": "line",
@@ -27,7 +28,7 @@ def _components(system: System, z: Array) -> Array:
     """For each frequency, the first of the smallest varieties that it lies on."""
     found = np.full(len(z), -1)
     for chart in sorted((c for c in system.charts if c.primary), key=lambda c: c.dimension):
-        found[(found < 0) & (chart.variety.misses(z) < 1e-9)] = chart.variety.index
+        found[(found < 0) & (chart.variety.misses(z) < NEGLIGIBLE)] = chart.variety.index
     return found
 
 
@@ -45,7 +46,9 @@ def spectrum_table(fitted: Fitted) -> pd.DataFrame:
         z = block.frequencies.reshape(-1, system.dimension)
         amplitudes = block.coefficients[..., 0].reshape(len(z), len(block.exponents), -1)
         # Under a real part, a term and its conjugate are one oscillation.
-        leading = np.take_along_axis(z.imag, (np.abs(z.imag) > 1e-9).argmax(axis=1)[:, None], 1)
+        leading = np.take_along_axis(
+            z.imag, (np.abs(z.imag) > NEGLIGIBLE).argmax(axis=1)[:, None], 1
+        )
         flipped = leading[:, 0] < 0
         z = np.where(flipped[:, None], z.conj(), z)
         amplitudes = np.where(flipped[:, None, None], amplitudes.conj(), amplitudes)
@@ -55,7 +58,9 @@ def spectrum_table(fitted: Fitted) -> pd.DataFrame:
         merged = np.zeros((len(first), *amplitudes.shape[1:]), dtype=complex)
         np.add.at(merged, same.ravel(), amplitudes * np.tile(frame.balance, system.copies))
         z = z[first]
-        merged = np.where((np.abs(z.imag) > 1e-9).any(axis=1)[:, None, None], merged, merged.real)
+        merged = np.where(
+            (np.abs(z.imag) > NEGLIGIBLE).any(axis=1)[:, None, None], merged, merged.real
+        )
         table = {"kind": _KINDS[kind], "component": _components(system, z)}
         table |= {f"frequency_{v}": z[:, i].imag / frame.scale[i] for i, v in enumerate(variables)}
         table |= {

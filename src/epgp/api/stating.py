@@ -17,15 +17,14 @@ from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, places
 from epgp.problem.request import Request
 from epgp.region import Region, build_region
-
-_FIRST_YEAR = 365 * 86400.0
+from epgp.tables.strays import YEAR
 
 
 def _refuse_undated_conditions(pde: PDE, region: Region, labels: Labels) -> None:
     """Beside dates, `on t = 0` would mean 1970."""
     for boundary in region.boundaries:
         axis, seconds = boundary.shape.crossing or (0, np.inf)
-        if labels.is_dated(name := pde.variables[axis]) and abs(seconds) < _FIRST_YEAR:
+        if labels.is_dated(name := pde.variables[axis]) and abs(seconds) < YEAR:
             raise DataError(
                 f"The data give {name} as dates, but `{boundary.text}` gives a small number. "
                 f"Write a date there too, as in `on {name} = 2026-03-04 21:00`."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,17 +9,15 @@ import numpy as np
 from epgp.api.checks import Checks
 from epgp.api.parameters import bound_cautions, units_of
 from epgp.api.sources import every_source
-from epgp.errors import FitWarning
 from epgp.inference.fitted import Fitted
 from epgp.labels import EPOCH_OF
 from epgp.model.noise import SHARED_KINDS
 from epgp.printable import printable
 from epgp.problem.estimates import Estimate
 from epgp.problem.readings import count_readings
+from epgp.settings import MOST_NAMED
 from epgp.tables.dates import describe_position
 from epgp.tables.readings import shortened
-
-_MOST_NAMED = 12
 
 
 def _equations(fitted: Fitted) -> Iterator[str]:
@@ -109,13 +106,7 @@ def _outliers(checks: Checks) -> Iterator[str]:
     ]
     if places:
         left_out = "; left out of the fit" * is_left_out
-        yield f"{shortened(places, _MOST_NAMED)}, counting from 1{left_out}"
-
-
-def warn_of(complaints: Sequence[str]) -> None:
-    """Warn at the line that called the caller."""
-    for complaint in complaints:
-        warnings.warn(printable(complaint), FitWarning, stacklevel=3)
+        yield f"{shortened(places, MOST_NAMED)}, counting from 1{left_out}"
 
 
 def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str]]:
@@ -142,8 +133,8 @@ def summary_rows(checks: Checks, noise: dict[str, float]) -> list[tuple[str, str
         "Conditions": fitted.condition_notes,
         "Missed": fitted.complaints,
         "Data": [f"{fitted.count + count_readings(fitted.wild)} readings"],
-        "Left out": [shortened(fitted.ignored, _MOST_NAMED)] if fitted.ignored else [],
-        "Not measured": [shortened(labels.fills, _MOST_NAMED)] if labels.fills else [],
+        "Left out": [shortened(fitted.ignored, MOST_NAMED)] if fitted.ignored else [],
+        "Not measured": [shortened(labels.fills, MOST_NAMED)] if labels.fills else [],
         "Noise": (
             f"{name}: {deviation:.3g} ({'learned' if name in learned else 'given'})"
             for name, deviation in noise.items()

@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 
-from epgp.api.functionals import Sums, two_sided_normals
+from epgp.api.functionals import WeightedSums, two_sided_normals
 from epgp.arrays import Array
 from epgp.basis.system import System
 from epgp.inference.fitted import Fitted
@@ -21,6 +21,7 @@ from epgp.solutions.singular.profiles import profiles
 # A stencil reaches one of these shares of the slit's length from the tip. It has so many terms of a
 # series whose powers rise by a half or, as for most faces, by one.
 _REACHES, _TERMS, _RISES = (2e-3, 0.04, 0.2, 0.5), (2, 3, 6), (0.5, 1.0)
+# The places at which a stencil reads the jump: twice its most terms.
 _POINTS = 12
 # At this share the residuals' doubt is read, and it counts so many times.
 _CLEAR, _MARGIN = 0.1, 3.0
@@ -61,11 +62,11 @@ def _term(fitted: Fitted, text: str, tip: Array, step: Array, exponent: float) -
     normal = two_sided_normals(fitted.region, tip + _CLEAR * step[None])
     integrand, unit = fitted.system.pde.integrand(text), np.linalg.norm(step) ** exponent
 
-    def sums(tip: Array, stencils: Sequence[tuple[Array, Array]]) -> Sums:
+    def sums(tip: Array, stencils: Sequence[tuple[Array, Array]]) -> WeightedSums:
         distances, weights = map(np.array, zip(*stencils, strict=True))
         positions = tip + distances[..., None] * step
         gap = fitted.region.face_gap
-        return Sums(integrand, positions, weights / unit, normal + 0 * positions, gap)
+        return WeightedSums(integrand, positions, weights / unit, normal + 0 * positions, gap)
 
     reaches = [own for own in _REACHES if is_within(fitted.region, tip + own * step[None])]
     kinds = list(product(reaches, _TERMS, _RISES))

@@ -14,6 +14,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.poles import polynomial_product
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.precision import VANISHING
 
 # Taylor coefficients, lowest first.
 Series = list[Array]
@@ -76,7 +77,7 @@ class Branched(Block):
         is_on = np.abs(zeta.imag[:, 0, 0]) <= least[0]
         # The branch points themselves are read a little aside, so that every value is finite.
         is_end = np.minimum(np.abs(zeta), np.abs(zeta + 1)) <= least
-        zeta.imag[is_on] = np.where(is_end, least, 1e-200)[is_on]
+        zeta.imag[is_on] = np.where(is_end, least, VANISHING)[is_on]
         found = self._terms(zeta, offsets)
         if is_on.any():
             found[is_on] = (found[is_on] + self._terms(zeta[is_on].conj(), offsets[is_on])) / 2

@@ -10,9 +10,8 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
-
-_NEWTON_STEPS = 12
-_ON_VARIETY = 1e-13
+from epgp.precision import ROUNDING, ROUNDOFF, TINY, VANISHING
+from epgp.settings import USUAL_STEPS
 
 
 def adjoint(matrices: Array) -> Array:
@@ -47,10 +46,10 @@ def companion_roots(coefficients: Array) -> Array:
 def _least_squares(matrices: Array, targets: Array) -> Array:
     """Batched least squares for Newton steps, which forgive its squared condition number."""
     if matrices.shape[-1] == 1:
-        return np.asarray(adjoint(matrices) @ targets / (adjoint(matrices) @ matrices + 1e-300))
-    sizes = np.maximum(np.linalg.norm(matrices, axis=-2, keepdims=True), 1e-150)
+        return np.asarray(adjoint(matrices) @ targets / (adjoint(matrices) @ matrices + TINY))
+    sizes = np.maximum(np.linalg.norm(matrices, axis=-2, keepdims=True), VANISHING)
     scaled = matrices / sizes
-    normal = adjoint(scaled) @ scaled + 1e-15 * np.eye(matrices.shape[-1])
+    normal = adjoint(scaled) @ scaled + ROUNDOFF * np.eye(matrices.shape[-1])
     return np.asarray(np.linalg.solve(normal, adjoint(scaled) @ targets) / adjoint(sizes))
 
 
@@ -133,7 +132,7 @@ class Chart:
         generators = self.variety.generators
         error = np.zeros(len(z))
         active = np.flatnonzero(np.isfinite(z).all(axis=1))
-        for _ in range(_NEWTON_STEPS if self.dependent else 0):
+        for _ in range(USUAL_STEPS if self.dependent else 0):
             sizes = generators.row_sizes(z[active])[..., None]
             residual = generators(z[active]) / sizes
             error[active] = np.abs(residual).max(axis=(1, 2))
@@ -143,7 +142,7 @@ class Chart:
             active = active[moving]
             jacobian = self._jacobian(z[active])[..., self.dependent] / sizes[moving]
             z[active[:, None], self.dependent] -= _least_squares(jacobian, residual[moving])[..., 0]
-        z[error > _ON_VARIETY] = np.nan
+        z[error > ROUNDING] = np.nan
         return z
 
     def tangents(self, z: Array) -> Array:
@@ -207,5 +206,5 @@ def null_vectors(matrices: Array, count: int) -> Array:
 
 def pseudo_inverse(matrices: Array, rank: int) -> Array:
     left, values, right = np.linalg.svd(matrices, full_matrices=False)
-    scaled = adjoint(right[:, :rank]) / np.maximum(values[:, None, :rank], 1e-13)
+    scaled = adjoint(right[:, :rank]) / np.maximum(values[:, None, :rank], ROUNDING)
     return np.asarray(scaled @ adjoint(left[..., :rank]))

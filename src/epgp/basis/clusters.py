@@ -15,6 +15,7 @@ from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 
+# The least number of arcs of a circle, and Gauss's nodes on each.
 _ARCS, _NODES_PER_ARC = 8, 24
 
 

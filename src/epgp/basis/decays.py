@@ -9,8 +9,11 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.precision import NEGLIGIBLE
 
-_LEAST_EXPONENT, _MOST_EXPONENT = -200.0, 6.0
+# In e-folds: a decay that is cut off before its products turn subnormal, and a growth past the box
+# beyond which a solution is not trusted.
+LEAST_EXPONENT, MOST_EXPONENT = -200.0, 6.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,10 +31,10 @@ class Decays(Block):
 
     def covers(self, points: Array) -> bool:
         """Past the box: not behind a wall, nor so far downstream that the terms cancel."""
-        gaps = points[np.abs(points[:, self.axis]) > 1 + 1e-9, self.axis, None] - self.anchors
+        gaps = points[np.abs(points[:, self.axis]) > 1 + NEGLIGIBLE, self.axis, None] - self.anchors
         is_ahead = gaps * self.sides >= 0
         growth = (self.frequencies[..., self.axis].real * self.sides).max(axis=0) * np.abs(gaps)
-        return bool(np.where(is_ahead, growth < _MOST_EXPONENT, self.is_cut).all())
+        return bool(np.where(is_ahead, growth < MOST_EXPONENT, self.is_cut).all())
 
     def apply(self, operator: PolynomialMatrix) -> Decays:
         return replace(
@@ -42,6 +45,6 @@ class Decays(Block):
         """(points, nodes, images, 1): each exponential."""
         depths = (points[:, self.axis, None] - self.anchors) * self.sides
         exponents = (np.maximum(depths, 0) * self.sides)[:, None] * self.frequencies[..., self.axis]
-        np.maximum(exponents.real, _LEAST_EXPONENT, out=exponents.real)
+        np.maximum(exponents.real, LEAST_EXPONENT, out=exponents.real)
         shares = np.where(self.is_cut, np.heaviside(depths, 0.5), 1)
         return np.asarray(np.exp(exponents) * shares[:, None])[..., None]

@@ -9,10 +9,10 @@ from numpy.polynomial import legendre
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
+from epgp.basis.decays import LEAST_EXPONENT, MOST_EXPONENT
 from epgp.basis.piecewise import differentiation
 from epgp.basis.polynomials import PolynomialMatrix
-
-_LEAST_EXPONENT, _MOST_EXPONENT = -200.0, 6.0
+from epgp.precision import NEGLIGIBLE
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,8 +49,8 @@ class Elements(Block):
     def covers(self, points: Array) -> bool:
         (low, high), places = self._ends, points[:, self.axis]
         early = points[:, 1 - self.axis].min(initial=-1) + 1
-        is_inside = ((places > low - 1e-9) & (places < high + 1e-9)).all()
-        return bool(is_inside and (early * self.frequencies.real).max() < _MOST_EXPONENT)
+        is_inside = ((places > low - NEGLIGIBLE) & (places < high + NEGLIGIBLE)).all()
+        return bool(is_inside and (early * self.frequencies.real).max() < MOST_EXPONENT)
 
     def apply(self, operator: PolynomialMatrix) -> Elements:
         nodes, pieces, size, _, functions = self.coefficients.shape
@@ -73,6 +73,6 @@ class Elements(Block):
         found = np.einsum("pnm,pnmur->pnur", powers, self.coefficients[nodes, pieces])
         if (rates := self.frequencies[:, 0, 1 - self.axis]).any():
             exponents = np.outer(points[:, 1 - self.axis] + 1, rates)
-            np.clip(exponents.real, _LEAST_EXPONENT, -_LEAST_EXPONENT, out=exponents.real)
+            np.clip(exponents.real, LEAST_EXPONENT, -LEAST_EXPONENT, out=exponents.real)
             found *= np.exp(exponents)[..., None, None]
         return np.asarray(found)

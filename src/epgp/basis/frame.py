@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.precision import NUMERICAL_ZERO
 
 # How hard the box pulls on the scales of the variables, against the terms of the equations.
 _BOX_WEIGHT = 0.03
@@ -54,7 +55,9 @@ def natural_scales(matrix: PolynomialMatrix, half_widths: Array) -> tuple[Array,
     penalties = np.where(known, _BOX_WEIGHT, 1e-4 * _BOX_WEIGHT)
     system = np.vstack([terms, penalties[:, None] * np.eye(dimension, terms.shape[1])])
     sizes = np.log(np.abs(matrix.coefficients[term, row, column])) - powers @ start
-    solution = np.linalg.lstsq(system, np.append(-sizes, np.zeros(dimension)), rcond=1e-12)[0]
+    solution = np.linalg.lstsq(
+        system, np.append(-sizes, np.zeros(dimension)), rcond=NUMERICAL_ZERO
+    )[0]
     balance = solution[dimension : dimension + matrix.columns]
     return np.exp(start + solution[:dimension]), np.exp(balance)
 

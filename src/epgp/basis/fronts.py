@@ -13,8 +13,11 @@ from epgp.basis.decays import Decays
 from epgp.basis.networks import SAME_TIME, Network, Overrun
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.signals import Signal
+from epgp.precision import NEGLIGIBLE, ROUNDOFF, TINY
 
-_ERROR, _TIME_ERROR, _MARKOV = 5e-14, 1e-15, 300.0
+# A signal's relative error, and the factor by which a derivative may raise it (Markov's
+# inequality).
+_ERROR, _MARKOV = 5e-14, 300.0
 
 
 def on_wave(operator: PolynomialMatrix, axis: int, decay: float, slowness: float) -> Array:
@@ -58,7 +61,7 @@ class Fronts(Decays):
         if not len(points):
             return True
         times, network = points[:, 1 - self.axis], self.network
-        if not (self.begin - 1e-9 <= times.min() <= times.max() <= network.end):
+        if not (self.begin - NEGLIGIBLE <= times.min() <= times.max() <= network.end):
             return False
         firsts = np.array([network.signals[number].edges[0] for number in self.numbers])
         earliest = self._phases(points) + (times.min() - times)[:, None]
@@ -66,7 +69,7 @@ class Fronts(Decays):
             network.signal(0, times.max(), times.max())
         except Overrun:
             return False
-        return bool((earliest >= firsts - 1e-9).all()) and super().covers(points)
+        return bool((earliest >= firsts - NEGLIGIBLE).all()) and super().covers(points)
 
     def apply(self, operator: PolynomialMatrix) -> Self:
         waves = zip(self.frequencies[0, :, self.axis].real, self.slownesses, strict=True)
@@ -109,7 +112,7 @@ class _Errors(Fronts):
         """By Markov's inequality, a derivative multiplies the error of a piece by some hundred
         times the rate at which the piece changes."""
         terms, powers = np.abs(signal.coefficients[pieces]), np.arange(signal.coefficients.shape[1])
-        size = np.maximum(terms.max(axis=1), self.network.size) + 1e-300
+        size = np.maximum(terms.max(axis=1), self.network.size) + TINY
         rates = (terms[:, 1:] * factorial(powers[1:]) / size[:, None]) ** (1 / powers[1:])
         rates = rates.max(axis=1, initial=0) / signal.widths[pieces]
-        return np.asarray(size * (_MARKOV * rates) ** order * (_ERROR + _TIME_ERROR * rates))
+        return np.asarray(size * (_MARKOV * rates) ** order * (_ERROR + ROUNDOFF * rates))

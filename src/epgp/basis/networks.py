@@ -14,13 +14,16 @@ from numpy.polynomial import legendre, polynomial
 from epgp.arrays import Array
 from epgp.basis.signals import Signal, joined
 from epgp.errors import EquationError
+from epgp.precision import CANCELLED, HUGE, ROUNDING
+from epgp.settings import KEPT_RESULTS
 
 # Scaled times this close are one edge, which rounding has moved along different paths.
 SAME_TIME = 2e-13
 # The degree of a junction's states on a piece, and the share of its last Chebyshev coefficient.
-_DEGREE, _TOLERANCE = 13, 1e-13
+_DEGREE, _TOLERANCE = 13, ROUNDING
 # One step covers at most this scaled time of a filter, and so many pieces before any is halved.
 _LONGEST, _STEP_PIECES = 2.0, 4000
+# Past these, the echoes of a network would take too much time or memory.
 _MOST_STEPS, _MOST_COEFFICIENTS = 30_000, 20_000_000
 
 
@@ -33,7 +36,7 @@ class Overrun(EquationError):
 
 def cleaned(values: Array | float, sizes: Array | float) -> Array:
     """With zero where terms of these sizes have cancelled."""
-    return np.where(np.abs(values) > 1e-14 * sizes, values, 0)
+    return np.where(np.abs(values) > CANCELLED * sizes, values, 0)
 
 
 def distinct(edges: Array) -> Array:
@@ -175,7 +178,7 @@ class Junction:
             if len(edges) > 50 * _STEP_PIECES:
                 raise Overrun
             edges = np.union1d(edges, (edges[:-1] + widths / 2)[is_coarse])
-        if not np.abs(terms).max() < 1e150:
+        if not np.abs(terms).max() < HUGE:
             raise Overrun
         degree = np.flatnonzero(terms.any(axis=(1, 2))).max(initial=0)
         return [Signal(edges, own) for own in terms[: degree + 1].transpose(1, 2, 0)], state, size
@@ -240,7 +243,7 @@ class _March:
 
 # The marches of the networks that were last read. A search for coefficients leaves many behind.
 _MARCHES: dict[Network, _March] = {}
-_LOCK, _KEPT_MARCHES = threading.Lock(), 24
+_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,7 +273,7 @@ class Network:
             _MARCHES[self] = march
             march.reach(min(high, self.end - 8 * SAME_TIME * max(1, self.end)))
             while len(_MARCHES) > 1 and (
-                len(_MARCHES) > _KEPT_MARCHES
+                len(_MARCHES) > KEPT_RESULTS
                 or sum(own.size for own in _MARCHES.values()) > _MOST_COEFFICIENTS
             ):
                 del _MARCHES[next(iter(_MARCHES))]

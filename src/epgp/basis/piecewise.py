@@ -11,6 +11,7 @@ from numpy.polynomial import legendre
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.precision import NEGLIGIBLE
 
 
 @cache
@@ -41,7 +42,9 @@ class Piecewise(Block):
         return Piecewise(np.zeros((1, len(series), 1)), series[None], degrees, False, edges=edges)
 
     def covers(self, points: Array) -> bool:
-        return bool(((points > self.edges[0] - 1e-9) & (points < self.edges[-1] + 1e-9)).all())
+        return bool(
+            ((points > self.edges[0] - NEGLIGIBLE) & (points < self.edges[-1] + NEGLIGIBLE)).all()
+        )
 
     def apply(self, operator: PolynomialMatrix) -> Piecewise:
         series, widths = self.coefficients[0], np.diff(self.edges)[:, None, None, None]

@@ -11,9 +11,11 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.precision import CANCELLED
 
 # The arrays that have an entry for each node and image.
 _BY_TERM = ("frequencies", "coefficients", "centres", "rates", "depths")
+# The depth of a place that only pads an array.
 _NOWHERE = 1e12
 
 
@@ -88,7 +90,9 @@ class Poles(Block):
         turn = self.metric @ matrix @ np.linalg.pinv(self.metric)
         terms = np.moveaxis(mixing @ self.coefficients, 2, 0)
         flat = PolynomialMatrix(self.exponents, terms.reshape(len(terms), -1, 1))
-        exponents, turned = flat.expanded(np.zeros(len(turn)), turn.T * (np.abs(turn.T) > 1e-14))
+        exponents, turned = flat.expanded(
+            np.zeros(len(turn)), turn.T * (np.abs(turn.T) > CANCELLED)
+        )
         return replace(
             self,
             exponents=exponents,

@@ -12,7 +12,9 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.poles import Poles, polynomial_product
 from epgp.basis.polynomials import PolynomialMatrix
-from epgp.basis.signals import CHUNK, ON_EDGE, Filters
+from epgp.basis.signals import ON_EDGE, Filters
+from epgp.precision import DECAYED, NEGLIGIBLE, VANISHING
+from epgp.settings import TILE_ENTRIES
 
 # The complex functions (points, rows, nodes) of a block that has one at each node.
 BlockReader = Callable[[Block, Array], Array]
@@ -22,7 +24,7 @@ _SPARSE_GRID = 8
 BRIEF = 2e-14
 # With more terms than this at all places, nodes that have decayed by so many e-folds are skipped,
 # some at a time.
-_SCATTERED, _DEAD, _NODE_STEP = 300, 36.0, 6
+_SCATTERED, _DEAD, _NODE_STEP = 300, DECAYED, 6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +73,7 @@ class Response(Block):
     def covers(self, points: Array) -> bool:
         low, high = self.filters.signal.edges[[0, -1]]
         times = self.clock * points[:, self.time]
-        is_within = ((times > low - 1e-9) & (times < high + 1e-9)).all()
+        is_within = ((times > low - NEGLIGIBLE) & (times < high + NEGLIGIBLE)).all()
         return bool(is_within) and self.steady.covers(points)
 
     def apply(self, operator: PolynomialMatrix) -> Response:
@@ -99,7 +101,7 @@ class Response(Block):
         rates = self.filters.rates
         if not self.instant or self.filters.signal.coefficients.shape[1] > 1:
             return np.full(len(since), len(rates))
-        limits = _DEAD / np.where(since > self.instant, since, 1e-200)
+        limits = _DEAD / np.where(since > self.instant, since, VANISHING)
         counts = np.searchsorted(np.maximum.accumulate(-rates.real), limits)
         return np.where(
             since < 0, 0, np.minimum((counts // _NODE_STEP + 1) * _NODE_STEP, len(rates))
@@ -123,7 +125,7 @@ class Response(Block):
         times, at_time = self.clock * points[:, self.time], np.arange(len(points))
         if len(places) > 1:
             times, at_time = np.unique(times, return_inverse=True)
-        if len(places) > (most := max(CHUNK // (self.steady.nodes * found.shape[1]), 1)):
+        if len(places) > (most := max(TILE_ENTRIES // (self.steady.nodes * found.shape[1]), 1)):
             for first in range(0, len(places), most):
                 own = (at_place >= first) & (at_place < first + most)
                 found[own] = self.at(points[own], read).reshape(-1, found.shape[1])
@@ -158,7 +160,7 @@ class Response(Block):
             found += (factors @ tail).real[places] * slopes[times, None]
             factors, rest = factors / rates, rest - (self.weights @ tail).real * slopes
         for chunk in filters.chunks:
-            step = CHUNK // len(rates[chunk])
+            step = TILE_ENTRIES // len(rates[chunk])
             for first in range(0, len(pieces), step):
                 part = slice(first, first + step)
                 courses = filters.at(pieces[part], since[part], order + is_contour, chunk)
@@ -191,7 +193,7 @@ def _products(factors: Array, courses: Array, places: Array, times: Array) -> Ar
     if len(factors) * courses.shape[1] <= _SPARSE_GRID * len(places):
         every = (factors.reshape(-1, len(courses)) @ courses).real
         return np.asarray(every.reshape(*factors.shape[:2], -1)[places, :, times])
-    step = max(CHUNK // factors[0].size, 1)
+    step = max(TILE_ENTRIES // factors[0].size, 1)
     parts = (slice(first, first + step) for first in range(0, len(places), step))
     each = (np.einsum("nrk,kn->nr", factors[places[p]], courses[:, times[p]]).real for p in parts)
     return np.concatenate([np.zeros((0, factors.shape[1])), *each])

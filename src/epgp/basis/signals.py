@@ -14,12 +14,13 @@ from scipy.linalg.lapack import dtbtrs, ztbtrs
 
 from epgp.arrays import Array
 from epgp.equations.expressions import Expression
+from epgp.settings import TILE_ENTRIES
 
 # A scaled time that rounding has put this far before an edge lies on it.
 ON_EDGE = 2e-15
 SHORTEST = 16 * ON_EDGE  # of the pieces
-# The entries of an array that is worked on at a time, and the bytes of a cache.
-CHUNK, _KEPT = 1 << 20, 1 << 26
+# The bytes of a cache.
+_KEPT = 1 << 26
 # Below this size, φ comes from so many terms of its series.
 _SMALL, _TERMS = 2.0, 24
 
@@ -241,7 +242,7 @@ class Filters:
     @property
     def chunks(self) -> list[slice]:
         """Of the rates, so that the states of each fit in memory."""
-        step = max(1, CHUNK // len(self.signal.widths))
+        step = max(1, TILE_ENTRIES // len(self.signal.widths))
         return [slice(start, start + step) for start in range(0, len(self.rates), step)]
 
     def _some(self, chunk: slice) -> Array:

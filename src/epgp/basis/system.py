@@ -17,6 +17,7 @@ from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to, from_sympy
 from epgp.equations.formulas import Formula
 from epgp.errors import EPGPError
 from epgp.pde import PDE
+from epgp.precision import ROUNDING
 from epgp.region.layers import Partition
 
 
@@ -165,7 +166,7 @@ class System:
         return Exponentials(origin[None] + 0j, kernel.reshape(shape) + 0j, exponents, paired=False)
 
 
-def null_space(matrix: Array, tolerance: float = 1e-13) -> Array:
+def null_space(matrix: Array, tolerance: float = ROUNDING) -> Array:
     """Orthonormal columns that span the kernel of a matrix whose rows may be in any units."""
     sizes = np.abs(matrix).max(axis=1, keepdims=True, initial=0)
     _, values, rows = np.linalg.svd(matrix / np.where(sizes > 0, sizes, 1))

@@ -128,7 +128,7 @@ def fit(
         check_outputs([output, save], read)
 
         from epgp.api.fitting import checked_request, fit_tables
-        from epgp.api.summary import warn_of
+        from epgp.api.warning import warn_of
         from epgp.cli import predictions
         from epgp.compute.blas import one_thread_pool
         from epgp.compute.devices import find_device
@@ -251,7 +251,7 @@ def predict(
 
         from epgp.api.posterior import load
         from epgp.api.runs.posterior import applied
-        from epgp.api.summary import warn_of
+        from epgp.api.warning import warn_of
         from epgp.cli import predictions
         from epgp.tables.formats import check_table_format
 

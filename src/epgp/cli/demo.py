@@ -11,6 +11,7 @@ from scipy import special
 from epgp.api.fitting import fit
 from epgp.api.plots import check_picture
 from epgp.pde import PDE
+from epgp.settings import Z95
 from epgp.tables.files import replacing
 
 EQUATION = "u_tt = u_xx + u_yy"
@@ -48,7 +49,7 @@ def run_demo(picture: Path, sensors: int, seed: int) -> None:
     mean, std = (part["u"].transpose("t", "x", "y").to_numpy() for part in (field.mean, field.std))
     truth = true_wave(*np.meshgrid(FRAME_TIMES, PIXELS, PIXELS, indexing="ij"))
     error = np.linalg.norm(mean - truth) / np.linalg.norm(truth)
-    covered = np.mean(np.abs(mean - truth) <= 1.96 * std)
+    covered = np.mean(np.abs(mean - truth) <= Z95 * std)
     typer.echo(f"True error on {truth.size} unseen points: {error:.2%} of the wave's RMS.")
     typer.echo(f"The 95% intervals hold {covered:.0%} of the true values.")
 

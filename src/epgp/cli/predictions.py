@@ -13,6 +13,7 @@ from epgp.api.posterior import Posterior
 from epgp.errors import DataError
 from epgp.labels import Labels
 from epgp.pde import PDE
+from epgp.precision import NEGLIGIBLE
 from epgp.tables.conventions import read_points
 from epgp.tables.dates import as_dates
 from epgp.tables.formats import write_table, write_text
@@ -77,7 +78,7 @@ def measured_at(tables: Tables, needed: Sequence[str], posterior: Posterior) -> 
     logged = (frame[[name]].dropna().apply(_in_utc) for frame in frames if name in frame)
     times = pd.concat(logged).drop_duplicates().sort_values(name)
     (low, high), stamps = posterior.domain[name], numbers(times, name)
-    slack = 1e-9 * (high - low)
+    slack = NEGLIGIBLE * (high - low)
     times = times[(stamps >= low - slack) & (stamps <= high + slack)]
     places = table.drop(columns=name).drop_duplicates()
     if not len(places.columns):

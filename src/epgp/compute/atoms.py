@@ -18,8 +18,7 @@ from epgp.basis.polynomials import PolynomialMatrix, monomials
 from epgp.compute.features import exponentials, tiles
 from epgp.compute.hashing import row_keys
 from epgp.compute.threads import for_each
-
-_TILE = 1 << 15
+from epgp.settings import CACHE_ENTRIES
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,7 @@ class Atoms:
             if len(raised):
                 values[tile, raised] *= monomials(points[tile], exponents)[:, places.ravel()]
 
-        for_each(fill, tiles(len(points), len(self), _TILE))
+        for_each(fill, tiles(len(points), len(self), CACHE_ENTRIES))
         return values
 
 

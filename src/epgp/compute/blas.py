@@ -18,7 +18,9 @@ from threadpoolctl import ThreadpoolController
 
 from epgp.arrays import Array
 
+# The columns of a block of reflections.
 _QR_BLOCK = 64
+# Smaller operations do not repay waking the other threads.
 _PARALLEL_FLOPS = 1e8
 # If that share of so many seconds is lost, threads rest that many times as long.
 _LOST_SHARE, _WATCHED_SECONDS, _PATIENCE = 0.25, 0.08, 20

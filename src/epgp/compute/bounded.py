@@ -7,6 +7,7 @@ import scipy
 from scipy.linalg import lapack
 
 from epgp.arrays import Array
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO
 
 
 def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
@@ -19,7 +20,7 @@ def bounded_step(hessian: Array, gradient: Array, lower: Array, upper: Array) ->
     free = ~(((lower >= 0) & (gradient >= 0)) | ((upper <= 0) & (gradient <= 0))) & (lower < upper)
     if free.any() and np.isfinite(hessian[free][:, free]).all():
         hessian, lower, upper = hessian[free][:, free], lower[free], upper[free]
-        hessian.flat[:: len(hessian) + 1] += 1e-10 * hessian.diagonal() + 1e-22
+        hessian.flat[:: len(hessian) + 1] += NEGLIGIBLE * hessian.diagonal() + 1e-22
         root = _inverse_root(hessian)
         found = -root @ (gradient[free] @ root)
         if ((found < lower) | (found > upper)).any():
@@ -36,9 +37,9 @@ def _inverse_root(hessian: Array) -> Array:
     factor, failed = lapack.dpotrf(hessian)
     if not failed:
         return np.asarray(lapack.dtrtri(factor)[0])
-    scales = np.sqrt(np.abs(hessian.diagonal())) + 1e-11
+    scales = np.sqrt(np.abs(hessian.diagonal())) + NUMERICAL_ZERO
     values, vectors = np.linalg.eigh(hessian / np.outer(scales, scales))
-    return np.asarray(vectors / np.sqrt(np.abs(values) + 1e-10) / scales[:, None])
+    return np.asarray(vectors / np.sqrt(np.abs(values) + NEGLIGIBLE) / scales[:, None])
 
 
 def _least_distance(rows: Array, least: Array) -> Array:

@@ -15,6 +15,7 @@ from epgp.compute.atoms import Atoms
 from epgp.compute.features import MAX_EXPONENT, tiles
 from epgp.errors import EPGPError
 
+# Entries that are worked on at a time: enough to fill a GPU.
 _ENTRIES = 1 << 23
 
 

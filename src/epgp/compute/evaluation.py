@@ -14,12 +14,14 @@ from epgp.compute.atoms import Atoms, taken_apart
 from epgp.compute.devices import Device
 from epgp.compute.features import EXPONENTIAL_COST, Probe, superpose, tiles
 from epgp.compute.grids import Grid, find_grid, grid_field
-from epgp.compute.levels import Lines
+from epgp.compute.levels import AxisLines
 from epgp.compute.nufft import transform_cost, wave_field
+from epgp.precision import ROUNDING
+from epgp.settings import TILE_ENTRIES
 
-_ACCURACY = 1e-13
+# Below both, direct evaluation is over before a transform has been planned.
 _FEW_POINTS, _FEW_TERMS = 5000, 1e7
-_ENTRIES, _MANY_WAVES = 1 << 20, 2000
+_MANY_WAVES = 2000
 
 
 def _amplitudes(basis: Basis, weights: Array, operator: PolynomialMatrix) -> tuple[Atoms, Array]:
@@ -46,9 +48,9 @@ def _along_lines(atoms: Atoms, amplitudes: Array, points: Array, axis: int) -> A
     they are in time for a long record. None where that would not pay."""
     if len(atoms) < _MANY_WAVES:
         return None
-    lines = Lines.fewest(points, axis, atoms.frequencies, atoms.exponents.max(), _ACCURACY)
+    lines = AxisLines.fewest(points, axis, atoms.frequencies, atoms.exponents.max(), ROUNDING)
     waves, rows = atoms.frequencies[:, [axis]].imag, amplitudes.shape[1]
-    cost = transform_cost(points[:, [axis]], np.abs(waves).max(axis=0), 2 * len(waves), _ACCURACY)
+    cost = transform_cost(points[:, [axis]], np.abs(waves).max(axis=0), 2 * len(waves), ROUNDING)
     if (
         len(lines.places) * ((rows + 1) // 2) * cost
         > EXPONENTIAL_COST * len(points) * len(waves) / 2
@@ -57,7 +59,7 @@ def _along_lines(atoms: Atoms, amplitudes: Array, points: Array, axis: int) -> A
     field = np.zeros((rows, len(points)))
     for place, own, shares in zip(lines.places, lines.members, lines.shares, strict=True):
         there = amplitudes * atoms.at(place[None]).T
-        field[:, own] += shares * wave_field(waves, there, points[own][:, [axis]], _ACCURACY)
+        field[:, own] += shares * wave_field(waves, there, points[own][:, [axis]], ROUNDING)
     return field
 
 
@@ -78,9 +80,9 @@ def evaluate(basis: Basis, weights: Array, probe: Probe, device: Device | None =
         return grid_field(atoms, amplitudes, found[0])[:, found[1]].ravel()
     plain = atoms.is_plain
     waves = atoms.frequencies[plain].imag
-    cost = transform_cost(points, np.abs(waves).max(axis=0, initial=0), 2 * len(waves), _ACCURACY)
+    cost = transform_cost(points, np.abs(waves).max(axis=0, initial=0), 2 * len(waves), ROUNDING)
     if (rows + 1) // 2 * cost < EXPONENTIAL_COST * len(points) * len(waves):
-        field = wave_field(waves, amplitudes[plain], points, _ACCURACY)
+        field = wave_field(waves, amplitudes[plain], points, ROUNDING)
     else:
         # The slowest waves of a record are polynomials in time, and its transients decay.
         axis = int(np.abs(atoms.frequencies.imag).max(axis=0, initial=0).argmax())
@@ -89,7 +91,7 @@ def evaluate(basis: Basis, weights: Array, probe: Probe, device: Device | None =
             return superpose(basis, weights[:, None], probe)[:, 0]
         field = lined
     others, mixing = atoms.take(~plain), _interleaved(amplitudes[~plain])
-    for tile in tiles(len(points) * bool(len(others)), len(others), _ENTRIES):
+    for tile in tiles(len(points) * bool(len(others)), len(others), TILE_ENTRIES):
         field[:, tile] += (others.at(points[tile]).view(float) @ mixing).T
     return field.ravel()
 

@@ -29,6 +29,7 @@ MAX_EXPONENT = 250.0
 MIN_EXPONENT = -100.0
 # One value of `exponentials` takes about as long as this many operations in BLAS.
 EXPONENTIAL_COST = 500
+# The entries of the table of the unit circle. Two terms of a series then bridge a step to rounding.
 _STEPS = 1 << 14
 _STEP = 2 * np.pi / _STEPS
 _CIRCLE = np.exp(1j * _STEP * np.arange(_STEPS))

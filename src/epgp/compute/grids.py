@@ -11,8 +11,9 @@ from epgp.arrays import Array
 from epgp.compute.atoms import Atoms, real_products
 from epgp.compute.blas import product
 from epgp.compute.features import tiles
+from epgp.settings import TILE_ENTRIES
 
-_ENTRIES = 1 << 20
+# So many points show at little cost that most sets are no grid.
 _GLANCE = 4096
 
 
@@ -63,7 +64,7 @@ class _Factors:
         self._others = [np.ones((1, len(atoms)), dtype=complex), *self.each]
         del self._others[1 + self.longest]
         self.shape = tuple(len(factor) for factor in self._others)
-        self.tiles = tiles(prod(self.shape), max(len(atoms), len(self.along)), _ENTRIES)
+        self.tiles = tiles(prod(self.shape), max(len(atoms), len(self.along)), TILE_ENTRIES)
 
     def across(self, tile: slice) -> Array:
         places = np.unravel_index(np.arange(tile.start, tile.stop), self.shape)

@@ -9,11 +9,14 @@ from numpy.polynomial.chebyshev import chebpts2, chebvander
 
 from epgp.arrays import Array
 from epgp.compute.grids import Grid
+from epgp.settings import MANY_POINTS, USUAL_POINTS
 
 _ORDERS: list[int] = np.geomspace(12, 272, 28).astype(int).tolist()
+# Smaller grids are evaluated directly.
 _LEAST_POINTS = 50_000
-_CHECKS = 500
+# The relative error of an interpolated variance, which no interval shows.
 _TOLERANCE = 1e-3
+# Random lines along each axis, on which its order is chosen.
 _TRIAL_LINES = 4
 
 Reader = Callable[[Array | Grid], Array]
@@ -39,7 +42,7 @@ def _order(read: Reader, grid: Grid, place: int) -> int:
         points[:, place] = np.tile(line, len(starts))
         return read(points).reshape(-1, len(line))
 
-    tested = slice(None, None, len(axis) // 200 + 1)
+    tested = slice(None, None, len(axis) // USUAL_POINTS + 1)
     true = along(axis[tested])
     for order in (order for order in _ORDERS if order < len(axis)):
         nodes, matrix = _coarse_axis(axis, order)
@@ -65,8 +68,10 @@ def interpolated(read: Reader, grid: Grid) -> Array:
         for matrix in matrices:
             values = np.tensordot(values, matrix, (1, 1))
         values = values.reshape(len(values), -1)
-        lowest = [np.argpartition(row, _CHECKS)[: _CHECKS // len(values) + 1] for row in values]
-        checked = np.concatenate([np.random.default_rng(0).choice(grid.size, _CHECKS), *lowest])
+        lowest = [
+            np.argpartition(row, MANY_POINTS)[: MANY_POINTS // len(values) + 1] for row in values
+        ]
+        checked = np.concatenate([np.random.default_rng(0).choice(grid.size, MANY_POINTS), *lowest])
         true = read(grid.points(checked))
         if (np.abs(values[:, checked] - true) <= _TOLERANCE * true).all():
             return np.maximum(values, 0)

@@ -17,7 +17,9 @@ from scipy.linalg import qr
 from epgp.arrays import Array
 from epgp.compute.blas import svd, triangle
 from epgp.compute.hashing import row_keys
+from epgp.precision import SLIGHT
 
+# Fewer lines do not repay interpolation, and more Chebyshev terms cost more than it saves.
 _FEW_LINES, _MOST_TERMS = 40, 1000
 
 
@@ -31,7 +33,7 @@ def _representatives(rates: Array, count: int) -> Array:
     """Some of the rates, spaced evenly in their rank, their size and its logarithm."""
     rates = rates[np.argsort(np.abs(rates), kind="stable")]
     sizes = np.abs(rates)
-    wanted = np.append(np.linspace(0, 1, count), np.geomspace(1e-6, 1, 100)) * sizes[-1]
+    wanted = np.append(np.linspace(0, 1, count), np.geomspace(SLIGHT, 1, 100)) * sizes[-1]
     ranks = np.linspace(0, len(rates) - 1, 100).astype(int)
     places = np.append(np.searchsorted(sizes, wanted), ranks)
     return np.asarray(rates[np.unique(np.minimum(places, len(rates) - 1))])
@@ -116,7 +118,7 @@ class Levels:
 
 
 @dataclass(frozen=True, eq=False)
-class Lines:
+class AxisLines:
     """Lines along one axis through some `places` (lines, d). A function at the `members` of each
     gains its value on that line times the `shares`."""
 
@@ -125,14 +127,14 @@ class Lines:
     shares: list[Array]
 
     @staticmethod
-    def through(points: Array, axis: int, keys: Array | None = None) -> Lines:
+    def through(points: Array, axis: int, keys: Array | None = None) -> AxisLines:
         """One for each distinct place and key."""
         places = points * (np.arange(points.shape[1]) != axis)
         labels = row_keys(places if keys is None else np.hstack([places, keys]))
         order = np.argsort(labels, kind="stable")
         first = np.unique(labels[order], return_index=True)[1]
         members = np.split(order, first[1:])[: len(first)]
-        return Lines(places[order[first]], members, [np.ones(len(own)) for own in members])
+        return AxisLines(places[order[first]], members, [np.ones(len(own)) for own in members])
 
     @staticmethod
     def fewest(
@@ -142,9 +144,9 @@ class Lines:
         degree: int,
         accuracy: float,
         products: bool = False,
-    ) -> Lines:
+    ) -> AxisLines:
         """In the plane, through levels of these exponentials if far fewer of those will do."""
-        found, other = Lines.through(points, axis), 1 - axis
+        found, other = AxisLines.through(points, axis), 1 - axis
         if points.shape[1] != 2 or len(found.members) < _FEW_LINES:
             return found
         ends = np.array([points[:, other].min(), points[:, other].max()])
@@ -155,6 +157,6 @@ class Lines:
         if 2 * len(levels.nodes) > len(found.members):
             return found
         every = [np.arange(len(points))] * len(levels.nodes)
-        return Lines(
+        return AxisLines(
             np.outer(levels.nodes, np.eye(2)[other]), every, list(levels.weights(points[:, other]))
         )

@@ -8,12 +8,15 @@ from epgp.arrays import Array
 from epgp.compute.atoms import Atoms, real_columns, real_products
 from epgp.compute.blas import product, spare_threads
 from epgp.compute.features import tiles
+from epgp.precision import TINY
+from epgp.settings import TILE_ENTRIES
 
+# The best that FINUFFT attains, and the rounding of a phase for each radian.
 _FINEST_ACCURACY, _ROUNDING = 2e-14, 2.0**-53
+# A transform with a larger grid is split, to bound its memory.
 _MOST_CELLS = 2e7
 # A transform cannot be interrupted, so none is given more points than this.
 _MOST_POINTS = 1 << 21
-_ENTRIES = 1 << 21
 
 
 def _spans(points: Array) -> Array:
@@ -113,7 +116,7 @@ def harmonic_sums(numbers: Array, amplitudes: Array, angles: Array) -> Array:
 
 def wave_field(waves: Array, amplitudes: Array, points: Array, accuracy: float) -> Array:
     """Re Σ amplitudes (K, q)·exp(i·waves·x), of shape (q, points)."""
-    sizes = np.abs(amplitudes).sum(axis=0) + 1e-300
+    sizes = np.abs(amplitudes).sum(axis=0) + TINY
     field = np.empty((len(sizes), len(points)))
     # With its conjugate terms a field is real, so one transform carries two.
     both = np.vstack([waves, -waves])
@@ -132,7 +135,7 @@ def _real_transforms(
     points: Array, strengths: list[Array], targets: list[Array], accuracy: float
 ) -> list[Array]:
     """The transforms of one or two sets of real strengths, each at its own targets, in one."""
-    sizes = [np.abs(own).max() + 1e-300 for own in strengths]
+    sizes = [np.abs(own).max() + TINY for own in strengths]
     packed = np.zeros(len(points), dtype=complex)
     for own, size, unit in zip(strengths, sizes, (1, 1j), strict=False):
         packed += own * (unit / size)
@@ -192,7 +195,7 @@ def wave_products(
     whole = np.zeros((size, size + len(values)))
     whole[np.ix_(here, here)] = _among_waves(waves, points, squares, accuracy)
     late = np.append(there, size + np.arange(len(values)))
-    for tile in tiles(len(points) * bool(len(rest)), 2 * len(rest), _ENTRIES):
+    for tile in tiles(len(points) * bool(len(rest)), 2 * len(rest), TILE_ENTRIES):
         columns = others.at(points[tile]).view(float) * weights[tile, None]
         whole[np.ix_(there, late)] += product(columns.T, np.hstack([columns, values[:, tile].T]))
 

@@ -12,9 +12,11 @@ from scipy import special
 from epgp.arrays import Array
 from epgp.basis.poles import Poles
 from epgp.compute.bessel import scaled_bessels
+from epgp.precision import CANCELLED, ROUNDOFF
 
 # A pole itself is read at this distance, so that every value is finite.
-_NEAREST = 1e-14
+_NEAREST = CANCELLED
+# In e-folds: a decay at which a term is skipped, and the growth at which it is capped.
 _NEGLIGIBLE, _LARGEST = -45.0, 100.0
 
 
@@ -116,7 +118,7 @@ def pole_terms(block: Poles, points: Array) -> Array:
         sizes += shifts.real
     is_live = sizes > _NEGLIGIBLE
     if block.onset is not None:
-        is_live &= apart(np.eye(points.shape[1])[block.onset]) > 1e-15
+        is_live &= apart(np.eye(points.shape[1])[block.onset]) > ROUNDOFF
     live = np.flatnonzero(is_live)
     rates = block.rates.take(live % block.rates.size)
     logs = np.minimum(sizes.take(live), _LARGEST) + 1j * (rates.imag * paths.take(live))

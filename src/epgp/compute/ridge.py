@@ -24,15 +24,18 @@ from epgp.compute.blas import (
     solve_triangle,
 )
 from epgp.compute.features import tiles
+from epgp.precision import NEGLIGIBLE, TINY
+from epgp.settings import DRAWS, TILE_ENTRIES
 
 # Rounding changes a Gram matrix of order n by about 5e-16·trace/√n. Up to this trace over √n, that
 # stays below a hundredth of the identity that is added to it.
 _CHOLESKY_LIMIT = 1e13
-_DRAWS, _CANCELLED = 24, 1e-5
+# The passes of iterative refinement after which a Cholesky solve is as accurate as it can be.
+REFINED = 3
+# A difference from 1 that is smaller than this is worked out again as a sum of squares.
+_FEW_DIGITS = 1e-5
 # A difference keeps six digits if it is this share of its terms.
-_SAFE_SHARE = 1e-9
-# Entries that are scaled at a time. Fresh memory for all of them would cost more than the scaling.
-_ENTRIES = 1 << 20
+_SAFE_SHARE = NEGLIGIBLE
 
 
 def _suits_cholesky(trace: float, order: int) -> bool:
@@ -197,9 +200,9 @@ class Ridge:
             total *= self._scales[:, None]
             return _cholesky_with_identity(total) if _suits_cholesky(total.trace(), order) else None
         if self.in_weight_space:
-            blocks = (self._block(tile, every) for tile in tiles(rows, size, _ENTRIES))
+            blocks = (self._block(tile, every) for tile in tiles(rows, size, TILE_ENTRIES))
         else:
-            blocks = (self._block(every, tile).T for tile in tiles(size, rows, _ENTRIES))
+            blocks = (self._block(every, tile).T for tile in tiles(size, rows, TILE_ENTRIES))
         total = np.zeros((order, order), order="F")
         for block in blocks if order else ():
             if not _suits_cholesky(total.trace() + np.linalg.norm(block) ** 2, order):
@@ -326,23 +329,23 @@ class Ridge:
         A draw of (w, e) splits into a part that its values reveal and a part that they do not. The
         ratio of their mean squares is accurate both near 0 and near 1.
         """
-        if min(self.shape) < _DRAWS * 8:
+        if min(self.shape) < DRAWS * 8:
             return None
         rng = np.random.default_rng(0)
-        draws = [rng.choice([-1.0, 1.0], (n, _DRAWS)) for n in self.shape[::-1]]
+        draws = [rng.choice([-1.0, 1.0], (n, DRAWS)) for n in self.shape[::-1]]
         found = self.explain(self.times(draws[0]) + draws[1])
         seen, unseen = (
             [np.einsum("ns,ns->n", own, own) for own in parts]
             for parts in (found, map(np.subtract, draws, found))
         )
-        return seen[0] / (seen[0] + unseen[0]), seen[1] / (seen[1] + unseen[1]) + 1e-300
+        return seen[0] / (seen[0] + unseen[0]), seen[1] / (seen[1] + unseen[1]) + TINY
 
     @cached_property
     def precisions(self) -> Array:
         """diag(C⁻¹): for each row, the share that the model cannot fit."""
         shares = self._diagonal(not self.in_weight_space)
-        if self.in_weight_space and len(lost := np.flatnonzero(shares < _CANCELLED)):
+        if self.in_weight_space and len(lost := np.flatnonzero(shares < _FEW_DIGITS)):
             # Those were differences from 1. As sums of squares they keep their digits.
             units = unit_columns(len(shares), lost)
             shares[lost] = sum(np.sum(part**2, axis=0) for part in self.explain(units, 2))
-        return np.asarray(np.clip(shares, 1e-300, 1))
+        return np.asarray(np.clip(shares, TINY, 1))

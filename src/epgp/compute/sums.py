@@ -17,10 +17,12 @@ from epgp.compute.devices import Device
 from epgp.compute.features import EXPONENTIAL_COST, Probe, features, tiles
 from epgp.compute.grids import find_grid, grid_products
 from epgp.compute.nufft import products_cost, wave_products
+from epgp.precision import ROUNDOFF
 from epgp.progress import tick
 
 # The relative error of a Gram matrix. Where less is needed, the rows go through QR instead.
-GRAM_ROUNDING = 1e-15
+GRAM_ROUNDING = ROUNDOFF
+# Entries of the rows that join a factorisation at a time. Few rows would repeat its fixed cost.
 _ENTRIES = 1 << 23
 # The waves of the largest spectrum, with its trends.
 _MOST_ATOMS = 4200
@@ -71,21 +73,21 @@ class Sums:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class WeightedRows:
     """Readings whose rows of features are multiplied by the same `weights` at each point."""
 
     probe: Probe
     weights: Array  # (points,)
     values: Array  # (readings, points), already weighted
 
-    def reading(self, row: int) -> Batch:
+    def reading(self, row: int) -> WeightedRows:
         if self.probe.readings == 1:
             return self
         operator = self.probe.operator
         probe = replace(
             self.probe, operator=operator.with_coefficients(operator.coefficients[:, [row]])
         )
-        return Batch(probe, self.weights, self.values[row : row + 1])
+        return WeightedRows(probe, self.weights, self.values[row : row + 1])
 
     def chunks(self, width: int, columns: Callable[[slice], Array]) -> Iterator[Chunk]:
         for tile in tiles(len(self.weights), width, _ENTRIES):
@@ -112,19 +114,19 @@ def _bordered(gram: Array, projection: Array, values: Array) -> Array:
     return np.block([[gram, projection[:, None]], [projection, values @ values]])
 
 
-def _by_qr(basis: Basis, batch: Batch) -> Sums:
+def _by_qr(basis: Basis, batch: WeightedRows) -> Sums:
     empty = Sums(np.zeros((0, basis_size(basis) + 1)))
     return sum((Sums(np.hstack(chunk)) for chunk in batch.feature_chunks(basis)), empty)
 
 
-def _by_features(basis: Basis, batch: Batch) -> Sums:
+def _by_features(basis: Basis, batch: WeightedRows) -> Sums:
     products, projections = _products(batch.feature_chunks(basis), basis_size(basis))
     gram = _bordered(products, projections[:, 0], batch.values[0])
     return Sums(gram[:0].copy(), gram, GRAM_ROUNDING * np.diagonal(gram))
 
 
 def _atom_products(
-    engine: str, atoms: Atoms, batch: Batch, accuracy: float, device: Device | None
+    engine: str, atoms: Atoms, batch: WeightedRows, accuracy: float, device: Device | None
 ) -> tuple[Array, Array]:
     points, size = batch.probe.points, 2 * len(atoms)
     if engine == "device" and device is not None:
@@ -140,7 +142,7 @@ def _atom_products(
 
 
 def cheapest_engine(
-    atoms: Atoms, width: int, batch: Batch, accuracy: float, device: Device | None = None
+    atoms: Atoms, width: int, batch: WeightedRows, accuracy: float, device: Device | None = None
 ) -> str:
     """The engine for a Gram matrix of `width` features, by estimated BLAS operations."""
     points, readings, count = batch.probe.points, len(batch.values), len(atoms)
@@ -162,7 +164,7 @@ def cheapest_engine(
 
 def batch_sums(
     basis: Basis,
-    batch: Batch,
+    batch: WeightedRows,
     accuracy: float,
     device: Device | None = None,
     engine: str | None = None,

@@ -12,11 +12,11 @@ from epgp.compute.blas import spare_threads
 Item = TypeVar("Item")
 
 # Fewer pieces than this do not repay starting a thread.
-_LEAST_SHARE = 8
+_LEAST_PIECES = 8
 
 
 def for_each(
-    work: Callable[[Item], None], items: Sequence[Item], least_share: int = _LEAST_SHARE
+    work: Callable[[Item], None], items: Sequence[Item], least_share: int = _LEAST_PIECES
 ) -> None:
     """Call `work` on every item. An error or Ctrl-C stops all threads after their present item."""
     count, stopped = min(spare_threads(), len(items) // least_share), Event()

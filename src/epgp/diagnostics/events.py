@@ -18,6 +18,8 @@ from epgp.arrays import Array
 from epgp.compute.features import tiles
 from epgp.compute.hashing import row_keys
 from epgp.model.observations import Observations
+from epgp.precision import TINY
+from epgp.settings import BLOCK_ENTRIES, MOST_POINTS
 from epgp.solutions.space import Space
 from epgp.solutions.waves import INNER, Waves
 
@@ -35,7 +37,8 @@ _LONGER = np.log(2.7)
 _FAULTY, _BURSTS = 0.02, 0.2
 # Samples below this share of a spike's peak do not count towards its length.
 _FLANK = 0.2
-_RANDOM_PAIRS, _MOST_PAIRS = 2000, 50_000
+# Of more pairs of spikes, an even sample is compared.
+_MOST_PAIRS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +106,7 @@ class Delays:
     def link(self, apart: Array, lengths: Array) -> Array:
         """Whether points that lie so far `apart` (n, d) can see one spike of that half length."""
         linked = np.zeros(len(apart), dtype=bool)
-        for tile in tiles(len(apart), len(self._waves) + 1, 1 << 22):
+        for tile in tiles(len(apart), len(self._waves) + 1, BLOCK_ENTRIES):
             lags, delays = apart[tile, self.axis], self._of(apart[tile])
             longest = _longest(delays)
             slack = _STEPS_OFF * self.step + lengths[tile] / 2 + _SHARE_OFF * longest
@@ -141,18 +144,18 @@ def event_chances(
     points, count = spikes.points, len(spikes.sizes)
 
     rng, everywhere = np.random.default_rng(0), seen.points[seen.channels.chain]
-    random = np.subtract(*rng.choice(everywhere, (2, _RANDOM_PAIRS)))
+    random = np.subtract(*rng.choice(everywhere, (2, MOST_POINTS)))
     window = 1.1 * delays.longest(random).max() + 2 * delays.step + spikes.lengths.max()
     window = min(window, span := np.ptp(everywhere[:, axis]) + delays.step)
-    random[:, axis] = rng.uniform(-window, window, _RANDOM_PAIRS)
+    random[:, axis] = rng.uniform(-window, window, MOST_POINTS)
     is_elsewhere = np.delete(random, axis, axis=1).any(axis=1)
-    by_chance = delays.link(random, rng.choice(spikes.lengths, _RANDOM_PAIRS)) & is_elsewhere
+    by_chance = delays.link(random, rng.choice(spikes.lengths, MOST_POINTS)) & is_elsewhere
     overlap = 1 - np.abs(random[:, axis]) / span
-    rate = 2 * window / span * (by_chance @ overlap + 1) / _RANDOM_PAIRS
+    rate = 2 * window / span * (by_chance @ overlap + 1) / MOST_POINTS
 
     places = row_keys(np.delete(points, axis, 1).round(9))
     one, other = _close_pairs(points[:, axis], window)
-    shapes = np.c_[np.log(spikes.sizes + 1e-300) / _FADING, np.log(spikes.samples) / _LONGER]
+    shapes = np.c_[np.log(spikes.sizes + TINY) / _FADING, np.log(spikes.samples) / _LONGER]
     is_alike = (np.abs(shapes[one] - shapes[other]) < 1).all(axis=1) & (
         places[one] != places[other]
     )

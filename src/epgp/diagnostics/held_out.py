@@ -13,14 +13,18 @@ from scipy.special import ndtri
 from epgp.arrays import Array
 from epgp.compute.blas import product
 from epgp.compute.evaluation import evaluate
+from epgp.compute.statistics import robust_deviation
 from epgp.model.noise import Noise, of_kind
 from epgp.model.observations import Observations
+from epgp.precision import CANCELLED, NEGLIGIBLE, NUMERICAL_ZERO, TINY
+from epgp.settings import MANY_STEPS
 from epgp.solvers.fields import FeatureField, Field, Precision, Seen
 from epgp.solvers.kernel_field import KernelField
 
 # The chance that a clean table has a row named as wild.
 _FALSE_ALARM = 0.002
-_NEIGHBOURS, _ROUNDS = 6, 25
+# A reading's residual is compared with those of so many round it.
+_NEIGHBOURS = 6
 # A wild value is off by at least this share of its column's variation.
 _LEAST_WILD = 3e-3
 # Below this share it must stand out up to ten times as far. On precise data a learned noise is the
@@ -39,11 +43,6 @@ class HeldOut:
     @property
     def scores(self) -> Array:
         return np.asarray(self.residual / self.deviation)
-
-
-def robust_deviation(values: Array, axis: int | None = None) -> Array:
-    """The standard deviation of a Gaussian about zero, from its median size."""
-    return np.asarray(np.median(np.abs(values), axis=axis) / ndtri(0.75))
 
 
 def wild_limit(count: int) -> float:
@@ -67,7 +66,7 @@ def prominence(errors: Array, data: Observations) -> Array:
     variation."""
     sizes = np.array([_CLEARLY_WILD * group.variation * group.scale for group in data.groups])
     misses = np.abs(errors)
-    shares = np.maximum(misses / (np.maximum(sizes[data.group], misses) + 1e-300), 0.1)
+    shares = np.maximum(misses / (np.maximum(sizes[data.group], misses) + TINY), 0.1)
     return np.where(of_kind(data.groups, "learned")[data.group], shares, 1.0)
 
 
@@ -116,10 +115,10 @@ def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array
     units = np.zeros((len(values), len(rows)))
     units[rows, np.arange(len(rows))] = 1
     columns = solve(units)
-    block = columns[rows] + np.diag(1e-10 * diagonal[rows])
+    block = columns[rows] + np.diag(NEGLIGIBLE * diagonal[rows])
     covariance = np.linalg.inv(block)
     gains = product(columns, covariance)
-    left = np.maximum(diagonal - np.einsum("ns,ns->n", gains, columns), 1e-12 * diagonal)
+    left = np.maximum(diagonal - np.einsum("ns,ns->n", gains, columns), NUMERICAL_ZERO * diagonal)
     residual, variance = (duals - gains @ duals[rows]) / left, 1 / left
     residual[rows], variance[rows] = (
         values[rows] + covariance @ duals[rows],
@@ -160,7 +159,7 @@ def leave_one_out(field: Field, data: Observations, noise: Noise, suspects: Arra
     else:
         predict = partial(_held_out, _precision(field, Seen.of(data, noise)), data.values)
     outlier = suspects
-    for _ in range(_ROUNDS):
+    for _ in range(MANY_STEPS):
         held = HeldOut(*predict(outlier), outlier)
         wildness = _wildness(held, data, noise)
         found = wildness > np.where(outlier, 1, max(1, 0.6 * wildness[~outlier].max(initial=0)))
@@ -179,7 +178,7 @@ def held_out_groups(
     duals = precision @ data.values
     for rows in (np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])):
         values, turn = np.linalg.eigh(precision[np.ix_(rows, rows)])
-        root = turn / np.sqrt(np.maximum(values, 1e-14 * values.max()))
+        root = turn / np.sqrt(np.maximum(values, CANCELLED * values.max()))
         yield rows, root @ (duals[rows] @ root), root
 
 

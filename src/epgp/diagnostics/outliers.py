@@ -16,18 +16,19 @@ from scipy.special import gammainc
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.basis.system import System
+from epgp.compute.statistics import robust_deviation
 from epgp.diagnostics.events import event_chances
 from epgp.diagnostics.held_out import (
     leave_one_out,
     neighbours,
     prominence,
     residuals,
-    robust_deviation,
     smallest_wild,
     wild_limit,
 )
 from epgp.model.noise import Noise, of_kind
 from epgp.model.observations import Observations
+from epgp.precision import TINY
 from epgp.problem.readings import (
     Readings,
     count_readings,
@@ -36,6 +37,7 @@ from epgp.problem.readings import (
     selected,
 )
 from epgp.problem.stream import chunks
+from epgp.settings import SURE_DEVIATIONS
 from epgp.solutions.space import Space
 from epgp.solvers.fields import Field
 
@@ -64,7 +66,9 @@ def _spikes(data: Observations, values: Array, least: Array) -> Array:
         around = values[neighbours(data, rows)]
         middle = np.median(around, axis=1)
         scatter = robust_deviation(around - middle[:, None], 1)
-        spikes[rows] = np.abs(values[rows] - middle) > np.maximum(least[rows], 4 * scatter)
+        spikes[rows] = np.abs(values[rows] - middle) > np.maximum(
+            least[rows], SURE_DEVIATIONS * scatter
+        )
     return spikes
 
 
@@ -172,7 +176,7 @@ class OutlierTest:
 
     def price(self, group: Sequence[Readings], share: float) -> float:
         """The negative log-density of some readings as wild values, if that `share` of all are."""
-        misses = np.abs(residuals(self.field, self._observed(group))) + 1e-300
+        misses = np.abs(residuals(self.field, self._observed(group))) + TINY
         return float(np.log(2 * _WILD_RANGE * misses).sum() - count_readings(group) * np.log(share))
 
     def beyond_doubt(self, readings: Sequence[Readings], spread: Field) -> tuple[Readings, ...]:

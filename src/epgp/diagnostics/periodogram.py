@@ -11,10 +11,13 @@ import scipy
 from epgp.arrays import Array
 from epgp.compute.nufft import fourier_coefficients
 from epgp.model.observations import Observations
+from epgp.precision import TINY
 
+# These bound the cost of a periodogram: its bins in several variables, and its series.
 _MOST_BINS_IN_SPACE, _MOST_CHANNELS = 1 << 18, 64
 # Uneven points reveal frequencies past the Nyquist limit of their mean spacing: this many times it.
 _BEYOND_NYQUIST = 8
+# The readings that a series needs, and the most cells into which scattered ones are grouped.
 _SHORTEST_SERIES, _CELLS = 16, 8
 
 
@@ -77,7 +80,7 @@ class Series:
         power = np.zeros(2 * counts + 1)
         for own in self.members:
             sums = fourier_coefficients(self.along[own] * steps, (values * window)[own], counts)
-            power += 2 * np.abs(sums) ** 2 / (window[own] @ window[own] + 1e-300)
+            power += 2 * np.abs(sums) ** 2 / (window[own] @ window[own] + TINY)
         # Real readings have the same power at opposite frequencies.
         places = np.argwhere(power == scipy.ndimage.maximum_filter(power, 3))
         places = places[places[:, 0] >= counts[0]]

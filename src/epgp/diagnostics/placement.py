@@ -6,8 +6,10 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.compute.features import Probe
+from epgp.precision import NEGLIGIBLE
 from epgp.solvers.fields import Field
 
+# The covariance of so many candidates is formed. Of more, a shortlist is taken.
 _MAX_READINGS = 3000
 
 
@@ -32,7 +34,7 @@ def best_sensors(
     own = field.covariance(candidates, candidates)
     cross = field.covariance(candidates, targets) * np.repeat(weights, len(targets.points))
     # Rounding in the updates acts as a little more noise.
-    variances = np.repeat(noise**2, size) + 1e-10 * np.diagonal(own).max()
+    variances = np.repeat(noise**2, size) + NEGLIGIBLE * np.diagonal(own).max()
     chosen: list[int] = []
     for _ in range(count):
         gains = np.einsum("ct,ct->c", cross, cross) / (np.maximum(np.diagonal(own), 0) + variances)

@@ -13,13 +13,16 @@ from epgp.diagnostics.held_out import neighbours
 from epgp.diagnostics.periodogram import Series
 from epgp.model.noise import Noise, of_kind
 from epgp.model.observations import Observations
+from epgp.precision import ROUNDING, TINY
+from epgp.settings import FEW_READINGS
 
-FEWEST_READINGS = 20
 # Residuals below this share of a column's variation are what the prior's features leave.
-NEGLIGIBLE = 1e-3
+APPROXIMATION = 1e-3
 # No pattern matters in residuals this far below the noise that the user stated.
 _HARMLESS = 0.3
+# The test runs in every search, so its periodogram is a coarse one.
 _BINS_IN_SPACE = 1 << 13
+# A pattern that chance gives once in some fifty tables is worth a trial.
 _SUSPICIOUS_NATS = 4.0
 
 
@@ -38,7 +41,7 @@ class Pattern:
 def _smooth(data: Observations, white: Array, rows: Array, group: int) -> Pattern:
     """Moran's test: the correlation of each residual with the mean of its neighbours'."""
     around = white[neighbours(data, rows)].mean(axis=1)
-    score = white[rows] @ around / np.sqrt(2 * around @ around + 1e-300)
+    score = white[rows] @ around / np.sqrt(2 * around @ around + TINY)
     size = np.sqrt(max(np.mean(white[rows] * around), 0))
     return Pattern("smooth", group, -float(log_ndtr(-score)), float(size))
 
@@ -68,8 +71,8 @@ def tested_groups(data: Observations, residuals: Array) -> Iterator[tuple[int, A
     """The noise groups that have enough readings and residuals worth testing, with their rows."""
     for index in np.flatnonzero(of_kind(data.groups, "learned", "known")):
         group, rows = data.groups[index], np.flatnonzero(data.group == index)
-        floor = max(NEGLIGIBLE * group.variation, 1e-13) * group.scale
-        if len(rows) >= FEWEST_READINGS and np.sqrt(np.mean(residuals[rows] ** 2)) > floor:
+        floor = max(APPROXIMATION * group.variation, ROUNDING) * group.scale
+        if len(rows) >= FEW_READINGS and np.sqrt(np.mean(residuals[rows] ** 2)) > floor:
             yield int(index), rows
 
 

@@ -22,7 +22,6 @@ from itertools import pairwise
 import numpy as np
 import sympy
 
-from epgp.arrays import Array
 from epgp.equations import limits, tree
 from epgp.equations.evaluation import Evaluator, InexactError, entries
 from epgp.equations.expressions import (
@@ -41,6 +40,7 @@ from epgp.equations.points import has_places, without_places
 from epgp.equations.polynomials import to_sympy
 from epgp.equations.residuals import ResidualEvaluator, reading, readings_in, with_readings
 from epgp.equations.shapes import Shape
+from epgp.equations.statements import Condition, Inequality, Infinity, Period, Relation, Statement
 from epgp.equations.system import ParsedSystem
 from epgp.equations.tree import Node, Span
 from epgp.equations.variables import space_names, time_name
@@ -54,84 +54,11 @@ _SIDE_OF_SHAPE = re.compile(rf"\s*\b(in|out)side\s+({NAME.pattern})\s*")
 
 
 @dataclass(frozen=True)
-class Period:
-    """The field repeats along the variable `axis`, from `low` to `high`."""
-
-    axis: int
-    low: float
-    high: float
-    text: str
-
-
-@dataclass(frozen=True)
-class Inequality:
-    """The set where `level` is at most zero."""
-
-    level: Formula
-    text: str
-
-    @property
-    def members(self) -> list[Formula]:
-        """The levels that it joins, if it is a union."""
-
-        def parts(node: Expression) -> list[Expression]:
-            is_joint = node.kind in ("min", "max")
-            return [p for own in node.arguments for p in parts(own)] if is_joint else [node]
-
-        found = parts(self.level.expression) if self.level.expression.kind == "min" else []
-        return [replace(self.level, expression=part) for part in found]
-
-
-@dataclass(frozen=True, eq=False)
-class Relation:
-    """One scalar condition: Σ normal^normal_powers[i]·operator[i]·f = value.
-
-    The symbols of `value` are the variables, the learned parameters and the normal's d entries.
-    If they include readings of the operator's rows, the condition is `value` = 0 instead.
-    """
-
-    operator: sympy.ImmutableMatrix  # (terms, unknowns)
-    normal_powers: Array  # (terms, d)
-    value: Expression
-
-    @property
-    def is_residual(self) -> bool:
-        """Whether it is nonlinear, or has variable coefficients."""
-        return bool(readings_in(self.value))
-
-
-@dataclass(frozen=True, eq=False)
-class Condition:
-    """Relations that hold where `level` is zero and every one of `where` is at most zero."""
-
-    text: str
-    relations: tuple[Relation, ...]
-    level: Formula
-    where: tuple[Formula, ...]
-    needs_normal: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Infinity:
-    """Far away the field tends to the solution that meets the `relations`.
-
-    That is so in every direction of space, or else towards one `end`: an axis and a sign.
-    """
-
-    text: str
-    relations: tuple[Relation, ...]
-    end: tuple[int, int] | None
-
-
-@dataclass(frozen=True)
 class _Match:
     """A quantity has one value at both ends of a `period`, as in `y(0) = y(1)`."""
 
     period: Period
     quantity: Node
-
-
-Statement = Condition | Inequality | Period | Infinity
 
 
 def split_conditions(conditions: str | Sequence[str]) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ Exponents = tuple[int, ...]
 ExponentialTerms = dict[Frequency, dict[Exponents, complex]]
 _Terms = dict[tuple[Frequency, Exponents], complex]
 
+# Past these limits a formula is approximated, and not expanded into exponential polynomials.
 _MAX_PRODUCTS = 50_000
 _MAX_POWER = 64
 _MAX_FREQUENCIES = 16

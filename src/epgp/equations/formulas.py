@@ -13,10 +13,10 @@ from epgp.equations.expansion import ExponentialTerms, expand
 from epgp.equations.expressions import ZERO, Expression, apply
 from epgp.equations.variables import time_axis
 from epgp.errors import EPGPError
+from epgp.precision import CANCELLED
 
 Values = Sequence[float] | Array
 
-_ROUNDING = 1e-14
 # Smaller values are zero. As the units of a fit, the far tail of a pulse would overflow its peak.
 _TAIL = 1e-75
 
@@ -69,7 +69,7 @@ class Formula:
         results = self.unchecked(positions, values)
         # Rounding may put a point of a wall just past the end of a root, as of sqrt(1 - x^2 - y^2).
         if np.isnan(results).any():
-            steps = np.diag(_ROUNDING * np.abs(positions).max(axis=0))
+            steps = np.diag(CANCELLED * np.abs(positions).max(axis=0))
             for step in (*steps, *-steps):
                 results = np.where(
                     np.isnan(results), self.unchecked(positions + step, values), results

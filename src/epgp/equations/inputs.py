@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.precision import NUMERICAL_ZERO, SLIGHT
 
 if TYPE_CHECKING:
     from scipy.interpolate import PPoly
@@ -23,6 +24,7 @@ STYLES: tuple[Style, ...] = get_args(Style)
 _GAP, _WINDOW = 3.0, 11
 # A clock makes this share of the steps equal, to within that share of their length.
 _REGULAR, _JITTER = 0.8, 0.25
+# A shorter log gets a cubic spline.
 _QUINTIC_SAMPLES = 10
 _ROUNDING = 8 * np.finfo(float).eps
 
@@ -86,7 +88,7 @@ class Input:
     @cached_property
     def gaps(self) -> Array:
         """The intervals in which samples are missing. Interval i starts at `times[i]`."""
-        is_long = np.diff(self.times) > _GAP * (1 + 1e-6) * self.usual_steps
+        is_long = np.diff(self.times) > _GAP * (1 + SLIGHT) * self.usual_steps
         return np.flatnonzero(is_long & (len(self.times) > _WINDOW) & (not self.records_changes))
 
     @cached_property
@@ -139,7 +141,7 @@ class Input:
         # A time that rounding has put just before a jump belongs after it.
         jumps = order >= STYLES.index(self.style) and self.style != "smooth"
         found = self.curve(times + jumps * self.rounding, order)
-        slack = 4 * self.rounding + 1e-12 * (last - first)
+        slack = 4 * self.rounding + NUMERICAL_ZERO * (last - first)
         return np.where((times >= first - slack) & (times <= last + slack), found, np.nan)
 
     def bounds(self, low: Array, high: Array, order: int = 0) -> tuple[Array, Array]:

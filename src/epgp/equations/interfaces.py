@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from epgp.equations import expressions, tree
-from epgp.equations.conditions import Relation, relation_of
+from epgp.equations.conditions import relation_of
 from epgp.equations.evaluation import SIDE, entries
 from epgp.equations.expressions import number, product, total
 from epgp.equations.forms import Form
 from epgp.equations.residuals import ResidualEvaluator, reading, readings_in, with_readings
+from epgp.equations.statements import Relation
 from epgp.equations.system import ParsedSystem
 
 

@@ -16,19 +16,13 @@ from functools import cached_property, lru_cache
 import sympy
 
 from epgp.equations import expressions, limits
-from epgp.equations.conditions import (
-    Condition,
-    Infinity,
-    Relation,
-    Statement,
-    read_conditions,
-    read_levels,
-)
+from epgp.equations.conditions import read_conditions, read_levels
 from epgp.equations.evaluation import SIDE, Parameters
 from epgp.equations.expressions import Expression
 from epgp.equations.formulas import Formula
 from epgp.equations.inputs import Input
 from epgp.equations.interfaces import Continuity, continuities
+from epgp.equations.statements import Condition, Infinity, Relation, Statement
 from epgp.equations.system import ParsedSystem
 from epgp.errors import EquationError
 

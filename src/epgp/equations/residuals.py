@@ -19,12 +19,12 @@ from epgp.equations.evaluation import JUMP, SIDE, Evaluator, Parameters, Value, 
 from epgp.equations.expressions import ZERO, Expression, negative, number, product, total
 from epgp.equations.forms import Form
 from epgp.errors import EPGPError
+from epgp.settings import MOST_STEPS
 
 # As shares of their size: how far readings are moved to come within the domain of a residual.
 _NUDGES = np.outer(np.logspace(-14, 2, 17), [1, -1]).ravel()
 # The steps towards a zero of the residual, and the most that one changes a reading, as a share.
 _PROJECTIONS, _LONGEST = 100, 0.5
-_HALVINGS = 40
 
 
 def reading(place: int) -> Expression:
@@ -182,7 +182,7 @@ class Tangent:
             return np.asarray(~(signs * other._signs(positions, values, is_wary) < 0).any(axis=0))
 
         end = replace(self, jets=jets)
-        for _ in range(_HALVINGS):
+        for _ in range(MOST_STEPS):
             if (is_kept := is_near(end)).all():
                 break
             end = end._where(~is_kept, (end.jets + self.jets) / 2)

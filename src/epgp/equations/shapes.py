@@ -15,6 +15,8 @@ from numpy.polynomial.polynomial import polyder, polyval
 
 from epgp.arrays import Array
 from epgp.errors import EquationError
+from epgp.precision import CANCELLED, HALF_DIGITS, HUGE, NUMERICAL_ZERO, TINY
+from epgp.settings import MOST_STEPS, TILE_ENTRIES
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree
@@ -22,7 +24,6 @@ if TYPE_CHECKING:
 # Of the pieces of like length, so many are candidates for the nearest. The best few of all are
 # searched by Newton's method.
 _CANDIDATES, _SEARCHED, _NEWTON_STEPS = 6, 3, 5
-_HALVINGS, _PAIRS = 54, 1 << 21
 
 
 def dot(first: Array, second: Array) -> Array:
@@ -30,7 +31,7 @@ def dot(first: Array, second: Array) -> Array:
 
 
 def unit(vectors: Array) -> Array:
-    return np.asarray(vectors / np.maximum(np.abs(vectors), 1e-300))
+    return np.asarray(vectors / np.maximum(np.abs(vectors), TINY))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ class Shape:
     ) -> Array:
         """By bisection, the t at which way·z(t), or its derivative, passes a level."""
         is_rising = dot(way, self.at(pieces, low, order)) <= to
-        for _ in range(_HALVINGS if len(pieces) else 0):
+        for _ in range(MOST_STEPS if len(pieces) else 0):
             middle = (low + high) / 2
             is_before = (dot(way, self.at(pieces, middle, order)) <= to) == is_rising
             low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
@@ -104,7 +105,7 @@ class Shape:
     def landmarks(self) -> Array:
         """The joints, and the points at which the curve runs along an axis."""
         slopes = unit(self.at(np.arange(len(self.powers)), -1.0, 1))
-        is_level = (np.abs((slopes**2).imag) < 1e-12) & self.powers[:, 2:].any(axis=1)
+        is_level = (np.abs((slopes**2).imag) < NUMERICAL_ZERO) & self.powers[:, 2:].any(axis=1)
         return np.append(self.ends[0, self.is_joint | is_level], self.at(*self._turns))
 
     @cached_property
@@ -139,21 +140,21 @@ class Shape:
             speeds = np.abs(slope) ** 2
             steps = dot(place - z, slope) / np.maximum(speeds + dot(place - z, bend), speeds / 4)
             before, t = t, np.clip(t - steps, -1, 1)
-            if not (np.abs(t - before) > 1e-7).any():
+            if not (np.abs(t - before) > HALF_DIGITS).any():
                 break
         best = np.abs(polyval(t, terms[0], tensor=False) - z).argmin(axis=1)[:, None]
         return np.take_along_axis(pieces, best, 1)[:, 0], np.take_along_axis(t, best, 1)[:, 0]
 
     def distances(self, z: Array) -> tuple[Array, Array]:
         """The signed distance, which is negative inside, and its gradient."""
-        is_finite = np.abs(z) < 1e100
+        is_finite = np.abs(z) < HUGE
         pieces, t = self.nearest(z := np.where(is_finite, z, 0))
         offsets, normals = z - self.at(pieces, t), -1j * unit(self.at(pieces, t, 1))
         # Round a corner, the side is that of the sum of its two normals.
         others = np.where(t < 0, self.previous[pieces], np.argsort(self.previous)[pieces])
         sums = normals - 1j * unit(self.at(others, -np.sign(t), 1))
         along = np.abs(dot(offsets, 1j * normals))
-        is_round = (np.abs(t) == 1) & (along > 1e-14 * (np.abs(z) + self.size))
+        is_round = (np.abs(t) == 1) & (along > CANCELLED * (np.abs(z) + self.size))
         signs = np.where(dot(offsets, sums) < 0, -1, 1)
         found = np.where(is_round, signs * np.abs(offsets), dot(offsets, normals))
         return np.where(is_finite, found, np.nan), np.where(
@@ -182,7 +183,9 @@ class Shape:
         # Neighbours share one end, so that no line slips between them.
         following = np.searchsorted(pieces, np.argsort(self.previous)[pieces])
         following = np.where(high == 1, following, np.arange(len(pieces)) + 1)
-        for part in np.array_split(np.arange(len(starts)), 1 + len(starts) * len(pieces) // _PAIRS):
+        for part in np.array_split(
+            np.arange(len(starts)), 1 + len(starts) * len(pieces) // TILE_ENTRIES
+        ):
             sides = dot(ways[part, None], firsts) <= levels[part, None]
             segments, spans = np.nonzero(sides != sides[:, following])
             found.append((part[segments], spans))

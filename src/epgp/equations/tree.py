@@ -7,6 +7,7 @@ from typing import Any
 
 from epgp.errors import EquationError, Option
 
+# The characters of the user's text that a message quotes.
 _CONTEXT = 40
 
 

@@ -19,14 +19,14 @@ from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings, selected, without
 from epgp.problem.request import ErrorKinds
 from epgp.search.fit import Fit
-from epgp.settings import MISFIT_PRICE
+from epgp.settings import MISFIT_PRICE, UNLIKELY
 from epgp.solutions.walls.potentials import PotentialSpace
 
 # It takes a problem, and a fit to start from.
 Solve = Callable[[Problem, Fit | None], Fit]
 
 # How often outliers alone give a table a group that stays even if the fit cannot resolve it.
-_CLEAR = 0.01
+_CLEAR = UNLIKELY
 # A fit that explains a group has less than this many times the errors of the fit without it.
 _NOISIER = 2.0
 

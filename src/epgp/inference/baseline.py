@@ -14,7 +14,9 @@ from epgp.model.kernels.gaussian import GaussianMeasure
 from epgp.model.noise import NoiseGroup
 from epgp.model.observations import Observations
 from epgp.model.terms import fixed_term
+from epgp.precision import TINY
 from epgp.search.kernel_moves import kernel_model
+from epgp.settings import FEW_STEPS
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import maximise
 
@@ -23,7 +25,7 @@ def baseline_residuals(points: Array, values: Array) -> Array:
     """Leave-one-out residuals under a Gaussian kernel with a quadratic trend."""
     spread, (count, size) = float(np.std(values)), points.shape
     # The readings may fill only a corner of the box.
-    points = 2 * (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-300) - 1
+    points = 2 * (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), TINY) - 1
     probe = Probe(points, PolynomialMatrix.constant(np.eye(1), size))
     groups = (NoiseGroup("value", "learned", "learned", 1.0, 1.0),)
     scaled = (values - values.mean()) / spread
@@ -33,5 +35,5 @@ def baseline_residuals(points: Array, values: Array) -> Array:
     monomials = np.eye(len(powers), dtype=complex)[None, None, :, None]
     trend = Exponentials(np.zeros((1, 1, size), dtype=complex), monomials, powers, paired=False)
     model = kernel_model(Kernel(free, probe.operator), [fixed_term("trends", [trend], -2.0)], data)
-    fit = maximise(model, Design.of(model.basis, data), 4)
+    fit = maximise(model, Design.of(model.basis, data), FEW_STEPS)
     return spread * leave_one_out(fit.field, data, fit.model.noise, np.zeros(count, bool)).residual

@@ -13,7 +13,6 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block
 from epgp.basis.system import System
-from epgp.diagnostics.exactness.check import ROUNDING
 from epgp.diagnostics.exactness.shortfall import Shortfall
 from epgp.diagnostics.held_out import residuals
 from epgp.equations.numbers import as_number
@@ -22,6 +21,7 @@ from epgp.labels import NO_LABELS, Labels
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedKind
 from epgp.model.observations import Observations
 from epgp.pde import PDE, Unknown
+from epgp.precision import ROUNDING
 from epgp.problem.estimates import Coefficients, Estimate
 from epgp.problem.readings import (
     Readings,

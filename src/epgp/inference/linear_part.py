@@ -24,13 +24,12 @@ from epgp.problem.problem import Problem
 from epgp.problem.readings import scaled_system
 from epgp.problem.request import Request
 from epgp.search.fit import Fit
-from epgp.settings import COLLOCATION_GOALS
+from epgp.settings import COLLOCATION_GOALS, USUAL_POINTS
 
 # As a share of the other terms, what is worth an exact fit to measurements.
 _FAINT = 3e-4
 # The error that may be left, as a share of the standard error of the readings' mean.
 _BESIDE_NOISE = 0.3
-_POINTS = 300
 _NOTE = "the terms that are nonlinear or have variable coefficients are negligible, and left out"
 
 
@@ -51,7 +50,7 @@ def _share(
 def _shares(problem: Problem, system: System, read: FieldReader) -> Iterator[tuple[str, float]]:
     """Of each equation in each layer."""
     for part, own in problem.enclosure.parts(system):
-        where = own.frame.positions(region_points(part.region, own, _POINTS))
+        where = own.frame.positions(region_points(part.region, own, USUAL_POINTS))
         for kept, left in own.pde.neglected:
             yield left.text, float(np.nan_to_num(_share(kept, left, own, read, where), nan=np.inf))
 

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 from scipy.special import softmax
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.exponentials import exponential_blocks
 from epgp.compute.evaluation import evaluate
@@ -22,6 +21,7 @@ from epgp.model.forcing import Forcing, forcing
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.terms import Term
+from epgp.precision import SLIGHT, TINY
 from epgp.problem.enclosure import readings_at
 from epgp.problem.freezing import frozen
 from epgp.problem.readings import noise_groups, remainders
@@ -30,6 +30,7 @@ from epgp.search.error_moves import error_moves
 from epgp.search.fit import Fit
 from epgp.search.moves import Move
 from epgp.search.search import Search, resumed
+from epgp.settings import CONTEST_ROWS, MISFIT_PRICE, SOME_POINTS, SOME_STEPS, USUAL_POINTS
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
 from epgp.solvers.fields import Field
@@ -39,7 +40,6 @@ from epgp.uncertainty.prior.rivals import tempered
 
 # On so few readings no test has any power, and the trial costs little.
 _FEW_READINGS = 100
-_WALL_POINTS = 60
 # Radians across the readings that the source reaches beyond the field's own frequencies.
 _DETAIL = 24.0
 # The share of the field's variance by which two explanations of the readings differ grossly.
@@ -72,8 +72,8 @@ def _frequencies(field: Field, rng: np.random.Generator) -> Array:
         return np.zeros((1, field.terms()[0][1].frequencies.shape[-1]))
     z = np.concatenate([np.concatenate(block.frequencies) for block in blocks])
     sizes = [np.abs(block.coefficients).sum(axis=(2, 3, 4)).ravel() for block in blocks]
-    chances = np.concatenate(sizes) * np.exp(-np.abs(z.real).sum(axis=1)) + 1e-300
-    return np.asarray(rng.choice(z.imag, 200, p=chances / chances.sum()))
+    chances = np.concatenate(sizes) * np.exp(-np.abs(z.real).sum(axis=1)) + TINY
+    return np.asarray(rng.choice(z.imag, USUAL_POINTS, p=chances / chances.sum()))
 
 
 def _with_walls(data: Data, noise: Noise) -> tuple[Data, Noise]:
@@ -81,7 +81,7 @@ def _with_walls(data: Data, noise: Noise) -> tuple[Data, Noise]:
     problem, space = data.problem, data.space
     region, values = problem.enclosure.region, space.system.values
     boundaries = (boundary for surface in problem.enclosure.exact for boundary in surface)
-    count = _WALL_POINTS * (space.system.dimension - 1) + 1
+    count = SOME_POINTS * (space.system.dimension - 1) + 1
     walls = [own for b in boundaries for own in readings_at(b, region.sample(b, count, 0), values)]
     noise = noise.including(
         noise_groups(space.system, remainders(space.system, space.particular, walls))
@@ -97,11 +97,11 @@ def _with_source(
     best, space = strict.fits[0], strict.data.space
     data, noise = _with_walls(strict.data, best.model.noise)
     extent = np.ptp(strict.data.held.points, axis=0)
-    reach = 2.5 * strict.check.mean.frequencies + _DETAIL / np.where(extent > 1e-6, extent, 2)
+    reach = 2.5 * strict.check.mean.frequencies + _DETAIL / np.where(extent > SLIGHT, extent, 2)
     # A drift may be a misfit in disguise. It has paid for the claim that something is amiss, so the
     # source pays only the rest of its price.
     paid = drift.price if (drift := noise.error("drift")) else 0.0
-    own, price = _frequencies(best.field, rng), (settings.MISFIT_PRICE - paid) / len(space.parts)
+    own, price = _frequencies(best.field, rng), (MISFIT_PRICE - paid) / len(space.parts)
     for part in space.parts:
         ratio = part.system.frame.scale / space.system.frame.scale
         system = part.system
@@ -110,7 +110,7 @@ def _with_source(
         source = forcing(system, own * ratio, reach * np.sqrt(ratio), variance, price, rng)
         terms += (replace(source, basis=(space.placed(part, source.basis[0]),)),)
     model = Model(terms, replace(noise, pinned=False))
-    start = Move("a random source", partial(replace, model), steps=10)
+    start = Move("a random source", partial(replace, model), steps=SOME_STEPS)
     search = Search(replace(data, stream=None), rng, proposers=[error_moves])
     return replace(strict, data=data, fits=search.run([start], data.held.size)[:1])
 
@@ -123,7 +123,7 @@ def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> tuple[Fi
     if data.stream:
         # The rows that gave the reason must nearly bear it out, before all are read again.
         held = condition(best.model, Design.of(best.model.basis, strict.data.held))
-        if fit.loss > held.loss + settings.MISFIT_PRICE / 2:
+        if fit.loss > held.loss + MISFIT_PRICE / 2:
             return loose, held.loss - fit.loss
         if (fit := resumed(fit.model, data, rng, [error_moves])).rows < data.size:
             best, data = held, data.read_by(fit)
@@ -187,7 +187,7 @@ def with_misfit(strict: Fit, rng: np.random.Generator) -> Fit:
 
 def distances(strict: Fit, loose: Fit) -> tuple[tuple[str, float], ...]:
     """For each column, the root mean square at its readings between the two means."""
-    few = strict.data.held.sample(settings.CONTEST_ROWS)
+    few = strict.data.held.sample(CONTEST_ROWS)
     means = strict.check.mean, loose.check.mean
     apart = np.subtract(*(np.concatenate(list(map(own.at, few.probes))) for own in means))
     found = {few.groups[index].name: apart[rows] for index, rows in tested_groups(few, apart)}

@@ -12,6 +12,7 @@ from scipy.sparse import csc_array
 from epgp.arrays import Array
 from epgp.inference.ode.dynamics import Unsolved
 
+# The fewest paths in which a posterior with inner variables is stored.
 _FEWEST_FUNCTIONS = 32
 
 

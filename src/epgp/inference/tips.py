@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -26,24 +27,27 @@ from epgp.inference.inferring import infer
 from epgp.inference.rows.refinement import pole_pass
 from epgp.model.noise import Noise
 from epgp.pde import PDE, Unknown
+from epgp.precision import HUGE, NEGLIGIBLE
 from epgp.problem.estimates import Alternative, Coefficients
 from epgp.problem.problem import Problem
-from epgp.problem.readings import Readings, sample_readings
+from epgp.problem.readings import Readings, count_readings, sample_readings
 from epgp.problem.request import Request
 from epgp.problem.surroundings import surroundings
 from epgp.progress import tick
 from epgp.search.fit import Fit
+from epgp.settings import HELD_ROWS, MANY_POINTS, MANY_STEPS, SOME_STEPS
 from epgp.solvers.evidence import Design
 from epgp.solvers.fields import FeatureField
 from epgp.solvers.optimiser import maximise
 
 log = logging.getLogger(__name__)
 
-# The values of a scan, and the readings of its trials and of the later ones.
-_SCAN, _SCAN_ROWS, _ROWS = 11, 600, 6000
+# The values of a scan, and the readings of its trials.
+_SCAN, _SCAN_ROWS = 11, MANY_POINTS
 # The poles change with the tips, and the evidence then jumps by a few nats. So a curvature is
 # measured over steps that lose between so many.
 _JUMP, _LEAST_RISE, _MOST_RISE = 4.0, 16.0, 80.0
+# The level of the poles in a trial, and the patches of readings in the sandwich estimate.
 _REFINEMENT, _PATCHES = 2, 12
 # Between two readings, the loss is so many times flatter than over those steps.
 _FLATTER = 2.0
@@ -73,6 +77,7 @@ class _Trials:
     pde: PDE
     names: list[str]
     stated: Callable[[PDE], Problem]
+    count: int  # of the readings
     system: System | None = None
     _fits: dict[tuple[bytes, int], Fit | None] = field(default_factory=dict)
 
@@ -98,9 +103,9 @@ class _Trials:
         model = replace(step.model, noise=Noise.start(step.data.held.groups, 1.0))
         return Fit(data=step.data, fits=[maximise(model, Design.of(model.basis, step.data.held))])
 
-    def fit(self, values: Array, rows: int = _ROWS) -> Fit | None:
+    def fit(self, values: Array, rows: int = HELD_ROWS) -> Fit | None:
         """None where the values give no region."""
-        if (key := (values.tobytes(), rows)) not in self._fits:
+        if (key := (values.tobytes(), min(rows, self.count))) not in self._fits:
             self._fits[key] = None
             try:
                 self._fits[key] = self._fitted(values, rows)
@@ -109,8 +114,8 @@ class _Trials:
                     raise
         return self._fits[key]
 
-    def loss(self, values: Array, rows: int = _ROWS) -> float:
-        found = -own.log_evidence if (own := self.fit(values, rows)) else 1e100
+    def loss(self, values: Array, rows: int = HELD_ROWS) -> float:
+        found = -own.log_evidence if (own := self.fit(values, rows)) else HUGE
         log.debug("tips at %s, %d rows: loss %.1f", values, rows, found)
         return found
 
@@ -148,16 +153,16 @@ def _along(trials: _Trials, values: Array, unit: Array, ends: Array) -> tuple[Ar
     limits = np.clip(values @ unit + np.array([-step, step]), *ends) - values @ unit
     with suppress(StopIteration):
         scipy.optimize.minimize_scalar(
-            loss, bounds=limits, options={"xatol": 1e-9 * step, "maxiter": 30}
+            loss, bounds=limits, options={"xatol": NEGLIGIBLE * step, "maxiter": MANY_STEPS}
         )
     least, best = min((own, shift) for shift, own in tried.items())
     step = min([step, *(abs(s - best) for s, own in tried.items() if own > least + _LEAST_RISE)])
-    for _ in range(6):
+    for _ in range(SOME_STEPS):
         ahead, behind = (trials.loss(values + (best + s) * unit) - least for s in (step, -step))
         rise = (ahead + behind) / 2
         if _LEAST_RISE <= rise <= _MOST_RISE or (rise < _LEAST_RISE and step > np.ptp(ends) / 4):
             break
-        step *= np.clip(np.sqrt(2 * _LEAST_RISE / max(rise, 1e-9)), 0.1, 3)
+        step *= np.clip(np.sqrt(2 * _LEAST_RISE / max(rise, NEGLIGIBLE)), 0.1, 3)
     # The vertex of the parabola is less sensitive to the jumps than the least loss is.
     vertex = step * np.clip((behind - ahead) / (4 * max(rise, _LEAST_RISE)), -0.25, 0.25)
     is_smoother = trials.loss(values + (best + vertex) * unit) < least + 2 * _JUMP
@@ -214,10 +219,8 @@ def _joined(
         for tips in np.clip([values + step, values - step], *ranges.T):
             fit = trials.fit(tips) or trials.fit(values)
             assert fit is not None and isinstance(fit.field, FeatureField)
-            space, weights = fit.data.space, fit.field.weights
-            ones = np.ones(sum(block.size for block in space.particular))
-            basis = (*fit.model.basis, *space.particular)
-            yield Alternative(lifted(space.system, tips), basis, np.append(weights, ones))
+            mean = Alternative.of(fit.data.space, fit.model.basis, fit.field.weights)
+            yield replace(mean, system=lifted(mean.system, tips))
 
     whole, count = np.pad(own.covariance, (len(values), 0)), len(values)
     is_flat = not np.isfinite(covariance).all()
@@ -257,7 +260,8 @@ def infer_with_tips(
     if not readings:
         raise DataError(f"There are no data to learn {', '.join(pde.tips(conditions))} from.")
     found = _ranges(pde, conditions, np.vstack([own.positions for own in readings]))
-    trials, ranges = _Trials(pde, list(found), stated), np.array(list(found.values()))
+    trials_with = partial(_Trials, pde, list(found), stated, count_readings(readings))
+    trials, ranges = trials_with(), np.array(list(found.values()))
     guesses = [getattr(pde.parameters[name], "guess", None) for name in found]
     shares = (1 + np.arange(len(found))) / (1 + len(found))
     values = np.array(
@@ -268,7 +272,7 @@ def infer_with_tips(
     )
     (values, scans), steps = _scanned(trials, values, ranges), np.zeros(len(found))
     if len(pde.learned) > len(found):
-        trials = _Trials(pde, trials.names, stated, infer(trials.problem(values), request).system)
+        trials = trials_with(infer(trials.problem(values), request).system)
     if len(pde.learned) > 1:
         values, scans = _scanned(trials, values, ranges)
     for place in list(range(len(found))) * min(len(found), 2):
@@ -277,6 +281,4 @@ def infer_with_tips(
         _rival_variances(trials, values, scans)
     )
     fitted = infer(trials.problem(values), request)
-    return _joined(
-        fitted, _Trials(pde, trials.names, stated, fitted.system), values, covariance, ranges
-    )
+    return _joined(fitted, trials_with(fitted.system), values, covariance, ranges)

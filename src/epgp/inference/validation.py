@@ -24,10 +24,12 @@ from epgp.problem.readings import (
     sensor_labels,
 )
 from epgp.search.fit import Fit
+from epgp.settings import CLEAR_DEVIATIONS
 
+# The most rows of conditions in a fold, and the fewest sensors whose errors say anything.
 _ROWS, _FEWEST_SENSORS = 700, 3
 # Standard errors by which a rival must do better than the fit itself expects.
-_REFUTED = 3.0
+_REFUTED = CLEAR_DEVIATIONS
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,17 +18,12 @@ from epgp.diagnostics.held_out import (
     leave_one_out,
     residuals,
 )
-from epgp.diagnostics.residual_tests import (
-    FEWEST_READINGS,
-    NEGLIGIBLE,
-    Pattern,
-    patterns,
-    tested_groups,
-)
+from epgp.diagnostics.residual_tests import APPROXIMATION, Pattern, patterns, tested_groups
 from epgp.inference.baseline import baseline_residuals
 from epgp.inference.fitted import Fitted
 from epgp.model.observations import Observations
 from epgp.problem.readings import observe
+from epgp.settings import CLEAR_DEVIATIONS, FEW_READINGS
 from epgp.solvers.fields import is_record
 
 # Readings on which a fit is cross-validated before it returns.
@@ -39,7 +34,7 @@ _CLEAR_NATS, _CLEAR_SIZE = 12.0, 0.5
 # large, and of a noise that leaves nothing explained.
 _LARGE_NOISE, _LARGE_MISFIT, _NOTHING_EXPLAINED = 0.05, 0.3, 0.85
 # In expected deviations: the errors of held-out sensors, and those beside a given noise.
-_OVERCONFIDENT, _NOISIER = 3.0, 2.0
+_OVERCONFIDENT, _NOISIER = CLEAR_DEVIATIONS, 2.0
 _UNEXPLAINED = "The equation does not explain the data"
 _ROUGHER = "The field has detail that the fit does not resolve"
 
@@ -133,7 +128,7 @@ class Diagnosis:
         ):
             return None
         theirs = _size(baseline_residuals(data.points[rows], data.values[rows]))
-        if ours < theirs * (1.15 + 3 / np.sqrt(len(rows))):
+        if ours < theirs * (1.15 + CLEAR_DEVIATIONS / np.sqrt(len(rows))):
             return None
         return (
             f"{_UNEXPLAINED}: it leaves {ours:.3g} of {data.groups[index].name}, and a Gaussian "
@@ -166,7 +161,7 @@ class Diagnosis:
         for index, group in enumerate(data.groups):
             if group.name in sizes and len(rows := np.flatnonzero(data.group == index)):
                 size, errors = sizes[group.name], _size(self._residuals[rows])
-                is_large = size > max(_CLEAR_SIZE * errors, NEGLIGIBLE * self._variations[index])
+                is_large = size > max(_CLEAR_SIZE * errors, APPROXIMATION * self._variations[index])
                 cause = f"{_UNEXPLAINED}, or the fit cannot resolve them" if is_large else _ROUGHER
                 shared = f"neighbouring readings of {group.name} share a residual of {size:.2g}"
                 yield index, f"{cause}: {shared}. The deviations include it.", is_large
@@ -201,7 +196,7 @@ class Diagnosis:
     def verdicts(self, sensors: Array) -> tuple[list[str], bool]:
         """Plain sentences, and whether they are complaints. `sensors` labels the observations."""
         fit, data = self.fitted.fullest, self.data
-        if fit.count * fit.system.copies < FEWEST_READINGS:
+        if fit.count * fit.system.copies < FEW_READINGS:
             return ["There are too few readings to test the equation against."], False
         groups = dict(tested_groups(data, self._residuals))
         found = {index: self._absorbed(index) for index in range(len(data.groups))}

@@ -9,14 +9,16 @@ import numpy as np
 from scipy.special import chdtrc
 
 from epgp.arrays import Array
+from epgp.precision import TINY
 
+# A sensor with fewer readings shows no offset or drift of its own.
 _SHORTEST_SERIES = 5
 
 
 def surprise(labels: Array, pattern: Array, residuals: Array) -> float:
     """The negative log p-value of a χ² test that whitened residuals lack each label's pattern."""
     squares = np.bincount(labels, pattern * residuals) ** 2
-    chance = chdtrc(len(squares), np.sum(squares / (np.bincount(labels, pattern**2) + 1e-300)))
+    chance = chdtrc(len(squares), np.sum(squares / (np.bincount(labels, pattern**2) + TINY)))
     return float(-np.log(chance)) if chance else 1e6
 
 

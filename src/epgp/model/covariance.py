@@ -11,6 +11,7 @@ from scipy.linalg import cholesky_banded, lapack
 
 from epgp.arrays import Array
 from epgp.model.channels import Channels
+from epgp.precision import TINY
 
 
 def _solve_bidiagonal(below: Array, columns: Array, transposed: bool = False) -> Array:
@@ -186,7 +187,7 @@ class ErrorCovariance:
         rank = place - np.flatnonzero(np.isinf(channels.steps))[channels.labels]
         second, first = (channels.chain[place[rank % 2 == 1] - back] for back in (0, 1))
         white, rows = self.scaled(1 / deviations), rows / deviations[:, None]
-        loading = np.hypot(white.offsets, white.drifts) + 1e-300
+        loading = np.hypot(white.offsets, white.drifts) + TINY
         cos, sin = loading[[first, second], None] / np.hypot(*loading[[first, second], None])
         rows[first], rows[second] = (
             cos * rows[first] + sin * rows[second],

@@ -10,6 +10,7 @@ from epgp.basis.blocks import Block, basis_size
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import null_space
 from epgp.model.terms import Grouped, Hyperprior, Term
+from epgp.precision import NEGLIGIBLE, ROUNDING
 from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.space import Space
 
@@ -120,8 +121,8 @@ def _by_degree(every: Exponentials, degree: int) -> tuple[Exponentials, list[int
     degrees = np.repeat(every.exponents.sum(axis=1), shape[-2])
     columns, groups = np.zeros((shape[-1], 0)), list[int]()
     for order in range(degree + 1):
-        higher = np.where(np.abs(flat) > 1e-13, flat, 0)[degrees > order]
-        new = null_space(np.vstack([higher, columns.T, np.zeros(shape[-1])]), 1e-10)
+        higher = np.where(np.abs(flat) > ROUNDING, flat, 0)[degrees > order]
+        new = null_space(np.vstack([higher, columns.T, np.zeros(shape[-1])]), NEGLIGIBLE)
         columns = np.hstack([columns, new])
         groups += [order] * new.shape[1]
     return replace(every, coefficients=every.coefficients @ columns), groups

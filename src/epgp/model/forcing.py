@@ -14,6 +14,7 @@ from epgp.model.terms import Grouped, Hyperprior, Term
 from epgp.solutions.nodes import Band
 from epgp.solutions.space import Space
 
+# The bands of frequency with a variance each, and the features for each variable.
 _BANDS, _FEATURES_PER_AXIS = 4, 240
 # In radians over half the box: how sharp a resonance can be seen in it, and how far from the
 # field's own frequencies the sources lie that modulate it.

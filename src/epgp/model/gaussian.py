@@ -10,7 +10,8 @@ from epgp.compute.features import Probe, features
 from epgp.model.finite import modes
 from epgp.model.spectrum import Spectrum, spectrum_term
 from epgp.model.terms import Term
-from epgp.region.lattice import lattice
+from epgp.precision import TINY
+from epgp.region.lattice import scaled_lattice
 from epgp.solutions.nodes import Band
 from epgp.solutions.space import Space
 
@@ -24,7 +25,7 @@ def _variances(space: Space, term: Term) -> Array:
     identity = PolynomialMatrix.constant(
         np.diag(np.tile(system.frame.balance, system.copies)), system.dimension
     )
-    points = 2 * lattice(64, system.dimension, 0.5) - 1
+    points = scaled_lattice(64, system.dimension)
     values = features(term.basis, [Probe(points, identity)]) ** 2 @ np.exp(term.log_variances)
     return np.asarray(values.reshape(-1, len(points)).mean(axis=1))
 
@@ -56,7 +57,7 @@ def gaussian_terms(
         ):
             terms.append(term)
     variances = [_variances(space, term) for term in terms]
-    shares = [1 / max(variance.max(), 1e-300) for variance in variances]
+    shares = [1 / max(variance.max(), TINY) for variance in variances]
     total = (np.array(shares) @ np.array(variances)).max() * space.system.copies
     return tuple(
         term.weighted(share * amplitude**2 / total)

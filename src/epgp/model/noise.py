@@ -14,6 +14,8 @@ from epgp.arrays import Array
 from epgp.model.channels import Channels
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.terms import Hyperprior
+from epgp.precision import NEGLIGIBLE
+from epgp.settings import LEAST_SHARE
 
 # Relative to a column's size. Doubles cannot hold a fit to less.
 NOISE_FLOOR = 1e-11
@@ -65,7 +67,7 @@ def given(groups: tuple[NoiseGroup, ...]) -> Array:
 
 def variations(groups: tuple[NoiseGroup, ...]) -> Array:
     """Each group's deviation about its mean, over its scale. It is at least 1e-3."""
-    return np.array([max(group.variation, 1e-3) for group in groups])
+    return np.array([max(group.variation, LEAST_SHARE) for group in groups])
 
 
 def _alike(members: Array) -> Array:
@@ -260,7 +262,7 @@ class Noise:
         """The noise with given rows held well below the error of the best others, or to
         rounding."""
         others = self.factors[~given(self.groups)]
-        share = np.clip(0.02 * others.min() if len(others) else 1e-7, 1e-9, 1e-4)
+        share = np.clip(0.02 * others.min() if len(others) else 1e-7, NEGLIGIBLE, 1e-4)
         tolerance = float(2 * np.log(share)) if is_approximate else LOG_FLOOR
         is_met = given(self.groups) & (self.theta <= max(self.tolerance, tolerance))
         is_held = self.of_kind("zero") | (is_met & self.of_kind("exact"))

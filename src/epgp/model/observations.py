@@ -13,6 +13,7 @@ from epgp.compute.hashing import row_keys
 from epgp.model.channels import Channels
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.noise import Noise, NoiseGroup
+from epgp.precision import SLIGHT, TINY
 
 
 def nested_sample(count: int, share: float) -> Array:
@@ -88,7 +89,7 @@ class Observations:
         # The square of a pulse's far tail would underflow.
         units = (own / np.abs(own).max() for own in columns if len(own) > 2 and own.any())
         variances = [np.var(own) / np.mean(own**2) for own in units]
-        return float(max(*variances, 1e-6)) if variances else 1.0
+        return float(max(*variances, SLIGHT)) if variances else 1.0
 
     @cached_property
     def nyquist(self) -> Array:
@@ -103,7 +104,7 @@ class Observations:
         beside a wave of frequency 1."""
         sizes = np.vstack([np.maximum(np.abs(z), 1), np.ones(z.shape[1])])
         gains = np.array([probe.operator.row_sizes(sizes).max(axis=1) for probe in self.probes])
-        return np.asarray(gains[:, :-1] / (gains[:, -1:] + 1e-300))
+        return np.asarray(gains[:, :-1] / (gains[:, -1:] + TINY))
 
     def of_groups(self, chosen: Array) -> Observations:
         """The readings of some groups, which share no probe with any other."""

@@ -13,6 +13,7 @@ from epgp.basis.poles import Poles, side_by_side, summed
 from epgp.compute.features import features
 from epgp.model.observations import Observations
 from epgp.model.terms import Grouped, Hyperprior, Term
+from epgp.precision import SLIGHT, TINY
 from epgp.solutions.poles.families import Family, families
 from epgp.solutions.poles.reflections import with_images
 from epgp.solutions.space import Space
@@ -100,7 +101,7 @@ def _imitation(space: Space, pole: Pole, data: Observations) -> Array:
     own = pole.kind.poles(space, pole.place[None])
     blocks = own, pole.kind.jacobian(space, pole.place, pole.weights)
     given, wanted = (features([block], data.probes) / data.scales[:, None] for block in blocks)
-    return np.asarray(np.linalg.lstsq(given, wanted, rcond=1e-6)[0])
+    return np.asarray(np.linalg.lstsq(given, wanted, rcond=SLIGHT)[0])
 
 
 def source_term(
@@ -114,7 +115,7 @@ def source_term(
     for number, pole in enumerate(poles):
         members += [number] * len(pole.weights) + [len(poles)] * len(steps)
         shifts += [np.zeros(len(pole.weights)), 2 * np.log(pole.distance / steps)]
-    theta = np.log([np.mean(pole.weights**2) + 1e-300 for pole in poles])
+    theta = np.log([np.mean(pole.weights**2) + TINY for pole in poles])
     prior = Hyperprior(theta, np.eye(len(theta)) / 4, theta - 20, theta + 20)
     return SourceTerm(
         kind="sources",

@@ -11,10 +11,13 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.model.terms import Hyperprior, Term, fixed_term
+from epgp.precision import NEGLIGIBLE, TINY
 from epgp.solutions.nodes import Band, Nodes, radius
 from epgp.solutions.space import Space
 
+# In ρ. The density can then change within an octave.
 _KNOT_SPACING = 0.4
+# The hyperparameters a, b and c.
 _TAILS = 3
 # In nats: the usual second difference of the knots, where they should follow one power.
 _ANALYTIC_BEND = 0.05
@@ -162,7 +165,7 @@ class SpectrumTerm(Term):
     def jacobian(self) -> Array:
         design, slope = self._design
         squares = (self.free / self.spectrum.stretch(self.theta)) ** 2
-        shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+        shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), TINY)
         stretch = -slope[:, None] * (shares - 1 / shares.shape[1])
         return np.repeat(np.hstack([design, stretch]), self.width, axis=0)
 
@@ -218,13 +221,13 @@ class SpectrumTerm(Term):
     def adapted_band(self, leverages: Array, widen: float) -> Band:
         """A band that puts nodes where the data determined the weights of these ones."""
         stretch, rho = self.spectrum.stretch(self.theta), np.log1p(self.radii)
-        need = node_needs(leverages).reshape(-1, self.width).sum(axis=1) + 1e-9
+        need = node_needs(leverages).reshape(-1, self.width).sum(axis=1) + NEGLIGIBLE
         order = np.argsort(rho)
         edge = rho[order][np.searchsorted(np.cumsum(need[order]), 0.99 * need.sum())]
         even = Band.even(max(np.expm1(edge), 2.0) * 1.3 * widen, stretch)
         centres = (even.edges[1:] + even.edges[:-1]) / 2
         nearness = np.exp(-0.5 * ((centres[:, None] - rho - 0.5 * np.log(widen)) / 0.2) ** 2)
-        shares = nearness @ need + 1e-300
+        shares = nearness @ need + TINY
         branches = np.bincount(self.nodes.branch, need, self.spectrum.branches) + 0.03 * need.sum()
         return replace(
             even,

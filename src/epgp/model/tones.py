@@ -10,6 +10,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import split_weights
 from epgp.basis.exponentials import combinations, exponential_blocks
 from epgp.model.terms import Grouped, Hyperprior, fixed_term
+from epgp.precision import TINY
 from epgp.solutions.waves import OUTER, Waves
 
 # In the log-variance: of the waves that fade into the box, and of the favour for one direction.
@@ -26,7 +27,7 @@ def tone(waves: Waves, frequency: complex, variance: float, price: float) -> Gro
         exists = np.isfinite(z).all(axis=1)
         basis.append(waves.space.solutions(chart, z[exists]))
         ways = np.delete(z[exists].imag, waves.axis, axis=1)
-        ways /= np.linalg.norm(ways, axis=1, keepdims=True) + 1e-300
+        ways /= np.linalg.norm(ways, axis=1, keepdims=True) + TINY
         own = np.column_stack([np.ones(len(ways)), kinds[exists] == OUTER, ways])
         rows.append(np.repeat(own, basis[-1].width, axis=0))
     membership = np.vstack(rows)

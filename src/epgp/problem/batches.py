@@ -20,7 +20,7 @@ _MOST_MISSING = 800
 # With so few distinct readings, all runs are one batch, whatever they lack.
 _FEW_SENSORS = 200
 # The search for batches with gaps ends when one takes less than this share of the runs left.
-_LEAST_SHARE = 0.05
+_LEAST_TAKEN = 0.05
 
 
 def _name_key(block: Readings) -> Array:
@@ -179,7 +179,7 @@ class RunReadings:
             gaps = np.full((1, len(unread)), -1)
             yield Batch(self._batch(np.arange(1)).sensors, gaps, np.nan * gaps, unread)
         while (
-            has_gaps and len(entries) and (is_alike := self._alike(entries)).mean() > _LEAST_SHARE
+            has_gaps and len(entries) and (is_alike := self._alike(entries)).mean() > _LEAST_TAKEN
         ):
             yield self._batch(entries[is_alike])
             entries = entries[~is_alike]

@@ -25,6 +25,7 @@ from epgp.solutions.responses.regions import in_region
 SteadySolver = Callable[[Evolution, System], Solution]
 SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics, by_elements, by_images, in_region)
 
+# The solutions that are kept, for the values of the coefficients that a search returns to.
 _KEPT = 64
 
 

@@ -20,12 +20,14 @@ from epgp.equations.point_sources import PointSource
 from epgp.equations.residuals import Tangent, is_affine
 from epgp.errors import EquationError
 from epgp.pde import PDE
+from epgp.precision import NEGLIGIBLE, ROUNDING
 from epgp.problem.driving import Driver
 from epgp.problem.far_field import check_open_space, far_field
 from epgp.problem.readings import Readings, probe_of, real_values
 from epgp.region import Boundary, Region
-from epgp.region.lattice import lattice
+from epgp.region.lattice import lattice, scaled_lattice
 from epgp.region.skin import Hollow, find_hollow
+from epgp.settings import FEW_POINTS, USUAL_POINTS
 from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.open_space import OpenSpace
 from epgp.solutions.particular import Particular, particular_solution
@@ -46,7 +48,6 @@ from epgp.solutions.walls.potentials import (
 )
 from epgp.solutions.walls.slabs import Slab
 
-_TEST_POINTS = 150
 _FAR = 321.0
 
 # The conditions on one surface.
@@ -97,7 +98,7 @@ def importance(region: Region, pde: PDE, boundary: Boundary, block: Readings) ->
 
 def region_points(region: Region, system: System, count: int) -> Array:
     """Up to `count` scaled points, spread over the part of the box that is in the region."""
-    points = 2 * lattice(count, system.dimension, 0.5) - 1
+    points = scaled_lattice(count, system.dimension)
     inside = region.contains(system.frame.positions(points))
     return np.asarray(points[inside] if inside.any() else points)
 
@@ -232,7 +233,7 @@ class Enclosure:
         blocks = []
         for boundary in boundaries:
             sharp = (own.positions for own in self.region.sharp_points(boundary, system.values))
-            positions = np.vstack([self.region.sample(boundary, _TEST_POINTS, 7), *sharp])
+            positions = np.vstack([self.region.sample(boundary, USUAL_POINTS, 7), *sharp])
             blocks += readings_at(boundary, positions, system.values)
         probes = [probe_of(system, block) for block in blocks]
         left = [
@@ -241,7 +242,7 @@ class Enclosure:
         ]
         size = sum(map(_size, basis))
         if all(
-            np.abs(v).max() <= 1e-13 * size * np.abs(p.operator.coefficients).max()
+            np.abs(v).max() <= ROUNDING * size * np.abs(p.operator.coefficients).max()
             for v, p in zip(left, probes, strict=True)
         ):
             return [], np.zeros(0)
@@ -284,13 +285,13 @@ class Enclosure:
         return PeriodicModes(system, ends=(low, high))
 
     def _is_periodic(self, system: System, basis: Basis) -> bool:
-        points = 2 * lattice(30, system.dimension, 0.3) - 1
+        points = 2 * lattice(FEW_POINTS, system.dimension, 0.3) - 1
         for wall in (period_wall(system, period) for period in self.region.periods):
             here, there = (
                 total(basis, Probe(points + side * wall.offset * wall.normal, wall.operator))
                 for side in (0, 1)
             )
-            if np.abs(here - there).max() > 1e-9 * np.abs(here).max():
+            if np.abs(here - there).max() > NEGLIGIBLE * np.abs(here).max():
                 return False
         return True
 
@@ -315,13 +316,13 @@ class Enclosure:
         if not are_compatible([own[0].plane[0] if own[0].plane else None for own in surfaces]):
             return None
         for surface in surfaces:
-            where = region.sample(surface[0], _TEST_POINTS * (system.dimension - 1), 7)
+            where = region.sample(surface[0], USUAL_POINTS * (system.dimension - 1), 7)
             blocks = (own for b in surface for own in readings_at(b, where, system.values))
             conditions += (probes := [probe_of(system, block) for block in blocks])
             if (factor := wall_factor(system, system.frame.normalised(where), probes)) is None:
                 return None
             factors.append(factor)
-        if (factor := joined_factor(factors, region_points(region, system, _TEST_POINTS))) is None:
+        if (factor := joined_factor(factors, region_points(region, system, USUAL_POINTS))) is None:
             return None
         return PotentialSpace(system, factor=factor, conditions=tuple(conditions))
 

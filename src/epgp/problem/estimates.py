@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.blocks import Block
+from epgp.basis.blocks import Basis, Block, basis_size
 from epgp.basis.system import System
 from epgp.problem.ranges import Ranges
+from epgp.solutions.space import Space
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class Alternative:
     system: System
     basis: tuple[Block, ...]
     weights: Array
+
+    @staticmethod
+    def of(space: Space, basis: Basis, weights: Array) -> Alternative:
+        """A weighted `basis`, plus the known part of the field."""
+        ones = np.ones(basis_size(space.particular))
+        return Alternative(space.system, (*basis, *space.particular), np.append(weights, ones))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,11 @@ from epgp.basis.system import System
 from epgp.compute.features import Probe, total
 from epgp.equations.formulas import Formula
 from epgp.errors import EquationError
+from epgp.precision import NEGLIGIBLE
 from epgp.problem.readings import real_values
 from epgp.region import Region
 from epgp.region.lattice import lattice
+from epgp.settings import USUAL_POINTS
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.walls.lifting import lifting
 
@@ -27,7 +29,7 @@ def far_field(region: Region, system: System) -> Sequence[Block]:
     ]
     if all(value.is_zero for value, _ in given):
         return ()
-    points = 2 * lattice(200, system.dimension, 0.3) - 1
+    points = 2 * lattice(USUAL_POINTS, system.dimension, 0.3) - 1
     terms = (
         value.exponential_terms(frame.centre, frame.scale, system.values) for value, _ in given
     )
@@ -62,7 +64,7 @@ def check_open_space(region: Region, system: System, sources: Basis) -> None:
             np.abs(total(sources, Probe(k * ends + 0.1, system.identity))).max() for k in (1e3, 1e7)
         )
         is_wave = system.dimension == 1 and system.copies == 2 and far < 10 * near
-        if far > 0.5 * near and far > 1e-9 and not is_wave:
+        if far > 0.5 * near and far > NEGLIGIBLE and not is_wave:
             raise EquationError(
                 f"The field of the point sources does not decay, so `{text}` cannot hold: in the "
                 "plane, a net source grows like a logarithm. Add an opposite source, or a wall."

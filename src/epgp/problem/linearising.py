@@ -12,11 +12,13 @@ from epgp.arrays import Array
 from epgp.basis.polynomials import from_sympy
 from epgp.equations.residuals import Tangent, is_affine
 from epgp.pde import PDE
+from epgp.precision import SLIGHT, TINY
 from epgp.problem.enclosure import FieldReader
 from epgp.problem.readings import Readings
 from epgp.region import Region
 from epgp.region.surfaces import usable_widths
 
+# The levels that are tried for the first linearisation, since the user's units may be any.
 _LEVELS = np.logspace(-12, 12, 97)
 _POINTS = 5
 
@@ -86,7 +88,7 @@ def first_guess(
     unit = EvenField(pde, values, np.ones(len(pde.unknowns), kind), 1 / usable_widths(region.box))
     known = _known_levels(unit, region, measured)
     known = known.astype(kind) if copies == 2 else known.real
-    trials, imbalance = np.outer(_LEVELS, unit.levels), 1e-6 * np.abs(np.log(_LEVELS))
+    trials, imbalance = np.outer(_LEVELS, unit.levels), SLIGHT * np.abs(np.log(_LEVELS))
     is_usable = np.isfinite(known).all()
     for boundary in region.boundaries:
         for own in boundary.constraints:
@@ -97,6 +99,6 @@ def first_guess(
             residuals, slopes = Tangent("", own.residual, jets).at(where, values)
             is_usable &= np.isfinite(residuals[0]) and slopes[0].any()
             terms = np.abs(slopes[1:, : jets.shape[1]] * jets[1:])
-            spread = np.ptp(np.log(terms[:, terms.any(axis=0)] + 1e-300), 1) if terms.any() else 0
+            spread = np.ptp(np.log(terms[:, terms.any(axis=0)] + TINY), 1) if terms.any() else 0
             imbalance += np.where(np.isfinite(residuals[1:]), spread, np.inf)
     return EvenField(pde, values, known if is_usable else trials[imbalance.argmin()], unit.rates)

@@ -12,8 +12,9 @@ from epgp.errors import DataError
 from epgp.pde import PDE, Unknown
 from epgp.problem.readings import Readings
 from epgp.region import Region
-from epgp.region.lattice import lattice
+from epgp.region.lattice import box_lattice, lattice
 from epgp.region.surfaces import usable_widths
+from epgp.settings import SOME_POINTS
 
 # As shares of the box: how far it grows on an open side, and how near its face is on it.
 _ROOM, _NEAR = 0.5, 0.01
@@ -49,7 +50,7 @@ def _hints(pde: PDE) -> Array:
 
 def _is_open(region: Region, axis: int, side: int) -> bool:
     """Whether the region goes on past a face of its box."""
-    points = region.box[0] + lattice(50, len(region.variables), 0.5) * np.ptp(region.box, axis=0)
+    points = box_lattice(SOME_POINTS, region.box)
     points[:, axis] = (
         region.box[side, axis] + (2 * side - 1) * _NEAR * usable_widths(region.box)[axis]
     )
@@ -60,7 +61,7 @@ def box_with_room(pde: PDE, region: Region, readings: Sequence[Readings], stated
     """The box, grown where neither a wall nor the `stated` domain ends it: to the places that the
     bounds or the guesses give and, without bounds, by half its width more."""
     box, hints, is_loose = region.box.copy(), _hints(pde), np.zeros(len(pde.variables), dtype=bool)
-    shares = np.vstack([lattice(60, len(pde.learned), 0.5), np.outer([0, 1], hints[0] ** 0)])
+    shares = np.vstack([lattice(SOME_POINTS, len(pde.learned)), np.outer([0, 1], hints[0] ** 0)])
     for axis, formula in coordinates(readings):
         hinted = [
             formula.unchecked(box[:1], v)[0] for v in hints[0] + shares * (hints[1] - hints[0])

@@ -33,10 +33,13 @@ from epgp.problem.readings import (
 from epgp.problem.request import ErrorKinds
 from epgp.problem.stream import Stream
 from epgp.region import Boundary
+from epgp.settings import SOME_POINTS
 from epgp.solutions.poles.layout import Layout
 from epgp.solutions.responses.drives import InputErrors, error_responses
 from epgp.solutions.space import Space
 
+# A wall gets so many more points for each pole behind it, which keeps the fit from slipping
+# between.
 _ROWS_PER_POLE = 4
 
 
@@ -209,7 +212,7 @@ class Problem:
         return replace(system, radiation=self.radiation)
 
     def _sampled(self, system: System, known: Basis) -> Readings:
-        points = region_points(self.enclosure.region, system, 100)
+        points = region_points(self.enclosure.region, system, SOME_POINTS)
         names, identity = self.pde.unknowns, sympy.ImmutableMatrix.eye(len(self.pde.unknowns))
         values = total(known, Probe(points, system.scaled(identity))).reshape(-1, len(points))
         own = from_parts(values.reshape(self.copies, len(names), -1))

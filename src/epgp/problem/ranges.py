@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import compress
@@ -16,19 +17,24 @@ from epgp.equations.expressions import number, product, total
 from epgp.equations.formulas import Formula
 from epgp.equations.layers import split_name
 from epgp.pde import PDE, Unknown
+from epgp.precision import NUMERICAL_ZERO, SLIGHT
 from epgp.problem.freezing import frozen
 from epgp.problem.imbalances import Imbalances
 from epgp.problem.placing import is_angle, place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.readings import scaled_system
-from epgp.region.lattice import lattice
+from epgp.region.lattice import box_lattice, lattice
 from epgp.region.surfaces import usable_widths
+from epgp.settings import SOME_POINTS
 
 # A term may be this much weaker than the others, as light damping is, and still be looked for.
 _WEAKEST = 1e-2
+# In the balance of terms a source counts little, since the field need not be as large as its
+# response.
 _SOURCE_WEIGHT = 0.05
 # How far the search for a layer's value reaches past those of the other layers.
 _CONTRAST = 300.0
+# The sizes that are scanned, since the user's units may be any.
 _SIZES = np.logspace(-30, 30, 241)
 # What a negative value must gain, in nats, to be preferred to a positive one.
 _NEGATIVE_PRICE = 2.0
@@ -99,7 +105,7 @@ class Ranges:
         size = len(self.guess)
         spread = np.full((count, size), 0.5)
         if varied.any():
-            spread[:, varied] = lattice(count, int(varied.sum()), 0.5)
+            spread[:, varied] = lattice(count, int(varied.sum()))
         # Most laws are written so that their coefficients are positive.
         negative = np.where(self.upper <= 0, 1.0, 0.3 * (self.signed & (self.lower < 0)))
         negative = np.where(varied | (negative == 1), negative, 0.0)
@@ -138,9 +144,7 @@ def _sizes(problem: Problem, unknowns: int) -> tuple[Array, Array]:
 
 
 def _points_in_box(problem: Problem) -> Array:
-    return np.asarray(
-        problem.box[0] + lattice(40, len(problem.box[0]), 0.5) * np.ptp(problem.box, 0)
-    )
+    return np.asarray(box_lattice(SOME_POINTS, problem.box))
 
 
 def _densities(problem: Problem) -> list[Formula]:
@@ -204,7 +208,7 @@ def _source_range(
     active = _SIZES[(changes > 1e-3) & (changes < 100)]
     if not len(active):
         return 0.1, 10.0, False
-    linear = np.isclose(change(0, active[-1]), change(active[-1], 2 * active[-1]), rtol=1e-6)
+    linear = np.isclose(change(0, active[-1]), change(active[-1], 2 * active[-1]), rtol=SLIGHT)
     return float(active[0]), float(max(active[-1], 10 * active[0])), bool(linear)
 
 
@@ -330,7 +334,7 @@ def _balanced_ranges(
     logs = logs + orders @ np.log(frequencies).T
     logs = np.vstack([logs, np.outer(_SOURCE_WEIGHT * source_logs, np.ones(len(corners)))])
     wanted = np.tile((penalties * np.append(anchors, sizes))[:, None], len(corners))
-    solver = np.linalg.pinv(system, rcond=1e-12)[:count]
+    solver = np.linalg.pinv(system, rcond=NUMERICAL_ZERO)[:count]
     found = np.exp(solver @ np.vstack([-logs, wanted]))
     weakest = _WEAKEST ** (0.5 / np.maximum(powers.max(axis=0), 1))
     smallest, largest = found.min(axis=1) * weakest, found.max(axis=1) / weakest**0.5
@@ -358,20 +362,31 @@ def _balanced_ranges(
     signed = (
         (powers % 2).any(axis=0) | _signs_in_sources(problem, conditions, smallest) | (upper <= 0)
     )
-    is_place, origin = np.zeros(count, dtype=bool), np.zeros(count)
+    is_place, is_sensor = np.zeros((2, count), dtype=bool)
+    kinds = is_amplitude, is_place, np.zeros(count), is_sensor, in_sources & conditions.in_operators
+    return _with_places(
+        Ranges(smallest, largest, lower, upper, signed, guess, *kinds), problem, in_sources
+    )
+
+
+def _with_places(ranges: Ranges, problem: Problem, in_sources: Array) -> Ranges:
+    """The places of sources and of sensors are searched across the box, whatever the balance."""
+    found = deepcopy(ranges)
     for place, (middle, reach) in _places(problem).items():
-        origin[place], smallest[place], largest[place] = middle, 0.2 * reach, 2 * reach
-        is_place[place] = signed[place] = True
-    is_sensor = np.zeros(count, dtype=bool)
-    for place, (low, high) in place_ranges(pde, problem.box, problem.readings).items():
-        if in_sources[place] and not is_place[place]:
-            origin[place], largest[place] = (low + high) / 2, high - low
-            smallest[place], is_sensor[place], signed[place] = 0.1 * (high - low), True, True
+        found.origin[place], found.is_place[place] = middle, True
+        found.smallest[place], found.largest[place] = 0.2 * reach, 2 * reach
+    for place, (low, high) in place_ranges(problem.pde, problem.box, problem.readings).items():
+        if in_sources[place] and not found.is_place[place]:
+            found.origin[place], found.is_sensor[place] = (low + high) / 2, True
+            found.smallest[place], found.largest[place] = 0.1 * (high - low), high - low
             # An angle may pass the ends of its turn.
             if not is_angle(problem.readings, place):
-                lower[place], upper[place] = low, high
-    is_place |= is_sensor
-    is_wall = in_sources & conditions.in_operators & ~is_place
-    is_amplitude &= ~is_place & ~is_wall
-    kinds = is_amplitude, is_place, origin, is_sensor, is_wall
-    return Ranges(smallest, largest, lower, upper, signed, guess, *kinds)
+                found.lower[place], found.upper[place] = low, high
+    is_place = found.is_place | found.is_sensor
+    return replace(
+        found,
+        signed=found.signed | is_place,
+        is_place=is_place,
+        is_amplitude=found.is_amplitude & ~is_place & ~found.is_wall,
+        is_wall=found.is_wall & ~is_place,
+    )

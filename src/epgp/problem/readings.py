@@ -22,7 +22,8 @@ from epgp.model.channels import Channels
 from epgp.model.noise import NoiseGroup, NoiseKind, of_kind
 from epgp.model.observations import Observations, nested_sample
 from epgp.pde import PDE
-from epgp.settings import FEW_READINGS
+from epgp.precision import CANCELLED, NUMERICAL_ZERO, ROUNDING
+from epgp.settings import FEW_READINGS, LEAST_SHARE
 from epgp.solutions.modes import decays
 from epgp.solutions.responses.drives import uncorrected
 
@@ -255,7 +256,7 @@ def remainders(system: System, known: Basis, readings: Sequence[Readings]) -> li
         values = block.values - from_parts(parts)
         # What cancels to rounding is zero, and would otherwise pass for a tiny signal.
         sizes = _term_sizes(known, probe).reshape(-1, len(values)).max(axis=0)
-        cancelled = np.abs(values).max(axis=1, initial=0) < 1e-14 * sizes
+        cancelled = np.abs(values).max(axis=1, initial=0) < CANCELLED * sizes
         left.append(replace(block, values=np.where(cancelled[:, None], 0, values)))
     return left
 
@@ -291,11 +292,11 @@ def noise_groups(system: System, readings: Sequence[Readings]) -> tuple[NoiseGro
         values = np.concatenate(pieces)
         size = _root_mean_square(values)
         # A column of zeros says nothing about its units, but the other columns do.
-        scale = size if size > 1e-3 * expected[name] else expected[name]
+        scale = size if size > LEAST_SHARE * expected[name] else expected[name]
         variation = float(np.std(values / scale)) if len(values) > 2 and scale == size else 1.0
         # A few zeros among measurements can be chance; a condition or a full column is not.
         certain = kind == "exact" or (kind == "learned" and len(values) > 5)
-        vanishes = certain and size <= 1e-13 * expected[name]
+        vanishes = certain and size <= ROUNDING * expected[name]
         groups.append(
             NoiseGroup(name, "zero" if vanishes else kind, kind, scale, variation, name in given)
         )
@@ -357,7 +358,7 @@ def observe(
                 if rows.any():
                     place = label[row, rows] = index[name, kind]
                     scale = groups[place].scale
-                    known = np.maximum(spread[row, rows], 1e-12 * scale)
+                    known = np.maximum(spread[row, rows], NUMERICAL_ZERO * scale)
                     spread[row, rows] = known if kind == "known" else scale
         spreads += [spread.ravel()] * system.copies
         labels += [label.ravel()] * system.copies

@@ -12,6 +12,7 @@ from epgp.compute.devices import Device
 from epgp.compute.features import tiles
 from epgp.problem.readings import Readings, count_readings, without
 
+# The readings of a stream that are in memory at a time.
 _CHUNK_READINGS = 1 << 21
 
 Result = TypeVar("Result")

@@ -28,6 +28,7 @@ Around = Surroundings | LayeredSurroundings
 
 # The frequencies of a band lie this far apart, so that their sums do not repeat within the box.
 _BAND_STEP = np.pi / 1.6
+# The poles with which a corner starts.
 _CORNER_POLES = 16
 
 

@@ -7,13 +7,14 @@ import sympy
 
 from epgp.arrays import Array
 from epgp.equations import expressions
-from epgp.equations.conditions import Condition
 from epgp.equations.formulas import Formula
 from epgp.equations.residuals import reading, readings_in, with_readings
+from epgp.equations.statements import Condition
 from epgp.errors import EquationError
 from epgp.region.outline import Piece
 from epgp.region.surfaces import Surface
 
+# A value at which no usual formula is zero or singular.
 _ANY_READING = 0.7
 
 

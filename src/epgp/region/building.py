@@ -8,10 +8,12 @@ from itertools import chain
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.equations.conditions import Condition, Inequality, Infinity, Period, split_conditions
+from epgp.equations.conditions import split_conditions
 from epgp.equations.layers import has_jump
+from epgp.equations.statements import Condition, Inequality, Infinity, Period
 from epgp.errors import EPGPError, EquationError
 from epgp.pde import PDE
+from epgp.precision import NUMERICAL_ZERO
 from epgp.region.boundaries import Boundary, oriented_constraints
 from epgp.region.contradictions import check_agreement
 from epgp.region.enclosing import Outline, find_outline
@@ -29,9 +31,11 @@ from epgp.region.sides import (
 from epgp.region.skin import inner_sides
 from epgp.region.slits import ends_of, may_be_slit, segments, without_loose
 from epgp.region.surfaces import TOLERANCE, Surface, agreement, box_faces, usable_widths
+from epgp.settings import FEW_POINTS
 
 # So many positions of each table tell the side of an outline.
 _DATA_SIDED = 5000
+# The box may grow with each search, and the next then reaches farther.
 _SEARCHES = 3
 
 
@@ -88,12 +92,7 @@ def build_region(
     # In open space every obstacle matters, wherever answers are wanted.
     domain = domain * np.nan if infinities else domain
     obstacles = surfaces_of(pde.layering, box) if pde.layering and infinities else []
-    for axis, end in (own.crossing for own in obstacles if own.crossing):
-        _cover(box, end + np.outer([-0.1, 0.1], usable_widths(box)), [axis])
-    for piece in filter(may_be_slit, pieces if infinities else ()):
-        if len(tips := ends_of(piece, box)):
-            reach = np.ptp(tips, axis=0).max() / 4
-            _cover(box, np.vstack([tips - reach, tips + reach]), [0, 1])
+    _cover_obstacles(box, obstacles, pieces if infinities else [])
     edges = [*sides.outline, *map(Piece, obstacles)]
     _extend_to_walls(box, domain, edges, [*fences, *box_faces(pde.variables, domain)])
     box, faces = np.nan_to_num(box), tuple(sides.free_faces)
@@ -102,14 +101,32 @@ def build_region(
     region = Region(
         pde.variables, texts, box, boundaries, periods, fences, faces, infinities, outline
     )
-    if outline is not None and not _keeps_every_condition(region):
+    region = _sided(region, sides, pde, data)
+    jumps = [s for s in statements if isinstance(s, Condition) and has_jump(s)]
+    return with_interfaces(region, pde.layering, jumps) if pde.layering else region
+
+
+def _cover_obstacles(box: Array, interfaces: Sequence[Surface], pieces: Sequence[Piece]) -> None:
+    """Extend the box, in place, a little past flat interfaces and the tips of slits."""
+    for axis, end in (own.crossing for own in interfaces if own.crossing):
+        _cover(box, end + np.outer([-0.1, 0.1], usable_widths(box)), [axis])
+    for piece in filter(may_be_slit, pieces):
+        if len(tips := ends_of(piece, box)):
+            reach = np.ptp(tips, axis=0).max() / 4
+            _cover(box, np.vstack([tips - reach, tips + reach]), [0, 1])
+
+
+def _sided(region: Region, sides: "_Sides", pde: PDE, data: DataPlaces) -> Region:
+    """With each wall facing away from the outline's inside, and with two faces for each slit."""
+    boundaries = region.boundaries
+    if region.outline is not None and not _keeps_every_condition(region):
         region = replace(region, outline=None)
     if region.outline is not None:
         for index, boundary in enumerate(boundaries):
             sides.signs[index] = (
                 _side_in(region, boundary, sides.pieces[index]) or sides.signs[index]
             )
-        boundaries = tuple(sides.boundary(index, pde.learned) for index in range(len(stated)))
+        boundaries = tuple(sides.boundary(index, pde.learned) for index in range(len(boundaries)))
         region = replace(region, boundaries=boundaries)
     slits = [n for n, own in enumerate(boundaries) if _is_slit(region, own, data)]
     for index in slits:
@@ -121,8 +138,7 @@ def build_region(
         kept = (own for n, own in enumerate(boundaries) if n not in slits)
         both = (sides.face(index, sign, pde.learned) for index in slits for sign in (1, -1))
         region = replace(region, boundaries=(*kept, *both))
-    jumps = [s for s in statements if isinstance(s, Condition) and has_jump(s)]
-    return with_interfaces(region, pde.layering, jumps) if pde.layering else region
+    return region
 
 
 def _outline(
@@ -146,7 +162,10 @@ def _is_slit(region: Region, boundary: Boundary, data: DataPlaces) -> bool:
     """A lone piece with all of the data on one side is a wall, wherever answers are wanted."""
     if not may_be_slit(boundary.piece) or not list(segments(region, boundary)):
         return False
-    if inner_sides(region, boundary.shape, region.sample(boundary, 20, 0)).mean() ** 2 > 0.02:
+    if (
+        inner_sides(region, boundary.shape, region.sample(boundary, FEW_POINTS, 0)).mean() ** 2
+        > 0.02
+    ):
         return False
     if region.infinities or any(own.surface != boundary.surface for own in region.boundaries):
         return True
@@ -188,7 +207,7 @@ def _open_pieces(boundaries: Sequence[Boundary]) -> list[list[Piece]]:
 def _keeps_every_condition(region: Region) -> bool:
     """If not, the outline is a partition inside the region."""
     try:
-        return all(len(region.sample(boundary, 20, 0)) for boundary in region.boundaries)
+        return all(len(region.sample(boundary, FEW_POINTS, 0)) for boundary in region.boundaries)
     except EPGPError:
         return False
 
@@ -196,7 +215,7 @@ def _keeps_every_condition(region: Region) -> bool:
 def _side_in(region: Region, boundary: Boundary, piece: Piece) -> int:
     if boundary.is_fence or boundary.shape.involves_time:
         return 0
-    points = region.sample(boundary, 20, 0)
+    points = region.sample(boundary, FEW_POINTS, 0)
     return int(np.sign(inner_sides(region, piece.surface, points).sum()))
 
 
@@ -353,7 +372,9 @@ def _distinct(periods: Sequence[Period]) -> tuple[Period, ...]:
     by_axis: dict[int, Period] = {}
     for period in periods:
         first = by_axis.setdefault(period.axis, period)
-        if not np.isclose(first.high - first.low, period.high - period.low, rtol=1e-12, atol=0):
+        if not np.isclose(
+            first.high - first.low, period.high - period.low, rtol=NUMERICAL_ZERO, atol=0
+        ):
             raise EquationError(
                 f"`{first.text}` and `{period.text}` contradict each other. Remove one."
             )

@@ -9,13 +9,12 @@ from epgp.arrays import Array
 from epgp.equations.formulas import describe
 from epgp.errors import EquationError
 from epgp.pde import PDE
+from epgp.precision import HALF_DIGITS, NEGLIGIBLE, NUMERICAL_ZERO
 from epgp.region.boundaries import Boundary, Constraint
 from epgp.region.region import Region
 from epgp.region.sampling import Sampler
 from epgp.region.surfaces import TOLERANCE, inside_all, usable_widths
-
-_POINTS = 24
-_AGREEMENT = 1e-8
+from epgp.settings import FEW_POINTS
 
 
 def check_agreement(pde: PDE, region: Region) -> None:
@@ -27,7 +26,9 @@ def check_agreement(pde: PDE, region: Region) -> None:
         ]
         constraints = [constraint for boundary in group for constraint in boundary.constraints]
         if len(constraints) > 1 and not all(c.value.is_zero for c in constraints):
-            samples = [Sampler(b.shape, [*region.fences, *b.where], box)(_POINTS, 0) for b in group]
+            samples = [
+                Sampler(b.shape, [*region.fences, *b.where], box)(FEW_POINTS, 0) for b in group
+            ]
             _check_group(pde, group, np.concatenate(samples), box)
 
 
@@ -40,7 +41,7 @@ def _check_group(pde: PDE, group: Sequence[Boundary], points: Array, box: Array)
         [c.mixing(b.normals(points)) @ table for (b, c), table in zip(pairs, tables, strict=True)]
     )
     # Values off the surface give the scale against which sin(pi*x) is zero at x = 1.
-    everywhere = np.concatenate([points, rng.uniform(box[0], box[1], (32, len(widths)))])
+    everywhere = np.concatenate([points, rng.uniform(box[0], box[1], (FEW_POINTS, len(widths)))])
     values = np.stack([c.value.unchecked(everywhere, generic) for _, c in pairs])
     scales = np.abs(np.where(np.isfinite(values), values, 0)).max(axis=1)
     # Pieces that only touch do not overlap.
@@ -64,11 +65,11 @@ def _clashing(matrix: Array, values: Array, scales: Array) -> Array:
     matrix = matrix / np.where(columns > 0, columns, 1)
     sizes = np.abs(matrix).max(axis=1)
     left, strengths, _ = np.linalg.svd(matrix / sizes[:, None])
-    dependences = left[:, np.count_nonzero(strengths > 1e-10) :]
+    dependences = left[:, np.count_nonzero(strengths > NEGLIGIBLE) :]
     projector = dependences @ dependences.T
-    projector[np.abs(projector) < 1e-12] = 0
+    projector[np.abs(projector) < NUMERICAL_ZERO] = 0
     misfits = np.abs(projector @ (values / sizes))
-    return np.asarray(misfits > _AGREEMENT * (np.abs(projector) @ (scales / sizes)))
+    return np.asarray(misfits > HALF_DIGITS * (np.abs(projector) @ (scales / sizes)))
 
 
 def _coefficients(pde: PDE, constraints: Sequence[Constraint], values: Array) -> list[Array]:

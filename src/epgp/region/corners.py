@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO, TINY
 from epgp.region.boundaries import Boundary
 from epgp.region.grading import Corner
 from epgp.region.outline import Piece
@@ -28,9 +29,10 @@ from epgp.region.surfaces import (
 )
 
 # As shares of the local scale of the region.
-_NEAR, _SAME, _PROBE, _LARGEST = 0.02, 1e-9, 5e-4, 0.3
+_NEAR, _SAME, _PROBE, _LARGEST = 0.02, NEGLIGIBLE, 5e-4, 0.3
 # Newton's method finds the place where two surfaces touch only this well.
 _BLURRED = 1e-5
+# The directions round a corner in which the region is probed.
 _DIRECTIONS = 720
 
 
@@ -50,7 +52,7 @@ def _creases(boundary: Boundary) -> Iterator[Surface]:
 
 def _are_crossing(first: Surface, second: Surface, points: Array, widths: Array) -> Array:
     slopes = np.stack([own.level.unchecked_gradient(points) * widths for own in (first, second)], 1)
-    slopes /= np.linalg.norm(slopes, axis=2, keepdims=True) + 1e-300
+    slopes /= np.linalg.norm(slopes, axis=2, keepdims=True) + TINY
     return np.asarray(np.abs((slopes[:, 0] * slopes[:, 1]).sum(axis=1)) < 1 - _BLURRED)
 
 
@@ -146,7 +148,7 @@ def _corners(
     step, rounding = 2 * np.pi / _DIRECTIONS, np.abs(metric @ grain(region.box)).max()
     scale = region.details.scales(position[None])[0]
     probe = min(max(_PROBE * scale, 300 * rounding), 0.1 * gap)
-    finest = 1e-12 * max(1.0, float(np.abs(region.box @ metric.T).max()))
+    finest = NUMERICAL_ZERO * max(1.0, float(np.abs(region.box @ metric.T).max()))
 
     def towards(angles: Array) -> Array:
         return np.asarray(np.stack([np.cos(angles), np.sin(angles)], axis=-1) @ inverse.T)

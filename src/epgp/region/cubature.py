@@ -17,6 +17,7 @@ import numpy as np
 from scipy.special import expit, roots_legendre
 
 from epgp.arrays import Array
+from epgp.precision import NEGLIGIBLE, ROUNDING, ROUNDOFF
 from epgp.region.lines import edges_of, intervals
 from epgp.region.locating import crossings
 from epgp.region.outline import Piece, extremes
@@ -26,10 +27,13 @@ from epgp.region.surfaces import Surface, box_faces, inside_all, usable_widths, 
 
 # The pattern is read at so many places between two landmarks, and at so many more over the box.
 _PROBES, _EVEN_PROBES, _INSET = 4, 24, 1e-7
+# The parts into which each round cuts a change of pattern, and the most changes that are followed.
 _SECTIONS, _MOST_CHANGES = 16, 20_000
 # How closely a change is found, as a share of the box, in the plane and in space.
-_FINEST = 1e-13, 1e-8
+_FINEST = ROUNDING, 1e-8
+# A narrower interval is rounding.
 _LEAST_GAP = 2e-14
+# The nodes of the coarsest rule, and the share by which lines reach past the box to cut its faces.
 _FIRST_NODES, _OVERSHOOT = 12, 0.01
 
 
@@ -72,6 +76,7 @@ class Cubature:
     position: Array
     spots: Array
     _outermost: dict[tuple[int, ...], tuple[Array, Array, Array]] = field(default_factory=dict)
+    _rules: dict[int, Rule] = field(default_factory=dict)
 
     @staticmethod
     def of_region(region: Region) -> Cubature:
@@ -126,7 +131,7 @@ class Cubature:
         if crossing := self.wall.surface.crossing:
             cuts[:, crossing[0]] = crossing[1]
         kept = self._holds(cuts) & inside_all(
-            self.wall.where, cuts, usable_widths(self.region.box), 1e-15
+            self.wall.where, cuts, usable_widths(self.region.box), ROUNDOFF
         )
         return line[kept], cuts[kept]
 
@@ -161,7 +166,7 @@ class Cubature:
             widths = usable_widths(self.region.box)
             # Where another wall or an interface ends on this one, its integrand has a kink.
             sides = [
-                b.shape.distance(cuts, widths) > 1e-9
+                b.shape.distance(cuts, widths) > NEGLIGIBLE
                 for b in own
                 if b.shape.plane or not b.is_fence
             ]
@@ -189,10 +194,12 @@ class Cubature:
             joints, other = own.from_plane(own.shape.joints, self.position), sum(self.axes) - axis
             gaps = (points[:, other, None] - joints[:, other]) / np.ptp(self.region.box[:, other])
             sides = (np.where(sign * gaps > 0, sign * gaps, np.inf) for sign in (1, -1))
-            is_next = np.any([d < d.min(1, keepdims=True, initial=2) + 1e-9 for d in sides], axis=0)
+            is_next = np.any(
+                [d < d.min(1, keepdims=True, initial=2) + NEGLIGIBLE for d in sides], axis=0
+            )
             for height, is_near in zip(joints[:, axis], is_next.T, strict=True):
                 cut = is_near[line] & (
-                    (height - first) * (last - height) > 1e-9 * (last - first) ** 2
+                    (height - first) * (last - height) > NEGLIGIBLE * (last - first) ** 2
                 )
                 line, heights = np.append(line, line[cut]), np.full(cut.sum(), height)
                 first, last = (
@@ -262,6 +269,11 @@ class Cubature:
     def rule(self, level: int) -> Rule:
         """Each level has about twice the points of the last. In space it also nests the axes in
         another order, so that a part which one order overlooks shows as a change."""
+        if level not in self._rules:
+            self._rules[level] = self._rule(level)
+        return self._rules[level]
+
+    def _rule(self, level: int) -> Rule:
         start = Rule(self.position[None], np.ones(1), np.ones(1))
         axes = self.axes[::-1] if level % 2 and len(self.axes) > 2 else self.axes
         inner = [own for own in axes if own in self.wall.surface.axes] if self.wall else axes[-1:]

@@ -21,8 +21,7 @@ from epgp.region.surfaces import (
     inside_all,
     usable_widths,
 )
-
-_TRIALS, _TRIALS_PER_PIECE = 400, 24
+from epgp.settings import FEW_POINTS, MANY_POINTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +70,7 @@ def _beside_pieces(outline: Outline, fences: Sequence[Surface]) -> Array:
     """Positions on both sides of each piece, since what they enclose may be small in the box."""
     box, sides = outline.box, list[Array]()
     for piece in (own for group in outline.pieces for own in group):
-        points = Sampler(piece.surface, (*fences, *piece.where), box)(_TRIALS_PER_PIECE, 0)
+        points = Sampler(piece.surface, (*fences, *piece.where), box)(FEW_POINTS, 0)
         sides += beside(piece.surface, points, box)
     positions, faces = np.vstack(sides), box_faces(piece.surface.level.variables, box)
     positions = positions[inside_all([*fences, *faces], positions, grain(box), -1.0)]
@@ -91,7 +90,7 @@ def find_outline(
     `is_open`, and otherwise the other one. Of two closed parts it is the larger.
     """
     widths, rng = usable_widths(box), np.random.default_rng(0)
-    trials = rng.permutation(box[0] + lattice(_TRIALS, len(widths), 0.37) * (box[1] - box[0]))
+    trials = rng.permutation(box[0] + lattice(MANY_POINTS, len(widths), 0.37) * (box[1] - box[0]))
     if not pieces or len(trials := trials[inside_all(fences, trials, widths, -TOLERANCE)]) < 3:
         return None
     outline = Outline(tuple(map(tuple, pieces)), box, trials[0])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.precision import EPSILON
 from epgp.region.boundaries import Boundary
 
 
@@ -26,7 +27,7 @@ class Singularities:
     def distances(self, positions: Array) -> Array:
         """(n, k)"""
         apart = np.linalg.norm((positions[:, None] - self.points) * self.scales, axis=2)
-        return np.asarray(np.clip(apart, 1e-16, 1))
+        return np.asarray(np.clip(apart, EPSILON, 1))
 
     def weights(self, positions: Array, order: int = 0) -> Array:
         """The weights of errors in a derivative of that order."""

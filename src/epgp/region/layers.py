@@ -11,12 +11,13 @@ import numpy as np
 import sympy
 
 from epgp.arrays import Array
-from epgp.equations.conditions import Condition, Inequality
 from epgp.equations.expressions import ZERO
 from epgp.equations.formulas import Formula, describe
 from epgp.equations.layers import SIDE_SYMBOL, Layering
 from epgp.equations.residuals import readings_in
+from epgp.equations.statements import Condition, Inequality
 from epgp.errors import EquationError, LimitError
+from epgp.precision import ROUNDOFF
 from epgp.region.boundaries import Boundary, Constraint, oriented_constraints
 from epgp.region.lattice import lattice
 from epgp.region.region import Region
@@ -33,12 +34,14 @@ from epgp.region.surfaces import (
     usable_widths,
     within,
 )
+from epgp.settings import SOME_POINTS, USUAL_POINTS
 
 Fences = tuple[Surface, ...]
 
 # In grains: how near an interface a point is on it.
 _ON = 5.0
-_TRIAL_POINTS, _SURFACE_POINTS, _FEW_POINTS = 3000, 200, 50
+# Points in and round the box, which find each layer.
+_TRIAL_POINTS = 3000
 # As a share of a layer's width: how far its points may fall short of its edge.
 _SHORT = 0.05
 
@@ -190,7 +193,7 @@ def _points_between(partition: Partition, region: Region, surface: Surface) -> A
             sides[sign].append(fences)
     parts = list(itertools.product(sides[1], sides[-1]))[1:]
     samplers = (Sampler(surface, (*region.fences, *a, *b), region.extent) for a, b in parts)
-    return np.vstack([own(_FEW_POINTS, 0) for own in samplers])
+    return np.vstack([own(SOME_POINTS, 0) for own in samplers])
 
 
 def _interfaces(partition: Partition, region: Region) -> Iterator[_Interface]:
@@ -232,10 +235,10 @@ def _refuse_thin_layers(partition: Partition, region: Region) -> None:
         partition.layering.layers, partition.fences, partition.bounds, strict=True
     ):
         for surface in bounds:
-            points = Sampler(surface, (*region.fences, *fences), region.extent)(_FEW_POINTS, 0)
+            points = Sampler(surface, (*region.fences, *fences), region.extent)(SOME_POINTS, 0)
             inner, outer = (surface.level.unchecked(own) for own in beside(surface, points, box))
             # A layer of no thickness at all is left where two coefficients share an interface.
-            rounding = 1e-15 * np.abs(points / widths).max(initial=0)
+            rounding = ROUNDOFF * np.abs(points / widths).max(initial=0)
             depths = (-fence.distance(points, widths) for fence in fences)
             is_thin = [inner * outer > 0, *((rounding < own) & (own < SMALLEST) for own in depths)]
             if len(points) and np.all(is_thin, axis=1).any():
@@ -262,7 +265,7 @@ def _beside_slits(region: Region, surface: Surface, where: Fences) -> list[Fence
         parts = [
             p
             for p in parts
-            if len(Sampler(surface, (*region.fences, *p), region.extent)(_FEW_POINTS, 0))
+            if len(Sampler(surface, (*region.fences, *p), region.extent)(SOME_POINTS, 0))
         ]
     return parts
 
@@ -299,8 +302,8 @@ def with_interfaces(region: Region, layering: Layering, jumps: Sequence[Conditio
 def layer_regions(region: Region, layering: Layering) -> dict[int, Region]:
     """Each layer that the region reaches, in a box of its own."""
     partition, box = Partition(layering, region.box), region.box
-    edges = [region.sample(own, _SURFACE_POINTS, 0) for own in region.boundaries]
-    edges += [region.sampler(f, region.fences, box)(_SURFACE_POINTS, 0) for f in region.free_faces]
+    edges = [region.sample(own, USUAL_POINTS, 0) for own in region.boundaries]
+    edges += [region.sampler(f, region.fences, box)(USUAL_POINTS, 0) for f in region.free_faces]
     points, found = np.clip(np.vstack([_trial_points(region), *edges]), *box), {}
     for place, distances in enumerate(partition.distances(points)):
         fences, own = partition.fences[place], points[distances <= _ON]

@@ -9,12 +9,13 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.expressions import Expression
+from epgp.precision import CANCELLED, NUMERICAL_ZERO
 from epgp.region.locating import crossings
 from epgp.region.region import Region
 from epgp.region.surfaces import Surface, box_faces
 
 # As a share of a line: crossings this close are one.
-_SAME = 1e-14
+_SAME = CANCELLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,10 @@ def intervals(
     every = np.arange(len(starts))
     parts = [(every, np.full(len(starts), end), 0 * every) for end in (0.0, 1.0)]
     for number, surface in enumerate(edges_of(region, more), 1):
-        if surface.plane is None or abs(surface.plane[0] @ step) > 1e-12 * np.abs(step).max():
+        if (
+            surface.plane is None
+            or abs(surface.plane[0] @ step) > NUMERICAL_ZERO * np.abs(step).max()
+        ):
             line, points = crossings(surface, starts, starts + step)
             parts.append((line, (points - starts[line]) @ step / (step @ step), 0 * line + number))
     line, shares, numbers = map(np.concatenate, zip(*parts, strict=True))

@@ -12,12 +12,16 @@ import scipy
 
 from epgp.arrays import Array
 from epgp.equations.intervals import bounds, slope_bounds
+from epgp.precision import EPSILON, NEGLIGIBLE
 from epgp.region.surfaces import Surface, grain
+from epgp.settings import MOST_STEPS
 
+# The cells of a window, in all and along an axis; and the most windows, past which they merge.
 _CELLS, _CELLS_PER_AXIS, _MOST_WINDOWS = 4096, 32, 64
 # In grains: the width below which a window is not refined.
 _NARROWEST = 1e3
-_PARTS, _DEPTH, _MOST_PARTS, _ROOT_STEPS = 4, 22, 256, 60
+# Each round cuts a segment into so many parts, down to rounding; and the most that it may have.
+_PARTS, _DEPTH, _MOST_PARTS = 4, 22, 256
 
 
 def may_hold(surface: Surface | None, fences: Sequence[Surface], low: Array, high: Array) -> Array:
@@ -39,7 +43,7 @@ def windows(surface: Surface, fences: Sequence[Surface], box: Array) -> list[Arr
     """
     axes = sorted({axis for own in (surface, *fences) if not own.crossing for axis in own.axes})
     shape, margin = np.ones(box.shape[1], dtype=int), grain(box)
-    shape[axes] = min(int(_CELLS ** (1 / max(len(axes), 1)) + 1e-9), _CELLS_PER_AXIS)
+    shape[axes] = min(int(_CELLS ** (1 / max(len(axes), 1)) + NEGLIGIBLE), _CELLS_PER_AXIS)
     if surface.crossing:
         axis, position = surface.crossing
         box, shape[axis] = box.copy(), 1
@@ -110,9 +114,9 @@ def crossings(surface: Surface, starts: Array, ends: Array) -> tuple[Array, Arra
     old, new = (first[is_cut], before[is_cut]), (last[is_cut], after[is_cut])
     # The Illinois method. SciPy's `find_root` spends ten times as long on its bookkeeping.
     with np.errstate(all="ignore"):
-        for _ in range(_ROOT_STEPS):
+        for _ in range(MOST_STEPS):
             change = np.where(new[1] == 0, 0, new[1] * (old[0] - new[0]) / (new[1] - old[1]))
-            if not (np.abs(change) > 2e-16).any():
+            if not (np.abs(change) > EPSILON).any():
                 break
             value = level(along := new[0] + change)
             is_across = (value > 0) != (new[1] > 0)

@@ -9,12 +9,13 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.equations.limits import Limit
+from epgp.precision import NUMERICAL_ZERO, ROUNDING, SOLVED
 from epgp.region.surfaces import Surface, found, inside_all, project, usable_widths
+from epgp.settings import FEW_POINTS, SOME_POINTS, USUAL_POINTS
 
 _MEETINGS = Limit("number of ways in which the walls can meet", 50_000)
 # A surface with points this many widths away is taken to be unbounded.
 _FAR = 1e8
-_STARTS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +59,13 @@ def vertices(pieces: Sequence[Piece], fences: Sequence[Surface], box: Array) -> 
             continue
         planes = [surface.plane for surface in surfaces if surface.plane is not None]
         normals = np.array([normal[axes] for normal, _ in planes]).reshape(-1, len(axes))
-        if planes and np.linalg.matrix_rank(normals, tol=1e-12) < len(planes):
+        if planes and np.linalg.matrix_rank(normals, tol=NUMERICAL_ZERO) < len(planes):
             continue
         if len(planes) == len(axes):
             here = centre[None].copy()
             here[0, axes] = np.linalg.solve(normals, [offset for _, offset in planes])
         else:
-            here = found(project(surfaces, _starts(box, axes, 48, 3), widths))
+            here = found(project(surfaces, _starts(box, axes, SOME_POINTS, 3), widths))
         limits = [*fences, *(fence for piece in meeting for fence in piece.where)]
         points.append(_admitted(here, limits, axes, widths))
     every = np.concatenate(points)
@@ -89,14 +90,14 @@ def extremes(piece: Piece, fences: Sequence[Surface], box: Array) -> Array:
             else []
         )
         return np.asarray(points[ends])
-    points = reached(_starts(box, axes, _STARTS, 9))
+    points = reached(_starts(box, axes, USUAL_POINTS, 9))
     if not len(points) or (np.abs(points - points[0]) > _FAR * widths).any():
         return points[:0]
     radius = np.zeros(len(widths))
     radius[axes] = np.ptp(points, axis=0)[axes]
     for _ in range(16):
         best = points[[*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]]
-        trials = best + radius * rng.uniform(-1, 1, (24, *best.shape))
+        trials = best + radius * rng.uniform(-1, 1, (FEW_POINTS, *best.shape))
         points = np.concatenate([best, reached(np.concatenate(trials))])
         radius *= 0.4
     return np.asarray(points[[*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]])
@@ -105,7 +106,7 @@ def extremes(piece: Piece, fences: Sequence[Surface], box: Array) -> Array:
 def scattered_on(surfaces: Sequence[Surface], box: Array) -> list[Array]:
     """Points of each surface: at all distances, and between the places where the others cut it."""
     widths, rng = usable_widths(box), np.random.default_rng(0)
-    starts = _starts(box, involved_axes(list(map(Piece, surfaces))), _STARTS, 9)
+    starts = _starts(box, involved_axes(list(map(Piece, surfaces))), USUAL_POINTS, 9)
     points = [found(project([own], starts, widths)) for own in surfaces]
     meetings: list[list[Array]] = [[] for _ in surfaces]
     for one, other in itertools.permutations(range(len(surfaces)), 2):
@@ -119,11 +120,11 @@ def scattered_on(surfaces: Sequence[Surface], box: Array) -> list[Array]:
             meetings[other].append(met)
     for place, surface in enumerate(surfaces):
         if len(ends := np.vstack([starts[:0], *meetings[place]])):
-            first, second = rng.choice(ends, (2, _STARTS))
-            between = first + rng.uniform(-1, 1, (_STARTS, 1)) * (second - first)
+            first, second = rng.choice(ends, (2, USUAL_POINTS))
+            between = first + rng.uniform(-1, 1, (USUAL_POINTS, 1)) * (second - first)
             # At a meeting itself, rounding decides the side.
             between = between[
-                (np.abs(second - first) > 1e-11 * (np.abs(first) + widths)).any(axis=1)
+                (np.abs(second - first) > SOLVED * (np.abs(first) + widths)).any(axis=1)
             ]
             points[place] = np.vstack([points[place], found(project([surface], between, widths))])
     return points
@@ -142,5 +143,5 @@ def _admitted(
     points: Array, fences: Sequence[Surface], axes: Sequence[int], widths: Array
 ) -> Array:
     heeded = [fence for fence in fences if set(fence.axes) <= set(axes)]
-    rounding = 1e-12 + 1e-13 * np.abs(points / widths).max(axis=1)
+    rounding = NUMERICAL_ZERO + ROUNDING * np.abs(points / widths).max(axis=1)
     return np.asarray(points[inside_all(heeded, points, widths, rounding)])

@@ -20,12 +20,14 @@ from epgp.equations.formulas import Formula, describe
 from epgp.equations.intervals import bounds
 from epgp.region.locating import may_hold
 from epgp.region.surfaces import Surface, grain, project, usable_widths
+from epgp.settings import FEW_POINTS
 
+# The even cells; the most that one unresolved part keeps in a round; and the most halvings.
 _FIRST_CELLS, _CELLS_PER_PART, _DEPTH = 512, 32, 31
 # The share of its range by which a part may vary in a cell.
 _RESOLVED = 0.2
 # As a share of the box: how far round a peak its surroundings lie.
-_SURROUNDINGS, _NEIGHBOURS = 1 / 16, 24
+_SURROUNDINGS, _NEIGHBOURS = 1 / 16, FEW_POINTS
 _SMOOTH = ("+", "*", "sin", "cos", "symbol", "number")
 
 

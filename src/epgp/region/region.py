@@ -7,16 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.equations.conditions import Infinity, Period
 from epgp.equations.expressions import Expression
 from epgp.equations.residuals import is_affine
+from epgp.equations.statements import Infinity, Period
 from epgp.equations.variables import time_axis
 from epgp.errors import EPGPError
+from epgp.precision import CANCELLED, ROUNDING, SLIGHT
 from epgp.region.boundaries import Boundary
 from epgp.region.details import Details
 from epgp.region.enclosing import Outline
 from epgp.region.grading import Grading
-from epgp.region.lattice import kronecker, lattice
+from epgp.region.lattice import box_lattice, kronecker
 from epgp.region.outline import Piece
 from epgp.region.quadrature import Quadrature, adaptive_quadrature, sharp_parts
 from epgp.region.sampling import Sampler
@@ -30,10 +31,11 @@ from epgp.region.surfaces import (
     usable_widths,
     within,
 )
+from epgp.settings import SOME_POINTS
 
 # As shares of the box: the earliest times at which walls and initial values are read after onset,
 # and how far the latter keep from the walls.
-EARLIEST, _INSTANT, _CLEARANCE = 1e-6, 1e-13, 0.01
+EARLIEST, _INSTANT, _CLEARANCE = SLIGHT, ROUNDING, 0.01
 _FARTHEST = 1e3
 
 
@@ -80,7 +82,7 @@ class Region:
         every = [(int(axis), sign) for axis in np.flatnonzero(self.is_space) for sign in (-1, 1)]
         ends = [end for end in every if None in stated or end in stated]
         widths, periodic = usable_widths(self.box), [period.axis for period in self.periods]
-        starts = self.box[0] + lattice(50, len(widths), 0.5) * (self.box[1] - self.box[0])
+        starts = box_lattice(SOME_POINTS, self.box)
         return tuple(
             (axis, sign)
             for axis, sign in ends
@@ -259,7 +261,7 @@ class Region:
             near[:, time] = rng.choice(points[:, time], len(near))
         if len(near):
             near = found(project([boundary.shape], near, widths))
-            near = near[inside_all(boundary.where, near, widths, 1e-14) & self.contains(near)]
+            near = near[inside_all(boundary.where, near, widths, CANCELLED) & self.contains(near)]
         points = np.concatenate([points, near, self.far_points(boundary.piece, points, rng)])
         if grading.onset is not None:
             axis, start = grading.onset
@@ -270,4 +272,4 @@ class Region:
             points[is_early, axis] = start + widths[axis] * EARLIEST ** rng.random(is_early.sum())
             points = points[within(boundary.where, points, self.box)]
         # On a corner itself, two conditions may disagree.
-        return np.asarray(points[(grading.singularities.distances(points) > 1e-14).all(axis=1)])
+        return np.asarray(points[(grading.singularities.distances(points) > CANCELLED).all(axis=1)])

@@ -13,11 +13,14 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from epgp.arrays import Array
+from epgp.precision import NEGLIGIBLE, SLIGHT
 from epgp.region.lattice import kronecker
 from epgp.region.locating import crossings, windows
 from epgp.region.shape_sampling import Cells, cells_of
 from epgp.region.surfaces import Surface, box_faces, found, grain, project, usable_widths, within
+from epgp.settings import FEW_STEPS
 
+# The most lines that are cut with a surface, and the fewest points on each of its parts.
 _MAX_LINES, _FEWEST_POINTS = 50_000, 16
 # Lines reach past their window, so that a surface on its face is cut.
 _OVERSHOOT = 0.03
@@ -72,7 +75,7 @@ class Sampler:
         widths, before = usable_widths(window), -1
         if len(widths) == 1:
             return self._accepted(_cuts(surface, window, widths, 1, rng))
-        for _ in range(4):
+        for _ in range(FEW_STEPS):
             wanted = np.ceil(count * self._lines_per_point.get(place, 1.0))
             lines = int(np.clip(wanted, 1, max(_MAX_LINES, 4 * count)))
             points = _cuts(surface, window, widths, lines, rng)
@@ -159,7 +162,7 @@ def _cuts(
     line, points = crossings(surface, feet - _OVERSHOOT * spans, feet + (1 + _OVERSHOOT) * spans)
     gradients = np.abs(surface.level.unchecked_gradient(points))
     # A pole changes sign too, but is not at distance zero.
-    reach = gradients @ (1e-6 * widths + 10 * grain(box))
+    reach = gradients @ (SLIGHT * widths + 10 * grain(box))
     on_surface = np.abs(surface.level.unchecked(points)) <= reach
     return np.asarray(points[on_surface & ((gradients * widths).argmax(axis=1) == axes[line])])
 
@@ -171,7 +174,7 @@ def _onto_edges(
     edges = [points[:0]]
     for fence in fences:
         distances = fence.distance(points, widths)
-        missed = np.flatnonzero(distances > 1e-9)
+        missed = np.flatnonzero(distances > NEGLIGIBLE)
         if len(missed):
             # The nearest always moves, so that a curve gets its end points.
             limit = max(reach, min(distances[missed].min(), 8 * reach))

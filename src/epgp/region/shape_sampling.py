@@ -8,13 +8,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
 from epgp.equations.shapes import Shape, dot, unit
+from epgp.precision import SLIGHT
+from epgp.settings import MANY_POINTS, MOST_POINTS
 
 # As shares of the shape's size: the longest cell, and the largest and the least local scale of
 # a straight edge.
 _CELL, _LARGEST, _LEAST = 1 / 400, 1 / 4, 1 / 100
-_OTHERS = 1500
 # The weight of a square, against which that of other shapes is counted.
 _PLAIN = 40.0
 
@@ -40,7 +41,7 @@ class Cells:
 
     def where(self, holds: Callable[[Array], Array]) -> Cells:
         """Those with a point of which something holds."""
-        kept = np.any([holds(self.at(share)) for share in (1e-6, 0.5, 1 - 1e-6)], axis=0)
+        kept = np.any([holds(self.at(share)) for share in (SLIGHT, 0.5, 1 - SLIGHT)], axis=0)
         return Cells(self.shape, *(own[kept] for own in list(vars(self).values())[1:]))
 
     def parts(self) -> list[Array]:
@@ -72,8 +73,8 @@ def cells_of(shape: Shape) -> Cells:
     low = 2 * (np.arange(len(pieces)) - (np.cumsum(counts) - counts)[pieces]) / counts[pieces] - 1
     high = low + 2 / counts[pieces]
     z, slopes, bends = (shape.at(pieces, (low + high) / 2, order) for order in range(3))
-    nearness, others = np.zeros(len(z)), z[:: 1 + len(z) // _OTHERS]
-    for part in np.array_split(np.arange(len(z)), 1 + len(z) // 500):
+    nearness, others = np.zeros(len(z)), at_most(z, MOST_POINTS)
+    for part in np.array_split(np.arange(len(z)), 1 + len(z) // MANY_POINTS):
         offsets = others - z[part, None]
         heights = np.abs(dot(offsets, 1j * unit(slopes[part, None])))
         nearness[part] = (2 * heights / (np.abs(offsets) ** 2 + 1e-20 * shape.size**2)).max(axis=1)

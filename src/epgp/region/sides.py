@@ -6,14 +6,17 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.errors import DataError
+from epgp.precision import NUMERICAL_ZERO
 from epgp.region.outline import Piece, extremes, involved_axes, scattered_on, vertices
 from epgp.region.surfaces import TOLERANCE, Surface, inside_all, usable_widths, within
+from epgp.settings import MOST_POINTS, SOME_POINTS
 
 DataPlaces = Sequence[tuple[int, Array, Array]]
 """For each block of data: the number of its table, its rows from zero, and its positions."""
 
 _ROWS_SHOWN = 5
-_TRIAL_CENTRES, _FAR = 2000, 1e6
+# In widths of the box: points so far away show whether a side is bounded.
+_FAR = 1e6
 
 
 def side_of_data(piece: Piece, data: DataPlaces, widths: Array, strict: bool) -> int:
@@ -67,7 +70,7 @@ def sides_of_cell(
         return signs
     if is_open:
         far = np.nan_to_num(box.mean(axis=0)) + _FAR * widths * np.random.default_rng(0).normal(
-            size=(40, len(widths))
+            size=(SOME_POINTS, len(widths))
         )
         outer = (-np.sign(wall.level.unchecked(far)) for wall in walls)
         signs = [
@@ -111,7 +114,9 @@ def enclosed_point(
         if len(points):
             centre[own_axes] = points.mean(axis=0)[own_axes]
             spans = np.ptp(points, axis=0)[own_axes]
-            widths[own_axes] = np.where(spans > 1e-12 * widths[own_axes], spans, widths[own_axes])
+            widths[own_axes] = np.where(
+                spans > NUMERICAL_ZERO * widths[own_axes], spans, widths[own_axes]
+            )
     return centre, widths
 
 
@@ -126,7 +131,7 @@ def _polytope(planes: Sequence[Surface], corners: Array, dimension: int) -> Arra
     """
     widths = usable_widths(np.array([corners.min(axis=0), corners.max(axis=0)]))
     distances = np.stack([plane.distance(corners, widths) for plane in planes], axis=1)
-    picks = np.random.default_rng(0).integers(len(corners), size=(_TRIAL_CENTRES, dimension + 1))
+    picks = np.random.default_rng(0).integers(len(corners), size=(MOST_POINTS, dimension + 1))
     cells = []
     for signs in np.unique(distances[picks].mean(axis=1) > 0, axis=0):
         members = (np.where(signs, -distances, distances) < 1e-10).all(axis=1)

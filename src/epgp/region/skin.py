@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from epgp.arrays import Array
-from epgp.region.lattice import lattice
+from epgp.arrays import Array, at_most
+from epgp.region.lattice import box_lattice
 from epgp.region.outline import Piece
 from epgp.region.region import Region
 from epgp.region.surfaces import Surface, beside, box_faces, inside_all, usable_widths, within
+from epgp.settings import MOST_POINTS, SOME_POINTS
 
-_TOUCHING, _FEW_POINTS, _FACE_POINTS, _RAY_STEPS = 2e-5, 60, 2000, 64
+# As a share of the box: a curved wall that comes this near a point touches it.
+_TOUCHING = 2e-5
 
 
 def _closed_faces(region: Region) -> list[Surface]:
@@ -38,7 +40,7 @@ def inner_sides(region: Region, surface: Surface, points: Array) -> Array:
 def _is_cut_off(face: Surface, fences: list[Surface], box: Array) -> bool:
     """Whether curved fences leave nothing of a face of the box but where they touch it."""
     assert face.crossing is not None
-    points = box[0] + lattice(_FACE_POINTS, box.shape[1], 0.5) * (box[1] - box[0])
+    points = box_lattice(MOST_POINTS, box)
     points[:, face.crossing[0]] = face.crossing[1]
     curved = (fence for fence in fences if fence.plane is None)
     return not inside_all(curved, points, usable_widths(box), -_TOUCHING).any()
@@ -58,6 +60,11 @@ class Skin:
     gradients: Array
     face: Array
     stated: int
+
+    @property
+    def is_enclosed(self) -> bool:
+        """Whether every face has a condition."""
+        return bool((self.face < self.stated).all())
 
     @staticmethod
     def of(region: Region, count: int) -> Skin:
@@ -119,21 +126,21 @@ def find_hollow(region: Region) -> Hollow | None:
         f.plane is not None or f.involves_time for f in region.fences
     ):
         return None
-    skin, rng = Skin.of(region, _FEW_POINTS), np.random.default_rng(0)
+    skin, rng = Skin.of(region, SOME_POINTS), np.random.default_rng(0)
     groups = [
         *(skin.points[skin.face == face] for face in np.unique(skin.face)),
         *[skin.points] * 4,
     ]
     between = np.concatenate([(own + rng.permutation(own)) / 2 for own in groups])
-    outside = between[~region.contains(between)][:: 1 + len(between) // 2000]
+    outside = between[~region.contains(between)][:: 1 + len(between) // MOST_POINTS]
     if len(outside) < 3:
         return None
-    is_enclosed = np.ones(len(outside := outside[:: 1 + len(outside) // 40]), dtype=bool)
+    is_enclosed = np.ones(len(outside := at_most(outside, SOME_POINTS)), dtype=bool)
     widths = usable_widths(region.box)
     for axis in np.flatnonzero(region.is_space):
         for sign in (-1, 1):
             ray = sign * np.outer(
-                np.geomspace(1e-3, 1, _RAY_STEPS), widths * np.eye(len(widths))[axis]
+                np.geomspace(1e-3, 1, SOME_POINTS), widths * np.eye(len(widths))[axis]
             )
             on_ray = (outside[:, None] + ray).reshape(-1, len(widths))
             is_enclosed &= region.contains(on_ray).reshape(len(outside), -1).any(axis=1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.precision import NUMERICAL_ZERO
 from epgp.region.boundaries import Boundary
 from epgp.region.lines import intervals
 from epgp.region.outline import Piece, vertices
@@ -78,7 +79,7 @@ def segments(region: Region, boundary: Boundary) -> Iterator[Array]:
 
     found = intervals(region, boundary.where, (middle - reach)[None], 2 * reach, is_slit)
     # Parts that only a crossing surface separates are one.
-    breaks = np.flatnonzero(np.abs(found.first[1:] - found.last[:-1]) > 1e-12)
+    breaks = np.flatnonzero(np.abs(found.first[1:] - found.last[:-1]) > NUMERICAL_ZERO)
     firsts = np.append(found.first[:1], found.first[breaks + 1])
     for pair in zip(firsts, np.append(found.last[breaks], found.last[-1:]), strict=True):
         yield middle + np.outer(2 * np.array(pair) - 1, reach)

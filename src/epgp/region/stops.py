@@ -9,8 +9,10 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.equations.expressions import ROUGH, Expression
 from epgp.region.quadrature import adaptive_quadrature, sharp_parts
+from epgp.settings import MOST_STEPS
 
-_CREASE_POINTS, _BISECTIONS = 4096, 64
+# The grid on which switches and kinks are bracketed.
+_CREASE_POINTS = 4096
 _PEAKED = ("exp", "^", "tanh", "erf", "erfc")
 
 
@@ -27,7 +29,7 @@ def switches(formulas: Sequence[Expression], low: float, high: float) -> Array:
         signs = np.real(crease.evaluate([grid])) >= 0
         cells = np.flatnonzero(signs[1:] != signs[:-1])
         before, after = grid[cells], grid[cells + 1]
-        for _ in range(_BISECTIONS):
+        for _ in range(MOST_STEPS):
             middle = (before + after) / 2
             is_before = (np.real(crease.evaluate([middle])) >= 0) == signs[cells]
             before, after = np.where(is_before, (middle, after), (before, middle))

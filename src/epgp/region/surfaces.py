@@ -12,12 +12,16 @@ from epgp.arrays import Array
 from epgp.equations import expressions
 from epgp.equations.formulas import Formula
 from epgp.equations.shapes import Shape
+from epgp.precision import CANCELLED, NEGLIGIBLE, NUMERICAL_ZERO, ROUNDOFF, SLIGHT
+from epgp.settings import FEW_POINTS, STALLED
 
 # As shares of the box's width: how far a reading may be from a surface and still count as on it,
 # and the thickness of the thinnest layer.
-TOLERANCE, SMALLEST = 1e-6, 1e-9
+TOLERANCE, SMALLEST = SLIGHT, NEGLIGIBLE
 # In grains: a step that leaves a surface, and crosses no other.
 NUDGE = 30.0
+# From far away, Newton's method only halves the distance in each step. A start is given up after so
+# many steps without progress.
 _NEWTON_STEPS, _PATIENCE = 150, 10
 
 
@@ -70,7 +74,7 @@ class Surface:
         origin = np.zeros((1, len(self.level.variables)))
         gradients = self.level.gradient(origin)[0]
         # A slope such as cos(pi/2) is rounding, and would tilt a wall that lies along the axes.
-        gradients[np.abs(gradients) < 3e-16 * np.abs(gradients).max()] = 0
+        gradients[np.abs(gradients) < ROUNDOFF * np.abs(gradients).max()] = 0
         length = np.linalg.norm(gradients)
         return gradients / length + 0.0, float(-self.level(origin)[0] / length) + 0.0
 
@@ -132,7 +136,9 @@ def usable_widths(box: Array) -> Array:
 
 def grain(box: Array) -> Array:
     """For each variable, how far apart rounding and Newton's method may leave equal positions."""
-    return np.asarray(1e-12 * usable_widths(box) + 2e-15 * np.nan_to_num(np.abs(box)).max(axis=0))
+    return np.asarray(
+        NUMERICAL_ZERO * usable_widths(box) + 2e-15 * np.nan_to_num(np.abs(box)).max(axis=0)
+    )
 
 
 def within(surfaces: Iterable[Surface], positions: Array, box: Array) -> Array:
@@ -162,17 +168,17 @@ def project(surfaces: Sequence[Surface], starts: Array, widths: Array) -> Array:
             levels = np.stack([s.level.unchecked(here) for s in surfaces], 1)
             # Where the surfaces do not meet, the steps wander without end.
             gaps, size = levels / lengths, np.abs(levels).sum(axis=1)
-            stalls[moving] = np.where(size < 0.9 * lowest[moving], 0, stalls[moving] + 1)
+            stalls[moving] = np.where(size < STALLED * lowest[moving], 0, stalls[moving] + 1)
             lowest[moving] = np.fmin(lowest[moving], size)
             usable = np.isfinite(gaps + lengths).all(axis=1) & (stalls[moving] <= _PATIENCE)
             moving, here, gaps = moving[usable], here[usable], gaps[usable]
             normals = gradients[usable] / lengths[usable, :, None]
             # The damping keeps the step finite where the surfaces are parallel.
-            overlaps = normals @ normals.transpose(0, 2, 1) + 1e-12 * np.eye(len(surfaces))
+            overlaps = normals @ normals.transpose(0, 2, 1) + NUMERICAL_ZERO * np.eye(len(surfaces))
             steps = (np.linalg.solve(overlaps, gaps[..., None]) * normals).sum(axis=1)
             points[moving] = here - steps * widths
-            rounding = 1e-15 * np.abs(normals * (here / widths)[:, None]).sum(axis=2)
-            done = (np.abs(gaps) <= 1e-12 + rounding).all(axis=1)
+            rounding = ROUNDOFF * np.abs(normals * (here / widths)[:, None]).sum(axis=2)
+            done = (np.abs(gaps) <= NUMERICAL_ZERO + rounding).all(axis=1)
             reached[moving[done]] = True
             moving = moving[~done]
             if not len(moving):
@@ -207,7 +213,7 @@ def agreement(first: Surface, second: Surface, box: Array) -> int:
         )
         centre, units = np.nan_to_num(box.mean(axis=0)), np.abs(first.plane[0]) @ grain(box)
         return sign * bool(abs(turn @ centre - shift) + np.abs(turn) @ widths < units)
-    spread = np.random.default_rng(0).uniform(-1, 1, (24, len(widths)))
+    spread = np.random.default_rng(0).uniform(-1, 1, (FEW_POINTS, len(widths)))
     starts = np.nan_to_num(box.mean(axis=0)) + spread * widths
     for one, other in ((first, second), (second, first)):
         points = found(project([one], starts, widths))
@@ -215,7 +221,7 @@ def agreement(first: Surface, second: Surface, box: Array) -> int:
             return 0
         # The box may not be known yet, so the surface's own size sets the scale.
         size = np.minimum(widths, np.ptp(points, axis=0).max() or np.inf)
-        units = 1e-12 * size + 1e-14 * np.abs(points).max(axis=0)
+        units = NUMERICAL_ZERO * size + CANCELLED * np.abs(points).max(axis=0)
         if not (np.abs(other.distance(points, units)) < 1).all():
             return 0
     gradients = first.level.unchecked_gradient(points) * second.level.unchecked_gradient(points)

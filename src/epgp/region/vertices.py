@@ -14,6 +14,7 @@ from epgp.region.surfaces import project, usable_widths
 
 # As a share of a corner's probe: how near to it the direction of a curved edge is taken.
 _NEAR = 1e-4
+# In radians: rays this close are one.
 _SAME_ANGLE = 1e-5
 
 

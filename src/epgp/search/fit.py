@@ -20,6 +20,7 @@ from epgp.problem.enclosure import region_points
 from epgp.problem.estimates import Basin, Coefficients
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings
+from epgp.settings import MOST_POINTS
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.fields import Field
@@ -84,7 +85,7 @@ class Fit:
     @cached_property
     def check(self) -> ExactnessCheck:
         problem, space = self.problem, self.data.space
-        inside = region_points(problem.enclosure.region, space.system, 1500)
+        inside = region_points(problem.enclosure.region, space.system, MOST_POINTS)
         mean = MeanField(space.system, self.field, space.particular, inside)
         mean = mean.gauged(Gauge.of(self.data))
         return ExactnessCheck(mean, problem.enclosure, self.readings)

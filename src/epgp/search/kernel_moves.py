@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from epgp import settings
 from epgp.model.kernels import Kernel
 from epgp.model.kernels.term import KernelTerm, kernel_term
 from epgp.model.model import Model
@@ -13,6 +12,7 @@ from epgp.model.noise import Noise
 from epgp.model.observations import Observations
 from epgp.model.terms import Term
 from epgp.search.moves import Move, Stage
+from epgp.settings import FIRST_ROWS, HOPE, MANY_STEPS
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import condition, maximise
 
@@ -32,9 +32,9 @@ def _best_length(shape: Kernel, others: Sequence[Term], data: Observations) -> M
 
 def kernel_model(shape: Kernel, others: Sequence[Term], data: Observations) -> Model:
     """A model of the kernel and some `others` terms, optimised on a few of the readings."""
-    few = data.sample(settings.FIRST_ROWS // 3)
+    few = data.sample(FIRST_ROWS // 3)
     model = _best_length(shape, others, few)
-    return maximise(model, Design.of(model.basis, few), 40).model
+    return maximise(model, Design.of(model.basis, few), MANY_STEPS).model
 
 
 def kernel_moves(stage: Stage) -> Iterator[Move]:
@@ -43,6 +43,8 @@ def kernel_moves(stage: Stage) -> Iterator[Move]:
     model, data = stage.fit.model, stage.data.held
     is_noisy = (model.noise.theta > Noise.start(data.groups).theta + 3).any()
     for term in model.terms_of(KernelTerm) if is_noisy and _OTHER_LENGTH not in stage.gains else ():
-        others, rows = model.without(term).terms, data.sample(settings.FIRST_ROWS)
-        propose, gain = partial(_best_length, term.shape, others, rows), settings.HOPE * data.size
-        yield Move(_OTHER_LENGTH, propose, gain, stage.cost(data.size), 25, stage.data.first_rows)
+        others, rows = model.without(term).terms, data.sample(FIRST_ROWS)
+        propose, gain = partial(_best_length, term.shape, others, rows), HOPE * data.size
+        yield Move(
+            _OTHER_LENGTH, propose, gain, stage.cost(data.size), MANY_STEPS, stage.data.first_rows
+        )

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from epgp.model.model import Model
-from epgp.settings import SearchBudget
+from epgp.settings import SOME_STEPS, SearchBudget
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 
 # Passes over the design cost as much as this many more rows or features would.
 _PER_ENTRY = 250
+# See `Stage.hidden_detail`.
 _UNDER_DRIFT = 6.0
 
 
@@ -30,7 +31,7 @@ class Move:
     propose: Callable[[], Model | None]
     gain: float = np.inf
     cost: float = 0.0
-    steps: int = 8
+    steps: int = SOME_STEPS
     rows: int | None = None
     slack: float = 0.0
 

@@ -22,7 +22,6 @@ from functools import partial
 
 import numpy as np
 
-from epgp import settings
 from epgp.errors import EPGPError
 from epgp.model.finite import trends
 from epgp.model.kernels import find_kernel
@@ -37,7 +36,23 @@ from epgp.search.moves import Move, Proposer, Stage, step_cost
 from epgp.search.sources.moves import source_moves, source_starts
 from epgp.search.spectrum_moves import dense_model, for_more_rows, more_nodes, spectrum_moves
 from epgp.search.tone_moves import tone_starts
-from epgp.settings import FULL, SearchBudget
+from epgp.settings import (
+    CLOSE_NATS,
+    CONTEST_ROWS,
+    FEW_STEPS,
+    FLOPS_PER_NAT,
+    FULL,
+    HOPE,
+    HOPELESS,
+    KERNEL_ROWS,
+    MANY_STEPS,
+    QUICK,
+    ROUGH_NATS,
+    SOME_STEPS,
+    TOLERANCE,
+    USUAL_NATS,
+    SearchBudget,
+)
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Design
 from epgp.solvers.optimiser import condition, maximise
@@ -46,7 +61,7 @@ from epgp.solvers.ridge import RidgeFit
 log = logging.getLogger(__name__)
 
 # Newton steps for a new model, for one that has taken more rows, and for one on its last rows.
-_FIRST_STEPS, _FURTHER_STEPS, _LAST_STEPS = 25, 4, 8
+_FIRST_STEPS, _FURTHER_STEPS, _LAST_STEPS = MANY_STEPS, FEW_STEPS, SOME_STEPS
 # The share of a move's operations for a background, or for rows that more will follow.
 _MINOR_SHARE = 0.15
 # Log-variances this close are the same noise.
@@ -112,7 +127,7 @@ class Search:
 
     def _is_worthwhile(self, gain: float, cost: float) -> bool:
         is_affordable = self._spent < self.budget.flops or gain == np.inf
-        return is_affordable and gain > settings.TOLERANCE + cost / settings.FLOPS_PER_NAT
+        return is_affordable and gain > TOLERANCE + cost / FLOPS_PER_NAT
 
     def _gain(self, fit: Conditioned) -> float:
         """How far a fit's loss lies below the best of its family."""
@@ -155,7 +170,7 @@ class Search:
         model = self._ranked[0].model
         behind = fit.loss - condition(model, Design.of(model.basis, fit.design.data)).loss
         is_alike = abs(np.mean(fit.model.noise.theta - model.noise.theta)) < _SAME_NOISE
-        return behind > fit.rows * (settings.HOPE if is_alike else settings.HOPELESS)
+        return behind > fit.rows * (HOPE if is_alike else HOPELESS)
 
     def _enter(self, fit: Conditioned) -> None:
         family = fit.model.family
@@ -185,10 +200,10 @@ class Search:
         change of the loss.
         """
         if self.data.stream and rows < self.data.size:
-            return settings.CLOSE_NATS
-        if rows < min(self.data.size, settings.CONTEST_ROWS):
-            return settings.ROUGH_NATS
-        return settings.CLOSE_NATS if model.noise.shared else settings.USUAL_NATS
+            return CLOSE_NATS
+        if rows < min(self.data.size, CONTEST_ROWS):
+            return ROUGH_NATS
+        return CLOSE_NATS if model.noise.shared else USUAL_NATS
 
     def _learned(self, model: Model, rows: int, steps: int, move: str) -> Conditioned:
         """The model with its hyperparameters optimised, in as many `steps` as the budget allows."""
@@ -242,7 +257,7 @@ def _continua(spectrum: Move, data: Data, rows: int) -> list[Move]:
         and not space.system.pde.learned
     )
     is_plain = is_plain and not given(held.groups).any() and not data.noise
-    if is_plain and data.size <= settings.KERNEL_ROWS and (shape := find_kernel(space.system)):
+    if is_plain and data.size <= KERNEL_ROWS and (shape := find_kernel(space.system)):
         propose = partial(kernel_model, shape, trends(space, 1.0), held)
         starts.append(Move("a kernel", propose, steps=_FIRST_STEPS, rows=data.first_rows))
     return starts
@@ -256,13 +271,13 @@ def search(
     if lines and not has_lines:
         raise EPGPError("This system has finitely many solutions, and no lines to place.")
     # Conditions that are fitted by least squares need all their points from the start.
-    rows = data.held.size if data.is_oversampled else min(data.held.size, settings.CONTEST_ROWS)
+    rows = data.held.size if data.is_oversampled else min(data.held.size, CONTEST_ROWS)
     if lines or method == "epgp" or not has_lines:
         data, spectrum = _with_shared_errors(data, rows, rng)
         if not lines:
             poles = source_starts(data) if method == "auto" or data.space.is_open else []
             return Search(data, rng).run([*_continua(spectrum, data, rows), *poles], rows)
-        start = Move("the lines", partial(counted_lines, data, lines, rng), steps=6)
+        start = Move("the lines", partial(counted_lines, data, lines, rng), steps=SOME_STEPS)
         proposers = error_moves, partial(refining_moves, is_counted=True)
         return Search(data, rng, FULL, proposers).run([start], data.held.size)
     line_moves = LineMoves(data.sample(rows), rng)
@@ -285,7 +300,7 @@ def search(
 def quick_search(data: Data, rng: np.random.Generator) -> Conditioned:
     """A quick search, for a spectrum alone."""
     data, spectrum = _with_shared_errors(data, data.held.size, rng)
-    return Search(data, rng, settings.QUICK).run([spectrum], data.held.size)[0]
+    return Search(data, rng, QUICK).run([spectrum], data.held.size)[0]
 
 
 def resumed(

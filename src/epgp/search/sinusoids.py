@@ -11,12 +11,15 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.compute.features import exponentials
 from epgp.diagnostics.periodogram import Series
+from epgp.precision import NUMERICAL_ZERO
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.search.pursuit import Pursuit
+from epgp.settings import TIED_NATS, USUAL_STEPS
 
 # Decays, in e-folds over half the box, under which a series is searched for transients.
 _TRANSIENTS = (0.0, 4.0, 20.0)
-_STEPS, _ALIASES = 12, 9
+# The peaks among which an alias of a tone is looked for.
+_ALIASES = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,7 @@ class Sinusoids(Iterate):
         residuals, jacobian = np.empty(len(along)), np.empty((len(along), 2 * self.z.size))
         for own in self.series.members:
             design = np.column_stack([waves[own].view(float), np.ones(len(own))])
-            inverse = np.linalg.pinv(design, rcond=1e-12)
+            inverse = np.linalg.pinv(design, rcond=NUMERICAL_ZERO)
             weights = inverse @ self.values[own]
             residuals[own] = self.values[own] - design @ weights
             terms = waves[own] * weights[:-1].view(complex).conj()
@@ -60,12 +63,12 @@ class Sinusoids(Iterate):
             return replace(self, z=self.z + step / excess)
 
         residuals, jacobian = self._projection
-        normal = jacobian.T @ jacobian + 1e-12 * self.squares * np.eye(2 * self.z.size)
+        normal = jacobian.T @ jacobian + NUMERICAL_ZERO * self.squares * np.eye(2 * self.z.size)
         variance = self.squares / len(residuals)
         return GaussNewton(normal, residuals @ jacobian, normal.diagonal(), variance, moved)
 
     def _with_line(self, z: Array) -> Sinusoids:
-        return levenberg_marquardt(replace(self, z=np.vstack([self.z, z])), _STEPS, 0.1)
+        return levenberg_marquardt(replace(self, z=np.vstack([self.z, z])), USUAL_STEPS, TIED_NATS)
 
     def extended(self) -> Sinusoids:
         """The fit with one more line, at the highest peak of the residuals' periodogram."""

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.model.finite import Trends, modes, nothing, packets, trends
 from epgp.model.lines import LineTerm
@@ -25,8 +24,23 @@ from epgp.model.spectrum import (
     spectrum_term,
 )
 from epgp.model.terms import Term
+from epgp.precision import NEGLIGIBLE
 from epgp.problem.surroundings import courses, source_free_spots
 from epgp.search.moves import Move, Stage
+from epgp.settings import (
+    COARSE_PRICE,
+    DESIGN_ENTRIES,
+    EVANESCENT_PRICE,
+    FEW_READINGS,
+    FIRST_FEATURES,
+    FIRST_ROWS,
+    FLOPS_PER_NAT,
+    OVERSAMPLING,
+    SOME_STEPS,
+    TREND_PRICE,
+    USUAL_FEATURES,
+    WIDENING,
+)
 from epgp.solutions.nodes import is_wavy
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
@@ -34,6 +48,7 @@ from epgp.solvers.evidence import Conditioned
 from epgp.solvers.ridge import RidgeFit
 
 _MORE_NODES, _TIGHTER = "more nodes", "tighter exact rows"
+# A learned relative error of exact readings from which on a tighter one is tried.
 _LOOSE = 1e-2
 # Nats for the fourth power of each leverage. Gains vary widely, and hope must be on the high side.
 _NODE_GAIN = 6.0
@@ -50,7 +65,7 @@ _STEEP = 100.0
 def _chart_price(space: Space, term: SpectrumTerm) -> float:
     chart = space.charts[term.spectrum.chart]
     has_waves = any(other.variety is chart.variety and is_wavy(other) for other in space.charts)
-    return settings.EVANESCENT_PRICE * (has_waves and not chart.primary)
+    return EVANESCENT_PRICE * (has_waves and not chart.primary)
 
 
 def evanescent_terms(model: Model, space: Space) -> list[SpectrumTerm]:
@@ -72,7 +87,7 @@ def dense_model(
     data: Data,
     rng: np.random.Generator,
     share: float = 1.0,
-    features: int = settings.FIRST_FEATURES,
+    features: int = FIRST_FEATURES,
 ) -> Model:
     """Every chart, with a wide band and a spectrum that has a `share` of the data's variance."""
     space, variance, bands = data.space, share * data.held.fluctuation, {}
@@ -80,16 +95,16 @@ def dense_model(
         # Far from the data only the equations carry information, and they carry it forward in the
         # first chart. Waves that are free in that direction would fit the data, and then run wild.
         if chart.primary or chart.variety.index not in data.forecast:
-            reach = resolvable_frequency(chart, min(data.held.size, settings.FIRST_ROWS))
+            reach = resolvable_frequency(chart, min(data.held.size, FIRST_ROWS))
             bands[place] = min(0.25 * reach, 6.0), reach
     if data.is_oversampled:
-        features = min(features, int(data.first_rows / settings.OVERSAMPLING))
+        features = min(features, int(data.first_rows / OVERSAMPLING))
     spectra = [
         term.tamed(data.held.gains(term.nodes.z))
         for term in broad_spectra(space, bands, variance, features, rng)
     ]
     priced = (
-        replace(term, price=_chart_price(space, term) + settings.COARSE_PRICE / len(spectra))
+        replace(term, price=_chart_price(space, term) + COARSE_PRICE / len(spectra))
         for term in spectra
     )
     terms = (*modes(space), *trends(space, variance), *priced, *dense_poles_of(data, variance))
@@ -115,10 +130,10 @@ def _most_features(stage: Stage, rows: int) -> int:
     """The limit on a spectrum's features. It is higher for few rows, where the solve is in data
     space."""
     data, dimension = stage.data, max(chart.dimension for chart in stage.data.space.charts)
-    entries = settings.DESIGN_ENTRIES * (1 if dimension < 3 else 2.15)
+    entries = DESIGN_ENTRIES * (1 if dimension < 3 else 2.15)
     entries *= rows >= data.size and not stage.fit.model.terms_of(LineTerm)
-    most = min(max(entries / rows, settings.USUAL_FEATURES), stage.budget.features)
-    return int(min(most, rows / settings.OVERSAMPLING) if data.is_oversampled else most)
+    most = min(max(entries / rows, USUAL_FEATURES), stage.budget.features)
+    return int(min(most, rows / OVERSAMPLING) if data.is_oversampled else most)
 
 
 def redrawn(
@@ -132,7 +147,7 @@ def redrawn(
     own_terms = model.terms_of(SpectrumTerm)
     space = stage.data.space
     leverages = dict(zip(own_terms, _leverages(stage.fit).values(), strict=True))
-    needs = np.array([node_needs(own).sum() + 1e-9 for own in leverages.values()])
+    needs = np.array([node_needs(own).sum() + NEGLIGIBLE for own in leverages.values()])
     is_kept = (needs > _IDLE_NEED * may_drop) | (needs == needs.max())
     shares = is_kept * (needs / needs.sum() + _EVEN_SHARE / len(needs))
     for (term, own), share in zip(leverages.items(), shares / shares.sum(), strict=True):
@@ -174,7 +189,7 @@ def for_more_rows(stage: Stage, rows: int) -> Model:
         return stage.fit.model
     growth = min(rows / stage.fit.rows, 4.0)
     # On very many rows each feature costs a pass over them all, so fewer are taken for granted.
-    fewest = np.clip(np.sqrt(1e10 / rows), settings.FIRST_FEATURES / 2, settings.FIRST_FEATURES)
+    fewest = np.clip(np.sqrt(1e10 / rows), FIRST_FEATURES / 2, FIRST_FEATURES)
     wanted = _features_needed(leverages) * growth**_NEED_POWER
     if not stage.data.stream and rows >= stage.data.size:
         wanted *= np.clip(_digits(stage) / 2, 1, 2)
@@ -204,7 +219,7 @@ def more_nodes(stage: Stage) -> Iterator[Move]:
     if present > _NEARLY_FULL * most and not (narrow and _MORE_NODES not in stage.gains):
         return
     coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)
-    size = int(min(max(2 * present, _features_needed(leverages), settings.FIRST_FEATURES), most))
+    size = int(min(max(2 * present, _features_needed(leverages), FIRST_FEATURES), most))
     rise = np.clip(size / present - 1, 0.08, 1)
     gain = coarse + rise * _NODE_GAIN * sum(float(np.sum(own**4)) for own in leverages.values())
     gain = stage.expected(_MORE_NODES, gain) * stage.hidden_detail
@@ -212,11 +227,13 @@ def more_nodes(stage: Stage) -> Iterator[Move]:
     # Drawing the nodes again removes them, which is worth any cost.
     steepest = max(np.abs(term.nodes.z.real).sum(axis=1).max() for term in leverages)
     is_steep = coarse > 0 and stage.data.problem.pde.time is None and steepest > _STEEP
-    gain += is_steep * (cost := stage.cost(size)) / settings.FLOPS_PER_NAT
+    gain += is_steep * (cost := stage.cost(size)) / FLOPS_PER_NAT
     terms = (t.damped() if is_steep and isinstance(t, SpectrumTerm) else t for t in fit.model.terms)
     model = replace(fit.model, terms=tuple(terms))
     # A chart goes once the data have shown, with readings to spare, that they do not need it.
-    propose = partial(redrawn, stage, size, 3.0**narrow, fit.freedom.sum() > 20, model)
+    propose = partial(
+        redrawn, stage, size, WIDENING**narrow, fit.freedom.sum() > FEW_READINGS, model
+    )
     yield Move(_MORE_NODES, propose, gain, cost, slack=is_steep * coarse)
 
 
@@ -230,12 +247,12 @@ def spectrum_moves(stage: Stage) -> Iterator[Move]:
     trial_cost = cost * (not awaits_stream)
     idle = evanescent_terms(model, space)
     if 0 < len(idle) < len(leverages) and stage.fit.design.data:
-        gain = settings.EVANESCENT_PRICE * len(idle)
-        steps = 2 if awaits_stream else 6
+        gain = EVANESCENT_PRICE * len(idle)
+        steps = 2 if awaits_stream else SOME_STEPS
         yield Move("no evanescent waves", lambda: model.without(*idle), gain, trial_cost, steps)
     for trend in model.terms_of(Trends) if awaits_stream else ():
         if len(trend.theta) > 1:
-            price = -settings.TREND_PRICE
+            price = -TREND_PRICE
             flat = [replace(t, theta=trend.theta[:1], price=price) for t in trends(space, 1.0, 0)]
             yield Move("no trend", partial(model.without(trend).plus, *flat), -price, steps=1)
     if (

@@ -14,12 +14,14 @@ from epgp.model.noise import Noise
 from epgp.model.tones import tone, tone_jacobian
 from epgp.search.moves import Move
 from epgp.search.sinusoids import Sinusoids, fit_sinusoids
+from epgp.settings import SOME_STEPS
 from epgp.solutions.waves import Waves, timed_charts
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import maximise
 from epgp.solvers.ridge import RidgeFit
 
+# More tones make a band, which a spectrum or a long record serves better.
 _MOST_TONES = 6
 # A tone's Jacobian stands for a slower damping than this.
 _LEAST_RATE = 0.01
@@ -35,7 +37,7 @@ def _tones(data: Data, free: Sinusoids) -> Model:
     tones = [tone(*own, variance, price) for own in zip(waves, frequencies, strict=True)]
     others = (*modes(data.space), *trends(data.space, held.fluctuation, 0))
     model = Model((*tones, *others), data.noise or Noise.start(held.groups))
-    fit = maximise(model, Design.of(model.basis, held), 6)
+    fit = maximise(model, Design.of(model.basis, held), SOME_STEPS)
     assert isinstance(fit, RidgeFit)
     weights = fit.model.per_term(fit.weights).values()
     return fit.model.plus(*map(tone_jacobian, waves, tones, weights))

@@ -17,11 +17,14 @@ from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.compute.features import Probe, features
 from epgp.compute.ridge import Ridge
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO
+from epgp.settings import USUAL_POINTS
 from epgp.solutions.source import SpreadSource
 
-TARGET_RESIDUAL, _UNRESOLVED = 1e-9, 0.1
+# The relative residual that is sought for a source, and that at which it is refused.
+TARGET_RESIDUAL, _UNRESOLVED = NEGLIGIBLE, 0.1
+# Limits on the cost: of collocation, and of a Fourier series in all and along one axis.
 _MOST_FEATURES, _MOST_CELLS, _MOST_TERMS = 2500, 1 << 21, 60_000
-_RIDGE = 1e-12
 # The window falls from 1 to rounding between the box and the end of the period.
 _MARGIN, _WINDOW_STEEPNESS = 0.5, 9.5
 
@@ -118,8 +121,10 @@ def _collocate(source: SpreadSource, frequencies: Array) -> Exponentials:
     coefficients = amplitudes[:, None, None, None, None] * np.eye(unknowns) + 0j
     constant = np.zeros((1, frequencies.shape[1]), dtype=int)
     block = Exponentials(frequencies[:, None], coefficients, constant)
-    points = source.points(max(2 * block.size // min(operator.rows, unknowns), 200), seed=0)
+    points = source.points(
+        max(2 * block.size // min(operator.rows, unknowns), USUAL_POINTS), seed=0
+    )
     design = features([block], [Probe(points, operator)])
-    design /= _RIDGE * math.sqrt(len(points))
+    design /= NUMERICAL_ZERO * math.sqrt(len(points))
     weights = Ridge(design, source.values(points).T.ravel()).solution[0]
-    return block.combined(weights[:, None] / (_RIDGE * math.sqrt(len(points))))
+    return block.combined(weights[:, None] / (NUMERICAL_ZERO * math.sqrt(len(points))))

@@ -16,6 +16,7 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.frame import natural_scales
 from epgp.basis.system import null_space, numeric
 from epgp.compute.features import Probe, tiles
+from epgp.precision import CANCELLED
 from epgp.region import Boundary
 from epgp.solutions.space import Space
 from epgp.solutions.walls.building import facing, flat_wall
@@ -30,6 +31,7 @@ from epgp.solutions.waves import INNER, OUTER, WaveBasis, Waves, timed_charts
 _PROPAGATES, _FADES = 1.0, 12.0
 # Evanescent modes, at least and at most. In a plane, they come from a few directions.
 _FEWEST_FADING, _MOST_FADING, _FADING_DIRECTIONS = 3, 12, 4
+# Limits on the modes and their directions, and on the entries that are polished at a time.
 _MOST_MODES, _MOST_DIRECTIONS, _ENTRIES = 64, 96, 1 << 14
 
 
@@ -124,7 +126,7 @@ class GuidedWaves(Waves):
         across = [*(own.dual * stretch for own in slabs), np.eye(len(stretch))[self.axis]]
         free = null_space(np.array(across)) * float(np.linalg.norm(slabs[0].normal / stretch))
         return np.asarray(
-            stretch[:, None] * np.where(np.abs(free) > 1e-14 * abs(free).sum(), free, 0)
+            stretch[:, None] * np.where(np.abs(free) > CANCELLED * abs(free).sum(), free, 0)
         )
 
     def _ray(self, levels: Sequence[int], turn: float) -> Ray:

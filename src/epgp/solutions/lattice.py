@@ -13,6 +13,7 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix, monomials
 from epgp.compute.features import MAX_EXPONENT, MIN_EXPONENT
 from epgp.compute.levels import Levels
+from epgp.settings import FEW_POINTS
 from epgp.solutions.space import Space
 
 # The transforms take up to so many axes.
@@ -125,7 +126,7 @@ class Branches:
             own = {c.variety.index: place for place, c in enumerate(charts) if c.free == axes}
             if set(own) != varieties:
                 continue
-            free, members = 30 * np.random.default_rng(0).normal(size=(16, top)), []
+            free, members = 30 * np.random.default_rng(0).normal(size=(FEW_POINTS, top)), []
             for place in own.values():
                 roots = _roots(charts[place], free).swapaxes(0, 1)
                 each = (_solutions(space, charts[place], z, free) for z in roots)

@@ -12,11 +12,12 @@ from epgp.basis.clusters import clusters, contour_solutions
 from epgp.basis.exponentials import Exponentials, as_one_node
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import MIN_EXPONENT, Probe, features
-from epgp.region.lattice import lattice
+from epgp.precision import NEGLIGIBLE, ROUNDOFF, SLIGHT
+from epgp.region.lattice import scaled_lattice
+from epgp.settings import USUAL_POINTS
 
-_NORM_POINTS = 256
 # Terms that cancel to this share of their size give way to contour integrals.
-_CANCELLATION = 1e-6
+_CANCELLATION = SLIGHT
 
 
 def decays(block: Exponentials, window: Array) -> Array:
@@ -35,7 +36,7 @@ def _values(block: Exponentials, window: Array | None) -> Array:
     dimension, unknowns = block.frequencies.shape[-1], block.coefficients.shape[-2]
     window = np.outer([-1, 1], np.ones(dimension)) if window is None else window
     halves = (window[1] - window[0]) / 2
-    points = 2 * lattice(_NORM_POINTS, dimension, 0.5) - 1
+    points = scaled_lattice(USUAL_POINTS, dimension)
     # Even points would make aliases of some waves, and would miss the fast decays at the ends.
     points += 0.05 * np.sin(np.pi * points)
     fastest = (np.abs(block.frequencies.real) @ halves).max()
@@ -56,7 +57,7 @@ def orthonormal_mixing(block: Exponentials, window: Array | None = None) -> tupl
 def _cluster(block: Exponentials, count: int, window: Array | None) -> Exponentials:
     """The `count` independent complex functions among those of a block, made orthonormal."""
     _, sizes, directions = np.linalg.svd(_values(block, window).view(complex), full_matrices=False)
-    mixing = directions[:count].conj().T / np.maximum(sizes[:count], 1e-15 * sizes[0])
+    mixing = directions[:count].conj().T / np.maximum(sizes[:count], ROUNDOFF * sizes[0])
     return replace(block, coefficients=block.coefficients @ mixing)
 
 
@@ -95,5 +96,5 @@ def orthonormal_modes(
     if by_contours:
         joined = as_one_node(_by_contours(equations, blocks, window))
         mixing, sizes = orthonormal_mixing(joined, window)
-    scales = np.maximum(sizes[:count], 1e-9 * sizes[0])
+    scales = np.maximum(sizes[:count], NEGLIGIBLE * sizes[0])
     return joined.combined(mixing[:, :count] / scales), by_contours

@@ -10,7 +10,9 @@ from scipy.special import betaincinv, gamma
 
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
+from epgp.precision import HALF_DIGITS, ROUNDING, SLIGHT
 from epgp.region.lattice import lattice
+from epgp.settings import FEW_POINTS
 
 
 def directions(uniform: Array) -> Array:
@@ -94,9 +96,9 @@ def chart_nodes(chart: Chart, free: Array, volume: Array, shares: Array | None =
     The branches, in order of growth rate, take turns in proportion to their `shares`.
     """
     z = chart.points(1j * free)
-    z.real[np.abs(z.real) < 1e-13 * np.abs(z.imag)] = 0
+    z.real[np.abs(z.real) < ROUNDING * np.abs(z.imag)] = 0
     rates = z.real.sum(axis=-1)
-    slower = rates[:, :, None] > rates[:, None] + 1e-6 * np.abs(z).max(axis=-1)[..., None]
+    slower = rates[:, :, None] > rates[:, None] + SLIGHT * np.abs(z).max(axis=-1)[..., None]
     roots, rows = slower.sum(axis=-1), np.arange(len(z))
     order = np.lexsort((z.imag.sum(axis=-1), roots))
     shares = np.full(chart.branches, 1 / chart.branches) if shares is None else shares
@@ -109,14 +111,16 @@ def chart_nodes(chart: Chart, free: Array, volume: Array, shares: Array | None =
     kept = np.asarray(np.isfinite(flat).all(axis=1))
     if not chart.primary:
         # The first chart already has every wave that neither grows nor decays.
-        kept &= np.abs(flat.real).sum(axis=1) > 1e-7 * np.abs(flat).sum(axis=1)
+        kept &= np.abs(flat.real).sum(axis=1) > HALF_DIGITS * np.abs(flat).sum(axis=1)
     return nodes.take(kept)
 
 
 @lru_cache(maxsize=64)
 def _waves(chart: Chart) -> Array:
     """Some points of a chart whose solutions neither grow nor decay."""
-    free, volume = Band.even(8.0, np.ones(chart.dimension)).draw(16, np.random.default_rng(0))
+    free, volume = Band.even(8.0, np.ones(chart.dimension)).draw(
+        FEW_POINTS, np.random.default_rng(0)
+    )
     z = chart_nodes(chart, free, volume).z
     return np.asarray(z[~z.real.any(axis=1)])
 

@@ -10,6 +10,8 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.basis.exponentials import Exponentials
+from epgp.precision import NUMERICAL_ZERO
+from epgp.settings import FEW_POINTS
 from epgp.solutions.nodes import Band, Nodes
 from epgp.solutions.poles.reflections import Reflection
 from epgp.solutions.space import Space
@@ -28,7 +30,7 @@ class OpenSpace(Space):
 
     def _is_allowed(self, z: Array) -> Array:
         outward = np.stack([sign * z[..., axis] for axis, sign in self.ends], axis=-1)
-        rounding = 1e-12 * np.abs(z).max(axis=-1, keepdims=True)
+        rounding = NUMERICAL_ZERO * np.abs(z).max(axis=-1, keepdims=True)
         is_packet = self.has_packets & (outward.real <= rounding) & (np.abs(outward) > rounding)
         return np.asarray(((outward.real < -rounding) | is_packet).all(axis=-1))
 
@@ -40,7 +42,7 @@ class OpenSpace(Space):
     def charts(self) -> tuple[Chart, ...]:
         charts: list[Chart] = []
         for chart in self.inner.charts:
-            drawn = Band.searching(30.0, chart.dimension).draw(24, np.random.default_rng(0))
+            drawn = Band.searching(30.0, chart.dimension).draw(FEW_POINTS, np.random.default_rng(0))
             if len(self.nodes(chart, *drawn).z):
                 charts.append(chart)
         return tuple(charts)
@@ -61,7 +63,9 @@ class OpenSpace(Space):
         """Along a line, a wave that leaves has the second copy a quarter turn behind the first."""
         axis, sign = self.ends[0]
         outward = sign * self.system.radiation * block.frequencies[:, 0, axis]
-        block = block.take((np.abs(outward.real) < 1e-12 * outward.imag) & (len(self.ends) == 1))
+        block = block.take(
+            (np.abs(outward.real) < NUMERICAL_ZERO * outward.imag) & (len(self.ends) == 1)
+        )
         real, imaginary = np.split(block.coefficients, 2, axis=3)
         own = real + 1j * imaginary
         return replace(block, coefficients=np.concatenate([own, -1j * own], axis=3))

@@ -17,6 +17,8 @@ from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System, numeric
 from epgp.equations.formulas import Formula
 from epgp.errors import EquationError
+from epgp.precision import HALF_DIGITS, NEGLIGIBLE, NUMERICAL_ZERO, ROUNDING, SLIGHT
+from epgp.settings import FEW_POINTS, SOME_POINTS
 from epgp.solutions.fourier import fourier_solution
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.odes import ode_responses
@@ -24,7 +26,8 @@ from epgp.solutions.source import SpreadSource
 
 # A symbol this small against its terms counts as resonant. Dividing by it would give a huge
 # solution, most of which the homogeneous part then had to cancel.
-_RESONANCE = 1e-6
+_RESONANCE = SLIGHT
+# Each resonance raises the degree of a particular solution. These limit that, and its matrix.
 _MAX_EXTRA_DEGREE = 12
 _MAX_MACAULAY_COLUMNS = 700
 
@@ -51,8 +54,10 @@ def particular_solution(system: System) -> Particular:
         return Particular((), True, 0.0)
     given = SpreadSource.of(system)
     basis = _exact_solution(given)
-    residual = math.inf if basis is None else given.residual(basis, given.points(32, seed=1))
-    exact = residual < 1e-7
+    residual = (
+        math.inf if basis is None else given.residual(basis, given.points(FEW_POINTS, seed=1))
+    )
+    exact = residual < HALF_DIGITS
     if not exact and system.dimension == 1:
         with suppress(NoResponse), np.errstate(all="ignore"):
             return Particular(tuple(ode_responses(system)), True, 0.0)
@@ -88,7 +93,7 @@ def _terms_by_frequency(given: SpreadSource) -> list[tuple[Array, _Polynomial]] 
             # Rounding may tell apart two frequencies that the equations need to be one.
             known = np.array([frequency for frequency, _ in groups]).reshape(-1, len(z))
             gaps = np.abs(known[:, None] - [z, z.conj()]).max(axis=2)
-            matches = np.argwhere(gaps <= 1e-13 * (1 + np.abs(z).max()))
+            matches = np.argwhere(gaps <= ROUNDING * (1 + np.abs(z).max()))
             index, conjugate = matches[0] if len(matches) else (len(groups), 0)
             if not len(matches):
                 groups.append((z, {}))
@@ -117,7 +122,7 @@ def _solve_at(operator: PolynomialMatrix, z: Array, source: _Polynomial) -> Expo
         matrix = operator.macaulay(z, exponents) / np.tile(sizes, len(exponents))[:, None]
         left, strengths, right = np.linalg.svd(matrix, full_matrices=False)
         # Small singular values are trusted only if no higher degree does without them.
-        for cutoff, tolerance in ((_RESONANCE, 1e-12), (1e-13, 1e-9)):
+        for cutoff, tolerance in ((_RESONANCE, NUMERICAL_ZERO), (ROUNDING, NEGLIGIBLE)):
             kept = strengths > cutoff
             solution = right[kept].conj().T @ (left[:, kept].conj().T @ target / strengths[kept])
             if np.abs(matrix @ solution - target).max() <= tolerance * np.abs(target).max():
@@ -141,7 +146,7 @@ def _check_compatible(given: SpreadSource) -> None:
     relations = numeric(pde, identities, system.values)
     repeats = np.eye(given.operator.rows // relations.columns)
     relations = relations.with_coefficients(np.kron(repeats, relations.coefficients))
-    positions = system.frame.positions(given.points(64, seed=2))
+    positions = system.frame.positions(given.points(SOME_POINTS, seed=2))
     derivatives = np.array(
         [
             [_derivative(source, orders)(positions, system.values) for source in system.sources]
@@ -150,10 +155,12 @@ def _check_compatible(given: SpreadSource) -> None:
     )
     terms = relations.coefficients[..., None] * derivatives[:, None]
     # Where every derivative is rounding, the sources themselves give the scale.
-    plain = np.abs(given.values(given.points(64, seed=2))).max(axis=0) * given.sizes
+    plain = np.abs(given.values(given.points(SOME_POINTS, seed=2))).max(axis=0) * given.sizes
     floors = np.abs(relations.stretched(1 / system.frame.scale).coefficients).sum(axis=0) @ plain
     scales = np.abs(terms).sum(axis=(0, 2)).max(axis=1) + floors
-    for relation in np.flatnonzero(np.abs(terms.sum(axis=(0, 2))).max(axis=1) > 1e-9 * scales):
+    for relation in np.flatnonzero(
+        np.abs(terms.sum(axis=(0, 2))).max(axis=1) > NEGLIGIBLE * scales
+    ):
         rows = np.flatnonzero(relations.coefficients[:, relation].any(axis=0))
         texts = " and ".join(dict.fromkeys(f"`{system.sources[row].text}`" for row in rows))
         raise EquationError(

@@ -7,15 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
 from epgp.basis.blocks import Basis, basis_size
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe
+from epgp.precision import NUMERICAL_ZERO
 from epgp.region.lattice import kronecker
 from epgp.region.quadrature import Quadrature, source_quadrature
+from epgp.settings import MANY_POINTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class SpreadSource:
         """The rank of the symbol, at a typical frequency that is zero where `varying` is."""
         z = np.random.default_rng(0).normal(size=(len(varying), 2)) @ [1, 1j] * varying
         rows = self.operator(z) / self.operator.row_sizes(z)[:, None]
-        return int(np.linalg.matrix_rank(rows, tol=1e-12))
+        return int(np.linalg.matrix_rank(rows, tol=NUMERICAL_ZERO))
 
     def points(self, count: int, seed: int) -> Array:
         """Points that crowd towards the faces of the box, where a fit is weakest."""
@@ -59,7 +61,7 @@ class SpreadSource:
     def test_points(self) -> Array:
         """Those, and others on any narrow peak."""
         fine = self.system.frame.normalised(self._quadrature.positions[~self._quadrature.is_broad])
-        return np.vstack([self.points(600, seed=1), fine[:: 1 + len(fine) // 400]])
+        return np.vstack([self.points(MANY_POINTS, seed=1), at_most(fine, MANY_POINTS)])
 
     def values(self, points: Array) -> Array:
         """The sources at scaled points: (n, equations)."""

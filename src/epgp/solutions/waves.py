@@ -15,7 +15,8 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import null_space
 from epgp.compute.features import Probe, features
-from epgp.region.lattice import lattice
+from epgp.precision import HALF_DIGITS, NUMERICAL_ZERO, ROUNDING, TINY
+from epgp.region.lattice import lattice, scaled_lattice
 from epgp.solutions.space import Space
 
 # Kinds of waves, each with a level of its own: the steady polynomials, those within the reach of a
@@ -27,7 +28,7 @@ _BEYOND, _LEAST_REACH = (1.0, 3.0), 0.5
 # The most nodes of a random source, and of transients; and the wavenumbers that they reach.
 _FORCED_NODES, _FORCED_REACH, _TRANSIENT_NODES, _TRANSIENT_REACH = 24, 8.0, 200, 30.0
 # A combination of waves meets the walls if it misses them by less than this.
-_MEETS = 1e-7
+_MEETS = HALF_DIGITS
 
 
 def timed_charts(space: Space, axis: int) -> list[Chart]:
@@ -40,7 +41,7 @@ def _wavenumbers(size: int, reach: float, most: int) -> Array:
     if not size:
         return np.zeros((1, 0))
     count = min(int((1.6 * reach) ** size), most)
-    return np.asarray((2 * lattice(count, size, 0.5) - 1) * count ** (1 / size) / 1.6)
+    return np.asarray((scaled_lattice(count, size)) * count ** (1 / size) / 1.6)
 
 
 def _falling(wavenumbers: Array) -> Array:
@@ -99,7 +100,7 @@ class WaveBasis:
         """(bins, rank, waves): the projection is I − NᴴN."""
         rows = self._unprojected(self.walls).swapaxes(0, 1)
         sizes = np.linalg.norm(rows, axis=2, keepdims=True)
-        rows = rows / (sizes + _MEETS * sizes.max(axis=0) + 1e-300)
+        rows = rows / (sizes + _MEETS * sizes.max(axis=0) + TINY)
         if self.forced:
             widths = [block.size // (2 * self.bins) for block in self.blocks]
             is_forced = np.repeat(np.isin(range(len(widths)), self.forced), widths)
@@ -125,7 +126,7 @@ def _points(chart: Chart, axis: int, frequencies: Array, across: Array) -> Array
     """(frequencies, nodes·branches, d), for the other free frequencies (frequencies, nodes, ·)."""
     free = np.insert(across + 0j, chart.free.index(axis), frequencies[:, None], axis=2)
     z = chart.points(1j * free.reshape(-1, chart.dimension))
-    z.real[np.abs(z.real) < 1e-13 * np.abs(z.imag)] = 0
+    z.real[np.abs(z.real) < ROUNDING * np.abs(z.imag)] = 0
     # A branch keeps its place from one frequency to the next.
     order = np.lexsort((z.imag.sum(axis=2), z.real.sum(axis=2).round(7)))
     return np.take_along_axis(z, order[..., None], axis=1).reshape(len(frequencies), -1, z.shape[2])
@@ -176,7 +177,7 @@ class Waves:
             inner = (np.arange(self._density)[:, None] * 2 + 1) / self._density - 1
             inner = inner if size else np.zeros((1, 0))
         else:
-            inner = 1.6 * lattice(min(self._density**size // 2, 64), size, 0.5) - 0.8
+            inner = 1.6 * lattice(min(self._density**size // 2, 64), size) - 0.8
         ways = np.vstack([np.eye(size), -np.eye(size)])
         beyond = np.vstack([0 * inner, *(distance * ways for distance in _BEYOND)])
         return np.vstack([inner, *[ways] * len(_BEYOND)]), beyond
@@ -189,8 +190,8 @@ class Waves:
             if (every := part.polynomial_solutions(degree)).size:
                 rates = every.apply(rate).coefficients.real.reshape(-1, every.size)
                 # Over a long record the terms differ so much in size that rounding is amplified.
-                least = max(1e-12, 1e-7 * np.abs(rates).max())
-                kept = null_space(np.where(np.abs(rates) > least, rates, 0), 1e-7)
+                least = max(NUMERICAL_ZERO, HALF_DIGITS * np.abs(rates).max())
+                kept = null_space(np.where(np.abs(rates) > least, rates, 0), HALF_DIGITS)
                 kept = kept if are_steady else null_space(np.vstack([kept.T, 0 * rates[:1]]))
                 block = replace(every, coefficients=every.coefficients @ kept, paired=True)
                 blocks.append(self.space.placed(part, block))

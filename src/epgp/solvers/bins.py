@@ -13,9 +13,12 @@ from epgp.compute.features import features, tiles
 from epgp.model.channels import Channels
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
+from epgp.precision import NEGLIGIBLE
 from epgp.progress import tick
-from epgp.solvers.fields import BLOCK_ENTRIES, MOST_BINS
+from epgp.settings import BLOCK_ENTRIES
+from epgp.solvers.fields import MOST_BINS
 
+# The bins of one sensor's series, within which a drift is taken to be linear.
 _MOST_PER_CHANNEL = 250
 
 
@@ -125,7 +128,7 @@ class Bins:
         plain, timed = sums[:, filled]
         group, weight, centre = self.group[filled], plain[:, -2], plain[:, -1] / plain[:, -2]
         spread = timed[:, -1] - weight * centre**2
-        sloped = spread > 1e-9 * timed[:, -1]
+        sloped = spread > NEGLIGIBLE * timed[:, -1]
         slopes = (timed - centre[:, None] * plain)[sloped, :-2] / np.sqrt(spread[sloped, None])
         # An Ornstein-Uhlenbeck slope over x correlation times has about x/(5 + x²/2) of the bin's
         # variance. It counts twice, since the means have told much the same.

@@ -21,6 +21,7 @@ from epgp.model.channels import Channels
 from epgp.model.model import Model
 from epgp.model.noise import NoiseGroup, given
 from epgp.model.observations import Observations
+from epgp.precision import NEGLIGIBLE, SLIGHT
 from epgp.solvers.fields import Field
 
 
@@ -95,7 +96,7 @@ class Curvature:
 
 def secants(change: Array) -> Array:
     """(1 − e^−change)/change: the mean curvature along a change of a log-variance."""
-    change = np.clip(change, -20, 20) + 1e-9
+    change = np.clip(change, -20, 20) + NEGLIGIBLE
     return np.asarray(-np.expm1(-change) / change)
 
 
@@ -150,7 +151,7 @@ class Conditioned(ABC):
 
 def marginal_loss(fit: Conditioned) -> float:
     """The loss with the hyperparameters integrated out, by Laplace's approximation."""
-    prior = fit.model.hyperprior.precision + 1e-6 * np.eye(len(fit.model.theta))
+    prior = fit.model.hyperprior.precision + SLIGHT * np.eye(len(fit.model.theta))
     return fit.loss + 0.5 * float(
         np.linalg.slogdet(prior + fit.curvature().joint)[1] - np.linalg.slogdet(prior)[1]
     )

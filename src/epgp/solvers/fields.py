@@ -16,16 +16,14 @@ from epgp.compute.atoms import taken_apart
 from epgp.compute.blas import product, solve_triangle, triangle
 from epgp.compute.devices import Device
 from epgp.compute.features import Probe, features, superpose, tiles
-from epgp.compute.ridge import CovarianceRoot, Ridge
+from epgp.compute.ridge import REFINED, CovarianceRoot, Ridge
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
+from epgp.precision import EPSILON, TINY
+from epgp.settings import BLOCK_ENTRIES
 from epgp.solvers.loadings import Loadings
-
-# Entries of a block of features in prediction: large enough for BLAS, small beside any memory.
-BLOCK_ENTRIES = 1 << 22
-
 
 # A matrix's diagonal, and the product with it.
 Precision = tuple[Array, Callable[[Array], Array]]
@@ -261,7 +259,9 @@ class FeatureField:
         ridge = Ridge(errors.whiten(design), seen.values)
 
         def solve(values: Array) -> Array:
-            return errors.whiten(ridge.explain(errors.whiten(values.copy()), 3)[1], transposed=True)
+            return errors.whiten(
+                ridge.explain(errors.whiten(values.copy()), REFINED)[1], transposed=True
+            )
 
         if errors.is_independent:
             return ridge.precisions / errors.variances, solve
@@ -269,6 +269,6 @@ class FeatureField:
         half = solve_triangle(ridge.factor, columns, transposed=True)
         squares = (errors.whiten(half.T.copy(), transposed=True) ** 2).sum(axis=1)
         if not ridge.in_weight_space:
-            return np.maximum(squares, 1e-300), solve
+            return np.maximum(squares, TINY), solve
         # The difference is known only to the rounding of its terms.
-        return np.maximum(errors.precisions - squares, 1e-16 * errors.precisions), solve
+        return np.maximum(errors.precisions - squares, EPSILON * errors.precisions), solve

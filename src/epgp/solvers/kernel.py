@@ -10,6 +10,7 @@ from scipy.linalg import block_diag, lapack
 from epgp.compute.blas import product, solve_triangle
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
+from epgp.precision import NUMERICAL_ZERO
 from epgp.solvers.evidence import Conditioned, Curvature, Design, secants
 from epgp.solvers.fields import Seen
 from epgp.solvers.kernel_field import KernelField, factorise, solve
@@ -64,7 +65,7 @@ class KernelFit(Conditioned):
         counts[-len(noise.T) :] += 2 * model.noise.prices
         shifts = np.column_stack([*moves, seen.values - others.sum(axis=1), others])
         squares, is_length = weights @ shifts, np.arange(len(counts)) < len(traces)
-        change = np.log(np.maximum(squares, 1e-12) / np.maximum(counts, 1e-12))
+        change = np.log(np.maximum(squares, NUMERICAL_ZERO) / np.maximum(counts, NUMERICAL_ZERO))
         slopes = secants(np.where(is_length, 0, change))
         white = solve_triangle(self._factor, shifts * np.sqrt(slopes), transposed=True)
         joint = 0.5 * white.T @ white

@@ -15,9 +15,9 @@ from epgp.compute.features import Probe, features, superpose, tiles
 from epgp.errors import EPGPError
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.kernels import Kernel
+from epgp.settings import TILE_ENTRIES
 from epgp.solvers.fields import FeatureField, Precision, Seen
 
-_BLOCK_ENTRIES = 1 << 21
 # Times √n, the share of each reading's prior variance that rounding leaves in doubt.
 _ROUNDING = 4e-16
 
@@ -101,7 +101,7 @@ class KernelField:
         return solve(self._factored[0], self.seen.values)
 
     def _tiles(self, probe: Probe) -> list[slice]:
-        return tiles(len(probe.points), probe.readings * len(self.seen.values), _BLOCK_ENTRIES)
+        return tiles(len(probe.points), probe.readings * len(self.seen.values), TILE_ENTRIES)
 
     def _combined(self, probe: Probe, weights: Array) -> Array:
         """The prior covariance with the data, times `weights` (data, s)."""
@@ -152,7 +152,7 @@ class KernelField:
             values = self._exact_variance(probe.take(usual[tile]))
             variance[:, usual[tile]] = values.reshape(probe.readings, -1)
         width = len(self.seen.values) + (len(self._sampler[1]) if len(others) else 0)
-        for tile in tiles(len(others), probe.readings * width, _BLOCK_ENTRIES):
+        for tile in tiles(len(others), probe.readings * width, TILE_ENTRIES):
             values = (self._sample_root(probe.take(others[tile])) ** 2).sum(axis=0)
             variance[:, others[tile]] = values.reshape(probe.readings, -1)
         return variance.ravel()

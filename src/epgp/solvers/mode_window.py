@@ -13,14 +13,14 @@ from epgp.model.finite import modes
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.problem.problem import Problem
-from epgp.settings import FIRST_ROWS
+from epgp.settings import DECISIVE_NATS, FIRST_ROWS
 from epgp.solutions.modes import decays
 from epgp.solutions.space import Space
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import maximise
 
+# In e-folds over the box. Slower modes are scaled well enough on all of it.
 _NOTICEABLE_DECAY = 4.0
-_CLEAR_GAIN = 10.0
 
 
 def window_round(space: Space, positions: Array) -> Array:
@@ -53,4 +53,4 @@ def windowed_space(problem: Problem, values: Array) -> Space:
     data = problem.observations(space).sample(FIRST_ROWS)
     models = [Model(tuple(modes(option)), Noise.start(data.groups)) for option in (space, near)]
     wide_loss, near_loss = (maximise(model, Design.of(model.basis, data)).loss for model in models)
-    return near if near_loss < wide_loss - min(_CLEAR_GAIN, 1 + data.size / 2) else space
+    return near if near_loss < wide_loss - min(DECISIVE_NATS, 1 + data.size / 2) else space

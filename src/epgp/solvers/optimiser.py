@@ -11,14 +11,16 @@ from epgp.compute.bounded import bounded_step
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR
+from epgp.precision import CANCELLED
 from epgp.progress import tick
-from epgp.settings import USUAL_NATS
+from epgp.settings import MANY_STEPS, USUAL_NATS
 from epgp.solvers.evidence import Conditioned, Design
 from epgp.solvers.kernel import KernelFit
 from epgp.solvers.ridge import RidgeFit
 
 # The gain that is expected of a change of terms, after which a fit will be learned again.
 Pending = Callable[[Conditioned], float]
+# A step that gains less than this share of that is not worth taking.
 _SHARE_OF_PENDING = 0.2
 # The weight of the separate Hessian, and the shares of a step that are tried in turn.
 _FIRST_SLACK, _LEAST_SLACK, _LENGTHS = 0.3, 0.02, (1.0, 0.5, 0.15)
@@ -76,14 +78,14 @@ def _can_interpolate(model: Model, design: Design) -> bool:
     """Whether some weights meet all the exact readings at once."""
     rows = np.array([group.stated == "exact" for group in model.noise.groups])[design.group]
     matrix, values = design.matrix[rows], design.values[rows]
-    misses = values - matrix @ np.linalg.lstsq(matrix, values, rcond=1e-14)[0]
+    misses = values - matrix @ np.linalg.lstsq(matrix, values, rcond=CANCELLED)[0]
     return bool(np.abs(misses).max(initial=0) < 100 * NOISE_FLOOR)
 
 
 def maximise(
     model: Model,
     design: Design,
-    steps: int = 25,
+    steps: int = MANY_STEPS,
     nats: float = USUAL_NATS,
     pending: Pending = lambda fit: 0.0,
 ) -> Conditioned:

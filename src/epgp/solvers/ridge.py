@@ -11,14 +11,14 @@ from scipy.linalg import block_diag
 from epgp.arrays import Array
 from epgp.compute.blas import product
 from epgp.compute.bounded import bounded_step
-from epgp.compute.ridge import Ridge
+from epgp.compute.ridge import REFINED, Ridge
 from epgp.model.model import Model
 from epgp.model.noise import given
 from epgp.model.terms import Hyperprior
+from epgp.precision import DIFFERENCE_STEP, TINY
+from epgp.settings import DRAWS, MANY_STEPS, SOME_STEPS
 from epgp.solvers.evidence import Conditioned, Curvature, Design, secants
 from epgp.solvers.fields import FeatureField, Seen
-
-_DRAWS, _NUDGE = 24, 1e-4
 
 
 def mackay_step(
@@ -29,7 +29,7 @@ def mackay_step(
     Each has determined `counts` numbers, whose squares sum to `squares` in units of the variance.
     """
     step = np.zeros(len(theta))
-    for _ in range(8 if len(theta) else 0):
+    for _ in range(SOME_STEPS if len(theta) else 0):
         now, left = theta + step, squares * np.exp(-np.clip(jacobian @ step, -30, 30))
         gradient = 0.5 * jacobian.T @ (counts - left) + hyperprior.gradient(now)
         hessian = (jacobian.T * (0.125 * counts + 0.375 * left)) @ jacobian + hyperprior.precision
@@ -43,8 +43,8 @@ def mackay_step(
 def limited(model: Model, step: Array, leverages: Array) -> Model:
     """The model after a step, shortened so that no variance of low leverage rises at once into the
     range where it would dominate the fit."""
-    room = np.minimum(4 + np.maximum(-np.log(leverages + 1e-300) - 1, 0), 60)
-    for _ in range(30):
+    room = np.minimum(4 + np.maximum(-np.log(leverages + TINY) - 1, 0), 60)
+    for _ in range(MANY_STEPS):
         moved = model.with_theta(model.theta + step)
         if (moved.log_variances - model.log_variances <= room).all():
             break
@@ -105,7 +105,7 @@ class RidgeFit(Conditioned):
         """Posterior draws of the weights less their mean, by Matheron's rule, with a fixed seed."""
         ridge, rng = self.ridge, np.random.default_rng(0)
         weights, errors = (rng.standard_normal((n, count)) for n in ridge.shape[::-1])
-        weights -= ridge.explain(ridge.times(weights) + errors, 3)[0]
+        weights -= ridge.explain(ridge.times(weights) + errors, REFINED)[0]
         return np.asarray(self.model.scales[:, None] * weights)
 
     @property
@@ -183,14 +183,16 @@ class RidgeFit(Conditioned):
         a is C⁻¹y. The traces come from a few draws whose covariance is C⁻¹ (Hutchinson's method).
         """
         ridge, errors, rng = self.ridge, self.errors, np.random.default_rng(0)
-        weights, draws = (rng.standard_normal((n, _DRAWS)) for n in ridge.shape[::-1])
+        weights, draws = (rng.standard_normal((n, DRAWS)) for n in ridge.shape[::-1])
         draws = ridge.explain(draws + ridge.times(weights), 2)[1]
         duals = errors.whiten(np.column_stack([ridge.solution[1], draws]), transposed=True)
         changes = [(errors.variances[:, None] * duals, members)]
         changes += [(errors.product(own.kind, duals), members) for own in self.model.noise.shared]
         if self.model.noise.error("drift"):
-            slower = replace(errors, times=errors.times * np.exp(_NUDGE)).product("drift", duals)
-            changes.append(((slower - changes[-1][0]) / _NUDGE, np.ones((len(duals), 1))))
+            slower = replace(errors, times=errors.times * np.exp(DIFFERENCE_STEP)).product(
+                "drift", duals
+            )
+            changes.append(((slower - changes[-1][0]) / DIFFERENCE_STEP, np.ones((len(duals), 1))))
         sums = np.vstack([own.T @ (change * duals) for change, own in changes])
         moves = errors.whiten(np.hstack([change[:, :1] * own for change, own in changes]))
         counts = sums[:, 1:].mean(axis=1)

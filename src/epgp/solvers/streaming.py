@@ -13,7 +13,7 @@ from epgp.basis.blocks import Basis, Block, basis_size
 from epgp.basis.system import System
 from epgp.compute.devices import Device
 from epgp.compute.memory import require_memory
-from epgp.compute.sums import Batch, Sums, batch_sums
+from epgp.compute.sums import Sums, WeightedRows, batch_sums
 from epgp.model.channels import Channels
 from epgp.model.noise import Noise, NoiseGroup, given
 from epgp.model.observations import Observations
@@ -22,6 +22,7 @@ from epgp.problem.stream import Stream, chunks
 from epgp.solvers.bins import BinRows, Bins, Census
 from epgp.solvers.evidence import Design
 
+# A coarser transform saves little.
 _COARSEST_ACCURACY = 1e-10
 
 
@@ -57,7 +58,7 @@ class Tally:
         return Design(matrix, values, group, self.counts, log_spread, channels=channels)
 
 
-def _batches(data: Observations) -> Iterator[tuple[Batch, list[tuple[int, float]]]]:
+def _batches(data: Observations) -> Iterator[tuple[WeightedRows, list[tuple[int, float]]]]:
     """The readings of one probe, with each one's noise group and its factor on the weights."""
     (probe,) = data.probes
     values, spread, group = (
@@ -76,7 +77,7 @@ def _batches(data: Observations) -> Iterator[tuple[Batch, list[tuple[int, float]
             operator = probe.operator.with_coefficients(probe.operator.coefficients[:, rows])
             part = replace(part, operator=operator)
         factors = [(label, 1 / spread[row, own.argmax()]) for row, label, _ in members]
-        yield Batch(part, weights, values[rows][:, own] * weights), factors
+        yield WeightedRows(part, weights, values[rows][:, own] * weights), factors
 
 
 def _census(system: System, groups: tuple[NoiseGroup, ...], readings: Sequence[Readings]) -> Census:

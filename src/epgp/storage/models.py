@@ -19,7 +19,7 @@ from epgp.inference.runs.cohorts import FittedRuns
 from epgp.storage import schema, version_1
 from epgp.storage.archive import DOCUMENT, Archive, as_stored, write_archive
 from epgp.storage.checking import check_fit, check_numbers
-from epgp.storage.reading import fit_of
+from epgp.storage.reading.fits import fit_of
 from epgp.storage.runs import runs_document, runs_of
 from epgp.storage.writing import document_of
 

@@ -16,7 +16,7 @@ from epgp.pde import PDE
 from epgp.solvers.fields import FeatureField
 from epgp.solvers.runs.design import SensorErrors
 from epgp.storage import schema
-from epgp.storage.reading import shaped
+from epgp.storage.reading.arrays import shaped
 from epgp.storage.writing import document_of
 from epgp.tables.run_labels import as_labels
 

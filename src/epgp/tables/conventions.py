@@ -14,7 +14,7 @@ from epgp.labels import DATES, Labels
 from epgp.pde import PDE
 from epgp.tables.dates import Forms, forms_of, read_times, refuse_serial_dates
 from epgp.tables.epochs import since_an_epoch
-from epgp.tables.fills import Spread, without_codes
+from epgp.tables.fills import CodeCounts, without_codes
 from epgp.tables.formats import OWN_RATE
 from epgp.tables.frames import Role, as_frame
 from epgp.tables.headers import candidate_names, find_header, is_expected, split_place, split_unit
@@ -51,7 +51,7 @@ class Traits:
     """By header, what decides how a whole column is read. Those of the parts of a table add."""
 
     forms: Mapping[str, Forms]
-    spreads: Mapping[str, Spread]
+    spreads: Mapping[str, CodeCounts]
 
     def __add__(self, other: Traits) -> Traits:
         forms = {h: own & other.forms.get(h, own) for h, own in self.forms.items()}
@@ -230,7 +230,7 @@ class TableReader:
             if is_time and (found := forms_of(cells, own.unit)) is not None:
                 forms[str(header)] = found
             if cells.dtype.kind in "iuf":
-                spreads[str(header)] = Spread.of(numbers(cells.to_frame(), str(header)))
+                spreads[str(header)] = CodeCounts.of(numbers(cells.to_frame(), str(header)))
         return Traits(forms, spreads)
 
     def read(
@@ -288,9 +288,9 @@ class TableReader:
             else table
         )
 
-    def _unfilled(self, column: pd.DataFrame, spread: Spread | None, is_input: bool) -> Any:
+    def _unfilled(self, column: pd.DataFrame, spread: CodeCounts | None, is_input: bool) -> Any:
         values = numbers(column, header := str(column.columns[0]))
-        spread = spread or Spread.of(values)
+        spread = spread or CodeCounts.of(values)
         if is_input and spread.low == spread.high and 0 < max(spread.codes, default=0) < 1e19:
             return column[header]  # It is a switch, whose upper level looks like a code.
         for code, count in spread.fills.items():

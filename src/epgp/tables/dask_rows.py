@@ -22,7 +22,7 @@ from epgp.pde import PDE
 from epgp.problem.stream import Job
 from epgp.tables.logs import input_rows
 from epgp.tables.readings import StatedNoise, table_readings
-from epgp.tables.sampling import Survey
+from epgp.tables.sampling import SampleCandidates
 
 Result = TypeVar("Result")
 Conform = Callable[[pd.DataFrame], pd.DataFrame]
@@ -90,8 +90,8 @@ def _tally(
     return job([replace(block, rows=block.rows + starts[place]) for block in blocks])
 
 
-def _survey(pde: PDE, noise: StatedNoise, frame: pd.DataFrame, _: int) -> Survey:
-    return Survey.of(pde, noise, frame)
+def _survey(pde: PDE, noise: StatedNoise, frame: pd.DataFrame, _: int) -> SampleCandidates:
+    return SampleCandidates.of(pde, noise, frame)
 
 
 def _input_rows(pde: PDE, runs: str | None, frame: pd.DataFrame, _: int) -> list[pd.DataFrame]:
@@ -109,7 +109,7 @@ class DaskRows:
     table: int
 
     @cached_property
-    def survey(self) -> Survey:
+    def survey(self) -> SampleCandidates:
         return _reduced(self.frame, self.conform, partial(_survey, self.pde, self.noise))
 
     @property

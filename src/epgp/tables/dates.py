@@ -11,6 +11,7 @@ import pandas as pd
 from epgp.arrays import Array
 from epgp.errors import DataError, Option
 from epgp.labels import Labels
+from epgp.precision import NUMERICAL_ZERO
 from epgp.tables.layouts import spelled_out, stated_layout, stated_zone, zone_of
 
 # A column's dates are all in one of these, once their separators have become blanks.
@@ -104,7 +105,7 @@ def _compact_layout(cells: pd.Series) -> str:
     is_date = (days > 19e6) & (days < 22e6) & (clock <= 24e4) & (clock % 1e4 < 6e3)
     is_date &= _parsed(pd.Series(days).map("{:.0f}".format), "%Y%m%d").notna().to_numpy()
     # A few faulty stamps must be named, and not turn the whole column into plain numbers.
-    return _COMPACT[size] if is_date.mean() > (0.5 if size > 10 else 1 - 1e-12) else ""
+    return _COMPACT[size] if is_date.mean() > (0.5 if size > 10 else 1 - NUMERICAL_ZERO) else ""
 
 
 def refuse_serial_dates(cells: pd.Series, header: str, name: str) -> None:

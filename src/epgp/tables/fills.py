@@ -31,7 +31,7 @@ def _codes(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Spread:
+class CodeCounts:
     """How often a column holds each usual code, and the range and the number of its other values.
 
     Those of the parts of a table add.
@@ -43,16 +43,16 @@ class Spread:
     others: int
 
     @staticmethod
-    def of(values: Array) -> Spread:
+    def of(values: Array) -> CodeCounts:
         codes = _codes(values)
         rest = values[np.isnan(codes) & np.isfinite(values)]
         found = zip(*np.unique(codes[~np.isnan(codes)], return_counts=True), strict=True)
         counts = Counter({float(code): int(count) for code, count in found})
-        return Spread(counts, rest.min(initial=np.inf), rest.max(initial=-np.inf), len(rest))
+        return CodeCounts(counts, rest.min(initial=np.inf), rest.max(initial=-np.inf), len(rest))
 
-    def __add__(self, other: Spread) -> Spread:
+    def __add__(self, other: CodeCounts) -> CodeCounts:
         ends = min(self.low, other.low), max(self.high, other.high)
-        return Spread(self.codes + other.codes, *ends, self.others + other.others)
+        return CodeCounts(self.codes + other.codes, *ends, self.others + other.others)
 
     @property
     def fills(self) -> dict[float, int]:

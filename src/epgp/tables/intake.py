@@ -24,7 +24,7 @@ from epgp.tables.dask_rows import DaskRows, as_dask_frame, summed
 from epgp.tables.headers import find_header
 from epgp.tables.logs import input_rows, read_logs
 from epgp.tables.readings import RUN, Intake, StatedNoise, take_in
-from epgp.tables.sampling import Survey
+from epgp.tables.sampling import SampleCandidates
 from epgp.tables.shapes.reading import Shapes, with_shapes
 from epgp.tables.text import split_header
 from epgp.tables.wide import placed_columns
@@ -214,9 +214,11 @@ class Tables:
         return self.count > HELD_ROWS or not self.is_at_hand
 
     @cached_property
-    def _surveys(self) -> dict[int, Survey]:
+    def _surveys(self) -> dict[int, SampleCandidates]:
         return {
-            table: p.survey if isinstance(p, DaskRows) else Survey.of(self.pde, self.noise, p)
+            table: p.survey
+            if isinstance(p, DaskRows)
+            else SampleCandidates.of(self.pde, self.noise, p)
             for table, p in enumerate(self.parts, self.first)
             if any(block.table == table for block in self.intake.readings)
         }

@@ -14,12 +14,13 @@ from epgp.equations.variables import input_axis
 from epgp.errors import DataError
 from epgp.labels import Labels
 from epgp.pde import PDE
+from epgp.precision import SLIGHT
 from epgp.tables.dates import describe_position
 from epgp.tables.readings import RUN, StatedNoise, checked_deviation, measurements, positions
 
 _SWITCHES = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}
 # As a share of an input's range: values that differ by less are the same.
-_SAME = 1e-6
+_SAME = SLIGHT
 
 
 def as_levels(cells: pd.Series) -> pd.Series:

@@ -17,6 +17,7 @@ from epgp.equations.combinations import Combination
 from epgp.equations.variables import time_name
 from epgp.errors import DataError, EPGPError, Option
 from epgp.pde import PDE
+from epgp.precision import NEGLIGIBLE
 from epgp.problem.readings import Readings
 
 StatedNoise = float | Mapping[str, float | str] | None
@@ -322,7 +323,7 @@ def refuse_conflicts(readings: Sequence[Readings]) -> None:
         where, values, rows, tables = map(np.concatenate, zip(*pieces, strict=True))
         order = np.lexsort(where.T)
         same = (np.diff(where[order], axis=0) == 0).all(axis=1)
-        clash = same & (np.abs(np.diff(values[order])) > 1e-9 * np.abs(values).max(initial=0))
+        clash = same & (np.abs(np.diff(values[order])) > NEGLIGIBLE * np.abs(values).max(initial=0))
         if clash.any():
             first, second = (
                 f"{values[i]:.10g} in row {rows[i] + 1}"

@@ -10,11 +10,12 @@ import pandas as pd
 
 from epgp.arrays import Array
 from epgp.errors import DataError
+from epgp.precision import NEGLIGIBLE
 from epgp.tables.readings import shortened
 from epgp.tables.sensors import key_of
 
 # A number that was written to a file with fewer digits is still the same label.
-_SAME = 1e-9
+_SAME = NEGLIGIBLE
 
 
 def _plain(label: Any) -> int | float | str:

@@ -16,13 +16,13 @@ from epgp.arrays import Array
 from epgp.compute.hashing import mixed, row_keys
 from epgp.pde import PDE
 from epgp.problem.readings import Readings
-from epgp.settings import HELD_ROWS
+from epgp.settings import HELD_ROWS, TILE_ENTRIES
 from epgp.tables.readings import StatedNoise, table_readings
 
 # A column, and whether its readings are exact. Each is sampled, however rare it is.
 Stratum = tuple[str, bool]
+# Each column keeps at least so many readings in a sample, for its noise.
 _FEWEST = 48
-_CHUNK_ROWS = 1 << 20
 
 
 def _index(blocks: Sequence[Readings], length: int) -> tuple[Array, dict[Stratum, Array]]:
@@ -70,7 +70,7 @@ def _chosen(
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class SampleCandidates:
     """The candidates for a sample of a run of rows. Surveys of consecutive runs add."""
 
     pde: PDE
@@ -81,17 +81,17 @@ class Survey:
     counts: Counter[Stratum]
 
     @staticmethod
-    def of(pde: PDE, noise: StatedNoise, frame: pd.DataFrame) -> Survey:
-        if len(frame) > _CHUNK_ROWS:
+    def of(pde: PDE, noise: StatedNoise, frame: pd.DataFrame) -> SampleCandidates:
+        if len(frame) > TILE_ENTRIES:
             halves = frame.iloc[: len(frame) // 2], frame.iloc[len(frame) // 2 :]
-            first, second = (Survey.of(pde, noise, half) for half in halves)
+            first, second = (SampleCandidates.of(pde, noise, half) for half in halves)
             return replace(first + second, lengths=(len(frame),))
         rows, counts = _chosen(table_readings(pde, frame, noise), len(frame), {})
-        return Survey(pde, noise, frame.iloc[rows], rows, (len(frame),), counts)
+        return SampleCandidates(pde, noise, frame.iloc[rows], rows, (len(frame),), counts)
 
-    def __add__(self, later: Survey) -> Survey:
+    def __add__(self, later: SampleCandidates) -> SampleCandidates:
         frames = [survey.candidates for survey in (self, later) if len(survey.rows)]
-        both = Survey.of(self.pde, self.noise, pd.concat(frames or [self.candidates]))
+        both = SampleCandidates.of(self.pde, self.noise, pd.concat(frames or [self.candidates]))
         rows = np.append(self.rows, later.rows + sum(self.lengths))[both.rows]
         lengths, counts = self.lengths + later.lengths, self.counts + later.counts
         return replace(both, rows=rows, lengths=lengths, counts=counts)

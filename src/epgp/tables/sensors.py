@@ -10,7 +10,7 @@ import pandas as pd
 
 from epgp.arrays import Array
 from epgp.compute.grids import find_grid
-from epgp.diagnostics.held_out import robust_deviation
+from epgp.compute.statistics import robust_deviation
 from epgp.pde import PDE
 from epgp.tables.readings import SENSOR, positions
 
@@ -18,6 +18,7 @@ from epgp.tables.readings import SENSOR, positions
 _LONGEST_STEP, _SHORTEST_TRACK = 0.05, 10
 # In usual steps: more than one lost row leaves, and more than any track's steps vary.
 _LEAST_JUMP, _SURE_JUMP = 2.5, 6.0
+# The usual step is the median of so many.
 _SAMPLED_STEPS = 1 << 16
 
 

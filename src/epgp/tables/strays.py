@@ -15,15 +15,15 @@ from epgp.tables.dates import describe_position
 _FEW, _SHARE = 4, 1e-3
 # A gap of this many times the length of the record would leave the record a speck in its domain.
 _FAR = 20.0
-_YEAR = 365 * 86400.0
+YEAR = 365 * 86400.0
 # Plain numbers count as stamps from here on: days of a spreadsheet, and seconds since 1970.
-_DAY_NUMBERS, _UNIX_SECONDS = 1e4, 10 * _YEAR
+_DAY_NUMBERS, _UNIX_SECONDS = 1e4, 10 * YEAR
 
 
 def _record(stamps: Array, is_dated: bool) -> tuple[float, float]:
     """The first and the last of the sorted, distinct stamps that belong to the record."""
     middle = stamps[len(stamps) // 2]
-    later = stamps[np.abs(stamps) > _YEAR]
+    later = stamps[np.abs(stamps) > YEAR]
     # A clock that was never set starts in 1970, and may run for any number of rows.
     if middle > _UNIX_SECONDS and later[0] > max(_UNIX_SECONDS, 0.5 * np.ptp(later)):
         stamps = later

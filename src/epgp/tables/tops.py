@@ -13,6 +13,7 @@ from epgp.tables.words import EMPTY, is_value
 
 Rows = Sequence[Sequence[str]]
 
+# A header is looked for in so many lines.
 ROWS_SEARCHED = 200
 # A blank that separates no thousands.
 _BETWEEN_NUMBERS = re.compile(r"\s(?!\d{3}(?!\d))")

@@ -13,6 +13,7 @@ from epgp.equations.layers import split_name
 from epgp.errors import EPGPError
 from epgp.labels import DATES, Labels
 from epgp.pde import PDE
+from epgp.precision import NEGLIGIBLE
 
 _POWER_TOWER = re.compile(r"(\^|\*\*)[^A-Za-z]*(\^|\*\*)|\d{3}")
 _BARE_POWER = re.compile(r"(?<=[A-Za-z])(-?\d)(?![\dA-Za-z])")
@@ -70,7 +71,7 @@ def conversion(source: str, target: str) -> tuple[float, float] | None:
         is_alike = _registry().get_root_units(old)[1] == _registry().get_root_units(new)[1]
     except (TypeError, ValueError):  # a temperature and a difference of temperatures
         return None
-    if not is_alike or not np.isclose(two - one, one - zero, 1e-9, 0):
+    if not is_alike or not np.isclose(two - one, one - zero, NEGLIGIBLE, 0):
         return None
     return (float(f"{one - zero:.12g}"), float(zero)) if zero else (float(one), 0.0)
 

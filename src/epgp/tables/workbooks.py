@@ -12,6 +12,7 @@ from epgp.tables.cells import tidy
 from epgp.tables.wanted import Wanted
 from epgp.tables.words import is_words, refuse_other_tables, with_units
 
+# What a sheet holds below its header.
 _MOST_ROWS = 1_048_575
 
 

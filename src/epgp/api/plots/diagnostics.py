@@ -6,17 +6,19 @@ from matplotlib.ticker import MaxNLocator
 
 from epgp.api.plots.scene import Scene, literal
 from epgp.errors import DataError
+from epgp.precision import NEGLIGIBLE, SLIGHT
+from epgp.settings import Z95
 
 
 def draw_spectrum(scene: Scene, ax: Axes) -> None:
     """Each term's amplitude against its frequency in time or, without time, its wavenumber."""
     table, labels = scene.posterior.spectrum(background=True), scene.fitted.labels
-    table = table[table["amplitude"] > 1e-9 * table["amplitude"].max()]
+    table = table[table["amplitude"] > NEGLIGIBLE * table["amplitude"].max()]
     timed = bool(scene.time)
     # Diffusion does not oscillate in time; its terms are told apart by their wavenumbers.
     if timed and scene.space:
         turns = table[f"frequency_{scene.time}"].abs() * np.ptp(scene.posterior.domain[scene.time])
-        timed = bool(np.average(turns > 1e-6, weights=table["amplitude"]) > 0.5)
+        timed = bool(np.average(turns > SLIGHT, weights=table["amplitude"]) > 0.5)
     names = [scene.time] if timed else list(scene.space)
     sizes = np.linalg.norm(table[[f"frequency_{name}" for name in names]], axis=1)
     floor = min(table["amplitude"].min() / 3, table["amplitude"].max() / 300)
@@ -45,7 +47,7 @@ def draw_residuals(scene: Scene, ax: Axes) -> None:
     lengths = table.groupby("table")["row"].max() + 1
     rows = table["row"] + 1 + table["table"].map(lengths.cumsum() - lengths)
     z = np.real(table["z"].to_numpy())
-    ax.axhspan(-1.96, 1.96, color="0.9", label="95% expected here")
+    ax.axhspan(-Z95, Z95, color="0.9", label="95% expected here")
     ax.axhline(0, color="0.5", linewidth=0.7)
     size = 4 if len(table) < 500 else 1.5
     for name in dict.fromkeys(table["quantity"]):

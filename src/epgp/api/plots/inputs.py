@@ -7,15 +7,14 @@ from matplotlib.axes import Axes
 
 from epgp.api.plots.scene import Scene
 from epgp.equations.inputs import Input
-
-_FEWEST_TIMES = 2000
+from epgp.settings import MOST_POINTS
 
 
 def draw_input(scene: Scene, own: Input, ax: Axes, span: tuple[float, float] | None = None) -> None:
     """As the fit took it between its samples, with its gaps shaded."""
     variable = scene.pde.variables[scene.pde.input_axis]
     low, high = span or scene.domain[variable]
-    times = np.union1d(own.times.clip(low, high), np.linspace(low, high, _FEWEST_TIMES))
+    times = np.union1d(own.times.clip(low, high), np.linspace(low, high, MOST_POINTS))
     style = "steps-post" if own.style == "held" else "default"
     ax.plot(scene.drawn(variable, times), own(times), "C2", drawstyle=style, linewidth=1)
     gaps = np.column_stack([own.times[own.gaps], own.times[own.gaps + 1]]).clip(low, high)

@@ -17,12 +17,13 @@ from scipy import ndimage
 
 from epgp.api.plots.scene import Fixed, Scene, Subject, literal
 from epgp.arrays import Array
+from epgp.precision import NEGLIGIBLE
+from epgp.settings import Z95
 
 _LINE_POINTS, _MOST_TIMES = 500, 700
 # Maps are computed coarsely and drawn finely, so that walls have clean edges.
 _PIXELS = 320
 _ARROWS = 17
-Z95 = 1.96
 # Waves that are evaluated for one map of a long record.
 _MOST_WAVES = 6e8
 GREY = "0.8"
@@ -234,7 +235,7 @@ class Map:
             for name in (across, up)
         )
         longest = np.hypot(u, v).filled(0).max()
-        if not longest > 1e-9 * np.abs(self.components[:, ~outside]).max(initial=0):
+        if not longest > NEGLIGIBLE * np.abs(self.components[:, ~outside]).max(initial=0):
             return  # The field is normal to this slice.
         if kind == "streamlines":
             ax.streamplot(x, y, u, v, color="0.15", linewidth=0.7, density=1.1, arrowsize=0.8)

@@ -19,7 +19,9 @@ from epgp.equations.variables import space_names, time_name
 from epgp.errors import DataError
 from epgp.inference.fitted import Fitted
 from epgp.pde import PDE
+from epgp.precision import NEGLIGIBLE
 from epgp.problem.readings import Readings
+from epgp.settings import LEAST_SHARE, MOST_POINTS, SOME_POINTS
 from epgp.tables.dates import as_dates, describe_position
 from epgp.tables.readings import SENSOR, numbers
 from epgp.tables.units import quantity_unit
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
 
 Fixed = Mapping[str, float]
 
-_MOST_SENSORS, _TYPICAL_POINTS = 1500, 40
 _SHORTEST_SERIES, _MOST_SERIES = 8, 200
 # The fit knows nothing where its deviation is this share of the variation at the sensors, and that
 # share of the mean's own distance from them.
@@ -258,7 +259,7 @@ class Scene:
             system = self.fitted.system
             where = np.vstack([block.positions for block in self.fitted.readings])
             where = where if self.fitted.count else system.frame.positions(self.fitted.inside)
-            where = where[np.random.default_rng(0).permutation(len(where))[:_TYPICAL_POINTS]]
+            where = where[np.random.default_rng(0).permutation(len(where))[:SOME_POINTS]]
             found = self.posterior.predict(
                 pd.DataFrame(where, columns=list(self.pde.variables)), names
             )
@@ -267,7 +268,7 @@ class Scene:
             size = max(
                 np.linalg.norm(mean.std(axis=0)),
                 5 * doubt,
-                1e-3 * np.linalg.norm(mean.mean(axis=0)),
+                LEAST_SHARE * np.linalg.norm(mean.mean(axis=0)),
             )
             self._sizes[names] = mean.mean(axis=0), float(size)
         return self._sizes[names]
@@ -289,7 +290,7 @@ class Scene:
             )
             near &= (gaps <= FLAT * np.ptp(self.domain[name])) | is_flat
         rows = np.flatnonzero(near & ~np.isnan(values))
-        rows = np.random.default_rng(0).permutation(rows)[:_MOST_SENSORS]
+        rows = np.random.default_rng(0).permutation(rows)[:MOST_POINTS]
         return self._readings.iloc[rows], values[rows]
 
     def sources(self, fixed: Fixed) -> pd.DataFrame:
@@ -315,7 +316,7 @@ class Scene:
         labels, parts = self.fitted.labels, [self.title] * bool(self.title)
         for name in (name for name in self.domain if name in fixed):
             width = np.ptp(self.domain[name])
-            value = fixed[name] if abs(fixed[name]) > 1e-9 * width else 0.0
+            value = fixed[name] if abs(fixed[name]) > NEGLIGIBLE * width else 0.0
             digits = 3 + int(np.log10(max(1, abs(value) / width)))
             unit = "" if labels.is_dated(name) else labels.unit(name)
             parts.append(

@@ -12,12 +12,10 @@ from epgp.compute.features import tiles
 from epgp.inference.runs.cohorts import FittedRuns
 from epgp.inference.runs.conditioning import Pooled
 from epgp.problem.batches import RunReadings, channel_keys
+from epgp.settings import BLOCK_ENTRIES, MOST_NAMED
 from epgp.solvers.runs.fit import BatchFit
-from epgp.solvers.runs.ridge import RUN_ENTRIES
 from epgp.tables.readings import shortened
 from epgp.tables.sensors import key_of
-
-_MOST_NAMED = 12
 
 
 def _counts(runs: FittedRuns, part: str) -> Array:
@@ -58,7 +56,7 @@ def bad_runs(runs: FittedRuns, column: str) -> Iterator[str]:
             subject = "The runs" if len(names) > 1 else "The run"
             subject += f" with {column} =" * (column != "run")
             yield (
-                f"{subject} {shortened(list(map(str, names)), _MOST_NAMED)} "
+                f"{subject} {shortened(list(map(str, names)), MOST_NAMED)} "
                 f"{'do' if len(names) > 1 else 'does'} not suit what the others show. {remedy}. "
                 "Check those readings."
             )
@@ -86,7 +84,7 @@ def pooled_residuals(pooled: Pooled) -> pd.DataFrame:
     for number, batch in enumerate(pooled.batches):
         solver = pooled.solver(pooled.mean, number)
         design, count = solver.design, len(solver.design.readings)
-        for tile in tiles(len(batch.runs), sum(solver.ridge.shape), RUN_ENTRIES):
+        for tile in tiles(len(batch.runs), sum(solver.ridge.shape), BLOCK_ENTRIES):
             columns = np.arange(len(batch.runs))[tile]
             precisions = solver.held_out_precisions(columns)[:count]
             duals = solver.duals(BatchFit(solver, columns).errors)[:count]

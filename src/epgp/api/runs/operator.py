@@ -22,9 +22,10 @@ from epgp.compute.memory import require_memory
 from epgp.errors import DataError, FitWarning
 from epgp.inference.runs.cohorts import Cohort, FittedRuns, Judged
 from epgp.inference.runs.conditioning import Pooled
+from epgp.precision import CANCELLED
 from epgp.problem.batches import RunReadings
 from epgp.problem.readings import Readings, probe_of
-from epgp.solvers.fields import BLOCK_ENTRIES
+from epgp.settings import BLOCK_ENTRIES, MOST_NAMED
 from epgp.tables.readings import StatedNoise, shortened
 from epgp.tables.sensor_lists import as_readings, listed_sensors
 
@@ -126,7 +127,7 @@ class SensorMap:
             seen = prior.standardised(features(prior.basis, [inside]) * exact)
             root, spread, _ = solver.ridge.doubt(seen.T)
             variances, turn = np.linalg.eigh(product(root.T, root))
-        kept = np.flatnonzero(variances > 1e-14 * variances[-1])[::-1][:count]
+        kept = np.flatnonzero(variances > CANCELLED * variances[-1])[::-1][:count]
         return (
             prior.weights_of(spread @ (turn[:, kept] / np.sqrt(variances[kept]))) * exact[:, None]
         )
@@ -213,7 +214,8 @@ class Operator:
         squares = np.sum((numbers @ innovations.T) ** 2, axis=1)
         if len(odd := np.flatnonzero(squares > _SURPRISE * chdtri(len(innovations), _CHANCE))):
             warnings.warn(
-                f"The readings of the runs {shortened(list(map(str, odd)), 12)}, counting from 0, "
+                f"The readings of the runs {shortened(list(map(str, odd)), MOST_NAMED)}, "
+                "counting from 0, "
                 "lie far outside the learned prior, so `std` is too small for them. Check the "
                 "order of the sensors and their `noise`, or fit those runs.",
                 FitWarning,

@@ -21,8 +21,8 @@ from epgp.api.quantities import Prediction
 from epgp.api.runs.checks import bad_runs, pooled_residuals, pooled_sensors, run_table
 from epgp.api.runs.fitting import under_prior, with_runs
 from epgp.api.runs.predicting import JoinedReader, RunsPredictor
-from epgp.api.summary import warn_of
 from epgp.api.updating import tables_for
+from epgp.api.warning import warn_of
 from epgp.arrays import Array
 from epgp.compute.blas import one_thread_pool
 from epgp.compute.devices import Device
@@ -34,10 +34,12 @@ from epgp.inference.fitted import Fitted
 from epgp.inference.runs.cohorts import Cohort, FittedRuns, as_prior
 from epgp.inference.runs.conditioning import Pooled
 from epgp.pde import PDE
+from epgp.precision import SLIGHT
 from epgp.problem.batches import members, of_runs
 from epgp.problem.estimates import Estimate
 from epgp.problem.readings import count_readings
 from epgp.progress import showing_progress
+from epgp.settings import TILE_ENTRIES
 from epgp.tables.conventions import read_points
 from epgp.tables.readings import StatedNoise, numbers
 from epgp.tables.run_labels import run_numbers
@@ -50,8 +52,8 @@ if TYPE_CHECKING:
 
     from epgp.api.plots import Scene
 
-# The runs of a picture, and those that cross-validation covers; and the points of a lazy chunk.
-_SHOWN, _VALIDATED, _LAZY_CHUNK = 4, 8, 1 << 21
+# The runs of a picture, and those that cross-validation covers.
+_SHOWN, _VALIDATED = 4, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +175,7 @@ class RunsPosterior(Posterior):
         runs = run_numbers(labels, cells, self._column)
         for name, values in self._runs.constants.items():
             asked = numbers(table, name) if name in table.columns else values[runs]
-            for row in np.flatnonzero(np.abs(asked - values[runs]) > 1e-6 * np.abs(values).max())[
+            for row in np.flatnonzero(np.abs(asked - values[runs]) > SLIGHT * np.abs(values).max())[
                 :1
             ]:
                 raise DataError(
@@ -247,7 +249,7 @@ class RunsPosterior(Posterior):
             job = dask.delayed([partial(self._chunk, read.__name__, grid, names)], traverse=False)[
                 0
             ]
-            parts = (runs[tile] for tile in tiles(len(runs), len(grid), _LAZY_CHUNK))
+            parts = (runs[tile] for tile in tiles(len(runs), len(grid), TILE_ENTRIES))
             each = [
                 arrays.from_delayed(job(own), (len(names), len(own) * len(grid)), kind)
                 for own in parts

@@ -18,8 +18,7 @@ from epgp.compute.features import Probe, features
 from epgp.compute.hashing import row_keys
 from epgp.inference.runs.conditioning import Conditioning, Pooled
 from epgp.problem.batches import members
-from epgp.solvers.fields import BLOCK_ENTRIES
-from epgp.solvers.runs.ridge import RUN_ENTRIES
+from epgp.settings import BLOCK_ENTRIES
 
 # All runs are evaluated at all points if that is at most this many times the pairs asked for.
 _DENSE = 8
@@ -72,7 +71,7 @@ class RunsPredictor(Predictor):
         ones = np.full(basis_size(known), float((share == self.pooled.exact[: len(share)]).all()))
         found = self._sum(known, ones, points, operator)[:, numbers]
         for batch, chosen, columns in self._batches(places):
-            for some, used, column in _tiled(columns, RUN_ENTRIES // len(share)):
+            for some, used, column in _tiled(columns, BLOCK_ENTRIES // len(share)):
                 weights = self.pooled.weights(prior, batch, used) * share[:, None]
                 for own, design, at in self._features(
                     prior, points, numbers[chosen[some]], operator

@@ -13,15 +13,17 @@ from epgp.basis.system import System, null_space
 from epgp.diagnostics.exactness.measuring import Residuals, root_mean_square
 from epgp.equations.formulas import describe
 from epgp.equations.residuals import is_affine
+from epgp.precision import NEGLIGIBLE, SLIGHT
 from epgp.region import Boundary, Region
 from epgp.region.skin import Hollow
 from epgp.region.surfaces import project, usable_widths
+from epgp.settings import FEW_POINTS
 from epgp.solutions.poles.families import obstacle
 from epgp.solutions.walls.building import flat_wall
 from epgp.solutions.walls.images import Mirrors, Orbits
 
 # As shares of the box's width: near an edge, and the cells that only a jump or a kink asks for.
-_NEAR, _KINK = 0.03, 1e-9
+_NEAR, _KINK = 0.03, NEGLIGIBLE
 # A residual's spectrum is broad, so its slower parts are taken to lie this far below its middle.
 _SLOWER = 10.0
 
@@ -70,7 +72,7 @@ def outnumber_solutions(system: System, boundaries: Sequence[Boundary]) -> bool:
     operator = mirrors.walls[0].operator
     rows = (operator(orbits.z) @ mirrors.multipliers(orbits)).swapaxes(1, 2)
     rows = rows.reshape(*rows.shape[:2], -1) / operator.row_sizes(orbits.z).max(axis=1)[..., None]
-    return bool((np.linalg.matrix_rank(rows, tol=1e-10) < operator.rows).all())
+    return bool((np.linalg.matrix_rank(rows, tol=NEGLIGIBLE) < operator.rows).all())
 
 
 def _agree(system: System, region: Region, one: Boundary, other: Boundary, near: Array) -> bool:
@@ -87,10 +89,10 @@ def _agree(system: System, region: Region, one: Boundary, other: Boundary, near:
     ]
     for pair in shared:
         first, second = (
-            value.unchecked(np.vstack([met, region.sample(own, 20, 0)]), system.values)
+            value.unchecked(np.vstack([met, region.sample(own, FEW_POINTS, 0)]), system.values)
             for value, own in zip(pair, (one, other), strict=True)
         )
-        if not abs(first[0] - second[0]) <= 1e-6 * np.nanmax(np.abs(np.append(first, second))):
+        if not abs(first[0] - second[0]) <= SLIGHT * np.nanmax(np.abs(np.append(first, second))):
             return False
     return bool(shared)
 

@@ -15,15 +15,16 @@ from epgp.diagnostics.exactness.measuring import MeanField, Residuals, source_re
 from epgp.diagnostics.exactness.peaks import Peak, condition_peaks, equation_peaks, source_peaks
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.errors import EquationError
+from epgp.precision import ROUNDING
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.readings import Readings
 from epgp.region import Boundary
+from epgp.settings import MANY_POINTS, SOME_POINTS
 from epgp.solutions.responses.drives import response_in
 
-# Relative residuals. Below the first nothing is worth recording, below the second a wall that is
-# built in deserves its name, and from the third on a fit warns.
-ROUNDING, PRECISE, CONVERGED = 1e-13, 1e-7, 1e-3
-_FRESH_POINTS, _WALL_POINTS = 600, 60
+# Relative residuals. Below the first a wall that is built in deserves its name, and from the second
+# on a fit warns.
+PRECISE, CONVERGED = 1e-7, 1e-3
 
 
 def _exact_parts(readings: Sequence[Readings]) -> Iterator[Readings]:
@@ -68,7 +69,7 @@ class ExactnessCheck:
         # The waves of a record meet its walls, and cost much at each place.
         rows = [b for b in soft if not (b.is_wall and self.mean.field.series)]
         found = {
-            b: self.mean.of_condition(region, b, _FRESH_POINTS if b in rows else _WALL_POINTS)
+            b: self.mean.of_condition(region, b, MANY_POINTS if b in rows else SOME_POINTS)
             for b in region.boundaries
         }
         return {b: own for b, own in found.items() if b in soft or own.relative > PRECISE}

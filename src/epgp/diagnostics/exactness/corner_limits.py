@@ -19,6 +19,7 @@ from epgp.diagnostics.exactness.measuring import MeanField
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.region.grading import Corner, Grading
 
+# The distances from a corner at which the field is read.
 _STEPS = 48
 
 

@@ -10,9 +10,9 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Basis, Block, split_weights
 from epgp.compute.features import Probe, features
 from epgp.model.finite import trends
+from epgp.precision import NUMERICAL_ZERO
+from epgp.settings import MANY_POINTS
 from epgp.solvers.data import Data
-
-_ROWS, _UNSEEN = 600, 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +31,13 @@ class Gauge:
             return Gauge()
         if not (basis := [block for own in trends(data.space, 1.0, 1) for block in own.basis]):
             return Gauge()
-        rows = data.held.sample(_ROWS)
+        rows = data.held.sample(MANY_POINTS)
         sizes = np.concatenate(
             [own.term_sizes(np.zeros(own.points.shape[1])) for own in rows.probes]
         )
         matrix = features(basis, rows.probes) / np.where(sizes > 0, sizes, 1)[:, None]
         _, values, turn = np.linalg.svd(np.linalg.qr(matrix, "r"))
-        unseen = turn[np.count_nonzero(values > _UNSEEN * np.sqrt(len(matrix))) :].T
+        unseen = turn[np.count_nonzero(values > NUMERICAL_ZERO * np.sqrt(len(matrix))) :].T
         return Gauge(basis, unseen) if unseen.size else Gauge()
 
     def columns(self, probe: Probe) -> Array:

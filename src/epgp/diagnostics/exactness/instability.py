@@ -15,6 +15,7 @@ from epgp.equations.inexact import InexactEquation
 from epgp.region import Region
 from epgp.region.quadrature import adaptive_quadrature, sharp_parts
 
+# The growth of an error is capped here, which leaves no digit anyway.
 _MOST_FOLDS = 50.0
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 from scipy.spatial import KDTree
 
-from epgp.arrays import Array, from_parts
+from epgp.arrays import Array, at_most, from_parts
 from epgp.basis.blocks import Basis, basis_size
 from epgp.basis.charts import adjoint
 from epgp.basis.exponentials import exponential_blocks
@@ -21,14 +21,15 @@ from epgp.compute.evaluation import evaluate
 from epgp.compute.features import Probe, exponentials, total
 from epgp.diagnostics.exactness.gauge import Gauge
 from epgp.equations.inexact import InexactEquation
+from epgp.precision import NUMERICAL_ZERO
 from epgp.problem.enclosure import importance, readings_at
 from epgp.problem.readings import Readings, probe_of, real_values
 from epgp.region import Boundary, Region
 from epgp.region.quadrature import source_quadrature
+from epgp.settings import MOST_POINTS, USUAL_POINTS
 from epgp.solutions.fourier import fourier_lattice
 from epgp.solvers.fields import Field
 
-_RESPONSE_FREQUENCIES = 2000
 # Between rows, in a box of width 2.
 _CLOSE = 0.1
 # As a share of the box: how long after a sudden start its walls are first checked.
@@ -90,7 +91,7 @@ class MeanField:
     @property
     def sample(self) -> Array:
         """Up to 200 of the points."""
-        return self.inside[:: len(self.inside) // 200 + 1]
+        return at_most(self.inside, USUAL_POINTS)
 
     def jets(self, points: Array) -> Array:
         """(1 + d, unknowns, n): the mean, and its derivative along each axis."""
@@ -107,7 +108,7 @@ class MeanField:
         # A large constant must not hide the residuals of what varies.
         amplitude = float(max(values[0].std(axis=1).max(), 1e-2 * sizes[0]))
         # Points that all lie on a zero of the field tell its slope, and no frequency.
-        if amplitude <= 1e-12 * sizes.max():
+        if amplitude <= NUMERICAL_ZERO * sizes.max():
             amplitude = float(sizes.max()) or 1.0
         return amplitude, sizes[1:] / amplitude
 
@@ -214,7 +215,7 @@ def _response(equations: PolynomialMatrix, points: Array, impulses: Array) -> fl
     The symbol is averaged over decays by one e-fold, since a finite box sees no sharper resonance.
     """
     dimension = points.shape[1]
-    z = fourier_lattice(_RESPONSE_FREQUENCIES, np.arange(dimension), dimension, 2.0)
+    z = fourier_lattice(MOST_POINTS, np.arange(dimension), dimension, 2.0)
     spectrum = (impulses @ exponentials(points, -z)).T[..., None]
     symbols = equations(z + np.vstack([np.eye(dimension), -np.eye(dimension)])[:, None])
     stiffness = (symbols @ adjoint(symbols)).mean(axis=0)

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
 from epgp.basis.blocks import Basis, basis_size
 from epgp.basis.exponentials import exponential_blocks
 from epgp.basis.system import System
@@ -27,13 +27,15 @@ from epgp.problem.readings import probe_of
 from epgp.region import Boundary, Region
 from epgp.region.grading import Singularities
 from epgp.region.quadrature import Quadrature
+from epgp.settings import FEW_POINTS
 from epgp.solutions.poles.families import families, obstacle
 
+# A peak counts as resolved if the residual holds less than this share of its mass.
 _RESOLVED = 1e-3
 # Over the residual in the broad cells: one that may belong to a peak, and one that no kink leaves.
 _RAISED, _DISTINCT = 3.0, 1e3
 # The places on a wall at which values that vary only in time are read.
-_PLACES = 24
+_PLACES = FEW_POINTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +162,7 @@ def condition_peaks(mean: MeanField, region: Region, boundary: Boundary) -> Iter
     for rule in region.sharp_points(boundary, values):
         if _varies_only_in_time(boundary):
             # A response costs much at each place, and little at each time.
-            few = rule.positions[:: 1 + len(rule.shares) // _PLACES]
+            few = at_most(rule.positions, _PLACES)
             places = np.where(region.is_space, np.resize(few, rule.positions.shape), rule.positions)
             rule = replace(rule, positions=places)
         blocks = readings_at(boundary, rule.positions, values, mean.read)

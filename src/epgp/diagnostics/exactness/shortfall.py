@@ -9,8 +9,11 @@ from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
 from epgp.compute.features import Probe
+from epgp.precision import ROUNDED_VARIANCE, TINY
 from epgp.region.grading import Singularities
+from epgp.settings import LEAST_SHARE
 
+# The places at which a residual is stored.
 _CELLS = 40
 
 
@@ -44,12 +47,12 @@ class Miss:
     def inside(points: Array, errors: Array) -> Miss:
         """A miss for errors all over the region. They fade at half the rate at which they grow
         across it, so that the late errors of a growing field do not widen its start."""
-        logs = np.log(errors + 1e-300 + 1e-30 * errors.max())
+        logs = np.log(errors + TINY + ROUNDED_VARIANCE * errors.max())
         slope = np.linalg.lstsq(points - points.mean(axis=0), logs - logs.mean())[0]
         return Miss.of(points, errors, slope / 2)
 
     def squares(self, points: Array) -> Array:
-        weights = (cdist(points, self.points) + 1e-3) ** -points.shape[1]
+        weights = (cdist(points, self.points) + LEAST_SHARE) ** -points.shape[1]
         depths = np.abs((points @ self.fading)[:, None] - self.points @ self.fading)
         return np.asarray((weights * np.exp(-2 * depths)) @ self.sizes**2 / weights.sum(axis=1))
 

@@ -10,11 +10,10 @@ from epgp.compute.features import features
 from epgp.diagnostics.exactness.check import contradiction
 from epgp.equations.residuals import is_affine
 from epgp.model.finite import mode_blocks
+from epgp.precision import HALF_DIGITS, ROUNDING, SLIGHT
 from epgp.problem.problem import Problem
 from epgp.problem.readings import probe_of, real_values, remainders
 from epgp.solvers.mode_window import window_round
-
-_SINGULAR, _AGREEMENT = 1e-13, 1e-8
 
 
 def refuse_unsolvable(problem: Problem) -> None:
@@ -39,9 +38,9 @@ def refuse_unsolvable(problem: Problem) -> None:
         for given in (blocks, remainders(system, space.particular, blocks))
     )
     directions, strengths, _ = np.linalg.svd(features(modes, probes) / sizes[:, None])
-    dependences = directions[:, np.count_nonzero(strengths > _SINGULAR) :]
+    dependences = directions[:, np.count_nonzero(strengths > ROUNDING) :]
     misfits = np.abs(dependences @ (dependences.T @ left))
-    tolerance = max(_AGREEMENT, 100 * residual) * np.abs([wanted, left]).max()
+    tolerance = max(HALF_DIGITS, 100 * residual) * np.abs([wanted, left]).max()
     if misfits.max() > tolerance:
         names = np.repeat([block.names[0] for block in blocks], [probe.size for probe in probes])
-        raise contradiction(names[misfits > 1e-6 * misfits.max()].tolist())
+        raise contradiction(names[misfits > SLIGHT * misfits.max()].tolist())

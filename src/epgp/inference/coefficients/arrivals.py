@@ -14,11 +14,14 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.inference.coefficients.minima import WIDEST, LeastSquares, LocalMinimum, lowest
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO
+from epgp.settings import FEW_STEPS, MANY_STEPS, STALLED
 
 # The readings of the shortest stretch; the candidates of the first scan for each coefficient, and
 # those of any scan that are followed.
 _FEWEST, _CANDIDATES, _FOLLOWED = 32, 40, 4
-_SCANS, _ROUNDS, _LAST_ROUNDS = 5, 4, 30
+# Each scan that fails is followed by a denser and wider one, up to so many.
+_SCANS = 5
 # Residuals are noise if neighbours in time are less correlated than this, or if their squares are
 # this share of the readings'.
 _WHITE, _EXACT = 0.25, 1e-5
@@ -108,7 +111,7 @@ class Arrivals:
         ranges, count, best = self._whole.ranges, 0, start
         while count < len(self.times) and best.reach >= 0.6 * count:
             count = max(best.reach, 2 * count, _FEWEST)
-            found, scale = _filtered(self._first(count), best.values, scale, _ROUNDS)
+            found, scale = _filtered(self._first(count), best.values, scale, FEW_STEPS)
             gaps = np.abs(ranges.to_steps(known) - ranges.to_steps(found.values))
             if (gaps.max(axis=1) < scale / 2).any():
                 return None
@@ -116,7 +119,7 @@ class Arrivals:
         return best
 
     def _finished(self, end: _Candidate) -> LocalMinimum:
-        return _filtered(self._whole, end.values, 2 / len(self.times), _LAST_ROUNDS)[0]
+        return _filtered(self._whole, end.values, 2 / len(self.times), MANY_STEPS)[0]
 
     @cached_property
     def _survey(self) -> tuple[Array, Array]:
@@ -163,7 +166,7 @@ class Arrivals:
                     return
                 if line is not None:
                     yield *self._candidates(turn, line, best), left if share < 0.5 else self._plain
-            if 0.9 * before < share <= _CLOSE:
+            if STALLED * before < share <= _CLOSE:
                 return
 
     def minima(self) -> list[LocalMinimum]:
@@ -199,7 +202,7 @@ def _filtered(
         beside = squares.residuals(tried)
         slopes = np.nan_to_num(beside[size:] - beside[:size], posinf=0, neginf=0) / (2 * scale)
         jacobian = np.where(slopes.any(axis=1, keepdims=True), slopes, jacobian)
-        step = np.linalg.lstsq(slopes.T, np.nan_to_num(residuals, posinf=0), 1e-8)[0]
+        step = np.linalg.lstsq(slopes.T, np.nan_to_num(residuals, posinf=0), NEGLIGIBLE)[0]
         tried, beside = np.vstack([values, tried]), np.vstack([residuals, beside])
         for share in (1, 0.25) if step.any() else ():
             move = share * (step / max(np.abs(step).max(), 1)) @ directions
@@ -209,7 +212,7 @@ def _filtered(
                 break
         losses = squares.losses(beside)
         values, residuals = tried[losses.argmin()], beside[losses.argmin()]
-        if np.ptp(losses) < 1 or scale < 1e-11:
+        if np.ptp(losses) < 1 or scale < NUMERICAL_ZERO:
             break
         if (
             np.abs(ranges.to_steps(values) - place).max() < scale / 2

@@ -8,8 +8,11 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.inference.coefficients.starts import DataStarts
+from epgp.precision import DIFFERENCE_STEP, NEGLIGIBLE
+from epgp.settings import MANY_STEPS
 
-_MODES, _STEPS, _NUDGE = 8, 25, 1e-4
+# The lowest modes, to which a line may be assigned.
+_MODES = 8
 # The most lines that are assigned to modes, and about the most ways in which each choice is.
 _MOST_ASSIGNED, _ASSIGNMENTS = 3, 64
 # A line this near to a forced frequency is no mode.
@@ -49,13 +52,13 @@ def assigned(hints: DataStarts) -> Array:
     z = np.tile([*permutations(modes, count)], (len(chosen), 1, 1))
     z[..., hints.series.axes[0]] = np.repeat(chosen, len(z) // len(chosen), axis=0)
     values = np.tile(start, (len(z), 1))
-    for _ in range(_STEPS):
+    for _ in range(MANY_STEPS):
         sizes = np.hypot(values, ranges.smallest)
-        moves = _NUDGE * sizes * np.eye(len(varied))[varied][:, None]
+        moves = DIFFERENCE_STEP * sizes * np.eye(len(varied))[varied][:, None]
         here, *beside = (hints.off_varieties(z, own, sizes) for own in (values, *(values + moves)))
-        slopes = (np.array(beside) - here).view(float).transpose(1, 2, 0) / _NUDGE
+        slopes = (np.array(beside) - here).view(float).transpose(1, 2, 0) / DIFFERENCE_STEP
         step = (
-            np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0), 1e-9)
+            np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0), NEGLIGIBLE)
             @ here.view(float)[..., None]
         )[..., 0]
         values[:, varied] -= step * sizes[:, varied]

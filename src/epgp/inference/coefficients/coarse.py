@@ -30,17 +30,18 @@ from epgp.inference.coefficients.minima import (
 )
 from epgp.model.model import Model
 from epgp.model.spectrum import SpectrumTerm
+from epgp.precision import DIFFERENCE_STEP, ROUNDED_VARIANCE, ROUNDING, SLIGHT, TINY
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, sign_price
 from epgp.problem.readings import Readings, count_readings, observe, sample_readings
 from epgp.progress import tick
 from epgp.search.spectrum_moves import dense_model
+from epgp.settings import FEW_STEPS, LEAST_SHARE, USUAL_STEPS
 from epgp.solvers.data import Data
 
 # Measurements, where the varieties have one free frequency and where they have more; and the rows
 # of conditions for each measurement.
 _ROWS, _CONDITION_SHARE = (140, 260), 0.4
-_UPDATES = 4
 # Shares of the readings' variance: the first noise, and the first offsets and drift.
 _FIRST_NOISE, _FIRST_SHARED = 1e-3, 1e-2
 # No row is met better than this share of its prior variance. That keeps the minima broad.
@@ -48,7 +49,7 @@ _NUGGET = 1e-7
 # The most by which one update changes a variance.
 _LONGEST_UPDATE = 1e4
 # Of Levenberg–Marquardt: its finite differences, its steps, and the nats at which it stops.
-_NUDGE, _STEPS, _TOLERANCE = 1e-5, 12, 0.2
+_NUDGE, _STEPS, _TOLERANCE = DIFFERENCE_STEP, USUAL_STEPS, 0.2
 
 
 def is_refuted(loss: Array | float, best: float, readings: int) -> Array:
@@ -185,7 +186,7 @@ class CoarseEvidence:
         matrix = np.hstack([features(model.basis, held.probes), *self._shared_errors])
         matrix[:, : basis_size(model.basis)] /= held.scales[:, None]
         matrix[:, : basis_size(model.basis)] *= np.hstack([*map(self._unaliased, model.basis)])
-        matrix[np.abs(matrix) < 1e-30] = 0  # Subnormal numbers are slow.
+        matrix[np.abs(matrix) < ROUNDED_VARIANCE] = 0  # Subnormal numbers are slow.
         targets = np.column_stack([held.values, *(held.values - own.values for own in others)])
         return model.basis, matrix, targets / held.scales[:, None]
 
@@ -207,18 +208,18 @@ class CoarseEvidence:
             self._kinds == "spectrum",
             np.bincount(labels, shares * (matrix**2).mean(0)),
         )
-        shares = shares / np.where(is_wave, sizes[labels] + 1e-3, 1)
+        shares = shares / np.where(is_wave, sizes[labels] + LEAST_SHARE, 1)
         counts = np.maximum(np.bincount(group), 1)
         means = np.bincount(group, targets[:, 0]) / counts
         variation = np.bincount(group, (targets[:, 0] - means[group]) ** 2) / counts
-        variation = np.maximum(variation, 1e-6 * means**2 + 1e-20)[group]
+        variation = np.maximum(variation, SLIGHT * means**2 + 1e-20)[group]
         variances = shares * variation[given:].mean()
         noise = _FIRST_NOISE * variation * (np.arange(len(matrix)) >= given)
         # A level would swell the nugget, so the trends add only their rounding to it.
-        nugget = matrix**2 * np.where(self._kinds == "trends", 1e-13, _NUGGET)
-        for remaining in reversed(range(_UPDATES + 1)):
+        nugget = matrix**2 * np.where(self._kinds == "trends", ROUNDING, _NUGGET)
+        for remaining in reversed(range(FEW_STEPS + 1)):
             covariance = gram((scaled := matrix * np.sqrt(variances)).T)
-            covariance[np.diag_indices(len(noise))] += noise + nugget @ variances + 1e-30
+            covariance[np.diag_indices(len(noise))] += noise + nugget @ variances + ROUNDED_VARIANCE
             factor = cholesky(covariance, overwrite_a=True, check_finite=False)
             white = solve_triangle(factor, targets, transposed=True)
             amplitudes = np.zeros(0)
@@ -238,7 +239,7 @@ class CoarseEvidence:
         def residuals(rows: Array) -> Array:
             return np.array([self.innovations(own).residuals for own in rows])
 
-        return LeastSquares(residuals, self._count, 1e-300, self.ranges, varied, _NUDGE)
+        return LeastSquares(residuals, self._count, TINY, self.ranges, varied, _NUDGE)
 
     def loss(self, values: Array) -> float:
         found = self.innovations(values)
@@ -268,6 +269,6 @@ class CoarseEvidence:
 
 def _ratios(labels: Array, means: Array, loadings: Array) -> Array:
     """MacKay's factor on each component's variance: its squared means over its leverages."""
-    squares = np.bincount(labels, means**2) + 1e-300
-    leverages = np.bincount(labels, np.einsum("fn,fn->f", loadings, loadings)) + 1e-300
+    squares = np.bincount(labels, means**2) + TINY
+    leverages = np.bincount(labels, np.einsum("fn,fn->f", loadings, loadings)) + TINY
     return np.asarray(np.clip(squares / leverages, 1 / _LONGEST_UPDATE, _LONGEST_UPDATE)[labels])

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.errors import EquationError
 from epgp.inference.coefficients.coarse import CoarseEvidence
@@ -27,6 +26,7 @@ from epgp.progress import tick
 from epgp.search.error_moves import error_moves
 from epgp.search.lines.moves import refined
 from epgp.search.search import resumed
+from epgp.settings import FEW_STEPS, HOPE, USUAL_STEPS
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
@@ -56,7 +56,7 @@ class Contest:
     ranges: Ranges
     best_fits: BestFits
 
-    def entered(self, minimum: LocalMinimum, rounds: int = 12) -> Optimum[Trial]:
+    def entered(self, minimum: LocalMinimum, rounds: int = USUAL_STEPS) -> Optimum[Trial]:
         """The local minimum near a start, under the best model that a search finds there."""
         data = Data.at(self.problem, minimum.values)
         trial = Trial(data, self.best_fits(data)[0])
@@ -86,7 +86,9 @@ class Contest:
             if not any(earlier.holds(minimum.values, self.ranges) for earlier in narrow):
                 # A guess may lie where the walls cannot be built in. The scan's minima do not.
                 with suppress(*[EquationError] * (bool(found) or minimum is not minima[-1])):
-                    found.append(self.entered(minimum, 12 if len(minima) == 1 else 4))
+                    found.append(
+                        self.entered(minimum, USUAL_STEPS if len(minima) == 1 else FEW_STEPS)
+                    )
         # An earlier minimum is preferred to one that is no better: that is often its alias.
         deepest = min(optimum.minimum.depth for optimum in found)
         best = next(optimum for optimum in found if optimum.minimum.depth < deepest + 1)
@@ -99,10 +101,12 @@ class Contest:
             if best.travelled < _NEAR or not model.terms_of(LineTerm):
                 break
             if best.travelled < _FAR:
-                trial = Trial.of(refined(model, data, np.random.default_rng(0)), data).relearned(4)
+                trial = Trial.of(refined(model, data, np.random.default_rng(0)), data).relearned(
+                    FEW_STEPS
+                )
                 return descend(trial, self.ranges, best.axes), rivals
             before, best = best, self.entered(best.minimum)
-            if best.minimum.loss > before.minimum.loss - settings.HOPE * best.trial.fit.rows:
+            if best.minimum.loss > before.minimum.loss - HOPE * best.trial.fit.rows:
                 break
         return best, rivals
 
@@ -123,7 +127,8 @@ class Contest:
                 # Away from the optimum its model is a poor one, so the first start gets its own.
                 is_worthy = (
                     not rank
-                    or best.trial.at(values).relearned(4).loss < best.trial.loss + FAR_BEHIND
+                    or best.trial.at(values).relearned(FEW_STEPS).loss
+                    < best.trial.loss + FAR_BEHIND
                 )
                 found += [self.entered(LocalMinimum(values, axes, 0.0))] if is_worthy else []
         deepest = min(found, key=lambda own: own.minimum.depth - (own is best))
@@ -183,5 +188,5 @@ class Contest:
             return self.among([first, *others])
         best = self.entered(first)
         odds = (min(np.exp(first.depth - other.depth), 1) for other in others)
-        trials = (best.trial.at(other.values).relearned(5) for other in others)
+        trials = (best.trial.at(other.values).relearned(FEW_STEPS) for other in others)
         return best, list(map(Rival, map(mean_of, trials), odds))

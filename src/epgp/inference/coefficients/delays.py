@@ -9,7 +9,9 @@ from epgp.compute.features import exponentials
 from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
 from epgp.inference.coefficients.starts import DataStarts
 
+# The best candidates get a descent.
 _STARTS = 40
+# The peaks of the periodogram whose phases are matched, and the candidates for the coefficients.
 _PEAKS, _DELAY_CANDIDATES = 24, 1000
 # A peak says something about a delay only if the record holds a few of its periods.
 _FEWEST_PERIODS = 3

@@ -12,18 +12,20 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
-from epgp.diagnostics.exactness.check import ROUNDING
 from epgp.errors import EquationError
 from epgp.inference.coefficients.minima import WIDEST, LocalMinimum
 from epgp.model.model import Model
+from epgp.precision import ROUNDING, TINY
 from epgp.problem.ranges import Ranges
 from epgp.progress import show_coefficients, tick
 from epgp.search.search import quick_search
+from epgp.settings import FEW_STEPS, TIED_NATS, USUAL_STEPS
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.optimiser import ascend, condition
 from epgp.solvers.ridge import RidgeFit
 
+# The log-variance of an error from which on a condition counts as missed.
 _GROSS_MISS = 2 * np.log(1e-2)
 # Curvatures that differ by less than this share are the same.
 _AS_BEFORE = 0.2
@@ -94,7 +96,7 @@ class Trial:
         return Trial.of(self.fit.model.on(space), self.data.on(space))
 
     def relearned(self, steps: int) -> Trial:
-        return replace(self, fit=ascend(self.fit, 0.05, steps))
+        return replace(self, fit=ascend(self.fit, TIED_NATS, steps))
 
     def afresh(self) -> Trial | None:
         if not self.data.space.charts or self.data.stream:
@@ -158,7 +160,9 @@ def _stencil(
     return (ahead - behind) / 2, hessian, best
 
 
-def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> Optimum[SomeTrial]:
+def descend(
+    trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = USUAL_STEPS
+) -> Optimum[SomeTrial]:
     """Alternate between a Newton step in the coefficients and learning the hyperparameters."""
     start, is_principal, measured = ranges.to_steps(trial.values), False, axes
     # Between the steps that fronts give it, the loss is flat. That says little about its width.
@@ -167,7 +171,7 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
         show_coefficients(trial.data.problem.pde.learned, trial.values)
         before = trial.loss
         # Differences over less than rounding show no curvature, so such an axis would stay.
-        axes = axes * np.maximum(ROUNDING / (np.abs(axes).max(axis=0) + 1e-300), 1)
+        axes = axes * np.maximum(ROUNDING / (np.abs(axes).max(axis=0) + TINY), 1)
         # Differences span three deviations, to outweigh any roughness of the loss. In a broad
         # minimum they span as little as half of one, to stay where it is quadratic.
         sizes = np.linalg.norm(old := axes, axis=0)
@@ -192,9 +196,9 @@ def descend(trial: SomeTrial, ranges: Ranges, axes: Array, rounds: int = 12) -> 
             if other and other.loss < best.loss:
                 best = other
                 break
-        trial = best.relearned(3)
+        trial = best.relearned(FEW_STEPS)
         growth = np.linalg.svd(np.linalg.lstsq(old, axes, rcond=0)[0], compute_uv=False)
-        if before - trial.loss < 0.15 and growth.min() > 0.2 and growth.max() < 15:
+        if before - trial.loss < TIED_NATS and growth.min() > 0.2 and growth.max() < 15:
             break
     # Axes that shrank only because trials failed say nothing about the posterior.
     travelled = np.linalg.lstsq(measured, ranges.to_steps(trial.values) - start)[0]

@@ -24,25 +24,28 @@ from epgp.inference.coefficients.starts import DataStarts
 from epgp.model.finite import mode_blocks
 from epgp.model.noise import of_kind
 from epgp.model.observations import Observations
+from epgp.precision import EPSILON, ROUNDING, TINY
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges, sign_price
 from epgp.problem.readings import count_readings, probe_of, real_values, remainders
 from epgp.progress import tick
+from epgp.settings import SCAN_ROWS, TIED_NATS, TILE_ENTRIES
 from epgp.solutions.batches import OpenSolutions
 from epgp.solutions.responses.batches import OpenResponses
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.space import Space
 
-_LATTICE_READINGS = 260
 # The points of a lattice for each coefficient, where fits are made in batches and where they are
-# not; the pieces of signals that it may filter; and the residuals of one batch.
-_DENSE, _SPARSE, _LATTICE_WORK, _ENTRIES = 1000, 30, 1e6, 1 << 19
+# not; and the pieces of signals that it may filter.
+_DENSE, _SPARSE, _LATTICE_WORK = 1000, 30, 1e6
 # Past so many pieces in all, fewer starts get a descent.
 _DESCENT_WORK = 3e5
 # The rounds of starts round a poor minimum, and their spread in the logarithm.
 _HOPS, _HOP = 3, 1.5
 # The share of the readings that the second mode of a start must explain to be as large as they are.
 _RIDGE = 3e-3
+# The modes of an open start in successive scans. With all of them, a high one can pass for the
+# first.
 _FEW_MODES = (1, 3, None)
 # How much more an exact reading counts than a measured one.
 _EXACT_WEIGHT = 100.0
@@ -53,7 +56,9 @@ _TIE = 0.05
 def _projected(design: Array, targets: Array) -> Array:
     """The targets (batch, n) less their best fits by the rows of `design` (batch, k, n)."""
     design = design / (np.abs(design).max(axis=2, keepdims=True) + 1e-45)
-    normal = design @ design.transpose(0, 2, 1) + 1e-11 * np.eye(design.shape[1])
+    # The entries of the normal matrix, and so its rounding, grow with the readings.
+    ridge = ROUNDING * design.shape[2] * np.eye(design.shape[1])
+    normal = design @ design.transpose(0, 2, 1) + ridge
     weights = np.linalg.solve(normal, design @ targets[..., None])
     return np.asarray(targets - (weights.transpose(0, 2, 1) @ design)[:, 0])
 
@@ -87,7 +92,7 @@ class _Fits:
             return np.zeros((0, self.data.size))
         chain, rows = channels.chain, np.zeros((channels.labels[-1] + 1, self.data.size))
         rows[channels.labels, chain] = (channels.loading * self.weights)[chain]
-        return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300))
+        return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + TINY))
 
     def _weighted(self, rows: Array) -> Array:
         """Rows (..., n) of readings, with any offsets projected out."""
@@ -110,7 +115,7 @@ class _Fits:
     def batched(self, values: Array) -> Array:
         """The residuals of a whole batch at once, where only the modes and the response to the
         sources depend on the coefficients."""
-        if len(values) > (most := max(_ENTRIES // self.data.size, 1)):
+        if len(values) > (most := max(TILE_ENTRIES // self.data.size, 1)):
             return np.vstack(
                 [self.batched(own) for own in np.array_split(values, len(values) // most + 1)]
             )
@@ -190,7 +195,7 @@ def _with_amplitudes(squares: LeastSquares, values: Array) -> Array:
 def _busiest(problem: Problem) -> Problem:
     """With some hundreds of readings in a row, from the stretch in which they vary most."""
     times = np.sort(np.concatenate([own.positions[:, 0] for own in problem.measured]))
-    edges = times[::_LATTICE_READINGS]
+    edges = times[::SCAN_ROWS]
     first = problem.measured[0]
     stretches = np.searchsorted(edges, first.positions[:, 0], "right") - 1
     spreads = [
@@ -209,7 +214,7 @@ class _Search:
         problem = self.problem = hints.problem.sketched()
         self.hints, self.ranges, self.varied = hints, hints.ranges, hints.varied
         self.fits = _Fits(problem, space, hints.has_offsets)
-        self.few = replace(self.fits, problem=problem.sample(_LATTICE_READINGS))
+        self.few = replace(self.fits, problem=problem.sample(SCAN_ROWS))
         self.is_batched = self.few.can_batch()
         # The lines of a driven field are those of what drives it.
         is_driven = problem.enclosure.is_determined or problem.pde.inputs
@@ -217,7 +222,7 @@ class _Search:
 
     def squares(self, fits: _Fits) -> LeastSquares:
         modes = sum(basis_size(part.isolated_solutions()) for part in fits.space.parts) // 2
-        floor = 1e-16 * np.sum((fits.data.values * fits.weights) ** 2) + 1e-300
+        floor = EPSILON * np.sum((fits.data.values * fits.weights) ** 2) + TINY
         residuals = fits.batched if self.is_batched else fits.driven
         freedom = max(fits.data.size - modes - len(fits.levels), 1)
         return LeastSquares(residuals, freedom, floor, self.ranges, self.varied)
@@ -258,12 +263,12 @@ class _Search:
         signal nearly as well. So a second round keeps the coefficients positive, and also starts
         from the mirror images of the first one's minima."""
         squares, ranges, kept = self.squares(fits), self.ranges, 2 + size**2
-        found = squares.minima(self._lattice(fits, ranges, size, kept), tolerance=0.1)
+        found = squares.minima(self._lattice(fits, ranges, size, kept), tolerance=TIED_NATS)
         is_free = ranges.is_amplitude | ranges.is_place | (ranges.upper <= 0)
         positive = replace(ranges, signed=ranges.signed & is_free)
         mirrored = (positive.clipped(own.values) for own in found)
         firsts = np.vstack([*mirrored, self._lattice(fits, positive, size, kept)])
-        found += replace(squares, ranges=positive).minima(firsts, tolerance=0.1)
+        found += replace(squares, ranges=positive).minima(firsts, tolerance=TIED_NATS)
         # While the best leaves smooth residuals, descents start all round it (basin hopping).
         for hop in range(_HOPS * bool(found)):
             best = min(found, key=lambda own: own.loss).values
@@ -271,7 +276,7 @@ class _Search:
                 break
             moves = _HOP * np.random.default_rng(hop).standard_normal((kept, len(best)))
             firsts = positive.clipped(ranges.to_values(ranges.to_steps(best) + moves * self.varied))
-            found += replace(squares, ranges=positive).minima(firsts, tolerance=0.1)
+            found += replace(squares, ranges=positive).minima(firsts, tolerance=TIED_NATS)
         return np.reshape([own.values for own in found], (-1, len(self.varied)))
 
     def starts(self) -> Array:
@@ -281,12 +286,12 @@ class _Search:
         size, problem = int((self.varied & ~self.ranges.is_amplitude).sum()), self.problem
         starts = [self._lattice(self.few, self.ranges, size, self._kept)]
         if self._pieces:
-            is_long = count_readings(problem.measured) > 3 * _LATTICE_READINGS
+            is_long = count_readings(problem.measured) > 3 * SCAN_ROWS
             stretch = replace(self.fits, problem=_busiest(problem)) if is_long else self.few
             rows = np.vstack([starts[0], self._descended(stretch, size)])
             starts = [coarse.best(rows, self._kept)]
         elif problem.enclosure.is_determined and self.few.data.size < self.fits.data.size:
-            found = sorted(coarse.minima(starts[0], tolerance=0.1), key=lambda own: own.loss)
+            found = sorted(coarse.minima(starts[0], tolerance=TIED_NATS), key=lambda own: own.loss)
             near = [own.values for own in found if own.loss < found[0].loss + FAR_BEHIND]
             starts = [np.array(near)] if near else starts
         if size and self.has_lines and (lines := len(self.hints.free.z)):
@@ -341,7 +346,7 @@ class _Search:
         )
         starts = [self.ranges.guessed(lattices[0][0])]
         for fits, lattice in zip(each, lattices, strict=True):
-            found = self.squares(fits).minima(lattice, tolerance=0.1)
+            found = self.squares(fits).minima(lattice, tolerance=TIED_NATS)
             starts += [own.values[None] for own in sorted(found, key=lambda own: own.depth)[:1]]
         found = sorted(whole.minima(np.vstack(starts)), key=lambda own: own.depth)
         return distinct(found, self.ranges) or self.minima()

@@ -10,13 +10,14 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.charts import Chart, adjoint
 from epgp.basis.polynomials import PolynomialMatrix
+from epgp.precision import DIFFERENCE_STEP, NEGLIGIBLE, SLIGHT, TINY
 from epgp.problem.problem import Problem
 from epgp.problem.readings import count_readings, probe_of, real_values, remainders
 from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.space import Space
 
-_STEP, _LONG_STEP = 1e-5, 1.0
-_INVISIBLE = 1e-6
+# A front may have to move far before any sensor sees it.
+_LONG_STEP = 1.0
 # The slowest modes of an open start, whose rates show the coefficients.
 _MODES = 4
 
@@ -26,7 +27,7 @@ def _charts(space: Space) -> list[Chart]:
 
 
 def _norms(rows: Array) -> Array:
-    return np.asarray(np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)
+    return np.asarray(np.linalg.norm(rows, axis=1, keepdims=True) + TINY)
 
 
 def _fingerprint(problem: Problem, space: Space, points: list[Array], size: Array) -> Array:
@@ -59,9 +60,9 @@ def _fingerprint(problem: Problem, space: Space, points: list[Array], size: Arra
         z = chart.nearest(old)
         seen = chart.solutions(z).apply(observed).coefficients
         left, sizes, _ = np.linalg.svd(seen.reshape(len(z), -1, seen.shape[-1]), False)
-        left = left * (sizes > 1e-9 * np.abs(observed.row_sizes(z)).max())[:, None]
+        left = left * (sizes > NEGLIGIBLE * np.abs(observed.row_sizes(z)).max())[:, None]
         visible = left.any(axis=(1, 2))[:, None]
-        marks += [visible * z / (np.abs(old) + 1e-9), left @ adjoint(left)]
+        marks += [visible * z / (np.abs(old) + NEGLIGIBLE), left @ adjoint(left)]
     flat = np.concatenate([np.ravel(mark) for mark in marks])
     return np.concatenate([flat.real, flat.imag])
 
@@ -81,25 +82,25 @@ def determined_powers(problem: Problem, values: Array) -> Array:
     columns, size = [], problem.observations(space).spread
     for change in np.eye(len(values)):
         # A jump must move far enough to pass a reading.
-        for step in (_STEP, _LONG_STEP)[: 1 + problem.enclosure.has_fronts]:
+        for step in (DIFFERENCE_STEP, _LONG_STEP)[: 1 + problem.enclosure.has_fronts]:
             beside = (values * np.exp(sign * step * change) for sign in (1, -1))
             ahead, behind = (
                 _fingerprint(problem, problem.changed(space, own), points, size) for own in beside
             )
-            if np.linalg.norm(column := (ahead - behind) / (2 * step)) > 1e-6:
+            if np.linalg.norm(column := (ahead - behind) / (2 * step)) > SLIGHT:
                 break
         columns.append(column)
     jacobian = np.array(columns).T
     norms = np.linalg.norm(jacobian, axis=0)
-    norms = np.where(norms > 1e-9, norms, np.inf)
+    norms = np.where(norms > NEGLIGIBLE, norms, np.inf)
     _, sizes, rows = np.linalg.svd(jacobian / norms, full_matrices=False)
-    return _echelon(rows[sizes > _INVISIBLE] * np.where(np.isfinite(norms), norms, 0))
+    return _echelon(rows[sizes > SLIGHT] * np.where(np.isfinite(norms), norms, 0))
 
 
 def _echelon(rows: Array) -> Array:
-    rows, done = rows / np.abs(rows).max(axis=1, keepdims=True, initial=1e-300), 0
+    rows, done = rows / np.abs(rows).max(axis=1, keepdims=True, initial=TINY), 0
     for column in reversed(range(rows.shape[1])):
-        if done < len(rows) and np.abs(rows[done:, column]).max() > 1e-9:
+        if done < len(rows) and np.abs(rows[done:, column]).max() > NEGLIGIBLE:
             pivot = done + int(np.abs(rows[done:, column]).argmax())
             rows[[done, pivot]] = rows[[pivot, done]]
             rows[done] /= rows[done, column]

@@ -24,10 +24,11 @@ from epgp.problem.stream import Stream
 from epgp.search.fit import Fit
 from epgp.search.lines.moves import refined, stepped
 from epgp.search.search import resumed
+from epgp.settings import FEW_STEPS, SCAN_ROWS, SOME_STEPS
 from epgp.uncertainty.prior.widening import averaged_noise
 
 # The readings on which it is tested which coefficients are identifiable.
-_RANK_READINGS = 260
+_RANK_READINGS = SCAN_ROWS
 # Deviations whose logarithms are this close are the same noise.
 _SAME_NOISE = 0.5
 
@@ -38,9 +39,9 @@ def _finished(
     """The optimum refined on every row, with new Jacobians for its lines and with averaged
     noise."""
     trial, axes = optimum.trial, optimum.axes
-    rounds = 5 if axes.size else 0
+    rounds = FEW_STEPS if axes.size else 0
     if trial.fit.model.terms_of(LineTerm):
-        trial = Trial.of(refined(trial.fit.model, trial.data), trial.data).relearned(4)
+        trial = Trial.of(refined(trial.fit.model, trial.data), trial.data).relearned(FEW_STEPS)
     if stream:
         data = replace(trial.data, stream=stream)
         data = data.read_by(fit := resumed(trial.fit.model, data, rng))
@@ -150,6 +151,6 @@ def followed(fit: Fit) -> Fit:
     """The fit with its coefficients optimised again, after its model or its rows have changed."""
     if (basin := fit.basin) is None:
         return fit
-    rounds = 6 if basin.axes.size else 0
+    rounds = SOME_STEPS if basin.axes.size else 0
     moved = _fit(descend(Trial(fit.data, fit.fits[0]), basin.ranges, basin.axes, rounds), basin)
     return replace(moved, events=fit.events, remarks=fit.remarks)

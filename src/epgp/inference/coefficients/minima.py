@@ -10,8 +10,10 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from epgp.arrays import Array
+from epgp.precision import HALF_DIGITS, ROUNDOFF, TINY
 from epgp.problem.ranges import Ranges, sign_price
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
+from epgp.settings import SURE_DEVIATIONS
 
 # No deviation is taken to be wider than this, in the logarithm.
 WIDEST = 3.0
@@ -44,7 +46,7 @@ class LocalMinimum:
         move = ranges.to_steps(values) - ranges.to_steps(self.values)
         return float(np.linalg.norm(np.linalg.lstsq(self.axes, move)[0]))
 
-    def holds(self, values: Array, ranges: Ranges, deviations: float = 4.0) -> bool:
+    def holds(self, values: Array, ranges: Ranges, deviations: float = SURE_DEVIATIONS) -> bool:
         return self.distance(values, ranges) < deviations
 
 
@@ -82,7 +84,7 @@ class LeastSquares:
     floor: float
     ranges: Ranges
     varied: Array
-    nudge: float = 1e-7  # the step of the finite differences
+    nudge: float = HALF_DIGITS  # the step of the finite differences
 
     def losses(self, residuals: Array) -> Array:
         squares = np.nan_to_num((residuals**2).sum(axis=-1), nan=np.inf, posinf=np.inf)
@@ -141,7 +143,7 @@ class _Batch(Iterate):
         jacobian = (residuals - self.stencil[:, 1:]) / self.problem.nudge
         normal = jacobian @ jacobian.swapaxes(1, 2)
         diagonal = np.einsum("bii->bi", normal)  # a view, through which a slight ridge is added
-        diagonal += 1e-15 * diagonal.sum(axis=1, keepdims=True) + 1e-300
+        diagonal += ROUNDOFF * diagonal.sum(axis=1, keepdims=True) + TINY
         descent = (jacobian @ residuals.swapaxes(1, 2))[..., 0]
         variance = np.exp(2 * self.objective / freedom) / freedom
         return GaussNewton(normal, descent, diagonal, variance, self._moved)

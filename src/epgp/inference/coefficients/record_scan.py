@@ -25,17 +25,19 @@ from epgp.inference.coefficients.starts import DataStarts
 from epgp.inference.coefficients.uncertainty import mean_of
 from epgp.inference.passes import Pass
 from epgp.model.noise import SHARED_KINDS
+from epgp.precision import TINY
 from epgp.problem.estimates import Basin, Rival
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import sign_price
 from epgp.search.fit import Fit
-from epgp.settings import HELD_ROWS
+from epgp.settings import FEW_STEPS, HELD_ROWS, PER_DECADE, SOME_STEPS, STALLED, STARTS
 from epgp.solutions.guided import GuidedWaves
 from epgp.solutions.nodes import is_wavy
 from epgp.solvers.records.fit import RecordFit, RecordTrial, Turns
 from epgp.solvers.records.rows import RecordRows
 
-_PER_DECADE, _MINIMA, _SCANNED_BINS = 8, 3, 6
+# A scan needs only a few frequencies of each band.
+_SCANNED_BINS = 6
 # Where the minima are broad or the delays give them, one in so many points of the lattice is tried.
 _THINNED = 6
 # The deviations from which on a move is extrapolated, and the highest rate that is believed.
@@ -49,7 +51,7 @@ def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
     first."""
     ranges, varied, seeds = hints.ranges, hints.varied, list[Array]()
     if are_told_by_delays(hints):
-        seeds += (own.values for own in delay_minima(hints)[:_MINIMA])
+        seeds += (own.values for own in delay_minima(hints)[:STARTS])
 
     def scored(values: Array) -> tuple[float, RecordTrial]:
         # Far from the truth, the equations can be too stiff to evaluate.
@@ -60,7 +62,7 @@ def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
                 return other.loss + other.power.price + float(sign_price(values)), other
         return np.inf, trial
 
-    count = int(np.clip(np.prod(_PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
+    count = int(np.clip(np.prod(PER_DECADE * ranges.decades[varied]), 24, 150 * varied.sum()))
     # Only waves and places make minima that are narrow.
     is_guided = isinstance(trial.rows.waves, GuidedWaves)
     is_rough = ranges.is_place.any() or is_guided or any(map(is_wavy, hints.system.charts))
@@ -68,10 +70,10 @@ def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
     lattice = ranges.candidates(max(count, 16), varied)
     found = sorted(map(scored, [*seeds, *lattice]), key=lambda pair: pair[0])
     # Beside a start that explains the delays, those that are far behind it are not followed.
-    starts = [own for own in found[:_MINIMA] if not seeds or own[0] < found[0][0] + FAR_BEHIND]
+    starts = [own for own in found[:STARTS] if not seeds or own[0] < found[0][0] + FAR_BEHIND]
     starts += map(scored, ranges.guessed(found[0][1].values))
     axes = first_axes(varied)
-    floors = [descend(start, ranges, axes, 6) for _, start in starts]
+    floors = [descend(start, ranges, axes, SOME_STEPS) for _, start in starts]
     minima = [replace(own.minimum, loss=own.trial.loss + own.trial.power.price) for own in floors]
     return distinct(sorted(minima, key=lambda own: own.depth), ranges)
 
@@ -104,7 +106,7 @@ class _Descent:
         for other in self.others:
             if (start := tried(best.trial, other.values)) is None:
                 continue
-            floor = descend(start.relearned(8), ranges, other.axes, 6)
+            floor = descend(start.relearned(SOME_STEPS), ranges, other.axes, 6)
             rise = floor.minimum.depth - best.minimum.depth
             if rise < RIVAL_NATS and not best.minimum.holds(floor.trial.values, ranges):
                 yield Rival(mean_of(floor.trial), np.exp(-max(rise, 0)))
@@ -113,7 +115,7 @@ class _Descent:
         if not self.basin.axes.size:
             return trial
         ranges = self.basin.ranges
-        optimum = descend(trial, ranges, self.basin.axes, 3)
+        optimum = descend(trial, ranges, self.basin.axes, FEW_STEPS)
         self.basin, place = (
             replace(self.basin, axes=optimum.axes),
             ranges.to_steps(optimum.trial.values),
@@ -122,8 +124,8 @@ class _Descent:
         if last is None or optimum.travelled < _MOVED:
             return optimum.trial
         before, after = np.linalg.lstsq(optimum.axes, np.column_stack([last, move]))[0].T
-        rate = after @ before / (before @ before + 1e-300)
-        if not 0.9 * np.linalg.norm(after) < rate * np.linalg.norm(before) or rate >= 1:
+        rate = after @ before / (before @ before + TINY)
+        if not STALLED * np.linalg.norm(after) < rate * np.linalg.norm(before) or rate >= 1:
             return optimum.trial
         self._move, self._slowest = None, (move, rate := min(rate, _SLOWEST))
         limit = ranges.clipped(ranges.to_values(place + move * rate / (1 - rate)))

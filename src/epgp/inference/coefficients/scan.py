@@ -31,17 +31,16 @@ from epgp.problem.problem import Problem
 from epgp.search.error_moves import with_errors
 from epgp.search.search import quick_search
 from epgp.search.spectrum_moves import dense_model
-from epgp.settings import FIRST_ROWS
+from epgp.settings import DECISIVE_NATS, FEW_STEPS, FIRST_ROWS, PER_DECADE, SOME_STEPS, STARTS
 from epgp.solvers.data import Data
 from epgp.solvers.optimiser import maximise
 
-# The starts of each kind that are refined.
-_STARTS = 3
 # The most assignments of lines to modes that get a coarse fit.
 _ASSIGNED = 50
-_PER_DECADE, _STRIDE = 10, 3
+# One in so many points of a line is tried first, and then the neighbours of the best.
+_STRIDE = 3
 # A minimum that lies this many nats above the best, on a sample, gets no full fit.
-_BEHIND = 10.0
+_BEHIND = DECISIVE_NATS
 # A coarse fit that leaves more than this share of a column's variation may not hold the field.
 _UNRESOLVED = 0.05
 # A share of the variance that may well be noise.
@@ -75,8 +74,8 @@ def _lattice(coarse: CoarseEvidence, varied: Array, rival: float) -> Array:
     """The best minima of a lattice over the ranges. A sixth of it is enough if all of that lies
     far behind the loss of a `rival`."""
     ranges, size = coarse.ranges, int(varied.sum())
-    wanted = np.prod(ranges.decades[varied] * (_PER_DECADE if size == 1 else 3))
-    count = int(np.clip(wanted, 24, 10 * _PER_DECADE if size == 1 else 50 * size - 20))
+    wanted = np.prod(ranges.decades[varied] * (PER_DECADE if size == 1 else 3))
+    count = int(np.clip(wanted, 24, 10 * PER_DECADE if size == 1 else 50 * size - 20))
     candidates = ranges.candidates(count, varied)
     places, losses = np.arange(len(candidates)), np.full(len(candidates), np.inf)
     first = places[1::_STRIDE] if len(places) > 1 else places
@@ -89,7 +88,7 @@ def _lattice(coarse: CoarseEvidence, varied: Array, rival: float) -> Array:
         places = np.intersect1d(places, better[:, None] + [-2, -1, 1, 2])
     losses[places] = [coarse.loss(own) for own in candidates[places]]
     candidates, losses = (own[np.isfinite(losses)] for own in (candidates, losses))
-    return np.asarray(candidates[lowest(ranges, candidates, losses, _STARTS)])
+    return np.asarray(candidates[lowest(ranges, candidates, losses, STARTS)])
 
 
 def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ()) -> list[Array]:
@@ -103,7 +102,7 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
         starts = _scanned(coarse, inner, seeds)
         held = replace(ranges, guess=np.where(inner, starts[0], ranges.guess))
         return starts + _scanned(replace(coarse, ranges=held), walls)
-    minima = smooth.minima(varied, seeds)[:_STARTS] if smooth.is_useful else []
+    minima = smooth.minima(varied, seeds)[:STARTS] if smooth.is_useful else []
     found = [own.values for own in minima if not coarse.is_refuted(own.loss, minima[0].loss)]
     # The smooth fits are biased, so their best may lie high on the wall of a narrow well.
     firsts = [*found[:1], *_best(coarse, [*found, *seeds], 1)]
@@ -132,7 +131,7 @@ def _starts(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array]) -> It
         # The other sensors alone may not tell the coefficients.
         for values in [*starts[:2], *seeds[:2], *ranges.balanced(8 * bool(scanned.any()), scanned)]:
             with suppress(np.linalg.LinAlgError, EPGPError):
-                yield from sensor_starts(problem, _small_fit(known, values, 4), ranges)[:1]
+                yield from sensor_starts(problem, _small_fit(known, values, FEW_STEPS), ranges)[:1]
     if (ranges.is_place & ~ranges.is_sensor).any():
         # Other coefficients that were scanned with the sources astray may be astray too.
         for values in [*starts[:2], *ranges.balanced(6 * bool(scanned.any()), scanned)]:
@@ -150,7 +149,7 @@ def _matches(hints: DataStarts, smooth: SmoothFits) -> list[Array]:
     """Coefficients at which the modes between walls have the data's lines, or else at which the
     equations have all those lines, and then the strongest."""
     ranges, rows = hints.ranges, smooth.best(assigned(hints), _ASSIGNED)
-    found = list(rows[:_STARTS])
+    found = list(rows[:STARTS])
     if found and smooth.unexplained(found[0]) > _ALIASED:  # Only higher modes may be excited.
         found += _best(smooth.coarse, rows, 1)
     # The lines say nothing about a coefficient of a wall.
@@ -173,7 +172,7 @@ def scan_dense(
     """
     problem, ranges, varied = hints.problem, hints.ranges, hints.varied
     seeds = _best(coarse, matches := _matches(hints, SmoothFits(coarse)), 2)
-    starts = _best(coarse, list(_starts(coarse, varied, seeds)), 2 * _STARTS)
+    starts = _best(coarse, list(_starts(coarse, varied, seeds)), 2 * STARTS)
     axes = first_axes(varied)
     found = coarse.minima(np.array(starts), varied) or [LocalMinimum(starts[0], axes, np.inf)]
     best, *others = (own for own in found if not own.depth > found[0].depth + _BEHIND)
@@ -191,7 +190,7 @@ def scan_dense(
             lines = (v for v in matches[:1] if not coarse.is_refuted(coarse.loss(v), best.loss))
             own += (LocalMinimum(coarse.innovations(values).values, axes, 0.0) for values in lines)
         own += delays
-        best = descend(trial, ranges, best.axes, 6).minimum
+        best = descend(trial, ranges, best.axes, SOME_STEPS).minimum
     # Only a guess says anything about a sensor's place, or a coefficient of a wall.
     is_open = (ranges.is_sensor | ranges.is_wall) & np.isnan(ranges.guess)
     own = [replace(o, values=np.where(is_open, best.values, o.values)) for o in own]
@@ -199,7 +198,7 @@ def scan_dense(
     inside = [start for start in own if best.holds(start.values, ranges)]
     best = min([best, *inside], key=lambda minimum: np.abs(minimum.axes).max())
     apart = [start for start in own if start not in inside]
-    return apart + distinct([best, *others], ranges)[:_STARTS]
+    return apart + distinct([best, *others], ranges)[:STARTS]
 
 
 def _is_aliased(coarse: CoarseEvidence, values: Array) -> bool:

@@ -15,21 +15,23 @@ from epgp.compute.features import total
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import Optimum, SomeTrial, Trial, descend
 from epgp.inference.coefficients.uncertainty import AS_GOOD, BROAD, mean_of
+from epgp.precision import NEGLIGIBLE, ROUNDED_VARIANCE
 from epgp.problem.estimates import Rival
 from epgp.problem.placing import movers
 from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges
 from epgp.problem.readings import Readings, probe_of, real_values
-from epgp.region.lattice import lattice
+from epgp.region.lattice import lattice, scaled_lattice
+from epgp.settings import FEW_STEPS, LEAST_SHARE, STARTS, SURE_DEVIATIONS, USUAL_STEPS
 
 # A scan compares so many readings of each sensor, whose covariance comes from so many draws.
 _ROWS, _DRAWS = 16, 64
 # Places in a scan along a line and in more dimensions, and in a closer look round its best ones.
-_ON_A_LINE, _ELSEWHERE, _CLOSER, _STARTS = 120, 600, 24, 3
+_ON_A_LINE, _ELSEWHERE, _CLOSER = 120, 600, 24
 # A valley is followed where the other coefficients raise a place's variance by this factor.
 _INFLATED = 10.0
 # In `Ranges.to_steps`, the longest stride along a valley; and the most strides each way.
-_STRIDE, _MOST_STRIDES = 0.6, 12
+_STRIDE, _MOST_STRIDES = 0.6, USUAL_STEPS
 
 
 def _misfits(known: Trial, block: Readings, rows: Array) -> Array:
@@ -47,7 +49,9 @@ def _misfits(known: Trial, block: Readings, rows: Array) -> Array:
     both = np.hstack(list(both.reshape(-1, len(rows), count, 1 + _DRAWS)))
     misses, draws = both[..., :1], both[..., 1:]
     # A column may have no known sensor, and so no learned noise.
-    level = 0.02 * np.std(block.values) or 1e-3 * np.abs(block.values).max() or 1e-30
+    level = (
+        0.02 * np.std(block.values) or LEAST_SHARE * np.abs(block.values).max() or ROUNDED_VARIANCE
+    )
     own = np.array([group.scale * (group.name in block.names) for group in noise.groups])
     white, offset = ((own * size).max() for size in (noise.factors, noise.sizes("offset")))
     levels = real_values(block.values, space.system.copies) * noise.sizes("gain").max()
@@ -72,14 +76,14 @@ def _scanned(known: Trial, blocks: list[Readings], moving: Array, ranges: Ranges
         return values
 
     (low, high), size = ranges.span[:, moving], len(moving)
-    units = lattice(_ON_A_LINE if size == 1 else _ELSEWHERE, size, 0.5)
+    units = lattice(_ON_A_LINE if size == 1 else _ELSEWHERE, size)
     coarse, spacing = losses(units), len(units) ** (-1 / size)
     is_near = np.abs(units[:, None] - units).max(axis=2) < 2 * spacing
     lowest = np.flatnonzero(coarse <= np.where(is_near, coarse, np.inf).min(axis=1))
-    around = spacing * (2 * lattice(_CLOSER * size, size, 0.5) - 1)
-    closer = units[lowest[np.argsort(coarse[lowest])[: 2 * _STARTS]], None] + around
+    around = spacing * (scaled_lattice(_CLOSER * size, size))
+    closer = units[lowest[np.argsort(coarse[lowest])[: 2 * STARTS]], None] + around
     fine = losses(np.vstack(list(closer))).reshape(len(closer), -1)
-    order = np.argsort(fine.min(axis=1))[:_STARTS]
+    order = np.argsort(fine.min(axis=1))[:STARTS]
     return rows(closer[order, fine[order].argmin(axis=1)])
 
 
@@ -115,11 +119,11 @@ def _valley_end(optimum: Optimum[SomeTrial], ranges: Ranges, place: int, sign: i
         stride = stride / max(np.abs(stride).max() / _STRIDE, 1)
         start = ranges.to_steps(trial.values)
         values = ranges.to_values(start + stride)
-        if np.isclose(ranges.clipped(values)[place], trial.values[place], 1e-9, 0):
+        if np.isclose(ranges.clipped(values)[place], trial.values[place], NEGLIGIBLE, 0):
             break
         found = None
         with suppress(np.linalg.LinAlgError, EPGPError):
-            found = descend(trial.at(ranges.clipped(values)), ranges, across, 4)
+            found = descend(trial.at(ranges.clipped(values)), ranges, across, FEW_STEPS)
         rise = found.trial.loss - optimum.trial.loss if found else np.inf
         if found and rise < AS_GOOD:
             trial, across = found.trial, found.axes
@@ -147,5 +151,5 @@ def valleys(optimum: Optimum[SomeTrial], ranges: Ranges) -> Iterator[Rival]:
         )
         if all(abs(move[place]) < _STRIDE for move in moves):
             ends += [_valley_end(optimum, ranges, place, sign) for sign in (1, -1)]
-    far = (end for end in ends if not optimum.minimum.holds(end.values, ranges, 3.5))
+    far = (end for end in ends if not optimum.minimum.holds(end.values, ranges, SURE_DEVIATIONS))
     yield from (Rival(mean_of(end), 1.0, "valley") for end in far)

@@ -23,8 +23,10 @@ from epgp.errors import EPGPError
 from epgp.inference.coefficients.coarse import CoarseEvidence
 from epgp.inference.coefficients.minima import LeastSquares, LocalMinimum, distinct, lowest
 from epgp.model.spectrum import SpectrumTerm
+from epgp.precision import DIFFERENCE_STEP, NEGLIGIBLE, SLIGHT, TINY
 from epgp.problem.ranges import resolution
 from epgp.progress import tick
+from epgp.settings import TILE_ENTRIES, USUAL_STEPS
 from epgp.solutions.batches import OpenSolutions
 from epgp.solutions.space import Space
 from epgp.solutions.walls.walled import WalledSpace
@@ -34,12 +36,13 @@ from epgp.solutions.walls.walled import WalledSpace
 _RESOLVED, _FAINT = 0.5, 1e-3
 # Readings that resolve more than this frequency on every axis are not fitted at any coefficients.
 _FEW_WAVES = 15.0
+# Beside columns of size 1. It keeps waves from fitting the readings by cancelling each other.
 _RIDGE = 1e-4
 # The points of the lattice for each coefficient, and the starts that are refined: where a batch is
 # evaluated at once, and where it is not.
 _SIZES = {True: (250, 10), False: (25, 3)}
-_STEPS, _TOLERANCE = 12, 0.5
-_ENTRIES = 1 << 19
+# In nats. These minima are only starts.
+_TOLERANCE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +95,11 @@ class SmoothFits:
         if not isinstance(block, Exponentials) or not block.size:
             return columns
         nodes = columns.reshape(len(block.frequencies), -1)
-        sizes = np.sqrt(np.einsum("nf,nf->n", nodes, nodes)) + 1e-6
+        sizes = np.sqrt(np.einsum("nf,nf->n", nodes, nodes)) + SLIGHT
         weights = self._weights(block.frequencies[:, 0])
-        return np.reshape(nodes * (weights * (weights > 1e-10) / sizes)[:, None], columns.shape)
+        return np.reshape(
+            nodes * (weights * (weights > NEGLIGIBLE) / sizes)[:, None], columns.shape
+        )
 
     def _residuals(self, design: Array, targets: Array) -> Array:
         """Of `targets` (n,), for each design (batch, features, n)."""
@@ -112,7 +117,7 @@ class SmoothFits:
         if type(space) not in (Space, WalledSpace) or problem.varies_readings or problem.layout:
             return None
         known = problem.observations(replace(space, particular=()), data.held.groups).values
-        if np.abs(self._centred((known - data.held.values) / data.held.scales)).max() > 1e-9:
+        if np.abs(self._centred((known - data.held.values) / data.held.scales)).max() > NEGLIGIBLE:
             return None
         system, moves = space.system.opened(ranges.smallest), not enclosure.has_fixed_levels
         return OpenSolutions(system, enclosure.exact, enclosure.functions, moves)
@@ -140,13 +145,13 @@ class SmoothFits:
         ends = np.cumsum([block.size for block in basis])
         columns = [*map(self._columns, basis, np.split(matrix.T, ends)), targets.T[1:] * 1e3]
         design = np.vstack(columns)
-        return self._residuals(design[None, np.abs(design).max(axis=1) > 1e-6], targets[:, 0])
+        return self._residuals(design[None, np.abs(design).max(axis=1) > SLIGHT], targets[:, 0])
 
     def residuals(self, values: Array) -> Array:
         """(batch, n); infinite where the equations are too stiff to evaluate."""
         count = self.coarse.data.size
         found = np.full((len(values), count), np.inf)
-        entries = _ENTRIES if self._solutions else 1
+        entries = TILE_ENTRIES if self._solutions else 1
         for tile in tiles(len(values), count * len(self.coarse.model.scales), entries):
             tick("Searching for the coefficients")
             with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
@@ -155,12 +160,12 @@ class SmoothFits:
 
     def _squares(self, varied: Array) -> LeastSquares:
         count, ranges = self.coarse.data.size, self.coarse.ranges
-        return LeastSquares(self.residuals, count, 1e-20, ranges, varied, 1e-5)
+        return LeastSquares(self.residuals, count, 1e-20, ranges, varied, DIFFERENCE_STEP)
 
     def unexplained(self, values: Array) -> float:
         """The share of the readings' variation that the resolved waves leave."""
         held = self.coarse.data.held
-        whole = np.sum(self._centred(held.values / held.scales) ** 2) + 1e-300
+        whole = np.sum(self._centred(held.values / held.scales) ** 2) + TINY
         return float(np.sum(self.residuals(values[None]) ** 2) / whole)
 
     def best(self, rows: Array, count: int) -> Array:
@@ -173,5 +178,5 @@ class SmoothFits:
         lattice = ranges.candidates(points * int(varied.sum()), varied)
         losses = squares.losses(self.residuals(lattice))
         starts = np.vstack([*seeds, lattice[lowest(ranges, lattice, losses, count)]])
-        found = squares.minima(starts, _STEPS, _TOLERANCE)
+        found = squares.minima(starts, USUAL_STEPS, _TOLERANCE)
         return distinct(sorted(found, key=lambda own: own.loss), ranges)

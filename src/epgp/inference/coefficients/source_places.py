@@ -12,14 +12,16 @@ from epgp.basis.blocks import Block
 from epgp.basis.exponentials import exponential_blocks
 from epgp.compute.features import Probe, total
 from epgp.inference.coefficients.descent import Trial
+from epgp.precision import TINY
 from epgp.problem.ranges import Ranges
-from epgp.region.lattice import lattice
+from epgp.region.lattice import scaled_lattice
+from epgp.settings import STARTS
 from epgp.solutions.poles.point_sources import by_place, place_of
 from epgp.solutions.responses.points import poles_of, with_poles
 from epgp.solvers.ridge import RidgeFit
 
 # Values of radial functions for one source.
-_ENTRIES, _MOST_PLACES, _STARTS = 2e6, 4000, 3
+_ENTRIES, _MOST_PLACES = 2e6, 4000
 
 
 def _moved(block: Block, shifts: Array, probes: Sequence[Probe]) -> Array:
@@ -47,7 +49,7 @@ def _responses(trial: Trial, site: int, ranges: Ranges) -> tuple[Array, Array]:
     sensors = len(np.unique(held.points[:, axes], axis=0))
     terms = sum(max(sensors * own.rates.size, held.size * own.rates.shape[1]) for own in poles)
     count = int(np.clip(_ENTRIES / max(terms, 1), 50, _MOST_PLACES))
-    rows, unit = np.tile(values, (count, 1)), 2 * lattice(count, max(len(moving), 1), 0.5) - 1
+    rows, unit = np.tile(values, (count, 1)), scaled_lattice(count, max(len(moving), 1))
     # Half of them lie in the box.
     rows[:, moving] = (
         ranges.origin[moving] + ranges.largest[moving] * unit * np.resize([0.5, 1], count)[:, None]
@@ -80,11 +82,11 @@ def place_starts(trial: Trial, ranges: Ranges) -> list[Array]:
         _responses(trial, site, ranges) for site in range(len(by_place(problem.pde.point_sources)))
     ]
     options, starts = [(rows, whitened(field)) for rows, field in sites], []
-    for rank in range(_STARTS):
+    for rank in range(STARTS):
         values, chosen = trial.values.copy(), np.zeros((len(left), 0))
         for turn, (rows, field) in enumerate(options):
             field = field - chosen @ (chosen.T @ field)
-            field /= np.linalg.norm(field, axis=0) + 1e-300
+            field /= np.linalg.norm(field, axis=0) + TINY
             best = np.argsort(-np.abs(left @ field))[rank * (not turn)]
             values = np.where(np.ptp(rows, axis=0) > 0, rows[best], values)
             chosen = np.column_stack([chosen, field[:, best]])

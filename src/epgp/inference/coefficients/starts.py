@@ -20,10 +20,13 @@ from epgp.problem.problem import Problem
 from epgp.problem.ranges import Ranges
 from epgp.problem.readings import Readings, observe
 from epgp.search.sinusoids import Sinusoids, fit_sinusoids
+from epgp.settings import MANY_STEPS
 from epgp.solutions.space import Space
 
+# The candidates for each coefficient, and the lines that are sought where the system has no limit.
 _STARTS, _MOST_LINES = 40, 8
-_MATCHING_STEPS, _VAST = 25, 1e3
+# A start that lies so many times beyond the searched range has run away.
+_VAST = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +149,7 @@ class DataStarts:
             return (self._mismatch(z, values) + 0j).view(float)
 
         squares = LeastSquares(residuals, 1.0, 1e-20, self.ranges, self.varied)
-        minima = sorted(squares.minima(starts, _MATCHING_STEPS), key=lambda minimum: minimum.loss)
+        minima = sorted(squares.minima(starts, MANY_STEPS), key=lambda minimum: minimum.loss)
         rows = np.reshape([minimum.values for minimum in minima], (-1, len(self.varied)))
         return self.distinct_rows(rows, 4)
 

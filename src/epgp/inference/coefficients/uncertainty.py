@@ -11,12 +11,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.basis.blocks import basis_size
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import AnyTrial, Optimum, SomeTrial, tried
 from epgp.inference.coefficients.identifiability import combination, unseen_moves
 from epgp.problem.estimates import Alternative, Coefficients, Estimate, Rival
 from epgp.problem.ranges import Ranges
+from epgp.settings import GROWTH, SOME_STEPS, SURE_DEVIATIONS
 
 # A deviation, in the logarithm, from which on the evidence may be far from a parabola.
 BROAD = 0.05
@@ -52,7 +52,7 @@ class _Profile:
     def rise(self, values: Array) -> tuple[float, AnyTrial]:
         """The rise of the loss at some `values`, and the fit there. The nodes were chosen to suit
         the optimum, so a large rise is checked with new ones."""
-        carried = self.trial.at(values).relearned(10)
+        carried = self.trial.at(values).relearned(SOME_STEPS)
         options = [(carried.loss - self.trial.loss, carried)]
         if options[0][0] > AS_GOOD and (fresh := carried.afresh()):
             options.append((fresh.loss - min(self._fresh_loss, self.trial.loss + _HOPELESS), fresh))
@@ -87,9 +87,7 @@ class _Profile:
 
 
 def mean_of(trial: AnyTrial) -> Alternative:
-    space, (basis, weights) = trial.data.space, trial.mean()
-    weights = np.append(weights, np.ones(basis_size(space.particular)))
-    return Alternative(space.system, (*basis, *space.particular), weights)
+    return Alternative.of(trial.data.space, *trial.mean())
 
 
 class _Shifts:
@@ -134,7 +132,7 @@ class _Shifts:
             rise = min(own.loss if own else np.inf for own in beside) - self.trial.loss
             if rise >= (1.5 * first or np.inf) or (not first and 0.5 < rise < _HOPELESS):
                 break
-            first, axis = first or rise * (rise >= _HOPELESS), 1.5 * axis
+            first, axis = first or rise * (rise >= _HOPELESS), GROWTH * axis
         return axis
 
     def add_axis(self, axis: Array) -> None:
@@ -150,7 +148,7 @@ class _Shifts:
             moving = np.abs(axis) > 0.3 * np.abs(axis).max()
             self.as_good += limits
             # A parabola would have risen by 8 nats at four deviations.
-            is_far = (np.abs(farthest - values) > 4 * np.abs(shift))[moving].any()
+            is_far = (np.abs(farthest - values) > SURE_DEVIATIONS * np.abs(shift))[moving].any()
             if is_far or all(reach.is_open for reach in reaches):
                 shift, ends = (farthest - values) / 2, [reach.trial for reach in reaches]
                 self.flat |= moving

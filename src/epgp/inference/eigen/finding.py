@@ -16,9 +16,10 @@ from epgp.compute.features import Probe
 from epgp.diagnostics.exactness.check import PRECISE
 from epgp.inference.eigen.pencil import Pencil, homogeneous_problem
 from epgp.inference.eigen.polishing import Pinned, polished, unrefined
-from epgp.inference.eigen.survey import RitzPairs, Survey
+from epgp.inference.eigen.survey import RitzPairs, RitzSurvey
 from epgp.inference.fitted import Fitted
 from epgp.inference.result import result
+from epgp.precision import NEGLIGIBLE, ROUNDING
 from epgp.problem.estimates import Alternative, Coefficients
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings
@@ -32,7 +33,7 @@ _NEIGHBOURS = 1e-3
 # The default residual, beyond which the eigenvalue has more digits; and one that shows no mode.
 _TOLERANCE, _NO_MODE = 1e-8, 0.1
 # A mode's size is integrated until it changes by so little, or costs so many points times features.
-_SIZE_TOLERANCE, _MOST_ENTRIES = 1e-9, 1e6
+_SIZE_TOLERANCE, _MOST_ENTRIES = NEGLIGIBLE, 1e6
 
 
 def _around(problem: Problem) -> Around | None:
@@ -50,7 +51,7 @@ class ModeSearch:
     problem: Problem
     pencil: Pencil
     around: Around | None
-    survey: Survey
+    survey: RitzSurvey
     request: Request
     goal: Request  # with the tolerance that is within reach
     has_failed: bool = False  # whether a Ritz value has led to no mode
@@ -125,7 +126,7 @@ class ModeSearch:
 
     def _of_cluster(self, pairs: RitzPairs) -> Iterator[Fitted]:
         pencil, pins = self.pencil, self._pins(pairs)
-        is_zero = np.abs(pairs.values) < 3 * pairs.residuals + 1e-9 * pencil.unit
+        is_zero = np.abs(pairs.values) < 3 * pairs.residuals + NEGLIGIBLE * pencil.unit
         rigid = self._rigid(pins) if is_zero.any() and pencil.power > 0 else []
         yield from rigid
         values = pencil.eigenvalue(pairs.values)
@@ -153,7 +154,7 @@ class ModeSearch:
                     self.goal, tolerance=max(3 * fit.check.worst, self.goal.tolerance or 0)
                 )
             gaps = np.abs(root.shifts - root.shifts[place])
-            is_same = gaps <= 2 * (root.errors + root.errors[place]) + 1e-13 * size
+            is_same = gaps <= 2 * (root.errors + root.errors[place]) + ROUNDING * size
             is_same &= np.isin(range(len(gaps)), places[left])
             left = [own for own in left if not is_same[places[own]]]
             std = float(deviations[is_same].max())
@@ -162,7 +163,7 @@ class ModeSearch:
                 yield from self._frozen(root.pinned, root.vectors[:, is_same], std, others)
 
     def _margins(self, pairs: RitzPairs) -> Array:
-        sizes = _NEIGHBOURS * np.abs(pairs.values) + 1e-9 * self.pencil.unit
+        sizes = _NEIGHBOURS * np.abs(pairs.values) + NEGLIGIBLE * self.pencil.unit
         return np.asarray(sizes + pairs.residuals)
 
     def modes(self, pairs: RitzPairs) -> Iterator[Fitted]:
@@ -176,7 +177,7 @@ def find_modes(problem: Problem, count: int, request: Request) -> tuple[list[Fit
     """Up to `count` of those with the longest waves; and whether they are known to lack none."""
     pencil = Pencil.of(problem)
     around = _around(problem := pencil.at(problem, pencil.unit))
-    survey = Survey(problem, around, pencil, count, request.seed)
+    survey = RitzSurvey(problem, around, pencil, count, request.seed)
     pairs, is_whole = survey.lowest()
     goal = replace(request, tolerance=request.tolerance or _TOLERANCE)
     search, (low, high) = ModeSearch(problem, pencil, around, survey, request, goal), pencil.bounds

@@ -11,6 +11,7 @@ import sympy
 from epgp.arrays import Array
 from epgp.errors import EquationError
 from epgp.pde import PDE, Unknown
+from epgp.precision import TINY
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.layers import LayeredEnclosure
 from epgp.problem.planning import is_complex_problem
@@ -19,11 +20,7 @@ from epgp.problem.ranges import search_ranges
 from epgp.problem.readings import scaled_system
 from epgp.region import Region
 from epgp.region.skin import Skin, find_hollow
-
-
-def _has_open_side(region: Region) -> bool:
-    skin = Skin.of(region, 50)
-    return bool((skin.face >= skin.stated).any())
+from epgp.settings import SOME_POINTS
 
 
 def homogeneous_problem(pde: PDE, region: Region) -> Problem:
@@ -40,7 +37,8 @@ def homogeneous_problem(pde: PDE, region: Region) -> Problem:
         or region.periods
         or len(region.boundaries) == len(region.interfaces)
         or not (region.box[0] < region.box[1]).all(),
-        "needs a condition on every wall": len(pde.variables) > 1 and _has_open_side(region),
+        "needs a condition on every wall": len(pde.variables) > 1
+        and not Skin.of(region, SOME_POINTS).is_enclosed,
         "needs linear conditions": region.is_nonlinear,
         "needs equations without a source": pde.has_source,
     }
@@ -112,7 +110,7 @@ class Pencil:
 
     def eigenvalue(self, s: Array | float) -> Array:
         sign = np.sign(s) if self.is_signed else -1 if self.bounds[1] <= 0 else 1
-        return np.asarray(sign * (np.abs(s) + 1e-300) ** (1 / self.power))
+        return np.asarray(sign * (np.abs(s) + TINY) ** (1 / self.power))
 
     def at(self, problem: Problem, s: float) -> Problem:
         return replace(problem, typical=self.eigenvalue(np.array([s])))

@@ -13,24 +13,25 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
-from epgp.compute.ridge import unit_columns
+from epgp.compute.ridge import REFINED, unit_columns
 from epgp.inference.loop import fit_pass
 from epgp.inference.passes import History, Pass
 from epgp.inference.rows.refinement import by_poles, by_spectrum, exact_model, until_converged
 from epgp.model.finite import modes
 from epgp.model.model import Model
+from epgp.precision import ROUNDOFF, SLIGHT
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.problem.surroundings import Around
 from epgp.search.fit import Fit
+from epgp.settings import SOME_STEPS, TOLERANCE_OF_CONDITIONS
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
 from epgp.solvers.ridge import RidgeFit
 
 # The secant's first step, as a share of the eigenvalue's size; and its most steps in one pass.
-_STEP, _MOST_STEPS = 1e-6, 8
+_STEP, _MOST_STEPS = SLIGHT, SOME_STEPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Pinned:
         """The weights (features, pins) for a unit value at each pin, and their residuals."""
         held, count = self.data.held, len(self.data.problem.measured)
         units = unit_columns(held.size, np.arange(count))
-        weights = self.model.scales[:, None] * self.fit.ridge.explain(units, 3)[0]
+        weights = self.model.scales[:, None] * self.fit.ridge.explain(units, REFINED)[0]
         rows = self.fit.design.matrix @ weights
         scaling = np.linalg.pinv(rows[:count] * held.spread[:count, None])
         return weights @ scaling, rows[count:] @ scaling
@@ -109,7 +110,7 @@ def _root(pinned: Pinned, place: int, size: float, limits: Array) -> Root:
         found = Root.of(moved, slope)
         # The first step only measures the slope, and its start may be near enough already.
         for own in (found, *([] if count else [Root.of(pinned, slope)])):
-            if abs(own.shifts[place]) < max(own.errors[place], 1e-15 * size):
+            if abs(own.shifts[place]) < max(own.errors[place], ROUNDOFF * size):
                 return own
         if not (step := float(np.clip(found.shifts[place], *limits - value))):
             break
@@ -124,7 +125,7 @@ def _passes(
     if data.space.is_finite:
         return iter([Pass(data.problem, data, exact_model(modes(data.space), data))])
     goal, rng = (
-        request.tolerance or settings.TOLERANCE_OF_CONDITIONS,
+        request.tolerance or TOLERANCE_OF_CONDITIONS,
         np.random.default_rng(request.seed),
     )
     passes = (

@@ -14,19 +14,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import eig, null_space
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.exponentials import Exponentials
 from epgp.compute.features import Probe, features
+from epgp.compute.ridge import REFINED
 from epgp.diagnostics.exactness.gauge import Gauge
 from epgp.inference.eigen.pencil import Pencil
 from epgp.inference.rows.refinement import exact_model, pole_pass
 from epgp.model.model import Model
+from epgp.precision import NEGLIGIBLE, ROUNDING, SLIGHT, SOLVED, TINY
 from epgp.problem.problem import Problem
 from epgp.problem.surroundings import Around
 from epgp.progress import tick
 from epgp.region.cubature import Cubature
 from epgp.search.spectrum_moves import dense_model
+from epgp.settings import GROWTH, GROWTH_FEATURES
 from epgp.solutions.poles.families import families
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
@@ -36,12 +38,13 @@ from epgp.solvers.ridge import RidgeFit
 log = logging.getLogger(__name__)
 
 # The relative residual to which the random values are met, and its least credible size.
-_RESOLVED, _ROUNDING = 3e-4, 1e-11
+_RESOLVED, _LEAST_RESIDUAL = 3e-4, SOLVED
 # A direction counts if it is this many times its noise, and a Ritz value is settled once its
 # residual is this share of it. Above the last share, not even its sign is known.
 _SIGNAL, _SETTLED, _CREDIBLE = 30.0, 1e-2, 0.9
 # Each new node lies so much beyond the last, or that share beside a Ritz value.
-_GROWTH, _ASIDE = 3.0, 0.013
+_NODE_RATIO, _ASIDE = 3.0, 0.013
+# In units of the eigenvalue: nodes on the far side of zero, which find any modes there.
 _SCOUTS = 1.1 * 8.0 ** np.arange(6)
 
 
@@ -57,7 +60,7 @@ class RitzPairs:
         return RitzPairs(self.values[kept], self.residuals[kept], self.shapes[:, kept])
 
 
-class Survey:
+class RitzSurvey:
     def __init__(
         self, problem: Problem, around: Around | None, pencil: Pencil, count: int, seed: int
     ) -> None:
@@ -74,7 +77,7 @@ class Survey:
         # An unknown that the conditions fix only up to a constant, as a pressure, is left out.
         gauge = Gauge.of(Data(problem.with_conditions(0, problem.typical), self.space))
         open_ = gauge.columns(self.probe).reshape(system.unknowns, -1)
-        self.is_fixed = np.abs(open_).max(axis=1, initial=0) < 1e-9
+        self.is_fixed = np.abs(open_).max(axis=1, initial=0) < NEGLIGIBLE
         self._weights = np.outer(self.is_fixed, np.sqrt(rule.weights[kept])).reshape(-1, 1)
         # By Weyl's law, the wavenumber below which a scalar field has that many modes.
         size = system.dimension
@@ -116,10 +119,10 @@ class Survey:
             corners = tuple(replace(own, count=2 * self._refinement) for own in around.corners)
             step = pole_pass(problem, space, around, self._refinement, corners)
             return (step.data, step.model) if step and step.data and step.model else None
-        size = int(60 * space.system.unknowns * 1.5**self._refinement)
+        size = int(60 * space.system.unknowns * GROWTH**self._refinement)
         data = Data(problem.with_conditions(0, problem.typical, 3 * size), space)
         terms = dense_model(data, self._rng, features=size).terms
-        return (data, exact_model(terms, data)) if size < settings.GROWTH_FEATURES else None
+        return (data, exact_model(terms, data)) if size < GROWTH_FEATURES else None
 
     def _solved(self, data: Data, model: Model) -> tuple[Array, Array]:
         """The fields (rows, bands) with the waves' wall values, and their relative residuals."""
@@ -129,7 +132,7 @@ class Survey:
         placed = map(self.space.placed, parts, self._waves)
         values = sum(features([own], probes) for own in placed)
         values = values / data.held.deviations(model.noise)[:, None]
-        weights, errors = fit.ridge.explain(values, 3)
+        weights, errors = fit.ridge.explain(values, REFINED)
         fields = features(model.basis, [self.probe]) @ (model.scales[:, None] * weights)
         residuals = np.linalg.norm(errors, axis=0) / np.linalg.norm(values, axis=0)
         return fields * self._weights, residuals
@@ -148,7 +151,7 @@ class Survey:
             if worst < _RESOLVED or space.is_finite or (worst > before / 2 and worst < _SETTLED):
                 self._nodes.append(s)
                 self._fields.append(fields)
-                self._errors.append(errors + _ROUNDING)
+                self._errors.append(errors + _LEAST_RESIDUAL)
                 return True
             self._refinement += 1
         return False
@@ -175,7 +178,7 @@ class Survey:
         )
         # Each field is divided by its error, so that all combinations have a noise of about 1.
         lengths = np.linalg.norm(fields, axis=1)
-        noises = np.array(self._errors) * (np.median(lengths, axis=0) + lengths) + 1e-300
+        noises = np.array(self._errors) * (np.median(lengths, axis=0) + lengths) + TINY
         noises *= np.hypot(1, nodes)[:, None]
         columns, images = [], []
         for own, noise in zip(fields.T, noises.T, strict=True):
@@ -184,7 +187,7 @@ class Survey:
             columns.append(own @ mixing)
             images.append(own @ (nodes[:, None] * mixing))
         both, sizes, _ = np.linalg.svd(np.block([columns, images]), full_matrices=False)
-        plain, image = np.split(both[:, sizes > max(self._signal, 1e-13 * sizes[0])], 2)
+        plain, image = np.split(both[:, sizes > max(self._signal, ROUNDING * sizes[0])], 2)
         # The nearest square pencil (Ito and Murota) sends unresolved combinations to infinity.
         tests = np.linalg.svd(np.hstack([plain, image]), full_matrices=False)[0][
             :, : len(plain.T)
@@ -196,7 +199,7 @@ class Survey:
         # Rounding may turn a repeated value into a pair of complex ones.
         shapes = np.where(values.imag < 0, shapes.imag, shapes.real)[: self.probe.size]
         found = RitzPairs(size * values.real, size * (residuals + np.abs(values.imag)), shapes)
-        return found.take(np.abs(values.imag) <= 10 * residuals + 1e-6)
+        return found.take(np.abs(values.imag) <= 10 * residuals + SLIGHT)
 
     def _lowest(self) -> tuple[RitzPairs, float, bool]:
         """The Ritz pairs within the bounds, from the longest waves on; the sign of s for short
@@ -205,7 +208,7 @@ class Survey:
         found = found.take(found.residuals < _CREDIBLE * (np.abs(found.values) + pencil.unit))
         way = -1.0 if pencil.is_signed and np.sign(found.values).sum() < 0 else 1.0
         found = found.take(np.argsort(way * found.values))
-        ends = found.values + np.outer([-1, 1], found.residuals + 1e-9 * pencil.unit)
+        ends = found.values + np.outer([-1, 1], found.residuals + NEGLIGIBLE * pencil.unit)
         if not pencil.is_signed:
             found, ends = found.take(ends[1] > 0), ends[:, ends[1] > 0].clip(0)
         low, high = np.sort(pencil.eigenvalue(ends), axis=0)
@@ -221,7 +224,7 @@ class Survey:
         """The settled pairs, and whether the first `count` are known to be all there are: the next
         has settled too, and a further node has added none."""
         pencil, count = self._pencil, self._count
-        for s in _GROWTH ** np.arange(pencil.degree + 1) * pencil.unit:
+        for s in _NODE_RATIO ** np.arange(pencil.degree + 1) * pencil.unit:
             self._add(s)
         nothing = RitzPairs(np.zeros(0), np.zeros(0), np.zeros((self.probe.size, 0)))
         found, last, passed = nothing, nothing, 0
@@ -241,7 +244,7 @@ class Survey:
             is_whole = is_settled.all() and (is_past or len(is_settled) > count)
             if is_whole and len(last.values) == len(wanted.values):
                 changes = np.abs(last.values - wanted.values) - 3 * last.residuals
-                if (changes < 1e-6 * (np.abs(wanted.values) + pencil.unit)).all():
+                if (changes < SLIGHT * (np.abs(wanted.values) + pencil.unit)).all():
                     return found.take(self._are_settled(found)), True
             last = wanted if is_whole else nothing
             if is_whole:
@@ -254,7 +257,7 @@ class Survey:
     def _next_node(self, places: Array, way: float) -> float:
         """Beside the place that lies farthest from all nodes, or else beyond them."""
         pencil, nodes = self._pencil, np.array(self._nodes)
-        reach = _GROWTH * self._size
+        reach = _NODE_RATIO * self._size
         if not len(places):
             return float(way * reach)
         places = np.clip(places * (1 + _ASIDE * self._rng.uniform(0.5, 2)), -reach, reach)

@@ -8,20 +8,21 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp.arrays import Array, from_parts
+from epgp.arrays import Array, at_most, from_parts
 from epgp.basis.blocks import Basis
 from epgp.basis.frame import Frame
 from epgp.basis.system import System
 from epgp.compute.features import Probe, superpose, total
 from epgp.equations.inexact import InexactEquation
+from epgp.precision import NEGLIGIBLE, SLIGHT, TINY
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.readings import Readings
 from epgp.region import Region
 from epgp.region.grading import Corner
 from epgp.region.lattice import lattice
+from epgp.settings import LEAST_SHARE, SOME_POINTS
 from epgp.solutions.space import Space
 
-_DIFFERENCE_STEP = 1e-6
 # The share of Chebyshev's crowding towards the faces, where a residual could otherwise hide.
 _CROWDING = 0.85
 
@@ -118,10 +119,12 @@ class State:
         jets = self.read(Probe(points, operator))
         # A level says nothing of a term's size: u − 293 varies as much as u does.
         unknown = replace(self, space=replace(self.space, particular=()))
-        field = unknown.read(Probe(points[:: 1 + len(points) // 100], system.identity))[:, 0]
+        field = unknown.read(Probe(at_most(points, SOME_POINTS), system.identity))[:, 0]
         # A derivative that happens to vanish must not make its term look small.
-        variations = balance * np.maximum(field.std(axis=1), 1e-3 * np.abs(field).max(axis=1))
-        variations = np.where(variations > 1e-9 * balance, variations, 10 * balance)
+        variations = balance * np.maximum(
+            field.std(axis=1), LEAST_SHARE * np.abs(field).max(axis=1)
+        )
+        variations = np.where(variations > NEGLIGIBLE * balance, variations, 10 * balance)
         least = [0.1 * variations[u] / np.prod(site.scale**orders) for u, orders in equation.jets]
         levels = jets[:, 0].mean(axis=1) * [not any(orders) for _, orders in equation.jets]
         varying = np.abs(jets[:, 0] - levels[:, None]) * site.tapers
@@ -157,7 +160,7 @@ class Linearised:
     def jacobian(self) -> Array:
         """(J, n), or (2J, n) in the real and then the imaginary parts: `abs` is not analytic."""
         count, found = len(self.jets), []
-        steps = _DIFFERENCE_STEP * (np.abs(self.jets) + 1e-3 * self.usual[:, None])
+        steps = SLIGHT * (np.abs(self.jets) + LEAST_SHARE * self.usual[:, None])
         for turn in (1, 1j)[: 1 + np.iscomplexobj(self.jets)]:
             changes = turn * np.eye(count)[:, :, None] * steps[:, None]
             ahead, behind = (self.residual_of(self.jets[:, None] + s * changes) for s in (1, -1))
@@ -169,9 +172,9 @@ class Linearised:
         """Σ usual·|∂F/∂jet| at each position: the size of the terms, if no jet vanished there."""
         sizes = self.usual @ np.abs(self.jacobian).reshape(-1, *self.jets.shape).max(axis=0)
         # Beside a far larger source, the differences round to zero.
-        least = _DIFFERENCE_STEP * np.nan_to_num(np.abs(self.residual_of(self.jets)), posinf=0)
+        least = SLIGHT * np.nan_to_num(np.abs(self.residual_of(self.jets)), posinf=0)
         sizes = np.maximum((sizes + 0.1 * np.median(sizes)) / self.site.weights, least)
-        return np.asarray(sizes + 1e-300)
+        return np.asarray(sizes + TINY)
 
     @cached_property
     def relative(self) -> Array:

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.bounded import bounded_step
@@ -20,13 +19,18 @@ from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, Noise
 from epgp.model.spectrum import SpectrumTerm
 from epgp.model.terms import Term
+from epgp.precision import NEGLIGIBLE, TINY
 from epgp.search.error_moves import error_moves, with_errors
 from epgp.search.moves import Move
 from epgp.search.search import Search
+from epgp.settings import FEW_READINGS, FULL, MANY_POINTS, SOME_STEPS
 from epgp.solvers.ridge import mackay_step
 
+# The equations determine at most so many weights for each one that the readings do.
 _MOST_WEIGHTS_PER_READING = 30.0
-_ENOUGH_FOR_A_MEDIAN, _CLEARLY_LESS = 20, 0.8
+# The share of its former value below which a noise has clearly fallen.
+_CLEARLY_LESS = 0.8
+# The derivative whose size shows on which side the field is rougher, and the most that waves lean.
 _HIGH_ORDER, _MOST_LEAN = 6, 0.3
 
 
@@ -49,12 +53,16 @@ def lean(mean: MeanField) -> Array:
 
     Derivatives of order k go as the power −k of that distance, so each half of the box gives it.
     """
-    dimension, unknowns, points = mean.system.dimension, mean.system.unknowns, mean.inside[:500]
+    dimension, unknowns, points = (
+        mean.system.dimension,
+        mean.system.unknowns,
+        mean.inside[:MANY_POINTS],
+    )
     rows = np.eye(dimension * unknowns).reshape(-1, dimension, unknowns).swapaxes(0, 1)
     operator = PolynomialMatrix(_HIGH_ORDER * np.eye(dimension, dtype=int), rows)
     squares = (mean.at(Probe(points, operator)).reshape(dimension, unknowns, -1) ** 2).sum(1).T
     ahead, behind = (
-        (squares * side).sum(axis=0) / (side.sum(axis=0) + 1) + 1e-300
+        (squares * side).sum(axis=0) / (side.sum(axis=0) + 1) + TINY
         for side in (points > 0, points < 0)
     )
     found = np.tanh(np.log(ahead / behind) / (4 * _HIGH_ORDER))
@@ -75,7 +83,7 @@ def _noise_free(step: GaussNewtonStep) -> Array:
     noise, is_law = step.model.noise, step.linear.is_law
     groups = noise.of_kind("learned") & (noise.factors < CONVERGED)
     model = step.linear.model(replace(noise, theta=np.where(groups, LOG_FLOOR, noise.theta)))
-    is_few = step.design.counts[groups].sum() < _ENOUGH_FOR_A_MEDIAN
+    is_few = step.design.counts[groups].sum() < FEW_READINGS
     if is_few or np.allclose(model.noise.theta, noise.theta):
         return np.zeros_like(groups)
     both = step, GaussNewtonStep(step.linear, model, step.design)
@@ -114,7 +122,7 @@ def learned(step: GaussNewtonStep) -> Model:
     """
     model, leverages, design = step.model, step.leverages, step.design
     by_readings = (design.counts - step.freedom)[np.unique(design.group[~step.linear.is_law])].sum()
-    ratio = np.clip(leverages.sum() / max(by_readings, 1e-9), 1, _MOST_WEIGHTS_PER_READING)
+    ratio = np.clip(leverages.sum() / max(by_readings, NEGLIGIBLE), 1, _MOST_WEIGHTS_PER_READING)
     counts, squares = map(model.per_term, (leverages, ratio * step.ridge.solution[0] ** 2))
     steps = [mackay_step(counts[t], squares[t], t.jacobian, t.hyperprior, t.theta) for t in counts]
     moved = step.moved(np.concatenate([*steps, 0 * model.noise.parameters]))
@@ -130,6 +138,8 @@ def sensor_errors(step: GaussNewtonStep, rng: np.random.Generator) -> Noise:
     model = Model(tuple(t.weighted(1.0) for t in step.model.terms), replace(noise, groups=groups))
     if data.problem.errors.stated:
         model = with_errors(model, data, data.problem.errors.shared)
-    start = Move("sensors' errors", partial(replace, model), steps=8 * bool(model.noise.shared))
-    fit = Search(data, rng, settings.FULL, [error_moves]).run([start], data.size)[0]
+    start = Move(
+        "sensors' errors", partial(replace, model), steps=SOME_STEPS * bool(model.noise.shared)
+    )
+    fit = Search(data, rng, FULL, [error_moves]).run([start], data.size)[0]
     return replace(fit.model.noise, groups=noise.groups)

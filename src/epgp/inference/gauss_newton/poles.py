@@ -15,13 +15,16 @@ import sympy
 from epgp.errors import EPGPError
 from epgp.inference.gauss_newton.collocation import Linearised, State, collocations
 from epgp.pde import PDE
+from epgp.precision import NUMERICAL_ZERO
 from epgp.problem.problem import Problem
 from epgp.problem.surroundings import Around, surroundings, with_poles
 from epgp.region.grading import Corner
+from epgp.settings import FEW_POINTS
 from epgp.solutions.poles.families import obstacle
 from epgp.solutions.space import Space
 
-_FIRST_POLES, _TRIAL_POINTS = 16, 20
+# The poles with which a singular corner starts.
+_FIRST_POLES = 16
 # Below this power a corner is re-entrant, or its kind of condition changes along a wall. The waves
 # alone resolve milder ones well enough.
 _SINGULAR = 0.75
@@ -44,7 +47,7 @@ def _constant_row(pde: PDE, law: Linearised) -> sympy.Matrix:
     slopes = np.array(list(each))
     with np.errstate(all="ignore"):
         ratios = slopes / slopes[is_highest.argmax()]
-        is_kept = np.isclose(ratios, ratios[:, :1].real, 1e-12, 0).all(axis=1)
+        is_kept = np.isclose(ratios, ratios[:, :1].real, NUMERICAL_ZERO, 0).all(axis=1)
     factors = np.where(is_kept & is_kept[is_highest].all(), ratios[:, 0].real, 0)
     row = sympy.Matrix([[_rational(own) for own in factors]])
     row *= sympy.lcm([own.q for own in row])
@@ -53,7 +56,7 @@ def _constant_row(pde: PDE, law: Linearised) -> sympy.Matrix:
 
 def _constant_part(problem: Problem, space: Space) -> PDE:
     pde, count = problem.pde, len(space.parts)
-    sites = collocations(problem.enclosure, space.system, [_TRIAL_POINTS] * count, 0.5)
+    sites = collocations(problem.enclosure, space.system, [FEW_POINTS] * count, 0.5)
     zero = State(space, (), np.zeros(0), np.zeros((0, 0)))
     rows = sympy.Matrix([_constant_row(pde, law) for law in zero.linearised(sites)])
     each = [rows[own[0] : own[-1] + 1, :] for own in np.split(np.arange(rows.rows), count)]

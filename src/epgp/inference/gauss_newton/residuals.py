@@ -13,8 +13,10 @@ from epgp.diagnostics.exactness.measuring import MeanField, root_mean_square
 from epgp.inference.gauss_newton.collocation import Linearised, collocations
 from epgp.inference.gauss_newton.step import GaussNewtonStep
 from epgp.search.fit import Fit
+from epgp.settings import MANY_POINTS, STALLED
 
-_FRESH_POINTS, _CONDITION_POINTS = 500, 100
+# The fresh points of each condition. They are read after every step.
+_CONDITION_POINTS = 100
 
 
 def nearest(law: Linearised, other: Linearised, count: int) -> Array:
@@ -48,7 +50,7 @@ class StepCheck:
         end, given = self.step.end, self.step.linear.laws
         by_layer = given[:: len(given) // len(end.space.parts)]
         counts = (
-            max(_FRESH_POINTS // len(by_layer), len(own.positions) // 2) + 1 for own in by_layer
+            max(MANY_POINTS // len(by_layer), len(own.positions) // 2) + 1 for own in by_layer
         )
         return end.linearised(
             collocations(self.fit.problem.enclosure, end.space.system, counts, 0.31)
@@ -103,7 +105,7 @@ class StepCheck:
     def is_stuck_after(self, last: StepCheck | None) -> bool:
         """Whether more features did not help, and the collocation points themselves are missed.
         The prior then outweighs the equations, as it does where a solution grows."""
-        is_larger = last and self.size > last.size and self.excess > 0.9 * last.excess
+        is_larger = last and self.size > last.size and self.excess > STALLED * last.excess
         if not is_larger or not self.step.has_converged:
             return False
         linear = self.step.linear

@@ -21,19 +21,23 @@ from epgp.errors import EquationError
 from epgp.inference.gauss_newton.collocation import Collocation, Linearised, State, collocations
 from epgp.inference.gauss_newton.step import coefficient_bounds, units_of
 from epgp.pde import Unknown
+from epgp.precision import HALF_DIGITS, HUGE, ROUNDING, SLIGHT, TINY
 from epgp.problem.placing import place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, probe_of, real_values, remainders, scaled_system
 from epgp.problem.request import ErrorKinds
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.search.search import quick_search
-from epgp.settings import FIRST_ROWS
+from epgp.settings import FIRST_ROWS, MANY_STEPS, USUAL_POINTS
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.ridge import RidgeFit
 
-_POINTS, _SWEEPS, _POLISHED = 250, 2, 4
+# The passes of a scan over several coefficients, and the best points that get a descent.
+_SWEEPS, _POLISHED = 2, 4
+# A jet below this share of its usual size counts as zero.
 _FAINT = 1e-3
+# The sizes that are scanned, since the user's units may be any.
 _SIZES, _FINE_SIZES = np.logspace(-30, 30, 121), np.logspace(-12, 12, 2401)
 
 
@@ -65,8 +69,8 @@ class _GradientMatch(Iterate):
         def moved(step: Array) -> _GradientMatch:
             return replace(self, steps=self.steps + step)
 
-        ahead = [moved(step).residuals for step in 1e-7 * np.eye(len(self.steps))]
-        slopes = (np.array(ahead) - self.residuals) / 1e-7
+        ahead = [moved(step).residuals for step in HALF_DIGITS * np.eye(len(self.steps))]
+        slopes = (np.array(ahead) - self.residuals) / HALF_DIGITS
         hessian = slopes @ slopes.T
         return GaussNewton(hessian, -slopes @ self.residuals, hessian.diagonal(), 1.0, moved)
 
@@ -116,7 +120,7 @@ def _projected(laws: Sequence[Linearised], values: Array, linear: Array) -> tupl
         np.linalg.lstsq(columns[:, is_solved] / norms[is_solved], wanted)[0] / norms[is_solved]
     )
     base[linear] = found
-    return float(np.linalg.norm(free + columns @ found) / (np.linalg.norm(wanted) + 1e-300)), base
+    return float(np.linalg.norm(free + columns @ found) / (np.linalg.norm(wanted) + TINY)), base
 
 
 def _matched(problem: Problem, laws: Sequence[Linearised], is_guessed: Array) -> Array:
@@ -144,7 +148,7 @@ def _matched(problem: Problem, laws: Sequence[Linearised], is_guessed: Array) ->
         start = np.clip(start, *bounds)
         near = [replace(law, values=start) for law in laws]
         match = _GradientMatch(near, bounds, units_of(near), 0 * start)
-        ends.append(levenberg_marquardt(match, 20 * (not linear.all()), 1e-8))
+        ends.append(levenberg_marquardt(match, MANY_STEPS * (not linear.all()), HALF_DIGITS))
     return min(ends, key=lambda end: round(end.objective, 6)).values
 
 
@@ -201,8 +205,8 @@ def _levels(problem: Problem, space: Space) -> Array:
     seen, blocks = problem.observations(space), _constants(space, np.diag(1.0 * is_free))
     design = np.sum([features([block], seen.probes) for block in blocks], axis=0)
     # Each row counts as one reading of the field, whatever its units.
-    sizes = np.concatenate([probe.term_sizes(1 + origin[0]) for probe in seen.probes]) + 1e-300
-    found = np.linalg.lstsq(design / sizes[:, None], seen.values / sizes, rcond=1e-6)[0]
+    sizes = np.concatenate([probe.term_sizes(1 + origin[0]) for probe in seen.probes]) + TINY
+    found = np.linalg.lstsq(design / sizes[:, None], seen.values / sizes, rcond=SLIGHT)[0]
     # The prior takes a level of the size of the variation better, as the field may fade to zero.
     left = ((seen.values - design @ found) / sizes)[:, None] * (design != 0)
     found *= np.linalg.norm(design * found / sizes[:, None], axis=0) > 2 * np.linalg.norm(
@@ -214,7 +218,7 @@ def _levels(problem: Problem, space: Space) -> Array:
         rows, values = design[seen.group == group], seen.values[seen.group == group]
         if len(named := np.flatnonzero(rows.any(axis=0))) == 1 and rows[:, named].all():
             ratios = values / rows[:, named[0]]
-            if np.allclose(ratios, ratios[0], 1e-13, 0):
+            if np.allclose(ratios, ratios[0], ROUNDING, 0):
                 held.setdefault(named[0], []).append(ratios[0])
     found[list(held)] = list(map(median_low, held.values()))
     return np.asarray(found * np.tile(system.frame.balance, system.copies))
@@ -252,9 +256,9 @@ def _balancing_size(laws: Sequence[Linearised], unknown: int, levels: Array) -> 
         is_faint = np.abs(law.jets).mean(axis=1) < _FAINT * law.usual
         others = np.where((pattern > 0) | is_faint[:, None], level, law.jets)
         residuals = law.residual_of(others[:, None] + _SIZES[:, None] * pattern[:, None])
-        changes = np.fmin(np.abs(residuals - residuals[0]), 1e200).mean(axis=1)
+        changes = np.fmin(np.abs(residuals - residuals[0]), HUGE).mean(axis=1)
         missing = np.abs(residuals[0]).mean()
-        least = 1e-6 * law.sizes.mean() * (others != level).any() + 1e-25
+        least = SLIGHT * law.sizes.mean() * (others != level).any() + 1e-25
         if missing > least and (changes > missing).any():
             found.append(_SIZES[np.argmax(changes > missing)])
     return max(found, default=None)
@@ -277,7 +281,7 @@ def _driven_size(laws: Sequence[Linearised], unknown: int, levels: Array) -> flo
 
 def _near_readings(problem: Problem, system: System) -> list[Collocation]:
     """Derivatives are known best amid the measurements, and away from their ends."""
-    sites = collocations(problem.enclosure, system, repeat(_POINTS), 0.5)
+    sites = collocations(problem.enclosure, system, repeat(USUAL_POINTS), 0.5)
     positions = np.unique(
         np.vstack([problem.box[:0], *(b.positions for b in problem.measured)]), axis=0
     )
@@ -285,7 +289,7 @@ def _near_readings(problem: Problem, system: System) -> list[Collocation]:
         return sites
     offsets = np.abs(positions - np.median(positions, axis=0)) / system.frame.scale
     inner = positions[offsets.max(axis=1) <= np.quantile(offsets.max(axis=1), 0.9)]
-    inner = np.random.default_rng(0).permutation(inner)[:_POINTS]
+    inner = np.random.default_rng(0).permutation(inner)[:USUAL_POINTS]
     ones = np.ones(len(inner))
     return [replace(site, positions=inner, weights=ones, tapers=ones) for site in sites]
 

@@ -15,14 +15,17 @@ from epgp.inference.gauss_newton.collocation import Linearised, State
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, Noise, variations
 from epgp.pde import Unknown
+from epgp.precision import DIFFERENCE_STEP, TINY
 from epgp.problem.placing import is_angle, place_ranges
 from epgp.problem.problem import Problem
 from epgp.problem.readings import real_values
+from epgp.settings import FEW_STEPS
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
 from epgp.solvers.ridge import RidgeFit
 
-_DRAWS, _DIFFERENCE_STEP = 8, 1e-5
+# Posterior draws, which show what a linearisation leaves out.
+_DRAWS = 8
 # A coefficient's prior deviation, in changes that are as large as its equation's terms.
 _BROAD = 10.0
 # Readings are met this much better than the equations, unless their noise is larger.
@@ -48,7 +51,7 @@ def units_of(laws: Sequence[Linearised]) -> Array:
     for unit in np.eye(len(values)):
         size = abs(values @ unit) or 1.0
         # A coefficient may be far smaller than it would have to be to matter.
-        for _ in range(4):
+        for _ in range(FEW_STEPS):
             other = values + 1e-3 * size * unit
             changes = []
             for law, moved in ((law, replace(law, values=other)) for law in laws):
@@ -56,7 +59,7 @@ def units_of(laws: Sequence[Linearised]) -> Array:
                 changes += [moved.residual_of(law.jets) / law.sizes - law.relative]
                 changes += [moved.sizes / law.sizes - 1]
             change = max(np.sqrt(np.mean(np.abs(np.nan_to_num(own)) ** 2)) for own in changes)
-            size *= np.clip(1e-3 / (change + 1e-300), 1e-4, 1e4) if change else 1.0
+            size *= np.clip(1e-3 / (change + TINY), 1e-4, 1e4) if change else 1.0
         units.append(size)
     return np.array(units)
 
@@ -103,8 +106,8 @@ class Linearisation:
         ones = np.ones(system.dimension)
         terms = np.concatenate([np.full(p.size, p.term_sizes(ones).max()) for p in held.probes])
         sizes = np.where(self.is_given, np.maximum(sizes, terms), sizes)
-        least = _LEAD * self.tolerance * held.group_means(sizes) + 1e-300
-        floor = np.clip(2 * np.log(least / (held.group_means(held.spread) + 1e-300)), LOG_FLOOR, 20)
+        least = _LEAD * self.tolerance * held.group_means(sizes) + TINY
+        floor = np.clip(2 * np.log(least / (held.group_means(held.spread) + TINY)), LOG_FLOOR, 20)
         own = np.where(noise.of_kind("learned"), noise.theta, floor * ~noise.of_kind("known"))
         is_law = held.group_means(self.is_law) > 0
         theta = np.where(is_law, 0.0, np.clip(own, floor, 20))
@@ -178,10 +181,10 @@ class GaussNewtonStep(RidgeFit):
         changes = (
             self._misfits(weights, start.values - step, jets)
             - self._misfits(weights, start.values + step, jets)
-            for step in _DIFFERENCE_STEP * np.diag(self.units)
+            for step in DIFFERENCE_STEP * np.diag(self.units)
         )
         columns = np.reshape(list(changes), (len(self.units), len(self.design.values))).T
-        return np.asarray(np.nan_to_num(columns) / (2 * _DIFFERENCE_STEP))
+        return np.asarray(np.nan_to_num(columns) / (2 * DIFFERENCE_STEP))
 
     def responses(self, changes: Array) -> Array:
         """Of the weights, to some changes (m, s) of the coefficients in `units`."""

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import basis_size
 from epgp.compute.features import Probe
@@ -19,8 +18,10 @@ from epgp.inference.gauss_newton.collocation import singular_corners
 from epgp.inference.gauss_newton.hyperparameters import left_out, with_spectra
 from epgp.inference.gauss_newton.residuals import StepCheck, nearest
 from epgp.inference.gauss_newton.step import GaussNewtonStep
+from epgp.precision import TINY
 from epgp.problem.estimates import Alternative, Coefficients
 from epgp.search.fit import Fit
+from epgp.settings import COLLOCATION_TAIL, MISFIT_PRICE
 from epgp.uncertainty.conditions.amplification import (
     CLEARLY_LESS,
     amplified_warning,
@@ -79,7 +80,7 @@ def with_covariance(check: StepCheck, is_relaxed: bool = False) -> Fit:
         check.fit,
         data=replace(replace(linear, deviations=deviations).data, space=step.end.space),
         coefficients=lambda: _coefficients(step),
-        wide=with_spectra(step.model, lambda term: term.tempered(settings.COLLOCATION_TAIL)),
+        wide=with_spectra(step.model, lambda term: term.tempered(COLLOCATION_TAIL)),
         law_residuals=tuple(residuals.items()),
         remarks=(f"Gauss–Newton steps meet the equations at {count} collocation points",),
     )
@@ -156,7 +157,7 @@ def amplification(
 def _predictive_score(check: StepCheck) -> float:
     """The leave-one-out log-density of the noisy readings, at the best common scale."""
     errors, deviations = left_out(check.step, check.fit.noise.of_kind("learned", "known"))
-    return float(-np.log(deviations * root_mean_square(errors / deviations) + 1e-300).sum())
+    return float(-np.log(deviations * root_mean_square(errors / deviations) + TINY).sum())
 
 
 def looser_step(checks: Sequence[StepCheck]) -> StepCheck | None:
@@ -167,7 +168,7 @@ def looser_step(checks: Sequence[StepCheck]) -> StepCheck | None:
     if not looser or not len(last.fit.relative_noise()):
         return None
     best = max(looser, key=_predictive_score)
-    if _predictive_score(best) <= _predictive_score(last) + settings.MISFIT_PRICE:
+    if _predictive_score(best) <= _predictive_score(last) + MISFIT_PRICE:
         return None
     # The steps before it had fewer features, which may be all that they lacked.
     linear = best.step.linear

@@ -9,24 +9,24 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
 from epgp.basis.signals import Signal
+from epgp.compute.statistics import robust_deviation
 from epgp.equations.inputs import Input
+from epgp.precision import SLIGHT, TINY
+from epgp.settings import MOST_POINTS
 
+# The most cells in all, and into which a usual step of a log is cut.
 _MOST_CELLS, _FINEST = 600_000, 8
-_LAGS, _PAIRS = 24, 2000
+# The lags at which a log's variogram is read.
+_LAGS = 24
+# A change of a log is a switch if it is this many times its noise.
 _ABOVE_NOISE = 5.0
-# The median square of a standard normal number.
-_MEDIAN_SQUARE = 0.455
 
 
 def roughness(log: Input) -> float:
     """The variance of white noise that would give the log its usual third differences."""
-    return (
-        float(np.median(np.diff(log.values, 3) ** 2) / 20 / _MEDIAN_SQUARE)
-        if log.values[3:].size
-        else 0.0
-    )
+    return float(robust_deviation(np.diff(log.values, 3)) ** 2 / 20) if log.values[3:].size else 0.0
 
 
 def _switching(log: Input) -> Array:
@@ -45,7 +45,7 @@ def _wandering(log: Input) -> tuple[Array, Array]:
     length: its variance, and the rate at which that grows at first."""
     lengths, jumps = np.diff(log.times)[log.gaps], np.diff(log.values)[log.gaps] ** 2
     lags = np.geomspace(log.usual_steps.min(), lengths.max(), _LAGS)
-    starts = log.times[:: len(log.times) // _PAIRS + 1]
+    starts = at_most(log.times, MOST_POINTS)
     later = np.interp(starts + lags[:, None], log.times, log.values)
     variogram = np.mean((later - np.interp(starts, log.times, log.values)) ** 2, axis=1)
     sizes, rates = (
@@ -56,7 +56,7 @@ def _wandering(log: Input) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class ErrorCells:
     """`count` cells of one scaled `step`, from the scaled time `start` on. The error of each of the
     `logs` is e[i] = carried[i]·e[i − 1] + a shock. Arrays are (cells, logs).
 
@@ -72,7 +72,7 @@ class Cells:
     count: int
 
     @staticmethod
-    def of(logs: Sequence[Input], centre: float, scale: float, readings: Array) -> Cells:
+    def of(logs: Sequence[Input], centre: float, scale: float, readings: Array) -> ErrorCells:
         """As fine as the finest log, or as the `readings`, which are scaled times."""
         finest = min(logs, key=lambda log: float(np.median(log.usual_steps)))
         usual = float(np.median(finest.usual_steps)) / scale
@@ -80,8 +80,8 @@ class Cells:
         step = usual / np.clip(np.round(usual / apart), 1, _FINEST)
         step = min(step * np.ceil(2 / step / _MOST_CELLS), 2 / _FINEST)
         first = (finest.times[np.abs(finest.times - centre + scale).argmin()] - centre) / scale
-        start = first - step * np.ceil((first + 1) / step - 1e-6)
-        return Cells(logs, centre, scale, start, step, int((1 - start) / step + 1e-6) + 1)
+        start = first - step * np.ceil((first + 1) / step - SLIGHT)
+        return ErrorCells(logs, centre, scale, start, step, int((1 - start) / step + SLIGHT) + 1)
 
     @cached_property
     def edges(self) -> Array:
@@ -98,7 +98,7 @@ class Cells:
             sizes, rates = np.zeros((2, len(log.times) - 1))
             sizes[log.gaps], rates[log.gaps] = _wandering(log)
             own = self._intervals(log)
-            decays = (rates * self.step * self.scale / (sizes + 1e-300))[own]
+            decays = (rates * self.step * self.scale / (sizes + TINY))[own]
             shocks[:, place] = -np.expm1(-decays) * sizes[own]
             carried[1:, place] = (np.exp(-decays / 2) * (decays > 0))[1:] * (np.diff(own) == 0)
         return carried, shocks

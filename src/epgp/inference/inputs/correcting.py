@@ -12,25 +12,26 @@ from scipy.special import expit
 
 from epgp.arrays import Array
 from epgp.inference.coefficients.descent import Trial
-from epgp.inference.inputs.cells import Cells, roughness
-from epgp.inference.inputs.linearised import Linearised, floored
+from epgp.inference.inputs.cells import ErrorCells, roughness
+from epgp.inference.inputs.linearised import LinearisedFit, floored
 from epgp.inference.inputs.realisation import realised
 from epgp.inference.inputs.smoother import Chain, Smoother
+from epgp.precision import NEGLIGIBLE, TINY
 from epgp.progress import tick
+from epgp.settings import CLEAR_NATS, FEW_STEPS, HOPE, LEAST_SHARE, SOME_STEPS
 from epgp.solutions.responses.drives import drives
 
-_ROUNDS, _UPDATES, _PROBES = 8, 4, 3
+# Random probes for the traces in MacKay's update.
+_PROBES = 3
 # A round that gains fewer nats is the last.
 _SETTLED = 0.5
 # A log's noise may be this many times the variance that its roughness shows.
 _AS_ROUGH = 2.0
 # The nats that a kind of error must gain; and the share of a log's variance that one starts from.
-_PRICE, _FAINT = 3.0, 1e-4
-# The nats for each reading that other variances may yet make up.
-_HOPE = 0.1
+_PRICE, _FAINT = CLEAR_NATS, 1e-4
 
 
-def _corrected(trial: Trial, values: Array, cells: Cells, errors: Array) -> Trial:
+def _corrected(trial: Trial, values: Array, cells: ErrorCells, errors: Array) -> Trial:
     problem = replace(trial.data.problem, corrections=cells.signals(errors))
     space = problem.changed(trial.data.space, values)
     return Trial.of(trial.fit.model.on(space), replace(trial.data.on(space), problem=problem))
@@ -43,16 +44,16 @@ class Correction:
     The `sizes` (2, logs) are those of the cells' parts, and the `factors` those of the noise.
     """
 
-    cells: Cells
+    cells: ErrorCells
     trial: Trial
-    slopes: Linearised
+    slopes: LinearisedFit
     errors: Array
     sizes: Array
     factors: Array
     is_learned: Array  # for each of the sizes
 
     @staticmethod
-    def none(cells: Cells, fit: Linearised) -> Correction:
+    def none(cells: ErrorCells, fit: LinearisedFit) -> Correction:
         """With only the noise that was stated."""
         sizes = np.outer([0, 1], [log.noise**2 for log in cells.logs])
         errors, factors = (
@@ -114,11 +115,11 @@ class Correction:
         white = np.column_stack([self.targets / self._deviations, signs, 0 * signs])
         own = self.smoother.solve(white, np.pad(kicks, ((0, 0), (0, 0), (1 + _PROBES, 0))))
         shares = self.cells.parts * self.sizes[:, None]
-        shares = shares / (shocks + 1e-300)
+        shares = shares / (shocks + TINY)
         seen = (shares * np.mean(kicks * (kicks - own.shocks[..., -_PROBES:]), axis=2)).sum(axis=1)
-        ratios = (shares * own.shocks[..., 0] ** 2).sum(axis=1) / np.maximum(seen, 1e-9)
+        ratios = (shares * own.shocks[..., 0] ** 2).sum(axis=1) / np.maximum(seen, NEGLIGIBLE)
         left = data.group_means(np.mean(signs * own.residuals[:, 1:-_PROBES], axis=1))
-        growth = data.group_means(own.residuals[:, 0] ** 2) / np.maximum(left, 1e-3)
+        growth = data.group_means(own.residuals[:, 0] ** 2) / np.maximum(left, LEAST_SHARE)
         noise = self.trial.fit.model.noise
         factors = self.factors * np.where(noise.of_kind("learned"), np.sqrt(growth), 1)
         sizes = self.sizes * np.where(self.is_learned, np.clip(ratios, 0.02, 50), 1)
@@ -135,7 +136,7 @@ class Correction:
     @property
     def _white_shares(self) -> Array:
         return np.asarray(
-            self.cells.parts[1] * self.sizes[1] / (self.cells.shocks(self.sizes) + 1e-300)
+            self.cells.parts[1] * self.sizes[1] / (self.cells.shocks(self.sizes) + TINY)
         )
 
     @property
@@ -156,7 +157,7 @@ class Correction:
 
     def _tuned(self) -> Correction:
         best = self
-        for _ in range(_UPDATES):
+        for _ in range(FEW_STEPS):
             before, best = best, best._relearned()
             if abs(before.loss - best.loss) < _SETTLED:
                 break
@@ -166,7 +167,7 @@ class Correction:
         """With the sizes that are learned, the noise, the errors and the coefficients at their
         best."""
         best, loss = self, np.inf
-        for _ in range(_ROUNDS):
+        for _ in range(SOME_STEPS):
             tick("Correcting the inputs")
             best = best._tuned()
             if (other := best._stepped()).chain is None:
@@ -193,7 +194,7 @@ class Correction:
         for kind, log in np.argwhere(is_learned):
             other = best._resized((kind, log), 0)
             # Another kind may stand in for it.
-            if _PRICE < other.loss - best.loss < best.trial.data.held.size * _HOPE:
+            if _PRICE < other.loss - best.loss < best.trial.data.held.size * HOPE:
                 other = other._tuned()
             best = min(best, other, key=lambda own: own.priced_loss)
         return best if (best.is_learned == is_learned).all() else best._stepped()

@@ -14,10 +14,11 @@ from epgp.compute.features import features, total
 from epgp.inference.coefficients.descent import Trial, tried
 from epgp.inference.coefficients.minima import WIDEST
 from epgp.inference.coefficients.uncertainty import mean_of
-from epgp.inference.inputs.cells import Cells
+from epgp.inference.inputs.cells import ErrorCells
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
+from epgp.precision import SLIGHT
 from epgp.problem.estimates import Alternative, Basin
 from epgp.search.fit import Fit
 from epgp.solutions.responses.drives import InputErrors, error_responses
@@ -26,7 +27,7 @@ from epgp.solvers.ridge import RidgeFit
 # In the logarithm of a coefficient: the longest step of a difference.
 _DIFFERENCE = 1e-3
 # No row counts as more exact than this share of its column.
-_LEAST_NOISE = 1e-6
+_LEAST_NOISE = SLIGHT
 # A feature that moves the readings by less than this many deviations is left out.
 _UNSEEN = 0.1
 
@@ -44,7 +45,7 @@ class Shift:
 
 
 @dataclass(frozen=True, eq=False)
-class Linearised:
+class LinearisedFit:
     """The `columns` are the changes of the mean along each axis of the coefficients, and then along
     the principal directions of the weights."""
 
@@ -52,11 +53,11 @@ class Linearised:
     basin: Basin | None
 
     @staticmethod
-    def of(fit: Fit) -> Linearised:
+    def of(fit: Fit) -> LinearisedFit:
         """On the readings in memory."""
         data, best = replace(fit.data, stream=None), fit.fits[0]
         is_whole = best.design.data is data.held or not fit.data.stream
-        return Linearised(
+        return LinearisedFit(
             Trial(fit.data, best) if is_whole else Trial.of(best.model, data), fit.basin
         )
 
@@ -155,7 +156,7 @@ class Linearised:
         steps = self._steps(np.column_stack(list(map(self.read, blocks))))
         return list(map(self._shift, blocks, steps.T))
 
-    def drawn(self, cells: Cells, errors: Array) -> list[Shift]:
+    def drawn(self, cells: ErrorCells, errors: Array) -> list[Shift]:
         """The same for errors (cells, logs, k), whose outer products add up to a covariance. They
         are mixed so that only the first few move the coefficients, and need other fits."""
         count, steps = self.axes.shape[1], np.zeros((self.columns.shape[1], errors.shape[2]))

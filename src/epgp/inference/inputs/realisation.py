@@ -15,10 +15,13 @@ from epgp.arrays import Array
 from epgp.basis.responses import distinct_places
 from epgp.basis.signals import Signal
 from epgp.compute.features import Probe, total
-from epgp.inference.inputs.cells import Cells
+from epgp.inference.inputs.cells import ErrorCells
 from epgp.model.observations import Observations
+from epgp.precision import SLIGHT, TINY
+from epgp.settings import LEAST_SHARE
 from epgp.solutions.responses.drives import Drive
 
+# The size of the Hankel matrix, in lags and in outputs; and the most states that are kept of it.
 _LAGS, _CHANNELS, _MOST_STATES = 32, 12, 24
 # Singular values that are dropped, over the largest; and the error that the model may have.
 _NEGLIGIBLE, _ALLOWED = (1e-4, 1e-6, 1e-8), 1e-2
@@ -37,7 +40,9 @@ class Realisation:
     shares: Array
 
 
-def _pulses(drives: Sequence[Drive], cells: Cells, time: int, probe: Probe, lags: Array) -> Array:
+def _pulses(
+    drives: Sequence[Drive], cells: ErrorCells, time: int, probe: Probe, lags: Array
+) -> Array:
     """(rows·points, lags, drives): the responses to 1 on a first cell, so many cells later."""
     pulse = Signal(np.array([-1, cells.step - 1, 1 + cells.step]), np.array([[1.0], [0.0]]))
     points = np.repeat(probe.points, len(lags), axis=0)
@@ -47,7 +52,7 @@ def _pulses(drives: Sequence[Drive], cells: Cells, time: int, probe: Probe, lags
 
 
 def realised(
-    drives: Sequence[Drive], cells: Cells, time: int, data: Observations, deviations: Array
+    drives: Sequence[Drive], cells: ErrorCells, time: int, data: Observations, deviations: Array
 ) -> Realisation | None:
     """None if the responses need too many states, or come before their cause."""
     lags = np.unique(np.geomspace(1, max((cells.count - 4) // 2, 2), _LAGS).astype(int)) - 1
@@ -63,18 +68,18 @@ def realised(
         sizes = deviations[start : (start := start + probe.size)].reshape(probe.readings, -1)
         few = places[:: len(places) * probe.operator.rows // _CHANNELS + 1]
         # A condition has no noise, and would outweigh all readings.
-        sizes = np.maximum(np.median(sizes, axis=1), 1e-3 * np.abs(firsts[-1]).max())
+        sizes = np.maximum(np.median(sizes, axis=1), LEAST_SHARE * np.abs(firsts[-1]).max())
         found = _pulses(drives, cells, time, Probe(few, probe.operator), pairs)
         hankels.append(found / np.resize(np.repeat(sizes, len(few)), len(found))[:, None, None])
     first, every = np.concatenate(firsts), np.concatenate(hankels)
-    units = np.abs(every).max(axis=(0, 1)) + 1e-300
+    units = np.abs(every).max(axis=(0, 1)) + TINY
     blocks = every[:, where.reshape(2, len(lags), len(lags))] / units
     blocks *= np.outer(weights, weights)[:, :, None]
     now, later = blocks.swapaxes(0, 1).reshape(2, len(every) * len(lags), -1)
     left, values, right = np.linalg.svd(now, full_matrices=False)
     rows = (first[:, 1:] * weights[:, None] / units).reshape(len(first), -1)
     places = (data.points[:, time] - cells.start) / cells.step
-    inside = np.clip((places + 1e-6).astype(int), 0, cells.count - 1)
+    inside = np.clip((places + SLIGHT).astype(int), 0, cells.count - 1)
     for share in _NEGLIGIBLE if values[0] > 0 else ():
         size = min(np.count_nonzero(values > share * values[0]), _MOST_STATES)
         roots = np.sqrt(values[:size])

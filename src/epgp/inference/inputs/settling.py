@@ -14,17 +14,19 @@ from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
 from epgp.diagnostics.residual_tests import has_pattern
 from epgp.equations.inputs import Input
 from epgp.inference.coefficients.descent import Trial
-from epgp.inference.inputs.cells import Cells
+from epgp.inference.inputs.cells import ErrorCells
 from epgp.inference.inputs.correcting import Correction
-from epgp.inference.inputs.linearised import Linearised
+from epgp.inference.inputs.linearised import LinearisedFit
 from epgp.inference.inputs.styles import RivalStyle, by_fits, by_regression
 from epgp.inference.misfit import averaged
 from epgp.inference.ode.fields import SolvedFit
+from epgp.precision import TINY
 from epgp.problem.estimates import Coefficients
 from epgp.problem.planning import with_inputs
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.search.fit import Fit
+from epgp.settings import CLEAR_NATS, FEW_STEPS, UNLIKELY
 from epgp.solutions.responses.drives import drives
 from epgp.solvers.ridge import RidgeFit
 
@@ -33,10 +35,10 @@ Solve = Callable[[Problem, Fit | None], Fit]
 
 # The draws of the errors, and the most numbers in them all.
 _DRAWS, _FEWEST_DRAWS, _DRAWN_NUMBERS = 32, 10, 6e6
-# The chances from which on a rival takes over, and up to which it is neglected.
-_LIKELY, _UNLIKELY = 0.5, 0.01
+# The chance from which on a rival takes over.
+_LIKELY = 0.5
 # The nats by which errors of the inputs may trail a drift of the sensors.
-_BESIDE_DRIFT = 3.0
+_BESIDE_DRIFT = CLEAR_NATS
 
 
 @dataclass(eq=False)
@@ -51,7 +53,7 @@ class SettledInputs:
     relaxed: Fit | None = None
     _rival_styles: list[RivalStyle] = field(default_factory=list)
     _rival_fits: list[tuple[Fit, float]] = field(default_factory=list)
-    _draws: tuple[Cells, Array] | None = None
+    _draws: tuple[ErrorCells, Array] | None = None
     _problems: list[Problem] = field(default_factory=list)
     _remarks: Sequence[str] = ()
 
@@ -105,7 +107,7 @@ class SettledInputs:
         )
         data = replace(start.data.on(space), problem=problem, stream=None)
         return replace(
-            start, data=data, fits=[Trial.of(start.model.on(space), data).relearned(4).fit]
+            start, data=data, fits=[Trial.of(start.model.on(space), data).relearned(FEW_STEPS).fit]
         )
 
     def _as_start(self, found: Correction | None) -> Fit:
@@ -119,9 +121,11 @@ class SettledInputs:
         fit, frame, axis = self.fit, self.fit.data.space.system.frame, self.problem.pde.input_axis
         logs, linear = (
             [log for n, log in fit.problem.pde.inputs.items() if n in names],
-            Linearised.of(fit),
+            LinearisedFit.of(fit),
         )
-        cells = Cells.of(logs, frame.centre[axis], frame.scale[axis], linear.data.points[:, axis])
+        cells = ErrorCells.of(
+            logs, frame.centre[axis], frame.scale[axis], linear.data.points[:, axis]
+        )
         start, found = Correction.none(cells, linear), None
         is_sure = cells.shocks(start.sizes).any()
 
@@ -158,7 +162,7 @@ class SettledInputs:
         if len(logs := np.flatnonzero(cells.parts[0].any(axis=0) & (best.sizes[0] == 0))):
             is_tested = self.problem.is_measured and best.chain
             chances[logs] = best.chances_of_switches(logs) if is_tested else 0.5
-        shocks = cells.parts[0] * chances * (chances > _UNLIKELY)
+        shocks = cells.parts[0] * chances * (chances > UNLIKELY)
         shocks += cells.shocks(best.sizes) * (not is_conditioned)
         if is_conditioned or shocks.any():
             count = int(np.clip(_DRAWN_NUMBERS / shocks.size, _FEWEST_DRAWS, _DRAWS))
@@ -197,7 +201,7 @@ class SettledInputs:
         times, carried = mean.system.frame.positions(mean.sample)[:, axis], self._carried()
         for log in (own for own in fit.problem.pde.inputs.values() if own.name not in carried):
             first = log.times[log.gaps].min(initial=np.inf)
-            shares = (times >= first) + log.noise / (np.std(log.values) + log.noise + 1e-300)
+            shares = (times >= first) + log.noise / (np.std(log.values) + log.noise + TINY)
             if shares.any() and not (isinstance(fit, SolvedFit) and fit.has_input_errors):
                 misses.append(Miss(mean.sample, shares * mean.amplitude, 0 * mean.frequencies))
         return Shortfall(tuple(misses), mean.frequencies, ()) if misses else None
@@ -212,7 +216,7 @@ class SettledInputs:
 
         @cache
         def coefficients() -> Coefficients | None:
-            linear, draws = Linearised.of(fit), [own.doubt for own in self._rival_styles]
+            linear, draws = LinearisedFit.of(fit), [own.doubt for own in self._rival_styles]
             moves = [
                 (own.data.space.system.values - values) * p**0.5 for own, p in self._rival_fits
             ]

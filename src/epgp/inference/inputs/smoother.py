@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.inference.inputs.cells import Cells
+from epgp.inference.inputs.cells import ErrorCells
 from epgp.inference.inputs.realisation import Realisation
 from epgp.inference.state_space import StateSpace
 from epgp.solutions.responses.drives import Drive
@@ -23,7 +23,7 @@ from epgp.solutions.responses.drives import Drive
 class Chain:
     """How the errors on some `cells` reach the readings, through these `drives` of a `model`."""
 
-    cells: Cells
+    cells: ErrorCells
     model: Realisation
     drives: Sequence[Drive]
 

@@ -12,9 +12,10 @@ from epgp.arrays import Array
 from epgp.basis.frame import Frame
 from epgp.basis.signals import Signal
 from epgp.equations.inputs import Input, likely_style
-from epgp.inference.inputs.linearised import Linearised
+from epgp.inference.inputs.linearised import LinearisedFit
 from epgp.problem.problem import Problem
 from epgp.search.fit import Fit
+from epgp.settings import CLEAR_NATS, UNLIKELY
 from epgp.solutions.responses.drives import InputErrors
 
 # It takes other inputs, and a fit to start from.
@@ -22,8 +23,7 @@ Refit = Callable[[Input, Fit], Fit]
 
 # The nats that another style costs than the one that the samples suggest. They show more surely
 # whether they are held than how smooth they are.
-_PRICE, _HELD_PRICE = 1.0, 3.0
-_UNLIKELY = 0.01
+_PRICE, _HELD_PRICE = 1.0, CLEAR_NATS
 
 
 def _price(log: Input) -> float:
@@ -65,7 +65,7 @@ class RivalStyle:
 
 
 def by_regression(
-    log: Input, linear: Linearised, loss: Callable[[Array], float], targets: Array, noise: float
+    log: Input, linear: LinearisedFit, loss: Callable[[Array], float], targets: Array, noise: float
 ) -> list[RivalStyle]:
     """Those that are not unlikely, by the negative log evidence of the rows' `targets`.
 
@@ -87,7 +87,7 @@ def by_regression(
         each = (_difference(replace(white, style=own.style), white, frame, axis) for own in others)
         losses -= np.array([loss(left - read(own)) for own in each]) - loss(left)
     chances = softmax(-np.append(0, losses))[1:]
-    return [own for own in map(RivalStyle, others, changes, chances) if own.chance > _UNLIKELY]
+    return [own for own in map(RivalStyle, others, changes, chances) if own.chance > UNLIKELY]
 
 
 def _evidence(other: Fit, fit: Fit) -> float:
@@ -102,4 +102,4 @@ def by_fits(fit: Fit, name: str, refit: Refit) -> tuple[Fit, list[tuple[Fit, flo
     losses = [_price(own.problem.pde.inputs[name]) - _evidence(own, fit) for own in fits]
     best, chances = fits[int(np.argmin(losses))], softmax(-np.array(losses))
     rivals = zip(fits, chances.tolist(), strict=True)
-    return best, [(own, p) for own, p in rivals if own is not best and p > _UNLIKELY]
+    return best, [(own, p) for own, p in rivals if own is not best and p > UNLIKELY]

@@ -22,6 +22,7 @@ from epgp.inference.lattices.coefficients import Descent
 from epgp.inference.lattices.growth import Growth
 from epgp.inference.lattices.stages import Setting
 from epgp.model.observations import Observations
+from epgp.precision import TINY
 from epgp.problem.enclosure import Enclosure
 from epgp.problem.problem import Problem
 from epgp.problem.readings import scaled_system
@@ -30,7 +31,14 @@ from epgp.problem.stream import LocalRows, Stream
 from epgp.search.fit import Fit
 from epgp.search.search import search
 from epgp.search.spectrum_moves import has_enough_nodes
-from epgp.settings import LATTICE_ROWS, LATTICE_WEIGHTS, USUAL_FEATURES
+from epgp.settings import (
+    LATTICE_ROWS,
+    LATTICE_WEIGHTS,
+    MANY_POINTS,
+    PER_DECADE,
+    STARTS,
+    USUAL_FEATURES,
+)
 from epgp.solutions.lattice import Branches
 from epgp.solvers.data import Data
 from epgp.solvers.lattices.fit import LatticeFit
@@ -50,11 +58,11 @@ _SMOOTH, _FAINT = 1e-3, 0.3
 _LONG_TABLE = 50_000
 # The dense search is tried on so many readings, which show lines, poles and smooth fields. With
 # all rows, it is expected to leave less by this factor.
-_TRIED_ROWS, _HANDICAP = 600, 1.5
+_TRIED_ROWS, _HANDICAP = MANY_POINTS, 1.5
 # Neighbouring readings of a rough field differ by this share of their variance.
 _ROUGH = 0.1
-# Candidates for each decade of the coefficients, the most of them, and how many are followed.
-_PER_DECADE, _MOST_CANDIDATES, _FOLLOWED = 8, 96, 3
+# Each candidate for the coefficients costs a first stage.
+_MOST_CANDIDATES = 96
 
 
 def _stated(problem: Problem, request: Request) -> Problem | None:
@@ -106,13 +114,13 @@ def _left(growth: Growth) -> float:
 def _scanned(problem: Problem, rng: np.random.Generator) -> Iterator[Growth]:
     """Growths at the values of the coefficients whose long waves explain most."""
     ranges, _, varied = searched_coefficients(problem, rng)
-    count, found = int(min(np.prod(_PER_DECADE * ranges.decades), _MOST_CANDIDATES)), []
+    count, found = int(min(np.prod(PER_DECADE * ranges.decades), _MOST_CANDIDATES)), []
     for values in ranges.candidates(count, varied) if varied.all() else ():
         with suppress(np.linalg.LinAlgError, EPGPError), np.errstate(all="ignore"):
             if growth := _growth(problem, values, Descent(ranges)):
                 found.append((growth.setting.first_misfit(), growth))
     found = sorted((own for own in found if np.isfinite(own[0])), key=lambda own: own[0])
-    return (growth for _, growth in found[:_FOLLOWED])
+    return (growth for _, growth in found[:STARTS])
 
 
 def _scouted(growth: Growth) -> Growth | None:
@@ -141,15 +149,14 @@ def _is_sparse(growth: Growth, request: Request, rng: np.random.Generator) -> bo
     # Any wild values that are left must not decide.
     squares = np.minimum(misses, 5 * np.median(misses)) ** 2
     handicap = _HANDICAP if growth.left < _FAINT else 1.0
-    return bool(np.log(np.mean(squares) / handicap + 1e-300) < _left(growth))
+    return bool(np.log(np.mean(squares) / handicap + TINY) < _left(growth))
 
 
 def _is_slow(growth: Growth) -> bool:
-    """Whether the dense search costs less than a lattice. Waves that travel need a long period
-    which the readings leave empty, and there the iteration converges slowly."""
-    setting = growth.setting
-    is_travelling = setting.travel(setting.first_frequencies()).any()
-    return bool(is_travelling and not growth.descent and not setting.data.problem.stream)
+    """Whether the dense search costs less than a lattice. Waves that travel in time need a long
+    period which the readings leave empty, and there the iteration converges slowly."""
+    problem = growth.setting.data.problem
+    return problem.pde.time is not None and not growth.descent and not problem.stream
 
 
 def _is_ample(dense: Fit) -> bool:

@@ -16,17 +16,19 @@ from epgp.arrays import Array
 from epgp.compute.features import Probe
 from epgp.inference.coefficients.uncertainty import BROAD
 from epgp.inference.lattices.stages import Setting
+from epgp.precision import DIFFERENCE_STEP
 from epgp.problem.estimates import Alternative, Coefficients
 from epgp.problem.ranges import Ranges
 from epgp.progress import show_coefficients
+from epgp.settings import CLEAR_DEVIATIONS
 from epgp.solvers.lattices.design import lattice_values
 from epgp.solvers.lattices.field import LatticeField
-from epgp.solvers.lattices.solution import Solution
+from epgp.solvers.lattices.solution import LatticeSolution
 
 # In the logarithm: the step of a central difference.
-_DIFFERENCE = 1e-5
+_DIFFERENCE = DIFFERENCE_STEP
 # A step of fewer deviations ends the descent.
-_ARRIVED = 3.0
+_ARRIVED = CLEAR_DEVIATIONS
 # In the logarithm: the deviation from which a coefficient is not determined.
 _UNDETERMINED = 0.3
 
@@ -47,7 +49,7 @@ class Descent:
         place = self.ranges.to_steps(setting.data.space.system.values) + step
         return setting.at(self.ranges.to_values(place))
 
-    def _stepped(self, setting: Setting, solution: Solution) -> Setting:
+    def _stepped(self, setting: Setting, solution: LatticeSolution) -> Setting:
         """The field is nearer to linear in a coefficient than in its logarithm where that is far
         too small. A step that the noise could have made is shortened."""
         step, doubt = solution.coefficient_steps, np.abs(np.diagonal(solution.covariance))
@@ -57,7 +59,7 @@ class Descent:
         show_coefficients(setting.data.problem.pde.learned, values)
         return setting.at(self.ranges.clipped(values))
 
-    def moved(self, setting: Setting, solution: Solution) -> tuple[Setting, bool]:
+    def moved(self, setting: Setting, solution: LatticeSolution) -> tuple[Setting, bool]:
         """The setting after the solution's step, and whether that was a long one."""
         prior, step, slopes = solution.prior, solution.coefficient_steps, []
         is_far = not len(step) or step @ np.linalg.solve(solution.covariance, step) > _ARRIVED**2
@@ -72,7 +74,7 @@ class Descent:
         return setting, self._is_far
 
     def finished(
-        self, setting: Setting, solution: Solution, field: LatticeField
+        self, setting: Setting, solution: LatticeSolution, field: LatticeField
     ) -> tuple[LatticeField, Coefficients]:
         """The field in the `setting` after the last step, and the doubt by Laplace's
         approximation."""

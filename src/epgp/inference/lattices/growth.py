@@ -12,20 +12,19 @@ from epgp.arrays import Array
 from epgp.compute.hashing import row_keys
 from epgp.diagnostics.outliers import OutlierTest
 from epgp.inference.lattices.coefficients import Descent
-from epgp.inference.lattices.stages import AHEAD, Plan, Setting, Stage, sketched
+from epgp.inference.lattices.stages import AHEAD, LatticeStage, Plan, Setting, sketched
 from epgp.inference.lattices.survey import Survey
 from epgp.model.noise import Noise
 from epgp.problem.readings import Readings, count_readings, without
 from epgp.problem.stream import LocalRows, Stream
 from epgp.progress import tick
 from epgp.search.fit import Fit
-from epgp.settings import HELD_ROWS
+from epgp.settings import FEW_STEPS, HELD_ROWS, MANY_STEPS
 from epgp.solvers.lattices.fit import LatticeFit, posterior_field
-from epgp.solvers.lattices.normal import Effort
+from epgp.solvers.lattices.normal import StoppingRule
 from epgp.solvers.lattices.prior import LatticePrior, Offsets, observed
 from epgp.solvers.lattices.solution import solved
 
-_MOST_STAGES, _MOST_LAST_STAGES = 24, 4
 # Each sample of the rows is so many times the one before, and has so many for each weight.
 _MORE_ROWS, _ROWS_PER_WEIGHT = 8, 15
 # A plan has settled when its band grows by less than the first factor, and its noise's variance
@@ -43,6 +42,7 @@ _DRAWS, _WORK = (11, 31), 4e9
 # As shares of the determined weights: a fall in χ² at which the iteration has converged, and one
 # that is enough once the work is spent. The posterior's own doubt is 1 for each of them.
 _CONVERGED, _ENOUGH = 0.03, 0.7
+# The steps that are expected of the last iteration, and those at which it is cut short.
 _USUAL_STEPS, _MOST_STEPS = 150, 400
 # Up to so many channels may have offsets, each with at least so many readings on average.
 _MOST_OFFSETS, _SHORTEST_TRACK = 2000, 20
@@ -70,7 +70,7 @@ def _log_errors(noise: Noise) -> Array:
 class Growth:
     """The stages start on the rows in memory. `whole` has all rows, with any wild ones."""
 
-    stage: Stage
+    stage: LatticeStage
     survey: Survey
 
     def __init__(self, setting: Setting, whole: Stream, descent: Descent | None = None) -> None:
@@ -125,12 +125,12 @@ class Growth:
             if plan.volume > _GROWN * self.plan.volume or not (is_left and is_near):
                 return plan
 
-    def _effort(self, prior: LatticePrior) -> tuple[int, Effort]:
+    def _effort(self, prior: LatticePrior) -> tuple[int, StoppingRule]:
         """The draws and the steps of a stage that may be the last."""
         columns, weights = _WORK / prior.cells, self.stage.solution.determined
         draws = int(np.clip(columns / _USUAL_STEPS, *_DRAWS))
         steps = int(columns / draws)
-        return draws, Effort(_CONVERGED * weights, steps, _ENOUGH * weights, _MOST_STEPS)
+        return draws, StoppingRule(_CONVERGED * weights, steps, _ENOUGH * weights, _MOST_STEPS)
 
     def advance(self, prior: LatticePrior, may_read_more: bool, is_last: bool = False) -> None:
         """Solve the present plan, whose `prior` this is, and make the next."""
@@ -139,7 +139,7 @@ class Growth:
         )
         rows, old = replace(self._rows, wild=self._wild), self.plan
         solution = solved(prior, rows, *self._effort(prior)) if is_last else sketched(prior, rows)
-        self.stage, self._left_out = Stage(self.setting, old, solution), self._wild
+        self.stage, self._left_out = LatticeStage(self.setting, old, solution), self._wild
         was_whole = self._rows is self._whole
         needs_more = self._is_near or _ROWS_PER_WEIGHT * prior.seen > rows.count
         if may_read_more and needs_more and not was_whole:
@@ -153,7 +153,7 @@ class Growth:
         is_alike &= count_readings(without(self._wild, self._left_out)) <= _FEW_WILD * rows.count
         change = np.abs(_log_errors(old.noise) - _log_errors(self.plan.noise)).max()
         change = change if is_alike else np.inf
-        change = change if self._count < _MOST_STAGES else 0.0
+        change = change if self._count < MANY_STEPS else 0.0
         self.is_settled, self._is_near = change < np.log(_SETTLED), change < np.log(_NEAR)
         # Even a thin rim of new waves may lower the noise by more than the last stage can take.
         is_same = self.plan.volume < _SAME * old.volume
@@ -161,7 +161,7 @@ class Growth:
 
     def finish(self) -> None:
         """Advance until a stage with all rows and all its draws settles."""
-        for _ in range(_MOST_LAST_STAGES):
+        for _ in range(FEW_STEPS):
             while not self._is_ready:
                 self.advance(self.prior(), True)
             self.advance(self.prior(), True, is_last=True)

@@ -15,13 +15,15 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.compute.toeplitz import half_space, whole_box
+from epgp.precision import NEGLIGIBLE, TINY, VANISHING
+from epgp.settings import CLEAR_DEVIATIONS, SURE_DEVIATIONS
 
 # A shell is half a step of the lattice wide, or this share of its radius, and has so many weights.
 _SHELL_SHARE, _FEWEST_WEIGHTS = 0.015, 24
 # In the logarithm of the radius: the widths of bands of shells, and of the rings of sectors.
 _BAND, _RING = 0.2, 0.5
 # Standard errors by which a cell must stand out of the noise, and differ from those around it.
-_PRESENT, _DIFFERENT = 4.0, 3.0
+_PRESENT, _DIFFERENT = SURE_DEVIATIONS, CLEAR_DEVIATIONS
 # A sector that tells less than this share of what its ring does is taken to be like the ring.
 _ALIASED = 0.8
 # A band is round if its longest axis is less than so many times its shortest.
@@ -55,10 +57,10 @@ class Scores:
     def estimate(self, labels: Array, shares: Array | float = 1.0) -> tuple[Array, Array, Array]:
         """For each site, with its cell's sites weighted by some `shares`: the cell's variance, its
         N, and the standard error as a share of their sum."""
-        weight = cell_sums(labels, shares * self.weight) + 1e-300
+        weight = cell_sums(labels, shares * self.weight) + TINY
         floor = cell_sums(labels, shares * self.weight * self.floor) / weight
         # Both q and E[q] are sums of squares, each with the relative variance 2/count.
-        error = 2 / np.sqrt(cell_sums(labels, self.count) + 1e-9)
+        error = 2 / np.sqrt(cell_sums(labels, self.count) + NEGLIGIBLE)
         return cell_sums(labels, shares * self.excess) / weight, floor, error
 
     def clear(self, labels: Array) -> Array:
@@ -73,7 +75,7 @@ def cell_sums(labels: Array, values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class SiteCells:
     """The radius of each site, and labels for the cells that it lies in."""
 
     radii: Array
@@ -82,7 +84,7 @@ class Cells:
     directions: Array
 
     @staticmethod
-    def of(sites: Array, metric: Array, count: float) -> Cells:
+    def of(sites: Array, metric: Array, count: float) -> SiteCells:
         """Radii are lengths of `sites`·`metric`. Each site has `count` weights of a branch."""
         size = sites.shape[1]
         vectors = sites @ metric / np.abs(np.linalg.det(metric)) ** (1 / size)
@@ -99,7 +101,7 @@ class Cells:
         ways = ways[half_space(ways) & (np.gcd.reduce(ways, axis=1) == 1)]
         ways = ways / np.linalg.norm(ways, axis=1, keepdims=True)
         directions = np.abs(vectors.astype(np.float32) @ ways.T.astype(np.float32)).argmax(axis=1)
-        return Cells(radii, shells, _labels(middles, _BAND), directions)
+        return SiteCells(radii, shells, _labels(middles, _BAND), directions)
 
     @property
     def rings(self) -> Array:
@@ -114,11 +116,11 @@ def _labels(radii: Array, width: float) -> Array:
     return np.asarray(np.log(radii / radii.min()) / width).astype(int)
 
 
-def _radial(scores: Scores, cells: Cells) -> tuple[Array, Array]:
+def _radial(scores: Scores, cells: SiteCells) -> tuple[Array, Array]:
     """The variances and N. A shell has its band's variance, unless it clearly differs. So the edge
     of a band is as sharp as a shell, and a faint tail is still found."""
     own, floor, error = scores.estimate(cells.shells)
-    shares = (floor.min(where=floor > 0, initial=np.inf) / (floor + 1e-300)).clip(0, 1) ** 2
+    shares = (floor.min(where=floor > 0, initial=np.inf) / (floor + TINY)).clip(0, 1) ** 2
     wide, wide_floor, wide_error = scores.estimate(cells.bands, shares)
     differs = np.abs(own - wide) > _DIFFERENT * error * (own.clip(0) + floor)
     own *= own > _PRESENT * error * floor
@@ -126,26 +128,26 @@ def _radial(scores: Scores, cells: Cells) -> tuple[Array, Array]:
     return np.where(differs, own, wide), floor
 
 
-def _angular(scores: Scores, cells: Cells, radial: Array, floor: Array) -> Array:
+def _angular(scores: Scores, cells: SiteCells, radial: Array, floor: Array) -> Array:
     """The factor on the radial variances in each sector, which is 1 unless it clearly differs."""
-    shares, sectors = (radial > 0) / (radial + floor + 1e-300), cells.sectors
+    shares, sectors = (radial > 0) / (radial + floor + TINY), cells.sectors
     value, noise, error = scores.estimate(sectors, shares)
     weights = shares * scores.weight
-    usual = cell_sums(sectors, weights * radial) / (cell_sums(sectors, weights) + 1e-300)
+    usual = cell_sums(sectors, weights * radial) / (cell_sums(sectors, weights) + TINY)
     differs = np.abs(value - usual) > _DIFFERENT * error * (np.maximum(value, usual) + noise)
     differs &= (value > 1.5 * usual) | (value < usual / 1.5)
     # Across tracks, a wave and its aliases share what the readings tell, and cannot be told apart.
     told = [
-        cell_sums(own, scores.weight) / (cell_sums(own, scores.count) + 1e-9)
+        cell_sums(own, scores.weight) / (cell_sums(own, scores.count) + NEGLIGIBLE)
         for own in (sectors, cells.rings)
     ]
     differs &= told[0] > _ALIASED * told[1]
     value *= value > _PRESENT * error * noise
-    return np.where(differs, value / (usual + 1e-300), 1.0)
+    return np.where(differs, value / (usual + TINY), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Spectrum:
+class LatticeSpectrum:
     """The `variances` (branches, sites), which are zero outside the band, and their N."""
 
     variances: Array
@@ -158,13 +160,13 @@ class Spectrum:
     def metric(self, frequencies: Array, steps: Array, known: Iterable[Array]) -> Array:
         """The matrix that makes the determined `frequencies` round, by their second moments; or
         the first of the `known` ones that nearly does."""
-        shares = (self.variances / (self.variances + self.floor + 1e-300)).max(axis=0)
+        shares = (self.variances / (self.variances + self.floor + TINY)).max(axis=0)
         moments = (frequencies.T * shares) @ frequencies / shares.sum() + np.diag(steps**2 / 12)
         near = (own for own in known if np.linalg.cond(own.T @ moments @ own) < _ROUND**2)
         return next(near, np.linalg.cholesky(np.linalg.inv(moments)))
 
 
-def _smeared(cells: Cells, strength: Array) -> Array:
+def _smeared(cells: SiteCells, strength: Array) -> Array:
     """At least 1, and the strength of any shell nearby. The edges of the readings smear that over
     the others, so what is faint beside it waits for a later stage."""
     peaks, radii = np.zeros((2, cells.shells.max() + 1))
@@ -174,15 +176,15 @@ def _smeared(cells: Cells, strength: Array) -> Array:
     return np.asarray((peaks / apart**2).max(axis=1, initial=1)[cells.shells])
 
 
-def learned_spectrum(scores: Scores, cells: Cells, is_new: Array) -> Spectrum:
+def learned_spectrum(scores: Scores, cells: SiteCells, is_new: Array) -> LatticeSpectrum:
     """The band holds all frequencies below the highest that stands out in their direction."""
     radial, floor = _radial(scores, cells)
     factors = _angular(scores, cells, radial, floor)
-    strength = radial * factors / (floor + 1e-300)
+    strength = radial * factors / (floor + TINY)
     least = FAINT * np.where(is_new, _smeared(cells, strength.max(axis=0) * is_new), 1)
     is_clear = (strength > least).any(axis=0)
     reach = np.zeros(cells.directions.max() + 1)
     np.maximum.at(reach, cells.directions[is_clear], cells.radii[is_clear])
     is_inside = (cells.radii <= reach[cells.directions]) | (cells.shells == 0)
-    variances = np.maximum(radial * factors, FAINT * floor) + 1e-100
-    return Spectrum(variances * is_inside, floor)
+    variances = np.maximum(radial * factors, FAINT * floor) + VANISHING
+    return LatticeSpectrum(variances * is_inside, floor)

@@ -8,17 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
 from epgp.compute.toeplitz import half_space, whole_box
-from epgp.inference.lattices.spectrum import Cells, Scores, cell_sums, learned_spectrum
+from epgp.inference.lattices.spectrum import Scores, SiteCells, cell_sums, learned_spectrum
 from epgp.inference.lattices.survey import Survey, surveyed
 from epgp.model.noise import Noise, SharedError, variations
+from epgp.precision import HALF_DIGITS, NEGLIGIBLE, ROUNDED_VARIANCE, ROUNDING, TINY, VANISHING
 from epgp.problem.stream import LocalRows, Stream
+from epgp.settings import MOST_STEPS, USUAL_POINTS
 from epgp.solutions.lattice import Branches, Lattice
 from epgp.solvers.data import Data
-from epgp.solvers.lattices.normal import Effort
+from epgp.solvers.lattices.normal import StoppingRule
 from epgp.solvers.lattices.prior import LatticePrior, Offsets
-from epgp.solvers.lattices.solution import Solution, solved
+from epgp.solvers.lattices.solution import LatticeSolution, solved
 
 log = logging.getLogger("epgp")
 
@@ -33,7 +35,7 @@ AHEAD, _FEWEST_AHEAD, _SAMPLED_AHEAD = 4.0, 2000, 40_000
 # A box whose sides differ by more is taken to be in different units.
 _LIKE_UNITS = 30.0
 # Relative to a column's size: the least noise that the iteration can use.
-_LEAST_NOISE = 1e-7
+_LEAST_NOISE = HALF_DIGITS
 # Offsets below this share of the noise are dropped while they fade.
 _SMALL_OFFSET = 0.3
 # New waves are expected to leave at least this share of the residuals' variance.
@@ -41,7 +43,7 @@ _LEAST_LEFT = 0.25
 # While waves are still missing, the residuals have long tails, and a wild one is so much larger.
 _LENIENCY = 3.0
 # A stage takes at most so many steps, and ends when they gain this share of the weights in χ².
-_STEPS, _ENOUGH = 60, 0.05
+_STEPS, _ENOUGH = MOST_STEPS, 0.05
 
 
 def _within(radius: float, metric: Array, most: Array) -> Array:
@@ -66,9 +68,9 @@ def _by_branch(lattice: Lattice, values: Array) -> Array:
     return np.asarray(members / members.sum(axis=1, keepdims=True) @ values)
 
 
-def sketched(prior: LatticePrior, stream: Stream) -> Solution:
+def sketched(prior: LatticePrior, stream: Stream) -> LatticeSolution:
     """With one draw, and as far as it takes to choose the next prior."""
-    effort = Effort(_ENOUGH * prior.seen, _STEPS // 3, 20 * _ENOUGH * prior.seen, _STEPS)
+    effort = StoppingRule(_ENOUGH * prior.seen, _STEPS // 3, 20 * _ENOUGH * prior.seen, _STEPS)
     return solved(prior, stream, 1, effort)
 
 
@@ -120,7 +122,7 @@ class Setting:
         return np.where((ends * sides > 0.95) & (ends * sides < 1), sides, ends)
 
     def travel(self, frequencies: Array) -> Array:
-        return self.branches.travel(frequencies[:: max(len(frequencies) // 200, 1)])
+        return self.branches.travel(at_most(frequencies, USUAL_POINTS))
 
     def periods(self, frequencies: Array, waves: float = _MARGIN_WAVES) -> Array:
         """Those that a band of frequencies (n, f) needs, where the box is 2 wide."""
@@ -161,7 +163,7 @@ class Setting:
 
     def fitted_to_band(self, plan: Plan) -> Plan:
         """The plan on the lattice that its band needs, unless its own is near enough."""
-        needed = self.periods(plan.sites * plan.steps + 1e-9)
+        needed = self.periods(plan.sites * plan.steps + NEGLIGIBLE)
         needed = np.minimum(needed, 4 * np.pi / plan.steps)
         shares = 2 * np.pi / plan.steps / needed
         return plan if ((shares > 0.95) & (shares < 1.05)).all() else plan.on(2 * np.pi / needed)
@@ -182,13 +184,17 @@ class Setting:
             self.offsets,
             self.box,
             # An error in the transforms is amplified by about the number of steps.
-            float(np.clip(1e-4 * noise, 1e-13, 1e-5)),
+            float(np.clip(1e-4 * noise, ROUNDING, 1e-5)),
             travel,
             float(np.prod(np.maximum(seen, shortest) / periods)),
         )
 
     def surveyed(
-        self, solution: Solution, ahead: Lattice | None, stream: Stream, is_near: bool = False
+        self,
+        solution: LatticeSolution,
+        ahead: Lattice | None,
+        stream: Stream,
+        is_near: bool = False,
     ) -> Survey:
         problem, vectors = self.data.problem, np.array([solution.mean, -solution.errors[0]])
         leniency = ("wild" in problem.errors.kinds) * (1.0 if is_near else _LENIENCY)
@@ -196,12 +202,12 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class LatticeStage:
     """A `plan`, solved for the readings and for one draw."""
 
     setting: Setting
     plan: Plan
-    solution: Solution
+    solution: LatticeSolution
 
     def left(self, survey: Survey) -> Array:
         """For each column, the share of its variation that the residuals show as noise."""
@@ -237,7 +243,7 @@ class Stage:
         weights = prior.split(np.array([solution.mean, solution.estimates[0]]))[0]
         squares = _by_branch(lattice, np.abs(weights) ** 2 / 2) / variances**2
         information = _by_branch(lattice, solution.information)
-        floor = 1 / np.maximum(information, 1e-30 * information.max())
+        floor = 1 / np.maximum(information, ROUNDED_VARIANCE * information.max())
         return Scores.of(variances, floor, squares, ratio, self._counts + 0 * variances)
 
     @property
@@ -252,8 +258,8 @@ class Stage:
         squares = np.zeros((2, len(prior.lattice.blocks), len(sampled)))
         if sampled.any():
             squares[..., sampled] = _by_branch(prior.lattice, np.abs(survey.projections) ** 2 / 2)
-        usual = cell_sums(shells, squares[1]) / (cell_sums(shells, sampled[None]) + 1e-300)
-        floor = prior.coverage / (usual + 1e-100)
+        usual = cell_sums(shells, squares[1]) / (cell_sums(shells, sampled[None]) + TINY)
+        floor = prior.coverage / (usual + VANISHING)
         return Scores.of(0 * floor, floor, squares, survey.ratio_beyond, self._counts * sampled)
 
     def _noise(self, survey: Survey, share: float) -> Noise:
@@ -270,8 +276,8 @@ class Stage:
             squares = (found[:, prior.dense_size :] / variances) ** 2
         # The field can imitate much of an offset, so the draw tells what the noise leaves of one.
         group, count = prior.offsets.group, np.ones((1, len(variances)))
-        total = cell_sums(group, count) / (cell_sums(group, squares[1:]) + 1e-300)
-        floor = np.maximum(total - variances, 1 / (survey.precisions + 1e-300))
+        total = cell_sums(group, count) / (cell_sums(group, squares[1:]) + TINY)
+        floor = np.maximum(total - variances, 1 / (survey.precisions + TINY))
         ratio = survey.ratio if prior.offset_count else survey.ratio_beyond
         scores = Scores.of(variances[None], floor, squares[:, None], ratio, count)
         sizes = np.zeros(len(noise.groups))
@@ -294,7 +300,7 @@ class Stage:
         ahead = setting.branches.lattice(plan.steps, beyond[sampled]) if len(beyond) else None
         survey = setting.surveyed(solution, ahead, stream, is_near)
         sites, old = np.vstack([plan.sites, beyond]), len(plan.sites)
-        cells = Cells.of(sites, plan.steps[:, None] * plan.metric, float(self._counts.min()))
+        cells = SiteCells.of(sites, plan.steps[:, None] * plan.metric, float(self._counts.min()))
         scores = self._scores(survey.ratio) + self._scores_ahead(
             survey, sampled, cells.shells[old:]
         )
@@ -303,7 +309,7 @@ class Stage:
         usual = np.linalg.inv(setting.first_frequencies())
         metric = spectrum.metric(sites * plan.steps, plan.steps, (usual, plan.metric))
         # The new waves will take their share of what now counts as noise.
-        ratios = (spectrum.variances / (spectrum.floor + 1e-300))[:, old:]
+        ratios = (spectrum.variances / (spectrum.floor + TINY))[:, old:]
         left = max(1 - np.sum(self._counts * ratios) / survey.counts.sum(), _LEAST_LEFT)
         # A thin rim of them is as likely to be what the iteration has left.
         noise = self._noise(survey, left if band[old:].sum() > old / 2 else 1.0)

@@ -14,10 +14,12 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.compute.hashing import rounded
-from epgp.diagnostics.held_out import robust_deviation, wild_limit
+from epgp.compute.statistics import robust_deviation
+from epgp.diagnostics.held_out import wild_limit
 from epgp.diagnostics.outliers import spiked
 from epgp.model.noise import NOISE_FLOOR, Noise
 from epgp.model.observations import Observations
+from epgp.precision import NEGLIGIBLE
 from epgp.problem.readings import Readings, selected
 from epgp.problem.stream import Stream
 from epgp.solutions.lattice import Lattice
@@ -47,7 +49,7 @@ class Survey:
     def ratios(self) -> Array:
         """For each group, the variance of the noise over that which the prior assumed. What the
         iteration has not fitted counts as noise, even if the draw is left with more."""
-        return np.asarray((self.squares[0] + 1e-9) / (self._expected + 1e-9))
+        return np.asarray((self.squares[0] + NEGLIGIBLE) / (self._expected + NEGLIGIBLE))
 
     @property
     def _expected(self) -> Array:

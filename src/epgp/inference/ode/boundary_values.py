@@ -14,8 +14,10 @@ from epgp.inference.ode.relaxation import relaxed
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.starts import Starts
 from epgp.inference.ode.tangent import Freedom, resolved
+from epgp.settings import MOST_STEPS
 
-_STEPS, _ROUGH, _FINER = 60, 1e-4, 8
+# The tolerance of a first solution, and the parts into which a start's pieces are split.
+_ROUGH, _FINER = 1e-4, 8
 # As shares of the box: first pieces for a solution that is far faster than the box is long.
 _SHORTER = 1e-11, 1e-16
 
@@ -27,7 +29,7 @@ def _first_solved(problem: PathProblem, starts: Starts, tolerance: float) -> Pat
         with suppress(Unsolved):
             path = relaxed(problem, start.split(_FINER), np.zeros(0)) if is_helped else start
             for own in (max(_ROUGH, tolerance), tolerance):
-                path = resolved(problem, path, np.asarray, own, _STEPS)
+                path = resolved(problem, path, np.asarray, own, MOST_STEPS)
             return path
     raise Unsolved
 

@@ -14,9 +14,11 @@ from epgp.diagnostics.exactness.check import CONVERGED
 from epgp.errors import EquationError
 from epgp.inference.ode.marching import Ensemble, marched
 from epgp.inference.ode.path import Path
-from epgp.inference.ode.pieces import EPSILON, NODES, least_width
+from epgp.inference.ode.pieces import NODES, least_width
 from epgp.inference.ode.rows import PathProblem
+from epgp.precision import EPSILON, HUGE
 
+# The steps that a march may try: in the box, for each stop, and past the box.
 _MOST_TRIALS, _TRIALS_PER_STOP, _TRIALS_OUTSIDE = 20000, 4, 20
 # In widths of the box: how far a path may reach past it, and past its later end.
 MARGIN, _FORECAST = 0.25, 10.0
@@ -138,7 +140,7 @@ class Continued:
             found += _COVER * np.abs(others - pieces.at_nodes).max(axis=2).T
         highest = np.abs(self.inner.pieces.at_nodes).max(axis=(1, 2))
         found[self.is_lost] = _UNKNOWN * np.maximum(self.inner.ranges, highest)
-        return np.asarray(np.nan_to_num(found, nan=1e100).clip(0, 1e100))
+        return np.asarray(np.nan_to_num(found, nan=HUGE).clip(0, HUGE))
 
     def error_series(self, errors: Array) -> Array:
         """(pieces, degrees, unknowns, functions): for each derivative of each unknown, up to one

@@ -19,6 +19,7 @@ from epgp.inference.ode.continuation import MARGIN
 from epgp.inference.ode.dynamics import Dynamics
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
+from epgp.precision import NEGLIGIBLE, TINY
 
 # The cells of a gap at most, and the stretches of the log that tell how it would be missed.
 _GAP_CELLS, _STRETCHES = 32, 200
@@ -81,7 +82,7 @@ def _bridging(own: Input, steps: float) -> tuple[Array, Array, Array]:
     bridges = start + (end - start) * offsets / count * (own.style != "held")
     misses = own.values.take(firsts[:, None] + offsets, mode="wrap") - bridges
     squares = np.mean(misses**2, axis=0)
-    carried = np.mean(misses[:, 1:] * misses[:, :-1], axis=0) / (squares[:-1] + 1e-300)
+    carried = np.mean(misses[:, 1:] * misses[:, :-1], axis=0) / (squares[:-1] + TINY)
     left = np.append(squares[0], squares[1:] - carried**2 * squares[:-1])
     return offsets / count, np.append(0, carried), np.sqrt(np.maximum(left, 0))
 
@@ -140,7 +141,7 @@ def _source_nodes(problem: PathProblem) -> Array:
             even[1:-1] = np.where(is_near, nearest, even[1:-1])
         found.append(even)
     nodes = np.unique(np.concatenate(found))
-    return np.asarray(nodes[np.diff(nodes, prepend=-np.inf) > 1e-9 * step])
+    return np.asarray(nodes[np.diff(nodes, prepend=-np.inf) > NEGLIGIBLE * step])
 
 
 def random_sources(problem: PathProblem, path: Path) -> tuple[Disturbance, ...]:

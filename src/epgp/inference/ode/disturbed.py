@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.inference.ode.continuation import Continued
 from epgp.inference.ode.disturbances import Disturbance, disturbed, random_sources
@@ -29,16 +28,17 @@ from epgp.inference.state_space import StateSpace
 from epgp.model.noise import Noise, variations
 from epgp.model.observations import Observations
 from epgp.model.terms import Hyperprior
+from epgp.precision import CANCELLED, NEGLIGIBLE, SLIGHT
 from epgp.progress import tick
+from epgp.settings import GROWTH, MANY_STEPS, MISFIT_PRICE, SOME_STEPS, USUAL_STEPS
 
 log = logging.getLogger(__name__)
 
-_ROUNDS, _STEPS, _CLOSINGS, _REFINEMENTS = 6, 25, 12, 12
 # In ranges of the path and units of the coefficients: the longest step, one that ends the descent,
 # and one that shows a solution.
-_LONGEST, _SHORT, _CLOSED = 0.5, 1e-3, 1e-6
+_LONGEST, _SHORT, _CLOSED = 0.5, 1e-3, SLIGHT
 # The least noise, as a share of a column's deviation; and the equations' relative error.
-_LEAST_NOISE, _TOLERANCE = 1e-6, 1e-6
+_LEAST_NOISE, _TOLERANCE = SLIGHT, SLIGHT
 # The bounds on the log of a random source's spectral density, over its unit² and its cells' width.
 _FAINTEST, _STRONGEST = -36.0, 4.0
 # In units of the coefficients: the step of a difference, and the most that the volume shifts them.
@@ -79,7 +79,9 @@ class Disturbed:
     def tolerance(self) -> float:
         """Without a random source, the equations hold well beyond the readings' precision."""
         precision = self.precisions.min(initial=1.0)
-        return _TOLERANCE if self.sources else float(np.clip(1e-3 * precision, 1e-9, _TOLERANCE))
+        return (
+            _TOLERANCE if self.sources else float(np.clip(1e-3 * precision, NEGLIGIBLE, _TOLERANCE))
+        )
 
     @property
     def whole_problem(self) -> PathProblem:
@@ -148,7 +150,7 @@ class Disturbed:
         prior = np.where(np.arange(len(gram) - 1) < count, breadth**-2, 1.0)
         if not np.isfinite(gram).all():
             raise Unsolved
-        return gram[:-1, :-1] + np.diag(prior + 1e-14 * gram.diagonal()[:-1]), -gram[:-1, -1]
+        return gram[:-1, :-1] + np.diag(prior + CANCELLED * gram.diagonal()[:-1]), -gram[:-1, -1]
 
     def _deviance(self, smoother: StateSpace, breadth: float) -> float:
         """yᵀC⁻¹y + log det C, for the rows y over their errors."""
@@ -182,7 +184,7 @@ class Disturbed:
         """Of the measurements given the conditions, less the price of any random source."""
         alone = self.perturbation.smoother(self.chains(self.theta), None, breadth)
         given = self._deviance(alone, breadth) / 2 if len(alone.places) else 0.0
-        price = settings.MISFIT_PRICE * bool(self.sources)
+        price = MISFIT_PRICE * bool(self.sources)
         return given - self._surprise(self.noise, self.theta, breadth) - price
 
     @cached_property
@@ -213,7 +215,7 @@ class Disturbed:
             return self._loss(*unpacked(free)) - level
 
         bounds = scipy.optimize.Bounds(lower[is_free], prior.upper[is_free])
-        options: Any = {"eps": 1e-4, "ftol": _NATS / _LEVEL, "gtol": 0.05, "maxiter": 30}
+        options: Any = {"eps": 1e-4, "ftol": _NATS / _LEVEL, "gtol": 0.05, "maxiter": MANY_STEPS}
         found = scipy.optimize.minimize(
             loss, start[is_free], method="L-BFGS-B", bounds=bounds, options=options
         ).x
@@ -278,7 +280,7 @@ class Disturbed:
             )
             if not np.isfinite(size):
                 raise Unsolved
-            length = min(1.5 * length, 1.0) if size < before else max(length / 2, 0.1)
+            length = min(GROWTH * length, 1.0) if size < before else max(length / 2, 0.1)
             share, before = min(length, _LONGEST / size) if size > enough else 1.0, size
             values = own.units * border[: len(own.units)]
             path = now.problem.clipped(path, (numbers, values), share)
@@ -290,8 +292,8 @@ class Disturbed:
     def closed(self) -> Disturbed:
         """The nearest solution, on a mesh that meets the tolerance."""
         now, most = self, _FINER * len(self.path.numbers) + 500
-        for _ in range(_REFINEMENTS):
-            now, is_solved = now._iterated(None, _CLOSINGS, _CLOSED)
+        for _ in range(USUAL_STEPS):
+            now, is_solved = now._iterated(None, USUAL_STEPS, _CLOSED)
             finer = now.path.refined(self.tolerance)
             if finer is now.path and is_solved:
                 return now
@@ -302,12 +304,12 @@ class Disturbed:
 
     def descended(self) -> Disturbed:
         """At the posterior's mode, for this noise and these sources."""
-        return self._iterated(self._volume_slopes(), _STEPS, _SHORT)[0].closed()
+        return self._iterated(self._volume_slopes(), MANY_STEPS, _SHORT)[0].closed()
 
     def settled(self) -> Disturbed:
         """By turns: the noise and the sources, and the rest."""
         now = self.learned()
-        for _ in range(_ROUNDS):
+        for _ in range(SOME_STEPS):
             now = now.descended()
             before, now = now.loss, now.learned()
             log.debug("%.1f nats at %s, with sources %s", now.loss, now.path.values, now.theta)

@@ -12,14 +12,14 @@ from epgp.diagnostics.residual_tests import has_pattern
 from epgp.inference.ode.disturbances import Disturbance, is_disturbable
 from epgp.inference.ode.disturbed import Disturbed
 from epgp.inference.ode.dynamics import Unsolved
-from epgp.inference.ode.estimation import Estimate, noise_like
+from epgp.inference.ode.estimation import PathEstimate, noise_like
 from epgp.inference.ode.fields import disturbed_near_readings
 from epgp.inference.ode.minima import (
     FIRST_WIDTH,
     LARGE,
     LAST_WIDTH,
     SHARPENING,
-    Search,
+    PathSearch,
     minima,
     neighbours,
 )
@@ -28,20 +28,23 @@ from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sensors import priced
 from epgp.inference.ode.starts import extended, shot
 from epgp.model.model import Model
+from epgp.precision import HALF_DIGITS
 from epgp.search.error_moves import with_errors
+from epgp.settings import DECISIVE_NATS, STARTS
 
 # In nats beyond its price: the gain of a random source that no exact solution will make up.
-_DECISIVE = 10.0
+_DECISIVE = DECISIVE_NATS
 # As a share of its equation's terms: a random source that is more likely a wrong minimum.
 _STRONG = 0.1
 # The factor by which an exact solution may miss the readings more, to keep its coefficients.
 _FAR_WORSE = 2.0
 # With so many stops among the readings, each descent is dear, and the law is tested before them.
 _MANY_STOPS = 50
-_MOST_MINIMA = 3
 
 
-def _started(search: Search, start: Path | Disturbed, errors: Sequence[Disturbance]) -> Disturbed:
+def _started(
+    search: PathSearch, start: Path | Disturbed, errors: Sequence[Disturbance]
+) -> Disturbed:
     """With the `errors` of the inputs, and with random sources. Those keep the first steps near the
     readings, whether or not they stay."""
     problem, seen = search.problem, search.seen
@@ -57,7 +60,7 @@ def _sharpened(problem: PathProblem, now: Disturbed) -> Disturbed:
     """Settled, with the jumps that move sharpened in stages. A random source hides their width."""
     now = now.settled()
     precision = SHARPENING if now.sources else now.precisions.min()
-    while problem.dynamics.triggers and now.width > max(LAST_WIDTH * precision, 1e-7):
+    while problem.dynamics.triggers and now.width > max(LAST_WIDTH * precision, HALF_DIGITS):
         smooth, path = problem.smoothed(now.path, width := now.width / SHARPENING)
         now = replace(now, problem=smooth, width=width).along(path, now.disturbances).settled()
     return now
@@ -103,7 +106,7 @@ def _best_of(problem: PathProblem, start: Disturbed) -> Disturbed:
 
 
 def with_input_errors(
-    search: Search,
+    search: PathSearch,
     errors: Sequence[Disturbance],
     earlier: Disturbed | None,
     rng: np.random.Generator,
@@ -131,16 +134,18 @@ def with_input_errors(
     with suppress(Unsolved):
         for best in found[:1]:
             path = best.along(best.path, ()).path
-            descend(neighbours(Estimate(best.problem, search.seen, path, best.noise, None), rng))
+            descend(
+                neighbours(PathEstimate(best.problem, search.seen, path, best.noise, None), rng)
+            )
     if not is_over():
         with suppress(Unsolved):
-            descend(own.path for own in minima(search, rng, ())[:_MOST_MINIMA])
+            descend(own.path for own in minima(search, rng, ())[:STARTS])
     if not found:
         raise Unsolved
     return found[0]
 
 
-def plainly_inexact(search: Search, earlier: Disturbed | None) -> Disturbed | None:
+def plainly_inexact(search: PathSearch, earlier: Disturbed | None) -> Disturbed | None:
     """The fit with random sources, if no exact solution can rival it. With unmeasured unknowns, it
     might owe them to a wrong minimum, and so the search for exact solutions comes first."""
     problem, errors = search.problem, search.problem.problem.errors

@@ -22,12 +22,13 @@ from epgp.equations.expressions import (
 )
 from epgp.equations.inputs import Input
 from epgp.pde import PDE
+from epgp.precision import NEGLIGIBLE, TINY
+from epgp.settings import FEW_POINTS
 
-_TRIALS = 24
 # As a share of the span: how near an end its singularity is tested.
-_NEAR = 1e-9
+_NEAR = NEGLIGIBLE
 # The least base of a root, at which its slope is still finite.
-_TINY = number(1e-300)
+_LEAST_BASE = number(TINY)
 
 
 class Unsolved(Exception):
@@ -85,7 +86,7 @@ class Dynamics:
         """A root is zero below zero. So an empty tank stays empty, and noise does no harm."""
         if not self._is_root(part):
             return part
-        return apply(part.kind, apply("max", part.arguments[0], _TINY), *part.arguments[1:])
+        return apply(part.kind, apply("max", part.arguments[0], _LEAST_BASE), *part.arguments[1:])
 
     def _monic(self, residual: Expression) -> Expression:
         """Without any coefficient that multiplies the highest derivative. A small one would else
@@ -162,9 +163,9 @@ class Dynamics:
 
     def _generic_slopes(self, times: Array) -> Array:
         """(equations, J, times, trials), at random jets and coefficients of many sizes."""
-        rng, shape = np.random.default_rng(0), (len(self.jet_orders), len(times), _TRIALS)
-        draws = rng.uniform(0.2, 1, (self.learned + shape[0], 1, _TRIALS))
-        draws *= 10 ** (np.linspace(0, 4, _TRIALS) * rng.uniform(-1, 1, draws.shape))
+        rng, shape = np.random.default_rng(0), (len(self.jet_orders), len(times), FEW_POINTS)
+        draws = rng.uniform(0.2, 1, (self.learned + shape[0], 1, FEW_POINTS))
+        draws *= 10 ** (np.linspace(0, 4, FEW_POINTS) * rng.uniform(-1, 1, draws.shape))
         values, jets = draws[: self.learned], np.broadcast_to(draws[self.learned :], shape)
         return self.slopes(times[:, None], values, jets)[:, 1 + self.learned :]
 
@@ -175,8 +176,8 @@ class Dynamics:
         slopes = self._generic_slopes(low + (high - low) * np.array([0.137, 0.519, 0.871]))
         leading = np.moveaxis(slopes[:, ~self.is_state], (0, 1), (2, 3))
         for axis in (2, 3):
-            leading = leading / (np.abs(leading).max(axis=axis, keepdims=True) + 1e-300)
-        return bool((np.linalg.matrix_rank(leading, 1e-9) == len(self.orders)).any())
+            leading = leading / (np.abs(leading).max(axis=axis, keepdims=True) + TINY)
+        return bool((np.linalg.matrix_rank(leading, NEGLIGIBLE) == len(self.orders)).any())
 
     def singular_at(self, end: float, other: float) -> Array:
         """The equations with a singular point at this `end`, as r·y'' + y' has at 0: their lower

@@ -19,9 +19,11 @@ from epgp.model.model import Model
 from epgp.model.noise import Noise, given, variations
 from epgp.model.observations import Observations
 from epgp.model.terms import Term, fixed_term
+from epgp.precision import ROUNDING, SLIGHT, SOLVED
 from epgp.problem.problem import Problem
 from epgp.problem.readings import noise_groups, observe, scaled_system
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
+from epgp.settings import MOST_STEPS, SOME_POINTS, SOME_STEPS, SURE_DEVIATIONS
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import maximise
 from epgp.solvers.ridge import RidgeFit
@@ -29,10 +31,11 @@ from epgp.solvers.ridge import RidgeFit
 # The prior deviation of what the rows leave free, in sizes of the path and units of coefficients.
 BROAD = 30.0
 # The equations' relative error: at the least, and as a share of the readings' relative noise.
-FINEST, _BESIDE_NOISE = 1e-11, 1e-4
+FINEST, _BESIDE_NOISE = SOLVED, 1e-4
 # A column that varies by less than this share of its size has its noise measured against that.
 _LEVELLED = 0.01
-_ROUNDS, _STEPS, _NATS, _LONGEST_STEP = 8, 40, 1e-3, 2.0
+# The gain at which a descent ends, and its longest step, in sizes of the path and the coefficients.
+_NATS, _LONGEST_STEP = 1e-3, 2.0
 
 
 def observations(problem: Problem) -> Observations:
@@ -41,7 +44,7 @@ def observations(problem: Problem) -> Observations:
     system = scaled_system(problem.pde, problem.typical, problem.box, blocks, problem.copies)
     groups = tuple(
         replace(own, scale=own.scale * own.variation / _LEVELLED, variation=_LEVELLED)
-        if 1e-13 < own.variation < _LEVELLED
+        if ROUNDING < own.variation < _LEVELLED
         else own
         for own in noise_groups(system, blocks)
     )
@@ -120,7 +123,7 @@ def placeholder(size: int) -> Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class PathEstimate:
     """A solution, and the noise of the measurements that were `seen`."""
 
     problem: PathProblem
@@ -151,7 +154,7 @@ class Estimate:
     @property
     def tolerance(self) -> float:
         """The equations need not hold far better than the readings are known."""
-        enough = np.clip(_BESIDE_NOISE * self.precision, FINEST, 1e-6)
+        enough = np.clip(_BESIDE_NOISE * self.precision, FINEST, SLIGHT)
         return float(min(enough, self.wanted or 1.0))
 
     @cached_property
@@ -202,7 +205,7 @@ class Estimate:
         """Whether the residuals are about as small as these."""
         seen, floors = self.seen, 1e-4 * self.sizes
         ratios = seen.group_means((self.residuals / np.maximum(deviations, floors)) ** 2)
-        limits = 1.2 + 4 / np.sqrt(np.bincount(seen.group, minlength=len(ratios)) + 1)
+        limits = 1.2 + SURE_DEVIATIONS / np.sqrt(np.bincount(seen.group, minlength=len(ratios)) + 1)
         return bool((ratios < limits).all())
 
     @property
@@ -210,17 +213,17 @@ class Estimate:
         """Whether the measurements fix all that the equations and conditions leave free."""
         return bool((self.freedom.axes[1] > 1).all())
 
-    def descended(self) -> Estimate:
+    def descended(self) -> PathEstimate:
         """On a mesh that is fine enough, at the least squares of the readings under this noise."""
         whiten, tolerance = whitener(self.seen, self.noise), self.tolerance
-        path = resolved(self.problem, self.path, whiten, tolerance, _STEPS)
+        path = resolved(self.problem, self.path, whiten, tolerance, MOST_STEPS)
         point = _Solution(self.problem, path, whiten, tolerance)
-        return replace(self, path=levenberg_marquardt(point, _STEPS, _NATS, 1e-4).path or path)
+        return replace(self, path=levenberg_marquardt(point, MOST_STEPS, _NATS, 1e-4).path or path)
 
-    def settled(self) -> Estimate:
+    def settled(self) -> PathEstimate:
         """By turns: a finer mesh, the least squares of the readings, and their noise."""
         now = self
-        for _ in range(_ROUNDS):
+        for _ in range(SOME_STEPS):
             now = now.descended()
             if not np.isfinite(now.loss):
                 raise Unsolved
@@ -231,10 +234,10 @@ class Estimate:
             if is_fine and (is_even or np.abs(changes).max() < 0.4):
                 return now
         whiten = whitener(now.seen, now.noise)
-        return replace(now, path=resolved(now.problem, now.path, whiten, now.tolerance, _STEPS))
+        return replace(now, path=resolved(now.problem, now.path, whiten, now.tolerance, MOST_STEPS))
 
-    def is_like(self, other: Estimate) -> bool:
+    def is_like(self, other: PathEstimate) -> bool:
         """Whether both lie in one minimum, or differ only by a symmetry of the coefficients."""
-        times = np.linspace(self.path.edges[0], self.path.edges[-1], 50)
+        times = np.linspace(self.path.edges[0], self.path.edges[-1], SOME_POINTS)
         ranges = self.path.ranges[self.path.scheme.dynamics.jet_orders == 0]
         return bool((np.abs(self.path(times) - other.path(times)) < 3e-3 * ranges).all())

@@ -17,7 +17,7 @@ from epgp.inference.gauss_newton.uncertainty import coefficient_covariance
 from epgp.inference.ode.continuation import Continued
 from epgp.inference.ode.disturbances import Disturbance, is_disturbable
 from epgp.inference.ode.disturbed import Disturbed
-from epgp.inference.ode.estimation import BROAD, Estimate, design_of
+from epgp.inference.ode.estimation import BROAD, PathEstimate, design_of
 from epgp.inference.ode.misfit import Forced
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
@@ -26,6 +26,7 @@ from epgp.inference.ode.tangent import combined
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.terms import fixed_term
+from epgp.precision import ROUNDING
 from epgp.problem.estimates import Alternative, Coefficients
 from epgp.problem.problem import Problem
 from epgp.problem.readings import noise_groups
@@ -44,7 +45,7 @@ _COVER = 2.0
 class SolvedFit(Fit):
     """A fit to a similar problem starts from its local `minima`, or from the `disturbed` one."""
 
-    minima: Sequence[Estimate] = ()
+    minima: Sequence[PathEstimate] = ()
     disturbed: Disturbed | None = None
     has_input_errors: bool = True  # whether it allows for any gaps and noise of the inputs
 
@@ -112,13 +113,13 @@ class PathSpace:
         return Model((fixed_term("paths", [self.block(series)], logs),), noise)
 
 
-def _design(estimate: Estimate, jacobian: Array, model: Model) -> Design:
+def _design(estimate: PathEstimate, jacobian: Array, model: Model) -> Design:
     """Any further features are not seen by the measurements."""
     jacobian = np.pad(jacobian, ((0, 0), (0, len(model.scales) - jacobian.shape[1])))
     return design_of(estimate.seen, jacobian, estimate.residuals, len(model.noise.groups))
 
 
-def _breadth(estimate: Estimate) -> float:
+def _breadth(estimate: PathEstimate) -> float:
     """The evidence is that under a prior of size 1, as for exact equations. This is the price."""
     singular = estimate.freedom.axes[1]
     return float(np.log(np.hypot(singular, 1) / np.hypot(BROAD * singular, 1)).sum())
@@ -134,7 +135,7 @@ def _completed(fit: Fit, continued: Continued, errors: Array) -> Fit:
     )
 
 
-def near_readings(estimate: Estimate) -> Fit:
+def near_readings(estimate: PathEstimate) -> Fit:
     """From the first row to the last, which is all that the other kinds of row look at."""
     space, freedom = PathSpace(estimate.problem, estimate.path, estimate.path), estimate.freedom
     (data, noise), free = space.data(estimate.noise), freedom.axes[2]
@@ -267,7 +268,7 @@ def unmeasured_fit(continued: Continued, rougher: Path, inputs: Sequence[Disturb
         spread=FeatureField.before_data(space.model(series, np.ones(series.shape[3]), noise)),
     )
     if count:
-        variances = (rougher.values - continued.path.values) ** 2 + (1e-13 * rougher.values) ** 2
+        variances = (rougher.values - continued.path.values) ** 2 + (ROUNDING * rougher.values) ** 2
         fit = replace(
             fit, coefficients=lambda: Coefficients(np.diag(variances) + axes @ axes.T, (), ())
         )

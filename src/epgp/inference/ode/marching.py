@@ -15,14 +15,16 @@ from epgp.arrays import Array
 from epgp.inference.ode.condensing import accumulated, condensed
 from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.path import Path
-from epgp.inference.ode.pieces import EPSILON, NODES, Pieces, Scheme, jet_ranges, least_width
+from epgp.inference.ode.pieces import NODES, Pieces, Scheme, jet_ranges, least_width
+from epgp.precision import EPSILON, HALF_DIGITS, HUGE
 from epgp.progress import tick
 
-_NEWTON_STEPS, _CONVERGED = 9, 1e-7
+# A piece that needs more steps is better shortened.
+_NEWTON_STEPS = 9
+# The control of the step: its largest rise and fall, and the share of the ideal one that is taken.
 _GROWTH, _SHRINKING, _SAFETY = 8.0, 0.2, 0.8
 # It has stalled if so many trials cover less than this share of the way behind it.
 _PATIENCE, _STALLED = 300, 1e-5
-_LARGEST = 1e100
 # A member is needed to this share of its distance from the leader, and is held where it is once
 # that distance is so many of the leader's sizes.
 _MEMBER_SHARE, _RUNAWAY = 1e-3, 1e4
@@ -67,7 +69,7 @@ def _solved(guess: Pieces, ranges: Array, is_held: Array) -> tuple[Pieces, Array
         pieces = replace(pieces, numbers=numbers)
         scales = pieces.scales(np.maximum(ranges, np.ptp(pieces.at_nodes, axis=2).T))
         changes = np.abs(steps[..., 0]) / scales[:, scheme.jet_of[is_free]]
-        is_done = ~is_lost & (changes.max(axis=1) < _CONVERGED)
+        is_done = ~is_lost & (changes.max(axis=1) < HALF_DIGITS)
         if (is_done | is_lost).all():
             break
     return pieces, np.where(is_held, 0, np.where(is_done, pieces.errors(scales), np.inf))
@@ -90,7 +92,7 @@ def _solved_run(guess: Pieces, members: int, ranges: Array) -> tuple[Pieces, Arr
         steps = (changes[..., :-1] @ moves[..., None])[..., 0] + changes[..., -1]
         pieces = replace(pieces, numbers=pieces.numbers + steps)
         scales = pieces.scales(np.maximum(ranges, np.ptp(pieces.at_nodes, axis=2).T))
-        is_done = (np.abs(steps) / scales[:, scheme.jet_of]).max(axis=1) < _CONVERGED
+        is_done = (np.abs(steps) / scales[:, scheme.jet_of]).max(axis=1) < HALF_DIGITS
         before, done = done, int(np.argmin(np.append(is_done, False)))
         if done == len(is_done) or (step > _NEWTON_STEPS // 2 and done < 1.5 * before):
             break
@@ -160,7 +162,7 @@ def marched(ensemble: Ensemble, stops: Array, tolerance: float, most: int) -> En
         run = min(
             2 * kept if is_run else run + bool(kept), _LONGEST_RUN // count, len(ahead) - kept - 1
         )
-        if is_failed[0, 0] and is_least or np.abs(jets[0]).max() > _LARGEST:
+        if is_failed[0, 0] and is_least or np.abs(jets[0]).max() > HUGE:
             break
         if not kept:
             is_lost = is_failed[0] & is_least

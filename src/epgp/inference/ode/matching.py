@@ -12,10 +12,14 @@ from epgp.arrays import Array
 from epgp.equations.expressions import FUNCTIONS, ONE, ROUGH, Expression
 from epgp.inference.gauss_newton.starts import linear_symbols
 from epgp.inference.ode.dynamics import Dynamics
+from epgp.precision import ROUNDING, SLIGHT, TINY
+from epgp.settings import STARTS
 
+# The sizes that are scanned, the passes over several coefficients, and the closer looks.
 _SIZES, _SWEEPS, _ZOOMS = np.logspace(-18, 18, 145), 3, 3
 # Minima are worth a start up to this many times the least loss.
-_RIVALS, _MOST_RIVALS = 2.0, 3
+_RIVALS, _MOST_RIVALS = 2.0, STARTS
+# A coefficient may be a frequency, so up to so many of those are scanned too.
 _MOST_FREQUENCIES = 1500
 # The weight that holds a size which nothing else fixes near 1.
 _PULL = 1e-3
@@ -59,9 +63,9 @@ class Matching:
         )
         if moved:
             columns = np.nan_to_num(np.stack(moved, 2) - free[..., None], posinf=0, neginf=0) / 1e30
-            norms = np.linalg.norm(columns, axis=1, keepdims=True) + 1e-300
+            norms = np.linalg.norm(columns, axis=1, keepdims=True) + TINY
             unit = np.nan_to_num(columns / norms)
-            normal = unit.swapaxes(1, 2) @ unit + 1e-13 * np.eye(len(moved))
+            normal = unit.swapaxes(1, 2) @ unit + ROUNDING * np.eye(len(moved))
             found = np.linalg.solve(normal, unit.swapaxes(1, 2) @ -free[..., None])[..., 0]
             base[:, linear] = np.clip(found / norms[:, 0], *self.bounds[:, linear])
             free = free + (columns @ base[:, linear, None])[..., 0]
@@ -95,18 +99,18 @@ class Matching:
         losses, found = along(grid := self._grid(place))[0], []
         padded = np.pad(losses, 1, constant_values=np.inf)
         lows = np.flatnonzero((losses <= padded[:-2]) & (losses <= padded[2:]))
-        oddness = np.abs(np.log(np.abs(grid[lows]) + 1e-300)) + 100 * (grid[lows] < 0)
-        ranks = np.log(losses[lows] + 1e-300)
+        oddness = np.abs(np.log(np.abs(grid[lows]) + TINY)) + 100 * (grid[lows] < 0)
+        ranks = np.log(losses[lows] + TINY)
         lows = lows[np.argsort(ranks + 1e-4 * oddness)]
         # A plateau is one minimum.
-        kept = np.sort(np.unique(np.log(losses[lows] + 1e-300).round(2), return_index=True)[1])
+        kept = np.sort(np.unique(np.log(losses[lows] + TINY).round(2), return_index=True)[1])
         for index in lows[kept[:_MOST_RIVALS]]:
             near, best = grid, index
             for _ in range(_ZOOMS):
                 ends = near[[max(best - 1, 0), best, min(best + 1, len(near) - 1)]]
                 near = np.interp(np.linspace(0, 2, 9), range(3), ends)
                 squares, each = along(near)
-                best = int(np.argmin(squares * (1 + 1e-6 * np.abs(np.arange(9) - 4))))
+                best = int(np.argmin(squares * (1 + SLIGHT * np.abs(np.arange(9) - 4))))
             found.append((float(squares[best]), each[best]))
         return found
 
@@ -127,7 +131,7 @@ class Matching:
             for place in scanned:
                 best, *others = self._scanned(found[0][1], place, linear)
                 found = [best, *found[1:], *others * (sweep > 0 or len(scanned) == 1)]
-        found.sort(key=lambda own: round(np.log(own[0] + 1e-300), 2))
+        found.sort(key=lambda own: round(np.log(own[0] + TINY), 2))
         return [own for loss, own in found[:_MOST_RIVALS] if loss <= _RIVALS * found[0][0]]
 
     def balanced(self, start: Array, is_held: Array) -> Array:

@@ -11,12 +11,14 @@ from itertools import chain
 import numpy as np
 
 from epgp.inference.ode.dynamics import Unsolved
-from epgp.inference.ode.estimation import Estimate, noise_like, observations
+from epgp.inference.ode.estimation import PathEstimate, noise_like, observations
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.starts import Starts, best_shots, extended, shot
 from epgp.model.noise import variations
+from epgp.precision import HALF_DIGITS
 from epgp.progress import show_coefficients, tick
+from epgp.settings import TIED_NATS
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ _HIDDEN_STARTS, _MOST_STARTS, _REPEATS = 5, 16, 3
 # As a share of a column's deviation: a residual that is no longer taken for noise without a search.
 LARGE = 0.3
 # In nats: minima that are as good as each other.
-_TIE = 0.1
+_TIE = TIED_NATS
 # In sizes at which its terms balance: how far a coefficient has run away, and where it returns.
 _RUNAWAY, _RETURN = 1e3, 10.0
 # The width of a jump that moves, as a share of its trigger's range: at first, its fall in each
@@ -40,27 +42,29 @@ FIRST_WIDTH, SHARPENING, LAST_WIDTH = 0.1, 4.0, 1e-3
 _SPARSE, _SUSPECT, _SHOTS, _KEPT_SHOTS, _FARTHEST = 3, 0.03, 24, 2, 6.0
 
 
-class Search:
+class PathSearch:
     """The distinct minima that were `found`, and the loss at which each descent has ended."""
 
     def __init__(self, problem: PathProblem, wanted: float | None) -> None:
-        self.found, self._losses = list[Estimate](), list[float]()
+        self.found, self._losses = list[PathEstimate](), list[float]()
         self.problem, self.seen, self._wanted = problem, observations(problem.problem), wanted
         self.smooth, self.tight = (Starts(problem, self.seen.group, own) for own in (False, True))
 
-    def _settled(self, start: Path, prepare: Preparation) -> Estimate:
+    def _settled(self, start: Path, prepare: Preparation) -> PathEstimate:
         """Jumps that move are smooth at first, and are sharpened in stages."""
         seen, share = self.seen, FIRST_WIDTH
         problem, path = self.problem.smoothed(start, share)
         path = prepare(problem, path)
         noise = noise_like(seen, problem.measurements.residuals(path))
-        now = Estimate(problem, seen, path, noise, self._wanted).settled()
-        while self.problem.dynamics.triggers and share > max(LAST_WIDTH * now.precision, 1e-7):
+        now = PathEstimate(problem, seen, path, noise, self._wanted).settled()
+        while self.problem.dynamics.triggers and share > max(
+            LAST_WIDTH * now.precision, HALF_DIGITS
+        ):
             problem, path = self.problem.smoothed(now.path, share := share / SHARPENING)
             now = replace(now, problem=problem, path=path).settled()
         return replace(now, path=self.smooth.with_usual_signs(now.problem, now.path))
 
-    def _add(self, new: Estimate) -> None:
+    def _add(self, new: PathEstimate) -> None:
         log.debug("a minimum of %.1f nats at %s", new.loss, new.path.values)
         self._losses.append(new.loss)
         same = next((n for n, own in enumerate(self.found) if own.is_like(new)), None)
@@ -70,7 +74,7 @@ class Search:
             self.found[same] = new
         show_coefficients(self.problem.problem.pde.learned, self.ranked[0].path.values)
 
-    def _returned(self, found: Estimate) -> Estimate:
+    def _returned(self, found: PathEstimate) -> PathEstimate:
         """A coefficient that has run to infinity comes back from the other side, as 1/K passes
         zero, or else from its own."""
         growth = np.abs(found.path.values / self.smooth.balanced)
@@ -97,7 +101,7 @@ class Search:
             self._add(self._returned(self._settled(start, prepare)))
 
     @property
-    def ranked(self) -> list[Estimate]:
+    def ranked(self) -> list[PathEstimate]:
         """Of minima that the readings cannot tell apart, those with the fewest negative
         coefficients are kept, and the first comes from any guess."""
         odd = np.array([self.smooth.odd_signs(own.path.values).sum() for own in self.found])
@@ -139,7 +143,7 @@ class Search:
         other = self._sketches[1]
         yield from ((path, other.relaxed) for path in other.likely)
         if self.is_adrift and (half := self.problem.first_half()):
-            search = Search(half, self._wanted)
+            search = PathSearch(half, self._wanted)
             for start in chain(search.likely(), search.systematic()):
                 search.descend(*start)
                 if not search.is_adrift:
@@ -169,7 +173,7 @@ class Search:
             yield next(tight), self.tight.relaxed
 
 
-def _is_suspect(best: Estimate) -> bool:
+def _is_suspect(best: PathEstimate) -> bool:
     """Whether it leaves much of readings that are far sparser than the stops. No spline follows
     those, so none can show that what is left is noise."""
     problem, times = best.problem, np.unique(best.problem.fixed_rows[0].times)
@@ -177,7 +181,7 @@ def _is_suspect(best: Estimate) -> bool:
     return is_sparse and best.misfit > _SUSPECT
 
 
-def neighbours(best: Estimate, rng: np.random.Generator) -> list[Path]:
+def neighbours(best: PathEstimate, rng: np.random.Generator) -> list[Path]:
     """Starts near a suspect minimum. A driven solution forgets its start, so shots with other
     coefficients can be compared as they are."""
     if not (len(best.path.values) and _is_suspect(best)):
@@ -192,9 +196,9 @@ def neighbours(best: Estimate, rng: np.random.Generator) -> list[Path]:
     ]
 
 
-def likely_minimum(problem: PathProblem, wanted: float | None, mismatch: float) -> Estimate:
+def likely_minimum(problem: PathProblem, wanted: float | None, mismatch: float) -> PathEstimate:
     """From the likely starts alone, if their sketch has less than this `mismatch`."""
-    search = Search(problem, wanted)
+    search = PathSearch(problem, wanted)
     for start in search.likely() if search.smooth.mismatch < mismatch else ():
         search.descend(*start)
     if not search.found:
@@ -202,7 +206,9 @@ def likely_minimum(problem: PathProblem, wanted: float | None, mismatch: float) 
     return search.ranked[0]
 
 
-def minima(search: Search, rng: np.random.Generator, earlier: Sequence[Path]) -> list[Estimate]:
+def minima(
+    search: PathSearch, rng: np.random.Generator, earlier: Sequence[Path]
+) -> list[PathEstimate]:
     """The distinct local minima that the starts lead to, the best first. The `earlier` minima of a
     similar problem spare most of the search."""
     for path in earlier:

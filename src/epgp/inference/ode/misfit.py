@@ -8,19 +8,21 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from epgp import settings
 from epgp.arrays import Array
-from epgp.inference.ode.estimation import BROAD, Estimate, design_of, placeholder, whitener
+from epgp.inference.ode.estimation import BROAD, PathEstimate, design_of, placeholder, whitener
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.pieces import NODES
 from epgp.inference.ode.tangent import Freedom, combined
 from epgp.model.model import Model
 from epgp.model.terms import Grouped, Hyperprior
+from epgp.precision import VANISHING
+from epgp.settings import MISFIT_PRICE
 from epgp.solvers.optimiser import maximise
 from epgp.solvers.ridge import RidgeFit
 
 # Half waves across the readings: of the source at least and for each piece, and of its factors.
 _DETAIL, _PER_PIECE, _SLOW = 24, 2.0, 6
+# The knots of the source's spectrum, and the limits on its waves and on the design.
 _KNOTS, _MOST_WAVES, _MOST_ENTRIES = 4, 400, 1e7
 
 
@@ -33,7 +35,7 @@ class Forced:
     also has each of the equation's states times a factor, which is a random walk.
     """
 
-    estimate: Estimate
+    estimate: PathEstimate
     whole: Path
 
     def _count(self, across_readings: float, families: int) -> int:
@@ -102,10 +104,10 @@ class Forced:
         rows, free = estimate.problem.measurements, len(self.freedom.axes[1])
         jacobian = rows.on(self.path) @ numbers + rows.value_slopes(self.path) @ values
         white = self.freedom.whiten(np.column_stack([jacobian[:, free:], estimate.residuals]))
-        membership, squares = self._responses[1], np.sum(white**2, axis=0) + 1e-100
+        membership, squares = self._responses[1], np.sum(white**2, axis=0) + VANISHING
         # At first each family explains the residuals by itself.
         is_walk = np.arange(membership.shape[1]) % (_KNOTS + 1) == _KNOTS
-        families = np.where(is_walk, squares[:-1] @ membership, squares[:-1].sum()) + 1e-100
+        families = np.where(is_walk, squares[:-1] @ membership, squares[:-1].sum()) + VANISHING
         prior = Hyperprior.around(np.log(squares[-1] / families).clip(-150, 10))
         steps = np.kron(np.eye(is_walk.sum()), np.diff(np.eye(_KNOTS, _KNOTS + 1), axis=0))
         term = Grouped(
@@ -113,7 +115,7 @@ class Forced:
             basis=placeholder(jacobian.shape[1]).basis,
             theta=prior.mean,
             hyperprior=replace(prior, precision=prior.precision + steps.T @ steps / 9),
-            price=settings.MISFIT_PRICE,
+            price=MISFIT_PRICE,
             membership=np.pad(membership, ((free, 0), (0, 0))),
             shifts=2 * np.log(BROAD) * (np.arange(jacobian.shape[1]) < free),
         )

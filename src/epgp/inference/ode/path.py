@@ -12,13 +12,15 @@ from numpy.polynomial import legendre
 from epgp.arrays import Array
 from epgp.basis.piecewise import located
 from epgp.inference.ode.pieces import NODES, Pieces, Scheme, jet_ranges, least_width
+from epgp.precision import HALF_DIGITS
 
 _POINTS, _WEIGHTS = legendre.leggauss(NODES)
 # From values at Gauss's points to a Legendre series.
 _PROJECTION = _WEIGHTS[:, None] * legendre.legvander(_POINTS, NODES - 1) * (np.arange(NODES) + 0.5)
+# A piece is split into at most so many at once, since a large error is a rough estimate.
 _MOST_PARTS = 6
 # As shares of its largest value: where the base of a root is zero, and where it is negative.
-_SPENT, _NEGATIVE = 1e-7, 1e-5
+_SPENT, _NEGATIVE = HALF_DIGITS, 1e-5
 
 # The derivative of some order of all unknowns at some times: (n, unknowns).
 Curve = Callable[[Array, int], Array]

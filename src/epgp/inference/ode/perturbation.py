@@ -21,9 +21,10 @@ from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem, PathRows
 from epgp.inference.state_space import StateSpace
 from epgp.model.covariance import ErrorCovariance
+from epgp.precision import SLIGHT, TINY
 
 # The error of a condition, as a share of its terms. Any less would cost other rows their digits.
-_CONDITION_ERROR = 1e-6
+_CONDITION_ERROR = SLIGHT
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ class Perturbation:
     def _walls(self) -> tuple[Array, Array, Array]:
         pieces, local, border = self._rows(self.problem.walls)
         errors = _CONDITION_ERROR * np.abs(np.hstack([local, border[:, :-1]])).sum(1, keepdims=True)
-        return pieces, local / (errors + 1e-300), border / (errors + 1e-300)
+        return pieces, local / (errors + TINY), border / (errors + TINY)
 
     def smoother(
         self,

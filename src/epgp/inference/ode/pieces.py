@@ -17,11 +17,12 @@ from epgp.arrays import Array
 from epgp.basis.piecewise import differentiation
 from epgp.equations.expressions import Expression
 from epgp.inference.ode.dynamics import Dynamics
+from epgp.precision import EPSILON, NEGLIGIBLE, ROUNDING, SLIGHT, TINY, VANISHING
 
+# The Legendre terms of a highest derivative on one piece.
 NODES = 10
-EPSILON = float(np.finfo(float).eps)
 # A jet's local size counts down to this share of its range.
-_FLOOR = 1e-6
+_FLOOR = SLIGHT
 
 
 @cache
@@ -73,7 +74,7 @@ class Scheme:
     def fresh(self) -> Array:
         """Positions between the nodes, and at both ends."""
         ends = np.unique([0, *self.nodes.round(12), 1])
-        return np.concatenate([[1e-9], (ends[1:] + ends[:-1]) / 2, [1 - 1e-9]])
+        return np.concatenate([[NEGLIGIBLE], (ends[1:] + ends[:-1]) / 2, [1 - NEGLIGIBLE]])
 
     def derivative(self, positions: Array, order: int) -> Array:
         """(n, unknowns, numbers), on a piece of width 1."""
@@ -208,7 +209,7 @@ class Pieces:
         # Terms may vanish at a point, as a highest derivative's does at a singular end.
         terms = np.maximum(terms, np.minimum(terms[..., 1:-1].mean(axis=2, keepdims=True), 1e300))
         rounding = roundings * EPSILON * rounding.max(axis=2, keepdims=True)
-        found = np.maximum(residuals - rounding, 0) / (terms + 1e-300)
+        found = np.maximum(residuals - rounding, 0) / (terms + TINY)
         return np.where(np.isfinite(found), found, np.inf)
 
     def errors(self, scales: Array) -> Array:
@@ -227,12 +228,14 @@ def jet_ranges(dynamics: Dynamics, low: Array, high: Array, span: float) -> Arra
     """(J,): how much each jet varies between those extremes. A large level hardly counts, a
     constant varies by its own size, and a derivative by enough to matter over the `span`."""
     levels = np.maximum(np.abs(low), np.abs(high))
-    found = np.where(high - low > 1e-13 * levels, high - low + 1e-5 * levels, levels)
+    found = np.where(high - low > ROUNDING * levels, high - low + 1e-5 * levels, levels)
     is_value = dynamics.jet_orders == 0
-    found[is_value & (found < 1e-150)] = found[is_value].max() if found.max() > 1e-150 else 1.0
+    found[is_value & (found < VANISHING)] = (
+        found[is_value].max() if found.max() > VANISHING else 1.0
+    )
     for jet in np.flatnonzero(~is_value):
         found[jet] = max(found[jet], found[jet - 1] / span)
-    return np.asarray(found + 1e-150)
+    return np.asarray(found + VANISHING)
 
 
 def least_width(times: Array | float, span: float) -> Array:

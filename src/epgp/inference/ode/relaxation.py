@@ -17,12 +17,15 @@ from epgp.inference.ode.banded import LeastChange
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.pieces import NODES
 from epgp.inference.ode.rows import PathProblem, PathRows
+from epgp.precision import TINY
 from epgp.progress import tick
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
+from epgp.settings import MANY_STEPS
 
 # The equations' error on a piece starts at this multiple of the readings', and falls in stages.
 _FIRST_SLACK, _TIGHTENING = 3.0, 5.0
-_STEPS, _NATS = 25, 0.5
+# The gain at which a stage ends. Its path is only a start.
+_NATS = 0.5
 # As a share of the path's range: the least error that the readings are taken to have.
 _PRECISE = 3e-3
 
@@ -115,7 +118,7 @@ def relaxed(problem: PathProblem, path: Path, deviations: Array, is_settled: boo
     def row_sizes(rows: PathRows) -> Array:
         own = rows.on(path)
         sizes = path.sizes[own.pieces][:, path.scheme.jet_of]
-        return np.asarray(np.abs(own.matrix * sizes).max(axis=1, initial=0) + 1e-300)
+        return np.asarray(np.abs(own.matrix * sizes).max(axis=1, initial=0) + TINY)
 
     sizes = row_sizes(problem.measurements)
     deviations = np.maximum(deviations, _PRECISE * sizes)
@@ -125,12 +128,12 @@ def relaxed(problem: PathProblem, path: Path, deviations: Array, is_settled: boo
     while slack > least:
         tick()
         terms = np.abs(path.pieces.jet_slopes) @ path.sizes[:, None, :, None]
-        terms = np.maximum(terms, terms.mean(axis=1, keepdims=True)).reshape(count, -1) + 1e-300
+        terms = np.maximum(terms, terms.mean(axis=1, keepdims=True)).reshape(count, -1) + TINY
         walls = 1 / (noise * min(slack, 0.3) * row_sizes(problem.walls))
         weights = 1 / deviations, walls, 1 / (terms * noise * slack * np.sqrt(NODES))
         point = _Relaxed(problem, path, weights, problem.units(path) * is_settled)
         if not np.isfinite(point.objective):
             break
-        path = levenberg_marquardt(point, _STEPS, _NATS).path
+        path = levenberg_marquardt(point, MANY_STEPS, _NATS).path
         slack, is_settled = slack / _TIGHTENING**is_settled, True
     return path

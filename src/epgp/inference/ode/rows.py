@@ -20,12 +20,12 @@ from epgp.inference.gauss_newton.step import coefficient_bounds
 from epgp.inference.ode.dynamics import Dynamics
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.pieces import least_width
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO, SLIGHT, TINY, VANISHING
 from epgp.problem.enclosure import readings_at
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, count_readings, probe_of, real_values
 from epgp.region.stops import flanks, switches
 
-_DIFFERENCE_STEP = 1e-6
 # As a share of the first piece: how near a singular end its equation is imposed; and the angle
 # within which a condition says the same.
 _NEAR, _ALIKE = 1e-10, 1e-4
@@ -61,16 +61,16 @@ class Functionals:
         times, wanted = np.hstack([(own.times, own.wanted) for own in parts])
         return Functionals(times, factors, wanted)
 
-    def on(self, path: Path) -> LocalRows:
+    def on(self, path: Path) -> PieceRows:
         matrix = np.zeros((len(self.times), path.numbers.shape[1]))
         for order in range(self.factors.shape[1]):
             pieces, reader = path.reader(self.times, order)
             matrix += np.einsum("nu,nuc->nc", self.factors[:, order], reader)
-        return LocalRows(pieces, matrix, self.wanted)
+        return PieceRows(pieces, matrix, self.wanted)
 
 
 @dataclass(frozen=True, eq=False)
-class LocalRows:
+class PieceRows:
     """Row i is matrix[i]·(the numbers of pieces[i]) = wanted[i]."""
 
     pieces: Array
@@ -98,14 +98,14 @@ class PathRows:
     def __init__(self, build: Callable[[Path], Functionals], are_fixed: bool) -> None:
         self._build, self._are_fixed = build, are_fixed
         self._functionals: Functionals | None = None
-        self._mesh: tuple[Array, LocalRows] | None = None
+        self._mesh: tuple[Array, PieceRows] | None = None
 
     def functionals(self, path: Path) -> Functionals:
         if self._functionals is None or not self._are_fixed:
             self._functionals = self._build(path)
         return self._functionals
 
-    def on(self, path: Path) -> LocalRows:
+    def on(self, path: Path) -> PieceRows:
         if self._mesh is None or self._mesh[0] is not path.edges or not self._are_fixed:
             self._mesh = path.edges, self.functionals(path).on(path)
         return self._mesh[1]
@@ -119,7 +119,7 @@ class PathRows:
         """(rows, coefficients), by central differences."""
         found, values = np.zeros((len(self.on(path).wanted), len(path.values))), path.values
         for place in range(0 if self._are_fixed else len(values)):
-            step = _DIFFERENCE_STEP * (abs(values[place]) or 1) * np.eye(len(values))[place]
+            step = SLIGHT * (abs(values[place]) or 1) * np.eye(len(values))[place]
             ahead, behind = (replace(path, values=values + own) for own in (step, -step))
             found[:, place] = (self.residuals(ahead) - self.residuals(behind)) / (2 * step[place])
         return found
@@ -169,7 +169,9 @@ class PathProblem:
         """Of each condition."""
         region = self.problem.enclosure.region
         each = (np.unique(region.sample(own, 4, 0), axis=0) for own in region.boundaries)
-        return [own[np.diff(own[:, 0], prepend=-np.inf) > 1e-9 * np.ptp(self.box)] for own in each]
+        return [
+            own[np.diff(own[:, 0], prepend=-np.inf) > NEGLIGIBLE * np.ptp(self.box)] for own in each
+        ]
 
     @cached_property
     def singular_ends(self) -> list[tuple[int, Array]]:
@@ -183,7 +185,9 @@ class PathProblem:
         periods = [(own.low, own.high) for own in self.problem.enclosure.region.periods]
         ends = [self.box[side] for side, _ in self.singular_ends]
         found = np.unique(np.concatenate([ends, *periods, *(p[:, 0] for p in self._places)]))
-        return np.asarray(found[np.diff(found, prepend=-np.inf) > 1e-12 * np.ptp(self.box)])
+        return np.asarray(
+            found[np.diff(found, prepend=-np.inf) > NUMERICAL_ZERO * np.ptp(self.box)]
+        )
 
     @cached_property
     def hull(self) -> Array:
@@ -281,7 +285,7 @@ class PathProblem:
         wanted, stated = (
             m * sizes for m in (own.matrix, walls.matrix[walls.pieces == own.pieces[0]])
         )
-        stated = stated / (np.linalg.norm(stated, axis=1, keepdims=True) + 1e-300)
+        stated = stated / (np.linalg.norm(stated, axis=1, keepdims=True) + TINY)
         left = wanted - wanted @ np.linalg.pinv(stated) @ stated
         return np.asarray(np.linalg.norm(left, axis=1) < _ALIKE * np.linalg.norm(wanted, axis=1))
 
@@ -364,11 +368,11 @@ class PathProblem:
             return np.zeros(0)
         terms = np.sqrt(np.mean((np.abs(pieces.jet_slopes) @ path.ranges) ** 2, axis=(0, 1)))
         slopes = pieces.value_slopes.reshape(-1, count, len(path.values))
-        effects = [np.sqrt(np.mean(slopes**2, axis=0)) / (terms[:, None] + 1e-300)]
+        effects = [np.sqrt(np.mean(slopes**2, axis=0)) / (terms[:, None] + TINY)]
         for rows in (self.measurements, self.walls):
             local = rows.on(path)
             sizes = np.abs(local.matrix * path.sizes[local.pieces][:, path.scheme.jet_of]).sum(1)
-            effects.append(np.abs(rows.value_slopes(path)) / (sizes[:, None] + 1e-300))
+            effects.append(np.abs(rows.value_slopes(path)) / (sizes[:, None] + TINY))
         effect = np.nan_to_num(np.vstack(effects)).max(axis=0)
         own = np.abs(path.values) + (path.values == 0)
-        return np.asarray(np.where(effect > 1e-150, 1 / (effect + 1e-300), own))
+        return np.asarray(np.where(effect > VANISHING, 1 / (effect + TINY), own))

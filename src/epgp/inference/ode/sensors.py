@@ -12,13 +12,14 @@ import scipy
 
 from epgp.inference.gauss_newton.starts import has_several_sensors
 from epgp.inference.ode.dynamics import Unsolved
-from epgp.inference.ode.estimation import Estimate, noise_like
+from epgp.inference.ode.estimation import PathEstimate, noise_like
 from epgp.inference.ode.fields import near_readings
 from epgp.inference.ode.minima import likely_minimum
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.starts import Starts
 from epgp.model.model import Model
 from epgp.model.noise import Noise
+from epgp.precision import TINY
 from epgp.problem.readings import levelled
 from epgp.search.error_moves import with_errors
 from epgp.settings import ERROR_PRICE
@@ -39,7 +40,7 @@ def priced(noise: Noise, data: Data) -> Noise:
     return replace(noise, shared=tuple(replace(own, price=ERROR_PRICE) for own in noise.shared))
 
 
-def _nearby(estimate: Estimate, data: Data) -> Estimate:
+def _nearby(estimate: PathEstimate, data: Data) -> PathEstimate:
     """With the shared errors that were stated, or else that the evidence asks for near the path."""
     errors, plain = data.problem.errors, estimate.learned(estimate.noise)
     first, *rest = errors.shared
@@ -56,7 +57,7 @@ def _nearby(estimate: Estimate, data: Data) -> Estimate:
     return replace(estimate, noise=priced(best.model.noise, data)).settled()
 
 
-def _levelled(estimate: Estimate, data: Data, mismatch: float) -> Iterator[Estimate]:
+def _levelled(estimate: PathEstimate, data: Data, mismatch: float) -> Iterator[PathEstimate]:
     """Fits with offsets of any size. A nonlinear law depends on the level, so each starts from a
     fit to the channels less their mean, their least or their largest reading."""
     seen, own, problem = estimate.seen, estimate.problem, estimate.problem.problem
@@ -77,7 +78,7 @@ def _levelled(estimate: Estimate, data: Data, mismatch: float) -> Iterator[Estim
                 Model((), noise_like(seen, found.residuals)), data, ["offset"]
             ).noise
             error, sizes = noise.shared[0], np.hypot(offsets, estimate.sizes) / seen.scales
-            prior, theta = error.hyperprior, np.log(seen.group_means(sizes**2) + 1e-300)
+            prior, theta = error.hyperprior, np.log(seen.group_means(sizes**2) + TINY)
             is_free = prior.upper > prior.lower
             prior = replace(
                 prior, upper=np.where(is_free, np.maximum(prior.upper, theta + 3), prior.upper)
@@ -91,7 +92,7 @@ def _levelled(estimate: Estimate, data: Data, mismatch: float) -> Iterator[Estim
             )
 
 
-def with_sensor_errors(estimate: Estimate) -> tuple[Estimate, list[tuple[Path, float]]]:
+def with_sensor_errors(estimate: PathEstimate) -> tuple[PathEstimate, list[tuple[Path, float]]]:
     """The best estimate with any shared errors, and the paths of others with their log odds.
 
     An offset that is far from the first fit must explain most of the misfit.
@@ -107,10 +108,10 @@ def with_sensor_errors(estimate: Estimate) -> tuple[Estimate, list[tuple[Path, f
             found = [nearby] if errors.stated else [nearby, estimate]
     starts = Starts(estimate.problem, estimate.seen.group)
 
-    def oddness(own: Estimate) -> int:
+    def oddness(own: PathEstimate) -> int:
         return int(starts.odd_signs(own.path.values).sum())
 
-    def score(own: Estimate) -> float:
+    def score(own: PathEstimate) -> float:
         return own.evidence - _ODD_SIGN * oddness(own)
 
     is_gross = "offset" in errors.shared and estimate.misfit > GROSS and estimate.has_pattern

@@ -11,8 +11,11 @@ from scipy.linalg import eigh
 from epgp.arrays import Array
 from epgp.inference.ode.rows import Functionals, PathProblem
 from epgp.model.observations import nested_sample
+from epgp.precision import NUMERICAL_ZERO, ROUNDING, TINY
 
+# The splines' degree; the quantiles that space the knots; and the limits on splines and on rows.
 _DEGREE, _ANCHORS, _MOST_SPLINES, _MOST_ROWS = 5, 7, 900, 10_000
+# The weights of the roughness penalty, among which the evidence chooses.
 _PENALTIES = np.logspace(-7, 12, 58)
 # The weight of a condition beside a reading, and the share of a column that its noise may be.
 _CONDITION_WEIGHT, _USUAL_NOISE = 10.0, 0.05
@@ -58,16 +61,16 @@ def _smoothed(
     wanted = rows.wanted * weights - level * factors[:, 0]
     # The lower differences decide only what the rows leave open.
     differences = (np.diff(identity, 3 - n, axis=0) * (0.03 / size) ** n for n in range(3))
-    penalty = sum(own.T @ own for own in differences) + 1e-13 * identity
+    penalty = sum(own.T @ own for own in differences) + ROUNDING * identity
     gram = design.T @ design
     unit = np.trace(gram) / size
-    shares, vectors = eigh(gram / unit, gram / unit + penalty + 1e-12 * identity)
+    shares, vectors = eigh(gram / unit, gram / unit + penalty + NUMERICAL_ZERO * identity)
     shares = np.clip(shares, 0, 1)
     projections, pivots = (
         vectors.T @ design.T @ wanted / unit,
         shares + np.outer(_PENALTIES, 1 - shares),
     )
-    squares = np.maximum(wanted @ wanted / unit - (projections**2 / pivots).sum(axis=1), 1e-300)
+    squares = np.maximum(wanted @ wanted / unit - (projections**2 / pivots).sum(axis=1), TINY)
     losses = max(len(wanted) - 3, 0) * np.log(squares) + np.log(pivots).sum(axis=1)
     best = np.argmin(losses - (size - 3) * np.log(_PENALTIES)) if len(wanted) > 5 else 5
     if is_tight:

@@ -14,13 +14,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri, softmax, stdtrit
+from scipy.special import softmax
 
 from epgp.arrays import Array
+from epgp.compute.statistics import student_factor
 from epgp.inference.gauss_newton.uncertainty import coefficient_covariance
 from epgp.inference.ode.continuation import Continued
 from epgp.inference.ode.dynamics import Unsolved
-from epgp.inference.ode.estimation import BROAD, Estimate, whitener
+from epgp.inference.ode.estimation import BROAD, PathEstimate, whitener
 from epgp.inference.ode.marching import Ensemble
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.rows import PathProblem
@@ -28,6 +29,7 @@ from epgp.inference.ode.tangent import Freedom, combined, projected
 from epgp.model.noise import Noise
 from epgp.uncertainty.prior.rivals import tempered
 
+# The fewest pairs of opposite draws that are marched beside the mean.
 _PAIRS = 8
 # In ranges of the path and units of the coefficients: the longest deviation that draws follow.
 _FOLLOWED = 0.2
@@ -37,11 +39,11 @@ _LOOSE, _WALK = 0.05, (0, 3, 6, 12, 30, 100)
 _LEAST_ODDS, _LIKELY = 1e-4, 0.05
 
 
-def widened_noise(estimate: Estimate, spent: float) -> Noise:
+def widened_noise(estimate: PathEstimate, spent: float) -> Noise:
     """With the learned variances raised so that 95% intervals are Student's."""
     noise, seen = estimate.noise, estimate.seen
     counts = np.bincount(seen.group, minlength=len(seen.groups)) * (1 - spent / seen.size)
-    factors = stdtrit(np.maximum(counts, 2), 0.975) / ndtri(0.975)
+    factors = student_factor(np.maximum(counts, 2))
     return noise.with_kind_at("learned", noise.theta + 2 * np.log(factors))
 
 
@@ -64,7 +66,7 @@ class _Flank:
     factor: float
 
 
-def _flank(best: Estimate, place: int, deviation: float) -> _Flank:
+def _flank(best: PathEstimate, place: int, deviation: float) -> _Flank:
     """To the side of the `deviation`. The walk ends early at a bound, or where it fails."""
     now, scores, (low, high) = best, [0.0], best.problem.bounds[:, place]
     with suppress(Unsolved):
@@ -88,7 +90,7 @@ class Spread:
     """Of the `best` estimate, beside `others` that have some log odds against it. Unless it
     `is_far`, it ends near the box."""
 
-    best: Estimate
+    best: PathEstimate
     others: Sequence[tuple[Path, float]]
     is_far: bool = True
 

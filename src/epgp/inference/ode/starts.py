@@ -18,13 +18,16 @@ from epgp.inference.ode.relaxation import relaxed
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sketch import Sketch, spaced
 from epgp.pde import Unknown
+from epgp.precision import SLIGHT
 from epgp.problem.placing import place_ranges
 
+# A start's mesh, from its sketch's degrees of freedom; and the most times of gradient matching.
 _FEWEST_PIECES, _FREEDOM_PER_PIECE, _MATCHED_TIMES = 6, 2.5, 300
 # As a share of the box: the first piece, where all rows are at one time.
-_FIRST_PIECE = 1e-6
+_FIRST_PIECE = SLIGHT
 # The decades by which random starts scatter.
 _SCATTER = 0.6
+# The tolerance of a shot, and the steps that it may try.
 _ROUGH, _TRIALS = 1e-4, 400
 
 

@@ -14,7 +14,9 @@ from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.pieces import NODES, jet_ranges
 from epgp.inference.ode.rows import PathProblem
+from epgp.precision import CANCELLED, TINY
 from epgp.progress import tick
+from epgp.settings import MOST_STEPS
 
 # Changes of a path's numbers (pieces, numbers, ...) and of its values (coefficients, ...).
 Change = tuple[Array, Array]
@@ -23,16 +25,19 @@ Whitener = Callable[[Array], Array]
 
 # The weight of the norm beside the constraints, which keeps the augmented system well conditioned.
 _NORM_WEIGHT = 1e-2
+# Scaled conditions with a smaller singular value repeat each other.
 _DEPENDENT = 1e-10
 # The change, in ranges and units, that a correction may make to stay near the readings.
 _CORRECTION_REACH = 0.1
 # Below this size, a correction that stops shrinking is rounding.
 _ROUNDING, _SHORTEST = 1e-8, 1e-4
-_MOST_REFINEMENTS, _MOST_ENTRIES = 60, 4e7
+# The entries of the banded matrix, which bound the memory.
+_MOST_ENTRIES = 4e7
+# A mesh may grow by this factor, by so many pieces more, and by so many for each stop.
 _FINER, _SPARE_PIECES, _PER_STOP = 10, 500, 3
 
 
-class Tangent:
+class PathTangent:
     """The equations, linearised about a path. `basis` spans the changes that keep them: one for
     each state, and one for a `unit` of each coefficient."""
 
@@ -41,7 +46,7 @@ class Tangent:
         pieces, scheme = path.pieces, path.scheme
         self.scales = pieces.scales(path.ranges)[:, scheme.jet_of]
         jacobian, identity = pieces.jacobian * self.scales[:, None], np.eye(len(scheme.jet_of))
-        self._norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + 1e-300
+        self._norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + TINY
         self._solve = LeastChange(
             path, self.scales, _NORM_WEIGHT * identity, jacobian / self._norms
         )
@@ -89,14 +94,16 @@ class Freedom:
     """The changes of a `tangent` that keep the conditions too, and the coefficients that are
     `held`. The measurements choose among them."""
 
-    tangent: Tangent
+    tangent: PathTangent
     whiten: Whitener
     held: Array
 
     @staticmethod
     def at(problem: PathProblem, path: Path, whiten: Whitener) -> Freedom:
         """With the coefficients held that lie on a bound."""
-        return Freedom(Tangent(problem, path), whiten, (path.values == problem.bounds).any(axis=0))
+        return Freedom(
+            PathTangent(problem, path), whiten, (path.values == problem.bounds).any(axis=0)
+        )
 
     @cached_property
     def _conditions(self) -> tuple[Array, Array]:
@@ -106,7 +113,7 @@ class Freedom:
         problem, path, (numbers, values) = tangent.problem, tangent.path, tangent.basis
         rows, slopes = problem.conditions.on(path), problem.conditions.value_slopes(path)
         sizes = np.abs(rows.matrix * tangent.scales[rows.pieces]).sum(axis=1)
-        sizes = problem.merged(sizes + np.abs(slopes) @ tangent.units) + 1e-300
+        sizes = problem.merged(sizes + np.abs(slopes) @ tangent.units) + TINY
         matrix = problem.merged(rows @ numbers + slopes @ values) / sizes[:, None]
         held = (values / tangent.units[:, None])[self.held]
         kept = np.eye(values.shape[1])[:, ~held.any(axis=0)]
@@ -134,8 +141,10 @@ class Freedom:
             return np.zeros((rows, 0)), np.zeros(0), free
         if not np.isfinite(metric := tangent.metric(combined(tangent.basis, free))).all():
             raise Unsolved
-        norms = np.linalg.norm(metric, axis=0) + 1e-300
-        _, sizes, turn = np.linalg.svd(np.vstack([metric / norms, 1e-14 * np.eye(count)]), False)
+        norms = np.linalg.norm(metric, axis=0) + TINY
+        _, sizes, turn = np.linalg.svd(
+            np.vstack([metric / norms, CANCELLED * np.eye(count)]), False
+        )
         free = free / norms @ turn.T / sizes
         jacobian = np.vstack([self.whiten(self._readings @ free), np.zeros((count, count))])
         if not np.isfinite(jacobian).all():
@@ -207,7 +216,7 @@ def resolved(
     most += _PER_STOP * len(problem.stops)
     if problem.problem.is_measured:
         most = min(most, _FINER * len(path.numbers) + _SPARE_PIECES)
-    for _ in range(_MOST_REFINEMENTS):
+    for _ in range(MOST_STEPS):
         tick()
         if len(path.numbers) > most:
             break

@@ -27,7 +27,7 @@ from epgp.problem.ranges import Ranges
 from epgp.problem.request import Request
 from epgp.problem.stream import LocalRows, Stream
 from epgp.search.fit import Fit
-from epgp.settings import FIRST_ROWS
+from epgp.settings import FEW_STEPS, FIRST_ROWS, SOME_STEPS, SURE_DEVIATIONS, USUAL_STEPS
 from epgp.solvers.optimiser import condition
 from epgp.solvers.records.fit import RecordFit
 
@@ -110,8 +110,8 @@ class Carried:
         return list(unseen_moves(determined_powers(problem, values)))
 
     def _settled(self, trial: AnyTrial) -> Point:
-        trial, axes = trial.relearned(10), self.basin.axes
-        trial = descend(trial, self.ranges, axes, 12 * bool(axes.size)).trial
+        trial, axes = trial.relearned(SOME_STEPS), self.basin.axes
+        trial = descend(trial, self.ranges, axes, USUAL_STEPS * bool(axes.size)).trial
         return Point(trial.values, trial.loss, trial)
 
     @cached_property
@@ -131,7 +131,7 @@ class Carried:
         found = [self._best]
         for rival in self.basin.rivals:
             with suppress(*FAILURES):
-                start = self._renewed(best.at(rival.mean.system.values).relearned(10))
+                start = self._renewed(best.at(rival.mean.system.values).relearned(SOME_STEPS))
                 found += filter(None, [self.floor(Point(start.values, start.loss, start), found)])
         return found[1:]
 
@@ -145,7 +145,7 @@ class Carried:
     def _renewed(self, trial: AnyTrial) -> AnyTrial:
         """A prior that was carried far may be a poor one, or have taken the field for noise."""
         assert (best := self._best.trial) is not None
-        fresh = trial.afresh() or best.at(trial.values).relearned(10)
+        fresh = trial.afresh() or best.at(trial.values).relearned(SOME_STEPS)
         return fresh if fresh.loss < trial.loss else trial
 
     def _other_axes(self, place: int) -> Array:
@@ -164,13 +164,13 @@ class Carried:
                 trials.append(last.trial.at(values))
         if not (trials := [own for own in trials if np.isfinite(own.loss)]):
             return Point(starts[0], np.inf)
-        trial, age = min(trials, key=lambda own: own.loss).relearned(8), last.age + 1
+        trial, age = min(trials, key=lambda own: own.loss).relearned(SOME_STEPS), last.age + 1
         is_far = trial.loss > self._best.loss + RIVAL_NATS
         if is_far and (age > _OLDEST or self.fit.data.space.is_finite):
             trial, age = self._renewed(trial), 1
         axes = self._other_axes(place) if last.axes is None else last.axes
         if axes.size:
-            optimum = descend(trial, self.ranges, axes, 2 if is_far else 4)
+            optimum = descend(trial, self.ranges, axes, 2 if is_far else FEW_STEPS)
             trial, axes = optimum.trial, optimum.axes
         return Point(trial.values, trial.loss, trial, axes, age)
 
@@ -191,7 +191,7 @@ class Refitted:
         values, deviations = system.values, np.sqrt(np.nan_to_num(variances, posinf=0))
         lower, upper = np.transpose([u.bounds or (-np.inf, np.inf) for u in _unknowns(self.fitted)])
         sizes = np.where(values == 0, 1, np.maximum(np.abs(values), deviations))
-        is_sure = np.abs(values) > 4 * deviations
+        is_sure = np.abs(values) > SURE_DEVIATIONS * deviations
         lower = np.where(is_sure & (values > 0), np.maximum(lower, sizes / _REACH), lower)
         upper = np.where(is_sure & (values < 0), np.minimum(upper, -sizes / _REACH), upper)
         smallest, largest, origin = sizes / _REACH, sizes * _REACH, np.zeros(len(values))
@@ -213,7 +213,7 @@ class Refitted:
 
     def floor(self, dip: Point, known: Sequence[Point]) -> Point | None:
         """The dip itself, unless it lies in a `known` well, and is only the scatter of the fits."""
-        reach = 4 * np.sqrt(np.diagonal(self.fitted.covariance))
+        reach = SURE_DEVIATIONS * np.sqrt(np.diagonal(self.fitted.covariance))
         return (
             dip if all((np.abs(own.values - dip.values) > reach).any() for own in known) else None
         )

@@ -19,14 +19,15 @@ from epgp.arrays import Array
 from epgp.inference.coefficients.minima import RIVAL_NATS
 from epgp.inference.fitted import Fitted
 from epgp.inference.profiles.held import FAILURES, Carried, Point, Refitted, held_fits
+from epgp.precision import NUMERICAL_ZERO
 from epgp.problem.ranges import Ranges
 from epgp.progress import tick
+from epgp.settings import STARTS
 
 # Past so many nats above a minimum, a walk takes longer steps; and a well is not drawn.
 _FAR, _HOPELESS = 15.0, 100.0
 # The dips that are followed down: their least depth as a share of their loss, and how many.
-_DIP, _MOST_DIPS = 0.05, 3
-_SHORTEST_STEP = 1e-12
+_DIP, _MOST_DIPS = 0.05, STARTS
 # Nats by which a prior must beat that of the fit to replace it.
 _JUMP = 1.0
 
@@ -93,9 +94,9 @@ class Profiler:
         fits, path = self._fits, [start]
         step, ends = fits.ranges.to_steps(start.values)[place], _ends(fits.ranges, start.values)
         end, longest = ends[side, place], fits.pace.share * np.ptp(ends[:, place])
-        deviation = max(np.sqrt(fits.covariance[place, place]), _SHORTEST_STEP)
+        deviation = max(np.sqrt(fits.covariance[place, place]), NUMERICAL_ZERO)
         length = min(fits.pace.first * deviation, longest)
-        while abs(end - step) > _SHORTEST_STEP:
+        while abs(end - step) > NUMERICAL_ZERO:
             tick(f"Profiling {self.fitted.system.pde.learned[place]}")
             step += np.clip(end - step, -length, length)
             starts = self._starts(place, step, path)

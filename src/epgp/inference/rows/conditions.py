@@ -18,9 +18,10 @@ from epgp.problem.request import Request
 from epgp.problem.surroundings import Around, surroundings, with_poles
 from epgp.progress import tick
 from epgp.search.fit import Fit
-from epgp.settings import CONDITION_ROWS, CURVE_ROWS, FEW_READINGS, POLE_REFINEMENTS
+from epgp.settings import CONDITION_ROWS, CURVE_ROWS, FEW_READINGS, FEW_STEPS, POLE_REFINEMENTS
 
-_SPARSER, _STEPS = 3, 4
+# Beside enough measurements, conditions are first read at so many times fewer points.
+_SPARSER = 3
 
 
 class Conditions:
@@ -78,7 +79,7 @@ class Conditions:
         self._is_resampled, problem = True, self._problem
         rows = fit.problem.with_conditions(CONDITION_ROWS[0], problem.typical)
         data = replace(fit.data, problem=rows, groups=fit.noise.groups)
-        return Pass(rows, data, fit.model, _STEPS, start=fit, is_finer=True)
+        return Pass(rows, data, fit.model, FEW_STEPS, start=fit, is_finer=True)
 
     def refined(self, history: History) -> Pass | None:
         if step := self._refinement.next_pass(history):

@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from epgp import settings
 from epgp.diagnostics.exactness.check import CONVERGED
 from epgp.inference.gauss_newton import hyperparameters, uncertainty
 from epgp.inference.gauss_newton.collocation import State, collocations, singular_corners
@@ -37,6 +36,15 @@ from epgp.search.spectrum_moves import (
     has_narrow_band,
     redrawn,
 )
+from epgp.settings import (
+    COLLOCATION_FLOPS,
+    COLLOCATION_GOALS,
+    FULL,
+    GROWTH,
+    GROWTH_FEATURES,
+    SOME_STEPS,
+    WIDENING,
+)
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 
@@ -51,7 +59,9 @@ _SMOOTHNESS, _VALID = 2.0, 0.01
 _MARCHING_TOLERANCE = 2e-3
 # The operations that a step takes whatever its size.
 _OVERHEAD = 2e9
-_MOST_REPEATS, _WARY_STEPS = 8, 3
+# So many first steps linearise the conditions warily, since they start far from the solution.
+_WARY_STEPS = 3
+# The equations' relative error in the first step, which lets the readings lead.
 _FIRST_TOLERANCE = 0.1
 # Poles are refined once the conditions are missed by this share of the tolerance.
 _LAGGING = 0.3
@@ -80,7 +90,7 @@ def _point_counts(model: Model, space: Space) -> list[int]:
 def _goal(check: StepCheck) -> float:
     """The residual that is enough. The equations need not hold far better than the data are known,
     though an error in them adds up over the radians of the field."""
-    sizes, goals = np.transpose(settings.COLLOCATION_GOALS)
+    sizes, goals = np.transpose(COLLOCATION_GOALS)
     least = float(np.exp(np.interp(check.size, sizes, np.log(goals))))
     if check.fit.problem.layout:
         # Beside poles the error falls only as a power of the size, so fewer digits must do.
@@ -141,12 +151,12 @@ class Laws:
         problem = problem.with_conditions(100 * len(problem.pde.variables), problem.typical)
         (iterate, fit), tolerance = first_iterate(problem, self._rng), _FIRST_TOLERANCE
         data, system = Data(problem, iterate.space), iterate.space.system
-        stage, groups = Stage(fit, data, settings.FULL, self._rng), data.held.groups
+        stage, groups = Stage(fit, data, FULL, self._rng), data.held.groups
         least = 40 * system.dimension**2 * system.unknowns * len(iterate.space.parts)
         size = int(np.clip(1.2 * features_needed(stage), min(least, 900), 1500))
         model = hyperparameters.with_spectra(fit.model, hyperparameters.analytic)
         if data.held.values.any():
-            model = redrawn(stage, size, 3.0, learned=model)
+            model = redrawn(stage, size, WIDENING, learned=model)
         else:  # Zeros say nothing about the spectrum.
             model = dense_model(data, self._rng, features=min(least, 900))
             model = hyperparameters.with_spectra(model, hyperparameters.analytic)
@@ -186,16 +196,16 @@ class Laws:
     def _resized(self, check: StepCheck, model: Model) -> Model:
         """On fresh nodes, as many as the determined weights ask for and the budget allows."""
         size = check.size - (poles := sum(term.size for term in model.terms_of(PoleTerm)))
-        stage = Stage(check.step, check.fit.data, settings.FULL, self._rng)
+        stage = Stage(check.step, check.fit.data, FULL, self._rng)
         wanted = max(1.2 * features_needed(stage), 0 if check.is_resolved else 1.4 * size)
-        wanted = min(wanted, (1.5 if poles else 2) * size, settings.GROWTH_FEATURES)
+        wanted = min(wanted, (GROWTH if poles else 2) * size, GROWTH_FEATURES)
         is_narrow = has_narrow_band(stage)
-        rows, left = check.fit.data.held.size / check.size, settings.COLLOCATION_FLOPS - self._spent
+        rows, left = check.fit.data.held.size / check.size, COLLOCATION_FLOPS - self._spent
         while wanted > size and 4 * _cost(wanted + poles, rows * (wanted + poles)) > left:
             wanted /= 1.1
         if wanted < 1.15 * size and not is_narrow:
             return model
-        reach = 3.0 if is_narrow or poles else 1.5
+        reach = WIDENING if is_narrow or poles else GROWTH
         model = redrawn(stage, int(max(wanted, size)), reach, learned=model)
         space = check.step.end.space
         if check.residual > CONVERGED or not space.is_unbounded or poles:
@@ -213,7 +223,7 @@ class Laws:
             yield self._pass(problem, iterate, model, tolerance)
             self._checks.append(check := StepCheck(history.last))
             log.debug("%d features, tolerance %.0e: %.1e", check.size, tolerance, check.residual)
-            if self._spent > settings.COLLOCATION_FLOPS:
+            if self._spent > COLLOCATION_FLOPS:
                 return
             step, goal = check.step, self._wanted or _goal(check)
             # The goal moves a little with each step, which is no reason for another.
@@ -224,7 +234,7 @@ class Laws:
             tightest = min(check.looseness, tightest) if last else check.looseness
             is_stuck = check.is_stuck_after(last)
             repeats, last = 0 if is_marching else repeats + 1, check
-            if not step.has_converged and repeats < (_MOST_REPEATS if check.is_resolved else 2):
+            if not step.has_converged and repeats < (SOME_STEPS if check.is_resolved else 2):
                 continue
             is_rising = np.any(model.noise.factors > _RISE * step.model.noise.factors)
             is_still = repeats > (check.looseness > 0.1) and not is_rising
@@ -236,7 +246,7 @@ class Laws:
             resized = model if (is_stuck or is_ahead) and may_fall else self._resized(check, model)
             if (check.is_resolved or is_stuck) and may_fall:
                 tolerance, repeats, last = max(tolerance / 10, goal), 0, None
-            elif resized is model and repeats > (2 if step.has_converged else _MOST_REPEATS):
+            elif resized is model and repeats > (2 if step.has_converged else SOME_STEPS):
                 return
             if self._poles and problem.layout and check.of_conditions > _LAGGING * tolerance:
                 self._poles = self._poles.finer()

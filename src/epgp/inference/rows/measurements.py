@@ -10,6 +10,7 @@ from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, scaled_system, without
 from epgp.search.fit import Fit
 
+# Each new list of outliers costs a fit, so there are at most so many.
 _MOST_VERDICTS = 2
 
 

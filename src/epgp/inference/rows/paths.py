@@ -15,25 +15,27 @@ from epgp.inference.ode.disturbances import disturbed, input_errors, is_disturba
 from epgp.inference.ode.disturbed import Disturbed
 from epgp.inference.ode.disturbed_search import plainly_inexact, with_input_errors, without_misfit
 from epgp.inference.ode.dynamics import Dynamics, Unsolved
-from epgp.inference.ode.estimation import FINEST, Estimate
+from epgp.inference.ode.estimation import FINEST, PathEstimate
 from epgp.inference.ode.marching import Ensemble
-from epgp.inference.ode.minima import Search, minima
+from epgp.inference.ode.minima import PathSearch, minima
 from epgp.inference.ode.misfit import Forced
 from epgp.inference.ode.rows import PathProblem
 from epgp.inference.ode.sensors import GROSS, with_sensor_errors
 from epgp.inference.ode.spread import Spread
 from epgp.inference.ode.tangent import resolved
 from epgp.inference.passes import History, Pass
+from epgp.precision import CANCELLED, NEGLIGIBLE
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.progress import tick
 from epgp.search.fit import Fit
+from epgp.settings import STARTS, USUAL_POINTS, USUAL_STEPS
 
 # The path that shows the numerical error has so many times the tolerance, and starts off by this.
-_ROUGHER, _NUDGE = 10.0, 1e-14
+_ROUGHER, _NUDGE = 10.0, CANCELLED
 # How many minima are followed to other readings; and the width of a jump that a solution slides
 # along, as a share of its trigger's range.
-_CARRIED, _SLIDING = 3, 1e-9
+_CARRIED, _SLIDING = STARTS, NEGLIGIBLE
 # A gross offset of so many times the drift is the sensor's own, even if the drift is a misfit.
 _BESIDE_DRIFT = 5.0
 
@@ -48,7 +50,7 @@ def _disturbed_fit(found: Disturbed) -> Fit:
     return replace(strict, relaxed=fit, disturbed=found)
 
 
-def _may_hide_a_source(best: Estimate) -> bool:
+def _may_hide_a_source(best: PathEstimate) -> bool:
     """Whether a driven fit leaves much unexplained. At sparse readings, that looks like noise."""
     return (
         bool(best.problem.dynamics.inputs) and best.misfit > GROSS and is_disturbable(best.problem)
@@ -68,7 +70,10 @@ class Paths:
         self._wanted, self._rng = request.tolerance, rng
         with np.errstate(all="ignore"):
             is_determined = self._dynamics.is_determined(low, high)
-        if not (is_determined and region.contains(np.linspace(low, high, 200)[1:-1, None]).all()):
+        if not (
+            is_determined
+            and region.contains(np.linspace(low, high, USUAL_POINTS)[1:-1, None]).all()
+        ):
             raise Unsolved
         self._minima = start.minima if isinstance(start, fields.SolvedFit) else []
         self._disturbed = start.disturbed if isinstance(start, fields.SolvedFit) else None
@@ -90,7 +95,7 @@ class Paths:
         problem = replace(problem, dynamics=disturbed(problem.dynamics, errors))
         tolerance = min((self._wanted or 10 * FINEST) / 10, 1e-5)
         coarse = solution(problem, tolerance)
-        fine = resolved(problem, coarse.split(2), np.asarray, tolerance, 10)
+        fine = resolved(problem, coarse.split(2), np.asarray, tolerance, USUAL_STEPS)
         continued = Continued.of(problem, Ensemble.of(fine), tolerance)
         continued.refuse_blow_up()
         nudges = 1 + _NUDGE * np.random.default_rng(0).standard_normal(coarse.numbers.shape)
@@ -103,7 +108,7 @@ class Paths:
         return fields.unmeasured_fit(continued, rougher.path, errors)
 
     def _measured(self, problem: PathProblem) -> Fit:
-        search, start = Search(problem, self._wanted), self._disturbed
+        search, start = PathSearch(problem, self._wanted), self._disturbed
         if errors := input_errors(problem):
             self._disturbed = with_input_errors(search, errors, start, self._rng)
         elif start or not self._minima:
@@ -115,7 +120,7 @@ class Paths:
         self._best, self._rivals = with_sensor_errors(self._minima[0])
         return fields.near_readings(self._best)
 
-    def _spread(self, estimate: Estimate, is_far: bool) -> Spread:
+    def _spread(self, estimate: PathEstimate, is_far: bool) -> Spread:
         """The rivals are compared under the noise's model of the best."""
         others = self._minima[1:]
         if estimate.noise.shared:
@@ -123,7 +128,7 @@ class Paths:
         rivals = [(own.path, estimate.loss - own.loss) for own in others]
         return Spread(estimate, rivals + self._rivals, is_far)
 
-    def _with_misfit(self, estimate: Estimate, fit: Fit) -> Fit | None:
+    def _with_misfit(self, estimate: PathEstimate, fit: Fit) -> Fit | None:
         """The fit with a `relaxed` one, if a random source beats the best errors of the sensors.
         With one sensor for each column, a drift and a misfit are the same thing."""
         tick("Testing the law")

@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp import settings
-from epgp.diagnostics.exactness.check import CONVERGED, PRECISE, ROUNDING, ExactnessCheck
+from epgp.diagnostics.exactness.check import CONVERGED, PRECISE, ExactnessCheck
 from epgp.inference.passes import History, Pass
 from epgp.model.finite import trends
 from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR, Noise
 from epgp.model.terms import Term
+from epgp.precision import ROUNDING, TINY
 from epgp.problem.problem import Problem
 from epgp.problem.request import Request
 from epgp.problem.surroundings import Around, surroundings, with_poles
@@ -27,6 +27,17 @@ from epgp.region.grading import Corner
 from epgp.search.fit import Fit
 from epgp.search.moves import Stage
 from epgp.search.spectrum_moves import dense_model, dense_poles_of, has_narrow_band, redrawn
+from epgp.settings import (
+    CONDITION_ROWS,
+    FEW_STEPS,
+    FULL,
+    GROWTH,
+    GROWTH_FEATURES,
+    OVERSAMPLING,
+    SOME_STEPS,
+    TOLERANCE_OF_CONDITIONS,
+    WIDENING,
+)
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
@@ -37,6 +48,7 @@ from epgp.uncertainty.prior.widening import widened
 log = logging.getLogger(__name__)
 
 _NO_VALUES = np.zeros(0)
+# The features for each unknown in the first pass, and the finest level of poles.
 _FIRST_FEATURES, _MOST_REFINEMENTS = 50, 14
 # A corner gets more poles while it has this share of the largest residual.
 _CULPRIT = 0.03
@@ -45,6 +57,8 @@ _CULPRIT = 0.03
 _STRONG, _SOLE_CULPRIT, _CLOSE = 0.45, 0.5, 0.03
 # Features that cost little, and a residual over the tolerance that takes more than one refinement.
 _CHEAP, _FAR = 500, 1e4
+# The relative error of conditions that leave the field open; and the most that the learned error of
+# others counts for, over their measured residual.
 _LOOSE, _NOISE_OVER_RESIDUAL = 1e-2, 100.0
 
 
@@ -88,12 +102,12 @@ def pole_pass(
     """The variances of its poles are fixed, so it is one solve. None if they are too many."""
     graded = with_poles(problem, around, refinement, corners, everywhere=True)
     poles = dense_poles_of(Data(graded, space), 1.0)
-    if not poles or (size := sum(own.size for own in poles)) > settings.GROWTH_FEATURES:
+    if not poles or (size := sum(own.size for own in poles)) > GROWTH_FEATURES:
         return None
     region, is_steady = problem.enclosure.region, _is_steady(space)
     is_offset = region.start is not None and not region.starts_at_rest
     smooth = trends(space, 1.0, 2 * is_steady) if is_steady or is_offset else []
-    graded = graded.with_conditions(0, space.system.values, int(settings.OVERSAMPLING * size))
+    graded = graded.with_conditions(0, space.system.values, int(OVERSAMPLING * size))
     return Pass(graded, data := Data(graded, space), exact_model((*smooth, *poles), data))
 
 
@@ -124,32 +138,32 @@ def by_spectrum(
     """Passes with ever more nodes, drawn where the last had leverage. Only small fits learn."""
     size = _FIRST_FEATURES * problem.copies * len(problem.pde.unknowns) * len(space.parts)
     residuals = list[float]()
-    while size <= settings.GROWTH_FEATURES:
-        rows = int(settings.OVERSAMPLING * size)
+    while size <= GROWTH_FEATURES:
+        rows = int(OVERSAMPLING * size)
         data = Data(problem.with_conditions(0, space.system.values, rows), space)
         if not residuals:
-            model, steps = dense_model(data, rng, features=size), 8
+            model, steps = dense_model(data, rng, features=size), SOME_STEPS
         else:
-            stage = Stage(history.last.fits[0], data, settings.FULL, rng)
-            model = redrawn(stage, size, 3.0 if has_narrow_band(stage) else 1.5)
+            stage = Stage(history.last.fits[0], data, FULL, rng)
+            model = redrawn(stage, size, WIDENING if has_narrow_band(stage) else GROWTH)
             # The error is expected to fall as fast as it last did.
             fall = 2 * np.log(min(residuals[-1] / residuals[-2:][0], 0.5)) * (size > _CHEAP)
             theta = np.maximum(model.noise.theta + 2 * fall, LOG_FLOOR)
             model, steps = (
                 replace(model, noise=Noise(data.held.groups, theta)),
-                3 * (size <= _CHEAP),
+                FEW_STEPS * (size <= _CHEAP),
             )
         yield Pass(data.problem, data, model, steps)
         problem, space = replace(problem, about=history.problem.about), history.last.data.space
-        residuals.append(history.last.check.worst + 1e-300)
-        size = int(size * (2 if size < _CHEAP else 1.5))
+        residuals.append(history.last.check.worst + TINY)
+        size = int(size * (2 if size < _CHEAP else GROWTH))
 
 
 def _has_converged(residuals: list[float], sizes: list[int], tolerance: float | None) -> bool:
     """Whether to stop refining: the `tolerance` is met or out of reach or, with none given, further
     digits cost much more than the last did."""
     worst, size = residuals[-1], sizes[-1]
-    if worst < (tolerance or (settings.TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING)):
+    if worst < (tolerance or (TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING)):
         return True
     gain, is_costly = min(residuals[:-2]) / min(residuals[-2:]), size > _CHEAP
     if is_costly and gain < 1.5:
@@ -157,7 +171,7 @@ def _has_converged(residuals: list[float], sizes: list[int], tolerance: float | 
     is_slow = is_costly and gain < 10 and worst < CONVERGED
     if tolerance:
         # Slow gains follow a power of the size.
-        rounds = np.log(settings.GROWTH_FEATURES / size) / np.log(max(size / sizes[-3], 1.01))
+        rounds = np.log(GROWTH_FEATURES / size) / np.log(max(size / sizes[-3], 1.01))
         return bool(is_slow and np.log(worst / tolerance) > rounds * np.log(gain))
     is_flat = residuals[-2] < (10 if is_costly else 2) * worst
     return is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP))
@@ -187,7 +201,7 @@ def _is_determined(fit: Fit) -> bool:
 def _as_checked(fit: Fit, rng: np.random.Generator) -> Fit:
     """The fit with a covariance that agrees with its check. That has shown the conditions to hold
     between the rows too, and often far better than the learned noise says."""
-    data, rows = fit.data, settings.CONDITION_ROWS[0]
+    data, rows = fit.data, CONDITION_ROWS[0]
     if data.size < rows:
         problem = data.problem.with_conditions(0, _NO_VALUES, rows)
         data = Data(problem, data.space, groups=data.held.groups)
@@ -248,7 +262,7 @@ class Refinement:
                 enclosure = replace(problem.enclosure, exact=(), slabs=())
                 problem = replace(problem, enclosure=enclosure)
             if around := surroundings(problem, _NO_VALUES):
-                goal = tolerance or settings.TOLERANCE_OF_CONDITIONS
+                goal = tolerance or TOLERANCE_OF_CONDITIONS
                 passes = by_poles(problem, around, goal, history)
                 yield from until_converged(passes, tolerance, history)
             if around and history.count and (best := history.best) is not smooth:

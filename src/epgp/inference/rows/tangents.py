@@ -7,19 +7,22 @@ from dataclasses import replace
 import numpy as np
 
 from epgp.arrays import Array
-from epgp.diagnostics.exactness.check import PRECISE, ROUNDING
+from epgp.diagnostics.exactness.check import PRECISE
 from epgp.diagnostics.exactness.measuring import root_mean_square
 from epgp.inference.passes import History, Pass
+from epgp.precision import ROUNDING, SLIGHT
 from epgp.problem.linearising import NewtonStep
 from epgp.problem.problem import Problem
 from epgp.progress import tick
 from epgp.search.fit import Fit
+from epgp.settings import FEW_STEPS, GROWTH, STALLED, STARTS
 from epgp.solvers.data import Data
 
 # The steps that may follow each other pass, and how many more a whole fit has to spare.
-_OWN_STEPS, _SPARE_STEPS = 4, 40
+_OWN_STEPS, _SPARE_STEPS = FEW_STEPS, 40
+# Relative errors of a linearisation: one that still shapes the fit, and one at which the
+# coefficients are searched for again.
 _ROUGH, _ASTRAY = 1e-2, 0.1
-_LEARNING_STEPS = 3
 
 
 def _errors(fit: Fit) -> tuple[float, Array]:
@@ -47,7 +50,7 @@ class Tangents:
         self._step: Pass | None = None
         self._errors: list[Array] = []  # of the linearisations since the origin
         self._is_wary, self._length, self._spare = True, 1.0, _SPARE_STEPS
-        self._searches = 3  # global ones, for learned coefficients
+        self._searches = STARTS  # global ones, for learned coefficients
 
     def _stepped(self, fit: Fit) -> Problem:
         step = NewtonStep(fit.check.mean.read, self._is_wary, self._length)
@@ -65,7 +68,7 @@ class Tangents:
         self._errors.append(errors)
         sizes = [np.inf, *(float(np.linalg.norm(own)) for own in self._errors)]
         before, error = sizes[-2:]
-        goal = max(ROUNDING, 1e-6 * min(fit.relative_noise(), default=0.0))
+        goal = max(ROUNDING, SLIGHT * min(fit.relative_noise(), default=0.0))
         # A mean that misses its rows by much is no guide to a better linearisation.
         floor = missed * (10 if missed > _ROUGH else 0.3)
         if error < max(goal, floor, 0.1 * fit.check.worst) or before / 2 < error < PRECISE:
@@ -81,8 +84,8 @@ class Tangents:
         self._spare -= len(self._errors) > _OWN_STEPS
         if len(self._errors) > _OWN_STEPS and self._spare < 0:
             return None
-        if error < 0.9 * before:
-            self._length = min(1.5 * self._length, 1.0)
+        if error < STALLED * before:
+            self._length = min(GROWTH * self._length, 1.0)
         elif np.vdot(*self._errors[-2:]).real < 0:
             self._length /= 2
         elif len(self._errors) > 2:
@@ -95,7 +98,7 @@ class Tangents:
             model=replace(
                 fit.model.on(data.space), noise=replace(fit.noise, groups=data.held.groups)
             ),
-            steps=origin.steps if origin.model else _LEARNING_STEPS,
+            steps=origin.steps if origin.model else FEW_STEPS,
             start=fit,
             # Near the solution, a step must replace the fit that it corrects.
             is_finer=history.best is not fit or error > _ASTRAY,

@@ -11,7 +11,6 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.compute.blas import cholesky, product, solve_triangle, triangle
@@ -21,7 +20,16 @@ from epgp.inference.runs.pool import Pool
 from epgp.model.model import Model
 from epgp.model.noise import Noise, NoiseGroup, variations
 from epgp.model.terms import Grouped, Hyperprior, Term
+from epgp.precision import NUMERICAL_ZERO
 from epgp.problem.batches import channel_keys
+from epgp.settings import (
+    CLEAR_DEVIATIONS,
+    CLOSE_NATS,
+    ERROR_PRICE,
+    MANY_STEPS,
+    SOME_STEPS,
+    USUAL_POINTS,
+)
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import maximise
@@ -30,9 +38,9 @@ from epgp.solvers.runs.design import SensorErrors
 from epgp.solvers.runs.fit import BatchFit
 
 # Fewer runs would pass much of their own fields for a common one.
-_FEWEST_RUNS, _MOST_CHANNELS, _ROUNDS = 8, 1000, 6
+_FEWEST_RUNS, _MOST_CHANNELS, _ROUNDS = 8, 1000, SOME_STEPS
 # In deviations of the score test for a mean.
-_CLEAR = 2.5
+_CLEAR = CLEAR_DEVIATIONS
 # The deviations at which the search starts: of offsets, over a column's variation, and of gains.
 _FIRST_OFFSET, _FIRST_GAIN = 0.05, 0.03
 # The share of the residuals' squares that gains must explain.
@@ -72,7 +80,7 @@ def _term(sizes: Array, groups: Array) -> Term:
 
 
 def _regression(
-    rows: Array, columns: Array, terms: list[Term], steps: int = 25
+    rows: Array, columns: Array, terms: list[Term], steps: int = MANY_STEPS
 ) -> tuple[RidgeFit, float]:
     """Of the last column of whitened `rows` on some others; and its gain in evidence over none."""
     values, count = rows[:, -1].copy(), len(rows)
@@ -136,13 +144,13 @@ class _Common:
             options.append(_regression(self.rows, every[: self.size], terms))
         if "offset" in kinds.kinds and len(self.errors.keys):
             fit, gain = _regression(self.rows, every, [*terms, self._offsets])
-            options = [*options * (not kinds.stated), (fit, gain - settings.ERROR_PRICE)]
+            options = [*options * (not kinds.stated), (fit, gain - ERROR_PRICE)]
         return max(options, key=lambda own: own[1])
 
 
 def _suggests_mean(pool: Pool) -> bool:
     """A score test: whether the weights of different runs tend to point the same way."""
-    weights = np.hstack([own.weights for own in pool.fit.batches])[:, :200]
+    weights = np.hstack([own.weights for own in pool.fit.batches])[:, :USUAL_POINTS]
     products = np.triu(weights.T @ weights, 1)
     is_clear = products.sum() > _CLEAR * np.linalg.norm(products)
     return bool(pool.run_count >= _FEWEST_RUNS and is_clear)
@@ -195,7 +203,7 @@ class _GainStep:
             normal += members.T @ (fit.solver.precision(rows) * (levels @ levels.T)) @ members
             slopes += (levels * fit.solver.duals(fit.errors)[rows]).sum(axis=1) @ members
         variances, turn = np.linalg.eigh(normal)
-        if not (kept := variances > 1e-12 * variances.max(initial=0)).any():
+        if not (kept := variances > NUMERICAL_ZERO * variances.max(initial=0)).any():
             return None
         root = (turn[:, kept] * np.sqrt(variances[kept])).T
         misses = root @ slopes / variances[kept]
@@ -235,7 +243,7 @@ def _with_gains(pool: Pool) -> Pool:
         return pool
     if kinds.stated or pool.errors.gain_stds.any():
         return step.taken(pool) if step.nats > 1 or not pool.errors.gain_stds.any() else pool
-    if step.nats < settings.ERROR_PRICE:
+    if step.nats < ERROR_PRICE:
         return pool
     other = step.taken(pool)
     before, after = (sum(np.sum(b.errors**2) for b in own.fit.batches) for own in (pool, other))
@@ -271,7 +279,7 @@ def with_common_part(pool: Pool) -> Pool:
     for _ in range(_ROUNDS if terms or len(pool.errors.keys) else 0):
         start, last = pool, loss
         pool, terms, loss = _with_mean_and_offsets(pool, terms)
-        is_settled = pool is start or last - loss < settings.CLOSE_NATS * start.fit.rows
+        is_settled = pool is start or last - loss < CLOSE_NATS * start.fit.rows
         if is_settled and (pool := _with_gains(known := pool)) is known:
             break
         pool = (pool if is_settled else _with_gains(pool)).learned().cleaned()

@@ -16,14 +16,20 @@ from scipy.linalg import eigh
 from epgp.arrays import Array
 from epgp.compute.blas import gram, product
 from epgp.compute.ridge import CovarianceRoot
+from epgp.precision import NEGLIGIBLE, ROUNDING, TINY
+from epgp.settings import MANY_STEPS, TIED_NATS
 from epgp.solvers.loadings import Loadings
 from epgp.solvers.runs.fit import BatchFit
 
+# The runs that a learned covariance needs, and the folds of its cross-validation.
 FEWEST_RUNS, _FOLDS = 24, 8
 # Runs that are compared in the test for directions, and the excess of their products that it needs.
 _TESTED, _EXCESS = 200, 1.5
 # Where the search for α starts: its logarithm in the best determined direction, and its power.
-_STARTS, _LEAST_SHARE = ((-0.3, 0.0), (-3.0, 0.0), (-3.0, 0.5), (-9.0, 0.5), (-15.0, 1.0)), 1e-10
+_STARTS, _LEAST_SHARE = (
+    ((-0.3, 0.0), (-3.0, 0.0), (-3.0, 0.5), (-9.0, 0.5), (-15.0, 1.0)),
+    NEGLIGIBLE,
+)
 
 
 def _is_promising(fit: BatchFit) -> bool:
@@ -31,7 +37,7 @@ def _is_promising(fit: BatchFit) -> bool:
     weights = fit.weights[:, :_TESTED]
     weights = weights - weights.mean(axis=1, keepdims=True)
     products, size = weights.T @ weights, (fit.leverages**2).sum() / fit.leverages.sum() ** 2
-    lengths = np.sqrt(np.diagonal(products)) + 1e-300
+    lengths = np.sqrt(np.diagonal(products)) + TINY
     cosines = (products / lengths / lengths[:, None])[np.triu_indices(len(lengths), 1)]
     return bool(np.mean(cosines**2) > _EXCESS * (size + 1 / len(lengths) ** 2)) or size > 0.05
 
@@ -80,7 +86,12 @@ def _cross_validated(scores: Array, gains: Array) -> Array | None:
         loss,
         start,
         method="Nelder-Mead",
-        options={"initial_simplex": simplex, "maxfev": 30, "fatol": 0.1, "xatol": 0.3},
+        options={
+            "initial_simplex": simplex,
+            "maxfev": MANY_STEPS,
+            "fatol": TIED_NATS,
+            "xatol": 0.3,
+        },
     )
     return shares(found.x) if loss(np.zeros(2)) - found.fun > 1 else None
 
@@ -100,7 +111,7 @@ def principal_loadings(fit: BatchFit) -> Loadings | None:
         matrix, values = free.times(matrix.T).T, values - (matrix @ met)[:, None]
     is_wide = len(matrix) < matrix.shape[1]
     gains, turn = eigh(gram(matrix.T if is_wide else matrix), lower=False)
-    if not (kept := gains > max(1.0, 1e-13 * gains[-1])).any():
+    if not (kept := gains > max(1.0, ROUNDING * gains[-1])).any():
         return None
     gains, turn = gains[kept], np.ascontiguousarray(turn[:, kept])
     turn = product(matrix.T, turn) / np.sqrt(gains) if is_wide else turn

@@ -18,7 +18,6 @@ from typing import cast
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.errors import EPGPError
 from epgp.inference.coefficients.descent import AnyTrial
@@ -44,11 +43,20 @@ from epgp.inference.runs.trials import (
 from epgp.model.forcing import Forcing
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
+from epgp.precision import ROUNDED_VARIANCE, TINY
 from epgp.problem.problem import Problem
 from epgp.problem.request import ErrorKinds, Request
 from epgp.progress import tick
 from epgp.search.fit import Fit
 from epgp.search.search import quick_search
+from epgp.settings import (
+    COARSE_PRICE,
+    CONTEST_ROWS,
+    FEW_READINGS,
+    HELD_ROWS,
+    LATTICE_ROWS,
+    TOLERANCE,
+)
 from epgp.solvers.ridge import RidgeFit
 from epgp.uncertainty.unresolved.finding import unresolved
 
@@ -56,6 +64,7 @@ Family = Sequence[StatedRuns]
 # Applies a function to each problem, here or on a cluster.
 Mapper = Callable[[Callable[[Problem], Fitted], list[Problem]], Iterable[Fitted]]
 
+# The runs that may get an ordinary fit, in case the first is not typical.
 _PILOTS = 3
 # The relative noise from which it is worth asking whether that is detail, or a misfit of the law.
 _COARSE = 0.01
@@ -115,13 +124,13 @@ class RunsInference:
         if len(stated.runs) <= _SEARCHED_RUNS or problem.is_collocated:
             return None
         held = replace(problem, stream=None)
-        if held.size > settings.CONTEST_ROWS and held.pde.time is not None:
+        if held.size > CONTEST_ROWS and held.pde.time is not None:
             # The search for sensors' errors is slow on many rows, and precise ones have none.
             fit = solve(replace(held, errors=ErrorKinds()), self._request, self._rng)
             if fit.relative_noise().max(initial=0) < _COARSE**2 and not held.errors.stated:
                 return fit
         fit = best_fit(held, self._request, self._rng, solve(held, self._request, self._rng))
-        detail = problem.size >= settings.LATTICE_ROWS and unresolved(fit.relaxed or fit, (), None)
+        detail = problem.size >= LATTICE_ROWS and unresolved(fit.relaxed or fit, (), None)
         is_coarse = detail and detail.columns and fit.relative_noise().max(initial=0) > _COARSE
         return None if is_coarse else fit
 
@@ -146,7 +155,7 @@ class RunsInference:
         """The largest relative deviation of a coefficient."""
         doubt, values = (fit.relaxed or fit).coefficients(), fit.data.space.system.values
         variances = np.nan_to_num(np.diagonal(doubt.covariance), nan=np.inf) if doubt else values
-        return float(np.max(np.sqrt(variances) / (np.abs(values) + 1e-300), initial=0))
+        return float(np.max(np.sqrt(variances) / (np.abs(values) + TINY), initial=0))
 
     @property
     def _first_values(self) -> Array:
@@ -157,12 +166,12 @@ class RunsInference:
         """For runs with too few readings to tell their own."""
         stated = (own for family in self._families for own in family)
         counts = np.concatenate([own.counts for own in stated])
-        is_needed = counts.min() < settings.FEW_READINGS <= counts.max()
+        is_needed = counts.min() < FEW_READINGS <= counts.max()
         return self._frozen(self._pilots[0]).deviations("learned") if is_needed else {}
 
     def _held_fit(self, stated: StatedRuns, run: int) -> Fit:
         """At the first pilot's coefficients, unless a search of its own is affordable or needed."""
-        is_full = stated.counts[stated.runs == run][0] >= settings.FEW_READINGS
+        is_full = stated.counts[stated.runs == run][0] >= FEW_READINGS
         is_needed = not self._pde.learned or carried(self._pilots[0]) is None
         if run in self._fits or is_needed or (is_full and self._count <= _SEARCHED_RUNS):
             return self._free_fit(stated, run)
@@ -175,7 +184,7 @@ class RunsInference:
             yield fit.model
         is_particular = fit.model.family & {"kernel", *_SPARSE}
         if is_particular and self._request.method != "s-epgp":
-            data = replace(fit.data, stream=None).sample(settings.CONTEST_ROWS)
+            data = replace(fit.data, stream=None).sample(CONTEST_ROWS)
             dense, forced = quick_search(data, self._rng).model, fit.model.terms_of(Forcing)
             yield replace(dense.plus(*forced), noise=fit.noise) if forced else dense
 
@@ -196,14 +205,14 @@ class RunsInference:
             if other.relaxed and not other.field.series:
                 return self._pool(other, family, False)
         pool = pool.with_more_nodes(self._rng)
-        runs = np.concatenate([own.runs[own.counts >= settings.FEW_READINGS] for own in family])
+        runs = np.concatenate([own.runs[own.counts >= FEW_READINGS] for own in family])
         if len(runs) > _OWN_PRIORS or not fit.model.family & _SPARSE:
             return pool, none
         own, shared = (
             RidgeFit(model, data.design(model, pool.data.size)).log_evidence - model.price
             for model, data in ((fit.model, fit.data), (pool.model, pool.data))
         )
-        return pool, runs if own > shared + settings.TOLERANCE + settings.COARSE_PRICE else none
+        return pool, runs if own > shared + TOLERANCE + COARSE_PRICE else none
 
     def _parts(self) -> tuple[list[tuple[Family, Pool, Array]], list[Single]]:
         pools, singles = list[tuple[Family, Pool, Array]](), list[Single]()
@@ -251,7 +260,7 @@ class RunsInference:
             axes = basin.axes
         elif not basin and np.isfinite(own.covariance).all():
             variances, turn = np.linalg.eigh(own.covariance)
-            axes = turn * np.sqrt(np.clip(variances, 1e-30, BROAD**2))
+            axes = turn * np.sqrt(np.clip(variances, ROUNDED_VARIANCE, BROAD**2))
         else:
             axes = first_axes(np.ones(len(self._pde.learned), dtype=bool))
         is_single = np.arange(len(parts)) >= len(parts) - singles
@@ -341,7 +350,7 @@ class RunsInference:
         stated = [own for family in self._families for own in family]
         for run in bad[np.argsort(-self.judged.levels[bad].prod(axis=1))][:_BAD_RUNS]:
             owner = next(own for own in stated if run in own.runs)
-            if owner.counts.max() > settings.HELD_ROWS:
+            if owner.counts.max() > HELD_ROWS:
                 continue
             with suppress(EPGPError):
                 (alone,) = self._alone([Single(owner, run)], None, mapper)

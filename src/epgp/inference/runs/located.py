@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.inference.runs.pool import Member, Pool
 from epgp.inference.runs.sources import SharedPoles, with_places_known
@@ -24,12 +23,21 @@ from epgp.search.sources.hull import Hull
 from epgp.search.sources.listing import Source
 from epgp.search.sources.moves import finder_under, open_hull, plain_model, priced_sources
 from epgp.search.spectrum_moves import dense_model
+from epgp.settings import (
+    CHANCE_NATS,
+    FEW_READINGS,
+    FEW_STEPS,
+    HOPE,
+    MANY_POINTS,
+    SOME_STEPS,
+    TOLERANCE,
+)
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
 from epgp.solvers.optimiser import maximise
 
 # The poles are sought in so many runs, and then placed by so many, with so many readings each.
-_PURSUED_RUNS, _PLACED_RUNS, _ROWS = 10, 256, 600
+_PURSUED_RUNS, _PLACED_RUNS, _ROWS = 10, 256, MANY_POINTS
 
 
 def _data(stated: StatedRuns, run: int, pilot: Data) -> Data:
@@ -62,10 +70,7 @@ def _on_one_side(found: SharedPoles) -> list[Pole]:
             and step[np.abs(step).argmax()] > 0
         ):
             others = [*poles[:number], replace(pole, place=image), *poles[number + 1 :]]
-            if (
-                SharedPoles.of(found.finders, others).objective
-                < found.objective + settings.TOLERANCE
-            ):
+            if SharedPoles.of(found.finders, others).objective < found.objective + TOLERANCE:
                 poles = others
     return poles
 
@@ -93,15 +98,15 @@ class Located:
         models do."""
         found = [own for own in pilots if own.model.terms_of(SourceTerm) and open_hull(own.data)]
         stated = [own for family in families for own in family]
-        runs = [
-            (own, run) for own in stated for run in own.runs[own.counts >= settings.FEW_READINGS]
-        ]
+        runs = [(own, run) for own in stated for run in own.runs[own.counts >= FEW_READINGS]]
         if not found or len(runs) < 2 or any(not own.counts.max() for own in stated):
             return None
         pilot = found[0].data.on(found[0].problem.changed(found[0].data.space, values))
         few = _finders(runs, _PURSUED_RUNS, pilot)
         starts = (SharedPoles.of(few, own.model.terms_of(SourceTerm)[0].poles) for own in found)
-        best = min((own.refined(5) for own in starts), key=lambda own: own.objective + own.price)
+        best = min(
+            (own.refined(FEW_STEPS) for own in starts), key=lambda own: own.objective + own.price
+        )
         poles = SharedPoles.of(
             _finders(runs, _PLACED_RUNS, pilot), _on_one_side(best.pursued())
         ).refined()
@@ -119,8 +124,10 @@ class Located:
         )
         data = Data(replace(fit.problem, stream=None), fit.problem.space_of(system))
         model = with_places_known(self._model(data), self.deviations)
-        own = maximise(model, Design.of(model.basis, data.held), 8).log_evidence / data.size
-        return own > fit.evidence_per_reading() - settings.HOPE - settings.CHANCE_NATS / data.size
+        own = (
+            maximise(model, Design.of(model.basis, data.held), SOME_STEPS).log_evidence / data.size
+        )
+        return own > fit.evidence_per_reading() - HOPE - CHANCE_NATS / data.size
 
     def _model(self, data: Data) -> Model:
         finder, rest = _finder(data), plain_model(data)

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.inference.runs.screening import screened
@@ -22,6 +21,15 @@ from epgp.problem.readings import noise_groups, remainders, sample_readings
 from epgp.progress import tick
 from epgp.search.moves import Stage, step_cost
 from epgp.search.spectrum_moves import more_nodes
+from epgp.settings import (
+    CLOSE_NATS,
+    FLOPS_PER_NAT,
+    FULL,
+    HELD_ROWS,
+    TIED_NATS,
+    TOLERANCE,
+    USUAL_STEPS,
+)
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Design
@@ -34,7 +42,8 @@ from epgp.solvers.runs.ridge import BatchRidge, allows_gaps
 # The sample has at most so many runs, readings, batches and systems, and so many operations for one
 # value of the evidence.
 _RUNS, _READINGS, _BATCHES, _SYSTEMS, _FLOPS = 2000, 2e6, 200, 32, 1e11
-_STEPS, _DOUBLINGS = 12, 2
+# How often the shared spectrum's nodes may be doubled.
+_DOUBLINGS = 2
 # The quantile of the runs' levels that the prior itself has.
 _USUAL = 0.75
 
@@ -90,13 +99,13 @@ def _sampled(members: Sequence[Member], model: Model, left_out: Array) -> list[M
     runs = np.concatenate([own.stated.runs[own.stated.counts > 0] for own in members])
     runs, count = np.setdiff1d(runs, left_out), sum(own.stated.counts.sum() for own in members)
     longest = max(own.stated.counts.max() for own in members)
-    share = min(_RUNS / len(runs), _READINGS * max(longest / settings.HELD_ROWS, 1) / count, 1)
+    share = min(_RUNS / len(runs), _READINGS * max(longest / HELD_ROWS, 1) / count, 1)
     runs, found = runs[nested_sample(len(runs), share)], []
     for place, own in enumerate(members):
         if len(chosen := np.intersect1d(runs, own.stated.runs)):
             for batch in own.stated.numbered.batches(chosen, allows_gaps(model.noise)):
                 size = len(batch.values)
-                kept = np.isin(np.arange(size), nested_sample(size, settings.HELD_ROWS / size))
+                kept = np.isin(np.arange(size), nested_sample(size, HELD_ROWS / size))
                 found.append((place, batch if kept.all() else batch.thinned(kept)))
     found.sort(key=lambda own: -own[1].values.size)
     found = found[: _affordable(model, [len(batch.values) for _, batch in found])]
@@ -207,7 +216,7 @@ class Pool:
         ]
         return replace(self, data=self.data.on(space), model=self.model.on(space), members=members)
 
-    def relearned(self, steps: int, nats: float = 0.05) -> Pool:
+    def relearned(self, steps: int, nats: float = TIED_NATS) -> Pool:
         """To within some `nats`, or what a single run would allow itself."""
         fit = ascend(self.fit, nats, steps)
         other = replace(self, model=fit.model)
@@ -217,7 +226,7 @@ class Pool:
     def learned(self) -> Pool:
         tick("Learning from the runs")
         return self.relearned(
-            2 if self.is_costly else _STEPS, 0.2 + settings.CLOSE_NATS * self.fit.rows / 4
+            2 if self.is_costly else USUAL_STEPS, 0.2 + CLOSE_NATS * self.fit.rows / 4
         )
 
     def afresh(self) -> None:
@@ -240,8 +249,8 @@ class Pool:
         pool = self
         for _ in range(0 if self.is_costly else _DOUBLINGS):
             fit = RidgeFit(pool.model, Design.of(pool.model.basis, pool.data.held))
-            move = next(more_nodes(Stage(fit, pool.data, settings.FULL, rng)), None)
-            if not move or move.gain < settings.TOLERANCE + move.cost / settings.FLOPS_PER_NAT:
+            move = next(more_nodes(Stage(fit, pool.data, FULL, rng)), None)
+            if not move or move.gain < TOLERANCE + move.cost / FLOPS_PER_NAT:
                 break
             assert (model := move.propose()) is not None
             if (finer := replace(pool, model=model).learned()).fit.loss > pool.fit.loss:

@@ -11,15 +11,17 @@ from scipy.special import chdtr
 
 from epgp.arrays import Array
 from epgp.compute.features import tiles
+from epgp.compute.statistics import MEDIAN_SIZE
 from epgp.diagnostics.held_out import prominence, smallest_wild, wild_limit
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO
 from epgp.progress import tick
+from epgp.settings import BLOCK_ENTRIES, LEAST_SHARE, SOME_STEPS
 from epgp.solvers.runs.design import BatchDesign
 from epgp.solvers.runs.fit import BatchFit
-from epgp.solvers.runs.ridge import RUN_ENTRIES, BatchRidge
+from epgp.solvers.runs.ridge import BatchRidge
 
 Solve = Callable[[BatchDesign], BatchRidge]
 
-_ROUNDS = 8
 # Each pair of levels costs a factorisation. These are the operations for all of a batch's, and the
 # widths, in powers of 2, of the groups of levels that stay within them.
 _FLOPS, _WIDTHS = 2e11, (1, 2, 4, 8, 16, 64)
@@ -61,14 +63,14 @@ def _scores(fit: BatchFit) -> Array:
     misses = np.abs(misses.T * data.spread)
     is_large = misses > smallest_wild(data, solver.noise)
     return np.asarray(
-        scores * (is_large * prominence(misses, data)).T / np.maximum(1.48 * middle, 1)
+        scores * (is_large * prominence(misses, data)).T / np.maximum(middle / MEDIAN_SIZE, 1)
     )
 
 
 def _level(now: float, squares: Array, counts: Array) -> Array:
     """The factor on a variance that some χ² call for; 1 unless they clearly do."""
-    counts = np.maximum(counts, 1e-9)
-    factors = now * np.clip(squares / counts, 1e-3, 1e12)
+    counts = np.maximum(counts, NEGLIGIBLE)
+    factors = now * np.clip(squares / counts, LEAST_SHARE, 1e12)
     below = chdtr(counts, factors * counts)
     is_clear = ((below > 1 - _RAISED) | (below < _LOWERED)) & (counts > 0.5)
     is_clear &= (factors > _WORTH[1]) | (factors < _WORTH[0])
@@ -89,7 +91,7 @@ def _rounded(levels: Array, most: float) -> Array:
 def _levels(fit: BatchFit) -> Array:
     """(runs, 2): the factors on the field's variance and on the noise's, by MacKay's update."""
     solver, design = fit.solver, fit.solver.design
-    rows, determined = ~solver.is_given, float(fit.leverages.sum()) + 1e-12
+    rows, determined = ~solver.is_given, float(fit.leverages.sum()) + NUMERICAL_ZERO
     counts = (~design.missing[rows][:, fit.columns]).sum(axis=0)
     # This is exact for a complete run, and for one whose every reading determines a weight.
     shares = counts / rows.sum()
@@ -154,7 +156,7 @@ class _Screen:
 
     def settle(self, columns: Array) -> None:
         runs = self.design.batch.runs
-        for _ in range(_ROUNDS if len(columns) else 0):
+        for _ in range(SOME_STEPS if len(columns) else 0):
             again = np.zeros(len(runs), dtype=bool)
             design = _without(self.design.take(columns), self.wild[:, columns])
             for part in list(design.by_level(self.levels)):
@@ -163,7 +165,7 @@ class _Screen:
                 solver = self._solvers[part.level] = known.on(part) if known else self._solve(part)
                 self._spent += 0 if known else solver.ridge.cost
                 own = np.searchsorted(runs, part.batch.runs)
-                for tile in tiles(len(own), sum(solver.ridge.shape), RUN_ENTRIES):
+                for tile in tiles(len(own), sum(solver.ridge.shape), BLOCK_ENTRIES):
                     again[own[tile]] = self._changes(
                         BatchFit(solver, np.arange(len(own))[tile]), own[tile]
                     )

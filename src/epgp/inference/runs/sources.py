@@ -8,16 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.model.model import Model
 from epgp.model.sources import Pole, SourceTerm
+from epgp.precision import NUMERICAL_ZERO, VANISHING
 from epgp.progress import tick
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.search.sources.finding import PoleFinder, PoleFit
 from epgp.search.sources.listing import Source
-
-_STEPS, _MOST_POLES, _NATS = 15, 8, 0.1
+from epgp.search.sources.moves import MOST_POLES
+from epgp.settings import FEW_STEPS, POLE_PRICE, TIED_NATS, USUAL_STEPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class SharedPoles(Iterate):
     def price(self) -> float:
         """Akaike's for the strengths of each run, and that of the search for each place."""
         weights = sum(own.span.shape[1] for own in self.fits)
-        return 1.5 * weights + 4 * settings.POLE_PRICE * len(self.poles)
+        return 1.5 * weights + 4 * POLE_PRICE * len(self.poles)
 
     @cached_property
     def _normal(self) -> GaussNewton[SharedPoles]:
@@ -69,26 +69,28 @@ class SharedPoles(Iterate):
     def linearised(self) -> GaussNewton[SharedPoles]:
         return self._normal
 
-    def refined(self, steps: int = _STEPS) -> SharedPoles:
-        return levenberg_marquardt(self, steps, _NATS)
+    def refined(self, steps: int = USUAL_STEPS) -> SharedPoles:
+        return levenberg_marquardt(self, steps, TIED_NATS)
 
     def pursued(self) -> SharedPoles:
         """With poles dropped, changed in kind and added while that pays. A new one is sought in a
         run that the present ones explain poorly."""
         best = self.refined()
-        for _ in range(_MOST_POLES):
+        for _ in range(MOST_POLES):
             options = [
-                SharedPoles.of(best.finders, best.poles[:n] + best.poles[n + 1 :]).refined(3)
+                SharedPoles.of(best.finders, best.poles[:n] + best.poles[n + 1 :]).refined(
+                    FEW_STEPS
+                )
                 for n in range(len(best.poles) if best.poles[1:] else 0)
             ]
             for number, pole in enumerate(best.poles):
                 other = replace(pole, kind=replace(pole.kind, is_dipole=not pole.kind.is_dipole))
                 poles = (*best.poles[:number], other, *best.poles[number + 1 :])
-                options.append(SharedPoles.of(best.finders, poles).refined(5))
+                options.append(SharedPoles.of(best.finders, poles).refined(FEW_STEPS))
             shares = [own.squares / (own.finder.values @ own.finder.values) for own in best.fits]
-            for place in np.argsort(shares)[-2:] if len(best.poles) < _MOST_POLES else ():
+            for place in np.argsort(shares)[-2:] if len(best.poles) < MOST_POLES else ():
                 if more := best.fits[place].finder.extended(best.fits[place]):
-                    options.append(SharedPoles.of(best.finders, more.poles).refined(5))
+                    options.append(SharedPoles.of(best.finders, more.poles).refined(FEW_STEPS))
             better = min([best, *options], key=lambda own: own.objective + own.price)
             if better is best:
                 break
@@ -99,7 +101,7 @@ class SharedPoles(Iterate):
     def deviations(self) -> Array:
         """(poles, d): of the scaled places."""
         normal = self._normal
-        covariance = np.linalg.pinv(normal.hessian + np.diag(1e-12 * normal.scaling))
+        covariance = np.linalg.pinv(normal.hessian + np.diag(NUMERICAL_ZERO * normal.scaling))
         return np.asarray(np.sqrt(np.diagonal(covariance)).reshape(len(self.poles), -1))
 
     def listed(self, deviations: Array) -> tuple[Source, ...]:
@@ -121,7 +123,7 @@ def with_places_known(model: Model, deviations: Array) -> Model:
     """The model whose poles may move by these `deviations` (poles, d), and no longer at will."""
     (term,) = model.terms_of(SourceTerm)
     shifts = np.array(term.shifts)
-    shifts[~term.membership.any(axis=1)] = 2 * np.log(deviations.ravel() + 1e-100)
+    shifts[~term.membership.any(axis=1)] = 2 * np.log(deviations.ravel() + VANISHING)
     return replace(
         model, terms=tuple(replace(term, shifts=shifts) if t is term else t for t in model.terms)
     )

@@ -19,12 +19,13 @@ from epgp.inference.coefficients.uncertainty import mean_of
 from epgp.inference.fitted import Fitted
 from epgp.inference.ode.continuation import Continued
 from epgp.inference.ode.dynamics import Unsolved
-from epgp.inference.ode.estimation import Estimate
+from epgp.inference.ode.estimation import PathEstimate
 from epgp.inference.ode.fields import PathSpace, SolvedFit
 from epgp.inference.ode.marching import Ensemble
 from epgp.problem.estimates import Coefficients, Rival
 from epgp.problem.ranges import Ranges
 from epgp.search.fit import Fit
+from epgp.settings import FEW_STEPS, LEAST_SHARE, MANY_STEPS
 from epgp.solutions.space import Space
 from epgp.solvers.data import Data
 from epgp.solvers.fields import FeatureField
@@ -38,7 +39,7 @@ _DISAGREES = 5.0
 class PathTrial:
     """The path of an ODE that fits best when the coefficients are held."""
 
-    estimate: Estimate
+    estimate: PathEstimate
 
     @property
     def values(self) -> Array:
@@ -166,7 +167,9 @@ def _lowest(
             trial = tried(found[0].trial if found else JointTrial(parts), values)
             middle = found and tried(found[0].trial, (values + found[0].trial.values) / 2)
             if trial and not (middle and middle.loss < trial.loss):
-                found.append(descend(trial.relearned(5), ranges, axes, 20 * bool(axes.size)))
+                found.append(
+                    descend(trial.relearned(FEW_STEPS), ranges, axes, MANY_STEPS * bool(axes.size))
+                )
     if not found:
         raise EquationError(
             "No coefficients were found at which every run can be solved. Fit the runs one by one "
@@ -191,7 +194,9 @@ def _disagreements(optimum: Optimum[JointTrial], ranges: Ranges) -> Array:
         ahead, behind = (tried(trial, ranges.to_values(centre + sign * axis)) for sign in (1, -1))
         if ahead and behind:
             up, down = (np.array([own.loss for own in t.parts]) - losses for t in (ahead, behind))
-            squares += (up - down) ** 2 / 4 / np.maximum(up + down, np.mean(up + down) / 4 + 1e-3)
+            squares += (
+                (up - down) ** 2 / 4 / np.maximum(up + down, np.mean(up + down) / 4 + LEAST_SHARE)
+            )
     return np.asarray(np.sqrt(squares / max(optimum.axes.shape[1], 1)))
 
 

@@ -13,8 +13,10 @@ from scipy.special import j0, j1, ndtri
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.model.kernels.symbols import scalar_polynomial
+from epgp.precision import NEGLIGIBLE
 from epgp.region.lattice import lattice
 
+# The most waves in a sample. Those of saved models must never change.
 _MAX_NODES = 8192
 
 
@@ -96,7 +98,7 @@ class EllipsoidMeasure:
             angles = np.pi * np.arange(count) / count
             directions = np.column_stack([np.cos(angles), np.sin(angles)])
         else:
-            normal = ndtri(lattice(count, size, 0.37).clip(1e-9, 1 - 1e-9))
+            normal = ndtri(lattice(count, size, 0.37).clip(NEGLIGIBLE, 1 - NEGLIGIBLE))
             directions = normal / np.linalg.norm(normal, axis=1, keepdims=True)
         return 1j * directions @ self.axes.T, np.full(count, count**-0.5)
 

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.model.kernels.symbols import scalar_polynomial
+from epgp.precision import NEGLIGIBLE
 from epgp.region.lattice import lattice
 
 # Diffusion begins this long before the box does. Covariances with points of the box then exist
@@ -18,6 +19,7 @@ from epgp.region.lattice import lattice
 HEAD_START = 0.25
 # Dense data leave only the spectrum's tail in doubt, so nodes are drawn wider than the measure.
 _WIDENING = 1.8
+# The waves in a sample, for each variable. Those of saved models must never change.
 _NODES = 512
 
 
@@ -105,7 +107,7 @@ class GaussianMeasure:
     def nodes(self) -> tuple[Array, Array]:
         """Frequencies, and the deviations of their `Exponentials`, that sum to about the kernel."""
         size = len(self.lengths)
-        cube = lattice(_NODES * size, size, 0.5).clip(1e-9, 1 - 1e-9)
+        cube = lattice(_NODES * size, size).clip(NEGLIGIBLE, 1 - NEGLIGIBLE)
         # Opposite frequencies give the same real features.
         cube[:, 0] = 0.5 + 0.5 * cube[:, 0]
         normal = ndtri(cube)

@@ -11,6 +11,7 @@ from epgp.model.kernels.bessel import EllipsoidMeasure
 from epgp.model.kernels.gaussian import GaussianMeasure
 from epgp.model.kernels.kernel import Kernel
 from epgp.model.kernels.symbols import collected
+from epgp.precision import CANCELLED
 
 
 def find_kernel(system: System) -> Kernel | None:
@@ -59,11 +60,11 @@ def _quadric_measure(generator: PolynomialMatrix) -> GaussianMeasure | Ellipsoid
     for time in np.flatnonzero((linear != 0) & ~quadratic.any(axis=1)):
         free, factor = np.arange(size) != time, -1 / linear[time]
         diffusion = factor * quadratic[np.ix_(free, free)]
-        if np.linalg.eigvalsh(diffusion)[0] >= -1e-14 * np.abs(diffusion).max():
+        if np.linalg.eigvalsh(diffusion)[0] >= -CANCELLED * np.abs(diffusion).max():
             rate, drift = float(factor * constant), factor * linear[free]
             return GaussianMeasure(np.ones(size - 1), int(time), rate, drift, diffusion)
     if constant and not linear.any():
         squares, directions = np.linalg.eigh(quadratic / constant)
-        if squares[0] > 1e-14 * abs(squares[-1]):
+        if squares[0] > CANCELLED * abs(squares[-1]):
             return EllipsoidMeasure(directions / np.sqrt(squares))
     return None

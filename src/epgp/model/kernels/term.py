@@ -11,6 +11,7 @@ from epgp.model.kernels.kernel import Kernel
 from epgp.model.noise import variations
 from epgp.model.observations import Observations
 from epgp.model.terms import Hyperprior, Term, fixed_term
+from epgp.precision import VANISHING
 
 # In half-widths of the box.
 _USUAL_LENGTH, _SHORTEST, _LONGEST = 0.6, 3e-3, 50.0
@@ -51,7 +52,7 @@ def kernel_term(shape: Kernel, data: Observations, length: float) -> KernelTerm:
         lengths = np.full(len(shape.lengths), length)
         prior = np.concatenate([shape.with_lengths(lengths).diagonal(p) for p in data.probes])
         ratio = float(np.mean(prior / sizes[data.group] ** 2))
-        return np.append(np.log(lengths), -np.log(ratio) if ratio > 1e-100 else 0.0)
+        return np.append(np.log(lengths), -np.log(ratio) if ratio > VANISHING else 0.0)
 
     mean = theta(_USUAL_LENGTH)
     is_length = np.arange(len(mean)) < len(shape.lengths)

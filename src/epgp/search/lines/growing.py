@@ -15,6 +15,7 @@ from epgp.compute.blas import product, solve_triangle
 from epgp.compute.features import features, tiles
 from epgp.diagnostics.periodogram import Series
 from epgp.model.lines import Lines
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO, SLIGHT, TINY
 from epgp.progress import tick
 from epgp.search.lines.refining import (
     NEAR_ROUNDING,
@@ -26,18 +27,22 @@ from epgp.search.lines.refining import (
     with_damping,
 )
 from epgp.search.pursuit import Pursuit
+from epgp.settings import FEW_STEPS, MANY_STEPS, SOME_STEPS, TILE_ENTRIES
 from epgp.solutions.nodes import Band, is_wavy
 from epgp.solutions.space import Space
 from epgp.solutions.waves import INNER, Waves
 
 log = logging.getLogger(__name__)
 
-_POOL_FEATURES, _PIECE_ENTRIES = 3000, 1 << 20
+# The features of all the candidates that are scored at a time.
+_POOL_FEATURES = 3000
+# The best candidates, among which forward selection chooses; and those from the periodogram.
 _SHORTLIST, _TONES = 24, 16
 # From here on a round costs more than fresh candidates do.
 _MANY_LINES = 12
 # Lines may use up this share of the readings as parameters.
 _MAX_SHARE = 0.6
+# A step of the refinement costs the cube of this.
 _MAX_PARAMETERS = 1200
 # A line has two weights or more, and a frequency.
 MOST_LINES = _MAX_PARAMETERS // 3
@@ -47,6 +52,7 @@ _MAX_WORK = 1.5e7
 _PATIENCE, _FIRST_LINES = 3, 4
 # Past the knee, a line gains less than this share of what the best ones did.
 _KNEE = 0.7
+# The variance that lines leave when they fit to rounding.
 _EXACT_FACTOR = 1e-20
 LOSS = attrgetter("loss")
 
@@ -81,7 +87,7 @@ def _overtones(fit: LineFit, rng: np.random.Generator) -> Lines:
         if space.freedom(chart) > 1:
             count = _POOL_FEATURES * len(own) // (3 * chart.variety.count * len(fit.lines))
             free, count = own[:, chart.free].imag, count // chart.branches + 1
-            sizes = np.linalg.norm(free, axis=1, keepdims=True) + 1e-9
+            sizes = np.linalg.norm(free, axis=1, keepdims=True) + NEGLIGIBLE
             # Strong lines have the surest directions, and any line shows a size that occurs.
             trust = fit.lines.variance[fit.lines.chart == place] ** 0.25
             ways = rng.choice(free / sizes, count, p=trust / trust.sum())
@@ -113,7 +119,7 @@ def _tones(fit: LineFit) -> Lines:
     return lines
 
 
-class Pool:
+class LinePool:
     """Candidate lines, with their whitened features."""
 
     def __init__(self, nuisance: Nuisance, lines: Lines) -> None:
@@ -123,13 +129,13 @@ class Pool:
         self._pieces = [
             nuisance.whiten(features([block.take(tile)], nuisance.data.probes))
             for block in basis
-            for tile in tiles(block.nodes, block.width * nuisance.data.size, _PIECE_ENTRIES)
+            for tile in tiles(block.nodes, block.width * nuisance.data.size, TILE_ENTRIES)
         ]
         squares = np.hstack([np.einsum("nf,nf->f", piece, piece) for piece in self._pieces])
         # Far smaller candidates are rounding, unless that is only because derivatives are read.
-        gains = nuisance.data.gains(lines.z).max(axis=0) ** 2 + 1e-300
-        floor = 1e-12 * gains * (squares / gains[self.owners]).max()
-        self._sizes = np.bincount(self.owners, squares) + floor + 1e-300
+        gains = nuisance.data.gains(lines.z).max(axis=0) ** 2 + TINY
+        floor = NUMERICAL_ZERO * gains * (squares / gains[self.owners]).max()
+        self._sizes = np.bincount(self.owners, squares) + floor + TINY
 
     def _columns(self, kept: Array) -> Array:
         ends = np.cumsum([piece.shape[1] for piece in self._pieces])
@@ -147,7 +153,7 @@ class Pool:
         columns = self._columns(listed)
         normal, descent = product(columns.T, columns), projections[listed]
         # The ridge keeps out candidates that would help only with huge, cancelling weights.
-        normal[np.diag_indices_from(normal)] += 1e-6 * sizes[self.owners[listed]]
+        normal[np.diag_indices_from(normal)] += SLIGHT * sizes[self.owners[listed]]
         if len(fit.lines):
             shared = solve_triangle(fit.root, product(fit.matrix.T, columns), transposed=True)
             normal -= product(shared.T, shared)
@@ -193,7 +199,7 @@ class LineAdder:
 
     def __init__(self, rng: np.random.Generator, plain: bool = True, exactly: int = 0) -> None:
         self._rng, self._plain, self._exactly = rng, plain, exactly
-        self._pool: Pool | None = None
+        self._pool: LinePool | None = None
         self._rounds, self._has_stalled = 0, False
 
     def _candidates(self, fit: LineFit) -> Lines:
@@ -211,19 +217,19 @@ class LineAdder:
         if self._pool is None:
             if not len(candidates := self._candidates(fit)):
                 return None
-            self._pool = Pool(nuisance, candidates)
+            self._pool = LinePool(nuisance, candidates)
         tick(f"Searching for lines: {count} so far")
         batch = min(1 + count // 4, exactly - count if exactly else count + 1)
         fit = LineFit(nuisance, fit.lines.joined(self._pool.best(fit, batch)), fit.factor)
         tolerance = 0.3 + 0.01 * nuisance.data.size
-        fit = polish(fit, 8, tolerance)
+        fit = polish(fit, SOME_STEPS, tolerance)
         if not self._plain and (freed := with_damping(fit)) is not fit:
-            fit = min(fit, polish(freed, 8, tolerance), key=LOSS)
+            fit = min(fit, polish(freed, SOME_STEPS, tolerance), key=LOSS)
         if before - fit.loss > 2 * nuisance.data.size:
-            fit = polish(fit, 20, tolerance)
+            fit = polish(fit, MANY_STEPS, tolerance)
         if not exactly:
             fit = pruned(untangled(fit) if count <= _MANY_LINES else fit)
-            fit = pruned(polish(fit, 5)) if fit.factor < NEAR_ROUNDING else fit
+            fit = pruned(polish(fit, FEW_STEPS)) if fit.factor < NEAR_ROUNDING else fit
         log.debug("%d lines, factor %.1e, loss %.1f", len(fit.lines), fit.factor, fit.loss)
         self._rounds, self._has_stalled = self._rounds + 1, fit.loss > before
         if self._rounds % 3 == 0 or self._has_stalled or count > _MANY_LINES:

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from epgp import settings
 from epgp.compute.features import features
 from epgp.compute.ridge import Ridge
 from epgp.diagnostics.residual_tests import has_pattern, tested_groups
@@ -17,11 +16,24 @@ from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise
 from epgp.model.spectrum import resolvable_frequency
 from epgp.model.terms import Term
+from epgp.precision import EPSILON, NEGLIGIBLE
 from epgp.search.lines.growing import LOSS, Checkpoint, LineAdder, LinePursuit
 from epgp.search.lines.refining import CLEAR_GAIN, LineFit, Nuisance, polish, pruned
 from epgp.search.moves import Move, Stage
 from epgp.search.pursuit import Pursuit
 from epgp.search.spectrum_moves import dense_model
+from epgp.settings import (
+    COARSE_PRICE,
+    CONTEST_ROWS,
+    DAMPING_PRICE,
+    FEW_LINES,
+    FEW_STEPS,
+    FIRST_FEATURES,
+    HOPE,
+    MANY_STEPS,
+    SOME_STEPS,
+    TOLERANCE,
+)
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Design
 from epgp.solvers.ridge import RidgeFit
@@ -68,7 +80,7 @@ def _terms(fit: LineFit) -> list[LineTerm]:
         return []
     # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
     price = fit.frequencies.sum() * np.log(fit.nuisance.reach) + fit.hurdles.sum()
-    price += settings.DAMPING_PRICE * fit.lines.damped.any()
+    price += DAMPING_PRICE * fit.lines.damped.any()
     return [line_term(fit.nuisance.space, fit.lines, fit.weights, float(price))]
 
 
@@ -80,9 +92,9 @@ def _alone(fit: LineFit, data: Data) -> Model:
 def counted_lines(data: Data, count: int, rng: np.random.Generator) -> Model:
     """A model of exactly `count` lines, with no background."""
     start, fits = _without_lines(data), []
-    for plain in (True, False) if count <= settings.FEW_LINES else (True,):
+    for plain in (True, False) if count <= FEW_LINES else (True,):
         last = Pursuit(start, LineAdder(rng, plain, count), LOSS, -np.inf).run(count)
-        fits.append(polish(last, 30))
+        fits.append(polish(last, MANY_STEPS))
     return _alone(min(fits, key=LOSS), data)
 
 
@@ -95,7 +107,7 @@ def refined(model: Model, data: Data, rng: np.random.Generator | None = None) ->
     for term in model.terms_of(LineTerm):
         rest = model.without(term)
         others = RidgeFit(rest, Design.of(rest.basis, data.held)).ridge if rest.terms else None
-        fit = polish(LineFit(_nuisance(data, model.noise, others), term.lines, 1.0), 5)
+        fit = polish(LineFit(_nuisance(data, model.noise, others), term.lines, 1.0), FEW_STEPS)
         if rng is not None:
             pursuit = Pursuit(pruned(fit), LineAdder(rng), LOSS, CLEAR_GAIN)
             fit = pursuit.run(0 if data.forecast else 3)
@@ -124,23 +136,25 @@ def refining_moves(stage: Stage, is_counted: bool = False) -> Iterator[Move]:
                 term.split(fit.model.per_term(values)[term])[1]
                 for values in (fit.weights, fit.ridge.leverages)
             )
-            is_off = np.sum(step**2 / np.maximum(1 - known, 1e-16)) > 0.25 * len(step)
+            is_off = np.sum(step**2 / np.maximum(1 - known, EPSILON)) > 0.25 * len(step)
             if is_off and _SETTLED not in stage.gains:
                 # The Jacobians hold this gain already; the step puts it into the frequencies.
-                yield Move(_SETTLED, partial(stepped, fit, data), steps=4, slack=len(step) + 5)
+                yield Move(
+                    _SETTLED, partial(stepped, fit, data), steps=FEW_STEPS, slack=len(step) + 5
+                )
         elif not data.forecast:
             # Lines gain from a background that holds something, or from rows that are new to them.
-            hope = settings.HOPE * (fit.rows - settings.CONTEST_ROWS)
+            hope = HOPE * (fit.rows - CONTEST_ROWS)
             has_background = "spectrum" in fit.model.family
             held = fit.determined("spectrum") + _SLIGHT_BACKGROUND * has_background
-            hope = max(hope, min(settings.HOPE * fit.rows, held))
+            hope = max(hope, min(HOPE * fit.rows, held))
             gain = stage.expected(_REFINED, hope)
             # Every candidate and every trial is whitened by the background.
             size = len(fit.model.scales)
             whitening = 8.0 * fit.rows * min(size, 2 * fit.rows)
             cost = stage.cost(size, 2) + whitening * (4000 + 40 * term.size)
             rng = None if is_counted else stage.rng
-            yield Move(_REFINED, partial(refined, fit.model, data, rng), gain, cost, 3)
+            yield Move(_REFINED, partial(refined, fit.model, data, rng), gain, cost, FEW_STEPS)
 
 
 def _is_outrun(stage: Stage, pursuit: LinePursuit) -> bool:
@@ -151,7 +165,7 @@ def _is_outrun(stage: Stage, pursuit: LinePursuit) -> bool:
         return False
     price, data = fit.complexity / pursuit.count, leader.design.data
     gap = (fit.loss - fit.complexity) - (leader.loss - leader.complexity)
-    needed = pursuit.count + max(gap, 0) / max(pursuit.pace + price, 1e-9)
+    needed = pursuit.count + max(gap, 0) / max(pursuit.pace + price, NEGLIGIBLE)
     if data is None or price * needed <= leader.complexity or leader.freedom.sum() < data.size / 2:
         return False
     misses = leader.residuals
@@ -168,18 +182,18 @@ class LineMoves:
         self._data, self._rng = data, rng
         self._pursuit = pursuit = LinePursuit(_without_lines(data), rng)
         self._tried_damped, self._on_background = False, set[int]()
-        pursuit.extend(settings.FEW_LINES, _GOOD_PACE * pursuit.size)
+        pursuit.extend(FEW_LINES, _GOOD_PACE * pursuit.size)
         knee = pursuit.knee()
         self._clear = knee if knee.factor < _CLEAR_SHARE * pursuit.path[0].factor else None
         self.are_exact = pursuit.exact
         self.are_forecast = bool(data.forecast and self._clear and not pursuit.exact)
         # Far from the data, lines that only polish the fit spoil the prediction.
-        is_settled = pursuit.finished and len(pursuit.best.lines) <= settings.FEW_LINES
+        is_settled = pursuit.finished and len(pursuit.best.lines) <= FEW_LINES
         self._latest = pursuit.fit(knee if self.are_forecast and not is_settled else pursuit.best)
 
     @property
     def start(self) -> Move:
-        return Move("a few lines", self._model, steps=6)
+        return Move("a few lines", self._model, steps=SOME_STEPS)
 
     def _model(self) -> Model:
         """The latest lines as a model, or a dense spectrum if no line was found."""
@@ -202,7 +216,7 @@ class LineMoves:
         """
         plain, self._tried_damped = self._pursuit, True
         pursuit = LinePursuit(plain.fit(plain.path[0]), self._rng, plain=False)
-        pursuit.extend(settings.FEW_LINES, (plain.path[0].loss - goal) / (2 * settings.FEW_LINES))
+        pursuit.extend(FEW_LINES, (plain.path[0].loss - goal) / (2 * FEW_LINES))
         return (
             self._proposed(pursuit, pursuit.best) if pursuit.best.loss < plain.best.loss else None
         )
@@ -217,12 +231,17 @@ class LineMoves:
 
     def __call__(self, stage: Stage) -> Iterator[Move]:
         model, pursuit, rows = stage.fit.model, self._pursuit, stage.fit.rows
-        hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
+        hope = TOLERANCE + COARSE_PRICE + HOPE * rows
 
         def background(name: str, fit: LineFit, gain: float) -> Move:
-            cost = stage.cost(1.5 * settings.FIRST_FEATURES + fit.parameters, 12)
+            cost = stage.cost(1.5 * FIRST_FEATURES + fit.parameters, 12)
             return Move(
-                name, partial(self._with_background, fit), gain, cost, 25, stage.data.first_rows
+                name,
+                partial(self._with_background, fit),
+                gain,
+                cost,
+                MANY_STEPS,
+                stage.data.first_rows,
             )
 
         if rows > pursuit.size or model.family == {"lines", "spectrum"}:
@@ -245,5 +264,5 @@ class LineMoves:
                 propose = partial(self._damped, pursuit.best.loss - inherited)
                 yield Move("damped lines", propose, 2.0 * rows + inherited, 2 * cost, 2)
         elif self._clear and not (model.family <= {"lines"} or self.are_forecast):
-            is_few = len(self._clear.lines) <= settings.FEW_LINES // 2
+            is_few = len(self._clear.lines) <= FEW_LINES // 2
             yield background("the clear lines", pursuit.fit(self._clear), hope * is_few)

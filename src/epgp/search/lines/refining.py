@@ -15,20 +15,23 @@ from epgp.compute.ridge import Ridge
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.lines import Lines
 from epgp.model.observations import Observations
+from epgp.precision import CANCELLED, NEGLIGIBLE, ROUNDING, SLIGHT
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
+from epgp.settings import CLEAR_NATS, MANY_STEPS
 from epgp.solutions.space import Space
 
 # A line's variance is capped so that Cholesky still works; the bias is below 1e-11.
 _MAX_SIGNAL_TO_NOISE = 4e13
 # A line must earn its place by this many nats, beyond the price of its parameters.
-CLEAR_GAIN = 3.0
+CLEAR_GAIN = CLEAR_NATS
 # The scaled frequency below which a mode is among the first few.
 _LOW_MODE = 3.0
+# In radians over half the box. A longer step of a frequency would leave its peak.
 _LONGEST_STEP = 1.5
 # In the logarithm of the variance.
 _WIDE_GAP = 4.0
 # Below this factor, what a line explains is the unfinished convergence of the others.
-_ROUNDING_FACTOR, NEAR_ROUNDING = 1e-18, 1e-14
+_ROUNDING_FACTOR, NEAR_ROUNDING = 1e-18, CANCELLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,11 +129,11 @@ class LineFit(Iterate):
 
     def update_variances(self) -> None:
         """MacKay's update of each line's variance and of the factor."""
-        leverages = np.clip(1 - self.ridges * np.diagonal(self.inverse()), 1e-6, 1)
+        leverages = np.clip(1 - self.ridges * np.diagonal(self.inverse()), SLIGHT, 1)
         size = self.nuisance.data.size
         freedom = max(size - leverages.sum() - self.frequencies.sum(), 0.1 * size)
         factor = max(self.residual @ self.residual / freedom, self.nuisance.floor)
-        variance = self.per_line(self.weights**2) / np.maximum(self.per_line(leverages), 1e-6)
+        variance = self.per_line(self.weights**2) / np.maximum(self.per_line(leverages), SLIGHT)
         self.lines = replace(self.lines, variance=np.clip(variance, 1e-40, 1e8))
         self._solve(factor)
 
@@ -168,7 +171,7 @@ class LineFit(Iterate):
         shared = solve_triangle(self.root, product(self.matrix.T, jacobian), transposed=True)
         # Each step has a prior of unit variance.
         whole, prior = gram(jacobian), self.factor * lengths**2
-        hessian = whole - gram(shared) + np.diag(1e-13 * whole.diagonal() + prior)
+        hessian = whole - gram(shared) + np.diag(ROUNDING * whole.diagonal() + prior)
         # Damping in proportion to each line's strength alone would let weak lines jump about.
         scaling = whole.diagonal() + len(jacobian) * prior
         return GaussNewton(hessian, self.residual @ jacobian, scaling, self.factor, moved)
@@ -208,7 +211,7 @@ def untangled(fit: LineFit) -> LineFit:
         suspects.append(np.argsort(_worth(fit))[:1])
     for dropped in suspects:
         rest = fit.lines.take(np.delete(np.arange(len(order)), dropped))
-        if (trial := polish(LineFit(fit.nuisance, rest, fit.factor), 20)).loss < fit.loss:
+        if (trial := polish(LineFit(fit.nuisance, rest, fit.factor), MANY_STEPS)).loss < fit.loss:
             return untangled(trial)
     return fit
 
@@ -233,7 +236,7 @@ def with_damping(fit: LineFit) -> LineFit:
     if not candidates.any():
         return fit
     model = fit.linearised(every=True)
-    factor, failed = lapack.dpotrf(model.hessian + np.diag(1e-10 * model.scaling))
+    factor, failed = lapack.dpotrf(model.hessian + np.diag(NEGLIGIBLE * model.scaling))
     if failed:
         return fit
     step, variances = lapack.dpotrs(factor, model.descent)[0], np.diagonal(lapack.dpotri(factor)[0])

@@ -13,6 +13,7 @@ from epgp.basis.poles import Poles
 from epgp.compute.features import Probe, features
 from epgp.model.poles import PoleTerm, pole_term
 from epgp.model.terms import Term, fixed_term
+from epgp.precision import NEGLIGIBLE, SLIGHT
 from epgp.region.lattice import lattice
 from epgp.search.sources.hull import Hull
 from epgp.solutions.poles.dense import STEADY
@@ -26,6 +27,7 @@ _HOLLOW, _SURROUNDED = 0.6, 0.9
 _LONGEST_AXIS = 4.0
 # A shell has three features for each reading, within these limits; in the plane, half as many.
 _FEATURES = 500, 1600
+# The random poles inside a shell, from which its silent sources are made.
 _SILENT = 24
 # The radii of shells, as shares of the cavity's.
 RADII = (0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9)
@@ -44,7 +46,7 @@ def _ellipsoid(points: Array) -> tuple[Array, Array]:
     design = np.column_stack([-shapes.reshape(count, -1), 2 * x, np.ones(count)])
     is_shape, ridge = np.arange(design.shape[1]) < size**2, 0.0
     for _ in range(2):
-        normal = design.T @ design + np.diag(ridge * is_shape + 1e-6 * count)
+        normal = design.T @ design + np.diag(ridge * is_shape + SLIGHT * count)
         found = np.linalg.solve(normal, squares @ design)
         ridge = np.sum((squares - design @ found) ** 2)
     values, turn = np.linalg.eigh(np.eye(size) + found[is_shape].reshape(size, size))
@@ -54,7 +56,7 @@ def _ellipsoid(points: Array) -> tuple[Array, Array]:
 
 def _directions(count: int, size: int) -> Array:
     """Evenly spread unit vectors; in space, the Fibonacci lattice."""
-    first, *second = lattice(count, size - 1, 0.5).T
+    first, *second = lattice(count, size - 1).T
     angles, heights = 2 * np.pi * (second[0] if second else first), (2 * first - 1) * (size - 2)
     ring = np.sqrt(1 - heights**2) * np.exp(1j * angles)
     return np.column_stack([ring.real, ring.imag, heights])[:, :size]
@@ -130,7 +132,7 @@ class Cavity:
             assert isinstance(block, Poles)
             sources, layer = np.split(features([block], outside), [_SILENT * block.width], axis=1)
             strengths = rng.standard_normal((sources.shape[1], _SILENT))
-            cancelling = lstsq(layer, sources @ strengths, 1e-9, lapack_driver="gelsy")[0]
+            cancelling = lstsq(layer, sources @ strengths, NEGLIGIBLE, lapack_driver="gelsy")[0]
             blocks.append(block.combined(np.vstack([strengths, -cancelling])).grouped(block.nodes))
         typical = np.median((features(blocks, inside) ** 2).sum(axis=1))
         return fixed_term("reserve", blocks, np.log(variance / typical))

@@ -14,14 +14,17 @@ from epgp.basis.blocks import Basis
 from epgp.compute.features import features
 from epgp.model.observations import Observations
 from epgp.model.sources import Pole, PoleKind
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO, TINY
 from epgp.progress import tick
 from epgp.search.least_squares import GaussNewton, Iterate, levenberg_marquardt
 from epgp.search.sources.hull import Hull
+from epgp.settings import FEW_STEPS, TIED_NATS, USUAL_STEPS
 from epgp.solutions.poles.dense import decays
 from epgp.solutions.poles.families import families
 
+# The candidate places, and the entries of their design; and their least and largest distance from
+# the sensors, in half-widths of the box.
 _CANDIDATES, _ENTRIES, _NEAREST, _FARTHEST = 300, 6e6, 0.06, 12.0
-_STEPS = 15
 # In e-folds: how much of a source's field may die away before it reaches the readings.
 _MOST_DECAY = 15.0
 
@@ -37,7 +40,7 @@ class PoleFit(Iterate):
 
     @property
     def objective(self) -> float:
-        return float(0.5 * self.finder.readings.size * np.log(self.squares + 1e-300))
+        return float(0.5 * self.finder.readings.size * np.log(self.squares + TINY))
 
     def linearised(self) -> GaussNewton[PoleFit]:
         """The Gauss–Newton model in the places, by variable projection."""
@@ -54,8 +57,8 @@ class PoleFit(Iterate):
 
         jacobian = finder.read([p.kind.jacobian(space, p.place, p.weights) for p in poles])
         jacobian -= self.span @ (self.span.T @ jacobian)
-        normal, variance = jacobian.T @ jacobian, self.squares / finder.readings.size + 1e-300
-        scaling = normal.diagonal() + 1e-12 * normal.trace()
+        normal, variance = jacobian.T @ jacobian, self.squares / finder.readings.size + TINY
+        scaling = normal.diagonal() + NUMERICAL_ZERO * normal.trace()
         return GaussNewton(normal, finder.values @ jacobian, scaling, variance, moved)
 
 
@@ -92,9 +95,13 @@ class PoleFinder:
         """The least-squares weights of poles at fixed places."""
         blocks = [pole.kind.poles(self.hull.data.space, pole.place[None]) for pole in poles]
         design = self.read(blocks)
-        sizes = np.linalg.norm(design, axis=0) + 1e-300
+        sizes = np.linalg.norm(design, axis=0) + TINY
         span, values, turn = np.linalg.svd(design / sizes, full_matrices=False)
-        span, turn, values = span[:, values > 1e-9], turn[values > 1e-9], values[values > 1e-9]
+        span, turn, values = (
+            span[:, values > NEGLIGIBLE],
+            turn[values > NEGLIGIBLE],
+            values[values > NEGLIGIBLE],
+        )
         weights = np.split(
             span.T @ self.values / values @ turn / sizes, np.cumsum([b.size for b in blocks])
         )
@@ -108,8 +115,8 @@ class PoleFinder:
         squares = float(np.sum((self.values - span @ (span.T @ self.values)) ** 2))
         return PoleFit(self, tuple(found), squares, span)
 
-    def refined(self, poles: Sequence[Pole], steps: int = _STEPS) -> PoleFit:
-        return levenberg_marquardt(self.solved(poles), steps, 0.15)
+    def refined(self, poles: Sequence[Pole], steps: int = USUAL_STEPS) -> PoleFit:
+        return levenberg_marquardt(self.solved(poles), steps, TIED_NATS)
 
     def _kinds(self) -> Iterator[PoleKind]:
         space = self.hull.data.space
@@ -148,7 +155,9 @@ class PoleFinder:
         left = self.values - known.span @ (known.span.T @ self.values)
         inside = (known.span.T @ flat).reshape(-1, *columns.shape[1:])
         grams = np.einsum("rna,rnb->nab", columns, columns, optimize=True)
-        grams += (1e-9 * np.einsum("naa->n", grams) + 1e-300)[:, None, None] * np.eye(len(grams[0]))
+        grams += (NEGLIGIBLE * np.einsum("naa->n", grams) + TINY)[:, None, None] * np.eye(
+            len(grams[0])
+        )
         grams -= np.einsum("rna,rnb->nab", inside, inside)
         projections = (left @ flat).reshape(len(places), -1, 1)
         gains = (projections * np.linalg.solve(grams, projections)).sum(axis=(1, 2))
@@ -168,7 +177,7 @@ class PoleFinder:
                 pole = max(
                     (self._best_place(kind, known) for kind in kinds), key=lambda own: own[0]
                 )[1]
-                options.append(self.refined([*known.poles, pole], 4))
+                options.append(self.refined([*known.poles, pole], FEW_STEPS))
         price = np.log(self.readings.size)
         best = min(options, key=lambda o: o.objective + price * o.span.shape[1], default=None)
         return best and self.refined(best.poles)

@@ -9,10 +9,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from epgp.arrays import Array
+from epgp.settings import USUAL_POINTS
 from epgp.solutions.poles.families import Family, families, obstacle
 from epgp.solvers.data import Data
 
-_DIRECTIONS, _FLAT, _CLEARANCE = 200, 0.05, 0.03
+# The thickness of flat data, over their length; and the scaled distance that a pole keeps from
+# them.
+_FLAT, _CLEARANCE = 0.05, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +60,13 @@ class Hull:
     def fill_distance(self) -> float:
         """The distance from a reading within which nine tenths of the hull lie."""
         rng = np.random.default_rng(0)
-        starts, ends = rng.choice(self.points, (2, 5 * _DIRECTIONS))
+        starts, ends = rng.choice(self.points, (2, 5 * USUAL_POINTS))
         between = starts + rng.random((len(starts), 1)) * (ends - starts)
         return float(np.quantile(KDTree(self.points).query(between)[0], 0.9))
 
     @cached_property
     def _support(self) -> tuple[Array, Array]:
-        spread = np.random.default_rng(0).standard_normal((_DIRECTIONS, len(self.metric)))
+        spread = np.random.default_rng(0).standard_normal((USUAL_POINTS, len(self.metric)))
         units = np.vstack(
             [self.axes, -self.axes, spread / np.linalg.norm(spread, axis=1, keepdims=True)]
         )

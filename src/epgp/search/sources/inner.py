@@ -14,7 +14,6 @@ from functools import cache
 
 import numpy as np
 
-from epgp import settings
 from epgp.model.finite import modes, trends
 from epgp.model.model import Model
 from epgp.progress import tick
@@ -22,13 +21,12 @@ from epgp.search.search import resumed
 from epgp.search.sources.cavity import RADII, Cavity
 from epgp.search.sources.moves import open_hull
 from epgp.search.spectrum_moves import dense_model, evanescent_terms
+from epgp.settings import HOPE, INNER_SHELL_PRICE, MANY_STEPS
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Design, marginal_loss
 from epgp.solvers.optimiser import condition, maximise
 
 log = logging.getLogger(__name__)
-
-_STEPS = 20
 
 
 def _backgrounds(data: Data, rng: np.random.Generator) -> Iterator[Model]:
@@ -40,7 +38,7 @@ def _backgrounds(data: Data, rng: np.random.Generator) -> Iterator[Model]:
 
 def _with_shell(cavity: Cavity, background: Model, data: Data, radius: float) -> Model:
     shell = cavity.shell(radius, data.held.size, data.held.fluctuation)
-    return background.plus(replace(shell, price=settings.INNER_SHELL_PRICE * (radius < 1)))
+    return background.plus(replace(shell, price=INNER_SHELL_PRICE * (radius < 1)))
 
 
 def _best_radius(
@@ -55,12 +53,12 @@ def _best_radius(
     @cache
     def loss(radius: float) -> float:
         model = _with_shell(cavity, background, data, radius)
-        found = marginal_loss(maximise(model, Design.of(model.basis, data.held), _STEPS))
+        found = marginal_loss(maximise(model, Design.of(model.basis, data.held), MANY_STEPS))
         log.debug("a shell at radius %.2f gains %.1f", radius, regular - found)
         return found
 
     place = len(RADII) // 2
-    if loss(RADII[place]) > regular + settings.INNER_SHELL_PRICE + settings.HOPE * data.size:
+    if loss(RADII[place]) > regular + INNER_SHELL_PRICE + HOPE * data.size:
         return None
     for way in (-1, 1):
         while 0 <= place + way < len(RADII) and loss(RADII[place + way]) < loss(RADII[place]):
@@ -88,7 +86,7 @@ def with_inner_shell(
             options.append(_with_shell(cavity, background, data, radius))
     if not options:
         return list(fits)
-    start = maximise(options[-1], Design.of(options[-1].basis, few.held), _STEPS)
+    start = maximise(options[-1], Design.of(options[-1].basis, few.held), MANY_STEPS)
     inner = resumed(start.model, data, rng)
     is_better = inner.rows == fits[0].rows and marginal_loss(inner) < marginal_loss(fits[0])
     return [inner] if is_better else list(fits)

@@ -13,6 +13,7 @@ from epgp.compute.features import features
 from epgp.model.model import Model
 from epgp.model.sources import SourceTerm
 from epgp.model.terms import Term, fixed_term
+from epgp.precision import TINY
 from epgp.search.sources.hull import Hull
 from epgp.solutions.poles.families import families
 from epgp.solvers.data import Data
@@ -60,7 +61,7 @@ def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[S
             place_std = np.linalg.norm(moves, axis=0) * frame.scale
             length = np.linalg.norm(weights)
             root = roots[2 * number] - moves @ term.imitations[number].T
-            std = np.linalg.norm(root @ weights) / (length + 1e-300)
+            std = np.linalg.norm(root @ weights) / (length + TINY)
             strength = float(weights[0] if len(weights) == 1 else length)
             yield Source(
                 "dipole" if pole.kind.is_dipole else "monopole",

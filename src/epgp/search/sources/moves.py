@@ -8,7 +8,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.model.finite import nothing, trends
 from epgp.model.model import Model
@@ -23,21 +22,34 @@ from epgp.search.sources.hull import Hull
 from epgp.search.sources.listing import learned_sources
 from epgp.search.sources.shell import crowding, finer_shell, shell_term
 from epgp.search.spectrum_moves import dense_model
+from epgp.settings import (
+    COARSE_PRICE,
+    FEW_STEPS,
+    FIRST_FEATURES,
+    HOPE,
+    INNER_POLE_PRICE,
+    MANY_STEPS,
+    POLE_PRICE,
+    SCAN_ROWS,
+    SOME_STEPS,
+    TOLERANCE,
+)
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Design
 from epgp.solvers.optimiser import maximise
 from epgp.solvers.ridge import RidgeFit
 
-_MOST_POLES, _PURSUED_ROWS = 8, 260
+# More poles stand for a distributed source, which a shell serves better.
+MOST_POLES = 8
 _REFINING, _BACKGROUND = "better places for the poles", "poles on a background"
 _FINER = "a finer shell"
 
 
 def priced_sources(hull: Hull, poles: Sequence[Pole]) -> SourceTerm:
-    readings = hull.data.held.sample(_PURSUED_ROWS)
-    term = source_term(hull.data.space, poles, settings.POLE_PRICE, readings)
+    readings = hull.data.held.sample(SCAN_ROWS)
+    term = source_term(hull.data.space, poles, POLE_PRICE, readings)
     inside = hull.is_in_domain(np.array([pole.place for pole in poles])).sum()
-    return replace(term, price=term.price + settings.INNER_POLE_PRICE * inside)
+    return replace(term, price=term.price + INNER_POLE_PRICE * inside)
 
 
 def finder_under(hull: Hull, rest: Model, readings: Observations) -> PoleFinder:
@@ -60,7 +72,7 @@ def plain_model(data: Data) -> Model:
 def _pursued(hull: Hull) -> Model | None:
     """A model of poles from a greedy pursuit, which adds one while the evidence rises."""
     data, plain = hull.data, plain_model(hull.data)
-    readings = data.held.sample(_PURSUED_ROWS)
+    readings = data.held.sample(SCAN_ROWS)
     finder = finder_under(hull, plain, readings)
 
     @cache
@@ -73,8 +85,8 @@ def _pursued(hull: Hull) -> Model | None:
 
     if not (first := finder.extended(PoleFit(finder, (), 0.0, np.zeros((len(finder.values), 0))))):
         return None
-    pursuit = Pursuit(first, finder.extended, lambda own: conditioned(own).loss, settings.TOLERANCE)
-    best = conditioned(pursuit.run(_MOST_POLES - 1))
+    pursuit = Pursuit(first, finder.extended, lambda own: conditioned(own).loss, TOLERANCE)
+    best = conditioned(pursuit.run(MOST_POLES - 1))
     # Poles with a wavenumber that may all be infinitely far away are plane waves, and so lines.
     is_far = finder.rates.all() and not any(learned_sources(best, data, 1.0))
     return None if is_far else best.model
@@ -84,7 +96,7 @@ def shell_model(hull: Hull, share: float = 1.0) -> Model | None:
     data, plain = hull.data, plain_model(hull.data)
     # Its many variances gain a little by chance, as those of a spectrum do.
     terms = shell_term(hull, share * data.held.fluctuation)
-    shell = [replace(term, price=settings.COARSE_PRICE) for term in terms]
+    shell = [replace(term, price=COARSE_PRICE) for term in terms]
     return (
         Model((*plain.terms, *shell), data.noise or Noise.start(data.held.groups, share))
         if shell
@@ -114,10 +126,15 @@ def open_hull(data: Data) -> Hull | None:
 def source_starts(data: Data) -> list[Move]:
     if (hull := open_hull(data)) is None:
         return []
-    starts = [Move("a few poles", partial(_pursued, hull), steps=6)]
+    starts = [Move("a few poles", partial(_pursued, hull), steps=SOME_STEPS)]
     if needs_shell(hull):
         starts.append(
-            Move("a shell of poles", partial(shell_model, hull), steps=20, rows=data.first_rows)
+            Move(
+                "a shell of poles",
+                partial(shell_model, hull),
+                steps=MANY_STEPS,
+                rows=data.first_rows,
+            )
         )
     return starts
 
@@ -154,7 +171,7 @@ def source_moves(stage: Stage) -> Iterator[Move]:
         gain = 2 * rows * crowding(shell, leverages) ** 2 * stage.hidden_detail
         gain = min(gain, 2 * stage.gains.get(_FINER, np.inf))
         propose = partial(_finer, hull, model, shell, leverages)
-        yield Move(_FINER, propose, gain, stage.cost(2 * shell.size), 5)
+        yield Move(_FINER, propose, gain, stage.cost(2 * shell.size), FEW_STEPS)
     for term in model.terms_of(SourceTerm):
         gain = stage.expected(_REFINING, 0.3 * rows + 10)
         yield Move(
@@ -162,10 +179,10 @@ def source_moves(stage: Stage) -> Iterator[Move]:
             partial(_refined, hull, stage.fit, term),
             gain,
             stage.cost(len(model.scales)),
-            4,
+            FEW_STEPS,
         )
         if model.family == {"sources"} and _REFINING not in stage.gains:
-            hope = settings.TOLERANCE + settings.COARSE_PRICE + settings.HOPE * rows
+            hope = TOLERANCE + COARSE_PRICE + HOPE * rows
             propose = partial(_on_background, hull, stage, term)
-            cost = stage.cost(settings.FIRST_FEATURES, 12)
-            yield Move(_BACKGROUND, propose, hope, cost, 20, stage.data.first_rows)
+            cost = stage.cost(FIRST_FEATURES, 12)
+            yield Move(_BACKGROUND, propose, hope, cost, MANY_STEPS, stage.data.first_rows)

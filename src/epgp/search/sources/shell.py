@@ -19,6 +19,7 @@ from epgp.solutions.poles.layout import Spots
 
 # The deepest shell; depth over spacing; and how many depths from the data a pole still matters.
 _DEEPEST, _DENSITY, _REACH = 4.0, 1.0, 2.5
+# The features of a shell, at first and at most; and the readings that a patch needs for a variance.
 _FIRST_FEATURES, _MOST_FEATURES, _PATCH_READINGS = 1300, 4000, 40
 # Leverages: that of a face which is in use, and the mean of one that needs finer poles.
 _IN_USE, _CROWDED = 0.5, 0.15

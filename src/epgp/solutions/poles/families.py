@@ -16,6 +16,7 @@ from epgp.basis.poles import Poles, side_by_side
 from epgp.basis.polynomials import PolynomialMatrix, from_sympy
 from epgp.basis.system import System, numeric
 from epgp.compute.radial import ladder
+from epgp.precision import CANCELLED, NEGLIGIBLE, NUMERICAL_ZERO, ROUNDING, SLIGHT
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class Family:
         constant, slopes, lead = values[:, 0], values[:, 1:-1], values[:, -1] / 2
         shift = -slopes / (2 * lead[:, None])
         squares = (shift**2).sum(axis=1) - constant / lead
-        is_flat = np.abs(squares) < 1e-14 * size * np.abs(constant / lead)
+        is_flat = np.abs(squares) < CANCELLED * size * np.abs(constant / lead)
         return others + shift @ self.metric, lead, np.where(is_flat, 0, squares)
 
     def shape(self, others: Array) -> tuple[Array, Array, Array]:
@@ -84,9 +85,9 @@ class Family:
         shifts, leads, squares = self._shape(others)
         rates = np.sqrt(squares)
         turns = np.full(len(others), -self.radiation)
-        is_wave = (squares.real < 0) & (np.abs(squares.imag) < 1e-13 * np.abs(squares))
+        is_wave = (squares.real < 0) & (np.abs(squares.imag) < ROUNDING * np.abs(squares))
         if self.time is not None and is_wave.any():
-            nudge = 1e-6 * np.abs(others[:, [self.time]]) * self.time_direction
+            nudge = SLIGHT * np.abs(others[:, [self.time]]) * self.time_direction
             later = np.sign(self._shape(others + nudge)[2].imag)
             turns = np.where(later != 0, later, turns)
         return shifts, leads, np.where(is_wave, 1j * turns * np.abs(rates), rates)
@@ -151,7 +152,7 @@ def normalised(block: Poles) -> Poles:
         sizes = depths[..., None] ** (-2 * block.order - degrees)
     by_unknown = np.einsum("ngm,ngmkr->ngkr", sizes, np.abs(block.coefficients))
     largest = np.abs(by_unknown).max(axis=2, keepdims=True)
-    least = np.where(np.abs(by_unknown) > 1e-13 * largest, np.abs(by_unknown), np.inf).argmin(
+    least = np.where(np.abs(by_unknown) > ROUNDING * largest, np.abs(by_unknown), np.inf).argmin(
         axis=2
     )
     size = np.take_along_axis(by_unknown, least[:, :, None], axis=2)
@@ -169,10 +170,13 @@ def _metric(quadric: PolynomialMatrix, axes: tuple[int, ...]) -> Array | None:
     if not forms[0, 0].all():
         return None
     first, second = np.moveaxis(forms / forms[0, 0], 2, 0)
-    if not np.allclose(first, second.real, 1e-12, 0):
+    if not np.allclose(first, second.real, NUMERICAL_ZERO, 0):
         return None
     units = np.sqrt(np.abs(np.diagonal(first.real)))
-    if not units.all() or np.linalg.eigvalsh(form := first.real / units / units[:, None])[0] < 1e-9:
+    if (
+        not units.all()
+        or np.linalg.eigvalsh(form := first.real / units / units[:, None])[0] < NEGLIGIBLE
+    ):
         return None
     metric = np.zeros((len(axes), size))
     metric[:, axes] = np.linalg.inv(np.linalg.cholesky(form)) / units

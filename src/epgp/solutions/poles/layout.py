@@ -11,14 +11,16 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
 from epgp.pde import PDE
+from epgp.precision import CANCELLED, HALF_DIGITS, NEGLIGIBLE, NUMERICAL_ZERO, TINY
 from epgp.region import Region
 from epgp.region.corners import find_corners
 from epgp.region.grading import Corner, Grading, Singularities
 from epgp.region.region import EARLIEST
 from epgp.region.skin import Skin, is_within
 from epgp.region.surfaces import usable_widths
+from epgp.settings import MOST_POINTS
 from epgp.solutions.poles.thinning import thinned
 from epgp.solutions.singular.cuts import Cut
 from epgp.solutions.singular.placing import cuts_round
@@ -29,6 +31,8 @@ _DEPTH_OVER_SPACING = 7.0
 DEEPEST, LEFT_TO_CORNER = 0.6, 0.2
 # Less room than this behind a wall marks a hole or a bay.
 _HOLLOW = 1.5
+# The onset of a wall is weighted like a corner in time, with this size and power. No point beside a
+# corner has less than the last weight.
 _CORNER_SIZE, _ONSET_POWER, _LEAST_WEIGHT = 0.3, 0.75, 3e-3
 
 
@@ -87,12 +91,12 @@ class Rim:
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         # Offsets from the middle keep the digits of a region that lies far from the origin.
         near = feet - feet.mean(axis=0) if len(feet) else feet
-        others = near[:: 1 + len(near) // 1500]
+        others = at_most(near, MOST_POINTS)
         heights = normals @ others.T - (normals * near).sum(axis=1, keepdims=True)
         squares = cdist(near, others, "sqeuclidean")
-        radii = squares / (2 * np.maximum(heights, 1e-300))
-        rounding = 1e-12 + 1e-14 * np.abs(feet).max(initial=0)
-        is_behind = heights > 1e-7 * np.sqrt(squares) + rounding
+        radii = squares / (2 * np.maximum(heights, TINY))
+        rounding = NUMERICAL_ZERO + CANCELLED * np.abs(feet).max(initial=0)
+        is_behind = heights > HALF_DIGITS * np.sqrt(squares) + rounding
         return Rim(
             skin, feet, normals, np.where(is_behind, radii, np.inf).min(axis=1, initial=np.inf)
         )
@@ -119,7 +123,8 @@ class Surroundings:
     def _spacing(self, refinement: int) -> float:
         ratio = 1.45 if len(self.metric) < 3 else 1.25
         return float(
-            min(1.0, 3.0 * ratio ** (refinement / 2) / (self.wavenumber + 1e-9)) / ratio**refinement
+            min(1.0, 3.0 * ratio ** (refinement / 2) / (self.wavenumber + NEGLIGIBLE))
+            / ratio**refinement
         )
 
     @property
@@ -129,9 +134,7 @@ class Surroundings:
 
     @property
     def is_enclosed(self) -> bool:
-        """Whether every face has a condition."""
-        skin = self._coarse.skin
-        return bool((skin.face < skin.stated).all())
+        return self._coarse.skin.is_enclosed
 
     def _rim_for(self, refinement: int, only_hollows: bool) -> Rim:
         """In the plane, one whose points lie closer than the poles behind them."""
@@ -193,7 +196,7 @@ class Surroundings:
         far = rng.standard_normal((150 * size**2, size))
         far = middle + 3 * radius * far / np.linalg.norm(far, axis=1, keepdims=True)
         gaps, nearest = KDTree(rim.feet).query(far)
-        fans = (far - rim.feet[nearest]) / (np.reshape(gaps, (-1, 1)) + 1e-300)
+        fans = (far - rim.feet[nearest]) / (np.reshape(gaps, (-1, 1)) + TINY)
         is_new = ((fans * rim.normals[nearest]).sum(axis=1) < 0.99) & np.isinf(rim.room[nearest])
         # Where a wall runs on to infinity, its last point is no edge.
         margin, ends = 0.5 * usable_widths(self.region.box), rim.skin.points[nearest]

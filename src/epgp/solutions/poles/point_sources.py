@@ -14,6 +14,7 @@ from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to
 from epgp.basis.system import System, numeric
 from epgp.equations.point_sources import PointSource
 from epgp.errors import EquationError
+from epgp.precision import NEGLIGIBLE, ROUNDING, TINY
 from epgp.solutions.poles.families import Family, families, obstacle
 
 
@@ -98,10 +99,10 @@ class Site:
             parts = [_as_columns(own, shifts, exponents) * weights for own in given]
             matrix = np.concatenate(parts, 2)
             target = _as_columns(wanted, shifts[:1], exponents) * weights
-            norms = np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300
-            found = np.linalg.pinv(matrix / norms, 1e-13) @ target / norms.swapaxes(1, 2)
+            norms = np.linalg.norm(matrix, axis=1, keepdims=True) + TINY
+            found = np.linalg.pinv(matrix / norms, ROUNDING) @ target / norms.swapaxes(1, 2)
             misses = np.abs(matrix @ found - target).max(axis=(1, 2))
-            if (misses <= 1e-9 * np.abs(target).max(axis=(1, 2))).all():
+            if (misses <= NEGLIGIBLE * np.abs(target).max(axis=(1, 2))).all():
                 pieces = np.split(found, np.cumsum([part.shape[2] for part in parts])[:-1], axis=1)
                 return [(shifts, own.reshape(len(own), len(shifts), -1, 1)) for own in pieces[:-1]]
         raise self.refusal(

@@ -11,10 +11,13 @@ from epgp.arrays import Array
 from epgp.basis.poles import Poles, summed
 from epgp.basis.system import System
 from epgp.compute.features import Probe, features
+from epgp.precision import NUMERICAL_ZERO
+from epgp.settings import FEW_POINTS, MANY_POINTS
 from epgp.solutions.poles.families import Family, families, normalised, with_slopes
 from epgp.solutions.walls.images import Wall
 
-_MOST_IMAGES, _TEST_POINTS, _MEETS = 16, 12, 1e-10
+# The largest group of mirror images, and the relative residual with which they meet their walls.
+_MOST_IMAGES, _MEETS = 16, 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,7 @@ def _samples(family: Family) -> list[Poles]:
 
 def _probes(system: System, wall: Wall) -> list[Probe]:
     """The wall's conditions on it, and the equations."""
-    points = np.random.default_rng(0).uniform(-1, 1, (_TEST_POINTS, system.dimension))
+    points = np.random.default_rng(0).uniform(-1, 1, (FEW_POINTS, system.dimension))
     on_wall = points - np.outer(points @ wall.normal - wall.offset, wall.normal)
     operators = (
         own.with_coefficients(own.coefficients / own.row_sizes(0 * points[0])[:, None])
@@ -71,7 +74,7 @@ def _reflection(system: System, wall: Wall, samples: Sequence[Poles]) -> Reflect
         for unit in np.eye(size**2).reshape(-1, size, size)
     ]
     wanted = -features(samples, probes).ravel()
-    mixing = np.linalg.lstsq(np.transpose(columns), wanted, rcond=1e-12)[0]
+    mixing = np.linalg.lstsq(np.transpose(columns), wanted, rcond=NUMERICAL_ZERO)[0]
     if np.abs(mixing @ columns - wanted).max() > _MEETS * np.abs(wanted).max():
         return None
     return Reflection(matrix, shift, mixing.reshape(size, size))
@@ -99,7 +102,7 @@ def find_images(system: System, walls: Sequence[Wall]) -> tuple[Reflection, ...]
         ):
             return None
     # In a wedge whose angle does not divide π, some images lie inside.
-    points = np.random.default_rng(0).normal(size=(400, size)) * 3
+    points = np.random.default_rng(0).normal(size=(MANY_POINTS, size)) * 3
     normals, offsets = np.array([w.normal for w in walls]), np.array([w.offset for w in walls])
     inside = points[(points @ normals.T < offsets).all(axis=1)]
     mirrored = ((inside @ own.matrix.T + own.shift) @ normals.T for own in group[1:])

@@ -16,23 +16,29 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
+from epgp.precision import CANCELLED, NEGLIGIBLE, TINY
 from epgp.region import Boundary
 from epgp.region.grading import Corner, Grading
 from epgp.region.skin import Skin, inner_sides, is_within
 from epgp.region.surfaces import NUDGE, found, grain, inside_all, project, usable_widths, within
+from epgp.settings import USUAL_POINTS
 from epgp.solutions.poles.layout import DEEPEST, LEFT_TO_CORNER, Rim, Surroundings
 from epgp.solutions.poles.thinning import thinned
 
+# The candidate points: in all, and on each wall at least and, in the plane and in space, at most.
 _POINTS, _FEWEST_POINTS, _MOST_POINTS = 12000, 500, (2400, 6000)
 # Towards a corner, each candidate point is nearer by this ratio: at first, and from a distance on.
 _FINE, _COARSE, _FINE_DOWN_TO = 1.025, 1.2, 1e-5
+# In the plane and in space: the rows along a pole's spacing, and the fewest on a face.
 _ROWS_PER_POLE, _LEAST_ROWS = (2.2, 1.8), (24, 60)
 # Beyond these orders, derivatives of a radial function cancel too much: at the centre of a hole in
 # the plane and in space, and at that of an outer wall.
 _HOLE_ORDERS, _OUTER_ORDER = (14, 8), 4
+# The points at which a solution's size is read, and their scaled distance from the corners.
 _SAMPLES, _CLEAR = 8, 0.2
-_ROUND, _ON_EDGE, SMALLEST_WEIGHT = 1e-9, 1e-3, 1e-2
+# The share of its reach within which a face touches a corner, and the least weight of a row there.
+_ON_EDGE, SMALLEST_WEIGHT = 1e-3, 1e-2
 # Of a corner's poles: their taper, and their reach in the lengths over which its effect falls to
 # the error. Then the share of its room in which a residual is put down to it.
 _TAPER, _REACH, _ZONE = 3.0, 1.5, 0.08
@@ -79,7 +85,7 @@ def beam_spacing(depths: Array, rate: complex, nats: Array) -> Array:
     each pole lights a patch of width √(d/κ), so their number grows only like √κ.
     """
     steady = nats / depths
-    beam = np.sqrt(steady**2 + 2 * steady * abs(rate) ** 2 / max(rate.real, 1e-300))
+    beam = np.sqrt(steady**2 + 2 * steady * abs(rate) ** 2 / max(rate.real, TINY))
     return np.asarray(2 * np.pi / np.minimum(beam, steady + abs(rate)))
 
 
@@ -98,7 +104,7 @@ def _corner_points(
             project([boundary.shape], corner.position + np.outer(distances, direction), widths)
         )
         points = points[
-            inside_all(boundary.piece.where, points, widths, 1e-14) & is_within(region, points)
+            inside_all(boundary.piece.where, points, widths, CANCELLED) & is_within(region, points)
         ]
         if len(points):
             # Rounding hides the side close to the corner.
@@ -150,7 +156,8 @@ class Sites:
         each = max(_POINTS // max(len(around.region.boundaries), 1), _FEWEST_POINTS)
         skin = Skin.of(around.region, min(each, _MOST_POINTS[self._in_space]))
         apart = (
-            cdist(skin.points @ around.metric.T, self._corner_feet).min(axis=1, initial=1) > 1e-9
+            cdist(skin.points @ around.metric.T, self._corner_feet).min(axis=1, initial=1)
+            > NEGLIGIBLE
         )
         parts = [(skin.points[apart], skin.gradients[apart], skin.face[apart])]
         parts += [own for c in around.corners for own in _corner_points(around, skin, c)]
@@ -209,7 +216,7 @@ class Sites:
             return _Shape(None, 1)
         feet, normals, start = rim.feet[own], rim.normals[own], rim.skin.points[own[:1]]
         if rim.skin.faces[face].surface.plane is not None:
-            if ((rim.feet - feet[0]) @ normals[0] > _ROUND * self._scales).any():
+            if ((rim.feet - feet[0]) @ normals[0] > NEGLIGIBLE * self._scales).any():
                 return _Shape()
             position = around.positions(start, 1e-3 * normals[:1])
             return _Shape(Group("plane", position, 1e-3 * one, one, 0, normals[:1]), 1)
@@ -218,7 +225,7 @@ class Sites:
         radius = -(turns * offsets).sum() / (turns**2).sum()
         centre = (feet + radius * normals).mean(axis=0)
         distances = np.linalg.norm(rim.feet - centre, axis=1) / abs(radius) - 1
-        slack = _ROUND + 1e-14 * np.abs(feet).max() / abs(radius)
+        slack = NEGLIGIBLE + CANCELLED * np.abs(feet).max() / abs(radius)
         position = around.positions(start, (centre - feet[0])[None])
         if np.abs(distances[own]).max() > slack or (distances * np.sign(radius) < -slack).any():
             return _Shape()
@@ -239,7 +246,7 @@ class Sites:
 
     def _reaches(self, levels: Array, rate: complex) -> Array:
         """How far each corner's poles extend: no farther than its effect is felt."""
-        felt = _REACH * _nats(levels[self.faces :]) / max(rate.real, 1e-300)
+        felt = _REACH * _nats(levels[self.faces :]) / max(rate.real, TINY)
         return np.asarray(np.minimum([corner.reach for corner in self.around.corners], felt))
 
     def _layer(self, levels: Array, slow: complex, fast: complex) -> Group:
@@ -287,7 +294,7 @@ class Sites:
                 np.sin(min(corner.outer, np.pi) / 2),
             )
             # On a lattice of √j, the density of poles is the larger of the two.
-            roots = np.linspace(0.7, level + 1, 200)
+            roots = np.linspace(0.7, level + 1, USUAL_POINTS)
             distances = reach * np.exp(taper * (roots - roots[-1]))
             widths = beam_spacing(distances, fast, _nats(level))
             counts = np.cumsum(np.maximum(2 * roots, taper * distances / widths)) * (
@@ -386,7 +393,7 @@ class Sites:
         """A few candidates, which keep away from the corners."""
         distances = self._to_corners.min(axis=1, initial=np.inf)
         own = self.rim.skin.points[distances >= min(_CLEAR, distances.max() / 2)]
-        return np.asarray(own[:: 1 + len(own) // _SAMPLES])
+        return np.asarray(at_most(own, _SAMPLES))
 
     def curvatures(self, rows: Array) -> Array:
         """The inverse of the distance over which a steady field may vary, at some candidates."""

@@ -10,7 +10,9 @@ from __future__ import annotations
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.precision import NEGLIGIBLE
 
+# The trapezoidal rule on the hyperbola: its step, its end, its vertex over the span, and its angle.
 _STEP, _REACH, _VERTEX, _ANGLE = 0.2, 19.2, 2.0, np.pi / 4
 
 
@@ -28,7 +30,9 @@ def inverse_transform(rates: Array, span: float) -> tuple[Array, Array]:
     poles, sizes = np.array(pairs, dtype=complex).T
     weights = widths * (sizes / (nodes - poles) + sizes.conj() / (nodes - poles.conj())) / 2
     # A pole off the negative axis adds the share of its residue that the rule misses.
-    outer = rates[(np.abs(rates) * span >= 1e-9) & ((rates.imag != 0) | (rates.real > 0))] + 0j
+    outer = (
+        rates[(np.abs(rates) * span >= NEGLIGIBLE) & ((rates.imag != 0) | (rates.real > 0))] + 0j
+    )
     places = -1j * (np.arcsin(outer / vertex - 1) + _ANGLE)
     shares = 1 / (1 + np.exp(-2j * np.pi * places / _STEP))
     residues = (outer[:, None] == poles) * shares[:, None] * sizes

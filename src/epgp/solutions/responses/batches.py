@@ -12,6 +12,7 @@ from epgp.arrays import Array
 from epgp.basis.signals import Filters, Signal
 from epgp.basis.system import System
 from epgp.compute.features import Probe
+from epgp.precision import NEGLIGIBLE
 from epgp.solutions.responses.courses import NoResponse, signal_of
 from epgp.solutions.responses.odes import GROWING, by_course
 
@@ -40,7 +41,7 @@ class OpenResponses:
         if any(own.symbols - {0} for own in courses) or system.equations.rows != system.unknowns:
             raise NoResponse("A course has a learned coefficient, or a function is free.")
         signals = (signal_of(own, system.frame, 0, system.values, True) for own in courses)
-        return [own.since(times[0]).until(times[-1] + 1e-9) for own in signals]
+        return [own.since(times[0]).until(times[-1] + NEGLIGIBLE) for own in signals]
 
     @property
     def pieces(self) -> int:
@@ -59,7 +60,7 @@ class OpenResponses:
         """(batch, roots, times). Of two conjugate roots, one stands for both."""
         times = self._times[0]
         found = np.zeros((*roots.shape, len(times)), dtype=complex)
-        heights = np.where(np.abs(roots.imag) < 1e-9 * np.abs(roots), 0, np.sign(roots.imag))
+        heights = np.where(np.abs(roots.imag) < NEGLIGIBLE * np.abs(roots), 0, np.sign(roots.imag))
         for clock in (1, -1):
             if (own := (heights >= 0) & ((roots.real <= GROWING) == (clock > 0))).any():
                 filters = Filters(signal if clock > 0 else signal.reversed, clock * roots[own])

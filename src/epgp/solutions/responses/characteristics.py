@@ -23,17 +23,20 @@ from epgp.basis.system import System
 from epgp.equations.expressions import ZERO
 from epgp.equations.formulas import Formula
 from epgp.equations.point_sources import PointSource
+from epgp.precision import NEGLIGIBLE, ROUNDING, SOLVED
 from epgp.solutions.responses.courses import NoResponse, signal_between, signal_of
 from epgp.solutions.responses.loads import LEAD_IN, Evolution, Load, Solution
 from epgp.solutions.responses.segments import Row, Segment, located, rows_of, segments_of
 
 # On an open line, a start is followed up to this scaled place, and if it varies this scaled time.
 _OPEN_PLACE, _OPEN_TIME = 3.0, 3.0
+# A scaled time before any other; and the e-folds by which a wave may decay across a layer, and the
+# field may grow.
 _FAR, _MOST_DECAY, _MOST_GROWTH = 1e9, 190.0, 6.0
 # A start is sharp if it needs pieces this short.
 _SHARP = 4e-3
 # Relative errors: of the signals, and of each crossing of a layer.
-_ERROR, _CROSSING_ERROR = 1e-11, 1e-13
+_ERROR, _CROSSING_ERROR = SOLVED, ROUNDING
 
 # The factors of one signal in the rows of a junction, (order, rows); its number, and its delay.
 _Column = tuple[Array, int, float]
@@ -86,7 +89,7 @@ def _multipliers(equations: PolynomialMatrix, axis: int, decay: float, slowness:
         units = np.eye((degree + 1) * count).reshape(degree + 1, count, -1)
         product = convolved(matrix / rows / columns, units)
         _, values, right = np.linalg.svd(product.reshape(-1, units.shape[2]))
-        if len(kernel := right[values < 1e-13]):
+        if len(kernel := right[values < ROUNDING]):
             pivots = qr(kernel, mode="r", pivoting=True)[1][: len(kernel)]
             kernel = cleaned(np.linalg.solve(kernel[:, pivots], kernel), 10.0)
             return np.asarray(kernel.reshape(-1, degree + 1, count, 1) / columns[:, None])
@@ -98,10 +101,10 @@ def _waves(segment: Segment, count: int) -> list[_Wave]:
     equations, found = segment.system.equations, list[_Wave]()
     is_square = equations.rows == equations.columns
     roots = segment.roots(1 - segment.axis, np.array([1j]))[0] if is_square else np.zeros(0)
-    if not (np.abs(roots.imag) > 1e-9 * np.abs(roots)).all():
+    if not (np.abs(roots.imag) > NEGLIGIBLE * np.abs(roots)).all():
         raise NoResponse("A part of the field does not travel.")
     for place, root in enumerate(roots):
-        if not np.isclose(roots[:place], root, 1e-13, 0).any():
+        if not np.isclose(roots[:place], root, ROUNDING, 0).any():
             decay, slowness = float(cleaned(root.real, abs(root))), -root.imag
             each = _multipliers(equations, segment.axis, decay, slowness)
             found += [_Wave(slowness, decay, own) for own in each]
@@ -357,7 +360,7 @@ def _starts_roughly(network: Network, waves: Sequence[_Wave]) -> bool:
             later = network.signal(wave.number, -1, -1 + 4 * SAME_TIME)
             length = min(past.widths[-1], later.widths[0]) / 100
             jumps = (later.jets(5, 0) - past.jets(5, -1)) * length ** np.arange(5)
-            if np.abs(jumps).max() > 1e-11 * size:
+            if np.abs(jumps).max() > SOLVED * size:
                 return True
     return False
 
@@ -375,7 +378,7 @@ def by_characteristics(evolution: Evolution, system: System) -> Solution:
     kinds = {own: _waves(own, evolution.orders.sum()) for own in segments}
     circuit = _Circuit(-1.0 if start else LEAD_IN)
     courses = {own: circuit.added(_course(evolution, system, own)) for own in evolution.loads}
-    end = min(own.edges[-1] for own in circuit.signals) + 1e-9
+    end = min(own.edges[-1] for own in circuit.signals) + NEGLIGIBLE
     is_open = any(np.isinf(own.ends).any() for own in segments)
     if is_open and any(own.derivative(system.pde.space[0]) != ZERO for own in shapes):
         end = min(end, _OPEN_TIME)

@@ -13,14 +13,17 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.responses import BRIEF
+from epgp.precision import HALF_DIGITS, ROUNDOFF, SLIGHT
 from epgp.solutions.responses.courses import NoResponse
 
 _VERTEX = 2.0  # μ times the span
 # In units of μ. Without it, the double pole of a steady flux into a closed body would lie on the
 # tip of the rule's strip, and cost four digits.
 _CLEARANCE = 0.5
-_SKETCH_DEPTH, _SKETCH_INSTANT = 14.0, 1e-6
-_FAILED, _SAFETY = 1e-7, 30.0
+# In e-folds: the accuracy of the contour for a scan.
+_SKETCH_DEPTH = 14.0
+# The defect is measured at one rate only, so it counts so many times.
+_SAFETY = 30.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Contour:
         return np.append(self.rates, np.abs(self.rates).max())
 
     def sketched(self) -> Contour:
-        return replace(self, depth=_SKETCH_DEPTH, instant=_SKETCH_INSTANT)
+        return replace(self, depth=_SKETCH_DEPTH, instant=SLIGHT)
 
     def cut(self, count: int) -> Contour:
         """With only its first `count` nodes, and the instant that those resolve."""
@@ -81,9 +84,11 @@ class Contour:
 
     def error(self, defect: float) -> float:
         """The relative error of a response, from the largest relative defect of its solutions."""
-        if not defect < _FAILED:
+        if not defect < HALF_DIGITS:
             raise NoResponse("A pole of the transform lies outside the contour.")
-        return float(_SAFETY * (defect + 10 * np.exp(-self.depth)) + 1e-15 * np.exp(2 * self.shift))
+        return float(
+            _SAFETY * (defect + 10 * np.exp(-self.depth)) + ROUNDOFF * np.exp(2 * self.shift)
+        )
 
     def defects(self, transfers: Array) -> Array:
         """How far transfer functions (..., steady rates) miss Cauchy's formula at the probe.

@@ -23,13 +23,16 @@ from epgp.equations.expressions import (
     total,
 )
 from epgp.errors import EquationError
+from epgp.precision import SLIGHT
 from epgp.region.stops import flanks, switches
 
 # Each course, and the shape that it multiplies.
 Separated = dict[Expression, Expression]
 
+# The degree of a piece, the points at which it is fitted, and its relative error.
 _DEGREE, _POINTS, _TOLERANCE = 9, 12, 3e-14
-_LOST = 1e-6  # the share of its integral that may lie in pieces too short to halve
+_LOST = SLIGHT  # the share of its integral that may lie in pieces too short to halve
+# Limits on the products of a shape and a course in one formula, and on the pieces of a course.
 _MOST_TERMS, _MOST_PIECES = 200, 400_000
 # In widths of the box: how far past it a course is followed, if it is constant between its steps
 # and if not.

@@ -13,18 +13,21 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.elements import Elements
 from epgp.equations.expressions import ONE, ZERO
+from epgp.precision import NEGLIGIBLE
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.loads import Load
 from epgp.solutions.responses.meshes import Mesh
-from epgp.solutions.responses.steady import Layer, SteadyProblems
+from epgp.solutions.responses.steady import SteadyLayer, SteadyProblems
 
+# The modes of an open start, in full and for a scan.
 _MODES, _SKETCHED_MODES = 32, 10
 # The radians of the highest mode in a piece, for each of its points.
 _RADIANS = 0.55
+# A rate at which only the highest derivatives count.
 _FAST = 1e16
 
 
-def _phases(layer: Layer, mesh: Mesh) -> Array:
+def _phases(layer: SteadyLayer, mesh: Mesh) -> Array:
     """The radians that a mode of the rate −1 has in each piece."""
     roots = layer.medium.roots(np.array([_FAST]), mesh.ends.mean(axis=1))
     return np.asarray(np.abs(roots[0, :, 0]) / _FAST**0.5 * mesh.widths)
@@ -43,11 +46,11 @@ def decaying_modes(problems: SteadyProblems, shift: float) -> tuple[Elements, fl
     rate, size = shift + (3 * np.pi / phases.sum()) ** 2, len(mesh.nodes) * layer.size
     starts = np.eye(size).reshape(-1, layer.size, 1, size)
     outline = replace(layer.outline, rates=np.array([rate + 0j]))
-    each = Layer(outline, [[ZERO]] * size, mesh, starts)
+    each = SteadyLayer(outline, [[ZERO]] * size, mesh, starts)
     changes = replace(problems, layers=[each], loads=[Load(ONE)] * size).on([mesh])[0]
     values, vectors = np.linalg.eig(np.eye(size) + changes.real.reshape(size, size))
     order = np.argsort(-np.abs(values))[:count]
-    if np.abs(values[order].imag).max() > 1e-9:
+    if np.abs(values[order].imag).max() > NEGLIGIBLE:
         raise NoResponse("The modes swing.")
     rates, series = rate * (1 - 1 / values[order].real), vectors[:, order].real
     series = np.moveaxis(series.reshape(-1, layer.size, count), 2, 0)[np.argsort(-rates)]

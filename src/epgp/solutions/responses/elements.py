@@ -12,13 +12,15 @@ from epgp.basis.blocks import Block
 from epgp.basis.elements import Elements
 from epgp.basis.system import System
 from epgp.equations.expressions import ZERO, number, product
+from epgp.precision import TINY
+from epgp.settings import LEAST_SHARE
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.decaying import decaying_modes
 from epgp.solutions.responses.loads import Evolution, Solution
-from epgp.solutions.responses.meshes import Outline
+from epgp.solutions.responses.meshes import FormulaMesh
 from epgp.solutions.responses.segments import CHECKED, contour_for, segments_of
-from epgp.solutions.responses.steady import Layer, SteadyProblems
+from epgp.solutions.responses.steady import SteadyLayer, SteadyProblems
 from epgp.solutions.responses.varying import Varying
 
 # The points of a piece, the relative size of its last terms, and the error from which on a solution
@@ -31,7 +33,7 @@ _UNSTEADY = 1e-4
 _LEFT_OUT, _SOON = 0.03, 0.05
 
 
-def _layer(evolution: Evolution, medium: Varying, rates: Array) -> Layer:
+def _layer(evolution: Evolution, medium: Varying, rates: Array) -> SteadyLayer:
     system, start = medium.segment.system, evolution.start or {}
     shapes = [
         product(number(1 / size), start[unknown, 0].expression) if (unknown, 0) in start else ZERO
@@ -46,8 +48,8 @@ def _layer(evolution: Evolution, medium: Varying, rates: Array) -> Layer:
     ]
     every = [own for shapes in sources for own in shapes]
     size, tolerance, _ = _SKETCH if evolution.is_sketch else _FULL
-    outline = Outline(medium, shapes, every, rates, size, tolerance)
-    return Layer(outline, sources, outline.mesh, outline.start_series[..., None])
+    outline = FormulaMesh(medium, shapes, every, rates, size, tolerance)
+    return SteadyLayer(outline, sources, outline.mesh, outline.start_series[..., None])
 
 
 def _defect(contour: Contour, steady: Sequence[Elements], starts: Sequence[Elements]) -> float:
@@ -60,7 +62,9 @@ def _defect(contour: Contour, steady: Sequence[Elements], starts: Sequence[Eleme
     transfers = np.concatenate(values)
     sizes = np.abs(transfers[..., [0, -3, -2, -1]]).max(axis=(0, 3))
     sizes[:, 0] += np.max([np.abs(own.coefficients).max(axis=(0, 1, 2, 4)) for own in starts], 0)
-    return float((contour.defects(transfers) / (sizes + 1e-3 * sizes.max(axis=0) + 1e-300)).max())
+    return float(
+        (contour.defects(transfers) / (sizes + LEAST_SHARE * sizes.max(axis=0) + TINY)).max()
+    )
 
 
 def _steady(problems: SteadyProblems) -> tuple[list[Elements], float]:

@@ -19,6 +19,7 @@ from epgp.basis.decays import Decays
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
 from epgp.equations.point_sources import PointSource
+from epgp.settings import LEAST_SHARE
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.loads import Evolution, Load, Solution
@@ -163,7 +164,7 @@ class _Line:
             return 0.0
         transfers = np.concatenate(values)[..., 0]
         sizes = np.abs(transfers[..., -3:]).max(axis=(0, 2)) + np.abs(transfers[..., 0]).max(axis=0)
-        return float((self.contour.defects(transfers) / (sizes + 1e-3 * sizes.max())).max())
+        return float((self.contour.defects(transfers) / (sizes + LEAST_SHARE * sizes.max())).max())
 
 
 def on_line(evolution: Evolution, system: System) -> Solution:

@@ -20,16 +20,17 @@ from epgp.equations.formulas import Formula
 from epgp.equations.point_sources import PointSource
 from epgp.equations.residuals import is_affine, readings_in, with_readings
 from epgp.pde import PDE
+from epgp.precision import CANCELLED, NUMERICAL_ZERO
 from epgp.region import Boundary, Region
 from epgp.region.boundaries import Constraint
 from epgp.region.grading import Grading
 from epgp.region.skin import Skin
+from epgp.settings import KEPT_RESULTS, SOME_POINTS
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
 # Without a stated start, a response begins at this scaled time, so that it is smooth in the box.
 LEAD_IN = -2.5
-_KEPT_FILTERS, _SKIN_POINTS = 24, 60
 _FAR = 1e15  # a scaled place
 
 KeptFilters = dict[tuple[Signal, Contour], Filters]
@@ -38,7 +39,7 @@ KeptFilters = dict[tuple[Signal, Contour], Filters]
 def filters_of(kept: KeptFilters, signal: Signal, contour: Contour, starts_early: bool) -> Filters:
     """They are `kept`, since a search for coefficients asks for the same ones again."""
     if (key := (signal, contour)) not in kept:
-        if len(kept) >= _KEPT_FILTERS:
+        if len(kept) >= KEPT_RESULTS:
             del kept[next(iter(kept))]
         signal = signal.held_since(LEAD_IN) if starts_early else signal
         kept[key] = Filters(signal.until(signal.edges[0] + contour.span), contour.rates)
@@ -118,7 +119,7 @@ class Evolution:
         rate, (low, high) = self.pde.frequencies[self.time], self.region.box[:, self.time]
         for boundary in (own for own in self.region.boundaries if own.shape.involves_time):
             crossing = boundary.shape.crossing
-            if not crossing or abs(crossing[1] - low) > 1e-14 * (high - low) or boundary.where:
+            if not crossing or abs(crossing[1] - low) > CANCELLED * (high - low) or boundary.where:
                 raise NoResponse("A condition holds at another time than the first, or on a part.")
             for own in boundary.constraints:
                 (place, entry), *others = own.operator.todok().items()
@@ -212,13 +213,16 @@ class Evolution:
             points = np.reshape(
                 [_FAR * sign * units[axis] for axis, sign in ends], (-1, len(units))
             )
-            far, near = frame.positions(points), np.linspace(frame.box[0], frame.box[1], 64)
+            far, near = (
+                frame.positions(points),
+                np.linspace(frame.box[0], frame.box[1], SOME_POINTS),
+            )
             for relation in infinity.relations:
                 stated = Formula(infinity.text, relation.value, pde.variables, pde.learned)
                 reached = self._start_reading(relation.operator, system, far).sum(axis=0)
                 size = np.abs(self._start_reading(relation.operator, system, near)).max()
                 if stated.axes or not np.allclose(
-                    reached, stated(far, system.values), 1e-12, 1e-12 * size
+                    reached, stated(far, system.values), NUMERICAL_ZERO, NUMERICAL_ZERO * size
                 ):
                     raise NoResponse("The start differs from the field at infinity.")
 
@@ -234,7 +238,7 @@ class Evolution:
     @cached_property
     def is_open(self) -> bool:
         """Whether the region reaches infinity, and a wall or an infinity closes it on all sides."""
-        skin = Skin.of(self.region, _SKIN_POINTS)
+        skin = Skin.of(self.region, SOME_POINTS)
         return bool(self.region.infinities) and bool((skin.face < skin.walls).all())
 
     @property

@@ -11,7 +11,9 @@ from numpy.polynomial import chebyshev, legendre
 
 from epgp.arrays import Array
 from epgp.equations.expressions import Expression, number, symbol
+from epgp.precision import DECAYED, EPSILON, ROUNDING, ROUNDOFF, SLIGHT, TINY
 from epgp.region.stops import flanks, switches
+from epgp.settings import LEAST_SHARE
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.varying import Varying
 
@@ -20,10 +22,11 @@ _GRADING = np.array([7.0, 19.0, 38.0, 70.0])
 # An edge is left out unless it is this many times as far from its wall as the one before.
 _APART = 1.5
 # The narrowest pieces for formulas and for layers. Narrower ones would lose the flux to rounding.
-_FINEST, _THINNEST = 1e-6, 1e-13
+_FINEST, _THINNEST = SLIGHT, ROUNDING
+# A formula that needs more pieces is not resolved.
 _MOST_PIECES = 150
 # An open end is cut off where every steady wave has fallen by so many e-folds.
-_FADED, _WIDENING, _MOST_OUTER, _UPSTREAM = 36.0, 3.0, 30, 8
+_FADED, _WIDENING, _MOST_OUTER, _UPSTREAM = DECAYED, 3.0, 30, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +90,7 @@ def _features(function: Expression, low: float, high: float) -> tuple[Array, Arr
 
 
 @dataclass(frozen=True, eq=False)
-class Outline:
+class FormulaMesh:
     """The pieces of a layer on which series of that `size` hold its coefficients, its `start` and
     the shapes of its `sources` to the `tolerance`. Past an open end they widen until the waves of
     all `rates` have faded."""
@@ -175,7 +178,7 @@ class Outline:
         allowed = (
             1e3
             * self.tolerance
-            * (series.max(axis=1, keepdims=True) + 1e-3 * series.max(axis=(0, 1)))
+            * (series.max(axis=1, keepdims=True) + LEAST_SHARE * series.max(axis=(0, 1)))
         )
         return np.asarray(is_coarse | (series[:, -2:] > allowed).any(axis=(1, 2)))
 
@@ -191,7 +194,7 @@ class Outline:
     def start_series(self) -> Array:
         """(pieces, size, unknowns), without the terms that are rounding."""
         series = self._series(self.start, self.mesh)
-        return np.asarray(series * (np.abs(series) > 1e-15 * np.abs(series).max(axis=(0, 1))))
+        return np.asarray(series * (np.abs(series) > ROUNDOFF * np.abs(series).max(axis=(0, 1))))
 
     @property
     def error(self) -> float:
@@ -201,8 +204,8 @@ class Outline:
             np.abs(self._series([*self.start, *self.sources], self.mesh)),
             self.mesh.widths,
         )
-        lost = 1e-16 * series[:, 0].max(axis=0) / widths.min() + widths @ series[:, -1]
-        return float((lost / (widths @ series[:, :2].sum(axis=1) + 1e-300)).max())
+        lost = EPSILON * series[:, 0].max(axis=0) / widths.min() + widths @ series[:, -1]
+        return float((lost / (widths @ series[:, :2].sum(axis=1) + TINY)).max())
 
     def graded(self) -> Mesh:
         """For each rate, with edges in the layers at the walls and where a formula is rough."""

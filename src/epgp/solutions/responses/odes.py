@@ -17,6 +17,7 @@ from epgp.basis.responses import Response
 from epgp.basis.signals import Filters
 from epgp.basis.system import System
 from epgp.equations.expressions import Expression
+from epgp.precision import DECAYED, ROUNDING, SLIGHT, TINY
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
 # Roots are joined within this share of the rate at which their filters change; and how much
@@ -26,7 +27,8 @@ _LINKED, _APART = 0.015, 4.0
 GROWING = 2.0
 # The scaled time up to which the sum round a cluster keeps its digits.
 _CLUSTERS_END = 10.0
-_INFINITE, _DIGITS = 1e15, 36.0
+# A larger scaled root is the rounding of an infinite one.
+_INFINITE = 1e15
 
 
 def _roots(matrix: PolynomialMatrix) -> Array:
@@ -81,8 +83,8 @@ def _partial_fractions(matrix: PolynomialMatrix) -> tuple[Array, Array, Array, A
         centre = own.mean()
         scale = max(abs(centre.real), 1)
         radius = max(min(outer / 2, scale / 4), 2 * inner)
-        ratio = min(outer / radius, radius / (inner + 1e-300), max(scale / radius, 2))
-        count = 2 * int(_DIGITS / np.log(ratio) / 2 + 1)
+        ratio = min(outer / radius, radius / (inner + TINY), max(scale / radius, 2))
+        count = 2 * int(DECAYED / np.log(ratio) / 2 + 1)
         arms = radius * np.exp(2j * np.pi * (np.arange(count) + 0.5) / count)
         rates.append(centre + arms)
         centres.append(np.full(count, centre))
@@ -91,7 +93,7 @@ def _partial_fractions(matrix: PolynomialMatrix) -> tuple[Array, Array, Array, A
     far = (1 + np.abs(nodes).max(initial=0)) * np.array([[30.0], [-70.0]])
     direct = np.linalg.inv(matrix(far))
     first, second = (direct - np.tensordot(1 / (far - nodes), parts, 1)).real
-    if np.abs(first - second).max() > 1e-6 * np.abs(direct).max():
+    if np.abs(first - second).max() > SLIGHT * np.abs(direct).max():
         raise NoResponse("The equations differentiate their source.")
     return nodes, parts, first, np.concatenate(centres)
 
@@ -112,13 +114,13 @@ def ode_responses(system: System) -> Iterator[Response]:
     """
     equations, far = system.equations, np.array([1e3 + 7e2j])
     symbol = equations(far) / equations.row_sizes(far)[:, None]
-    if np.linalg.matrix_rank(symbol / (np.abs(symbol).max(axis=0) + 1e-300)) < equations.rows:
+    if np.linalg.matrix_rank(symbol / (np.abs(symbol).max(axis=0) + TINY)) < equations.rows:
         raise NoResponse("The equations depend on each other.")
     columns = np.sort(qr(symbol, mode="r", pivoting=True)[1][: equations.rows])
     square = equations.with_coefficients(equations.coefficients[..., columns])
     rates, residues, direct, roots = _partial_fractions(square)
     # Of two conjugate rates, one stands for both.
-    heights = np.where(np.abs(rates.imag) < 1e-13 * np.abs(rates), 0, np.sign(rates.imag))
+    heights = np.where(np.abs(rates.imag) < ROUNDING * np.abs(rates), 0, np.sign(rates.imag))
     for course, shapes in by_course(system).items():
         factors = np.zeros(equations.rows)
         factors[list(shapes)] = [own.evaluate([0.0, *system.values]) for own in shapes.values()]

@@ -13,6 +13,7 @@ from epgp.basis.responses import Response
 from epgp.basis.system import System
 from epgp.equations.expressions import Expression, apply, number, product, symbol, total
 from epgp.equations.point_sources import PointSource
+from epgp.precision import CANCELLED
 from epgp.solutions.poles.point_sources import Site, by_place
 from epgp.solutions.poles.reflections import Reflection, with_images
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
@@ -41,7 +42,7 @@ def _responses(site: Site, onset: float | None, kept: KeptFilters) -> Iterator[R
     assert time is not None
     for copy in range(system.copies):
         for course, sources in _by_course(site, time, copy).items():
-            if onset is not None and onset > 1e-14 - 1:
+            if onset is not None and onset > CANCELLED - 1:
                 since = total(symbol(time), number(-frame.centre[time] - onset * frame.scale[time]))
                 course = product(course, apply("step", since))
             signal = signal_of(course, frame, time, system.values, onset is None)

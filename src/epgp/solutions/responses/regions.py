@@ -15,10 +15,12 @@ from epgp.basis.blocks import Block
 from epgp.basis.confined import Support
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
+from epgp.precision import NUMERICAL_ZERO, ROUNDOFF, TINY
 from epgp.region import Region
 from epgp.region.grading import Grading
 from epgp.region.layers import layer_regions
 from epgp.region.skin import find_hollow, inner_sides
+from epgp.settings import KEPT_RESULTS, SOME_POINTS
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.poles.layout import Surroundings, joined_grading
 from epgp.solutions.poles.point_sources import Site, by_place, place_of
@@ -42,7 +44,8 @@ from epgp.solutions.responses.sweep import LEARNING, SKETCH, Effort, Sweep, swep
 _LONGEST = 4.0
 # The factor within which learned diffusivities share their steady problems.
 _SHARED = 8.0
-_KEPT, _KEPT_SKETCHES, _SAFETY, _ROUNDING = 24, 200, 2.0, 1e-12
+# The sketches that a scan keeps, and the factor on a defect that is measured at few places.
+_KEPT_SKETCHES, _SAFETY = 200, 2.0
 # Behind insulation H has a pole at zero, which makes the rule's error up to this much larger.
 _DEFECT = 1e3
 
@@ -59,7 +62,7 @@ class _Memory:
     verdicts: list[bool] = field(default_factory=list)
 
 
-def _keep(kept: dict[object, Any], key: object, value: object, most: int = _KEPT) -> None:
+def _keep(kept: dict[object, Any], key: object, value: object, most: int = KEPT_RESULTS) -> None:
     kept[key] = value
     while len(kept) > most:
         del kept[next(iter(kept))]
@@ -143,7 +146,7 @@ class _Body:
             if not part.sites.around.is_enclosed or (shares @ is_on < needed).any():
                 return False
         sides = (
-            inner_sides(region, own.shape, region.sample(own, 60, 0))
+            inner_sides(region, own.shape, region.sample(own, SOME_POINTS, 0))
             for own in walls
             if own not in interfaces
         )
@@ -176,8 +179,8 @@ class _Body:
             raise NoResponse("There is no room for poles.")
         *_, matrices, targets = assembled
         scales = targets.reshape(-1, len(self.loads))
-        scales = np.abs(scales).max(axis=0) * np.where(scales.real.sum(axis=0) < 0, -1, 1) + 1e-300
-        columns = matrices / (np.abs(matrices).max(axis=(0, 1)) + 1e-300)
+        scales = np.abs(scales).max(axis=0) * np.where(scales.real.sum(axis=0) < 0, -1, 1) + TINY
+        columns = matrices / (np.abs(matrices).max(axis=(0, 1)) + TINY)
         return np.append(columns, targets / scales), scales
 
     def sweep(self) -> Sweep:
@@ -251,5 +254,9 @@ def in_region(evolution: Evolution, system: System) -> Solution:
             basis.append(part.placed(replace(response, misses=sweep.doubts[:, column])))
     if body.start:
         basis += [part.placed(replace(body.start, paired=False)) for part in body.parts]
-    error = sweep.error + _SAFETY * (max(defects) + _ROUNDING) + 1e-15 * np.exp(2 * contour.shift)
+    error = (
+        sweep.error
+        + _SAFETY * (max(defects) + NUMERICAL_ZERO)
+        + ROUNDOFF * np.exp(2 * contour.shift)
+    )
     return Solution(tuple(basis), float(error), True, grading=body.grading(sweep))

@@ -16,6 +16,7 @@ from epgp.basis.confined import Support
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.equations.point_sources import PointSource
+from epgp.precision import CANCELLED, NUMERICAL_ZERO, SLIGHT
 from epgp.region import Boundary
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse
@@ -26,9 +27,11 @@ _SHORT_WAVE = 1e9
 # In e-folds: how far the steady waves may grow along the line, and the field over a contour's span
 # and over the box.
 _AMPLIFIED, _GROWTH, _MOST_GROWTH = 6.0, 6.0, 24.0
+# The hyperbola is narrowed through these angles until no wave grows too much along it.
 _ANGLES = np.pi / 4 / 2 ** np.array([0, 0.5, 1, 2, 3, 4, 5, 6])
 # Shares of a segment at which a solution is checked.
 CHECKED = np.array([0.0031, 0.0413, 0.3183, 0.6181, 0.9587, 0.9969])
+# The scaled rates at which that growth is read.
 _RAY = np.geomspace(1e-2, 1e11, 36)
 
 
@@ -77,7 +80,7 @@ class Segment:
         """The rate at which an even field grows. Short waves must die without swinging."""
         even, short = self.roots(self.axis, np.array([0, 1j * _SHORT_WAVE]))
         is_square = self.system.equations.rows == self.system.unknowns
-        is_damped = np.abs(short.imag) <= 0.1 * -short.real + 1e-6 * np.abs(short).max(initial=0)
+        is_damped = np.abs(short.imag) <= 0.1 * -short.real + SLIGHT * np.abs(short).max(initial=0)
         if not (is_square and len(short) and is_damped.all() and self._charts(1 - self.axis)):
             raise NoResponse("The equations are not of the kind of diffusion.")
         return float(np.nan_to_num(even.real).max(initial=0))
@@ -154,9 +157,11 @@ def located(segment: Segment, point: PointSource) -> tuple[float, float]:
     frame, values, axis = segment.system.frame, segment.system.values, segment.axis
     place = (point.place[0](frame.box[:1], values)[0] - frame.centre[axis]) / frame.scale[axis]
     strength = point.strength(frame.box[:1], values)[0] / frame.scale[axis] ** (point.orders[0] + 1)
-    inside = np.clip(place, *(segment.ends + [1e-14, -1e-14]))
+    inside = np.clip(place, *(segment.ends + [CANCELLED, -CANCELLED]))
     share = segment.support.shares(np.full((1, 2), place))[0] if segment.support else 1
-    return float(inside), float(strength * share * (share < 1 or abs(inside - place) < 1e-12))
+    return float(inside), float(
+        strength * share * (share < 1 or abs(inside - place) < NUMERICAL_ZERO)
+    )
 
 
 class Medium(Protocol):

@@ -16,10 +16,10 @@ from epgp.basis.system import System
 from epgp.compute.features import Probe, complex_values, total
 from epgp.equations.expansion import Exponents, Frequency
 from epgp.equations.formulas import Formula
+from epgp.precision import NEGLIGIBLE
+from epgp.settings import FEW_POINTS
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.loads import Evolution, Load
-
-_WALL_POINTS = 30
 
 
 def steady_values(block: Block, operator: PolynomialMatrix, time: int, points: Array) -> Array:
@@ -48,7 +48,7 @@ def as_exponentials(system: System, shapes: Mapping[int, Formula], rows: int) ->
     ends = frame.box
     wanted = np.array([own(ends, system.values) for own in shapes.values()]).reshape(-1, 2)
     reached = complex_values(block, frame.normalised(ends))[:, list(shapes), 0].T
-    if not np.allclose(reached, wanted, 1e-9, 1e-9 * np.abs(sizes).sum()):
+    if not np.allclose(reached, wanted, NEGLIGIBLE, NEGLIGIBLE * np.abs(sizes).sum()):
         raise NoResponse("A shape is too steep.")
     return block
 
@@ -92,12 +92,14 @@ def suits_walls(evolution: Evolution, system: System, start: Exponentials | None
     basis = [replace(start, paired=False)] if start else []
     size = sum(np.abs(own.coefficients).sum() for own in basis)
     for wall in evolution.walls:
-        positions = region.sample(wall, _WALL_POINTS, 0)
+        positions = region.sample(wall, FEW_POINTS, 0)
         positions[:, time] = region.box[0, time]
         points, normals = system.frame.normalised(positions), wall.normals(positions)
         for own in wall.constraints:
             probe = Probe(points, system.scaled(own.operator), own.mixing(normals))
             misses = total(basis, probe) - own.value(positions, system.values)
-            if (np.abs(misses) > 1e-9 * size * probe.term_sizes(np.ones(system.dimension))).any():
+            if (
+                np.abs(misses) > NEGLIGIBLE * size * probe.term_sizes(np.ones(system.dimension))
+            ).any():
                 return False
     return True

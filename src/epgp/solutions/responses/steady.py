@@ -21,13 +21,16 @@ from epgp.basis.piecewise import differentiation
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
 from epgp.equations.expressions import Expression
+from epgp.precision import SLIGHT, TINY
+from epgp.settings import MANY_STEPS
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.loads import Evolution, Load
-from epgp.solutions.responses.meshes import Mesh, Outline
+from epgp.solutions.responses.meshes import FormulaMesh, Mesh
 from epgp.solutions.responses.segments import Row, rows_of
 from epgp.solutions.responses.varying import Varying
 
-_PASSES, _MOST_PIECES = 24, 30_000
+# The pieces of all rates together, which bound the memory.
+_MOST_PIECES = 30_000
 # The share of a piece from a singular end at which the equation is imposed once more.
 _BESIDE = 1e-7
 # The relative residual that a stated condition may have at a singular end.
@@ -57,14 +60,14 @@ def _readers(shares: tuple[float, ...], size: int, orders: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class SteadyLayer:
     """The steady problems in one layer. `sources` has each load's shape in each equation.
 
     The first loads have `starts` (pieces, degrees, unknowns, loads) on the `mesh`. The responses
     start from rest, so the equations' terms of those count as sources.
     """
 
-    outline: Outline
+    outline: FormulaMesh
     sources: Sequence[Sequence[Expression]]
     mesh: Mesh
     starts: Array
@@ -204,7 +207,7 @@ class SteadyProblems:
 
     evolution: Evolution
     system: System
-    layers: Sequence[Layer]
+    layers: Sequence[SteadyLayer]
     loads: Sequence[Load]
 
     @cached_property
@@ -308,7 +311,7 @@ class SteadyProblems:
             each.append(np.maximum.reduceat(np.abs(own).max(axis=1), _outermost(mesh, 0)))
             each[-1][..., 0] += 1e-2 * np.abs(layer.outline.start_series).max(axis=(0, 1))
         sizes = np.max(each, axis=0)
-        return np.asarray(sizes + 1e-6 * sizes.max(axis=1, keepdims=True) + 1e-300)
+        return np.asarray(sizes + SLIGHT * sizes.max(axis=1, keepdims=True) + TINY)
 
     def solved(self) -> tuple[list[Mesh], list[Array], float]:
         """The mesh and the series of each layer, and the largest relative size of a last term."""
@@ -316,7 +319,7 @@ class SteadyProblems:
         if 2 * sum(len(mesh.nodes) for mesh in meshes) > _MOST_PIECES:
             raise NoResponse("The steady solutions need too many pieces.")
         local = [layer.solutions(mesh) for layer, mesh in zip(self.layers, meshes, strict=True)]
-        for left in reversed(range(_PASSES)):
+        for left in reversed(range(MANY_STEPS)):
             sizes, tails = self._sizes(meshes, solved := self._joined(meshes, local)), []
             for layer, mesh, own in zip(self.layers, meshes, solved, strict=True):
                 ends = layer.outline.size + layer.medium.orders

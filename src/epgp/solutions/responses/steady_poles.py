@@ -17,7 +17,7 @@ import sympy
 from scipy import linalg
 from scipy.linalg import lapack
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
 from epgp.basis.blocks import Block
 from epgp.basis.confined import Support
 from epgp.basis.poles import Poles, side_by_side
@@ -26,8 +26,10 @@ from epgp.basis.system import System
 from epgp.compute.blas import all_cores
 from epgp.compute.features import Probe
 from epgp.equations.formulas import Formula
+from epgp.precision import CANCELLED, EPSILON, NEGLIGIBLE, TINY
 from epgp.progress import tick
 from epgp.region import Boundary
+from epgp.settings import MANY_STEPS, SOME_POINTS
 from epgp.solutions.poles.dense import multipoles
 from epgp.solutions.poles.families import Family, families
 from epgp.solutions.poles.sites import Group, Sites
@@ -35,14 +37,13 @@ from epgp.solutions.responses.shapes import steady_values
 
 log = logging.getLogger(__name__)
 
-_RIDGE, _MOST_LEVELS, _SIZE_POINTS = 1e-14, 22, 40
 # With fewer rows for each unknown, their residuals would not tell those between them.
 _LEAST_ROWS = 1.5
 # A site is refined while it has this share of the largest residual. A layer costs far more than the
 # exact solutions of a face, whose residual may only echo that of a corner.
 _CULPRIT, _CULPRIT_IF_BARE = 0.1, 0.7
 # The residual that is sought with a few unknowns; how many are few; and how it grows with more.
-_BEST, _FEW, _GROWTH = 1e-9, 250, 10
+_BEST, _FEW, _GROWTH = NEGLIGIBLE, 250, 10
 
 
 def affordable(unknowns: int) -> float:
@@ -134,7 +135,7 @@ def _least_squares(matrix: Array, targets: Array) -> Array:
     both = np.empty((len(matrix), size + targets.shape[1]), dtype=complex, order="F")
     np.divide(matrix, norms, out=both[:, :size])
     both[:, size:] = targets
-    ridge = np.diag((np.arange(both.shape[1]) < size) * complex(_RIDGE)).T
+    ridge = np.diag((np.arange(both.shape[1]) < size) * complex(CANCELLED)).T
     with all_cores(8 * both.size * size):
         upper = lapack.ztpqrt(0, min(32, size), ridge, both, overwrite_a=True, overwrite_b=True)[0]
     found = linalg.solve_triangular(upper[:size, :size], upper[:size, size:], check_finite=False)
@@ -187,7 +188,7 @@ class SteadyProblem:
                     if shape := load.walls.get((wall, place)):
                         values[:, column] = shape(positions, self.system.values)
                 terms = self._operators[own.operator].row_sizes(frequencies[is_on])
-                sizes = (np.abs(mixing)[:, None] * terms).sum(axis=2) + 1e-300
+                sizes = (np.abs(mixing)[:, None] * terms).sum(axis=2) + TINY
                 blamed = self._ends[number] + owners[is_on]
                 yield own.operator, _Rows(points, mixing, weights[is_on] / sizes, values, blamed)
 
@@ -240,7 +241,7 @@ class SteadyProblem:
             return None
         blocks, rows, matrices, targets = assembled
         weights = np.array(list(map(_least_squares, matrices, targets)))
-        residuals = np.abs(matrices @ weights - targets) + 1e-16 * np.abs(matrices) @ np.abs(
+        residuals = np.abs(matrices @ weights - targets) + EPSILON * np.abs(matrices) @ np.abs(
             weights
         )
         summed, counts = [], np.cumsum([block.size // (2 * len(rates)) for _, block in blocks])
@@ -251,9 +252,9 @@ class SteadyProblem:
             )
         points, given = (
             np.vstack([own.points for own in rows]),
-            np.abs(targets).max(axis=1) + 1e-300,
+            np.abs(targets).max(axis=1) + TINY,
         )
-        few = Probe(points[:: 1 + len(points) // _SIZE_POINTS], self.system.identity)
+        few = Probe(at_most(points, SOME_POINTS), self.system.identity)
         placed = [self.parts[number].placed(block) for number, block in summed]
         sizes = np.maximum(np.abs(sum(self._read(placed, few, len(rates)))).max(axis=1), given)
         # Where the field is larger than its values, as behind insulation, so are its errors.
@@ -284,7 +285,7 @@ class SteadyProblem:
             )
             shares = np.where(is_bare, _CULPRIT_IF_BARE, _CULPRIT) / (1 if found is best else 10)
             levels = found.levels + (blame >= np.maximum(shares * blame.max(), least / 2))
-            if (levels := np.minimum(levels, _MOST_LEVELS)).sum() == found.levels.sum():
+            if (levels := np.minimum(levels, MANY_STEPS)).sum() == found.levels.sum():
                 break
             if found := self.solved(np.array([rate]), levels, most):
                 is_better = found.relative(scales).max() < best.relative(scales).max() / 1.5

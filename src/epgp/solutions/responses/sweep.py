@@ -30,6 +30,8 @@ _SHARE_OF_WORK = 0.3
 _USELESS, _MOST_SLACK = 0.05, 1e-4
 # A first solve that misses its goal by less than this factor is not repeated.
 _LEEWAY = 5.0
+# The least accuracy of the contour, in e-folds; the rates between two tries with fewer poles; and
+# the factor within which a rate starts from the probe's poles.
 _LEAST_DEPTH, _PATIENCE, _NEAR_PROBE = 8.0, 3, 20.0
 
 

@@ -11,6 +11,7 @@ from numpy.polynomial import legendre
 
 from epgp.arrays import Array
 from epgp.equations.expressions import Expression, number, product
+from epgp.precision import NUMERICAL_ZERO, SLIGHT
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.segments import Segment
 
@@ -120,7 +121,7 @@ class Varying:
             terms = self.at(end + sign * _DISTANCES)
             lower = np.abs(terms[0]).sum(axis=(0, -1)) - self.leading(terms[:1])
             far, near = lower / self.leading(terms)
-            found.append(np.flatnonzero(near > _SINGULAR * far + 1e-6))
+            found.append(np.flatnonzero(near > _SINGULAR * far + SLIGHT))
         return found
 
     def roots(self, rates: Array, places: Array) -> Array:
@@ -160,7 +161,9 @@ class Varying:
         powers = 1e-3j ** np.arange(self.orders.max() + 1)
         constant, timed = np.tensordot(powers, self.at(places), (0, 1))
         inverses = np.linalg.eigvals(np.linalg.solve(constant + 1j * timed, timed))
-        return float(np.nan_to_num((-1 / inverses[np.abs(inverses) > 1e-12]).real).max(initial=0))
+        return float(
+            np.nan_to_num((-1 / inverses[np.abs(inverses) > NUMERICAL_ZERO]).real).max(initial=0)
+        )
 
     def amplification(self, rates: Array) -> float:
         """By how many e-folds a steady wave grows across it, as under a drift."""

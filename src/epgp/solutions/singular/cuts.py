@@ -11,16 +11,17 @@ from scipy.spatial import KDTree
 from epgp.arrays import Array
 from epgp.basis.branches import Analytic, Branched, FourierBessel, bessel_i, uniformised
 from epgp.basis.system import System
+from epgp.precision import NEGLIGIBLE
 from epgp.region.grading import Vertex
+from epgp.settings import FEW_POINTS, MANY_POINTS
 from epgp.solutions.poles.families import families
 from epgp.solutions.poles.thinning import thinned
 from epgp.solutions.singular.exponents import exponents_at
-from epgp.solutions.singular.profiles import Profiles, profiles
+from epgp.solutions.singular.profiles import SingularProfiles, profiles
 from epgp.solutions.space import Space
 
 # A cut that ends behind its corner bends the powers, which so many higher ones make up for.
 _BENT = 2
-_FACE_POINTS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Cut:
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class RankedBlock:
     """A block, with the rank of each node in its series, or the depth of each pole."""
 
     block: Branched
@@ -79,7 +80,7 @@ def _bessel(system: System, plain: Analytic, orders: Array) -> Iterator[Branched
         (shift,), _, (rate,) = family.shape(np.zeros((1, 2)))
         # ζ is the isotropic coordinate, turned and stretched.
         rate = complex(rate / np.abs(plain.coordinates[0] @ np.linalg.inv(family.metric)[:, 0]))
-        rate = rate or 1e-9 / _reach(plain)
+        rate = rate or NEGLIGIBLE / _reach(plain)
         is_complex = system.copies == 2
         orders = np.tile(orders, 1 + is_complex)
         radii = np.linspace(0.5, 1, 12)[:, None] * _reach(plain)
@@ -99,30 +100,34 @@ def _bessel(system: System, plain: Analytic, orders: Array) -> Iterator[Branched
             )
 
 
-def _powers(system: System, found: Profiles, plain: Analytic, exponents: Array) -> Iterator[Series]:
+def _powers(
+    system: System, found: SingularProfiles, plain: Analytic, exponents: Array
+) -> Iterator[RankedBlock]:
     if not found.is_exact:
         orders = exponents.real[exponents.imag == 0]
-        yield from (Series(own, orders) for own in _bessel(system, plain, orders))
+        yield from (RankedBlock(own, orders) for own in _bessel(system, plain, orders))
     elif plain.is_endless:
         sizes = _reach(plain) ** exponents.real * np.exp(np.pi * np.abs(exponents.imag))
-        yield Series(_with_nodes(plain, sizes, exponents, 0, 0, 0), exponents.real)
+        yield RankedBlock(_with_nodes(plain, sizes, exponents, 0, 0, 0), exponents.real)
     else:
         own = np.add.outer(exponents, np.arange(_BENT + 1)).ravel()
         sizes = np.exp(np.pi * np.abs(own.imag))
-        yield Series(_with_nodes(plain, sizes, own, -own, 0, 0), own.real)
+        yield RankedBlock(_with_nodes(plain, sizes, own, -own, 0, 0), own.real)
 
 
 def _single_valued(block: Analytic) -> Analytic:
     """Of a block with a logarithm, the functions that return to their values round the cut. They
     carry a net flux or force through the slit."""
-    points = np.random.default_rng(0).normal(size=(12, 2)) / np.linalg.norm(block.coordinates[0])
+    points = np.random.default_rng(0).normal(size=(FEW_POINTS, 2)) / np.linalg.norm(
+        block.coordinates[0]
+    )
     turned = replace(block, parameters=block.parameters + [0, 0, 2j * np.pi, 0])
     changes = turned.terms(block.centre + points) - block.terms(block.centre + points)
     values = np.tensordot(changes, block.coefficients, 3)
     jumps = np.ascontiguousarray(values.reshape(-1, values.shape[-1])).view(float)
     _, sizes, turn = np.linalg.svd(jumps)
     scale = np.abs(block.coefficients[:, :, 0]).max() or 1.0
-    return block.combined(turn[np.count_nonzero(sizes > 1e-9 * scale) :].T)
+    return block.combined(turn[np.count_nonzero(sizes > NEGLIGIBLE * scale) :].T)
 
 
 def _second_sheet(system: System, plain: Analytic, cut: Cut) -> tuple[Array, Array]:
@@ -137,7 +142,7 @@ def _second_sheet(system: System, plain: Analytic, cut: Cut) -> tuple[Array, Arr
     places, depths = (-w, np.tile(np.abs(slopes), 2) * np.tile(cut.depths, 2))
     if not cut.is_endless:
         places, depths = 1 / w, depths / np.abs(w) ** 2
-    along = cut.share * np.sin(np.linspace(0, np.pi / 2, _FACE_POINTS)) ** 2
+    along = cut.share * np.sin(np.linspace(0, np.pi / 2, MANY_POINTS)) ** 2
     faces = uniformised(-along + 1e-200j, cut.is_endless)[0]
     faces = np.append(faces, faces.conj())[:, None].view(float)
     gaps = KDTree(faces).query(places[:, None].view(float))[0]
@@ -154,7 +159,9 @@ def _second_sheet(system: System, plain: Analytic, cut: Cut) -> tuple[Array, Arr
     return np.concatenate([own for own, _ in found]), np.concatenate([own for _, own in found])
 
 
-def _of_slit(space: Space, found: Profiles, plain: Analytic, cut: Cut) -> Iterator[Series]:
+def _of_slit(
+    space: Space, found: SingularProfiles, plain: Analytic, cut: Cut
+) -> Iterator[RankedBlock]:
     """At a tip, f goes like ζ to the power of the energy's order less one half."""
     system, least, ranks = space.system, found.energy_order - 1, np.arange(cut.count)
     if cut.is_endless and not space.is_open:
@@ -171,27 +178,27 @@ def _of_slit(space: Space, found: Profiles, plain: Analytic, cut: Cut) -> Iterat
     if not cut.is_endless:
         orders = ranks + 1.0 + 2 * a * space.is_open
         sizes = np.maximum(_reach(plain) ** (2 * a - orders), 4.0**-a)
-        yield Series(_with_nodes(plain, sizes, a, b, 0, orders), orders / 2)
+        yield RankedBlock(_with_nodes(plain, sizes, a, b, 0, orders), orders / 2)
         nets = [replace(_with_nodes(plain, one, a, b, 0, 0), form="logarithm")]
         for form in ("logarithm", "integral") if a else ():
             nets.append(replace(_with_nodes(plain, one, 0, 0, 0, 1), form=form))
         nets = nets if least < 0 or not space.is_open else []
-        yield from (Series(own) for own in map(_single_valued, nets) if own.size)
+        yield from (RankedBlock(own) for own in map(_single_valued, nets) if own.size)
     # That is so where slits meet, and where the faces are held at different values.
     for sign in (sign for sign, is_joint in zip((1, -1), cut.joints, strict=False) if is_joint):
         powers = np.arange(a + 1.0)
         own = (powers * (sign > 0), powers * (sign < 0), sign * far, 0)
         block = _with_nodes(plain, 1 + 0 * powers, *own)
-        yield Series(replace(block, form="step" if far else "logarithm"))
+        yield RankedBlock(replace(block, form="step" if far else "logarithm"))
     places, depths = _second_sheet(system, plain, cut)
     if len(places):
         zeta = np.abs(places) ** 2 if cut.is_endless else np.abs(places - 1 / places) ** 2 / 16
         sizes = np.maximum(zeta, depths**2) ** a / depths
         sizes = sizes * (depths * np.maximum(np.abs(places) * (not far), depths)) ** min(least, 0)
-        yield Series(_with_nodes(plain, sizes, a, b, places, 1), 0.0, depths / depths.max())
+        yield RankedBlock(_with_nodes(plain, sizes, a, b, places, 1), 0.0, depths / depths.max())
 
 
-def series_of(space: Space, part: Space, cut: Cut) -> Iterator[Series]:
+def series_of(space: Space, part: Space, cut: Cut) -> Iterator[RankedBlock]:
     """In the coordinates of the cut's `part` of the space."""
     system, frame = part.system, part.system.frame
     if (found := profiles(system)) is None:

@@ -14,13 +14,16 @@ import numpy as np
 
 from epgp.arrays import Array
 from epgp.basis.system import System
+from epgp.precision import CANCELLED, HALF_DIGITS, NEGLIGIBLE, SLIGHT, SOLVED, TINY
 from epgp.region.grading import Vertex
 from epgp.solutions.singular.profiles import profiles
 
 # Exponents are sought up to this far above those of infinite energy.
 HIGHEST = 8.0
-_STEPS, _STEP, _LONGEST, _SETTLED, _SAME = 14, 1e-6, 0.4, 1e-9, 1e-7
-_ZERO, _SHAKE, _SHIFT = 1e-11, 1e-10, 0.013 + 0.029j
+# The steps of successive linear problems, and the longest, which stays near its root.
+_STEPS, _LONGEST = 14, 0.4
+# A root that moves far under this relative change is spurious. The shift makes the pencil regular.
+_SHAKE, _SHIFT = 1e-10, 0.013 + 0.029j
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +45,11 @@ class _Pencil:
 
     def steps(self, exponents: Array) -> Array:
         """To the exponents that its tangent predicts, the nearest first: (n, size)."""
-        slopes = (self(exponents + _STEP) - self(exponents - _STEP)) / (2 * _STEP)
+        slopes = (self(exponents + SLIGHT) - self(exponents - SLIGHT)) / (2 * SLIGHT)
         # The tangent may be singular, and so is M at a root. A mixture of both is not.
         values = self(exponents) + _SHIFT * slopes
         noise = np.random.default_rng(0).normal(size=slopes.shape[1:])
-        values += 1e-14 * noise * (np.abs(values).max(axis=2, keepdims=True) + 1e-14)
+        values += CANCELLED * noise * (np.abs(values).max(axis=2, keepdims=True) + CANCELLED)
         found = _SHIFT - 1 / (np.linalg.eigvals(np.linalg.pinv(values, 0.0) @ slopes) + 1e-30)
         return np.take_along_axis(found, np.abs(found).argsort(axis=1), axis=1)
 
@@ -56,7 +59,7 @@ class _Pencil:
         for _ in range(_STEPS):
             steps = self.steps(starts)[:, 0]
             starts = starts + steps / np.maximum(np.abs(steps) / _LONGEST, 1)
-            found.append(starts[is_done := np.abs(steps) < _SETTLED])
+            found.append(starts[is_done := np.abs(steps) < NEGLIGIBLE])
             # Smooth solutions have the whole exponents.
             starts = _distinct(starts[~is_done & ~_is_whole(starts)])
             if not len(starts):
@@ -65,13 +68,13 @@ class _Pencil:
 
 
 def _is_whole(exponents: Array) -> Array:
-    return np.asarray(np.abs(exponents - np.round(exponents.real)) < _SAME)
+    return np.asarray(np.abs(exponents - np.round(exponents.real)) < HALF_DIGITS)
 
 
 def _distinct(exponents: Array) -> Array:
     """With one of each conjugate pair."""
     own = exponents.real + 1j * np.abs(exponents.imag)
-    return np.asarray(own[~np.tril(np.abs(own[:, None] - own) < _SAME, -1).any(axis=1)])
+    return np.asarray(own[~np.tril(np.abs(own[:, None] - own) < HALF_DIGITS, -1).any(axis=1)])
 
 
 @lru_cache(maxsize=256)
@@ -101,10 +104,10 @@ def _pencil(vertex: Vertex, system: System) -> tuple[_Pencil, int] | None:
                 sizes = np.abs(factors) / np.abs(own.coefficients).max()
                 factors = factors * zeta[0].imag ** j / zeta[image] ** k
                 given = row + copy, firsts[sector] + column, factors, k, np.log(zeta[image]), k - j
-                parts.append(np.array(given)[:, sizes > _ZERO * sizes.max(initial=0)])
+                parts.append(np.array(given)[:, sizes > SOLVED * sizes.max(initial=0)])
             every, row = np.hstack(parts), row + system.copies
             highest = every[:, every[5].real == every[5].real.max(initial=0)]
-            highest[2] /= np.abs(highest[2]).max(initial=1e-300)
+            highest[2] /= np.abs(highest[2]).max(initial=TINY)
             terms.append(highest)
     if row != 2 * firsts[-1]:
         return None
@@ -135,7 +138,7 @@ def _roots(size: int, least: int, *arrays: bytes) -> Array:
         moves = replace(pencil, factors=pencil.factors * (1 + _SHAKE * noise)).steps(found)[:, 0]
         found = found[np.abs(moves) < 0.01 * np.abs(found - np.round(found.real))]
     both = np.column_stack([found, found.conj()])
-    is_real = found.imag < _SAME
+    is_real = found.imag < HALF_DIGITS
     both[is_real] = found.real[is_real, None]
     return np.asarray(both[np.column_stack([np.ones(len(found), dtype=bool), ~is_real])])
 

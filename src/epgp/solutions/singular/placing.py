@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.precision import NEGLIGIBLE
 from epgp.region import Region
 from epgp.region.grading import Corner
 from epgp.region.lines import intervals
@@ -19,7 +20,9 @@ from epgp.solutions.singular.cuts import Cut
 # A corner's exponents at the first refinement, and their rise with each. Those of a cut with an end
 # stay under the last number.
 _FIRST, _RISE, _BENT = 2.5, 1.5, 3.0
+# The terms of a slit's series at first, with each refinement, and at most if it has one end.
 _SERIES_FIRST, _SERIES_RISE, _MOST_POWERS = 6, 3, 14
+# The most depth over spacing of the poles behind a slit, which reaches rounding.
 _DENSEST = 6.0
 
 
@@ -27,7 +30,7 @@ def _clearance(region: Region, position: Array, way: Array) -> float:
     """The multiple of a step outwards after which the region is met again; infinite if never."""
     step = way * 2 / np.abs(way / usable_widths(region.extent)).max()
     found = intervals(region, (), position[None], step, partial(is_within, region))
-    first = found.first[found.last > 1e-9].min(initial=np.inf)
+    first = found.first[found.last > NEGLIGIBLE].min(initial=np.inf)
     return float(first * np.linalg.norm(step) / np.linalg.norm(way))
 
 

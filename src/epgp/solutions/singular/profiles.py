@@ -20,8 +20,9 @@ from epgp.basis.frame import coupled_groups
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System, null_space, numeric
 from epgp.pde import PDE
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO, SLIGHT
 
-_REAL, _NULL = 1e-9, 1e-10
+_NULL = 1e-10
 
 
 def _offsets(equations: PolynomialMatrix) -> Array | None:
@@ -30,7 +31,7 @@ def _offsets(equations: PolynomialMatrix) -> Array | None:
     table = np.hstack([np.eye(equations.columns)[columns], -np.eye(equations.rows)[rows]])
     orders = equations.exponents[terms].sum(axis=1)
     found = np.linalg.lstsq(table, -orders)[0]
-    if np.abs(table @ found + orders).max() > 1e-6:
+    if np.abs(table @ found + orders).max() > SLIGHT:
         return None
     offsets, groups = found[: equations.columns], coupled_groups(equations)
     least = np.array([offsets[groups == own].min() for own in groups])
@@ -52,7 +53,7 @@ def _top_factors(pde: PDE) -> list[sympy.Expr] | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Profiles:
+class SingularProfiles:
     """Of some homogeneous `equations`, which are a system's own if it `is_exact`, and otherwise its
     highest terms. The energy holds the derivatives of f up to the `energy_order`."""
 
@@ -86,7 +87,7 @@ class Profiles:
         sizes = self.equations.row_sizes(np.abs(z[0]) / size)[:, None]
         parts = []
         for image, left in enumerate(block.apply(self.equations).coefficients[0] / sizes):
-            left = np.where(np.abs(left) > 1e-12 * np.abs(z[image]).max() / size, left, 0)
+            left = np.where(np.abs(left) > NUMERICAL_ZERO * np.abs(z[image]).max() / size, left, 0)
             kernel = null_space(left.reshape(-1, len(powers)), _NULL)
             parts.append(every @ kernel * (np.arange(len(z)) == image)[:, None, None, None])
         terms = np.concatenate(parts, axis=-1) * (size**self.offsets)[:, None]
@@ -94,7 +95,7 @@ class Profiles:
 
 
 @lru_cache(maxsize=64)
-def profiles(system: System) -> Profiles | None:
+def profiles(system: System) -> SingularProfiles | None:
     """Of a steady elliptic system in the plane. If it is not homogeneous, it must be one equation
     of second order."""
     pde, equations = system.pde, system.equations
@@ -115,16 +116,16 @@ def profiles(system: System) -> Profiles | None:
         terms = np.zeros(own.exponents.sum(axis=1).max() + 1)
         np.add.at(terms, own.exponents[:, 1], own.coefficients.real[:, 0, 0])
         roots = np.roots(terms[::-1])
-        if len(roots) < len(terms) - 1 or (np.abs(roots.imag) < _REAL * np.abs(roots)).any():
+        if len(roots) < len(terms) - 1 or (np.abs(roots.imag) < NEGLIGIBLE * np.abs(roots)).any():
             return None
         lines += [np.array([1, root]) for root in roots[roots.imag > 0]]
     slopes = np.array(lines)[:, 1]
-    labels = connected_components(np.abs(slopes[:, None] / slopes - 1) < _REAL)[1]
+    labels = connected_components(np.abs(slopes[:, None] / slopes - 1) < NEGLIGIBLE)[1]
     distinct = np.array(lines)[np.unique(labels, return_index=True)[1]]
     # Of the equations that hold an unknown of the lowest order, the lowest tells the energy.
     terms, _, columns = np.nonzero(equations.coefficients)
     lowest = orders[terms[offsets[columns] == 0]].min()
     degree = sum(own.order + 1 for own in pde.components) - 1 if is_exact else 0
-    return Profiles(
+    return SingularProfiles(
         equations, offsets, distinct, degree, int(max(offsets.max(), lowest // 2)), is_exact
     )

@@ -11,6 +11,7 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
+from epgp.precision import NUMERICAL_ZERO
 from epgp.region import Boundary, Period
 from epgp.solutions.nodes import Band
 from epgp.solutions.walls.images import MEETS, EndlessImages, Mirrors, Wall, is_free_across
@@ -52,7 +53,7 @@ def _cosine(first: Wall | Slab, second: Wall | Slab) -> float:
 
 
 def facing(walls: Sequence[Wall]) -> list[tuple[Wall, Wall]]:
-    return [pair for pair in combinations(walls, 2) if _cosine(*pair) <= -1 + 1e-12]
+    return [pair for pair in combinations(walls, 2) if _cosine(*pair) <= -1 + NUMERICAL_ZERO]
 
 
 def _gap(system: System, first: Wall, second: Wall) -> Gap | None:
@@ -66,7 +67,7 @@ def _gap(system: System, first: Wall, second: Wall) -> Gap | None:
 
 def _between(slab: Slab, first: Wall, second: Wall) -> bool:
     width = slab.spacing * (first.offset + second.offset) / np.pi
-    return bool(max(abs(width - 1), np.abs(slab.normal - first.normal).max()) < 1e-12)
+    return bool(max(abs(width - 1), np.abs(slab.normal - first.normal).max()) < NUMERICAL_ZERO)
 
 
 def keeps_levels(system: System, walls: Sequence[Wall], slab: Slab) -> bool:
@@ -96,7 +97,9 @@ def _unfolded_slabs(walls: Sequence[Wall], count: int) -> list[Slab]:
     for first, second in combinations(walls, 2):
         for third in walls:
             halves = [_cosine(leg, third) for leg in (first, second)]
-            if abs(_cosine(first, second)) < 1e-12 and np.allclose(halves, -np.sqrt(0.5), 1e-12):
+            if abs(_cosine(first, second)) < NUMERICAL_ZERO and np.allclose(
+                halves, -np.sqrt(0.5), NUMERICAL_ZERO
+            ):
                 corner = first.offset * first.dual + second.offset * second.dual
                 height = third.offset - corner @ third.normal
                 lengths = [abs(height / (leg.dual @ third.normal)) for leg in (first, second)]
@@ -143,7 +146,7 @@ def walled_space(
     # Images of a free function would make it odd or even, and so fix all its higher derivatives.
     if any(not c.dimension or (walls and (c.order or not c.ideal)) for c in components):
         return None
-    if any(abs(_cosine(wall, period)) > 1e-12 for wall in walls for period in periods):
+    if any(abs(_cosine(wall, period)) > NUMERICAL_ZERO for wall in walls for period in periods):
         return None
     count = level_count(max(component.dimension for component in components))
     try:
@@ -152,11 +155,11 @@ def walled_space(
             return None
         slabs += _unfolded_slabs(walls, count)
         slabs += [even_slab(p, 2 * np.pi / p.offset, count, signed=True) for p in periods]
-        if any(abs(_cosine(a, b)) > 1e-12 for a, b in combinations(slabs, 2)):
+        if any(abs(_cosine(a, b)) > NUMERICAL_ZERO for a, b in combinations(slabs, 2)):
             return None
         space = WalledSpace(system, (), tuple(walls), tuple(periods), tuple(slabs))
         # The images in walls of one direction close up at any coefficients.
-        if not functions or any(abs(_cosine(walls[0], own)) < 1 - 1e-12 for own in walls):
+        if not functions or any(abs(_cosine(walls[0], own)) < 1 - NUMERICAL_ZERO for own in walls):
             functions = _functions_per_node(space)
     except EndlessImages:
         return None

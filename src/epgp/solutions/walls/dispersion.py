@@ -16,6 +16,7 @@ import scipy
 from epgp.arrays import Array
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System
+from epgp.precision import HALF_DIGITS, NEGLIGIBLE
 from epgp.progress import tick
 from epgp.solutions.walls.eigenproblem import SUGGESTED, Symbol, eigenvalues
 from epgp.solutions.walls.images import Mirrors, Orbits, Wall
@@ -26,7 +27,7 @@ _STRIDES = (64, 8, 1)
 # A mode was followed if it ends within this share of the way from its start to the next mode.
 _FOLLOWED = 0.2
 # Wavenumbers that differ by this share are the same; and real parts below this share are rounding.
-_SAME, _UNDAMPED = 1e-7, 1e-9
+_SAME, _UNDAMPED = HALF_DIGITS, NEGLIGIBLE
 # The frequencies at which a neighbour is tried first, and the Newton steps from a near start.
 _TRIED, _NEAR_STEPS = 6, 5
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from epgp.arrays import Array
+from epgp.precision import CANCELLED, NEGLIGIBLE, NUMERICAL_ZERO, TINY
 
 # Chebyshev coefficients for each unknown. They resolve the lowest 15 or so modes.
 _TERMS = 40
@@ -22,8 +23,8 @@ def _taylor(symbol: Symbol, degree: int) -> Array:
     """The coefficients [i, j] of kⁱ·μʲ, with rows of unit size, from values on the unit circle."""
     circle = np.exp(2j * np.pi * np.arange(degree + 1) / (degree + 1))
     terms = np.fft.fft2(symbol(circle[:, None], circle[None]), axes=(0, 1))
-    terms /= np.abs(terms).max(axis=(0, 1, 3), keepdims=True) + 1e-300
-    return np.where(np.abs(terms) > 1e-14, terms, 0)
+    terms /= np.abs(terms).max(axis=(0, 1, 3), keepdims=True) + TINY
+    return np.where(np.abs(terms) > CANCELLED, terms, 0)
 
 
 def eigenvalues(
@@ -51,13 +52,15 @@ def eigenvalues(
     size = inner.shape[-1] * terms
     pencil = np.concatenate([block.reshape(degree + 1, -1, size) for block in blocks], axis=1)
     pencil = pencil[: np.flatnonzero(pencil.any(axis=(1, 2)))[-1] + 1]
-    pencil /= np.linalg.norm(pencil[0], axis=0) + 1e-300
-    solved, _, rank, _ = np.linalg.lstsq(pencil[0], np.hstack(list(pencil[1:])), rcond=1e-12)
+    pencil /= np.linalg.norm(pencil[0], axis=0) + TINY
+    solved, _, rank, _ = np.linalg.lstsq(
+        pencil[0], np.hstack(list(pencil[1:])), rcond=NUMERICAL_ZERO
+    )
     if rank < size:
         return None
     companion = np.vstack([-solved, np.eye(solved.shape[1] - size, solved.shape[1])])
     inverses, vectors = np.linalg.eig(companion)
-    finite = np.abs(inverses) > 1e-10
+    finite = np.abs(inverses) > NEGLIGIBLE
     values = 1 / inverses[finite]
     parts = pencil @ vectors[:size, finite] * values ** np.arange(len(pencil))[:, None, None]
     sizes = np.linalg.norm(parts, axis=1).sum(axis=0)

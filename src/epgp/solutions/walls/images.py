@@ -18,12 +18,13 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.basis.system import System, null_space
 from epgp.compute.features import Probe, features
+from epgp.precision import CANCELLED, NUMERICAL_ZERO, ROUNDING, ROUNDOFF, SLIGHT, SOLVED, TINY
 from epgp.region.lattice import lattice
 
+# The order of a cube's group of reflections. Walls with more images are not built in.
 MAX_IMAGES = 48
-_SAME = 1e-6
 # A combination meets the conditions if it leaves less than this of its terms' size.
-MEETS = 1e-11
+MEETS = SOLVED
 
 
 class EndlessImages(Exception):
@@ -64,7 +65,7 @@ def polynomials_within(
         )
         rows.append(features([every], [here]) - features([every], [there]))
     conditions = np.vstack(rows)
-    allowed = null_space(conditions[np.abs(conditions).max(axis=1) > 1e-12], 1e-10)
+    allowed = null_space(conditions[np.abs(conditions).max(axis=1) > NUMERICAL_ZERO], 1e-10)
     return replace(every, coefficients=every.coefficients @ allowed)
 
 
@@ -91,7 +92,7 @@ def _alike(z: Array) -> Array:
     keys = (
         z / _axis_sizes(z) @ (_generic_weights(z.shape[-1]) * np.exp(1j * np.arange(z.shape[-1])))
     )
-    return np.asarray(np.abs(keys[:, :, None] - keys[:, None]) < _SAME)
+    return np.asarray(np.abs(keys[:, :, None] - keys[:, None]) < SLIGHT)
 
 
 def _expansion(generators: PolynomialMatrix, normal: Array) -> list[PolynomialMatrix]:
@@ -103,7 +104,7 @@ def _expansion(generators: PolynomialMatrix, normal: Array) -> list[PolynomialMa
         split = stacked.coefficients.reshape(len(stacked.exponents), len(parts), generators.rows, 1)
         terms = split * normal[normal != 0][:, None, None] / len(series)
         total = terms.sum(axis=1)
-        total[np.abs(total) < 1e-13 * np.abs(terms).sum(axis=1)] = 0
+        total[np.abs(total) < ROUNDING * np.abs(terms).sum(axis=1)] = 0
         if not total.any():
             break
         series.append(stacked.with_coefficients(total))
@@ -145,7 +146,7 @@ class Mirrors:
     def _directions(self) -> list[tuple[Wall, list[list[PolynomialMatrix]]]]:
         distinct: list[Wall] = []
         for wall in self.walls:
-            if all(abs(wall.normal @ other.normal) < 1 - 1e-12 for other in distinct):
+            if all(abs(wall.normal @ other.normal) < 1 - NUMERICAL_ZERO for other in distinct):
                 distinct.append(wall)
         return [
             (wall, [_expansion(chart.variety.generators, wall.normal) for chart in self._charts])
@@ -180,13 +181,13 @@ class Mirrors:
             else:
                 coefficients = np.stack([term(z)[..., 0, 0] for term in terms], axis=-1)
                 # A point of this variety is its own root. Rounding there would move the others.
-                own = np.abs(coefficients[..., 0]) < 1e-15 * terms[0].row_sizes(z)[..., 0]
+                own = np.abs(coefficients[..., 0]) < ROUNDOFF * terms[0].row_sizes(z)[..., 0]
                 coefficients[own, 0] = 0
                 steps = companion_roots(coefficients.reshape(-1, len(terms)))
             steps = steps.reshape(*z.shape[:2], -1, 1)
             images = (z[:, :, None] + steps * wall.normal).reshape(len(z), -1, z.shape[-1])
             found.append(images)
-            labels.append(np.where(chart.variety.misses(images) < 1e-11, chart.variety.index, -1))
+            labels.append(np.where(chart.variety.misses(images) < SOLVED, chart.variety.index, -1))
         return Orbits(np.concatenate(found, axis=1), np.concatenate(labels, axis=1))
 
     def orbits(self, z: Array, variety: Array | int) -> Orbits:
@@ -212,7 +213,7 @@ class Mirrors:
             if labels.shape[1] > MAX_IMAGES:
                 raise EndlessImages
             settled, turn = settled + 1 if (labels >= 0).sum() == known else 1, turn + 1
-        images.real[np.abs(images.real) < 1e-14 * _axis_sizes(images)] = 0
+        images.real[np.abs(images.real) < CANCELLED * _axis_sizes(images)] = 0
         return Orbits(images, labels)
 
     def multipliers(self, orbits: Orbits) -> Array:
@@ -238,7 +239,7 @@ class Mirrors:
             peaks = np.where(together, exponents.real[:, None], -np.inf).max(axis=2, keepdims=True)
             factors = together * np.exp(np.where(together, exponents[:, None] - peaks, 0))
             values = wall.operator(z) @ multipliers
-            sizes = np.abs(factors) @ wall.operator.row_sizes(z) + 1e-300
+            sizes = np.abs(factors) @ wall.operator.row_sizes(z) + TINY
             block = np.einsum("ngh,nhqr->ngqhr", factors, values) / sizes[..., None, None]
             rows.append(block.reshape(nodes, -1, images * count))
         return np.concatenate(rows, axis=1)

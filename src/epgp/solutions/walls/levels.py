@@ -16,11 +16,13 @@ from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.errors import EquationError
+from epgp.precision import HALF_DIGITS, NEGLIGIBLE
 from epgp.solutions.walls.eigenproblem import RESOLVED, SUGGESTED, Symbol, eigenvalues
 from epgp.solutions.walls.images import MEETS, Mirrors, Wall, is_free_across, polynomials_within
 from epgp.solutions.walls.polishing import newton_step, polished
 from epgp.solutions.walls.slabs import Slab, level_count
 
+# The points of a scan between two levels.
 _STEPS_PER_LEVEL = 4
 # Rounding parts a double eigenvalue, so it need agree with its mode only to this.
 _AGREES = 1e-4
@@ -121,7 +123,9 @@ class Gap:
             near = near[self.allows(plain[near])] if len(near) else near
             levels[near] = plain[near]
         levels = levels[np.lexsort((levels.real, levels.imag))]
-        return np.asarray(levels[~np.tril(np.abs(levels - levels[:, None]) < 1e-7, -1).any(axis=1)])
+        return np.asarray(
+            levels[~np.tril(np.abs(levels - levels[:, None]) < HALF_DIGITS, -1).any(axis=1)]
+        )
 
     def _multiplicities(self, z: Array) -> Array:
         """How many independent functions meet both walls, at points (levels, branches, d)."""
@@ -208,7 +212,9 @@ class Gap:
         misses = self._misses(z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
         is_valley = (misses[1:-1] <= misses[:-2]) & (misses[1:-1] < misses[2:])
         # Branches that miss alike, as conjugate ones do, lead to the same level.
-        is_alike = np.isclose(misses[1:-1, :, None], misses[1:-1, None], rtol=1e-9, atol=MEETS)
+        is_alike = np.isclose(
+            misses[1:-1, :, None], misses[1:-1, None], rtol=NEGLIGIBLE, atol=MEETS
+        )
         levels = self._levels_near(z[1:-1][is_valley & ~np.tril(is_alike, -1).any(axis=2)])
         if not len(levels) or self._weyl_counts(top).max() < 1.5 * count:
             return levels

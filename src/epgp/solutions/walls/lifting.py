@@ -11,8 +11,10 @@ from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import exponents_up_to
 from epgp.basis.system import System
 from epgp.compute.features import Probe, features
+from epgp.precision import NUMERICAL_ZERO
 from epgp.solutions.walls.images import EndlessImages, Mirrors, Wall
 
+# The most frequencies of wall values that are lifted exactly, and the degrees that are tried.
 _MAX_FREQUENCIES, _DEGREES = 40, (0, 1, 2, 4)
 
 
@@ -21,7 +23,7 @@ def _solutions_at(system: System, z: Array, degree: int) -> Exponentials:
     exponents = exponents_up_to(degree, range(system.dimension), system.dimension)
     sizes = np.tile(system.equations.row_sizes(z), len(exponents))
     _, values, rows = np.linalg.svd(system.equations.macaulay(z, exponents) / sizes[:, None])
-    kernel = rows[np.count_nonzero(values > 1e-12) :].conj().T
+    kernel = rows[np.count_nonzero(values > NUMERICAL_ZERO) :].conj().T
     shape = (1, 1, len(exponents), system.unknowns, kernel.shape[1])
     return Exponentials(z[None, None], kernel.reshape(shape), exponents)
 
@@ -55,8 +57,8 @@ def lifting(
         if not basis:
             continue
         design = features(basis, probes) / sizes[:, None]
-        weights = np.linalg.lstsq(design, wanted, rcond=1e-12)[0]
-        if np.abs(design @ weights - wanted).max() <= 1e-12 * np.abs(wanted).max():
+        weights = np.linalg.lstsq(design, wanted, rcond=NUMERICAL_ZERO)[0]
+        if np.abs(design @ weights - wanted).max() <= NUMERICAL_ZERO * np.abs(wanted).max():
             parts = np.split(weights[:, None], np.cumsum([block.size for block in basis])[:-1])
             return tuple(block.combined(part) for block, part in zip(basis, parts, strict=True))
     return None

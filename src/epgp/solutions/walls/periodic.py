@@ -11,6 +11,7 @@ from epgp.basis.blocks import Basis, Block, basis_size
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.polynomials import PolynomialMatrix
 from epgp.compute.features import Probe, features
+from epgp.precision import HALF_DIGITS
 from epgp.solutions.space import Space
 
 _SINGULAR = 1e-10
@@ -54,6 +55,6 @@ class PeriodicModes(Space):
         left, sizes, right = left[:, :rank], sizes[:rank], right[:rank]
         jump = self._jumps(particular) @ np.ones(basis_size(particular))
         size = sum(np.abs(block.coefficients).sum() for block in particular)
-        if np.abs(jump - left @ (left.T @ jump)).max() > 1e-8 * size:
+        if np.abs(jump - left @ (left.T @ jump)).max() > HALF_DIGITS * size:
             return None
         return (*particular, every.combined(-right.T @ (left.T @ jump / sizes)[:, None]))

@@ -10,10 +10,11 @@ from collections.abc import Callable
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.precision import HALF_DIGITS, ROUNDOFF, TINY
 from epgp.solutions.walls.images import MEETS
 
 _NEWTON_STEPS = 14
-_DIFFERENCES = 1e-7 * np.array([1, -1, 1j, -1j])
+_DIFFERENCES = HALF_DIGITS * np.array([1, -1, 1j, -1j])
 
 # A number for each of the points (n, d); and those points after a change (n,) of s.
 Measure = Callable[[Array], Array]
@@ -26,7 +27,7 @@ def newton_step(z: Array, misses: Array, missing: Measure, shifted: Shift) -> Ar
     near = shifted(np.tile(z, (count, 1)), np.repeat(_DIFFERENCES, len(z)))
     around = missing(near).reshape(count, -1) ** 2
     slope = (_DIFFERENCES @ around) / (2 * abs(_DIFFERENCES[0]) ** 2)
-    return np.asarray(-2 * misses**2 * slope / (np.abs(slope) ** 2 + 1e-300))
+    return np.asarray(-2 * misses**2 * slope / (np.abs(slope) ** 2 + TINY))
 
 
 def polished(
@@ -45,7 +46,7 @@ def polished(
         sizes = 1 + np.abs(z @ dual)
         # Where the walls are met, a step that fails has come to rounding.
         is_moving = lengths > np.where(misses < MEETS, 0.5, 0.05)
-        is_open = misses > np.minimum(1e-15 * sizes, MEETS)
+        is_open = misses > np.minimum(ROUNDOFF * sizes, MEETS)
         if not len(moving := np.flatnonzero(is_open & is_moving)):
             break
         step = lengths[moving] * newton_step(z[moving], misses[moving], missing, shifted)

@@ -22,6 +22,7 @@ from epgp.basis.exponentials import Exponentials, combinations
 from epgp.basis.polynomials import PolynomialMatrix, exponents_up_to, monomials
 from epgp.basis.system import System, null_space
 from epgp.compute.features import Probe, features
+from epgp.precision import CANCELLED, NEGLIGIBLE, NUMERICAL_ZERO
 from epgp.region.lattice import lattice
 from epgp.solutions.modes import orthonormal_mixing
 from epgp.solutions.space import Space
@@ -35,7 +36,7 @@ _PACKET_BAND, _PACKET_WAVES = 4.5, 1500
 # The first width is at least this, and there are at most so many packets of each.
 _NARROWEST, _MOST_PACKETS = 0.12, 60
 # Relative to the size of their terms: what counts as zero in conditions, and in a null space.
-_MET, _NULL = 1e-12, 1e-9
+_MET, _NULL = NUMERICAL_ZERO, NEGLIGIBLE
 
 
 def wall_polynomial(points: Array) -> Array | None:
@@ -46,7 +47,7 @@ def wall_polynomial(points: Array) -> Array | None:
         exponents = exponents_up_to(degree, range(size), size)
         if (found := null_space(monomials(points, exponents), 100 * _MET)).shape[1] == 1:
             terms = np.zeros((degree + 1,) * size)
-            terms[tuple(exponents.T)] = np.where(np.abs(found[:, 0]) > 1e-14, found[:, 0], 0)
+            terms[tuple(exponents.T)] = np.where(np.abs(found[:, 0]) > CANCELLED, found[:, 0], 0)
             pairs = np.eye(size, dtype=int)[:, None] + np.eye(size, dtype=int)
             bends = np.pad(terms, (0, 1))[tuple(pairs.T)] * (1 + np.eye(size))
             low, *_, high = np.linalg.eigvalsh(bends)[[0, -1]]

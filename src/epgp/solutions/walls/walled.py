@@ -11,16 +11,19 @@ from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import null_space
+from epgp.precision import SLIGHT
 from epgp.solutions.nodes import Nodes, chart_nodes
 from epgp.solutions.poles.reflections import Reflection, find_images
 from epgp.solutions.space import Space
 from epgp.solutions.walls.images import MEETS, Mirrors, Wall, polynomials_within
 from epgp.solutions.walls.slabs import Slab
 
+# Modes are polished only to MEETS, so their differences need a longer step than usual.
 _DIFFERENCE_STEP = 1e-4
+# The scaled frequency up to which modes count as low, and the most of them.
 _LOW_REACH, _LOW_MODES = 30.0, 60
 # Relative distances between roots. Parted by the second, a double root is still one to rounding.
-_COLLIDING, _LEAST_GAP = 1e-2, 1e-6
+_COLLIDING, _LEAST_GAP = 1e-2, SLIGHT
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,11 +13,12 @@ from epgp.compute.features import Probe, superpose
 from epgp.errors import EPGPError
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO, SLIGHT
 from epgp.solutions.lattice import Lattice
 from epgp.solvers.lattices.design import lattice_values
 
 # The relative accuracy of the transforms for a mean or a sample.
-ACCURACY = 1e-12
+ACCURACY = NUMERICAL_ZERO
 # A reading is taken to owe at most this share of its fitted value to itself.
 _MOST_LEVERAGE = 0.9
 # In radians: how far waves are followed beyond the box, along the axes that have no lattice.
@@ -69,13 +70,13 @@ class LatticeField:
         others = np.abs(points[:, lattice.other_axes]).max(axis=1, initial=1, keepdims=True)
         beyond = np.abs(points[:, lattice.axes]) - 1 + self.travel / 2 * (others - 1)
         margins = np.pi / lattice.steps - 1 - self.travel / 2
-        shares = (beyond / np.maximum(margins, 1e-9)).max(axis=1).clip(0, 1) ** 4
+        shares = (beyond / np.maximum(margins, NEGLIGIBLE)).max(axis=1).clip(0, 1) ** 4
         found = np.zeros((probe.operator.rows, len(points)))
-        if len(far := points[shares > 1e-12]):
-            levels = lattice.levels(np.array([far.min(axis=0), far.max(axis=0)]), 1e-6, True)
+        if len(far := points[shares > NUMERICAL_ZERO]):
+            levels = lattice.levels(np.array([far.min(axis=0), far.max(axis=0)]), SLIGHT, True)
             squares = np.abs(lattice.profiles(probe.operator, levels)) ** 2
             prior = np.einsum("prjn,pn->rj", squares, self.variances) @ levels.weights(far)
-            found[:, shares > 1e-12] = prior.clip(0)
+            found[:, shares > NUMERICAL_ZERO] = prior.clip(0)
         found *= 2 * shares
         return found.ravel() if probe.mixing is None else (found * probe.mixing.T**2).sum(axis=0)
 

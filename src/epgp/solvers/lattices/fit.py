@@ -6,25 +6,25 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from epgp.arrays import Array
+from epgp.compute.statistics import student_factor
 from epgp.model.model import Model
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
 from epgp.model.terms import fixed_term
 from epgp.solvers.evidence import Conditioned, Curvature, Design
 from epgp.solvers.lattices.field import LatticeField
-from epgp.solvers.lattices.solution import Solution
+from epgp.solvers.lattices.solution import LatticeSolution
 
 
-def posterior_field(solution: Solution, noise: Noise) -> LatticeField:
+def posterior_field(solution: LatticeSolution, noise: Noise) -> LatticeField:
     """A variance from m draws makes errors follow Student's t. So the draws are enlarged by the
     ratio of its 97.5% quantile to the Gaussian one; and further if the `noise` has turned out
     larger than the solution assumed."""
     prior, count = solution.prior, len(solution.truths)
     noise = replace(noise, shared=prior.noise.shared)
-    factor = float(stdtrit(count, 0.975) / ndtri(0.975) / np.sqrt(count))
+    factor = float(student_factor(count) / np.sqrt(count))
     factor *= max(float((noise.factors / prior.noise.factors).max()), 1)
     (weights,), mean = prior.split(solution.mean[None])
     draws, errors = prior.split((factor * solution.errors).astype(solution.estimates.dtype))
@@ -50,7 +50,7 @@ class LatticeFit(Conditioned):
     group. Noise that was stated is reported as it was, even if the solution needed more."""
 
     def __init__(
-        self, solution: Solution, field: LatticeField, held: Observations, counts: Array
+        self, solution: LatticeSolution, field: LatticeField, held: Observations, counts: Array
     ) -> None:
         self.solution, self._field = solution, field
         design = Design.of((), held)

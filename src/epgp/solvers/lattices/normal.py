@@ -29,7 +29,7 @@ _PATIENCE = 8
 
 
 @dataclass(frozen=True)
-class Effort:
+class StoppingRule:
     """When an iteration ends: once its last steps lower χ² by less than `converged`; after the
     `usual` number of steps, by less than `enough`; and after the `most` in any case."""
 
@@ -132,7 +132,7 @@ class NormalEquations:
             energy = dot(residual, guess)
             direction = guess + energy / xp.where(before > 0, before, xp.inf) * direction
 
-    def solve(self, targets: Array, truths: Array, effort: Effort) -> Solved:
+    def solve(self, targets: Array, truths: Array, effort: StoppingRule) -> Solved:
         """H⁻¹(targets + AᵀWA·truths). All columns take as many steps as the first one needs.
 
         They go together on a device, and where they are small. Otherwise threads share them.

@@ -12,13 +12,14 @@ from epgp.compute.blas import all_cores, cholesky
 from epgp.compute.devices import Arrays
 from epgp.compute.features import tiles
 from epgp.compute.toeplitz import Toeplitz
+from epgp.precision import CANCELLED
+from epgp.settings import CACHE_ENTRIES
 from epgp.solvers.lattices.prior import LatticePrior
 from epgp.solvers.lattices.sums import Density, LatticeSums
 
 # For each cell of a step, the dense block may take so many cubed weights to invert and entries to
 # form. It has at most so many weights.
 _INVERTED, _FORMED, _MOST_COARSE = 700.0, 1.0, 3000
-_ENTRIES = 1 << 16
 
 
 def _inverse(matrix: Array, doubt: float) -> Array:
@@ -39,7 +40,7 @@ def coarse_gram(grid: Toeplitz, density: Density, profiles: Array, coarse: Array
     (functions, rows, levels, count), parts = own.shape, []
     for sign, right in ((-1, own), (1, own.conj())):
         total = np.zeros((functions, count, functions, count), dtype=complex)
-        for tile in tiles(count, count * levels * rows**2, _ENTRIES):
+        for tile in tiles(count, count * levels * rows**2, CACHE_ENTRIES):
             entries = grid.entries(sums, sites[tile, None] + sign * sites)
             left = own[..., tile].conj().reshape(functions, rows * levels, -1).transpose(2, 0, 1)
             for column, function in enumerate(right):
@@ -79,7 +80,7 @@ class Preconditioner:
         self._places = arrays.put(places)
         self._inverse = arrays.put(_inverse(matrix, 10 * prior.accuracy))
         inverse, trend = np.zeros_like(corner), slice(prior.trend.size)
-        inverse[trend, trend] = _inverse(matrix[len(gram) :, len(gram) :][trend, trend], 1e-14)
+        inverse[trend, trend] = _inverse(matrix[len(gram) :, len(gram) :][trend, trend], CANCELLED)
         self._trend = arrays.put(inverse + 0j)
 
     def _with_coarse(self, vectors: Any, fine: Any) -> Any:

@@ -17,6 +17,7 @@ from epgp.compute.levels import Levels, chebyshev_count
 from epgp.compute.toeplitz import Toeplitz
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
+from epgp.precision import NUMERICAL_ZERO
 from epgp.problem.readings import Readings, observe, remainders
 from epgp.problem.stream import chunks
 from epgp.solutions.lattice import Lattice
@@ -113,7 +114,9 @@ class LatticePrior:
     def border_variances(self) -> Array:
         offsets = self.noise.sizes("offset")[self.offsets.group[: self.offset_count]]
         own = np.repeat([_TREND, _STEP], [self.trend.size, len(self.slopes)])
-        return np.asarray(np.append(own, np.maximum(offsets, 1e-12 * offsets.max(initial=0))) ** 2)
+        return np.asarray(
+            np.append(own, np.maximum(offsets, NUMERICAL_ZERO * offsets.max(initial=0))) ** 2
+        )
 
     def dense_columns(self, probe: Probe) -> Array:
         """(dense size, readings): the border without its offsets."""

@@ -15,13 +15,13 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.compute.memory import require_memory
 from epgp.problem.stream import Stream
-from epgp.solvers.lattices.normal import Effort, NormalEquations
+from epgp.solvers.lattices.normal import NormalEquations, StoppingRule
 from epgp.solvers.lattices.prior import LatticePrior
 from epgp.solvers.lattices.sums import lattice_sums
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class LatticeSolution:
     """The `mean` of all weights; and for each draw, the `truths` and their `estimates`."""
 
     prior: LatticePrior
@@ -50,7 +50,9 @@ class Solution:
         return np.asarray(prior.split(self.mean[None])[1][0, prior.trend.size : prior.dense_size])
 
 
-def solved(prior: LatticePrior, stream: Stream, draws: int, effort: Effort) -> Solution:
+def solved(
+    prior: LatticePrior, stream: Stream, draws: int, effort: StoppingRule
+) -> LatticeSolution:
     """One pass over the rows, and then the iteration."""
     size, border = prior.variances.size, len(prior.border_variances)
     require_memory(
@@ -70,7 +72,7 @@ def solved(prior: LatticePrior, stream: Stream, draws: int, effort: Effort) -> S
         truths[1 + number] = prior.drawn(number)
     found = normal.solve(targets, truths, effort)
     own, inverse = slice(1, 1 + draws), found.vectors[1 + draws :, slopes].real.astype(float)
-    return Solution(
+    return LatticeSolution(
         prior,
         found.vectors[0].astype(complex),
         truths[own],

@@ -19,11 +19,13 @@ from epgp.basis.blocks import Block, basis_size
 from epgp.basis.charts import adjoint
 from epgp.compute.features import Probe, features
 from epgp.model.covariance import ErrorCovariance
+from epgp.precision import CANCELLED
 from epgp.solvers.fields import NOTHING, Seen
 from epgp.solvers.records.gaps import Gaps, bridged
 from epgp.solvers.records.record import probes_at
 from epgp.solvers.records.stationary import Stationary
 
+# The most steps before a record's first at which a transient is followed.
 _EARLY = 5
 
 
@@ -176,7 +178,7 @@ class Border:
     def held_out(self, series: Array) -> tuple[Array, Array]:
         """Each row's error when the series and the other rows predict it, and its deviation."""
         factor = self.factor[: self.count]
-        precisions = np.maximum(factor**2 @ self.signs, 1e-14 * np.sum(factor**2, axis=1))
+        precisions = np.maximum(factor**2 @ self.signs, CANCELLED * np.sum(factor**2, axis=1))
         return factor @ (self.signs * self.scores(series)) / precisions, precisions**-0.5
 
     def drawn(self, series: Array, rng: np.random.Generator) -> tuple[Array, Array]:

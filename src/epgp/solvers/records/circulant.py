@@ -12,8 +12,8 @@ from epgp.arrays import Array
 from epgp.basis.charts import adjoint
 from epgp.compute.blas import spare_threads
 from epgp.compute.features import tiles
-
-_ENTRIES, _SPANNED = 1 << 21, 1e-14
+from epgp.precision import CANCELLED
+from epgp.settings import TILE_ENTRIES
 
 
 def transform(series: Array) -> Array:
@@ -114,7 +114,7 @@ class Circulant:
         noises, parts = self.diagonal.sum(axis=0), []
         for own in (np.flatnonzero(noises == noise) for noise in np.unique(noises)):
             sizes, turn = np.linalg.eigh(flat[own] @ flat[own].T)
-            parts.append(np.eye(len(noises))[:, own] @ turn[:, sizes > _SPANNED * sizes[-1]])
+            parts.append(np.eye(len(noises))[:, own] @ turn[:, sizes > CANCELLED * sizes[-1]])
         if 3 * (columns := np.hstack(parts)).shape[1] > len(noises):
             return None
         diagonal, turns = self.diagonal[:, np.abs(columns).argmax(axis=0)], columns.T @ vectors
@@ -151,7 +151,7 @@ class Circulant:
     def among(self, chosen: Array, columns: Array) -> Array:
         """The product with the block of some `chosen` (steps, channels) readings."""
         result, places = np.empty_like(columns), np.flatnonzero(chosen)
-        for tile in tiles(columns.shape[1], chosen.size, _ENTRIES):
+        for tile in tiles(columns.shape[1], chosen.size, TILE_ENTRIES):
             series = np.zeros((chosen.size, tile.stop - tile.start))
             series[places] = columns[:, tile]
             whole = self @ series.reshape(*chosen.shape, -1)

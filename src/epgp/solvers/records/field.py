@@ -10,16 +10,19 @@ import numpy as np
 from epgp.arrays import Array
 from epgp.basis.blocks import Block, split_weights
 from epgp.compute.features import Probe, superpose, tiles, total
+from epgp.precision import SOLVED
+from epgp.settings import BLOCK_ENTRIES, DRAWS, MOST_STEPS
 from epgp.solvers.records.border import Border
 from epgp.solvers.records.gaps import bridged
 from epgp.solvers.records.series import RecordSeries
 from epgp.solvers.records.stationary import Stationary
 
-# Draws of what is missing, which give the variance near gaps to about a seventh.
-_DRAWS, _DRAW_STEPS, _DRAW_TOLERANCE = 24, 60, 5.0
-_ENTRIES, _COVARIANCE_BINS = 1 << 22, 150
+# The tolerance of the iteration for a draw of what is missing.
+_DRAW_TOLERANCE = 5.0
+# The frequencies of a record that a joint covariance is summed over.
+_COVARIANCE_BINS = 150
 # Of variances that are interpolated between places, as a share of the largest.
-_ACCURACY = 1e-11
+_ACCURACY = SOLVED
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,7 @@ class RecordField:
         """Draws of the error of filling in, by Matheron's rule: their spectra and their scores."""
         border, rng, missing = self.border, np.random.default_rng(0), self.prior.record.missing
         root, parts = self.prior.covariance.root, []
-        for _ in range(_DRAWS):
+        for _ in range(DRAWS):
             draw, values = border.drawn(
                 (root @ rng.standard_normal((*missing.shape, 1)))[..., 0], rng
             )
@@ -77,8 +80,8 @@ class RecordField:
             map(np.column_stack, zip(*parts, strict=True)),
             border.gaps(missing),
         )
-        errors -= gaps.corrections(gradients, _DRAW_TOLERANCE, _DRAW_STEPS)
-        errors /= np.sqrt(_DRAWS)
+        errors -= gaps.corrections(gradients, _DRAW_TOLERANCE, MOST_STEPS)
+        errors /= np.sqrt(DRAWS)
         series, found = np.zeros((*missing.shape, 1)), []
         for error in errors.T:
             series[missing, 0] = error
@@ -88,10 +91,10 @@ class RecordField:
     def variance(self, probe: Probe) -> Array:
         prior, (spectra, scores) = self.prior, self._gaps
         shape = probe.readings, len(probe.points)
-        if len(parts := tiles(shape[1], shape[0] * (_DRAWS + len(scores)), _ENTRIES)) > 1:
+        if len(parts := tiles(shape[1], shape[0] * (DRAWS + len(scores)), BLOCK_ENTRIES)) > 1:
             each = (self.variance(probe.take(own)).reshape(shape[0], -1) for own in parts)
             return np.hstack(list(each)).ravel()
-        steady, shifts, columns = (np.zeros((*shape, own)) for own in (1, _DRAWS, len(scores)))
+        steady, shifts, columns = (np.zeros((*shape, own)) for own in (1, DRAWS, len(scores)))
         for own, shares, waves in prior.lines(probe, _ACCURACY, products=True):
             gains, root = prior.errors(waves)
             squares = np.einsum("kqw,kqw->qk", root.view(float), root.view(float))
@@ -122,8 +125,8 @@ class RecordField:
         deviations = np.sqrt(np.hstack([prior.variances, prior.covariance.within]))
         size, width = deviations.size, prior.variances.shape[1]
         rngs = (np.random.default_rng([seed, number]) for number in numbers)
-        normal = np.array([rng.standard_normal(2 * size + _DRAWS + len(scores)) for rng in rngs])
-        real, imaginary, gaps, rest = np.split(normal.T, np.cumsum([size, size, _DRAWS]))
+        normal = np.array([rng.standard_normal(2 * size + DRAWS + len(scores)) for rng in rngs])
+        real, imaginary, gaps, rest = np.split(normal.T, np.cumsum([size, size, DRAWS]))
         draws = (real + 1j * imaginary).reshape(*deviations.shape, -1)
         draws *= deviations[..., None] / np.where(prior.bins > 0, np.sqrt(2), 1)[:, None, None]
         weights = draws[:, :width] - prior.explain(
@@ -133,7 +136,7 @@ class RecordField:
         return weights + waves + prior.explain(spectra @ gaps), transients
 
     def scatter(self, probe: Probe, count: int, seed: int) -> Array:
-        parts = tiles(count, self.prior.variances.size, _ENTRIES)
+        parts = tiles(count, self.prior.variances.size, BLOCK_ENTRIES)
         draws = (self._draws(range(count)[part], seed) for part in parts)
         return np.hstack([self._superposed(weights, probe) for weights in draws])
 

@@ -9,15 +9,16 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis, basis_size
+from epgp.compute.statistics import robust_deviation
 from epgp.errors import EquationError
 from epgp.model.covariance import ErrorCovariance
 from epgp.model.model import Model
 from epgp.model.noise import NOISE_FLOOR, Noise, SharedError, SharedKind, of_kind, variations
 from epgp.model.terms import fixed_term
 from epgp.progress import tick
+from epgp.settings import CLEAR_DEVIATIONS, CLEAR_NATS, MANY_STEPS, MISFIT_PRICE, SOME_STEPS
 from epgp.solutions.guided import GuidedWaves
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Curvature, Design
@@ -34,6 +35,7 @@ from epgp.solvers.records.stationary import Stationary
 
 log = logging.getLogger(__name__)
 
+# The turns between filling the gaps and learning the spectrum, and the rounds for uneven stamps.
 _TURNS, _MOVES = 5, 6
 # What conditions and exact rows are held to, relative to the readings' variation.
 _EXACT = 1e-5
@@ -154,13 +156,13 @@ def _loosened(rows: RecordRows, border: Border, series: Array) -> Border:
     """With a larger noise for each group of the border's rows that is clearly missed. A few
     outliers among measurements do not count, and a noise that was given stays."""
     groups, group = rows.held.groups, rows.held.group[rows.others]
-    for _ in range(8):
+    for _ in range(SOME_STEPS):
         scores, errors = np.abs(np.divide(*border.held_out(series))), border.seen.errors
         factors = np.ones(len(groups))
         for index in np.unique(group[~of_kind(groups, "known")[group]]):
             own, is_learned = scores[group == index], groups[index].kind == "learned"
-            size = np.median(own) / 0.6745 if is_learned else np.sqrt(np.mean(own**2))
-            factors[index] = size**2 if size > 1 + 3 / np.sqrt(len(own)) else 1
+            size = robust_deviation(own) if is_learned else np.sqrt(np.mean(own**2))
+            factors[index] = size**2 if size > 1 + CLEAR_DEVIATIONS / np.sqrt(len(own)) else 1
         if factors.max() == 1:
             break
         border = border.with_errors(replace(errors, variances=errors.variances * factors[group]))
@@ -276,12 +278,12 @@ class Turns:
     def _settle(self, shared: tuple[SharedKind, ...]) -> None:
         loss = np.inf
         for _ in range(_TURNS):
-            fit = self.fill(self.trial(shared, 8), 3.0, 40)
+            fit = self.fill(self.trial(shared, SOME_STEPS), 3.0, 40)
             gain, loss = loss - fit.loss, fit.loss
             if self._takes_transients(fit.field):
                 self._settle(shared)
                 return
-            if gain < 3 + 0.01 * fit.field.prior.determined:
+            if gain < CLEAR_NATS + 0.01 * fit.field.prior.determined:
                 return
 
     def fit(self, first: tuple[SharedKind, ...] = ()) -> RecordFit:
@@ -291,7 +293,7 @@ class Turns:
         for kinds in dict.fromkeys([first, shared]):
             self._settle(kinds)
             # The first band holds the offsets.
-            if not (trial := self.trial(shared, 24)).power.errors[len(first) :].any():
+            if not (trial := self.trial(shared, MANY_STEPS)).power.errors[len(first) :].any():
                 break
         return self.fill(trial, 0.3, 300)
 
@@ -312,11 +314,11 @@ class Turns:
         self._filled, self._are_stamps_tested = strict.field.filled, True
         loose = trial.on(trial.rows.forced())
         kinds = tuple(kind for kind in shared if kind != "drift")
-        power = loose.snapshots.learned(kinds, 24, is_open | errors.any(axis=1))
+        power = loose.snapshots.learned(kinds, MANY_STEPS, is_open | errors.any(axis=1))
         loose = replace(loose, power=power)
         gain = trial.loss + trial.power.price - loose.loss - loose.power.price
         log.debug("record: a random source gains %.1f", gain)
         # Round a hole the source stands in for poles, and is expected.
-        price = settings.MISFIT_PRICE * (-1 if problem.enclosure.hollow else 1)
+        price = MISFIT_PRICE * (-1 if problem.enclosure.hollow else 1)
         is_better = gain > price and loose.loss < needed
         return self.fill(loose, 0.3, 300) if is_better else None

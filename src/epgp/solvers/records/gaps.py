@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from epgp.arrays import Array
+from epgp.precision import ROUNDING, TINY
 from epgp.progress import tick
 from epgp.solvers.records.circulant import Circulant
 
@@ -115,9 +116,9 @@ class Gaps:
         direction, patience = self._preconditioned(descent), max(10 // gradients.shape[1], 2)
         for _ in range(steps):
             tick()
-            direction /= np.linalg.norm(direction, axis=0) + 1e-300
+            direction /= np.linalg.norm(direction, axis=0) + TINY
             change = self._product(direction)
-            inverse = np.linalg.pinv(direction.T @ change, 1e-13, hermitian=True)
+            inverse = np.linalg.pinv(direction.T @ change, ROUNDING, hermitian=True)
             lengths = inverse @ (slopes := direction.T @ descent)
             found += direction @ lengths
             descent -= change @ lengths

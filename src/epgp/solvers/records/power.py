@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.charts import adjoint
 from epgp.model.noise import NoiseGroup, of_kind
+from epgp.precision import TINY
+from epgp.settings import CLEAR_DEVIATIONS, ERROR_PRICE
 from epgp.solutions.waves import FORCED, INNER, OUTER, STEADY, Waves
 from epgp.solvers.records.circulant import Frames, transform
 from epgp.solvers.records.record import Record
@@ -30,7 +31,7 @@ _ALL = np.ones(1, dtype=bool)
 
 def _cut(power: Array) -> Array:
     """Where to cut a run of 2ⁿ bins (bins, channels), by pruning the tree of its halves."""
-    means, cuts = power + 1e-300, np.ones(len(power), dtype=bool)
+    means, cuts = power + TINY, np.ones(len(power), dtype=bool)
     best, size = np.log(means).mean(axis=1), 1
     while len(means) > 1:
         means, size = (means[::2] + means[1::2]) / 2, 2 * size
@@ -172,7 +173,9 @@ class Snapshots:
     def _start(self, shared: tuple[str, ...]) -> BandPower:
         """The noise at the quietest band's power, and the waves at that of their own."""
         power = self._by_band(np.abs(self.values) ** 2) / self._counts[:, None]
-        quietest = (power * (1 + 3 / np.sqrt(self._counts))[:, None])[1:].argmin(axis=0) + 1
+        quietest = (power * (1 + CLEAR_DEVIATIONS / np.sqrt(self._counts))[:, None])[1:].argmin(
+            axis=0
+        ) + 1
         white = self._held_white(np.diagonal(power[quietest]) / self.record.share)
         kinds, level = self.waves.columns[0], (power / white).mean(axis=1) + 1
         shapes = np.select([kinds == OUTER, kinds >= FORCED], [0.1, 1e-3], 1.0)
@@ -182,7 +185,7 @@ class Snapshots:
         # to be as large as where most was read.
         usual = seen[1 + np.argmax((level * np.diff(self.edges))[1:])]
         seen = np.where(seen > _BLIND * usual, seen, usual)
-        waves = np.outer(level * len(white) / np.maximum(seen, 1e-300), shapes)
+        waves = np.outer(level * len(white) / np.maximum(seen, TINY), shapes)
         # Steady solutions may be as large as all else that was read.
         steady = (power / white).mean(axis=1) @ np.diff(self.edges) * len(white) / seen[0]
         waves[:, kinds == STEADY] = 0
@@ -222,17 +225,17 @@ class Snapshots:
         """Each kind's level follows its own sums, and its directions lean towards that level."""
         kinds, nodes = self.waves.columns
         peers, fellows = kinds[:, None] == kinds, nodes[:, None] == nodes
-        mean, counts = peers / peers.sum(axis=0), np.maximum(counts, 0) + 1e-300
+        mean, counts = peers / peers.sum(axis=0), np.maximum(counts, 0) + TINY
         change = np.clip((squares @ peers) / (counts @ peers), 0.03, 30)
         level = variances @ mean
-        shapes = (variances / np.maximum(level, 1e-300)) * (squares @ fellows) / change
+        shapes = (variances / np.maximum(level, TINY)) * (squares @ fellows) / change
         shapes = (shapes + _EVENNESS) / (counts @ fellows + _EVENNESS)
         return np.where(kinds == STEADY, variances, level * change * shapes / (shapes @ mean))
 
     def _without_idle_errors(self, power: BandPower) -> BandPower:
         gains = self.losses(replace(power, errors=0 * power.errors)) - self.losses(power)
         # One that is below the noise matters little, and is what an unfinished filling leaves.
-        is_kept = (gains > settings.ERROR_PRICE) & (power.errors > power.white).any(axis=1)
+        is_kept = (gains > ERROR_PRICE) & (power.errors > power.white).any(axis=1)
         return replace(power, errors=power.errors * is_kept[:, None])
 
     def _without_idle_waves(self, power: BandPower) -> BandPower:
@@ -266,7 +269,7 @@ class Snapshots:
             return power
         noise = (power.white + power.errors)[:, self._owners][self._band]
         seen = ((np.abs(self._matrix) ** 2 @ is_inner) / noise).sum(axis=1)
-        seen, widths = self._by_band(seen) / self._counts + 1e-300, np.diff(self.edges)
+        seen, widths = self._by_band(seen) / self._counts + TINY, np.diff(self.edges)
         levels = (learned := power.waves[:, is_inner].mean(axis=1)).copy()
         peak = 1 + int(np.argmax((levels * seen * widths)[1:]))
         middles = self.edges[:-1] + widths / 2

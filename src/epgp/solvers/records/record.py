@@ -10,20 +10,24 @@ import numpy as np
 import scipy
 from scipy import fft
 
-from epgp.arrays import Array
+from epgp.arrays import Array, at_most
 from epgp.compute.features import Probe, tiles
 from epgp.model.channels import Channels
 from epgp.model.observations import Observations
+from epgp.precision import CANCELLED, SLIGHT, TINY
+from epgp.settings import FEW_STEPS, TILE_ENTRIES
 from epgp.solutions.waves import WaveBasis
 from epgp.solvers.records.circulant import Frames
 from epgp.solvers.records.gaps import bridged
 
+# Steps times series, which bound the memory.
 MOST_CELLS = 1.5e7
 # The period over the domain's length. Points that are a little outside must not wrap round.
 _PERIOD, _LONGEST_PERIOD = 1.4, 5.0
 # The least share of the period that must have been read, and a lag, in steps, that is rounding.
-_LEAST_FILLED, _NO_LAG = 0.15, 1e-6
-_PHASES, _ENTRIES = 16, 1 << 21
+_LEAST_FILLED, _NO_LAG = 0.15, SLIGHT
+# The offsets within a step that are tried for the lattice of times.
+_PHASES = 16
 
 
 def probes_at(probes: Sequence[Probe], rows: Array) -> tuple[Probe, ...]:
@@ -54,13 +58,13 @@ def _step(channels: Channels) -> float:
     """The usual time between readings, whatever the gaps, the jitter and the restarts."""
     steps = channels.steps[(channels.steps > 0) & np.isfinite(channels.steps)]
     step = np.quantile(steps, 0.2, method="lower")
-    for _ in range(5):
+    for _ in range(FEW_STEPS):
         step = steps[np.abs(steps - step) < step / 2].mean()
     # Over ever longer lags, the mean phase of the differences tells what the step is off by.
     times, labels, lag = channels.order[channels.chain], channels.labels, 1
     while 4 * lag < np.bincount(labels).max():
         apart = (times[lag:] - times[:-lag])[labels[lag:] == labels[:-lag]] / step
-        turn = np.mean(np.exp(2j * np.pi * apart[:: len(apart) // 20_000 + 1]))
+        turn = np.mean(np.exp(2j * np.pi * at_most(apart, 20_000)))
         if abs(turn) < 0.1:
             return float(np.median(steps) if lag == 1 else step)
         step, lag = step * (1 + np.angle(turn) / (2 * np.pi * np.median(apart))), 4 * lag
@@ -88,9 +92,9 @@ def _despiked(series: Array) -> Array:
     for _ in range(3):
         spectra = fft.dct(series - series.mean(axis=0), axis=0)
         power = scipy.ndimage.uniform_filter1d(spectra**2, len(series) // 20 + 1, axis=0)
-        precision = 1 / (np.abs(power) + 1e-14 * power.max() + 1e-300)
+        precision = 1 / (np.abs(power) + CANCELLED * power.max() + TINY)
         errors = fft.idct(spectra * (precision / precision.mean(axis=0)), axis=0)
-        limits = np.maximum(8 * np.median(sizes := np.abs(errors), axis=0), 1e-6 * series.std())
+        limits = np.maximum(8 * np.median(sizes := np.abs(errors), axis=0), SLIGHT * series.std())
         if not (
             is_spike := sizes >= np.maximum(limits, scipy.ndimage.maximum_filter1d(sizes, 5, 0))
         )[2:-2].any():
@@ -109,7 +113,7 @@ def _peaks(series: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class NearestSteps:
     """For some `rows` of a table: the nearest step of their channel, and their lag behind it."""
 
     rows: Array
@@ -121,8 +125,8 @@ class Cells:
     def index(self) -> tuple[Array, Array]:
         return self.steps, self.channels
 
-    def take(self, kept: Array) -> Cells:
-        return Cells(self.rows[kept], self.steps[kept], self.channels[kept], self.lags[kept])
+    def take(self, kept: Array) -> NearestSteps:
+        return NearestSteps(self.rows[kept], self.steps[kept], self.channels[kept], self.lags[kept])
 
     def others(self, size: int) -> Array:
         """The rows that have no cell, in a table of that size."""
@@ -203,14 +207,14 @@ class Record:
         order = np.argsort(self.keys)
         return np.asarray(order[np.searchsorted(self.keys[order], keys) % len(order)])
 
-    def cells(self, data: Observations) -> Cells:
+    def cells(self, data: Observations) -> NearestSteps:
         """Of those of some readings that belong to its channels."""
         assert data.channels is not None
         channels = self.nearest(data.channels.key)
         rows = np.flatnonzero(self.keys[channels] == data.channels.key)
         places = (data.channels.order[rows] - self.starts[channels[rows]]) / self.step
         steps = np.rint(places).astype(int)
-        return Cells(rows, steps % len(self.values), channels[rows], places - steps)
+        return NearestSteps(rows, steps % len(self.values), channels[rows], places - steps)
 
     def responses(self, waves: WaveBasis, is_reduced: bool) -> tuple[Frames, Array]:
         """What the waves give the channels: (bins, size, waves), within some frames.
@@ -225,7 +229,7 @@ class Record:
             return Frames(np.arange(len(self.keys))), np.ascontiguousarray(matrix)
         vectors = np.zeros((waves.bins, len(self.keys), len(owners)), dtype=complex)
         matrix = np.empty((waves.bins, len(owners), width), dtype=complex)
-        for tile in tiles(waves.bins, len(self.keys) * width, _ENTRIES):
+        for tile in tiles(waves.bins, len(self.keys) * width, TILE_ENTRIES):
             whole = waves.take(tile).amplitudes(self.probes) / self.spread[:, None]
             for own in members:
                 columns = np.flatnonzero(np.isin(owners, own))

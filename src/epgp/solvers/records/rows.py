@@ -16,22 +16,23 @@ from epgp.basis.blocks import Block, basis_size, split_weights
 from epgp.basis.system import null_space
 from epgp.compute.features import Probe, features, total
 from epgp.model.observations import Observations, nested_sample
+from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO, SLIGHT, TINY
 from epgp.problem.enclosure import Face
 from epgp.problem.problem import Problem
 from epgp.problem.readings import Readings, observe, probe_of, remainders
 from epgp.region import Boundary
+from epgp.settings import MOST_POINTS, SOME_POINTS
 from epgp.solutions.guided import GuidedWaves
 from epgp.solutions.space import Space
 from epgp.solutions.waves import Waves, transients
 from epgp.solvers.data import Data
-from epgp.solvers.records.record import Cells, Record, probes_at
+from epgp.solvers.records.record import NearestSteps, Record, probes_at
 
 # A series has this many readings. One with less than that share of the longest is taken for spot
 # readings, as long as those stay few.
 _SHORTEST_SERIES, _SPARSE, _FEW_SPOTS = 5, 0.1, 200
 # Points for a condition at an instant, by the number of variables of space; and for a wall.
-_INSTANT_POINTS, _WALL_POINTS = (1, 64, 400, 400), 40
-_LEVEL_ROWS = 2000
+_INSTANT_POINTS, _WALL_POINTS = (1, 64, 400, 400), SOME_POINTS
 # Bins times waves times the channels and the border's size; and cells times the border's size.
 _MOST_ENTRIES, _MOST_BORDER, _MOST_ROWS = 1e8, 1.2e8, 2000
 
@@ -86,7 +87,7 @@ class RecordRows:
     data: Data
     held: Observations  # at the coefficients that it was made for
     record: Record
-    cells: Cells
+    cells: NearestSteps
     walls: tuple[Readings, ...]
     waves: Waves
     has_transients: bool
@@ -195,14 +196,14 @@ class RecordRows:
         weights, free = np.zeros(size := basis_size(basis)), np.eye(size)
         if walls:
             matrix = features(basis, walls.probes)
-            sizes = np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300
-            weights = np.linalg.lstsq(matrix / sizes, walls.values / sizes[:, 0], 1e-12)[0]
+            sizes = np.linalg.norm(matrix, axis=1, keepdims=True) + TINY
+            weights = np.linalg.lstsq(matrix / sizes, walls.values / sizes[:, 0], NUMERICAL_ZERO)[0]
             free = null_space(matrix / sizes)
-        rows = self.cells.rows[nested_sample(len(self.cells.rows), _LEVEL_ROWS / held.size)]
+        rows = self.cells.rows[nested_sample(len(self.cells.rows), MOST_POINTS / held.size)]
         matrix = features(basis, probes_at(held.probes, rows)) / held.spread[rows, None]
         left = held.values[rows] / held.spread[rows] - matrix @ weights
         matrix[:, basis_size(slow) :] = 0
-        weights += free @ np.linalg.lstsq(matrix @ free, left, 1e-9)[0]
+        weights += free @ np.linalg.lstsq(matrix @ free, left, NEGLIGIBLE)[0]
         parts = split_weights(basis, weights[:, None])
         return tuple(b.combined(part) for b, part in zip(basis, parts, strict=True) if b.size)
 
@@ -246,7 +247,7 @@ class RecordRows:
     def _misses_walls(self) -> bool:
         walls = self._wall_rows
         misses = (walls.values - self._known_at(walls.probes)) / walls.scales
-        return bool(np.abs(misses).max() > 1e-6)
+        return bool(np.abs(misses).max() > SLIGHT)
 
     def unmet_walls(self) -> list[Boundary]:
         """Those that the waves do not meet, and those that may have values which are no sum of

@@ -10,13 +10,13 @@ from scipy.spatial import KDTree
 from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.model.observations import Observations
+from epgp.precision import NEGLIGIBLE, TINY
+from epgp.settings import MOST_STEPS
 from epgp.solvers.fields import Field
 from epgp.solvers.records.border import Border
 from epgp.solvers.records.circulant import transform
 from epgp.solvers.records.record import probes_at
 from epgp.solvers.records.stationary import Stationary
-
-_STEPS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +51,15 @@ class RecordSeries:
         found, seen = np.full((2, data.size), np.nan), self.border.seen
         if len(rows) and len(seen.values):
             points = np.vstack([np.tile(own.points, (own.readings, 1)) for own in seen.probes])
-            size = np.abs(seen.values).max() + 1e-300
+            size = np.abs(seen.values).max() + TINY
             tree = KDTree(np.c_[points, seen.values / size])
             wanted = np.c_[data.points[rows], data.values[rows] / size]
             gaps, places = map(np.asarray, tree.query(wanted))
             held = np.array(self.border.held_out(self.filled))
-            found[:, rows[gaps < 1e-9]], rows = held[:, places[gaps < 1e-9]], rows[gaps >= 1e-9]
+            found[:, rows[gaps < NEGLIGIBLE]], rows = (
+                held[:, places[gaps < NEGLIGIBLE]],
+                rows[gaps >= NEGLIGIBLE],
+            )
         if len(rows):
             probes = probes_at(data.probes, rows)
             found[0, rows] = data.values[rows] - np.hstack([self.field.mean(own) for own in probes])
@@ -77,7 +80,7 @@ class RecordSeries:
         missing[cells.index], missing[present.index] = True, False
         series[present.index] = present.means(values[~absent], series.shape)[present.index]
         if (missing != record.missing).any():
-            series = self.border.filled(series, missing, 1.0, _STEPS)
+            series = self.border.filled(series, missing, 1.0, MOST_STEPS)
         diagonal = prior.precision.variances[cells.channels]
         duals = self.border.gradient(series)[cells.index] * ~missing[cells.index]
         errors, deviations = self._others_held_out(data, cells.others(data.size))

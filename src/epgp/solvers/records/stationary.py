@@ -13,18 +13,21 @@ from epgp.basis.blocks import Block
 from epgp.basis.charts import adjoint
 from epgp.basis.exponentials import are_exponentials
 from epgp.compute.features import Probe, exponentials, tiles, total
-from epgp.compute.levels import Lines
+from epgp.compute.levels import AxisLines
 from epgp.compute.nufft import harmonic_sums
+from epgp.precision import CANCELLED, ROUNDING
+from epgp.settings import BLOCK_ENTRIES
 from epgp.solutions.waves import WaveBasis
 from epgp.solvers.records.circulant import Circulant, Frames, series_of, transform
 from epgp.solvers.records.power import BandPower
-from epgp.solvers.records.record import Cells, Record
+from epgp.solvers.records.record import NearestSteps, Record
 
-_ENTRIES, _DIRECT_ENTRIES = 1 << 23, 3e5
+# Past so many times and frequencies, a transform is quicker than the sum.
+_DIRECT_ENTRIES = 3e5
 # The relative size of the last term of a Taylor series in the lags.
 _LAST_TERM = 1e-4
 # On the diagonal, so that rounding leaves the covariance positive beside a tiny stated noise.
-_JITTER = 1e-14
+_JITTER = CANCELLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +155,7 @@ class Stationary:
             missed = waves - gains @ self.matrix
         return gains, missed
 
-    def shifts(self, series: Array, cells: Cells) -> Array:
+    def shifts(self, series: Array, cells: NearestSteps) -> Array:
         """How much the mean that one series gives changes from each cell to its reading's stamp,
         by Taylor's series."""
         spectra = self.spectra(series[..., None])
@@ -176,13 +179,15 @@ class Stationary:
         if probe.mixing is None and are_exponentials(blocks):
             z = np.vstack([own.frequencies.reshape(-1, probe.points.shape[1]) for own in blocks])
             degree = max(int(own.exponents.max()) for own in blocks)
-            found = Lines.fewest(probe.points, axis, z, degree, accuracy, products)
+            found = AxisLines.fewest(probe.points, axis, z, degree, accuracy, products)
         else:
-            found = Lines.through(probe.points, axis, probe.mixing)
+            found = AxisLines.through(probe.points, axis, probe.mixing)
         places = replace(
             probe.take(np.array([own[0] for own in found.members], int)), points=found.places
         )
-        for tile in tiles(len(found.places), probe.operator.rows * self.variances.size, _ENTRIES):
+        for tile in tiles(
+            len(found.places), probe.operator.rows * self.variances.size, BLOCK_ENTRIES
+        ):
             waves = self.waves.amplitudes([places.take(tile)])
             waves = np.moveaxis(waves.reshape(len(waves), probe.readings, -1, waves.shape[2]), 2, 0)
             yield from zip(found.members[tile], found.shares[tile], waves, strict=True)
@@ -200,7 +205,7 @@ class Stationary:
     def superposed(self, weights: Array, probe: Probe) -> Array:
         """The fields (readings, columns) of weights (bins, waves, columns)."""
         values = np.zeros((probe.readings, len(probe.points), weights.shape[2]))
-        for own, shares, waves in self.lines(probe, 1e-13):
+        for own, shares, waves in self.lines(probe, ROUNDING):
             times = probe.points[own, self.record.axis]
             values[:, own] += shares[:, None] * self.summed(waves @ weights, times)
         return values.reshape(probe.size, weights.shape[2])

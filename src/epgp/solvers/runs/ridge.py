@@ -19,11 +19,10 @@ from epgp.compute.blas import gram, product, solve_triangle
 from epgp.compute.hashing import row_keys
 from epgp.compute.ridge import Ridge, unit_columns
 from epgp.model.noise import Noise, given
+from epgp.precision import EPSILON
 from epgp.problem.batches import members
 from epgp.solvers.runs.design import BatchDesign
 
-# Weights and rows times the runs that are solved for at a time.
-RUN_ENTRIES = 1 << 23
 # Below this relative noise, P is too ill-conditioned to fill gaps with.
 _LEAST_NOISE = 1e-4
 
@@ -169,4 +168,4 @@ class BatchRidge:
         for own, rows, factor in self.patterns(columns):
             lost = solve_triangle(factor, beside[rows], transposed=True)
             found[:, own] -= np.einsum("mn,mn->n", lost, lost)[:, None]
-        return np.asarray(np.maximum(found, 1e-16 * self.precisions[:, None]))
+        return np.asarray(np.maximum(found, EPSILON * self.precisions[:, None]))

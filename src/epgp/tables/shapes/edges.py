@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from epgp.arrays import Array
+from epgp.precision import CANCELLED, NEGLIGIBLE, SOLVED
 from epgp.tables.shapes.sources import Stroke
 
 # A piece of an arc turns by at most this angle, so that this degree holds it to rounding.
@@ -29,7 +30,7 @@ _FACTORIALS = np.array([math.factorial(k) for k in range(DEGREE + 1)])
 def rounding_of(points: Array, size: float) -> float:
     """The error of coordinates that were written with few decimals, or else of floats."""
     numbers, most = np.append(points.real, points.imag), 1e-3 if len(points) > _MANY else 1e-6
-    least = 1e-14 * np.abs(numbers).max()
+    least = CANCELLED * np.abs(numbers).max()
     steps = 10.0 ** -np.arange(np.ceil(-np.log10(most * size)), -np.log10(100 * least))
     misses = (np.abs(numbers - own * np.round(numbers / own)).max() for own in steps)
     return float(next((s for s, miss in zip(steps, misses, strict=True) if miss < least), least))
@@ -37,7 +38,9 @@ def rounding_of(points: Array, size: float) -> float:
 
 def _arc(start: complex, end: complex, sweep: float, size: float) -> Array:
     """(pieces, powers), by Taylor's series. Without a sweep it is a line."""
-    count = math.ceil(max(abs(sweep) / _PIECE_TURN, abs(end - start) / _PIECE_LENGTH / size) - 1e-9)
+    count = math.ceil(
+        max(abs(sweep) / _PIECE_TURN, abs(end - start) / _PIECE_LENGTH / size) - NEGLIGIBLE
+    )
     shares, turn = (np.arange(count := max(count, 1)) + 0.5) / count, sweep / (2 * np.pi)
     velocity = (end - start) * np.exp(-0.5j * sweep) / np.sinc(turn)
     middles = start + velocity * shares * np.exp(0.5j * sweep * shares) * np.sinc(turn * shares)
@@ -85,7 +88,7 @@ def _spline(points: Array, rounding: float) -> Array:
         weights,
         lengths / lengths[-1],
         k=5 if len(points) > 5 else 3,
-        s=len(points) * rounding**2 / 5 * (rounding > 1e-11 * lengths[-1]),
+        s=len(points) * rounding**2 / 5 * (rounding > SOLVED * lengths[-1]),
         per=bool(is_closed),
         full_output=True,
     )[0][0]

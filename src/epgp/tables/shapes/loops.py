@@ -13,10 +13,11 @@ from scipy.spatial import KDTree
 from epgp.arrays import Array
 from epgp.errors import DataError
 from epgp.extras import require
+from epgp.precision import NUMERICAL_ZERO, SLIGHT
 from epgp.tables.shapes.sources import Stroke
 
 # As a share of the drawing's size: ends this close are one point.
-SAME = 1e-6
+SAME = SLIGHT
 
 
 def place(z: complex) -> str:
@@ -34,7 +35,9 @@ def closed_loops(strokes: Sequence[Stroke]) -> list[Stroke]:
     if not np.isfinite(every).all():
         raise DataError("a vertex is not a finite number.")
     size = max(np.ptp(every.real), np.ptp(every.imag)) if len(every) else 0.0
-    strokes = [own for s in strokes if len((own := _without_repeats(s, 1e-12 * size)).sweeps)]
+    strokes = [
+        own for s in strokes if len((own := _without_repeats(s, NUMERICAL_ZERO * size)).sweeps)
+    ]
     if not strokes:
         raise DataError("it has no outline.")
     ends = np.array([own.points[[0, -1]] for own in strokes]).reshape(-1, 1)

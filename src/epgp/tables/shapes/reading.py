@@ -15,6 +15,7 @@ from epgp.equations.shapes import Shape, unit
 from epgp.errors import DataError
 from epgp.labels import NO_LABELS, Labels
 from epgp.pde import PDE
+from epgp.precision import NEGLIGIBLE
 from epgp.tables.shapes.edges import edges_of, rounding_of
 from epgp.tables.shapes.loops import are_reversed, closed_loops
 from epgp.tables.shapes.sources import VERTICES, Stroke, strokes_of
@@ -23,7 +24,7 @@ Shapes = Mapping[str, Any] | None
 
 _JOINTS = Limit("number of corners and holes in a shape", 2000)
 # Edges whose directions and curvatures agree this well are one.
-_ALIKE = 1e-9
+_ALIKE = NEGLIGIBLE
 
 
 def _joined(name: str, loops: Sequence[Stroke]) -> Shape:

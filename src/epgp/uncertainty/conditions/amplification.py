@@ -13,10 +13,11 @@ from epgp.compute.features import Probe, superpose
 from epgp.diagnostics.exactness.check import CONVERGED, ExactnessCheck
 from epgp.diagnostics.exactness.measuring import VANISHED, MeanField, root_mean_square
 from epgp.diagnostics.exactness.shortfall import Miss
+from epgp.precision import EPSILON
 from epgp.solvers.ridge import RidgeFit
 
+# Random errors of the conditions whose effect is measured, and the points of each condition.
 _DRAWS, _SAMPLED_ROWS = 12, 30
-_EPSILON = float(np.finfo(float).eps)
 # Real errors are correlated, and so act more strongly than independent ones of their size.
 _MARGIN = 2.0
 # On the prior's deviations. It is about the most that leaves a solve any digits.
@@ -57,10 +58,10 @@ def hidden_errors(fit: RidgeFit, mean: MeanField, field_error: float) -> Array:
     design = fit.design.whole or fit.design
     data = design.data
     assert data is not None
-    squares = _EPSILON**2 * np.einsum("nf,nf,f->n", design.matrix, design.matrix, fit.weights**2)
+    squares = EPSILON**2 * np.einsum("nf,nf,f->n", design.matrix, design.matrix, fit.weights**2)
     # A frequency is rounded alike in all rows, and so acts like √rows times as large an error.
     errors = [
-        _EPSILON * np.sqrt(data.size) * _slopes(mean, probe)
+        EPSILON * np.sqrt(data.size) * _slopes(mean, probe)
         + field_error * probe.term_sizes(mean.frequencies)
         for probe in data.probes
     ]

@@ -17,10 +17,12 @@ from epgp.basis.poles import Poles
 from epgp.basis.polynomials import monomials
 from epgp.basis.responses import Response
 from epgp.compute.features import Probe, tiles
+from epgp.precision import CANCELLED
+from epgp.settings import TILE_ENTRIES
 from epgp.solutions.poles.sites import SMALLEST_WEIGHT
 
 # Terms below this share of the least error change nothing.
-_NEGLIGIBLE, _ENTRIES = 1e-2, 1 << 20
+_NEGLIGIBLE = 1e-2
 
 
 def _envelope(poles: Poles, node: int, points: Array) -> tuple[Array, Array]:
@@ -34,7 +36,7 @@ def _envelope(poles: Poles, node: int, points: Array) -> tuple[Array, Array]:
     # Only the poles at corners have first derivatives and no others. Residuals count for less
     # there.
     is_cluster = poles.exponents.sum(axis=1).max() == 1 and len(poles.metric) > 1
-    closeness = is_cluster / (decay * distances.min(axis=1) + 1e-14)
+    closeness = is_cluster / (decay * distances.min(axis=1) + CANCELLED)
     return sizes * np.minimum(1 + closeness, 1 / SMALLEST_WEIGHT), decay * (1 + closeness)
 
 
@@ -71,6 +73,6 @@ def layer_variance(known: Basis, probe: Probe) -> Array:
         if isinstance(applied, Confined):
             own, applied = np.flatnonzero(applied.support.shares(probe.points)), applied.inner
         assert isinstance(applied, Response)
-        for tile in tiles(len(own), max(applied.steady.frequencies.shape[:2]), _ENTRIES):
+        for tile in tiles(len(own), max(applied.steady.frequencies.shape[:2]), TILE_ENTRIES):
             variance[own[tile]] += _errors(applied, probe.points[own[tile]]) ** 2
     return variance.T.ravel()

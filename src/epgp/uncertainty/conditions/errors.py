@@ -7,9 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from epgp.arrays import at_most
 from epgp.compute.features import Probe, features
-from epgp.diagnostics.exactness.check import CONVERGED, ROUNDING, ExactnessCheck
+from epgp.diagnostics.exactness.check import CONVERGED, ExactnessCheck
 from epgp.diagnostics.exactness.shortfall import Shortfall
+from epgp.precision import ROUNDING
+from epgp.settings import FEW_POINTS
 from epgp.solvers.ridge import RidgeFit
 from epgp.uncertainty.conditions.amplification import (
     CLEARLY_LESS,
@@ -22,13 +25,15 @@ from epgp.uncertainty.conditions.amplification import (
 )
 from epgp.uncertainty.conditions.refinement import remaining_change
 
-_TEST_POINTS, _CONTINUED = 30, 30.0
+# Continuation from part of a boundary keeps about half of the digits. A doubt within this factor of
+# that is what conditions that fix the field leave.
+_CONTINUED = 30.0
 
 
 def is_determined(fit: RidgeFit, check: ExactnessCheck) -> bool:
     """Whether the conditions fix the field, apart from a constant and from its gauge."""
     system, inside = check.mean.system, check.mean.inside
-    probe = Probe(inside[:: 1 + len(inside) // _TEST_POINTS], system.identity)
+    probe = Probe(at_most(inside, FEW_POINTS), system.identity)
     design = check.mean.gauge.removed(probe, features(fit.model.basis, [probe]) * fit.model.scales)
     design = design.reshape(system.unknowns, len(probe.points), -1)
     design = (design - design.mean(axis=1, keepdims=True)).reshape(probe.size, -1)

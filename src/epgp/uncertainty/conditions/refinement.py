@@ -10,6 +10,7 @@ from epgp.arrays import Array
 from epgp.diagnostics.exactness.check import ExactnessCheck
 from epgp.diagnostics.exactness.measuring import root_mean_square
 from epgp.diagnostics.exactness.shortfall import Miss, Shortfall
+from epgp.precision import TINY
 
 # Changes that do not shrink are taken to shrink at this rate.
 _SLOWEST = 0.8
@@ -35,11 +36,11 @@ def remaining_change(checks: Sequence[ExactnessCheck]) -> Shortfall:
         return np.asarray(found)
 
     *earlier, last = np.abs(np.diff([jets(check) for check in checks], axis=0)).max(axis=2)
-    rate = checks[-1].worst / (checks[-2].worst + 1e-300)
+    rate = checks[-1].worst / (checks[-2].worst + TINY)
     if earlier:
-        shrinking = root_mean_square(last[0]) / (root_mean_square(earlier[-1][0]) + 1e-300)
+        shrinking = root_mean_square(last[0]) / (root_mean_square(earlier[-1][0]) + TINY)
         rate = float(np.clip(shrinking, rate, _LAG * rate))
     rate = min(rate, _SLOWEST)
     typical = np.median(last, axis=1)
-    frequencies = typical[1:] / (typical[0] + 1e-300)
+    frequencies = typical[1:] / (typical[0] + TINY)
     return Shortfall((Miss.inside(mean.sample, last[0] * rate / (1 - rate)),), frequencies, ())

@@ -19,10 +19,12 @@ from epgp.model.model import Model
 from epgp.model.spectrum import SpectrumTerm, broad_spectra, resolvable_frequency, spectrum_term
 from epgp.model.terms import Term, fixed_term
 from epgp.region.lattice import lattice
+from epgp.settings import FEW_POINTS
 from epgp.solvers.data import Data
 from epgp.solvers.fields import Field
 
-_FEATURES, _BANDS, _STRONGEST_LINES, _RING_NODES = 500, 3, 8, 24
+# The features of the broad spectrum and its bands, and the lines that get a ring of siblings.
+_FEATURES, _BANDS, _STRONGEST_LINES = 500, 3, 8
 # In radians over half the record.
 _SAME_TONE = 0.5
 # In e-folds over half the box.
@@ -145,7 +147,7 @@ def rings(model: Model, data: Data, rng: np.random.Generator) -> Iterator[tuple[
         for own in islice(_tones(lines, axis), _STRONGEST_LINES):
             z, blocks = lines.z[own[0]], []
             for chart in charts:
-                cube = lattice(_RING_NODES, chart.dimension - 1, rng.random(chart.dimension - 1))
+                cube = lattice(FEW_POINTS, chart.dimension - 1, rng.random(chart.dimension - 1))
                 across = 1j * (1 + np.linalg.norm(np.delete(z, axis))) * (2 * cube - 1)
                 points = chart.points(np.insert(across, chart.free.index(axis), z[axis], 1))
                 points = points[np.isfinite(points).all(axis=2)]

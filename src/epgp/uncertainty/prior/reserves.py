@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.basis.blocks import Basis
 from epgp.basis.exponentials import combinations
@@ -20,15 +19,19 @@ from epgp.model.model import Model
 from epgp.model.noise import Noise, variations
 from epgp.model.observations import Observations
 from epgp.model.terms import Term, fixed_term
+from epgp.precision import SLIGHT, TINY
+from epgp.settings import BLIND_VARIANCE, RESERVE_POWER
 from epgp.solvers.evidence import Design
 from epgp.solvers.ridge import RidgeFit
 from epgp.uncertainty.prior.rivals import tempered
 
+# More readings fix their noise well enough; and the directions of largest doubt that are compared.
 NOISE_ROWS, _DIRECTIONS = 200, 16
 # A reserve that would add less than this share to the variance is left out.
 _NEGLIGIBLE = 0.05
 # The noise may be up to this share of a column's variation.
 _MOST_NOISE = 0.15
+# The grid on which a reserve's variance is integrated, as shares of its largest.
 _SCALES = np.exp(np.arange(-70, 0.1, 0.25))
 
 
@@ -38,7 +41,7 @@ def scale_prior(power: float, odds: float = 0.0, present: float = 0.0) -> Array:
     `odds` are those that α is zero, and `present` is what the model has already.
     """
     prior = np.log(_SCALES) + (power - 1) * np.log(_SCALES + present)
-    prior[0] = np.logaddexp(prior[0], np.logaddexp.reduce(prior) + np.log(odds + 1e-300))
+    prior[0] = np.logaddexp(prior[0], np.logaddexp.reduce(prior) + np.log(odds + TINY))
     return np.asarray(prior)
 
 
@@ -145,7 +148,7 @@ class RegionPosterior:
         components[spent], gains[:spent] = np.linalg.norm(components[: spent + 1]), 0
         # The doubt about the noise's own size counts too, where no target depends on it.
         sizes[-1] = 1 / len(rows)
-        prior = scale_prior(settings.RESERVE_POWER, present=np.mean(ratios[is_learned] ** -2))
+        prior = scale_prior(RESERVE_POWER, present=np.mean(ratios[is_learned] ** -2))
         scale = _mean_scale(gains, components, sizes, prior, self.fit.rows)[0]
         return noise.with_kind_at("learned", np.log(noise.factors**2 + scale * most**2))
 
@@ -161,9 +164,7 @@ class RegionPosterior:
         seen = self.data.errors(self.fit.model.noise).whiten(seen)
         gains, components, sizes = (np.append(part, 0) for part in self._directions(seen, 0.0)[1:])
         sizes[-1] = 1 / len(sizes)
-        prior = scale_prior(
-            settings.RESERVE_POWER, present=np.mean((noise.sizes("offset") / most) ** 2)
-        )
+        prior = scale_prior(RESERVE_POWER, present=np.mean((noise.sizes("offset") / most) ** 2))
         scale = _mean_scale(gains, components, sizes, prior, self.fit.rows)[0]
         wider = replace(error, theta=np.logaddexp(error.theta, np.log(scale * most**2)))
         return replace(noise, shared=(wider, *noise.shared[1:]))
@@ -176,9 +177,9 @@ class RegionPosterior:
         """
         known = float(np.trace(self.covariance))
         variances, turn = (part[..., -_DIRECTIONS:] for part in np.linalg.eigh(self.covariance))
-        room = max(settings.BLIND_VARIANCE * signal - known, 0.0)
+        room = max(BLIND_VARIANCE * signal - known, 0.0)
         added = room * variances**2 / (variances @ variances + (large * signal) ** 2)
-        if (kept := added > np.maximum(_NEGLIGIBLE * known / _DIRECTIONS, 1e-6 * signal)).any():
+        if (kept := added > np.maximum(_NEGLIGIBLE * known / _DIRECTIONS, SLIGHT * signal)).any():
             model = self.fit.model
             mixing = model.scales[:, None] * (self._spread @ turn[:, kept]) / variances[kept]
             yield fixed_term("blind", [combinations(model.basis, mixing)], np.log(added[kept]))

@@ -9,15 +9,16 @@ from itertools import compress
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from epgp import settings
 from epgp.arrays import Array
 from epgp.model.kernels.term import KernelTerm
 from epgp.model.model import Model
+from epgp.settings import CHANCE_NATS, EVIDENCE_POWER, FEW_READINGS
 from epgp.solvers.evidence import Conditioned, marginal_loss
 from epgp.solvers.ridge import RidgeFit
 
 # Nats behind the leader.
 _HOPELESS = 20.0
+# A less likely model is left out of the average.
 _LEAST_CHANCE = 0.02
 
 
@@ -28,8 +29,8 @@ def tempered(log_evidence: Array, rows: int) -> Array:
     The discount is at most CHANCE_NATS.
     """
     behind = log_evidence - log_evidence.max()
-    power = settings.EVIDENCE_POWER * rows / (rows + settings.FEW_READINGS)
-    return np.asarray(np.minimum(power * behind, behind + settings.CHANCE_NATS))
+    power = EVIDENCE_POWER * rows / (rows + FEW_READINGS)
+    return np.asarray(np.minimum(power * behind, behind + CHANCE_NATS))
 
 
 def _calibrated(fit: Conditioned) -> Model:
@@ -37,7 +38,7 @@ def _calibrated(fit: Conditioned) -> Model:
     model, noise = fit.model, fit.model.noise
     if not isinstance(fit, RidgeFit) or not model.family or noise.of_kind("known").any():
         return model
-    if (ratio := fit.ridge.misfit / fit.rows) < 1.5 + 20 / fit.rows:
+    if (ratio := fit.ridge.misfit / fit.rows) < 1.5 + FEW_READINGS / fit.rows:
         return model
     # The spectrum's shape is then unfinished too, so the variances go a little past χ² = rows.
     terms = tuple(term.weighted(ratio**1.25) for term in model.terms)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from epgp import settings
 from epgp.basis.exponentials import are_exponentials
 from epgp.compute.features import Probe
 from epgp.model.finite import Packets, nothing
@@ -25,6 +24,15 @@ from epgp.search.sources.hull import Hull
 from epgp.search.sources.listing import mirror_images
 from epgp.search.sources.moves import needs_shell
 from epgp.search.sources.shell import shell_depths
+from epgp.settings import (
+    FEW_LINES,
+    FEW_READINGS,
+    MOST_POINTS,
+    OVERSAMPLING,
+    RESERVE_POWER,
+    RESERVE_VARIANCE,
+    SPARSE_LINES,
+)
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.fields import FeatureField, Field, Seen
@@ -43,7 +51,8 @@ from epgp.uncertainty.prior.reference import (
 from epgp.uncertainty.prior.reserves import NOISE_ROWS, RegionPosterior, scale_prior
 from epgp.uncertainty.prior.rivals import pooled
 
-_TARGETS, _ROWS = 160, 2000
+# The values in the region at which the doubt is read.
+_TARGETS = 160
 # Blind directions whose shares of the signal's variance are well below this are not enlarged.
 _LARGE = 0.2
 # A spectrum that was learned from so many determined weights needs no reserve.
@@ -67,7 +76,7 @@ def _over_region(model: Model, fit: Conditioned, data: Data) -> RegionPosterior:
     has_every_row = fit.design.data is not None and len(fit.design.values) == fit.rows
     if model is fit.model and isinstance(fit, RidgeFit) and has_every_row:
         return RegionPosterior(fit, targets)
-    return RegionPosterior.of(model, data.held.sample(_ROWS), targets)
+    return RegionPosterior.of(model, data.held.sample(MOST_POINTS), targets)
 
 
 def averaged_noise(fit: Conditioned, data: Data, spent: int) -> Noise:
@@ -83,27 +92,25 @@ def _reserves(
     data: Data,
     rng: np.random.Generator,
 ) -> Iterator[Term]:
-    usual, most = scale_prior(settings.RESERVE_POWER), settings.RESERVE_VARIANCE
+    usual, most = scale_prior(RESERVE_POWER), RESERVE_VARIANCE
     count = sum(len(term.lines) for term in model.terms_of(LineTerm))
     poles = sum(len(term.poles) for term in model.terms_of(SourceTerm))
     is_sparse = model.family in ({"lines"}, {"sources"})
-    odds = (settings.SPARSE_LINES / (count + 2 * poles)) ** 3 if is_sparse else 0.0
+    odds = (SPARSE_LINES / (count + 2 * poles)) ** 3 if is_sparse else 0.0
     if posterior.fit.determined("spectrum") < _MANY_WEIGHTS:
         # Many lines stand for a continuum, and what they take for noise may be more of it.
-        if odds and count > settings.FEW_LINES:
+        if odds and count > FEW_LINES:
             yield from map(posterior.like_the_noise, neighbours(model, data, rng))
         time = data.problem.pde.time
         for band in bands(reference, [] if time is None else [time]):
-            yield from posterior.reserve(
-                band.weighted(most), scale_prior(settings.RESERVE_POWER, odds)
-            )
+            yield from posterior.reserve(band.weighted(most), scale_prior(RESERVE_POWER, odds))
         for twin in twins(model, data, rng):
             yield from posterior.reserve(twin, scale_prior(1.0))
     for ring, is_open in rings(model, data, rng):
         yield from [ring] if is_open else posterior.reserve(ring.weighted(most), usual)
     for family in polynomials(data):
         # A trend beside a few lines is likelier than a whole spectrum is.
-        prior = scale_prior(settings.RESERVE_POWER, np.sqrt(odds))
+        prior = scale_prior(RESERVE_POWER, np.sqrt(odds))
         yield from posterior.reserve(family.weighted(most), prior, is_shared=False)
     for family in siblings(model, data):
         yield from posterior.reserve(family.weighted(most), usual, is_shared=False)
@@ -133,7 +140,7 @@ def _unseen(
     """The reserves that the measurements cannot rule out, beside the averaged `model`."""
     signal = data.held.fluctuation
     for band in sources(best, signal):
-        yield from posterior.reserve(band, scale_prior(settings.RESERVE_POWER))
+        yield from posterior.reserve(band, scale_prior(RESERVE_POWER))
     yield from (own.weighted(_PACKET_RESERVE) for own in best.terms_of(Packets))
     for change, is_alike in mirror_images(best, data):
         yield from [change] if is_alike else posterior.reserve(change, scale_prior(1.0))
@@ -149,11 +156,11 @@ def _unseen(
             posterior.fit, replace(posterior.targets, points=points[cavity.radii(points) > 0.99])
         )
         for other in (own for own in RADII if own > 1.01 * radius):
-            shell = cavity.shell(other, 0, settings.RESERVE_VARIANCE * signal)
-            yield from posterior.reserve(shell, scale_prior(settings.RESERVE_POWER))
+            shell = cavity.shell(other, 0, RESERVE_VARIANCE * signal)
+            yield from posterior.reserve(shell, scale_prior(RESERVE_POWER))
     if hull and needs_shell(hull) and (data.space.is_open or "shell" in best.family):
-        for depth in shell_depths(hull, settings.RESERVE_VARIANCE * signal):
-            yield from posterior.reserve(depth, scale_prior(settings.RESERVE_POWER))
+        for depth in shell_depths(hull, RESERVE_VARIANCE * signal):
+            yield from posterior.reserve(depth, scale_prior(RESERVE_POWER))
     if data.space.charts:
         yield from _reserves(posterior, best, reference, data, rng)
         # Only exponentials can be summed into single functions.
@@ -173,10 +180,10 @@ def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -
         posterior = _over_region(model, best, data)
         noise = posterior.with_offsets(noise if noise.pinned else posterior.noise(0))
         added += _unseen(posterior, best.model, model, reference, data, rng)
-    if reference and data.problem.enclosure.soft and measured < settings.FEW_READINGS:
-        rows = max(settings.OVERSAMPLING * sum(term.size for term in reference), _ROWS / 2)
+    if reference and data.problem.enclosure.soft and measured < FEW_READINGS:
+        rows = max(OVERSAMPLING * sum(term.size for term in reference), MOST_POINTS / 2)
         found = _left_open(reference, best.model.noise, data, data.held.sample(int(rows)))
-        added += (term.weighted(1 - measured / settings.FEW_READINGS) for term in found)
+        added += (term.weighted(1 - measured / FEW_READINGS) for term in found)
     return Model((*model.terms, *added), noise) if added or noise is not model.noise else model
 
 

@@ -14,15 +14,20 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from epgp.arrays import Array
-from epgp.diagnostics.held_out import robust_deviation
+from epgp.compute.statistics import robust_deviation
 from epgp.model.noise import Noise
 from epgp.model.observations import Observations
+from epgp.precision import NEGLIGIBLE, TINY
+from epgp.settings import LEAST_SHARE
 
+# The random splits of the sensors that give pairs, the pairs in the first bin, and the draws of the
+# noise alone.
 _HALVINGS, _FIRST_BIN, _DRAWS = 3, 40, 32
 # The share of the highest bin by which a Gaussian may miss the covariogram's shape.
 _SHAPE_ERROR = 0.1
 # A reading stands out if the mean square of so many round it is this many times the usual one.
 _PATCH, _HOT = 8, 5.0
+# The most places that get a variance of their own.
 MOST_PATCHES = 200
 
 
@@ -45,12 +50,12 @@ def extrapolated(distances: Array, products: Array) -> Shared:
     means, squares = (np.add.reduceat(products**k, starts) / counts for k in (1, 2))
     weights = 1 / (squares / counts + (_SHAPE_ERROR * means.max()) ** 2)
     apart = distances[distances > 0] if distances[-1] else np.ones(1)
-    nearest = max(apart[min(_FIRST_BIN, len(apart)) // 2], 1e-3 * apart[-1])
+    nearest = max(apart[min(_FIRST_BIN, len(apart)) // 2], LEAST_SHARE * apart[-1])
     lengths = np.geomspace(nearest / 3, 3 * apart[-1], 24)
     shapes = (
         np.add.reduceat(np.exp(-0.5 * np.divide.outer(distances, lengths) ** 2), starts).T / counts
     )
-    shares = np.clip((shapes * weights) @ means / (shapes**2 @ weights + 1e-300), 0, 1)
+    shares = np.clip((shapes * weights) @ means / (shapes**2 @ weights + TINY), 0, 1)
     misfits = (shares[:, None] * shapes - means) ** 2 @ weights
     best = np.argmax(shares * (misfits <= misfits.min() + 2))
     return Shared(float(shares[best]), float(lengths[best]))
@@ -69,7 +74,7 @@ class Column:
     @cached_property
     def _distinct(self) -> Array:
         """The places, each moved a little: a tree is slow to search among equal points."""
-        return self.places + 1e-9 * np.random.default_rng(0).random(self.places.shape)
+        return self.places + NEGLIGIBLE * np.random.default_rng(0).random(self.places.shape)
 
     @cached_property
     def _owners(self) -> Array:

@@ -11,9 +11,9 @@ from scipy.spatial import KDTree
 from epgp.arrays import Array
 from epgp.basis.frame import Frame
 from epgp.compute.features import Probe
+from epgp.compute.statistics import robust_deviation
 from epgp.diagnostics.events import Delays
-from epgp.diagnostics.held_out import residuals, robust_deviation
-from epgp.diagnostics.residual_tests import FEWEST_READINGS
+from epgp.diagnostics.held_out import residuals
 from epgp.model.noise import NOISE_FLOOR, of_kind
 from epgp.model.observations import Observations
 from epgp.problem.readings import (
@@ -27,6 +27,7 @@ from epgp.problem.readings import (
 )
 from epgp.problem.stream import Stream
 from epgp.search.fit import Fit
+from epgp.settings import FEW_READINGS
 from epgp.solvers.fields import is_record
 from epgp.solvers.lattices.design import lattice_values
 from epgp.solvers.lattices.fit import LatticeFit
@@ -95,7 +96,7 @@ def _columns(
     for index in np.flatnonzero(of_kind(data.groups, "learned", "known")):
         for rows in (np.flatnonzero((data.group == index) & (parts == n)) for n in range(copies)):
             floor = 10 * NOISE_FLOOR * data.groups[index].scale
-            if len(rows) >= FEWEST_READINGS and np.abs(misses[rows]).max() > floor:
+            if len(rows) >= FEW_READINGS and np.abs(misses[rows]).max() > floor:
                 yield Column(data, found.noise, rows, data.points[rows] * metric, misses[rows])
 
 
@@ -189,7 +190,7 @@ def unresolved(found: Fit, events: Sequence[Readings], stream: Stream | None) ->
     parts += _aliased(found)
     is_noisy = of_kind(found.data.held.groups, "learned", "known")[found.data.held.group]
     # A record's bands take up any pattern, so its residuals have none.
-    if is_noisy.sum() >= FEWEST_READINGS and not is_record(found.field):
+    if is_noisy.sum() >= FEW_READINGS and not is_record(found.field):
         metric = np.hypot(found.check.mean.frequencies, 0.3)
         readings, data, misses = problem.readings, found.data.held, found.residuals
         if misses[is_noisy].any() and (closer := _examined(found, metric, stream)):
