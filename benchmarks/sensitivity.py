@@ -31,7 +31,8 @@ GROUPS = {
     "steps": "settings.*_STEPS",
     "points": "settings.*_POINTS settings.DRAWS",
     "scans": "settings.PER_DECADE settings.STARTS settings.SCAN_ROWS",
-    "significance": "settings.*_DEVIATIONS settings.[TCD]*[DRE]_NATS settings.UNLIKELY",
+    "significance": "settings.*_DEVIATIONS settings.TIED_NATS settings.CLEAR_NATS "
+    "settings.DECISIVE_NATS settings.UNLIKELY",
     "rows": "settings.FIRST_ROWS settings.CONTEST_ROWS settings.CONDITION_ROWS settings.CURVE_ROWS",
     "features": "settings.*_FEATURES settings.DESIGN_ENTRIES",
     "prices": "settings.*_PRICE",
@@ -107,7 +108,13 @@ def _scores(source: Path, suites: Sequence[str], seeds: range) -> pd.DataFrame:
     sys.path.insert(0, str(source))
     from benchmarks.trials import scores  # This loads epgp, which must come from `source`.
 
-    return pd.concat({suite: scores(suite, seeds) for suite in suites})
+    def scored(suite: str, seed: int) -> pd.DataFrame:
+        try:
+            return scores(suite, [seed])
+        except Exception:  # A share that is doubled past 1, say, may break anything.
+            return pd.DataFrame({"beyond": 1.0}, [seed])
+
+    return pd.concat({(suite, n): scored(suite, n) for suite in suites for n in seeds})
 
 
 def _trials(source: Path, suites: Sequence[str], seeds: range) -> pd.DataFrame:

@@ -53,3 +53,9 @@ def test_random_solution_solves_its_system(name):
 def test_random_solution_is_recovered(name):
     problem = generality.build(RECORDS[name])
     assert problem.error(problem.fit()) < generality.TARGET
+
+
+@pytest.mark.parametrize(("name", "seed"), [("bipendulum_equal_lengths", 0), ("three_tank", 1)])
+def test_exact_series_that_pass_for_a_broad_band_keep_their_digits(name, seed):
+    problem = generality.build(RECORDS[name], seed=seed)
+    assert problem.error(problem.fit()) < 1e-9

@@ -29,6 +29,8 @@ from epgp.solvers.records.rows import RecordRows, is_flat_wall, is_instant, is_l
 
 # Series with fewer readings lose nothing without the solver, so the summary does not mention it.
 _LONG_SERIES = 500
+# A relative noise that may be no more than the solver's own error.
+_PRECISE = 1e-3
 
 
 def _obstacle(problem: Problem) -> str | None:
@@ -126,10 +128,25 @@ def _remarked(fit: Fit, remark: str) -> Fit:
     return fit.annotated(remarks=(*fit.remarks, remark))
 
 
+def _stands_alone(record: Fit, is_whole: bool) -> bool:
+    """Whether the search could not beat the fit of a record, which `is_whole` if it has left out no
+    condition and no pole.
+
+    The search would need a line for each frequency of a broad band, and too many for a record that
+    determines many weights or whose walls disperse its waves. But only the search has isolated
+    modes, and all the digits of precise readings, in which even a smooth series seems a broad band.
+    """
+    assert isinstance(best := record.fits[0], RecordFit)
+    prior, space = best.field.prior, record.data.space
+    if prior.determined >= RECORD_WEIGHTS or best.trial.rows.has_dispersive_walls:
+        return is_whole or prior.record.is_broadband
+    has_modes = any(not own.dimension for own in space.system.pde.components)
+    is_precise = record.relative_noise().min(initial=1) < _PRECISE
+    return prior.record.is_broadband and not (has_modes or is_precise)
+
+
 def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
-    """The search would need a line for each frequency of a broad band, and too many for a record
-    that determines many weights or whose walls disperse its waves. Otherwise both are tried, and
-    the evidence decides."""
+    """As a long record, on a lattice or by the search. If two may serve, the evidence decides."""
     whole, reason = (None, None) if request.method == "s-epgp" else _as_record(problem)
     if whole is None:
         fit = on_lattice_or(partial(solve, problem, request, rng), problem, request)
@@ -140,10 +157,6 @@ def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator)
         record = _remarked(record, f"`{text}` is left out, as a long record cannot take it")
     if problem.enclosure.hollow:
         record = _remarked(record, "it has no poles, so what holes or corners add counts as misfit")
-    assert isinstance(best := record.fits[0], RecordFit)
-    prior = best.field.prior
-    is_whole = not (left or problem.enclosure.hollow)
-    is_beyond_search = prior.determined >= RECORD_WEIGHTS or best.trial.rows.has_dispersive_walls
-    if prior.record.is_broadband or (is_beyond_search and is_whole):
+    if _stands_alone(record, is_whole=not (left or problem.enclosure.hollow)):
         return record
     return max(record, solve(problem, request, rng, record), key=Fit.evidence_per_reading)
