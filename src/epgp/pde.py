@@ -111,7 +111,7 @@ class PDE:
 
     @property
     def names(self) -> set[str]:
-        """Of the variables, the unknowns, the coefficients and the inputs."""
+        """The names of the variables, the unknowns, the coefficients and the inputs."""
         return self._system.names
 
     def _read(self, system: ParsedSystem, layering: Layering | None) -> None:
@@ -157,8 +157,8 @@ class PDE:
         return found
 
     def linear_part(self) -> "PDE | None":
-        """Without the terms that are nonlinear or have variable coefficients. None if there are
-        none, if an equation has no others, or if a coefficient is learned from them."""
+        """The system without the terms that are nonlinear or have variable coefficients. None if
+        there are none, if an equation has no others, or if a coefficient is learned from them."""
         if not self._inexact:
             return None
         found, system = object.__new__(PDE), replace(self._system, is_linear_part=True)
@@ -184,8 +184,8 @@ class PDE:
     def with_exact_rows(
         self, rows: Sequence[sympy.ImmutableMatrix], sources: Sequence[Sequence[Formula]] = ()
     ) -> "PDE":
-        """With more `rows` of the matrix in each layer, in place of the inexact equations. Unless
-        those have `sources`, the system has none."""
+        """The system with more `rows` of the matrix in each layer, in place of the inexact
+        equations. Unless those have `sources`, the system has none."""
         found = copy.copy(self)
         found._matrix, found._inexact = self._matrix.col_join(rows[0]), {}
         none = (replace(self._sources[0], expression=ZERO),) * found._matrix.rows
@@ -241,8 +241,8 @@ class PDE:
 
     @property
     def inputs(self) -> dict[str, Input]:
-        """By name. In a posterior's system each has its `.times`, `.values`, `.style` and `.gaps`,
-        and can be called with times."""
+        """The inputs, by name. In a posterior's system each has its `.times`, `.values`, `.style`
+        and `.gaps`, and can be called with times."""
         return self._system.inputs
 
     @property
@@ -362,8 +362,8 @@ class PDE:
 
     @cached_property
     def source_free(self) -> "PDE | None":
-        """With its unknown sources held at zero; None if it has none. Those are unknowns that are
-        never differentiated, and without which no free function is left.
+        """The system with its unknown sources held at zero; None if it has none. Those are unknowns
+        that are never differentiated, and without which no free function is left.
 
         >>> PDE("u_xx + u_yy = f", unknowns="u f").source_free.matrix
         Matrix([

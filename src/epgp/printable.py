@@ -7,5 +7,5 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """With escapes such as \\x1b for control characters, other than tabs and line feeds."""
+    """Text with escapes such as \\x1b for control characters, other than tabs and line feeds."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -15,6 +15,8 @@ STALLED = 0.9
 # The factor by which a step or a model grows while that helps, and by which a band widens when its
 # highest frequencies are in use.
 GROWTH, WIDENING = 1.5, 3.0
+# A band reaches this factor past the highest frequency that is in use.
+BAND_MARGIN = 1.3
 # A scan has so many values for each decade of a coefficient, and so many minima are followed.
 PER_DECADE, STARTS = 10, 3
 

@@ -28,7 +28,8 @@ class RadialColumns:
 
 
 def _quadric(component: Component, radial: list[sympy.Symbol]) -> tuple[sympy.Expr, int] | None:
-    """With its highest power. In one variable, a simple root is paired with its mirror image."""
+    """The component's quadric, with its highest power. In one variable, a simple root is paired
+    with its mirror image."""
     if len(component.ideal) != 1:
         return None
     (generator,) = component.ideal

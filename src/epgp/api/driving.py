@@ -69,7 +69,7 @@ def refuse_uncovered(pde: PDE, labels: Labels, positions: Array, what: str, how:
 
 
 def differentiable(pde: PDE, conditions: Sequence[str]) -> PDE:
-    """With each input in a style that has the derivatives which are used."""
+    """The system with each input in a style that has the derivatives which are used."""
     found = {}
     for name, styles in pde.input_styles(split_conditions(conditions)).items():
         if (own := pde.inputs[name]).stated not in (None, *styles):

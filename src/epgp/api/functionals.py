@@ -92,7 +92,7 @@ class WeightedSums:
         return np.asarray((self._folded(readings, factors) + constants).sum(1))
 
     def _variances(self, field: Field, system: System) -> Iterator[Array]:
-        """Of the real parts, and of any imaginary ones."""
+        """The variances of the real parts, and of any imaginary ones."""
         (points, factors, _), operator = self._readings(system), system.scaled(self._rows)
         count, each, size = points.shape
         for mixing in (factors.real, factors.imag)[: 1 + np.iscomplexobj(factors)]:

@@ -78,7 +78,7 @@ class Profiles:
         self._fitted, self._profiler, self._known = fitted, Profiler(fitted), dict[str, Profile]()
 
     def chosen(self, name: str | None) -> Sequence[str]:
-        """That coefficient, or all of them."""
+        """The named coefficient, or all of them."""
         names = learned_names(self._fitted)
         if self._fitted.system.pde.tips(self._fitted.conditions):
             raise DataError("A fit that has learned a tip has no profiles. Give the tip a value.")

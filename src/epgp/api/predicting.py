@@ -56,7 +56,8 @@ class Predictor:
 
     @cached_property
     def _operator(self) -> PolynomialMatrix:
-        """For a complex field it has the real parts, and then the imaginary ones."""
+        """The scaled operator. For a complex field it has the real parts, and then the imaginary
+        ones."""
         return self.fitted.system.scaled(self.rows)
 
     @cached_property
@@ -140,7 +141,7 @@ class Predictor:
         return np.hstack([variance[:, :0], *(detail.variance(*own) for own in each)])
 
     def extra_variances(self, points: Array) -> Array:
-        """Of the `parts`: what the fit is known to miss, or to leave unresolved."""
+        """The variances of the `parts`: what the fit is known to miss, or to leave unresolved."""
         found = np.zeros((self._operator.rows, len(points))) + self._missed(points)
         if self.fitted.detail:
             found += self._unresolved(points, self._variances(points, self._operator))

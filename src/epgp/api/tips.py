@@ -40,7 +40,7 @@ class TipTerm:
 
 
 def _tip_near(fitted: Fitted, tip: Array, system: System) -> Array:
-    """Where it lies at other values of the coefficients."""
+    """Where a tip lies at other values of the coefficients."""
     if not fitted.system.pde.tips(fitted.conditions):
         return tip
     slits = slits_of(replace(fitted, system=system).region)
@@ -57,8 +57,8 @@ def _stencil(exponent: float, reach: float, terms: int, rise: float) -> tuple[Ar
 
 
 def _term(fitted: Fitted, text: str, tip: Array, step: Array, exponent: float) -> TipTerm:
-    """By the stencil that leaves least doubt. A narrow one extrapolates best, but readings say
-    little so near the tip."""
+    """A tip's term, by the stencil that leaves least doubt. A narrow one extrapolates best, but
+    readings say little so near the tip."""
     normal = two_sided_normals(fitted.region, tip + _CLEAR * step[None])
     integrand, unit = fitted.system.pde.integrand(text), np.linalg.norm(step) ** exponent
 
@@ -94,8 +94,8 @@ def _holds(face: Boundary, unknown: int) -> bool:
 
 
 def tip_terms(fitted: Fitted) -> Iterator[TipTerm]:
-    """Of the jump of each unknown behind each tip; or, where the faces hold it, of the unknown
-    ahead."""
+    """The leading term of the jump of each unknown behind each tip; or, where the faces hold it, of
+    the unknown ahead."""
     system, pde = fitted.system, fitted.system.pde
     slits = slits_of(fitted.region) if any("where" in own for own in fitted.conditions) else []
     for slit in slits:

@@ -86,7 +86,7 @@ def basis_size(basis: Basis) -> int:
 
 
 def rescaled(basis: Basis, factors: Array) -> tuple[Block, ...]:
-    """With each unknown multiplied by its factor."""
+    """The basis with each unknown multiplied by its factor."""
     return tuple(replace(b, coefficients=b.coefficients * factors[:, None]) for b in basis)
 
 

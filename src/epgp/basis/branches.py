@@ -27,7 +27,7 @@ def _times(first: Series, second: Series) -> Series:
 
 
 def _power(base: Series, exponent: Array | float) -> Series:
-    """By Miller's recurrence."""
+    """The power of a series, by Miller's recurrence."""
     found = [1 / base[0] if np.all(exponent == -1) else np.exp(exponent * np.log(base[0]))]
     for k in range(1, len(base)):
         terms = ((exponent * j - (k - j)) * base[j] * found[k - j] for j in range(1, k + 1))
@@ -116,7 +116,7 @@ class Analytic(Branched):
         return [2 * a - (b - c) / 2 for a, b, c in zip(raised, w, inverse, strict=True)]
 
     def apply(self, operator: PolynomialMatrix) -> Analytic:
-        """By the product rule: ∂ lowers j, or raises k."""
+        """The operator's action, by the product rule: ∂ lowers j, or raises k."""
         rows, columns = self.exponents.max(axis=0) + 1
         columns += operator.exponents.sum(axis=1).max()
         own = np.zeros((rows, columns, *self.coefficients[:, :, 0].shape), dtype=complex)

@@ -28,8 +28,8 @@ class Elements(Block):
 
     @staticmethod
     def of(axis: int, nodes: Array, ends: Array, series: Array) -> Elements:
-        """From pieces in order: their `nodes`, their `ends` (pieces, 2), and their `series`
-        (pieces, degrees, unknowns, functions). They are constant in the other variable."""
+        """Elements from pieces in order: their `nodes`, their `ends` (pieces, 2), and their
+        `series` (pieces, degrees, unknowns, functions). They are constant in the other variable."""
         counts = np.bincount(nodes)
         places = np.arange(len(nodes)) - (np.cumsum(counts) - counts)[nodes]
         edges = ends.max() + np.arange(counts.max() + 1.0) - counts[:, None]

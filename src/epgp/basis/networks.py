@@ -35,7 +35,7 @@ class Overrun(EquationError):
 
 
 def cleaned(values: Array | float, sizes: Array | float) -> Array:
-    """With zero where terms of these sizes have cancelled."""
+    """The values, with zero where terms of these sizes have cancelled."""
     return np.where(np.abs(values) > CANCELLED * sizes, values, 0)
 
 
@@ -267,7 +267,7 @@ class Network:
         return max((float(np.abs(own).max(initial=0)) for own in starts), default=0.0)
 
     def signal(self, number: int, low: float, high: float) -> Signal:
-        """One of them, at least between these times."""
+        """One of the signals, at least between these times."""
         with _LOCK:
             march = _MARCHES.pop(self) if self in _MARCHES else _March(self)
             _MARCHES[self] = march

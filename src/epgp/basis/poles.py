@@ -60,14 +60,15 @@ class Poles(Block):
         return replace(self, **{name: getattr(self, name)[nodes] for name in _BY_TERM})
 
     def trimmed(self) -> Poles:
-        """Without the images that only pad every node to one length."""
+        """The poles without the images that only pad every node to one length."""
         kept = np.array(self.coefficients.any(axis=(0, 2, 3, 4)))
         kept[0] = True
         return replace(self, **{name: getattr(self, name)[:, kept] for name in _BY_TERM})
 
     def apply(self, operator: PolynomialMatrix) -> Poles:
         own = self.exponents, self.coefficients
-        exponents, terms = polynomial_product(operator.expanded(self.frequencies, self.metric), own)
+        origins = self.frequencies if self.frequencies.any() else self.frequencies[:1, :1]
+        exponents, terms = polynomial_product(operator.expanded(origins, self.metric), own)
         return replace(self, exponents=exponents, coefficients=terms)
 
     def differentiated(self, directions: Array) -> Poles:

@@ -89,7 +89,8 @@ class Response(Block):
         return PolynomialMatrix(exponents, terms.reshape(len(terms), -1, terms.shape[-1]))
 
     def located(self, times: Array) -> tuple[Array, Array]:
-        """As its signal does. Where the instant is long, the start itself counts as before it."""
+        """The piece of each time, and the time since its start, as for the signal. Where the
+        instant is long, the start itself counts as before it."""
         pieces, since = self.filters.signal.located(times)
         if self.instant <= BRIEF:
             return pieces, np.where(since < 0, since, np.maximum(since, self.instant))

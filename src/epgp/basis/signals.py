@@ -63,7 +63,7 @@ class Signal:
         return np.asarray(self.coefficients[:, order:] * factors / self.widths[:, None] ** order)
 
     def jumps(self, order: int) -> Array:
-        """Those of a derivative, at the start of each piece."""
+        """The jumps of a derivative, at the start of each piece."""
         own = self.derivative(order)
         return np.asarray(own[:, :1].sum(axis=1) - np.append(0, own[:-1].sum(axis=1)))
 
@@ -116,14 +116,14 @@ class Signal:
         return float(SHORTEST * np.abs(np.diff(middles, prepend=0)).max() / (area or np.inf))
 
     def held_since(self, time: float) -> Signal:
-        """With its first value from an earlier `time` on."""
+        """The signal with its first value from an earlier `time` on."""
         first = np.eye(1, self.coefficients.shape[1]) * self.coefficients[0, 0]
         return Signal(
             np.append(time, self.edges), np.vstack([first, self.coefficients]), self.course
         )
 
     def since(self, time: float) -> Signal:
-        """Without the pieces that end before a time."""
+        """The signal without the pieces that end before a time."""
         first = self.located(np.array([time]))[0][0]
         return Signal(self.edges[first:], self.coefficients[first:])
 
@@ -241,7 +241,7 @@ class Filters:
 
     @property
     def chunks(self) -> list[slice]:
-        """Of the rates, so that the states of each fit in memory."""
+        """Slices of the rates, so that the states of each fit in memory."""
         step = max(1, TILE_ENTRIES // len(self.signal.widths))
         return [slice(start, start + step) for start in range(0, len(self.rates), step)]
 

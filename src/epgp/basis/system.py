@@ -68,8 +68,8 @@ class System:
         return PolynomialMatrix.constant(np.eye(self.unknowns), self.dimension)
 
     def opened(self, units: Array | float = 1.0) -> System:
-        """With the learned coefficients, in these units, as further free frequencies. The charts
-        then give the solutions for many values at once."""
+        """The system with the learned coefficients, in these units, as further free frequencies.
+        The charts then give the solutions for many values at once."""
         return replace(self, values=units * np.ones(len(self.values)), open_coefficients=True)
 
     @property

@@ -87,7 +87,7 @@ def parse_shapes(items: Sequence[str]) -> dict[str, str]:
 
 
 def shape_files(shapes: Mapping[str, str]) -> list[Path]:
-    """With and without the name of a layer."""
+    """The paths of the shapes, both with and without the name of a layer."""
     return [Path(own) for text in shapes.values() for own in (text, text.rpartition(":")[0]) if own]
 
 

@@ -28,7 +28,7 @@ _MOST_PLACES = 50
 
 
 def needed_columns(pde: PDE, labels: Labels, quantities: Sequence[str]) -> list[str]:
-    """That of any runs, and those that the quantities take from the points."""
+    """The column of any runs, and those that the quantities take from the points."""
     each = (pde.quantity(text, combinations(pde, labels)).columns for text in quantities)
     names = [name for own in each for name in own]
     return list(dict.fromkeys([*filter(None, [labels.run_column]), *names]))

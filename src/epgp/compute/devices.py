@@ -33,7 +33,7 @@ class Device:
 
     @property
     def memory(self) -> float:
-        """Its own, in bytes. The processor has none beside the machine's."""
+        """The device's own memory, in bytes. The processor has none beside the machine's."""
         import torch
 
         is_gpu = self.name.startswith("cuda")

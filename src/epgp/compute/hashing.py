@@ -24,8 +24,9 @@ def row_keys(table: Array) -> Array:
 
 
 def rounded(sums: Array, accuracy: float) -> Array:
-    """With each row rounded, so that the norm of its errors is that share of its largest entry. The
-    order of a sum's terms changes its last bits, and an iteration would amplify those."""
+    """The sums with each row rounded, so that the norm of its errors is that share of its largest
+    entry. The order of a sum's terms changes its last bits, and an iteration would amplify
+    those."""
     accuracy /= np.sqrt(max(sums.shape[-1], 1))
     steps = np.ldexp(1.0, np.frexp(accuracy * np.abs(sums).max(-1, initial=0, keepdims=True))[1])
     return np.asarray(np.round(sums / steps) * steps, dtype=sums.dtype)

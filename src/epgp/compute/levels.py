@@ -51,7 +51,8 @@ class AxisLevels:
 
     @staticmethod
     def of(rates: Array, degree: int, ends: Array, accuracy: float, products: bool) -> AxisLevels:
-        """For exp(rate·s) times polynomials of some `degree`, or for the `products` of two."""
+        """The levels for exp(rate·s) times polynomials of some `degree`, or for the `products` of
+        two."""
         centre, reach = float(ends.mean()), float(ends[1] - ends[0]) / 2
         if reach == 0:
             return AxisLevels(ends[:1], np.ones((1, 1)), centre, 1.0)
@@ -93,7 +94,7 @@ class Levels:
         accuracy: float,
         products: bool = False,
     ) -> Levels:
-        """For the exponentials of some `frequencies` (n, d), within a `box` (2, d)."""
+        """The levels for the exponentials of some `frequencies` (n, d), within a `box` (2, d)."""
         each = (
             AxisLevels.of(frequencies[:, a], degree, box[:, a], accuracy, products) for a in axes
         )
@@ -128,7 +129,7 @@ class AxisLines:
 
     @staticmethod
     def through(points: Array, axis: int, keys: Array | None = None) -> AxisLines:
-        """One for each distinct place and key."""
+        """A line for each distinct place and key."""
         places = points * (np.arange(points.shape[1]) != axis)
         labels = row_keys(places if keys is None else np.hstack([places, keys]))
         order = np.argsort(labels, kind="stable")
@@ -145,7 +146,8 @@ class AxisLines:
         accuracy: float,
         products: bool = False,
     ) -> AxisLines:
-        """In the plane, through levels of these exponentials if far fewer of those will do."""
+        """The fewest lines that give the points. In the plane they pass through levels of these
+        exponentials, if far fewer of those will do."""
         found, other = AxisLines.through(points, axis), 1 - axis
         if points.shape[1] != 2 or len(found.members) < _FEW_LINES:
             return found

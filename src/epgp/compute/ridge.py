@@ -119,7 +119,7 @@ class CovarianceRoot:
 
 
 class Doubt(NamedTuple):
-    """For some columns U, with P the weights' posterior covariance."""
+    """The posterior doubt for some columns U, with P the weights' posterior covariance."""
 
     root: Array  # of UᵀPU
     spread: Array  # P·U
@@ -174,7 +174,7 @@ class Ridge:
         return Ridge(self._matrix[rows], self.values[rows], self._scales, deviations)
 
     def with_values(self, values: Array) -> Ridge:
-        """For other values, with the same factorisation."""
+        """The regression for other values, with the same factorisation."""
         other = copy.copy(self)
         other.values = values
         vars(other).pop("solution", None)

@@ -49,7 +49,8 @@ class Series:
         return Series(axes, points, quantity, data.nyquist, _MOST_BINS_IN_SPACE)
 
     def binned(self, axis: int) -> Series:
-        """Along one `axis`, with the readings in each of a few cells of the others as a channel."""
+        """The series along one `axis`, with the readings in each of a few cells of the others as a
+        channel."""
         others = self.points[:, [own for own in self.axes if own != axis]]
         count = int(np.ceil(min(_CELLS, len(others) / _SHORTEST_SERIES) ** (1 / len(others.T))))
         cells = np.minimum(count * (others - others.min(0)) // np.ptp(others, axis=0), count - 1)

@@ -120,7 +120,7 @@ def read_levels(system: ParsedSystem, text: str) -> tuple[Formula, ...]:
 def relation_of(
     system: ParsedSystem, form: Form, reader: ResidualEvaluator, span: Span
 ) -> Relation:
-    """Of a form with a normal, which may hold the `reader`'s readings."""
+    """The relation of a form with a normal, which may hold the `reader`'s readings."""
     own = _Reader(system, span.source)
     if readings_in(form.source):
         return own.residual(reader.read(form), reader.rows, span)
@@ -244,7 +244,7 @@ class _Reader:
         return Infinity(self.text, relations, (variables.index(variable), sign))
 
     def relations(self, node: Node) -> tuple[tuple[Relation, ...], bool]:
-        """And whether they need the normal."""
+        """The scalar relations of a node, and whether they need the normal."""
         reader = ResidualEvaluator(
             self.system.variables, self.system.unknowns, self.system.parameters
         )
@@ -265,7 +265,8 @@ class _Reader:
         )
 
     def residual(self, residual: Expression, forms: Sequence[Form], span: Span) -> Relation:
-        """With the normal moved from the `forms` of the readings into the residual."""
+        """A nonlinear relation, with the normal moved from the `forms` of the readings into the
+        residual."""
         rows, sums = dict[sympy.ImmutableMatrix, int](), {}
         for place in readings_in(residual):
             own, terms = self.relation(forms[place], span), []

@@ -154,7 +154,7 @@ class Evaluator:
         raise node.span.error(f"{role} must be a scalar, but `{node.span.text}` is a vector.")
 
     def _argument(self, node: Node, role: str) -> Form:
-        """Of an operation that is not linear."""
+        """The argument of an operation that is not linear."""
         return self.scalar(node, role)
 
     def _vector(self, node: Node, function: str) -> tuple[Form, ...]:

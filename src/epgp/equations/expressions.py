@@ -136,13 +136,13 @@ class Expression:
         return self._of([argument.substituted(replacements) for argument in self.arguments])
 
     def rewritten(self, rule: Callable[[Expression], Expression]) -> Expression:
-        """With the rule applied to each operation, the innermost first."""
+        """The expression with the rule applied to each operation, the innermost first."""
         if not self.arguments:
             return self
         return rule(self._of([argument.rewritten(rule) for argument in self.arguments]))
 
     def with_inputs(self, inputs: Mapping[str, Input]) -> Expression:
-        """With these in place of the inputs of the same names."""
+        """The expression with these in place of the inputs of the same names."""
         if not self.inputs:
             return self
         arguments = tuple(argument.with_inputs(inputs) for argument in self.arguments)

@@ -112,7 +112,7 @@ class JetEvaluator(Evaluator):
         return self._source(found)
 
     def equations(self, text: str, node: tree.Node) -> list[InexactEquation]:
-        """One for each component that is not zero."""
+        """An equation for each component that is not zero."""
         residuals, found = [form.known for form in entries(self.evaluate(node))], []
         if self._jumps:
             raise node.span.error(

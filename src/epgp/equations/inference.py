@@ -32,7 +32,8 @@ def has_only_primes(residuals: Sequence[Node]) -> bool:
 
 
 def source_variables(residuals: Sequence[Node], declared: Collection[str]) -> set[str]:
-    """Those of t, x, y and z that are mentioned, but neither declared nor differentiated."""
+    """The variables among t, x, y and z that are mentioned, but neither declared nor
+    differentiated."""
     nodes = _all_nodes(residuals)
     derivatives = [node for node in nodes if isinstance(node, tree.Derivative)]
     differentiated = {n.name for n in _all_nodes(derivatives) if isinstance(n, tree.Name)}

@@ -106,7 +106,8 @@ class Input:
 
     @cached_property
     def curve(self) -> PPoly:
-        """With a piece for each interval between samples, and a last one if it is held."""
+        """The log as a piecewise polynomial, with a piece for each interval between samples, and a
+        last one if it is held."""
         from scipy.interpolate import PPoly  # Slow to load, and seldom needed.
 
         times, values = self.times, self.values

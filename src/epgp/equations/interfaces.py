@@ -68,7 +68,7 @@ class _Distributions(ResidualEvaluator):
         return has_factor or bool(self._layered & form.source.symbols)
 
     def order(self, form: Form) -> int:
-        """In space; −1 without an unknown."""
+        """The order of the highest derivative in space; −1 without an unknown."""
         axes = [self._variables.index(axis) for axis in self._axes]
         parts = (part for own in self._linear_parts(form) for part in own.operator.parts.values())
         powers = (own for part in parts for own in part.monoms())
@@ -104,7 +104,7 @@ class _Distributions(ResidualEvaluator):
 
 
 def continuities(system: ParsedSystem, layered: Collection[str]) -> Iterator[Continuity]:
-    """Of a system whose `layered` parameters are symbolic."""
+    """The conditions at the interfaces of a system whose `layered` parameters are symbolic."""
     for text, node in system.residuals.items():
         reader = _Distributions(system, layered)
         regular, fluxes = zip(*map(reader.split, entries(reader.evaluate(node))), strict=True)

@@ -139,7 +139,7 @@ class Layering:
         return len(self.system.variables) + len(self.learned)
 
     def _value(self, value: Expression, place: int, side: int) -> Expression:
-        """In one layer, and in the symbols of a system without layers."""
+        """A value in one layer, and in the symbols of a system without layers."""
         dimension, first = len(self.system.variables), self._first
         own = [
             expressions.symbol(dimension + self.learned.index(given.name))
@@ -158,7 +158,7 @@ class Layering:
         return Relation(operator, relation.normal_powers, mean)
 
     def read_conditions(self, texts: Sequence[str]) -> list[Statement]:
-        """Those with a `jump` are left for `between`."""
+        """The statements of some conditions. Those with a `jump` are left for `between`."""
         added = set(range(self._first, self._first + len(self.coefficients) + 1))
         statements = read_conditions(self.system, texts)
         for number, own in enumerate(statements):

@@ -45,7 +45,7 @@ Inputs = str | Iterable[object] | Mapping[str, Style | Input | None]
 
 
 def read_inputs(given: Inputs | None, parameters: Collection[str]) -> dict[str, Input]:
-    """From names, or from a dict that fixes the style of some."""
+    """The inputs, from names, or from a dict that fixes the style of some."""
     if isinstance(given, str):
         given = given.replace(",", " ").split()
     if not isinstance(given, Mapping):
@@ -65,7 +65,7 @@ def read_inputs(given: Inputs | None, parameters: Collection[str]) -> dict[str, 
 
 
 def read_parameters(values: Coefficients) -> dict[str, sympy.Expr | Unknown]:
-    """With a name such as `k[x < 0.4]` for the value in each layer."""
+    """The exact or unknown values, with a name such as `k[x < 0.4]` for the value in each layer."""
     if not isinstance(values, Mapping):
         raise EquationError('Parameters must be a dict from name to value, such as {"c": 340}.')
     named: dict[str, Any] = {}

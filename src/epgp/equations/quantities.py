@@ -60,7 +60,7 @@ class Quantity:
 
     @property
     def columns(self) -> list[str]:
-        """Those that its points must have, beside the variables."""
+        """The columns that its points must have, beside the variables."""
         return list(dict.fromkeys(c for own, _ in self.combined.values() for c in own.columns))
 
     @property
@@ -78,8 +78,9 @@ class Quantity:
     def __call__(
         self, rows: Array, known: Mapping[str, Any], errors: Mapping[str, Any] | None = None
     ) -> Array:
-        """From the values of the rows, and of the variables, coefficients and columns that are
-        `known`. A combination's factors may be known by its name, and `errors` are added to it.
+        """The quantity, from the values of the rows, and of the variables, coefficients and columns
+        that are `known`. A combination's factors may be known by its name, and `errors` are added
+        to it.
 
         The last axis holds draws, of which the first is the centre. Angles are continued from it,
         and so do not jump by a turn.

@@ -205,7 +205,8 @@ class Tangent:
         return np.asarray(signs * np.isrealobj(self.jets))
 
     def _projected(self, positions: Array, values: Array) -> Tangent:
-        """By short Gauss–Newton steps of least norm, in shares of each reading."""
+        """The tangent at a zero of the residual, reached by short Gauss–Newton steps of least norm,
+        in shares of each reading."""
         tangent, count, lengths = self, self.jets.shape[1], np.ones(len(positions))
         for _ in range(_PROJECTIONS):
             (residuals, slopes), sizes = tangent.at(positions, values), np.abs(tangent.jets)

@@ -114,7 +114,7 @@ class Shape:
 
     @cached_property
     def _trees(self) -> list[tuple[Array, KDTree]]:
-        """One for each class of length, so that short pieces do not hide a long one."""
+        """A search tree for each class of length, so that short pieces do not hide a long one."""
         from scipy.spatial import KDTree
 
         classes = np.floor(np.log2(np.abs(self.ends[1] - self.ends[0]) / self.size) / 2)

@@ -54,7 +54,7 @@ class ParsedSystem:
 
     @property
     def generators(self) -> tuple[sympy.Expr, ...]:
-        """Those of an `Evaluator` without a normal."""
+        """The generators of an `Evaluator` without a normal."""
         return (*self.frequencies, *self.parameter_symbols, sympy.I)
 
     @property

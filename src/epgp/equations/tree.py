@@ -140,7 +140,7 @@ def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
 
 
 def terms(node: Node) -> list[Node]:
-    """Those of a sum, each with its sign."""
+    """The terms of a sum, each with its sign."""
     if isinstance(node, Negation):
         return [Negation(own.span, own) for own in terms(node.operand)]
     return [own for term in node.terms for own in terms(term)] if isinstance(node, Sum) else [node]

@@ -126,7 +126,7 @@ class Fitted:
         return self.region.fences
 
     def observations(self) -> Observations:
-        """Of the readings less the known part. Gains multiply the mean."""
+        """The observations of the readings less the known part. Gains multiply the mean."""
         left = remainders(self.system, self.particular, self.readings)
         data = observe(self.system, left, self.noise.groups)
         if not self.noise.error("gain"):

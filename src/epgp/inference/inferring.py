@@ -63,7 +63,8 @@ def finished(fit: Fit, request: Request, stream: Stream | None, rng: np.random.G
 def best_fit(
     problem: Problem, request: Request, rng: np.random.Generator, first: Fit | None = None
 ) -> Fit:
-    """From a `first` fit of the problem, or from that of the best solver."""
+    """The best of the alternative fits, from a `first` fit of the problem, or from that of the best
+    solver."""
     fit = first or by_best_solver(problem, request, rng)
     if isinstance(fit.field, LatticeField):  # It has found its own outliers and offsets.
         return fit

@@ -48,7 +48,7 @@ def _share(
 
 
 def _shares(problem: Problem, system: System, read: FieldReader) -> Iterator[tuple[str, float]]:
-    """Of each equation in each layer."""
+    """The share of the inexact terms of each equation in each layer."""
     for part, own in problem.enclosure.parts(system):
         where = own.frame.positions(region_points(part.region, own, USUAL_POINTS))
         for kept, left in own.pde.neglected:
@@ -56,7 +56,8 @@ def _shares(problem: Problem, system: System, read: FieldReader) -> Iterator[tup
 
 
 def linear_part(problem: Problem, request: Request) -> Problem | None:
-    """Without its inexact terms, if those are faint in a smooth field of the readings' size."""
+    """The problem without its inexact terms, if those are faint in a smooth field of the readings'
+    size."""
     if not (problem.is_collocated and (pde := problem.pde.linear_part())):
         return None
     values, readings = problem.typical, problem.with_conditions(0, problem.typical).readings
@@ -72,7 +73,7 @@ def linear_part(problem: Problem, request: Request) -> Problem | None:
 
 
 def with_neglected(fitted: Fitted, fit: Fit, request: Request) -> Fitted | None:
-    """With the error of leaving the terms out, unless that is too large to neglect."""
+    """The fit with the error of leaving the terms out, unless that is too large to neglect."""
     mean, residuals = fit.check.mean, dict[str, float]()
     for text, share in _shares(fit.problem, mean.system, mean.read):
         residuals[text] = max(residuals.get(text, 0.0), share)

@@ -42,8 +42,8 @@ def restated(
     stream: Stream,
     every: Sequence[Readings],
 ) -> Problem:
-    """With the fit's conditions and options. `kept` are the readings of the `stream`, or a sample
-    of them, and the region holds `every` reading at hand."""
+    """A fit's problem, stated again with the fit's conditions and options. `kept` are the readings
+    of the `stream`, or a sample of them, and the region holds `every` reading at hand."""
     region = build_region(pde, fitted.conditions, box, places(every))
     held = sample_readings(kept, min(HELD_ROWS / max(count_readings(kept), 1), 1.0))
     problem = planned(pde, held, region, fitted.system.copies, fitted.request)

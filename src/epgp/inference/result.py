@@ -63,7 +63,8 @@ def frozen(
 
 
 def result(fit: Fit, request: Request | None, rng: np.random.Generator) -> Fitted:
-    """With the uncertainty about its prior, unless that was given and there is no `request`."""
+    """The frozen fit, with the uncertainty about its prior, unless that was given and there is no
+    `request`."""
     best, wide = fit.fits[0], fit.wide or fit.model
     # Lines that were counted by the user are taken to be all there is.
     if request and not request.lines and not fit.wide and not fit.field.series:

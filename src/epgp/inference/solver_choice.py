@@ -87,7 +87,8 @@ def _is_taken(boundary: Boundary, problem: Problem, axis: int) -> bool:
 
 
 def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
-    """With every reading, if it is a long record that the solver takes; or else why it does not."""
+    """The problem with every reading, if it is a long record that the solver takes; or else why it
+    does not."""
     if (axis := problem.pde.time) is None or not problem.is_measured:
         return None, None
     # Where the walls drive all of the field but what is left of its start, nothing is stationary.
@@ -146,7 +147,8 @@ def _stands_alone(record: Fit, is_whole: bool) -> bool:
 
 
 def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
-    """As a long record, on a lattice or by the search. If two may serve, the evidence decides."""
+    """The fit as a long record, on a lattice or by the search. If two may serve, the evidence
+    decides."""
     whole, reason = (None, None) if request.method == "s-epgp" else _as_record(problem)
     if whole is None:
         fit = on_lattice_or(partial(solve, problem, request, rng), problem, request)

@@ -52,7 +52,8 @@ class StateSpace:
 
     @cached_property
     def _factor(self) -> tuple[Array, Array]:
-        """Of the optimality conditions. Each state comes after the multipliers of its equation."""
+        """The banded LU factors of the optimality conditions. Each state comes after the
+        multipliers of its equation."""
         count, size, _ = self.transitions.shape
         reach, (rows, columns) = 2 * size - 1, np.indices((size, size))
         band, diagonals = np.zeros((count, 2 * size, 3 * reach + 1)), 2 * reach + rows - columns
@@ -69,14 +70,14 @@ class StateSpace:
         return factor, pivots
 
     def given(self, drives: Array, offsets: Array) -> StateSpace:
-        """With another border, and the same factorisation."""
+        """The model with another border, and the same factorisation."""
         other = replace(self, drives=drives, offsets=offsets)
         vars(other).update(_factor=self._factor, _summed=self._summed)
         return other
 
     @property
     def log_determinant(self) -> float:
-        """Of the covariance of the rows."""
+        """The log-determinant of the covariance of the rows."""
         factor = self._factor[0]
         return float(np.log(np.abs(factor[2 * (len(factor) // 3)])).sum())
 

@@ -54,7 +54,7 @@ _FLATTER = 2.0
 
 
 def _ranges(pde: PDE, conditions: Sequence[str], positions: Array) -> dict[str, Array]:
-    """Their bounds, or else the range of the variable that the `where` compares them with."""
+    """The tips' bounds, or else the range of the variable that the `where` compares them with."""
     found, tips = {}, pde.tips(conditions)
     for clause in where_clauses(conditions):
         names = names_in(clause, pde.names)
@@ -104,7 +104,7 @@ class _Trials:
         return Fit(data=step.data, fits=[maximise(model, Design.of(model.basis, step.data.held))])
 
     def fit(self, values: Array, rows: int = HELD_ROWS) -> Fit | None:
-        """None where the values give no region."""
+        """The fit with the tips at these values, or None where the values give no region."""
         if (key := (values.tobytes(), min(rows, self.count))) not in self._fits:
             self._fits[key] = None
             try:

@@ -12,7 +12,7 @@ from epgp.arrays import Array
 from epgp.precision import TINY
 
 # A sensor with fewer readings shows no offset or drift of its own.
-_SHORTEST_SERIES = 5
+SHORTEST_SERIES = 5
 
 
 def surprise(labels: Array, pattern: Array, residuals: Array) -> float:
@@ -71,7 +71,7 @@ class Channels:
     @property
     def are_series(self) -> bool:
         """Whether a third of the readings, or more, come from sensors that read again and again."""
-        return bool(3 * np.count_nonzero(self.lengths >= _SHORTEST_SERIES) > len(self.chain))
+        return bool(3 * np.count_nonzero(self.lengths >= SHORTEST_SERIES) > len(self.chain))
 
     @property
     def usual_step(self) -> float:

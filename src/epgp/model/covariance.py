@@ -15,7 +15,8 @@ from epgp.precision import TINY
 
 
 def _solve_bidiagonal(below: Array, columns: Array, transposed: bool = False) -> Array:
-    """For a lower bidiagonal matrix with ones on its diagonal, whose row i also has below[i]."""
+    """The solution for a lower bidiagonal matrix with ones on its diagonal, whose row i also has
+    below[i]."""
     band = np.stack([np.ones(len(below)), np.roll(below, -1)])
     return np.asarray(lapack.dtbtrs(band, columns, "L", "T" if transposed else "N", "U")[0])
 
@@ -60,7 +61,8 @@ class ErrorCovariance:
         return ErrorCovariance(self.variances[rows], self.channels.take(rows), *shared)
 
     def __add__(self, later: ErrorCovariance) -> ErrorCovariance:
-        """Of these readings and then the later ones, which may continue their channels."""
+        """The covariance of these readings and then the later ones, which may continue their
+        channels."""
         both = [(e.variances, e.offsets, e.gains, e.drifts, e.times) for e in (self, later)]
         variances, *shared = np.hstack(both)
         return ErrorCovariance(variances, self.channels + later.channels, *shared)
@@ -111,8 +113,8 @@ class ErrorCovariance:
 
     @cached_property
     def _patterns(self) -> list[tuple[Array, Array]]:
-        """Those of the offsets and then of the gains, each whitened for all that comes before it:
-        u, and each channel's uᵀu."""
+        """The patterns of the offsets and then of the gains, each whitened for all that comes
+        before it: u, and each channel's uᵀu."""
         found: list[tuple[Array, Array]] = []
         for sizes in (own for own in (self.offsets, self.gains) if own.any()):
             white = self._without(found, self._innovations(sizes[self.channels.chain, None]))[:, 0]

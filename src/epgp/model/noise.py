@@ -66,7 +66,7 @@ def given(groups: tuple[NoiseGroup, ...]) -> Array:
 
 
 def variations(groups: tuple[NoiseGroup, ...]) -> Array:
-    """Each group's deviation about its mean, over its scale. It is at least 1e-3."""
+    """Each group's deviation about its mean, over its scale, and at least LEAST_SHARE."""
     return np.array([max(group.variation, LEAST_SHARE) for group in groups])
 
 
@@ -98,7 +98,8 @@ class SharedError:
     def start(
         kind: SharedKind, groups: tuple[NoiseGroup, ...], channels: Channels, price: float
     ) -> SharedError:
-        """As large as the noise starts, and correlated over a part of a channel's length."""
+        """An error as large as the noise starts, and correlated over a part of a channel's
+        length."""
         noisy = of_kind(groups, "learned", "known")
         mean, most = 2 * np.log(_FIRST_NOISE * variations(groups)), 3.0
         if kind == "gain":
@@ -160,7 +161,7 @@ class Noise:
         return np.asarray(self.of_kind("learned", "known") * np.exp(0.5 * theta))
 
     def including(self, groups: Sequence[NoiseGroup]) -> Noise:
-        """With those of the groups that it lacks. They get no shared errors."""
+        """The noise with those of the groups that it lacks. They get no shared errors."""
         present = {(group.name, group.stated) for group in self.groups}
         new = tuple(group for group in groups if (group.name, group.stated) not in present)
         places, none = [len(self.groups)] * len(new), np.full(len(new), LOG_FLOOR)
@@ -182,7 +183,7 @@ class Noise:
         return replace(self, shared=tuple(error for error in self.shared if error is not dropped))
 
     def times(self, factor: float) -> Noise:
-        """With every variance multiplied."""
+        """The noise with every variance multiplied."""
         change = np.arange(len(self.groups) + 1) < len(self.groups)
         shared = (
             replace(error, theta=error.theta + np.log(factor) * change[: len(error.theta)])

@@ -12,6 +12,7 @@ from epgp.arrays import Array
 from epgp.basis.charts import Chart
 from epgp.model.terms import Hyperprior, Term, fixed_term
 from epgp.precision import NEGLIGIBLE, TINY
+from epgp.settings import BAND_MARGIN
 from epgp.solutions.nodes import Band, Nodes, radius
 from epgp.solutions.space import Space
 
@@ -25,6 +26,21 @@ _ANALYTIC_BEND = 0.05
 _LONGEST_STRETCH = 30.0
 # The most by which all waves may outweigh those below this radius, in the readings.
 _SWAMPED, _LOW_RADIUS = 1e3, 6.0
+# In ρ: how far the knots reach past the resolvable frequency, and the width over which a node's
+# need is spread when nodes are drawn again.
+_PAST_THE_REACH, _SMOOTHING = 1.5, 0.2
+# The hyperprior's density falls as this power beyond what a finite variance needs. Its deviations
+# are those of the spline's second and first differences and of its level.
+_EXTRA_FALL, _BEND, _SLOPE, _LEVEL = 2.5, 1.2, 3.0, 6.0
+# Those of the tails a, b and c, with the mean of c; and those of a root's offset and slope.
+_TAIL_DEVIATIONS, _USUAL_GROWTH, _ROOT_OFFSET, _ROOT_SLOPE = (100, 300, 0.2), 0.3, 4.0, 1.5
+# A band holds this share of the nodes' need. The others are kept for all frequencies, and for each
+# root, so that neither is lost for good.
+_HELD_NEED, _EVEN_SHARE, _ROOT_SHARE = 0.99, 0.15, 0.03
+# A node of leverage 1 needs this many to replace it.
+_MOST_NEED = 10 / 3
+# Nodes are drawn again if a chart keeps less than this share, from at most so many times as many.
+_KEPT_SHARE, _MOST_OVERDRAWN = 0.8, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +63,7 @@ class Spectrum:
 
     @cached_property
     def knots(self) -> Array:
-        return np.arange(0, np.log1p(self.reach) + 1.5, _KNOT_SPACING)
+        return np.arange(0, np.log1p(self.reach) + _PAST_THE_REACH, _KNOT_SPACING)
 
     @property
     def size(self) -> int:
@@ -79,18 +95,20 @@ class Spectrum:
         """A weak preference for a flat spectrum that falls smoothly beyond `corner`."""
         count, dimension = len(self.knots), len(self.free)
         mean = np.zeros(self.size)
-        mean[:count] = -(dimension / 2 + 2.5) * np.log1p((np.expm1(self.knots) / corner) ** 2)
-        mean[count + 2] = 0.3
+        mean[:count] = -(dimension / 2 + _EXTRA_FALL) * np.log1p(
+            (np.expm1(self.knots) / corner) ** 2
+        )
+        mean[count + 2] = _USUAL_GROWTH
         identity = np.eye(count)
         rows = np.vstack(
             [
-                np.diff(identity, 2, axis=0) / 1.2,
-                np.diff(identity, 1, axis=0) / 3,
-                identity[:4].mean(axis=0) / 6,
+                np.diff(identity, 2, axis=0) / _BEND,
+                np.diff(identity, 1, axis=0) / _SLOPE,
+                identity[:4].mean(axis=0) / _LEVEL,
             ]
         )
-        deviations = [*[np.inf] * count, 100, 300, 0.2, *[4] * self.branches]
-        deviations += [*[1.5] * self.branches, *[0.5] * dimension]
+        deviations = [*[np.inf] * count, *_TAIL_DEVIATIONS, *[_ROOT_OFFSET] * self.branches]
+        deviations += [*[_ROOT_SLOPE] * self.branches, *[0.5] * dimension]
         precision = np.diag(1 / np.array(deviations) ** 2)
         precision[:count, :count] = rows.T @ rows
         lower = np.full(self.size, -np.inf)
@@ -223,22 +241,24 @@ class SpectrumTerm(Term):
         stretch, rho = self.spectrum.stretch(self.theta), np.log1p(self.radii)
         need = node_needs(leverages).reshape(-1, self.width).sum(axis=1) + NEGLIGIBLE
         order = np.argsort(rho)
-        edge = rho[order][np.searchsorted(np.cumsum(need[order]), 0.99 * need.sum())]
-        even = Band.even(max(np.expm1(edge), 2.0) * 1.3 * widen, stretch)
+        edge = rho[order][np.searchsorted(np.cumsum(need[order]), _HELD_NEED * need.sum())]
+        even = Band.even(max(np.expm1(edge), 2.0) * BAND_MARGIN * widen, stretch)
         centres = (even.edges[1:] + even.edges[:-1]) / 2
-        nearness = np.exp(-0.5 * ((centres[:, None] - rho - 0.5 * np.log(widen)) / 0.2) ** 2)
+        nearness = np.exp(-0.5 * ((centres[:, None] - rho - 0.5 * np.log(widen)) / _SMOOTHING) ** 2)
         shares = nearness @ need + TINY
-        branches = np.bincount(self.nodes.branch, need, self.spectrum.branches) + 0.03 * need.sum()
+        branches = (
+            np.bincount(self.nodes.branch, need, self.spectrum.branches) + _ROOT_SHARE * need.sum()
+        )
         return replace(
             even,
-            shares=0.85 * shares / shares.sum() + 0.15 * even.shares,
+            shares=(1 - _EVEN_SHARE) * shares / shares.sum() + _EVEN_SHARE * even.shares,
             branches=branches / branches.sum(),
         )
 
 
 def node_needs(leverages: Array) -> Array:
     """How many features should replace each one. A leverage near 1 asks for several."""
-    return np.asarray(leverages / (1.3 - leverages))
+    return np.asarray(leverages / (1 + 1 / _MOST_NEED - leverages))
 
 
 def spectrum_term(
@@ -255,9 +275,11 @@ def spectrum_term(
     wanted = max(features / (2 * chart.variety.count), 4.0)
     count = int(np.ceil(wanted / chart.branches)) * chart.branches
     nodes = space.nodes(chart, *band.draw(count, rng), band.branches)
-    if 0 < len(nodes.z) < 0.8 * wanted:
+    if 0 < len(nodes.z) < _KEPT_SHARE * wanted:
         nodes = space.nodes(
-            chart, *band.draw(int(count * min(wanted / len(nodes.z), 4)), rng), band.branches
+            chart,
+            *band.draw(int(count * min(wanted / len(nodes.z), _MOST_OVERDRAWN)), rng),
+            band.branches,
         )
     if not len(nodes.z):
         return None

@@ -29,7 +29,7 @@ def _name_key(block: Readings) -> Array:
 
 
 def _keys(block: Readings, positions: Array) -> Array:
-    """Of the quantity, the `positions` and any direction of each reading."""
+    """A hash of the quantity, the `positions` and any direction of each reading."""
     keys = row_keys(np.nan_to_num(positions)) + _name_key(block)
     return keys if block.mixing is None else keys + row_keys(np.abs(block.mixing + 1.0))
 
@@ -88,7 +88,7 @@ class Batch:
         return [self.take(columns) for columns in parts] if parts[1:] else [self]
 
     def thinned(self, kept: Array) -> Batch:
-        """With the readings that a mask keeps."""
+        """The batch with the readings that a mask keeps."""
         masks = np.split(kept, np.cumsum([len(block.rows) for block in self.sensors])[:-1])
         sensors = (own.take(mask) for own, mask in zip(self.sensors, masks, strict=True))
         sensors = (own for own in sensors if len(own.rows))
@@ -150,7 +150,7 @@ class RunReadings:
         return pd.factorize(pairs.groupby(pairs).cumcount().to_numpy() * len(kinds) + kinds)[0]
 
     def _batch(self, entries: Array) -> Batch:
-        """Of the runs that have these rising `entries`."""
+        """The batch of the runs that have these rising `entries`."""
         rows, kinds = pd.factorize(self._kinds[entries])
         columns, runs = pd.factorize(self.runs[entries], sort=True)
         matrix = np.full((len(kinds), len(runs)), -1)
@@ -173,7 +173,8 @@ class RunReadings:
         return np.asarray(is_near[runs])
 
     def batches(self, runs: Array, has_gaps: bool) -> Iterator[Batch]:
-        """Of some `runs`. Unless a batch `has_gaps`, its runs have just the same sensors."""
+        """The batches of some `runs`. Unless a batch `has_gaps`, its runs have just the same
+        sensors."""
         entries = np.flatnonzero(np.isin(self.runs, runs))
         if len(unread := np.setdiff1d(runs, pd.unique(self.runs[entries]))):
             gaps = np.full((1, len(unread)), -1)

@@ -31,8 +31,8 @@ _KEPT = 64
 
 @dataclass(frozen=True, eq=False)
 class Driver:
-    """If it `is_unique`, only a start is left for the prior, and if it `determines` the field,
-    nothing but any modes of its own."""
+    """The solver of a problem's known part. If it `is_unique`, only a start is left for the prior,
+    and if it `determines` the field, nothing but any modes of its own."""
 
     evolution: Evolution
     solver: SteadySolver
@@ -47,7 +47,7 @@ class Driver:
         return replace(self, evolution=replace(self.evolution, is_sketch=True), _solutions={})
 
     def solution(self, system: System) -> Solution:
-        """It is cached in the user's units."""
+        """The known part of the field, which is cached in the user's units."""
         balance, key = np.tile(system.frame.balance, system.copies), system.values.tobytes()
         if key not in self._solutions:
             try:

@@ -56,7 +56,7 @@ def _formula(polynomial: sympy.Expr, symbols: Mapping[int, sympy.Symbol]) -> Exp
 
 
 def _rows(pde: PDE, place: Array) -> tuple[sympy.ImmutableMatrix, tuple[Formula, ...]]:
-    """Those of the inexact equations, with their denominators cleared, and their sources."""
+    """The rows of the inexact equations, with their denominators cleared, and their sources."""
     symbols = dict(enumerate(pde.parameter_symbols, len(place)))
     fixed, rows, sources = dict(enumerate(map(number, place))), [], []
     for equation, source in zip(pde.inexact, pde.inexact_sources, strict=True):
@@ -70,7 +70,8 @@ def _rows(pde: PDE, place: Array) -> tuple[sympy.ImmutableMatrix, tuple[Formula,
 
 
 def frozen(pde: PDE, box: Array) -> PDE:
-    """With constant coefficients in place of those of its inexact equations, which are linear."""
+    """The system with constant coefficients in place of those of its inexact equations, which are
+    linear."""
     place = box[0] + _PLACE * np.ptp(box, axis=0)
     rows, sources = zip(*(_rows(own, place) for own in pde.layers.values() or [pde]), strict=True)
     return pde.with_exact_rows(rows, sources)

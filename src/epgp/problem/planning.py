@@ -103,8 +103,8 @@ def _level(problem: Problem) -> Array | None:
 
 
 def _closed_at_centre(region: Region, driver: Driver, system: System) -> Region:
-    """With "at infinity" only towards the end to which the response goes on. The other end of a
-    radius is its centre."""
+    """The region with "at infinity" only towards the end to which the response goes on. The other
+    end of a radius is its centre."""
     points = {end: 2.0 * end[1] * np.eye(2)[[end[0]]] for end in region.open_ends}
     response = driver.solution(system).basis if points else ()
     ends = [end for end, point in points.items() if all(own.covers(point) for own in response)]

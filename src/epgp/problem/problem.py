@@ -130,7 +130,7 @@ class Problem:
         return any(b.formula or b.place or b.operator.has(*symbols) for b in self.readings)
 
     def with_known_places(self) -> Problem:
-        """Without the sensors whose places are learned."""
+        """The problem without the sensors whose places are learned."""
         readings = tuple(block for block in self.readings if not block.place)
         return replace(self, readings=readings or (self._vacuous_reading(),), stream=None)
 
@@ -250,7 +250,7 @@ class Problem:
         return np.inf
 
     def sketched(self) -> Problem:
-        """With a response of only a few digits, which is quicker."""
+        """The problem with a response of only a few digits, which is quicker."""
         if (driver := self.enclosure.driver) is None:
             return self
         return replace(self, enclosure=replace(self.enclosure, driver=driver.sketch))

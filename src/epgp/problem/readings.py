@@ -77,7 +77,7 @@ class Readings:
         return np.asarray((rows.T * factors).max(axis=-1).T[None])
 
     def settled(self, coefficients: Array) -> Readings:
-        """With the place or the values that these learned coefficients give."""
+        """The readings with the place or the values that these learned coefficients give."""
         if self.place:
             positions = self.positions.copy()
             for axis, formula in self.place:
@@ -104,7 +104,7 @@ class Readings:
         return replace(self, values=self.values * weights, mixing=mixing, weights=weights)
 
     def quantity(self, row: int) -> Readings:
-        """One of the names."""
+        """The readings of one of the names."""
         if self.mixing is not None:
             return self
         deviations = np.broadcast_to(self.deviations, self.values.shape)
@@ -159,7 +159,7 @@ def selected(readings: Sequence[Readings], chosen: Array, copies: int) -> tuple[
 
 
 def levelled(readings: Sequence[Readings], misses: Array, copies: int) -> tuple[Readings, ...]:
-    """With the levels that the observations exceed by these `misses`."""
+    """The readings with the levels that the observations exceed by these `misses`."""
     parts = np.split(misses, np.cumsum([copies * block.values.size for block in readings])[:-1])
     return tuple(
         replace(block, levels=block.values - from_parts(part.reshape(copies, *block.values.shape)))

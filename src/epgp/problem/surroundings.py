@@ -29,7 +29,7 @@ Around = Surroundings | LayeredSurroundings
 # The frequencies of a band lie this far apart, so that their sums do not repeat within the box.
 _BAND_STEP = np.pi / 1.6
 # The poles with which a corner starts.
-_CORNER_POLES = 16
+CORNER_POLES = 16
 
 
 def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
@@ -74,7 +74,8 @@ def courses(enclosure: Enclosure, system: System, refinement: int) -> Courses:
 def _with_exponents(
     parts: Sequence[Surroundings], region: Region, system: System
 ) -> list[Surroundings]:
-    """Each corner with those of its vertex, at which the corners of several layers may meet."""
+    """The surroundings with the exponents of each corner's vertex, at which the corners of several
+    layers may meet."""
     every, vertices = [own for part in parts for own in part.corners], dict[Corner, Vertex | None]()
     for corner in (own for own in every if own not in vertices):
         gaps = (np.linalg.norm(corner.metric @ (own.position - corner.position)) for own in every)
@@ -131,13 +132,14 @@ def _round(enclosure: Enclosure, space: Space) -> Surroundings | None:
 
 
 def source_free_spots(problem: Problem, space: Space) -> tuple[Spots, ...]:
-    """For poles of a steady system without its unknown source, at corners and in holes."""
+    """The spots for poles of a steady system without its unknown source, at corners and in
+    holes."""
     if (pde := problem.pde.source_free) is None or pde.time is not None or len(pde.space) < 2:
         return ()
     free = Space(replace(space.system, pde=pde))
     if obstacle(free.system) or (around := _round(problem.enclosure, free)) is None:
         return ()
-    corners = tuple(replace(own, count=_CORNER_POLES) for own in around.corners)
+    corners = tuple(replace(own, count=CORNER_POLES) for own in around.corners)
     spots = around.layout(POLE_REFINEMENTS[0], corners, True).spots or around.clusters(corners)
     return tuple(own for own in spots if len(own.depths))
 

@@ -117,7 +117,8 @@ def _cover_obstacles(box: Array, interfaces: Sequence[Surface], pieces: Sequence
 
 
 def _sided(region: Region, sides: "_Sides", pde: PDE, data: DataPlaces) -> Region:
-    """With each wall facing away from the outline's inside, and with two faces for each slit."""
+    """The region with each wall facing away from the outline's inside, and with two faces for each
+    slit."""
     boundaries = region.boundaries
     if region.outline is not None and not _keeps_every_condition(region):
         region = replace(region, outline=None)
@@ -148,7 +149,7 @@ def _outline(
     data: Array,
     is_open: bool,
 ) -> Outline | None:
-    """Of all pieces, or else of those that are no slits."""
+    """The outline of all pieces, or else of those that are no slits."""
     found, pieces = find_outline(groups, fences, box, data, is_open), list(chain(*groups))
     if found or len(kept := without_loose([*pieces, *map(Piece, fences)], box)) == len(
         pieces
@@ -205,7 +206,8 @@ def _open_pieces(boundaries: Sequence[Boundary]) -> list[list[Piece]]:
 
 
 def _keeps_every_condition(region: Region) -> bool:
-    """If not, the outline is a partition inside the region."""
+    """Whether every condition has points in the region. If not, the outline is a partition inside
+    it."""
     try:
         return all(len(region.sample(boundary, FEW_POINTS, 0)) for boundary in region.boundaries)
     except EPGPError:

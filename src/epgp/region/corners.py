@@ -128,7 +128,7 @@ def _edges(
 
 
 def _faces(slits: Sequence[Slit], position: Array, metric: Array) -> list[tuple[Boundary, Array]]:
-    """Those of the slits that end at a position or pass through it."""
+    """The faces of the slits that end at a position or pass through it."""
     found = []
     for slit in slits:
         length = np.linalg.norm(step := metric @ slit.step)

@@ -51,8 +51,8 @@ class Rule:
 
 @cache
 def _nodes(count: int, is_singular: bool) -> tuple[Array, Array]:
-    """On [0, 1]. Gauss's rule in an angle takes a square root at the ends, and the tanh-sinh rule
-    any power."""
+    """Nodes and weights on [0, 1]. Gauss's rule in an angle takes a square root at the ends, and
+    the tanh-sinh rule any power."""
     if is_singular:
         t, step = np.linspace(-3.1, 3.1, 2 * count + 1, retstep=True)
         nodes = expit(np.pi * np.sinh(t))
@@ -67,8 +67,9 @@ def _scrambled(numbers: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Cubature:
-    """Over the `axes` of the region, or of a `wall` in it, through a `position` that gives the
-    other variables. The integrand may be singular at some `spots` (n, d)."""
+    """Rules of integration over the `axes` of the region, or of a `wall` in it, through a
+    `position` that gives the other variables. The integrand may be singular at some `spots` (n,
+    d)."""
 
     region: Region
     wall: Piece | None
@@ -209,7 +210,8 @@ class Cubature:
         return line, first, last
 
     def _intervals(self, points: Array, axes: Sequence[int]) -> tuple[Array, Array, Array]:
-        """Those of one pattern along the first axis: through which point, and their ends."""
+        """The intervals of one pattern along the first axis: through which point, and their
+        ends."""
         if len(axes) == 1:
             return self._split(points, axes[0], *self._inside(points, axes[0])[:3])
         marks, probes = self._landmarks[axes[0]], self._probes(axes[0])
@@ -267,8 +269,9 @@ class Cubature:
         return self._nested(_joined(parts), axes[1:], level) if axes[1:] else _joined(parts)
 
     def rule(self, level: int) -> Rule:
-        """Each level has about twice the points of the last. In space it also nests the axes in
-        another order, so that a part which one order overlooks shows as a change."""
+        """The rule of one level. Each level has about twice the points of the last. In space it
+        also nests the axes in another order, so that a part which one order overlooks shows as a
+        change."""
         if level not in self._rules:
             self._rules[level] = self._rule(level)
         return self._rules[level]

@@ -32,7 +32,7 @@ class Details:
 
     @staticmethod
     def among(windows: Sequence[Array], box: Array, is_space: Array) -> Details:
-        """From a box (2, d) round each part."""
+        """The details, from a box (2, d) round each part."""
         low, high = np.reshape(windows, (-1, *box.shape)).swapaxes(0, 1)
         shares = (high - low) / usable_widths(box)
         is_small = (shares < _SMALL) & is_space & (box[1] > box[0])

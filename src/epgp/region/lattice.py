@@ -20,12 +20,12 @@ def lattice(count: int, dimension: int, shift: Array | float = 0.5) -> Array:
 
 
 def scaled_lattice(count: int, dimension: int) -> Array:
-    """Those of the scaled box, [−1, 1] on each axis."""
+    """The lattice of the scaled box, [−1, 1] on each axis."""
     return np.asarray(2 * lattice(count, dimension) - 1)
 
 
 def box_lattice(count: int, box: Array) -> Array:
-    """Those of a box (2, d)."""
+    """The lattice of a box (2, d)."""
     return np.asarray(box[0] + lattice(count, box.shape[1]) * (box[1] - box[0]))
 
 

@@ -110,7 +110,7 @@ def _kind(operator: sympy.ImmutableMatrix, frequencies: set[sympy.Symbol]) -> tu
 
 
 def _plain(constraint: Constraint) -> Constraint:
-    """Without a factor of the normal that all its terms share."""
+    """The constraint without a factor of the normal that all its terms share."""
     if constraint.operator.rows > 1 or constraint.residual or not constraint.value.is_zero:
         return constraint
     operator = constraint.operator.applyfunc(sympy.expand)
@@ -229,7 +229,7 @@ def _check_cover(partition: Partition, region: Region, positions: Array) -> None
 
 
 def _refuse_thin_layers(partition: Partition, region: Region) -> None:
-    """Those that a step off one of their surfaces would cross, and so overlook."""
+    """Refuse layers that a step off one of their surfaces would cross, and so overlook."""
     box, widths = region.box, usable_widths(region.box)
     for layer, fences, bounds in zip(
         partition.layering.layers, partition.fences, partition.bounds, strict=True

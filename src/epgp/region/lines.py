@@ -29,7 +29,7 @@ class Intervals:
 
 
 def _smooth_parts(level: Expression) -> Iterator[Expression]:
-    """Those that a union or an intersection joins."""
+    """The formulas that a union or an intersection joins."""
     if level.kind == "*" and level.arguments[0].number == -1 and len(level.arguments) == 2:
         level = level.arguments[1]
     if level.kind in ("min", "max"):

@@ -16,6 +16,9 @@ from epgp.settings import FEW_POINTS, SOME_POINTS, USUAL_POINTS
 _MEETINGS = Limit("number of ways in which the walls can meet", 50_000)
 # A surface with points this many widths away is taken to be unbounded.
 _FAR = 1e8
+# Each round of the search for an extreme looks in this share of the last radius. An extreme's error
+# is the square of that radius, so these rounds reach rounding.
+_NARROWER, _ROUNDS = 0.4, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,7 @@ class Piece:
         return self.surface.level, *(own.level for own in self.where)
 
     def edges_at(self, positions: Array) -> Array:
-        """Those of its shape that are nearest; all 0 if it has none."""
+        """The edges of its shape that are nearest; all 0 if it has none."""
         if (shape := self.surface.shape) is None:
             return np.zeros(len(positions), dtype=int)
         return np.asarray(shape.edges[shape.nearest(self.surface.in_plane(positions))[0]])
@@ -95,11 +98,11 @@ def extremes(piece: Piece, fences: Sequence[Surface], box: Array) -> Array:
         return points[:0]
     radius = np.zeros(len(widths))
     radius[axes] = np.ptp(points, axis=0)[axes]
-    for _ in range(16):
+    for _ in range(_ROUNDS):
         best = points[[*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]]
         trials = best + radius * rng.uniform(-1, 1, (FEW_POINTS, *best.shape))
         points = np.concatenate([best, reached(np.concatenate(trials))])
-        radius *= 0.4
+        radius *= _NARROWER
     return np.asarray(points[[*points[:, axes].argmin(axis=0), *points[:, axes].argmax(axis=0)]])
 
 

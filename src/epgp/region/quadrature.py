@@ -90,7 +90,7 @@ class Quadrature:
         return np.asarray(self.sizes == self.sizes.max())
 
     def describe(self, variables: Sequence[str], position: Array) -> str:
-        """In the variables along which the formulas vary."""
+        """A position as text, in the variables along which the formulas vary."""
         return describe(list(compress(variables, self.axes)), position[self.axes])
 
     def take(self, kept: Array) -> Quadrature:

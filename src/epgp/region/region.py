@@ -72,7 +72,7 @@ class Region:
 
     @property
     def is_space(self) -> Array:
-        """For each variable."""
+        """For each variable, whether it is one of space."""
         return np.asarray(np.arange(len(self.variables)) != time_axis(self.variables))
 
     @cached_property
@@ -214,7 +214,7 @@ class Region:
         return rule.take(within(fences, rule.positions, self.box) & self.contains(rule.positions))
 
     def sharp_points(self, boundary: Boundary, values: Array) -> list[Quadrature]:
-        """For each part of a boundary, if its values may have narrow features there."""
+        """A rule for each part of a boundary, if its values may have narrow features there."""
         formulas = [constraint.value.expression for constraint in boundary.constraints]
         if not (parts := sharp_parts(formulas, len(self.variables), values)):
             return []
@@ -226,7 +226,7 @@ class Region:
         return [own for own in inside if len(own.shares)]
 
     def sharp_points_inside(self, formula: Expression, values: Array) -> list[Quadrature]:
-        """One for the whole region, if the formula may have narrow features there."""
+        """A rule for the whole region, if the formula may have narrow features there."""
         if not (parts := sharp_parts([formula], len(self.variables), values)):
             return []
         rule = self._inside(adaptive_quadrature(parts, self.box, self.fences))

@@ -41,7 +41,7 @@ class Sampler:
 
     @cached_property
     def _cells(self) -> Cells | None:
-        """Of a shape, those inside the fences."""
+        """Of a shape, the cells inside the fences."""
         if (shape := self._surface.shape) is None:
             return None
         fences = [own for own in self._fences if not own.involves_time and own.shape is not shape]

@@ -40,7 +40,7 @@ class Cells:
         return self.shape.at(self.pieces, self.low + share * (self.high - self.low))
 
     def where(self, holds: Callable[[Array], Array]) -> Cells:
-        """Those with a point of which something holds."""
+        """The cells with a point of which something holds."""
         kept = np.any([holds(self.at(share)) for share in (SLIGHT, 0.5, 1 - SLIGHT)], axis=0)
         return Cells(self.shape, *(own[kept] for own in list(vars(self).values())[1:]))
 
@@ -56,7 +56,7 @@ class Cells:
         return [np.append(starts[labels == own], ends[labels == own]) for own in np.unique(labels)]
 
     def spread(self, count: int, rng: np.random.Generator) -> Array:
-        """By systematic sampling of the weights."""
+        """Points on the cells, by systematic sampling of the weights."""
         sums = np.append(0, np.cumsum(self.weights))
         marks = (np.arange(count * bool(len(self.pieces))) + rng.random()) / count * sums[-1]
         own = np.minimum(np.searchsorted(sums, marks, "right") - 1, len(self.pieces) - 1)

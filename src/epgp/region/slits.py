@@ -30,7 +30,7 @@ class Slit:
 
     @property
     def step(self) -> Array:
-        """From the first end to the other, just along the line."""
+        """The step from the first end to the other, just along the line."""
         assert (plane := self.faces[0].plane) is not None
         along = plane[0][::-1] * [1, -1]
         return np.asarray(along * (along @ (self.ends[1] - self.ends[0])))
@@ -49,7 +49,7 @@ def ends_of(piece: Piece, box: Array) -> Array:
 
 
 def without_loose(pieces: Sequence[Piece], box: Array) -> list[Piece]:
-    """Without those that end in the open, and so close no outline."""
+    """The pieces, without those that end in the open, and so close no outline."""
     kept, units = list(pieces), NUDGE * grain(box)
     ends = {own: ends_of(own, box) for own in pieces if may_be_slit(own)}
 

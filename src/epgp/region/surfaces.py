@@ -47,7 +47,7 @@ class Surface:
 
     @cached_property
     def shape(self) -> Shape | None:
-        """That from which its level is the distance, if there is one."""
+        """The shape from which its level is the distance, if there is one."""
         whole = self.level.expression
         parts = [own for own in whole.arguments if own.symbols] if whole.kind == "*" else [whole]
         return None if parts[1:] else parts[0].shape

@@ -21,8 +21,8 @@ _SAME_ANGLE = 1e-5
 def vertex_of(
     region: Region, corners: Sequence[Corner], partition: Partition | None
 ) -> Vertex | None:
-    """From the corners that all layers have at one place. None if an edge has no condition, or one
-    whose coefficients vary."""
+    """The vertex made from the corners that all layers have at one place. None if an edge has no
+    condition, or one whose coefficients vary."""
     position, widths, rays = corners[0].position, usable_widths(region.box), []
     for corner in corners:
         if len({way.tobytes() for _, way in corner.edges}) != 2:

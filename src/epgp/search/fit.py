@@ -72,12 +72,13 @@ class Fit:
         return evidence - self.model.price - errors - self.price
 
     def evidence_per_reading(self) -> float:
-        """It compares fits that have left out other outliers."""
+        """The log evidence for each measurement, which compares fits that have left out other
+        outliers."""
         return self.log_evidence / (self.data.size - self.problem.condition_rows)
 
     @property
     def readings(self) -> tuple[Readings, ...]:
-        """At the learned coefficients."""
+        """The readings at the learned coefficients."""
         return tuple(
             block.settled(self.data.space.system.values) for block in self.problem.readings
         )

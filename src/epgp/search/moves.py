@@ -14,8 +14,14 @@ from epgp.solvers.evidence import Conditioned
 
 # Passes over the design cost as much as this many more rows or features would.
 _PER_ENTRY = 250
-# See `Stage.hidden_detail`.
+# Beside a drift, finer features gain so many times what the leverages promise.
 _UNDER_DRIFT = 6.0
+# A move that is repeated is expected to gain this share of what it did last time.
+_REPEATED_SHARE = 0.25
+# The operations for reading a row of a stream again.
+_READING_FLOPS = 2e4
+# Below this relative noise a solve needs QR, which costs so many times as much.
+_QR_NOISE, _QR_COST = 1e-5, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +65,13 @@ class Stage:
         return _UNDER_DRIFT if self.fit.model.noise.error("drift") else 1.0
 
     def expected(self, move: str, at_first: float) -> float:
-        """The expected gain of a move: `at_first`, or a quarter of what it gained last time."""
-        return min(at_first, self.gains.get(move, np.inf) / 4)
+        """The expected gain of a move: `at_first`, or a share of what it gained last time."""
+        return min(at_first, _REPEATED_SHARE * self.gains.get(move, np.inf))
 
     def cost(self, features: float, steps: int = 3) -> float:
         """The operations for some Newton `steps` on a model of so many `features`."""
         fit = self.fit
-        # Rows that are not in memory are read again, at a cost of some thousand operations each.
-        reading = 0 if fit.design.data else 2e4 * fit.rows
+        reading = 0 if fit.design.data else _READING_FLOPS * fit.rows
         return steps * step_cost(fit.model, min(fit.rows, 3 * features), features) + reading
 
 
@@ -76,4 +81,5 @@ Proposer = Callable[[Stage], Iterable[Move]]
 def step_cost(model: Model, rows: float, features: float) -> float:
     """Operations for one factorisation and its leverages. Precise readings need the slower QR."""
     small, large = sorted((rows, features))
-    return 2 * (small + _PER_ENTRY) * small * large * (3 if model.noise.factors.min() < 1e-5 else 1)
+    factor = _QR_COST if model.noise.factors.min() < _QR_NOISE else 1
+    return 2 * (small + _PER_ENTRY) * small * large * factor

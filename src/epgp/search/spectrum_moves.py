@@ -60,6 +60,16 @@ _IDLE_NEED, _EVEN_SHARE = 0.3, 0.06
 _NEARLY_FULL = 0.75
 # In e-folds over half the box.
 _STEEP = 100.0
+# The first spectrum is flat up to this share of the resolvable frequency, or this scaled one.
+_CORNER_SHARE, _MOST_CORNER = 0.25, 6.0
+# Varieties of three dimensions get so many times the entries, since nodes cover them thinly.
+_THIN_COVER = 2.15
+# More rows count for at most this factor, and the volume of the band grows by this power of it.
+_MOST_GROWTH, _BAND_POWER = 4.0, 0.7
+# The edge of a band is this outer share of its nodes.
+_EDGE_SHARE = 0.03
+# Even nodes that are only drawn again are expected to gain this share of what twice as many would.
+_LEAST_RISE = 0.08
 
 
 def _chart_price(space: Space, term: SpectrumTerm) -> float:
@@ -96,7 +106,7 @@ def dense_model(
         # first chart. Waves that are free in that direction would fit the data, and then run wild.
         if chart.primary or chart.variety.index not in data.forecast:
             reach = resolvable_frequency(chart, min(data.held.size, FIRST_ROWS))
-            bands[place] = min(0.25 * reach, 6.0), reach
+            bands[place] = min(_CORNER_SHARE * reach, _MOST_CORNER), reach
     if data.is_oversampled:
         features = min(features, int(data.first_rows / OVERSAMPLING))
     spectra = [
@@ -130,7 +140,7 @@ def _most_features(stage: Stage, rows: int) -> int:
     """The limit on a spectrum's features. It is higher for few rows, where the solve is in data
     space."""
     data, dimension = stage.data, max(chart.dimension for chart in stage.data.space.charts)
-    entries = DESIGN_ENTRIES * (1 if dimension < 3 else 2.15)
+    entries = DESIGN_ENTRIES * (1 if dimension < 3 else _THIN_COVER)
     entries *= rows >= data.size and not stage.fit.model.terms_of(LineTerm)
     most = min(max(entries / rows, USUAL_FEATURES), stage.budget.features)
     return int(min(most, rows / OVERSAMPLING) if data.is_oversampled else most)
@@ -151,7 +161,7 @@ def redrawn(
     is_kept = (needs > _IDLE_NEED * may_drop) | (needs == needs.max())
     shares = is_kept * (needs / needs.sum() + _EVEN_SHARE / len(needs))
     for (term, own), share in zip(leverages.items(), shares / shares.sum(), strict=True):
-        band = term.adapted_band(own, growth ** (0.7 / len(term.band.stretch)))
+        band = term.adapted_band(own, growth ** (_BAND_POWER / len(term.band.stretch)))
         drawn = (term.spectrum, band, int(share * size), term.hyperprior, term.theta, stage.rng)
         if share and (new := spectrum_term(space, *drawn)):
             terms.append(replace(new, price=_chart_price(space, new)))
@@ -187,7 +197,7 @@ def for_more_rows(stage: Stage, rows: int) -> Model:
     """
     if not (leverages := _leverages(stage.fit)):
         return stage.fit.model
-    growth = min(rows / stage.fit.rows, 4.0)
+    growth = min(rows / stage.fit.rows, _MOST_GROWTH)
     # On very many rows each feature costs a pass over them all, so fewer are taken for granted.
     fewest = np.clip(np.sqrt(1e10 / rows), FIRST_FEATURES / 2, FIRST_FEATURES)
     wanted = _features_needed(leverages) * growth**_NEED_POWER
@@ -203,7 +213,7 @@ def has_narrow_band(stage: Stage) -> bool:
 
 def _band_is_narrow(term: SpectrumTerm, leverages: Array) -> bool:
     """Whether the highest frequencies have a high leverage, so that the band should widen."""
-    outer = np.argsort(term.radii)[int(np.ceil(0.97 * (len(term.radii) - 1))) :]
+    outer = np.argsort(term.radii)[int(np.ceil((1 - _EDGE_SHARE) * (len(term.radii) - 1))) :]
     return bool(leverages.reshape(-1, term.width)[outer].mean() > 0.5)
 
 
@@ -220,7 +230,7 @@ def more_nodes(stage: Stage) -> Iterator[Move]:
         return
     coarse = sum(term.price - _chart_price(stage.data.space, term) for term in leverages)
     size = int(min(max(2 * present, _features_needed(leverages), FIRST_FEATURES), most))
-    rise = np.clip(size / present - 1, 0.08, 1)
+    rise = np.clip(size / present - 1, _LEAST_RISE, 1)
     gain = coarse + rise * _NODE_GAIN * sum(float(np.sum(own**4)) for own in leverages.values())
     gain = stage.expected(_MORE_NODES, gain) * stage.hidden_detail
     # A steady field's first band has waves so steep that they explode just outside the box.

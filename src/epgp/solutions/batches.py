@@ -20,9 +20,9 @@ from epgp.solutions.walls.levels import Gap
 
 @dataclass(frozen=True, eq=False)
 class OpenSolutions:
-    """Those of a `system` with open coefficients. At each node, `count` of them meet the flat
-    walls, whose conditions are the `faces`. The coefficients may move the levels between those,
-    if it `has_moving_levels`."""
+    """The solutions of a `system` with open coefficients. At each node, `count` of them meet the
+    flat walls, whose conditions are the `faces`. The coefficients may move the levels between
+    those, if it `has_moving_levels`."""
 
     system: System
     faces: Sequence[Sequence[Boundary]] = ()
@@ -39,8 +39,8 @@ class OpenSolutions:
         return Mirrors(self.system, walls)
 
     def at(self, chart: Chart, z: Array) -> Exponentials:
-        """At points (n, d + coefficients) of one of the system's charts, as functions of the d
-        variables."""
+        """The solutions at points (n, d + coefficients) of one of the system's charts, as functions
+        of the d variables."""
         size, mirrors = self.system.dimension, self._mirrors
         if self.faces:
             found = mirrors.solutions(mirrors.orbits(z, chart.variety.index), self.count)

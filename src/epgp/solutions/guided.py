@@ -37,8 +37,8 @@ _MOST_MODES, _MOST_DIRECTIONS, _ENTRIES = 64, 96, 1 << 14
 
 @dataclass(frozen=True)
 class _Modes:
-    """Those of one ray: its `levels` in the built-in slabs, its direction as a share of a `turn`,
-    and the kind of each mode."""
+    """The modes of one ray: its `levels` in the built-in slabs, its direction as a share of a
+    `turn`, and the kind of each mode."""
 
     levels: tuple[int, ...]
     turn: float
@@ -46,7 +46,7 @@ class _Modes:
 
 
 def _joined(blocks: Sequence[Exponentials]) -> Exponentials:
-    """Their nodes in one block. Those with fewer images get some that are zero."""
+    """The nodes of some blocks in one. Those with fewer images get some that are zero."""
     images = np.arange(max(block.frequencies.shape[1] for block in blocks))
     frequencies, coefficients = [], []
     for block in blocks:
@@ -72,8 +72,8 @@ class GuidedWaves(Waves):
 
     @staticmethod
     def between(waves: Waves, faces: Sequence[tuple[Boundary, ...]]) -> GuidedWaves | None:
-        """In place of `waves`, if their space, with at most two of these `faces`, has parallel
-        walls that guide some."""
+        """Guided waves in place of `waves`, if their space, with at most two of these `faces`, has
+        parallel walls that guide some."""
         space = waves.space
         if type(space) not in (Space, WalledSpace) or space.system.dimension < 3:
             return None
@@ -287,7 +287,7 @@ class GuidedWaves(Waves):
         return Waves(self._walled, self.axis, self.top).steady
 
     def _modulations(self, across: Array) -> Array:
-        """Along the walls alone, so that the modes keep their profiles."""
+        """The modulations, along the walls alone, so that the modes keep their profiles."""
         shifts = np.insert(across, self.axis, 0, axis=1)
         for slab in self._slabs:
             shifts = shifts - np.outer(shifts @ slab.dual, slab.normal)

@@ -99,7 +99,8 @@ def _roots(chart: Chart, free: Array) -> Array:
 
 
 def _solutions(space: Space, chart: Chart, z: Array, free: Array) -> Exponentials:
-    """With zero in place of a root that has escaped or is not allowed."""
+    """The solutions at some roots, with zero in place of a root that has escaped or is not
+    allowed."""
     is_finite = np.asarray(np.isfinite(z).all(axis=1))
     z = np.where(is_finite[:, None], z, 0)
     z[:, chart.free] = 1j * free
@@ -118,7 +119,8 @@ class Branches:
 
     @staticmethod
     def options(space: Space) -> list[Branches]:
-        """One for each set of axes on which every variety of the top dimension has a chart."""
+        """The branches for each set of axes on which every variety of the top dimension has a
+        chart."""
         charts, found = space.charts, []
         top = max((chart.dimension for chart in charts), default=0)
         varieties = {chart.variety.index for chart in charts if chart.dimension == top}

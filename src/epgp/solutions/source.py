@@ -59,7 +59,7 @@ class SpreadSource:
 
     @cached_property
     def test_points(self) -> Array:
-        """Those, and others on any narrow peak."""
+        """Even points of the box, and others on any narrow peak."""
         fine = self.system.frame.normalised(self._quadrature.positions[~self._quadrature.is_broad])
         return np.vstack([self.points(MANY_POINTS, seed=1), at_most(fine, MANY_POINTS)])
 

@@ -91,8 +91,8 @@ class Space:
         return chart.nearest(z)
 
     def projected(self, chart: Chart, z: Array) -> Array:
-        """Likewise, but by the shortest way. What the data fix best then moves least, as the
-        frequency in time of a long record does."""
+        """The points moved onto a chart by the shortest way. What the data fix best then moves
+        least, as the frequency in time of a long record does."""
         start = self.nearest(chart, z)
         change = np.linalg.pinv(self._tangents(chart, start)) @ (z - start)[..., None]
         change.real *= np.reshape(z[:, chart.free].real.any(axis=1), (-1, 1, 1))

@@ -50,7 +50,7 @@ def _falling(wavenumbers: Array) -> Array:
 
 
 def _times(block: Block, factors: Array) -> Block:
-    """With a factor on each node."""
+    """The block with a factor on each node."""
     return replace(block, coefficients=(block.coefficients.T * factors).T)
 
 
@@ -204,7 +204,8 @@ class Waves:
 
     @property
     def trends(self) -> tuple[Block, ...]:
-        """Those that do, and can cancel the growth of a constant source's particular solution."""
+        """The polynomial solutions that change in time, and can cancel the growth of a constant
+        source's particular solution."""
         return self._polynomials(2, False) if self.space.particular else ()
 
     def points(self, frequencies: Array) -> Iterator[tuple[Chart, Array, Array]]:

@@ -63,7 +63,7 @@ class Bins:
 
     @staticmethod
     def of(sample: Observations, census: Census | None = None) -> Bins | None:
-        """For the series of a sample, with about the same share of its readings in each. Every
+        """Bins for the series of a sample, with about the same share of its readings in each. Every
         other channel of the `census` that reads more than once gets one bin."""
         channels, parts = sample.channels, []
         if channels is not None and channels.are_series:

@@ -74,7 +74,7 @@ class HeldSeries(Protocol):
         """Each reading's error when all that are not `absent` predict it, and its deviation."""
 
     def groups_held_out(self, data: Observations, labels: Array) -> tuple[Array, Array]:
-        """Likewise when the readings of each label are predicted from all the others."""
+        """The same, when the readings of each label are predicted from all the others."""
 
     def shared_errors(self, data: Observations) -> tuple[Array, Array, Array]:
         """By rising key: each channel's offset, its deviation, and the size of its drift."""
@@ -85,7 +85,7 @@ class Field(Protocol):
 
     @property
     def series(self) -> HeldSeries | None:
-        """Those of a long record, or of a lattice."""
+        """The readings of a long record, or of a lattice."""
 
     @property
     def width(self) -> int:

@@ -28,7 +28,7 @@ class Loadings:
         return sum(self.extra.shape)
 
     def padded(self, size: int) -> Loadings:
-        """For that many weights, of which the further ones are independent."""
+        """The loadings for that many weights, of which the further ones are independent."""
         more = (0, size - len(self.axes)), (0, 0)
         return replace(self, axes=np.pad(self.axes, more), extra=np.pad(self.extra, more))
 

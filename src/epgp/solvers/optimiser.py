@@ -13,7 +13,7 @@ from epgp.model.model import Model
 from epgp.model.noise import LOG_FLOOR, NOISE_FLOOR
 from epgp.precision import CANCELLED
 from epgp.progress import tick
-from epgp.settings import MANY_STEPS, USUAL_NATS
+from epgp.settings import MANY_STEPS, TIED_NATS, USUAL_NATS
 from epgp.solvers.evidence import Conditioned, Design
 from epgp.solvers.kernel import KernelFit
 from epgp.solvers.ridge import RidgeFit
@@ -24,6 +24,11 @@ Pending = Callable[[Conditioned], float]
 _SHARE_OF_PENDING = 0.2
 # The weight of the separate Hessian, and the shares of a step that are tried in turn.
 _FIRST_SLACK, _LEAST_SLACK, _LENGTHS = 0.3, 0.02, (1.0, 0.5, 0.15)
+# The factors on that weight after a failed step and after a good one, which gains this share of
+# what the gradient promises.
+_SLACK_RISE, _SLACK_FALL, _GOOD_GAIN = 5.0, 3.0, 0.3
+# The stages in which the tolerance on given rows falls, while its logarithm falls by this much.
+_STAGES, _CLEAR_FALL = 3, 4.0
 
 
 def condition(model: Model, design: Design) -> Conditioned:
@@ -64,13 +69,14 @@ def ascend(
             trial = fit.under(fit.moved(step))
             if trial.loss < fit.loss:
                 break
-            slack = min(1.0, 5 * slack)
+            slack = min(1.0, _SLACK_RISE * slack)
         else:
             return fit
         gain, fit = fit.loss - trial.loss, trial
         if gain < enough and length == 1:
             break
-        slack = max(slack / 3, _LEAST_SLACK) if gain > -0.3 * gradient @ step else min(1, 2 * slack)
+        is_good = gain > -_GOOD_GAIN * gradient @ step
+        slack = max(slack / _SLACK_FALL, _LEAST_SLACK) if is_good else min(1, 2 * slack)
     return fit
 
 
@@ -90,7 +96,7 @@ def maximise(
     pending: Pending = lambda fit: 0.0,
 ) -> Conditioned:
     """The model at the hyperparameters of least loss, to within some `nats` for each reading."""
-    tolerance = 0.2 + nats * len(design.values)
+    tolerance = 2 * TIED_NATS + nats * len(design.values)
     is_approximate = bool(model.family)
     if model.noise.shared:
         design = design.whole or design
@@ -100,11 +106,11 @@ def maximise(
         # From a larger error, the evidence can settle on leaving exact readings unexplained.
         model = replace(model, noise=model.noise.with_kind_at("exact", LOG_FLOOR))
     # The tolerance on given rows follows the other errors down, a stage at a time.
-    for _ in range(3):
+    for _ in range(_STAGES):
         held = replace(model, noise=model.noise.with_tolerance(is_approximate))
         fit = ascend(condition(held, design), tolerance, steps, pending)
         model, steps = fit.model, steps // 2
         fall = model.noise.theta - model.noise.with_tolerance(is_approximate).theta
-        if steps < 2 or fall.max() < 4:
+        if steps < 2 or fall.max() < _CLEAR_FALL:
             break
     return fit

@@ -20,6 +20,12 @@ from epgp.settings import DRAWS, MANY_STEPS, SOME_STEPS
 from epgp.solvers.evidence import Conditioned, Curvature, Design, secants
 from epgp.solvers.fields import FeatureField, Seen
 
+# The Hessian of MacKay's step weighs the counts by this share, and the squares by the rest.
+_COUNTS_SHARE = 0.25
+# The most by which a step raises a log-variance, beyond what takes its leverage to 1/e; and the
+# factor by which a step that would is shortened.
+_MOST_RISE, _SHORTER = 4.0, 0.6
+
 
 def mackay_step(
     counts: Array, squares: Array, jacobian: Array, hyperprior: Hyperprior, theta: Array
@@ -32,7 +38,8 @@ def mackay_step(
     for _ in range(SOME_STEPS if len(theta) else 0):
         now, left = theta + step, squares * np.exp(-np.clip(jacobian @ step, -30, 30))
         gradient = 0.5 * jacobian.T @ (counts - left) + hyperprior.gradient(now)
-        hessian = (jacobian.T * (0.125 * counts + 0.375 * left)) @ jacobian + hyperprior.precision
+        weights = 0.5 * (_COUNTS_SHARE * counts + (1 - _COUNTS_SHARE) * left)
+        hessian = (jacobian.T * weights) @ jacobian + hyperprior.precision
         change = bounded_step(hessian, gradient, hyperprior.lower - now, hyperprior.upper - now)
         step += change
         if -gradient @ change < 0.02:
@@ -43,12 +50,12 @@ def mackay_step(
 def limited(model: Model, step: Array, leverages: Array) -> Model:
     """The model after a step, shortened so that no variance of low leverage rises at once into the
     range where it would dominate the fit."""
-    room = np.minimum(4 + np.maximum(-np.log(leverages + TINY) - 1, 0), 60)
+    room = np.minimum(_MOST_RISE + np.maximum(-np.log(leverages + TINY) - 1, 0), 60)
     for _ in range(MANY_STEPS):
         moved = model.with_theta(model.theta + step)
         if (moved.log_variances - model.log_variances <= room).all():
             break
-        step = 0.6 * step
+        step = _SHORTER * step
     return moved
 
 

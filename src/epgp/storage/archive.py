@@ -38,7 +38,7 @@ def as_stored(array: Array) -> Array:
 
 
 def write_archive(path: str | os.PathLike[str], text: str, arrays: Sequence[Array]) -> None:
-    """Of the document's JSON, in ASCII, and of arrays `as_stored`."""
+    """Write an archive of the document's JSON, in ASCII, and of arrays `as_stored`."""
     size = len(text) + sum(array.nbytes + _NPY_HEADER_BYTES for array in arrays)
     _check_size(len(text), size, 1 + len(arrays))
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:

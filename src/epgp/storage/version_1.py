@@ -17,7 +17,8 @@ _TAGS |= {"estimate", "alternative"}
 
 
 def _plain(node: Node, array: Callable[[int], Array]) -> Node:
-    """With arrays and special numbers in the place of their objects, and without the tags."""
+    """A node with arrays and special numbers in the place of their objects, and without the
+    tags."""
     if isinstance(node, list):
         return [_plain(item, array) for item in node]
     if not isinstance(node, dict):

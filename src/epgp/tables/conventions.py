@@ -135,7 +135,7 @@ class TableReader:
         }
 
     def _role(self, header: str) -> Role:
-        """Of a variable of a dataset."""
+        """The role of a variable of a dataset."""
         stem = header.removesuffix("_real").removesuffix("_imag")
         (own,) = meanings_of(self._pde, [stem], self._names, self._mapping([stem]))
         if own.is_measured(self._pde) or self_described(self._pde, [stem]):
@@ -143,7 +143,7 @@ class TableReader:
         return "shared" if own.name in (*self._names, *self._label_columns) else None
 
     def _numbered(self, headers: list[str]) -> list[str]:
-        """With `column 4` for a header that is asked for by its number.
+        """The headers, with `column 4` for a header that is asked for by its number.
 
         Bare numbers count columns only in a table that has none of them for a header.
         """
@@ -164,7 +164,7 @@ class TableReader:
 
     @property
     def _label_columns(self) -> list[str]:
-        """Those of the sensors and of the runs, unless that is an input too."""
+        """The columns of the sensors and of the runs, unless that is an input too."""
         columns = self._labels.sensor_column, self._labels.run_column
         return [name for name in columns if name is not None and name not in self._pde.inputs]
 
@@ -222,7 +222,7 @@ class TableReader:
         return frame, [replace(own, unit=own.unit or described.get(h, "")) for h, own in pairs]
 
     def traits(self, source: object) -> Traits:
-        """Of a part of a table."""
+        """The traits of a part of a table."""
         frame, meanings = self._opened(source)
         forms, spreads = {}, {}
         for (header, cells), own in zip(frame.items(), meanings, strict=True):
@@ -334,7 +334,7 @@ class TableReader:
         return table
 
     def _coordinate(self, name: str, at: float | str, unit: str) -> float | str:
-        """Of a sensor, in the model's unit. A learned coefficient keeps the `unit`."""
+        """A coordinate of a sensor, in the model's unit. A learned coefficient keeps the `unit`."""
         if name in self._factors and not unit:
             return at
         given = [0.0, 1.0] if isinstance(at, str) else [at]
@@ -403,8 +403,8 @@ class TableReader:
         return long
 
     def with_sensors(self, frame: pd.DataFrame, table: int | None) -> pd.DataFrame:
-        """With keys for the labels of runs and sensors. A whole `table` of one run may have tracks
-        for sensors."""
+        """The table with keys for the labels of runs and sensors. A whole `table` of one run may
+        have tracks for sensors."""
         if (runs := self._labels.run_column) in frame.columns:
             frame, table = frame.assign(**{RUN: run_keys(frame[runs])}), None
         frame, names = labelled(self._pde, self._labels.sensor_column, table, frame)

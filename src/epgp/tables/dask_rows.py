@@ -73,7 +73,7 @@ def _reduced(frame: Any, conform: Conform, work: Work[Result]) -> Result:
 
 
 def summed(frame: Any, work: Callable[[pd.DataFrame], Result]) -> Result:
-    """Over the partitions as they are."""
+    """The sum of some work over the partitions as they are."""
     return _reduced(frame, lambda part: part, lambda part, _: work(part))
 
 

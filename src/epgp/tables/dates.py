@@ -96,7 +96,8 @@ def _parsed(days: pd.Series, order: str) -> pd.Series:
 
 
 def _compact_layout(cells: pd.Series) -> str:
-    """That of whole numbers which are all dates if their digits are read so, and otherwise none."""
+    """The layout of whole numbers which are all dates if their digits are read so, and otherwise
+    none."""
     numbers = cells.dropna().to_numpy(dtype=float)
     size = len(str(int(np.nan_to_num(numbers[0], posinf=0))))
     if size not in _COMPACT or (numbers % 1).any() or (size < 12 and len(numbers) < 3):
@@ -135,7 +136,8 @@ def forms_of(cells: pd.Series, unit: str = "") -> Forms | None:
 def _dates(
     texts: pd.Series, parts: pd.DataFrame, layout: list[str], orders: Collection[str]
 ) -> pd.Series:
-    """In the one order that fits every cell. A header's layout, or else dots, settle a tie."""
+    """The dates, read in the one order that fits every cell. A header's layout, or else dots,
+    settle a tie."""
     days, stated = _days(parts), "".join(run[0] for run in layout if run != "DDD")[:3].lower()
     if "y" in stated:
         orders = [o for o in orders if re.sub("[% ]", "", o.lower()).replace("b", "m") == stated]

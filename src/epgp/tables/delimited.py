@@ -43,7 +43,8 @@ class _Top:
 
 
 def _cells(records: Sequence[str], delimiter: str) -> list[list[str]]:
-    """Of would-be headers. One may stand in a comment, or end in a rule that its rows lack."""
+    """The cells of would-be headers. One may stand in a comment, or end in a rule that its rows
+    lack."""
     rows = [split(record.lstrip("#%/ "), delimiter) for record in records]
     is_ruled = next((cells for cells in reversed(rows) if cells), [])[-1:] == ["|"]
     return [cells[:-1] if cells[-1:] == ["|"] and not is_ruled else cells for cells in rows]

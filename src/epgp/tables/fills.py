@@ -71,7 +71,7 @@ class CodeCounts:
 
 
 def without_codes(cells: pd.Series, missing: Collection[str]) -> pd.Series:
-    """With the user's own codes, numbers or words, as empty cells."""
+    """The column with the user's own codes, numbers or words, as empty cells."""
     codes: list[str | float] = list(missing)
     for code in missing:
         with suppress(ValueError):

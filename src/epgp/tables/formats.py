@@ -164,7 +164,7 @@ def write_text(frame: pd.DataFrame, target: Any, **options: Any) -> None:
 
 
 def _with_texts(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
-    """With a change to each header, and to each cell of text."""
+    """The table with a change to each header, and to each cell of text."""
 
     def changed(cell: Any) -> Any:
         return change(cell) if isinstance(cell, str) else cell

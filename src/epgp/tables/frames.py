@@ -59,7 +59,7 @@ def as_frame(
 
 
 def _unit(item: Any) -> str:
-    """Of a Pint quantity, or in the attributes of an array."""
+    """The unit of a Pint quantity, or in the attributes of an array."""
     held = item.data if hasattr(item, "dims") else item
     if hasattr(held, "magnitude"):
         return f"{held.units:~C}"

@@ -40,7 +40,7 @@ def stated_labels(
     positions: object,
     runs: object = None,
 ) -> Labels:
-    """From the arguments of `fit` that say how its tables are to be read."""
+    """The labels from the arguments of `fit` that say how its tables are to be read."""
     if sensors is not None and not isinstance(sensors, str):
         raise DataError(f"`sensors` is {sensors!r:.40}. Give the name of a column.", "sensors")
     if runs is not None and (not isinstance(runs, str) or runs in (*pde.variables, *pde.unknowns)):
@@ -172,7 +172,7 @@ class Tables:
         return replace(self, pde=with_shapes(self.pde, shapes, self.labels))
 
     def without_runs(self, pde: PDE) -> Tables:
-        """Of a single run, whose system is that. Its tracks may then be sensors."""
+        """The tables of a single run, whose system is that. Its tracks may then be sensors."""
         labels = replace(self.labels, run_column=None)
         reader = TableReader(pde, labels)
         parts = tuple(

@@ -20,7 +20,8 @@ _zone_names = cache(available_timezones)
 
 
 def zone_of(text: str) -> tzinfo | None:
-    """Of `UTC+02:00`, `-0500`, or a name in the time zone database such as `Europe/Berlin`."""
+    """The zone of `UTC+02:00`, `-0500`, or a name in the time zone database such as
+    `Europe/Berlin`."""
     if not (found := _OFFSET.fullmatch(text)):
         return ZoneInfo(text) if text in _zone_names() else None
     offset = timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))

@@ -24,7 +24,7 @@ _SAME = SLIGHT
 
 
 def as_levels(cells: pd.Series) -> pd.Series:
-    """With 1 for the words "on" and "true", and 0 for their opposites."""
+    """The column with 1 for the words "on" and "true", and 0 for their opposites."""
     if cells.dtype.kind in "biufcmM":
         return cells
     return cells.astype(object).map(lambda cell: _SWITCHES.get(str(cell).strip().lower(), cell))
@@ -64,7 +64,7 @@ def _run_rows(pde: PDE, column: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _distinct(times: Array, values: Array) -> tuple[Array, Array]:
-    """In the order of time, and then of the rows, without repeats."""
+    """The samples in the order of time, and then of the rows, without repeats."""
     order = np.argsort(times, kind="stable")
     times, values = times[order], values[order]
     is_new = np.diff(times, prepend=-np.inf) > 4 * np.spacing(np.abs(times))

@@ -93,7 +93,7 @@ def _place(
 
 
 def _read(pde: PDE, text: str, names: Sequence[str]) -> Meaning | None:
-    """Of a text such as `T`, `T_x (K/m)` or `T at z=0.1`, if it has any."""
+    """The meaning of a text such as `T`, `T_x (K/m)` or `T at z=0.1`, if it has any."""
     named, place = split_place(text)
     is_whole = is_observed(pde, named) or _combination(pde, named)
     bare, unit = (named, "") if is_whole else split_unit(named)
@@ -132,7 +132,7 @@ def combinations(pde: PDE, labels: Labels) -> dict[str, Combination]:
 
 
 def factor_columns(pde: PDE, columns: Mapping[str, str]) -> list[str]:
-    """Those that the factors of combinations use."""
+    """The columns that the factors of combinations use."""
     found = (own.combination for own in _combined(pde, columns).values())
     return list(dict.fromkeys(name for own in found if own for name in own.columns))
 
@@ -167,7 +167,7 @@ def mapped_meanings(
 def meanings_of(
     pde: PDE, headers: Sequence[str], names: Sequence[str], mapped: Mapping[str, Meaning]
 ) -> list[Meaning]:
-    """For each header. One that means nothing keeps its own text for a name."""
+    """A meaning for each header. One that means nothing keeps its own text for a name."""
     given = {i: own for h, own in mapped.items() if (i := find_header(h, headers)) is not None}
     written = {i: _read(pde, h, names) for i, h in enumerate(headers) if split_place(h)[1]}
     written = {i: own for i, own in written.items() if own and not own.combination}

@@ -97,7 +97,7 @@ class RunTables:
         return values
 
     def _logged(self, pde: PDE) -> list[PDE]:
-        """With each run's logs. Rows that name no run hold for all."""
+        """The systems with each run's logs. Rows that name no run hold for all."""
         tables, is_timed = self.tables, input_axis(pde.variables) is not None
         logs = [log for log in tables.logs if is_timed and set(pde.inputs) & set(log.columns)]
         groups = [log.groupby(RUN).indices for log in logs]

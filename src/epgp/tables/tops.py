@@ -30,7 +30,7 @@ def _is_one_value(cell: str) -> bool:
 
 
 def _columns_of_values(rows: Rows) -> list[int]:
-    """Those that hold a value in most of the rows."""
+    """The columns that hold a value in most of the rows."""
     counts = Counter(place for row in rows for place, cell in enumerate(row) if is_value(cell))
     return [place for place, count in counts.items() if 2 * count > sum(map(any, rows))]
 
@@ -78,7 +78,7 @@ def goes_by_numbers(above: Rows, own: Sequence[str], below: Rows, wanted: Wanted
 
 
 def rows_of_data(rows: Rows, wanted: Wanted) -> list[int]:
-    """Those with values in the columns that are asked for by number, or else mostly values."""
+    """The rows with values in the columns that are asked for by number, or else mostly values."""
 
     def has_values(cells: Sequence[str], places: Sequence[int]) -> bool:
         if len(cells) <= max(places, default=0):

@@ -100,7 +100,8 @@ def derived_unit(pde: PDE, units: dict[str, str], quantity: str) -> str:
 
 
 def combination_unit(pde: PDE, units: dict[str, str], combination: Combination) -> str:
-    """That of its terms, if no name in its factors has a unit other than an angle's."""
+    """The unit of a combination's terms, if no name in its factors has a unit other than an
+    angle's."""
     names = (*combination.variables, *combination.columns)
     stated = {units.get(names[place], "") for own in combination.factors for place in own.symbols}
     words = set(re.findall(r"[^\W\d]\w*", combination.root.span.source))

@@ -14,7 +14,7 @@ def column_name(number: int) -> str:
 
 
 def column_number(name: str) -> int | None:
-    """Of `column 4`."""
+    """The number of `column 4`."""
     return int(found[1]) if (found := re.fullmatch(r"column ([1-9]\d{0,5})", name)) else None
 
 
@@ -27,7 +27,7 @@ class Wanted:
     counts_rows: bool = False  # a row's number tells its time, so none may be dropped
 
     def places(self, headers: Sequence[str]) -> list[int]:
-        """Those of the headers that are wanted, from 0."""
+        """The places of the headers that are wanted, from 0."""
         return [
             place
             for place, header in enumerate(headers)
@@ -35,7 +35,7 @@ class Wanted:
         ]
 
     def header_of_width(self, width: int) -> list[str]:
-        """For a table with no names of its own."""
+        """The header for a table with no names of its own."""
         if self.numbers and not self.header:
             return [column_name(place + 1) for place in range(width)]
         if len(self.header) != width:

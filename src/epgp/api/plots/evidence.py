@@ -65,7 +65,8 @@ def draw_whole_range(fitted: Fitted, profile: Profile, ax: Axes) -> None:
 
 
 def draw_minimum(fitted: Fitted, profile: Profile, ax: Axes) -> None:
-    """With the parabola that the reported deviation stands for."""
+    """Draw the profile near its minimum, with the parabola that the reported deviation stands
+    for."""
     _draw_curve(fitted, profile, ax)
     values, rises, estimate = profile.values, profile.rises, fitted.estimates[profile.name]
     centre, walls = np.abs(rises).argmin(), np.flatnonzero(~(rises < _CLOSE))

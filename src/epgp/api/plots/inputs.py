@@ -11,7 +11,7 @@ from epgp.settings import MOST_POINTS
 
 
 def draw_input(scene: Scene, own: Input, ax: Axes, span: tuple[float, float] | None = None) -> None:
-    """As the fit took it between its samples, with its gaps shaded."""
+    """Draw an input as the fit took it between its samples, with its gaps shaded."""
     variable = scene.pde.variables[scene.pde.input_axis]
     low, high = span or scene.domain[variable]
     times = np.union1d(own.times.clip(low, high), np.linspace(low, high, MOST_POINTS))

@@ -147,8 +147,8 @@ class Map:
     def every(
         moments: Sequence[tuple[Scene, Fixed]], subject: Subject, fine: int, coarse: int
     ) -> Iterator[dict[str, Map]]:
-        """For each moment, by part. The deviation costs more than the mean and varies less, so it
-        is `coarse`."""
+        """The maps for each moment, by part. The deviation costs more than the mean and varies
+        less, so it is `coarse`."""
         for scene, group in groupby(moments, key=lambda own: own[0]):
             slices, names = [fixed for _, fixed in group], subject.components
             means = scene.sliced(names, slices, _counts(scene, slices[0], fine, True), "mean")

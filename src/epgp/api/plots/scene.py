@@ -67,7 +67,7 @@ class Scene:
 
     @staticmethod
     def of(posterior: Posterior, fitted: Fitted, at: Mapping[str, Any] | None) -> Scene:
-        """In the plane of the data, unless `at` chooses another."""
+        """The scene in the plane of the data, unless `at` chooses another."""
         own = own_coordinates(posterior.domain)
         time = time_name(fitted.system.pde.variables)
         is_chosen = isinstance(at, Mapping) and any(name != time for name in at)

@@ -18,7 +18,7 @@ _FEWEST_TIMES, _MOST_TIMES = 300, 20_000
 
 
 def shown_sensors(scene: Scene) -> list[Array]:
-    """Of many, some that are spread over their order."""
+    """The sensors to draw: of many, some that are spread over their order."""
     chosen = np.linspace(0, len(scene.places) - 1, min(len(scene.places), MOST_PANELS))
     return [scene.places[int(place)] for place in chosen.round()]
 

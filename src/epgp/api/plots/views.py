@@ -210,7 +210,7 @@ def _draw_field(
 
 
 def _moments(scenes: Sequence[Scene], fixed: Fixed) -> list[Moment]:
-    """One for each run, with at most two free variables."""
+    """A moment for each run, with at most two free variables."""
     return [(own, own.centred(own.at_the_data(fixed), 2, time_first=True)) for own in scenes]
 
 
@@ -301,7 +301,7 @@ def animate(
     at: Mapping[str, Any] | None,
     frames: int,
 ) -> None:
-    """Over several runs, or else along a variable of one."""
+    """Write a film over several runs, or else along a variable of one."""
     check_picture(path, [".gif"])
     subject, fixed = scenes[0].subjects(quantity)[0], scenes[0].fixed(at)
     moments = _moments(scenes, fixed) if scenes[1:] else _swept(scenes[0], fixed, frames)

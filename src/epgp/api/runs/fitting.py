@@ -151,8 +151,8 @@ def _renumbered(readings: Sequence[Readings], numbers: Array) -> list[Readings]:
 
 
 def with_runs(old: FittedRuns, found: RunTables, new: Statements) -> FittedRuns:
-    """With further runs, or further readings of the same. One shared prior stays as it is, unless
-    coefficients were learned. Otherwise all runs are fitted again."""
+    """The fit with further runs, or further readings of the same. One shared prior stays as it is,
+    unless coefficients were learned. Otherwise all runs are fitted again."""
     first, tables = old.cohorts[0], found.tables
     if not all(own.fitted.keeps_every_reading for own in old.cohorts):
         raise DataError(

@@ -277,7 +277,8 @@ class RunsPosterior(Posterior):
     def _new_runs(
         self, data: Any, noise: StatedNoise, first: int
     ) -> tuple[RunTables, Iterator[tuple[PDE, Array]]]:
-        """Without columns of inputs, they have those of the fit, if its runs all have the same."""
+        """The tables of new runs, and their systems. Without columns of inputs, they have those of
+        the fit, if its runs all have the same."""
         fitted = replace(self._fitted, labels=replace(self._fitted.labels, run_column=self._column))
         found = RunTables.of(tables_for(fitted, data, noise, first, self.pde), may_lack=not first)
         systems = {own.fitted.system.pde.whole for own in self._runs.cohorts}
@@ -286,7 +287,7 @@ class RunsPosterior(Posterior):
         return found, iter([(systems.pop(), np.arange(len(found.labels)))])
 
     def update(self, new_data: Any, noise: StatedNoise = None) -> Posterior:
-        """With further runs, or further readings of the same runs.
+        """The posterior with further runs, or further readings of the same runs.
 
         A shared prior stays as it is, unless coefficients were learned or the runs have different
         inputs. Then all runs are fitted again.
@@ -318,7 +319,7 @@ class RunsPosterior(Posterior):
         return self._prior(self._runs.cohorts[owner].fitted.system.pde.whole)
 
     def _applied(self, data: Any, noise: StatedNoise) -> RunsPosterior:
-        """Of new runs alone, under the learned prior."""
+        """The posterior of new runs alone, under the learned prior."""
         with one_thread_pool(), showing_progress(None):
             found, statements = self._new_runs(data, noise, 0)
             count, cohorts = len(found.labels), []
@@ -407,7 +408,7 @@ class RunsPosterior(Posterior):
     def integral(
         self, quantity: str, over: str | None = None, at: Mapping[str, Any] | None = None
     ) -> Integral:
-        """Of the run that `at` names."""
+        """The integral of the run that `at` names."""
         left = dict(at or {})
         if self._column not in left and len(self._runs.labels) > 1:
             raise DataError(f"An integral is of one run. Give its {self._column} in `at`.", "at")
@@ -415,7 +416,7 @@ class RunsPosterior(Posterior):
         return self._run(run).integral(quantity, over, left)
 
     def suggest(self, candidates: Any, n: int = 1, quantities: Quantities = None) -> pd.DataFrame:
-        """For the run with the most readings."""
+        """The best further sensors for the run with the most readings."""
         return self._run(int(self.runs()["readings"].argmax())).suggest(candidates, n, quantities)
 
     def _summary_rows(self) -> list[tuple[str, str]]:
@@ -449,7 +450,8 @@ class RunsPosterior(Posterior):
     def _scenes(
         self, at: Mapping[str, Any] | None, count: int, is_whole: bool
     ) -> tuple[list[Scene], Mapping[str, Any] | None]:
-        """Of the run that `at` names, or else of up to that many; and what is left of `at`."""
+        """The scenes of the run that `at` names, or else of up to that many; and what is left of
+        `at`."""
         from epgp.api.plots import Scene
 
         runs, scenes = self._spread_out(count), []
@@ -505,7 +507,7 @@ class RunsPosterior(Posterior):
         at: Mapping[str, Any] | None = None,
         frames: int = 30,
     ) -> None:
-        """Over up to so many runs, unless `at` names one."""
+        """Write a film over up to so many runs, unless `at` names one."""
         from epgp.api.plots import animate, checked_frames
 
         scenes, at = self._scenes(at, checked_frames(whole_number("frames", frames, 2)), False)

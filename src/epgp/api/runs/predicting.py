@@ -64,7 +64,8 @@ class RunsPredictor(Predictor):
             yield own, design.reshape(operator.rows, len(used), -1), at
 
     def _means(self, prior: Conditioning, places: Places, share: Array) -> Array:
-        """Each weight counts by its `share`. The known part comes with the exact ones."""
+        """The runs' means, in which each weight counts by its `share`. The known part comes with
+        the exact ones."""
         assert isinstance(places, np.ndarray)
         points, numbers = _distinct(places[:, :-1])
         known, operator = prior.statement.particular, prior.statement.system.scaled(self.rows)

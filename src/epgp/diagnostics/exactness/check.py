@@ -106,7 +106,8 @@ class ExactnessCheck:
 
     @property
     def equation_residuals(self) -> tuple[tuple[str, float], ...]:
-        """Of the inexact equations that a response solves, in the layer where each is largest."""
+        """The residuals of the inexact equations that a response solves, in the layer where each is
+        largest."""
         system, found = self.mean.system, dict[str, float]()
         if not (self.enclosure.driver and system.pde.inexact):
             return ()

@@ -72,7 +72,7 @@ class MeanField:
     gauge: Gauge = Gauge()
 
     def gauged(self, gauge: Gauge) -> MeanField:
-        """Without any part of what the conditions leave open, which would be arbitrary."""
+        """The mean without any part of what the conditions leave open, which would be arbitrary."""
         if gauge.mixing is None:
             return self
         probe = Probe(self.sample, self.system.identity)
@@ -90,7 +90,7 @@ class MeanField:
 
     @property
     def sample(self) -> Array:
-        """Up to 200 of the points."""
+        """An even sample of the points inside."""
         return at_most(self.inside, USUAL_POINTS)
 
     def jets(self, points: Array) -> Array:

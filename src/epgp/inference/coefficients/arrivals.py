@@ -31,7 +31,8 @@ _CLOSE = 0.2
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
-    """It explains most, a sum of squares `gain`, over the first readings up to its `reach`."""
+    """Values of the coefficients. They explain most, a sum of squares `gain`, over the first
+    readings up to their `reach`."""
 
     values: Array
     gain: float

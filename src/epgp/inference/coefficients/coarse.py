@@ -70,8 +70,9 @@ def _sample(readings: tuple[Readings, ...], count: float) -> tuple[Readings, ...
 
 @dataclass(frozen=True, eq=False)
 class Innovations:
-    """Of the measurements given the conditions, as residuals; the `values` of the coefficients with
-    any amplitudes solved for; and the largest noise, as a share of its column's variation."""
+    """The innovations of the measurements given the conditions, as residuals; the `values` of the
+    coefficients with any amplitudes solved for; and the largest noise, as a share of its column's
+    variation."""
 
     residuals: Array
     values: Array
@@ -80,8 +81,8 @@ class Innovations:
 
 @dataclass(frozen=True, eq=False)
 class CoarseEvidence:
-    """Of some `data` from a `whole` problem, on the nodes of a `model`. The `solved` coefficients
-    only scale a source."""
+    """A cheap estimate of the evidence of some `data` from a `whole` problem, on the nodes of a
+    `model`. The `solved` coefficients only scale a source."""
 
     whole: Problem
     data: Data
@@ -92,7 +93,8 @@ class CoarseEvidence:
 
     @staticmethod
     def of(problem: Problem, ranges: Ranges, solved: Array, values: Array) -> CoarseEvidence:
-        """In the frame of the coefficients' `values`, on a sample of the readings."""
+        """The coarse evidence in the frame of the coefficients' `values`, on a sample of the
+        readings."""
         is_line = max(component.dimension for component in problem.pde.components) == 1
         rows = _ROWS[not is_line] / problem.copies
         readings = (
@@ -191,7 +193,8 @@ class CoarseEvidence:
         return model.basis, matrix, targets / held.scales[:, None]
 
     def innovations(self, values: Array) -> Innovations:
-        """With infinite residuals where the equations are too stiff to evaluate."""
+        """The innovations at some values, with infinite residuals where the equations are too stiff
+        to evaluate."""
         if (key := values.tobytes()) not in self._known:
             tick("Searching for the coefficients")
             self._known[key] = Innovations(np.full(self._count, np.inf), values, np.inf)

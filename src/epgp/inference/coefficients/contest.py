@@ -148,7 +148,8 @@ class Contest:
         return []
 
     def _driven(self, hints: DataStarts) -> list[LocalMinimum]:
-        """Where a response alone fits best. What its conditions leave open is often slight."""
+        """The minimum where a response alone fits best. What its conditions leave open is often
+        slight."""
         if (problem := self.problem.as_determined()) is None:
             return []
         space = problem.space(hints.system.values)

@@ -132,7 +132,8 @@ class _Fits:
             )
 
     def can_batch(self) -> bool:
-        """With sources, that is tried: repeated roots or a differentiated source rule it out."""
+        """Whether the fits can be made in batches. With sources, that is tried: repeated roots or a
+        differentiated source rule it out."""
         problem, values = self.problem, self.space.system.values[None]
         if problem.varies_readings or problem.pde.layering or problem.enclosure.region.periods:
             return False
@@ -193,7 +194,8 @@ def _with_amplitudes(squares: LeastSquares, values: Array) -> Array:
 
 
 def _busiest(problem: Problem) -> Problem:
-    """With some hundreds of readings in a row, from the stretch in which they vary most."""
+    """The problem with some hundreds of readings in a row, from the stretch in which they vary
+    most."""
     times = np.sort(np.concatenate([own.positions[:, 0] for own in problem.measured]))
     edges = times[::SCAN_ROWS]
     first = problem.measured[0]
@@ -251,7 +253,7 @@ class _Search:
 
     @cached_property
     def _pieces(self) -> int:
-        """Of the signals, where their length sets the cost of each fit."""
+        """The pieces of the signals, where their length sets the cost of each fit."""
         return self.few.responses.pieces if self.is_batched and self.problem.pde.has_source else 0
 
     @property

@@ -42,7 +42,7 @@ class LocalMinimum:
         return float(self.loss + sign_price(self.values) - volume)
 
     def distance(self, values: Array, ranges: Ranges) -> float:
-        """In standard deviations."""
+        """The distance of some values from this minimum, in standard deviations."""
         move = ranges.to_steps(values) - ranges.to_steps(self.values)
         return float(np.linalg.norm(np.linalg.lstsq(self.axes, move)[0]))
 

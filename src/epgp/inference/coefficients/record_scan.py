@@ -182,7 +182,8 @@ def fit_record(step: Pass, rng: np.random.Generator) -> Fit:
 
 
 def relaxed_record(strict: Fit) -> Fit | None:
-    """With a random source, if the series ask for one, at the coefficients that are then best."""
+    """The record's fit with a random source, if the series ask for one, at the coefficients that
+    are then best."""
     assert isinstance(best := strict.fits[0], RecordFit)
     descent = _Descent(strict.basin) if strict.basin else None
     loose = Turns(best.trial.rows, descent).relaxed(best)

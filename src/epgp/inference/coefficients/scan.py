@@ -119,7 +119,7 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
 
 
 def _starts(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array]) -> Iterator[Array]:
-    """From a scan of the coefficients, and then of the places of any sensors and sources."""
+    """Starts from a scan of the coefficients, and then of the places of any sensors and sources."""
     ranges, problem = coarse.ranges, coarse.data.problem
     known, scanned = problem.with_known_places(), varied & ~coarse.solved & ~ranges.is_place
     if ranges.is_sensor.any() and known.is_measured:

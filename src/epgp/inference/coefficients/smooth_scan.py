@@ -47,7 +47,8 @@ _TOLERANCE = 0.5
 
 @dataclass(frozen=True, eq=False)
 class SmoothFits:
-    """On the readings and the nodes of a `coarse` evidence. Each channel has a free level."""
+    """Least-squares fits of the resolved waves, on the readings and the nodes of a `coarse`
+    evidence. Each channel has a free level."""
 
     coarse: CoarseEvidence
 
@@ -102,7 +103,7 @@ class SmoothFits:
         )
 
     def _residuals(self, design: Array, targets: Array) -> Array:
-        """Of `targets` (n,), for each design (batch, features, n)."""
+        """The residuals of `targets` (n,), for each design (batch, features, n)."""
         design, targets = self._centred(design), self._centred(targets)
         normal = design @ design.swapaxes(1, 2) + _RIDGE * np.eye(design.shape[1])
         weights = np.linalg.solve(normal, design @ targets[:, None])
@@ -110,8 +111,8 @@ class SmoothFits:
 
     @cached_property
     def _solutions(self) -> OpenSolutions | None:
-        """None unless the coefficients change only the waves' frequencies and the channels'
-        levels."""
+        """The solutions for a batch of coefficients, or None unless the coefficients change only
+        the waves' frequencies and the channels' levels."""
         data, ranges = self.coarse.data, self.coarse.ranges
         problem, space, enclosure = data.problem, data.space, data.problem.enclosure
         if type(space) not in (Space, WalledSpace) or problem.varies_readings or problem.layout:

@@ -130,7 +130,8 @@ class DataStarts:
         return np.asarray(off * self.off_forcing(z, values))
 
     def distinct_rows(self, rows: Array, digits: int) -> Array:
-        """Without terms that are vast enough to cancel each other, since those match any line."""
+        """The distinct rows of coefficients, without terms that are vast enough to cancel each
+        other, since those match any line."""
         rows = rows[(np.abs(rows - self.ranges.origin) < _VAST * self.ranges.largest).all(axis=1)]
         places = np.unique(self.ranges.to_steps(rows).round(digits), axis=0, return_index=True)[1]
         return np.asarray(rows[np.sort(places)])

@@ -57,7 +57,7 @@ class ModeSearch:
     has_failed: bool = False  # whether a Ritz value has led to no mode
 
     def _pins(self, pairs: RitzPairs) -> tuple[Readings, ...]:
-        """One for each mode, where they differ most."""
+        """A pinned reading for each mode, where the modes differ most."""
         pde, points = self.problem.pde, self.survey.probe.points
         shapes, frame = np.linalg.qr(pairs.shapes)[0], self.survey.space.system.frame
         rows, pins = qr(shapes.T, mode="r", pivoting=True)[1][: len(pairs.values)], []
@@ -174,7 +174,8 @@ class ModeSearch:
 
 
 def find_modes(problem: Problem, count: int, request: Request) -> tuple[list[Fitted], bool]:
-    """Up to `count` of those with the longest waves; and whether they are known to lack none."""
+    """Up to `count` of the modes with the longest waves; and whether they are known to lack
+    none."""
     pencil = Pencil.of(problem)
     around = _around(problem := pencil.at(problem, pencil.unit))
     survey = RitzSurvey(problem, around, pencil, count, request.seed)

@@ -24,7 +24,8 @@ from epgp.settings import SOME_POINTS
 
 
 def homogeneous_problem(pde: PDE, region: Region) -> Problem:
-    """With every condition as rows, since a wall that is built in would hold at no other value."""
+    """The eigenproblem, with every condition as rows, since a wall that is built in would hold at
+    no other value."""
     refusals = {
         "needs an equation without time. For a vibration, write -omega^2*u for u_tt": pde.time
         is not None

@@ -144,8 +144,8 @@ def polished(
     size: float,
     limits: Array,
 ) -> tuple[Root, Fit]:
-    """From the problem's typical value, and refined as any fit to conditions is. The eigenvalue has
-    about this `size`."""
+    """An eigenvalue and its fit, found from the problem's typical value, and refined as any fit to
+    conditions is. The eigenvalue has about this `size`."""
     history, roots = History(problem), dict[Fit, Root]()
     for step in _passes(problem, around, request, history):
         assert step.data is not None and step.model is not None

@@ -113,7 +113,7 @@ class RitzSurvey:
         return float(max(found))
 
     def _model(self, space: Space) -> tuple[Data, Model] | None:
-        """None if it would be too large."""
+        """The rows and the model of a solve, or None if it would be too large."""
         problem = replace(self._problem, typical=space.system.values)
         if around := self._around:
             corners = tuple(replace(own, count=2 * self._refinement) for own in around.corners)

@@ -54,7 +54,7 @@ def _spread(region: Region, system: System, count: int, shift: float) -> Array:
 
 
 def singular_corners(region: Region) -> list[Corner]:
-    """Those that have poles."""
+    """The corners that have poles."""
     return [own for own in region.grading.corners if own.count] if region.grading else []
 
 

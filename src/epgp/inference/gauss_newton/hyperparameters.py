@@ -93,7 +93,8 @@ def _noise_free(step: GaussNewtonStep) -> Array:
 
 
 def _learned_noise(step: GaussNewtonStep) -> Noise:
-    """By MacKay's update: each variance is the squared residuals over their degrees of freedom."""
+    """The noise, by MacKay's update: each variance is the squared residuals over their degrees of
+    freedom."""
     noise = step.model.noise
     if noise.shared:
         local, prior, now = step.curvature(), noise.hyperprior, noise.parameters

@@ -17,14 +17,12 @@ from epgp.inference.gauss_newton.collocation import Linearised, State, collocati
 from epgp.pde import PDE
 from epgp.precision import NUMERICAL_ZERO
 from epgp.problem.problem import Problem
-from epgp.problem.surroundings import Around, surroundings, with_poles
+from epgp.problem.surroundings import CORNER_POLES, Around, surroundings, with_poles
 from epgp.region.grading import Corner
 from epgp.settings import FEW_POINTS
 from epgp.solutions.poles.families import obstacle
 from epgp.solutions.space import Space
 
-# The poles with which a singular corner starts.
-_FIRST_POLES = 16
 # Below this power a corner is re-entrant, or its kind of condition changes along a wall. The waves
 # alone resolve milder ones well enough.
 _SINGULAR = 0.75
@@ -67,7 +65,7 @@ def _constant_part(problem: Problem, space: Space) -> PDE:
 
 @dataclass(frozen=True, eq=False)
 class DensePoles:
-    """Those of the `constant_part`, at the `corners` and in the hollows of a region."""
+    """The poles of the `constant_part`, at the `corners` and in the hollows of a region."""
 
     constant_part: PDE
     around: Around
@@ -76,7 +74,8 @@ class DensePoles:
 
     @staticmethod
     def of(problem: Problem) -> DensePoles | None:
-        """None unless the problem is steady, has walls, and its constant part has poles."""
+        """The problem's poles, or None unless the problem is steady, has walls, and its constant
+        part has poles."""
         pde, enclosure = problem.pde, problem.enclosure
         if pde.time is not None or len(pde.space) < 2 or not (enclosure.soft or enclosure.hollow):
             return None
@@ -91,7 +90,7 @@ class DensePoles:
         if not around:
             return None
         corners = (
-            replace(own, count=_FIRST_POLES * (own.jumps or own.power < _SINGULAR))
+            replace(own, count=CORNER_POLES * (own.jumps or own.power < _SINGULAR))
             for own in around.corners
         )
         return DensePoles(part, around, tuple(corners))
@@ -101,6 +100,6 @@ class DensePoles:
         return replace(self, corners=corners, refinement=self.refinement + 1)
 
     def graded(self, problem: Problem) -> Problem:
-        """With their layout, and conditions that crowd towards them."""
+        """The problem with the poles' layout, and with conditions that crowd towards them."""
         found = with_poles(problem, self.around, self.refinement, self.corners, everywhere=False)
         return replace(found, layout=found.layout and replace(found.layout, pde=self.constant_part))

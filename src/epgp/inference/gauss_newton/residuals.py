@@ -46,7 +46,7 @@ class StepCheck:
 
     @cached_property
     def laws(self) -> list[Linearised]:
-        """At fresh points, in the order of the step's own."""
+        """The linearised equations at fresh points, in the order of the step's own."""
         end, given = self.step.end, self.step.linear.laws
         by_layer = given[:: len(given) // len(end.space.parts)]
         counts = (

@@ -241,7 +241,7 @@ def _unread(problem: Problem, space: Space) -> Array:
 
 
 def _level_jets(law: Linearised, levels: Array) -> Array:
-    """Those of the constant field."""
+    """The jets of the constant field."""
     return np.array([[levels[u] * (not any(orders))] for u, orders in law.equation.jets])
 
 
@@ -295,7 +295,8 @@ def _near_readings(problem: Problem, system: System) -> list[Collocation]:
 
 
 def _lifted(iterate: State, unread: Array) -> State:
-    """With the unread unknowns at their usual size, for equations that have no value at zero."""
+    """The iterate with the unread unknowns at their usual size, for equations that have no value at
+    zero."""
     ones = real_values(1.0 * unread, iterate.space.system.copies)
     blocks = _constants(iterate.space, ones[:, None])
     weights = np.append(iterate.weights, np.ones(len(blocks)))

@@ -93,7 +93,7 @@ class Linearisation:
 
     @property
     def is_given(self) -> Array:
-        """Of the rows, those of conditions and laws."""
+        """Which rows are conditions or laws."""
         problem = self.problem
         return np.asarray(np.arange(self.data.held.size) >= problem.size - problem.condition_rows)
 
@@ -187,7 +187,7 @@ class GaussNewtonStep(RidgeFit):
         return np.asarray(np.nan_to_num(columns) / (2 * DIFFERENCE_STEP))
 
     def responses(self, changes: Array) -> Array:
-        """Of the weights, to some changes (m, s) of the coefficients in `units`."""
+        """The responses of the weights, to some changes (m, s) of the coefficients in `units`."""
         responses = self.ridge.explain(self._columns @ changes, 2)[0]
         return np.asarray(-self.model.scales[:, None] * responses)
 

@@ -38,7 +38,8 @@ _GROSS = 0.02
 
 
 def coefficient_covariance(axes: Array, units: Array) -> Array:
-    """From `axes` (coefficients, r) of one deviation. An open one has an infinite variance."""
+    """The covariance, from `axes` (coefficients, r) of one deviation. An open one has an infinite
+    variance."""
     is_fixed = np.linalg.norm(axes, axis=1) < _UNDETERMINED * units
     axes = np.where(is_fixed[:, None], axes, np.nan)
     covariance = axes @ axes.T
@@ -92,8 +93,9 @@ def _coarser(checks: Sequence[StepCheck]) -> StepCheck:
 
 
 def failure(checks: Sequence[StepCheck], tolerance: float | None) -> Shortfall | None:
-    """If the last step misses a law. A linearisation about the wrong field says little, so the
-    error is the change since a coarser step, and as much of the field as the residual allows."""
+    """The shortfall, if the last step misses a law. A linearisation about the wrong field says
+    little, so the error is the change since a coarser step, and as much of the field as the
+    residual allows."""
     check, mean = checks[-1], checks[-1].mean
     # Where noise leaves the field uncertain, its mean cannot meet a nonlinear equation.
     noisy = np.clip(0.3 * check.fit.relative_noise().max(initial=0), CONVERGED, _GROSS / 2)
@@ -122,7 +124,8 @@ def failure(checks: Sequence[StepCheck], tolerance: float | None) -> Shortfall |
 
 
 def _from_correction(check: StepCheck, fit: Fit) -> Miss | None:
-    """If it clearly lowers the residuals, beside terms of their present size."""
+    """The distance to a corrected mean, if it clearly lowers the residuals, beside terms of their
+    present size."""
     weights = corrected_weights(check.step)
     laws = replace(check.step.end, weights=weights).linearised(law.site for law in check.laws)
     pairs = zip(laws, check.laws, strict=True)
@@ -161,8 +164,8 @@ def _predictive_score(check: StepCheck) -> float:
 
 
 def looser_step(checks: Sequence[StepCheck]) -> StepCheck | None:
-    """One of a larger tolerance than the last, if it predicts the readings clearly better: the law
-    is then only nearly true."""
+    """A step of a larger tolerance than the last, if it predicts the readings clearly better: the
+    law is then only nearly true."""
     last = checks[-1]
     looser = [c for c in checks if c.tolerance > 3 * last.tolerance and c.step.has_converged]
     if not looser or not len(last.fit.relative_noise()):

@@ -73,7 +73,7 @@ class ErrorCells:
 
     @staticmethod
     def of(logs: Sequence[Input], centre: float, scale: float, readings: Array) -> ErrorCells:
-        """As fine as the finest log, or as the `readings`, which are scaled times."""
+        """Cells as fine as the finest log, or as the `readings`, which are scaled times."""
         finest = min(logs, key=lambda log: float(np.median(log.usual_steps)))
         usual = float(np.median(finest.usual_steps)) / scale
         apart = np.median(np.diff(times)) if len(times := np.unique(readings)) > 1 else usual
@@ -129,7 +129,7 @@ class ErrorCells:
         return np.asarray(np.isclose(steps, self.step, 0.3) & ~is_held)
 
     def shocks(self, sizes: Array) -> Array:
-        """Their variances, for `sizes` (2, logs)."""
+        """The variances of the shocks, for `sizes` (2, logs)."""
         return np.asarray(self._gaps[1] + (self.parts * sizes[:, None]).sum(axis=0))
 
     def draws(self, shocks: Array, count: int, rng: np.random.Generator) -> Array:
@@ -140,7 +140,7 @@ class ErrorCells:
         return np.asarray(found.reshape(len(self.logs), self.count, count).swapaxes(0, 1))
 
     def signals(self, errors: Array) -> dict[str, Signal]:
-        """Of errors (cells, logs). A run of zeros is one piece."""
+        """The signals of errors (cells, logs). A run of zeros is one piece."""
         found = {}
         for log, own in (
             (log, own) for log, own in zip(self.logs, errors.T, strict=True) if own.any()

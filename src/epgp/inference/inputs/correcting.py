@@ -54,7 +54,7 @@ class Correction:
 
     @staticmethod
     def none(cells: ErrorCells, fit: LinearisedFit) -> Correction:
-        """With only the noise that was stated."""
+        """A correction with only the noise that was stated."""
         sizes = np.outer([0, 1], [log.noise**2 for log in cells.logs])
         errors, factors = (
             np.zeros((cells.count, len(cells.logs))),
@@ -141,7 +141,7 @@ class Correction:
 
     @property
     def own_errors(self) -> Array:
-        """Without those of a random source."""
+        """The inputs' errors, without those of a random source."""
         return np.asarray(self.errors * (1 - self._white_shares * ~self.is_noise))
 
     def _stepped(self) -> Correction:
@@ -164,8 +164,8 @@ class Correction:
         return best
 
     def settled(self) -> Correction:
-        """With the sizes that are learned, the noise, the errors and the coefficients at their
-        best."""
+        """The correction with the sizes that are learned, the noise, the errors and the
+        coefficients at their best."""
         best, loss = self, np.inf
         for _ in range(SOME_STEPS):
             tick("Correcting the inputs")
@@ -204,7 +204,8 @@ class Correction:
         return float(self.loss + _PRICE * self.is_learned.sum())
 
     def chances_of_switches(self, logs: Array) -> Array:
-        """For some logs whose switches are not learned. Only one smoother is kept at a time."""
+        """The chance of switches, for some logs whose switches are not learned. Only one smoother
+        is kept at a time."""
         losses = np.array([self._resized((0, log), 1).loss for log in logs])
         return np.asarray(expit(self.loss - losses - _PRICE))
 

@@ -54,7 +54,7 @@ class LinearisedFit:
 
     @staticmethod
     def of(fit: Fit) -> LinearisedFit:
-        """On the readings in memory."""
+        """The fit, linearised on the readings in memory."""
         data, best = replace(fit.data, stream=None), fit.fits[0]
         is_whole = best.design.data is data.held or not fit.data.stream
         return LinearisedFit(
@@ -132,7 +132,7 @@ class LinearisedFit:
         return np.concatenate([total(blocks, probe) for probe in self.data.probes])
 
     def _steps(self, changes: Array) -> Array:
-        """Those by which the fit makes up for `changes` (rows, k) of the known part."""
+        """The steps by which the fit makes up for `changes` (rows, k) of the known part."""
         left, right = self._factors
         return -np.linalg.solve(right, left.T @ self.errors.whiten(changes.copy()))
 

@@ -54,7 +54,8 @@ def _pulses(
 def realised(
     drives: Sequence[Drive], cells: ErrorCells, time: int, data: Observations, deviations: Array
 ) -> Realisation | None:
-    """None if the responses need too many states, or come before their cause."""
+    """The state-space model of the responses, or None if the responses need too many states, or
+    come before their cause."""
     lags = np.unique(np.geomspace(1, max((cells.count - 4) // 2, 2), _LAGS).astype(int)) - 1
     weights = np.sqrt(np.gradient(lags))
     pairs, where = np.unique(lags[:, None] + lags + np.array([[[1]], [[2]]]), return_inverse=True)

@@ -44,8 +44,9 @@ class Chain:
         return slice(len(self.model.transition), len(self.model.transition) + len(self.cells.logs))
 
     def state_space(self, shocks: Array, blend: Array, weights: Array | float) -> StateSpace:
-        """For shocks of these variances, and readings with these `weights`. Where a share of an
-        error, its `blend`, acts a cell later, the state also holds the errors before that."""
+        """The state-space model for shocks of these variances, and readings with these `weights`.
+        Where a share of an error, its `blend`, acts a cell later, the state also holds the errors
+        before that."""
         model, acting, (count, logs) = self.model, self.acting, shocks.shape
         size, inner, each = acting.stop + logs * bool(blend.any()), acting.start, np.arange(logs)
         transitions, kicks = np.zeros((count, size, size)), np.zeros((count, size, logs))
@@ -91,8 +92,8 @@ class Smoothed:
 
 
 class Smoother:
-    """For shocks of these variances, readings of these deviations, and some further `columns` whose
-    weights have these prior `precisions`."""
+    """The Kalman smoother for shocks of these variances, readings of these deviations, and some
+    further `columns` whose weights have these prior `precisions`."""
 
     def __init__(
         self,
@@ -121,7 +122,8 @@ class Smoother:
     def solve(
         self, white: Array, shocks: Array | None = None, pulls: Array | None = None
     ) -> Smoothed:
-        """For whitened readings (rows, k). Random `shocks` and `pulls` make a draw."""
+        """The smoothed errors for whitened readings (rows, k). Random `shocks` and `pulls` make a
+        draw."""
         errors, residuals = self._smoothed(-white, shocks)
         pulls = np.zeros((len(self._pulls), white.shape[1])) if pulls is None else pulls
         weights = -np.linalg.solve(self._root, self._left.T @ np.vstack([residuals, pulls]))

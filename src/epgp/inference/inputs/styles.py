@@ -67,7 +67,7 @@ class RivalStyle:
 def by_regression(
     log: Input, linear: LinearisedFit, loss: Callable[[Array], float], targets: Array, noise: float
 ) -> list[RivalStyle]:
-    """Those that are not unlikely, by the negative log evidence of the rows' `targets`.
+    """The rival styles that are not unlikely, by the negative log evidence of the rows' `targets`.
 
     A style that smooths the log's `noise` gains by that alone, as much as it does on a log of
     nothing else.
@@ -91,7 +91,8 @@ def by_regression(
 
 
 def _evidence(other: Fit, fit: Fit) -> float:
-    """On as many readings as the `fit` has, since the two may leave out other outliers."""
+    """The other fit's evidence, on as many readings as the `fit` has, since the two may leave out
+    other outliers."""
     own = (other.relaxed or other).log_evidence / max(other.problem.measurement_count, 1)
     return own * fit.problem.measurement_count
 

@@ -81,7 +81,8 @@ def _stated(problem: Problem, request: Request) -> Problem | None:
 
 
 def _growth(problem: Problem, values: Array, descent: Descent | None) -> Growth | None:
-    """On axes of space if those will do, and on those along which waves travel least."""
+    """A lattice's growth: on axes of space if those will do, and on those along which waves travel
+    least."""
     data, found = Data.at(problem, values), []
     for branches in Branches.options(data.space):
         setting = Setting(data, branches, Offsets.none())
@@ -95,7 +96,8 @@ def _growth(problem: Problem, values: Array, descent: Descent | None) -> Growth 
 
 
 def _is_rough(held: Observations) -> bool:
-    """By the semivariance of each reading with its nearest neighbour."""
+    """Whether the field is rough, by the semivariance of each reading with its nearest
+    neighbour."""
     places = np.column_stack([held.points, 100.0 * held.group])
     nearest = np.ravel(KDTree(places).query(places, [2])[1])
     values = held.values / held.scales
@@ -124,8 +126,8 @@ def _scanned(problem: Problem, rng: np.random.Generator) -> Iterator[Growth]:
 
 
 def _scouted(growth: Growth) -> Growth | None:
-    """Its stages on the rows in memory, or on the next sample if those are mostly noise;
-    if they determine many weights."""
+    """The growth after its stages on the rows in memory, or on the next sample if those are mostly
+    noise. None unless they determine many weights."""
     determined = 0.0
     while determined < 2 * LATTICE_WEIGHTS and growth.left > _SMOOTH:
         is_faint = growth.is_settled and growth.left > _FAINT and growth.has_first_rows

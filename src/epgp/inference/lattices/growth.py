@@ -97,7 +97,7 @@ class Growth:
         return replace(prior, slopes=self.descent.slopes) if self.descent else prior
 
     def _list_channels(self, rows: Stream) -> None:
-        """Those of some rows may have offsets from now on, unless they are too many."""
+        """Let the channels of some rows have offsets from now on, unless they are too many."""
         data = self.setting.data
         has_tracks = any(block.sensors is not None for block in data.problem.measured)
         if "offset" in data.problem.errors.kinds and (has_tracks or data.held.has_series):
@@ -169,7 +169,7 @@ class Growth:
                 break
 
     def fit(self) -> Fit:
-        """That of the last stage."""
+        """The fit of the last stage."""
         solution, data, doubt = self.stage.solution, self.setting.data, None
         field = posterior_field(solution, self.plan.noise)
         if self.descent:

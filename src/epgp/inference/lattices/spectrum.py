@@ -45,13 +45,14 @@ class Scores:
 
     @staticmethod
     def of(variances: Array, floor: Array, squares: Array, ratio: float, count: Array) -> Scores:
-        """From the `squares` q and E[q], where the noise is `ratio` times what was assumed."""
+        """The scores from the `squares` q and E[q], where the noise is `ratio` times what was
+        assumed."""
         total = variances + floor
         excess = total * (total * squares[0] - ratio * floor * squares[1])
         return Scores(excess, total * squares[1], ratio * floor, count)
 
     def __add__(self, other: Scores) -> Scores:
-        """At the sites of both."""
+        """The scores at the sites of both."""
         return Scores(*(np.hstack([own, vars(other)[name]]) for name, own in vars(self).items()))
 
     def estimate(self, labels: Array, shares: Array | float = 1.0) -> tuple[Array, Array, Array]:

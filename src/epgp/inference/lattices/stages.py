@@ -69,7 +69,7 @@ def _by_branch(lattice: Lattice, values: Array) -> Array:
 
 
 def sketched(prior: LatticePrior, stream: Stream) -> LatticeSolution:
-    """With one draw, and as far as it takes to choose the next prior."""
+    """The solution with one draw, and as far as it takes to choose the next prior."""
     effort = StoppingRule(_ENOUGH * prior.seen, _STEPS // 3, 20 * _ENOUGH * prior.seen, _STEPS)
     return solved(prior, stream, 1, effort)
 
@@ -89,11 +89,11 @@ class Plan:
 
     @property
     def volume(self) -> float:
-        """That of its band of frequencies."""
+        """The volume of its band of frequencies."""
         return len(self.sites) * float(self.steps.prod())
 
     def on(self, steps: Array) -> Plan:
-        """With the same spectral density, on a lattice with other steps."""
+        """The plan with the same spectral density, on a lattice with other steps."""
         ratios = steps / self.steps
         sites = whole_box(np.ceil(np.abs(self.sites).max(axis=0) / ratios).astype(int))
         sites = sites[half_space(sites)]
@@ -114,7 +114,7 @@ class Setting:
 
     @cached_property
     def box(self) -> Array:
-        """That of all readings. Where the sample nearly reaches a side, others may."""
+        """The box of all readings. Where the sample nearly reaches a side, others may."""
         problem = self.data.problem
         every = np.vstack([block.positions for block in (*problem.measured, *problem.wild)])
         points = self.data.space.system.frame.normalised(every)
@@ -125,14 +125,14 @@ class Setting:
         return self.branches.travel(at_most(frequencies, USUAL_POINTS))
 
     def periods(self, frequencies: Array, waves: float = _MARGIN_WAVES) -> Array:
-        """Those that a band of frequencies (n, f) needs, where the box is 2 wide."""
+        """The periods that a band of frequencies (n, f) needs, where the box is 2 wide."""
         shortest = 2 * np.pi / np.abs(frequencies).max(axis=0)
         margins = np.maximum(2 * _MARGIN, waves * shortest)
         margins = np.maximum(margins, np.minimum(_MARGIN_HEIGHTS * self.branches.tails, 2))
         return np.asarray(2 + self.travel(frequencies) + margins)
 
     def at(self, values: Array) -> Setting:
-        """At other values of the learned coefficients, in the same frame."""
+        """The setting at other values of the learned coefficients, in the same frame."""
         space = self.data.problem.changed(self.data.space, values)
         return Setting(self.data.on(space), replace(self.branches, space=space), self.offsets)
 
@@ -237,7 +237,7 @@ class LatticeStage:
         return np.asarray(sites[_at(plan.sites, np.ones((1, len(plan.sites))), sites)[0] == 0])
 
     def _scores(self, ratio: float) -> Scores:
-        """Those of the band."""
+        """The scores of the band."""
         solution, prior, variances = self.solution, self.solution.prior, self.plan.variances
         lattice = prior.lattice
         weights = prior.split(np.array([solution.mean, solution.estimates[0]]))[0]
@@ -253,7 +253,7 @@ class LatticeStage:
         return np.asarray(2 * np.bincount(prior.lattice.owners)[:, None] * prior.coverage)
 
     def _scores_ahead(self, survey: Survey, sampled: Array, shells: Array) -> Scores:
-        """Those beyond the band, of which only the `sampled` sites were searched."""
+        """The scores beyond the band, of which only the `sampled` sites were searched."""
         prior = self.solution.prior
         squares = np.zeros((2, len(prior.lattice.blocks), len(sampled)))
         if sampled.any():
@@ -263,7 +263,8 @@ class LatticeStage:
         return Scores.of(0 * floor, floor, squares, survey.ratio_beyond, self._counts * sampled)
 
     def _noise(self, survey: Survey, share: float) -> Noise:
-        """With a `share` of the variances that the residuals show, and any offsets in them."""
+        """The noise with a `share` of the variances that the residuals show, and any offsets in
+        them."""
         noise, prior = self.plan.noise, self.solution.prior
         theta = np.maximum(noise.theta + np.log(share * survey.ratios), 2 * np.log(_LEAST_NOISE))
         noise = Noise(noise.groups, np.where(noise.of_kind("known"), theta.clip(0), theta))

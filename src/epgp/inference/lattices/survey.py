@@ -140,8 +140,9 @@ def surveyed(
     sample: Sequence[Readings],
     leniency: float,
 ) -> Survey:
-    """Of the `vectors` of the mean, and of a draw's estimate less its truth. A `sample` of the rows
-    gives the scale on which readings count as wild, times the `leniency`; with 0, none does."""
+    """A pass over the residuals of the `vectors` of the mean, and of a draw's estimate less its
+    truth. A `sample` of the rows gives the scale on which readings count as wild, times the
+    `leniency`; with 0, none does."""
     typical = _typical_scores(prior, vectors, sample)
     sizes = typical[0].clip(1) * leniency
     robust = replace(prior.noise, theta=prior.noise.theta + 2 * np.log(sizes))

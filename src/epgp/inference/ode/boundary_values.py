@@ -12,23 +12,23 @@ from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.relaxation import relaxed
 from epgp.inference.ode.rows import PathProblem
-from epgp.inference.ode.starts import Starts
+from epgp.inference.ode.starts import ROUGH, Starts
 from epgp.inference.ode.tangent import Freedom, resolved
 from epgp.settings import MOST_STEPS
 
-# The tolerance of a first solution, and the parts into which a start's pieces are split.
-_ROUGH, _FINER = 1e-4, 8
+# The parts into which a start's pieces are split.
+_FINER = 8
 # As shares of the box: first pieces for a solution that is far faster than the box is long.
 _SHORTER = 1e-11, 1e-16
 
 
 def _first_solved(problem: PathProblem, starts: Starts, tolerance: float) -> Path:
-    """By Newton's method from each start in turn. Where that fails, the start is first given a
-    finer mesh and relaxed towards the equations."""
+    """A solution, by Newton's method from each start in turn. Where that fails, the start is first
+    given a finer mesh and relaxed towards the equations."""
     for start, is_helped in product(starts.unmeasured(), (False, True)):
         with suppress(Unsolved):
             path = relaxed(problem, start.split(_FINER), np.zeros(0)) if is_helped else start
-            for own in (max(_ROUGH, tolerance), tolerance):
+            for own in (max(ROUGH, tolerance), tolerance):
                 path = resolved(problem, path, np.asarray, own, MOST_STEPS)
             return path
     raise Unsolved

@@ -73,7 +73,7 @@ class Continued:
 
     @cached_property
     def is_lost(self) -> Array:
-        """For each piece."""
+        """For each piece, whether the march has lost the path there."""
         edges, found = self.path.edges, np.zeros(len(self.path.numbers), dtype=bool)
         found[[0, -1]] = np.isin(edges[[1, -2]], self.losses)
         return found
@@ -114,7 +114,7 @@ class Continued:
             )
 
     def residuals(self) -> tuple[tuple[str, float], ...]:
-        """Of each equation at fresh points, over the size of its terms."""
+        """The residual of each equation at fresh points, over the size of its terms."""
         path, found = self.inner, dict[str, float]()
         each = path.pieces.fresh_residuals(np.tile(path.ranges, (len(path.numbers), 1)), 0.0)
         squares = np.mean(np.minimum(each[..., 1:-1], 1) ** 2, axis=2) @ path.pieces.widths
@@ -193,7 +193,8 @@ def _is_runaway(path: Path, start: Path, side: int) -> bool:
 
 
 def _while_real(ensemble: Ensemble, start: Path, side: int) -> Ensemble:
-    """Without what was added to one side of the `start` once the base of a root is negative."""
+    """The ensemble without what was added to one side of the `start` once the base of a root is
+    negative."""
     path = ensemble.leader
     edges, is_new = (
         path.edges,
@@ -205,7 +206,7 @@ def _while_real(ensemble: Ensemble, start: Path, side: int) -> Ensemble:
 
 
 def _held(ensemble: Ensemble, side: int, end: float) -> Ensemble:
-    """With one more piece, on which all members have the leader's last values."""
+    """The ensemble with one more piece, on which all members have the leader's last values."""
     path, scheme = ensemble.leader, ensemble.leader.scheme
     edge = path.edges[[side]]
     held = Path.along(

@@ -53,7 +53,7 @@ class Disturbance:
 
     @property
     def deviations(self) -> Array:
-        """At each node, before any readings."""
+        """The disturbance's deviation at each node, before any readings."""
         maps = np.column_stack([self.carried, self.shocks])[:, None] ** 2
         return np.asarray(np.sqrt(accumulated(maps)[:, 0]))
 
@@ -110,7 +110,7 @@ def is_disturbable(problem: PathProblem) -> bool:
 
 
 def input_errors(problem: PathProblem) -> tuple[Disturbance, ...]:
-    """Of each input that has a noise, or a gap in the domain."""
+    """The disturbance of each input that has a noise, or a gap in the domain."""
     (low, high), found = problem.box, []
     if not is_disturbable(problem):
         return ()
@@ -121,7 +121,8 @@ def input_errors(problem: PathProblem) -> tuple[Disturbance, ...]:
 
 
 def _source_nodes(problem: PathProblem) -> Array:
-    """As far apart as the readings, and where they can be on times that are edges anyway."""
+    """The nodes of a random source: as far apart as the readings, and where they can be on times
+    that are edges anyway."""
     (first, last), width = problem.hull, np.ptp(problem.box)
     low, high = np.clip(problem.box + MARGIN * width * np.array([-1, 1]), *problem.dynamics.covered)
     steps = np.diff(np.unique(problem.fixed_rows[0].times))
@@ -145,7 +146,7 @@ def _source_nodes(problem: PathProblem) -> Array:
 
 
 def random_sources(problem: PathProblem, path: Path) -> tuple[Disturbance, ...]:
-    """One for each equation, whose unit is the size of its terms along the path."""
+    """A random source for each equation, whose unit is the size of its terms along the path."""
     nodes = _source_nodes(problem)
     sizes = np.sqrt(np.mean((np.abs(path.pieces.jet_slopes) @ path.ranges) ** 2, axis=(0, 1)))
     none = 0 * nodes
@@ -165,7 +166,7 @@ def _added(
 
 
 def disturbed(dynamics: Dynamics, disturbances: Sequence[Disturbance]) -> Dynamics:
-    """With their present values added."""
+    """The dynamics with the disturbances' present values added."""
     residuals, bases = list(dynamics.residuals), dynamics.bases
     for own in disturbances:
         if isinstance(own.target, int):

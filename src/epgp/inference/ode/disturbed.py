@@ -24,6 +24,7 @@ from epgp.inference.ode.marching import Ensemble
 from epgp.inference.ode.path import Path
 from epgp.inference.ode.perturbation import Perturbation
 from epgp.inference.ode.rows import PathProblem
+from epgp.inference.ode.tangent import FINER, SPARE_PIECES
 from epgp.inference.state_space import StateSpace
 from epgp.model.noise import Noise, variations
 from epgp.model.observations import Observations
@@ -43,7 +44,6 @@ _LEAST_NOISE, _TOLERANCE = SLIGHT, SLIGHT
 _FAINTEST, _STRONGEST = -36.0, 4.0
 # In units of the coefficients: the step of a difference, and the most that the volume shifts them.
 _DIFFERENCE, _MOST_SHIFT = 1e-4, 0.2
-_FINER = 10
 # In nats: the least gain of a step in the noise and the sources, and a loss larger than any gain.
 _NATS, _LEVEL = 0.01, 1e7
 
@@ -77,7 +77,8 @@ class Disturbed:
 
     @property
     def tolerance(self) -> float:
-        """Without a random source, the equations hold well beyond the readings' precision."""
+        """The equations' relative error. Without a random source, they hold well beyond the
+        readings' precision."""
         precision = self.precisions.min(initial=1.0)
         return (
             _TOLERANCE if self.sources else float(np.clip(1e-3 * precision, NEGLIGIBLE, _TOLERANCE))
@@ -85,11 +86,12 @@ class Disturbed:
 
     @property
     def whole_problem(self) -> PathProblem:
-        """With the disturbances in its equations."""
+        """The problem with the disturbances in its equations."""
         return replace(self.problem, dynamics=self.path.scheme.dynamics)
 
     def meshed(self) -> Disturbed:
-        """With the nodes of the disturbances among the edges, in place of any that are near."""
+        """The estimate with the nodes of the disturbances among the edges, in place of any that are
+        near."""
         own = self.along(self.path, self.disturbances)
         edges = own.path.edges
         stops = np.concatenate(
@@ -105,7 +107,8 @@ class Disturbed:
         return [own for own in self.disturbances if own.is_source]
 
     def with_sources(self) -> Disturbed:
-        """With a random source in each equation, as strong as the evidence asks for."""
+        """The estimate with a random source in each equation, as strong as the evidence asks
+        for."""
         sources = random_sources(self.problem, self.path)
         own = replace(self, disturbances=(*self.disturbances, *sources)).meshed()
         trials = (np.append([level] * len(sources), 1.0) for level in np.arange(-22, 0, 3.0))
@@ -116,7 +119,7 @@ class Disturbed:
         return replace(self.along(self.path, kept), theta=np.zeros(0))
 
     def with_parameters(self, theta: Array, noise: Noise) -> Disturbed:
-        """It keeps its linearisation."""
+        """The estimate with other hyperparameters, and the same linearisation."""
         other = replace(self, theta=theta, noise=noise)
         vars(other)["perturbation"] = self.perturbation
         return other
@@ -128,7 +131,7 @@ class Disturbed:
 
     @cached_property
     def _step(self) -> float:
-        """Of the cells of the random sources among the measurements."""
+        """The width of the cells of the random sources among the measurements."""
         nodes, (first, last) = self.sources[0].log.times, self.problem.hull
         return float((last - first) / max(np.count_nonzero((nodes > first) & (nodes <= last)), 1))
 
@@ -169,7 +172,7 @@ class Disturbed:
 
     @cached_property
     def _prior(self) -> Hyperprior:
-        """Of `theta`. A source that stays correlated for long is a coefficient."""
+        """The prior of `theta`. A source that stays correlated for long is a coefficient."""
         count = len(self.sources)
         longest = np.log(np.ptp(self.problem.hull) / self._step) if count else 0.0
         rows = np.array([[-10.0, 12.0, _FAINTEST, _STRONGEST]] * count + [[1, 3, -1.5, longest]])
@@ -181,7 +184,8 @@ class Disturbed:
         return self._surprise(noise, theta) + noise.penalty + self._prior.penalty(theta)
 
     def log_evidence(self, breadth: float) -> float:
-        """Of the measurements given the conditions, less the price of any random source."""
+        """The log evidence of the measurements given the conditions, less the price of any random
+        source."""
         alone = self.perturbation.smoother(self.chains(self.theta), None, breadth)
         given = self._deviance(alone, breadth) / 2 if len(alone.places) else 0.0
         price = MISFIT_PRICE * bool(self.sources)
@@ -189,11 +193,12 @@ class Disturbed:
 
     @cached_property
     def loss(self) -> float:
-        """With the priors of the noise and of the sources."""
+        """The negative log evidence, with the priors of the noise and of the sources."""
         return self.noise.penalty + self._prior.penalty(self.theta) - self.log_evidence(BROAD)
 
     def learned(self) -> Disturbed:
-        """With the noise and the sources of the highest evidence in the linearised problem."""
+        """The estimate with the noise and the sources of the highest evidence in the linearised
+        problem."""
         noise, count = self.noise, len(self.noise.parameters)
         prior = Hyperprior.joined([noise.hyperprior, self._prior])
         lower, floors = prior.lower.copy(), 2 * np.log(_LEAST_NOISE * variations(noise.groups))
@@ -222,7 +227,7 @@ class Disturbed:
         return self.with_parameters(*unpacked(found)[::-1])
 
     def _volume_slopes(self) -> Array:
-        """Those of ½·log det C in the coefficients, which least squares leave out.
+        """The slopes of ½·log det C in the coefficients, which least squares leave out.
 
         The share of an input's noise is left out again. That noise is in the log and not in the
         experiment, and so total least squares is the estimate without bias.
@@ -291,7 +296,7 @@ class Disturbed:
 
     def closed(self) -> Disturbed:
         """The nearest solution, on a mesh that meets the tolerance."""
-        now, most = self, _FINER * len(self.path.numbers) + 500
+        now, most = self, FINER * len(self.path.numbers) + SPARE_PIECES
         for _ in range(USUAL_STEPS):
             now, is_solved = now._iterated(None, USUAL_STEPS, _CLOSED)
             finer = now.path.refined(self.tolerance)
@@ -303,11 +308,11 @@ class Disturbed:
         raise Unsolved
 
     def descended(self) -> Disturbed:
-        """At the posterior's mode, for this noise and these sources."""
+        """The estimate at the posterior's mode, for this noise and these sources."""
         return self._iterated(self._volume_slopes(), MANY_STEPS, _SHORT)[0].closed()
 
     def settled(self) -> Disturbed:
-        """By turns: the noise and the sources, and the rest."""
+        """The estimate after learning by turns the noise and the sources, and the rest."""
         now = self.learned()
         for _ in range(SOME_STEPS):
             now = now.descended()
@@ -318,7 +323,8 @@ class Disturbed:
         return now
 
     def continued(self) -> tuple[Disturbed, Continued]:
-        """Over the whole domain. A random source fades past the readings, and does not just end."""
+        """The estimate and its path over the whole domain. A random source fades past the readings,
+        and does not just end."""
         found = Continued.of(self.whole_problem, Ensemble.of(self.path), self.tolerance, False)
         if found.losses or not self.sources or len(found.path.edges) == len(self.path.edges):
             return replace(self, path=found.solved), found

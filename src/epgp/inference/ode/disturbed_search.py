@@ -45,8 +45,8 @@ _MANY_STOPS = 50
 def _started(
     search: PathSearch, start: Path | Disturbed, errors: Sequence[Disturbance]
 ) -> Disturbed:
-    """With the `errors` of the inputs, and with random sources. Those keep the first steps near the
-    readings, whether or not they stay."""
+    """A first estimate with the `errors` of the inputs, and with random sources. Those keep the
+    first steps near the readings, whether or not they stay."""
     problem, seen = search.problem, search.seen
     path, width = (start, FIRST_WIDTH) if isinstance(start, Path) else (start.path, start.width)
     smooth, path = problem.smoothed(path, width)
@@ -67,8 +67,8 @@ def _sharpened(problem: PathProblem, now: Disturbed) -> Disturbed:
 
 
 def _with_shared_errors(now: Disturbed) -> Disturbed:
-    """With the sensors' offsets and gains that were stated, or else that the evidence asks for. A
-    drift is left to the random sources."""
+    """The estimate with the sensors' offsets and gains that were stated, or else that the evidence
+    asks for. A drift is left to the random sources."""
     assert now.seen is not None
     errors = now.problem.problem.errors
     kinds = [kind for kind in errors.shared if kind != "drift"]
@@ -97,7 +97,7 @@ def _is_sound(now: Disturbed) -> bool:
 
 
 def _best_of(problem: PathProblem, start: Disturbed) -> Disturbed:
-    """From a start, with its random sources or without them."""
+    """The best estimate from a start, with its random sources or without them."""
     found = [_with_shared_errors(start.settled())]
     if not _is_needed(found[0]):
         with suppress(Unsolved):
@@ -111,8 +111,8 @@ def with_input_errors(
     earlier: Disturbed | None,
     rng: np.random.Generator,
 ) -> Disturbed:
-    """From an `earlier` fit or from the likely starts. Where those give no sound fit, the minima
-    for the inputs as they stand are starts too."""
+    """The estimate with the inputs' errors, from an `earlier` fit or from the likely starts. Where
+    those give no sound fit, the minima for the inputs as they stand are starts too."""
     found = list[Disturbed]()
 
     def descend(starts: Iterable[Path | Disturbed]) -> None:

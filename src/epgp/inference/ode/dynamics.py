@@ -89,8 +89,8 @@ class Dynamics:
         return apply(part.kind, apply("max", part.arguments[0], _LEAST_BASE), *part.arguments[1:])
 
     def _monic(self, residual: Expression) -> Expression:
-        """Without any coefficient that multiplies the highest derivative. A small one would else
-        shrink the residual of every path."""
+        """A residual without any coefficient that multiplies the highest derivative. A small one
+        would else shrink the residual of every path."""
         first = 1 + self.learned
         highest = (first + n for n, order in enumerate(self._jet_table()[2]) if order)
         lead = next(filter(ZERO.__ne__, map(residual.derivative, highest)), ZERO)
@@ -112,7 +112,7 @@ class Dynamics:
 
     @cached_property
     def is_state(self) -> Array:
-        """For each jet."""
+        """For each jet, whether it is part of the state."""
         return np.asarray(self._jet_table()[2] == 0)
 
     @cached_property
@@ -133,7 +133,7 @@ class Dynamics:
 
     @cached_property
     def rounding(self) -> float:
-        """Of the times of the inputs."""
+        """The rounding of the times of the inputs."""
         return max((own.rounding for own in self.inputs), default=0.0)
 
     @cached_property
@@ -192,14 +192,16 @@ class Dynamics:
 
     @cached_property
     def triggers(self) -> list[Expression]:
-        """Those that make a term jump at a time that depends on the state or on a coefficient."""
+        """The expressions that make a term jump at a time that depends on the state or on a
+        coefficient."""
         parts = (part for own in self.residuals for part in own.walk())
         jumps = (part for part in parts if part.kind in ("step", "sign") and part.symbols != {0})
         return list(dict.fromkeys(part.arguments[0] for part in jumps))
 
     def smoothed(self, widths: Array) -> Dynamics:
-        """With tanh(trigger/width) for the sign of each of the `triggers`. A jump has no slope that
-        could move it, and a smooth one also lets a solution slide along it, as friction does."""
+        """The dynamics with tanh(trigger/width) for the sign of each of the `triggers`. A jump has
+        no slope that could move it, and a smooth one also lets a solution slide along it, as
+        friction does."""
         rates = dict(zip(self.triggers, 1 / widths, strict=True))
 
         def rule(part: Expression) -> Expression:

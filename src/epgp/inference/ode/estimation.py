@@ -39,7 +39,7 @@ _NATS, _LONGEST_STEP = 1e-3, 2.0
 
 
 def observations(problem: Problem) -> Observations:
-    """Of the measurements alone."""
+    """The observations of the measurements alone."""
     blocks = [block.settled(problem.typical) for block in problem.measured]
     system = scaled_system(problem.pde, problem.typical, problem.box, blocks, problem.copies)
     groups = tuple(
@@ -108,8 +108,8 @@ class _Solution(Iterate):
 
 
 def design_of(seen: Observations, jacobian: Array, residuals: Array, groups: int = 0) -> Design:
-    """Of the measurements less a path. It has no `data`, since a row's slope in a coefficient need
-    not be the reading of any feature."""
+    """The design of the measurements less a path. It has no `data`, since a row's slope in a
+    coefficient need not be the reading of any feature."""
     counts = np.bincount(seen.group, minlength=max(groups, len(seen.groups)))
     log_spread = float(np.log(seen.spread[~given(seen.groups)[seen.group]]).sum())
     rows = jacobian / seen.spread[:, None], -residuals / seen.spread
@@ -214,14 +214,16 @@ class PathEstimate:
         return bool((self.freedom.axes[1] > 1).all())
 
     def descended(self) -> PathEstimate:
-        """On a mesh that is fine enough, at the least squares of the readings under this noise."""
+        """The estimate on a mesh that is fine enough, at the least squares of the readings under
+        this noise."""
         whiten, tolerance = whitener(self.seen, self.noise), self.tolerance
         path = resolved(self.problem, self.path, whiten, tolerance, MOST_STEPS)
         point = _Solution(self.problem, path, whiten, tolerance)
         return replace(self, path=levenberg_marquardt(point, MOST_STEPS, _NATS, 1e-4).path or path)
 
     def settled(self) -> PathEstimate:
-        """By turns: a finer mesh, the least squares of the readings, and their noise."""
+        """The estimate after improving by turns the mesh, the least squares of the readings, and
+        their noise."""
         now = self
         for _ in range(SOME_STEPS):
             now = now.descended()

@@ -51,7 +51,8 @@ class SolvedFit(Fit):
 
 
 class PathFit(RidgeFit):
-    """Its features meet the conditions, so the design has the measurements alone."""
+    """A ridge fit on the changes of a path. Its features meet the conditions, so the design has the
+    measurements alone."""
 
     def log_evidence_given(self, chosen: Array) -> float:
         return self.log_evidence
@@ -97,7 +98,7 @@ class PathSpace:
         return self.block(self.path.series((self.path.numbers + change)[..., None]))
 
     def data(self, noise: Noise) -> tuple[Data, Noise]:
-        """With the conditions as rows, and the noise of those too."""
+        """The data with the conditions as rows, and the noise of those too."""
         problem, stated = self.problem.problem, self.problem.stated(self.inner)
         if problem.measured or stated:
             problem = replace(problem, readings=(*problem.measured, *stated))
@@ -114,7 +115,7 @@ class PathSpace:
 
 
 def _design(estimate: PathEstimate, jacobian: Array, model: Model) -> Design:
-    """Any further features are not seen by the measurements."""
+    """The design of a path's fit. The measurements see none of any further features."""
     jacobian = np.pad(jacobian, ((0, 0), (0, len(model.scales) - jacobian.shape[1])))
     return design_of(estimate.seen, jacobian, estimate.residuals, len(model.noise.groups))
 
@@ -136,7 +137,7 @@ def _completed(fit: Fit, continued: Continued, errors: Array) -> Fit:
 
 
 def near_readings(estimate: PathEstimate) -> Fit:
-    """From the first row to the last, which is all that the other kinds of row look at."""
+    """The fit from the first row to the last, which is all that the other kinds of row look at."""
     space, freedom = PathSpace(estimate.problem, estimate.path, estimate.path), estimate.freedom
     (data, noise), free = space.data(estimate.noise), freedom.axes[2]
     series = estimate.path.series(combined(freedom.tangent.basis, free)[0])
@@ -146,7 +147,8 @@ def near_readings(estimate: PathEstimate) -> Fit:
 
 
 def measured_fit(spread: Spread) -> Fit:
-    """Over the whole domain. The covariance is that at fixed coefficients, which have their own."""
+    """The fit over the whole domain. The covariance is that at fixed coefficients, which have their
+    own."""
     estimate, continued, count = spread.best, spread.continued, spread.varied
     space = PathSpace(estimate.problem, continued.path, estimate.path)
     (data, noise), (slopes, more) = space.data(estimate.noise), spread.numbers
@@ -186,7 +188,7 @@ def measured_fit(spread: Spread) -> Fit:
 
 
 def forced_fit(forced: Forced, strict: Fit) -> Fit:
-    """With the random source. Its covariance has the effect of the coefficients too."""
+    """The fit with the random source. Its covariance has the effect of the coefficients too."""
     estimate, (numbers, changes), found = forced.estimate, forced.changes, forced.fit
     path = replace(forced.path, values=forced.path.values + changes @ found.weights)
     space = PathSpace(estimate.problem, path, estimate.path)
@@ -229,8 +231,8 @@ def disturbed_near_readings(now: Disturbed) -> Fit:
 
 
 def disturbed_fit(now: Disturbed, inner: Path) -> Fit:
-    """Over the whole domain, and scaled as the `inner` path is. Its covariance has the effect of
-    the coefficients too."""
+    """The fit over the whole domain, and scaled as the `inner` path is. Its covariance has the
+    effect of the coefficients too."""
     whole, continued = now.continued()
     space, (numbers, axes) = PathSpace(now.problem, continued.path, inner), whole.scatter(_COVER)
     fit, errors = _at_mode(whole, space), continued.errors(None)

@@ -51,7 +51,8 @@ class Ensemble:
 
 
 def _solved(guess: Pieces, ranges: Array, is_held: Array) -> tuple[Pieces, Array]:
-    """By Newton's method, with the error of each member: infinite where that fails."""
+    """One piece for all members, solved by Newton's method, with the error of each member: infinite
+    where that fails."""
     scheme, pieces = guess.scheme, guess
     is_free, is_done = ~scheme.is_state, is_held.copy()
     for _ in range(_NEWTON_STEPS):
@@ -76,7 +77,8 @@ def _solved(guess: Pieces, ranges: Array, is_held: Array) -> tuple[Pieces, Array
 
 
 def _solved_run(guess: Pieces, members: int, ranges: Array) -> tuple[Pieces, Array]:
-    """Of consecutive pieces, each with all its members in turn. The errors are (pieces, members).
+    """The solution of consecutive pieces, each with all its members in turn. The errors are
+    (pieces, members).
 
     Newton's method converges from the front, and ends once that no longer advances fast.
     """
@@ -100,7 +102,8 @@ def _solved_run(guess: Pieces, members: int, ranges: Array) -> tuple[Pieces, Arr
 
 
 def _run_edges(time: float, stops: Array, width: float, count: int) -> Array:
-    """Of up to so many pieces from this time on, which meet the stops and are about as wide."""
+    """The edges of up to so many pieces from this time on, which meet the stops and are about as
+    wide."""
     ends = np.append(time, stops[:count])
     marks = np.cumsum([0, *np.ceil(np.abs(np.diff(ends)) / (1.1 * width)).clip(1, 1e9)])
     return np.asarray(np.interp(np.arange(min(marks[-1], count) + 1), marks, ends))

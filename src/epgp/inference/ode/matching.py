@@ -50,7 +50,7 @@ class Matching:
 
     @cached_property
     def _places(self) -> Array:
-        """Of the coefficients that the equations have."""
+        """The places of the coefficients that the equations have."""
         symbols = set().union(*(own.symbols for own in self.dynamics.residuals))
         return np.array([n for n in range(self.dynamics.learned) if n + 1 in symbols], dtype=int)
 

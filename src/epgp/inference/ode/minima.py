@@ -102,8 +102,8 @@ class PathSearch:
 
     @property
     def ranked(self) -> list[PathEstimate]:
-        """Of minima that the readings cannot tell apart, those with the fewest negative
-        coefficients are kept, and the first comes from any guess."""
+        """The minima, the best first. Of those that the readings cannot tell apart, the ones with
+        the fewest negative coefficients are kept, and the first comes from any guess."""
         odd = np.array([self.smooth.odd_signs(own.path.values).sum() for own in self.found])
         losses = np.array([own.loss for own in self.found])
         is_mirror = ((np.abs(losses[:, None] - losses) < _TIE) & (odd[:, None] > odd)).any(axis=1)
@@ -165,7 +165,7 @@ class PathSearch:
         )
 
     def random(self, rng: np.random.Generator) -> Iterator[tuple[Path, Preparation]]:
-        """Without end. Shots are slow, and are tried only while nothing is close."""
+        """Random starts, without end. Shots are slow, and are tried only while nothing is close."""
         smooth, tight = self.smooth.random(rng), self.tight.random(rng)
         while True:
             yield next(smooth), self.smooth.relaxed
@@ -197,7 +197,8 @@ def neighbours(best: PathEstimate, rng: np.random.Generator) -> list[Path]:
 
 
 def likely_minimum(problem: PathProblem, wanted: float | None, mismatch: float) -> PathEstimate:
-    """From the likely starts alone, if their sketch has less than this `mismatch`."""
+    """The best minimum from the likely starts alone, if their sketch has less than this
+    `mismatch`."""
     search = PathSearch(problem, wanted)
     for start in search.likely() if search.smooth.mismatch < mismatch else ():
         search.descend(*start)

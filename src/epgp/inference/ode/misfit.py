@@ -39,7 +39,7 @@ class Forced:
     whole: Path
 
     def _count(self, across_readings: float, families: int) -> int:
-        """Of the waves in each family, over the whole path."""
+        """The number of the waves in each family, over the whole path."""
         wanted = across_readings * np.ptp(self.whole.edges) / np.ptp(self.estimate.path.edges)
         most = min(
             _MOST_WAVES, _MOST_ENTRIES / max(self.whole.numbers.size, self.estimate.seen.size)
@@ -53,7 +53,7 @@ class Forced:
 
     @cached_property
     def path(self) -> Path:
-        """On a mesh that resolves the source."""
+        """The path on a mesh that resolves the source."""
         widths = self.whole.pieces.widths / np.ptp(self.whole.edges)
         return self.whole.split(np.ceil(widths * self._waves / 3))
 
@@ -63,7 +63,8 @@ class Forced:
         return Freedom.at(problem, self.path, whitener(self.estimate.seen, self.estimate.noise))
 
     def _sources(self, equation: int) -> tuple[Array, Array]:
-        """Its sources (pieces, nodes, r), and how their log variances depend on the parameters."""
+        """One equation's sources (pieces, nodes, r), and how their log variances depend on the
+        parameters."""
         own, pieces, edges = self.estimate.path, self.path.pieces, self.path.edges
         dynamics, slopes = own.scheme.dynamics, np.abs(own.pieces.jet_slopes[:, :, equation])
         angles = np.pi * (pieces.times(own.scheme.nodes)[..., None] - edges[0]) / np.ptp(edges)
@@ -90,7 +91,7 @@ class Forced:
 
     @cached_property
     def changes(self) -> tuple[Array, Array]:
-        """Those that keep the equations, and then the response to each source."""
+        """The changes that keep the equations, and then the response to each source."""
         free, forced = (
             combined(self.freedom.tangent.basis, self.freedom.axes[2]),
             self._responses[0],
@@ -99,7 +100,7 @@ class Forced:
 
     @cached_property
     def fit(self) -> RidgeFit:
-        """Its one term has a placeholder for a basis."""
+        """The ridge fit of the random source. Its one term has a placeholder for a basis."""
         estimate, (numbers, values) = self.estimate, self.changes
         rows, free = estimate.problem.measurements, len(self.freedom.axes[1])
         jacobian = rows.on(self.path) @ numbers + rows.value_slopes(self.path) @ values

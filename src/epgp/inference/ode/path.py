@@ -28,7 +28,8 @@ Curve = Callable[[Array, int], Array]
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    """It need not solve the equations, nor be continuous. `span` is the longest time scale."""
+    """A piecewise polynomial for each unknown, with values of the coefficients. It need not solve
+    the equations, nor be continuous. `span` is the longest time scale."""
 
     scheme: Scheme
     edges: Array
@@ -63,8 +64,8 @@ class Path:
 
     @cached_property
     def errors(self) -> Array:
-        """Of each piece. Where the base of a root has fallen to zero, rounding is all that is left
-        of it, and no mesh can resolve the root of that."""
+        """The relative error of each piece. Where the base of a root has fallen to zero, rounding
+        is all that is left of it, and no mesh can resolve the root of that."""
         found = self.pieces.errors(self.pieces.scales(self.ranges))
         for base in map(self.pieces.read, self.scheme.dynamics.bases):
             found[(base.min() <= 0) & (np.abs(base).max(axis=1) < _SPENT * base.max())] = 0
@@ -84,7 +85,7 @@ class Path:
         return np.asarray(ends - self.numbers[1:, self.scheme.is_state])
 
     def closed(self) -> Path:
-        """Without gaps, by the least change of the highest derivatives."""
+        """The path without gaps, by the least change of the highest derivatives."""
         is_state, numbers = self.scheme.is_state, self.numbers.copy()
         slopes = self.pieces.end_slopes[:-1, :, ~is_state]
         norms = np.linalg.norm(slopes, axis=2, keepdims=True)
@@ -106,7 +107,7 @@ class Path:
         return Path.along(self.scheme, self, edges, self.values, self.span)
 
     def split(self, parts: Array | int) -> Path:
-        """With each piece in so many equal parts, if they would not be too narrow."""
+        """The path with each piece in so many equal parts, if they would not be too narrow."""
         widths = self.pieces.widths
         most = widths // least_width(np.abs(self.edges[:-1]) + widths, self.span)
         counts = np.maximum(np.minimum(parts, most), 1).astype(int)
@@ -116,7 +117,8 @@ class Path:
         return self.on(np.interp(np.arange(marks[-1] + 1), marks, self.edges))
 
     def refined(self, tolerance: float) -> Path:
-        """On a mesh that should meet the tolerance; itself if it does, or can get no finer."""
+        """The path on a mesh that should meet the tolerance; itself if it does, or can get no
+        finer."""
         parts = np.minimum(np.ceil(1.15 * (self.errors / tolerance) ** (1 / NODES)), _MOST_PARTS)
         return self.split(np.where(self.errors > tolerance, parts, 1))
 

@@ -45,7 +45,7 @@ class Perturbation:
 
     @property
     def states(self) -> int:
-        """Those of the path, which come first."""
+        """The number of the path's own states, which come first."""
         return sum(self.path.scheme.dynamics.orders)
 
     def _slopes(self, own: Disturbance, cells: Array) -> Array:
@@ -63,7 +63,8 @@ class Perturbation:
 
     @cached_property
     def changes(self) -> list[Array]:
-        """Of the numbers: for each entry of the state; and for each coefficient and for none."""
+        """The changes of the numbers: for each entry of the state; and for each coefficient and for
+        none."""
         path, pieces = self.path, self.path.pieces
         slopes = map(self._slopes, self.disturbances, self.cells)
         found = condensed(pieces, *slopes, pieces.value_slopes * self.units)
@@ -105,7 +106,8 @@ class Perturbation:
         breadth: float = BROAD,
         is_closing: bool = False,
     ) -> StateSpace:
-        """With the priors of the `chains`, and without `errors` with no measurements.
+        """The state-space model with the priors of the `chains`, and without `errors` with no
+        measurements.
 
         The path's first state has the deviation `breadth`. If it `is_closing`, the mean is the
         least change that meets the equations and the conditions.

@@ -57,12 +57,12 @@ class Scheme:
 
     @cached_property
     def is_state(self) -> Array:
-        """For each number."""
+        """For each number, whether it is part of the state."""
         return np.asarray(self.dynamics.is_state[self.jet_of])
 
     @cached_property
     def powers(self) -> Array:
-        """Of the width, in each number's polynomial."""
+        """The power of the width, in each number's polynomial."""
         return np.asarray(self.dynamics.jet_orders[self.jet_of])
 
     @cached_property

@@ -59,7 +59,8 @@ class _Relaxed(Iterate):
         return float(np.nan_to_num(sum(np.sum(own**2) for own in self.residuals) / 2, nan=np.inf))
 
     def _gram(self, scales: Array) -> Array:
-        """For each piece, that of the Jacobian in its numbers and the values, and the residual."""
+        """For each piece, the Gram matrix of the residual and of the Jacobian in its numbers and
+        the values."""
         problem, path, pieces = self.problem, self.path, self.path.pieces
         slopes = np.dstack([pieces.jacobian * scales[:, None], pieces.value_slopes * self.units])
         rows = np.dstack([slopes * self.weights[2][..., None], self.residuals[2]])

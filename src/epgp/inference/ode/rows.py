@@ -87,7 +87,7 @@ class PieceRows:
         )
 
     def __matmul__(self, numbers: Array) -> Array:
-        """For numbers (pieces, numbers, ...)."""
+        """The rows' values for numbers (pieces, numbers, ...)."""
         flat = numbers.reshape(len(numbers) * numbers.shape[1], *numbers.shape[2:])
         return np.asarray(self._sparse @ flat[: self._sparse.shape[1]])
 
@@ -157,7 +157,7 @@ class PathProblem:
         return np.asarray(stops[np.diff(stops, prepend=-np.inf) > least_width(stops, width)])
 
     def stops_between(self, first: float, last: float) -> Array:
-        """In the order in which they are passed."""
+        """The stops between two times, in the order in which they are passed."""
         margin = least_width(max(abs(first), abs(last)), float(np.ptp(self.box)))
         low, high = min(first, last) + margin, max(first, last) - margin
         return np.asarray(
@@ -166,7 +166,7 @@ class PathProblem:
 
     @cached_property
     def _places(self) -> list[Array]:
-        """Of each condition."""
+        """The places of each condition."""
         region = self.problem.enclosure.region
         each = (np.unique(region.sample(own, 4, 0), axis=0) for own in region.boundaries)
         return [
@@ -205,8 +205,8 @@ class PathProblem:
         return float(times[steps.argmax() + 1]) if is_long else None
 
     def first_half(self) -> PathProblem | None:
-        """With the measurements before any gap, or else the earlier half, if they are many and no
-        row needs the rest."""
+        """The problem with the measurements before any gap, or else the earlier half, if they are
+        many and no row needs the rest."""
         blocks, middle = self.problem.measured, np.median(self.problem.positions)
         if self.gap is not None and np.sum(self.problem.positions < self.gap) >= _FEWEST_READINGS:
             middle = self.gap
@@ -303,7 +303,7 @@ class PathProblem:
 
     @cached_property
     def _fixed_conditions(self) -> list[Readings]:
-        """Those that are linear, and have no learned coefficient."""
+        """The conditions that are linear, and have no learned coefficient."""
         problem, blocks = self.problem, []
         for boundary, places in zip(problem.enclosure.region.boundaries, self._places, strict=True):
             if boundary.has_constant_coefficients:

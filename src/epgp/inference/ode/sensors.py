@@ -33,15 +33,16 @@ _ODD_SIGN = 4.0
 
 
 def priced(noise: Noise, data: Data) -> Noise:
-    """Where each column has one sensor, only the law shows its offset, which then costs as much as
-    a drift."""
+    """The noise with prices on its shared errors. Where each column has one sensor, only the law
+    shows its offset, which then costs as much as a drift."""
     if data.problem.errors.stated or has_several_sensors(data):
         return noise
     return replace(noise, shared=tuple(replace(own, price=ERROR_PRICE) for own in noise.shared))
 
 
 def _nearby(estimate: PathEstimate, data: Data) -> PathEstimate:
-    """With the shared errors that were stated, or else that the evidence asks for near the path."""
+    """The estimate with the shared errors that were stated, or else that the evidence asks for near
+    the path."""
     errors, plain = data.problem.errors, estimate.learned(estimate.noise)
     first, *rest = errors.shared
     rest = rest if errors.stated or estimate.has_pattern else []

@@ -40,7 +40,7 @@ _LEAST_ODDS, _LIKELY = 1e-4, 0.05
 
 
 def widened_noise(estimate: PathEstimate, spent: float) -> Noise:
-    """With the learned variances raised so that 95% intervals are Student's."""
+    """The noise with the learned variances raised so that 95% intervals are Student's."""
     noise, seen = estimate.noise, estimate.seen
     counts = np.bincount(seen.group, minlength=len(seen.groups)) * (1 - spent / seen.size)
     factors = student_factor(np.maximum(counts, 2))
@@ -87,8 +87,8 @@ def _flank(best: PathEstimate, place: int, deviation: float) -> _Flank:
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """Of the `best` estimate, beside `others` that have some log odds against it. Unless it
-    `is_far`, it ends near the box."""
+    """The uncertainty of the `best` estimate, beside `others` that have some log odds against it.
+    Unless it `is_far`, it ends near the box."""
 
     best: PathEstimate
     others: Sequence[tuple[Path, float]]
@@ -126,7 +126,7 @@ class Spread:
 
     @cached_property
     def sizes(self) -> Array:
-        """Of the axes, in the terms of the prior."""
+        """The lengths of the axes, in the terms of the prior."""
         return np.asarray(np.linalg.norm(self.freedom.tangent.metric(self.changes), axis=0))
 
     @cached_property
@@ -187,7 +187,7 @@ class Spread:
 
     @cached_property
     def covariance(self) -> Array:
-        """Of the coefficients, about the best values."""
+        """The covariance of the coefficients, about the best values."""
         values, tangent = self.best.path.values, self.freedom.tangent
         _, singular, free = self.freedom.axes
         # A coefficient is also open where the prior alone keeps it from changing by its own size.

@@ -27,8 +27,8 @@ _FEWEST_PIECES, _FREEDOM_PER_PIECE, _MATCHED_TIMES = 6, 2.5, 300
 _FIRST_PIECE = SLIGHT
 # The decades by which random starts scatter.
 _SCATTER = 0.6
-# The tolerance of a shot, and the steps that it may try.
-_ROUGH, _TRIALS = 1e-4, 400
+# The tolerance of a shot or a first solution, and the steps that a shot may try.
+ROUGH, _TRIALS = 1e-4, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Starts:
 
     @cached_property
     def _ends(self) -> Array:
-        """Those of the rows, or of a short piece beside them if they are all at one time."""
+        """The ends of the rows, or of a short piece beside them if they are all at one time."""
         (low, high), box = self.problem.hull, self.problem.box
         if high - low > self.first_piece * np.ptp(box):
             return np.array([low, high])
@@ -90,8 +90,8 @@ class Starts:
         return min(paths, key=lambda path: np.isnan(path.pieces.residuals).sum())
 
     def _filled(self, heights: Array, swings: Array) -> Path:
-        """With each hidden unknown at a height, which it swings round as the first other one does.
-        Both are in its own size, if a condition tells that, or else in the others'."""
+        """The sketch with each hidden unknown at a height, which it swings round as the first other
+        one does. Both are in its own size, if a condition tells that, or else in the others'."""
         path, sketch = self.plain, self.sketch
         shown = sketch(path.edges, 0)
         sizes = np.abs(shown).max(axis=0)
@@ -119,7 +119,7 @@ class Starts:
         return Matching(dynamics, times, jets, self.problem.bounds)
 
     def _placed(self, path: Path) -> Path:
-        """With each sensor of unknown place where the path meets its readings best."""
+        """The path with each sensor of unknown place where the path meets its readings best."""
         own, rows = self.problem.problem, self.problem.measurements
         for place, ends in place_ranges(own.pde, own.box, own.readings).items():
             if np.isnan(self._guesses[place]):
@@ -138,7 +138,7 @@ class Starts:
 
     @cached_property
     def likely(self) -> list[Path]:
-        """From any guesses, and from the minima of gradient matching."""
+        """Starts from any guesses, and from the minima of gradient matching."""
         hidden, is_guessed = self.sketch.hidden, np.isfinite(self._guesses)
         path = self._placed(self._filled(1.0 * hidden, 0.0 * hidden))
         if not len(path.values):
@@ -159,7 +159,8 @@ class Starts:
         return min((self._matching(own).loss(own.values) for own in self.likely), default=np.inf)
 
     def random(self, rng: np.random.Generator) -> Iterator[Path]:
-        """Without end, and ever farther from where the terms of the equations balance."""
+        """Random starts, without end, and ever farther from where the terms of the equations
+        balance."""
         count, spread = len(self.sketch.hidden), 0.0
         while True:
             heights = 10 ** (spread * rng.normal(size=count))
@@ -217,7 +218,7 @@ def extended(problem: PathProblem, path: Path) -> Path:
             np.append(problem.stops_between(end, last), last),
             _TRIALS + 4 * len(path.edges),
         )
-        path = marched(Ensemble.of(path), stops, _ROUGH, trials).leader
+        path = marched(Ensemble.of(path), stops, ROUGH, trials).leader
         if path.edges[-1] != last:
             raise Unsolved
     return replace(path, span=max(path.span, float(np.ptp(path.edges))))
@@ -235,7 +236,7 @@ def best_shots(problem: PathProblem, path: Path, values: Array, sizes: Array) ->
     start, last = _first_piece(path), problem.hull[1]
     members = (replace(start, values=own) for own in values.clip(*problem.bounds))
     stops = np.append(problem.stops_between(start.edges[-1], last), last)
-    found = marched(Ensemble.of(start, *members), stops, _ROUGH, _TRIALS + 4 * len(stops))
+    found = marched(Ensemble.of(start, *members), stops, ROUGH, _TRIALS + 4 * len(stops))
     each = zip(np.moveaxis(found.numbers, 2, 0)[1:], found.values.T[1:], strict=True)
     paths = [replace(found.leader, numbers=numbers, values=own) for numbers, own in each]
     paths.sort(key=lambda own: np.median(np.abs(problem.measurements.residuals(own)) / sizes))

@@ -34,7 +34,7 @@ _ROUNDING, _SHORTEST = 1e-8, 1e-4
 # The entries of the banded matrix, which bound the memory.
 _MOST_ENTRIES = 4e7
 # A mesh may grow by this factor, by so many pieces more, and by so many for each stop.
-_FINER, _SPARE_PIECES, _PER_STOP = 10, 500, 3
+FINER, SPARE_PIECES, _PER_STOP = 10, 500, 3
 
 
 class PathTangent:
@@ -100,7 +100,7 @@ class Freedom:
 
     @staticmethod
     def at(problem: PathProblem, path: Path, whiten: Whitener) -> Freedom:
-        """With the coefficients held that lie on a bound."""
+        """The freedom of a path, with the coefficients held that lie on a bound."""
         return Freedom(
             PathTangent(problem, path), whiten, (path.values == problem.bounds).any(axis=0)
         )
@@ -153,7 +153,7 @@ class Freedom:
         return left[:rows], singular, free @ right.T
 
     def jacobian(self, weights: Array) -> Array:
-        """Of the measurements, along some weights of the tangent's basis."""
+        """The Jacobian of the measurements, along some weights of the tangent's basis."""
         return np.asarray(self._readings @ weights)
 
     def restoring(self, numbers: Array, missed: Array | float) -> Change:
@@ -215,7 +215,7 @@ def resolved(
     most = _MOST_ENTRIES / (12 * NODES * len(path.scheme.dynamics.orders) * path.numbers.shape[1])
     most += _PER_STOP * len(problem.stops)
     if problem.problem.is_measured:
-        most = min(most, _FINER * len(path.numbers) + _SPARE_PIECES)
+        most = min(most, FINER * len(path.numbers) + SPARE_PIECES)
     for _ in range(MOST_STEPS):
         tick()
         if len(path.numbers) > most:

@@ -66,7 +66,7 @@ def _unknowns(fitted: Fitted) -> list[Unknown]:
 
 
 def _problem(fitted: Fitted, values: Array, held: int | None = None) -> Problem:
-    """With these `values` for guesses, but for one that is `held`."""
+    """The fit's problem, with these `values` for guesses, but for one that is `held`."""
     old, changes = fitted.system.pde, dict[str, Coefficient]()
     for place, (name, unknown) in enumerate(zip(old.learned, _unknowns(fitted), strict=True)):
         value = float(np.clip(values[place], *unknown.bounds or (-np.inf, np.inf)))
@@ -85,7 +85,8 @@ def _solved(fitted: Fitted, problem: Problem, start: Fit | None = None) -> Fit:
 
 @dataclass(frozen=True, eq=False)
 class Carried:
-    """For exact equations, whose model can be carried from one value to the next."""
+    """Fits with a coefficient held, for exact equations, whose model can be carried from one value
+    to the next."""
 
     fit: Fit
     basin: Basin
@@ -97,7 +98,7 @@ class Carried:
 
     @cached_property
     def covariance(self) -> Array:
-        """In `Ranges.to_steps`, of the best minimum alone."""
+        """The covariance in `Ranges.to_steps`, of the best minimum alone."""
         variances = np.diag(np.where(np.any([~self.basin.varied, *self.unseen], 0), np.inf, 0))
         return np.asarray(self.basin.axes @ self.basin.axes.T + variances)
 
@@ -149,7 +150,7 @@ class Carried:
         return fresh if fresh.loss < trial.loss else trial
 
     def _other_axes(self, place: int) -> Array:
-        """Those of the optimum, with one coefficient held."""
+        """The axes of the optimum, with one coefficient held."""
         axes, is_other = self.basin.axes, np.arange(len(self.basin.varied)) != place
         if not self.basin.varied.all():
             return first_axes(is_other)
@@ -177,8 +178,8 @@ class Carried:
 
 @dataclass(frozen=True, eq=False)
 class Refitted:
-    """For inexact equations, whose linearisation holds at one value alone. Each takes a whole fit,
-    so the steps are fewer."""
+    """Fits with a coefficient held, for inexact equations, whose linearisation holds at one value
+    alone. Each takes a whole fit, so the steps are fewer."""
 
     fitted: Fitted
     pace = Pace(1.0, 1.6, 1 / 6)

@@ -66,7 +66,8 @@ def _lies_above(point: Point, curve: Sequence[Point], place: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Profiler:
-    """It fits the problem again, from the readings that were kept, when it is first used."""
+    """The profiles of a fit. It fits the problem again, from the readings that were kept, when it
+    is first used."""
 
     fitted: Fitted
 
@@ -111,7 +112,8 @@ class Profiler:
             length = min(length * fits.pace.grow ** (3 if is_far else 1), longest)
 
     def _through(self, place: int, start: Point, is_whole: bool) -> list[Point]:
-        """Over the whole range, or else up the walls of the start's own well."""
+        """The profile through a start: over the whole range, or else up the walls of the start's
+        own well."""
         down, up = (list(self._walk(place, start, side, is_whole)) for side in (0, 1))
         return [*reversed(down), start, *up]
 
@@ -127,8 +129,9 @@ class Profiler:
         return minima[1:]
 
     def _curve(self, place: int) -> tuple[list[Point], Point]:
-        """Over the whole range, and its point in the best minimum. If the walk comes upon a better
-        prior in that well, the well is walked again with it, so that its curve has no jump."""
+        """The profile over the whole range, and its point in the best minimum. If the walk comes
+        upon a better prior in that well, the well is walked again with it, so that its curve has no
+        jump."""
         curve = self._through(place, best := self._fits.best(place), True)
         lowest = min(curve, key=lambda own: own.loss)
         if not lowest.loss < best.loss - _JUMP or self._fits.floor(lowest, [best]):

@@ -194,7 +194,8 @@ class Laws:
         return Pass(linear.data.problem, linear.data, linear.model(model.noise), conditioned=step)
 
     def _resized(self, check: StepCheck, model: Model) -> Model:
-        """On fresh nodes, as many as the determined weights ask for and the budget allows."""
+        """The model on fresh nodes, as many as the determined weights ask for and the budget
+        allows."""
         size = check.size - (poles := sum(term.size for term in model.terms_of(PoleTerm)))
         stage = Stage(check.step, check.fit.data, FULL, self._rng)
         wanted = max(1.2 * features_needed(stage), 0 if check.is_resolved else 1.4 * size)

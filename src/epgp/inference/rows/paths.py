@@ -41,7 +41,7 @@ _BESIDE_DRIFT = 5.0
 
 
 def _disturbed_fit(found: Disturbed) -> Fit:
-    """With a random source it is the `relaxed` fit."""
+    """The fit of a disturbed path. With a random source it is the `relaxed` fit."""
     fit = fields.disturbed_fit(found, found.path)
     if not found.sources:
         return fit

@@ -60,6 +60,11 @@ _CHEAP, _FAR = 500, 1e4
 # The relative error of conditions that leave the field open; and the most that the learned error of
 # others counts for, over their measured residual.
 _LOOSE, _NOISE_OVER_RESIDUAL = 1e-2, 100.0
+# Two passes must lower the residual by the first factor to be any progress, and by the second to be
+# a quick one.
+_SOME_GAIN, _QUICK_GAIN = 1.5, 10.0
+# The share of a corner's reach within which a residual may be its own.
+_NEAR = 0.3
 
 
 def _refined_corners(
@@ -75,7 +80,7 @@ def _refined_corners(
     gaps = np.linalg.norm(apart @ around.metric.T, axis=2).T
     distances = np.linalg.norm(apart @ np.array([c.metric.T for c in corners]), axis=2).T
     is_near = (gaps <= 1.001 * gaps.min(axis=1, keepdims=True)) & (
-        distances < [0.3 * c.reach for c in corners]
+        distances < [_NEAR * c.reach for c in corners]
     )
     # Where the exponents are known, poles could only mimic solutions of infinite energy, unless the
     # residual shows that something else is singular there.
@@ -87,7 +92,7 @@ def _refined_corners(
 
 
 def exact_model(terms: Sequence[Term], data: Data) -> Model:
-    """With no noise but rounding."""
+    """A model with no noise but rounding."""
     groups = data.held.groups
     return Model(tuple(terms), Noise(groups, np.full(len(groups), LOG_FLOOR - 4)))
 
@@ -166,14 +171,14 @@ def _has_converged(residuals: list[float], sizes: list[int], tolerance: float | 
     if worst < (tolerance or (TOLERANCE_OF_CONDITIONS if size > _CHEAP / 2 else ROUNDING)):
         return True
     gain, is_costly = min(residuals[:-2]) / min(residuals[-2:]), size > _CHEAP
-    if is_costly and gain < 1.5:
+    if is_costly and gain < _SOME_GAIN:
         return True
-    is_slow = is_costly and gain < 10 and worst < CONVERGED
+    is_slow = is_costly and gain < _QUICK_GAIN and worst < CONVERGED
     if tolerance:
         # Slow gains follow a power of the size.
         rounds = np.log(GROWTH_FEATURES / size) / np.log(max(size / sizes[-3], 1.01))
         return bool(is_slow and np.log(worst / tolerance) > rounds * np.log(gain))
-    is_flat = residuals[-2] < (10 if is_costly else 2) * worst
+    is_flat = residuals[-2] < (_QUICK_GAIN if is_costly else 2) * worst
     return is_slow or (worst < PRECISE / 10 and (is_flat or size > 2 * _CHEAP))
 
 

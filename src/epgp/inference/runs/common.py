@@ -82,7 +82,8 @@ def _term(sizes: Array, groups: Array) -> Term:
 def _regression(
     rows: Array, columns: Array, terms: list[Term], steps: int = MANY_STEPS
 ) -> tuple[RidgeFit, float]:
-    """Of the last column of whitened `rows` on some others; and its gain in evidence over none."""
+    """The regression of the last column of whitened `rows` on some others; and its gain in evidence
+    over none."""
     values, count = rows[:, -1].copy(), len(rows)
     design = Design(rows[:, columns], values, np.zeros(count, dtype=int), np.array([count]), 0.0)
     fit = maximise(Model(tuple(terms), _UNIT_NOISE), design, steps, 0.0)
@@ -137,7 +138,8 @@ class _Common:
         return _term(sizes[groups], groups)
 
     def best(self, terms: list[Term]) -> tuple[RidgeFit | None, float]:
-        """With the mean's `terms`, and with offsets if the evidence asks for them."""
+        """The best regression with the mean's `terms`, and with offsets if the evidence asks for
+        them."""
         kinds, every = self.pool.data.problem.errors, np.arange(self.rows.shape[1] - 1)
         options: list[tuple[RidgeFit | None, float]] = [(None, 0.0)]
         if terms:
@@ -170,7 +172,7 @@ def _with_common(pool: Pool, fit: RidgeFit, size: int) -> Pool:
 
 
 def bare(pool: Pool) -> Pool:
-    """With no offsets and no mean."""
+    """The pool with no offsets and no mean."""
     zeros = 0 * pool.errors.offsets
     if pool.doubt is None and not pool.errors.offsets.any():
         return pool
@@ -251,8 +253,8 @@ def _with_gains(pool: Pool) -> Pool:
 
 
 def _with_mean_and_offsets(pool: Pool, terms: list[Term]) -> tuple[Pool, list[Term], float]:
-    """And the mean's terms, and the loss. Offsets are never tried without a mean, whose values at
-    the sensors they would take for their own."""
+    """The pool with a mean and offsets, the mean's terms, and the loss. Offsets are never tried
+    without a mean, whose values at the sensors they would take for their own."""
     common = _Common(plain := bare(pool), bool(terms))
     fit, gain = common.best(terms)
     if fit and not terms:
@@ -264,8 +266,9 @@ def _with_mean_and_offsets(pool: Pool, terms: list[Term]) -> tuple[Pool, list[Te
 
 
 def with_common_part(pool: Pool) -> Pool:
-    """By turns: the mean and the offsets, the gains, and the prior of what the runs add to them.
-    A costly pool goes without, and its principal directions take up any mean."""
+    """The pool after learning by turns the mean and the offsets, the gains, and the prior of what
+    the runs add to them. A costly pool goes without, and its principal directions take up any
+    mean."""
     if pool.is_costly:
         return pool
     if not len(pool.errors.keys) and len((errors := _channels(pool)).keys):

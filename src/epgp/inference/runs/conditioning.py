@@ -83,8 +83,8 @@ class Pooled:
         self._solvers: dict[tuple[Conditioning, int], BatchRidge] = {}
 
     def _beside(self, other: Alternative) -> Conditioning:
-        """At other coefficients. An alternative's first blocks are the prior's, and all of it
-        together meets the conditions."""
+        """The conditioning at other coefficients. An alternative's first blocks are the prior's,
+        and all of it together meets the conditions."""
         prior, known = self.mean.prior, summed(other.basis, other.weights)
         basis = other.basis[: len(prior.basis)]
         if [own.size for own in basis] == [own.size for own in prior.basis]:
@@ -98,7 +98,7 @@ class Pooled:
 
     @cached_property
     def batches(self) -> list[Batch]:
-        """Each has runs of one level."""
+        """The batches, each of which has runs of one level."""
         has_gaps = allows_gaps(self.cohort.fitted.noise)
         whole = self.readings.batches(self.cohort.runs, has_gaps)
         return [own for batch in whole for own in batch.by_label(self.levels[batch.runs] @ [1, 1j])]

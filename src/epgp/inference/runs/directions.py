@@ -53,7 +53,8 @@ def _principal(scores: Array, noise: Array) -> Array:
 
 
 def _held_out_loss(columns: Array, tested: Array, variances: Array) -> float:
-    """Under the covariance diag(variances) + columns·columnsᵀ, by Woodbury's identity."""
+    """The loss of the `tested` scores under the covariance diag(variances) + columns·columnsᵀ, by
+    Woodbury's identity."""
     sizes = np.sqrt(variances)[:, None]
     columns, values = columns / sizes, tested / sizes
     factor = np.linalg.cholesky(np.eye(columns.shape[1]) + columns.T @ columns)
@@ -97,7 +98,7 @@ def _cross_validated(scores: Array, gains: Array) -> Array | None:
 
 
 def principal_loadings(fit: BatchFit) -> Loadings | None:
-    """Of the standardised weights; None if the runs teach nothing."""
+    """The principal loadings of the standardised weights; None if the runs teach nothing."""
     solver = fit.solver
     if not _is_promising(fit):
         return None

@@ -38,7 +38,8 @@ from epgp.solvers.runs.ridge import allows_gaps
 
 
 def screened_cohort(cohort: Cohort, judged: Judged) -> Cohort:
-    """With the wild readings left out. What the screening finds of each run is `judged`."""
+    """The cohort with the wild readings left out. What the screening finds of each run is
+    `judged`."""
     fitted, pooled = cohort.fitted, Pooled(cohort, judged.levels)
     is_screened = fitted.request and "wild" in fitted.request.errors.kinds
     readings, wild = pooled.readings, [np.zeros(0, dtype=int)]
@@ -62,7 +63,8 @@ def screened_cohort(cohort: Cohort, judged: Judged) -> Cohort:
 
 
 def _loadings(pool: Pool) -> Loadings | None:
-    """Of the principal directions in the largest batch, whatever the levels of its runs."""
+    """The loadings of the principal directions in the largest batch, whatever the levels of its
+    runs."""
     if (pool.levels != 1).any():
         pool = replace(pool, levels=np.ones_like(pool.levels))
     design = pool.designs[0]
@@ -74,7 +76,7 @@ def _loadings(pool: Pool) -> Loadings | None:
 
 
 def _typical_fit(pool: Pool) -> Fit:
-    """Of the typical run, less what all runs have in common."""
+    """The fit of the typical run, less what all runs have in common."""
     problem, space, model = pool.data.problem, pool.data.space, pool.model
     blocks = (
         pool.errors.corrected(problem.pde, b) for b in RunReadings.of(problem.measured).blocks
@@ -108,7 +110,7 @@ def pooled_cohorts(
     request: Request,
     judged: Judged,
 ) -> Iterator[Cohort]:
-    """One for each system of the `family`, without the runs that are fitted `alone`.
+    """A cohort for each system of the `family`, without the runs that are fitted `alone`.
 
     The reserves of the prior, the missed conditions and the unresolved detail are a typical run's.
     """

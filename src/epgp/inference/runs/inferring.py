@@ -136,8 +136,8 @@ class RunsInference:
 
     @cached_property
     def _pilots(self) -> list[Fit]:
-        """From families all over their range. One family gets more while the coefficients are in
-        doubt."""
+        """Fits of typical runs, from families all over their range. One family gets more while the
+        coefficients are in doubt."""
         most = max(own[0].counts.max() for own in self._families)
         full = [own[0] for own in self._families if 2 * own[0].counts.max() >= most]
         places = np.unique(np.linspace(len(full) - 1, 0, _PILOTS + 1).round()[:_PILOTS].astype(int))
@@ -163,14 +163,15 @@ class RunsInference:
 
     @cached_property
     def _noise(self) -> dict[str, float]:
-        """For runs with too few readings to tell their own."""
+        """The pilot's noise, for runs with too few readings to tell their own."""
         stated = (own for family in self._families for own in family)
         counts = np.concatenate([own.counts for own in stated])
         is_needed = counts.min() < FEW_READINGS <= counts.max()
         return self._frozen(self._pilots[0]).deviations("learned") if is_needed else {}
 
     def _held_fit(self, stated: StatedRuns, run: int) -> Fit:
-        """At the first pilot's coefficients, unless a search of its own is affordable or needed."""
+        """A run's fit at the first pilot's coefficients, unless a search of its own is affordable
+        or needed."""
         is_full = stated.counts[stated.runs == run][0] >= FEW_READINGS
         is_needed = not self._pde.learned or carried(self._pilots[0]) is None
         if run in self._fits or is_needed or (is_full and self._count <= _SEARCHED_RUNS):
@@ -189,7 +190,8 @@ class RunsInference:
             yield replace(dense.plus(*forced), noise=fit.noise) if forced else dense
 
     def _pool(self, fit: Fit, family: Family, is_first: bool = True) -> tuple[Pool, Array]:
-        """Under the best shared model; and the runs that do far better with priors of their own.
+        """The pool under the best shared model; and the runs that do far better with priors of
+        their own.
 
         A misfit of the law that the first pilot lacks may show in another run.
         """
@@ -239,7 +241,8 @@ class RunsInference:
         return Located.of(self._pilots, self._families, self._first_values, self._rng)
 
     def _trial(self, single: Single) -> AnyTrial | None:
-        """None for a run that says nothing about the coefficients."""
+        """A run's trial of the coefficients, or None for a run that says nothing about the
+        coefficients."""
         if not single.stated.counts[single.stated.runs == single.run][0]:
             return None
         fit = self._held_fit(single.stated, single.run)

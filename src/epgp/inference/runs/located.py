@@ -41,7 +41,7 @@ _PURSUED_RUNS, _PLACED_RUNS, _ROWS = 10, 256, MANY_POINTS
 
 
 def _data(stated: StatedRuns, run: int, pilot: Data) -> Data:
-    """Of one run, in the frame and at the coefficients of a `pilot`."""
+    """The data of one run, in the frame and at the coefficients of a `pilot`."""
     member = Member.of(stated, pilot)
     problem = replace(member.problem, readings=stated.of_run(run), stream=None, wild=())
     return Data(problem, member.space)
@@ -94,8 +94,8 @@ class Located:
         values: Array,
         rng: np.random.Generator,
     ) -> Located | None:
-        """None unless a pilot has poles, and shared ones explain the pilots as well as their own
-        models do."""
+        """The poles that the runs share, or None unless a pilot has poles, and shared ones explain
+        the pilots as well as their own models do."""
         found = [own for own in pilots if own.model.terms_of(SourceTerm) and open_hull(own.data)]
         stated = [own for family in families for own in family]
         runs = [(own, run) for own in stated for run in own.runs[own.counts >= FEW_READINGS]]
@@ -151,7 +151,7 @@ class Located:
         return SharedPoles.of(_finders(self.runs, _PLACED_RUNS, pilot), self.poles.poles).refined()
 
     def settled(self, shared: SharedCoefficients | None) -> Located:
-        """At the shared coefficients, whose doubt joins that of the places."""
+        """The poles at the shared coefficients, whose doubt joins that of the places."""
         if shared is None:
             return self
         poles = self._at(shared.values)
@@ -162,7 +162,8 @@ class Located:
         return replace(now, deviations=np.sqrt(squares))
 
     def placed(self, pool: Pool) -> Pool:
-        """With the poles at their last places, which no run may move by more than their doubt."""
+        """The pool with the poles at their last places, which no run may move by more than their
+        doubt."""
         (old,), finder = pool.model.terms_of(SourceTerm), _finder(pool.data)
         new = priced_sources(finder.hull, finder.solved(self.poles.poles).poles)
         terms = (replace(new, theta=old.theta) if own is old else own for own in pool.model.terms)

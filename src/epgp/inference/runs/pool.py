@@ -59,7 +59,7 @@ class Member:
 
     @staticmethod
     def of(stated: StatedRuns, data: Data) -> Member:
-        """In the frame, and at the coefficients, of the `data`."""
+        """The member in the frame, and at the coefficients, of the `data`."""
         if stated.pde is data.problem.pde or stated.typical.enclosure is data.problem.enclosure:
             return Member(stated, data.problem, data.space)
         problem = like(stated.typical, data.problem)
@@ -74,8 +74,8 @@ class Member:
 
 
 def shared_noise(noise: Noise, members: Sequence[Member]) -> Noise:
-    """With the columns that one run lacks. Gains are left to the runs together, and errors within a
-    run keep their sizes."""
+    """The noise with the columns that one run lacks. Gains are left to the runs together, and
+    errors within a run keep their sizes."""
     for own in members:
         system, known = own.space.system, own.space.particular
         blocks = remainders(system, known, sample_readings(own.stated.readings[:50], 0.0))
@@ -133,7 +133,8 @@ class Pool:
     def of(
         data: Data, model: Model, family: Sequence[StatedRuns], count: int, left_out: Array
     ) -> Pool:
-        """Of the runs of a `family` among that `count`, but for some that are `left_out`."""
+        """The pool of the runs of a `family` among that `count`, but for some that are
+        `left_out`."""
         chosen = nested_sample(len(family), min(_SYSTEMS / len(family), 1))
         members = [Member.of(family[place], data) for place in chosen]
         model = replace(model, noise=shared_noise(model.noise, members))
@@ -197,7 +198,7 @@ class Pool:
 
     @property
     def conditional_loss(self) -> float:
-        """As for one run, the conditions' own density does not count."""
+        """The loss given the conditions. As for one run, their own density does not count."""
         chosen, loss = self.data.condition_groups, self.fit.loss
         if self.data.space.is_finite or not chosen.any():
             return loss
@@ -236,7 +237,7 @@ class Pool:
         return (), np.zeros(0)
 
     def noisy_run(self) -> int:
-        """One whose residuals are larger than those of three quarters of the runs."""
+        """A run whose residuals are larger than those of three quarters of the runs."""
         fits = self.fit.batches
         sizes = np.concatenate(
             [np.mean(own.errors**2, axis=0) * own.solver.design.level[1] for own in fits]
@@ -245,7 +246,7 @@ class Pool:
         return int(runs[np.argsort(sizes)[3 * len(sizes) // 4]])
 
     def with_more_nodes(self, rng: np.random.Generator) -> Pool:
-        """By the rule for one run, since each has weights of its own."""
+        """The pool with more nodes, by the rule for one run, since each has weights of its own."""
         pool = self
         for _ in range(0 if self.is_costly else _DOUBLINGS):
             fit = RidgeFit(pool.model, Design.of(pool.model.basis, pool.data.held))

@@ -127,7 +127,7 @@ class _Screen:
         self.log_evidences = np.zeros(len(design.batch.runs))
 
     def _marks(self, rows: Array) -> Array:
-        """From a mask of the rows to one of the readings."""
+        """A mask of the readings, from one of the rows."""
         marks, (places, runs) = (
             np.zeros((len(self.wild), rows.shape[1]), dtype=bool),
             rows.nonzero(),

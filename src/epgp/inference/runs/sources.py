@@ -73,8 +73,8 @@ class SharedPoles(Iterate):
         return levenberg_marquardt(self, steps, TIED_NATS)
 
     def pursued(self) -> SharedPoles:
-        """With poles dropped, changed in kind and added while that pays. A new one is sought in a
-        run that the present ones explain poorly."""
+        """The shared sources, with poles dropped, changed in kind and added while that pays. A new
+        one is sought in a run that the present ones explain poorly."""
         best = self.refined()
         for _ in range(MOST_POLES):
             options = [

@@ -49,7 +49,7 @@ class StatedRuns:
 
     @cached_property
     def typical_runs(self) -> Array:
-        """Those with many readings, the ones of middling size first."""
+        """The runs with many readings, the ones of middling size first."""
         full = self.runs[self.counts >= _FULL * self.counts.max()]
         if not self.readings:
             return np.asarray(full)
@@ -66,8 +66,8 @@ class StatedRuns:
     def problem(
         self, run: int, noise: Mapping[str, float] | None = None, values: Array | None = None
     ) -> Problem:
-        """Of one run. If it has few readings, they take the `noise` that the other runs show. With
-        `values`, the coefficients are given."""
+        """The problem of one run. If it has few readings, they take the `noise` that the other runs
+        show. With `values`, the coefficients are given."""
         pde, own = self.pde, self.of_run(run)
         if noise and count_readings(own) < FEW_READINGS:
             own = tuple(_with_noise(block, noise) for block in own)

@@ -55,7 +55,8 @@ class PathTrial:
         return self.estimate.loss
 
     def at(self, values: Array) -> PathTrial:
-        """Along the tangent, and in two halves where that does not lead to a solution."""
+        """The trial at other values, reached along the tangent, and in two halves where that does
+        not lead to a solution."""
         with np.errstate(all="ignore"):
             for count in (1, 4):
                 with suppress(Unsolved):

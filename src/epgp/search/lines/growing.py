@@ -27,7 +27,7 @@ from epgp.search.lines.refining import (
     with_damping,
 )
 from epgp.search.pursuit import Pursuit
-from epgp.settings import FEW_STEPS, MANY_STEPS, SOME_STEPS, TILE_ENTRIES
+from epgp.settings import BAND_MARGIN, FEW_STEPS, MANY_STEPS, SOME_STEPS, TILE_ENTRIES
 from epgp.solutions.nodes import Band, is_wavy
 from epgp.solutions.space import Space
 from epgp.solutions.waves import INNER, Waves
@@ -55,6 +55,10 @@ _KNEE = 0.7
 # The variance that lines leave when they fit to rounding.
 _EXACT_FACTOR = 1e-20
 LOSS = attrgetter("loss")
+# An overtone has up to this share more or less than the size of a line that was found.
+_OVERTONE_SPREAD = 0.7
+# The rounds that a pool of candidates serves, and the lines found for each one that a round adds.
+_POOL_ROUNDS, _LINES_PER_NEW = 3, 4
 
 
 def _candidates(space: Space, place: int, free: Array, volume: Array, nyquist: Array) -> Lines:
@@ -91,7 +95,11 @@ def _overtones(fit: LineFit, rng: np.random.Generator) -> Lines:
             # Strong lines have the surest directions, and any line shows a size that occurs.
             trust = fit.lines.variance[fit.lines.chart == place] ** 0.25
             ways = rng.choice(free / sizes, count, p=trust / trust.sum())
-            free = ways * rng.choice(sizes, count) * rng.uniform(0.3, 1.7, (count, 1))
+            free = (
+                ways
+                * rng.choice(sizes, count)
+                * (1 + _OVERTONE_SPREAD * rng.uniform(-1, 1, (count, 1)))
+            )
             free = np.repeat(free, chart.branches, axis=0)
             nyquist = fit.nuisance.data.nyquist
             lines = lines.joined(_candidates(space, place, free, np.ones(len(free)), nyquist))
@@ -182,7 +190,7 @@ def _next_reach(fit: LineFit) -> float:
         np.linalg.norm(z[list(charts[c].free)])
         for c, z in zip(fit.lines.chart, fit.lines.z, strict=True)
     ]
-    return float(1.3 * np.quantile(sizes, 0.9) + 3) if sizes else fit.nuisance.reach
+    return float(BAND_MARGIN * np.quantile(sizes, 0.9) + 3) if sizes else fit.nuisance.reach
 
 
 def _most_parameters(rows: int) -> float:
@@ -219,7 +227,7 @@ class LineAdder:
                 return None
             self._pool = LinePool(nuisance, candidates)
         tick(f"Searching for lines: {count} so far")
-        batch = min(1 + count // 4, exactly - count if exactly else count + 1)
+        batch = min(1 + count // _LINES_PER_NEW, exactly - count if exactly else count + 1)
         fit = LineFit(nuisance, fit.lines.joined(self._pool.best(fit, batch)), fit.factor)
         tolerance = 0.3 + 0.01 * nuisance.data.size
         fit = polish(fit, SOME_STEPS, tolerance)
@@ -232,7 +240,7 @@ class LineAdder:
             fit = pruned(polish(fit, FEW_STEPS)) if fit.factor < NEAR_ROUNDING else fit
         log.debug("%d lines, factor %.1e, loss %.1f", len(fit.lines), fit.factor, fit.loss)
         self._rounds, self._has_stalled = self._rounds + 1, fit.loss > before
-        if self._rounds % 3 == 0 or self._has_stalled or count > _MANY_LINES:
+        if self._rounds % _POOL_ROUNDS == 0 or self._has_stalled or count > _MANY_LINES:
             self._pool = None
         return fit
 

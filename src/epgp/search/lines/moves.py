@@ -45,6 +45,10 @@ _SLIGHT_BACKGROUND = 8.0
 # Nats for each reading that a first line should gain, and the variance that clear lines leave.
 _GOOD_PACE, _CLEAR_SHARE = 0.15, 0.1
 _REFINED, _SETTLED = "lines refined on their background", "lines settled on every row"
+# The operations of a pursuit: in all, for each row, and for each row and squared parameter.
+_PURSUIT_FLOPS, _ROW_FLOPS, _PARAMETER_FLOPS = 4e9, 2e7, 60.0
+# A refinement whitens about so many candidates, and so many columns for each feature of the lines.
+_WHITENED, _WHITENED_PER_FEATURE = 4000, 40
 
 
 def _companions(data: Data) -> list[Term]:
@@ -152,7 +156,7 @@ def refining_moves(stage: Stage, is_counted: bool = False) -> Iterator[Move]:
             # Every candidate and every trial is whitened by the background.
             size = len(fit.model.scales)
             whitening = 8.0 * fit.rows * min(size, 2 * fit.rows)
-            cost = stage.cost(size, 2) + whitening * (4000 + 40 * term.size)
+            cost = stage.cost(size, 2) + whitening * (_WHITENED + _WHITENED_PER_FEATURE * term.size)
             rng = None if is_counted else stage.rng
             yield Move(_REFINED, partial(refined, fit.model, data, rng), gain, cost, FEW_STEPS)
 
@@ -251,7 +255,9 @@ class LineMoves:
         elif model.family <= {"lines"} and not pursuit.exact:
             yield background("a background", self._latest, hope)
             # All the rounds that the gain takes. Each scores a pool, and refines every line.
-            cost = 4e9 + rows * (2e7 + 60.0 * self._latest.parameters**2)
+            cost = _PURSUIT_FLOPS + rows * (
+                _ROW_FLOPS + _PARAMETER_FLOPS * self._latest.parameters**2
+            )
             gain = max(pursuit.pace * min(4 * pursuit.count + 20, pursuit.room), 20)
             lead = stage.fit.loss - (stage.leader or stage.fit).loss
             # Where plain lines give up the chase, damped ones inherit its goal.

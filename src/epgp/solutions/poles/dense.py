@@ -33,8 +33,8 @@ STEADY = Courses(np.zeros(1, dtype=complex))
 
 
 def multipoles(block: Poles, order: int) -> Poles:
-    """With the derivatives up to an order. Second ones in the last direction follow from the
-    others, by the equation."""
+    """The poles with the derivatives up to an order. Second ones in the last direction follow from
+    the others, by the equation."""
     size, count = len(block.metric), block.coefficients.shape[-1]
     powers = exponents_up_to(order, range(size), size)
     powers = powers[powers[:, -1] < 2]

@@ -184,7 +184,7 @@ def _metric(quadric: PolynomialMatrix, axes: tuple[int, ...]) -> Array | None:
 
 
 def _families_of(system: System, exact: RadialColumns, axes: tuple[int, ...]) -> Iterator[Family]:
-    """One, or one for each root of its polynomial; none if the quadric is not definite."""
+    """One family, or one for each root of its polynomial; none if the quadric is not definite."""
     frame, pde = system.frame, system.pde
     parts = sympy.ImmutableMatrix([exact.quadric]), exact.columns, exact.sources
     terms = numeric(pde, sympy.ImmutableMatrix([exact.polynomial or (1, 0)]), system.values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from epgp.region.grading import Corner, Grading, Singularities
 from epgp.region.region import EARLIEST
 from epgp.region.skin import Skin, is_within
 from epgp.region.surfaces import usable_widths
-from epgp.settings import MOST_POINTS
+from epgp.settings import MANY_POINTS, MOST_POINTS
 from epgp.solutions.poles.thinning import thinned
 from epgp.solutions.singular.cuts import Cut
 from epgp.solutions.singular.placing import cuts_round
@@ -34,6 +35,16 @@ _HOLLOW = 1.5
 # The onset of a wall is weighted like a corner in time, with this size and power. No point beside a
 # corner has less than the last weight.
 _CORNER_SIZE, _ONSET_POWER, _LEAST_WEIGHT = 0.3, 0.75, 3e-3
+# Each refinement divides the poles' spacing by this ratio, in the plane and in space.
+_PLANE_RATIO, _SPACE_RATIO = 1.45, 1.25
+# In the plane, the points on each face of a rim, and the needs from which the finer are taken.
+_RIM_POINTS, _RIM_NEEDS = (240, 800, 2400), (300, 1000)
+# In space, the points of a rim in all.
+_SURFACE_POINTS = 6000
+# A layer's depth over its spacing: at first, and its rise with each refinement.
+_FIRST_DEPTH, _DEPTH_RISE = 0.8, 0.7
+# In spacings, the least depth of a pole in the plane and in space.
+_LEAST_IN_PLANE, _LEAST_IN_SPACE = 0.005, 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +132,7 @@ class Surroundings:
         return self._rims[count]
 
     def _spacing(self, refinement: int) -> float:
-        ratio = 1.45 if len(self.metric) < 3 else 1.25
+        ratio = _PLANE_RATIO if len(self.metric) < 3 else _SPACE_RATIO
         return float(
             min(1.0, 3.0 * ratio ** (refinement / 2) / (self.wavenumber + NEGLIGIBLE))
             / ratio**refinement
@@ -130,23 +141,22 @@ class Surroundings:
     @property
     def _coarse(self) -> Rim:
         is_plane = len(self.metric) < 3
-        return self._rim(240 if is_plane else max(6000 // (len(self.region.boundaries) + 1), 600))
+        in_space = max(_SURFACE_POINTS // (len(self.region.boundaries) + 1), MANY_POINTS)
+        return self._rim(_RIM_POINTS[0] if is_plane else in_space)
 
     @property
     def is_enclosed(self) -> bool:
         return self._coarse.skin.is_enclosed
 
-    def _rim_for(self, refinement: int, only_hollows: bool) -> Rim:
-        """In the plane, one whose points lie closer than the poles behind them."""
+    def _rim_for(self, layer: Spots, spacings: Array) -> Rim:
+        """A rim whose points, in the plane, lie closer than the poles of the coarse rim's layer."""
         rim = self._coarse
-        if len(self.metric) != 2 or not len(rim.feet):
+        if len(self.metric) != 2:
             return rim
-        layer, spacings = self._layer(rim, refinement, only_hollows)
-        lengths = np.minimum(
-            [np.ptp(rim.feet[rim.skin.face == f], axis=0).sum() for f in layer.site], 20
-        )
-        needed = 2 * np.max(lengths / spacings, initial=0)
-        return self._rim(240 if needed < 300 else 800 if needed < 1000 else 2400)
+        faces, places = np.unique(layer.site, return_inverse=True)
+        lengths = [np.ptp(rim.feet[rim.skin.face == face], axis=0).sum() for face in faces]
+        needed = 2 * np.max(np.minimum(lengths, 20)[places] / spacings, initial=0)
+        return self._rim(_RIM_POINTS[bisect(_RIM_NEEDS, needed)])
 
     @cached_property
     def corners(self) -> tuple[Corner, ...]:
@@ -205,7 +215,7 @@ class Surroundings:
         return index, np.vstack([rim.normals, fans[is_new]]), rim.room[index]
 
     def _layer(self, rim: Rim, refinement: int, only_hollows: bool) -> tuple[Spots, Array]:
-        """And the spacing of each pole."""
+        """The layer of poles behind a rim, and the spacing of each."""
         (index, normals, room), spacing = self.rays(rim), self._spacing(refinement)
         feet, is_kept = rim.feet[index], np.isfinite(room) | (not only_hollows)
         for corner in (corner for corner in self.corners if corner.outer < 0.9 * np.pi):
@@ -223,14 +233,16 @@ class Surroundings:
             depths = np.minimum(depths, DEEPEST * np.linalg.norm(feet - self.metric @ tip, axis=1))
         # Beside an edge in space the room shrinks without end.
         scale = self.region.details.scales(rim.skin.points[index])
-        is_kept &= depths > (0.15 if len(self.metric) > 2 else 0.005) * spacing * scale
+        least = _LEAST_IN_SPACE if len(self.metric) > 2 else _LEAST_IN_PLANE
+        is_kept &= depths > least * spacing * scale
         steps = depths[:, None] * normals
         positions = self.positions(rim.skin.points[index], steps)
         is_kept &= self.is_outside(positions) & (
             KDTree(rim.feet).query(feet + steps)[0] > 0.9 * depths
         )
         spacings = np.minimum(
-            scales * spacing, depths / min(0.8 + 0.7 * refinement, _DEPTH_OVER_SPACING)
+            scales * spacing,
+            depths / min(_FIRST_DEPTH + _DEPTH_RISE * refinement, _DEPTH_OVER_SPACING),
         )
         both = np.hstack([feet, feet + steps * (not self.wavenumber * spacing > 0.2)]) / np.sqrt(2)
         kept = np.flatnonzero(is_kept)[thinned(both[is_kept], spacings[is_kept])]
@@ -276,10 +288,11 @@ class Surroundings:
         return tuple(self._clustered(own, -1 - place) for place, own in enumerate(corners))
 
     def layout(self, refinement: int, corners: tuple[Corner, ...], only_hollows: bool) -> Layout:
-        rim = self._rim_for(refinement, only_hollows)
-        if not len(rim.feet):
+        if not len(self._coarse.feet):
             return self._with_cuts(Layout((), refinement, {}), corners)
-        layer, spacings = self._layer(rim, refinement, only_hollows)
+        layer, spacings = self._layer(self._coarse, refinement, only_hollows)
+        if (rim := self._rim_for(layer, spacings)) is not self._coarse:
+            layer, spacings = self._layer(rim, refinement, only_hollows)
         spots = (layer, self._centres(rim, refinement), *self.clusters(corners))
         points = Counter[object]()
         for face, piece in enumerate(rim.skin.faces[: rim.skin.stated]):
@@ -302,7 +315,7 @@ class Surroundings:
 
 
 def joined_grading(gradings: Sequence[Grading]) -> Grading:
-    """Of several layers."""
+    """The grading of several layers."""
     found = (vars(own.singularities).values() for own in gradings)
     joined = Singularities(*map(np.concatenate, zip(*found, strict=True)))
     return Grading(sum((own.corners for own in gradings), ()), joined, gradings[0].onset)

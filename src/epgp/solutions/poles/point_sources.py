@@ -139,7 +139,7 @@ class Site:
                 yield replace(block, exponents=exponents, coefficients=terms, paired=False)
 
     def lasting(self) -> Iterator[Poles]:
-        """For sources that have always been on."""
+        """The fields for sources that have always been on."""
         sizes = dict[tuple[complex, ...], Array]()
         for place, source in enumerate(self.sources):
             for z, size in self._terms(source):

@@ -193,7 +193,8 @@ class Sites:
 
     @cached_property
     def _scales(self) -> Array:
-        """Along a wall that runs off to infinity, everything grows with the distance."""
+        """The local scale at each point. Along a wall that runs off to infinity, everything grows
+        with the distance."""
         middle = self.around.metric @ self.around.region.box.mean(axis=0)
         return np.asarray(np.maximum(np.linalg.norm(self.rim.feet - middle, axis=1) - 0.8, 1))
 

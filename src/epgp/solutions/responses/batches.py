@@ -22,7 +22,8 @@ _NEAR, _FAR = 1e-4, 1e7
 
 @dataclass(frozen=True, eq=False)
 class OpenResponses:
-    """At the readings of some `probes`, for a `system` with open coefficients and simple roots.
+    """The responses at the readings of some `probes`, for a `system` with open coefficients and
+    simple roots.
 
     They start from rest at the first reading, and so differ from a fit's by a free solution.
     """

@@ -210,7 +210,8 @@ class _Line:
         return [network.signal(number, low, high) for _, number, _ in outputs]
 
     def _free_waves(self, segment: Segment) -> list[_Wave]:
-        """Each has its anchor where it enters the segment, and the start as its past."""
+        """The waves of a segment. Each has its anchor where it enters, and the start as its
+        past."""
         waves, found = self.waves[segment], []
         ends = np.where(np.isinf(segment.ends), _OPEN_PLACE * np.sign(segment.ends), segment.ends)
         profiles: Sequence[Signal | None] = [None] * len(waves)
@@ -334,7 +335,8 @@ class _Line:
 
 
 def _course(evolution: Evolution, system: System, load: Load) -> Signal:
-    """Without a start it rises gently to its first value, as a prior could not undo a front."""
+    """A load's course. Without a start it rises gently to its first value, as a prior could not
+    undo a front."""
     signal = signal_of(load.course, system.frame, evolution.time, system.values, False)
     if evolution.start:
         return signal

@@ -28,7 +28,8 @@ _SAFETY = 30.0
 
 @dataclass(frozen=True)
 class Contour:
-    """For scaled times from the `instant` up to the `span`, with an error of exp(−depth).
+    """A hyperbola for the inverse Laplace transform, for scaled times from the `instant` up to the
+    `span`, with an error of exp(−depth).
 
     The transfer function must be bounded up to twice the `angle` past the imaginary axis, once that
     is moved by the `shift`. The lower half of the contour is the conjugate of the upper.
@@ -46,14 +47,14 @@ class Contour:
 
     @cached_property
     def _arguments(self) -> Array:
-        """They end where a node decays to the error within an instant."""
+        """The nodes' arguments, which end where a node decays to the error within an instant."""
         fastest = self.depth / self.instant / np.sin(self.angle)
         reach = np.log(2 * fastest * self.span / _VERTEX) + self._step
         return 1j * np.arange(self._step / 2, reach, self._step) - self.angle
 
     @cached_property
     def rates(self) -> Array:
-        """Its nodes, and last a probe on the real axis, which has no weight."""
+        """The contour's nodes, and last a probe on the real axis, which has no weight."""
         shape = _CLEARANCE + np.append(1 + np.sin(self._arguments), 2)
         return np.asarray(self.shift + _VERTEX / self.span * shape)
 
@@ -63,14 +64,14 @@ class Contour:
 
     @cached_property
     def steady_rates(self) -> Array:
-        """Those at which the steady problem is solved: the `rates`, and one for the limit."""
+        """The rates at which the steady problem is solved: the `rates`, and one for the limit."""
         return np.append(self.rates, np.abs(self.rates).max())
 
     def sketched(self) -> Contour:
         return replace(self, depth=_SKETCH_DEPTH, instant=SLIGHT)
 
     def cut(self, count: int) -> Contour:
-        """With only its first `count` nodes, and the instant that those resolve."""
+        """The contour with only its first `count` nodes, and the instant that those resolve."""
         fastest = np.exp((count - 1) * self._step) * _VERTEX / (2 * self.span)
         return replace(self, instant=float(self.depth / fastest / np.sin(self.angle)))
 

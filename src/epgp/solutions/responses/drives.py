@@ -38,7 +38,7 @@ class Drive:
     frame: Frame
 
     def gains(self, times: Array) -> Array:
-        """At scaled times."""
+        """The gain at scaled times."""
         response = response_in(self.blocks[0])
         assert response is not None
         where = self.frame.centre[response.time] + self.frame.scale[response.time] * times
@@ -70,7 +70,7 @@ def _refiltered(filters: Filters, clock: int, signal: Signal) -> Filters:
 
 
 def drives(known: Basis, frame: Frame) -> list[Drive]:
-    """Those of the responses among some blocks."""
+    """The drives of the responses among some blocks."""
     by_course: dict[Expression, list[Block]] = {}
     for block in known:
         if (own := response_in(block)) and (course := own.filters.signal.course) and course.inputs:
@@ -92,5 +92,5 @@ def error_responses(known: Basis, frame: Frame, errors: InputErrors) -> tuple[Bl
 
 
 def uncorrected(known: Basis) -> Basis:
-    """Without any `error_responses`, whose signals follow no formula."""
+    """The known part without any `error_responses`, whose signals follow no formula."""
     return [b for b in known if (own := response_in(b)) is None or own.filters.signal.course]

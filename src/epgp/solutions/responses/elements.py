@@ -96,8 +96,8 @@ def _responses(problems: SteadyProblems, contour: Contour, mixing: Array) -> Sol
 
 
 def _with_modes(problems: SteadyProblems, contour: Contour) -> Solution:
-    """Without a start. The known part begins in the steady state of the loads' first values, if
-    there is one, so that it has no layers at the walls for the modes to undo."""
+    """The solution without a start. The known part begins in the steady state of the loads' first
+    values, if there is one, so that it has no layers at the walls for the modes to undo."""
     modes, error = decaying_modes(problems, contour.shift)
     evolution, rates = problems.evolution, modes.frequencies[:, 0, problems.evolution.time].real
     mixing, basis = np.eye(len(problems.loads)), list[Block]()

@@ -71,7 +71,8 @@ class _Steady:
         return self._decays(anchors, kept, sizes, False)
 
     def of_point(self, point: PointSource) -> Decays:
-        """Its field on an endless line: the residues of A(s, z)⁻¹·exp(z·x) on either side."""
+        """A point source's field on an endless line: the residues of A(s, z)⁻¹·exp(z·x) on either
+        side."""
         system, axis, (z, right) = self.segment.system, self.segment.axis, self.waves
         (order,), (anchor, strength) = point.orders, located(self.segment, point)
         rows = system.equations.row_sizes(z)[..., None]

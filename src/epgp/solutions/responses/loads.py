@@ -37,7 +37,8 @@ KeptFilters = dict[tuple[Signal, Contour], Filters]
 
 
 def filters_of(kept: KeptFilters, signal: Signal, contour: Contour, starts_early: bool) -> Filters:
-    """They are `kept`, since a search for coefficients asks for the same ones again."""
+    """A signal's filters on a contour. They are `kept`, since a search for coefficients asks for
+    the same ones again."""
     if (key := (signal, contour)) not in kept:
         if len(kept) >= KEPT_RESULTS:
             del kept[next(iter(kept))]
@@ -181,7 +182,7 @@ class Evolution:
         return Response.of(steady, filters, contour.weights, self.time, contour.instant)
 
     def first_values(self, system: System) -> Array:
-        """Of each load's course."""
+        """The first value of each load's course."""
         return np.array([self._signal(load, system).coefficients[0, 0] for load in self.loads])
 
     def has_rough_course(self, system: System) -> bool:

@@ -38,7 +38,7 @@ class Mesh:
 
     @staticmethod
     def of(edges: Array) -> Mesh:
-        """From edges (nodes, any) in any order, with NaN for none."""
+        """The mesh from edges (nodes, any) in any order, with NaN for none."""
         edges = np.sort(edges, axis=1)
         nodes, places = np.nonzero(np.diff(edges, axis=1) > 0)
         return Mesh(nodes, np.column_stack([edges[nodes, places], edges[nodes, places + 1]]))
@@ -55,7 +55,7 @@ class Mesh:
         return Mesh(self.nodes[pieces], self.ends[pieces])
 
     def halved(self, is_split: Array) -> tuple[Mesh, Array]:
-        """With some pieces cut in two, and for each new piece the old one."""
+        """The mesh with some pieces cut in two, and for each new piece the old one."""
         parents = np.repeat(np.arange(len(self.nodes)), 1 + is_split)
         ends, second = self.ends[parents], np.flatnonzero(np.diff(parents) == 0) + 1
         ends[second, 0] = ends[second - 1, 1] = ends[second].mean(axis=1)
@@ -208,7 +208,8 @@ class FormulaMesh:
         return float((lost / (widths @ series[:, :2].sum(axis=1) + TINY)).max())
 
     def graded(self) -> Mesh:
-        """For each rate, with edges in the layers at the walls and where a formula is rough."""
+        """A mesh for each rate, with edges in the layers at the walls and where a formula is
+        rough."""
         medium, (edges, creases) = self.medium, (np.unique(self.mesh.ends), self._stations[1])
         ends = zip(medium.segment.ends, medium.singular, strict=True)
         anchors = np.union1d(

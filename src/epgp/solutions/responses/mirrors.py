@@ -20,7 +20,8 @@ from epgp.solutions.walls.building import flat_wall
 
 
 def _images(evolution: Evolution, system: System) -> tuple[Reflection, ...] | None:
-    """They are kept while the coefficients change neither the walls nor the shape of the poles."""
+    """The mirror images in the walls. They are kept while the coefficients change neither the walls
+    nor the shape of the poles."""
     if not evolution.walls:
         return ()
     surfaces = dict.fromkeys(own.surface for own in evolution.walls)

@@ -32,7 +32,7 @@ _INFINITE = 1e15
 
 
 def _roots(matrix: PolynomialMatrix) -> Array:
-    """Those of a square matrix's determinant, as the eigenvalues of its companion pencil."""
+    """The roots of a square matrix's determinant, as the eigenvalues of its companion pencil."""
     size, orders = matrix.rows, matrix.exponents[:, 0]
     terms = np.zeros((max(orders.max(), 1) + 1, size, size))
     terms[orders] = matrix.coefficients
@@ -108,7 +108,7 @@ def by_course(system: System) -> dict[Expression, dict[int, Expression]]:
 
 
 def ode_responses(system: System) -> Iterator[Response]:
-    """Their sum solves the equations.
+    """Responses whose sum solves the equations.
 
     Where the equations leave functions free, those are zero.
     """

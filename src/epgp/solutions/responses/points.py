@@ -75,7 +75,7 @@ def source_fields(
 
 
 def poles_of(block: Block) -> Poles | None:
-    """Those of a source's field; None for another block."""
+    """The poles of a source's field; None for another block."""
     own = block.steady if isinstance(block, Response) else block
     return own if isinstance(own, Poles) else None
 

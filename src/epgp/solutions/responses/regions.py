@@ -161,8 +161,8 @@ class _Body:
         return suits_walls(evolution, system, self.start)
 
     def _contour(self) -> tuple[Contour, object]:
-        """And a key for its values of κ. Those do not change with a learned diffusivity, until that
-        has changed by a large factor."""
+        """The contour, and a key for its values of κ. Those do not change with a learned
+        diffusivity, until that has changed by a large factor."""
         media = [Spreading(own) for part in self.parts for own in families(part.system)]
         contour = contour_for(media, min(self.evolution.span(self.system), _LONGEST))
         if not self.system.pde.learned or contour.shift:
@@ -192,7 +192,8 @@ class _Body:
         return self.memory.sketches[key]
 
     def _swept(self) -> Sweep:
-        """One for other coefficients is only scaled, if the steady problems are the same."""
+        """The steady solutions at all rates. A sweep for other coefficients is only scaled, if the
+        steady problems are the same."""
         (contour, key), tolerance = self._contour(), self.evolution.tolerance
         if not self.system.pde.learned:
             return swept(self.problem, contour, Effort(tolerance), None)

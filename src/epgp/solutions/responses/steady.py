@@ -78,7 +78,7 @@ class SteadyLayer:
 
     @property
     def size(self) -> int:
-        """Of the series."""
+        """The length of the series."""
         return int(self.outline.size + self.medium.orders.max())
 
     @cached_property
@@ -203,7 +203,7 @@ class SteadyLayer:
 
 @dataclass(frozen=True, eq=False)
 class SteadyProblems:
-    """Those of some `loads` on a whole line."""
+    """The steady problems of some `loads` on a whole line."""
 
     evolution: Evolution
     system: System
@@ -223,7 +223,7 @@ class SteadyProblems:
         return any(self.layers[n].is_singular(self._side(row, n)) for n in row.operators)
 
     def _values(self, row: Row) -> Array:
-        """Of each load."""
+        """The row's value of each load."""
         position, values = self.system.frame.positions(row.point), self.system.values
         shapes = (load.walls.get(row.key) for load in self.loads)
         return np.array([shape(position, values)[0] if shape else 0.0 for shape in shapes])

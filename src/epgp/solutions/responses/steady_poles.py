@@ -130,7 +130,8 @@ class _Rows(NamedTuple):
 
 
 def _least_squares(matrix: Array, targets: Array) -> Array:
-    """By QR. A ridge at the level of rounding keeps the weights finite."""
+    """The least-squares solution, by QR. A ridge at the level of rounding keeps the weights
+    finite."""
     size, norms = matrix.shape[1], np.linalg.norm(matrix, axis=0) + 1e-200
     both = np.empty((len(matrix), size + targets.shape[1]), dtype=complex, order="F")
     np.divide(matrix, norms, out=both[:, :size])

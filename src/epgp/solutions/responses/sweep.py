@@ -73,8 +73,8 @@ class Sweep:
         return np.asarray(found)
 
     def scaled(self, factors: Array, span: float) -> Sweep:
-        """For loads that are larger by these `factors`, in a medium whose diffusivity is smaller as
-        the `span` is longer."""
+        """The sweep for loads that are larger by these `factors`, in a medium whose diffusivity is
+        smaller as the `span` is longer."""
         contour = replace(
             self.contour, span=span, instant=self.contour.instant * span / self.contour.span
         )
@@ -187,8 +187,8 @@ def _joined(solves: list[Steady]) -> tuple[tuple[int, Poles], ...]:
 
 
 def swept(problem: SteadyProblem, contour: Contour, effort: Effort, earlier: Sweep | None) -> Sweep:
-    """With the span, the angle and the shift of a `contour`. An `earlier` sweep on the same nodes
-    gives the levels to start from."""
+    """The steady solutions at all rates, with the span, the angle and the shift of a `contour`. An
+    `earlier` sweep on the same nodes gives the levels to start from."""
     known = earlier.levels if earlier else np.zeros((0, 0), dtype=int)
     walk = _Walk(problem, contour.rates, np.zeros(1), 0.0, effort, known[:-2])
     probe = walk.single(contour.rates[-1], known[-2] if earlier else problem.coarsest, _MOST)

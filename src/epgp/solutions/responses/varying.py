@@ -82,7 +82,7 @@ class Varying:
 
     @cached_property
     def orders(self) -> Array:
-        """In space, of each unknown."""
+        """The order in space of each unknown."""
         found = np.zeros(len(self.rows), dtype=int)
         for _, order, _, unknown, _ in self._terms:
             found[unknown] = max(found[unknown], order)

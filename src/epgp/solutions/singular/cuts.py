@@ -26,8 +26,9 @@ _BENT = 2
 
 @dataclass(frozen=True, eq=False)
 class Cut:
-    """From a `position` by a `step`, or without end in that direction. It belongs to one `part` of
-    a space, and has the first `count` exponents of a `vertex`; without one, it is a slit.
+    """A branch cut from a `position` by a `step`, or without end in that direction. It belongs to
+    one `part` of a space, and has the first `count` exponents of a `vertex`; without one, it is a
+    slit.
 
     A slit takes up the first `share` of the step. It has a series of that many terms, and poles on
     its second sheet: behind the ordinary poles at some `spots`, which are thinned to a `density`,
@@ -59,7 +60,7 @@ class RankedBlock:
 
 
 def _with_nodes(block: Analytic, sizes: Array, *parameters: Array | float) -> Analytic:
-    """Each node is divided by its size."""
+    """The block with a node for each size, and divided by it."""
     return replace(
         block,
         frequencies=np.repeat(block.frequencies, len(sizes), axis=0),
@@ -199,7 +200,7 @@ def _of_slit(
 
 
 def series_of(space: Space, part: Space, cut: Cut) -> Iterator[RankedBlock]:
-    """In the coordinates of the cut's `part` of the space."""
+    """The series of a cut, in the coordinates of the cut's `part` of the space."""
     system, frame = part.system, part.system.frame
     if (found := profiles(system)) is None:
         return

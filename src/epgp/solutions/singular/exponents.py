@@ -28,7 +28,8 @@ _SHAKE, _SHIFT = 1e-10, 0.013 + 0.029j
 
 @dataclass(frozen=True, eq=False)
 class _Pencil:
-    """Each term adds factor·λ(λ − 1)…(λ − order + 1)·ζ^λ to an entry of M."""
+    """The matrix M(λ) of a vertex. Each term adds factor·λ(λ − 1)…(λ − order + 1)·ζ^λ to an
+    entry."""
 
     size: int
     entries: Array
@@ -54,7 +55,8 @@ class _Pencil:
         return np.take_along_axis(found, np.abs(found).argsort(axis=1), axis=1)
 
     def roots(self, starts: Array) -> Array:
-        """By Newton's method for eigenvalues (Ruhe's successive linear problems)."""
+        """The roots of det M, by Newton's method for eigenvalues (Ruhe's successive linear
+        problems)."""
         found = [starts[:0]]
         for _ in range(_STEPS):
             steps = self.steps(starts)[:, 0]
@@ -72,7 +74,7 @@ def _is_whole(exponents: Array) -> Array:
 
 
 def _distinct(exponents: Array) -> Array:
-    """With one of each conjugate pair."""
+    """The distinct exponents, with one of each conjugate pair."""
     own = exponents.real + 1j * np.abs(exponents.imag)
     return np.asarray(own[~np.tril(np.abs(own[:, None] - own) < HALF_DIGITS, -1).any(axis=1)])
 
@@ -83,7 +85,8 @@ def _layer(system: System, place: int | None) -> System:
 
 
 def _pencil(vertex: Vertex, system: System) -> tuple[_Pencil, int] | None:
-    """And the order of the energy. None unless the conditions are as many as the solutions."""
+    """A vertex's pencil, and the order of the energy. None unless the conditions are as many as the
+    solutions."""
     scale, layers = system.frame.scale, [_layer(system, own.layer) for own in vertex.sectors]
     if not all(found := list(map(profiles, layers))):
         return None
@@ -145,8 +148,8 @@ def _roots(size: int, least: int, *arrays: bytes) -> Array:
 
 @lru_cache(maxsize=512)
 def exponents_at(vertex: Vertex, system: System) -> tuple[Array, int]:
-    """Those of f that are not whole, by rising real part; and the bound above which they lie,
-    since the field's energy is finite."""
+    """The exponents of f that are not whole, by rising real part; and the bound above which they
+    lie, since the field's energy is finite."""
     if (found := _pencil(vertex, system)) is None:
         return np.zeros(0, dtype=complex), 0
     pencil, order = found

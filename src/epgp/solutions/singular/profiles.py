@@ -54,8 +54,9 @@ def _top_factors(pde: PDE) -> list[sympy.Expr] | None:
 
 @dataclass(frozen=True, eq=False)
 class SingularProfiles:
-    """Of some homogeneous `equations`, which are a system's own if it `is_exact`, and otherwise its
-    highest terms. The energy holds the derivatives of f up to the `energy_order`."""
+    """The solutions f(ζ) of some homogeneous `equations`, which are a system's own if it
+    `is_exact`, and otherwise its highest terms. The energy holds the derivatives of f up to the
+    `energy_order`."""
 
     equations: PolynomialMatrix
     offsets: Array
@@ -96,8 +97,8 @@ class SingularProfiles:
 
 @lru_cache(maxsize=64)
 def profiles(system: System) -> SingularProfiles | None:
-    """Of a steady elliptic system in the plane. If it is not homogeneous, it must be one equation
-    of second order."""
+    """The profiles of a steady elliptic system in the plane. If it is not homogeneous, it must be
+    one equation of second order."""
     pde, equations = system.pde, system.equations
     if system.dimension != 2 or pde.time is not None or not (factors := _top_factors(pde)):
         return None

@@ -108,7 +108,7 @@ class Gap:
         return np.where((np.abs((found - z) @ dual) < self._spacing)[:, None], found, np.nan)
 
     def continued(self, levels: Array) -> Array:
-        """Likewise for levels."""
+        """Some levels of other coefficients, continued to these."""
         z = self._points(levels)
         misses = self._misses(z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
         return np.asarray(
@@ -290,8 +290,8 @@ def not_built_in(values: Array) -> EquationError:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MovedSlab(Slab):
-    """That of a `gap`, whose levels are `known` only at other coefficients. A model needs just its
-    own levels continued, so the others are not sought until they are asked for."""
+    """The slab of a `gap`, whose levels are `known` only at other coefficients. A model needs just
+    its own levels continued, so the others are not sought until they are asked for."""
 
     gap: Gap
 

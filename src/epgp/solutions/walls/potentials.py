@@ -68,7 +68,7 @@ def are_compatible(normals: Sequence[Array | None]) -> bool:
 
 
 def _terms(polynomial: Array) -> tuple[Array, Array]:
-    """Its monomials with all that divide them, and their coefficients."""
+    """A polynomial's monomials with all that divide them, and their coefficients."""
     is_used = polynomial != 0
     for axis in range(is_used.ndim):
         is_used = np.flip(np.logical_or.accumulate(np.flip(is_used, axis), axis), axis)
@@ -227,7 +227,7 @@ class PotentialSpace(Space):
 
     @cached_property
     def degree(self) -> int:
-        """Up to which polynomial solutions are sought that the factor does not reach."""
+        """The degree up to which polynomial solutions are sought that the factor does not reach."""
         return min(int(_terms(self.factor)[0].sum(axis=1).max()), 10 - 2 * self.system.dimension)
 
     @cached_property
@@ -264,7 +264,8 @@ def wall_factor(system: System, points: Array, conditions: Sequence[Probe]) -> A
 
 
 def joined_factor(factors: Sequence[Array], inside: Array) -> Array | None:
-    """Their product, scaled to stay under 1 at some points `inside`; None if it is too long."""
+    """The product of some factors, scaled to stay under 1 at some points `inside`; None if it is
+    too long."""
     factor = reduce(lambda a, b: scipy.signal.convolve(a, b, method="direct"), factors)
     exponents = np.argwhere(factor != 0)
     if np.prod(exponents.max(axis=0) + 1) > _MOST_TERMS:

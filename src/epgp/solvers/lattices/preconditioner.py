@@ -23,7 +23,8 @@ _INVERTED, _FORMED, _MOST_COARSE = 700.0, 1.0, 3000
 
 
 def _inverse(matrix: Array, doubt: float) -> Array:
-    """That of a positive matrix, with its diagonal raised by its entries' relative `doubt`."""
+    """The inverse of a positive matrix, with its diagonal raised by its entries' relative
+    `doubt`."""
     sizes = np.sqrt(np.diagonal(matrix))
     scaled = matrix / sizes / sizes[:, None]
     while (factor := cholesky(scaled + doubt * np.eye(len(sizes)))) is None:

@@ -75,7 +75,7 @@ class LatticePrior:
 
     @cached_property
     def levels(self) -> Levels:
-        """Those for the products of two of the lattice's functions."""
+        """The levels for the products of two of the lattice's functions."""
         return self.lattice.levels(self.box, self.accuracy, products=True)
 
     @cached_property

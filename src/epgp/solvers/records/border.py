@@ -46,7 +46,7 @@ class Border:
 
     @property
     def count(self) -> int:
-        """Of rows."""
+        """The number of rows."""
         return len(self.seen.values)
 
     @cached_property
@@ -148,7 +148,7 @@ class Border:
         return np.asarray((values + series.ravel() @ self._parts[0]) @ self.factor)
 
     def gradient(self, series: Array, values: Array | None = None) -> Array:
-        """Of half the energy, in one series."""
+        """The gradient of half the energy, in one series."""
         own = self.loadings @ (self.signs * self.scores(series, values))
         return np.asarray(
             (self.prior.precision @ series[..., None])[..., 0] + own.reshape(series.shape)

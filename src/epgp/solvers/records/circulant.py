@@ -159,7 +159,8 @@ class Circulant:
         return result
 
     def averaged(self, width: int, is_diagonal: bool) -> Circulant:
-        """Over runs of that many frequencies, each within the frame of its middle."""
+        """The matrix averaged over runs of that many frequencies, each within the frame of its
+        middle."""
         count, channels = self.diagonal.shape
         run, starts = np.arange(count) // width, np.arange(0, count, width)
         sizes, vectors = np.bincount(run)[:, None], self.frames.vectors

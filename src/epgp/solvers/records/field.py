@@ -109,7 +109,8 @@ class RecordField:
         return np.ravel(steady + ((shifts + columns @ scores) ** 2).sum(axis=2))
 
     def covariance(self, first: Probe, second: Probe) -> Array:
-        """From an even sample of the bins, as if the series were complete and all there is."""
+        """The covariance from an even sample of the bins, as if the series were complete and all
+        there is."""
         prior, count = self.prior, min(_COVARIANCE_BINS, len(self.prior.bins))
         bins = np.linspace(0, len(prior.bins) - 1, count).astype(int)
         one, other = (

@@ -129,8 +129,8 @@ class RecordTrial:
 
 
 def _noise(rows: RecordRows, power: BandPower) -> Noise:
-    """With the exponential correlation that is most like the errors' own. A column that has no
-    series starts with their relative noise."""
+    """The record's noise, with the exponential correlation that is most like the errors' own. A
+    column that has no series starts with their relative noise."""
     record, groups = rows.record, rows.held.groups
     members = record.group[:, None] == np.arange(len(groups))
     means, has_series = members / np.maximum(members.sum(axis=0), 1), members.any(axis=0)
@@ -153,8 +153,8 @@ def _noise(rows: RecordRows, power: BandPower) -> Noise:
 
 
 def _loosened(rows: RecordRows, border: Border, series: Array) -> Border:
-    """With a larger noise for each group of the border's rows that is clearly missed. A few
-    outliers among measurements do not count, and a noise that was given stays."""
+    """The border with a larger noise for each group of the border's rows that is clearly missed. A
+    few outliers among measurements do not count, and a noise that was given stays."""
     groups, group = rows.held.groups, rows.held.group[rows.others]
     for _ in range(SOME_STEPS):
         scores, errors = np.abs(np.divide(*border.held_out(series))), border.seen.errors
@@ -188,7 +188,8 @@ class RecordFit(Conditioned):
 
     @cached_property
     def _deviance(self) -> float:
-        """Of the measurements given the conditions. Readings in one cell count by their scatter."""
+        """The deviance of the measurements given the conditions. Readings in one cell count by
+        their scatter."""
         field, rows = self.field, self.trial.rows
         prior, border, filled, cells = field.prior, field.border, field.filled, rows.cells
         energy = np.vdot(filled, prior.precision @ filled[..., None])
@@ -236,7 +237,8 @@ class Turns:
         return RecordTrial.of(self._rows, self._stationary, shared, steps, *most)
 
     def _with_stamps(self, field: RecordField, tolerance: float, steps: int) -> RecordField:
-        """With the readings moved to their cells, unless the stamps turn out to be rounded."""
+        """The field with the readings moved to their cells, unless the stamps turn out to be
+        rounded."""
         rows, are_tested, self._are_stamps_tested = self._rows, self._are_stamps_tested, True
         other = moved(rows, field, _MOVES if tolerance < 1 else 1, tolerance, steps)
         if are_tested:

@@ -20,7 +20,7 @@ _TAPERED = 0.15
 
 
 def bridged(series: Array, missing: Array) -> Array:
-    """With straight lines across what is missing from its period."""
+    """The series with straight lines across what is missing from its period."""
     result, size = series.T.copy(), len(series)
     for own, absent in zip(result, missing.T.copy(), strict=True):
         read = np.flatnonzero(~absent)

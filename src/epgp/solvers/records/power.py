@@ -65,7 +65,7 @@ class BandPower:
 
     @property
     def bands(self) -> Array:
-        """Of each bin."""
+        """The band of each bin."""
         return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
 
     @property
@@ -194,7 +194,7 @@ class Snapshots:
         return BandPower(self.edges, waves, np.outer(1e-3 * level * allowed, white), white)
 
     def _held_white(self, white: Array) -> Array:
-        """One for each group, and 1 where the noise was given."""
+        """The noise's variance: one for each group, and 1 where it was given."""
         group = self.record.group
         sizes = np.array([g.variation * g.scale for g in self.groups])[group] / self.record.spread
         np.maximum.at(floor := np.zeros(len(self.groups)), group, (_LEAST_NOISE * sizes) ** 2)

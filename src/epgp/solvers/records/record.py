@@ -31,7 +31,7 @@ _PHASES = 16
 
 
 def probes_at(probes: Sequence[Probe], rows: Array) -> tuple[Probe, ...]:
-    """Those that take some of the readings of the `probes`, in that order."""
+    """The probes that take some of the readings of the `probes`, in that order."""
     sizes = np.array([probe.size for probe in probes])
     places = np.searchsorted(np.cumsum(sizes), rows, "right")
     lengths = np.array([len(probe.points) for probe in probes])[places]
@@ -87,8 +87,8 @@ def _lattice(channels: Channels) -> tuple[float, Array]:
 
 
 def _despiked(series: Array) -> Array:
-    """Without the outliers that would raise the floor of a periodogram. A value's error, when the
-    rest of its series predicts it, is the series divided by its smoothed spectrum."""
+    """The series without the outliers that would raise the floor of a periodogram. A value's error,
+    when the rest of its series predicts it, is the series divided by its smoothed spectrum."""
     for _ in range(3):
         spectra = fft.dct(series - series.mean(axis=0), axis=0)
         power = scipy.ndimage.uniform_filter1d(spectra**2, len(series) // 20 + 1, axis=0)
@@ -159,7 +159,8 @@ class Record:
 
     @staticmethod
     def of(data: Observations, axis: int, rows: Array, crossing: float = 0) -> Record | None:
-        """Of the `rows` of fixed sensors, unless its lattice would be too large or too empty.
+        """The record of the `rows` of fixed sensors, unless its lattice would be too large or too
+        empty.
 
         Waves take the share `crossing` of the domain's time to cross it, and must not wrap round.
         """
@@ -183,7 +184,7 @@ class Record:
         return replace(record, values=values, lags=lags)
 
     def reading(self, probes: Sequence[Probe]) -> Record:
-        """With the operators of these probes, which have a reading for each channel."""
+        """The record with the operators of these probes, which have a reading for each channel."""
         return replace(self, probes=_at_times(probes, self.axis, self.starts))
 
     @cached_property
@@ -192,7 +193,7 @@ class Record:
 
     @cached_property
     def share(self) -> float:
-        """Of the period that was read."""
+        """The share of the period that was read."""
         return float(1 - self.missing.mean())
 
     @property
@@ -208,7 +209,7 @@ class Record:
         return np.asarray(order[np.searchsorted(self.keys[order], keys) % len(order)])
 
     def cells(self, data: Observations) -> NearestSteps:
-        """Of those of some readings that belong to its channels."""
+        """The nearest steps of those readings that belong to the record's channels."""
         assert data.channels is not None
         channels = self.nearest(data.channels.key)
         rows = np.flatnonzero(self.keys[channels] == data.channels.key)
@@ -244,7 +245,7 @@ class Record:
 
     @property
     def _interpolated(self) -> Array:
-        """From the first reading to the last."""
+        """The bridged series, from the first reading to the last."""
         read = np.flatnonzero(~self.missing.all(axis=1))
         return _despiked(bridged(self.values, self.missing)[read[0] : read[-1] + 1])
 

@@ -15,6 +15,7 @@ from epgp.arrays import Array
 from epgp.basis.blocks import Block, basis_size, split_weights
 from epgp.basis.system import null_space
 from epgp.compute.features import Probe, features, total
+from epgp.model.channels import SHORTEST_SERIES
 from epgp.model.observations import Observations, nested_sample
 from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO, SLIGHT, TINY
 from epgp.problem.enclosure import Face
@@ -28,9 +29,9 @@ from epgp.solutions.waves import Waves, transients
 from epgp.solvers.data import Data
 from epgp.solvers.records.record import NearestSteps, Record, probes_at
 
-# A series has this many readings. One with less than that share of the longest is taken for spot
+# A series with less than this share of the longest is taken for spot
 # readings, as long as those stay few.
-_SHORTEST_SERIES, _SPARSE, _FEW_SPOTS = 5, 0.1, 200
+_SPARSE, _FEW_SPOTS = 0.1, 200
 # Points for a condition at an instant, by the number of variables of space; and for a wall.
 _INSTANT_POINTS, _WALL_POINTS = (1, 64, 400, 400), SOME_POINTS
 # Bins times waves times the channels and the border's size; and cells times the border's size.
@@ -38,7 +39,7 @@ _MOST_ENTRIES, _MOST_BORDER, _MOST_ROWS = 1e8, 1.2e8, 2000
 
 
 def series_rows(data: Observations, axis: int, is_sample: bool = False) -> Array:
-    """Those of the sensors that stand still, and read again and again: in a sample, twice."""
+    """The rows of the sensors that stand still, and read again and again: in a sample, twice."""
     if (channels := data.channels) is None or not len(chain := channels.chain):
         return np.zeros(0, dtype=int)
     moves = np.abs(np.diff(np.delete(data.points[chain], axis, axis=1), axis=0)).max(1, initial=0)
@@ -46,7 +47,7 @@ def series_rows(data: Observations, axis: int, is_sample: bool = False) -> Array
         channels.steps[1:]
     )
     is_moving = np.isin(channels.labels, channels.labels[1:][moves])
-    lengths, shortest = channels.lengths * ~is_moving, 2 if is_sample else _SHORTEST_SERIES
+    lengths, shortest = channels.lengths * ~is_moving, 2 if is_sample else SHORTEST_SERIES
     is_sparse = lengths < max(_SPARSE * lengths.max(), shortest)
     return np.sort(chain[~is_sparse if is_sparse.sum() <= _FEW_SPOTS else lengths >= shortest])
 
@@ -95,7 +96,7 @@ class RecordRows:
 
     @staticmethod
     def of(problem: Problem, values: Array) -> RecordRows | None:
-        """At these coefficients; None if the series fill too little of a lattice."""
+        """The rows at these coefficients; None if the series fill too little of a lattice."""
         axis, soft = problem.pde.time, problem.enclosure.soft
         assert axis is not None
         count = _INSTANT_POINTS[min(len(problem.pde.space), 3)]
@@ -123,7 +124,7 @@ class RecordRows:
         return replace(rows, waves=waves.with_space(data.space, rows._wall_probes(data.space)))
 
     def _wall_probes(self, space: Space) -> tuple[Probe, ...]:
-        """Each place once, at the time 0."""
+        """Probes for the walls, with each place once, at the time 0."""
         found = []
         for probe in (probe_of(space.system, b.settled(space.system.values)) for b in self.walls):
             probe.points[:, self.record.axis] = 0
@@ -136,7 +137,7 @@ class RecordRows:
         return np.asarray(self.cells.rows[np.unique(self.cells.channels, return_index=True)[1]])
 
     def on(self, space: Space) -> RecordRows:
-        """At other coefficients."""
+        """The rows at other coefficients."""
         system, data = space.system, replace(self.data, space=space, groups=self.held.groups)
         blocks = (own.settled(system.values) for own in data.problem.readings)
         record = self.record.reading(probes_at([probe_of(system, b) for b in blocks], self._first))
@@ -162,7 +163,7 @@ class RecordRows:
         return not (self.walls or self.data.space.particular or is_scaled)
 
     def forced(self) -> RecordRows:
-        """With the waves of a random source, which must meet the exact walls too."""
+        """The rows with the waves of a random source, which must meet the exact walls too."""
         problem, space = self.data.problem, self.data.space
         exact = [boundary for face in problem.enclosure.exact for boundary in face]
         walls = (*self.walls, *_read(problem, exact, _WALL_POINTS, space.system.values))
@@ -212,7 +213,8 @@ class RecordRows:
 
     @cached_property
     def values(self) -> Array:
-        """Of the readings on the lattice, less the known part, in the units of the record."""
+        """The values of the readings on the lattice, less the known part, in the units of the
+        record."""
         cells, held = self.cells, self.data.held
         known = self._known_at(held.probes)[cells.rows]
         return np.asarray((held.values[cells.rows] - known) / self.record.spread[cells.channels])
@@ -229,12 +231,13 @@ class RecordRows:
 
     @property
     def variation(self) -> float:
-        """Of the series, relative to their size."""
+        """The variation of the series, relative to their size."""
         return max(self.held.groups[index].variation for index in np.unique(self.record.group))
 
     @cached_property
     def transients(self) -> tuple[Block, ...]:
-        """They take the part of an initial value that no stationary field has."""
+        """Decaying solutions, which take the part of an initial value that no stationary field
+        has."""
         if not self.has_transients:
             return ()
         held, axis = self.data.held, self.record.axis
@@ -250,7 +253,7 @@ class RecordRows:
         return bool(np.abs(misses).max() > SLIGHT)
 
     def unmet_walls(self) -> list[Boundary]:
-        """Those that the waves do not meet, and those that may have values which are no sum of
+        """The walls that the waves do not meet, and those that may have values which are no sum of
         constants and tones."""
         enclosure, axis = self.data.problem.enclosure, self.record.axis
         unmet = [b for b in filter(is_lasting, enclosure.soft) if b not in self.taken]

@@ -47,7 +47,8 @@ class RecordSeries:
         ) + f" and {rows} other row{'s' * (rows > 1)}" * bool(rows)
 
     def _others_held_out(self, data: Observations, rows: Array) -> tuple[Array, Array]:
-        """For rows off the lattice. Those that the border lacks are predicted by the whole."""
+        """Held-out errors for rows off the lattice. Those that the border lacks are predicted by
+        the whole."""
         found, seen = np.full((2, data.size), np.nan), self.border.seen
         if len(rows) and len(seen.values):
             points = np.vstack([np.tile(own.points, (own.readings, 1)) for own in seen.probes])

@@ -54,7 +54,7 @@ class Stationary:
 
     @cached_property
     def factors(self) -> Array:
-        """On each bin's waves, from the transform and its negative frequencies."""
+        """The factors on each bin's waves, from the transform and its negative frequencies."""
         return np.asarray(np.where(self.bins > 0, 2, 1) / np.sqrt(len(self.record.values)))
 
     @cached_property
@@ -68,7 +68,7 @@ class Stationary:
 
     @cached_property
     def covariance(self) -> Circulant:
-        """Of the channels."""
+        """The covariance of the channels."""
         # The last frequency is real, and has no waves.
         noise = self.power.white + np.pad(self.power.errors[self.power.bands], ((0, 1), (0, 0)))
         frames, matrix = self._responses
@@ -84,7 +84,8 @@ class Stationary:
 
     @cached_property
     def precision(self) -> Circulant:
-        """From the Cholesky factor, as the border cancels most of it and needs it symmetric."""
+        """The inverse covariance, from the Cholesky factor, as the border cancels most of it and
+        needs it symmetric."""
         if not self.is_reduced:
             return self.covariance.inverse
         root = self._root.inverse
@@ -98,8 +99,9 @@ class Stationary:
 
     @property
     def log_determinant(self) -> float:
-        """Of the covariance of what was read, by the strong Szegő theorem: its share of the whole,
-        plus Σ k·cₖ² for the two ends, with c the cepstra of the channels' innovations.
+        """The log-determinant of the covariance of what was read, by the strong Szegő theorem: its
+        share of the whole, plus Σ k·cₖ² for the two ends, with c the cepstra of the channels'
+        innovations.
 
         The steady bin counts in full, and a lone missing reading by its own precision.
         """

@@ -39,7 +39,7 @@ class BatchFit:
 
     @cached_property
     def log_evidences(self) -> Array:
-        """For each run, as `Conditioned.log_evidence`."""
+        """The log evidence of each run."""
         solver, rows, is_given = self.solver, self.solver.design.rows, self.solver.is_given
         volume = solver.ridge.log_determinant + solver.errors.excess
         volume -= solver.given.log_determinant if is_given.any() else 0.0
@@ -58,7 +58,7 @@ class BatchFit:
 
     @cached_property
     def leverages(self) -> Array:
-        """Of a run with every reading, beyond those that the given rows have."""
+        """The leverages of a run with every reading, beyond those that the given rows have."""
         ridge, is_given = self.solver.ridge, self.solver.is_given
         if not is_given.any():
             return ridge.rough_leverages
@@ -92,7 +92,7 @@ class RunsFit(Conditioned):
 
     @property
     def field(self) -> FeatureField:
-        """That of a run which has not been read."""
+        """The field of a run which has not been read."""
         return FeatureField.before_data(self.model)
 
     def _sums(self) -> tuple[Array, Array, Array, Array]:

@@ -50,7 +50,7 @@ class BatchRidge:
         self.gaps = np.flatnonzero(design.missing.any(axis=1))
 
     def on(self, design: BatchDesign) -> BatchRidge:
-        """For other runs of the same level, with the same factorisation."""
+        """The regression for other runs of the same level, with the same factorisation."""
         other = copy.copy(self)
         other.design, other.gaps = design, np.flatnonzero(design.missing.any(axis=1))
         for name in () if np.array_equal(self.gaps, other.gaps) else ("_among_gaps", "_gap_gains"):
@@ -59,7 +59,7 @@ class BatchRidge:
 
     @cached_property
     def given(self) -> Ridge:
-        """Of the given rows alone."""
+        """The regression of the given rows alone."""
         return self.ridge.take(self.is_given)
 
     def explain(self, values: Array) -> tuple[Array, Array]:

@@ -116,7 +116,7 @@ def _kept(loop: Stroke, starts: Array) -> Stroke:
 
 
 def _straightened(loop: Stroke, rounding: float) -> Stroke:
-    """Without the vertices inside straight lines."""
+    """The loop without the vertices inside straight lines."""
     turns, lengths, are_lines = _turns(loop)
     is_idle = are_lines & (np.abs(turns) * np.minimum(lengths, np.roll(lengths, 1)) < 3 * rounding)
     is_idle &= np.abs(turns) < _SMOOTH_TURN

@@ -95,7 +95,8 @@ def _is_drawn(entity: Any, drawing: Any) -> bool:
 
 
 def _entities(container: Any, layer: str = "0", depth: int = 0) -> Iterator[Any]:
-    """With the blocks that it inserts taken apart. Their layer 0 is that of the insert."""
+    """A drawing's curves, with the blocks that it inserts taken apart. Their layer 0 is that of the
+    insert."""
     for entity in container:
         if entity.dxftype() not in (*_CURVES, "INSERT"):
             continue
@@ -126,7 +127,7 @@ def _of_drawing(path: Path, layer: str) -> list[Stroke]:
 
 
 def _of_table(table: Any, pde: PDE, labels: Labels) -> Stroke:
-    """Its last vertex is joined to its first."""
+    """The loop of a table's vertices, whose last is joined to its first."""
     names = space_names(pde.variables)
     if isinstance(table, Sequence | np.ndarray) and not isinstance(table, str):
         try:

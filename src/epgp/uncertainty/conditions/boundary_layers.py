@@ -63,7 +63,7 @@ def _errors(block: Response, points: Array) -> Array:
 
 
 def layer_variance(known: Basis, probe: Probe) -> Array:
-    """At a probe's readings, for the responses among some blocks."""
+    """The variance at a probe's readings, for the responses among some blocks."""
     variance = np.zeros((len(probe.points), probe.operator.rows))
     for block in known:
         inner = block.inner if isinstance(block, Confined) else block
