@@ -183,3 +183,11 @@ def test_a_lattice_that_memory_cannot_hold_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "usable_memory", lambda: 1e8)
     with pytest.raises(LimitError, match="weights that these readings call for"):
         field.fit(field.table(rng))
+
+
+def test_travelling_waves_that_the_dense_prior_resolves_take_no_lattice(monkeypatch):
+    monkeypatch.setattr(growth.Growth, "advance", lambda *_: pytest.fail("A lattice was grown."))
+    rng = np.random.default_rng(4)
+    field = broad_fields.sea(rng, 3, 1600, 1.0)
+    error, coverage, _ = field.scores(field.fit(field.table(rng)))
+    assert error < 1e-2 and coverage > 0.85

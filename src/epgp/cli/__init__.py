@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import io
 import os
 import sys
@@ -24,4 +25,5 @@ def main() -> None:
         if ending.code == INTERRUPTED:
             sys.stderr.flush()
             os._exit(INTERRUPTED)
+        gc.freeze()  # Collecting the libraries' objects at the end would take a tenth of a command.
         raise

@@ -21,6 +21,7 @@ from epgp.inference.coefficients.learning import searched_coefficients
 from epgp.inference.lattices.coefficients import Descent
 from epgp.inference.lattices.growth import Growth
 from epgp.inference.lattices.stages import Setting
+from epgp.model.noise import variations
 from epgp.model.observations import Observations
 from epgp.precision import TINY
 from epgp.problem.enclosure import Enclosure
@@ -165,9 +166,9 @@ def _is_ample(dense: Fit) -> bool:
     """Whether a dense fit leaves a lattice nothing to gain: it is nearly exact, or it explains most
     of the readings and has all the features that it needs."""
     best = dense.fits[0]
-    left = best.model.noise.factors.max() ** 2 / dense.data.held.fluctuation
+    left = (best.model.noise.factors / variations(best.model.noise.groups)).max()
     is_whole = best.model.family == {"kernel"} or has_enough_nodes(best)
-    return bool(left < _SMOOTH**2 or (left < _FAINT and is_whole))
+    return bool(left < _SMOOTH or (left < _FAINT and is_whole))
 
 
 def _finished(growth: Growth, problem: Problem) -> Fit:
