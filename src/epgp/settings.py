@@ -88,18 +88,16 @@ FEW_LINES = 16
 # three dimensions, which nodes cover thinly.
 FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192, 6.5e6
 
-# Prior odds on structure. Nodes that were never drawn again are a coarse quadrature; evanescent
-# waves and damped lines always gain a little by chance; each power in a trend costs a transform.
-COARSE_PRICE, EVANESCENT_PRICE, DAMPING_PRICE, TREND_PRICE = 5.0, 4.0, 5.0, 3.0
-
+# The prior odds against a structure that always gains a little by chance: damped lines, a drift of
+# the sensors, a shell of poles inside them, or the coarse quadrature of nodes never drawn again.
+STRUCTURE_PRICE = 5.0
+# Those against evanescent waves, and against each power in a trend, which costs a transform.
+EVANESCENT_PRICE, TREND_PRICE = 4.0, CLEAR_NATS
 # A learned pole pays for the search for its place, and more where the equations were said to hold.
 POLE_PRICE, INNER_POLE_PRICE = 4.5, 15.0
-# A shell of poles inside the sensors must beat every regular field by this.
-INNER_SHELL_PRICE = 5.0
-
-# Likewise for sensors' drift, and for a misfit of the law. Offsets are usual, and a field that
-# imitates them is wrong everywhere, so they are kept on less evidence.
-ERROR_PRICE, OFFSET_PRICE, MISFIT_PRICE = 5.0, 0.75, 8.0
+# Offsets are usual, and a field that imitates them is wrong everywhere, so they are kept on less
+# evidence. A misfit of the law needs more.
+OFFSET_PRICE, MISFIT_PRICE = 0.75, 8.0
 
 # The doubt. The evidence counts to this power, and to half of it on FEW_READINGS, but is never
 # discounted by more than CHANCE_NATS.

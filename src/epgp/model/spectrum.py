@@ -18,8 +18,6 @@ from epgp.solutions.space import Space
 
 # In ρ. The density can then change within an octave.
 _KNOT_SPACING = 0.4
-# The hyperparameters a, b and c.
-_TAILS = 3
 # In nats: the usual second difference of the knots, where they should follow one power.
 _ANALYTIC_BEND = 0.05
 # In the logarithm. Past it, the sizes of the stretched frequencies would overflow when squared.
@@ -34,6 +32,7 @@ _PAST_THE_REACH, _SMOOTHING = 1.5, 0.2
 _EXTRA_FALL, _BEND, _SLOPE, _LEVEL = 2.5, 1.2, 3.0, 6.0
 # Those of the tails a, b and c, with the mean of c; and those of a root's offset and slope.
 _TAIL_DEVIATIONS, _USUAL_GROWTH, _ROOT_OFFSET, _ROOT_SLOPE = (100, 300, 0.2), 0.3, 4.0, 1.5
+_TAILS = len(_TAIL_DEVIATIONS)
 # A band holds this share of the nodes' need. The others are kept for all frequencies, and for each
 # root, so that neither is lost for good.
 _HELD_NEED, _EVEN_SHARE, _ROOT_SHARE = 0.99, 0.15, 0.03

@@ -14,7 +14,7 @@ from epgp.model.channels import surprise
 from epgp.model.model import Model
 from epgp.model.noise import SHARED_KINDS, SharedError, SharedKind
 from epgp.search.moves import Move, Stage
-from epgp.settings import ERROR_PRICE, FEW_STEPS, OFFSET_PRICE
+from epgp.settings import FEW_STEPS, OFFSET_PRICE, STRUCTURE_PRICE
 from epgp.solvers.data import Data
 from epgp.solvers.optimiser import condition
 from epgp.solvers.ridge import RidgeFit
@@ -29,7 +29,7 @@ _STRETCHES = (1, 8)
 def with_errors(model: Model, data: Data, kinds: Sequence[SharedKind]) -> Model:
     channels, noise = data.held.channels, model.noise
     assert channels is not None
-    prices = dict.fromkeys(SHARED_KINDS, ERROR_PRICE) | {"offset": OFFSET_PRICE}
+    prices = dict.fromkeys(SHARED_KINDS, STRUCTURE_PRICE) | {"offset": OFFSET_PRICE}
     is_priced = not data.problem.errors.stated
     shared = (
         noise.error(kind)
@@ -68,14 +68,14 @@ def error_moves(stage: Stage) -> Iterator[Move]:
     # A sensor with a drift or a gain has an offset too, even if the field could account for it.
     shared = fit.model.noise.shared
     for error in (e for e in shared[::-1] if e.price and (e.kind != "offset" or e is shared[-1])):
-        hope = max(error.price, ERROR_PRICE)
+        hope = max(error.price, STRUCTURE_PRICE)
         yield Move(f"no {error.kind}", partial(_without, fit, error), hope, steps=FEW_STEPS)
     # More rows, or a stiffer model, show errors that were too small to bend the first one.
     kinds = data.problem.errors.shared
     is_open = len(fit.model.noise.shared) < len(kinds) and _MORE_ERRORS not in stage.gains
     # The sample of a large table has only a reading or two from each of very many sensors.
     has_series = data.held.has_series or (data.stream and data.held.has_repeats)
-    if is_open and has_series and (gain := _surprise(fit) - ERROR_PRICE) > 0:
+    if is_open and has_series and (gain := _surprise(fit) - STRUCTURE_PRICE) > 0:
         propose = partial(with_errors, fit.model, data, kinds)
         # One of the kinds may be idle, and is dropped next.
-        yield Move(_MORE_ERRORS, propose, gain, slack=ERROR_PRICE * (gain > _RECOVERY))
+        yield Move(_MORE_ERRORS, propose, gain, slack=STRUCTURE_PRICE * (gain > _RECOVERY))

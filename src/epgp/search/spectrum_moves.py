@@ -28,7 +28,6 @@ from epgp.precision import NEGLIGIBLE
 from epgp.problem.surroundings import courses, source_free_spots
 from epgp.search.moves import Move, Stage
 from epgp.settings import (
-    COARSE_PRICE,
     DESIGN_ENTRIES,
     EVANESCENT_PRICE,
     FEW_READINGS,
@@ -37,6 +36,7 @@ from epgp.settings import (
     FLOPS_PER_NAT,
     OVERSAMPLING,
     SOME_STEPS,
+    STRUCTURE_PRICE,
     TREND_PRICE,
     USUAL_FEATURES,
     WIDENING,
@@ -114,7 +114,7 @@ def dense_model(
         for term in broad_spectra(space, bands, variance, features, rng)
     ]
     priced = (
-        replace(term, price=_chart_price(space, term) + COARSE_PRICE / len(spectra))
+        replace(term, price=_chart_price(space, term) + STRUCTURE_PRICE / len(spectra))
         for term in spectra
     )
     terms = (*modes(space), *trends(space, variance), *priced, *dense_poles_of(data, variance))

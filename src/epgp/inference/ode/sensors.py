@@ -22,7 +22,7 @@ from epgp.model.noise import Noise
 from epgp.precision import TINY
 from epgp.problem.readings import levelled
 from epgp.search.error_moves import with_errors
-from epgp.settings import ERROR_PRICE
+from epgp.settings import STRUCTURE_PRICE
 from epgp.solvers.data import Data
 
 # As a share of a column's deviation: a misfit that may be due to an offset of any size; and the
@@ -37,7 +37,7 @@ def priced(noise: Noise, data: Data) -> Noise:
     shows its offset, which then costs as much as a drift."""
     if data.problem.errors.stated or has_several_sensors(data):
         return noise
-    return replace(noise, shared=tuple(replace(own, price=ERROR_PRICE) for own in noise.shared))
+    return replace(noise, shared=tuple(replace(own, price=STRUCTURE_PRICE) for own in noise.shared))
 
 
 def _nearby(estimate: PathEstimate, data: Data) -> PathEstimate:

@@ -16,7 +16,7 @@ from epgp.inference.passes import History, Pass
 from epgp.model.channels import surprise
 from epgp.problem.readings import levelled, observe
 from epgp.search.fit import Fit
-from epgp.settings import ERROR_PRICE
+from epgp.settings import STRUCTURE_PRICE
 
 # The levels are taken again if their change, times a gain, is this share of the noise.
 _STALE, _MOST_PASSES = 0.3, 2
@@ -35,7 +35,7 @@ def _has_signs(fit: Fit) -> bool:
     assert channels is not None
     both = np.column_stack([channels.levels * held.spread, fit.residuals])
     levels, residuals = held.errors(fit.noise).whiten(both)[channels.chain].T
-    return surprise(channels.labels, levels, residuals) > ERROR_PRICE
+    return surprise(channels.labels, levels, residuals) > STRUCTURE_PRICE
 
 
 def _has_run_away(fit: Fit) -> bool:

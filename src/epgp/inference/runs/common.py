@@ -25,9 +25,9 @@ from epgp.problem.batches import channel_keys
 from epgp.settings import (
     CLEAR_DEVIATIONS,
     CLOSE_NATS,
-    ERROR_PRICE,
     MANY_STEPS,
     SOME_STEPS,
+    STRUCTURE_PRICE,
     USUAL_POINTS,
 )
 from epgp.solvers.data import Data
@@ -146,7 +146,7 @@ class _Common:
             options.append(_regression(self.rows, every[: self.size], terms))
         if "offset" in kinds.kinds and len(self.errors.keys):
             fit, gain = _regression(self.rows, every, [*terms, self._offsets])
-            options = [*options * (not kinds.stated), (fit, gain - ERROR_PRICE)]
+            options = [*options * (not kinds.stated), (fit, gain - STRUCTURE_PRICE)]
         return max(options, key=lambda own: own[1])
 
 
@@ -245,7 +245,7 @@ def _with_gains(pool: Pool) -> Pool:
         return pool
     if kinds.stated or pool.errors.gain_stds.any():
         return step.taken(pool) if step.nats > 1 or not pool.errors.gain_stds.any() else pool
-    if step.nats < ERROR_PRICE:
+    if step.nats < STRUCTURE_PRICE:
         return pool
     other = step.taken(pool)
     before, after = (sum(np.sum(b.errors**2) for b in own.fit.batches) for own in (pool, other))

@@ -50,11 +50,11 @@ from epgp.progress import tick
 from epgp.search.fit import Fit
 from epgp.search.search import quick_search
 from epgp.settings import (
-    COARSE_PRICE,
     CONTEST_ROWS,
     FEW_READINGS,
     HELD_ROWS,
     LATTICE_ROWS,
+    STRUCTURE_PRICE,
     TOLERANCE,
 )
 from epgp.solvers.ridge import RidgeFit
@@ -214,7 +214,7 @@ class RunsInference:
             RidgeFit(model, data.design(model, pool.data.size)).log_evidence - model.price
             for model, data in ((fit.model, fit.data), (pool.model, pool.data))
         )
-        return pool, runs if own > shared + TOLERANCE + COARSE_PRICE else none
+        return pool, runs if own > shared + TOLERANCE + STRUCTURE_PRICE else none
 
     def _parts(self) -> tuple[list[tuple[Family, Pool, Array]], list[Single]]:
         pools, singles = list[tuple[Family, Pool, Array]](), list[Single]()

@@ -23,15 +23,14 @@ from epgp.search.moves import Move, Stage
 from epgp.search.pursuit import Pursuit
 from epgp.search.spectrum_moves import dense_model
 from epgp.settings import (
-    COARSE_PRICE,
     CONTEST_ROWS,
-    DAMPING_PRICE,
     FEW_LINES,
     FEW_STEPS,
     FIRST_FEATURES,
     HOPE,
     MANY_STEPS,
     SOME_STEPS,
+    STRUCTURE_PRICE,
     TOLERANCE,
 )
 from epgp.solvers.data import Data
@@ -84,7 +83,7 @@ def _terms(fit: LineFit) -> list[LineTerm]:
         return []
     # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
     price = fit.frequencies.sum() * np.log(fit.nuisance.reach) + fit.hurdles.sum()
-    price += DAMPING_PRICE * fit.lines.damped.any()
+    price += STRUCTURE_PRICE * fit.lines.damped.any()
     return [line_term(fit.nuisance.space, fit.lines, fit.weights, float(price))]
 
 
@@ -235,7 +234,7 @@ class LineMoves:
 
     def __call__(self, stage: Stage) -> Iterator[Move]:
         model, pursuit, rows = stage.fit.model, self._pursuit, stage.fit.rows
-        hope = TOLERANCE + COARSE_PRICE + HOPE * rows
+        hope = TOLERANCE + STRUCTURE_PRICE + HOPE * rows
 
         def background(name: str, fit: LineFit, gain: float) -> Move:
             cost = stage.cost(1.5 * FIRST_FEATURES + fit.parameters, 12)

@@ -21,7 +21,7 @@ from epgp.search.search import resumed
 from epgp.search.sources.cavity import RADII, Cavity
 from epgp.search.sources.moves import open_hull
 from epgp.search.spectrum_moves import dense_model, evanescent_terms
-from epgp.settings import HOPE, INNER_SHELL_PRICE, MANY_STEPS
+from epgp.settings import HOPE, MANY_STEPS, STRUCTURE_PRICE
 from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned, Design, marginal_loss
 from epgp.solvers.optimiser import condition, maximise
@@ -38,7 +38,7 @@ def _backgrounds(data: Data, rng: np.random.Generator) -> Iterator[Model]:
 
 def _with_shell(cavity: Cavity, background: Model, data: Data, radius: float) -> Model:
     shell = cavity.shell(radius, data.held.size, data.held.fluctuation)
-    return background.plus(replace(shell, price=INNER_SHELL_PRICE * (radius < 1)))
+    return background.plus(replace(shell, price=STRUCTURE_PRICE * (radius < 1)))
 
 
 def _best_radius(
@@ -58,7 +58,7 @@ def _best_radius(
         return found
 
     place = len(RADII) // 2
-    if loss(RADII[place]) > regular + INNER_SHELL_PRICE + HOPE * data.size:
+    if loss(RADII[place]) > regular + STRUCTURE_PRICE + HOPE * data.size:
         return None
     for way in (-1, 1):
         while 0 <= place + way < len(RADII) and loss(RADII[place + way]) < loss(RADII[place]):

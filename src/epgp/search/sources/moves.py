@@ -23,7 +23,6 @@ from epgp.search.sources.listing import learned_sources
 from epgp.search.sources.shell import crowding, finer_shell, shell_term
 from epgp.search.spectrum_moves import dense_model
 from epgp.settings import (
-    COARSE_PRICE,
     FEW_STEPS,
     FIRST_FEATURES,
     HOPE,
@@ -32,6 +31,7 @@ from epgp.settings import (
     POLE_PRICE,
     SCAN_ROWS,
     SOME_STEPS,
+    STRUCTURE_PRICE,
     TOLERANCE,
 )
 from epgp.solvers.data import Data
@@ -96,7 +96,7 @@ def shell_model(hull: Hull, share: float = 1.0) -> Model | None:
     data, plain = hull.data, plain_model(hull.data)
     # Its many variances gain a little by chance, as those of a spectrum do.
     terms = shell_term(hull, share * data.held.fluctuation)
-    shell = [replace(term, price=COARSE_PRICE) for term in terms]
+    shell = [replace(term, price=STRUCTURE_PRICE) for term in terms]
     return (
         Model((*plain.terms, *shell), data.noise or Noise.start(data.held.groups, share))
         if shell
@@ -182,7 +182,7 @@ def source_moves(stage: Stage) -> Iterator[Move]:
             FEW_STEPS,
         )
         if model.family == {"sources"} and _REFINING not in stage.gains:
-            hope = TOLERANCE + COARSE_PRICE + HOPE * rows
+            hope = TOLERANCE + STRUCTURE_PRICE + HOPE * rows
             propose = partial(_on_background, hull, stage, term)
             cost = stage.cost(FIRST_FEATURES, 12)
             yield Move(_BACKGROUND, propose, hope, cost, MANY_STEPS, stage.data.first_rows)

@@ -11,7 +11,7 @@ from epgp.arrays import Array
 from epgp.basis.charts import adjoint
 from epgp.model.noise import NoiseGroup, of_kind
 from epgp.precision import TINY
-from epgp.settings import CLEAR_DEVIATIONS, ERROR_PRICE
+from epgp.settings import CLEAR_DEVIATIONS, STRUCTURE_PRICE
 from epgp.solutions.waves import FORCED, INNER, OUTER, STEADY, Waves
 from epgp.solvers.records.circulant import Frames, transform
 from epgp.solvers.records.record import Record
@@ -235,7 +235,7 @@ class Snapshots:
     def _without_idle_errors(self, power: BandPower) -> BandPower:
         gains = self.losses(replace(power, errors=0 * power.errors)) - self.losses(power)
         # One that is below the noise matters little, and is what an unfinished filling leaves.
-        is_kept = (gains > ERROR_PRICE) & (power.errors > power.white).any(axis=1)
+        is_kept = (gains > STRUCTURE_PRICE) & (power.errors > power.white).any(axis=1)
         return replace(power, errors=power.errors * is_kept[:, None])
 
     def _without_idle_waves(self, power: BandPower) -> BandPower:
