@@ -29,8 +29,9 @@ from epgp.solvers.records.rows import RecordRows, is_flat_wall, is_instant, is_l
 
 # Series with fewer readings lose nothing without the solver, so the summary does not mention it.
 _LONG_SERIES = 500
-# A relative noise that may be no more than the solver's own error.
-_PRECISE = 1e-3
+# A relative noise that may be no more than the solver's own error, and the weights that the search
+# takes seconds to fit to such readings. Three times as many take minutes.
+_PRECISE, _PRECISE_WEIGHTS = 1e-3, RECORD_WEIGHTS / 3
 
 
 def _obstacle(problem: Problem) -> str | None:
@@ -143,7 +144,8 @@ def _stands_alone(record: Fit, is_whole: bool) -> bool:
         return is_whole or prior.record.is_broadband
     has_modes = any(not own.dimension for own in space.system.pde.components)
     is_precise = record.relative_noise().min(initial=1) < _PRECISE
-    return prior.record.is_broadband and not (has_modes or is_precise)
+    may_gain = has_modes or (is_precise and prior.determined < _PRECISE_WEIGHTS)
+    return prior.record.is_broadband and not may_gain
 
 
 def by_best_solver(problem: Problem, request: Request, rng: np.random.Generator) -> Fit:
