@@ -34,13 +34,13 @@ def _tabulated(z: Array, count: int) -> list[Array]:
     steps = np.empty_like(z)
     steps.real, steps.imag = sizes - _CELL * row, turns - _CELL * column
     *lower, highest = _table()
-    value, slope = highest.take(cells), np.zeros_like(z)
+    value, slope, term = highest.take(cells), np.zeros_like(z), np.empty_like(z)
     for terms in reversed(lower):
         if count > 1:
             slope *= steps
             slope += value
         value *= steps
-        value += terms.take(cells)
+        value += terms.take(cells, out=term, mode="clip")
     found = [value, value - slope / z] if count > 1 else [value]
     for order, own in enumerate(found if is_beyond.any() else ()):
         own[is_beyond] = special.kve(order, z[is_beyond])

@@ -18,6 +18,7 @@ from epgp.basis.piecewise import Piecewise
 from epgp.basis.poles import Poles
 from epgp.basis.polynomials import PolynomialMatrix, monomials
 from epgp.basis.responses import Response
+from epgp.compute.circle import STEP, phasors
 from epgp.compute.radial import pole_terms
 from epgp.compute.threads import for_each
 
@@ -29,10 +30,6 @@ MAX_EXPONENT = 250.0
 MIN_EXPONENT = -100.0
 # One value of `exponentials` takes about as long as this many operations in BLAS.
 EXPONENTIAL_COST = 500
-# The entries of the table of the unit circle. Two terms of a series then bridge a step to rounding.
-_STEPS = 1 << 14
-_STEP = 2 * np.pi / _STEPS
-_CIRCLE = np.exp(1j * _STEP * np.arange(_STEPS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,23 +72,8 @@ class Probe:
 
 
 def exponentials(points: Array, frequencies: Array) -> Array:
-    """exp(z·x − ‖Re z‖₁) for points (n, d) and frequencies (m, d): shape (n, m).
-
-    A table of the unit circle and a short series are exact to rounding, and several times
-    faster than NumPy's complex exponential.
-    """
-    turns = points @ (frequencies.imag.T / _STEP)
-    nearest = np.rint(turns)
-    turns -= nearest
-    places = nearest.astype(np.int64)
-    places &= _STEPS - 1
-    square = np.multiply(turns, turns, out=nearest)
-    values = np.empty(turns.shape, dtype=complex)
-    np.subtract(1, (_STEP**2 / 2) * square, out=values.real)
-    square *= -(_STEP**3) / 6
-    square += _STEP
-    np.multiply(turns, square, out=values.imag)
-    values *= _CIRCLE.take(places, mode="clip")
+    """exp(z·x − ‖Re z‖₁) for points (n, d) and frequencies (m, d): shape (n, m)."""
+    values = phasors(points @ (frequencies.imag.T / STEP))
     rates = frequencies.real
     if rates.any():
         growth = points @ rates.T - np.abs(rates).sum(axis=1)

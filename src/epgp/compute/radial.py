@@ -12,6 +12,7 @@ from scipy import special
 from epgp.arrays import Array
 from epgp.basis.poles import Poles
 from epgp.compute.bessel import scaled_bessels
+from epgp.compute.circle import STEP, phasors
 from epgp.precision import CANCELLED, ROUNDOFF
 
 # A pole itself is read at this distance, so that every value is finite.
@@ -119,12 +120,16 @@ def pole_terms(block: Poles, points: Array) -> Array:
     is_live = sizes > _NEGLIGIBLE
     if block.onset is not None:
         is_live &= apart(np.eye(points.shape[1])[block.onset]) > ROUNDOFF
-    live = np.flatnonzero(is_live)
-    rates = block.rates.take(live % block.rates.size)
-    logs = np.minimum(sizes.take(live), _LARGEST) + 1j * (rates.imag * paths.take(live))
+
+    def picked(values: Array) -> Array:
+        return np.broadcast_to(values, is_live.shape)[is_live]
+
+    rates = picked(block.rates)
+    phases = rates.imag * picked(paths)
     if shifts is not None:
-        logs.imag += shifts.take(live).imag
-    found = _derivatives(block, [own.take(live) for own in offsets], squares.take(live), rates)
+        phases += picked(shifts.imag)
+    factors = phasors(phases / STEP) * np.exp(np.minimum(picked(sizes), _LARGEST))
+    found = _derivatives(block, list(map(picked, offsets)), picked(squares), rates)
     values = np.zeros((is_live.size, len(block.exponents)), dtype=complex)
-    values[live] = found * np.exp(logs)[:, None]
+    values[np.flatnonzero(is_live)] = found * factors[:, None]
     return values.reshape(*is_live.shape, len(block.exponents))
