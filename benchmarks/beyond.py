@@ -1,6 +1,6 @@
 """Problems with layers, variable coefficients and nonlinear terms.
 
-python -m benchmarks.beyond [NAME ...] [--seeds COUNT]
+python -m benchmarks.beyond [NAME ...] [--seeds 10] [--first 100]
 
 Pressures are compared up to a constant.
 """
@@ -19,7 +19,7 @@ from scipy.special import airy as airy_functions
 from scipy.special import exp1
 
 import epgp
-from benchmarks.reporting import show
+from benchmarks.reporting import parse_with_seeds, show
 from benchmarks.scoring import SCORES, Box, Problem, over_seeds
 
 DAY = 86400
@@ -255,9 +255,8 @@ TASKS: dict[str, Callable[..., Problem]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(TASKS))
-    parser.add_argument("--seeds", type=int, default=10)
-    given = parser.parse_args()
-    rows = over_seeds({name: TASKS[name] for name in given.names}, range(100, 100 + given.seeds))
+    given = parse_with_seeds(parser, 10, 100)
+    rows = over_seeds({name: TASKS[name] for name in given.names}, given.seeds)
     show("Beyond constant coefficients", SCORES, rows)
 
 

@@ -1,6 +1,6 @@
 """How the error falls with features, readings and noise, for harmonic fields on the unit disc.
 
-python -m benchmarks.convergence [--seeds 5] [--plot FILE]
+python -m benchmarks.convergence [--seeds 5] [--first 0] [--plot FILE]
 
 A *geometric* rate is in digits for each ten features or readings, until the error is within a digit
 of its least. An *algebraic* one is the slope on logarithmic axes.
@@ -19,7 +19,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import epgp
-from benchmarks.reporting import show
+from benchmarks.reporting import parse_with_seeds, show
 from epgp.api.fitting import stated_problem
 from epgp.api.posterior import Posterior
 from epgp.inference.loop import fit_pass
@@ -170,13 +170,10 @@ def _rows(seeds: range, figure: Figure) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--plot")
-    options, figure = parser.parse_args(), Figure((10, 3.8), layout="constrained")
+    options, figure = parse_with_seeds(parser, 5), Figure((10, 3.8), layout="constrained")
     warnings.simplefilter("ignore", epgp.FitWarning)
-    show(
-        "Rates, and the worst", " | ".join(["Field", *STUDIES]), _rows(range(options.seeds), figure)
-    )
+    show("Rates, and the worst", " | ".join(["Field", *STUDIES]), _rows(options.seeds, figure))
     if options.plot:
         figure.savefig(options.plot, dpi=80)
 

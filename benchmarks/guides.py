@@ -1,6 +1,6 @@
 """Long records between parallel walls: water waves, and sound in ducts.
 
-python -m benchmarks.guides [--seeds 3] [NAME ...]
+python -m benchmarks.guides [--seeds 3] [--first 0] [NAME ...]
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import epgp
-from benchmarks.reporting import show
+from benchmarks.reporting import parse_with_seeds, show
 from benchmarks.scoring import SCORES, Problem, over_seeds
 
 GRAVITY, SOUND, WAVES = 9.81, 343.0, 400
@@ -175,10 +175,9 @@ GUIDES: dict[str, Callable[..., Problem]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(GUIDES))
-    parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = parse_with_seeds(parser, 3)
     builders = {name: GUIDES[name] for name in arguments.names}
-    show("Guided waves", SCORES, over_seeds(builders, range(arguments.seeds)))
+    show("Guided waves", SCORES, over_seeds(builders, arguments.seeds))
 
 
 if __name__ == "__main__":

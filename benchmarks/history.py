@@ -1,6 +1,6 @@
 """The default fit beside that of an earlier commit, in one run. Needs git.
 
-python -m benchmarks.history COMMIT [TASK ...] [--seeds 5]
+python -m benchmarks.history COMMIT [TASK ...] [--seeds 5] [--first 0]
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.reporting import show
+from benchmarks.reporting import parse_with_seeds, show
 
 ROOT = Path(__file__).parent.parent
 USUAL = ("wave-box-128", "wave-box-512", "wave-box-2048", "membrane")
@@ -36,7 +36,7 @@ def _run(name: str, seed: int) -> tuple[float, float]:
     return timed_fit(TASKS[name](seed=seed))
 
 
-def _rows(earlier: Path, names: Sequence[str], seeds: int) -> Iterator[str]:
+def _rows(earlier: Path, names: Sequence[str], seeds: range) -> Iterator[str]:
     """The two take turns, so that a change in the machine's load meets both."""
     spawn = multiprocessing.get_context("spawn")
     with (
@@ -44,7 +44,7 @@ def _rows(earlier: Path, names: Sequence[str], seeds: int) -> Iterator[str]:
         ProcessPoolExecutor(1, spawn, _use, (earlier / "src",)) as then,
     ):
         for name in names:
-            runs = [[p.submit(_run, name, s).result() for p in (now, then)] for s in range(seeds)]
+            runs = [[p.submit(_run, name, s).result() for p in (now, then)] for s in seeds]
             ours, theirs = np.median(runs, axis=0)
             cells = (f"{error:.1e} | {seconds:.2f}" for seconds, error in (ours, theirs))
             yield f"`{name}` | {' | '.join(cells)} | {theirs[0] / ours[0]:.1f}"
@@ -54,8 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
     parser.add_argument("tasks", nargs="*", default=USUAL)
-    parser.add_argument("--seeds", type=int, default=5)
-    options = parser.parse_args()
+    options = parse_with_seeds(parser, 5)
     archive = subprocess.check_output(["git", "archive", options.commit, "src"], cwd=ROOT)
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)

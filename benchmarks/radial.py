@@ -1,10 +1,11 @@
 """Diffusion in a radius, and with other coefficients that vary in space, against series.
 
-python -m benchmarks.radial
+python -m benchmarks.radial [--seeds 3] [--first 0]
 """
 
 from __future__ import annotations
 
+from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ import pandas as pd
 from scipy import optimize, special
 
 import epgp
-from benchmarks.reporting import show
+from benchmarks.reporting import parse_with_seeds, show
 from benchmarks.scoring import SCORES, Problem, over_seeds
 
 _POINTS = 200
@@ -193,4 +194,5 @@ RADIAL: dict[str, Callable[..., Problem]] = {
 
 
 if __name__ == "__main__":
-    show("Radial problems", SCORES, over_seeds(RADIAL, range(3)))
+    seeds = parse_with_seeds(ArgumentParser(description=__doc__), 3).seeds
+    show("Radial problems", SCORES, over_seeds(RADIAL, seeds))

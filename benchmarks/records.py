@@ -1,6 +1,6 @@
 """Long records, and tracks with correlated errors.
 
-python -m benchmarks.records [--seeds 3]
+python -m benchmarks.records [--seeds 3] [--first 0]
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import pandas as pd
 import epgp
 from benchmarks.isolation import isolated
 from benchmarks.random_fields import drift
-from benchmarks.reporting import show
+from benchmarks.reporting import parse_with_seeds, show
 from benchmarks.scoring import Problem
 
 DAY, SOUND, DIFFUSIVITY = 86400.0, 343.0, 8e-7
@@ -189,8 +189,7 @@ def track_rows(seeds: range) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
-    seeds = range(parser.parse_args().seeds)
+    seeds = parse_with_seeds(parser, 3).seeds
     header = "Record | Error, worst | Inside 95% | Time, worst, s | Peak GB | Time over a tenth's"
     show("Long records", header, record_rows(seeds))
     header = "With | Error, worst | Inside 95% | CPU, worst, s | Worst ratio to alone | Target"

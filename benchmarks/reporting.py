@@ -1,13 +1,24 @@
-"""The table, the plot and the choice of parts that the benchmarks share."""
+"""The table, the plot and the choice of parts and seeds that the benchmarks share."""
 
 from __future__ import annotations
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from matplotlib.figure import Figure
 
 Curves = Mapping[str, Sequence[tuple[float, float]]]
+
+
+def parse_with_seeds(parser: ArgumentParser, count: int, first: int = 0) -> Namespace:
+    """The options, whose `seeds` are a range."""
+    parser.add_argument("--seeds", type=int, default=count, help="data sets for each task")
+    parser.add_argument("--first", type=int, default=first, help="the first seed")
+    options = parser.parse_args()
+    if options.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    options.seeds = range(options.first, options.first + options.seeds)
+    return options
 
 
 def run_parts(
