@@ -18,6 +18,11 @@ from tests.data.make_models import describe
 
 STORED = sorted((Path(__file__).parent / "data").glob("v*/*.epgp"))
 FIXTURE = Path(__file__).parent / "data" / "v1" / "spring.epgp"
+# Relative and absolute tolerances for the deviations and samples whose rounding depends on the
+# processor. A kernel's variance is a small difference. The gaps of a record are drawn by conjugate
+# gradients that stop early, and these turn a change of 1e-15 in their input into one of 3e-5.
+ROUNDED = dict.fromkeys(("gaussian", "potential"), (1e-6, 1e-7))
+ROUNDED |= dict.fromkeys(("record", "record-with-conditions"), (1e-4, 1e-6))
 DESCRIBE = """
 import sys, numpy as np, epgp
 def describe(model):
@@ -95,11 +100,9 @@ def test_stored_file_gives_what_it_gave(path, tmp_path):
     for model in (epgp.load(path), epgp.load(tmp_path / "again")):
         found = describe(model)
         for name in expected:
-            # A kernel's variance is a small difference, whose rounding depends on the processor.
-            is_rounded = name in ("std", "samples") and path.stem in ("gaussian", "potential")
-            np.testing.assert_allclose(
-                found[name], expected[name], 1e-6, 1e-7 if is_rounded else 1e-8, err_msg=name
-            )
+            is_rounded = name in ("std", "samples") and path.stem in ROUNDED
+            tolerances = ROUNDED[path.stem] if is_rounded else (1e-6, 1e-8)
+            np.testing.assert_allclose(found[name], expected[name], *tolerances, err_msg=name)
 
 
 def test_stored_files_use_every_tag_of_the_first_version():
