@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 # In place of a unit: the variable was given as dates, and counts seconds since 1970 in UTC.
 DATES = "dates"
-# Before a variable's name, among the units: what its numbers count from, where that is no date.
+# The key EPOCH_OF + variable, among the units, holds the origin of times that are no dates.
 EPOCH_OF = "epoch of "
 
 
@@ -21,7 +21,8 @@ class Labels:
     header: tuple[str, ...] = ()  # for tables that have none
     missing: tuple[str, ...] = ()  # the user's own codes for "not measured"
     fills: tuple[str, ...] = ()  # for the summary: the codes that were found
-    # By number, the tables with a column per sensor, and how many rows each of theirs became.
+    # For each table with a column per sensor: its number, and how many rows each of its rows
+    # became.
     widths: tuple[tuple[int, int], ...] = ()
 
     def unit(self, name: str) -> str:

@@ -117,7 +117,8 @@ class PDE:
     def _read(self, system: ParsedSystem, layering: Layering | None) -> None:
         self._layering = layering
         self._place: int | None = None
-        # Texts are read in the first of these, and the second has the matrix.
+        # With layers, texts are parsed in the system whose layered coefficients are symbols, and
+        # the matrix is that of the first layer.
         self._system = layering.system if layering else system
         self._take(layering.piece(0) if layering else system, self._system.inexact_equations())
 
@@ -157,8 +158,11 @@ class PDE:
         return found
 
     def linear_part(self) -> "PDE | None":
-        """The system without the terms that are nonlinear or have variable coefficients. None if
-        there are none, if an equation has no others, or if a coefficient is learned from them."""
+        """The system without the terms that are nonlinear or have variable coefficients.
+
+        It is None if there are no such terms, if an equation has only such terms, or if they hold a
+        learned coefficient.
+        """
         if not self._inexact:
             return None
         found, system = object.__new__(PDE), replace(self._system, is_linear_part=True)
@@ -173,7 +177,8 @@ class PDE:
 
     @property
     def neglected(self) -> tuple[tuple[InexactEquation, InexactEquation], ...]:
-        """Of a `linear_part`: each scalar equation that lacks terms, and those terms."""
+        """For a `linear_part`, a pair for each scalar equation that lost terms: the part that was
+        kept, and the part that was dropped."""
         return self._neglected
 
     @property
@@ -184,8 +189,11 @@ class PDE:
     def with_exact_rows(
         self, rows: Sequence[sympy.ImmutableMatrix], sources: Sequence[Sequence[Formula]] = ()
     ) -> "PDE":
-        """The system with more `rows` of the matrix in each layer, in place of the inexact
-        equations. Unless those have `sources`, the system has none."""
+        """The system with its inexact equations replaced by further rows of the matrix.
+
+        `rows` has a block for each layer, and `sources` their right sides. Without `sources`, the
+        right sides of all rows are zero, those of the old rows too.
+        """
         found = copy.copy(self)
         found._matrix, found._inexact = self._matrix.col_join(rows[0]), {}
         none = (replace(self._sources[0], expression=ZERO),) * found._matrix.rows
@@ -199,7 +207,8 @@ class PDE:
         return found
 
     def in_layers(self, operator: sympy.ImmutableMatrix) -> list[sympy.ImmutableMatrix]:
-        """An operator with the coefficients of each layer, or alone if it has none of them."""
+        """An operator with each layer's coefficients put in; just the operator if it has no
+        coefficient with layers."""
         if self._layering is None or not self._layering.varies(operator):
             return [operator]
         places = range(len(self._layering.layers)) if self._place is None else [self._place]
@@ -293,7 +302,8 @@ class PDE:
         return is_linear and self.time is not None and len(self.space) == 1
 
     def in_jets(self) -> list[InexactEquation]:
-        """Every scalar equation, in the form of the `inexact` ones."""
+        """Every scalar equation as a residual in the unknowns' derivatives, as the `inexact` ones
+        are."""
         return [own for text in self.equations for own in self._system.in_jets(text)]
 
     @property
@@ -311,7 +321,7 @@ class PDE:
 
     @cached_property
     def is_complex(self) -> bool:
-        """Whether a coefficient is."""
+        """Whether `matrix` has a complex coefficient."""
         return bool(self._matrix.has(sympy.I))
 
     @cached_property
@@ -469,7 +479,9 @@ class PDE:
             )
 
     def named_by(self, conditions: Sequence[str] | None, domain: object) -> "PDE":
-        """The system whose primes are derivatives in the variable that these name, if it has none.
+        """The system with its variable renamed to the one that the conditions or the domain use.
+
+        This applies only to an ODE that is written with primes alone, and so names no variable.
 
         >>> PDE("T'' = 0").named_by("T = 20 on x = 0", None).variables
         ('x',)

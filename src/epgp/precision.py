@@ -7,8 +7,8 @@ unless it gives a reason for a tolerance of its own.
 import sys
 
 EPSILON = sys.float_info.epsilon
-# What rounding leaves after a few operations; of a sum whose terms cancel; and of a root or a
-# solution that is well conditioned.
+# The relative rounding error after a few operations; of a sum whose terms cancel; and of a root or
+# a solution that is well conditioned.
 ROUNDOFF, CANCELLED, ROUNDING = 1e-15, 1e-14, 1e-13
 # A singular value below this is zero, and computed directions or places that agree to it are equal.
 NUMERICAL_ZERO = 1e-12
@@ -16,8 +16,8 @@ NUMERICAL_ZERO = 1e-12
 NEGLIGIBLE = 1e-9
 # The relative error to which an equation, an integral or a condition is solved numerically.
 SOLVED = 1e-11
-# About the square root of rounding, which is how far it parts a double root. It is also the step of
-# a one-sided difference.
+# About √EPSILON, which is how far rounding splits a double root. It is also the step of a one-sided
+# difference.
 HALF_DIGITS = 1e-7
 # Far above rounding, and far below what a measurement shows: about the digits of a typed number.
 SLIGHT = 1e-6

@@ -12,7 +12,7 @@ from epgp.printable import printable
 
 # A shorter fit shows no bar.
 _DELAY_SECONDS = 1.0
-# It takes the parts of the display that have changed.
+# The active display, which is called with the fields that have changed.
 _listener: ContextVar[Callable[..., None] | None] = ContextVar("progress", default=None)
 
 

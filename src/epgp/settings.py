@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-# Limits on the steps of an iteration that stops when it has converged. A few correct a solution
-# that is nearly right, many come from a poor start, and the most bisect down to rounding.
+# Limits on the steps of an iteration that stops when it has converged. FEW_STEPS correct a solution
+# that is nearly right, MANY_STEPS allow for a poor start, and MOST_STEPS bisect down to rounding.
 FEW_STEPS, SOME_STEPS, USUAL_STEPS, MANY_STEPS, MOST_STEPS = 4, 8, 12, 25, 60
 # An iteration has stalled if a step leaves this share of its residual.
 STALLED = 0.9
@@ -22,7 +22,8 @@ PER_DECADE, STARTS = 10, 3
 
 # A size that scales a test counts as at least this share of the largest of its kind.
 LEAST_SHARE = 1e-3
-# Test points. A few show whether a formula holds, some give a size, and more resolve a shape.
+# Counts of test points: the smaller ones to check a formula or estimate a size, and the larger ones
+# to resolve a shape.
 FEW_POINTS, SOME_POINTS, USUAL_POINTS, MANY_POINTS, MOST_POINTS = 24, 60, 200, 600, 2000
 # So many random draws estimate a deviation to about a seventh.
 DRAWS = 24
@@ -33,9 +34,10 @@ CACHE_ENTRIES, TILE_ENTRIES, BLOCK_ENTRIES = 1 << 15, 1 << 20, 1 << 22
 # Solved problems that a cache keeps, and names that a message lists.
 KEPT_RESULTS, MOST_NAMED = 24, 12
 
-# In deviations: half of a 95% interval, a clear difference, and one that chance hardly ever gives.
+# In standard deviations: half of a 95% interval, a clear difference, and one that chance hardly
+# ever gives.
 Z95, CLEAR_DEVIATIONS, SURE_DEVIATIONS = 1.96, 3.0, 4.0
-# Differences of the loss: none, odds of 20, and more than further learning would make up.
+# Differences of the loss: a tie, odds of 20, and more than further optimisation would make up.
 TIED_NATS, CLEAR_NATS, DECISIVE_NATS = 0.1, 3.0, 10.0
 # An explanation with less than this probability is neglected.
 UNLIKELY = 0.01
@@ -61,24 +63,25 @@ TOLERANCE_OF_CONDITIONS, GROWTH_FEATURES = 3e-11, 3400
 COLLOCATION_FLOPS = 8e11
 # The more features they need, the sooner they stop: the residual that is enough at each number.
 COLLOCATION_GOALS = ((600, 3e-12), (1400, 1e-8), (2000, 1e-6), (3400, 1e-5))
-# The doubt after them is that of a spectrum whose density is raised to this power.
+# Their posterior variance comes from a prior with a heavier tail: the spectral density is raised to
+# this power.
 COLLOCATION_TAIL = 0.75
 
-# Fixed sensors make a long record if this many of the frequencies that they resolve hold something.
-# If that determines more weights than the second number, or is a broad band, no other model is
-# tried.
+# Fixed sensors make a long record if at least LONG_RECORD of their Fourier frequencies hold signal.
+# If its fit determines RECORD_WEIGHTS weights, or its band is broad, no other model is tried.
 LONG_RECORD, RECORD_WEIGHTS = 24, 300
 
 # From so many readings on, a lattice is tried, and it is used if they determine so many weights.
 LATTICE_ROWS, LATTICE_WEIGHTS = 1500, 500
 
-# A move is tried if it promises more than the tolerance, and more than its work is worth.
+# A move is tried if its expected gain exceeds TOLERANCE plus its operations over FLOPS_PER_NAT.
 TOLERANCE, FLOPS_PER_NAT = 2.0, 1e9
-# For each reading: what a change of structure is expected to gain where nothing better is known,
-# and how far behind a new model must be to get no more rows.
+# In nats per reading: the expected gain of a change of structure where there is no better estimate,
+# and how far a new model must trail the best to get no more rows.
 HOPE, HOPELESS = 0.1, 3.0
 
-# Learning stops within so many nats for each reading, which is that share of a typical error.
+# The optimiser of the evidence stops within so many nats per reading of the optimum, which is about
+# that relative change in a typical error.
 ROUGH_NATS, USUAL_NATS, CLOSE_NATS = 4e-2, 8e-3, 1e-3
 
 # Up to this many lines are real structure, and more stand for a continuum.
@@ -88,10 +91,11 @@ FEW_LINES = 16
 # three dimensions, which nodes cover thinly.
 FIRST_FEATURES, USUAL_FEATURES, MOST_FEATURES, DESIGN_ENTRIES = 1000, 3072, 8192, 6.5e6
 
-# The prior odds against a structure that always gains a little by chance: damped lines, a drift of
-# the sensors, a shell of poles inside them, or the coarse quadrature of nodes never drawn again.
+# The log prior odds against a structure that always gains a little by chance: damped lines, a drift
+# of the sensors, a shell of poles inside them, or the coarse quadrature of nodes never drawn again.
 STRUCTURE_PRICE = 5.0
-# Those against evanescent waves, and against each power in a trend, which costs a transform.
+# The prior odds against evanescent waves, and against each power in a trend, which costs a
+# transform.
 EVANESCENT_PRICE, TREND_PRICE = 4.0, CLEAR_NATS
 # A learned pole pays for the search for its place, and more where the equations were said to hold.
 POLE_PRICE, INNER_POLE_PRICE = 4.5, 15.0
@@ -99,11 +103,12 @@ POLE_PRICE, INNER_POLE_PRICE = 4.5, 15.0
 # evidence. A misfit of the law needs more.
 OFFSET_PRICE, MISFIT_PRICE = 0.75, 8.0
 
-# The doubt. The evidence counts to this power, and to half of it on FEW_READINGS, but is never
-# discounted by more than CHANCE_NATS.
+# Model averaging tempers the evidence of n rows by the power EVIDENCE_POWER·n/(n + FEW_READINGS),
+# but never discounts a difference by more than CHANCE_NATS.
 EVIDENCE_POWER, FEW_READINGS, CHANCE_NATS = 0.5, 20, 15.0
-# What the model lacks has a variance of at most this many times the signal's, with a prior
-# ∝ variance^RESERVE_POWER in its logarithm. Blind directions share up to BLIND_VARIANCE times.
+# A reserve, which stands for what the model lacks, has at most RESERVE_VARIANCE times the signal's
+# variance, with a prior ∝ variance^RESERVE_POWER in its logarithm. The directions that the data do
+# not see share up to BLIND_VARIANCE times the signal's variance.
 RESERVE_VARIANCE, RESERVE_POWER, BLIND_VARIANCE = 9.0, 0.1, 2.5
 # Where fewer lines than this explain the data, the odds are that the field has nothing else.
 SPARSE_LINES = 6
