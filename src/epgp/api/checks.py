@@ -51,8 +51,8 @@ def _index(fitted: Fitted, readings: Sequence[Readings]) -> pd.DataFrame:
     return index
 
 
-def _complex(values: Array, index: pd.DataFrame) -> tuple[Array, Array]:
-    """The values of each reading's parts joined, and the size of that."""
+def _joined_parts(values: Array, index: pd.DataFrame) -> tuple[Array, Array]:
+    """Each reading's value from its real and any imaginary part, and its modulus."""
     is_real = index["part"].to_numpy() == 0
     joined = values[is_real] if is_real.all() else values[is_real] + 1j * values[~is_real]
     return joined, np.abs(joined)
@@ -123,8 +123,11 @@ class Checks:
         return self.verdicts if self._verdicts[1] else []
 
     def residuals_of(self, readings: Sequence[Readings], is_complete: bool) -> pd.DataFrame:
-        """The leave-one-out table of fitted readings and outliers. Unless `is_complete`, the field
-        has seen more."""
+        """The leave-one-out table of fitted readings and outliers.
+
+        Unless the readings are complete, the field has seen others too. Each residual r then
+        becomes r/(1 − h), with the leverage h = posterior variance/noise variance.
+        """
         fit = self.fitted.fullest
         fit = replace(fit, readings=(*readings, *fit.wild))
         data, index = fit.observations(), _index(fit, fit.readings)
@@ -144,10 +147,10 @@ class Checks:
                     misses, deviations, np.abs(misses) > wild_limit(data.size) * deviations
                 )
         table = index.query("part == 0").drop(columns=["part", "key"])
-        table["residual"] = _complex(held.residual, index)[0]
-        table["std"] = _complex(held.deviation, index)[1]
+        table["residual"] = _joined_parts(held.residual, index)[0]
+        table["std"] = _joined_parts(held.deviation, index)[1]
         table["z"] = table["residual"] / table["std"]
-        table["outlier"] = _complex(1.0 * (held.outlier | is_wild), index)[1] > 0
+        table["outlier"] = _joined_parts(1.0 * (held.outlier | is_wild), index)[1] > 0
         return table.query("table >= 0").sort_values(
             ["table", "row"], kind="stable", ignore_index=True
         )
@@ -179,7 +182,7 @@ class Checks:
         order, table = index["channel"].to_numpy(), index.query("part == 0")
         own, counts = table["channel"].to_numpy(), np.bincount(labels)
         rows = self.wild.groupby(["key", "quantity"])["row"].agg(sorted).to_dict()
-        # Means about the first place give that of a fixed sensor back exactly.
+        # Averaging the offsets from the first place returns a fixed sensor's place exactly.
         places = {
             name: (at[starts] + np.bincount(labels, at - at[starts][labels]) / counts)[own]
             for name, at in self._places(chain).items()
@@ -192,17 +195,17 @@ class Checks:
             "quantity": table["quantity"].to_numpy(),
             **places,
             "readings": counts[own],
-            "offset": _complex(offsets[order], index)[0],
-            "offset_std": _complex(deviations[order], index)[1],
+            "offset": _joined_parts(offsets[order], index)[0],
+            "offset_std": _joined_parts(deviations[order], index)[1],
             **{name: v[own] for name, v in zip(("gain", "gain_std"), gains, strict=False)},
-            "drift": _complex(drifts[order], index)[1],
+            "drift": _joined_parts(drifts[order], index)[1],
             "wild": list(map(len, wild_rows)),
             "wild_rows": wild_rows,
         }
         return pd.DataFrame(columns)
 
     def _folds(self, by: Any) -> tuple[Array | None, dict[int, Any]]:
-        """A number for each observation, and what the numbers stand for."""
+        """Each observation's fold, −1 for none, and the folds' names. None is leave-one-out."""
         fit, data, index = self.fitted, self._diagnosis.data, self._index
         has_sensors = self._sensors.max() > 0 and (data.has_series or bool(fit.labels.sensors))
         usual = "sensor" if has_sensors and holds_out_groups(fit.field) else "row"

@@ -19,10 +19,11 @@ from epgp.tables.dates import describe_position
 
 
 def logged_box(pde: PDE, conditions: Sequence[str], is_measured: bool) -> Array:
-    """(2, d): the times at which every input has been logged, and NaN for the other variables.
+    """(2, d): the range of times that every input's log covers, and NaN for the other variables.
 
-    They start at a condition in time, and add nothing to two such. An ODE is not followed back
-    from its first reading, since a stable one has no bounded past.
+    The range starts at any initial condition. It is NaN too if conditions at two times bound the
+    domain already. A measured ODE without such a condition gets only the end of the range: it is
+    not followed back from its first reading, since a stable one has no bounded past.
     """
     box, axis = np.full((2, len(pde.variables)), np.nan), pde.input_axis
     if not pde.inputs:
@@ -51,7 +52,10 @@ def logged_box(pde: PDE, conditions: Sequence[str], is_measured: bool) -> Array:
 
 
 def refuse_uncovered(pde: PDE, labels: Labels, positions: Array, what: str, how: str = "") -> None:
-    """In the message, `what` names the positions (n, d), and `how` the way to add rows."""
+    """Refuse positions (n, d) at times that an input's log does not cover.
+
+    In the message, `what` names the positions, and `how` the way to add rows.
+    """
     times, variable = positions[:, pde.input_axis], pde.variables[pde.input_axis]
     ends = np.array([np.fmin.reduce(times), np.fmax.reduce(times)]) if len(times) else times
     for name, own in pde.inputs.items():

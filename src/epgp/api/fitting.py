@@ -180,7 +180,8 @@ def fit_tables(
     engine: Device | None,
     wanted: Domain | None = None,
 ) -> Posterior:
-    """Variables that the `domain` leaves out cover the `wanted` ranges too."""
+    """`fit` for tables that are already read. Variables that the `domain` leaves out cover the
+    `wanted` ranges too."""
     if tables.labels.run_column is not None:
         if len((found := RunTables.of(tables)).labels) > 1:
             return RunsPosterior(fit_runs(found, conditions, domain, request, wanted), engine)

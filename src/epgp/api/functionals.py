@@ -1,4 +1,4 @@
-"""Weighted sums of a posterior's readings, with all their correlations."""
+"""Linear functionals of a posterior, such as integrals and jumps, with their variances."""
 
 from __future__ import annotations
 
@@ -41,8 +41,10 @@ def two_sided_normals(region: Region, positions: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class WeightedSums:
-    """Each of some sums is Σ weights·integrand over its own positions (sums, terms, d), at which
-    there are these `normals`. A jump is taken in the direction of the normal."""
+    """A batch of functionals Σ weights·integrand, each over its own `positions` (sums, terms, d).
+
+    A jump is taken in the direction of the `normals` there.
+    """
 
     integrand: Integrand
     positions: Array
@@ -56,8 +58,12 @@ class WeightedSums:
         return own.means.col_join(own.jumps) if own.has_jump else own.means
 
     def _readings(self, system: System) -> tuple[Array, Array, Array]:
-        """Scaled points (sums, k, d), the factors there on the real parts of the rows and then on
-        any imaginary ones, and the constant of each term."""
+        """The scaled points (sums, k, d), the factors on the operator's rows there, and each term's
+        constant.
+
+        The factors on real parts come before any on imaginary parts. With a jump, each position is
+        read three times: on the surface, and a `gap` to either side.
+        """
         points, (count, terms, size) = system.frame.normalised(self.positions), self.positions.shape
         known = known_values(system, points.reshape(-1, size))
         factors = self.integrand.at(known, self.normals.reshape(-1, size)).reshape(count, terms, -1)
@@ -73,19 +79,19 @@ class WeightedSums:
         )
 
     def _folded(self, readings: Array, factors: Array) -> Array:
-        """(sums, terms), from the readings of all rows."""
+        """The terms (sums, terms): the readings of the rows times their factors, added up."""
         each = (
             readings.reshape(factors.shape[2], *factors.shape[:2]).transpose(1, 2, 0) * factors
         ).sum(2)
         return np.asarray(each.reshape(len(each), -1, self.weights.shape[1]).sum(axis=1))
 
     def terms(self, fitted: Fitted) -> Array:
-        """(sums, terms): the mean of each."""
+        """(sums, terms): the posterior mean of each term."""
         points, factors, constants = self._readings(fitted.system)
         parts = Predictor(fitted, self._rows, None).parts(points.reshape(-1, points.shape[2]))
         return np.asarray(self._folded(parts, factors) + constants)
 
-    def _of(self, mean: Alternative) -> Array:
+    def _sums_of(self, mean: Alternative) -> Array:
         points, factors, constants = self._readings(mean.system)
         probe = Probe(points.reshape(-1, points.shape[2]), mean.system.scaled(self._rows))
         readings = evaluate(mean.basis, mean.weights, probe)
@@ -112,7 +118,8 @@ class WeightedSums:
             yield np.maximum(found, 0)
 
     def missed(self, fitted: Fitted) -> Array:
-        """What the fit is known to miss, counted as if it all had one sign."""
+        """The error from missed conditions and unresolved detail: Σ |factor|·deviation, as if all
+        points were fully correlated."""
         points, factors, _ = self._readings(fitted.system)
         predictor = Predictor(fitted.fullest, self._rows, None)
         extra = predictor.extra_variances(points.reshape(-1, points.shape[2]))
@@ -122,13 +129,17 @@ class WeightedSums:
     def spread(
         self, fitted: Fitted, moved: Callable[[System], WeightedSums] | None = None
     ) -> Array:
-        """The deviations apart from that. At other coefficients the sums may have `moved`."""
+        """Each sum's posterior deviation, with that from learned coefficients but without `missed`.
+
+        `moved` gives the sums at other values of the coefficients, if their positions depend on
+        those.
+        """
         if fitted.relaxed:
             apart = (self.terms(fitted.relaxed) - self.terms(fitted)).sum(axis=1)
             return np.asarray(np.hypot(self.spread(fitted.relaxed, moved), np.abs(apart)))
         squares = sum(self._variances(fitted.spread, fitted.system))
         for pair in fitted.coefficients.alternatives if fitted.coefficients else ():
-            ahead, behind = ((moved(own.system) if moved else self)._of(own) for own in pair)
+            ahead, behind = ((moved(own.system) if moved else self)._sums_of(own) for own in pair)
             squares += np.abs(ahead - behind) ** 2 / 4
         return np.asarray(np.sqrt(squares))
 

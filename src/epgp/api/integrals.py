@@ -34,8 +34,8 @@ _TOLERANCE, _MOST_LEVELS, _MOST_ENTRIES = SOLVED, 9, 4e7
 _SINGULAR_LEVEL = 4
 # A field that has no features gives the covariance of a rule with at most so many points.
 _COVARIANCE_POINTS = 4000
-# As shares of the box: bands beside the ends of intervals, and cut-offs from which a singular
-# integral is extrapolated.
+# As shares of the box: two bands beside the ends of the intervals, whose sums estimate the tail,
+# and the cut-offs from which a singular integral is extrapolated.
 _BANDS, _CUT_OFFS = (1e-9, 1e-6), 10.0 ** -np.arange(4.5, 8)
 
 
@@ -68,7 +68,8 @@ def _wall(fitted: Fitted, over: str) -> Piece:
 
 
 def _normals(region: Region, wall: Piece | None, positions: Array) -> Array:
-    """Out of the region. Where that is on both sides, they point as those of a jump do."""
+    """The wall's unit normals, out of the region. Where the region lies on both sides, they point
+    as `two_sided_normals` do."""
     if wall is None:
         return 0 * positions
     surface = wall.surface
@@ -85,9 +86,11 @@ def _normals(region: Region, wall: Piece | None, positions: Array) -> Array:
 
 
 def _summed(terms: Array, gaps: Array) -> tuple[Array, Array]:
-    """Each integral, and the doubt of what lies nearer to the ends than rounding lets a rule go.
+    """Each integral, and the error from the tail that is too near an end for the rule to sample.
 
-    Where that is much, integrals with smooth cut-offs are extrapolated by Aitken's method.
+    The tail is estimated as a geometric series, from the terms in two bands. Alternatively,
+    integrals with smooth cut-offs are extrapolated by Aitken's Δ² method. The way with the smaller
+    error is used.
     """
     near, far = (np.abs(terms[:, gaps < own]).sum(axis=1) for own in _BANDS)
     ratios = np.minimum(near / (far - near + TINY), 0.97)
@@ -95,9 +98,11 @@ def _summed(terms: Array, gaps: Array) -> tuple[Array, Array]:
     sums = terms @ ndtr(np.log(gaps[:, None] / _CUT_OFFS))
     steps = np.diff(sums)
     limits = sums[:, 2:] - steps[:, 1:] ** 2 / (np.diff(steps) + TINY)
-    doubts = 3 * np.abs(np.diff(limits)[:, 0]) + NUMERICAL_ZERO * np.abs(terms).sum(axis=1)
-    is_better = (doubts < tails) & (np.abs(steps[:, 2]) < np.abs(steps[:, 1]))
-    return np.where(is_better, limits[:, 1], terms.sum(axis=1)), np.where(is_better, doubts, tails)
+    limit_errors = 3 * np.abs(np.diff(limits)[:, 0]) + NUMERICAL_ZERO * np.abs(terms).sum(axis=1)
+    is_better = (limit_errors < tails) & (np.abs(steps[:, 2]) < np.abs(steps[:, 1]))
+    return np.where(is_better, limits[:, 1], terms.sum(axis=1)), np.where(
+        is_better, limit_errors, tails
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +123,8 @@ class _Integration:
         return WeightedSums(self.integrand, positions, weights, normals, region.face_gap)
 
     def result(self) -> tuple[Array, Array]:
+        """The means and the deviations, from rules that are refined until they agree. The
+        deviations include the error of the quadrature."""
         rules, values = list[WeightedSums](), list[Array]()
         for level in range(_MOST_LEVELS):
             rules.append(self.sums(rule := self.cubature.rule(level)))
@@ -133,7 +140,7 @@ class _Integration:
             is_extrapolated = (tail > HALF_DIGITS * np.abs(value)).any() and level < _SINGULAR_LEVEL
             if level and (is_costly or ((changes <= floor).all() and not is_extrapolated)):
                 break
-        # The doubt needs fewer digits than the mean.
+        # The variance needs fewer digits than the mean, so a coarser rule will do.
         chosen = rules[-2]
         if not isinstance(self.fitted.fullest.spread, FeatureField):
             chosen = [rules[0], *(o for o in rules if o.weights.shape[1] <= _COVARIANCE_POINTS)][-1]

@@ -141,7 +141,8 @@ class Posterior:
             "Ask for fewer at a time, or use `predict_grid` with lazy=True.",
         )
         offsets, gains, drifts = map(fit.shared_errors, SHARED_KINDS)
-        # The deviation of the field already has the part of the errors that is unresolved detail.
+        # Part of the errors is unresolved detail. The field's deviation has that already, so it is
+        # taken out here.
         detail, errors = dict(fit.detail.columns if fit.detail else ()), {}
         for name, noise in self.noise.items():
             total = math.hypot(noise, offsets.get(name, 0), drifts.get(name, 0))
@@ -197,8 +198,8 @@ class Posterior:
     def _grid(
         self, names: list[str], axes: dict[str, Any], outer: dict[str, Any]
     ) -> tuple[list[Array], dict[str, Array], Callable[[Mapping[str, Array]], xarray.Dataset]]:
-        """The line of each variable, what the quantities take beside them, and the maker of a
-        Dataset, which has any `outer` axes first."""
+        """The coordinates along each variable, any columns that the quantities need, and a function
+        that makes the Dataset, with any `outer` axes first."""
         import xarray
 
         variables = self.pde.variables
@@ -255,7 +256,7 @@ class Posterior:
         coefficients, up to 20,000 earlier readings; past that, the coefficients keep their values.
 
         New rows of inputs extend the logs and the domain, and the fit is made again. A table of
-        planned inputs alone give a forecast. Past the last reading, they replace any older plan.
+        planned inputs alone gives a forecast. Past the last reading, it replaces any older plan.
         """
         fitted = with_data(self._fitted, new_data, noise, self._device)
         warn_of([text for text in fitted.complaints if text not in self._fitted.complaints])
@@ -354,7 +355,7 @@ class Posterior:
         return self._checks.cross_validated(by)
 
     def suggest(self, candidates: Any, n: int = 1, quantities: Quantities = None) -> pd.DataFrame:
-        """The `n` rows of `candidates` where sensors would most reduce the doubt in the domain.
+        """The `n` rows of `candidates` where sensors most reduce the variance over the domain.
 
         A sensor reads `quantities`, by default the observed columns, with their present noise.
         The rows come in the order in which to add them.

@@ -47,7 +47,8 @@ def points_of(places: Places, tile: slice) -> Array:
 class Predictor:
     """The `rows` of an operator on a posterior. Results have the shape (rows, points).
 
-    Where the law is only nearly true, the deviation is the distance from the relaxed posterior.
+    Where the law is only nearly true, the variance is that of the relaxed posterior plus the
+    squared distance between the two means.
     """
 
     fitted: Fitted
@@ -122,6 +123,7 @@ class Predictor:
             yield (ahead - behind) / 2
 
     def _missed(self, places: Places) -> Array | float:
+        """The variance from missed conditions, and from the numerical error of the known part."""
         found: Array | float = 0.0
         if (shortfall := self.fitted.shortfall) and shortfall.misses:
             found = self._in_chunks(shortfall.variance, places, self._operator)
@@ -133,7 +135,7 @@ class Predictor:
         return found
 
     def _unresolved(self, places: Places, variance: Array) -> Array | float:
-        """What the readings show and the fit lacks, beside the posterior's own `variance`."""
+        """The variance of unresolved detail, which adds to the posterior's own `variance`."""
         if (detail := self.fitted.detail) is None:
             return 0.0
         parts = tiles(count_of(places), 1, _CHUNK_POINTS)
@@ -159,7 +161,8 @@ class Predictor:
         return np.asarray(np.sqrt(variance.reshape(shape).sum(axis=0)))
 
     def covariance(self, points: Array) -> Array:
-        """(points, parts, parts): that of the `parts`, with all that `deviation` has."""
+        """(points, parts, parts): the covariance of the `parts` at each point, with every
+        contribution that `deviation` has."""
         if self._relaxed:
             apart = self._relaxed.parts(points) - self.parts(points)
             return np.asarray(
@@ -174,7 +177,7 @@ class Predictor:
         ).T
         first, second = np.triu_indices(operator.rows, 1)
         if len(first):
-            # By polarisation, from the variances of sums whose terms are of like size.
+            # cov(a, b) = (var(a + b) − var a − var b)/2, with a and b scaled to like size.
             sizes = np.sqrt(np.median(variances, axis=1)) + VANISHING
             scaled = operator.coefficients / sizes[:, None]
             sums = operator.with_coefficients(scaled[:, first] + scaled[:, second])

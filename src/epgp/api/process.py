@@ -121,7 +121,7 @@ class Process:
         return points
 
     def probe_at(self, points: Any, names: Sequence[str]) -> Probe:
-        """All points for the first of some linear quantities, and then for the next."""
+        """The probe of some linear quantities: all points for the first, and then for the next."""
         table = self.table(points)
         where = self.points(table)
         if not any(self.quantity(name).combined for name in names):
@@ -142,7 +142,7 @@ class Process:
         return Probe(np.tile(where, (len(names) * self.system.copies, 1)), operator, mixing)
 
     def _check_layers(self, points: Array) -> None:
-        """Nothing was fitted in a layer that the domain does not reach."""
+        """Refuse points in a layer that the domain does not reach, where nothing was fitted."""
         if not (partition := self.system.partition) or not len(points):
             return
         blocks = (*(block for _, block in self.spread.terms()), *self.particular)

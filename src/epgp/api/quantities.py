@@ -47,7 +47,7 @@ class Reads(Protocol):
 class Prediction(Generic[Table]):
     """The posterior mean of some quantities, and their standard deviation.
 
-    `std` is the doubt about the true field, with any misfit of the law. It costs more than the
+    `std` is the uncertainty of the true field, with any misfit of the law. It costs more than the
     mean, and is computed when first read. `reading_std` adds the noise and the other errors
     of a new sensor: compare held-out readings with that. For a complex field each is √E|error|².
     """
@@ -59,7 +59,7 @@ class Prediction(Generic[Table]):
         run: Callable[[Callable[[Places], Array], type], Array],
         table_of: Callable[[Mapping[str, Array]], Table],
     ) -> None:
-        """`run` takes a method of the reader, and the type of its numbers, to the places."""
+        """`run(read, dtype)` evaluates a method of the reader at the places that were asked for."""
         self._reader, self._names, self._run, self._table_of = reader, names, run, table_of
         kinds = reader.are_complex
         means = zip(names, run(reader.mean, complex if any(kinds) else float), kinds, strict=True)
@@ -82,7 +82,8 @@ class Prediction(Generic[Table]):
 
 @cache
 def _normal_draws(size: int) -> Array:
-    """(size, draws): zero, and then opposite pairs whose covariance is exactly the identity."""
+    """(size, 1 + draws): zero, and then antithetic Sobol draws of a standard normal, whitened so
+    that their covariance is exactly the identity."""
     from scipy.stats import qmc  # Slow to load, and seldom needed.
 
     half = ndtri(qmc.Sobol(size, rng=0).random(_DRAWS // 2)).T
@@ -107,7 +108,8 @@ class Reader:
     predictor: Callable[[Fitted, sympy.ImmutableMatrix, Device | None], Predictor] = Predictor
 
     def _known(self, points: Array, tile: slice) -> dict[str, Any]:
-        """A column with one entry holds for every point."""
+        """The variables, coefficients and columns for one tile of the points. A column with one
+        entry holds for every point."""
         columns = {
             n: own[..., tile] if own.shape[-1] > 1 else own for n, own in self.columns.items()
         }
@@ -164,7 +166,8 @@ class Reader:
         moment: int,
         has_errors: bool,
     ) -> Array:
-        """The mean (0) or the deviation (1)."""
+        """The mean (`moment` 0) or the deviation (1) of a quantity that is no plain linear row, by
+        quasi-Monte Carlo draws of its linear parts. With `has_errors` they are new readings."""
         system, size = self.fitted.system, len(quantity.rows)
         if quantity.has_jump:
             if points.shape[1] > system.dimension:
@@ -180,8 +183,8 @@ class Reader:
         errors = np.tile(errors * (np.arange(size) >= mixed), system.copies)
         covariance = predictor.covariance(points) + np.diag(errors**2)
         sizes = np.sqrt(np.einsum("nii->ni", covariance))[..., None] + TINY
-        values, turn = np.linalg.eigh(covariance / sizes / sizes.swapaxes(1, 2))
-        roots = sizes * (turn * np.sqrt(np.maximum(values, 0))[:, None]) @ turn.swapaxes(1, 2)
+        values, axes = np.linalg.eigh(covariance / sizes / sizes.swapaxes(1, 2))
+        roots = sizes * (axes * np.sqrt(np.maximum(values, 0))[:, None]) @ axes.swapaxes(1, 2)
         ends = np.cumsum([len(errors), len(system.values), system.copies * len(quantity.combined)])
         normal, of_values, of_sums = np.split(_normal_draws(int(ends[-1])), ends[:2])
         parts = predictor.parts(points)[..., None] + (roots @ normal).swapaxes(0, 1)

@@ -17,7 +17,8 @@ from epgp.solutions.poles.point_sources import place_of
 
 
 def _stated(fitted: Fitted, source: PointSource) -> Source:
-    """A strength that varies is given by its largest value in the domain."""
+    """A stated source, with deviations propagated from the learned coefficients by the delta
+    method. A strength that varies is given by its largest value in the domain."""
     system, deviations = fitted.system, np.sqrt(np.diagonal(fitted.covariance))
     where = system.frame.positions(fitted.inside)
 

@@ -25,7 +25,8 @@ _KINDS = {
 
 
 def _components(system: System, z: Array) -> Array:
-    """For each frequency, the first of the smallest varieties that it lies on."""
+    """For each frequency, the index of the variety of least dimension that holds it; −1 if none
+    does."""
     found = np.full(len(z), -1)
     for chart in sorted((c for c in system.charts if c.primary), key=lambda c: c.dimension):
         found[(found < 0) & (chart.variety.misses(z) < NEGLIGIBLE)] = chart.variety.index

@@ -21,7 +21,8 @@ from epgp.tables.strays import YEAR
 
 
 def _refuse_undated_conditions(pde: PDE, region: Region, labels: Labels) -> None:
-    """Beside dates, `on t = 0` would mean 1970."""
+    """Refuse a condition at a small number where the data have dates: `on t = 0` would mean
+    1970."""
     for boundary in region.boundaries:
         axis, seconds = boundary.shape.crossing or (0, np.inf)
         if labels.is_dated(name := pde.variables[axis]) and abs(seconds) < YEAR:

@@ -18,12 +18,13 @@ from epgp.region.skin import is_within
 from epgp.region.slits import slits_of
 from epgp.solutions.singular.profiles import profiles
 
-# A stencil reaches one of these shares of the slit's length from the tip. It has so many terms of a
-# series whose powers rise by a half or, as for most faces, by one.
+# The stencils that are tried: their reach from the tip as a share of the slit's length, their
+# number of terms, and the step between those terms' powers, which is 1 for most faces.
 _REACHES, _TERMS, _RISES = (2e-3, 0.04, 0.2, 0.5), (2, 3, 6), (0.5, 1.0)
 # The places at which a stencil reads the jump: twice its most terms.
 _POINTS = 12
-# At this share the residuals' doubt is read, and it counts so many times.
+# The error from missed conditions is read at this share of the slit's length, and multiplied by the
+# margin.
 _CLEAR, _MARGIN = 0.1, 3.0
 
 
@@ -49,16 +50,16 @@ def _tip_near(fitted: Fitted, tip: Array, system: System) -> Array:
 
 
 def _stencil(exponent: float, reach: float, terms: int, rise: float) -> tuple[Array, Array]:
-    """Distances, and the weights that give the factor of one power by least squares. Whole powers
-    below it are those of a smooth field."""
+    """Distances r, and the least-squares weights that extract c₀ from values of the series Σ
+    cₖ·r^(exponent + k·rise). Whole powers below `exponent` are fitted too, for the smooth field."""
     powers = np.append(exponent + rise * np.arange(terms), np.arange(0, exponent))
     distances = np.linspace(0.25, 1, _POINTS) ** 2
     return reach * distances, np.linalg.pinv(distances[:, None] ** powers)[0] / reach**exponent
 
 
 def _term(fitted: Fitted, text: str, tip: Array, step: Array, exponent: float) -> TipTerm:
-    """A tip's term, by the stencil that leaves least doubt. A narrow one extrapolates best, but
-    readings say little so near the tip."""
+    """A tip's leading term, by the stencil with the least total error. A narrow one extrapolates
+    best, but readings say little so near the tip."""
     normal = two_sided_normals(fitted.region, tip + _CLEAR * step[None])
     integrand, unit = fitted.system.pde.integrand(text), np.linalg.norm(step) ** exponent
 
@@ -77,25 +78,25 @@ def _term(fitted: Fitted, text: str, tip: Array, step: Array, exponent: float) -
     every = sums(tip, stencils + longer + narrower).terms(fitted).sum(axis=1).reshape(3, -1)
     place = partial(_tip_near, fitted, tip)
     spreads = sums(tip, stencils).spread(fitted, lambda system: sums(place(system), stencils))
-    doubts = np.hypot(spreads, 2 * np.abs(every[1:] - every[0]).max(axis=0))
+    errors = np.hypot(spreads, 2 * np.abs(every[1:] - every[0]).max(axis=0))
     # What the fit misses solves the equations too, and so has the same powers.
     clear = np.array([_CLEAR]), np.array([_MARGIN / _CLEAR**exponent])
-    std = float(np.hypot(doubts.min(), sums(tip, [clear]).missed(fitted)[0]))
+    std = float(np.hypot(errors.min(), sums(tip, [clear]).missed(fitted)[0]))
     pairs = fitted.coefficients.alternatives if fitted.coefficients else ()
     moves = np.reshape([place(a.system) - place(b.system) for a, b in pairs], (-1, len(tip)))
-    strength = every[0, doubts.argmin()].item()
+    strength = every[0, errors.argmin()].item()
     return TipTerm(tip, np.linalg.norm(moves, axis=0) / 2, text, exponent, strength, std)
 
 
 def _holds(face: Boundary, unknown: int) -> bool:
-    """Whether it gives the value of that unknown."""
+    """Whether a face prescribes the value of that unknown: a Dirichlet condition."""
     operators = (own.operator for own in face.constraints)
     return any(set(own.todok()) == {(0, unknown)} and own[unknown].is_number for own in operators)
 
 
 def tip_terms(fitted: Fitted) -> Iterator[TipTerm]:
-    """The leading term of the jump of each unknown behind each tip; or, where the faces hold it, of
-    the unknown ahead."""
+    """For each tip and unknown, the leading term of the jump across the slit; or, where the faces
+    prescribe the unknown, that of its value ahead of the tip."""
     system, pde = fitted.system, fitted.system.pde
     slits = slits_of(fitted.region) if any("where" in own for own in fitted.conditions) else []
     for slit in slits:

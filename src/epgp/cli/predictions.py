@@ -100,8 +100,8 @@ def _shown(table: pd.DataFrame, labels: Labels) -> pd.DataFrame:
 def completed(
     asked: pd.DataFrame | None, measured: pd.DataFrame | None, posterior: Posterior
 ) -> pd.DataFrame:
-    """The variables that were not asked for take the data's values, or else those of a grid. Points
-    that name no run are taken in each."""
+    """The points to predict at. Variables that were not asked for take the data's values, or else
+    those of a grid. Points that name no run are taken in each."""
     if (column := posterior._fitted.labels.run_column) is None:
         return _with_variables(asked, measured, posterior)
     if asked is not None and measured is not None:
@@ -148,7 +148,8 @@ def _in_utc(column: pd.Series) -> pd.Series:
 
 
 def reach_beyond(tables: Tables, wanted: pd.DataFrame) -> dict[str, tuple[float, float]]:
-    """The range round the data and the points, in each variable where those leave the data's."""
+    """For each variable in which the `wanted` points lie outside the data's range, the range that
+    holds both."""
     box, names = {}, [name for name in wanted.columns if name in tables.pde.variables]
     for name, new in zip(names, positions(wanted, names).T, strict=True):
         axis = tables.pde.variables.index(name)

@@ -100,7 +100,7 @@ class _Blocks(nn.Module):
             nn.ModuleList(_module(block, operator) for block in blocks if block.size)
             for blocks in (basis, process.particular)
         )
-        # No buffer, which `.float()` would round: far from the origin, that would move the box.
+        # Not a buffer: `.float()` would round it, which moves a box that is far from the origin.
         self._centre = frame.centre
         self._register(half_width=frame.scale)
 
@@ -253,7 +253,7 @@ class SolutionOperator(_Blocks):
         return changes.to(self.root.dtype)
 
     def weights(self, readings: Tensor) -> Tensor:
-        """(runs, features)."""
+        """The weights of the `features` for some readings: (runs, features)."""
         numbers = self._numbers(readings)
         weights = numbers @ self.gains[:, :-1].T + self.gains[:, -1]
         return (
@@ -261,9 +261,12 @@ class SolutionOperator(_Blocks):
         )
 
     def loss_at(self, points: Any, fields: Any) -> Callable[[Tensor, Any], Tensor]:
-        """For training on some `fields` (examples, points, quantities): a function of readings and
-        of their examples' numbers, which gives the mean square error. Its cost does not grow with
-        the points."""
+        """The training loss for some true `fields` (examples, points, quantities) at the `points`.
+
+        The result is a function of readings and of their examples' indices, which gives the mean
+        square error. A QR factorisation made here keeps its cost independent of the number of
+        points.
+        """
         basis, known = (own.flatten(0, 1) for own in self.features(points))
         wanted = torch.as_tensor(fields, device=basis.device).flatten(1) - known
         if self._copies == 2:

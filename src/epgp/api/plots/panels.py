@@ -51,7 +51,7 @@ def draw_readings(ax: Axes, along: Array, values: Array, label: str) -> None:
 
 
 def _without_jumps(quantity: str, values: Array) -> Array:
-    """A phase is not joined where it passes from π to −π."""
+    """The values, with NaN where a phase wraps from π to −π, so that no line is drawn there."""
     is_jump = np.abs(np.diff(values, prepend=values[0])) > np.pi
     return np.where(is_jump & quantity.startswith("angle("), np.nan, values)
 
@@ -85,7 +85,8 @@ class Curve:
 
     @property
     def limits(self) -> Array:
-        """The band where anything is known, and the readings."""
+        """The values that the vertical axis must hold: the band where anything is known, and the
+        readings."""
         shown = ~self.is_unknown | self.is_unknown.all()
         return np.concatenate(
             [*((self.mean + sign * Z95 * self.std)[shown] for sign in (-1, 1)), self.read]
@@ -255,7 +256,7 @@ def shared_colours(maps: Sequence[Map]) -> tuple[str, Normalize]:
     if maps[0].part == "phase":
         return "twilight", Normalize(-np.pi, np.pi)
     if maps[0].part == "std":
-        # A corner of great doubt must not wash out the rest.
+        # A corner with a large deviation must not wash out the rest.
         most = 1.5 * maps[0].scene.typical(maps[0].subject.components)[1]
         return "viridis", Normalize(0, min(float(np.quantile(values, 0.99)), most) or 1.0)
     # The peak of a point source would leave one colour for all the rest.

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 Fixed = Mapping[str, float]
 
 _SHORTEST_SERIES, _MOST_SERIES = 8, 200
-# The fit knows nothing where its deviation is this share of the variation at the sensors, and that
-# share of the mean's own distance from them.
+# A place is greyed out where the deviation exceeds both _BLIND times the field's variation at the
+# sensors, and _UNSURE times the mean's distance from its average there.
 _BLIND, _UNSURE = 0.7, 0.2
 
 
@@ -177,7 +177,8 @@ class Scene:
         return self._readings.iloc[rows], values[rows]
 
     def factors(self, rows: Array, name: str, times: Array) -> Array:
-        """(terms, times): those of a combination, as some rows had them at about these times."""
+        """(terms, times): the factors of a combination, from those of the `rows` that were read at
+        about these times."""
         terms = self.posterior._process.combinations[name].operator.rows
         each = (
             b.mixing[:, :terms]
@@ -190,7 +191,8 @@ class Scene:
         return np.asarray(np.vstack(list(each))[rows[np.argsort(own)][nearest]].T)
 
     def at_the_data(self, fixed: Fixed) -> dict[str, float]:
-        """`fixed`, and the variables of space in which the data are flat, while two are left."""
+        """`fixed`, and the data's own level in each variable of space in which they are flat. At
+        least two stay free."""
         found, spans = dict(fixed), self._readings.max() - self._readings.min()
         free = [name for name in self.free(fixed) if name != self.time]
         for name in sorted(free, key=lambda name: spans[name] / np.ptp(self.domain[name])):
@@ -241,7 +243,8 @@ class Scene:
     def sliced(
         self, names: Sequence[str], slices: Sequence[Fixed], counts: Sequence[int], part: str
     ) -> Array:
-        """The same for several slices, which are read together as they may share their places."""
+        """`values` for several slices, which are predicted together as they may share their
+        places."""
         points = pd.concat([self.grid(own, counts) for own in slices], ignore_index=True)
         table = getattr(self.posterior.predict(points, list(names)), part)[list(names)]
         return np.asarray(table.to_numpy().T.reshape(len(names), -1, *counts).swapaxes(0, 1))
@@ -264,7 +267,7 @@ class Scene:
                 pd.DataFrame(where, columns=list(self.pde.variables)), names
             )
             mean, doubt = found.mean.to_numpy(), np.linalg.norm(found.std.median())
-            # Where the readings hardly vary, it is only a far larger doubt than theirs that counts.
+            # Where the readings hardly vary, only a deviation far above theirs counts.
             size = max(
                 np.linalg.norm(mean.std(axis=0)),
                 5 * doubt,

@@ -24,8 +24,10 @@ def shown_sensors(scene: Scene) -> list[Array]:
 
 
 def draw_series(scene: Scene, quantity: str, rows: Array, ax: Axes) -> tuple[float, float]:
-    """The band is that of a reading. Of a very long record, only the start is drawn. It returns the
-    first and the last time."""
+    """Draw one sensor's readings with their 95% predictive band, and return the range of times.
+
+    Of a very long record, only the start is drawn.
+    """
     places, read = scene.series(rows, quantity)
     low, high = scene.domain[scene.time]
     if len(rows) > _MOST_TIMES:

@@ -210,7 +210,7 @@ def _draw_field(
 
 
 def _moments(scenes: Sequence[Scene], fixed: Fixed) -> list[Moment]:
-    """A moment for each run, with at most two free variables."""
+    """A slice for each run, with at most two free variables."""
     return [(own, own.centred(own.at_the_data(fixed), 2, time_first=True)) for own in scenes]
 
 

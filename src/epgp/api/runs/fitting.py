@@ -45,7 +45,7 @@ def _common_ranges(pde: PDE, readings: Sequence[Readings]) -> tuple[dict[str, li
     by_run = where.groupby(np.concatenate([b.runs for b in readings if b.runs is not None]))
     low, high = by_run.min(), by_run.max()
     widest, ends = (high - low).max(), pd.DataFrame([low.min(), high.max()]).dropna(axis=1)
-    # Runs of one reading each are no sign of that.
+    # Runs of one reading each have no width, and do not count as apart.
     apart = [n for n, own in ends.items() if np.ptp(own) > _APART * widest[str(n)] > 0]
     return {str(n): own.tolist() for n, own in ends.items() if n not in apart}, bool(apart)
 
@@ -126,8 +126,8 @@ def fit_runs(
 def under_prior(
     cohort: Cohort, readings: Sequence[Readings], runs: Array, judged: Judged | None = None
 ) -> Cohort:
-    """Some `runs` with these readings, under the prior of a pooled `cohort`. They are screened if
-    they are to be `judged`."""
+    """The cohort of some `runs` with these readings, under the prior of a pooled `cohort`. With
+    `judged`, they are screened for outliers and bad runs, and the results go into it."""
     fitted = cohort.fitted
     system, frame = fitted.system, fitted.system.frame
     if system.copies == 1 and any(np.iscomplexobj(block.values) for block in readings):

@@ -32,16 +32,18 @@ from epgp.tables.sensor_lists import as_readings, listed_sensors
 if TYPE_CHECKING:
     from epgp.api.posterior import Posterior
 
-# Readings surprise if their χ² is this many times what a run exceeds with that chance.
+# A run is implausible if its χ² is _SURPRISE times the value that is exceeded with _CHANCE.
 _SURPRISE, _CHANCE = 3.0, 1e-4
-# Fields from the prior, over which the doubt from learned coefficients is averaged.
+# Draws from the prior, over which the variance from learned coefficients is averaged.
 _DRAWS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class SensorMap:
-    """Linear maps of the real numbers that some sensors read: the real parts, any imaginary ones,
-    and a last 1."""
+    """Affine maps of one run's readings, as matrices.
+
+    They act on a vector of the readings' real parts, then any imaginary ones, and a last 1.
+    """
 
     cohort: Cohort
     sensors: tuple[Readings, ...]  # their `rows` are their places in the user's table
@@ -89,12 +91,12 @@ class SensorMap:
 
     @property
     def weights(self) -> Array:
-        """To the weights of the mean's features."""
+        """The map to the weights of the posterior mean's features."""
         return self._maps[0]
 
     @property
     def innovations(self) -> Array:
-        """To numbers that are standard normal under the prior."""
+        """The map to the whitened readings, which are standard normal under the prior."""
         return self._maps[1]
 
     @property
@@ -126,10 +128,11 @@ class SensorMap:
         with one_thread_pool():
             seen = prior.standardised(features(prior.basis, [inside]) * exact)
             root, spread, _ = solver.ridge.doubt(seen.T)
-            variances, turn = np.linalg.eigh(product(root.T, root))
+            variances, eigenvectors = np.linalg.eigh(product(root.T, root))
         kept = np.flatnonzero(variances > CANCELLED * variances[-1])[::-1][:count]
         return (
-            prior.weights_of(spread @ (turn[:, kept] / np.sqrt(variances[kept]))) * exact[:, None]
+            prior.weights_of(spread @ (eigenvectors[:, kept] / np.sqrt(variances[kept])))
+            * exact[:, None]
         )
 
     def real_numbers(self, readings: Any) -> Array:
@@ -154,7 +157,7 @@ class SensorMap:
         return np.hstack([values.real, values.imag][:copies] + [np.ones((len(values), 1))])
 
     def drawn(self, count: int) -> RunsPosterior:
-        """Given the readings of so many fields from the prior."""
+        """The posterior of `count` runs whose readings are those of fields drawn from the prior."""
         fitted, blocks = self.cohort.fitted, []
         for block in self.sensors:
             probe = probe_of(fitted.system, block)

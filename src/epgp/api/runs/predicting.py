@@ -33,8 +33,8 @@ def _distinct(points: Array) -> tuple[Array, Array]:
 
 
 def _tiled(numbers: Array, most: int) -> Iterator[tuple[Array, Array, Array]]:
-    """For at `most` so many distinct numbers at a time: where they stand, which they are, and the
-    place of each among those."""
+    """Tiles of at `most` so many distinct numbers. Each gives the indices of its entries in
+    `numbers`, its distinct numbers, and each entry's index among those."""
     codes, distinct = pd.factorize(numbers)
     most = max(most, 1)
     for own in members(codes // most) if len(distinct) > most else [np.arange(len(codes))]:
@@ -56,16 +56,16 @@ class RunsPredictor(Predictor):
     def _features(
         self, prior: Conditioning, points: Array, numbers: Array, operator: PolynomialMatrix
     ) -> Iterator[tuple[Array, Array, Array]]:
-        """Of some of the `points` at a time: where their `numbers` stand, their features (rows,
-        points, features), and the place of each number among those points."""
+        """The features of the `points` that `numbers` index, a tile at a time: the tile's indices
+        in `numbers`, its features (rows, points, features), and each entry's point among those."""
         basis = prior.prior.basis
         for own, used, at in _tiled(numbers, BLOCK_ENTRIES // (operator.rows * basis_size(basis))):
             design = features(basis, [Probe(points[used], operator)])
             yield own, design.reshape(operator.rows, len(used), -1), at
 
     def _means(self, prior: Conditioning, places: Places, share: Array) -> Array:
-        """The runs' means, in which each weight counts by its `share`. The known part comes with
-        the exact ones."""
+        """The runs' means, with each weight multiplied by its `share`. The known part of the field
+        is added only if `share` selects the exact solutions."""
         assert isinstance(places, np.ndarray)
         points, numbers = _distinct(places[:, :-1])
         known, operator = prior.statement.particular, prior.statement.system.scaled(self.rows)
@@ -107,7 +107,8 @@ class RunsPredictor(Predictor):
         return found
 
     def _shifts(self, places: Places) -> Iterator[Array]:
-        """Also the doubt of the common gain, and any misfit of the law that the mean leaves out."""
+        """The mean's shifts by one deviation of the coefficients and of the common gain, and any
+        misfit of the law that the mean leaves out."""
         for pair in self.pooled.sides:
             ahead, behind = (self._means(own, places, self._exact) for own in pair)
             yield (ahead - behind) / 2
