@@ -79,7 +79,8 @@ class _TermReader(Evaluator):
             self._scalars[name] = self._source(expressions.symbol(place))
 
     def _times_known(self, terms: list[Term], factor: Form) -> list[Term]:
-        """A constant joins the operator, where learned and layered coefficients are handled."""
+        """The terms times a known factor. A constant one joins the operator, where learned and
+        layered coefficients are handled."""
         if factor.has_source:
             return [(expressions.product(own, factor.known), form) for own, form in terms]
         return [(own, form.scaled(factor)) for own, form in terms]

@@ -169,7 +169,8 @@ class _Reader:
         )
 
     def shape(self, name: str, span: Span) -> Formula:
-        """A layer is read before its shape is given, which is only a name until then."""
+        """The signed distance from a named shape. Layers are read before their shapes are given, so
+        a shape may be only a name."""
         variables = self.system.variables
         axes = [variables.index(own) for own in space_names(variables)]
         if len(axes) != 2:

@@ -102,7 +102,8 @@ class Expression:
 
     @property
     def creases(self) -> list[Expression]:
-        """Expressions on whose zeros alone, beside the `knots`, it may jump or have a kink."""
+        """Expressions whose zeros are the only places, beside the `knots`, where this one may jump
+        or have a kink."""
         return [
             total(part.arguments[0], negative(part.arguments[1]))
             if part.kind in ("min", "max")

@@ -15,7 +15,7 @@ from epgp.equations.evaluation import Evaluator, Parameters, entries
 from epgp.equations.expressions import ZERO, Expression
 from epgp.equations.forms import Form
 
-# An unknown's place, and how often it is differentiated in each variable.
+# A partial derivative of an unknown: the unknown's index, and the order in each variable.
 Jet = tuple[int, tuple[int, ...]]
 
 

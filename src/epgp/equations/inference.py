@@ -61,7 +61,7 @@ def infer_unknowns(
 
     scalars = [*parameters, *variables, "pi", *({IMAGINARY_UNIT} - differentiated)]
     known = dict.fromkeys(scalars, False) | dict.fromkeys(constant_vectors, True)
-    shapes = _Shapes(known, planar=len(axes) == 2)
+    shapes = _VectorInference(known, planar=len(axes) == 2)
     shapes.settle(nodes)
     unknowns = [
         name + suffix
@@ -101,7 +101,7 @@ def _all_nodes(residuals: Sequence[Node]) -> list[Node]:
     return [node for residual in residuals for node in tree.walk(residual)]
 
 
-class _Shapes:
+class _VectorInference:
     """Which names are vectors: in `B_t = -curl(E)`, `E` must be one, and so must `B`.
 
     A shape is True for a vector, False for a scalar and None while it is open. The first

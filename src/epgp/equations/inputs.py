@@ -30,7 +30,8 @@ _ROUNDING = 8 * np.finfo(float).eps
 
 
 def likely_style(values: Array) -> Style:
-    """Held if a new value is often repeated, and smooth if the differences shrink."""
+    """A first guess at a log's style: held if a new value is often repeated, smooth if its third
+    differences are well below its first, and otherwise linear."""
     first, third = (np.abs(np.diff(values, order)) for order in (1, 3))
     if len(third) < _WINDOW:
         return "linear"
@@ -81,7 +82,8 @@ class Input:
 
     @cached_property
     def records_changes(self) -> bool:
-        """Whether it is stated to be held and follows no clock, so that no row means no change."""
+        """Whether it is logged only when it changes: stated to be held, and not at regular steps. A
+        long interval is then no gap."""
         is_usual = np.abs(np.diff(self.times) - self.usual_steps) <= _JITTER * self.usual_steps
         return self.stated == "held" and (len(is_usual) < _WINDOW or is_usual.mean() < _REGULAR)
 
@@ -117,8 +119,9 @@ class Input:
         return PPoly(lines if self.style == "linear" else self._splines(lines), times)
 
     def _splines(self, lines: Array) -> Array:
-        """A not-a-knot spline between each two gaps, and the `lines` across them. It is quintic
-        where the samples are many and even; on others that would swing, and it is cubic."""
+        """The pieces' coefficients: a not-a-knot spline between each two gaps, and the `lines`
+        across the gaps. It is quintic where the samples are many and even, and cubic elsewhere, as
+        a quintic would oscillate."""
         from scipy.interpolate import make_interp_spline
 
         found = np.vstack([np.zeros((4, lines.shape[1])), lines])

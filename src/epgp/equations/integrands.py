@@ -23,7 +23,7 @@ from epgp.errors import EquationError
 
 @dataclass(frozen=True, eq=False)
 class Integrand:
-    """Σ factors·(rows of `means` + jumps of the rows of `jumps`) + a last factor that is alone.
+    """Σⱼ factors[j]·(row j of `means` + the jump of row j of `jumps`) + factors[-1].
 
     The symbols of the factors are these `names`, and then the entries of the normal.
     """

@@ -22,15 +22,19 @@ from epgp.equations.system import ParsedSystem
 
 @dataclass(frozen=True, eq=False)
 class Continuity:
-    """A relation in jumps. If the text allows another reading, `doubt` is that equation."""
+    """A jump condition on an interface. If its equation can be read in two ways, `doubt` is that
+    equation's text."""
 
     relation: Relation
     doubt: str = ""
 
 
 class _Distributions(ResidualEvaluator):
-    """The symbol of the side stands for δ. Each of the `multiplied` singular parts comes with
-    whether its factor has layers."""
+    """Evaluates an equation in the sense of distributions, with the side's symbol for δ.
+
+    It collects the singular parts that must vanish: those that are `differentiated` again, and
+    those that are `multiplied` by a factor that may jump, each with whether that factor has layers.
+    """
 
     def __init__(self, system: ParsedSystem, layered: Collection[str]) -> None:
         super().__init__(system.variables, system.unknowns, system.parameters)
@@ -49,8 +53,11 @@ class _Distributions(ResidualEvaluator):
         return Form.reduced(parts, form.denominator, source), singular
 
     def jump(self, form: Form) -> Form:
-        """On an interface a reading is the mean of its two sides, which are marked ±2. The value
-        on one side is therefore that mean, plus the mark times a quarter of the jump."""
+        """The jump of a form across the interface.
+
+        There a reading is the mean of its two sides, and the side's symbol is ±2. The value on one
+        side is therefore the mean plus that symbol times a quarter of the jump.
+        """
         side, sides = self._scalars[SIDE], {}
         for place in readings_in(form.source):
             jump = self.read(self.rows[place].scaled(side))

@@ -33,7 +33,8 @@ def _widened(interval: Interval, where: Array, size: float = np.inf) -> Interval
 
 
 def _function(kind: str, parts: Sequence[Interval]) -> Interval:
-    """Most functions are monotone on each side of zero, so their extremes are at three places."""
+    """Bounds on a function of intervals. Most are monotone on each side of zero, so their extremes
+    are at the ends or at the point nearest to zero."""
     low, high = parts[0]
     nearest_zero = np.minimum(np.maximum(low, 0.0), high)
     match kind:

@@ -31,13 +31,13 @@ SIDE_SYMBOL = sympy.Symbol(SIDE)
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """The coefficient, and where it has this value; that is empty for everywhere."""
+    """`k[x < 0.4]` as `k` and `x < 0.4`. The second is empty for a name without a layer."""
     found = _LAYERED.fullmatch(name)
     return (found[1], found[2]) if found else (name, "")
 
 
 def by_coefficient(parameters: Parameters) -> Parameters:
-    """The names as texts use them. Those that have layers are symbolic."""
+    """The parameters under the names that equations use: `k`, as a symbol, for all of `k[...]`."""
     found: dict[str, sympy.Expr | Input | None] = {}
     for name, value in parameters.items():
         stem, place = split_name(name)
@@ -75,14 +75,14 @@ def _mark(place: int) -> sympy.Symbol:
     return sympy.Symbol(f"[{place}]")
 
 
-def _apart(text: str) -> str:
+def _without_blanks(text: str) -> str:
     return "".join(text.split())
 
 
 @dataclass(frozen=True, eq=False)
 class Layering:
-    """The symbols of the `system` are the `learned` values, the `coefficients` that have layers,
-    and the side of an interface."""
+    """The layers of a system. The symbols of `system` are the `learned` values, the `coefficients`
+    that have layers, and the side of an interface."""
 
     system: ParsedSystem
     learned: tuple[str, ...]
@@ -98,7 +98,7 @@ class Layering:
             stem, place = split_name(name)
             if place:
                 own = sympy.Symbol(name) if value is None else value
-                values.setdefault(stem, {})[texts.setdefault(_apart(place), place)] = own
+                values.setdefault(stem, {})[texts.setdefault(_without_blanks(place), place)] = own
         if not values:
             return None
         symbolic = dict.fromkeys([*values, SIDE])
@@ -135,11 +135,13 @@ class Layering:
 
     @property
     def _first(self) -> int:
-        """The first symbol of a value that the layers add."""
+        """The number of the first symbol that layers add, after the variables and the learned
+        values."""
         return len(self.system.variables) + len(self.learned)
 
     def _value(self, value: Expression, place: int, side: int) -> Expression:
-        """A value in one layer, and in the symbols of a system without layers."""
+        """An expression with one layer's coefficients and a `side` put in, and its symbols numbered
+        as in a system without layers."""
         dimension, first = len(self.system.variables), self._first
         own = [
             expressions.symbol(dimension + self.learned.index(given.name))
@@ -151,7 +153,8 @@ class Layering:
         return value.substituted(dict(enumerate([*own, expressions.number(side), *normal], first)))
 
     def between(self, relation: Relation, before: int, after: int) -> Relation:
-        """On an interface, a reading is the mean of those on its two sides."""
+        """A relation on the interface from the layer `before` to the layer `after`. There a reading
+        is the mean of those on the two sides."""
         operator = relation.operator.xreplace({SIDE_SYMBOL: 2 * (_mark(after) - _mark(before))})
         values = self._value(relation.value, before, -2), self._value(relation.value, after, 2)
         mean = expressions.product(expressions.number(0.5), expressions.total(*values))

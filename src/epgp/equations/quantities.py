@@ -22,7 +22,7 @@ from epgp.equations.parser import IMAGINARY_UNIT, parse_expression
 from epgp.equations.system import ParsedSystem
 from epgp.errors import EquationError
 
-_OF_ONE: dict[str, Callable[[Any], Any]] = {
+_UNARY: dict[str, Callable[[Any], Any]] = {
     "abs": np.abs,
     "angle": np.angle,
     "real": np.real,
@@ -38,7 +38,7 @@ _OF_ONE: dict[str, Callable[[Any], Any]] = {
     "tanh": np.tanh,
 }
 _CONSTANTS = {"pi": np.pi, IMAGINARY_UNIT: 1j}
-_FUNCTIONS = (*_OF_ONE, "atan2", "norm", "dot")
+_FUNCTIONS = (*_UNARY, "atan2", "norm", "dot")
 # The entries of a vector, or one for a scalar.
 Value = list[Any]
 
@@ -113,7 +113,7 @@ class Quantity:
         return np.asarray(found[0] + np.zeros(rows.shape[1:]) if self.logged else found[0])
 
 
-def _turned(angles: Array) -> Array:
+def _unwrapped(angles: Array) -> Array:
     centre = angles[..., :1] if np.ndim(angles) else angles
     return np.asarray(centre + (angles - centre + np.pi) % (2 * np.pi) - np.pi)
 
@@ -125,10 +125,10 @@ def _called(node: tree.Call, arguments: list[Value]) -> Any:
     if name == "dot" and len(sizes) == 2 and sizes[0] == sizes[1]:
         return sum(a * b for a, b in zip(*arguments, strict=True))
     if name == "atan2" and sizes == [1, 1]:
-        return _turned(np.arctan2(*(np.real(argument[0]) for argument in arguments)))
-    if name in _OF_ONE and sizes == [1]:
-        found = _OF_ONE[name](arguments[0][0])
-        return _turned(found) if name == "angle" else found
+        return _unwrapped(np.arctan2(*(np.real(argument[0]) for argument in arguments)))
+    if name in _UNARY and sizes == [1]:
+        found = _UNARY[name](arguments[0][0])
+        return _unwrapped(found) if name == "angle" else found
     raise node.span.error(f"`{name}` has the wrong number or kind of arguments here.")
 
 

@@ -23,8 +23,9 @@ from epgp.settings import MOST_STEPS
 
 # As shares of their size: how far readings are moved to come within the domain of a residual.
 _NUDGES = np.outer(np.logspace(-14, 2, 17), [1, -1]).ravel()
-# The steps towards a zero of the residual, and the most that one changes a reading, as a share.
-_PROJECTIONS, _LONGEST = 100, 0.5
+# The most steps towards a zero of the residual, and the largest relative change of a reading in one
+# step.
+_PROJECTIONS, _LARGEST_CHANGE = 100, 0.5
 
 
 def reading(place: int) -> Expression:
@@ -99,7 +100,8 @@ class ResidualEvaluator(Evaluator):
         return form
 
     def _call(self, node: tree.Call) -> Value:
-        """On an interface a reading is the mean of two sides, which lie half a jump from it."""
+        """The jump of a nonlinear f is f(r + [r]/2) − f(r − [r]/2), as a reading r on an interface
+        is the mean of its two sides."""
         found = super()._call(node)
         if node.function != JUMP or JUMP in self._own_names or not isinstance(found, Form):
             return found
@@ -116,7 +118,8 @@ class ResidualEvaluator(Evaluator):
 
 @lru_cache(maxsize=256)
 def _with_slopes(residual: Expression, count: int, is_complex: bool) -> list[Expression]:
-    """A complex reading is two real ones, since `abs` has no complex derivative."""
+    """The residual, and its derivative in each reading. A complex reading counts as two real ones,
+    since `abs` has no complex derivative."""
     if is_complex:
         parts = {
             p: total(reading(p), product(number(1j), reading(count + p))) for p in range(count)
@@ -156,9 +159,10 @@ class Tangent:
         return found[0], np.where(np.isfinite(found[1:]), found[1:], 0).T
 
     def rows(self, positions: Array, values: Array) -> tuple[Array, Array]:
-        """The factors of the readings, and the value of their sum.
+        """The linearised condition: the factors F'(jets), and the right side F'(jets)·jets −
+        F(jets).
 
-        Readings outside the domain of F, as under a root, give way to the nearest that are inside.
+        Readings outside the domain of F, as under a root, are nudged until they are inside.
         """
         tangent, sizes = self, np.abs(self.jets).max(axis=0, initial=0)
         for nudge in _NUDGES:
@@ -172,9 +176,10 @@ class Tangent:
     def towards(self, jets: Array, positions: Array, values: Array, is_wary: bool) -> Tangent:
         """A damped step of Newton's method, to the `jets` of the field that this tangent gave.
 
-        It is halved where it would cross a pole of F, as of c/(K + c), onto another branch. A wary
-        one crosses no turning point either, past which T⁴ has a false root, and then goes on to the
-        nearest zero of F: a field that overshoots tenfold would else lose a quarter at each solve.
+        The step is halved where it would cross a pole of F, as of c/(K + c), onto another branch.
+        If it `is_wary`, it crosses no turning point either, past which T⁴ has a false root, and is
+        then projected onto the nearest zero of F. Without that, a T that is ten times too large
+        would shrink by only a quarter in each solve.
         """
         signs = self._signs(positions, values, is_wary)
 
@@ -190,14 +195,15 @@ class Tangent:
             return end
         zero = end._projected(positions, values)
         # Where every reading has to change much, the field says nothing about the nearest zero.
-        is_like = (np.abs(zero.jets - end.jets) < _LONGEST * np.abs(end.jets)).any(axis=1)
+        is_like = (np.abs(zero.jets - end.jets) < _LARGEST_CHANGE * np.abs(end.jets)).any(axis=1)
         return end._where(is_like & is_near(zero), zero.jets)
 
     def _where(self, chosen: Array, jets: Array) -> Tangent:
         return replace(self, jets=np.where(chosen[:, None], jets, self.jets))
 
     def _signs(self, positions: Array, values: Array, with_slopes: bool) -> Array:
-        """(k, n): of the divisors in F and perhaps of F'. Complex readings can go round a zero."""
+        """(k, n): the signs of the divisors in F and, `with_slopes`, of F'. They are zero for
+        complex readings, which can go round a zero."""
         powers = (own.arguments for own in self.residual.walk() if own.kind == "^")
         formulas = [ZERO, *(base for base, exponent in powers if exponent.number.real < 0)]
         formulas += _with_slopes(self.residual, self.jets.shape[1], False)[1:] * with_slopes
@@ -215,9 +221,9 @@ class Tangent:
                 shares = -(scaled.conj() * residuals[:, None]).real
                 shares = np.nan_to_num(shares / np.sum(np.abs(scaled) ** 2, axis=1, keepdims=True))
             longest = np.abs(shares).max(axis=1)
-            if (lengths * np.minimum(longest, _LONGEST)).max(initial=0) < 1e-3:
+            if (lengths * np.minimum(longest, _LARGEST_CHANGE)).max(initial=0) < 1e-3:
                 break
-            shares *= (lengths / np.maximum(longest / _LONGEST, 1))[:, None]
+            shares *= (lengths / np.maximum(longest / _LARGEST_CHANGE, 1))[:, None]
             steps = shares[:, :count] + (1j * shares[:, count:] if shares[0, count:].size else 0)
             trial = replace(self, jets=tangent.jets + sizes * steps)
             is_better = np.abs(trial.at(positions, values)[0]) < np.abs(residuals)

@@ -62,7 +62,7 @@ class Shape:
 
     @cached_property
     def ends(self) -> Array:
-        """(2, pieces)"""
+        """(2, pieces): the start and the end of each piece."""
         return np.array([self.at(np.arange(len(self.powers)), t) for t in (-1.0, 1.0)])
 
     @cached_property
@@ -81,10 +81,10 @@ class Shape:
     def joints(self) -> Array:
         return np.asarray(self.ends[0, self.is_joint])
 
-    def _halved(
+    def _bisected(
         self, pieces: Array, low: Array, high: Array, way: Array, to: Array, order: int
     ) -> Array:
-        """By bisection, the t at which way·z(t), or its derivative, passes a level."""
+        """The t at which dot(way, z(t)), or that of a derivative of z, passes the level `to`."""
         is_rising = dot(way, self.at(pieces, low, order)) <= to
         for _ in range(MOST_STEPS if len(pieces) else 0):
             middle = (low + high) / 2
@@ -99,7 +99,7 @@ class Shape:
         slopes = dot(ways := np.array([[1], [1j]]), self.at(every, np.array([[[-1]], [[1]]]), 1))
         axes, pieces = np.nonzero(slopes[0] * slopes[1] < 0)
         ones = np.ones(len(pieces))
-        return pieces, self._halved(pieces, -ones, ones, ways[axes, 0], 0 * ones, 1)
+        return pieces, self._bisected(pieces, -ones, ones, ways[axes, 0], 0 * ones, 1)
 
     @cached_property
     def landmarks(self) -> Array:
@@ -162,9 +162,9 @@ class Shape:
         )
 
     def level(self, x: Array, y: Array, derivative: int) -> Array:
-        """The signed distance or, for 1 and 2, its derivative in x and y."""
+        """The signed distance, or its slope in x if `derivative` is 1, or in y if it is 2."""
         z = np.asarray(x + 1j * y, dtype=complex)
-        distances, gradients = _kept_distances(self, z.tobytes())
+        distances, gradients = _cached_distances(self, z.tobytes())
         return np.asarray((distances, gradients.real, gradients.imag)[derivative].reshape(z.shape))
 
     @cached_property
@@ -177,7 +177,8 @@ class Shape:
         return pieces, low, np.where(np.roll(low, -1) == -1, 1.0, np.roll(low, -1))
 
     def crossings(self, starts: Array, ends: Array) -> tuple[Array, Array]:
-        """The segments that the curve crosses, once for each time, and where it does."""
+        """Where the curve crosses the segments from `starts` to `ends`: for each crossing, the
+        segment's index and the point."""
         (pieces, low, high), ways = self._spans, 1j * unit(ends - starts)
         firsts, levels, found = self.at(pieces, low), dot(ways, starts), []
         # Neighbours share one end, so that no line slips between them.
@@ -191,12 +192,12 @@ class Shape:
             found.append((part[segments], spans))
         segments, spans = map(np.concatenate, zip(*found, strict=True))
         given = low[spans], high[spans], ways[segments], levels[segments]
-        z = self.at(pieces[spans], self._halved(pieces[spans], *given, 0))
+        z = self.at(pieces[spans], self._bisected(pieces[spans], *given, 0))
         is_between = dot(z - starts[segments], z - ends[segments]) <= 0
         return segments[is_between], z[is_between]
 
 
 @lru_cache(maxsize=4)
-def _kept_distances(shape: Shape, points: bytes) -> tuple[Array, Array]:
-    """A level and its two slopes are asked for one after the other."""
+def _cached_distances(shape: Shape, points: bytes) -> tuple[Array, Array]:
+    """Cached, because a level and its two slopes are asked for one after the other."""
     return shape.distances(np.frombuffer(points, dtype=complex))

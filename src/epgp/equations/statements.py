@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 import sympy
 
 from epgp.arrays import Array
-from epgp.equations.expressions import (
-    Expression,
-)
+from epgp.equations.expressions import Expression
 from epgp.equations.formulas import Formula
 from epgp.equations.residuals import readings_in
 

@@ -73,10 +73,11 @@ class ParsedSystem:
         return {*self.variables, *self.unknowns, *self.parameters}
 
     def inexact_equations(self) -> list[str]:
-        """The equations that the prior cannot hold.
+        """The equations that are nonlinear or have variable coefficients, which the prior cannot
+        hold.
 
-        Beside those, it holds none with a learned parameter either: Gauss–Newton steps need
-        features that stay the same while the parameters move.
+        If there are any, those with a learned parameter count too: Gauss–Newton steps need features
+        that stay the same while the parameters move.
         """
         evaluator, found, nodes, general = self._evaluator, set(), self.residuals, self.in_jets
         for text, node in nodes.items():
@@ -93,8 +94,8 @@ class ParsedSystem:
         return [text for text in nodes if text in found]
 
     def renamed(self, names: Iterable[str]) -> tuple[str, ...]:
-        """The variables. Where only primes stand for the one variable, it takes the only new name
-        among some that other text gives it."""
+        """The variables, after `names` from conditions or a domain are considered. An ODE written
+        with primes alone takes the only new name among them, in place of `t`."""
         given, residuals = set(names), list(self.residuals.values())
         is_open = has_only_primes(residuals) and not source_variables(
             residuals, self.names - {DEFAULT_TIME}
@@ -105,7 +106,7 @@ class ParsedSystem:
         return tuple(new) if len(new) == 1 else self.variables
 
     def in_jets(self, text: str) -> list[InexactEquation]:
-        """One of the equations, in the general form."""
+        """The scalar components of one equation, as residuals in the unknowns' derivatives."""
         reader = JetEvaluator(self.variables, self.unknowns, self.parameters)
         return reader.equations(text, self.residuals[text])
 

@@ -17,19 +17,19 @@ from epgp.tables.meanings import combinations
 
 # Products of two such numbers stay finite.
 _LARGEST = 1e150
-_TRIED = 8  # points
+_TRIED_POINTS = 8
 Rule = Callable[[Array], bool]
 
 
-def _complex(own: Array) -> bool:
+def _finite(own: Array) -> bool:
     return own.dtype.kind in "ifc" and bool(np.abs(own).max(initial=0) < _LARGEST)
 
 
 def _real(own: Array) -> bool:
-    return own.dtype.kind != "c" and _complex(own)
+    return own.dtype.kind != "c" and _finite(own)
 
 
-def _size(own: Array) -> bool:
+def _non_negative(own: Array) -> bool:
     return _real(own) and bool((own >= 0).all())
 
 
@@ -42,7 +42,7 @@ def _whole(own: Array) -> bool:
 
 
 def _index(own: Array) -> bool:
-    return _whole(own) and _size(own)
+    return _whole(own) and _non_negative(own)
 
 
 def _variance(own: Array) -> bool:
@@ -50,15 +50,15 @@ def _variance(own: Array) -> bool:
 
 
 def _rate(own: Array) -> bool:
-    """A Bessel function has its branch cut along the negative numbers."""
-    return _complex(own) and not ((own.real < 0) & (own.imag == 0)).any()
+    """A Bessel function's rate must lie off its branch cut, the negative real axis."""
+    return _finite(own) and not ((own.real < 0) & (own.imag == 0)).any()
 
 
-def _filled(own: Array) -> bool:
+def _non_empty(own: Array) -> bool:
     return _real(own) and own.size > 0
 
 
-def _regular(own: Array) -> bool:
+def _without_zero_rows(own: Array) -> bool:
     return _real(own) and bool(own.any(axis=-1).all())
 
 
@@ -66,21 +66,21 @@ def _logarithm(own: Array) -> bool:
     return bool(abs(own) < 2 * np.log(_LARGEST))
 
 
-def _doubt(own: Array) -> bool:
-    """What the data leave open is infinite, or not a number."""
+def _any_float(own: Array) -> bool:
+    """A deviation that the data leave open may be infinite or NaN."""
     return own.dtype.kind == "f"
 
 
 def _noise(own: Array) -> bool:
-    """A deviation that is learned is not a number."""
-    return own.dtype.kind == "f" and _size(own[~np.isnan(own)])
+    """NaN marks a deviation that is learned."""
+    return own.dtype.kind == "f" and _non_negative(own[~np.isnan(own)])
 
 
 _FIELDS: dict[Rule, str] = {
-    _complex: "Block.frequencies Block.multipliers Table.values Table.mixing Source.strength "
+    _finite: "Block.frequencies Block.multipliers Table.values Table.mixing Source.strength "
     "Convolution.rates Convolution.weights LatticeProcess.weights LatticeProcess.draws "
     "Shape.powers Branch.coordinates Branch.parameters Branch.rate",
-    _size: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
+    _non_negative: "Process.deviations SharedErrors.offsets SharedErrors.drifts "
     "StationaryProcess.wave_variances StationaryProcess.error_variances Missed.sizes "
     "Convolution.misses Corners.scales Corners.floors Detail.sizes Detail.gains Junction.delays "
     "Log.noise LatticeProcess.prior_variances LatticeProcess.travel SensorErrors.offset_deviations "
@@ -90,8 +90,8 @@ _FIELDS: dict[Rule, str] = {
     "ColumnNoise.scale LatticeProcess.steps LatticeProcess.accuracy Runs.levels SensorErrors.gains",
     _variance: "Errors.variances",
     _rate: "Radial.rates",
-    _regular: "Radial.metric",
-    _filled: "Region.inside",
+    _without_zero_rows: "Radial.metric",
+    _non_empty: "Region.inside",
     _whole: "SharedErrors.channels Series.keys Table.sensors LatticeProcess.channels "
     "SensorErrors.channels",
     _index: "Block.monomials Polynomials.monomials Series.noise_columns Series.axis Table.rows "
@@ -100,7 +100,7 @@ _FIELDS: dict[Rule, str] = {
     "Shape.loops",
     _logarithm: "ColumnNoise.log_factor ColumnNoise.offset ColumnNoise.drift "
     "ColumnNoise.gain Document.log_drift_time",
-    _doubt: "CoefficientDoubt.covariance Source.place_std Runs.log_evidences",
+    _any_float: "CoefficientDoubt.covariance Source.place_std Runs.log_evidences",
     _noise: "Table.deviations",
     (lambda own: own.dtype.kind == "b"): "Series.missing Anchors.is_cut Runs.is_bad Shape.is_joint",
 }
@@ -122,7 +122,8 @@ def check_numbers(part: object, name: str = "") -> None:
 
 
 def check_fit(fitted: Fitted) -> None:
-    """Try the parts that are cheap: the readings in their groups of noise, and the mean."""
+    """Exercise the cheap parts of a fit, so that damage shows on loading: the readings with their
+    groups of noise, and the mean at a few points."""
     system, pde = fitted.system, fitted.system.pde
     if pde.learned and fitted.coefficients is None:
         raise ValueError("its learned coefficients have no deviations")
@@ -137,7 +138,7 @@ def check_fit(fitted: Fitted) -> None:
     for block in (block for block in fitted.measured if block.mixing is not None):
         if block.names[0] not in named:
             raise ValueError("a column's expression is missing")
-    field = Probe(fitted.inside[:_TRIED], system.scaled(sympy.eye(len(pde.unknowns))))
+    field = Probe(fitted.inside[:_TRIED_POINTS], system.scaled(sympy.eye(len(pde.unknowns))))
     probes = [field]
     if blocks := (*fitted.readings, *fitted.wild):
         probes += [

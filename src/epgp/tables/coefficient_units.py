@@ -30,8 +30,11 @@ _PURE = ("1", "rad")
 
 
 class _Analysis:
-    """The `rows` are products of the names that are pure numbers. The last name stands for any
-    unit that cannot be told."""
+    """Dimensions as vectors of powers of the `names`. Each of the `rows` is known to be
+    dimensionless.
+
+    A last entry marks a dimension that cannot be told.
+    """
 
     def __init__(self, pde: PDE) -> None:
         self.pde, self.rows = pde, list[Array]()
@@ -69,6 +72,8 @@ class _Analysis:
         return False
 
     def alike(self, nodes: Iterable[tree.Node], *known: Array) -> Array:
+        """Record that the terms of some nodes and the `known` dimensions are all equal, and return
+        that dimension."""
         terms = (term for node in nodes for term in tree.terms(node))
         found = [*known, *(self.of(term) for term in terms if not self._hides_a_unit(term))]
         first, *others = [own for own in found if not own[-1]] or [self.unknowable]
@@ -117,7 +122,7 @@ class _Analysis:
 
 
 def _product(factors: Iterable[Array]) -> Array:
-    """Two units that cannot be told do not cancel."""
+    """The dimension of a product. Two units that cannot be told do not cancel."""
     rows = np.array(list(factors))
     return np.append(rows[:, :-1].sum(axis=0), float(rows[:, -1].any()))
 
@@ -155,7 +160,8 @@ def coefficient_units(
     stated = {name: labels.unit(name) for name in (*variables, *pde.unknowns) if labels.unit(name)}
     stated = {name: "s" if unit == DATES else unit for name, unit in stated.items()}
     for name in filter(labels.unit, pde.inputs):
-        # A unit is only a word here, so one that follows from the others must not count.
+        # Units are compared as words here, so stating one that follows from the others, such as W
+        # beside J and s, would look like a contradiction.
         (implied,) = _solved(analysis, stated, [name])
         if not implied or conversion(implied, labels.unit(name)) != (1, 0):
             stated[name] = labels.unit(name)

@@ -48,7 +48,8 @@ def checked_columns(columns: object) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Traits:
-    """By header, what decides how a whole column is read. Those of the parts of a table add."""
+    """What depends on a whole column, by header: its possible date formats, and its counts of fill
+    codes. The traits of a table's partitions add up to the table's."""
 
     forms: Mapping[str, Forms]
     spreads: Mapping[str, CodeCounts]
@@ -124,7 +125,8 @@ class TableReader:
         )
 
     def _mapping(self, headers: list[str]) -> dict[str, Meaning]:
-        """A model remembers its mapping, but a table that uses the model's own names needs none."""
+        """The column mappings that apply to these headers. A model remembers its mapping, but a
+        table that uses the model's own names needs none."""
         present, units = {split_unit(header)[0] for header in headers}, self._units.units
         return {
             header: own
@@ -255,7 +257,9 @@ class TableReader:
                 and frame.dtypes.iloc[place].kind in "iuf"
             ):
                 column, spread = frame.iloc[:, [place]], whole.spreads.get(header)
-                frame.isetitem(place, self._unfilled(column, spread, own.name in pde.inputs))
+                frame.isetitem(
+                    place, self._without_fill_codes(column, spread, own.name in pde.inputs)
+                )
         plain = [place for place, own in enumerate(meanings) if not own.place]
         names = [meanings[place].name for place in plain]
         table = frame.iloc[:, plain].set_axis(names, axis="columns")
@@ -288,7 +292,9 @@ class TableReader:
             else table
         )
 
-    def _unfilled(self, column: pd.DataFrame, spread: CodeCounts | None, is_input: bool) -> Any:
+    def _without_fill_codes(
+        self, column: pd.DataFrame, spread: CodeCounts | None, is_input: bool
+    ) -> Any:
         values = numbers(column, header := str(column.columns[0]))
         spread = spread or CodeCounts.of(values)
         if is_input and spread.low == spread.high and 0 < max(spread.codes, default=0) < 1e19:

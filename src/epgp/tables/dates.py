@@ -89,15 +89,15 @@ def _days(parts: pd.DataFrame) -> pd.Series:
 
 
 def _parsed(days: pd.Series, order: str) -> pd.Series:
-    """Loggers write the years 1 and 9999 for "no date"."""
+    """The days read in one format, with NaT for failures and for years out of range: loggers write
+    the years 1 and 9999 for "no date"."""
     # pandas reads `today` and `now` under any format.
     dates = pd.to_datetime(days.mask(days.str.isalpha()), format=order, errors="coerce")
     return dates.where(dates.dt.year.between(*_YEARS))
 
 
 def _compact_layout(cells: pd.Series) -> str:
-    """The layout of whole numbers which are all dates if their digits are read so, and otherwise
-    none."""
+    """The layout, such as YYYYMMDD, in which whole numbers are dates; empty if there is none."""
     numbers = cells.dropna().to_numpy(dtype=float)
     size = len(str(int(np.nan_to_num(numbers[0], posinf=0))))
     if size not in _COMPACT or (numbers % 1).any() or (size < 12 and len(numbers) < 3):
@@ -122,7 +122,8 @@ def refuse_serial_dates(cells: pd.Series, header: str, name: str) -> None:
 
 
 def forms_of(cells: pd.Series, unit: str = "") -> Forms | None:
-    """For a table in parts, to intersect. None where the cells say nothing."""
+    """The date formats that fit every cell, or None where the cells say nothing. Those of a table's
+    partitions are intersected."""
     if cells.isna().all() or cells.dtype.kind in "Mm":
         return None
     if not (layout := stated_layout(unit)) and cells.dtype.kind in "iuf":

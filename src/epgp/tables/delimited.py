@@ -34,7 +34,8 @@ _EVERY_DIGIT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3
 
 @dataclass(frozen=True)
 class _Top:
-    """Rows of units may stand from the line `first` on, and data from `start` on."""
+    """The layout of a file's top. Rows of units may stand from the line `first` on, and data from
+    `start` on."""
 
     delimiter: str
     headers: list[str]
@@ -43,8 +44,8 @@ class _Top:
 
 
 def _cells(records: Sequence[str], delimiter: str) -> list[list[str]]:
-    """The cells of would-be headers. One may stand in a comment, or end in a rule that its rows
-    lack."""
+    """The cells of candidates for the header. A comment mark in front is dropped, and so is a
+    closing `|` that the last row lacks."""
     rows = [split(record.lstrip("#%/ "), delimiter) for record in records]
     is_ruled = next((cells for cells in reversed(rows) if cells), [])[-1:] == ["|"]
     return [cells[:-1] if cells[-1:] == ["|"] and not is_ruled else cells for cells in rows]
@@ -117,7 +118,8 @@ def _top(lines: Sequence[str], wanted: Wanted, path: Path) -> _Top:
 
 
 def _refuse_mesh(lines: Sequence[str], path: Path) -> None:
-    """Rows of whole numbers that end a file and name each row before them are a mesh's elements."""
+    """Refuse a file that ends in a mesh's elements: rows of whole numbers that index all the rows
+    before them."""
     elements = list(takewhile(_ELEMENT.fullmatch, reversed(lines)))
     if not any(map(str.strip, elements)):
         return
@@ -132,9 +134,9 @@ def _refuse_mesh(lines: Sequence[str], path: Path) -> None:
 
 
 def _without_words(lines: list[str], top: _Top, wanted: Wanted) -> list[str]:
-    """Blanks all that is no row of data, so that the parser's line numbers stay the file's.
+    """Blank every line that is no row of data, in place, and return the headers with any units.
 
-    It returns the headers with any row of units.
+    Lines are blanked and not removed, so that the parser's line numbers stay the file's.
     """
     headers, delimiter = top.headers, top.delimiter
     above, later, has_data = [headers], [], False

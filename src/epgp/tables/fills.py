@@ -16,7 +16,8 @@ _NINES = [999.25, 999.9, 999.99, 6999, 7999, 9999, 9999.9, 9999.99, 99999, 99999
 _HUGE = [1e20, 1e30, 1e32, 1e35, 1e36, 1e38, 3.4028235e38, 9.96921e36, 9.9e37, 9.91e37]
 _CODES = np.array([*_NINES, *_HUGE, 32767, 2147483647])
 _CODES = np.sort([*_CODES, *-_CODES, -99, -99.9, -99.99, -999, -8888, -32768, 65535, -2147483648])
-# How far from all other values a code lies, in their range: where it is repeated, and where not.
+# A code is a fill value if it lies this many times the range of the other values away from them:
+# the first where it is repeated, the second where it occurs once.
 _APART, _FAR_APART = 1.0, 5.0
 
 
@@ -56,7 +57,8 @@ class CodeCounts:
 
     @property
     def fills(self) -> dict[float, int]:
-        """The codes that are no measurements. One among the other values, or near them, is."""
+        """The counts of the codes that mean "not measured". A code among or near the other values
+        is taken for a measurement."""
 
         def is_fill(code: float, count: int) -> bool:
             if self.others < 3:

@@ -89,7 +89,8 @@ def naming(source: object) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class Tables:
-    """Of a Dask table, the `intake` holds only some rows."""
+    """The tables of a fit, read and checked. Of a Dask table, the `intake` holds only the
+    candidates for a sample."""
 
     pde: PDE
     noise: StatedNoise
@@ -110,8 +111,11 @@ class Tables:
         rate: float | None = None,
         kept_until: float | None = None,
     ) -> Tables:
-        """The `pde` of the result has the logs, unless each run has its own. With `kept_until`,
-        they extend those that it had."""
+        """Read the tables in `data`, which are numbered from `first` on.
+
+        The `pde` of the result has the inputs' logs, unless each run has its own. With
+        `kept_until`, they extend the logs that it had, as in `read_logs`.
+        """
         reader, widths = TableReader(pde, labels, columns, noise, rate), dict(labels.widths)
         parts: list[pd.DataFrame | DaskRows] = []
         logs: list[pd.DataFrame] = []
@@ -172,7 +176,7 @@ class Tables:
         return replace(self, pde=with_shapes(self.pde, shapes, self.labels))
 
     def without_runs(self, pde: PDE) -> Tables:
-        """The tables of a single run, whose system is that. Its tracks may then be sensors."""
+        """The tables of a single run with the system `pde`. Its tracks may then be sensors."""
         labels = replace(self.labels, run_column=None)
         reader = TableReader(pde, labels)
         parts = tuple(

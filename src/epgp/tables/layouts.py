@@ -31,7 +31,8 @@ def zone_of(text: str) -> tzinfo | None:
 
 
 def stated_zone(unit: str) -> tzinfo | None:
-    """An offset counts before a name beside it, as in `CET (UTC+1)`."""
+    """The time zone in a header's unit, if any. An offset wins over a name beside it, as in `CET
+    (UTC+1)`."""
     # The −1 of `m s -1` is a power.
     words = (word for word in _WORD.findall(unit) if not re.fullmatch(r"[-−]\d", word))
     zones = [zone for word in words if (zone := zone_of(word))]
@@ -50,7 +51,8 @@ def describes_times(unit: str) -> bool:
 
 
 def is_understood(unit: str) -> bool:
-    """Whether the unit of dates leaves no doubt that it names no zone."""
+    """Whether the unit of a column of dates is a layout or a unit of time, and so cannot be a zone
+    that was not recognised."""
     return all(map(_NO_ZONE.fullmatch, _WORD.findall(unit))) or bool(conversion(unit, "s"))
 
 

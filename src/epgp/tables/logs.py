@@ -31,7 +31,7 @@ def as_levels(cells: pd.Series) -> pd.Series:
 
 
 def input_rows(pde: PDE, runs: str | None, frame: pd.DataFrame) -> pd.DataFrame:
-    """What a table says beside its readings, if the column `runs` tells several or none does."""
+    """A table's samples of the inputs and, if `runs` names a column, the labels of its runs."""
     return log_rows(pde, frame) if runs is None else _run_rows(pde, runs, frame)
 
 
@@ -74,8 +74,11 @@ def _distinct(times: Array, values: Array) -> tuple[Array, Array]:
 
 
 def _switched(own: Input, times: Array, values: Array) -> Input:
-    """The samples of one table. A logger may mark a switch by two rows at one time, of which the
-    later counts. If the value changes nowhere else, the log shows by that that it is held."""
+    """The input with one table's samples.
+
+    A logger may mark a switch by two rows at one time, of which the later counts. If the value
+    changes nowhere else, the input is taken to be held.
+    """
     times, values = _distinct(times, values)
     is_twice = np.diff(times) == 0
     if is_twice.any() and not (is_twice[1:] & is_twice[:-1]).any():
@@ -139,7 +142,8 @@ def read_logs(
 
 
 def refuse_other_values(pde: PDE, labels: Labels, points: pd.DataFrame) -> None:
-    """Points whose inputs contradict the logs ask for another experiment than the fitted one."""
+    """Refuse points whose inputs contradict the logs: they ask for another experiment than the
+    fitted one."""
     variable, rows = pde.variables[pde.input_axis], log_rows(pde, points)
     for name, own in pde.inputs.items():
         if name not in rows.columns:

@@ -22,10 +22,12 @@ _VALUE = re.compile(
 
 @dataclass(frozen=True)
 class Meaning:
-    """A column's `name` in the model, its unit, and the `place` of a sensor that has it to itself:
-    some variables, each with a value and its unit. A value that is text is a formula of learned
-    coefficients. A `combination` is what it measures, if the
-    factors of that change from row to row."""
+    """A column's `name` in the model, and its `unit`.
+
+    A column of one sensor has that sensor's `place`: a (variable, value, unit) for some variables,
+    where a value that is text is a formula of learned coefficients. `combination` is what the
+    column measures, if its factors change from row to row.
+    """
 
     name: str
     unit: str = ""

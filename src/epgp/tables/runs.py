@@ -42,7 +42,8 @@ class RunTables:
 
     @staticmethod
     def of(tables: Tables, may_lack: bool = False) -> RunTables:
-        """Tables that `may_lack` the column of runs do not need it."""
+        """The runs of some tables. With `may_lack`, tables without the column of runs are
+        accepted."""
         column = tables.labels.run_column
         parts = [log[[RUN, column]][log[RUN] != 0] for log in tables.logs if column in log]
         if not parts and may_lack:
@@ -74,7 +75,8 @@ class RunTables:
         return tables.without_runs(pde)
 
     def after(self, earlier: Array) -> tuple[Array, Array, Array]:
-        """The labels of some `earlier` runs and of these; and the places of each among them."""
+        """The labels of some `earlier` runs and of these together; then the indices among them of
+        the earlier runs, and of these."""
         both = as_labels([*earlier.tolist(), *self.labels.tolist()])
         places, labels = pd.factorize(both, sort=both.dtype.kind in "if")
         return as_labels(labels), places[: len(earlier)], places[len(earlier) :]

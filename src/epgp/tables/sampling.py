@@ -71,12 +71,13 @@ def _chosen(
 
 @dataclass(frozen=True, eq=False)
 class SampleCandidates:
-    """The candidates for a sample of a run of rows. Surveys of consecutive runs add."""
+    """The rows of a stretch of a table that may end up in its sample. Adding those of consecutive
+    stretches gives the candidates of both."""
 
     pde: PDE
     noise: StatedNoise
     candidates: pd.DataFrame
-    rows: Array  # the candidates' numbers in the run
+    rows: Array  # the candidates' numbers in the stretch
     lengths: tuple[int, ...]  # of the parts that were added
     counts: Counter[Stratum]
 

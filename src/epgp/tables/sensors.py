@@ -16,7 +16,8 @@ from epgp.tables.readings import SENSOR, positions
 
 # Along a track, the usual step is at most this share of the box.
 _LONGEST_STEP, _SHORTEST_TRACK = 0.05, 10
-# In usual steps: more than one lost row leaves, and more than any track's steps vary.
+# A new track starts at a jump of between these many usual steps: more than one lost row leaves, and
+# more than any track's steps vary.
 _LEAST_JUMP, _SURE_JUMP = 2.5, 6.0
 # The usual step is the median of so many.
 _SAMPLED_STEPS = 1 << 16
@@ -27,7 +28,8 @@ def key_of(name: str) -> int:
 
 
 def label_name(label: object) -> str:
-    """A column of whole numbers turns into floats where it has an empty cell."""
+    """A label as text, with 1.0 as `1`: a column of whole numbers turns into floats where it has an
+    empty cell."""
     is_whole = isinstance(label, Real) and float(label).is_integer()
     return str(int(label) if is_whole else label).strip()  # type: ignore[call-overload]
 
@@ -71,7 +73,8 @@ def _keyed(frame: pd.DataFrame, labels: object) -> tuple[pd.DataFrame, list[str]
 def labelled(
     pde: PDE, column: str | None, table: int | None, frame: pd.DataFrame
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Labelled by the `column` or else, for a whole `table` with its number, by any tracks."""
+    """The table with a key for each row's sensor, and the sensors' names. They come from the
+    `column` or else, if this is a whole `table` with its number, from any tracks."""
     if column is not None and column in frame.columns:
         return _keyed(frame, frame[column])
     if table is None or SENSOR in frame.columns or (tracks := _tracks(pde, frame)) is None:

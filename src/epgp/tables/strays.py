@@ -42,7 +42,8 @@ def _record(stamps: Array, is_dated: bool) -> tuple[float, float]:
 
 
 def refuse_stray_times(pde: PDE, readings: Sequence[Readings], labels: Labels, box: Array) -> None:
-    """Each table is judged alone. A stamp is no stray inside the stated `box`, NaN where open."""
+    """Refuse times that lie far from the rest of their table or log. A reading inside the stated
+    `box`, which is NaN where it is open, is accepted."""
     dated = [axis for axis, name in enumerate(pde.variables) if labels.is_dated(name)]
     if (axis := dated[0] if dated else pde.time) is None:
         return

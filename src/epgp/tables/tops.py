@@ -49,9 +49,9 @@ def is_like_data(cells: Sequence[str], below: Rows, wanted: Wanted) -> bool:
 
 def takes_given_header(own: Sequence[str], below: Rows, wanted: Wanted, path: Path) -> bool:
     """Whether the user's header takes the place of a file's `own`, which may be a row of data."""
-    header, is_false = wanted.header, is_like_data(own, below, wanted)
-    given, found = wanted.matches(header), 0 if is_false else wanted.matches(own)
-    if not header and not found and (is_false or is_data(own)):
+    header, is_values = wanted.header, is_like_data(own, below, wanted)
+    given, found = wanted.matches(header), 0 if is_values else wanted.matches(own)
+    if not header and not found and (is_values or is_data(own)):
         names = list(dict.fromkeys(wanted.names))[: len(own)]
         remedy = (
             f"No row has values in the columns {sorted(wanted.numbers)}, counted from 1."

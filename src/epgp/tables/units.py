@@ -55,10 +55,10 @@ def is_unit(text: str) -> bool:
 
 
 def conversion(source: str, target: str) -> tuple[float, float] | None:
-    """The factor and the offset that take numbers from one unit to the other, if any do.
+    """The factor and the offset that take numbers from one unit to the other, or None.
 
-    None do for levels such as dBm, nor between angles and plain numbers, as from Hz to rad/s: Pint
-    would drop the 2π.
+    It is None for logarithmic units such as dBm too, and between angles and plain numbers, as from
+    Hz to rad/s: Pint would drop the 2π.
     """
     if source.replace(" ", "") == target.replace(" ", ""):
         return 1.0, 0.0

@@ -53,7 +53,8 @@ def with_units(
 def refuse_other_tables(
     top: Sequence[Sequence[str]], later: Sequence[tuple[int, Sequence[str]]], names: Collection[str]
 ) -> None:
-    """The `later` rows of words may repeat those at the `top`, but not start other columns."""
+    """Refuse `later` rows of words that start a table with other columns. They may repeat those at
+    the `top`."""
     top, previous = [[cell for cell in row if cell] for row in top], -2
     for number, cells in later:
         row = [cell.lstrip("# ") for cell in cells if cell]

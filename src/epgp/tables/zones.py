@@ -10,7 +10,7 @@ from epgp.errors import DataError
 from epgp.tables.layouts import is_understood, stated_zone
 
 
-def _turn(seconds: Array, shift: float, rows_before: int) -> int | None:
+def _second_pass_start(seconds: Array, shift: float, rows_before: int) -> int | None:
     """Where the second pass starts, in a run of rows whose stamps lie in the repeated hour."""
     steps = np.diff(seconds)
     back = np.flatnonzero(steps < 0)
@@ -23,7 +23,8 @@ def _turn(seconds: Array, shift: float, rows_before: int) -> int | None:
 
 
 def _is_second_pass(local: pd.Series, shifts: Array, zone: tzinfo) -> Array:
-    """The order of the rows tells. `shifts` are the seconds by which each is ambiguous."""
+    """Which local times belong to the second pass through a repeated hour, as the order of the rows
+    tells. `shifts` are the seconds by which each is ambiguous."""
     seconds = (local - local.iloc[0]).dt.total_seconds().to_numpy()
     order = np.arange(len(local))[:: -1 if np.sign(np.diff(seconds)).sum() < 0 else 1]
     seconds, shifts, is_second = seconds[order], shifts[order], np.zeros(len(local), dtype=bool)
@@ -32,7 +33,7 @@ def _is_second_pass(local: pd.Series, shifts: Array, zone: tzinfo) -> Array:
     for run in np.split(rows, np.flatnonzero(are_apart) + 1) if len(rows) else ():
         earlier = seconds[: run[0]][::-1]
         rows_before = int(np.cumprod(earlier == earlier[0]).sum()) if len(earlier) else 1
-        if (turn := _turn(seconds[run], shifts[run[0]], rows_before)) is None:
+        if (turn := _second_pass_start(seconds[run], shifts[run[0]], rows_before)) is None:
             place = order[run[0]]
             raise DataError(
                 f"Row {local.index[place] + 1}, column {local.name!r} holds {local.iloc[place]}, "

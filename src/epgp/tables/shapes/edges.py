@@ -37,7 +37,8 @@ def rounding_of(points: Array, size: float) -> float:
 
 
 def _arc(start: complex, end: complex, sweep: float, size: float) -> Array:
-    """(pieces, powers), by Taylor's series. Without a sweep it is a line."""
+    """(pieces, powers): the Taylor coefficients of a circular arc that turns by `sweep`. Without a
+    sweep it is a line."""
     count = math.ceil(
         max(abs(sweep) / _PIECE_TURN, abs(end - start) / _PIECE_LENGTH / size) - NEGLIGIBLE
     )
@@ -53,15 +54,15 @@ def _through_three(points: Array, size: float, rounding: float) -> Array | None:
     """The arc through the ends and the middle, if the other points lie on it."""
     if points[0] == points[-1]:
         halves = np.split(np.insert(points, half := len(points) // 2, points[half]), [half + 1])
-        if min(map(len, halves)) < 3 or _bends(halves[0], points, rounding) is None:
+        if min(map(len, halves)) < 3 or _common_sweep(halves[0], points, rounding) is None:
             return None
         arcs = [_through_three(own, size, rounding) for own in halves]
         return None if arcs[0] is None or arcs[1] is None else np.vstack([arcs[0], arcs[1]])
-    sweep = _bends(points, points, rounding)
+    sweep = _common_sweep(points, points, rounding)
     return None if sweep is None else _arc(points[0], points[-1], sweep, size)
 
 
-def _bends(chosen: Array, points: Array, rounding: float) -> float | None:
+def _common_sweep(chosen: Array, points: Array, rounding: float) -> float | None:
     """The sweep of the arc through some `chosen` points, if all points lie on its circle."""
     first, middle, last = chosen[[0, len(chosen) // 2, -1]]
     half = np.angle((last - middle) / (middle - first))
@@ -70,7 +71,8 @@ def _bends(chosen: Array, points: Array, rounding: float) -> float | None:
 
 
 def _spline(points: Array, rounding: float) -> Array:
-    """A quintic that is as smooth as the rounding of the points allows, and keeps their ends."""
+    """The pieces of a smoothing spline, quintic unless the points are few. It misses them by about
+    their rounding, and keeps their ends."""
     from scipy.interpolate import splev, splprep  # Slow to load, and seldom needed.
 
     is_closed, offsets = points[0] == points[-1], points - points[0]

@@ -30,7 +30,7 @@ def _without_repeats(stroke: Stroke, least: float) -> Stroke:
 
 
 def closed_loops(strokes: Sequence[Stroke]) -> list[Stroke]:
-    """A stroke that is drawn twice counts once."""
+    """The strokes joined end to end into loops. A stroke that is drawn twice counts once."""
     every = np.concatenate([np.zeros(0), *(own.points for own in strokes)])
     if not np.isfinite(every).all():
         raise DataError("a vertex is not a finite number.")

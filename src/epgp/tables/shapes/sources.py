@@ -143,7 +143,8 @@ def _of_table(table: Any, pde: PDE, labels: Labels) -> Stroke:
 
 
 def strokes_of(source: Any, pde: PDE, labels: Labels = NO_LABELS) -> list[Stroke]:
-    """The `labels` have the units into which those of a table are converted."""
+    """The strokes of a file, a geometry or a table of vertices. A table is converted to the units
+    in `labels`."""
     if isinstance(source, str | os.PathLike):
         stem, _, layer = str(source).rpartition(":")
         path, layer = (Path(stem), layer) if stem.lower().endswith(".dxf") else (Path(source), "")
