@@ -159,8 +159,7 @@ class Tangent:
         return found[0], np.where(np.isfinite(found[1:]), found[1:], 0).T
 
     def rows(self, positions: Array, values: Array) -> tuple[Array, Array]:
-        """The linearised condition: the factors F'(jets), and the right side F'(jets)·jets −
-        F(jets).
+        """The linearised condition: its factors F'(jets), and its value F'(jets)·jets − F(jets).
 
         Readings outside the domain of F, as under a root, are nudged until they are inside.
         """
