@@ -16,7 +16,8 @@ SHORTEST_SERIES = 5
 
 
 def surprise(labels: Array, pattern: Array, residuals: Array) -> float:
-    """The negative log p-value of a χ² test that whitened residuals lack each label's pattern."""
+    """The negative log p-value of a χ² test that whitened residuals have no component along the
+    `pattern` within each label."""
     squares = np.bincount(labels, pattern * residuals) ** 2
     chance = chdtrc(len(squares), np.sum(squares / (np.bincount(labels, pattern**2) + TINY)))
     return float(-np.log(chance)) if chance else 1e6
@@ -26,8 +27,9 @@ def surprise(labels: Array, pattern: Array, residuals: Array) -> float:
 class Channels:
     """For each reading: its channel's `key` (0 for none), and its time or place in the `order`.
 
-    An error of one scale of its noise group moves the reading by `loading` times its spread. A gain
-    multiplies its `levels`: the readings as a fit expects them, over their spreads, or else 0.
+    `loading` is the scale of the reading's noise group over the reading's spread, and so the factor
+    on an offset or a drift. `levels` are the factors on a gain: the readings as a fit predicts
+    them, over their spreads, or else 0.
     """
 
     key: Array

@@ -113,8 +113,8 @@ class ErrorCovariance:
 
     @cached_property
     def _patterns(self) -> list[tuple[Array, Array]]:
-        """The patterns of the offsets and then of the gains, each whitened for all that comes
-        before it: u, and each channel's uᵀu."""
+        """The rank-one terms of the offsets and then of the gains: each vector u, whitened for V +
+        K and the terms before it, and each channel's uᵀu."""
         found: list[tuple[Array, Array]] = []
         for sizes in (own for own in (self.offsets, self.gains) if own.any()):
             white = self._without(found, self._innovations(sizes[self.channels.chain, None]))[:, 0]
@@ -122,7 +122,7 @@ class ErrorCovariance:
         return found
 
     def _without(self, patterns: list[tuple[Array, Array]], chained: Array) -> Array:
-        """(I + u·uᵀ)^−½ in each channel, for each pattern in turn."""
+        """The columns times (I + u·uᵀ)^−½ in each channel, for each pattern u in turn."""
         for white, squares in patterns:
             rows, root = self._by_channel(white), np.sqrt(1 + squares)
             chained -= rows.T @ ((rows @ chained) / (root * (1 + root))[:, None])
@@ -182,8 +182,9 @@ class ErrorCovariance:
         return result
 
     def coarsened(self, rows: Array) -> tuple[Array, ErrorCovariance]:
-        """Rows in which pairs of neighbours in a channel are turned into their mean and their
-        difference. The difference has no offset, and is taken to have no drift."""
+        """The rows and their covariance after a Givens rotation of each pair of neighbours in a
+        channel into a weighted mean and a difference. The difference has no offset, and is taken to
+        have no drift."""
         channels, deviations = self.channels, np.sqrt(self.variances)
         place = np.arange(len(channels.chain))
         rank = place - np.flatnonzero(np.isinf(channels.steps))[channels.labels]

@@ -14,7 +14,8 @@ from epgp.precision import NEGLIGIBLE, ROUNDING
 from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.space import Space
 
-# Of the variances of a start's modes: it is 2 for a start that does not suit the walls.
+# The prior's mean and deviation for the power by which the variances of a start's modes fall. That
+# power is 2 for a start that does not suit the walls.
 _POWER, _POWER_DEVIATION = 3.0, 1.0
 
 
@@ -80,7 +81,8 @@ class Packets(Grouped):
 
 
 def packets(space: Space, variance: float) -> list[Packets]:
-    """Few readings lie near a wall, so a firm prior keeps the narrow ones from switching off."""
+    """The term of packets, if the space has any. Few readings lie near a wall, so a firm hyperprior
+    keeps the variances of the narrow ones from falling to zero."""
     if not (basis := tuple(space.packets)):
         return []
     halvings = np.repeat(np.arange(len(basis)), [block.size for block in basis])
@@ -115,7 +117,7 @@ def nothing(space: Space) -> Term:
 
 
 def _by_degree(every: Exponentials, degree: int) -> tuple[Exponentials, list[int]]:
-    """The same polynomials with the least degrees, and those."""
+    """A basis of the same polynomials that is graded by degree, and the degree of each."""
     shape = every.coefficients.shape
     flat = every.coefficients.real.reshape(-1, shape[-1])
     degrees = np.repeat(every.exponents.sum(axis=1), shape[-2])
@@ -129,7 +131,8 @@ def _by_degree(every: Exponentials, degree: int) -> tuple[Exponentials, list[int
 
 
 def trends(space: Space, variance: float, degree: int = 2) -> list[Trends]:
-    """A constant of the data's size, and higher degrees with a tenth of the `variance`."""
+    """The polynomial solutions up to a `degree`. The constant starts with the variance 1, which is
+    the data's size, and each higher degree with a tenth of the `variance`."""
     basis, groups = list[Block](), list[int]()
     for part in (part for part in space.parts if part.charts):
         if (every := part.polynomial_solutions(degree)).size:

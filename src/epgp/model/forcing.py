@@ -16,8 +16,8 @@ from epgp.solutions.space import Space
 
 # The bands of frequency with a variance each, and the features for each variable.
 _BANDS, _FEATURES_PER_AXIS = 4, 240
-# In radians over half the box: how sharp a resonance can be seen in it, and how far from the
-# field's own frequencies the sources lie that modulate it.
+# In radians over half the box: the width of the sharpest resonance that the box resolves, and the
+# distances of the modulating sources from the field's own frequencies.
 _RESOLUTION, _MODULATION = 0.7, (1.0, 3.0, 9.0)
 
 
@@ -48,9 +48,10 @@ def forcing(
     price: float,
     rng: np.random.Generator,
 ) -> Forcing:
-    """Sources up to the frequencies `reach` (d,), and round some of the field's `own` (n, d).
+    """The response to a random source with frequencies up to `reach` (d,), and round some of the
+    field's `own` (n, d).
 
-    The second kind is what slightly wrong coefficients, or a nonlinear term, amount to.
+    The second kind models slightly wrong coefficients, or a nonlinear term.
     """
     width = 2 * min(system.equations.rows, system.equations.columns)
     count = _FEATURES_PER_AXIS * system.dimension // min(width, 4)

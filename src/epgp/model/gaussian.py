@@ -33,7 +33,8 @@ def _variances(space: Space, term: Term) -> Array:
 def gaussian_terms(
     space: Space, widths: Array, amplitude: float, size: int, rng: np.random.Generator
 ) -> tuple[Term, ...]:
-    """Terms with nothing to learn, whose free frequencies have the deviations `widths`.
+    """Terms without hyperparameters, whose free frequencies are Gaussian with the deviations
+    `widths`. The largest unknown has the root mean square `amplitude` over the box.
 
     Charts in which time is free describe fields driven from a boundary, and are left out where
     there is another.

@@ -91,7 +91,7 @@ class Lines:
         return np.concatenate(lengths)
 
     def moved(self, space: Space, jacobians: list[Exponentials], step: Array) -> Lines:
-        """The lines after a step along their jacobians. One that loses its root stays behind."""
+        """The lines after a step along their jacobians. One whose root is lost does not move."""
         z = self.z.copy()
         for run, jacobian, part in zip(
             self.runs, jacobians, split_weights(jacobians, step), strict=True
@@ -104,10 +104,11 @@ class Lines:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LineTerm(Grouped):
-    """Lines, and the doubt about their frequencies as a Laplace approximation.
+    """Lines, with Laplace's approximation for the uncertainty of their frequencies.
 
-    The basis holds the lines, and then their Jacobians. Those have unit variance: a frequency that
-    is off by more is another line. `theta` is the log of each line's variance.
+    The basis holds the lines, and then their Jacobians. The weight of a Jacobian is a change of
+    frequency, and has unit variance: a larger change would make another line. `theta` is the log of
+    each line's variance.
     """
 
     found: Lines
@@ -125,7 +126,8 @@ class LineTerm(Grouped):
         return np.split(values, [self.size - basis_size(self.jacobians)])
 
     def on(self, space: Space) -> Term:
-        """The lines move least. The Jacobians stay, and must be renewed to solve the equations."""
+        """The term with each line projected on the new variety. The Jacobians are the old ones, and
+        must be renewed to solve the equations."""
         found = self.found
         z = [space.projected(space.charts[found.chart[run[0]]], found.z[run]) for run in found.runs]
         found = replace(found, z=np.concatenate(z))
@@ -133,7 +135,7 @@ class LineTerm(Grouped):
 
 
 def line_term(space: Space, lines: Lines, weights: Array, price: float) -> LineTerm:
-    """`weights` are those of the lines' features in a fit."""
+    """The term of some lines, with its Jacobians taken at the `weights` of their features."""
     basis, theta = lines.basis(space), np.log(lines.variance)
     jacobians = lines.jacobians(space, basis, weights)
     owners = np.append(lines.owners(basis), np.full(basis_size(jacobians), len(lines)))

@@ -1,4 +1,4 @@
-"""The errors of readings: an independent part for each group, and those that a sensor's share."""
+"""The errors of readings: independent ones for each group, and those shared within a channel."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from epgp.settings import LEAST_SHARE
 # Relative to a column's size. Doubles cannot hold a fit to less.
 NOISE_FLOOR = 1e-11
 LOG_FLOOR = 2 * np.log(NOISE_FLOOR)
-# A fit that leaves less than this share of each column's variation has found its field.
+# A fit is clean if each learned noise is below this share of its column's variation.
 _CLEAN = 0.1
-# Exact data get a small learned error too, for what the features cannot represent. The
-# evidence pays this many nats for each unit of its log-variance, so it is used only at need.
+# Exact data get a small learned error too, for what the features cannot represent. The loss rises
+# by this many nats for each unit of its log-variance, which keeps it as small as possible.
 _EXACT_PRICE = 3.0
 # A given condition that is missed by more than this share of its size counts as so many readings,
 # however densely it was sampled.
@@ -70,7 +70,7 @@ def variations(groups: tuple[NoiseGroup, ...]) -> Array:
     return np.array([max(group.variation, LEAST_SHARE) for group in groups])
 
 
-def _alike(members: Array) -> Array:
+def _pooling(members: Array) -> Array:
     """The precision that keeps the log-variances of some groups near each other."""
     members = members + 0.0
     return np.asarray(np.diag(members) - np.outer(members, members) / max(members.sum(), 1)) / 4
@@ -98,13 +98,13 @@ class SharedError:
     def start(
         kind: SharedKind, groups: tuple[NoiseGroup, ...], channels: Channels, price: float
     ) -> SharedError:
-        """An error as large as the noise starts, and correlated over a part of a channel's
-        length."""
+        """The first guess and its hyperprior: an error as large as the starting noise and, for a
+        drift, a correlation time between the usual step and a channel's length."""
         noisy = of_kind(groups, "learned", "known")
         mean, most = 2 * np.log(_FIRST_NOISE * variations(groups)), 3.0
         if kind == "gain":
             mean, most = np.full(len(groups), 2 * np.log(_FIRST_GAIN)), 2 * np.log(_MOST_GAIN)
-        precision = np.eye(len(groups)) / (10.0**2 * len(groups)) + _alike(noisy)
+        precision = np.eye(len(groups)) / (10.0**2 * len(groups)) + _pooling(noisy)
         prior = Hyperprior(mean, precision, *(np.where(noisy, b, mean) for b in (LOG_FLOOR, most)))
         if kind == "drift":
             step, length = np.log([[channels.usual_step], [np.median(channels.lengths)]])
@@ -117,8 +117,7 @@ class SharedError:
 class Noise:
     """`theta` is the log of each group's factor on the variance of its independent errors.
 
-    Those of a `pinned` noise are not learned further. Given rows gain nothing from a `theta` below
-    the `tolerance`.
+    It is fixed in a `pinned` noise. For given rows, it is bounded below by the `tolerance`.
     """
 
     groups: tuple[NoiseGroup, ...]
@@ -161,7 +160,7 @@ class Noise:
         return np.asarray(self.of_kind("learned", "known") * np.exp(0.5 * theta))
 
     def including(self, groups: Sequence[NoiseGroup]) -> Noise:
-        """The noise with those of the groups that it lacks. They get no shared errors."""
+        """The noise, extended by those `groups` that it lacks. They get no shared errors."""
         present = {(group.name, group.stated) for group in self.groups}
         new = tuple(group for group in groups if (group.name, group.stated) not in present)
         places, none = [len(self.groups)] * len(new), np.full(len(new), LOG_FLOOR)
@@ -221,7 +220,7 @@ class Noise:
         """A broad prior, under which columns have a similar relative noise."""
         free = self.of_kind("learned", "exact")
         precision = np.diag(free / (10.0**2 * len(self.groups)))
-        precision += _alike(self.of_kind("learned")) + _alike(self.of_kind("exact"))
+        precision += _pooling(self.of_kind("learned")) + _pooling(self.of_kind("exact"))
         lower, upper = (
             np.where(free & ~np.bool(self.pinned), b, self.theta) for b in (self._floors, 3)
         )
@@ -236,7 +235,7 @@ class Noise:
 
     @property
     def _misses(self) -> Array:
-        """For each given condition, the log of its variance over that at which it is missed."""
+        """For each exact given group, log(variance/_MISSED²); −∞ for the others."""
         is_given = given(self.groups) & self.of_kind("exact")
         return np.where(is_given, self.theta - 2 * np.log(_MISSED), -np.inf)
 
@@ -260,8 +259,12 @@ class Noise:
         return self.hyperprior.penalty(self.parameters) + prices
 
     def with_tolerance(self, is_approximate: bool) -> Noise:
-        """The noise with given rows held well below the error of the best others, or to
-        rounding."""
+        """The noise with a new floor on the error of given rows, at which the zeros and the
+        conditions that are met are held.
+
+        For a prior that `is_approximate`, the floor is a fiftieth of the least noise of the other
+        groups, within limits. Otherwise it is NOISE_FLOOR.
+        """
         others = self.factors[~given(self.groups)]
         share = np.clip(0.02 * others.min() if len(others) else 1e-7, NEGLIGIBLE, 1e-4)
         tolerance = float(2 * np.log(share)) if is_approximate else LOG_FLOOR

@@ -66,7 +66,7 @@ class Observations:
 
     @cached_property
     def directions(self) -> Array:
-        """For each reading, a key of its own factors on the rows of its operator; 0 for none."""
+        """For each reading, a hash of its `mixing` of the operator's rows; 0 without one."""
         keys = (
             np.zeros(p.size, np.uint64) if p.mixing is None else row_keys(p.mixing)
             for p in self.probes
@@ -84,7 +84,7 @@ class Observations:
 
     @cached_property
     def fluctuation(self) -> float:
-        """The readings' variance about their means, relative to their size."""
+        """The largest ratio of a group's variance to its mean square."""
         columns = (self.values[self.group == index] for index in range(len(self.groups)))
         # The square of a pulse's far tail would underflow.
         units = (own / np.abs(own).max() for own in columns if len(own) > 2 and own.any())
@@ -101,7 +101,7 @@ class Observations:
 
     def gains(self, z: Array) -> Array:
         """(probes, n): about the factor by which each probe multiplies a wave of frequency z,
-        beside a wave of frequency 1."""
+        relative to a wave of frequency 1."""
         sizes = np.vstack([np.maximum(np.abs(z), 1), np.ones(z.shape[1])])
         gains = np.array([probe.operator.row_sizes(sizes).max(axis=1) for probe in self.probes])
         return np.asarray(gains[:, :-1] / (gains[:, -1:] + TINY))

@@ -14,7 +14,7 @@ from epgp.solutions.poles.dense import Courses, dense_poles
 from epgp.solutions.poles.layout import Spots
 from epgp.solutions.space import Space
 
-# Of the log-variances: the spread between sets of spots, and between the sites of one set.
+# The hyperprior's deviations of the log-variances: between sets of spots, and within one set.
 _SHARED_SPREAD, _OWN_SPREAD = 4.0, 1.5
 
 

@@ -1,7 +1,7 @@
-"""The solutions without a source, for a system whose source is unknown.
+"""The homogeneous solutions, for a system whose source is unknown.
 
-A source knows nothing of the walls. Beside waves of the source, these solutions meet the
-conditions. Those then say nothing about the source, and its prior stays stationary.
+They are added to the responses to the source, so that the sum can meet the conditions. The
+conditions then do not constrain the source, and its prior stays stationary.
 """
 
 from __future__ import annotations
@@ -71,8 +71,8 @@ def source_free(space: Space, variance: float, rng: np.random.Generator) -> list
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SourceFreePoles(PoleTerm):
-    """Where a source meets a corner, the field goes like r²·log r. Smooth solutions alone would
-    force the source to zero there."""
+    """Poles of the homogeneous system at corners. Where a source meets a corner, the field goes
+    like r²·log r, and smooth solutions alone would force the source to zero there."""
 
     def on(self, space: Space) -> Term:
         return super().on(without_source(space))

@@ -1,4 +1,4 @@
-"""Learned poles: a few point sources outside the data, with the doubt about their places."""
+"""Learned poles: a few point sources outside the data, with the uncertainty of their places."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from epgp.solutions.space import Space
 
 @dataclass(frozen=True)
 class PoleKind:
-    """The number of a family, whether it is differentiated, and the way in which its waves go."""
+    """The index of a family, whether it is differentiated, and the sign in its exp(±ikr)."""
 
     family: int
     is_dipole: bool
@@ -38,7 +38,8 @@ class PoleKind:
         )
 
     def bare(self, space: Space, places: Array) -> Poles:
-        """G is the fundamental solution of (κ² − Δ)ᵐ in the user's units, as e^{−κr}/4πr is."""
+        """The poles without their images in the walls. They are normalised as the fundamental
+        solution of (κ² − Δ)ᵐ in the user's units, such as e^{−κr}/4πr."""
         family, size = self._family(space), len(self._family(space).axes)
         block = family.poles(places, 0j * places, np.zeros(len(places)))
         stretch = abs(np.linalg.det(family.metric / space.system.frame.scale)) ** (
@@ -65,7 +66,7 @@ class PoleKind:
 
 @dataclass(frozen=True, eq=False)
 class Pole:
-    """`distance` is from the data, in isotropic coordinates."""
+    """A pole at a scaled `place`. Its `distance` from the data is in isotropic coordinates."""
 
     kind: PoleKind
     place: Array
@@ -77,9 +78,10 @@ class Pole:
 class SourceTerm(Grouped):
     """Each pole has a block of functions with one learned variance, and a block of Jacobians.
 
-    A move away from the readings mostly looks like a change of strength or phase. Each Jacobian is
-    less that part, which is its `imitation` (weights, d) by the pole's own functions, so that the
-    prior on the strength does not seem to fix the place.
+    Moving a pole away from the readings mostly looks like a change of strength or phase. So each
+    Jacobian is made orthogonal, at the readings, to the pole's own functions; `imitations`
+    (weights, d) are the coefficients of that projection. Otherwise the prior on the strength would
+    seem to fix the place.
     """
 
     poles: tuple[Pole, ...]
@@ -107,8 +109,9 @@ def _imitation(space: Space, pole: Pole, data: Observations) -> Array:
 def source_term(
     space: Space, poles: Sequence[Pole], price: float, data: Observations
 ) -> SourceTerm:
-    """`price` is that of each pole's place, beyond what its Jacobians pay. The prior deviation of a
-    place is its distance from the `data`: to first order, that reaches to infinity."""
+    """The term of some poles. `price` is that of each pole's place, beyond the Occam factor of its
+    Jacobians. The prior deviation of a place is its distance from the `data`: to first order, such
+    a move reaches infinity."""
     imitations = tuple(_imitation(space, pole, data) for pole in poles)
     steps = np.linalg.norm(families(space.system)[0].metric, axis=0)
     members, shifts = [], []

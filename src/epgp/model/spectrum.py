@@ -16,13 +16,14 @@ from epgp.settings import BAND_MARGIN
 from epgp.solutions.nodes import Band, Nodes, radius
 from epgp.solutions.space import Space
 
-# In ρ. The density can then change within an octave.
+# In ρ = log(1 + r). The density can then change within an octave.
 _KNOT_SPACING = 0.4
-# In nats: the usual second difference of the knots, where they should follow one power.
+# In nats: the prior deviation of the knots' second differences, where they should follow one power.
 _ANALYTIC_BEND = 0.05
 # In the logarithm. Past it, the sizes of the stretched frequencies would overflow when squared.
 _LONGEST_STRETCH = 30.0
-# The most by which all waves may outweigh those below this radius, in the readings.
+# In the readings, the variance of all waves may be at most so many times that of those below this
+# radius.
 _SWAMPED, _LOW_RADIUS = 1e3, 6.0
 # In ρ: how far the knots reach past the resolvable frequency, and the width over which a node's
 # need is spread when nodes are drawn again.
@@ -33,11 +34,11 @@ _EXTRA_FALL, _BEND, _SLOPE, _LEVEL = 2.5, 1.2, 3.0, 6.0
 # Those of the tails a, b and c, with the mean of c; and those of a root's offset and slope.
 _TAIL_DEVIATIONS, _USUAL_GROWTH, _ROOT_OFFSET, _ROOT_SLOPE = (100, 300, 0.2), 0.3, 4.0, 1.5
 _TAILS = len(_TAIL_DEVIATIONS)
-# A band holds this share of the nodes' need. The others are kept for all frequencies, and for each
-# root, so that neither is lost for good.
+# A band is cut where it holds this share of the sum of `node_needs`. The next shares are spread
+# over all its frequencies, and given to each root, so that none is left without nodes.
 _HELD_NEED, _EVEN_SHARE, _ROOT_SHARE = 0.99, 0.15, 0.03
-# A node of leverage 1 needs this many to replace it.
-_MOST_NEED = 10 / 3
+# A feature of leverage 1 is replaced by this many.
+_MOST_REPLACEMENTS = 10 / 3
 # Nodes are drawn again if a chart keeps less than this share, from at most so many times as many.
 _KEPT_SHARE, _MOST_OVERDRAWN = 0.8, 4
 
@@ -117,9 +118,9 @@ class Spectrum:
         return Hyperprior(mean, precision, lower, upper)
 
     def analytic(self, corner: float) -> Hyperprior:
-        """A firm preference for a power times an exponential, the spectrum of an analytic field.
+        """A firm hyperprior for a power times an exponential, the spectrum of an analytic field.
 
-        Such a tail foretells the frequencies that no reading has yet asked for.
+        Such a tail extrapolates to frequencies that the readings do not show.
         """
         prior, count = self.hyperprior(corner), len(self.knots)
         bends = np.diff(np.eye(count), 2, axis=0) / _ANALYTIC_BEND
@@ -153,7 +154,8 @@ class SpectrumTerm(Term):
 
     @cached_property
     def _design(self) -> tuple[Array, Array]:
-        """The design that multiplies all but the stretch, and its derivative in log r."""
+        """The matrix that takes all hyperparameters but the stretch to the log-density at the
+        nodes, and the derivative of the log-density in log r."""
         spectrum, theta, size = self.spectrum, self.theta, self.radii
         rho, count = np.log1p(size), len(spectrum.knots)
         place = np.minimum(rho / _KNOT_SPACING, count - 1)
@@ -198,8 +200,8 @@ class SpectrumTerm(Term):
         return replace(self, hyperprior=replace(self.hyperprior, mean=mean), theta=theta)
 
     def tamed(self, gains: Array) -> SpectrumTerm:
-        """The term with a tail so steep that readings with these `gains` (probes, nodes) are not
-        swamped by their highest frequencies, as those of a high derivative would be."""
+        """The term with its tail a steepened until the highest frequencies no longer dominate
+        readings with these `gains` (probes, nodes), as they would those of a high derivative."""
         term, is_low = self, self.radii <= max(np.quantile(self.radii, 0.02), _LOW_RADIUS)
         for rate in 4.0 ** np.arange(1, 6):
             shares = gains**2 * np.exp(term.log_variances[:: self.width])
@@ -236,7 +238,8 @@ class SpectrumTerm(Term):
         return fixed_term(self.kind, self.basis, lifted)
 
     def adapted_band(self, leverages: Array, widen: float) -> Band:
-        """A band that puts nodes where the data determined the weights of these ones."""
+        """A band whose density of nodes follows the `node_needs` of these `leverages`, and which
+        reaches `widen` times as far."""
         stretch, rho = self.spectrum.stretch(self.theta), np.log1p(self.radii)
         need = node_needs(leverages).reshape(-1, self.width).sum(axis=1) + NEGLIGIBLE
         order = np.argsort(rho)
@@ -256,8 +259,8 @@ class SpectrumTerm(Term):
 
 
 def node_needs(leverages: Array) -> Array:
-    """How many features should replace each one. A leverage near 1 asks for several."""
-    return np.asarray(leverages / (1 + 1 / _MOST_NEED - leverages))
+    """How many features should replace each one: h/(1.3 − h) for its leverage h."""
+    return np.asarray(leverages / (1 + 1 / _MOST_REPLACEMENTS - leverages))
 
 
 def spectrum_term(
@@ -269,7 +272,8 @@ def spectrum_term(
     theta: Array,
     rng: np.random.Generator,
 ) -> SpectrumTerm | None:
-    """About `features` features on a chart; None if the chart adds nothing to the others."""
+    """A spectrum with about so many `features` on a chart; None if the chart adds nothing to the
+    others."""
     chart: Chart = space.charts[spectrum.chart]
     wanted = max(features / (2 * chart.variety.count), 4.0)
     count = int(np.ceil(wanted / chart.branches)) * chart.branches

@@ -13,7 +13,8 @@ from epgp.model.terms import Grouped, Hyperprior, fixed_term
 from epgp.precision import TINY
 from epgp.solutions.waves import OUTER, Waves
 
-# In the log-variance: of the waves that fade into the box, and of the favour for one direction.
+# The starting log-variance of evanescent waves, relative to the others, and the hyperprior's
+# deviation, which limits the preference for one direction.
 _FADING, _FAVOUR = -3.0, 4.0
 
 
@@ -43,7 +44,8 @@ def tone(waves: Waves, frequency: complex, variance: float, price: float) -> Gro
 
 
 def tone_jacobian(waves: Waves, term: Grouped, weights: Array) -> Grouped:
-    """The derivative of a tone with these weights in its frequency, for the doubt about that."""
+    """The derivative in its frequency of a tone with these weights. As a term, it carries the
+    uncertainty of that frequency."""
     space, blocks = waves.space, []
     parts = zip(
         waves.charts,

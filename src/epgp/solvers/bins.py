@@ -1,4 +1,4 @@
-"""Stretches of channels, whose means carry what a stream of rows says about offsets and drift."""
+"""Bins along channels, whose means and slopes carry the offsets and drift of a stream of rows."""
 
 from __future__ import annotations
 
@@ -82,7 +82,8 @@ class Bins:
         return Bins(key[order], group[order], start[order])
 
     def with_lone_errors(self, data: Observations, noise: Noise) -> Observations:
-        """A reading with no bin shares its offset and drift with no other, so they are noise."""
+        """The data with the offset and drift of each reading that has no bin added to its
+        independent noise, since it shares them with no other."""
         if data.channels is None or not noise.shared:
             return data
         errors, is_lone = data.errors(noise), ~np.isin(data.channels.key, self.key)
@@ -124,6 +125,7 @@ class Bins:
         return total.reshape(2, count, -1)
 
     def summary(self, sums: Array, noise: Noise) -> BinRows:
+        """The rows of each bin's mean and slope, from the `sums` over all readings."""
         filled = sums[0, :, -2] > 0
         plain, timed = sums[:, filled]
         group, weight, centre = self.group[filled], plain[:, -2], plain[:, -1] / plain[:, -2]

@@ -73,7 +73,7 @@ class Data:
 
     def worth_reading(self, noise: Noise) -> Data:
         """The data without the stream, if the sensors drift by more than their noise between the
-        rows in memory. Further rows would then only bend the field to the drift."""
+        rows in memory. Further rows would then only make the field fit the drift."""
         if self.stream and np.median(self.held.errors(noise).drift_ratios) > 1:
             return replace(self, stream=None)
         return self
@@ -101,7 +101,8 @@ class Data:
         return first if self.held.size > 1.4 * first else self.held.size
 
     def towards(self, goal: int, rows: int) -> int:
-        """The next number of rows on the way to `goal`: at first their geometric mean."""
+        """The next number of rows after `rows` on the way to `goal`: their geometric mean while the
+        rows are few and the goal is far, and then the goal."""
         goal_in_memory = min(goal, self.held.size)
         is_far = 3 * rows < goal_in_memory and rows < 1.5 * self.first_rows
         return int(np.sqrt(rows * goal_in_memory)) if is_far else goal

@@ -81,11 +81,12 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class Curvature:
-    """The loss near one choice of the hyperparameters, and how far a step may `reach`.
+    """The gradient and two Hessians of the loss in the hyperparameters, and the longest step,
+    `reach`.
 
-    Each variance's curvature is taken along MacKay's update, so that one step mends an error of
-    orders of magnitude. The Hessian `separate` gives that update itself. `joint` is the average
-    information, which also knows that one variance can stand in for another.
+    Each variance's curvature is the secant along MacKay's update, so that one step can correct an
+    error of orders of magnitude. The block-diagonal Hessian `separate` gives that update itself.
+    `joint` is the average information matrix, which also has the coupling between variances.
     """
 
     gradient: Array
@@ -129,7 +130,8 @@ class Conditioned(ABC):
 
     @property
     def _deviance(self) -> float:
-        """yᵀC⁻¹y + log det C, for readings y over their independent errors, of covariance C."""
+        """yᵀC⁻¹y + log det C, where y are the readings over the deviations of their independent
+        errors, and C is the covariance of y."""
         raise NotImplementedError
 
     @property

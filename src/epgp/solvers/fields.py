@@ -33,7 +33,7 @@ MOST_BINS = 3000
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """The `values` of some probes."""
+    """Readings that a field is conditioned on: the `values` of some probes, and their `errors`."""
 
     probes: tuple[Probe, ...]
     values: Array
@@ -56,12 +56,13 @@ NOTHING = Seen((), np.zeros(0), ErrorCovariance.independent(np.zeros(0)))
 
 
 class HeldSeries(Protocol):
-    """Readings that a field was conditioned on all at once. It predicts them from each other, and
-    takes no further ones."""
+    """The readings of a record or a lattice, on which a field was conditioned all at once. They can
+    be cross-validated, but no further ones can be added."""
 
     @property
     def is_record(self) -> bool:
-        """Whether they are a long record. Its field holds them whole, and takes up any pattern."""
+        """Whether they are a long record. Its field stores every reading, and its spectrum absorbs
+        any pattern in the residuals."""
 
     @property
     def size(self) -> int:
@@ -144,7 +145,7 @@ class FeatureField:
         return FeatureField.of(model.basis, model.kinds, model.scales)
 
     def standardised(self, design: Array) -> Array:
-        """Features (n, F), which are overwritten, as those of standard normal weights."""
+        """The design for standard normal weights, from features (n, F), which are overwritten."""
         design *= self.scales
         return design if self.loadings is None else self.loadings.after(design)
 
@@ -175,14 +176,14 @@ class FeatureField:
         return replace(self, weights=self._solved[0] if weights is None else weights)
 
     def given(self, seen: Seen, weights: Array | None = None) -> FeatureField:
-        """`weights` are the new mean, if that is known."""
+        """The field conditioned on further readings. `weights` are the new mean, if known."""
         return replace(self, seen=self.seen + seen)._with_weights(weights)
 
     def given_rows(
         self, design: Array, values: Array, errors: ErrorCovariance, weights: Array | None = None
     ) -> FeatureField:
-        """The field given further rows that are reduced already. What it has seen is reduced with
-        them."""
+        """The field conditioned on further rows of a reduced design. The readings that it has seen
+        are reduced with them, by QR and by merging neighbours in each channel."""
         rows, earlier = self._rows()
         rows = np.vstack([rows, np.column_stack([self.standardised(design.copy()), values])])
         errors = earlier + errors
@@ -253,7 +254,8 @@ class FeatureField:
         return [(kind, block.combined(own)) for kind, block, own in blocks]
 
     def precision(self, seen: Seen) -> Precision:
-        """The inverse of some readings' prior covariance, with their errors."""
+        """The diagonal of (K + N)⁻¹ and the product with it, for some readings' prior covariance K
+        and their errors' covariance N."""
         errors = seen.errors
         design = self.standardised(features(self.basis, seen.probes))
         ridge = Ridge(errors.whiten(design), seen.values)

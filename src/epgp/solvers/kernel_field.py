@@ -18,7 +18,7 @@ from epgp.model.kernels import Kernel
 from epgp.settings import TILE_ENTRIES
 from epgp.solvers.fields import FeatureField, Precision, Seen
 
-# Times √n, the share of each reading's prior variance that rounding leaves in doubt.
+# Times √n, the rounding error of each reading's prior variance, as a share of it.
 _ROUNDING = 4e-16
 
 
@@ -117,7 +117,7 @@ class KernelField:
         return self._combined(probe, self._weights[:, None])[:, 0]
 
     def _explained(self, probe: Probe) -> Array:
-        """A matrix whose Gram matrix is the covariance that the data remove."""
+        """R⁻ᵀ·K(data, probe), whose Gram matrix is the covariance that the data remove."""
         cross = self._prior((probe,), self.seen.probes)
         return solve_triangle(self._factored[0], cross.T, transposed=True)
 
@@ -128,7 +128,7 @@ class KernelField:
         return (waves, *self.trend), np.append(np.ones(waves.size), self.trend_scales)
 
     def _sample_root(self, probe: Probe) -> Array:
-        """A matrix whose Gram matrix is the covariance of the samples.
+        """A matrix whose Gram matrix is the covariance of the posterior samples.
 
         Their frequencies are bounded, so it stays finite where the kernel's variance diverges.
         """

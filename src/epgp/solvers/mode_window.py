@@ -31,7 +31,8 @@ def window_round(space: Space, positions: Array) -> Array:
 
 
 def windowed_space(problem: Problem, values: Array) -> Space:
-    """The problem's space, with a window round the readings if they need modes that peak elsewhere.
+    """The problem's space, with its modes normalised on a window round the readings if the evidence
+    clearly prefers that.
 
     Modes that are bounded on the whole box are the safer prior: the fast mode of a stiff system
     would otherwise fit the noise of the first reading, and explode just before it.

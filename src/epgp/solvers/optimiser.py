@@ -20,7 +20,7 @@ from epgp.solvers.ridge import RidgeFit
 
 # The gain that is expected of a change of terms, after which a fit will be learned again.
 Pending = Callable[[Conditioned], float]
-# A step that gains less than this share of that is not worth taking.
+# A step that gains less than this share of the pending gain is not worth taking.
 _SHARE_OF_PENDING = 0.2
 # The weight of the separate Hessian, and the shares of a step that are tried in turn.
 _FIRST_SLACK, _LEAST_SLACK, _LENGTHS = 0.3, 0.02, (1.0, 0.5, 0.15)
@@ -47,10 +47,11 @@ def promised_gain(fit: Conditioned) -> float:
 def ascend(
     fit: Conditioned, tolerance: float, steps: int, pending: Pending = lambda fit: 0.0
 ) -> Conditioned:
-    """Newton steps, until one promises or gains less than `tolerance` nats, or little beside
-    what is `pending`.
+    """Newton's method on the hyperparameters, until a step promises or gains less than `tolerance`
+    nats, or than a fifth of the `pending` gain.
 
-    The Hessian blends the two of `Curvature`. A failed step gives more `slack` to the separate one.
+    The Hessian is (1 − slack)·joint + slack·separate, from the `Curvature`. A failed step raises
+    the slack, as it would the damping in Levenberg–Marquardt.
     """
     slack = _FIRST_SLACK
     for _ in range(steps):

@@ -30,9 +30,11 @@ _MOST_RISE, _SHORTER = 4.0, 0.6
 def mackay_step(
     counts: Array, squares: Array, jacobian: Array, hyperprior: Hyperprior, theta: Array
 ) -> Array:
-    """The step in `theta` that matches squares to counts, as if the variances did not interact.
+    """MacKay's update as a step in `theta`, with the variances taken to be independent.
 
-    Each has determined `counts` numbers, whose squares sum to `squares` in units of the variance.
+    It minimises ½·Σ (counts·δ + squares·e^−δ) and the hyperprior's penalty, for the changes
+    δ = jacobian·step of the log-variances. `counts` are the effective numbers of determined
+    weights, and `squares` their squared means in units of their variances.
     """
     step = np.zeros(len(theta))
     for _ in range(SOME_STEPS if len(theta) else 0):
@@ -203,7 +205,7 @@ class RidgeFit(Conditioned):
         sums = np.vstack([own.T @ (change * duals) for change, own in changes])
         moves = errors.whiten(np.hstack([change[:, :1] * own for change, own in changes]))
         counts = sums[:, 1:].mean(axis=1)
-        # Rows that were merged away had independent errors, and told nothing about the weights.
+        # Rows that the reduction removed had independent errors, and no information on the weights.
         counts[: members.shape[1]] += self.design.counts - members.sum(axis=0)
         return counts, sums[:, 0], moves
 

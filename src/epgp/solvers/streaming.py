@@ -28,7 +28,7 @@ _COARSEST_ACCURACY = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """All that the evidence needs of some readings. Tallies of different readings add."""
+    """The sufficient statistics of some readings. Tallies of different readings add."""
 
     sums: dict[int, Sums]  # by noise group
     counts: Array
@@ -114,7 +114,8 @@ def _tally(
 
 
 def needed_accuracies(sample: Observations, noise: Noise, count: int) -> Array:
-    """For each group, the relative error in a Gram matrix that stays well below the prior's part.
+    """For each group, the relative accuracy of a Gram matrix at which its error stays well below
+    the prior's precision.
 
     `sample` stands for `count` readings.
     """

@@ -16,7 +16,7 @@ from epgp.model.kernels.symbols import scalar_polynomial
 from epgp.precision import NEGLIGIBLE
 from epgp.region.lattice import lattice
 
-# The most waves in a sample. Those of saved models must never change.
+# The most waves in a sample. Changing it would change the samples of saved models.
 _MAX_NODES = 8192
 
 

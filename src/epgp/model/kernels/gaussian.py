@@ -17,9 +17,9 @@ from epgp.region.lattice import lattice
 # Diffusion begins this long before the box does. Covariances with points of the box then exist
 # twice as far back, a quarter of its width. Doubling it costs three digits on a heat pulse.
 HEAD_START = 0.25
-# Dense data leave only the spectrum's tail in doubt, so nodes are drawn wider than the measure.
+# Dense data leave only the spectrum's tail uncertain, so nodes are drawn wider than the measure.
 _WIDENING = 1.8
-# The waves in a sample, for each variable. Those of saved models must never change.
+# The waves in a sample, for each variable. Changing it would change the samples of saved models.
 _NODES = 512
 
 

@@ -19,7 +19,7 @@ from epgp.solvers.lattices.design import lattice_values
 
 # The relative accuracy of the transforms for a mean or a sample.
 ACCURACY = NUMERICAL_ZERO
-# A reading is taken to owe at most this share of its fitted value to itself.
+# The cap on a reading's leverage, which is estimated from a few draws and may exceed 1.
 _MOST_LEVERAGE = 0.9
 # In radians: how far waves are followed beyond the box, along the axes that have no lattice.
 _FARTHEST_PHASE = 1000.0
@@ -64,8 +64,9 @@ class LatticeField:
         return np.asarray(waves.T + superpose([self.trend], self.trend_weights[1:].T, probe))
 
     def _wrapped(self, probe: Probe) -> Array:
-        """The variance that the period adds. From the middle of its margin on, the mean repeats the
-        other side of the box, and is as wrong as another draw of the prior."""
+        """The variance that is added for the periodicity of the prior. From the middle of the
+        period's margin on, the mean repeats the other side of the box, and its error has twice the
+        prior's variance."""
         lattice, points = self.lattice, probe.points
         others = np.abs(points[:, lattice.other_axes]).max(axis=1, initial=1, keepdims=True)
         beyond = np.abs(points[:, lattice.axes]) - 1 + self.travel / 2 * (others - 1)
@@ -106,7 +107,7 @@ class LatticeField:
 
 @dataclass(frozen=True, eq=False)
 class LatticeRows:
-    """The `HeldSeries` of a `field`, whose rows show only in its mean and its draws."""
+    """The `HeldSeries` of a lattice. It stores no rows, and works from the mean and the draws."""
 
     field: LatticeField
     is_record, size = False, 1
@@ -132,8 +133,8 @@ class LatticeRows:
         return np.asarray(misses - (self._offsets(data.channels.key)[0] if data.channels else 0))
 
     def held_out(self, data: Observations, absent: Array) -> tuple[Array, Array]:
-        """A residual over one less the leverage, which is the posterior's variance over the
-        noise's."""
+        """Leave-one-out residuals r/(1 − h), where the leverage h is the posterior variance over
+        that of the noise."""
         noise = data.deviations(self.field.noise) ** 2
         leverages = np.concatenate([*map(self.field.variance, data.probes)]) / noise
         factors = 1 / (1 - np.minimum(leverages, _MOST_LEVERAGE))
@@ -147,7 +148,8 @@ class LatticeRows:
         )
 
     def shared_errors(self, data: Observations) -> tuple[Array, Array, Array]:
-        """A channel that has no offset in the model gets the mean of its residuals."""
+        """Each channel's offset and its deviation, and no drift. A channel that has no offset in
+        the model gets the weighted mean of its residuals."""
         assert data.channels is not None
         chain, labels = data.channels.chain, data.channels.labels
         offsets, deviations = self._offsets(np.unique(data.channels.key[chain]))

@@ -19,9 +19,12 @@ from epgp.solvers.lattices.solution import LatticeSolution
 
 
 def posterior_field(solution: LatticeSolution, noise: Noise) -> LatticeField:
-    """A variance from m draws makes errors follow Student's t. So the draws are enlarged by the
-    ratio of its 97.5% quantile to the Gaussian one; and further if the `noise` has turned out
-    larger than the solution assumed."""
+    """The posterior of a solution, with its draws enlarged.
+
+    Errors over a deviation from m draws follow Student's t. So the draws are multiplied by the
+    ratio of its 97.5% quantile to the Gaussian one, and by more if the `noise` has turned out
+    larger than the solution assumed.
+    """
     prior, count = solution.prior, len(solution.truths)
     noise = replace(noise, shared=prior.noise.shared)
     factor = float(student_factor(count) / np.sqrt(count))
@@ -64,8 +67,11 @@ class LatticeFit(Conditioned):
 
     @cached_property
     def _deviance(self) -> float:
-        """Approximate. At learned variances yᵀC⁻¹y is the number of readings. Each weight adds
-        log(1 + S/N) to log det C, in so far as the readings see it."""
+        """An approximation of yᵀC⁻¹y + log det C.
+
+        At learned variances, yᵀC⁻¹y is the number of readings. log det C is Σ log(1 + S/N) over the
+        weights, scaled by the share of them that the readings determine.
+        """
         solution, noise = self.solution, self.solution.prior.noise
         ratios = solution.prior.variances * solution.information
         seen = solution.determined / np.sum(ratios / (1 + ratios))

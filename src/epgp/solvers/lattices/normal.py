@@ -24,7 +24,7 @@ from epgp.solvers.lattices.sums import LatticeSums
 
 # Cells that are transformed at a time: within a processor's cache, or enough to fill a GPU.
 _CACHED_CELLS, _DEVICE_CELLS = 1 << 18, 1 << 25
-# The gain of so many steps tells how much is left to gain.
+# The fall in χ² over so many steps is taken as the estimate of what remains.
 _PATIENCE = 8
 
 
@@ -102,10 +102,10 @@ class NormalEquations:
         return self._gram_product(vectors) + self._precisions * vectors
 
     def _iteration(self, targets: Array, truths: Array) -> Iterator[tuple[Any, Any]]:
-        """The solutions after each step, and the fall in their χ².
+        """Conjugate gradients: the solutions after each step, and the fall in their χ².
 
-        It starts with the trend, and then the lowest frequencies. The others could imitate both
-        within the box, and would be slow to give them back.
+        The start is solved for in the trend, and then in the lowest frequencies. Higher ones can
+        imitate both within the box, and the iteration would be slow to undo that.
         """
         xp, preconditioner = self._arrays.xp, self._preconditioner
 

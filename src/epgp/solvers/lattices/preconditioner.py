@@ -17,14 +17,14 @@ from epgp.settings import CACHE_ENTRIES
 from epgp.solvers.lattices.prior import LatticePrior
 from epgp.solvers.lattices.sums import Density, LatticeSums
 
-# For each cell of a step, the dense block may take so many cubed weights to invert and entries to
-# form. It has at most so many weights.
+# Limits on the dense block of n weights: on n³ and on the work of forming it, each for one cell
+# that a step transforms; and on n itself.
 _INVERTED, _FORMED, _MOST_COARSE = 700.0, 1.0, 3000
 
 
 def _inverse(matrix: Array, doubt: float) -> Array:
-    """The inverse of a positive matrix, with its diagonal raised by its entries' relative
-    `doubt`."""
+    """The inverse of a positive definite matrix whose entries have the relative error `doubt`. The
+    diagonal is raised by that share, or by more if Cholesky fails."""
     sizes = np.sqrt(np.diagonal(matrix))
     scaled = matrix / sizes / sizes[:, None]
     while (factor := cholesky(scaled + doubt * np.eye(len(sizes)))) is None:
@@ -54,8 +54,9 @@ def coarse_gram(grid: Toeplitz, density: Density, profiles: Array, coarse: Array
 
 
 class Preconditioner:
-    """H⁻¹ itself among the border and the lowest frequencies. At each other site, it is what H⁻¹
-    would be if the readings were spread evenly over the whole period.
+    """An approximation of H⁻¹. It is the dense inverse among the border and the lowest frequencies.
+    At each other site, it is what H⁻¹ would be if the readings were spread evenly over the whole
+    period.
 
     It is built from the `blocks` (sites, functions, functions) of AᵀWA on its diagonal, and its
     `gram` at the `coarse` sites.
@@ -107,8 +108,9 @@ class Preconditioner:
 
 
 def coarse_sites(prior: LatticePrior, columns: int) -> Array:
-    """The lowest, as many as take a small part of the time that so many columns' steps do. On
-    precise readings the steps would be many, so a small lattice is then taken whole."""
+    """The sites of the dense block: the lowest frequencies, as many as cost little beside the
+    iteration for so many `columns`. Precise readings need many steps, so a small lattice is then
+    taken whole."""
     lattice, work = prior.lattice, prior.cells * columns
     if not prior.is_single and lattice.size <= 2 * _MOST_COARSE:
         return np.arange(lattice.shape[1])

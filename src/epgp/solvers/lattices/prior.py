@@ -1,4 +1,4 @@
-"""The linear Gaussian model of a large field, and the rows as its passes see them."""
+"""The linear Gaussian model of a large field, and its rows in chunks."""
 
 from __future__ import annotations
 
@@ -128,8 +128,8 @@ class LatticePrior:
         return own.reshape(len(vectors), *self.lattice.shape), border.real
 
     def drawn(self, number: int) -> Array:
-        """One draw of all weights. Each has a random phase or sign and its mean square, which
-        leaves sums of them Gaussian and their energy certain."""
+        """One prior draw of all weights. Each has a fixed size and a random phase or sign, so their
+        sums are still nearly Gaussian, while estimates of variances scatter less."""
         rng, border = np.random.default_rng(number), np.sqrt(self.border_variances)
         waves = np.sqrt(2 * self.variances) * np.exp(2j * np.pi * rng.random(self.lattice.shape))
         border[self.trend.size : self.dense_size] = 0  # The coefficients are taken to be right.

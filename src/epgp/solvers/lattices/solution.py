@@ -53,7 +53,7 @@ class LatticeSolution:
 def solved(
     prior: LatticePrior, stream: Stream, draws: int, effort: StoppingRule
 ) -> LatticeSolution:
-    """One pass over the rows, and then the iteration."""
+    """The solution with so many `draws`: one pass over the rows, and then conjugate gradients."""
     size, border = prior.variances.size, len(prior.border_variances)
     require_memory(
         4 * prior.cells + size * (3 * border + 14 * (draws + 1)),

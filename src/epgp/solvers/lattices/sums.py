@@ -41,8 +41,8 @@ class Density:
 
 @dataclass(frozen=True, eq=False)
 class LatticeSums:
-    """With A the lattice's design, B the border's, and W the readings' precisions. Sums of
-    different rows add."""
+    """The sums over rows that the normal equations need. A is the lattice's design, B the border's,
+    and W the readings' precisions. Sums of different rows add."""
 
     densities: dict[bytes, Density]  # which give AᵀWA
     cross: Array  # AᵀWB: (border, lattice)

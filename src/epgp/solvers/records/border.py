@@ -62,7 +62,7 @@ class Border:
 
     @cached_property
     def values(self) -> Array:
-        """The statistic of series that are zero."""
+        """The statistic s for y = 0."""
         values = self.seen.values - self.prior.levels(self.seen.probes)
         return np.pad(values, (0, basis_size(self.transients)))
 
@@ -143,7 +143,7 @@ class Border:
         return np.asarray(self._parts[0] @ self.factor)
 
     def scores(self, series: Array, values: Array | None = None) -> Array:
-        """Tᵀs for one series, and for other `values` than its own."""
+        """Tᵀs for one series y. Any `values` take the place of the border's own."""
         values = self.values if values is None else values
         return np.asarray((values + series.ravel() @ self._parts[0]) @ self.factor)
 
@@ -182,7 +182,7 @@ class Border:
         return factor @ (self.signs * self.scores(series)) / precisions, precisions**-0.5
 
     def drawn(self, series: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """For a draw of the stationary series, one of the whole series and of the `values`."""
+        """A prior draw of the whole series and the `values`, given a stationary `series`."""
         normal, rows = rng.standard_normal(len(self.signs)), self.count
         series = series + self.series @ normal[rows:]
         values = np.linalg.solve(self.factor[:rows, :rows].T, normal[:rows])

@@ -27,10 +27,11 @@ def series_of(spectra: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    """At each of some frequencies, orthonormal `vectors` (bins, channels, size) that span what the
-    waves give the channels. Each lies among channels with the same noise as its `owner` has.
+    """At each of some frequencies, orthonormal `vectors` (bins, channels, size) that span the
+    waves' values at the channels. Each vector lies within one noise group, and `owners` has a
+    channel of that group.
 
-    Without vectors, the channels are their own frame.
+    Without vectors, the frame is the identity.
     """
 
     owners: Array
@@ -48,8 +49,9 @@ class Frames:
 
 @dataclass(frozen=True, eq=False)
 class Circulant:
-    """A matrix (channels, channels) for each frequency: `blocks` within the `frames` at the `bins`,
-    and elsewhere the `diagonal` (frequencies, channels).
+    """A block-circulant matrix, stored as one matrix (channels, channels) for each frequency:
+    `blocks` within the `frames` at the `bins`, and elsewhere the `diagonal` (frequencies,
+    channels).
 
     Series have the shape (steps, channels, columns).
     """
@@ -149,7 +151,8 @@ class Circulant:
         return float(self._total(logs))
 
     def among(self, chosen: Array, columns: Array) -> Array:
-        """The product with the block of some `chosen` (steps, channels) readings."""
+        """The product of `columns` with the submatrix of some `chosen` (steps, channels)
+        readings."""
         result, places = np.empty_like(columns), np.flatnonzero(chosen)
         for tile in tiles(columns.shape[1], chosen.size, TILE_ENTRIES):
             series = np.zeros((chosen.size, tile.stop - tile.start))

@@ -21,15 +21,16 @@ from epgp.solvers.records.stationary import Stationary
 _DRAW_TOLERANCE = 5.0
 # The frequencies of a record that a joint covariance is summed over.
 _COVARIANCE_BINS = 150
-# Of variances that are interpolated between places, as a share of the largest.
+# The error of variances that are interpolated between places, as a share of the largest.
 _ACCURACY = SOLVED
 
 
 @dataclass(frozen=True, eq=False)
 class RecordField:
-    """A stationary prior, given the rows of a `border` and the series of a record.
+    """A stationary prior, conditioned on the rows of a `border` and the series of a record.
 
-    Those are moved to the times of their cells, and `filled` in with their conditional mean.
+    The series are moved to the times of their cells, and their gaps are `filled` with the
+    conditional mean.
     """
 
     border: Border
@@ -109,8 +110,8 @@ class RecordField:
         return np.ravel(steady + ((shifts + columns @ scores) ** 2).sum(axis=2))
 
     def covariance(self, first: Probe, second: Probe) -> Array:
-        """The covariance from an even sample of the bins, as if the series were complete and all
-        there is."""
+        """An approximate covariance, from an even sample of the bins. Unlike `variance`, it ignores
+        the gaps and the border."""
         prior, count = self.prior, min(_COVARIANCE_BINS, len(self.prior.bins))
         bins = np.linspace(0, len(prior.bins) - 1, count).astype(int)
         one, other = (
@@ -121,7 +122,8 @@ class RecordField:
         return np.asarray(scale * np.tensordot(one, other, ((0, 2), (0, 2))))
 
     def _draws(self, numbers: range, seed: int) -> tuple[Array, Array]:
-        """Weights less their means. Each number has a generator of its own."""
+        """Posterior draws of the weights less their means, by Matheron's rule. Each of the
+        `numbers` seeds a generator of its own."""
         prior, border, (spectra, scores) = self.prior, self.border, self._gaps
         deviations = np.sqrt(np.hstack([prior.variances, prior.covariance.within]))
         size, width = deviations.size, prior.variances.shape[1]
@@ -146,7 +148,8 @@ class RecordField:
         return len(self.prior.record.keys)
 
     def growth(self, points: Array) -> float:
-        """Far from the domain the period would repeat the record. Transients grow before it."""
+        """The largest exponent at these points, which includes that of transients before the start.
+        It is infinite far outside the domain's times, where the period would repeat the record."""
         axis, beyond = (
             self.prior.record.axis,
             np.maximum(np.abs(points).max(axis=0, initial=0) - 1, 0),

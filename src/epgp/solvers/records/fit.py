@@ -51,10 +51,11 @@ _ROUNDED = 1.03
 
 @dataclass(frozen=True, eq=False)
 class RecordTrial:
-    """A record's snapshots at some coefficients.
+    """A record's snapshots and band powers at some values of the coefficients.
 
-    The known part of the field depends on those, so the series have had a `shift` since they were
-    filled. The mean is that of the filled series of the `field`, with these waves.
+    The known part of the field depends on those values, and has changed the series by `shift` since
+    they were filled. `mean` conditions the waves at these values on the filled series of the
+    `field`.
     """
 
     rows: RecordRows
@@ -108,7 +109,7 @@ class RecordTrial:
         return None
 
     def border(self, errors: ErrorCovariance | None = None) -> Border:
-        """The other rows have these `errors`, or else those of the series."""
+        """The border under this power. Its rows have these `errors`, or else the series' noise."""
         rows, record, others = self.rows, self.rows.record, self.rows.others
         waves = rows.waves.at(record.frequencies(self.power.occupied))
         prior = Stationary(record, self.power, waves, rows.known)
@@ -129,8 +130,9 @@ class RecordTrial:
 
 
 def _noise(rows: RecordRows, power: BandPower) -> Noise:
-    """The record's noise, with the exponential correlation that is most like the errors' own. A
-    column that has no series starts with their relative noise."""
+    """The `Noise` that matches a record's band powers. Its drift is the Ornstein–Uhlenbeck process
+    with their variance and median frequency. A column that has no series starts with the series'
+    mean relative noise."""
     record, groups = rows.record, rows.held.groups
     members = record.group[:, None] == np.arange(len(groups))
     means, has_series = members / np.maximum(members.sum(axis=0), 1), members.any(axis=0)
@@ -153,8 +155,9 @@ def _noise(rows: RecordRows, power: BandPower) -> Noise:
 
 
 def _loosened(rows: RecordRows, border: Border, series: Array) -> Border:
-    """The border with a larger noise for each group of the border's rows that is clearly missed. A
-    few outliers among measurements do not count, and a noise that was given stays."""
+    """The border with a larger noise for each group of its rows whose leave-one-out residuals are
+    clearly too large. Those of measurements are judged by their median, and a stated noise
+    stays."""
     groups, group = rows.held.groups, rows.held.group[rows.others]
     for _ in range(SOME_STEPS):
         scores, errors = np.abs(np.divide(*border.held_out(series))), border.seen.errors
@@ -170,7 +173,7 @@ def _loosened(rows: RecordRows, border: Border, series: Array) -> Border:
 
 
 class RecordFit(Conditioned):
-    """The stationary prior of a `trial`, conditioned on its rows. It has learned its variances."""
+    """The stationary prior of a `trial`, whose variances are learned, conditioned on its rows."""
 
     def __init__(self, trial: RecordTrial, field: RecordField) -> None:
         self.trial, self._field, rows = replace(trial, field=field, shift=0.0), field, trial.rows
@@ -188,8 +191,8 @@ class RecordFit(Conditioned):
 
     @cached_property
     def _deviance(self) -> float:
-        """The deviance of the measurements given the conditions. Readings in one cell count by
-        their scatter."""
+        """−2·log p(measurements | conditions). Readings that share a cell enter by their mean, and
+        their scatter about it is taken to have its expected size."""
         field, rows = self.field, self.trial.rows
         prior, border, filled, cells = field.prior, field.border, field.filled, rows.cells
         energy = np.vdot(filled, prior.precision @ filled[..., None])
@@ -267,7 +270,8 @@ class Turns:
         return fit
 
     def _takes_transients(self, field: RecordField) -> bool:
-        """Whether they join now, as the first readings are far from any stationary field."""
+        """Add transients to the rows if the first readings' leave-one-out residuals are too large
+        for a stationary field, and return whether they were added."""
         read = ~self._rows.record.missing
         duals = field.border.gradient(field.filled) ** 2 / field.prior.precision.variances
         first = duals[read][: _FIRST_STEPS * read.shape[1]].mean()
@@ -289,8 +293,8 @@ class Turns:
                 return
 
     def fit(self, first: tuple[SharedKind, ...] = ()) -> RecordFit:
-        """Sensors' errors other than the `first` come second, as they would explain a poor filling
-        and so keep it in place."""
+        """The record's fit. It settles with the `first` kinds of shared errors, and only then with
+        all: they would otherwise absorb a poor filling of the gaps, and so keep it in place."""
         shared = self._rows.data.problem.errors.shared
         for kinds in dict.fromkeys([first, shared]):
             self._settle(kinds)
@@ -302,7 +306,8 @@ class Turns:
     def relaxed(self, strict: RecordFit) -> RecordFit | None:
         """The fit with a random source in place of any drift, if that fits the series better.
 
-        The source is tried in the bands that have sensors' errors, or that may have none.
+        The source is tried in the bands that have shared errors, and in those where the problem
+        allows none.
         """
         problem, trial = strict.trial.data.problem, strict.trial
         shared, errors = problem.errors.shared, trial.power.errors

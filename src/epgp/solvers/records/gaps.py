@@ -30,8 +30,8 @@ def bridged(series: Array, missing: Array) -> Array:
 
 
 def faded(series: Array, missing: Array) -> Array:
-    """Tapered to each channel's mean towards the longest gap of all channels. Unlike a straight
-    line across that, this adds no slow waves to a band that has none."""
+    """The bridged series, tapered to each channel's mean towards the longest gap that all channels
+    share. Unlike a straight line across that gap, this adds no power at low frequencies."""
     lengths = _run_lengths(unread := np.asarray(missing.all(axis=1, keepdims=True))) * unread
     is_read, means = lengths[:, 0] < lengths.max(), np.nanmean(series, axis=0)
     distances = scipy.ndimage.distance_transform_cdt(np.tile(is_read, 3))[
@@ -61,8 +61,9 @@ class Gaps:
 
     @cached_property
     def _kinds(self) -> list[tuple[Array, Circulant]]:
-        """Gaps of like length, of most channels or of a few, and about the inverse of their block
-        of Q: that of its average over the frequencies that such a gap cannot tell apart."""
+        """The blocks of the preconditioner. Gaps are classed by their length, and by whether most
+        channels share them. Each class gets the inverse of the precision, averaged over the
+        frequencies that such a gap cannot resolve."""
         missing, kinds = self.missing, []
         scales = (np.log(lengths := _run_lengths(missing)) // np.log(_ALIKE)).astype(int)
         is_shared = np.mean(missing, axis=1, keepdims=True) > 0.5
@@ -107,8 +108,8 @@ class Gaps:
         """What to add to the missing readings of some series y to minimise yᵀQy, where Qy has the
         `gradients` (missing, columns) there. That gives them their conditional mean.
 
-        Block conjugate gradients do it, until some steps gain less than the `tolerance`. What slows
-        them lies at the edges of gaps, and is the same for every column.
+        Block conjugate gradients run until the last steps gain less than the `tolerance`. The slow
+        directions lie at the edges of the gaps, so all columns share them.
         """
         found, descent, gains = np.zeros_like(gradients), -gradients, []
         if (coarse := self._coarse(gradients, tolerance, steps)) is not None:

@@ -1,4 +1,4 @@
-"""The variances of a record's waves, band by band, from its Fourier transform (Whittle's way)."""
+"""The variances of a record's waves in bands of frequency, by maximising Whittle's likelihood."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from epgp.solvers.records.record import Record
 
 # Nats for cutting a band in two, and the most bins of a band that its variances are learned from.
 _CUT_PRICE, _SAMPLED_BINS, _FIRST_STEPS = 4.0, 128, 4
-# A direction keeps its band's mean variance as if that had been seen this many times. At one
-# frequency m sensors give m numbers, which say little about the directions that they leave out.
+# The variance of a direction is shrunk towards its band's mean with the weight of so many
+# observations. At one frequency m sensors give only m numbers, too few for all directions.
 _EVENNESS = 0.5
 # In amplitude, relative to the readings' variation. Less noise would stall the iterations.
 _LEAST_NOISE = 1e-4
@@ -30,7 +30,8 @@ _ALL = np.ones(1, dtype=bool)
 
 
 def _cut(power: Array) -> Array:
-    """Where to cut a run of 2ⁿ bins (bins, channels), by pruning the tree of its halves."""
+    """The starts of the bands in a run of 2ⁿ bins (bins, channels). The tree of its halves is
+    pruned to the least Whittle loss, with a price for each cut."""
     means, cuts = power + TINY, np.ones(len(power), dtype=bool)
     best, size = np.log(means).mean(axis=1), 1
     while len(means) > 1:
@@ -171,7 +172,8 @@ class Snapshots:
         )
 
     def _start(self, shared: tuple[str, ...]) -> BandPower:
-        """The noise at the quietest band's power, and the waves at that of their own."""
+        """The starting power: the noise from the quietest band, and the waves from the power in
+        their own band."""
         power = self._by_band(np.abs(self.values) ** 2) / self._counts[:, None]
         quietest = (power * (1 + CLEAR_DEVIATIONS / np.sqrt(self._counts))[:, None])[1:].argmin(
             axis=0
@@ -194,7 +196,7 @@ class Snapshots:
         return BandPower(self.edges, waves, np.outer(1e-3 * level * allowed, white), white)
 
     def _held_white(self, white: Array) -> Array:
-        """The noise's variance: one for each group, and 1 where it was given."""
+        """The noise's variance, averaged in each group and floored. It is 1 where it was stated."""
         group = self.record.group
         sizes = np.array([g.variation * g.scale for g in self.groups])[group] / self.record.spread
         np.maximum.at(floor := np.zeros(len(self.groups)), group, (_LEAST_NOISE * sizes) ** 2)
@@ -202,7 +204,7 @@ class Snapshots:
         return np.maximum(np.where(of_kind(self.groups, "known")[group], 1.0, means), floor[group])
 
     def improved(self, power: BandPower) -> BandPower:
-        """After MacKay's update of every variance."""
+        """The power after MacKay's update of every variance."""
         precision, share = np.linalg.inv(self._covariance(power)), self.record.share
         duals, solved = (precision @ self._values[..., None])[..., 0], precision @ self._matrix
         counts = np.einsum("kcw,kcw->kw", self._matrix.view(float), solved.view(float))
@@ -222,7 +224,8 @@ class Snapshots:
         return BandPower(self.edges, waves, errors, white, price)
 
     def _updated(self, variances: Array, counts: Array, squares: Array) -> Array:
-        """Each kind's level follows its own sums, and its directions lean towards that level."""
+        """MacKay's update of the waves' variances: a level for each kind of wave, and a factor for
+        each direction that is shrunk towards 1."""
         kinds, nodes = self.waves.columns
         peers, fellows = kinds[:, None] == kinds, nodes[:, None] == nodes
         mean, counts = peers / peers.sum(axis=0), np.maximum(counts, 0) + TINY
@@ -244,9 +247,11 @@ class Snapshots:
         return replace(power, waves=power.waves * is_kept[:, None])
 
     def learned(self, shared: tuple[str, ...], steps: int, forced: Array = _ALL) -> BandPower:
-        """Short waves look like noise, which gives way only to those that earn their price.
+        """The band powers after so many `steps` of MacKay's update.
 
-        Any forced waves are kept to the bands that are `forced`.
+        Short waves can imitate noise. So the noise is held fixed at first, and a band keeps its
+        waves only if they raise the likelihood by a price. Any forced waves are kept to the bands
+        that are `forced`.
         """
         start = self._start(shared)
         kept = forced[:, None] | (self.waves.columns[0] < FORCED)
@@ -263,8 +268,9 @@ class Snapshots:
         return replace(power, price=power.price + _CUT_PRICE * bands)
 
     def _with_hidden_waves(self, power: BandPower) -> BandPower:
-        """Short waves can fade before they reach any sensor, as they do in deep water. The spectrum
-        then goes on from the last band that was seen, as far as the noise would hide it."""
+        """The power with waves that fade before they reach any sensor, as short ones do in deep
+        water. The spectrum is continued as ω⁻⁴ from the last band that was seen, up to the level
+        that the noise would hide."""
         if not (is_inner := self.waves.columns[0] == INNER).any():
             return power
         noise = (power.white + power.errors)[:, self._owners][self._band]
@@ -281,7 +287,8 @@ class Snapshots:
         return replace(power, waves=power.waves + added)
 
     def _with_offsets_averaged(self, power: BandPower) -> BandPower:
-        """From ν numbers, the mean of a variance's posterior is about ν/(ν − 2) times its mode."""
+        """The power with the offsets' variance at its posterior mean, which for ν degrees of
+        freedom is about ν/(ν − 2) times the mode."""
         errors = power.errors.copy()
         precision = np.diagonal(np.linalg.inv(self._covariance(power)[0])).real
         outside = 2 * self._outside[1][0] / (power.white + errors[0])

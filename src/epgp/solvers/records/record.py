@@ -87,8 +87,9 @@ def _lattice(channels: Channels) -> tuple[float, Array]:
 
 
 def _despiked(series: Array) -> Array:
-    """The series without the outliers that would raise the floor of a periodogram. A value's error,
-    when the rest of its series predicts it, is the series divided by its smoothed spectrum."""
+    """The series without the outliers that would raise the floor of a periodogram. They are found
+    by their leave-one-out errors, which are the series filtered by the inverse of its smoothed
+    spectrum."""
     for _ in range(3):
         spectra = fft.dct(series - series.mean(axis=0), axis=0)
         power = scipy.ndimage.uniform_filter1d(spectra**2, len(series) // 20 + 1, axis=0)
@@ -162,7 +163,8 @@ class Record:
         """The record of the `rows` of fixed sensors, unless its lattice would be too large or too
         empty.
 
-        Waves take the share `crossing` of the domain's time to cross it, and must not wrap round.
+        Waves take the share `crossing` of the domain's duration to cross it. The period is
+        lengthened so that they do not wrap round.
         """
         assert data.channels is not None
         channels = data.channels.take(rows)
@@ -218,9 +220,9 @@ class Record:
         return NearestSteps(rows, steps % len(self.values), channels[rows], places - steps)
 
     def responses(self, waves: WaveBasis, is_reduced: bool) -> tuple[Frames, Array]:
-        """What the waves give the channels: (bins, size, waves), within some frames.
+        """Some frames, and within them the waves' values at the channels: (bins, size, waves).
 
-        If that `is_reduced`, a QR factorisation leaves each noise group no more rows than waves.
+        With `is_reduced`, a QR factorisation leaves each noise group no more rows than waves.
         """
         width = sum(block.size for block in waves.blocks) // (2 * waves.bins)
         members = [np.flatnonzero(self.group == index) for index in np.unique(self.group)]
@@ -251,13 +253,13 @@ class Record:
 
     @cached_property
     def occupied(self) -> Array:
-        """The frequencies, one for each that the record resolves, that stand out of its floor."""
+        """The frequencies, at the record's resolution, where its periodogram exceeds the floor."""
         values = self._interpolated
         return self.frequencies(_peaks(values) * len(self.values) / len(values))
 
     @property
     def is_broadband(self) -> bool:
-        """Whether each half of the record has about half as many of those. A tone would take as
-        many in each half as in the whole, and a pulse none in the half that lacks it."""
+        """Whether each half of the record has about half as many `occupied` bins as the whole. A
+        tone has as many in each half, and a pulse has none in the half that lacks it."""
         counts = (len(_peaks(half)) for half in np.array_split(self._interpolated, 2))
         return all(abs(count / max(len(self.occupied), 1) - 0.5) < 0.2 for count in counts)

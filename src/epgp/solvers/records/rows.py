@@ -29,8 +29,8 @@ from epgp.solutions.waves import Waves, transients
 from epgp.solvers.data import Data
 from epgp.solvers.records.record import NearestSteps, Record, probes_at
 
-# A series with less than this share of the longest is taken for spot
-# readings, as long as those stay few.
+# A series with less than this share of the longest is taken for spot readings, as long as those
+# stay few.
 _SPARSE, _FEW_SPOTS = 0.1, 200
 # Points for a condition at an instant, by the number of variables of space; and for a wall.
 _INSTANT_POINTS, _WALL_POINTS = (1, 64, 400, 400), SOME_POINTS
@@ -39,7 +39,7 @@ _MOST_ENTRIES, _MOST_BORDER, _MOST_ROWS = 1e8, 1.2e8, 2000
 
 
 def series_rows(data: Observations, axis: int, is_sample: bool = False) -> Array:
-    """The rows of the sensors that stand still, and read again and again: in a sample, twice."""
+    """The rows of fixed sensors that read repeatedly. In a sample, two readings are enough."""
     if (channels := data.channels) is None or not len(chain := channels.chain):
         return np.zeros(0, dtype=int)
     moves = np.abs(np.diff(np.delete(data.points[chain], axis, axis=1), axis=0)).max(1, initial=0)
@@ -187,8 +187,9 @@ class RecordRows:
 
     @cached_property
     def known(self) -> tuple[Block, ...]:
-        """A solution with the walls' values, and as near to the series as a polynomial then can
-        be. A large mean or trend would take all the digits of the spectrum."""
+        """The part of the field that is subtracted first: a solution with the walls' values, whose
+        free polynomial part is fitted to the series by least squares. A large mean or trend would
+        otherwise take all the digits of the spectrum."""
         held, walls = self.data.held, self._wall_rows if self.walls else None
         steady = self.waves.steady if walls else (self.data.space.polynomial_solutions(0),)
         slow = (*steady, *self.waves.trends)
@@ -221,7 +222,7 @@ class RecordRows:
 
     @cached_property
     def series(self) -> Array:
-        """(steps, channels): their means in each cell."""
+        """(steps, channels): the mean of the `values` in each cell."""
         return self.cells.means(self.values, self.record.values.shape)
 
     @cached_property
@@ -236,8 +237,7 @@ class RecordRows:
 
     @cached_property
     def transients(self) -> tuple[Block, ...]:
-        """Decaying solutions, which take the part of an initial value that no stationary field
-        has."""
+        """Decaying solutions, for the part of the initial values that no stationary field has."""
         if not self.has_transients:
             return ()
         held, axis = self.data.held, self.record.axis

@@ -1,4 +1,4 @@
-"""A record's readings, predicted from each other."""
+"""Cross-validation of a record's readings, and its sensors' shared errors."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from epgp.solvers.records.stationary import Stationary
 
 @dataclass(frozen=True, eq=False)
 class RecordSeries:
-    """The `HeldSeries` of a `field`: as they were `filled`, and without their transients."""
+    """The `HeldSeries` of a record's `field`. Its series are kept as they were `filled`, and as
+    their `stationary` part, without the transients."""
 
     field: Field
     border: Border
@@ -47,8 +48,8 @@ class RecordSeries:
         ) + f" and {rows} other row{'s' * (rows > 1)}" * bool(rows)
 
     def _others_held_out(self, data: Observations, rows: Array) -> tuple[Array, Array]:
-        """Held-out errors for rows off the lattice. Those that the border lacks are predicted by
-        the whole."""
+        """Held-out errors and their deviations for `rows` off the lattice. Rows that are not in the
+        border were not fitted, and get their plain residuals."""
         found, seen = np.full((2, data.size), np.nan), self.border.seen
         if len(rows) and len(seen.values):
             points = np.vstack([np.tile(own.points, (own.readings, 1)) for own in seen.probes])
@@ -105,7 +106,8 @@ class RecordSeries:
         return errors, deviations
 
     def shared_errors(self, data: Observations) -> tuple[Array, Array, Array]:
-        """Sensors off the lattice read too seldom to tell, and get NaN."""
+        """Each channel's offset, its deviation, and the size of its drift. Sensors off the lattice
+        read too seldom to tell, and get NaN."""
         assert data.channels is not None
         record, power, series = self.prior.record, self.prior.power, self.stationary
         prior = np.where(power.errors[0], power.errors[0], len(series) * power.white)

@@ -19,9 +19,10 @@ _ENOUGH = 0.03
 def moved(
     rows: RecordRows, field: RecordField, rounds: int, tolerance: float, steps: int
 ) -> RecordField:
-    """Each round solves that system by GMRES with the gaps as they are, and fills them again.
+    """The field with its readings moved to the lattice.
 
-    At a gap's edge this can overshoot, so Anderson's method takes the best mix of the rounds.
+    Each round solves the system by GMRES with the gaps held fixed, and fills them again. At a gap's
+    edge this can overshoot, so the rounds are combined by Anderson mixing.
     """
     border, cells, read = field.border, rows.cells, ~rows.record.missing
     units = np.broadcast_to(np.sqrt(field.prior.power.white), read.shape)[read]

@@ -41,7 +41,8 @@ class Stationary:
     power: BandPower
     waves: WaveBasis
     known: tuple[Block, ...]
-    # As for `Record.responses`. Files before version 4 are not, and keep their arithmetic.
+    # As for `Record.responses`. It is false in model files before version 4, whose results must
+    # stay the same.
     is_reduced: bool = True
 
     @cached_property
@@ -84,8 +85,8 @@ class Stationary:
 
     @cached_property
     def precision(self) -> Circulant:
-        """The inverse covariance, from the Cholesky factor, as the border cancels most of it and
-        needs it symmetric."""
+        """The inverse covariance. It is formed from the Cholesky factor so that it stays symmetric,
+        since the border's correction cancels most of it."""
         if not self.is_reduced:
             return self.covariance.inverse
         root = self._root.inverse
@@ -137,8 +138,8 @@ class Stationary:
         return np.asarray(self.variances[..., None] * adjoint(adjoint(duals) @ self.matrix))
 
     def errors(self, waves: Array, bins: Array | slice = slice(None)) -> tuple[Array, Array]:
-        """For waves (bins, readings, waves): the gains on the channels' spectra, and in each bin a
-        vector whose square is the variance that those leave."""
+        """For waves (bins, readings, waves): the Wiener gains on the channels' spectra, and in each
+        bin a vector whose squared length is the posterior variance."""
         variances, matrix = self.variances[bins, None], self.matrix[bins]
         gains = adjoint(matrix @ adjoint(waves * variances)) @ self.precision.blocks[bins]
         missed = (waves - gains @ matrix) * np.sqrt(variances)
@@ -146,8 +147,8 @@ class Stationary:
         return gains, np.concatenate([missed, noise], axis=2)
 
     def regression(self, waves: Array) -> tuple[Array, Array]:
-        """Those gains, and what they leave of the waves. The border divides that by the noise, so
-        iterative refinement must restore the digits that the precision lacks."""
+        """The gains of `errors`, and the residual waves − gains·matrix. The border divides that by
+        the noise, so iterative refinement must restore the digits that the precision lacks."""
         noise, variances = self.covariance.within[:, None], self.variances[:, None]
         gains, missed = np.zeros((*waves.shape[:2], noise.shape[2]), complex), waves
         for _ in range(3):

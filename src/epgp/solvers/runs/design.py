@@ -37,7 +37,7 @@ class SensorErrors:
         return SensorErrors(keys, zeros, zeros, np.ones(len(keys)), np.zeros(len(keys)))
 
     def places(self, keys: Array) -> Array:
-        """Among its own keys; −1 for a channel that it lacks."""
+        """The index of each of some `keys` among its own; −1 for a channel that it lacks."""
         places = np.searchsorted(self.keys, keys)
         return np.where(np.append(self.keys, 0)[places] == keys, places, -1)
 
@@ -78,10 +78,11 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class BatchDesign:
-    """The measurements' rows come first, and then the conditions'. Like the `rows`, the `values`
-    (rows, runs) are less the known part and over their spreads. They are NaN where a run has none.
+    """The design and the values of a batch, with the measurements' rows before the conditions'.
 
-    `level` has the factors of these runs on the variances of the field and of the noise.
+    As in `rows`, the `values` (rows, runs) have the known part subtracted and are divided by their
+    spreads. They are NaN where a run has none. `level` has the factors of these runs on the
+    variances of the field and of the noise.
     """
 
     rows: Design
@@ -107,7 +108,7 @@ class BatchDesign:
         return replace(self, values=self.values[:, columns], batch=self.batch.take(columns))
 
     def by_level(self, levels: Array) -> Iterator[BatchDesign]:
-        """`levels` (runs, 2) has a row for every run of the fit."""
+        """The batch, split by level. `levels` (runs, 2) has a row for every run of the fit."""
         own = levels[self.batch.runs]
         for columns in members(own @ [1, 1j]):
             yield replace(self.take(columns), level=tuple(own[columns[0]]))

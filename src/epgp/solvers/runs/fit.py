@@ -50,8 +50,9 @@ class BatchFit:
 
     @cached_property
     def lost(self) -> tuple[Array, Array]:
-        """The weights and the errors of a draw of what is missing. In the mean, their squares are
-        what each run lacks of the leverages and of the degrees of freedom (Fisher's identity)."""
+        """The weights and the errors that explain a draw of the missing readings. Their expected
+        squares are what the gaps take from the leverages and the degrees of freedom (Fisher's
+        identity)."""
         if not len(self.solver.gaps):
             return np.zeros((len(self.weights), 1)), np.zeros((len(self.errors), 1))
         return self.solver.explain(self._draws)
@@ -73,7 +74,8 @@ class BatchFit:
 
 
 class RunsFit(Conditioned):
-    """Errors that a sensor's readings share within a run keep their sizes."""
+    """A model conditioned on batches of runs, whose log evidences add. The sizes of shared errors
+    within a run are not learned."""
 
     def __init__(self, model: Model, designs: Sequence[BatchDesign]) -> None:
         super().__init__(model, designs[0].rows)

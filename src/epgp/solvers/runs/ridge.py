@@ -89,7 +89,7 @@ class BatchRidge:
 
     @property
     def rough_precisions(self) -> Array:
-        """To about a quarter, where that is quicker."""
+        """The diagonal of P, estimated to about a quarter where that is quicker."""
         if self.errors.is_independent:
             return np.asarray(self.ridge.rough_precisions / self.errors.variances)
         return self.precisions
@@ -110,8 +110,8 @@ class BatchRidge:
                 yield own, rows, lapack.dpotrf(self._among_gaps[rows[:, None], rows])[0]
 
     def completed(self, columns: Array) -> tuple[Array, Array, Array]:
-        """For some runs: their values with the gaps filled, a draw of the errors of that, and the
-        logarithm of det P_MM."""
+        """For some runs: their values with the gaps filled by the conditional mean, a draw of the
+        error of that mean, and log det P_MM."""
         values = np.nan_to_num(self.design.values[:, columns])
         draws, volumes = np.zeros(values.shape), np.zeros(len(columns))
         duals = self.duals(self.explain(values)[1])[self.gaps] if len(self.gaps) else values
