@@ -26,9 +26,8 @@ lexicographic), and multiplying by a monomial is an entrywise sum. Both are in t
 Element = dict[Term, Polynomial]
 """A vector as a map from its terms to their non-zero scalar coefficients."""
 
-# Operations on terms, after which the algebra of a system is refused as too large.
+# Units of work, of roughly a microsecond each, after which a computation is refused as too large.
 WORK_LIMIT = 20_000_000
-"""Units of work for one computation. A unit takes roughly a microsecond."""
 
 
 def factorised(polynomial: Polynomial) -> list[tuple[Polynomial, int]]:

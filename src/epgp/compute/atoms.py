@@ -23,7 +23,8 @@ from epgp.settings import CACHE_ENTRIES
 
 @dataclass(frozen=True, eq=False)
 class Atoms:
-    """The functions x^e·exp(z·x − ‖Re z‖₁). As real columns, each real part precedes its other."""
+    """The functions x^e·exp(z·x − ‖Re z‖₁). As real columns, each is its real and then its
+    imaginary part."""
 
     frequencies: Array  # (K, d)
     exponents: Array  # (K, d)

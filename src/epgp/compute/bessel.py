@@ -25,7 +25,8 @@ def _table() -> Array:
 
 
 def _tabulated(z: Array, count: int) -> list[Array]:
-    """Accurate to 1e-14, and several times faster than SciPy. K₁ is −K₀′."""
+    """exp(z)·K_n(z) from the table, with K₁ = −K₀′. It is accurate to 1e-14, and several times
+    faster than SciPy."""
     sizes, turns = 0.5 * np.log(z.real**2 + z.imag**2), np.arctan2(z.imag, z.real)
     is_beyond = ~((sizes > _LOW) & (sizes < _HIGH) & (z.real >= 0))
     sizes[is_beyond] = turns[is_beyond] = 0
@@ -48,7 +49,7 @@ def _tabulated(z: Array, count: int) -> list[Array]:
 
 
 def scaled_bessels(z: Array, count: int) -> list[Array]:
-    """exp(z)·K_n(z) for n below `count`, which is 1 or 2. Those on the axes are the fastest."""
+    """exp(z)·K_n(z) for n below `count`, which is 1 or 2. Real or imaginary z are the fastest."""
     if not z.imag.any():
         return [function(z.real) for function in (special.k0e, special.k1e)[:count]]
     if z.real.any():

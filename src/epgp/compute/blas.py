@@ -22,7 +22,8 @@ from epgp.arrays import Array
 _QR_BLOCK = 64
 # Smaller operations do not repay waking the other threads.
 _PARALLEL_FLOPS = 1e8
-# If that share of so many seconds is lost, threads rest that many times as long.
+# If the calling thread loses that share of so many seconds, BLAS stays on one thread for that many
+# times as long.
 _LOST_SHARE, _WATCHED_SECONDS, _PATIENCE = 0.25, 0.08, 20
 _spare_threads: ContextVar[int] = ContextVar("spare_threads", default=0)
 _limit_lock = Lock()
@@ -71,7 +72,7 @@ def one_thread_pool() -> Iterator[None]:
 
 
 @dataclass
-class _Traffic:
+class _Contention:
     """Whether other work competes for the cores.
 
     BLAS threads spin while they wait for each other, so one that loses its core stalls them all.
@@ -95,7 +96,7 @@ class _Traffic:
             self.seconds = self.lost = 0.0
 
 
-_traffic = _Traffic()
+_contention = _Contention()
 
 
 @contextmanager
@@ -103,10 +104,10 @@ def all_cores(flops: float) -> Iterator[None]:
     """Inside `one_thread_pool`, give the threads back for an operation that is large enough, unless
     the machine is busy."""
     threads = _spare_threads.get()
-    if flops < _PARALLEL_FLOPS or threads < 2 or time.perf_counter() < _traffic.alone_until:
+    if flops < _PARALLEL_FLOPS or threads < 2 or time.perf_counter() < _contention.alone_until:
         yield
         return
-    with _libraries().limit(limits=threads), _traffic.watched():
+    with _libraries().limit(limits=threads), _contention.watched():
         yield
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from epgp.arrays import Array
 
-# The entries of the table. Two terms of a series then bridge a step to rounding.
+# The entries of the table. Two terms of Taylor's series then reach rounding between them.
 _STEPS = 1 << 14
 STEP = 2 * np.pi / _STEPS
 _CIRCLE = np.exp(1j * STEP * np.arange(_STEPS))

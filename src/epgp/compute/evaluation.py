@@ -97,7 +97,7 @@ def evaluate(basis: Basis, weights: Array, probe: Probe, device: Device | None =
 
 
 def evaluate_on_grid(basis: Basis, weights: Array, grid: Grid, operator: PolynomialMatrix) -> Array:
-    """The same at a grid's points, which are never listed."""
+    """The values of `evaluate` at a grid's points, which are never listed."""
     atoms, amplitudes = _amplitudes(basis, weights, operator)
     if not len(atoms):
         return np.zeros(operator.rows * grid.size)

@@ -120,8 +120,9 @@ class Levels:
 
 @dataclass(frozen=True, eq=False)
 class AxisLines:
-    """Lines along one axis through some `places` (lines, d). A function at the `members` of each
-    gains its value on that line times the `shares`."""
+    """Lines along one axis through some `places` (lines, d). A function at any point is the sum,
+    over the lines that have it among their `members`, of its value on the line times the
+    `shares`."""
 
     places: Array
     members: list[Array]
@@ -146,8 +147,9 @@ class AxisLines:
         accuracy: float,
         products: bool = False,
     ) -> AxisLines:
-        """The fewest lines that give the points. In the plane they pass through levels of these
-        exponentials, if far fewer of those will do."""
+        """The fewest lines from which the points can be read. In the plane they are the
+        interpolation levels of these exponentials, if those are under half of the distinct
+        places."""
         found, other = AxisLines.through(points, axis), 1 - axis
         if points.shape[1] != 2 or len(found.members) < _FEW_LINES:
             return found

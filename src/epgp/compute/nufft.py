@@ -186,8 +186,9 @@ def wave_products(
 ) -> tuple[Array, Array]:
     """AᵀA and Aᵀ·valuesᵀ, where A holds the atoms' real columns with rows times `weights`.
 
-    The product of two plane waves is another. Any other atom is a plane wave under an envelope,
-    which joins the weights at the price of half a transform.
+    The product of two plane waves is a plane wave, so one type-3 transform gives all of theirs. Any
+    other atom is a plane wave times an envelope, which joins the weights and costs half a
+    transform.
     """
     plain, rest = np.flatnonzero(atoms.is_plain), np.flatnonzero(~atoms.is_plain)
     waves, others, squares = atoms.frequencies[plain].imag, atoms.take(rest), weights**2

@@ -31,7 +31,8 @@ def _power(order: float, squares: Array) -> Array:
 
 
 def ladder(order: float, count: int, rates: Array, squares: Array) -> list[Array]:
-    """exp(κr)·g at ν = order, order + 1 and so on. Each is −d/d(r²/2) of the one before."""
+    """exp(κr)·g_ν for ν = order, order + 1 and so on, with g_ν = (κ/r)^ν·K_ν(κr), from the `rates`
+    κ and the `squares` r². Each g is −d/d(r²/2) of the one before."""
     if not rates.any():
         rungs = [_power(order, squares)]
         for below in order + np.arange(count - 1):
@@ -53,7 +54,8 @@ def ladder(order: float, count: int, rates: Array, squares: Array) -> list[Array
 
 
 def _regular_ladder(order: float, count: int, rates: Array, squares: Array) -> list[Array]:
-    """exp(−κr)·g likewise, for the regular g. Its recurrence is stable downwards."""
+    """exp(−κr)·g_ν likewise, for the regular g_ν, which has ±I_ν in the place of K_ν. Its
+    recurrence is stable downwards."""
     radii, top = np.sqrt(squares), order + count - 1
     arguments = rates * radii
     # Below this, the function is its value at the centre to rounding.

@@ -96,7 +96,7 @@ class CovarianceRoot:
     def squares(self, columns: Array) -> Array:
         """The squared length of each of S·columns.
 
-        With few rows, the prior's less what they remove costs half, and serves unless it cancels.
+        With few rows, |u|² − |Qᵀu|² costs half as much, and is used unless it cancels.
         """
 
         def lengths(vectors: Array) -> Array:
@@ -119,7 +119,7 @@ class CovarianceRoot:
 
 
 class Doubt(NamedTuple):
-    """The posterior doubt for some columns U, with P the weights' posterior covariance."""
+    """The posterior covariance of Uᵀw for some columns U, with P that of the weights w."""
 
     root: Array  # of UᵀPU
     spread: Array  # P·U
@@ -214,7 +214,8 @@ class Ridge:
         return solve_triangle(self.factor, solve_triangle(self.factor, targets, transposed=True))
 
     def explain(self, values: Array, passes: int = 1) -> tuple[Array, Array]:
-        """The shortest w and e with T·w + e = values. More `passes` refine a Cholesky solve."""
+        """The w and e of least |w|² + |e|² with T·w + e = values, which are the posterior means.
+        More `passes` refine a Cholesky solve."""
         if self._householder is not None:
             return self._explain_by_qr(self._householder, values)
         weights, errors = np.zeros((self.shape[1], *values.shape[1:])), values
@@ -284,7 +285,7 @@ class Ridge:
         return self._householder.apply(padded, transposed=True)[self.shape[0] :]
 
     def doubt(self, columns: Array) -> Doubt:
-        """About the combinations Uᵀw of the weights, for the columns U."""
+        """The posterior covariance of the combinations Uᵀw of the weights, for the columns U."""
         if self.in_weight_space:
             root = self.doubt_root(columns)
             return Doubt(root, solve_triangle(self.factor, root), columns)
@@ -324,10 +325,11 @@ class Ridge:
 
     @cached_property
     def _estimates(self) -> tuple[Array, Array] | None:
-        """The `leverages` and the `precisions` from a few draws, where that costs less.
+        """Monte Carlo estimates of the `leverages` and the `precisions`; None where the exact ones
+        cost less.
 
-        A draw of (w, e) splits into a part that its values reveal and a part that they do not. The
-        ratio of their mean squares is accurate both near 0 and near 1.
+        A prior draw of (w, e) is the posterior mean given its values, plus an error. The mean's
+        share of their summed squares is the estimate, which is accurate both near 0 and near 1.
         """
         if min(self.shape) < DRAWS * 8:
             return None

@@ -1,4 +1,4 @@
-"""Deviations that allow for wild values, and for being estimated from few draws."""
+"""Robust deviations, and Student's factor for a deviation that is estimated from few draws."""
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit

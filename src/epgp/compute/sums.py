@@ -33,9 +33,9 @@ Chunk = tuple[Array, Array]
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """Rows [features, value], kept only as far as their Gram matrix: rowsᵀ·rows + gram.
+    """Rows [features, value], of which only the Gram matrix rowsᵀ·rows + gram is kept.
 
-    Sums of different rows add. An entry (j, k) of `gram` is in doubt by √(doubt[j]·doubt[k]).
+    Sums of different rows add. An entry (j, k) of `gram` has the error √(doubt[j]·doubt[k]).
     """
 
     rows: Array
@@ -61,8 +61,8 @@ class Sums:
         return Sums(rows[:0], gram - product(rows.T, rows), doubt)
 
     def factor(self) -> Array:
-        """A matrix with at most as many rows as columns, and with this Gram matrix as far as it is
-        known."""
+        """A matrix with this Gram matrix, and with at most as many rows as columns. Pivoted
+        Cholesky drops the directions of `gram` that lie within its error."""
         rows = self.rows
         if self.gram is not None:
             units = np.sqrt(np.where(np.asarray(self.doubt) > 0, self.doubt, 1.0))

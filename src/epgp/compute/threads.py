@@ -1,4 +1,4 @@
-"""Independent pieces of array work, spread over the cores that BLAS has been made to leave."""
+"""Independent pieces of array work, run on the threads that `one_thread_pool` takes from BLAS."""
 
 from __future__ import annotations
 

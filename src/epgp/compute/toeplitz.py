@@ -34,7 +34,7 @@ def whole_box(reach: Array) -> Array:
 
 
 def half_space(sites: Array) -> Array:
-    """Which sites have a positive last entry that is not zero. That is one of each pair ±k."""
+    """Which sites have a positive number as their last non-zero entry: one of each pair ±k."""
     last = sites.shape[1] - 1 - (sites[:, ::-1] != 0).argmax(axis=1)
     return np.asarray(sites[np.arange(len(sites)), last] > 0)
 

@@ -1,7 +1,7 @@
 """The moves of sensors' offsets, gains and drift.
 
-A field bends far to explain errors that its model lacks, and then hides them from every test. So
-the first model has them all, and loses those that the evidence does not ask for.
+A field can absorb errors that its noise model lacks, and then hides them from every test. So the
+first model has them all, and drops those that the evidence does not support.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ def error_moves(stage: Stage) -> Iterator[Move]:
     for error in (e for e in shared[::-1] if e.price and (e.kind != "offset" or e is shared[-1])):
         hope = max(error.price, STRUCTURE_PRICE)
         yield Move(f"no {error.kind}", partial(_without, fit, error), hope, steps=FEW_STEPS)
-    # More rows, or a stiffer model, show errors that were too small to bend the first one.
+    # More rows, or a stiffer model, can reveal errors that were too small to show in the first fit.
     kinds = data.problem.errors.shared
     is_open = len(fit.model.noise.shared) < len(kinds) and _MORE_ERRORS not in stage.gains
     # The sample of a large table has only a reading or two from each of very many sensors.

@@ -110,7 +110,7 @@ class Fit:
         return (held.deviations(noise) / held.scales)[noise.of_kind("learned", "known")[held.group]]
 
     def annotated(self, **changes: Any) -> Self:
-        """The fit with changes that leave the mean the same, and so keep its check."""
+        """The fit with some `changes` that leave its mean the same, so that its check is reused."""
         other = replace(self, **changes)
         vars(other)["check"] = self.check
         return other

@@ -29,8 +29,8 @@ class Move:
     """A model to try, which `propose` builds only if the move is taken.
 
     It is expected to lower the loss by `gain` for `cost` operations. Its hyperparameters are
-    learned in up to `steps` steps; first on that many `rows`, if given. It is
-    kept unless its loss is above that of its family's best by more than `slack`.
+    learned in up to `steps` steps; first on that many `rows`, if given. It is kept unless its loss
+    is above that of its family's best by more than `slack`.
     """
 
     name: str

@@ -66,7 +66,8 @@ _FIRST_STEPS, _FURTHER_STEPS, _LAST_STEPS = MANY_STEPS, FEW_STEPS, SOME_STEPS
 _MINOR_SHARE = 0.15
 # Log-variances this close are the same noise.
 _SAME_NOISE = 0.3
-# Errors can hide only where the field has left fewer than this share of the readings free.
+# The field can absorb shared errors only if it leaves less than this share of the readings as
+# residual degrees of freedom.
 _SPARE_SHARE = 0.8
 
 Family = frozenset[str]

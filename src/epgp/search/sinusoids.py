@@ -1,4 +1,4 @@
-"""A sum of damped waves that knows no equation: the rates and frequencies that the data show."""
+"""A sum of damped sinusoids, fitted without the equations, for the data's rates and frequencies."""
 
 from __future__ import annotations
 
@@ -81,8 +81,8 @@ class Sinusoids(Iterate):
         return self._with_line(max(options, key=lambda option: option[0])[1])
 
     def aliases(self) -> Iterator[Sinusoids]:
-        """Fits with one line moved to a peak that is nearly as high, as gaps in a record make
-        them."""
+        """Fits with one line moved to another peak of the periodogram that is nearly as high. Gaps
+        in a record cause such aliases."""
         for line, own in enumerate(self.z):
             others = Sinusoids(self.series, self.values, np.delete(self.z, line, axis=0))
             frequencies, heights = self.series.peaks(others._projection[0], _ALIASES)

@@ -1,4 +1,4 @@
-"""The moves of the dense prior: nodes go where the data determine weights, and idle terms go."""
+"""The moves of the dense prior: redrawing nodes by their leverages, and dropping idle terms."""
 
 from __future__ import annotations
 
@@ -50,15 +50,16 @@ from epgp.solvers.ridge import RidgeFit
 _MORE_NODES, _TIGHTER = "more nodes", "tighter exact rows"
 # A learned relative error of exact readings from which on a tighter one is tried.
 _LOOSE = 1e-2
-# Nats for the fourth power of each leverage. Gains vary widely, and hope must be on the high side.
+# The expected gain of more nodes is so many nats times Σ leverage⁴. Gains vary widely, so it is set
+# on the high side.
 _NODE_GAIN = 6.0
 # Features for each weight that is needed, and the power of the rows by which the need grows.
 _MARGIN, _NEED_POWER = 2.5, 0.6
-# A chart that needs fewer weights is idle. Each is sure of a part of this share of the nodes.
+# A chart that needs fewer weights is idle. This share of the nodes is split evenly among charts.
 _IDLE_NEED, _EVEN_SHARE = 0.3, 0.06
 # More nodes are not offered from this share of the most that are allowed.
 _NEARLY_FULL = 0.75
-# In e-folds over half the box.
+# In e-folds over half the box, the growth from which on a wave explodes just outside it.
 _STEEP = 100.0
 # The first spectrum is flat up to this share of the resolvable frequency, or this scaled one.
 _CORNER_SHARE, _MOST_CORNER = 0.25, 6.0
@@ -102,8 +103,8 @@ def dense_model(
     """Every chart, with a wide band and a spectrum that has a `share` of the data's variance."""
     space, variance, bands = data.space, share * data.held.fluctuation, {}
     for place, chart in enumerate(space.charts):
-        # Far from the data only the equations carry information, and they carry it forward in the
-        # first chart. Waves that are free in that direction would fit the data, and then run wild.
+        # A forecast rests on the equations alone, which carry the data forward in the primary
+        # chart. Waves that are free in that direction would fit the data, and then diverge.
         if chart.primary or chart.variety.index not in data.forecast:
             reach = resolvable_frequency(chart, min(data.held.size, FIRST_ROWS))
             bands[place] = min(_CORNER_SHARE * reach, _MOST_CORNER), reach
@@ -240,7 +241,7 @@ def more_nodes(stage: Stage) -> Iterator[Move]:
     gain += is_steep * (cost := stage.cost(size)) / FLOPS_PER_NAT
     terms = (t.damped() if is_steep and isinstance(t, SpectrumTerm) else t for t in fit.model.terms)
     model = replace(fit.model, terms=tuple(terms))
-    # A chart goes once the data have shown, with readings to spare, that they do not need it.
+    # A chart may be dropped only if the fit has enough residual degrees of freedom to judge it.
     propose = partial(
         redrawn, stage, size, WIDENING**narrow, fit.freedom.sum() > FEW_READINGS, model
     )

@@ -23,7 +23,7 @@ from epgp.solvers.ridge import RidgeFit
 
 # More tones make a band, which a spectrum or a long record serves better.
 _MOST_TONES = 6
-# A tone's Jacobian stands for a slower damping than this.
+# A slower damping than this is left to the tone's Jacobian.
 _LEAST_RATE = 0.01
 
 
@@ -32,7 +32,7 @@ def _tones(data: Data, free: Sinusoids) -> Model:
     rates = free.z[:, 0].real
     frequencies = np.abs(free.z[:, 0].imag) - 1j * rates * (np.abs(rates) > _LEAST_RATE)
     waves = [Waves(data.space, series.axes[0], abs(frequency)) for frequency in frequencies]
-    # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
+    # The Jacobians' Occam factor is for a frequency within a unit range; this adds the range.
     price, variance = float(np.log(np.prod(series.bins))), held.fluctuation / len(waves)
     tones = [tone(*own, variance, price) for own in zip(waves, frequencies, strict=True)]
     others = (*modes(data.space), *trends(data.space, held.fluctuation, 0))

@@ -52,10 +52,10 @@ _MAX_WORK = 1.5e7
 _PATIENCE, _FIRST_LINES = 3, 4
 # Past the knee, a line gains less than this share of what the best ones did.
 _KNEE = 0.7
-# The variance that lines leave when they fit to rounding.
+# The factor on the noise variance below which lines fit to rounding.
 _EXACT_FACTOR = 1e-20
 LOSS = attrgetter("loss")
-# An overtone has up to this share more or less than the size of a line that was found.
+# An overtone's frequency differs in size from that of a line that was found by up to this share.
 _OVERTONE_SPREAD = 0.7
 # The rounds that a pool of candidates serves, and the lines found for each one that a round adds.
 _POOL_ROUNDS, _LINES_PER_NEW = 3, 4
@@ -302,7 +302,8 @@ class LinePursuit(Pursuit[LineFit]):
                 break
 
     def knee(self) -> Checkpoint:
-        """The fit on the path after which a line gains much less than the first ones did."""
+        """The knee of the loss against the number of lines: the fit on the path after which a line
+        gains less than _KNEE times the best mean gain of a line."""
         start = self.path[0].loss
         rate = max((start - point.loss) / max(len(point.lines), 1) for point in self.path)
         return min(self.path, key=lambda point: point.loss + _KNEE * rate * len(point.lines))

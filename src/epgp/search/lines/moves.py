@@ -39,9 +39,11 @@ from epgp.solvers.ridge import RidgeFit
 
 # The prior deviation, in units of the noise, that leaves a weight to the data alone.
 _FLAT = 1e5
-# Nats. Even a slight background may hold what some misplaced lines leave over.
+# In nats, the least expected gain of refining lines on a background. Even a slight one may have
+# absorbed the residuals of misplaced lines.
 _SLIGHT_BACKGROUND = 8.0
-# Nats for each reading that a first line should gain, and the variance that clear lines leave.
+# The nats for each reading that one of the first lines should gain, and the share of the variance
+# that clear lines leave at most.
 _GOOD_PACE, _CLEAR_SHARE = 0.15, 0.1
 _REFINED, _SETTLED = "lines refined on their background", "lines settled on every row"
 # The operations of a pursuit: in all, for each row, and for each row and squared parameter.
@@ -81,7 +83,7 @@ def _without_lines(data: Data) -> LineFit:
 def _terms(fit: LineFit) -> list[LineTerm]:
     if not len(fit.lines):
         return []
-    # The Jacobians pay for a frequency's precision within a unit range; this pays for the range.
+    # The Jacobians' Occam factor is for a frequency within a unit range; this adds the range.
     price = fit.frequencies.sum() * np.log(fit.nuisance.reach) + fit.hurdles.sum()
     price += STRUCTURE_PRICE * fit.lines.damped.any()
     return [line_term(fit.nuisance.space, fit.lines, fit.weights, float(price))]
@@ -161,8 +163,8 @@ def refining_moves(stage: Stage, is_counted: bool = False) -> Iterator[Move]:
 
 
 def _is_outrun(stage: Stage, pursuit: LinePursuit) -> bool:
-    """Whether more lines cannot win: the leading model leaves white residuals, and the lines that
-    would do as well have a larger Occam factor than it has."""
+    """Whether more lines cannot beat the leader: it leaves white residuals, and enough lines to
+    match its fit would have a larger Occam factor than it has."""
     fit, leader = stage.fit, stage.leader
     if not (isinstance(fit, RidgeFit) and isinstance(leader, RidgeFit) and pursuit.count):
         return False
@@ -259,7 +261,7 @@ class LineMoves:
             )
             gain = max(pursuit.pace * min(4 * pursuit.count + 20, pursuit.room), 20)
             lead = stage.fit.loss - (stage.leader or stage.fit).loss
-            # Where plain lines give up the chase, damped ones inherit its goal.
+            # If more undamped lines cannot win, damped ones must make up the leader's lead.
             inherited = 0.0
             if not pursuit.finished and 0 < lead < gain and _is_outrun(stage, pursuit):
                 inherited = lead

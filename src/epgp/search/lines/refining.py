@@ -22,23 +22,24 @@ from epgp.solutions.space import Space
 
 # A line's variance is capped so that Cholesky still works; the bias is below 1e-11.
 _MAX_SIGNAL_TO_NOISE = 4e13
-# A line must earn its place by this many nats, beyond the price of its parameters.
+# A line is kept only if it gains this many nats beyond the Occam factor of its parameters.
 CLEAR_GAIN = CLEAR_NATS
 # The scaled frequency below which a mode is among the first few.
 _LOW_MODE = 3.0
 # In radians over half the box. A longer step of a frequency would leave its peak.
 _LONGEST_STEP = 1.5
-# In the logarithm of the variance.
+# In the log-variance, the gap that parts weak lines from strong ones.
 _WIDE_GAP = 4.0
-# Below this factor, what a line explains is the unfinished convergence of the others.
+# Below these factors on the noise variance, a line may only explain what the others leave because
+# they have not converged.
 _ROUNDING_FACTOR, NEAR_ROUNDING = 1e-18, CANCELLED
 
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
-    """What the lines need not explain: the noise, and the `others` terms of the prior.
+    """The noise and the `others` terms of the prior, by whose covariance the lines are whitened.
 
-    Its covariance is known up to one factor, which is learned and is at least `floor`.
+    That covariance is known up to one factor, which is learned and is at least `floor`.
     """
 
     space: Space
@@ -111,8 +112,9 @@ class LineFit(Iterate):
 
     @cached_property
     def hurdles(self) -> Array:
-        """The nats that each line must earn beyond its parameters. A learned coefficient can tune
-        one of many high modes to any peak of the noise, so a mode pays for its rank as well."""
+        """The price of each line in nats, beyond the Occam factor of its parameters. A learned
+        coefficient can tune one of many high modes to any peak of the noise, so a mode's price
+        grows with its frequency."""
         space, lines = self.nuisance.space, self.lines
         hurdles = np.full(len(lines), CLEAR_GAIN)
         for place, chart in enumerate(space.charts if space.system.pde.learned else ()):
@@ -186,7 +188,7 @@ def polish(fit: LineFit, steps: int, tolerance: float = 0.5) -> LineFit:
     return levenberg_marquardt(fit, steps if fit.frequencies.sum() else 0, tolerance, 1e-4)
 
 
-def _worth(fit: LineFit) -> Array:
+def _deletion_costs(fit: LineFit) -> Array:
     """Half the rise in the sum of squares if each line alone were dropped."""
     inverse, weights = fit.inverse(), fit.weights
     members = np.split(np.arange(len(fit.owners)), np.flatnonzero(np.diff(fit.owners)) + 1)
@@ -208,7 +210,7 @@ def untangled(fit: LineFit) -> LineFit:
     wide = np.flatnonzero(-np.diff(np.log(fit.lines.variance[order])) >= _WIDE_GAP)
     suspects = [order[gap + 1 :] for gap in wide[:1]]
     if fit.factor < NEAR_ROUNDING and len(order) > 1:
-        suspects.append(np.argsort(_worth(fit))[:1])
+        suspects.append(np.argsort(_deletion_costs(fit))[:1])
     for dropped in suspects:
         rest = fit.lines.take(np.delete(np.arange(len(order)), dropped))
         if (trial := polish(LineFit(fit.nuisance, rest, fit.factor), MANY_STEPS)).loss < fit.loss:
@@ -219,7 +221,9 @@ def untangled(fit: LineFit) -> LineFit:
 def pruned(fit: LineFit) -> LineFit:
     """The fit without the lines whose gain in evidence is below their Occam factor."""
     while len(fit.lines):
-        margin = _worth(fit) / max(fit.factor, _ROUNDING_FACTOR) - fit.hurdles - fit.frequencies
+        margin = (
+            _deletion_costs(fit) / max(fit.factor, _ROUNDING_FACTOR) - fit.hurdles - fit.frequencies
+        )
         if margin.min() > 0:
             break
         # Lines that stand in for each other all look useless, so only a few go at a time.

@@ -117,7 +117,8 @@ class Cavity:
         )
 
     def silent_sources(self, radius: float, variance: float, rng: np.random.Generator) -> Term:
-        """Fields of that median variance inside a shell, which vanish outside it.
+        """Non-radiating sources: fields that have that median `variance` inside a shell, and vanish
+        outside it.
 
         Each is a random sum of poles in the shell's interior, less their equivalent layer on it. No
         reading outside can rule out such a source.

@@ -164,8 +164,8 @@ class PoleFinder:
         return float(gains.max()), Pole(kind, places[gains.argmax()], np.zeros(0), 0.0)
 
     def extended(self, known: PoleFit) -> PoleFit | None:
-        """The fit with one more pole: a monopole or a dipole, whichever explains more for its
-        weights."""
+        """The fit with one more pole: a monopole or a dipole, whichever has the lower objective
+        after a price of log n for each weight."""
         tick("Looking for sources")
         ways = {pole.kind.radiation for pole in known.poles} or {1, -1}
         options = []

@@ -58,7 +58,7 @@ class Hull:
 
     @cached_property
     def fill_distance(self) -> float:
-        """The distance from a reading within which nine tenths of the hull lie."""
+        """The 90% quantile, over the hull, of the distance to the nearest reading."""
         rng = np.random.default_rng(0)
         starts, ends = rng.choice(self.points, (2, 5 * USUAL_POINTS))
         between = starts + rng.random((len(starts), 1)) * (ends - starts)
@@ -73,7 +73,7 @@ class Hull:
         return units, (self.points @ units.T).max(axis=0)
 
     def radiations(self, family: Family) -> tuple[int, ...]:
-        """The signs in exp(±ikr) that its waves may have. Real equations do not tell them apart."""
+        """The signs in exp(±ikr) that a family's waves may have. Real equations allow both."""
         is_open = family.radiates and family.copies == 2
         return (1, -1) if is_open and not self.data.problem.pde.is_complex else (1,)
 

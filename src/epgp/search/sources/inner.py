@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 
 
 def _backgrounds(data: Data, rng: np.random.Generator) -> Iterator[Model]:
-    """What reaches the sensors from outside: a trend alone, or waves that are not evanescent."""
+    """Models for the field of sources outside the sensors: a trend alone, or a spectrum without
+    evanescent waves."""
     dense = dense_model(data, rng)
     yield replace(dense, terms=(*modes(data.space), *trends(data.space, data.held.fluctuation)))
     yield dense.without(*evanescent_terms(dense, data.space))
@@ -44,10 +45,10 @@ def _with_shell(cavity: Cavity, background: Model, data: Data, radius: float) ->
 def _best_radius(
     cavity: Cavity, background: Model, data: Data, regular: float
 ) -> tuple[float, float] | None:
-    """The loss and the radius of the best shell, unless a regular field does as well.
+    """The marginal loss and the radius of the best shell, unless a `regular` model does as well.
 
-    On one surface, sources at radius r look much like sources at 1/r (Kelvin's transform). So that
-    outer shell is one more regular model, which tells the sources' side from their spectrum.
+    On one surface, sources at radius r look much like sources at 1/r (Kelvin's transform). So the
+    shell must also beat that outer one, or it may have won by its spectrum and not by its side.
     """
 
     @cache

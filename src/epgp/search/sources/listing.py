@@ -1,4 +1,4 @@
-"""The sources that a fit has learned, with their deviations, and the doubt about their side."""
+"""The sources that a fit has learned, with their deviations and their mirror images."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 from epgp.solvers.ridge import RidgeFit
 
-# At so many deviations, a source stays within half its distance of where it was found.
+# A source is listed if so many deviations of its place are under half its distance from the data.
 _SURE = 2.0
 
 
@@ -40,7 +40,7 @@ def learned_sources(fit: Conditioned, data: Data, widening: float) -> Iterator[S
     """The poles of a fit, with the deviations of their places and strengths. The strength of
     several weights is their norm.
 
-    A pole that may as well be infinitely far away stands for a plane wave or a trend, and is none.
+    A pole whose distance is not determined stands for a plane wave or a trend, and is left out.
     """
     frame, model = data.space.system.frame, fit.model
     for term in model.terms_of(SourceTerm):

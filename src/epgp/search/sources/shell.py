@@ -80,7 +80,7 @@ def _by_spot(term: PoleTerm, values: Array) -> list[Array]:
 
 
 def crowding(term: PoleTerm, leverages: Array) -> float:
-    """The mean leverage of the finest poles, on the face where the readings fix most of them."""
+    """The mean leverage of the shallowest poles, on the face where their leverages sum highest."""
     finest = min(own.depths[0] for own in term.spots)
     pairs = zip(term.spots, _by_spot(term, leverages), strict=True)
     return float(max((own for spots, own in pairs if spots.depths[0] == finest), key=np.sum).mean())
