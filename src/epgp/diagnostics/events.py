@@ -23,7 +23,7 @@ from epgp.settings import BLOCK_ENTRIES, MOST_POINTS
 from epgp.solutions.space import Space
 from epgp.solutions.waves import INNER, Waves
 
-# A group is tried as an event if wild values alone would give fewer tables than this its like.
+# A group is tried as an event if its p-value among independent wild values is below this.
 UNUSUAL = 0.1
 # In e-folds: how much a wave may fade between two sensors that both see it.
 _FADING = 3.5
@@ -132,7 +132,8 @@ def event_chances(
 ) -> Array:
     """For each suspect, the p-value of its links to others if all were independent outliers.
 
-    The fit has `seen` one in `thinning` of the other readings, and `misses` the suspects so.
+    `seen` is a sample of one in `thinning` of the other readings, and `misses` are the suspects'
+    residuals.
     """
     axis, chances = space.system.pde.time, np.full(suspects.size, np.inf)
     if axis is None or not seen.has_series or not (seen.channels and suspects.channels):
@@ -172,8 +173,8 @@ def event_chances(
     links *= links >= sensors(~linked & (np.abs(apart[:, axis]) < delays.step / 2))
     alike = KDTree(shapes).query_ball_point(shapes, 1, np.inf, return_length=True)
     tails = bdtrc(np.maximum(links, 1) - 1, np.maximum(alike - 1, 1), min(rate, 1))
-    # Each of these many groups had its chance. And where there are several, the table is known to
-    # have wild values of just this size, which is unusual in itself.
+    # Bonferroni's correction for the number of such groups. Several of them also show that the
+    # table has wild values of this size, which removes the prior odds against those.
     groups = alike / (links + 1)
     tails *= groups * np.clip(groups**2, 1, 1 / _FAULTY)
     own = np.where(links > 0, tails * np.where(spikes.samples > 1, _BURSTS, 1), np.inf)

@@ -53,7 +53,8 @@ def wild_limit(count: int) -> float:
 def smallest_wild(data: Observations, noise: Noise) -> Array:
     """For each reading, the least error that can count as wild; infinite for exact ones.
 
-    A drift stands for real features too, which are sharper in places than it expects.
+    It is several times any drift, which also absorbs real features that are sharper in places than
+    its model allows.
     """
     sizes = _LEAST_WILD * np.array([group.variation for group in data.groups])
     sizes = np.maximum(sizes, wild_limit(data.size) * noise.sizes("drift"))
@@ -106,7 +107,8 @@ def _precision(field: Field, seen: Seen) -> Precision:
 
 
 def _held_out(precision: Precision, values: Array, absent: Array) -> tuple[Array, Array]:
-    """Each reading predicted from all the others that are not `absent`, by a Schur complement."""
+    """Leave-one-out residuals (P·y)ᵢ/Pᵢᵢ and their deviations Pᵢᵢ^−½, for the precision P. The
+    `absent` readings predict no other, and are removed from P by a Schur complement."""
     (diagonal, solve), rows = precision, np.flatnonzero(absent)
     # Their values cancel, but huge ones would leave their rounding.
     duals = solve(np.where(absent, 0, values))
@@ -132,7 +134,7 @@ def leave_one_out_residuals(field: Field, data: Observations, noise: Noise) -> A
     return _held_out(precision, data.values, np.zeros(data.size, dtype=bool))[0]
 
 
-def _wildness(held: HeldOut, data: Observations, noise: Noise) -> Array:
+def _outlier_ratios(held: HeldOut, data: Observations, noise: Noise) -> Array:
     """Each score over the outlier threshold, discounted where the neighbours have large scores
     too."""
     scores, limit = np.abs(held.scores), wild_limit(data.size)
@@ -161,7 +163,7 @@ def leave_one_out(field: Field, data: Observations, noise: Noise, suspects: Arra
     outlier = suspects
     for _ in range(MANY_STEPS):
         held = HeldOut(*predict(outlier), outlier)
-        wildness = _wildness(held, data, noise)
+        wildness = _outlier_ratios(held, data, noise)
         found = wildness > np.where(outlier, 1, max(1, 0.6 * wildness[~outlier].max(initial=0)))
         if (found == outlier).all() or found.sum() > max(data.size // 10, suspects.sum()):
             break
@@ -183,7 +185,7 @@ def held_out_groups(
 
 
 def holds_out_groups(field: Field) -> bool:
-    """A lattice keeps too little of its rows for that."""
+    """Whether the field can hold out groups of readings. A lattice keeps too little of its rows."""
     return not field.series or field.series.is_record
 
 

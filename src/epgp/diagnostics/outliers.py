@@ -1,8 +1,7 @@
-"""Outliers (wild values): readings that are left out of a fit, as nothing around them supports
-them.
+"""Outliers (wild values): readings that the others do not support, and that a fit leaves out.
 
 *Suspects* are found from the values alone, since a few huge ones would spoil any fit. A fit without
-them then judges every reading by how well the others predict it.
+them then judges every reading by its leave-one-out residual.
 """
 
 from __future__ import annotations
@@ -43,9 +42,10 @@ from epgp.solvers.fields import Field
 
 # Values are gross if they are this many times farther from the median than any other is.
 _GAP, _MOST_GROSS, _FEWEST_READINGS = 100.0, 0.2, 10
-# From here on, a wild value shows in the residuals, since no fit can bend to it.
+# From so many readings on, no fit can follow a wild value, so it shows in the plain residuals. A
+# leave-one-out residual is then taken to be up to so many times as large.
 _MANY_READINGS, _BENDING = 400, 3.0
-# Suspects at the ends of several series are worth a fit if chance so seldom puts as many there.
+# The p-value below which suspects at the ends of several series are worth a fit.
 _RARE = 0.005
 # The sizes of wild values spread over so many e-folds.
 _WILD_RANGE = 10.0
@@ -73,8 +73,8 @@ def _spikes(data: Observations, values: Array, least: Array) -> Array:
 
 
 def spiked(data: Observations, misses: Array, noise: Noise, count: int) -> Array:
-    """Which plain residuals are far beyond the noise, among `count` readings in all, and unlike
-    their neighbours' or gross."""
+    """Which residuals are outliers: far beyond the noise, for `count` readings in all, and either
+    unlike their neighbours' or gross."""
     limit = 1.2 * wild_limit(count)
     least = np.maximum(smallest_wild(data, noise), limit * data.deviations(noise))
     is_large = np.abs(misses) > least
@@ -124,7 +124,7 @@ class OutlierTest:
             return ()
         if not doubted and np.isfinite(least).sum() > _MANY_READINGS:
             white = data.errors(self.noise).whiten(misses.copy())
-            # The fit has bent towards each reading, so its error when held out is larger.
+            # The fit is drawn towards each reading, so its error when held out is larger.
             scores = np.abs(white) * prominence(_BENDING * misses, data)
             if scores[np.abs(misses) > least].max(initial=0) < 0.9 * wild_limit(data.size):
                 return ()

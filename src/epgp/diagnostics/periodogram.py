@@ -1,4 +1,4 @@
-"""The frequencies that readings show by themselves, evenly spaced or not."""
+"""Periodograms of readings, evenly spaced or not, by the non-uniform FFT."""
 
 from __future__ import annotations
 

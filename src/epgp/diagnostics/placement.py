@@ -1,4 +1,4 @@
-"""Where to measure next."""
+"""Where to measure next: greedy placement of sensors by the reduction of posterior variance."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tests of what is left in residuals that should be independent."""
+"""Tests of the independence of residuals: for smoothness, a tone and a biased sensor."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ APPROXIMATION = 1e-3
 _HARMLESS = 0.3
 # The test runs in every search, so its periodogram is a coarse one.
 _BINS_IN_SPACE = 1 << 13
-# A pattern that chance gives once in some fifty tables is worth a trial.
+# A pattern with a p-value below e⁻⁴, about 2%, is worth a trial.
 _SUSPICIOUS_NATS = 4.0
 
 

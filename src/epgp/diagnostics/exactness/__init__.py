@@ -1,2 +1,1 @@
-"""The check of a fit at fresh points, against all that should be exact: conditions, sources and
-rows."""
+"""The check at fresh points of all that should be exact: conditions, sources and exact rows."""

@@ -22,7 +22,8 @@ from epgp.solutions.poles.families import obstacle
 from epgp.solutions.walls.building import flat_wall
 from epgp.solutions.walls.images import Mirrors, Orbits
 
-# As shares of the box's width: near an edge, and the cells that only a jump or a kink asks for.
+# As shares of the box's width: the distance that is near an edge, and the size of cell that the
+# adaptive quadrature reaches only at a jump or a kink.
 _NEAR, _KINK = 0.03, NEGLIGIBLE
 # A residual's spectrum is broad, so its slower parts are taken to lie this far below its middle.
 _SLOWER = 10.0
@@ -56,7 +57,7 @@ def fading(system: System, boundary: Boundary, residuals: Residuals) -> Array:
     distances, nearest = (np.asarray(found)[:, 1] for found in KDTree(points).query(points, 2))
     roughness = root_mean_square(errors - errors[nearest]) / root_mean_square(errors)
     frequency = roughness / root_mean_square(distances) / _SLOWER
-    # An unknown source is what the readings say, so solutions without one would mend the residual.
+    # The readings fix an unknown source, so homogeneous solutions would correct the residual.
     system = replace(system, pde=system.pde.source_free or system.pde)
     mirrors, orbits = _across(system, [boundary], frequency)
     rates = np.abs((orbits.z @ mirrors.walls[0].dual).real)[orbits.variety >= 0]

@@ -1,4 +1,4 @@
-"""The verdict of the check at fresh points: notes for the summary, complaints, and the doubt."""
+"""The results of the check at fresh points: notes for the summary, warnings, and a variance."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from epgp.region import Boundary
 from epgp.settings import MANY_POINTS, SOME_POINTS
 from epgp.solutions.responses.drives import response_in
 
-# Relative residuals. Below the first a wall that is built in deserves its name, and from the second
-# on a fit warns.
+# Relative residuals. Below the first a built-in wall is reported as exact, and from the second on a
+# fit warns.
 PRECISE, CONVERGED = 1e-7, 1e-3
 
 
@@ -35,7 +35,7 @@ def _exact_parts(readings: Sequence[Readings]) -> Iterator[Readings]:
 
 
 def row_shortfall(mean: MeanField, readings: Sequence[Readings]) -> Shortfall | None:
-    """What the mean misses of the exact rows among these readings."""
+    """The residuals of the exact rows among these readings, as a variance and as warnings."""
     blocks, misses, complaints = list(_exact_parts(readings)), [], []
     if not blocks:
         return None
@@ -135,7 +135,7 @@ class ExactnessCheck:
         return float(self._source.errors.max()) if self._source else 0.0
 
     def refuse_contradictions(self) -> None:
-        """Conditions on one plane clash if they depend on each other, and are grossly missed."""
+        """Raise if conditions on one plane are linearly dependent, and are grossly missed."""
         for surface in {b.surface for b, found in self.conditions.items() if found.relative > 0.1}:
             group = [b for b in self.conditions if b.surface == surface and not b.where]
             group = [b for b in group if b.has_constant_coefficients]

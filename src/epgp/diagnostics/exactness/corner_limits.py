@@ -1,9 +1,9 @@
-"""The doubt about derivatives at a corner itself.
+"""A limit on the uncertainty of derivatives at a corner itself.
 
-Residuals count for less near a corner, so the doubt about a gradient grows like 1/distance. But the
-error at the corner is at most that at some distance, plus the change of the gradient in between.
-The doubt therefore stops growing where it meets that change. If the field is regular it does so
-early, and if it is singular hardly at all.
+Residuals are weighted down near a corner, so the deviation of a gradient grows like 1/distance. But
+the error at the corner is at most that at some distance, plus the change of the gradient in
+between. The deviation is therefore capped at the distance where it equals that change. For a
+regular field this is far from the corner, and for a singular one very near.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ _STEPS = 48
 
 
 def _limit(mean: MeanField, shortfall: Shortfall, corner: Corner, floor: float) -> float:
-    """The distance at which the doubt meets the change, up to that where the discount ends."""
+    """The least distance from a corner at which the gradient has changed by more than its
+    deviation. It is at most the `floor`, within which the residuals' weights fall no further."""
     system = mean.system
     distances = np.geomspace(corner.finest, max(floor * corner.size, corner.finest), _STEPS)
     points = system.frame.normalised(corner.position - np.outer(distances, corner.bisector))

@@ -30,12 +30,12 @@ from epgp.settings import MOST_POINTS, USUAL_POINTS
 from epgp.solutions.fourier import fourier_lattice
 from epgp.solvers.fields import Field
 
-# Between rows, in a box of width 2.
+# The distance, in a box of width 2, within which exact rows are close.
 _CLOSE = 0.1
 # As a share of the box: how long after a sudden start its walls are first checked.
 _SETTLED = 0.01
-# The readings of a scaled field have the size 1. Beside that, these are the most and the least that
-# its amplitude counts for: resonance inflates it, and a thin layer hides it from the points inside.
+# Residuals are relative to the field's amplitude within these bounds, where the readings have the
+# size 1. Resonance inflates the amplitude, and a thin layer hides it from the points inside.
 _BLOWN_UP, VANISHED = 100.0, 1e-3
 
 
@@ -61,8 +61,8 @@ class Residuals:
 class MeanField:
     """The mean of a fit, with its size and its frequencies at scaled points `inside` the region.
 
-    A residual is set against the size that its terms have in such a field when none of them
-    vanishes. The terms themselves would not do: a flux can be zero everywhere.
+    A residual is relative to the size that its terms would have in a generic field of that size and
+    those frequencies. The actual terms would not do: a flux can be zero everywhere.
     """
 
     system: System
@@ -72,7 +72,7 @@ class MeanField:
     gauge: Gauge = Gauge()
 
     def gauged(self, gauge: Gauge) -> MeanField:
-        """The mean without any part of what the conditions leave open, which would be arbitrary."""
+        """The mean less its projection on the `gauge`, which the conditions leave arbitrary."""
         if gauge.mixing is None:
             return self
         probe = Probe(self.sample, self.system.identity)
@@ -155,7 +155,7 @@ class MeanField:
         if not len(own):
             return Residuals(points[:1], np.zeros(1), 0.0)
         steps = block.positions[nearest[own]] - block.positions[own]
-        # The golden section lies on the nodes of no wave that the rows are blind to.
+        # At the golden section, no wave that vanishes at every row has a node.
         between = replace(block.take(own), positions=block.positions[own] + 0.382 * steps)
         (found,) = self.residuals([between])
         size = probe_of(self.system, between).operator.row_sizes(self.frequencies)[0]

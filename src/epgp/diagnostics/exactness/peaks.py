@@ -32,7 +32,8 @@ from epgp.solutions.poles.families import families, obstacle
 
 # A peak counts as resolved if the residual holds less than this share of its mass.
 _RESOLVED = 1e-3
-# Over the residual in the broad cells: one that may belong to a peak, and one that no kink leaves.
+# Multiples of the residual in the broad cells: above the first a residual may belong to a peak, and
+# above the second it is no mere kink.
 _RAISED, _DISTINCT = 3.0, 1e3
 # The places on a wall at which values that vary only in time are read.
 _PLACES = FEW_POINTS
@@ -40,7 +41,8 @@ _PLACES = FEW_POINTS
 
 @dataclass(frozen=True, eq=False)
 class Peak:
-    """What a fit misses of the narrow features of one `text`, and the `place` where it misses most.
+    """The error from the narrow features of one condition or equation, whose `text` is given, and
+    the `place` where its residual is largest.
 
     `relative` is the error there over the field's size, or zero if the feature may be a mere kink.
     """

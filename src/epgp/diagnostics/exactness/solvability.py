@@ -17,7 +17,7 @@ from epgp.solvers.mode_window import window_round
 
 
 def refuse_unsolvable(problem: Problem) -> None:
-    """Raise if the conditions' values do not share a linear dependence among their rows."""
+    """Raise if the conditions' values lie outside the range of their matrix on the modes."""
     blocks = [block for block in problem.readings if not block.is_measured]
     blocks = [b for b in blocks if b.tangent is None or is_affine(b.tangent.residual)]
     if problem.pde.learned or not blocks or any(c.dimension for c in problem.pde.components):

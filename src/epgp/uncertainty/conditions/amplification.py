@@ -20,9 +20,9 @@ from epgp.solvers.ridge import RidgeFit
 _DRAWS, _SAMPLED_ROWS = 12, 30
 # Real errors are correlated, and so act more strongly than independent ones of their size.
 _MARGIN = 2.0
-# On the prior's deviations. It is about the most that leaves a solve any digits.
+# The factor on the prior's deviations. It is about the most that leaves a solve any digits.
 _BROADER = 1e9
-# The share of a residual below which a correction has found the field, and no noise.
+# A correction counts if it leaves less than this share of the residual at fresh points.
 CLEARLY_LESS = 0.5
 # An error that is worth a warning, in accepted residuals.
 _NOTABLE = 10.0
@@ -84,8 +84,9 @@ def response(fit: RidgeFit, errors: Array, mean: MeanField) -> Miss:
 def corrected_weights(fit: RidgeFit) -> Array:
     """The weights after one step of iterative refinement, under a prior that is nearly flat.
 
-    A solution that grows can be so much larger than the prior allows that a fit rather misses its
-    rows. The result may as well be noise between the rows, which only fresh points can tell.
+    A growing solution can be so much larger than the prior allows that the fit misses its rows
+    instead. The correction may also just oscillate between the rows, so it must be checked at fresh
+    points.
     """
     terms = tuple(term.weighted(_BROADER**2) for term in fit.model.terms)
     residuals = fit.design.values - fit.design.matrix @ fit.weights

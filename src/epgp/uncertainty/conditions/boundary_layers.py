@@ -26,8 +26,9 @@ _NEGLIGIBLE = 1e-2
 
 
 def _envelope(poles: Poles, node: int, points: Array) -> tuple[Array, Array]:
-    """exp(−Re κ·d), with d as the poles of one node tell it: their distance less their depth. Also
-    the wavenumber of an error, which is κ, or more beside the poles at a corner."""
+    """The decay exp(−Re κ·d) of an error, where the distance d from the wall is that from one
+    node's poles less their depth. Also the error's wavenumber, which is κ, or more beside the poles
+    at a corner."""
     distances = cdist(points @ poles.metric.T, poles.centres[node] @ poles.metric.T)
     inward = (distances - poles.depths[node]) * (-1 if poles.is_regular else 1)
     # Between two poles, a wall is farther from both than their depth.
@@ -41,7 +42,7 @@ def _envelope(poles: Poles, node: int, points: Array) -> tuple[Array, Array]:
 
 
 def _errors(block: Response, points: Array) -> Array:
-    """(points, rows)"""
+    """(points, rows): the error of a response, summed over its rates."""
     poles, filters, time = block.steady, block.filters, block.time
     assert block.misses is not None and isinstance(poles, Poles)
     rates, located = filters.rates, block.located(points[:, time])

@@ -25,8 +25,8 @@ from epgp.uncertainty.conditions.amplification import (
 )
 from epgp.uncertainty.conditions.refinement import remaining_change
 
-# Continuation from part of a boundary keeps about half of the digits. A doubt within this factor of
-# that is what conditions that fix the field leave.
+# Continuation from part of a boundary keeps about half of the digits. The conditions fix the field
+# if its relative deviation is within this factor of the square root of their residual.
 _CONTINUED = 30.0
 
 

@@ -1,4 +1,4 @@
-"""Reserve terms: solutions that the best model lacks, as simple and as large as its signal."""
+"""Reserve terms: simple solutions that the best model lacks, at the size of its signal."""
 
 from __future__ import annotations
 
@@ -69,10 +69,10 @@ def sources(model: Model, variance: float) -> Iterator[Term]:
 
 
 def twins(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:
-    """Copies of the strongest learned spectrum with all roots alike, on each chart with its free
-    axes.
+    """Copies of the strongest learned spectrum with equal variances for all roots, on each chart
+    that has the same free axes.
 
-    Waves that run the other way are as likely as those that happened to be chosen.
+    Waves that run the other way are as likely beforehand as those that the fit chose.
     """
     spectra = {term: np.exp(term.log_variances).sum() for term in model.terms_of(SpectrumTerm)}
     for term in sorted(spectra, key=spectra.__getitem__)[-1:]:
@@ -88,7 +88,7 @@ def twins(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:
 
 
 def neighbours(model: Model, data: Data, rng: np.random.Generator) -> Iterator[Term]:
-    """Lines near those that were found, which is where any that were not found are likeliest."""
+    """A term of lines scattered round those that were found, where missed ones are likeliest."""
     space = data.space
     for lines in (term.lines for term in model.terms_of(LineTerm)):
         blocks = []

@@ -25,7 +25,8 @@ from epgp.solvers.evidence import Design
 from epgp.solvers.ridge import RidgeFit
 from epgp.uncertainty.prior.rivals import tempered
 
-# More readings fix their noise well enough; and the directions of largest doubt that are compared.
+# More readings than this fix their noise well enough; and the principal components of the posterior
+# that may be blind directions.
 NOISE_ROWS, _DIRECTIONS = 200, 16
 # A reserve that would add less than this share to the variance is left out.
 _NEGLIGIBLE = 0.05
@@ -36,9 +37,10 @@ _SCALES = np.exp(np.arange(-70, 0.1, 0.25))
 
 
 def scale_prior(power: float, odds: float = 0.0, present: float = 0.0) -> Array:
-    """On `_SCALES`, the log of a prior ∝ (α + present)^power in log(α + present).
+    """The log prior of a reserve's scale α on the grid `_SCALES`. Its density in log(α + present)
+    is ∝ (α + present)^power.
 
-    `odds` are those that α is zero, and `present` is what the model has already.
+    `odds` are those that α is zero, and `present` is the scale that the model has already.
     """
     prior = np.log(_SCALES) + (power - 1) * np.log(_SCALES + present)
     prior[0] = np.logaddexp(prior[0], np.logaddexp.reduce(prior) + np.log(odds + TINY))
@@ -48,11 +50,12 @@ def scale_prior(power: float, odds: float = 0.0, present: float = 0.0) -> Array:
 def _mean_scale(
     gains: Array, components: Array, sizes: Array, prior: Array, rows: int
 ) -> tuple[float, float]:
-    """The scale α ≤ 1 on a reserve's variance that adds the posterior mean of its added variance.
+    """The scale α ≤ 1 at which a reserve adds as much variance as it does on average over the
+    posterior of α, and that variance.
 
     In its eigendirections, the reserve has the signal-to-noise ratios `gains` λ, and the whitened
-    residuals have the `components` b. The evidence is Π (1 + αλ)^−½·exp(½·b²·αλ/(1 + αλ)),
-    and the doubt, which is returned too, is Σ size·α/(1 + αλ).
+    residuals have the `components` b. The evidence is Π (1 + αλ)^−½·exp(½·b²·αλ/(1 + αλ)), and the
+    added variance is Σ size·α/(1 + αλ).
     """
     ratios = np.outer(_SCALES, gains)
     evidence = 0.5 * (components**2 * ratios / (1 + ratios) - np.log1p(ratios)).sum(axis=1)
@@ -91,9 +94,10 @@ class RegionPosterior:
         return np.asarray(features(basis, [self.targets]) / np.sqrt(self.targets.size))
 
     def _directions(self, seen: Array, unseen: Array | float) -> tuple[Array, Array, Array, Array]:
-        """The eigendirections of some features, with the terms of `_mean_scale` for each.
+        """The eigendirections of some features, with the gains, components and sizes of
+        `_mean_scale` for each.
 
-        The features are `seen` at the whitened readings, and are `unseen` at the targets.
+        `seen` are the features at the whitened readings, and `unseen` those at the targets.
         """
         white, size = self.fit.ridge.whiten(seen), seen.shape[1]
         # Rows of zeros complete the directions where the readings are fewer than the features.
@@ -134,7 +138,8 @@ class RegionPosterior:
             yield fixed_term("reserve", [block], np.log(scales[kept]))
 
     def noise(self, spent: int) -> Noise:
-        """The learned noise, averaged over its posterior. `spent` readings fixed coefficients."""
+        """The learned noise, averaged over its posterior. Learned coefficients have used up `spent`
+        degrees of freedom."""
         noise, group = self.fit.model.noise, self.data.group
         is_learned = noise.of_kind("learned")
         if not 0 < len(rows := np.flatnonzero(is_learned[group])) <= NOISE_ROWS:
@@ -143,10 +148,10 @@ class RegionPosterior:
         ratios, seen = most / noise.factors, np.zeros((len(group), len(rows)))
         seen[rows, np.arange(len(rows))] = ratios[group[rows]]
         gains, components, sizes = (np.append(part, 0) for part in self._directions(seen, 0.0)[1:])
-        # The coefficients take the sharpest directions, and leave what is in them to the next.
+        # The coefficients use up the best determined directions, whose residuals go to the next.
         spent = min(spent, len(rows))
         components[spent], gains[:spent] = np.linalg.norm(components[: spent + 1]), 0
-        # The doubt about the noise's own size counts too, where no target depends on it.
+        # The noise's own variance counts too, in case no target depends on it.
         sizes[-1] = 1 / len(rows)
         prior = scale_prior(RESERVE_POWER, present=np.mean(ratios[is_learned] ** -2))
         scale = _mean_scale(gains, components, sizes, prior, self.fit.rows)[0]
@@ -172,8 +177,8 @@ class RegionPosterior:
     def blind_directions(self, signal: float, large: float) -> Iterator[Term]:
         """A term along the posterior's principal components, with variances ∝ their eigenvalues².
 
-        They fill what the present doubt leaves of BLIND_VARIANCE times the `signal`'s variance,
-        unless their own shares of it are well below `large`.
+        They raise the posterior's total variance to BLIND_VARIANCE times the `signal`, or by much
+        less if the eigenvalues are well below `large` times the signal.
         """
         known = float(np.trace(self.covariance))
         variances, turn = (part[..., -_DIRECTIONS:] for part in np.linalg.eigh(self.covariance))

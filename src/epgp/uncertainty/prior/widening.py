@@ -51,7 +51,7 @@ from epgp.uncertainty.prior.reference import (
 from epgp.uncertainty.prior.reserves import NOISE_ROWS, RegionPosterior, scale_prior
 from epgp.uncertainty.prior.rivals import pooled
 
-# The values in the region at which the doubt is read.
+# The values in the region at which the posterior variance is read.
 _TARGETS = 160
 # Blind directions whose shares of the signal's variance are well below this are not enlarged.
 _LARGE = 0.2
@@ -116,7 +116,7 @@ def _reserves(
         yield from posterior.reserve(family.weighted(most), usual, is_shared=False)
 
 
-def _left_open(
+def _undetermined_terms(
     reference: Sequence[Term], noise: Noise, data: Data, rows: Observations
 ) -> Iterator[Term]:
     """Terms for the solutions that the conditions do not determine, found under the broad
@@ -182,7 +182,7 @@ def widened(fits: Sequence[Conditioned], data: Data, rng: np.random.Generator) -
         added += _unseen(posterior, best.model, model, reference, data, rng)
     if reference and data.problem.enclosure.soft and measured < FEW_READINGS:
         rows = max(OVERSAMPLING * sum(term.size for term in reference), MOST_POINTS / 2)
-        found = _left_open(reference, best.model.noise, data, data.held.sample(int(rows)))
+        found = _undetermined_terms(reference, best.model.noise, data, data.held.sample(int(rows)))
         added += (term.weighted(1 - measured / FEW_READINGS) for term in found)
     return Model((*model.terms, *added), noise) if added or noise is not model.noise else model
 

@@ -40,7 +40,8 @@ class Shared:
 
 
 def extrapolated(distances: Array, products: Array) -> Shared:
-    """The largest value at distance 0 that a Gaussian covariogram of these pairs leaves possible.
+    """The largest value at distance 0, and its length, among the Gaussians that fit the binned
+    covariogram of these pairs within 2 of the least χ².
 
     The products are in units of the variance, in the order of their distances.
     """
@@ -103,7 +104,7 @@ class Column:
             found.append(np.minimum(own, nearest) * count + np.maximum(own, nearest))
         one, other = np.divmod(np.unique(np.concatenate(found)), count)
         distances = np.linalg.norm(self.places[one] - self.places[other], axis=1)
-        # A row that a table has twice is no second witness.
+        # A duplicated row has the same noise, which would pass for field.
         order = np.flatnonzero((distances > 0) | (self.misses[one] != self.misses[other]))
         order = order[np.argsort(distances[order], kind="stable")]
         return one[order], other[order], distances[order]
@@ -122,7 +123,8 @@ class Column:
         return np.asarray(np.sqrt(np.mean(sums**2, axis=1)))
 
     def shared(self, members: Array, sure: float) -> Shared | None:
-        """Among some readings, if their closest pairs are correlated by so many standard errors."""
+        """The correlated part of the residuals of some `members`, if their closest pairs are
+        correlated by `sure` standard errors."""
         one, other, distances = (
             own[members[self.pairs[0]] & members[self.pairs[1]]] for own in self.pairs
         )
@@ -138,8 +140,8 @@ class Column:
         return extrapolated(distances, products / variance)
 
     def patches(self) -> tuple[Array, Array, Array, Array]:
-        """Where the residuals stand out: each patch's middle reading, its radius and its size, and
-        which readings lie in any. The greatest come first."""
+        """The patches of large residuals, the largest first: each one's middle reading, its radius
+        and its root mean square; and which readings lie in any."""
         limit, members = _HOT * robust_deviation(self.misses) ** 2, np.zeros(len(self.rows), bool)
         large = np.flatnonzero(self.misses**2 > 2 * limit)
         if len(large) < 2 + len(self.rows) / 300:  # Gaussian noise has half as many.

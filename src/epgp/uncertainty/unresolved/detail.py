@@ -13,12 +13,13 @@ from epgp.compute.features import Probe
 
 @dataclass(frozen=True, eq=False)
 class Detail:
-    """Unresolved field. In scaled unknowns, its variance at x is the largest size²·exp(−|fading·(x
-    − point)|²). An entry with a positive gain adds at most that many times the posterior's
-    variance.
+    """The variance of unresolved field.
 
-    Its scaled `frequencies` (d,) give that of a derivative. `columns` has the size, in the user's
-    units, of the part of each column's errors that is such detail all over the region.
+    In scaled unknowns, it is at x the largest size²·exp(−|fading·(x − point)|²) of the entries. An
+    entry with a positive gain adds at most that many times the posterior's variance.
+
+    The scaled `frequencies` (d,) give the variance of a derivative. `columns` has the size, in the
+    user's units, of the part of each column's errors that is such detail all over the region.
     """
 
     points: Array  # (n, d)

@@ -36,7 +36,7 @@ from epgp.uncertainty.unresolved.detail import Detail
 
 # Standard errors by which pairs must be correlated: anywhere, and where the residuals stand out.
 _SURE, _LIKELY = 4.5, 2.5
-# A fit has bent towards each reading, and its error beside one is so many times the residual.
+# A fit is drawn towards each reading, so its error nearby is so many times the residual.
 _BENT = 2.0
 # In robust deviations: a second difference that no stationary field has.
 _BURST = 12.0
@@ -124,11 +124,11 @@ def _of_column(column: Column, metric: Array) -> Iterator[Detail]:
 
 
 def _of_events(found: Fit, events: Sequence[Readings]) -> Iterator[Detail]:
-    """The added variance while an event crosses the region. A stationary prior spreads it over all
-    times.
+    """The added variance while an event crosses the region.
 
-    What the fit misses of the event may be missed anywhere. And if one in m readings see it, the
-    posterior's variance then is m times too small, though no error exceeds the event itself.
+    The fit's residuals at the event may recur at any place. And a stationary prior spreads the
+    event's variance over all times: if one in m readings sees it, the posterior variance during it
+    is m times too small. That correction is capped at the event's own size.
     """
     space, held, mean = found.data.space, found.data.held, found.check.mean
     if (axis := space.system.pde.time) is None or held.channels is None or not space.charts:
@@ -154,8 +154,8 @@ def _of_events(found: Fit, events: Sequence[Readings]) -> Iterator[Detail]:
 
 
 def _aliased(found: Fit) -> Iterator[Detail]:
-    """Where a lattice's band is still strong at the highest frequency of a regular grid, the field
-    goes on beyond it and shows as aliases. That part is taken to be as large as the band's top."""
+    """The variance of aliases, where a lattice's spectrum is still strong at the Nyquist frequency
+    of a regular grid. The field beyond that is taken to be as large as the top of the band."""
     if not isinstance(best := found.fits[0], LatticeFit):
         return
     solution, lattice, held = best.solution, best.field.lattice, found.data.held
