@@ -1,7 +1,7 @@
 """The global search for the coefficients of waves with fronts, by continuation in time.
 
 A speed that is a little off still explains the first arrivals, and then falls out of step. So each
-candidate is judged by the stretch that it explains, and refined on ever longer ones.
+candidate is scored on the early readings that it explains, and refined on ever longer stretches.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from epgp.inference.coefficients.minima import WIDEST, LeastSquares, LocalMinimu
 from epgp.precision import NEGLIGIBLE, NUMERICAL_ZERO
 from epgp.settings import FEW_STEPS, MANY_STEPS, STALLED
 
-# The readings of the shortest stretch; the candidates of the first scan for each coefficient, and
-# those of any scan that are followed.
+# The readings in the shortest stretch; the candidates for each coefficient in the first scan; and
+# the most candidates of any scan that are refined.
 _FEWEST, _CANDIDATES, _FOLLOWED = 32, 40, 4
 # Each scan that fails is followed by a denser and wider one, up to so many.
 _SCANS = 5
@@ -31,8 +31,8 @@ _CLOSE = 0.2
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
-    """Values of the coefficients. They explain most, a sum of squares `gain`, over the first
-    readings up to their `reach`."""
+    """Values of the coefficients. Their `gain`, the fall in the sum of squares, is largest over the
+    first `reach` readings in time."""
 
     values: Array
     gain: float
@@ -43,9 +43,9 @@ class _Candidate:
 class Arrivals:
     """Readings at some `times`, and their weighted departures from their `channels`' means.
 
-    `until` gives the problem of those up to a time, in their order, and `with_amplitudes` solves a
-    problem for the coefficients that are linear. `crossings` says how often the waves cross a
-    layer, at some values.
+    `until` gives the least-squares problem of the readings up to a time, and `with_amplitudes`
+    solves a problem for the coefficients that enter linearly. `crossings` says how often the waves
+    cross a layer at some values of the coefficients.
     """
 
     times: Array
@@ -64,7 +64,7 @@ class Arrivals:
         return self.until(float(self.times.max()))
 
     @cached_property
-    def _plain(self) -> Array:
+    def _sorted_departures(self) -> Array:
         return np.asarray(self.departures[self._order])
 
     @cached_property
@@ -73,11 +73,12 @@ class Arrivals:
 
     @cached_property
     def _total(self) -> float:
-        return float(self._plain @ self._plain)
+        return float(self._sorted_departures @ self._sorted_departures)
 
     def _first(self, count: int) -> LeastSquares:
-        """The problem of at least so many of the first readings, in the order of time. Their
-        number is rounded up to one of a few, and each channel may have an offset."""
+        """The problem of at least `count` of the first readings, in the order of time and with a
+        free offset for each channel. The count is rounded up to a power of √2, so that problems are
+        reused."""
         count = int(2 ** (np.ceil(2 * np.log2(max(count, _FEWEST))) / 2))
         end = self.times[self._order[min(count, len(self.times)) - 1]]
         squares, is_early = self.until(float(end)), self.times <= end
@@ -92,8 +93,9 @@ class Arrivals:
         rows = rows - (rows @ members.T / members.sum(axis=1)) @ members
         return np.where(np.isfinite(rows), rows, np.inf)
 
-    def _judged(self, values: Array, rival: Array) -> _Candidate:
-        """Against a `rival`'s residuals in the order of time, while it keeps gaining on them."""
+    def _scored(self, values: Array, rival: Array) -> _Candidate:
+        """The candidate at some `values`, scored against a `rival`'s residuals in the order of
+        time. The stretch of readings doubles for as long as the candidate keeps gaining on them."""
         best, count = _Candidate(values, -np.inf, 0), _FEWEST
         while True:
             squares = self._first(count)
@@ -108,19 +110,20 @@ class Arrivals:
             count *= 2
 
     def _followed(self, start: _Candidate, scale: float, known: Array) -> _Candidate | None:
-        """Refined on longer and longer stretches; None if it comes to a row that is `known`."""
+        """The candidate after refinement on ever longer stretches; None if it comes near values
+        that are already `known`."""
         ranges, count, best = self._whole.ranges, 0, start
         while count < len(self.times) and best.reach >= 0.6 * count:
             count = max(best.reach, 2 * count, _FEWEST)
-            found, scale = _filtered(self._first(count), best.values, scale, FEW_STEPS)
+            found, scale = _implicit_filtering(self._first(count), best.values, scale, FEW_STEPS)
             gaps = np.abs(ranges.to_steps(known) - ranges.to_steps(found.values))
             if (gaps.max(axis=1) < scale / 2).any():
                 return None
-            best = self._judged(found.values, self._plain)
+            best = self._scored(found.values, self._sorted_departures)
         return best
 
     def _finished(self, end: _Candidate) -> LocalMinimum:
-        return _filtered(self._whole, end.values, 2 / len(self.times), MANY_STEPS)[0]
+        return _implicit_filtering(self._whole, end.values, 2 / len(self.times), MANY_STEPS)[0]
 
     @cached_property
     def _survey(self) -> tuple[Array, Array]:
@@ -130,8 +133,11 @@ class Arrivals:
         return values, np.array(list(map(self.crossings, values)))
 
     def _candidates(self, turn: int, axes: Array, others: Array) -> tuple[Array, float]:
-        """Rows that vary along some `axes`, and their spacing. In the first `turn`, waves cross a
-        good part of a layer, and take several samples for it. Later ones are finer and wider."""
+        """Rows of coefficients that vary along some `axes`, and their spacing.
+
+        In the first `turn`, the waves must cross at least half a layer, and take four samples or
+        more for each crossing. Later turns are finer and wider.
+        """
         ranges, (values, crossings) = self._whole.ranges, self._survey
         most = np.bincount(self.channels).max() / 4 * 2**turn
         most = max(most, np.sort(crossings)[len(values) // 4])
@@ -148,16 +154,21 @@ class Arrivals:
         return rows[np.array(list(map(self.crossings, rows))) <= most], spacing
 
     def _scans(self, ends: list[_Candidate]) -> Iterator[tuple[Array, float, Array]]:
-        """Candidates, their spacing, and the residuals to beat.
+        """For each scan: the candidates, their spacing, and the residuals to beat.
 
-        Lattices get finer until one of the `ends` is close. Early readings say nothing of far
-        layers, so lines through the best follow each, until it leaves only noise or gains no more.
+        Lattices get finer until one of the `ends`, which the caller extends, fits closely. Early
+        readings say nothing of far layers, so each lattice is followed by a scan of each
+        coefficient through the best values. The scans stop when only noise is left, or they gain no
+        more.
         """
         varied, share = self._whole.varied, np.inf
         lines = np.eye(len(varied), dtype=bool)[varied & ~self._whole.ranges.is_amplitude]
         for turn in range(_SCANS):
             if (before := share) > _CLOSE:
-                yield *self._candidates(turn, varied, self._whole.ranges.anchor), self._plain
+                yield (
+                    *self._candidates(turn, varied, self._whole.ranges.anchor),
+                    self._sorted_departures,
+                )
             has_lines = varied.sum() > 1 or before <= _CLOSE
             for line in [*(lines if has_lines else ()), None] if ends else ():
                 best = max(ends, key=lambda own: own.gain).values
@@ -166,14 +177,17 @@ class Arrivals:
                 if share < _EXACT or (share < 0.8 and own[1:] @ own[:-1] < _WHITE * (own @ own)):
                     return
                 if line is not None:
-                    yield *self._candidates(turn, line, best), left if share < 0.5 else self._plain
+                    yield (
+                        *self._candidates(turn, line, best),
+                        left if share < 0.5 else self._sorted_departures,
+                    )
             if STALLED * before < share <= _CLOSE:
                 return
 
     def minima(self) -> list[LocalMinimum]:
         found, ends, ranges = list[LocalMinimum](), list[_Candidate](), self._whole.ranges
         for values, scale, rival in (own for own in self._scans(ends) if len(own[0])):
-            judged = [self._judged(own, rival) for own in values]
+            judged = [self._scored(own, rival) for own in values]
             values, gains = np.array([c.values for c in judged]), np.array([c.gain for c in judged])
             places = lowest(ranges, values, -gains, len(values))
             for place in places[np.unique(-gains[places], return_index=True)[1][:_FOLLOWED]]:
@@ -182,16 +196,19 @@ class Arrivals:
                 if is_worthy and (end := self._followed(judged[place], scale, known)):
                     if end.gain > 0.8 * max([self._total / 2, *(own.gain for own in ends)]):
                         found.append(self._finished(end))
-                        ends.append(self._judged(found[-1].values, self._plain))
+                        ends.append(self._scored(found[-1].values, self._sorted_departures))
                     ends.append(end)
         return found or [self._finished(own) for own in sorted(ends, key=lambda e: e.gain)[-1:]]
 
 
-def _filtered(
+def _implicit_filtering(
     squares: LeastSquares, values: Array, scale: float, rounds: int
 ) -> tuple[LocalMinimum, float]:
-    """Kelley's implicit filtering: Gauss–Newton steps, with central differences over a `scale` that
-    shrinks. Unlike a derivative, they see a jump pass the readings. Also the last scale."""
+    """A local minimum and the last `scale`, by Kelley's implicit filtering.
+
+    It takes Gauss–Newton steps with central differences over a scale that shrinks. Unlike a
+    derivative, those see a jump pass the readings.
+    """
     ranges, directions = squares.ranges, squares.directions
     residuals, size = squares.residuals(values[None])[0], len(directions)
     jacobian = np.zeros((size, len(residuals)))

@@ -33,9 +33,12 @@ def _modes(hints: DataStarts) -> Array:
 
 @np.errstate(all="ignore")
 def assigned(hints: DataStarts) -> Array:
-    """Between walls: for each way to assign the strongest lines to the lowest modes, the
-    coefficients at which those modes have them. Gauss–Newton steps in the values themselves
-    find these at once, where the equations are linear in them."""
+    """Starts between walls: for each assignment of the strongest lines to the lowest modes, the
+    coefficients at which those modes have the lines' frequencies.
+
+    The Gauss–Newton steps are in the values and not their logarithms, so one step is enough where
+    the equations are linear in them.
+    """
     ranges, varied = hints.ranges, hints.varied & ~hints.ranges.is_wall & ~hints.ranges.is_place
     if not (hints.is_usable and varied.any() and len(modes := _modes(hints))):
         return np.zeros((0, len(varied)))

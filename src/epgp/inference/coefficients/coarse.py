@@ -53,19 +53,19 @@ _NUDGE, _STEPS, _TOLERANCE = DIFFERENCE_STEP, USUAL_STEPS, 0.2
 
 
 def is_refuted(loss: Array | float, best: float, readings: int) -> Array:
-    """Whether a loss lies half a nat for each reading above the best, as if the errors were 1.6
-    times as large."""
+    """Whether a loss exceeds the best by `FAR_BEHIND` and half a nat for each reading, as it would
+    with errors 1.6 times as large."""
     return np.asarray(loss > best + FAR_BEHIND + 0.5 * readings)
 
 
-def _loosened(block: Readings) -> Readings:
+def _with_learned_noise(block: Readings) -> Readings:
     """The readings with a noise to learn. A small known one would make every minimum too narrow."""
     return replace(block, deviations=np.full((1, 1), np.nan if block.is_measured else 0.0))
 
 
 def _sample(readings: tuple[Readings, ...], count: float) -> tuple[Readings, ...]:
     share = min(count / max(count_readings(readings), 1), 1)
-    return tuple(map(_loosened, sample_readings(readings, share)))
+    return tuple(map(_with_learned_noise, sample_readings(readings, share)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,8 +178,8 @@ class CoarseEvidence:
         return np.repeat(np.exp(-(np.minimum(turns / 1.5, 3) ** 4).sum(axis=1)), block.width)
 
     def design(self, values: Array) -> tuple[Basis, Array, Array]:
-        """The features, their values, and the targets: the readings, and what a step in each
-        solved coefficient takes from them."""
+        """The basis, its design matrix, and the targets: the readings, and then the change in them
+        for a step in each `solved` coefficient."""
         problem, space = self.data.problem, self.data.space
         steps = np.diag(self.ranges.largest)[self.solved]
         spaces = [problem.changed(space, own) for own in (values, *(values + steps))]
@@ -205,6 +205,8 @@ class CoarseEvidence:
         return self._known[key]
 
     def _learned(self, values: Array, matrix: Array, targets: Array) -> Innovations:
+        """The innovations after MacKay's updates of the variances, with the amplitudes from
+        generalised least squares."""
         (labels, shares), given, group = self._components, self._given, self.data.held.group
         # Each octave starts as large as the readings, whatever derivative they read.
         is_wave, sizes = (
@@ -231,8 +233,8 @@ class CoarseEvidence:
             left = white[:, 0] - white[:, 1:] @ amplitudes
             if remaining:
                 explained = product((inverse := lapack.dtrtri(factor)[0]).T, scaled)
-                variances = variances * _ratios(labels, left @ explained, explained.T)
-                noise = noise * _ratios(group, inverse @ left, inverse)
+                variances = variances * _mackay_factors(labels, left @ explained, explained.T)
+                noise = noise * _mackay_factors(group, inverse @ left, inverse)
         volume = np.exp(np.log(factor.diagonal()[given:]).mean())
         solved = values + amplitudes @ np.diag(self.ranges.largest)[self.solved]
         share = float(np.sqrt((noise / variation).max()))
@@ -249,7 +251,8 @@ class CoarseEvidence:
         return float(self._squares(self.solved).losses(found.residuals) + sign_price(found.values))
 
     def is_refuted(self, loss: Array | float, best: float) -> Array:
-        """Where coarse fits cannot hold the field, all losses are much alike, and none is."""
+        """The module's `is_refuted` on these readings. Where coarse fits cannot resolve the field,
+        all losses are much alike, and none is refuted."""
         return is_refuted(loss, best, self._count)
 
     def minima(self, starts: Array, varied: Array) -> list[LocalMinimum]:
@@ -270,7 +273,7 @@ class CoarseEvidence:
         return distinct(sorted(found, key=lambda own: own.depth), self.ranges)
 
 
-def _ratios(labels: Array, means: Array, loadings: Array) -> Array:
+def _mackay_factors(labels: Array, means: Array, loadings: Array) -> Array:
     """MacKay's factor on each component's variance: its squared means over its leverages."""
     squares = np.bincount(labels, means**2) + TINY
     leverages = np.bincount(labels, np.einsum("fn,fn->f", loadings, loadings)) + TINY

@@ -32,11 +32,12 @@ from epgp.solvers.data import Data
 from epgp.solvers.evidence import Conditioned
 
 BestFits = Callable[[Data], list[Conditioned]]
-# A deviation, in the logarithm.
+# In the logarithm: the standard deviation below which a minimum is narrow.
 NARROW = 0.15
-# The deviations of a descent after which its lines are pruned, and after which they are replaced.
+# The length of a descent, in standard deviations, past which its lines are refined, and past which
+# they are searched for again.
 _NEAR, _FAR = 5.0, 20.0
-# Nats for each reading by which a pit may lie below its plateau.
+# Nats for each reading by which one alias may beat the others by chance.
 _LUCK = 0.3
 
 
@@ -50,7 +51,7 @@ def _may_hide_offsets(trial: Trial) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    """Between minima of a `problem`, each under the `best_fits` that a search finds there."""
+    """Compares local minima of a `problem` by the evidence of the `best_fits` at each."""
 
     problem: Problem
     ranges: Ranges
@@ -113,7 +114,8 @@ class Contest:
     def _with_places_scanned(
         self, best: Optimum[Trial], rivals: list[Rival], varied: Array
     ) -> tuple[Optimum[Trial], list[Rival]]:
-        """A full fit to the known sensors may place the others elsewhere, or as well elsewhere."""
+        """The best minimum and its rivals, after a new scan of the sensors' places. A full fit to
+        the known sensors may show better places, or others that are as good."""
         if not self.ranges.is_sensor.any():
             return best, rivals
         data = Data.at(self.problem.with_known_places(), best.trial.values)
@@ -135,7 +137,8 @@ class Contest:
         return deepest, self._rivals(deepest, found) + rivals * (deepest is best)
 
     def _aliases(self, best: Optimum[Trial], coarse: CoarseEvidence) -> list[Rival]:
-        """A distant fit that is not far behind the best, where that lies on a plateau."""
+        """At most one rival: a distant fit that is not far behind the best, where the best needs
+        waves that the sensors do not resolve."""
         for values in plateau_starts(coarse, best.trial.values):
             parabola = best.minimum.distance(values, self.ranges) ** 2 / 2
             if parabola < 4 * RIVAL_NATS:  # A minimum that is so broad gets a profile.
@@ -148,8 +151,8 @@ class Contest:
         return []
 
     def _driven(self, hints: DataStarts) -> list[LocalMinimum]:
-        """The minimum where a response alone fits best. What its conditions leave open is often
-        slight."""
+        """A start at which the driven response alone fits best, since the rest of the field is
+        often slight. There is none if the problem has no driver."""
         if (problem := self.problem.as_determined()) is None:
             return []
         space = problem.space(hints.system.values)
@@ -159,6 +162,7 @@ class Contest:
     def searched(
         self, typical: Array, varied: Array, rng: np.random.Generator
     ) -> tuple[Optimum[Trial], list[Rival]]:
+        """The global search over the `varied` coefficients: the best minimum, and its rivals."""
         tick("Searching for the coefficients")
         if not varied.any():
             anywhere = self.ranges.candidates(1, varied)[0]
@@ -182,8 +186,12 @@ class Contest:
     def _by_least_squares(
         self, hints: DataStarts, space: Space
     ) -> tuple[Optimum[Trial], list[Rival]]:
-        """The search for finitely many solutions. Their evidence is a function of the sum of
-        squares, times a factor that hardly changes. With an open start it does change."""
+        """The search for a system with finitely many solutions.
+
+        Their evidence is a function of the sum of squares, times a factor that hardly changes, so
+        only the best minimum needs a full fit. With an open start the factor does change, and all
+        get one.
+        """
         first, *others = scan_finite(hints, space)
         if self.problem.enclosure.has_modes:
             return self.among([first, *others])

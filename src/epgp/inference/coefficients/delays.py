@@ -9,7 +9,7 @@ from epgp.compute.features import exponentials
 from epgp.inference.coefficients.minima import RIVAL_NATS, LeastSquares, LocalMinimum, distinct
 from epgp.inference.coefficients.starts import DataStarts
 
-# The best candidates get a descent.
+# The number of candidates that get a descent.
 _STARTS = 40
 # The peaks of the periodogram whose phases are matched, and the candidates for the coefficients.
 _PEAKS, _DELAY_CANDIDATES = 24, 1000
@@ -41,8 +41,9 @@ def are_told_by_delays(hints: DataStarts) -> bool:
 def delay_minima(hints: DataStarts) -> list[LocalMinimum]:
     """The minima of the misfit in phase and amplitude between fixed sensors, the best first.
 
-    At one frequency in time, a system in one more variable has finitely many solutions. If
-    the channels outnumber them, the rest of their amplitudes is a residual.
+    At one frequency in time, a system in one more variable has finitely many solutions. If the
+    channels outnumber them, the part of their complex amplitudes outside the solutions' span is a
+    residual.
     """
     series, data, opened = hints.series, hints.data, hints.opened
     charts = [c for c in opened.charts if c.free[: -len(hints.varied)] == series.axes]

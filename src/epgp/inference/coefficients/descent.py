@@ -80,8 +80,9 @@ class Trial:
         """The negative log evidence of the measurements given the conditions, with a penalty for
         conditions that are grossly missed.
 
-        Their own density would favour the coefficients that leave the prior the least to explain.
-        Finitely many solutions meet the conditions or do not, and so there they count in full.
+        The conditions' own density is left out, as it would favour the coefficients that leave the
+        prior the least to explain. With finitely many solutions it counts in full, since the
+        conditions then constrain the coefficients.
         """
         conditions, model, noise = self.data.condition_groups, self.fit.model, self.fit.model.noise
         if self.data.space.is_finite or conditions.all() or not conditions.any():
@@ -122,7 +123,8 @@ class Optimum(Generic[SomeTrial]):
         return LocalMinimum(self.trial.values, self.axes, self.trial.loss)
 
     def then(self, later: Optimum[SomeTrial]) -> Optimum[SomeTrial]:
-        """A `later` optimum that was reached from this one, with the whole way travelled."""
+        """A `later` optimum that was reached from this one, with both distances `travelled`
+        added."""
         return replace(later, travelled=self.travelled + later.travelled)
 
 
@@ -136,10 +138,11 @@ def tried(trial: SomeTrial, values: Array) -> SomeTrial | None:
 def _stencil(
     trial: SomeTrial, ranges: Ranges, axes: Array, expected: Array | None
 ) -> tuple[Array, Array, SomeTrial]:
-    """The loss's gradient and Hessian along the axes, and the best trial met.
+    """The loss's gradient and Hessian along the axes by finite differences, and the best trial met.
 
-    If they are the principal axes of an earlier Hessian, and its `expected` curvatures still hold,
-    they are taken to be principal still. That takes two fits for each axis, and none for a pair.
+    The diagonal takes two fits for each axis. If it matches the curvatures that are `expected` from
+    an earlier Hessian, the axes are taken to be principal still, and the mixed differences are
+    skipped.
     """
     centre, best, size = ranges.to_steps(trial.values), trial, axes.shape[1]
 
@@ -165,7 +168,7 @@ def descend(
 ) -> Optimum[SomeTrial]:
     """Alternate between a Newton step in the coefficients and learning the hyperparameters."""
     start, is_principal, measured = ranges.to_steps(trial.values), False, axes
-    # Between the steps that fronts give it, the loss is flat. That says little about its width.
+    # With fronts the loss is a staircase, and a flat stair says little about the minimum's width.
     flattest = 1.0 if trial.data.problem.enclosure.has_fronts else 1e-4
     for _ in range(rounds):
         show_coefficients(trial.data.problem.pde.learned, trial.values)

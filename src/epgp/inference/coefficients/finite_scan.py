@@ -42,7 +42,7 @@ _DENSE, _SPARSE, _LATTICE_WORK = 1000, 30, 1e6
 _DESCENT_WORK = 3e5
 # The rounds of starts round a poor minimum, and their spread in the logarithm.
 _HOPS, _HOP = 3, 1.5
-# The share of the readings that the second mode of a start must explain to be as large as they are.
+# The ridge on the second mode of an open start, beside the weights' norm. It grows with each mode.
 _RIDGE = 3e-3
 # The modes of an open start in successive scans. With all of them, a high one can pass for the
 # first.
@@ -132,8 +132,8 @@ class _Fits:
             )
 
     def can_batch(self) -> bool:
-        """Whether the fits can be made in batches. With sources, that is tried: repeated roots or a
-        differentiated source rule it out."""
+        """Whether `batched` applies. With a source it is tested against `driven`, since repeated
+        roots or a differentiated source rule it out."""
         problem, values = self.problem, self.space.system.values[None]
         if problem.varies_readings or problem.pde.layering or problem.enclosure.region.periods:
             return False
@@ -147,7 +147,7 @@ class _Fits:
             )
         return False
 
-    def _left(self, design: Array, targets: Array) -> Array:
+    def _residuals(self, design: Array, targets: Array) -> Array:
         """The residuals of least squares. The modes of an open start get a ridge that grows with
         their number, and the residuals are scaled to include it. Where the modes hardly decay, huge
         weights that cancel would otherwise fit any smooth series."""
@@ -174,12 +174,13 @@ class _Fits:
                     np.concatenate([real_values(b.values, copies) for b in left])
                 )
                 design = self._weighted(features(modes, probes).T).T
-                residuals[row] = self._left(design, targets)
+                residuals[row] = self._residuals(design, targets)
         return residuals
 
 
 def _with_amplitudes(squares: LeastSquares, values: Array) -> Array:
-    """The residuals are linear in a source's amplitudes, so one step finds those."""
+    """Rows of coefficients with any source's amplitudes solved for. The residuals are linear in
+    those, so one least-squares step finds them."""
     ranges = squares.ranges
     moves = np.diag(ranges.largest)[squares.varied & ranges.is_amplitude]
     if not (len(moves) and len(values)):
@@ -261,9 +262,12 @@ class _Search:
         return int(np.clip(_DESCENT_WORK / (self._pieces + 1), 2, 6)) if self.is_batched else 4
 
     def _descended(self, fits: _Fits, size: int) -> Array:
-        """The minima from many starts. A mode of the wrong sign runs backwards in time, and fits a
-        signal nearly as well. So a second round keeps the coefficients positive, and also starts
-        from the mirror images of the first one's minima."""
+        """The local minima from many starts, as rows of coefficients.
+
+        A mode of the wrong sign runs backwards in time, and fits a signal nearly as well. So a
+        second round keeps the coefficients positive, and also starts from the mirror images of the
+        first round's minima.
+        """
         squares, ranges, kept = self.squares(fits), self.ranges, 2 + size**2
         found = squares.minima(self._lattice(fits, ranges, size, kept), tolerance=TIED_NATS)
         is_free = ranges.is_amplitude | ranges.is_place | (ranges.upper <= 0)
@@ -282,8 +286,12 @@ class _Search:
         return np.reshape([own.values for own in found], (-1, len(self.varied)))
 
     def starts(self) -> Array:
-        """The best of a lattice, and the best that have the data's own lines. A signal leaves that
-        lattice sparse, so many starts descend on a stretch of it first."""
+        """Rows of coefficients to descend from: the best of a lattice, and the best at which the
+        equations have the data's own lines.
+
+        A logged source makes each fit costly and the lattice sparse, so many starts first descend
+        on a short stretch of the readings.
+        """
         whole, coarse = self.squares(self.fits), self.squares(self.few)
         size, problem = int((self.varied & ~self.ranges.is_amplitude).sum()), self.problem
         starts = [self._lattice(self.few, self.ranges, size, self._kept)]
@@ -338,8 +346,11 @@ class _Search:
         return Arrivals(times, channels, departures, until, _with_amplitudes, crossings)
 
     def beside_modes(self) -> list[LocalMinimum]:
-        """With an open start: the best minimum for each of a few numbers of modes. The slowest
-        alone give a broad basin, and cannot be taken for higher ones at a smaller diffusivity."""
+        """The minima with an open start, from the best one for each of a few numbers of modes.
+
+        The slowest modes alone give a broad basin. They also cannot be mistaken for higher modes at
+        a smaller diffusivity.
+        """
         size = int((self.varied & ~self.ranges.is_amplitude).sum())
         each = [replace(self.few, most_modes=count) for count in _FEW_MODES]
         lattices, whole = (

@@ -1,4 +1,5 @@
-"""Which combinations of the coefficients can change what is observed at all."""
+"""Structural identifiability: which combinations of the coefficients can change what is
+observed."""
 
 from __future__ import annotations
 
@@ -31,7 +32,8 @@ def _norms(rows: Array) -> Array:
 
 
 def _fingerprint(problem: Problem, space: Space, points: list[Array], size: Array) -> Array:
-    """Numbers that fix the observable solutions, whatever basis the multipliers are in."""
+    """A vector that determines the observable solutions, and does not depend on the multipliers'
+    basis. Its Jacobian in the coefficients has the rank of the identifiable combinations."""
     system, is_layered = space.system, problem.pde.layering
     anywhere = np.linspace(0.7, 1.9, system.dimension) * (1 + 1j)
     measured = count_readings(problem.measured) * system.copies
@@ -68,9 +70,11 @@ def _fingerprint(problem: Problem, space: Space, points: list[Array], size: Arra
 
 
 def determined_powers(problem: Problem, values: Array) -> Array:
-    """Rows a such that the products Π values^a span all that the observed quantities depend on.
+    """Rows of exponents a, such that the observed quantities depend on the coefficients only
+    through the products Π values^a.
 
-    They are in reduced echelon form, with the last coefficients as pivots.
+    They span the row space of a Jacobian in the logarithms, and are in reduced echelon form with
+    the last coefficients as pivots.
     """
     space, rng = problem.space(values), np.random.default_rng(0)
     points = []
@@ -117,7 +121,8 @@ def pivots(powers: Array) -> Array:
 
 
 def unseen_moves(powers: Array) -> Iterator[Array]:
-    """Changes, in the logarithm, that the observed quantities cannot show."""
+    """A basis of the null space of `powers`: changes of the log coefficients that no reading
+    shows."""
     leading = pivots(powers)
     for column in np.flatnonzero(~leading):
         move = np.eye(len(leading))[column]

@@ -85,8 +85,8 @@ def searched_coefficients(
 def account(
     optimum: Optimum[SomeTrial], rivals: Iterable[Rival], ranges: Ranges, varied: Array
 ) -> tuple[Callable[[], Coefficients], float]:
-    """The uncertainty of the coefficients, which is worked out only if asked for; and their Occam
-    factor: the log of the range that was searched over the posterior's width."""
+    """A function that computes the coefficients' uncertainty on demand; and their Occam penalty,
+    which is Σ log(searched range / posterior width) over the axes."""
 
     @cache
     def uncertainty() -> Coefficients:
@@ -107,9 +107,14 @@ def _fit(optimum: Optimum[Trial], basin: Basin) -> Fit:
     return Fit(data=trial.data, fits=[trial.fit], coefficients=doubt, price=price, basin=basin)
 
 
-def _again(problem: Problem, best_fits: BestFits, start: Fit) -> Optimum[Trial] | None:
-    """The floor of an earlier fit's minimum, if the global search need not be repeated: the noise
-    is as before, or the minimum was narrow and one of the two fits in it is clean."""
+def _from_earlier_minimum(
+    problem: Problem, best_fits: BestFits, start: Fit
+) -> Optimum[Trial] | None:
+    """The optimum near an earlier fit's minimum, or None if the global search must be repeated.
+
+    It need not be if the noise is as before, if the minimum was narrow and either fit is clean, or
+    if the inputs were corrected.
+    """
     if start.basin is None:
         return None
     known = LocalMinimum(start.data.space.system.values, start.basin.axes, 0.0)
@@ -138,7 +143,7 @@ def learn_coefficients(
 
     The search is global, unless an earlier fit to much the same rows gives a `start`.
     """
-    if start and start.basin and (found := _again(problem, best_fits, start)):
+    if start and start.basin and (found := _from_earlier_minimum(problem, best_fits, start)):
         optimum, basin = found, start.basin
     else:
         ranges, typical, varied = searched_coefficients(problem, rng)

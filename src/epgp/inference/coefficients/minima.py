@@ -47,6 +47,7 @@ class LocalMinimum:
         return float(np.linalg.norm(np.linalg.lstsq(self.axes, move)[0]))
 
     def holds(self, values: Array, ranges: Ranges, deviations: float = SURE_DEVIATIONS) -> bool:
+        """Whether some values lie within so many standard `deviations` of this minimum."""
         return self.distance(values, ranges) < deviations
 
 
@@ -65,7 +66,8 @@ def distinct(minima: Sequence[LocalMinimum], ranges: Ranges) -> list[LocalMinimu
 
 
 def lowest(ranges: Ranges, candidates: Array, losses: Array, count: int) -> Array:
-    """The places of the best candidates among those that beat their two nearest neighbours."""
+    """The indices of the `count` best candidates, of those that beat their two nearest
+    neighbours."""
     steps = ranges.to_steps(candidates)
     nearest = np.argsort(np.linalg.norm(steps[:, None] - steps, axis=-1), axis=1)[:, 1:3]
     found = np.flatnonzero((losses[:, None] <= losses[nearest]).all(axis=1) & np.isfinite(losses))
@@ -102,8 +104,8 @@ class LeastSquares:
         return np.asarray(np.eye(len(self.varied))[self.varied])
 
     def stencil(self, places: Array, residuals: Array) -> Array:
-        """(batch, 1 + varied, n): the `residuals` at rows in `Ranges.to_steps`, and those just
-        beside."""
+        """(batch, 1 + varied, n): the `residuals` at some `places` in `Ranges.to_steps`, and those
+        after a forward step in each varied coefficient."""
         tried = self.ranges.to_values(places[:, None] + self.nudge * self.directions)
         beside = self.residuals(np.concatenate(tried)) if tried.size else np.zeros(0)
         shape = (*tried.shape[:2], residuals.shape[1])
@@ -127,7 +129,7 @@ class LeastSquares:
 
 @dataclass(frozen=True, eq=False)
 class _Batch(Iterate):
-    """All the starts of a problem, after so many `turns`."""
+    """The iterates from all starts of a problem, after so many `turns` of Levenberg–Marquardt."""
 
     problem: LeastSquares
     places: Array
@@ -149,7 +151,8 @@ class _Batch(Iterate):
         return GaussNewton(normal, descent, diagonal, variance, self._moved)
 
     def _moved(self, step: Array) -> _Batch:
-        """No coefficient moves by more than 1 or leaves its range."""
+        """The batch after a step, which is cut to 1 in each coefficient and clipped to the ranges.
+        A start whose loss would not fall stays where it is."""
         problem, ranges, moving = (
             self.problem,
             self.problem.ranges,
@@ -167,16 +170,16 @@ class _Batch(Iterate):
         return _Batch(problem, places, stencil, self.turns + 1)
 
     def is_settled(self, gain: Array, tolerance: float, damping: Array) -> Array:
-        """A start is given up too if it could not catch up with the best at its present pace, or
-        has come to where a better one is."""
+        """Whether each start is done: it has converged, has joined a better one, or could not catch
+        up with the best in 30 more steps of its present gain."""
         is_behind = self.objective - 30 * gain > self.objective.min() + RIVAL_NATS
         is_done = (is_behind & (self.turns > 4)) | ((gain < tolerance) & (damping < 1e-3))
         return np.asarray(is_done | self.is_joined)
 
     @cached_property
     def is_joined(self) -> Array:
-        """Whether each start shares a minimum with a better one, whose parabola foretells its sum
-        of squares."""
+        """Whether each start lies in the basin of a better one nearby, whose quadratic model
+        predicts its sum of squares."""
         model, half = self.linearised(), self.problem.freedom / 2
         places, lag = self.places[:, self.problem.varied], self.objective[:, None] - self.objective
         own, better = np.nonzero((lag > 0) & (cdist(places, places, "chebyshev") < 0.3))

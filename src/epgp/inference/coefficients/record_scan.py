@@ -40,15 +40,16 @@ from epgp.solvers.records.rows import RecordRows
 _SCANNED_BINS = 6
 # Where the minima are broad or the delays give them, one in so many points of the lattice is tried.
 _THINNED = 6
-# The deviations from which on a move is extrapolated, and the highest rate that is believed.
+# The least move, in standard deviations, that is extrapolated; and the cap on its rate ρ.
 _MOVED, _SLOWEST = 0.7, 0.8
-# A ratio of the offsets' variances, and nats for each reading.
+# The ratio of the offsets' variances at which they have swollen, and the nats for each reading that
+# make a close call.
 _SWOLLEN, _CLOSE_CALL = 9.0, 0.02
 
 
 def _minima(trial: RecordTrial, hints: DataStarts) -> list[LocalMinimum]:
-    """The floors that the delays, a lattice over the ranges, or a guess fall into. The best is
-    first."""
+    """The local minima that are reached from the delays, a lattice over the ranges, or a guess. The
+    best is first."""
     ranges, varied, seeds = hints.ranges, hints.varied, list[Array]()
     if are_told_by_delays(hints):
         seeds += (own.values for own in delay_minima(hints)[:STARTS])
@@ -151,15 +152,19 @@ def _rows(problem: Problem, values: Array) -> RecordRows:
 
 
 def _is_better(early: RecordFit, late: RecordFit) -> bool:
-    """Whether the fit whose offsets joined `early` is preferred. A record's evidence is only
-    approximate, so that is enough in a close call, unless they have swollen to hold a poor filling.
+    """Whether the fit that had offsets from the start (`early`) beats the one that added them
+    `late`.
+
+    A record's evidence is only approximate, so the early fit wins a close call, unless its offsets
+    have swollen to make up for a poor filling of the gaps.
     """
     is_alike = early.trial.power.errors[0].sum() < _SWOLLEN * late.trial.power.errors[0].sum()
     return bool(early.loss < late.loss + is_alike * _CLOSE_CALL * late.rows)
 
 
 def fit_record(step: Pass, rng: np.random.Generator) -> Fit:
-    """The search is global, unless there is an earlier fit to start from."""
+    """The fit of a long record. The search for its coefficients is global, unless there is an
+    earlier fit to start from."""
     problem, start = step.problem, step.start
     values, descent = problem.typical, None
     if start and start.basin:

@@ -41,7 +41,7 @@ _ASSIGNED = 50
 _STRIDE = 3
 # A minimum that lies this many nats above the best, on a sample, gets no full fit.
 _BEHIND = DECISIVE_NATS
-# A coarse fit that leaves more than this share of a column's variation may not hold the field.
+# A coarse fit that leaves more than this share of a column's variation may not resolve the field.
 _UNRESOLVED = 0.05
 # A share of the variance that may well be noise.
 _NOISE = 0.03
@@ -58,13 +58,14 @@ def _small_fit(problem: Problem, values: Array, steps: int) -> Trial:
     return Trial(data, maximise(model, data.design(model, data.size), steps))
 
 
-def _quick(problem: Problem, minimum: LocalMinimum, rng: np.random.Generator) -> Trial:
+def _quick_fit(problem: Problem, minimum: LocalMinimum, rng: np.random.Generator) -> Trial:
     data = Data.at(problem.sample(FIRST_ROWS), minimum.values)
     return Trial(data, quick_search(data, rng))
 
 
-def _holds_field(coarse: CoarseEvidence, values: Array) -> bool:
-    """Whether the coarse fit leaves hardly anything, or the far smaller smooth fit little."""
+def _resolves_field(coarse: CoarseEvidence, values: Array) -> bool:
+    """Whether the coarse fit leaves almost none of the readings unexplained, or the far smaller
+    smooth fit leaves no more than a plausible noise."""
     if coarse.innovations(values).noise <= _UNRESOLVED:
         return True
     return (smooth := SmoothFits(coarse)).is_useful and smooth.unexplained(values) <= _NOISE
@@ -107,7 +108,7 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
     # The smooth fits are biased, so their best may lie high on the wall of a narrow well.
     firsts = [*found[:1], *_best(coarse, [*found, *seeds], 1)]
     floors = coarse.minima(np.unique(firsts, axis=0), varied) if firsts else []
-    clean = (own.loss for own in floors if _holds_field(coarse, own.values))
+    clean = (own.loss for own in floors if _resolves_field(coarse, own.values))
     rival = min(clean, default=np.inf)
     starts = [own.values for own in floors]
     # The lattice looks for what needs shorter waves than the smooth fits' own, denser one had.
@@ -146,8 +147,8 @@ def _best(coarse: CoarseEvidence, starts: Iterable[Array], count: int) -> list[A
 
 
 def _matches(hints: DataStarts, smooth: SmoothFits) -> list[Array]:
-    """Coefficients at which the modes between walls have the data's lines, or else at which the
-    equations have all those lines, and then the strongest."""
+    """Starts from the data's lines: the coefficients at which the modes between walls have them,
+    and those at which the equations have all of them, or the strongest alone."""
     ranges, rows = hints.ranges, smooth.best(assigned(hints), _ASSIGNED)
     found = list(rows[:STARTS])
     if found and smooth.unexplained(found[0]) > _ALIASED:  # Only higher modes may be excited.
@@ -166,9 +167,11 @@ def _matches(hints: DataStarts, smooth: SmoothFits) -> list[Array]:
 def scan_dense(
     hints: DataStarts, coarse: CoarseEvidence, rng: np.random.Generator
 ) -> list[LocalMinimum]:
-    """The minima that deserve a full fit: the guess's, the data's own, and the scan's.
+    """The minima that deserve a full fit: those from a guess, from the data's delays and lines, and
+    from the scan.
 
-    A coarse fit cannot hold a long record or a short wave, so the first two need not win the scan.
+    A coarse fit cannot resolve a long record or a short wave, so the first two kinds need not win
+    the scan.
     """
     problem, ranges, varied = hints.problem, hints.ranges, hints.varied
     seeds = _best(coarse, matches := _matches(hints, SmoothFits(coarse)), 2)
@@ -178,11 +181,13 @@ def scan_dense(
     best, *others = (own for own in found if not own.depth > found[0].depth + _BEHIND)
     own = [LocalMinimum(values, axes, 0.0) for values in ranges.guessed(best.values)]
     delays = delay_minima(hints)[:2] if hints.is_usable else []
-    if _holds_field(coarse, best.values):
+    if _resolves_field(coarse, best.values):
         own += (o for o in delays if not coarse.is_refuted(coarse.loss(o.values), best.loss))
     else:
-        trial = _quick(problem, best, rng)
-        rival = _quick(problem, delays[0], rng) if delays and are_told_by_delays(hints) else trial
+        trial = _quick_fit(problem, best, rng)
+        rival = (
+            _quick_fit(problem, delays[0], rng) if delays and are_told_by_delays(hints) else trial
+        )
         if is_refuted(trial.loss, rival.loss, trial.fit.rows):
             return own + delays
         noise = trial.fit.model.noise.factors[~trial.data.condition_groups].max(initial=0)
@@ -202,7 +207,8 @@ def scan_dense(
 
 
 def _is_aliased(coarse: CoarseEvidence, values: Array) -> bool:
-    """Whether the modes swing, and those that the sensors resolve leave much unexplained."""
+    """Whether the modes between walls oscillate, and those that the sensors resolve leave much
+    unexplained."""
     charts, smooth = coarse.data.space.charts, SmoothFits(coarse)
     swings = any(
         np.abs(term.nodes.z[:, charts[term.spectrum.chart].dependent].imag).max(initial=0) > np.pi
@@ -214,7 +220,8 @@ def _is_aliased(coarse: CoarseEvidence, values: Array) -> bool:
 
 def plateau_starts(coarse: CoarseEvidence, values: Array) -> list[Array]:
     """Distant values that may fit as well, if these fit only by modes that the sensors do not
-    resolve. The evidence is then a rough plateau, whose deepest pit no search can be sure of."""
+    resolve. The evidence is then a rough plateau, on which no search can be sure of the global
+    minimum."""
     if not _is_aliased(coarse, values):
         return []
     # Its modes were continued from far away, and some may have been lost.

@@ -35,9 +35,10 @@ _STRIDE, _MOST_STRIDES = 0.6, USUAL_STEPS
 
 
 def _misfits(known: Trial, block: Readings, rows: Array) -> Array:
-    """For rows of coefficients, −log p(a sensor's readings | the known ones).
+    """For rows of coefficients, −log p(a sensor's readings | the known ones), up to a constant.
 
-    The covariance is taken up to a factor, since no row is the very place.
+    The covariance is scaled up where the residuals ask for it, since no row is exactly the sensor's
+    place.
     """
     space, noise, field = known.data.space, known.fit.model.noise, known.fit.field
     block = block.take(np.unique(np.linspace(0, len(block.rows) - 1, _ROWS).astype(int)))
@@ -88,8 +89,8 @@ def _scanned(known: Trial, blocks: list[Readings], moving: Array, ranges: Ranges
 
 
 def sensor_starts(problem: Problem, known: Trial, ranges: Ranges) -> list[Array]:
-    """The coefficients of a fit to the `known` sensors, with the others where they fit best; and
-    with each group of linked places in turn where it fits next best."""
+    """Starts from a fit to the `known` sensors. The first has every other sensor where it fits
+    best. Each further one moves one group of linked places to where it fits next best."""
     blocks = [block for block in problem.readings if block.place]
     uses = np.zeros((len(blocks), len(known.values)))
     for row, block in zip(uses, blocks, strict=True):
@@ -107,8 +108,12 @@ def sensor_starts(problem: Problem, known: Trial, ranges: Ranges) -> list[Array]
 
 
 def _valley_end(optimum: Optimum[SomeTrial], ranges: Ranges, place: int, sign: int) -> SomeTrial:
-    """The profile likelihood by predictor and corrector: strides in one coefficient, each followed
-    by a descent in the others, for as long as the loss stays near the optimum's."""
+    """The fit at one end of a valley, by predictor–corrector continuation of the profile
+    likelihood.
+
+    Each stride in one coefficient is followed by a descent in the others, for as long as the loss
+    stays near the optimum's.
+    """
     axes, trial = optimum.axes, optimum.trial
     turned = axes @ np.linalg.svd(axes[[place]])[2].T
     across, stride = turned[:, 1:], 3 * sign * turned[:, 0] * np.sign(turned[place, 0])
@@ -136,7 +141,7 @@ def _valley_end(optimum: Optimum[SomeTrial], ranges: Ranges, place: int, sign: i
 
 
 def valleys(optimum: Optimum[SomeTrial], ranges: Ranges) -> Iterator[Rival]:
-    """The ends of any curved valley that the optimum's parabola does not hold, as where only a²/κ
+    """The ends of any curved valley that Laplace's approximation does not cover, as where only a²/κ
     or a wall's h·(T − air) is determined."""
     axes, ends = optimum.axes, list[SomeTrial]()
     if axes.shape[1] < 2:

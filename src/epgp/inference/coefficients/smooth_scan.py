@@ -34,9 +34,9 @@ from epgp.solutions.walls.walled import WalledSpace
 # The share of the readings' resolution at which the waves' weights fall off, and the weight below
 # which a wave is left out.
 _RESOLVED, _FAINT = 0.5, 1e-3
-# Readings that resolve more than this frequency on every axis are not fitted at any coefficients.
+# Readings that resolve more than this frequency on every axis need no smooth fits.
 _FEW_WAVES = 15.0
-# Beside columns of size 1. It keeps waves from fitting the readings by cancelling each other.
+# The ridge, for columns of size 1. It keeps waves from fitting the readings by cancelling.
 _RIDGE = 1e-4
 # The points of the lattice for each coefficient, and the starts that are refined: where a batch is
 # evaluated at once, and where it is not.
@@ -91,8 +91,8 @@ class SmoothFits:
         return np.asarray(rows - rows @ self._levels.T @ self._levels)
 
     def _columns(self, block: Block, columns: Array) -> Array:
-        """A block's features (size, n), with each node's as large as its weight, whatever
-        derivative is read."""
+        """A block's features (size, n), scaled so that each node's have the norm of its weight,
+        whatever derivative is read."""
         if not isinstance(block, Exponentials) or not block.size:
             return columns
         nodes = columns.reshape(len(block.frequencies), -1)
@@ -141,7 +141,8 @@ class SmoothFits:
         return self._residuals(design, data.held.values / data.held.scales)
 
     def _one(self, values: Array) -> Array:
-        """Sources' amplitudes are free here too."""
+        """The residuals for a batch of one row of coefficients, with any sources' amplitudes
+        free."""
         basis, matrix, targets = self.coarse.design(values[0])
         ends = np.cumsum([block.size for block in basis])
         columns = [*map(self._columns, basis, np.split(matrix.T, ends)), targets.T[1:] * 1e3]

@@ -20,12 +20,13 @@ from epgp.solutions.poles.point_sources import by_place, place_of
 from epgp.solutions.responses.points import poles_of, with_poles
 from epgp.solvers.ridge import RidgeFit
 
-# Values of radial functions for one source.
+# For one source: the budget in values of radial functions, and the most places that are tried.
 _ENTRIES, _MOST_PLACES = 2e6, 4000
 
 
 def _moved(block: Block, shifts: Array, probes: Sequence[Probe]) -> Array:
-    """(readings, shifts): a field that is moved by each shift."""
+    """(readings, shifts): the field of a block at the readings, when it is translated by each
+    shift."""
     found = []
     for probe in probes:
         points = (probe.points[:, None] - shifts).reshape(-1, shifts.shape[1])
@@ -65,7 +66,8 @@ def _responses(trial: Trial, site: int, ranges: Ranges) -> tuple[Array, Array]:
 
 
 def place_starts(trial: Trial, ranges: Ranges) -> list[Array]:
-    """Each site in turn takes the place that best explains what the earlier ones have left."""
+    """Starts by matching pursuit: each site in turn takes the place that best explains what the
+    earlier ones have left. Further starts give the first site its next best places."""
     assert isinstance(trial.fit, RidgeFit)
     problem, space, held, fit = trial.data.problem, trial.data.space, trial.data.held, trial.fit
     # The responses have a row for each reading, which a reduced design has not.

@@ -31,9 +31,9 @@ _VAST = 1e3
 
 @dataclass(frozen=True, eq=False)
 class DataStarts:
-    """The measurements of a problem, in the frame of a `space` at any coefficients.
+    """What the measurements of a problem suggest about the coefficients, in the frame of a `space`.
 
-    If it `has_offsets`, the level of each channel says nothing.
+    If it `has_offsets`, the mean of each channel is ignored.
     """
 
     problem: Problem
@@ -56,7 +56,8 @@ class DataStarts:
 
     @cached_property
     def series(self) -> Series:
-        """Between walls each mode has one frequency, which scattered readings show too."""
+        """The measurements as series. Between walls each mode has one frequency, which scattered
+        readings show too, so those are binned along the dependent axis."""
         series = Series.of(self.data)
         for chart in self.discrete if len(series.axes) > 1 else ():
             if len(chart.dependent) == 1 and chart.dependent[0] in series.axes:
@@ -130,14 +131,15 @@ class DataStarts:
         return np.asarray(off * self.off_forcing(z, values))
 
     def distinct_rows(self, rows: Array, digits: int) -> Array:
-        """The distinct rows of coefficients, without terms that are vast enough to cancel each
-        other, since those match any line."""
+        """The rows of coefficients that differ to so many `digits`. Vast values are dropped, as
+        terms that cancel each other match any line."""
         rows = rows[(np.abs(rows - self.ranges.origin) < _VAST * self.ranges.largest).all(axis=1)]
         places = np.unique(self.ranges.to_steps(rows).round(digits), axis=0, return_index=True)[1]
         return np.asarray(rows[np.sort(places)])
 
     @cached_property
     def free(self) -> Sinusoids:
+        """A fit of sinusoids to the series, whose frequencies are free of the equations."""
         forced = self.forced_frequencies(self.system.values[None]).shape[1]
         roots = sum(c.branches for c in self.system.charts if not c.dimension) or _MOST_LINES
         values = self.centred if self.has_offsets else self.data.values / self.data.scales
@@ -155,8 +157,8 @@ class DataStarts:
         return self.distinct_rows(rows, 4)
 
     def matching(self, lines: int) -> Array:
-        """The coefficients that put the first so many `lines` of a free sinusoid fit on a variety.
-        What those leave open is spread over its range."""
+        """The coefficients that put the first so many `lines` of the `free` fit on a variety. Those
+        that the lines do not determine are spread over their ranges."""
         spread = self.ranges.candidates(_STARTS * self.varied.sum(), self.varied)
         starts = np.vstack([spread, self.ranges.balanced(_STARTS // 2, self.varied)])
         return self._matches(self.free.z[:lines], starts)

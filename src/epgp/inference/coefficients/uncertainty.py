@@ -20,8 +20,8 @@ from epgp.settings import GROWTH, SOME_STEPS, SURE_DEVIATIONS
 
 # A deviation, in the logarithm, from which on the evidence may be far from a parabola.
 BROAD = 0.05
-# Nats above the optimum: values within the first fit as well, and past the second none is tried.
-# The first is 2 for a 95% interval, and one more for the luck of a dense prior's nodes.
+# Rises of the loss, in nats: values within the first fit as well, and past the second none is
+# tried. The first is 2 for a 95% interval, and 1 for the randomness of a dense prior's nodes.
 AS_GOOD, _HOPELESS = 3.0, 8.0
 # In the logarithm: how far past the range a profile is followed, and how well its end is located.
 _PAST_THE_RANGE, _END_PRECISION = 4.0, 0.7
@@ -30,8 +30,9 @@ _FAR = 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class _Reach:
-    """How far along an axis the evidence stays flat, and whether that is as far as was searched."""
+class _IntervalEnd:
+    """The fit at one end of a profile-likelihood interval. It `is_open` if it lies at the end of
+    the search."""
 
     trial: AnyTrial
     is_open: bool
@@ -39,7 +40,7 @@ class _Reach:
 
 @dataclass(frozen=True, eq=False)
 class _Profile:
-    """The profile evidence: that at other coefficients, with the hyperparameters optimised
+    """The profile evidence: the evidence at other coefficients, with the hyperparameters optimised
     again."""
 
     trial: AnyTrial
@@ -58,14 +59,14 @@ class _Profile:
             options.append((fresh.loss - min(self._fresh_loss, self.trial.loss + _HOPELESS), fresh))
         return min(options, key=lambda option: option[0])
 
-    def reach(self, axis: Array) -> _Reach:
+    def reach(self, axis: Array) -> _IntervalEnd:
         """The end of the profile-likelihood interval along an `axis`, by steps that double."""
         ranges = self.ranges
         centre = ranges.to_steps(self.trial.values)
         limit = np.maximum(ranges.to_steps(ranges.largest), np.abs(centre)) + _PAST_THE_RANGE
         ends = np.where(axis * centre > 0, limit - np.abs(centre), np.abs(centre) + 0.1)
         room, length = 1 / np.abs(axis / ends).max(), 1.5
-        found, good, bad = _Reach(self.trial, room <= length), 0.0, np.inf
+        found, good, bad = _IntervalEnd(self.trial, room <= length), 0.0, np.inf
 
         def rise(length: float) -> float:
             nonlocal found, good, bad
@@ -73,7 +74,7 @@ class _Profile:
             with suppress(np.linalg.LinAlgError, EPGPError):
                 gap, other = self.rise(ranges.clipped(ranges.to_values(centre + length * axis)))
             if gap < AS_GOOD:
-                found, good, bad = _Reach(other, length == room), length, np.inf
+                found, good, bad = _IntervalEnd(other, length == room), length, np.inf
             else:
                 bad = min(bad, length)
             return gap
@@ -91,7 +92,8 @@ def mean_of(trial: AnyTrial) -> Alternative:
 
 
 class _Shifts:
-    """Shifts of the coefficients and of the mean, each of one standard deviation. They add up."""
+    """Independent shifts of the coefficients and of the mean, each of one standard deviation. Their
+    outer products sum to the covariance."""
 
     def __init__(self, trial: AnyTrial, ranges: Ranges) -> None:
         self.trial, self.ranges, self.values = trial, ranges, trial.values
@@ -99,16 +101,17 @@ class _Shifts:
         self.shifts: list[Array] = []
         self.pairs: list[tuple[Alternative, Alternative]] = []
         self.rivals: list[tuple[Array, float]] = []
-        # Coefficients that fit about as well, and for which the evidence is flat, or flat all over.
+        # Values that fit about as well; and for each coefficient, whether the evidence is flat,
+        # flat to one end of the search, or flat to both.
         self.as_good = [self.values]
         self.flat, self.endless, self.undetermined = np.zeros((3, len(self.values)), dtype=bool)
         self.aliased = np.zeros(len(self.values), dtype=bool)
 
     def _past_dips(self, axis: Array) -> Array:
-        """The axis of the parabola that the loss follows far from the optimum.
+        """The axis, widened to the parabola that the loss follows far from the optimum.
 
         A short wave that happens to fit some noise cuts a narrow dip into the true minimum. If the
-        loss never rises far, the dip is all there is.
+        loss never follows a wider parabola, the axis stays as it is.
         """
         centre, wider = self.ranges.to_steps(self.values), axis
         while 0 < np.linalg.norm(wider) <= BROAD:
@@ -123,9 +126,11 @@ class _Shifts:
         return axis
 
     def _past_steps(self, axis: Array) -> Array:
-        """Where jumps pass between the readings, the loss is flat up to a cliff. Two deviations
-        then reach the second cliff on both sides, since the optimum may lie in a corner of the
-        flat, or on the one beside the truth's."""
+        """The axis, widened for a loss that is a staircase, as it is where jumps pass the readings.
+
+        Two deviations must reach the second step on both sides, since the optimum may lie at the
+        edge of its stair, or on the one beside the truth's.
+        """
         centre, first = self.ranges.to_steps(self.values), 0.0
         while self.trial.data.problem.enclosure.has_fronts and 0 < np.linalg.norm(axis) <= BROAD:
             beside = (tried(self.trial, self.ranges.to_values(centre + n * axis)) for n in (2, -2))
@@ -136,6 +141,8 @@ class _Shifts:
         return axis
 
     def add_axis(self, axis: Array) -> None:
+        """Add one principal axis. A broad one is checked by the profile likelihood, whose interval
+        replaces it where that is far wider or open at both ends."""
         ranges, values, axis = self.ranges, self.values, self._past_steps(self._past_dips(axis))
         centre, move = ranges.to_steps(values), axis / max(np.linalg.norm(axis), 1)
         shift = np.hypot(values - ranges.origin, ranges.smallest) * axis
@@ -158,6 +165,8 @@ class _Shifts:
         self.pairs.append((mean_of(ends[0]), mean_of(ends[1])))
 
     def add_rival(self, rival: Rival, total: float) -> None:
+        """Add a rival by model averaging: its distance times the root of its probability,
+        odds/`total`."""
         share, values = np.sqrt(rival.odds / total), rival.mean.system.values
         theirs, ours = (
             replace(m, weights=2 * share * m.weights) for m in (rival.mean, mean_of(self.trial))

@@ -30,7 +30,7 @@ from epgp.solutions.poles.families import obstacle
 
 # Ritz values that are nearer than this share of their size are polished together.
 _NEIGHBOURS = 1e-3
-# The default residual, beyond which the eigenvalue has more digits; and one that shows no mode.
+# The default tolerance on a mode's residual, and the residual from which there is no mode.
 _TOLERANCE, _NO_MODE = 1e-8, 0.1
 # A mode's size is integrated until it changes by so little, or costs so many points times features.
 _SIZE_TOLERANCE, _MOST_ENTRIES = NEGLIGIBLE, 1e6
@@ -46,7 +46,7 @@ def _around(problem: Problem) -> Around | None:
 
 @dataclass(eq=False)
 class ModeSearch:
-    """Each mode is refined from the poles that the one before needed."""
+    """Refines Ritz pairs into modes. Each starts from the poles that the one before needed."""
 
     problem: Problem
     pencil: Pencil
@@ -57,7 +57,8 @@ class ModeSearch:
     has_failed: bool = False  # whether a Ritz value has led to no mode
 
     def _pins(self, pairs: RitzPairs) -> tuple[Readings, ...]:
-        """A pinned reading for each mode, where the modes differ most."""
+        """A pinned reading for each mode, at the points where the modes differ most, by pivoted
+        QR."""
         pde, points = self.problem.pde, self.survey.probe.points
         shapes, frame = np.linalg.qr(pairs.shapes)[0], self.survey.space.system.frame
         rows, pins = qr(shapes.T, mode="r", pivoting=True)[1][: len(pairs.values)], []
@@ -68,7 +69,8 @@ class ModeSearch:
         return tuple(pins)
 
     def _orthonormal(self, pinned: Pinned, vectors: Array) -> tuple[Array, float]:
-        """Values at the pins for modes with a mean square of 1, and the doubt of that size."""
+        """Values at the pins for orthogonal modes with a mean square of 1, and the relative error
+        of the cubature behind that."""
         system, basis, grams = pinned.data.space.system, pinned.model.basis, list[Array]()
         weights = pinned.solutions[0] @ vectors
         identity = system.scaled(sympy.ImmutableMatrix(np.diag(self.survey.is_fixed * 1)))
@@ -90,7 +92,11 @@ class ModeSearch:
         ), change
 
     def _frozen(self, pinned: Pinned, vectors: Array, std: float, mixed: Array) -> Iterator[Fitted]:
-        """Each may hold as much of some `mixed` modes, which are given at the pins too."""
+        """The modes with these `vectors` of values at the pins, and an eigenvalue of this `std`.
+
+        Their uncertainty includes that of their size, and an admixture of the neighbouring modes,
+        whose values at the pins are `mixed`.
+        """
         vectors, doubt = self._orthonormal(pinned, vectors)
         system, model = pinned.data.space.system, pinned.model
         nothing = Alternative(system, (), np.zeros(0))
@@ -111,7 +117,8 @@ class ModeSearch:
             )
 
     def _rigid(self, pins: tuple[Readings, ...]) -> list[Fitted]:
-        """The modes at zero. Solutions merge there, so it has its own algebra."""
+        """The modes with the eigenvalue zero. Solutions merge there, so they come from the system
+        with that value given."""
         pde, region = self.problem.pde, self.problem.enclosure.region
         still = pde.with_parameters({pde.learned[0]: 0})
         inside = self.survey.space.system.frame.positions(self.survey.probe.points)

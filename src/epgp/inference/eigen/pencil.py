@@ -24,8 +24,8 @@ from epgp.settings import SOME_POINTS
 
 
 def homogeneous_problem(pde: PDE, region: Region) -> Problem:
-    """The eigenproblem, with every condition as rows, since a wall that is built in would hold at
-    no other value."""
+    """The eigenproblem. Every condition is a row, since a wall that is built in would hold at one
+    eigenvalue only."""
     refusals = {
         "needs an equation without time. For a vibration, write -omega^2*u for u_tt": pde.time
         is not None
@@ -59,7 +59,8 @@ def homogeneous_problem(pde: PDE, region: Region) -> Problem:
 
 
 def _rows(problem: Problem) -> list[Array]:
-    """For each equation and condition, the order and the eigenvalue's power in each term."""
+    """For each equation and condition, (terms, 2): the order of each term's derivative, and its
+    power of the eigenvalue."""
     pde, found = problem.pde, list[Array]()
     constraints = [c for own in problem.enclosure.region.boundaries for c in own.constraints]
     rows = [

@@ -100,8 +100,12 @@ class Root:
 
 
 def _root(pinned: Pinned, place: int, size: float, limits: Array) -> Root:
-    """Of the eigenvalues that the pins hold, the one at a `place` in rising order. Beyond the
-    `limits`, a coarse basis could lead to a neighbour that it resolves better."""
+    """The eigenvalue by the secant method: of those that the pins carry, the one at a `place` in
+    rising order.
+
+    It stays within the `limits`, since a coarse basis could lead to a neighbour that it resolves
+    better.
+    """
     value, step = float(pinned.data.space.system.values[0]), _STEP * size
     for count in range(_MOST_STEPS):
         moved = pinned.at(value := value + step)

@@ -162,14 +162,16 @@ class RitzSurvey:
         return float(np.abs(np.setdiff1d(self._nodes, self._scouts)).max())
 
     def _scout(self, way: float) -> None:
-        """A mode on the side without waves clings to a wall or a layer, and may lie far out."""
+        """Add nodes on the side of zero that has no waves. A mode there clings to a wall or a
+        layer, and its eigenvalue may lie far out."""
         if self._pencil.is_signed and not len(self._scouts):
             self._scouts = -way * self._size * _SCOUTS[: None if self.space.is_finite else 1]
             for s in self._scouts:
                 self._add(s)
 
     def _ritz_pairs(self) -> RitzPairs:
-        """A polynomial pencil is made linear by stacking u, s·u, and so on."""
+        """The real Ritz pairs of the solves so far. A polynomial pencil is linearised by stacking
+        u, s·u, and so on."""
         degree, size = self._pencil.degree, self._size
         nodes, fields = np.array(self._nodes) / size, np.array(self._fields)
         powers = nodes[:, None] ** np.arange(degree)
@@ -255,7 +257,8 @@ class RitzSurvey:
         return found.take(self._are_settled(found)), False
 
     def _next_node(self, places: Array, way: float) -> float:
-        """Beside the place that lies farthest from all nodes, or else beyond them."""
+        """The next node: beside that of the `places` which lies farthest from all nodes, or beyond
+        the nodes if there are no places."""
         pencil, nodes = self._pencil, np.array(self._nodes)
         reach = _NODE_RATIO * self._size
         if not len(places):

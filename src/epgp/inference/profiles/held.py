@@ -137,14 +137,15 @@ class Carried:
         return found[1:]
 
     def floor(self, dip: Point, known: Sequence[Point]) -> Point | None:
-        """The minimum below a point, unless it is `known`."""
+        """The local minimum that a descent from a `dip` reaches, or None if it is a `known` one."""
         assert dip.trial is not None
         floor = self._settled(dip.trial)
         basin = LocalMinimum(floor.values, self.basin.axes, floor.loss)
         return None if any(basin.holds(own.values, self.ranges) for own in known) else floor
 
     def _renewed(self, trial: AnyTrial) -> AnyTrial:
-        """A prior that was carried far may be a poor one, or have taken the field for noise."""
+        """The better of a trial and one with a new prior. A prior that was carried far may be a
+        poor one, or have taken the field for noise."""
         assert (best := self._best.trial) is not None
         fresh = trial.afresh() or best.at(trial.values).relearned(SOME_STEPS)
         return fresh if fresh.loss < trial.loss else trial
@@ -187,7 +188,8 @@ class Refitted:
 
     @cached_property
     def ranges(self) -> Ranges:
-        """Round the values, and through zero where that is within four deviations."""
+        """The ranges of the profiles: a factor of `_REACH` round each value, and through zero where
+        that is within four deviations."""
         system, variances = self.fitted.system, np.diagonal(self.fitted.covariance)
         values, deviations = system.values, np.sqrt(np.nan_to_num(variances, posinf=0))
         lower, upper = np.transpose([u.bounds or (-np.inf, np.inf) for u in _unknowns(self.fitted)])
@@ -213,7 +215,8 @@ class Refitted:
         return self.held(place, [start.values], start)
 
     def floor(self, dip: Point, known: Sequence[Point]) -> Point | None:
-        """The dip itself, unless it lies in a `known` well, and is only the scatter of the fits."""
+        """The dip itself, or None if it lies within four deviations of a `known` minimum, and so is
+        only the scatter of the fits."""
         reach = SURE_DEVIATIONS * np.sqrt(np.diagonal(self.fitted.covariance))
         return (
             dip if all((np.abs(own.values - dip.values) > reach).any() for own in known) else None

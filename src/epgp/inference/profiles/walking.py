@@ -1,8 +1,8 @@
 """The profile evidence: the highest evidence while one coefficient is held at a value.
 
 A walk leaves the optimum in both directions, by deviations at first and then across the whole
-range. Each fit starts from the one before. Shorter walks leave each rival minimum, and the floor of
-each dip that the first walk has met.
+range. Each fit starts from the one before. Shorter walks leave each rival minimum, and each local
+minimum that the first walk has met.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def _ends(ranges: Ranges, values: Array) -> Array:
 
 
 def _lies_above(point: Point, curve: Sequence[Point], place: int) -> bool:
-    """Whether another walk has found a better fit on both sides of it."""
+    """Whether a `curve` from another walk has better fits on both sides of the point."""
     after = int(np.searchsorted([own.values[place] for own in curve], point.values[place]))
     is_beside = 0 < after < len(curve) and point not in curve
     return is_beside and point.loss > max(curve[after - 1].loss, curve[after].loss)
@@ -76,7 +76,8 @@ class Profiler:
         return held_fits(self.fitted)
 
     def _starts(self, place: int, step: float, path: Sequence[Point]) -> list[Array]:
-        """The other coefficients go on along their valley, or stay, or return to the minimum."""
+        """Starts with one coefficient at the next `step`. The others are extrapolated along the
+        walk, keep an identifiable product fixed, stay, or return to the minimum."""
         ranges, last = self._fits.ranges, path[-1].values
         here = ranges.to_steps(last)
         slopes = (
