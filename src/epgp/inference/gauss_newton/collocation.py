@@ -31,8 +31,8 @@ _CROWDING = 0.85
 class Collocation:
     """An equation at some positions of one layer, whose box has the half-widths `scale`.
 
-    The `weights` discount its residual near singular corners. The `tapers` keep the derivatives
-    near those and near small holes from setting the size of its terms everywhere.
+    The `weights` discount its residual near singular corners. The `tapers` discount the derivatives
+    near corners and small holes, which would otherwise set the size of its terms everywhere.
     """
 
     equation: InexactEquation
@@ -59,7 +59,8 @@ def singular_corners(region: Region) -> list[Corner]:
 
 
 def _weights(region: Region, frame: Frame, positions: Array, order: int) -> Array:
-    """A residual at the distance r from a corner acts afar as a power of r."""
+    """The weight of the residual at each position. At the distance r from a singular corner, its
+    effect on the far field is a power of r."""
     weights = np.ones(len(positions))
     for corner in singular_corners(region):
         distances = np.linalg.norm((positions - corner.position) / frame.scale, axis=1)
@@ -197,9 +198,10 @@ class Linearised:
         return np.asarray(np.sqrt(np.mean(np.fmin(left_out, 1) ** 2, axis=0)))
 
     def readings(self, system: System, deviations: Array) -> Readings:
-        """jacobian·jets = jacobian·(these jets) − residual, over the size of the terms.
+        """The linearised equation as readings: jacobian·jets = jacobian·(these jets) − residual,
+        over the size of the terms.
 
-        Where the field has left the range of the equation's functions, they say nothing.
+        A row is zero where the field has left the domain of the equation's functions.
         """
         is_valid, pde = np.isfinite(self.relative), system.pde
         mixing = np.where(is_valid, self.jacobian / self.sizes, 0)

@@ -78,8 +78,9 @@ def left_out(step: GaussNewtonStep, groups: Array) -> tuple[Array, Array]:
 
 
 def _noise_free(step: GaussNewtonStep) -> Array:
-    """The groups of precise readings, if they predict each other better when taken as exact, and
-    the equations still hold. The evidence would call the detail that the prior lacks a noise."""
+    """Which groups of precise readings to take as exact: those whose leave-one-out errors then fall
+    clearly, while the equations still hold. The evidence would count the detail that the prior
+    lacks as noise."""
     noise, is_law = step.model.noise, step.linear.is_law
     groups = noise.of_kind("learned") & (noise.factors < CONVERGED)
     model = step.linear.model(replace(noise, theta=np.where(groups, LOG_FLOOR, noise.theta)))
@@ -118,8 +119,9 @@ def _learned_noise(step: GaussNewtonStep) -> Noise:
 def learned(step: GaussNewtonStep) -> Model:
     """The prior and the noise after MacKay's update.
 
-    The equations fix most weights without being data. So the weights' squares are shared among
-    those that the other rows fix, and among no more: the prior would otherwise shrink the field.
+    The equations determine most weights without being data, so the plain update would shrink the
+    field. The weights' squares are therefore scaled up by the ratio of all determined weights to
+    those that the other rows determine.
     """
     model, leverages, design = step.model, step.leverages, step.design
     by_readings = (design.counts - step.freedom)[np.unique(design.group[~step.linear.is_law])].sum()

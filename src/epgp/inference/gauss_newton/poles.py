@@ -35,8 +35,11 @@ def _rational(value: float) -> sympy.Rational:
 
 
 def _constant_row(pde: PDE, law: Linearised) -> sympy.Matrix:
-    """The terms whose coefficients keep one ratio to that of the highest derivative, for any place,
-    field and learned values. It is zero unless all the highest derivatives are among them."""
+    """The constant-coefficient part of an equation, as a row of operators.
+
+    It has the terms whose coefficients keep one ratio to that of the highest derivative, for any
+    place, field and learned values. It is zero unless all the highest derivatives are among them.
+    """
     equation, rng = law.equation, np.random.default_rng(0)
     jets = law.jets + law.usual[:, None] * rng.random(law.jets.shape)
     values = law.values[:, None] * rng.uniform(1, 1.1, (len(law.values), jets.shape[1]))

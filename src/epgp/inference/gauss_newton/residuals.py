@@ -70,6 +70,7 @@ class StepCheck:
 
     @cached_property
     def of_conditions(self) -> float:
+        """The largest relative residual of a condition that is not built in."""
         enclosure, size = self.fit.problem.enclosure, max(self.variation.amplitude, 1.0)
         each = (
             self.mean.of_condition(enclosure.region, b, _CONDITION_POINTS) for b in enclosure.soft
@@ -103,8 +104,9 @@ class StepCheck:
         return float(np.log(np.concatenate(self.step.linear.deviations) / self.tolerance).mean())
 
     def is_stuck_after(self, last: StepCheck | None) -> bool:
-        """Whether more features did not help, and the collocation points themselves are missed.
-        The prior then outweighs the equations, as it does where a solution grows."""
+        """Whether more features did not help since the `last` step, and the equations are missed at
+        the collocation points too. The prior then outweighs them, as it does where a solution
+        grows."""
         is_larger = last and self.size > last.size and self.excess > STALLED * last.excess
         if not is_larger or not self.step.has_converged:
             return False

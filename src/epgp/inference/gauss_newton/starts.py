@@ -58,7 +58,7 @@ class _GradientMatch(Iterate):
     def residuals(self) -> Array:
         parts = [real_values(replace(law, values=self.values).relative, 2) for law in self.laws]
         relative = np.clip(np.nan_to_num(np.concatenate(parts), nan=10.0), -10, 10)
-        # The last rows hold what the field says nothing about.
+        # The last rows are a weak ridge, for coefficients that the field does not determine.
         return np.append(relative, 0.03 * self.steps)
 
     @property
@@ -85,14 +85,15 @@ def linear_symbols(residuals: Sequence[Expression], symbols: Iterable[int]) -> l
     return chosen
 
 
-def _linear_ones(laws: Sequence[Linearised]) -> Array:
+def _linear_coefficients(laws: Sequence[Linearised]) -> Array:
     """Coefficients in which the equations are linear, all at once."""
     symbols = np.arange(-len(laws[0].values), 0) + laws[0].equation.first
     return np.isin(symbols, linear_symbols([law.equation.residual for law in laws], symbols))
 
 
 def _projected(laws: Sequence[Linearised], values: Array, linear: Array) -> tuple[float, Array]:
-    """The values with the `linear` ones solved for, and the share of the terms that is left."""
+    """Variable projection: the relative residual of the equations, and the values with the `linear`
+    ones solved for."""
 
     def residuals(own: Array) -> Array:
         return np.concatenate(
@@ -128,7 +129,7 @@ def _matched(problem: Problem, laws: Sequence[Linearised], is_guessed: Array) ->
 
     Those that enter linearly are solved for, and each other one is scanned over all sizes.
     """
-    bounds, linear, values = coefficient_bounds(problem), _linear_ones(laws), laws[0].values
+    bounds, linear, values = coefficient_bounds(problem), _linear_coefficients(laws), laws[0].values
     solved = linear & ~is_guessed
     options = [_projected(laws, values, solved)]
     scanned = np.flatnonzero(~linear & ~is_guessed)
@@ -160,8 +161,8 @@ def is_fixed(block: Readings, problem: Problem) -> bool:
 
 
 def _matched_to_rows(problem: Problem, iterate: State, chosen: Array) -> Array:
-    """The `chosen` coefficients stand in no law, but in conditions or in sensors' places. Each is
-    scanned for the value at which the field meets those rows best."""
+    """Values for the `chosen` coefficients, which appear only in conditions or in sensors' places.
+    Each is scanned for the value at which the field meets those rows best."""
     values, bounds = iterate.values.copy(), coefficient_bounds(problem)
     blocks = [block for block in problem.readings if not is_fixed(block, problem)]
     ranges = place_ranges(problem.pde, problem.box, problem.readings)
@@ -198,8 +199,8 @@ def _constants(space: Space, columns: Array) -> list[Block]:
 
 
 def _levels(problem: Problem, space: Space) -> Array:
-    """In the user's units, the constant that fits the readings best, of those that solve the exact
-    equations. It is taken as known, so that a level such as 293 does not swamp the field."""
+    """The constant solution of the exact equations that fits the readings best, in the user's
+    units. It is taken as known, so that a level such as 293 does not swamp the field."""
     system, origin = space.system, np.zeros((1, space.system.dimension))
     is_free = ~np.vstack([part.system.equations(origin)[0] for part in space.parts]).any(axis=0)
     seen, blocks = problem.observations(space), _constants(space, np.diag(1.0 * is_free))
@@ -207,7 +208,7 @@ def _levels(problem: Problem, space: Space) -> Array:
     # Each row counts as one reading of the field, whatever its units.
     sizes = np.concatenate([probe.term_sizes(1 + origin[0]) for probe in seen.probes]) + TINY
     found = np.linalg.lstsq(design / sizes[:, None], seen.values / sizes, rcond=SLIGHT)[0]
-    # The prior takes a level of the size of the variation better, as the field may fade to zero.
+    # A level no larger than the variation is left to the prior, as the field may fade to zero.
     left = ((seen.values - design @ found) / sizes)[:, None] * (design != 0)
     found *= np.linalg.norm(design * found / sizes[:, None], axis=0) > 2 * np.linalg.norm(
         left, axis=0
@@ -231,7 +232,8 @@ def _with_levels(space: Space, levels: Array) -> Space:
 
 
 def _unread(problem: Problem, space: Space) -> Array:
-    """The unknowns whose variation no reading tells."""
+    """For each unknown, whether no reading tells its size, directly or through an exact
+    equation."""
     is_read = np.zeros(len(problem.pde.unknowns), dtype=bool)
     for block in remainders(space.system, space.particular, problem.readings):
         operator = numeric(problem.pde, block.operator, space.system.values)
@@ -246,7 +248,8 @@ def _level_jets(law: Linearised, levels: Array) -> Array:
 
 
 def _balancing_size(laws: Sequence[Linearised], unknown: int, levels: Array) -> float | None:
-    """The least variation of an unknown that changes an equation by as much as is missing there."""
+    """The size of an unknown by dominant balance: the least variation that changes an equation by
+    as much as its residual. None if no equation gives one."""
     found, rng = [], np.random.default_rng(0)
     for law in laws:
         jets, scale, level = law.equation.jets, law.site.scale, _level_jets(law, levels)
@@ -280,7 +283,8 @@ def _driven_size(laws: Sequence[Linearised], unknown: int, levels: Array) -> flo
 
 
 def _near_readings(problem: Problem, system: System) -> list[Collocation]:
-    """Derivatives are known best amid the measurements, and away from their ends."""
+    """Collocation points for gradient matching. They lie at the inner measurements if there are
+    enough, since derivatives are known best there."""
     sites = collocations(problem.enclosure, system, repeat(USUAL_POINTS), 0.5)
     positions = np.unique(
         np.vstack([problem.box[:0], *(b.positions for b in problem.measured)]), axis=0
@@ -312,9 +316,12 @@ def has_several_sensors(data: Data) -> bool:
 
 
 def _smooth_fit(problem: Problem, space: Space, rng: np.random.Generator) -> RidgeFit:
-    """To the readings, without the inexact equations. Such a free field could bend to any sensor's
-    errors, and its derivatives would be useless, so it keeps their offsets. A drift would hide a
-    law's misfit, and so waits for the last step unless it was stated."""
+    """A fit to the readings without the inexact equations.
+
+    So free a field could bend to any sensor's errors, which would spoil its derivatives, so several
+    sensors get their offsets. A drift would hide a law's misfit, and waits for the last step unless
+    it was stated.
+    """
     few = problem.sample(3 * FIRST_ROWS)
     kinds = tuple(own for own in few.errors.shared if own != "drift" or few.errors.stated)
     kinds *= has_several_sensors(Data(few, space))

@@ -33,7 +33,8 @@ _LEAD = 0.03
 
 
 def coefficient_bounds(problem: Problem) -> Array:
-    """(2, m). They keep sensors in the box."""
+    """(2, coefficients): the lower and upper bounds. Those of a sensor's place keep it in the
+    box."""
     if problem.is_held:
         return np.array([problem.typical, problem.typical])
     unknowns = (own for own in problem.pde.parameters.values() if isinstance(own, Unknown))
@@ -98,8 +99,9 @@ class Linearisation:
         return np.asarray(np.arange(self.data.held.size) >= problem.size - problem.condition_rows)
 
     def model(self, noise: Noise) -> Model:
-        """The prior with this noise, in which no row is trusted far beyond the equations: the
-        features may not resolve the field so finely yet."""
+        """The prior with this noise, raised to a floor that follows the `tolerance`. No row is
+        trusted far beyond the equations, as the features may not resolve the field so finely
+        yet."""
         held, system = self.data.held, self.start.space.system
         sizes = held.scales * variations(noise.groups)[held.group]
         # A condition's values may be constant, so it is measured against a field of size 1.
@@ -193,7 +195,8 @@ class GaussNewtonStep(RidgeFit):
 
     @cached_property
     def _line_search(self) -> tuple[State, float]:
-        """The end of the step, and what the linearisation left out, in deviations of the laws."""
+        """The end of the step, and the root mean square of the full step's linearisation error, in
+        deviations of the laws."""
         start, laws, scales = self.linear.start, self.linear.laws, self.model.scales
         values, none = start.values + self.units * self.change, np.zeros((len(scales), 0))
         full = State(start.at(values).space, self.model.basis, super().weights, none)
@@ -220,7 +223,7 @@ class GaussNewtonStep(RidgeFit):
 
     @property
     def end(self) -> State:
-        """The step is shortened where that lowers the loss of the nonlinear problem."""
+        """The state after the step, which is shortened where that lowers the nonlinear loss."""
         return self._line_search[0]
 
     @property

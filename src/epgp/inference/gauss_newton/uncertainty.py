@@ -38,8 +38,8 @@ _GROSS = 0.02
 
 
 def coefficient_covariance(axes: Array, units: Array) -> Array:
-    """The covariance, from `axes` (coefficients, r) of one deviation. An open one has an infinite
-    variance."""
+    """The covariance, from `axes` (coefficients, r) of one deviation. A coefficient that is not
+    determined has an infinite variance, and NaN for its covariances."""
     is_fixed = np.linalg.norm(axes, axis=1) < _UNDETERMINED * units
     axes = np.where(is_fixed[:, None], axes, np.nan)
     covariance = axes @ axes.T
@@ -93,9 +93,11 @@ def _coarser(checks: Sequence[StepCheck]) -> StepCheck:
 
 
 def failure(checks: Sequence[StepCheck], tolerance: float | None) -> Shortfall | None:
-    """The shortfall, if the last step misses a law. A linearisation about the wrong field says
-    little, so the error is the change since a coarser step, and as much of the field as the
-    residual allows."""
+    """The shortfall, if the last step misses a law.
+
+    A linearisation about the wrong field says little. So the error is the change since a coarser
+    step, together with a share of the field's amplitude that grows with the residual.
+    """
     check, mean = checks[-1], checks[-1].mean
     # Where noise leaves the field uncertain, its mean cannot meet a nonlinear equation.
     noisy = np.clip(0.3 * check.fit.relative_noise().max(initial=0), CONVERGED, _GROSS / 2)
@@ -124,8 +126,8 @@ def failure(checks: Sequence[StepCheck], tolerance: float | None) -> Shortfall |
 
 
 def _from_correction(check: StepCheck, fit: Fit) -> Miss | None:
-    """The distance to a corrected mean, if it clearly lowers the residuals, beside terms of their
-    present size."""
+    """The distance from the mean to one after defect correction, or None unless that clearly lowers
+    the residuals."""
     weights = corrected_weights(check.step)
     laws = replace(check.step.end, weights=weights).linearised(law.site for law in check.laws)
     pairs = zip(laws, check.laws, strict=True)
@@ -138,12 +140,12 @@ def _from_correction(check: StepCheck, fit: Fit) -> Miss | None:
 def amplification(
     checks: Sequence[StepCheck], fit: Fit, tolerance: float | None
 ) -> Shortfall | None:
-    """The errors that the covariance may lack.
+    """The errors from residuals that the covariance may lack.
 
-    It amplifies a residual only as far as the prior allows, and without measurements nothing has
-    tested the prior. So the field is compared with one that no prior holds back: a solve for the
-    residual. At corners the residual is discounted, and what it does there shows only in the change
-    since a coarser step.
+    The covariance amplifies a residual only as far as the prior allows, and without measurements
+    nothing has tested the prior. So the field is compared with its defect correction, which no
+    prior holds back. At singular corners the residual is discounted, so its effect there is taken
+    from the change since a coarser step.
     """
     check, mean, found = checks[-1], fit.check.mean, list[Miss | None]()
     if not fit.problem.is_measured and check.residual > PRECISE:

@@ -22,8 +22,8 @@ from epgp.precision import EPSILON, HUGE
 _MOST_TRIALS, _TRIALS_PER_STOP, _TRIALS_OUTSIDE = 20000, 4, 20
 # In widths of the box: how far a path may reach past it, and past its later end.
 MARGIN, _FORECAST = 0.25, 10.0
-# The factor by which a path has grown if it blows up; the deviation, in its ranges, of a path that
-# is lost; and that of its error, in distances from a rougher one.
+# The growth at which a path has blown up; the deviation of a lost path, in its ranges; and the
+# error of a path, over its distance from a rougher one.
 _BLOWN_UP, _UNKNOWN, _COVER = 1e4, 100.0, 3.0
 
 
@@ -41,7 +41,8 @@ class Continued:
     def of(
         problem: PathProblem, ensemble: Ensemble, tolerance: float, is_far: bool = True
     ) -> Continued:
-        """Unless it `is_far`, it reaches no further past the box than the margin."""
+        """The ensemble, marched to both ends of the box and a margin past them. If it `is_far`, an
+        initial value problem goes on much farther past the later end."""
         start, width = ensemble.leader, float(np.ptp(problem.box))
         losses, has_blown_up = list[float](), False
 
@@ -193,8 +194,8 @@ def _is_runaway(path: Path, start: Path, side: int) -> bool:
 
 
 def _while_real(ensemble: Ensemble, start: Path, side: int) -> Ensemble:
-    """The ensemble without what was added to one side of the `start` once the base of a root is
-    negative."""
+    """The ensemble without the pieces that were added to one `side` of the `start` from the first
+    at which the base of a root is negative."""
     path = ensemble.leader
     edges, is_new = (
         path.edges,

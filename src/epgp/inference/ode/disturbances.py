@@ -68,10 +68,11 @@ class Disturbance:
 
 
 def _bridging(own: Input, steps: float) -> tuple[Array, Array, Array]:
-    """The nodes inside a gap of so many usual `steps`, as shares of it, and the chain on them.
+    """The nodes inside a gap of so many usual `steps`, as shares of it, and the chain's `carried`
+    and `shocks` on them.
 
-    The same gap is cut out of the log at many places, and the chain is fitted to what the curve
-    would then miss.
+    A gap of that length is cut out of the log at many places, and the chain is fitted to the errors
+    of interpolating across it.
     """
     count = round(steps)
     offsets = np.unique(np.linspace(1, count - 1, _GAP_CELLS).round()).astype(int)
@@ -88,7 +89,8 @@ def _bridging(own: Input, steps: float) -> tuple[Array, Array, Array]:
 
 
 def _error(own: Input) -> Disturbance:
-    """The noise of each sample, and in each gap what the curve misses."""
+    """The disturbance of an input: the noise of each sample, and the error of interpolation in each
+    gap."""
     times, chains = np.union1d(own.times, own.span), dict[int, tuple[Array, Array, Array]]()
     parts = [np.outer([1, 0, 0, 0], times) + np.array([[0], [0], [own.noise], [own.noise]])]
     for gap in own.gaps:
@@ -105,7 +107,7 @@ def _error(own: Input) -> Disturbance:
 
 
 def is_disturbable(problem: PathProblem) -> bool:
-    """A period or a singular end ties the path in a way that no chain of states has."""
+    """Whether the path is a Markov chain of states, which a period or a singular end rules out."""
     return not (problem.problem.enclosure.region.periods or problem.singular_ends)
 
 
@@ -159,7 +161,8 @@ def random_sources(problem: PathProblem, path: Path) -> tuple[Disturbance, ...]:
 def _added(
     name: str | int, more: Expression | Input, order: int | None, part: Expression
 ) -> Expression:
-    """An input of that name plus more; at any `order` of its derivatives, or at that one."""
+    """A rule for rewriting: `part` plus `more`, if it is the input of that name at this `order` of
+    its derivatives, or at any for None."""
     if not part.source or part.source.name != name or order not in (None, part.index):
         return part
     return total(part, replace(part, source=more) if isinstance(more, Input) else more)
@@ -179,7 +182,8 @@ def disturbed(dynamics: Dynamics, disturbances: Sequence[Disturbance]) -> Dynami
 
 
 def effects(dynamics: Dynamics, own: Disturbance, order: int) -> list[Expression]:
-    """Of `disturbed` dynamics: each residual's slope in that derivative of a disturbance."""
+    """Each residual's slope in one derivative of a disturbance, for dynamics that are
+    `disturbed`."""
     rule = partial(_added, own.log.name, symbol(_SPARE), order)
     marked = (residual.rewritten(rule) for residual in dynamics.residuals)
     return [residual.derivative(_SPARE).substituted({_SPARE: ZERO}) for residual in marked]

@@ -72,7 +72,7 @@ class Disturbed:
 
     @property
     def precisions(self) -> Array:
-        """Each column's noise, over its deviation."""
+        """Each column's relative noise: its standard deviation over the column's variation."""
         return np.asarray(self.noise.factors / variations(self.noise.groups))
 
     @property
@@ -148,7 +148,8 @@ class Disturbed:
         return self.perturbation.smoother(self.chains(theta), errors, breadth)
 
     def border(self, smoother: StateSpace, breadth: float = BROAD) -> tuple[Array, Array]:
-        """The precision of the border, and the descent of the squares in it."""
+        """The normal equations of the border: its posterior precision, and their right-hand
+        side."""
         gram, count = smoother.residuals.T @ smoother.residuals, len(self.path.values)
         prior = np.where(np.arange(len(gram) - 1) < count, breadth**-2, 1.0)
         if not np.isfinite(gram).all():
@@ -164,7 +165,7 @@ class Disturbed:
         volume = np.linalg.slogdet(precision)[1] + 2 * count * np.log(breadth)
         return float(squares + smoother.log_determinant + volume)
 
-    def _surprise(self, noise: Noise, theta: Array, breadth: float = BROAD) -> float:
+    def _joint_loss(self, noise: Noise, theta: Array, breadth: float = BROAD) -> float:
         """The negative log evidence of the measurements and the conditions, linearised."""
         assert self.seen is not None
         volume = np.log(2 * np.pi * self.seen.deviations(noise) ** 2).sum()
@@ -172,7 +173,8 @@ class Disturbed:
 
     @cached_property
     def _prior(self) -> Hyperprior:
-        """The prior of `theta`. A source that stays correlated for long is a coefficient."""
+        """The prior of `theta`. The correlation time is at most the span of the readings, since a
+        slower source would act as a coefficient."""
         count = len(self.sources)
         longest = np.log(np.ptp(self.problem.hull) / self._step) if count else 0.0
         rows = np.array([[-10.0, 12.0, _FAINTEST, _STRONGEST]] * count + [[1, 3, -1.5, longest]])
@@ -181,7 +183,7 @@ class Disturbed:
 
     def _loss(self, noise: Noise, theta: Array) -> float:
         tick()
-        return self._surprise(noise, theta) + noise.penalty + self._prior.penalty(theta)
+        return self._joint_loss(noise, theta) + noise.penalty + self._prior.penalty(theta)
 
     def log_evidence(self, breadth: float) -> float:
         """The log evidence of the measurements given the conditions, less the price of any random
@@ -189,7 +191,7 @@ class Disturbed:
         alone = self.perturbation.smoother(self.chains(self.theta), None, breadth)
         given = self._deviance(alone, breadth) / 2 if len(alone.places) else 0.0
         price = MISFIT_PRICE * bool(self.sources)
-        return given - self._surprise(self.noise, self.theta, breadth) - price
+        return given - self._joint_loss(self.noise, self.theta, breadth) - price
 
     @cached_property
     def loss(self) -> float:
@@ -213,7 +215,7 @@ class Disturbed:
 
         if not is_free.any():
             return self
-        # The search ends on a relative gain, so the loss is taken from a level of its own.
+        # L-BFGS-B stops on a relative gain. Shifting the loss to a fixed level makes that absolute.
         level = self._loss(*unpacked(start[is_free])) - _LEVEL
 
         def loss(free: Array, *_: object) -> float:
@@ -229,8 +231,8 @@ class Disturbed:
     def _volume_slopes(self) -> Array:
         """The slopes of ½·log det C in the coefficients, which least squares leave out.
 
-        The share of an input's noise is left out again. That noise is in the log and not in the
-        experiment, and so total least squares is the estimate without bias.
+        The part due to an input's noise is subtracted. That noise is in the log and not in the
+        experiment, so total least squares is the unbiased estimate there.
         """
         own, count = self.perturbation, len(self.path.values)
         chains = self.chains(self.theta)
@@ -272,8 +274,8 @@ class Disturbed:
         return smoother.means @ np.append(border, 1), np.append(border, 1)
 
     def _iterated(self, slopes: Array | None, steps: int, enough: float) -> tuple[Disturbed, bool]:
-        """After steps until one is short `enough`, and whether it was. They are damped while they
-        do not shrink."""
+        """The estimate after Gauss–Newton steps, and whether one was shorter than `enough`. Steps
+        are damped while they do not shrink."""
         now, length, before = self, 1.0, np.inf
         for _ in range(steps):
             tick()
@@ -312,7 +314,7 @@ class Disturbed:
         return self._iterated(self._volume_slopes(), MANY_STEPS, _SHORT)[0].closed()
 
     def settled(self) -> Disturbed:
-        """The estimate after learning by turns the noise and the sources, and the rest."""
+        """The estimate after alternating between its hyperparameters and its posterior mode."""
         now = self.learned()
         for _ in range(SOME_STEPS):
             now = now.descended()

@@ -57,7 +57,8 @@ def _started(
 
 
 def _sharpened(problem: PathProblem, now: Disturbed) -> Disturbed:
-    """Settled, with the jumps that move sharpened in stages. A random source hides their width."""
+    """The settled estimate, after narrowing in stages the jumps that move. With a random source
+    they stay wider, as it hides their width."""
     now = now.settled()
     precision = SHARPENING if now.sources else now.precisions.min()
     while problem.dynamics.triggers and now.width > max(LAST_WIDTH * precision, HALF_DIGITS):
@@ -165,8 +166,8 @@ def plainly_inexact(search: PathSearch, earlier: Disturbed | None) -> Disturbed 
 def without_misfit(now: Disturbed) -> Disturbed:
     """The best solution without the random sources.
 
-    It keeps the coefficients, which one solution through the whole record would bend to make up for
-    what the law lacks; unless it then misses the readings by far more than that one does.
+    The coefficients are held, since one solution through the whole record would bend them to make
+    up for what the law lacks. They are freed only if that lowers the noise by a large factor.
     """
     held = replace(now.without_sources(), are_held=True)
     try:

@@ -83,14 +83,15 @@ class Dynamics:
         return bool(is_fraction) and max(base.symbols, default=0) > self.learned
 
     def _extended(self, part: Expression) -> Expression:
-        """A root is zero below zero. So an empty tank stays empty, and noise does no harm."""
+        """The expression with a root's negative base counted as zero. So an empty tank stays empty,
+        and noise does no harm."""
         if not self._is_root(part):
             return part
         return apply(part.kind, apply("max", part.arguments[0], _LEAST_BASE), *part.arguments[1:])
 
     def _monic(self, residual: Expression) -> Expression:
-        """A residual without any coefficient that multiplies the highest derivative. A small one
-        would else shrink the residual of every path."""
+        """A residual, divided by any learned coefficient that multiplies its highest derivative. A
+        small one would otherwise shrink the residual of every path."""
         first = 1 + self.learned
         highest = (first + n for n, order in enumerate(self._jet_table()[2]) if order)
         lead = next(filter(ZERO.__ne__, map(residual.derivative, highest)), ZERO)

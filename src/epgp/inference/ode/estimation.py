@@ -66,7 +66,8 @@ def whitener(seen: Observations, noise: Noise) -> Whitener:
 
 @dataclass(frozen=True, eq=False)
 class _Solution(Iterate):
-    """A step runs along the tangent, and is then projected back onto the solutions."""
+    """An iterate of Levenberg–Marquardt on the manifold of solutions. A step runs along the
+    tangent, and is then projected back."""
 
     problem: PathProblem
     path: Path | None  # none where that failed
@@ -181,7 +182,7 @@ class PathEstimate:
 
     @cached_property
     def evidence(self) -> float:
-        """The logarithm, in the linearised problem."""
+        """The log evidence of the linearised problem, with the noise learned."""
         return -self.learned(self.noise).loss
 
     @cached_property
@@ -194,7 +195,8 @@ class PathEstimate:
 
     @cached_property
     def has_pattern(self) -> bool:
-        """Whether the residuals are too large for the noise, or follow each other."""
+        """Whether the residuals are too large for the noise or are correlated, or there is a
+        drift."""
         seen, misses, noise = self.seen, self.residuals, self.noise
         if not (groups := [rows for _, rows in tested_groups(seen, misses)]):
             return False
@@ -214,8 +216,8 @@ class PathEstimate:
         return bool((self.freedom.axes[1] > 1).all())
 
     def descended(self) -> PathEstimate:
-        """The estimate on a mesh that is fine enough, at the least squares of the readings under
-        this noise."""
+        """The weighted least-squares estimate under this noise, on a mesh that meets the
+        tolerance."""
         whiten, tolerance = whitener(self.seen, self.noise), self.tolerance
         path = resolved(self.problem, self.path, whiten, tolerance, MOST_STEPS)
         point = _Solution(self.problem, path, whiten, tolerance)

@@ -43,7 +43,8 @@ _COVER = 2.0
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SolvedFit(Fit):
-    """A fit to a similar problem starts from its local `minima`, or from the `disturbed` one."""
+    """The fit of an ODE's path. A fit to a similar problem starts from its local `minima`, or from
+    its `disturbed` estimate."""
 
     minima: Sequence[PathEstimate] = ()
     disturbed: Disturbed | None = None
@@ -59,7 +60,7 @@ class PathFit(RidgeFit):
 
 
 class AtMinimum(PathFit):
-    """The known part is the mean already."""
+    """A fit whose known part is already the posterior mean, so that its weights are zero."""
 
     @property
     def weights(self) -> Array:
@@ -67,7 +68,8 @@ class AtMinimum(PathFit):
 
 
 def system_of(problem: Problem, sizes: Array, values: Array) -> System:
-    """`sizes` are those of the unknowns' real parts, and then of any imaginary ones."""
+    """The system in the frame of a path. `sizes` are those of the unknowns' real parts, and then of
+    any imaginary ones."""
     low, high = problem.box
     frame = Frame((low + high) / 2, (high - low) / 2, sizes.reshape(problem.copies, -1).max(axis=0))
     return System(problem.pde, frame, values, problem.copies)
@@ -88,7 +90,8 @@ class PathSpace:
         return system_of(self.problem.problem, sizes, self.path.values)
 
     def block(self, series: Array) -> Piecewise:
-        """There is at least one function, if only a zero."""
+        """Legendre series on the mesh as a scaled block. With none, it has one function, which is
+        zero."""
         frame, copies = self.system.frame, self.system.copies
         series = series if series.size else np.zeros((*series.shape[:3], 1))
         scaled = series / np.tile(frame.balance, copies)[:, None]
@@ -120,8 +123,9 @@ def _design(estimate: PathEstimate, jacobian: Array, model: Model) -> Design:
     return design_of(estimate.seen, jacobian, estimate.residuals, len(model.noise.groups))
 
 
-def _breadth(estimate: PathEstimate) -> float:
-    """The evidence is that under a prior of size 1, as for exact equations. This is the price."""
+def _breadth_price(estimate: PathEstimate) -> float:
+    """The price that turns the evidence under the `BROAD` prior into that under a prior of size 1,
+    which is what exact equations use."""
     singular = estimate.freedom.axes[1]
     return float(np.log(np.hypot(singular, 1) / np.hypot(BROAD * singular, 1)).sum())
 
@@ -143,7 +147,7 @@ def near_readings(estimate: PathEstimate) -> Fit:
     series = estimate.path.series(combined(freedom.tangent.basis, free)[0])
     model = space.model(series, np.full(free.shape[1], BROAD), noise)
     fit = AtMinimum(model, _design(estimate, freedom.jacobian(free), model))
-    return Fit(data=data, fits=[fit], price=_breadth(estimate))
+    return Fit(data=data, fits=[fit], price=_breadth_price(estimate))
 
 
 def measured_fit(spread: Spread) -> Fit:
@@ -180,7 +184,7 @@ def measured_fit(spread: Spread) -> Fit:
         data=data,
         fits=[AtMinimum(model, _design(estimate, jacobian, model))],
         coefficients=coefficients,
-        price=_breadth(estimate),
+        price=_breadth_price(estimate),
         spread=AtMinimum(wide, _design(estimate, jacobian[:, count:], wide)).field,
         has_input_errors=is_disturbable(estimate.problem),
     )
@@ -250,8 +254,8 @@ def disturbed_fit(now: Disturbed, inner: Path) -> Fit:
 
 
 def unmeasured_fit(continued: Continued, rougher: Path, inputs: Sequence[Disturbance]) -> Fit:
-    """The covariance is that of the numerical error, and of the errors of any `inputs`, which the
-    equations already have."""
+    """The fit to conditions alone. Its covariance is that of the numerical error, and of the errors
+    of any `inputs`, which are already in the equations."""
     space = PathSpace(continued.problem, continued.path, continued.inner)
     data, noise = space.data(Noise((), np.zeros(0)))
     series = continued.error_series(errors := continued.errors(rougher))

@@ -55,7 +55,8 @@ class Matching:
         return np.array([n for n in range(self.dynamics.learned) if n + 1 in symbols], dtype=int)
 
     def _projected(self, values: Array, linear: Array) -> tuple[Array, Array]:
-        """A batch of values with the `linear` ones solved for, and the squares that are left."""
+        """Variable projection, for a batch of values: the mean squares of the residuals, and the
+        values with the `linear` ones solved for."""
         base = np.where(linear, 0.0, values)
         free, *moved = (
             (self._residuals(base + step) / self._leading).reshape(len(base), -1)
@@ -75,7 +76,8 @@ class Matching:
         return float(self._projected(values[None], np.zeros(len(values), bool))[0][0])
 
     def _grid(self, place: int) -> Array:
-        """All sizes, and what a level, a time, a phase, an exponent or a frequency may be."""
+        """The values to scan for one coefficient: all orders of magnitude, and finer grids in case
+        it is a level, a time, a phase, an exponent or a frequency."""
         span, (low, high) = np.ptp(self.times), self.bounds[:, place]
         grids = [_SIZES, -_SIZES[::2], np.linspace(-4, 4, 33)]
         for own in (self.times, *self.jets[self.dynamics.jet_orders == 0]):
@@ -115,8 +117,8 @@ class Matching:
         return found
 
     def minima(self, start: Array, is_held: Array) -> list[Array]:
-        """The best first. Coefficients that enter linearly are solved for, and each other one is
-        scanned in turn."""
+        """Values that minimise the residuals, the best first. Coefficients that enter linearly are
+        solved for, and each other one is scanned in turn."""
         places = self._places[~is_held[self._places]]
         linear = np.isin(
             np.arange(len(start)) + 1, linear_symbols(self.dynamics.residuals, places + 1)

@@ -37,8 +37,9 @@ _RUNAWAY, _RETURN = 1e3, 10.0
 # The width of a jump that moves, as a share of its trigger's range: at first, its fall in each
 # stage, and in the end, beside the relative noise.
 FIRST_WIDTH, SHARPENING, LAST_WIDTH = 0.1, 4.0, 1e-3
-# Stops for each reading, and a residual as a share of its column's deviation, at which a minimum is
-# tested by shots; how many there are and are kept; and their reach, in its deviations.
+# A minimum is suspect beyond so many stops for each reading, with residuals of this share of their
+# column's deviation. It then gets so many shots, of which so many are kept, from up to so many
+# deviations away.
 _SPARSE, _SUSPECT, _SHOTS, _KEPT_SHOTS, _FARTHEST = 3, 0.03, 24, 2, 6.0
 
 
@@ -51,7 +52,8 @@ class PathSearch:
         self.smooth, self.tight = (Starts(problem, self.seen.group, own) for own in (False, True))
 
     def _settled(self, start: Path, prepare: Preparation) -> PathEstimate:
-        """Jumps that move are smooth at first, and are sharpened in stages."""
+        """The local minimum from a start. Jumps that move are smooth at first, and are sharpened in
+        stages."""
         seen, share = self.seen, FIRST_WIDTH
         problem, path = self.problem.smoothed(start, share)
         path = prepare(problem, path)
@@ -75,8 +77,12 @@ class PathSearch:
         show_coefficients(self.problem.problem.pde.learned, self.ranked[0].path.values)
 
     def _returned(self, found: PathEstimate) -> PathEstimate:
-        """A coefficient that has run to infinity comes back from the other side, as 1/K passes
-        zero, or else from its own."""
+        """The estimate with any coefficient that has run to infinity brought back, if that fits as
+        well.
+
+        It is restarted with the other sign first, as 1/K passes through zero, and then with its
+        own.
+        """
         growth = np.abs(found.path.values / self.smooth.balanced)
         is_far = np.isfinite(growth) & (growth > _RUNAWAY)
         is_idle = found.freedom.tangent.units > _RUNAWAY * np.abs(found.path.values)
@@ -155,7 +161,8 @@ class PathSearch:
 
     @property
     def _sketches(self) -> tuple[Starts, Starts]:
-        """The tight one first, if the smooth one takes much of the readings for noise."""
+        """The starts of both sketches, in the order to try them. The tight one is first if the
+        smooth one takes much of the readings for noise."""
         seen = self.seen
         shares = self.smooth.sketch.deviations / (seen.scales * variations(seen.groups)[seen.group])
         return (
@@ -174,8 +181,8 @@ class PathSearch:
 
 
 def _is_suspect(best: PathEstimate) -> bool:
-    """Whether it leaves much of readings that are far sparser than the stops. No spline follows
-    those, so none can show that what is left is noise."""
+    """Whether a minimum leaves large residuals at readings that are far sparser than the stops. No
+    spline follows such readings, so the sketch cannot show that the residuals are noise."""
     problem, times = best.problem, np.unique(best.problem.fixed_rows[0].times)
     is_sparse = len(problem.stops_between(*problem.hull)) > _SPARSE * len(times)
     return is_sparse and best.misfit > _SUSPECT

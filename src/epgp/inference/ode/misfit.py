@@ -100,7 +100,8 @@ class Forced:
 
     @cached_property
     def fit(self) -> RidgeFit:
-        """The ridge fit of the random source. Its one term has a placeholder for a basis."""
+        """The ridge fit of the random source, on a design that is given. Its term's basis is a
+        placeholder."""
         estimate, (numbers, values) = self.estimate, self.changes
         rows, free = estimate.problem.measurements, len(self.freedom.axes[1])
         jacobian = rows.on(self.path) @ numbers + rows.value_slopes(self.path) @ values

@@ -64,8 +64,8 @@ class Path:
 
     @cached_property
     def errors(self) -> Array:
-        """The relative error of each piece. Where the base of a root has fallen to zero, rounding
-        is all that is left of it, and no mesh can resolve the root of that."""
+        """The relative error of each piece. It is zero where the base of a root has fallen to zero,
+        since no mesh can resolve the root of a rounding error."""
         found = self.pieces.errors(self.pieces.scales(self.ranges))
         for base in map(self.pieces.read, self.scheme.dynamics.bases):
             found[(base.min() <= 0) & (np.abs(base).max(axis=1) < _SPENT * base.max())] = 0
@@ -123,6 +123,7 @@ class Path:
         return self.split(np.where(self.errors > tolerance, parts, 1))
 
     def series(self, numbers: Array) -> Array:
-        """(pieces, degrees, unknowns, r): of r sets of numbers (pieces, numbers, r) on its mesh."""
+        """(pieces, degrees, unknowns, r): the Legendre series of r sets of numbers (pieces,
+        numbers, r) on this mesh."""
         stretched = numbers * (self.pieces.widths[:, None] ** self.scheme.powers)[..., None]
         return np.asarray(self.scheme.series @ stretched[:, None])

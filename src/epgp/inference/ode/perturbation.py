@@ -49,7 +49,8 @@ class Perturbation:
         return sum(self.path.scheme.dynamics.orders)
 
     def _slopes(self, own: Disturbance, cells: Array) -> Array:
-        """(pieces, nodes·equations, 2): of the residuals, in its values at both ends of a cell."""
+        """(pieces, nodes·equations, 2): the residuals' slopes in a disturbance's values at both
+        ends of its cell."""
         pieces, nodes = self.path.pieces, own.log.times
         times, widths = pieces.times(pieces.scheme.nodes), np.diff(nodes)[cells, None]
         shares = (times - nodes[cells, None]) / widths * (is_straight := own.log.style != "held")
@@ -63,8 +64,8 @@ class Perturbation:
 
     @cached_property
     def changes(self) -> list[Array]:
-        """The changes of the numbers: for each entry of the state; and for each coefficient and for
-        none."""
+        """The changes of each piece's numbers: for each entry of its state; and for each
+        coefficient, followed by the change that cancels the residuals."""
         path, pieces = self.path, self.path.pieces
         slopes = map(self._slopes, self.disturbances, self.cells)
         found = condensed(pieces, *slopes, pieces.value_slopes * self.units)
@@ -75,14 +76,15 @@ class Perturbation:
 
     @cached_property
     def _ends(self) -> list[Array]:
-        """The same changes of the path's state at the start of the next piece."""
+        """What the `changes` do to the path's state at the start of the next piece, in its
+        ranges."""
         path = self.path
         local, border = (path.pieces.end_slopes[:-1] @ own[:-1] for own in self.changes)
         border[..., -1] += path.gaps
         return [own / path.ranges[path.scheme.dynamics.is_state, None] for own in (local, border)]
 
     def _rows(self, rows: PathRows) -> tuple[Array, Array, Array]:
-        """The piece of each, and the same changes of its residual."""
+        """The piece of each row, and what the `changes` do to its residual."""
         own = rows.on(self.path)
         local, border = ((own.matrix[:, None] @ part[own.pieces])[:, 0] for part in self.changes)
         border[:, :-1] += rows.value_slopes(self.path) * self.units
@@ -106,8 +108,8 @@ class Perturbation:
         breadth: float = BROAD,
         is_closing: bool = False,
     ) -> StateSpace:
-        """The state-space model with the priors of the `chains`, and without `errors` with no
-        measurements.
+        """The state-space model with the priors of the `chains`. It has the measurements only if
+        their `errors` are given.
 
         The path's first state has the deviation `breadth`. If it `is_closing`, the mean is the
         least change that meets the equations and the conditions.

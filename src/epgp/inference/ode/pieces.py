@@ -123,12 +123,13 @@ class Pieces:
         return np.asarray(self.widths[:, None] ** -self.scheme.dynamics.jet_orders)
 
     def jets(self, reader: Array) -> Array:
-        """(J, K, n)."""
+        """(J, K, n): the jets at the positions of a `Scheme.reader`."""
         found = (self.numbers * self._stretches) @ reader.transpose(1, 2, 0)
         return np.asarray(found * self._shrinks.T[:, :, None])
 
     def times(self, positions: Array) -> Array:
-        """(K, n). They keep off the ends, so that a switch there is seen from within."""
+        """(K, n): the times at some positions in each piece. They keep off the ends, so that a
+        switch there is seen from within."""
         sizes = np.abs(self.starts) + np.abs(self.widths)
         blur = 4 * EPSILON * sizes + 2 * self.scheme.dynamics.rounding
         margins = np.minimum(blur / np.abs(self.widths), 0.5)[:, None]
@@ -178,7 +179,7 @@ class Pieces:
 
     @property
     def jacobian(self) -> Array:
-        """(K, nodes·equations, numbers): of the residuals."""
+        """(K, nodes·equations, numbers): the Jacobian of the residuals."""
         found = (self.jet_slopes * self._shrinks[:, None, None]) @ self.scheme.at_nodes
         return np.asarray(found.reshape(*self.residuals.shape, -1) * self._stretches[:, None])
 
@@ -197,8 +198,8 @@ class Pieces:
         return np.asarray(found)
 
     def fresh_residuals(self, scales: Array, roundings: float = 50.0) -> Array:
-        """(equations, K, n): at fresh points, over what a change of each jet by its scale (K, J)
-        would cause. So many `roundings` of the terms do not count."""
+        """(equations, K, n): the residuals at fresh points, over what a change of each jet by its
+        scale (K, J) would cause. So many `roundings` of the terms are subtracted first."""
         scheme, first = self.scheme, 1 + len(self.values)
         times, jets = self.times(scheme.fresh), self.jets(scheme.at_fresh)
         residuals = np.abs(scheme.dynamics.at(times, self.values, jets))

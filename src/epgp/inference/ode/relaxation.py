@@ -40,8 +40,9 @@ class _BandedModel(GaussNewton["_Relaxed"]):
 
 @dataclass(frozen=True, eq=False)
 class _Relaxed(Iterate):
-    """The `weights` are those of the measurements, the conditions and the equations. Coefficients
-    move in `units`, and not at all where those are zero."""
+    """An iterate of the penalised least squares. The `weights` are those of the measurements, the
+    conditions and the equations. Coefficients move in `units`, and not at all where those are
+    zero."""
 
     problem: PathProblem
     path: Path

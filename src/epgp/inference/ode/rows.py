@@ -221,8 +221,8 @@ class PathProblem:
     def smoothed(
         self, path: Path, share: float, guide: Path | None = None
     ) -> tuple[PathProblem, Path]:
-        """Both, with each jump that moves spread over a `share` of its trigger's range, along
-        the path or along a `guide`."""
+        """The problem and the path, with each jump that moves spread over a `share` of its
+        trigger's range. That range is taken along the `guide`, or else along the path."""
         read = (guide or path).pieces.read
         ranges = np.array([np.ptp(read(own)) or 1.0 for own in self.dynamics.triggers])
         own = (
@@ -265,7 +265,8 @@ class PathProblem:
         return [own for b, places in pairs for own in readings_at(b, places, path.values, read)]
 
     def _regularity(self, path: Path, side: int, equations: Array) -> Functionals:
-        """Equations just beside their singular end. Only the bounded solutions meet them there."""
+        """Regularity conditions: the equations, linearised just beside their singular end. Only the
+        bounded solutions meet them there."""
         dynamics, end = self.dynamics, path.edges[side]
         distance = max(_NEAR * path.pieces.widths[side], least_width(end, 0) / 10)
         times = np.array([end + (1 + 2 * side) * distance])
@@ -278,8 +279,9 @@ class PathProblem:
         return Functionals(times.repeat(len(equations)), factors, wanted)
 
     def _is_stated(self, rows: Functionals, path: Path) -> Array:
-        """For rows on one piece: whether the stated conditions say the same, as y'(0) = 0 does at a
-        centre. The slight difference between the two would fix a coefficient."""
+        """For rows on one piece: whether the stated conditions imply them, as y'(0) = 0 implies
+        regularity at a centre. With both, their slight difference would wrongly fix a
+        coefficient."""
         own, walls = rows.on(path), self.walls.on(path)
         sizes = path.sizes[own.pieces[0], path.scheme.jet_of]
         wanted, stated = (

@@ -59,8 +59,8 @@ def _nearby(estimate: PathEstimate, data: Data) -> PathEstimate:
 
 
 def _levelled(estimate: PathEstimate, data: Data, mismatch: float) -> Iterator[PathEstimate]:
-    """Fits with offsets of any size. A nonlinear law depends on the level, so each starts from a
-    fit to the channels less their mean, their least or their largest reading."""
+    """Fits with offsets of any size. A nonlinear law depends on the level, so they start from fits
+    to the channels less their means, less their minima, and less their maxima."""
     seen, own, problem = estimate.seen, estimate.problem, estimate.problem.problem
     assert (channels := seen.channels) is not None
     for level in (scipy.ndimage.mean, scipy.ndimage.minimum, scipy.ndimage.maximum):

@@ -57,8 +57,11 @@ def on_bounds(problem: PathProblem, path: Path) -> tuple[str, ...]:
 
 @dataclass(frozen=True, eq=False)
 class _Flank:
-    """The end of a walk along the profile likelihood of the coefficient at a `place`: its `path`,
-    which is as unlikely as a Gaussian's `score`, and the `factor` that the deviation needs."""
+    """The end of a walk along the profile likelihood of the coefficient at a `place`.
+
+    The `score` of its `path` is the signed root of twice the rise in the loss. The `factor` widens
+    the coefficient's deviation to match the profile.
+    """
 
     place: int
     path: Path
@@ -67,7 +70,8 @@ class _Flank:
 
 
 def _flank(best: PathEstimate, place: int, deviation: float) -> _Flank:
-    """To the side of the `deviation`. The walk ends early at a bound, or where it fails."""
+    """A walk along the profile likelihood, in multiples of a signed `deviation`. It ends at a score
+    of nearly 3, at a bound, or where no solution is found."""
     now, scores, (low, high) = best, [0.0], best.problem.bounds[:, place]
     with suppress(Unsolved):
         for multiple in _WALK[1:]:
@@ -131,7 +135,8 @@ class Spread:
 
     @cached_property
     def _draws(self) -> Array:
-        """(axes, members): in pairs of opposites, and uncorrelated."""
+        """(axes, members): antithetic draws that are exactly uncorrelated, and shortened along long
+        axes."""
         count = len(self.sizes)
         pairs = max(_PAIRS, count) * bool(count)
         normal = np.random.default_rng(0).standard_normal((pairs, count))
@@ -147,8 +152,9 @@ class Spread:
 
     @cached_property
     def _flanks(self) -> list[_Flank]:
-        """Where a deviation is not small beside its value, the likelihood is often far from
-        Gaussian, as that of K is if the readings fix 1/K."""
+        """The profile likelihoods, to both sides, of each coefficient whose deviation is not small
+        beside its value. These are often far from Gaussian, as that of K is if the readings fix
+        1/K."""
         deviations, best = (
             np.linalg.norm(self.changes[1], axis=1),
             replace(self.best, noise=self.noise),

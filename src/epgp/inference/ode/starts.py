@@ -33,7 +33,8 @@ ROUGH, _TRIALS = 1e-4, 400
 
 @dataclass(frozen=True, eq=False)
 class Starts:
-    """`group` labels the measurements that have one unit and one noise."""
+    """The paths that a fit may start from. `group` labels the measurements that have one unit and
+    one noise."""
 
     problem: PathProblem
     group: Array
@@ -90,8 +91,9 @@ class Starts:
         return min(paths, key=lambda path: np.isnan(path.pieces.residuals).sum())
 
     def _filled(self, heights: Array, swings: Array) -> Path:
-        """The sketch with each hidden unknown at a height, which it swings round as the first other
-        one does. Both are in its own size, if a condition tells that, or else in the others'."""
+        """The sketch with a guess for each hidden unknown: a height, plus a swing times the shape
+        of the first measured unknown. Both are in its own size, if a condition tells that, or else
+        in the others'."""
         path, sketch = self.plain, self.sketch
         shown = sketch(path.edges, 0)
         sizes = np.abs(shown).max(axis=0)
@@ -108,7 +110,8 @@ class Starts:
         return Path.along(path.scheme, curve, path.edges, path.values, path.span).closed()
 
     def _matching(self, path: Path) -> Matching:
-        """Amid the measurements, where the derivatives are known best."""
+        """Gradient matching along a path, at times amid the measurements, where its derivatives are
+        known best."""
         times, dynamics = self._times, self.problem.dynamics
         if len(times) < 2:
             times = path.edges
@@ -178,7 +181,8 @@ class Starts:
         return np.asarray((values < 0) != (self._guesses < 0))
 
     def with_usual_signs(self, problem: PathProblem, path: Path) -> Path:
-        """A coefficient whose sign changes nothing is positive, or has the sign of its guess."""
+        """The path with each coefficient whose sign changes nothing made positive, or given the
+        sign of its guess."""
 
         def effects(own: Path) -> Array:
             rows = (kind.residuals(own) for kind in (problem.measurements, problem.walls))

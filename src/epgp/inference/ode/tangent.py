@@ -91,8 +91,8 @@ def combined(changes: Change, weights: Array) -> Change:
 
 @dataclass(frozen=True, eq=False)
 class Freedom:
-    """The changes of a `tangent` that keep the conditions too, and the coefficients that are
-    `held`. The measurements choose among them."""
+    """The changes of a `tangent` that keep the conditions too, and leave the `held` coefficients as
+    they are. The measurements choose among them."""
 
     tangent: PathTangent
     whiten: Whitener
@@ -107,8 +107,8 @@ class Freedom:
 
     @cached_property
     def _conditions(self) -> tuple[Array, Array]:
-        """In the tangent's basis: the change that cancels each condition's residual, and the
-        changes that leave them all."""
+        """In the tangent's basis: the change that cancels each condition's residual, and the null
+        space of the conditions."""
         tangent = self.tangent
         problem, path, (numbers, values) = tangent.problem, tangent.path, tangent.basis
         rows, slopes = problem.conditions.on(path), problem.conditions.value_slopes(path)

@@ -64,8 +64,8 @@ class Conditions:
         return problem.with_conditions(count, problem.typical)
 
     def _is_enough(self, fit: Fit) -> bool:
-        """Whether to stop: the conditions hold to a tenth of the noise, or they need singular
-        solutions that the system lacks."""
+        """Whether to stop: the conditions hold to the tolerance, which is by default a tenth of the
+        noise, or they need singular solutions that the system lacks."""
         tick("Checking the conditions")
         least_noise, worst = min(fit.relative_noise(), default=0.0), fit.check.worst
         is_hopeless = self._problem.enclosure.hollow and not self._around

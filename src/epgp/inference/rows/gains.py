@@ -27,7 +27,7 @@ _IN_RECORDS = "a long record takes the sensors' gains for offsets and drift"
 _IN_STREAMS = 'the sensors may have gains, which a large table learns only with "gain" in `errors`'
 
 
-def _has_signs(fit: Fit) -> bool:
+def _residuals_show_gains(fit: Fit) -> bool:
     """A score test: whether each sensor's whitened residuals follow the mean at its rows."""
     held, system = fit.data.held, fit.data.space.system
     readings = levelled(fit.readings, fit.residuals, system.copies)
@@ -39,8 +39,8 @@ def _has_signs(fit: Fit) -> bool:
 
 
 def _has_run_away(fit: Fit) -> bool:
-    """Whether the gains share more than their prior allows. The levels hold any misfit of the law
-    too, so a common gain explains that by shrinking the field."""
+    """Whether the mean of the gains is farther from 1 than their prior allows. The levels include
+    any misfit of the law, which a common gain can explain by shrinking the field."""
     gains, problem = sensor_gains(fit.field, fit.data.held, fit.noise)[0], fit.problem
     has_scale = problem.pde.has_source or problem.enclosure.region.boundaries
     chance = np.inf if has_scale else 2 * fit.noise.sizes("gain").max() / np.sqrt(len(gains))
@@ -62,7 +62,7 @@ class Gains:
             return False
         if errors.stated or errors.has_levels:
             self._remarks = (_IN_RECORDS,) if fit.field.series else ()
-        elif fit.field.series or not _has_signs(fit):
+        elif fit.field.series or not _residuals_show_gains(fit):
             return False
         elif fit.problem.stream:
             self._remarks = (_IN_STREAMS,)

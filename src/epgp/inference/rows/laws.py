@@ -88,8 +88,8 @@ def _point_counts(model: Model, space: Space) -> list[int]:
 
 
 def _goal(check: StepCheck) -> float:
-    """The residual that is enough. The equations need not hold far better than the data are known,
-    though an error in them adds up over the radians of the field."""
+    """The residual at which to stop. The equations need not hold far better than the data are
+    known, though an error in them adds up over the radians of the field."""
     sizes, goals = np.transpose(COLLOCATION_GOALS)
     least = float(np.exp(np.interp(check.size, sizes, np.log(goals))))
     if check.fit.problem.layout:
@@ -174,8 +174,11 @@ class Laws:
         return iterate, replace(model, noise=noise), tolerance
 
     def _pass(self, problem: Problem, iterate: State, model: Model, tolerance: float) -> Pass:
-        """Statistical linearisation: the laws' errors include what linearising leaves out of draws
-        from the last posterior. So they take hold near the readings first, and march outwards."""
+        """The next Gauss–Newton step, by statistical linearisation.
+
+        The laws' errors include what linearising leaves out of draws from the last posterior. So
+        the laws take hold near the readings first, and march outwards.
+        """
         system, counts = iterate.space.system, _point_counts(model, iterate.space)
         constraints = sum(len(boundary.constraints) for boundary in problem.enclosure.soft)
         on_faces = 2 * max(counts) ** (1 - 1 / system.dimension) * constraints

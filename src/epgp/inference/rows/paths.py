@@ -121,7 +121,8 @@ class Paths:
         return fields.near_readings(self._best)
 
     def _spread(self, estimate: PathEstimate, is_far: bool) -> Spread:
-        """The rivals are compared under the noise's model of the best."""
+        """The uncertainty of an estimate, with the other minima as rivals under its model of the
+        noise."""
         others = self._minima[1:]
         if estimate.noise.shared:
             others = [replace(own, noise=own.learned(estimate.noise).model.noise) for own in others]

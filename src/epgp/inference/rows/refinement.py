@@ -52,8 +52,8 @@ _NO_VALUES = np.zeros(0)
 _FIRST_FEATURES, _MOST_REFINEMENTS = 50, 14
 # A corner gets more poles while it has this share of the largest residual.
 _CULPRIT = 0.03
-# A tip, or a corner with an exponent under the first number, needs the second share of it, within
-# the third of its size.
+# A tip, or a corner whose exponent is below the first number, gets more poles only for the second
+# share of the largest residual, within the third share of its size.
 _STRONG, _SOLE_CULPRIT, _CLOSE = 0.45, 0.5, 0.03
 # Features that cost little, and a residual over the tolerance that takes more than one refinement.
 _CHEAP, _FAR = 500, 1e4
@@ -70,6 +70,7 @@ _NEAR = 0.3
 def _refined_corners(
     fit: Fit, around: Around, corners: tuple[Corner, ...], steps: int
 ) -> tuple[Corner, ...]:
+    """The corners, with more poles at those near which much of the largest residual lies."""
     found = fit.check.conditions.values()
     if not corners or not found:
         return corners
@@ -104,7 +105,8 @@ def _is_steady(space: Space) -> bool:
 def pole_pass(
     problem: Problem, space: Space, around: Around, refinement: int, corners: tuple[Corner, ...]
 ) -> Pass | None:
-    """The variances of its poles are fixed, so it is one solve. None if they are too many."""
+    """A pass with poles of fixed variances, which is one solve. None if there are no poles, or too
+    many."""
     graded = with_poles(problem, around, refinement, corners, everywhere=True)
     poles = dense_poles_of(Data(graded, space), 1.0)
     if not poles or (size := sum(own.size for own in poles)) > GROWTH_FEATURES:
@@ -204,8 +206,9 @@ def _is_determined(fit: Fit) -> bool:
 
 
 def _as_checked(fit: Fit, rng: np.random.Generator) -> Fit:
-    """The fit with a covariance that agrees with its check. That has shown the conditions to hold
-    between the rows too, and often far better than the learned noise says."""
+    """The fit with a covariance that agrees with its check at fresh points. That check has shown
+    the conditions to hold between the rows too, and often far better than the learned noise
+    says."""
     data, rows = fit.data, CONDITION_ROWS[0]
     if data.size < rows:
         problem = data.problem.with_conditions(0, _NO_VALUES, rows)
