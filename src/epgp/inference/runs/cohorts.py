@@ -30,8 +30,8 @@ class Cohort:
     """Some `runs`. Without `errors` it is one run, and `fitted` is its posterior.
 
     With them, `fitted` has the prior that the runs share, and the readings of all. The common field
-    is among its particular blocks. The errors of that field's weights, and then those of the
-    offsets, are the `doubt` times standard normal numbers.
+    is among its particular blocks. `doubt` is a root of the covariance of that field's weights,
+    followed by the offsets.
     """
 
     fitted: Fitted

@@ -49,7 +49,7 @@ _UNIT_NOISE = Noise((NoiseGroup("", "known", "known", 1.0, 1.0),), np.zeros(1))
 
 
 def _channels(pool: Pool) -> SensorErrors:
-    """No errors yet, for the noisy channels that several runs have."""
+    """Zero errors for the noisy channels that several runs share."""
     pde, keys = pool.data.problem.pde, [np.zeros(0, dtype=np.int64)]
     for batch in (batch for own in pool.members for batch in own.batches):
         noisy = (b for b in batch.sensors if np.any(b.deviations != 0))
@@ -98,8 +98,8 @@ def _root(fit: RidgeFit) -> Array:
 
 
 def _summed_rows(fit: BatchFit, columns: Array) -> Array:
-    """Whitened rows that tell as much about the weights of some common `columns` as all of the
-    batch's runs do. The values are the last column."""
+    """Whitened rows that are sufficient statistics of a batch's runs, for the weights of some
+    common `columns`. The values are the last column."""
     solver, count = fit.solver, len(fit.columns)
     if len(solver.gaps):
         total, seen = solver.summed_precision(), ~solver.design.missing.all(axis=1)
@@ -111,7 +111,8 @@ def _summed_rows(fit: BatchFit, columns: Array) -> Array:
 
 
 class _Common:
-    """The regressions for a pool whose runs are not yet less any offsets or mean."""
+    """The regressions for the mean and the offsets, on a pool from which neither is subtracted
+    yet."""
 
     def __init__(self, pool: Pool, has_mean: bool) -> None:
         self.pool, self.errors = pool, pool.errors
@@ -159,7 +160,8 @@ def _suggests_mean(pool: Pool) -> bool:
 
 
 def _with_common(pool: Pool, fit: RidgeFit, size: int) -> Pool:
-    """`size` weights of the `fit` are the mean's, and any others are offsets."""
+    """The pool with the mean and the offsets of a `fit`, whose first `size` weights are the
+    mean's."""
     errors, root, width = pool.errors, _root(fit), len(pool.model.scales)
     offsets, rows = fit.weights[size:], root[size:]
     if len(offsets):
@@ -190,8 +192,11 @@ class _GainStep:
 
     @staticmethod
     def of(pool: Pool) -> _GainStep | None:
-        """A gain multiplies each reading's prediction from the others, since the reading's own
-        noise would bias it. Beside offsets, only what varies from run to run tells the gains."""
+        """The step for a pool, or None if its readings say nothing about the gains.
+
+        A gain multiplies each reading's leave-one-out prediction, since the reading's own noise
+        would bias it. Beside offsets, only what varies from run to run tells the gains.
+        """
         errors, size = pool.errors, len(pool.errors.keys)
         parts = [(fit, *_levels(fit, errors)) for fit in pool.fit.batches]
         sums, normal, slopes = np.zeros((2, *errors.offsets.shape)), np.zeros((size, size)), 0.0
@@ -238,8 +243,8 @@ def _levels(fit: BatchFit, errors: SensorErrors) -> tuple[Array, tuple[Array, Ar
 
 
 def _with_gains(pool: Pool) -> Pool:
-    """Gains must lower the residuals. By the evidence alone they could stand for a field that is
-    stronger at some sensors, which a stationary prior lacks."""
+    """The pool after a step in the gains. New gains that were not stated must clearly lower the
+    residuals: by the evidence alone, they could mimic a field that is stronger at some sensors."""
     kinds = pool.data.problem.errors
     if "gain" not in kinds.kinds or not len(pool.errors.keys) or not (step := _GainStep.of(pool)):
         return pool
@@ -291,8 +296,8 @@ def with_common_part(pool: Pool) -> Pool:
 
 @dataclass(frozen=True, eq=False)
 class CommonTrial:
-    """For the coefficients: a pool whose common part follows them. If it stayed, the errors of the
-    sensors would hold the coefficients where those were learned."""
+    """A trial of the coefficients whose common mean and sensor errors are integrated out at each
+    value. If those were fixed, they would hold the coefficients where they were learned."""
 
     pool: Pool
     terms: list[Term]

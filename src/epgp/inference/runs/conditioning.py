@@ -26,7 +26,8 @@ _KEPT = 8
 class Conditioning:
     """A prior given the readings of each run of a pooled cohort.
 
-    `columns` on the weights and the offsets join the prior's own, but take no run's level.
+    `columns` are a root of the covariance of the common weights and the offsets. They join the
+    prior, and are not scaled by a run's level.
     """
 
     def __init__(

@@ -43,8 +43,8 @@ def _is_promising(fit: BatchFit) -> bool:
 
 
 def _principal(scores: Array, noise: Array) -> Array:
-    """Of scores (directions, runs) with errors of these variances: columns whose outer products
-    sum to their covariance beyond the errors."""
+    """A root of the covariance of scores (directions, runs), less that of their errors, which have
+    the variances `noise`. Negative eigenvalues are dropped."""
     span = np.linalg.svd(scores / np.sqrt(1 + noise)[:, None], full_matrices=False)[0]
     span = np.linalg.qr(span * np.sqrt(1 + noise)[:, None])[0]
     inside = span.T @ scores
@@ -63,8 +63,8 @@ def _held_out_loss(columns: Array, tested: Array, variances: Array) -> float:
 
 
 def _cross_validated(scores: Array, gains: Array) -> Array | None:
-    """α for each direction: a power of its signal-to-noise ratio, between a floor and 1. None
-    unless each run that is held out gains a nat."""
+    """The shrinkage α for each direction: a power of its signal-to-noise ratio, between a floor and
+    1. None unless the held-out runs gain a nat each on average."""
     count = scores.shape[1]
     folds = [np.arange(count) % _FOLDS == n for n in range(_FOLDS if count < _TESTED else 3)]
     known = [_principal(scores[:, ~own], 1 / gains) for own in folds]

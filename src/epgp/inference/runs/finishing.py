@@ -38,8 +38,8 @@ from epgp.solvers.runs.ridge import allows_gaps
 
 
 def screened_cohort(cohort: Cohort, judged: Judged) -> Cohort:
-    """The cohort with the wild readings left out. What the screening finds of each run is
-    `judged`."""
+    """The cohort with its wild readings left out. Each run's levels, evidence and verdict are
+    written to `judged`."""
     fitted, pooled = cohort.fitted, Pooled(cohort, judged.levels)
     is_screened = fitted.request and "wild" in fitted.request.errors.kinds
     readings, wild = pooled.readings, [np.zeros(0, dtype=int)]
@@ -180,7 +180,7 @@ def with_shared_doubt(
     shared: SharedCoefficients,
     refit: Callable[[Array], Fitted],
 ) -> Fitted:
-    """A fit that was given the shared coefficients, as one that learned them.
+    """A fit that was given the shared coefficients, with them restated as learned and uncertain.
 
     Its `trial` shows how the mean moves with them. A run with no readings has none, and is `refit`.
     """

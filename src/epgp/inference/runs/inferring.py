@@ -119,8 +119,9 @@ class RunsInference:
         return self._fits[run]
 
     def _dense_fit(self, problem: Problem, stated: StatedRuns) -> Fit | None:
-        """Many runs repay a prior that they can share, unless it leaves detail all over the region
-        which a lattice or a long record might resolve."""
+        """A fit by the search, whose prior many runs can share. None for few runs, for inexact
+        equations, or if it leaves detail all over the region which a lattice or a long record might
+        resolve."""
         if len(stated.runs) <= _SEARCHED_RUNS or problem.is_collocated:
             return None
         held = replace(problem, stream=None)
@@ -251,7 +252,8 @@ class RunsInference:
     def _coefficients(
         self, parts: Sequence[AnyTrial], singles: int, earlier: SharedCoefficients | None
     ) -> SharedCoefficients:
-        """The last parts are so many `singles`. They start from any `earlier` result."""
+        """The coefficients that the `parts` share, of which the last are so many `singles`. The
+        descent starts from an `earlier` result, or else from each run's own."""
         fits = [own.relaxed or own for own in (*self._pilots, *self._fits.values())]
         basin, own = fits[0].basin, Refitted(self._frozen(fits[0]))
         ranges = basin.ranges if basin else own.ranges
@@ -276,7 +278,8 @@ class RunsInference:
     def _alone(
         self, singles: Sequence[Single], shared: SharedCoefficients | None, mapper: Mapper
     ) -> Iterator[Cohort]:
-        """A run that disagrees with the shared coefficients learns its own."""
+        """A cohort for each single run, at the shared coefficients. A run that disagrees with those
+        learns its own."""
         is_bad, problems = self.judged.is_bad, []
         for own in singles:
             values = shared.values if shared and not is_bad[own.run] else None
@@ -294,8 +297,8 @@ class RunsInference:
     def _with_coefficients(
         self, pools: list[Pool], is_used: Sequence[bool], singles: Sequence[Single]
     ) -> tuple[list[Pool], SharedCoefficients]:
-        """The pools at the shared coefficients, with their common parts. One whose runs are fitted
-        alone is not used for them."""
+        """The pools at the shared coefficients, with their common parts; and those coefficients. A
+        pool whose runs are fitted alone has no say in them."""
         for single in singles:
             single.trial = self._trial(single)
         parts: list[AnyTrial] = list(compress(pools, is_used))
@@ -347,7 +350,8 @@ class RunsInference:
         return self._with_bad_runs_alone(cohorts, mapper)
 
     def _with_bad_runs_alone(self, cohorts: list[Cohort], mapper: Mapper) -> list[Cohort]:
-        """The worst few, unless they are large. The others keep the shared prior."""
+        """The cohorts with the worst few bad runs fitted alone, unless they are large. The others
+        keep the shared prior."""
         pooled = np.concatenate([own.runs[: len(own.runs) * own.is_pooled] for own in cohorts])
         bad = pooled[self.judged.is_bad[pooled]]
         stated = [own for family in self._families for own in family]

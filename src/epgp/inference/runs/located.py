@@ -58,8 +58,8 @@ def _finders(runs: Sequence[tuple[StatedRuns, int]], count: int, pilot: Data) ->
 
 
 def _on_one_side(found: SharedPoles) -> list[Pole]:
-    """Readings in a plane cannot tell a pole from its mirror image. Where the domain does not
-    either, all are put on the side of the larger coordinates."""
+    """The poles, mirrored to the side of the larger coordinates where that fits as well. Readings
+    in a plane cannot tell a pole from its mirror image, though the domain may."""
     hull, poles = found.finders[0].hull, list(found.poles)
     for number, pole in enumerate(poles if hull.is_flat else ()):
         both = np.vstack([pole.place, image := hull.mirrored(pole.place[None])[0]])
@@ -141,7 +141,8 @@ class Located:
         return Model((*rest.terms, priced_sources(finder.hull, found.poles)), noise)
 
     def pool(self, family: Sequence[StatedRuns], count: int) -> Pool:
-        """While the coefficients are learned, each run may move the poles as it likes."""
+        """The pool of a family. While the coefficients are learned, each run may move the poles
+        freely."""
         data = _data(family[0], family[0].typical_runs[0], self.pilot)
         pool = Pool.of(data, self._model(data), family, count, np.zeros(0, dtype=int)).learned()
         return pool if len(family[0].runs) + len(family) < 3 else pool.cleaned()

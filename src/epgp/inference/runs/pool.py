@@ -90,7 +90,7 @@ def shared_noise(noise: Noise, members: Sequence[Member]) -> Noise:
 
 
 def _affordable(model: Model, sizes: Sequence[int]) -> int:
-    """How many batches with these numbers of rows."""
+    """How many batches with these numbers of rows fit in the budget."""
     costs = np.cumsum([step_cost(model, size, len(model.scales)) for size in sizes])
     return int(np.clip(np.searchsorted(costs, _FLOPS), 1, _BATCHES))
 
@@ -117,9 +117,12 @@ def _sampled(members: Sequence[Member], model: Model, left_out: Array) -> list[M
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """`data` are those of a typical run. `levels` has a row for each run of the fit, with its
-    factors on the variances of the field and of the noise. The runs scatter about the field with
-    the `common` weights. Their errors and the offsets' are the `doubt` times normal numbers."""
+    """A sample of runs under one `model`. `data` are those of a typical run.
+
+    `levels` has a row for each run of the fit, with its factors on the variances of the field and
+    of the noise. The runs scatter about the field with the `common` weights. `doubt` is a root of
+    the covariance of those weights, followed by the offsets.
+    """
 
     data: Data
     model: Model
@@ -192,8 +195,9 @@ class Pool:
 
     @cached_property
     def loss(self) -> float:
-        """For the coefficients: the profile loss, to second order in the hyperparameters. Many runs
-        would otherwise seem to fix a coefficient by a variance that could just as well follow."""
+        """The loss for the coefficients, profiled over the hyperparameters to second order. With
+        those fixed, many runs would seem to determine a coefficient that only trades against a
+        variance."""
         return self.conditional_loss - promised_gain(self.fit)
 
     @property
@@ -218,7 +222,8 @@ class Pool:
         return replace(self, data=self.data.on(space), model=self.model.on(space), members=members)
 
     def relearned(self, steps: int, nats: float = TIED_NATS) -> Pool:
-        """To within some `nats`, or what a single run would allow itself."""
+        """The pool after Newton steps in the hyperparameters, until they gain fewer than so many
+        `nats`."""
         fit = ascend(self.fit, nats, steps)
         other = replace(self, model=fit.model)
         vars(other).update(designs=self.designs, fit=fit)
@@ -260,8 +265,8 @@ class Pool:
         return pool
 
     def cleaned(self) -> Pool:
-        """Learned again without wild readings, and with the level of each run. If a few large runs
-        have set the prior, it is brought down to the usual ones."""
+        """The pool, learned again without wild readings and with a level for each run. If a few
+        large runs have set the prior, it is scaled down to the usual ones."""
         pool = self._screened()
         runs = np.concatenate([batch.runs for own in pool.members for batch in own.batches])
         usual = np.quantile(pool.levels[runs], _USUAL, axis=0, method="higher")

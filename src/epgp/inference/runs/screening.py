@@ -41,9 +41,9 @@ _SPARE = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Screened:
-    """The design without its wild readings, and some figures for each of its runs."""
+    """What the screening of a batch has found: its wild readings, and each run's evidence and
+    verdict."""
 
-    design: BatchDesign
     wild: Array  # entries of the readings
     log_evidences: Array
     is_bad: Array
@@ -68,7 +68,8 @@ def _scores(fit: BatchFit) -> Array:
 
 
 def _level(now: float, squares: Array, counts: Array) -> Array:
-    """The factor on a variance that some χ² call for; 1 unless they clearly do."""
+    """The factor on a variance by a χ² test, from some `squares` with these `counts` of degrees of
+    freedom under the factor `now`. It is 1 unless the test is significant."""
     counts = np.maximum(counts, NEGLIGIBLE)
     factors = now * np.clip(squares / counts, LEAST_SHARE, 1e12)
     below = chdtr(counts, factors * counts)
@@ -79,7 +80,8 @@ def _level(now: float, squares: Array, counts: Array) -> Array:
 
 
 def _rounded(levels: Array, most: float) -> Array:
-    """To powers of 2. If more than `most` pairs then differ, neighbours take their largest."""
+    """The levels, rounded to powers of 2. If more than `most` pairs then differ, neighbouring ones
+    take their largest."""
     steps = np.round(np.log2(levels))
     for width in _WIDTHS:
         groups, distinct = pd.factorize(np.ceil(steps / width) @ [1, 1j])
@@ -184,8 +186,8 @@ class _Screen:
 
 
 def screened(design: BatchDesign, solve: Solve, levels: Array, readings: int) -> Screened:
-    """The `levels` (runs of the fit, 2) are changed in place. Wild values are sought among so many
-    `readings` in all, or with 0 not at all.
+    """The screening of a batch. The `levels` (runs of the fit, 2) are changed in place. Wild values
+    are sought among so many `readings` in all, or with 0 not at all.
 
     A run is bad if its noise or its field's roughness is far beyond what its size explains, or if
     it has far more wild readings than the others. Those may be real, and stay in.
@@ -209,4 +211,4 @@ def screened(design: BatchDesign, solve: Solve, levels: Array, readings: int) ->
     if screen.spare_share < _SPARE:  # The field can then take up any fault, and shows it instead.
         is_bad |= field > _BAD**2 * np.maximum(sizes, 1)
     wild = design.batch.entries[screen.wild]
-    return Screened(_without(design, screen.wild), wild, screen.log_evidences, is_bad | is_crowded)
+    return Screened(wild, screen.log_evidences, is_bad | is_crowded)

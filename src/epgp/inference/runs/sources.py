@@ -45,7 +45,8 @@ class SharedPoles(Iterate):
 
     @property
     def price(self) -> float:
-        """Akaike's for the strengths of each run, and that of the search for each place."""
+        """The penalty in nats: 1.5 for each strength in each run, as in an information criterion,
+        and the price of the search for each place."""
         weights = sum(own.span.shape[1] for own in self.fits)
         return 1.5 * weights + 4 * POLE_PRICE * len(self.poles)
 
@@ -99,13 +100,14 @@ class SharedPoles(Iterate):
 
     @cached_property
     def deviations(self) -> Array:
-        """(poles, d): of the scaled places."""
+        """(poles, d): the standard deviations of the scaled places, by Laplace's approximation."""
         normal = self._normal
         covariance = np.linalg.pinv(normal.hessian + np.diag(NUMERICAL_ZERO * normal.scaling))
         return np.asarray(np.sqrt(np.diagonal(covariance)).reshape(len(self.poles), -1))
 
     def listed(self, deviations: Array) -> tuple[Source, ...]:
-        """The strength is the root mean square over the runs, and its deviation their scatter."""
+        """The sources whose places are determined. A strength is the root mean square over the
+        runs, and its deviation is their scatter."""
         frame, found = self.finders[0].hull.data.space.system.frame, []
         for number, pole in enumerate(self.poles):
             if 2 * np.linalg.norm(self.finders[0].hull.metric @ deviations[number]) > pole.distance:

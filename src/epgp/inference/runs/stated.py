@@ -86,7 +86,7 @@ class StatedRuns:
 
     @cached_property
     def family(self) -> Hashable:
-        """Equal for runs whose fields differ from their known parts by the same solutions."""
+        """A key that is equal for runs whose unknown parts lie in the same space of solutions."""
         problem, pde = self.typical, self.pde
         region = problem.enclosure.region
         if problem.is_collocated or region.is_nonlinear or problem.enclosure.is_determined:

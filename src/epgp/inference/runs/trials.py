@@ -55,8 +55,8 @@ class PathTrial:
         return self.estimate.loss
 
     def at(self, values: Array) -> PathTrial:
-        """The trial at other values, reached along the tangent, and in two halves where that does
-        not lead to a solution."""
+        """The trial at other values, by continuation in one step, or in four where that finds no
+        solution."""
         with np.errstate(all="ignore"):
             for count in (1, 4):
                 with suppress(Unsolved):
@@ -203,12 +203,12 @@ def _disagreements(optimum: Optimum[JointTrial], ranges: Ranges) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class SharedCoefficients:
-    """`parts` are at the optimum, and None for those that disagree with the others."""
+    """The joint estimate of the coefficients. The `parts` are at its `values`, and are None for
+    those that disagree with the others."""
 
     parts: list[AnyTrial | None]
     values: Array
     doubt: Coefficients
-    price: float
     is_disputed: bool
 
     @property
@@ -224,8 +224,11 @@ def shared_coefficients(
     ranges: Ranges,
     axes: Array,
 ) -> SharedCoefficients:
-    """Up to a third of the parts may be dropped, if each `is_single` run. If the others still
-    disagree, the deviations grow by their Birge ratio."""
+    """The coefficients with the least sum of the parts' losses.
+
+    Up to a third of the parts may be dropped for disagreeing, if each `is_single` run. If the
+    others still disagree, the covariance grows by the square of their Birge ratio.
+    """
     kept = list(range(len(parts)))
     while True:
         best, rivals = _lowest([parts[place] for place in kept], starts, ranges, axes)
@@ -238,11 +241,11 @@ def shared_coefficients(
         if distances[worst] < _DISAGREES or not may_drop:
             break
         del kept[worst]
-    uncertainty, price = account(best, rivals, ranges, np.asarray(axes.any(axis=1)))
+    uncertainty, _ = account(best, rivals, ranges, np.asarray(axes.any(axis=1)))
     doubt = uncertainty()
     if is_disputed := bool(distances[worst] >= _DISAGREES):
         ratio = float(np.sqrt(np.sum(distances**2) / max(len(distances) - 1, 1)))
         doubt = replace(doubt, covariance=doubt.covariance * ratio**2)
     found = dict(zip(kept, best.trial.parts, strict=True))
     every = [found.get(place) for place in range(len(parts))]
-    return SharedCoefficients(every, best.trial.values, doubt, price, is_disputed)
+    return SharedCoefficients(every, best.trial.values, doubt, is_disputed)
