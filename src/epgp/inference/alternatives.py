@@ -22,10 +22,11 @@ from epgp.search.fit import Fit
 from epgp.settings import MISFIT_PRICE, UNLIKELY
 from epgp.solutions.walls.potentials import PotentialSpace
 
-# It takes a problem, and a fit to start from.
+# Fits a problem, from an earlier fit if one is given.
 Solve = Callable[[Problem, Fit | None], Fit]
 
-# How often outliers alone give a table a group that stays even if the fit cannot resolve it.
+# A group of outliers that is linked by chance less often than this stays in, even if the fit cannot
+# resolve it.
 _CLEAR = UNLIKELY
 # A fit that explains a group has less than this many times the errors of the fit without it.
 _NOISIER = 2.0
@@ -44,9 +45,9 @@ def _other_sign(fit: Fit, solve: Solve) -> Fit:
     return other if other.log_evidence > fit.log_evidence + MISFIT_PRICE else fit
 
 
-def _cells(fit: Fit, solve: Solve) -> Fit:
-    """Try the flat walls of a free potential as data. A cellular flow is a few plane waves, which
-    the walls' factor would only approximate."""
+def _walls_as_rows(fit: Fit, solve: Solve) -> Fit:
+    """Try the flat walls of a free potential as rows, and not built in. A cellular flow is a few
+    plane waves, which the walls' factor would only approximate."""
     problem, enclosure = fit.problem, fit.problem.enclosure
     is_flat = all(face[0].plane for face in enclosure.exact)
     if not (isinstance(fit.data.space, PotentialSpace) and is_flat and problem.is_measured):
@@ -65,7 +66,7 @@ def _independent_errors(fit: Fit, solve: Solve) -> Fit:
     return plain.annotated(remarks=(remark,)) if predicts_better(plain, fit) else fit
 
 
-def _count(problem: Problem) -> int:
+def _total_readings(problem: Problem) -> int:
     """The number of measurements, outliers included."""
     return problem.measurement_count + count_readings(problem.wild)
 
@@ -78,8 +79,8 @@ def _typical_error(fit: Fit) -> float:
 def _events(fit: Fit, solve: Solve) -> Fit:
     """Put back the outliers that one wave links, since a fit without them cannot predict them.
 
-    Those that might be chance stay out if no solution fits them. They still widen the intervals,
-    unless they are absurdly large.
+    Groups that might be chance stay out if they make the fit much noisier. They still widen the
+    intervals, unless they are gross.
     """
     problem, wild, copies, test = (
         fit.problem,
@@ -89,7 +90,7 @@ def _events(fit: Fit, solve: Solve) -> Fit:
     )
     if not wild:
         return fit
-    chances = test.events(fit.data.space, fit.data.held, wild, _count(problem))
+    chances = test.events(fit.data.space, fit.data.held, wild, _total_readings(problem))
     if not (events := selected(wild, chances < UNUSUAL, copies)):
         return fit
     clear = selected(wild, chances < _CLEAR, copies)
@@ -109,10 +110,10 @@ def _transients(fit: Fit, solve: Solve) -> Fit:
     ):
         return fit
     other = solve(problem.leaving_out(without(wild, group)), fit)
-    price = test.price(group, count_readings(wild) / _count(problem))
+    price = test.price(group, count_readings(wild) / _total_readings(problem))
     if other.log_evidence > fit.log_evidence - price:
         return other.annotated(events=fit.events + group, remarks=fit.remarks)
     return fit
 
 
-ALTERNATIVES = (_other_sign, _cells, _independent_errors, _events, _transients)
+ALTERNATIVES = (_other_sign, _walls_as_rows, _independent_errors, _events, _transients)

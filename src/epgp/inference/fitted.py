@@ -88,7 +88,8 @@ class Fitted:
         return replace(self, readings=(*settled, *conditions))
 
     def of_table(self, kept: Sequence[Readings], count: int) -> Fitted:
-        """A fit to that many readings, with these to keep in place of the sample that it held."""
+        """The fit as one of a table of `count` readings, with the `kept` ones in place of the
+        sample that it held."""
         if (count := count - count_readings(self.wild)) == self.count:
             return self
         relaxed = self.relaxed and self.relaxed.of_table(kept, count + count_readings(self.wild))
@@ -136,8 +137,12 @@ class Fitted:
 
     @property
     def covariance(self) -> Array:
-        """The covariance of the learned coefficients, about these values. However exact the data,
-        none is known better than the rounding of the equations' terms."""
+        """The covariance of the learned coefficients about their values.
+
+        No deviation is below the rounding of its value. With a `relaxed` fit it is that fit's
+        covariance plus the outer product of the difference between the two estimates, and no
+        variance is below this fit's own.
+        """
         own = self.coefficients.covariance if self.coefficients else np.zeros((0, 0))
         lacking = np.fmax((ROUNDING * self.system.values) ** 2 - np.diagonal(own), 0)
         own = np.asarray(own + np.diag(lacking))
@@ -151,7 +156,7 @@ class Fitted:
 
     @property
     def estimates(self) -> dict[str, Estimate]:
-        """Every named coefficient. Those that were given have no doubt."""
+        """Every named coefficient. Those that were given have a deviation of zero."""
         pde = self.system.pde
         variances, given = np.diagonal(self.covariance), cast(Callable[..., float], as_number)
         learned = {

@@ -32,7 +32,8 @@ from epgp.uncertainty.unresolved.finding import unresolved
 
 
 def _refuse_impossible(fit: Fit) -> None:
-    """Conditions that contradict each other, or an infinity at which no solution decays."""
+    """Raise an error for conditions that contradict each other, or for an infinity at which no
+    solution decays."""
     fit.check.refuse_contradictions()
     space, region = fit.data.space, fit.problem.enclosure.region
     if (
@@ -45,6 +46,7 @@ def _refuse_impossible(fit: Fit) -> None:
 
 
 def finished(fit: Fit, request: Request, stream: Stream | None, rng: np.random.Generator) -> Fitted:
+    """The frozen fit, with its unresolved detail and any misfit of the law."""
     loose, stream = fit.relaxed, stream and replace(stream, wild=fit.problem.wild)
     detail = unresolved(loose or fit, fit.events, stream)
     fitted = replace(result(loose or fit, request, rng), detail=detail)

@@ -36,7 +36,8 @@ _NOTE = "the terms that are nonlinear or have variable coefficients are negligib
 def _share(
     kept: InexactEquation, left: InexactEquation, system: System, read: FieldReader, where: Array
 ) -> float:
-    """The terms that are `left` out, over Σ |∂kept/∂jet| times how much that jet varies."""
+    """The size of the terms that are `left` out, over that of the `kept` ones: Σ |∂kept/∂jet| times
+    the jet's variation."""
     pde, values, count = system.pde, system.values, len(system.pde.unknowns)
     jets, others = (read(own.operator(pde.frequencies, count), where).T for own in (kept, left))
     spreads, size = read(sympy.ImmutableMatrix.eye(count), where).std(axis=0), 0.0

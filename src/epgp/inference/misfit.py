@@ -66,7 +66,7 @@ def _unexplained(strict: Fit) -> float:
 
 
 def _frequencies(field: Field, rng: np.random.Generator) -> Array:
-    """Some of the field's own, drawn by their amplitudes."""
+    """A sample of the field's frequencies, with chances in proportion to their amplitudes."""
     blocks = exponential_blocks([block for _, block in field.terms() if block.size])
     if not blocks:
         return np.zeros((1, field.terms()[0][1].frequencies.shape[-1]))
@@ -121,7 +121,7 @@ def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> tuple[Fi
     loose = _with_source(strict, best.model.terms, variance, rng)
     fit, data = loose.fits[0], loose.data
     if data.stream:
-        # The rows that gave the reason must nearly bear it out, before all are read again.
+        # The source must nearly pay on the rows in memory, before all rows are read again.
         held = condition(best.model, Design.of(best.model.basis, strict.data.held))
         if fit.loss > held.loss + MISFIT_PRICE / 2:
             return loose, held.loss - fit.loss
@@ -131,7 +131,8 @@ def _relaxed(strict: Fit, variance: float, rng: np.random.Generator) -> tuple[Fi
 
 
 def averaged(strict: Fit, loose: Fit, chance: float) -> Shortfall:
-    """The variance that model averaging adds: the loose fit's probability times its distance²."""
+    """The error that model averaging adds. Its variance is the loose fit's `chance` times the
+    squared distance between the two means."""
     mean, points = strict.check.mean, strict.check.mean.sample
     other = loose.check.mean
     ratios = np.tile(other.system.frame.balance / mean.system.frame.balance, mean.system.copies)
@@ -141,8 +142,8 @@ def averaged(strict: Fit, loose: Fit, chance: float) -> Shortfall:
 
 
 def _source_as_noise(strict: Fit, loose: Fit) -> Fit | None:
-    """The solutions of the `loose` fit with its source taken for noise, if the strict mean lies
-    grossly far from the loose one and this mean lies nearer.
+    """The exact part of the `loose` fit, refitted with its random source counted as noise. None
+    unless the strict mean lies grossly far from the loose one, and this mean lies nearer.
 
     An exact solution that is forced through a misfit can be worse than none between the readings.
     """

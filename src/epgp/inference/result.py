@@ -36,7 +36,8 @@ def frozen(
     notes: Iterable[str] = (),
     amplification: Shortfall | None = None,
 ) -> Fitted:
-    """The `spread` gives the covariance. `amplification` is the error that residuals may hide."""
+    """The fit as a `Fitted`. The `spread` gives the covariance, and `amplification` is the error
+    that residuals may hide."""
     problem, space, check = fit.problem, fit.data.space, fit.check
     missed = check.shortfall(accepted := accepted_residual(request))
     return Fitted(

@@ -1,4 +1,4 @@
-"""Whether a problem goes to the circulant solver, and which of its conditions that can take.
+"""The choice of a solver: the circulant one for a long record, a lattice, or the search.
 
 This is decided before the loop, as a record needs every reading in memory, also to find outliers.
 """
@@ -35,7 +35,7 @@ _PRECISE, _PRECISE_WEIGHTS = 1e-3, RECORD_WEIGHTS / 3
 
 
 def _obstacle(problem: Problem) -> str | None:
-    """What rules the solver out, whatever the readings are."""
+    """Why the circulant solver cannot take the problem, or None if nothing here rules it out."""
     pde = problem.pde
     if pde.inexact:
         return "its equations are not linear with constant coefficients"
@@ -72,8 +72,8 @@ def _in_series(problem: Problem) -> set[str]:
     return names | {str(symbol) for operator in operators for symbol in operator.free_symbols}
 
 
-def _without(problem: Problem, boundaries: list[Boundary]) -> Problem:
-    """The field is then less well known, but its intervals hold."""
+def _without_conditions(problem: Problem, boundaries: list[Boundary]) -> Problem:
+    """The problem without some boundaries. Its field is less well known, but the intervals hold."""
     if not boundaries:
         return problem
     region = problem.enclosure.region
@@ -82,7 +82,8 @@ def _without(problem: Problem, boundaries: list[Boundary]) -> Problem:
 
 
 def _is_taken(boundary: Boundary, problem: Problem, axis: int) -> bool:
-    """Whether a condition is few rows, in all or at each frequency, or a wall that may guide."""
+    """Whether a record can take a condition: a linear one at one instant, or on a lasting wall that
+    is a point or flat."""
     is_wall = is_lasting(boundary) and (len(problem.pde.space) == 1 or is_flat_wall(boundary))
     return boundary.has_constant_coefficients and (is_wall or is_instant(boundary, axis))
 
@@ -109,7 +110,9 @@ def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
     if length < LONG_RECORD:
         return None, None
     is_long, soft = length >= _LONG_SERIES, problem.enclosure.soft
-    problem = _without(problem, [own for own in soft if not _is_taken(own, problem, axis)])
+    problem = _without_conditions(
+        problem, [own for own in soft if not _is_taken(own, problem, axis)]
+    )
     if reason := _obstacle(problem):
         return None, reason if is_long else None
     every = problem.stream.tally(tuple) if problem.stream else problem.readings
@@ -120,7 +123,7 @@ def _as_record(problem: Problem) -> tuple[Problem | None, str | None]:
     if len(found.record.occupied) < LONG_RECORD and not found.has_dispersive_walls:
         return None, None
     if unmet := found.unmet_walls():
-        found = RecordRows.of(tame := _without(tame, unmet), problem.typical) or found
+        found = RecordRows.of(tame := _without_conditions(tame, unmet), problem.typical) or found
     if reason := _obstacle(tame) or found.obstacle():
         return None, reason if is_long else None
     return replace(tame, readings=every), None
@@ -131,12 +134,13 @@ def _remarked(fit: Fit, remark: str) -> Fit:
 
 
 def _stands_alone(record: Fit, is_whole: bool) -> bool:
-    """Whether the search could not beat the fit of a record, which `is_whole` if it has left out no
-    condition and no pole.
+    """Whether the fit of a record is kept without trying the search. It `is_whole` if it has left
+    out no condition and no pole.
 
     The search would need a line for each frequency of a broad band, and too many for a record that
     determines many weights or whose walls disperse its waves. But only the search has isolated
-    modes, and all the digits of precise readings, in which even a smooth series seems a broad band.
+    modes, and reaches all the digits of precise readings, in which even a smooth series seems a
+    broad band.
     """
     assert isinstance(best := record.fits[0], RecordFit)
     prior, space = best.field.prior, record.data.space

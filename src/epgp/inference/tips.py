@@ -131,7 +131,8 @@ def _scanned(trials: _Trials, values: Array, ranges: Array) -> tuple[Array, list
 
 
 def _rival_variances(trials: _Trials, values: Array, scans: list[Array]) -> Array:
-    """What the scanned values add by their odds."""
+    """For each tip, the variance that the scanned values add: their squared distances, weighted by
+    their posterior probabilities."""
     found, least = np.zeros(len(values)), trials.loss(values, _SCAN_ROWS)
     for place, rows in enumerate(scans):
         rises = np.array([trials.loss(own, _SCAN_ROWS) - least for own in rows])
@@ -140,7 +141,7 @@ def _rival_variances(trials: _Trials, values: Array, scans: list[Array]) -> Arra
     return found
 
 
-def _along(trials: _Trials, values: Array, unit: Array, ends: Array) -> tuple[Array, float]:
+def _line_search(trials: _Trials, values: Array, unit: Array, ends: Array) -> tuple[Array, float]:
     """The best values along one axis, and a step over which the loss shows its curvature."""
     step, tried = float(np.ptp(ends)) / _SCAN, dict[float, float]()
 
@@ -169,8 +170,9 @@ def _along(trials: _Trials, values: Array, unit: Array, ends: Array) -> tuple[Ar
     return values + (best + vertex * is_smoother) * unit, float(step)
 
 
-def _scores(ahead: Fit, behind: Fit) -> Array:
-    """Half the change in the loss of each patch of readings."""
+def _patch_scores(ahead: Fit, behind: Fit) -> Array:
+    """The scores of the sandwich estimate: for each patch of readings, half the difference of its
+    loss between the fits `ahead` and `behind`."""
     count = ahead.data.size - ahead.problem.condition_rows
     held, noise = ahead.data.held, ahead.data.held.deviations(ahead.noise)[:count]
     centres = np.random.default_rng(0).choice(points := held.points[:count], _PATCHES)
@@ -180,8 +182,9 @@ def _scores(ahead: Fit, behind: Fit) -> Array:
 
 
 def _covariance(trials: _Trials, values: Array, steps: Array) -> Array:
-    """Laplace's, widened to the sandwich estimate where patches of readings disagree, as they do if
-    the law is only nearly true. It is infinite where the evidence is flat."""
+    """The tips' covariance by Laplace's approximation. It is widened to the sandwich estimate where
+    patches of readings disagree, as they do if the law is only nearly true. It is infinite where
+    the evidence is flat."""
     moves = np.diag(steps)
 
     def bend(move: Array) -> float:
@@ -197,7 +200,7 @@ def _covariance(trials: _Trials, values: Array, steps: Array) -> Array:
     ]
     if min(map(len, fits)) < 2 or np.diagonal(hessian).min() < 2 * _JUMP:
         return np.diag(np.inf * steps)
-    inverse, scores = np.linalg.inv(hessian), np.array([_scores(*own) for own in fits])
+    inverse, scores = np.linalg.inv(hessian), np.array([_patch_scores(*own) for own in fits])
     scores -= scores.mean(axis=1, keepdims=True)
     sandwich = np.diagonal(inverse @ scores @ scores.T @ inverse)
     sizes = steps * np.sqrt(np.maximum(sandwich / np.diagonal(inverse), _FLATTER))
@@ -207,7 +210,8 @@ def _covariance(trials: _Trials, values: Array, steps: Array) -> Array:
 def _joined(
     fitted: Fitted, trials: _Trials, values: Array, covariance: Array, ranges: Array
 ) -> Fitted:
-    """A fit with its tips at some values, as one that has learned them."""
+    """A fit that was given its tips, with them restated as learned coefficients of this
+    `covariance`."""
     pde, own = trials.pde, fitted.coefficients or Coefficients(np.zeros((0, 0)), (), ())
     names = [*trials.names, *fitted.system.pde.learned]
     order = [names.index(name) for name in pde.learned]
@@ -254,7 +258,8 @@ def infer_with_tips(
     stated: Callable[[PDE], Problem],
     request: Request,
 ) -> Fitted:
-    """`stated` gives the problem for a system whose tips have values."""
+    """The whole fit, with any tips learned. `stated` gives the problem for a system whose tips have
+    values."""
     if not pde.tips(conditions):
         return infer(stated(pde), request)
     if not readings:
@@ -276,7 +281,9 @@ def infer_with_tips(
     if len(pde.learned) > 1:
         values, scans = _scanned(trials, values, ranges)
     for place in list(range(len(found))) * min(len(found), 2):
-        values, steps[place] = _along(trials, values, np.eye(len(found))[place], ranges[place])
+        values, steps[place] = _line_search(
+            trials, values, np.eye(len(found))[place], ranges[place]
+        )
     covariance = _covariance(trials, values, steps) + np.diag(
         _rival_variances(trials, values, scans)
     )

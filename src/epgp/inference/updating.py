@@ -34,7 +34,8 @@ from epgp.solvers.streaming import reduced_design
 
 Updatable = FeatureField | KernelField
 
-# New readings surprise if their χ² is this many of its deviations above this multiple of its mean.
+# New readings are a surprise if their χ² exceeds the second number times its mean by the first
+# number of its deviations.
 _SURPRISE_DEVIATIONS, _SURPRISE_FACTOR = 6.0, 1.3
 
 
@@ -75,8 +76,8 @@ def _wild(fitted: Fitted, readings: Sequence[Readings], stream: Stream) -> tuple
 def merged_sample(
     old: Sequence[Readings], old_count: int, new: Sequence[Readings], new_count: int
 ) -> tuple[Readings, ...]:
-    """Two sets of readings, which stand for so many: all while they are few, and then a fair
-    sample."""
+    """The readings to keep of two sets, which are samples of `old_count` and `new_count`: all of
+    them while they are few, and then a sample in proportion."""
     if (total := old_count + new_count) <= KEPT_READINGS:
         return (*old, *new)
     kept: list[Readings] = []

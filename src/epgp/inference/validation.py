@@ -58,8 +58,8 @@ class HeldOutSensors:
     def lose_to(self, rival: HeldOutSensors) -> bool:
         """Whether the rival's errors are smaller, and by more than chance.
 
-        The rival's predictions differ by δ. If the fit is right, its own errors e know nothing of
-        that, and Σ δ·e has the mean 0 and the variance Σ δᵀ·cov(e)·δ.
+        The rival's predictions differ by δ. If this fit is right, its own errors e are uncorrelated
+        with δ, so Σ δ·e has the mean 0 and the variance Σ δᵀ·cov(e)·δ.
         """
         if len(self.errors) < _FEWEST_SENSORS:
             return False
@@ -76,7 +76,8 @@ def _measured(found: Fit, rows: int) -> tuple[Readings, ...]:
 
 
 def doubts_shared_errors(found: Fit) -> bool:
-    """Whether held-out sensors are predicted better if the same errors count as noise too."""
+    """Whether held-out sensors are predicted clearly better when the variances of the offsets and
+    the drift are added to the independent noise."""
     noise = found.noise
     if found.data.problem.errors.stated or not noise.shared or not found.data.held.has_series:
         return False

@@ -39,7 +39,7 @@ _UNEXPLAINED = "The equation does not explain the data"
 _ROUGHER = "The field has detail that the fit does not resolve"
 
 
-def _size(values: Array) -> float:
+def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(values**2)))
 
 
@@ -106,7 +106,7 @@ class Diagnosis:
         noise = fit.deviations("learned").get(group.name, 0.0)
         if (
             is_open
-            and max(noise, _size(misses) * (not fit.noise.shared)) > _NOTHING_EXPLAINED * variation
+            and max(noise, _rms(misses) * (not fit.noise.shared)) > _NOTHING_EXPLAINED * variation
         ):
             return (
                 f"{_UNEXPLAINED}, or they are too few or too noisy: it takes {noise:.3g} of "
@@ -118,7 +118,7 @@ class Diagnosis:
     def _outdone(self, index: int, rows: Array) -> str | None:
         """A complaint if a plain Gaussian process predicts better. On few readings, that test has
         more power than those of the residuals."""
-        fit, data, ours = self.fitted.fullest, self.data, _size(self._residuals[rows])
+        fit, data, ours = self.fitted.fullest, self.data, _rms(self._residuals[rows])
         if fit.conditions:  # A random source would cover up a condition that is wrong.
             ours = max(ours, dict(fit.misfit).get(data.groups[index].name, 0.0))
         if (
@@ -127,7 +127,7 @@ class Diagnosis:
             or not 0 < _LARGE_NOISE * self._variations[index] <= ours
         ):
             return None
-        theirs = _size(baseline_residuals(data.points[rows], data.values[rows]))
+        theirs = _rms(baseline_residuals(data.points[rows], data.values[rows]))
         if ours < theirs * (1.15 + CLEAR_DEVIATIONS / np.sqrt(len(rows))):
             return None
         return (
@@ -160,7 +160,7 @@ class Diagnosis:
         sizes = dict(fit.detail.columns) if fit.detail else {}
         for index, group in enumerate(data.groups):
             if group.name in sizes and len(rows := np.flatnonzero(data.group == index)):
-                size, errors = sizes[group.name], _size(self._residuals[rows])
+                size, errors = sizes[group.name], _rms(self._residuals[rows])
                 is_large = size > max(_CLEAR_SIZE * errors, APPROXIMATION * self._variations[index])
                 cause = f"{_UNEXPLAINED}, or the fit cannot resolve them" if is_large else _ROUGHER
                 shared = f"neighbouring readings of {group.name} share a residual of {size:.2g}"
@@ -187,7 +187,7 @@ class Diagnosis:
         rows, held = self.held_out(sensors, _CHECKED_ROWS)
         for index, own in tested_groups(self.data, self._residuals):
             scores = held.scores[np.isin(rows, own) & (sensors[rows] >= 0)]
-            if len(scores) and (size := _size(scores)) > _OVERCONFIDENT:
+            if len(scores) and (size := _rms(scores)) > _OVERCONFIDENT:
                 yield (
                     f"A sensor that is held out is missed in {self.data.groups[index].name} by "
                     f"{size:.1f} times what the intervals allow. See `cross_validate()`."

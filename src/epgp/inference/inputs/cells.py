@@ -29,9 +29,9 @@ def roughness(log: Input) -> float:
     return float(robust_deviation(np.diff(log.values, 3)) ** 2 / 20) if log.values[3:].size else 0.0
 
 
-def _switching(log: Input) -> Array:
-    """For each interval, the variance of the input's mean if it steps at a random time in it, by
-    the part of its change that the neighbours do not share."""
+def _switch_variances(log: Input) -> Array:
+    """For each interval, the variance of the input's mean if it steps at a uniformly random time
+    there. The step is the part of the interval's change that its neighbours do not share."""
     steps = np.diff(log.times)
     slopes = np.diff(log.values) / steps
     around = np.convolve(np.pad(slopes, 1, "reflect"), [0.5, 0, 0.5], "valid") * (len(steps) > 1)
@@ -40,7 +40,7 @@ def _switching(log: Input) -> Array:
     return np.asarray(jumps**2 / (3 if log.style == "held" else 12) * (log.stated is None))
 
 
-def _wandering(log: Input) -> tuple[Array, Array]:
+def _gap_processes(log: Input) -> tuple[Array, Array]:
     """For each gap, an Ornstein–Uhlenbeck process that covers the log's variogram up to the gap's
     length: its variance, and the rate at which that grows at first."""
     lengths, jumps = np.diff(log.times)[log.gaps], np.diff(log.values)[log.gaps] ** 2
@@ -60,8 +60,8 @@ class ErrorCells:
     """`count` cells of one scaled `step`, from the scaled time `start` on. The error of each of the
     `logs` is e[i] = carried[i]·e[i − 1] + a shock. Arrays are (cells, logs).
 
-    A shock's variance is that of any gap, plus the `parts` times their sizes: that of a switch at
-    an unknown time, and that of white noise in the samples.
+    A shock's variance is that of any gap, plus two `parts` times their sizes: one for a switch at
+    an unknown time, and one for white noise in the samples.
     """
 
     logs: Sequence[Input]
@@ -96,7 +96,7 @@ class ErrorCells:
         carried, shocks = np.zeros((2, self.count, len(self.logs)))
         for place, log in ((n, log) for n, log in enumerate(self.logs) if len(log.gaps)):
             sizes, rates = np.zeros((2, len(log.times) - 1))
-            sizes[log.gaps], rates[log.gaps] = _wandering(log)
+            sizes[log.gaps], rates[log.gaps] = _gap_processes(log)
             own = self._intervals(log)
             decays = (rates * self.step * self.scale / (sizes + TINY))[own]
             shocks[:, place] = -np.expm1(-decays) * sizes[own]
@@ -113,12 +113,13 @@ class ErrorCells:
 
     @cached_property
     def parts(self) -> Array:
-        """(2, cells, logs). Over an interval of its log, each has the right integral."""
+        """(2, cells, logs): the shocks' variances for switches and for white noise, at a size of 1.
+        They give the error's integral over each interval of its log the right variance."""
         found = np.zeros((2, self.count, len(self.logs)))
         for place, log in enumerate(self.logs):
             own = self._intervals(log)
             cells = np.diff(log.times)[own] / (self.step * self.scale)
-            found[:, :, place] = _switching(log)[own] * cells, cells
+            found[:, :, place] = _switch_variances(log)[own] * cells, cells
         return found * ~self.in_gaps
 
     @property

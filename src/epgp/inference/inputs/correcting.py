@@ -39,9 +39,10 @@ def _corrected(trial: Trial, values: Array, cells: ErrorCells, errors: Array) ->
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """The fit with these `errors` (cells, logs) added to its inputs, and its `slopes`.
+    """The fit with these `errors` (cells, logs) added to its inputs, and its linearisation
+    `slopes`.
 
-    The `sizes` (2, logs) are those of the cells' parts, and the `factors` those of the noise.
+    The `sizes` (2, logs) multiply `ErrorCells.parts`, and the `factors` are those of the noise.
     """
 
     cells: ErrorCells
@@ -86,7 +87,8 @@ class Correction:
 
     @cached_property
     def smoother(self) -> Smoother:
-        """Offsets are columns here. A drift is the other explanation of what this one explains."""
+        """The Kalman smoother of the errors, with the sensors' offsets as further columns. Any
+        drift is left out, as it is the rival explanation of the same residuals."""
         assert self.chain is not None
         errors, columns = self.slopes.errors, self.slopes.columns
         keys = np.unique(errors.channels.key[errors.offsets > 0])
@@ -107,8 +109,8 @@ class Correction:
         return other
 
     def _relearned(self) -> Correction:
-        """MacKay's update: each variance times its squares over its degrees of freedom. Those are
-        traces, which a few random signs estimate."""
+        """The correction after MacKay's update: each variance is multiplied by its squares over its
+        degrees of freedom. Those are traces, which Hutchinson's estimator gives."""
         data, shocks = self.trial.data.held, self.cells.shocks(self.sizes)
         rng, shapes = np.random.default_rng(0), ((data.size,), shocks.shape)
         signs, kicks = (rng.choice([-1.0, 1.0], (*own, _PROBES)) for own in shapes)
@@ -145,8 +147,11 @@ class Correction:
         return np.asarray(self.errors * (1 - self._white_shares * ~self.is_noise))
 
     def _stepped(self) -> Correction:
-        """A Gauss–Newton step. The slopes are those at the true input as far as that is a noisy
-        log's, as in total least squares, and otherwise those at the logged one."""
+        """The correction after a Gauss–Newton step.
+
+        The next slopes are taken at the input corrected for its gaps and its noise, as in total
+        least squares, but not for switches or a random source.
+        """
         own = self.smoother.solve((self.targets / self._deviations)[:, None])
         errors, values = own.errors[..., 0], self.slopes.moved(own.weights[:, 0])
         shares = np.where(self.cells.in_gaps, 1, self._white_shares * self.is_noise)
@@ -164,8 +169,8 @@ class Correction:
         return best
 
     def settled(self) -> Correction:
-        """The correction with the sizes that are learned, the noise, the errors and the
-        coefficients at their best."""
+        """The correction after optimising by turns the variances, and the errors and the
+        coefficients."""
         best, loss = self, np.inf
         for _ in range(SOME_STEPS):
             tick("Correcting the inputs")
@@ -183,8 +188,8 @@ class Correction:
         return self._with(sizes=sizes, is_learned=is_learned)
 
     def explored(self) -> Correction:
-        """Settled with switches and with white noise, and then without any that does not pay its
-        price."""
+        """The settled correction with switches and white noise learned, less any of them whose gain
+        in evidence is below its price."""
         white = np.array(
             [max(roughness(log), _FAINT * np.var(log.values)) for log in self.cells.logs]
         )
@@ -204,8 +209,8 @@ class Correction:
         return float(self.loss + _PRICE * self.is_learned.sum())
 
     def chances_of_switches(self, logs: Array) -> Array:
-        """The chance of switches, for some logs whose switches are not learned. Only one smoother
-        is kept at a time."""
+        """The posterior probability of switches, for some logs whose switches are not learned. Only
+        one smoother is kept in memory at a time."""
         losses = np.array([self._resized((0, log), 1).loss for log in logs])
         return np.asarray(expit(self.loss - losses - _PRICE))
 

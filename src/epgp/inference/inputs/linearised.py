@@ -1,4 +1,4 @@
-"""A fit as a linear regression, which tells how it would move if an input were another."""
+"""A fit as a linear regression, which tells how it would change with an error in an input."""
 
 from __future__ import annotations
 
@@ -46,8 +46,9 @@ class Shift:
 
 @dataclass(frozen=True, eq=False)
 class LinearisedFit:
-    """The `columns` are the changes of the mean along each axis of the coefficients, and then along
-    the principal directions of the weights."""
+    """A trial, linearised in its coefficients and weights. The `columns` are the changes of the
+    mean along each axis of the coefficients, and then along the principal directions of the
+    weights."""
 
     trial: Trial
     basin: Basin | None
@@ -105,7 +106,7 @@ class LinearisedFit:
 
     @property
     def precisions(self) -> Array:
-        """The prior's, for each of the columns."""
+        """The prior precision of each column's weight."""
         count = self.axes.shape[1]
         return np.where(np.arange(self.columns.shape[1]) < count, (_DIFFERENCE / WIDEST) ** 2, 1)
 
@@ -157,8 +158,9 @@ class LinearisedFit:
         return list(map(self._shift, blocks, steps.T))
 
     def drawn(self, cells: ErrorCells, errors: Array) -> list[Shift]:
-        """The same for errors (cells, logs, k), whose outer products add up to a covariance. They
-        are mixed so that only the first few move the coefficients, and need other fits."""
+        """How the fit moves under errors (cells, logs, k), whose outer products sum to a
+        covariance. They are rotated so that only the first few move the coefficients, and need
+        further fits."""
         count, steps = self.axes.shape[1], np.zeros((self.columns.shape[1], errors.shape[2]))
         if self.columns.any():
             each = (self.read(self.blocks(cells.signals(own))) for own in np.moveaxis(errors, 2, 0))

@@ -30,7 +30,7 @@ from epgp.settings import CLEAR_NATS, FEW_STEPS, UNLIKELY
 from epgp.solutions.responses.drives import drives
 from epgp.solvers.ridge import RidgeFit
 
-# It takes a problem, and a fit to start from.
+# Fits a problem, from an earlier fit if one is given.
 Solve = Callable[[Problem, Fit | None], Fit]
 
 # The draws of the errors, and the most numbers in them all.
@@ -96,7 +96,8 @@ class SettledInputs:
         return self.solve(self._restated(start.problem.pde.inputs | {log.name: log}), start)
 
     def _restyled(self, log: Input, start: Fit) -> Fit:
-        """The same model and coefficients, on the readings in memory."""
+        """The `start` with one input in another style, on the readings in memory. It keeps its
+        terms and its coefficients."""
         problem = self._restated(start.problem.pde.inputs | {log.name: log})
         problem = replace(problem, readings=start.problem.readings, stream=None)
         if problem.conditions:
@@ -116,8 +117,12 @@ class SettledInputs:
         )
 
     def _examined(self, names: set[str]) -> tuple[Correction, Correction | None]:
-        """The fit without a correction, and with any that is sure or that the residuals ask for.
-        Styles are compared under that, unless another plainly explains the residuals."""
+        """The empty correction; and a fitted one if stated noise, gaps or the residuals call for
+        it.
+
+        It also compares the rival styles, under the fitted correction if there is one. The
+        residuals do not call for one if a first change of style plainly explains them.
+        """
         fit, frame, axis = self.fit, self.fit.data.space.system.frame, self.problem.pde.input_axis
         logs, linear = (
             [log for n, log in fit.problem.pde.inputs.items() if n in names],
@@ -156,8 +161,9 @@ class SettledInputs:
         return start, found
 
     def _draw(self, best: Correction, is_conditioned: bool) -> None:
-        """Switches between the samples that the readings neither show nor refute are drawn from
-        their prior, with their chance."""
+        """Draw the inputs' errors, from their posterior if it `is_conditioned` and else from their
+        prior. Switches that the readings neither show nor refute are added, with their variance
+        times their chance."""
         cells, chances = best.cells, np.zeros(len(best.cells.logs))
         if len(logs := np.flatnonzero(cells.parts[0].any(axis=0) & (best.sizes[0] == 0))):
             is_tested = self.problem.is_measured and best.chain
@@ -195,8 +201,9 @@ class SettledInputs:
             self.fit, self.relaxed = solved(kept) if kept.any() else self.fit, whole
 
     def _unknown_effects(self, fit: Fit) -> Shortfall | None:
-        """Where the response to an input is not known, a gap or its noise is taken to change the
-        field from then on, by as large a share as it changes the input."""
+        """The error from inputs whose response is not known. A gap is taken to change the field by
+        its whole amplitude from then on, and a noise by as large a share as it changes the
+        input."""
         mean, axis, misses = fit.check.mean, fit.problem.pde.input_axis, []
         times, carried = mean.system.frame.positions(mean.sample)[:, axis], self._carried()
         for log in (own for own in fit.problem.pde.inputs.values() if own.name not in carried):
@@ -207,7 +214,8 @@ class SettledInputs:
         return Shortfall(tuple(misses), mean.frequencies, ()) if misses else None
 
     def widened(self, fit: Fit) -> Fit:
-        """A later fit to the same inputs, with their doubt."""
+        """A later fit to the same inputs, with the uncertainty from their styles and errors
+        added."""
         if not fit.problem.pde.inputs:
             return fit
         shortfall, values = self._unknown_effects(fit), fit.data.space.system.values

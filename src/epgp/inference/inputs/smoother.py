@@ -40,13 +40,15 @@ class Chain:
 
     @property
     def acting(self) -> slice:
-        """The errors that act on a cell, among its state."""
+        """The entries of a cell's state that hold the errors acting on it."""
         return slice(len(self.model.transition), len(self.model.transition) + len(self.cells.logs))
 
     def state_space(self, shocks: Array, blend: Array, weights: Array | float) -> StateSpace:
         """The state-space model for shocks of these variances, and readings with these `weights`.
-        Where a share of an error, its `blend`, acts a cell later, the state also holds the errors
-        before that."""
+
+        A share of each error, its `blend`, acts a cell later. If any does, the state also holds the
+        errors before blending.
+        """
         model, acting, (count, logs) = self.model, self.acting, shocks.shape
         size, inner, each = acting.stop + logs * bool(blend.any()), acting.start, np.arange(logs)
         transitions, kicks = np.zeros((count, size, size)), np.zeros((count, size, logs))
@@ -110,7 +112,8 @@ class Smoother:
         self._left, self._root = np.linalg.qr(np.vstack([self._residuals, self._pulls]))
 
     def _smoothed(self, offsets: Array, shocks: Array | None) -> tuple[Array, Array]:
-        """The errors; and the rows' residuals, followed by how far the shocks move from these."""
+        """The smoothed errors; and the rows' residuals, followed by the change of the standardised
+        `shocks`."""
         model, (count, size, logs) = self._model, self._model.shocks.shape
         drives = (
             np.zeros((count, size, offsets.shape[1])) if shocks is None else model.shocks @ shocks
@@ -132,7 +135,7 @@ class Smoother:
         return Smoothed(errors + self._means @ weights, moves, weights, -rows)
 
     def loss(self, targets: Array) -> float:
-        """The negative log evidence, with the constant of `Linearised.loss`."""
+        """The negative log evidence, with the same constant as `LinearisedFit.loss`."""
         own = self.solve((targets / self._deviations)[:, None])
         squares = sum(
             np.sum(part**2) for part in (own.residuals, own.shocks, self._pulls @ own.weights)

@@ -18,11 +18,11 @@ from epgp.search.fit import Fit
 from epgp.settings import CLEAR_NATS, UNLIKELY
 from epgp.solutions.responses.drives import InputErrors
 
-# It takes other inputs, and a fit to start from.
+# Fits again with one input replaced, from an earlier fit.
 Refit = Callable[[Input, Fit], Fit]
 
-# The nats that another style costs than the one that the samples suggest. They show more surely
-# whether they are held than how smooth they are.
+# The price in nats of a style other than the one that the samples suggest. It is higher if either
+# is held, which the samples show more surely than how smooth they are.
 _PRICE, _HELD_PRICE = 1.0, CLEAR_NATS
 
 
@@ -69,8 +69,8 @@ def by_regression(
 ) -> list[RivalStyle]:
     """The rival styles that are not unlikely, by the negative log evidence of the rows' `targets`.
 
-    A style that smooths the log's `noise` gains by that alone, as much as it does on a log of
-    nothing else.
+    A style that smooths the log's `noise` gains by that alone. So its gain on a log of pure noise
+    is subtracted.
     """
     problem, frame = linear.trial.data.problem, linear.trial.data.space.system.frame
     axis, others = problem.pde.input_axis, list(_others(log, problem))

@@ -82,8 +82,8 @@ def _stated(problem: Problem, request: Request) -> Problem | None:
 
 
 def _growth(problem: Problem, values: Array, descent: Descent | None) -> Growth | None:
-    """A lattice's growth: on axes of space if those will do, and on those along which waves travel
-    least."""
+    """The growth of a lattice at these `values`, or None if no set of axes suits one. Axes of space
+    are preferred, and then those along which waves travel least."""
     data, found = Data.at(problem, values), []
     for branches in Branches.options(data.space):
         setting = Setting(data, branches, Offsets.none())
@@ -105,8 +105,8 @@ def _is_rough(held: Observations) -> bool:
     return bool(np.median((values - values[nearest]) ** 2) > _ROUGH * held.fluctuation)
 
 
-def _left(growth: Growth) -> float:
-    """The log of the variance with which its last stage would predict a new reading."""
+def _log_prediction_variance(growth: Growth) -> float:
+    """The log of the variance with which a growth's last stage would predict a new reading."""
     share = growth.stage.solution.determined / growth.survey.counts.sum()
     return float(
         np.mean(growth.stage.plan.noise.theta + np.log(growth.survey.ratios))
@@ -128,7 +128,7 @@ def _scanned(problem: Problem, rng: np.random.Generator) -> Iterator[Growth]:
 
 def _scouted(growth: Growth) -> Growth | None:
     """The growth after its stages on the rows in memory, or on the next sample if those are mostly
-    noise. None unless they determine many weights."""
+    noise. None unless the stages determine enough weights to need a lattice."""
     determined = 0.0
     while determined < 2 * LATTICE_WEIGHTS and growth.left > _SMOOTH:
         is_faint = growth.is_settled and growth.left > _FAINT and growth.has_first_rows
@@ -152,7 +152,7 @@ def _is_sparse(growth: Growth, request: Request, rng: np.random.Generator) -> bo
     # Any wild values that are left must not decide.
     squares = np.minimum(misses, 5 * np.median(misses)) ** 2
     handicap = _HANDICAP if growth.left < _FAINT else 1.0
-    return bool(np.log(np.mean(squares) / handicap + TINY) < _left(growth))
+    return bool(np.log(np.mean(squares) / handicap + TINY) < _log_prediction_variance(growth))
 
 
 def _is_slow(growth: Growth) -> bool:
@@ -198,7 +198,9 @@ def on_lattice_or(dense: Callable[[], Fit], problem: Problem, request: Request) 
     # A lattice that overflows or cannot be built is no reason to refuse the dense fit.
     with suppress(np.linalg.LinAlgError, EquationError), np.errstate(all="ignore"):
         scouted = [found for start in starts if start and (found := _scouted(start))]
-    if not scouted or _is_sparse(growth := min(scouted, key=_left), request, own):
+    if not scouted or _is_sparse(
+        growth := min(scouted, key=_log_prediction_variance), request, own
+    ):
         return dense()
     fit = _finished(growth, problem)
     assert isinstance(best := fit.fits[0], LatticeFit)

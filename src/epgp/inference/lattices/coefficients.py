@@ -39,7 +39,8 @@ def _slope(values: Callable[[Probe], Array], probe: Probe) -> Array:
 
 @dataclass(eq=False)
 class Descent:
-    """Steps are taken in `Ranges.to_steps`. `slopes` are those of the last stage's mean."""
+    """Gauss–Newton steps in the coefficients, taken in `Ranges.to_steps`. The `slopes` are the
+    derivatives of the last stage's mean in them."""
 
     ranges: Ranges
     slopes: tuple[Callable[[Probe], Array], ...] = ()
@@ -50,8 +51,11 @@ class Descent:
         return setting.at(self.ranges.to_values(place))
 
     def _stepped(self, setting: Setting, solution: LatticeSolution) -> Setting:
-        """The field is nearer to linear in a coefficient than in its logarithm where that is far
-        too small. A step that the noise could have made is shortened."""
+        """The setting after the solution's step s, which is damped to sign(s)·log(1 + |s|).
+
+        Where a coefficient is far too small, the field is nearer to linear in it than in its
+        logarithm. A step that the noise could have made is shortened too.
+        """
         step, doubt = solution.coefficient_steps, np.abs(np.diagonal(solution.covariance))
         step = step * (step**2 + BROAD**2) / (step**2 + BROAD**2 + _ARRIVED**2 * doubt)
         step = np.sign(step) * np.log1p(np.abs(step))

@@ -32,12 +32,12 @@ _MORE_ROWS, _ROWS_PER_WEIGHT = 8, 15
 _GROWN, _SETTLED, _NEAR = 1.15, 1.5, 10.0
 # A band that grows by less than this factor is the same.
 _SAME = 1.01
-# So small a share of readings that are newly found to be wild is at the limit of being so.
+# If no more than this share of the readings is newly wild, the list of outliers has settled.
 _FEW_WILD = 2e-5
 # While a stage leaves this share of the readings, the search looks ever farther for a narrow band,
 # on at most so many cells.
 _MOSTLY_LEFT, _FAR_CELLS = 0.5, 3e7
-# The error bars come from the fewest to the most draws, as so many cells times steps allow.
+# The fewest and the most draws for the error bars, and the budget in cells times steps times draws.
 _DRAWS, _WORK = (11, 31), 4e9
 # As shares of the determined weights: a fall in χ² at which the iteration has converged, and one
 # that is enough once the work is spent. The posterior's own doubt is 1 for each of them.
@@ -68,7 +68,8 @@ def _log_errors(noise: Noise) -> Array:
 
 
 class Growth:
-    """The stages start on the rows in memory. `whole` has all rows, with any wild ones."""
+    """The sequence of a lattice's stages. They start on the rows in memory, and `whole` has all
+    rows, with any wild ones."""
 
     stage: LatticeStage
     survey: Survey
@@ -114,7 +115,8 @@ class Growth:
         self._rows = replace(whole, tables=(rows,)) if rows else whole
 
     def _next_plan(self, prior: LatticePrior) -> Plan:
-        """A band that holds nothing may lie between the present one and the field."""
+        """The next plan. While most of the readings are unexplained, the search looks ever farther
+        out, since an empty band may lie between the present one and the field's."""
         growth, power = AHEAD, 1 + len(prior.lattice.other_axes) / len(prior.lattice.axes)
         while True:
             plan, self.survey = self.stage.following(self._rows, growth, self._is_near)

@@ -168,8 +168,11 @@ class LatticeSpectrum:
 
 
 def _smeared(cells: SiteCells, strength: Array) -> Array:
-    """At least 1, and the strength of any shell nearby. The edges of the readings smear that over
-    the others, so what is faint beside it waits for a later stage."""
+    """For each site, the spectral leakage from strong shells nearby, and at least 1.
+
+    The edges of the readings spread a shell's `strength` as 1/distance², so what is faint beside it
+    waits for a later stage.
+    """
     peaks, radii = np.zeros((2, cells.shells.max() + 1))
     np.maximum.at(peaks, cells.shells, strength)
     np.maximum.at(radii, cells.shells, cells.radii)
@@ -178,7 +181,8 @@ def _smeared(cells: SiteCells, strength: Array) -> Array:
 
 
 def learned_spectrum(scores: Scores, cells: SiteCells, is_new: Array) -> LatticeSpectrum:
-    """The band holds all frequencies below the highest that stands out in their direction."""
+    """The spectrum that the scores give. Its band holds all frequencies below the highest that
+    stands out of the noise in their direction."""
     radial, floor = _radial(scores, cells)
     factors = _angular(scores, cells, radial, floor)
     strength = radial * factors / (floor + TINY)

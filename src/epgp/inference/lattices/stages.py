@@ -30,7 +30,8 @@ log = logging.getLogger("epgp")
 _MARGIN, _MARGIN_WAVES, _MARGIN_HEIGHTS = 0.12, 4.0, 15.0
 # The first band has so many cycles across the box.
 _FIRST_CYCLES = 2.5
-# The residuals are searched at so many times the band's sites, at least so many, by a sample.
+# The residuals are searched at so many times the band's sites; the least that a small band is
+# raised to; and the most sites that are sampled.
 AHEAD, _FEWEST_AHEAD, _SAMPLED_AHEAD = 4.0, 2000, 40_000
 # A box whose sides differ by more is taken to be in different units.
 _LIKE_UNITS = 30.0
@@ -69,7 +70,8 @@ def _by_branch(lattice: Lattice, values: Array) -> Array:
 
 
 def sketched(prior: LatticePrior, stream: Stream) -> LatticeSolution:
-    """The solution with one draw, and as far as it takes to choose the next prior."""
+    """A rough solution with one draw, which is iterated just far enough to choose the next
+    prior."""
     effort = StoppingRule(_ENOUGH * prior.seen, _STEPS // 3, 20 * _ENOUGH * prior.seen, _STEPS)
     return solved(prior, stream, 1, effort)
 
@@ -293,8 +295,8 @@ class LatticeStage:
         return replace(noise, shared=(error,))
 
     def following(self, stream: Stream, growth: float, is_near: bool) -> tuple[Plan, Survey]:
-        """The next plan, from what this one leaves of the `stream` at `growth` times its sites.
-        This one `is_near` if it is likely to settle."""
+        """The next plan and its survey, from the residuals on the `stream`. They are searched at
+        `growth` times this plan's sites. This plan `is_near` if it is likely to settle."""
         setting, plan, solution = self.setting, self.plan, self.solution
         beyond = self._candidates(growth, stream.count * setting.data.problem.copies)
         sampled = np.random.default_rng(0).random(len(beyond)) * len(beyond) < _SAMPLED_AHEAD

@@ -61,9 +61,12 @@ class Survey:
 
     @property
     def ratio_beyond(self) -> float:
-        """The ratio to expect in what the prior lacks. Where its noise was too large, its own waves
-        were shrunk, and what they left must not pass for more of them. Nor must what the iteration
-        has left, by which the draw exceeds its noise."""
+        """The ratio of variances to expect at frequencies that the prior lacks.
+
+        It is at least 1: too large a noise shrinks the prior's own waves, and their remainder must
+        not pass for new ones. It also covers what the iteration has left, by which the draw's
+        residuals exceed its noise.
+        """
         return max(self.ratio, 1.0, float(self.squares[1].sum() / self.counts.sum()))
 
 
@@ -140,9 +143,12 @@ def surveyed(
     sample: Sequence[Readings],
     leniency: float,
 ) -> Survey:
-    """A pass over the residuals of the `vectors` of the mean, and of a draw's estimate less its
-    truth. A `sample` of the rows gives the scale on which readings count as wild, times the
-    `leniency`; with 0, none does."""
+    """The survey of one pass over the rows. The `vectors` are the mean, and a draw's estimate less
+    its truth.
+
+    A reading is wild on the robust scale of a `sample` of the rows, times the `leniency`. With a
+    leniency of 0, none is.
+    """
     typical = _typical_scores(prior, vectors, sample)
     sizes = typical[0].clip(1) * leniency
     robust = replace(prior.noise, theta=prior.noise.theta + 2 * np.log(sizes))
