@@ -1,4 +1,4 @@
-"""What all batches of functions share, and a basis as a list of them."""
+"""`Block`, the base class of all batches of functions, and a basis as a sequence of blocks."""
 
 from __future__ import annotations
 
@@ -47,12 +47,12 @@ class Block(ABC):
         )
 
     def covers(self, points: Array) -> bool:
-        """Whether it has a meaning at these points, up to rounding."""
+        """Whether the functions are defined at all these points, up to rounding."""
         return True
 
     def errors(self) -> Block | None:
-        """A block whose features bound the errors of these under any operator, if they have more
-        than rounding that varies from place to place."""
+        """A block whose features bound the numerical errors of these features under any operator.
+        None if those errors are only uniform rounding."""
         return None
 
     @abstractmethod
@@ -60,7 +60,8 @@ class Block(ABC):
         """The differential operator applied to every function."""
 
     def complex_weights(self, weights: Array) -> Array:
-        """Weights (size, s) of the real features as weights (n, r, s) under one real part."""
+        """Real weights (size, s) as complex weights w (n, r, s), such that the field is Re Σ
+        w·φ."""
         shape = (self.nodes, self.coefficients.shape[-1], weights.shape[1])
         if self.paired:
             return np.asarray((weights[0::2] - 1j * weights[1::2]).reshape(shape))

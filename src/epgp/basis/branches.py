@@ -40,16 +40,18 @@ def _logarithm(base: Series) -> Series:
     return [np.log(base[0]), *(own / k for k, own in enumerate(slopes, 1))]
 
 
-def _line(start: Array, length: int) -> Series:
+def _variable(start: Array, length: int) -> Series:
+    """The Taylor series of start + ε."""
     return [start, *(np.array(float(k == 1)) for k in range(1, length))]
 
 
 def uniformised(zeta: Array, is_endless: bool, length: int = 1) -> Series:
-    """w, in which both faces of a cut are one smooth curve: √ζ, or else Joukowski's variable."""
-    root = _power(_line(zeta, length), 0.5)
+    """The Taylor series of the uniformising variable w, in which both faces of a cut are one smooth
+    curve: √ζ for an endless cut, and otherwise Joukowski's variable (√ζ + √(ζ + 1))²."""
+    root = _power(_variable(zeta, length), 0.5)
     if is_endless:
         return root
-    sums = [a + b for a, b in zip(root, _power(_line(zeta + 1, length), 0.5), strict=True)]
+    sums = [a + b for a, b in zip(root, _power(_variable(zeta + 1, length), 0.5), strict=True)]
     return _times(sums, sums)
 
 
@@ -70,7 +72,7 @@ class Branched(Block):
     def _terms(self, zeta: Array, offsets: Array) -> Array: ...
 
     def terms(self, points: Array) -> Array:
-        """What the coefficients multiply: (points, n, G, M)."""
+        """The basis functions that the coefficients multiply: (points, n, G, M)."""
         offsets = points - self.centre
         zeta = (offsets @ self.coordinates.T)[:, None]
         least = self.gap * np.linalg.norm(self.coordinates.imag, axis=1)
@@ -112,7 +114,7 @@ class Analytic(Branched):
         found[0] = found[0] + p
         if self.form == "logarithm":
             return [a + n * b / 2 for a, b in zip(found, _times(inverse, inverse), strict=True)]
-        raised = _times(_line(zeta + 0.5, length), found)
+        raised = _times(_variable(zeta + 0.5, length), found)
         return [2 * a - (b - c) / 2 for a, b, c in zip(raised, w, inverse, strict=True)]
 
     def apply(self, operator: PolynomialMatrix) -> Analytic:
@@ -139,13 +141,13 @@ class Analytic(Branched):
         length = self.exponents[:, 1].max() + 1
         a, b, p, n = self.parameters.T[..., None]
         factors = [
-            _power(_line(zeta + shift, length), own if np.ptp(own) else own[0])
+            _power(_variable(zeta + shift, length), own if np.ptp(own) else own[0])
             for shift, own in ((0, a), (1, b))
             if own.any()
         ]
         if n.any() or self.form != "pole":
             factors.append(self._of_w(zeta, p, n, length))
-        f, *others = factors or [_power(_line(zeta, length), 0.0)]
+        f, *others = factors or [_power(_variable(zeta, length), 0.0)]
         for other in others:
             f = _times(f, other)
         found = np.empty((len(zeta), *self.coefficients.shape[:3]), dtype=complex)
@@ -179,7 +181,8 @@ class FourierBessel(Branched):
 
 
 def bessel_i(orders: Array, rate: complex, radii: Array) -> Array:
-    """I(κr). Real arguments are several times faster."""
+    """The modified Bessel function I_ν(κr). A real or an imaginary κ is passed as a real argument,
+    which is several times faster."""
     if rate.real:
         return np.asarray(special.iv(orders, (rate if rate.imag else rate.real) * radii))
     turns = np.exp(0.5j * np.pi * np.sign(rate.imag) * orders)

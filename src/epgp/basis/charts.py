@@ -19,7 +19,8 @@ def adjoint(matrices: Array) -> Array:
 
 
 def _eigenvalues(companions: Array) -> Array:
-    """LAPACK's overhead would dominate for the usual degrees."""
+    """The eigenvalues of companion matrices. Degrees 1 and 2 use the closed form, since LAPACK's
+    overhead would dominate there."""
     if companions.shape[1] == 1:
         return companions[:, 0]
     if companions.shape[1] > 2:
@@ -44,7 +45,8 @@ def companion_roots(coefficients: Array) -> Array:
 
 
 def _least_squares(matrices: Array, targets: Array) -> Array:
-    """Batched least squares for Newton steps, which forgive its squared condition number."""
+    """Batched least squares by the normal equations. Newton steps tolerate the squared condition
+    number."""
     if matrices.shape[-1] == 1:
         return np.asarray(adjoint(matrices) @ targets / (adjoint(matrices) @ matrices + TINY))
     sizes = np.maximum(np.linalg.norm(matrices, axis=-2, keepdims=True), VANISHING)
@@ -66,7 +68,7 @@ class Variety:
     unexplained: PolynomialMatrix | None  # tells an embedded variety's own solutions from others
 
     def misses(self, z: Array) -> Array:
-        """At points (..., d), the largest residual of a generator beside its terms."""
+        """At points (..., d), the largest residual of a generator, relative to its terms' size."""
         residuals = np.abs(self.generators(z)[..., 0]) / self.generators.row_sizes(z)
         return np.asarray(residuals.max(axis=-1))
 
@@ -157,7 +159,7 @@ class Chart:
         return tangents
 
     def _macaulay(self, z: Array, *operators: PolynomialMatrix) -> list[Array]:
-        """The Macaulay matrix of each, with its rows over the sizes of the equations'."""
+        """The Macaulay matrix of each operator, with its rows divided by the equations' sizes."""
         sizes = np.tile(self.variety.equations.row_sizes(z), len(self.exponents))[..., None]
         return [operator.macaulay(z, self.exponents) / sizes for operator in operators]
 
@@ -180,7 +182,7 @@ class Chart:
         return Exponentials(z[:, None], kernel.reshape(shape), self.exponents)
 
     def derivatives(self, solutions: Exponentials, tangents: Array) -> Exponentials:
-        """How `solutions` change as they move along `tangents` (n, d, p): solutions again.
+        """The derivatives of `solutions` along `tangents` (n, d, p), which are solutions too.
 
         Differentiating M(z)·B = 0 gives dB = −M⁺·dM·B, which keeps the multipliers smooth.
         """
@@ -198,7 +200,7 @@ class Chart:
 
 
 def null_vectors(matrices: Array, count: int) -> Array:
-    """The `count` orthonormal columns that each matrix shrinks most."""
+    """The right singular vectors of each matrix's `count` least singular values, as columns."""
     wide = matrices.shape[-2] < matrices.shape[-1]
     rows = np.linalg.svd(matrices, full_matrices=wide)[2]
     return adjoint(rows[..., rows.shape[-2] - count :, :])

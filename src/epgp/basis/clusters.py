@@ -20,7 +20,7 @@ _ARCS, _NODES_PER_ARC = 8, 24
 
 
 def clusters(roots: Array, radii: Array) -> list[Array]:
-    """The places of the roots in each set of overlapping discs."""
+    """The indices of the roots in each connected set of overlapping discs."""
     count, labels = connected_components(np.abs(roots - roots[:, None]) < radii + radii[:, None])
     return [np.flatnonzero(labels == label) for label in range(count)]
 

@@ -63,7 +63,8 @@ class Confined(Block):
         return (own := self.inner.errors()) and self.support.confined(own)
 
     def apply(self, operator: PolynomialMatrix) -> Confined:
-        """The operator may have columns for each layer in turn."""
+        """The operator applied to every function. If it has a group of columns for each layer, this
+        layer's group is used."""
         support, count = self.support, self.coefficients.shape[3]
         first = support.layer * count * (operator.columns > count)
         own = operator.with_coefficients(operator.coefficients[..., first : first + count])

@@ -30,7 +30,8 @@ class Decays(Block):
     is_cut: Array  # (G,)
 
     def covers(self, points: Array) -> bool:
-        """Past the box: not behind a wall, nor so far downstream that the terms cancel."""
+        """Whether no point outside the box lies behind a wall, or so far downstream that the terms
+        grow and cancel."""
         gaps = points[np.abs(points[:, self.axis]) > 1 + NEGLIGIBLE, self.axis, None] - self.anchors
         is_ahead = gaps * self.sides >= 0
         growth = (self.frequencies[..., self.axis].real * self.sides).max(axis=0) * np.abs(gaps)

@@ -1,4 +1,4 @@
-"""Batches of exponential polynomials: the one type that carries the numerics."""
+"""Batches of exponential polynomials B(x)·exp(z·x)."""
 
 from __future__ import annotations
 

@@ -63,6 +63,6 @@ def natural_scales(matrix: PolynomialMatrix, half_widths: Array) -> tuple[Array,
 
 
 def coupled_groups(matrix: PolynomialMatrix) -> Array:
-    """A label for each unknown; those with one label are tied together by the equations."""
+    """For each unknown, the label of the group of unknowns that the equations couple."""
     mentions = (matrix.coefficients != 0).any(axis=0).astype(int)
     return np.asarray(connected_components(mentions.T @ mentions, directed=False)[1])

@@ -21,7 +21,8 @@ _ERROR, _MARKOV = 5e-14, 300.0
 
 
 def on_wave(operator: PolynomialMatrix, axis: int, decay: float, slowness: float) -> Array:
-    """(order, rows, columns): the operator on exp(decay·x)·g(t − slowness·x), as one on g."""
+    """The operator's action on exp(decay·x)·g(t − slowness·x), as a polynomial in the derivative of
+    g: (order, rows, columns)."""
     found = np.zeros((operator.exponents.sum(axis=1).max() + 1, operator.rows, operator.columns))
     for orders, matrix in zip(operator.exponents.tolist(), operator.coefficients, strict=True):
         factors = np.ones(1)
@@ -82,7 +83,7 @@ class Fronts(Decays):
         return signal.at(pieces, since, order)
 
     def at(self, points: Array) -> Array:
-        """(n, rows, functions)."""
+        """The values (n, rows, functions) at some points."""
         found = np.zeros((len(points), *self.coefficients.shape[3:]))
         sizes, phases = self.terms(points)[:, 0, :, 0].real, self._phases(points)
         leads = 2 * SAME_TIME * np.maximum(1, points[:, 1 - self.axis])
@@ -109,8 +110,8 @@ class _Errors(Fronts):
         return replace(found, coefficients=np.abs(found.coefficients))
 
     def _values(self, signal: Signal, pieces: Array, since: Array, order: int) -> Array:
-        """By Markov's inequality, a derivative multiplies the error of a piece by some hundred
-        times the rate at which the piece changes."""
+        """A bound on the error of a derivative. By Markov's inequality, each derivative multiplies
+        the error of a piece by up to `_MARKOV` times the rate at which the piece changes."""
         terms, powers = np.abs(signal.coefficients[pieces]), np.arange(signal.coefficients.shape[1])
         size = np.maximum(terms.max(axis=1), self.network.size) + TINY
         rates = (terms[:, 1:] * factorial(powers[1:]) / size[:, None]) ** (1 / powers[1:])

@@ -1,4 +1,4 @@
-"""Signals that delays and linear ODEs tie to each other, found by the method of steps."""
+"""Signals coupled by linear delay differential equations, solved by the method of steps."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ SAME_TIME = 2e-13
 _DEGREE, _TOLERANCE = 13, ROUNDING
 # One step covers at most this scaled time of a filter, and so many pieces before any is halved.
 _LONGEST, _STEP_PIECES = 2.0, 4000
-# Past these, the echoes of a network would take too much time or memory.
+# Past these limits, following the reflections would take too much time or memory.
 _MOST_STEPS, _MOST_COEFFICIENTS = 30_000, 20_000_000
 
 
 class Overrun(EquationError):
-    """A network cannot be followed that far."""
+    """A network's signals overflow, or need too many steps or pieces to reach the wanted time."""
 
     def __init__(self) -> None:
         super().__init__("The waves overflow, or have too many fronts. Shorten the domain in time.")
@@ -47,8 +47,9 @@ def distinct(edges: Array) -> Array:
 
 @cache
 def _radau(count: int) -> tuple[Array, Array, Array]:
-    """On powers of a position from 0 to 1: the values of `count` of them at Radau's points, their
-    remainders by the polynomial with those roots, and the integral of the lower ones."""
+    """Three matrices that act on the coefficients of powers of ξ in [0, 1]: the values of `count`
+    powers at the Radau points, their remainders modulo the polynomial with those roots, and the
+    integration of the powers below `_DEGREE`."""
     points = (legendre.legroots(np.append(np.zeros(_DEGREE - 1), [-1, 1])) + 1) / 2
     divisor, remainders = polynomial.polyfromroots(points)[:-1], list(np.eye(_DEGREE))
     while len(remainders) < count:
@@ -59,17 +60,19 @@ def _radau(count: int) -> tuple[Array, Array, Array]:
 
 @cache
 def _butcher() -> Array:
-    """The matrix of the Radau IIA method: the integral up to each point, from the values at all."""
+    """The Butcher matrix of the Radau IIA method, which maps the values at the points to the
+    integrals up to each."""
     shifted = 2 * _radau(2)[0][:, 1] - 1
     integrals = legendre.legval(shifted, legendre.legint(np.eye(_DEGREE), lbnd=-1, scl=0.5))
     return np.linalg.solve(legendre.legvander(shifted, _DEGREE - 1).T, integrals).T
 
 
 def _integrated(rates: Array, state: Array, widths: Array, forcing: Array) -> Array:
-    """x′ = rates·x + forcing, from a `state`. Both are (powers, states, pieces).
+    """The solution of x′ = rates·x + forcing from an initial `state`, by Radau collocation.
 
-    This is Radau collocation. The states at the edges come from its values at the points, which
-    stay accurate where it is stiff, and the rest from its powers, which do on short pieces.
+    The result and the forcing are coefficients (powers, states, pieces). The states at the edges
+    come from the stage values, which stay accurate for stiff rates. The other coefficients are
+    solved for in the basis of powers, which stays accurate on short pieces.
     """
     (count, size, pieces), scales = forcing.shape, widths[:, None, None]
     if not rates.any():
@@ -110,10 +113,10 @@ class Junction:
 
     @staticmethod
     def of(outputs: Array, inputs: Array, delays: Array, rows: Array, jets: Array) -> Junction:
-        """The observer form of Σ rows[k]·∂ᵏ(outputs, delayed inputs) = 0, with no impulse where it
-        takes over from signals with these derivatives, the `jets` (order, signals).
+        """The observer canonical form of Σ rows[k]·∂ᵏ(outputs, delayed inputs) = 0.
 
-        It raises `LinAlgError` unless the highest terms of the rows fix the outputs.
+        Its initial state continues signals that have the derivatives `jets` (order, signals), with
+        no impulse. It raises `LinAlgError` unless the highest terms of the rows fix the outputs.
         """
         count = len(outputs)
         if rows.shape[1] != count or not rows.any(axis=(0, 2)).all():
@@ -185,7 +188,7 @@ class Junction:
 
 
 class _March:
-    """A network's signals as far as they have been found, each in the parts that steps added."""
+    """The state of the method of steps: each signal of a network, as the parts found so far."""
 
     def __init__(self, network: Network) -> None:
         self.network, self.steps, self.size = network, 0, 0
@@ -224,7 +227,8 @@ class _March:
             self.size += own.coefficients.size + own.edges.size
 
     def reach(self, time: float) -> None:
-        """The junction that lags most goes on for as long as its inputs are known."""
+        """Step until all outputs reach this time. Each step advances the junction that lags most,
+        as far as its delayed inputs are known."""
         end, lagging = self.network.end, {own: self.ends[own.outputs[0]] for own in self.links}
         while lagging := {own: ends for own, ends in lagging.items() if ends[-1] < time}:
             for junction in sorted(lagging, key=lambda own: lagging[own][-1]):
@@ -248,8 +252,8 @@ _LOCK = threading.Lock()
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """The `junctions` continue those `signals` that they put out, up to the `end`; the others are
-    given. They do so only when asked, and only as far."""
+    """Signals and the `junctions` between them. The junctions continue their output signals up to
+    the time `end`, lazily and only as far as they are read. The other `signals` are given."""
 
     signals: tuple[Signal, ...]
     junctions: tuple[Junction, ...]

@@ -22,7 +22,7 @@ def differentiation(size: int, order: int) -> Array:
 
 
 def located(edges: Array, points: Array) -> tuple[Array, Array]:
-    """The piece of each point, and its position in that from 0 to 1."""
+    """The piece of each point, and its position within that piece from 0 to 1."""
     pieces = np.clip(np.searchsorted(edges, points, "right") - 1, 0, len(edges) - 2)
     return pieces, np.clip((points - edges[pieces]) / np.diff(edges)[pieces], 0, 1)
 

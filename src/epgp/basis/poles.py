@@ -15,7 +15,7 @@ from epgp.precision import CANCELLED
 
 # The arrays that have an entry for each node and image.
 _BY_TERM = ("frequencies", "coefficients", "centres", "rates", "depths")
-# The depth of a place that only pads an array.
+# The depth of a term that only pads an array.
 _NOWHERE = 1e12
 
 
@@ -79,7 +79,7 @@ class Poles(Block):
         return replace(self, exponents=exponents, coefficients=terms)
 
     def grouped(self, count: int) -> Poles:
-        """The poles with every `count` nodes in a row summed into one."""
+        """The poles with each `count` consecutive nodes summed into one."""
         arrays = {name: getattr(self, name) for name in _BY_TERM}
         return replace(
             self,
@@ -109,7 +109,7 @@ def _in_common(blocks: Sequence[Poles]) -> list[Poles]:
 
 
 def summed(blocks: Sequence[Poles]) -> Poles:
-    """Node by node, of blocks with one radial function."""
+    """The node-by-node sum of blocks that have the same radial function."""
     blocks = _in_common(blocks)
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(b, name) for b in blocks], 1) for name in _BY_TERM
@@ -124,8 +124,11 @@ def side_by_side(blocks: Sequence[Poles]) -> Poles:
 
 
 def stacked(nodes: Sequence[Sequence[Poles]]) -> Poles:
-    """A node for each list of blocks, which have one node and one radial function, and are summed.
-    Shorter ones are filled with terms that are too far away to be evaluated."""
+    """One block with a node for each list, which is the sum of that list's blocks.
+
+    Each of those has one node, and all have the same radial function. Shorter lists are padded with
+    terms that are too far away to be evaluated.
+    """
     every = _in_common([block for own in nodes for block in own])
     counts = [sum(block.rates.size for block in own) for own in nodes]
     is_filled = np.arange(max(counts)) < np.array(counts)[:, None]

@@ -15,7 +15,7 @@ import sympy
 
 from epgp.arrays import Array
 
-# Below this many, the calls cost more than general powers do.
+# With fewer powers than this, one call of `**` is faster than repeated multiplication.
 _FEW_POWERS = 500
 
 
@@ -155,7 +155,8 @@ class PolynomialMatrix:
 
 @lru_cache(maxsize=64)
 def _leibniz(exponents: tuple[tuple[int, ...], ...]) -> list[list[tuple[int, int, int]]]:
-    """For each order of derivative: the monomial it leaves, the one it acts on, and the factor."""
+    """Leibniz's rule as a table. For each order of derivative, its entries are the index of the
+    resulting monomial, the index of the differentiated one, and the binomial factor."""
     places = {powers: place for place, powers in enumerate(exponents)}
     return [
         [

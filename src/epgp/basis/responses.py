@@ -20,10 +20,10 @@ from epgp.settings import TILE_ENTRIES
 BlockReader = Callable[[Block, Array], Array]
 # Up to this many times as many pairs of a time and a place as points, all pairs are worked out.
 _SPARSE_GRID = 8
-# An instant as short as this is skipped: nothing changes in it but what is singular.
+# An `instant` as short as this is skipped: only singular terms change within it.
 BRIEF = 2e-14
-# With more terms than this at all places, nodes that have decayed by so many e-folds are skipped,
-# some at a time.
+# With more than `_SCATTERED` terms over all places, the nodes that have decayed by `_DEAD` e-folds
+# are skipped, in multiples of `_NODE_STEP`.
 _SCATTERED, _DEAD, _NODE_STEP = 300, DECAYED, 6
 
 
@@ -82,23 +82,24 @@ class Response(Block):
         return replace(self, exponents=exponents, coefficients=terms)
 
     def _in_space(self, order: int) -> PolynomialMatrix:
-        """The factor of that derivative in time, with a row for each row and function of B."""
+        """The operator in space that multiplies the derivative in time of this order. It has a row
+        for each row and function of B."""
         own = self.exponents[:, self.time] == order
         terms = np.moveaxis(self.coefficients[0, :, own].real, 1, -1) * self.clock**order
         exponents = self.exponents[own] * (np.arange(self.exponents.shape[1]) != self.time)
         return PolynomialMatrix(exponents, terms.reshape(len(terms), -1, terms.shape[-1]))
 
     def located(self, times: Array) -> tuple[Array, Array]:
-        """The piece of each time, and the time since its start, as for the signal. Where the
-        instant is long, the start itself counts as before it."""
+        """The piece of each time and the time since its start, as in `Signal.located`. Where the
+        `instant` is longer than `BRIEF`, the signal's first edge counts as before the signal."""
         pieces, since = self.filters.signal.located(times)
         if self.instant <= BRIEF:
             return pieces, np.where(since < 0, since, np.maximum(since, self.instant))
         return pieces, np.where((pieces == 0) & (since < ON_EDGE), -1, since)
 
     def _live(self, since: Array) -> Array:
-        """How many of the first nodes count at each time. Between steps, the faster ones die
-        out."""
+        """How many of the slowest nodes matter at each time. If the signal is piecewise constant,
+        the faster ones die out between its steps."""
         rates = self.filters.rates
         if not self.instant or self.filters.signal.coefficients.shape[1] > 1:
             return np.full(len(since), len(rates))
@@ -109,6 +110,7 @@ class Response(Block):
         )
 
     def _cut(self, count: int) -> Response:
+        """The response with only its first `count` nodes, and the limit."""
         filters = Filters(self.filters.signal, self.filters.rates[:count])
         steady = self.steady.take(np.append(np.arange(count), -1))
         if isinstance(steady, Poles) and count < len(self.weights):
@@ -118,8 +120,8 @@ class Response(Block):
         return replace(self, steady=steady, filters=filters, weights=self.weights[:count])
 
     def at(self, points: Array, read: BlockReader) -> Array:
-        """(n, rows, functions). Sensors share their times and their places, so each factor of the
-        sum is worked out only at the distinct ones."""
+        """The values (n, rows, functions). Sensors share their times and their places, so each
+        factor of the sum is evaluated only at the distinct ones."""
         shape = len(points), *self.coefficients.shape[3:]
         found = np.zeros((len(points), shape[1] * shape[2]))
         places, at_place = distinct_places(points, self.time)
@@ -177,7 +179,7 @@ class Response(Block):
 
 
 def distinct_places(points: Array, time: int) -> tuple[Array, Array]:
-    """The distinct points at time zero, and the number of each point among them."""
+    """The distinct places in space, with their time set to zero, and each point's index there."""
     keys = np.zeros(len(points), dtype=int)
     for column in np.delete(points, time, axis=1).T:
         numbers = np.unique(column, return_inverse=True)[1]

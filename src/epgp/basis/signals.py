@@ -19,7 +19,7 @@ from epgp.settings import TILE_ENTRIES
 # A scaled time that rounding has put this far before an edge lies on it.
 ON_EDGE = 2e-15
 SHORTEST = 16 * ON_EDGE  # of the pieces
-# The bytes of a cache.
+# The most bytes that a cache of arrays holds.
 _KEPT = 1 << 26
 # Below this size, φ comes from so many terms of its series.
 _SMALL, _TERMS = 2.0, 24
@@ -42,14 +42,15 @@ class Signal:
 
     @cached_property
     def distinct_widths(self) -> tuple[Array, Array]:
-        """A log has few, apart from rounding. Also the place of each width among them."""
+        """The distinct widths of the pieces, and each piece's index among them. Widths that differ
+        from the median only by rounding are merged, so an evenly sampled log has few."""
         widths, usual = self.widths.copy(), np.median(self.widths)
         if (is_usual := np.abs(widths - usual) < min(ON_EDGE, 1e-8 * usual)).any():
             widths[is_usual] = widths[is_usual].mean()
         return np.unique(widths, return_inverse=True)
 
     def located(self, times: Array) -> tuple[Array, Array]:
-        """The piece of each time, and the time since its start, which is negative before all."""
+        """The piece of each time, and the time since its start: negative before the first edge."""
         pieces = np.searchsorted(self.edges[1:-1], times + ON_EDGE, "right")
         since = times - self.edges[pieces]
         return pieces, np.where(since > -ON_EDGE, np.maximum(since, 0), since)
@@ -75,7 +76,8 @@ class Signal:
         return np.asarray(found * (since >= 0))
 
     def jets(self, count: int, end: int) -> Array:
-        """So many derivatives, from order 0 up, at its first `end` (0) or its last (−1)."""
+        """The derivatives of order 0 to `count` − 1, at the first edge (`end` 0) or the last
+        (−1)."""
         own = self.coefficients[end]
         terms = (
             [math.perm(j, n) * (end < 0 or j == n) for j in range(len(own))] for n in range(count)
@@ -110,13 +112,14 @@ class Signal:
 
     @property
     def blur(self) -> float:
-        """The share of its integral that rounding its edges may change, as of a short pulse."""
+        """The relative error of its integral from the rounding of its edges, which matters for a
+        short pulse."""
         middles = self.coefficients @ 0.5 ** np.arange(self.coefficients.shape[1])
         area = np.abs(middles) @ np.diff(np.clip(self.edges, -1, 1))
         return float(SHORTEST * np.abs(np.diff(middles, prepend=0)).max() / (area or np.inf))
 
     def held_since(self, time: float) -> Signal:
-        """The signal with its first value from an earlier `time` on."""
+        """The signal extended back to an earlier `time`, by holding its first value."""
         first = np.eye(1, self.coefficients.shape[1]) * self.coefficients[0, 0]
         return Signal(
             np.append(time, self.edges), np.vstack([first, self.coefficients]), self.course
@@ -128,7 +131,7 @@ class Signal:
         return Signal(self.edges[first:], self.coefficients[first:])
 
     def over(self, low: float, high: float) -> Signal:
-        """Cut to about these times, or continued to them by zero."""
+        """The signal cut to about the interval from `low` to `high`, or extended to it by zero."""
         own, reach = self.since(low + 4 * ON_EDGE), high - low
         padded = np.pad(own.coefficients, ((1, 1), (0, 0)))
         edges = np.concatenate(
@@ -155,7 +158,7 @@ class Signal:
 
 
 def joined(parts: Sequence[Signal]) -> Signal:
-    """Signals that each begin where the one before ends, as one."""
+    """The concatenation of signals that each begin where the one before ends."""
     if len(parts) == 1:
         return parts[0]
     edges = np.concatenate([parts[0].edges[:1], *(own.edges[1:] for own in parts)])
@@ -201,9 +204,9 @@ def _advance(rates: Array, lengths: tuple[Array, Array], polynomials: Array) -> 
     return decays.take(places, axis=1), gains
 
 
-class _Recent:
-    """The arrays that filters have last worked out, up to a total size. A search for coefficients
-    asks for the same times at each of their values."""
+class _ArrayCache:
+    """A least-recently-used cache of the filters' arrays, of bounded total size. A search for
+    coefficients asks for the same times at each trial value."""
 
     def __init__(self) -> None:
         self._arrays: WeakKeyDictionary[Filters, dict[object, Array]] = WeakKeyDictionary()
@@ -225,8 +228,8 @@ class _Recent:
         return found
 
 
-# Apart, so that the large states do not push out the values at a few readings.
-_STATES, _VALUES = _Recent(), _Recent()
+# Two caches, so that the large states do not push out the values at a few readings.
+_STATES, _VALUES = _ArrayCache(), _ArrayCache()
 
 
 @dataclass(frozen=True, eq=False)

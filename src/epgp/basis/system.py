@@ -23,14 +23,14 @@ from epgp.region.layers import Partition
 
 @lru_cache(maxsize=1024)
 def _immutable(rows: tuple[Any, ...]) -> sympy.ImmutableMatrix:
-    """A search for coefficients builds the same matrices hundreds of times."""
+    """A cached conversion, since a search for coefficients builds the same matrices many times."""
     return sympy.ImmutableMatrix(rows)
 
 
 def numeric(pde: PDE, matrix: sympy.Matrix, values: Array) -> PolynomialMatrix:
     """An operator in the user's units, with `values` for the coefficients that are learned.
 
-    With layers, it is that of the layer in which it is largest.
+    With layers, this is the operator of the layer in which its coefficients are largest.
     """
     symbols, parameters = tuple(pde.frequencies), tuple(pde.parameter_symbols)
     layers = pde.in_layers(sympy.ImmutableMatrix(matrix))
@@ -86,8 +86,11 @@ class System:
         return polynomials.stretched(np.concatenate(factors))
 
     def scaled(self, matrix: sympy.Matrix) -> PolynomialMatrix:
-        """An operator on the scaled unknowns. Its rows are repeated for each copy, unless it has
-        a column for each already. If it differs between layers, it has columns for each in turn."""
+        """An operator on the scaled unknowns.
+
+        It is repeated for each copy, unless it already has columns for all copies. If it differs
+        between layers, it has a group of columns for each layer.
+        """
         each = self.pde.in_layers(matrix.as_immutable())
         distinct = {own: self._scaled(own) for own in set(each)}
         layers = [distinct[own] for own in each]
