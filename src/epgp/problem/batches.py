@@ -15,7 +15,7 @@ from epgp.compute.hashing import mixed, row_keys
 from epgp.pde import PDE
 from epgp.problem.readings import Readings
 
-# A run may lack so many of its batch's readings. The work for that grows with their cube.
+# The most readings of its batch that a run may lack. The work grows with the cube of their number.
 _MOST_MISSING = 800
 # With so few distinct readings, all runs are one batch, whatever they lack.
 _FEW_SENSORS = 200
@@ -47,7 +47,7 @@ def of_runs(readings: Sequence[Readings], runs: Array) -> tuple[Readings, ...]:
 
 
 def members(labels: Array) -> list[Array]:
-    """The places of each distinct label, in the order in which those first come."""
+    """The indices of each distinct label, in the order in which the labels first appear."""
     codes = pd.factorize(labels)[0]
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
@@ -69,8 +69,9 @@ def split_by_runs(
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """`sensors` are blocks of one quantity each, whose values are zero. `entries` (readings, runs)
-    are places in the `RunReadings`, and −1 where a run lacks a reading."""
+    """Runs that share their sensors. The `sensors` are blocks of one quantity each, whose values
+    are zero. The `entries` (readings, runs) are indices into the `RunReadings`, and −1 where a run
+    lacks a reading."""
 
     sensors: tuple[Readings, ...]
     entries: Array
@@ -95,8 +96,8 @@ class Batch:
         return Batch(tuple(sensors), self.entries[kept], self.values[kept], self.runs)
 
     def observed(self, copies: int) -> tuple[Array, Array]:
-        """For each row that `observe` makes of the sensors: its reading, and 1 if it is the
-        imaginary part of that."""
+        """For each row that `observe` makes of the sensors: the index of its reading, and 0 for the
+        real part or 1 for the imaginary part."""
         ends = np.cumsum([0, *(len(block.rows) for block in self.sensors)])
         blocks = [np.arange(*pair) for pair in zip(ends, ends[1:], strict=False)]
         readings = np.concatenate([np.tile(own, copies) for own in blocks])
@@ -135,7 +136,8 @@ class RunReadings:
 
     @cached_property
     def _kinds(self) -> Array:
-        """A number for each reading, which those share that differ in their run and value alone."""
+        """A label for each reading, shared by the readings that differ only in run and value.
+        Repeated readings within one run get different labels."""
         parts = []
         for block in self.blocks:
             deviations = np.nan_to_num(
@@ -160,7 +162,8 @@ class RunReadings:
         return Batch(sensors, matrix, np.where(matrix < 0, np.nan, self.values[matrix]), runs)
 
     def _alike(self, entries: Array) -> Array:
-        """Whether each entry's run has nearly the sensors of the run with the most."""
+        """Whether each entry's run has nearly the same sensors as the run with the most
+        readings."""
         runs, kinds = self.runs[entries], self._kinds[entries]
         counts, uses = np.bincount(runs), np.bincount(kinds)
         if np.count_nonzero(uses) <= _FEW_SENSORS:
@@ -173,8 +176,7 @@ class RunReadings:
         return np.asarray(is_near[runs])
 
     def batches(self, runs: Array, has_gaps: bool) -> Iterator[Batch]:
-        """The batches of some `runs`. Unless a batch `has_gaps`, its runs have just the same
-        sensors."""
+        """The batches of some `runs`. Without `has_gaps`, a batch's runs have identical sensors."""
         entries = np.flatnonzero(np.isin(self.runs, runs))
         if len(unread := np.setdiff1d(runs, pd.unique(self.runs[entries]))):
             gaps = np.full((1, len(unread)), -1)

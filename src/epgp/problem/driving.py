@@ -1,4 +1,4 @@
-"""Whether a response carries the sources, the walls' values and the start, and by which solver."""
+"""Choosing the solver whose response meets the sources, the walls' values and the start."""
 
 from __future__ import annotations
 
@@ -25,14 +25,18 @@ from epgp.solutions.responses.regions import in_region
 SteadySolver = Callable[[Evolution, System], Solution]
 SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics, by_elements, by_images, in_region)
 
-# The solutions that are kept, for the values of the coefficients that a search returns to.
+# The number of cached solutions, since a search for coefficients returns to earlier values.
 _KEPT = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Driver:
-    """The solver of a problem's known part. If it `is_unique`, only a start is left for the prior,
-    and if it `determines` the field, nothing but any modes of its own."""
+    """The solver of the known part of a problem's field.
+
+    If it `is_unique`, the walls have enough conditions, and only the start can be left to the
+    prior. If it `determines` the field, the prior has nothing but the solution's own `modes`, if
+    any.
+    """
 
     evolution: Evolution
     solver: SteadySolver
@@ -65,7 +69,8 @@ class Driver:
 def find_driver(
     region: Region, systems: Iterable[System], may_determine: bool, tolerance: float | None
 ) -> Driver | None:
-    """The first solver that takes the problem at any of some values of the coefficients."""
+    """The first solver that takes the problem for one of the `systems`, which differ in their
+    coefficients. None if there is none, or if the prior's smooth solutions would serve as well."""
     for system in systems:
         if system.pde.time is None or not system.pde.space:
             return None

@@ -48,6 +48,7 @@ from epgp.solutions.walls.potentials import (
 )
 from epgp.solutions.walls.slabs import Slab
 
+# The factor by which a learned coefficient is changed, to see whether it moves a slab's levels.
 _FAR = 321.0
 
 # The conditions on one surface.
@@ -120,7 +121,7 @@ def _is_fixed(slab: Slab, system: System, surfaces: Sequence[Face]) -> bool:
 
 
 def _size(block: Block) -> float:
-    """About that of its terms, before they cancel."""
+    """A rough size of a block's terms, before they cancel."""
     size = np.abs(block.coefficients).sum()
     if isinstance(block, Response):
         size *= _size(block.steady) * np.abs(block.filters.signal.coefficients).max()
@@ -175,7 +176,7 @@ class Enclosure:
         return all(slab.is_fixed for slab in self.slabs)
 
     def drives_field(self, pde: PDE) -> bool:
-        """Whether the conditions alone, with the sources, make a problem to solve."""
+        """Whether the conditions and the sources pose a problem to solve, even without data."""
         region = self.region
         values = (c.value for boundary in region.boundaries for c in boundary.constraints)
         far = (relation.value for infinity in region.infinities for relation in infinity.relations)
@@ -224,8 +225,8 @@ class Enclosure:
         return (*basis, *far_field(self.region, system))
 
     def _shortfall(self, system: System, surfaces: Sequence[Face]) -> tuple[list[Probe], Array]:
-        """Probes on some surfaces, and the values there that the given fields leave to be
-        lifted."""
+        """Probes on some surfaces, and the walls' values there less the `_given` fields: what a
+        lifting must supply. Both are empty if nothing is left."""
         basis = self._given(system, surfaces) if surfaces else ()
         boundaries = [boundary for surface in surfaces for boundary in surface]
         if not basis and all(c.value.is_zero for b in boundaries for c in b.constraints):
@@ -309,7 +310,11 @@ class Enclosure:
         return walled_space(system, walls, periods, slabs, functions)
 
     def _parametrised(self, system: System, surfaces: Sequence[Face]) -> Space | None:
-        """An unknown source would have to vanish in corners, and be smooth along the walls."""
+        """The `PotentialSpace` that meets these surfaces, or None if there is none.
+
+        Systems with an unknown source are excluded: the source would be forced to vanish in
+        corners, and to be smooth along the walls.
+        """
         pde, region, factors, conditions = system.pde, self.region, [], list[Probe]()
         if pde.source_free or pde.point_sources or region.periods or region.infinities:
             return None
@@ -342,7 +347,7 @@ class Enclosure:
         return replace(space, particular=known)
 
     def _has_packets(self, system: System) -> bool:
-        """Whether a field in open space can have more than what its poles send out."""
+        """Whether a field in open space can hold wave packets, besides the fields of its poles."""
         if system.pde.time is None:
             return False
         if self.region.start is None:

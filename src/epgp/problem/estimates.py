@@ -42,8 +42,12 @@ class Alternative:
 
 @dataclass(frozen=True, eq=False)
 class Rival:
-    """The mean at another local minimum, and its posterior odds against the best one; or at
-    the end of the best one's valley; or at one of countless aliases, among which it is by luck."""
+    """The posterior mean at other coefficients that fit nearly as well, and its posterior odds
+    against the best fit.
+
+    Its `kind` is another local minimum, the end of the curved valley that the best minimum lies in,
+    or an alias: one of countless equally good minima, among which the best won by chance.
+    """
 
     mean: Alternative
     odds: float
@@ -54,7 +58,8 @@ class Rival:
 class Basin:
     """What a global search for the coefficients leaves to later passes.
 
-    `axes` are those of the best minimum's posterior, in the coefficients that were `varied`.
+    The `axes` are the principal axes of the posterior at the best minimum, in the coefficients that
+    were `varied`.
     """
 
     ranges: Ranges

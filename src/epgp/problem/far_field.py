@@ -21,6 +21,7 @@ from epgp.solutions.walls.lifting import lifting
 
 
 def far_field(region: Region, system: System) -> Sequence[Block]:
+    """The solution that takes the values which are stated at infinity; empty if those are zero."""
     pde, frame = system.pde, system.frame
     given = [
         (Formula(infinity.text, relation.value, pde.variables, pde.learned), relation.operator)

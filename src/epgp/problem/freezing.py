@@ -19,8 +19,8 @@ _PLACE = 0.618
 
 
 def _rational(node: Expression, symbols: Mapping[int, sympy.Symbol]) -> sympy.Expr:
-    """A formula of the coefficients as a fraction. Any other function stands in by its tangent at
-    0, or else at 1."""
+    """A formula in the coefficients as a rational function. Any other function is replaced by its
+    linearisation at 0 or, where that is not finite, at 1."""
     if not node.arguments:
         return symbols[node.index] if node.symbols else sympy.Rational(f"{node.number.real:.6g}")
     if node.kind in ("+", "*"):

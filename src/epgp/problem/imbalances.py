@@ -1,4 +1,5 @@
-"""How far a field like the data would miss the conditions that have learned coefficients."""
+"""The residuals of the conditions that have learned coefficients, on trial fields of the data's
+size. They tell the range in which to search for those coefficients."""
 
 from __future__ import annotations
 
@@ -17,7 +18,8 @@ _SIGNS = np.repeat([[1, 1], [1, -1], [-1, 1], [-1, -1]], _POINTS, axis=0)
 
 
 def _levels_and_variations(problem: Problem) -> tuple[Array, Array]:
-    """Of each unknown: those of its readings, or else a size that the others' readings suggest."""
+    """The mean and the standard deviation of each unknown's readings. An unknown without readings
+    gets the mean 0, and a size that the other readings suggest."""
     pde, ones = problem.pde, np.ones(len(problem.pde.learned))
     settled = [block.settled(ones) for block in problem.measured]
     variations = scaled_system(pde, ones, problem.box, settled).frame.balance.copy()
@@ -31,10 +33,11 @@ def _levels_and_variations(problem: Problem) -> tuple[Array, Array]:
 
 
 class Imbalances:
-    """The residuals of those conditions on trial fields that vary at some `rates` (d,).
+    """The residuals of the conditions that have learned coefficients, on trial fields that vary at
+    some `rates` (d,).
 
     For each coefficient, `mentioned` is whether a condition has it, and `in_operators` whether it
-    acts on the field there.
+    multiplies the field there.
     """
 
     def __init__(self, problem: Problem, rates: Array) -> None:

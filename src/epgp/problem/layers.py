@@ -68,7 +68,7 @@ class LayeredEnclosure(Enclosure):
 
 @dataclass(frozen=True, eq=False)
 class LayeredSurroundings:
-    """What lies round each layer. The corners are those of one layer after the other."""
+    """The `Surroundings` of each layer. The corners are listed layer by layer."""
 
     region: Region
     parts: Sequence[Surroundings]

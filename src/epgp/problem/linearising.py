@@ -25,7 +25,9 @@ _POINTS = 5
 
 @dataclass(frozen=True, eq=False)
 class NewtonStep:
-    """A step of Newton's method on the conditions: a share of the way to the last fit's `mean`."""
+    """A damped Newton step on the nonlinear conditions. It moves the field about which they are
+    linearised by the share `length` of the way to the last fit's `mean`. For `is_wary`, see
+    `Tangent.towards`."""
 
     mean: FieldReader
     is_wary: bool = True
@@ -43,7 +45,8 @@ class NewtonStep:
 
 @dataclass(frozen=True, eq=False)
 class EvenField:
-    """Each unknown has a level, and changes by a share of that over the box."""
+    """A nearly uniform field: each unknown has a level, and varies by a share of it over the
+    box."""
 
     pde: PDE
     values: Array
@@ -51,7 +54,8 @@ class EvenField:
     rates: Array
 
     def symbol(self, operator: sympy.ImmutableMatrix, share: float) -> Array:
-        """(rows, unknowns), as the mean over any layers."""
+        """The operator's symbol (rows, unknowns) at `share` times the rates, averaged over
+        layers."""
         names = self.pde.frequencies, self.pde.parameter_symbols
         layers = (from_sympy(own, *names, self.values) for own in self.pde.in_layers(operator))
         return np.asarray(np.mean([own(share * self.rates) for own in layers], axis=0))
@@ -81,9 +85,12 @@ def _known_levels(unit: EvenField, region: Region, measured: Sequence[Readings])
 def first_guess(
     pde: PDE, region: Region, measured: Sequence[Readings], values: Array, copies: int
 ) -> EvenField:
-    """The field about which conditions are first linearised: even, at the known levels. Failing
-    those, or where a condition has no slope at them, it has the level at which the conditions'
-    terms balance. For radiation that is a Biot number of 1."""
+    """The field about which conditions are first linearised: uniform, at the levels that the
+    measurements and the linear conditions give.
+
+    If a level is unknown, or a condition has no slope there, it is the level at which the
+    conditions' terms balance. For radiation that is a Biot number of 1.
+    """
     kind = complex if copies == 2 else float
     unit = EvenField(pde, values, np.ones(len(pde.unknowns), kind), 1 / usable_widths(region.box))
     known = _known_levels(unit, region, measured)

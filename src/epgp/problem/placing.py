@@ -1,4 +1,4 @@
-"""Sensors whose places depend on learned coefficients: the room and the ranges for those."""
+"""Sensors whose places depend on learned coefficients: the box and the ranges to search."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ def coordinates(readings: Sequence[Readings]) -> list[tuple[int, Formula]]:
 
 
 def movers(formula: Formula) -> list[int]:
-    """The learned coefficients in a formula."""
+    """The indices of the learned coefficients in a formula."""
     return sorted(symbol - len(formula.variables) for symbol in formula.expression.symbols)
 
 
 def _rates(formula: Formula, place: int) -> list[float]:
-    """How fast a coefficient turns each sine and cosine that it stands in."""
+    """The derivatives, in one coefficient, of the arguments of the formula's sines and cosines."""
     turns = (own.arguments[0] for own in formula.expression.walk() if own.kind in ("sin", "cos"))
     rates = (abs(own.derivative(len(formula.variables) + place).number) for own in turns)
     return list(filter(None, rates))
@@ -58,8 +58,11 @@ def _is_open(region: Region, axis: int, side: int) -> bool:
 
 
 def box_with_room(pde: PDE, region: Region, readings: Sequence[Readings], stated: Array) -> Array:
-    """The box, grown where neither a wall nor the `stated` domain ends it: to the places that the
-    bounds or the guesses give and, without bounds, by half its width more."""
+    """The box, grown to hold the sensors whose places are learned.
+
+    It covers the places that the bounds or the guesses give and, without bounds, half its width
+    more on each side. It does not grow past a wall or the `stated` domain.
+    """
     box, hints, is_loose = region.box.copy(), _hints(pde), np.zeros(len(pde.variables), dtype=bool)
     shares = np.vstack([lattice(SOME_POINTS, len(pde.learned)), np.outer([0, 1], hints[0] ** 0)])
     for axis, formula in coordinates(readings):
@@ -85,10 +88,11 @@ def box_with_room(pde: PDE, region: Region, readings: Sequence[Readings], stated
 def place_ranges(
     pde: PDE, box: Array, readings: Sequence[Readings]
 ) -> dict[int, tuple[float, float]]:
-    """For each coefficient in a sensor's place, the values that keep it in the box.
+    """For each coefficient in a sensor's place, the range of values that keep the sensor in the
+    box.
 
-    That is known where it is alone and linear. Others get their bounds, or else a whole turn
-    inside a sine or a cosine, and the size of the box outside.
+    The range is exact where a coordinate is linear in that coefficient alone. Otherwise it is the
+    coefficient's bounds, or else one full turn for an angle, or else the size of the box.
     """
     exact: dict[int, tuple[float, float]] = {}
     rough, hints, size = dict(exact), _hints(pde), len(pde.variables)
@@ -117,7 +121,7 @@ def place_ranges(
 
 
 def misplaced(region: Region, readings: Sequence[Readings]) -> Iterator[str]:
-    """Warnings on settled places that lie outside the region, or where the search had to end."""
+    """Warnings about learned places that lie outside the region, or at the edge of the search."""
     for block in {block.place: block for block in readings if block.place}.values():
         at, (low, high) = block.positions[0], region.box
         shares = (at - low) / usable_widths(region.box)

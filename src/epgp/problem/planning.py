@@ -27,7 +27,7 @@ from epgp.problem.request import ErrorKinds, Request
 from epgp.region import Region, build_region
 from epgp.solutions.poles.families import families
 
-# The share of the conditions' values that a level may leave.
+# A constant solution counts as known if it leaves less than this share of the conditions' values.
 _LEVEL_SHARE = 0.3
 
 
@@ -103,8 +103,8 @@ def _level(problem: Problem) -> Array | None:
 
 
 def _closed_at_centre(region: Region, driver: Driver, system: System) -> Region:
-    """The region with "at infinity" only towards the end to which the response goes on. The other
-    end of a radius is its centre."""
+    """The region with "at infinity" kept only at the ends past which the response is defined. The
+    other end of a radial coordinate is its centre."""
     points = {end: 2.0 * end[1] * np.eye(2)[[end[0]]] for end in region.open_ends}
     response = driver.solution(system).basis if points else ()
     ends = [end for end, point in points.items() if all(own.covers(point) for own in response)]

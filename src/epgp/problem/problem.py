@@ -38,8 +38,8 @@ from epgp.solutions.poles.layout import Layout
 from epgp.solutions.responses.drives import InputErrors, error_responses
 from epgp.solutions.space import Space
 
-# A wall gets so many more points for each pole behind it, which keeps the fit from slipping
-# between.
+# The further points on a wall for each pole behind it. With fewer, a fit could meet the points and
+# miss the wall between them.
 _ROWS_PER_POLE = 4
 
 
@@ -64,8 +64,8 @@ class Problem:
     level: Array | None = None
     stream: Stream | None = None
     about: NewtonStep | None = None  # for nonlinear conditions, once there has been a fit
-    corrections: InputErrors = field(default_factory=dict)  # which the readings show
-    # Once outliers have been sought: the measurements that are left out, and all that were held.
+    corrections: InputErrors = field(default_factory=dict)  # of inputs, inferred from the readings
+    # Once outliers have been sought: the measurements that are left out, and all before screening.
     wild: tuple[Readings, ...] = ()
     unscreened: tuple[Readings, ...] | None = None
     is_held: bool = False  # whether the coefficients stay at `typical`, as other runs gave them
@@ -119,7 +119,8 @@ class Problem:
 
     @property
     def is_free(self) -> bool:
-        """Whether the readings are all there is: no source, and no coefficient in them."""
+        """Whether the problem is homogeneous: there is no source and no response, and no learned
+        coefficient in a reading's value or place."""
         is_driven = self.pde.has_source or self.enclosure.driver
         return not is_driven and not any(b.formula or b.place for b in self.readings)
 
@@ -142,8 +143,11 @@ class Problem:
         return replace(self, readings=readings, stream=stream, wild=wild, unscreened=every)
 
     def with_conditions(self, count: int, values: Array, least: int = 0) -> Problem:
-        """The problem with about `count` rows for the conditions that are not built in. Dense poles
-        add more, and least squares asks for at `least` so many real ones."""
+        """The problem with about `count` rows for the conditions that are not built in.
+
+        Dense poles add more. For least squares, `least` is the fewest real rows, and they are then
+        taken from a quadrature rule.
+        """
         soft, region, blocks = self.enclosure.soft, self.enclosure.region, []
         widths = np.array([len(boundary.constraints) for boundary in soft])
         needs = [self.layout.points.get(b.piece.key, 0) if self.layout else 0 for b in soft]
@@ -193,7 +197,7 @@ class Problem:
         return self.space_of(system)
 
     def _given(self, system: System) -> tuple[Block, ...]:
-        """The response, or the level."""
+        """The enclosure's response, or else the constant solution of the `level`."""
         if self.level is None:
             return self.enclosure.response(system)
         origin = np.zeros((1, 1, system.dimension), dtype=complex)

@@ -1,4 +1,5 @@
-"""Where to look for a coefficient: the sizes at which its term can matter on the data's scales."""
+"""The range in which to search for each coefficient, by dominant balance: the sizes at which its
+term can matter on the scales of the data."""
 
 from __future__ import annotations
 
@@ -70,7 +71,8 @@ class Ranges:
         return np.asarray(self.origin + np.sqrt(self.smallest * self.largest))
 
     def to_steps(self, values: Array) -> Array:
-        """Coordinates that are logarithmic over the range, but pass smoothly through zero."""
+        """The coordinates arcsinh((value − origin)/smallest), which are logarithmic over the range
+        but pass smoothly through zero."""
         return np.asarray(np.arcsinh((values - self.origin) / self.smallest))
 
     def to_values(self, steps: Array) -> Array:
@@ -131,7 +133,8 @@ def resolution(problem: Problem) -> Array:
 
 
 def _sizes(problem: Problem, unknowns: int) -> tuple[Array, Array]:
-    """The size of each directly observed unknown's variation, and a weight for it."""
+    """The logarithm of each directly read unknown's standard deviation, and a weight for it. Both
+    are 0 for the other unknowns."""
     logs, weights = np.zeros(unknowns), np.zeros(unknowns)
     columns = [own for b in problem.readings for own in zip(b.names, b.values, strict=True)]
     for place, unknown in enumerate(problem.pde.unknowns):
@@ -158,8 +161,8 @@ def _densities(problem: Problem) -> list[Formula]:
 
 
 def _places(problem: Problem) -> dict[int, tuple[float, float]]:
-    """For each coefficient in a point source's place: the values that put it mid-box, and that
-    move it by half the box."""
+    """For each coefficient in a point source's place: the value that puts the source at the middle
+    of the box, and the change that moves it by half the box."""
     found, size, widths = {}, len(problem.pde.variables), usable_widths(problem.box)
     for point in problem.pde.point_sources:
         for axis, formula in zip(point.axes, point.place, strict=True):
@@ -178,10 +181,10 @@ def _places(problem: Problem) -> dict[int, tuple[float, float]]:
 def _source_range(
     problem: Problem, conditions: Imbalances, values: Array, direction: Array
 ) -> tuple[float, float, bool]:
-    """The sizes at which a coefficient changes a source or a condition by about as much as the
-    other terms are, and whether it does so linearly.
+    """The range of sizes in which a coefficient changes a source or a condition by about as much as
+    the other terms, and whether the change is linear in it.
 
-    The size multiplies each of the `values` with the power that it has in the `direction`.
+    The trial coefficients are values·size^direction.
     """
     pde, where, sources = problem.pde, _points_in_box(problem), _densities(problem)
     usable = np.nan_to_num(values, nan=1.0)
@@ -213,8 +216,11 @@ def _source_range(
 
 
 def _source_terms(problem: Problem) -> tuple[Array, Array]:
-    """The sources as terms of the balance: their powers of the coefficients, with a mark for their
-    equation, and the logarithms of their sizes. Other than products of powers are left out."""
+    """The sources as rows of the log-linear balance, and the logarithms of their sizes.
+
+    A row has the source's power of each coefficient, and a 1 for its equation. A source that is no
+    product of powers of the coefficients is left out.
+    """
     pde, where = problem.pde, _points_in_box(problem)
     count, rows, logs = len(pde.learned), [], []
     trials = np.vstack([np.ones(count), 1 + np.eye(count), np.full(count, 8.0)])
@@ -247,7 +253,9 @@ def _signs_in_sources(problem: Problem, conditions: Imbalances, values: Array) -
 
 
 def _layered_ranges(problem: Problem, conditions: Imbalances) -> Ranges:
-    """Each value's range in its own layer or, beside known values in other layers, round those."""
+    """The ranges for a system with layers. A layer's value gets its range from the balance in that
+    layer. If other layers have known values, it spans those and a factor `_CONTRAST` on each
+    side."""
     pde, found = problem.pde, {}
     assert pde.layering is not None
     layers, stems = pde.layering.layers, [split_name(name)[0] for name in pde.learned]
@@ -303,8 +311,11 @@ def search_ranges(problem: Problem) -> Ranges:
 def _balanced_ranges(
     problem: Problem, conditions: Imbalances, settled: Array | None = None
 ) -> Ranges:
-    """Balance the terms of each equation at the slowest and the fastest frequencies in reach. Some
-    coefficients of other equations may have `settled` sizes; the rest are NaN there."""
+    """The ranges at which the terms of each equation balance, from the slowest frequencies of the
+    box to the fastest that the readings resolve. This is least squares on the terms' logarithms.
+
+    `settled` has the sizes of coefficients that other layers have fixed, and NaN for the rest.
+    """
     pde, nothing = problem.pde, np.zeros(0)
     symbols = (*pde.frequencies, *pde.parameter_symbols)
     matrix = from_sympy(sympy.ImmutableMatrix(pde.matrix), symbols, (), nothing)
@@ -370,7 +381,7 @@ def _balanced_ranges(
 
 
 def _with_places(ranges: Ranges, problem: Problem, in_sources: Array) -> Ranges:
-    """The places of sources and of sensors are searched across the box, whatever the balance."""
+    """The ranges with the places of sources and sensors spanning the box, whatever the balance."""
     found = deepcopy(ranges)
     for place, (middle, reach) in _places(problem).items():
         found.origin[place], found.is_place[place] = middle, True

@@ -60,7 +60,8 @@ class Readings:
     runs: Array | None = None  # (n,), which independent experiment each row belongs to
 
     def felt(self, known: Basis) -> Basis:
-        """A wall's values are those of the log, so they leave out what corrects that."""
+        """The blocks of the `known` field that these readings see. A wall whose values follow an
+        input sees it as logged, and so without the responses to its corrections."""
         return uncorrected(known) if self.is_logged else known
 
     @property
@@ -148,7 +149,8 @@ def sample_readings(readings: Sequence[Readings], share: float) -> tuple[Reading
 
 
 def selected(readings: Sequence[Readings], chosen: Array, copies: int) -> tuple[Readings, ...]:
-    """Blocks of one quantity each, with the readings of which an observation is `chosen`."""
+    """The readings that have an observation in the mask `chosen`, as blocks of one quantity
+    each."""
     parts = np.split(chosen, np.cumsum([copies * block.values.size for block in readings])[:-1])
     return tuple(
         block.take(own).quantity(row)
@@ -159,7 +161,7 @@ def selected(readings: Sequence[Readings], chosen: Array, copies: int) -> tuple[
 
 
 def levelled(readings: Sequence[Readings], misses: Array, copies: int) -> tuple[Readings, ...]:
-    """The readings with the levels that the observations exceed by these `misses`."""
+    """The readings with their `levels` set to the values less the residuals `misses`."""
     parts = np.split(misses, np.cumsum([copies * block.values.size for block in readings])[:-1])
     return tuple(
         replace(block, levels=block.values - from_parts(part.reshape(copies, *block.values.shape)))
@@ -168,7 +170,7 @@ def levelled(readings: Sequence[Readings], misses: Array, copies: int) -> tuple[
 
 
 def without(readings: Sequence[Readings], dropped: Sequence[Readings]) -> tuple[Readings, ...]:
-    """The readings less those of some blocks of one quantity each."""
+    """The readings less the `dropped` ones, which are blocks of one quantity each."""
     kept: list[Readings] = []
     for block in readings:
         gone = np.zeros(block.values.shape, dtype=bool)
@@ -233,7 +235,7 @@ def real_values(values: Array, copies: int) -> Array:
 
 
 def _term_sizes(known: Basis, probe: Probe) -> Array:
-    """For each of a probe's readings, the largest that the terms of a sum of features get there."""
+    """For each row of a probe, a bound on the exponential terms of `known` before they cancel."""
     sizes = np.zeros(probe.operator.rows)
     low, high = probe.points.min(axis=0, initial=np.inf), probe.points.max(axis=0, initial=-np.inf)
     for block in exponential_blocks(known) if len(probe.points) else ():
@@ -322,7 +324,7 @@ def sensor_labels(system: System, readings: Sequence[Readings]) -> Array:
 
 
 def _channels(system: System, readings: Sequence[Readings], data: Observations) -> Channels | None:
-    """A channel for each sensor, each noise group that is not exact, and each part of a complex."""
+    """A channel for each sensor, each inexact noise group, and each real or imaginary part."""
     axis, keys, orders, parts = system.pde.time, [], [], []
     if axis is None and all(block.sensors is None for block in readings):
         return None

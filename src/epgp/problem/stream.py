@@ -20,7 +20,7 @@ Job = Callable[[Sequence[Readings]], Result]
 
 
 class Table(Protocol):
-    """Measurements that can be gone through again and again, wherever they are."""
+    """Measurements that can be read repeatedly, in memory or elsewhere."""
 
     @property
     def count(self) -> int:

@@ -33,7 +33,8 @@ CORNER_POLES = 16
 
 
 def _forced_rates(enclosure: Enclosure, system: System, time: int) -> Array:
-    """The rates in time of the conditions' values and of the known fields, one of each pair."""
+    """The rates in time of the conditions' values and of the known fields, with one of each
+    conjugate pair."""
     frame, rates = system.frame, [0j]
     values = [c.value for boundary in enclosure.region.boundaries for c in boundary.constraints]
     for formula in (value for value in values if time in value.axes):
@@ -98,7 +99,7 @@ def surroundings(problem: Problem, values: Array) -> Around | None:
     """The geometry in which poles are laid out; None if the space has no poles."""
     space = problem.space(values)
     pairs = zip(problem.enclosure.parts(space.system), space.parts, strict=True)
-    found = [own for (enclosure, _), part in pairs if (own := _round(enclosure, part))]
+    found = [own for (enclosure, _), part in pairs if (own := _part_surroundings(enclosure, part))]
     if len(found) < len(space.parts):
         return None
     if problem.pde.time is None and space.system.dimension == 2:
@@ -108,7 +109,8 @@ def surroundings(problem: Problem, values: Array) -> Around | None:
     )
 
 
-def _round(enclosure: Enclosure, space: Space) -> Surroundings | None:
+def _part_surroundings(enclosure: Enclosure, space: Space) -> Surroundings | None:
+    """The surroundings of one layer; None if its space has no poles."""
     system = space.system
     if space.is_finite or space.images is None or not (found := families(system)):
         return None
@@ -137,7 +139,7 @@ def source_free_spots(problem: Problem, space: Space) -> tuple[Spots, ...]:
     if (pde := problem.pde.source_free) is None or pde.time is not None or len(pde.space) < 2:
         return ()
     free = Space(replace(space.system, pde=pde))
-    if obstacle(free.system) or (around := _round(problem.enclosure, free)) is None:
+    if obstacle(free.system) or (around := _part_surroundings(problem.enclosure, free)) is None:
         return ()
     corners = tuple(replace(own, count=CORNER_POLES) for own in around.corners)
     spots = around.layout(POLE_REFINEMENTS[0], corners, True).spots or around.clusters(corners)
@@ -147,8 +149,8 @@ def source_free_spots(problem: Problem, space: Space) -> tuple[Spots, ...]:
 def with_poles(
     problem: Problem, around: Around, refinement: int, corners: tuple[Corner, ...], everywhere: bool
 ) -> Problem:
-    """The problem with poles in the hollows or else `everywhere`, and conditions that are graded to
-    match."""
+    """The problem with dense poles, in the hollows only or `everywhere`, and with the region's
+    points graded towards the corners to match."""
     layout = around.layout(refinement, corners, not everywhere)
     if not (layout.spots or layout.cuts):
         return problem
