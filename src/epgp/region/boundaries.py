@@ -59,7 +59,7 @@ class Boundary:
 
     @property
     def is_fence(self) -> bool:
-        """Whether its whole surface bounds the region, as that of a part of a shape does too."""
+        """Whether its whole surface bounds the region: it is a wall, or any part of a shape."""
         return self.is_wall or self.shape.shape is not None
 
     @property
@@ -68,7 +68,7 @@ class Boundary:
 
     @property
     def piece(self) -> Piece:
-        """Where in space it holds at some time."""
+        """The part of its surface in space on which it holds, ignoring any limits in time."""
         return Piece(self.shape, tuple(fence for fence in self.where if not fence.involves_time))
 
     def normals(self, positions: Array) -> Array:

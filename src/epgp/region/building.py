@@ -33,7 +33,7 @@ from epgp.region.slits import ends_of, may_be_slit, segments, without_loose
 from epgp.region.surfaces import TOLERANCE, Surface, agreement, box_faces, usable_widths
 from epgp.settings import FEW_POINTS
 
-# So many positions of each table tell the side of an outline.
+# The most positions of each table that are used to find the inside of an outline.
 _DATA_SIDED = 5000
 # The box may grow with each search, and the next then reaches farther.
 _SEARCHES = 3
@@ -149,7 +149,7 @@ def _outline(
     data: Array,
     is_open: bool,
 ) -> Outline | None:
-    """The outline of all pieces, or else of those that are no slits."""
+    """The outline that all pieces form or, failing that, the pieces without loose ends."""
     found, pieces = find_outline(groups, fences, box, data, is_open), list(chain(*groups))
     if found or len(kept := without_loose([*pieces, *map(Piece, fences)], box)) == len(
         pieces
@@ -160,7 +160,8 @@ def _outline(
 
 
 def _is_slit(region: Region, boundary: Boundary, data: DataPlaces) -> bool:
-    """A lone piece with all of the data on one side is a wall, wherever answers are wanted."""
+    """Whether a boundary has the region on both sides. A lone piece with all of the data on one
+    side is a wall instead, even if predictions are wanted on the other."""
     if not may_be_slit(boundary.piece) or not list(segments(region, boundary)):
         return False
     if (
@@ -192,7 +193,7 @@ def _on_union(piece: Piece, unions: Mapping[Surface, Sequence[Surface]], box: Ar
 
 
 def _open_pieces(boundaries: Sequence[Boundary]) -> list[list[Piece]]:
-    """By surface, the conditions in space that lie on no wall."""
+    """The pieces in space that lie on no wall and may close into an outline, grouped by surface."""
     walls, groups = {b.surface for b in boundaries if b.is_fence}, dict[int, list[Piece]]()
     for boundary in boundaries:
         if boundary.surface not in walls and not boundary.shape.involves_time:
@@ -249,7 +250,7 @@ class _Sides:
 
     @property
     def outline(self) -> list[Piece]:
-        """The pieces in space, with each whole surface once, and the inequalities."""
+        """The distinct pieces in space, and the inequalities' surfaces that have no condition."""
         unique = {
             (number, piece.where): piece
             for number, piece in zip(self.numbers, self.pieces, strict=True)
@@ -304,22 +305,23 @@ class _Sides:
         is_closed = len(closing) > 2 or any(not (own.where or own.surface.plane) for own in closing)
         if outline := closing if is_closed else self.outline:
             centre, widths = enclosed_point(outline, fences, self.box)
-        for index in self._open_ones:
+        for index in self._undecided:
             self.signs[index] = side_of_point(self.pieces[index].surface, centre, widths)
             if not self.signs[index] and self.walls[index]:
                 raise _unclear(self.conditions[index].text)
         self._share_sides()
 
     @property
-    def _open_ones(self) -> list[int]:
+    def _undecided(self) -> list[int]:
         needs = (
             wall or c.needs_normal for wall, c in zip(self.walls, self.conditions, strict=True)
         )
         return [index for index, need in enumerate(needs) if need and not self.signs[index]]
 
     def unsided(self) -> str:
-        """A condition that needs a side and has none."""
-        return next((self.conditions[index].text for index in self._open_ones), "")
+        """The text of the first condition that needs a side and has none; empty if there is
+        none."""
+        return next((self.conditions[index].text for index in self._undecided), "")
 
     def _evident_side(self, index: int, piece: Piece, data: DataPlaces) -> int:
         surface, needs_normal = piece.surface, self.conditions[index].needs_normal
@@ -364,6 +366,7 @@ class _Sides:
 
 
 def _cover(box: Array, points: Array, axes: Sequence[int]) -> None:
+    """Extend the box, in place, to hold the points along some axes."""
     if len(points):
         for axis in axes:
             box[0, axis] = np.fmin(box[0, axis], points[:, axis].min())

@@ -73,7 +73,7 @@ def _clashing(matrix: Array, values: Array, scales: Array) -> Array:
 
 
 def _coefficients(pde: PDE, constraints: Sequence[Constraint], values: Array) -> list[Array]:
-    """For each constraint, its terms against every derivative of every unknown that occurs."""
+    """For each constraint, a table of its terms' factors on each derivative of each unknown."""
     numbers = dict(zip(pde.parameter_symbols, values, strict=True))
     columns: dict[tuple[int, tuple[int, ...]], int] = {}
     found = []

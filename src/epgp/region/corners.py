@@ -57,6 +57,7 @@ def _are_crossing(first: Surface, second: Surface, points: Array, widths: Array)
 
 
 def _meetings(region: Region, skin: Skin) -> Array:
+    """The points where a boundary meets another or one of its creases, and the joints of shapes."""
     box, widths, every = region.box, usable_widths(region.box), [skin.points[:0]]
     spatial = [boundary for boundary in region.boundaries if not boundary.shape.involves_time]
     for boundary in spatial:
@@ -101,6 +102,7 @@ def _distinct(region: Region, points: Array, share: float) -> Array:
 
 
 def _jumps(position: Array, edges: list[tuple[Boundary, Array]], size: float) -> bool:
+    """Whether the edges at a corner give one quantity different values there."""
     values: dict[object, list[Array]] = {}
     for boundary, direction in edges:
         for own in (c for c in boundary.constraints if not c.value.uses_learned):

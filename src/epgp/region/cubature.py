@@ -26,6 +26,7 @@ from epgp.region.skin import is_within
 from epgp.region.surfaces import Surface, box_faces, inside_all, usable_widths, within
 
 # The pattern is read at so many places between two landmarks, and at so many more over the box.
+# The outermost places lie this share of the way inside the landmarks.
 _PROBES, _EVEN_PROBES, _INSET = 4, 24, 1e-7
 # The parts into which each round cuts a change of pattern, and the most changes that are followed.
 _SECTIONS, _MOST_CHANGES = 16, 20_000
@@ -39,7 +40,8 @@ _FIRST_NODES, _OVERSHOOT = 12, 0.01
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """`gaps` are the distances from the ends of the intervals, as shares of the box."""
+    """A quadrature rule. Its `gaps` are the nodes' distances from the ends of their intervals, as
+    shares of the box."""
 
     positions: Array
     weights: Array
@@ -51,8 +53,8 @@ class Rule:
 
 @cache
 def _nodes(count: int, is_singular: bool) -> tuple[Array, Array]:
-    """Nodes and weights on [0, 1]. Gauss's rule in an angle takes a square root at the ends, and
-    the tanh-sinh rule any power."""
+    """Nodes and weights on [0, 1]. Gauss's rule after a sine substitution integrates square roots
+    at the ends, and the tanh-sinh rule, for `is_singular`, any power there."""
     if is_singular:
         t, step = np.linspace(-3.1, 3.1, 2 * count + 1, retstep=True)
         nodes = expit(np.pi * np.sinh(t))
@@ -61,7 +63,7 @@ def _nodes(count: int, is_singular: bool) -> tuple[Array, Array]:
     return (1 + np.sin(np.pi / 2 * t)) / 2, np.pi / 4 * np.cos(np.pi / 2 * t) * weights
 
 
-def _scrambled(numbers: Array) -> Array:
+def _hashed(numbers: Array) -> Array:
     return np.asarray(np.sin(numbers * 12.9898) * 1e12).astype(np.int64)
 
 
@@ -148,14 +150,15 @@ class Cubature:
         return found.line, first, last, found.labels
 
     def _probes(self, axis: int) -> Array:
-        """(intervals between landmarks, probes)"""
+        """The places (intervals, probes) at which the pattern is read between the landmarks."""
         marks = self._landmarks[axis]
         count = _PROBES + _EVEN_PROBES // max(len(marks) - 1, 1)
         shares = np.linspace(0, 1, count).clip(_INSET, 1 - _INSET)
         return np.asarray(shares * np.diff(marks)[:, None] + marks[:-1, None])
 
     def _patterns(self, points: Array, axes: Sequence[int]) -> Array:
-        """For each point, a key for what the inner axes meet through it; 0 for nothing."""
+        """For each point, a hash of the surfaces that are met through it along the inner `axes`; 0
+        if the region or the wall is not met."""
         keys = np.zeros(len(points), dtype=np.int64)
         if len(axes) > 1:
             places = self._probes(axes[0]).ravel()
@@ -176,7 +179,7 @@ class Cubature:
             )
         else:
             line, *_, labels = self._inside(points, axes[0])
-        np.add.at(keys, line, _scrambled(labels))
+        np.add.at(keys, line, _hashed(labels))
         return keys
 
     def _along(self, points: Array, axes: Sequence[int], places: Array) -> Array:
@@ -188,8 +191,8 @@ class Cubature:
     def _split(
         self, points: Array, axis: int, line: Array, first: Array, last: Array
     ) -> tuple[Array, Array, Array]:
-        """Inner intervals, cut where they pass the next joints of a shape on either side. The
-        integrand may be singular there."""
+        """The innermost intervals, split where they pass the nearest joint of a shape on either
+        side, since the integrand may be singular there."""
         for own in (own for own in edges_of(self.region) if own.shape and len(self.axes) == 2):
             assert own.shape is not None
             joints, other = own.from_plane(own.shape.joints, self.position), sum(self.axes) - axis
@@ -210,8 +213,8 @@ class Cubature:
         return line, first, last
 
     def _intervals(self, points: Array, axes: Sequence[int]) -> tuple[Array, Array, Array]:
-        """The intervals of one pattern along the first axis: through which point, and their
-        ends."""
+        """The intervals along the first axis in which the pattern is constant: the index of the
+        point that each passes through, and its two ends."""
         if len(axes) == 1:
             return self._split(points, axes[0], *self._inside(points, axes[0])[:3])
         marks, probes = self._landmarks[axes[0]], self._probes(axes[0])

@@ -19,10 +19,10 @@ _PER_DECADE = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Details:
-    """Parts that are small along two or more variables of space, as a hole is or a wire.
+    """Parts that are small along two or more variables of space, such as a hole or a wire.
 
-    Each has a `centre`, and a `size` as a share of the `box`. It `is_small` along some variables,
-    and extends along the others.
+    Each has a centre, and a size as a share of the `box`. It `is_small` along some variables, and
+    extends along the others.
     """
 
     box: Array

@@ -26,7 +26,7 @@ from epgp.settings import FEW_POINTS, MANY_POINTS
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """The positions that are an even number of pieces away from the `anchor`.
+    """The positions whose segment from the `anchor` crosses an even number of pieces.
 
     `pieces` are grouped by their surface.
     """
@@ -54,14 +54,16 @@ class Outline:
         return np.asarray(np.any(list(on_each), axis=0))
 
     def contains(self, positions: Array) -> Array:
-        """Beyond the box, the region goes on wherever no piece closes the box's face."""
+        """Whether each position is inside or on the outline. Beyond the box, the region goes on
+        wherever no piece closes the box's face."""
         near, reach = np.clip(positions, *self.box), grain(self.box)
         axes = involved_axes([own for group in self.pieces for own in group])
         is_beyond = (np.abs(near - positions) > reach)[:, axes].any(axis=1)
         return np.where(self.touches(near, reach), ~is_beyond, ~self._is_odd(self.anchor, near))
 
     def is_closed(self, starts: Array, ends: Array) -> bool:
-        """Whether the segments cross it as often as the sides of their ends imply."""
+        """Whether the parity of each segment's crossings agrees with the sides of its ends, for all
+        but 1% of the segments."""
         differs = self.contains(starts) != self.contains(ends)
         return bool(np.sum(self._is_odd(starts, ends) != differs) <= 0.01 * len(ends))
 

@@ -14,9 +14,10 @@ from epgp.region.boundaries import Boundary
 
 @dataclass(frozen=True, eq=False)
 class Singularities:
-    """A wall's error at the distance r from one of these acts afar like r^power times as much.
+    """Singular points, near which a residual on a wall is weighted by r^power, as it then has that
+    much less effect far away.
 
-    r is ‖(x − point)·scale‖, and at most 1. The discount ends at a floor.
+    r is ‖(x − point)·scale‖, and at most 1. The weight falls no further below the distance `floor`.
     """
 
     points: Array  # (k, d)
@@ -25,7 +26,7 @@ class Singularities:
     floors: Array
 
     def distances(self, positions: Array) -> Array:
-        """(n, k)"""
+        """The distances r (n, k) of each position from each singular point."""
         apart = np.linalg.norm((positions[:, None] - self.points) * self.scales, axis=2)
         return np.asarray(np.clip(apart, EPSILON, 1))
 
@@ -85,8 +86,8 @@ class Corner:
     probe: float  # the distance at which its angle was measured
     metric: Array  # (2, d), to isotropic coordinates
     count: int = 0
-    # Where its exponents are known: by how much each exceeds those of infinite energy, and whether
-    # the bisector never meets the region again.
+    # Where its exponents are known: by how much each exceeds the bound for finite energy, and
+    # whether the bisector never meets the region again.
     vertex: Vertex | None = None
     rises: tuple[float, ...] = ()
     is_endless: bool = False
@@ -98,12 +99,13 @@ class Corner:
 
     @property
     def faces(self) -> set[tuple[object, int]]:
-        """The level of each of its edges, and which edge of a shape that is."""
+        """For each of its edges: the level of the surface, and the index of the edge in a shape."""
         ahead = ((b, self.position + self.probe * way[None]) for b, way in self.edges)
         return {(b.shape.level, int(b.piece.edges_at(own)[0])) for b, own in ahead}
 
     def distances(self, steps: Array, count: float) -> Array:
-        """Gopal and Trefethen's tapered clustering. A narrow outside needs closer neighbours."""
+        """The distances reach·exp(σ·(√step − √count)) of Gopal and Trefethen's tapered clustering.
+        A narrow outer angle needs closer poles, and so has a smaller σ."""
         rate = min(4.0, 2.5 * np.sqrt(self.outer))
         distances = self.reach * np.exp(rate * (np.sqrt(steps) - np.sqrt(count)))
         return np.asarray(distances[distances > self.finest])

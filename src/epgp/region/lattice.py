@@ -30,5 +30,5 @@ def box_lattice(count: int, box: Array) -> Array:
 
 
 def kronecker(count: int, dimension: int, rng: np.random.Generator) -> Array:
-    """A randomly shifted sequence in the unit cube, of which every run is evenly spread."""
+    """A randomly shifted Kronecker sequence in the unit cube. Consecutive points spread evenly."""
     return np.asarray(lattice(count, dimension + 1, np.append(0, rng.random(dimension)))[:, 1:])

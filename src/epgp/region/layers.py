@@ -67,19 +67,21 @@ class Partition:
         return [list(map(Surface, own)) for own in members]
 
     def distances(self, positions: Array) -> Array:
-        """(layers, n), in grains, and negative inside."""
+        """The signed distances (layers, n) from each layer, in units of `grain`: negative
+        inside."""
         units = grain(self.box)
         each = ([own.distance(positions, units) for own in layer] for layer in self.fences)
         return np.nan_to_num([np.max(own, axis=0) for own in each], nan=np.inf)
 
     def shares(self, positions: Array) -> Array:
-        """(layers, n). Layers share their interfaces equally, and the nearest one takes a gap."""
+        """Each layer's share (layers, n) of each position. Layers share a position on their
+        interface equally, and one in a gap goes to the nearest layer."""
         return _shares(self, np.asarray(positions, dtype=float).tobytes())
 
 
 @lru_cache(maxsize=2)
 def _shares(partition: Partition, positions: bytes) -> Array:
-    """The blocks of all layers ask about the same positions, one after the other."""
+    """Cached, since the blocks of all layers ask for the same positions one after the other."""
     distances = partition.distances(np.frombuffer(positions).reshape(-1, partition.box.shape[1]))
     is_in = distances <= np.maximum(distances.min(axis=0), 0) + _ON
     found = np.asarray(is_in / is_in.sum(axis=0))
@@ -144,7 +146,8 @@ class _Interface:
         return bool(inside.mean() > 0.5)
 
     def stated(self, condition: Condition, box: Array) -> tuple[Surface, tuple[Constraint, ...]]:
-        """A jump is taken towards the side on which the condition's level is positive."""
+        """The surface and the constraints of a stated jump condition. The jump is taken towards the
+        side on which the condition's level is positive."""
         shape = _forward(Surface(condition.level))
         sides = (self.before, self.after)[:: agreement(shape, self.surface, box)]
         relations = tuple(self.layering.between(own, *sides) for own in condition.relations)
@@ -152,7 +155,8 @@ class _Interface:
         return shape, oriented_constraints(two_sided, shape, self.layering.learned)
 
     def implied(self, stated: Sequence[Condition]) -> tuple[Constraint, ...]:
-        """What the equations ask for. A stated jump replaces those of its order and unknowns."""
+        """The continuity conditions that the equations imply. A stated jump replaces those that
+        have its order and one of its unknowns."""
         system, level = self.layering.system, self.surface.level
         in_space = {own for axis, own in enumerate(system.frequencies) if axis != level.time}
         given = [_kind(r.operator, in_space) for own in stated for r in own.relations]
@@ -249,7 +253,7 @@ def _refuse_thin_layers(partition: Partition, region: Region) -> None:
 
 
 def _trial_points(region: Region) -> Array:
-    """Some are on the faces of the box."""
+    """Evenly spread points of the region, some of which lie on the faces of the box."""
     box = region.box
     unit = 1.1 * lattice(_TRIAL_POINTS, box.shape[1], 0.41) - 0.05
     points = np.clip(box[0] + unit * (box[1] - box[0]), *box)

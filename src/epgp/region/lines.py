@@ -20,7 +20,8 @@ _SAME = CANCELLED
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """Each lies on a `line`, between two shares of its length. The `labels` tell its surfaces."""
+    """Intervals on lines, each from the share `first` to the share `last` of its `line`. The
+    `labels` identify the pair of surfaces at the ends."""
 
     line: Array
     first: Array
@@ -57,8 +58,9 @@ def intervals(
     step: Array,
     holds: Callable[[Array], Array],
 ) -> Intervals:
-    """Of the lines from some `starts` by one `step`: the parts between two crossings, of whose
-    middle something holds."""
+    """The intervals between consecutive crossings of the region's surfaces and of `more`, on the
+    segments from `starts` to `starts + step`. Only those at whose midpoint `holds` is true are
+    kept."""
     every = np.arange(len(starts))
     parts = [(every, np.full(len(starts), end), 0 * every) for end in (0.0, 1.0)]
     for number, surface in enumerate(edges_of(region, more), 1):

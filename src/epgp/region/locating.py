@@ -68,7 +68,8 @@ def windows(surface: Surface, fences: Sequence[Surface], box: Array) -> list[Arr
 
 
 def _monotone_parts(surface: Surface, starts: Array, spans: Array) -> tuple[Array, Array, Array]:
-    """Parts of segments that hold every root, and one at most: which segment, and the two ends."""
+    """Root isolation by interval bounds: parts of the segments that cover all roots of the level,
+    with at most one in each. Returns each part's segment and its two ends."""
     level = surface.level.expression
     segment, first, length = np.arange(len(starts)), np.zeros(len(starts)), 1.0
     found = []
@@ -94,7 +95,7 @@ def _monotone_parts(surface: Surface, starts: Array, spans: Array) -> tuple[Arra
 
 
 def crossings(surface: Surface, starts: Array, ends: Array) -> tuple[Array, Array]:
-    """The segments on which the level changes sign, once for each time, and where it does."""
+    """All sign changes of the level along some segments: the segment and the position of each."""
     spans = ends - starts
     if surface.shape:
         first, last = surface.in_plane(starts), surface.in_plane(ends)

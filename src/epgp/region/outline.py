@@ -31,11 +31,11 @@ class Piece:
 
     @property
     def key(self) -> tuple[object, ...]:
-        """The same for all conditions on it."""
+        """A key that all conditions on this piece share."""
         return self.surface.level, *(own.level for own in self.where)
 
     def edges_at(self, positions: Array) -> Array:
-        """The edges of its shape that are nearest; all 0 if it has none."""
+        """The index of its shape's nearest edge to each position; all 0 if it has no shape."""
         if (shape := self.surface.shape) is None:
             return np.zeros(len(positions), dtype=int)
         return np.asarray(shape.edges[shape.nearest(self.surface.in_plane(positions))[0]])

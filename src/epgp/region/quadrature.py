@@ -32,7 +32,8 @@ _SMOOTH = ("+", "*", "sin", "cos", "symbol", "number")
 
 
 def _real(node: Expression, is_factor: bool = True) -> Expression:
-    """A real expression with the same peaks: a complex factor by its size, and without phases."""
+    """A real expression with the same peaks. A complex factor is replaced by its modulus, and a
+    complex number inside a function by its real part."""
     if node.kind in ("real", "imag"):
         return _real(node.arguments[0], is_factor)
     if node.kind == "number":
@@ -56,7 +57,8 @@ def _is_broad(node: Expression) -> bool:
 
 
 def sharp_parts(formulas: Sequence[Expression], dimension: int, values: Array) -> list[Expression]:
-    """The parts that may have a narrow feature. A kink is the jump of a sign.
+    """The subexpressions that may have a narrow feature. A kink is listed as the step function of
+    its crease.
 
     Symbols past the variables take the `values`, and any after those a typical number.
     """
@@ -98,7 +100,8 @@ class Quadrature:
         return Quadrature(self.box, self.axes, *own)
 
     def surroundings(self) -> Array:
-        """(neighbours, n, d): positions at a distance from each, which a narrow peak leaves out."""
+        """Positions (neighbours, n, d) round each node, far enough away to lie off a narrow
+        peak."""
         turns = np.random.default_rng(0).normal(size=(_NEIGHBOURS // 2, len(self.axes))) * self.axes
         turns *= np.geomspace(0.25, 1, len(turns))[:, None] / np.linalg.norm(turns, axis=1)[:, None]
         steps = _SURROUNDINGS * np.ptp(self.box, axis=0) * np.vstack([turns, -turns])[:, None]
@@ -110,8 +113,9 @@ class Quadrature:
 def _followed(
     parts: Sequence[Expression], watched: Array, cells: Array, ranges: Array
 ) -> tuple[Array, Array]:
-    """Which parts are still unresolved in which cells (2, n, d), and the chance of following each
-    cell. The `ranges` (2, parts) grow to the values that the parts are sure to take."""
+    """Which parts are still unresolved in which cells (2, n, d), and the probability with which
+    each cell is refined. The `ranges` (2, parts) grow, in place, to values that the parts are sure
+    to take."""
     unresolved = np.zeros_like(watched)
     for place in np.flatnonzero(watched.any(axis=1)).tolist():
         least, most = bounds(parts[place], *cells[:, watched[place]])

@@ -33,9 +33,10 @@ from epgp.region.surfaces import (
 )
 from epgp.settings import SOME_POINTS
 
-# As shares of the box: the earliest times at which walls and initial values are read after onset,
-# and how far the latter keep from the walls.
+# As shares of the box: how soon after the onset the walls are read, how soon the initial values
+# are, and how far from the walls those are read.
 EARLIEST, _INSTANT, _CLEARANCE = SLIGHT, ROUNDING, 0.01
+# The most by which points on an endless wall are moved outwards, as a factor of their distance.
 _FARTHEST = 1e3
 
 
@@ -100,7 +101,7 @@ class Region:
 
     @cached_property
     def is_nonlinear(self) -> bool:
-        """Whether a condition is."""
+        """Whether any condition is nonlinear in the field."""
         residuals = (c.residual for boundary in self.boundaries for c in boundary.constraints)
         return not all(own is None or is_affine(own) for own in residuals)
 
@@ -135,7 +136,7 @@ class Region:
 
     @property
     def is_graded(self) -> bool:
-        """Whether its points crowd anywhere."""
+        """Whether its boundary points crowd towards corners, an onset or small details."""
         return self.grading is not None or len(self.details) > 0
 
     @property
@@ -149,15 +150,15 @@ class Region:
 
     @property
     def face_gap(self) -> float:
-        """How far from a slit its faces are read: just beyond rounding, and beyond the points that
-        two layers share."""
+        """The distance from a slit at which its faces are read: just beyond rounding and, with
+        layers, beyond the band that two layers share."""
         rounding = 32 * np.spacing(np.abs(self.extent).max() + usable_widths(self.extent).max())
         return float(10 * np.linalg.norm(grain(self.box)) if self.interfaces else rounding)
 
     @property
     def blur(self) -> float:
-        """The relative error of a field that no residual shows. Rounding its edges changes the size
-        of a small part, and a small hole lets in heat before the walls are first read."""
+        """A relative error of the field that no residual shows. Rounding the edges of a small part
+        changes its size, and a small hole lets in heat before the walls are first read."""
         rounding = np.spacing(np.abs(self.box).max(axis=0)) / usable_widths(self.box)
         is_early = len(self.details) and self.grading and self.grading.onset
         return float(
@@ -174,8 +175,9 @@ class Region:
         return np.asarray(near[within(fences, near, self.box) & self.contains(near)])
 
     def quadrature(self, boundary: Boundary, count: int) -> tuple[Array, Array]:
-        """Points with their relative weights. Least squares on Gauss's points is a projection, in
-        which the detail that a basis lacks does not leak into the rest."""
+        """Points of a boundary with their relative weights: Gauss's on a plain face of a box, and
+        otherwise even ones. Least squares on Gauss's points is an orthogonal projection, so the
+        detail that a basis lacks is not aliased into the rest."""
         is_plain = self.outline is None and not (self.is_graded or boundary.is_face)
         if is_plain and (rule := self._sampler_of(boundary).quadrature(count)):
             return rule
@@ -233,7 +235,8 @@ class Region:
         return [rule] if len(rule.shares) and rule.axes.any() else []
 
     def far_points(self, piece: Piece, points: Array, rng: np.random.Generator) -> Array:
-        """More than these points, and ever sparser, if they lie on a wall that runs to infinity."""
+        """Further points, ever sparser outwards, on a wall that runs to infinity. There are none
+        unless some of its `points` lie well beyond the box."""
         widths, middle = usable_widths(self.box), self.box.mean(axis=0)
         is_beyond = np.abs(points - middle) > 1.3 * widths
         if piece.surface.involves_time or not is_beyond.any():

@@ -41,7 +41,7 @@ class Sampler:
 
     @cached_property
     def _cells(self) -> Cells | None:
-        """Of a shape, the cells inside the fences."""
+        """The cells of its shape that lie inside the fences; None if the surface is no shape."""
         if (shape := self._surface.shape) is None:
             return None
         fences = [own for own in self._fences if not own.involves_time and own.shape is not shape]
@@ -50,7 +50,7 @@ class Sampler:
 
     @property
     def complexity(self) -> float:
-        """How many times the points of a plain surface it needs."""
+        """The factor by which it needs more points than a plain surface."""
         return self._cells.complexity if self._cells else 1.0
 
     def _along_shape(self, cells: Cells, count: int, rng: np.random.Generator) -> Array:

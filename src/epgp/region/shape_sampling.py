@@ -33,14 +33,14 @@ class Cells:
 
     @property
     def complexity(self) -> float:
-        """How many times the points of a square they need."""
+        """The factor by which they need more points than a square."""
         return max(float(self.weights.sum()) / _PLAIN, 1.0)
 
     def at(self, share: float) -> Array:
         return self.shape.at(self.pieces, self.low + share * (self.high - self.low))
 
     def where(self, holds: Callable[[Array], Array]) -> Cells:
-        """The cells with a point of which something holds."""
+        """The cells for which `holds` is true at the middle or near an end."""
         kept = np.any([holds(self.at(share)) for share in (SLIGHT, 0.5, 1 - SLIGHT)], axis=0)
         return Cells(self.shape, *(own[kept] for own in list(vars(self).values())[1:]))
 
@@ -66,7 +66,9 @@ class Cells:
 
 @lru_cache(maxsize=16)
 def cells_of(shape: Shape) -> Cells:
-    """The local scale is the radius of the largest disc that touches an edge from either side."""
+    """A shape cut into short cells, each weighted by its length over the local feature size. That
+    is the radius of the largest disc that touches the edge there, on whichever side it is
+    smaller."""
     lengths = np.abs(shape.ends[1] - shape.ends[0])
     counts = np.ceil(lengths / (_CELL * shape.size)).astype(int)
     pieces = np.repeat(np.arange(len(counts)), counts)

@@ -1,4 +1,4 @@
-"""Which side of a surface is the inside. A sign of 1 keeps its own, −1 flips it, 0 is open."""
+"""Which side of a surface is the inside. A sign of 1 keeps it, −1 flips it, and 0 is undecided."""
 
 from collections.abc import Sequence
 
@@ -62,9 +62,12 @@ def sides_of_cell(
     is_open: bool,
     has_domain: bool,
 ) -> list[int]:
-    """The `known` sides, and those that follow for curved walls: in open space their outside, and
-    otherwise the sides of the one cell that touches every wall, as the ring between two circles.
-    Where no domain says otherwise, a bounded cell goes before those that are not."""
+    """The `known` signs of the walls, completed where some wall is curved.
+
+    In open space the region is the outside of each closed wall. Otherwise it is the one cell that
+    touches every wall, such as the ring between two circles. If several do and no domain is stated,
+    a bounded one is preferred.
+    """
     signs, widths = list(known), usable_widths(box)
     if all(signs) or all(wall.plane is not None for wall in walls):
         return signs

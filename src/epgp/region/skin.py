@@ -32,7 +32,8 @@ def is_within(region: Region, positions: Array) -> Array:
 
 
 def inner_sides(region: Region, surface: Surface, points: Array) -> Array:
-    """At points of a surface: 1 where the region is on its inside alone, −1 on its outside."""
+    """At points of a surface: 1 where the region lies only on its inside, −1 where only on its
+    outside, and 0 where on both or on neither."""
     inner, outer = (is_within(region, own) for own in beside(surface, points, region.box))
     return np.asarray(inner * 1 - outer)
 
@@ -50,8 +51,8 @@ def _is_cut_off(face: Surface, fences: list[Surface], box: Array) -> bool:
 class Skin:
     """Points on the `faces`, at one instant, with the outward gradient of each one's level.
 
-    The first `walls` faces are the region's own, and the others those of its box. The first few
-    that are `stated` have conditions. Each edge of a shape is a face.
+    The first `walls` faces are the region's own, and the others are those of its box. The first
+    `stated` have conditions. Each edge of a shape is a face, and `face` has each point's index.
     """
 
     faces: tuple[Piece, ...]
@@ -121,7 +122,8 @@ class Hollow:
 
 
 def find_hollow(region: Region) -> Hollow | None:
-    """Look midway between points of each face, and of all."""
+    """A place that shows the region not to be convex, or None. It is sought at the midpoints of
+    random pairs of points on the region's edge."""
     if region.outline is None and all(
         f.plane is not None or f.involves_time for f in region.fences
     ):

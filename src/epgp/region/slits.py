@@ -30,7 +30,7 @@ class Slit:
 
     @property
     def step(self) -> Array:
-        """The step from the first end to the other, just along the line."""
+        """The step from the first end to the other, projected onto the slit's line."""
         assert (plane := self.faces[0].plane) is not None
         along = plane[0][::-1] * [1, -1]
         return np.asarray(along * (along @ (self.ends[1] - self.ends[0])))

@@ -17,7 +17,7 @@ _PEAKED = ("exp", "^", "tanh", "erf", "erfc")
 
 
 def switches(formulas: Sequence[Expression], low: float, high: float) -> Array:
-    """The times between these at which a part that has only symbol 0 jumps or has a kink."""
+    """The times from `low` to `high` at which a part in symbol 0 alone jumps or has a kink."""
     creases = {own for formula in formulas for own in formula.creases if own.symbols == {0}}
     grid, knots = np.linspace(low, high, _CREASE_POINTS), (own.knots for own in formulas)
     found = [np.zeros(0), *(own[(own >= low) & (own <= high)] for own in knots)]
@@ -38,13 +38,14 @@ def switches(formulas: Sequence[Expression], low: float, high: float) -> Array:
 
 
 def _may_peak(part: Expression) -> bool:
-    """A switch may, if it can turn on and off again between two points of a grid."""
+    """Whether a part may have a narrow peak. A switch with a nonlinear argument may, since it can
+    turn on and off again between two points of a grid."""
     is_bent = part.kind in ROUGH and any(own.derivative(0).symbols for own in part.creases)
     return (part.kind in _PEAKED or is_bent) and not part.inputs
 
 
 def flanks(formulas: Iterable[Expression], low: float, high: float) -> Array:
-    """Times that lie closely on each narrow peak of such a part."""
+    """Closely spaced times on each narrow peak of the parts in symbol 0 alone."""
     parts = {own for formula in formulas for own in formula.walk() if own.symbols == {0}}
     found = [np.zeros(0)]
     for part in filter(_may_peak, parts):

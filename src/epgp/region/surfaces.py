@@ -47,17 +47,17 @@ class Surface:
 
     @cached_property
     def shape(self) -> Shape | None:
-        """The shape from which its level is the distance, if there is one."""
+        """The shape whose signed distance is its level, if there is one."""
         whole = self.level.expression
         parts = [own for own in whole.arguments if own.symbols] if whole.kind == "*" else [whole]
         return None if parts[1:] else parts[0].shape
 
     def in_plane(self, positions: Array) -> Array:
-        """Positions as the complex numbers of its shape."""
+        """Positions as complex numbers x + iy, in the plane of its shape."""
         return np.asarray(positions[:, list(self.axes)] @ [1, 1j])
 
     def from_plane(self, z: Array, others: Array) -> Array:
-        """Positions for such numbers, with the time of `others` (d,) or (n, d)."""
+        """The inverse of `in_plane`, with the other variables from `others` (d,) or (n, d)."""
         positions = np.broadcast_to(others, (len(z), others.shape[-1])).copy()
         positions[:, list(self.axes)] = np.column_stack([z.real, z.imag])
         return positions
@@ -190,6 +190,7 @@ def project(surfaces: Sequence[Surface], starts: Array, widths: Array) -> Array:
 
 
 def found(points: Array) -> Array:
+    """The points that `project` reached: the rows without NaN."""
     return np.asarray(points[np.isfinite(points).all(axis=1)])
 
 
