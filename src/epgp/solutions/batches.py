@@ -20,9 +20,11 @@ from epgp.solutions.walls.levels import Gap
 
 @dataclass(frozen=True, eq=False)
 class OpenSolutions:
-    """The solutions of a `system` with open coefficients. At each node, `count` of them meet the
-    flat walls, whose conditions are the `faces`. The coefficients may move the levels between
-    those, if it `has_moving_levels`."""
+    """The solutions of a `system` whose coefficients are open, as in `System.opened`.
+
+    At each node, `count` of them meet the flat walls, whose conditions are the `faces`. If it
+    `has_moving_levels`, the levels between parallel walls depend on the coefficients.
+    """
 
     system: System
     faces: Sequence[Sequence[Boundary]] = ()

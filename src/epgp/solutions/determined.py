@@ -15,7 +15,7 @@ from epgp.solutions.space import Space
 
 @dataclass(frozen=True, eq=False)
 class DeterminedSpace(Space):
-    """The field is its `particular` part, plus any decaying `modes` of a start that is open."""
+    """The field is its `particular` part, plus decaying `modes` if the start is not stated."""
 
     modes: Block | None = None
 

@@ -68,8 +68,8 @@ def _attempts(source: SpreadSource) -> Iterator[Exponentials]:
 
 
 def _transformed(source: SpreadSource, axes: Array, steps: int) -> Exponentials | None:
-    """The source as a Fourier series, or None if the source has no values round the box, or needs
-    too many terms."""
+    """A solution as a Fourier series: the FFT of the windowed source, times the symbol's
+    pseudo-inverse. None if the source has no values round the box, or needs too many terms."""
     system, operator = source.system, source.operator
     # Unequal periods, and frequencies halfway between their harmonics, keep clear of resonances.
     halves = 1 + _MARGIN * np.sqrt(1 + 0.1 * np.arange(len(axes)))

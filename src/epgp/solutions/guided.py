@@ -104,7 +104,7 @@ class GuidedWaves(Waves):
 
     @property
     def _slabs(self) -> tuple[Wall | Slab, ...]:
-        """The normal of each slab."""
+        """A wall or a slab for each pair of parallel walls, which gives the direction across it."""
         return (*self._pair[:1], *self._walled.slabs)
 
     @property
@@ -113,7 +113,8 @@ class GuidedWaves(Waves):
 
     @cached_property
     def _stretch(self) -> Array:
-        """The scaled frequencies that are equally large in the equations' terms."""
+        """For each variable, the scaled frequency at which the equations' terms are alike in
+        size."""
         system = self.space.system
         matrix = numeric(system.pde, system.pde.matrix, system.values)
         return np.asarray(system.frame.scale / natural_scales(matrix, np.ones(system.dimension))[0])
@@ -138,7 +139,7 @@ class GuidedWaves(Waves):
         return Ray(self.space.system, self.axis, origin, direction, self._pair)
 
     def _levels(self) -> list[tuple[int, ...]]:
-        """For each slab the place of a level, with the lowest combinations first."""
+        """All combinations of one level for each slab, as indices, with the lowest first."""
         sizes = [
             np.abs(own.known) * np.linalg.norm(own.normal / self._stretch)
             for own in self._walled.slabs
@@ -276,7 +277,8 @@ class GuidedWaves(Waves):
         yield _joined(parts).take(np.concatenate(rows).argsort(kind="stable")), kinds
 
     def _samples(self) -> Iterator[tuple[Block, Array]]:
-        """Blocks of zeros have the right shape, and cost nothing."""
+        """A block with the shape of one frequency's modes. It is zero, which avoids solving
+        them."""
         kinds, size = self._kinds, self.space.system.dimension
         shape = len(kinds), 1, 1, self.space.system.unknowns, self._functions
         frequencies, exponents = np.zeros((len(kinds), 1, size), complex), np.zeros((1, size), int)
@@ -294,6 +296,7 @@ class GuidedWaves(Waves):
         return shifts
 
     def at(self, frequencies: Array) -> WaveBasis:
-        """The modes meet the walls as they are."""
+        """The basis at these frequencies. The modes already meet the walls, so it is projected onto
+        them only if there are forced waves."""
         basis = super().at(frequencies)
         return basis if self.is_forced else replace(basis, walls=())

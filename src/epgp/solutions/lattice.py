@@ -67,7 +67,8 @@ class Lattice:
         return np.asarray(points[:, self.axes] * self.steps)
 
     def levels(self, box: Array, accuracy: float, products: bool = False) -> Levels:
-        """The levels of the other axes that give its functions in a `box`, or their products."""
+        """The interpolation levels along the other axes, from which its functions, or else their
+        `products`, are found to an `accuracy` in a `box`."""
         degree = max(int(block.exponents.max(initial=0)) for block in self.blocks)
         return Levels.of(self.other_axes, self.frequencies, degree, box, accuracy, products)
 
@@ -159,8 +160,8 @@ class Branches:
         return replace(lattice, blocks=tuple(blocks))
 
     def travel(self, frequencies: Array) -> Array:
-        """(f,): how far waves of some free frequencies (n, f) move along the axes while they cross
-        the box along the others: their group velocity |∂z/∂k| times their lifetime."""
+        """How far waves of some free frequencies (n, f) move along each of the f axes while they
+        cross the box along the others: their group velocity |∂z/∂k| times their lifetime."""
         found = [np.zeros(len(self.axes))]
         for chart, (_, branch) in zip(self._charts, self.members, strict=True):
             z = _roots(chart, frequencies)[:, branch]
@@ -173,8 +174,10 @@ class Branches:
 
     @cached_property
     def tails(self) -> Array:
-        """(f,): the height of the box, where a rate of decay has a kink at k = 0 as |k| does. The
-        field at one height then depends on that at another by a power of the distance."""
+        """For each of the f axes: the height of the box, in that axis's scaled units, if a rate of
+        decay has a kink at k = 0 as |k| has, and otherwise about 0. With such a kink, the field at
+        one height depends on that at another through a kernel that falls only like a power of the
+        distance."""
         found, free = [], 1e-4 * np.eye(len(self.axes))
         for chart, (_, branch) in zip(self._charts, self.members, strict=True):
             z = np.nan_to_num(_roots(chart, free)[:, branch])

@@ -16,7 +16,8 @@ from epgp.solutions.space import Space
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LayeredSpace(Space):
-    """The charts are those of all `layers`. Isolated and polynomial solutions are the parts' alone.
+    """The charts are those of all `layers`. Isolated and polynomial solutions come only from the
+    `parts`.
 
     Nothing joins the layers here: the conditions on their interfaces are readings.
     """

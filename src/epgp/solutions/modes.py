@@ -16,7 +16,7 @@ from epgp.precision import NEGLIGIBLE, ROUNDOFF, SLIGHT
 from epgp.region.lattice import scaled_lattice
 from epgp.settings import USUAL_POINTS
 
-# Terms that cancel to this share of their size give way to contour integrals.
+# Contour integrals replace terms that cancel to this share of their size.
 _CANCELLATION = SLIGHT
 
 
@@ -26,7 +26,8 @@ def decays(block: Exponentials, window: Array) -> Array:
     return np.asarray(block.growth - np.maximum(rates * window[0], rates * window[1]).sum(axis=-1))
 
 
-def _raised(block: Exponentials, window: Array) -> Exponentials:
+def _peak_normalised(block: Exponentials, window: Array) -> Exponentials:
+    """The block with each term rescaled to peak at about 1 on the window."""
     factors = np.exp(np.minimum(decays(block, window), -MIN_EXPONENT))
     return replace(block, coefficients=block.coefficients * factors[..., None, None, None])
 
@@ -48,8 +49,8 @@ def _values(block: Exponentials, window: Array | None) -> Array:
 
 
 def orthonormal_mixing(block: Exponentials, window: Array | None = None) -> tuple[Array, Array]:
-    """Combinations of the features that are orthogonal over the box, or over a window of it, and
-    their falling sizes."""
+    """Combinations of the features that are orthogonal over the box or a window of it, and their
+    root mean squares in falling order. This is an SVD of the features' values."""
     _, sizes, directions = np.linalg.svd(_values(block, window), full_matrices=False)
     return directions.T, sizes
 
@@ -74,7 +75,7 @@ def _by_contours(
     return [
         _cluster(contour_solutions(equations, roots[own], radii[own]), counts[own].sum(), window)
         if len(own) > 1 or len(single[own[0]].exponents) > 1
-        else _raised(single[own[0]], window)
+        else _peak_normalised(single[own[0]], window)
         for own in clusters(roots, radii)
     ]
 
@@ -88,7 +89,7 @@ def orthonormal_modes(
     """
     dimension = equations.exponents.shape[1]
     window = np.outer([-1, 1], np.ones(dimension)) if window is None else window
-    joined = as_one_node([_raised(block, window) for block in blocks])
+    joined = as_one_node([_peak_normalised(block, window) for block in blocks])
     mixing, sizes = orthonormal_mixing(joined, window)
     # Conjugate roots give each real solution twice, so half of the features are independent.
     count, is_ode = joined.size // 2, dimension == 1 and equations.rows == equations.columns

@@ -46,14 +46,14 @@ class Band:
 
     @staticmethod
     def even(top: float, stretch: Array) -> Band:
-        """Even in ρ, which crowds the nodes towards low frequencies."""
+        """A band that is uniform in ρ, which crowds the nodes towards low frequencies."""
         edges = np.linspace(0, np.log1p(top), 17)
         shares = np.minimum(np.expm1(edges[1:]) / 2, 1) ** (len(stretch) - 1)
         return Band(edges, shares / shares.sum(), stretch)
 
     @staticmethod
     def searching(top: float, dimension: int) -> Band:
-        """A band between even in ρ and even in volume, so that no line is far from a node."""
+        """A band between uniform in ρ and uniform in volume, so that no line is far from a node."""
         even = Band.even(top, np.ones(dimension))
         volumes = np.diff(np.expm1(even.edges) ** dimension)
         shares = np.sqrt(even.shares * volumes)

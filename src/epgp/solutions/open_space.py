@@ -60,7 +60,8 @@ class OpenSpace(Space):
         return self.inner.images
 
     def _leaving(self, block: Exponentials) -> Exponentials:
-        """Along a line, a wave that leaves has the second copy a quarter turn behind the first."""
+        """The outgoing waves of a complex field on a line with one open end. In each, the imaginary
+        copy lags the real one by a quarter period."""
         axis, sign = self.ends[0]
         outward = sign * self.system.radiation * block.frequencies[:, 0, axis]
         block = block.take(

@@ -48,8 +48,8 @@ class Particular:
 
 
 def particular_solution(system: System) -> Particular:
-    """An exact solution for a sum of polynomials times exponentials, and of an ODE for any
-    source; else an approximate one."""
+    """A particular solution. It is exact if the source is a sum of polynomials times exponentials,
+    or the system is an ODE. Otherwise it is a Fourier series, with a residual."""
     if not system.pde.has_spread_source:
         return Particular((), True, 0.0)
     given = SpreadSource.of(system)

@@ -1,4 +1,4 @@
-"""The equations beside a source that is spread in space."""
+"""A source that is spread in space: its scaled values, and the residuals of solutions for it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from epgp.settings import MANY_POINTS
 
 @dataclass(frozen=True, eq=False)
 class SpreadSource:
-    """Each row is scaled to unit size. The `system` has one copy where that is enough for all."""
+    """The equations and their sources, with each row scaled to unit size. If both are real, the
+    `system` has one copy of the unknowns, and `on_copies` restores the field's `copies`."""
 
     system: System
     copies: int
@@ -43,7 +44,8 @@ class SpreadSource:
         return equations.with_coefficients(equations.coefficients / self.sizes[:, None])
 
     def rank(self, varying: Array) -> int:
-        """The rank of the symbol, at a typical frequency that is zero where `varying` is."""
+        """The rank of the symbol, at a generic frequency that is zero wherever `varying` is
+        zero."""
         z = np.random.default_rng(0).normal(size=(len(varying), 2)) @ [1, 1j] * varying
         rows = self.operator(z) / self.operator.row_sizes(z)[:, None]
         return int(np.linalg.matrix_rank(rows, tol=NUMERICAL_ZERO))
@@ -75,7 +77,7 @@ class SpreadSource:
         return np.abs(reached.reshape(wanted.shape) - wanted), np.abs(wanted)
 
     def residual(self, basis: Basis, points: Array) -> float:
-        """The largest, over the source's largest value."""
+        """The largest residual at the points, relative to the source's largest value there."""
         misfits, sizes = self._misfits(basis, points)
         return float(misfits.max() / (sizes.max() or 1.0))
 

@@ -91,8 +91,8 @@ class Space:
         return chart.nearest(z)
 
     def projected(self, chart: Chart, z: Array) -> Array:
-        """The points moved onto a chart by the shortest way. What the data fix best then moves
-        least, as the frequency in time of a long record does."""
+        """The points z projected orthogonally onto a chart, to first order. The frequency that the
+        data fix best then moves least, such as that in time of a long record."""
         start = self.nearest(chart, z)
         change = np.linalg.pinv(self._tangents(chart, start)) @ (z - start)[..., None]
         change.real *= np.reshape(z[:, chart.free].real.any(axis=1), (-1, 1, 1))
@@ -110,7 +110,8 @@ class Space:
         return np.asarray(chart.tangents(z) @ self.directions(chart))
 
     def speeds(self, chart: Chart, z: Array) -> Array:
-        """The speed of each point in each of its directions, relative to the point's own size."""
+        """How fast each point's frequencies change along each of its `directions`, relative to the
+        point's own size, and at least 1: (n, freedom)."""
         tangents = np.abs(self._tangents(chart, z))
         slack = 1 + np.abs(z) / (1 + np.abs(z[:, chart.free]).max(axis=1, keepdims=True))
         return np.asarray(np.maximum((tangents / slack[..., None]).max(axis=1), 1))

@@ -23,7 +23,7 @@ from epgp.solutions.space import Space
 # frequency, and those past it, which fade into the box. The last two solve no equation: they are
 # the response to a random source, anywhere or in proportion to the waves.
 STEADY, INNER, OUTER, FORCED, MODULATED = range(5)
-# In radians over half the box: how far past the reach these lie, and the least reach.
+# In radians over half the box: how far past the reach the outer waves lie, and the least reach.
 _BEYOND, _LEAST_REACH = (1.0, 3.0), 0.5
 # The most nodes of a random source, and of transients; and the wavenumbers that they reach.
 _FORCED_NODES, _FORCED_REACH, _TRANSIENT_NODES, _TRANSIENT_REACH = 24, 8.0, 200, 30.0
@@ -44,8 +44,8 @@ def _wavenumbers(size: int, reach: float, most: int) -> Array:
     return np.asarray((scaled_lattice(count, size)) * count ** (1 / size) / 1.6)
 
 
-def _falling(wavenumbers: Array) -> Array:
-    """The amplitudes of a field whose detail is weaker than its outline."""
+def _taper(wavenumbers: Array) -> Array:
+    """The amplitudes 1/(1 + |k|²/4), which make a field's detail weaker than its outline."""
     return np.asarray(1 / (1 + (np.abs(wavenumbers) ** 2).sum(axis=1) / 4))
 
 
@@ -67,7 +67,7 @@ def transients(space: Space, axis: int, size: float) -> tuple[Block, ...]:
         free = np.vstack([free, slow])
         z = np.concatenate(chart.points(1j * free[free[:, 0] > 0]))
         if len(z := z[z[:, axis].real < -1]):
-            blocks.append(_times(space.waves(chart, z), size * _falling(z[:, chart.free])))
+            blocks.append(_times(space.waves(chart, z), size * _taper(z[:, chart.free])))
     return tuple(blocks)
 
 
@@ -134,11 +134,14 @@ def _points(chart: Chart, axis: int, frequencies: Array, across: Array) -> Array
 
 @dataclass(frozen=True, eq=False)
 class Waves:
-    """A wave is a fixed share of its frequency's *reach* in each free variable of space, so that it
-    keeps its direction. The reach is the wavenumber of a solution that varies along one axis alone.
+    """The waves of a `space` at any frequencies on the `axis` of time.
+
+    A frequency's *reach* in a variable of space is the wavenumber of a solution that varies along
+    that variable alone. A wave's free wavenumbers are fixed shares of the reach, so it keeps its
+    direction from one frequency to the next.
 
     There are enough directions for the frequencies up to `top`. The `walls` are those of
-    `WaveBasis`. Where the law is only nearly true, there are forced waves too.
+    `WaveBasis`. If it `is_forced`, the equations hold only nearly, and there are forced waves too.
     """
 
     space: Space
@@ -165,13 +168,14 @@ class Waves:
         return 2 * int(np.clip(3 + 0.7 * reach, 4, 16))
 
     def with_space(self, space: Space, walls: tuple[Probe, ...]) -> Waves:
-        """As many waves, at other coefficients."""
+        """The same number of waves, in a space at other coefficients."""
         other = replace(self, space=space, walls=walls)
         vars(other)["_density"] = self._density
         return other
 
     def _nodes(self, chart: Chart) -> tuple[Array, Array]:
-        """(nodes, other free axes): shares of the reach, and what is added to those."""
+        """The nodes' free wavenumbers in space, as shares of the reach and as offsets beyond it.
+        Both are (nodes, other free axes)."""
         size = chart.dimension - 1
         if size < 2:
             inner = (np.arange(self._density)[:, None] * 2 + 1) / self._density - 1
@@ -222,12 +226,12 @@ class Waves:
         return np.insert(across, self.axis, 0, axis=1)
 
     def _forced(self, frequencies: Array, waves: list[Block]) -> Iterator[tuple[Block, int]]:
-        """Plane waves of any wavenumber, and the `waves` times slow ones. The second kind is what
-        a slightly wrong coefficient amounts to."""
+        """The forced waves: plane waves of any wavenumber, and the `waves` modulated by slow ones.
+        A slightly wrong coefficient acts like the second kind."""
         size, unknowns = self.space.system.dimension, self.space.system.unknowns
         across = _wavenumbers(size - 1, _FORCED_REACH, _FORCED_NODES)
         z = 1j * np.insert(np.tile(across, (len(frequencies), 1)), self.axis, 0, axis=1)
-        sizes = _falling(z)[:, None, None, None, None] * np.eye(unknowns, dtype=complex)
+        sizes = _taper(z)[:, None, None, None, None] * np.eye(unknowns, dtype=complex)
         z[:, self.axis] = 1j * np.repeat(frequencies, len(across))
         plane = Exponentials(z[:, None], sizes, np.zeros((1, size), dtype=int))
         yield from ((self.space.placed(part, plane), FORCED) for part in self.space.parts)
@@ -237,7 +241,7 @@ class Waves:
             # A stride through them gives each wave both slow and fast ones.
             shifts = self._modulations(across[5 * np.arange(nodes.shape[1]) % len(across)])
             shifts = np.tile(1j * shifts, (len(frequencies), 1))
-            block = _times(block.take(nodes.ravel()), _falling(shifts))
+            block = _times(block.take(nodes.ravel()), _taper(shifts))
             yield replace(block, frequencies=block.frequencies + shifts[:, None]), MODULATED
 
     def _free(self, frequencies: Array) -> Iterator[tuple[Block, Array]]:
@@ -250,7 +254,7 @@ class Waves:
 
     @property
     def _resting(self) -> tuple[Block, ...]:
-        """The steady solutions that stand beside the waves."""
+        """The steady solutions that join the waves at the frequency 0."""
         return self.steady
 
     def _samples(self) -> Iterator[tuple[Block, Array]]:
@@ -260,8 +264,8 @@ class Waves:
     def _blocks(
         self, frequencies: Array, free: list[tuple[Block, Array]]
     ) -> Iterator[tuple[Block, Array | int]]:
-        """The `free` waves and all others, with the kinds of their nodes. The steady solutions
-        vanish but at the frequency 0."""
+        """The `free` waves and all others, with the kinds of their nodes. The steady solutions are
+        zero at every frequency but 0."""
         yield from free
         if self.is_forced:
             yield from self._forced(frequencies, [block for block, _ in free])
@@ -283,7 +287,8 @@ class Waves:
 
     @property
     def are_periodic(self) -> bool:
-        """Whether there are any, and the walls give them no images at other frequencies."""
+        """Whether there are waves, and the walls give them no images at other frequencies in
+        time."""
         if not self.charts:
             return False
         blocks = [block for block, _ in self._free(np.array([self.top]))]

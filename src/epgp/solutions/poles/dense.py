@@ -1,4 +1,4 @@
-"""The singular solutions at given spots, for every course in time that a refinement allows."""
+"""The dense poles at given spots, with each of some courses in time."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _blocks(space: Space, family: Family, spots: Spots, courses: Courses) -> Ite
 
 
 def decays(space: Space, block: Poles) -> Array:
-    """Whether each function of a block's first node does, with its images."""
+    """Whether each function of a block's first node, with its images, decays at infinity."""
     size = space.system.dimension
     if block.rates.any():
         return np.ones(block.coefficients.shape[-1], dtype=bool)
@@ -98,7 +98,8 @@ def decays(space: Space, block: Poles) -> Array:
 
 
 def _balanced(space: Space, block: Poles, anchor: Array) -> Poles:
-    """A source whose field would grow like a logarithm gets an equal sink at the `anchor`."""
+    """The block with an equal and opposite pole at the `anchor` for each function that would not
+    decay, as a source in the plane grows like a logarithm."""
     if (is_fine := decays(space, block)).all():
         return block
     centres = np.broadcast_to(space.system.frame.normalised(anchor), block.centres.shape)
@@ -108,8 +109,8 @@ def _balanced(space: Space, block: Poles, anchor: Array) -> Poles:
 
 
 def dense_poles(space: Space, spots: Spots, courses: Courses, anchor: Array) -> Sequence[Poles]:
-    """Blocks of poles at some spots, with their features in that order. `anchor` is any pole's
-    place."""
+    """The blocks of poles at some spots, with their nodes in the spots' order. In open space, the
+    opposite poles that cancel any growth lie at the `anchor`, which may be any pole's place."""
     if space.images is None:
         return ()
     turned = (replace(f, radiation=f.radiation * spots.radiation) for f in families(space.system))

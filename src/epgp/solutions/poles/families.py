@@ -39,7 +39,7 @@ class Family:
 
     @property
     def time(self) -> int | None:
-        """The axis beside those of space, if there is just one."""
+        """The axis outside `axes`, if there is exactly one."""
         others = set(range(self.metric.shape[1])) - set(self.axes)
         return others.pop() if len(others) == 1 else None
 
@@ -93,7 +93,7 @@ class Family:
         return shifts, leads, np.where(is_wave, 1j * turns * np.abs(rates), rates)
 
     def poles(self, centres: Array, others: Array, depths: Array) -> Poles:
-        """The columns as they are, on one copy of the unknowns."""
+        """The poles B(∂)G at some centres, unnormalised and on one copy of the unknowns."""
         shifts, _, rates = self.shape(others)
         exponents, terms = self.columns.expanded(shifts, self.metric)
         return Poles(
@@ -162,8 +162,8 @@ def normalised(block: Poles) -> Poles:
 
 
 def _metric(quadric: PolynomialMatrix, axes: tuple[int, ...]) -> Array | None:
-    """The map that makes a quadric isotropic, with a longest row of length 1. None unless the
-    quadric is definite, and has one shape at all times."""
+    """The map that makes a quadric isotropic, with a longest row of length 1. None unless its
+    quadratic form in `axes` is definite, and the same up to a factor at all other frequencies."""
     size = quadric.exponents.shape[1]
     z = np.outer([0.7 + 0.2j, -1.3j], np.ones(size))
     forms = np.array([[quadric.gradient[a].gradient[b](z)[:, 0, 0] for a in axes] for b in axes])

@@ -37,7 +37,8 @@ _HOLLOW = 1.5
 _CORNER_SIZE, _ONSET_POWER, _LEAST_WEIGHT = 0.3, 0.75, 3e-3
 # Each refinement divides the poles' spacing by this ratio, in the plane and in space.
 _PLANE_RATIO, _SPACE_RATIO = 1.45, 1.25
-# In the plane, the points on each face of a rim, and the needs from which the finer are taken.
+# In the plane: the points on each face of a coarse, a medium and a fine rim, and the numbers of
+# needed points from which the medium and the fine one are used.
 _RIM_POINTS, _RIM_NEEDS = (240, 800, 2400), (300, 1000)
 # In space, the points of a rim in all.
 _SURFACE_POINTS = 6000
@@ -86,7 +87,9 @@ class Rim:
 
     @cached_property
     def nearest_hollows(self) -> Array:
-        """A wall mirrors the singularities in other hollows, so its poles must lie nearer."""
+        """For each point, the limit on a pole's depth that the hollows behind other faces set. A
+        wall mirrors the singularities in those hollows, and its poles must lie nearer than the
+        images."""
         distances = np.full(len(self.feet), np.inf)
         for face in np.unique(self.skin.face[self.room < _HOLLOW]):
             is_own = self.skin.face == face
@@ -115,8 +118,9 @@ class Rim:
 
 @dataclass(frozen=True, eq=False)
 class Surroundings:
-    """What lies round a region. `metric` (k, d) takes positions to isotropic coordinates, in which
-    the box has the half-width 1, and `wavenumber` is the size of κ in them."""
+    """The geometry in which a region's dense poles are placed. `metric` (k, d) takes positions to
+    isotropic coordinates, in which the box has the half-width 1, and `wavenumber` is |κ| in
+    them."""
 
     region: Region
     metric: Array
@@ -200,7 +204,9 @@ class Surroundings:
         return np.asarray(~np.any([is_within(self.region, own) for own in every], axis=0))
 
     def rays(self, rim: Rim) -> tuple[Array, Array, Array]:
-        """The skin's points with their normals and room, and fans of more round convex edges."""
+        """The rays along which poles may lie: the rim's normals, and fans of further directions
+        round convex edges. Returns each ray's point on the rim, its direction, and the room behind
+        it."""
         rng, size = np.random.default_rng(0), len(self.metric)
         middle, radius = rim.feet.mean(axis=0), np.ptp(rim.feet, axis=0).max()
         far = rng.standard_normal((150 * size**2, size))
@@ -303,7 +309,8 @@ class Surroundings:
         return self._with_cuts(found, corners)
 
     def _with_cuts(self, layout: Layout, corners: tuple[Corner, ...]) -> Layout:
-        """Cuts have no mirror images in walls that are built in."""
+        """The layout with the branch cuts of corners and slits in the plane. There are none if
+        walls are built in, since cuts have no mirror images."""
         if len(self.metric) != 2 or list(self.images(self.region.box)):
             return layout
         spots = np.vstack([self.region.box[:0], *(own.positions for own in layout.spots)])

@@ -19,8 +19,8 @@ from epgp.solutions.poles.families import Family, families, obstacle
 
 
 def by_place(sources: Sequence[PointSource]) -> list[list[PointSource]]:
-    """The sources by their place. Those at one place are solved together, since their divergence
-    may cancel only so."""
+    """The sources grouped by their place. A group is solved as a whole, since only its sum may be
+    compatible with the equations, as a current without divergence is."""
     groups: dict[object, list[PointSource]] = {}
     for source in sources:
         groups.setdefault((source.axes, source.place), []).append(source)
@@ -34,7 +34,8 @@ def place_of(source: PointSource, values: Array) -> Array:
 
 
 def _as_columns(polynomial: tuple[Array, Array], shifts: Array, exponents: Array) -> Array:
-    """(n, monomials·rows, shifts·columns): the matrix that multiplies it by a polynomial."""
+    """The matrix (n, monomials·rows, shifts·columns) that multiplies a `polynomial` matrix by a
+    vector of polynomials, whose monomials are the `shifts`."""
     own, terms = polynomial
     places = ((shifts[:, None] + own)[:, :, None] == exponents).all(axis=-1)
     matrix = np.einsum("sme,nmrc->nersc", places, terms)
@@ -68,7 +69,7 @@ class Site:
         return float(np.prod(scales ** (1.0 + np.array(source.orders))))
 
     def _terms(self, source: PointSource) -> Iterator[tuple[tuple[complex, ...], complex]]:
-        """The frequencies of its strength, with their sizes."""
+        """The frequencies of a source's strength, with their scaled amplitudes."""
         frame = self.system.frame
         found = source.strength.exponential_terms(frame.centre, frame.scale, self.system.values)
         if found is None or not self.is_tonal:
@@ -78,9 +79,12 @@ class Site:
         return ((z, sum(own.values()) / self._unit(source)) for z, own in found.items())
 
     def _multipliers(self, others: Array, sizes: Array) -> list[tuple[Array, Array]]:
-        """For each family, polynomials c with Σ sources·c = the point sources (n, sources).
+        """For each family, the polynomials c such that Σ family.sources·c equals the point sources,
+        whose amplitudes are the `sizes` (n, sources). The degree rises until least squares is
+        exact.
 
-        The equations' own columns join in: their part of the field lies at the pole alone.
+        The columns of the equations are further terms of the sum. Their part of the field is
+        supported at the pole alone, and is dropped.
         """
         system, units = self.system, np.eye(self.system.dimension)[list(self.axes)]
         equations = system.frame.operator(numeric(system.pde, system.pde.matrix, system.values))
@@ -160,7 +164,8 @@ class Site:
         )
 
     def steady(self, rates: Array) -> Iterator[Poles]:
-        """For strengths that are constant, a node for each rate in time."""
+        """The fields in the Laplace domain, with a node for each of the `rates` in time. The
+        strengths must be constants."""
         if any(source.strength.axes for source in self.sources):
             raise self.refusal("its factor varies in space")
         box, values = self.system.frame.box, self.system.values

@@ -43,7 +43,7 @@ def with_images(block: Poles, images: Sequence[Reflection]) -> Poles:
 
 
 def _samples(family: Family) -> list[Poles]:
-    """Poles at no special place or frequency."""
+    """Test poles at a generic place and frequency."""
     size = family.metric.shape[1]
     others = np.full((1, size), 0.3 + 0.9j) * ~family.metric.any(axis=0)
     block = family.poles(np.linspace(0.21, 0.37, size)[None], others, np.ones(1))
@@ -62,7 +62,8 @@ def _probes(system: System, wall: Wall) -> list[Probe]:
 
 
 def _reflection(system: System, wall: Wall, samples: Sequence[Poles]) -> Reflection | None:
-    """The mixing is found by least squares: a pole and its image must meet the wall together."""
+    """The reflection in a wall; None if there is none. Its mixing of the unknowns is found by least
+    squares, such that a pole plus its image meets the wall."""
     metric, size = samples[0].metric, system.unknowns
     across = np.linalg.pinv(metric.T @ metric) @ wall.normal
     across *= 2 / (across @ wall.normal)
@@ -81,7 +82,8 @@ def _reflection(system: System, wall: Wall, samples: Sequence[Poles]) -> Reflect
 
 
 def find_images(system: System, walls: Sequence[Wall]) -> tuple[Reflection, ...] | None:
-    """The group that the walls' reflections generate, less its identity, if it meets them."""
+    """The group that the walls' reflections generate, less its identity. None if it is too large,
+    if the images miss a wall, or if one of them lies inside the region."""
     samples = [block for family in families(system) for block in _samples(family)]
     if not samples:
         return None

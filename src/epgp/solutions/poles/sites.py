@@ -26,7 +26,7 @@ from epgp.settings import USUAL_POINTS
 from epgp.solutions.poles.layout import DEEPEST, LEFT_TO_CORNER, Rim, Surroundings
 from epgp.solutions.poles.thinning import thinned
 
-# The candidate points: in all, and on each wall at least and, in the plane and in space, at most.
+# The candidate points: in all, the fewest on a wall, and the most on one in the plane and in space.
 _POINTS, _FEWEST_POINTS, _MOST_POINTS = 12000, 500, (2400, 6000)
 # Towards a corner, each candidate point is nearer by this ratio: at first, and from a distance on.
 _FINE, _COARSE, _FINE_DOWN_TO = 1.025, 1.2, 1e-5
@@ -39,8 +39,8 @@ _HOLE_ORDERS, _OUTER_ORDER = (14, 8), 4
 _SAMPLES, _CLEAR = 8, 0.2
 # The share of its reach within which a face touches a corner, and the least weight of a row there.
 _ON_EDGE, SMALLEST_WEIGHT = 1e-3, 1e-2
-# Of a corner's poles: their taper, and their reach in the lengths over which its effect falls to
-# the error. Then the share of its room in which a residual is put down to it.
+# For a corner: the taper of its poles; their reach, in lengths over which the corner's effect
+# decays to the wanted error; and the share of its reach within which residuals are blamed on it.
 _TAPER, _REACH, _ZONE = 3.0, 1.5, 0.08
 
 
@@ -60,7 +60,7 @@ class Group:
     across: Array | None = None
 
     def functions(self, dimension: int) -> int:
-        """How many it has, for each column of a family."""
+        """The number of its functions, for each column of a family."""
         each = 2 * self.order + 1 if dimension == 2 else (self.order + 1) ** 2
         return len(self.depths) * (each + (self.across is not None and self.kind != "plane"))
 
@@ -120,8 +120,8 @@ def _corner_points(
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """The faces round a region, and then its corners. No pole lies deeper than the nearest of the
-    point `sources` (n, d), whose mirror image is a singularity."""
+    """The sites of a region: its faces, and then its corners. No pole lies deeper than the nearest
+    of the point `sources` (n, d), whose mirror image is a singularity."""
 
     around: Surroundings
     sources: Array | None = None
@@ -206,6 +206,7 @@ class Sites:
 
     @cached_property
     def _deepest(self) -> Array:
+        """The largest depth that a pole may have behind each candidate."""
         rim = self.rim
         limits = DEEPEST * rim.room, rim.nearest_hollows, DEEPEST * self._to_sources, self._scales
         return np.asarray(np.min(limits, axis=0))
@@ -246,7 +247,7 @@ class Sites:
         return self.around.rays(self.rim)
 
     def _reaches(self, levels: Array, rate: complex) -> Array:
-        """How far each corner's poles extend: no farther than its effect is felt."""
+        """How far each corner's poles extend: no farther than exp(−κr) matters at its level."""
         felt = _REACH * _nats(levels[self.faces :]) / max(rate.real, TINY)
         return np.asarray(np.minimum([corner.reach for corner in self.around.corners], felt))
 
@@ -339,7 +340,8 @@ class Sites:
 
     @cached_property
     def _widest(self) -> Array:
-        """The spacing of rows that shows a face's own values, and the poles of its neighbours."""
+        """The widest spacing of rows at each candidate that still resolves the face's own values,
+        and the fields of nearby hollows and sources."""
         rim, size = self.rim, len(self.around.metric) - 1
         totals = np.bincount(rim.skin.face, (self.gaps / self._scales) ** size)[rim.skin.face]
         even = self._scales * (totals / _LEAST_ROWS[self._in_space]) ** (1 / size)
@@ -386,12 +388,13 @@ class Sites:
 
     @property
     def is_layered(self) -> Array:
-        """For each site, whether it is a face that has a layer from the first."""
+        """For each site, whether it is a face without exact solutions, and so has a layer of poles
+        from level 0 on."""
         return np.asarray((self.first_levels == 0) & (np.arange(self.count) < self.faces))
 
     @property
     def samples(self) -> Array:
-        """A few candidates, which keep away from the corners."""
+        """A few candidate points that lie away from the corners."""
         distances = self._to_corners.min(axis=1, initial=np.inf)
         own = self.rim.skin.points[distances >= min(_CLEAR, distances.max() / 2)]
         return np.asarray(at_most(own, _SAMPLES))

@@ -1,4 +1,4 @@
-"""Courses in time that are switched on, for dense poles: the inverse Laplace transform of
+"""Dense poles that are switched on in time: the inverse Laplace transform of their response to
 exp(rate·τ).
 
 The contour is s = μ·(1 + sin(iu − π/4)), with the trapezoidal rule in u (Weideman and Trefethen,

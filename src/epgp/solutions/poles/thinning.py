@@ -7,7 +7,8 @@ from epgp.arrays import Array
 
 
 def thinned(points: Array, spacings: Array) -> Array:
-    """Indices of points that keep about their `spacings` apart, the finest first."""
+    """The indices of a subset of points that lie about their `spacings` apart. They are chosen
+    greedily, from the smallest spacing up."""
     tree, is_free, kept = KDTree(points), np.ones(len(points), dtype=bool), []
     for index in np.lexsort((points[:, 0], np.round(np.log(spacings)))):
         if is_free[index]:

@@ -16,7 +16,8 @@ from epgp.precision import NEGLIGIBLE
 from epgp.solutions.responses.courses import NoResponse, signal_of
 from epgp.solutions.responses.odes import GROWING, by_course
 
-# Over the size of a root: the distance at which its residue is read, and that which is infinite.
+# Relative to a root's size: the offset at which its residue is read, and the rate that stands for
+# infinity.
 _NEAR, _FAR = 1e-4, 1e7
 
 
@@ -46,7 +47,8 @@ class OpenResponses:
 
     @property
     def pieces(self) -> int:
-        """The work for each root."""
+        """The number of pieces and times that each root's filters cover, as a measure of the
+        work."""
         return sum(len(own.widths) + len(self._times[0]) for own in self._signals)
 
     def _read(self, rates: Array, values: Array, factors: Array) -> list[Array]:
@@ -58,7 +60,8 @@ class OpenResponses:
         return [(probe.operator(rates[..., None]) @ solved)[..., 0] for probe in self.probes]
 
     def _filtered(self, signal: Signal, roots: Array) -> Array:
-        """(batch, roots, times). Of two conjugate roots, one stands for both."""
+        """The signal convolved with exp(root·t): (batch, roots, times). Of two conjugate roots, one
+        counts twice and the other is zero."""
         times = self._times[0]
         found = np.zeros((*roots.shape, len(times)), dtype=complex)
         heights = np.where(np.abs(roots.imag) < NEGLIGIBLE * np.abs(roots), 0, np.sign(roots.imag))
@@ -71,7 +74,8 @@ class OpenResponses:
         return found
 
     def __call__(self, roots: Array, values: Array) -> Array:
-        """(batch, readings), for rows of coefficients and the roots (batch, count) of each."""
+        """The responses (batch, readings), for rows of coefficients and their roots (batch,
+        count)."""
         (times, places), count = self._times, roots.shape[1]
         arms, ends = (
             _NEAR * (np.abs(roots.real) + 1),

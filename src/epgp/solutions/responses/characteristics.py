@@ -28,7 +28,8 @@ from epgp.solutions.responses.courses import NoResponse, signal_between, signal_
 from epgp.solutions.responses.loads import LEAD_IN, Evolution, Load, Solution
 from epgp.solutions.responses.segments import Row, Segment, located, rows_of, segments_of
 
-# On an open line, a start is followed up to this scaled place, and if it varies this scaled time.
+# On an open line: the scaled place that stands in for an open end, and the scaled time up to which
+# a start that is not uniform is followed.
 _OPEN_PLACE, _OPEN_TIME = 3.0, 3.0
 # A scaled time before any other; and the e-folds by which a wave may decay across a layer, and the
 # field may grow.
@@ -67,7 +68,8 @@ class _Wave:
         return -1 if self.slowness < 0 else 1
 
     def read(self, operator: PolynomialMatrix, axis: int) -> Array:
-        """(order, rows): an operator on it at its anchor, as one on g."""
+        """An operator's action on the wave at its anchor, as a polynomial in the derivative of g:
+        (order, rows)."""
         sizes = _term_sizes(operator, axis, self.decay, self.slowness)
         found = convolved(on_wave(operator, axis, self.decay, self.slowness), self.multiplier)
         return cleaned(found, convolved(sizes, np.abs(self.multiplier)))[..., 0]
@@ -79,8 +81,8 @@ class _Wave:
 
 
 def _multipliers(equations: PolynomialMatrix, axis: int, decay: float, slowness: float) -> Array:
-    """(count, order, unknowns, 1): the polynomials B of least degree in the kernel of the equations
-    on such a wave. There are none if it disperses."""
+    """The polynomials B of least degree for which B(∂_t)·exp(decay·x)·g(t − slowness·x) solves the
+    equations: (count, order, unknowns, 1). It raises `NoResponse` if there are none."""
     matrix = on_wave(equations, axis, decay, slowness)
     sizes = _term_sizes(equations, axis, decay, slowness).max(axis=0)
     rows = sizes.max(axis=1, keepdims=True)
@@ -97,7 +99,7 @@ def _multipliers(equations: PolynomialMatrix, axis: int, decay: float, slowness:
 
 
 def _waves(segment: Segment, count: int) -> list[_Wave]:
-    """All of a segment, which must be as many as the start has values."""
+    """The waves of a segment. There must be `count` of them: one for each initial value."""
     equations, found = segment.system.equations, list[_Wave]()
     is_square = equations.rows == equations.columns
     roots = segment.roots(1 - segment.axis, np.array([1j]))[0] if is_square else np.zeros(0)
@@ -114,9 +116,12 @@ def _waves(segment: Segment, count: int) -> list[_Wave]:
 
 
 def _jumps(segment: Segment) -> tuple[PolynomialMatrix, Array]:
-    """With A = Σ A_m(∂_t)·∂_xᵐ, a jump u gives the k-th derivative of δ the factor
-    Σ A_m·∂_x^(m − k − 1) u, over all m > k. These are the rows that do not vanish, and which they
-    are among those of each k in turn."""
+    """The operator of the jump conditions, and a mask of its rows.
+
+    With A = Σ A_m(∂_t)·∂_xᵐ, a jump in u gives the k-th derivative of δ the factor Σ
+    A_m·∂_x^(m − k − 1) u, summed over m > k. These rows are stacked for each k in turn, and the
+    mask marks those that do not vanish and so are kept.
+    """
     equations, step = segment.system.equations, np.eye(2, dtype=int)[segment.axis]
     orders, parts = equations.exponents[:, segment.axis], []
     for k in range(1, orders.max() + 1):
@@ -139,7 +144,7 @@ def _stacked(columns: Sequence[Array]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Circuit:
-    """A network while it is built. Its junctions take over at the time `begin`."""
+    """A network under construction. Its junctions act from the time `begin` on."""
 
     begin: float
     signals: list[Signal] = field(default_factory=list)
@@ -153,7 +158,8 @@ class _Circuit:
     def join(
         self, outputs: Sequence[_Column], inputs: Sequence[_Column], past: Sequence[int] = ()
     ) -> None:
-        """The sum of all columns vanishes. Signals with a `past` give the junction its state."""
+        """Add the junction at which the sum of all columns vanishes. Its initial state comes from
+        the signals whose numbers are in `past`."""
         factors, numbers, delays = zip(*outputs, *inputs, strict=True)
         rows, count = _stacked(factors), len(outputs)
         jets = np.zeros((len(rows), len(numbers)))
@@ -254,7 +260,7 @@ class _Line:
     def _of_spread(
         self, segment: Segment, sources: Mapping[Load, Mapping[int, Formula]]
     ) -> list[_Wave]:
-        """The even field of sources that are the same all along a segment."""
+        """The uniform field of sources that are uniform along a segment."""
         equations, inputs = segment.system.equations, []
         for load, shapes in sources.items():
             if any(own.axes for own in shapes.values()) or len(segment.infinite_sides):
@@ -335,8 +341,8 @@ class _Line:
 
 
 def _course(evolution: Evolution, system: System, load: Load) -> Signal:
-    """A load's course. Without a start it rises gently to its first value, as a prior could not
-    undo a front."""
+    """A load's course as a signal. Without a stated start, it rises smoothly from zero to its first
+    value before the box, since the prior's smooth solutions could not cancel a front."""
     signal = signal_of(load.course, system.frame, evolution.time, system.values, False)
     if evolution.start:
         return signal
@@ -345,14 +351,15 @@ def _course(evolution: Evolution, system: System, load: Load) -> Signal:
 
 
 def _blur(course: Signal) -> float:
-    """The share of its integral that rounding the times of its jumps can change."""
+    """The relative error of a course's integral from the rounding of the times of its jumps."""
     own = course.until(1.0)
     integral = np.abs(own.coefficients).max(axis=1) @ own.widths
     return float(np.spacing(1.0) * np.abs(own.jumps(0)).sum() / (integral or 1.0))
 
 
 def _starts_roughly(network: Network, waves: Sequence[_Wave]) -> bool:
-    """Whether the start is sharp, or one of four derivatives jumps where the walls take over."""
+    """Whether the start has sharp detail, or is incompatible with the walls: a signal or one of its
+    first four derivatives jumps at the initial time."""
     pasts = [network.signals[own.number] for own in waves]
     size = max((np.abs(own.coefficients).max() for own in pasts), default=0)
     for wave, past in zip(waves, pasts, strict=True):
@@ -368,6 +375,7 @@ def _starts_roughly(network: Network, waves: Sequence[_Wave]) -> bool:
 
 
 def by_characteristics(evolution: Evolution, system: System) -> Solution:
+    """The response of a hyperbolic system on a line, as travelling signals."""
     if periods := evolution.region.periods:
         evolution = replace(evolution, region=replace(evolution.region, periods=()))
     segments, start = segments_of(evolution, system), evolution.start or {}

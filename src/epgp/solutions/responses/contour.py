@@ -31,8 +31,8 @@ class Contour:
     """A hyperbola for the inverse Laplace transform, for scaled times from the `instant` up to the
     `span`, with an error of exp(−depth).
 
-    The transfer function must be bounded up to twice the `angle` past the imaginary axis, once that
-    is moved by the `shift`. The lower half of the contour is the conjugate of the upper.
+    The transfer function must be bounded in the sector |arg(s − shift)| < π/2 + 2·angle. Only the
+    upper half of the contour is kept, since the lower is its conjugate.
     """
 
     span: float
@@ -76,8 +76,8 @@ class Contour:
         return replace(self, instant=float(self.depth / fastest / np.sin(self.angle)))
 
     def moments(self, transfers: Array) -> Array:
-        """As the `defects`, for H times a rational function that falls like 1/s³. Fast rates that
-        are missing then add nothing."""
+        """Like `defects`, but for H times a rational function that falls like 1/s³, so that the
+        test also holds for a contour whose fast nodes are cut off."""
         nodes, probe = self.rates[:-1] - self.shift, self.rates[-1] - self.shift
         fall = np.prod([(1 + k) * probe / (nodes + k * probe) for k in (0, 1, 3)], axis=0)
         sums = transfers[..., :-2] @ (self.weights[:-1] * fall / (probe - nodes))
@@ -92,10 +92,11 @@ class Contour:
         )
 
     def defects(self, transfers: Array) -> Array:
-        """How far transfer functions (..., steady rates) miss Cauchy's formula at the probe.
+        """The residuals of Cauchy's integral formula at the probe, for transfer functions (...,
+        steady rates).
 
-        That is the error of their response to a step: of the rule, and of any pole that lies on the
-        wrong side of the contour.
+        That is the error of their response to a step: from the quadrature rule, and from any pole
+        that lies on the wrong side of the contour.
         """
         excess = transfers[..., :-1] - transfers[..., -1:].real
         sums = excess[..., :-1] @ (self.weights[:-1] / (self.rates[-1] - self.rates[:-1]))

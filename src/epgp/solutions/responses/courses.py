@@ -34,10 +34,10 @@ _DEGREE, _POINTS, _TOLERANCE = 9, 12, 3e-14
 _LOST = SLIGHT  # the share of its integral that may lie in pieces too short to halve
 # Limits on the products of a shape and a course in one formula, and on the pieces of a course.
 _MOST_TERMS, _MOST_PIECES = 200, 400_000
-# In widths of the box: how far past it a course is followed, if it is constant between its steps
-# and if not.
+# In widths of the box: how far past its end a course is followed, if it is piecewise constant and
+# if it is not.
 _FAR, _NEAR = 100.0, 1.0
-# Likewise before it. The modes of an ODE must undo whatever happens there.
+# How far before the box it is followed. This is short, as an ODE's modes must cancel its effect.
 _EARLY = 0.25
 
 
@@ -63,7 +63,11 @@ def _multiplied(parts: list[Separated]) -> Separated:
 
 
 def separated(node: Expression, time: int, dimension: int) -> Separated:
-    """A formula of so many variables, and of coefficients. Those stay in the shapes if they can."""
+    """A formula as a sum of courses in time, each times a shape in space.
+
+    Its first `dimension` symbols are the variables. The others are learned coefficients, which go
+    into the shapes where they can.
+    """
     if time not in node.symbols:
         return _added([{ONE: node}])
     is_course = node.symbols.isdisjoint(set(range(dimension)) - {time})
@@ -138,7 +142,7 @@ def _approximated(course: Expression, edges: Array, box: Array) -> tuple[Array, 
 
 
 def _pieces(course: Expression, low: float, high: float, box: Array) -> tuple[Array, Array]:
-    """Edges in the user's units, and the coefficients of the pieces."""
+    """A course as a piecewise polynomial: its edges in the user's units, and its coefficients."""
     for own in course.inputs:
         low, high = max(low, own.span[0]), min(high, own.span[1])
     if not high > low:
@@ -170,7 +174,7 @@ def _signal(course: Expression, centre: float, scale: float, starts_early: bool)
     return Signal((edges - centre) / scale, terms, course)
 
 
-def _alone(formula: Expression, frame: Frame, axis: int, values: Array) -> Expression:
+def _univariate(formula: Expression, frame: Frame, axis: int, values: Array) -> Expression:
     """A formula in one variable, as one in symbol 0 at these values of the coefficients."""
     known = {len(frame.scale) + place: number(own) for place, own in enumerate(values)}
     return formula.substituted(known).substituted({axis: symbol(0)} if axis else {})
@@ -188,15 +192,15 @@ def _between(shape: Expression, centre: float, scale: float, low: float, high: f
 def signal_between(
     shape: Expression, frame: Frame, axis: int, values: Array, ends: Array
 ) -> Signal:
-    """A formula in any one variable, between two scaled places."""
-    alone = _alone(shape, frame, axis, values)
+    """A formula in the variable `axis` as a signal, between two scaled `ends`."""
+    alone = _univariate(shape, frame, axis, values)
     return _between(alone, float(frame.centre[axis]), float(frame.scale[axis]), *map(float, ends))
 
 
 def signal_of(
     course: Expression, frame: Frame, time: int, values: Array, starts_early: bool
 ) -> Signal:
-    """A course at these values of the coefficients, over the box and as far past it as is cheap.
+    """A course as a signal at these values of the coefficients, over the box and some way past it.
     Unless it `starts_early`, it starts where the box does."""
-    alone = _alone(course, frame, time, values)
+    alone = _univariate(course, frame, time, values)
     return _signal(alone, float(frame.centre[time]), float(frame.scale[time]), starts_early)

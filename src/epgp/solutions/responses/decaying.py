@@ -19,7 +19,7 @@ from epgp.solutions.responses.loads import Load
 from epgp.solutions.responses.meshes import Mesh
 from epgp.solutions.responses.steady import SteadyLayer, SteadyProblems
 
-# The modes of an open start, in full and for a scan.
+# The number of modes, in full and for a sketch.
 _MODES, _SKETCHED_MODES = 32, 10
 # The radians of the highest mode in a piece, for each of its points.
 _RADIANS = 0.55
@@ -28,14 +28,14 @@ _FAST = 1e16
 
 
 def _phases(layer: SteadyLayer, mesh: Mesh) -> Array:
-    """The radians that a mode of the rate −1 has in each piece."""
+    """The phase, in radians, through which a mode of the rate −1 turns in each piece (WKB)."""
     roots = layer.medium.roots(np.array([_FAST]), mesh.ends.mean(axis=1))
     return np.asarray(np.abs(roots[0, :, 0]) / _FAST**0.5 * mesh.widths)
 
 
 def decaying_modes(problems: SteadyProblems, shift: float) -> tuple[Elements, float]:
-    """The slowest modes, each with a mean square of 1, and the largest of their last terms. The
-    `shift` is about the fastest rate of growth."""
+    """The slowest modes, each with a mean square of 1; and their error, as the largest last
+    Legendre coefficient. The `shift` is about the fastest rate of growth."""
     layer, *others = problems.layers
     if others or layer.medium.orders.tolist() != [2] or len(layer.medium.segment.infinite_sides):
         raise NoResponse("Modes need one field of the second order, in one bounded layer.")

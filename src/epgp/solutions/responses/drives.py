@@ -28,8 +28,9 @@ def response_in(block: Block) -> Response | None:
 
 @dataclass(frozen=True, eq=False)
 class Drive:
-    """One way in which an input acts: a derivative of it, of that `order`, changes the course of
-    some `blocks` by the factor `gain`. That is a formula in time alone."""
+    """One way in which the input `name` drives the field. The `gain` is the derivative of the
+    course of some `blocks` with respect to the input's derivative of that `order`. It is a formula
+    in time alone."""
 
     name: str
     order: int

@@ -28,8 +28,8 @@ from epgp.solutions.responses.varying import Varying
 _FULL, _SKETCH = (20, 1e-11, 1e-6), (12, 1e-4, 0.1)
 # A body has no steady state if its slowest mode has less than this share of the next one's rate.
 _UNSTEADY = 1e-4
-# What the modes leave out of a rough start, as a share of it; and the scaled time by which that
-# must have decayed, or else count as an error.
+# The share of a rough start that the modes leave out, and the scaled time after which what is left
+# of it counts as an error.
 _LEFT_OUT, _SOON = 0.03, 0.05
 
 
@@ -78,7 +78,8 @@ def _steady(problems: SteadyProblems) -> tuple[list[Elements], float]:
 
 
 def _responses(problems: SteadyProblems, contour: Contour, mixing: Array) -> Solution:
-    """Column j of the `mixing` has the loads' shapes that the course of load j multiplies."""
+    """The responses to all loads. The course of load j multiplies the combination of the loads'
+    shapes in column j of `mixing`."""
     evolution, system = problems.evolution, problems.system
     (steady, error), basis, starts = _steady(problems), list[Block](), []
     for layer, block in zip(problems.layers, steady, strict=True):
@@ -96,8 +97,9 @@ def _responses(problems: SteadyProblems, contour: Contour, mixing: Array) -> Sol
 
 
 def _with_modes(problems: SteadyProblems, contour: Contour) -> Solution:
-    """The solution without a start. The known part begins in the steady state of the loads' first
-    values, if there is one, so that it has no layers at the walls for the modes to undo."""
+    """The solution with decaying modes in place of a stated start. The known part begins in the
+    steady state of the loads' first values, if there is one, so that the modes need not cancel
+    boundary layers at the walls."""
     modes, error = decaying_modes(problems, contour.shift)
     evolution, rates = problems.evolution, modes.frequencies[:, 0, problems.evolution.time].real
     mixing, basis = np.eye(len(problems.loads)), list[Block]()
@@ -115,6 +117,7 @@ def _with_modes(problems: SteadyProblems, contour: Contour) -> Solution:
 
 
 def by_elements(evolution: Evolution, system: System) -> Solution:
+    """The response of diffusion on a line, whose coefficients and shapes may vary in space."""
     media = list(map(Varying.of, segments_of(evolution, system, may_vary=True)))
     if any(load.points for load in evolution.loads):
         raise NoResponse("The problem has a point source.")

@@ -48,7 +48,8 @@ class _Steady:
 
     @cached_property
     def is_lower(self) -> Array:
-        """For each wave: whether it falls towards larger x, at least for fast rates."""
+        """For each wave, whether it decays towards larger x at fast rates. It is then anchored at
+        the segment's lower end."""
         return np.asarray(self.waves[0][-1, :, self.segment.axis].real < 0)
 
     def _decays(self, anchors: Array, kept: Array, sizes: Array, is_cut: bool) -> Decays:
@@ -169,6 +170,7 @@ class _Line:
 
 
 def on_line(evolution: Evolution, system: System) -> Solution:
+    """The response of diffusion on a line, with constant coefficients in each layer."""
     segments = segments_of(evolution, system)
     contour = contour_for(segments, evolution.span(system))
     line = _Line(

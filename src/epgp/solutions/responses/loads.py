@@ -31,7 +31,7 @@ from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
 # Without a stated start, a response begins at this scaled time, so that it is smooth in the box.
 LEAD_IN = -2.5
-_FAR = 1e15  # a scaled place
+_FAR = 1e15  # the scaled place that stands for infinity
 
 KeptFilters = dict[tuple[Signal, Contour], Filters]
 
@@ -64,8 +64,8 @@ class Load:
 class Evolution:
     """A problem whose region and conditions stay the same in time, apart from their values.
 
-    `NoResponse` is raised where it turns out to be of another kind. For a `sketch`, three or four
-    digits will do.
+    `NoResponse` is raised where it turns out to be of another kind. If it `is_sketch`, three or
+    four digits will do.
     """
 
     pde: PDE
@@ -96,7 +96,8 @@ class Evolution:
         return found
 
     def _is_linear(self, constraint: Constraint) -> bool:
-        """On a line a wall is one place, so its factors may vary in space, as in r·k·T_r."""
+        """Whether a constraint is linear, with factors that are constant on its wall. On a line a
+        wall is one point, so they may depend on the place, as in r·k·T_r."""
         if (residual := constraint.residual) is None:
             return True
         slopes = (residual.derivative(-1 - place) for place in readings_in(residual))
@@ -114,8 +115,9 @@ class Evolution:
 
     @cached_property
     def start(self) -> dict[tuple[int, int], Formula] | None:
-        """The value of each unknown and of its lower derivatives in time, by both, as a shape in
-        space. None if there is no initial condition. It lies where the box begins."""
+        """The initial values as shapes in space, keyed by the unknown and the order of its
+        derivative in time. They must hold where the box begins. None if there is no initial
+        condition."""
         found: dict[tuple[int, int], Formula] = {}
         rate, (low, high) = self.pde.frequencies[self.time], self.region.box[:, self.time]
         for boundary in (own for own in self.region.boundaries if own.shape.involves_time):
@@ -141,7 +143,7 @@ class Evolution:
 
     @cached_property
     def loads(self) -> list[Load]:
-        """The first has the course 1, and may be empty."""
+        """A load for each distinct course. The first has the course 1, and may be empty."""
         found = {ONE: Load(ONE)}
 
         def load(course: Expression) -> Load:
@@ -186,7 +188,7 @@ class Evolution:
         return np.array([self._signal(load, system).coefficients[0, 0] for load in self.loads])
 
     def has_rough_course(self, system: System) -> bool:
-        """Whether one is no sum of polynomials times exponentials."""
+        """Whether some course is no sum of polynomials times exponentials."""
         frame, any_shape = system.frame, self.pde.sources[0]
         courses = (replace(any_shape, expression=own.course) for own in self.loads)
         return any(
@@ -195,7 +197,7 @@ class Evolution:
         )
 
     def _start_reading(self, operator: sympy.Matrix, system: System, positions: Array) -> Array:
-        """(terms, n): those of an operator with one row, on the start."""
+        """The terms (terms, n) of an operator with one row, applied to the initial values."""
         matrix, found = numeric(self.pde, operator, system.values), [0 * positions[:, 0]]
         for orders, factors in zip(matrix.exponents, matrix.coefficients[:, 0], strict=True):
             for (unknown, order), shape in (self.start or {}).items():
@@ -206,7 +208,8 @@ class Evolution:
         return np.array(found)
 
     def check_infinities(self, system: System, sides: Collection[int] = (-1, 1)) -> None:
-        """Far away on these sides the field keeps its start, which must be what is stated there."""
+        """Raise `NoResponse` unless the start has the values that are stated at infinity on these
+        `sides`, since the field keeps its initial values far away."""
         frame, pde, units = system.frame, self.pde, np.eye(system.dimension)
         for infinity in self.region.infinities:
             ends = [infinity.end] if infinity.end else self.region.open_ends
@@ -229,7 +232,8 @@ class Evolution:
 
     def is_rough(self, system: System) -> bool:
         """Whether smooth solutions would converge slowly: a course is no sum of exponentials, or
-        the start meets a wall."""
+        the start is uniform and so is likely to be incompatible with the walls or a point
+        source."""
         if self.has_rough_course(system):
             return True
         is_loaded = any(own.walls or own.points for own in self.loads)
@@ -238,7 +242,7 @@ class Evolution:
 
     @cached_property
     def is_open(self) -> bool:
-        """Whether the region reaches infinity, and a wall or an infinity closes it on all sides."""
+        """Whether the region reaches infinity, and every side that does not is closed by a wall."""
         skin = Skin.of(self.region, SOME_POINTS)
         return bool(self.region.infinities) and bool((skin.face < skin.walls).all())
 
@@ -260,6 +264,6 @@ class Solution:
     error: float
     is_unique: bool
     has_fronts: bool | None = None
-    crossings: float = 0.0  # how often they cross a layer, within the box
+    crossings: float = 0.0  # how often fronts cross a layer, within the box's time
     grading: Grading | None = None  # the corners near which the error is larger
     modes: Block | None = None  # the free solutions, slowest first, if the prior has none

@@ -1,4 +1,4 @@
-"""What the contour needs to know of a medium in which diffusion has radial solutions."""
+"""The growth and the drift of diffusion in the plane or in space, which set its contour."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Spreading:
     family: Family
 
     def growth(self) -> float:
-        """The rate at which an even field grows."""
+        """The rate at which a uniform field grows, or 0 if it does not."""
         rates = np.outer([0, 1], self.family.time_direction)
         at_rest, later = self.family.quadric(rates)[:, 0, 0].real
         return max(float(at_rest / (at_rest - later)), 0.0)

@@ -1,4 +1,5 @@
-"""Meshes on a line: one that resolves the formulas, and for each rate one that adds its layers."""
+"""Meshes on a line: one that resolves the formulas, and for each rate a finer one that also
+resolves its boundary layers."""
 
 from __future__ import annotations
 
@@ -21,17 +22,20 @@ from epgp.solutions.responses.varying import Varying
 _GRADING = np.array([7.0, 19.0, 38.0, 70.0])
 # An edge is left out unless it is this many times as far from its wall as the one before.
 _APART = 1.5
-# The narrowest pieces for formulas and for layers. Narrower ones would lose the flux to rounding.
+# The narrowest pieces for formulas and for boundary layers. In narrower ones, rounding would spoil
+# the flux.
 _FINEST, _THINNEST = SLIGHT, ROUNDING
 # A formula that needs more pieces is not resolved.
 _MOST_PIECES = 150
-# An open end is cut off where every steady wave has fallen by so many e-folds.
+# Past an open end: the e-folds by which every steady wave must fall, the ratio of successive
+# pieces, the most edges, and the pieces after which waves that a drift carries inwards are ignored.
 _FADED, _WIDENING, _MOST_OUTER, _UPSTREAM = DECAYED, 3.0, 30, 8
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """Pieces in order of their `nodes` and then of their `ends` (pieces, 2)."""
+    """A mesh for each node, which is a rate. The pieces are sorted by their `nodes`, and then by
+    their `ends` (pieces, 2)."""
 
     nodes: Array
     ends: Array
@@ -48,7 +52,7 @@ class Mesh:
         return np.asarray(self.ends[:, 1] - self.ends[:, 0])
 
     def places(self, shares: Array) -> Array:
-        """(pieces, shares)."""
+        """The places (pieces, shares) at these shares of each piece's width."""
         return np.asarray(self.ends[:, :1] + self.widths[:, None] * shares)
 
     def take(self, pieces: Array) -> Mesh:
@@ -74,7 +78,7 @@ def _interpolation(size: int) -> tuple[Array, Array]:
 
 
 def _functions(formula: Expression) -> Iterator[Expression]:
-    """The parts other than sums, products and powers of the variable."""
+    """The outermost parts of a formula that are not sums, products or powers of the variable."""
     is_power = formula.kind == "^" and formula.arguments[0].kind == "symbol"
     if formula.kind in ("+", "*"):
         yield from (own for argument in formula.arguments for own in _functions(argument))
@@ -103,7 +107,7 @@ class FormulaMesh:
     tolerance: float
 
     def _outer(self, sign: int) -> Array:
-        """Edges from the box outwards."""
+        """The edges past an open end, from the box outwards until the steady waves have faded."""
         edges = sign * (2 * _WIDENING ** np.arange(_MOST_OUTER) - 1)
         slow = self.rates[np.argsort(np.abs(self.rates))[:24:3]]
         roots = self.medium.roots(slow, (edges[1:] + edges[:-1]) / 2).real
@@ -119,8 +123,8 @@ class FormulaMesh:
         return np.asarray(edges[: has_faded.argmax() + 2])
 
     @cached_property
-    def _stations(self) -> tuple[Array, Array]:
-        """The edges that any mesh has, and those at which a formula is not smooth."""
+    def _breakpoints(self) -> tuple[Array, Array]:
+        """The edges that every mesh must have, and those of them where a formula is not smooth."""
         segment, axis = self.medium.segment, self.medium.segment.axis
         frame, values = segment.system.frame, segment.system.values
         ends = np.where(np.isinf(segment.ends), np.sign(segment.ends), segment.ends)
@@ -156,7 +160,7 @@ class FormulaMesh:
         return np.asarray(np.clip(places, ends[:, :1] + blur[:, :1], ends[:, 1:] - blur[:, 1:]))
 
     def _series(self, formulas: Sequence[Expression], mesh: Mesh) -> Array:
-        """(pieces, size, formulas)."""
+        """The Legendre coefficients (pieces, size, formulas) of some formulas on a mesh."""
         shares, to_series = _interpolation(self.size)
         places = self.inside(mesh.places(shares), mesh.ends)
         values = [self.medium.evaluated(own, places) for own in formulas]
@@ -184,7 +188,7 @@ class FormulaMesh:
 
     @cached_property
     def mesh(self) -> Mesh:
-        mesh = Mesh.of(self._stations[0][None])
+        mesh = Mesh.of(self._breakpoints[0][None])
         while (is_split := self._is_coarse(mesh) & (mesh.widths > _FINEST)).any():
             if len((mesh := mesh.halved(is_split)[0]).nodes) > _MOST_PIECES:
                 raise NoResponse("A formula has too much detail.")
@@ -208,9 +212,9 @@ class FormulaMesh:
         return float((lost / (widths @ series[:, :2].sum(axis=1) + TINY)).max())
 
     def graded(self) -> Mesh:
-        """A mesh for each rate, with edges in the layers at the walls and where a formula is
-        rough."""
-        medium, (edges, creases) = self.medium, (np.unique(self.mesh.ends), self._stations[1])
+        """A mesh for each rate, graded into the boundary layers at the walls and at the jumps and
+        kinks of the formulas."""
+        medium, (edges, creases) = self.medium, (np.unique(self.mesh.ends), self._breakpoints[1])
         ends = zip(medium.segment.ends, medium.singular, strict=True)
         anchors = np.union1d(
             creases, [end for end, rows in ends if np.isfinite(end) and not len(rows)]

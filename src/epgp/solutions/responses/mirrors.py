@@ -20,8 +20,8 @@ from epgp.solutions.walls.building import flat_wall
 
 
 def _images(evolution: Evolution, system: System) -> tuple[Reflection, ...] | None:
-    """The mirror images in the walls. They are kept while the coefficients change neither the walls
-    nor the shape of the poles."""
+    """The mirror images in the walls, or None if there are none. They are cached for as long as the
+    coefficients change neither the walls nor the shape of the poles."""
     if not evolution.walls:
         return ()
     surfaces = dict.fromkeys(own.surface for own in evolution.walls)
@@ -37,6 +37,7 @@ def _images(evolution: Evolution, system: System) -> tuple[Reflection, ...] | No
 
 
 def by_images(evolution: Evolution, system: System) -> Solution:
+    """The response of diffusion to point sources in open space, by the method of images."""
     pde, region, found = system.pde, evolution.region, families(system)
     is_plain = not (pde.inexact or pde.layering or system.copies > 1 or obstacle(system))
     if not (is_plain and len(pde.space) > 1 and all(own.diffuses for own in found)):

@@ -20,8 +20,8 @@ from epgp.equations.expressions import Expression
 from epgp.precision import DECAYED, ROUNDING, SLIGHT, TINY
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
-# Roots are joined within this share of the rate at which their filters change; and how much
-# farther than its own radius a cluster keeps from the other roots.
+# Roots are clustered by discs of this share of max(|Re s|, 1). The other roots must lie so many
+# times a cluster's radius away.
 _LINKED, _APART = 0.015, 4.0
 # A mode that grows faster than this, in scaled time, is filtered backwards.
 GROWING = 2.0
@@ -63,10 +63,11 @@ def _circles(roots: Array) -> list[tuple[Array, float, float]]:
 
 
 def _partial_fractions(matrix: PolynomialMatrix) -> tuple[Array, Array, Array, Array]:
-    """Rates s_k, residues R_k and D with A(s)⁻¹ = Σ R_k/(s − s_k) + D; and the root that each rate
-    stands for.
+    """The rates s_k, the residues R_k and the limit D in A(s)⁻¹ = Σ R_k/(s − s_k) + D; and the
+    root, or the centre of the cluster, that each rate stands for.
 
-    Those of close roots would cancel, so the trapezoidal rule on a circle round them stands in.
+    The residues of close roots would cancel, so the trapezoidal rule on a circle round them is used
+    instead.
     """
     rates, residues = [np.zeros(0)], [np.zeros((0, matrix.rows, matrix.rows))]
     centres = [np.zeros(0)]

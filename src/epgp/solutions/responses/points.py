@@ -1,4 +1,4 @@
-"""The fields of point sources in open space, whose strengths may follow any signal in diffusion."""
+"""The fields of point sources in open space. In diffusion, their strengths may be any signal."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ _INSTANT = 1e-11
 
 
 def _by_course(site: Site, time: int, copy: int) -> dict[Expression, list[PointSource]]:
-    """The real or the imaginary parts of its sources, with constant strengths."""
+    """The real parts (`copy` 0) or the imaginary parts of a site's sources, grouped by their course
+    in time, which is divided out of their strengths."""
     found = dict[Expression, list[PointSource]]()
     for source in site.sources:
         part = source.strength.parts[copy]
@@ -37,7 +38,8 @@ def _by_course(site: Site, time: int, copy: int) -> dict[Expression, list[PointS
 
 
 def _responses(site: Site, onset: float | None, kept: KeptFilters) -> Iterator[Response]:
-    """Each part of a complex strength has its copy of the unknowns."""
+    """The responses to a site's sources. The real and the imaginary part of a strength each drive
+    their own copy of the unknowns."""
     system, frame, time = site.system, site.system.frame, site.system.pde.time
     assert time is not None
     for copy in range(system.copies):
@@ -60,8 +62,8 @@ def _responses(site: Site, onset: float | None, kept: KeptFilters) -> Iterator[R
 def source_fields(
     system: System, onset: float | None, sources: Sequence[PointSource], kept: KeptFilters
 ) -> tuple[Block, ...]:
-    """The sum of their features is a solution. Diffusion starts at the scaled time `onset`, or else
-    has the sources on from before the box."""
+    """Blocks whose features sum to the field of the point `sources`. In diffusion, the sources are
+    switched on at the scaled time `onset` or, without one, before the box."""
     blocks: list[Block] = []
     for site in (Site(system, own) for own in by_place(sources)):
         if all(own.diffuses for own in site.families) and (onset is not None or not site.is_tonal):

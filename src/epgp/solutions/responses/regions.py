@@ -52,10 +52,10 @@ _DEFECT = 1e3
 
 @dataclass(frozen=True, eq=False)
 class _Memory:
-    """What one problem's solves at other values of the coefficients leave for the next."""
+    """The caches of one problem, which its solves at different coefficients share."""
 
     sites: dict[object, Sites] = field(default_factory=dict)
-    # By their nodes, and with the least-squares problems that stand for each.
+    # By their contour and effort, each with its `_fingerprint`.
     sweeps: dict[object, tuple[Sweep, Array, Array]] = field(default_factory=dict)
     sketches: dict[object, Sweep] = field(default_factory=dict)  # a scan may be repeated
     regions: dict[int, Region] = field(default_factory=dict)
@@ -171,7 +171,8 @@ class _Body:
         return replace(contour, span=slope * _SHARED**power), (power, contour.angle)
 
     def _fingerprint(self, contour: Contour) -> tuple[Array, Array]:
-        """Small least-squares problems at two rates, free of all scales; and those of the loads."""
+        """A fingerprint of the steady problems, and the scale of each load. It is the normalised
+        least-squares system at two rates, so equal fingerprints show that a sweep can be reused."""
         rates, problem = contour.rates[-1] * np.array([1, 30j]), self.problem
         levels = np.concatenate([part.sites.first_levels for part in self.parts])
         assembled = problem.assembled(rates, levels, 10**6)
@@ -228,6 +229,7 @@ class _Body:
 
 
 def in_region(evolution: Evolution, system: System) -> Solution:
+    """The response of diffusion in a region of the plane or of space, by poles at each rate."""
     if len(system.pde.space) not in (2, 3) or system.pde.inexact or system.copies > 1:
         raise NoResponse("The problem is not real, in a region and with constant coefficients.")
     if not (evolution.start and evolution.walls) or evolution.region.free_faces:

@@ -31,7 +31,7 @@ _AMPLIFIED, _GROWTH, _MOST_GROWTH = 6.0, 6.0, 24.0
 _ANGLES = np.pi / 4 / 2 ** np.array([0, 0.5, 1, 2, 3, 4, 5, 6])
 # Shares of a segment at which a solution is checked.
 CHECKED = np.array([0.0031, 0.0413, 0.3183, 0.6181, 0.9587, 0.9969])
-# The scaled rates at which that growth is read.
+# The moduli of the scaled rates at which the growth of the steady waves is checked.
 _RAY = np.geomspace(1e-2, 1e11, 36)
 
 
@@ -57,7 +57,7 @@ class Segment:
         return [chart for chart in self.system.charts if chart.free == (free,)]
 
     def roots(self, free: int, frequencies: Array) -> Array:
-        """(n, roots): the frequencies of the other variable."""
+        """The frequencies (n, roots) of the other variable, at these of the variable `free`."""
         each = (chart.points(frequencies[:, None] + 0j) for chart in self._charts(free))
         return np.concatenate([np.zeros((len(frequencies), 0, 2)), *each], axis=1)[..., 1 - free]
 
@@ -77,7 +77,8 @@ class Segment:
         return np.take_along_axis(z, order, 1), np.take_along_axis(sizes, order, 1)
 
     def growth(self) -> float:
-        """The rate at which an even field grows. Short waves must die without swinging."""
+        """The rate at which a uniform field grows. It raises `NoResponse` unless short waves decay
+        almost without oscillating, as in diffusion."""
         even, short = self.roots(self.axis, np.array([0, 1j * _SHORT_WAVE]))
         is_square = self.system.equations.rows == self.system.unknowns
         is_damped = np.abs(short.imag) <= 0.1 * -short.real + SLIGHT * np.abs(short).max(initial=0)
@@ -94,7 +95,8 @@ class Segment:
 
 
 def segments_of(evolution: Evolution, system: System, may_vary: bool = False) -> list[Segment]:
-    """The coefficients are constant in each, unless they `may_vary` in space."""
+    """The layers of a line, in order. Their coefficients must be constant, unless they `may_vary`
+    in space."""
     pde = system.pde
     if not pde.is_linear_on_line or (pde.inexact and not may_vary) or system.copies > 1:
         raise NoResponse("The problem is not real, on a line and with constant coefficients.")
@@ -171,8 +173,9 @@ class Medium(Protocol):
 
 
 def contour_for(segments: Sequence[Medium], span: float) -> Contour:
-    """The widest contour beside which no steady wave grows much. A reaction that grows shifts it,
-    and shortens its span towards the box."""
+    """The widest contour beside which no steady wave grows by more than `_AMPLIFIED` e-folds. If a
+    reaction makes the field grow, the contour is shifted right by that rate, and its span is
+    limited."""
     shift = max(own.growth() for own in segments)
     if shift * span < 0.1:
         shift = 0.0

@@ -23,7 +23,8 @@ from epgp.solutions.responses.loads import Evolution, Load
 
 
 def steady_values(block: Block, operator: PolynomialMatrix, time: int, points: Array) -> Array:
-    """(points, rows, nodes, functions), at time zero. A derivative in time is the node's rate."""
+    """The operator on a block at time zero: (points, rows, nodes, functions). A derivative in time
+    acts as a factor of the node's rate."""
     own = block.apply(operator)
     own = replace(own, frequencies=own.frequencies * (np.arange(points.shape[1]) != time))
     return complex_values(own, points).reshape(len(points), operator.rows, block.nodes, -1)
@@ -54,7 +55,8 @@ def as_exponentials(system: System, shapes: Mapping[int, Formula], rows: int) ->
 
 
 def start_of(evolution: Evolution, system: System) -> Exponentials | None:
-    """The initial values, for all time. The responses start from rest."""
+    """The initial values as a field that is constant in time, so that the responses which are added
+    to it start from rest. None if they are zero."""
     given = {k: own for k, own in (evolution.start or {}).items() if not own.is_zero}
     if any(order for _, order in given):
         raise NoResponse("The start has a speed.")
@@ -66,8 +68,8 @@ def start_of(evolution: Evolution, system: System) -> Exponentials | None:
 
 
 def sources_of(system: System, layer: int, load: Load, start: Block | None) -> list[Exponentials]:
-    """A load's source in the `system` of one layer, and what the `start` misses of its
-    equations."""
+    """A load's source in the `system` of one layer, and the source −A·start that makes up for the
+    `start` not solving its equations."""
     equations = system.equations
     shapes = {row: own for (place, row), own in load.sources.items() if place == layer}
     found = [as_exponentials(system, shapes, equations.rows)] if shapes else []
@@ -87,7 +89,7 @@ def particular_of(system: System, source: Exponentials, rates: Array) -> Exponen
 
 
 def suits_walls(evolution: Evolution, system: System, start: Exponentials | None) -> bool:
-    """Whether the start meets the conditions that the walls have then."""
+    """Whether the start is compatible with the walls' conditions at the initial time."""
     region, time = evolution.region, evolution.time
     basis = [replace(start, paired=False)] if start else []
     size = sum(np.abs(own.coefficients).sum() for own in basis)

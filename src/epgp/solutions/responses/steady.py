@@ -63,8 +63,8 @@ def _readers(shares: tuple[float, ...], size: int, orders: int) -> Array:
 class SteadyLayer:
     """The steady problems in one layer. `sources` has each load's shape in each equation.
 
-    The first loads have `starts` (pieces, degrees, unknowns, loads) on the `mesh`. The responses
-    start from rest, so the equations' terms of those count as sources.
+    The first loads have initial values, the `starts` (pieces, degrees, unknowns, loads) on the
+    `mesh`. The responses start from rest, so −A·start is a further source.
     """
 
     outline: FormulaMesh
@@ -104,8 +104,8 @@ class SteadyLayer:
         return np.reshape(found, shape)
 
     def _equations(self, mesh: Mesh, shares: Array) -> tuple[Array, Array]:
-        """At shares of each piece: rows (pieces, shares, equations, ·) on the weights of the
-        `_integrals`, and what they must give for each load."""
+        """The collocation equations at some shares of each piece: their rows (pieces, shares,
+        equations, ·) on the weights of the `_integrals`, and their right sides for each load."""
         medium, outline = self.medium, self.outline
         places = outline.inside(mesh.places(shares), mesh.ends)
         constant, timed = medium.at(places)
@@ -186,7 +186,7 @@ class SteadyLayer:
 
     @property
     def has_fading_sources(self) -> bool:
-        """Whether nothing drives the field at an open end."""
+        """Whether the sources vanish towards every open end."""
         if not len(sides := self.medium.segment.infinite_sides):
             return True
         sizes = np.abs(self._equations(self.mesh, np.linspace(0.1, 0.9, 9))[1])
@@ -219,7 +219,8 @@ class SteadyProblems:
         return int(row.point[0, segment.axis] == segment.ends[1])
 
     def _is_implied(self, row: Row) -> bool:
-        """Whether it lies on a singular end, where the bounded solution must meet it."""
+        """Whether a row lies on a singular end. It is then only checked, and not imposed, since
+        boundedness already fixes the solution there."""
         return any(self.layers[n].is_singular(self._side(row, n)) for n in row.operators)
 
     def _values(self, row: Row) -> Array:
@@ -231,7 +232,8 @@ class SteadyProblems:
     def _condition(
         self, row: Row, meshes: Sequence[Mesh], series: Sequence[Array]
     ) -> Iterator[tuple[int, Array, Array]]:
-        """For each layer that it touches: each node's piece there, and the readings of that."""
+        """For each layer that a row touches: its index, each node's piece at the row, and the row's
+        readings of the series on those pieces."""
         for place, operator in row.operators.items():
             side, mesh = self._side(row, place), meshes[place]
             own = _outermost(mesh, side)
@@ -244,8 +246,11 @@ class SteadyProblems:
     def _relations(
         self, meshes: Sequence[Mesh], series: Sequence[Array]
     ) -> Iterator[list[tuple[int, Array, Array]]]:
-        """Sums that must vanish. A term has a layer, some pieces, and rows (pieces, rows, columns)
-        on the weights of their solutions, with the factor 1 for each load's."""
+        """The equations that join the pieces: continuity, the ends and the walls' conditions.
+
+        Each is a list of terms whose sum must vanish. A term has a layer, some pieces, and rows
+        (pieces, rows, columns) on the weights of their `solutions`. A load's weight is 1.
+        """
         for place, (layer, mesh, own) in enumerate(zip(self.layers, meshes, series, strict=True)):
             inner, free = np.flatnonzero(np.diff(mesh.nodes) == 0), len(layer.jets)
             before, after = (layer.read(mesh, own, side, layer.continuity) for side in (1, 0))
@@ -305,7 +310,8 @@ class SteadyProblems:
         return self._joined(meshes, [layer.solutions(mesh) for layer, mesh in pairs])
 
     def _sizes(self, meshes: Sequence[Mesh], solved: Sequence[Array]) -> Array:
-        """(nodes, unknowns, loads): of the steady solutions, or else of the start."""
+        """The sizes (nodes, unknowns, loads) against which errors are measured: those of the steady
+        solutions, plus a share of the start's."""
         each = []
         for layer, mesh, own in zip(self.layers, meshes, solved, strict=True):
             each.append(np.maximum.reduceat(np.abs(own).max(axis=1), _outermost(mesh, 0)))

@@ -39,15 +39,15 @@ log = logging.getLogger(__name__)
 
 # With fewer rows for each unknown, their residuals would not tell those between them.
 _LEAST_ROWS = 1.5
-# A site is refined while it has this share of the largest residual. A layer costs far more than the
-# exact solutions of a face, whose residual may only echo that of a corner.
+# A site is refined while it has this share of the largest residual. The share is higher for a face
+# that would get its first layer: that is costly, and its residual may be due to a corner.
 _CULPRIT, _CULPRIT_IF_BARE = 0.1, 0.7
 # The residual that is sought with a few unknowns; how many are few; and how it grows with more.
 _BEST, _FEW, _GROWTH = NEGLIGIBLE, 250, 10
 
 
 def affordable(unknowns: int) -> float:
-    """The residual at which further digits are not worth their cost."""
+    """The residual to aim at with so many unknowns: further digits are not worth their cost."""
     return float(_BEST * max(unknowns / _FEW, 1) ** _GROWTH)
 
 
@@ -89,8 +89,9 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class SteadyLoad:
-    """The values of some constraints. They are to be met beside the blocks that are `given` for
-    some rates, each with a node for each or for all."""
+    """The values of some constraints on the `walls`. The poles must meet them together with the
+    blocks that are `given` for some rates. Each of those has a node for each rate, or one for
+    all."""
 
     walls: Mapping[tuple[Boundary, int], Formula]
     given: Callable[[Array], Sequence[Block]]
@@ -145,7 +146,8 @@ def _least_squares(matrix: Array, targets: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class SteadyProblem:
-    """The `walls` include the interfaces between the `parts`."""
+    """The steady problems of some `loads` in a region, whose layers are the `parts`. The `walls`
+    include the interfaces between those."""
 
     system: System
     parts: Sequence[Part]
@@ -274,7 +276,8 @@ class SteadyProblem:
         goal: Callable[[int], float],
         most: int,
     ) -> Steady:
-        """The best of ever finer solves after a `first`. The `goal` depends on their unknowns."""
+        """The best solve after adaptive refinement from a `first` one, with at most `most`
+        unknowns. The `goal` gives the residual to aim at for a number of unknowns."""
         best, failures = first, 0
         found: Steady | None = first
         while found and failures < 3:

@@ -26,7 +26,7 @@ _FASTEST_DECAY = 3e5
 _MOST, _MOST_IF_FAST, _BATCH = 1600, 700, 700
 # What the fast rates may cost, as a share of the needed ones.
 _SHARE_OF_WORK = 0.3
-# The largest residual of a rate that is kept, and that which a fast one may aim at.
+# The largest residual with which a rate is kept, and the loosest goal for a fast rate.
 _USELESS, _MOST_SLACK = 0.05, 1e-4
 # A first solve that misses its goal by less than this factor is not repeated.
 _LEEWAY = 5.0
@@ -66,15 +66,15 @@ class Sweep:
 
     @property
     def doubts(self) -> Array:
-        """The errors at the contour's `rates`. That of the last node is the whole of its size,
-        which stands for the faster ones that are missing."""
+        """The errors at the contour's `rates`. The last node's is its whole size times the
+        contour's depth, which stands for the faster nodes that are missing."""
         found = self.errors[:-1].copy()
         found[-2] = self.sizes[-3] * self.contour.depth
         return np.asarray(found)
 
     def scaled(self, factors: Array, span: float) -> Sweep:
-        """The sweep for loads that are larger by these `factors`, in a medium whose diffusivity is
-        smaller as the `span` is longer."""
+        """The same sweep for loads that are larger by these `factors`, and for a diffusivity that
+        is scaled in inverse proportion to the new `span`."""
         contour = replace(
             self.contour, span=span, instant=self.contour.instant * span / self.contour.span
         )
@@ -87,7 +87,7 @@ class Sweep:
 
 @dataclass(eq=False)
 class _Walk:
-    """The solves so far, by the numbers of their `rates`."""
+    """The state of a sweep: the solves that are `found` so far, by the index of their rate."""
 
     problem: SteadyProblem
     rates: Array
@@ -115,7 +115,8 @@ class _Walk:
         return first and self.problem.refined(rate, first, self.scales, self.goal, most)
 
     def _batch(self, numbers: Array, last: Steady | None) -> Array:
-        """The first of these rates that can share the poles of one that went well."""
+        """The leading rates among `numbers` that can share one set of poles. Unless the `last`
+        solve met its goal, that is the first alone."""
         if last is None or last.relative(self.scales).max() > _LEEWAY * self.goal(last.unknowns):
             return numbers[:1]
         numbers = numbers[: max(_BATCH // last.unknowns, 1)]
@@ -125,7 +126,8 @@ class _Walk:
         return np.asarray(numbers[ratios <= 2 * np.log(self.effort.spread)])
 
     def _first_levels(self) -> Array:
-        """At a fast rate, only the faces without exact solutions need what the probe did."""
+        """The levels for the first and fastest solve: one below the probe's on the faces that have
+        no exact solutions, and 0 elsewhere."""
         is_layered = np.concatenate([part.sites.is_layered for part in self.problem.parts])
         return np.asarray(np.maximum((self.probe.levels if self.probe else 0) - 1, 0) * is_layered)
 
@@ -154,7 +156,8 @@ class _Walk:
         return each
 
     def downwards(self, count: int) -> None:
-        """The first `count` rates. One that fails takes the faster ones with it."""
+        """Solve the first `count` rates, from the fastest down. If one fails, all faster ones are
+        dropped, and the sweep starts again from a quarter of that rate."""
         last = None
         while count:
             if each := self.step(np.arange(count)[::-1], last, _MOST):
@@ -167,7 +170,8 @@ class _Walk:
                     raise NoResponse("Poles do not meet the walls.")
 
     def upwards(self, count: int, work: float) -> None:
-        """Faster rates count for ever shorter times, so their residuals may grow with them."""
+        """Solve faster rates, up to `count` in all, until the `work` is spent. They matter for ever
+        shorter times, so their goal is relaxed in proportion to the rate."""
         needed = abs(self.rates[len(self.found) - 1])
         while (first := len(self.found)) < count and self.work < work:
             self.slack = min(self.least * abs(self.rates[first]) / needed, _MOST_SLACK)

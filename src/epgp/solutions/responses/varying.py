@@ -18,8 +18,8 @@ from epgp.solutions.responses.segments import Segment
 # Coefficients are frozen at Gauss's points. More of them would take the focusing of waves towards
 # the centre of a sphere for a drift.
 _FROZEN = legendre.leggauss(5)
-# A rate at which only the highest derivatives count; and the least that a wave then decays by in
-# each radian, at angles up to the imaginary axis and a little past it.
+# A rate at which only the highest derivatives count; the least |Re z|/|z| of a steady wave there;
+# and the directions in which that is checked, up to a little past the imaginary axis.
 _FAST, _DAMPED, _TURNS = 1e18, 0.2, np.exp(1j * np.pi * np.linspace(0, 0.6, 7))
 # An end is singular if an equation's lower terms grow by this factor between these distances.
 _SINGULAR, _DISTANCES = 100.0, np.array([1e-6, 1e-9])
@@ -60,7 +60,8 @@ class Varying:
 
     @cached_property
     def _terms(self) -> list[tuple[int, int, int, int, Expression]]:
-        """The same, by their orders in time and in space, their equation and their unknown."""
+        """The terms, each as its order in time, its order in space, its equation, its unknown and
+        its scaled factor."""
         axis, terms = self.segment.axis, list(self._known())
         if any(orders[1 - axis] > 1 for _, _, orders, _ in terms):
             raise NoResponse("The equations have a second derivative in time.")
@@ -97,7 +98,7 @@ class Varying:
         return np.asarray(formula.evaluate([positions, positions, *system.values]) + 0 * places)
 
     def at(self, places: Array) -> Array:
-        """A: (2, orders in space, ..., equations, unknowns)."""
+        """The coefficients A at some places: (2, orders in space, ..., equations, unknowns)."""
         size = len(self.rows)
         found = np.zeros((2, self.orders.max() + 1, *places.shape, size, size))
         for in_time, order, row, unknown, factor in self._terms:
@@ -152,7 +153,8 @@ class Varying:
         return np.repeat([1, -1], self.orders.sum() // 2)
 
     def growth(self) -> float:
-        """The fastest rate at which an even field grows anywhere. Short waves must die."""
+        """The fastest rate at which a uniform field grows, with the coefficients frozen at a few
+        places. It raises `NoResponse` unless the equations are parabolic."""
         places = self._frozen[0]
         fast = self.roots(_FAST * _TURNS, places)
         if not (-fast.real * self.sides > _DAMPED * np.abs(fast)).all():

@@ -1,4 +1,4 @@
-"""Where branch cuts lie, and the solutions that have them."""
+"""The solutions that have a branch cut: series at corners and slits, and poles behind slits."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from epgp.solutions.singular.exponents import exponents_at
 from epgp.solutions.singular.profiles import SingularProfiles, profiles
 from epgp.solutions.space import Space
 
-# A cut that ends behind its corner bends the powers, which so many higher ones make up for.
+# A cut that ends has (ζ/(ζ + 1))^λ in place of ζ^λ. So many higher powers make up for that.
 _BENT = 2
 
 
@@ -60,7 +60,8 @@ class RankedBlock:
 
 
 def _with_nodes(block: Analytic, sizes: Array, *parameters: Array | float) -> Analytic:
-    """The block with a node for each size, and divided by it."""
+    """The block's one node repeated for each of the `sizes` and divided by it, with these
+    `parameters` a, b, p and n."""
     return replace(
         block,
         frequencies=np.repeat(block.frequencies, len(sizes), axis=0),
@@ -117,8 +118,8 @@ def _powers(
 
 
 def _single_valued(block: Analytic) -> Analytic:
-    """Of a block with a logarithm, the functions that return to their values round the cut. They
-    carry a net flux or force through the slit."""
+    """The combinations of a block with a logarithm that are single-valued round the cut. They carry
+    a net flux or force through the slit."""
     points = np.random.default_rng(0).normal(size=(FEW_POINTS, 2)) / np.linalg.norm(
         block.coordinates[0]
     )
@@ -132,10 +133,11 @@ def _single_valued(block: Analytic) -> Analytic:
 
 
 def _second_sheet(system: System, plain: Analytic, cut: Cut) -> tuple[Array, Array]:
-    """The places in w of the poles that lie there, and their distances from the region.
+    """The places in w of the poles on a slit's second sheet, and their distances from the region.
 
-    By Schwarz's principle, the field behind a face has the mirror image of each singularity. An
-    ordinary pole is also singular on both sheets, and the second of those must be free to cancel.
+    By Schwarz's reflection principle, the field's continuation through a face has the mirror image
+    of each singularity. An ordinary pole is also singular on both sheets, and a pole on the second
+    lets the fit cancel that copy.
     """
     zeta = (system.frame.normalised(cut.spots) - plain.centre) @ plain.coordinates[0] + 1e-200j
     w, slopes = uniformised(zeta, cut.is_endless, 2)
@@ -163,7 +165,8 @@ def _second_sheet(system: System, plain: Analytic, cut: Cut) -> tuple[Array, Arr
 def _of_slit(
     space: Space, found: SingularProfiles, plain: Analytic, cut: Cut
 ) -> Iterator[RankedBlock]:
-    """At a tip, f goes like ζ to the power of the energy's order less one half."""
+    """The series, the logarithms and the second-sheet poles of a slit. At a tip, f behaves like
+    ζ^(m − ½), where m is the `energy_order`."""
     system, least, ranks = space.system, found.energy_order - 1, np.arange(cut.count)
     if cut.is_endless and not space.is_open:
         yield from _powers(system, found, plain, least + 0.5 + ranks + 0j)
@@ -185,7 +188,7 @@ def _of_slit(
             nets.append(replace(_with_nodes(plain, one, 0, 0, 0, 1), form=form))
         nets = nets if least < 0 or not space.is_open else []
         yield from (RankedBlock(own) for own in map(_single_valued, nets) if own.size)
-    # That is so where slits meet, and where the faces are held at different values.
+    # The jump does not vanish at a tip where slits meet, or whose faces have different values.
     for sign in (sign for sign, is_joint in zip((1, -1), cut.joints, strict=False) if is_joint):
         powers = np.arange(a + 1.0)
         own = (powers * (sign > 0), powers * (sign < 0), sign * far, 0)

@@ -18,9 +18,9 @@ from epgp.precision import CANCELLED, HALF_DIGITS, NEGLIGIBLE, SLIGHT, SOLVED, T
 from epgp.region.grading import Vertex
 from epgp.solutions.singular.profiles import profiles
 
-# Exponents are sought up to this far above those of infinite energy.
+# Exponents are sought up to this far above the bound for finite energy.
 HIGHEST = 8.0
-# The steps of successive linear problems, and the longest, which stays near its root.
+# The most steps of successive linear problems, and the longest step, so as not to skip a root.
 _STEPS, _LONGEST = 14, 0.4
 # A root that moves far under this relative change is spurious. The shift makes the pencil regular.
 _SHAKE, _SHIFT = 1e-10, 0.013 + 0.029j
@@ -38,14 +38,15 @@ class _Pencil:
     logs: Array  # of ζ
 
     def __call__(self, exponents: Array) -> Array:
-        """(n, size, size)"""
+        """M(λ) at each exponent: (n, size, size)."""
         steps = exponents[:, None] - np.arange(self.orders.max())
         falling = np.cumprod(np.column_stack([np.ones(len(exponents)), steps]), axis=1)
         terms = self.factors * falling[:, self.orders] * np.exp(np.outer(exponents, self.logs))
         return np.reshape(terms @ np.eye(self.size**2)[self.entries], (-1, self.size, self.size))
 
     def steps(self, exponents: Array) -> Array:
-        """To the exponents that its tangent predicts, the nearest first: (n, size)."""
+        """The steps δ (n, size) at which the linearisation M(λ) + δ·M′(λ) is singular, from the
+        shortest up."""
         slopes = (self(exponents + SLIGHT) - self(exponents - SLIGHT)) / (2 * SLIGHT)
         # The tangent may be singular, and so is M at a root. A mixture of both is not.
         values = self(exponents) + _SHIFT * slopes
@@ -148,8 +149,8 @@ def _roots(size: int, least: int, *arrays: bytes) -> Array:
 
 @lru_cache(maxsize=512)
 def exponents_at(vertex: Vertex, system: System) -> tuple[Array, int]:
-    """The exponents of f that are not whole, by rising real part; and the bound above which they
-    lie, since the field's energy is finite."""
+    """The exponents of f that are not integers, by rising real part; and the bound that their real
+    parts exceed, so that the field's energy is finite."""
     if (found := _pencil(vertex, system)) is None:
         return np.zeros(0, dtype=complex), 0
     pencil, order = found

@@ -17,8 +17,8 @@ from epgp.region.slits import slits_of
 from epgp.region.surfaces import usable_widths
 from epgp.solutions.singular.cuts import Cut
 
-# A corner's exponents at the first refinement, and their rise with each. Those of a cut with an end
-# stay under the last number.
+# How far above the bound for finite energy a corner's exponents reach: at first, the rise with each
+# refinement, and at most if its cut has an end.
 _FIRST, _RISE, _BENT = 2.5, 1.5, 3.0
 # The terms of a slit's series at first, with each refinement, and at most if it has one end.
 _SERIES_FIRST, _SERIES_RISE, _MOST_POWERS = 6, 3, 14
@@ -46,7 +46,8 @@ def cuts_round(
     spots: Array,
     depths: Array,
 ) -> Iterator[Cut]:
-    """`spots` are the positions of the ordinary poles, at these isotropic `depths`."""
+    """The cuts of a region's corners and slits. `spots` are the positions of the ordinary poles, at
+    these isotropic `depths`."""
     gap = region.face_gap / 3
     for own in corners:
         highest = min(_FIRST + _RISE * refinement, np.inf if own.is_endless else _BENT)

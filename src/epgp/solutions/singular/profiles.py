@@ -26,7 +26,8 @@ _NULL = 1e-10
 
 
 def _offsets(equations: PolynomialMatrix) -> Array | None:
-    """The derivative of f that each unknown is; None if the terms' orders allow no such choice."""
+    """For each unknown, the order of the derivative of f that it carries (its Douglis–Nirenberg
+    weight). None if no such orders make the equations homogeneous."""
     terms, rows, columns = np.nonzero(equations.coefficients)
     table = np.hstack([np.eye(equations.columns)[columns], -np.eye(equations.rows)[rows]])
     orders = equations.exponents[terms].sum(axis=1)

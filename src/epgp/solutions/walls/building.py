@@ -93,7 +93,8 @@ def _parallel_slabs(
 
 
 def _unfolded_slabs(walls: Sequence[Wall], count: int) -> list[Slab]:
-    """Two legs and a wall at 45° to both unfold into a square; its modes are the candidates."""
+    """The slabs of the square into which a right isosceles triangle of walls unfolds, whose modes
+    are the candidates for the triangle's. Empty if the walls form no such triangle."""
     for first, second in combinations(walls, 2):
         for third in walls:
             halves = [_cosine(leg, third) for leg in (first, second)]

@@ -33,13 +33,14 @@ _TRIED, _NEAR_STEPS = 6, 5
 
 
 def _terms(count: int) -> int:
-    """Chebyshev terms that give starts for so many modes."""
+    """The number of Chebyshev terms that gives good starts for `count` modes."""
     return 12 + 2 * count
 
 
 def _arranged(roots: Array, count: int) -> Array:
-    """Of the wavenumbers (n, any), the `count` most wavelike ones that decay or run against their
-    direction, in that order. Zero stands for none."""
+    """The `count` distinct wavenumbers among `roots` (n, any) that are most like waves, sorted by
+    Re κ − |Im κ|. Only those with Re κ > 0, or else Re κ = 0 and Im κ > 0, are kept. Zero stands
+    for none."""
     roots = np.nan_to_num(np.pad(roots, ((0, 0), (0, count))))
     sizes = np.abs(roots)
     roots.real[np.abs(roots.real) < _UNDAMPED * sizes] = 0
@@ -54,8 +55,8 @@ def _arranged(roots: Array, count: int) -> Array:
 class Ray:
     """The frequencies origin + iω·e + κ·direction, for ω on the `axis` of time and wavenumbers κ.
 
-    They lie on a variety. With two facing walls, the `pair`, they are instead the part along those
-    walls of frequencies that do, and that meet the walls together.
+    Without a `pair` of facing walls, they lie on a variety. With one, they are the tangential part
+    of points on the varieties whose solutions together meet both walls.
     """
 
     system: System
@@ -108,7 +109,8 @@ class Ray:
         return misses
 
     def _polished(self, frequencies: Array, starts: Array, *steps: int) -> Array:
-        """NaN where a start is zero, or leads to no mode."""
+        """The wavenumbers that Newton's method reaches from some `starts`; NaN where a start is
+        zero, or leads to no mode."""
         z = self._points(frequencies, np.where(starts == 0, np.nan, starts))
 
         def shifted(z: Array, change: Array) -> Array:
@@ -156,14 +158,15 @@ class Ray:
         return _arranged(self._polished(frequencies, np.hstack([suggested, starts])), count)
 
     def reach(self, count: int) -> float:
-        """Past this wavenumber, a wave may cling to a wall more closely than that resolves."""
+        """The wavenumber past which a surface wave may be too thin for the discretised eigenproblem
+        of `count` modes to resolve."""
         return 2 * _terms(count) * self._spacing
 
 
 @dataclass(frozen=True, eq=False)
 class Dispersion:
-    """The first `count` wavenumbers on a `ray`, as functions of the frequency. It keeps those that
-    it has found. Those of `neighbours`, in direction or in the coefficients, are tried first."""
+    """The first `count` wavenumbers on a `ray`, as cached functions of the frequency. The curves of
+    its `neighbours`, at nearby directions or coefficients, are tried first as starts."""
 
     ray: Ray
     count: int
@@ -197,7 +200,8 @@ class Dispersion:
             self._table.update(zip(frequencies, found, strict=True))
 
     def _climb(self, top: float) -> None:
-        """Solve at the powers of 2 up to `top`. Short waves continue their power law."""
+        """Solve at the powers of 2 up to `top`. Waves that are too short for the eigenproblem start
+        from the power law through the two octaves before."""
         octaves = 2.0 ** np.arange(np.log2(max(top, 2)) + 1)
         self._solve(new := self._unknown(octaves), np.zeros((len(new), 0)))
         for three in zip(octaves, octaves[1:], octaves[2:], strict=False):

@@ -75,8 +75,8 @@ def is_free_across(chart: Chart, wall: Wall) -> bool:
 
 
 def _axis_sizes(z: Array) -> Array:
-    """(n, 1, d): the size of each node's frequencies along each axis. A rate of decay can be so
-    large that, beside it, all waves across a wall would look alike."""
+    """The scale (n, 1, d) of each node's frequencies along each axis. The axes are scaled apart,
+    since beside a large rate of decay all waves across a wall would look alike."""
     sizes = np.abs(z).max(axis=1, keepdims=True)
     return np.asarray(1 + sizes)
 
@@ -227,7 +227,8 @@ class Mirrors:
         return multipliers
 
     def _conditions(self, orbits: Orbits, multipliers: Array) -> Array:
-        """(n, rows, G·r): what each image gives in each condition, over the size of its terms."""
+        """The matrix (n, rows, G·r) of the walls' conditions on the images' solutions, with each
+        row divided by the size of its terms."""
         z, (nodes, images, _, count) = orbits.z, multipliers.shape
         absent = ~multipliers.any(axis=2).reshape(nodes, -1)
         rows = [absent[:, :, None] * np.eye(images * count)]
@@ -245,15 +246,13 @@ class Mirrors:
         return np.concatenate(rows, axis=1)
 
     def misses(self, orbits: Orbits) -> Array:
-        """How badly the best combination of each node's images misses the conditions."""
+        """For each node, the smallest singular value of the conditions on its images."""
         conditions = self._conditions(orbits, self.multipliers(orbits))
         return np.asarray(np.linalg.svd(conditions, compute_uv=False)[:, -1])
 
     def combinations(self, orbits: Orbits) -> tuple[Array, Array]:
-        """How badly each orthonormal combination of images misses the conditions, best first.
-
-        The second result holds their multipliers: (n, G, unknowns, combinations).
-        """
+        """The singular values of the conditions on each node's images, from the smallest up; and
+        the multipliers (n, G, unknowns, combinations) of the matching combinations of images."""
         multipliers = self.multipliers(orbits)
         nodes, images, _, count = multipliers.shape
         conditions = self._conditions(orbits, multipliers)

@@ -24,7 +24,7 @@ from epgp.solutions.walls.slabs import Slab, level_count
 
 # The points of a scan between two levels.
 _STEPS_PER_LEVEL = 4
-# Rounding parts a double eigenvalue, so it need agree with its mode only to this.
+# Rounding splits a double eigenvalue, so it need agree with its mode only to this.
 _AGREES = 1e-4
 # Images that nearly coincide can cancel everywhere, and so meet any condition.
 _VANISHING = 1e-3
@@ -97,8 +97,9 @@ class Gap:
         return np.asarray(levels[np.isfinite(levels)])
 
     def followed(self, z: Array) -> Array:
-        """The points on levels that points z of other coefficients turn into; NaN where that is
-        unclear. Each starts where it is, where a new drift has taken it, or to one side."""
+        """The points z of other coefficients, continued to the levels of these; NaN where that
+        fails. Newton's method starts from the best of the point itself, the point shifted by any
+        change of the drift, and a point to either side."""
         dual, aside = self._wall.dual, np.full(len(z), 0.3j * self._spacing)
         drifts = self._images(np.nan_to_num(z))[0].mean(axis=1).real - (z @ dual).real
         starts = np.array([z, *(self._shifted(z, own) for own in (drifts, aside, -aside))])
@@ -143,7 +144,8 @@ class Gap:
 
     @cached_property
     def _is_free(self) -> bool:
-        """Whether the mirror image stands in for the equations. The eigenvalue is then level²."""
+        """Whether the variety allows every frequency across the walls. A frequency's only image is
+        then its mirror image, and the eigenvalue is level²."""
         return is_free_across(self.chart, self._wall)
 
     def _eigenvalue(self, z: Array) -> Array:
@@ -204,7 +206,8 @@ class Gap:
         return np.asarray((waves * counts).sum(axis=1) / (2 * self._spacing))
 
     def _scanned(self, count: int) -> Array:
-        """The levels near the valleys of the misses along the waves, and their close neighbours."""
+        """The levels near the local minima of a scan of `_misses` along the imaginary direction,
+        and any others that lie close beside them."""
         top = self._points(np.array([self._centre + 1j * count * self._spacing]))[0]
         series = max(self._weyl_counts(top).max() / (count * self.chart.variety.count), 1)
         step = self._spacing / (_STEPS_PER_LEVEL * round(series))
@@ -231,7 +234,8 @@ class Gap:
         return np.append(levels, self._levels_near(self._shifted(z[close], steps[close])))
 
     def _has_modes(self, z: Array, counts: Array, values: Array, scale: float) -> bool:
-        """Whether each eigenvalue has a function of its own, at the points or as a polynomial."""
+        """Whether each of the eigenvalues can be matched to a separate function: one at the points
+        z, or a polynomial."""
         mirrors, found = self.mirrors, np.repeat(self._eigenvalue(z).ravel(), counts.ravel())
         if self.chart.dimension == 1:
             polynomials = polynomials_within(mirrors.system, mirrors.walls, (), 2)
@@ -242,7 +246,7 @@ class Gap:
             and not apart[scipy.optimize.linear_sum_assignment(apart)].any()
         )
 
-    def _unbroken(self, z: Array, counts: Array) -> int:
+    def _complete_count(self, z: Array, counts: Array) -> int:
         """How many levels come before the first at which the count falls behind Weyl's law."""
         expected = self._weyl_counts(z.reshape(-1, z.shape[2])).reshape(counts.shape).sum(axis=1)
         deficits, recent = expected - np.cumsum(counts.sum(axis=1)) + counts.sum(axis=1), 12
@@ -276,7 +280,7 @@ class Gap:
             return None
         # The rest are conjugates, and give the same real functions.
         levels, z, counts = (array[levels.imag >= 0] for array in (levels, z, counts))
-        if len(levels := levels[: self._unbroken(z, counts)]) < count // 2:
+        if len(levels := levels[: self._complete_count(z, counts)]) < count // 2:
             return None
         return Slab(self._wall.normal, self._wall.dual, levels, self._spacing)
 
@@ -290,8 +294,8 @@ def not_built_in(values: Array) -> EquationError:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MovedSlab(Slab):
-    """The slab of a `gap`, whose levels are `known` only at other coefficients. A model needs just
-    its own levels continued, so the others are not sought until they are asked for."""
+    """The slab of a `gap`, whose levels are `known` only at other coefficients. A model needs only
+    its own levels continued, so the full set is found lazily."""
 
     gap: Gap
 

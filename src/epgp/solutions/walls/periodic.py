@@ -24,7 +24,7 @@ class PeriodicModes(Space):
     ends: tuple[float, float] = (-1.0, 1.0)
 
     def _jumps(self, basis: Basis) -> Array:
-        """How each function's state changes over the period, beside the state's usual size.
+        """The change of each function's state over the period, relative to the state's usual size.
 
         The state is every derivative of each unknown below the highest that the equations hold.
         """

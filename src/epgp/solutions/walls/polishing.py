@@ -1,6 +1,6 @@
-"""Newton's method for the complex number at which some images meet two walls.
+"""Newton's method for the complex number s at which a combination of images meets two walls.
 
-How much they miss by is a singular value, which forms a cone c·|s − s₀| round its zero s₀.
+The residual is the conditions' smallest singular value, a cone c·|s − s₀| round its zero s₀.
 """
 
 from __future__ import annotations

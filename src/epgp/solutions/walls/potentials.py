@@ -27,9 +27,9 @@ from epgp.region.lattice import lattice
 from epgp.solutions.modes import orthonormal_mixing
 from epgp.solutions.space import Space
 
-# The terms of the walls' polynomial, each of which multiplies the work of a feature.
+# The most terms of the walls' polynomial, as each adds to a feature's cost, and its highest power.
 _MOST_TERMS, _MOST_POWER = 130, 3
-# Those of the envelope, and the share by which the factor stays under 1 in the region.
+# The most terms of the envelope, and the ratio by which the factor stays under 1 in the region.
 _ENVELOPE_TERMS, _HEADROOM = 30, 1.1
 # A packet has waves up to this frequency times its width, and at most so many of them.
 _PACKET_BAND, _PACKET_WAVES = 4.5, 1500
@@ -92,7 +92,8 @@ class PotentialSpace(Space):
 
     @cached_property
     def _envelope(self) -> Array:
-        """1 − (1 − p)ⁿ, which levels off. The factor p alone would grow away from the walls."""
+        """The factor 1 − (1 − p)ⁿ, which vanishes on the walls as p does, but levels off away from
+        them where p would grow."""
         found = self.factor
         while True:
             wider = scipy.signal.convolve(found, -self.factor, method="direct")
@@ -170,7 +171,7 @@ class PotentialSpace(Space):
         return found
 
     def _misses(self, block: Exponentials) -> Array:
-        """The conditions' readings of each function, over the size of their terms."""
+        """The residuals of each function in the conditions, relative to the size of their terms."""
         sizes = (
             own.term_sizes(np.abs(block.frequencies).max(axis=(0, 1))) for own in self.conditions
         )
@@ -249,8 +250,8 @@ class PotentialSpace(Space):
 def wall_factor(system: System, points: Array, conditions: Sequence[Probe]) -> Array | None:
     """The least power of the polynomial through a wall's `points` that meets its `conditions`.
 
-    None if it would hold the field more firmly than they do, as for a condition on the slope alone:
-    the solutions that it leaves out then grow in number with their degree.
+    None if it would constrain the field more than they do, as for a condition on the slope alone.
+    The polynomial solutions that it leaves out then grow in number with their degree.
     """
     factor = polynomial = wall_polynomial(points)
     for _ in range(_MOST_POWER if polynomial is not None else 0):

@@ -12,9 +12,10 @@ from epgp.solutions.walls.images import Wall
 
 @dataclass(frozen=True, eq=False)
 class Slab:
-    """The values that z·dual may take. `spacing` is about the distance between them.
+    """The levels between two parallel walls: the values that z·dual may take.
 
-    These levels are `known`. If it `is_fixed`, no learned coefficient moves them.
+    `known` are those that have been found, and `spacing` is about the distance between them. If it
+    `is_fixed`, no learned coefficient moves them.
     """
 
     normal: Array
@@ -31,7 +32,7 @@ class Slab:
         return np.asarray(self.levels[np.abs(across[:, None] - self.levels).argmin(axis=1)])
 
     def snapped(self, across: Array) -> Array:
-        """A level for each imaginary frequency, such that even frequencies reach every level."""
+        """A level for each imaginary frequency, such that evenly spread ones reach every level."""
         if (self.levels.imag >= 0).all():
             across = 1j * np.abs(across.imag)
         is_real = self.levels.imag == 0

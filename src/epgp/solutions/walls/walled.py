@@ -22,7 +22,8 @@ from epgp.solutions.walls.slabs import Slab
 _DIFFERENCE_STEP = 1e-4
 # The scaled frequency up to which modes count as low, and the most of them.
 _LOW_REACH, _LOW_MODES = 30.0, 60
-# Relative distances between roots. Parted by the second, a double root is still one to rounding.
+# Relative distances between two roots: below the first they collide, and a double root is split by
+# the second, which changes the equations only by rounding.
 _COLLIDING, _LEAST_GAP = 1e-2, SLIGHT
 
 
