@@ -161,3 +161,11 @@ def test_points_far_outside_the_domain_get_a_warning():
     posterior = epgp.fit(WAVE, {"t": t, "x": x, "u": np.sin(3 * (x - t))})
     with pytest.warns(epgp.FitWarning, match="x = 50 is far outside the domain"):
         posterior.predict({"t": 0.5, "x": 50})
+
+
+def test_an_update_that_breaks_the_law_warns_as_a_fit_does():
+    t, rng = np.linspace(0, 10, 80), np.random.default_rng(0)
+    y = np.where(t < 5, np.cos(t), np.cos(3 * t)) + rng.normal(0, 0.01, 80)
+    posterior = epgp.fit(epgp.PDE("y'' + y = 0"), {"t": t[:40], "y": y[:40]})
+    with pytest.warns(epgp.FitWarning, match="does not explain"):
+        posterior.update({"t": t[40:], "y": y[40:]})

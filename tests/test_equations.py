@@ -225,3 +225,46 @@ def test_sympy_equations_become_text_that_reads_back():
     ):
         with pytest.raises(EquationError):
             PDE(sympy.Eq(u.diff(t), wrong))
+
+
+def test_a_negated_sum_from_sympy_keeps_its_brackets():
+    t, x = sympy.symbols("t x")
+    u = sympy.Function("u")(t, x)
+    right = sympy.factor_terms(-u.diff(x) - u)
+    assert PDE(sympy.Eq(u.diff(t), right)) == PDE("u_t = -u_x - u")
+
+
+@pytest.mark.parametrize(
+    ("broken", "whole"),
+    [
+        ("u_t = u_xx\n  + u_yy", "u_t = u_xx + u_yy"),
+        ("u_t = u_xx -\r\n\r\n  u", "u_t = u_xx - u"),
+        ("u_t\n  = u_xx", "u_t = u_xx"),
+        ("u_t = v_x\n-v_t = u_x", "u_t = v_x; -v_t = u_x"),
+        ("\nu_x + v_y\n-u_y + v_x\n", "u_x + v_y = 0; -u_y + v_x = 0"),
+        ("u_t = v_x;\n-v_t - u_x", "u_t = v_x; -v_t = u_x"),
+    ],
+)
+def test_a_line_break_beside_an_operator_continues_the_equation(broken, whole):
+    assert PDE(broken) == PDE(whole)
+
+
+@pytest.mark.parametrize("text", ["u_t = u_xx\n - u", "u_t\n - u_xx = 0"])
+def test_a_line_that_may_or_may_not_continue_is_refused(text):
+    with pytest.raises(EquationError, match="may continue"):
+        PDE(text)
+
+
+@pytest.mark.parametrize("source", ["(step(x - 1))_x", "(abs(x))_xx", "(x*sign(x - 1))_x"])
+def test_the_derivative_of_a_jump_is_refused(source):
+    with pytest.raises(EquationError, match="with `delta`"):
+        PDE(f"u_xx = {source}")
+
+
+@pytest.mark.parametrize(
+    ("source", "values"),
+    [("(abs(x)^3)_xx", [6, 12]), ("((x - 1)*step(x - 1))_x", [0, 1]), ("(abs(x))_x", [-1, 1])],
+)
+def test_the_derivative_of_a_kink_is_taken(source, values):
+    (formula,) = PDE(f"u_xx = {source}").sources
+    np.testing.assert_allclose(np.abs(formula(np.array([[-1.0], [2.0]]))), np.abs(values))

@@ -249,3 +249,26 @@ def test_many_readings_at_one_time_are_averaged():
     values = np.random.default_rng(0).normal(5, 1, 40)
     found = epgp.fit(DECAY, {"t": 0.0, "V": values}, domain={"t": (0, 1)}).predict({"t": 0})
     assert found.mean["V"][0] == pytest.approx(values.mean(), 0.01)
+
+
+@pytest.mark.parametrize("labels", [("#1", "#2"), ("A", "#1"), ("#1", "A")])
+def test_a_label_with_a_number_sign_starts_no_comment(labels, tmp_path):
+    rows = (f"{labels[n % 2]},{t},{v}\n" for n, (t, v) in enumerate(zip(TIMES, VOLTS, strict=True)))
+    (path := tmp_path / "log.csv").write_text("probe,t,V\n" + "".join(rows))
+    assert_decay(taken(path))
+
+
+def test_a_numbered_row_that_is_commented_out_stays_out(tmp_path):
+    rows = (f"{n},{t},{v}\n" for n, (t, v) in enumerate(zip(TIMES, VOLTS, strict=True)))
+    (path := tmp_path / "log.csv").write_text("row,t,V\n" + "".join(rows) + "#24,1440,99\n")
+    assert_decay(taken(path))
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("u - v (K)", 10), ("u - v (°F)", 18), ("(u + v)/2 (K)", 298.15), ("u + v (°F)", 154)],
+)
+def test_the_zero_of_a_temperature_scale_follows_the_terms(column, value):
+    table = {"t": [0, 1], "u (°C)": [30, 30], "v (°C)": [20, np.nan], column: [value] * 2}
+    found = epgp.fit(PDE("u' = 0; v' = 0"), table, noise=0.1).predict({"t": [0.5]})
+    np.testing.assert_allclose(found.mean.iloc[0], [30, 20], atol=0.01)

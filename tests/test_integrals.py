@@ -105,3 +105,17 @@ def test_each_run_has_its_own():
 def test_refusals(disc, arguments, message):
     with pytest.raises(EPGPError, match=message):
         disc.integral(*arguments)
+
+
+def test_a_gap_in_a_record_widens_its_integrals():
+    rng, t, z = np.random.default_rng(0), 0.04 * np.arange(1000), np.linspace(0, 0.6, 21)
+    rates, phases, t = rng.uniform(0.3, 12, 100), rng.uniform(0, 6.3, 100), t[abs(t - 20) > 2.5]
+    tables = []
+    for depth in z[::10]:
+        waves = np.exp(1j * (np.outer(t, rates) + phases) - np.sqrt(1j * rates) * depth)
+        tables.append({"t": t, "z": depth, "T": waves.real.sum(1) + rng.normal(0, 0.1, len(t))})
+    posterior = epgp.fit(epgp.PDE("T_t = T_zz"), tables)
+    assert "stationary" in posterior.summary()
+    for time in (10, 20):
+        drawn = np.trapezoid(posterior.sample({"t": time, "z": z}, 200)["T"].to_numpy(), z).std()
+        assert 0.8 < posterior.integral("T", at={"t": time}).std / drawn < 2

@@ -13,7 +13,7 @@ from epgp.compute.devices import Arrays
 from epgp.compute.levels import AxisLevels
 from epgp.compute.toeplitz import Convolution, Toeplitz, Transform, half_space, whole_box
 from epgp.errors import DataError, LimitError
-from epgp.inference.lattices import growth
+from epgp.inference.lattices import choice, growth
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -191,3 +191,10 @@ def test_travelling_waves_that_the_dense_prior_resolves_take_no_lattice(monkeypa
     field = broad_fields.sea(rng, 3, 1600, 1.0)
     error, coverage, _ = field.scores(field.fit(field.table(rng)))
     assert error < 1e-2 and coverage > 0.85
+
+
+def test_a_wall_that_a_lattice_leaves_out_is_named(eddies, monkeypatch):
+    field, table, _ = eddies
+    monkeypatch.setattr(choice, "USUAL_FEATURES", 0)  # Spares the test a rival dense fit.
+    posterior = replace(field, conditions=("u = 20 on x = 0",)).fit(table)
+    assert "`u = 20 on x = 0` is left out" in posterior.summary()

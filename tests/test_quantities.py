@@ -80,3 +80,11 @@ def test_grids_and_samples(duct):
 def test_faults_are_named(duct, quantity, cause):
     with pytest.raises(EquationError, match=cause or None):
         duct.predict(WHERE, quantity)
+
+
+def test_a_coefficient_is_drawn_together_with_the_field():
+    t, rng = np.linspace(0, 2, 15), np.random.default_rng(1)
+    pde = PDE("y' = -k*y", parameters={"k": Unknown()})
+    posterior = epgp.fit(pde, {"t": t, "y": 5 * np.exp(-t) + 0.05 * rng.normal(size=15)})
+    start = posterior.predict({"t": [0.0]}).std["y"][0]
+    np.testing.assert_allclose(posterior.predict({"t": [1, 3]}, "y*exp(k*t)").std, start, 0.1)

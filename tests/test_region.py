@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from epgp import PDE, EPGPError, catalog
+from epgp import PDE, EPGPError, Prior, catalog, fit
 from epgp.region import build_region
 
 LAPLACE, HEAT = PDE("u_xx + u_yy = 0"), PDE("u_t = u_xx + u_yy")
@@ -127,3 +127,13 @@ def test_contradictions_name_both_conditions(first, second, agree):
     with pytest.raises(EPGPError) as refusal:
         region_of([first, second], x=(0, 1), y=(0, 1))
     assert f"`{first}` and `{second}` contradict" in str(refusal.value)
+
+
+def test_conditions_with_imaginary_coefficients_are_compared():
+    pde, box = PDE("p_xx + p_yy + 4*p = 0"), {"x": (0, 1), "y": (0, 1)}
+    impedance = "p_x + 2*i*p = 1 on x = 0"
+    with pytest.raises(EPGPError, match="contradict"):
+        Prior(pde, domain=box, conditions=[impedance, "i*p_x - 2*p = 1 on x = 0"])
+    posterior = fit(pde, domain=box, conditions=[impedance, "i*p_x - 2*p = i on x = 0"])
+    found = posterior.predict({"x": [0], "y": [0.5]}, "p_x + 2*i*p").mean
+    np.testing.assert_allclose(found, 1, atol=1e-6)

@@ -333,3 +333,35 @@ def test_wide_files_on_the_command_line(tmp_path, monkeypatch):
 def test_refusals_name_their_cause(table, runs, words):
     with pytest.raises(EPGPError, match=words):
         fit(SPRING, table, runs=runs)
+
+
+def test_labels_that_only_look_like_one_number_stay_apart():
+    table, _ = springs(np.random.default_rng(0), 2)
+    labelled = table.assign(run=table["run"].map({0: "1_12", 1: "11_2"}))
+    assert sorted(fit(SPRING, labelled, runs="run").runs()["run"]) == ["11_2", "1_12"]
+    with pytest.raises(EPGPError, match="are one number"):
+        fit(SPRING, table.assign(run=table["run"].map({0: "1.1", 1: "1.10"})), runs="run")
+
+
+def test_runs_that_disagree_widen_their_fields_too():
+    t = np.linspace(0, 4, 25)
+    truth = long_table(grid(t=t), y=1 / (1 + np.outer([1.0, 1.15], t)))
+    pde = PDE("y' = -k*y^2", parameters={"k": Unknown()})
+    with pytest.warns(FitWarning, match="disagree"):
+        posterior = fit(pde, noisy(truth, np.random.default_rng(0), y=0.002), runs="run")
+    assert scores(posterior, truth)[1] > 0.8
+
+
+def test_a_precise_stated_noise_with_gaps():
+    _, truth = springs(rng := np.random.default_rng(0), 6)
+    table = noisy(truth, rng, y=1e-9)[rng.random(len(truth)) > 0.2]
+    error, coverage = scores(fit(SPRING, table, runs="run", noise=1e-9), truth)
+    assert error < 1e-8 and coverage > 0.8
+
+
+def test_a_place_and_a_direction_are_not_mistaken_for_each_other():
+    rows = [(run, 1 + run, 2 - run, 1 - run, run, 3.0 + run) for run in (0, 1)]
+    table = pd.DataFrame(rows, columns=["run", "x", "y", "a", "b", "w"])
+    pde, columns = PDE("u_x = 0; u_y = 0; v_x = 0; v_y = 0"), {"w": "a*u + b*v"}
+    found = fit(pde, table, runs="run", columns=columns, noise=0.01).predict(table.iloc[:, :3])
+    np.testing.assert_allclose(np.diagonal(found.mean), [3, 4], atol=0.05)

@@ -31,8 +31,9 @@ DRAWS = 24
 # Entries of an array that are worked on at a time: within a core's cache; within the shared cache,
 # where fresh memory would cost more than the work; and enough for BLAS at its full speed.
 CACHE_ENTRIES, TILE_ENTRIES, BLOCK_ENTRIES = 1 << 15, 1 << 20, 1 << 22
-# Solved problems that a cache keeps, and names that a message lists.
-KEPT_RESULTS, MOST_NAMED = 24, 12
+# Solved problems that a cache keeps: as a rule, and where a search of the coefficients returns to
+# many. Then the names that a message lists.
+KEPT_RESULTS, MANY_RESULTS, MOST_NAMED = 24, 64, 12
 
 # In standard deviations: half of a 95% interval, a clear difference, and one that chance hardly
 # ever gives.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import sympy
@@ -37,6 +38,17 @@ def two_sided_normals(region: Region, positions: Array) -> Array:
             sign = np.sign(own.plane[0][own.shape.axes[-1]]) if own.plane else 1
             normals[is_on] = sign * own.normals(positions[is_on])
     return normals
+
+
+def _variance_of_sum(field: Field, parts: list[Probe]) -> float:
+    """The variance of the sum of all readings. A field's covariance may lack some of its variance,
+    as a record's does in a gap, and that part counts as fully correlated."""
+    total = lacking = 0.0
+    for first, second in product(parts, parts):
+        total += (covariance := field.covariance(first, second)).sum()
+        if first is second:
+            lacking += np.sqrt(np.maximum(field.variance(first) - covariance.diagonal(), 0)).sum()
+    return max(total, 0.0) + lacking**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +126,8 @@ class WeightedSums:
             for place in range(count):
                 every = whole.take(slice(place * each, (place + 1) * each))
                 parts = [every.take(tile) for tile in tiles(each, 1, _COVARIANCE_POINTS)]
-                found[place] = sum(field.covariance(a, b).sum() for a in parts for b in parts)
-            yield np.maximum(found, 0)
+                found[place] = _variance_of_sum(field, parts)
+            yield found
 
     def missed(self, fitted: Fitted) -> Array:
         """The error from missed conditions and unresolved detail: Σ |factor|·deviation, as if all

@@ -258,9 +258,12 @@ class Posterior:
         New rows of inputs extend the logs and the domain, and the fit is made again. A table of
         planned inputs alone gives a forecast. Past the last reading, it replaces any older plan.
         """
-        fitted = with_data(self._fitted, new_data, noise, self._device)
-        warn_of([text for text in fitted.complaints if text not in self._fitted.complaints])
-        return Posterior(fitted, self._device)
+        fitted, is_refitted = with_data(self._fitted, new_data, noise, self._device)
+        posterior = Posterior(fitted, self._device)
+        # The checks cost as much as the earlier rows, and rows that were no surprise pass them.
+        complaints = posterior._complaints if is_refitted else fitted.complaints
+        warn_of([text for text in complaints if text not in self._fitted.complaints])
+        return posterior
 
     def operator(
         self, sensors: Any, points: Any, quantities: Quantities = None, *, noise: StatedNoise = None

@@ -122,6 +122,26 @@ class Predictor:
             )
             yield (ahead - behind) / 2
 
+    def _shifted_values(self) -> Iterator[tuple[Array, Array]]:
+        """The coefficients at both ends of each of the first `_shifts`."""
+        learned = self.fitted.coefficients
+        for ahead, behind in learned.alternatives if learned else ():
+            yield ahead.system.values, behind.system.values
+
+    def cross_covariance(self, points: Array) -> Array:
+        """(points, parts, coefficients): the covariance of the `parts` with the learned
+        coefficients, along their principal axes. The shift to a rival minimum, which starts at the
+        estimate, is left out."""
+        if self._relaxed:
+            return self._relaxed.cross_covariance(points)
+        values = self.fitted.system.values
+        found = np.zeros((len(points), self._operator.rows, len(values)))
+        pairs = zip(self._shifted_values(), self._shifts(points), strict=False)
+        for (ahead, behind), shift in pairs:
+            if (behind != values).any():
+                found += shift.T[..., None] * (ahead - behind) / 2
+        return found
+
     def _missed(self, places: Places) -> Array | float:
         """The variance from missed conditions, and from the numerical error of the known part."""
         found: Array | float = 0.0

@@ -158,6 +158,18 @@ class Reader:
         shares = np.abs(np.diagonal(inverse @ observed)) * sizes[1:] ** 2
         return float(sizes[0] * np.sqrt(np.sum(variances[shares > 0] / shares[shares > 0])))
 
+    def _joint_covariance(self, predictor: Predictor, points: Array, errors: Array) -> Array:
+        """At each point, the covariance of the parts, read with some `errors`, and of the learned
+        coefficients in units of their deviations."""
+        deviations = np.sqrt(np.diagonal(self.fitted.covariance)) + TINY
+        with np.errstate(invalid="ignore"):  # One that is not determined has no correlations.
+            correlations = np.nan_to_num(self.fitted.covariance / deviations / deviations[:, None])
+        np.fill_diagonal(correlations, 1)
+        own = predictor.covariance(points) + np.diag(errors**2)
+        cross = predictor.cross_covariance(points) / deviations
+        correlations = np.broadcast_to(correlations, (len(points), *correlations.shape))
+        return np.block([[own, cross], [cross.swapaxes(1, 2), correlations]])
+
     def _moment(
         self,
         quantity: Quantity,
@@ -181,13 +193,16 @@ class Reader:
         mixed = sum(own.operator.rows for own, _ in quantity.combined.values())
         errors = np.array([self._error(row) * has_errors for row in quantity.rows])
         errors = np.tile(errors * (np.arange(size) >= mixed), system.copies)
-        covariance = predictor.covariance(points) + np.diag(errors**2)
+        covariance = self._joint_covariance(predictor, points, errors)
         sizes = np.sqrt(np.einsum("nii->ni", covariance))[..., None] + TINY
         values, axes = np.linalg.eigh(covariance / sizes / sizes.swapaxes(1, 2))
         roots = sizes * (axes * np.sqrt(np.maximum(values, 0))[:, None]) @ axes.swapaxes(1, 2)
-        ends = np.cumsum([len(errors), len(system.values), system.copies * len(quantity.combined)])
-        normal, of_values, of_sums = np.split(_normal_draws(int(ends[-1])), ends[:2])
-        parts = predictor.parts(points)[..., None] + (roots @ normal).swapaxes(0, 1)
+        joint = covariance.shape[1]
+        normal, of_sums = np.split(
+            _normal_draws(joint + system.copies * len(quantity.combined)), [joint]
+        )
+        of_parts, of_values = np.split((roots @ normal).swapaxes(0, 1), [len(errors)])
+        parts = predictor.parts(points)[..., None] + of_parts
         for name, own in zip(system.pde.learned, of_values, strict=True):
             known[name] = known[name] + self.fitted.estimates[name].std * own
         of_sums = from_parts(of_sums.reshape(system.copies, -1, normal.shape[1])) * has_errors

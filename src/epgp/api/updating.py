@@ -111,7 +111,10 @@ def _driven_box(fitted: Fitted, tables: Tables) -> Array | None:
     return box
 
 
-def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | None) -> Fitted:
+def with_data(
+    fitted: Fitted, data: Any, noise: StatedNoise, device: Device | None
+) -> tuple[Fitted, bool]:
+    """The fit given further tables, and whether it was made again from all rows."""
     system, frame = fitted.system, fitted.system.frame
     with one_thread_pool(), showing_progress(None):
         first = 1 + max(
@@ -128,7 +131,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
             raise DataError("The new data are complex and the fit is real. Fit all the data again.")
         refuse_stray_times(tables.pde, readings, tables.labels, frame.box)
         if (driven := _driven_box(fitted, tables)) is None and not readings:
-            return fitted
+            return fitted, False
         for block in () if is_whole or driven is not None else readings:
             Process(system, fitted.field, fitted.spread, ()).check_reach(
                 frame.normalised(block.positions)
@@ -140,11 +143,11 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
                 fitted.settled, fitted.conditions, box, places((*fitted.measured, *readings))
             )
         if is_whole or driven is not None or _needs_all_rows(fitted):
-            return tables.recorded(_refitted(fitted, tables, box, device), fitted.ignored)
+            return tables.recorded(_refitted(fitted, tables, box, device), fitted.ignored), True
         result, is_surprised = updated(fitted, tables.kept, tables.stream(device))
         if system.pde.learned and _HELD_COEFFICIENTS not in result.notes:
             result = replace(result, notes=(*result.notes, _HELD_COEFFICIENTS))
-        if is_surprised and fitted.request and fitted.keeps_every_reading:
+        if is_refitted := bool(is_surprised and fitted.request and fitted.keeps_every_reading):
             result = _refitted(fitted, tables, box, device)
             note = "an update came as a surprise, so the prior was learned again"
             result = replace(result, notes=(*result.notes, note))
@@ -157,7 +160,7 @@ def with_data(fitted: Fitted, data: Any, noise: StatedNoise, device: Device | No
                 f"wrong, and the intervals with it. The posterior {cause}: fit all the data again."
             )
             result = replace(result, field=result.spread, warnings=(*result.warnings, complaint))
-    return tables.recorded(result, fitted.ignored)
+    return tables.recorded(result, fitted.ignored), is_refitted
 
 
 def residuals_of(fitted: Fitted, data: Any, noise: StatedNoise) -> pd.DataFrame:

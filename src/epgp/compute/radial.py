@@ -124,7 +124,7 @@ def pole_terms(block: Poles, points: Array) -> Array:
         is_live &= apart(np.eye(points.shape[1])[block.onset]) > ROUNDOFF
 
     def picked(values: Array) -> Array:
-        return np.broadcast_to(values, is_live.shape)[is_live]
+        return np.asarray(np.broadcast_to(values, is_live.shape)[is_live])
 
     rates = picked(block.rates)
     phases = rates.imag * picked(paths)

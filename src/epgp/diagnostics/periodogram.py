@@ -68,7 +68,8 @@ class Series:
     @cached_property
     def bins(self) -> tuple[Array, Array]:
         """The step between frequencies on each axis, and how many lie on either side of zero."""
-        dimension, resolution = len(self.axes), 2 * np.pi / np.ptp(self.along, axis=0)
+        dimension, spans = len(self.axes), np.ptp(self.along, axis=0)
+        resolution = 2 * np.pi / np.where(spans > 0, spans, 1)
         steps = resolution / (4 if dimension == 1 else 2)
         usual = _BEYOND_NYQUIST * resolution * max(map(len, self.members)) ** (1 / dimension) / 2
         counts = np.minimum(usual, self.nyquist[list(self.axes)]) / steps

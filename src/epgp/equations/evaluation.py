@@ -230,7 +230,12 @@ class Evaluator:
     def _partial(self, form: Form, *variables: str) -> Form:
         for variable in variables:
             if variable in self._variables:
-                form = form.differentiated(self._variables.index(variable))
+                if form.source.jumps_along(axis := self._variables.index(variable)):
+                    raise EquationError(
+                        f"A `step`, a `sign` or the slope of a kink is differentiated in "
+                        f"{variable}, where it jumps. Write the derivative out, with `delta`."
+                    )
+                form = form.differentiated(axis)
             else:
                 slopes = (self._partial(form, a).scaled(n) for a, n in self._normal.items())
                 form = reduce(add, slopes)

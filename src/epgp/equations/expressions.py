@@ -112,6 +112,22 @@ class Expression:
             if part.kind in (*ROUGH, "sqrt")
         ]
 
+    def jumps_along(self, index: int) -> bool:
+        """Whether it may jump as a symbol changes. It does not if a factor vanishes with the
+        argument of each step, as in x·sign(x)."""
+        steps = (own for own in self.walk() if own.kind in ("step", "sign"))
+        return any(
+            self._replaced({own: ONE, own.arguments[0]: ZERO})
+            != self._replaced({own: ZERO, own.arguments[0]: ZERO})
+            for own in steps
+            if index in own.symbols
+        )
+
+    def _replaced(self, parts: Mapping[Expression, Expression]) -> Expression:
+        if self in parts or not self.arguments:
+            return parts.get(self, self)
+        return self._of([argument._replaced(parts) for argument in self.arguments])
+
     def walk(self) -> Iterator[Expression]:
         yield self
         for argument in self.arguments:

@@ -65,7 +65,8 @@ class SymPyWriter:
             return " + ".join(terms).replace("+ -", "- ")
         if isinstance(node, sympy.Mul):
             if node.args[0].is_Number and node.args[0].is_negative:
-                return "-" + self._write(-node, depth + 1)
+                text = self._write(positive := -node, depth + 1)
+                return f"-({text})" if positive.is_Add else "-" + text
             return "*".join(self._factor(factor, depth) for factor in node.args)
         if isinstance(node, sympy.Pow):
             return "^".join(self._factor(part, depth) for part in node.args)

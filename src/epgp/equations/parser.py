@@ -19,6 +19,7 @@ from epgp.equations import limits, tree
 from epgp.equations.numbers import DATE, DECIMAL, read_date, read_decimal
 from epgp.equations.tree import Node, Span
 from epgp.equations.variables import TIME_NAMES, primed
+from epgp.errors import EquationError
 
 IMAGINARY_UNIT = "i"
 
@@ -35,6 +36,9 @@ _TOKEN = re.compile(
 )
 _SPELLINGS = {"**": "^", "==": "=", "−": "-", "·": "*", "′": "'", "’": "'"}
 _CLOSING = {"(": ")", "[": "]"}
+_BREAK = re.compile(r"[;()\[\]]|\n\s*(?=(?P<line>[^;\n]*))")
+# No equation starts with one of the first, but it may with a minus sign.
+_OPERATORS, _MINUS = tuple("+*/^=·"), tuple("-−")
 
 
 @dataclass(frozen=True)
@@ -45,19 +49,32 @@ class _Token:
 
 
 def split_equations(text: str) -> list[str]:
-    """Cut at each `;`, and at each line break that is not inside brackets."""
+    """Cut at each `;`, and at each line break that is not inside brackets or beside an operator."""
     pieces, start, depth = [], 0, 0
-    for mark in re.finditer(r"[;\n()\[\]]", text):
+    for mark in _BREAK.finditer(text):
         if mark[0] in "([":
             depth += 1
             limits.NESTING.check(depth)
         elif mark[0] in ")]":
             depth -= 1
-        elif mark[0] == ";" or depth <= 0:
+        elif mark[0] == ";" or (depth <= 0 and not _runs_on(text[start : mark.start()], mark)):
             pieces.append(text[start : mark.start()])
             start, depth = mark.end(), 0
         limits.LENGTH.check(mark.start())
     return [" ".join(piece.split()) for piece in [*pieces, text[start:]] if piece.strip()]
+
+
+def _runs_on(before: str, line_break: re.Match[str]) -> bool:
+    """Whether the line after a break continues the text `before` it."""
+    before, after = before.strip(), line_break["line"]
+    if before.endswith((*_OPERATORS, *_MINUS)) or after.startswith(_OPERATORS):
+        return True
+    if before and after.startswith(_MINUS) and ("=" in before) != ("=" in after):
+        raise EquationError(
+            f"The line `{after.strip():.60}` may continue the one above it, or stand alone. To "
+            "continue it, end that line with the sign; else end it with `;`."
+        )
+    return False
 
 
 def parse_expression(

@@ -63,7 +63,7 @@ def _independent_errors(fit: Fit, solve: Solve) -> Fit:
         return fit
     plain = solve(replace(fit.problem, errors=ErrorKinds()), None)
     remark = "offsets and drift are left out, as they predict held-out sensors worse"
-    return plain.annotated(remarks=(remark,)) if predicts_better(plain, fit) else fit
+    return plain.annotated(remarks=(*plain.remarks, remark)) if predicts_better(plain, fit) else fit
 
 
 def _total_readings(problem: Problem) -> int:

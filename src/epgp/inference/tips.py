@@ -200,6 +200,9 @@ def _covariance(trials: _Trials, values: Array, steps: Array) -> Array:
     ]
     if min(map(len, fits)) < 2 or np.diagonal(hessian).min() < 2 * _JUMP:
         return np.diag(np.inf * steps)
+    # With three tips or more, the limit on each pair does not make it positive definite.
+    if np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] <= 0:
+        return np.diag(np.inf * steps)
     inverse, scores = np.linalg.inv(hessian), np.array([_patch_scores(*own) for own in fits])
     scores -= scores.mean(axis=1, keepdims=True)
     sandwich = np.diagonal(inverse @ scores @ scores.T @ inverse)

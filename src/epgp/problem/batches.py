@@ -30,8 +30,8 @@ def _name_key(block: Readings) -> Array:
 
 def _keys(block: Readings, positions: Array) -> Array:
     """A hash of the quantity, the `positions` and any direction of each reading."""
-    keys = row_keys(np.nan_to_num(positions)) + _name_key(block)
-    return keys if block.mixing is None else keys + row_keys(np.abs(block.mixing + 1.0))
+    factors = () if block.mixing is None else (block.mixing.real, block.mixing.imag)
+    return row_keys(np.hstack([np.nan_to_num(positions), *factors])) + _name_key(block)
 
 
 def channel_keys(pde: PDE, block: Readings) -> Array:

@@ -11,8 +11,10 @@ import numpy as np
 
 from epgp.basis.blocks import rescaled
 from epgp.basis.system import System
+from epgp.compute.keeping import keep
 from epgp.region import Region
 from epgp.region.grading import Grading
+from epgp.settings import MANY_RESULTS
 from epgp.solutions.responses.characteristics import by_characteristics
 from epgp.solutions.responses.courses import NoResponse
 from epgp.solutions.responses.elements import by_elements
@@ -24,9 +26,6 @@ from epgp.solutions.responses.regions import in_region
 # Each raises `NoResponse` for a problem that is not of its kind.
 SteadySolver = Callable[[Evolution, System], Solution]
 SOLVERS: tuple[SteadySolver, ...] = (on_line, by_characteristics, by_elements, by_images, in_region)
-
-# The number of cached solutions, since a search for coefficients returns to earlier values.
-_KEPT = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +58,8 @@ class Driver:
                     found = self.solver(self.evolution, system)
             except np.linalg.LinAlgError:
                 raise NoResponse("The conditions do not fix the steady solutions.") from None
-            if len(self._solutions) >= _KEPT:
-                del self._solutions[next(iter(self._solutions))]
-            self._solutions[key] = replace(found, basis=rescaled(found.basis, balance))
+            found = replace(found, basis=rescaled(found.basis, balance))
+            keep(self._solutions, key, found, MANY_RESULTS)
         kept = self._solutions[key]
         return replace(kept, basis=rescaled(kept.basis, 1 / balance))
 

@@ -15,6 +15,7 @@ from epgp.basis.poles import Poles
 from epgp.basis.responses import Response
 from epgp.basis.system import System, numeric
 from epgp.compute.features import Probe, total
+from epgp.compute.keeping import keep
 from epgp.equations.expressions import ZERO
 from epgp.equations.point_sources import PointSource
 from epgp.equations.residuals import Tangent, is_affine
@@ -27,7 +28,7 @@ from epgp.problem.readings import Readings, probe_of, real_values
 from epgp.region import Boundary, Region
 from epgp.region.lattice import lattice, scaled_lattice
 from epgp.region.skin import Hollow, find_hollow
-from epgp.settings import FEW_POINTS, USUAL_POINTS
+from epgp.settings import FEW_POINTS, MANY_RESULTS, USUAL_POINTS
 from epgp.solutions.determined import DeterminedSpace
 from epgp.solutions.open_space import OpenSpace
 from epgp.solutions.particular import Particular, particular_solution
@@ -202,7 +203,8 @@ class Enclosure:
                 *found.basis,
                 *self.source_fields(system, system.pde.point_sources),
             )
-            self._particulars[key] = replace(found, basis=rescaled(basis, balance))
+            found = replace(found, basis=rescaled(basis, balance))
+            keep(self._particulars, key, found, MANY_RESULTS)
         kept = self._particulars[key]
         return replace(kept, basis=rescaled(kept.basis, 1 / balance))
 
@@ -256,7 +258,7 @@ class Enclosure:
         balance, key = np.tile(system.frame.balance, system.copies), (_key(system), (*surfaces,))
         if key not in self._lifts:
             found = self._lifted(system, surfaces)
-            self._lifts[key] = found and rescaled(found, balance)
+            keep(self._lifts, key, found and rescaled(found, balance), MANY_RESULTS)
         return None if (kept := self._lifts[key]) is None else rescaled(kept, 1 / balance)
 
     def _lifted(self, system: System, surfaces: Sequence[Face]) -> tuple[Block, ...] | None:

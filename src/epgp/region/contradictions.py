@@ -66,7 +66,7 @@ def _clashing(matrix: Array, values: Array, scales: Array) -> Array:
     sizes = np.abs(matrix).max(axis=1)
     left, strengths, _ = np.linalg.svd(matrix / sizes[:, None])
     dependences = left[:, np.count_nonzero(strengths > NEGLIGIBLE) :]
-    projector = dependences @ dependences.T
+    projector = dependences @ dependences.conj().T
     projector[np.abs(projector) < NUMERICAL_ZERO] = 0
     misfits = np.abs(projector @ (values / sizes))
     return np.asarray(misfits > HALF_DIGITS * (np.abs(projector) @ (scales / sizes)))
@@ -81,8 +81,8 @@ def _coefficients(pde: PDE, constraints: Sequence[Constraint], values: Array) ->
         for (term, unknown), entry in pde.in_layers(constraint.operator)[0].todok().items():
             for orders, coefficient in sympy.Poly(entry.subs(numbers), *pde.frequencies).terms():
                 column = columns.setdefault((unknown, orders), len(columns))
-                found.append((index, term, column, float(coefficient)))
-    tables = [np.zeros((c.operator.rows, len(columns))) for c in constraints]
+                found.append((index, term, column, complex(coefficient)))
+    tables = [np.zeros((c.operator.rows, len(columns)), complex) for c in constraints]
     for index, term, column, coefficient in found:
         tables[index][term, column] = coefficient
     return tables

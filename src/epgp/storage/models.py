@@ -25,6 +25,7 @@ from epgp.storage.writing import document_of
 
 FORMAT, VERSION = "epgp-model", 4
 _OTHER_FILES = {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".parquet", ".nc", ".wav", ".png", ".py"}
+_OTHER_FILES |= {".tab", ".xlsm", ".pq", ".nc4", ".cdf", ".mat", ".dxf", ".geojson"}
 
 
 def check_model_name(path: str | os.PathLike[str]) -> None:

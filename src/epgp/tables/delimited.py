@@ -133,6 +133,12 @@ def _refuse_mesh(lines: Sequence[str], path: Path) -> None:
         )
 
 
+def _starts_with_label(cells: Sequence[str], width: int) -> bool:
+    """Whether a full row of data starts with a label such as `#1`."""
+    is_full = len(cells) == width and tops.is_data(cells[1:])
+    return is_full and bool(re.fullmatch(r"# ?\d+", cells[0]))
+
+
 def _without_words(lines: list[str], top: _Top, wanted: Wanted) -> list[str]:
     """Blank every line that is no row of data, in place, and return the headers with any units.
 
@@ -145,6 +151,8 @@ def _without_words(lines: list[str], top: _Top, wanted: Wanted) -> list[str]:
     sample = _uncommented(lines[top.first + 1 : top.first + tops.ROWS_SEARCHED], delimiter)
     ends = (p + 1 for row in sample if tops.is_data(row) for p, cell in enumerate(row) if cell)
     width = max(ends, default=None)
+    # Among rows that start with numbers, `#1` is one of them that was commented out.
+    has_labels = not any(map(STARTS_WITH_NUMBER.match, lines))
     for number in range(top.first, len(lines)):
         if not (line := lines[number]).strip() or (has_data and STARTS_WITH_NUMBER.match(line)):
             continue
@@ -154,6 +162,8 @@ def _without_words(lines: list[str], top: _Top, wanted: Wanted) -> list[str]:
         is_remark = COMMENT.match(line) and (
             has_data or not line.lstrip().startswith("%" + delimiter)
         )
+        if has_labels and _starts_with_label(cells, len(headers)):
+            is_remark = False
         # Dashes below the header are a rule, or units that are none.
         if is_remark or (not has_data and set("".join(cells)) == {"-"}):
             lines[number] = ""

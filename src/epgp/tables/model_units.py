@@ -8,7 +8,7 @@ import pandas as pd
 
 from epgp.equations.combinations import Combination
 from epgp.equations.variables import space_names
-from epgp.errors import DataError
+from epgp.errors import DataError, EPGPError
 from epgp.labels import DATES, EPOCH_OF, Labels
 from epgp.pde import PDE
 from epgp.tables.epochs import epoch_shift
@@ -70,7 +70,24 @@ class ModelUnits:
                 "unit is not known. Give them all in the unit of the data."
             )
         self._converted[name] = self.conversions[f"{name} from {unit} to {target}"] = None
-        return _scaled(cells, *change)
+        return _scaled(cells, change[0], change[1] and change[1] * self._zeros(name, unit, target))
+
+    def _zeros(self, name: str, unit: str, target: str) -> float:
+        """How often the zero of a temperature scale enters a column: once for `u` or `(u + v)/2`,
+        and not at all for `u - v`."""
+        if name in (*self._pde.variables, *self._fields):
+            return 1.0
+        try:
+            level = sum(self._pde.operator(name).subs(dict.fromkeys(self._pde.frequencies, 0)))
+            return float(level)
+        except (EPGPError, TypeError):
+            if name.isidentifier() and name not in self._combinations:
+                return 1.0
+        raise DataError(
+            f"The column {name!r} is in {unit}, whose zero is not that of {target}, and it may be "
+            f"a temperature or a difference of them. Give it in {target}.",
+            "columns",
+        )
 
     def from_first_epoch(self, name: str, cells: pd.Series, epoch: str) -> pd.Series:
         """Times in the model's unit, counted from the first epoch that a table stated."""

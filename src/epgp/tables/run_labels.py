@@ -20,7 +20,9 @@ _SAME = NEGLIGIBLE
 
 def _plain(label: Any) -> int | float | str:
     """1, 1.0 and "01" are one label, since files and DataFrames differ in that."""
-    text = str(label).strip()
+    # Python would read the underscore of "1_12" as a separator of digits.
+    if "_" in (text := str(label).strip()):
+        return text
     with suppress(ValueError):
         return int(text)
     with suppress(ValueError):
@@ -34,7 +36,14 @@ def run_keys(cells: pd.Series) -> Array:
     if isinstance(cells, pd.DataFrame):
         raise DataError(f"There are two columns named {cells.columns[0]!r}. Rename or drop one.")
     codes, distinct = pd.factorize(cells)
-    names = (str(_plain(label)) for label in distinct)
+    names = [str(_plain(label)) for label in distinct]
+    spelled: dict[str, str] = {}
+    for name, text in zip(names, (str(label).strip() for label in distinct), strict=True):
+        if "." in name and spelled.setdefault(name, text) != text:
+            raise DataError(
+                f"The runs {spelled[name]!r} and {text!r} are one number. Spell them alike if they "
+                "are one run, or else put a letter in front of each."
+            )
     return np.array([*(key_of(name) if name else 0 for name in names), 0], dtype=np.int64)[codes]
 
 

@@ -117,6 +117,10 @@ class RunsPredictor(Predictor):
         if self.pooled.gain_doubt:
             yield self.pooled.gain_doubt * self.parts(places)
 
+    def _shifted_values(self) -> Iterator[tuple[Array, Array]]:
+        for ahead, behind in self.pooled.sides:
+            yield ahead.statement.system.values, behind.statement.system.values
+
     def _missed(self, places: Places) -> Array | float:
         assert isinstance(places, np.ndarray)
         points, numbers = _distinct(places[:, :-1])

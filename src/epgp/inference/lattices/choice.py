@@ -173,8 +173,8 @@ def _is_ample(dense: Fit) -> bool:
 
 def _finished(growth: Growth, problem: Problem) -> Fit:
     growth.finish()
-    fit, kept = growth.fit(), growth.setting.data.problem.enclosure.region.texts
-    left = (text for text in problem.enclosure.region.texts if text not in kept)
+    fit, region = growth.fit(), problem.enclosure.region
+    left = dict.fromkeys([*(b.text for b in region.boundaries), *(p.text for p in region.periods)])
     remarks = (f"`{text}` is left out, as a lattice cannot take it" for text in left)
     return replace(fit, remarks=(*fit.remarks, *remarks))
 

@@ -101,7 +101,7 @@ def like(problem: Problem, other: Problem) -> Problem:
     """The problem with its conditions at the points of an `other` one, and with its poles."""
     rows, sampled = [], {block.names: block for block in other.conditions}
     for boundary in problem.enclosure.soft:
-        own = next((b for b in sampled.values() if b.names[0].startswith(boundary.text)), None)
+        own = sampled.get((boundary.text,)) or sampled.get((f"{boundary.text} [1]",))
         for block in problem.rows_of(boundary, own.positions, other.typical) if own else ():
             weights = sampled[block.names].weights
             rows.append(block if weights is None else block.weighted(weights))

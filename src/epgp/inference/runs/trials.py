@@ -22,7 +22,7 @@ from epgp.inference.ode.dynamics import Unsolved
 from epgp.inference.ode.estimation import PathEstimate
 from epgp.inference.ode.fields import PathSpace, SolvedFit
 from epgp.inference.ode.marching import Ensemble
-from epgp.problem.estimates import Coefficients, Rival
+from epgp.problem.estimates import Coefficients, Estimate, Rival
 from epgp.problem.ranges import Ranges
 from epgp.search.fit import Fit
 from epgp.settings import FEW_STEPS, LEAST_SHARE, MANY_STEPS
@@ -210,11 +210,7 @@ class SharedCoefficients:
     values: Array
     doubt: Coefficients
     is_disputed: bool
-
-    @property
-    def sides(self) -> list[tuple[Array, Array]]:
-        """The values at one deviation to either side, along each axis."""
-        return [(a.system.values, b.system.values) for a, b in self.doubt.alternatives]
+    sides: list[tuple[Array, Array]]  # the values at one deviation to either side, on each axis
 
 
 def shared_coefficients(
@@ -243,9 +239,18 @@ def shared_coefficients(
         del kept[worst]
     uncertainty, _ = account(best, rivals, ranges, np.asarray(axes.any(axis=1)))
     doubt = uncertainty()
+    sides = [(a.system.values, b.system.values) for a, b in doubt.alternatives]
     if is_disputed := bool(distances[worst] >= _DISAGREES):
         ratio = float(np.sqrt(np.sum(distances**2) / max(len(distances) - 1, 1)))
-        doubt = replace(doubt, covariance=doubt.covariance * ratio**2)
+        products = tuple((n, Estimate(e.value, ratio * e.std)) for n, e in doubt.combinations)
+        doubt = replace(doubt, covariance=doubt.covariance * ratio**2, combinations=products)
+        centre = ranges.to_steps(best.trial.values)
+
+        def farther(values: Array) -> Array:
+            moved = ranges.to_values(centre + ratio * (ranges.to_steps(values) - centre))
+            return ranges.clipped(moved)
+
+        sides = [(farther(ahead), farther(behind)) for ahead, behind in sides]
     found = dict(zip(kept, best.trial.parts, strict=True))
     every = [found.get(place) for place in range(len(parts))]
-    return SharedCoefficients(every, best.trial.values, doubt, is_disputed)
+    return SharedCoefficients(every, best.trial.values, doubt, is_disputed, sides)

@@ -15,6 +15,7 @@ from epgp.basis.blocks import Block
 from epgp.basis.responses import Response
 from epgp.basis.signals import Filters, Signal
 from epgp.basis.system import System, numeric
+from epgp.compute.keeping import keep
 from epgp.equations.expressions import ONE, ZERO, Expression, negative, number, product
 from epgp.equations.formulas import Formula
 from epgp.equations.point_sources import PointSource
@@ -25,7 +26,7 @@ from epgp.region import Boundary, Region
 from epgp.region.boundaries import Constraint
 from epgp.region.grading import Grading
 from epgp.region.skin import Skin
-from epgp.settings import KEPT_RESULTS, SOME_POINTS
+from epgp.settings import SOME_POINTS
 from epgp.solutions.responses.contour import Contour
 from epgp.solutions.responses.courses import NoResponse, separated, signal_of
 
@@ -40,10 +41,8 @@ def filters_of(kept: KeptFilters, signal: Signal, contour: Contour, starts_early
     """A signal's filters on a contour. They are `kept`, since a search for coefficients asks for
     the same ones again."""
     if (key := (signal, contour)) not in kept:
-        if len(kept) >= KEPT_RESULTS:
-            del kept[next(iter(kept))]
         signal = signal.held_since(LEAD_IN) if starts_early else signal
-        kept[key] = Filters(signal.until(signal.edges[0] + contour.span), contour.rates)
+        keep(kept, key, Filters(signal.until(signal.edges[0] + contour.span), contour.rates))
     return kept[key]
 
 

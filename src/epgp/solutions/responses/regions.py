@@ -6,7 +6,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,13 @@ from epgp.basis.blocks import Block
 from epgp.basis.confined import Support
 from epgp.basis.exponentials import Exponentials
 from epgp.basis.system import System
+from epgp.compute.keeping import keep
 from epgp.precision import NUMERICAL_ZERO, ROUNDOFF, TINY
 from epgp.region import Region
 from epgp.region.grading import Grading
 from epgp.region.layers import layer_regions
 from epgp.region.skin import find_hollow, inner_sides
-from epgp.settings import KEPT_RESULTS, SOME_POINTS
+from epgp.settings import SOME_POINTS
 from epgp.solutions.poles.families import families, obstacle
 from epgp.solutions.poles.layout import Surroundings, joined_grading
 from epgp.solutions.poles.point_sources import Site, by_place, place_of
@@ -62,12 +62,6 @@ class _Memory:
     verdicts: list[bool] = field(default_factory=list)
 
 
-def _keep(kept: dict[object, Any], key: object, value: object, most: int = KEPT_RESULTS) -> None:
-    kept[key] = value
-    while len(kept) > most:
-        del kept[next(iter(kept))]
-
-
 @dataclass(frozen=True, eq=False)
 class _Body:
     evolution: Evolution
@@ -94,7 +88,7 @@ class _Body:
         key = layer, (found[0].metric.round(13) + 0.0).tobytes()
         if key not in self.memory.sites:
             around = Surroundings(region, zoom * metric, 0.0, None, lambda _: ())
-            _keep(self.memory.sites, key, Sites(around))
+            keep(self.memory.sites, key, Sites(around))
         support = Support(whole, layer, np.zeros(size), np.ones(size)) if whole.partition else None
         return Part(system, layer, support, self.memory.sites[key].beside(sources), zoom)
 
@@ -189,7 +183,7 @@ class _Body:
             return self._swept()
         key = self.system.values.tobytes(), self.system.frame.balance.tobytes()
         if key not in self.memory.sketches:
-            _keep(self.memory.sketches, key, self._swept(), _KEPT_SKETCHES)
+            keep(self.memory.sketches, key, self._swept(), _KEPT_SKETCHES)
         return self.memory.sketches[key]
 
     def _swept(self) -> Sweep:
@@ -206,7 +200,7 @@ class _Body:
         if earlier and marks.shape == old_marks.shape and np.allclose(marks, old_marks, 0, 1e-10):
             return earlier.scaled(scales / old_scales, contour.span)
         found = swept(self.problem, contour, effort, earlier)
-        _keep(self.memory.sweeps, key, (found, marks, scales))
+        keep(self.memory.sweeps, key, (found, marks, scales))
         return found
 
     def defect(self, sweep: Sweep, blocks: Sequence[Block], column: int) -> float:

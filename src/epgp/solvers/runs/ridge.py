@@ -18,7 +18,7 @@ from epgp.arrays import Array
 from epgp.compute.blas import gram, product, solve_triangle
 from epgp.compute.hashing import row_keys
 from epgp.compute.ridge import Ridge, unit_columns
-from epgp.model.noise import Noise, given
+from epgp.model.noise import Noise, given, variations
 from epgp.precision import EPSILON
 from epgp.problem.batches import members
 from epgp.solvers.runs.design import BatchDesign
@@ -29,8 +29,9 @@ _LEAST_NOISE = 1e-4
 
 def allows_gaps(noise: Noise) -> bool:
     """Whether runs that lack some readings can share the others' factorisation."""
-    measured = ~given(noise.groups) & noise.of_kind("learned", "exact")
-    return bool((noise.factors[measured] > _LEAST_NOISE).all())
+    # The factor of a stated noise is relative to that noise, and not to the readings.
+    sizes = np.where(noise.of_kind("known"), variations(noise.groups), 1)
+    return bool((noise.factors > _LEAST_NOISE * sizes)[~given(noise.groups)].all())
 
 
 class BatchRidge:
