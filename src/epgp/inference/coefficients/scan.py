@@ -111,9 +111,8 @@ def _scanned(coarse: CoarseEvidence, varied: Array, seeds: Sequence[Array] = ())
     clean = (own.loss for own in floors if _resolves_field(coarse, own.values))
     rival = min(clean, default=np.inf)
     starts = [own.values for own in floors]
-    # The lattice looks for what needs shorter waves than the smooth fits' own, denser one had.
-    if not (found and smooth.is_batched and smooth.unexplained(found[0]) <= _NOISE):
-        starts += list(_lattice(coarse, varied, rival))
+    # The lattice finds what needs shorter waves. Smooth fits may explain that by their free levels.
+    starts += list(_lattice(coarse, varied, rival))
     others = [*found, *(own for own in seeds if coarse.loss(own) < rival + FAR_BEHIND)]
     starts += (own for own in others if not any(own is first for first in firsts))
     return sorted(starts, key=coarse.loss) or [ranges.clipped(ranges.typical)]
