@@ -19,7 +19,7 @@ def assert_answered_or_refused(problem, path):
     found = posterior.predict(points)
     assert np.isfinite(found.mean.to_numpy()).all()
     assert np.isfinite(found.std.to_numpy()).all()
-    assert np.isfinite(posterior.sample(points, 2).to_array()).all()
+    assert np.isfinite(posterior.sample(points, 2).to_dataarray()).all()
     assert " nan" not in posterior.summary()
     for table in (posterior.spectrum, posterior.sources, posterior.leave_one_out):
         with suppress(epgp.EPGPError):

@@ -91,7 +91,8 @@ def test_pressure_comes_from_velocities_and_the_flow_stays_incompressible(tmp_pa
     assert "u_x + v_y = 0: exact" in posterior.summary()
     assert posterior.summary().count("approximate, relative residual") == 2
     assert (
-        np.abs(posterior.sample(problem.points, 3, quantities="u_x + v_y").to_array()).max() < 1e-9
+        np.abs(posterior.sample(problem.points, 3, quantities="u_x + v_y").to_dataarray()).max()
+        < 1e-9
     )
     posterior.save(tmp_path / "flow.epgp")
     again = epgp.load(tmp_path / "flow.epgp")

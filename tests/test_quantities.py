@@ -19,7 +19,9 @@ def duct():
 
 
 def drawn(posterior, where, count=4000):
-    return posterior.sample(where, count).to_array().transpose("sample", "point", ...).to_numpy()
+    return (
+        posterior.sample(where, count).to_dataarray().transpose("sample", "point", ...).to_numpy()
+    )
 
 
 @pytest.mark.parametrize(

@@ -241,7 +241,7 @@ def test_energy_is_constant_over_a_hundred_crossings():
     cells = (np.arange(48) + 0.5) / 48
     t, x, y = np.meshgrid(np.linspace(0, 100, 7), cells, cells, indexing="ij")
     slopes = prior.sample({"t": t, "x": x, "y": y}, quantities=["u_t", "u_x", "u_y"])
-    energy = (slopes.to_array().to_numpy().reshape(3, 7, -1) ** 2).sum(axis=(0, 2))
+    energy = (slopes.to_dataarray().to_numpy().reshape(3, 7, -1) ** 2).sum(axis=(0, 2))
     assert np.ptp(energy) < 1e-10 * energy[0]
 
 

@@ -50,7 +50,8 @@ def _radau(count: int) -> tuple[Array, Array, Array]:
     """Three matrices that act on the coefficients of powers of ξ in [0, 1]: the values of `count`
     powers at the Radau points, their remainders modulo the polynomial with those roots, and the
     integration of the powers below `_DEGREE`."""
-    points = (legendre.legroots(np.append(np.zeros(_DEGREE - 1), [-1, 1])) + 1) / 2
+    # Newer versions of NumPy give real roots as complex numbers.
+    points = (legendre.legroots(np.append(np.zeros(_DEGREE - 1), [-1, 1])).real + 1) / 2
     divisor, remainders = polynomial.polyfromroots(points)[:-1], list(np.eye(_DEGREE))
     while len(remainders) < count:
         remainders.append(np.append(0, remainders[-1][:-1]) - remainders[-1][-1] * divisor)
