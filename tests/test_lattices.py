@@ -150,8 +150,8 @@ def test_waves_and_their_speed_are_learned_on_a_device(device):
 
 def test_the_offsets_of_flight_lines_are_levelled():
     rng = np.random.default_rng(3)
-    field, offsets = broad_fields.survey(rng, 18, 160), rng.normal(0, 0.05, 36)
-    table = field.table(rng).assign(line=np.repeat(np.arange(36), 160))
+    field, offsets = broad_fields.survey(rng, 18, 170), rng.normal(0, 0.05, 36)
+    table = field.table(rng).assign(line=np.repeat(np.arange(36), 170))
     table["u"] += offsets[table["line"]]
     posterior = field.fit(table, sensors="line", method="epgp")
     assert "on a lattice" in str(posterior.summary())
@@ -161,6 +161,17 @@ def test_the_offsets_of_flight_lines_are_levelled():
     assert coverage > 0.75
     found = posterior.sensors()
     assert np.std(found["offset"] - offsets[found["sensor"].astype(int)]) < 0.02
+
+
+def test_a_few_tracks_take_the_dense_prior_which_finds_their_offsets(monkeypatch):
+    monkeypatch.setattr(growth.Growth, "advance", lambda *_: pytest.fail("A lattice was grown."))
+    rng = np.random.default_rng(3)
+    field, line = broad_fields.survey(rng, 5, 160), np.repeat(np.arange(10), 160)
+    table = field.table(rng)
+    table["u"] += rng.normal(0, 0.1, 10)[line]
+    posterior = field.fit(table, method="epgp")
+    assert "offsets of about" in str(posterior.summary())
+    assert field.scores(posterior)[1] > 0.85
 
 
 def test_an_iteration_that_is_cut_short_says_so_and_widens_the_intervals(monkeypatch):

@@ -72,6 +72,9 @@ def _stated(problem: Problem, request: Request) -> Problem | None:
     is_taken = not (pde.inexact or pde.layering or pde.inputs or problem.enclosure.driver)
     is_taken &= not (pde.learned and (problem.varies_readings or not problem.is_free))
     is_taken &= not (errors.stated and {"gain", "drift"} & set(errors.kinds))
+    # On a few tracks a lattice takes offsets and drift for field, which the dense prior does not.
+    has_tracks = any(block.sensors is not None for block in problem.measured)
+    is_taken &= not (has_tracks and errors.shared and not problem.stream)
     if not is_taken or request.method == "s-epgp" or problem.measurement_count < LATTICE_ROWS:
         return None
     if region.boundaries or region.periods:
