@@ -53,6 +53,23 @@ def test_two_sensors_are_enough():
     assert posterior.predict({"t": 1.3, "x": 0.3}).mean["u"][0] > 2.5
 
 
+@seeded(3)
+def test_lone_wild_values_do_not_hide_a_pulse_of_two_samples_at_two_sensors(seed):
+    rng = np.random.default_rng(seed)
+    height = 10 ** rng.uniform(1, 2)
+    start = STEP * (rng.integers(20, 30) + rng.uniform(0.3, 0.7))
+
+    def field(t, x):
+        return np.cos(3 * (x + t)) + height * np.exp(-(((t - x - start) / 0.04) ** 2))
+
+    data = recorded([0, 0.6], field, rng)
+    data.loc[wild := [8, 114], "u"] += 3 * height
+    posterior = epgp.fit(STRING, data)
+    assert left_out(posterior) == wild
+    points = {"t": start + 0.3 + np.linspace(-0.04, 0.04, 21), "x": 0.3}
+    assert beyond(posterior, points, field(**points)) <= 0.1
+
+
 @pytest.mark.parametrize("equation", ["u_tt = u_xx", "u_t = 0.5*u_xx"])
 def test_a_glitch_of_every_sensor_at_once_is_left_out(equation):
     def field(t, x):

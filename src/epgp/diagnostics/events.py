@@ -169,14 +169,22 @@ def event_chances(
         distinct = np.unique([one[pairs], places[other[pairs]].view(np.int64)], axis=1)
         return np.bincount(distinct[0], minlength=count)
 
-    links = sensors(linked)
-    links *= links >= sensors(~linked & (np.abs(apart[:, axis]) < delays.step / 2))
-    alike = KDTree(shapes).query_ball_point(shapes, 1, np.inf, return_length=True)
-    tails = bdtrc(np.maximum(links, 1) - 1, np.maximum(alike - 1, 1), min(rate, 1))
-    # Bonferroni's correction for the number of such groups. Several of them also show that the
-    # table has wild values of this size, which removes the prior odds against those.
-    groups = alike / (links + 1)
-    tails *= groups * np.clip(groups**2, 1, 1 / _FAULTY)
-    own = np.where(links > 0, tails * np.where(spikes.samples > 1, _BURSTS, 1), np.inf)
+    def among(members: Array) -> Array:
+        """The p-value of each member's links to the other members."""
+        pairs = members[one] & members[other]
+        links = sensors(pairs & linked)
+        links *= links >= sensors(pairs & ~linked & (np.abs(apart[:, axis]) < delays.step / 2))
+        alike = KDTree(shapes[members]).query_ball_point(shapes, 1, np.inf, return_length=True)
+        tails = bdtrc(np.maximum(links, 1) - 1, np.maximum(alike - 1, 1), min(rate, 1))
+        # Bonferroni's correction for the number of such groups. Several of them also show that the
+        # table has wild values of this size, which removes the prior odds against those.
+        groups = alike / (links + 1)
+        return np.where(links > 0, tails * groups * np.clip(groups**2, 1, 1 / _FAULTY), np.inf)
+
+    # Lone wild values do not make bursts any likelier, so those are also tested by themselves.
+    own = np.minimum(
+        among(np.ones(count, dtype=bool)) * np.where(spikes.samples > 1, _BURSTS, 1),
+        among(spikes.lengths > 0) * _BURSTS,
+    )
     np.minimum.at(best := own.copy(), other[linked], own[one[linked]])
     return np.where(spikes.labels < 0, chances, best[spikes.labels])
